@@ -1,0 +1,79 @@
+{{/* docs/operations.md says which feature needs each right. */}}
+
+{{- define "node-approver.rules.cluster" }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [update]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+  verbs: [approve]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list, watch]
+- apiGroups: [config.openshift.io]
+  resources: [networks]
+  verbs: [get]
+- apiGroups: [network.openshift.io]
+  resources: [hostsubnets]
+  verbs: [get, list, watch]
+- apiGroups: [k8s.ovn.org]
+  resources: [egressips]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.own" }}
+# Changing a record's owner reference needs delete.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
+
+{{- define "node-approver.rules.default" }}
+# Events about cluster-scoped objects live in this namespace.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.heartbeats" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get]
+{{- end }}
+
+{{- define "node-approver.rules.kubelet-ca" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [csr-controller-ca, kubelet-serving-ca]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.scc" }}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [hostnetwork-v2]
+  verbs: [use]
+{{- end }}
+
+{{/* Takes a map from API group to resource. */}}
+{{- define "node-approver.rules.inventories" }}
+{{- range $group, $resource := . }}
+- apiGroups: [{{ $group }}]
+  resources: [{{ $resource }}]
+  verbs: [get, list, watch]
+{{- end }}
+{{- end }}

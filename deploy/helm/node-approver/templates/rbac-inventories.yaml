@@ -1,0 +1,29 @@
+{{- $supported := dict
+  "machine.openshift.io" "machines"
+  "cluster.x-k8s.io" "machines"
+  "cluster.k8s.io" "machines"
+  "machine.sapcloud.io" "machines"
+  "metal3.io" "baremetalhosts"
+  "karpenter.sh" "nodeclaims" }}
+{{- $entries := list (dict "api" "machine.openshift.io") }}
+{{- if hasKey .Values.config "machines" }}{{ $entries = .Values.config.machines }}{{ end }}
+
+{{- /* Namespace ("" for all) to API group to resource. */}}
+{{- $wanted := dict }}
+{{- range $entries }}
+  {{- $group := .api | lower | splitList "/" | first }}
+  {{- if not (hasKey $supported $group) }}
+    {{- fail (printf "config.machines: unknown api %q; use one of %s" .api (keys $supported | sortAlpha | join ", ")) }}
+  {{- end }}
+  {{- /* An entry with its own kubeconfig is read with that file's rights. */}}
+  {{- if not .kubeconfig }}
+    {{- /* NodeClaims have no namespace. */}}
+    {{- $namespace := ternary "" (.namespace | default "") (eq $group "karpenter.sh") }}
+    {{- $_ := merge $wanted (dict $namespace (pick $supported $group)) }}
+  {{- end }}
+{{- end }}
+{{- if .Values.rbac.allInventories }}{{ $wanted = dict "" $supported }}{{ end }}
+
+{{- range $namespace, $resources := $wanted }}
+{{- include "node-approver.grant" (dict "root" $ "suffix" "inventories" "namespace" $namespace "rules" (include "node-approver.rules.inventories" $resources)) }}
+{{- end }}

@@ -1,0 +1,8 @@
+{{- $forced := eq (toString .Values.openshift) "true" }}
+{{- $auto := eq (toString .Values.openshift) "auto" }}
+{{- if or $forced (and $auto (lookup "v1" "Namespace" "" "openshift-config-managed")) }}
+{{- include "node-approver.grant" (dict "root" . "suffix" "kubelet-ca" "namespace" "openshift-config-managed" "rules" (include "node-approver.rules.kubelet-ca" .)) }}
+{{- end }}
+{{- if and .Values.hostNetwork (or $forced (and $auto (.Capabilities.APIVersions.Has "security.openshift.io/v1"))) }}
+{{- include "node-approver.grant" (dict "root" . "suffix" "host-network" "namespace" .Release.Namespace "rules" (include "node-approver.rules.scc" .)) }}
+{{- end }}

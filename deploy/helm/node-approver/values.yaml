@@ -1,0 +1,93 @@
+# The configuration file (docs/configuration.md). A change takes effect without a restart.
+# The right to read each inventory under `machines` is granted along with it.
+config:
+  version: 1
+
+image:
+  # No image is published. Build one with `cargo xtask dist` and push it to your own registry.
+  repository: localhost/node-approver
+  # Default: the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Use 1 on a one-node cluster. 0 installs just the rights, for a static pod or a systemd unit.
+replicas: 2
+
+# Decide and report, but write nothing.
+dryRun: false
+logFormat: text
+logLevel: info
+extraArgs: []
+extraEnv: []
+
+# On the host's network the approver runs before the pod network and cluster DNS exist.
+hostNetwork: true
+# Health and metrics. With hostNetwork, a port on the node.
+port: 9292
+
+# Where the API server is, if the `kubernetes` Service is not routed yet (no kube-proxy).
+apiServer:
+  host: ""
+  port: 6443
+
+# Secrets to mount, such as a management cluster's kubeconfig:
+#   - {secretName: management, mountPath: /etc/management}
+secretMounts: []
+
+# The rights that only OpenShift needs: its CA bundles, and the SCC for the host's network.
+# `auto` asks the cluster, which `helm template` cannot do: there, say true or false.
+openshift: auto
+
+rbac:
+  # Grant read on every supported inventory in all namespaces, whatever `config.machines` says.
+  allInventories: false
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+
+priorityClassName: system-cluster-critical
+
+# The pod's token can approve node certificates: where you can, keep it on control-plane nodes.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions:
+            - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+
+# The taints of a cluster that is still coming up. Not every taint: a pod must leave a node
+# that is drained or dead.
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
+
+podAnnotations: {}
+podLabels: {}
+
+# Replaces the rollout strategy (docs/upgrade.md).
+strategy: {}
+
+# Only with two replicas or more.
+podDisruptionBudget:
+  enabled: true
+
+# Both need the Prometheus Operator. The labels are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
