@@ -1,0 +1,132 @@
+//! Finding the cluster and our credentials, by kubectl's rules.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+/// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
+/// the pod's service account.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Connection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no cluster to talk to: {0}, and this is not a pod; pass --kubeconfig")]
+    NoCluster(String),
+    #[error("cannot use the kubeconfig {path}: {cause}")]
+    Kubeconfig { path: String, cause: String },
+    #[error("cannot use the pod's service account: {0}")]
+    ServiceAccount(String),
+    #[error("cannot read the token file {path}: {cause}")]
+    TokenFile { path: String, cause: std::io::Error },
+    #[error("cannot set up a client for {server}: {cause}")]
+    Client { server: String, cause: String },
+}
+
+/// The files a configuration came from, as they were just before each was read.
+#[derive(Debug, Default)]
+pub(super) struct Origins(Vec<(PathBuf, Option<(SystemTime, u64)>)>);
+
+impl Origins {
+    fn add(&mut self, path: impl Into<PathBuf>) {
+        let path = path.into();
+        let stamp = stamp(&path);
+        self.0.push((path, stamp));
+    }
+
+    pub(super) fn changed(&self) -> bool {
+        self.0.iter().any(|(path, seen)| stamp(path) != *seen)
+    }
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+impl Connection {
+    pub(super) fn load(&self) -> Result<(Config, Origins), ConnectError> {
+        let mut origins = Origins::default();
+        let candidates = self.candidates();
+        // As with kubectl, only a file named by the flag has to exist.
+        let required = |path: &&PathBuf| self.kubeconfig.is_some() || path.exists();
+        let files: Vec<_> = candidates.iter().filter(required).cloned().collect();
+        let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        let mut config = if !files.is_empty() {
+            self.read(&files, &mut origins)
+                .map_err(|cause| ConnectError::Kubeconfig { path: joined(&files), cause })?
+        } else if in_pod && self.context.is_none() {
+            Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.to_string()))?
+        } else {
+            let missing = format!("there is no kubeconfig at {}", joined(&candidates));
+            return Err(ConnectError::NoCluster(missing));
+        };
+
+        // kube would re-read these two on timers of its own; we rebuild when any file changes.
+        if let Some(path) = config.root_cert_file.take() {
+            origins.add(path);
+        }
+        if let Some(path) = config.auth_info.token_file.take() {
+            origins.add(&path);
+            let token = fs::read_to_string(&path)
+                .map_err(|cause| ConnectError::TokenFile { path, cause })?;
+            config.auth_info.token = Some(token.trim().to_owned().into());
+        }
+        let user = &config.auth_info;
+        user.client_certificate.iter().chain(&user.client_key).for_each(|path| origins.add(path));
+        Ok((config, origins))
+    }
+
+    fn candidates(&self) -> Vec<PathBuf> {
+        if let Some(path) = &self.kubeconfig {
+            return vec![path.clone()];
+        }
+        match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+            Some(list) => env::split_paths(&list).collect(),
+            None => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
+        }
+    }
+
+    fn read(&self, files: &[PathBuf], origins: &mut Origins) -> Result<Config, String> {
+        let mut merged = Kubeconfig::default();
+        for file in files {
+            origins.add(file);
+            merged = Kubeconfig::read_from(file)
+                .and_then(|next| merged.merge(next))
+                .map_err(|error| describe(&error))?;
+        }
+        let clusters = merged.clusters.iter().filter_map(|named| named.cluster.as_ref());
+        clusters.filter_map(|c| c.certificate_authority.as_ref()).for_each(|ca| origins.add(ca));
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        // Async in name only: it reads files and never waits.
+        futures::FutureExt::now_or_never(Config::from_custom_kubeconfig(merged, &options))
+            .ok_or("loading did not finish")?
+            .map_err(|error| describe(&error))
+    }
+}
+
+fn describe(error: &kube::config::KubeconfigError) -> String {
+    use kube::config::KubeconfigError::{CurrentContextNotSet, LoadContext, Parse, ReadConfig};
+    match error {
+        ReadConfig(cause, _) => cause.to_string(),
+        CurrentContextNotSet => "it has no current context; pass --context".to_owned(),
+        LoadContext(name) => format!("it has no context named {name:?}"),
+        // The parser's later lines quote the file, which holds credentials.
+        Parse(_) => error.to_string().lines().next().unwrap_or_default().to_owned(),
+        _ => error.to_string(),
+    }
+}
+
+fn joined(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+}

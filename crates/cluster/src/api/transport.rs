@@ -1,0 +1,128 @@
+//! One HTTP client with its connection pool, built from the credentials as they are now.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Uri, header::USER_AGENT};
+use hyper_util::{
+    client::{
+        legacy::{
+            self,
+            connect::{self, HttpConnector, proxy::Tunnel},
+        },
+        proxy::matcher::Matcher,
+    },
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
+use tower::{BoxError, Service, ServiceBuilder};
+
+use super::connection::{ConnectError, Connection, Origins};
+
+const AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// Shorter than the idle timeout of common load balancers, which drop connections silently.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+/// Each connection keeps its read buffer, and hyper would let it grow to 400 KiB.
+const READ_BUFFER: usize = 64 * 1024;
+
+pub(super) struct Transport {
+    pub client: Client,
+    pub url: Uri,
+    /// The URL as shown in messages.
+    pub server: String,
+    pub tls_server_name: Option<String>,
+    pub ca: Vec<Vec<u8>>,
+    pub proxied: bool,
+    pub origins: Origins,
+}
+
+impl Transport {
+    pub(super) async fn build(connection: &Connection) -> Result<Self, ConnectError> {
+        let connection = connection.clone();
+        // A credential plugin may run for seconds, or prompt.
+        tokio::task::spawn_blocking(move || Self::build_blocking(&connection)).await.map_err(
+            |error| ConnectError::Client {
+                server: "the cluster".to_owned(),
+                cause: error.to_string(),
+            },
+        )?
+    }
+
+    fn build_blocking(connection: &Connection) -> Result<Self, ConnectError> {
+        // Fails only when a provider is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let (mut config, origins) = connection.load()?;
+        config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client = client(&config).map_err(|error| ConnectError::Client {
+            server: server.clone(),
+            cause: error.to_string(),
+        })?;
+        Ok(Self {
+            client,
+            url: config.cluster_url,
+            server,
+            tls_server_name: config.tls_server_name,
+            ca: config.root_cert.unwrap_or_default(),
+            proxied: config.proxy_url.is_some(),
+            origins,
+        })
+    }
+}
+
+fn client(config: &Config) -> Result<Client, BoxError> {
+    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+        return Err("the server's URL must start with https://".into());
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE));
+    tcp.set_keepalive_retries(Some(2));
+
+    let Some(proxy) = &config.proxy_url else { return client_over(tcp, config) };
+    let proxy = Matcher::builder()
+        .all(proxy.to_string())
+        .build()
+        .intercept(&config.cluster_url)
+        .filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https")))
+        .ok_or("only http:// and https:// proxies are supported")?;
+    // As in kubectl, an HTTPS proxy is verified against the cluster's CA, but under its own name.
+    let mut to_proxy = Config::new(proxy.uri().clone());
+    to_proxy.root_cert.clone_from(&config.root_cert);
+    to_proxy.accept_invalid_certs = config.accept_invalid_certs;
+    let mut tunnel =
+        Tunnel::new(proxy.uri().clone(), to_proxy.rustls_https_connector_with_connector(tcp)?);
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    client_over(tunnel, config)
+}
+
+/// kube's stack without its retry layer, whose 15 attempts would outlast every deadline.
+fn client_over<C>(connector: C, config: &Config) -> Result<Client, BoxError>
+where
+    C: Service<Uri> + Clone + Send + Sync + 'static,
+    C::Response: connect::Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
+    C::Future: Send,
+    C::Error: Into<BoxError>,
+{
+    let pool: legacy::Client<_, Body> = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .http1_max_buf_size(READ_BUFFER)
+        .build(config.rustls_https_connector_with_connector(connector)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool);
+    Ok(Client::new(service, config.default_namespace.clone()))
+}
