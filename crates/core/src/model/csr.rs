@@ -1,0 +1,89 @@
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+/// The annotation that says why a request waits.
+pub const REASON_ANNOTATION: &str = "node-approver/reason";
+/// The reason on the Approved condition.
+pub const APPROVAL_REASON: &str = "NodeCSRApprove";
+
+/// Which of a kubelet's two certificates is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Client,
+    Serving,
+}
+
+impl Kind {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Serving];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Serving => "serving",
+        }
+    }
+
+    pub fn signer(self) -> &'static str {
+        match self {
+            Self::Client => "kubernetes.io/kube-apiserver-client-kubelet",
+            Self::Serving => "kubernetes.io/kubelet-serving",
+        }
+    }
+
+    pub(crate) fn usage(self) -> &'static str {
+        match self {
+            Self::Client => "client auth",
+            Self::Serving => "server auth",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A CertificateSigningRequest as the API server holds it, not yet judged in any way.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Csr {
+    /// Chosen by the requester: escape it before showing it.
+    pub name: Arc<str>,
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    pub created: Timestamp,
+    /// `None` in old `v1beta1` objects.
+    pub signer: Option<String>,
+    pub username: String,
+    pub groups: Vec<String>,
+    pub usages: Vec<String>,
+    pub expiration_seconds: Option<i64>,
+    /// `spec.request` after base64 decoding; empty if it does not decode.
+    pub request: Vec<u8>,
+    pub state: CsrState,
+    /// The value of [`REASON_ANNOTATION`].
+    pub published_reason: Option<String>,
+    /// What a write must send back so as to erase nothing, kept for pending requests only: the
+    /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`.
+    pub envelope: Box<str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub enum CsrState {
+    /// Neither approved, denied nor failed.
+    #[default]
+    Pending,
+    Approved {
+        /// The condition's `lastUpdateTime`, else the request's creation.
+        at: Timestamp,
+        reason: String,
+        message: String,
+        /// `status.certificate` after base64 decoding, once issued.
+        certificate: Option<Vec<u8>>,
+    },
+    Denied,
+    /// The signer gave up on it. This outranks an approval.
+    Failed,
+}

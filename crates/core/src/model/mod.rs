@@ -1,0 +1,13 @@
+//! The slim forms of cluster objects, and the updates that carry them.
+
+mod csr;
+mod host;
+mod lookup;
+mod node;
+mod update;
+
+pub use csr::{APPROVAL_REASON, Csr, CsrState, Kind, REASON_ANNOTATION};
+pub use host::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
+pub use lookup::{Answer, Heartbeat, Lookup};
+pub use node::{EgressAssignment, Node};
+pub use update::{Key, Object, Source, Update};

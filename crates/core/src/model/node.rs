@@ -1,0 +1,30 @@
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::name::{Name, NodeName};
+
+/// A Node. The node itself writes everything but `name`, `uid` and `created`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    pub name: NodeName,
+    pub uid: Arc<str>,
+    pub created: Timestamp,
+    /// `status.addresses` without repeats, InternalIPs first: handshakes try them in this order.
+    pub addresses: Box<[Name]>,
+    pub provider_id: Option<Box<str>>,
+    /// `status.daemonEndpoints.kubeletEndpoint.Port`, else 10250.
+    pub kubelet_port: u16,
+    /// Whether the Ready condition is `True`.
+    pub ready: bool,
+    /// The Ready condition's `lastHeartbeatTime`.
+    pub last_heartbeat: Option<Timestamp>,
+}
+
+/// An egress address that the network plugin has put on a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EgressAssignment {
+    pub node: NodeName,
+    pub address: IpAddr,
+}

@@ -1,0 +1,109 @@
+use std::fmt;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::{Csr, EgressAssignment, Host, Node};
+use crate::certificate::CaBundle;
+use crate::name::Name;
+use crate::record::StoredRecord;
+use crate::settings::Inventory;
+
+/// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
+/// object's name. Any constant will do where a source has one object.
+pub type Key = Arc<str>;
+
+/// Where facts come from.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Source {
+    /// CSRs. Those for other signers may be left out.
+    Requests,
+    Nodes,
+    Records,
+    Inventory(Arc<Inventory>),
+    /// The configuration's `hosts`, which the core feeds to itself.
+    Declared,
+    HostSubnets,
+    EgressIps,
+    ServiceCidrs,
+    /// The Service `default/kubernetes`; its cluster IPs count as ranges of one address.
+    KubernetesService,
+    /// OpenShift's Network `cluster`, for its service ranges.
+    Network,
+    /// The certificate that the API server presents.
+    ApiServer,
+    KubeletCa,
+}
+
+impl Source {
+    /// Every source that does not depend on the configuration.
+    pub const FIXED: [Self; 10] = [
+        Self::Requests,
+        Self::Nodes,
+        Self::Records,
+        Self::HostSubnets,
+        Self::EgressIps,
+        Self::ServiceCidrs,
+        Self::KubernetesService,
+        Self::Network,
+        Self::ApiServer,
+        Self::KubeletCa,
+    ];
+}
+
+/// Its name in messages and metrics.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Inventory(inventory) => return inventory.fmt(f),
+            Self::Requests => "certificatesigningrequests",
+            Self::Nodes => "nodes",
+            Self::Records => "records",
+            Self::Declared => "hosts",
+            Self::HostSubnets => "hostsubnets",
+            Self::EgressIps => "egressips",
+            Self::ServiceCidrs => "servicecidrs",
+            Self::KubernetesService => "kubernetes-service",
+            Self::Network => "networks",
+            Self::ApiServer => "api-server-certificate",
+            Self::KubeletCa => "kubelet-ca",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Object {
+    Request(Box<Csr>),
+    Node(Node),
+    Record(StoredRecord),
+    Host(Arc<Host>),
+    /// What one HostSubnet (its `egressIPs`) or EgressIP (its `status.items`) assigns.
+    Egress(Vec<EgressAssignment>),
+    ServiceRanges(Vec<IpNet>),
+    ApiServerNames(Vec<Name>),
+    KubeletCa(Arc<CaBundle>),
+}
+
+/// One piece of news from a source.
+///
+/// A source is *unknown* until its first `Listed`, `Absent` or `Skipped`, and weak witnesses wait
+/// for it. So every source must get to one of the three, unless it is in an outage.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Update {
+    /// A full list begins, and its objects follow as `Put`s. An unfinished list is dropped.
+    Listing(Source),
+    /// The list is complete: it replaces all the source held, and the source is healthy.
+    Listed(Source),
+    Put(Source, Key, Object),
+    /// The object is gone, out of scope, or does not decode any more. Unknown keys are fine.
+    Remove(Source, Key),
+    /// The API is not installed, or there is nothing to find: empty and healthy.
+    Absent(Source),
+    /// It may not or cannot be read, for the reason given, and nothing waits for it. Its last
+    /// list, if there is one, stands. `HostSubnets` in this state are read on demand.
+    Skipped(Source, String),
+    /// An outage, with its cause. The last list stands; an unknown source stays unknown.
+    Failing(Source, String),
+    /// The watch works again after `Failing` or `Skipped`, with no need for a list.
+    Recovered(Source),
+}

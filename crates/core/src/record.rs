@@ -1,0 +1,203 @@
+//! What the approver remembers of a node's certificates, and the format it is stored in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::name::{Name, NodeName};
+use crate::text::quoted;
+
+/// The label, with the value `true`, on every record's ConfigMap.
+pub const LABEL: &str = "node-approver/record";
+/// The ConfigMap key that holds the record.
+pub const DATA_KEY: &str = "record.json";
+/// The format this release writes, and the newest it reads.
+pub const FORMAT_VERSION: u64 = 1;
+
+const NAME_PREFIX: &str = "node-record-";
+const MAX_OBJECT_NAME_LENGTH: usize = 253;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub node: NodeName,
+    #[serde(rename = "nodeUID")]
+    pub node_uid: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serving: Option<ServingHistory>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Lifetime>,
+}
+
+/// The last serving certificate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServingHistory {
+    #[serde(flatten)]
+    pub lifetime: Lifetime,
+    pub names: Vec<RecordedName>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lifetime {
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedName {
+    pub name: Name,
+    pub witness: Grant,
+}
+
+/// On what ground a name got into a certificate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Grant {
+    Machine,
+    DeclaredHost,
+    Egress,
+    History,
+    Rule,
+    /// Confirmed by a person, through `recover`.
+    Operator,
+    /// Approved by someone else, or seen in a handshake.
+    Observed,
+}
+
+impl Grant {
+    /// Whether history vouches for the name by itself. The other grants can be withdrawn, and the
+    /// name ends with them.
+    pub fn is_lasting(self) -> bool {
+        !matches!(self, Self::DeclaredHost | Self::Egress | Self::Rule)
+    }
+}
+
+/// A record's ConfigMap, as found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredRecord {
+    pub resource_version: Box<str>,
+    pub content: Result<Record, RecordError>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("it has format version {0}, and this release reads up to version {FORMAT_VERSION}")]
+    Newer(u64),
+}
+
+impl StoredRecord {
+    /// Reads the ConfigMap `object_name`, whose [`DATA_KEY`] holds `data`.
+    pub fn read(object_name: &str, resource_version: &str, data: Option<&str>) -> Self {
+        let content = data
+            .ok_or_else(|| RecordError::Damaged(format!("the key {DATA_KEY} is missing")))
+            .and_then(Record::decode)
+            .and_then(|record| {
+                if object_name_of(&record.node) == object_name {
+                    Ok(record)
+                } else {
+                    Err(RecordError::Damaged(format!("it is about node {}", record.node)))
+                }
+            });
+        Self { resource_version: resource_version.into(), content }
+    }
+}
+
+impl Record {
+    pub fn decode(text: &str) -> Result<Self, RecordError> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u64,
+        }
+        let damaged = |error: serde_json::Error| RecordError::Damaged(quoted(&error.to_string()));
+        match serde_json::from_str::<Header>(text).map_err(damaged)?.version {
+            0 => Err(RecordError::Damaged("there is no format version 0".to_owned())),
+            FORMAT_VERSION => serde_json::from_str(text).map_err(damaged),
+            newer => Err(RecordError::Newer(newer)),
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u64,
+            #[serde(flatten)]
+            record: &'a Record,
+        }
+        // Only a map with keys that are not text could fail, and there is none.
+        serde_json::to_string(&Versioned { version: FORMAT_VERSION, record: self })
+            .unwrap_or_default()
+    }
+
+    /// The ConfigMap's `data`.
+    pub fn to_data(&self) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([(DATA_KEY, self.encode())])
+    }
+}
+
+impl ServingHistory {
+    pub fn grant(&self, name: &Name) -> Option<Grant> {
+        self.names.iter().find(|recorded| recorded.name == *name).map(|recorded| recorded.witness)
+    }
+}
+
+/// The name of the ConfigMap that holds `node`'s record.
+pub fn object_name_of(node: &NodeName) -> String {
+    let name = format!("{NAME_PREFIX}{node}");
+    if name.len() <= MAX_OBJECT_NAME_LENGTH {
+        return name;
+    }
+    // A prefix of its own, so that no Node can be named to collide with it.
+    format!("node-record.{:x}", Sha256::digest(node.as_str()))
+}
+
+/// The node a record's ConfigMap is named after, unless the node's name was too long to fit.
+pub fn node_of(object_name: &str) -> Option<NodeName> {
+    object_name.strip_prefix(NAME_PREFIX)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("../samples/record-v1.json");
+
+    #[test]
+    fn the_version_1_sample_opens_whole() {
+        let record =
+            StoredRecord::read("node-record-worker-1", "7", Some(VERSION_1)).content.unwrap();
+        let serving = record.serving.as_ref().unwrap();
+        assert_eq!(serving.grant(&"192.0.2.13".parse().unwrap()), Some(Grant::Machine));
+        assert_eq!(serving.grant(&"192.0.2.99".parse().unwrap()), Some(Grant::Rule));
+        let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(as_json(&record.encode()), as_json(VERSION_1));
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage() {
+        assert_eq!(Record::decode(r#"{"version":2,"node":[]}"#), Err(RecordError::Newer(2)));
+        let bad_name = VERSION_1.replace("192.0.2.13", "*");
+        let bad_witness = VERSION_1.replace("machine", "hearsay");
+        for text in ["", "{", "[]", r#"{"version":1}"#, r#"{"version":0}"#, &bad_name, &bad_witness]
+        {
+            assert!(matches!(Record::decode(text), Err(RecordError::Damaged(_))), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_record_under_another_nodes_name_is_damaged() {
+        let stored = StoredRecord::read("node-record-worker-2", "7", Some(VERSION_1));
+        assert_eq!(stored.content, Err(RecordError::Damaged("it is about node worker-1".into())));
+    }
+
+    #[test]
+    fn the_longest_node_name_gets_a_valid_object_name() {
+        let name = object_name_of(&"n".repeat(253).parse().unwrap());
+        assert!(name.parse::<NodeName>().is_ok(), "{name}");
+    }
+}

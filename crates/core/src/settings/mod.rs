@@ -1,0 +1,87 @@
+//! The configuration, checked and in canonical form.
+
+mod policy;
+mod rule;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use policy::{
+    ClientPolicy, Confirmations, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, Policy, RecoveryPolicy,
+    Requester, ServingPolicy, Unmatched,
+};
+pub use rule::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
+
+use crate::model::{Host, HostApi};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub policy: Policy,
+    pub inventories: Vec<Arc<Inventory>>,
+    /// Made by [`Host::declared`], each name once.
+    pub hosts: Vec<Arc<Host>>,
+    /// `None`: look where OpenShift, HyperShift and plain Kubernetes publish it.
+    pub kubelet_ca: Option<KubeletCa>,
+    pub dns: DnsSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            inventories: vec![Arc::new(Inventory::all_of(HostApi::OpenShift))],
+            hosts: Vec::new(),
+            kubelet_ca: None,
+            dns: DnsSettings::default(),
+        }
+    }
+}
+
+/// An API to take hosts from, and which of its objects belong to this cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Inventory {
+    pub api: HostApi,
+    /// `None`: the version the server prefers.
+    pub version: Option<String>,
+    pub namespace: Option<String>,
+    /// The cluster's name in that API, where it has such a notion.
+    pub cluster: Option<String>,
+    /// Reaches the management cluster. `None`: the objects are in the cluster itself.
+    pub kubeconfig: Option<PathBuf>,
+}
+
+impl Inventory {
+    pub fn all_of(api: HostApi) -> Self {
+        Self { api, version: None, namespace: None, cluster: None, kubeconfig: None }
+    }
+}
+
+/// `machines.cluster.x-k8s.io/fleet/prod`.
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.api.resource(), self.api.group())?;
+        self.namespace.iter().chain(&self.cluster).try_for_each(|scope| write!(f, "/{scope}"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum KubeletCa {
+    File(PathBuf),
+    ConfigMap { namespace: String, name: String, key: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DnsSettings {
+    /// Empty: the system's.
+    pub servers: Vec<SocketAddr>,
+    pub timeout: Duration,
+}
+
+impl Default for DnsSettings {
+    fn default() -> Self {
+        Self { servers: Vec::new(), timeout: Duration::from_secs(3) }
+    }
+}

@@ -1,0 +1,100 @@
+//! Puts values into words.
+
+use std::fmt::{Display, Write};
+
+use jiff::{SignedDuration, Timestamp};
+
+const MAX_QUOTED_CHARACTERS: usize = 256;
+
+/// Outside text made safe for a terminal, a log line or an Event: whatever is not printable ASCII
+/// is escaped.
+pub fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            ' '..='~' => safe.push(character),
+            _ => safe.extend(character.escape_default()),
+        }
+    }
+    safe
+}
+
+/// Outside text [`escaped`], cut to a readable length, in double quotes.
+pub fn quoted(text: &str) -> String {
+    let kept: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
+    let cut = if kept.len() < text.len() { "..." } else { "" };
+    format!("\"{}{cut}\"", escaped(&kept))
+}
+
+/// A length of time in its two largest units, such as `1h30m` or `367d`. The sign is dropped.
+pub fn duration(length: SignedDuration) -> String {
+    const UNITS: [(u64, char); 4] = [(86_400, 'd'), (3_600, 'h'), (60, 'm'), (1, 's')];
+    let mut left = length.as_secs().unsigned_abs();
+    if left == 0 {
+        return "0s".to_owned();
+    }
+    let total = left;
+    let mut text = String::new();
+    for (size, unit) in UNITS.into_iter().skip_while(|(size, _)| *size > total).take(2) {
+        if left >= size {
+            let _ = write!(text, "{}{unit}", left / size);
+        }
+        left %= size;
+    }
+    text
+}
+
+/// RFC 3339 in UTC, to the second.
+pub fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+/// Joins the first `shown` items with commas and counts the rest: `a, b and 3 more`.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>, shown: usize) -> String {
+    let mut items = items.into_iter();
+    let first: Vec<String> = items.by_ref().take(shown).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_and_direction_characters_are_escaped() {
+        assert_eq!(quoted("a\u{1b}[2J\n\u{202e}b"), r#""a\u{1b}[2J\n\u{202e}b""#);
+    }
+
+    #[test]
+    fn long_text_is_cut() {
+        assert_eq!(quoted(&"x".repeat(1000)), format!("\"{}...\"", "x".repeat(256)));
+    }
+
+    #[test]
+    fn durations_show_two_units() {
+        for (seconds, text) in [
+            (0, "0s"),
+            (59, "59s"),
+            (5400, "1h30m"),
+            (7201, "2h"),
+            (-90, "1m30s"),
+            (90_061, "1d1h"),
+        ] {
+            assert_eq!(duration(SignedDuration::from_secs(seconds)), text);
+        }
+    }
+
+    #[test]
+    fn long_lists_count_the_rest() {
+        assert_eq!(list(1..=2, 2), "1, 2");
+        assert_eq!(list(1..=5, 2), "1, 2 and 3 more");
+    }
+}
