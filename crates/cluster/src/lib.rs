@@ -1,3 +1,5 @@
 //! cluster
 
 pub mod api;
+pub mod cluster_operator;
+pub mod lease;
