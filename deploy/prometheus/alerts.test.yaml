@@ -1,0 +1,168 @@
+# For `promtool test rules`. The clock starts at 0. Each alert is checked silent and firing.
+rule_files: [../helm/node-approver/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: down once the last replica has gone
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_leader{instance="a"}', values: 1x10 stale}
+      - {series: 'node_approver_leader{instance="b"}', values: 0x10 1x19 stale}
+    alert_rule_test:
+      - {alertname: NodeApproverDown, eval_time: 35m}
+      - alertname: NodeApproverDown
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No node-approver answers, so nodes can neither join nor renew serving certificates.
+              runbook: docs/alerts.md#nodeapproverdown
+
+  - name: a standby and a handover are fine, no leader is not
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_leader{instance="a",pod="a"}', values: 1x10 0x40}
+      - {series: 'node_approver_leader{instance="b",pod="b"}', values: 0x12 1x10 0x27}
+    alert_rule_test:
+      - {alertname: NodeApproverNoLeader, eval_time: 12m}
+      - {alertname: NodeApproverNoLeader, eval_time: 20m}
+      - alertname: NodeApproverNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: node-approver runs, but no replica holds the Lease, so nothing is approved.
+              runbook: docs/alerts.md#nodeapprovernoleader
+
+  - name: one alert for a request that both replicas hold
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_oldest_held_request_seconds{instance="a"}', values: 0+60x30 0x10}
+      - {series: 'node_approver_oldest_held_request_seconds{instance="b"}', values: 0+60x30 0x10}
+    alert_rule_test:
+      - {alertname: NodeApproverRequestHeld, eval_time: 19m}
+      - alertname: NodeApproverRequestHeld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A kubelet's certificate request has been held for 25m 0s.
+              runbook: docs/alerts.md#nodeapproverrequestheld
+      - {alertname: NodeApproverRequestHeld, eval_time: 32m}
+
+  - name: refused requests count, held ones do not
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_pending_requests{instance="a",verdict="hold"}', values: 5x40}
+      - {series: 'node_approver_pending_requests{instance="a",verdict="refuse"}', values: 0x20 1x19}
+    alert_rule_test:
+      - {alertname: NodeApproverRequestRefused, eval_time: 30m}
+      - alertname: NodeApproverRequestRefused
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: info, verdict: refuse}
+            exp_annotations:
+              summary: Someone asks for a kubelet certificate that can never be approved.
+              runbook: docs/alerts.md#nodeapproverrequestrefused
+
+  - name: the signer stops
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_oldest_unissued_request_seconds{instance="a"}', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: NodeApproverApprovedNotIssued, eval_time: 9m}
+      - alertname: NodeApproverApprovedNotIssued
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The signer has left an approved request unissued for 12m 0s.
+              runbook: docs/alerts.md#nodeapproverapprovednotissued
+
+  - name: a serving certificate with 25 hours left is not renewed
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_certificate_expiry_timestamp_seconds{instance="a",kind="serving"}', values: 90000x90}
+      - {series: 'node_approver_certificate_expiry_timestamp_seconds{instance="a",kind="client"}', values: 900000x90}
+    alert_rule_test:
+      - {alertname: NodeApproverCertificateExpiring, eval_time: 59m}
+      - alertname: NodeApproverCertificateExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: serving}
+            exp_annotations:
+              summary: A kubelet's serving certificate expires within a day, or has expired.
+              runbook: docs/alerts.md#nodeapprovercertificateexpiring
+
+  - name: a signer with a week and an hour left
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_signer_expiry_timestamp_seconds{instance="a"}', values: 608400x90}
+    alert_rule_test:
+      - {alertname: NodeApproverSignerExpiring, eval_time: 59m}
+      - alertname: NodeApproverSignerExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The CA that signs kubelet certificates expires within a week.
+              runbook: docs/alerts.md#nodeapproversignerexpiring
+
+  - name: expired takes over from expiring
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_signer_expiry_timestamp_seconds{instance="a"}', values: 1800x40}
+    alert_rule_test:
+      - {alertname: NodeApproverSignerExpired, eval_time: 29m}
+      - {alertname: NodeApproverSignerExpiring, eval_time: 31m}
+      - alertname: NodeApproverSignerExpired
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The CA that signs kubelet certificates has expired.
+              runbook: docs/alerts.md#nodeapproversignerexpired
+
+  - name: one replica loses one source
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_source_healthy{instance="a",source="nodes"}', values: 1x30}
+      - {series: 'node_approver_source_healthy{instance="b",source="nodes"}', values: 1x5 0x24}
+      - {series: 'node_approver_source_healthy{instance="b",source="requests"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: NodeApproverSourceUnhealthy, eval_time: 15m}
+      - alertname: NodeApproverSourceUnhealthy
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, source: nodes}
+            exp_annotations:
+              summary: node-approver cannot read nodes.
+              runbook: docs/alerts.md#nodeapproversourceunhealthy
+
+  - name: a bad edit stays
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_config_valid{instance="a"}', values: 1x10 0x10}
+    alert_rule_test:
+      - {alertname: NodeApproverConfigInvalid, eval_time: 13m}
+      - alertname: NodeApproverConfigInvalid
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: node-approver's configuration file is invalid, and a restart would fail.
+              runbook: docs/alerts.md#nodeapproverconfiginvalid
+
+  - name: steady write errors count, one burst does not
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_write_errors_total{instance="a",operation="approve"}', values: 0x5 50x24 51+1x30}
+    alert_rule_test:
+      - {alertname: NodeApproverWritesFailing, eval_time: 14m}
+      - {alertname: NodeApproverWritesFailing, eval_time: 25m}
+      - alertname: NodeApproverWritesFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, operation: approve}
+            exp_annotations:
+              summary: node-approver's approve writes keep failing.
+              runbook: docs/alerts.md#nodeapproverwritesfailing
