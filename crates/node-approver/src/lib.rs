@@ -1,1 +1,4 @@
 //! node-approver
+
+pub mod config;
+mod encoding;

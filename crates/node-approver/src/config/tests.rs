@@ -1,0 +1,321 @@
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use node_approver_core::model::{HostApi, JoinUntil};
+use node_approver_core::settings::{Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
+use serde_json::{Value, json};
+
+use super::*;
+
+const EVERYTHING: &str = r"
+version: 1
+machines:
+  - {api: cluster.x-k8s.io/v1beta2, namespace: fleet, cluster: prod, kubeconfig: management}
+hosts:
+  - name: rack1-03
+    addresses: [rack1-03.corp.example, 192.0.2.13]
+    joinUntil: 2027-01-15T00:00:00Z
+domains: [corp.example]
+client:
+  enabled: false
+  requesters: [{group: joiners}, {user: 'system:bootstrap:abcdef'}]
+  joinWindow: 90m
+  clockSkew: 1m
+  matchMachineName: true
+serving:
+  sharedAddresses: [192.0.2.5]
+  serviceRanges: [10.96.0.0/12]
+  unmatched: refuse
+  rules:
+    - nodes: 'worker-\d+'
+      dnsNames: ['{node}.**']
+      dnsPattern: '.*\.example'
+      maxDnsNames: 2
+      mustResolve: true
+      ipRanges: [192.0.2.0/24]
+      ipsFrom: range
+      apiEndpoint: true
+      requireHost: true
+maxLifetime: 30d
+history: {enabled: false, maxAge: 1d}
+recovery: {automatic: false, within: 5m}
+deny: true
+kubeletCA: {file: /etc/ca.crt}
+dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms}
+";
+
+fn settings(body: &str) -> Settings {
+    parse(format!("version: 1\n{body}").as_bytes(), "config.yaml").unwrap()
+}
+
+fn error(text: impl AsRef<[u8]>) -> String {
+    parse(text.as_ref(), "config.yaml").unwrap_err().to_string()
+}
+
+fn assert_same(a: &Settings, b: &Settings, case: &str) {
+    assert_eq!(format!("{a:?}"), format!("{b:?}"), "{case}");
+}
+
+#[test]
+fn every_key_reaches_the_settings() {
+    let Settings { policy, inventories, hosts, kubelet_ca, dns } =
+        parse(EVERYTHING.as_bytes(), "/etc/approver/config.yaml").unwrap();
+    let inventory = Inventory {
+        api: HostApi::ClusterApi,
+        version: Some("v1beta2".into()),
+        namespace: Some("fleet".into()),
+        cluster: Some("prod".into()),
+        kubeconfig: Some("/etc/approver/management".into()),
+    };
+    assert_eq!(inventories, [Arc::new(inventory)]);
+    let addresses: Vec<String> = hosts[0].addresses.iter().map(ToString::to_string).collect();
+    assert_eq!(addresses, ["rack1-03", "rack1-03.corp.example", "192.0.2.13"]);
+    assert_eq!(hosts[0].join_until, JoinUntil::At("2027-01-15T00:00:00Z".parse().unwrap()));
+    assert_eq!(kubelet_ca, Some(KubeletCa::File("/etc/ca.crt".into())));
+    assert_eq!(dns.servers, ["127.0.0.1:53".parse().unwrap(), "[::1]:5353".parse().unwrap()]);
+    assert_eq!(dns.timeout, Duration::from_millis(500));
+
+    let (client, serving) = (policy.client, policy.serving);
+    assert_eq!(policy.domains, ["corp.example".parse().unwrap()]);
+    assert_eq!(
+        client.requesters,
+        [Requester::Group("joiners".into()), Requester::User("system:bootstrap:abcdef".into())]
+    );
+    assert!(!client.enabled && client.match_machine_name && !policy.history.enabled && policy.deny);
+    let lengths = [
+        client.join_window,
+        client.clock_skew,
+        policy.max_lifetime,
+        policy.history.max_age,
+        policy.recovery.within,
+    ];
+    assert_eq!(lengths, [90, 1, 30 * 1440, 1440, 5].map(SignedDuration::from_mins));
+    assert_eq!(serving.shared_addresses, ["192.0.2.5".parse().unwrap()].into());
+    assert_eq!(serving.service_ranges, ["10.96.0.0/12".parse().unwrap()]);
+    assert_eq!(serving.unmatched, Unmatched::Refuse);
+
+    let rule = &serving.rules[0];
+    let node = "worker-1".parse().unwrap();
+    let allows = |name: &str| rule.allows_dns_name(&node, &name.parse().unwrap());
+    assert!(rule.nodes.matches(&node) && allows("worker-1.corp.example"));
+    assert!(!allows("worker-1.corp.example.evil") && !allows("other.example"));
+    assert!(rule.must_resolve && rule.api_endpoint && rule.require_host);
+    assert_eq!((rule.max_dns_names, rule.ips_from), (Some(2), IpsFrom::Range));
+    assert_eq!(rule.ip_ranges, ["192.0.2.0/24".parse().unwrap()]);
+    assert!(settings("recovery: {automatic: true}").policy.recovery.automatic);
+}
+
+#[test]
+fn the_way_a_file_is_saved_changes_nothing() {
+    let plain = parse(EVERYTHING.as_bytes(), "config.yaml").unwrap();
+    let crlf = EVERYTHING.replace('\n', "\r\n");
+    let as_json: Value = serde_saphyr::from_str(EVERYTHING).unwrap();
+    for (case, bytes) in [
+        ("mark", format!("\u{feff}{EVERYTHING}").into_bytes()),
+        ("CRLF", crlf.clone().into_bytes()),
+        ("UTF-16", format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("separators", format!("---{EVERYTHING}---\n").into_bytes()),
+        ("legacy comment", [b"# caf\xe9", EVERYTHING.as_bytes()].concat()),
+        ("JSON", as_json.to_string().into_bytes()),
+        ("JSON with tabs", format!("{as_json:#}").replace("  ", "\t").into_bytes()),
+    ] {
+        let config = Config::parse(&bytes, "config.yaml").unwrap();
+        assert_same(&config.settings, &plain, case);
+        assert_same(&parse(config.text.as_bytes(), "config.yaml").unwrap(), &plain, case);
+    }
+}
+
+#[test]
+fn other_spellings_mean_what_they_say() {
+    let ranges = |range| format!("serving: {{serviceRanges: ['{range}']}}");
+    let until = |time| format!("hosts: [{{name: a, joinUntil: {time}}}]");
+    let rule = |rest| format!("serving: {{rules: [{{nodes: a, dnsNames: [a], {rest}}}]}}");
+    let pairs: [(&str, &str); 16] = [
+        ("maxLifetime: 1h30m", "maxLifetime: 90m"),
+        ("maxLifetime: 1.5h", "maxLifetime: 5400s"),
+        ("maxLifetime: 2 days", "maxLifetime: 48h"),
+        ("deny: Yes", "deny: true"),
+        ("domains: Corp.Example.", "domains: [corp.example]"),
+        ("hosts: [{name: Node-A.}]", "hosts: [{name: node-a}]"),
+        ("hosts: [{name: 007}, {name: no}]", "hosts: [{name: '007'}, {name: 'no'}]"),
+        ("hosts:\nserving:\n  rules:\nclient:", ""),
+        (&ranges("192.0.2.1"), &ranges("192.0.2.1/32")),
+        (&ranges("::ffff:192.0.2.0/120"), &ranges("192.0.2.0/24")),
+        (&until("2027-01-15 01:00:00 +01:00"), &until("2027-01-15T00:00:00Z")),
+        (&until("2027-01-15 00:00 UTC"), &until("2027-01-15T00:00:00Z")),
+        (&until("null"), "hosts: [{name: a}]"),
+        (&rule("ipsFrom: DNS"), &rule("ipsFrom: dns, ipRanges: [0.0.0.0/0, '::/0']")),
+        (&rule("ipRanges: [10.0.0.1]"), &rule("ipRanges: [10.0.0.1], ipsFrom: node")),
+        (
+            "hosts: [&a {name: a, joinUntil: 2027-01-15T00:00:00Z}, {<<: *a, name: b}]",
+            "hosts: [{name: a, joinUntil: &t 2027-01-15T00:00:00Z}, {name: b, joinUntil: *t}]",
+        ),
+    ];
+    for (written, canonical) in pairs {
+        assert_same(&settings(written), &settings(canonical), written);
+    }
+    assert_eq!(settings("machines: []").inventories, []);
+}
+
+#[test]
+fn mistakes_name_the_line_and_the_remedy() {
+    let whole_files =
+        ["", "# nothing\n", "deny: true", "version: 2\nnovel: 1", "version: x", "- a"];
+    let bodies = [
+        "clinet: {}",
+        "client:\n  join_window: 1h",
+        "client:\njoinWindow: 1h",
+        "serving:\n  deny: true",
+        "history: {colour: red}",
+        "history: {maxAge:1d}",
+        "apiVersion: v1",
+        "\"a\\e[2J\": 1",
+        "deny: true\ndeny: false",
+        "---\ndeny: true",
+        "client:\n\tenabled: true",
+        "deny: maybe",
+        "deny:\nmaxLifetime: 1d",
+        "deny: !env DENY",
+        "client: true",
+        "maxLifetime: 3600",
+        "maxLifetime: 1y",
+        "maxLifetime: 1,500s",
+        "maxLifetime: -1h",
+        "maxLifetime: 0s",
+        "machines:",
+        "machines:\n  api: metal3.io",
+        "machines:\n- api: cluster.x-k8s.oi",
+        "machines:\n- api: cluster.x-k8s.io/latest",
+        "machines:\n- api: karpenter.sh\n  namespace: a",
+        "machines:\n- api: metal3.io\n  cluster: a",
+        "machines:\n- api: metal3.io\n  namespace: a/b",
+        "machines:\n- api: metal3.io\n  kubeconfig: ~/.kube/config",
+        "machines:\n- api: metal3.io\n- api: metal3.io/v1alpha1",
+        "hosts:\n- addresses: [a]",
+        "hosts:\n- name: a_b",
+        "hosts:\n- name: a\n- name: A.",
+        "domains: [corp]\nhosts:\n- name: a\n- name: a.corp",
+        "hosts:\n- {name: a, addresses: [192.0.2.1]}\n- {name: b, addresses: [192.0.2.1]}",
+        "hosts:\n- name: a\n  addresses:\n  - 192.0.2.010",
+        "hosts:\n- {name: a, addresses: [192.0.2.1/24]}",
+        "hosts:\n- {name: a, addresses: ['*.corp']}",
+        "hosts:\n- name: a\n  addresses: a, b",
+        "hosts:\n- name: a\n  joinUntil: 2027-01-15",
+        "hosts:\n- name: a\n  joinUntil: 01/02/2027",
+        "client:\n  requesters: []",
+        "client:\n  requesters: [{user: a, group: b}]",
+        "client:\n  requesters: [{user: \u{201c}a\u{201d}}]",
+        "history: {enabled: false}\nrecovery: {automatic: true}",
+        "kubeletCA: {}",
+        "kubeletCA: {configMap: {namespace: a, name: b}}",
+        "dns: {servers: [dns.example]}",
+    ];
+    let rules = [
+        "dnsNames: [a]",
+        "nodes: a",
+        "nodes: worker-*",
+        "nodes: (a",
+        "nodes: \"a\\d\"",
+        "{nodes: a, dnsPattern: 'a)|(b'}",
+        "{nodes: a, dnsNames: [{node}]}",
+        "{nodes: a, dnsNames: [{node}.corp]}",
+        "{nodes: a, dnsNames: ['{name}']}",
+        "{nodes: a, ipRanges: [192.0.2.13/24]}",
+        "{nodes: a, ipRanges: [192.0.2.0/33]}",
+        "{nodes: a, ipRanges: [010.0.0.0/8]}",
+        "{nodes: a, ipsFrom: nodes}",
+        "{nodes: a, dnsNames: [a], ipsFrom: node}",
+        "{nodes: a, dnsNames: [a], ipsFrom: dns, ipRanges: []}",
+        "{nodes: a, ipsFrom: dns}",
+    ];
+    let files = (whole_files.map(str::to_owned).into_iter())
+        .chain(bodies.map(|body| format!("version: 1\n{body}")))
+        .chain(rules.map(|rule| format!("version: 1\nserving:\n  rules:\n  - {rule}")));
+    let report: String = files.map(|file| format!("{file:?}\n    {}\n", error(&file))).collect();
+    insta::assert_snapshot!(report);
+}
+
+#[test]
+fn input_past_a_limit_is_refused_by_name() {
+    let doubled = |seed: &str| -> String {
+        let lines = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+        format!("a0: &a0 {seed}\n{}", lines.collect::<String>())
+    };
+    let chained: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    for (text, limit) in [
+        (" ".repeat(MAX_BYTES + 1), "16 MiB"),
+        ("[".repeat(100_000), "limit of 128"),
+        ("- ".repeat(100_000), "limit of 128"),
+        (format!("a0: &a0 x\n{chained}"), "limit of 128"),
+        (doubled("[]"), "2000000 values"),
+        (doubled(&"x".repeat(10_000)), "16 MiB"),
+        ("a: &a [*a]".to_owned(), "its own anchor"),
+    ] {
+        assert!(error(&text).contains(limit), "{limit}: {}", error(&text));
+    }
+    assert!(matches!(load(Path::new("/dev/zero")), Err(ConfigError::TooLarge { .. })));
+}
+
+#[test]
+fn ten_thousand_hosts_are_an_ordinary_file() {
+    let host = |n: u32| {
+        let (high, low) = (n / 256, n % 256);
+        format!("- {{name: h{n}, addresses: [h{n}.corp, 10.0.{high}.{low}, 198.51.100.1]}}\n")
+    };
+    let hosts: String = (0..10_000).map(host).collect();
+    let text = format!("serving: {{sharedAddresses: [198.51.100.1]}}\nhosts:\n{hosts}");
+    assert_eq!(settings(&text).hosts.len(), 10_000);
+}
+
+/// Every value's place in the schema, as a JSON pointer into a file, with its description.
+fn leaves(schema: &Value, pointer: &str) -> Vec<(String, Value)> {
+    match (&schema["items"], schema["properties"].as_object()) {
+        (item, _) if item["type"] == "object" => leaves(item, &format!("{pointer}/0")),
+        (_, Some(keys)) => keys
+            .iter()
+            .flat_map(|(key, child)| leaves(child, &format!("{pointer}/{key}")))
+            .collect(),
+        _ => vec![(pointer.to_owned(), schema.clone())],
+    }
+}
+
+#[test]
+fn every_key_of_the_schema_is_described_and_read() {
+    let everything: Value = serde_saphyr::from_str(EVERYTHING).unwrap();
+    let mut others = everything.clone();
+    others["client"]["requesters"] = json!([{"user": "a"}]);
+    others["kubeletCA"] = json!({"configMap": {"namespace": "a", "name": "b", "key": "c"}});
+    let leaves = leaves(&schema(), "");
+    assert!(leaves.len() > 30);
+    for (pointer, leaf) in leaves {
+        assert!(leaf["description"].is_string(), "{pointer}");
+        let mut file = [&everything, &others]
+            .into_iter()
+            .find(|f| f.pointer(&pointer).is_some())
+            .unwrap()
+            .clone();
+        *file.pointer_mut(&pointer).unwrap() = json!([[]]);
+        let key = pointer.rsplit('/').next().unwrap();
+        assert!(error(file.to_string()).contains(key), "{pointer}");
+    }
+}
+
+#[test]
+fn the_defaults_in_the_schema_are_the_real_ones() {
+    fn defaults(schema: &Value) -> Option<Value> {
+        schema.get("default").cloned().or_else(|| {
+            let keys = schema["properties"].as_object().filter(|_| schema["oneOf"].is_null())?;
+            Some(
+                keys.iter()
+                    .filter_map(|(key, child)| Some((key.clone(), defaults(child)?)))
+                    .collect(),
+            )
+        })
+    }
+    let mut file = defaults(&schema()).unwrap();
+    file["version"] = json!(1);
+    let stated = parse(file.to_string().as_bytes(), "config.yaml").unwrap();
+    assert_same(&stated, &Settings::default(), "stated");
+    let Config { settings, text } = Config::default();
+    assert_same(&parse(text.as_bytes(), "config.yaml").unwrap(), &settings, "without a file");
+}
