@@ -2,4 +2,8 @@
 
 pub mod api;
 pub mod cluster_operator;
+pub mod dns;
+pub mod handshake;
 pub mod lease;
+pub mod objects;
+pub mod sources;

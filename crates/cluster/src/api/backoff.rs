@@ -12,6 +12,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
 /// Doubling pauses with jitter.
 #[derive(Clone, Debug)]
 pub struct Backoff {
+    first: Duration,
     next: Duration,
     longest: Duration,
 }
@@ -24,11 +25,15 @@ impl Default for Backoff {
 
 impl Backoff {
     pub fn up_to(longest: Duration) -> Self {
-        Self { next: FIRST_PAUSE, longest }
+        Self::between(FIRST_PAUSE, longest)
+    }
+
+    pub fn between(first: Duration, longest: Duration) -> Self {
+        Self { first, next: first, longest }
     }
 
     pub fn reset(&mut self) {
-        self.next = FIRST_PAUSE;
+        self.next = self.first;
     }
 
     pub fn pause(&mut self) -> Duration {

@@ -102,6 +102,11 @@ impl Discovery {
         }
     }
 
+    /// Sleeps until no answer from before now is in use.
+    pub(crate) async fn let_expire(&self) {
+        tokio::time::sleep(FRESH).await;
+    }
+
     async fn versions(&self, group: &str) -> Result<(Vec<String>, Duration), ApiError> {
         let mut state = self.state.lock().await;
         let deadline = state.patience.deadline();

@@ -1,0 +1,155 @@
+//! CertificateSigningRequests, `v1` and `v1beta1`.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use node_approver_core::model::{Csr, CsrState, REASON_ANNOTATION};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::json::{DecodeError, Lenient, Metadata, Text, non_empty};
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct Wire<'a> {
+    metadata: &'a RawValue,
+    spec: Spec<'a>,
+    status: Option<Status<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    request: Option<Text<'a>>,
+    signer_name: Option<String>,
+    username: String,
+    groups: Option<Vec<String>>,
+    usages: Option<Vec<String>>,
+    expiration_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Status<'a> {
+    conditions: Option<&'a RawValue>,
+    certificate: Option<Text<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Condition<'a> {
+    #[serde(rename = "type")]
+    kind: Text<'a>,
+    reason: Text<'a>,
+    message: Text<'a>,
+    last_update_time: Lenient<Timestamp>,
+}
+
+pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
+    let Wire { metadata: raw_metadata, spec, status } = serde_json::from_slice(json)?;
+    let metadata: Metadata = serde_json::from_str(raw_metadata.get())?;
+    let created = metadata.creation_timestamp.unwrap_or_default();
+    let status = status.unwrap_or_default();
+    let raw_conditions = status.conditions.map_or("[]", RawValue::get);
+    let conditions: Vec<Condition> = serde_json::from_str(raw_conditions)?;
+    let condition = |kind| conditions.iter().find(|condition| &*condition.kind == kind);
+    let decoded = |text| STANDARD.decode(text).unwrap_or_default();
+
+    let mut envelope = String::new();
+    let state = if condition("Failed").is_some() {
+        CsrState::Failed
+    } else if condition("Denied").is_some() {
+        CsrState::Denied
+    } else if let Some(approved) = condition("Approved") {
+        CsrState::Approved {
+            at: approved.last_update_time.0.unwrap_or(created),
+            reason: approved.reason.to_string(),
+            message: approved.message.to_string(),
+            certificate: non_empty(&status.certificate).map(decoded),
+        }
+    } else {
+        let mut fields: BTreeMap<Text, &RawValue> = serde_json::from_str(raw_metadata.get())?;
+        fields.remove("managedFields");
+        let fields = serde_json::to_string(&fields)?;
+        envelope = format!(r#"{{"metadata":{fields},"status":{{"conditions":{raw_conditions}}}}}"#);
+        CsrState::Pending
+    };
+    Ok(Csr {
+        name: (*metadata.name).into(),
+        uid: (*metadata.uid).into(),
+        resource_version: (*metadata.resource_version).into(),
+        created,
+        signer: spec.signer_name.filter(|signer| !signer.is_empty()),
+        username: spec.username,
+        groups: spec.groups.unwrap_or_default(),
+        usages: spec.usages.unwrap_or_default(),
+        expiration_seconds: spec.expiration_seconds,
+        request: non_empty(&spec.request).map(decoded).unwrap_or_default(),
+        state,
+        published_reason: metadata.annotations.get(REASON_ANNOTATION).map(|text| text.to_string()),
+        envelope: envelope.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn decode(spec: Value, status: Value) -> Result<Csr, DecodeError> {
+        let metadata = json!({
+            "name": "a \"b\"", "creationTimestamp": "1970-01-01T00:00:07Z", "managedFields": [{}],
+            "annotations": {REASON_ANNOTATION: "why\n"}, "finalizers": ["f"],
+        });
+        csr(json!({"metadata": metadata, "spec": spec, "status": status}).to_string().as_bytes())
+    }
+
+    #[test]
+    fn a_pending_request_keeps_what_a_write_must_send_back() {
+        let spec = json!({"request": "aGk=", "signerName": "s", "expirationSeconds": 600});
+        let csr = decode(spec, json!({"conditions": [{"type": "Custom", "x": 1}]})).unwrap();
+        assert_eq!((&*csr.name, &*csr.request), ("a \"b\"", &b"hi"[..]));
+        assert_eq!((csr.signer.as_deref(), csr.expiration_seconds), (Some("s"), Some(600)));
+        assert_eq!((csr.state, csr.published_reason), (CsrState::Pending, Some("why\n".into())));
+        let envelope: Value = serde_json::from_str(&csr.envelope).unwrap();
+        assert_eq!(envelope["metadata"]["finalizers"], json!(["f"]));
+        assert_eq!(envelope["metadata"].get("managedFields"), None);
+        assert_eq!(envelope["status"], json!({"conditions": [{"type": "Custom", "x": 1}]}));
+    }
+
+    #[test]
+    fn conditions_give_the_state() {
+        let approved = |second, certificate| CsrState::Approved {
+            at: Timestamp::from_second(second).unwrap(),
+            reason: String::new(),
+            message: String::new(),
+            certificate,
+        };
+        let dated = json!([{"type": "Approved", "lastUpdateTime": "1970-01-01T00:00:09Z"}]);
+        for (status, state) in [
+            (json!(null), CsrState::Pending),
+            (json!({"conditions": null}), CsrState::Pending),
+            (json!({"conditions": [{"type": "Denied"}]}), CsrState::Denied),
+            (json!({"conditions": [{"type": "Approved"}, {"type": "Failed"}]}), CsrState::Failed),
+            (json!({"conditions": [{"type": "Approved"}], "certificate": ""}), approved(7, None)),
+            (json!({"conditions": dated, "certificate": "aGk="}), approved(9, Some(b"hi".into()))),
+        ] {
+            let csr = decode(json!({}), status).unwrap();
+            assert_eq!(csr.envelope.is_empty(), state != CsrState::Pending);
+            assert_eq!(csr.state, state);
+        }
+    }
+
+    #[test]
+    fn old_and_redacted_requests_decode() {
+        let csr = decode(json!({"request": "<redacted>", "groups": null}), json!({})).unwrap();
+        assert_eq!((csr.signer, csr.request), (None, Vec::new()));
+    }
+
+    #[test]
+    fn an_unreadable_condition_is_not_taken_for_pending() {
+        assert!(decode(json!({}), json!({"conditions": [{"type": 1}]})).is_err());
+    }
+}

@@ -1,0 +1,25 @@
+//! NodeClaims of `karpenter.sh`. They know no names or addresses: only that a node has a claim.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::Described;
+use crate::objects::json::{DecodeError, Text, non_empty, parts};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Status<'a> {
+    /// Found by matching a field that the node writes: a link, never a name to vouch for.
+    node_name: Option<Text<'a>>,
+    #[serde(rename = "providerID")]
+    provider_id: Option<Text<'a>>,
+}
+
+pub(super) fn describe(json: &[u8]) -> Result<Described<'_>, DecodeError> {
+    let (metadata, _, status) = parts::<IgnoredAny, Status>(json)?;
+    Ok(Described {
+        metadata,
+        link: non_empty(&status.node_name).map(str::parse).transpose()?,
+        provider_id: status.provider_id,
+        ..Described::default()
+    })
+}

@@ -1,0 +1,132 @@
+//! Nodes and their Leases.
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{Heartbeat, Node};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::json::{
+    Address, DecodeError, Entries, Lenient, Text, non_empty, parts, without_repeats,
+};
+
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
+const DEFAULT_KUBELET_PORT: u16 = 10250;
+const DEFAULT_LEASE_SECONDS: i32 = 40;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec<'a> {
+    #[serde(borrow, rename = "providerID")]
+    provider_id: Option<Text<'a>>,
+}
+
+/// The node writes all of this, so none of it may be able to make its Node vanish from our view.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Status<'a> {
+    addresses: Entries<Address<'a>>,
+    conditions: Entries<Condition<'a>>,
+    daemon_endpoints: Lenient<Endpoints>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Condition<'a> {
+    #[serde(rename = "type")]
+    kind: Text<'a>,
+    status: Text<'a>,
+    last_heartbeat_time: Lenient<Timestamp>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Endpoints {
+    kubelet_endpoint: Endpoint,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    #[serde(rename = "Port")]
+    port: u16,
+}
+
+pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
+    let (metadata, spec, status) = parts::<Spec, Status>(json)?;
+    let internal = |entry: &&Address| &*entry.kind == "InternalIP";
+    let addresses = (status.addresses.iter().filter(internal))
+        .chain(status.addresses.iter().filter(|entry| !internal(entry)))
+        .filter_map(|entry| entry.address.parse().ok());
+    let ready = status.conditions.iter().find(|condition| &*condition.kind == "Ready");
+    let port = status.daemon_endpoints.0.map(|endpoints| endpoints.kubelet_endpoint.port);
+    Ok(Node {
+        name: metadata.name.parse()?,
+        uid: (*metadata.uid).into(),
+        created: metadata.creation_timestamp.unwrap_or_default(),
+        addresses: without_repeats(addresses),
+        provider_id: non_empty(&spec.provider_id).map(Into::into),
+        kubelet_port: port.filter(|port| *port != 0).unwrap_or(DEFAULT_KUBELET_PORT),
+        ready: ready.is_some_and(|ready| &*ready.status == "True"),
+        last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.0),
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LeaseSpec {
+    renew_time: Option<Timestamp>,
+    lease_duration_seconds: Option<i32>,
+}
+
+pub fn heartbeat(json: &[u8]) -> Result<Heartbeat, DecodeError> {
+    let (_, spec, _) = parts::<LeaseSpec, IgnoredAny>(json)?;
+    let seconds = spec.lease_duration_seconds.unwrap_or(DEFAULT_LEASE_SECONDS);
+    Ok(Heartbeat {
+        renewed: spec.renew_time.ok_or_else(|| DecodeError("it has no renewTime".to_owned()))?,
+        duration: SignedDuration::from_secs(seconds.into()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn decode(status: Value) -> Node {
+        node(json!({"metadata": {"name": "a"}, "status": status}).to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn internal_addresses_come_first_and_bad_ones_are_skipped() {
+        let node = decode(json!({"addresses": [
+            {"type": "Hostname", "address": "A."},
+            {"type": "ExternalIP", "address": "192.0.2.1"},
+            {"type": "InternalIP", "address": ""},
+            7,
+            {"type": "InternalIP", "address": "192.0.2.2"},
+            {"type": "InternalDNS", "address": "a"},
+        ]}));
+        let addresses: Vec<_> = node.addresses.iter().map(ToString::to_string).collect();
+        assert_eq!(addresses, ["192.0.2.2", "a", "192.0.2.1"]);
+    }
+
+    #[test]
+    fn nothing_a_node_writes_hides_its_node() {
+        for (port, used) in [(0, 10250), (-1, 10250), (70_000, 10250), (9, 9)] {
+            let node = decode(json!({
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+                "conditions": [
+                    {"type": "Ready", "status": "True", "lastHeartbeatTime": "9999-12-31T23:59:59Z"},
+                ],
+            }));
+            assert_eq!((node.kubelet_port, node.ready, node.last_heartbeat), (used, true, None));
+        }
+    }
+
+    #[test]
+    fn a_lease_needs_a_renewal_time() {
+        let lease = br#"{"metadata":{},"spec":{"renewTime":"1970-01-01T00:00:05.000000Z"}}"#;
+        let beat = heartbeat(lease).unwrap();
+        assert_eq!((beat.renewed.as_second(), beat.duration.as_secs()), (5, 40));
+        assert!(heartbeat(br#"{"metadata":{},"spec":{}}"#).is_err());
+    }
+}

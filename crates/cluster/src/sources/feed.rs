@@ -1,0 +1,155 @@
+//! A source that is a watched collection, which may not be installed yet.
+
+use std::sync::Arc;
+
+use node_approver_core::{
+    model::{Object, Source, Update},
+    settings::Inventory,
+    text::escaped,
+};
+
+use super::{
+    Reader,
+    outlet::{Flow, Outlet},
+};
+use crate::{
+    api::{Api, Collection, Event, Failure, Watcher},
+    objects::{self, DecodeError},
+};
+
+pub(super) enum Place {
+    /// Every cluster has it.
+    BuiltIn(Collection),
+    /// Cluster-scoped, and found through discovery.
+    Optional {
+        group: &'static str,
+        plural: &'static str,
+    },
+    Inventory(Arc<Inventory>),
+}
+
+/// `Ok(None)` is an object that is out of scope.
+type Decode = dyn Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync;
+
+pub(super) struct Feed {
+    place: Place,
+    decode: Box<Decode>,
+}
+
+impl Feed {
+    pub(super) fn new(
+        place: Place,
+        decode: impl Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { place, decode: Box::new(decode) }
+    }
+
+    pub(super) async fn run(&self, reader: &Reader, outlet: &mut Outlet) -> Flow {
+        let discovery = match &self.place {
+            Place::Inventory(inventory) => loop {
+                match reader.cluster_of(inventory).await {
+                    Ok(discovery) => break discovery,
+                    Err(error) => outlet.skipped(error.to_string()).await?,
+                }
+                outlet.pause().await;
+            },
+            _ => reader.home().clone(),
+        };
+        let api = discovery.api();
+        let mut vanished = false;
+        loop {
+            let found = match &self.place {
+                Place::BuiltIn(collection) => Ok(Some(collection.clone())),
+                Place::Optional { group, plural } => (discovery.find(group, None, plural).await)
+                    .map(|found| found.map(|resource| resource.collection(None))),
+                Place::Inventory(scope) => (reader.discover(&discovery, scope).await)
+                    .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
+            };
+            match found {
+                Ok(Some(collection)) => {
+                    let listed = self.watch(api, collection, outlet).await?;
+                    // Its version may have been retired: look for another before calling it empty.
+                    if std::mem::replace(&mut vanished, true) && !listed {
+                        outlet.absent().await?;
+                        discovery.next_poll().await;
+                    } else {
+                        discovery.let_expire().await;
+                    }
+                }
+                Ok(None) => {
+                    vanished = false;
+                    outlet.absent().await?;
+                    discovery.next_poll().await;
+                }
+                Err(error) => {
+                    outlet.failed(api, &error).await?;
+                    outlet.pause().await;
+                }
+            }
+        }
+    }
+
+    /// Runs until an optional collection is not found, and says whether it was ever listed.
+    async fn watch(&self, api: &Api, collection: Collection, outlet: &mut Outlet) -> Flow<bool> {
+        let optional = !matches!(self.place, Place::BuiltIn(_));
+        let mut watcher = Watcher::new(api.clone(), collection);
+        let mut listed = false;
+        loop {
+            match watcher.next().await {
+                Event::ListStarted => outlet.send(Update::Listing(outlet.source())).await?,
+                Event::Listed(json) => self.apply(&json, false, outlet).await?,
+                Event::ListEnded => {
+                    listed = true;
+                    outlet.listed().await?;
+                }
+                Event::Applied(json) => self.apply(&json, true, outlet).await?,
+                Event::Deleted(json) => self.remove(&json, outlet).await?,
+                Event::Resumed => outlet.resumed().await?,
+                Event::Failed(error) if optional && error.kind == Failure::NotFound => {
+                    return Ok(listed);
+                }
+                Event::Failed(error) => {
+                    outlet.failed(api, &error).await?;
+                    // The watcher paces all other retries itself.
+                    if error.kind == Failure::Forbidden {
+                        outlet.pause().await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn apply(&self, json: &[u8], may_be_known: bool, outlet: &mut Outlet) -> Flow {
+        match (self.decode)(json) {
+            Ok(Some(object)) => {
+                // Spares the numerous kinds a second pass over their JSON.
+                let key = match &object {
+                    Object::Request(csr) => Ok(csr.name.clone()),
+                    Object::Node(node) => Ok(node.name.as_str().into()),
+                    Object::Host(host) => Ok(match &host.namespace {
+                        Some(namespace) => format!("{namespace}/{}", host.name).into(),
+                        None => host.name.clone(),
+                    }),
+                    _ => objects::key(json, false),
+                };
+                if let Ok(key) = key {
+                    return outlet.send(Update::Put(outlet.source(), key, object)).await;
+                }
+            }
+            Ok(None) => {}
+            Err(error) => {
+                let name = escaped(&objects::key(json, true).unwrap_or_default());
+                outlet.undecodable(&name, &error);
+            }
+        }
+        if may_be_known { self.remove(json, outlet).await } else { Ok(()) }
+    }
+
+    async fn remove(&self, json: &[u8], outlet: &mut Outlet) -> Flow {
+        let source = outlet.source();
+        match objects::key(json, matches!(source, Source::Inventory(_))) {
+            Ok(key) => outlet.send(Update::Remove(source, key)).await,
+            Err(_) => Ok(()),
+        }
+    }
+}

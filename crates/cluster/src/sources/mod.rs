@@ -1,0 +1,127 @@
+//! Keeps every source that the settings imply flowing to the core as [`Update`]s.
+
+mod api_server;
+mod feed;
+mod kubelet_ca;
+mod outlet;
+mod plan;
+mod reader;
+
+use std::collections::HashMap;
+
+use node_approver_core::{model::Update, settings::Settings};
+pub use reader::{ReadError, Reader};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+
+use self::{
+    outlet::{Mode, Outlet},
+    plan::Plan,
+};
+use crate::api::Api;
+
+/// Sources wait when this many updates are unread, which bounds memory during a long list.
+const BACKLOG: usize = 128;
+
+/// The running sources. Dropping this stops them.
+pub struct Sources {
+    reader: Reader,
+    namespace: String,
+    hurry: watch::Sender<bool>,
+    /// By the number that tags their updates. A restarted source gets a new one, so what its
+    /// predecessor left in the queue is dropped.
+    running: HashMap<usize, Running>,
+    started: usize,
+    /// `None` once no more sources will start, so that the queue ends with the last of them.
+    sender: Option<mpsc::Sender<(usize, Update)>>,
+    receiver: mpsc::Receiver<(usize, Update)>,
+}
+
+struct Running {
+    plan: Plan,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Sources {
+    /// Lists and then follows every source. `namespace` is our own, where the records are.
+    pub fn watch(api: Api, namespace: &str, settings: &Settings) -> Self {
+        let mut sources = Self::idle(api, namespace);
+        sources.run(settings, Mode::Follow);
+        sources
+    }
+
+    /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
+    /// or `Failing`; then [`Self::next`] returns `None`.
+    pub fn list_once(api: Api, namespace: &str, settings: &Settings) -> Self {
+        let mut sources = Self::idle(api, namespace);
+        sources.run(settings, Mode::Once);
+        sources.sender = None;
+        sources
+    }
+
+    /// Starts, restarts and stops only the sources that changed. A stopped one says nothing more.
+    pub fn reconfigure(&mut self, settings: &Settings) {
+        self.run(settings, Mode::Follow);
+    }
+
+    /// While set, APIs that are not installed are looked for every 2 s instead of every 30 s.
+    pub fn set_hurry(&self, hurry: bool) {
+        self.hurry.send_if_modified(|old| std::mem::replace(old, hurry) != hurry);
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.reader.clone()
+    }
+
+    /// Waits for an update. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Update> {
+        loop {
+            let (tag, update) = self.receiver.recv().await?;
+            if self.running.contains_key(&tag) {
+                return Some(update);
+            }
+        }
+    }
+
+    /// An update that is already waiting.
+    pub fn try_next(&mut self) -> Option<Update> {
+        let mut waiting = std::iter::from_fn(|| self.receiver.try_recv().ok());
+        waiting.find(|(tag, _)| self.running.contains_key(tag)).map(|(_, update)| update)
+    }
+
+    fn idle(api: Api, namespace: &str) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        let (hurry, hurried) = watch::channel(false);
+        Self {
+            reader: Reader::new(api, hurried),
+            namespace: namespace.to_owned(),
+            hurry,
+            running: HashMap::new(),
+            started: 0,
+            sender: Some(sender),
+            receiver,
+        }
+    }
+
+    fn run(&mut self, settings: &Settings, mode: Mode) {
+        let Some(sender) = &self.sender else { return };
+        let plans = Plan::all(settings, &self.namespace);
+        self.running.retain(|_, running| plans.contains(&running.plan));
+        for plan in plans {
+            if self.running.values().all(|running| running.plan != plan) {
+                self.started += 1;
+                let outlet = Outlet::new(plan.source(), self.started, sender.clone(), mode);
+                let task = tokio::spawn(plan.clone().run(self.reader(), outlet));
+                self.running.insert(self.started, Running { plan, task });
+            }
+        }
+    }
+}
