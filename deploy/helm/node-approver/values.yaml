@@ -1,5 +1,5 @@
 # The configuration file (docs/configuration.md). A change takes effect without a restart.
-# The right to read each inventory under `machines` is granted along with it.
+# The rights to read what `machines` and `kubeletCA.configMap` name are granted along with it.
 config:
   version: 1
 

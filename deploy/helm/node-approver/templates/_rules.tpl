@@ -55,10 +55,11 @@
   verbs: [get]
 {{- end }}
 
-{{- define "node-approver.rules.kubelet-ca" }}
+{{/* Takes a list of names. */}}
+{{- define "node-approver.rules.configmaps" }}
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [csr-controller-ca, kubelet-serving-ca]
+  resourceNames: {{ toJson . }}
   verbs: [get, list, watch]
 {{- end }}
 
