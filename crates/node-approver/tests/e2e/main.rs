@@ -1,0 +1,15 @@
+//! End-to-end tests: the real binary against a real control plane.
+//!
+//! They are modules of one program, because each test program is linked separately.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic in a test's helper is a failed test"
+)]
+
+mod support;
+
+mod sandbox;

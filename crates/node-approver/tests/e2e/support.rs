@@ -1,0 +1,98 @@
+//! What every end-to-end test starts from.
+//!
+//! ```ignore
+//! use crate::support::*;
+//!
+//! #[test]
+//! fn a_machine_vouches_for_its_node() -> Result<()> {
+//!     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+//!     let _approver = controller(&cluster)?.start()?;
+//!     cluster.apply(Machine::openshift("a").addresses(&["a"]))?;
+//!     cluster.submit(Csr::client("a"))?.wait_issued()?;
+//!     Ok(())
+//! }
+//! ```
+
+#![allow(dead_code, reason = "not every test module is written yet")]
+
+use std::sync::OnceLock;
+
+pub use anyhow::Result;
+use anyhow::{anyhow, ensure};
+pub use node_approver_sandbox::*;
+pub use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_node-approver");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/node-approver");
+pub const NAMESPACE: &str = Cluster::NAMESPACE;
+
+/// A cluster whose processes show the end of their logs if the test fails.
+pub fn cluster() -> ClusterBuilder {
+    print_logs_on_drop();
+    Cluster::builder()
+}
+
+/// The binary, with no arguments and no way to any cluster.
+pub fn binary() -> ApproverCommand {
+    print_logs_on_drop();
+    Approver::command(BINARY)
+}
+
+/// A command such as `explain`, as an admin.
+pub fn cli(cluster: &Cluster, args: &[&str]) -> ApproverCommand {
+    binary().args(args).kubeconfig(&cluster.admin_kubeconfig())
+}
+
+/// `run`, with the rights that the chart grants by default.
+pub fn controller(cluster: &Cluster) -> Result<ApproverCommand> {
+    Ok(binary().run(&chart_account(cluster, None)?.kubeconfig))
+}
+
+/// `run` with a configuration, and the rights that the chart grants for that configuration.
+pub fn controller_with(cluster: &Cluster, config: &str) -> Result<ApproverCommand> {
+    let values = json!({"config": serde_saphyr::from_str::<Value>(config)?});
+    Ok(binary().run(&chart_account(cluster, Some(values))?.kubeconfig).config(config))
+}
+
+/// Applies the chart's rights under `values`, and returns its service account.
+///
+/// The rights to OpenShift's CA bundles are included unless `values` has `openshift: false`.
+pub fn chart_account(cluster: &Cluster, values: Option<Value>) -> Result<ServiceAccount> {
+    static DEFAULT: OnceLock<Result<Vec<Value>>> = OnceLock::new();
+    let objects = match values {
+        Some(values) => render_rights(&values)?,
+        None => DEFAULT
+            .get_or_init(|| render_rights(&json!({})))
+            .as_ref()
+            .map_err(|e| anyhow!("{e:#}"))?
+            .clone(),
+    };
+    for object in objects {
+        if let Some(namespace) = object["metadata"]["namespace"].as_str() {
+            cluster.create_namespace(namespace)?;
+        }
+        cluster.apply(object)?;
+    }
+    cluster.service_account(NAMESPACE, "node-approver")
+}
+
+fn render_rights(values: &Value) -> Result<Vec<Value>> {
+    let openshift = values["openshift"] != false;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, values.to_string())?;
+    let values = format!("--values={}", file.path().display());
+    let openshift = format!("--set=openshift={openshift}");
+    let yaml = Tool::Helm.run(&[
+        "template",
+        "node-approver",
+        CHART,
+        "-n",
+        NAMESPACE,
+        &values,
+        &openshift,
+    ])?;
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml)?;
+    objects.retain(|object| object["apiVersion"] == "rbac.authorization.k8s.io/v1");
+    ensure!(!objects.is_empty(), "the chart grants no rights");
+    Ok(objects)
+}

@@ -1,0 +1,75 @@
+//! Stand-ins for kubelets, where a real one is too slow or cannot be isolated.
+
+mod listener;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+pub use self::listener::TlsListener;
+use crate::api::transport::Transport;
+use crate::api::{Api, Identity};
+use crate::cluster::Cluster;
+use crate::fixtures::{Csr, Node, Request};
+
+/// Goes through a kubelet's join, whole or step by step. Someone else must approve its requests.
+pub struct StandIn {
+    api: Api,
+    name: String,
+    ip: String,
+    pub listener: TlsListener,
+}
+
+impl StandIn {
+    /// Listens on the loopback address `ip`, with no certificate yet.
+    pub fn new(api: &Api, name: &str, ip: &str) -> Result<Self> {
+        let listener = TlsListener::alerting(ip)?;
+        Ok(Self { api: api.clone(), name: name.into(), ip: ip.into(), listener })
+    }
+
+    /// Returns once it serves.
+    pub fn join(&self) -> Result<()> {
+        self.request_client()?.wait_issued()?;
+        self.register()?;
+        self.serve(&self.request_serving()?)
+    }
+
+    pub fn request_client(&self) -> Result<Request> {
+        self.api.submit(Csr::client(&self.name))
+    }
+
+    /// Creates or updates its Node, and sends one heartbeat.
+    pub fn register(&self) -> Result<()> {
+        let node = Node::new(&self.name).addresses(&[&self.ip, &self.name]);
+        let api = self.api.impersonating(Identity::node(&self.name));
+        api.apply(node.port(self.listener.port()))?;
+        api.heartbeat(&self.name)
+    }
+
+    /// Asks for its name and address.
+    pub fn request_serving(&self) -> Result<Request> {
+        self.api.submit(Csr::serving(&self.name, &[&self.name, &self.ip]))
+    }
+
+    /// Waits for the request's certificate, and presents it from then on.
+    pub fn serve(&self, request: &Request) -> Result<()> {
+        self.listener.serve(&request.wait_credential()?)
+    }
+}
+
+impl Cluster {
+    /// The answer to `/healthz` from the kubelet at `address`, over TLS that is verified against
+    /// the cluster's authorities and that address.
+    pub fn kubelet_health(&self, address: SocketAddr) -> Result<String> {
+        let transport = Transport::new(address);
+        transport.trust(&self.ca_bundle())?;
+        let request = http::Request::get("/healthz")
+            .header("authorization", format!("Bearer {}", self.admin_token()))
+            .body(Default::default())?;
+        let (status, body) = transport.exchange(request, Duration::from_secs(10))?;
+        let body = String::from_utf8_lossy(&body).into_owned();
+        ensure!(status == 200, "the kubelet answered {status}: {body}");
+        Ok(body)
+    }
+}

@@ -1,0 +1,31 @@
+//! Kubernetes, etcd and Helm from conda-forge.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{ETCD, HELM, KUBERNETES, on_path};
+use crate::process::output_of;
+
+pub(super) fn client() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
+}
+
+pub(super) fn install(client: &Path, prefix: &Path) -> Result<()> {
+    eprintln!("  from conda-forge, with {}", client.display());
+    let mut command = Command::new(client);
+    command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
+    command.arg("--prefix").arg(prefix).args([
+        format!("kubernetes-server={KUBERNETES}"),
+        format!("kubernetes-client={KUBERNETES}"),
+        format!("etcd={ETCD}"),
+        format!("kubernetes-helm={HELM}"),
+    ]);
+    if std::io::stderr().is_terminal() {
+        // Its progress bars.
+        command.stdout(std::io::stderr());
+    }
+    output_of(&mut command).map(drop)
+}

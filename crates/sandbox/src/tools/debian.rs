@@ -1,0 +1,63 @@
+//! Programs unpacked from Debian's packages, without installing them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{Tool, fill_once};
+use crate::process::output_of;
+
+pub(super) struct Package {
+    name: &'static str,
+    program: &'static str,
+}
+
+impl Package {
+    pub(super) fn of(tool: Tool) -> Option<Self> {
+        let (name, program) = match tool {
+            Tool::Containerd => ("containerd", "usr/bin/containerd"),
+            Tool::Promtool => ("prometheus", "usr/bin/promtool"),
+            Tool::Dnsmasq => ("dnsmasq-base", "usr/sbin/dnsmasq"),
+            _ => return None,
+        };
+        Some(Self { name, program })
+    }
+
+    pub(super) fn fetch(&self, cache: &Path) -> Result<PathBuf> {
+        let root = cache.join(format!("debian-{}", self.name));
+        fill_once(&root, &format!("the package {}", self.name), || {
+            let downloads = tempfile::tempdir_in(cache)?;
+            let mut download = Command::new("apt-get");
+            download.args(["download", self.name]).args(self.missing_parts()?);
+            output_of(download.current_dir(&downloads))?;
+            for file in fs::read_dir(&downloads)? {
+                output_of(Command::new("dpkg").arg("-x").arg(file?.path()).arg(&root))?;
+            }
+            Ok(())
+        })
+        .with_context(|| {
+            format!("it is not on PATH, and its package {} is not at hand", self.name)
+        })?;
+        Ok(root.join(self.program))
+    }
+
+    fn missing_parts(&self) -> Result<Vec<String>> {
+        let simulate = ["install", "--simulate", "--no-install-recommends", self.name];
+        let plan = output_of(Command::new("apt-get").args(simulate).env("LC_ALL", "C"))?;
+        // Newer releases split promtool into a package of its own, on which this one depends.
+        let wanted = |name: &&str| {
+            *name == "promtool" || (name.starts_with("lib") && !name.starts_with("libjs"))
+        };
+        let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.filter(wanted).map(str::to_owned).collect())
+    }
+}
+
+/// The search path for the libraries that were unpacked beside `program`, if any were.
+pub(super) fn unpacked_libraries(program: &Path) -> Option<String> {
+    let root = program.ancestors().nth(3).filter(|root| root.join(".complete").exists())?;
+    let (root, arch) = (root.display(), std::env::consts::ARCH);
+    Some(format!("{root}/usr/lib/{arch}-linux-gnu:{root}/lib/{arch}-linux-gnu"))
+}

@@ -1,0 +1,145 @@
+//! Finds the programs the sandbox runs, fetching them on first use.
+
+mod conda;
+mod debian;
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::output_of;
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.4.16";
+const HELM: &str = "4.2.0";
+
+pub(crate) const FOLDER_VARIABLE: &str = "NODE_APPROVER_TOOLS";
+
+/// A program from outside the project.
+///
+/// The folder named in `NODE_APPROVER_TOOLS` is searched first. Otherwise Kubernetes, etcd and Helm
+/// come in pinned versions from conda-forge, or failing that from their official releases; the rest
+/// come from `PATH`, or failing that from Debian's packages. Downloads need no root, and go to
+/// `$XDG_CACHE_HOME/node-approver`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Etcd,
+    Etcdctl,
+    KubeApiserver,
+    KubeControllerManager,
+    Kubelet,
+    Kubectl,
+    Helm,
+    Containerd,
+    Promtool,
+    Dnsmasq,
+}
+
+impl Tool {
+    pub const ALL: [Self; 10] = [
+        Self::Etcd,
+        Self::Etcdctl,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::Kubelet,
+        Self::Kubectl,
+        Self::Helm,
+        Self::Containerd,
+        Self::Promtool,
+        Self::Dnsmasq,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::Etcdctl => "etcdctl",
+            Self::KubeApiserver => "kube-apiserver",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::Kubelet => "kubelet",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+            Self::Containerd => "containerd",
+            Self::Promtool => "promtool",
+            Self::Dnsmasq => "dnsmasq",
+        }
+    }
+
+    /// Where the program is, after fetching it if need be.
+    pub fn path(self) -> Result<PathBuf> {
+        let name = self.name();
+        if let Some(folder) = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
+            let folder = std::path::absolute(folder)?;
+            ensure!(folder.is_dir(), "{FOLDER_VARIABLE} is {}: no such folder", folder.display());
+            if folder.join(name).is_file() {
+                return Ok(folder.join(name));
+            }
+        }
+        let found = match debian::Package::of(self) {
+            Some(package) => on_path(name).map_or_else(|| package.fetch(&cache()?), Ok),
+            None => pinned(self, &cache()?),
+        };
+        found.with_context(|| {
+            format!("cannot get {name}; put it in a folder and name that in {FOLDER_VARIABLE}")
+        })
+    }
+
+    pub fn command(self) -> Result<Command> {
+        let path = self.path()?;
+        let mut command = Command::new(&path);
+        if let Some(libraries) = debian::unpacked_libraries(&path) {
+            command.env("LD_LIBRARY_PATH", libraries);
+        }
+        Ok(command)
+    }
+
+    /// Runs the program to its end and returns its standard output.
+    pub fn run(self, args: &[&str]) -> Result<String> {
+        output_of(self.command()?.args(args))
+    }
+}
+
+fn pinned(tool: Tool, cache: &Path) -> Result<PathBuf> {
+    let entry = cache.join(format!("kubernetes-{KUBERNETES}-etcd-{ETCD}-helm-{HELM}"));
+    let what = format!("Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM}");
+    fill_once(&entry, &what, || conda::install(&conda::client().context("no conda")?, &entry))?;
+    Ok(entry.join("bin").join(tool.name()))
+}
+
+fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("node-approver"))
+}
+
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+    folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file())
+}
+
+/// Has `fill` create the folder `entry`, unless some thread or process has already done so.
+fn fill_once(entry: &Path, what: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let complete = entry.join(".complete");
+    if complete.exists() {
+        return Ok(());
+    }
+    let cache = entry.parent().context("the cache has no folder")?;
+    fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let turn = File::create(entry.with_added_extension("lock"))?;
+    turn.lock()?;
+    if complete.exists() {
+        return Ok(());
+    }
+    if entry.exists() {
+        fs::remove_dir_all(entry).context("cannot remove an interrupted download")?;
+    }
+    eprintln!("Fetching {what} into {}", cache.display());
+    let start = Instant::now();
+    fill()?;
+    eprintln!("Fetched {what} in {:.0?}", start.elapsed());
+    Ok(fs::write(complete, "")?)
+}
