@@ -11,6 +11,7 @@ use x509_cert::time::Time;
 
 use crate::name::{Name, NodeName};
 use crate::pem;
+use crate::record::Lifetime;
 
 pub(crate) const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 pub(crate) const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
@@ -84,6 +85,10 @@ impl Certificate {
     /// The first certificate of a PEM chain.
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
         Self::from_der(certificate_blocks(pem).first()?)
+    }
+
+    pub fn lifetime(&self) -> Lifetime {
+        Lifetime { not_before: self.not_before, not_after: self.not_after }
     }
 
     /// The node it was issued to, if it is a node's.

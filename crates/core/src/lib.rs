@@ -1,12 +1,20 @@
 //! Decides kubelets' certificate requests from facts.
 //!
-//! Nothing here does I/O or reads a clock: facts arrive as [`model::Update`]s, and the time is an
-//! argument.
+//! Nothing here does I/O or reads a clock. Feed a [`docket::Docket`] with [`model::Update`]s and
+//! the time, and read its [`verdict::Verdict`]s.
 
 pub mod certificate;
+mod decide;
+pub mod docket;
+pub mod facts;
 pub mod model;
 pub mod name;
 mod pem;
+pub mod reason;
 pub mod record;
+pub mod request;
 pub mod settings;
 pub mod text;
+pub mod verdict;
+
+pub use decide::Pulse;

@@ -40,7 +40,8 @@ pub struct ServingHistory {
     pub names: Vec<RecordedName>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// A later certificate compares greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lifetime {
     pub not_before: Timestamp,
@@ -132,6 +133,18 @@ impl Record {
         // Only a map with keys that are not text could fail, and there is none.
         serde_json::to_string(&Versioned { version: FORMAT_VERSION, record: self })
             .unwrap_or_default()
+    }
+
+    /// Takes from another record of the same Node the certificates that are newer.
+    pub(crate) fn take_newer_parts(&mut self, other: &Self) {
+        if self.node_uid != other.node_uid {
+            return;
+        }
+        let issued = |record: &Self| record.serving.as_ref().map(|s| s.lifetime.not_before);
+        if issued(other) > issued(self) {
+            self.serving.clone_from(&other.serving);
+        }
+        self.client = self.client.max(other.client);
     }
 
     /// The ConfigMap's `data`.

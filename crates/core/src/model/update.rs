@@ -107,3 +107,18 @@ pub enum Update {
     /// The watch works again after `Failing` or `Skipped`, with no need for a list.
     Recovered(Source),
 }
+
+impl Update {
+    pub fn source(&self) -> &Source {
+        match self {
+            Self::Listing(source)
+            | Self::Listed(source)
+            | Self::Put(source, ..)
+            | Self::Remove(source, _)
+            | Self::Absent(source)
+            | Self::Skipped(source, _)
+            | Self::Failing(source, _)
+            | Self::Recovered(source) => source,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A client request for a Node that exists: from a locked-out node, or from an impostor.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::hosting::{Candidates, HostGroup};
+use super::view::View;
+use crate::facts::Answered;
+use crate::model::{Answer, Lookup, Node, Source};
+use crate::reason::{Reason, RecoveryObstacle};
+use crate::request::Request;
+use crate::verdict::Admission;
+
+/// A kubelet's Lease lasts this long unless it says otherwise.
+const USUAL_LEASE: SignedDuration = SignedDuration::from_secs(40);
+/// A kubelet that renews a Lease writes its Node only every five minutes.
+const STATUS_SILENCE: SignedDuration = SignedDuration::from_secs(340);
+/// An approval needs a reading of the Lease no older than this.
+const FRESH_READING: SignedDuration = SignedDuration::from_secs(5);
+/// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
+const KUBELET_PATIENCE: SignedDuration = SignedDuration::from_mins(16);
+/// A kubelet that does not rotate its certificate names its request so, and never replaces it.
+const REUSED_REQUEST_PREFIX: &str = "node-csr-";
+
+/// What one reading of a node's Lease showed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pulse {
+    pub last_heartbeat: Option<Timestamp>,
+    /// From when the node counts as silent, unless it is heard from again.
+    pub silent_from: Timestamp,
+    /// `false`: only the Node's status is known, which lags by minutes.
+    pub lease_known: bool,
+}
+
+impl Pulse {
+    pub fn of(node: &Node, answer: Option<&Answer>) -> Self {
+        let (renewed, silence, lease_known) = match answer {
+            Some(Answer::Heartbeat { lease: Ok(Some(lease)), .. }) => {
+                (Some(lease.renewed), lease.duration, true)
+            }
+            Some(Answer::Heartbeat { lease: Ok(None), .. }) => (None, USUAL_LEASE, true),
+            _ => (None, STATUS_SILENCE, false),
+        };
+        let last_heartbeat = renewed.max(node.last_heartbeat);
+        let silent_from = last_heartbeat
+            .map_or(Timestamp::MIN, |last| last.checked_add(silence).unwrap_or(Timestamp::MAX));
+        Self { last_heartbeat, silent_from, lease_known }
+    }
+}
+
+pub(super) fn admit(view: &mut View, request: &Request, node: &Node) -> Result<Admission, Reason> {
+    let lookup = Lookup::Heartbeat(node.name.clone());
+    let exists = || Reason::NodeExists { node: node.name.clone() };
+    let locked_out = |obstacle| Reason::NodeLockedOut { node: node.name.clone(), obstacle };
+
+    let Answered { answer, at, .. } =
+        view.ask(lookup.clone(), request.received).ok_or_else(exists)?;
+    let pulse = Pulse::of(node, Some(answer));
+    if *at < pulse.silent_from {
+        // Only a reading from then on can show it silent.
+        if pulse.silent_from <= view.now {
+            view.ask(lookup, pulse.silent_from);
+        }
+        view.recheck_at(pulse.silent_from);
+        return Err(exists());
+    }
+    let admission = if view.policy.confirmations.locked_out.contains(&node.name) {
+        Admission::ConfirmedRecovery
+    } else {
+        check_automatic(view, node, pulse).map_err(locked_out)?;
+        Admission::AutomaticRecovery
+    };
+    if !request.name.starts_with(REUSED_REQUEST_PREFIX)
+        && !view.is_within(request.created, KUBELET_PATIENCE)
+    {
+        return Err(locked_out(RecoveryObstacle::Abandoned));
+    }
+    if !pulse.lease_known || view.ask_recent(lookup, request.received, FRESH_READING).is_none() {
+        return Err(locked_out(RecoveryObstacle::HeartbeatUnknown));
+    }
+    Ok(admission)
+}
+
+fn check_automatic(view: &mut View, node: &Node, pulse: Pulse) -> Result<(), RecoveryObstacle> {
+    let recovery = &view.policy.recovery;
+    if !recovery.automatic {
+        return Err(RecoveryObstacle::NotAutomatic);
+    }
+    if !view.is_within(view.started(), recovery.within) {
+        let closed = view.started().checked_add(recovery.within).unwrap_or(view.now);
+        return Err(RecoveryObstacle::WindowClosed { closed });
+    }
+    // Here even a skipped inventory is in the way: it might show the host being deleted.
+    let unknown = view.unlisted_inventory().or_else(|| view.unknown(|s| *s == Source::Records));
+    if let Some(source) = unknown {
+        return Err(RecoveryObstacle::SourceUnknown(source));
+    }
+    let client = view.record(&node.name).and_then(|record| record.client);
+    let expiry = client.ok_or(RecoveryObstacle::NoClientRecord)?.not_after;
+    if view.is_within(expiry, SignedDuration::from_secs(1)) {
+        return Err(RecoveryObstacle::ClientNotExpired { expires: expiry });
+    }
+    if !view.is_within(expiry, view.policy.history.max_age) {
+        return Err(RecoveryObstacle::NoClientRecord);
+    }
+    if pulse.last_heartbeat.is_some_and(|last| last > expiry) {
+        return Err(RecoveryObstacle::HeartbeatAfterExpiry { expired: expiry });
+    }
+    let candidates = Candidates::of(view, &node.name);
+    let not_live = candidates.departing_or_failed_host().and_then(HostGroup::not_live);
+    not_live.map_or(Ok(()), |host| Err(RecoveryObstacle::HostNotLive(host.clone())))
+}

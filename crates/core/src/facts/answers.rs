@@ -1,0 +1,66 @@
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::index::{Topic, Touched};
+use crate::model::{Answer, Lookup};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Debug)]
+pub(crate) struct Answered {
+    pub answer: Answer,
+    pub at: Timestamp,
+    repeats: u32,
+}
+
+impl Answered {
+    /// When a verdict that still wants it may ask again. The pause doubles from one second.
+    pub fn retry_at(&self) -> Timestamp {
+        let longest = match self.answer {
+            Answer::Dns { .. } | Answer::HostSubnet { .. } => 16,
+            Answer::Handshake { .. } => 64,
+            Answer::Heartbeat { .. } => 256,
+        };
+        let pause = SignedDuration::from_secs((1 << self.repeats.min(8)).min(longest));
+        self.at.checked_add(pause).unwrap_or(Timestamp::MAX)
+    }
+}
+
+/// The latest outcome of each look-up.
+#[derive(Debug, Default)]
+pub(crate) struct Answers(HashMap<Lookup, Answered>);
+
+impl Answers {
+    pub fn get(&self, lookup: &Lookup) -> Option<&Answered> {
+        self.0.get(lookup)
+    }
+
+    pub fn put(&mut self, answer: Answer, now: Timestamp, touched: &mut Touched) {
+        let lookup = answer.question();
+        touched.topics.push(Self::topic(&lookup));
+        let repeats = self.0.get(&lookup).map_or(0, |earlier| earlier.repeats.saturating_add(1));
+        self.0.insert(lookup, Answered { answer, at: now, repeats });
+    }
+
+    pub fn forget(&mut self, lookup: &Lookup) {
+        self.0.remove(lookup);
+    }
+
+    pub fn forget_handshakes(&mut self) {
+        self.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
+    }
+
+    pub fn prune(&mut self, now: Timestamp) {
+        self.0.retain(|_, answered| now.duration_since(answered.at) < KEPT_FOR);
+    }
+
+    pub fn topic(lookup: &Lookup) -> Topic {
+        match lookup {
+            Lookup::Dns(name) => Topic::of_text(name.as_str()),
+            Lookup::Handshake(node) | Lookup::Heartbeat(node) | Lookup::HostSubnet(node) => {
+                Topic::of_node(node)
+            }
+        }
+    }
+}

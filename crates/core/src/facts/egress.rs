@@ -1,0 +1,51 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::index::{Index, Topic, Touched};
+use crate::model::{EgressAssignment, Key, Source};
+use crate::name::NodeName;
+
+#[derive(Debug, Default)]
+pub(crate) struct Egress {
+    by_object: BTreeMap<(Source, Key), Vec<EgressAssignment>>,
+    /// With the object, so that one object's removal leaves another's assignment standing.
+    assigned: Index<(IpAddr, NodeName, Source, Key)>,
+}
+
+impl Egress {
+    pub fn nodes_with(&self, address: IpAddr) -> impl Iterator<Item = &NodeName> {
+        let entries = self.assigned.get(Topic::of(&address.into())).iter();
+        entries.filter(move |(assigned, ..)| *assigned == address).map(|(_, node, ..)| node)
+    }
+
+    pub fn keys(&self, wanted: &Source) -> Vec<Key> {
+        let objects = self.by_object.keys();
+        objects.filter(|(source, _)| source == wanted).map(|(_, key)| key.clone()).collect()
+    }
+
+    pub fn set(
+        &mut self,
+        source: &Source,
+        key: &Key,
+        new: Vec<EgressAssignment>,
+        touched: &mut Touched,
+    ) {
+        let filed = |assignment: &EgressAssignment| {
+            let address = assignment.address.to_canonical();
+            let entry = (address, assignment.node.clone(), source.clone(), key.clone());
+            (Topic::of(&address.into()), entry)
+        };
+        let object = (source.clone(), key.clone());
+        for (topic, entry) in self.by_object.remove(&object).iter().flatten().map(filed) {
+            self.assigned.remove(topic, &entry);
+            touched.topics.push(topic);
+        }
+        for (topic, entry) in new.iter().map(filed) {
+            self.assigned.insert(topic, entry);
+            touched.topics.push(topic);
+        }
+        if !new.is_empty() {
+            self.by_object.insert(object, new);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::index::{Index, Topic, Touched};
+use crate::model::{Host, Key, Source};
+use crate::name::Name;
+
+/// One object that describes a host. A host may have several: mirrors, and a declaration.
+#[derive(Debug)]
+pub(crate) struct HostEntry {
+    pub source: Source,
+    pub host: Arc<Host>,
+    /// Counts up as links are seen being made. 0 for a link that a list already showed.
+    pub link_order: u64,
+}
+
+impl HostEntry {
+    fn sort_key(&self) -> impl Ord {
+        (self.host.api, &self.host.namespace, &self.host.name, &self.source)
+    }
+
+    /// First labels are there for near matches.
+    fn topics(&self) -> impl Iterator<Item = Topic> {
+        let host = &self.host;
+        let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
+        (host.addresses.iter().map(Topic::of))
+            .chain(stems.chain([&*host.name]).map(Topic::of_text))
+            .chain(host.link.iter().map(Topic::of_node))
+    }
+}
+
+impl Ord for HostEntry {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.sort_key().cmp(&other.sort_key())
+    }
+}
+
+impl PartialOrd for HostEntry {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for HostEntry {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for HostEntry {}
+
+#[derive(Debug, Default)]
+pub(crate) struct Hosts {
+    by_source: BTreeMap<Source, HashMap<Key, Arc<HostEntry>>>,
+    mentions: Index<Arc<HostEntry>>,
+    links_seen: u64,
+}
+
+impl Hosts {
+    /// A superset of the hosts that have the topic's name, are called it or are linked to it.
+    pub fn mentioning(&self, topic: Topic) -> impl Iterator<Item = &HostEntry> {
+        self.mentions.get(topic).iter().map(Arc::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Host>> {
+        self.by_source.values().flat_map(HashMap::values).map(|entry| &entry.host)
+    }
+
+    pub fn keys(&self, source: &Source) -> Vec<Key> {
+        self.by_source.get(source).into_iter().flat_map(HashMap::keys).cloned().collect()
+    }
+
+    /// `watched` says that the change was seen as it happened, and not in a first list.
+    pub fn set(
+        &mut self,
+        source: &Source,
+        key: &Key,
+        new: Option<Arc<Host>>,
+        watched: bool,
+        touched: &mut Touched,
+    ) {
+        let entries = self.by_source.entry(source.clone()).or_default();
+        if entries.get(key).map(|entry| &entry.host) == new.as_ref() {
+            return;
+        }
+        let old = entries.remove(key);
+        if let Some(old) = &old {
+            for topic in old.topics() {
+                self.mentions.remove(topic, old);
+                touched.topics.push(topic);
+            }
+        }
+        let Some(host) = new else { return };
+        let link_order = match old {
+            Some(old) if old.host.link == host.link => old.link_order,
+            _ if watched => {
+                self.links_seen += 1;
+                self.links_seen
+            }
+            _ => 0,
+        };
+        let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
+        for topic in entry.topics() {
+            self.mentions.insert(topic, entry.clone());
+            touched.topics.push(topic);
+        }
+        entries.insert(key.clone(), entry);
+    }
+}

@@ -1,0 +1,44 @@
+use std::collections::BTreeMap;
+
+use crate::model::Source;
+
+/// How far a source can be relied on.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceState {
+    /// It has had a full list, which stands until the next.
+    pub listed: bool,
+    pub condition: Condition,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Condition {
+    #[default]
+    Starting,
+    Current,
+    /// The API is not installed.
+    Absent,
+    Skipped(String),
+    Failing(String),
+}
+
+impl SourceState {
+    /// Whether what it holds is yet to be learned, and worth waiting for.
+    pub fn is_unknown(&self) -> bool {
+        !self.listed && !self.is_skipped()
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.condition, Condition::Skipped(_))
+    }
+
+    /// Why it is not current, if it is not.
+    pub fn problem(&self) -> Option<&str> {
+        match &self.condition {
+            Condition::Starting => Some("its first list has not finished"),
+            Condition::Skipped(cause) | Condition::Failing(cause) => Some(cause),
+            Condition::Current | Condition::Absent => None,
+        }
+    }
+}
+
+pub type Sources = BTreeMap<Source, SourceState>;

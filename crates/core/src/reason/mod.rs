@@ -1,0 +1,250 @@
+//! Why a request is held or refused. One value feeds log, annotation, Event, metric and CLI.
+//!
+//! Every node can read the annotation, so no message lists another host's addresses. Messages do
+//! not change with the time, since each change costs a write.
+
+mod code;
+mod message;
+mod remedy;
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use code::Code;
+
+use crate::model::{Host, Source};
+use crate::name::{DnsName, Name, NodeName};
+use crate::record::{Grant, RecordError};
+use crate::request::ShapeError;
+
+/// Rules are numbered from 1, in the order of the configuration.
+pub type RuleNumber = usize;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reason {
+    Malformed(ShapeError),
+    LifetimeTooLong {
+        asked: SignedDuration,
+        limit: SignedDuration,
+    },
+    NotABootstrapper {
+        username: Box<str>,
+    },
+    NotTheNode {
+        username: Box<str>,
+        node: NodeName,
+    },
+    /// A source that the verdict needs has not been listed.
+    SourceUnknown(Source),
+    NoHost {
+        node: NodeName,
+        asked: Timestamp,
+    },
+    /// `host` would bear the node's name if `domain` were under `domains`.
+    NearHost {
+        node: NodeName,
+        host: Arc<Host>,
+        domain: Box<str>,
+    },
+    /// `host` would bear the node's name under `matchMachineName`.
+    NearMachineName {
+        node: NodeName,
+        host: Arc<Host>,
+    },
+    AmbiguousHost {
+        node: NodeName,
+        hosts: Vec<Arc<Host>>,
+    },
+    HostNotLive {
+        host: Arc<Host>,
+    },
+    HostHasNode {
+        host: Arc<Host>,
+        node: NodeName,
+    },
+    /// The host is linked to a Node that has been deleted.
+    HostHadNode {
+        host: Arc<Host>,
+        node: NodeName,
+        asked: Timestamp,
+    },
+    /// `closed` is `None` for a declared host without `joinUntil`.
+    JoinWindowClosed {
+        host: Arc<Host>,
+        asked: Timestamp,
+        closed: Option<Timestamp>,
+    },
+    RequestPredatesHost {
+        host: Arc<Host>,
+        asked: Timestamp,
+        created: Timestamp,
+    },
+    /// The Node is heartbeating, or not yet known to be silent.
+    NodeExists {
+        node: NodeName,
+    },
+    NodeLockedOut {
+        node: NodeName,
+        obstacle: RecoveryObstacle,
+    },
+    RecordUnusable {
+        node: NodeName,
+        error: RecordError,
+    },
+    /// Something about one of the names in a serving request.
+    Name {
+        node: NodeName,
+        name: Name,
+        objection: Objection,
+    },
+}
+
+/// Why a name has no witness.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Objection {
+    /// It belongs to a Service.
+    Protected,
+    /// No rule could ever allow it, and the policy is to refuse such names.
+    NotAllowed,
+    Taken(Owner),
+    Contested {
+        with: NodeName,
+    },
+    ApiEndpoint {
+        rule: RuleNumber,
+    },
+    NotListed {
+        rule: RuleNumber,
+    },
+    RuleNeedsHost {
+        rule: RuleNumber,
+    },
+    /// The look-up is under way, or it failed.
+    DnsUnanswered {
+        rule: RuleNumber,
+        query: DnsName,
+        failed: bool,
+    },
+    DnsMismatch {
+        rule: RuleNumber,
+    },
+    TooManyLookups {
+        rule: RuleNumber,
+        limit: usize,
+    },
+    NearMatch {
+        host: Arc<Host>,
+        domain: Box<str>,
+    },
+    GrantEnded(Grant),
+    HistoryExpired {
+        expired: Timestamp,
+    },
+    HostHasNoAddresses {
+        host: Arc<Host>,
+    },
+    /// `rule` is the first that matches the node, and does not allow the name either.
+    NotOnHost {
+        host: Arc<Host>,
+        rule: Option<RuleNumber>,
+    },
+    NoWitness {
+        rule: Option<RuleNumber>,
+    },
+}
+
+/// Who has a name that another node asks for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Owner {
+    NodeNamedSo(NodeName),
+    NodeUsingIt(NodeName),
+    Host(Arc<Host>),
+    Egress(NodeName),
+}
+
+/// Why a locked-out node is not let back in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RecoveryObstacle {
+    NotAutomatic,
+    WindowClosed {
+        closed: Timestamp,
+    },
+    SourceUnknown(Source),
+    NoClientRecord,
+    ClientNotExpired {
+        expires: Timestamp,
+    },
+    HeartbeatAfterExpiry {
+        expired: Timestamp,
+    },
+    HeartbeatUnknown,
+    HostNotLive(Arc<Host>),
+    /// The kubelet has given up on this request.
+    Abandoned,
+}
+
+impl Reason {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Malformed(ShapeError::TooLarge(_) | ShapeError::TooManyNames(_)) => {
+                Code::RequestTooLarge
+            }
+            Self::Malformed(ShapeError::Usages { .. }) => Code::WrongUsages,
+            Self::Malformed(ShapeError::ShortRsaKey(_) | ShapeError::UnknownKey) => Code::WeakKey,
+            Self::Malformed(_) => Code::MalformedRequest,
+            Self::LifetimeTooLong { .. } => Code::LifetimeTooLong,
+            Self::NotABootstrapper { .. } | Self::NotTheNode { .. } => Code::WrongRequester,
+            Self::SourceUnknown(_) => Code::SourceUnknown,
+            Self::NoHost { .. } => Code::NoHost,
+            Self::NearHost { .. } | Self::NearMachineName { .. } => Code::NearMatch,
+            Self::AmbiguousHost { .. } => Code::AmbiguousHost,
+            Self::HostNotLive { .. } => Code::HostNotLive,
+            Self::HostHasNode { .. } | Self::HostHadNode { .. } => Code::HostAlreadyJoined,
+            Self::JoinWindowClosed { .. } => Code::JoinWindowClosed,
+            Self::RequestPredatesHost { .. } => Code::RequestPredatesHost,
+            Self::NodeExists { .. } => Code::NodeExists,
+            Self::NodeLockedOut { .. } => Code::NodeLockedOut,
+            Self::RecordUnusable { .. } => Code::RecordUnusable,
+            Self::Name { objection, .. } => objection.code(),
+        }
+    }
+
+    /// The requested name it is about, if it is about one.
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Name { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl Objection {
+    fn code(&self) -> Code {
+        match self {
+            Self::Protected => Code::ProtectedName,
+            Self::NotAllowed => Code::NameNotAllowed,
+            Self::Taken(_) => Code::NameTaken,
+            Self::Contested { .. } => Code::NameContested,
+            Self::ApiEndpoint { .. } => Code::ApiEndpointName,
+            Self::NotListed { .. } => Code::NameNotListed,
+            Self::RuleNeedsHost { .. } => Code::RuleNeedsHost,
+            Self::DnsUnanswered { .. } | Self::TooManyLookups { .. } => Code::DnsUnanswered,
+            Self::DnsMismatch { .. } => Code::DnsMismatch,
+            Self::NearMatch { .. } => Code::NearMatch,
+            Self::GrantEnded(_) => Code::GrantEnded,
+            Self::HistoryExpired { .. } => Code::HistoryExpired,
+            Self::HostHasNoAddresses { .. } => Code::HostHasNoAddresses,
+            Self::NotOnHost { .. } => Code::NameNotOnHost,
+            Self::NoWitness { .. } => Code::NoWitness,
+        }
+    }
+
+    /// Whether a person's confirmation could stand in for the missing witness.
+    pub fn can_be_confirmed(&self) -> bool {
+        !matches!(
+            self,
+            Self::Protected | Self::NotAllowed | Self::Taken(_) | Self::Contested { .. }
+        )
+    }
+}

@@ -1,0 +1,103 @@
+//! A pending CSR, read once into what a decision needs.
+
+mod pkcs10;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
+
+use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+use crate::model::{Csr, Kind};
+use crate::name::{Name, NodeName};
+use crate::settings::{ClientPolicy, Requester};
+use crate::text::{list, quoted};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Request {
+    /// Chosen by the requester: escape it before showing it.
+    pub name: Arc<str>,
+    pub kind: Kind,
+    pub created: Timestamp,
+    /// When this process first saw it. Look-ups from before then do not count for it.
+    pub received: Timestamp,
+    pub username: Box<str>,
+    pub groups: Box<[Box<str>]>,
+    pub expiration_seconds: Option<i64>,
+    /// The node in the subject. It may be known though the request is malformed.
+    pub node: Option<NodeName>,
+    /// The names asked for, sorted and without repeats; none in a client request.
+    pub names: Result<Box<[Name]>, ShapeError>,
+}
+
+impl Request {
+    /// `None` if the request is for neither kubelet signer.
+    pub fn read(csr: &Csr, received: Timestamp) -> Option<Self> {
+        let kind = kind_of(csr)?;
+        let (node, names) = pkcs10::read(&csr.request);
+        if csr.signer.is_none() && node.is_none() {
+            return None;
+        }
+        Some(Self {
+            name: csr.name.clone(),
+            kind,
+            created: csr.created,
+            received,
+            username: csr.username.as_str().into(),
+            groups: csr.groups.iter().map(|group| group.as_str().into()).collect(),
+            expiration_seconds: csr.expiration_seconds,
+            node,
+            names: names.and_then(|names| suits_signer(kind, &csr.usages, names)),
+        })
+    }
+
+    /// Whether the node in the subject is the one who asked.
+    pub fn is_from_its_node(&self) -> bool {
+        let subject = self.node.as_ref().map(NodeName::as_str);
+        self.is_from_a_node() && self.username.strip_prefix(NODE_USER_PREFIX) == subject
+    }
+
+    pub fn is_from_a_node(&self) -> bool {
+        self.username.starts_with(NODE_USER_PREFIX) && self.is_in_group(NODES_GROUP)
+    }
+
+    pub fn is_from_a_bootstrapper(&self, policy: &ClientPolicy) -> bool {
+        policy.requesters.iter().any(|requester| match requester {
+            Requester::User(user) => **user == *self.username,
+            Requester::Group(group) => self.is_in_group(group),
+        })
+    }
+
+    fn is_in_group(&self, wanted: &str) -> bool {
+        self.groups.iter().any(|group| **group == *wanted)
+    }
+}
+
+/// Requests from before signer names existed are told apart by their usages.
+pub(crate) fn kind_of(csr: &Csr) -> Option<Kind> {
+    Kind::BOTH.into_iter().find(|kind| match &csr.signer {
+        Some(signer) => signer == kind.signer(),
+        None => csr.usages.iter().any(|usage| usage == kind.usage()),
+    })
+}
+
+fn suits_signer(
+    kind: Kind,
+    usages: &[String],
+    names: Vec<Name>,
+) -> Result<Box<[Name]>, ShapeError> {
+    let required = ["digital signature", kind.usage()];
+    let is_allowed = |usage: &String| required.contains(&&**usage) || usage == "key encipherment";
+    if !usages.iter().all(is_allowed) || !required.iter().all(|r| usages.iter().any(|u| u == r)) {
+        let found = list(usages.iter().map(|usage| quoted(usage)), 8);
+        return Err(ShapeError::Usages { found: found.into(), kind });
+    }
+    match (kind, names.is_empty()) {
+        (Kind::Client, false) => Err(ShapeError::NamesInClientRequest),
+        (Kind::Serving, true) => Err(ShapeError::NoNames),
+        _ => Ok(names.into()),
+    }
+}

@@ -1,0 +1,188 @@
+//! Reads a PKCS #10 request so strictly that the Go signer cannot read it another way.
+//!
+//! The self-signature is not checked here: the API server does so on every write.
+
+use std::collections::BTreeSet;
+
+use x509_cert::SubjectPublicKeyInfo;
+use x509_cert::attr::Attributes;
+use x509_cert::der::asn1::{ObjectIdentifier, Uint};
+use x509_cert::der::{DecodeOwned, Encode};
+use x509_cert::ext::Extension;
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::request::CertReq;
+
+use crate::certificate::{COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, text_of};
+use crate::model::Kind;
+use crate::name::{Name, NameError, NodeName};
+use crate::pem;
+use crate::text::quoted;
+
+pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
+pub const MAX_NAMES: usize = 2048;
+const MIN_RSA_BITS: usize = 2048;
+
+const EXTENSION_REQUEST: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.9.14");
+const SUBJECT_ALT_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.17");
+const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+const ELLIPTIC_CURVE: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
+const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
+const P256_P384_P521: [ObjectIdentifier; 3] = [
+    ObjectIdentifier::new_unwrap("1.2.840.10045.3.1.7"),
+    ObjectIdentifier::new_unwrap("1.3.132.0.34"),
+    ObjectIdentifier::new_unwrap("1.3.132.0.35"),
+];
+
+/// Why a request is nothing a kubelet would send.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ShapeError {
+    #[error("the request has {0} bytes, past the limit of 256 KiB")]
+    TooLarge(usize),
+    #[error("the request has {0} names, past the limit of 2,048")]
+    TooManyNames(usize),
+    #[error("the request is not exactly one PEM block of type CERTIFICATE REQUEST")]
+    NotOnePemBlock,
+    #[error("the request is not PKCS #10 in canonical DER")]
+    NotCanonicalDer,
+    #[error("the subject is not exactly one O and one CN, each in a name component of its own")]
+    SubjectLayout,
+    #[error("the subject's O is {0}, not \"system:nodes\"")]
+    Organization(Box<str>),
+    #[error("the subject's CN {0} is not \"system:node:\" followed by a valid Node name")]
+    CommonName(Box<str>),
+    #[error("the request has attributes other than one list of extensions")]
+    Attributes,
+    #[error("the request has the extension {0} twice")]
+    RepeatedExtension(Box<str>),
+    #[error("the request has an alternative name that is neither a DNS name nor an IP address")]
+    OtherKindOfName,
+    #[error("the name {0}")]
+    Name(NameError),
+    #[error("the RSA key has {0} bits, fewer than 2,048")]
+    ShortRsaKey(usize),
+    #[error("the key is none of RSA, P-256, P-384, P-521 and Ed25519")]
+    UnknownKey,
+    #[error(
+        "the usages are [{found}], not \"digital signature\" and \"{}\" with or without \
+         \"key encipherment\"", kind.usage()
+    )]
+    Usages { found: Box<str>, kind: Kind },
+    #[error("a client request may not have alternative names")]
+    NamesInClientRequest,
+    #[error("a serving request must have a DNS name or an IP address")]
+    NoNames,
+}
+
+/// The node in the subject, if that much is readable, and the sorted names asked for.
+pub(super) fn read(pem: &[u8]) -> (Option<NodeName>, Result<Vec<Name>, ShapeError>) {
+    let subject = decode(pem).and_then(|request| Ok((node_in(&request.info.subject)?, request)));
+    match subject {
+        Err(error) => (None, Err(error)),
+        Ok((node, request)) => {
+            let key = check_key(&request.info.public_key);
+            (Some(node), key.and_then(|()| names_in(&request.info.attributes)))
+        }
+    }
+}
+
+fn decode(pem: &[u8]) -> Result<CertReq, ShapeError> {
+    if pem.len() > MAX_REQUEST_BYTES {
+        return Err(ShapeError::TooLarge(pem.len()));
+    }
+    let text = std::str::from_utf8(pem).map_err(|_| ShapeError::NotOnePemBlock)?;
+    let (blocks, stray_text) = pem::blocks(text);
+    match blocks.as_slice() {
+        [pem::Block { label: "CERTIFICATE REQUEST", der: Some(der) }] if !stray_text => {
+            canonical(der)
+        }
+        _ => Err(ShapeError::NotOnePemBlock),
+    }
+}
+
+/// The parser forgives some things, such as unsorted sets. Encoding again shows whether it did.
+fn canonical<T: DecodeOwned + Encode>(der: &[u8]) -> Result<T, ShapeError> {
+    let value =
+        T::from_der(der).ok().filter(|value| value.to_der().is_ok_and(|again| again == der));
+    value.ok_or(ShapeError::NotCanonicalDer)
+}
+
+/// The signer copies other subject fields into the certificate, so none may be there.
+fn node_in(subject: &x509_cert::name::Name) -> Result<NodeName, ShapeError> {
+    if subject.len() != 2 || subject.iter_rdn().any(|component| component.len() != 1) {
+        return Err(ShapeError::SubjectLayout);
+    }
+    let field = |oid| {
+        let attribute = subject.iter().find(|attribute| attribute.oid == oid);
+        attribute.and_then(|attribute| text_of(&attribute.value)).ok_or(ShapeError::SubjectLayout)
+    };
+    let (organization, common_name) = (field(ORGANIZATION)?, field(COMMON_NAME)?);
+    if organization != NODES_GROUP {
+        return Err(ShapeError::Organization(quoted(organization).into()));
+    }
+    let node = common_name.strip_prefix(NODE_USER_PREFIX).and_then(|name| name.parse().ok());
+    node.ok_or_else(|| ShapeError::CommonName(quoted(common_name).into()))
+}
+
+fn check_key(key: &SubjectPublicKeyInfo) -> Result<(), ShapeError> {
+    let curve = key.algorithm.parameters.as_ref().and_then(|p| p.decode_as().ok());
+    match key.algorithm.oid {
+        ED25519 => Ok(()),
+        ELLIPTIC_CURVE if curve.is_some_and(|curve| P256_P384_P521.contains(&curve)) => Ok(()),
+        RSA => {
+            let numbers: Vec<Uint> = canonical(key.subject_public_key.raw_bytes())?;
+            let modulus = numbers.first().map(Uint::as_bytes).unwrap_or_default();
+            let unused_bits = modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
+            match modulus.len() * 8 - unused_bits {
+                bits if bits < MIN_RSA_BITS => Err(ShapeError::ShortRsaKey(bits)),
+                _ => Ok(()),
+            }
+        }
+        _ => Err(ShapeError::UnknownKey),
+    }
+}
+
+fn names_in(attributes: &Attributes) -> Result<Vec<Name>, ShapeError> {
+    let extensions = extensions_in(attributes)?;
+    // The signer drops every other extension.
+    let Some(extension) = extensions.iter().find(|e| e.extn_id == SUBJECT_ALT_NAME) else {
+        return Ok(Vec::new());
+    };
+    let requested: Vec<GeneralName> = canonical(extension.extn_value.as_bytes())?;
+    if requested.len() > MAX_NAMES {
+        return Err(ShapeError::TooManyNames(requested.len()));
+    }
+    let mut names = requested.iter().map(name_from).collect::<Result<Vec<_>, _>>()?;
+    names.sort();
+    names.dedup();
+    Ok(names)
+}
+
+/// Go merges several extension requests where other parsers take the first.
+fn extensions_in(attributes: &Attributes) -> Result<Vec<Extension>, ShapeError> {
+    let value = match attributes.as_slice() {
+        [] => return Ok(Vec::new()),
+        [only] if only.oid == EXTENSION_REQUEST => match only.values.as_slice() {
+            [value] => value.to_der().map_err(|_| ShapeError::NotCanonicalDer)?,
+            _ => return Err(ShapeError::Attributes),
+        },
+        _ => return Err(ShapeError::Attributes),
+    };
+    let extensions: Vec<Extension> = canonical(&value)?;
+    let mut seen = BTreeSet::new();
+    match extensions.iter().find(|extension| !seen.insert(extension.extn_id)) {
+        Some(repeated) => Err(ShapeError::RepeatedExtension(repeated.extn_id.to_string().into())),
+        None => Ok(extensions),
+    }
+}
+
+fn name_from(name: &GeneralName) -> Result<Name, ShapeError> {
+    match name {
+        GeneralName::DnsName(text) => {
+            text.as_str().parse().map(Name::Dns).map_err(ShapeError::Name)
+        }
+        GeneralName::IpAddress(octets) => {
+            Name::from_octets(octets.as_bytes()).ok_or(ShapeError::OtherKindOfName)
+        }
+        _ => Err(ShapeError::OtherKindOfName),
+    }
+}

@@ -1,0 +1,155 @@
+//! The outcome of a decision, with its grounds.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::model::{Host, HostApi, Source};
+use crate::name::Name;
+use crate::reason::{Reason, RuleNumber};
+use crate::record::Grant;
+use crate::text::list;
+
+const MESSAGE_PREFIX: &str = "node-approver: ";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Outcome {
+    Approve,
+    /// Not on today's facts.
+    Hold,
+    /// Never, whatever the cluster does.
+    Refuse,
+    /// Not ours to decide.
+    Ignore,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Hold => "hold",
+            Self::Refuse => "refuse",
+            Self::Ignore => "ignore",
+        }
+    }
+
+    /// Whether the request stays pending for a reason.
+    pub fn is_objection(self) -> bool {
+        matches!(self, Self::Hold | Self::Refuse)
+    }
+}
+
+/// What ties a name to a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Witness {
+    Host(Arc<Host>),
+    Egress,
+    History,
+    Rule(RuleNumber),
+    Operator,
+}
+
+/// On what ground a client request is approved.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Admission {
+    /// Before writing, confirm with live reads that the Node is absent and the host unchanged.
+    Join {
+        source: Source,
+        host: Arc<Host>,
+    },
+    AutomaticRecovery,
+    ConfirmedRecovery,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// Not empty exactly when held or refused. The most telling comes first.
+    pub reasons: Vec<Reason>,
+    /// The names of a serving request that have a witness, whatever the outcome.
+    pub vouched: Vec<(Name, Witness)>,
+    pub admission: Option<Admission>,
+}
+
+impl Verdict {
+    pub(crate) fn of(outcome: Outcome, reasons: Vec<Reason>) -> Self {
+        Self { outcome, reasons, vouched: Vec::new(), admission: None }
+    }
+
+    pub(crate) fn for_client(admission: Result<Admission, Reason>) -> Self {
+        match admission {
+            Ok(admission) => {
+                Self { admission: Some(admission), ..Self::of(Outcome::Approve, vec![]) }
+            }
+            Err(reason) => Self::of(Outcome::Hold, vec![reason]),
+        }
+    }
+
+    /// The grounds of an approval: `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
+    pub fn grounds(&self) -> String {
+        if let Some(admission) = &self.admission {
+            return admission.to_string();
+        }
+        let mut groups: Vec<(&Witness, Vec<&Name>)> = Vec::new();
+        for (name, witness) in &self.vouched {
+            match groups.iter_mut().find(|(known, _)| *known == witness) {
+                Some((_, names)) => names.push(name),
+                None => groups.push((witness, vec![name])),
+            }
+        }
+        let groups = groups.iter().map(|(by, names)| format!("{by}: {}", list(names, usize::MAX)));
+        groups.collect::<Vec<_>>().join("; ")
+    }
+
+    /// The message on the Approved condition. Records are learned from it, also by later releases.
+    pub fn approval_message(&self) -> String {
+        format!("{MESSAGE_PREFIX}{}", self.grounds())
+    }
+}
+
+/// Reads an approval message back. `None` if someone else wrote it.
+pub(crate) fn grants_in(message: &str) -> Option<HashMap<Name, Grant>> {
+    let groups = message.strip_prefix(MESSAGE_PREFIX)?.split("; ");
+    let grants = groups.filter_map(|group| group.split_once(": ")).flat_map(|(witness, names)| {
+        let grant = match witness.split(' ').next().unwrap_or_default() {
+            "declared" => Grant::DeclaredHost,
+            "egress" => Grant::Egress,
+            "history" => Grant::History,
+            "operator" => Grant::Operator,
+            kind if HostApi::INVENTORIES.iter().any(|api| api.kind() == kind) => Grant::Machine,
+            _ => Grant::Rule,
+        };
+        names.split(", ").filter_map(move |name| Some((name.parse().ok()?, grant)))
+    });
+    Some(grants.collect())
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Display for Witness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => host.fmt(f),
+            Self::Egress => f.write_str("egress assignment"),
+            Self::History => f.write_str("history"),
+            Self::Rule(number) => write!(f, "rule {number}"),
+            Self::Operator => f.write_str("operator"),
+        }
+    }
+}
+
+impl fmt::Display for Admission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Join { host, .. } => write!(f, "joins as {host}"),
+            Self::AutomaticRecovery => {
+                f.write_str("automatic recovery: silent since its client certificate expired")
+            }
+            Self::ConfirmedRecovery => f.write_str("recovery confirmed by an operator"),
+        }
+    }
+}
