@@ -1,4 +1,5 @@
 //! node-approver
 
+pub mod compat;
 pub mod config;
 mod encoding;

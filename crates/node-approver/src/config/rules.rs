@@ -75,12 +75,13 @@ fn pattern<T>(
         if text.contains(", ") {
             return Err("can match no name; separate alternatives with |".to_owned());
         }
-        compile(text).map_err(|error| format!("is not a regular expression: {}", cause(&error)))
+        compile(text).map_err(|error| regex_problem(&error))
     })
 }
 
-/// The last line of the error, without the drawing above it.
-pub(crate) fn cause(error: &regex::Error) -> String {
+/// Completes the sentence `"<pattern>" ...`, without the drawing that the error comes with.
+pub(crate) fn regex_problem(error: &regex::Error) -> String {
     let text = error.to_string();
-    escaped(text.lines().last().unwrap_or_default().trim_start_matches("error: "))
+    let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    format!("is not a regular expression: {}", escaped(cause))
 }

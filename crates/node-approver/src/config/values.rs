@@ -122,7 +122,7 @@ pub(super) fn range(field: &Field) -> Result<IpNet, Mistake> {
 }
 
 /// Addresses are compared in canonical form, where an IPv4-mapped one is IPv4.
-pub(crate) fn unmapped(range: IpNet) -> IpNet {
+fn unmapped(range: IpNet) -> IpNet {
     match (range.addr().to_canonical(), range.prefix_len().checked_sub(96)) {
         (IpAddr::V4(address), Some(prefix)) => {
             Ipv4Net::new(address, prefix).map_or(range, IpNet::V4)

@@ -1,0 +1,232 @@
+//! Flags as Go programs take them. clap has no long flags with one dash, nor Go's booleans.
+
+use std::fmt::Write;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use node_approver_core::text::quoted;
+
+use crate::config::closest;
+
+/// A command line or an environment that cannot be used. It prints as one line.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub(super) String);
+
+/// Looks up an environment variable.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) struct Flag {
+    name: &'static str,
+    default: &'static str,
+    /// Empty for a flag that is accepted and has no effect.
+    help: &'static str,
+}
+
+/// A flag whose default is `true` or `false` is a switch: it never takes the next argument.
+pub(super) const fn flag(name: &'static str, default: &'static str, help: &'static str) -> Flag {
+    Flag { name, default, help }
+}
+
+impl Flag {
+    fn is_switch(&self) -> bool {
+        matches!(self.default, "true" | "false")
+    }
+}
+
+pub(super) struct Program {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub flags: &'static [Flag],
+}
+
+pub(super) enum Parsed {
+    Print(String),
+    Flags(Flags),
+}
+
+impl Program {
+    pub(super) fn parse(&self, arguments: &[String]) -> Result<Parsed, UsageError> {
+        let mut given = Vec::new();
+        let mut arguments = arguments.iter().filter(|argument| !matches!(&***argument, "" | "--"));
+        while let Some(argument) = arguments.next() {
+            let (name, value) = split(argument)?;
+            match name {
+                "h" | "help" => return Ok(Parsed::Print(self.help())),
+                "version" => return Ok(Parsed::Print(self.version())),
+                _ => {}
+            }
+            let flag = self.find(name)?;
+            let value = value
+                .or_else(|| flag.is_switch().then_some("true"))
+                .or_else(|| arguments.next().map(String::as_str))
+                .ok_or_else(|| UsageError(format!("--{name} needs a value")))?;
+            given.push(Given {
+                flag: flag.name,
+                spelling: format!("--{name}"),
+                value: value.into(),
+            });
+        }
+        Ok(Parsed::Flags(Flags { known: self.flags, given }))
+    }
+
+    fn find(&self, name: &str) -> Result<&'static Flag, UsageError> {
+        self.flags.iter().find(|flag| flag.name == name).ok_or_else(|| {
+            let advice = match closest(name, self.flags.iter().map(|flag| flag.name)) {
+                Some(flag) => format!("did you mean --{flag}?"),
+                None => format!("see {} --help", self.name),
+            };
+            UsageError(format!("unknown flag {}; {advice}", quoted(name)))
+        })
+    }
+
+    fn version(&self) -> String {
+        format!("node-approver {} as {}\n", env!("CARGO_PKG_VERSION"), self.name)
+    }
+
+    fn help(&self) -> String {
+        let mut text = format!("{}\n\nUsage: {} [FLAGS]\n\nFlags:\n", self.summary, self.name);
+        let (inert, useful): (Vec<_>, Vec<_>) = self.flags.iter().partition(|f| f.help.is_empty());
+        for Flag { name, default, help } in useful {
+            let default = if default.is_empty() { "VALUE" } else { default };
+            let _ = writeln!(text, "  --{name}={default}\n        {help}");
+        }
+        text.push_str("\nAccepted, with no effect:\n");
+        for flag in inert {
+            let _ = writeln!(text, "  --{}", flag.name);
+        }
+        text
+    }
+}
+
+/// An argument's name, and the value attached to it.
+fn split(argument: &str) -> Result<(&str, Option<&str>), UsageError> {
+    let Some(bare) = argument.strip_prefix("--").or_else(|| argument.strip_prefix('-')) else {
+        let argument = quoted(argument);
+        return Err(UsageError(format!(
+            "unexpected argument {argument}; attach a value to its flag, as in --flag=false"
+        )));
+    };
+    Ok(match (bare.split_once('='), bare.strip_prefix('v')) {
+        (Some((name, value)), _) => (name, Some(value)),
+        (None, Some(level)) if level.parse::<u32>().is_ok() => ("v", Some(level)),
+        (None, _) => (bare, None),
+    })
+}
+
+struct Given {
+    flag: &'static str,
+    /// The flag or the variable, for errors.
+    spelling: String,
+    value: String,
+}
+
+pub(super) struct Flags {
+    known: &'static [Flag],
+    given: Vec<Given>,
+}
+
+impl Flags {
+    /// Takes `SOME_FLAG` for each `--some-flag` that is not given. Empty variables count as unset.
+    pub(super) fn fill_from(&mut self, environment: Environment) {
+        // KUBECONFIG may be a list of files, which the client reads by itself.
+        for flag in self.known.iter().filter(|flag| flag.name != "kubeconfig") {
+            let variable = flag.name.to_ascii_uppercase().replace('-', "_");
+            if let Some(value) = environment(&variable).filter(|value| !value.is_empty()) {
+                self.given.insert(0, Given { flag: flag.name, spelling: variable, value });
+            }
+        }
+    }
+
+    /// Every value given for a flag that may be repeated.
+    pub(super) fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.given.iter().filter(move |given| given.flag == name).map(|given| &*given.value)
+    }
+
+    /// Reads the last value given, else the default, with a function whose error completes the
+    /// sentence `"<value>" ...`.
+    pub(super) fn parse<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T, UsageError> {
+        let given = self.given.iter().rfind(|given| given.flag == name);
+        let default = self.known.iter().find(|flag| flag.name == name).map_or("", |f| f.default);
+        let (spelling, value) = given.map_or((name, default), |g| (&g.spelling, &g.value));
+        parse(value)
+            .map_err(|problem| UsageError(format!("{spelling}: {} {problem}", quoted(value))))
+    }
+
+    /// `None` if it is empty.
+    pub(super) fn text(&self, name: &str) -> Option<String> {
+        self.parse(name, |text| Ok(text.to_owned())).ok().filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn switch(&self, name: &str) -> Result<bool, UsageError> {
+        self.parse(name, |text| match text {
+            "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
+            "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
+            _ => Err("is not a boolean; use true or false".to_owned()),
+        })
+    }
+
+    pub(super) fn number(&self, name: &str, range: RangeInclusive<i32>) -> Result<i32, UsageError> {
+        self.parse(name, |text| {
+            text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+                format!("is not a whole number from {} to {}", range.start(), range.end())
+            })
+        })
+    }
+
+    pub(super) fn duration(&self, name: &str) -> Result<Duration, UsageError> {
+        self.parse(name, |text| {
+            go_duration(text).ok_or_else(|| "is not a duration; write it like 26s or 1m30s".into())
+        })
+    }
+}
+
+/// Go's `ParseDuration`, for what is not negative: numbers with units, in any order.
+fn go_duration(text: &str) -> Option<Duration> {
+    let mut rest = text.strip_prefix('+').unwrap_or(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
+    let mut total = Duration::ZERO;
+    loop {
+        let (number, after) = rest.split_at(rest.find(|character| !is_numeric(character))?);
+        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+        let seconds = match unit {
+            "ns" => 1e-9,
+            "us" | "\u{b5}s" | "\u{3bc}s" => 1e-6,
+            "ms" => 1e-3,
+            "s" => 1.0,
+            "m" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        let part = Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()?;
+        total = total.checked_add(part)?;
+        if after.is_empty() {
+            return Some(total);
+        }
+        rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_go_reads_them() {
+        for (text, milliseconds) in
+            [("0", 0), ("137s", 137_000), ("30s1m", 90_000), ("1.5m.5s", 90_500), ("+250ms", 250)]
+        {
+            assert_eq!(go_duration(text), Some(Duration::from_millis(milliseconds)), "{text}");
+        }
+        for text in ["", "15", "1m30", "s", "1d", "-1s", "1 s", "1..2s", &format!("{:9<30}h", 9)] {
+            assert_eq!(go_duration(text), None, "{text}");
+        }
+    }
+}

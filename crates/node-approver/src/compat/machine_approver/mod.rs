@@ -1,0 +1,182 @@
+//! The flags and environment of OpenShift's machine-approver.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use node_approver_cluster::api::Connection;
+use node_approver_core::model::HostApi;
+use node_approver_core::name::NodeName;
+use node_approver_core::text::quoted;
+use serde_json::{Map, Value};
+use tracing::Level;
+
+pub(super) use self::file::Defaults;
+use super::flags::{Environment, Flags, Parsed, Program, flag};
+
+use super::{
+    ConfigSource, Invocation, LeaderElection, ListenAddress, Namespace, ProcessOptions, Source,
+    Translation, UsageError,
+};
+use crate::config::api_and_version;
+
+pub const NAME: &str = "machine-approver";
+const METRICS_PORT: u16 = 9191;
+
+const PROGRAM: Program = Program {
+    name: NAME,
+    summary: "node-approver with the flags of OpenShift's machine-approver.\n\
+              It also reads RELEASE_VERSION, METRICS_PORT and METRICS_BIND_ADDRESS.",
+    flags: &[
+        flag("config", "", "machine-approver's file, or node-approver's with `version: 1`"),
+        flag("api-group-version", "machine.openshift.io", "Machine APIs, as group[/version],..."),
+        flag("apigroup", "", "The old spelling of --api-group-version"),
+        flag(
+            "management-cluster-kubeconfig",
+            "",
+            "The cluster with the Machines, if not the pod's",
+        ),
+        flag("workload-cluster-kubeconfig", "", "The cluster with the Nodes, if not the pod's"),
+        flag("machine-namespace", "", "Only Machines in this namespace"),
+        flag("disable-status-controller", "false", "Do not report the ClusterOperator"),
+        flag("leader-elect", "true", "Write only while holding the Lease"),
+        flag("leader-elect-lease-duration", "137s", "How long others wait for a silent leader"),
+        flag("leader-elect-renew-deadline", "107s", "How long a leader writes without a renewal"),
+        flag("leader-elect-retry-period", "26s", "The time between attempts"),
+        flag("leader-elect-resource-name", "cluster-machine-approver-leader", "The Lease"),
+        flag(
+            "leader-elect-resource-namespace",
+            "openshift-cluster-machine-approver",
+            "The namespace of the Lease and the records",
+        ),
+        flag("v", "0", "From 4 on, log in detail"),
+        flag("dry-run", "false", "Decide and log, but write nothing"),
+        flag("max-concurrent-reconciles", "1", ""),
+        flag("kubeconfig", "", ""),
+        flag("tls-min-version", "", ""),
+        flag("tls-cipher-suites", "", ""),
+        flag("add_dir_header", "false", ""),
+        flag("alsologtostderr", "false", ""),
+        flag("alsologtostderrthreshold", "", ""),
+        flag("legacy_stderr_threshold_behavior", "true", ""),
+        flag("log_backtrace_at", "", ""),
+        flag("log_dir", "", ""),
+        flag("log_file", "", ""),
+        flag("log_file_max_size", "", ""),
+        flag("logtostderr", "true", ""),
+        flag("one_output", "false", ""),
+        flag("skip_headers", "false", ""),
+        flag("skip_log_headers", "false", ""),
+        flag("stderrthreshold", "", ""),
+        flag("vmodule", "", ""),
+    ],
+};
+
+/// `arguments` does not include the program's name.
+pub fn parse(
+    arguments: &[String],
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Invocation, UsageError> {
+    let flags = match PROGRAM.parse(arguments)? {
+        Parsed::Print(text) => return Ok(Invocation::Print(text)),
+        Parsed::Flags(flags) => flags,
+    };
+    let options = options(&flags, &|name| environment(name).filter(|value| !value.is_empty()))?;
+    let defaults = Defaults { machines: machines(&flags)? };
+    let config = ConfigSource(match flags.text("config") {
+        Some(path) => Source::MachineApproverFile(path.into(), defaults),
+        None => Source::Flags(defaults.complete(Value::Null)),
+    });
+    Ok(Invocation::Run(Box::new(Translation { options, config })))
+}
+
+fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, UsageError> {
+    flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
+    let workload = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
+    let management = flags.text("management-cluster-kubeconfig").map(PathBuf::from);
+    let election = LeaderElection {
+        lease_name: flags.parse("leader-elect-resource-name", object_name)?,
+        lease_duration: flags.duration("leader-elect-lease-duration")?,
+        renew_deadline: flags.duration("leader-elect-renew-deadline")?,
+        retry_period: flags.duration("leader-elect-retry-period")?,
+    };
+    Ok(ProcessOptions {
+        management: (workload.is_some() && management.is_none()).then(Connection::default),
+        workload: Connection { kubeconfig: workload, context: None },
+        namespace: Namespace::Named(flags.parse("leader-elect-resource-namespace", object_name)?),
+        listen: vec![metrics_address(environment)?],
+        leader_election: flags.switch("leader-elect")?.then_some(election),
+        report_cluster_operator: !flags.switch("disable-status-controller")?,
+        release_version: environment("RELEASE_VERSION"),
+        log_level: if flags.number("v", 0..=i32::MAX)? < 4 { Level::INFO } else { Level::DEBUG },
+        dry_run: flags.switch("dry-run")?,
+    })
+}
+
+fn object_name(text: &str) -> Result<String, String> {
+    text.parse::<NodeName>().map(Into::into).map_err(|_| "is not a Kubernetes name".to_owned())
+}
+
+fn metrics_address(environment: Environment) -> Result<ListenAddress, UsageError> {
+    let bad =
+        |name, text: &str, what| UsageError(format!("{name}: {} is not {what}", quoted(text)));
+    let port = environment("METRICS_PORT")
+        .map(|text| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port")))
+        .transpose()?;
+    let Some(host) = environment("METRICS_BIND_ADDRESS") else {
+        let loopback = ListenAddress::At((Ipv4Addr::LOCALHOST, METRICS_PORT).into());
+        return Ok(port.map_or(loopback, ListenAddress::Everywhere));
+    };
+    let port = port.unwrap_or(METRICS_PORT);
+    (host.parse().map(|address: IpAddr| ListenAddress::At((address, port).into())))
+        .or_else(|_| format!("{host}:{port}").parse())
+        .map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
+}
+
+fn machines(flags: &Flags) -> Result<Value, UsageError> {
+    let mut scope = Map::new();
+    if flags.text("machine-namespace").is_some() {
+        scope.insert("namespace".into(), flags.parse("machine-namespace", object_name)?.into());
+    }
+    if flags.text("management-cluster-kubeconfig").is_some() {
+        // In the configuration, a relative path would start from the file's folder.
+        let path = flags.parse("management-cluster-kubeconfig", |path| {
+            std::path::absolute(path).map_err(|error| format!("cannot be found: {error}"))
+        })?;
+        scope.insert("kubeconfig".into(), path.to_string_lossy().into());
+    }
+    let entry = |api: String| {
+        let mut entry = scope.clone();
+        entry.insert("api".into(), api.into());
+        Value::Object(entry)
+    };
+    Ok(apis(flags)?.into_iter().map(entry).collect())
+}
+
+/// Each group once: its versions all show the same Machines.
+fn apis(flags: &Flags) -> Result<Vec<String>, UsageError> {
+    let old = flags.text("apigroup");
+    let new: Vec<&str> = flags.all("api-group-version").flat_map(|list| list.split(',')).collect();
+    let (flag, given) = match old.as_deref() {
+        Some(_) if !new.is_empty() => {
+            return Err(UsageError("give --api-group-version or --apigroup, not both".to_owned()));
+        }
+        Some(old) => ("--apigroup", vec![old]),
+        None if new.is_empty() => return Ok(vec![HostApi::OpenShift.group().to_owned()]),
+        None => ("--api-group-version", new),
+    };
+    let mut seen = BTreeSet::new();
+    let mut apis = Vec::new();
+    for text in given.into_iter().map(str::trim) {
+        let (api, _) = api_and_version(text)
+            .map_err(|problem| UsageError(format!("{flag}: {} {problem}", quoted(text))))?;
+        if seen.insert(api) {
+            apis.push(text.to_owned());
+        }
+    }
+    Ok(apis)
+}
