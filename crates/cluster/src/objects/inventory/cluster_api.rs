@@ -10,7 +10,7 @@ pub(super) fn describe(json: &[u8]) -> Result<Described<'_>, DecodeError> {
     Ok(Described {
         metadata,
         // The field is immutable; the label that mirrors it is not.
-        cluster: Some(spec.cluster_name.unwrap_or_default()),
+        cluster: spec.cluster_name,
         node_names: status.node_names(),
         addresses: status.addresses(),
         link: status.link()?,

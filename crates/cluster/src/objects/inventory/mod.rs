@@ -19,9 +19,6 @@ use serde::Deserialize;
 
 use super::json::{Address, DecodeError, Entries, Metadata, Text, non_empty, without_repeats};
 
-/// Names the cluster in APIs that have no field of their own for it.
-const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-
 /// What an adapter reads from its object's spec and status. [`host`] does the rest.
 #[derive(Default)]
 struct Described<'a> {
@@ -54,14 +51,9 @@ pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError>
 
 impl Described<'_> {
     fn is_within(&self, scope: &Inventory) -> bool {
-        let label = || self.metadata.labels.get(CLUSTER_LABEL);
-        let in_cluster = |wanted: &str| match &self.cluster {
-            Some(cluster) => **cluster == *wanted,
-            None => label().as_deref() == Some(wanted),
-        };
         let namespace = non_empty(&self.metadata.namespace);
         scope.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
-            && scope.cluster.as_deref().is_none_or(in_cluster)
+            && scope.cluster.as_deref().is_none_or(|wanted| self.cluster.as_deref() == Some(wanted))
     }
 
     fn into_host(self, api: HostApi) -> Host {

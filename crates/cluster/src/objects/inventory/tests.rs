@@ -76,11 +76,9 @@ fn a_scope_admits_only_its_namespace_and_cluster() {
     for (api, namespace, labels, cluster_name, within) in [
         (ClusterApi, "fleet", json!({}), "prod", true),
         (ClusterApi, "other", json!({}), "prod", false),
-        (ClusterApi, "fleet", json!({CLUSTER_LABEL: "prod"}), "test", false),
+        (ClusterApi, "fleet", json!({"cluster.x-k8s.io/cluster-name": "prod"}), "test", false),
         (OpenShift, "fleet", openshift, "", true),
         (OpenShift, "fleet", json!({}), "prod", false),
-        (Gardener, "fleet", json!({CLUSTER_LABEL: "prod"}), "", true),
-        (Gardener, "fleet", json!({}), "", false),
     ] {
         let (fleet, prod) = (Some("fleet".to_owned()), Some("prod".to_owned()));
         let scope = Inventory { namespace: fleet, cluster: prod, ..Inventory::all_of(api) };
