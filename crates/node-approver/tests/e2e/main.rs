@@ -12,4 +12,6 @@
 
 mod support;
 
+mod election;
 mod sandbox;
+mod sources;

@@ -1,0 +1,261 @@
+//! The sources against a real API server, through the library: what the core is told, and when.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use node_approver_cluster::api::{self, Connection};
+use node_approver_cluster::sources::Sources;
+use node_approver_core::model::{HostApi, Key, Object, Source, Update};
+use node_approver_core::settings::{Inventory, KubeletCa, Settings};
+use node_approver_core::text::list;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::Runtime;
+
+use crate::support::*;
+
+/// What a reader of the updates knows.
+struct Mirror {
+    sources: Sources,
+    views: HashMap<Source, View>,
+    runtime: Runtime,
+}
+
+#[derive(Debug, Default)]
+struct View {
+    state: &'static str,
+    objects: BTreeMap<Key, Object>,
+    listing: Option<BTreeMap<Key, Object>>,
+    lists: usize,
+}
+
+impl Mirror {
+    fn start(kubeconfig: &Path, start: fn(api::Api, &str, &Settings) -> Sources) -> Result<Self> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let connection = Connection { kubeconfig: Some(kubeconfig.into()), context: None };
+        let api = runtime.block_on(api::Api::connect(&connection))?;
+        let sources = runtime.block_on(async { start(api, NAMESPACE, &Settings::default()) });
+        sources.set_hurry(true);
+        Ok(Self { sources, views: HashMap::new(), runtime })
+    }
+
+    fn reconfigure(&mut self, settings: &Settings) {
+        let _context = self.runtime.enter();
+        self.sources.reconfigure(settings);
+    }
+
+    /// Waits until `source` is in `state` and its objects read as `objects`.
+    fn expect(&mut self, source: &Source, state: &str, objects: &str) -> Result<()> {
+        let mut last = Default::default();
+        let outcome = wait_for(&format!("{source} to be {state} with {objects:?}"), || {
+            while let Some(update) = self.sources.try_next() {
+                self.apply(update);
+            }
+            let view = self.views.get(source)?;
+            last = (view.state, list(view.objects.iter().map(summary), 3));
+            (last.0 == state && last.1 == objects).then_some(())
+        });
+        outcome.map_err(|error| error.context(format!("last seen: {last:?}")))
+    }
+
+    fn apply(&mut self, update: Update) {
+        use Update::*;
+        let (Listing(source)
+        | Listed(source)
+        | Put(source, ..)
+        | Remove(source, _)
+        | Absent(source)
+        | Skipped(source, _)
+        | Failing(source, _)
+        | Recovered(source)) = &update;
+        let view = self.views.entry(source.clone()).or_default();
+        match update {
+            Listing(_) => view.listing = Some(BTreeMap::new()),
+            Put(_, key, object) => {
+                view.listing.as_mut().unwrap_or(&mut view.objects).insert(key, object);
+            }
+            Remove(_, key) => drop(view.objects.remove(&key)),
+            Listed(_) => {
+                (view.state, view.objects) = ("healthy", view.listing.take().unwrap());
+                view.lists += 1;
+            }
+            Absent(_) => (view.state, view.objects) = ("absent", BTreeMap::new()),
+            Skipped(..) => view.state = "skipped",
+            Failing(..) => view.state = "failing",
+            Recovered(_) => view.state = "healthy",
+        }
+    }
+}
+
+fn summary((key, object): (&Key, &Object)) -> String {
+    match object {
+        Object::KubeletCa(ca) => format!("{} in {}", ca.authorities.len(), ca.origin),
+        Object::ServiceRanges(ranges) => list(ranges, 3),
+        Object::Egress(assigned) => {
+            list(assigned.iter().map(|a| format!("{}={}", a.node, a.address)), 3)
+        }
+        Object::ApiServerNames(names) => {
+            list(names.iter().filter(|n| n.to_string().ends_with(".example")), 3)
+        }
+        _ => key.to_string(),
+    }
+}
+
+fn openshift_machines() -> Source {
+    Source::Inventory(Arc::new(Inventory::all_of(HostApi::OpenShift)))
+}
+
+#[test]
+fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
+    let cluster = cluster().signer_off().server_names(&["api.example"]).start()?;
+    let account = chart_account(&cluster, None)?;
+    let mut mirror = Mirror::start(&account.kubeconfig, Sources::watch)?;
+    let machines = openshift_machines();
+    mirror.expect(&Source::ApiServer, "healthy", "api.example")?;
+    mirror.expect(&Source::KubernetesService, "healthy", "10.96.0.1/32")?;
+    mirror.expect(&Source::ServiceCidrs, "healthy", "10.96.0.0/24")?;
+    for source in [&machines, &Source::Network, &Source::EgressIps, &Source::HostSubnets] {
+        mirror.expect(source, "absent", "")?;
+    }
+
+    // APIs that appear later.
+    cluster.install_all(&[Crd::OpenShiftMachine, Crd::Network, Crd::EgressIp])?;
+    cluster.apply(Machine::openshift("a"))?;
+    cluster.create(json!({
+        "apiVersion": "config.openshift.io/v1", "kind": "Network", "metadata": {"name": "cluster"},
+        "status": {"serviceNetwork": ["172.30.0.0/16"]},
+    }))?;
+    cluster.create(json!({
+        "apiVersion": "k8s.ovn.org/v1", "kind": "EgressIP", "metadata": {"name": "e"},
+        "status": {"items": [{"node": "a", "egressIP": "127.0.0.9"}]},
+    }))?;
+    mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
+    mirror.expect(&Source::Network, "healthy", "172.30.0.0/16")?;
+    mirror.expect(&Source::EgressIps, "healthy", "a=127.0.0.9")?;
+
+    // An object that stops decoding leaves no stale entry, and spoils no neighbour.
+    cluster.apply(Machine::openshift("a").node("Not A Node"))?;
+    cluster.apply(Machine::openshift("b"))?;
+    mirror.expect(&machines, "healthy", "openshift-machine-api/b")?;
+    cluster.uninstall(Crd::OpenShiftMachine)?;
+    mirror.expect(&machines, "absent", "")?;
+
+    // The best kubelet CA wins, and the next takes over when it goes.
+    let (ca, managed) = (Source::KubeletCa, "openshift-config-managed");
+    mirror.expect(&ca, "healthy", "1 in ConfigMap node-approver/kube-root-ca.crt")?;
+    for name in ["kubelet-serving-ca", "csr-controller-ca"] {
+        cluster.publish(managed, name, "ca-bundle.crt", &cluster.ca_bundle())?;
+        mirror.expect(&ca, "healthy", &format!("1 in ConfigMap {managed}/{name}"))?;
+    }
+    cluster.delete_all(resource::CONFIG_MAPS.within(managed))?;
+    cluster.delete(resource::CONFIG_MAPS.within(NAMESPACE), "kube-root-ca.crt")?;
+    mirror.expect(&ca, "healthy", "1 in the kubeconfig")?;
+
+    // New settings: a CA file, and an inventory that the account may not read yet.
+    let file = cluster.dir().join("kubelet-ca.pem");
+    let fleet =
+        Inventory { namespace: Some("default".into()), ..Inventory::all_of(HostApi::ClusterApi) };
+    let fleet = Arc::new(fleet);
+    cluster.install(Crd::ClusterApiMachineV1beta1)?;
+    cluster.apply(Machine::cluster_api_v1beta1("default", "prod", "c"))?;
+    mirror.reconfigure(&Settings {
+        inventories: vec![fleet.clone()],
+        kubelet_ca: Some(KubeletCa::File(file.clone())),
+        ..Settings::default()
+    });
+    let fleet = Source::Inventory(fleet);
+    mirror.expect(&ca, "skipped", "1 in the kubeconfig")?;
+    mirror.expect(&fleet, "skipped", "")?;
+    std::fs::write(&file, cluster.ca_bundle().repeat(2))?;
+    let rules = json!([{"apiGroups": ["cluster.x-k8s.io"], "resources": ["machines"], "verbs": ["list", "watch"]}]);
+    cluster.grant("fleet", &account.identity().user, Some("default"), rules)?;
+    mirror.expect(&ca, "healthy", &format!("2 in {}", file.display()))?;
+    mirror.expect(&fleet, "healthy", "default/c")?;
+    assert_eq!(mirror.views[&Source::Nodes].lists, 1, "an unchanged source was restarted");
+
+    // Changing a CRD ends its watches, so the withdrawn permission shows at once.
+    cluster.delete(resource::ROLE_BINDINGS.within("default"), "fleet")?;
+    cluster.install(Crd::ClusterApiMachine)?;
+    mirror.expect(&fleet, "skipped", "default/c")
+}
+
+#[test]
+fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
+    let cluster = cluster().signer_off().crds(&[Crd::OpenShiftMachine]).start()?;
+    let account = chart_account(&cluster, None)?;
+    // More than a page.
+    for index in 0..503 {
+        cluster.create(Node::new(&format!("n{index:03}")))?;
+    }
+    cluster.apply(Machine::openshift("a"))?;
+    let mut mirror = Mirror::start(&account.kubeconfig, Sources::watch)?;
+    let machines = openshift_machines();
+    mirror.expect(&Source::Nodes, "healthy", "n000, n001, n002 and 500 more")?;
+    mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
+
+    // A bad token keeps the sources out while the cluster changes.
+    cluster.kill_api_server();
+    mirror.expect(&Source::Nodes, "failing", "n000, n001, n002 and 500 more")?;
+    mirror.expect(&machines, "failing", "openshift-machine-api/a")?;
+    std::fs::write(&account.token_file, "revoked\n")?;
+    cluster.rotate_serving_ca()?;
+    cluster.start_api_server()?;
+    cluster.delete(resource::NODES, "n001")?;
+    cluster.compact_etcd()?;
+    mirror.expect(&machines, "failing", "openshift-machine-api/a")?;
+    account.rotate_token()?;
+    mirror.expect(&Source::Nodes, "healthy", "n000, n002, n003 and 499 more")?;
+    mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
+    cluster.delete(resource::NODES, "n000")?;
+    mirror.expect(&Source::Nodes, "healthy", "n002, n003, n004 and 498 more")?;
+
+    // A single listing ends by itself, and never takes essential sources for skipped.
+    let nobody = cluster.kubeconfig_for(&Identity::new("nobody", &[]))?;
+    let mut once = Mirror::start(&nobody, Sources::list_once)?;
+    while let Some(update) = once.runtime.block_on(once.sources.next()) {
+        once.apply(update);
+    }
+    assert_eq!(once.views.len(), Source::FIXED.len() + 1);
+    assert_eq!(once.views[&Source::Nodes].state, "failing");
+    assert_eq!(once.views[&machines].state, "skipped");
+    assert_eq!(once.views[&Source::EgressIps].state, "absent");
+
+    // Through a proxy, where a bare handshake would bypass it.
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&account.kubeconfig)?)?;
+    kubeconfig["clusters"][0]["cluster"]["proxy-url"] =
+        format!("http://me:p%40ss@{}", listener.local_addr()?).into();
+    let proxied = cluster.dir().join("proxied.kubeconfig");
+    std::fs::write(&proxied, kubeconfig.to_string())?;
+    let mut mirror = Mirror::start(&proxied, Sources::watch)?;
+    let (heads, head) = std::sync::mpsc::channel();
+    mirror.runtime.spawn(tunnel(listener, cluster.address(), heads));
+    mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
+    mirror.expect(&Source::ApiServer, "skipped", "")?;
+    let head = head.try_recv()?;
+    assert!(head.starts_with(&format!("CONNECT {} ", cluster.address())), "{head}");
+    assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");
+    Ok(())
+}
+
+/// An HTTP proxy that reports each request's head, and leads only to `server`.
+async fn tunnel(listener: TcpListener, server: SocketAddr, heads: Sender<String>) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    loop {
+        let (mut client, heads) = (listener.accept().await?.0, heads.clone());
+        tokio::spawn(async move {
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                head.push(client.read_u8().await?.into());
+            }
+            heads.send(head)?;
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            let mut server = tokio::net::TcpStream::connect(server).await?;
+            anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
+        });
+    }
+}
