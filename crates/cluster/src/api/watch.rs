@@ -120,15 +120,12 @@ impl Watcher {
     }
 
     fn retreat(&mut self, error: &ApiError) {
-        self.patience.note(error);
-        let watching = match self.state {
-            State::Watching { opened, .. } => {
-                self.note_lifetime(opened);
-                true
-            }
-            State::Disconnected => true,
-            State::Unlisted | State::Listing { .. } => false,
-        };
+        match self.state {
+            // A watch that fell silent was a dead connection, not a slow server.
+            State::Watching { opened, .. } => {self.note_lifetime(opened);}
+            _ => self.patience.note(error),
+        }
+        let watching = matches!(self.state, State::Watching { .. } | State::Disconnected);
         // Listing again would only add to an overloaded server's work.
         self.failures += u32::from(!matches!(error.kind, Failure::Throttled { .. }));
         let resumable = watching
@@ -145,6 +142,7 @@ impl Watcher {
         if steady {
             self.backoff.reset();
             self.failures = 0;
+            self.patience = Patience::default();
         }
         steady
     }
@@ -189,9 +187,7 @@ impl Watcher {
                     Some(chunk) => lines.push(&chunk).map_err(|e| self.api.malformed(e))?,
                     None => {
                         self.state = State::Disconnected;
-                        if self.note_lifetime(opened) {
-                            self.patience = Patience::default();
-                        } else {
+                        if !self.note_lifetime(opened) {
                             self.not_before = Some(Instant::now() + self.backoff.pause());
                         }
                     }
