@@ -24,6 +24,8 @@
 //! # }
 //! ```
 //!
+//! Real kubelets need a [`Lab`]; a [`StandIn`] does where they are not the point.
+//!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `NODE_APPROVER_TOOLS` | A folder of binaries to use before any download; see [`Tool`] |
@@ -36,6 +38,7 @@ mod cluster;
 mod dns;
 mod files;
 mod fixtures;
+mod lab;
 mod pki;
 mod port;
 mod process;
@@ -50,6 +53,7 @@ pub use approver::{Approver, ApproverCommand, Metrics, Output};
 pub use cluster::{Cluster, ClusterBuilder, ServiceAccount};
 pub use dns::Dns;
 pub use fixtures::{Crd, Csr, Machine, Node, Request};
+pub use lab::{Kubelet, Lab, Launcher, Outcome};
 pub use pki::{Authority, Credential};
 pub use port::Port;
 pub use process::{Process, Signal, print_logs_on_drop};

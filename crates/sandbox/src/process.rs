@@ -16,6 +16,8 @@ use rustix::process::{Pid, kill_process};
 use crate::runtime::lock;
 use crate::wait::try_wait_for;
 
+pub(crate) const LOGS_VARIABLE: &str = "NODE_APPROVER_LOGS";
+
 static PRINT_LOGS: AtomicBool = AtomicBool::new(false);
 
 /// Makes every process print the end of its log when dropped, and not only during a panic.
@@ -128,7 +130,7 @@ impl Drop for Process {
         if thread::panicking() || PRINT_LOGS.load(Ordering::Relaxed) {
             eprintln!("---- end of the log of {} ----\n{}", self.name, self.tail());
         }
-        if let Some(folder) = std::env::var_os("NODE_APPROVER_LOGS") {
+        if let Some(folder) = std::env::var_os(LOGS_VARIABLE) {
             let folder = Path::new(&folder).join(thread::current().name().unwrap_or("unnamed"));
             let _ = fs::create_dir_all(&folder);
             let _ = fs::copy(&self.log, folder.join(format!("{}-{}.log", self.name, child.id())));
@@ -153,7 +155,7 @@ pub(crate) fn tied_to_us(command: &Command) -> Command {
 }
 
 /// The parent-death signal fires when the spawning *thread* ends, so one that never ends spawns all.
-fn spawn_from_lasting_thread(command: Command) -> Result<Child> {
+pub(crate) fn spawn_from_lasting_thread(command: Command) -> Result<Child> {
     type Job = (Command, mpsc::Sender<io::Result<Child>>);
     static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
         let (jobs, queue) = mpsc::channel::<Job>();

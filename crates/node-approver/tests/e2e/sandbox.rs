@@ -106,3 +106,22 @@ fn the_dns_server_answers_changes_and_stalls() -> Result<()> {
     assert_eq!(wait_for("an answer", || ask().ok())?[3] & 0xf, NO_SUCH_NAME);
     Ok(())
 }
+
+#[test]
+fn the_lab_has_no_routes_and_covers_what_a_kubelet_writes() -> Result<()> {
+    in_lab(|_| {
+        let routes = std::fs::read_to_string("/proc/net/route")?;
+        assert_eq!(routes.lines().skip(1).count(), 0, "{routes}");
+        let mounts = std::fs::read_to_string("/proc/mounts")?;
+        for (folder, expected) in [
+            ("/proc/sys", "proc ro,"),
+            ("/sys", "sysfs ro,"),
+            ("/sys/fs/cgroup", "cgroup2 ro,"),
+            ("/var/lib", "tmpfs rw,"),
+        ] {
+            let topmost = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some(folder));
+            assert!(topmost.unwrap().contains(expected), "{topmost:?}");
+        }
+        Ok(())
+    })
+}

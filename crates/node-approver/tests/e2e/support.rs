@@ -32,10 +32,15 @@ pub fn cluster() -> ClusterBuilder {
     Cluster::builder()
 }
 
+/// Runs a whole test where real kubelets can be had.
+pub fn in_lab(test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    Lab::test(&[BINARY.as_ref(), CHART.as_ref()], test)
+}
+
 /// The binary, with no arguments and no way to any cluster.
 pub fn binary() -> ApproverCommand {
     print_logs_on_drop();
-    Approver::command(BINARY)
+    Approver::command(Lab::path(BINARY))
 }
 
 /// A command such as `explain`, as an admin.
@@ -85,7 +90,7 @@ fn render_rights(values: &Value) -> Result<Vec<Value>> {
     let yaml = Tool::Helm.run(&[
         "template",
         "node-approver",
-        CHART,
+        &Lab::path(CHART).to_string_lossy(),
         "-n",
         NAMESPACE,
         &values,

@@ -163,21 +163,26 @@ impl Cluster {
     }
 
     fn write_kubeconfig(&self, path: &Path, user: Value) -> Result<()> {
-        let kubeconfig = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "sandbox",
-            "clusters": [{"name": "sandbox", "cluster": {
-                "server": format!("https://{}", self.address()),
-                "certificate-authority": self.serving_ca_file(),
-            }}],
-            "users": [{"name": "sandbox", "user": user}],
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        let server = json!({
+            "server": format!("https://{}", self.address()),
+            "certificate-authority": self.serving_ca_file(),
         });
-        replace(path, format!("{kubeconfig:#}\n"))
+        replace(path, kubeconfig(server, user))
     }
 
     fn unused_file(&self, extension: &str) -> PathBuf {
         self.file(&format!("{:016x}.{extension}", fastrand::u64(..)))
     }
+}
+
+pub(crate) fn kubeconfig(cluster: Value, user: Value) -> String {
+    let kubeconfig = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "sandbox",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": user}],
+        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+    });
+    format!("{kubeconfig:#}\n")
 }
 
 /// Hexadecimal digits that other users of the machine, who can reach the port, cannot guess.

@@ -9,17 +9,20 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::access::ServiceAccount;
+pub(crate) use self::access::kubeconfig;
 pub use self::builder::ClusterBuilder;
 use self::trust::Authorities;
 use crate::api::transport::Transport;
 use crate::api::{Api, resource};
 use crate::files::scratch_dir;
+use crate::pki::YEAR;
 use crate::port::Port;
 use crate::process::Process;
 use crate::wait::try_wait_for;
@@ -40,6 +43,7 @@ pub struct Cluster {
     transport: Arc<Transport>,
     admin_token: String,
     authorities: Mutex<Authorities>,
+    signing_duration: Mutex<Duration>,
     options: ClusterBuilder,
     api_port: Port,
     etcd_port: Port,
@@ -71,6 +75,7 @@ impl Cluster {
             transport,
             admin_token,
             authorities: Mutex::new(Authorities::new()?),
+            signing_duration: Mutex::new(options.signing_duration.unwrap_or(YEAR)),
             options,
             api_port,
             etcd_port: Port::reserve()?,

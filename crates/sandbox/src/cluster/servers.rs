@@ -1,13 +1,13 @@
 //! Starting and stopping the control plane's programs.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::Cluster;
 use crate::files::replace;
-use crate::pki::YEAR;
 use crate::process::Process;
 use crate::runtime::lock;
 use crate::tools::Tool;
@@ -106,7 +106,7 @@ impl Cluster {
     pub fn start_signer(&self) -> Result<()> {
         self.stop_signer();
         let approver = if self.options.built_in_approver { ",csrapproving" } else { "" };
-        let lifetime = self.options.signing_duration.unwrap_or(YEAR).as_secs();
+        let lifetime = lock(&self.signing_duration).as_secs();
         let mut command = Tool::KubeControllerManager.command()?;
         command.arg("--kubeconfig").arg(self.admin_kubeconfig()).args([
             &format!("--controllers=csrsigning{approver}"),
@@ -121,6 +121,12 @@ impl Cluster {
         command.args(&self.options.controller_manager_flags);
         *lock(&self.signer) = Some(self.spawn(Tool::KubeControllerManager, command)?);
         Ok(())
+    }
+
+    /// Restarts the signer, so that certificates issued from now on last this long.
+    pub fn set_signing_duration(&self, duration: Duration) -> Result<()> {
+        *lock(&self.signing_duration) = duration;
+        self.start_signer()
     }
 
     pub fn stop_signer(&self) {

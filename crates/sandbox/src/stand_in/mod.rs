@@ -3,6 +3,7 @@
 mod listener;
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -18,6 +19,7 @@ pub struct StandIn {
     api: Api,
     name: String,
     ip: String,
+    outages: AtomicUsize,
     pub listener: TlsListener,
 }
 
@@ -25,7 +27,7 @@ impl StandIn {
     /// Listens on the loopback address `ip`, with no certificate yet.
     pub fn new(api: &Api, name: &str, ip: &str) -> Result<Self> {
         let listener = TlsListener::alerting(ip)?;
-        Ok(Self { api: api.clone(), name: name.into(), ip: ip.into(), listener })
+        Ok(Self { api: api.clone(), name: name.into(), ip: ip.into(), outages: 0.into(), listener })
     }
 
     /// Returns once it serves.
@@ -33,6 +35,23 @@ impl StandIn {
         self.request_client()?.wait_issued()?;
         self.register()?;
         self.serve(&self.request_serving()?)
+    }
+
+    /// Joins, and then renews its Lease until [`Self::switch_off`] or an error.
+    pub fn join_and_heartbeat(&self) -> Result<()> {
+        let outages = self.outages.load(Ordering::SeqCst);
+        self.join()?;
+        while self.outages.load(Ordering::SeqCst) == outages {
+            self.api.heartbeat(&self.name)?;
+            std::thread::sleep(Duration::from_secs(10));
+        }
+        Ok(())
+    }
+
+    /// Drops its certificate, and ends its heartbeats.
+    pub fn switch_off(&self) {
+        self.outages.fetch_add(1, Ordering::SeqCst);
+        self.listener.alert();
     }
 
     pub fn request_client(&self) -> Result<Request> {

@@ -2,6 +2,7 @@
 
 mod conda;
 mod debian;
+mod release;
 
 use std::env;
 use std::fs::{self, File};
@@ -31,6 +32,7 @@ pub enum Tool {
     Etcdctl,
     KubeApiserver,
     KubeControllerManager,
+    KubeScheduler,
     Kubelet,
     Kubectl,
     Helm,
@@ -40,11 +42,12 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Etcd,
         Self::Etcdctl,
         Self::KubeApiserver,
         Self::KubeControllerManager,
+        Self::KubeScheduler,
         Self::Kubelet,
         Self::Kubectl,
         Self::Helm,
@@ -59,6 +62,7 @@ impl Tool {
             Self::Etcdctl => "etcdctl",
             Self::KubeApiserver => "kube-apiserver",
             Self::KubeControllerManager => "kube-controller-manager",
+            Self::KubeScheduler => "kube-scheduler",
             Self::Kubelet => "kubelet",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
@@ -105,7 +109,15 @@ impl Tool {
 fn pinned(tool: Tool, cache: &Path) -> Result<PathBuf> {
     let entry = cache.join(format!("kubernetes-{KUBERNETES}-etcd-{ETCD}-helm-{HELM}"));
     let what = format!("Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM}");
-    fill_once(&entry, &what, || conda::install(&conda::client().context("no conda")?, &entry))?;
+    fill_once(&entry, &what, || {
+        match conda::client().map(|client| conda::install(&client, &entry)) {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(error)) => eprintln!("  that failed: {error:#}"),
+            None => {}
+        }
+        remove_unfinished(&entry)?;
+        release::install(&entry.join("bin"))
+    })?;
     Ok(entry.join("bin").join(tool.name()))
 }
 
@@ -115,7 +127,7 @@ fn cache() -> Result<PathBuf> {
     Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("node-approver"))
 }
 
-pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+fn on_path(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
     folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file())
@@ -134,12 +146,47 @@ fn fill_once(entry: &Path, what: &str, fill: impl FnOnce() -> Result<()>) -> Res
     if complete.exists() {
         return Ok(());
     }
-    if entry.exists() {
-        fs::remove_dir_all(entry).context("cannot remove an interrupted download")?;
-    }
+    remove_unfinished(entry)?;
     eprintln!("Fetching {what} into {}", cache.display());
     let start = Instant::now();
     fill()?;
     eprintln!("Fetched {what} in {:.0?}", start.elapsed());
     Ok(fs::write(complete, "")?)
+}
+
+fn remove_unfinished(entry: &Path) -> Result<()> {
+    if entry.exists() {
+        fs::remove_dir_all(entry).context("cannot remove an unfinished download")?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn concurrent_callers_share_one_download_and_a_failed_one_is_redone() {
+        let cache = tempfile::tempdir().unwrap();
+        let entry = cache.path().join("tool-1.0");
+        let broken_off = || {
+            fs::create_dir(&entry)?;
+            anyhow::bail!("connection lost")
+        };
+        assert!(fill_once(&entry, "a tool", broken_off).is_err());
+
+        let downloads = AtomicUsize::new(0);
+        let download = || {
+            downloads.fetch_add(1, Ordering::SeqCst);
+            Ok(fs::create_dir(&entry)?)
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| fill_once(&entry, "a tool", download).unwrap());
+            }
+        });
+        assert_eq!(downloads.into_inner(), 1);
+    }
 }

@@ -1,0 +1,171 @@
+//! The outside of a lab: runs this program again, in new namespaces.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::{
+    API_SOCKET, ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, TUNNEL_VARIABLE, shared_as,
+    staged, tunnel,
+};
+use crate::fixtures::CRDS_VARIABLE;
+use crate::port::Port;
+use crate::process::{LOGS_VARIABLE, spawn_from_lasting_thread};
+use crate::tools::{FOLDER_VARIABLE, Tool};
+use crate::wait::wait_within;
+
+const NOBODY: u32 = 65534;
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const TOOLS: [Tool; 8] = [
+    Tool::Etcd,
+    Tool::Etcdctl,
+    Tool::KubeApiserver,
+    Tool::KubeControllerManager,
+    Tool::Kubelet,
+    Tool::Kubectl,
+    Tool::Helm,
+    Tool::Containerd,
+];
+
+/// How the program inside ended. It has printed its own errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It called [`Lab::finish`](super::Lab::finish) and exited with success.
+    Finished,
+    Failed,
+    /// The namespaces could not be set up, and nothing else was done.
+    NotIsolated,
+}
+
+/// Holds the stage: a copy of all that the lab needs, since its user may not read the originals.
+pub struct Launcher {
+    stage: TempDir,
+}
+
+impl Launcher {
+    /// `shared` files and folders appear inside at [`Lab::path`](super::Lab::path).
+    pub fn new(shared: &[&Path]) -> Result<Self> {
+        let stage = tempfile::Builder::new().prefix("node-approver-lab-").tempdir()?;
+        let at = |name: &str| stage.path().join(name);
+        fs::set_permissions(stage.path(), Permissions::from_mode(0o755))?;
+        for folder in ["bin", "crds"] {
+            readable_folder(&at(folder))?;
+        }
+        copy(&env::current_exe()?, &at("program"))?;
+        for tool in TOOLS {
+            copy(&tool.path()?, &at("bin").join(tool.name()))?;
+        }
+        for path in shared {
+            let place = stage.path().join(shared_as(path));
+            readable_folder(place.parent().unwrap_or(stage.path()))?;
+            copy(path, &place)?;
+        }
+        if let Some(crds) = env::var_os(CRDS_VARIABLE) {
+            copy(Path::new(&crds), &at("crds"))?;
+        }
+        fs::create_dir(at(EXCHANGE))?;
+        fs::set_permissions(at(EXCHANGE), Permissions::from_mode(0o700))?;
+        if is_root() {
+            chown(at(EXCHANGE), Some(NOBODY), Some(NOBODY))?;
+        }
+        Ok(Self { stage })
+    }
+
+    /// Runs this program with `args`, on our own standard output and standard error.
+    pub fn run(self, args: &[impl AsRef<OsStr>]) -> Result<Outcome> {
+        self.supervise(self.command(args), Duration::MAX)
+    }
+
+    /// Prints the program's output afterwards, through the test harness's capture.
+    pub(super) fn run_captured(self, args: &[&str]) -> Result<Outcome> {
+        let log = self.stage.path().join("output");
+        let (mut command, file) = (self.command(args), File::create(&log)?);
+        command.stdout(file.try_clone()?).stderr(file);
+        let outcome = self.supervise(command, Duration::from_secs(600));
+        eprint!("{}", String::from_utf8_lossy(&fs::read(log)?));
+        outcome
+    }
+
+    fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new("setpriv");
+        if is_root() {
+            // A user namespace made by root could still write the host's files and sysctls.
+            // Changing user clears the parent-death signal, so a second setpriv sets that.
+            command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
+            command.args(["--clear-groups", "setpriv"]);
+        }
+        command.args(["--pdeathsig", "KILL", "unshare", "--user", "--map-root-user"]);
+        command.args(["--mount", "--pid", "--net", "--cgroup", "--uts", "--ipc"]);
+        command.args(["--fork", "--kill-child", "--mount-proc"]);
+        command.arg(self.stage.path().join("program")).args(args);
+
+        command.env_clear().env("PATH", PATH).env("HOME", "/run");
+        command.env(STAGE_VARIABLE, self.stage.path());
+        command.env(FOLDER_VARIABLE, staged("bin")).env(CRDS_VARIABLE, staged("crds"));
+        if env::var_os(LOGS_VARIABLE).is_some() {
+            command.env(LOGS_VARIABLE, staged(LOGS));
+        }
+        for name in ["RUST_BACKTRACE", "TERM", "NO_COLOR"] {
+            command.envs(env::var_os(name).map(|value| (name, value)));
+        }
+        command.current_dir("/").stdin(Stdio::null()).process_group(0);
+        command
+    }
+
+    fn supervise(&self, mut command: Command, limit: Duration) -> Result<Outcome> {
+        let at = |name: &str| self.stage.path().join(name);
+        let port = Port::reserve()?;
+        let _tunnel = tunnel::outer_end(port.address(), at(API_SOCKET))?;
+        command.env(TUNNEL_VARIABLE, port.address().to_string());
+
+        let mut child = spawn_from_lasting_thread(command).context("cannot run setpriv")?;
+        let status = wait_within(limit, "the lab", || Ok(child.try_wait()?));
+        let _ = child.kill();
+        child.wait()?;
+        if let Some(folder) = env::var_os(LOGS_VARIABLE).filter(|_| at(LOGS).exists()) {
+            copy(&at(LOGS), Path::new(&folder))?;
+        }
+        Ok(match (status?.success(), at(ENTERED).exists(), at(FINISHED).exists()) {
+            (true, _, true) => Outcome::Finished,
+            (false, false, _) => Outcome::NotIsolated,
+            _ => Outcome::Failed,
+        })
+    }
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+fn readable_folder(path: &Path) -> Result<()> {
+    if !path.exists() {
+        fs::create_dir_all(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+/// Copies a file or folder so that anyone may read it, by hard link where that will do.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    let from = fs::canonicalize(from).with_context(|| format!("cannot read {}", from.display()))?;
+    let metadata = fs::metadata(&from)?;
+    if metadata.is_dir() {
+        readable_folder(to)?;
+        for entry in fs::read_dir(&from)? {
+            let entry = entry?;
+            copy(&entry.path(), &to.join(entry.file_name()))?;
+        }
+    } else if metadata.mode() & 0o005 != 0o005 || fs::hard_link(&from, to).is_err() {
+        fs::copy(&from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+        fs::set_permissions(to, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
