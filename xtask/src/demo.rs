@@ -1,0 +1,95 @@
+//! `cargo xtask demo`: the approver at work on a throw-away cluster.
+
+mod story;
+mod worker;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use node_approver_sandbox::{
+    Approver, Cluster, Crd, Lab, Launcher, Outcome, check_interrupt, stop_on_interrupt, wait_within,
+};
+
+use self::story::Story;
+use self::worker::Worker;
+use crate::cargo::build_approver;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Afterwards, print the cluster's kubeconfig and leave it running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+    /// Use stand-ins even where real kubelets could run
+    #[arg(long)]
+    stand_ins: bool,
+    /// Run this binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let binary = args.binary.clone().map_or_else(|| build_approver(&[]), Ok)?;
+    if let Some(lab) = Lab::enter()? {
+        perform(&Lab::path(binary), Some(&lab), args.keep)?;
+        return lab.finish();
+    }
+    stop_on_interrupt()?;
+    match with_best_kubelets(&binary, &args) {
+        // Ctrl-C is the way to leave, and everything has been cleaned up by now.
+        Err(_) if check_interrupt().is_err() => Ok(()),
+        result => result,
+    }
+}
+
+fn with_best_kubelets(binary: &Path, args: &Args) -> Result<()> {
+    if !args.stand_ins {
+        let mut again = vec!["demo".as_ref(), "--binary".as_ref(), binary.as_os_str()];
+        again.extend(args.keep.then_some(std::ffi::OsStr::new("--keep")));
+        let obstacle = match Launcher::new(&[binary]) {
+            Err(error) => format!("{error:#}"),
+            Ok(launcher) => match launcher.run(&again)? {
+                Outcome::Finished => return Ok(()),
+                Outcome::Failed => bail!("the demo did not finish"),
+                Outcome::NotIsolated => "this machine cannot isolate them in namespaces".into(),
+            },
+        };
+        check_interrupt()?;
+        if std::env::var_os("CI").is_some() {
+            bail!("CI needs real kubelets, but {obstacle}");
+        }
+        say(&format!("Real kubelets cannot run here: {obstacle}."));
+    }
+    perform(binary, None, args.keep)
+}
+
+fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
+    let kubelets = if lab.is_some() { "real kubelets" } else { "stand-ins for kubelets" };
+    say(&format!("Starting etcd, kube-apiserver, the signer and node-approver, with {kubelets}."));
+    let cluster = Cluster::builder()
+        .crds(&[Crd::OpenShiftMachine])
+        .signing_duration(story::SHORT_LIFE)
+        .start()?;
+    let approver =
+        Approver::command(binary).run(&cluster.admin_kubeconfig()).config("version: 1").start()?;
+    let mut first = Worker::new(&cluster, lab, "worker-1", 11)?;
+    let mut second = Worker::new(&cluster, lab, "worker-2", 12)?;
+    Story::new(&cluster, &approver).tell(&mut first, &mut second)?;
+
+    if !keep {
+        say("\nThat is all. With --keep, the cluster stays up for you to explore.");
+        return Ok(());
+    }
+    let kubeconfig =
+        lab.map_or_else(|| Ok(cluster.admin_kubeconfig()), |lab| lab.export(&cluster))?;
+    say("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+    say(&format!("  export KUBECONFIG={}", kubeconfig.display()));
+    say("  cargo run --bin node-approver -- explain");
+    wait_within(Duration::MAX, "Ctrl-C", || Ok(None))
+}
+
+/// Prints a line. A closed pipe must not keep the demo from cleaning up.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}

@@ -1,0 +1,63 @@
+//! A node of the demo: a real kubelet, or a stand-in that takes the same steps.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use node_approver_sandbox::{Cluster, Kubelet, Lab, StandIn, wait_for};
+
+pub struct Worker<'a> {
+    pub name: &'a str,
+    pub ip: String,
+    cluster: &'a Cluster,
+    kubelet: Kind<'a>,
+}
+
+enum Kind<'a> {
+    Real(Kubelet<'a>),
+    StandIn(Arc<StandIn>),
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        lab: Option<&'a Lab>,
+        name: &'a str,
+        host: u8,
+    ) -> Result<Self> {
+        let Some(lab) = lab else {
+            let ip = format!("127.0.0.{host}");
+            let kubelet = Kind::StandIn(StandIn::new(cluster, name, &ip)?.into());
+            return Ok(Self { name, ip, cluster, kubelet });
+        };
+        let kubelet = lab.kubelet(cluster, name, host)?;
+        let [_, ip] = kubelet.addresses().map(str::to_owned);
+        Ok(Self { name, ip, cluster, kubelet: Kind::Real(kubelet) })
+    }
+
+    pub fn switch_on(&mut self) -> Result<()> {
+        match &mut self.kubelet {
+            Kind::Real(kubelet) => kubelet.start(),
+            Kind::StandIn(stand_in) => {
+                let stand_in = stand_in.clone();
+                std::thread::spawn(move || stand_in.join_and_heartbeat());
+                Ok(())
+            }
+        }
+    }
+
+    pub fn switch_off(&mut self) {
+        match &mut self.kubelet {
+            Kind::Real(kubelet) => kubelet.stop(),
+            Kind::StandIn(stand_in) => stand_in.switch_off(),
+        }
+    }
+
+    pub fn wait_serving(&self) -> Result<()> {
+        match &self.kubelet {
+            Kind::Real(kubelet) => kubelet.wait_serving(),
+            Kind::StandIn(stand_in) => wait_for("the stand-in to serve", || {
+                self.cluster.kubelet_health(stand_in.listener.address()).map(drop).ok()
+            }),
+        }
+    }
+}
