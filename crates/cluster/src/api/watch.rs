@@ -122,7 +122,9 @@ impl Watcher {
     fn retreat(&mut self, error: &ApiError) {
         match self.state {
             // A watch that fell silent was a dead connection, not a slow server.
-            State::Watching { opened, .. } => {self.note_lifetime(opened);}
+            State::Watching { opened, .. } => {
+                self.note_lifetime(opened);
+            }
             _ => self.patience.note(error),
         }
         let watching = matches!(self.state, State::Watching { .. } | State::Disconnected);

@@ -71,7 +71,6 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
             kubeconfig: flags.text("kubeconfig").map(Into::into),
             context: None,
         },
-        management: None,
         namespace: Namespace::PodsOr("kube-system"),
         listen,
         leader_election: flags.switch("leader-election")?.then(|| LeaderElection {

@@ -41,9 +41,6 @@ pub struct Translation {
 pub struct ProcessOptions {
     /// The cluster with the requests, the Nodes and the Lease.
     pub workload: Connection,
-    /// Where to read inventories that name no kubeconfig, if not in the workload cluster. Under
-    /// HyperShift that is the cluster which the pod runs in.
-    pub management: Option<Connection>,
     /// Holds the Lease and the records.
     pub namespace: Namespace,
     /// Health and metrics are served on each. There may be none.

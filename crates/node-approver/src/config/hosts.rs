@@ -1,7 +1,7 @@
 //! Reads where hosts come from: `machines` and `hosts`.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use node_approver_core::model::{Host, HostApi};
@@ -10,6 +10,9 @@ use node_approver_core::settings::{Inventory, Policy};
 
 use super::error::suggestion;
 use super::{Field, Mistake, settings, values};
+
+/// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
+pub(crate) const IN_CLUSTER: &str = "in-cluster";
 
 pub(super) fn inventories(list: &Field, folder: &Path) -> Result<Vec<Arc<Inventory>>, Mistake> {
     if list.is_null() {
@@ -45,7 +48,10 @@ fn inventory(entry: &Field, folder: &Path) -> Result<Inventory, Mistake> {
         version,
         namespace: entry.optional("namespace", values::object_name)?,
         cluster: entry.optional("cluster", values::object_name)?,
-        kubeconfig: entry.optional("kubeconfig", |field| settings::path(field, folder))?,
+        kubeconfig: entry.optional("kubeconfig", |field| match field.text()? {
+            IN_CLUSTER => Ok(PathBuf::new()),
+            _ => settings::path(field, folder),
+        })?,
     })
 }
 

@@ -24,7 +24,7 @@ use node_approver_core::settings::Settings;
 pub use error::ConfigError;
 pub(crate) use error::{Mistake, closest};
 pub(crate) use field::Field;
-pub(crate) use hosts::api_and_version;
+pub(crate) use hosts::{IN_CLUSTER, api_and_version};
 pub(crate) use rules::regex_problem;
 pub use schema::schema;
 pub use watch::watch;

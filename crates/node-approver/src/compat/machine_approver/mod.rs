@@ -22,7 +22,7 @@ use super::{
     ConfigSource, Invocation, LeaderElection, ListenAddress, Namespace, ProcessOptions, Source,
     Translation, UsageError,
 };
-use crate::config::api_and_version;
+use crate::config::{IN_CLUSTER, api_and_version};
 
 pub const NAME: &str = "machine-approver";
 const METRICS_PORT: u16 = 9191;
@@ -97,7 +97,6 @@ pub fn parse(
 fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, UsageError> {
     flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
     let workload = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
-    let management = flags.text("management-cluster-kubeconfig").map(PathBuf::from);
     let election = LeaderElection {
         lease_name: flags.parse("leader-elect-resource-name", object_name)?,
         lease_duration: flags.duration("leader-elect-lease-duration")?,
@@ -105,7 +104,6 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
         retry_period: flags.duration("leader-elect-retry-period")?,
     };
     Ok(ProcessOptions {
-        management: (workload.is_some() && management.is_none()).then(Connection::default),
         workload: Connection { kubeconfig: workload, context: None },
         namespace: Namespace::Named(flags.parse("leader-elect-resource-namespace", object_name)?),
         listen: vec![metrics_address(environment)?],
@@ -148,6 +146,9 @@ fn machines(flags: &Flags) -> Result<Value, UsageError> {
             std::path::absolute(path).map_err(|error| format!("cannot be found: {error}"))
         })?;
         scope.insert("kubeconfig".into(), path.to_string_lossy().into());
+    } else if flags.text("workload-cluster-kubeconfig").is_some() {
+        // As under HyperShift: the Machines are where the pod is, and the Nodes are not.
+        scope.insert("kubeconfig".into(), IN_CLUSTER.into());
     }
     let entry = |api: String| {
         let mut entry = scope.clone();

@@ -24,7 +24,6 @@ fn the_defaults_are_the_originals() {
     let (options, settings) = translate("");
     let expected = ProcessOptions {
         workload: Connection::default(),
-        management: None,
         namespace: Namespace::Named("openshift-cluster-machine-approver".into()),
         listen: vec!["127.0.0.1:9191".parse().unwrap()],
         leader_election: Some(LeaderElection {
@@ -54,10 +53,10 @@ fn hypershift_reads_machines_in_the_pods_own_cluster() {
          --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
     );
     assert_eq!(options.workload.kubeconfig, Some("/etc/kubernetes/kubeconfig/kubeconfig".into()));
-    assert_eq!(options.management, Some(Connection::default()));
     assert!(!options.report_cluster_operator && settings.policy.client.enabled);
     let namespace = Some("clusters-prod".to_owned());
-    let expected = Inventory { namespace, ..Inventory::all_of(HostApi::ClusterApi) };
+    let kubeconfig = Some(PathBuf::new());
+    let expected = Inventory { namespace, kubeconfig, ..Inventory::all_of(HostApi::ClusterApi) };
     assert_eq!(settings.inventories, [expected.into()]);
 }
 
@@ -72,7 +71,7 @@ fn flags_are_spelt_in_gos_ways() {
     );
     assert_eq!((options.log_level, options.dry_run), (Level::DEBUG, true));
     assert_eq!(options.leader_election.unwrap().lease_duration, Duration::from_secs(90));
-    assert_eq!((options.namespace, options.management), (Namespace::Named("own".into()), None));
+    assert_eq!(options.namespace, Namespace::Named("own".into()));
     let [openshift, cluster_api] = &settings.inventories[..] else { panic!() };
     assert_eq!(
         (openshift.api, cluster_api.version.as_deref()),
