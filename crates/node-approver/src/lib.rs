@@ -2,4 +2,5 @@
 
 pub mod compat;
 pub mod config;
+pub mod dump;
 mod encoding;

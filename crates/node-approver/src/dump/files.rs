@@ -1,0 +1,197 @@
+//! Finds the texts in folders and archives. Nothing is unpacked to disk.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+
+use super::objects::Objects;
+use super::relevance::Relevance;
+use super::{FILE_TOO_LARGE, MAX_FILE_BYTES, Sink, Survey, json, yaml};
+use crate::encoding::{read_head, utf8_reader};
+
+/// Enough to recognise a format by.
+const HEAD_BYTES: u64 = 4096;
+/// A .tar.gz is two layers, and may hold another.
+const MAX_LAYERS: usize = 4;
+const MAX_ARCHIVE_BYTES: u64 = 32 << 30;
+const ARCHIVE_TOO_LARGE: &str = "the archive unpacks to more than the limit of 32 GiB";
+/// The tar reader holds a member's long name and attributes in memory.
+const MAX_MEMBER_HEADER_BYTES: u64 = 1 << 20;
+
+pub(super) struct Walk<'a> {
+    pub survey: Survey,
+    sink: &'a mut Sink<'a>,
+    /// Canonical, so that a symlink loop ends.
+    folders: HashSet<PathBuf>,
+}
+
+/// One stream of bytes, and where it comes from.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    origin: &'a str,
+    relevance: Relevance,
+    layers: usize,
+    /// What the file on disk may still unpack to.
+    budget: &'a Cell<u64>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(sink: &'a mut Sink<'a>) -> Self {
+        Self { survey: Survey::default(), sink, folders: HashSet::new() }
+    }
+
+    pub(super) fn given(&mut self, path: &Path) -> io::Result<()> {
+        if path == Path::new("-") {
+            self.outermost("standard input", Relevance::Given, &mut io::stdin().lock());
+            Ok(())
+        } else if path.metadata()?.is_dir() {
+            self.folder(path, path)
+        } else {
+            self.file(path, Relevance::Given)
+        }
+    }
+
+    fn folder(&mut self, root: &Path, folder: &Path) -> io::Result<()> {
+        if !self.folders.insert(folder.canonicalize()?) {
+            return Ok(());
+        }
+        let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+        let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+        paths.sort();
+        for path in paths {
+            let below = path.strip_prefix(root).unwrap_or(&path);
+            let outcome = match (path.metadata(), Relevance::of(&below.to_string_lossy())) {
+                (Ok(entry), _) if entry.is_dir() => self.folder(root, &path),
+                (_, Relevance::Unrelated) => Ok(()),
+                (Ok(entry), relevance) if entry.is_file() => self.file(&path, relevance),
+                (Err(error), Relevance::Likely) => Err(error),
+                // A pipe would block, and a dangling link of another name is no loss.
+                _ => Ok(()),
+            };
+            if let Err(error) = outcome {
+                self.survey.report(&path.to_string_lossy(), None, error.to_string());
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, path: &Path, relevance: Relevance) -> io::Result<()> {
+        let mut file = File::open(path)?;
+        let origin = path.to_string_lossy();
+        if file.metadata()?.len() <= MAX_FILE_BYTES {
+            self.outermost(&origin, relevance, &mut file);
+        } else if relevance != Relevance::Possible {
+            let message = format!("{FILE_TOO_LARGE}; split or unpack it, and give the folder");
+            self.survey.report(&origin, None, message);
+        }
+        Ok(())
+    }
+
+    fn outermost(&mut self, origin: &str, relevance: Relevance, source: &mut dyn Read) {
+        let budget = &Cell::new(MAX_ARCHIVE_BYTES);
+        self.stream(Input { origin, relevance, layers: 0, budget }, source);
+    }
+
+    fn stream(&mut self, input: Input, source: &mut dyn Read) {
+        if let Err(error) = self.by_content(input, source) {
+            self.survey.report(input.origin, None, error.to_string());
+        }
+    }
+
+    fn by_content(&mut self, input: Input, mut source: &mut dyn Read) -> io::Result<()> {
+        let head = read_head(&mut source, HEAD_BYTES)?;
+        let is_gzip = head.starts_with(b"\x1f\x8b");
+        let is_tar =
+            head.get(257..263).is_some_and(|magic| matches!(magic, b"ustar\0" | b"ustar "));
+        let mut whole = Cursor::new(head).chain(source);
+        if !is_gzip && !is_tar {
+            return self.text(input, &mut whole);
+        }
+        if input.layers == MAX_LAYERS {
+            return Err(io::Error::other("archives lie within archives too many times"));
+        }
+        let inner = Input { layers: input.layers + 1, ..input };
+        if is_gzip {
+            let source = MultiGzDecoder::new(whole);
+            self.by_content(inner, &mut Limited(source, input.budget, ARCHIVE_TOO_LARGE))
+        } else {
+            self.archive(inner, &mut whole)
+        }
+    }
+
+    fn archive(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
+        let allowance = Cell::new(MAX_MEMBER_HEADER_BYTES);
+        let source = Limited(BufReader::new(source), &allowance, "a header is larger than 1 MiB");
+        let damaged = |error| io::Error::other(format!("the rest of the archive is lost: {error}"));
+        for member in tar::Archive::new(source).entries()? {
+            let mut member = member.map_err(damaged)?;
+            allowance.set(member.size().saturating_add(MAX_MEMBER_HEADER_BYTES));
+            let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+            let relevance = Relevance::of(&name);
+            if !member.header().entry_type().is_file() || relevance == Relevance::Unrelated {
+                continue;
+            }
+            let origin = &format!("{}/{}", input.origin, name.trim_start_matches("./"));
+            if member.size() <= MAX_FILE_BYTES {
+                self.stream(Input { origin, relevance, ..input }, &mut member);
+            } else if relevance == Relevance::Likely {
+                self.survey.report(origin, None, FILE_TOO_LARGE);
+            }
+        }
+        Ok(())
+    }
+
+    fn text(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
+        let allowance = Cell::new(MAX_FILE_BYTES);
+        let mut source = utf8_reader(Limited(source, &allowance, FILE_TOO_LARGE))?;
+        let head = read_head(&mut source, HEAD_BYTES)?;
+        let start = String::from_utf8_lossy(&head).into_owned();
+        let is_binary = start.contains('\0');
+        if input.relevance == Relevance::Possible && (is_binary || !begins_like_an_object(&start)) {
+            return Ok(());
+        }
+        if is_binary {
+            return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
+        }
+        let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));
+        let mut objects = Objects::new(input.origin, &mut self.survey, self.sink);
+        if json::begins(&start) {
+            json::split(source, &mut objects)?;
+        } else {
+            yaml::split(source, &mut objects)?;
+        }
+        if input.relevance == Relevance::Given && objects.saw_nothing() {
+            return Err(io::Error::other(
+                "there is no Kubernetes object here; use the output of kubectl get -o yaml",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn begins_like_an_object(start: &str) -> bool {
+    let first = start
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("---"));
+    let first = first.unwrap_or_default().trim_start_matches("- ");
+    start.contains("apiVersion")
+        && ["{", "[", "apiVersion:", "kind:"].iter().any(|opening| first.starts_with(opening))
+}
+
+/// Fails with the message once more than the allowance has been read.
+struct Limited<'a, R>(R, &'a Cell<u64>, &'static str);
+
+impl<R: Read> Read for Limited<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(source, allowance, message) = self;
+        let count = source.read(buffer)?;
+        let left = allowance.get().checked_sub(count as u64);
+        allowance.set(left.ok_or_else(|| io::Error::other(*message))?);
+        Ok(count)
+    }
+}

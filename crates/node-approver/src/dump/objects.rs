@@ -1,0 +1,278 @@
+//! Takes the JSON pieces of one file: tells lists from objects, and hands on those we use.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use node_approver_core::text::quoted;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Found, Kind, MAX_DEPTH, Sink, Survey, TOO_DEEP};
+
+pub(super) struct Objects<'a, 'sink> {
+    origin: &'a str,
+    survey: &'a mut Survey,
+    sink: &'a mut Sink<'sink>,
+    list: Option<List>,
+    saw_something: bool,
+}
+
+/// The list whose items are arriving.
+#[derive(Default)]
+struct List {
+    item_type: Option<Type>,
+    /// Items without a type, and their lines, while the list's own kind is yet to come.
+    waiting: Vec<(usize, Vec<u8>)>,
+}
+
+#[derive(Clone)]
+struct Type {
+    api_version: String,
+    kind: String,
+}
+
+/// What every document is asked first. Other programs' files may have anything in these fields.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Header<'a> {
+    api_version: Loose<'a>,
+    kind: Loose<'a>,
+    items: Loose<'a>,
+    metadata: Loose<'a>,
+    spec: Loose<'a>,
+    status: Loose<'a>,
+    last_timestamp: Loose<'a>,
+    event_time: Loose<'a>,
+    series: Loose<'a>,
+}
+
+#[derive(Default, Clone, Copy, Deserialize)]
+struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+impl<'a> Loose<'a> {
+    fn read<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.0?.get()).ok()
+    }
+
+    fn text(self) -> Option<String> {
+        self.read().filter(|text: &String| !text.is_empty())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Metadata<'a> {
+    name: Loose<'a>,
+    namespace: Loose<'a>,
+    resource_version: Loose<'a>,
+    creation_timestamp: Loose<'a>,
+    r#continue: Loose<'a>,
+}
+
+/// The fields of a spec, a status, a condition or a series that say when something happened.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Times<'a> {
+    renew_time: Loose<'a>,
+    last_updated: Loose<'a>,
+    last_heartbeat_time: Loose<'a>,
+    last_transition_time: Loose<'a>,
+    last_update_time: Loose<'a>,
+    last_observed_time: Loose<'a>,
+    conditions: Vec<Times<'a>>,
+}
+
+impl Times<'_> {
+    fn newest(&self) -> Option<Timestamp> {
+        let own = [
+            self.renew_time,
+            self.last_updated,
+            self.last_heartbeat_time,
+            self.last_transition_time,
+            self.last_update_time,
+            self.last_observed_time,
+        ];
+        own.map(Loose::read).into_iter().chain(self.conditions.iter().map(Self::newest)).max()?
+    }
+}
+
+impl<'a> Header<'a> {
+    /// What is no mapping has an empty header.
+    fn of(json: &'a [u8]) -> serde_json::Result<Self> {
+        if json.starts_with(b"{") { serde_json::from_slice(json) } else { Ok(Self::default()) }
+    }
+
+    fn own_type(&self) -> Option<Type> {
+        Some(Type { api_version: self.api_version.text()?, kind: self.kind.text()? })
+    }
+
+    /// The kind is empty for a plain `List`.
+    fn item_type(&self) -> Option<Type> {
+        let kind = self.kind.text()?.strip_suffix("List")?.to_owned();
+        Some(Type { api_version: self.api_version.text().unwrap_or_default(), kind })
+    }
+
+    fn newest(&self, metadata: &Metadata) -> Option<Timestamp> {
+        let own = [metadata.creation_timestamp, self.last_timestamp, self.event_time];
+        let parts =
+            [self.spec, self.status, self.series].map(|part| part.read::<Times>()?.newest());
+        own.map(Loose::read).into_iter().chain(parts).max()?
+    }
+}
+
+impl<'a, 'sink> Objects<'a, 'sink> {
+    pub(super) fn new(origin: &'a str, survey: &'a mut Survey, sink: &'a mut Sink<'sink>) -> Self {
+        Self { origin, survey, sink, list: None, saw_something: false }
+    }
+
+    /// Whether there was neither an object nor a problem.
+    pub(super) fn saw_nothing(&self) -> bool {
+        !self.saw_something
+    }
+
+    pub(super) fn passed_over(&mut self) {
+        self.saw_something = true;
+    }
+
+    pub(super) fn report(&mut self, line: usize, message: impl Into<String>) {
+        self.saw_something = true;
+        self.survey.report(self.origin, Some(line), message);
+    }
+
+    pub(super) fn cut_short(&mut self, line: usize) {
+        self.report(line, "the document is cut short, so objects or parts of them may be missing");
+    }
+
+    /// `document` is what has been read of the list so far.
+    pub(super) fn list_begins(&mut self, document: &[u8]) {
+        let header = Header::of(document).unwrap_or_default();
+        let item_type = header.item_type().filter(|item| !item.api_version.is_empty());
+        self.list = Some(List { item_type, waiting: Vec::new() });
+    }
+
+    pub(super) fn item(&mut self, line: usize, json: &[u8]) {
+        let mut list = self.list.take().unwrap_or_default();
+        if let Some(header) = self.header(line, json) {
+            if header.kind.0.is_some() || list.item_type.is_some() {
+                self.value(line, json, &header, list.item_type.as_ref(), 0);
+            } else if header.metadata.0.is_some() {
+                list.waiting.push((line, without_bulk(json).unwrap_or_else(|_| json.to_vec())));
+            }
+        }
+        self.list = Some(list);
+    }
+
+    /// Ends a document, and with it the list that it may have had. `json` may be empty.
+    pub(super) fn document(&mut self, line: usize, json: &[u8]) {
+        let list = self.list.take();
+        let Some(header) = self.header(line, json) else { return };
+        self.value(line, json, &header, None, 0);
+        let Some(List { waiting, .. }) = list else { return };
+        // kubectl writes a list's kind after its items.
+        if header.api_version.0.is_some() && header.kind.0.is_none() {
+            return self.cut_short(line);
+        }
+        let item_type = header.item_type();
+        for (line, json) in waiting {
+            if let Some(header) = self.header(line, &json) {
+                self.value(line, &json, &header, item_type.as_ref(), 0);
+            }
+        }
+    }
+
+    fn header<'j>(&mut self, line: usize, json: &'j [u8]) -> Option<Header<'j>> {
+        let header = Header::of(json).map_err(|error| {
+            let text = error.to_string();
+            let cause = text.split(" at line ").next().unwrap_or_default();
+            self.report(line + error.line().saturating_sub(1), format!("damaged object: {cause}"));
+        });
+        header.ok()
+    }
+
+    fn value(
+        &mut self,
+        line: usize,
+        json: &[u8],
+        header: &Header,
+        of: Option<&Type>,
+        depth: usize,
+    ) {
+        if let Some(item_type) = header.item_type() {
+            return self.whole_list(line, header, &item_type, depth);
+        }
+        let filled = |of: &Type| Type {
+            api_version: header.api_version.text().unwrap_or_else(|| of.api_version.clone()),
+            kind: header.kind.text().unwrap_or_else(|| of.kind.clone()),
+        };
+        match (header.own_type(), of.filter(|of| !of.kind.is_empty()).map(filled)) {
+            (Some(own), _) => self.object(line, json, header, &own),
+            (None, Some(inherited)) => match with_type(json, &inherited) {
+                Ok(json) => self.object(line, &json, header, &inherited),
+                Err(_) => self.report(line, "an item of the list is no object"),
+            },
+            (None, None)
+                if header.metadata.read().is_some_and(|m: Metadata| m.name.0.is_some()) =>
+            {
+                self.report(line, "an object lacks its apiVersion or kind");
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// Its items are here only if the splitter could not take them out, as in a list of lists.
+    fn whole_list(&mut self, line: usize, header: &Header, item_type: &Type, depth: usize) {
+        if depth == MAX_DEPTH {
+            return self.report(line, TOO_DEEP);
+        }
+        self.saw_something = true;
+        self.survey.kinds.extend(Kind::of(&item_type.api_version, &item_type.kind));
+        if header.metadata.read().is_some_and(|list: Metadata| list.r#continue.text().is_some()) {
+            self.report(line, "this is one page of a longer list, so objects may be missing");
+        }
+        for item in header.items.read::<Vec<&RawValue>>().unwrap_or_default() {
+            let json = item.get().as_bytes();
+            if let Some(header) = self.header(line, json) {
+                self.value(line, json, &header, Some(item_type), depth + 1);
+            }
+        }
+    }
+
+    fn object(&mut self, line: usize, json: &[u8], header: &Header, own: &Type) {
+        self.saw_something = true;
+        let Some(kind) = Kind::of(&own.api_version, &own.kind) else { return };
+        let metadata: Metadata = header.metadata.read().unwrap_or_default();
+        self.survey.kinds.insert(kind);
+        self.survey.newest = self.survey.newest.max(header.newest(&metadata));
+        let [name, namespace, resource_version] =
+            &[metadata.name, metadata.namespace, metadata.resource_version]
+                .map(|field| field.text().unwrap_or_default());
+        let (api_version, origin) = (&own.api_version, self.origin);
+        let found = Found { api_version, kind, namespace, name, resource_version, json, origin };
+        if let Err(problem) = (self.sink)(found) {
+            self.report(line, format!("{} {}: {problem}", kind.name(), quoted(name)));
+        }
+    }
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+fn with_type(json: &[u8], Type { api_version, kind }: &Type) -> serde_json::Result<Vec<u8>> {
+    let api_version = serde_json::value::to_raw_value(api_version)?;
+    let kind = serde_json::value::to_raw_value(kind)?;
+    let mut fields: Fields = serde_json::from_slice(json)?;
+    fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind)]);
+    serde_json::to_vec(&fields)
+}
+
+/// Most of a Node is its images, and most of anything else is its managed fields.
+fn without_bulk(json: &[u8]) -> serde_json::Result<Vec<u8>> {
+    let mut object: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(json)?;
+    for (section, bulk) in [("metadata", "managedFields"), ("status", "images")] {
+        if let Some(section) = object.get_mut(section) {
+            let mut fields: Fields = serde_json::from_str(section.get())?;
+            fields.remove(bulk);
+            *section = serde_json::value::to_raw_value(&fields)?;
+        }
+    }
+    serde_json::to_vec(&object)
+}

@@ -1,0 +1,223 @@
+//! Cuts YAML into documents and list items by their indentation.
+//!
+//! Each piece is parsed alone. So a list is never held whole, a damaged item spoils no other, and
+//! most of a dump (other kinds, a Node's images) is not parsed at all.
+
+use std::io::{self, BufRead, Read};
+
+use super::objects::Objects;
+use super::{Kind, MAX_OBJECT_BYTES, OBJECT_TOO_LARGE, transcode};
+
+pub(super) fn split(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
+    let mut splitter = Splitter::default();
+    let mut buffer = Vec::new();
+    for number in 1.. {
+        buffer.clear();
+        if (&mut source).take(MAX_OBJECT_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
+            break;
+        }
+        // Files that were joined may each have brought a byte-order mark.
+        let whole = buffer.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&buffer);
+        let indent = whole.iter().take_while(|byte| **byte == b' ').count();
+        splitter.line(&Line { number, indent, text: whole.trim_ascii(), whole }, objects);
+        if splitter.document.bytes.len().max(splitter.item.bytes.len()).max(buffer.len())
+            > MAX_OBJECT_BYTES
+        {
+            return Err(io::Error::other(OBJECT_TOO_LARGE));
+        }
+    }
+    splitter.end_document(objects);
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    number: usize,
+    indent: usize,
+    /// Without the white space around it.
+    text: &'a [u8],
+    whole: &'a [u8],
+}
+
+impl Line<'_> {
+    fn is_blank(&self) -> bool {
+        matches!(self.text, [] | [b'#', ..])
+    }
+
+    /// Whether it starts with `word` and a space, or is just that.
+    fn starts_with(&self, word: &[u8]) -> bool {
+        self.text.strip_prefix(word).is_some_and(|rest| matches!(rest, [] | [b' ' | b'\t', ..]))
+    }
+
+    /// What follows `word`, unless that is a comment.
+    fn after(&self, word: &[u8]) -> Option<&[u8]> {
+        let rest = self.text.strip_prefix(word)?.trim_ascii();
+        Some(if rest.starts_with(b"#") { &[] } else { rest })
+    }
+}
+
+#[derive(Default)]
+struct Splitter {
+    /// The document without its items.
+    document: Piece,
+    item: Piece,
+    list: List,
+    has_api_version: bool,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum List {
+    #[default]
+    None,
+    /// `items:` was the last line.
+    Announced,
+    /// Its dashes stand at this indentation.
+    Open(usize),
+}
+
+impl Splitter {
+    fn line(&mut self, line: &Line, objects: &mut Objects) {
+        if line.indent == 0 && (line.starts_with(b"---") || line.starts_with(b"...")) {
+            self.end_document(objects);
+            if let Some(text) = line.after(b"---").filter(|rest| !rest.is_empty()) {
+                self.document.push(&Line { text, whole: &[text, b"\n"].concat(), ..*line });
+            }
+            return;
+        }
+        let is_first = self.document.is_empty() && self.list == List::None;
+        if line.is_blank() || is_first && line.text.starts_with(b"%") {
+            let piece = if self.item.is_empty() { &mut self.document } else { &mut self.item };
+            return piece.push_blank(line);
+        }
+        if line.starts_with(b"-") && (is_first || self.list == List::Announced) {
+            objects.list_begins(&transcode::to_json(&self.document.bytes).unwrap_or_default());
+            self.list = List::Open(line.indent);
+        }
+        match self.list {
+            List::Open(dashes) if line.indent == dashes && line.starts_with(b"-") => {
+                self.end_item(objects);
+                self.begin_item(line);
+            }
+            List::Open(dashes) if line.indent > dashes || !self.is_document_key(line) => {
+                self.item.push(line);
+            }
+            _ => self.document_line(line, objects),
+        }
+    }
+
+    /// Whether a line that is no part of an item ends the list, or is damage within it.
+    fn is_document_key(&self, line: &Line) -> bool {
+        let word = line.text.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        line.indent <= self.document.indent && line.text.get(word) == Some(&b':')
+    }
+
+    /// With a space for its dash, an item is a document.
+    fn begin_item(&mut self, line: &Line) {
+        let mut whole = line.whole.to_vec();
+        whole.iter_mut().take(line.indent + 1).for_each(|byte| *byte = b' ');
+        let indent = whole.iter().take_while(|byte| **byte == b' ').count();
+        let first = Line { indent, text: whole.trim_ascii(), whole: &whole, ..*line };
+        if !first.is_blank() {
+            self.item.push(&first);
+        }
+    }
+
+    fn document_line(&mut self, line: &Line, objects: &mut Objects) {
+        self.end_item(objects);
+        self.list = List::None;
+        if self.document.is_empty() || line.indent == self.document.indent {
+            if line.starts_with(b"apiVersion:") {
+                // Outputs that were appended to one file have no `---` between them.
+                if self.has_api_version {
+                    self.end_document(objects);
+                }
+                self.has_api_version = true;
+            } else if line.after(b"items:").is_some_and(<[u8]>::is_empty) {
+                self.list = List::Announced;
+            }
+        }
+        self.document.push(line);
+    }
+
+    fn end_item(&mut self, objects: &mut Objects) {
+        if let Some((line, json)) = self.item.take(objects) {
+            objects.item(line, &json);
+        }
+    }
+
+    fn end_document(&mut self, objects: &mut Objects) {
+        self.end_item(objects);
+        let (line, json) = self.document.take(objects).unwrap_or_default();
+        objects.document(line, &json);
+        (self.list, self.has_api_version) = (List::None, false);
+    }
+}
+
+/// The lines of one object.
+#[derive(Default)]
+struct Piece {
+    bytes: Vec<u8>,
+    line: usize,
+    /// That of its own keys.
+    indent: usize,
+    is_unwanted: bool,
+    /// The bulky key of the section being read, and the indentation of that section's keys.
+    bulk: Option<(&'static [u8], Option<usize>)>,
+    is_in_bulk: bool,
+}
+
+impl Piece {
+    fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    fn push_blank(&mut self, line: &Line) {
+        if !self.is_empty() {
+            self.bytes.extend_from_slice(if self.is_in_bulk { b"\n" } else { line.whole });
+        }
+    }
+
+    fn push(&mut self, line: &Line) {
+        if self.is_empty() {
+            (self.line, self.indent) = (line.number, line.indent);
+        }
+        if line.indent <= self.indent {
+            self.begin_section(line);
+        } else if let Some((key, indent)) = &mut self.bulk
+            && line.indent <= *indent.get_or_insert(line.indent)
+            && !line.starts_with(b"-")
+        {
+            self.is_in_bulk = line.text == *key;
+        }
+        // An empty line in its place keeps the numbers in errors right.
+        self.bytes.extend_from_slice(if self.is_in_bulk { b"\n" } else { line.whole });
+    }
+
+    fn begin_section(&mut self, line: &Line) {
+        self.is_in_bulk = false;
+        self.bulk = match line.text {
+            b"metadata:" => Some((b"managedFields:", None)),
+            b"status:" => Some((b"images:", None)),
+            _ => None,
+        };
+        if let Some(kind) = line.after(b"kind:").and_then(|kind| str::from_utf8(kind).ok()) {
+            let is_plain = !kind.is_empty() && kind.bytes().all(|b| b.is_ascii_alphanumeric());
+            self.is_unwanted = is_plain && !kind.ends_with("List") && !Kind::is_name(kind);
+        }
+    }
+
+    /// Its first line and its JSON, unless it is empty, of no use or damaged.
+    fn take(&mut self, objects: &mut Objects) -> Option<(usize, Vec<u8>)> {
+        let Self { bytes, line, is_unwanted, .. } = std::mem::take(self);
+        if is_unwanted {
+            objects.passed_over();
+        }
+        if is_unwanted || bytes.is_empty() {
+            return None;
+        }
+        transcode::to_json(&bytes)
+            .map_err(|damage| objects.report(line + damage.line.saturating_sub(1), damage.message))
+            .ok()
+            .map(|json| (line, json))
+    }
+}
