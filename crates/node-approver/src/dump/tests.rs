@@ -167,7 +167,7 @@ fn damage_is_named_and_the_rest_is_read() {
         (before(LIST, "kind: List"), 2, Some(1), "cut short"),
         (LIST.replace("resourceVersion: \"\"", "continue: x"), 2, Some(1), "one page"),
         (pretty.replace("\"name\": \"a\"", "\"name\": \"a"), 1, Some(12), "damaged object"),
-        (before(&pretty, "\"007\""), 1, Some(34), "cut short"),
+        (before(&pretty, "\"007\""), 1, Some(35), "cut short"),
         ("NAME   STATUS\na      Ready\n".to_owned(), 0, None, "no Kubernetes object"),
         (String::new(), 0, None, "no Kubernetes object"),
         ("PK\x03\x04\0\0".to_owned(), 0, None, "not YAML, JSON, tar or gzip"),
