@@ -1,9 +1,13 @@
-//! cluster
+//! Gathers facts from a cluster, and writes verdicts back.
 
 pub mod api;
 pub mod cluster_operator;
+pub mod controller;
 pub mod dns;
 pub mod handshake;
 pub mod lease;
+mod lookups;
 pub mod objects;
+pub mod snapshot;
 pub mod sources;
+pub mod status;

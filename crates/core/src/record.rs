@@ -153,6 +153,14 @@ impl Record {
     }
 }
 
+impl Lifetime {
+    /// The share of it that has passed: 0 before it begins, 1 once it is over.
+    pub fn used(self, now: Timestamp) -> f64 {
+        let whole = self.not_after.duration_since(self.not_before).as_secs_f64().max(1.0);
+        (now.duration_since(self.not_before).as_secs_f64() / whole).clamp(0.0, 1.0)
+    }
+}
+
 impl ServingHistory {
     pub fn grant(&self, name: &Name) -> Option<Grant> {
         self.names.iter().find(|recorded| recorded.name == *name).map(|recorded| recorded.witness)

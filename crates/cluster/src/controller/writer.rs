@@ -1,0 +1,416 @@
+//! Turns verdicts into writes: approvals at once, everything else behind them and at a steady pace.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::docket::{Case, CaseId, Docket};
+use node_approver_core::model::{Kind, Object, Source, Update};
+use node_approver_core::name::NodeName;
+use node_approver_core::request::Request;
+use node_approver_core::verdict::{Outcome, Verdict};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::attempts::Attempts;
+use super::journal::Journal;
+use super::optional::OptionalWrite;
+use super::pace::Pace;
+use super::queue::FairQueue;
+use super::writes::{self, Operation, RequestWrite, WriteResult};
+use super::{Duties, notice};
+use crate::api::{ApiError, Failure};
+use crate::lease::Leadership;
+use crate::sources::{ReadError, Reader};
+
+/// Most holds end by themselves within this time, and need no explaining.
+const NOTICE_DELAY: SignedDuration = SignedDuration::from_secs(2);
+/// Other writes wait until approvals have paused for this long...
+const LULL: Duration = Duration::from_millis(50);
+/// ...but one gets through this often even if they never do.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(1);
+const RECORDS_AT_ONCE: usize = 4;
+
+/// Requests by their node or requester, the newest first.
+type Queue = FairQueue<Box<str>, (Timestamp, CaseId)>;
+
+pub(super) enum Done {
+    Request { job: Box<Job>, result: WriteResult, event: Option<Result<(), ApiError>> },
+    Record { node: NodeName, result: Result<(), ApiError> },
+}
+
+/// What a write on a request was meant to do.
+pub(super) struct Job {
+    id: CaseId,
+    operation: Operation,
+    lane: Box<str>,
+    version: Box<str>,
+    request: Request,
+    grounds: String,
+}
+
+pub(super) struct Writer {
+    reader: Reader,
+    namespace: String,
+    duties: Duties,
+    leadership: watch::Receiver<Leadership>,
+    attempts: Attempts,
+    /// Apart, since a client approval may hang on a management cluster that serving ones never ask.
+    client_approvals: Queue,
+    serving_approvals: Queue,
+    notices: Queue,
+    delayed_notices: BTreeSet<(Instant, CaseId)>,
+    notice_pace: Pace,
+    events: OptionalWrite,
+    records: OptionalWrite,
+    record_pace: Pace,
+    records_running: usize,
+    last_approval: Instant,
+    last_background: Instant,
+    /// Why approvals fail, while they do.
+    pub approval_failure: Option<String>,
+    pub running: JoinSet<Done>,
+}
+
+impl Writer {
+    pub fn new(
+        reader: Reader,
+        namespace: String,
+        duties: Duties,
+        leadership: watch::Receiver<Leadership>,
+    ) -> Self {
+        Self {
+            reader,
+            namespace,
+            duties,
+            leadership,
+            attempts: Attempts::new(),
+            // One at a time for a node: only its newest client request has a kubelet waiting.
+            client_approvals: Queue::new(32, 1),
+            serving_approvals: Queue::new(32, 8),
+            notices: Queue::new(4, 4),
+            delayed_notices: BTreeSet::new(),
+            notice_pace: Pace::new(10, 50),
+            events: OptionalWrite::new("there will be no Events, only the annotation"),
+            records: OptionalWrite::new("history is kept in memory only, and ends with a restart"),
+            record_pace: Pace::new(20, 50),
+            records_running: 0,
+            last_approval: Instant::now(),
+            last_background: Instant::now(),
+            approval_failure: None,
+            running: JoinSet::new(),
+        }
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.duties != Duties::DryRun && self.leadership.borrow().may_write()
+    }
+
+    /// Queues whatever the case's verdict calls for.
+    pub fn consider(&mut self, docket: &Docket, id: CaseId, verdict_changed: bool) {
+        let Some(case) = docket.case(id).filter(|_| self.may_write()) else { return };
+        if verdict_changed && case.verdict.as_ref().is_some_and(|v| v.outcome == Outcome::Approve) {
+            self.attempts.hurry(id);
+        }
+        let (request, item) = (&case.request, (case.request.created, id));
+        match (self.operation_for(docket, case), &request.node) {
+            (None, _) | (Some(Operation::Approve), None) => {}
+            (Some(Operation::Approve), Some(node)) => {
+                self.approvals(request.kind).push(node.as_str().into(), item);
+            }
+            (Some(operation), _) => {
+                match self.notice_time(case).filter(|_| operation != Operation::Deny) {
+                    Some(at) => drop(self.delayed_notices.insert((at, id))),
+                    None => self.notices.push(request.username.clone(), item),
+                }
+            }
+        }
+    }
+
+    /// Starts the writes that may start now.
+    pub fn dispatch(&mut self, docket: &mut Docket, journal: &mut Journal) {
+        let now = Instant::now();
+        while let Some(id) = self.attempts.take_due(now).or_else(|| self.take_delayed(now)) {
+            self.consider(docket, id, false);
+        }
+        for kind in Kind::BOTH {
+            while let Some((lane, (_, id))) = self.approvals(kind).start() {
+                if !self.start_approval(docket, journal, id, &lane) {
+                    self.approvals(kind).finish(lane);
+                }
+            }
+        }
+        while self.notices_ready_at().is_some_and(|at| at <= now)
+            && let Some((lane, (_, id))) = self.notices.start()
+        {
+            if self.start_request_write(docket, id, &lane, |op| op != Operation::Approve) {
+                self.notice_pace.take(now);
+                self.last_background = now;
+            } else {
+                self.notices.finish(lane);
+            }
+        }
+        while self.records_ready_at(docket).is_some_and(|at| at <= now) && self.start_record(docket)
+        {
+            self.record_pace.take(now);
+            self.last_background = now;
+        }
+    }
+
+    /// When [`Self::dispatch`] will have something to do though nothing happens.
+    pub fn next_at(&self, docket: &Docket) -> Option<Instant> {
+        let delayed = self.delayed_notices.first().map(|(at, _)| *at);
+        let times = [
+            self.attempts.next_retry_at(),
+            delayed,
+            self.notices_ready_at(),
+            self.records_ready_at(docket),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    /// Before a shutdown: starts saving the records that are left, without regard to the pace.
+    pub fn flush_records(&mut self, docket: &mut Docket) {
+        while self.records_ready_at(docket).is_some()
+            && !self.records.is_paused()
+            && self.start_record(docket)
+        {}
+    }
+
+    pub fn tidy(&mut self, docket: &Docket) {
+        self.attempts.forget_unless(|id| docket.case(id).is_some());
+    }
+
+    pub fn complete(&mut self, done: Done, docket: &mut Docket, journal: &mut Journal) {
+        match done {
+            Done::Request { job, result, event } => {
+                if let Some(error) = event.and_then(|result| self.events.note(result)) {
+                    journal.failed(Operation::Event, &error);
+                }
+                self.complete_request_write(*job, result, docket, journal);
+            }
+            Done::Record { node, result } => {
+                self.records_running = self.records_running.saturating_sub(1);
+                match &result {
+                    // The watch brings what is there, and with it another try.
+                    Err(error)
+                        if matches!(error.kind, Failure::Conflict | Failure::AlreadyExists) =>
+                    {
+                        return;
+                    }
+                    Err(error) if error.kind != Failure::Invalid => docket.save_again(node),
+                    _ => {}
+                }
+                if let Some(error) = self.records.note(result) {
+                    journal.failed(Operation::Record, &error);
+                }
+            }
+        }
+    }
+
+    fn operation_for(&self, docket: &Docket, case: &Case) -> Option<Operation> {
+        let (request, verdict) = (&case.request, case.verdict.as_ref()?);
+        let policy = &docket.settings().policy;
+        let is_in_scope = (policy.confirmations.only_nodes.as_ref())
+            .is_none_or(|only| request.node.as_ref().is_some_and(|node| only.contains(node)));
+        if !is_in_scope || !self.attempts.may_start(case) {
+            return None;
+        }
+        let may_be_denied =
+            request.is_from_a_node() || request.is_from_a_bootstrapper(&policy.client);
+        match verdict.outcome {
+            Outcome::Approve => Some(Operation::Approve),
+            Outcome::Ignore => None,
+            _ if self.duties != Duties::All || self.attempts.has_given_up_notices(case.id) => None,
+            Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
+            _ => is_news(case, verdict).then_some(Operation::Annotate),
+        }
+    }
+
+    /// When the case's notice is due, if not yet.
+    fn notice_time(&self, case: &Case) -> Option<Instant> {
+        let waited = Timestamp::now().duration_since(case.request.received);
+        let left = Duration::try_from(NOTICE_DELAY.saturating_sub(waited).min(NOTICE_DELAY));
+        let now = Instant::now();
+        let first = now + left.unwrap_or_default();
+        Some(self.attempts.next_notice(case.id).map_or(first, |next| next.max(first)))
+            .filter(|at| *at > now)
+    }
+
+    fn take_delayed(&mut self, now: Instant) -> Option<CaseId> {
+        self.delayed_notices.first().filter(|(at, _)| *at <= now)?;
+        self.delayed_notices.pop_first().map(|(_, id)| id)
+    }
+
+    fn approvals(&mut self, kind: Kind) -> &mut Queue {
+        match kind {
+            Kind::Client => &mut self.client_approvals,
+            Kind::Serving => &mut self.serving_approvals,
+        }
+    }
+
+    fn background_ready_at(&self) -> Instant {
+        (self.last_approval + LULL).min(self.last_background + LONGEST_DEFERRAL)
+    }
+
+    fn notices_ready_at(&self) -> Option<Instant> {
+        self.notices.is_ready().then(|| self.background_ready_at().max(self.notice_pace.ready_at()))
+    }
+
+    fn records_ready_at(&self, docket: &Docket) -> Option<Instant> {
+        let is_wanted = self.duties == Duties::All
+            && docket.has_unsaved_records()
+            && docket.settings().policy.history.enabled
+            && docket.facts().is_listed(&Source::Records);
+        (is_wanted && self.records_running < RECORDS_AT_ONCE && self.may_write()).then(|| {
+            self.background_ready_at().max(self.record_pace.ready_at()).max(self.records.resumes_at)
+        })
+    }
+
+    fn start_approval(
+        &mut self,
+        docket: &mut Docket,
+        journal: &mut Journal,
+        id: CaseId,
+        lane: &str,
+    ) -> bool {
+        if !self.may_write() || docket.case(id).is_none_or(|case| !self.attempts.may_start(case)) {
+            return false;
+        }
+        // The request may have waited in the queue, and a rival may have claimed a name meanwhile.
+        let decision = docket.claim(id, Timestamp::now());
+        if self.start_request_write(docket, id, lane, |operation| operation == Operation::Approve) {
+            self.last_approval = Instant::now();
+            return true;
+        }
+        if let Some(Case { request, verdict: Some(verdict), .. }) =
+            docket.case(id).filter(|_| decision.changed)
+        {
+            journal.objected(request, verdict);
+        }
+        self.consider(docket, id, decision.changed);
+        false
+    }
+
+    fn start_request_write(
+        &mut self,
+        docket: &Docket,
+        id: CaseId,
+        lane: &str,
+        is_meant: fn(Operation) -> bool,
+    ) -> bool {
+        let Some(case @ Case { verdict: Some(verdict), .. }) = docket.case(id) else {
+            return false;
+        };
+        let Some(operation) =
+            self.operation_for(docket, case).filter(|op| is_meant(*op) && self.may_write())
+        else {
+            return false;
+        };
+        let Some(write) = RequestWrite::new(operation, case, verdict) else { return false };
+        let wants_event = operation != Operation::Approve && !self.events.is_paused();
+        let event = wants_event.then(|| writes::event(case, verdict, Timestamp::now()));
+        let job = Job {
+            id,
+            operation,
+            lane: lane.into(),
+            version: case.resource_version.clone(),
+            request: case.request.clone(),
+            grounds: verdict.grounds(),
+        };
+        let (reader, leadership) = (self.reader.clone(), self.leadership.clone());
+        let deadline = self.attempts.start(id);
+        self.running.spawn(async move {
+            let result = write.send(reader.clone(), leadership.clone(), deadline).await;
+            let is_written = matches!(result, WriteResult::Written(_));
+            let event = match event.filter(|_| is_written && leadership.borrow().may_write()) {
+                Some(event) => Some(writes::post_event(reader.api(), event).await),
+                None => None,
+            };
+            Done::Request { job: Box::new(job), result, event }
+        });
+        true
+    }
+
+    fn start_record(&mut self, docket: &mut Docket) -> bool {
+        let Some(unsaved) = docket.next_unsaved_record() else { return false };
+        let (api, namespace) = (self.reader.api().clone(), self.namespace.clone());
+        self.records_running += 1;
+        self.running.spawn(async move {
+            let result = writes::save_record(&api, &namespace, &unsaved).await;
+            Done::Record { node: unsaved.record.node, result }
+        });
+        true
+    }
+
+    fn complete_request_write(
+        &mut self,
+        job: Job,
+        result: WriteResult,
+        docket: &mut Docket,
+        journal: &mut Journal,
+    ) {
+        let Job { id, operation, lane, version, request, grounds } = job;
+        let is_approval = operation == Operation::Approve;
+        match is_approval {
+            true => self.approvals(request.kind).finish(lane),
+            false => self.notices.finish(lane),
+        }
+        // What the watch has brought meanwhile is newer than what we hold in hand.
+        let is_latest = docket.case(id).is_some_and(|case| case.resource_version == version);
+        let mut catch_up = |csr: Option<Box<_>>| {
+            let update = match csr {
+                Some(csr) => {
+                    Update::Put(Source::Requests, request.name.clone(), Object::Request(csr))
+                }
+                None => Update::Remove(Source::Requests, request.name.clone()),
+            };
+            if is_latest {
+                docket.apply(update, Timestamp::now());
+            }
+        };
+        match result {
+            WriteResult::Written(csr) => {
+                self.attempts.succeeded();
+                self.attempts.spend(id, version);
+                if operation == Operation::Annotate {
+                    self.attempts.noticed(id);
+                    catch_up(Some(csr));
+                } else if is_approval {
+                    self.approval_failure = None;
+                    journal.approved(&request, grounds, false);
+                }
+            }
+            WriteResult::Overtaken(csr) => {
+                self.attempts.retry_later(id, None);
+                catch_up(csr);
+            }
+            WriteResult::Withheld(why) => {
+                tracing::debug!(
+                    node = request.node.as_ref().map(NodeName::as_str),
+                    "not approving, since {why}"
+                );
+                self.attempts.retry_later(id, None);
+            }
+            WriteResult::Failed(error) => {
+                journal.failed(operation, &error);
+                if is_approval {
+                    self.approval_failure = Some(error.to_string());
+                }
+                match &error {
+                    // The requester can fill the annotations so that ours never fits.
+                    ReadError::Api(error) if error.kind == Failure::Invalid && !is_approval => {
+                        self.attempts.give_up_notices(id);
+                    }
+                    ReadError::Api(error) => self.attempts.retry_later(id, Some(error)),
+                    ReadError::Connect(_) => self.attempts.retry_later(id, None),
+                }
+            }
+        }
+        self.consider(docket, id, false);
+    }
+}
+
+fn is_news(case: &Case, verdict: &Verdict) -> bool {
+    case.published_reason.as_deref() != Some(&notice::annotation(verdict))
+}

@@ -1,0 +1,57 @@
+//! One reading of the cluster, judged as the controller would judge it.
+
+use jiff::Timestamp;
+use node_approver_core::docket::Docket;
+use node_approver_core::facts::Condition;
+use node_approver_core::model::Source;
+
+use crate::api::Api;
+use crate::lookups::Lookups;
+use crate::sources::{Reader, Sources};
+
+/// An answer can lead to another question, but not for long.
+const LOOKUP_ROUNDS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {unread}: {cause}")]
+pub struct Unreadable {
+    unread: Source,
+    cause: String,
+}
+
+/// Lists every source once into `docket`, makes the look-ups that its verdicts want, and decides
+/// all as of `now`. Fails only for requests and Nodes; other gaps show in the sources' states.
+pub async fn take(
+    api: Api,
+    namespace: &str,
+    docket: &mut Docket,
+    now: Timestamp,
+) -> Result<Reader, Unreadable> {
+    let mut sources = Sources::list_once(api, namespace, docket.settings());
+    while let Some(update) = sources.next().await {
+        docket.apply(update, now);
+        check_essentials(docket)?;
+    }
+    let mut lookups = Lookups::new(sources.reader(), &docket.settings().dns);
+    for _ in 0..LOOKUP_ROUNDS {
+        docket.decide_all(now);
+        docket.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, docket.facts()));
+        while let Some(answer) = lookups.next().await {
+            docket.answer(answer, now);
+        }
+    }
+    docket.decide_all(now);
+    Ok(sources.reader())
+}
+
+/// Fails if the first list of requests or Nodes has failed.
+pub fn check_essentials(docket: &Docket) -> Result<(), Unreadable> {
+    for unread in [Source::Requests, Source::Nodes] {
+        if let Some(state) = docket.facts().sources().get(&unread)
+            && let (false, Condition::Failing(cause)) = (state.listed, &state.condition)
+        {
+            return Err(Unreadable { unread, cause: cause.clone() });
+        }
+    }
+    Ok(())
+}
