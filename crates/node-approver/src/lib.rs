@@ -1,6 +1,14 @@
-//! node-approver
+//! The `node-approver` program: commands, configuration, dumps and the controller's process.
 
+mod cli;
+mod commands;
 pub mod compat;
 pub mod config;
 pub mod dump;
 mod encoding;
+mod logging;
+mod program;
+mod run;
+mod terminal;
+
+pub use program::main;

@@ -22,9 +22,9 @@ pub use records::Unsaved;
 pub use sources::{Condition, SourceState, Sources};
 
 use crate::certificate::CaBundle;
-use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
+use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Source, Update};
 use crate::name::{Name, NodeName};
-use crate::record::{Record, RecordError};
+use crate::record::{Lifetime, Record, RecordError};
 
 #[derive(Debug)]
 pub struct Facts {
@@ -80,6 +80,16 @@ impl Facts {
 
     pub fn record(&self, node: &Node) -> Option<&Record> {
         self.records.of(node)
+    }
+
+    /// Of the node's last certificate of this kind, as far as its record is up to date.
+    pub fn lifetime(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
+        let record = self.record(node)?;
+        match kind {
+            Kind::Serving => record.serving.as_ref().map(|serving| serving.lifetime),
+            // A heartbeat after the expiry shows a renewal that we missed.
+            Kind::Client => record.client.filter(|c| node.last_heartbeat <= Some(c.not_after)),
+        }
     }
 
     pub fn record_error(&self, node: &NodeName) -> Option<&RecordError> {

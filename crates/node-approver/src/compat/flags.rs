@@ -186,7 +186,7 @@ impl Flags {
 }
 
 /// Go's `ParseDuration`, for what is not negative: numbers with units, in any order.
-fn go_duration(text: &str) -> Option<Duration> {
+pub(crate) fn go_duration(text: &str) -> Option<Duration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
     if rest == "0" {
         return Some(Duration::ZERO);

@@ -18,6 +18,7 @@ use node_approver_cluster::api::Connection;
 use tracing::Level;
 
 pub use flags::UsageError;
+pub(crate) use flags::go_duration;
 pub use listen::ListenAddress;
 
 use self::machine_approver::Defaults;

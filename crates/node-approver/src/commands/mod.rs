@@ -1,0 +1,36 @@
+//! One module for each command.
+
+mod config;
+mod run;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+pub use self::run::stand_in;
+use crate::cli::{Cli, Command, ConfigCommand};
+use crate::{logging, terminal};
+
+/// How a command that could run has ended. The numbers are exit statuses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    AllWell = 0,
+    /// Something is held, found or timed out.
+    NeedsAttention = 1,
+}
+
+pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
+    if !matches!(command, Command::Run(_)) {
+        logging::start_for_command();
+    }
+    match command {
+        Command::Run(arguments) => run::run(global, arguments).await,
+        Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
+        Command::Config(ConfigCommand::Schema) => config::schema(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "node-approver", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))?;
+            Ok(Status::AllWell)
+        }
+    }
+}

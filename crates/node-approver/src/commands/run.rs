@@ -1,0 +1,53 @@
+//! `run`, under our own name or another program's.
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+
+use super::Status;
+use crate::cli::{DEFAULT_NAMESPACE, Global, RunArgs};
+use crate::compat::{Invocation, LeaderElection, Namespace, ProcessOptions};
+use crate::config::{self, Config};
+use crate::logging::{self, LogFormat};
+use crate::terminal;
+
+pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
+    logging::start(arguments.log_format, arguments.log_level);
+    let options = ProcessOptions {
+        workload: global.connection(),
+        namespace: global.namespace.map_or(Namespace::PodsOr(DEFAULT_NAMESPACE), Namespace::Named),
+        listen: vec![arguments.listen],
+        leader_election: arguments.leader_elect.then_some(LeaderElection {
+            lease_name: arguments.leader_elect_resource_name,
+            lease_duration: arguments.leader_elect_lease_duration,
+            renew_deadline: arguments.leader_elect_renew_deadline,
+            retry_period: arguments.leader_elect_retry_period,
+        }),
+        report_cluster_operator: false,
+        release_version: None,
+        log_level: arguments.log_level,
+        dry_run: arguments.dry_run,
+    };
+    let (config, reloads) = match global.config {
+        None => (Config::default(), stream::pending().boxed()),
+        Some(path) => {
+            let config = config::load(&path)?;
+            let reloads = config::watch(path, &config, config::load).boxed();
+            (config, reloads)
+        }
+    };
+    crate::run::run(options, config, reloads).await?;
+    Ok(Status::AllWell)
+}
+
+pub async fn stand_in(invocation: Invocation) -> Result<Status> {
+    match invocation {
+        Invocation::Print(text) => terminal::print(&text)?,
+        Invocation::Run(translation) => {
+            logging::start(LogFormat::Text, translation.options.log_level);
+            let config = translation.config.load()?;
+            let reloads = translation.config.watch(&config);
+            crate::run::run(translation.options, config, reloads).await?;
+        }
+    }
+    Ok(Status::AllWell)
+}

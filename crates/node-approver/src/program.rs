@@ -1,0 +1,69 @@
+//! From the process's name and arguments to its exit status.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::cli::Cli;
+use crate::commands::{self, Status};
+use crate::compat::{kubelet_csr_approver, machine_approver};
+use crate::terminal;
+
+const COULD_NOT_RUN: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let path = PathBuf::from(env::args_os().next().unwrap_or_default());
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match block_on(dispatch(&name)) {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) => {
+            terminal::note(&format!("error: {}", sentence(&error)));
+            ExitCode::from(COULD_NOT_RUN)
+        }
+    }
+}
+
+/// One thread is plenty: a decision takes microseconds, and all else is waiting.
+fn block_on(work: impl Future<Output = Result<Status>>) -> Result<Status> {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(work);
+    // A name look-up or a file read that hangs must not keep the process.
+    runtime.shutdown_background();
+    status
+}
+
+async fn dispatch(name: &str) -> Result<Status> {
+    let arguments: Vec<String> =
+        env::args_os().skip(1).map(|a| a.to_string_lossy().into_owned()).collect();
+    let environment = |name: &str| env::var(name).ok();
+    match name {
+        machine_approver::NAME => {
+            commands::stand_in(machine_approver::parse(&arguments, environment)?).await
+        }
+        kubelet_csr_approver::NAME => {
+            commands::stand_in(kubelet_csr_approver::parse(&arguments, environment)?).await
+        }
+        _ => {
+            let shown = if name.starts_with("kubectl-") {
+                "kubectl node-approver"
+            } else {
+                "node-approver"
+            };
+            let matches = Cli::command().bin_name(shown).get_matches();
+            commands::execute(Cli::from_arg_matches(&matches)?).await
+        }
+    }
+}
+
+/// The error and its causes, without those that its own message already ends with.
+fn sentence(error: &anyhow::Error) -> String {
+    error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {
+        "" => cause,
+        _ if text.contains(&cause) => text,
+        _ => format!("{text}: {cause}"),
+    })
+}

@@ -1,0 +1,122 @@
+//! Health and metrics over plain HTTP.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use crate::compat::ListenAddress;
+
+const MOST_CONNECTIONS: usize = 128;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
+/// What only the controller's task can answer.
+pub(super) enum Question {
+    /// `Err` says why not.
+    Ready(oneshot::Sender<Result<(), String>>),
+    Metrics(oneshot::Sender<String>),
+}
+
+pub(super) async fn listen(
+    address: ListenAddress,
+    questions: mpsc::Sender<Question>,
+) -> Result<()> {
+    let listener = match address {
+        ListenAddress::At(address) => TcpListener::bind(address).await,
+        ListenAddress::Everywhere(port) => {
+            match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+                Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+                bound => bound,
+            }
+        }
+    };
+    let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    tokio::spawn(accept(listener, questions));
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, questions: mpsc::Sender<Question>) {
+    let mut open = VecDeque::<AbortHandle>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|connection| !connection.is_finished());
+        // Dropping the oldest, and not the newcomer, keeps idle clients from failing our probes.
+        if open.len() >= MOST_CONNECTIONS {
+            open.pop_front().inspect(|oldest| oldest.abort());
+        }
+        open.push_back(tokio::spawn(serve(stream, questions.clone())).abort_handle());
+    }
+}
+
+async fn serve(stream: TcpStream, questions: mpsc::Sender<Question>) {
+    let service = service_fn(|request| respond(request, &questions));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(16 << 10)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = timeout(CONNECTION_LIFETIME, connection).await;
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    questions: &mpsc::Sender<Question>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let stopping = || text(StatusCode::SERVICE_UNAVAILABLE, "stopping");
+    Ok(match request.uri().path() {
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+            text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD")
+        }
+        "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
+        "/readyz" => match ask(questions, Question::Ready).await {
+            Some(Ok(())) => text(StatusCode::OK, "ok"),
+            Some(Err(why)) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
+            None => stopping(),
+        },
+        "/metrics" => match ask(questions, Question::Metrics).await {
+            Some(metrics) => response(StatusCode::OK, OPEN_METRICS, metrics),
+            None => stopping(),
+        },
+        _ => text(StatusCode::NOT_FOUND, "there are /healthz, /livez, /readyz and /metrics"),
+    })
+}
+
+async fn ask<T>(
+    questions: &mpsc::Sender<Question>,
+    question: fn(oneshot::Sender<T>) -> Question,
+) -> Option<T> {
+    let (reply, answer) = oneshot::channel();
+    questions.send(question(reply)).await.ok()?;
+    answer.await.ok()
+}
+
+fn text(status: StatusCode, line: &str) -> Response<Full<Bytes>> {
+    response(status, PLAIN_TEXT, format!("{line}\n"))
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,190 @@
+//! Counters are kept as things happen. Gauges are read off the docket at each scrape, so they
+//! cannot drift.
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_cluster::controller::{Controller, Happening, Operation};
+use node_approver_core::docket::Docket;
+use node_approver_core::model::{HostApi, Kind, Source};
+use node_approver_core::text::escaped;
+use node_approver_core::verdict::Outcome;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+const APPROVAL_SECONDS: [f64; 13] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+/// OpenShift's alert allows this many more pending requests than there are machines.
+const MAPI_HEADROOM: usize = 100;
+const MAPI_WINDOW: SignedDuration = SignedDuration::from_hours(1);
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub(super) struct Metrics {
+    decisions: Family<Labels<3>, Counter>,
+    approval_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    write_errors: Family<Labels<1>, Counter>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let metrics = Self {
+            decisions: Family::default(),
+            approval_seconds: Family::new_with_constructor(|| Histogram::new(APPROVAL_SECONDS)),
+            write_errors: Family::default(),
+        };
+        // A series that starts at 1 shows no increase.
+        for kind in Kind::BOTH {
+            drop(metrics.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")));
+            drop(metrics.approval_seconds.get_or_create(&[("kind", kind.as_str())]));
+        }
+        for operation in Operation::ALL {
+            drop(metrics.write_errors.get_or_create(&[("operation", operation.as_str())]));
+        }
+        metrics
+    }
+
+    pub fn count(&self, happening: Happening) {
+        match happening {
+            Happening::Objected { kind, outcome, code } => {
+                self.decisions.get_or_create(&decision(kind, outcome, code.as_str())).inc();
+            }
+            Happening::Approved { kind, took, .. } => {
+                self.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")).inc();
+                let seconds = took.as_secs_f64().max(0.0);
+                self.approval_seconds.get_or_create(&[("kind", kind.as_str())]).observe(seconds);
+            }
+            Happening::WriteFailed { operation, .. } => {
+                self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
+            }
+        }
+    }
+
+    pub fn render(&self, controller: &Controller, is_config_valid: bool) -> String {
+        let (docket, now) = (controller.docket(), Timestamp::now());
+        let mut all = Registry::default();
+        let ours = all.sub_registry_with_prefix("node_approver");
+        ours.register("decisions", "Verdicts reached", self.decisions.clone());
+        ours.register(
+            "approval_duration_seconds",
+            "Time from a request's creation to its approval",
+            self.approval_seconds.clone(),
+        );
+        ours.register("write_errors", "Failed writes to the API server", self.write_errors.clone());
+        gauge(ours, "leader", "Whether this replica leads", controller.is_leading().into());
+        gauge(
+            ours,
+            "config_valid",
+            "Whether the configuration file is valid",
+            is_config_valid.into(),
+        );
+        register_requests(ours, docket, now);
+        register_expiries(ours, docket, now);
+        register_sources(ours, docket);
+        register_incumbents(&mut all, docket, now);
+        let mut text = String::new();
+        let _ = encode(&mut text, &all);
+        text
+    }
+}
+
+fn decision(kind: Kind, outcome: Outcome, reason: &'static str) -> Labels<3> {
+    [("kind", kind.as_str()), ("verdict", outcome.as_str()), ("reason", reason)]
+}
+
+fn gauge(registry: &mut Registry, name: &str, help: &str, value: i64) {
+    registry.register(name, help, ConstGauge::new(value));
+}
+
+fn signed(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+fn register_requests(registry: &mut Registry, docket: &Docket, now: Timestamp) {
+    let with = |outcome| docket.verdicts().filter(move |(_, verdict)| verdict.outcome == outcome);
+    let age =
+        |since: Option<Timestamp>| since.map_or(0, |at| now.duration_since(at).as_secs().max(0));
+    let pending = Family::<Labels<1>, Gauge>::default();
+    for outcome in [Outcome::Approve, Outcome::Hold, Outcome::Refuse] {
+        pending.get_or_create(&[("verdict", outcome.as_str())]).set(signed(with(outcome).count()));
+    }
+    registry.register("pending_requests", "Requests that are pending", pending);
+    let oldest_held = with(Outcome::Hold).map(|(request, _)| request.created).min();
+    gauge(
+        registry,
+        "oldest_held_request_seconds",
+        "Age of the oldest held request",
+        age(oldest_held),
+    );
+    let backlog = docket.backlog();
+    gauge(
+        registry,
+        "unissued_requests",
+        "Approved requests without a certificate",
+        signed(backlog.count()),
+    );
+    gauge(
+        registry,
+        "oldest_unissued_request_seconds",
+        "Time since the oldest request without a certificate was approved",
+        age(backlog.oldest()),
+    );
+}
+
+fn register_expiries(registry: &mut Registry, docket: &Docket, now: Timestamp) {
+    let facts = docket.facts();
+    let nearest = Family::<Labels<1>, Gauge>::default();
+    for kind in Kind::BOTH {
+        let lifetimes = facts.nodes().filter_map(|node| facts.lifetime(node, kind));
+        if let Some(expiry) = lifetimes.map(|lifetime| lifetime.not_after).min() {
+            nearest.get_or_create(&[("kind", kind.as_str())]).set(expiry.as_second());
+        }
+    }
+    registry.register(
+        "certificate_expiry_timestamp_seconds",
+        "The nearest expiry of a node's certificate",
+        nearest,
+    );
+    if let Some(signer) = docket.signer(now) {
+        let expiry = signer.authority.not_after.as_second();
+        gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);
+    }
+}
+
+/// A source that we may not read is switched off, which is no fault: it has no series.
+fn register_sources(registry: &mut Registry, docket: &Docket) {
+    let healthy = Family::<[(&str, String); 1], Gauge>::default();
+    for (source, state) in docket.facts().sources() {
+        let is_wanted = state.listed || matches!(source, Source::Inventory(_));
+        if *source != Source::Declared && (is_wanted || !state.is_skipped()) {
+            let label = [("source", escaped(&source.to_string()).replace(['"', '\\'], "_"))];
+            healthy.get_or_create(&label).set(state.problem().is_none().into());
+        }
+    }
+    registry.register("source_healthy", "Whether the source is up to date", healthy);
+}
+
+fn register_incumbents(registry: &mut Registry, docket: &Docket, now: Timestamp) {
+    let client = &docket.settings().policy.client;
+    let pending = docket.verdicts().filter(|(request, verdict)| {
+        verdict.outcome != Outcome::Ignore
+            && now.duration_since(request.created) < MAPI_WINDOW
+            && (request.is_from_a_node() || request.is_from_a_bootstrapper(client))
+    });
+    gauge(
+        registry,
+        "mapi_current_pending_csr",
+        "Pending node requests of the last hour",
+        signed(pending.count()),
+    );
+    let machines = docket.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
+    let limit = machines.max(docket.facts().nodes().len()) + MAPI_HEADROOM;
+    gauge(
+        registry,
+        "mapi_max_pending_csr",
+        "The larger of Machines and Nodes, plus 100",
+        signed(limit),
+    );
+}

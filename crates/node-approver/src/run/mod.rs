@@ -1,0 +1,176 @@
+//! The controller as a process: its configuration file, election, endpoints and shutdown.
+
+mod http;
+mod metrics;
+mod trouble;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use node_approver_cluster::api::Api;
+use node_approver_cluster::cluster_operator::ClusterOperator;
+use node_approver_cluster::controller::{Controller, Duties};
+use node_approver_cluster::lease::{Election, Leadership, LeaseSettings};
+use node_approver_cluster::status::Status;
+use node_approver_core::docket::Docket;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+use self::http::Question;
+use self::metrics::Metrics;
+use self::trouble::Persistence;
+use crate::compat::{Namespace, ProcessOptions};
+use crate::config::{Config, ConfigError};
+
+const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Each new reading of the configuration.
+pub type Reloads = BoxStream<'static, Result<Config, ConfigError>>;
+
+struct Process {
+    controller: Controller,
+    leadership: watch::Receiver<Leadership>,
+    metrics: Metrics,
+    status: watch::Sender<Status>,
+    config_error: Option<String>,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(options: ProcessOptions, config: Config, mut reloads: Reloads) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Liveness must answer before anything that could wait for the API server.
+    let (asker, mut questions) = mpsc::channel(16);
+    for address in &options.listen {
+        http::listen(*address, asker.clone()).await?;
+    }
+    let api = Api::connect(&options.workload).await?;
+    let namespace = match &options.namespace {
+        Namespace::Named(name) => name.clone(),
+        Namespace::PodsOr(fallback) => {
+            Api::pod_namespace().unwrap_or_else(|| (*fallback).to_owned())
+        }
+    };
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        server = api.server(),
+        namespace,
+        dry_run = options.dry_run,
+        "starting"
+    );
+    let election = elect(&api, &namespace, &options)?;
+    let (trouble, troubles) = watch::channel(None);
+    let mut process = Process::start(&api, &namespace, &options, config, election.leadership());
+    if options.report_cluster_operator && !options.dry_run {
+        let operator = ClusterOperator { release_version: options.release_version, namespace };
+        tokio::spawn(operator.report(api, election.leadership(), troubles));
+    }
+
+    let mut persistence = Persistence::default();
+    let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
+    loop {
+        tokio::select! {
+            () = process.controller.step() => {}
+            Some(reading) = reloads.next() => process.reload(reading),
+            Some(question) = questions.recv() => process.answer(question),
+            _ = trouble_checks.tick() => {
+                let lasting = persistence.filter(process.trouble(), Instant::now());
+                trouble.send_if_modified(|known| std::mem::replace(known, lasting.clone()) != lasting);
+            }
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+        process.controller.happenings().for_each(|happening| process.metrics.count(happening));
+    }
+    tracing::info!("stopping");
+    drop(questions);
+    process.controller.stop().await;
+    election.resign().await;
+    Ok(())
+}
+
+/// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
+fn elect(api: &Api, namespace: &str, options: &ProcessOptions) -> Result<Election> {
+    let Some(wanted) = options.leader_election.as_ref().filter(|_| !options.dry_run) else {
+        return Ok(Election::unopposed());
+    };
+    let settings = LeaseSettings {
+        namespace: namespace.to_owned(),
+        name: wanted.lease_name.clone(),
+        lease_duration: wanted.lease_duration,
+        renew_deadline: wanted.renew_deadline,
+        retry_period: wanted.retry_period,
+    };
+    Ok(Election::start(api.clone(), settings)?)
+}
+
+impl Process {
+    fn start(
+        api: &Api,
+        namespace: &str,
+        options: &ProcessOptions,
+        config: Config,
+        leadership: watch::Receiver<Leadership>,
+    ) -> Self {
+        let started = Timestamp::now();
+        let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
+        let (status, statuses) =
+            watch::channel(Status { started, lease, config: Some(config.text) });
+        let duties = if options.dry_run { Duties::DryRun } else { Duties::All };
+        if duties == Duties::All {
+            tokio::spawn(Status::publish(
+                api.clone(),
+                namespace.to_owned(),
+                statuses,
+                leadership.clone(),
+            ));
+        }
+        let docket = Docket::new(Arc::new(config.settings), started);
+        let controller =
+            Controller::start(api.clone(), namespace, docket, duties, leadership.clone());
+        Self { controller, leadership, metrics: Metrics::new(), status, config_error: None }
+    }
+
+    fn reload(&mut self, reading: Result<Config, ConfigError>) {
+        match reading {
+            Ok(Config { settings, text }) => {
+                tracing::info!("the configuration is reloaded");
+                self.config_error = None;
+                self.controller.configure(Arc::new(settings));
+                self.status.send_modify(|status| status.config = Some(text));
+            }
+            Err(error) => {
+                tracing::error!("the last good configuration stays in force: {error}");
+                self.config_error = Some(format!("the configuration is invalid: {error}"));
+            }
+        }
+    }
+
+    fn answer(&self, question: Question) {
+        match question {
+            Question::Ready(reply) => drop(reply.send(self.readiness())),
+            Question::Metrics(reply) => {
+                drop(
+                    reply.send(self.metrics.render(&self.controller, self.config_error.is_none())),
+                );
+            }
+        }
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        if let Some(problem) = &self.leadership.borrow().problem {
+            return Err(problem.clone());
+        }
+        let waiting =
+            || self.controller.trouble().unwrap_or_else(|| "the first lists are not in".into());
+        self.controller.is_ready().then_some(()).ok_or_else(waiting)
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.controller.trouble().or_else(|| self.config_error.clone())
+    }
+}
