@@ -3,6 +3,7 @@
 //! The text becomes a tree that remembers lines (`tree`), its keys are held against the schema
 //! (`schema`), and then each value is read (`settings`, `hosts`, `rules`).
 
+pub mod draft;
 mod error;
 mod field;
 mod hosts;

@@ -1,0 +1,48 @@
+//! Which of the hosts in view are this cluster's.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use node_approver_core::model::{Host, HostApi, Node};
+use node_approver_core::name::{Name, NodeName};
+use node_approver_core::settings::Inventory;
+
+use super::{Observed, ObservedHost};
+
+pub(super) type Scopes = BTreeMap<Inventory, Vec<Arc<Host>>>;
+
+/// The narrowest inventories that hold the hosts of the present Nodes. A management cluster also
+/// holds other clusters' Machines, and those must vouch for nothing here.
+pub(super) fn of_this_cluster(observed: &Observed) -> Scopes {
+    let nodes: HashMap<Name, &Node> =
+        observed.nodes.iter().map(|n| (n.name.to_name(), n)).collect();
+    let mut scopes = Scopes::new();
+    for ObservedHost { host, cluster } in &observed.hosts {
+        let namespace = host.namespace.as_deref().map(str::to_owned);
+        let scope =
+            Inventory { namespace, cluster: cluster.clone(), ..Inventory::all_of(host.api) };
+        scopes.entry(scope).or_default().push(host.clone());
+    }
+    scopes.retain(|scope, hosts| {
+        // These two never describe another cluster's machines.
+        let is_local = matches!(scope.api, HostApi::OpenShift | HostApi::NodeClaim);
+        let mut names = scope.namespace.iter().chain(&scope.cluster);
+        names.all(|name| name.parse::<NodeName>().is_ok())
+            && (is_local || hosts.iter().any(|host| runs_one_of(host, &nodes)))
+    });
+    scopes
+}
+
+/// A name alone would not do: many clusters have a `worker-1`.
+fn runs_one_of(host: &Host, nodes: &HashMap<Name, &Node>) -> bool {
+    let mut names = host.link.iter().map(NodeName::to_name).chain(host.node_names.iter().cloned());
+    names.any(|name| {
+        nodes.get(&name).is_some_and(|node| match (&host.provider_id, &node.provider_id) {
+            (Some(hosts), Some(nodes)) => hosts == nodes,
+            _ => {
+                let mut addresses = host.addresses.iter().filter(|name| name.as_ip().is_some());
+                addresses.any(|address| node.addresses.contains(address))
+            }
+        })
+    })
+}

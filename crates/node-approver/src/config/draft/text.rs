@@ -1,0 +1,142 @@
+//! Writes the file. What nodes chose reaches it only as parsed names, which hold no quote or
+//! line break; every comment is escaped.
+
+use std::fmt::{Display, Write};
+
+use ipnet::IpNet;
+use node_approver_core::model::HostApi;
+use node_approver_core::text::{count, escaped};
+
+use super::Observed;
+use super::needs::LeftOut;
+use super::rules::DraftRule;
+use super::scopes::Scopes;
+
+const WIDTH: usize = 100;
+
+pub(super) fn write(
+    observed: &Observed,
+    scopes: &Scopes,
+    rules: &[DraftRule],
+    left_out: &[LeftOut],
+) -> String {
+    let mut file = File::default();
+    let nodes = count(observed.nodes.len(), "node");
+    file.comment(0, format!("Drafted by `node-approver config init` from a cluster of {nodes}."));
+    for unread in &observed.unread {
+        file.comment(0, format!("Not read, so the draft may lack something: {unread}"));
+    }
+    file.line(0, "version: 1");
+    file.machines(scopes);
+    if !rules.is_empty() {
+        file.rules(rules);
+    }
+    if !left_out.is_empty() {
+        file.section("Left out. A request with one of these is not approved:");
+    }
+    for LeftOut { node, name, why } in left_out {
+        file.comment(0, format!("- {name} on {node}: {why}."));
+    }
+    file.0
+}
+
+#[derive(Default)]
+struct File(String);
+
+impl File {
+    fn machines(&mut self, scopes: &Scopes) {
+        if scopes.is_empty() {
+            self.section(
+                "No Machine in this cluster stands for one of its nodes. To decide who may join, \
+                 list new nodes under `hosts`, or name a management cluster here.",
+            );
+            return self.line(0, "machines: []");
+        }
+        self.section("These vouch for their nodes' names and addresses, and for new nodes.");
+        self.line(0, "machines:");
+        for (scope, hosts) in scopes {
+            let hosts = count(hosts.len(), scope.api.kind());
+            self.line(2, format!("- api: {}  # {hosts}", scope.api.group()));
+            for (key, value) in [("namespace", &scope.namespace), ("cluster", &scope.cluster)] {
+                value.iter().for_each(|value| self.line(4, format!("{key}: '{value}'")));
+            }
+            if scope.api == HostApi::NodeClaim {
+                self.comment(4, "A NodeClaim knows no address: its node needs a rule as well.");
+            }
+        }
+    }
+
+    fn rules(&mut self, rules: &[DraftRule]) {
+        self.section(
+            "Every rule rests on the nodes' own word: they wrote these names and addresses into \
+             their Node objects and requests, and nothing else confirms them. Check that each is \
+             right. The rules cover today's nodes and addresses only; to cover new ones, widen \
+             `nodes` (as in 'worker-\\d+') and `ipRanges` (as in 192.0.2.0/24).",
+        );
+        self.line(0, "serving:");
+        self.line(2, "rules:");
+        rules.iter().for_each(|rule| self.rule(rule));
+    }
+
+    fn rule(&mut self, rule: &DraftRule) {
+        let DraftRule { shape, ranges, .. } = rule;
+        if shape.ground.api_endpoint {
+            self.comment(
+                4,
+                "These are on the API server's own certificate too. Keep this rule only",
+            );
+            self.comment(4, "if the node is a control-plane node: it can pose as the API server.");
+        }
+        if shape.ground.unlisted {
+            self.comment(4, "The node asks for these, but does not list them in its Node object.");
+        }
+        self.line(4, format!("- nodes: '{}'", rule.pattern()));
+        self.list("dnsNames", shape.templates.iter().cloned());
+        self.list("ipRanges", ranges.iter().map(range_text));
+        if !ranges.is_empty() {
+            self.line(6, if shape.ground.unlisted { "ipsFrom: range" } else { "ipsFrom: node" });
+        }
+        if shape.ground.api_endpoint {
+            self.line(6, "apiEndpoint: true");
+        }
+        if shape.require_host {
+            self.line(6, "requireHost: true");
+        }
+    }
+
+    fn list(&mut self, key: &str, items: impl Iterator<Item = String>) {
+        let items: Vec<String> = items.map(|item| format!("'{item}'")).collect();
+        let one_line = format!("{key}: [{}]", items.join(", "));
+        if one_line.len() + 6 > WIDTH {
+            self.line(6, format!("{key}:"));
+            items.iter().for_each(|item| self.line(8, format!("- {item}")));
+        } else if !items.is_empty() {
+            self.line(6, one_line);
+        }
+    }
+
+    fn section(&mut self, comment: &str) {
+        self.0.push('\n');
+        self.comment(0, comment);
+    }
+
+    fn comment(&mut self, indent: usize, text: impl AsRef<str>) {
+        let mut line = "#".to_owned();
+        for word in escaped(text.as_ref()).split(' ') {
+            if line.len() > 1 && indent + line.len() + 1 + word.len() > WIDTH {
+                self.line(indent, std::mem::replace(&mut line, "#".to_owned()));
+            }
+            line.extend([" ", word]);
+        }
+        self.line(indent, line);
+    }
+
+    fn line(&mut self, indent: usize, text: impl Display) {
+        let _ = writeln!(self.0, "{:indent$}{text}", "");
+    }
+}
+
+fn range_text(range: &IpNet) -> String {
+    let is_one_address = range.prefix_len() == range.max_prefix_len();
+    if is_one_address { range.addr().to_string() } else { range.to_string() }
+}
