@@ -12,6 +12,7 @@
 
 mod support;
 
+mod deploy;
 mod election;
 mod sandbox;
 mod sources;

@@ -1,0 +1,68 @@
+//! What the chart makes of its values.
+
+use super::*;
+
+fn render(values: Value) -> Result<Vec<Value>> {
+    documents(&helm(&["template"], &values)?)
+}
+
+#[test]
+fn a_change_of_configuration_reaches_the_file_and_restarts_nothing() -> Result<()> {
+    let config = json!({
+        "version": 1,
+        "hosts": [{"name": "a", "addresses": ["127.0.0.2"], "joinUntil": "2027-01-15T00:00:00Z"}],
+        "serving": {"rules": [{"nodes": r"worker-\d+", "dnsNames": ["{node}"]}]},
+    });
+    let (before, after) = (render(json!({}))?, render(json!({"config": config}))?);
+    let file = of_kind(&after, "ConfigMap")["data"]["config.yaml"].as_str().unwrap();
+    assert_eq!(documents(file)?, [config]);
+
+    let deployment = of_kind(&after, "Deployment");
+    assert_eq!(deployment, of_kind(&before, "Deployment"));
+    assert!(!deployment.to_string().contains("subPath"));
+    Ok(())
+}
+
+#[test]
+fn optional_values_reach_their_objects() -> Result<()> {
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let objects = render(json!({
+        "replicas": 1,
+        "image": {"repository": "registry.example/a", "digest": digest},
+        "apiServer": {"host": "api.example"},
+        "secretMounts": [{"secretName": "management", "mountPath": "/etc/management"}],
+        "prometheusRule": {"enabled": true},
+        "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
+    }))?;
+    let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    assert_eq!(container["image"], format!("registry.example/a@{digest}"));
+    let api_server = json!([
+        {"name": "KUBERNETES_SERVICE_HOST", "value": "api.example"},
+        {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
+    ]);
+    assert_eq!(container["env"], api_server);
+    assert_eq!(pod["volumes"][1]["secret"]["secretName"], "management");
+    assert_eq!(container["volumeMounts"][1]["name"], pod["volumes"][1]["name"]);
+    assert_eq!(container["volumeMounts"][1]["mountPath"], "/etc/management");
+    assert!(objects.iter().all(|object| object["kind"] != "PodDisruptionBudget"));
+
+    assert_eq!(of_kind(&objects, "PrometheusRule")["spec"], monitoring::rule_file()?);
+    let (monitor, service) = (of_kind(&objects, "ServiceMonitor"), of_kind(&objects, "Service"));
+    assert_eq!(monitor["metadata"]["labels"]["release"], "monitoring");
+    assert_eq!(monitor["spec"]["selector"]["matchLabels"], service["metadata"]["labels"]);
+    assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
+    Ok(())
+}
+
+#[test]
+fn a_mistaken_value_is_an_error_that_names_it() {
+    for (values, named) in [
+        (json!({"replicaCount": 3}), "replicaCount"),
+        (json!({"apiServer": {"host": "api.example:6443"}}), "apiServer/host"),
+        (json!({"config": {"machines": [{"api": "cluster.x-k8s.com"}]}}), "cluster.x-k8s.com"),
+    ] {
+        let error = format!("{:#}", render(values).unwrap_err());
+        assert!(error.contains(named), "{error}");
+    }
+}

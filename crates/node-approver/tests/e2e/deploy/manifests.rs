@@ -1,0 +1,100 @@
+//! The plain manifests and the static pod.
+
+use super::*;
+
+const STATIC_POD: &str = "deploy/recovery/static-pod.yaml";
+
+fn shipped_pods() -> Result<Vec<Value>> {
+    let mut pods = documents(&read(STATIC_POD)?)?;
+    for file in ["deploy/manifests/kubernetes.yaml", "deploy/manifests/openshift.yaml"] {
+        pods.push(of_kind(&documents(&read(file)?)?, "Deployment")["spec"]["template"].clone());
+    }
+    Ok(pods)
+}
+
+#[test]
+fn every_pod_is_confined_and_runs_on_a_cluster_that_is_not_up_yet() -> Result<()> {
+    for pod in shipped_pods()? {
+        let (pod, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+        assert_eq!(pod["hostNetwork"], true);
+        assert_eq!(pod["dnsPolicy"], "Default");
+        for taint in scheduling::TAINTS {
+            let tolerates = |toleration: &Value| {
+                toleration.get("key").is_none_or(|key| key == taint)
+                    && toleration["operator"] == "Exists"
+                    && toleration["effect"].is_null()
+            };
+            assert!(items(&pod["tolerations"]).any(tolerates), "{taint}");
+        }
+        // A slow API server must not get the pod killed.
+        assert_eq!(container["livenessProbe"]["httpGet"]["path"], "/livez");
+        assert_eq!(container["readinessProbe"]["httpGet"]["path"], "/readyz");
+        assert!(container["startupProbe"].is_null());
+
+        assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+        assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
+        assert_eq!(container["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+        let image = concat!("localhost/node-approver:", env!("CARGO_PKG_VERSION"));
+        assert_eq!(container["image"], image);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_manifests_apply_and_recovery_can_be_set_up_as_documented() -> Result<()> {
+    let cluster = cluster()
+        .controller_manager_flag("--controllers=serviceaccount-token")
+        .controller_manager_flag("--service-account-private-key-file=service-accounts.key")
+        .controller_manager_flag("--root-ca-file=serving-ca.crt")
+        .start()?;
+    cluster.create_namespace("openshift-config-managed")?;
+    for file in ["manifests/kubernetes.yaml", "manifests/openshift.yaml"] {
+        cluster.kubectl(&["apply", "--validate=strict", "-f", &path(&format!("deploy/{file}"))])?;
+    }
+    the_documented_kubeconfig_works(&cluster)?;
+    the_static_pods_mirror_is_accepted(&cluster)
+}
+
+fn the_documented_kubeconfig_works(cluster: &Cluster) -> Result<()> {
+    let page = read("docs/install.md")?.replace("\n   ", "\n");
+    let block = page.split("```").find(|block| block.contains("recovery/token.yaml")).unwrap();
+    let script = block
+        .trim_start_matches("sh")
+        .replace("deploy/", &path("deploy/"))
+        .replace("127.0.0.1:6443", &cluster.address().to_string());
+    let folder = tempfile::tempdir()?;
+    let output = std::process::Command::new("sh")
+        .args(["-ec", &format!(r#"kubectl() {{ "$KUBECTL" "$@"; }}{script}"#)])
+        .env("KUBECTL", Tool::Kubectl.path()?)
+        .env("KUBECONFIG", cluster.admin_kubeconfig())
+        .env("HOME", folder.path())
+        .current_dir(&folder)
+        .output()?;
+    assert!(output.status.success(), "{output:?}");
+
+    let flag = format!("--kubeconfig={}", folder.path().join("kubeconfig").display());
+    let identity = cluster.kubectl(&[&flag, "auth", "whoami"])?;
+    assert!(identity.contains("system:serviceaccount:node-approver:node-approver"), "{identity}");
+    Ok(())
+}
+
+/// As a kubelet submits it: a node's mirror pod may refer to nothing else in the API.
+fn the_static_pods_mirror_is_accepted(cluster: &Cluster) -> Result<()> {
+    let node = cluster.create(Node::new("a"))?;
+    let mut mirror = documents(&read(STATIC_POD)?)?.remove(0);
+    mirror["spec"]["nodeName"] = json!("a");
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "hash"});
+    mirror["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1", "kind": "Node", "name": "a", "uid": node["metadata"]["uid"],
+        "controller": true,
+    }]);
+    let path = format!("{}?fieldValidation=Strict", PODS.within("kube-system").path());
+    let kubelet = cluster.impersonating(Identity::node("a"));
+    let mut answer = Ok(Value::Null);
+    // Admission learns of the Node a moment after its creation.
+    let _ = wait_for("the mirror pod", || {
+        answer = kubelet.request("POST", &path, Some(&mirror));
+        answer.is_ok().then_some(())
+    });
+    answer.map(drop)
+}

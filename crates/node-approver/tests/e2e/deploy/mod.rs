@@ -1,0 +1,51 @@
+//! What is shipped around the binary: the chart, the manifests, monitoring and the packages.
+
+mod chart;
+mod manifests;
+mod monitoring;
+mod rights;
+mod scheduling;
+
+use crate::support::*;
+
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const PODS: Resource = Resource::new("v1", "Pod");
+
+fn path(relative: &str) -> String {
+    format!("{REPOSITORY}/{relative}")
+}
+
+fn read(relative: &str) -> Result<String> {
+    Ok(std::fs::read_to_string(path(relative))?)
+}
+
+fn documents(yaml: &str) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(yaml)?)
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    let found = objects.iter().find(|object| object["kind"] == kind);
+    found.unwrap_or_else(|| panic!("there is no {kind}"))
+}
+
+/// The elements of an array, or none if the field is absent.
+fn items(array: &Value) -> impl Iterator<Item = &Value> + Clone {
+    array.as_array().into_iter().flatten()
+}
+
+fn texts(array: &Value) -> impl Iterator<Item = &str> + Clone {
+    items(array).map(|item| item.as_str().unwrap())
+}
+
+/// Runs Helm on the chart, as the release `node-approver`.
+fn helm(command: &[&str], values: &Value) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, values.to_string())?;
+    let values = format!("--values={}", file.path().display());
+    Tool::Helm.run(&[command, &["node-approver", CHART, "-n", NAMESPACE, &values]].concat())
+}
+
+fn install_chart(cluster: &Cluster, values: &Value) -> Result<()> {
+    let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
+    helm(&["upgrade", "--install", "--reset-values", &kubeconfig], values).map(drop)
+}

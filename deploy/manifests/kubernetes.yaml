@@ -1,0 +1,350 @@
+# Generated from the chart by `cargo xtask manifests`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: node-approver
+  labels:
+    # For the host's network.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: node-approver
+      app.kubernetes.io/instance: "node-approver"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: node-approver-config
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+data:
+  config.yaml: |
+    version: 1
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-inventories
+rules:
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+    verbs: [approve]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  - apiGroups: [config.openshift.io]
+    resources: [networks]
+    verbs: [get]
+  - apiGroups: [network.openshift.io]
+    resources: [hostsubnets]
+    verbs: [get, list, watch]
+  - apiGroups: [k8s.ovn.org]
+    resources: [egressips]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-inventories
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "node-approver-inventories"
+subjects:
+  - kind: ServiceAccount
+    name: "node-approver"
+    namespace: "node-approver"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "node-approver"
+subjects:
+  - kind: ServiceAccount
+    name: "node-approver"
+    namespace: "node-approver"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver
+  namespace: node-approver
+rules:
+  # Changing a record's owner reference needs delete.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-events-and-service
+  namespace: default
+rules:
+  # Events about cluster-scoped objects live in this namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-heartbeats
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver
+  namespace: node-approver
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "node-approver"
+subjects:
+  - kind: ServiceAccount
+    name: "node-approver"
+    namespace: "node-approver"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-events-and-service
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "node-approver-events-and-service"
+subjects:
+  - kind: ServiceAccount
+    name: "node-approver"
+    namespace: "node-approver"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-heartbeats
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "node-approver-heartbeats"
+subjects:
+  - kind: ServiceAccount
+    name: "node-approver"
+    namespace: "node-approver"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+spec:
+  # Only for finding the pods to scrape, the unready ones above all.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+  ports:
+    - {name: http, port: 9292, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+spec:
+  replicas: 2
+  strategy:
+    # A new pod may need the host port of an old one, so old pods never wait for new ones.
+    # Recreate would wait for a pod on a dead node.
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: node-approver
+      app.kubernetes.io/instance: "node-approver"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: node-approver
+        app.kubernetes.io/instance: "node-approver"
+    spec:
+      serviceAccountName: "node-approver"
+      hostNetwork: true
+      # The node's resolver: cluster DNS may be waiting for the nodes that wait for this pod.
+      dnsPolicy: Default
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
+      tolerations:
+      - key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - key: node-role.kubernetes.io/master
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      - key: node.kubernetes.io/not-ready
+        operator: Exists
+      - key: node.kubernetes.io/network-unavailable
+        operator: Exists
+      - key: node.cloudprovider.kubernetes.io/uninitialized
+        operator: Exists
+      - key: node.cluster.x-k8s.io/uninitialized
+        operator: Exists
+      - key: node.cilium.io/agent-not-ready
+        operator: Exists
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 120
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: node-approver
+              app.kubernetes.io/instance: "node-approver"
+      securityContext:
+        # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: node-approver
+          image: "localhost/node-approver:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --config=/etc/node-approver/config.yaml
+            - --namespace=node-approver
+            - --listen=:9292
+            - --log-format=text
+            - --log-level=info
+          ports:
+            - {name: http, containerPort: 9292}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+          # Shows a fatal error in the pod's status, which needs no serving certificate to read.
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # The whole volume: a subPath mount would never see a change.
+            - {name: config, mountPath: /etc/node-approver, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: node-approver-config}

@@ -1,0 +1,107 @@
+# Generated from the chart by `cargo xtask manifests`.
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: node-approver
+      app.kubernetes.io/instance: "node-approver"
+  endpoints:
+    - {port: http, path: /metrics, interval: "30s"}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: "node-approver"
+  namespace: "node-approver"
+  labels:
+    app.kubernetes.io/name: node-approver
+    app.kubernetes.io/instance: "node-approver"
+spec:
+  # Every replica exports the same gauges, so each rule folds the replicas into one alert.
+  groups:
+    - name: node-approver
+      rules:
+        - alert: NodeApproverDown
+          expr: absent(node_approver_leader)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No node-approver answers, so nodes can neither join nor renew serving certificates.
+            runbook: docs/alerts.md#nodeapproverdown
+        - alert: NodeApproverNoLeader
+          expr: max without (instance, pod) (node_approver_leader) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: node-approver runs, but no replica holds the Lease, so nothing is approved.
+            runbook: docs/alerts.md#nodeapprovernoleader
+        - alert: NodeApproverRequestHeld
+          expr: max without (instance, pod) (node_approver_oldest_held_request_seconds) > 900
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A kubelet's certificate request has been held for {{ $value | humanizeDuration }}.
+            runbook: docs/alerts.md#nodeapproverrequestheld
+        - alert: NodeApproverRequestRefused
+          expr: max without (instance, pod) (node_approver_pending_requests{verdict="refuse"}) > 0
+          for: 15m
+          labels: {severity: info}
+          annotations:
+            summary: Someone asks for a kubelet certificate that can never be approved.
+            runbook: docs/alerts.md#nodeapproverrequestrefused
+        - alert: NodeApproverApprovedNotIssued
+          expr: max without (instance, pod) (node_approver_oldest_unissued_request_seconds) > 300
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The signer has left an approved request unissued for {{ $value | humanizeDuration }}.
+            runbook: docs/alerts.md#nodeapproverapprovednotissued
+        - alert: NodeApproverCertificateExpiring
+          expr: min without (instance, pod) (node_approver_certificate_expiry_timestamp_seconds) - time() < 24 * 3600
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A kubelet's {{ $labels.kind }} certificate expires within a day, or has expired.
+            runbook: docs/alerts.md#nodeapprovercertificateexpiring
+        - alert: NodeApproverSignerExpiring
+          expr: min without (instance, pod) (node_approver_signer_expiry_timestamp_seconds) - time() > 0 < 7 * 24 * 3600
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The CA that signs kubelet certificates expires within a week.
+            runbook: docs/alerts.md#nodeapproversignerexpiring
+        - alert: NodeApproverSignerExpired
+          expr: min without (instance, pod) (node_approver_signer_expiry_timestamp_seconds) - time() <= 0
+          labels: {severity: critical}
+          annotations:
+            summary: The CA that signs kubelet certificates has expired.
+            runbook: docs/alerts.md#nodeapproversignerexpired
+        - alert: NodeApproverSourceUnhealthy
+          expr: min without (instance, pod) (node_approver_source_healthy) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: node-approver cannot read {{ $labels.source }}.
+            runbook: docs/alerts.md#nodeapproversourceunhealthy
+        - alert: NodeApproverConfigInvalid
+          expr: min without (instance, pod) (node_approver_config_valid) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: node-approver's configuration file is invalid, and a restart would fail.
+            runbook: docs/alerts.md#nodeapproverconfiginvalid
+        - alert: NodeApproverWritesFailing
+          expr: sum without (instance, pod) (rate(node_approver_write_errors_total[10m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: node-approver's {{ $labels.operation }} writes keep failing.
+            runbook: docs/alerts.md#nodeapproverwritesfailing
