@@ -2,6 +2,8 @@
 
 mod cargo;
 mod demo;
+mod dist;
+mod manifests;
 mod test;
 
 use std::process::ExitCode;
@@ -14,6 +16,10 @@ use clap::Parser;
 enum Task {
     /// Show the approver at work on a throw-away cluster
     Demo(demo::Args),
+    /// Build the release archive and the image
+    Dist(dist::Args),
+    /// Render deploy/manifests from the chart
+    Manifests,
     /// Check formatting, lints and documentation, and run every test
     Test(test::Args),
 }
@@ -21,6 +27,8 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
+        Task::Dist(args) => dist::run(args),
+        Task::Manifests => manifests::run(),
         Task::Test(args) => test::run(args),
     };
     match result {
