@@ -15,8 +15,7 @@ pub const TAINTS: [&str; 5] = [
 fn pods_schedule_on_tainted_nodes_and_a_rollout_finishes_on_one_node() -> Result<()> {
     let cluster =
         cluster().controller_manager_flag("--controllers=deployment,replicaset").start()?;
-    let program = Tool::KubeControllerManager.path()?.with_file_name("kube-scheduler");
-    let mut scheduler = std::process::Command::new(program);
+    let mut scheduler = Tool::KubeScheduler.command()?;
     scheduler.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]);
     let log = cluster.dir().join("kube-scheduler.log");
     let _scheduler = Process::spawn(scheduler.arg(cluster.admin_kubeconfig()), &log)?;
