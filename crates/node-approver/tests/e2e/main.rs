@@ -14,5 +14,7 @@ mod support;
 
 mod deploy;
 mod election;
+mod inventories;
+mod leadership;
 mod sandbox;
 mod sources;
