@@ -109,6 +109,9 @@ pub struct RunArgs {
 
 #[derive(Debug, Subcommand)]
 pub enum ConfigCommand {
+    /// Print a file under which the cluster's present nodes get their serving certificates
+    #[command(after_help = "Example:\n  node-approver config init > config.yaml")]
+    Init,
     /// Check a file, without a cluster
     #[command(after_help = "Example:\n  node-approver config check config.yaml")]
     Check {

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod config;
+mod config_init;
 mod run;
 
 use anyhow::Result;
@@ -25,6 +26,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
         Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
+        Command::Config(ConfigCommand::Init) => config_init::init(&global).await,
         Command::Config(ConfigCommand::Schema) => config::schema(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

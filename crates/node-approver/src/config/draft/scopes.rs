@@ -33,16 +33,14 @@ pub(super) fn of_this_cluster(observed: &Observed) -> Scopes {
     scopes
 }
 
-/// A name alone would not do: many clusters have a `worker-1`.
+/// Many clusters have a `worker-1`, so the provider ID or an address must agree, where there is one.
 fn runs_one_of(host: &Host, nodes: &HashMap<Name, &Node>) -> bool {
     let mut names = host.link.iter().map(NodeName::to_name).chain(host.node_names.iter().cloned());
     names.any(|name| {
         nodes.get(&name).is_some_and(|node| match (&host.provider_id, &node.provider_id) {
             (Some(hosts), Some(nodes)) => hosts == nodes,
-            _ => {
-                let mut addresses = host.addresses.iter().filter(|name| name.as_ip().is_some());
-                addresses.any(|address| node.addresses.contains(address))
-            }
+            _ if host.addresses.iter().all(|name| name.as_ip().is_none()) => true,
+            _ => host.addresses.iter().any(|a| a.as_ip().is_some() && node.addresses.contains(a)),
         })
     })
 }

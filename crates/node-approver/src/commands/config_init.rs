@@ -1,0 +1,108 @@
+//! `config init`: reads the cluster, and prints a draft.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use node_approver_cluster::api::{Api, ApiError, Discovery};
+use node_approver_cluster::objects::inventory;
+use node_approver_cluster::sources::Sources;
+use node_approver_core::model::{Csr, CsrState, HostApi, Kind, Object, Source, Update};
+use node_approver_core::request::Request;
+use node_approver_core::settings::{Inventory, Settings};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::Status;
+use crate::cli::{DEFAULT_NAMESPACE, Global};
+use crate::config::draft::{Observed, ObservedHost, draft};
+use crate::terminal;
+
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+
+pub async fn init(global: &Global) -> Result<Status> {
+    let api = Api::connect(&global.connection()).await?;
+    let mut observed = Observed::default();
+    read_sources(&api, &mut observed).await?;
+    let discovery = Discovery::new(api, watch::channel(false).1);
+    for api in HostApi::INVENTORIES {
+        let everything = Inventory::all_of(api);
+        if let Err(error) = read_hosts(&discovery, &everything, &mut observed).await {
+            observed.unread.push(format!("{everything}: {error}"));
+        }
+    }
+    observed.unread.sort();
+    observed
+        .unread
+        .iter()
+        .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
+    terminal::print(&draft(&observed))?;
+    Ok(Status::AllWell)
+}
+
+async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
+    let mut settings = Settings { inventories: Vec::new(), ..Settings::default() };
+    settings.policy.history.enabled = false;
+    let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &settings);
+    while let Some(update) = sources.next().await {
+        match update {
+            // A list that expires midway begins again.
+            Update::Listing(Source::Nodes) => observed.nodes.clear(),
+            Update::Put(_, _, Object::Node(node)) => observed.nodes.push(node),
+            Update::Put(_, _, Object::Request(csr)) => note_request(&csr, observed),
+            Update::Put(_, _, Object::Egress(assigned)) => observed.egress.extend(assigned),
+            Update::Put(_, _, Object::ServiceRanges(ranges)) => {
+                observed.service_ranges.extend(ranges)
+            }
+            Update::Put(_, _, Object::ApiServerNames(names)) => observed.api_server_names = names,
+            Update::Skipped(source, why) | Update::Failing(source, why) => match source {
+                Source::Nodes => bail!("cannot read the nodes: {why}"),
+                Source::Records | Source::KubeletCa => {}
+                _ => observed.unread.push(format!("{source}: {why}")),
+            },
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Only pending requests count: a decided one may have names that its node has since given up.
+fn note_request(csr: &Csr, observed: &mut Observed) {
+    if csr.state == CsrState::Pending
+        && let Some(request) = Request::read(csr, Timestamp::now())
+        && request.kind == Kind::Serving
+        && request.is_from_its_node()
+        && let (Some(node), Ok(names)) = (request.node, request.names)
+    {
+        observed.requested.entry(node).or_default().extend(names);
+    }
+}
+
+/// Not through `Sources`, whose hosts do not say which cluster they belong to.
+async fn read_hosts(
+    discovery: &Discovery,
+    everything: &Inventory,
+    observed: &mut Observed,
+) -> Result<(), ApiError> {
+    let api = everything.api;
+    let Some(resource) = discovery.find(api.group(), None, api.resource()).await? else {
+        return Ok(());
+    };
+    let mut list = discovery.api().list(resource.collection(None), PAGE_DEADLINE);
+    while let Some(json) = list.next().await? {
+        match inventory::host(everything, &json) {
+            Ok(None) => {}
+            Ok(Some(host)) => {
+                let cluster = cluster_name(&json).filter(|_| api == HostApi::ClusterApi);
+                observed.hosts.push(ObservedHost { host: host.into(), cluster });
+            }
+            Err(error) => observed.unread.push(format!("one of {everything}: {error}")),
+        }
+    }
+    Ok(())
+}
+
+fn cluster_name(machine: &[u8]) -> Option<String> {
+    let machine: Value = serde_json::from_slice(machine).ok()?;
+    Some(machine.pointer("/spec/clusterName")?.as_str()?.to_owned())
+}
