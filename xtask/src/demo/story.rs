@@ -58,7 +58,7 @@ impl<'a> Story<'a> {
         worker.switch_on()?;
         self.approved("client", &self.request(name, Csr::CLIENT_SIGNER)?)?;
         let request = self.request(name, Csr::SERVING_SIGNER)?;
-        self.held("serving", &request, "")?;
+        self.held("serving", &request, &worker.ip)?;
         self.cluster.apply(machine.addresses(&[&worker.ip]))?;
         self.note(&format!("The Machine gains {}.", worker.ip));
         self.approved("serving", &request)?;
@@ -67,11 +67,11 @@ impl<'a> Story<'a> {
 
     fn impostors(&self, victim: &Worker) -> Result<()> {
         say("\n3. An impostor gets nothing");
-        self.note(&format!("A stolen bootstrap token asks to be worker-9, and {}.", victim.name));
+        self.note(&format!("A stolen bootstrap token asks to join as worker-9, and as {}.", victim.name));
         let unknown = self.cluster.submit(Csr::client("worker-9"))?;
         let existing = self.cluster.submit(Csr::client(victim.name))?;
-        self.held("client", &unknown, "")?;
-        self.held("client", &existing, "")
+        self.held("client", &unknown, "no-host")?;
+        self.held("client", &existing, "node-exists")
     }
 
     fn recovery(&self, worker: &mut Worker, switched_off: Instant) -> Result<()> {
@@ -115,12 +115,14 @@ impl<'a> Story<'a> {
 
     fn approved(&self, kind: &str, request: &Request) -> Result<()> {
         let condition = request.wait_approved()?;
-        self.verdict("approved", kind, text(&condition, "/message"));
+        let message = text(&condition, "/message");
+        self.verdict("approved", kind, message.trim_start_matches("node-approver: "));
         Ok(())
     }
 
     fn held(&self, kind: &str, request: &Request, expected: &str) -> Result<()> {
-        self.verdict("held", kind, &request.wait_reason(expected)?);
+        let reason = request.wait_reason(expected)?;
+        self.verdict("held", kind, reason.split("Remedy:").next().unwrap_or_default());
         Ok(())
     }
 
@@ -132,7 +134,7 @@ impl<'a> Story<'a> {
 
     /// Prints the approver's own words, wrapped.
     fn verdict(&self, verdict: &str, kind: &str, why: &str) {
-        let mut line = format!("  {kind} request {verdict}:");
+        let mut line = format!("  {kind} request {verdict} -");
         let mut lines = Vec::new();
         for word in why.split_whitespace() {
             if line.len() + word.len() >= 90 {
