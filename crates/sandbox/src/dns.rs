@@ -3,9 +3,8 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use tempfile::TempDir;
 
-use crate::files::{replace, scratch_dir};
+use crate::files::{Scratch, replace};
 use crate::port::Port;
 use crate::process::{Process, Signal};
 use crate::tools::Tool;
@@ -13,14 +12,14 @@ use crate::tools::Tool;
 /// dnsmasq, answering from its own records alone: any other name does not exist. TTLs are zero.
 pub struct Dns {
     process: Process,
-    dir: TempDir,
+    dir: Scratch,
     port: Port,
 }
 
 impl Dns {
     /// Serves `(name, address)` records.
     pub fn start(records: &[(&str, &str)]) -> Result<Self> {
-        let (dir, port) = (scratch_dir()?, Port::reserve()?);
+        let (dir, port) = (Scratch::in_memory()?, Port::reserve()?);
         replace(&dir.path().join("hosts"), "")?;
         let mut command = Tool::Dnsmasq.command()?;
         command.args([

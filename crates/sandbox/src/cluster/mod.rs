@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 pub use self::access::ServiceAccount;
 pub(crate) use self::access::kubeconfig;
@@ -21,7 +20,7 @@ pub use self::builder::ClusterBuilder;
 use self::trust::Authorities;
 use crate::api::transport::Transport;
 use crate::api::{Api, resource};
-use crate::files::scratch_dir;
+use crate::files::Scratch;
 use crate::pki::YEAR;
 use crate::port::Port;
 use crate::process::Process;
@@ -38,7 +37,7 @@ pub struct Cluster {
     signer: Mutex<Option<Process>>,
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
-    dir: TempDir,
+    dir: Scratch,
     api: Api,
     transport: Arc<Transport>,
     admin_token: String,
@@ -70,7 +69,7 @@ impl Cluster {
             signer: Mutex::default(),
             api_server: Mutex::default(),
             etcd: Mutex::default(),
-            dir: scratch_dir()?,
+            dir: Scratch::in_memory()?,
             api: Api::new(transport.clone(), &admin_token),
             transport,
             admin_token,

@@ -10,12 +10,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use super::{
     API_SOCKET, ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, TUNNEL_VARIABLE, shared_as,
     staged, tunnel,
 };
+use crate::files::Scratch;
 use crate::fixtures::CRDS_VARIABLE;
 use crate::port::Port;
 use crate::process::{LOGS_VARIABLE, spawn_from_lasting_thread};
@@ -47,13 +47,13 @@ pub enum Outcome {
 
 /// Holds the stage: a copy of all that the lab needs, since its user may not read the originals.
 pub struct Launcher {
-    stage: TempDir,
+    stage: Scratch,
 }
 
 impl Launcher {
     /// `shared` files and folders appear inside at [`Lab::path`](super::Lab::path).
     pub fn new(shared: &[&Path]) -> Result<Self> {
-        let stage = tempfile::Builder::new().prefix("node-approver-lab-").tempdir()?;
+        let stage = Scratch::within(&env::temp_dir())?;
         let at = |name: &str| stage.path().join(name);
         fs::set_permissions(stage.path(), Permissions::from_mode(0o755))?;
         for folder in ["bin", "crds"] {
