@@ -67,7 +67,10 @@ impl<'a> Story<'a> {
 
     fn impostors(&self, victim: &Worker) -> Result<()> {
         say("\n3. An impostor gets nothing");
-        self.note(&format!("A stolen bootstrap token asks to join as worker-9, and as {}.", victim.name));
+        self.note(&format!(
+            "A stolen bootstrap token asks to join as worker-9, and as {}.",
+            victim.name
+        ));
         let unknown = self.cluster.submit(Csr::client("worker-9"))?;
         let existing = self.cluster.submit(Csr::client(victim.name))?;
         self.held("client", &unknown, "no-host")?;

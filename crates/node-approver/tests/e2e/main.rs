@@ -12,9 +12,12 @@
 
 mod support;
 
+mod config_files;
 mod deploy;
+mod documented;
 mod election;
 mod inventories;
+mod kubelet_csr_approver;
 mod leadership;
 mod sandbox;
 mod sources;
