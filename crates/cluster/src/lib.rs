@@ -8,6 +8,8 @@ pub mod handshake;
 pub mod lease;
 mod lookups;
 pub mod objects;
+pub mod probe;
 pub mod snapshot;
 pub mod sources;
 pub mod status;
+pub mod surroundings;

@@ -5,6 +5,7 @@
 
 pub mod certificate;
 mod decide;
+pub mod diagnose;
 pub mod docket;
 pub mod facts;
 pub mod model;

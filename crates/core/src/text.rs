@@ -26,6 +26,15 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}{cut}\"", escaped(&kept))
 }
 
+/// Text as one word of a shell command that someone may paste.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/=,".contains(&byte);
+    if !text.is_empty() && text.bytes().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", escaped(text).replace('\'', r"'\''"))
+}
+
 /// A length of time in its two largest units, such as `1h30m` or `367d`. The sign is dropped.
 pub fn duration(length: SignedDuration) -> String {
     const UNITS: [(u64, char); 4] = [(86_400, 'd'), (3_600, 'h'), (60, 'm'), (1, 's')];
@@ -71,6 +80,12 @@ mod tests {
     #[test]
     fn control_and_direction_characters_are_escaped() {
         assert_eq!(quoted("a\u{1b}[2J\n\u{202e}b"), r#""a\u{1b}[2J\n\u{202e}b""#);
+    }
+
+    #[test]
+    fn shell_words_cannot_run_anything() {
+        assert_eq!(shell_word("kubeadm:node-autoapprove"), "kubeadm:node-autoapprove");
+        assert_eq!(shell_word("a';$(reboot)"), r"'a'\'';$(reboot)'");
     }
 
     #[test]

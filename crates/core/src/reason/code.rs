@@ -24,6 +24,7 @@ macro_rules! codes {
         }
     };
 }
+pub(crate) use codes;
 
 codes! {
     /// The kind of a reason: in JSON, annotations and metric labels.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 pub use code::Code;
+pub(crate) use code::codes;
 
 use crate::model::{Host, Source};
 use crate::name::{DnsName, Name, NodeName};

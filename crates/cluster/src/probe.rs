@@ -1,0 +1,97 @@
+//! Whether a kubelet really serves: by a handshake, or else through the API server's node proxy.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use node_approver_core::certificate::CaBundle;
+use node_approver_core::diagnose::Probe;
+use node_approver_core::model::Node;
+use node_approver_core::name::Name;
+use tokio::sync::Semaphore;
+
+use crate::api::{Api, ApiError, Failure, Resource};
+use crate::handshake::{HandshakeError, Silence, kubelet_certificate, may_dial};
+
+const PROBES_AT_ONCE: usize = 64;
+const PROXY_DEADLINE: Duration = Duration::from_secs(5);
+/// After this many nodes in a row that only the API server reaches, we stop trying ourselves.
+const DETOURS_TO_GIVE_UP: usize = 8;
+
+#[derive(Clone)]
+pub struct Prober {
+    api: Api,
+    room: Arc<Semaphore>,
+    detours: Arc<AtomicUsize>,
+}
+
+impl Prober {
+    pub fn new(api: Api) -> Self {
+        Self { api, room: Arc::new(Semaphore::new(PROBES_AT_ONCE)), detours: Arc::default() }
+    }
+
+    pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
+        let _place = self.room.acquire().await;
+        // The API server must not be sent where we would not go ourselves.
+        if let Some(address) = node.addresses.iter().filter_map(Name::as_ip).find(|ip| !may_dial(*ip))
+            && !node.addresses.iter().filter_map(Name::as_ip).any(may_dial)
+        {
+            return Probe::Unchecked(format!("its address {address} is never dialled"));
+        }
+        if let Some(ca) = ca.filter(|_| self.detours.load(Ordering::Relaxed) < DETOURS_TO_GIVE_UP)
+            && let Some(probe) = Box::pin(directly(node, ca)).await
+        {
+            self.detours.store(0, Ordering::Relaxed);
+            return probe;
+        }
+        let path = format!("{}/proxy/healthz", Resource::NODES.object(None, node.name.as_str()));
+        let probe = Box::pin(self.api.get(&path, PROXY_DEADLINE)).await.map_or_else(from_proxy_error, |_| Probe::Serves(None));
+        if !matches!(probe, Probe::Unreachable(_) | Probe::Unchecked(_)) {
+            self.detours.fetch_add(1, Ordering::Relaxed);
+        }
+        probe
+    }
+}
+
+/// `None` if the kubelet cannot be reached from here.
+async fn directly(node: &Node, ca: &CaBundle) -> Option<Probe> {
+    match kubelet_certificate(node, ca).await {
+        Ok(certificate) => Some(Probe::Serves(Some(Box::new(certificate)))),
+        Err(HandshakeError::Silent(_, Silence::NoCertificate)) => Some(Probe::NoCertificate),
+        Err(error @ HandshakeError::Untrusted(..)) => Some(Probe::Untrusted(error.to_string())),
+        Err(_) => None,
+    }
+}
+
+/// The proxy tells what went wrong only in Go's words.
+fn from_proxy_error(error: ApiError) -> Probe {
+    let says = |text| error.detail.contains(text);
+    match error.kind {
+        _ if says("tls: internal error") => Probe::NoCertificate,
+        _ if says("x509:") => Probe::Untrusted(format!("the API server distrusts its certificate: {}", error.detail)),
+        // These come from the kubelet itself, and so from behind a finished handshake.
+        Failure::Unauthorized => Probe::Serves(None),
+        Failure::Forbidden if says("Forbidden (user=") => Probe::Serves(None),
+        Failure::Status(_) if says("error trying to reach service") => Probe::Unreachable(error.detail),
+        Failure::TimedOut => Probe::Unreachable("it does not answer the API server in time".to_owned()),
+        _ => Probe::Unchecked(format!("it cannot be reached from here, and as for the node proxy, {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proxys_errors_are_told_apart() {
+        let reach = "error trying to reach service:";
+        let probe = |kind, detail: &str| from_proxy_error(ApiError::new(kind, "server", detail));
+        let failed = |cause| probe(Failure::Status(503), &format!("{reach} {cause}"));
+        assert_eq!(failed("remote error: tls: internal error"), Probe::NoCertificate);
+        assert!(matches!(failed("x509: certificate signed by unknown authority"), Probe::Untrusted(_)));
+        assert!(matches!(failed("dial tcp: connection refused"), Probe::Unreachable(_)));
+        assert_eq!(probe(Failure::Forbidden, "Forbidden (user=apiserver, verb=get)"), Probe::Serves(None));
+        assert!(matches!(probe(Failure::Forbidden, "nodes \"a\" is forbidden"), Probe::Unchecked(_)));
+        assert!(matches!(probe(Failure::Status(503), "the server is shutting down"), Probe::Unchecked(_)));
+    }
+}

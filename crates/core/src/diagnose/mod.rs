@@ -1,0 +1,112 @@
+//! Checks the whole chain, from a request to a kubelet that serves.
+
+mod control_plane;
+mod finding;
+mod machines;
+mod nodes;
+mod pending;
+mod progress;
+mod requests;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+pub use finding::{Finding, FindingCode, Severity, Unchecked};
+pub use pending::{Judged, Pending};
+pub use progress::Stage;
+
+use crate::certificate::Certificate;
+use crate::docket::Docket;
+use crate::model::Kind;
+use crate::name::NodeName;
+use crate::record::Lifetime;
+use crate::text::escaped;
+
+/// What a look at a kubelet's port showed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Probe {
+    /// Without the certificate if it was seen through the API server.
+    Serves(Option<Box<Certificate>>),
+    NoCertificate,
+    /// With a sentence on what is wrong with its certificate.
+    Untrusted(String),
+    /// Not even the API server reaches it.
+    Unreachable(String),
+    /// We had no way to look.
+    Unchecked(String),
+}
+
+/// Whether an approver is at work, going by its Lease.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Presence {
+    /// With the holder's identity.
+    Leading(String),
+    /// With a sentence on the sign of it.
+    Gone(String),
+    Unknown(String),
+}
+
+/// What a diagnosis needs besides the docket.
+#[derive(Debug, Clone)]
+pub struct Observations {
+    pub probes: HashMap<NodeName, Probe>,
+    /// Stands for the nodes that `probes` lacks.
+    pub unprobed: Probe,
+    pub approver: Presence,
+    /// The ClusterRoleBindings under which Kubernetes approves any bootstrap request by itself.
+    pub auto_approve_bindings: Result<Vec<String>, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Expiry {
+    pub node: NodeName,
+    pub kind: Kind,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    /// Causes before their effects.
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// How many kubelets were seen to serve.
+    pub serving: usize,
+    /// Every certificate whose lifetime is known, the nearest expiry first.
+    pub expiries: Vec<Expiry>,
+}
+
+impl Diagnosis {
+    /// All of the docket's cases must have been decided.
+    pub fn of(docket: &Docket, seen: &Observations, now: Timestamp) -> Self {
+        let mut diagnosis = Self::default();
+        let pending = Pending::of(docket);
+        control_plane::check_signer(docket, now, &mut diagnosis);
+        control_plane::check_approver(docket, seen, now, &mut diagnosis);
+        control_plane::check_bypass(docket, seen, &mut diagnosis);
+        nodes::check(docket, &pending, seen, now, &mut diagnosis);
+        diagnosis.findings.extend(requests::findings(docket, &pending, now));
+        diagnosis.findings.extend(machines::findings(docket, now));
+        diagnosis.unchecked.extend(unread_sources(docket));
+        diagnosis.findings.sort();
+        diagnosis.expiries.sort_by(|a, b| (a.lifetime.not_after, &a.node, a.kind).cmp(&(b.lifetime.not_after, &b.node, b.kind)));
+        diagnosis
+    }
+
+    fn skip(&mut self, check: &str, cause: &str) {
+        self.unchecked.push(Unchecked { check: check.to_owned(), cause: escaped(cause) });
+    }
+}
+
+/// The sources that could not be read, those with the same cause together.
+pub fn unread_sources(docket: &Docket) -> Vec<Unchecked> {
+    let mut unread: Vec<Unchecked> = Vec::new();
+    for (source, state) in docket.facts().sources() {
+        let Some(cause) = state.problem().map(escaped) else { continue };
+        match unread.iter_mut().find(|known| known.cause == cause) {
+            Some(known) => known.check = format!("{}, {source}", known.check),
+            None => unread.push(Unchecked { check: source.to_string(), cause }),
+        }
+    }
+    unread
+}

@@ -1,0 +1,67 @@
+//! The requests under way, by node.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::docket::Docket;
+use crate::model::Kind;
+use crate::name::NodeName;
+use crate::reason::Reason;
+use crate::request::Request;
+use crate::verdict::{Outcome, Verdict};
+
+pub type Judged<'a> = (&'a Request, &'a Verdict);
+
+#[derive(Debug)]
+pub struct Pending<'a> {
+    /// The newest first. Requests that name no node are under `None`.
+    by_node: BTreeMap<(Option<&'a NodeName>, Kind), Vec<Judged<'a>>>,
+    unissued: HashSet<(&'a NodeName, Kind)>,
+}
+
+impl<'a> Pending<'a> {
+    pub fn of(docket: &'a Docket) -> Self {
+        let mut by_node = BTreeMap::<_, Vec<Judged>>::new();
+        for (request, verdict) in docket.verdicts() {
+            by_node.entry((request.node.as_ref(), request.kind)).or_default().push((request, verdict));
+        }
+        for requests in by_node.values_mut() {
+            requests.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
+        }
+        let unissued = docket.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
+        Self { by_node, unissued }
+    }
+
+    /// Each node's requests of one kind, the newest first.
+    pub fn groups(&self) -> impl Iterator<Item = &[Judged<'a>]> {
+        self.by_node.values().map(Vec::as_slice)
+    }
+
+    pub fn requests<'s>(&'s self, node: &'s NodeName, kind: Kind) -> &'s [Judged<'s>] {
+        let by_node: &BTreeMap<(Option<&NodeName>, Kind), Vec<Judged>> = &self.by_node;
+        by_node.get(&(Some(node), kind)).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
+    /// its name, so a refused one counts only if there is no other.
+    pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<Judged<'s>> {
+        let requests = self.requests(node, kind).iter();
+        let mut own = requests.filter(|(request, _)| kind == Kind::Client || request.is_from_its_node());
+        own.clone().find(|(_, verdict)| verdict.outcome != Outcome::Refuse).or_else(|| own.next()).copied()
+    }
+
+    /// The newest bootstrap request of a Node that exists and is silent.
+    pub fn locked_out<'s>(&'s self, node: &'s NodeName) -> Option<Judged<'s>> {
+        let is_locked_out = |verdict: &Verdict| matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
+        self.requests(node, Kind::Client).iter().find(|(_, verdict)| is_locked_out(verdict)).copied()
+    }
+
+    /// Whether a client certificate is on its way to the node.
+    pub fn is_being_admitted(&self, node: &NodeName) -> bool {
+        let mut requests = self.requests(node, Kind::Client).iter();
+        self.is_unissued(node, Kind::Client) || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
+    }
+
+    pub fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {
+        self.unissued.contains(&(node, kind))
+    }
+}
