@@ -47,9 +47,13 @@ impl Lookups {
         self.resolver = Resolver::new(dns);
     }
 
+    pub fn is_under_way(&self, lookup: &Lookup) -> bool {
+        self.asked.contains(lookup)
+    }
+
     /// Does nothing if the same look-up is under way.
     pub fn start(&mut self, lookup: Lookup, facts: &Facts) {
-        if self.asked.contains(&lookup) {
+        if self.is_under_way(&lookup) {
             return;
         }
         let Some((room, work)) = self.prepare(lookup.clone(), facts) else { return };

@@ -33,7 +33,8 @@ impl Prober {
     pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
         let _place = self.room.acquire().await;
         // The API server must not be sent where we would not go ourselves.
-        if let Some(address) = node.addresses.iter().filter_map(Name::as_ip).find(|ip| !may_dial(*ip))
+        if let Some(address) =
+            node.addresses.iter().filter_map(Name::as_ip).find(|ip| !may_dial(*ip))
             && !node.addresses.iter().filter_map(Name::as_ip).any(may_dial)
         {
             return Probe::Unchecked(format!("its address {address} is never dialled"));
@@ -45,7 +46,9 @@ impl Prober {
             return probe;
         }
         let path = format!("{}/proxy/healthz", Resource::NODES.object(None, node.name.as_str()));
-        let probe = Box::pin(self.api.get(&path, PROXY_DEADLINE)).await.map_or_else(from_proxy_error, |_| Probe::Serves(None));
+        let probe = Box::pin(self.api.get(&path, PROXY_DEADLINE))
+            .await
+            .map_or_else(from_proxy_error, |_| Probe::Serves(None));
         if !matches!(probe, Probe::Unreachable(_) | Probe::Unchecked(_)) {
             self.detours.fetch_add(1, Ordering::Relaxed);
         }
@@ -68,13 +71,21 @@ fn from_proxy_error(error: ApiError) -> Probe {
     let says = |text| error.detail.contains(text);
     match error.kind {
         _ if says("tls: internal error") => Probe::NoCertificate,
-        _ if says("x509:") => Probe::Untrusted(format!("the API server distrusts its certificate: {}", error.detail)),
+        _ if says("x509:") => {
+            Probe::Untrusted(format!("the API server distrusts its certificate: {}", error.detail))
+        }
         // These come from the kubelet itself, and so from behind a finished handshake.
         Failure::Unauthorized => Probe::Serves(None),
         Failure::Forbidden if says("Forbidden (user=") => Probe::Serves(None),
-        Failure::Status(_) if says("error trying to reach service") => Probe::Unreachable(error.detail),
-        Failure::TimedOut => Probe::Unreachable("it does not answer the API server in time".to_owned()),
-        _ => Probe::Unchecked(format!("it cannot be reached from here, and as for the node proxy, {error}")),
+        Failure::Status(_) if says("error trying to reach service") => {
+            Probe::Unreachable(error.detail)
+        }
+        Failure::TimedOut => {
+            Probe::Unreachable("it does not answer the API server in time".to_owned())
+        }
+        _ => Probe::Unchecked(format!(
+            "it cannot be reached from here, and as for the node proxy, {error}"
+        )),
     }
 }
 
@@ -88,10 +99,22 @@ mod tests {
         let probe = |kind, detail: &str| from_proxy_error(ApiError::new(kind, "server", detail));
         let failed = |cause| probe(Failure::Status(503), &format!("{reach} {cause}"));
         assert_eq!(failed("remote error: tls: internal error"), Probe::NoCertificate);
-        assert!(matches!(failed("x509: certificate signed by unknown authority"), Probe::Untrusted(_)));
+        assert!(matches!(
+            failed("x509: certificate signed by unknown authority"),
+            Probe::Untrusted(_)
+        ));
         assert!(matches!(failed("dial tcp: connection refused"), Probe::Unreachable(_)));
-        assert_eq!(probe(Failure::Forbidden, "Forbidden (user=apiserver, verb=get)"), Probe::Serves(None));
-        assert!(matches!(probe(Failure::Forbidden, "nodes \"a\" is forbidden"), Probe::Unchecked(_)));
-        assert!(matches!(probe(Failure::Status(503), "the server is shutting down"), Probe::Unchecked(_)));
+        assert_eq!(
+            probe(Failure::Forbidden, "Forbidden (user=apiserver, verb=get)"),
+            Probe::Serves(None)
+        );
+        assert!(matches!(
+            probe(Failure::Forbidden, "nodes \"a\" is forbidden"),
+            Probe::Unchecked(_)
+        ));
+        assert!(matches!(
+            probe(Failure::Status(503), "the server is shutting down"),
+            Probe::Unchecked(_)
+        ));
     }
 }

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use node_approver_core::docket::Docket;
 use node_approver_core::facts::Condition;
-use node_approver_core::model::Source;
+use node_approver_core::model::{Csr, Source};
 
-use crate::api::Api;
+use crate::api::{Api, ApiError, Resource};
 use crate::lookups::Lookups;
+use crate::objects;
 use crate::sources::{Reader, Sources};
 
 /// An answer can lead to another question, but not for long.
@@ -54,4 +55,9 @@ pub fn check_essentials(docket: &Docket) -> Result<(), Unreadable> {
         }
     }
     Ok(())
+}
+
+/// One request, in whatever state and for whichever signer.
+pub async fn request(api: &Api, name: &str) -> Result<Option<Csr>, ApiError> {
+    crate::sources::read(api, &Resource::CSRS.object(None, name), objects::csr).await
 }

@@ -12,7 +12,8 @@ use crate::api::{Api, ApiError, Resource};
 const DEADLINE: Duration = Duration::from_secs(20);
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Whoever has this role gets a client certificate under any node's name.
-const ANY_NODE_CLIENT_ROLE: &str = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+const ANY_NODE_CLIENT_ROLE: &str =
+    "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
 
 pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
     let json = api.get_optional(&Resource::LEASES.object(Some(namespace), name), DEADLINE).await?;
@@ -24,10 +25,13 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Presenc
     let field = |name| lease.get("spec").and_then(|spec| spec.get(name));
     let holder = field("holderIdentity").and_then(Value::as_str).unwrap_or_default();
     let seconds = field("leaseDurationSeconds").and_then(Value::as_i64).unwrap_or_default();
-    let renewed: Option<Timestamp> = field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
+    let renewed: Option<Timestamp> =
+        field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
     let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
     match renewed {
-        Some(at) if holder.is_empty() => Presence::Gone(format!("the approver gave up its Lease at {}", time(at))),
+        Some(at) if holder.is_empty() => {
+            Presence::Gone(format!("the approver gave up its Lease at {}", time(at)))
+        }
         Some(at) if now.duration_since(at) <= allowed => Presence::Leading(holder.to_owned()),
         Some(at) => Presence::Gone(format!("the approver last renewed its Lease at {}", time(at))),
         None => Presence::Gone("nobody holds the approver's Lease".to_owned()),
@@ -47,7 +51,8 @@ pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
 /// The ClusterRoleBinding's name, if it lets Kubernetes approve bootstrap requests by itself.
 pub fn auto_approve_binding(binding: &Value) -> Option<String> {
     let text = |pointer| binding.pointer(pointer).and_then(Value::as_str);
-    let has_subjects = binding.get("subjects").and_then(Value::as_array).is_some_and(|s| !s.is_empty());
+    let has_subjects =
+        binding.get("subjects").and_then(Value::as_array).is_some_and(|s| !s.is_empty());
     let approves = has_subjects && text("/roleRef/name") == Some(ANY_NODE_CLIENT_ROLE);
     text("/metadata/name").filter(|_| approves).map(str::to_owned)
 }

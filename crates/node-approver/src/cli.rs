@@ -1,10 +1,14 @@
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use jiff::Timestamp;
 use node_approver_cluster::api::Connection;
+use node_approver_core::name::{Name, NameError, NodeName};
 use tracing::Level;
 
 use crate::compat::{ListenAddress, go_duration};
@@ -65,6 +69,35 @@ Examples:
   node-approver run --dry-run                    Log what would be approved, and write nothing
   node-approver run --config config.yaml --listen :9292")]
     Run(RunArgs),
+    /// Say of each pending request why it waits, and what would fix it
+    #[command(after_help = "\
+Examples:
+  node-approver explain                              Every pending request
+  node-approver explain node/worker-1                One node's requests
+  node-approver explain csr-8x2kq --config new.yaml  Would this file approve it?
+  node-approver explain --from must-gather.tar.gz")]
+    Explain(ExplainArgs),
+    /// Check the whole chain from request to working kubelet, for every node
+    #[command(after_help = "\
+Examples:
+  node-approver doctor
+  node-approver doctor -o json
+  kubectl get csr,nodes,machines -A -o yaml | node-approver doctor --from -")]
+    Doctor(ReportArgs),
+    /// Block until nodes have both certificates and really serve
+    #[command(after_help = "\
+Examples:
+  node-approver wait --all --timeout 30m
+  node-approver wait --count 6
+  node-approver wait --approve worker-7=192.0.2.17   Also let it join, with this address")]
+    Wait(WaitArgs),
+    /// Bring back nodes whose certificates have expired
+    #[command(after_help = "\
+Examples:
+  node-approver recover --dry-run                    Show who is locked out, and the evidence
+  node-approver recover                              Ask, approve, and wait until they serve
+  node-approver recover --yes sno=sno,192.0.2.10     Also confirm these names for the node")]
+    Recover(RecoverArgs),
     /// Draft, check or describe the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -105,6 +138,101 @@ pub struct RunArgs {
     /// One of error, warn, info, debug and trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: Level,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportArgs {
+    /// Read a dump instead of a cluster: a file, folder or archive, or - for standard input
+    #[arg(long, value_name = "PATH")]
+    pub from: Vec<PathBuf>,
+    /// The time to judge a dump at, such as 2027-01-15T08:00:00Z [default: its newest event]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    pub at: Option<Timestamp>,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct ExplainArgs {
+    /// A request's name, or node/NAME [default: every pending request]
+    #[arg(value_name = "CSR | node/NAME")]
+    pub subject: Option<String>,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("whom").args(["nodes", "all", "count"]).required(true))]
+pub struct WaitArgs {
+    /// The nodes to wait for. With --approve, each is a declared host with these addresses
+    #[arg(value_name = "NODE[=ADDRESS,...]")]
+    pub nodes: Vec<NodeWithNames>,
+    /// Wait for every Node, and every node that is being admitted
+    #[arg(long)]
+    pub all: bool,
+    /// Wait until this many nodes serve
+    #[arg(long, value_name = "N")]
+    pub count: Option<NonZeroUsize>,
+    /// Decide and approve for these nodes meanwhile
+    #[arg(long)]
+    pub approve: bool,
+    #[command(flatten)]
+    pub follow: FollowArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct RecoverArgs {
+    /// The nodes to recover, each with the names that you vouch for [default: all locked out]
+    #[arg(value_name = "NODE[=NAME,...]")]
+    pub nodes: Vec<NodeWithNames>,
+    /// Do not ask. This alone confirms no name that lacks a witness
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Show the nodes and the evidence, and approve nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub follow: FollowArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct FollowArgs {
+    /// How long to wait for the nodes to serve; 0 is without end
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
+    pub timeout: Duration,
+    /// The form of the result. With json, all else goes to standard error
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+/// `NODE` or `NODE=NAME,NAME`, with or without kubectl's `node/` before it.
+#[derive(Debug, Clone)]
+pub struct NodeWithNames {
+    pub node: NodeName,
+    pub names: Vec<Name>,
+}
+
+impl FromStr for NodeWithNames {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (node, names) = text.split_once('=').map_or((text, None), |(n, rest)| (n, Some(rest)));
+        let names =
+            names.into_iter().flat_map(|names| names.split(',')).map(|name| name.trim().parse());
+        Ok(Self { node: node_argument(node)?, names: names.collect::<Result<_, _>>()? })
+    }
+}
+
+pub fn node_argument(text: &str) -> Result<NodeName, NameError> {
+    let bare = text.strip_prefix("node/").or(text.strip_prefix("nodes/")).unwrap_or(text);
+    bare.trim_end_matches('.').to_ascii_lowercase().parse()
 }
 
 #[derive(Debug, Subcommand)]

@@ -8,6 +8,7 @@ pub mod dump;
 mod encoding;
 mod logging;
 mod program;
+mod render;
 mod run;
 mod terminal;
 

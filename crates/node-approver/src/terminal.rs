@@ -7,7 +7,15 @@ use anyhow::{Context, Result};
 /// Writes to standard output, without colour unless that is a terminal that wants it. A reader
 /// that has gone, as after `| head`, is no error.
 pub fn print(text: &str) -> Result<()> {
-    let mut out = anstream::stdout().lock();
+    write(anstream::stdout().lock(), text)
+}
+
+/// Takes back the last lines on a terminal, also one that wants no colour.
+pub fn erase_lines(count: usize) -> Result<()> {
+    write(std::io::stdout().lock(), &format!("\x1b[{count}A\x1b[J"))
+}
+
+fn write(mut out: impl Write, text: &str) -> Result<()> {
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => other.context("cannot write to standard output"),
@@ -32,4 +40,16 @@ pub fn width() -> Option<usize> {
     let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let measured = || terminal_size::terminal_size_of(std::io::stdout()).map(|(w, _)| w.0.into());
     asked.or_else(measured).filter(|width| *width > 0)
+}
+
+/// Asks for a yes or no. `None` if standard input has ended.
+pub async fn ask(question: &str) -> Option<bool> {
+    let _ = write!(anstream::stderr(), "{question} [y/N] ");
+    let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
+    let line = line.await.ok().flatten();
+    // A terminal has echoed the line's end already.
+    if line.is_none() || !std::io::stdin().is_terminal() {
+        note("");
+    }
+    line.map(|line| matches!(line.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }

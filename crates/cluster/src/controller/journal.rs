@@ -1,7 +1,6 @@
 //! Tells the log and the caller what the controller does, without letting a flood drown either.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -14,6 +13,8 @@ use node_approver_core::verdict::{Outcome, Verdict};
 
 use super::Operation;
 use super::pace::Pace;
+use crate::api::Failure;
+use crate::sources::ReadError;
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -36,6 +37,7 @@ pub enum Happening {
     WriteFailed {
         operation: Operation,
         cause: String,
+        is_forbidden: bool,
     },
 }
 
@@ -102,8 +104,14 @@ impl Journal {
         });
     }
 
-    pub fn failed(&mut self, operation: Operation, cause: &dyn Display) {
-        self.happenings.push(Happening::WriteFailed { operation, cause: cause.to_string() });
+    pub fn failed(&mut self, operation: Operation, cause: &ReadError) {
+        let is_forbidden =
+            matches!(cause, ReadError::Api(error) if error.kind == Failure::Forbidden);
+        self.happenings.push(Happening::WriteFailed {
+            operation,
+            cause: cause.to_string(),
+            is_forbidden,
+        });
         if self.complaints.get(&operation).is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
             self.complaints.insert(operation, Instant::now());
             tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");

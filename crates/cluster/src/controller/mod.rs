@@ -96,6 +96,15 @@ impl Controller {
         &self.docket
     }
 
+    /// Makes a look-up that no verdict has asked for. Its answer goes into the docket.
+    pub fn look_up(&mut self, lookup: Lookup) {
+        self.lookups.start(lookup, self.docket.facts());
+    }
+
+    pub fn is_looking_up(&self, lookup: &Lookup) -> bool {
+        self.lookups.is_under_way(lookup)
+    }
+
     pub fn is_leading(&self) -> bool {
         self.writer.may_write()
     }

@@ -185,7 +185,7 @@ impl Writer {
         match done {
             Done::Request { job, result, event } => {
                 if let Some(error) = event.and_then(|result| self.events.note(result)) {
-                    journal.failed(Operation::Event, &error);
+                    journal.failed(Operation::Event, &error.into());
                 }
                 self.complete_request_write(*job, result, docket, journal);
             }
@@ -202,7 +202,7 @@ impl Writer {
                     _ => {}
                 }
                 if let Some(error) = self.records.note(result) {
-                    journal.failed(Operation::Record, &error);
+                    journal.failed(Operation::Record, &error.into());
                 }
             }
         }

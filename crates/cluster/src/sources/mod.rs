@@ -10,6 +10,7 @@ mod reader;
 use std::collections::HashMap;
 
 use node_approver_core::{model::Update, settings::Settings};
+pub(crate) use reader::read;
 pub use reader::{ReadError, Reader};
 use tokio::{
     sync::{mpsc, watch},

@@ -119,7 +119,7 @@ impl Reader {
 }
 
 /// An object that does not decode is an error: it must never pass for an absent one.
-async fn read<T>(
+pub(crate) async fn read<T>(
     api: &Api,
     path: &str,
     decode: impl Fn(&[u8]) -> Result<T, DecodeError>,

@@ -16,10 +16,6 @@ const USUAL_LEASE: SignedDuration = SignedDuration::from_secs(40);
 const STATUS_SILENCE: SignedDuration = SignedDuration::from_secs(340);
 /// An approval needs a reading of the Lease no older than this.
 const FRESH_READING: SignedDuration = SignedDuration::from_secs(5);
-/// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
-const KUBELET_PATIENCE: SignedDuration = SignedDuration::from_mins(16);
-/// A kubelet that does not rotate its certificate names its request so, and never replaces it.
-const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 
 /// What one reading of a node's Lease showed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,9 +65,7 @@ pub(super) fn admit(view: &mut View, request: &Request, node: &Node) -> Result<A
         check_automatic(view, node, pulse).map_err(locked_out)?;
         Admission::AutomaticRecovery
     };
-    if !request.name.starts_with(REUSED_REQUEST_PREFIX)
-        && !view.is_within(request.created, KUBELET_PATIENCE)
-    {
+    if request.abandoned_at().is_some_and(|at| !view.is_within(at, SignedDuration::ZERO)) {
         return Err(locked_out(RecoveryObstacle::Abandoned));
     }
     if !pulse.lease_known || view.ask_recent(lookup, request.received, FRESH_READING).is_none() {

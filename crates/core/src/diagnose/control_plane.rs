@@ -19,7 +19,10 @@ pub(super) fn check_signer(docket: &Docket, now: Timestamp, diagnosis: &mut Diag
     let backlog = docket.backlog();
     let waiting = backlog.oldest().filter(|_| docket.is_signer_stalled(now)).map(|oldest| {
         let requests = count(backlog.count(), "approved request");
-        format!("{requests} without a certificate, for up to {}", duration(now.duration_since(oldest)))
+        format!(
+            "{requests} without a certificate, for up to {}",
+            duration(now.duration_since(oldest))
+        )
     });
     match signer {
         None => diagnosis.skip("the signer's CA", "no kubelet CA was found"),
@@ -27,7 +30,9 @@ pub(super) fn check_signer(docket: &Docket, now: Timestamp, diagnosis: &mut Diag
     }
     if let Some(waiting) = waiting {
         let remedy = match signer {
-            Some(signer) if signer.authority.not_after < now => "Renew the signer's CA; see signer-expired.",
+            Some(signer) if signer.authority.not_after < now => {
+                "Renew the signer's CA; see signer-expired."
+            }
             _ => {
                 "Check that kube-controller-manager runs with its csrsigning controller and a valid \
                  CA; its log has the error."
@@ -40,7 +45,8 @@ pub(super) fn check_signer(docket: &Docket, now: Timestamp, diagnosis: &mut Diag
 
 fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
     let ca = signer.authority;
-    let warning = (ca.not_after.duration_since(ca.not_before) / 5).clamp(SHORTEST_WARNING, LONGEST_WARNING);
+    let warning =
+        (ca.not_after.duration_since(ca.not_before) / 5).clamp(SHORTEST_WARNING, LONGEST_WARNING);
     let left = ca.not_after.duration_since(now);
     let remedy = if signer.has_successor {
         "The bundle has a newer CA that the signer has not picked up: restart \
@@ -49,21 +55,36 @@ fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
         "Renew the CA that kube-controller-manager signs with, and restart it."
     };
     if left.is_negative() {
-        let message = format!("the signer's CA expired at {}, so it issues nothing", time(ca.not_after));
+        let message =
+            format!("the signer's CA expired at {}, so it issues nothing", time(ca.not_after));
         return Some(Finding::new(FindingCode::SignerExpired, message, remedy));
     }
     (left < warning).then(|| {
-        let effect = if signer.cuts_certificates_short { ", and new certificates expire with it" } else { "" };
-        let message = format!("the signer's CA expires in {}, at {}{effect}", duration(left), time(ca.not_after));
+        let effect = if signer.cuts_certificates_short {
+            ", and new certificates expire with it"
+        } else {
+            ""
+        };
+        let message = format!(
+            "the signer's CA expires in {}, at {}{effect}",
+            duration(left),
+            time(ca.not_after)
+        );
         Finding::new(FindingCode::SignerExpiring, message, remedy)
     })
 }
 
-pub(super) fn check_approver(docket: &Docket, seen: &Observations, now: Timestamp, diagnosis: &mut Diagnosis) {
+pub(super) fn check_approver(
+    docket: &Docket,
+    seen: &Observations,
+    now: Timestamp,
+    diagnosis: &mut Diagnosis,
+) {
     const START_IT: &str = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
                             start, `node-approver recover` and `node-approver wait --approve` work without it.";
     let overdue = docket.verdicts().filter(|(request, verdict)| {
-        verdict.outcome == Outcome::Approve && now.duration_since(request.created) > APPROVER_PATIENCE
+        verdict.outcome == Outcome::Approve
+            && now.duration_since(request.created) > APPROVER_PATIENCE
     });
     let overdue = match overdue.count() {
         0 => None,
@@ -71,17 +92,22 @@ pub(super) fn check_approver(docket: &Docket, seen: &Observations, now: Timestam
     };
     let finding = match (&seen.approver, overdue) {
         (Presence::Gone(sign), overdue) => {
-            let message = overdue.map_or_else(|| sign.clone(), |overdue| format!("{sign}; {overdue}"));
+            let message =
+                overdue.map_or_else(|| sign.clone(), |overdue| format!("{sign}; {overdue}"));
             Finding::new(FindingCode::ApproverNotRunning, message, START_IT)
         }
-        (Presence::Unknown(_), Some(overdue)) => Finding::new(FindingCode::ApproverNotRunning, overdue, START_IT),
+        (Presence::Unknown(_), Some(overdue)) => {
+            Finding::new(FindingCode::ApproverNotRunning, overdue, START_IT)
+        }
         (Presence::Leading(holder), Some(overdue)) => Finding::new(
             FindingCode::ApproverStalled,
             format!("{} leads, with {overdue}", escaped(holder)),
             "Check its right to approve, and that it has the configuration used here. Its metrics \
              node_approver_write_errors_total and node_approver_source_healthy tell which.",
         ),
-        (Presence::Unknown(cause), None) => return diagnosis.skip("whether the approver runs", cause),
+        (Presence::Unknown(cause), None) => {
+            return diagnosis.skip("whether the approver runs", cause);
+        }
         (Presence::Leading(_), None) => return,
     };
     diagnosis.findings.push(finding);

@@ -15,7 +15,8 @@ pub(super) fn findings(docket: &Docket, now: Timestamp) -> Vec<Finding> {
     // A mirror may lack the link that its original has, and is reported only once.
     let linked = facts.hosts().filter(|host| host.link.is_some());
     let mut seen: HashSet<&str> = linked.map(|host| &*host.name).collect();
-    let mut unlinked: Vec<&Host> = facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
+    let mut unlinked: Vec<&Host> =
+        facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
     unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
     unlinked.retain(|host| seen.insert(&host.name));
     unlinked.into_iter().filter_map(|host| finding(docket, host, now)).collect()
@@ -40,9 +41,13 @@ fn finding(docket: &Docket, host: &Host, now: Timestamp) -> Option<Finding> {
     }
     let age = now.duration_since(host.created?);
     (age > docket.settings().policy.client.join_window).then(|| {
-        let message = format!("{host} has no Node after {}, and its join window is over", duration(age));
+        let message =
+            format!("{host} has no Node after {}, and its join window is over", duration(age));
         let remedy = "Look at the instance's console, or delete the Machine. If it asks late, \
                       `node-approver explain` shows how to let it in.";
-        Finding { node: names.next(), ..Finding::new(FindingCode::MachineNotLinked, message, remedy) }
+        Finding {
+            node: names.next(),
+            ..Finding::new(FindingCode::MachineNotLinked, message, remedy)
+        }
     })
 }

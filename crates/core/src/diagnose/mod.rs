@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod finding;
+mod lockout;
 mod machines;
 mod nodes;
 mod pending;
@@ -13,6 +14,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 pub use finding::{Finding, FindingCode, Severity, Unchecked};
+pub use lockout::{Lockout, Need};
 pub use pending::{Judged, Pending};
 pub use progress::Stage;
 
@@ -89,7 +91,9 @@ impl Diagnosis {
         diagnosis.findings.extend(machines::findings(docket, now));
         diagnosis.unchecked.extend(unread_sources(docket));
         diagnosis.findings.sort();
-        diagnosis.expiries.sort_by(|a, b| (a.lifetime.not_after, &a.node, a.kind).cmp(&(b.lifetime.not_after, &b.node, b.kind)));
+        diagnosis.expiries.sort_by(|a, b| {
+            (a.lifetime.not_after, &a.node, a.kind).cmp(&(b.lifetime.not_after, &b.node, b.kind))
+        });
         diagnosis
     }
 

@@ -13,7 +13,13 @@ use crate::text::{count, duration, escaped, time};
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;
 
-pub(super) fn check(docket: &Docket, pending: &Pending, seen: &Observations, now: Timestamp, diagnosis: &mut Diagnosis) {
+pub(super) fn check(
+    docket: &Docket,
+    pending: &Pending,
+    seen: &Observations,
+    now: Timestamp,
+    diagnosis: &mut Diagnosis,
+) {
     let facts = docket.facts();
     let mut unprobed = Vec::new();
     let mut undated = [0, 0];
@@ -44,7 +50,8 @@ pub(super) fn check(docket: &Docket, pending: &Pending, seen: &Observations, now
         diagnosis.findings.extend(missing);
         if let Some(error) = facts.record_error(&node.name) {
             let reason = Reason::RecordUnusable { node: node.name.clone(), error: error.clone() };
-            let finding = Finding::new(FindingCode::RecordUnusable, reason.to_string(), reason.remedy());
+            let finding =
+                Finding::new(FindingCode::RecordUnusable, reason.to_string(), reason.remedy());
             diagnosis.findings.push(finding.about(&node.name));
         }
     }
@@ -62,18 +69,28 @@ fn serving_lifetime(recorded: Option<Lifetime>, probe: &Probe, now: Timestamp) -
     match probe {
         Probe::Serves(Some(certificate)) => Some(certificate.lifetime()),
         Probe::Serves(None) => recorded.filter(|lifetime| now <= lifetime.not_after),
-        Probe::NoCertificate | Probe::Untrusted(_) => recorded.filter(|lifetime| lifetime.not_after < now),
+        Probe::NoCertificate | Probe::Untrusted(_) => {
+            recorded.filter(|lifetime| lifetime.not_after < now)
+        }
         Probe::Unreachable(_) | Probe::Unchecked(_) => recorded,
     }
 }
 
-fn serving_finding(node: &Node, probe: &Probe, known: Option<Lifetime>, pending: &Pending, now: Timestamp) -> Option<Finding> {
+fn serving_finding(
+    node: &Node,
+    probe: &Probe,
+    known: Option<Lifetime>,
+    pending: &Pending,
+    now: Timestamp,
+) -> Option<Finding> {
     let request = pending.latest(&node.name, Kind::Serving);
     let is_unissued = pending.is_unissued(&node.name, Kind::Serving);
     let is_valid = known.is_some_and(|lifetime| now <= lifetime.not_after);
     let symptom = match probe {
         Probe::Serves(_) => return None,
-        Probe::NoCertificate => "its kubelet presents no certificate, so logs, exec and metrics fail".to_owned(),
+        Probe::NoCertificate => {
+            "its kubelet presents no certificate, so logs, exec and metrics fail".to_owned()
+        }
         Probe::Untrusted(why) => escaped(why),
         _ if (request.is_some() || is_unissued) && !is_valid => {
             "it is asking for a serving certificate, and shows no valid one".to_owned()
@@ -81,7 +98,9 @@ fn serving_finding(node: &Node, probe: &Probe, known: Option<Lifetime>, pending:
         Probe::Unreachable(why) => {
             let message = format!("its kubelet cannot be reached: {}", escaped(why));
             let remedy = "Check that the machine and its kubelet run, and that its port is open to the API server.";
-            return Some(Finding::new(FindingCode::KubeletUnreachable, message, remedy).about(&node.name));
+            return Some(
+                Finding::new(FindingCode::KubeletUnreachable, message, remedy).about(&node.name),
+            );
         }
         Probe::Unchecked(_) => return None,
     };
@@ -103,7 +122,10 @@ fn expiry_finding(node: &Node, kind: Kind, lifetime: Lifetime, now: Timestamp) -
         let message = if left.is_negative() {
             format!("its last known {kind} certificate expired at {at}")
         } else {
-            format!("its {kind} certificate expires in {}, at {at}, and should have been renewed", duration(left))
+            format!(
+                "its {kind} certificate expires in {}, at {at}, and should have been renewed",
+                duration(left)
+            )
         };
         let remedy = format!(
             "If `node-approver explain node/{}` shows no request, check that its kubelet runs with \

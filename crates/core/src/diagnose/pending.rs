@@ -22,13 +22,23 @@ impl<'a> Pending<'a> {
     pub fn of(docket: &'a Docket) -> Self {
         let mut by_node = BTreeMap::<_, Vec<Judged>>::new();
         for (request, verdict) in docket.verdicts() {
-            by_node.entry((request.node.as_ref(), request.kind)).or_default().push((request, verdict));
+            by_node
+                .entry((request.node.as_ref(), request.kind))
+                .or_default()
+                .push((request, verdict));
         }
         for requests in by_node.values_mut() {
             requests.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
         }
-        let unissued = docket.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
+        let unissued =
+            docket.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
         Self { by_node, unissued }
+    }
+
+    /// The nodes that have a pending or unissued request, some more than once.
+    pub fn nodes(&self) -> impl Iterator<Item = &'a NodeName> {
+        let unissued = self.unissued.iter().map(|(node, _)| *node);
+        self.by_node.keys().filter_map(|(node, _)| *node).chain(unissued)
     }
 
     /// Each node's requests of one kind, the newest first.
@@ -45,20 +55,30 @@ impl<'a> Pending<'a> {
     /// its name, so a refused one counts only if there is no other.
     pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<Judged<'s>> {
         let requests = self.requests(node, kind).iter();
-        let mut own = requests.filter(|(request, _)| kind == Kind::Client || request.is_from_its_node());
-        own.clone().find(|(_, verdict)| verdict.outcome != Outcome::Refuse).or_else(|| own.next()).copied()
+        let mut own =
+            requests.filter(|(request, _)| kind == Kind::Client || request.is_from_its_node());
+        own.clone()
+            .find(|(_, verdict)| verdict.outcome != Outcome::Refuse)
+            .or_else(|| own.next())
+            .copied()
     }
 
     /// The newest bootstrap request of a Node that exists and is silent.
     pub fn locked_out<'s>(&'s self, node: &'s NodeName) -> Option<Judged<'s>> {
-        let is_locked_out = |verdict: &Verdict| matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
-        self.requests(node, Kind::Client).iter().find(|(_, verdict)| is_locked_out(verdict)).copied()
+        let is_locked_out = |verdict: &Verdict| {
+            matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
+        };
+        self.requests(node, Kind::Client)
+            .iter()
+            .find(|(_, verdict)| is_locked_out(verdict))
+            .copied()
     }
 
     /// Whether a client certificate is on its way to the node.
     pub fn is_being_admitted(&self, node: &NodeName) -> bool {
         let mut requests = self.requests(node, Kind::Client).iter();
-        self.is_unissued(node, Kind::Client) || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
+        self.is_unissued(node, Kind::Client)
+            || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
     }
 
     pub fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {

@@ -30,7 +30,13 @@ pub enum Stage {
 
 impl Stage {
     /// `probe` is the latest look at the node's kubelet.
-    pub fn of(name: &NodeName, docket: &Docket, pending: &Pending, probe: Option<&Probe>, now: Timestamp) -> Self {
+    pub fn of(
+        name: &NodeName,
+        docket: &Docket,
+        pending: &Pending,
+        probe: Option<&Probe>,
+        now: Timestamp,
+    ) -> Self {
         let facts = docket.facts();
         let under_way = |kind| {
             let unissued = pending.is_unissued(name, kind).then_some(Self::Unissued(kind));
@@ -40,9 +46,12 @@ impl Stage {
             return under_way(Kind::Client).unwrap_or(Self::Absent);
         };
         // A kubelet can serve for a while after its client certificate has expired.
-        let has_client = facts.lifetime(node, Kind::Client).is_some_and(|client| now <= client.not_after);
+        let has_client =
+            facts.lifetime(node, Kind::Client).is_some_and(|client| now <= client.not_after);
         match under_way(Kind::Client).filter(|_| !has_client) {
-            Some(Self::Held(_, Reason::NodeExists { .. })) if facts.answer(&Lookup::Heartbeat(name.clone())).is_none() => {
+            Some(Self::Held(_, Reason::NodeExists { .. }))
+                if facts.answer(&Lookup::Heartbeat(name.clone())).is_none() =>
+            {
                 return Self::Checking;
             }
             Some(stage @ Self::Held(_, Reason::NodeLockedOut { .. })) => return stage,
@@ -52,16 +61,20 @@ impl Stage {
         match probe {
             Some(Probe::Serves(_)) => Self::Serving,
             None => Self::Checking,
-            Some(probe) => (pending.locked_out(name).filter(|_| pending.latest(name, Kind::Serving).is_none()))
-                .map(Self::of_request)
-                .or_else(|| under_way(Kind::Serving))
-                .unwrap_or_else(|| Self::NotServing(probe.clone())),
+            Some(probe) => {
+                (pending.locked_out(name).filter(|_| pending.latest(name, Kind::Serving).is_none()))
+                    .map(Self::of_request)
+                    .or_else(|| under_way(Kind::Serving))
+                    .unwrap_or_else(|| Self::NotServing(probe.clone()))
+            }
         }
     }
 
     fn of_request((request, verdict): Judged) -> Self {
         match verdict.reasons.first() {
-            Some(reason) if verdict.outcome != Outcome::Approve => Self::Held(request.kind, reason.clone()),
+            Some(reason) if verdict.outcome != Outcome::Approve => {
+                Self::Held(request.kind, reason.clone())
+            }
             _ => Self::Unapproved(request.kind),
         }
     }
@@ -90,14 +103,24 @@ impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Absent => f.write_str("has no Node and no pending client request"),
-            Self::Held(kind, reason) => write!(f, "{kind} request waits ({}): {reason}", reason.code()),
+            Self::Held(kind, reason) => {
+                write!(f, "{kind} request waits ({}): {reason}", reason.code())
+            }
             Self::Unapproved(kind) => write!(f, "{kind} request waits for approval"),
-            Self::Unissued(kind) => write!(f, "{kind} request is approved and waits for the signer"),
+            Self::Unissued(kind) => {
+                write!(f, "{kind} request is approved and waits for the signer")
+            }
             Self::Checking => f.write_str("is being checked"),
             Self::NotServing(Probe::Untrusted(why)) => f.write_str(&escaped(why)),
-            Self::NotServing(Probe::Unreachable(why)) => write!(f, "cannot be reached: {}", escaped(why)),
-            Self::NotServing(Probe::Unchecked(why)) => write!(f, "cannot be checked: {}", escaped(why)),
-            Self::NotServing(_) => f.write_str("has no serving certificate, and no pending request for one"),
+            Self::NotServing(Probe::Unreachable(why)) => {
+                write!(f, "cannot be reached: {}", escaped(why))
+            }
+            Self::NotServing(Probe::Unchecked(why)) => {
+                write!(f, "cannot be checked: {}", escaped(why))
+            }
+            Self::NotServing(_) => {
+                f.write_str("has no serving certificate, and no pending request for one")
+            }
             Self::Serving => f.write_str("serves"),
         }
     }

@@ -14,7 +14,8 @@ pub(super) fn findings(docket: &Docket, pending: &Pending, now: Timestamp) -> Ve
     let mut findings = Vec::new();
     for group in pending.groups() {
         for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
-            let alike: Vec<Judged> = group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
+            let alike: Vec<Judged> =
+                group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
             findings.extend(match outcome {
                 Outcome::Ignore => unapproved_renewal(docket, &alike, now),
                 _ => objection(&alike, now),
@@ -38,11 +39,21 @@ fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
             FindingCode::UnknownHostRetrying,
             format!("{node} has asked to join {} times in {age}, and {reason}", alike.len()),
         ),
-        Reason::NodeLockedOut { .. } => (FindingCode::NodeLockedOut, format!("{reason} ({requests})")),
-        _ if verdict.outcome == Outcome::Refuse => (FindingCode::RequestRefused, format!("{reason} ({requests})")),
+        Reason::NodeLockedOut { .. } => {
+            (FindingCode::NodeLockedOut, format!("{reason} ({requests})"))
+        }
+        _ if verdict.outcome == Outcome::Refuse => {
+            (FindingCode::RequestRefused, format!("{reason} ({requests})"))
+        }
         _ => (FindingCode::RequestHeld, format!("{reason} ({requests})")),
     };
-    Some(Finding { code, reason: Some(reason.code()), node: newest.node.clone(), message, remedy: reason.remedy() })
+    Some(Finding {
+        code,
+        reason: Some(reason.code()),
+        node: newest.node.clone(),
+        message,
+        remedy: reason.remedy(),
+    })
 }
 
 /// Renewals of client certificates are kube-controller-manager's to approve.

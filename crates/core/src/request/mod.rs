@@ -6,7 +6,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
 
@@ -15,6 +15,11 @@ use crate::model::{Csr, Kind};
 use crate::name::{Name, NodeName};
 use crate::settings::{ClientPolicy, Requester};
 use crate::text::{list, quoted};
+
+/// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
+const KUBELET_PATIENCE: SignedDuration = SignedDuration::from_mins(16);
+/// A kubelet that does not rotate its certificate names its request so, and never replaces it.
+const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
@@ -69,6 +74,12 @@ impl Request {
             Requester::User(user) => **user == *self.username,
             Requester::Group(group) => self.is_in_group(group),
         })
+    }
+
+    /// From when no kubelet waits for it any more, if there is such a time.
+    pub fn abandoned_at(&self) -> Option<Timestamp> {
+        let is_reused = self.name.starts_with(REUSED_REQUEST_PREFIX);
+        self.created.checked_add(KUBELET_PATIENCE).ok().filter(|_| !is_reused)
     }
 
     fn is_in_group(&self, wanted: &str) -> bool {

@@ -2,7 +2,14 @@
 
 mod config;
 mod config_init;
+mod doctor;
+mod evidence;
+mod explain;
+mod follow;
+mod recover;
 mod run;
+mod setup;
+mod wait;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -19,12 +26,22 @@ pub enum Status {
     NeedsAttention = 1,
 }
 
+impl Status {
+    fn well_if(is_well: bool) -> Self {
+        if is_well { Self::AllWell } else { Self::NeedsAttention }
+    }
+}
+
 pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
     if !matches!(command, Command::Run(_)) {
         logging::start_for_command();
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
+        Command::Explain(arguments) => explain::run(&global, arguments).await,
+        Command::Doctor(arguments) => doctor::run(&global, arguments).await,
+        Command::Wait(arguments) => wait::run(&global, arguments).await,
+        Command::Recover(arguments) => recover::run(&global, arguments).await,
         Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
         Command::Config(ConfigCommand::Init) => config_init::init(&global).await,
         Command::Config(ConfigCommand::Schema) => config::schema(),

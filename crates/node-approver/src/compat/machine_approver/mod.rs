@@ -25,6 +25,8 @@ use super::{
 use crate::config::{IN_CLUSTER, api_and_version};
 
 pub const NAME: &str = "machine-approver";
+pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
+pub const LEASE: &str = "cluster-machine-approver-leader";
 const METRICS_PORT: u16 = 9191;
 
 const PROGRAM: Program = Program {
@@ -47,10 +49,10 @@ const PROGRAM: Program = Program {
         flag("leader-elect-lease-duration", "137s", "How long others wait for a silent leader"),
         flag("leader-elect-renew-deadline", "107s", "How long a leader writes without a renewal"),
         flag("leader-elect-retry-period", "26s", "The time between attempts"),
-        flag("leader-elect-resource-name", "cluster-machine-approver-leader", "The Lease"),
+        flag("leader-elect-resource-name", LEASE, "The Lease"),
         flag(
             "leader-elect-resource-namespace",
-            "openshift-cluster-machine-approver",
+            NAMESPACE,
             "The namespace of the Lease and the records",
         ),
         flag("v", "0", "From 4 on, log in detail"),

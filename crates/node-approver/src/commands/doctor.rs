@@ -1,0 +1,122 @@
+//! `doctor`: looks at every kubelet and at the approver, and reports what is wrong.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use node_approver_cluster::api::Api;
+use node_approver_cluster::probe::Prober;
+use node_approver_cluster::surroundings::{self, auto_approve_binding, presence};
+use node_approver_core::diagnose::{Diagnosis, Observations, Presence, Probe};
+use node_approver_core::docket::Docket;
+use node_approver_core::model::Answer;
+use node_approver_core::name::NodeName;
+use serde_json::{Value, json};
+
+use super::Status;
+use super::evidence::{Evidence, Origin};
+use crate::cli::{Format, Global, ReportArgs};
+use crate::dump::{Dump, Kind};
+use crate::render::{self, Page, json};
+use crate::terminal;
+
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
+/// A must-gather takes minutes, and its newest event may come that long after its Lease.
+const GATHERING_SLACK: SignedDuration = SignedDuration::from_mins(30);
+const PROBES_STARTED: usize = 128;
+const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
+const NOT_IN_DUMP: &str = "not in the dump";
+
+pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
+    let mut evidence = Evidence::gather(global, &arguments, |_| {}).await?;
+    let is_damaged = evidence.is_damaged();
+    let Evidence { docket, now, origin, namespace, lease, gaps } = &mut evidence;
+    let lease = lease.as_deref().map(|name| (namespace.as_str(), name));
+    let seen = match origin {
+        Origin::Cluster(api) => observe_cluster(api, lease, docket, *now).await,
+        Origin::Dump(dump) => observe_dump(dump, lease, *now),
+    };
+    let mut diagnosis = Diagnosis::of(docket, &seen, *now);
+    diagnosis.unchecked.append(gaps);
+
+    if arguments.output == Format::Json {
+        terminal::print_json(&json!({
+            "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
+            "unchecked": json::unchecked(&diagnosis.unchecked),
+            "nodes": docket.facts().nodes().len(),
+            "serving": diagnosis.serving,
+        }))?;
+    } else {
+        let mut page = Page::new(terminal::width());
+        render::diagnosis::show(&mut page, &diagnosis, docket, &seen.approver, *now);
+        terminal::print(&page.finish())?;
+    }
+    Ok(Status::well_if(diagnosis.findings.is_empty() && !is_damaged))
+}
+
+async fn observe_cluster(
+    api: &Api,
+    lease: Option<(&str, &str)>,
+    docket: &mut Docket,
+    now: Timestamp,
+) -> Observations {
+    let (approver, bindings, probes) = tokio::join!(
+        find_approver(api, lease),
+        surroundings::auto_approve_bindings(api),
+        probe_all(api, docket)
+    );
+    // What the kubelets present shows which CA the signer uses.
+    for (name, probe) in &probes {
+        if let (Probe::Serves(Some(certificate)), Some(node)) = (probe, docket.facts().node(name)) {
+            let (node, node_uid) = (name.clone(), node.uid.clone());
+            docket.answer(
+                Answer::Handshake { node, node_uid, certificate: Ok(certificate.clone()) },
+                now,
+            );
+        }
+    }
+    docket.decide_all(now);
+    let auto_approve_bindings = bindings.map_err(|error| error.to_string());
+    Observations {
+        probes,
+        unprobed: Probe::Unchecked(String::new()),
+        approver,
+        auto_approve_bindings,
+    }
+}
+
+async fn find_approver(api: &Api, lease: Option<(&str, &str)>) -> Presence {
+    let Some((namespace, name)) = lease else { return Presence::Unknown(NO_ELECTION.to_owned()) };
+    match surroundings::lease(api, namespace, name).await {
+        Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
+        Ok(None) => Presence::Gone(format!(
+            "there is no Lease {namespace}/{name}, so no approver has run here"
+        )),
+        Err(error) => Presence::Unknown(error.to_string()),
+    }
+}
+
+async fn probe_all(api: &Api, docket: &Docket) -> HashMap<NodeName, Probe> {
+    let (prober, facts) = (&Prober::new(api.clone()), docket.facts());
+    let ca = facts.kubelet_ca().map(AsRef::as_ref);
+    let probes = stream::iter(facts.nodes())
+        .map(|node| async move { (node.name.clone(), prober.probe(node, ca).await) });
+    probes.buffer_unordered(PROBES_STARTED).collect().await
+}
+
+fn observe_dump(dump: &Dump, lease: Option<(&str, &str)>, now: Timestamp) -> Observations {
+    let approver = match lease
+        .map(|(namespace, name)| dump.leases.get(&(namespace.to_owned(), name.to_owned())))
+    {
+        None => Presence::Unknown(NO_ELECTION.to_owned()),
+        Some(None) => Presence::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
+        Some(Some(lease)) => presence(lease, now, GATHERING_SLACK),
+    };
+    let auto_approve_bindings = match dump.kinds.contains(&Kind::ClusterRoleBinding) {
+        true => Ok(dump.cluster_role_bindings.values().filter_map(auto_approve_binding).collect()),
+        false => Err(NOT_IN_DUMP.to_owned()),
+    };
+    let unprobed = Probe::Unchecked("a dump does not show it".to_owned());
+    Observations { probes: HashMap::new(), unprobed, approver, auto_approve_bindings }
+}

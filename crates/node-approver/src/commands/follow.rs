@@ -1,0 +1,209 @@
+//! What `wait` and `recover` share: a controller of their own, and a look at each node's kubelet.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use node_approver_cluster::api::Api;
+use node_approver_cluster::controller::{Controller, Duties, Happening};
+use node_approver_cluster::lease::Election;
+use node_approver_cluster::probe::Prober;
+use node_approver_cluster::snapshot::check_essentials;
+use node_approver_core::diagnose::{Pending, Probe, Stage};
+use node_approver_core::docket::Docket;
+use node_approver_core::model::Lookup;
+use node_approver_core::name::NodeName;
+use node_approver_core::settings::Settings;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
+
+use super::setup::Setup;
+use crate::cli::FollowArgs;
+use crate::render::progress::Progress;
+use crate::terminal;
+
+const TICK: Duration = Duration::from_millis(200);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// An API server that is starting denies everything for a moment.
+const DENIALS_TO_GIVE_UP: usize = 4;
+
+pub type Stages = BTreeMap<NodeName, Stage>;
+
+/// The looks at one Node, and not at its predecessor.
+struct Looks {
+    uid: Arc<str>,
+    latest: Option<Probe>,
+    /// `None` while one is under way.
+    next_at: Option<Instant>,
+}
+
+pub struct Follower {
+    controller: Controller,
+    pub progress: Progress,
+    /// Held so that the controller may write.
+    _election: Election,
+    prober: Prober,
+    looks: HashMap<NodeName, Looks>,
+    probes: JoinSet<(NodeName, Arc<str>, Probe)>,
+    ticks: Interval,
+    timeout: Duration,
+    clock_started: Instant,
+    denials: usize,
+}
+
+impl Follower {
+    /// It approves for the nodes that the settings' confirmations name.
+    pub fn start(api: Api, setup: &Setup, mut settings: Settings, arguments: &FollowArgs) -> Self {
+        for gap in &setup.gaps {
+            terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
+        }
+        let election = Election::unopposed();
+        // Only the approver itself recovers automatically, so its start does not matter here.
+        settings.policy.recovery.automatic = false;
+        let docket = Docket::new(Arc::new(settings), Timestamp::now());
+        let controller = Controller::start(
+            api.clone(),
+            &setup.namespace,
+            docket,
+            Duties::ApprovalsOnly,
+            election.leadership(),
+        );
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self {
+            controller,
+            progress: Progress::new(arguments.output),
+            _election: election,
+            prober: Prober::new(api),
+            looks: HashMap::new(),
+            probes: JoinSet::new(),
+            ticks,
+            timeout: arguments.timeout,
+            clock_started: Instant::now(),
+            denials: 0,
+        }
+    }
+
+    pub fn docket(&self) -> &Docket {
+        self.controller.docket()
+    }
+
+    pub fn reconfigure(&mut self, change: impl FnOnce(&mut Settings)) {
+        let mut settings = Settings::clone(self.docket().settings());
+        change(&mut settings);
+        self.controller.configure(Arc::new(settings));
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        !self.timeout.is_zero() && self.clock_started.elapsed() >= self.timeout
+    }
+
+    /// Works until the first lists are in.
+    pub async fn get_ready(&mut self) -> Result<()> {
+        while !self.controller.is_ready() {
+            self.tick().await?;
+        }
+        Ok(())
+    }
+
+    /// Works until the docket has fresh answers to these.
+    pub async fn look_up(&mut self, lookups: &[Lookup]) -> Result<()> {
+        lookups.iter().for_each(|lookup| self.controller.look_up(lookup.clone()));
+        while lookups.iter().any(|lookup| self.controller.is_looking_up(lookup)) {
+            self.tick().await?;
+        }
+        Ok(())
+    }
+
+    /// Works for a moment.
+    pub async fn tick(&mut self) -> Result<()> {
+        loop {
+            tokio::select! {
+                () = self.controller.step() => self.report()?,
+                Some(Ok((node, uid, probe))) = self.probes.join_next() => {
+                    if let Some(looks) = self.looks.get_mut(&node).filter(|looks| looks.uid == uid) {
+                        (looks.latest, looks.next_at) = (Some(probe), Some(Instant::now() + PROBE_INTERVAL));
+                    }
+                }
+                _ = self.ticks.tick() => return Ok(check_essentials(self.docket())?),
+            }
+        }
+    }
+
+    /// Keeps working while a person thinks, and does not count that time.
+    pub async fn ask(&mut self, question: &str) -> Result<Option<bool>> {
+        self.progress.clear()?;
+        let (asked, mut answer) = (Instant::now(), std::pin::pin!(terminal::ask(question)));
+        loop {
+            tokio::select! {
+                answer = &mut answer => {
+                    self.clock_started += asked.elapsed();
+                    return Ok(answer);
+                }
+                () = self.controller.step() => {}
+            }
+        }
+    }
+
+    /// Where each of the nodes stands. Starts a look at those that are due for one.
+    pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
+        let nodes: Vec<NodeName> = nodes.into_iter().collect();
+        nodes.iter().for_each(|node| self.look_at(node));
+        let (docket, now) = (self.docket(), Timestamp::now());
+        let pending = Pending::of(docket);
+        let stage_of = |node: NodeName| {
+            let probe = self.looks.get(&node).and_then(|looks| looks.latest.as_ref());
+            let stage = Stage::of(&node, docket, &pending, probe, now);
+            (node, stage)
+        };
+        nodes.into_iter().map(stage_of).collect()
+    }
+
+    /// Sees the approvals under way through.
+    pub async fn stop(self) -> Progress {
+        self.controller.stop().await;
+        self.progress
+    }
+
+    fn look_at(&mut self, name: &NodeName) {
+        let facts = self.controller.docket().facts();
+        let Some(node) = facts.node(name) else { return };
+        let fresh = || Looks { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
+        let looks = self.looks.entry(name.clone()).or_insert_with(fresh);
+        if looks.uid != node.uid {
+            *looks = fresh();
+        }
+        if matches!(looks.latest, Some(Probe::Serves(_)))
+            || looks.next_at.take_if(|at| *at <= Instant::now()).is_none()
+        {
+            return;
+        }
+        let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
+        self.probes.spawn(async move {
+            let probe = prober.probe(&node, ca.as_deref()).await;
+            (node.name, node.uid, probe)
+        });
+    }
+
+    fn report(&mut self) -> Result<()> {
+        for happening in self.controller.happenings() {
+            match happening {
+                Happening::Approved { kind, node: Some(node), grounds, .. } => {
+                    self.denials = 0;
+                    self.progress
+                        .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
+                }
+                Happening::WriteFailed { cause, is_forbidden: true, .. } => {
+                    self.denials += 1;
+                    if self.denials >= DENIALS_TO_GIVE_UP {
+                        bail!("cannot approve: {cause}");
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Finds out how the approver runs, so that a command decides as it does.
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use node_approver_cluster::api::{Api, Failure};
+use node_approver_cluster::status::{self, Status};
+use node_approver_cluster::surroundings;
+use node_approver_core::diagnose::Unchecked;
+use node_approver_core::settings::{KubeletCa, Settings};
+
+use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
+use crate::compat::machine_approver;
+use crate::config;
+
+pub struct Setup {
+    pub namespace: String,
+    pub settings: Settings,
+    /// When the approver started, if that is known.
+    pub started: Option<Timestamp>,
+    /// `None` if it runs without leader election.
+    pub lease: Option<String>,
+    /// What of its configuration we lack.
+    pub gaps: Vec<Unchecked>,
+}
+
+impl Setup {
+    pub async fn live(global: &Global) -> Result<(Api, Self)> {
+        // A mistake in the file is worth hearing of before any in the connection.
+        let own = own_settings(global)?;
+        let api = Api::connect(&global.connection()).await?;
+        let namespace = match global.namespace.clone().or_else(Api::pod_namespace) {
+            Some(namespace) => namespace,
+            None => usual_namespace(&api).await?.to_owned(),
+        };
+        let (status, gap) = match Status::read(&api, &namespace).await {
+            Err(error) if error.kind == Failure::Forbidden => (None, Some(error.to_string())),
+            other => (other?, None),
+        };
+        let gap = gap.filter(|_| own.is_none());
+        let mut setup = Self::new(namespace, own, status)?;
+        setup.gaps.extend(gap.map(|cause| configuration_gap(&cause)));
+        Ok((api, setup))
+    }
+
+    /// `own` is the file given on the command line, which outranks the published one.
+    pub fn new(namespace: String, own: Option<Settings>, status: Option<Status>) -> Result<Self> {
+        let usual_lease = if namespace == machine_approver::NAMESPACE {
+            machine_approver::LEASE
+        } else {
+            DEFAULT_LEASE
+        };
+        let lease =
+            status.as_ref().map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
+        let started = status.as_ref().map(|status| status.started);
+        let mut gaps = Vec::new();
+        let settings = match (own, status.map(|status| status.config)) {
+            (Some(own), _) => own,
+            (None, None) => Settings::default(),
+            (None, Some(None)) => {
+                bail!("the approver's configuration is too large to publish; pass it with --config")
+            }
+            (None, Some(Some(text))) => {
+                let origin = format!("ConfigMap {namespace}/{}", status::NAME);
+                let parsed = config::parse(text.as_bytes(), origin);
+                without_paths(
+                    parsed.context("cannot use the approver's configuration; pass --config")?,
+                    &mut gaps,
+                )
+            }
+        };
+        Ok(Self { namespace, settings, started, lease, gaps })
+    }
+}
+
+pub fn own_settings(global: &Global) -> Result<Option<Settings>> {
+    Ok(global.config.as_deref().map(config::load).transpose()?.map(|config| config.settings))
+}
+
+pub fn configuration_gap(cause: &str) -> Unchecked {
+    Unchecked {
+        check: "the approver's configuration".to_owned(),
+        cause: format!("{cause}; pass --config"),
+    }
+}
+
+/// Ours, unless the only Lease is where OpenShift's approver keeps it.
+async fn usual_namespace(api: &Api) -> Result<&'static str> {
+    for (namespace, lease) in
+        [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)]
+    {
+        match surroundings::lease(api, namespace, lease).await {
+            Ok(Some(_)) => return Ok(namespace),
+            Err(error) if error.kind != Failure::Forbidden => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(DEFAULT_NAMESPACE)
+}
+
+/// A path in the pod means nothing here, and a kubeconfig can name a program to run. So no path
+/// that comes from the cluster is ever opened.
+fn without_paths(mut settings: Settings, gaps: &mut Vec<Unchecked>) -> Settings {
+    for remote in settings.inventories.extract_if(.., |inventory| inventory.kubeconfig.is_some()) {
+        let cause = "it is in another cluster; pass --config with a kubeconfig for that".to_owned();
+        gaps.push(Unchecked { check: remote.to_string(), cause });
+    }
+    settings.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_)));
+    settings
+}

@@ -1,0 +1,125 @@
+//! What `doctor` prints: one screen of summary, then the findings by kind.
+
+use jiff::Timestamp;
+use node_approver_core::diagnose::{Diagnosis, Finding, Presence, Severity, Unchecked};
+use node_approver_core::docket::Docket;
+use node_approver_core::record::Lifetime;
+use node_approver_core::text::{count, duration, escaped, list};
+
+use super::verdicts::tally;
+use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
+
+const BARS_SHOWN: usize = 5;
+const BAR_WIDTH: usize = 20;
+const FINDINGS_SHOWN: usize = 3;
+const MORE_NODES_NAMED: usize = 5;
+
+pub fn show(
+    page: &mut Page,
+    diagnosis: &Diagnosis,
+    docket: &Docket,
+    approver: &Presence,
+    now: Timestamp,
+) {
+    show_summary(page, diagnosis, docket, approver);
+    show_bars(page, diagnosis, docket, now);
+    for alike in diagnosis.findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
+        page.gap();
+        show_findings(page, alike);
+    }
+    show_unchecked(page, &diagnosis.unchecked);
+    page.gap();
+    let (style, verdict) = match (diagnosis.findings.len(), diagnosis.unchecked.len()) {
+        (0, 0) => (GOOD, "All is well.".to_owned()),
+        (0, gaps) => {
+            (DOUBTFUL, format!("No findings, but {} could not be made.", count(gaps, "check")))
+        }
+        (findings, _) => (BAD, format!("{}.", count(findings, "finding"))),
+    };
+    page.say(0, style.bold(), &verdict);
+}
+
+pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
+    if !unchecked.is_empty() {
+        page.gap();
+        page.say(0, STRONG, "Not checked");
+    }
+    for Unchecked { check, cause } in unchecked {
+        page.item(2, PLAIN, "- ", &format!("{check}: {cause}"));
+    }
+}
+
+fn show_summary(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, approver: &Presence) {
+    let nodes =
+        format!("{}, of which {} seen to serve", docket.facts().nodes().len(), diagnosis.serving);
+    page.item(0, STRONG, "Nodes     ", &nodes);
+    let outcomes: Vec<_> = docket.verdicts().map(|(_, verdict)| verdict.outcome).collect();
+    let mut requests = tally(outcomes.iter().copied());
+    if let unissued @ 1.. = docket.backlog().count() {
+        requests = format!("{requests}; {unissued} approved and not yet issued");
+    }
+    page.item(0, STRONG, "Requests  ", &requests);
+    let approver = match approver {
+        Presence::Leading(holder) => format!("running, led by {}", escaped(holder)),
+        Presence::Gone(_) => "not running".to_owned(),
+        Presence::Unknown(_) => "not checked".to_owned(),
+    };
+    page.item(0, STRONG, "Approver  ", &approver);
+}
+
+fn show_bars(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, now: Timestamp) {
+    let nodes = diagnosis
+        .expiries
+        .iter()
+        .take(BARS_SHOWN)
+        .map(|e| (format!("{} ({})", e.node, e.kind), e.lifetime));
+    let signer = docket.signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
+    let bars: Vec<(String, Lifetime)> = nodes.chain(signer).collect();
+    if !bars.is_empty() {
+        page.gap();
+        page.say(0, STRONG, "Nearest to expiry");
+    }
+    let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
+    for (owner, lifetime) in bars {
+        let used = lifetime.used(now);
+        let left = lifetime.not_after.duration_since(now);
+        let (style, time) = match left.is_negative() {
+            true => (BAD, format!("{} ago", duration(left))),
+            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {}", duration(left))),
+        };
+        let filled = "#".repeat((used * width as f64).round() as usize);
+        page.item(2, style, &format!("[{filled:.<width$}] "), &format!("{time:<11} {owner}"));
+    }
+}
+
+/// A few in full and the rest by name, since one cause can strike thousands of nodes.
+fn show_findings(page: &mut Page, alike: &[Finding]) {
+    let Some(first) = alike.first() else { return };
+    let severity = first.code.severity();
+    let mut heading = format!("{}: {}", severity.as_str(), first.code);
+    if let Some(reason) = first.reason.filter(|reason| reason.as_str() != first.code.as_str()) {
+        heading = format!("{heading}, {reason}");
+    }
+    if alike.len() > 1 {
+        heading = format!("{heading} ({})", alike.len());
+    }
+    page.say(0, if severity == Severity::Error { BAD } else { DOUBTFUL }.bold(), &heading);
+    let (shown, rest) = alike.split_at(alike.len().min(FINDINGS_SHOWN));
+    for same_remedy in shown.chunk_by(|a, b| a.remedy == b.remedy) {
+        for finding in same_remedy {
+            let node = finding.node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default();
+            page.item(2, PLAIN, "- ", &format!("{node}{}", finding.message));
+        }
+        same_remedy
+            .iter()
+            .take(1)
+            .for_each(|finding| page.item(4, STRONG, "fix: ", &finding.remedy));
+    }
+    if !rest.is_empty() {
+        let nodes = list(
+            rest.iter().map(|f| f.node.as_ref().map_or("-", |node| node.as_str())),
+            MORE_NODES_NAMED,
+        );
+        page.item(2, PLAIN, "- ", &format!("likewise {nodes}; `-o json` lists all"));
+    }
+}

@@ -1,0 +1,73 @@
+//! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
+
+use node_approver_core::diagnose::{Finding, Judged, Stage, Unchecked};
+use node_approver_core::name::NodeName;
+use node_approver_core::reason::Reason;
+use node_approver_core::text::time;
+use node_approver_core::verdict::Outcome;
+use serde_json::{Value, json};
+
+use super::verdicts::Settled;
+
+fn node(name: Option<&NodeName>) -> &str {
+    name.map(NodeName::as_str).unwrap_or_default()
+}
+
+pub fn request((request, verdict): Judged) -> Value {
+    let vouched =
+        verdict.vouched.iter().map(|(name, by)| json!({"name": name, "witness": by.to_string()}));
+    json!({
+        "name": request.name,
+        "node": node(request.node.as_ref()),
+        "kind": request.kind.as_str(),
+        "requester": request.username,
+        "created": time(request.created),
+        "verdict": verdict.outcome.as_str(),
+        "reasons": Value::from_iter(verdict.reasons.iter().map(reason)),
+        "vouched": Value::from_iter(vouched),
+        "note": super::verdicts::note(request, verdict).unwrap_or_default(),
+    })
+}
+
+pub fn settled(settled: &Settled) -> Value {
+    json!({
+        "name": settled.name,
+        "node": node(settled.node.as_ref()),
+        "verdict": Outcome::Ignore.as_str(),
+        "reasons": [],
+        "note": settled.state,
+    })
+}
+
+fn reason(reason: &Reason) -> Value {
+    json!({
+        "code": reason.code().as_str(),
+        "message": reason.to_string(),
+        "remedy": reason.remedy(),
+        "name": reason.name().map(ToString::to_string).unwrap_or_default(),
+    })
+}
+
+pub fn finding(finding: &Finding) -> Value {
+    json!({
+        "code": finding.code.as_str(),
+        "severity": finding.code.severity().as_str(),
+        "node": node(finding.node.as_ref()),
+        "message": finding.message,
+        "remedy": finding.remedy,
+        "reason": finding.reason.map(|code| code.as_str()).unwrap_or_default(),
+    })
+}
+
+pub fn unchecked(unchecked: &[Unchecked]) -> Value {
+    unchecked.iter().map(|gap| json!({"check": gap.check, "cause": gap.cause})).collect()
+}
+
+pub fn stage(name: &NodeName, stage: &Stage) -> Value {
+    json!({
+        "node": name,
+        "serving": *stage == Stage::Serving,
+        "message": stage.to_string(),
+        "remedy": stage.remedy(),
+    })
+}

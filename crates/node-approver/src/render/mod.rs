@@ -1,0 +1,10 @@
+//! Verdicts, findings and evidence as text and as JSON.
+
+pub mod diagnosis;
+pub mod json;
+pub mod lockout;
+mod page;
+pub mod progress;
+pub mod verdicts;
+
+pub use page::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};

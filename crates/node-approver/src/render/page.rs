@@ -1,0 +1,134 @@
+//! Lines with a label and a text that wraps beneath itself.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Text is given at least this many columns; on a narrower terminal it moves left to get them.
+const NARROWEST_TEXT: usize = 30;
+
+/// Everything put on it is ASCII, since outside text is escaped, so a character is a column.
+pub struct Page {
+    text: String,
+    width: Option<usize>,
+}
+
+impl Page {
+    /// Without a width nothing is wrapped.
+    pub fn new(width: Option<usize>) -> Self {
+        Self { text: String::new(), width }
+    }
+
+    pub fn width(&self) -> Option<usize> {
+        self.width
+    }
+
+    pub fn finish(self) -> String {
+        self.text
+    }
+
+    /// An empty line, unless the page is empty.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
+    pub fn say(&mut self, indent: usize, style: Style, text: &str) {
+        self.wrap(indent, 0, style, text);
+    }
+
+    /// `label` includes the space that sets it off.
+    pub fn item(&mut self, indent: usize, style: Style, label: &str, text: &str) {
+        let start = indent + label.len();
+        match self.width {
+            Some(width) if start + NARROWEST_TEXT > width => {
+                self.say(indent, style, label.trim_end());
+                self.say(indent + 2, PLAIN, text);
+            }
+            _ => {
+                let _ = write!(self.text, "{:indent$}{style}{label}{style:#}", "");
+                self.wrap(start, start, PLAIN, text);
+            }
+        }
+    }
+
+    /// `written` columns of the first line are there already.
+    fn wrap(&mut self, hanging: usize, written: usize, style: Style, text: &str) {
+        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(hanging).max(1));
+        let mut indent = hanging - written;
+        for line in lines(text, room) {
+            let _ = writeln!(self.text, "{:indent$}{style}{line}{style:#}", "");
+            indent = hanging;
+        }
+    }
+}
+
+fn lines(text: &str, room: usize) -> Vec<String> {
+    if text.len() <= room {
+        return vec![text.to_owned()];
+    }
+    let mut lines: Vec<String> = Vec::new();
+    for word in words(text, room) {
+        match lines.last_mut() {
+            Some(line) if line.len() + 1 + word.len() <= room => {
+                line.push(' ');
+                line.push_str(word);
+            }
+            _ => {
+                let characters: Vec<char> = word.chars().collect();
+                lines.extend(characters.chunks(room).map(String::from_iter));
+            }
+        }
+    }
+    lines
+}
+
+/// A command in backticks is one word if it fits a line, so that it can be copied.
+fn words(text: &str, room: usize) -> Vec<&str> {
+    let mut is_quoted = false;
+    let spans = text.split(|character| {
+        is_quoted ^= character == '`';
+        character == ' ' && !is_quoted
+    });
+    spans.flat_map(|span| span.split(move |c| c == ' ' && span.len() > room)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn item(width: Option<usize>) -> String {
+        let mut page = Page::new(width);
+        page.item(2, PLAIN, "fix: ", "If that is stale, run `kubectl delete node a` and wait.");
+        page.finish()
+    }
+
+    #[test]
+    fn a_pipe_gets_whole_lines() {
+        assert_eq!(item(None), "  fix: If that is stale, run `kubectl delete node a` and wait.\n");
+    }
+
+    #[test]
+    fn commands_stay_on_one_line_where_they_fit() {
+        assert_eq!(
+            item(Some(40)),
+            "  fix: If that is stale, run\n       `kubectl delete node a` and wait.\n"
+        );
+    }
+
+    #[test]
+    fn no_line_is_wider_than_the_terminal() {
+        for width in 5..70 {
+            let text = item(Some(width));
+            assert!(text.lines().all(|line| line.len() <= width), "{width}:\n{text}");
+            assert_eq!(text.replace([' ', '\n'], ""), item(None).replace([' ', '\n'], ""));
+        }
+    }
+}

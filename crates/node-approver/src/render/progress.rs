@@ -1,0 +1,127 @@
+//! The progress of nodes: redrawn in place on a terminal, else a line for each change.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use node_approver_core::diagnose::Stage;
+use node_approver_core::name::NodeName;
+use node_approver_core::text::count;
+use serde_json::{Value, json};
+
+use super::{BAD, GOOD, PLAIN, Page, STRONG, json};
+use crate::cli::Format;
+use crate::terminal;
+
+const LIVE_ROWS: usize = 10;
+const STUCK_SHOWN: usize = 20;
+
+pub struct Progress {
+    format: Format,
+    is_live: bool,
+    /// What stands at the foot of the terminal.
+    board: String,
+    said: BTreeMap<NodeName, Stage>,
+}
+
+impl Progress {
+    pub fn new(format: Format) -> Self {
+        let is_live = format == Format::Text && terminal::is_interactive();
+        Self { format, is_live, board: String::new(), said: BTreeMap::new() }
+    }
+
+    /// Something that stays on the screen.
+    pub fn event(&mut self, line: &str) -> Result<()> {
+        let mut page = Page::new(terminal::width());
+        page.say(0, PLAIN, line);
+        self.show(page)
+    }
+
+    pub fn show(&mut self, page: Page) -> Result<()> {
+        self.clear()?;
+        match self.format {
+            Format::Text => terminal::print(&page.finish()),
+            Format::Json => {
+                terminal::note(page.finish().trim_end());
+                Ok(())
+            }
+        }
+    }
+
+    /// `wanted` is how many nodes must serve in the end.
+    pub fn update(&mut self, stages: &BTreeMap<NodeName, Stage>, wanted: usize) -> Result<()> {
+        if self.is_live {
+            return self.redraw(stages, wanted);
+        }
+        for (node, stage) in stages {
+            if *stage != Stage::Checking && self.said.get(node) != Some(stage) {
+                self.said.insert(node.clone(), stage.clone());
+                self.event(&format!("{node}: {stage}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.board).lines().count() {
+            0 => Ok(()),
+            lines => terminal::erase_lines(lines),
+        }
+    }
+
+    /// Says how it ended: that the nodes serve, or which is stuck where and why.
+    pub fn conclude(
+        mut self,
+        stages: &BTreeMap<NodeName, Stage>,
+        wanted: usize,
+        ending: &str,
+    ) -> Result<()> {
+        self.clear()?;
+        if self.format == Format::Json {
+            let nodes = stages.iter().map(|(node, stage)| json::stage(node, stage));
+            return terminal::print_json(&json!({"nodes": Value::from_iter(nodes)}));
+        }
+        let mut page = Page::new(terminal::width());
+        let serving = serving(stages);
+        if serving >= wanted {
+            page.say(0, GOOD.bold(), &format!("{} serving.", count(serving, "node")));
+            return self.show(page);
+        }
+        page.say(
+            0,
+            BAD.bold(),
+            &format!("{ending}, with {serving} of {} serving.", count(wanted, "node")),
+        );
+        for (node, stage) in waiting(stages).take(STUCK_SHOWN) {
+            page.item(2, PLAIN, "- ", &format!("{node}: {stage}"));
+            page.item(4, STRONG, "fix: ", &stage.remedy());
+        }
+        if let more @ 1.. = waiting(stages).count().saturating_sub(STUCK_SHOWN) {
+            page.item(2, PLAIN, "- ", &format!("and {more} more; `-o json` lists all"));
+        }
+        self.show(page)
+    }
+
+    fn redraw(&mut self, stages: &BTreeMap<NodeName, Stage>, wanted: usize) -> Result<()> {
+        let heading = format!("{} of {} serving", serving(stages), count(wanted, "node"));
+        let rows =
+            waiting(stages).take(LIVE_ROWS).map(|(node, stage)| format!("  {node}: {stage}"));
+        // A row that wrapped would throw off the count of lines to erase.
+        let width = terminal::width().unwrap_or(80).saturating_sub(1);
+        let board: String =
+            std::iter::once(heading).chain(rows).map(|row| format!("{row:.width$}\n")).collect();
+        if board != self.board {
+            self.clear()?;
+            terminal::print(&board)?;
+            self.board = board;
+        }
+        Ok(())
+    }
+}
+
+pub fn serving(stages: &BTreeMap<NodeName, Stage>) -> usize {
+    stages.len() - waiting(stages).count()
+}
+
+fn waiting(stages: &BTreeMap<NodeName, Stage>) -> impl Iterator<Item = (&NodeName, &Stage)> {
+    stages.iter().filter(|(_, stage)| **stage != Stage::Serving)
+}

@@ -1,0 +1,154 @@
+//! What `explain` prints.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use node_approver_core::diagnose::Judged;
+use node_approver_core::docket::Docket;
+use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
+use node_approver_core::name::NodeName;
+use node_approver_core::reason::Reason;
+use node_approver_core::request::Request;
+use node_approver_core::text::{count, duration, escaped, list, quoted, time};
+use node_approver_core::verdict::{Outcome, Verdict};
+
+use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
+
+/// A request that was asked about by name, and is not ours to decide.
+pub struct Settled {
+    pub name: Arc<str>,
+    pub node: Option<NodeName>,
+    pub state: String,
+}
+
+impl Settled {
+    pub fn of(csr: &Csr) -> Self {
+        let state = match &csr.state {
+            CsrState::Pending => {
+                format!(
+                    "It is for the signer {}, not a kubelet's.",
+                    quoted(csr.signer.as_deref().unwrap_or_default())
+                )
+            }
+            CsrState::Denied => "It has been denied.".to_owned(),
+            CsrState::Failed => "The signer has rejected it.".to_owned(),
+            CsrState::Approved { at, reason, message, certificate } => format!(
+                "It was approved at {} ({}: {}), and {}.",
+                time(*at),
+                escaped(reason),
+                quoted(message),
+                if certificate.is_some() { "issued" } else { "waits for the signer" }
+            ),
+        };
+        let node = Request::read(csr, csr.created).and_then(|request| request.node);
+        Self { name: csr.name.clone(), node, state }
+    }
+
+    pub fn show(&self, page: &mut Page) {
+        page.say(0, STRONG, &format!("{}: {}", escaped(&self.name), Outcome::Ignore));
+        page.say(2, PLAIN, &self.state);
+    }
+}
+
+/// What there is to say of a verdict besides its reasons and witnesses.
+pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
+    match (&verdict.admission, verdict.outcome) {
+        (Some(admission), _) => Some(admission.to_string()),
+        (None, Outcome::Ignore) if request.is_from_its_node() => {
+            Some("a node's own renewal is for kube-controller-manager to approve".to_owned())
+        }
+        (None, Outcome::Ignore) => Some("client.enabled is false".to_owned()),
+        (None, _) => None,
+    }
+}
+
+/// A node's repeated requests with one verdict are shown once.
+pub fn show_all(page: &mut Page, requests: &[Judged], docket: &Docket, now: Timestamp) {
+    let is_repeat = |(a, of_a): &Judged, (b, of_b): &Judged| {
+        let gist = |verdict: &Verdict| -> Vec<_> {
+            verdict.reasons.iter().map(|reason| (reason.code(), reason.name().cloned())).collect()
+        };
+        a.node.is_some()
+            && (&a.node, a.kind, &a.username, &a.names) == (&b.node, b.kind, &b.username, &b.names)
+            && (of_a.outcome, gist(of_a)) == (of_b.outcome, gist(of_b))
+    };
+    for alike in requests.chunk_by(is_repeat) {
+        let Some((newest, older)) = alike.split_first() else { continue };
+        page.gap();
+        show(page, *newest, docket, now);
+        if !older.is_empty() {
+            let names = list(older.iter().map(|(request, _)| escaped(&request.name)), 3);
+            page.item(
+                2,
+                PLAIN,
+                "also  ",
+                &format!("{} like it: {names}", count(older.len(), "older request")),
+            );
+        }
+    }
+    page.gap();
+    page.say(0, STRONG, &tally(requests.iter().map(|(_, verdict)| verdict.outcome)));
+}
+
+/// `3 pending requests: 2 held, 1 refused`.
+pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
+    let words = [
+        (Outcome::Approve, "to approve"),
+        (Outcome::Hold, "held"),
+        (Outcome::Refuse, "refused"),
+        (Outcome::Ignore, "left to others"),
+    ];
+    let parts = words.into_iter().filter_map(|(wanted, word)| {
+        let number = outcomes.clone().filter(|outcome| *outcome == wanted).count();
+        (number > 0).then(|| format!("{number} {word}"))
+    });
+    match outcomes.clone().count() {
+        0 => "no pending requests".to_owned(),
+        total => format!("{}: {}", count(total, "pending request"), list(parts, words.len())),
+    }
+}
+
+fn show(page: &mut Page, (request, verdict): Judged, docket: &Docket, now: Timestamp) {
+    let style = match verdict.outcome {
+        Outcome::Approve => GOOD,
+        Outcome::Hold => DOUBTFUL,
+        Outcome::Refuse => BAD,
+        Outcome::Ignore => PLAIN,
+    };
+    let node = request.node.as_ref().map_or("no valid node", NodeName::as_str);
+    let age = duration(now.duration_since(request.created));
+    let asker = if request.is_from_its_node() {
+        String::new()
+    } else {
+        format!(" by {}", escaped(&request.username))
+    };
+    page.item(
+        0,
+        style.bold(),
+        &format!("{}: {}  ", escaped(&request.name), verdict.outcome),
+        &format!("{} certificate for {node}, asked {age} ago{asker}", request.kind),
+    );
+    if let Some(note) = note(request, verdict) {
+        page.say(2, PLAIN, &note);
+    }
+    for (name, witness) in &verdict.vouched {
+        page.item(2, GOOD, "yes   ", &format!("{name}: {witness}"));
+    }
+    for reason in &verdict.reasons {
+        show_reason(page, reason);
+    }
+    if let Some(node) = request
+        .node
+        .clone()
+        .filter(|_| request.kind == Kind::Serving && verdict.outcome == Outcome::Hold)
+        && let Some(Answer::Handshake { certificate: Err(why), .. }) =
+            docket.facts().answer(&Lookup::Handshake(node))
+    {
+        page.item(2, PLAIN, "note  ", &format!("a handshake gave no history: {}", escaped(why)));
+    }
+}
+
+pub fn show_reason(page: &mut Page, reason: &Reason) {
+    page.item(2, BAD, "no    ", &format!("{reason} [{}]", reason.code()));
+    page.item(8, STRONG, "fix: ", &reason.remedy());
+}
