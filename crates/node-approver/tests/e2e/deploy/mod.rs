@@ -3,6 +3,7 @@
 mod chart;
 mod manifests;
 mod monitoring;
+mod packages;
 mod queries;
 mod rights;
 mod scheduling;
