@@ -14,10 +14,7 @@ fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
     package(out.path())?;
     let archive = unpack_archive(out.path())?;
     let image = unpack_image(out.path())?;
-    let cluster = cluster()
-        .crds(&[Crd::OpenShiftMachine])
-        .server_names(&["api.test"])
-        .start()?;
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).server_names(&["api.test"]).start()?;
     let account = chart_account(&cluster, None)?;
 
     let approver = Approver::command(archive.join("bin/node-approver")).run(&account.kubeconfig);
@@ -31,9 +28,7 @@ fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
     fs::write(secrets.join("namespace"), NAMESPACE)?;
     fs::write(image.join("etc/hosts"), "127.0.0.1 api.test\n")?;
     let objects = documents(&read("deploy/manifests/kubernetes.yaml")?)?;
-    let config = of_kind(&objects, "ConfigMap")["data"]["config.yaml"]
-        .as_str()
-        .unwrap();
+    let config = of_kind(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap();
     fs::create_dir(image.join("etc/node-approver"))?;
     fs::write(image.join("etc/node-approver/config.yaml"), config)?;
 
@@ -42,16 +37,12 @@ fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
     let approver = inside(&image, "/usr/bin/node-approver")
         .args(args)
         .env("KUBERNETES_SERVICE_HOST", "api.test")
-        .env(
-            "KUBERNETES_SERVICE_PORT",
-            cluster.address().port().to_string(),
-        );
+        .env("KUBERNETES_SERVICE_PORT", cluster.address().port().to_string());
     admit(&cluster, approver.start()?, "b", "127.0.0.3")?;
 
-    for (name, own_flag) in [
-        ("machine-approver", "machine-namespace"),
-        ("kubelet-csr-approver", "provider-regex"),
-    ] {
+    for (name, own_flag) in
+        [("machine-approver", "machine-namespace"), ("kubelet-csr-approver", "provider-regex")]
+    {
         let from_archive = Approver::command(archive.join("bin").join(name));
         for program in [from_archive, inside(&image, &format!("/usr/bin/{name}"))] {
             let help = program.arg("--help").output()?;
@@ -65,9 +56,7 @@ fn admit(cluster: &Cluster, approver: Approver, node: &str, address: &str) -> Re
     cluster.apply(Machine::openshift(node).addresses(&[node, address]))?;
     cluster.submit(Csr::client(node))?.wait_issued()?;
     cluster.apply(Node::new(node).addresses(&[node, address]))?;
-    cluster
-        .submit(Csr::serving(node, &[node, address]))?
-        .wait_issued()?;
+    cluster.submit(Csr::serving(node, &[node, address]))?.wait_issued()?;
     assert!(approver.stop()?.success());
     Ok(())
 }
@@ -75,10 +64,7 @@ fn admit(cluster: &Cluster, approver: Approver, node: &str, address: &str) -> Re
 /// A program of the image, with the image's root and user.
 fn inside(root: &Path, program: &str) -> ApproverCommand {
     let user = ["unshare", "--map-user=65532", "--map-group=65532", "--root"];
-    Approver::command("/usr/bin/env")
-        .args(user)
-        .arg(root)
-        .arg(program)
+    Approver::command("/usr/bin/env").args(user).arg(root).arg(program)
 }
 
 fn package(out: &Path) -> Result<()> {
@@ -93,17 +79,13 @@ fn package(out: &Path) -> Result<()> {
         .args(["xtask", "dist", "--binary", BINARY, "--out"])
         .arg(out)
         .current_dir(REPOSITORY));
-    let checked = run(Command::new("sha256sum")
-        .args(["-c", "SHA256SUMS"])
-        .current_dir(out));
+    let checked = run(Command::new("sha256sum").args(["-c", "SHA256SUMS"]).current_dir(out));
     assert_eq!(checked.lines().count(), 2, "{checked}");
     Ok(())
 }
 
 fn unpack_archive(out: &Path) -> Result<PathBuf> {
-    let top = untar(&ending_in(out, ".tar.gz")?, &out.join("archive"))?
-        .read_dir()?
-        .next();
+    let top = untar(&ending_in(out, ".tar.gz")?, &out.join("archive"))?.read_dir()?.next();
     let top = top.unwrap()?.path();
     for (file, holds) in [
         ("completions/node-approver.bash", "--kubeconfig"),
@@ -113,15 +95,10 @@ fn unpack_archive(out: &Path) -> Result<PathBuf> {
         ("README.md", "node-approver"),
         ("deploy/helm/node-approver/Chart.yaml", VERSION),
     ] {
-        assert!(
-            fs::read_to_string(top.join(file))?.contains(holds),
-            "{file}"
-        );
+        assert!(fs::read_to_string(top.join(file))?.contains(holds), "{file}");
     }
     let mut kubectl = Tool::Kubectl.command()?;
-    let version = run(kubectl
-        .args(["node-approver", "--version"])
-        .env("PATH", top.join("bin")));
+    let version = run(kubectl.args(["node-approver", "--version"]).env("PATH", top.join("bin")));
     assert!(version.contains(VERSION), "{version}");
     Ok(top)
 }
@@ -130,11 +107,7 @@ fn unpack_archive(out: &Path) -> Result<PathBuf> {
 fn unpack_image(out: &Path) -> Result<PathBuf> {
     let layout = untar(&ending_in(out, ".oci.tar")?, &out.join("layout"))?;
     let blob = |descriptor: &Value| {
-        let digest = descriptor["digest"]
-            .as_str()
-            .unwrap()
-            .strip_prefix("sha256:")
-            .unwrap();
+        let digest = descriptor["digest"].as_str().unwrap().strip_prefix("sha256:").unwrap();
         let file = layout.join("blobs/sha256").join(digest);
         assert!(run(Command::new("sha256sum").arg(&file)).starts_with(digest));
         assert_eq!(descriptor["size"], file.metadata().unwrap().len());
@@ -144,24 +117,14 @@ fn unpack_image(out: &Path) -> Result<PathBuf> {
     let manifest = parse(blob(&parse(layout.join("index.json"))?["manifests"][0]))?;
     let config = parse(blob(&manifest["config"]))?;
     assert_eq!(config["config"]["User"], "65532:65532");
-    assert_eq!(
-        config["config"]["Entrypoint"],
-        json!(["/usr/bin/node-approver"])
-    );
-    assert_eq!(
-        config["rootfs"]["diff_ids"],
-        json!([manifest["layers"][0]["digest"]])
-    );
+    assert_eq!(config["config"]["Entrypoint"], json!(["/usr/bin/node-approver"]));
+    assert_eq!(config["rootfs"]["diff_ids"], json!([manifest["layers"][0]["digest"]]));
     untar(&blob(&manifest["layers"][0]), &out.join("root"))
 }
 
 fn ending_in(folder: &Path, suffix: &str) -> Result<PathBuf> {
     let sums = fs::read_to_string(folder.join("SHA256SUMS"))?;
-    Ok(folder.join(
-        sums.split_whitespace()
-            .find(|name| name.ends_with(suffix))
-            .unwrap(),
-    ))
+    Ok(folder.join(sums.split_whitespace().find(|name| name.ends_with(suffix)).unwrap()))
 }
 
 fn untar(file: &Path, into: &Path) -> Result<PathBuf> {
@@ -172,10 +135,6 @@ fn untar(file: &Path, into: &Path) -> Result<PathBuf> {
 
 fn run(command: &mut Command) -> String {
     let output = command.stderr(Stdio::inherit()).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?} ended with {}",
-        output.status
-    );
+    assert!(output.status.success(), "{command:?} ended with {}", output.status);
     String::from_utf8(output.stdout).unwrap()
 }
