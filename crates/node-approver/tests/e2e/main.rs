@@ -18,6 +18,7 @@ mod documented;
 mod election;
 mod inventories;
 mod kubelet_csr_approver;
+mod kubelets;
 mod leadership;
 mod sandbox;
 mod sources;

@@ -13,8 +13,6 @@
 //! }
 //! ```
 
-#![allow(dead_code, reason = "not every test module is written yet")]
-
 use std::sync::OnceLock;
 
 pub use anyhow::Result;

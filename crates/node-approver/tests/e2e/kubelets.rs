@@ -1,0 +1,146 @@
+//! Real kubelets join and recover.
+
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[test]
+fn a_kubelet_joins_on_the_word_of_its_machine() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+        let _approver = controller(&cluster)?.start()?;
+        let mut node = lab.kubelet(&cluster, "node-1", 11)?;
+        node.start()?;
+
+        let client = cluster.wait_pending("node-1", Csr::CLIENT_SIGNER)?;
+        client.wait_reason("no-host")?;
+        cluster.apply(Machine::openshift("machine-1").addresses(&["node-1"]))?;
+        client.wait_issued()?;
+
+        let serving = cluster.wait_pending("node-1", Csr::SERVING_SIGNER)?;
+        serving.wait_reason("10.99.0.11")?;
+        assert!(node.health().is_err());
+        cluster.apply(Machine::openshift("machine-1").addresses(&node.addresses()))?;
+        node.wait_serving()?;
+
+        assert_eq!(cluster.get_raw("/api/v1/nodes/node-1/proxy/healthz")?, "ok");
+        assert_eq!(approvals(&cluster)?, ["NodeCSRApprove"; 2]);
+        Ok(())
+    })
+}
+
+#[test]
+fn kubelets_without_machines_come_back_after_their_certificates_expired() -> Result<()> {
+    // Enough to join on a busy machine. Less would gain little: a Lease outlives its node by 40 s.
+    const LIFETIME: Duration = Duration::from_secs(45);
+
+    in_lab(|lab| {
+        let cluster = cluster().signing_duration(LIFETIME).start()?;
+        let mut unattended = lab.kubelet(&cluster, "unattended", 11)?;
+        let mut attended = lab.kubelet(&cluster, "attended", 12)?;
+        let approver = controller(&cluster)?.start()?;
+
+        // An admin lets them in, so that later nothing but history speaks for their names.
+        unattended.start()?;
+        attended.start()?;
+        for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
+            for node in [&unattended, &attended] {
+                cluster.wait_pending(node.name(), signer)?.approve()?;
+            }
+        }
+        for node in [&mut unattended, &mut attended] {
+            node.wait_serving()?;
+            wait_for_complete_record(&cluster, node.name())?;
+        }
+
+        unattended.stop();
+        attended.stop();
+        approver.stop()?;
+        cluster.set_signing_duration(HOUR)?;
+        let last_issue = Instant::now();
+        cluster.delete_all(resource::CSRS)?;
+        wait_for("both certificates to expire", || {
+            (last_issue.elapsed() > LIFETIME + Duration::from_secs(1)).then_some(())
+        })?;
+
+        let automatic = "version: 1\nrecovery: {automatic: true}";
+        let approver = controller(&cluster)?.config(automatic).start()?;
+        unattended.start()?;
+        unattended.wait_serving()?;
+        assert_eq!(approvals(&cluster)?, ["NodeCSRApprove"; 2]);
+        approver.stop()?;
+
+        let approver = controller(&cluster)?.start()?;
+        attended.start()?;
+        let request = cluster.wait_pending("attended", Csr::CLIENT_SIGNER)?;
+        request.wait_reason("node-locked-out")?;
+        assert!(attended.health().is_err());
+        approver.stop()?;
+        assert!(request.is_pending()?);
+
+        let recover = cli(&cluster, &["recover", "--yes"]).output()?;
+        assert_eq!(recover.code, Some(0), "{recover:#?}");
+        assert_eq!(attended.health()?, "ok", "{recover:#?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn kubelets_join_as_declared_hosts_and_serve_under_a_drafted_rule() -> Result<()> {
+    in_lab(|lab| {
+        // As kubeadm leaves it, less the binding that approves every bootstrap request.
+        let cluster = cluster().built_in_approver().start()?;
+        let renewals = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
+        cluster.bind_group(renewals, "system:nodes")?;
+        let account = chart_account(&cluster, Some(json!({"openshift": false})))?;
+        let mut nodes =
+            [lab.kubelet(&cluster, "worker-1", 11)?, lab.kubelet(&cluster, "worker-2", 12)?];
+
+        // Declared by name alone, so that they join but nothing vouches for their addresses.
+        let until = jiff::Timestamp::now() + HOUR;
+        let hosts = nodes.each_ref().map(
+            |node| json!({"name": node.name(), "addresses": [node.name()], "joinUntil": until}),
+        );
+        let declared = json!({"version": 1, "hosts": hosts}).to_string();
+        let approver = binary().run(&account.kubeconfig).config(declared).start()?;
+        nodes.iter_mut().try_for_each(Kubelet::start)?;
+        for node in &nodes {
+            let [name, ip] = node.addresses();
+            cluster.wait_pending(name, Csr::SERVING_SIGNER)?.wait_reason(ip)?;
+        }
+        assert_eq!(approvals(&cluster)?, ["NodeCSRApprove"; 2]);
+
+        let draft = cli(&cluster, &["config", "init"]).output()?;
+        assert_eq!(draft.code, Some(0), "{draft:#?}");
+        let drafted: Value = serde_saphyr::from_str(&draft.stdout)?;
+        assert!(drafted["serving"]["rules"][0].is_object(), "{}", draft.stdout);
+        approver.set_config(&draft.stdout)?;
+        nodes.iter().try_for_each(Kubelet::wait_serving)?;
+        assert_eq!(approvals(&cluster)?, ["NodeCSRApprove"; 4]);
+        for node in &nodes {
+            let approval =
+                cluster.requests_of(node.name(), Csr::SERVING_SIGNER)?[0].wait_approved()?;
+            assert!(approval["message"].as_str().unwrap().contains("rule"), "{approval}");
+        }
+        Ok(())
+    })
+}
+
+/// The reason of every approval in the cluster.
+fn approvals(cluster: &Cluster) -> Result<Vec<Value>> {
+    let requests = cluster.list(resource::CSRS)?;
+    let conditions = requests.iter().filter_map(|csr| csr["status"]["conditions"].as_array());
+    let approvals = conditions.flatten().filter(|condition| condition["type"] == "Approved");
+    Ok(approvals.map(|condition| condition["reason"].clone()).collect())
+}
+
+fn wait_for_complete_record(cluster: &Cluster, node: &str) -> Result<()> {
+    try_wait_for(&format!("a record of both certificates of {node}"), || {
+        let name = format!("node-record-{node}");
+        let record = cluster.find(resource::CONFIG_MAPS.within(NAMESPACE), &name)?;
+        let data = record.unwrap_or_default()["data"].to_string();
+        Ok((data.contains("client") && data.contains("serving")).then_some(()))
+    })
+}
