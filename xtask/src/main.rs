@@ -4,6 +4,7 @@ mod cargo;
 mod demo;
 mod dist;
 mod manifests;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Task {
     Dist(dist::Args),
     /// Render deploy/manifests from the chart
     Manifests,
+    /// Apply faults to a throw-away cluster while nodes keep joining
+    Soak(soak::Args),
     /// Check formatting, lints and documentation, and run every test
     Test(test::Args),
 }
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Manifests => manifests::run(),
+        Task::Soak(args) => soak::run(args),
         Task::Test(args) => test::run(args),
     };
     match result {

@@ -16,6 +16,7 @@ mod config_files;
 mod deploy;
 mod documented;
 mod election;
+mod faults;
 mod inventories;
 mod kubelet_csr_approver;
 mod kubelets;

@@ -16,7 +16,7 @@
 use std::sync::OnceLock;
 
 pub use anyhow::Result;
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 pub use node_approver_sandbox::*;
 pub use serde_json::{Value, json};
 
@@ -70,32 +70,9 @@ pub fn chart_account(cluster: &Cluster, values: Option<Value>) -> Result<Service
             .map_err(|e| anyhow!("{e:#}"))?
             .clone(),
     };
-    for object in objects {
-        if let Some(namespace) = object["metadata"]["namespace"].as_str() {
-            cluster.create_namespace(namespace)?;
-        }
-        cluster.apply(object)?;
-    }
-    cluster.service_account(NAMESPACE, "node-approver")
+    cluster.chart_account(&objects)
 }
 
 fn render_rights(values: &Value) -> Result<Vec<Value>> {
-    let openshift = values["openshift"] != false;
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, values.to_string())?;
-    let values = format!("--values={}", file.path().display());
-    let openshift = format!("--set=openshift={openshift}");
-    let yaml = Tool::Helm.run(&[
-        "template",
-        "node-approver",
-        &Lab::path(CHART).to_string_lossy(),
-        "-n",
-        NAMESPACE,
-        &values,
-        &openshift,
-    ])?;
-    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml)?;
-    objects.retain(|object| object["apiVersion"] == "rbac.authorization.k8s.io/v1");
-    ensure!(!objects.is_empty(), "the chart grants no rights");
-    Ok(objects)
+    chart_rights(&Lab::path(CHART), values)
 }

@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use crate::pki;
 use crate::runtime::{lock, runtime};
 
-type Connection = SendRequest<Full<Bytes>>;
+pub(crate) type Connection = SendRequest<Full<Bytes>>;
 
 pub(crate) struct Transport {
     address: SocketAddr,
@@ -72,7 +72,7 @@ impl Transport {
         Ok((connection, response))
     }
 
-    async fn connection(&self) -> Result<Connection> {
+    pub(crate) async fn connection(&self) -> Result<Connection> {
         loop {
             let Some(mut connection) = lock(&self.idle).pop() else { break };
             if connection.ready().await.is_ok() {

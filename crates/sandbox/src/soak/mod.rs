@@ -1,0 +1,105 @@
+//! Faults, one after another, against two replicas while nodes join and impostors try to.
+//!
+//! After every fault these must hold:
+//!
+//! - No request is approved without its evidence, and none has two conditions.
+//! - Every valid request is approved, and a new node can join.
+//! - Both replicas still run, are ready and see the same pending requests, and one of them leads.
+//! - Neither has repeated a request in a hot loop.
+//!
+//! After every round, each valid request is issued, each node has a record, and each impostor's
+//! request bears a reason.
+//!
+//! A seed fixes the order of the faults and each node's steps. It does not fix the timing.
+
+mod fault;
+mod fleet;
+mod impostor;
+mod ledger;
+mod replica;
+mod stage;
+mod strikes;
+mod traffic;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+
+pub use self::fault::Fault;
+use self::stage::Stage;
+
+pub struct Soak {
+    pub binary: PathBuf,
+    /// The Helm chart, whose service account the replicas use.
+    pub chart: PathBuf,
+    pub seed: u64,
+    /// A round applies each of these once.
+    pub faults: Vec<Fault>,
+    /// Rounds follow each other until this has passed. There is always one.
+    pub duration: Duration,
+    /// Whether the Lease has its default timings, and not ones that save waiting.
+    pub default_lease: bool,
+}
+
+/// One fault that was survived.
+#[derive(Debug)]
+pub struct Episode {
+    pub fault: Fault,
+    pub lasted: Duration,
+    /// From the fault's end until everything held again.
+    pub recovery: Duration,
+    /// From the leader's end until its successor's write to the Lease.
+    pub takeover: Option<Duration>,
+    /// The most often that a replica repeated one request within a second.
+    pub peak_repeats: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub faults: usize,
+    pub nodes: usize,
+    pub approved: usize,
+    pub impostors: usize,
+}
+
+impl Soak {
+    pub fn run(&self, mut report: impl FnMut(&Episode)) -> Result<Totals> {
+        let mut rng = Rng::with_seed(self.seed);
+        let mut stage = Stage::set(self, rng.fork())?;
+        let (start, mut totals) = (Instant::now(), Totals::default());
+        let mut faults = self.faults.clone();
+        loop {
+            rng.shuffle(&mut faults);
+            for &fault in &faults {
+                let episode = stage.play(fault);
+                report(&episode.with_context(|| format!("{fault}, with seed {}", self.seed))?);
+                totals.faults += 1;
+            }
+            stage.close_round(&mut totals).with_context(|| format!("with seed {}", self.seed))?;
+            if start.elapsed() >= self.duration {
+                return Ok(totals);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Episode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { fault, lasted, recovery, takeover, peak_repeats } = self;
+        let (lasted, recovery) = (lasted.as_secs_f64(), recovery.as_secs_f64());
+        write!(f, "{fault:<22} lasted {lasted:4.1} s, recovered in {recovery:4.1} s, ")?;
+        write!(f, "at most {peak_repeats:2} repeats a second")?;
+        takeover.map_or(Ok(()), |time| write!(f, ", taken over in {:.2} s", time.as_secs_f64()))
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { faults, nodes, approved, impostors } = self;
+        write!(f, "{faults} faults, {nodes} nodes joined, {approved} requests approved, ")?;
+        write!(f, "{impostors} impostors left pending")
+    }
+}

@@ -1,0 +1,126 @@
+//! Faults of the control plane, and of what is stored in it.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::fixtures::{Csr, Machine};
+use crate::proxy::{Exchange, FaultProxy, Target, Trouble};
+use crate::soak::ledger::Standing;
+use crate::soak::stage::Stage;
+use crate::wait::try_wait_for;
+
+impl Stage {
+    pub(in crate::soak) fn kill_api_server(&mut self) -> Result<()> {
+        self.cluster.kill_api_server();
+        self.cluster.start_api_server()
+    }
+
+    /// A Machine is deleted unseen, so that only a new list can tell of it.
+    pub(in crate::soak) fn compact_etcd(&mut self) -> Result<()> {
+        let (name, ip) = self.fleet.identity("deleted");
+        self.fleet.provision(&name, Machine::openshift(&name).addresses(&[&name, &ip]))?;
+        self.see_a_node_join()?;
+        self.inflict(Trouble::Stall, Target::Everything);
+        self.proxies().for_each(FaultProxy::cut);
+        self.fleet.deprovision(&name)?;
+        self.fleet.submit(&name, Csr::client(&name), Standing::Unfounded("its Machine is gone"))?;
+        self.fleet.advance()?;
+        self.cluster.compact_etcd()?;
+        self.proxies().for_each(FaultProxy::heal);
+        self.until("the Machines to be listed again", |stage| {
+            stage.each_sent(|e| e.path.ends_with("/machines") && !e.is_watch()).then_some(())
+        })
+    }
+
+    pub(in crate::soak) fn rotate_token(&mut self) -> Result<()> {
+        self.account.rotate_token()?;
+        let token = std::fs::read_to_string(&self.account.token_file)?;
+        self.proxies().for_each(FaultProxy::cut);
+        // The old one goes on working for a while, so joins alone would prove nothing.
+        self.until("the new token to be used", |stage| {
+            stage.each_sent(|e| e.token == token && e.has_succeeded()).then_some(())
+        })
+    }
+
+    pub(in crate::soak) fn rotate_api_ca(&mut self) -> Result<()> {
+        self.cluster.rotate_serving_ca()?;
+        for proxy in self.proxies() {
+            proxy.follow_rotation(&self.cluster)?;
+            proxy.cut();
+        }
+        Ok(())
+    }
+
+    pub(in crate::soak) fn remove_machine_api(&mut self) -> Result<()> {
+        let removed = Instant::now();
+        self.fleet.remove_machine_api()?;
+        self.endure("the API to be missed", |stage| {
+            stage.each_sent(|exchange| exchange.arrived > removed && exchange.path == "/apis")
+        })?;
+        self.fleet.restore_machine_api()
+    }
+
+    /// It admits nobody and holds up nobody, in a watch or in a list, and counts once it is mended.
+    pub(in crate::soak) fn spoil_machine(&mut self) -> Result<()> {
+        let (name, ip) = self.fleet.identity("spoilt");
+        let machine = Machine::openshift(&name).addresses(&[&name, &ip]);
+        self.fleet.provision(&name, machine.clone().node("Not a name!"))?;
+        let standing = Standing::Unfounded("its Machine does not decode");
+        self.fleet.submit(&name, Csr::client(&name), standing)?;
+        self.compact_etcd()?;
+        self.see_a_node_join()?;
+
+        self.fleet.ledger.vouch_for(&self.cluster, &name)?;
+        self.fleet.provision(&name, machine)?;
+        let request = self.cluster.submitted(&name);
+        self.until("the mended Machine to count", |_| request.is_approved().ok()?.then_some(()))
+    }
+
+    /// Takes away every right to `resource`, and gives it back.
+    pub(in crate::soak) fn forbid(&mut self, group: &str, resource: &str) -> Result<()> {
+        let grants = |rule: &Value| rule.get("resources") == Some(&json!([resource]));
+        let whole = self.rights.iter().find(|role| {
+            role.get("rules").and_then(Value::as_array).is_some_and(|r| r.iter().any(grants))
+        });
+        let whole = whole.with_context(|| format!("the chart grants no {resource}"))?.clone();
+        let mut reduced = whole.clone();
+        if let Some(rules) = reduced.get_mut("rules").and_then(Value::as_array_mut) {
+            rules.retain(|rule| !grants(rule));
+        }
+        self.cluster.apply(reduced)?;
+        // Rights are checked only when a watch opens.
+        try_wait_for("the right to go", || Ok((!self.may_use(group, resource)?).then_some(())))?;
+        self.proxies().for_each(FaultProxy::cut);
+
+        let ending = resource.rsplit('/').next().unwrap_or(resource);
+        let is_denied = |e: &Exchange| e.status.get() == Some(&403) && e.path.ends_with(ending);
+        self.endure("a retry to be denied too", |stage| {
+            stage.replicas.iter().any(|replica| replica.count(is_denied) > 1)
+        })?;
+        self.cluster.apply(whole).map(drop)
+    }
+
+    /// Whether the replicas may list a resource, or update a subresource.
+    fn may_use(&self, group: &str, resource: &str) -> Result<bool> {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let verb = if subresource.is_empty() { "list" } else { "update" };
+        let review = self.cluster.create(json!({
+            "apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview",
+            "spec": {
+                "user": self.account.identity().user,
+                "resourceAttributes":
+                    {"verb": verb, "group": group, "resource": resource, "subresource": subresource},
+            },
+        }))?;
+        Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
+    }
+
+    fn see_a_node_join(&mut self) -> Result<()> {
+        let name = self.fleet.add()?;
+        self.until("a node to join", |stage| {
+            stage.fleet.joined.iter().any(|node| node.name == name).then_some(())
+        })
+    }
+}

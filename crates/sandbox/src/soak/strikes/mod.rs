@@ -1,0 +1,18 @@
+//! How each fault is brought about. Each waits for a sign that the approver has met it.
+
+mod cluster;
+mod leadership;
+mod network;
+
+use super::stage::Stage;
+use crate::proxy::Exchange;
+
+impl Stage {
+    fn any_sent(&self, wanted: impl Fn(&Exchange) -> bool) -> bool {
+        self.replicas.iter().any(|replica| replica.count(&wanted) > 0)
+    }
+
+    fn each_sent(&self, wanted: impl Fn(&Exchange) -> bool) -> bool {
+        self.replicas.iter().all(|replica| replica.count(&wanted) > 0)
+    }
+}
