@@ -199,7 +199,15 @@ fn syntax_mistake(error: &ScanError, text: &str) -> Mistake {
         return too_deep(line);
     }
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let hint = if source.contains('\t') {
+    // These two are noticed only on a later line.
+    let earlier = || text.lines().take(line);
+    let hint = if earlier().any(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) {
+        "replace the no-break spaces, which come from pasting, with ordinary ones"
+    } else if earlier().any(|line| line.trim_start().starts_with("//")) {
+        "begin a comment with #, not //"
+    } else if source.starts_with("```") {
+        "remove the Markdown fence"
+    } else if source.contains('\t') {
         "indent with spaces, not tabs"
     } else if source.contains('\\') && source.contains('"') {
         "put a pattern with backslashes in single quotes"

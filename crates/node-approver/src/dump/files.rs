@@ -148,7 +148,8 @@ impl<'a> Walk<'a> {
     fn text(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
         let allowance = Cell::new(MAX_FILE_BYTES);
         let mut source = utf8_reader(Limited(source, &allowance, FILE_TOO_LARGE))?;
-        let head = read_head(&mut source, HEAD_BYTES)?;
+        let mut head = read_head(&mut source, HEAD_BYTES)?;
+        blank_warnings(&mut head);
         let start = String::from_utf8_lossy(&head).into_owned();
         let is_binary = start.contains('\0');
         if input.relevance == Relevance::Possible && (is_binary || !begins_like_an_object(&start)) {
@@ -170,6 +171,18 @@ impl<'a> Walk<'a> {
             ));
         }
         Ok(())
+    }
+}
+
+/// With `2>&1`, kubectl's warnings and log lines come before its output.
+fn blank_warnings(head: &mut [u8]) {
+    for line in head.split_inclusive_mut(|byte| *byte == b'\n') {
+        let is_logged = matches!(&*line, [b'I' | b'W' | b'E', b'0' | b'1', _, _, _, b' ', ..]);
+        let is_warning = is_logged || line.starts_with(b"Warning: ");
+        match line {
+            [text @ .., b'\n'] if is_warning => text.fill(b' '),
+            _ => return,
+        }
     }
 }
 

@@ -40,18 +40,18 @@ impl Kind {
             None | Some(("events.k8s.io", _)) => "",
             Some((group, _)) => group,
         };
-        Self::all().find(|kind| kind.coordinates() == (group, name))
+        Self::all()
+            .find(|kind| kind.coordinates().0 == group && kind.name().eq_ignore_ascii_case(name))
     }
 
     /// Whether any group's kind of this name is of use.
     pub(super) fn is_name(name: &str) -> bool {
-        Self::all().any(|kind| kind.name() == name)
+        Self::all().any(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
     /// Whether this is the plural, as in URLs and must-gather's paths, of a kind that is of use.
     pub(super) fn is_resource(resource: &str) -> bool {
-        let singular = resource.strip_suffix('s').unwrap_or(resource);
-        Self::all().any(|kind| kind.name().eq_ignore_ascii_case(singular))
+        Self::is_name(resource.strip_suffix('s').unwrap_or(resource))
     }
 
     /// As in an object's `kind`.

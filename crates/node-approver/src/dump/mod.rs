@@ -4,6 +4,7 @@
 //! list items, and `objects` hands on those of a kind we use. [`updates`] makes facts of them.
 
 mod files;
+mod header;
 mod json;
 mod kinds;
 mod objects;

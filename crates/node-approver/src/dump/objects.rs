@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use node_approver_core::text::quoted;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::header::{Header, Metadata, Type};
 use super::{Found, Kind, MAX_DEPTH, Sink, Survey, TOO_DEEP};
 
 pub(super) struct Objects<'a, 'sink> {
@@ -23,101 +22,6 @@ struct List {
     item_type: Option<Type>,
     /// Items without a type, and their lines, while the list's own kind is yet to come.
     waiting: Vec<(usize, Vec<u8>)>,
-}
-
-#[derive(Clone)]
-struct Type {
-    api_version: String,
-    kind: String,
-}
-
-/// What every document is asked first. Other programs' files may have anything in these fields.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Header<'a> {
-    api_version: Loose<'a>,
-    kind: Loose<'a>,
-    items: Loose<'a>,
-    metadata: Loose<'a>,
-    spec: Loose<'a>,
-    status: Loose<'a>,
-    last_timestamp: Loose<'a>,
-    event_time: Loose<'a>,
-    series: Loose<'a>,
-}
-
-#[derive(Default, Clone, Copy, Deserialize)]
-struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);
-
-impl<'a> Loose<'a> {
-    fn read<T: Deserialize<'a>>(self) -> Option<T> {
-        serde_json::from_str(self.0?.get()).ok()
-    }
-
-    fn text(self) -> Option<String> {
-        self.read().filter(|text: &String| !text.is_empty())
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Metadata<'a> {
-    name: Loose<'a>,
-    namespace: Loose<'a>,
-    resource_version: Loose<'a>,
-    creation_timestamp: Loose<'a>,
-    r#continue: Loose<'a>,
-}
-
-/// The fields of a spec, a status, a condition or a series that say when something happened.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Times<'a> {
-    renew_time: Loose<'a>,
-    last_updated: Loose<'a>,
-    last_heartbeat_time: Loose<'a>,
-    last_transition_time: Loose<'a>,
-    last_update_time: Loose<'a>,
-    last_observed_time: Loose<'a>,
-    conditions: Vec<Times<'a>>,
-}
-
-impl Times<'_> {
-    fn newest(&self) -> Option<Timestamp> {
-        let own = [
-            self.renew_time,
-            self.last_updated,
-            self.last_heartbeat_time,
-            self.last_transition_time,
-            self.last_update_time,
-            self.last_observed_time,
-        ];
-        own.map(Loose::read).into_iter().chain(self.conditions.iter().map(Self::newest)).max()?
-    }
-}
-
-impl<'a> Header<'a> {
-    /// What is no mapping has an empty header.
-    fn of(json: &'a [u8]) -> serde_json::Result<Self> {
-        if json.starts_with(b"{") { serde_json::from_slice(json) } else { Ok(Self::default()) }
-    }
-
-    fn own_type(&self) -> Option<Type> {
-        Some(Type { api_version: self.api_version.text()?, kind: self.kind.text()? })
-    }
-
-    /// The kind is empty for a plain `List`.
-    fn item_type(&self) -> Option<Type> {
-        let kind = self.kind.text()?.strip_suffix("List")?.to_owned();
-        Some(Type { api_version: self.api_version.text().unwrap_or_default(), kind })
-    }
-
-    fn newest(&self, metadata: &Metadata) -> Option<Timestamp> {
-        let own = [metadata.creation_timestamp, self.last_timestamp, self.event_time];
-        let parts =
-            [self.spec, self.status, self.series].map(|part| part.read::<Times>()?.newest());
-        own.map(Loose::read).into_iter().chain(parts).max()?
-    }
 }
 
 impl<'a, 'sink> Objects<'a, 'sink> {
@@ -153,9 +57,9 @@ impl<'a, 'sink> Objects<'a, 'sink> {
     pub(super) fn item(&mut self, line: usize, json: &[u8]) {
         let mut list = self.list.take().unwrap_or_default();
         if let Some(header) = self.header(line, json) {
-            if header.kind.0.is_some() || list.item_type.is_some() {
+            if header.kind.is_set() || list.item_type.is_some() {
                 self.value(line, json, &header, list.item_type.as_ref(), 0);
-            } else if header.metadata.0.is_some() {
+            } else if header.metadata.is_set() {
                 list.waiting.push((line, without_bulk(json).unwrap_or_else(|_| json.to_vec())));
             }
         }
@@ -169,7 +73,7 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         self.value(line, json, &header, None, 0);
         let Some(List { waiting, .. }) = list else { return };
         // kubectl writes a list's kind after its items.
-        if header.api_version.0.is_some() && header.kind.0.is_none() {
+        if header.api_version.is_set() && !header.kind.is_set() {
             return self.cut_short(line);
         }
         let item_type = header.item_type();
@@ -210,9 +114,7 @@ impl<'a, 'sink> Objects<'a, 'sink> {
                 Ok(json) => self.object(line, &json, header, &inherited),
                 Err(_) => self.report(line, "an item of the list is no object"),
             },
-            (None, None)
-                if header.metadata.read().is_some_and(|m: Metadata| m.name.0.is_some()) =>
-            {
+            (None, None) if header.metadata.read().is_some_and(|m: Metadata| m.name.is_set()) => {
                 self.report(line, "an object lacks its apiVersion or kind");
             }
             (None, None) => {}

@@ -116,6 +116,7 @@ fn every_grouping_and_encoding_gives_the_same_objects() {
         ("typed", yaml(&typed)),
         ("JSON as YAML", format!("--- {a}\n---\n{:#}", list_of(json!([b])))),
         ("JSON", format!("{:#}", list())),
+        ("JSON after warnings", format!("Warning: a: b\nE0101 00:00:00 a.go:1] [\n{:#}", list())),
         ("JSON on one line", list().to_string()),
         ("JSON lines", format!("{a}\n{b}\n")),
         ("JSON appended", format!("{:#}{b:#}", list_of(json!([a])))),

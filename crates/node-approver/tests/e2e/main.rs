@@ -18,6 +18,7 @@ mod documented;
 mod election;
 mod faults;
 mod inventories;
+mod kubectl_output;
 mod kubelet_csr_approver;
 mod kubelets;
 mod leadership;
