@@ -86,7 +86,7 @@ impl ConfigSource {
         }
     }
 
-    /// As [`config::watch`]. Without a file the stream stays silent.
+    /// As [`config::watch()`]. Without a file the stream stays silent.
     pub fn watch(&self, current: &Config) -> BoxStream<'static, Result<Config, ConfigError>> {
         match self.0.clone() {
             Source::Flags(_) => stream::pending().boxed(),

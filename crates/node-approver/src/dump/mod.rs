@@ -1,7 +1,7 @@
 //! Reads objects out of `kubectl get` output and must-gathers, one object at a time.
 //!
 //! `files` finds the texts in folders and archives, `json` and `yaml` cut each into documents and
-//! list items, and `objects` hands on those of a kind we use. [`updates`] makes facts of them.
+//! list items, and `objects` hands on those of a kind we use. [`updates()`] makes facts of them.
 
 mod files;
 mod header;
