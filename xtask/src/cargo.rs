@@ -23,10 +23,15 @@ pub fn cargo(args: &[&str]) -> Command {
 
 /// Builds `node-approver` with extra cargo arguments, such as `--release`, and returns its path.
 pub fn build_approver(args: &[&str]) -> Result<PathBuf> {
-    let mut build = cargo(&["build", "--locked", "--bin=node-approver"]);
+    build("node-approver", args)
+}
+
+/// Builds one of the workspace's binaries, and returns its path.
+pub fn build(binary: &str, args: &[&str]) -> Result<PathBuf> {
+    let mut build = cargo(&["build", "--locked", "--bin", binary]);
     build.args(args).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let output = build.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "node-approver does not build");
+    ensure!(output.status.success(), "{binary} does not build");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     messages
         .map_while(Result::ok)

@@ -1,5 +1,6 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod dist;
@@ -15,6 +16,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure speed and memory against their targets
+    Bench(bench::Args),
     /// Show the approver at work on a throw-away cluster
     Demo(demo::Args),
     /// Build the release archive and the image
@@ -29,6 +32,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Bench(args) => bench::run(args),
         Task::Demo(args) => demo::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Manifests => manifests::run(),

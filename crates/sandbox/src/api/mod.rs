@@ -54,6 +54,11 @@ impl Api {
         Self { identity: Some(identity), ..self.clone() }
     }
 
+    /// Acts as the holder of `token`, such as a service account.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self::new(self.transport.clone(), token)
+    }
+
     pub fn get(&self, resource: Resource, name: &str) -> Result<Value> {
         self.request("GET", &resource.path_of(name), None)
     }

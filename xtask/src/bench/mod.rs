@@ -1,0 +1,92 @@
+//! `cargo xtask bench`. docs/performance.md describes the method.
+
+mod cluster;
+mod dump;
+mod fleet;
+mod index;
+mod limits;
+mod report;
+mod usage;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use node_approver_sandbox::stop_on_interrupt;
+
+use self::report::{Table, count};
+use crate::cargo::{build, build_approver};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The size of the cluster; all other sizes follow from it
+    #[arg(long, value_name = "N", default_value_t = 5000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(100..=50_000))]
+    nodes: u32,
+    /// Measure this binary instead of building one in release mode
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    /// Run only these parts
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    only: Vec<Part>,
+    /// Do not rebuild the harness in release mode: quick to try, but the figures mean nothing
+    #[arg(long)]
+    unoptimized: bool,
+    /// One measurement of the index part, which needs a process to itself
+    #[arg(long, hide = true)]
+    index_probe: Option<index::Backlog>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// The controller on a real control plane, against a client that approves without looking
+    Cluster,
+    /// The core's indexes, fed directly
+    Index,
+    /// `doctor` on generated dumps
+    Dump,
+    /// Input past each stated limit
+    Limits,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if let Some(backlog) = args.index_probe {
+        return index::probe(args.nodes, backlog);
+    }
+    if cfg!(debug_assertions) && !args.unoptimized {
+        // The harness links the core, and shares the processor with what it measures.
+        let error =
+            Command::new(build("xtask", &["--release"])?).args(std::env::args_os().skip(1)).exec();
+        return Err(error).context("cannot run the optimized harness");
+    }
+    let binary = match &args.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => build_approver(&["--release"])?,
+    };
+    ensure!(binary.is_file(), "{} is not a file", binary.display());
+    stop_on_interrupt()?;
+
+    println!("{} nodes on {}.", count(args.nodes), usage::hardware()?);
+    let is_wanted = |part: &&Part| args.only.is_empty() || args.only.contains(part);
+    let mut missed = 0;
+    for part in Part::value_variants().iter().filter(is_wanted) {
+        let start = Instant::now();
+        let table = measure(*part, &binary, args.nodes)?;
+        println!("\n{table}\nThis part took {} s.", start.elapsed().as_secs());
+        missed += table.missed();
+    }
+    println!("\nTargets missed: {missed}.");
+    Ok(())
+}
+
+fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
+    match part {
+        Part::Cluster => cluster::measure(binary, nodes),
+        Part::Index => index::measure(nodes),
+        Part::Dump => dump::measure(binary, nodes),
+        Part::Limits => limits::measure(binary),
+    }
+}
