@@ -1,6 +1,11 @@
 //! Why a call failed, as a value to match on and as one sentence.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{
+    error::Error,
+    fmt,
+    io::{self, ErrorKind},
+    time::Duration,
+};
 
 use serde::Deserialize;
 
@@ -64,6 +69,10 @@ impl ApiError {
     pub(super) fn unreachable(server: &str, mut error: &(dyn Error + 'static)) -> Self {
         while let Some(cause) = error.source() {
             error = cause;
+        }
+        // rustls words this one for programmers, with a link to its manual.
+        if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::UnexpectedEof) {
+            return Self::new(Failure::Unreachable, server, "the connection closed unexpectedly");
         }
         Self::new(Failure::Unreachable, server, error)
     }
@@ -144,6 +153,12 @@ mod tests {
         ] {
             assert_eq!(ApiError::from_status("s", code, wait, body.as_bytes()).kind, kind);
         }
+    }
+
+    #[test]
+    fn a_cut_connection_is_told_in_plain_words() {
+        let cause = io::Error::new(ErrorKind::UnexpectedEof, "no close_notify: https://docs");
+        assert_eq!(ApiError::unreachable("s", &cause).detail, "the connection closed unexpectedly");
     }
 
     #[test]
