@@ -29,6 +29,8 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     connection: Connection,
     state: Mutex<State>,
+    /// Held by the one caller that polls a starting server; every source wants to at once.
+    readiness_poll: tokio::sync::Mutex<()>,
 }
 
 struct State {
@@ -53,7 +55,11 @@ impl Api {
         let transport = Arc::new(Transport::build(connection).await?);
         let now = Instant::now();
         let state = State { transport, built: now, checked: now, suspect: false, complaint: None };
-        Ok(Self(Arc::new(Shared { connection: connection.clone(), state: Mutex::new(state) })))
+        Ok(Self(Arc::new(Shared {
+            connection: connection.clone(),
+            state: Mutex::new(state),
+            readiness_poll: Default::default(),
+        })))
     }
 
     /// The server's URL, as messages show it.
@@ -123,6 +129,7 @@ impl Api {
     /// that it has not loaded yet and leaves custom resources out of discovery.
     pub(crate) async fn let_start(&self) {
         let ready = async {
+            let _turn = self.0.readiness_poll.lock().await;
             let mut backoff = Backoff::up_to(Duration::from_millis(400));
             while let Err(error) = self.get("/readyz", LONGEST_START * 2).await
                 && matches!(error.kind, Failure::Forbidden | Failure::Status(500..))
