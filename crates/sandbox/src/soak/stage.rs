@@ -107,8 +107,8 @@ impl Stage {
         self.cluster.request("DELETE", &records, None).map(drop)
     }
 
-    /// Sees the nodes under way and one more through, and then checks everything.
-    fn recover(&mut self) -> Result<()> {
+    /// Sees the nodes under way through, and one more.
+    pub(super) fn see_nodes_join(&mut self) -> Result<()> {
         self.fleet.add()?;
         let joined = self.settle("the nodes to join", |stage| {
             while stage.fleet.advance()? {}
@@ -116,7 +116,11 @@ impl Stage {
         });
         // A wrong decision is the graver news, and may be why a node is stuck.
         let owed = self.fleet.ledger.audit(&self.cluster)?;
-        joined.with_context(|| format!("still owed: [{}]", owed.join("; ")))?;
+        joined.with_context(|| format!("still owed: [{}]", owed.join("; ")))
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        self.see_nodes_join()?;
         self.settle("the replicas to recover", |stage| {
             // Approved meanwhile, an impostor would only show as a wrong count.
             stage.fleet.ledger.audit(&stage.cluster)?;

@@ -21,7 +21,7 @@ impl Stage {
     pub(in crate::soak) fn compact_etcd(&mut self) -> Result<()> {
         let (name, ip) = self.fleet.identity("deleted");
         self.fleet.provision(&name, Machine::openshift(&name).addresses(&[&name, &ip]))?;
-        self.see_a_node_join()?;
+        self.see_nodes_join()?;
         self.inflict(Trouble::Stall, Target::Everything);
         self.proxies().for_each(FaultProxy::cut);
         self.fleet.deprovision(&name)?;
@@ -70,7 +70,7 @@ impl Stage {
         let standing = Standing::Unfounded("its Machine does not decode");
         self.fleet.submit(&name, Csr::client(&name), standing)?;
         self.compact_etcd()?;
-        self.see_a_node_join()?;
+        self.see_nodes_join()?;
 
         self.fleet.ledger.vouch_for(&self.cluster, &name)?;
         self.fleet.provision(&name, machine)?;
@@ -115,12 +115,5 @@ impl Stage {
             },
         }))?;
         Ok(review.pointer("/status/allowed") == Some(&Value::Bool(true)))
-    }
-
-    fn see_a_node_join(&mut self) -> Result<()> {
-        let name = self.fleet.add()?;
-        self.until("a node to join", |stage| {
-            stage.fleet.joined.iter().any(|node| node.name == name).then_some(())
-        })
     }
 }
