@@ -1,6 +1,6 @@
 //! Whether a name is someone else's.
 
-use super::hosting::HostGroup;
+use super::hosting::{HostGroup, has_name};
 use super::view::View;
 use crate::facts::Topic;
 use crate::model::HostState;
@@ -41,7 +41,7 @@ fn another_host(view: &mut View, own: Option<&HostGroup>, name: &Name) -> Option
         let mut hosts = view.hosts_mentioning(Topic::of(spelling)).map(|entry| &entry.host);
         let other = hosts.find(|host| {
             host.state == HostState::Live
-                && host.addresses.contains(spelling)
+                && has_name(view, host, spelling)
                 && !own.is_some_and(|own| own.includes(host))
         });
         other.cloned().map(Owner::Host)
@@ -54,7 +54,7 @@ fn another_egress_node(view: &mut View, node: &NodeName, name: &Name) -> Option<
 
 fn another_user(view: &mut View, node: &NodeName, name: &Name) -> Option<Objection> {
     // Nobody else can have this name, so nobody may block it by listing it.
-    if is_own_name(view, node, name) {
+    if *name == node.to_name() {
         return None;
     }
     let taken_by = |other: &NodeName| Objection::Taken(Owner::NodeUsingIt(other.clone()));
@@ -62,10 +62,14 @@ fn another_user(view: &mut View, node: &NodeName, name: &Name) -> Option<Objecti
     if let Some(other) = claimant.filter(|claimant| *claimant != node) {
         return Some(taken_by(other));
     }
-    let mut others = view.nodes_listing(name).iter().filter(|other| *other != node).peekable();
-    let first = *others.peek()?;
+    let mut others: Vec<_> = view.nodes_listing(name).iter().filter(|n| *n != node).collect();
+    // Another spelling of its name is in dispute only with a namesake in another of the `domains`.
+    if is_own_name(view, node, name) {
+        others.retain(|other| is_own_name(view, other, name));
+    }
+    let first = *others.first()?;
     if claimant.is_some() || holds_certificate(view, node, name) {
-        let rival = others.find(|other| holds_certificate(view, other, name))?;
+        let rival = others.into_iter().find(|other| holds_certificate(view, other, name))?;
         return Some(Objection::Contested { with: rival.clone() });
     }
     if holds_certificate(view, first, name) || !view.lists(node, name) {

@@ -1,5 +1,6 @@
 //! Finds the host that a node runs on.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -15,6 +16,7 @@ use crate::reason::Reason;
 pub(crate) struct HostGroup<'a> {
     first: &'a HostEntry,
     others: SmallVec<[&'a HostEntry; 1]>,
+    shared_addresses: &'a BTreeSet<Name>,
 }
 
 impl<'a> HostGroup<'a> {
@@ -37,7 +39,7 @@ impl<'a> HostGroup<'a> {
     }
 
     pub fn includes(&self, other: &Host) -> bool {
-        self.hosts().any(|host| is_same_host(host, other))
+        self.hosts().any(|host| is_same_host(host, other, self.shared_addresses))
     }
 
     pub fn links(&self) -> impl Iterator<Item = &'a NodeName> {
@@ -183,6 +185,12 @@ pub(crate) fn standing_link<'a>(
     })
 }
 
+/// Whether the name is among the host's addresses, or under `matchMachineName` its own.
+pub(crate) fn has_name(view: &View, host: &Host, name: &Name) -> bool {
+    let is_called = name.as_dns().is_some_and(|name| name.as_str() == &*host.name);
+    host.addresses.contains(name) || (view.policy.client.match_machine_name && is_called)
+}
+
 /// Says why no host bears the name, if one nearly does.
 pub(crate) fn near_host(view: &mut View, node: &NodeName) -> Option<Reason> {
     let name = node.to_name();
@@ -212,7 +220,8 @@ pub(crate) fn domain_between<'n>(a: &'n Name, b: &'n Name) -> Option<&'n str> {
 
 /// A mirror may lag behind, and so not mention the node at all.
 fn with_mirrors<'a>(view: &mut View<'a>, first: &'a HostEntry) -> HostGroup<'a> {
-    let mut group = HostGroup { first, others: smallvec![] };
+    let shared_addresses = &view.policy.serving.shared_addresses;
+    let mut group = HostGroup { first, others: smallvec![], shared_addresses };
     for entry in view.hosts_mentioning(Topic::of_text(&first.host.name)) {
         if is_mirror(&first.host, &entry.host) {
             group.add(entry);
@@ -228,14 +237,17 @@ fn narrow(groups: &mut SmallVec<[&HostGroup; 1]>, test: impl Fn(&Host) -> bool) 
     }
 }
 
-/// One Machine, shown in two APIs under the same name.
+/// One Machine, which OpenShift shows in its own API and in Cluster API under the same name.
 pub(crate) fn is_mirror(a: &Host, b: &Host) -> bool {
     let differ = a.provider_id.as_ref().zip(b.provider_id.as_ref()).is_some_and(|(a, b)| a != b);
-    a.api != b.api && a.name == b.name && a.api.kind() == b.api.kind() && !differ
+    let apis = (a.api.min(b.api), a.api.max(b.api));
+    apis == (HostApi::OpenShift, HostApi::ClusterApi) && a.name == b.name && !differ
 }
 
-fn is_same_host(a: &Host, b: &Host) -> bool {
-    let share = |a: &[Name], b: &[Name]| a.iter().any(|name| b.contains(name));
+fn is_same_host(a: &Host, b: &Host, shared_addresses: &BTreeSet<Name>) -> bool {
+    let share = |a: &[Name], b: &[Name]| {
+        a.iter().any(|name| b.contains(name) && !shared_addresses.contains(name))
+    };
     if a.api == b.api {
         return a.namespace == b.namespace && a.name == b.name;
     }

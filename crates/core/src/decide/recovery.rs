@@ -84,7 +84,9 @@ fn check_automatic(view: &mut View, node: &Node, pulse: Pulse) -> Result<(), Rec
         return Err(RecoveryObstacle::WindowClosed { closed });
     }
     // Here even a skipped inventory is in the way: it might show the host being deleted.
-    let unknown = view.unlisted_inventory().or_else(|| view.unknown(|s| *s == Source::Records));
+    // And the list of requests might show a newer client certificate.
+    let unknown = (view.unlisted_inventory())
+        .or_else(|| view.unknown(|source| matches!(source, Source::Records | Source::Requests)));
     if let Some(source) = unknown {
         return Err(RecoveryObstacle::SourceUnknown(source));
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::conflict::{another_nodes_name, rival_claim};
-use super::hosting::{Candidates, HostGroup, domain_between, near_host};
+use super::hosting::{Candidates, HostGroup, domain_between, has_name, near_host};
 use super::rules::Rules;
 use super::view::View;
 use crate::model::{Answer, Host, HostApi, Lookup, Source};
@@ -43,6 +43,9 @@ impl<'a, 'r> Hearing<'a, 'r> {
             Ok(host) => (host, None),
             Err(reason) => (None, Some(reason)),
         };
+        // A link alone may yet be overruled by a host in an inventory that is still unknown.
+        let host =
+            host.filter(|host| candidates.is_borne_by(host) || view.unknown_inventory().is_none());
         let departing_host =
             candidates.departing_host().filter(|_| view.node(node).is_some()).cloned();
         let rules = Rules::new(view, node, names, host.is_some(), received);
@@ -96,7 +99,7 @@ impl<'a, 'r> Hearing<'a, 'r> {
         if let Some(host) = self.host_with(view, name) {
             return Ok(Witness::Host(host.clone()));
         }
-        if self.is_egress(view, name) && !view.is_api_server_name(name) {
+        if self.is_egress(view, name) && !view.may_be_api_server_name(name) {
             return Ok(Witness::Egress);
         }
         if let Some(source) = view.unknown(|source| may_outweigh_weak_witnesses(source, name)) {
@@ -116,12 +119,8 @@ impl<'a, 'r> Hearing<'a, 'r> {
     /// The object of the node's live host that has this very name. Machines come before a
     /// declaration.
     fn host_with(&self, view: &View, name: &Name) -> Option<&'a Arc<Host>> {
-        let is_called = |host: &Host| {
-            view.policy.client.match_machine_name
-                && name.as_dns().is_some_and(|name| name.as_str() == &*host.name)
-        };
         let hosts = self.host.as_ref()?.hosts();
-        hosts.filter(|host| host.addresses.contains(name) || is_called(host)).min_by_key(|h| h.api)
+        hosts.filter(|host| has_name(view, host, name)).min_by_key(|host| host.api)
     }
 
     /// A host that speaks for the name less directly, and so yields as weak witnesses do.
@@ -130,7 +129,9 @@ impl<'a, 'r> Hearing<'a, 'r> {
         let mut hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
         hosts.find(|host| {
             // All that a NodeClaim knows is which Node came of it.
-            let is_its_node = host.api == HostApi::NodeClaim && *name == self.node.to_name();
+            let is_its_node = host.api == HostApi::NodeClaim
+                && *name == self.node.to_name()
+                && !view.is_api_server_name(name);
             is_its_node || spellings.iter().any(|spelling| host.addresses.contains(spelling))
         })
     }
@@ -202,7 +203,7 @@ impl<'a, 'r> Hearing<'a, 'r> {
 
     /// For a held request: seeks history in a handshake, and adds what explains the whole.
     fn look_further(&self, view: &mut View<'a>, reasons: &mut Vec<Reason>) {
-        if !reasons.iter().any(|reason| reason.name().is_some()) {
+        if reasons.iter().all(|reason| matches!(reason, Reason::SourceUnknown(_))) {
             return;
         }
         if view.policy.history.enabled {
@@ -227,8 +228,16 @@ fn is_final(reason: &Reason) -> bool {
 
 /// Whether the source could show that no node may have the name.
 fn protects(source: &Source, name: &Name) -> bool {
-    name.as_ip().is_some()
-        && matches!(source, Source::ServiceCidrs | Source::KubernetesService | Source::Network)
+    match name {
+        Name::Ip(_) => {
+            matches!(source, Source::ServiceCidrs | Source::KubernetesService | Source::Network)
+        }
+        // Its certificate tells the cluster's domain.
+        Name::Dns(name) => {
+            *source == Source::ApiServer
+                && [".svc.", ".pod."].iter().any(|zone| name.as_str().contains(zone))
+        }
+    }
 }
 
 fn may_outweigh_weak_witnesses(source: &Source, name: &Name) -> bool {

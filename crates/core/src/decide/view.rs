@@ -94,6 +94,10 @@ impl<'a> View<'a> {
         self.facts.api_server_names().contains(name)
     }
 
+    pub fn may_be_api_server_name(&self, name: &Name) -> bool {
+        self.is_api_server_name(name) || self.unknown(|s| *s == Source::ApiServer).is_some()
+    }
+
     pub fn has_kubelet_ca(&self) -> bool {
         self.facts.kubelet_ca().is_some()
     }

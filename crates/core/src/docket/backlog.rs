@@ -20,7 +20,7 @@ pub struct Unissued {
 #[derive(Debug, Default)]
 pub struct Backlog {
     tracked: HashMap<Key, Unissued>,
-    /// How many more there are. Exact after a list; later it can only err on the low side.
+    /// How many more there are. Exact after a list; an estimate from then on.
     overflow: usize,
     oldest_in_overflow: Option<Timestamp>,
 }
@@ -54,11 +54,13 @@ impl Backlog {
         }
     }
 
-    /// Notes that a request has been issued, has failed or is gone.
-    pub(super) fn settle(&mut self, key: &str) {
-        if self.tracked.remove(key).is_none() {
-            self.overflow = self.overflow.saturating_sub(1);
-            self.oldest_in_overflow = None;
-        }
+    /// Notes that a request has been issued, has failed or is gone. `false` if it is not tracked.
+    pub(super) fn settle_tracked(&mut self, key: &str) -> bool {
+        self.tracked.remove(key).is_some()
+    }
+
+    pub(super) fn settle_untracked(&mut self) {
+        self.overflow = self.overflow.saturating_sub(1);
+        self.oldest_in_overflow = None;
     }
 }

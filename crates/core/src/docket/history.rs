@@ -131,10 +131,13 @@ impl History {
         now: Timestamp,
         touched: &mut Touched,
     ) {
-        if self.waiting.is_empty() || !can_learn(facts) {
+        if self.waiting.is_empty() {
             return;
         }
         for kind in Kind::BOTH {
+            if !can_learn(facts, kind) {
+                continue;
+            }
             let Some(node) = facts.node(name) else { return };
             let sighting = self.waiting.remove(&(name.clone(), kind));
             if let Some(sighting) = sighting.filter(|sighting| sighting.belongs_to(node))
@@ -147,7 +150,7 @@ impl History {
 
     /// Drops the sightings whose Node can no longer come.
     pub fn prune(&mut self, facts: &Facts, now: Timestamp) {
-        if can_learn(facts) {
+        if can_learn(facts, Kind::Serving) {
             self.waiting.retain(|_, sighting| match sighting.origin {
                 Origin::Request { created, .. } => now.duration_since(created) <= REGISTRATION_TIME,
                 Origin::Handshake => false,
@@ -156,9 +159,11 @@ impl History {
     }
 }
 
-fn can_learn(facts: &Facts) -> bool {
-    let matters = |source: &Source| {
-        matches!(source, Source::Nodes | Source::Records | Source::HostSubnets | Source::EgressIps)
+fn can_learn(facts: &Facts, kind: Kind) -> bool {
+    let matters = |source: &Source| match source {
+        Source::Nodes | Source::Records => true,
+        Source::HostSubnets | Source::EgressIps => kind == Kind::Serving,
+        _ => false,
     };
     !facts.sources.iter().any(|(source, state)| matters(source) && state.is_unknown())
 }
@@ -188,6 +193,9 @@ fn updated_record(
     {
         return None;
     }
+    // History that no longer counts has nothing to hand on.
+    let earlier =
+        earlier.filter(|e| now.duration_since(e.lifetime.not_after) < policy.history.max_age);
     let names: Vec<Name> = sighting.names.iter().map(|(name, _)| name.clone()).collect();
     let is_same_certificate = earlier.as_ref().is_some_and(|e| e.lifetime == sighting.lifetime);
     let present = present_grants(facts, policy, &node.name, &names, now);

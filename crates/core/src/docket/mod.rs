@@ -18,7 +18,7 @@ use self::history::Sighting;
 use crate::certificate::Certificate;
 use crate::decide::{decide, host_of};
 use crate::facts::{Facts, Touched, Unsaved};
-use crate::model::{Answer, Csr, CsrState, Host, Key, Lookup, Object, Source, Update};
+use crate::model::{Answer, Csr, CsrState, Host, HostState, Key, Lookup, Object, Source, Update};
 use crate::name::NodeName;
 use crate::request::{Request, kind_of};
 use crate::settings::Settings;
@@ -148,8 +148,10 @@ impl Docket {
             && verdict.outcome == Outcome::Approve
         {
             for (name, witness) in &verdict.vouched {
-                // A host's own addresses are guarded by the host.
-                if !matches!(witness, Witness::Host(host) if host.addresses.contains(name)) {
+                // A live host guards its addresses itself.
+                let is_guarded = matches!(witness, Witness::Host(host)
+                    if host.state == HostState::Live && host.addresses.contains(name));
+                if !is_guarded {
                     let was_listed = self.facts.nodes.listing(name).contains(node);
                     self.facts.claims.make(name, node, was_listed, now, &mut touched);
                 }
@@ -257,7 +259,11 @@ impl Docket {
         if let Some(unconfirmed) = &mut self.unconfirmed {
             unconfirmed.remove(&csr.name);
         }
-        let Some(kind) = kind_of(&csr) else { return };
+        let Some(kind) = kind_of(&csr) else {
+            // It may have taken the name of one of ours while we were not watching.
+            self.cases.close(&csr.name);
+            return;
+        };
         match &csr.state {
             CsrState::Pending => self.cases.put(csr, now),
             CsrState::Denied | CsrState::Failed => self.settle(&csr.name),
@@ -282,8 +288,12 @@ impl Docket {
     }
 
     fn settle(&mut self, name: &str) {
-        if self.cases.close(name).is_none() && self.unconfirmed.is_none() {
-            self.backlog.settle(name);
+        // What a list shows as settled was never counted in the overflow.
+        if self.cases.close(name).is_none()
+            && !self.backlog.settle_tracked(name)
+            && self.unconfirmed.is_none()
+        {
+            self.backlog.settle_untracked();
         }
     }
 

@@ -35,7 +35,10 @@ impl Claims {
     ) {
         let until = now.checked_add(CLAIM_LIFETIME).unwrap_or(Timestamp::MAX);
         let earlier = self.0.insert(name.clone(), Claim { node: node.clone(), until, was_listed });
-        if earlier.is_none_or(|earlier| earlier.node != *node || earlier.until <= now) {
+        let is_renewal = |earlier: Claim| {
+            earlier.node == *node && earlier.was_listed == was_listed && now < earlier.until
+        };
+        if !earlier.is_some_and(is_renewal) {
             touched.topics.push(Topic::of(name));
         }
     }

@@ -11,7 +11,7 @@ use crate::name::Name;
 pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
-    /// Counts up as links are seen being made. 0 for a link that a list already showed.
+    /// When the link was first seen. The links of one list tie, and those of a first list have 0.
     pub link_order: u64,
 }
 
@@ -54,7 +54,6 @@ impl Eq for HostEntry {}
 pub(crate) struct Hosts {
     by_source: BTreeMap<Source, HashMap<Key, Arc<HostEntry>>>,
     mentions: Index<Arc<HostEntry>>,
-    links_seen: u64,
 }
 
 impl Hosts {
@@ -71,13 +70,13 @@ impl Hosts {
         self.by_source.get(source).into_iter().flat_map(HashMap::keys).cloned().collect()
     }
 
-    /// `watched` says that the change was seen as it happened, and not in a first list.
+    /// `moment` becomes the [`HostEntry::link_order`] of a new link.
     pub fn set(
         &mut self,
         source: &Source,
         key: &Key,
         new: Option<Arc<Host>>,
-        watched: bool,
+        moment: u64,
         touched: &mut Touched,
     ) {
         let entries = self.by_source.entry(source.clone()).or_default();
@@ -94,11 +93,7 @@ impl Hosts {
         let Some(host) = new else { return };
         let link_order = match old {
             Some(old) if old.host.link == host.link => old.link_order,
-            _ if watched => {
-                self.links_seen += 1;
-                self.links_seen
-            }
-            _ => 0,
+            _ => moment,
         };
         let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
         for topic in entry.topics() {

@@ -33,6 +33,8 @@ pub struct Facts {
     pub(crate) sources: Sources,
     /// Lists under way. Each replaces its source's objects at once when it completes.
     staged: BTreeMap<Source, Vec<(Key, Object)>>,
+    /// Counts the updates, to tell which of two links came first.
+    moment: u64,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) hosts: hosts::Hosts,
     pub(crate) egress: egress::Egress,
@@ -48,6 +50,7 @@ impl Facts {
             started,
             sources: Source::FIXED.into_iter().map(|s| (s, SourceState::default())).collect(),
             staged: BTreeMap::new(),
+            moment: 0,
             nodes: Default::default(),
             hosts: Default::default(),
             egress: Default::default(),
@@ -131,6 +134,7 @@ impl Facts {
         if !self.sources.contains_key(update.source()) {
             return;
         }
+        self.moment += 1;
         match update {
             Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
             Update::Put(source, key, object) => match self.staged.get_mut(&source) {
@@ -205,7 +209,7 @@ impl Facts {
 
     /// Puts an object in its place, or with `None` empties that place.
     fn set(&mut self, source: &Source, key: &Key, object: Option<Object>, touched: &mut Touched) {
-        let watched = self.is_listed(source);
+        let moment = if self.is_listed(source) { self.moment } else { 0 };
         match (source, object) {
             (Source::Nodes, Some(Object::Node(node))) => self.set_node(key, Some(node), touched),
             (Source::Nodes, _) => self.set_node(key, None, touched),
@@ -215,7 +219,7 @@ impl Facts {
             (Source::Records, _) => self.records.set_stored(key, None, touched),
             (Source::Inventory(_) | Source::Declared, object) => {
                 let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
-                self.hosts.set(source, key, host, watched, touched);
+                self.hosts.set(source, key, host, moment, touched);
             }
             (Source::HostSubnets | Source::EgressIps, object) => {
                 let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };
