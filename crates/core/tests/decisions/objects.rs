@@ -1,0 +1,190 @@
+//! Short ways to write cluster objects. Times are seconds from the start of a test, and lists of
+//! names are separated by spaces.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{
+    APPROVAL_REASON, Csr, CsrState, Host, HostApi, HostState, JoinUntil, Kind, Node, Source,
+};
+use node_approver_core::name::Name;
+use node_approver_core::record::{Grant, Lifetime, Record, RecordedName, ServingHistory};
+use node_approver_core::settings::{Inventory, IpsFrom, Rule};
+
+use crate::der::{self, Der, sequence, tagged};
+
+pub const MINUTE: i64 = 60;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
+
+/// `at(0)` is 2027-01-01T00:00:00Z.
+pub fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_798_761_600).unwrap() + SignedDuration::from_secs(seconds)
+}
+
+pub fn lifetime(from: i64, until: i64) -> Lifetime {
+    Lifetime { not_before: at(from), not_after: at(until) }
+}
+
+pub fn parsed<T: std::str::FromStr<Err: std::fmt::Debug>, C: FromIterator<T>>(list: &str) -> C {
+    list.split_whitespace().map(|item| item.parse().unwrap()).collect()
+}
+
+pub fn inventory(api: HostApi) -> Source {
+    Source::Inventory(Arc::new(Inventory::all_of(api)))
+}
+
+/// A day old, and heard from at the start.
+pub fn node(name: &str, addresses: &str) -> Node {
+    Node {
+        name: name.parse().unwrap(),
+        uid: format!("uid-{name}").into(),
+        created: at(-DAY),
+        addresses: parsed(addresses),
+        provider_id: None,
+        kubelet_port: 10250,
+        ready: true,
+        last_heartbeat: Some(at(0)),
+    }
+}
+
+/// OpenShift's, a minute old. It bears each DNS name among its addresses.
+pub fn machine(name: &str, addresses: &str) -> Host {
+    let addresses: Box<[Name]> = parsed(addresses);
+    Host {
+        api: HostApi::OpenShift,
+        namespace: Some("fleet".into()),
+        name: name.into(),
+        created: Some(at(-MINUTE)),
+        node_names: addresses.iter().filter(|name| name.as_dns().is_some()).cloned().collect(),
+        addresses,
+        link: None,
+        provider_id: None,
+        state: HostState::Live,
+        join_until: JoinUntil::Unset,
+    }
+}
+
+pub fn declared(name: &str, addresses: &str, join_until: Option<i64>) -> Arc<Host> {
+    let addresses: Vec<Name> = parsed(addresses);
+    Arc::new(Host::declared(&name.parse().unwrap(), &addresses, join_until.map(at)))
+}
+
+pub trait HostBuilder {
+    fn linked(self, node: &str) -> Host;
+    fn of(self, api: HostApi) -> Host;
+    fn being(self, state: HostState) -> Host;
+    fn created(self, seconds: i64) -> Host;
+    fn open_until(self, seconds: i64) -> Host;
+    fn provided(self, id: &str) -> Host;
+}
+
+impl HostBuilder for Host {
+    fn linked(self, node: &str) -> Host {
+        Host { link: Some(node.parse().unwrap()), ..self }
+    }
+
+    fn of(self, api: HostApi) -> Host {
+        Host { api, ..self }
+    }
+
+    fn being(self, state: HostState) -> Host {
+        Host { state, ..self }
+    }
+
+    fn created(self, seconds: i64) -> Host {
+        Host { created: Some(at(seconds)), ..self }
+    }
+
+    fn open_until(self, seconds: i64) -> Host {
+        Host { join_until: JoinUntil::At(at(seconds)), ..self }
+    }
+
+    fn provided(self, id: &str) -> Host {
+        Host { provider_id: Some(id.into()), ..self }
+    }
+}
+
+/// It allows these DNS names, and addresses in 192.0.2.0/24.
+pub fn rule(nodes: &str, dns_names: &str, ips_from: IpsFrom) -> Rule {
+    Rule {
+        dns_names: parsed(dns_names),
+        ip_ranges: parsed("192.0.2.0/24"),
+        ips_from,
+        ..Rule::for_nodes(nodes.parse().unwrap())
+    }
+}
+
+/// Of a serving certificate that expired an hour before the start.
+pub fn record(node: &str, names: &str, witness: Grant) -> Record {
+    let names = parsed::<Name, Vec<_>>(names).into_iter();
+    Record {
+        node: node.parse().unwrap(),
+        node_uid: format!("uid-{node}").into(),
+        serving: Some(ServingHistory {
+            lifetime: lifetime(-DAY, -HOUR),
+            names: names.map(|name| RecordedName { name, witness }).collect(),
+        }),
+        client: None,
+    }
+}
+
+/// From the node itself.
+pub fn serving_csr(node: &str, names: &str) -> Csr {
+    Csr {
+        created: at(0),
+        signer: Some(Kind::Serving.signer().into()),
+        username: format!("system:node:{node}"),
+        groups: vec!["system:nodes".into()],
+        usages: vec!["digital signature".into(), "server auth".into()],
+        request: der::pem("CERTIFICATE REQUEST", &der::node_request(node, names)).into(),
+        ..Csr::default()
+    }
+}
+
+/// From a bootstrapper.
+pub fn client_csr(node: &str) -> Csr {
+    Csr {
+        signer: Some(Kind::Client.signer().into()),
+        username: "system:bootstrap:abcdef".into(),
+        groups: vec!["system:bootstrappers".into()],
+        usages: vec!["digital signature".into(), "client auth".into()],
+        ..serving_csr(node, "")
+    }
+}
+
+/// Someone else uses the same reason, so only the message tells who approved.
+pub fn approved(csr: Csr, message: &str, certificate: Option<String>) -> Csr {
+    let (at, reason, message) = (csr.created, APPROVAL_REASON.into(), message.into());
+    let certificate = certificate.map(String::into_bytes);
+    Csr { state: CsrState::Approved { at, reason, message, certificate }, ..csr }
+}
+
+/// Issued by the CA called `ca`.
+pub fn node_certificate(node: &str, names: &str, lifetime: Lifetime) -> String {
+    certificate("ca", der::node_subject(node), lifetime, &der::alternative_names(names))
+}
+
+pub fn ca_certificate(name: &str, lifetime: Lifetime) -> String {
+    let is_ca = der::extension(&[0x55, 0x1d, 19], sequence(&[tagged(0x01, [0xff])]));
+    certificate(name, ca_subject(name), lifetime, &[is_ca])
+}
+
+fn ca_subject(name: &str) -> Der {
+    der::subject(&[der::field(der::COMMON_NAME, name)])
+}
+
+fn certificate(issuer: &str, subject: Der, lifetime: Lifetime, extensions: &[Der]) -> String {
+    let time = |at: Timestamp| tagged(0x17, at.strftime("%y%m%d%H%M%SZ").to_string());
+    let mut body = vec![
+        tagged(0xa0, tagged(0x02, [2])),
+        tagged(0x02, [1]),
+        der::algorithm(),
+        ca_subject(issuer),
+        sequence(&[time(lifetime.not_before), time(lifetime.not_after)]),
+        subject,
+        der::key(),
+    ];
+    body.extend((!extensions.is_empty()).then(|| tagged(0xa3, sequence(extensions))));
+    der::pem("CERTIFICATE", &der::signed(&body))
+}

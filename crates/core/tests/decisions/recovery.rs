@@ -1,0 +1,176 @@
+//! Client requests for Nodes that exist.
+
+use jiff::SignedDuration;
+use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
+use node_approver_core::model::HostState::Deleting;
+use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, Source, Update};
+use node_approver_core::reason::{Reason, RecoveryObstacle};
+use node_approver_core::record::{Grant, Record};
+use node_approver_core::verdict::Admission;
+
+use crate::objects::*;
+use crate::world::World;
+
+const EXPIRY: i64 = -HOUR;
+const LAST_HEARD: i64 = -2 * HOUR;
+
+/// Node `a` fell silent, and then its client certificate expired.
+fn locked_out(unknown: &[Source]) -> World {
+    let mut world = World::without(unknown);
+    world.configure(|settings| settings.policy.recovery.automatic = true);
+    heard_from(&mut world, LAST_HEARD);
+    client_expires(&mut world, EXPIRY);
+    world
+}
+
+fn heard_from(world: &mut World, seconds: i64) {
+    world.put_node(Node { last_heartbeat: Some(at(seconds)), ..node("a", "") });
+}
+
+fn client_expires(world: &mut World, seconds: i64) {
+    let client = Some(lifetime(seconds - DAY, seconds));
+    world.record(&Record { client, ..record("a", "a", Grant::Observed) });
+}
+
+fn read_lease(world: &mut World, renewed: Result<Option<i64>, &str>) {
+    let node = || "a".parse().unwrap();
+    assert!(world.lookups().contains(&Lookup::Heartbeat(node())), "nobody asked for the Lease");
+    let lease = |at_| Heartbeat { renewed: at(at_), duration: SignedDuration::from_secs(40) };
+    let lease = renewed.map(|renewed| renewed.map(lease)).map_err(Into::into);
+    world.answer(Answer::Heartbeat { node: node(), lease });
+}
+
+fn obstacle(world: &World, request: &str) -> Option<RecoveryObstacle> {
+    match world.verdict(request).reasons.first()? {
+        Reason::NodeLockedOut { obstacle, .. } => Some(obstacle.clone()),
+        other => panic!("{other}"),
+    }
+}
+
+fn confirm(world: &mut World, node: &str) {
+    world.configure(|settings| {
+        settings.policy.recovery.automatic = false;
+        settings.policy.confirmations.locked_out = parsed(node);
+    });
+}
+
+#[test]
+fn each_guard_alone_stops_automatic_recovery() {
+    use RecoveryObstacle::*;
+    type Change = fn(&mut World);
+    let deleting = machine("m", "a").linked("a").being(Deleting);
+    let changes: [(Change, _); 11] = [
+        (|_| {}, None),
+        (|w| w.host(machine("m", "a").linked("a").created(-DAY)), None),
+        (|w| w.configure(|s| s.policy.recovery.automatic = false), Some(NotAutomatic)),
+        (|w| w.wait(HOUR), Some(WindowClosed { closed: at(HOUR) })),
+        (|w| w.remove(Source::Records, "node-record-a"), Some(NoClientRecord)),
+        (|w| w.record_text("a", r#"{"version":2}"#), Some(NoClientRecord)),
+        (|w| client_expires(w, -400 * DAY), Some(NoClientRecord)),
+        (|w| client_expires(w, 0), Some(ClientNotExpired { expires: at(0) })),
+        (|w| heard_from(w, EXPIRY + 1), Some(HeartbeatAfterExpiry { expired: at(EXPIRY) })),
+        (|w| w.wait(16 * MINUTE), Some(Abandoned)),
+        (
+            |w| w.host(machine("m", "a").linked("a").being(Deleting)),
+            Some(HostNotLive(deleting.into())),
+        ),
+    ];
+    for (number, (change, expected)) in changes.into_iter().enumerate() {
+        let mut world = locked_out(&[]);
+        let request = world.client("a");
+        assert_eq!(world.says(&request), "hold: node-exists", "until the Lease is read");
+        read_lease(&mut world, Ok(Some(LAST_HEARD)));
+        assert_eq!(world.verdict(&request).admission, Some(Admission::AutomaticRecovery));
+        change(&mut world);
+        assert_eq!(obstacle(&world, &request), expected, "row {number}");
+    }
+}
+
+#[test]
+fn the_lease_has_its_say() {
+    use RecoveryObstacle::*;
+    for (lease, expected) in [
+        (Ok(Some(EXPIRY)), None),
+        (Ok(None), None),
+        // The certificate was renewed while the approver was down, and then the power failed.
+        (Ok(Some(EXPIRY + 1)), Some(HeartbeatAfterExpiry { expired: at(EXPIRY) })),
+        (Err("forbidden"), Some(HeartbeatUnknown)),
+    ] {
+        let mut world = locked_out(&[]);
+        let request = world.client("a");
+        read_lease(&mut world, lease);
+        assert_eq!(obstacle(&world, &request), expected, "{lease:?}");
+    }
+}
+
+#[test]
+fn what_is_unknown_stops_automatic_recovery() {
+    for source in [inventory(ClusterApi), Source::Records, Source::Requests] {
+        let mut world = locked_out(std::slice::from_ref(&source));
+        let request = world.client("a");
+        read_lease(&mut world, Ok(None));
+        let unknown = Some(RecoveryObstacle::SourceUnknown(source.clone()));
+        assert_eq!(obstacle(&world, &request), unknown);
+        if matches!(source, Source::Inventory(_)) {
+            world.apply(Update::Skipped(source.clone(), "forbidden".into()));
+            assert_eq!(obstacle(&world, &request), unknown, "it might show a deletion");
+        }
+        world.apply(Update::Listed(source));
+        assert_eq!(obstacle(&world, &request), None);
+    }
+}
+
+#[test]
+fn an_approval_needs_a_fresh_reading_of_the_lease() {
+    let mut world = locked_out(&[]);
+    let request = world.client("a");
+    read_lease(&mut world, Ok(None));
+    world.wait(6);
+    assert_eq!(world.claim(&request), "hold: node-locked-out");
+    read_lease(&mut world, Ok(Some(5)));
+    assert_eq!(world.says(&request), "hold: node-exists");
+}
+
+#[test]
+fn one_recovery_closes_the_door_on_the_next_request() {
+    let mut world = locked_out(&[]);
+    let second = world.client("a");
+    read_lease(&mut world, Ok(None));
+    let certificate = node_certificate("a", "", lifetime(0, DAY));
+    world.submit(approved(client_csr("a"), "", Some(certificate)));
+    let expected = RecoveryObstacle::ClientNotExpired { expires: at(DAY) };
+    assert_eq!(obstacle(&world, &second), Some(expected));
+}
+
+#[test]
+fn a_request_that_the_kubelet_reuses_is_never_too_old() {
+    let mut world = locked_out(&[]);
+    let request = world.submit(Csr { name: "node-csr-x".into(), ..client_csr("a") });
+    world.wait(30 * MINUTE);
+    read_lease(&mut world, Ok(None));
+    assert_eq!(obstacle(&world, &request), None);
+}
+
+#[test]
+fn an_operator_needs_no_record_but_cannot_overrule_a_heartbeat() {
+    let mut world = World::new();
+    world.node("a", "");
+    world.host(machine("m", "a"));
+    confirm(&mut world, "a");
+    let request = world.client("a");
+    read_lease(&mut world, Ok(Some(0)));
+    world.wait(39);
+    read_lease(&mut world, Ok(Some(0)));
+    assert_eq!(world.says(&request), "hold: node-exists");
+    world.wait(1);
+    assert_eq!(world.says(&request), "hold: node-exists", "only a new reading shows silence");
+    read_lease(&mut world, Ok(Some(0)));
+    assert_eq!(world.verdict(&request).admission, Some(Admission::ConfirmedRecovery));
+    confirm(&mut world, "b");
+    assert_eq!(obstacle(&world, &request), Some(RecoveryObstacle::NotAutomatic));
+
+    world.remove(Source::Nodes, "a");
+    assert_eq!(world.says(&request), "joins as Machine fleet/m");
+    world.remove(inventory(OpenShift), "m");
+    assert_eq!(world.says(&request), "hold: no-host");
+}

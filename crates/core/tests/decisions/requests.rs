@@ -1,0 +1,106 @@
+//! Who may ask, and how requests come and go.
+
+use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+use node_approver_core::settings::{OPENSHIFT_BOOTSTRAPPER, Requester};
+
+use crate::objects::*;
+use crate::world::World;
+
+const SERVES: &str = "Machine fleet/m: a";
+const JOINS: &str = "joins as Machine fleet/m";
+const WRONG: &str = "refuse: wrong-requester";
+
+fn world() -> World {
+    let mut world = World::new();
+    world.host(machine("m", "a"));
+    world
+}
+
+fn from(username: &str, group: &str, csr: Csr) -> Csr {
+    Csr { username: username.into(), groups: vec![group.into()], ..csr }
+}
+
+#[test]
+fn the_form_of_a_request_comes_before_all_evidence() {
+    let (serving, client) = (|| serving_csr("a", "a"), || client_csr("a"));
+    let lasting = |seconds| Csr { expiration_seconds: Some(seconds), ..serving() };
+    for (csr, expected) in [
+        (from("system:node:a", "system:nodes", serving()), SERVES),
+        (from("system:node:b", "system:nodes", serving()), WRONG),
+        (from("system:node:a", "system:authenticated", serving()), WRONG),
+        (from("ops-role", "system:nodes", serving()), WRONG),
+        (from("system:bootstrap:abcdef", "system:bootstrappers", serving()), WRONG),
+        (from(OPENSHIFT_BOOTSTRAPPER, "system:serviceaccounts", client()), JOINS),
+        (from("system:serviceaccount:db:operator", "system:serviceaccounts", client()), WRONG),
+        (from("system:bootstrappers", "system:authenticated", client()), WRONG),
+        (from("system:node:b", "system:nodes", client()), WRONG),
+        (from("system:node:a", "system:nodes", client()), "ignore"),
+        (lasting(367 * DAY), SERVES),
+        (lasting(367 * DAY + 1), "refuse: lifetime-too-long"),
+        (lasting(i64::MAX), "refuse: lifetime-too-long"),
+        (Csr { usages: vec![], ..serving() }, "refuse: wrong-usages"),
+        (serving_csr("a", "a *.a"), "refuse: malformed-request"),
+        (from("x", "y", serving_csr("a", "")), "refuse: malformed-request, wrong-requester"),
+    ] {
+        let mut world = world();
+        let request = world.submit(csr.clone());
+        assert_eq!(world.says(&request), expected, "{} in {:?}", csr.username, csr.groups);
+    }
+}
+
+#[test]
+fn the_configuration_says_who_bootstraps_and_whether_that_is_our_business() {
+    let mut world = world();
+    let (usual, own) = (world.client("a"), world.submit(from("x", "joiners", client_csr("a"))));
+    world.configure(|s| s.policy.client.requesters = vec![Requester::Group("joiners".into())]);
+    assert_eq!([world.says(&usual), world.says(&own)], [WRONG, JOINS]);
+    world.configure(|settings| settings.policy.client.enabled = false);
+    assert_eq!([world.says(&usual), world.says(&own)], ["ignore", "ignore"]);
+}
+
+#[test]
+fn a_request_that_someone_else_settles_leaves_nothing_behind() {
+    let csr = || Csr { name: "csr".into(), ..client_csr("a") };
+    for settled in [
+        None,
+        Some(Csr { state: CsrState::Denied, ..csr() }),
+        Some(Csr { state: CsrState::Failed, ..csr() }),
+        Some(approved(csr(), "by hand", None)),
+        Some(Csr { uid: "other".into(), signer: Some("example.com/other".into()), ..csr() }),
+    ] {
+        let mut world = World::new();
+        world.host(machine("m", "a").linked("a").open_until(HOUR));
+        world.submit(csr());
+        assert!(world.docket.next_timer().is_some());
+        match settled.clone() {
+            Some(csr) => drop(world.submit(csr)),
+            None => world.remove(Source::Requests, "csr"),
+        }
+        assert_eq!(
+            (world.docket.cases().len(), world.docket.next_timer()),
+            (0, None),
+            "{settled:?}"
+        );
+    }
+}
+
+#[test]
+fn a_new_request_under_an_old_name_is_read_anew() {
+    let mut world = world();
+    world.submit(Csr { name: "csr".into(), uid: "1".into(), ..serving_csr("a", "a") });
+    world.submit(Csr { name: "csr".into(), uid: "2".into(), ..serving_csr("a", "b") });
+    assert_eq!(world.says("csr"), "hold: name-not-on-host");
+}
+
+#[test]
+fn a_list_closes_the_requests_it_lacks_but_only_when_complete() {
+    let mut world = world();
+    let csr = |name: &str| Csr { name: name.into(), ..serving_csr("a", "a") };
+    world.submit(csr("kept"));
+    world.submit(csr("gone"));
+    world.apply(Update::Listing(Source::Requests));
+    assert_eq!(world.docket.cases().len(), 2);
+    world.list(Source::Requests, [("kept".into(), Object::Request(csr("kept").into()))]);
+    let open: Vec<&str> = world.docket.cases().map(|case| &*case.request.name).collect();
+    assert_eq!(open, ["kept"]);
+}

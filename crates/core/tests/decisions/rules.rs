@@ -1,0 +1,129 @@
+//! Serving requests on the word of a rule.
+
+use node_approver_core::model::{Answer, Lookup};
+use node_approver_core::settings::IpsFrom::{Dns, DnsIfNamed, Node, Range};
+use node_approver_core::settings::{Rule, Unmatched};
+
+use crate::objects::*;
+use crate::world::World;
+
+fn resolves(name: &str, addresses: Result<&str, &str>) -> Answer {
+    Answer::Dns {
+        name: name.parse().unwrap(),
+        addresses: addresses.map(parsed).map_err(Into::into),
+    }
+}
+
+#[test]
+fn a_rule_allows_what_it_says_and_no_more() {
+    let names = "{node} {node}.corp.example";
+    let plain = |ips_from| rule(r"worker-\d", names, ips_from);
+    let pattern = || Some(regex::Regex::new(r"\.example$").unwrap());
+    for (rule, asked, expected) in [
+        (plain(Node), "worker-1 192.0.2.1", "rule 1: worker-1, 192.0.2.1"),
+        (plain(Node), "worker-1.corp.example", "rule 1: worker-1.corp.example"),
+        (plain(Node), "worker-1.other.example", "hold: no-witness"),
+        (plain(Node), "192.0.2.2", "hold: name-not-listed"),
+        (plain(Node), "198.51.100.1", "hold: no-witness"),
+        (plain(Range), "192.0.2.2", "rule 1: 192.0.2.2"),
+        (plain(Range), "198.51.100.1", "hold: no-witness"),
+        (plain(Dns), "192.0.2.1", "hold: dns-mismatch"),
+        (plain(DnsIfNamed), "192.0.2.2", "rule 1: 192.0.2.2"),
+        (plain(DnsIfNamed), "worker-1 192.0.2.2", "hold: dns-unanswered"),
+        (rule("worker", names, Node), "worker-1", "hold: no-witness"),
+        (rule(".*", "", Node), "worker-1", "hold: no-witness"),
+        (Rule { dns_pattern: pattern(), ..plain(Node) }, "worker-1", "hold: no-witness"),
+        (Rule { dns_pattern: pattern(), ..rule(".*", "", Node) }, "x.example", "rule 1: x.example"),
+        (
+            Rule { max_dns_names: Some(1), ..plain(Node) },
+            "worker-1 worker-1.corp.example",
+            "hold: no-witness, no-witness",
+        ),
+    ] {
+        let mut world = World::with_rule(rule.clone());
+        world.node("worker-1", "192.0.2.1 198.51.100.1");
+        assert_eq!(world.asks("worker-1", asked), expected, "{asked} under {rule:?}");
+    }
+}
+
+#[test]
+fn a_rule_fills_in_what_the_machine_lacks() {
+    let mut world = World::new();
+    world.host(machine("m", "a 10.0.0.1"));
+    let request = world.serving("a", "a 10.0.0.1 192.0.2.7");
+    assert_eq!(world.says(&request), "hold: name-not-on-host");
+    world.rules([rule("b", "", Range), rule("a", "", Node)]);
+    assert_eq!(world.says(&request), "hold: name-not-listed");
+    world.node("a", "192.0.2.7");
+    assert_eq!(world.says(&request), "Machine fleet/m: a, 10.0.0.1; rule 2: 192.0.2.7");
+}
+
+#[test]
+fn the_api_servers_names_need_a_rule_marked_for_them() {
+    let plain = || rule(".*", "{node}.corp.example", Range);
+    let mut world = World::with_rule(plain());
+    world.api_server("api.corp.example 192.0.2.6");
+    world.egress("api", "192.0.2.6");
+    let request = world.serving("api", "api.corp.example 192.0.2.6");
+    assert_eq!(world.says(&request), "hold: api-endpoint-name, api-endpoint-name");
+    world.rules([plain(), Rule { api_endpoint: true, ..plain() }]);
+    assert_eq!(world.says(&request), "rule 2: api.corp.example, 192.0.2.6");
+}
+
+#[test]
+fn dns_is_asked_again_until_it_agrees() {
+    let mut world = World::with_rule(rule("a", "{node}", Dns));
+    let request = world.serving("a", "a 192.0.2.1");
+    for (answer, expected, pause) in [
+        (Err("timed out"), "hold: dns-unanswered", 1),
+        (Ok(""), "hold: dns-mismatch", 2),
+        (Ok("192.0.2.2"), "hold: dns-mismatch", 4),
+    ] {
+        assert_eq!(world.lookups(), [Lookup::Dns("a".parse().unwrap())].into());
+        world.answer(resolves("a", answer));
+        assert_eq!(world.says(&request), expected);
+        world.wait(pause - 1);
+        assert_eq!(world.lookups(), [].into());
+        world.wait(1);
+    }
+    world.answer(resolves("a", Ok("192.0.2.2 ::ffff:192.0.2.1")));
+    assert_eq!(world.says(&request), "rule 1: a, 192.0.2.1");
+
+    world.wait(1);
+    assert_eq!(world.asks("a", "a 192.0.2.1"), "hold: dns-unanswered", "older than the request");
+    world.wait(MINUTE);
+    assert_eq!(world.claim(&request), "hold: dns-unanswered", "too old to act on");
+}
+
+#[test]
+fn only_names_that_the_rule_allows_are_resolved_and_only_so_many() {
+    let mut world = World::with_rule(rule("a", "*.corp.example", Dns));
+    world.asks("a", "elsewhere.example 192.0.2.1");
+    assert_eq!(world.lookups(), [].into());
+    let names: String = (0..100).map(|number| format!("n{number}.corp.example ")).collect();
+    world.asks("a", &format!("{names} 192.0.2.1"));
+    assert_eq!(world.lookups().len(), 16);
+}
+
+#[test]
+fn a_name_that_must_resolve_does_so_within_the_ranges_only() {
+    for (addresses, expected) in [
+        ("192.0.2.1", "rule 1: a"),
+        ("", "hold: dns-mismatch"),
+        ("192.0.2.1 198.51.100.1", "hold: dns-mismatch"),
+    ] {
+        let mut world = World::with_rule(Rule { must_resolve: true, ..rule("a", "{node}", Node) });
+        let request = world.serving("a", "a");
+        world.answer(resolves("a", Ok(addresses)));
+        assert_eq!(world.says(&request), expected, "{addresses}");
+    }
+}
+
+#[test]
+fn unmatched_names_can_be_refused_but_never_those_that_may_yet_pass() {
+    let mut world = World::with_rule(rule("a", "{node}", Dns));
+    world.configure(|settings| settings.policy.serving.unmatched = Unmatched::Refuse);
+    assert_eq!(world.asks("a", "a x 192.0.2.1"), "refuse: name-not-allowed, dns-unanswered");
+    assert_eq!(world.lookups(), [].into());
+    assert_eq!(world.asks("a", "a 192.0.2.1"), "hold: dns-unanswered");
+}
