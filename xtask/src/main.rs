@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod demo;
 mod dist;
+mod fuzz;
 mod manifests;
 mod soak;
 mod test;
@@ -26,6 +27,8 @@ enum Task {
     Manifests,
     /// Apply faults to a throw-away cluster while nodes keep joining
     Soak(soak::Args),
+    /// Fuzz the readers of requests, records, configurations and dumps
+    Fuzz(fuzz::Args),
     /// Check formatting, lints and documentation, and run every test
     Test(test::Args),
 }
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Task::Dist(args) => dist::run(args),
         Task::Manifests => manifests::run(),
         Task::Soak(args) => soak::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         Task::Test(args) => test::run(args),
     };
     match result {

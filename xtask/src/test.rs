@@ -22,6 +22,8 @@ pub fn run(args: Args) -> Result<()> {
     // Always the whole workspace: any other selection builds the dependencies with other features.
     if args.filters.is_empty() {
         step("formatting", &mut cargo(&["fmt", "--all", "--check"]))?;
+        let mut fuzz_format = cargo(&["fmt", "--manifest-path=fuzz/Cargo.toml", "--check"]);
+        step("formatting of the fuzz targets", &mut fuzz_format)?;
         let mut clippy = cargo(&["clippy", "--workspace", "--locked", "--all-targets"]);
         step("types and lints", clippy.args(["--", "--deny=warnings"]))?;
         let mut doc = cargo(&["doc", "--workspace", "--locked", "--no-deps"]);

@@ -1,0 +1,108 @@
+//! What must hold for each reader, whatever its input.
+//!
+//! The workspace's test `fuzz_seeds` includes this file, so it is linted and run in CI too.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use node_approver::config::Config;
+use node_approver_core::certificate::Certificate;
+use node_approver_core::docket::Docket;
+use node_approver_core::model::{Csr, HostApi, Kind};
+use node_approver_core::name::Name;
+use node_approver_core::record::Record;
+use node_approver_core::request::Request;
+use node_approver_core::settings::{Inventory, Settings};
+
+/// The input is PEM if it starts with a dash. Otherwise it is DER, which mutates to better effect.
+pub fn request(input: &[u8]) {
+    let pem = if input.starts_with(b"-") { input.to_vec() } else { armoured(input) };
+    let csr = Csr {
+        signer: Some(Kind::Serving.signer().into()),
+        usages: vec!["digital signature".into(), "server auth".into()],
+        request: pem,
+        ..Csr::default()
+    };
+    let request = Request::read(&csr, Timestamp::UNIX_EPOCH).expect("it is for a kubelet signer");
+    match &request.names {
+        Err(error) => assert_printable(&error.to_string()),
+        Ok(names) => {
+            assert!(request.node.is_some());
+            assert!(names.is_sorted_by(|a, b| a < b));
+            // Approval messages and records carry names as text.
+            for name in names {
+                assert_eq!(name.to_string().parse::<Name>().as_ref(), Ok(name));
+            }
+        }
+    }
+    if let Some(certificate) = Certificate::from_der(input) {
+        assert!(certificate.names.is_sorted_by(|a, b| a < b));
+    }
+}
+
+pub fn record(input: &[u8]) {
+    match Record::decode(&String::from_utf8_lossy(input)) {
+        Err(error) => assert_printable(&error.to_string()),
+        Ok(record) => {
+            assert_eq!(Record::decode(&record.encode()).as_ref(), Ok(&record));
+            let lifetimes = record.serving.iter().map(|serving| serving.lifetime);
+            for lifetime in lifetimes.chain(record.client) {
+                assert!((0.0..=1.0).contains(&lifetime.used(Timestamp::UNIX_EPOCH)));
+            }
+        }
+    }
+}
+
+pub fn config(input: &[u8]) {
+    match Config::parse(input, "config.yaml") {
+        Err(error) => error.to_string().split('\n').for_each(assert_printable),
+        Ok(config) => {
+            // The leader publishes this text, and commands read it back.
+            let again = Config::parse(config.text.as_bytes(), "config.yaml").expect("it parsed");
+            assert_eq!(format!("{:?}", again.settings), format!("{:?}", config.settings));
+            Docket::new(Arc::new(config.settings), Timestamp::UNIX_EPOCH);
+        }
+    }
+}
+
+/// Goes on to decide the requests, so that odd objects reach the engine too.
+pub fn dump(input: &[u8]) {
+    let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
+    file.write_all(input).expect("room for the input");
+    let inventories = HostApi::INVENTORIES.map(|api| Arc::new(Inventory::all_of(api))).into();
+    let mut settings = Settings { inventories, ..Settings::default() };
+    settings.policy.recovery.automatic = true;
+    let settings = Arc::new(settings);
+    let start = Timestamp::UNIX_EPOCH;
+    let mut docket = Docket::new(settings.clone(), start);
+    let paths = [file.path().to_owned()];
+    let apply = |update| docket.apply(update, start);
+    let dump = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
+        .expect("the file opens");
+    dump.problems.iter().for_each(|problem| assert_printable(&problem.to_string()));
+    let now = dump.newest.unwrap_or(start);
+    dump.heartbeats.into_iter().for_each(|answer| docket.answer(answer, now));
+    docket.decide_all(now);
+    docket.signer(now);
+    for (_, verdict) in docket.verdicts() {
+        assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
+        assert_printable(&verdict.approval_message());
+        for reason in &verdict.reasons {
+            assert_printable(&reason.to_string());
+            assert_printable(&reason.remedy());
+        }
+    }
+}
+
+fn armoured(der: &[u8]) -> Vec<u8> {
+    let body = STANDARD.encode(der);
+    format!("-----BEGIN CERTIFICATE REQUEST-----\n{body}\n-----END CERTIFICATE REQUEST-----\n")
+        .into()
+}
+
+fn assert_printable(line: &str) {
+    assert!(!line.contains(char::is_control), "{line:?} has a control character");
+}
