@@ -28,8 +28,18 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
     }
 
     pub fn push(&mut self, key: K, item: T) {
-        let empty = || Lane { waiting: BTreeSet::new(), running: 0, has_turn: false };
-        self.lanes.entry(key.clone()).or_insert_with(empty).waiting.insert(item);
+        self.lane(key.clone()).waiting.insert(item);
+        self.review(key);
+    }
+
+    /// Keeps a place in the lane, until [`Self::finish`], for an item that cannot start yet.
+    pub fn reserve(&mut self, key: K) {
+        let lane = self.lane(key.clone());
+        lane.running += 1;
+        if std::mem::take(&mut lane.has_turn) {
+            self.turns.retain(|other| *other != key);
+        }
+        self.running += 1;
         self.review(key);
     }
 
@@ -60,6 +70,11 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
         }
     }
 
+    fn lane(&mut self, key: K) -> &mut Lane<T> {
+        let empty = || Lane { waiting: BTreeSet::new(), running: 0, has_turn: false };
+        self.lanes.entry(key).or_insert_with(empty)
+    }
+
     fn review(&mut self, key: K) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         if lane.waiting.is_empty() {
@@ -84,6 +99,17 @@ mod tests {
         queue.push("other", 7);
         let started: Vec<_> = std::iter::from_fn(|| queue.start()).collect();
         assert_eq!(started, [("flood", 999), ("other", 7), ("flood", 998)]);
+    }
+
+    #[test]
+    fn a_reserved_place_keeps_older_items_waiting() {
+        let mut queue = FairQueue::new(8, 1);
+        queue.push("a", 1);
+        queue.reserve("a");
+        assert_eq!(queue.start(), None);
+        queue.finish("a");
+        queue.push("a", 2);
+        assert_eq!(queue.start(), Some(("a", 2)));
     }
 
     #[test]

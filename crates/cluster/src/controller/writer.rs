@@ -1,6 +1,6 @@
 //! Turns verdicts into writes: approvals at once, everything else behind them and at a steady pace.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -9,6 +9,7 @@ use node_approver_core::model::{Kind, Object, Source, Update};
 use node_approver_core::name::NodeName;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -35,7 +36,8 @@ const RECORDS_AT_ONCE: usize = 4;
 type Queue = FairQueue<Box<str>, (Timestamp, CaseId)>;
 
 pub(super) enum Done {
-    Request { job: Box<Job>, result: WriteResult, event: Option<Result<(), ApiError>> },
+    Request { job: Box<Job>, result: WriteResult },
+    Event(Result<(), ApiError>),
     Record { node: NodeName, result: Result<(), ApiError> },
 }
 
@@ -47,6 +49,8 @@ pub(super) struct Job {
     version: Box<str>,
     request: Request,
     grounds: String,
+    /// To post once the write has succeeded.
+    event: Option<Value>,
 }
 
 pub(super) struct Writer {
@@ -59,6 +63,8 @@ pub(super) struct Writer {
     client_approvals: Queue,
     serving_approvals: Queue,
     notices: Queue,
+    /// The notices under way, each with the lane that its request's approval has reserved.
+    running_notices: HashMap<CaseId, Option<Box<str>>>,
     delayed_notices: BTreeSet<(Instant, CaseId)>,
     notice_pace: Pace,
     events: OptionalWrite,
@@ -89,6 +95,7 @@ impl Writer {
             client_approvals: Queue::new(32, 1),
             serving_approvals: Queue::new(32, 8),
             notices: Queue::new(4, 4),
+            running_notices: HashMap::new(),
             delayed_notices: BTreeSet::new(),
             notice_pace: Pace::new(10, 50),
             events: OptionalWrite::new("there will be no Events, only the annotation"),
@@ -111,6 +118,7 @@ impl Writer {
         let Some(case) = docket.case(id).filter(|_| self.may_write()) else { return };
         if verdict_changed && case.verdict.as_ref().is_some_and(|v| v.outcome == Outcome::Approve) {
             self.attempts.hurry(id);
+            self.reserve_behind_notice(case);
         }
         let (request, item) = (&case.request, (case.request.created, id));
         match (self.operation_for(docket, case), &request.node) {
@@ -144,6 +152,7 @@ impl Writer {
             && let Some((lane, (_, id))) = self.notices.start()
         {
             if self.start_request_write(docket, id, &lane, |op| op != Operation::Approve) {
+                self.running_notices.insert(id, None);
                 self.notice_pace.take(now);
                 self.last_background = now;
             } else {
@@ -183,11 +192,13 @@ impl Writer {
 
     pub fn complete(&mut self, done: Done, docket: &mut Docket, journal: &mut Journal) {
         match done {
-            Done::Request { job, result, event } => {
-                if let Some(error) = event.and_then(|result| self.events.note(result)) {
+            Done::Request { job, result } => {
+                self.complete_request_write(*job, result, docket, journal);
+            }
+            Done::Event(result) => {
+                if let Some(error) = self.events.note(result) {
                     journal.failed(Operation::Event, &error.into());
                 }
-                self.complete_request_write(*job, result, docket, journal);
             }
             Done::Record { node, result } => {
                 self.records_running = self.records_running.saturating_sub(1);
@@ -224,6 +235,16 @@ impl Writer {
             _ if self.duties != Duties::All || self.attempts.has_given_up_notices(case.id) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
             _ => is_news(case, verdict).then_some(Operation::Annotate),
+        }
+    }
+
+    /// An approval waits for the notice under way. The node's older requests must not overtake it.
+    fn reserve_behind_notice(&mut self, case: &Case) {
+        if let Some(lane @ None) = self.running_notices.get_mut(&case.id)
+            && let Some(node) = &case.request.node
+        {
+            *lane = Some(node.as_str().into());
+            self.approvals(case.request.kind).reserve(node.as_str().into());
         }
     }
 
@@ -309,7 +330,6 @@ impl Writer {
         };
         let Some(write) = RequestWrite::new(operation, case, verdict) else { return false };
         let wants_event = operation != Operation::Approve && !self.events.is_paused();
-        let event = wants_event.then(|| writes::event(case, verdict, Timestamp::now()));
         let job = Job {
             id,
             operation,
@@ -317,19 +337,21 @@ impl Writer {
             version: case.resource_version.clone(),
             request: case.request.clone(),
             grounds: verdict.grounds(),
+            event: wants_event.then(|| writes::event(case, verdict, Timestamp::now())),
         };
         let (reader, leadership) = (self.reader.clone(), self.leadership.clone());
         let deadline = self.attempts.start(id);
         self.running.spawn(async move {
-            let result = write.send(reader.clone(), leadership.clone(), deadline).await;
-            let is_written = matches!(result, WriteResult::Written(_));
-            let event = match event.filter(|_| is_written && leadership.borrow().may_write()) {
-                Some(event) => Some(writes::post_event(reader.api(), event).await),
-                None => None,
-            };
-            Done::Request { job: Box::new(job), result, event }
+            let result = write.send(reader, leadership, deadline).await;
+            Done::Request { job: Box::new(job), result }
         });
         true
+    }
+
+    /// Apart from its annotation, so that a slow Event does not hold up the request's approval.
+    fn start_event(&mut self, event: Value) {
+        let api = self.reader.api().clone();
+        self.running.spawn(async move { Done::Event(writes::post_event(&api, event).await) });
     }
 
     fn start_record(&mut self, docket: &mut Docket) -> bool {
@@ -350,11 +372,14 @@ impl Writer {
         docket: &mut Docket,
         journal: &mut Journal,
     ) {
-        let Job { id, operation, lane, version, request, grounds } = job;
+        let Job { id, operation, lane, version, request, grounds, event } = job;
         let is_approval = operation == Operation::Approve;
         match is_approval {
             true => self.approvals(request.kind).finish(lane),
             false => self.notices.finish(lane),
+        }
+        if let Some(Some(reserved)) = self.running_notices.remove(&id) {
+            self.approvals(request.kind).finish(reserved);
         }
         // What the watch has brought meanwhile is newer than what we hold in hand.
         let is_latest = docket.case(id).is_some_and(|case| case.resource_version == version);
@@ -373,6 +398,9 @@ impl Writer {
             WriteResult::Written(csr) => {
                 self.attempts.succeeded();
                 self.attempts.spend(id, version);
+                if let Some(event) = event.filter(|_| self.may_write()) {
+                    self.start_event(event);
+                }
                 if operation == Operation::Annotate {
                     self.attempts.noticed(id);
                     catch_up(Some(csr));
