@@ -19,6 +19,7 @@ struct Attempt {
     retry_at: Option<Instant>,
     noticed: Option<Instant>,
     rejects_notices: bool,
+    has_told_of_failure: bool,
     backoff: Backoff,
     patience: Patience,
 }
@@ -72,6 +73,14 @@ impl Attempts {
 
     pub fn has_given_up_notices(&self, id: CaseId) -> bool {
         self.by_case.get(&id).is_some_and(|attempt| attempt.rejects_notices)
+    }
+
+    pub fn has_told_of_failure(&self, id: CaseId) -> bool {
+        self.by_case.get(&id).is_some_and(|attempt| attempt.has_told_of_failure)
+    }
+
+    pub fn told_of_failure(&mut self, id: CaseId) {
+        self.end(id).has_told_of_failure = true;
     }
 
     pub fn succeeded(&mut self) {

@@ -1,20 +1,30 @@
 //! A verdict's reasons as they stand on the request itself.
 
+use std::fmt::Display;
+
 use node_approver_core::verdict::Verdict;
 
 const REASONS_SHOWN: usize = 3;
-/// `kubectl describe` cuts an annotation's lines at 138 characters.
-const LINE_WIDTH: usize = 136;
 const MAX_EVENT_BYTES: usize = 1024;
 
-/// The value of the reason annotation.
+/// The value of the reason annotation. Lines stay whole, so that a command can be copied.
 pub(super) fn annotation(verdict: &Verdict) -> String {
-    sentences(verdict).iter().map(|sentence| wrapped(sentence)).collect::<Vec<_>>().join("\n")
+    sentences(verdict).join("\n")
 }
 
 /// The same on one line, for an Event or a condition.
 pub(super) fn one_line(verdict: &Verdict) -> String {
-    let mut text = sentences(verdict).join(" ");
+    within_event_limit(sentences(verdict).join(" "))
+}
+
+/// For a request that waits though its verdict is to approve it.
+pub(super) fn approval_failed(cause: &dyn Display) -> String {
+    within_event_limit(format!(
+        "It would be approved, but the attempt failed and is being repeated: {cause}"
+    ))
+}
+
+fn within_event_limit(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(MAX_EVENT_BYTES));
     text
 }
@@ -29,18 +39,4 @@ fn sentences(verdict: &Verdict) -> Vec<String> {
         sentences.push(format!("`node-approver explain` shows {more} more."));
     }
     sentences
-}
-
-fn wrapped(sentence: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in sentence.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.len() + 1 + word.len() <= LINE_WIDTH => {
-                line.push(' ');
-                line.push_str(word);
-            }
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines.join("\n")
 }

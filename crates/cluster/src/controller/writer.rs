@@ -337,7 +337,8 @@ impl Writer {
             version: case.resource_version.clone(),
             request: case.request.clone(),
             grounds: verdict.grounds(),
-            event: wants_event.then(|| writes::event(case, verdict, Timestamp::now())),
+            event: wants_event
+                .then(|| writes::event(case, verdict.outcome, notice::one_line(verdict))),
         };
         let (reader, leadership) = (self.reader.clone(), self.leadership.clone());
         let deadline = self.attempts.start(id);
@@ -352,6 +353,18 @@ impl Writer {
     fn start_event(&mut self, event: Value) {
         let api = self.reader.api().clone();
         self.running.spawn(async move { Done::Event(writes::post_event(&api, event).await) });
+    }
+
+    /// A join can wait on a management cluster that is down, and no verdict would say so.
+    fn tell_of_failed_approval(&mut self, case: &Case, error: &ReadError) {
+        let is_due = self.duties == Duties::All
+            && self.notice_time(case).is_none()
+            && !self.attempts.has_told_of_failure(case.id);
+        let is_possible = self.may_write() && !self.events.is_paused();
+        if is_due && is_possible && self.notice_pace.take(Instant::now()) {
+            self.attempts.told_of_failure(case.id);
+            self.start_event(writes::event(case, Outcome::Hold, notice::approval_failed(error)));
+        }
     }
 
     fn start_record(&mut self, docket: &mut Docket) -> bool {
@@ -424,6 +437,7 @@ impl Writer {
                 journal.failed(operation, &error);
                 if is_approval {
                     self.approval_failure = Some(error.to_string());
+                    docket.case(id).inspect(|case| self.tell_of_failed_approval(case, &error));
                 }
                 match &error {
                     // The requester can fill the annotations so that ours never fits.

@@ -159,7 +159,8 @@ async fn changed_since_judged(
     Ok((!host_is_unchanged?).then_some("its host has changed"))
 }
 
-pub(super) fn event(case: &Case, verdict: &Verdict, now: Timestamp) -> Value {
+pub(super) fn event(case: &Case, outcome: Outcome, message: String) -> Value {
+    let now = Timestamp::now();
     json!({
         "apiVersion": "v1",
         "kind": "Event",
@@ -171,8 +172,8 @@ pub(super) fn event(case: &Case, verdict: &Verdict, now: Timestamp) -> Value {
             "uid": case.uid,
         },
         "type": "Warning",
-        "reason": if verdict.outcome == Outcome::Refuse { "NodeCSRRefuse" } else { "NodeCSRHold" },
-        "message": notice::one_line(verdict),
+        "reason": if outcome == Outcome::Refuse { "NodeCSRRefuse" } else { "NodeCSRHold" },
+        "message": message,
         "source": {"component": "node-approver"},
         "firstTimestamp": time(now),
         "lastTimestamp": time(now),
