@@ -12,6 +12,7 @@
 
 mod support;
 
+mod approval;
 mod config_files;
 mod deploy;
 mod documented;

@@ -1,0 +1,94 @@
+//! Cluster API's Machines: versions, scopes and mirrors.
+
+use super::expect::*;
+use super::stage::*;
+use crate::support::*;
+
+const SCOPED: &str = "
+version: 1
+machines:
+  - {api: cluster.x-k8s.io, namespace: fleet, cluster: prod}
+  - {api: machine.openshift.io}
+";
+
+#[test]
+fn cluster_api_machines_vouch_within_their_scope() -> Result<()> {
+    let crds = [Crd::ClusterApiMachineV1beta1, Crd::OpenShiftMachine];
+    let cluster = cluster().crds(&crds).signer_off().start()?;
+    cluster.create_namespace("fleet")?;
+    cluster.create_namespace("elsewhere")?;
+    let request = they_do_not_count_by_default(&cluster)?;
+
+    let _approver = controller_with(&cluster, SCOPED)?.start()?;
+    approved(&request, "Machine fleet/m-old")?;
+    a_link_vouches(&cluster, "old-linked", Machine::cluster_api_v1beta1)?;
+    the_api_moves_to_a_new_version(&cluster)?;
+    a_link_vouches(&cluster, "new-linked", Machine::cluster_api)?;
+    a_mirrored_machine_is_one_host(&cluster)?;
+    foreign_and_deleting_machines_admit_nobody(&cluster)
+}
+
+fn prod(node: &str) -> Machine {
+    Machine::cluster_api("fleet", "prod", &format!("m-{node}")).addresses(&[node])
+}
+
+fn they_do_not_count_by_default(cluster: &Cluster) -> Result<Request> {
+    cluster.apply(Machine::cluster_api_v1beta1("fleet", "prod", "m-old").addresses(&["old"]))?;
+    let may_read_all = binary().run(&cluster.admin_kubeconfig()).arg("--leader-elect=false");
+    let approver = may_read_all.start()?;
+    let request = cluster.submit(Csr::client("old"))?;
+    held(&approver, &request, &["no-host"])?;
+    Ok(request)
+}
+
+fn a_link_vouches(
+    cluster: &Cluster,
+    name: &str,
+    machine: fn(&str, &str, &str) -> Machine,
+) -> Result<()> {
+    let address = format!("{name}.cloud.example");
+    cluster.create(node(name, &[]))?;
+    cluster
+        .apply(machine("fleet", "prod", &format!("m-{name}")).addresses(&[&address]).node(name))?;
+    approved(&cluster.submit(Csr::serving(name, &[&address]))?, &format!("fleet/m-{name}"))
+}
+
+fn the_api_moves_to_a_new_version(cluster: &Cluster) -> Result<()> {
+    cluster.uninstall(Crd::ClusterApiMachineV1beta1)?;
+    let mut definition = Crd::ClusterApiMachine.definition()?;
+    definition["spec"]["versions"].as_array_mut().unwrap().retain(|v| v["name"] == "v1beta2");
+    cluster.create(definition)?;
+    wait_for("v1beta2 to be served", || cluster.apply(prod("new")).ok())?;
+    approved(&cluster.submit(Csr::client("new"))?, "fleet/m-new")
+}
+
+fn a_mirrored_machine_is_one_host(cluster: &Cluster) -> Result<()> {
+    cluster.apply(prod("mirrored").addresses(&["192.0.2.1"]).provider_id("cloud://1"))?;
+    cluster.apply(machine("mirrored", &["192.0.2.2"]).provider_id("cloud://1"))?;
+    // Each API has one of the addresses, so this approval shows that both have been seen.
+    let serving = cluster.submit(Csr::serving("mirrored", &["192.0.2.1", "192.0.2.2"]))?;
+    approved(&serving, "/m-mirrored")?;
+    approved(&cluster.submit(Csr::client("mirrored"))?, "/m-mirrored")
+}
+
+fn foreign_and_deleting_machines_admit_nobody(cluster: &Cluster) -> Result<()> {
+    cluster.apply(Machine::cluster_api("fleet", "test", "m-tester").addresses(&["tester"]))?;
+    cluster.apply(Machine::cluster_api("elsewhere", "prod", "m-far").addresses(&["far"]))?;
+    cluster.apply(machine("half-gone", &[]))?;
+    for name in ["leaving", "half-gone"] {
+        cluster.apply(prod(name).finalizer())?;
+        cluster.delete(resource::CLUSTER_API_MACHINES.within("fleet"), &format!("m-{name}"))?;
+    }
+    cluster.apply(Machine::cluster_api("fleet", "test", "namesake").addresses(&["ours"]))?;
+    cluster.apply(prod("ours"))?;
+    approved(&cluster.submit(Csr::client("ours"))?, "fleet/m-ours")?;
+
+    let expected = [
+        (Csr::client("tester"), "no-host"),
+        (Csr::serving("tester", &["tester"]), "no-witness"),
+        (Csr::client("far"), "no-host"),
+        (Csr::client("leaving"), "host-not-live"),
+        (Csr::client("half-gone"), "host-not-live"),
+    ];
+    all_stay_pending(cluster, expected).map(drop)
+}

@@ -1,0 +1,22 @@
+//! What the controller approves, holds and refuses.
+//!
+//! Each test walks one control plane through related cases, which keep apart by their node names.
+
+mod burst;
+mod cluster_api;
+mod differential;
+mod drop_in;
+mod egress;
+mod expect;
+mod handshakes;
+mod lag;
+mod machines;
+mod notices;
+mod pkcs10;
+mod process;
+mod races;
+mod records;
+mod recovery;
+mod refusals;
+mod rules;
+mod stage;

@@ -1,0 +1,120 @@
+//! The reason on the request itself: its annotation and its Events.
+
+use super::expect::*;
+use super::stage::*;
+use crate::support::*;
+
+#[test]
+fn a_waiting_request_says_why() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).audit_log().signer_off().start()?;
+    cluster.apply(machine("neighbour", &["192.0.2.7", "192.0.2.77"]))?;
+    let approver = start(&cluster, DEFAULTS)?;
+    kubectl_describe_shows_value_and_remedy(&cluster)?;
+    hostile_text_stays_text(&cluster, &approver)?;
+    full_annotations_do_not_stop_an_approval(&cluster)?;
+    only_a_new_reason_is_written(&cluster, approver)
+}
+
+fn kubectl_describe_shows_value_and_remedy(cluster: &Cluster) -> Result<()> {
+    let long_name = format!("{0}.{0}.{0}.example", "long".repeat(15));
+    let expected = [
+        (Csr::serving("a", &["192.0.2.1"]), "192.0.2.1"),
+        (Csr::serving("a", &["192.0.2.7"]), "192.0.2.7"),
+        (Csr::serving("a", &[&long_name]), "longlong"),
+        (Csr::client("stray"), "stray"),
+    ];
+    for request in all_stay_pending(cluster, expected)? {
+        let reason = request.reason()?.unwrap();
+        let lines: Vec<&str> = reason.lines().collect();
+        assert!(matches!(lines[..], [_, remedy] if remedy.starts_with("Remedy: ")), "{reason}");
+        assert!(!reason.contains("192.0.2.77"), "another host's address is given away: {reason}");
+        assert_eq!(events_of(cluster, &request, 1)?[0]["type"], "Warning");
+        let description = cluster.kubectl(&["describe", "csr", &request.name])?;
+        let (head, events) = description.split_once("\nEvents:").unwrap();
+        assert!(head.contains(&reason), "{reason}\nis cut in\n{head}");
+        assert!(events.contains(&reason.replace('\n', " ")), "{reason}\nis cut in\n{events}");
+    }
+    Ok(())
+}
+
+fn hostile_text_stays_text(cluster: &Cluster, approver: &Approver) -> Result<()> {
+    let name = "x\u{1b}[2J\nFORGED approved\"?watch=1#\u{202e} {}";
+    let requester = Identity::new("eve\"\tFORGED", &[]);
+    let hostile_name = cluster.submit(Csr::client("odd").named(name))?;
+    let hostile_subject = cluster.submit(Csr::client("x\u{1b}[2J\nFORGED"))?;
+    let hostile_user = cluster.submit(Csr::client("odd").by(requester))?;
+    let mut shown = vec![
+        stays_pending(&hostile_name, &["no-host"])?,
+        stays_pending(&hostile_subject, &["malformed-request", "FORGED"])?,
+        stays_pending(&hostile_user, &["wrong-requester", "FORGED"])?,
+    ];
+    for request in [&hostile_name, &hostile_subject, &hostile_user] {
+        shown.push(request.reason()?.unwrap());
+        shown.push(events_of(cluster, request, 1)?[0]["message"].as_str().unwrap().into());
+    }
+    cluster.apply(
+        machine("odd", &[]).annotation("node-approver/join-until", "2999-01-01T00:00:00Z"),
+    )?;
+    approved(&hostile_name, "/m-odd")?;
+    logged(approver, &["FORGED", "verdict=approve"])?;
+    shown.push(approver.log());
+    for text in shown {
+        assert!(
+            !text.contains(['\u{1b}', '\u{202e}', '\t']) && !text.contains("\nFORGED"),
+            "{text:?}"
+        );
+    }
+    assert!(!approver.metrics()?.0.contains("FORGED"));
+    Ok(())
+}
+
+fn full_annotations_do_not_stop_an_approval(cluster: &Cluster) -> Result<()> {
+    let annotations = json!({"filler": "x".repeat((256 << 10) - 20)});
+    let csr =
+        Csr::serving("full", &["full"]).with(json!({"metadata": {"annotations": annotations}}));
+    let request = cluster.submit(csr)?;
+    try_wait_for("the annotation to be rejected", || {
+        Ok(statuses_of_writes(cluster, &request)?.contains(&422).then_some(()))
+    })?;
+    cluster.apply(machine("full", &[]))?;
+    approved(&request, "/m-full")
+}
+
+fn statuses_of_writes(cluster: &Cluster, request: &Request) -> Result<Vec<u64>> {
+    let writes = writes_by(cluster, ACCOUNT)?;
+    let own = writes.iter().filter(|write| write["objectRef"]["name"] == request.name);
+    Ok(own.map(|write| write["responseStatus"]["code"].as_u64().unwrap()).collect())
+}
+
+fn only_a_new_reason_is_written(cluster: &Cluster, approver: Approver) -> Result<()> {
+    let metadata = json!({
+        "labels": {"team": "blue"}, "annotations": {"note": "kept"}, "finalizers": ["a.example/b"],
+    });
+    let request = cluster
+        .submit(Csr::serving("b", &["b", "192.0.2.2"]).with(json!({"metadata": metadata})))?;
+    stays_pending(&request, &["no-witness"])?;
+    cluster.apply(machine("b", &[]))?;
+    stays_pending(&request, &["name-not-on-host", "192.0.2.2"])?;
+    events_of(cluster, &request, 2)?;
+
+    // Neither a fact that changes nothing, nor an edit, nor a restart makes it news.
+    cluster.apply(machine("b", &["192.0.2.3"]))?;
+    cluster.patch(
+        resource::CSRS,
+        &request.name,
+        json!({"metadata": {"labels": {"late": "too"}}}),
+    )?;
+    drop(approver);
+    let _approver = start(cluster, DEFAULTS)?;
+    all_stay_pending(cluster, [(Csr::client("later"), "no-host")])?;
+    assert_eq!(statuses_of_writes(cluster, &request)?, [200, 200]);
+    assert_eq!(events_of(cluster, &request, 2)?.len(), 2);
+
+    cluster.apply(machine("b", &["192.0.2.2"]))?;
+    approved(&request, "/m-b")?;
+    let after = &request.get()?["metadata"];
+    assert_eq!(after["annotations"], json!({"note": "kept"}));
+    assert_eq!(after["labels"], json!({"team": "blue", "late": "too"}));
+    assert_eq!(after["finalizers"], metadata["finalizers"]);
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Requests that no fact could save, and requests that are not ours.
+
+use super::expect::*;
+use super::stage::*;
+use crate::support::*;
+
+/// On loopback, since a Node will list an address of it and the approver dials what Nodes list.
+const SERVICE_RANGE: &str = "--service-cluster-ip-range=127.96.0.0/24";
+const API_SERVICE: &str = "127.96.0.1";
+const LENIENT: &str = "
+version: 1
+maxLifetime: 30d
+serving:
+  rules: [{nodes: '.*', ipRanges: [0.0.0.0/0], apiEndpoint: true}]
+";
+const DAY: u32 = 24 * 3600;
+const REFUSED: &str = r#"node_approver_pending_requests{verdict="refuse"}"#;
+
+#[test]
+fn hopeless_requests_are_refused_and_denied_only_on_demand() -> Result<()> {
+    let builder = cluster().crds(&[Crd::OpenShiftMachine]).api_server_flag(SERVICE_RANGE);
+    let cluster = builder.signer_off().start()?;
+    let protected = [API_SERVICE, "127.96.0.53", "kubernetes.default", "db.shop.svc"];
+    cluster.apply(machine("a", &protected).node("a"))?;
+    cluster.create(node("a", &["a", API_SERVICE]))?;
+    cluster.apply(machine("new", &[]))?;
+
+    let approver = start(&cluster, LENIENT)?;
+    let not_ours = submit_requests_for_others(&cluster)?;
+    what_kubelets_send_is_approved(&cluster)?;
+    let from_nodes = what_no_kubelet_sends_is_refused(&cluster)?;
+    let from_strangers = strangers_are_refused(&cluster)?;
+    approver.wait_metric(REFUSED, |n| n == (from_nodes.len() + from_strangers.len()) as f64)?;
+    drop(approver);
+
+    let _approver = start(&cluster, &format!("{LENIENT}deny: true"))?;
+    for request in from_nodes {
+        let denial = request.wait_denied()?;
+        assert!(denial["message"].as_str().unwrap().contains("Remedy"), "{denial}");
+    }
+    let held = (Csr::serving("a", &["unknown"]), "name-not-on-host");
+    all_stay_pending(&cluster, [held, (Csr::client("unknown"), "no-host")])?;
+    for request in from_strangers {
+        assert!(request.is_pending()?, "{}", request.get()?);
+    }
+    for (request, as_created) in not_ours {
+        assert_eq!(request.get()?, as_created);
+    }
+    Ok(())
+}
+
+fn submit_requests_for_others(cluster: &Cluster) -> Result<Vec<(Request, Value)>> {
+    let renewal = Csr::client("a").by(Identity::node("a"));
+    let other_signer = json!({"spec": {"signerName": "example.com/other"}});
+    let requests = [renewal, Csr::serving("a", &["a"]).with(other_signer)].into_iter().map(|csr| {
+        let created = cluster.impersonating(csr.requester().clone()).create(csr.object()?)?;
+        Ok((cluster.submitted(created["metadata"]["name"].as_str().unwrap()), created))
+    });
+    requests.collect()
+}
+
+fn what_kubelets_send_is_approved(cluster: &Cluster) -> Result<()> {
+    let (sign, encipher) = ("digital signature", "key encipherment");
+    for (csr, auth) in
+        [(Csr::serving("a", &["a"]), "server auth"), (Csr::client("new"), "client auth")]
+    {
+        for usages in [&[auth, sign][..], &[sign, encipher, auth], &[auth, encipher, sign]] {
+            approved(&cluster.submit(csr.clone().usages(usages))?, "Machine")?;
+        }
+        approved(&cluster.submit(csr.expiration_seconds(30 * DAY))?, "Machine")?;
+    }
+    approved(&cluster.submit(Csr::client("new").by(Identity::openshift_bootstrapper()))?, "Machine")
+}
+
+fn what_no_kubelet_sends_is_refused(cluster: &Cluster) -> Result<Vec<Request>> {
+    let serving = |name| Csr::serving("a", &["a", name]);
+    let both = ["digital signature", "server auth", "client auth"];
+    let expected = [
+        (serving("a").usages(&both), "wrong-usages"),
+        (serving("a").usages(&["server auth"]), "wrong-usages"),
+        (serving("a").usages(&["digital signature", "server auth", "cert sign"]), "cert sign"),
+        (Csr::client("new").usages(&both), "wrong-usages"),
+        (serving("a").expiration_seconds(30 * DAY + 1), "lifetime-too-long"),
+        (Csr::client("new").expiration_seconds(31 * DAY), "lifetime-too-long"),
+        (Csr::client("Not_A_Node"), "malformed-request"),
+        (Csr::serving("a", &[]), "malformed-request"),
+        (serving("*.example"), "*.example"),
+        (serving(API_SERVICE), "protected-name"),
+        (serving("127.96.0.53"), "protected-name"),
+        (serving("kubernetes.default"), "protected-name"),
+        (serving("db.shop.svc"), "protected-name"),
+    ];
+    Ok(all_stay_pending(cluster, expected)?.into())
+}
+
+fn strangers_are_refused(cluster: &Cluster) -> Result<Vec<Request>> {
+    let serving = |requester| Csr::serving("a", &["a"]).by(requester);
+    let expected = [
+        (serving(Identity::new("ops-role", &["system:nodes-admins"])), "ops-role"),
+        (serving(Identity::service_account("db", "operator")), "system:serviceaccount:db:operator"),
+        (serving(Identity::new("system:node:a", &[])), "wrong-requester"),
+        (Csr::client("new").by(Identity::new("ops-role", &[])), "wrong-requester"),
+    ];
+    Ok(all_stay_pending(cluster, expected)?.into())
+}

@@ -1,0 +1,83 @@
+//! Setting the scene: the approver, Nodes, and records from an earlier time.
+
+use std::sync::LazyLock;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::support::*;
+
+pub const DEFAULTS: &str = "version: 1";
+pub const ACCOUNT: &str = "system:serviceaccount:node-approver:node-approver";
+pub const RECORDS: Resource = resource::CONFIG_MAPS.within(NAMESPACE);
+
+/// The controller without an election, so that the next one need not wait for its Lease.
+pub fn sole_controller(cluster: &Cluster, config: &str) -> Result<ApproverCommand> {
+    Ok(controller(cluster)?.arg("--leader-elect=false").config(config))
+}
+
+pub fn start(cluster: &Cluster, config: &str) -> Result<Approver> {
+    sole_controller(cluster, config)?.start()
+}
+
+/// A Node whose kubelet refuses connections: its port is ours, and nothing listens there.
+pub fn node(name: &str, addresses: &[&str]) -> Node {
+    static CLOSED: LazyLock<Port> = LazyLock::new(|| Port::reserve().unwrap());
+    Node::new(name).addresses(addresses).port(CLOSED.address().port())
+}
+
+/// A Machine that bears the name `node`, and is itself called otherwise.
+pub fn machine(node: &str, more_addresses: &[&str]) -> Machine {
+    Machine::openshift(&format!("m-{node}")).addresses(&[node]).addresses(more_addresses)
+}
+
+pub fn hours_from_now(hours: i64) -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second() + hours * 3600).unwrap()
+}
+
+/// Waits until `seconds` after an RFC 3339 `time`.
+pub fn wait_past(time: &Value, seconds: i64) -> Result<()> {
+    let end = time.as_str().unwrap().parse::<Timestamp>()? + SignedDuration::from_secs(seconds);
+    wait_for(&format!("the clock to pass {end}"), || (Timestamp::now() > end).then_some(()))
+}
+
+/// The record of a stored Node, both of whose certificates end at `expiry`.
+pub fn record(node: &Value, names: &[&str], expiry: Timestamp) -> Value {
+    let issued = expiry - SignedDuration::from_hours(720);
+    let names: Vec<_> = names.iter().map(|n| json!({"name": n, "witness": "observed"})).collect();
+    json!({
+        "version": 1, "node": node["metadata"]["name"], "nodeUID": node["metadata"]["uid"],
+        "serving": {"notBefore": issued, "notAfter": expiry, "names": names},
+        "client": {"notBefore": issued, "notAfter": expiry},
+    })
+}
+
+pub fn store_record(cluster: &Cluster, node: &str, content: impl ToString) -> Result<Value> {
+    cluster.apply(json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {
+            "namespace": NAMESPACE, "name": format!("node-record-{node}"),
+            "labels": {"node-approver/record": "true"},
+        },
+        "data": {"record.json": content.to_string()},
+    }))
+}
+
+/// Waits until the node's stored record passes `test`, and returns it.
+pub fn wait_record(cluster: &Cluster, node: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+    try_wait_for(&format!("the record of {node}"), || {
+        let map = cluster.find(RECORDS, &format!("node-record-{node}"))?.unwrap_or_default();
+        let text = map["data"]["record.json"].as_str().unwrap_or_default();
+        Ok(serde_json::from_str(text).ok().filter(&test))
+    })
+}
+
+pub fn has_serving(record: &Value) -> bool {
+    record["serving"].is_object()
+}
+
+/// Returns once the approver has seen all changes to OpenShift's Machines so far: they come in
+/// order, and it has acted on a later one.
+pub fn catch_up_on_machines(cluster: &Cluster, marker: &str) -> Result<()> {
+    cluster.apply(machine(marker, &[]))?;
+    cluster.submit(Csr::serving(marker, &[marker]))?.wait_approved().map(drop)
+}
