@@ -41,6 +41,9 @@ pub(super) async fn follow(
         });
         // Most clusters lack or forbid some of these, which is not worth a warning.
         let (reader, mut part) = (reader.clone(), outlet.part(rank, sender.clone()));
+        if configured.is_none() {
+            part = part.for_a_guess();
+        }
         feeds.spawn(async move { feed.run(&reader, &mut part).await });
     }
 

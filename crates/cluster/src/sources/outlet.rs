@@ -12,6 +12,7 @@ use crate::{
 
 /// A missing permission is tried again this often in the end.
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+const GUESS_RETRY: Duration = Duration::from_mins(10);
 /// Trouble that returns within this time is the same trouble.
 const EPISODE: Duration = Duration::from_secs(90);
 /// An expired version or a 429 is routine, unless it comes this often in a row.
@@ -83,6 +84,11 @@ impl Outlet {
         Self { quiet: true, ..Self::new(self.source(), tag, sender, self.mode) }
     }
 
+    /// For a place that we only guess at: a denial there is the usual case, and seldom ends.
+    pub(super) fn for_a_guess(self) -> Self {
+        Self { slow: Backoff::between(GUESS_RETRY, GUESS_RETRY), ..self }
+    }
+
     pub(super) fn source(&self) -> Source {
         self.source.clone()
     }
@@ -139,7 +145,9 @@ impl Outlet {
             }
             Failure::Forbidden => {
                 // A server that is starting denies everything, so only a second denial counts.
-                if self.denied.replace(Instant::now()).is_none_or(|at| at.elapsed() > EPISODE) {
+                let last = self.denied.replace(Instant::now());
+                let is_known = matches!(self.state, State::Skipped(_));
+                if !is_known && last.is_none_or(|at| at.elapsed() > EPISODE) {
                     self.slow.reset();
                     api.let_start().await;
                     return Ok(());
