@@ -8,9 +8,6 @@ use node_approver_core::docket::{Case, CaseId};
 use super::pace::Pace;
 use crate::api::{ApiError, Backoff, Patience};
 
-/// A reason that keeps changing is written no more often than this.
-const NOTICE_SPACING: Duration = Duration::from_secs(2);
-
 #[derive(Debug, Default)]
 struct Attempt {
     is_running: bool,
@@ -47,9 +44,8 @@ impl Attempts {
         })
     }
 
-    /// The earliest time for another notice, if there has been one.
-    pub fn next_notice(&self, id: CaseId) -> Option<Instant> {
-        Some(self.by_case.get(&id)?.noticed? + NOTICE_SPACING)
+    pub fn noticed_at(&self, id: CaseId) -> Option<Instant> {
+        self.by_case.get(&id)?.noticed
     }
 
     /// Returns the deadline for the write.

@@ -5,9 +5,11 @@
 mod attempts;
 mod journal;
 mod notice;
+mod notice_schedule;
 mod optional;
 mod pace;
 mod queue;
+mod record_writer;
 mod sweep;
 mod writer;
 mod writes;
@@ -180,17 +182,17 @@ impl Controller {
     fn act(&mut self) {
         let now = Instant::now();
         self.decide();
-        let is_leading = self.is_leading();
-        if is_leading && !self.was_leading {
+        if self.is_leading() && !self.was_leading {
             let pending: Vec<CaseId> = self.docket.cases().map(|case| case.id).collect();
             pending.into_iter().for_each(|id| self.writer.consider(&self.docket, id, false));
         }
-        self.was_leading = is_leading;
         self.writer.dispatch(&mut self.docket, &mut self.journal);
         // An approval's claim may have changed other verdicts.
         while self.decide() {
             self.writer.dispatch(&mut self.docket, &mut self.journal);
         }
+        // Only now: whatever was dropped because the Lease ran out meanwhile must be taken up again.
+        self.was_leading = self.is_leading();
         let swept = self.sweep.as_mut().and_then(|sweep| sweep.next(&self.docket, now));
         for lookup in self.docket.take_lookups().into_iter().chain(swept.map(Lookup::Handshake)) {
             self.lookups.start(lookup, self.docket.facts());

@@ -3,6 +3,12 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 
+use jiff::Timestamp;
+use node_approver_core::docket::CaseId;
+
+/// Requests by their node or requester, the newest first.
+pub(super) type CaseQueue = FairQueue<Box<str>, (Timestamp, CaseId)>;
+
 /// Lanes take turns. Within a lane the greatest item, which is the newest request, goes first.
 #[derive(Debug)]
 pub(super) struct FairQueue<K, T> {

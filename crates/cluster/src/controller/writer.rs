@@ -1,9 +1,8 @@
 //! Turns verdicts into writes: approvals at once, everything else behind them and at a steady pace.
 
-use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use node_approver_core::docket::{Case, CaseId, Docket};
 use node_approver_core::model::{Kind, Object, Source, Update};
 use node_approver_core::name::NodeName;
@@ -15,25 +14,20 @@ use tokio::task::JoinSet;
 
 use super::attempts::Attempts;
 use super::journal::Journal;
+use super::notice_schedule::{NoticeSchedule, due_at};
 use super::optional::OptionalWrite;
-use super::pace::Pace;
-use super::queue::FairQueue;
+use super::queue::CaseQueue;
+use super::record_writer::RecordWriter;
 use super::writes::{self, Operation, RequestWrite, WriteResult};
 use super::{Duties, notice};
 use crate::api::{ApiError, Failure};
 use crate::lease::Leadership;
 use crate::sources::{ReadError, Reader};
 
-/// Most holds end by themselves within this time, and need no explaining.
-const NOTICE_DELAY: SignedDuration = SignedDuration::from_secs(2);
 /// Other writes wait until approvals have paused for this long...
 const LULL: Duration = Duration::from_millis(50);
 /// ...but one gets through this often even if they never do.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(1);
-const RECORDS_AT_ONCE: usize = 4;
-
-/// Requests by their node or requester, the newest first.
-type Queue = FairQueue<Box<str>, (Timestamp, CaseId)>;
 
 pub(super) enum Done {
     Request { job: Box<Job>, result: WriteResult },
@@ -55,22 +49,15 @@ pub(super) struct Job {
 
 pub(super) struct Writer {
     reader: Reader,
-    namespace: String,
     duties: Duties,
     leadership: watch::Receiver<Leadership>,
     attempts: Attempts,
     /// Apart, since a client approval may hang on a management cluster that serving ones never ask.
-    client_approvals: Queue,
-    serving_approvals: Queue,
-    notices: Queue,
-    /// The notices under way, each with the lane that its request's approval has reserved.
-    running_notices: HashMap<CaseId, Option<Box<str>>>,
-    delayed_notices: BTreeSet<(Instant, CaseId)>,
-    notice_pace: Pace,
+    client_approvals: CaseQueue,
+    serving_approvals: CaseQueue,
+    notices: NoticeSchedule,
     events: OptionalWrite,
-    records: OptionalWrite,
-    record_pace: Pace,
-    records_running: usize,
+    records: RecordWriter,
     last_approval: Instant,
     last_background: Instant,
     /// Why approvals fail, while they do.
@@ -86,22 +73,16 @@ impl Writer {
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
         Self {
+            records: RecordWriter::new(reader.api().clone(), namespace),
             reader,
-            namespace,
             duties,
             leadership,
             attempts: Attempts::new(),
             // One at a time for a node: only its newest client request has a kubelet waiting.
-            client_approvals: Queue::new(32, 1),
-            serving_approvals: Queue::new(32, 8),
-            notices: Queue::new(4, 4),
-            running_notices: HashMap::new(),
-            delayed_notices: BTreeSet::new(),
-            notice_pace: Pace::new(10, 50),
+            client_approvals: CaseQueue::new(32, 1),
+            serving_approvals: CaseQueue::new(32, 8),
+            notices: NoticeSchedule::new(),
             events: OptionalWrite::new("there will be no Events, only the annotation"),
-            records: OptionalWrite::new("history is kept in memory only, and ends with a restart"),
-            record_pace: Pace::new(20, 50),
-            records_running: 0,
             last_approval: Instant::now(),
             last_background: Instant::now(),
             approval_failure: None,
@@ -120,25 +101,21 @@ impl Writer {
             self.attempts.hurry(id);
             self.reserve_behind_notice(case);
         }
-        let (request, item) = (&case.request, (case.request.created, id));
+        let request = &case.request;
         match (self.operation_for(docket, case), &request.node) {
             (None, _) | (Some(Operation::Approve), None) => {}
             (Some(Operation::Approve), Some(node)) => {
-                self.approvals(request.kind).push(node.as_str().into(), item);
+                self.approvals(request.kind).push(node.as_str().into(), (request.created, id));
             }
-            (Some(operation), _) => {
-                match self.notice_time(case).filter(|_| operation != Operation::Deny) {
-                    Some(at) => drop(self.delayed_notices.insert((at, id))),
-                    None => self.notices.push(request.username.clone(), item),
-                }
-            }
+            (Some(Operation::Deny), _) => self.notices.push(case),
+            (Some(_), _) => self.notices.push_when_due(case, self.attempts.noticed_at(id)),
         }
     }
 
     /// Starts the writes that may start now.
     pub fn dispatch(&mut self, docket: &mut Docket, journal: &mut Journal) {
         let now = Instant::now();
-        while let Some(id) = self.attempts.take_due(now).or_else(|| self.take_delayed(now)) {
+        while let Some(id) = self.attempts.take_due(now).or_else(|| self.notices.take_due(now)) {
             self.consider(docket, id, false);
         }
         for kind in Kind::BOTH {
@@ -149,29 +126,26 @@ impl Writer {
             }
         }
         while self.notices_ready_at().is_some_and(|at| at <= now)
-            && let Some((lane, (_, id))) = self.notices.start()
+            && let Some((lane, id)) = self.notices.next()
         {
             if self.start_request_write(docket, id, &lane, |op| op != Operation::Approve) {
-                self.running_notices.insert(id, None);
-                self.notice_pace.take(now);
+                self.notices.started(id, now);
                 self.last_background = now;
             } else {
-                self.notices.finish(lane);
+                self.notices.skip(lane);
             }
         }
         while self.records_ready_at(docket).is_some_and(|at| at <= now) && self.start_record(docket)
         {
-            self.record_pace.take(now);
             self.last_background = now;
         }
     }
 
     /// When [`Self::dispatch`] will have something to do though nothing happens.
     pub fn next_at(&self, docket: &Docket) -> Option<Instant> {
-        let delayed = self.delayed_notices.first().map(|(at, _)| *at);
         let times = [
             self.attempts.next_retry_at(),
-            delayed,
+            self.notices.next_due_at(),
             self.notices_ready_at(),
             self.records_ready_at(docket),
         ];
@@ -180,10 +154,9 @@ impl Writer {
 
     /// Before a shutdown: starts saving the records that are left, without regard to the pace.
     pub fn flush_records(&mut self, docket: &mut Docket) {
-        while self.records_ready_at(docket).is_some()
-            && !self.records.is_paused()
-            && self.start_record(docket)
-        {}
+        while self.may_save_records(docket) && self.records.has_room() && self.start_record(docket)
+        {
+        }
     }
 
     pub fn tidy(&mut self, docket: &Docket) {
@@ -201,18 +174,7 @@ impl Writer {
                 }
             }
             Done::Record { node, result } => {
-                self.records_running = self.records_running.saturating_sub(1);
-                match &result {
-                    // The watch brings what is there, and with it another try.
-                    Err(error)
-                        if matches!(error.kind, Failure::Conflict | Failure::AlreadyExists) =>
-                    {
-                        return;
-                    }
-                    Err(error) if error.kind != Failure::Invalid => docket.save_again(node),
-                    _ => {}
-                }
-                if let Some(error) = self.records.note(result) {
+                if let Some(error) = self.records.finish(node, result, docket) {
                     journal.failed(Operation::Record, &error.into());
                 }
             }
@@ -240,30 +202,14 @@ impl Writer {
 
     /// An approval waits for the notice under way. The node's older requests must not overtake it.
     fn reserve_behind_notice(&mut self, case: &Case) {
-        if let Some(lane @ None) = self.running_notices.get_mut(&case.id)
-            && let Some(node) = &case.request.node
+        if let Some(node) = &case.request.node
+            && self.notices.queue_approval_behind(case.id, node.as_str())
         {
-            *lane = Some(node.as_str().into());
             self.approvals(case.request.kind).reserve(node.as_str().into());
         }
     }
 
-    /// When the case's notice is due, if not yet.
-    fn notice_time(&self, case: &Case) -> Option<Instant> {
-        let waited = Timestamp::now().duration_since(case.request.received);
-        let left = Duration::try_from(NOTICE_DELAY.saturating_sub(waited).min(NOTICE_DELAY));
-        let now = Instant::now();
-        let first = now + left.unwrap_or_default();
-        Some(self.attempts.next_notice(case.id).map_or(first, |next| next.max(first)))
-            .filter(|at| *at > now)
-    }
-
-    fn take_delayed(&mut self, now: Instant) -> Option<CaseId> {
-        self.delayed_notices.first().filter(|(at, _)| *at <= now)?;
-        self.delayed_notices.pop_first().map(|(_, id)| id)
-    }
-
-    fn approvals(&mut self, kind: Kind) -> &mut Queue {
+    fn approvals(&mut self, kind: Kind) -> &mut CaseQueue {
         match kind {
             Kind::Client => &mut self.client_approvals,
             Kind::Serving => &mut self.serving_approvals,
@@ -275,17 +221,16 @@ impl Writer {
     }
 
     fn notices_ready_at(&self) -> Option<Instant> {
-        self.notices.is_ready().then(|| self.background_ready_at().max(self.notice_pace.ready_at()))
+        Some(self.notices.ready_at()?.max(self.background_ready_at()))
     }
 
     fn records_ready_at(&self, docket: &Docket) -> Option<Instant> {
-        let is_wanted = self.duties == Duties::All
-            && docket.has_unsaved_records()
-            && docket.settings().policy.history.enabled
-            && docket.facts().is_listed(&Source::Records);
-        (is_wanted && self.records_running < RECORDS_AT_ONCE && self.may_write()).then(|| {
-            self.background_ready_at().max(self.record_pace.ready_at()).max(self.records.resumes_at)
-        })
+        let ready_at = self.records.ready_at().filter(|_| self.may_save_records(docket))?;
+        Some(ready_at.max(self.background_ready_at()))
+    }
+
+    fn may_save_records(&self, docket: &Docket) -> bool {
+        self.duties == Duties::All && RecordWriter::has_work(docket) && self.may_write()
     }
 
     fn start_approval(
@@ -358,22 +303,20 @@ impl Writer {
     /// A join can wait on a management cluster that is down, and no verdict would say so.
     fn tell_of_failed_approval(&mut self, case: &Case, error: &ReadError) {
         let is_due = self.duties == Duties::All
-            && self.notice_time(case).is_none()
+            && due_at(case, self.attempts.noticed_at(case.id)).is_none()
             && !self.attempts.has_told_of_failure(case.id);
         let is_possible = self.may_write() && !self.events.is_paused();
-        if is_due && is_possible && self.notice_pace.take(Instant::now()) {
+        if is_due && is_possible && self.notices.pace.take(Instant::now()) {
             self.attempts.told_of_failure(case.id);
             self.start_event(writes::event(case, Outcome::Hold, notice::approval_failed(error)));
         }
     }
 
     fn start_record(&mut self, docket: &mut Docket) -> bool {
-        let Some(unsaved) = docket.next_unsaved_record() else { return false };
-        let (api, namespace) = (self.reader.api().clone(), self.namespace.clone());
-        self.records_running += 1;
+        let Some(save) = self.records.start(docket) else { return false };
         self.running.spawn(async move {
-            let result = writes::save_record(&api, &namespace, &unsaved).await;
-            Done::Record { node: unsaved.record.node, result }
+            let (node, result) = save.await;
+            Done::Record { node, result }
         });
         true
     }
@@ -387,12 +330,9 @@ impl Writer {
     ) {
         let Job { id, operation, lane, version, request, grounds, event } = job;
         let is_approval = operation == Operation::Approve;
-        match is_approval {
-            true => self.approvals(request.kind).finish(lane),
-            false => self.notices.finish(lane),
-        }
-        if let Some(Some(reserved)) = self.running_notices.remove(&id) {
-            self.approvals(request.kind).finish(reserved);
+        let approval_lane = if is_approval { Some(lane) } else { self.notices.finish(id, lane) };
+        if let Some(lane) = approval_lane {
+            self.approvals(request.kind).finish(lane);
         }
         // What the watch has brought meanwhile is newer than what we hold in hand.
         let is_latest = docket.case(id).is_some_and(|case| case.resource_version == version);

@@ -1,14 +1,12 @@
-//! The writes themselves. Each is conditional on the version of the object that was judged.
+//! The writes on and about requests. Each is conditional on the version of the object that was judged.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use node_approver_core::docket::Case;
-use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{APPROVAL_REASON, Csr, Host, REASON_ANNOTATION, Source};
 use node_approver_core::name::NodeName;
-use node_approver_core::record::{self, object_name_of};
 use node_approver_core::text::time;
 use node_approver_core::verdict::{Admission, Outcome, Verdict};
 use serde_json::{Map, Value, json};
@@ -23,7 +21,7 @@ use crate::sources::{ReadError, Reader};
 const DENIAL_REASON: &str = "NodeCSRDeny";
 /// Events about cluster-scoped objects must stand here.
 const EVENT_NAMESPACE: &str = "default";
-const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
+pub(super) const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
 
 /// What is written. A metric label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -184,32 +182,4 @@ pub(super) fn event(case: &Case, outcome: Outcome, message: String) -> Value {
 pub(super) async fn post_event(api: &Api, event: Value) -> Result<(), ApiError> {
     let path = Resource::EVENTS.path(Some(EVENT_NAMESPACE));
     api.post(&path, event.to_string(), BACKGROUND_DEADLINE).await.map(drop)
-}
-
-pub(super) async fn save_record(
-    api: &Api,
-    namespace: &str,
-    unsaved: &Unsaved,
-) -> Result<(), ApiError> {
-    let Unsaved { record, resource_version } = unsaved;
-    let name = object_name_of(&record.node);
-    let body = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {
-            "name": name,
-            "resourceVersion": resource_version,
-            "labels": {record::LABEL: "true"},
-            "ownerReferences": [
-                {"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid},
-            ],
-        },
-        "data": record.to_data(),
-    });
-    let (maps, body) = (Resource::CONFIG_MAPS, body.to_string());
-    let saved = match resource_version {
-        Some(_) => api.put(&maps.object(Some(namespace), &name), body, BACKGROUND_DEADLINE).await,
-        None => api.post(&maps.path(Some(namespace)), body, BACKGROUND_DEADLINE).await,
-    };
-    saved.map(drop)
 }
