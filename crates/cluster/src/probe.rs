@@ -23,11 +23,14 @@ pub struct Prober {
     api: Api,
     room: Arc<Semaphore>,
     detours: Arc<AtomicUsize>,
+    is_ca_guessed: bool,
 }
 
 impl Prober {
-    pub fn new(api: Api) -> Self {
-        Self { api, room: Arc::new(Semaphore::new(PROBES_AT_ONCE)), detours: Arc::default() }
+    /// With `is_ca_guessed`, a certificate that the CA does not vouch for is the API server's to judge.
+    pub fn new(api: Api, is_ca_guessed: bool) -> Self {
+        let room = Arc::new(Semaphore::new(PROBES_AT_ONCE));
+        Self { api, room, detours: Arc::default(), is_ca_guessed }
     }
 
     pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
@@ -41,6 +44,7 @@ impl Prober {
         }
         if let Some(ca) = ca.filter(|_| self.detours.load(Ordering::Relaxed) < DETOURS_TO_GIVE_UP)
             && let Some(probe) = Box::pin(directly(node, ca)).await
+            && !(self.is_ca_guessed && matches!(probe, Probe::Untrusted(_)))
         {
             self.detours.store(0, Ordering::Relaxed);
             return probe;
@@ -84,7 +88,7 @@ fn from_proxy_error(error: ApiError) -> Probe {
             Probe::Unreachable("it does not answer the API server in time".to_owned())
         }
         _ => Probe::Unchecked(format!(
-            "it cannot be reached from here, and as for the node proxy, {error}"
+            "it cannot be checked from here, and as for the node proxy, {error}"
         )),
     }
 }

@@ -1,5 +1,7 @@
 //! One reading of the cluster, judged as the controller would judge it.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use node_approver_core::docket::Docket;
 use node_approver_core::facts::Condition;
@@ -12,6 +14,7 @@ use crate::sources::{Reader, Sources};
 
 /// An answer can lead to another question, but not for long.
 const LOOKUP_ROUNDS: usize = 3;
+const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list {unread}: {cause}")]
@@ -43,6 +46,16 @@ pub async fn take(
     }
     docket.decide_all(now);
     Ok(sources.reader())
+}
+
+/// Fails as [`check_essentials`] would, before any watch has started and complained in the log.
+pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
+    for (unread, resource) in [(Source::Requests, Resource::CSRS), (Source::Nodes, Resource::NODES)]
+    {
+        let first = api.get(&format!("{}?limit=1", resource.path(None)), DEADLINE).await;
+        first.map_err(|error| Unreadable { unread, cause: error.to_string() })?;
+    }
+    Ok(())
 }
 
 /// Fails if the first list of requests or Nodes has failed.

@@ -12,7 +12,6 @@ use crate::model::{HostState, Kind, Lookup, Node};
 use crate::name::NodeName;
 use crate::record::Record;
 use crate::text::{duration, escaped, list, time};
-use crate::verdict::Outcome;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -37,6 +36,10 @@ impl fmt::Display for Need {
 pub struct Lockout {
     pub node: NodeName,
     pub need: Need,
+    /// Whether there is anything to approve for it, now or once it asks.
+    pub is_recoverable: bool,
+    /// Whether a bootstrap request in its name is held.
+    pub is_asked_for: bool,
     pub evidence: Vec<String>,
     pub doubts: Vec<String>,
 }
@@ -50,8 +53,15 @@ impl Lockout {
         } else {
             Need::ClientCertificate
         };
-        let mut lockout =
-            Self { node: node.name.clone(), need, evidence: Vec::new(), doubts: Vec::new() };
+        let mut lockout = Self {
+            node: node.name.clone(),
+            need,
+            is_recoverable: need == Need::ClientCertificate
+                || pending.latest(&node.name, Kind::Serving).is_some(),
+            is_asked_for: pending.held(&node.name, Kind::Client).next().is_some(),
+            evidence: Vec::new(),
+            doubts: Vec::new(),
+        };
         lockout.evidence.push(match pulse.last_heartbeat {
             Some(last) => format!(
                 "its last heartbeat was {} ago, at {}",
@@ -64,17 +74,15 @@ impl Lockout {
         if need == Need::ClientCertificate {
             lockout.weigh_expiry(facts.record(node), pulse, now);
         }
-        lockout.weigh_names(node, docket, now);
+        if lockout.is_recoverable {
+            lockout.weigh_names(node, docket, now);
+        }
         lockout
     }
 
     fn weigh_requests(&mut self, pending: &Pending, now: Timestamp) {
         let node = self.node.clone();
-        let requests = pending.requests(&node, Kind::Client).iter();
-        let requests: Vec<_> = requests
-            .filter(|(_, verdict)| verdict.outcome == Outcome::Hold)
-            .map(|(r, _)| r)
-            .collect();
+        let requests: Vec<_> = pending.held(&node, Kind::Client).collect();
         let Some(newest) = requests.first() else {
             if self.need == Need::ClientCertificate {
                 self.doubts.push("it has not asked for a client certificate yet".to_owned());

@@ -8,6 +8,8 @@ mod nodes;
 mod pending;
 mod progress;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 
@@ -74,6 +76,8 @@ pub struct Diagnosis {
     pub unchecked: Vec<Unchecked>,
     /// How many kubelets were seen to serve.
     pub serving: usize,
+    /// How many could not be looked at.
+    pub unprobed: usize,
     /// Every certificate whose lifetime is known, the nearest expiry first.
     pub expiries: Vec<Expiry>,
 }

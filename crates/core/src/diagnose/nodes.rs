@@ -32,17 +32,18 @@ pub(super) fn check(
         }
         let serving = serving_lifetime(facts.lifetime(node, Kind::Serving), probe, now);
         let missing = serving_finding(node, probe, serving, pending, now);
-        let lifetimes = [facts.lifetime(node, Kind::Client), serving];
+        // A heartbeat after the recorded expiry shows a renewal that the record has missed.
+        let client = facts.lifetime(node, Kind::Client);
+        let client = client.filter(|client| node.last_heartbeat <= Some(client.not_after));
+        let lifetimes = [client, serving];
         for ((kind, lifetime), undated) in Kind::BOTH.into_iter().zip(lifetimes).zip(&mut undated) {
             let Some(lifetime) = lifetime else {
                 *undated += usize::from(kind == Kind::Client || missing.is_none());
                 continue;
             };
             diagnosis.expiries.push(Expiry { node: node.name.clone(), kind, lifetime });
-            let is_explained = match kind {
-                Kind::Serving => missing.is_some(),
-                Kind::Client => pending.locked_out(&node.name).is_some(),
-            };
+            let is_explained = pending.locked_out(&node.name).is_some()
+                || (kind == Kind::Serving && missing.is_some());
             if !is_explained {
                 diagnosis.findings.extend(expiry_finding(node, kind, lifetime, now));
             }
@@ -55,6 +56,7 @@ pub(super) fn check(
             diagnosis.findings.push(finding.about(&node.name));
         }
     }
+    diagnosis.unprobed = unprobed.len();
     if let Some((_, cause)) = unprobed.iter().min() {
         diagnosis.skip(&format!("the kubelet on {}", count(unprobed.len(), "node")), cause);
     }

@@ -1,13 +1,19 @@
 //! The requests under way, by node.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::docket::Docket;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::docket::{BACKDATING, Docket};
 use crate::model::Kind;
 use crate::name::NodeName;
 use crate::reason::Reason;
+use crate::record::Lifetime;
 use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};
+
+/// A kubelet that has its client certificate creates its Node within this time.
+const REGISTRATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 pub type Judged<'a> = (&'a Request, &'a Verdict);
 
@@ -16,6 +22,7 @@ pub struct Pending<'a> {
     /// The newest first. Requests that name no node are under `None`.
     by_node: BTreeMap<(Option<&'a NodeName>, Kind), Vec<Judged<'a>>>,
     unissued: HashSet<(&'a NodeName, Kind)>,
+    unregistered: HashMap<&'a NodeName, Lifetime>,
 }
 
 impl<'a> Pending<'a> {
@@ -32,7 +39,7 @@ impl<'a> Pending<'a> {
         }
         let unissued =
             docket.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
-        Self { by_node, unissued }
+        Self { by_node, unissued, unregistered: docket.unregistered().collect() }
     }
 
     /// The nodes that have a pending or unissued request, some more than once.
@@ -49,6 +56,14 @@ impl<'a> Pending<'a> {
     pub fn requests<'s>(&'s self, node: &'s NodeName, kind: Kind) -> &'s [Judged<'s>] {
         let by_node: &BTreeMap<(Option<&NodeName>, Kind), Vec<Judged>> = &self.by_node;
         by_node.get(&(Some(node), kind)).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// The node's held requests, the newest first.
+    pub fn held<'s>(&'s self, node: &'s NodeName, kind: Kind) -> impl Iterator<Item = &'s Request> {
+        let requests = self.requests(node, kind).iter();
+        requests
+            .filter(|(_, verdict)| verdict.outcome == Outcome::Hold)
+            .map(|(request, _)| *request)
     }
 
     /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
@@ -81,7 +96,27 @@ impl<'a> Pending<'a> {
             || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
     }
 
+    /// Whether the node has a client certificate, and no Node.
+    pub fn is_unregistered(&self, node: &NodeName) -> bool {
+        self.unregistered.contains_key(node)
+    }
+
+    /// The nodes that are being admitted, or have just been and are yet to create their Node.
+    pub fn newcomers(&self, now: Timestamp) -> impl Iterator<Item = &'a NodeName> {
+        let recent = self.unregistered.iter().filter(move |(_, client)| {
+            now.duration_since(client.not_before) <= BACKDATING + REGISTRATION_PATIENCE
+        });
+        self.nodes()
+            .filter(|node| self.is_being_admitted(node))
+            .chain(recent.map(|(node, _)| *node))
+    }
+
     pub fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {
         self.unissued.contains(&(node, kind))
     }
+}
+
+/// Whether the certificate was issued after the request was made, so that nobody waits for that.
+pub(super) fn supersedes(certificate: Lifetime, request: &Request) -> bool {
+    request.created.duration_since(certificate.not_before) <= BACKDATING
 }

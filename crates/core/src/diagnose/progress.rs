@@ -5,11 +5,12 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::Probe;
-use super::pending::{Judged, Pending};
+use super::pending::{Judged, Pending, supersedes};
+use crate::decide::Pulse;
 use crate::docket::Docket;
-use crate::model::{Kind, Lookup};
+use crate::model::{Kind, Lookup, Node};
 use crate::name::NodeName;
-use crate::reason::Reason;
+use crate::reason::{Reason, RecoveryObstacle};
 use crate::text::escaped;
 use crate::verdict::Outcome;
 
@@ -21,6 +22,8 @@ pub enum Stage {
     /// Nothing speaks against the request, but nobody has approved it.
     Unapproved(Kind),
     Unissued(Kind),
+    /// It has its client certificate, and is yet to create its Node.
+    Unregistered,
     /// The Node exists and is being looked at.
     Checking,
     /// It has no request under way, and does not serve.
@@ -37,37 +40,59 @@ impl Stage {
         probe: Option<&Probe>,
         now: Timestamp,
     ) -> Self {
-        let facts = docket.facts();
-        let under_way = |kind| {
-            let unissued = pending.is_unissued(name, kind).then_some(Self::Unissued(kind));
-            unissued.or_else(|| pending.latest(name, kind).map(Self::of_request))
+        let Some(node) = docket.facts().node(name) else {
+            return match Self::under_way(name, Kind::Client, pending) {
+                Some(stage) => stage,
+                None if pending.is_unregistered(name) => Self::Unregistered,
+                None => Self::Absent,
+            };
         };
-        let Some(node) = facts.node(name) else {
-            return under_way(Kind::Client).unwrap_or(Self::Absent);
-        };
-        // A kubelet can serve for a while after its client certificate has expired.
-        let has_client =
-            facts.lifetime(node, Kind::Client).is_some_and(|client| now <= client.not_after);
-        match under_way(Kind::Client).filter(|_| !has_client) {
-            Some(Self::Held(_, Reason::NodeExists { .. }))
-                if facts.answer(&Lookup::Heartbeat(name.clone())).is_none() =>
-            {
-                return Self::Checking;
-            }
-            Some(stage @ Self::Held(_, Reason::NodeLockedOut { .. })) => return stage,
-            Some(stage) if pending.is_being_admitted(name) => return stage,
-            _ => {}
-        }
-        match probe {
+        // A kubelet can serve while it is locked out, so its port alone does not tell.
+        Self::short_of_client_certificate(node, docket, pending, now).unwrap_or_else(|| match probe
+        {
             Some(Probe::Serves(_)) => Self::Serving,
             None => Self::Checking,
-            Some(probe) => {
-                (pending.locked_out(name).filter(|_| pending.latest(name, Kind::Serving).is_none()))
-                    .map(Self::of_request)
-                    .or_else(|| under_way(Kind::Serving))
-                    .unwrap_or_else(|| Self::NotServing(probe.clone()))
-            }
+            Some(probe) => Self::under_way(name, Kind::Serving, pending)
+                .unwrap_or_else(|| Self::NotServing(probe.clone())),
+        })
+    }
+
+    fn short_of_client_certificate(
+        node: &Node,
+        docket: &Docket,
+        pending: &Pending,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let (facts, name) = (docket.facts(), &node.name);
+        let stage = Self::under_way(name, Kind::Client, pending)?;
+        let reading = facts.answer(&Lookup::Heartbeat(name.clone()));
+        let pulse = Pulse::of(node, reading);
+        if matches!(stage, Self::Held(_, Reason::NodeExists { .. })) {
+            return reading.is_none().then_some(Self::Checking);
         }
+        // A certificate that is valid on record may have been lost, if the node is silent and asks.
+        let client = facts.lifetime(node, Kind::Client).filter(|client| now <= client.not_after);
+        let request =
+            pending.latest(name, Kind::Client).filter(|_| stage != Self::Unissued(Kind::Client));
+        let has_client = client.is_some_and(|client| {
+            now < pulse.silent_from
+                || request.is_some_and(|(request, _)| supersedes(client, request))
+        });
+        match &stage {
+            _ if has_client => None,
+            // The Lease is being read once more, just before the approval.
+            Self::Held(
+                _,
+                Reason::NodeLockedOut { obstacle: RecoveryObstacle::HeartbeatUnknown, .. },
+            ) if pulse.lease_known => Some(Self::Checking),
+            Self::Held(_, Reason::NodeLockedOut { .. }) => Some(stage),
+            _ => pending.is_being_admitted(name).then_some(stage),
+        }
+    }
+
+    fn under_way(name: &NodeName, kind: Kind, pending: &Pending) -> Option<Self> {
+        let unissued = pending.is_unissued(name, kind).then_some(Self::Unissued(kind));
+        unissued.or_else(|| pending.latest(name, kind).map(Self::of_request))
     }
 
     fn of_request((request, verdict): Judged) -> Self {
@@ -84,6 +109,7 @@ impl Stage {
         match self {
             Self::Held(_, reason) => return reason.remedy(),
             Self::Absent => "Check the node's name, and that its kubelet runs and reaches the API server.",
+            Self::Unregistered => "Read its kubelet's log: it should create its Node within seconds.",
             Self::Unapproved(_) => "Start the approver, or pass --approve.",
             Self::Unissued(_) => "The signer is at fault: `node-approver doctor` says more.",
             Self::NotServing(Probe::NoCertificate | Probe::Untrusted(_)) => {
@@ -110,6 +136,7 @@ impl fmt::Display for Stage {
             Self::Unissued(kind) => {
                 write!(f, "{kind} request is approved and waits for the signer")
             }
+            Self::Unregistered => f.write_str("has a client certificate, but no Node yet"),
             Self::Checking => f.write_str("is being checked"),
             Self::NotServing(Probe::Untrusted(why)) => f.write_str(&escaped(why)),
             Self::NotServing(Probe::Unreachable(why)) => {
@@ -119,7 +146,7 @@ impl fmt::Display for Stage {
                 write!(f, "cannot be checked: {}", escaped(why))
             }
             Self::NotServing(_) => {
-                f.write_str("has no serving certificate, and no pending request for one")
+                f.write_str("presents no serving certificate, and has no request pending")
             }
             Self::Serving => f.write_str("serves"),
         }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use super::control_plane::APPROVER_PATIENCE;
-use super::pending::{Judged, Pending};
+use super::pending::{Judged, Pending, supersedes};
 use super::{Finding, FindingCode};
 use crate::docket::Docket;
 use crate::reason::Reason;
-use crate::text::{duration, escaped};
+use crate::text::{count, duration, escaped, shell_word};
 use crate::verdict::Outcome;
 
 pub(super) fn findings(docket: &Docket, pending: &Pending, now: Timestamp) -> Vec<Finding> {
@@ -35,9 +35,9 @@ fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
         number => format!("{number} {kind} requests in {age}, the last {name}"),
     };
     let (code, message) = match reason {
-        Reason::NoHost { node, .. } if alike.len() > 1 => (
+        Reason::NoHost { .. } if alike.len() > 1 => (
             FindingCode::UnknownHostRetrying,
-            format!("{node} has asked to join {} times in {age}, and {reason}", alike.len()),
+            format!("it has asked to join {} times in {age}, but {reason}", alike.len()),
         ),
         Reason::NodeLockedOut { .. } => {
             (FindingCode::NodeLockedOut, format!("{reason} ({requests})"))
@@ -47,13 +47,16 @@ fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
         }
         _ => (FindingCode::RequestHeld, format!("{reason} ({requests})")),
     };
-    Some(Finding {
-        code,
-        reason: Some(reason.code()),
-        node: newest.node.clone(),
-        message,
-        remedy: reason.remedy(),
-    })
+    let remedy = match verdict.reasons.len() - 1 {
+        0 => reason.remedy(),
+        more => format!(
+            "{} `node-approver explain {}` shows {}.",
+            reason.remedy(),
+            shell_word(&newest.name),
+            count(more, "more reason")
+        ),
+    };
+    Some(Finding { code, reason: Some(reason.code()), node: newest.node.clone(), message, remedy })
 }
 
 /// Renewals of client certificates are kube-controller-manager's to approve.
@@ -63,7 +66,7 @@ fn unapproved_renewal(docket: &Docket, alike: &[Judged], now: Timestamp) -> Opti
     let waited = now.duration_since(request.created);
     // The kubelet gives up on a request after a while, and a later one may have been granted.
     let client = docket.facts().record(node).and_then(|record| record.client);
-    let is_superseded = client.is_some_and(|client| client.not_before > request.created);
+    let is_superseded = client.is_some_and(|client| supersedes(client, request));
     (waited > APPROVER_PATIENCE && !is_superseded).then(|| {
         let message = format!(
             "the renewal {} of its client certificate has waited {} for kube-controller-manager",

@@ -122,6 +122,11 @@ impl History {
         self.waiting.keys().map(|(node, _)| node.clone()).collect()
     }
 
+    pub fn waiting_clients(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
+        let clients = self.waiting.iter().filter(|((_, kind), _)| *kind == Kind::Client);
+        clients.map(|((node, _), sighting)| (node, sighting.lifetime))
+    }
+
     /// Moves what waits for this node into its record, if the time has come.
     pub fn learn(
         &mut self,

@@ -12,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use backlog::{Backlog, Unissued};
 pub use cases::{Case, CaseId};
+pub(crate) use signer::BACKDATING;
 pub use signer::SignerState;
 
 use self::history::Sighting;
@@ -20,6 +21,7 @@ use crate::decide::{decide, host_of};
 use crate::facts::{Facts, Touched, Unsaved};
 use crate::model::{Answer, Csr, CsrState, Host, HostState, Key, Lookup, Object, Source, Update};
 use crate::name::NodeName;
+use crate::record::Lifetime;
 use crate::request::{Request, kind_of};
 use crate::settings::Settings;
 use crate::verdict::{Outcome, Verdict, Witness};
@@ -216,6 +218,11 @@ impl Docket {
     /// The host that a node runs on, live or not, if that can be told.
     pub fn host_of(&self, node: &NodeName, now: Timestamp) -> Option<Arc<Host>> {
         host_of(&self.facts, &self.settings.policy, node, now)
+    }
+
+    /// The client certificates that were issued to nodes whose Node is yet to come.
+    pub(crate) fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
+        self.history.waiting_clients().filter(|(node, _)| self.facts.node(node).is_none())
     }
 
     pub fn has_unsaved_records(&self) -> bool {

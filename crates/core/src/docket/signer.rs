@@ -6,7 +6,7 @@ use crate::certificate::{CaBundle, Certificate, Issuer};
 use crate::record::Lifetime;
 
 /// The signer dates certificates this far back.
-const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
+pub(crate) const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
 /// The CA that the signer is believed to use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

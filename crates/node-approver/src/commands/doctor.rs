@@ -1,6 +1,7 @@
 //! `doctor`: looks at every kubelet and at the approver, and reports what is wrong.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -12,43 +13,53 @@ use node_approver_core::diagnose::{Diagnosis, Observations, Presence, Probe};
 use node_approver_core::docket::Docket;
 use node_approver_core::model::Answer;
 use node_approver_core::name::NodeName;
+use node_approver_core::text::time;
 use serde_json::{Value, json};
 
 use super::Status;
 use super::evidence::{Evidence, Origin};
 use crate::cli::{Format, Global, ReportArgs};
 use crate::dump::{Dump, Kind};
-use crate::render::{self, Page, json};
+use crate::render::{self, Page, STRONG, json};
 use crate::terminal;
 
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 /// A must-gather takes minutes, and its newest event may come that long after its Lease.
 const GATHERING_SLACK: SignedDuration = SignedDuration::from_mins(30);
 const PROBES_STARTED: usize = 128;
+/// Thousands of dead nodes would each take their own deadline.
+const ALL_PROBES: Duration = Duration::from_secs(45);
 const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
 const NOT_IN_DUMP: &str = "not in the dump";
 
 pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
     let mut evidence = Evidence::gather(global, &arguments, |_| {}).await?;
     let is_damaged = evidence.is_damaged();
-    let Evidence { docket, now, origin, namespace, lease, gaps } = &mut evidence;
-    let lease = lease.as_deref().map(|name| (namespace.as_str(), name));
+    let Evidence { docket, now, origin, setup } = &mut evidence;
+    let lease = setup.lease.as_deref().map(|name| (setup.namespace.as_str(), name));
     let seen = match origin {
-        Origin::Cluster(api) => observe_cluster(api, lease, docket, *now).await,
+        Origin::Cluster(api) => {
+            let prober = Prober::new(api.clone(), setup.is_ca_guessed);
+            observe_cluster(api, &prober, lease, docket, *now).await
+        }
         Origin::Dump(dump) => observe_dump(dump, lease, *now),
     };
     let mut diagnosis = Diagnosis::of(docket, &seen, *now);
-    diagnosis.unchecked.append(gaps);
+    diagnosis.unchecked.append(&mut setup.gaps);
 
     if arguments.output == Format::Json {
         terminal::print_json(&json!({
             "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
             "unchecked": json::unchecked(&diagnosis.unchecked),
+            "time": time(*now),
             "nodes": docket.facts().nodes().len(),
             "serving": diagnosis.serving,
         }))?;
     } else {
         let mut page = Page::new(terminal::width());
+        if matches!(origin, Origin::Dump(_)) {
+            page.item(0, STRONG, "Dump      ", &format!("as of {}", time(*now)));
+        }
         render::diagnosis::show(&mut page, &diagnosis, docket, &seen.approver, *now);
         terminal::print(&page.finish())?;
     }
@@ -57,6 +68,7 @@ pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
 
 async fn observe_cluster(
     api: &Api,
+    prober: &Prober,
     lease: Option<(&str, &str)>,
     docket: &mut Docket,
     now: Timestamp,
@@ -64,7 +76,7 @@ async fn observe_cluster(
     let (approver, bindings, probes) = tokio::join!(
         find_approver(api, lease),
         surroundings::auto_approve_bindings(api),
-        probe_all(api, docket)
+        probe_all(prober, docket)
     );
     // What the kubelets present shows which CA the signer uses.
     for (name, probe) in &probes {
@@ -80,7 +92,7 @@ async fn observe_cluster(
     let auto_approve_bindings = bindings.map_err(|error| error.to_string());
     Observations {
         probes,
-        unprobed: Probe::Unchecked(String::new()),
+        unprobed: Probe::Unchecked(format!("the other nodes used up the {ALL_PROBES:?} allowed")),
         approver,
         auto_approve_bindings,
     }
@@ -97,12 +109,16 @@ async fn find_approver(api: &Api, lease: Option<(&str, &str)>) -> Presence {
     }
 }
 
-async fn probe_all(api: &Api, docket: &Docket) -> HashMap<NodeName, Probe> {
-    let (prober, facts) = (&Prober::new(api.clone()), docket.facts());
+async fn probe_all(prober: &Prober, docket: &Docket) -> HashMap<NodeName, Probe> {
+    let facts = docket.facts();
     let ca = facts.kubelet_ca().map(AsRef::as_ref);
     let probes = stream::iter(facts.nodes())
         .map(|node| async move { (node.name.clone(), prober.probe(node, ca).await) });
-    probes.buffer_unordered(PROBES_STARTED).collect().await
+    probes
+        .buffer_unordered(PROBES_STARTED)
+        .take_until(tokio::time::sleep(ALL_PROBES))
+        .collect()
+        .await
 }
 
 fn observe_dump(dump: &Dump, lease: Option<(&str, &str)>, now: Timestamp) -> Observations {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use node_approver_cluster::api::Api;
 use node_approver_cluster::snapshot;
@@ -12,8 +12,9 @@ use node_approver_core::diagnose::Unchecked;
 use node_approver_core::docket::Docket;
 use node_approver_core::model::{Answer, Csr, Lookup, Object, Source, Update};
 use node_approver_core::text::{count, list};
+use node_approver_core::verdict::Outcome;
 
-use super::setup::{Setup, configuration_gap, own_settings};
+use super::setup::{Setup, USUAL_LEASES, configuration_gap, own_settings};
 use crate::cli::{DEFAULT_NAMESPACE, Global, ReportArgs};
 use crate::dump::{self, Dump, Kind};
 
@@ -21,10 +22,8 @@ pub struct Evidence {
     pub docket: Docket,
     pub now: Timestamp,
     pub origin: Origin,
-    pub namespace: String,
-    pub lease: Option<String>,
-    /// What could not be taken into account, apart from unread sources.
-    pub gaps: Vec<Unchecked>,
+    /// Its gaps are all that could not be taken into account, apart from unread sources.
+    pub setup: Setup,
 }
 
 pub enum Origin {
@@ -42,12 +41,12 @@ impl Evidence {
         if !arguments.from.is_empty() {
             return from_dump(global, &arguments.from, arguments.at, on_request);
         }
-        let (api, Setup { namespace, settings, started, lease, gaps }) =
-            Setup::live(global).await?;
+        let (api, setup) = Setup::live(global).await?;
         let now = Timestamp::now();
-        let mut docket = Docket::new(Arc::new(settings), started.unwrap_or(now));
-        snapshot::take(api.clone(), &namespace, &mut docket, now).await?;
-        Ok(Self { docket, now, origin: Origin::Cluster(api), namespace, lease, gaps })
+        let mut docket =
+            Docket::new(Arc::new(setup.settings.clone()), setup.started.unwrap_or(now));
+        snapshot::take(api.clone(), &setup.namespace, &mut docket, now).await?;
+        Ok(Self { docket, now, origin: Origin::Cluster(api), setup })
     }
 
     /// Whether part of the input could not be read.
@@ -62,38 +61,71 @@ fn from_dump(
     at: Option<Timestamp>,
     mut on_request: impl FnMut(&Csr),
 ) -> Result<Evidence> {
-    let namespace = global.namespace.clone().unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
-    let mut setup = Setup::new(namespace.clone(), own_settings(global)?, None)?;
-    let (mut docket, mut dump) = read(paths, &setup, &mut on_request)?;
-    // The configuration decides which objects count, so finding it means reading again.
-    let status =
-        dump.status.as_ref().and_then(|status| Status::from_json(status.to_string().as_bytes()));
-    if let Some(status) = status.filter(|_| global.config.is_none()) {
-        if paths.iter().all(|path| can_be_read_again(path)) {
-            setup = Setup::new(namespace, None, Some(status))?;
-            drop(docket);
-            (docket, dump) = read(paths, &setup, &mut on_request)?;
-        } else {
-            setup.gaps.push(configuration_gap("it cannot be taken from a stream"));
-        }
-    }
+    let (setup, mut docket, mut dump) = read_as_the_approver(global, paths, &mut on_request)?;
     let has = |kind| dump.kinds.contains(&kind);
-    let Some(now) = at.or(dump.newest).filter(|_| has(Kind::Request) || has(Kind::Node)) else {
+    if !has(Kind::Request) && !has(Kind::Node) {
         let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
-        let paths = list(paths.iter().map(|path| path.display()), 3);
+        let paths = paths.iter().map(|path| match path.to_str() {
+            Some("-") => "standard input".to_owned(),
+            _ => path.display().to_string(),
+        });
         bail!(
-            "nothing to judge: {paths} has no CertificateSigningRequests and no Nodes{}",
+            "nothing to judge: there are no CertificateSigningRequests and no Nodes in {}{}",
+            list(paths, 3),
             String::from_iter(problems)
         );
-    };
-    let mut gaps = std::mem::take(&mut setup.gaps);
-    gaps.extend(gaps_in(&dump, &setup));
+    }
+    let now = at.or(dump.newest).context("nothing in the dump has a time; pass --at")?;
     if !has(Kind::Node) {
         docket.apply(Update::Listed(Source::Nodes), now);
     }
-    gaps.extend(settle(&mut docket, std::mem::take(&mut dump.heartbeats), now));
-    let Setup { namespace, lease, .. } = setup;
-    Ok(Evidence { docket, now, origin: Origin::Dump(Box::new(dump)), namespace, lease, gaps })
+    let unanswered = settle(&mut docket, std::mem::take(&mut dump.heartbeats), now);
+    let gaps =
+        setup.gaps.iter().cloned().chain(gaps_in(&dump, &docket)).chain(unanswered).collect();
+    Ok(Evidence {
+        docket,
+        now,
+        origin: Origin::Dump(Box::new(dump)),
+        setup: Setup { gaps, ..setup },
+    })
+}
+
+/// The approver's namespace and configuration decide which objects count, so finding either in the
+/// dump means reading it again.
+fn read_as_the_approver(
+    global: &Global,
+    paths: &[PathBuf],
+    on_request: &mut impl FnMut(&Csr),
+) -> Result<(Setup, Docket, Dump)> {
+    let own = own_settings(global)?;
+    let can_repeat = paths.iter().all(|path| can_be_read_again(path));
+    let namespace = global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
+    let mut setup = Setup::new(namespace.to_owned(), own.clone(), None)?;
+    let (mut docket, mut dump) = read(paths, &setup, on_request)?;
+
+    let mut usual = USUAL_LEASES.into_iter().filter(|_| global.namespace.is_none() && can_repeat);
+    let found = usual
+        .find(|&(namespace, lease)| dump.leases.contains_key(&(namespace.into(), lease.into())));
+    if let Some((other, _)) = found.filter(|(other, _)| *other != namespace) {
+        setup = Setup::new(other.to_owned(), own.clone(), None)?;
+        drop(docket);
+        (docket, dump) = read(paths, &setup, on_request)?;
+    }
+
+    let status = dump.status.as_ref();
+    if let Some(status) = status.and_then(|status| Status::from_json(status.to_string().as_bytes()))
+    {
+        if own.is_none() && can_repeat {
+            setup = Setup::new(setup.namespace, None, Some(status))?;
+            drop(docket);
+            (docket, dump) = read(paths, &setup, on_request)?;
+        } else {
+            setup.lease = status.lease;
+            let gap = configuration_gap("it cannot be taken from a stream");
+            setup.gaps.extend(own.is_none().then_some(gap));
+        }
+    }
+    Ok((setup, docket, dump))
 }
 
 fn can_be_read_again(path: &Path) -> bool {
@@ -118,7 +150,8 @@ fn read(
     Ok((docket, dump))
 }
 
-fn gaps_in(dump: &Dump, setup: &Setup) -> Vec<Unchecked> {
+fn gaps_in(dump: &Dump, docket: &Docket) -> Vec<Unchecked> {
+    let inventories = &docket.settings().inventories;
     let gap =
         |check: &str, cause: &str| Unchecked { check: check.to_owned(), cause: cause.to_owned() };
     let mut gaps: Vec<Unchecked> =
@@ -126,9 +159,15 @@ fn gaps_in(dump: &Dump, setup: &Setup) -> Vec<Unchecked> {
     if !dump.kinds.contains(&Kind::Node) {
         gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
     }
+    // A cluster without such objects and a dump that left them out look the same.
+    if docket.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
+        let missing =
+            inventories.iter().filter(|inventory| !dump.kinds.contains(&Kind::Host(inventory.api)));
+        gaps.extend(missing.map(|inventory| gap(&inventory.to_string(), "the dump has none")));
+    }
     for kind in &dump.kinds {
         if let Kind::Host(api) = kind
-            && setup.settings.inventories.iter().all(|inventory| inventory.api != *api)
+            && inventories.iter().all(|inventory| inventory.api != *api)
         {
             let check = format!("{}.{}", api.resource(), api.group());
             gaps.push(gap(

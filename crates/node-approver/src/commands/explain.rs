@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail};
 use node_approver_cluster::snapshot;
 use node_approver_core::diagnose::{Judged, Pending, Unchecked, unread_sources};
+use node_approver_core::docket::Docket;
 use node_approver_core::model::Csr;
 use node_approver_core::name::NodeName;
-use node_approver_core::text::quoted;
+use node_approver_core::text::{count, quoted};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -13,7 +14,7 @@ use super::evidence::{Evidence, Origin};
 use crate::cli::{ExplainArgs, Format, Global, node_argument};
 use crate::render::diagnosis::show_unchecked;
 use crate::render::verdicts::{Settled, show_all};
-use crate::render::{PLAIN, Page, json};
+use crate::render::{DOUBTFUL, PLAIN, Page, json};
 use crate::terminal;
 
 /// As `kubectl get csr -o name` and its short forms write them.
@@ -40,6 +41,28 @@ impl Subject {
         })
     }
 
+    /// A bare name that is no pending request's may be a node's.
+    fn or_node(self, docket: &Docket, pending: &Pending) -> Self {
+        let Self::Request(name) = &self else { return self };
+        let node = node_argument(name).ok().filter(|node| {
+            docket.case_named(name).is_none()
+                && (docket.facts().node(node).is_some()
+                    || pending.nodes().any(|asker| asker == node))
+        });
+        node.map_or(self, Self::Node)
+    }
+
+    /// How many of its requests are approved, and wait for the signer.
+    fn unissued(&self, docket: &Docket) -> usize {
+        match self {
+            Self::All => docket.backlog().count(),
+            Self::Node(node) => {
+                docket.backlog().iter().filter(|each| each.node.as_ref() == Some(node)).count()
+            }
+            Self::Request(_) => 0,
+        }
+    }
+
     fn covers(&self, (request, _): &Judged) -> bool {
         match self {
             Self::All => true,
@@ -59,23 +82,27 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     };
     let evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
     let pending = Pending::of(&evidence.docket);
+    let subject = subject.or_node(&evidence.docket, &pending);
     let requests: Vec<Judged> =
         pending.groups().flatten().filter(|judged| subject.covers(judged)).copied().collect();
     let settled = match requests.is_empty() {
         true => find_settled(&subject, &evidence, in_dump).await?,
         false => None,
     };
+    let unissued = subject.unissued(&evidence.docket);
     let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
-    let mut gaps: Vec<Unchecked> = evidence.gaps.clone();
+    let mut gaps: Vec<Unchecked> = evidence.setup.gaps.clone();
     // An unread source matters here only as the possible cause of a hold.
     gaps.extend(unread_sources(&evidence.docket).into_iter().filter(|_| is_any_held));
 
     if arguments.report.output == Format::Json {
         let requests =
             requests.iter().copied().map(json::request).chain(settled.iter().map(json::settled));
-        terminal::print_json(
-            &json!({"requests": Value::from_iter(requests), "unchecked": json::unchecked(&gaps)}),
-        )?;
+        terminal::print_json(&json!({
+            "requests": Value::from_iter(requests),
+            "unissued": unissued,
+            "unchecked": json::unchecked(&gaps),
+        }))?;
     } else {
         let mut page = Page::new(terminal::width());
         match (&settled, &subject) {
@@ -87,6 +114,12 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
                 page.say(0, PLAIN, &format!("Node {node} has no pending requests."))
             }
             (None, _) => page.say(0, PLAIN, "There are no pending requests."),
+        }
+        if unissued > 0 {
+            let requests = count(unissued, "approved request");
+            let text =
+                format!("The signer is yet to issue {requests}: see `node-approver doctor`.");
+            page.say(0, DOUBTFUL, &text);
         }
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
@@ -102,7 +135,9 @@ async fn find_settled(
 ) -> Result<Option<Settled>> {
     let facts = evidence.docket.facts();
     let name = match subject {
-        Subject::Node(node) if facts.node(node).is_none() => {
+        Subject::Node(node)
+            if facts.node(node).is_none() && subject.unissued(&evidence.docket) == 0 =>
+        {
             bail!("there is no Node {node}, and no pending request for one")
         }
         Subject::All | Subject::Node(_) => return Ok(None),
@@ -112,8 +147,6 @@ async fn find_settled(
         Origin::Cluster(api) => snapshot::request(api, name).await?,
         Origin::Dump(_) => in_dump,
     };
-    let csr = csr.with_context(|| {
-        format!("there is no request {}; for a node, write node/NAME", quoted(name))
-    })?;
+    let csr = csr.with_context(|| format!("there is no request or node {}", quoted(name)))?;
     Ok(Some(Settled::of(&csr)))
 }

@@ -10,7 +10,7 @@ use node_approver_cluster::api::Api;
 use node_approver_cluster::controller::{Controller, Duties, Happening};
 use node_approver_cluster::lease::Election;
 use node_approver_cluster::probe::Prober;
-use node_approver_cluster::snapshot::check_essentials;
+use node_approver_cluster::snapshot::{check_access, check_essentials};
 use node_approver_core::diagnose::{Pending, Probe, Stage};
 use node_approver_core::docket::Docket;
 use node_approver_core::model::Lookup;
@@ -54,11 +54,13 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// It approves for the nodes that the settings' confirmations name.
-    pub fn start(api: Api, setup: &Setup, mut settings: Settings, arguments: &FollowArgs) -> Self {
+    /// Returns once the first lists are in. It approves for the nodes that the confirmations name.
+    pub async fn start(api: Api, setup: Setup, arguments: &FollowArgs) -> Result<Self> {
+        check_access(&api).await?;
         for gap in &setup.gaps {
             terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
         }
+        let mut settings = setup.settings;
         let election = Election::unopposed();
         // Only the approver itself recovers automatically, so its start does not matter here.
         settings.policy.recovery.automatic = false;
@@ -72,18 +74,22 @@ impl Follower {
         );
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self {
+        let mut follower = Self {
             controller,
             progress: Progress::new(arguments.output),
             _election: election,
-            prober: Prober::new(api),
+            prober: Prober::new(api, setup.is_ca_guessed),
             looks: HashMap::new(),
             probes: JoinSet::new(),
             ticks,
             timeout: arguments.timeout,
             clock_started: Instant::now(),
             denials: 0,
+        };
+        while !follower.controller.is_ready() {
+            follower.tick().await?;
         }
+        Ok(follower)
     }
 
     pub fn docket(&self) -> &Docket {
@@ -98,14 +104,6 @@ impl Follower {
 
     pub fn is_out_of_time(&self) -> bool {
         !self.timeout.is_zero() && self.clock_started.elapsed() >= self.timeout
-    }
-
-    /// Works until the first lists are in.
-    pub async fn get_ready(&mut self) -> Result<()> {
-        while !self.controller.is_ready() {
-            self.tick().await?;
-        }
-        Ok(())
     }
 
     /// Works until the docket has fresh answers to these.

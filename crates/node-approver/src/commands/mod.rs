@@ -48,7 +48,10 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "node-approver", &mut script);
-            terminal::print(&String::from_utf8_lossy(&script))?;
+            // For bash, clap_complete 4.6 spells the hyphen in our name in two ways, and then
+            // completes nothing after a command.
+            let script = String::from_utf8_lossy(&script);
+            terminal::print(&script.replace("node__subcmd__approver", "node__approver"))?;
             Ok(Status::AllWell)
         }
     }

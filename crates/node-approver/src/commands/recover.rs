@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::Status;
 use super::follow::{Follower, Stages};
 use super::setup::Setup;
-use crate::cli::{Format, Global, RecoverArgs};
+use crate::cli::{Format, Global, NodeWithNames, RecoverArgs};
 use crate::render::progress::serving;
 use crate::render::verdicts::show_reason;
 use crate::render::{Page, STRONG, lockout};
@@ -31,40 +31,33 @@ const LONGEST_LISTENING: SignedDuration = SignedDuration::from_secs(60);
 const WITNESS_PATIENCE: SignedDuration = SignedDuration::from_secs(4);
 
 pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
-    let (api, setup) = Setup::live(global).await?;
-    let mut settings = setup.settings.clone();
+    let (api, mut setup) = Setup::live(global).await?;
+    let policy = &mut setup.settings.policy;
     // Nothing is written until the person has answered.
-    settings.policy.confirmations.only_nodes = Some(BTreeSet::new());
-    settings.policy.client.enabled = true;
-    for named in &arguments.nodes {
-        settings
-            .policy
-            .confirmations
-            .names
-            .entry(named.node.clone())
-            .or_default()
-            .extend(named.names.clone());
+    policy.confirmations.only_nodes = Some(BTreeSet::new());
+    policy.client.enabled = true;
+    for NodeWithNames { node, names } in arguments.nodes {
+        policy.confirmations.names.entry(node).or_default().extend(names);
     }
-    let named: BTreeSet<NodeName> = settings.policy.confirmations.names.keys().cloned().collect();
-    let mut follower = Follower::start(api, &setup, settings, &arguments.follow);
-    follower.get_ready().await?;
+    let named: BTreeSet<NodeName> = policy.confirmations.names.keys().cloned().collect();
+    let mut follower = Follower::start(api, setup, &arguments.follow).await?;
 
-    let (lockouts, is_any_passed_over) = survey(&mut follower, &named).await?;
-    if lockouts.is_empty() || arguments.dry_run {
-        match arguments.follow.output {
-            Format::Json => terminal::print_json(
-                &json!({"nodes": Value::from_iter(lockouts.iter().map(lockout::json))}),
-            )?,
-            Format::Text if lockouts.is_empty() => {
-                follower.progress.event("No node is locked out.")?
-            }
-            Format::Text => follower.progress.event("\nThis is a dry run: nothing is approved.")?,
+    let surveyed = survey(&mut follower, &named).await?;
+    let lockouts: Vec<&Lockout> = surveyed.iter().filter(|each| each.is_recoverable).collect();
+    let excuse = match () {
+        () if lockouts.is_empty() => Some("No node is locked out."),
+        () if arguments.dry_run => Some("This is a dry run: nothing is approved."),
+        () if arguments.yes || agree(&mut follower, &lockouts).await? => None,
+        () => Some("Nothing is approved."),
+    };
+    if let Some(excuse) = excuse {
+        follower.progress.event(excuse)?;
+        if arguments.follow.output == Format::Json {
+            let nodes = Value::from_iter(surveyed.iter().map(lockout::json));
+            terminal::print_json(&json!({"nodes": nodes}))?;
         }
-        return Ok(Status::well_if(lockouts.is_empty() && !is_any_passed_over));
-    }
-    if !arguments.yes && !agree(&mut follower, &lockouts).await? {
-        follower.progress.event("Nothing is approved.")?;
-        return Ok(Status::NeedsAttention);
+        let is_well = |each: &Lockout| !each.is_recoverable && !each.is_asked_for;
+        return Ok(Status::well_if(surveyed.iter().all(is_well)));
     }
     let nodes: BTreeSet<NodeName> = lockouts.iter().map(|lockout| lockout.node.clone()).collect();
     follower.reconfigure(|settings| {
@@ -78,11 +71,8 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     Ok(Status::well_if(serving(&stages) == nodes.len()))
 }
 
-/// Shows the nodes in question. Returns those that we can help, and whether there were others.
-async fn survey(
-    follower: &mut Follower,
-    named: &BTreeSet<NodeName>,
-) -> Result<(Vec<Lockout>, bool)> {
+/// Shows the nodes in question, with what speaks for and against each.
+async fn survey(follower: &mut Follower, named: &BTreeSet<NodeName>) -> Result<Vec<Lockout>> {
     if let Some(unknown) = named.iter().find(|node| follower.docket().facts().node(node).is_none())
     {
         bail!(
@@ -94,23 +84,13 @@ async fn survey(
     let (docket, now) = (follower.docket(), Timestamp::now());
     let pending = Pending::of(docket);
     let nodes = nodes.iter().filter_map(|node| docket.facts().node(node));
-    let mut lockouts: Vec<Lockout> =
+    let lockouts: Vec<Lockout> =
         nodes.map(|node| Lockout::of(node, docket, &pending, now)).collect();
     let mut page = Page::new(terminal::width());
     lockouts.iter().for_each(|each| lockout::show(&mut page, each));
-    let mut is_any_passed_over = false;
-    lockouts.retain(|Lockout { node, need, .. }| {
-        let can_help =
-            *need == Need::ClientCertificate || pending.latest(node, Kind::Serving).is_some();
-        is_any_passed_over |= !can_help && is_held(&pending, node, Kind::Client);
-        can_help
-    });
+    page.gap();
     follower.progress.show(page)?;
-    Ok((lockouts, is_any_passed_over))
-}
-
-fn is_held(pending: &Pending, node: &NodeName, kind: Kind) -> bool {
-    pending.requests(node, kind).iter().any(|(_, verdict)| verdict.outcome == Outcome::Hold)
+    Ok(lockouts)
 }
 
 /// The Nodes that ask with a bootstrap credential, or that ask for a serving certificate and are
@@ -123,7 +103,7 @@ fn nodes_asking(docket: &Docket) -> BTreeSet<NodeName> {
         let wants_serving = pending
             .latest(&node.name, Kind::Serving)
             .is_some_and(|(_, v)| v.outcome != Outcome::Refuse);
-        is_held(&pending, &node.name, Kind::Client) || (wants_serving && !has_serving)
+        pending.held(&node.name, Kind::Client).next().is_some() || (wants_serving && !has_serving)
     });
     nodes.map(|node| node.name.clone()).collect()
 }
@@ -154,10 +134,10 @@ async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<(
     follower.look_up(&lookups).await
 }
 
-async fn agree(follower: &mut Follower, lockouts: &[Lockout]) -> Result<bool> {
+async fn agree(follower: &mut Follower, lockouts: &[&Lockout]) -> Result<bool> {
     let doubted = lockouts.iter().filter(|lockout| !lockout.doubts.is_empty()).count();
     let doubts = if doubted > 0 { format!(", {doubted} with doubts") } else { String::new() };
-    let question = format!("\nApprove the requests of {}{doubts}?", count(lockouts.len(), "node"));
+    let question = format!("Approve the requests of {}{doubts}?", count(lockouts.len(), "node"));
     match follower.ask(&question).await? {
         Some(answer) => Ok(answer),
         None => bail!("there is no answer on standard input; in a script, pass --yes"),
@@ -175,10 +155,7 @@ async fn see_through(
         let stages = follower.stages(nodes.iter().cloned());
         follower.progress.update(&stages, nodes.len())?;
         let mut settled = serving(&stages);
-        for (node, _) in
-            stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)))
-        {
-            let Some(reasons) = names_to_confirm(follower.docket(), node) else { continue };
+        for (node, reasons) in names_to_confirm(follower.docket(), &stages) {
             let names: Vec<Name> = reasons.iter().filter_map(Reason::name).cloned().collect();
             if declined.get(node) == Some(&names) {
                 settled += 1;
@@ -196,9 +173,14 @@ async fn see_through(
     }
 }
 
-/// The reasons that hold the node's serving request, if a person's word would remove them all.
-fn names_to_confirm(docket: &Docket, node: &NodeName) -> Option<Vec<Reason>> {
+/// The nodes whose serving request a person's word would release, with the reasons that hold it.
+fn names_to_confirm<'s>(docket: &Docket, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Reason>)> {
     let pending = Pending::of(docket);
+    let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
+    held.filter_map(|(node, _)| Some((node, confirmable_reasons(&pending, node)?))).collect()
+}
+
+fn confirmable_reasons(pending: &Pending, node: &NodeName) -> Option<Vec<Reason>> {
     let (request, verdict) = pending.latest(node, Kind::Serving)?;
     let about_names: Vec<Reason> =
         verdict.reasons.iter().filter(|reason| reason.name().is_some()).cloned().collect();

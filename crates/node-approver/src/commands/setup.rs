@@ -12,6 +12,10 @@ use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
 use crate::compat::machine_approver;
 use crate::config;
 
+/// Where to look for an approver: in our namespace, else where OpenShift's own is deployed.
+pub const USUAL_LEASES: [(&str, &str); 2] =
+    [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)];
+
 pub struct Setup {
     pub namespace: String,
     pub settings: Settings,
@@ -19,6 +23,8 @@ pub struct Setup {
     pub started: Option<Timestamp>,
     /// `None` if it runs without leader election.
     pub lease: Option<String>,
+    /// Its kubelet CA is in a file that we lack, so the one that we find may be another.
+    pub is_ca_guessed: bool,
     /// What of its configuration we lack.
     pub gaps: Vec<Unchecked>,
 }
@@ -44,15 +50,12 @@ impl Setup {
 
     /// `own` is the file given on the command line, which outranks the published one.
     pub fn new(namespace: String, own: Option<Settings>, status: Option<Status>) -> Result<Self> {
-        let usual_lease = if namespace == machine_approver::NAMESPACE {
-            machine_approver::LEASE
-        } else {
-            DEFAULT_LEASE
-        };
+        let usual = USUAL_LEASES.into_iter().find(|(usual, _)| *usual == namespace);
+        let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
         let lease =
             status.as_ref().map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
         let started = status.as_ref().map(|status| status.started);
-        let mut gaps = Vec::new();
+        let (mut gaps, mut is_ca_guessed) = (Vec::new(), false);
         let settings = match (own, status.map(|status| status.config)) {
             (Some(own), _) => own,
             (None, None) => Settings::default(),
@@ -62,13 +65,13 @@ impl Setup {
             (None, Some(Some(text))) => {
                 let origin = format!("ConfigMap {namespace}/{}", status::NAME);
                 let parsed = config::parse(text.as_bytes(), origin);
-                without_paths(
-                    parsed.context("cannot use the approver's configuration; pass --config")?,
-                    &mut gaps,
-                )
+                let settings =
+                    parsed.context("cannot use the approver's configuration; pass --config")?;
+                is_ca_guessed = matches!(settings.kubelet_ca, Some(KubeletCa::File(_)));
+                without_paths(settings, &mut gaps)
             }
         };
-        Ok(Self { namespace, settings, started, lease, gaps })
+        Ok(Self { namespace, settings, started, lease, is_ca_guessed, gaps })
     }
 }
 
@@ -83,11 +86,8 @@ pub fn configuration_gap(cause: &str) -> Unchecked {
     }
 }
 
-/// Ours, unless the only Lease is where OpenShift's approver keeps it.
 async fn usual_namespace(api: &Api) -> Result<&'static str> {
-    for (namespace, lease) in
-        [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)]
-    {
+    for (namespace, lease) in USUAL_LEASES {
         match surroundings::lease(api, namespace, lease).await {
             Ok(Some(_)) => return Ok(namespace),
             Err(error) if error.kind != Failure::Forbidden => return Err(error.into()),
@@ -104,6 +104,12 @@ fn without_paths(mut settings: Settings, gaps: &mut Vec<Unchecked>) -> Settings 
         let cause = "it is in another cluster; pass --config with a kubeconfig for that".to_owned();
         gaps.push(Unchecked { check: remote.to_string(), cause });
     }
-    settings.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_)));
+    if settings.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
+        let cause = "it is in a file, so the cluster's usual one is taken instead; pass --config";
+        gaps.push(Unchecked {
+            check: "the approver's kubelet CA".to_owned(),
+            cause: cause.to_owned(),
+        });
+    }
     settings
 }

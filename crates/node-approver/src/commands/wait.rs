@@ -25,17 +25,16 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
     }
     let named: BTreeSet<NodeName> =
         arguments.nodes.iter().map(|named| named.node.clone()).collect();
-    let (api, setup) = Setup::live(global).await?;
-    let mut settings = setup.settings.clone();
+    let (api, mut setup) = Setup::live(global).await?;
+    let settings = &mut setup.settings;
     settings.policy.confirmations.only_nodes = match arguments.approve {
         true => Some(named.clone()).filter(|named| !named.is_empty()),
         false => Some(BTreeSet::new()),
     };
     if arguments.approve {
-        arguments.nodes.iter().for_each(|named| declare(&mut settings, named));
+        arguments.nodes.iter().for_each(|named| declare(settings, named));
     }
-    let mut follower = Follower::start(api, &setup, settings, &arguments.follow);
-    follower.get_ready().await?;
+    let mut follower = Follower::start(api, setup, &arguments.follow).await?;
 
     let mut newcomers = BTreeSet::new();
     let (stages, wanted) = loop {
@@ -58,6 +57,7 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
 
 /// Adds the node as a host that may join for as long as this command runs.
 fn declare(settings: &mut Settings, NodeWithNames { node, names }: &NodeWithNames) {
+    settings.policy.client.enabled = true;
     let mut addresses = names.clone();
     for known in settings.hosts.extract_if(.., |host| *host.name == *node.as_str()) {
         addresses.extend_from_slice(&known.addresses);
@@ -73,15 +73,12 @@ fn everyone(
     is_each_awaited: bool,
 ) -> BTreeSet<NodeName> {
     let pending = Pending::of(docket);
-    let asking: Vec<&NodeName> = pending.nodes().collect();
-    newcomers.extend(
-        asking.iter().filter(|node| pending.is_being_admitted(node)).map(|&node| node.clone()),
-    );
+    newcomers.extend(pending.newcomers(Timestamp::now()).cloned());
     newcomers.retain(|node| docket.facts().node(node).is_none());
     let nodes = docket.facts().nodes().map(|node| &node.name);
     nodes
         .chain(newcomers.iter())
-        .chain(asking.into_iter().filter(|_| !is_each_awaited))
+        .chain(pending.nodes().filter(|_| !is_each_awaited))
         .cloned()
         .collect()
 }

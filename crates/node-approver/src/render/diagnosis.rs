@@ -13,6 +13,7 @@ const BARS_SHOWN: usize = 5;
 const BAR_WIDTH: usize = 20;
 const FINDINGS_SHOWN: usize = 3;
 const MORE_NODES_NAMED: usize = 5;
+const GAPS_SHOWN: usize = 20;
 
 pub fn show(
     page: &mut Page,
@@ -44,14 +45,21 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
         page.gap();
         page.say(0, STRONG, "Not checked");
     }
-    for Unchecked { check, cause } in unchecked {
+    for Unchecked { check, cause } in unchecked.iter().take(GAPS_SHOWN) {
         page.item(2, PLAIN, "- ", &format!("{check}: {cause}"));
+    }
+    if let more @ 1.. = unchecked.len().saturating_sub(GAPS_SHOWN) {
+        page.item(2, PLAIN, "- ", &format!("and {more} more; `-o json` lists all"));
     }
 }
 
 fn show_summary(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, approver: &Presence) {
-    let nodes =
-        format!("{}, of which {} seen to serve", docket.facts().nodes().len(), diagnosis.serving);
+    let (nodes, Diagnosis { serving, unprobed, .. }) = (docket.facts().nodes().len(), diagnosis);
+    let nodes = match unprobed {
+        0 => format!("{serving} of {nodes} serving"),
+        _ if *unprobed == nodes => format!("{nodes}, with no kubelet checked"),
+        _ => format!("{serving} of {nodes} serving, {unprobed} not checked"),
+    };
     page.item(0, STRONG, "Nodes     ", &nodes);
     let outcomes: Vec<_> = docket.verdicts().map(|(_, verdict)| verdict.outcome).collect();
     let mut requests = tally(outcomes.iter().copied());
@@ -92,19 +100,19 @@ fn show_bars(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, now: Times
     }
 }
 
-/// A few in full and the rest by name, since one cause can strike thousands of nodes.
+/// Of many, one in full and the rest by name, since one cause can strike thousands of nodes.
 fn show_findings(page: &mut Page, alike: &[Finding]) {
     let Some(first) = alike.first() else { return };
     let severity = first.code.severity();
     let mut heading = format!("{}: {}", severity.as_str(), first.code);
     if let Some(reason) = first.reason.filter(|reason| reason.as_str() != first.code.as_str()) {
-        heading = format!("{heading}, {reason}");
+        heading = format!("{heading} [{reason}]");
     }
     if alike.len() > 1 {
         heading = format!("{heading} ({})", alike.len());
     }
     page.say(0, if severity == Severity::Error { BAD } else { DOUBTFUL }.bold(), &heading);
-    let (shown, rest) = alike.split_at(alike.len().min(FINDINGS_SHOWN));
+    let (shown, rest) = alike.split_at(if alike.len() > FINDINGS_SHOWN { 1 } else { alike.len() });
     for same_remedy in shown.chunk_by(|a, b| a.remedy == b.remedy) {
         for finding in same_remedy {
             let node = finding.node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default();

@@ -13,6 +13,11 @@ pub fn show(page: &mut Page, lockout: &Lockout) {
 }
 
 pub fn json(lockout: &Lockout) -> Value {
-    let Lockout { node, need, evidence, doubts } = lockout;
-    json!({"node": node, "message": need.to_string(), "evidence": evidence, "doubts": doubts})
+    json!({
+        "node": lockout.node,
+        "recoverable": lockout.is_recoverable,
+        "message": lockout.need.to_string(),
+        "evidence": lockout.evidence,
+        "doubts": lockout.doubts,
+    })
 }

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use node_approver_core::text::escaped;
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -13,7 +14,7 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 /// Text is given at least this many columns; on a narrower terminal it moves left to get them.
 const NARROWEST_TEXT: usize = 30;
 
-/// Everything put on it is ASCII, since outside text is escaped, so a character is a column.
+/// Its text is escaped, so that nothing from outside drives the terminal and a byte is a column.
 pub struct Page {
     text: String,
     width: Option<usize>,
@@ -63,7 +64,7 @@ impl Page {
     fn wrap(&mut self, hanging: usize, written: usize, style: Style, text: &str) {
         let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(hanging).max(1));
         let mut indent = hanging - written;
-        for line in lines(text, room) {
+        for line in lines(&escaped(text), room) {
             let _ = writeln!(self.text, "{:indent$}{style}{line}{style:#}", "");
             indent = hanging;
         }

@@ -41,7 +41,7 @@ impl Progress {
         match self.format {
             Format::Text => terminal::print(&page.finish()),
             Format::Json => {
-                terminal::note(page.finish().trim_end());
+                page.finish().lines().for_each(terminal::note);
                 Ok(())
             }
         }

@@ -90,7 +90,7 @@ pub fn show_all(page: &mut Page, requests: &[Judged], docket: &Docket, now: Time
     page.say(0, STRONG, &tally(requests.iter().map(|(_, verdict)| verdict.outcome)));
 }
 
-/// `3 pending requests: 2 held, 1 refused`.
+/// `3 pending: 2 held, 1 refused`.
 pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
     let words = [
         (Outcome::Approve, "to approve"),
@@ -103,8 +103,8 @@ pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
         (number > 0).then(|| format!("{number} {word}"))
     });
     match outcomes.clone().count() {
-        0 => "no pending requests".to_owned(),
-        total => format!("{}: {}", count(total, "pending request"), list(parts, words.len())),
+        0 => "none pending".to_owned(),
+        total => format!("{total} pending: {}", list(parts, words.len())),
     }
 }
 

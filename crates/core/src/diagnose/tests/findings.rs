@@ -1,0 +1,101 @@
+use std::collections::BTreeSet;
+
+use super::scene::{DAY, Scene, renewal};
+use crate::diagnose::FindingCode::{self, *};
+use crate::diagnose::{Presence, Probe};
+use crate::model::Kind::{Client, Serving};
+
+type Trouble = fn(&mut Scene) -> &mut Scene;
+
+fn approver(scene: &mut Scene, presence: Presence) -> &mut Scene {
+    scene.seen.approver = presence;
+    scene
+}
+
+fn bypassed(scene: &mut Scene) -> &mut Scene {
+    scene.seen.auto_approve_bindings = Ok(vec!["auto".into()]);
+    scene
+}
+
+fn unknown() -> Presence {
+    Presence::Unknown("forbidden".into())
+}
+
+fn unchecked() -> Probe {
+    Probe::Unchecked("no route".into())
+}
+
+/// A trouble, its findings in their order, and words from the first of them.
+#[rustfmt::skip]
+const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
+    (|s| s.ca(-1), &[SignerExpired], "issues nothing"),
+    (|s| s.ca(-9).approve(Serving, "a", -5), &[SignerExpired, ApprovedNotIssued], "expired at"),
+    (|s| s.ca(3 * DAY), &[SignerExpiring], "expires in 3d"),
+    (|s| s.approve(Client, "b", -5).approve(Client, "c", -1), &[ApprovedNotIssued], "2 approved requests"),
+    (|s| approver(s, Presence::Gone("it left".into())), &[ApproverNotRunning], "it left"),
+    (|s| approver(s, unknown()).ask(Serving, "a", &["a"], -1), &[ApproverNotRunning], "1 request could"),
+    (|s| s.ask(Serving, "a", &["a"], -1), &[ApproverStalled], "pod leads"),
+    (bypassed, &[ApproverBypassed], "auto lets"),
+    (|s| s.node(-60).ask(Client, "a", &[], -1), &[NodeLockedOut], "is silent"),
+    (|s| s.submit(renewal("a", -1)), &[RenewalNotApproved], "has waited 1m"),
+    (|s| s.ask(Client, "b", &[], -30).ask(Client, "b", &[], -15), &[UnknownHostRetrying], "2 times in 30m"),
+    (|s| s.ask(Client, "b", &[], -1), &[RequestHeld], "bears the name b"),
+    (|s| s.ask(Client, "a", &[], -1), &[RequestHeld], "impostor"),
+    (|s| s.ask(Serving, "a", &["kubernetes.default"], -1), &[RequestRefused], "kubernetes.default"),
+    (|s| s.machine("a", -DAY, None), &[MachineNotLinked], "not linked to Node a"),
+    (|s| s.machine("b", -DAY, None), &[MachineNotLinked], "has no Node after 1d"),
+    (|s| s.record(r#"{"version": 99}"#), &[RecordUnusable], "version 99"),
+    (|s| s.probe(Probe::NoCertificate), &[NoServingCertificate], "presents no certificate"),
+    (|s| s.probe(Probe::Untrusted("self-signed".into())), &[NoServingCertificate], "self-signed"),
+    (|s| s.probe(unchecked()).issue(Serving, "a", -DAY, -1).ask(Serving, "a", &["x"], -1),
+        &[RequestHeld, NoServingCertificate], "x is not"),
+    (|s| s.probe(unchecked()).issue(Serving, "a", -DAY, -9).approve(Serving, "a", -1),
+        &[ApprovedNotIssued, NoServingCertificate], "the signer is at fault"),
+    (|s| s.probe(Probe::Unreachable("refused".into())), &[KubeletUnreachable], "refused"),
+    (|s| s.issue(Serving, "a", -9 * DAY, 60), &[CertificateExpiring], "serving certificate expires in 1h"),
+    (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), &[CertificateExpiring], "client certificate expired"),
+];
+
+#[test]
+fn each_trouble_has_its_findings_with_the_cause_first() {
+    for (trouble, codes, words) in TROUBLES {
+        let findings = trouble(&mut Scene::healthy()).diagnosis().findings;
+        assert_eq!(Vec::from_iter(findings.iter().map(|each| each.code)), *codes, "{words}");
+        assert!(findings[0].message.contains(words), "{words}: {findings:#?}");
+        assert!(findings.iter().all(|finding| !finding.remedy.is_empty()), "{words}");
+    }
+    let shown: BTreeSet<_> = TROUBLES.iter().flat_map(|(_, codes, _)| *codes).collect();
+    assert_eq!(shown, FindingCode::ALL.iter().collect());
+}
+
+#[test]
+fn what_is_under_way_or_over_is_no_finding() {
+    let harmless: [Trouble; 8] = [
+        |s| s,
+        |s| s.approve(Serving, "a", 0),
+        |s| s.ask(Serving, "a", &["a"], 0),
+        |s| s.machine("b", -10, None),
+        |s| s.submit(renewal("a", 0)),
+        |s| s.submit(renewal("a", -3)).issue(Client, "a", -1, DAY),
+        |s| s.issue(Client, "a", -9 * DAY, -60),
+        |s| bypassed(s).configure(|settings| settings.policy.client.enabled = false),
+    ];
+    for (row, change) in harmless.into_iter().enumerate() {
+        assert_eq!(change(&mut Scene::healthy()).diagnosis().findings, [], "row {row}");
+    }
+}
+
+#[test]
+fn what_cannot_be_checked_is_said_and_not_counted_as_serving() {
+    let mut scene = Scene::healthy();
+    let healthy = scene.diagnosis();
+    assert_eq!((healthy.serving, healthy.unchecked), (1, vec![]));
+
+    scene.seen.auto_approve_bindings = Err("forbidden".into());
+    let blind = approver(&mut scene, unknown()).probe(unchecked()).diagnosis();
+    assert_eq!((blind.serving, blind.unprobed, blind.findings), (0, 1, vec![]));
+    assert_eq!(
+        Vec::from_iter(blind.unchecked.iter().map(|gap| &gap.check)),
+        ["whether the approver runs", "auto-approve bindings", "the kubelet on 1 node"]
+    );
+}

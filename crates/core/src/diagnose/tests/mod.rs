@@ -1,0 +1,4 @@
+mod findings;
+mod lockouts;
+mod scene;
+mod stages;

@@ -1,0 +1,206 @@
+//! A cluster with one healthy node, `a`, for a test to spoil. Times are minutes from the present.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+
+use crate::certificate::CaBundle;
+use crate::diagnose::{Diagnosis, Lockout, Observations, Pending, Presence, Probe, Stage};
+use crate::docket::Docket;
+use crate::model::{
+    Answer, Csr, CsrState, Heartbeat, Host, HostApi, Kind, Node, Object, Source, Update,
+};
+use crate::name::NodeName;
+use crate::record::{StoredRecord, object_name_of};
+use crate::settings::Settings;
+
+pub const DAY: i64 = 24 * 60;
+
+pub fn at(minutes: i64) -> Timestamp {
+    Timestamp::constant(1_800_000_000, 0) + SignedDuration::from_mins(minutes)
+}
+
+fn name(text: &str) -> NodeName {
+    text.parse().unwrap()
+}
+
+pub struct Scene {
+    pub docket: Docket,
+    pub seen: Observations,
+    requests: usize,
+}
+
+impl Scene {
+    pub fn healthy() -> Self {
+        let settings = Arc::new(Settings::default());
+        let mut scene = Self {
+            docket: Docket::new(settings, at(-DAY)),
+            seen: Observations {
+                probes: HashMap::new(),
+                unprobed: Probe::Serves(None),
+                approver: Presence::Leading("pod".into()),
+                auto_approve_bindings: Ok(Vec::new()),
+            },
+            requests: 0,
+        };
+        for source in Source::FIXED.into_iter().chain([scene.machines()]) {
+            scene.docket.apply(Update::Listing(source.clone()), at(0));
+            scene.docket.apply(Update::Listed(source), at(0));
+        }
+        scene.ca(1000 * DAY).node(0).machine("a", -50 * DAY, Some("a"));
+        scene.issue(Kind::Client, "a", -10 * DAY, 20 * DAY);
+        scene.issue(Kind::Serving, "a", -10 * DAY, 20 * DAY);
+        scene
+    }
+
+    pub fn ca(&mut self, expiry: i64) -> &mut Self {
+        let mut params = lasting(CertificateParams::default(), -100 * DAY, expiry);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let pem = params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
+        let bundle = CaBundle::from_pem("a test".into(), pem.as_bytes()).unwrap();
+        self.put(Source::KubeletCa, "ca", Object::KubeletCa(bundle.into()))
+    }
+
+    /// Node `a`, and a reading of its Lease.
+    pub fn node(&mut self, heartbeat: i64) -> &mut Self {
+        let lease = Heartbeat { renewed: at(heartbeat), duration: SignedDuration::from_secs(40) };
+        let node = Node {
+            name: name("a"),
+            uid: "uid".into(),
+            created: at(-50 * DAY),
+            addresses: [name("a").to_name()].into(),
+            provider_id: None,
+            kubelet_port: 10250,
+            ready: true,
+            last_heartbeat: Some(at(heartbeat)),
+        };
+        self.docket.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
+        self.put(Source::Nodes, "a", Object::Node(node))
+    }
+
+    pub fn machine(&mut self, node: &str, created: i64, link: Option<&str>) -> &mut Self {
+        let host = Host {
+            api: HostApi::OpenShift,
+            created: Some(at(created)),
+            link: link.map(name),
+            ..Host::declared(&name(node), &[], None)
+        };
+        self.put(self.machines(), node, Object::Host(host.into()))
+    }
+
+    pub fn record(&mut self, text: &str) -> &mut Self {
+        let key = object_name_of(&name("a"));
+        self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "1", Some(text))))
+    }
+
+    pub fn probe(&mut self, probe: Probe) -> &mut Self {
+        self.seen.unprobed = probe;
+        self
+    }
+
+    /// A bootstrapper's request, or the node's own for `names`.
+    pub fn ask(&mut self, kind: Kind, node: &str, names: &[&str], created: i64) -> &mut Self {
+        self.submit(request(kind, node, names, created))
+    }
+
+    pub fn approve(&mut self, kind: Kind, node: &str, time: i64) -> &mut Self {
+        self.submit(approved(kind, node, time, None))
+    }
+
+    /// The signer dates the certificate five minutes back.
+    pub fn issue(&mut self, kind: Kind, node: &str, time: i64, expiry: i64) -> &mut Self {
+        let key = KeyPair::generate().unwrap();
+        let params = lasting(subject(node, &[node]), time - 5, expiry);
+        let mut signer = CertificateParams::default();
+        signer.distinguished_name.push(DnType::CommonName, "signer");
+        let pem = params.signed_by(&key, &Issuer::new(signer, &key)).unwrap().pem();
+        self.submit(approved(kind, node, time, Some(pem.into_bytes())))
+    }
+
+    pub fn submit(&mut self, csr: Csr) -> &mut Self {
+        self.requests += 1;
+        let key = format!("csr-{}", self.requests);
+        let csr = Csr { name: key.as_str().into(), ..csr };
+        self.put(Source::Requests, &key, Object::Request(csr.into()))
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
+        let mut settings = Settings::clone(self.docket.settings());
+        change(&mut settings);
+        self.docket.configure(settings.into());
+        self
+    }
+
+    pub fn diagnosis(&mut self) -> Diagnosis {
+        self.docket.decide_all(at(0));
+        Diagnosis::of(&self.docket, &self.seen, at(0))
+    }
+
+    pub fn stage(&mut self, node: &str) -> Stage {
+        self.docket.decide_all(at(0));
+        let probe = Some(&self.seen.unprobed);
+        Stage::of(&name(node), &self.docket, &Pending::of(&self.docket), probe, at(0))
+    }
+
+    pub fn lockout(&mut self) -> Lockout {
+        self.docket.decide_all(at(0));
+        let node = self.docket.facts().node(&name("a")).unwrap();
+        Lockout::of(node, &self.docket, &Pending::of(&self.docket), at(0))
+    }
+
+    fn machines(&self) -> Source {
+        Source::Inventory(self.docket.settings().inventories[0].clone())
+    }
+
+    fn put(&mut self, source: Source, key: &str, object: Object) -> &mut Self {
+        self.docket.apply(Update::Put(source, key.into(), object), at(0));
+        self
+    }
+}
+
+pub fn request(kind: Kind, node: &str, names: &[&str], created: i64) -> Csr {
+    let request = subject(node, names).serialize_request(&KeyPair::generate().unwrap()).unwrap();
+    let (username, group) = match kind {
+        Kind::Client => ("system:bootstrap:abcdef".to_owned(), "system:bootstrappers"),
+        Kind::Serving => (format!("system:node:{node}"), "system:nodes"),
+    };
+    Csr {
+        created: at(created),
+        signer: Some(kind.signer().into()),
+        username,
+        groups: vec![group.into()],
+        usages: vec!["digital signature".into(), kind.usage().into()],
+        request: request.pem().unwrap().into_bytes(),
+        ..Csr::default()
+    }
+}
+
+/// A node's request for its next client certificate.
+pub fn renewal(node: &str, created: i64) -> Csr {
+    let (username, groups) = (format!("system:node:{node}"), vec!["system:nodes".into()]);
+    Csr { username, groups, ..request(Kind::Client, node, &[], created) }
+}
+
+fn approved(kind: Kind, node: &str, time: i64, certificate: Option<Vec<u8>>) -> Csr {
+    let names = if kind == Kind::Serving { vec![node] } else { Vec::new() };
+    let (reason, message) = ("Manual".into(), String::new());
+    let state = CsrState::Approved { at: at(time), reason, message, certificate };
+    Csr { state, ..request(kind, node, &names, time) }
+}
+
+fn subject(node: &str, names: &[&str]) -> CertificateParams {
+    let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
+    let mut params = CertificateParams::new(names).unwrap();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    params
+}
+
+fn lasting(mut params: CertificateParams, from: i64, until: i64) -> CertificateParams {
+    params.not_before = SystemTime::from(at(from)).into();
+    params.not_after = SystemTime::from(at(until)).into();
+    params
+}
