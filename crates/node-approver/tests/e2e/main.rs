@@ -13,6 +13,7 @@
 mod support;
 
 mod approval;
+mod commands;
 mod config_files;
 mod deploy;
 mod documented;

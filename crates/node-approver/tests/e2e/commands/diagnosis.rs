@@ -1,0 +1,205 @@
+//! `doctor` and `explain` on a live cluster.
+
+use std::time::{Duration, Instant};
+
+use super::*;
+
+fn doctor(cluster: &Cluster) -> Result<Value> {
+    cli(cluster, &["doctor", "-o=json"]).output()?.json()
+}
+
+fn wait_for_finding(cluster: &Cluster, code: &str) -> Result<Value> {
+    try_wait_for(code, || Ok(Some(doctor(cluster)?).filter(|r| !findings(r, code).is_empty())))
+}
+
+fn join(cluster: &Cluster, name: &str, ip: &str) -> Result<StandIn> {
+    let machine = Machine::openshift(name).addresses(&[name, ip]);
+    cluster.apply(machine.clone())?;
+    let node = StandIn::new(cluster, name, ip)?;
+    node.join()?;
+    cluster.apply(machine.node(name))?;
+    Ok(node)
+}
+
+#[test]
+fn doctor_follows_a_cluster_from_health_into_trouble() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+    assert_says(&the_finding(&doctor(&cluster)?, "approver-not-running"), "there is no Lease");
+
+    let approver = controller(&cluster)?.config("version: 1").start()?;
+    let _a = join(&cluster, "a", "127.0.0.2")?;
+    let healthy = ends(cli(&cluster, &["doctor"]), 0).stdout;
+    assert!(healthy.starts_with("Nodes     1 of 1 serving\n"), "{healthy}");
+    assert!(healthy.ends_with("\nAll is well.\n"), "{healthy}");
+
+    let _b = a_leaked_instance_is_one_finding_and_delays_nobody(&cluster)?;
+    an_unlinked_machine_and_a_bypass_are_found(&cluster)?;
+    let (_node, request) = the_api_server_alone_tells_why_a_node_does_not_serve(&cluster)?;
+    the_published_configuration_is_used_but_not_its_paths(&cluster, &approver, &request)?;
+
+    approver.stop()?;
+    let report = doctor(&cluster)?;
+    assert_says(&the_finding(&report, "approver-not-running"), "gave up its Lease");
+    assert_eq!(report["findings"][0]["code"], "approver-not-running");
+    Ok(())
+}
+
+fn a_leaked_instance_is_one_finding_and_delays_nobody(cluster: &Cluster) -> Result<StandIn> {
+    for _ in 0..96 {
+        cluster.submit(Csr::client("leaked"))?;
+    }
+    let node = join(cluster, "b", "127.0.0.3")?;
+    let report = ends(cli(cluster, &["doctor", "-o=json"]), 1).json()?;
+    assert_says(&the_finding(&report, "unknown-host-retrying"), "asked to join 96 times");
+    assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report:#}");
+    assert_eq!((&report["findings"][0]["node"], &report["serving"]), (&json!("leaked"), &json!(2)));
+    cluster.delete_all(resource::CSRS)?;
+    Ok(node)
+}
+
+fn an_unlinked_machine_and_a_bypass_are_found(cluster: &Cluster) -> Result<()> {
+    cluster.apply(Machine::openshift("b").addresses(&["b", "127.0.0.3"]))?;
+    let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+    cluster.bind_group(role, "system:bootstrappers")?;
+    let report = doctor(cluster)?;
+    assert_says(&the_finding(&report, "machine-not-linked"), "is not linked to Node b");
+
+    let bypass = the_finding(&report, "approver-bypassed");
+    let remedy = bypass.split('`').nth(1).unwrap();
+    cluster.kubectl(&Vec::from_iter(remedy.split(' ').skip(1)))?;
+    cluster.apply(Machine::openshift("b").addresses(&["b", "127.0.0.3"]).node("b"))?;
+    assert_eq!(doctor(cluster)?["findings"], json!([]));
+    Ok(())
+}
+
+fn the_api_server_alone_tells_why_a_node_does_not_serve(
+    cluster: &Cluster,
+) -> Result<(StandIn, Request)> {
+    const WHY: &str = "nothing vouches for single";
+    let node = StandIn::new(cluster, "single", "127.0.0.4")?;
+    node.register()?;
+    let request = node.request_serving()?;
+    request.wait_reason(WHY)?;
+    let described = cluster.kubectl(&["describe", "csr", &request.name])?;
+    let explained = ends(cli(cluster, &["explain", &request.name]), 1).stdout;
+    let report = doctor(cluster)?;
+    for text in [described, explained, the_finding(&report, "request-held")] {
+        assert_says(&text, WHY);
+        assert_says(&text, "dnsNames: ['single']");
+    }
+    assert_says(&the_finding(&report, "request-held"), "shows 1 more reason.");
+    assert_says(&the_finding(&report, "no-serving-certificate"), "presents no certificate");
+    Ok((node, request))
+}
+
+fn the_published_configuration_is_used_but_not_its_paths(
+    cluster: &Cluster,
+    approver: &Approver,
+    request: &Request,
+) -> Result<()> {
+    let explain = cli(cluster, &["explain", &request.name]);
+    let wait_for_words = |words| {
+        try_wait_for(words, || Ok(Some(explain.output()?.stdout).filter(|s| s.contains(words))))
+    };
+    approver.set_config("version: 1\nhosts: [{name: single}]")?;
+    wait_for_words("yes   single: declared host single")?;
+    assert!(!ends(explain.clone().config("version: 1"), 1).stdout.contains("declared host"));
+
+    // These paths lead to named pipes only where the commands run, and opening one would hang.
+    approver.set_config(
+        "version: 1\nkubeletCA: {file: /proc/self/cwd/ca}\n\
+         machines: [{api: cluster.x-k8s.io, kubeconfig: /proc/self/cwd/kubeconfig}]",
+    )?;
+    wait_for_words("it is in another cluster")?;
+    for (command, status) in
+        [("doctor", 1), ("explain", 1), ("wait a", 0), ("recover --dry-run", 1)]
+    {
+        let line = format!("cd; mkfifo ca kubeconfig; timeout 60 $BINARY {command} 2>&1");
+        let output = ends(shell(&line).env("KUBECONFIG", cluster.admin_kubeconfig()), status);
+        assert_says(&output.stdout, "machines.cluster.x-k8s.io: it is in another cluster");
+        assert_says(&output.stdout, "kubelet CA: it is in a file");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_expiring_signer_is_announced_and_then_blamed() -> Result<()> {
+    // Enough to restart the signer and to join on a busy machine.
+    const LIFETIME: Duration = Duration::from_secs(35);
+
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    let _approver = controller(&cluster)?.start()?;
+    cluster.rotate_signer_ca(LIFETIME)?;
+    let rotated = Instant::now();
+    cluster.publish_root_ca(NAMESPACE)?;
+    cluster.start_signer()?;
+    let node = join(&cluster, "a", "127.0.0.2")?;
+    let warning = the_finding(&doctor(&cluster)?, "signer-expiring");
+    assert_says(&warning, "new certificates expire with it");
+
+    let fresh = Authority::new("fresh", Duration::from_secs(400 * 24 * 3600))?;
+    let bundle = cluster.ca_bundle() + fresh.pem();
+    cluster.publish(NAMESPACE, "kube-root-ca.crt", "ca.crt", &bundle)?;
+    assert_says(&the_finding(&doctor(&cluster)?, "signer-expiring"), "has not picked up");
+
+    wait_for("the CA to expire", || (rotated.elapsed() > LIFETIME).then_some(()))?;
+    let backlog: Vec<Request> = (0..200).map(|_| node.request_serving()).collect::<Result<_>>()?;
+    backlog.iter().try_for_each(|request| request.wait_approved().map(drop))?;
+    let report = wait_for_finding(&cluster, "approved-not-issued")?;
+    let codes = report["findings"].as_array().unwrap().iter().map(|finding| &finding["code"]);
+    assert_eq!(
+        Vec::from_iter(codes.filter(|code| *code != "certificate-expiring")),
+        ["signer-expired", "approved-not-issued", "no-serving-certificate"]
+    );
+    let blame = the_finding(&report, "approved-not-issued");
+    assert_says(&blame, "200 approved requests");
+    assert_says(&blame, "the signer is at fault, not the approver");
+    assert_says(
+        &ends(cli(&cluster, &["wait", "a", "--timeout=3s"]), 1).stdout,
+        "signer is at fault",
+    );
+
+    cluster.rotate_signer_ca(Duration::from_secs(400 * 24 * 3600))?;
+    cluster.publish_root_ca(NAMESPACE)?;
+    backlog.iter().try_for_each(|request| node.serve(request))?;
+    let report = doctor(&cluster)?;
+    assert!(!report["findings"].to_string().contains("signer"), "{report:#}");
+    Ok(())
+}
+
+#[test]
+fn a_kubelet_that_cannot_be_checked_directly_is_checked_through_the_node_proxy() -> Result<()> {
+    const NO_CA: &str =
+        "version: 1\nkubeletCA: {configMap: {namespace: default, name: absent, key: ca.crt}}";
+
+    in_lab(|lab| {
+        let cluster = cluster().start()?;
+        let mut kubelet = lab.kubelet(&cluster, "far", 11)?;
+        kubelet.start()?;
+        cluster.wait_pending("far", Csr::CLIENT_SIGNER)?.approve()?;
+        cluster.wait_pending("far", Csr::SERVING_SIGNER)?;
+        let by_proxy = cli(&cluster, &["doctor", "-o=json"]).config(NO_CA);
+        let symptom = the_finding(&by_proxy.output()?.json()?, "no-serving-certificate");
+        assert_says(&symptom, "its kubelet presents no certificate");
+
+        ends(cli(&cluster, &["wait", "--approve", "far=10.99.0.11"]).config(NO_CA), 0);
+        assert_eq!(kubelet.health()?, "ok");
+        let report = by_proxy.output()?.json()?;
+        assert!(findings(&report, "no-serving-certificate").is_empty(), "{report:#}");
+        assert_eq!(report["serving"], 1);
+
+        // With neither way open, the node is not checked, and so not counted as serving.
+        let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]);
+        cluster.grant("viewer", "viewer", None, rules)?;
+        let viewer = cluster.kubeconfig_for(&Identity::new("viewer", &[]))?;
+        let blind = binary().args(["doctor", "-o=json"]).kubeconfig(&viewer).config(NO_CA);
+        let report = wait_for("the grant", || blind.output().ok()?.json().ok())?;
+        assert_eq!(report["serving"], 0);
+        assert_says(&report["unchecked"].to_string(), "nodes/proxy");
+
+        // The handshake fails first, and then the proxy.
+        kubelet.stop();
+        assert_says(&the_finding(&doctor(&cluster)?, "kubelet-unreachable"), "connection refused");
+        Ok(())
+    })
+}

@@ -1,0 +1,154 @@
+//! Dumps with fixed times, so that what is said about them never changes.
+
+use std::time::SystemTime;
+
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+
+use crate::support::*;
+
+const DAY: i64 = 24 * 60;
+
+/// So many minutes after the dump was taken.
+fn at(minutes: i64) -> Timestamp {
+    "2027-01-15T08:00:00Z".parse::<Timestamp>().unwrap() + SignedDuration::from_mins(minutes)
+}
+
+#[derive(Default)]
+pub struct Dump(Vec<Value>);
+
+impl Dump {
+    /// A running approver, and `worker-1` with both its certificates.
+    pub fn healthy() -> Self {
+        let mut dump = Self::default();
+        dump.lease(NAMESPACE, "node-approver", 0).ca(3000 * DAY);
+        dump.member("worker-1", "192.0.2.11", 20 * DAY);
+        dump
+    }
+
+    pub fn troubled() -> Self {
+        let mut dump = Self::healthy();
+        dump.ca(20 * DAY).member("worker-2", "192.0.2.12", 2 * DAY);
+        dump.node("worker-2", "198.51.100.12", 0);
+        dump.request("csr-vlan", Csr::serving("worker-2", &["worker-2", "198.51.100.12"]), -12);
+        dump.request("csr-taken", Csr::serving("worker-1", &["worker-1", "192.0.2.12"]), -3);
+        dump.request("csr-impostor", Csr::client("worker-1"), -4);
+        let operator = Identity::service_account("db", "operator");
+        dump.request("csr-database", Csr::serving("worker-1", &["db"]).by(operator), -90);
+
+        dump.node("edge-1", "192.0.2.31", -3 * DAY).record("edge-1", "192.0.2.31", -DAY);
+        dump.request("csr-locked-out", Csr::client("edge-1"), -2);
+
+        dump.node("worker-3", "192.0.2.13", 0).machine("worker-3", "192.0.2.13", -30, None);
+        let approved = json!({"status": {"conditions": [
+            {"type": "Approved", "status": "True", "reason": "Manual", "lastUpdateTime": at(-5)},
+        ]}});
+        dump.request("csr-unissued", Csr::serving("worker-3", &["worker-3"]).with(approved), -5);
+
+        dump.machine("slow-1", "192.0.2.41", -6 * 60, None);
+        dump.request("csr-late", Csr::client("slow-1"), -7);
+        dump.machine("worker-4", "192.0.2.14", -5, None);
+        dump.request("csr-new", Csr::client("worker-4"), 0);
+        for round in 0..96 {
+            dump.request(&format!("csr-leak{round}"), Csr::client("leaked-1"), -1 - 15 * round);
+        }
+        dump.add(json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding",
+            "metadata": {"name": "kubeadm:node-autoapprove-bootstrap"},
+            "roleRef": {"name": "system:certificates.k8s.io:certificatesigningrequests:nodeclient"},
+            "subjects": [{"kind": "Group", "name": "system:bootstrappers"}],
+        }));
+        dump
+    }
+
+    pub fn node(&mut self, name: &str, address: &str, heartbeat: i64) -> &mut Self {
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": at(heartbeat)});
+        self.add(Node::new(name).addresses(&[name, address]).with(json!({
+            "metadata": {"uid": name, "creationTimestamp": at(-100 * DAY)},
+            "status": {"conditions": [ready]},
+        })));
+        self.lease("kube-node-lease", name, heartbeat)
+    }
+
+    pub fn request(&mut self, name: &str, csr: Csr, created: i64) -> &mut Self {
+        let metadata = json!({"metadata": {"creationTimestamp": at(created)}});
+        self.add(csr.named(name).with(metadata).object().unwrap())
+    }
+
+    pub fn lease(&mut self, namespace: &str, name: &str, renewed: i64) -> &mut Self {
+        let holder = format!("{name}-0");
+        self.add(json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"namespace": namespace, "name": name},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": 40, "renewTime": at(renewed)},
+        }))
+    }
+
+    /// As `kubectl get -o json` prints it.
+    pub fn text(&self) -> String {
+        format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": self.0}))
+    }
+
+    /// A command that reads it from standard input.
+    pub fn given_to(&self, args: &[&str]) -> ApproverCommand {
+        binary().args(args).args(["--from", "-"]).stdin(self.text())
+    }
+
+    fn member(&mut self, name: &str, address: &str, expiry: i64) -> &mut Self {
+        self.node(name, address, 0).record(name, address, expiry);
+        self.machine(name, address, -100 * DAY, Some(name))
+    }
+
+    fn machine(
+        &mut self,
+        name: &str,
+        address: &str,
+        created: i64,
+        link: Option<&str>,
+    ) -> &mut Self {
+        let machine = Machine::openshift(name).addresses(&[name, address]);
+        let machine = machine.with(json!({"metadata": {"creationTimestamp": at(created)}}));
+        self.add(link.into_iter().fold(machine, Machine::node))
+    }
+
+    /// Its serving certificate of 30 days expires at `expiry`, and its client one 18 hours later.
+    fn record(&mut self, node: &str, address: &str, expiry: i64) -> &mut Self {
+        let lifetime = |end| json!({"notBefore": at(end - 30 * DAY), "notAfter": at(end)});
+        let mut serving = lifetime(expiry);
+        serving["names"] = json!([node, address].map(|n| json!({"name": n, "witness": "machine"})));
+        let client = lifetime(expiry + 18 * 60);
+        self.add(record(node, node, json!({"serving": serving, "client": client})))
+    }
+
+    fn ca(&mut self, expiry: i64) -> &mut Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_before = SystemTime::from(at(-345 * DAY)).into();
+        params.not_after = SystemTime::from(at(expiry)).into();
+        let pem = params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
+        self.add(json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "data": {"ca.crt": pem},
+            "metadata": {"namespace": NAMESPACE, "name": "kube-root-ca.crt"},
+        }))
+    }
+
+    fn add(&mut self, object: impl Into<Value>) -> &mut Self {
+        self.0.push(object.into());
+        self
+    }
+}
+
+/// The ConfigMap of a record that has these `certificates`.
+pub fn record(node: &str, uid: &str, mut certificates: Value) -> Value {
+    certificates["version"] = json!(1);
+    certificates["node"] = json!(node);
+    certificates["nodeUID"] = json!(uid);
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {
+            "namespace": NAMESPACE, "name": format!("node-record-{node}"),
+            "labels": {"node-approver/record": "true"},
+        },
+        "data": {"record.json": certificates.to_string()},
+    })
+}

@@ -1,0 +1,136 @@
+//! `recover`, with stand-ins for kubelets and the approver stopped.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+
+#[test]
+fn recover_approves_what_a_person_has_agreed_to_and_nothing_else() -> Result<()> {
+    let cluster = cluster().start()?;
+    assert_eq!(ends(cli(&cluster, &["recover"]), 0).stdout, "No node is locked out.\n");
+    assert_fails(cli(&cluster, &["recover", "typo"]), "there is no Node typo");
+
+    let approver = controller(&cluster)?.start()?;
+    let known = StandIn::new(&cluster, "known", "127.0.0.2")?;
+    known.register()?;
+    let serving = known.request_serving()?;
+    serving.approve()?;
+    known.serve(&serving)?;
+    let records = resource::CONFIG_MAPS.within(NAMESPACE);
+    try_wait_for("its record", || cluster.find(records, "node-record-known"))?;
+    approver.stop()?;
+    cluster.delete_all(resource::CSRS)?;
+
+    // Its Lease lasts for the whole test.
+    cluster.apply(Node::new("alive"))?;
+    cluster.heartbeat("alive")?;
+    let leases = resource::LEASES.within("kube-node-lease");
+    cluster.patch(leases, "alive", json!({"spec": {"leaseDurationSeconds": 3600}}))?;
+    let impostor = cluster.submit(Csr::client("alive"))?;
+
+    a_node_with_history_needs_one_yes(&cluster, &known)?;
+    a_node_that_still_serves_gets_its_client_certificate(&cluster, &known)?;
+    names_without_a_witness_need_their_own_confirmation(&cluster)?;
+
+    let refusal = ends(cli(&cluster, &["recover", "--yes", "alive"]), 1).stdout;
+    assert_says(&refusal, "alive: heartbeating");
+    assert_says(&refusal, "may be an impostor, and is not approved");
+    assert!(impostor.is_pending()?);
+    Ok(())
+}
+
+/// Makes its last heartbeat an hour old, and asks with the bootstrap credential.
+fn lock_out(cluster: &Cluster, node: &StandIn, name: &str) -> Result<Request> {
+    let then = Timestamp::now() - SignedDuration::from_hours(1);
+    let ready =
+        json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": format!("{then:.0}")});
+    cluster.patch_status(resource::NODES, name, json!({"conditions": [ready]}))?;
+    cluster.heartbeat_at(name, then)?;
+    node.request_client()
+}
+
+fn a_node_with_history_needs_one_yes(cluster: &Cluster, node: &StandIn) -> Result<()> {
+    node.switch_off();
+    let client = lock_out(cluster, node, "known")?;
+    let recover = cli(cluster, &["recover"]);
+    let shown = ends(recover.clone().args(["--dry-run", "--yes"]), 1).stdout;
+    let filters =
+        vec![(r"\d{4}-[\d-]+T[\d:]+Z", "TIME"), (r"csr-\w+", "CSR"), (r"\w+ ago", "AGE ago")];
+    insta::with_settings!({filters => filters}, { insta::assert_snapshot!("dry_run", shown) });
+
+    let declined = ends(recover.clone().arg("-o=json").stdin("n\n"), 1);
+    assert_says(&declined.stderr, "Approve the requests of 1 node, 1 with doubts? [y/N]");
+    let nodes = declined.json()?["nodes"].take();
+    assert_eq!([&nodes[0]["recoverable"], &nodes[1]["recoverable"]], [false, true]);
+    assert_says(&ends(recover.clone().stdin("\n"), 1).stdout, "Nothing is approved.");
+    assert_says(&ends(recover.clone(), 2).stderr, "pass --yes");
+    assert!(client.is_pending()?);
+
+    let log = while_it_comes_back(recover.stdin("y\n"), 0, || {
+        client.wait_issued()?;
+        node.register()?;
+        node.serve(&node.request_serving()?)
+    })?;
+    assert_says(&log, "known: approved its client request (recovery confirmed by an operator)");
+    assert_says(&log, "known: approved its serving request (history: ");
+    assert!(log.ends_with("1 node serving.\n"), "{log}");
+    Ok(())
+}
+
+fn a_node_that_still_serves_gets_its_client_certificate(
+    cluster: &Cluster,
+    node: &StandIn,
+) -> Result<()> {
+    // Requests are dated to the second, and this one must be younger than the last certificate.
+    let second = Timestamp::now().as_second();
+    wait_for("the next second", || (Timestamp::now().as_second() > second).then_some(()))?;
+    let client = lock_out(cluster, node, "known")?;
+    ends(cli(cluster, &["wait", "known", "--timeout=2s"]), 1);
+    ends(cli(cluster, &["recover", "--yes", "known"]), 0);
+    assert!(client.get()?["status"]["certificate"].is_string());
+    Ok(())
+}
+
+fn names_without_a_witness_need_their_own_confirmation(cluster: &Cluster) -> Result<()> {
+    let node = StandIn::new(cluster, "new", "127.0.0.3")?;
+    node.register()?;
+    let client = lock_out(cluster, &node, "new")?;
+    let mut serving = None;
+    let log = while_it_comes_back(cli(cluster, &["recover", "--yes"]).stdin("y\ny\n"), 1, || {
+        client.wait_issued()?;
+        node.register()?;
+        serving = Some(node.request_serving()?);
+        Ok(())
+    })?;
+    let serving = serving.unwrap();
+    assert_says(&log, "Stopped at names that are not confirmed");
+    ends(cli(cluster, &["recover", "--yes", "new=new"]), 1);
+    ends(cli(cluster, &["recover", "new"]).stdin("y\nn\n"), 1);
+    assert!(serving.is_pending()?);
+
+    let (_, hint) = log.split_once("To confirm them, run `node-approver recover ").unwrap();
+    let confirm = cli(cluster, &["recover", "--yes", hint.split('`').next().unwrap()]);
+    let log = while_it_comes_back(confirm, 0, || node.serve(&serving))?;
+    assert_says(&log, "new: approved its serving request (operator: ");
+
+    let asked = StandIn::new(cluster, "asked", "127.0.0.4")?;
+    asked.register()?;
+    let serving = asked.request_serving()?;
+    let recover = cli(cluster, &["recover", "asked"]).stdin("y\nyes\n");
+    let log = while_it_comes_back(recover, 0, || asked.serve(&serving))?;
+    assert_says(&log, "asked asks for names that have no witness");
+    Ok(())
+}
+
+/// Runs the command to its end while `kubelet` plays the node's part. Returns what it printed.
+fn while_it_comes_back(
+    command: ApproverCommand,
+    status: i32,
+    kubelet: impl FnOnce() -> Result<()>,
+) -> Result<String> {
+    let running = std::thread::spawn(move || command.arg("--timeout=80s").output());
+    let played = kubelet();
+    let output = running.join().unwrap()?;
+    assert_eq!(output.code, Some(status), "\n{}{}", output.stdout, output.stderr);
+    played.map(|()| output.stdout)
+}
