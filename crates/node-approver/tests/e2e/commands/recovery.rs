@@ -21,22 +21,28 @@ fn recover_approves_what_a_person_has_agreed_to_and_nothing_else() -> Result<()>
     approver.stop()?;
     cluster.delete_all(resource::CSRS)?;
 
-    // Its Lease lasts for the whole test.
     cluster.apply(Node::new("alive"))?;
-    cluster.heartbeat("alive")?;
-    let leases = resource::LEASES.within("kube-node-lease");
-    cluster.patch(leases, "alive", json!({"spec": {"leaseDurationSeconds": 3600}}))?;
+    keep_alive(&cluster, "alive")?;
     let impostor = cluster.submit(Csr::client("alive"))?;
 
     a_node_with_history_needs_one_yes(&cluster, &known)?;
     a_node_that_still_serves_gets_its_client_certificate(&cluster, &known)?;
     names_without_a_witness_need_their_own_confirmation(&cluster)?;
 
+    a_node_that_is_falling_silent_is_heard_out(&cluster)?;
+
     let refusal = ends(cli(&cluster, &["recover", "--yes", "alive"]), 1).stdout;
     assert_says(&refusal, "alive: heartbeating");
     assert_says(&refusal, "may be an impostor, and is not approved");
     assert!(impostor.is_pending()?);
     Ok(())
+}
+
+/// One heartbeat that lasts for the whole test.
+fn keep_alive(cluster: &Cluster, name: &str) -> Result<()> {
+    cluster.heartbeat(name)?;
+    let leases = resource::LEASES.within("kube-node-lease");
+    cluster.patch(leases, name, json!({"spec": {"leaseDurationSeconds": 3600}})).map(drop)
 }
 
 /// Makes its last heartbeat an hour old, and asks with the bootstrap credential.
@@ -99,6 +105,7 @@ fn names_without_a_witness_need_their_own_confirmation(cluster: &Cluster) -> Res
     let log = while_it_comes_back(cli(cluster, &["recover", "--yes"]).stdin("y\ny\n"), 1, || {
         client.wait_issued()?;
         node.register()?;
+        keep_alive(cluster, "new")?;
         serving = Some(node.request_serving()?);
         Ok(())
     })?;
@@ -119,6 +126,19 @@ fn names_without_a_witness_need_their_own_confirmation(cluster: &Cluster) -> Res
     let recover = cli(cluster, &["recover", "asked"]).stdin("y\nyes\n");
     let log = while_it_comes_back(recover, 0, || asked.serve(&serving))?;
     assert_says(&log, "asked asks for names that have no witness");
+    Ok(())
+}
+
+fn a_node_that_is_falling_silent_is_heard_out(cluster: &Cluster) -> Result<()> {
+    cluster.apply(Node::new("fading").with(json!({"status": {"conditions": []}})))?;
+    let client = cluster.submit(Csr::client("fading"))?;
+    cluster.heartbeat_at("fading", Timestamp::now() - SignedDuration::from_secs(30))?;
+    let recover = cli(cluster, &["recover", "--yes", "fading"]).spawn()?;
+    recover.wait_log("Listening for heartbeats")?;
+    cluster.heartbeat("fading")?;
+    assert_eq!(recover.wait_exit()?.code(), Some(1));
+    assert_says(&recover.log(), "fading: heartbeating");
+    assert!(client.is_pending()?);
     Ok(())
 }
 
