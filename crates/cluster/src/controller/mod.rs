@@ -21,9 +21,10 @@ use jiff::Timestamp;
 use node_approver_core::docket::{Case, CaseId, Decision, Docket};
 use node_approver_core::facts::Condition;
 use node_approver_core::model::{Lookup, Object, Source, Update};
+use node_approver_core::reason::Code;
 use node_approver_core::settings::Settings;
 use node_approver_core::text::escaped;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::verdict::{Outcome, Verdict};
 use tokio::sync::watch;
 use tokio::time::{sleep_until, timeout};
 
@@ -202,7 +203,7 @@ impl Controller {
             self.docket.tidy(Timestamp::now());
             self.writer.tidy(&self.docket);
             self.journal.sum_up();
-            self.sources.set_hurry(self.docket.verdicts().any(|(_, v)| v.outcome == Outcome::Hold));
+            self.sources.set_hurry(self.docket.verdicts().any(|(_, v)| lacks_evidence(v)));
         }
     }
 
@@ -221,8 +222,7 @@ impl Controller {
                     }
                     _ => self.journal.objected(request, verdict),
                 }
-                // What it waits for may be in an API that has only just been installed.
-                if verdict.outcome == Outcome::Hold {
+                if lacks_evidence(verdict) {
                     self.sources.set_hurry(true);
                 }
             }
@@ -242,4 +242,10 @@ impl Controller {
             .flatten()
             .fold(self.tidy_at, Instant::min)
     }
+}
+
+/// What such a request waits for may be in an API that has only just been installed.
+fn lacks_evidence(verdict: &Verdict) -> bool {
+    verdict.outcome == Outcome::Hold
+        && verdict.reasons.iter().any(|reason| reason.code() != Code::SourceUnknown)
 }
