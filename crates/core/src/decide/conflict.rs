@@ -13,7 +13,7 @@ pub(super) fn another_nodes_name(
     node: &NodeName,
     name: &Name,
 ) -> Option<Objection> {
-    let mut spellings = view.spellings(name);
+    let mut spellings = view.policy.spellings(name);
     if is_own_name(view, node, name) {
         spellings.truncate(1);
     }
@@ -37,7 +37,7 @@ pub(super) fn rival_claim(
 }
 
 fn another_host(view: &mut View, own: Option<&HostGroup>, name: &Name) -> Option<Owner> {
-    view.spellings(name).iter().find_map(|spelling| {
+    view.policy.spellings(name).iter().find_map(|spelling| {
         let mut hosts = view.hosts_mentioning(Topic::of(spelling)).map(|entry| &entry.host);
         let other = hosts.find(|host| {
             host.state == HostState::Live
@@ -84,5 +84,5 @@ fn holds_certificate(view: &mut View, node: &NodeName, name: &Name) -> bool {
 }
 
 fn is_own_name(view: &View, node: &NodeName, name: &Name) -> bool {
-    view.spellings(&node.to_name()).contains(name)
+    view.policy.spellings(&node.to_name()).contains(name)
 }

@@ -1,6 +1,5 @@
 //! Finds the host that a node runs on.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -10,13 +9,14 @@ use crate::facts::{HostEntry, Topic};
 use crate::model::{Host, HostApi, HostState};
 use crate::name::{Name, NodeName};
 use crate::reason::Reason;
+use crate::settings::Policy;
 
 /// All the objects that describe one host.
 #[derive(Debug, Clone)]
 pub(crate) struct HostGroup<'a> {
     first: &'a HostEntry,
     others: SmallVec<[&'a HostEntry; 1]>,
-    shared_addresses: &'a BTreeSet<Name>,
+    policy: &'a Policy,
 }
 
 impl<'a> HostGroup<'a> {
@@ -39,7 +39,7 @@ impl<'a> HostGroup<'a> {
     }
 
     pub fn includes(&self, other: &Host) -> bool {
-        self.hosts().any(|host| is_same_host(host, other, self.shared_addresses))
+        self.hosts().any(|host| is_same_host(host, other, self.policy))
     }
 
     pub fn links(&self) -> impl Iterator<Item = &'a NodeName> {
@@ -70,7 +70,7 @@ impl<'a> Candidates<'a> {
     pub fn of(view: &mut View<'a>, node: &NodeName) -> Self {
         let mut found = Self {
             node: node.clone(),
-            spellings: view.spellings(&node.to_name()),
+            spellings: view.policy.spellings(&node.to_name()),
             match_machine_name: view.policy.client.match_machine_name,
             live: SmallVec::new(),
             not_live: Vec::new(),
@@ -194,6 +194,9 @@ pub(crate) fn has_name(view: &View, host: &Host, name: &Name) -> bool {
 /// Says why no host bears the name, if one nearly does.
 pub(crate) fn near_host(view: &mut View, node: &NodeName) -> Option<Reason> {
     let name = node.to_name();
+    let is_only_called_so = |host: &Host| {
+        &*host.name == node.as_str() && host.link.is_none() && !host.node_names.contains(&name)
+    };
     let stem = Topic::of_text(name.as_dns()?.first_label());
     let mentions = view.hosts_mentioning(stem).chain(view.hosts_mentioning(Topic::of(&name)));
     mentions.map(|entry| &entry.host).filter(|host| host.state == HostState::Live).find_map(
@@ -201,7 +204,7 @@ pub(crate) fn near_host(view: &mut View, node: &NodeName) -> Option<Reason> {
             let (node, shown) = (node.clone(), host.clone());
             match host.node_names.iter().find_map(|borne| domain_between(&name, borne)) {
                 Some(domain) => Some(Reason::NearHost { node, host: shown, domain: domain.into() }),
-                None if &*host.name == node.as_str() && host.link.is_none() => {
+                None if is_only_called_so(host) => {
                     Some(Reason::NearMachineName { node, host: shown })
                 }
                 None => None,
@@ -220,8 +223,7 @@ pub(crate) fn domain_between<'n>(a: &'n Name, b: &'n Name) -> Option<&'n str> {
 
 /// A mirror may lag behind, and so not mention the node at all.
 fn with_mirrors<'a>(view: &mut View<'a>, first: &'a HostEntry) -> HostGroup<'a> {
-    let shared_addresses = &view.policy.serving.shared_addresses;
-    let mut group = HostGroup { first, others: smallvec![], shared_addresses };
+    let mut group = HostGroup { first, others: smallvec![], policy: view.policy };
     for entry in view.hosts_mentioning(Topic::of_text(&first.host.name)) {
         if is_mirror(&first.host, &entry.host) {
             group.add(entry);
@@ -244,15 +246,22 @@ pub(crate) fn is_mirror(a: &Host, b: &Host) -> bool {
     apis == (HostApi::OpenShift, HostApi::ClusterApi) && a.name == b.name && !differ
 }
 
-fn is_same_host(a: &Host, b: &Host, shared_addresses: &BTreeSet<Name>) -> bool {
+fn is_same_host(a: &Host, b: &Host, policy: &Policy) -> bool {
     let share = |a: &[Name], b: &[Name]| {
-        a.iter().any(|name| b.contains(name) && !shared_addresses.contains(name))
+        a.iter().any(|name| b.contains(name) && !policy.serving.shared_addresses.contains(name))
     };
     if a.api == b.api {
         return a.namespace == b.namespace && a.name == b.name;
     }
     let (a, b) = if a.api < b.api { (a, b) } else { (b, a) };
     if b.api == HostApi::Declared {
+        // Whoever has drawn a Machine's link must not get what was declared for another node.
+        let is_its_node = |link: &NodeName| {
+            policy.spellings(&link.to_name()).iter().any(|name| b.node_names.contains(name))
+        };
+        if !a.link.as_ref().is_none_or(is_its_node) {
+            return false;
+        }
         // An address alone would not do: a guest may report any.
         let is_linked = a.link.as_ref().is_some_and(|link| link.as_str() == &*b.name);
         return a.name == b.name

@@ -76,7 +76,8 @@ fn check_no_node_bears_its_names(view: &mut View, group: &HostGroup) -> Result<(
         let own_name =
             view.policy.client.match_machine_name.then(|| host.name.parse::<Name>().ok());
         for name in host.node_names.iter().chain(&own_name.flatten()) {
-            if let Some(node) = view.spellings(name).iter().find_map(|name| view.node_called(name))
+            if let Some(node) =
+                view.policy.spellings(name).iter().find_map(|name| view.node_called(name))
             {
                 return Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() });
             }

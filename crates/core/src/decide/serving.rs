@@ -125,7 +125,7 @@ impl<'a, 'r> Hearing<'a, 'r> {
 
     /// A host that speaks for the name less directly, and so yields as weak witnesses do.
     fn host_implying(&self, view: &View, name: &Name) -> Option<&'a Arc<Host>> {
-        let spellings = view.spellings(name);
+        let spellings = view.policy.spellings(name);
         let mut hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
         hosts.find(|host| {
             // All that a NodeClaim knows is which Node came of it.

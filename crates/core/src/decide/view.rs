@@ -4,7 +4,6 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use smallvec::{SmallVec, smallvec};
 
 use crate::facts::{Answered, Answers, Facts, HostEntry, Topic};
 use crate::model::{Lookup, Node, Source};
@@ -100,21 +99,6 @@ impl<'a> View<'a> {
 
     pub fn has_kubelet_ca(&self) -> bool {
         self.facts.kubelet_ca().is_some()
-    }
-
-    /// The name, and the others that `domains` makes the same host.
-    pub fn spellings(&self, name: &Name) -> SmallVec<[Name; 2]> {
-        let mut spellings = smallvec![name.clone()];
-        let Some(name) = name.as_dns() else { return spellings };
-        let domains = self.policy.domains.iter();
-        match name.as_str().split_once('.') {
-            None => spellings.extend(domains.filter_map(|d| format!("{name}.{d}").parse().ok())),
-            Some((short, domain)) if domains.clone().any(|d| d.as_str() == domain) => {
-                spellings.extend(short.parse().ok());
-            }
-            Some(_) => {}
-        }
-        spellings
     }
 
     pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {

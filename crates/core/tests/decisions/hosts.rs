@@ -268,3 +268,13 @@ fn no_host_vouches_for_a_service_or_for_another_nodes_name() {
         assert_eq!(world.asks("a", name), expected, "{name}");
     }
 }
+
+#[test]
+fn a_declaration_does_not_follow_its_machines_link_to_another_node() {
+    let mut world = World::new();
+    world.configure(|settings| settings.hosts = vec![declared("a", "192.0.2.9", None)]);
+    world.host(machine("m", "a 192.0.2.1").linked("b"));
+    let (own, stolen) = (world.serving("a", "a 192.0.2.9"), world.serving("b", "192.0.2.9"));
+    assert_eq!(world.says(&own), "declared host a: a, 192.0.2.9");
+    assert_eq!(world.verdict(&stolen).reasons[0].code().as_str(), "name-taken");
+}
