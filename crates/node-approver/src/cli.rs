@@ -11,8 +11,9 @@ use node_approver_cluster::api::Connection;
 use node_approver_core::name::{Name, NameError, NodeName};
 use tracing::Level;
 
-use crate::compat::{ListenAddress, go_duration};
+use crate::go_duration::go_duration;
 use crate::logging::LogFormat;
+use crate::run::ListenAddress;
 
 pub const DEFAULT_NAMESPACE: &str = "node-approver";
 pub const DEFAULT_LEASE: &str = "node-approver";

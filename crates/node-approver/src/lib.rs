@@ -2,10 +2,11 @@
 
 mod cli;
 mod commands;
-pub mod compat;
+mod compat;
 pub mod config;
 pub mod dump;
 mod encoding;
+mod go_duration;
 mod logging;
 mod program;
 mod render;

@@ -5,9 +5,10 @@ use futures::{StreamExt, stream};
 
 use super::Status;
 use crate::cli::{DEFAULT_NAMESPACE, Global, RunArgs};
-use crate::compat::{Invocation, LeaderElection, Namespace, ProcessOptions};
+use crate::compat::Invocation;
 use crate::config::{self, Config};
 use crate::logging::{self, LogFormat};
+use crate::run::{LeaderElection, Namespace, ProcessOptions};
 use crate::terminal;
 
 pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {

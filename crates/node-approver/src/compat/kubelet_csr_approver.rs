@@ -11,10 +11,10 @@ use tracing::Level;
 
 use super::flags::{Flags, Parsed, Program, flag};
 use super::{
-    ConfigSource, Invocation, LeaderElection, ListenAddress, Namespace, ProcessOptions, Source,
-    Translation, UsageError, configuration_text, go_regex,
+    ConfigSource, Invocation, Source, Translation, UsageError, configuration_text, go_regex,
 };
 use crate::config::regex_problem;
+use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";
 const MAX_EXPIRATION_SECONDS: i32 = 367 * 24 * 3600;

@@ -6,23 +6,18 @@
 mod flags;
 mod go_regex;
 pub mod kubelet_csr_approver;
-mod listen;
 pub mod machine_approver;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use node_approver_cluster::api::Connection;
-use tracing::Level;
 
 pub use flags::UsageError;
-pub(crate) use flags::go_duration;
-pub use listen::ListenAddress;
 
 use self::machine_approver::Defaults;
 use crate::config::{self, Config, ConfigError};
+use crate::run::ProcessOptions;
 
 #[derive(Debug)]
 pub enum Invocation {
@@ -35,37 +30,6 @@ pub enum Invocation {
 pub struct Translation {
     pub options: ProcessOptions,
     pub config: ConfigSource,
-}
-
-/// What is no part of the configuration file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ProcessOptions {
-    /// The cluster with the requests, the Nodes and the Lease.
-    pub workload: Connection,
-    /// Holds the Lease and the records.
-    pub namespace: Namespace,
-    /// Health and metrics are served on each. There may be none.
-    pub listen: Vec<ListenAddress>,
-    pub leader_election: Option<LeaderElection>,
-    pub report_cluster_operator: bool,
-    pub release_version: Option<String>,
-    pub log_level: Level,
-    pub dry_run: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Namespace {
-    Named(String),
-    /// The pod's, or this one outside a pod.
-    PodsOr(&'static str),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LeaderElection {
-    pub lease_name: String,
-    pub lease_duration: Duration,
-    pub renew_deadline: Duration,
-    pub retry_period: Duration,
 }
 
 /// Makes the configuration, from flags and perhaps a file.

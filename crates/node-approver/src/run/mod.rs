@@ -2,6 +2,7 @@
 
 mod http;
 mod metrics;
+mod options;
 mod trouble;
 
 use std::sync::Arc;
@@ -22,8 +23,8 @@ use tokio::sync::{mpsc, watch};
 
 use self::http::Question;
 use self::metrics::Metrics;
+pub use self::options::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 use self::trouble::Persistence;
-use crate::compat::{Namespace, ProcessOptions};
 use crate::config::{Config, ConfigError};
 
 const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);

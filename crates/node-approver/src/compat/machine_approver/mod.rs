@@ -18,11 +18,9 @@ use tracing::Level;
 pub(super) use self::file::Defaults;
 use super::flags::{Environment, Flags, Parsed, Program, flag};
 
-use super::{
-    ConfigSource, Invocation, LeaderElection, ListenAddress, Namespace, ProcessOptions, Source,
-    Translation, UsageError,
-};
+use super::{ConfigSource, Invocation, Source, Translation, UsageError};
 use crate::config::{IN_CLUSTER, api_and_version};
+use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 
 pub const NAME: &str = "machine-approver";
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";

@@ -1,0 +1,70 @@
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use node_approver_cluster::api::Connection;
+use tracing::Level;
+
+/// What is no part of the configuration file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProcessOptions {
+    /// The cluster with the requests, the Nodes and the Lease.
+    pub workload: Connection,
+    /// Holds the Lease and the records.
+    pub namespace: Namespace,
+    /// Health and metrics are served on each. There may be none.
+    pub listen: Vec<ListenAddress>,
+    pub leader_election: Option<LeaderElection>,
+    pub report_cluster_operator: bool,
+    pub release_version: Option<String>,
+    pub log_level: Level,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Namespace {
+    Named(String),
+    /// The pod's, or this one outside a pod.
+    PodsOr(&'static str),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LeaderElection {
+    pub lease_name: String,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+/// An address to serve on, as Go programs write it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ListenAddress {
+    /// `:8080`: every interface, in whichever IP versions the machine has.
+    Everywhere(u16),
+    At(SocketAddr),
+}
+
+impl FromStr for ListenAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = match text.split_once(':') {
+            Some(("", port)) => port.parse().ok().map(Self::Everywhere),
+            Some(("localhost", port)) => {
+                port.parse().ok().map(|port| Self::At((Ipv4Addr::LOCALHOST, port).into()))
+            }
+            _ => text.parse().ok().map(Self::At),
+        };
+        address.ok_or("is not an address to listen on; write it like :8080 or 127.0.0.1:8080")
+    }
+}
+
+impl fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Everywhere(port) => write!(f, ":{port}"),
+            Self::At(address) => address.fmt(f),
+        }
+    }
+}
