@@ -3,7 +3,6 @@
 mod story;
 mod worker;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use node_approver_sandbox::{
 use self::story::Story;
 use self::worker::Worker;
 use crate::cargo::build_approver;
+use crate::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,14 +59,14 @@ fn with_best_kubelets(binary: &Path, args: &Args) -> Result<()> {
         if std::env::var_os("CI").is_some() {
             bail!("CI needs real kubelets, but {obstacle}");
         }
-        say(&format!("Real kubelets cannot run here: {obstacle}."));
+        say(format!("Real kubelets cannot run here: {obstacle}."));
     }
     perform(binary, None, args.keep)
 }
 
 fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
     let kubelets = if lab.is_some() { "real kubelets" } else { "stand-ins for kubelets" };
-    say(&format!("Starting etcd, kube-apiserver, the signer and node-approver, with {kubelets}."));
+    say(format!("Starting etcd, kube-apiserver, the signer and node-approver, with {kubelets}."));
     let cluster = Cluster::builder()
         .crds(&[Crd::OpenShiftMachine])
         .signing_duration(story::SHORT_LIFE)
@@ -84,12 +84,7 @@ fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
     let kubeconfig =
         lab.map_or_else(|| Ok(cluster.admin_kubeconfig()), |lab| lab.export(&cluster))?;
     say("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
-    say(&format!("  export KUBECONFIG={}", kubeconfig.display()));
+    say(format!("  export KUBECONFIG={}", kubeconfig.display()));
     say("  cargo run --bin node-approver -- explain");
     wait_within(Duration::MAX, "Ctrl-C", || Ok(None))
-}
-
-/// Prints a line. A closed pipe must not keep the demo from cleaning up.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use node_approver_sandbox::Tool;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/node-approver");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/node-approver");
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/manifests");
 
 const HEADER: &str = "# Generated from the chart by `cargo xtask manifests`.\n";

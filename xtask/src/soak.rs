@@ -1,6 +1,5 @@
 //! `cargo xtask soak`: round after round of faults, while nodes keep joining.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +8,8 @@ use clap::builder::PossibleValuesParser;
 use node_approver_sandbox::{Fault, Soak, stop_on_interrupt};
 
 use crate::cargo::build_approver;
-
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/node-approver");
+use crate::manifests::CHART;
+use crate::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,9 +50,4 @@ pub fn run(args: Args) -> Result<()> {
 
 fn fault_names() -> PossibleValuesParser {
     PossibleValuesParser::new(Fault::ALL.iter().map(|fault| fault.name))
-}
-
-/// A closed pipe must not keep the run from cleaning up.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

@@ -19,7 +19,11 @@ pub struct Dns {
 impl Dns {
     /// Serves `(name, address)` records.
     pub fn start(records: &[(&str, &str)]) -> Result<Self> {
-        let (dir, port) = (Scratch::in_memory()?, Port::reserve()?);
+        Self::listen(Port::reserve()?, records)
+    }
+
+    pub(crate) fn listen(port: Port, records: &[(&str, &str)]) -> Result<Self> {
+        let dir = Scratch::in_memory()?;
         replace(&dir.path().join("hosts"), "")?;
         let mut command = Tool::Dnsmasq.command()?;
         command.args([

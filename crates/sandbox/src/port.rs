@@ -19,7 +19,7 @@ impl Port {
         (0..1000).find_map(|_| Self::claim(fastrand::u16(12_000..32_000))).context("no free port")
     }
 
-    fn claim(number: u16) -> Option<Self> {
+    pub(crate) fn claim(number: u16) -> Option<Self> {
         // An abstract socket is a lock with the same scope as a port, and leaves no file behind.
         let name = net::SocketAddr::from_abstract_name(format!("node-approver-{number}")).ok()?;
         let claim = UnixDatagram::bind_addr(&name).ok()?;

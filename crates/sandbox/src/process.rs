@@ -80,12 +80,6 @@ impl Process {
         self.wait_exit()
     }
 
-    /// Sends SIGKILL and waits for the exit.
-    pub fn kill(&self) -> Result<ExitStatus> {
-        self.signal(Signal::KILL)?;
-        self.wait_exit()
-    }
-
     /// Standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()

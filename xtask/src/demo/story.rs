@@ -6,8 +6,8 @@ use anyhow::Result;
 use node_approver_sandbox::{Approver, Cluster, Csr, Machine, Request, try_wait_for, wait_within};
 use serde_json::Value;
 
-use super::say;
 use super::worker::Worker;
+use crate::say;
 
 /// How long the first node's certificates last.
 pub const SHORT_LIFE: Duration = Duration::from_secs(35);
@@ -150,7 +150,7 @@ impl<'a> Story<'a> {
     }
 
     fn note(&self, what: &str) {
-        say(&format!("{:5.1} s  {what}", self.start.elapsed().as_secs_f32()));
+        say(format!("{:5.1} s  {what}", self.start.elapsed().as_secs_f32()));
     }
 }
 

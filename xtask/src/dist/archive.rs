@@ -24,7 +24,7 @@ pub fn build(repository: &Path, binary: &Path, top: &str) -> Result<Vec<u8>> {
         let script = output(Command::new(binary).args(["completions", shell]))?;
         tree.file(format!("{top}/completions/{file}"), script);
     }
-    for name in ["LICENSE", "README.md", "SECURITY.md", "deploy", "docs"] {
+    for name in ["LICENSE", "README.md", "CONTRIBUTING.md", "SECURITY.md", "deploy", "docs"] {
         tree.copy(format!("{top}/{name}"), &repository.join(name))?;
     }
     gzip(&tree.into_tar()?)

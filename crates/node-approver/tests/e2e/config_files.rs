@@ -23,7 +23,7 @@ fn edits_to_a_mounted_file_wake_requests_and_a_bad_one_changes_nothing() -> Resu
     symlink("..data/config.yaml", &path)?;
     let approver = controller(&cluster)?.arg("--config").arg(&path).start()?;
     let request = cluster.submit(Csr::client("rack-9999"))?;
-    approver.wait_metric(r#"node_approver_pending_requests{verdict="hold"}"#, |n| n == 1.0)?;
+    approver.wait_metric(HELD, |n| n == 1.0)?;
 
     let host = |n| format!("- {{name: rack-{n}, joinUntil: 2999-01-01T00:00:00Z}}\n");
     let hosts: String = (0..10_000).map(host).collect();

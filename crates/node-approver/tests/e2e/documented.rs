@@ -1,18 +1,29 @@
-//! The configuration examples in the README and the docs.
+//! The configuration examples and the links in the README and the docs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use node_approver::config;
+use regex::Regex;
 
 use crate::support::*;
 
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+pub fn page(name: &str) -> String {
+    fs::read_to_string(Path::new(REPOSITORY).join("docs").join(name)).unwrap()
 }
 
-pub fn page(name: &str) -> String {
-    fs::read_to_string(root().join("docs").join(name)).unwrap()
+/// Every page at the top and under `docs`, with its text.
+fn pages() -> Result<Vec<(PathBuf, String)>> {
+    let mut pages = Vec::new();
+    for entry in fs::read_dir(REPOSITORY)?.chain(fs::read_dir(Path::new(REPOSITORY).join("docs"))?)
+    {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "md") {
+            let text = fs::read_to_string(&path)?;
+            pages.push((path, text));
+        }
+    }
+    Ok(pages)
 }
 
 /// The fenced YAML blocks, without the indentation of a list that they stand in.
@@ -35,17 +46,39 @@ fn configurations(markdown: &str) -> impl Iterator<Item = String> {
 #[test]
 fn every_example_is_valid() -> Result<()> {
     let mut checked = 0;
-    for entry in fs::read_dir(root())?.chain(fs::read_dir(root().join("docs"))?) {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "md") {
-            for example in configurations(&fs::read_to_string(&path)?) {
-                let outcome = config::parse(example.as_bytes(), &path);
-                assert!(outcome.is_ok(), "{}\n{example}", outcome.unwrap_err());
-                checked += 1;
-            }
+    for (path, text) in pages()? {
+        for example in configurations(&text) {
+            let outcome = config::parse(example.as_bytes(), &path);
+            assert!(outcome.is_ok(), "{}\n{example}", outcome.unwrap_err());
+            checked += 1;
         }
     }
     assert!(checked >= 8, "only {checked} examples were found");
+    Ok(())
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() -> Result<()> {
+    let link = Regex::new(r"\]\(([^):#]*)#?([^):]*)\)")?;
+    let anchor_of = |heading: &str| {
+        let words = heading.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
+        words.trim().to_lowercase().replace(' ', "-")
+    };
+    let mut checked = 0;
+    for (path, text) in pages()? {
+        for (whole, [file, anchor]) in link.captures_iter(&text).map(|found| found.extract()) {
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let leads_there = match fs::read_to_string(&target) {
+                Ok(text) if !anchor.is_empty() => {
+                    text.lines().any(|line| line.starts_with('#') && anchor_of(line) == anchor)
+                }
+                _ => target.exists(),
+            };
+            assert!(leads_there, "{}: {whole}", path.display());
+            checked += 1;
+        }
+    }
+    assert!(checked >= 80, "only {checked} links were found");
     Ok(())
 }
 
@@ -77,8 +110,9 @@ fn the_recipes_approve_their_nodes_and_no_stranger() -> Result<()> {
     let crds = [Crd::OpenShiftMachine, Crd::ClusterApiMachine, Crd::NodeClaim];
     let cluster =
         cluster().crds(&crds).server_names(&["cp-1", "127.0.2.2"]).signer_off().start()?;
-    let run = |config: &str| binary().run(&cluster.admin_kubeconfig()).config(config).start();
-    let approver = run(&recipe("OpenShift without Machines"))?;
+    let account = account_for_all_inventories(&cluster)?;
+    let first = recipe("OpenShift without Machines");
+    let approver = binary().run(&account.kubeconfig).config(first).start()?;
     let switch_to = |config: &str| {
         let reloads = || approver.log().matches("configuration is reloaded").count();
         let before = reloads();
@@ -105,12 +139,20 @@ fn the_recipes_approve_their_nodes_and_no_stranger() -> Result<()> {
     cluster.create_namespace("fleet")?;
     cluster.apply(Machine::cluster_api("fleet", "prod", "a").addresses(&["a", "127.0.3.1"]))?;
     cluster.apply(Machine::cluster_api("fleet", "test", "b").addresses(&["b", "127.0.3.2"]))?;
-    let management = cluster.admin_kubeconfig().display().to_string();
+    let management = account.kubeconfig.display().to_string();
     switch_to(&recipe("Cluster API").replace("/etc/management/kubeconfig", &management))?;
     let stranger = serving("b", "127.0.3.2")?;
     cluster.submit(Csr::client("a"))?.wait_approved()?;
     serving("a", "127.0.3.1")?.wait_approved()?;
     stranger.wait_reason("127.0.3.2")?;
+
+    switch_to(&recipe("Talos"))?;
+    let stranger = serving("worker-8", "127.0.2.8")?;
+    serving("worker-7", "127.0.2.130")?.wait_approved()?;
+    for (node, address) in [("cp-1", "127.0.2.2"), ("cp-2", "127.0.2.3")] {
+        cluster.submit(Csr::serving(node, &[node, address, "127.0.2.5"]))?.wait_approved()?;
+    }
+    stranger.wait_reason("127.0.2.8")?;
 
     switch_to(&recipe("Karpenter"))?;
     let node = "ip-10-0-0-7.ec2.internal";

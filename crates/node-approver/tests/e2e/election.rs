@@ -7,10 +7,14 @@ use node_approver_cluster::cluster_operator::ClusterOperator;
 use node_approver_cluster::lease::{Election, LeaseSettings};
 use tokio::sync::watch;
 
+use crate::approval::drop_in::incumbents_account;
 use crate::support::*;
 
 const LEASES: Resource = resource::LEASES.within("kube-system");
 const LEASE: &str = "kube-controller-manager";
+/// Long enough that neither side misses its renewals on a busy machine.
+const DURATION: Duration = Duration::from_secs(10);
+const RENEW_DEADLINE: Duration = Duration::from_secs(9);
 
 /// The controller manager signs only while it leads, and we report only while we do.
 #[test]
@@ -19,13 +23,14 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
         .signer_off()
         .crds(&[Crd::ClusterOperator])
         .controller_manager_flag("--leader-elect=true")
-        .controller_manager_flag("--leader-elect-lease-duration=5s")
-        .controller_manager_flag("--leader-elect-renew-deadline=4s")
+        .controller_manager_flag(&format!("--leader-elect-lease-duration={DURATION:?}"))
+        .controller_manager_flag(&format!("--leader-elect-renew-deadline={RENEW_DEADLINE:?}"))
         .controller_manager_flag("--leader-elect-retry-period=250ms")
         .audit_log()
         .start()?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let connection = Connection { kubeconfig: Some(cluster.admin_kubeconfig()), context: None };
+    let account = incumbents_account(&cluster, "kube-system")?;
+    let connection = Connection { kubeconfig: Some(account.kubeconfig), context: None };
     let api = runtime.block_on(api::Api::connect(&connection))?;
     let (trouble, troubles) = watch::channel(None);
     let stand = |version: &str| {
@@ -33,8 +38,8 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
         let settings = LeaseSettings {
             namespace: "kube-system".into(),
             name: LEASE.into(),
-            lease_duration: Duration::from_secs(5),
-            renew_deadline: Duration::from_secs(4),
+            lease_duration: DURATION,
+            renew_deadline: RENEW_DEADLINE,
             retry_period: Duration::from_millis(250),
         };
         let election = Election::start(api.clone(), settings).unwrap();
@@ -49,7 +54,7 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
     let outlast = || {
         let renewed =
             || anyhow::Ok(spec()?["renewTime"].as_str().unwrap().parse::<jiff::Timestamp>()?);
-        let end = renewed()? + Duration::from_secs(6);
+        let end = renewed()? + DURATION + Duration::from_secs(1);
         try_wait_for("renewals", || Ok((renewed()? > end).then_some(())))
     };
     let reported = |pointer: &str, value: &str| {

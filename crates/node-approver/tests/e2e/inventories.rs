@@ -34,15 +34,7 @@ fn bare_metal(name: &str, address: &str, state: &str) -> Value {
 
 #[test]
 fn each_inventory_vouches_for_what_it_knows_and_no_more() -> Result<()> {
-    let crds = [
-        Crd::OpenShiftMachine,
-        Crd::ClusterApiMachine,
-        Crd::KubermaticMachine,
-        Crd::GardenerMachine,
-        Crd::BareMetalHost,
-        Crd::NodeClaim,
-    ];
-    let cluster = cluster().signer_off().crds(&crds).start()?;
+    let cluster = cluster().signer_off().crds(&Crd::INVENTORIES).start()?;
     let approver = controller_with(&cluster, CONFIG)?.start()?;
 
     // Not vouched for: another cluster's Machine, a spare server, and a NodeClaim's node name.
@@ -96,8 +88,7 @@ fn each_inventory_vouches_for_what_it_knows_and_no_more() -> Result<()> {
     let names = ["karpenter-a", "127.0.1.16"];
     cluster.apply(Node::new("karpenter-a").addresses(&names))?;
     let claimed = cluster.submit(Csr::serving("karpenter-a", &names))?;
-    let holds = r#"node_approver_pending_requests{verdict="hold"}"#;
-    approver.wait_metric(holds, |count| count == held.len() as f64 + 1.0)?;
+    approver.wait_metric(HELD, |count| count == held.len() as f64 + 1.0)?;
     cluster.apply(object(
         "karpenter.sh/v1",
         "NodeClaim",

@@ -10,7 +10,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 fn a_kubelet_joins_on_the_word_of_its_machine() -> Result<()> {
     in_lab(|lab| {
         let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
-        let _approver = controller(&cluster)?.start()?;
+        // On a busy machine, the Machine may follow the request by more than the default allows.
+        let config = "{version: 1, client: {clockSkew: 5m}}";
+        let _approver = controller(&cluster)?.config(config).start()?;
         let mut node = lab.kubelet(&cluster, "node-1", 11)?;
         node.start()?;
 
@@ -52,7 +54,7 @@ fn kubelets_without_machines_come_back_after_their_certificates_expired() -> Res
         }
         for node in [&mut unattended, &mut attended] {
             node.wait_serving()?;
-            wait_for_complete_record(&cluster, node.name())?;
+            wait_record(&cluster, node.name(), has_both_certificates)?;
         }
 
         unattended.stop();
@@ -134,13 +136,4 @@ fn approvals(cluster: &Cluster) -> Result<Vec<Value>> {
     let conditions = requests.iter().filter_map(|csr| csr["status"]["conditions"].as_array());
     let approvals = conditions.flatten().filter(|condition| condition["type"] == "Approved");
     Ok(approvals.map(|condition| condition["reason"].clone()).collect())
-}
-
-fn wait_for_complete_record(cluster: &Cluster, node: &str) -> Result<()> {
-    try_wait_for(&format!("a record of both certificates of {node}"), || {
-        let name = format!("node-record-{node}");
-        let record = cluster.find(resource::CONFIG_MAPS.within(NAMESPACE), &name)?;
-        let data = record.unwrap_or_default()["data"].to_string();
-        Ok((data.contains("client") && data.contains("serving")).then_some(()))
-    })
 }

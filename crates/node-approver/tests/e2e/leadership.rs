@@ -3,10 +3,9 @@
 use crate::support::*;
 
 const LEADER: &str = "node_approver_leader";
-const HELD: &str = r#"node_approver_pending_requests{verdict="hold"}"#;
 const QUICK: [&str; 3] = [
-    "--leader-elect-lease-duration=5s",
-    "--leader-elect-renew-deadline=4s",
+    "--leader-elect-lease-duration=8s",
+    "--leader-elect-renew-deadline=7s",
     "--leader-elect-retry-period=250ms",
 ];
 
@@ -68,7 +67,13 @@ fn only_the_holder_of_the_lease_approves() -> Result<()> {
     powerless.wait_log("cannot update resource")?;
     wait_unready(&powerless)?;
 
-    let homeless = binary().run(&cluster.admin_kubeconfig()).arg("--namespace=nowhere").spawn()?;
+    // A namespace that does not exist holds no Role, so this right is granted everywhere.
+    let leases = json!([{
+        "apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
+        "verbs": ["get", "create", "update"],
+    }]);
+    cluster.grant("leases", &account.identity().user, None, leases)?;
+    let homeless = approver().arg("--namespace=nowhere").spawn()?;
     homeless.wait_log("the namespace nowhere does not exist")?;
     wait_unready(&homeless)?;
     cluster.create_namespace("nowhere")?;

@@ -4,22 +4,10 @@ use std::time::Duration;
 
 use crate::support::*;
 
-const ALL_APIS: [Crd; 10] = [
-    Crd::OpenShiftMachine,
-    Crd::ClusterApiMachine,
-    Crd::KubermaticMachine,
-    Crd::GardenerMachine,
-    Crd::BareMetalHost,
-    Crd::NodeClaim,
-    Crd::HostSubnet,
-    Crd::EgressIp,
-    Crd::Network,
-    Crd::ClusterOperator,
-];
-
 #[test]
 fn the_control_plane_stores_signs_and_survives_faults() -> Result<()> {
-    let cluster = cluster().crds(&ALL_APIS).audit_log().start()?;
+    let others = [Crd::HostSubnet, Crd::EgressIp, Crd::Network, Crd::ClusterOperator];
+    let cluster = cluster().crds(&Crd::INVENTORIES).crds(&others).audit_log().start()?;
     fixtures_keep_their_status(&cluster)?;
     credentials_have_the_right_identity(&cluster)?;
 

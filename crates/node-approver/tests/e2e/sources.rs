@@ -128,10 +128,7 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
         "apiVersion": "config.openshift.io/v1", "kind": "Network", "metadata": {"name": "cluster"},
         "status": {"serviceNetwork": ["172.30.0.0/16"]},
     }))?;
-    cluster.create(json!({
-        "apiVersion": "k8s.ovn.org/v1", "kind": "EgressIP", "metadata": {"name": "e"},
-        "status": {"items": [{"node": "a", "egressIP": "127.0.0.9"}]},
-    }))?;
+    cluster.create(egress_ip("a", "127.0.0.9"))?;
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
     mirror.expect(&Source::Network, "healthy", "172.30.0.0/16")?;
     mirror.expect(&Source::EgressIps, "healthy", "a=127.0.0.9")?;

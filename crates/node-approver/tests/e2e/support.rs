@@ -20,9 +20,13 @@ use anyhow::anyhow;
 pub use node_approver_sandbox::*;
 pub use serde_json::{Value, json};
 
+pub use crate::objects::*;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_node-approver");
+pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/node-approver");
 pub const NAMESPACE: &str = Cluster::NAMESPACE;
+pub const HELD: &str = r#"node_approver_pending_requests{verdict="hold"}"#;
 
 /// A cluster whose processes show the end of their logs if the test fails.
 pub fn cluster() -> ClusterBuilder {
@@ -71,6 +75,11 @@ pub fn chart_account(cluster: &Cluster, values: Option<Value>) -> Result<Service
             .clone(),
     };
     cluster.chart_account(&objects)
+}
+
+/// The chart's account with the right to read every inventory, whatever is configured.
+pub fn account_for_all_inventories(cluster: &Cluster) -> Result<ServiceAccount> {
+    chart_account(cluster, Some(json!({"rbac": {"allInventories": true}})))
 }
 
 fn render_rights(values: &Value) -> Result<Vec<Value>> {

@@ -20,7 +20,6 @@ pub const SERVICES: Resource = Resource::new("v1", "Service");
 pub const SERVICE_ACCOUNTS: Resource = Resource::new("v1", "ServiceAccount");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease");
 pub const CRDS: Resource = Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-pub const ROLES: Resource = Resource::new(RBAC, "Role");
 pub const ROLE_BINDINGS: Resource = Resource::new(RBAC, "RoleBinding");
 pub const CLUSTER_ROLES: Resource = Resource::new(RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource::new(RBAC, "ClusterRoleBinding");

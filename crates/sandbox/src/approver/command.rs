@@ -15,7 +15,9 @@ use crate::process::{Process, tied_to_us};
 use crate::wait::wait_within;
 
 /// Settings of the developer's shell that would change what the binary does.
-const UNSET: [&str; 9] = [
+const UNSET: [&str; 11] = [
+    "NODE_APPROVER_CONFIG",
+    "NODE_APPROVER_NAMESPACE",
     "KUBERNETES_SERVICE_HOST",
     "KUBERNETES_SERVICE_PORT",
     "HTTPS_PROXY",

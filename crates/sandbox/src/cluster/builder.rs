@@ -10,7 +10,6 @@ use crate::fixtures::Crd;
 #[derive(Clone, Debug, Default)]
 pub struct ClusterBuilder {
     pub(super) signing_duration: Option<Duration>,
-    pub(super) signer_ca_lifetime: Option<Duration>,
     pub(super) signer_off: bool,
     pub(super) built_in_approver: bool,
     pub(super) audit_log: bool,
@@ -24,13 +23,6 @@ impl ClusterBuilder {
     /// The lifetime of issued certificates; a year by default. The signer backdates them 5 minutes.
     pub fn signing_duration(mut self, duration: Duration) -> Self {
         self.signing_duration = Some(duration);
-        self
-    }
-
-    /// Gives the signer a CA of its own, which expires this long after the API server is ready.
-    /// By default one CA signs everything, as with kubeadm.
-    pub fn signer_ca_lifetime(mut self, lifetime: Duration) -> Self {
-        self.signer_ca_lifetime = Some(lifetime);
         self
     }
 

@@ -57,10 +57,6 @@ impl Cluster {
         ClusterBuilder::default()
     }
 
-    pub fn start() -> Result<Self> {
-        Self::builder().start()
-    }
-
     fn launch(options: ClusterBuilder) -> Result<Self> {
         let api_port = Port::reserve()?;
         let transport = Arc::new(Transport::new(api_port.address()));
@@ -84,9 +80,6 @@ impl Cluster {
         cluster.write_admin_access()?;
         cluster.start_etcd()?;
         cluster.start_api_server()?;
-        if let Some(lifetime) = cluster.options.signer_ca_lifetime {
-            cluster.rotate_signer_ca(lifetime)?;
-        }
         if !cluster.options.signer_off {
             cluster.start_signer()?;
         }
@@ -103,10 +96,6 @@ impl Cluster {
             self.find(resource::SERVICES.within("default"), "kubernetes")
         })?;
         Ok(())
-    }
-
-    pub fn api(&self) -> &Api {
-        &self.api
     }
 
     /// Where the API server listens, also after a restart.

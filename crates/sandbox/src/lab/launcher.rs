@@ -19,7 +19,7 @@ use crate::files::Scratch;
 use crate::fixtures::CRDS_VARIABLE;
 use crate::port::Port;
 use crate::process::{LOGS_VARIABLE, spawn_from_lasting_thread};
-use crate::tools::{FOLDER_VARIABLE, Tool};
+use crate::tools::{FOLDER_VARIABLE, Tool, unpacked_libraries};
 use crate::wait::wait_within;
 
 const NOBODY: u32 = 65534;
@@ -56,13 +56,10 @@ impl Launcher {
         let stage = Scratch::within(&env::temp_dir())?;
         let at = |name: &str| stage.path().join(name);
         fs::set_permissions(stage.path(), Permissions::from_mode(0o755))?;
-        for folder in ["bin", "crds"] {
+        for folder in ["bin", "lib", "crds"] {
             readable_folder(&at(folder))?;
         }
         copy(&env::current_exe()?, &at("program"))?;
-        for tool in TOOLS {
-            copy(&tool.path()?, &at("bin").join(tool.name()))?;
-        }
         for path in shared {
             let place = stage.path().join(shared_as(path));
             readable_folder(place.parent().unwrap_or(stage.path()))?;
@@ -76,7 +73,19 @@ impl Launcher {
         if is_root() {
             chown(at(EXCHANGE), Some(NOBODY), Some(NOBODY))?;
         }
-        Ok(Self { stage })
+        let launcher = Self { stage };
+        TOOLS.into_iter().try_for_each(|tool| launcher.add(tool))?;
+        Ok(launcher)
+    }
+
+    /// Stages a program, and the libraries that were unpacked for it.
+    pub(super) fn add(&self, tool: Tool) -> Result<()> {
+        let (program, stage) = (tool.path()?, self.stage.path());
+        let libraries = unpacked_libraries(&program).unwrap_or_default();
+        for folder in env::split_paths(&libraries).filter(|folder| folder.is_dir()) {
+            copy(&folder, &stage.join("lib"))?;
+        }
+        copy(&program, &stage.join("bin").join(tool.name()))
     }
 
     /// Runs this program with `args`, on our own standard output and standard error.
@@ -108,6 +117,7 @@ impl Launcher {
         command.arg(self.stage.path().join("program")).args(args);
 
         command.env_clear().env("PATH", PATH).env("HOME", "/run");
+        command.env("LD_LIBRARY_PATH", staged("lib"));
         command.env(STAGE_VARIABLE, self.stage.path());
         command.env(FOLDER_VARIABLE, staged("bin")).env(CRDS_VARIABLE, staged("crds"));
         if env::var_os(LOGS_VARIABLE).is_some() {

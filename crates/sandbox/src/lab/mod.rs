@@ -6,6 +6,7 @@
 
 mod kubelet;
 mod launcher;
+mod resolver;
 mod tunnel;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -65,7 +66,8 @@ impl Lab {
         let thread = std::thread::current();
         let test = thread.name().context("the thread is not named after its test")?;
         let launcher = Launcher::new(shared)?;
-        match launcher.run_captured(&[test, "--exact", "--include-ignored", "--nocapture"])? {
+        launcher.add(Tool::Dnsmasq)?;
+        match launcher.run_captured(&[test, "--exact", "--nocapture"])? {
             Outcome::Finished => Ok(()),
             Outcome::Failed => bail!("the test failed inside the lab"),
             Outcome::NotIsolated => bail!("this machine cannot isolate a kubelet"),

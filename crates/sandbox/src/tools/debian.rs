@@ -56,7 +56,7 @@ impl Package {
 }
 
 /// The search path for the libraries that were unpacked beside `program`, if any were.
-pub(super) fn unpacked_libraries(program: &Path) -> Option<String> {
+pub(crate) fn unpacked_libraries(program: &Path) -> Option<String> {
     let root = program.ancestors().nth(3).filter(|root| root.join(".complete").exists())?;
     let (root, arch) = (root.display(), std::env::consts::ARCH);
     Some(format!("{root}/usr/lib/{arch}-linux-gnu:{root}/lib/{arch}-linux-gnu"))

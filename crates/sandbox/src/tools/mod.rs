@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+pub(crate) use self::debian::unpacked_libraries;
 use crate::process::output_of;
 
 const KUBERNETES: &str = "1.34.3";
@@ -94,7 +95,7 @@ impl Tool {
     pub fn command(self) -> Result<Command> {
         let path = self.path()?;
         let mut command = Command::new(&path);
-        if let Some(libraries) = debian::unpacked_libraries(&path) {
+        if let Some(libraries) = unpacked_libraries(&path) {
             command.env("LD_LIBRARY_PATH", libraries);
         }
         Ok(command)

@@ -34,8 +34,8 @@ fn prod(node: &str) -> Machine {
 
 fn they_do_not_count_by_default(cluster: &Cluster) -> Result<Request> {
     cluster.apply(Machine::cluster_api_v1beta1("fleet", "prod", "m-old").addresses(&["old"]))?;
-    let may_read_all = binary().run(&cluster.admin_kubeconfig()).arg("--leader-elect=false");
-    let approver = may_read_all.start()?;
+    let account = account_for_all_inventories(cluster)?;
+    let approver = binary().run(&account.kubeconfig).arg("--leader-elect=false").start()?;
     let request = cluster.submit(Csr::client("old"))?;
     held(&approver, &request, &["no-host"])?;
     Ok(request)

@@ -25,9 +25,9 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
 }
 
-/// The rights that OpenShift gives machine-approver, and no more.
-fn incumbents_account(cluster: &Cluster) -> Result<ServiceAccount> {
-    let account = cluster.service_account(HOME, "machine-approver-sa")?;
+/// The rights that OpenShift gives machine-approver, and no more. Its Lease is in `home`.
+pub fn incumbents_account(cluster: &Cluster, home: &str) -> Result<ServiceAccount> {
+    let account = cluster.service_account(home, "machine-approver-sa")?;
     let mut approve = rule("certificates.k8s.io", "signers", &["approve"]);
     approve["resourceNames"] = json!([Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER]);
     let everywhere = json!([
@@ -48,7 +48,7 @@ fn incumbents_account(cluster: &Cluster) -> Result<ServiceAccount> {
     ]);
     let user = account.identity().user;
     cluster.grant("machine-approver", &user, None, everywhere)?;
-    cluster.grant("machine-approver", &user, Some(HOME), at_home)?;
+    cluster.grant("machine-approver", &user, Some(home), at_home)?;
     Ok(account)
 }
 
@@ -61,7 +61,7 @@ fn it_replaces_machine_approver_under_that_programs_role() -> Result<()> {
         "apiVersion": "config.openshift.io/v1", "kind": "Network", "metadata": {"name": "cluster"},
         "spec": {"serviceNetwork": ["172.30.0.0/16"]},
     }))?;
-    let command = machine_approver(&incumbents_account(&cluster)?.kubeconfig)
+    let command = machine_approver(&incumbents_account(&cluster, HOME)?.kubeconfig)
         .args(["--config=/nonexistent/config.yaml", "-v=2", "--logtostderr", "--leader-elect=true"])
         .args(["--leader-elect-lease-duration=137s", "--leader-elect-renew-deadline=107s"])
         .args([
@@ -176,10 +176,13 @@ fn machines_may_live_in_a_management_cluster() -> Result<()> {
 }
 
 fn with_hypershifts_arguments(workload: &Cluster, pod: &ServiceAccount) -> Result<()> {
-    workload.create_namespace(HOME)?;
+    let hosted = incumbents_account(workload, HOME)?;
+    // So that it is not for want of a right that the planted Machine does not count.
+    let rules = json!([rule("cluster.x-k8s.io", "machines", &READ)]);
+    workload.grant("planted", &hosted.identity().user, None, rules)?;
     let approver = machine_approver(&pod.kubeconfig)
         .args(["-v=3", "--logtostderr", "--apigroup=cluster.x-k8s.io"])
-        .arg(format!("--workload-cluster-kubeconfig={}", workload.admin_kubeconfig().display()))
+        .arg(format!("--workload-cluster-kubeconfig={}", hosted.kubeconfig.display()))
         .args(["--machine-namespace=clusters-blue", "--disable-status-controller"])
         .args(["--tls-min-version=VersionTLS12", "--tls-cipher-suites=TLS_AES_128_GCM_SHA256"])
         .config("")

@@ -20,12 +20,7 @@ pub fn by_host_subnet(cluster: &Cluster, node: &str, address: &str) -> Result<()
 }
 
 pub fn by_egress_ip(cluster: &Cluster, node: &str, address: &str) -> Result<()> {
-    cluster.apply(json!({
-        "apiVersion": "k8s.ovn.org/v1", "kind": "EgressIP", "metadata": {"name": address},
-        "spec": {"egressIPs": [address]},
-        "status": {"items": [{"node": node, "egressIP": address}]},
-    }))?;
-    Ok(())
+    cluster.apply(egress_ip(node, address)).map(drop)
 }
 
 /// The first node's certificate has the address when it moves, and that must not count as history.

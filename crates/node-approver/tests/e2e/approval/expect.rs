@@ -4,7 +4,6 @@ use anyhow::ensure;
 
 use crate::support::*;
 
-pub const HELD: &str = r#"node_approver_pending_requests{verdict="hold"}"#;
 pub const PENDING: &str = "node_approver_pending_requests";
 
 /// Waits for our approval, whose message must contain `grounds`.

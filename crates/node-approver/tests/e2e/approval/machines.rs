@@ -39,7 +39,7 @@ fn a_node_joins_and_serves(cluster: &Cluster) -> Result<()> {
     let kubelet = StandIn::new(cluster, "first", "127.0.0.2")?;
     kubelet.join()?;
     assert_eq!(cluster.kubelet_health(kubelet.listener.address())?, "ok");
-    let record = wait_record(cluster, "first", |r| has_serving(r) && r["client"].is_object())?;
+    let record = wait_record(cluster, "first", has_both_certificates)?;
     let names = record["serving"]["names"].as_array().unwrap();
     assert!(names.contains(&json!({"name": "127.0.0.2", "witness": "machine"})), "{record}");
     Ok(())

@@ -5,7 +5,7 @@
 mod burst;
 mod cluster_api;
 mod differential;
-mod drop_in;
+pub mod drop_in;
 mod egress;
 mod expect;
 mod handshakes;

@@ -8,7 +8,6 @@ use crate::support::*;
 
 pub const DEFAULTS: &str = "version: 1";
 pub const ACCOUNT: &str = "system:serviceaccount:node-approver:node-approver";
-pub const RECORDS: Resource = resource::CONFIG_MAPS.within(NAMESPACE);
 
 /// The controller without an election, so that the next one need not wait for its Lease.
 pub fn sole_controller(cluster: &Cluster, config: &str) -> Result<ApproverCommand> {
@@ -52,27 +51,7 @@ pub fn record(node: &Value, names: &[&str], expiry: Timestamp) -> Value {
 }
 
 pub fn store_record(cluster: &Cluster, node: &str, content: impl ToString) -> Result<Value> {
-    cluster.apply(json!({
-        "apiVersion": "v1", "kind": "ConfigMap",
-        "metadata": {
-            "namespace": NAMESPACE, "name": format!("node-record-{node}"),
-            "labels": {"node-approver/record": "true"},
-        },
-        "data": {"record.json": content.to_string()},
-    }))
-}
-
-/// Waits until the node's stored record passes `test`, and returns it.
-pub fn wait_record(cluster: &Cluster, node: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
-    try_wait_for(&format!("the record of {node}"), || {
-        let map = cluster.find(RECORDS, &format!("node-record-{node}"))?.unwrap_or_default();
-        let text = map["data"]["record.json"].as_str().unwrap_or_default();
-        Ok(serde_json::from_str(text).ok().filter(&test))
-    })
-}
-
-pub fn has_serving(record: &Value) -> bool {
-    record["serving"].is_object()
+    cluster.apply(record_map(node, content))
 }
 
 /// Returns once the approver has seen all changes to OpenShift's Machines so far: they come in

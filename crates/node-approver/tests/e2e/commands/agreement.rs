@@ -189,12 +189,7 @@ impl World<'_> {
             }
         }
         if self.chance(40) {
-            let (node, address) = (self.name(1), self.address(3));
-            self.cluster.apply(json!({
-                "apiVersion": "k8s.ovn.org/v1", "kind": "EgressIP", "metadata": {"name": node},
-                "spec": {"egressIPs": [address], "namespaceSelector": {}},
-                "status": {"items": [{"node": node, "egressIP": address}]},
-            }))?;
+            self.cluster.apply(egress_ip(&self.name(1), &self.address(3)))?;
         }
         (1..=2).try_for_each(|index| self.add_requests(index))
     }

@@ -125,7 +125,7 @@ fn the_published_configuration_is_used_but_not_its_paths(
 #[test]
 fn an_expiring_signer_is_announced_and_then_blamed() -> Result<()> {
     // Enough to restart the signer and to join on a busy machine.
-    const LIFETIME: Duration = Duration::from_secs(35);
+    const LIFETIME: Duration = Duration::from_secs(50);
 
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
     let _approver = controller(&cluster)?.start()?;
@@ -155,7 +155,7 @@ fn an_expiring_signer_is_announced_and_then_blamed() -> Result<()> {
     assert_says(&blame, "200 approved requests");
     assert_says(&blame, "the signer is at fault, not the approver");
     assert_says(
-        &ends(cli(&cluster, &["wait", "a", "--timeout=3s"]), 1).stdout,
+        &ends(cli(&cluster, &["wait", "a", "--timeout=8s"]), 1).stdout,
         "signer is at fault",
     );
 

@@ -143,12 +143,5 @@ pub fn record(node: &str, uid: &str, mut certificates: Value) -> Value {
     certificates["version"] = json!(1);
     certificates["node"] = json!(node);
     certificates["nodeUID"] = json!(uid);
-    json!({
-        "apiVersion": "v1", "kind": "ConfigMap",
-        "metadata": {
-            "namespace": NAMESPACE, "name": format!("node-record-{node}"),
-            "labels": {"node-approver/record": "true"},
-        },
-        "data": {"record.json": certificates.to_string()},
-    })
+    record_map(node, certificates)
 }

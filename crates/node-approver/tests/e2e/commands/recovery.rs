@@ -16,8 +16,7 @@ fn recover_approves_what_a_person_has_agreed_to_and_nothing_else() -> Result<()>
     let serving = known.request_serving()?;
     serving.approve()?;
     known.serve(&serving)?;
-    let records = resource::CONFIG_MAPS.within(NAMESPACE);
-    try_wait_for("its record", || cluster.find(records, "node-record-known"))?;
+    wait_record(&cluster, "known", has_serving)?;
     approver.stop()?;
     cluster.delete_all(resource::CSRS)?;
 
@@ -132,7 +131,8 @@ fn names_without_a_witness_need_their_own_confirmation(cluster: &Cluster) -> Res
 fn a_node_that_is_falling_silent_is_heard_out(cluster: &Cluster) -> Result<()> {
     cluster.apply(Node::new("fading").with(json!({"status": {"conditions": []}})))?;
     let client = cluster.submit(Csr::client("fading"))?;
-    cluster.heartbeat_at("fading", Timestamp::now() - SignedDuration::from_secs(30))?;
+    // It has missed a beat, and leaves a busy machine 22 s before it counts as silent.
+    cluster.heartbeat_at("fading", Timestamp::now() - SignedDuration::from_secs(18))?;
     let recover = cli(cluster, &["recover", "--yes", "fading"]).spawn()?;
     recover.wait_log("Listening for heartbeats")?;
     cluster.heartbeat("fading")?;

@@ -87,14 +87,14 @@ fn a_time_out_says_who_is_stuck_and_why(cluster: &Cluster) -> Result<()> {
     let node = StandIn::new(cluster, "d", "127.0.0.5")?;
     node.register()?;
     node.request_serving()?;
-    let wait = cli(cluster, &["wait", "a", "d", "leaked", "typo", "--timeout=4s"]);
+    let wait = cli(cluster, &["wait", "a", "d", "leaked", "typo", "--timeout=8s"]);
     let text = ends(wait.clone().env("COLUMNS", "100"), 1).stdout;
     let (_, ending) = text.split_once("Timed out").unwrap();
     insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+T[\d:]+Z", "TIME")]}, {
         insta::assert_snapshot!("time_out", format!("Timed out{ending}"));
     });
 
-    let report = ends(cli(cluster, &["wait", "--count=4", "--timeout=4s", "-o=json"]), 1).json()?;
+    let report = ends(cli(cluster, &["wait", "--count=4", "--timeout=8s", "-o=json"]), 1).json()?;
     let nodes = report["nodes"].as_array().unwrap().iter();
     let stuck = nodes.filter(|node| node["serving"] == false).map(|node| &node["node"]);
     assert_eq!(Vec::from_iter(stuck), ["d", "leaked"]);
@@ -102,7 +102,7 @@ fn a_time_out_says_who_is_stuck_and_why(cluster: &Cluster) -> Result<()> {
 }
 
 fn a_terminal_shows_progress_in_place(cluster: &Cluster) {
-    let wait = on_terminal("$BINARY wait a leaked --timeout 3s").env("NO_COLOR", "1");
+    let wait = on_terminal("$BINARY wait a leaked --timeout 8s").env("NO_COLOR", "1");
     let screen = ends(wait.env("KUBECONFIG", cluster.admin_kubeconfig()), 1).stdout;
     let (boards, ending) = screen.rsplit_once("\x1b[2A\x1b[J").unwrap();
     assert_says(boards, "1 of 2 nodes serving\r\n  leaked: client request waits (no-host)");

@@ -1,4 +1,6 @@
-//! The plain manifests and the static pod.
+//! The plain manifests, the static pod and the systemd unit.
+
+use std::path::Path;
 
 use super::*;
 
@@ -51,30 +53,56 @@ fn the_manifests_apply_and_recovery_can_be_set_up_as_documented() -> Result<()> 
     for file in ["manifests/kubernetes.yaml", "manifests/openshift.yaml"] {
         cluster.kubectl(&["apply", "--validate=strict", "-f", &path(&format!("deploy/{file}"))])?;
     }
-    the_documented_kubeconfig_works(&cluster)?;
+    let folder = tempfile::tempdir()?;
+    make_the_documented_kubeconfig(&cluster, folder.path())?;
+    the_static_pods_and_the_units_arguments_admit_a_node(&cluster, folder.path())?;
     the_static_pods_mirror_is_accepted(&cluster)
 }
 
-fn the_documented_kubeconfig_works(cluster: &Cluster) -> Result<()> {
+fn make_the_documented_kubeconfig(cluster: &Cluster, folder: &Path) -> Result<()> {
     let page = read("docs/install.md")?.replace("\n   ", "\n");
     let block = page.split("```").find(|block| block.contains("recovery/token.yaml")).unwrap();
     let script = block
         .trim_start_matches("sh")
         .replace("deploy/", &path("deploy/"))
         .replace("127.0.0.1:6443", &cluster.address().to_string());
-    let folder = tempfile::tempdir()?;
     let output = std::process::Command::new("sh")
         .args(["-ec", &format!(r#"kubectl() {{ "$KUBECTL" "$@"; }}{script}"#)])
         .env("KUBECTL", Tool::Kubectl.path()?)
         .env("KUBECONFIG", cluster.admin_kubeconfig())
-        .env("HOME", folder.path())
-        .current_dir(&folder)
+        .env("HOME", folder)
+        .current_dir(folder)
         .output()?;
     assert!(output.status.success(), "{output:?}");
 
-    let flag = format!("--kubeconfig={}", folder.path().join("kubeconfig").display());
+    let flag = format!("--kubeconfig={}", folder.join("kubeconfig").display());
     let identity = cluster.kubectl(&[&flag, "auth", "whoami"])?;
     assert!(identity.contains("system:serviceaccount:node-approver:node-approver"), "{identity}");
+    Ok(())
+}
+
+fn the_static_pods_and_the_units_arguments_admit_a_node(
+    cluster: &Cluster,
+    folder: &Path,
+) -> Result<()> {
+    let pod = documents(&read(STATIC_POD)?)?.remove(0);
+    let unit = read("deploy/recovery/node-approver.service")?.replace("\\\n", "");
+    let command = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap();
+    let of_pod = Vec::from_iter(texts(&pod["spec"]["containers"][0]["args"]));
+    let of_unit = Vec::from_iter(command.split_whitespace().skip(1));
+    for (node, args) in [("by-pod", of_pod), ("by-unit", of_unit)] {
+        let host = json!({"name": node, "joinUntil": "2999-01-01T00:00:00Z"});
+        let config = json!({"version": 1, "recovery": {"automatic": true}, "hosts": [host]});
+        std::fs::write(folder.join("config.yaml"), config.to_string())?;
+        let args = args.iter().map(|arg| {
+            arg.replace("${CREDENTIALS_DIRECTORY}", "/etc/node-approver")
+                .replace("/etc/node-approver", folder.to_str().unwrap())
+                .replace("127.0.0.1:9293", "{listen}")
+        });
+        let approver = binary().args(args).start()?;
+        cluster.submit(Csr::client(node))?.wait_approved()?;
+        assert!(approver.stop()?.success());
+    }
     Ok(())
 }
 

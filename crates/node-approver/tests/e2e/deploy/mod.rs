@@ -10,7 +10,6 @@ mod scheduling;
 
 use crate::support::*;
 
-const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const PODS: Resource = Resource::new("v1", "Pod");
 
 fn path(relative: &str) -> String {

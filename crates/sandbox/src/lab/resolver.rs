@@ -1,0 +1,31 @@
+//! A DNS server for programs that ask the system's resolver.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{Lab, run};
+use crate::dns::Dns;
+use crate::port::Port;
+
+const SYSTEM_FILE: &str = "/etc/resolv.conf";
+const OWN_FILE: &str = "/run/resolv.conf";
+const CONTENTS: &str = "nameserver 127.0.0.1\n";
+
+impl Lab {
+    /// Starts a server with `(name, address)` records, and names it in the lab's `resolv.conf`.
+    pub fn system_dns(&self, records: &[(&str, &str)]) -> Result<Dns> {
+        if Path::new(SYSTEM_FILE).exists() {
+            fs::write(OWN_FILE, CONTENTS)?;
+            run("mount", &["--bind", OWN_FILE, SYSTEM_FILE])?;
+        } else {
+            // systemd-resolved makes it a link into /run, which the lab has covered.
+            let link = fs::read_link(SYSTEM_FILE).context("there is no resolv.conf to replace")?;
+            let target = Path::new("/etc").join(link);
+            fs::create_dir_all(target.parent().context("resolv.conf leads nowhere")?)?;
+            fs::write(target, CONTENTS)?;
+        }
+        Dns::listen(Port::claim(53).context("port 53 is taken")?, records)
+    }
+}
