@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use kube::client::AuthError;
+use node_approver_core::text::{clipped, escaped};
 use serde::Deserialize;
 
 const LONGEST_DETAIL: usize = 500;
@@ -57,7 +59,8 @@ impl ApiError {
     pub(crate) fn new(kind: Failure, server: &str, detail: impl fmt::Display) -> Self {
         let detail = detail.to_string();
         let printable = detail.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-        Self { kind, server: server.to_owned(), detail: printable.take(LONGEST_DETAIL).collect() }
+        let detail = escaped(&printable.take(LONGEST_DETAIL).collect::<String>());
+        Self { kind, server: server.to_owned(), detail }
     }
 
     pub(super) fn timed_out(server: &str, deadline: Duration) -> Self {
@@ -67,6 +70,9 @@ impl ApiError {
 
     /// Keeps only the innermost cause: the layers above it say "client error (Connect)".
     pub(super) fn unreachable(server: &str, mut error: &(dyn Error + 'static)) -> Self {
+        if let Some(cause) = plugin_failure(error) {
+            return Self::new(Failure::Unreachable, server, cause);
+        }
         while let Some(cause) = error.source() {
             error = cause;
         }
@@ -112,6 +118,23 @@ impl ApiError {
                 | Failure::TimedOut
                 | Failure::Malformed
         )
+    }
+}
+
+/// What went wrong with a credential plugin, if that is the cause. kube's own words for it quote
+/// the plugin's output, which is the credential.
+pub(super) fn plugin_failure(error: &(dyn Error + 'static)) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecRun { cmd, out } => {
+            let complaint = clipped(String::from_utf8_lossy(&out.stderr).trim());
+            let text = format!("the credential plugin {cmd} failed ({}) {complaint}", out.status);
+            Some(text.trim_end().to_owned())
+        }
+        AuthError::AuthExecParse(_) => {
+            Some("the credential plugin printed no valid ExecCredential".to_owned())
+        }
+        _ => None,
     }
 }
 
@@ -168,5 +191,11 @@ mod tests {
             error.to_string(),
             "the API server at https://api failed with status 502: Bad  [2JGateway"
         );
+    }
+
+    #[test]
+    fn a_servers_message_cannot_turn_the_text_around() {
+        let error = ApiError::from_status("s", 422, None, "a\u{202e}b".as_bytes());
+        assert_eq!(error.detail, r"a\u{202e}b");
     }
 }

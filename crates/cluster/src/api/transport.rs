@@ -19,7 +19,10 @@ use kube::{
 };
 use tower::{BoxError, Service, ServiceBuilder};
 
-use super::connection::{ConnectError, Connection, Origins};
+use super::{
+    connection::{ConnectError, Connection, Origins},
+    error::plugin_failure,
+};
 
 const AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -57,10 +60,10 @@ impl Transport {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (mut config, origins) = connection.load()?;
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let server = without_password(&config.cluster_url);
         let client = client(&config).map_err(|error| ConnectError::Client {
             server: server.clone(),
-            cause: error.to_string(),
+            cause: plugin_failure(&*error).unwrap_or_else(|| error.to_string()),
         })?;
         Ok(Self {
             client,
@@ -71,6 +74,15 @@ impl Transport {
             proxied: config.proxy_url.is_some(),
             origins,
         })
+    }
+}
+
+fn without_password(url: &Uri) -> String {
+    let user = url.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
+    let shown = url.to_string().trim_end_matches('/').to_owned();
+    match user {
+        Some((user, _)) => shown.replacen(&format!("{user}@"), "", 1),
+        None => shown,
     }
 }
 
@@ -125,4 +137,44 @@ where
         .map_err(BoxError::from)
         .service(pool);
     Ok(Client::new(service, config.default_namespace.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn messages_show_no_password_from_the_url() {
+        let url = "https://admin:s3cret@127.0.0.1:6443/".parse().unwrap();
+        assert_eq!(without_password(&url), "https://127.0.0.1:6443");
+    }
+
+    #[tokio::test]
+    async fn a_failing_credential_plugins_output_is_not_repeated() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kubeconfig");
+        for (script, expected) in [
+            ("echo s3cret; echo log in first >&2; exit 3", "log in first"),
+            ("echo '{status: {token: s3cret'", "no valid ExecCredential"),
+        ] {
+            let exec = json!({
+                "apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never",
+                "command": "sh", "args": ["-c", script],
+            });
+            let kubeconfig = json!({
+                "current-context": "c",
+                "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+                "clusters": [{"name": "c", "cluster": {
+                    "server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true,
+                }}],
+                "users": [{"name": "u", "user": {"exec": exec}}],
+            });
+            std::fs::write(&path, kubeconfig.to_string()).unwrap();
+            let connection = Connection { kubeconfig: Some(path.clone()), context: None };
+            let message = Transport::build(&connection).await.err().unwrap().to_string();
+            assert!(message.contains(expected) && !message.contains("s3cret"), "{message}");
+        }
+    }
 }
