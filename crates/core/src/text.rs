@@ -19,11 +19,16 @@ pub fn escaped(text: &str) -> String {
     safe
 }
 
-/// Outside text [`escaped`], cut to a readable length, in double quotes.
-pub fn quoted(text: &str) -> String {
+/// Outside text [`escaped`] and cut to a readable length.
+pub fn clipped(text: &str) -> String {
     let kept: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
     let cut = if kept.len() < text.len() { "..." } else { "" };
-    format!("\"{}{cut}\"", escaped(&kept))
+    escaped(&kept) + cut
+}
+
+/// Outside text [`clipped`], in double quotes.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", clipped(text))
 }
 
 /// Text as one word of a shell command that someone may paste.

@@ -8,7 +8,7 @@ use node_approver_core::model::Kind;
 use node_approver_core::name::NodeName;
 use node_approver_core::reason::Code;
 use node_approver_core::request::Request;
-use node_approver_core::text::escaped;
+use node_approver_core::text::clipped;
 use node_approver_core::verdict::{Outcome, Verdict};
 
 use super::Operation;
@@ -68,7 +68,7 @@ impl Journal {
             return;
         }
         tracing::warn!(
-            csr = %escaped(&request.name),
+            csr = %clipped(&request.name),
             node = request.node.as_ref().map(NodeName::as_str),
             %kind,
             verdict = %outcome,
@@ -82,7 +82,7 @@ impl Journal {
     /// Approvals are the audit trail, so none goes unlogged.
     pub fn approved(&mut self, request: &Request, grounds: String, is_dry_run: bool) {
         tracing::info!(
-            csr = %escaped(&request.name),
+            csr = %clipped(&request.name),
             node = request.node.as_ref().map(NodeName::as_str),
             kind = %request.kind,
             verdict = %Outcome::Approve,

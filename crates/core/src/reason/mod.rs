@@ -188,9 +188,12 @@ pub enum RecoveryObstacle {
 impl Reason {
     pub fn code(&self) -> Code {
         match self {
-            Self::Malformed(ShapeError::TooLarge(_) | ShapeError::TooManyNames(_)) => {
-                Code::RequestTooLarge
-            }
+            Self::Malformed(
+                ShapeError::TooLarge(_)
+                | ShapeError::TooManyNames(_)
+                | ShapeError::LongObjectName(_)
+                | ShapeError::LargeMetadata,
+            ) => Code::RequestTooLarge,
             Self::Malformed(ShapeError::Usages { .. }) => Code::WrongUsages,
             Self::Malformed(ShapeError::ShortRsaKey(_) | ShapeError::UnknownKey) => Code::WeakKey,
             Self::Malformed(_) => Code::MalformedRequest,

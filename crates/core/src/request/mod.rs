@@ -20,6 +20,8 @@ use crate::text::{list, quoted};
 const KUBELET_PATIENCE: SignedDuration = SignedDuration::from_mins(16);
 /// A kubelet that does not rotate its certificate names its request so, and never replaces it.
 const REUSED_REQUEST_PREFIX: &str = "node-csr-";
+const MAX_OBJECT_NAME_BYTES: usize = 253;
+const MAX_METADATA_BYTES: usize = 512 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
@@ -55,7 +57,9 @@ impl Request {
             groups: csr.groups.iter().map(|group| group.as_str().into()).collect(),
             expiration_seconds: csr.expiration_seconds,
             node,
-            names: names.and_then(|names| suits_signer(kind, &csr.usages, names)),
+            names: check_object_size(csr)
+                .and(names)
+                .and_then(|names| suits_signer(kind, &csr.usages, names)),
         })
     }
 
@@ -93,6 +97,18 @@ pub(crate) fn kind_of(csr: &Csr) -> Option<Kind> {
         Some(signer) => signer == kind.signer(),
         None => csr.usages.iter().any(|usage| usage == kind.usage()),
     })
+}
+
+/// The API server takes requests whose name fits no URL, or that leave no room for a condition.
+/// Approving one would fail for ever, and show as our own trouble.
+fn check_object_size(csr: &Csr) -> Result<(), ShapeError> {
+    if csr.name.len() > MAX_OBJECT_NAME_BYTES {
+        return Err(ShapeError::LongObjectName(csr.name.len()));
+    }
+    if csr.envelope.len() > MAX_METADATA_BYTES {
+        return Err(ShapeError::LargeMetadata);
+    }
+    Ok(())
 }
 
 fn suits_signer(

@@ -40,6 +40,10 @@ pub enum ShapeError {
     TooLarge(usize),
     #[error("the request has {0} names, past the limit of 2,048")]
     TooManyNames(usize),
+    #[error("the request's own name has {0} bytes, past the limit of 253")]
+    LongObjectName(usize),
+    #[error("the request's metadata is past the limit of 512 KiB")]
+    LargeMetadata,
     #[error("the request is not exactly one PEM block of type CERTIFICATE REQUEST")]
     NotOnePemBlock,
     #[error("the request is not PKCS #10 in canonical DER")]

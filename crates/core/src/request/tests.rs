@@ -260,6 +260,14 @@ fn the_limits_are_exact() {
     assert_eq!(judged(&csr(Kind::Serving, text.clone())), Ok("a".into()));
     text.push(b'\n');
     assert_eq!(judged(&csr(Kind::Serving, text)), Err(TooLarge(256 * 1024 + 1)));
+
+    let sized = |name: usize, metadata: usize| {
+        let (name, envelope) = ("n".repeat(name).into(), " ".repeat(metadata).into());
+        judged(&Csr { name, envelope, ..csr(Kind::Serving, pem(LABEL, &node_request("a", "a"))) })
+    };
+    assert_eq!(sized(253, 512 * 1024), Ok("a".into()));
+    assert_eq!(sized(254, 0), Err(LongObjectName(254)));
+    assert_eq!(sized(1, 512 * 1024 + 1), Err(LargeMetadata));
 }
 
 #[test]

@@ -12,6 +12,7 @@ fn a_waiting_request_says_why() -> Result<()> {
     kubectl_describe_shows_value_and_remedy(&cluster)?;
     hostile_text_stays_text(&cluster, &approver)?;
     full_annotations_do_not_stop_an_approval(&cluster)?;
+    a_name_that_fits_no_url_is_refused_in_one_short_line(&cluster, &approver)?;
     only_a_new_reason_is_written(&cluster, approver)
 }
 
@@ -78,6 +79,17 @@ fn full_annotations_do_not_stop_an_approval(cluster: &Cluster) -> Result<()> {
     })?;
     cluster.apply(machine("full", &[]))?;
     approved(&request, "/m-full")
+}
+
+fn a_name_that_fits_no_url_is_refused_in_one_short_line(
+    cluster: &Cluster,
+    approver: &Approver,
+) -> Result<()> {
+    cluster.apply(machine("wordy", &[]))?;
+    cluster.submit(Csr::serving("wordy", &["wordy"]).named(&"w".repeat(70_000)))?;
+    logged(approver, &["request-too-large", "70000 bytes"])?;
+    assert!(!approver.log().contains(&"w".repeat(300)));
+    Ok(())
 }
 
 fn statuses_of_writes(cluster: &Cluster, request: &Request) -> Result<Vec<u64>> {
