@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::name::{Name, NodeName};
@@ -37,6 +37,8 @@ pub struct Record {
 pub struct ServingHistory {
     #[serde(flatten)]
     pub lifetime: Lifetime,
+    /// Sorted by name, each once.
+    #[serde(deserialize_with = "sorted_names")]
     pub names: Vec<RecordedName>,
 }
 
@@ -163,8 +165,16 @@ impl Lifetime {
 
 impl ServingHistory {
     pub fn grant(&self, name: &Name) -> Option<Grant> {
-        self.names.iter().find(|recorded| recorded.name == *name).map(|recorded| recorded.witness)
+        let place = self.names.binary_search_by(|recorded| recorded.name.cmp(name)).ok()?;
+        Some(self.names.get(place)?.witness)
     }
+}
+
+fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RecordedName>, D::Error> {
+    let mut names = Vec::<RecordedName>::deserialize(from)?;
+    names.sort_by(|a, b| a.name.cmp(&b.name));
+    names.dedup_by(|a, b| a.name == b.name);
+    Ok(names)
 }
 
 /// The name of the ConfigMap that holds `node`'s record.
@@ -220,5 +230,15 @@ mod tests {
     fn the_longest_node_name_gets_a_valid_object_name() {
         let name = object_name_of(&"n".repeat(253).parse().unwrap());
         assert!(name.parse::<NodeName>().is_ok(), "{name}");
+    }
+
+    #[test]
+    fn names_are_found_in_whatever_order_they_are_stored() {
+        let mut reversed = Record::decode(VERSION_1).unwrap();
+        reversed.serving.as_mut().unwrap().names.reverse();
+        let read = Record::decode(&reversed.encode()).unwrap().serving.unwrap();
+        for recorded in reversed.serving.unwrap().names {
+            assert_eq!(read.grant(&recorded.name), Some(recorded.witness));
+        }
     }
 }

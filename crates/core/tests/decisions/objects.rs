@@ -117,7 +117,7 @@ pub fn rule(nodes: &str, dns_names: &str, ips_from: IpsFrom) -> Rule {
 
 /// Of a serving certificate that expired an hour before the start.
 pub fn record(node: &str, names: &str, witness: Grant) -> Record {
-    let names = parsed::<Name, Vec<_>>(names).into_iter();
+    let names = parsed::<Name, std::collections::BTreeSet<_>>(names).into_iter();
     Record {
         node: node.parse().unwrap(),
         node_uid: format!("uid-{node}").into(),
