@@ -59,7 +59,12 @@ impl Attempts {
         self.end(id).spent_version = Some(version);
     }
 
-    pub fn noticed(&mut self, id: CaseId) {
+    pub fn noticed(&mut self, id: CaseId, version_before: Box<str>, version_after: &str) {
+        // An admission webhook has dropped the annotation, so the watch will bring no successor.
+        if *version_before == *version_after {
+            return self.give_up_notices(id);
+        }
+        self.spend(id, version_before);
         self.end(id).noticed = Some(Instant::now());
     }
 
@@ -129,5 +134,34 @@ impl Attempts {
         let attempt = self.by_case.entry(id).or_default();
         attempt.is_running = false;
         attempt
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use node_approver_core::docket::Docket;
+    use node_approver_core::model::{Csr, Kind, Object, Source, Update};
+
+    use super::*;
+
+    #[test]
+    fn a_notice_that_changes_nothing_leaves_the_way_open_for_an_approval() {
+        let mut docket = Docket::new(Default::default(), Timestamp::UNIX_EPOCH);
+        let signer = Some(Kind::Serving.signer().into());
+        let csr = Object::Request(Box::new(Csr {
+            signer,
+            resource_version: "7".into(),
+            ..Csr::default()
+        }));
+        docket.apply(Update::Put(Source::Requests, "".into(), csr), Timestamp::UNIX_EPOCH);
+        let case = docket.cases().next().unwrap();
+        for (version_after, is_unchanged) in [("7", true), ("8", false)] {
+            let mut attempts = Attempts::new();
+            attempts.start(case.id);
+            attempts.noticed(case.id, "7".into(), version_after);
+            assert_eq!(attempts.may_start(case), is_unchanged);
+            assert_eq!(attempts.has_given_up_notices(case.id), is_unchanged);
+        }
     }
 }

@@ -39,6 +39,8 @@ use crate::sources::Sources;
 const TIDY_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for writes under way and for records yet to be saved.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// Deciding pauses this often, so that no pile of requests holds up writes, the Lease or probes.
+const DECIDING_SLICE: Duration = Duration::from_millis(10);
 const ESSENTIAL_SOURCES: [Source; 2] = [Source::Requests, Source::Nodes];
 
 /// Which writes a controller makes while it leads.
@@ -182,14 +184,16 @@ impl Controller {
 
     fn act(&mut self) {
         let now = Instant::now();
-        self.decide();
+        // A command reads the verdicts between steps, so it needs them all.
+        let pause_at = (self.duties != Duties::ApprovalsOnly).then_some(now + DECIDING_SLICE);
+        self.decide(pause_at);
         if self.is_leading() && !self.was_leading {
             let pending: Vec<CaseId> = self.docket.cases().map(|case| case.id).collect();
             pending.into_iter().for_each(|id| self.writer.consider(&self.docket, id, false));
         }
         self.writer.dispatch(&mut self.docket, &mut self.journal);
         // An approval's claim may have changed other verdicts.
-        while self.decide() {
+        while self.decide(pause_at) {
             self.writer.dispatch(&mut self.docket, &mut self.journal);
         }
         // Only now: whatever was dropped because the Lease ran out meanwhile must be taken up again.
@@ -207,11 +211,13 @@ impl Controller {
         }
     }
 
-    /// Brings all verdicts up to date. Says whether any had to be looked at.
-    fn decide(&mut self) -> bool {
+    /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
+    fn decide(&mut self, pause_at: Option<Instant>) -> bool {
         let now = Timestamp::now();
         let mut any = false;
-        while let Some(Decision { id, changed }) = self.docket.decide_next(now) {
+        while pause_at.is_none_or(|at| Instant::now() < at)
+            && let Some(Decision { id, changed }) = self.docket.decide_next(now)
+        {
             any = true;
             if let Some(Case { request, verdict: Some(verdict), .. }) = self.docket.case(id)
                 && changed
@@ -232,6 +238,9 @@ impl Controller {
     }
 
     fn next_timer(&self) -> Instant {
+        if self.docket.has_due() {
+            return Instant::now();
+        }
         let verdict = self.docket.next_timer().map(|at| {
             let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
             Instant::now() + left.min(TIDY_INTERVAL)

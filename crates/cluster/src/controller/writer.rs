@@ -194,6 +194,8 @@ impl Writer {
         match verdict.outcome {
             Outcome::Approve => Some(Operation::Approve),
             Outcome::Ignore => None,
+            // An approval is decided afresh before it is written. All else waits for its turn.
+            _ if docket.is_due(case.id) => None,
             _ if self.duties != Duties::All || self.attempts.has_given_up_notices(case.id) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
             _ => is_news(case, verdict).then_some(Operation::Annotate),
@@ -350,14 +352,16 @@ impl Writer {
         match result {
             WriteResult::Written(csr) => {
                 self.attempts.succeeded();
-                self.attempts.spend(id, version);
                 if let Some(event) = event.filter(|_| self.may_write()) {
                     self.start_event(event);
                 }
                 if operation == Operation::Annotate {
-                    self.attempts.noticed(id);
+                    self.attempts.noticed(id, version, &csr.resource_version);
                     catch_up(Some(csr));
-                } else if is_approval {
+                } else {
+                    self.attempts.spend(id, version);
+                }
+                if is_approval {
                     self.approval_failure = None;
                     journal.approved(&request, grounds, false);
                 }

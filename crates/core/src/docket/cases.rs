@@ -10,6 +10,9 @@ use crate::model::{Csr, Key};
 use crate::request::Request;
 use crate::verdict::Verdict;
 
+/// Past this many mentions it is cheaper to wake every case than to find out which are meant.
+const MOST_READERS_TO_VISIT: usize = 50_000;
+
 /// Counts up as requests arrive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CaseId(u64);
@@ -39,6 +42,10 @@ pub(super) struct Cases {
     readers: Index<CaseId>,
     timers: BTreeSet<(Timestamp, CaseId)>,
     due: BTreeSet<CaseId>,
+    /// Those among `due` that have never been decided.
+    unheard: BTreeSet<CaseId>,
+    /// How far the present round through `due` has come.
+    round: Option<CaseId>,
 }
 
 impl Cases {
@@ -72,6 +79,7 @@ impl Cases {
         let id = CaseId(self.arrivals);
         self.ids.insert(csr.name, id);
         self.due.insert(id);
+        self.unheard.insert(id);
         let case = Case {
             id,
             request,
@@ -93,14 +101,34 @@ impl Cases {
     }
 
     pub fn wake(&mut self, touched: Touched) {
-        if touched.everything {
+        let readers = touched.topics.iter().map(|topic| self.readers.get(*topic));
+        if touched.everything
+            || readers.clone().map(<[_]>::len).sum::<usize>() > MOST_READERS_TO_VISIT
+        {
             self.due.extend(self.by_id.keys());
         } else {
-            self.due.extend(touched.topics.iter().flat_map(|topic| self.readers.get(*topic)));
+            self.due.extend(readers.flatten());
         }
     }
 
-    /// The latest arrival first, so that a flood of older requests delays no new one.
+    /// After the clock has been set back, no request may seem to have come in the future.
+    pub fn rewind(&mut self, now: Timestamp) {
+        for case in self.by_id.values_mut() {
+            case.request.received = case.request.received.min(now);
+        }
+        self.due.extend(self.by_id.keys());
+    }
+
+    pub fn is_due(&self, id: CaseId) -> bool {
+        self.due.contains(&id)
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    /// New requests first, so that a flood of older ones does not delay them. The others take
+    /// turns, the latest first, so that none is kept waiting by those that are woken again and again.
     pub fn next_due(&mut self, now: Timestamp) -> Option<CaseId> {
         while let Some(&(at, id)) = self.timers.first()
             && at <= now
@@ -108,7 +136,12 @@ impl Cases {
             self.timers.pop_first();
             self.due.insert(id);
         }
-        self.due.last().copied()
+        if let Some(id) = self.unheard.last() {
+            return Some(*id);
+        }
+        let next = self.round.and_then(|reached| self.due.range(..reached).next_back());
+        self.round = next.or(self.due.last()).copied();
+        self.round
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {
@@ -127,6 +160,7 @@ impl Cases {
     /// Files the case under what it read, in place of what it read before.
     fn file(&mut self, id: CaseId, reads: Reads) {
         self.due.remove(&id);
+        self.unheard.remove(&id);
         let Some(case) = self.by_id.get_mut(&id) else { return };
         if *case.topics != *reads.topics {
             case.topics.iter().for_each(|topic| self.readers.remove(*topic, &id));

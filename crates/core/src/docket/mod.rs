@@ -48,6 +48,7 @@ pub struct Docket {
     history: history::History,
     signer: signer::Signer,
     wanted: BTreeSet<Lookup>,
+    last_looked: Timestamp,
 }
 
 impl Docket {
@@ -62,6 +63,7 @@ impl Docket {
             history: Default::default(),
             signer: Default::default(),
             wanted: BTreeSet::new(),
+            last_looked: Timestamp::MIN,
         };
         docket.configure(settings);
         docket
@@ -126,12 +128,26 @@ impl Docket {
 
     /// Decides one of the cases whose facts or time have changed. `None` when all are current.
     pub fn decide_next(&mut self, now: Timestamp) -> Option<Decision> {
+        // The clock has been set back, as after a boot with a wrong one.
+        if now < std::mem::replace(&mut self.last_looked, now) {
+            self.facts.answers.forget_later_than(now);
+            self.cases.rewind(now);
+        }
         let id = self.cases.next_due(now)?;
         Some(self.decide(id, now))
     }
 
     pub fn decide_all(&mut self, now: Timestamp) {
         while self.decide_next(now).is_some() {}
+    }
+
+    /// Whether the case's facts have changed since its verdict.
+    pub fn is_due(&self, id: CaseId) -> bool {
+        self.cases.is_due(id)
+    }
+
+    pub fn has_due(&self) -> bool {
+        self.cases.has_due()
     }
 
     /// When [`Self::decide_next`] will have work though nothing happens.

@@ -51,6 +51,10 @@ impl Answers {
         self.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
     }
 
+    pub fn forget_later_than(&mut self, now: Timestamp) {
+        self.0.retain(|_, answered| answered.at <= now);
+    }
+
     pub fn prune(&mut self, now: Timestamp) {
         self.0.retain(|_, answered| now.duration_since(answered.at) < KEPT_FOR);
     }

@@ -174,3 +174,15 @@ fn an_operator_needs_no_record_but_cannot_overrule_a_heartbeat() {
     world.remove(inventory(OpenShift), "m");
     assert_eq!(world.says(&request), "hold: no-host");
 }
+
+#[test]
+fn a_clock_that_is_set_back_voids_earlier_readings_and_accepts_new_ones() {
+    let mut world = locked_out(&[]);
+    let request = world.client("a");
+    read_lease(&mut world, Ok(None));
+    world.lookups();
+    world.wait(-10 * MINUTE);
+    assert_eq!(world.says(&request), "hold: node-exists");
+    read_lease(&mut world, Ok(None));
+    assert_eq!(world.verdict(&request).admission, Some(Admission::AutomaticRecovery));
+}

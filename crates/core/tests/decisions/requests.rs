@@ -1,6 +1,6 @@
 //! Who may ask, and how requests come and go.
 
-use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+use node_approver_core::model::{Csr, CsrState, HostApi, Object, Source, Update};
 use node_approver_core::settings::{OPENSHIFT_BOOTSTRAPPER, Requester};
 
 use crate::objects::*;
@@ -103,4 +103,29 @@ fn a_list_closes_the_requests_it_lacks_but_only_when_complete() {
     world.list(Source::Requests, [("kept".into(), Object::Request(csr("kept").into()))]);
     let open: Vec<&str> = world.docket.cases().map(|case| &*case.request.name).collect();
     assert_eq!(open, ["kept"]);
+}
+
+#[test]
+fn requests_that_are_woken_again_and_again_keep_no_other_from_its_turn() {
+    let mut world = World::new();
+    let patient = world.serving("a", "a");
+    for _ in 0..3 {
+        world.serving("restless", "restless");
+    }
+    let now = world.now();
+    let host = Object::Host(machine("m", "a").into());
+    world.docket.apply(Update::Put(inventory(HostApi::OpenShift), "m".into(), host), now);
+    for turn in 0..4 {
+        let restless = Object::Node(node("restless", &format!("192.0.2.{turn}")));
+        world.docket.apply(Update::Put(Source::Nodes, "restless".into(), restless), now);
+        world.docket.decide_next(now).unwrap();
+    }
+    assert_eq!(world.says(&patient), "Machine fleet/m: a");
+
+    let csr = Csr { name: "new".into(), ..serving_csr("a", "a") };
+    world
+        .docket
+        .apply(Update::Put(Source::Requests, "new".into(), Object::Request(csr.into())), now);
+    world.docket.decide_next(now).unwrap();
+    assert_eq!(world.says("new"), "Machine fleet/m: a");
 }
