@@ -1,5 +1,6 @@
 //! Whether a kubelet really serves: by a handshake, or else through the API server's node proxy.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -35,19 +36,15 @@ impl Prober {
 
     pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
         let _place = self.room.acquire().await;
-        // The API server must not be sent where we would not go ourselves.
-        if let Some(address) =
-            node.addresses.iter().filter_map(Name::as_ip).find(|ip| !may_dial(*ip))
-            && !node.addresses.iter().filter_map(Name::as_ip).any(may_dial)
-        {
-            return Probe::Unchecked(format!("its address {address} is never dialled"));
-        }
         if let Some(ca) = ca.filter(|_| self.detours.load(Ordering::Relaxed) < DETOURS_TO_GIVE_UP)
             && let Some(probe) = Box::pin(directly(node, ca)).await
             && !(self.is_ca_guessed && matches!(probe, Probe::Untrusted(_)))
         {
             self.detours.store(0, Ordering::Relaxed);
             return probe;
+        }
+        if let Some(address) = barred_proxy_target(&node.addresses) {
+            return Probe::Unchecked(format!("its address {address} is never dialled"));
         }
         let path = format!("{}/proxy/healthz", Resource::NODES.object(None, node.name.as_str()));
         let probe = Box::pin(self.api.get(&path, PROXY_DEADLINE))
@@ -58,6 +55,12 @@ impl Prober {
         }
         probe
     }
+}
+
+/// The API server should not be sent where we would not go ourselves. Unlike us, it tries only
+/// one address: as a rule the first.
+fn barred_proxy_target(addresses: &[Name]) -> Option<IpAddr> {
+    addresses.iter().find_map(Name::as_ip).filter(|address| !may_dial(*address))
 }
 
 /// `None` if the kubelet cannot be reached from here.
@@ -120,5 +123,13 @@ mod tests {
             probe(Failure::Status(503), "the server is shutting down"),
             Probe::Unchecked(_)
         ));
+    }
+
+    #[test]
+    fn a_harmless_second_address_does_not_open_the_proxy_to_the_first() {
+        let barred =
+            |addresses: [&str; 2]| barred_proxy_target(&addresses.map(|a| a.parse().unwrap()));
+        assert_eq!(barred(["169.254.0.1", "192.0.2.1"]), "169.254.0.1".parse().ok());
+        assert_eq!(barred(["192.0.2.1", "169.254.0.1"]), None);
     }
 }
