@@ -115,7 +115,12 @@ pub struct Authority {
 impl CaBundle {
     /// Keeps the CA certificates in `pem`. `None` if there are none.
     pub fn from_pem(origin: String, pem: &[u8]) -> Option<Self> {
-        let authorities: Vec<Authority> = certificate_blocks(pem)
+        Self::from_der(origin, certificate_blocks(pem))
+    }
+
+    /// As [`Self::from_pem`], for certificates in DER.
+    pub fn from_der(origin: String, certificates: Vec<Vec<u8>>) -> Option<Self> {
+        let authorities: Vec<Authority> = certificates
             .into_iter()
             .filter_map(|der| Some(Authority { certificate: Certificate::from_der(&der)?, der }))
             .filter(|authority| authority.certificate.is_ca)

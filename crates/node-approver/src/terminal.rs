@@ -45,9 +45,10 @@ pub fn is_interactive() -> bool {
 
 /// The width to wrap at. `None` for a pipe or a file, where each statement keeps to one line.
 pub fn width() -> Option<usize> {
-    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-    let measured = || terminal_size::terminal_size_of(std::io::stdout()).map(|(w, _)| w.0.into());
-    asked.or_else(measured).filter(|width| *width > 0)
+    // A wider one would be past what a format string takes.
+    let asked: Option<u16> = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = || terminal_size::terminal_size_of(std::io::stdout()).map(|(w, _)| w.0);
+    asked.or_else(measured).filter(|width| *width > 0).map(usize::from)
 }
 
 /// Asks for a yes or no. `None` if standard input has ended.

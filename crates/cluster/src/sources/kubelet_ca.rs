@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use node_approver_core::{
-    certificate::{Authority, CaBundle, Certificate},
+    certificate::CaBundle,
     model::{Object, Update},
     settings::KubeletCa,
 };
@@ -152,10 +152,5 @@ fn choose(candidates: &[Candidate]) -> Option<Choice> {
 }
 
 fn kubeconfig_ca(api: &Api) -> Option<Arc<CaBundle>> {
-    let authorities: Vec<_> = (api.ca().into_iter())
-        .filter_map(|der| Some(Authority { certificate: Certificate::from_der(&der)?, der }))
-        .filter(|authority| authority.certificate.is_ca)
-        .collect();
-    let origin = "the kubeconfig".to_owned();
-    (!authorities.is_empty()).then(|| Arc::new(CaBundle { origin, authorities }))
+    CaBundle::from_der("the kubeconfig".to_owned(), api.ca()).map(Arc::new)
 }
