@@ -1,4 +1,4 @@
-//! One round of `cargo xtask soak`, without the faults that take long to notice.
+//! One round of `cargo xtask soak`.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ fn nodes_join_and_impostors_do_not_through_every_fault() -> Result<()> {
         binary: BINARY.into(),
         chart: CHART.into(),
         seed: 1,
-        faults: Fault::ALL.iter().copied().filter(|fault| !fault.is_slow).collect(),
+        faults: Fault::ALL.to_vec(),
         duration: Duration::ZERO,
         default_lease: false,
     };

@@ -11,8 +11,6 @@ use crate::proxy::Trouble;
 #[derive(Clone, Copy)]
 pub struct Fault {
     pub name: &'static str,
-    /// It can only be noticed by waiting out one of the approver's long deadlines.
-    pub is_slow: bool,
     pub(super) strike: fn(&mut Stage) -> Result<()>,
 }
 
@@ -26,7 +24,7 @@ impl Fault {
         Self::new("proxy-tears-watches", Stage::tear_watches),
         Self::new("proxy-answers-429", |stage| stage.disturb(Trouble::Answer(429))),
         Self::new("proxy-answers-500", |stage| stage.disturb(Trouble::Answer(500))),
-        Self { is_slow: true, ..Self::new("proxy-falls-silent", Stage::silence) },
+        Self::new("proxy-falls-silent", Stage::silence),
         Self::new("leader-killed", Stage::kill_leader),
         Self::new("leader-stopped", Stage::stop_leader),
         Self::new("leader-paused", Stage::pause_leader),
@@ -43,7 +41,7 @@ impl Fault {
     ];
 
     const fn new(name: &'static str, strike: fn(&mut Stage) -> Result<()>) -> Self {
-        Self { name, is_slow: false, strike }
+        Self { name, strike }
     }
 }
 
