@@ -28,6 +28,13 @@ pub fn processor_time(pid: u32) -> Result<Duration> {
     Ok(TICK * ticks.sum::<Result<u32, _>>()?)
 }
 
+/// Finer than [`processor_time`], but only of the thread that does the approver's work.
+pub fn main_thread_time(pid: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/schedstat"))?;
+    let nanoseconds = stat.split_whitespace().next().context("the scheduler keeps no times")?;
+    Ok(Duration::from_nanos(nanoseconds.parse()?))
+}
+
 pub fn hardware() -> Result<String> {
     let model = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
     let cores = std::thread::available_parallelism()?;

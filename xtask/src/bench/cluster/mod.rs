@@ -21,12 +21,12 @@ use self::stage::Stage;
 use self::turn::Turn;
 use super::fleet::Member;
 use super::report::Table;
-use super::usage::peak_memory;
+use super::usage::{main_thread_time, peak_memory};
 
 const SMALL: u32 = 100;
 const BURST: u32 = 1000;
-/// Samples in one turn.
-const SINGLES: u32 = 100;
+/// Samples in one turn: enough to outlast a garbage collection in a large cluster's API server.
+const SINGLES: u32 = 400;
 const MACHINE_UPDATES: u32 = 20;
 const AUDITED: u32 = 50;
 const JUNK_PER_NODE: u32 = 2;
@@ -56,6 +56,9 @@ struct Figures {
     nodes: u32,
     floor: Samples,
     product: Samples,
+    /// The approver's own processor time for one request, in each turn.
+    small_effort: Vec<Duration>,
+    effort: Vec<Duration>,
     machine_updates: Vec<Duration>,
     memory_without_records: u64,
     memory: u64,
@@ -87,11 +90,17 @@ pub fn measure(binary: &Path, nodes: u32) -> Result<Table> {
     Turn::floor(&stage)?.then(|turn| turn.one_at_a_time(SINGLES))?;
     announce("taking turns in the small cluster");
     for contender in ORDER.repeat(2) {
-        let (turn, samples) = match contender {
-            Contender::Floor => (Turn::floor(&stage)?, &mut figures.floor),
-            Contender::Product => (Turn::product(&stage)?, &mut figures.product),
-        };
-        samples.small_latency.extend(turn.then(|turn| turn.one_at_a_time(SINGLES))?);
+        match contender {
+            Contender::Floor => {
+                let latencies = Turn::floor(&stage)?.then(|turn| turn.one_at_a_time(SINGLES))?;
+                figures.floor.small_latency.extend(latencies);
+            }
+            Contender::Product => {
+                let (latencies, effort) = Turn::product(&stage)?.then(latencies_and_effort)?;
+                figures.product.small_latency.extend(latencies);
+                figures.small_effort.push(effort);
+            }
+        }
     }
 
     announce("adding Nodes and Machines");
@@ -140,7 +149,9 @@ impl Figures {
 
     fn product_turn(&mut self, stage: &Stage, turn: &mut Turn) -> Result<()> {
         self.product.starts.push(turn.first_approval);
-        self.product.latency.extend(turn.one_at_a_time(SINGLES)?);
+        let (latencies, effort) = latencies_and_effort(turn)?;
+        self.product.latency.extend(latencies);
+        self.effort.push(effort);
         let window = stage.audit_window()?;
         self.product.bursts.push(turn.burst(self.burst())?);
         window.add_to(&mut self.in_bursts)?;
@@ -172,6 +183,13 @@ impl Figures {
         window.wait_for_quiet()?;
         window.add_to(&mut self.client)
     }
+}
+
+fn latencies_and_effort(turn: &mut Turn) -> Result<(Vec<Duration>, Duration)> {
+    let pid = turn.approver()?.pid();
+    let before = main_thread_time(pid)?;
+    let latencies = turn.one_at_a_time(SINGLES)?;
+    Ok((latencies, main_thread_time(pid)?.saturating_sub(before) / SINGLES))
 }
 
 fn behind_junk(stage: &Stage, turn: &mut Turn) -> Result<Junk> {
