@@ -25,7 +25,7 @@ use super::usage::{main_thread_time, peak_memory};
 
 const SMALL: u32 = 100;
 const BURST: u32 = 1000;
-/// Samples in one turn: enough to outlast a garbage collection in a large cluster's API server.
+/// Samples in one turn: several seconds' worth, since the control plane has slow spells.
 const SINGLES: u32 = 400;
 const MACHINE_UPDATES: u32 = 20;
 const AUDITED: u32 = 50;
