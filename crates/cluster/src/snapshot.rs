@@ -60,7 +60,7 @@ pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
 
 /// Fails if the first list of requests or Nodes has failed.
 pub fn check_essentials(docket: &Docket) -> Result<(), Unreadable> {
-    for unread in [Source::Requests, Source::Nodes] {
+    for unread in Source::ESSENTIAL {
         if let Some(state) = docket.facts().sources().get(&unread)
             && let (false, Condition::Failing(cause)) = (state.listed, &state.condition)
         {

@@ -41,7 +41,6 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(30);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// Deciding pauses this often, so that no pile of requests holds up writes, the Lease or probes.
 const DECIDING_SLICE: Duration = Duration::from_millis(10);
-const ESSENTIAL_SOURCES: [Source; 2] = [Source::Requests, Source::Nodes];
 
 /// Which writes a controller makes while it leads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -117,14 +116,14 @@ impl Controller {
     /// Whether it can decide: the essential sources are listed, and the others have had a try.
     pub fn is_ready(&self) -> bool {
         let facts = self.docket.facts();
-        ESSENTIAL_SOURCES.iter().all(|source| facts.is_listed(source))
+        Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
             && facts.sources().values().all(|state| state.condition != Condition::Starting)
     }
 
     /// What keeps it from approving anything just now.
     pub fn trouble(&self) -> Option<String> {
         let sources = self.docket.facts().sources();
-        let unreadable = ESSENTIAL_SOURCES.iter().find_map(|source| {
+        let unreadable = Source::ESSENTIAL.iter().find_map(|source| {
             Some(format!("cannot read {source}: {}", sources.get(source)?.problem()?))
         });
         let is_waiting = || self.docket.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);

@@ -152,8 +152,7 @@ impl Outlet {
                     api.let_start().await;
                     return Ok(());
                 }
-                // Nothing may be decided without these two, so they are never skipped.
-                if !matches!(self.source, Source::Requests | Source::Nodes) {
+                if !Source::ESSENTIAL.contains(&self.source) {
                     return self.skipped(error.to_string()).await;
                 }
             }

@@ -50,11 +50,11 @@ impl Signer {
         latest.authority = found.map(Certificate::lifetime).or(latest.authority);
     }
 
-    /// `is_stalled` says that approved requests are waiting for certificates.
+    /// `has_backlog` says that approved requests are waiting for certificates.
     pub fn state(
         &self,
         bundle: Option<&CaBundle>,
-        is_stalled: bool,
+        has_backlog: bool,
         now: Timestamp,
     ) -> Option<SignerState> {
         let longest = authorities(bundle).map(Certificate::lifetime).max_by_key(|ca| ca.not_after);
@@ -79,7 +79,7 @@ impl Signer {
             since.duration_since(latest.lifetime.not_before) > BACKDATING
                 || authority.not_after < now
         });
-        if is_outdated && !is_stalled {
+        if is_outdated && !has_backlog {
             return from_bundle;
         }
         Some(SignerState {

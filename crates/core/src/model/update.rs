@@ -36,6 +36,9 @@ pub enum Source {
 }
 
 impl Source {
+    /// Nothing may be decided without these, so they are never skipped.
+    pub const ESSENTIAL: [Self; 2] = [Self::Requests, Self::Nodes];
+
     /// Every source that does not depend on the configuration.
     pub const FIXED: [Self; 10] = [
         Self::Requests,

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use node_approver_cluster::objects::{Fact, NODE_LEASE_NAMESPACE, Sorter};
+use node_approver_cluster::status;
 use node_approver_core::model::{self, Answer, Csr, CsrState, Object, Source, Update};
 use node_approver_core::settings::Settings;
 use serde_json::Value;
 
 use super::{DumpError, Found, Kind, Problem, Survey};
-
-const STATUS_CONFIG_MAP: &str = "node-approver-status";
 
 /// What a dump holds that no [`Source`] carries.
 #[derive(Debug, Default)]
@@ -102,7 +101,7 @@ impl<S: FnMut(Update)> Feed<'_, S> {
             }
             Kind::ConfigMap if namespace == self.namespace => {
                 self.begin(&Source::Records);
-                if name == STATUS_CONFIG_MAP {
+                if name == status::NAME {
                     self.dump.status = Some(value()?);
                 }
             }
