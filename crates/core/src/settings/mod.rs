@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 pub use policy::{
     ClientPolicy, Confirmations, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, Policy, RecoveryPolicy,
     Requester, ServingPolicy, Unmatched,
@@ -16,6 +18,22 @@ pub use policy::{
 pub use rule::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
 
 use crate::model::{Host, HostApi};
+
+/// The whole configuration. [`Settings`] and its parts can be written as literals, so they cannot
+/// gain fields: every further key has its place here.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default)]
+pub struct Configuration {
+    pub settings: Arc<Settings>,
+    /// `serving.nodeRanges`: these are the nodes', although a service range covers them.
+    pub node_ranges: Vec<IpNet>,
+}
+
+impl From<Arc<Settings>> for Configuration {
+    fn from(settings: Arc<Settings>) -> Self {
+        Self { settings, ..Self::default() }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Settings {
