@@ -8,6 +8,8 @@ mod decide;
 pub mod diagnose;
 pub mod docket;
 pub mod facts;
+#[doc(hidden)]
+pub mod key;
 pub mod model;
 pub mod name;
 mod pem;
