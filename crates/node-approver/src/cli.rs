@@ -11,7 +11,6 @@ use node_approver_cluster::api::Connection;
 use node_approver_core::name::{Name, NameError, NodeName};
 use tracing::Level;
 
-use crate::go_duration::go_duration;
 use crate::logging::LogFormat;
 use crate::run::ListenAddress;
 
@@ -253,5 +252,5 @@ pub enum ConfigCommand {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    go_duration(text).ok_or("write a time like 30s, 10m or 1h30m")
+    crate::duration::unsigned(text).ok_or("write a time like 30s, 1h30m or 1d")
 }

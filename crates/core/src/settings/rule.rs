@@ -82,14 +82,27 @@ impl NodePattern {
     pub fn matches(&self, node: &NodeName) -> bool {
         self.0.is_match(node.as_str())
     }
+
+    /// For [`Rule::dns_pattern`].
+    #[doc(hidden)]
+    pub fn into_regex(self) -> Regex {
+        self.0
+    }
 }
 
 impl FromStr for NodePattern {
     type Err = regex::Error;
 
     fn from_str(pattern: &str) -> Result<Self, regex::Error> {
-        // Alone first: `a)|(b` would otherwise break out of the anchors.
-        Regex::new(pattern)?;
+        // Its syntax alone first: `a)|(b` would otherwise break out of the anchors.
+        if let Err(error @ regex::Error::Syntax(_)) =
+            RegexBuilder::new(pattern).size_limit(0).build()
+        {
+            return Err(error);
+        }
+        // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
+        let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
+        let pattern = pattern.split(r"\\").map(ascii).collect::<Vec<_>>().join(r"\\");
         RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build().map(Self)
     }
 }
@@ -196,5 +209,20 @@ mod tests {
             assert_eq!(pattern.matches(&node.parse().unwrap()), expected, "{node}");
         }
         assert!("a)|(b".parse::<NodePattern>().is_err());
+    }
+
+    #[test]
+    fn ascii_classes_match_the_names_that_unicodes_do() {
+        let long: NodePattern = r"[\w.-]{1,253}".parse().unwrap();
+        assert!(long.matches(&"worker-1.corp".parse().unwrap()));
+        for pattern in [r"\w+", r"[^\w]", r"[^\d.]+-\d", r"[\w--\d]+", r"[\\w]", r"[\\\d]", r"\pL+"]
+        {
+            let unicode = Regex::new(&format!("(?i)^(?:{pattern})$")).unwrap();
+            let ours: NodePattern = pattern.parse().unwrap();
+            for name in ["a", "w", "d", "7", "db-1", "db1", "a.b"] {
+                let matches = ours.matches(&name.parse().unwrap());
+                assert_eq!(matches, unicode.is_match(name), "{pattern} on {name}");
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use super::Status;
 use crate::cli::{DEFAULT_NAMESPACE, Global, RunArgs};
 use crate::compat::Invocation;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Loaded};
 use crate::logging::{self, LogFormat};
 use crate::run::{LeaderElection, Namespace, ProcessOptions};
 use crate::terminal;
@@ -29,10 +29,10 @@ pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
         dry_run: arguments.dry_run,
     };
     let (config, reloads) = match global.config {
-        None => (Config::default(), stream::pending().boxed()),
+        None => (Config::default().into(), stream::pending().boxed()),
         Some(path) => {
-            let config = config::load(&path)?;
-            let reloads = config::watch(path, &config, config::load).boxed();
+            let config = Loaded::load(&path)?;
+            let reloads = config::follow(path, config.text.clone(), Loaded::load).boxed();
             (config, reloads)
         }
     };

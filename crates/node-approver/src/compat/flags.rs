@@ -7,7 +7,7 @@ use std::time::Duration;
 use node_approver_core::text::quoted;
 
 use crate::config::closest;
-use crate::go_duration::go_duration;
+use crate::duration;
 
 /// A command line or an environment that cannot be used. It prints as one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -181,7 +181,8 @@ impl Flags {
 
     pub(super) fn duration(&self, name: &str) -> Result<Duration, UsageError> {
         self.parse(name, |text| {
-            go_duration(text).ok_or_else(|| "is not a duration; write it like 26s or 1m30s".into())
+            duration::unsigned(text)
+                .ok_or_else(|| "is not a duration; write it like 26s or 1m30s".into())
         })
     }
 }

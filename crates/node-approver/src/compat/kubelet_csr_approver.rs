@@ -161,7 +161,7 @@ mod tests {
 
     fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Settings) {
         let Translation { options, config } = invoke(line, variables).unwrap().translation();
-        (options, config.load().unwrap().settings)
+        (options, crate::config::Config::from(config.load().unwrap()).settings)
     }
 
     #[test]

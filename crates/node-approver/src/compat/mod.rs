@@ -16,7 +16,7 @@ use futures::stream::{self, BoxStream};
 pub use flags::UsageError;
 
 use self::machine_approver::Defaults;
-use crate::config::{self, Config, ConfigError};
+use crate::config::{self, ConfigError, Loaded};
 use crate::run::ProcessOptions;
 
 #[derive(Debug)]
@@ -43,19 +43,19 @@ enum Source {
 }
 
 impl ConfigSource {
-    pub fn load(&self) -> Result<Config, ConfigError> {
+    pub fn load(&self) -> Result<Loaded, ConfigError> {
         match &self.0 {
-            Source::Flags(text) => Config::parse(text.as_bytes(), "the translated flags"),
+            Source::Flags(text) => Loaded::parse(text.as_bytes(), "the translated flags"),
             Source::MachineApproverFile(path, defaults) => defaults.load(path),
         }
     }
 
     /// As [`config::watch()`]. Without a file the stream stays silent.
-    pub fn watch(&self, current: &Config) -> BoxStream<'static, Result<Config, ConfigError>> {
+    pub fn watch(&self, current: &Loaded) -> BoxStream<'static, Result<Loaded, ConfigError>> {
         match self.0.clone() {
             Source::Flags(_) => stream::pending().boxed(),
             Source::MachineApproverFile(path, defaults) => {
-                config::watch(path, current, move |path| defaults.load(path)).boxed()
+                config::follow(path, current.text.clone(), move |path| defaults.load(path)).boxed()
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Reads where hosts come from: `machines` and `hosts`.
+//! Where hosts come from: `machines` and `hosts`.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,14 +7,56 @@ use std::sync::Arc;
 use node_approver_core::model::{Host, HostApi};
 use node_approver_core::name::{DnsName, Name};
 use node_approver_core::settings::{Inventory, Policy};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::error::suggestion;
-use super::{Field, Mistake, settings, values};
+use super::values::{self, FilePath, NodeName, ObjectName, Time};
+use super::{Field, Mistake};
 
 /// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
 pub(crate) const IN_CLUSTER: &str = "in-cluster";
 
-pub(super) fn inventories(list: &Field, folder: &Path) -> Result<Vec<Arc<Inventory>>, Mistake> {
+values::strings! {
+    Api((HostApi, Option<String>)) = api_and_version;
+}
+
+/// One API, and which of its objects belong to this cluster.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct MachinesEntry {
+    /// An API group, or group/version. Without a version, the one the server prefers.
+    #[schemars(pattern(api_pattern()), extend("examples" = HostApi::INVENTORIES.map(HostApi::group)))]
+    api: Api,
+    /// Only objects in this namespace. Not for karpenter.sh.
+    namespace: Option<ObjectName>,
+    /// Only Machines of this cluster. For cluster.x-k8s.io and machine.openshift.io.
+    cluster: Option<ObjectName>,
+    /// The kubeconfig of the management cluster that holds the objects, relative to this file.
+    /// Or in-cluster, for the cluster that the pod runs in.
+    kubeconfig: Option<FilePath>,
+}
+
+/// One machine.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct HostEntry {
+    /// The name of its Node.
+    #[schemars(example = &"worker-1")]
+    name: NodeName,
+    /// The other DNS names and the IP addresses that its serving certificate may have.
+    #[serde(default)]
+    addresses: Vec<values::Name>,
+    /// It may join until this time, which needs a zone. Without it, it may not join.
+    #[schemars(extend("format" = "date-time", "nullable" = true))]
+    join_until: Option<Time>,
+}
+
+pub(super) fn inventories(
+    entries: Vec<MachinesEntry>,
+    list: &Field,
+    folder: &Path,
+) -> Result<Vec<Arc<Inventory>>, Mistake> {
     if list.is_null() {
         return Err(list.mistake(
             "nothing is listed; write `machines: []` for none, or remove the key for the default",
@@ -22,37 +64,44 @@ pub(super) fn inventories(list: &Field, folder: &Path) -> Result<Vec<Arc<Invento
     }
     let mut lines = HashMap::new();
     let mut inventories = Vec::new();
-    for entry in list.items()? {
-        let inventory = inventory(&entry, folder)?;
+    for entry in entries {
+        let at = list.at(inventories.len());
+        let inventory = entry.inventory(&at, folder)?;
         let objects = Inventory { version: None, ..inventory.clone() };
-        if let Some(first) = lines.insert(objects, entry.line()) {
-            return Err(entry.mistake(format!("this repeats the entry on line {first}; keep one")));
+        if let Some(first) = lines.insert(objects, at.line) {
+            return Err(at.mistake(format!("this repeats the entry on line {first}; keep one")));
         }
         inventories.push(Arc::new(inventory));
     }
     Ok(inventories)
 }
 
-fn inventory(entry: &Field, folder: &Path) -> Result<Inventory, Mistake> {
-    let (api, version) = entry.required("api", "cluster.x-k8s.io")?.parse(api_and_version)?;
-    let group = api.group();
-    if let Some(namespace) = entry.get("namespace").filter(|_| api == HostApi::NodeClaim) {
-        return Err(namespace.mistake(format!("{group} has no namespaces; remove the key")));
+impl MachinesEntry {
+    fn inventory(self, at: &Field, folder: &Path) -> Result<Inventory, Mistake> {
+        let Api((api, version)) = self.api;
+        let group = api.group();
+        if let Some(namespace) = at.get("namespace").filter(|_| api == HostApi::NodeClaim) {
+            return Err(namespace.mistake(format!("{group} has no namespaces; remove the key")));
+        }
+        let names_cluster = matches!(api, HostApi::OpenShift | HostApi::ClusterApi);
+        if let Some(cluster) = at.get("cluster").filter(|_| !names_cluster) {
+            return Err(cluster.mistake(format!("{group} does not name clusters; remove the key")));
+        }
+        Ok(Inventory {
+            api,
+            version,
+            namespace: self.namespace.map(|name| name.0),
+            cluster: self.cluster.map(|name| name.0),
+            kubeconfig: self.kubeconfig.map(|FilePath(path)| {
+                if path.as_os_str() == IN_CLUSTER { PathBuf::new() } else { folder.join(path) }
+            }),
+        })
     }
-    let names_cluster = matches!(api, HostApi::OpenShift | HostApi::ClusterApi);
-    if let Some(cluster) = entry.get("cluster").filter(|_| !names_cluster) {
-        return Err(cluster.mistake(format!("{group} does not name clusters; remove the key")));
-    }
-    Ok(Inventory {
-        api,
-        version,
-        namespace: entry.optional("namespace", values::object_name)?,
-        cluster: entry.optional("cluster", values::object_name)?,
-        kubeconfig: entry.optional("kubeconfig", |field| match field.text()? {
-            IN_CLUSTER => Ok(PathBuf::new()),
-            _ => settings::path(field, folder),
-        })?,
-    })
+}
+
+fn api_pattern() -> String {
+    let groups = HostApi::INVENTORIES.map(HostApi::group).join("|").replace('.', r"\.");
+    format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
 }
 
 /// Reads `group` or `group/version`. The error completes the sentence `"<value>" ...`.
@@ -65,32 +114,30 @@ pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), S
             suggestion(group, &HostApi::INVENTORIES.map(HostApi::group))
         )
     })?;
-    if !version.is_none_or(is_api_version) {
+    if !Regex::new(&api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
         return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
     }
     Ok((api, version.map(str::to_owned)))
 }
 
-fn is_api_version(text: &str) -> bool {
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    text.strip_prefix('v').is_some_and(|rest| {
-        let stage = rest.split_once("alpha").or_else(|| rest.split_once("beta"));
-        stage.map_or(is_number(rest), |(major, minor)| is_number(major) && is_number(minor))
-    })
-}
-
-pub(super) fn declared(list: &Field, policy: &Policy) -> Result<Vec<Arc<Host>>, Mistake> {
+pub(super) fn declared(
+    entries: Vec<HostEntry>,
+    list: &Field,
+    policy: &Policy,
+) -> Result<Vec<Arc<Host>>, Mistake> {
     let mut hosts: Vec<Arc<Host>> = Vec::new();
     // Each name's first holder, by position and line.
     let mut holders = HashMap::new();
-    for entry in list.items()? {
-        let host = host(&entry)?;
+    for HostEntry { name, addresses, join_until } in entries {
+        let entry = list.at(hosts.len());
+        let addresses: Vec<Name> = addresses.into_iter().map(|address| address.0).collect();
+        let host = Host::declared(&name.0, &addresses, join_until.map(|time| time.0));
         for (index, name) in host.addresses.iter().enumerate() {
             let is_own_name = index == 0;
             if !is_own_name && policy.serving.shared_addresses.contains(name) {
                 continue;
             }
-            let this = (hosts.len(), entry.line());
+            let this = (hosts.len(), entry.line);
             let (holder, line) = *holders.entry(shortest(name, &policy.domains)).or_insert(this);
             let Some(other) = hosts.get(holder) else { continue };
             return Err(entry.mistake(if is_own_name {
@@ -106,13 +153,6 @@ pub(super) fn declared(list: &Field, policy: &Policy) -> Result<Vec<Arc<Host>>, 
         hosts.push(Arc::new(host));
     }
     Ok(hosts)
-}
-
-fn host(entry: &Field) -> Result<Host, Mistake> {
-    let name = values::node_name(&entry.required("name", "worker-1")?)?;
-    let addresses = entry.list("addresses", values::name)?;
-    let join_until = entry.get("joinUntil").filter(|field| !field.is_null());
-    Ok(Host::declared(&name, &addresses, join_until.as_ref().map(values::time).transpose()?))
 }
 
 /// One spelling for all the names that `domains` makes the same.

@@ -1,26 +1,27 @@
 //! The configuration file: from bytes to checked [`Settings`].
 //!
-//! The text becomes a tree that remembers lines (`tree`), its keys are held against the schema
-//! (`schema`), and then each value is read (`settings`, `hosts`, `rules`).
+//! The keys are the fields of the types in `file`, `hosts` and `rules`. The text is read with its
+//! lines (`yaml`, `field`), respelt as those types' schema has it (`schema`), and handed to serde.
 
 pub mod draft;
 mod error;
 mod field;
+mod file;
 mod hosts;
 mod rules;
 mod schema;
-mod settings;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tree;
 mod values;
 mod watch;
+pub(crate) mod yaml;
 
-use std::fs::File;
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use node_approver_core::settings::Settings;
+use node_approver_core::settings::{Configuration, Settings};
+use serde_json::Value;
 
 pub use error::ConfigError;
 pub(crate) use error::{Mistake, closest};
@@ -28,11 +29,50 @@ pub(crate) use field::Field;
 pub(crate) use hosts::{IN_CLUSTER, api_and_version};
 pub(crate) use rules::regex_problem;
 pub use schema::schema;
+pub(crate) use values::boolean;
+pub(crate) use watch::follow;
 pub use watch::watch;
 
 use crate::encoding;
 
 const MAX_BYTES: usize = 16 << 20;
+
+/// As [`Config`], with the keys that [`Settings`] has no field for.
+#[derive(Debug, Clone)]
+pub(crate) struct Loaded {
+    pub configuration: Configuration,
+    pub text: Arc<str>,
+}
+
+impl Loaded {
+    pub(crate) fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let origin = origin.as_ref();
+        let text = decode(bytes, origin)?;
+        let folder = origin.parent().unwrap_or(Path::new(""));
+        let (configuration, _) = yaml::parse(&text)
+            .and_then(|root| interpret(&Field::root(&root, &text), folder))
+            .map_err(|mistake| mistake.in_file(origin))?;
+        Ok(Self { configuration, text: text.into() })
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&read(path)?, path)
+    }
+}
+
+/// What a file means, and the file in canonical spelling.
+pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Configuration, Value), Mistake> {
+    if file.is_null() {
+        return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
+    }
+    // Before the keys: a newer format's keys are not misspellings.
+    file.get("version").map(|version| version.parse(values::version)).transpose()?;
+    let schema = schema();
+    let canonical = schema::canonical(file, &schema, &schema)?;
+    let keys: file::File = serde_path_to_error::deserialize(&canonical)
+        .map_err(|error| file.at(error.path()).mistake(error.inner()))?;
+    Ok((keys.configuration(file, folder)?, canonical))
+}
 
 /// A configuration that has passed every check.
 #[derive(Debug, Clone)]
@@ -45,13 +85,19 @@ pub struct Config {
 impl Config {
     /// `origin` names the text in errors, and relative paths start from its folder.
     pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let origin = origin.as_ref();
-        let text = decode(bytes, origin)?;
-        let folder = origin.parent().unwrap_or(Path::new(""));
-        let settings = tree::parse(&text)
-            .and_then(|root| settings::read(&root, folder))
-            .map_err(|mistake| mistake.in_file(origin))?;
-        Ok(Self { settings, text: text.into() })
+        Loaded::parse(bytes, origin).map(Self::from)
+    }
+}
+
+impl From<Loaded> for Config {
+    fn from(Loaded { configuration, text }: Loaded) -> Self {
+        Self { settings: Arc::unwrap_or_clone(configuration.settings), text }
+    }
+}
+
+impl From<Config> for Loaded {
+    fn from(Config { settings, text }: Config) -> Self {
+        Self { configuration: Arc::new(settings).into(), text }
     }
 }
 
@@ -68,12 +114,12 @@ pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Settings, ConfigE
 }
 
 pub fn load(path: &Path) -> Result<Config, ConfigError> {
-    Config::parse(&read(path)?, path)
+    Loaded::load(path).map(Config::from)
 }
 
 /// Stops just past the size limit, since a device or a pipe need not end.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    File::open(path)
+    fs::File::open(path)
         .and_then(|mut file| encoding::read_head(&mut file, MAX_BYTES as u64 + 1))
         .map_err(|cause| ConfigError::unreadable(path, &cause))
 }
@@ -82,5 +128,7 @@ pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError>
     if bytes.len() > MAX_BYTES {
         return Err(ConfigError::TooLarge { origin: origin.into() });
     }
-    encoding::decode(bytes).map_err(|cause| ConfigError::unreadable(origin, &cause))
+    let text = encoding::decode(bytes).map_err(|cause| ConfigError::unreadable(origin, &cause))?;
+    // Joined files can have a second mark. The parser would skip it, and count bytes from there.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

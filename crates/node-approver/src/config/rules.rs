@@ -1,11 +1,12 @@
-//! Reads `serving.rules`.
+//! `serving.rules`.
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use node_approver_core::settings::{IpsFrom, NameTemplate, Rule};
-use node_approver_core::text::escaped;
-use regex::{Regex, RegexBuilder};
+use node_approver_core::settings::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
+use node_approver_core::text::{escaped, quoted};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::{Field, Mistake, values};
+use super::values::{self, Range};
 
 const IPS_FROM: [(&str, IpsFrom); 4] = [
     ("node", IpsFrom::Node),
@@ -14,24 +15,65 @@ const IPS_FROM: [(&str, IpsFrom); 4] = [
     ("dnsIfNamed", IpsFrom::DnsIfNamed),
 ];
 
-pub(super) fn rule(entry: &Field) -> Result<Rule, Mistake> {
-    let nodes = entry.required("nodes", r"'worker-\d+'")?;
-    let mut rule = Rule::for_nodes(pattern(&nodes, str::parse)?);
-    rule.dns_names = entry.list("dnsNames", template)?;
-    rule.dns_pattern = entry.optional("dnsPattern", |field| pattern(field, whole_name))?;
-    rule.max_dns_names = entry.optional("maxDnsNames", values::count)?;
-    rule.ip_ranges = entry.list("ipRanges", values::range)?;
-    entry.set("ipsFrom", &mut rule.ips_from, |field| field.choice(&IPS_FROM))?;
-    entry.set("mustResolve", &mut rule.must_resolve, |field| field.boolean())?;
-    entry.set("apiEndpoint", &mut rule.api_endpoint, |field| field.boolean())?;
-    entry.set("requireHost", &mut rule.require_host, |field| field.boolean())?;
+values::strings! {
+    Pattern(NodePattern) = pattern;
+    Template(NameTemplate) = template;
+    IpsFromWord(IpsFrom) = |text| values::choice(text, &IPS_FROM);
+}
 
-    if rule.ips_from == IpsFrom::Dns && entry.get("ipRanges").is_none() {
-        rule.ip_ranges = vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
-    }
-    match contradiction(&rule, entry.get("ipsFrom").is_some()) {
-        Some(message) => Err(entry.mistake(message)),
-        None => Ok(rule),
+/// What the matching nodes may ask for.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RuleEntry {
+    /// A regular expression for the node's whole name.
+    #[schemars(example = &r"worker-\d+")]
+    nodes: Pattern,
+    /// Templates for DNS names. {node} is the node's name, {short} its first label, * any one
+    /// label, and a final ** one or more.
+    #[serde(default)]
+    dns_names: Vec<Template>,
+    /// A regular expression for a whole DNS name. Together with dnsNames, a name must fit both.
+    dns_pattern: Option<Pattern>,
+    /// The rule passes over a request with more DNS names than this.
+    max_dns_names: Option<usize>,
+    /// Whether each DNS name must resolve, and only to addresses within ipRanges.
+    #[serde(default)]
+    must_resolve: bool,
+    /// The ranges that an address must lie within. A bare address is a range of one.
+    ip_ranges: Option<Vec<Range>>,
+    /// What else ties an address to the node. node: the Node lists it. dns: an allowed name in the
+    /// request resolves to it. range: nothing. dnsIfNamed: as dns, but as range for a request
+    /// without DNS names.
+    #[schemars(extend("enum" = IPS_FROM.map(|choice| choice.0), "default" = "node"))]
+    ips_from: Option<IpsFromWord>,
+    /// Whether the rule may vouch for names on the API server's own certificate.
+    #[serde(default)]
+    api_endpoint: bool,
+    /// Whether the rule applies only to nodes that have a live host, such as a NodeClaim.
+    #[serde(default)]
+    require_host: bool,
+}
+
+impl RuleEntry {
+    pub(super) fn rule(self) -> Result<Rule, &'static str> {
+        let ips_from = self.ips_from.map(|word| word.0);
+        let rule = Rule {
+            nodes: self.nodes.0,
+            dns_names: self.dns_names.into_iter().map(|template| template.0).collect(),
+            dns_pattern: self.dns_pattern.map(|pattern| pattern.0.into_regex()),
+            max_dns_names: self.max_dns_names,
+            must_resolve: self.must_resolve,
+            ip_ranges: match self.ip_ranges {
+                None if ips_from == Some(IpsFrom::Dns) => {
+                    vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())]
+                }
+                ranges => ranges.into_iter().flatten().map(|range| range.0).collect(),
+            },
+            ips_from: ips_from.unwrap_or(IpsFrom::Node),
+            api_endpoint: self.api_endpoint,
+            require_host: self.require_host,
+        };
+        contradiction(&rule, ips_from.is_some()).map_or(Ok(rule), Err)
     }
 }
 
@@ -50,33 +92,22 @@ fn contradiction(rule: &Rule, sets_ips_from: bool) -> Option<&'static str> {
     }
 }
 
-fn template(field: &Field) -> Result<NameTemplate, Mistake> {
-    field
-        .text()?
-        .parse()
-        .map_err(|error| field.mistake(format!("{error}; write it like '{{node}}.corp.example'")))
-}
-
-fn whole_name(pattern: &str) -> Result<Regex, regex::Error> {
-    // Alone first: `a)|(b` would otherwise break out of the anchors.
-    Regex::new(pattern)?;
-    RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build()
-}
-
-fn pattern<T>(
-    field: &Field,
-    compile: impl FnOnce(&str) -> Result<T, regex::Error>,
-) -> Result<T, Mistake> {
-    field.parse(|text| {
-        if text.starts_with('*') || text.ends_with("-*") {
-            let meant = escaped(&text.replace('.', r"\.").replace('*', ".*"));
-            return Err(format!("is a shell pattern, not a regular expression; write '{meant}'"));
-        }
-        if text.contains(", ") {
-            return Err("can match no name; separate alternatives with |".to_owned());
-        }
-        compile(text).map_err(|error| regex_problem(&error))
+fn template(text: &str) -> Result<NameTemplate, String> {
+    text.parse().map_err(|error: TemplateError| {
+        let problem = error.to_string().replacen(&format!("{} ", quoted(text)), "", 1);
+        format!("{problem}; write it like '{{node}}.corp.example'")
     })
+}
+
+fn pattern(text: &str) -> Result<NodePattern, String> {
+    if text.starts_with('*') || text.ends_with("-*") {
+        let meant = escaped(&text.replace('.', r"\.").replace('*', ".*"));
+        return Err(format!("is a shell pattern, not a regular expression; write '{meant}'"));
+    }
+    if text.contains(", ") {
+        return Err("can match no name; separate alternatives with |".to_owned());
+    }
+    text.parse().map_err(|error| regex_problem(&error))
 }
 
 /// Completes the sentence `"<pattern>" ...`, without the drawing that the error comes with.

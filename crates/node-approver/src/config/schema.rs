@@ -1,36 +1,82 @@
-//! The JSON Schema, which is also the one list of the keys that a file may have.
+//! The JSON Schema, which also tells what each value in a file is meant to be.
 
 use node_approver_core::text::quoted;
-use serde_json::{Map, Value, json};
+use schemars::generate::SchemaSettings;
+use schemars::{Schema, transform::RecursiveTransform};
+use serde_json::{Map, Value};
 
 use super::error::suggestion;
-use super::{Field, Mistake, closest};
+use super::file::File;
+use super::{Field, Mistake, closest, values};
 
 /// Describes the canonical spelling of each value. The reader also takes others.
 pub fn schema() -> Value {
-    // A test holds that the file parses; were it not to, every key would be unknown.
-    serde_json::from_str(include_str!("schema.json")).unwrap_or_else(|_| json!({"properties": {}}))
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let generator = settings.with_transform(RecursiveTransform(tighten)).into_generator();
+    generator.into_root_schema_for::<File>().to_value()
 }
 
-/// Refuses keys that the schema does not have, and sections and lists of the wrong shape.
-pub(super) fn check_keys(file: &Field) -> Result<(), Mistake> {
-    let schema = schema();
-    check(file, &schema, &schema)
+/// No section takes unknown keys. A key may be absent but not empty: `namespace:` must not mean
+/// every namespace.
+fn tighten(schema: &mut Schema) {
+    if schema.get("properties").is_some() {
+        schema.insert("additionalProperties".to_owned(), false.into());
+    }
+    if let Some(kind) = schema.pointer("/type/0").cloned() {
+        schema.insert("type".to_owned(), kind);
+    }
+    if schema.get("default").is_some_and(Value::is_null) {
+        schema.remove("default");
+    }
+    // Strict validators know no `uint`.
+    if schema.get("minimum").is_some() {
+        schema.remove("format");
+    }
 }
 
-fn check(field: &Field, schema: &Value, root: &Value) -> Result<(), Mistake> {
-    if let Some(item) = schema.get("items") {
-        return field.items()?.try_for_each(|field| check(&field, item, root));
+/// The field as the schema spells it: a lone scalar becomes a list, `yes` a boolean, and so on.
+pub(super) fn canonical(field: &Field, schema: &Value, root: &Value) -> Result<Value, Mistake> {
+    if let Some(keys) = properties(schema) {
+        return section(field, keys, schema, root);
     }
-    let Some(keys) = properties(schema) else { return Ok(()) };
-    for entry in field.entries()? {
-        let (Some(schema), Some(child)) = (keys.get(&*entry.key), field.get(&entry.key)) else {
-            let (key, advice) = (quoted(&entry.key), advice(&entry.key, keys, root));
-            return Err(field.mistake_on(entry.line, format!("unknown key {key}; {advice}")));
-        };
-        check(&child, schema, root)?;
+    if let Some(each) = schema.get("items") {
+        let items = (0..).map_while(|index| field.item(index).transpose());
+        return items.map(|item| canonical(&item?, each, root)).collect();
     }
-    Ok(())
+    match schema.get("type").and_then(Value::as_str) {
+        _ if field.is_null() && schema.get("nullable").is_some() => Ok(Value::Null),
+        _ if schema.get("const").is_some() => field.parse(values::version).map(Value::from),
+        Some("boolean") => field.parse(values::boolean).map(Value::from),
+        Some("integer") => field.parse(values::count).map(Value::from),
+        _ => field.text().map(Value::from),
+    }
+}
+
+fn section(
+    field: &Field,
+    keys: &Map<String, Value>,
+    schema: &Value,
+    root: &Value,
+) -> Result<Value, Mistake> {
+    let mut section = Map::new();
+    for (key, line, value) in field.entries()? {
+        let schema = keys.get(key).ok_or_else(|| {
+            let advice = advice(key, keys, root);
+            field.mistake_on(line, format!("unknown key {}; {advice}", quoted(key)))
+        })?;
+        section.insert(key.to_owned(), canonical(&value, schema, root)?);
+    }
+    let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
+    let Some(key) = required.filter_map(Value::as_str).find(|key| !section.contains_key(*key))
+    else {
+        return Ok(section.into());
+    };
+    let example = match schema.pointer(&format!("/properties/{key}/examples/0")) {
+        Some(Value::String(text)) if text.contains('\\') => format!("'{text}'"),
+        Some(Value::String(text)) => text.clone(),
+        other => other.map_or("...".to_owned(), Value::to_string),
+    };
+    Err(field.mistake(format!("{key} is missing; add `{key}: {example}`")))
 }
 
 fn properties(schema: &Value) -> Option<&Map<String, Value>> {

@@ -25,6 +25,7 @@ client:
 serving:
   sharedAddresses: [192.0.2.5]
   serviceRanges: [10.96.0.0/12]
+  nodeRanges: [10.100.0.0/24]
   unmatched: refuse
   rules:
     - nodes: 'worker-\d+'
@@ -103,6 +104,9 @@ fn every_key_reaches_the_settings() {
     assert_eq!((rule.max_dns_names, rule.ips_from), (Some(2), IpsFrom::Range));
     assert_eq!(rule.ip_ranges, ["192.0.2.0/24".parse().unwrap()]);
     assert!(settings("recovery: {automatic: true}").policy.recovery.automatic);
+
+    let configuration = Loaded::parse(EVERYTHING.as_bytes(), "config.yaml").unwrap().configuration;
+    assert_eq!(configuration.node_ranges, ["10.100.0.0/24".parse().unwrap()]);
 }
 
 #[test]
@@ -130,7 +134,12 @@ fn other_spellings_mean_what_they_say() {
     let ranges = |range| format!("serving: {{serviceRanges: ['{range}']}}");
     let until = |time| format!("hosts: [{{name: a, joinUntil: {time}}}]");
     let rule = |rest| format!("serving: {{rules: [{{nodes: a, dnsNames: [a], {rest}}}]}}");
-    let pairs: [(&str, &str); 16] = [
+    let pairs: [(&str, &str); 21] = [
+        ("# caf\u{e9}\ndomains: 1e3", "domains: ['1e3']"),
+        ("hosts: [{name: &n 0x10}]\ndomains: *n", "hosts: [{name: '0x10'}]\ndomains: ['0x10']"),
+        ("domains: [y, 1e999, -1, 1_0]", "domains: ['y', '1e999', '-1', '1_0']"),
+        ("deny: !!bool 'true'\ndomains: !!str 1", "deny: 'on'\ndomains: ['1']"),
+        ("client: {enabled: off, requesters: }", "client: {enabled: false, requesters: []}"),
         ("maxLifetime: 1h30m", "maxLifetime: 90m"),
         ("maxLifetime: 1.5h", "maxLifetime: 5400s"),
         ("maxLifetime: 2 days", "maxLifetime: 48h"),
@@ -177,6 +186,7 @@ fn mistakes_name_the_line_and_the_remedy() {
         "// none\nhosts: []",
         "```",
         "deny: maybe",
+        "machines:\n- api: metal3.io\n  namespace:",
         "deny:\nmaxLifetime: 1d",
         "deny: !env DENY",
         "client: true",

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, Loaded};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A file is read once it has looked the same this many times more, as it may be half written.
@@ -18,7 +18,7 @@ const QUIET_POLLS: u32 = 2;
 /// The same for one that is missing or empty, which is how most ways of replacing it begin.
 const QUIET_POLLS_IF_BLANK: u32 = 6;
 
-type Outcome = Result<Config, ConfigError>;
+type Outcome = Result<Loaded, ConfigError>;
 
 /// Yields what `load` makes of the file whenever that differs from the last outcome, the first of
 /// which is `current`. `load` is [`super::load`] or a translation. The stream never ends.
@@ -26,10 +26,20 @@ pub fn watch<L>(
     path: PathBuf,
     current: &Config,
     load: L,
-) -> impl Stream<Item = Outcome> + Send + Unpin + use<L>
+) -> impl Stream<Item = Result<Config, ConfigError>> + Send + Unpin + use<L>
 where
-    L: Fn(&Path) -> Outcome + Send + 'static,
+    L: Fn(&Path) -> Result<Config, ConfigError> + Send + 'static,
 {
+    follow(path, current.text.clone(), move |path| load(path).map(Loaded::from))
+        .map_ok(Config::from)
+}
+
+/// As [`watch`], given the text that is in force.
+pub(crate) fn follow(
+    path: PathBuf,
+    current: Arc<str>,
+    load: impl Fn(&Path) -> Outcome + Send + 'static,
+) -> impl Stream<Item = Outcome> + Send + Unpin {
     let poller = Poller::new(path, current, load);
     Box::pin(futures::stream::unfold(poller, |mut poller| async move {
         loop {
@@ -81,9 +91,8 @@ struct Poller<L> {
 }
 
 impl<L: Fn(&Path) -> Outcome> Poller<L> {
-    fn new(path: PathBuf, current: &Config, load: L) -> Self {
-        let last = Ok(current.text.clone());
-        Self { path, load, seen: Look::Stream, quiet_polls: 0, loaded: None, last }
+    fn new(path: PathBuf, current: Arc<str>, load: L) -> Self {
+        Self { path, load, seen: Look::Stream, quiet_polls: 0, loaded: None, last: Ok(current) }
     }
 
     fn poll(&mut self) -> Option<Outcome> {
@@ -135,7 +144,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.yaml");
         fs::write(&path, FIRST).unwrap();
-        let poller = &mut Poller::new(path.clone(), &load(&path).unwrap(), load);
+        let poller = &mut Poller::new(path.clone(), FIRST.into(), Loaded::load);
         assert_eq!(polls(poller, 10), []);
 
         fs::remove_file(&path).unwrap();

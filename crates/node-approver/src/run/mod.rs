@@ -5,7 +5,6 @@ mod metrics;
 mod options;
 mod trouble;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,12 +24,12 @@ use self::http::Question;
 use self::metrics::Metrics;
 pub use self::options::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 use self::trouble::Persistence;
-use crate::config::{Config, ConfigError};
+use crate::config::{ConfigError, Loaded};
 
 const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Each new reading of the configuration.
-pub type Reloads = BoxStream<'static, Result<Config, ConfigError>>;
+pub type Reloads = BoxStream<'static, Result<Loaded, ConfigError>>;
 
 struct Process {
     controller: Controller,
@@ -41,7 +40,7 @@ struct Process {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(options: ProcessOptions, config: Config, mut reloads: Reloads) -> Result<()> {
+pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Liveness must answer before anything that could wait for the API server.
@@ -114,7 +113,7 @@ impl Process {
         api: &Api,
         namespace: &str,
         options: &ProcessOptions,
-        config: Config,
+        config: Loaded,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
         let started = Timestamp::now();
@@ -130,18 +129,18 @@ impl Process {
                 leadership.clone(),
             ));
         }
-        let docket = Docket::new(Arc::new(config.settings), started);
+        let docket = Docket::new(config.configuration.settings, started);
         let controller =
             Controller::start(api.clone(), namespace, docket, duties, leadership.clone());
         Self { controller, leadership, metrics: Metrics::new(), status, config_error: None }
     }
 
-    fn reload(&mut self, reading: Result<Config, ConfigError>) {
+    fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
         match reading {
-            Ok(Config { settings, text }) => {
+            Ok(Loaded { configuration, text }) => {
                 tracing::info!("the configuration is reloaded");
                 self.config_error = None;
-                self.controller.configure(Arc::new(settings));
+                self.controller.configure(configuration.settings);
                 self.status.send_modify(|status| status.config = Some(text));
             }
             Err(error) => {

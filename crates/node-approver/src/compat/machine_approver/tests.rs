@@ -12,7 +12,7 @@ fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageErr
 
 fn translate(line: &str) -> (ProcessOptions, Settings) {
     let Translation { options, config } = invoke(line, &[]).unwrap().translation();
-    (options, config.load().unwrap().settings)
+    (options, crate::config::Config::from(config.load().unwrap()).settings)
 }
 
 fn only_bootstrapper() -> [Requester; 1] {
@@ -123,13 +123,19 @@ fn the_file_is_in_either_format() {
     let source = invoke(&line, &[]).unwrap().translation().config;
     let load = |text: &str| {
         fs::write(&path, text).unwrap();
-        source.load().map(|config| config.settings).map_err(|error| error.to_string())
+        source
+            .load()
+            .map(|loaded| crate::config::Config::from(loaded).settings)
+            .map_err(|error| error.to_string())
     };
     for (text, enabled) in [
         ("", true),
         ("nodeClientCert:\n", true),
         ("nodeClientCert:\n  disabled: false\n", true),
         ("nodeClientCert:\n  disabled: true\n", false),
+        ("nodeclientcert:\n  disabled: false\n", true),
+        ("nodeclientcert:\n  disabled: true\n", false),
+        ("NodeClientCert: {Disabled: true}", false),
         ("version: 1\nclient:\n", true),
         ("version: 1\nclient: {enabled: false}\n", false),
     ] {
@@ -147,6 +153,7 @@ fn the_file_is_in_either_format() {
 
     for (text, expected) in [
         ("nodeClientCert:\n  disable: true\n", "config.yaml:2: nodeClientCert: unknown key"),
+        ("nodeClientCert:\nnodeclientcert:\n", "config.yaml:2: nodeClientCert is already set"),
         ("nodeClientCert: [\n", "not valid YAML"),
         ("recovery: {automatic: true}\n", "begin the file with `version: 1`"),
         ("version: 1\n\n\ndeny: maybe\n", "config.yaml:4: deny"),
