@@ -38,7 +38,7 @@ impl<'a> Field<'a> {
         Mistake::new(line, format!("{}{colon}{message}", self.path))
     }
 
-    /// A section with nothing under it has no entries.
+    /// With those merged in under `<<`. A section with nothing under it has none.
     pub(crate) fn entries(&self) -> Result<Vec<Entry<'a>>, Mistake> {
         let entries: &[_] = match self.content {
             Content::Null => &[],
@@ -49,7 +49,7 @@ impl<'a> Field<'a> {
         let entry = |(Node { line, content }, value): &'a (Node, Node)| {
             let message = "a key must be a word; if this is a value in braces, put it in quotes";
             let key = self.scalar(content).ok_or_else(|| Mistake::new(*line, message))?;
-            if let Some(first) = lines.insert(key, line) {
+            if let Some(first) = lines.insert(key, *line) {
                 let message = format!("{} is already set on line {first}; keep one", quoted(key));
                 return Err(Mistake::new(*line, message));
             }
@@ -59,7 +59,20 @@ impl<'a> Field<'a> {
             // An empty value has no place of its own.
             Ok((key, *line, if value.is_null() { Self { line: *line, ..value } } else { value }))
         };
-        entries.iter().map(entry).collect()
+        let mut entries = entries.iter().map(entry).collect::<Result<Vec<Entry>, _>>()?;
+        let Some((_, _, merged)) = entries.extract_if(.., |entry| entry.0 == "<<").next() else {
+            return Ok(entries);
+        };
+        let maps = match merged.content {
+            Content::List(maps) => maps.iter().map(|map| &map.content).collect(),
+            map => vec![map],
+        };
+        for content in maps {
+            let more = Self { content, line: merged.line, ..self.clone() }.entries()?;
+            entries
+                .extend(more.into_iter().filter(|entry| lines.insert(entry.0, entry.1).is_none()));
+        }
+        Ok(entries)
     }
 
     /// A lone scalar counts as a list of one.

@@ -134,7 +134,9 @@ fn other_spellings_mean_what_they_say() {
     let ranges = |range| format!("serving: {{serviceRanges: ['{range}']}}");
     let until = |time| format!("hosts: [{{name: a, joinUntil: {time}}}]");
     let rule = |rest| format!("serving: {{rules: [{{nodes: a, dnsNames: [a], {rest}}}]}}");
-    let pairs: [(&str, &str); 21] = [
+    let pairs: [(&str, &str); 23] = [
+        ("dns: {'<<': [{timeout: 1s}, {timeout: 2s}]}", "dns: {timeout: 1s}"),
+        ("domains: !!int 007", "domains: ['007']"),
         ("# caf\u{e9}\ndomains: 1e3", "domains: ['1e3']"),
         ("hosts: [{name: &n 0x10}]\ndomains: *n", "hosts: [{name: '0x10'}]\ndomains: ['0x10']"),
         ("domains: [y, 1e999, -1, 1_0]", "domains: ['y', '1e999', '-1', '1_0']"),
@@ -180,6 +182,8 @@ fn mistakes_name_the_line_and_the_remedy() {
         "apiVersion: v1",
         "\"a\\e[2J\": 1",
         "deny: true\ndeny: false",
+        "dns: {<<: {timeout: 1s,\n  timeout: 2s}}",
+        "dns:\n  <<: 1s",
         "---\ndeny: true",
         "client:\n\tenabled: true",
         "deny:\u{a0}true\nhosts: []",

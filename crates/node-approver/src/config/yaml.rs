@@ -47,13 +47,14 @@ fn document(text: &str) -> Result<Node, Mistake> {
             max_recorded_anchor_events: MAX_VALUES,
             max_aliases: MAX_VALUES,
             max_anchors: MAX_VALUES,
-            max_merge_keys: MAX_VALUES,
             max_documents: MAX_VALUES,
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 2 * MAX_VALUES },
-        // Refused later, when both lines are known.
+        // `Field::entries` sees to both, and can name the two lines of a repeated key.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary,
+        legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         reject_unsupported_tags: true,
         emit_comments: false,
