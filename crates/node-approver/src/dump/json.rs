@@ -97,7 +97,7 @@ impl Splitter {
         self.keep(&[bracket])?;
         if begins_list {
             self.list_depth = Some(self.depth);
-            objects.list_begins(&[&self.document.bytes, &b"]}"[..]].concat());
+            objects.list_begins(|| [&self.document.bytes, &b"]}"[..]].concat());
         }
         Ok(())
     }

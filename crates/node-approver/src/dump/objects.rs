@@ -47,9 +47,14 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         self.report(line, "the document is cut short, so objects or parts of them may be missing");
     }
 
-    /// `document` is what has been read of the list so far.
-    pub(super) fn list_begins(&mut self, document: &[u8]) {
-        let header = Header::of(document).unwrap_or_default();
+    /// `document` gives what has been read of the list so far. It is asked once, however often a
+    /// document repeats `items`.
+    pub(super) fn list_begins(&mut self, document: impl FnOnce() -> Vec<u8>) {
+        if self.list.is_some() {
+            return;
+        }
+        let document = document();
+        let header = Header::of(&document).unwrap_or_default();
         let item_type = header.item_type().filter(|item| !item.api_version.is_empty());
         self.list = Some(List { item_type, waiting: Vec::new() });
     }

@@ -185,6 +185,20 @@ fn damage_is_named_and_the_rest_is_read() {
     assert!(read(&["/no/such/dump".into()], |_| Ok(())).is_err());
 }
 
+/// Long enough that reading the document again for each `items` would never end.
+#[test]
+fn a_document_that_repeats_its_items_is_read_once() {
+    let node = &nodes()[1];
+    for text in [
+        format!("{}items:\n- {node}\n", "items:\n-\n".repeat(100_000)),
+        format!(r#"{{{}"items":[{node}]}}"#, r#""items":[],"#.repeat(100_000)),
+    ] {
+        let (objects, survey) = read_bytes(text);
+        assert_eq!(objects, nodes()[1..]);
+        assert!(survey.problems[0].message.contains("duplicate field `items`"), "{survey:?}");
+    }
+}
+
 #[test]
 fn input_past_a_limit_is_refused_by_name() {
     let huge = file("");

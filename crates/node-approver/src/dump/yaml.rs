@@ -90,7 +90,7 @@ impl Splitter {
             return piece.push_blank(line);
         }
         if line.starts_with(b"-") && (is_first || self.list == List::Announced) {
-            objects.list_begins(&transcode::to_json(&self.document.bytes).unwrap_or_default());
+            objects.list_begins(|| transcode::to_json(&self.document.bytes).unwrap_or_default());
             self.list = List::Open(line.indent);
         }
         match self.list {
