@@ -7,7 +7,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// The same text as UTF-8 without a byte-order mark. What is not UTF-16 passes through unchecked.
 pub fn utf8_reader(mut source: impl Read) -> io::Result<impl Read> {
     let head = read_head(&mut source, 4)?;
-    // YAML and JSON begin with ASCII, so zero bytes give away UTF-16 that has no mark.
+    // The library knows UTF-16 by its mark alone. YAML and JSON begin with ASCII, so zero bytes
+    // give it away too (YAML 1.2, section 5.2).
     let mark: &[u8] = match head.as_slice() {
         [1..=0x7f, 0, 1..=0x7f, 0] => b"\xff\xfe",
         [0, 1..=0x7f, 0, 1..=0x7f] => b"\xfe\xff",
@@ -22,8 +23,7 @@ pub fn utf8_reader(mut source: impl Read) -> io::Result<impl Read> {
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let mut decoded = Vec::with_capacity(bytes.len());
     utf8_reader(bytes)?.read_to_end(&mut decoded)?;
-    Ok(String::from_utf8(decoded)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(String::from_utf8_lossy(&decoded).into_owned())
 }
 
 /// Takes the first `length` bytes, or all if there are fewer.

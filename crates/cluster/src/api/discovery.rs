@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Api, ApiError, Patience, Resource, path::Escaped};
+use super::{Api, ApiError, Patience, Resource, path::escaped};
 
 const CALM_POLL: Duration = Duration::from_secs(30);
 const HURRIED_POLL: Duration = Duration::from_secs(2);
@@ -75,7 +75,7 @@ impl Discovery {
     ) -> Result<Option<Resource>, ApiError> {
         let (served, deadline) = self.versions(group).await?;
         for served in served.into_iter().filter(|served| version.is_none_or(|v| v == served)) {
-            let path = format!("/apis/{group}/{}", Escaped(&served));
+            let path = format!("/apis/{group}/{}", escaped(&served));
             let Some(body) = self.api.get_optional(&path, deadline).await? else { continue };
             let Resources { resources } = self.parse(&body)?;
             if resources.iter().flatten().any(|resource| resource.name == plural) {

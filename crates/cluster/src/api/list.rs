@@ -8,7 +8,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{Api, ApiError, Collection, framing::Items, path::Escaped};
+use super::{Api, ApiError, Collection, framing::Items, path::escaped};
 
 const PAGE_SIZE: usize = 500;
 
@@ -57,7 +57,7 @@ impl List {
             let Some(page) = &mut self.page else {
                 let token = match &self.position {
                     Some(position) if position.token.is_empty() => return Ok(None),
-                    Some(position) => format!("&continue={}", Escaped(&position.token)),
+                    Some(position) => format!("&continue={}", escaped(&position.token)),
                     None => String::new(),
                 };
                 let path = self.collection.with_query(format_args!("limit={PAGE_SIZE}{token}"));
@@ -67,18 +67,17 @@ impl List {
                 self.page = Some(Page { body, items: Items::default(), started });
                 continue;
             };
-            if let Some(item) = page.items.next() {
+            if let Some(item) = page.items.next().map_err(|e| self.api.malformed(e))? {
                 return Ok(Some(item));
             }
-            let chunk = self.api.chunk(&mut page.body);
-            match self.api.within(page.started, self.page_deadline, chunk).await? {
-                Some(chunk) => page.items.push(&chunk).map_err(|e| self.api.malformed(e))?,
-                None => {
-                    let envelope = std::mem::take(&mut page.items).into_envelope();
-                    let envelope: Envelope =
-                        serde_json::from_slice(&envelope).map_err(|e| self.api.malformed(e))?;
-                    (self.page, self.position) = (None, Some(envelope.metadata));
-                }
+            if page.items.has_ended {
+                let Envelope { metadata } = serde_json::from_slice(&page.items.envelope)
+                    .map_err(|e| self.api.malformed(e))?;
+                (self.page, self.position) = (None, Some(metadata));
+            } else {
+                let chunk = self.api.chunk(&mut page.body);
+                let chunk = self.api.within(page.started, self.page_deadline, chunk).await?;
+                page.items.push(chunk.as_deref());
             }
         }
     }

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+
 /// A kind of object at one API version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
@@ -26,9 +28,9 @@ impl Resource {
     /// The path to list or create under. `None` is cluster scope, or all namespaces.
     pub fn path(&self, namespace: Option<&str>) -> String {
         let Self { group, version, plural } = self;
-        let version = Escaped(version);
+        let version = escaped(version);
         let root = if group.is_empty() { "/api" } else { "/apis/" };
-        match namespace.map(Escaped) {
+        match namespace.map(escaped) {
             Some(namespace) => format!("{root}{group}/{version}/namespaces/{namespace}/{plural}"),
             None => format!("{root}{group}/{version}/{plural}"),
         }
@@ -36,7 +38,7 @@ impl Resource {
 
     /// The path of one object. Append `/approval` or the like for a subresource.
     pub fn object(&self, namespace: Option<&str>, name: &str) -> String {
-        format!("{}/{}", self.path(namespace), Escaped(name))
+        format!("{}/{}", self.path(namespace), escaped(name))
     }
 
     pub fn collection(&self, namespace: Option<&str>) -> Collection {
@@ -50,11 +52,11 @@ pub struct Collection(String);
 
 impl Collection {
     pub fn labels(self, selector: &str) -> Self {
-        Self(format!("{}labelSelector={}&", self.0, Escaped(selector)))
+        Self(format!("{}labelSelector={}&", self.0, escaped(selector)))
     }
 
     pub fn fields(self, selector: &str) -> Self {
-        Self(format!("{}fieldSelector={}&", self.0, Escaped(selector)))
+        Self(format!("{}fieldSelector={}&", self.0, escaped(selector)))
     }
 
     /// Narrows to one object, which a role restricted to that name may list and watch.
@@ -67,16 +69,10 @@ impl Collection {
     }
 }
 
-pub(super) struct Escaped<'a>(pub &'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.bytes().try_for_each(|byte| match byte {
-            b'-' | b'.' | b'_' | b'~' => fmt::Write::write_char(f, byte.into()),
-            _ if byte.is_ascii_alphanumeric() => fmt::Write::write_char(f, byte.into()),
-            _ => write!(f, "%{byte:02X}"),
-        })
-    }
+pub(super) fn escaped(text: &str) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED)
 }
 
 #[cfg(test)]

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 use super::{
-    Api, ApiError, Backoff, Collection, Failure, List, Patience, framing::Lines, path::Escaped,
+    Api, ApiError, Backoff, Collection, Failure, List, Patience, framing::LARGEST_OBJECT,
+    path::escaped,
 };
 
 /// The server ends each watch after this long, which is how a silent connection shows itself.
@@ -61,7 +63,8 @@ enum State {
     Disconnected,
     Watching {
         body: Body,
-        lines: Lines,
+        buffer: BytesMut,
+        lines: AnyDelimiterCodec,
         opened: Instant,
     },
 }
@@ -171,22 +174,28 @@ impl Watcher {
             State::Disconnected => {
                 let path = self.collection.with_query(format_args!(
                     "watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
-                    Escaped(&self.version)
+                    escaped(&self.version)
                 ));
                 let request = self.api.open(Method::GET, &path, Bytes::new());
                 let body =
                     self.api.within(Instant::now(), self.patience.deadline(), request).await?;
-                let opened = Instant::now();
-                self.state = State::Watching { body, lines: Lines::default(), opened };
+                let lines =
+                    AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LARGEST_OBJECT);
+                self.state = State::Watching {
+                    body,
+                    buffer: BytesMut::new(),
+                    lines,
+                    opened: Instant::now(),
+                };
                 Ok(std::mem::take(&mut self.failed).then_some(Event::Resumed))
             }
-            State::Watching { body, lines, opened } => {
-                if let Some(line) = lines.next() {
+            State::Watching { body, buffer, lines, opened } => {
+                if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
                     return self.read(&line);
                 }
                 let (opened, deadline) = (*opened, Duration::from_secs(WATCH_SECONDS) + GRACE);
                 match self.api.within(opened, deadline, self.api.chunk(body)).await? {
-                    Some(chunk) => lines.push(&chunk).map_err(|e| self.api.malformed(e))?,
+                    Some(chunk) => buffer.extend_from_slice(&chunk),
                     None => {
                         self.state = State::Disconnected;
                         if !self.note_lifetime(opened) {

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
 use node_approver_core::text::escaped;
+use textwrap::{Options, WordSplitter};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -71,34 +72,18 @@ impl Page {
     }
 }
 
-fn lines(text: &str, room: usize) -> Vec<String> {
-    if text.len() <= room {
-        return vec![text.to_owned()];
-    }
-    let mut lines: Vec<String> = Vec::new();
-    for word in words(text, room) {
-        match lines.last_mut() {
-            Some(line) if line.len() + 1 + word.len() <= room => {
-                line.push(' ');
-                line.push_str(word);
-            }
-            _ => {
-                let characters: Vec<char> = word.chars().collect();
-                lines.extend(characters.chunks(room).map(String::from_iter));
-            }
-        }
-    }
-    lines
-}
-
 /// A command in backticks is one word if it fits a line, so that it can be copied.
-fn words(text: &str, room: usize) -> Vec<&str> {
+fn lines(text: &str, room: usize) -> Vec<String> {
     let mut is_quoted = false;
     let spans = text.split(|character| {
         is_quoted ^= character == '`';
         character == ' ' && !is_quoted
     });
-    spans.flat_map(|span| span.split(move |c| c == ' ' && span.len() > room)).collect()
+    // Escaped text has no no-break space of its own.
+    let glue = |span: &str| span.replace(' ', if span.len() <= room { "\u{a0}" } else { " " });
+    let text = spans.map(glue).collect::<Vec<_>>().join(" ");
+    let options = Options::new(room).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&text, options).iter().map(|line| line.replace('\u{a0}', " ")).collect()
 }
 
 #[cfg(test)]

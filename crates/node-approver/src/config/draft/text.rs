@@ -6,6 +6,7 @@ use std::fmt::{Display, Write};
 use ipnet::IpNet;
 use node_approver_core::model::HostApi;
 use node_approver_core::text::{count, escaped};
+use textwrap::{Options, WordSplitter::NoHyphenation};
 
 use super::Observed;
 use super::needs::LeftOut;
@@ -121,14 +122,12 @@ impl File {
     }
 
     fn comment(&mut self, indent: usize, text: impl AsRef<str>) {
-        let mut line = "#".to_owned();
-        for word in escaped(text.as_ref()).split(' ') {
-            if line.len() > 1 && indent + line.len() + 1 + word.len() > WIDTH {
-                self.line(indent, std::mem::replace(&mut line, "#".to_owned()));
-            }
-            line.extend([" ", word]);
+        let whole_words = Options::new(WIDTH - indent - "# ".len()).break_words(false);
+        for line in
+            textwrap::wrap(&escaped(text.as_ref()), whole_words.word_splitter(NoHyphenation))
+        {
+            self.line(indent, format!("# {line}"));
         }
-        self.line(indent, line);
     }
 
     fn line(&mut self, indent: usize, text: impl Display) {
