@@ -24,6 +24,9 @@ pub fn run(args: Args) -> Result<()> {
         step("formatting", &mut cargo(&["fmt", "--all", "--check"]))?;
         let mut fuzz_format = cargo(&["fmt", "--manifest-path=fuzz/Cargo.toml", "--check"]);
         step("formatting of the fuzz targets", &mut fuzz_format)?;
+        let mut deny = Tool::CargoDeny.command()?;
+        deny.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        step("dependencies", deny.args(["--locked", "check", "licenses", "bans", "sources"]))?;
         let mut clippy = cargo(&["clippy", "--workspace", "--locked", "--all-targets"]);
         step("types and lints", clippy.args(["--", "--deny=warnings"]))?;
         let mut doc = cargo(&["doc", "--workspace", "--locked", "--no-deps"]);

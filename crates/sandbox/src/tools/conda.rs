@@ -1,4 +1,4 @@
-//! Kubernetes, etcd and Helm from conda-forge.
+//! Programs from conda-forge.
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -14,15 +14,23 @@ pub(super) fn client() -> Option<PathBuf> {
 }
 
 pub(super) fn install(client: &Path, prefix: &Path) -> Result<()> {
+    create(
+        client,
+        prefix,
+        &[
+            format!("kubernetes-server={KUBERNETES}"),
+            format!("kubernetes-client={KUBERNETES}"),
+            format!("etcd={ETCD}"),
+            format!("kubernetes-helm={HELM}"),
+        ],
+    )
+}
+
+pub(super) fn create(client: &Path, prefix: &Path, packages: &[String]) -> Result<()> {
     eprintln!("  from conda-forge, with {}", client.display());
     let mut command = Command::new(client);
     command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
-    command.arg("--prefix").arg(prefix).args([
-        format!("kubernetes-server={KUBERNETES}"),
-        format!("kubernetes-client={KUBERNETES}"),
-        format!("etcd={ETCD}"),
-        format!("kubernetes-helm={HELM}"),
-    ]);
+    command.arg("--prefix").arg(prefix).args(packages);
     if std::io::stderr().is_terminal() {
         // Its progress bars.
         command.stdout(std::io::stderr());

@@ -1,5 +1,6 @@
 //! Finds the programs the sandbox runs, fetching them on first use.
 
+mod cargo_deny;
 mod conda;
 mod debian;
 mod release;
@@ -37,6 +38,8 @@ pub enum Tool {
     Kubelet,
     Kubectl,
     Helm,
+    /// For `cargo xtask test`. No test runs it, so it is not among [`Self::ALL`].
+    CargoDeny,
     Containerd,
     Promtool,
     Dnsmasq,
@@ -67,6 +70,7 @@ impl Tool {
             Self::Kubelet => "kubelet",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
+            Self::CargoDeny => "cargo-deny",
             Self::Containerd => "containerd",
             Self::Promtool => "promtool",
             Self::Dnsmasq => "dnsmasq",
@@ -108,6 +112,9 @@ impl Tool {
 }
 
 fn pinned(tool: Tool, cache: &Path) -> Result<PathBuf> {
+    if tool == Tool::CargoDeny {
+        return cargo_deny::fetch(cache);
+    }
     let entry = cache.join(format!("kubernetes-{KUBERNETES}-etcd-{ETCD}-helm-{HELM}"));
     let what = format!("Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM}");
     fill_once(&entry, &what, || {
