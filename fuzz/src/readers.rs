@@ -5,12 +5,12 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use node_approver::config::Config;
 use node_approver_core::certificate::Certificate;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, HostApi, Kind};
 use node_approver_core::name::Name;
 use node_approver_core::record::Record;
@@ -63,7 +63,7 @@ pub fn config(input: &[u8]) {
             // The leader publishes this text, and commands read it back.
             let again = Config::parse(config.text.as_bytes(), "config.yaml").expect("it parsed");
             assert_eq!(format!("{:?}", again.settings), format!("{:?}", config.settings));
-            Docket::new(Arc::new(config.settings), Timestamp::UNIX_EPOCH);
+            Engine::start(Arc::new(config.settings).into(), Timestamp::UNIX_EPOCH);
         }
     }
 }
@@ -72,22 +72,22 @@ pub fn config(input: &[u8]) {
 pub fn dump(input: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
     file.write_all(input).expect("room for the input");
-    let inventories = HostApi::INVENTORIES.map(|api| Arc::new(Inventory::all_of(api))).into();
+    let inventories = HostApi::APIS.iter().map(|&api| Arc::new(Inventory::all_of(api))).collect();
     let mut settings = Settings { inventories, ..Settings::default() };
     settings.policy.recovery.automatic = true;
     let settings = Arc::new(settings);
     let start = Timestamp::UNIX_EPOCH;
-    let mut docket = Docket::new(settings.clone(), start);
+    let mut engine = Engine::start(settings.clone().into(), start);
     let paths = [file.path().to_owned()];
-    let apply = |update| docket.apply(update, start);
+    let apply = |update| engine.apply(update, start);
     let dump = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
         .expect("the file opens");
     dump.problems.iter().for_each(|problem| assert_printable(&problem.to_string()));
     let now = dump.newest.unwrap_or(start);
-    dump.heartbeats.into_iter().for_each(|answer| docket.answer(answer, now));
-    docket.decide_all(now);
-    docket.signer(now);
-    for (_, verdict) in docket.verdicts() {
+    dump.heartbeats.into_iter().for_each(|answer| engine.answer(answer, now));
+    engine.decide_all(now);
+    engine.signer(now);
+    for (_, verdict) in engine.verdicts() {
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
         assert_printable(&verdict.approval_message());
         for reason in &verdict.reasons {

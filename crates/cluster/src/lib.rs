@@ -1,8 +1,13 @@
 //! Gathers facts from a cluster, and writes verdicts back.
+//!
+//! Items that this documentation hides serve our other crates, and may change in any release.
 
 pub mod api;
+#[doc(hidden)]
+pub mod approvers;
 pub mod cluster_operator;
 pub mod controller;
+mod deprecated;
 pub mod dns;
 pub mod handshake;
 pub mod lease;
@@ -12,4 +17,6 @@ pub mod probe;
 pub mod snapshot;
 pub mod sources;
 pub mod status;
-pub mod surroundings;
+
+#[expect(deprecated, reason = "it was released under this name")]
+pub use deprecated::surroundings;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::facts::Condition;
 use node_approver_core::model::{Csr, Source};
 
@@ -23,28 +23,28 @@ pub struct Unreadable {
     cause: String,
 }
 
-/// Lists every source once into `docket`, makes the look-ups that its verdicts want, and decides
+/// Lists every source once into `engine`, makes the look-ups that its verdicts want, and decides
 /// all as of `now`. Fails only for requests and Nodes; other gaps show in the sources' states.
 pub async fn take(
     api: Api,
     namespace: &str,
-    docket: &mut Docket,
+    engine: &mut Engine,
     now: Timestamp,
 ) -> Result<Reader, Unreadable> {
-    let mut sources = Sources::list_once(api, namespace, docket.settings());
+    let mut sources = Sources::list_once(api, namespace, engine.settings());
     while let Some(update) = sources.next().await {
-        docket.apply(update, now);
-        check_essentials(docket)?;
+        engine.apply(update, now);
+        check_essentials(engine)?;
     }
-    let mut lookups = Lookups::new(sources.reader(), &docket.settings().dns);
+    let mut lookups = Lookups::new(sources.reader(), &engine.settings().dns);
     for _ in 0..LOOKUP_ROUNDS {
-        docket.decide_all(now);
-        docket.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, docket.facts()));
+        engine.decide_all(now);
+        engine.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, engine.facts()));
         while let Some(answer) = lookups.next().await {
-            docket.answer(answer, now);
+            engine.answer(answer, now);
         }
     }
-    docket.decide_all(now);
+    engine.decide_all(now);
     Ok(sources.reader())
 }
 
@@ -59,9 +59,9 @@ pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
 }
 
 /// Fails if the first list of requests or Nodes has failed.
-pub fn check_essentials(docket: &Docket) -> Result<(), Unreadable> {
+pub fn check_essentials(engine: &Engine) -> Result<(), Unreadable> {
     for unread in Source::ESSENTIAL {
-        if let Some(state) = docket.facts().sources().get(&unread)
+        if let Some(state) = engine.facts().sources().get(&unread)
             && let (false, Condition::Failing(cause)) = (state.listed, &state.condition)
         {
             return Err(Unreadable { unread, cause: cause.clone() });

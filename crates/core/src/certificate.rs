@@ -1,6 +1,6 @@
 //! What the approver needs to know of an X.509 certificate. Nothing here checks a signature.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use x509_cert::der::asn1::ObjectIdentifier;
 use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
 use x509_cert::ext::pkix::name::GeneralName;
@@ -15,6 +15,9 @@ use crate::record::Lifetime;
 
 pub(crate) const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 pub(crate) const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
+
+/// The signer dates certificates this far back.
+pub(crate) const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
 /// What precedes a node's name in its user name and its certificates' common name.
 pub const NODE_USER_PREFIX: &str = "system:node:";

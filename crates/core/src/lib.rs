@@ -1,12 +1,16 @@
 //! Decides kubelets' certificate requests from facts.
 //!
-//! Nothing here does I/O or reads a clock. Feed a [`docket::Docket`] with [`model::Update`]s and
-//! the time, and read its [`verdict::Verdict`]s.
+//! Nothing here does I/O or reads a clock. The engine takes [`model::Update`]s and the time, and
+//! gives [`verdict::Verdict`]s. All that can turn a request into an approval is in `trust`.
+//!
+//! Items that this documentation hides serve our other crates, and may change in any release.
 
+mod approval;
 pub mod certificate;
-mod decide;
+mod deprecated;
 pub mod diagnose;
-pub mod docket;
+#[doc(hidden)]
+pub mod engine;
 pub mod facts;
 #[doc(hidden)]
 pub mod key;
@@ -18,6 +22,12 @@ pub mod record;
 pub mod request;
 pub mod settings;
 pub mod text;
+mod trust;
 pub mod verdict;
 
-pub use decide::Pulse;
+#[doc(hidden)]
+pub use approval::Approval;
+#[expect(deprecated, reason = "it was released under this name")]
+pub use deprecated::{Pulse, docket};
+#[doc(hidden)]
+pub use trust::{Liveness, Operator};

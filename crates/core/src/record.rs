@@ -71,14 +71,6 @@ pub enum Grant {
     Observed,
 }
 
-impl Grant {
-    /// Whether history vouches for the name by itself. The other grants can be withdrawn, and the
-    /// name ends with them.
-    pub fn is_lasting(self) -> bool {
-        !matches!(self, Self::DeclaredHost | Self::Egress | Self::Rule)
-    }
-}
-
 /// A record's ConfigMap, as found.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredRecord {

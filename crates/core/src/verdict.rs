@@ -1,16 +1,14 @@
 //! The outcome of a decision, with its grounds.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::model::{Host, HostApi, Source};
+use crate::model::{Host, Source};
 use crate::name::Name;
 use crate::reason::{Reason, RuleNumber};
-use crate::record::Grant;
 use crate::text::list;
 
-const MESSAGE_PREFIX: &str = "node-approver: ";
+pub(crate) const MESSAGE_PREFIX: &str = "node-approver: ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Outcome {
@@ -76,15 +74,6 @@ impl Verdict {
         Self { outcome, reasons, vouched: Vec::new(), admission: None }
     }
 
-    pub(crate) fn for_client(admission: Result<Admission, Reason>) -> Self {
-        match admission {
-            Ok(admission) => {
-                Self { admission: Some(admission), ..Self::of(Outcome::Approve, vec![]) }
-            }
-            Err(reason) => Self::of(Outcome::Hold, vec![reason]),
-        }
-    }
-
     /// The grounds of an approval: `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
     pub fn grounds(&self) -> String {
         if let Some(admission) = &self.admission {
@@ -101,27 +90,10 @@ impl Verdict {
         groups.collect::<Vec<_>>().join("; ")
     }
 
-    /// The message on the Approved condition. Records are learned from it, also by later releases.
+    /// The words on the Approved condition.
     pub fn approval_message(&self) -> String {
         format!("{MESSAGE_PREFIX}{}", self.grounds())
     }
-}
-
-/// Reads an approval message back. `None` if someone else wrote it.
-pub(crate) fn grants_in(message: &str) -> Option<HashMap<Name, Grant>> {
-    let groups = message.strip_prefix(MESSAGE_PREFIX)?.split("; ");
-    let grants = groups.filter_map(|group| group.split_once(": ")).flat_map(|(witness, names)| {
-        let grant = match witness.split(' ').next().unwrap_or_default() {
-            "declared" => Grant::DeclaredHost,
-            "egress" => Grant::Egress,
-            "history" => Grant::History,
-            "operator" => Grant::Operator,
-            kind if HostApi::INVENTORIES.iter().any(|api| api.kind() == kind) => Grant::Machine,
-            _ => Grant::Rule,
-        };
-        names.split(", ").filter_map(move |name| Some((name.parse().ok()?, grant)))
-    });
-    Some(grants.collect())
 }
 
 impl fmt::Display for Outcome {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_cluster::objects::{self, Fact, Sorter};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{APPROVAL_REASON, Csr, CsrState, Object, Source, Update};
 use node_approver_core::settings::{Rule, Settings};
 use node_approver_core::verdict::{Outcome, Verdict, Witness};
@@ -83,7 +83,7 @@ fn in_child(nodes: u32, backlog: Backlog) -> Result<Figures> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-/// Fills a docket, times its decisions and prints the [`Figures`].
+/// Fills an engine, times its decisions and prints the [`Figures`].
 pub fn probe(nodes: u32, backlog: Backlog) -> Result<()> {
     let nodes = if backlog == Backlog::Tenfold { nodes * 10 } else { nodes };
     let finished = finished_requests(nodes, backlog)?;
@@ -96,7 +96,7 @@ pub fn probe(nodes: u32, backlog: Backlog) -> Result<()> {
     feed.fill(nodes, &finished)?;
     let memory = usage::peak_memory(pid)?.saturating_sub(before);
     let unissued = if backlog == Backlog::Unissued { nodes * FINISHED_PER_NODE } else { 0 };
-    ensure!(feed.docket.backlog().count() == unissued as usize, "the backlog is miscounted");
+    ensure!(feed.engine.backlog().count() == unissued as usize, "the backlog is miscounted");
 
     let (mut by_host, mut by_rule, mut joining) = (Vec::new(), Vec::new(), Vec::new());
     for sample in 0..SAMPLES {
@@ -147,9 +147,9 @@ fn finished_requests(nodes: u32, backlog: Backlog) -> Result<Vec<Csr>> {
     (0..nodes).map(Member::new).map(finish).collect()
 }
 
-/// A docket behind the decoders that the controller uses.
+/// A engine behind the decoders that the controller uses.
 struct Feed {
-    docket: Docket,
+    engine: Engine,
     sorter: Sorter,
 }
 
@@ -162,13 +162,13 @@ impl Feed {
             ..Rule::for_nodes(r"worker-\d+\..*".parse()?)
         });
         let sorter = Sorter::new(&settings, Cluster::NAMESPACE);
-        Ok(Self { docket: Docket::new(Arc::new(settings), Timestamp::now()), sorter })
+        Ok(Self { engine: Engine::start(Arc::new(settings).into(), Timestamp::now()), sorter })
     }
 
     /// The first lists. Requests come first, so that their certificates must wait for their Nodes.
     fn fill(&mut self, nodes: u32, finished: &[Csr]) -> Result<()> {
-        let inventories = self.docket.settings().inventories.iter().cloned().map(Source::Inventory);
-        let sources: Vec<Source> = Source::FIXED.into_iter().chain(inventories).collect();
+        let inventories = self.engine.settings().inventories.iter().cloned().map(Source::Inventory);
+        let sources: Vec<Source> = Source::ALWAYS.iter().cloned().chain(inventories).collect();
         sources.iter().for_each(|source| self.apply(Update::Listing(source.clone())));
         let repeated = (0..FINISHED_PER_NODE).flat_map(|_| finished);
         for (number, request) in repeated.enumerate() {
@@ -182,7 +182,7 @@ impl Feed {
             self.put(&member.stored(member.record(&member.uid)?, NODE_AGE))?;
         }
         sources.into_iter().for_each(|source| self.apply(Update::Listed(source)));
-        let facts = self.docket.facts();
+        let facts = self.engine.facts();
         let recorded = facts.nodes().filter(|node| facts.record(node).is_some()).count();
         ensure!([recorded, facts.hosts().count()] == [nodes as usize; 2], "objects were dropped");
         Ok(())
@@ -200,7 +200,7 @@ impl Feed {
     }
 
     fn apply(&mut self, update: Update) {
-        self.docket.apply(update, Timestamp::now());
+        self.engine.apply(update, Timestamp::now());
     }
 
     /// The median time from a request's arrival to its claimed approval, parsing included.
@@ -209,12 +209,12 @@ impl Feed {
         for request in (0..PASSES).flat_map(|_| requests) {
             let (update, now) = (arrival(request.clone()), Timestamp::now());
             let start = Instant::now();
-            self.docket.apply(update, now);
-            let id = self.docket.decide_next(now).context("the request was not decided")?.id;
-            self.docket.claim(id, now);
-            self.docket.decide_all(now);
+            self.engine.apply(update, now);
+            let id = self.engine.decide_next(now).context("the request was not decided")?.id;
+            self.engine.approve(id, now);
+            self.engine.decide_all(now);
             samples.push(start.elapsed());
-            let verdict = self.docket.case(id).and_then(|case| case.verdict.as_ref());
+            let verdict = self.engine.pending(id).and_then(|case| case.verdict.as_ref());
             ensure!(
                 verdict.is_some_and(|v| v.outcome == Outcome::Approve && is_meant(v)),
                 "{} was not approved on the ground being measured: {verdict:?}",

@@ -57,11 +57,11 @@ impl Backoff {
 /// A deadline that grows each time it is missed, so that a dead connection is dropped early and
 /// a slow server is still heard out.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Patience {
+pub struct Timeout {
     misses: u8,
 }
 
-impl Patience {
+impl Timeout {
     pub fn deadline(self) -> Duration {
         Duration::from_secs(match self.misses {
             0 => 20,
@@ -100,11 +100,11 @@ mod tests {
     }
 
     #[test]
-    fn only_missed_deadlines_raise_patience() {
-        let mut patience = Patience::default();
+    fn only_missed_deadlines_raise_the_timeout() {
+        let mut timeout = Timeout::default();
         let seconds = [Failure::Unreachable, Failure::TimedOut, Failure::TimedOut].map(|kind| {
-            patience.note(&ApiError::new(kind, "", ""));
-            patience.deadline().as_secs()
+            timeout.note(&ApiError::new(kind, "", ""));
+            timeout.deadline().as_secs()
         });
         assert_eq!(seconds, [20, 60, 120]);
     }

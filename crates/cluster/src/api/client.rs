@@ -13,8 +13,9 @@ use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    ApiError, Backoff, ConnectError, Connection, Failure, framing::LARGEST_OBJECT,
-    transport::Transport,
+    ApiError, Backoff, ConnectError, Connection, Failure, ServerNames,
+    framing::LARGEST_OBJECT,
+    transport::{Transport, Verified},
 };
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -28,6 +29,7 @@ pub struct Api(Arc<Shared>);
 
 struct Shared {
     connection: Connection,
+    verified: Verified,
     state: Mutex<State>,
     /// Held by the one caller that polls a starting server; every source wants to at once.
     readiness_poll: tokio::sync::Mutex<()>,
@@ -52,11 +54,13 @@ impl fmt::Debug for Api {
 impl Api {
     /// Loads the credentials. Sends nothing, so it succeeds while the server is down.
     pub async fn connect(connection: &Connection) -> Result<Self, ConnectError> {
-        let transport = Arc::new(Transport::build(connection).await?);
+        let verified = Verified::default();
+        let transport = Arc::new(Transport::build(connection, &verified).await?);
         let now = Instant::now();
         let state = State { transport, built: now, checked: now, suspect: false, complaint: None };
         Ok(Self(Arc::new(Shared {
             connection: connection.clone(),
+            verified,
             state: Mutex::new(state),
             readiness_poll: Default::default(),
         })))
@@ -79,6 +83,11 @@ impl Api {
     /// The DER certificates that the kubeconfig or service account trusts for this server.
     pub fn ca(&self) -> Vec<Vec<u8>> {
         self.state().transport.ca.clone()
+    }
+
+    /// From the certificates that our connections have verified. `None` until one has.
+    pub(crate) fn server_names(&self) -> tokio::sync::watch::Receiver<Option<ServerNames>> {
+        self.0.verified.subscribe()
     }
 
     pub fn is_proxied(&self) -> bool {
@@ -225,7 +234,7 @@ impl Api {
             }
             (state.suspect, state.built) = (false, Instant::now());
         }
-        let rebuilt = Transport::build(&self.0.connection).await;
+        let rebuilt = Transport::build(&self.0.connection, &self.0.verified).await;
         let mut state = self.state();
         match rebuilt {
             Ok(transport) => (state.transport, state.complaint) = (Arc::new(transport), None),

@@ -8,10 +8,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Api, ApiError, Patience, Resource, path::escaped};
+use super::{Api, ApiError, Resource, Timeout, path::escaped};
 
-const CALM_POLL: Duration = Duration::from_secs(30);
-const HURRIED_POLL: Duration = Duration::from_secs(2);
+const SLOW_POLL: Duration = Duration::from_secs(30);
+const FAST_POLL: Duration = Duration::from_secs(2);
 /// Callers that wake for the same poll share one answer.
 const FRESH: Duration = Duration::from_millis(500);
 
@@ -19,14 +19,14 @@ const FRESH: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Discovery {
     api: Api,
-    hurry: watch::Receiver<bool>,
+    is_fast: watch::Receiver<bool>,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
     last: Option<(Instant, Result<Groups, ApiError>)>,
-    patience: Patience,
+    timeout: Timeout,
 }
 
 #[derive(Deserialize)]
@@ -57,9 +57,9 @@ struct Named {
 }
 
 impl Discovery {
-    /// Polls come every 2 s instead of every 30 s while `hurry` is true.
-    pub fn new(api: Api, hurry: watch::Receiver<bool>) -> Self {
-        Self { api, hurry, state: Arc::default() }
+    /// Polls come every 2 s instead of every 30 s while `is_fast` is true.
+    pub fn new(api: Api, is_fast: watch::Receiver<bool>) -> Self {
+        Self { api, is_fast, state: Arc::default() }
     }
 
     pub fn api(&self) -> &Api {
@@ -91,14 +91,14 @@ impl Discovery {
         let last = self.state.lock().await.last.as_ref().map(|(at, _)| *at);
         // Falling in step with the last poll is what lets callers share the next.
         let since = last.filter(|at| *at + FRESH * 2 > now).unwrap_or(now);
-        let mut hurry = self.hurry.clone();
-        let hurried = async {
-            sleep_until(since + HURRIED_POLL).await;
-            hurry.wait_for(|hurry| *hurry).await.is_ok()
+        let mut is_fast = self.is_fast.clone();
+        let fast_poll = async {
+            sleep_until(since + FAST_POLL).await;
+            is_fast.wait_for(|is_fast| *is_fast).await.is_ok()
         };
         tokio::select! {
-            true = hurried => {}
-            () = sleep_until(since + CALM_POLL) => {}
+            true = fast_poll => {}
+            () = sleep_until(since + SLOW_POLL) => {}
         }
     }
 
@@ -109,7 +109,7 @@ impl Discovery {
 
     async fn versions(&self, group: &str) -> Result<(Vec<String>, Duration), ApiError> {
         let mut state = self.state.lock().await;
-        let deadline = state.patience.deadline();
+        let deadline = state.timeout.deadline();
         let last = match state.last.take() {
             Some(last) if last.0.elapsed() < FRESH => last,
             stale => {
@@ -118,7 +118,7 @@ impl Discovery {
                 }
                 let groups = self.api.get("/apis", deadline).await.and_then(|b| self.parse(&b));
                 if let Err(error) = &groups {
-                    state.patience.note(error);
+                    state.timeout.note(error);
                 }
                 (Instant::now(), groups)
             }

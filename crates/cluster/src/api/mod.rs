@@ -10,14 +10,21 @@ mod error;
 mod framing;
 mod list;
 mod path;
+mod server_names;
 mod transport;
 mod watch;
 
-pub use backoff::{Backoff, Patience};
+pub use backoff::Backoff;
+#[doc(hidden)]
+pub use backoff::Timeout;
 pub use client::Api;
 pub use connection::{ConnectError, Connection};
 pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use list::List;
 pub use path::{Collection, Resource};
+pub(crate) use server_names::ServerNames;
 pub use watch::{Event, Watcher};
+
+#[expect(deprecated, reason = "it was released under this name")]
+pub use crate::deprecated::Patience;

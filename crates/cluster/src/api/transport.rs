@@ -1,8 +1,9 @@
 //! One HTTP client with its connection pool, built from the credentials as they are now.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Uri, header::USER_AGENT};
+use hyper_rustls::MaybeHttpsStream;
 use hyper_util::{
     client::{
         legacy::{
@@ -17,9 +18,11 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
-use tower::{BoxError, Service, ServiceBuilder};
+use tokio::sync::watch;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::{
+    ServerNames,
     connection::{ConnectError, Connection, Origins},
     error::plugin_failure,
 };
@@ -31,6 +34,9 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// Each connection keeps its read buffer, and hyper would let it grow to 400 KiB.
 const READ_BUFFER: usize = 64 * 1024;
+
+/// `None` until a connection has verified a certificate.
+pub(super) type Verified = watch::Sender<Option<ServerNames>>;
 
 pub(super) struct Transport {
     pub client: Client,
@@ -44,24 +50,27 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) async fn build(connection: &Connection) -> Result<Self, ConnectError> {
-        let connection = connection.clone();
+    pub(super) async fn build(
+        connection: &Connection,
+        verified: &Verified,
+    ) -> Result<Self, ConnectError> {
+        let (connection, verified) = (connection.clone(), verified.clone());
         // A credential plugin may run for seconds, or prompt.
-        tokio::task::spawn_blocking(move || Self::build_blocking(&connection)).await.map_err(
-            |error| ConnectError::Client {
+        tokio::task::spawn_blocking(move || Self::build_blocking(&connection, verified))
+            .await
+            .map_err(|error| ConnectError::Client {
                 server: "the cluster".to_owned(),
                 cause: error.to_string(),
-            },
-        )?
+            })?
     }
 
-    fn build_blocking(connection: &Connection) -> Result<Self, ConnectError> {
+    fn build_blocking(connection: &Connection, verified: Verified) -> Result<Self, ConnectError> {
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (mut config, origins) = connection.load()?;
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let server = without_password(&config.cluster_url);
-        let client = client(&config).map_err(|error| ConnectError::Client {
+        let client = client(&config, verified).map_err(|error| ConnectError::Client {
             server: server.clone(),
             cause: plugin_failure(&*error).unwrap_or_else(|| error.to_string()),
         })?;
@@ -86,7 +95,7 @@ fn without_password(url: &Uri) -> String {
     }
 }
 
-fn client(config: &Config) -> Result<Client, BoxError> {
+fn client(config: &Config, verified: Verified) -> Result<Client, BoxError> {
     if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
         return Err("the server's URL must start with https://".into());
     }
@@ -98,7 +107,7 @@ fn client(config: &Config) -> Result<Client, BoxError> {
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(2));
 
-    let Some(proxy) = &config.proxy_url else { return client_over(tcp, config) };
+    let Some(proxy) = &config.proxy_url else { return client_over(tcp, config, verified) };
     let proxy = Matcher::builder()
         .all(proxy.to_string())
         .build()
@@ -114,22 +123,32 @@ fn client(config: &Config) -> Result<Client, BoxError> {
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    client_over(tunnel, config)
+    client_over(tunnel, config, verified)
 }
 
 /// kube's stack without its retry layer, whose 15 attempts would outlast every deadline.
-fn client_over<C>(connector: C, config: &Config) -> Result<Client, BoxError>
+fn client_over<C>(connector: C, config: &Config, verified: Verified) -> Result<Client, BoxError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: connect::Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
     C::Future: Send,
     C::Error: Into<BoxError>,
 {
+    let tls =
+        config.rustls_https_connector_with_connector(connector)?.map_response(move |stream| {
+            if let MaybeHttpsStream::Https(tls) = &stream
+                && let Some([leaf, ..]) = tls.inner().get_ref().1.peer_certificates()
+            {
+                verified
+                    .send_modify(|names| names.get_or_insert_default().note(leaf, Instant::now()));
+            }
+            stream
+        });
     let pool: legacy::Client<_, Body> = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_max_buf_size(READ_BUFFER)
-        .build(config.rustls_https_connector_with_connector(connector)?);
+        .build(tls);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -173,7 +192,11 @@ mod tests {
             });
             std::fs::write(&path, kubeconfig.to_string()).unwrap();
             let connection = Connection { kubeconfig: Some(path.clone()), context: None };
-            let message = Transport::build(&connection).await.err().unwrap().to_string();
+            let message = Transport::build(&connection, &Verified::default())
+                .await
+                .err()
+                .unwrap()
+                .to_string();
             assert!(message.contains(expected) && !message.contains("s3cret"), "{message}");
         }
     }

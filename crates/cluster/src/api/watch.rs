@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 use super::{
-    Api, ApiError, Backoff, Collection, Failure, List, Patience, framing::LARGEST_OBJECT,
+    Api, ApiError, Backoff, Collection, Failure, List, Timeout, framing::LARGEST_OBJECT,
     path::escaped,
 };
 
@@ -46,7 +46,7 @@ pub struct Watcher {
     state: State,
     version: String,
     backoff: Backoff,
-    patience: Patience,
+    timeout: Timeout,
     not_before: Option<Instant>,
     /// Watches that failed since the last steady one.
     failures: u32,
@@ -96,7 +96,7 @@ impl Watcher {
             state: State::Unlisted,
             version: String::new(),
             backoff: Backoff::default(),
-            patience: Patience::default(),
+            timeout: Timeout::default(),
             not_before: None,
             failures: 0,
             failed: false,
@@ -128,7 +128,7 @@ impl Watcher {
             State::Watching { opened, .. } => {
                 self.note_lifetime(opened);
             }
-            _ => self.patience.note(error),
+            _ => self.timeout.note(error),
         }
         let watching = matches!(self.state, State::Watching { .. } | State::Disconnected);
         // Listing again would only add to an overloaded server's work.
@@ -147,7 +147,7 @@ impl Watcher {
         if steady {
             self.backoff.reset();
             self.failures = 0;
-            self.patience = Patience::default();
+            self.timeout = Timeout::default();
         }
         steady
     }
@@ -155,7 +155,7 @@ impl Watcher {
     async fn step(&mut self) -> Result<Option<Event>, ApiError> {
         match &mut self.state {
             State::Unlisted => {
-                let mut list = self.api.list(self.collection.clone(), self.patience.deadline());
+                let mut list = self.api.list(self.collection.clone(), self.timeout.deadline());
                 let first = list.next().await?;
                 self.state = State::Listing { list: Box::new(list), first };
                 Ok(Some(Event::ListStarted))
@@ -178,7 +178,7 @@ impl Watcher {
                 ));
                 let request = self.api.open(Method::GET, &path, Bytes::new());
                 let body =
-                    self.api.within(Instant::now(), self.patience.deadline(), request).await?;
+                    self.api.within(Instant::now(), self.timeout.deadline(), request).await?;
                 let lines =
                     AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LARGEST_OBJECT);
                 self.state = State::Watching {

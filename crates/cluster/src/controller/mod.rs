@@ -1,37 +1,36 @@
-//! The loop: updates and answers go into the docket, and its verdicts come out as writes.
+//! The loop: updates and answers go into the engine, and its verdicts come out as writes.
 //!
 //! One task owns all state, so there is no lock, and no decision waits for I/O.
 
-mod attempts;
-mod journal;
-mod notice;
-mod notice_schedule;
-mod optional;
-mod pace;
-mod queue;
-mod record_writer;
+mod log;
+mod rate_limit;
+mod render;
+mod report;
+mod scheduler;
+mod sender;
 mod sweep;
-mod writer;
-mod writes;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use node_approver_core::docket::{Case, CaseId, Decision, Docket};
+use node_approver_core::engine::Engine;
 use node_approver_core::facts::Condition;
 use node_approver_core::model::{Lookup, Object, Source, Update};
 use node_approver_core::reason::Code;
-use node_approver_core::settings::Settings;
 use node_approver_core::text::escaped;
 use node_approver_core::verdict::{Outcome, Verdict};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
-pub use self::journal::Happening;
-pub use self::writes::Operation;
-use self::{journal::Journal, sweep::Sweep, writer::Writer};
+pub use self::report::Operation;
+#[doc(hidden)]
+pub use self::report::{DecisionEvent, Report};
+use self::scheduler::{Done, Now, Scheduler};
+use self::{log::Log, sender::Sender, sweep::Sweep};
 use crate::api::Api;
+#[expect(deprecated, reason = "they were released under these names")]
+pub use crate::deprecated::{Duties, Happening};
 use crate::lease::Leadership;
 use crate::lookups::Lookups;
 use crate::sources::Sources;
@@ -43,25 +42,27 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 const DECIDING_SLICE: Duration = Duration::from_millis(10);
 
 /// Which writes a controller makes while it leads.
+#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Duties {
+pub enum WriteMode {
     All,
-    /// For a command that lends a hand: no notices, no records and no sweep.
+    /// For a command that lends a hand: no reasons, no records and no sweep.
     ApprovalsOnly,
     /// None. It logs what it would approve.
     DryRun,
 }
 
 pub struct Controller {
-    docket: Docket,
+    engine: Engine,
     sources: Sources,
     lookups: Lookups,
-    writer: Writer,
+    scheduler: Scheduler,
+    sender: Sender,
+    sending: JoinSet<Done>,
     sweep: Option<Sweep>,
-    journal: Journal,
-    duties: Duties,
-    leadership: watch::Receiver<Leadership>,
-    was_leading: bool,
+    log: Log,
+    reports: Vec<Report>,
+    mode: WriteMode,
     tidy_at: Instant,
 }
 
@@ -70,39 +71,48 @@ impl Controller {
     pub fn start(
         api: Api,
         namespace: &str,
-        docket: Docket,
-        duties: Duties,
+        engine: Engine,
+        mode: WriteMode,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let sources = Sources::watch(api, namespace, docket.settings());
+        let sources = Sources::watch(api, namespace, engine.settings());
+        let now = now(mode, &leadership);
         Self {
-            lookups: Lookups::new(sources.reader(), &docket.settings().dns),
-            writer: Writer::new(sources.reader(), namespace.to_owned(), duties, leadership.clone()),
-            sweep: (duties != Duties::ApprovalsOnly).then(Sweep::new),
-            journal: Journal::new(),
-            docket,
+            lookups: Lookups::new(sources.reader(), &engine.settings().dns),
+            scheduler: Scheduler::new(mode, now),
+            sender: Sender {
+                reader: sources.reader(),
+                namespace: namespace.to_owned(),
+                leadership,
+            },
+            sending: JoinSet::new(),
+            sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
+            log: Log::new(mode == WriteMode::DryRun),
+            reports: Vec::new(),
+            engine,
             sources,
-            duties,
-            leadership,
-            was_leading: false,
-            tidy_at: Instant::now() + TIDY_INTERVAL,
+            mode,
+            tidy_at: now.instant + TIDY_INTERVAL,
         }
     }
 
-    pub fn configure(&mut self, settings: Arc<Settings>) {
-        self.sources.reconfigure(&settings);
-        self.lookups.set_dns(&settings.dns);
-        self.docket.configure(settings);
+    /// Changes the engine's configuration or what the operator has said, and follows suit.
+    #[doc(hidden)]
+    pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
+        change(&mut self.engine);
+        self.sources.reconfigure(self.engine.settings());
+        self.lookups.set_dns(&self.engine.settings().dns);
         self.act();
     }
 
-    pub fn docket(&self) -> &Docket {
-        &self.docket
+    #[doc(hidden)]
+    pub fn engine(&self) -> &Engine {
+        &self.engine
     }
 
-    /// Makes a look-up that no verdict has asked for. Its answer goes into the docket.
+    /// Makes a look-up that no verdict has asked for. Its answer goes into the engine.
     pub fn look_up(&mut self, lookup: Lookup) {
-        self.lookups.start(lookup, self.docket.facts());
+        self.lookups.start(lookup, self.engine.facts());
     }
 
     pub fn is_looking_up(&self, lookup: &Lookup) -> bool {
@@ -110,48 +120,41 @@ impl Controller {
     }
 
     pub fn is_leading(&self) -> bool {
-        self.writer.may_write()
+        now(self.mode, &self.sender.leadership).may_write
     }
 
     /// Whether it can decide: the essential sources are listed, and the others have had a try.
     pub fn is_ready(&self) -> bool {
-        let facts = self.docket.facts();
+        let facts = self.engine.facts();
         Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
             && facts.sources().values().all(|state| state.condition != Condition::Starting)
     }
 
     /// What keeps it from approving anything just now.
     pub fn trouble(&self) -> Option<String> {
-        let sources = self.docket.facts().sources();
+        let sources = self.engine.facts().sources();
         let unreadable = Source::ESSENTIAL.iter().find_map(|source| {
             Some(format!("cannot read {source}: {}", sources.get(source)?.problem()?))
         });
-        let is_waiting = || self.docket.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
-        let failure = self.writer.approval_failure.as_ref().filter(|_| is_waiting());
+        let is_waiting = || self.engine.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
+        let failure = self.scheduler.approval_failure.as_ref().filter(|_| is_waiting());
         unreadable.or_else(|| failure.map(|cause| format!("cannot approve: {cause}")))
     }
 
     /// What it has done since the last call. Call it after every step.
-    pub fn happenings(&mut self) -> impl Iterator<Item = Happening> + use<> {
-        std::mem::take(&mut self.journal.happenings).into_iter()
+    #[doc(hidden)]
+    pub fn reports(&mut self) -> impl Iterator<Item = Report> + use<> {
+        std::mem::take(&mut self.reports).into_iter()
     }
 
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
         tokio::select! {
-            Some(update) = self.sources.next() => {
-                self.apply(update);
-                // Sources cannot run meanwhile, so this ends with their short queue.
-                while let Some(update) = self.sources.try_next() {
-                    self.apply(update);
-                }
-            }
-            Some(Ok(done)) = self.writer.running.join_next() => {
-                self.writer.complete(done, &mut self.docket, &mut self.journal);
-            }
-            Some(answer) = self.lookups.next() => self.docket.answer(answer, Timestamp::now()),
-            Ok(()) = self.leadership.changed() => {}
+            Some(update) = self.sources.next() => self.apply(Some(update)),
+            Some(Ok(done)) = self.sending.join_next() => self.complete(done),
+            Some(answer) = self.lookups.next() => self.engine.answer(answer, Timestamp::now()),
+            Ok(()) = self.sender.leadership.changed() => {}
             () = sleep_until(wake_at.into()) => {}
         }
         self.act();
@@ -161,95 +164,109 @@ impl Controller {
     pub async fn stop(mut self) {
         let drain = async {
             loop {
-                while let Some(update) = self.sources.try_next() {
-                    self.apply(update);
-                }
-                self.writer.flush_records(&mut self.docket);
-                let Some(Ok(done)) = self.writer.running.join_next().await else { return };
-                self.writer.complete(done, &mut self.docket, &mut self.journal);
+                self.apply(None);
+                self.scheduler.flush_records(&mut self.engine);
+                self.send();
+                let Some(Ok(done)) = self.sending.join_next().await else { return };
+                self.complete(done);
             }
         };
         let _ = timeout(SHUTDOWN_GRACE, drain).await;
     }
 
-    fn apply(&mut self, update: Update) {
-        if let Update::Put(_, name, Object::Record(stored)) = &update
-            && let Err(error) = &stored.content
-        {
-            tracing::warn!("the record {} is not trusted, since {error}", escaped(name));
+    fn read_clock(&mut self) {
+        if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
+            // Our watch may not have brought the last leader's last approvals, whose claims count.
+            self.sources.restart(&Source::Requests, self.engine.settings());
+            self.engine.apply(Update::Listing(Source::Requests), Timestamp::now());
         }
-        self.docket.apply(update, Timestamp::now());
+    }
+
+    fn apply(&mut self, mut next: Option<Update>) {
+        // Sources cannot run meanwhile, so this ends with their short queue.
+        while let Some(update) = next.take().or_else(|| self.sources.try_next()) {
+            if let Update::Put(_, name, Object::Record(stored)) = &update
+                && let Err(error) = &stored.content
+            {
+                tracing::warn!("the record {} is not trusted, since {error}", escaped(name));
+            }
+            self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+        }
+    }
+
+    fn complete(&mut self, done: Done) {
+        self.read_clock();
+        self.scheduler.complete(&mut self.engine, done);
+    }
+
+    fn send(&mut self) {
+        for write in self.scheduler.writes.drain(..) {
+            self.sending.spawn(self.sender.clone().send(write));
+        }
+        self.scheduler.reports.iter().for_each(|report| self.log.render(report));
+        self.reports.append(&mut self.scheduler.reports);
     }
 
     fn act(&mut self) {
         let now = Instant::now();
         // A command reads the verdicts between steps, so it needs them all.
-        let pause_at = (self.duties != Duties::ApprovalsOnly).then_some(now + DECIDING_SLICE);
+        let pause_at = (self.mode != WriteMode::ApprovalsOnly).then_some(now + DECIDING_SLICE);
+        self.read_clock();
         self.decide(pause_at);
-        if self.is_leading() && !self.was_leading {
-            let pending: Vec<CaseId> = self.docket.cases().map(|case| case.id).collect();
-            pending.into_iter().for_each(|id| self.writer.consider(&self.docket, id, false));
-        }
-        self.writer.dispatch(&mut self.docket, &mut self.journal);
+        self.scheduler.dispatch(&mut self.engine);
         // An approval's claim may have changed other verdicts.
         while self.decide(pause_at) {
-            self.writer.dispatch(&mut self.docket, &mut self.journal);
+            self.scheduler.dispatch(&mut self.engine);
         }
-        // Only now: whatever was dropped because the Lease ran out meanwhile must be taken up again.
-        self.was_leading = self.is_leading();
-        let swept = self.sweep.as_mut().and_then(|sweep| sweep.next(&self.docket, now));
-        for lookup in self.docket.take_lookups().into_iter().chain(swept.map(Lookup::Handshake)) {
-            self.lookups.start(lookup, self.docket.facts());
+        self.send();
+        let swept = self.sweep.as_mut().and_then(|sweep| sweep.next(&self.engine, now));
+        for lookup in self.engine.take_lookups().into_iter().chain(swept.map(Lookup::Handshake)) {
+            self.lookups.start(lookup, self.engine.facts());
         }
         if self.tidy_at <= now {
             self.tidy_at = now + TIDY_INTERVAL;
-            self.docket.tidy(Timestamp::now());
-            self.writer.tidy(&self.docket);
-            self.journal.sum_up();
-            self.sources.set_hurry(self.docket.verdicts().any(|(_, v)| lacks_evidence(v)));
+            self.engine.tidy(Timestamp::now());
+            self.scheduler.tidy(&self.engine);
+            self.log.sum_up();
+            self.sources.poll_fast(self.engine.verdicts().any(|(_, v)| lacks_evidence(v)));
         }
     }
 
     /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
     fn decide(&mut self, pause_at: Option<Instant>) -> bool {
-        let now = Timestamp::now();
         let mut any = false;
         while pause_at.is_none_or(|at| Instant::now() < at)
-            && let Some(Decision { id, changed }) = self.docket.decide_next(now)
+            && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
         {
             any = true;
-            if let Some(Case { request, verdict: Some(verdict), .. }) = self.docket.case(id)
-                && changed
-            {
-                match verdict.outcome {
-                    Outcome::Approve if self.duties == Duties::DryRun => {
-                        self.journal.approved(request, verdict.grounds(), true);
-                    }
-                    _ => self.journal.objected(request, verdict),
-                }
-                if lacks_evidence(verdict) {
-                    self.sources.set_hurry(true);
-                }
+            let verdict = self.engine.pending(decision.id).and_then(|it| it.verdict.as_ref());
+            if decision.changed && verdict.is_some_and(lacks_evidence) {
+                self.sources.poll_fast(true);
             }
-            self.writer.consider(&self.docket, id, changed);
+            self.scheduler.note(&self.engine, decision);
         }
         any
     }
 
     fn next_timer(&self) -> Instant {
-        if self.docket.has_due() {
+        if self.engine.has_due() {
             return Instant::now();
         }
-        let verdict = self.docket.next_timer().map(|at| {
+        let verdict = self.engine.next_timer().map(|at| {
             let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
             Instant::now() + left.min(TIDY_INTERVAL)
         });
         let sweep = self.sweep.as_ref().and_then(Sweep::next_at);
-        [verdict, sweep, self.writer.next_at(&self.docket)]
+        [verdict, sweep, self.scheduler.next_at(&self.engine)]
             .into_iter()
             .flatten()
             .fold(self.tidy_at, Instant::min)
     }
+}
+
+fn now(mode: WriteMode, leadership: &watch::Receiver<Leadership>) -> Now {
+    let may_write = mode != WriteMode::DryRun && leadership.borrow().may_write();
+    Now { instant: Instant::now(), time: Timestamp::now(), may_write }
 }
 
 /// What such a request waits for may be in an API that has only just been installed.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use node_approver_core::certificate::CaBundle;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Source;
 use node_approver_core::name::NodeName;
 use node_approver_core::record::Record;
@@ -32,11 +32,11 @@ impl Sweep {
     }
 
     /// The node to shake hands with now, if it is time.
-    pub fn next(&mut self, docket: &Docket, now: Instant) -> Option<NodeName> {
-        let facts = docket.facts();
+    pub fn next(&mut self, engine: &Engine, now: Instant) -> Option<NodeName> {
+        let facts = engine.facts();
         let is_known =
             |source| facts.sources().get(&source).is_some_and(|state| !state.is_unknown());
-        let can_sweep = docket.settings().policy.history.enabled
+        let can_sweep = engine.settings().policy.history.enabled
             && [Source::Requests, Source::Nodes, Source::Records].into_iter().all(is_known);
         let ca = facts.kubelet_ca().filter(|_| can_sweep);
         if ca.map(Arc::as_ptr) != self.ca.as_ref().map(Arc::as_ptr) {

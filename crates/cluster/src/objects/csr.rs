@@ -68,6 +68,8 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
             message: approved.message.to_string(),
             certificate: non_empty(&status.certificate).map(decoded),
         }
+    } else if metadata.deletion_timestamp.is_some() {
+        CsrState::Deleting
     } else {
         let mut fields: BTreeMap<Text, &RawValue> = serde_json::from_str(raw_metadata.get())?;
         fields.remove("managedFields");

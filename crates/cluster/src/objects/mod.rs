@@ -3,6 +3,7 @@
 //! They borrow from the input and step over everything they do not use. An entry of a list that
 //! does not parse is skipped; a field whose loss could widen an approval fails the whole object.
 
+mod adapters;
 mod config_map;
 mod csr;
 pub mod inventory;
@@ -11,6 +12,8 @@ mod network;
 mod node;
 mod sorter;
 
+#[doc(hidden)]
+pub use adapters::{ADAPTERS, Adapter, Scope};
 pub use config_map::{CaLocation, record};
 pub use csr::csr;
 pub use json::{DecodeError, key};

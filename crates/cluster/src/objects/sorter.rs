@@ -8,7 +8,7 @@ use node_approver_core::{
 };
 
 use super::{
-    CaLocation, DecodeError, NODE_LEASE_NAMESPACE, inventory,
+    ADAPTERS, CaLocation, DecodeError, NODE_LEASE_NAMESPACE, inventory,
     json::{Identity, non_empty},
 };
 use crate::objects;
@@ -56,34 +56,18 @@ impl Sorter {
                 _ => Ok(Vec::new()),
             };
         };
-        let (source, object) = match (group, kind, non_empty(&namespace).unwrap_or(""), &*name) {
-            ("certificates.k8s.io", "CertificateSigningRequest", ..) => {
-                (Source::Requests, Object::Request(Box::new(objects::csr(json)?)))
-            }
-            ("", "Node", ..) => (Source::Nodes, Object::Node(objects::node(json)?)),
-            ("", "ConfigMap", namespace, name) => return self.config_map(namespace, name, json),
-            ("", "Service", "default", "kubernetes") => {
-                (Source::KubernetesService, Object::ServiceRanges(objects::service_ranges(json)?))
-            }
-            ("networking.k8s.io", "ServiceCIDR", ..) => {
-                (Source::ServiceCidrs, Object::ServiceRanges(objects::service_cidr_ranges(json)?))
-            }
-            ("config.openshift.io", "Network", _, "cluster") => {
-                (Source::Network, Object::ServiceRanges(objects::network_ranges(json)?))
-            }
-            ("network.openshift.io", "HostSubnet", ..) => {
-                (Source::HostSubnets, Object::Egress(objects::host_subnet(json)?))
-            }
-            ("k8s.ovn.org", "EgressIP", ..) => {
-                (Source::EgressIps, Object::Egress(objects::egress_ip(json)?))
-            }
-            ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE, node) => {
+        let namespace = non_empty(&namespace).unwrap_or_default();
+        if let Some(adapter) = ADAPTERS.iter().find(|it| it.covers(group, kind, namespace, &name)) {
+            return Ok(vec![put(adapter.source.clone(), &name, (adapter.decode)(json)?)]);
+        }
+        match (group, kind, namespace) {
+            ("", "ConfigMap", _) => self.config_map(namespace, &name, json),
+            ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) => {
                 let lease = objects::heartbeat(json).map(Some).map_err(|error| error.to_string());
-                return Ok(vec![Fact::Answer(Answer::Heartbeat { node: node.parse()?, lease })]);
+                Ok(vec![Fact::Answer(Answer::Heartbeat { node: name.parse()?, lease })])
             }
-            _ => return Ok(Vec::new()),
-        };
-        Ok(vec![put(source, &name, object)])
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn hosts(&self, api: HostApi, json: &[u8]) -> Result<Vec<Fact>, DecodeError> {

@@ -10,7 +10,7 @@ use node_approver_core::{
 
 use super::{
     Reader,
-    outlet::{Flow, Outlet},
+    sink::{Flow, Sink},
 };
 use crate::{
     api::{Api, Collection, Event, Failure, Watcher},
@@ -44,14 +44,14 @@ impl Feed {
         Self { place, decode: Box::new(decode) }
     }
 
-    pub(super) async fn run(&self, reader: &Reader, outlet: &mut Outlet) -> Flow {
+    pub(super) async fn run(&self, reader: &Reader, sink: &mut Sink) -> Flow {
         let discovery = match &self.place {
             Place::Inventory(inventory) => loop {
                 match reader.cluster_of(inventory).await {
                     Ok(discovery) => break discovery,
-                    Err(error) => outlet.skipped(error.to_string()).await?,
+                    Err(error) => sink.failing(error.to_string()).await?,
                 }
-                outlet.pause().await;
+                sink.pause().await;
             },
             _ => reader.home().clone(),
         };
@@ -67,10 +67,10 @@ impl Feed {
             };
             match found {
                 Ok(Some(collection)) => {
-                    let listed = self.watch(api, collection, outlet).await?;
+                    let listed = self.watch(api, collection, sink).await?;
                     // Its version may have been retired: look for another before calling it empty.
                     if std::mem::replace(&mut vanished, true) && !listed {
-                        outlet.absent().await?;
+                        sink.absent().await?;
                         discovery.next_poll().await;
                     } else {
                         discovery.let_expire().await;
@@ -78,48 +78,48 @@ impl Feed {
                 }
                 Ok(None) => {
                     vanished = false;
-                    outlet.absent().await?;
+                    sink.absent().await?;
                     discovery.next_poll().await;
                 }
                 Err(error) => {
-                    outlet.failed(api, &error).await?;
-                    outlet.pause().await;
+                    sink.failed(api, &error).await?;
+                    sink.pause().await;
                 }
             }
         }
     }
 
     /// Runs until an optional collection is not found, and says whether it was ever listed.
-    async fn watch(&self, api: &Api, collection: Collection, outlet: &mut Outlet) -> Flow<bool> {
+    async fn watch(&self, api: &Api, collection: Collection, sink: &mut Sink) -> Flow<bool> {
         let optional = !matches!(self.place, Place::BuiltIn(_));
         let mut watcher = Watcher::new(api.clone(), collection);
         let mut listed = false;
         loop {
             match watcher.next().await {
-                Event::ListStarted => outlet.send(Update::Listing(outlet.source())).await?,
-                Event::Listed(json) => self.apply(&json, false, outlet).await?,
+                Event::ListStarted => sink.send(Update::Listing(sink.source())).await?,
+                Event::Listed(json) => self.apply(&json, false, sink).await?,
                 Event::ListEnded => {
                     listed = true;
-                    outlet.listed().await?;
+                    sink.listed().await?;
                 }
-                Event::Applied(json) => self.apply(&json, true, outlet).await?,
-                Event::Deleted(json) => self.remove(&json, outlet).await?,
-                Event::Resumed => outlet.resumed().await?,
+                Event::Applied(json) => self.apply(&json, true, sink).await?,
+                Event::Deleted(json) => self.remove(&json, sink).await?,
+                Event::Resumed => sink.resumed().await?,
                 Event::Failed(error) if optional && error.kind == Failure::NotFound => {
                     return Ok(listed);
                 }
                 Event::Failed(error) => {
-                    outlet.failed(api, &error).await?;
+                    sink.failed(api, &error).await?;
                     // The watcher paces all other retries itself.
                     if error.kind == Failure::Forbidden {
-                        outlet.pause().await;
+                        sink.pause().await;
                     }
                 }
             }
         }
     }
 
-    async fn apply(&self, json: &[u8], may_be_known: bool, outlet: &mut Outlet) -> Flow {
+    async fn apply(&self, json: &[u8], may_be_known: bool, sink: &mut Sink) -> Flow {
         match (self.decode)(json) {
             Ok(Some(object)) => {
                 // Spares the numerous kinds a second pass over their JSON.
@@ -133,22 +133,22 @@ impl Feed {
                     _ => objects::key(json, false),
                 };
                 if let Ok(key) = key {
-                    return outlet.send(Update::Put(outlet.source(), key, object)).await;
+                    return sink.send(Update::Put(sink.source(), key, object)).await;
                 }
             }
             Ok(None) => {}
             Err(error) => {
                 let name = escaped(&objects::key(json, true).unwrap_or_default());
-                outlet.undecodable(&name, &error);
+                sink.undecodable(&name, &error);
             }
         }
-        if may_be_known { self.remove(json, outlet).await } else { Ok(()) }
+        if may_be_known { self.remove(json, sink).await } else { Ok(()) }
     }
 
-    async fn remove(&self, json: &[u8], outlet: &mut Outlet) -> Flow {
-        let source = outlet.source();
+    async fn remove(&self, json: &[u8], sink: &mut Sink) -> Flow {
+        let source = sink.source();
         match objects::key(json, matches!(source, Source::Inventory(_))) {
-            Ok(key) => outlet.send(Update::Remove(source, key)).await,
+            Ok(key) => sink.send(Update::Remove(source, key)).await,
             Err(_) => Ok(()),
         }
     }

@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use super::{
     Reader,
     feed::{Feed, Place},
-    outlet::{Flow, Outlet},
+    sink::{Flow, Sink},
 };
 use crate::{
     api::{Api, Resource},
@@ -24,12 +24,12 @@ const KUBECONFIG_POLL: Duration = Duration::from_secs(30);
 
 pub(super) async fn follow(
     reader: &Reader,
-    outlet: &mut Outlet,
+    sink: &mut Sink,
     configured: Option<&KubeletCa>,
     namespace: &str,
 ) -> Flow {
     if let Some(KubeletCa::File(path)) = configured {
-        return follow_file(path, outlet).await;
+        return follow_file(path, sink).await;
     }
     let locations = CaLocation::candidates(configured, namespace);
     let (sender, mut updates) = mpsc::channel(locations.len());
@@ -40,7 +40,7 @@ pub(super) async fn follow(
             Ok(at.bundle(json)?.map(|bundle| Object::KubeletCa(bundle.into())))
         });
         // Most clusters lack or forbid some of these, which is not worth a warning.
-        let (reader, mut part) = (reader.clone(), outlet.part(rank, sender.clone()));
+        let (reader, mut part) = (reader.clone(), sink.part(rank, sender.clone()));
         if configured.is_none() {
             part = part.for_a_guess();
         }
@@ -63,11 +63,11 @@ pub(super) async fn follow(
             ),
             _ => kubeconfig_ca(reader.api()).map_or(Choice::Nowhere, Choice::Found),
         });
-        publish(choice, &mut last, outlet).await?;
+        publish(choice, &mut last, sink).await?;
     }
 }
 
-async fn follow_file(path: &Path, outlet: &mut Outlet) -> Flow {
+async fn follow_file(path: &Path, sink: &mut Sink) -> Flow {
     let (mut last, mut last_read) = (Choice::Undecided, None);
     loop {
         let read = std::fs::read(path).map_err(|error| error.to_string());
@@ -80,7 +80,7 @@ async fn follow_file(path: &Path, outlet: &mut Outlet) -> Flow {
                 ),
                 Err(error) => Choice::Missing(format!("cannot read {origin}: {error}")),
             };
-            publish(choice, &mut last, outlet).await?;
+            publish(choice, &mut last, sink).await?;
         }
         sleep(FILE_POLL).await;
     }
@@ -96,17 +96,17 @@ enum Choice {
     Nowhere,
 }
 
-async fn publish(choice: Choice, last: &mut Choice, outlet: &mut Outlet) -> Flow {
+async fn publish(choice: Choice, last: &mut Choice, sink: &mut Sink) -> Flow {
     if choice == *last {
         return Ok(());
     }
     last.clone_from(&choice);
     match choice {
         Choice::Undecided => Ok(()),
-        Choice::Found(bundle) => outlet.only(Object::KubeletCa(bundle)).await,
-        Choice::Failing(why) => outlet.failing(why).await,
-        Choice::Missing(why) => outlet.skipped(why).await,
-        Choice::Nowhere => outlet.absent().await,
+        Choice::Found(bundle) => sink.only(Object::KubeletCa(bundle)).await,
+        Choice::Failing(why) => sink.failing(why).await,
+        Choice::Missing(why) => sink.skipped(why).await,
+        Choice::Nowhere => sink.absent().await,
     }
 }
 

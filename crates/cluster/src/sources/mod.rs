@@ -3,13 +3,16 @@
 mod api_server;
 mod feed;
 mod kubelet_ca;
-mod outlet;
 mod plan;
 mod reader;
+mod sink;
 
 use std::collections::HashMap;
 
-use node_approver_core::{model::Update, settings::Settings};
+use node_approver_core::{
+    model::{Source, Update},
+    settings::Settings,
+};
 pub(crate) use reader::read;
 pub use reader::{ReadError, Reader};
 use tokio::{
@@ -18,8 +21,8 @@ use tokio::{
 };
 
 use self::{
-    outlet::{Mode, Outlet},
     plan::Plan,
+    sink::{Mode, Sink},
 };
 use crate::api::Api;
 
@@ -30,7 +33,7 @@ const BACKLOG: usize = 128;
 pub struct Sources {
     reader: Reader,
     namespace: String,
-    hurry: watch::Sender<bool>,
+    is_fast: watch::Sender<bool>,
     /// By the number that tags their updates. A restarted source gets a new one, so what its
     /// predecessor left in the queue is dropped.
     running: HashMap<usize, Running>,
@@ -73,9 +76,16 @@ impl Sources {
         self.run(settings, Mode::Follow);
     }
 
+    /// Lists a source afresh. What it had sent and we have not read is dropped.
+    pub(crate) fn restart(&mut self, source: &Source, settings: &Settings) {
+        self.running.retain(|_, running| running.plan.source() != *source);
+        self.reconfigure(settings);
+    }
+
     /// While set, APIs that are not installed are looked for every 2 s instead of every 30 s.
-    pub fn set_hurry(&self, hurry: bool) {
-        self.hurry.send_if_modified(|old| std::mem::replace(old, hurry) != hurry);
+    #[doc(hidden)]
+    pub fn poll_fast(&self, is_fast: bool) {
+        self.is_fast.send_if_modified(|old| std::mem::replace(old, is_fast) != is_fast);
     }
 
     pub fn reader(&self) -> Reader {
@@ -100,11 +110,11 @@ impl Sources {
 
     fn idle(api: Api, namespace: &str) -> Self {
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        let (hurry, hurried) = watch::channel(false);
+        let (is_fast, fast_poll) = watch::channel(false);
         Self {
-            reader: Reader::new(api, hurried),
+            reader: Reader::new(api, fast_poll),
             namespace: namespace.to_owned(),
-            hurry,
+            is_fast,
             running: HashMap::new(),
             started: 0,
             sender: Some(sender),
@@ -119,8 +129,8 @@ impl Sources {
         for plan in plans {
             if self.running.values().all(|running| running.plan != plan) {
                 self.started += 1;
-                let outlet = Outlet::new(plan.source(), self.started, sender.clone(), mode);
-                let task = tokio::spawn(plan.clone().run(self.reader(), outlet));
+                let sink = Sink::new(plan.source(), self.started, sender.clone(), mode);
+                let task = tokio::spawn(plan.clone().run(self.reader(), sink));
                 self.running.insert(self.started, Running { plan, task });
             }
         }

@@ -9,12 +9,12 @@ use node_approver_core::{
 };
 use tokio::sync::{Mutex, watch};
 
-use super::plan::HOST_SUBNETS;
 use crate::{
     api::{Api, ApiError, ConnectError, Connection, Discovery, Resource},
     objects::{self, DecodeError, NODE_LEASE_NAMESPACE},
 };
 
+const HOST_SUBNETS: Resource = Resource::v1("network.openshift.io", "hostsubnets");
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub struct Reader(Arc<Shared>);
 
 struct Shared {
     home: Discovery,
-    hurry: watch::Receiver<bool>,
+    is_fast: watch::Receiver<bool>,
     /// Management clusters, by kubeconfig.
     others: Mutex<HashMap<PathBuf, Discovery>>,
     /// The version at which each inventory was last found.
@@ -39,9 +39,9 @@ struct Shared {
 }
 
 impl Reader {
-    pub(super) fn new(api: Api, hurry: watch::Receiver<bool>) -> Self {
-        let home = Discovery::new(api, hurry.clone());
-        Self(Arc::new(Shared { home, hurry, others: Mutex::default(), served: Mutex::default() }))
+    pub(super) fn new(api: Api, is_fast: watch::Receiver<bool>) -> Self {
+        let home = Discovery::new(api, is_fast.clone());
+        Self(Arc::new(Shared { home, is_fast, others: Mutex::default(), served: Mutex::default() }))
     }
 
     pub fn api(&self) -> &Api {
@@ -99,7 +99,7 @@ impl Reader {
         // An empty path stands for the cluster we run in, when the nodes belong to another.
         let kubeconfig = Some(path.clone()).filter(|path| !path.as_os_str().is_empty());
         let api = Api::connect(&Connection { kubeconfig, context: None }).await?;
-        let cluster = Discovery::new(api, self.0.hurry.clone());
+        let cluster = Discovery::new(api, self.0.is_fast.clone());
         others.insert(path.clone(), cluster.clone());
         Ok(cluster)
     }

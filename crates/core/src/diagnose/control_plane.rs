@@ -3,21 +3,21 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Diagnosis, Finding, FindingCode, Observations, Presence};
-use crate::docket::{Docket, SignerState};
+use crate::engine::{Engine, SignerState};
 use crate::text::{count, duration, escaped, list, shell_word, time};
 use crate::verdict::Outcome;
 
 /// A working approver has written an approval within this time.
-pub(super) const APPROVER_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 /// The warning comes with a fifth of the CA's life left, within these bounds. OpenShift replaces
 /// its signer of 30 days after 15, so there all is quiet while that works.
 const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub(super) fn check_signer(docket: &Docket, now: Timestamp, diagnosis: &mut Diagnosis) {
-    let signer = docket.signer(now);
-    let backlog = docket.backlog();
-    let waiting = backlog.oldest().filter(|_| docket.is_signer_stalled(now)).map(|oldest| {
+pub(super) fn check_signer(engine: &Engine, now: Timestamp, diagnosis: &mut Diagnosis) {
+    let signer = engine.signer(now);
+    let backlog = engine.backlog();
+    let waiting = backlog.oldest().filter(|_| engine.is_signer_stalled(now)).map(|oldest| {
         let requests = count(backlog.count(), "approved request");
         format!(
             "{requests} without a certificate, for up to {}",
@@ -75,16 +75,16 @@ fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
 }
 
 pub(super) fn check_approver(
-    docket: &Docket,
+    engine: &Engine,
     seen: &Observations,
     now: Timestamp,
     diagnosis: &mut Diagnosis,
 ) {
     const START_IT: &str = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
                             start, `node-approver recover` and `node-approver wait --approve` work without it.";
-    let overdue = docket.verdicts().filter(|(request, verdict)| {
+    let overdue = engine.verdicts().filter(|(request, verdict)| {
         verdict.outcome == Outcome::Approve
-            && now.duration_since(request.created) > APPROVER_PATIENCE
+            && now.duration_since(request.created) > APPROVER_TIMEOUT
     });
     let overdue = match overdue.count() {
         0 => None,
@@ -113,9 +113,9 @@ pub(super) fn check_approver(
     diagnosis.findings.push(finding);
 }
 
-pub(super) fn check_bypass(docket: &Docket, seen: &Observations, diagnosis: &mut Diagnosis) {
+pub(super) fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut Diagnosis) {
     match &seen.auto_approve_bindings {
-        _ if !docket.settings().policy.client.enabled => {}
+        _ if !engine.settings().policy.client.enabled => {}
         Err(cause) => diagnosis.skip("auto-approve bindings", cause),
         Ok(bindings) if bindings.is_empty() => {}
         Ok(bindings) => {

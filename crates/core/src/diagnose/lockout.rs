@@ -6,12 +6,12 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::pending::Pending;
-use crate::decide::Pulse;
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::{HostState, Kind, Lookup, Node};
 use crate::name::NodeName;
 use crate::record::Record;
 use crate::text::{duration, escaped, list, time};
+use crate::trust::Liveness;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -45,10 +45,10 @@ pub struct Lockout {
 }
 
 impl Lockout {
-    pub fn of(node: &Node, docket: &Docket, pending: &Pending, now: Timestamp) -> Self {
-        let facts = docket.facts();
-        let pulse = Pulse::of(node, facts.answer(&Lookup::Heartbeat(node.name.clone())));
-        let need = if now < pulse.silent_from {
+    pub fn of(node: &Node, engine: &Engine, pending: &Pending, now: Timestamp) -> Self {
+        let facts = engine.facts();
+        let liveness = Liveness::of(node, facts.answer(&Lookup::Heartbeat(node.name.clone())));
+        let need = if now < liveness.silent_from {
             Need::ServingCertificate
         } else {
             Need::ClientCertificate
@@ -62,7 +62,7 @@ impl Lockout {
             evidence: Vec::new(),
             doubts: Vec::new(),
         };
-        lockout.evidence.push(match pulse.last_heartbeat {
+        lockout.evidence.push(match liveness.last_heartbeat {
             Some(last) => format!(
                 "its last heartbeat was {} ago, at {}",
                 duration(now.duration_since(last)),
@@ -72,10 +72,10 @@ impl Lockout {
         });
         lockout.weigh_requests(pending, now);
         if need == Need::ClientCertificate {
-            lockout.weigh_expiry(facts.record(node), pulse, now);
+            lockout.weigh_expiry(facts.record(node), liveness, now);
         }
         if lockout.is_recoverable {
-            lockout.weigh_names(node, docket, now);
+            lockout.weigh_names(node, engine, now);
         }
         lockout
     }
@@ -116,8 +116,8 @@ impl Lockout {
         }
     }
 
-    fn weigh_expiry(&mut self, record: Option<&Record>, pulse: Pulse, now: Timestamp) {
-        if !pulse.lease_known {
+    fn weigh_expiry(&mut self, record: Option<&Record>, liveness: Liveness, now: Timestamp) {
+        if !liveness.lease_known {
             self.doubts
                 .push("its Lease cannot be read, and without that nothing is approved".to_owned());
         }
@@ -126,7 +126,7 @@ impl Lockout {
             Some(expiry) if now <= expiry => {
                 self.doubts.push(format!("its client certificate is valid until {}", time(expiry)));
             }
-            Some(expiry) if pulse.last_heartbeat > Some(expiry) => self.doubts.push(format!(
+            Some(expiry) if liveness.last_heartbeat > Some(expiry) => self.doubts.push(format!(
                 "it sent a heartbeat after its recorded client certificate expired at {}, so it had a newer one",
                 time(expiry)
             )),
@@ -134,8 +134,8 @@ impl Lockout {
         }
     }
 
-    fn weigh_names(&mut self, node: &Node, docket: &Docket, now: Timestamp) {
-        let host = docket.host_of(&node.name, now);
+    fn weigh_names(&mut self, node: &Node, engine: &Engine, now: Timestamp) {
+        let host = engine.host_of(&node.name, now);
         match &host {
             Some(host) if host.state == HostState::Live => {
                 self.evidence.push(format!("it runs on {host}"))
@@ -143,10 +143,10 @@ impl Lockout {
             Some(host) => self.doubts.push(format!("its {host} is being deleted or has failed")),
             None => {}
         }
-        if let Some(error) = docket.facts().record_error(&node.name) {
+        if let Some(error) = engine.facts().record_error(&node.name) {
             self.doubts.push(format!("its record is not trusted, since {error}"));
         }
-        match docket.facts().record(node).and_then(|record| record.serving.as_ref()) {
+        match engine.facts().record(node).and_then(|record| record.serving.as_ref()) {
             Some(serving) => {
                 let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
                 self.evidence.push(format!("its last serving certificate had {names}"));

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::{Finding, FindingCode};
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::{Host, HostApi, HostState};
 use crate::name::{Name, NodeName};
 use crate::text::duration;
 
-pub(super) fn findings(docket: &Docket, now: Timestamp) -> Vec<Finding> {
-    let facts = docket.facts();
+pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
+    let facts = engine.facts();
     // A mirror may lack the link that its original has, and is reported only once.
     let linked = facts.hosts().filter(|host| host.link.is_some());
     let mut seen: HashSet<&str> = linked.map(|host| &*host.name).collect();
@@ -19,7 +19,7 @@ pub(super) fn findings(docket: &Docket, now: Timestamp) -> Vec<Finding> {
         facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
     unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
     unlinked.retain(|host| seen.insert(&host.name));
-    unlinked.into_iter().filter_map(|host| finding(docket, host, now)).collect()
+    unlinked.into_iter().filter_map(|host| finding(engine, host, now)).collect()
 }
 
 /// The other APIs make no links.
@@ -30,9 +30,9 @@ fn lacks_link(host: &Host) -> bool {
         && matches!(host.api, OpenShift | ClusterApi | Kubermatic | NodeClaim)
 }
 
-fn finding(docket: &Docket, host: &Host, now: Timestamp) -> Option<Finding> {
+fn finding(engine: &Engine, host: &Host, now: Timestamp) -> Option<Finding> {
     let mut names = host.node_names.iter().filter_map(Name::to_node_name);
-    let exists = |name: &NodeName| docket.facts().node(name).is_some();
+    let exists = |name: &NodeName| engine.facts().node(name).is_some();
     if let Some(node) = names.clone().find(exists) {
         let message = format!("{host} is not linked to Node {node}, which bears its name");
         let remedy = "Links are made by provider ID: check that the Node has the Machine's spec.providerID, \
@@ -40,7 +40,7 @@ fn finding(docket: &Docket, host: &Host, now: Timestamp) -> Option<Finding> {
         return Some(Finding::new(FindingCode::MachineNotLinked, message, remedy).about(&node));
     }
     let age = now.duration_since(host.created?);
-    (age > docket.settings().policy.client.join_window).then(|| {
+    (age > engine.settings().policy.client.join_window).then(|| {
         let message =
             format!("{host} has no Node after {}, and its join window is over", duration(age));
         let remedy = "Look at the instance's console, or delete the Machine. If it asks late, \

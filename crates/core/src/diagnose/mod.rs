@@ -21,7 +21,7 @@ pub use pending::{Judged, Pending};
 pub use progress::Stage;
 
 use crate::certificate::Certificate;
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::Kind;
 use crate::name::NodeName;
 use crate::record::Lifetime;
@@ -51,7 +51,7 @@ pub enum Presence {
     Unknown(String),
 }
 
-/// What a diagnosis needs besides the docket.
+/// What a diagnosis needs besides the engine.
 #[derive(Debug, Clone)]
 pub struct Observations {
     pub probes: HashMap<NodeName, Probe>,
@@ -83,17 +83,17 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// All of the docket's cases must have been decided.
-    pub fn of(docket: &Docket, seen: &Observations, now: Timestamp) -> Self {
+    /// All of the engine's cases must have been decided.
+    pub fn of(engine: &Engine, seen: &Observations, now: Timestamp) -> Self {
         let mut diagnosis = Self::default();
-        let pending = Pending::of(docket);
-        control_plane::check_signer(docket, now, &mut diagnosis);
-        control_plane::check_approver(docket, seen, now, &mut diagnosis);
-        control_plane::check_bypass(docket, seen, &mut diagnosis);
-        nodes::check(docket, &pending, seen, now, &mut diagnosis);
-        diagnosis.findings.extend(requests::findings(docket, &pending, now));
-        diagnosis.findings.extend(machines::findings(docket, now));
-        diagnosis.unchecked.extend(unread_sources(docket));
+        let pending = Pending::of(engine);
+        control_plane::check_signer(engine, now, &mut diagnosis);
+        control_plane::check_approver(engine, seen, now, &mut diagnosis);
+        control_plane::check_bypass(engine, seen, &mut diagnosis);
+        nodes::check(engine, &pending, seen, now, &mut diagnosis);
+        diagnosis.findings.extend(requests::findings(engine, &pending, now));
+        diagnosis.findings.extend(machines::findings(engine, now));
+        diagnosis.unchecked.extend(unread_sources(engine));
         diagnosis.findings.sort();
         diagnosis.expiries.sort_by(|a, b| {
             (a.lifetime.not_after, &a.node, a.kind).cmp(&(b.lifetime.not_after, &b.node, b.kind))
@@ -107,9 +107,9 @@ impl Diagnosis {
 }
 
 /// The sources that could not be read, those with the same cause together.
-pub fn unread_sources(docket: &Docket) -> Vec<Unchecked> {
+pub fn unread_sources(engine: &Engine) -> Vec<Unchecked> {
     let mut unread: Vec<Unchecked> = Vec::new();
-    for (source, state) in docket.facts().sources() {
+    for (source, state) in engine.facts().sources() {
         let Some(cause) = state.problem().map(escaped) else { continue };
         match unread.iter_mut().find(|known| known.cause == cause) {
             Some(known) => known.check = format!("{}, {source}", known.check),

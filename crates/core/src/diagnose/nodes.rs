@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::pending::Pending;
 use super::{Diagnosis, Expiry, Finding, FindingCode, Observations, Probe};
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::{Kind, Node};
 use crate::reason::Reason;
 use crate::record::Lifetime;
@@ -14,13 +14,13 @@ use crate::text::{count, duration, escaped, time};
 const LATEST_RENEWAL: f64 = 0.9;
 
 pub(super) fn check(
-    docket: &Docket,
+    engine: &Engine,
     pending: &Pending,
     seen: &Observations,
     now: Timestamp,
     diagnosis: &mut Diagnosis,
 ) {
-    let facts = docket.facts();
+    let facts = engine.facts();
     let mut unprobed = Vec::new();
     let mut undated = [0, 0];
     for node in facts.nodes() {

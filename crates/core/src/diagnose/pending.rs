@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::docket::{BACKDATING, Docket};
+use crate::certificate::BACKDATING;
+use crate::engine::Engine;
 use crate::model::Kind;
 use crate::name::NodeName;
 use crate::reason::Reason;
@@ -13,7 +14,7 @@ use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};
 
 /// A kubelet that has its client certificate creates its Node within this time.
-const REGISTRATION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 pub type Judged<'a> = (&'a Request, &'a Verdict);
 
@@ -26,9 +27,9 @@ pub struct Pending<'a> {
 }
 
 impl<'a> Pending<'a> {
-    pub fn of(docket: &'a Docket) -> Self {
+    pub fn of(engine: &'a Engine) -> Self {
         let mut by_node = BTreeMap::<_, Vec<Judged>>::new();
-        for (request, verdict) in docket.verdicts() {
+        for (request, verdict) in engine.verdicts() {
             by_node
                 .entry((request.node.as_ref(), request.kind))
                 .or_default()
@@ -38,8 +39,8 @@ impl<'a> Pending<'a> {
             requests.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
         }
         let unissued =
-            docket.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
-        Self { by_node, unissued, unregistered: docket.unregistered().collect() }
+            engine.backlog().iter().filter_map(|u| Some((u.node.as_ref()?, u.kind))).collect();
+        Self { by_node, unissued, unregistered: engine.unregistered().collect() }
     }
 
     /// The nodes that have a pending or unissued request, some more than once.
@@ -104,7 +105,7 @@ impl<'a> Pending<'a> {
     /// The nodes that are being admitted, or have just been and are yet to create their Node.
     pub fn newcomers(&self, now: Timestamp) -> impl Iterator<Item = &'a NodeName> {
         let recent = self.unregistered.iter().filter(move |(_, client)| {
-            now.duration_since(client.not_before) <= BACKDATING + REGISTRATION_PATIENCE
+            now.duration_since(client.not_before) <= BACKDATING + REGISTRATION_TIMEOUT
         });
         self.nodes()
             .filter(|node| self.is_being_admitted(node))

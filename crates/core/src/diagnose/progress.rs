@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 use super::Probe;
 use super::pending::{Judged, Pending, supersedes};
-use crate::decide::Pulse;
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::{Kind, Lookup, Node};
 use crate::name::NodeName;
 use crate::reason::{Reason, RecoveryObstacle};
 use crate::text::escaped;
+use crate::trust::Liveness;
 use crate::verdict::Outcome;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,12 +35,12 @@ impl Stage {
     /// `probe` is the latest look at the node's kubelet.
     pub fn of(
         name: &NodeName,
-        docket: &Docket,
+        engine: &Engine,
         pending: &Pending,
         probe: Option<&Probe>,
         now: Timestamp,
     ) -> Self {
-        let Some(node) = docket.facts().node(name) else {
+        let Some(node) = engine.facts().node(name) else {
             return match Self::under_way(name, Kind::Client, pending) {
                 Some(stage) => stage,
                 None if pending.is_unregistered(name) => Self::Unregistered,
@@ -48,7 +48,7 @@ impl Stage {
             };
         };
         // A kubelet can serve while it is locked out, so its port alone does not tell.
-        Self::short_of_client_certificate(node, docket, pending, now).unwrap_or_else(|| match probe
+        Self::short_of_client_certificate(node, engine, pending, now).unwrap_or_else(|| match probe
         {
             Some(Probe::Serves(_)) => Self::Serving,
             None => Self::Checking,
@@ -59,14 +59,14 @@ impl Stage {
 
     fn short_of_client_certificate(
         node: &Node,
-        docket: &Docket,
+        engine: &Engine,
         pending: &Pending,
         now: Timestamp,
     ) -> Option<Self> {
-        let (facts, name) = (docket.facts(), &node.name);
+        let (facts, name) = (engine.facts(), &node.name);
         let stage = Self::under_way(name, Kind::Client, pending)?;
         let reading = facts.answer(&Lookup::Heartbeat(name.clone()));
-        let pulse = Pulse::of(node, reading);
+        let liveness = Liveness::of(node, reading);
         if matches!(stage, Self::Held(_, Reason::NodeExists { .. })) {
             return reading.is_none().then_some(Self::Checking);
         }
@@ -75,7 +75,7 @@ impl Stage {
         let request =
             pending.latest(name, Kind::Client).filter(|_| stage != Self::Unissued(Kind::Client));
         let has_client = client.is_some_and(|client| {
-            now < pulse.silent_from
+            now < liveness.silent_from
                 || request.is_some_and(|(request, _)| supersedes(client, request))
         });
         match &stage {
@@ -84,7 +84,7 @@ impl Stage {
             Self::Held(
                 _,
                 Reason::NodeLockedOut { obstacle: RecoveryObstacle::HeartbeatUnknown, .. },
-            ) if pulse.lease_known => Some(Self::Checking),
+            ) if liveness.lease_known => Some(Self::Checking),
             Self::Held(_, Reason::NodeLockedOut { .. }) => Some(stage),
             _ => pending.is_being_admitted(name).then_some(stage),
         }

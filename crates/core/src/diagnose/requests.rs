@@ -2,22 +2,22 @@
 
 use jiff::Timestamp;
 
-use super::control_plane::APPROVER_PATIENCE;
+use super::control_plane::APPROVER_TIMEOUT;
 use super::pending::{Judged, Pending, supersedes};
 use super::{Finding, FindingCode};
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::reason::Reason;
 use crate::text::{count, duration, escaped, shell_word};
 use crate::verdict::Outcome;
 
-pub(super) fn findings(docket: &Docket, pending: &Pending, now: Timestamp) -> Vec<Finding> {
+pub(super) fn findings(engine: &Engine, pending: &Pending, now: Timestamp) -> Vec<Finding> {
     let mut findings = Vec::new();
     for group in pending.groups() {
         for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
             let alike: Vec<Judged> =
                 group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
             findings.extend(match outcome {
-                Outcome::Ignore => unapproved_renewal(docket, &alike, now),
+                Outcome::Ignore => unapproved_renewal(engine, &alike, now),
                 _ => objection(&alike, now),
             });
         }
@@ -60,14 +60,14 @@ fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
 }
 
 /// Renewals of client certificates are kube-controller-manager's to approve.
-fn unapproved_renewal(docket: &Docket, alike: &[Judged], now: Timestamp) -> Option<Finding> {
+fn unapproved_renewal(engine: &Engine, alike: &[Judged], now: Timestamp) -> Option<Finding> {
     let (request, _) = alike.iter().find(|(request, _)| request.is_from_its_node())?;
-    let node = docket.facts().node(request.node.as_ref()?)?;
+    let node = engine.facts().node(request.node.as_ref()?)?;
     let waited = now.duration_since(request.created);
     // The kubelet gives up on a request after a while, and a later one may have been granted.
-    let client = docket.facts().record(node).and_then(|record| record.client);
+    let client = engine.facts().record(node).and_then(|record| record.client);
     let is_superseded = client.is_some_and(|client| supersedes(client, request));
-    (waited > APPROVER_PATIENCE && !is_superseded).then(|| {
+    (waited > APPROVER_TIMEOUT && !is_superseded).then(|| {
         let message = format!(
             "the renewal {} of its client certificate has waited {} for kube-controller-manager",
             escaped(&request.name),

@@ -2,12 +2,12 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::index::{Topic, Touched};
+use super::index::{IndexKey, Touched};
 use crate::model::{Answer, Lookup};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(10);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Answered {
     pub answer: Answer,
     pub at: Timestamp,
@@ -28,7 +28,7 @@ impl Answered {
 }
 
 /// The latest outcome of each look-up.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Answers(HashMap<Lookup, Answered>);
 
 impl Answers {
@@ -38,7 +38,7 @@ impl Answers {
 
     pub fn put(&mut self, answer: Answer, now: Timestamp, touched: &mut Touched) {
         let lookup = answer.question();
-        touched.topics.push(Self::topic(&lookup));
+        touched.keys.push(Self::index_key(&lookup));
         let repeats = self.0.get(&lookup).map_or(0, |earlier| earlier.repeats.saturating_add(1));
         self.0.insert(lookup, Answered { answer, at: now, repeats });
     }
@@ -59,11 +59,11 @@ impl Answers {
         self.0.retain(|_, answered| now.duration_since(answered.at) < KEPT_FOR);
     }
 
-    pub fn topic(lookup: &Lookup) -> Topic {
+    pub fn index_key(lookup: &Lookup) -> IndexKey {
         match lookup {
-            Lookup::Dns(name) => Topic::of_text(name.as_str()),
+            Lookup::Dns(name) => IndexKey::of_text(name.as_str()),
             Lookup::Handshake(node) | Lookup::Heartbeat(node) | Lookup::HostSubnet(node) => {
-                Topic::of_node(node)
+                IndexKey::of_node(node)
             }
         }
     }

@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::index::{Index, Topic, Touched};
+use super::index::{Index, IndexKey, Touched};
 use crate::model::{EgressAssignment, Key, Source};
 use crate::name::NodeName;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Egress {
     by_object: BTreeMap<(Source, Key), Vec<EgressAssignment>>,
     /// With the object, so that one object's removal leaves another's assignment standing.
@@ -14,7 +14,7 @@ pub(crate) struct Egress {
 
 impl Egress {
     pub fn nodes_with(&self, address: IpAddr) -> impl Iterator<Item = &NodeName> {
-        let entries = self.assigned.get(Topic::of(&address.into())).iter();
+        let entries = self.assigned.get(IndexKey::of(&address.into())).iter();
         entries.filter(move |(assigned, ..)| *assigned == address).map(|(_, node, ..)| node)
     }
 
@@ -33,16 +33,16 @@ impl Egress {
         let filed = |assignment: &EgressAssignment| {
             let address = assignment.address.to_canonical();
             let entry = (address, assignment.node.clone(), source.clone(), key.clone());
-            (Topic::of(&address.into()), entry)
+            (IndexKey::of(&address.into()), entry)
         };
         let object = (source.clone(), key.clone());
-        for (topic, entry) in self.by_object.remove(&object).iter().flatten().map(filed) {
-            self.assigned.remove(topic, &entry);
-            touched.topics.push(topic);
+        for (under, entry) in self.by_object.remove(&object).iter().flatten().map(filed) {
+            self.assigned.remove(under, &entry);
+            touched.keys.push(under);
         }
-        for (topic, entry) in new.iter().map(filed) {
-            self.assigned.insert(topic, entry);
-            touched.topics.push(topic);
+        for (under, entry) in new.iter().map(filed) {
+            self.assigned.insert(under, entry);
+            touched.keys.push(under);
         }
         if !new.is_empty() {
             self.by_object.insert(object, new);

@@ -2,12 +2,12 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::index::{Index, Topic, Touched};
+use super::index::{Index, IndexKey, Touched};
 use crate::model::{Host, Key, Source};
 use crate::name::Name;
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
@@ -21,12 +21,12 @@ impl HostEntry {
     }
 
     /// First labels are there for near matches.
-    fn topics(&self) -> impl Iterator<Item = Topic> {
+    fn keys(&self) -> impl Iterator<Item = IndexKey> {
         let host = &self.host;
         let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
-        (host.addresses.iter().map(Topic::of))
-            .chain(stems.chain([&*host.name]).map(Topic::of_text))
-            .chain(host.link.iter().map(Topic::of_node))
+        (host.addresses.iter().map(IndexKey::of))
+            .chain(stems.chain([&*host.name]).map(IndexKey::of_text))
+            .chain(host.link.iter().map(IndexKey::of_node))
     }
 }
 
@@ -50,16 +50,16 @@ impl PartialEq for HostEntry {
 
 impl Eq for HostEntry {}
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Hosts {
     by_source: BTreeMap<Source, HashMap<Key, Arc<HostEntry>>>,
     mentions: Index<Arc<HostEntry>>,
 }
 
 impl Hosts {
-    /// A superset of the hosts that have the topic's name, are called it or are linked to it.
-    pub fn mentioning(&self, topic: Topic) -> impl Iterator<Item = &HostEntry> {
-        self.mentions.get(topic).iter().map(Arc::as_ref)
+    /// A superset of the hosts that have the key's name, are called it or are linked to it.
+    pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &HostEntry> {
+        self.mentions.get(under).iter().map(Arc::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Host>> {
@@ -85,20 +85,22 @@ impl Hosts {
         }
         let old = entries.remove(key);
         if let Some(old) = &old {
-            for topic in old.topics() {
-                self.mentions.remove(topic, old);
-                touched.topics.push(topic);
+            for under in old.keys() {
+                self.mentions.remove(under, old);
+                touched.keys.push(under);
             }
         }
         let Some(host) = new else { return };
         let link_order = match old {
-            Some(old) if old.host.link == host.link => old.link_order,
+            Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
+                old.link_order
+            }
             _ => moment,
         };
         let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
-        for topic in entry.topics() {
-            self.mentions.insert(topic, entry.clone());
-            touched.topics.push(topic);
+        for under in entry.keys() {
+            self.mentions.insert(under, entry.clone());
+            touched.keys.push(under);
         }
         entries.insert(key.clone(), entry);
     }

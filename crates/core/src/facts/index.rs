@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 
 use crate::name::{Name, NodeName};
 
-/// A name's hash. Facts are filed under the names they mention, and a verdict remembers the topics
+/// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
 /// it read. Whoever grants something checks the name itself, so a collision grants nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Topic(u64);
+pub(crate) struct IndexKey(u64);
 
-impl Topic {
+impl IndexKey {
     pub fn of(name: &Name) -> Self {
         match name {
             Name::Dns(name) => Self::of_text(name.as_str()),
@@ -25,7 +25,7 @@ impl Topic {
         Self::of(&node.to_name())
     }
 
-    /// The same topic as the DNS name with this spelling.
+    /// The same key as the DNS name with this spelling.
     pub fn of_text(text: &str) -> Self {
         Self::hash(text)
     }
@@ -38,15 +38,15 @@ impl Topic {
 }
 
 /// What an update touched, and so which verdicts it may change.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Touched {
-    pub topics: Vec<Topic>,
+    pub keys: Vec<IndexKey>,
     pub everything: bool,
 }
 
 /// Values are kept sorted, so that no verdict depends on the order in which they came.
-#[derive(Debug)]
-pub(crate) struct Index<V>(HashMap<Topic, SmallVec<[V; 1]>>);
+#[derive(Debug, Clone)]
+pub(crate) struct Index<V>(HashMap<IndexKey, SmallVec<[V; 1]>>);
 
 impl<V> Default for Index<V> {
     fn default() -> Self {
@@ -55,19 +55,19 @@ impl<V> Default for Index<V> {
 }
 
 impl<V: Ord> Index<V> {
-    pub fn get(&self, topic: Topic) -> &[V] {
-        self.0.get(&topic).map(SmallVec::as_slice).unwrap_or_default()
+    pub fn get(&self, under: IndexKey) -> &[V] {
+        self.0.get(&under).map(SmallVec::as_slice).unwrap_or_default()
     }
 
-    pub fn insert(&mut self, topic: Topic, value: V) {
-        let values = self.0.entry(topic).or_default();
+    pub fn insert(&mut self, under: IndexKey, value: V) {
+        let values = self.0.entry(under).or_default();
         if let Err(place) = values.binary_search(&value) {
             values.insert(place, value);
         }
     }
 
-    pub fn remove(&mut self, topic: Topic, value: &V) {
-        if let Entry::Occupied(mut values) = self.0.entry(topic) {
+    pub fn remove(&mut self, under: IndexKey, value: &V) {
+        if let Entry::Occupied(mut values) = self.0.entry(under) {
             if let Ok(place) = values.get().binary_search(value) {
                 values.get_mut().remove(place);
             }

@@ -1,6 +1,7 @@
 //! Everything known about the cluster, indexed so that a decision is a few look-ups.
 
 mod answers;
+pub(crate) mod backlog;
 mod claims;
 mod cluster;
 mod egress;
@@ -16,17 +17,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub(crate) use answers::{Answered, Answers};
+pub(crate) use claims::{CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
-pub(crate) use index::{Index, Topic, Touched};
+pub(crate) use index::{Index, IndexKey, Touched};
 pub use records::Unsaved;
 pub use sources::{Condition, SourceState, Sources};
 
 use crate::certificate::CaBundle;
-use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Source, Update};
+use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
 use crate::name::{Name, NodeName};
 use crate::record::{Lifetime, Record, RecordError};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Facts {
     /// When the approver started.
     pub(crate) started: Timestamp,
@@ -41,6 +43,7 @@ pub struct Facts {
     pub(crate) records: records::Records,
     pub(crate) cluster: cluster::ClusterWide,
     pub(crate) claims: claims::Claims,
+    pub(crate) backlog: backlog::Backlog,
     pub(crate) answers: Answers,
 }
 
@@ -48,7 +51,7 @@ impl Facts {
     pub(crate) fn new(started: Timestamp) -> Self {
         Self {
             started,
-            sources: Source::FIXED.into_iter().map(|s| (s, SourceState::default())).collect(),
+            sources: Source::ALWAYS.iter().map(|s| (s.clone(), SourceState::default())).collect(),
             staged: BTreeMap::new(),
             moment: 0,
             nodes: Default::default(),
@@ -57,6 +60,7 @@ impl Facts {
             records: Default::default(),
             cluster: Default::default(),
             claims: Default::default(),
+            backlog: Default::default(),
             answers: Answers::default(),
         }
     }
@@ -67,6 +71,10 @@ impl Facts {
 
     pub fn is_listed(&self, source: &Source) -> bool {
         self.sources.get(source).is_some_and(|state| state.listed)
+    }
+
+    pub(crate) fn is_being_listed(&self, source: &Source) -> bool {
+        self.staged.contains_key(source)
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
@@ -107,18 +115,13 @@ impl Facts {
         self.cluster.api_server_names()
     }
 
-    /// Whether the name is a Service's, which no node may have.
-    pub fn is_service_name(&self, name: &Name) -> bool {
-        self.cluster.is_service_name(name)
-    }
-
     pub fn answer(&self, lookup: &Lookup) -> Option<&Answer> {
         self.answers.get(lookup).map(|answered| &answered.answer)
     }
 
     /// Makes `wanted` the sources of hosts, and forgets the hosts of all others.
     pub(crate) fn keep_host_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
-        let is_dropped = |s: &&Source| !Source::FIXED.contains(s) && !wanted.contains(s);
+        let is_dropped = |s: &&Source| s.provides() == Provides::Hosts && !wanted.contains(s);
         for source in self.sources.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
             self.replace(&source, Vec::new(), touched);
             self.staged.remove(&source);
@@ -197,12 +200,11 @@ impl Facts {
     }
 
     fn keys(&self, source: &Source) -> Vec<Key> {
-        match source {
-            Source::Nodes => self.nodes.keys(),
-            Source::Records => self.records.keys(),
-            Source::Inventory(_) | Source::Declared => self.hosts.keys(source),
-            Source::HostSubnets | Source::EgressIps => self.egress.keys(source),
-            Source::Requests => Vec::new(),
+        match source.provides() {
+            Provides::Nodes => self.nodes.keys(),
+            Provides::Records => self.records.keys(),
+            Provides::Hosts => self.hosts.keys(source),
+            Provides::Egress => self.egress.keys(source),
             _ => self.cluster.keys(source),
         }
     }
@@ -210,39 +212,40 @@ impl Facts {
     /// Puts an object in its place, or with `None` empties that place.
     fn set(&mut self, source: &Source, key: &Key, object: Option<Object>, touched: &mut Touched) {
         let moment = if self.is_listed(source) { self.moment } else { 0 };
-        match (source, object) {
-            (Source::Nodes, Some(Object::Node(node))) => self.set_node(key, Some(node), touched),
-            (Source::Nodes, _) => self.set_node(key, None, touched),
-            (Source::Records, Some(Object::Record(stored))) => {
-                self.records.set_stored(key, Some(stored), touched);
+        match source.provides() {
+            Provides::Requests => {}
+            Provides::Nodes => {
+                let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
+                self.forget_what_ends(key, node.as_ref(), touched);
+                self.nodes.set(key, node, moment, touched);
             }
-            (Source::Records, _) => self.records.set_stored(key, None, touched),
-            (Source::Inventory(_) | Source::Declared, object) => {
+            Provides::Records => {
+                let stored = if let Some(Object::Record(it)) = object { Some(it) } else { None };
+                self.records.set_stored(key, stored, touched);
+            }
+            Provides::Hosts => {
                 let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
                 self.hosts.set(source, key, host, moment, touched);
             }
-            (Source::HostSubnets | Source::EgressIps, object) => {
+            Provides::Egress => {
                 let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };
                 self.egress.set(source, key, assigned, touched);
             }
-            (Source::Requests, _) => {}
-            (_, object) => self.set_cluster_wide(source, key, object, touched),
+            _ => self.set_cluster_wide(source, key, object, touched),
         }
     }
 
-    fn set_node(&mut self, key: &Key, new: Option<Node>, touched: &mut Touched) {
-        if let Some(old) = self.nodes.get(key) {
-            let same = new.as_ref().filter(|new| new.uid == old.uid);
-            if same.is_none() {
-                self.records.forget_learned(&old.name);
-            }
-            if same.is_none_or(|n| {
-                (&n.addresses, n.kubelet_port) != (&old.addresses, old.kubelet_port)
-            }) {
-                self.answers.forget(&Lookup::Handshake(old.name.clone()));
-            }
+    /// What was learned of a Node ends with it, and a handshake with the address it was made at.
+    fn forget_what_ends(&mut self, key: &Key, new: Option<&Node>, touched: &mut Touched) {
+        let Some(old) = self.nodes.get(key) else { return };
+        let same = new.filter(|new| new.uid == old.uid);
+        if same.is_none() {
+            self.records.forget_learned(&old.name, touched);
         }
-        self.nodes.set(key, new, touched);
+        if same.is_none_or(|n| (&n.addresses, n.kubelet_port) != (&old.addresses, old.kubelet_port))
+        {
+            self.answers.forget(&Lookup::Handshake(old.name.clone()));
+        }
     }
 
     fn set_cluster_wide(

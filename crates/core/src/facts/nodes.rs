@@ -1,22 +1,27 @@
 use std::collections::HashMap;
 
-use super::index::{Index, Topic, Touched};
+use super::index::{Index, IndexKey, Touched};
 use crate::model::{Key, Node};
 use crate::name::{Name, NodeName};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
-    by_name: HashMap<Key, Box<Node>>,
+    /// Each with the moment at which it was first seen.
+    by_name: HashMap<Key, Box<(Node, u64)>>,
     listers: Index<NodeName>,
 }
 
 impl Nodes {
     pub fn get(&self, name: &str) -> Option<&Node> {
-        self.by_name.get(name).map(Box::as_ref)
+        self.by_name.get(name).map(|entry| &entry.0)
+    }
+
+    pub fn order(&self, name: &NodeName) -> u64 {
+        self.by_name.get(name.as_str()).map_or(0, |entry| entry.1)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Node> {
-        self.by_name.values().map(Box::as_ref)
+        self.by_name.values().map(|entry| &entry.0)
     }
 
     pub fn keys(&self) -> Vec<Key> {
@@ -25,34 +30,35 @@ impl Nodes {
 
     /// The Nodes that have `name` among their addresses, sorted.
     pub fn listing(&self, name: &Name) -> &[NodeName] {
-        self.listers.get(Topic::of(name))
+        self.listers.get(IndexKey::of(name))
     }
 
-    pub fn set(&mut self, key: &Key, new: Option<Node>, touched: &mut Touched) {
+    pub fn set(&mut self, key: &Key, new: Option<Node>, moment: u64, touched: &mut Touched) {
         if self.get(key) == new.as_ref() {
             return;
         }
-        let old = self.by_name.remove(key);
+        let (old, order) = self.by_name.remove(key).map(|entry| *entry).unzip();
         touched
-            .topics
-            .extend(old.as_deref().or(new.as_ref()).map(|node| Topic::of_node(&node.name)));
+            .keys
+            .extend(old.as_ref().or(new.as_ref()).map(|node| IndexKey::of_node(&node.name)));
         // Most updates are heartbeats, which leave the index as it is.
         if old.as_ref().map(|node| &node.addresses) != new.as_ref().map(|node| &node.addresses) {
             if let Some(old) = &old {
-                for topic in old.addresses.iter().map(Topic::of) {
-                    self.listers.remove(topic, &old.name);
-                    touched.topics.push(topic);
+                for under in old.addresses.iter().map(IndexKey::of) {
+                    self.listers.remove(under, &old.name);
+                    touched.keys.push(under);
                 }
             }
             if let Some(new) = &new {
-                for topic in new.addresses.iter().map(Topic::of) {
-                    self.listers.insert(topic, new.name.clone());
-                    touched.topics.push(topic);
+                for under in new.addresses.iter().map(IndexKey::of) {
+                    self.listers.insert(under, new.name.clone());
+                    touched.keys.push(under);
                 }
             }
         }
         if let Some(new) = new {
-            self.by_name.insert(key.clone(), Box::new(new));
+            let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
+            self.by_name.insert(key.clone(), Box::new((new, order.unwrap_or(moment))));
         }
     }
 }

@@ -1,11 +1,12 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::index::{Topic, Touched};
-use crate::model::{Key, Node};
-use crate::name::NodeName;
+use super::index::{Index, IndexKey, Touched};
+use crate::model::{Key, Kind, Node};
+use crate::name::{Name, NodeName};
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
+use crate::trust::Issued;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Entry {
     stored: Option<StoredRecord>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
@@ -13,11 +14,23 @@ struct Entry {
     /// The resource version of the CSR that the serving history came from. It orders certificates
     /// issued within one second.
     serving_version: u64,
+    /// The name of that CSR.
+    request: Option<IndexKey>,
 }
 
 impl Entry {
     fn stored_record(&self) -> Option<&Record> {
         self.stored.as_ref()?.content.as_ref().ok()
+    }
+
+    /// The names in its serving certificates. A node's own name needs no index.
+    fn names(&self) -> impl Iterator<Item = (IndexKey, &NodeName)> {
+        let records = self.learned.as_deref().into_iter().chain(self.stored_record());
+        let names = records.flat_map(|record| {
+            let names = record.serving.iter().flat_map(|serving| &serving.names);
+            names.map(|recorded| (IndexKey::of(&recorded.name), &record.node))
+        });
+        names.filter(|(name, node)| *name != IndexKey::of_node(node))
     }
 }
 
@@ -30,10 +43,13 @@ pub struct Unsaved {
 }
 
 /// Records by the name of their ConfigMap.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Records {
     entries: HashMap<Key, Box<Entry>>,
     unsaved: BTreeSet<NodeName>,
+    mentions: Index<NodeName>,
+    /// The entries' requests that still exist.
+    pub requests: HashSet<IndexKey>,
 }
 
 impl Records {
@@ -56,46 +72,75 @@ impl Records {
         self.entries.keys().cloned().collect()
     }
 
-    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredRecord>, touched: &mut Touched) {
-        let entry = self.entries.entry(key.clone()).or_default();
-        if entry.stored != stored {
-            let mut node = entry.stored_record().map(|record| record.node.clone());
-            entry.stored = stored;
-            node =
-                node.or_else(|| Some(entry.stored_record()?.node.clone())).or_else(|| node_of(key));
-            touched.topics.extend(node.as_ref().map(Topic::of_node));
-            if let Some(mut learned) = entry.learned.take() {
-                if let Some(stored) = entry.stored_record() {
-                    learned.take_newer_parts(stored);
-                }
-                if entry.stored_record() != Some(&learned) {
-                    self.unsaved.insert(learned.node.clone());
-                    entry.learned = Some(learned);
-                }
-            }
-        }
-        if entry.stored.is_none() && entry.learned.is_none() {
-            self.entries.remove(key);
-        }
+    pub fn mentioning(&self, name: &Name) -> &[NodeName] {
+        self.mentions.get(IndexKey::of(name))
     }
 
-    pub fn learn(&mut self, record: Record, serving_version: u64, touched: &mut Touched) {
-        let entry = self.entries.entry(object_name_of(&record.node).into()).or_default();
-        entry.serving_version = serving_version;
+    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredRecord>, touched: &mut Touched) {
+        if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
+            return;
+        }
+        let mut entry = self.take(key, touched);
+        let before = std::mem::replace(&mut entry.stored, stored).and_then(|s| s.content.ok());
+        let node = before.as_ref().or(entry.stored_record()).map(|record| record.node.clone());
+        touched.keys.extend(node.or_else(|| node_of(key)).as_ref().map(IndexKey::of_node));
+        // While its request exists a restart would learn it again, so a lost record comes back.
+        let is_backed = entry.request.is_some_and(|request| self.requests.contains(&request));
+        let lost = before.filter(|_| is_backed && entry.stored_record().is_none());
+        if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
+            if let Some(stored) = entry.stored_record() {
+                learned.take_newer_parts(stored);
+            }
+            if entry.stored_record() != Some(&learned) {
+                self.unsaved.insert(learned.node.clone());
+                entry.learned = Some(learned);
+            }
+        }
+        self.put(key.clone(), entry, touched);
+    }
+
+    pub fn learn(&mut self, record: Record, from: &Issued, touched: &mut Touched) {
+        let key = Key::from(object_name_of(&record.node));
+        let mut entry = self.take(&key, touched);
+        if from.kind == Kind::Serving {
+            entry.serving_version = from.resource_version.unwrap_or_default();
+            if let Some(earlier) = std::mem::replace(&mut entry.request, from.request) {
+                self.requests.remove(&earlier);
+            }
+            self.requests.extend(from.request);
+        }
         if entry.learned.as_deref().or(entry.stored_record()) != Some(&record) {
-            touched.topics.push(Topic::of_node(&record.node));
+            touched.keys.push(IndexKey::of_node(&record.node));
             self.unsaved.insert(record.node.clone());
             entry.learned = Some(Box::new(record));
         }
+        self.put(key, entry, touched);
     }
 
     /// The stored record goes with its Node, which owns it.
-    pub fn forget_learned(&mut self, node: &NodeName) {
-        let key = object_name_of(node);
+    pub fn forget_learned(&mut self, node: &NodeName, touched: &mut Touched) {
+        let key = Key::from(object_name_of(node));
+        let stored = self.take(&key, touched).stored;
         self.unsaved.remove(node);
-        match self.entries.get_mut(key.as_str()) {
-            Some(entry) if entry.stored.is_some() => entry.learned = None,
-            _ => drop(self.entries.remove(key.as_str())),
+        self.put(key, Box::new(Entry { stored, ..Entry::default() }), touched);
+    }
+
+    fn take(&mut self, key: &Key, touched: &mut Touched) -> Box<Entry> {
+        let entry = self.entries.remove(key).unwrap_or_default();
+        for (name, node) in entry.names() {
+            self.mentions.remove(name, node);
+            touched.keys.push(name);
+        }
+        entry
+    }
+
+    fn put(&mut self, key: Key, entry: Box<Entry>, touched: &mut Touched) {
+        for (name, node) in entry.names() {
+            self.mentions.insert(name, node.clone());
+            touched.keys.push(name);
+        }
+        if entry.stored.is_some() || entry.learned.is_some() {
+            self.entries.insert(key, entry);
         }
     }
 

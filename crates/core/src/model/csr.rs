@@ -86,4 +86,6 @@ pub enum CsrState {
     Denied,
     /// The signer gave up on it. This outranks an approval.
     Failed,
+    /// Undecided, and deleted but for a finalizer.
+    Deleting,
 }

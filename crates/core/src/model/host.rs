@@ -5,61 +5,66 @@ use jiff::Timestamp;
 
 use crate::name::{Name, NodeName};
 use crate::text::escaped;
+use crate::trust::Role;
 
 /// The annotation on a Machine that extends or reopens its join window.
 pub const JOIN_UNTIL_ANNOTATION: &str = "node-approver/join-until";
 
-/// Who says that a host exists.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum HostApi {
-    OpenShift,
-    ClusterApi,
-    Kubermatic,
-    Gardener,
-    BareMetalHost,
-    NodeClaim,
-    /// An entry under `hosts:` in the configuration.
-    Declared,
+macro_rules! host_apis {
+    ($($variant:ident: $group:literal, $resource:literal, $kind:literal => $role:ident,)*) => {
+        /// Who says that a host exists.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum HostApi {
+            $($variant,)*
+            /// An entry under `hosts:` in the configuration.
+            Declared,
+        }
+
+        impl HostApi {
+            /// Those that are Kubernetes APIs.
+            #[doc(hidden)]
+            pub const APIS: &[Self] = &[$(Self::$variant),*];
+
+            fn row(self) -> (&'static str, &'static str, &'static str, Role) {
+                match self {
+                    $(Self::$variant => ($group, $resource, $kind, Role::$role),)*
+                    Self::Declared => ("", "", "declared host", Role::Declaration),
+                }
+            }
+        }
+    };
+}
+
+// Where each kind of host comes from, and how far it is trusted.
+host_apis! {
+    OpenShift: "machine.openshift.io", "machines", "Machine" => MirroredMachine,
+    ClusterApi: "cluster.x-k8s.io", "machines", "Machine" => MirroredMachine,
+    Kubermatic: "cluster.k8s.io", "machines", "Machine" => NamelessMachine,
+    Gardener: "machine.sapcloud.io", "machines", "Machine" => Machine,
+    BareMetalHost: "metal3.io", "baremetalhosts", "BareMetalHost" => Server,
+    NodeClaim: "karpenter.sh", "nodeclaims", "NodeClaim" => NamelessMachine,
 }
 
 impl HostApi {
-    /// Those that are Kubernetes APIs.
-    pub const INVENTORIES: [Self; 6] = [
-        Self::OpenShift,
-        Self::ClusterApi,
-        Self::Kubermatic,
-        Self::Gardener,
-        Self::BareMetalHost,
-        Self::NodeClaim,
-    ];
-
     pub fn from_group(group: &str) -> Option<Self> {
-        Self::INVENTORIES.into_iter().find(|api| api.group() == group)
+        Self::APIS.iter().copied().find(|api| api.group() == group)
     }
 
     pub fn group(self) -> &'static str {
-        self.coordinates().0
+        self.row().0
     }
 
     /// The plural in its URLs.
     pub fn resource(self) -> &'static str {
-        self.coordinates().1
+        self.row().1
     }
 
     pub fn kind(self) -> &'static str {
-        self.coordinates().2
+        self.row().2
     }
 
-    fn coordinates(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::OpenShift => ("machine.openshift.io", "machines", "Machine"),
-            Self::ClusterApi => ("cluster.x-k8s.io", "machines", "Machine"),
-            Self::Kubermatic => ("cluster.k8s.io", "machines", "Machine"),
-            Self::Gardener => ("machine.sapcloud.io", "machines", "Machine"),
-            Self::BareMetalHost => ("metal3.io", "baremetalhosts", "BareMetalHost"),
-            Self::NodeClaim => ("karpenter.sh", "nodeclaims", "NodeClaim"),
-            Self::Declared => ("", "", "declared host"),
-        }
+    pub(crate) fn role(self) -> Role {
+        self.row().3
     }
 }
 

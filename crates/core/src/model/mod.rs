@@ -4,10 +4,14 @@ mod csr;
 mod host;
 mod lookup;
 mod node;
+mod source;
 mod update;
 
 pub use csr::{APPROVAL_REASON, Csr, CsrState, Kind, REASON_ANNOTATION};
 pub use host::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 pub use lookup::{Answer, Heartbeat, Lookup};
 pub use node::{EgressAssignment, Node};
-pub use update::{Key, Object, Source, Update};
+#[doc(hidden)]
+pub use source::Provides;
+pub use source::Source;
+pub use update::{Key, Object, Update};

@@ -1,78 +1,15 @@
-use std::fmt;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Csr, EgressAssignment, Host, Node};
+use super::{Csr, EgressAssignment, Host, Node, Source};
 use crate::certificate::CaBundle;
 use crate::name::Name;
 use crate::record::StoredRecord;
-use crate::settings::Inventory;
 
 /// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
 /// object's name. Any constant will do where a source has one object.
 pub type Key = Arc<str>;
-
-/// Where facts come from.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Source {
-    /// CSRs. Those for other signers may be left out.
-    Requests,
-    Nodes,
-    Records,
-    Inventory(Arc<Inventory>),
-    /// The configuration's `hosts`, which the core feeds to itself.
-    Declared,
-    HostSubnets,
-    EgressIps,
-    ServiceCidrs,
-    /// The Service `default/kubernetes`; its cluster IPs count as ranges of one address.
-    KubernetesService,
-    /// OpenShift's Network `cluster`, for its service ranges.
-    Network,
-    /// The certificate that the API server presents.
-    ApiServer,
-    KubeletCa,
-}
-
-impl Source {
-    /// Nothing may be decided without these, so they are never skipped.
-    pub const ESSENTIAL: [Self; 2] = [Self::Requests, Self::Nodes];
-
-    /// Every source that does not depend on the configuration.
-    pub const FIXED: [Self; 10] = [
-        Self::Requests,
-        Self::Nodes,
-        Self::Records,
-        Self::HostSubnets,
-        Self::EgressIps,
-        Self::ServiceCidrs,
-        Self::KubernetesService,
-        Self::Network,
-        Self::ApiServer,
-        Self::KubeletCa,
-    ];
-}
-
-/// Its name in messages and metrics.
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Inventory(inventory) => return inventory.fmt(f),
-            Self::Requests => "certificatesigningrequests",
-            Self::Nodes => "nodes",
-            Self::Records => "records",
-            Self::Declared => "hosts",
-            Self::HostSubnets => "hostsubnets",
-            Self::EgressIps => "egressips",
-            Self::ServiceCidrs => "servicecidrs",
-            Self::KubernetesService => "kubernetes-service",
-            Self::Network => "networks",
-            Self::ApiServer => "api-server-certificate",
-            Self::KubeletCa => "kubelet-ca",
-        })
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {

@@ -60,5 +60,6 @@ codes! {
         GrantEnded = "grant-ended",
         HistoryExpired = "history-expired",
         RecordUnusable = "record-unusable",
+        RequestAbandoned = "request-abandoned",
     }
 }

@@ -49,7 +49,8 @@ impl Display for Reason {
                 write!(f, "{host} has no joinUntil, so it may not join")
             }
             Self::JoinWindowClosed { host, asked, closed: Some(closed) } => {
-                write!(f, "the request came at {}, but {host}", time(*asked))?;
+                let waited = if asked <= closed { " and had to wait" } else { "" };
+                write!(f, "the request came at {}{waited}, but {host}", time(*asked))?;
                 if let Some(created) = host.created {
                     write!(f, ", created at {},", time(created))?;
                 }
@@ -75,6 +76,7 @@ impl Display for Reason {
                 write!(f, "the record of node {node} is not trusted, since {error}")
             }
             Self::Name { node, name, objection } => describe(f, node, name, objection),
+            Self::Abandoned => RecoveryObstacle::Abandoned.fmt(f),
         }
     }
 }
@@ -82,6 +84,9 @@ impl Display for Reason {
 fn describe(f: &mut Formatter<'_>, node: &NodeName, name: &Name, why: &Objection) -> fmt::Result {
     match why {
         Objection::Protected => write!(f, "{name} belongs to the cluster's Services"),
+        Objection::InServiceRange(range) => {
+            write!(f, "{name} lies in the cluster's service range {range}")
+        }
         Objection::NotAllowed => write!(f, "no rule allows {name} in this request of node {node}"),
         Objection::Taken(owner) => write!(f, "{name} is taken: {owner}"),
         Objection::Contested { with } => write!(

@@ -4,11 +4,13 @@
 //! not change with the time, since each change costs a write.
 
 mod code;
+pub(crate) mod hint;
 mod message;
 mod remedy;
 
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 
 pub use code::Code;
@@ -99,6 +101,8 @@ pub enum Reason {
         name: Name,
         objection: Objection,
     },
+    /// It could join, but the kubelet has given up on this request.
+    Abandoned,
 }
 
 /// Why a name has no witness.
@@ -153,6 +157,8 @@ pub enum Objection {
     NoWitness {
         rule: Option<RuleNumber>,
     },
+    /// It could be a Service's address.
+    InServiceRange(IpNet),
 }
 
 /// Who has a name that another node asks for.
@@ -211,6 +217,7 @@ impl Reason {
             Self::NodeLockedOut { .. } => Code::NodeLockedOut,
             Self::RecordUnusable { .. } => Code::RecordUnusable,
             Self::Name { objection, .. } => objection.code(),
+            Self::Abandoned => Code::RequestAbandoned,
         }
     }
 
@@ -226,7 +233,7 @@ impl Reason {
 impl Objection {
     fn code(&self) -> Code {
         match self {
-            Self::Protected => Code::ProtectedName,
+            Self::Protected | Self::InServiceRange(_) => Code::ProtectedName,
             Self::NotAllowed => Code::NameNotAllowed,
             Self::Taken(_) => Code::NameTaken,
             Self::Contested { .. } => Code::NameContested,
@@ -248,7 +255,11 @@ impl Objection {
     pub fn can_be_confirmed(&self) -> bool {
         !matches!(
             self,
-            Self::Protected | Self::NotAllowed | Self::Taken(_) | Self::Contested { .. }
+            Self::Protected
+                | Self::InServiceRange(_)
+                | Self::NotAllowed
+                | Self::Taken(_)
+                | Self::Contested { .. }
         )
     }
 }

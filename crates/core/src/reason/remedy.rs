@@ -57,6 +57,9 @@ impl Reason {
                 "One host is one node. If it has been renamed, run `kubectl delete node {node}`; \
                  otherwise find out who asked."
             ),
+            Self::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
+                format!("If it should join, {}.", open_window(host, *closed))
+            }
             Self::HostHadNode { host, asked, .. } | Self::JoinWindowClosed { host, asked, .. } => {
                 format!("If it should join, {}.", open_window(host, *asked))
             }
@@ -69,7 +72,7 @@ impl Reason {
                 "If the host was reinstalled, run `kubectl delete node {node}`. If not, someone \
                  else holds the bootstrap credential: replace it."
             ),
-            Self::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
+            Self::Abandoned | Self::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
                 "The kubelet asks again within 15 minutes, or at once if restarted.".into()
             }
             Self::NodeLockedOut { node, .. } => {
@@ -93,6 +96,11 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
         Objection::Protected => format!(
             "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
              --hostname-override choose what it lists."
+        ),
+        Objection::InServiceRange(_) => format!(
+            "If the nodes' network lies within that range, name it: `serving: {{nodeRanges: \
+             ['{}']}}`, or wider. Otherwise find out why node {node} lists it.",
+            name.as_ip().map(|address| IpNet::from(address).to_string()).unwrap_or_default()
         ),
         Objection::Taken(Owner::NodeNamedSo(other)) => format!(
             "Stop node {node} from listing it, or, if that Node is stale, run `kubectl delete node \

@@ -6,20 +6,15 @@ mod tests;
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
 
-use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+use crate::key::KeyId;
 use crate::model::{Csr, Kind};
 use crate::name::{Name, NodeName};
-use crate::settings::{ClientPolicy, Requester};
 use crate::text::{list, quoted};
 
-/// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
-const KUBELET_PATIENCE: SignedDuration = SignedDuration::from_mins(16);
-/// A kubelet that does not rotate its certificate names its request so, and never replaces it.
-const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 const MAX_OBJECT_NAME_BYTES: usize = 253;
 const MAX_METADATA_BYTES: usize = 512 * 1024;
 
@@ -43,12 +38,18 @@ pub struct Request {
 impl Request {
     /// `None` if the request is for neither kubelet signer.
     pub fn read(csr: &Csr, received: Timestamp) -> Option<Self> {
+        Self::with_key(csr, received).map(|(request, _)| request)
+    }
+
+    /// And the key to be certified, which is known whenever the node is.
+    pub(crate) fn with_key(csr: &Csr, received: Timestamp) -> Option<(Self, Option<KeyId>)> {
         let kind = kind_of(csr)?;
-        let (node, names) = pkcs10::read(&csr.request);
+        let (subject, names) = pkcs10::read(&csr.request);
+        let (node, key) = subject.unzip();
         if csr.signer.is_none() && node.is_none() {
             return None;
         }
-        Some(Self {
+        let request = Self {
             name: csr.name.clone(),
             kind,
             created: csr.created,
@@ -60,34 +61,8 @@ impl Request {
             names: check_object_size(csr)
                 .and(names)
                 .and_then(|names| suits_signer(kind, &csr.usages, names)),
-        })
-    }
-
-    /// Whether the node in the subject is the one who asked.
-    pub fn is_from_its_node(&self) -> bool {
-        let subject = self.node.as_ref().map(NodeName::as_str);
-        self.is_from_a_node() && self.username.strip_prefix(NODE_USER_PREFIX) == subject
-    }
-
-    pub fn is_from_a_node(&self) -> bool {
-        self.username.starts_with(NODE_USER_PREFIX) && self.is_in_group(NODES_GROUP)
-    }
-
-    pub fn is_from_a_bootstrapper(&self, policy: &ClientPolicy) -> bool {
-        policy.requesters.iter().any(|requester| match requester {
-            Requester::User(user) => **user == *self.username,
-            Requester::Group(group) => self.is_in_group(group),
-        })
-    }
-
-    /// From when no kubelet waits for it any more, if there is such a time.
-    pub fn abandoned_at(&self) -> Option<Timestamp> {
-        let is_reused = self.name.starts_with(REUSED_REQUEST_PREFIX);
-        self.created.checked_add(KUBELET_PATIENCE).ok().filter(|_| !is_reused)
-    }
-
-    fn is_in_group(&self, wanted: &str) -> bool {
-        self.groups.iter().any(|group| **group == *wanted)
+        };
+        Some((request, key))
     }
 }
 

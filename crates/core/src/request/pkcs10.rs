@@ -13,6 +13,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::CertReq;
 
 use crate::certificate::{COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, text_of};
+use crate::key::KeyId;
 use crate::model::Kind;
 use crate::name::{Name, NameError, NodeName};
 use crate::pem;
@@ -77,14 +78,16 @@ pub enum ShapeError {
     NoNames,
 }
 
-/// The node in the subject, if that much is readable, and the sorted names asked for.
-pub(super) fn read(pem: &[u8]) -> (Option<NodeName>, Result<Vec<Name>, ShapeError>) {
-    let subject = decode(pem).and_then(|request| Ok((node_in(&request.info.subject)?, request)));
+/// The node in the subject and its key, if that much is readable, and the sorted names asked for.
+pub(super) fn read(pem: &[u8]) -> (Option<(NodeName, KeyId)>, Result<Vec<Name>, ShapeError>) {
+    let subject = decode(pem).and_then(|CertReq { info, .. }| {
+        let key = info.public_key.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
+        Ok(((node_in(&info.subject)?, KeyId::of(&key)), info))
+    });
     match subject {
         Err(error) => (None, Err(error)),
-        Ok((node, request)) => {
-            let key = check_key(&request.info.public_key);
-            (Some(node), key.and_then(|()| names_in(&request.info.attributes)))
+        Ok((subject, info)) => {
+            (Some(subject), check_key(&info.public_key).and_then(|()| names_in(&info.attributes)))
         }
     }
 }

@@ -2,7 +2,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use jiff::SignedDuration;
-use smallvec::{SmallVec, smallvec};
 
 use super::Rule;
 use crate::name::{DnsName, Name, NodeName};
@@ -26,25 +25,8 @@ pub struct Policy {
     pub recovery: RecoveryPolicy,
     /// Write Denied on refused requests from nodes and bootstrappers.
     pub deny: bool,
-    /// Never from a file: what a person has told `recover` or `wait --approve`.
+    /// Never from a file. Only the deprecated `Docket::new` and `configure` read it.
     pub confirmations: Confirmations,
-}
-
-impl Policy {
-    /// The name, and the others that `domains` makes the same host.
-    pub(crate) fn spellings(&self, name: &Name) -> SmallVec<[Name; 2]> {
-        let mut spellings = smallvec![name.clone()];
-        let Some(name) = name.as_dns() else { return spellings };
-        let domains = self.domains.iter();
-        match name.as_str().split_once('.') {
-            None => spellings.extend(domains.filter_map(|d| format!("{name}.{d}").parse().ok())),
-            Some((short, domain)) if domains.clone().any(|d| d.as_str() == domain) => {
-                spellings.extend(short.parse().ok());
-            }
-            Some(_) => {}
-        }
-        spellings
-    }
 }
 
 impl Default for Policy {

@@ -115,7 +115,7 @@ fn the_first_approval_claims_a_name_for_five_minutes() {
     assert_eq!([world.says(&a), world.says(&b)], [WINS, WINS]);
     assert_eq!([world.claim(&a), world.claim(&b)], [WINS, TAKEN]);
     world.wait(5 * MINUTE - 1);
-    world.docket.tidy(world.now());
+    world.engine.tidy(world.now());
     assert_eq!(world.claim(&b), TAKEN);
     world.wait(1);
     assert_eq!(world.says(&b), WINS);
@@ -174,9 +174,9 @@ fn a_shared_address_knows_no_conflict_but_needs_a_witness() {
 fn an_operator_stands_in_for_a_witness_but_takes_nothing_from_others() {
     let mut world = World::new();
     world.node("b", Y);
-    world.configure(|settings| {
+    world.operator(|operator| {
         let names = parsed("192.0.2.1 192.0.2.2 b kubernetes");
-        settings.policy.confirmations.names.insert("a".parse().unwrap(), names);
+        operator.names.insert("a".parse().unwrap(), names);
     });
     for (node, name, expected) in [
         ("a", X, "operator: 192.0.2.1"),

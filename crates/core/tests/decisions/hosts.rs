@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use node_approver_core::model::HostApi::{
-    BareMetalHost, ClusterApi, Gardener, NodeClaim, OpenShift,
+    BareMetalHost, ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift,
 };
 use node_approver_core::model::HostState::{Deleting, Failed};
 use node_approver_core::model::{Host, Lookup, Node, Object, Source};
@@ -277,4 +277,19 @@ fn a_declaration_does_not_follow_its_machines_link_to_another_node() {
     let (own, stolen) = (world.serving("a", "a 192.0.2.9"), world.serving("b", "192.0.2.9"));
     assert_eq!(world.says(&own), "declared host a: a, 192.0.2.9");
     assert_eq!(world.verdict(&stolen).reasons[0].code().as_str(), "name-taken");
+}
+
+#[test]
+fn a_machine_that_knows_no_name_vouches_for_that_of_its_linked_node() {
+    for (api, own_name) in
+        [(Kubermatic, "Machine fleet/m: a, 192.0.2.1"), (ClusterApi, "hold: name-not-on-host")]
+    {
+        let mut world = World::new();
+        world.node("a", "");
+        world.host(machine("m", "192.0.2.1").of(api).linked("a"));
+        assert_eq!(world.asks("a", "a 192.0.2.1"), own_name);
+        assert_eq!(world.asks("a", "a.example"), "hold: name-not-on-host");
+        world.api_server("a");
+        assert_eq!(world.asks("a", "a"), "hold: name-not-on-host");
+    }
 }

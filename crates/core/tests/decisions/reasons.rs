@@ -40,6 +40,7 @@ fn about_requests() -> Vec<Row> {
         (LifetimeTooLong { asked: days(9), limit: days(2) }, "9d, past maxLifetime of 2d", "raise"),
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
+        (Abandoned, "this old", "asks again"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
         (unusable(RecordError::Newer(9)), "version 9", "newer"),
         (unusable(RecordError::Damaged("torn".into())), "torn", "node-record-n.example"),
@@ -122,6 +123,7 @@ fn about_names() -> Vec<Row> {
             "declared host d",
             "add 192.0.2.1 to the addresses of declared host d",
         ),
+        (InServiceRange("192.0.0.0/16".parse().unwrap()), "192.0.0.0/16", "nodeRanges"),
         (NoWitness { rule: None }, "node n.example has no host", new_rule),
         (NoWitness { rule: Some(3) }, "rule 3", extend),
     ];

@@ -13,7 +13,7 @@ const X: &str = "192.0.2.1";
 const REMEMBERED: &str = "history: 192.0.2.1";
 const NOTHING: &str = "hold: no-witness";
 const ENDED: &str = "hold: grant-ended";
-const BY_HAND: &str = "This CSR was approved by kubectl certificate approve.";
+pub const BY_HAND: &str = "This CSR was approved by kubectl certificate approve.";
 
 fn world() -> World {
     let mut world = World::new();
@@ -22,7 +22,7 @@ fn world() -> World {
 }
 
 /// A serving request of node `a`, issued at `from` for a day.
-fn issued(names: &str, message: &str, from: i64) -> Csr {
+pub fn issued(names: &str, message: &str, from: i64) -> Csr {
     let certificate = node_certificate("a", names, lifetime(from, from + DAY));
     approved(Csr { created: at(from), ..serving_csr("a", names) }, message, Some(certificate))
 }
@@ -32,19 +32,19 @@ fn renew(world: &mut World, names: &str) {
     world.wait(HOUR);
     let name = world.serving("a", names);
     assert!(!world.claim(&name).starts_with("hold"), "{}", world.says(&name));
-    let message = world.verdict(&name).approval_message();
+    let message = world.approval(&name);
     world.submit(Csr { name: name.clone(), ..issued(names, &message, world.clock) });
     world.remove(Source::Requests, &name);
 }
 
-fn handshake(node_uid: &str, subject: &str, names: &str, from: i64) -> Answer {
+pub fn handshake(node_uid: &str, subject: &str, names: &str, from: i64) -> Answer {
     let pem = node_certificate(subject, names, lifetime(from, from + DAY));
     let certificate = Ok(Box::new(Certificate::from_pem(pem.as_bytes()).unwrap()));
     Answer::Handshake { node: "a".parse().unwrap(), node_uid: node_uid.into(), certificate }
 }
 
 fn client_lifetime(world: &World) -> Option<Lifetime> {
-    let facts = world.docket.facts();
+    let facts = world.engine.facts();
     facts.record(facts.node(&"a".parse().unwrap())?)?.client
 }
 
@@ -91,14 +91,14 @@ fn history_ends_with_its_age_its_node_or_its_setting() {
 fn a_node_without_a_machine_comes_back_after_a_restart_with_no_request_left() {
     let mut before = world();
     before.submit(issued("a 192.0.2.1", BY_HAND, 0));
-    let unsaved = before.docket.next_unsaved_record().unwrap();
+    let unsaved = before.engine.next_unsaved_record().unwrap();
     assert_eq!(unsaved.resource_version, None);
 
     let mut after = world();
     after.wait(30 * DAY);
     after.record(&unsaved.record);
     assert_eq!(after.asks("a", "192.0.2.1 a"), "history: a, 192.0.2.1");
-    assert_eq!(after.docket.next_unsaved_record(), None);
+    assert_eq!(after.engine.next_unsaved_record(), None);
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn an_issued_request_is_learned_in_whatever_order_the_sources_come() {
                 2 => world.list(Source::Records, []),
                 _ => world.apply(Update::Absent(Source::EgressIps)),
             }
-            world.docket.tidy(world.now());
+            world.engine.tidy(world.now());
         }
         assert_eq!(world.says(&request), REMEMBERED, "{order:?}");
     }
@@ -215,7 +215,7 @@ fn a_request_of_a_predecessor_or_a_stranger_makes_no_history() {
     world.put_node(Node { uid: "successor".into(), created: at(0), ..node("a", X) });
     world.submit(issued(X, BY_HAND, -HOUR));
     assert_eq!(world.asks("a", X), NOTHING);
-    assert_eq!(world.docket.next_unsaved_record(), None);
+    assert_eq!(world.engine.next_unsaved_record(), None);
 }
 
 #[test]
@@ -239,7 +239,7 @@ fn the_first_client_certificate_may_precede_its_node_by_an_hour() {
 #[test]
 fn a_handshake_makes_history_for_its_own_node_only() {
     for (answer, expected) in [
-        (handshake("uid-a", "a", X, -2 * DAY), REMEMBERED),
+        (handshake("uid-a", "a", X, -HOUR), REMEMBERED),
         (handshake("uid-a", "a", "192.0.2.2", 0), NOTHING),
         (handshake("uid-a", "b", X, 0), NOTHING),
         (handshake("predecessor", "a", X, 0), NOTHING),
@@ -279,7 +279,7 @@ fn a_damaged_record_is_replaced_and_a_newer_format_never() {
         assert_eq!(world.says(&request), "hold: no-witness, record-unusable");
         world.submit(issued(X, BY_HAND, 0));
         assert_eq!(world.says(&request), REMEMBERED);
-        let unsaved = world.docket.next_unsaved_record();
+        let unsaved = world.engine.next_unsaved_record();
         assert_eq!(unsaved.map(|unsaved| unsaved.resource_version.unwrap()), replaces);
     }
 }
@@ -288,16 +288,16 @@ fn a_damaged_record_is_replaced_and_a_newer_format_never() {
 fn a_record_is_written_until_the_store_has_the_newest_of_both_certificates() {
     let mut world = world();
     world.submit(issued(X, BY_HAND, 0));
-    let learned = world.docket.next_unsaved_record().unwrap().record;
-    assert_eq!(world.docket.next_unsaved_record(), None);
-    world.docket.save_again(learned.node.clone());
-    assert_eq!(world.docket.next_unsaved_record().unwrap().record, learned);
+    let learned = world.engine.next_unsaved_record().unwrap().record;
+    assert_eq!(world.engine.next_unsaved_record(), None);
+    world.engine.save_again(learned.node.clone());
+    assert_eq!(world.engine.next_unsaved_record().unwrap().record, learned);
 
     // Another replica wrote first, with an older serving certificate and a client one.
     let client = Some(lifetime(0, DAY));
     world.record(&Record { client, ..record("a", "192.0.2.2", Grant::Observed) });
-    let merged = world.docket.next_unsaved_record().unwrap().record;
+    let merged = world.engine.next_unsaved_record().unwrap().record;
     assert_eq!(merged, Record { client, ..learned });
     world.record(&merged);
-    assert_eq!(world.docket.next_unsaved_record(), None);
+    assert_eq!(world.engine.next_unsaved_record(), None);
 }

@@ -50,8 +50,8 @@ fn obstacle(world: &World, request: &str) -> Option<RecoveryObstacle> {
 fn confirm(world: &mut World, node: &str) {
     world.configure(|settings| {
         settings.policy.recovery.automatic = false;
-        settings.policy.confirmations.locked_out = parsed(node);
     });
+    world.operator(|operator| operator.locked_out = parsed(node));
 }
 
 #[test]

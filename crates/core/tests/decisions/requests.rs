@@ -71,13 +71,13 @@ fn a_request_that_someone_else_settles_leaves_nothing_behind() {
         let mut world = World::new();
         world.host(machine("m", "a").linked("a").open_until(HOUR));
         world.submit(csr());
-        assert!(world.docket.next_timer().is_some());
+        assert!(world.engine.next_timer().is_some());
         match settled.clone() {
             Some(csr) => drop(world.submit(csr)),
             None => world.remove(Source::Requests, "csr"),
         }
         assert_eq!(
-            (world.docket.cases().len(), world.docket.next_timer()),
+            (world.engine.all_pending().len(), world.engine.next_timer()),
             (0, None),
             "{settled:?}"
         );
@@ -99,9 +99,9 @@ fn a_list_closes_the_requests_it_lacks_but_only_when_complete() {
     world.submit(csr("kept"));
     world.submit(csr("gone"));
     world.apply(Update::Listing(Source::Requests));
-    assert_eq!(world.docket.cases().len(), 2);
+    assert_eq!(world.engine.all_pending().len(), 2);
     world.list(Source::Requests, [("kept".into(), Object::Request(csr("kept").into()))]);
-    let open: Vec<&str> = world.docket.cases().map(|case| &*case.request.name).collect();
+    let open: Vec<&str> = world.engine.all_pending().map(|case| &*case.request.name).collect();
     assert_eq!(open, ["kept"]);
 }
 
@@ -114,18 +114,18 @@ fn requests_that_are_woken_again_and_again_keep_no_other_from_its_turn() {
     }
     let now = world.now();
     let host = Object::Host(machine("m", "a").into());
-    world.docket.apply(Update::Put(inventory(HostApi::OpenShift), "m".into(), host), now);
+    world.engine.apply(Update::Put(inventory(HostApi::OpenShift), "m".into(), host), now);
     for turn in 0..4 {
         let restless = Object::Node(node("restless", &format!("192.0.2.{turn}")));
-        world.docket.apply(Update::Put(Source::Nodes, "restless".into(), restless), now);
-        world.docket.decide_next(now).unwrap();
+        world.engine.apply(Update::Put(Source::Nodes, "restless".into(), restless), now);
+        world.engine.decide_next(now).unwrap();
     }
     assert_eq!(world.says(&patient), "Machine fleet/m: a");
 
     let csr = Csr { name: "new".into(), ..serving_csr("a", "a") };
     world
-        .docket
+        .engine
         .apply(Update::Put(Source::Requests, "new".into(), Object::Request(csr.into())), now);
-    world.docket.decide_next(now).unwrap();
+    world.engine.decide_next(now).unwrap();
     assert_eq!(world.says("new"), "Machine fleet/m: a");
 }

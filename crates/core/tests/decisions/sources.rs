@@ -56,6 +56,17 @@ fn waiting_ends_when_a_source_is_listed_absent_or_skipped_but_not_when_it_fails(
 }
 
 #[test]
+fn a_join_waits_for_every_inventory() {
+    let mut world = World::without(&[inventory(ClusterApi)]);
+    world.host(machine("m", "a"));
+    world.configure(|settings| settings.hosts = vec![declared("b", "", Some(HOUR))]);
+    let requests = [world.client("a"), world.client("b")];
+    assert_eq!(requests.each_ref().map(|request| world.says(request)), [UNKNOWN, UNKNOWN]);
+    world.apply(Update::Absent(inventory(ClusterApi)));
+    assert!(requests.iter().all(|request| world.says(request).starts_with("joins as")));
+}
+
+#[test]
 fn nothing_is_approved_without_the_nodes() {
     let mut world = World::without(&[Source::Nodes]);
     world.host(machine("m", "a"));

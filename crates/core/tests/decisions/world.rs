@@ -1,4 +1,4 @@
-//! A cluster in miniature around a [`Docket`]. Verdicts are only ever read, never asked for anew,
+//! A cluster in miniature around an [`Engine`]. Verdicts are only ever read, never asked for anew,
 //! so every test also shows that a change wakes the requests it concerns.
 
 use std::collections::BTreeSet;
@@ -6,21 +6,22 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_core::Operator;
 use node_approver_core::certificate::CaBundle;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{
     Answer, Csr, EgressAssignment, Host, HostApi, Key, Lookup, Node, Object, Source, Update,
 };
 use node_approver_core::name::Name;
-use node_approver_core::reason::Reason;
+use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
-use node_approver_core::settings::{Inventory, Rule, Settings};
+use node_approver_core::settings::{Configuration, Inventory, Rule, Settings};
 use node_approver_core::verdict::{Outcome, Verdict};
 
 use crate::objects::*;
 
 pub struct World {
-    pub docket: Docket,
+    pub engine: Engine,
     /// Seconds since the start.
     pub clock: i64,
     requests: u64,
@@ -28,12 +29,12 @@ pub struct World {
 
 /// With every kind of inventory switched on.
 pub fn settings() -> Settings {
-    let inventories = HostApi::INVENTORIES.map(|api| Arc::new(Inventory::all_of(api))).into();
+    let inventories = HostApi::APIS.iter().map(|&api| Arc::new(Inventory::all_of(api))).collect();
     Settings { inventories, ..Settings::default() }
 }
 
 pub fn sources() -> impl Iterator<Item = Source> {
-    Source::FIXED.into_iter().chain(HostApi::INVENTORIES.map(inventory))
+    Source::ALWAYS.iter().cloned().chain(HostApi::APIS.iter().copied().map(inventory))
 }
 
 impl World {
@@ -44,8 +45,8 @@ impl World {
 
     /// These sources are still unknown.
     pub fn without(unknown: &[Source]) -> Self {
-        let docket = Docket::new(Arc::new(settings()), at(0));
-        let mut world = Self { docket, clock: 0, requests: 0 };
+        let engine = Engine::start(Arc::new(settings()).into(), at(0));
+        let mut world = Self { engine, clock: 0, requests: 0 };
         for source in sources().filter(|source| !unknown.contains(source)) {
             world.list(source, []);
         }
@@ -68,9 +69,17 @@ impl World {
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
-        let mut settings = Settings::clone(self.docket.settings());
+        let mut settings = Settings::clone(self.engine.settings());
         change(&mut settings);
-        self.docket.configure(Arc::new(settings));
+        let settings = Arc::new(settings);
+        self.engine.reconfigure(Configuration { settings, ..self.engine.configuration().clone() });
+        self.decide();
+    }
+
+    pub fn operator(&mut self, change: impl FnOnce(&mut Operator)) {
+        let mut operator = self.engine.operator().clone();
+        change(&mut operator);
+        self.engine.set_operator(operator);
         self.decide();
     }
 
@@ -83,7 +92,7 @@ impl World {
     }
 
     pub fn apply(&mut self, update: Update) {
-        self.docket.apply(update, self.now());
+        self.engine.apply(update, self.now());
         self.decide();
     }
 
@@ -173,23 +182,29 @@ impl World {
 
     /// Does what the controller does just before it writes an approval.
     pub fn claim(&mut self, request: &str) -> String {
-        self.docket.claim(self.docket.case_named(request).unwrap().id, self.now());
+        self.engine.approve(self.engine.pending_named(request).unwrap().id, self.now());
         let said = self.says(request);
         self.decide();
         said
     }
 
+    /// The message that the controller would write on the request.
+    pub fn approval(&mut self, request: &str) -> String {
+        let id = self.engine.pending_named(request).unwrap().id;
+        self.engine.approve(id, self.now()).1.unwrap().message
+    }
+
     pub fn lookups(&mut self) -> BTreeSet<Lookup> {
-        self.docket.take_lookups()
+        self.engine.take_lookups()
     }
 
     pub fn answer(&mut self, answer: Answer) {
-        self.docket.answer(answer, self.now());
+        self.engine.answer(answer, self.now());
         self.decide();
     }
 
     pub fn verdict(&self, request: &str) -> &Verdict {
-        self.docket.case_named(request).unwrap().verdict.as_ref().unwrap()
+        self.engine.pending_named(request).unwrap().verdict.as_ref().unwrap()
     }
 
     pub fn reason(&self, request: &str) -> &Reason {
@@ -200,7 +215,7 @@ impl World {
     pub fn says(&self, request: &str) -> String {
         let verdict = self.verdict(request);
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
-        let asked = self.docket.case_named(request).unwrap().request.names.as_deref();
+        let asked = self.engine.pending_named(request).unwrap().request.names.as_deref();
         for reason in &verdict.reasons {
             assert_shows_no_other_address(reason, asked.unwrap_or_default());
         }
@@ -213,13 +228,16 @@ impl World {
     }
 
     fn decide(&mut self) {
-        self.docket.decide_all(self.now());
+        self.engine.decide_all(self.now());
     }
 }
 
 /// Every node can read a reason.
 pub fn assert_shows_no_other_address(reason: &Reason, asked: &[Name]) {
-    let text = format!("{reason} {}", reason.remedy());
+    let mut text = format!("{reason} {}", reason.remedy());
+    if let Reason::Name { objection: Objection::InServiceRange(range), .. } = reason {
+        text = text.replace(&range.to_string(), "");
+    }
     let words = text.split(|c: char| !c.is_ascii_hexdigit() && c != '.' && c != ':');
     for address in words.filter_map(|word| word.trim_end_matches('.').parse::<IpAddr>().ok()) {
         assert!(asked.contains(&address.into()), "{address} is given away: {text}");

@@ -25,7 +25,7 @@ pub async fn init(global: &Global) -> Result<Status> {
     let mut observed = Observed::default();
     read_sources(&api, &mut observed).await?;
     let discovery = Discovery::new(api, watch::channel(false).1);
-    for api in HostApi::INVENTORIES {
+    for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);
         if let Err(error) = read_hosts(&discovery, &everything, &mut observed).await {
             observed.unread.push(format!("{everything}: {error}"));

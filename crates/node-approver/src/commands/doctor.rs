@@ -7,10 +7,10 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_cluster::api::Api;
+use node_approver_cluster::approvers::{self, auto_approve_binding, presence};
 use node_approver_cluster::probe::Prober;
-use node_approver_cluster::surroundings::{self, auto_approve_binding, presence};
 use node_approver_core::diagnose::{Diagnosis, Observations, Presence, Probe};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Answer;
 use node_approver_core::name::NodeName;
 use node_approver_core::text::time;
@@ -35,16 +35,16 @@ const NOT_IN_DUMP: &str = "not in the dump";
 pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
     let mut evidence = Evidence::gather(global, &arguments, |_| {}).await?;
     let is_damaged = evidence.is_damaged();
-    let Evidence { docket, now, origin, setup } = &mut evidence;
+    let Evidence { engine, now, origin, setup } = &mut evidence;
     let lease = setup.lease.as_deref().map(|name| (setup.namespace.as_str(), name));
     let seen = match origin {
         Origin::Cluster(api) => {
             let prober = Prober::new(api.clone(), setup.is_ca_guessed);
-            observe_cluster(api, &prober, lease, docket, *now).await
+            observe_cluster(api, &prober, lease, engine, *now).await
         }
         Origin::Dump(dump) => observe_dump(dump, lease, *now),
     };
-    let mut diagnosis = Diagnosis::of(docket, &seen, *now);
+    let mut diagnosis = Diagnosis::of(engine, &seen, *now);
     diagnosis.unchecked.append(&mut setup.gaps);
 
     if arguments.output == Format::Json {
@@ -52,7 +52,7 @@ pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
             "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
             "unchecked": json::unchecked(&diagnosis.unchecked),
             "time": time(*now),
-            "nodes": docket.facts().nodes().len(),
+            "nodes": engine.facts().nodes().len(),
             "serving": diagnosis.serving,
         }))?;
     } else {
@@ -60,7 +60,7 @@ pub async fn run(global: &Global, arguments: ReportArgs) -> Result<Status> {
         if matches!(origin, Origin::Dump(_)) {
             page.item(0, STRONG, "Dump      ", &format!("as of {}", time(*now)));
         }
-        render::diagnosis::show(&mut page, &diagnosis, docket, &seen.approver, *now);
+        render::diagnosis::show(&mut page, &diagnosis, engine, &seen.approver, *now);
         terminal::print(&page.finish())?;
     }
     Ok(Status::well_if(diagnosis.findings.is_empty() && !is_damaged))
@@ -70,25 +70,25 @@ async fn observe_cluster(
     api: &Api,
     prober: &Prober,
     lease: Option<(&str, &str)>,
-    docket: &mut Docket,
+    engine: &mut Engine,
     now: Timestamp,
 ) -> Observations {
     let (approver, bindings, probes) = tokio::join!(
         find_approver(api, lease),
-        surroundings::auto_approve_bindings(api),
-        probe_all(prober, docket)
+        approvers::auto_approve_bindings(api),
+        probe_all(prober, engine)
     );
     // What the kubelets present shows which CA the signer uses.
     for (name, probe) in &probes {
-        if let (Probe::Serves(Some(certificate)), Some(node)) = (probe, docket.facts().node(name)) {
+        if let (Probe::Serves(Some(certificate)), Some(node)) = (probe, engine.facts().node(name)) {
             let (node, node_uid) = (name.clone(), node.uid.clone());
-            docket.answer(
+            engine.answer(
                 Answer::Handshake { node, node_uid, certificate: Ok(certificate.clone()) },
                 now,
             );
         }
     }
-    docket.decide_all(now);
+    engine.decide_all(now);
     let auto_approve_bindings = bindings.map_err(|error| error.to_string());
     Observations {
         probes,
@@ -100,7 +100,7 @@ async fn observe_cluster(
 
 async fn find_approver(api: &Api, lease: Option<(&str, &str)>) -> Presence {
     let Some((namespace, name)) = lease else { return Presence::Unknown(NO_ELECTION.to_owned()) };
-    match surroundings::lease(api, namespace, name).await {
+    match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
         Ok(None) => Presence::Gone(format!(
             "there is no Lease {namespace}/{name}, so no approver has run here"
@@ -109,8 +109,8 @@ async fn find_approver(api: &Api, lease: Option<(&str, &str)>) -> Presence {
     }
 }
 
-async fn probe_all(prober: &Prober, docket: &Docket) -> HashMap<NodeName, Probe> {
-    let facts = docket.facts();
+async fn probe_all(prober: &Prober, engine: &Engine) -> HashMap<NodeName, Probe> {
+    let facts = engine.facts();
     let ca = facts.kubelet_ca().map(AsRef::as_ref);
     let probes = stream::iter(facts.nodes())
         .map(|node| async move { (node.name.clone(), prober.probe(node, ca).await) });

@@ -1,7 +1,6 @@
-//! A decided docket, from the cluster or from a dump.
+//! An engine that has decided everything, from the cluster or from a dump.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -9,7 +8,7 @@ use node_approver_cluster::api::Api;
 use node_approver_cluster::snapshot;
 use node_approver_cluster::status::Status;
 use node_approver_core::diagnose::Unchecked;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, Lookup, Object, Source, Update};
 use node_approver_core::text::{count, list};
 use node_approver_core::verdict::Outcome;
@@ -19,7 +18,7 @@ use crate::cli::{DEFAULT_NAMESPACE, Global, ReportArgs};
 use crate::dump::{self, Dump, Kind};
 
 pub struct Evidence {
-    pub docket: Docket,
+    pub engine: Engine,
     pub now: Timestamp,
     pub origin: Origin,
     /// Its gaps are all that could not be taken into account, apart from unread sources.
@@ -43,10 +42,9 @@ impl Evidence {
         }
         let (api, setup) = Setup::live(global).await?;
         let now = Timestamp::now();
-        let mut docket =
-            Docket::new(Arc::new(setup.settings.clone()), setup.started.unwrap_or(now));
-        snapshot::take(api.clone(), &setup.namespace, &mut docket, now).await?;
-        Ok(Self { docket, now, origin: Origin::Cluster(api), setup })
+        let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(now));
+        snapshot::take(api.clone(), &setup.namespace, &mut engine, now).await?;
+        Ok(Self { engine, now, origin: Origin::Cluster(api), setup })
     }
 
     /// Whether part of the input could not be read.
@@ -61,7 +59,7 @@ fn from_dump(
     at: Option<Timestamp>,
     mut on_request: impl FnMut(&Csr),
 ) -> Result<Evidence> {
-    let (setup, mut docket, mut dump) = read_as_the_approver(global, paths, &mut on_request)?;
+    let (mut setup, mut engine, mut dump) = read_as_the_approver(global, paths, &mut on_request)?;
     let has = |kind| dump.kinds.contains(&kind);
     if !has(Kind::Request) && !has(Kind::Node) {
         let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
@@ -77,17 +75,11 @@ fn from_dump(
     }
     let now = at.or(dump.newest).context("nothing in the dump has a time; pass --at")?;
     if !has(Kind::Node) {
-        docket.apply(Update::Listed(Source::Nodes), now);
+        engine.apply(Update::Listed(Source::Nodes), now);
     }
-    let unanswered = settle(&mut docket, std::mem::take(&mut dump.heartbeats), now);
-    let gaps =
-        setup.gaps.iter().cloned().chain(gaps_in(&dump, &docket)).chain(unanswered).collect();
-    Ok(Evidence {
-        docket,
-        now,
-        origin: Origin::Dump(Box::new(dump)),
-        setup: Setup { gaps, ..setup },
-    })
+    let unanswered = settle(&mut engine, std::mem::take(&mut dump.heartbeats), now);
+    setup.gaps.extend(gaps_in(&dump, &engine).into_iter().chain(unanswered));
+    Ok(Evidence { engine, now, origin: Origin::Dump(Box::new(dump)), setup })
 }
 
 /// The approver's namespace and configuration decide which objects count, so finding either in the
@@ -96,20 +88,20 @@ fn read_as_the_approver(
     global: &Global,
     paths: &[PathBuf],
     on_request: &mut impl FnMut(&Csr),
-) -> Result<(Setup, Docket, Dump)> {
+) -> Result<(Setup, Engine, Dump)> {
     let own = own_settings(global)?;
     let can_repeat = paths.iter().all(|path| can_be_read_again(path));
     let namespace = global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let mut setup = Setup::new(namespace.to_owned(), own.clone(), None)?;
-    let (mut docket, mut dump) = read(paths, &setup, on_request)?;
+    let (mut engine, mut dump) = read(paths, &setup, on_request)?;
 
     let mut usual = USUAL_LEASES.into_iter().filter(|_| global.namespace.is_none() && can_repeat);
     let found = usual
         .find(|&(namespace, lease)| dump.leases.contains_key(&(namespace.into(), lease.into())));
     if let Some((other, _)) = found.filter(|(other, _)| *other != namespace) {
         setup = Setup::new(other.to_owned(), own.clone(), None)?;
-        drop(docket);
-        (docket, dump) = read(paths, &setup, on_request)?;
+        drop(engine);
+        (engine, dump) = read(paths, &setup, on_request)?;
     }
 
     let status = dump.status.as_ref();
@@ -117,15 +109,15 @@ fn read_as_the_approver(
     {
         if own.is_none() && can_repeat {
             setup = Setup::new(setup.namespace, None, Some(status))?;
-            drop(docket);
-            (docket, dump) = read(paths, &setup, on_request)?;
+            drop(engine);
+            (engine, dump) = read(paths, &setup, on_request)?;
         } else {
             setup.lease = status.lease;
             let gap = configuration_gap("it cannot be taken from a stream");
             setup.gaps.extend(own.is_none().then_some(gap));
         }
     }
-    Ok((setup, docket, dump))
+    Ok((setup, engine, dump))
 }
 
 fn can_be_read_again(path: &Path) -> bool {
@@ -136,22 +128,21 @@ fn read(
     paths: &[PathBuf],
     setup: &Setup,
     on_request: &mut impl FnMut(&Csr),
-) -> Result<(Docket, Dump)> {
+) -> Result<(Engine, Dump)> {
     // With no known start, automatic recovery is judged as if the approver had just started.
-    let mut docket =
-        Docket::new(Arc::new(setup.settings.clone()), setup.started.unwrap_or(Timestamp::MAX));
-    let dump = dump::updates(paths, &setup.settings, &setup.namespace, |update| {
+    let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(Timestamp::MAX));
+    let dump = dump::updates(paths, &setup.config.settings, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }
         // The dump's time is known only at its end, and nothing is decided before then.
-        docket.apply(update, Timestamp::UNIX_EPOCH);
+        engine.apply(update, Timestamp::UNIX_EPOCH);
     })?;
-    Ok((docket, dump))
+    Ok((engine, dump))
 }
 
-fn gaps_in(dump: &Dump, docket: &Docket) -> Vec<Unchecked> {
-    let inventories = &docket.settings().inventories;
+fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
+    let inventories = &engine.settings().inventories;
     let gap =
         |check: &str, cause: &str| Unchecked { check: check.to_owned(), cause: cause.to_owned() };
     let mut gaps: Vec<Unchecked> =
@@ -160,7 +151,7 @@ fn gaps_in(dump: &Dump, docket: &Docket) -> Vec<Unchecked> {
         gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
     }
     // A cluster without such objects and a dump that left them out look the same.
-    if docket.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
+    if engine.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
         let missing =
             inventories.iter().filter(|inventory| !dump.kinds.contains(&Kind::Host(inventory.api)));
         gaps.extend(missing.map(|inventory| gap(&inventory.to_string(), "the dump has none")));
@@ -180,21 +171,21 @@ fn gaps_in(dump: &Dump, docket: &Docket) -> Vec<Unchecked> {
 }
 
 /// Decides everything, with "not in the dump" for each look-up that the dump cannot answer.
-fn settle(docket: &mut Docket, heartbeats: Vec<Answer>, now: Timestamp) -> Option<Unchecked> {
-    heartbeats.into_iter().for_each(|heartbeat| docket.answer(heartbeat, now));
-    docket.decide_all(now);
+fn settle(engine: &mut Engine, heartbeats: Vec<Answer>, now: Timestamp) -> Option<Unchecked> {
+    heartbeats.into_iter().for_each(|heartbeat| engine.answer(heartbeat, now));
+    engine.decide_all(now);
     let mut unanswered = 0;
-    for lookup in docket.take_lookups() {
+    for lookup in engine.take_lookups() {
         let cause = "a dump does not show it".to_owned();
         let answer = match lookup {
             Lookup::Dns(name) => Answer::Dns { name, addresses: Err(cause) },
             Lookup::Heartbeat(node) => Answer::Heartbeat { node, lease: Err(cause) },
             Lookup::Handshake(_) | Lookup::HostSubnet(_) => continue,
         };
-        docket.answer(answer, now);
+        engine.answer(answer, now);
         unanswered += 1;
     }
-    docket.decide_all(now);
+    engine.decide_all(now);
     (unanswered > 0).then(|| Unchecked {
         check: format!("{} in DNS or of a node's Lease", count(unanswered, "look-up")),
         cause: "a dump does not show them".to_owned(),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use node_approver_cluster::snapshot;
 use node_approver_core::diagnose::{Judged, Pending, Unchecked, unread_sources};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Csr;
 use node_approver_core::name::NodeName;
 use node_approver_core::text::{count, quoted};
@@ -42,22 +42,22 @@ impl Subject {
     }
 
     /// A bare name that is no pending request's may be a node's.
-    fn or_node(self, docket: &Docket, pending: &Pending) -> Self {
+    fn or_node(self, engine: &Engine, pending: &Pending) -> Self {
         let Self::Request(name) = &self else { return self };
         let node = node_argument(name).ok().filter(|node| {
-            docket.case_named(name).is_none()
-                && (docket.facts().node(node).is_some()
+            engine.pending_named(name).is_none()
+                && (engine.facts().node(node).is_some()
                     || pending.nodes().any(|asker| asker == node))
         });
         node.map_or(self, Self::Node)
     }
 
     /// How many of its requests are approved, and wait for the signer.
-    fn unissued(&self, docket: &Docket) -> usize {
+    fn unissued(&self, engine: &Engine) -> usize {
         match self {
-            Self::All => docket.backlog().count(),
+            Self::All => engine.backlog().count(),
             Self::Node(node) => {
-                docket.backlog().iter().filter(|each| each.node.as_ref() == Some(node)).count()
+                engine.backlog().iter().filter(|each| each.node.as_ref() == Some(node)).count()
             }
             Self::Request(_) => 0,
         }
@@ -81,19 +81,19 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         }
     };
     let evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
-    let pending = Pending::of(&evidence.docket);
-    let subject = subject.or_node(&evidence.docket, &pending);
+    let pending = Pending::of(&evidence.engine);
+    let subject = subject.or_node(&evidence.engine, &pending);
     let requests: Vec<Judged> =
         pending.groups().flatten().filter(|judged| subject.covers(judged)).copied().collect();
     let settled = match requests.is_empty() {
         true => find_settled(&subject, &evidence, in_dump).await?,
         false => None,
     };
-    let unissued = subject.unissued(&evidence.docket);
+    let unissued = subject.unissued(&evidence.engine);
     let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
     let mut gaps: Vec<Unchecked> = evidence.setup.gaps.clone();
     // An unread source matters here only as the possible cause of a hold.
-    gaps.extend(unread_sources(&evidence.docket).into_iter().filter(|_| is_any_held));
+    gaps.extend(unread_sources(&evidence.engine).into_iter().filter(|_| is_any_held));
 
     if arguments.report.output == Format::Json {
         let requests =
@@ -108,7 +108,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         match (&settled, &subject) {
             (Some(settled), _) => settled.show(&mut page),
             (None, _) if !requests.is_empty() => {
-                show_all(&mut page, &requests, &evidence.docket, evidence.now)
+                show_all(&mut page, &requests, &evidence.engine, evidence.now)
             }
             (None, Subject::Node(node)) => {
                 page.say(0, PLAIN, &format!("Node {node} has no pending requests."))
@@ -133,10 +133,10 @@ async fn find_settled(
     evidence: &Evidence,
     in_dump: Option<Csr>,
 ) -> Result<Option<Settled>> {
-    let facts = evidence.docket.facts();
+    let facts = evidence.engine.facts();
     let name = match subject {
         Subject::Node(node)
-            if facts.node(node).is_none() && subject.unissued(&evidence.docket) == 0 =>
+            if facts.node(node).is_none() && subject.unissued(&evidence.engine) == 0 =>
         {
             bail!("there is no Node {node}, and no pending request for one")
         }

@@ -7,15 +7,16 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use node_approver_cluster::api::Api;
-use node_approver_cluster::controller::{Controller, Duties, Happening};
+use node_approver_cluster::controller::{Controller, Report, WriteMode};
 use node_approver_cluster::lease::Election;
 use node_approver_cluster::probe::Prober;
 use node_approver_cluster::snapshot::{check_access, check_essentials};
+use node_approver_core::Operator;
 use node_approver_core::diagnose::{Pending, Probe, Stage};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Lookup;
 use node_approver_core::name::NodeName;
-use node_approver_core::settings::Settings;
+use node_approver_core::verdict::Outcome;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
@@ -54,22 +55,26 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Returns once the first lists are in. It approves for the nodes that the confirmations name.
-    pub async fn start(api: Api, setup: Setup, arguments: &FollowArgs) -> Result<Self> {
+    /// Returns once the first lists are in.
+    pub async fn start(
+        api: Api,
+        setup: Setup,
+        operator: Operator,
+        arguments: &FollowArgs,
+    ) -> Result<Self> {
         check_access(&api).await?;
         for gap in &setup.gaps {
             terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
         }
-        let mut settings = setup.settings;
         let election = Election::unopposed();
         // Only the approver itself recovers automatically, so its start does not matter here.
-        settings.policy.recovery.automatic = false;
-        let docket = Docket::new(Arc::new(settings), Timestamp::now());
+        let mut engine = Engine::start(setup.config, Timestamp::now());
+        engine.set_operator(Operator { is_present: true, ..operator });
         let controller = Controller::start(
             api.clone(),
             &setup.namespace,
-            docket,
-            Duties::ApprovalsOnly,
+            engine,
+            WriteMode::ApprovalsOnly,
             election.leadership(),
         );
         let mut ticks = interval(TICK);
@@ -92,21 +97,22 @@ impl Follower {
         Ok(follower)
     }
 
-    pub fn docket(&self) -> &Docket {
-        self.controller.docket()
+    pub fn engine(&self) -> &Engine {
+        self.controller.engine()
     }
 
-    pub fn reconfigure(&mut self, change: impl FnOnce(&mut Settings)) {
-        let mut settings = Settings::clone(self.docket().settings());
-        change(&mut settings);
-        self.controller.configure(Arc::new(settings));
+    /// Adds to what the person has said.
+    pub fn confirm(&mut self, change: impl FnOnce(&mut Operator)) {
+        let mut operator = self.engine().operator().clone();
+        change(&mut operator);
+        self.controller.update(|engine| engine.set_operator(operator));
     }
 
     pub fn is_out_of_time(&self) -> bool {
         !self.timeout.is_zero() && self.clock_started.elapsed() >= self.timeout
     }
 
-    /// Works until the docket has fresh answers to these.
+    /// Works until the engine has fresh answers to these.
     pub async fn look_up(&mut self, lookups: &[Lookup]) -> Result<()> {
         lookups.iter().for_each(|lookup| self.controller.look_up(lookup.clone()));
         while lookups.iter().any(|lookup| self.controller.is_looking_up(lookup)) {
@@ -125,7 +131,7 @@ impl Follower {
                         (looks.latest, looks.next_at) = (Some(probe), Some(Instant::now() + PROBE_INTERVAL));
                     }
                 }
-                _ = self.ticks.tick() => return Ok(check_essentials(self.docket())?),
+                _ = self.ticks.tick() => return Ok(check_essentials(self.engine())?),
             }
         }
     }
@@ -149,11 +155,11 @@ impl Follower {
     pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
         let nodes: Vec<NodeName> = nodes.into_iter().collect();
         nodes.iter().for_each(|node| self.look_at(node));
-        let (docket, now) = (self.docket(), Timestamp::now());
-        let pending = Pending::of(docket);
+        let (engine, now) = (self.engine(), Timestamp::now());
+        let pending = Pending::of(engine);
         let stage_of = |node: NodeName| {
             let probe = self.looks.get(&node).and_then(|looks| looks.latest.as_ref());
-            let stage = Stage::of(&node, docket, &pending, probe, now);
+            let stage = Stage::of(&node, engine, &pending, probe, now);
             (node, stage)
         };
         nodes.into_iter().map(stage_of).collect()
@@ -166,7 +172,7 @@ impl Follower {
     }
 
     fn look_at(&mut self, name: &NodeName) {
-        let facts = self.controller.docket().facts();
+        let facts = self.controller.engine().facts();
         let Some(node) = facts.node(name) else { return };
         let fresh = || Looks { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
         let looks = self.looks.entry(name.clone()).or_insert_with(fresh);
@@ -186,14 +192,17 @@ impl Follower {
     }
 
     fn report(&mut self) -> Result<()> {
-        for happening in self.controller.happenings() {
-            match happening {
-                Happening::Approved { kind, node: Some(node), grounds, .. } => {
+        for report in self.controller.reports() {
+            match report {
+                Report::Decided(event) if event.verdict.outcome == Outcome::Approve => {
                     self.denials = 0;
-                    self.progress
-                        .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
+                    let (kind, grounds) = (event.request.kind, event.verdict.grounds());
+                    if let Some(node) = &event.request.node {
+                        self.progress
+                            .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
+                    }
                 }
-                Happening::WriteFailed { cause, is_forbidden: true, .. } => {
+                Report::WriteFailed { cause, is_forbidden: true, .. } => {
                     self.denials += 1;
                     if self.denials >= DENIALS_TO_GIVE_UP {
                         bail!("cannot approve: {cause}");

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::Pulse;
 use node_approver_core::diagnose::{Lockout, Need, Pending, Stage};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::name::{Name, NodeName};
 use node_approver_core::reason::Reason;
 use node_approver_core::text::{count, duration, list};
 use node_approver_core::verdict::Outcome;
+use node_approver_core::{Liveness, Operator};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -28,19 +28,21 @@ const MISSED_BEAT: SignedDuration = SignedDuration::from_secs(12);
 /// A node writes its own Lease, and could name any duration in it.
 const LONGEST_LISTENING: SignedDuration = SignedDuration::from_secs(60);
 /// Time for a handshake or a Machine to supply a witness before a person is asked for one.
-const WITNESS_PATIENCE: SignedDuration = SignedDuration::from_secs(4);
+const WITNESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(4);
 
 pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
-    let (api, mut setup) = Setup::live(global).await?;
-    let policy = &mut setup.settings.policy;
-    // Nothing is written until the person has answered.
-    policy.confirmations.only_nodes = Some(BTreeSet::new());
-    policy.client.enabled = true;
-    for NodeWithNames { node, names } in arguments.nodes {
-        policy.confirmations.names.entry(node).or_default().extend(names);
+    let (api, setup) = Setup::live(global).await?;
+    if !arguments.dry_run {
+        setup.require_whole_policy()?;
     }
-    let named: BTreeSet<NodeName> = policy.confirmations.names.keys().cloned().collect();
-    let mut follower = Follower::start(api, setup, &arguments.follow).await?;
+    // Nothing is written until the person has answered.
+    let only_nodes = Some(BTreeSet::new());
+    let mut operator = Operator { only_nodes, admits_clients: true, ..Operator::default() };
+    for NodeWithNames { node, names } in arguments.nodes {
+        operator.names.entry(node).or_default().extend(names);
+    }
+    let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
+    let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
 
     let surveyed = survey(&mut follower, &named).await?;
     let lockouts: Vec<&Lockout> = surveyed.iter().filter(|each| each.is_recoverable).collect();
@@ -60,11 +62,10 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
         return Ok(Status::well_if(surveyed.iter().all(is_well)));
     }
     let nodes: BTreeSet<NodeName> = lockouts.iter().map(|lockout| lockout.node.clone()).collect();
-    follower.reconfigure(|settings| {
+    follower.confirm(|operator| {
         let silent = lockouts.iter().filter(|lockout| lockout.need == Need::ClientCertificate);
-        settings.policy.confirmations.locked_out =
-            silent.map(|lockout| lockout.node.clone()).collect();
-        settings.policy.confirmations.only_nodes = Some(nodes.clone());
+        operator.locked_out = silent.map(|lockout| lockout.node.clone()).collect();
+        operator.only_nodes = Some(nodes.clone());
     });
     let (stages, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
     follower.stop().await.conclude(&stages, nodes.len(), ending)?;
@@ -73,19 +74,19 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
 
 /// Shows the nodes in question, with what speaks for and against each.
 async fn survey(follower: &mut Follower, named: &BTreeSet<NodeName>) -> Result<Vec<Lockout>> {
-    if let Some(unknown) = named.iter().find(|node| follower.docket().facts().node(node).is_none())
+    if let Some(unknown) = named.iter().find(|node| follower.engine().facts().node(node).is_none())
     {
         bail!(
             "there is no Node {unknown}; to let a new node join, use `node-approver wait --approve`"
         );
     }
-    let nodes = if named.is_empty() { nodes_asking(follower.docket()) } else { named.clone() };
+    let nodes = if named.is_empty() { nodes_asking(follower.engine()) } else { named.clone() };
     listen(follower, &nodes).await?;
-    let (docket, now) = (follower.docket(), Timestamp::now());
-    let pending = Pending::of(docket);
-    let nodes = nodes.iter().filter_map(|node| docket.facts().node(node));
+    let (engine, now) = (follower.engine(), Timestamp::now());
+    let pending = Pending::of(engine);
+    let nodes = nodes.iter().filter_map(|node| engine.facts().node(node));
     let lockouts: Vec<Lockout> =
-        nodes.map(|node| Lockout::of(node, docket, &pending, now)).collect();
+        nodes.map(|node| Lockout::of(node, engine, &pending, now)).collect();
     let mut page = Page::new(terminal::width());
     lockouts.iter().for_each(|each| lockout::show(&mut page, each));
     page.gap();
@@ -95,8 +96,8 @@ async fn survey(follower: &mut Follower, named: &BTreeSet<NodeName>) -> Result<V
 
 /// The Nodes that ask with a bootstrap credential, or that ask for a serving certificate and are
 /// not known to have one.
-fn nodes_asking(docket: &Docket) -> BTreeSet<NodeName> {
-    let (facts, pending, now) = (docket.facts(), Pending::of(docket), Timestamp::now());
+fn nodes_asking(engine: &Engine) -> BTreeSet<NodeName> {
+    let (facts, pending, now) = (engine.facts(), Pending::of(engine), Timestamp::now());
     let nodes = pending.nodes().filter_map(|name| facts.node(name)).filter(|node| {
         let has_serving =
             facts.lifetime(node, Kind::Serving).is_some_and(|serving| now <= serving.not_after);
@@ -112,16 +113,17 @@ fn nodes_asking(docket: &Docket) -> BTreeSet<NodeName> {
 async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<()> {
     let lookups: Vec<Lookup> = nodes.iter().cloned().map(Lookup::Heartbeat).collect();
     follower.look_up(&lookups).await?;
-    let (facts, now) = (follower.docket().facts(), Timestamp::now());
-    let pulses = nodes
+    let (facts, now) = (follower.engine().facts(), Timestamp::now());
+    let liveness = nodes
         .iter()
         .zip(&lookups)
-        .filter_map(|(node, lookup)| Some(Pulse::of(facts.node(node)?, facts.answer(lookup))));
-    let fading = pulses.filter(|pulse| {
-        pulse.last_heartbeat.is_some_and(|last| now.duration_since(last) > MISSED_BEAT)
-            && pulse.silent_from.duration_since(now) <= LONGEST_LISTENING
+        .filter_map(|(node, lookup)| Some(Liveness::of(facts.node(node)?, facts.answer(lookup))));
+    let fading = liveness.filter(|liveness| {
+        liveness.last_heartbeat.is_some_and(|last| now.duration_since(last) > MISSED_BEAT)
+            && liveness.silent_from.duration_since(now) <= LONGEST_LISTENING
     });
-    let Some(until) = fading.map(|pulse| pulse.silent_from).max().filter(|until| now < *until)
+    let Some(until) =
+        fading.map(|liveness| liveness.silent_from).max().filter(|until| now < *until)
     else {
         return Ok(());
     };
@@ -155,7 +157,7 @@ async fn see_through(
         let stages = follower.stages(nodes.iter().cloned());
         follower.progress.update(&stages, nodes.len())?;
         let mut settled = serving(&stages);
-        for (node, reasons) in names_to_confirm(follower.docket(), &stages) {
+        for (node, reasons) in names_to_confirm(follower.engine(), &stages) {
             let names: Vec<Name> = reasons.iter().filter_map(Reason::name).cloned().collect();
             if declined.get(node) == Some(&names) {
                 settled += 1;
@@ -174,8 +176,8 @@ async fn see_through(
 }
 
 /// The nodes whose serving request a person's word would release, with the reasons that hold it.
-fn names_to_confirm<'s>(docket: &Docket, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Reason>)> {
-    let pending = Pending::of(docket);
+fn names_to_confirm<'s>(engine: &Engine, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Reason>)> {
+    let pending = Pending::of(engine);
     let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
     held.filter_map(|(node, _)| Some((node, confirmable_reasons(&pending, node)?))).collect()
 }
@@ -185,7 +187,7 @@ fn confirmable_reasons(pending: &Pending, node: &NodeName) -> Option<Vec<Reason>
     let about_names: Vec<Reason> =
         verdict.reasons.iter().filter(|reason| reason.name().is_some()).cloned().collect();
     let can_confirm = |reason: &Reason| matches!(reason, Reason::Name { objection, .. } if objection.can_be_confirmed());
-    let is_overdue = Timestamp::now().duration_since(request.received) >= WITNESS_PATIENCE;
+    let is_overdue = Timestamp::now().duration_since(request.received) >= WITNESS_TIMEOUT;
     (is_overdue && !about_names.is_empty() && about_names.iter().all(can_confirm))
         .then_some(about_names)
 }
@@ -209,14 +211,7 @@ async fn confirm_names(
             .event(&format!("To confirm them, run `node-approver recover {node}={argument}`."))?;
         return Ok(false);
     }
-    follower.reconfigure(|settings| {
-        settings
-            .policy
-            .confirmations
-            .names
-            .entry(node.clone())
-            .or_default()
-            .extend(names.into_iter().cloned());
-    });
+    follower
+        .confirm(|it| it.names.entry(node.clone()).or_default().extend(names.into_iter().cloned()));
     Ok(true)
 }

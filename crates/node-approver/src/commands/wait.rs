@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use node_approver_core::Operator;
 use node_approver_core::diagnose::Pending;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Host;
 use node_approver_core::name::NodeName;
-use node_approver_core::settings::Settings;
 
 use super::Status;
 use super::follow::Follower;
@@ -25,21 +25,20 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
     }
     let named: BTreeSet<NodeName> =
         arguments.nodes.iter().map(|named| named.node.clone()).collect();
-    let (api, mut setup) = Setup::live(global).await?;
-    let settings = &mut setup.settings;
-    settings.policy.confirmations.only_nodes = match arguments.approve {
-        true => Some(named.clone()).filter(|named| !named.is_empty()),
-        false => Some(BTreeSet::new()),
-    };
+    let (api, setup) = Setup::live(global).await?;
+    let mut operator = Operator { only_nodes: Some(BTreeSet::new()), ..Operator::default() };
     if arguments.approve {
-        arguments.nodes.iter().for_each(|named| declare(settings, named));
+        setup.require_whole_policy()?;
+        operator.only_nodes = Some(named.clone()).filter(|named| !named.is_empty());
+        operator.admits_clients = !named.is_empty();
+        operator.hosts = named.iter().map(|node| declare(node, &arguments.nodes)).collect();
     }
-    let mut follower = Follower::start(api, setup, &arguments.follow).await?;
+    let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
 
     let mut newcomers = BTreeSet::new();
     let (stages, wanted) = loop {
         let nodes = if named.is_empty() {
-            everyone(follower.docket(), &mut newcomers, arguments.all)
+            everyone(follower.engine(), &mut newcomers, arguments.all)
         } else {
             named.clone()
         };
@@ -55,27 +54,24 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
     Ok(Status::well_if(serving(&stages) >= wanted))
 }
 
-/// Adds the node as a host that may join for as long as this command runs.
-fn declare(settings: &mut Settings, NodeWithNames { node, names }: &NodeWithNames) {
-    settings.policy.client.enabled = true;
-    let mut addresses = names.clone();
-    for known in settings.hosts.extract_if(.., |host| *host.name == *node.as_str()) {
-        addresses.extend_from_slice(&known.addresses);
-    }
-    settings.hosts.push(Arc::new(Host::declared(node, &addresses, Some(Timestamp::MAX))));
+/// The node as a host that may join for as long as this command runs.
+fn declare(node: &NodeName, arguments: &[NodeWithNames]) -> Arc<Host> {
+    let given = arguments.iter().filter(|named| named.node == *node);
+    let names: Vec<_> = given.flat_map(|named| named.names.iter().cloned()).collect();
+    Arc::new(Host::declared(node, &names, Some(Timestamp::MAX)))
 }
 
 /// Every Node, and the `newcomers`: those seen to be admitted whose Node is yet to come. A node that
 /// only asks is shown unless `is_each_awaited`, since a leaked instance would be awaited for ever.
 fn everyone(
-    docket: &Docket,
+    engine: &Engine,
     newcomers: &mut BTreeSet<NodeName>,
     is_each_awaited: bool,
 ) -> BTreeSet<NodeName> {
-    let pending = Pending::of(docket);
+    let pending = Pending::of(engine);
     newcomers.extend(pending.newcomers(Timestamp::now()).cloned());
-    newcomers.retain(|node| docket.facts().node(node).is_none());
-    let nodes = docket.facts().nodes().map(|node| &node.name);
+    newcomers.retain(|node| engine.facts().node(node).is_none());
+    let nodes = engine.facts().nodes().map(|node| &node.name);
     nodes
         .chain(newcomers.iter())
         .chain(pending.nodes().filter(|_| !is_each_awaited))

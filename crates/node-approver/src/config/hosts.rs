@@ -26,7 +26,7 @@ values::strings! {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct MachinesEntry {
     /// An API group, or group/version. Without a version, the one the server prefers.
-    #[schemars(pattern(api_pattern()), extend("examples" = HostApi::INVENTORIES.map(HostApi::group)))]
+    #[schemars(pattern(api_pattern()), extend("examples" = groups()))]
     api: Api,
     /// Only objects in this namespace. Not for karpenter.sh.
     namespace: Option<ObjectName>,
@@ -99,8 +99,12 @@ impl MachinesEntry {
     }
 }
 
+fn groups() -> Vec<&'static str> {
+    HostApi::APIS.iter().map(|api| api.group()).collect()
+}
+
 fn api_pattern() -> String {
-    let groups = HostApi::INVENTORIES.map(HostApi::group).join("|").replace('.', r"\.");
+    let groups = groups().join("|").replace('.', r"\.");
     format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
 }
 
@@ -108,12 +112,8 @@ fn api_pattern() -> String {
 pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), String> {
     let text = text.to_ascii_lowercase();
     let (group, version) = text.split_once('/').map_or((&*text, None), |(g, v)| (g, Some(v)));
-    let api = HostApi::from_group(group).ok_or_else(|| {
-        format!(
-            "is not supported; {}",
-            suggestion(group, &HostApi::INVENTORIES.map(HostApi::group))
-        )
-    })?;
+    let api = HostApi::from_group(group)
+        .ok_or_else(|| format!("is not supported; {}", suggestion(group, &groups())))?;
     if !Regex::new(&api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
         return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
     }

@@ -1,3 +1,4 @@
+use node_approver_cluster::objects::ADAPTERS;
 use node_approver_core::model::HostApi;
 
 /// The kinds of object that bear on a verdict, a finding or the time of a dump.
@@ -15,6 +16,9 @@ pub enum Kind {
     Lease,
     ClusterRoleBinding,
     Event,
+    /// The group and kind of an adapter that has no variant of its own.
+    #[doc(hidden)]
+    Adapted(&'static str, &'static str),
 }
 
 impl Kind {
@@ -32,7 +36,8 @@ impl Kind {
             Self::ClusterRoleBinding,
             Self::Event,
         ];
-        fixed.into_iter().chain(HostApi::INVENTORIES.map(Self::Host))
+        let adapted = ADAPTERS.iter().map(|adapter| Self::Adapted(adapter.group, adapter.kind));
+        fixed.into_iter().chain(HostApi::APIS.iter().copied().map(Self::Host)).chain(adapted)
     }
 
     pub(super) fn of(api_version: &str, name: &str) -> Option<Self> {
@@ -73,6 +78,7 @@ impl Kind {
             Self::Lease => ("coordination.k8s.io", "Lease"),
             Self::ClusterRoleBinding => ("rbac.authorization.k8s.io", "ClusterRoleBinding"),
             Self::Event => ("", "Event"),
+            Self::Adapted(group, kind) => (group, kind),
         }
     }
 }

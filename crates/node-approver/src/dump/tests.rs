@@ -292,7 +292,7 @@ fn updates_settle_every_source() {
     };
     assert_eq!((&*csr.name, &*csr.username), ("twice", "10"));
     assert_eq!(dump.listed, [Source::Requests, Source::Nodes, Source::Records].into());
-    assert_eq!(rest.len(), 2 + Source::FIXED.len() + 1, "{rest:?}");
+    assert_eq!(rest.len(), 2 + Source::ALWAYS.len() + 1, "{rest:?}");
     for update in [
         Update::Listed(Source::Nodes),
         Update::Absent(Source::Inventory(settings.inventories[0].clone())),

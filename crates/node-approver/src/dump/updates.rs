@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use node_approver_cluster::objects::{Fact, NODE_LEASE_NAMESPACE, Sorter};
+use node_approver_cluster::objects::{Adapter, Fact, NODE_LEASE_NAMESPACE, Scope, Sorter};
 use node_approver_cluster::status;
 use node_approver_core::model::{self, Answer, Csr, CsrState, Object, Source, Update};
 use node_approver_core::settings::Settings;
@@ -44,7 +44,7 @@ pub fn updates(
         Feed { sorter, namespace, sink, versions: Versions::default(), dump: Dump::default() };
     let Survey { problems, newest, kinds } = super::read(paths, |found| feed.take(found))?;
     let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
-    for source in Source::FIXED.into_iter().chain(inventories) {
+    for source in Source::ALWAYS.iter().cloned().chain(inventories) {
         if kind_of(&source).is_some_and(|kind| kinds.contains(&kind)) {
             feed.begin(&source);
         }
@@ -61,20 +61,18 @@ pub fn updates(
 
 /// The kind that a source is all of. The others are particular objects.
 fn kind_of(source: &Source) -> Option<Kind> {
-    match source {
-        Source::Requests => Some(Kind::Request),
-        Source::Nodes => Some(Kind::Node),
-        Source::Inventory(inventory) => Some(Kind::Host(inventory.api)),
-        Source::HostSubnets => Some(Kind::HostSubnet),
-        Source::EgressIps => Some(Kind::EgressIp),
-        Source::ServiceCidrs => Some(Kind::ServiceCidr),
-        _ => None,
+    if let Source::Inventory(inventory) = source {
+        return Some(Kind::Host(inventory.api));
     }
+    let adapter = Adapter::of(source)?;
+    let is_whole = matches!(adapter.scope, Scope::BuiltIn(_) | Scope::Optional(_));
+    Kind::of(&format!("{}/", adapter.group), adapter.kind).filter(|_| is_whole)
 }
 
 fn may_be_absent(source: &Source) -> bool {
-    use Source::{EgressIps, HostSubnets, Inventory, Network, ServiceCidrs};
-    matches!(source, Inventory(_) | HostSubnets | EgressIps | ServiceCidrs | Network)
+    let scope = Adapter::of(source).map(|adapter| adapter.scope);
+    matches!(source, Source::Inventory(_))
+        || matches!(scope, Some(Scope::Optional(_) | Scope::Polled(..)))
 }
 
 struct Feed<'a, S> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_core::diagnose::{Diagnosis, Finding, Presence, Severity, Unchecked};
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::record::Lifetime;
 use node_approver_core::text::{count, duration, escaped, list};
 
@@ -18,12 +18,12 @@ const GAPS_SHOWN: usize = 20;
 pub fn show(
     page: &mut Page,
     diagnosis: &Diagnosis,
-    docket: &Docket,
+    engine: &Engine,
     approver: &Presence,
     now: Timestamp,
 ) {
-    show_summary(page, diagnosis, docket, approver);
-    show_bars(page, diagnosis, docket, now);
+    show_summary(page, diagnosis, engine, approver);
+    show_bars(page, diagnosis, engine, now);
     for alike in diagnosis.findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
         page.gap();
         show_findings(page, alike);
@@ -53,17 +53,17 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
     }
 }
 
-fn show_summary(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, approver: &Presence) {
-    let (nodes, Diagnosis { serving, unprobed, .. }) = (docket.facts().nodes().len(), diagnosis);
+fn show_summary(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, approver: &Presence) {
+    let (nodes, Diagnosis { serving, unprobed, .. }) = (engine.facts().nodes().len(), diagnosis);
     let nodes = match unprobed {
         0 => format!("{serving} of {nodes} serving"),
         _ if *unprobed == nodes => format!("{nodes}, with no kubelet checked"),
         _ => format!("{serving} of {nodes} serving, {unprobed} not checked"),
     };
     page.item(0, STRONG, "Nodes     ", &nodes);
-    let outcomes: Vec<_> = docket.verdicts().map(|(_, verdict)| verdict.outcome).collect();
+    let outcomes: Vec<_> = engine.verdicts().map(|(_, verdict)| verdict.outcome).collect();
     let mut requests = tally(outcomes.iter().copied());
-    if let unissued @ 1.. = docket.backlog().count() {
+    if let unissued @ 1.. = engine.backlog().count() {
         requests = format!("{requests}; {unissued} approved and not yet issued");
     }
     page.item(0, STRONG, "Requests  ", &requests);
@@ -75,13 +75,13 @@ fn show_summary(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, approve
     page.item(0, STRONG, "Approver  ", &approver);
 }
 
-fn show_bars(page: &mut Page, diagnosis: &Diagnosis, docket: &Docket, now: Timestamp) {
+fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Timestamp) {
     let nodes = diagnosis
         .expiries
         .iter()
         .take(BARS_SHOWN)
         .map(|e| (format!("{} ({})", e.node, e.kind), e.lifetime));
-    let signer = docket.signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
+    let signer = engine.signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
     let bars: Vec<(String, Lifetime)> = nodes.chain(signer).collect();
     if !bars.is_empty() {
         page.gap();

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_core::Approval;
 use node_approver_core::diagnose::Judged;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::name::NodeName;
 use node_approver_core::reason::Reason;
@@ -30,13 +31,14 @@ impl Settled {
                     quoted(csr.signer.as_deref().unwrap_or_default())
                 )
             }
+            CsrState::Deleting => "It is being deleted.".to_owned(),
             CsrState::Denied => "It has been denied.".to_owned(),
             CsrState::Failed => "The signer has rejected it.".to_owned(),
             CsrState::Approved { at, reason, message, certificate } => format!(
                 "It was approved at {} ({}: {}), and {}.",
                 time(*at),
                 escaped(reason),
-                quoted(message),
+                quoted(Approval::words(message)),
                 if certificate.is_some() { "issued" } else { "waits for the signer" }
             ),
         };
@@ -63,7 +65,7 @@ pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
 }
 
 /// A node's repeated requests with one verdict are shown once.
-pub fn show_all(page: &mut Page, requests: &[Judged], docket: &Docket, now: Timestamp) {
+pub fn show_all(page: &mut Page, requests: &[Judged], engine: &Engine, now: Timestamp) {
     let is_repeat = |(a, of_a): &Judged, (b, of_b): &Judged| {
         let gist = |verdict: &Verdict| -> Vec<_> {
             verdict.reasons.iter().map(|reason| (reason.code(), reason.name().cloned())).collect()
@@ -75,7 +77,7 @@ pub fn show_all(page: &mut Page, requests: &[Judged], docket: &Docket, now: Time
     for alike in requests.chunk_by(is_repeat) {
         let Some((newest, older)) = alike.split_first() else { continue };
         page.gap();
-        show(page, *newest, docket, now);
+        show(page, *newest, engine, now);
         if !older.is_empty() {
             let names = list(older.iter().map(|(request, _)| escaped(&request.name)), 3);
             page.item(
@@ -108,7 +110,7 @@ pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
     }
 }
 
-fn show(page: &mut Page, (request, verdict): Judged, docket: &Docket, now: Timestamp) {
+fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Timestamp) {
     let style = match verdict.outcome {
         Outcome::Approve => GOOD,
         Outcome::Hold => DOUBTFUL,
@@ -142,7 +144,7 @@ fn show(page: &mut Page, (request, verdict): Judged, docket: &Docket, now: Times
         .clone()
         .filter(|_| request.kind == Kind::Serving && verdict.outcome == Outcome::Hold)
         && let Some(Answer::Handshake { certificate: Err(why), .. }) =
-            docket.facts().answer(&Lookup::Handshake(node))
+            engine.facts().answer(&Lookup::Handshake(node))
     {
         page.item(2, PLAIN, "note  ", &format!("a handshake gave no history: {}", escaped(why)));
     }

@@ -1,9 +1,9 @@
-//! Counters are kept as things happen. Gauges are read off the docket at each scrape, so they
+//! Counters are kept as things happen. Gauges are read off the engine at each scrape, so they
 //! cannot drift.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::controller::{Controller, Happening, Operation};
-use node_approver_core::docket::Docket;
+use node_approver_cluster::controller::{Controller, Operation, Report};
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::text::escaped;
 use node_approver_core::verdict::Outcome;
@@ -46,24 +46,27 @@ impl Metrics {
         metrics
     }
 
-    pub fn count(&self, happening: Happening) {
-        match happening {
-            Happening::Objected { kind, outcome, code } => {
-                self.decisions.get_or_create(&decision(kind, outcome, code.as_str())).inc();
+    pub fn count(&self, report: &Report) {
+        match report {
+            Report::Decided(event) => {
+                let (kind, verdict) = (event.request.kind, &event.verdict);
+                let code = verdict.reasons.first().map_or("none", |reason| reason.code().as_str());
+                self.decisions.get_or_create(&decision(kind, verdict.outcome, code)).inc();
+                if verdict.outcome == Outcome::Approve {
+                    let seconds = event.waited(Timestamp::now()).as_secs_f64().max(0.0);
+                    self.approval_seconds
+                        .get_or_create(&[("kind", kind.as_str())])
+                        .observe(seconds);
+                }
             }
-            Happening::Approved { kind, took, .. } => {
-                self.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")).inc();
-                let seconds = took.as_secs_f64().max(0.0);
-                self.approval_seconds.get_or_create(&[("kind", kind.as_str())]).observe(seconds);
-            }
-            Happening::WriteFailed { operation, .. } => {
+            Report::WriteFailed { operation, .. } => {
                 self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
             }
         }
     }
 
     pub fn render(&self, controller: &Controller, is_config_valid: bool) -> String {
-        let (docket, now) = (controller.docket(), Timestamp::now());
+        let (engine, now) = (controller.engine(), Timestamp::now());
         let mut all = Registry::default();
         let ours = all.sub_registry_with_prefix("node_approver");
         ours.register("decisions", "Verdicts reached", self.decisions.clone());
@@ -80,10 +83,10 @@ impl Metrics {
             "Whether the configuration file is valid",
             is_config_valid.into(),
         );
-        register_requests(ours, docket, now);
-        register_expiries(ours, docket, now);
-        register_sources(ours, docket);
-        register_incumbents(&mut all, docket, now);
+        register_requests(ours, engine, now);
+        register_expiries(ours, engine, now);
+        register_sources(ours, engine);
+        register_incumbents(&mut all, engine, now);
         let mut text = String::new();
         let _ = encode(&mut text, &all);
         text
@@ -102,8 +105,8 @@ fn signed(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn register_requests(registry: &mut Registry, docket: &Docket, now: Timestamp) {
-    let with = |outcome| docket.verdicts().filter(move |(_, verdict)| verdict.outcome == outcome);
+fn register_requests(registry: &mut Registry, engine: &Engine, now: Timestamp) {
+    let with = |outcome| engine.verdicts().filter(move |(_, verdict)| verdict.outcome == outcome);
     let age =
         |since: Option<Timestamp>| since.map_or(0, |at| now.duration_since(at).as_secs().max(0));
     let pending = Family::<Labels<1>, Gauge>::default();
@@ -118,7 +121,7 @@ fn register_requests(registry: &mut Registry, docket: &Docket, now: Timestamp) {
         "Age of the oldest held request",
         age(oldest_held),
     );
-    let backlog = docket.backlog();
+    let backlog = engine.backlog();
     gauge(
         registry,
         "unissued_requests",
@@ -133,8 +136,8 @@ fn register_requests(registry: &mut Registry, docket: &Docket, now: Timestamp) {
     );
 }
 
-fn register_expiries(registry: &mut Registry, docket: &Docket, now: Timestamp) {
-    let facts = docket.facts();
+fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
+    let facts = engine.facts();
     let nearest = Family::<Labels<1>, Gauge>::default();
     for kind in Kind::BOTH {
         let lifetimes = facts.nodes().filter_map(|node| facts.lifetime(node, kind));
@@ -147,16 +150,16 @@ fn register_expiries(registry: &mut Registry, docket: &Docket, now: Timestamp) {
         "The nearest expiry of a node's certificate",
         nearest,
     );
-    if let Some(signer) = docket.signer(now) {
+    if let Some(signer) = engine.signer(now) {
         let expiry = signer.authority.not_after.as_second();
         gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);
     }
 }
 
 /// A source that we may not read is switched off, which is no fault: it has no series.
-fn register_sources(registry: &mut Registry, docket: &Docket) {
+fn register_sources(registry: &mut Registry, engine: &Engine) {
     let healthy = Family::<[(&str, String); 1], Gauge>::default();
-    for (source, state) in docket.facts().sources() {
+    for (source, state) in engine.facts().sources() {
         let is_wanted = state.listed || matches!(source, Source::Inventory(_));
         if *source != Source::Declared && (is_wanted || !state.is_skipped()) {
             let label = [("source", escaped(&source.to_string()).replace(['"', '\\'], "_"))];
@@ -166,9 +169,9 @@ fn register_sources(registry: &mut Registry, docket: &Docket) {
     registry.register("source_healthy", "Whether the source is up to date", healthy);
 }
 
-fn register_incumbents(registry: &mut Registry, docket: &Docket, now: Timestamp) {
-    let client = &docket.settings().policy.client;
-    let pending = docket.verdicts().filter(|(request, verdict)| {
+fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp) {
+    let client = &engine.settings().policy.client;
+    let pending = engine.verdicts().filter(|(request, verdict)| {
         verdict.outcome != Outcome::Ignore
             && now.duration_since(request.created) < MAPI_WINDOW
             && (request.is_from_a_node() || request.is_from_a_bootstrapper(client))
@@ -179,8 +182,8 @@ fn register_incumbents(registry: &mut Registry, docket: &Docket, now: Timestamp)
         "Pending node requests of the last hour",
         signed(pending.count()),
     );
-    let machines = docket.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
-    let limit = machines.max(docket.facts().nodes().len()) + MAPI_HEADROOM;
+    let machines = engine.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
+    let limit = machines.max(engine.facts().nodes().len()) + MAPI_HEADROOM;
     gauge(
         registry,
         "mapi_max_pending_csr",

@@ -13,10 +13,10 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 use node_approver_cluster::api::Api;
 use node_approver_cluster::cluster_operator::ClusterOperator;
-use node_approver_cluster::controller::{Controller, Duties};
+use node_approver_cluster::controller::{Controller, WriteMode};
 use node_approver_cluster::lease::{Election, Leadership, LeaseSettings};
 use node_approver_cluster::status::Status;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
@@ -84,7 +84,7 @@ pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) 
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
-        process.controller.happenings().for_each(|happening| process.metrics.count(happening));
+        process.controller.reports().for_each(|report| process.metrics.count(&report));
     }
     tracing::info!("stopping");
     drop(questions);
@@ -120,8 +120,8 @@ impl Process {
         let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
         let (status, statuses) =
             watch::channel(Status { started, lease, config: Some(config.text) });
-        let duties = if options.dry_run { Duties::DryRun } else { Duties::All };
-        if duties == Duties::All {
+        let mode = if options.dry_run { WriteMode::DryRun } else { WriteMode::All };
+        if mode == WriteMode::All {
             tokio::spawn(Status::publish(
                 api.clone(),
                 namespace.to_owned(),
@@ -129,9 +129,9 @@ impl Process {
                 leadership.clone(),
             ));
         }
-        let docket = Docket::new(config.configuration.settings, started);
+        let engine = Engine::start(config.configuration, started);
         let controller =
-            Controller::start(api.clone(), namespace, docket, duties, leadership.clone());
+            Controller::start(api.clone(), namespace, engine, mode, leadership.clone());
         Self { controller, leadership, metrics: Metrics::new(), status, config_error: None }
     }
 
@@ -140,7 +140,7 @@ impl Process {
             Ok(Loaded { configuration, text }) => {
                 tracing::info!("the configuration is reloaded");
                 self.config_error = None;
-                self.controller.configure(configuration.settings);
+                self.controller.update(|engine| engine.reconfigure(configuration));
                 self.status.send_modify(|status| status.config = Some(text));
             }
             Err(error) => {

@@ -19,12 +19,12 @@ use crate::support::*;
 /// What a reader of the updates knows.
 struct Mirror {
     sources: Sources,
-    views: HashMap<Source, View>,
+    views: HashMap<Source, Evidence>,
     runtime: Runtime,
 }
 
 #[derive(Debug, Default)]
-struct View {
+struct Evidence {
     state: &'static str,
     objects: BTreeMap<Key, Object>,
     listing: Option<BTreeMap<Key, Object>>,
@@ -38,7 +38,7 @@ impl Mirror {
         let connection = Connection { kubeconfig: Some(kubeconfig.into()), context: None };
         let api = runtime.block_on(api::Api::connect(&connection))?;
         let sources = runtime.block_on(async { start(api, NAMESPACE, &Settings::default()) });
-        sources.set_hurry(true);
+        sources.poll_fast(true);
         Ok(Self { sources, views: HashMap::new(), runtime })
     }
 
@@ -215,7 +215,7 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     while let Some(update) = once.runtime.block_on(once.sources.next()) {
         once.apply(update);
     }
-    assert_eq!(once.views.len(), Source::FIXED.len() + 1);
+    assert_eq!(once.views.len(), Source::ALWAYS.len() + 1);
     assert_eq!(once.views[&Source::Nodes].state, "failing");
     assert_eq!(once.views[&machines].state, "skipped");
     assert_eq!(once.views[&Source::EgressIps].state, "absent");

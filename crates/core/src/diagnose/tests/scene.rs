@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use crate::certificate::CaBundle;
 use crate::diagnose::{Diagnosis, Lockout, Observations, Pending, Presence, Probe, Stage};
-use crate::docket::Docket;
+use crate::engine::Engine;
 use crate::model::{
     Answer, Csr, CsrState, Heartbeat, Host, HostApi, Kind, Node, Object, Source, Update,
 };
@@ -28,7 +28,7 @@ fn name(text: &str) -> NodeName {
 }
 
 pub struct Scene {
-    pub docket: Docket,
+    pub engine: Engine,
     pub seen: Observations,
     requests: usize,
 }
@@ -37,7 +37,7 @@ impl Scene {
     pub fn healthy() -> Self {
         let settings = Arc::new(Settings::default());
         let mut scene = Self {
-            docket: Docket::new(settings, at(-DAY)),
+            engine: Engine::start(settings.into(), at(-DAY)),
             seen: Observations {
                 probes: HashMap::new(),
                 unprobed: Probe::Serves(None),
@@ -46,9 +46,9 @@ impl Scene {
             },
             requests: 0,
         };
-        for source in Source::FIXED.into_iter().chain([scene.machines()]) {
-            scene.docket.apply(Update::Listing(source.clone()), at(0));
-            scene.docket.apply(Update::Listed(source), at(0));
+        for source in Source::ALWAYS.iter().cloned().chain([scene.machines()]) {
+            scene.engine.apply(Update::Listing(source.clone()), at(0));
+            scene.engine.apply(Update::Listed(source), at(0));
         }
         scene.ca(1000 * DAY).node(0).machine("a", -50 * DAY, Some("a"));
         scene.issue(Kind::Client, "a", -10 * DAY, 20 * DAY);
@@ -77,7 +77,7 @@ impl Scene {
             ready: true,
             last_heartbeat: Some(at(heartbeat)),
         };
-        self.docket.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
+        self.engine.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
         self.put(Source::Nodes, "a", Object::Node(node))
     }
 
@@ -128,35 +128,35 @@ impl Scene {
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
-        let mut settings = Settings::clone(self.docket.settings());
+        let mut settings = Settings::clone(self.engine.settings());
         change(&mut settings);
-        self.docket.configure(settings.into());
+        self.engine.reconfigure(Arc::new(settings).into());
         self
     }
 
     pub fn diagnosis(&mut self) -> Diagnosis {
-        self.docket.decide_all(at(0));
-        Diagnosis::of(&self.docket, &self.seen, at(0))
+        self.engine.decide_all(at(0));
+        Diagnosis::of(&self.engine, &self.seen, at(0))
     }
 
     pub fn stage(&mut self, node: &str) -> Stage {
-        self.docket.decide_all(at(0));
+        self.engine.decide_all(at(0));
         let probe = Some(&self.seen.unprobed);
-        Stage::of(&name(node), &self.docket, &Pending::of(&self.docket), probe, at(0))
+        Stage::of(&name(node), &self.engine, &Pending::of(&self.engine), probe, at(0))
     }
 
     pub fn lockout(&mut self) -> Lockout {
-        self.docket.decide_all(at(0));
-        let node = self.docket.facts().node(&name("a")).unwrap();
-        Lockout::of(node, &self.docket, &Pending::of(&self.docket), at(0))
+        self.engine.decide_all(at(0));
+        let node = self.engine.facts().node(&name("a")).unwrap();
+        Lockout::of(node, &self.engine, &Pending::of(&self.engine), at(0))
     }
 
     fn machines(&self) -> Source {
-        Source::Inventory(self.docket.settings().inventories[0].clone())
+        Source::Inventory(self.engine.settings().inventories[0].clone())
     }
 
     fn put(&mut self, source: Source, key: &str, object: Object) -> &mut Self {
-        self.docket.apply(Update::Put(source, key.into(), object), at(0));
+        self.engine.apply(Update::Put(source, key.into(), object), at(0));
         self
     }
 }

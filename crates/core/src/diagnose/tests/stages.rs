@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use super::scene::{DAY, Scene, at, renewal};
+use crate::Operator;
 use crate::diagnose::{Pending, Probe, Stage};
 use crate::model::Kind::{Client, Serving};
 
@@ -16,8 +17,9 @@ fn locked_out(scene: &mut Scene) -> &mut Scene {
 }
 
 fn confirmed(scene: &mut Scene) -> &mut Scene {
-    let nodes = ["a".parse().unwrap()].into();
-    locked_out(scene).configure(|settings| settings.policy.confirmations.locked_out = nodes)
+    let operator = Operator { locked_out: ["a".parse().unwrap()].into(), ..Operator::default() };
+    locked_out(scene).engine.set_operator(operator);
+    scene
 }
 
 /// What has happened, to which node, and how its stage begins.
@@ -49,8 +51,8 @@ const STAGES: &[(Events, &str, &str)] = &[
 #[test]
 fn a_node_is_at_the_first_step_that_it_has_not_taken() {
     let mut scene = Scene::healthy();
-    let (node, pending) = ("a".parse().unwrap(), Pending::of(&scene.docket));
-    let unseen = Stage::of(&node, &scene.docket, &pending, None, at(0));
+    let (node, pending) = ("a".parse().unwrap(), Pending::of(&scene.engine));
+    let unseen = Stage::of(&node, &scene.engine, &pending, None, at(0));
     assert_eq!(unseen, Stage::Checking);
 
     let mut shown = HashSet::from([discriminant(&unseen)]);
@@ -70,8 +72,8 @@ fn newcomers_are_those_admitted_and_not_those_who_only_ask() {
     scene.ask(Client, "leaked", &[], 0).issue(Client, "deleted", -30, DAY);
     scene.ask(Client, "welcome", &[], 0).machine("welcome", -1, None);
     scene.approve(Client, "approved", 0).issue(Client, "issued", -1, DAY);
-    scene.docket.decide_all(at(0));
-    let pending = Pending::of(&scene.docket);
+    scene.engine.decide_all(at(0));
+    let pending = Pending::of(&scene.engine);
     let newcomers: HashSet<&str> = pending.newcomers(at(0)).map(|node| node.as_str()).collect();
     assert_eq!(newcomers, ["welcome", "approved", "issued"].into());
 }

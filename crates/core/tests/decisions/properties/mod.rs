@@ -31,7 +31,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64, &mut Dice)) {
 /// Each verdict, less what depends on the look-ups that happen to be at hand: a refusal makes none,
 /// and an approval does not wait to see whether an earlier rule would do as well.
 fn verdicts(world: &World) -> BTreeMap<Key, Verdict> {
-    let verdicts = world.docket.verdicts().map(|(request, verdict)| {
+    let verdicts = world.engine.verdicts().map(|(request, verdict)| {
         let mut verdict = verdict.clone();
         if verdict.outcome == Outcome::Refuse {
             verdict.reasons.truncate(1);
@@ -93,7 +93,7 @@ impl Run {
                 self.world.apply(Update::Failing(source, "refused".into()));
             }
             1 => self.world.wait(dice.pick(&PAUSES)),
-            2 => self.world.docket.tidy(self.world.now()),
+            2 => self.world.engine.tidy(self.world.now()),
             _ => self.list(source),
         }
     }
@@ -173,7 +173,7 @@ fn nothing_is_approved_without_a_witness_and_a_plain_witness_is_never_passed_ove
         let cluster = dice.cluster();
         let world = cluster.read_at(dice.pick(&[0, 0, 6 * MINUTE, 12 * MINUTE, 30 * MINUTE]));
         let oracle = Oracle::new(&cluster, world.now());
-        for (request, verdict) in world.docket.verdicts() {
+        for (request, verdict) in world.engine.verdicts() {
             let node = request.node.as_ref().unwrap().as_str();
             let asked = request.names.as_ref().unwrap();
             let case = format!("seed {seed}: {node}: {}", world.says(&request.name));
@@ -218,7 +218,7 @@ fn two_nodes_never_both_win_a_name_on_weak_witnesses() {
         let wins_weakly = |world: &World, request: &Key| {
             let verdict = world.verdict(request);
             // A node's very name is its own, even if it was given away before the Node existed.
-            let node = world.docket.case_named(request).unwrap().request.node.as_ref().unwrap();
+            let node = world.engine.pending_named(request).unwrap().request.node.as_ref().unwrap();
             verdict.outcome == Outcome::Approve
                 && node.as_str() != wanted
                 && verdict
@@ -247,7 +247,7 @@ fn an_approval_message_reads_back_to_the_same_grants() {
         (Witness::Rule(12), Grant::Rule),
         (Witness::Operator, Grant::Operator),
     ];
-    let hosts = HostApi::INVENTORIES.map(|api| machine("declared", "").of(api));
+    let hosts = HostApi::APIS.iter().map(|&api| machine("declared", "").of(api));
     witnesses.extend(hosts.map(|host| (Witness::Host(host.into()), Grant::Machine)));
     for_seeds(200, |seed, dice| {
         let chosen: Vec<&str> = pool.split(' ').filter(|n| *n == "a" || dice.rng.bool()).collect();
@@ -263,7 +263,7 @@ fn an_approval_message_reads_back_to_the_same_grants() {
         let certificate = Some(node_certificate("a", &names, lifetime(0, DAY)));
         let csr = approved(serving_csr("a", &names), &verdict.approval_message(), certificate);
         world.submit(csr);
-        let learned = world.docket.next_unsaved_record().unwrap().record.serving.unwrap().names;
+        let learned = world.engine.next_unsaved_record().unwrap().record.serving.unwrap().names;
         let learned: Vec<_> = learned.into_iter().map(|name| (name.name, name.witness)).collect();
         let given: Vec<_> = grounds.into_iter().map(|(name, (_, grant))| (name, grant)).collect();
         assert_eq!(learned, given, "seed {seed}: {}", verdict.approval_message());

@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use node_approver_core::docket::Docket;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, HostApi, HostState, JoinUntil, Kind, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
 use proptest::prelude::*;
@@ -47,14 +47,14 @@ fn host(api: HostApi, cluster: Option<&str>, node: &str, addresses: &str) -> Obs
 }
 
 /// The controller, running on the observed cluster under a drafted file.
-struct Trial(Docket);
+struct Trial(Engine);
 
 impl Trial {
     fn new(observed: &Observed, file: &str) -> Self {
         let settings = Arc::new(config::parse(file.as_bytes(), "draft.yaml").unwrap());
-        let mut trial = Self(Docket::new(settings.clone(), NOW));
+        let mut trial = Self(Engine::start(settings.clone().into(), NOW));
         let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
-        for source in Source::FIXED.into_iter().chain(inventories) {
+        for source in Source::ALWAYS.iter().cloned().chain(inventories) {
             trial.0.apply(Update::Listing(source.clone()), NOW);
             trial.0.apply(Update::Listed(source), NOW);
         }
@@ -95,7 +95,7 @@ impl Trial {
         };
         self.put(Source::Requests, "trial", Object::Request(Box::new(csr)));
         self.0.decide_all(NOW);
-        let outcome = self.0.case_named("trial").unwrap().verdict.as_ref().unwrap().outcome;
+        let outcome = self.0.pending_named("trial").unwrap().verdict.as_ref().unwrap().outcome;
         self.0.apply(Update::Remove(Source::Requests, "trial".into()), NOW);
         outcome == Outcome::Approve
     }

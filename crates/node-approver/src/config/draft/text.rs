@@ -35,8 +35,8 @@ pub(super) fn write(
     if !left_out.is_empty() {
         file.section("Left out. A request with one of these is not approved:");
     }
-    for LeftOut { node, name, why } in left_out {
-        file.comment(0, format!("- {name} on {node}: {why}."));
+    for LeftOut { node, why } in left_out {
+        file.comment(0, format!("- {node}: {why}"));
     }
     file.0
 }

@@ -1,0 +1,69 @@
+//! Renders reports in the log, without letting a flood drown it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use node_approver_core::name::NodeName;
+use node_approver_core::reason::Code;
+use node_approver_core::text::clipped;
+use node_approver_core::verdict::Outcome;
+
+use super::rate_limit::RateLimit;
+use super::{DecisionEvent, Operation, Report};
+
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Log {
+    is_dry_run: bool,
+    objections: RateLimit,
+    unlogged: usize,
+    complaints: HashMap<Operation, Instant>,
+}
+
+impl Log {
+    pub fn new(is_dry_run: bool) -> Self {
+        let objections = RateLimit::new(20, 500, Instant::now());
+        Self { is_dry_run, objections, unlogged: 0, complaints: HashMap::new() }
+    }
+
+    pub fn render(&mut self, report: &Report) {
+        match report {
+            Report::Decided(event) => self.decision(event),
+            Report::WriteFailed { operation, cause, .. } => {
+                let last = self.complaints.get(operation);
+                if last.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
+                    self.complaints.insert(*operation, Instant::now());
+                    tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");
+                }
+            }
+        }
+    }
+
+    pub fn sum_up(&mut self) {
+        if let count @ 1.. = std::mem::take(&mut self.unlogged) {
+            tracing::warn!(
+                "{count} more objections were not logged; `node-approver explain` shows all"
+            );
+        }
+    }
+
+    fn decision(&mut self, DecisionEvent { request, verdict, .. }: &DecisionEvent) {
+        let (csr, node) = (clipped(&request.name), request.node.as_ref().map(NodeName::as_str));
+        let (kind, outcome) = (request.kind, verdict.outcome);
+        match verdict.reasons.first() {
+            // Approvals are the audit trail, so none goes unlogged.
+            None => tracing::info!(
+                %csr, node, %kind, verdict = %outcome,
+                "{}: {}", if self.is_dry_run { "would approve" } else { "approved" }, verdict.grounds(),
+            ),
+            // Every start holds what is pending until the first lists are in. The sources tell of
+            // their own trouble.
+            Some(reason) if reason.code() == Code::SourceUnknown => {}
+            Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
+                %csr, node, %kind, verdict = %outcome, code = %reason.code(), remedy = reason.remedy(),
+                "{}: {reason}", if outcome == Outcome::Refuse { "refused" } else { "held" },
+            ),
+            Some(_) => self.unlogged += 1,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Renders decisions and records as the objects that are written.
+
+use jiff::Timestamp;
+use node_approver_core::facts::Unsaved;
+use node_approver_core::model::REASON_ANNOTATION;
+use node_approver_core::record::{self, object_name_of};
+use node_approver_core::text::time;
+use node_approver_core::verdict::{Outcome, Verdict};
+use serde_json::{Map, Value, json};
+
+use super::DecisionEvent;
+
+pub(super) const DENIAL_REASON: &str = "NodeCSRDeny";
+const REASONS_SHOWN: usize = 3;
+const MAX_EVENT_BYTES: usize = 1024;
+
+/// The value of the reason annotation. Lines stay whole, so that a command can be copied. An asker
+/// cannot know the UID beforehand, so it cannot make us believe that we have had our say.
+pub(super) fn annotation(verdict: &Verdict, uid: &str) -> String {
+    format!("{}\n(request {uid})", sentences(verdict).join("\n"))
+}
+
+/// The same on one line, for an Event or a condition.
+pub(super) fn one_line(verdict: &Verdict) -> String {
+    sentences(verdict).join(" ")
+}
+
+fn sentences(verdict: &Verdict) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for reason in verdict.reasons.iter().take(REASONS_SHOWN) {
+        sentences.push(format!("{}: {reason}.", reason.code()));
+        sentences.push(format!("Remedy: {}", reason.remedy()));
+    }
+    if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
+        sentences.push(format!("`node-approver explain` shows {more} more."));
+    }
+    sentences
+}
+
+pub(super) fn condition(kind: &str, reason: &str, message: &str) -> Value {
+    json!({"type": kind, "status": "True", "reason": reason, "message": message})
+}
+
+/// The request with this reason annotation or none, and a further condition. `None` if what the API
+/// server sent is no JSON object, which decoding has ruled out.
+pub(super) fn request(
+    envelope: &str,
+    annotation: Option<&str>,
+    condition: Option<Value>,
+) -> Option<String> {
+    let mut object: Map<String, Value> = serde_json::from_str(envelope).ok()?;
+    let metadata = object.get_mut("metadata")?.as_object_mut()?;
+    let annotations = metadata.entry("annotations").or_insert(json!({})).as_object_mut()?;
+    annotations.remove(REASON_ANNOTATION);
+    annotations.extend(annotation.map(|text| (REASON_ANNOTATION.into(), text.into())));
+    object.get_mut("status")?.get_mut("conditions")?.as_array_mut()?.extend(condition);
+    // The server keeps the spec whatever we send, so we need not hold on to it.
+    object.insert("apiVersion".into(), "certificates.k8s.io/v1".into());
+    object.insert("kind".into(), "CertificateSigningRequest".into());
+    Some(Value::from(object).to_string())
+}
+
+pub(super) fn event(decision: &DecisionEvent, mut message: String, now: Timestamp) -> Value {
+    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+    let is_refusal = decision.verdict.outcome == Outcome::Refuse;
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": "node-approver."},
+        "involvedObject": {
+            "apiVersion": "certificates.k8s.io/v1",
+            "kind": "CertificateSigningRequest",
+            "name": decision.request.name,
+            "uid": decision.uid,
+        },
+        "type": "Warning",
+        "reason": if is_refusal { "NodeCSRRefuse" } else { "NodeCSRHold" },
+        "message": message,
+        "source": {"component": "node-approver"},
+        "firstTimestamp": time(now),
+        "lastTimestamp": time(now),
+        "count": 1,
+    })
+}
+
+pub(super) fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": object_name_of(&record.node),
+            "resourceVersion": resource_version,
+            "labels": {record::LABEL: "true"},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid},
+            ],
+        },
+        "data": record.to_data(),
+    })
+}

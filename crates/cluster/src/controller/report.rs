@@ -1,0 +1,70 @@
+//! What the controller did, as data. The log, Events and metrics each render it.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::engine::PendingCsr;
+use node_approver_core::key::KeyId;
+use node_approver_core::request::Request;
+use node_approver_core::verdict::Verdict;
+
+/// What is written. A metric label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Operation {
+    Approve,
+    Deny,
+    Annotate,
+    Event,
+    Record,
+}
+
+impl Operation {
+    pub const ALL: [Self; 5] =
+        [Self::Approve, Self::Deny, Self::Annotate, Self::Event, Self::Record];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Deny => "deny",
+            Self::Annotate => "annotate",
+            Self::Event => "event",
+            Self::Record => "record",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Report {
+    /// An approval was written, or would have been in a dry run. Or a request was held or refused,
+    /// or is so for another reason than before.
+    Decided(Arc<DecisionEvent>),
+    WriteFailed {
+        operation: Operation,
+        cause: String,
+        is_forbidden: bool,
+    },
+}
+
+/// One verdict on one request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DecisionEvent {
+    pub request: Request,
+    pub uid: Box<str>,
+    /// `None` if the request is malformed.
+    pub key: Option<KeyId>,
+    pub verdict: Verdict,
+}
+
+impl DecisionEvent {
+    pub(super) fn of(pending: &PendingCsr) -> Option<Arc<Self>> {
+        let (request, uid) = (pending.request.clone(), pending.uid.clone());
+        Some(Arc::new(Self { request, uid, key: pending.key, verdict: pending.verdict.clone()? }))
+    }
+
+    /// Since the request's creation. That is cut to the second, so its arrival stands in if close.
+    pub fn waited(&self, now: Timestamp) -> SignedDuration {
+        let Request { created, received, .. } = self.request;
+        let was_seen_late = received.duration_since(created).as_secs() >= 2;
+        now.duration_since(if was_seen_late { created } else { received })
+    }
+}

@@ -1,0 +1,73 @@
+//! What an approval says on the request: its grounds in words for people, and then as JSON for
+//! whichever approver sees the request later. An asker can write neither, since both are status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{APPROVAL_REASON, CsrState, HostApi};
+use crate::name::Name;
+use crate::record::Grant;
+use crate::verdict::{MESSAGE_PREFIX, Verdict};
+
+/// Leave to write the Approved condition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Approval {
+    pub message: String,
+}
+
+/// What records and claims need to know of a serving request's approval. It is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grounds {
+    pub witnesses: BTreeMap<Name, Grant>,
+    /// Of the Node at the time, if there was one.
+    #[serde(rename = "nodeUID", default, skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<Arc<str>>,
+    /// The names that the Node did not list then.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unlisted: BTreeSet<Name>,
+}
+
+impl Approval {
+    pub(crate) fn new(verdict: &Verdict, grounds: &Grounds) -> Self {
+        let mut message = verdict.approval_message();
+        if !grounds.witnesses.is_empty() {
+            // Its maps have text for keys, so this cannot fail.
+            message.extend(["; ", &serde_json::to_string(grounds).unwrap_or_default()]);
+        }
+        Self { message }
+    }
+
+    /// The part of anyone's approval message that is meant for people.
+    pub fn words(message: &str) -> &str {
+        message.split("; {").next().unwrap_or(message)
+    }
+}
+
+impl Grounds {
+    /// `None` unless we approved the request.
+    pub fn of(state: &CsrState) -> Option<Self> {
+        let CsrState::Approved { reason, message, .. } = state else { return None };
+        let text = message.strip_prefix(MESSAGE_PREFIX).filter(|_| reason == APPROVAL_REASON)?;
+        let typed = text.rsplit_once("; ").and_then(|(_, json)| serde_json::from_str(json).ok());
+        Some(typed.unwrap_or_else(|| Self::from_first_release(text)))
+    }
+
+    /// The first release wrote only `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
+    fn from_first_release(text: &str) -> Self {
+        let groups = text.split("; ").filter_map(|group| group.split_once(": "));
+        let witnesses = groups.flat_map(|(witness, names)| {
+            let grant = match witness.split(' ').next().unwrap_or_default() {
+                "declared" => Grant::DeclaredHost,
+                "egress" => Grant::Egress,
+                "history" => Grant::History,
+                "operator" => Grant::Operator,
+                kind if HostApi::APIS.iter().any(|api| api.kind() == kind) => Grant::Machine,
+                _ => Grant::Rule,
+            };
+            names.split(", ").filter_map(move |name| Some((name.parse().ok()?, grant)))
+        });
+        Self { witnesses: witnesses.collect(), ..Self::default() }
+    }
+}

@@ -1,0 +1,83 @@
+//! Issued certificates, on their way into records.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::Engine;
+use crate::facts::{Facts, Touched};
+use crate::model::{Kind, Provides};
+use crate::name::NodeName;
+use crate::record::Lifetime;
+use crate::trust::{Issued, REGISTRATION_TIME};
+
+/// Bounds the memory that issued requests for unknown nodes can take.
+const MAX_WAITING: usize = 20_000;
+
+/// Those that wait for their Node, or for the sources that say on what ground a name stands.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Waiting(HashMap<(NodeName, Kind), Issued>);
+
+impl Waiting {
+    pub fn nodes(&self) -> Vec<NodeName> {
+        self.0.keys().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// Drops those whose Node can no longer come.
+    pub fn prune(&mut self, facts: &Facts, now: Timestamp) {
+        if can_learn(facts, Kind::Serving) {
+            self.0.retain(|_, issued| now.duration_since(issued.asked) <= REGISTRATION_TIME);
+        }
+    }
+}
+
+impl Engine {
+    /// The client certificates that were issued to nodes whose Node is yet to come.
+    pub(crate) fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
+        let clients = self.waiting.0.iter().filter(|(_, issued)| issued.kind == Kind::Client);
+        let clients = clients.map(|((node, _), issued)| (node, issued.lifetime));
+        clients.filter(|(node, _)| self.facts.node(node).is_none())
+    }
+
+    pub(super) fn note(
+        &mut self,
+        node: &NodeName,
+        issued: Issued,
+        now: Timestamp,
+        touched: &mut Touched,
+    ) {
+        let key = (node.clone(), issued.kind);
+        let is_better = match self.waiting.0.get(&key) {
+            Some(earlier) => earlier.rank() < issued.rank(),
+            None => self.waiting.0.len() < MAX_WAITING,
+        };
+        if is_better {
+            self.waiting.0.insert(key, issued);
+        }
+        self.learn(node, now, touched);
+    }
+
+    /// Moves what waits for this node into its record, if the time has come.
+    pub(super) fn learn(&mut self, name: &NodeName, now: Timestamp, touched: &mut Touched) {
+        for kind in Kind::BOTH {
+            if !self.waiting.0.is_empty()
+                && can_learn(&self.facts, kind)
+                && let Some(node) = self.facts.node(name)
+                && let Some(issued) = self.waiting.0.remove(&(name.clone(), kind))
+                && let version = self.facts.records.serving_version(name)
+                && let Some(record) = issued.record(node, version, &mut self.evidence(now))
+            {
+                self.facts.records.learn(record, &issued, touched);
+            }
+        }
+    }
+}
+
+fn can_learn(facts: &Facts, kind: Kind) -> bool {
+    let matters = |provides| match provides {
+        Provides::Nodes | Provides::Records => true,
+        Provides::Egress => kind == Kind::Serving,
+        _ => false,
+    };
+    !facts.sources.iter().any(|(source, state)| matters(source.provides()) && state.is_unknown())
+}

@@ -1,0 +1,303 @@
+//! The engine behind every command: facts go in, and the verdicts they change come out.
+
+mod history;
+mod pending;
+mod requests;
+mod signer;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use pending::{CsrId, PendingCsr};
+pub use signer::SignerState;
+
+use crate::approval::Approval;
+pub use crate::facts::backlog::{Backlog, Unissued};
+use crate::facts::{Facts, IndexKey, Touched, Unsaved};
+use crate::model::{Answer, Host, Key, Lookup, Object, Source, Update};
+use crate::name::{Name, NodeName};
+use crate::request::Request;
+use crate::settings::{Configuration, Settings};
+use crate::trust::{self, Evidence, Issued, Operator};
+use crate::verdict::Verdict;
+
+/// A working signer issues within this time.
+pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+
+/// That a request has been decided.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Decision {
+    pub id: CsrId,
+    /// Whether the verdict differs from the request's last.
+    pub changed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Engine {
+    config: Configuration,
+    operator: Operator,
+    facts: Facts,
+    pending: pending::Pending,
+    /// While requests are being listed: the pending ones that the list has not shown yet.
+    unconfirmed: Option<HashSet<Key>>,
+    waiting: history::Waiting,
+    signer: signer::Signer,
+    wanted: BTreeSet<Lookup>,
+    last_looked: Timestamp,
+}
+
+impl Engine {
+    /// `started` is when the approver started, which automatic recovery counts from.
+    #[doc(hidden)]
+    pub fn start(config: Configuration, started: Timestamp) -> Self {
+        let mut engine = Self {
+            config,
+            operator: Operator::default(),
+            facts: Facts::new(started),
+            pending: Default::default(),
+            unconfirmed: None,
+            waiting: Default::default(),
+            signer: Default::default(),
+            wanted: BTreeSet::new(),
+            last_looked: Timestamp::MIN,
+        };
+        engine.declare_hosts();
+        engine
+    }
+
+    #[doc(hidden)]
+    pub fn reconfigure(&mut self, config: Configuration) {
+        self.config = config;
+        self.declare_hosts();
+    }
+
+    #[doc(hidden)]
+    pub fn set_operator(&mut self, operator: Operator) {
+        self.operator = operator;
+        self.declare_hosts();
+    }
+
+    fn declare_hosts(&mut self) {
+        let mut touched = Touched { everything: true, ..Touched::default() };
+        let settings = &self.config.settings;
+        let mut declared = vec![(Source::Declared, &settings.hosts)];
+        if !self.operator.hosts.is_empty() {
+            declared.push((Source::Operator, &self.operator.hosts));
+        }
+        let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
+        let sources: Vec<_> = inventories.chain(declared.iter().map(|(s, _)| s.clone())).collect();
+        self.facts.keep_host_sources(&sources, &mut touched);
+        for (source, hosts) in declared {
+            self.facts.apply(Update::Listing(source.clone()), &mut touched);
+            for host in hosts {
+                let put =
+                    Update::Put(source.clone(), host.name.clone(), Object::Host(host.clone()));
+                self.facts.apply(put, &mut touched);
+            }
+            self.facts.apply(Update::Listed(source), &mut touched);
+        }
+        self.pending.wake(touched);
+    }
+
+    pub fn apply(&mut self, update: Update, now: Timestamp) {
+        let mut touched = Touched::default();
+        match update {
+            Update::Put(Source::Requests, _, Object::Request(csr)) => {
+                self.put_request(*csr, now, &mut touched);
+            }
+            Update::Remove(Source::Requests, name) => {
+                self.settle(&name, &mut touched);
+                self.facts.records.requests.remove(&IndexKey::of_text(&name));
+            }
+            update => {
+                let is_ca = *update.source() == Source::KubeletCa;
+                let mut learners = Vec::new();
+                match &update {
+                    Update::Listing(Source::Requests) => self.begin_request_list(),
+                    Update::Listed(Source::Requests) => self.end_request_list(),
+                    Update::Listed(Source::Nodes) => learners = self.waiting.nodes(),
+                    Update::Put(_, _, Object::Node(node)) => learners.push(node.name.clone()),
+                    _ => {}
+                }
+                // Weak witnesses wait for the end of such a list.
+                touched.everything = update == Update::Listed(Source::Requests);
+                self.facts.apply(update, &mut touched);
+                if touched.everything {
+                    learners = self.waiting.nodes();
+                }
+                learners.iter().for_each(|node| self.learn(node, now, &mut touched));
+                if is_ca {
+                    self.signer.find_authority(self.facts.kubelet_ca().map(Arc::as_ref));
+                }
+            }
+        }
+        self.pending.wake(touched);
+    }
+
+    pub fn answer(&mut self, answer: Answer, now: Timestamp) {
+        let mut touched = Touched::default();
+        if let Answer::Handshake { node, node_uid, certificate: Ok(certificate) } = &answer
+            && self.facts.node(node).is_some_and(|node| node.uid == *node_uid)
+            && certificate.node().as_ref() == Some(node)
+        {
+            self.signer.note(certificate, self.facts.kubelet_ca().map(Arc::as_ref));
+            self.note(node, Issued::in_handshake(certificate), now, &mut touched);
+        }
+        self.facts.answers.put(answer, now, &mut touched);
+        self.pending.wake(touched);
+    }
+
+    /// Decides one of the requests whose facts or time have changed. `None` when all are current.
+    pub fn decide_next(&mut self, now: Timestamp) -> Option<Decision> {
+        // The clock has been set back, as after a boot with a wrong one.
+        if now < std::mem::replace(&mut self.last_looked, now) {
+            self.facts.answers.forget_later_than(now);
+            self.pending.rewind(now);
+        }
+        let id = self.pending.next_due(now)?;
+        Some(self.decide(id, now))
+    }
+
+    pub fn decide_all(&mut self, now: Timestamp) {
+        while self.decide_next(now).is_some() {}
+    }
+
+    /// Whether the request's facts have changed since its verdict.
+    pub fn is_due(&self, id: CsrId) -> bool {
+        self.pending.is_due(id)
+    }
+
+    pub fn has_due(&self) -> bool {
+        self.pending.has_due()
+    }
+
+    /// When [`Self::decide_next`] will have work though nothing happens.
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.pending.next_timer()
+    }
+
+    /// Decides the request afresh, just before its approval is written. If that may be written,
+    /// its names are claimed, so that no other request can win them meanwhile.
+    #[doc(hidden)]
+    pub fn approve(&mut self, id: CsrId, now: Timestamp) -> (Decision, Option<Approval>) {
+        let decision = self.decide(id, now);
+        let authorized = self.pending.get(id).and_then(|pending| {
+            let (verdict, node) = (pending.verdict.as_ref()?, pending.request.node.clone()?);
+            let grounds = trust::authorize(&pending.request, verdict, &mut self.evidence(now))?;
+            Some((Approval::new(verdict, &grounds), node, grounds))
+        });
+        let Some((approval, node, grounds)) = authorized else { return (decision, None) };
+        let mut touched = Touched::default();
+        let names: Vec<Name> = grounds.witnesses.keys().cloned().collect();
+        self.reserve(&node, &names, &grounds, None, now, &mut touched);
+        self.pending.wake(touched);
+        (decision, Some(approval))
+    }
+
+    /// The verdict on the serving request that the node would send for these names.
+    #[doc(hidden)]
+    pub fn foresee(&self, node: &NodeName, names: &[Name], now: Timestamp) -> Verdict {
+        trust::foresee(node, names, &mut self.evidence(now))
+    }
+
+    /// The look-ups that held requests have asked for since the last call.
+    pub fn take_lookups(&mut self) -> BTreeSet<Lookup> {
+        std::mem::take(&mut self.wanted)
+    }
+
+    /// Frees what has outlived its use. Call it every minute or so.
+    pub fn tidy(&mut self, now: Timestamp) {
+        self.facts.answers.prune(now);
+        self.facts.claims.prune(&self.facts.backlog, now);
+        self.waiting.prune(&self.facts, now);
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.config.settings
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    #[doc(hidden)]
+    pub fn configuration(&self) -> &Configuration {
+        &self.config
+    }
+
+    #[doc(hidden)]
+    pub fn operator(&self) -> &Operator {
+        &self.operator
+    }
+
+    #[doc(hidden)]
+    pub fn pending(&self, id: CsrId) -> Option<&PendingCsr> {
+        self.pending.get(id)
+    }
+
+    #[doc(hidden)]
+    pub fn pending_named(&self, name: &str) -> Option<&PendingCsr> {
+        self.pending.named(name)
+    }
+
+    /// In the order of their arrival.
+    #[doc(hidden)]
+    pub fn all_pending(&self) -> impl ExactSizeIterator<Item = &PendingCsr> {
+        self.pending.iter()
+    }
+
+    /// The requests that have been decided, with their verdicts.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&Request, &Verdict)> {
+        self.all_pending().filter_map(|it| Some((&it.request, it.verdict.as_ref()?)))
+    }
+
+    pub fn backlog(&self) -> &Backlog {
+        &self.facts.backlog
+    }
+
+    /// Whether an approved request has waited longer than a working signer takes.
+    pub fn is_signer_stalled(&self, now: Timestamp) -> bool {
+        self.facts
+            .backlog
+            .oldest()
+            .is_some_and(|oldest| now.duration_since(oldest) >= SIGNER_TIMEOUT)
+    }
+
+    pub fn signer(&self, now: Timestamp) -> Option<SignerState> {
+        let bundle = self.facts.kubelet_ca().map(Arc::as_ref);
+        self.signer.state(bundle, self.facts.backlog.count() > 0, now)
+    }
+
+    /// The host that a node runs on, live or not, if that can be told.
+    pub fn host_of(&self, node: &NodeName, now: Timestamp) -> Option<Arc<Host>> {
+        trust::host_of(&mut self.evidence(now), node)
+    }
+
+    pub fn has_unsaved_records(&self) -> bool {
+        self.facts.records.has_unsaved()
+    }
+
+    /// A record to write. If the write fails, hand its node to [`Self::save_again`].
+    pub fn next_unsaved_record(&mut self) -> Option<Unsaved> {
+        self.facts.records.next_unsaved()
+    }
+
+    pub fn save_again(&mut self, node: NodeName) {
+        self.facts.records.save_again(node);
+    }
+
+    pub(crate) fn evidence(&self, now: Timestamp) -> Evidence<'_> {
+        Evidence::new(&self.facts, &self.config, &self.operator, now)
+    }
+
+    fn decide(&mut self, id: CsrId, now: Timestamp) -> Decision {
+        let Some(pending) = self.pending.get(id) else { return Decision { id, changed: false } };
+        let mut evidence = self.evidence(now);
+        let verdict = trust::decide(pending.applicant(), &mut evidence);
+        let mut reads = evidence.reads;
+        self.wanted.extend(reads.wants.drain(..));
+        Decision { id, changed: self.pending.record(id, verdict, reads) }
+    }
+}

@@ -1,0 +1,102 @@
+//! What each state of a request means for the facts.
+
+use jiff::Timestamp;
+
+use super::{Engine, Unissued};
+use crate::approval::Grounds;
+use crate::certificate::Certificate;
+use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
+use crate::model::{Csr, CsrState, Key};
+use crate::name::{Name, NodeName};
+use crate::request::{Request, kind_of};
+use crate::trust::Issued;
+
+impl Engine {
+    /// Requests are too many to set aside until their list is complete, so they count at once.
+    pub(super) fn begin_request_list(&mut self) {
+        self.unconfirmed = Some(self.all_pending().map(|p| p.request.name.clone()).collect());
+        self.facts.backlog = Default::default();
+        self.facts.records.requests.clear();
+    }
+
+    pub(super) fn end_request_list(&mut self) {
+        for name in self.unconfirmed.take().into_iter().flatten() {
+            self.pending.close(&name);
+        }
+    }
+
+    pub(super) fn put_request(&mut self, csr: Csr, now: Timestamp, touched: &mut Touched) {
+        if let Some(unconfirmed) = &mut self.unconfirmed {
+            unconfirmed.remove(&csr.name);
+        }
+        let Some(kind) = kind_of(&csr) else {
+            // It may have taken the name of one of ours while we were not watching.
+            self.pending.close(&csr.name);
+            return;
+        };
+        match &csr.state {
+            CsrState::Pending => self.pending.put(csr, now),
+            CsrState::Denied | CsrState::Failed | CsrState::Deleting => {
+                self.settle(&csr.name, touched);
+            }
+            CsrState::Approved { at, certificate: None, .. } => {
+                let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
+                let mut request = known.map(|known| known.request);
+                self.facts.backlog.add(csr.name.clone(), *at, || {
+                    request = request.take().or_else(|| Request::read(&csr, now));
+                    let node = request.as_ref().and_then(|request| request.node.clone());
+                    Unissued { kind, node, approved: *at }
+                });
+                if let Some(Request { node: Some(node), names: Ok(names), .. }) = &request {
+                    let grounds = Grounds::of(&csr.state).unwrap_or_default();
+                    self.reserve(node, names, &grounds, Some(&csr.name), *at, touched);
+                }
+            }
+            CsrState::Approved { at, certificate: Some(pem), .. } => {
+                self.settle(&csr.name, touched);
+                let Some(certificate) = Certificate::from_pem(pem) else { return };
+                let Some(node) = certificate.node() else { return };
+                self.signer.note(&certificate, self.facts.kubelet_ca().map(AsRef::as_ref));
+                if now.duration_since(*at).abs() < CLAIM_LIFETIME {
+                    let grounds = Grounds::of(&csr.state).unwrap_or_default();
+                    let names = &certificate.names;
+                    self.reserve(&node, names, &grounds, Some(&csr.name), *at, touched);
+                }
+                if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate) {
+                    self.note(&node, issued, now, touched);
+                }
+            }
+        }
+    }
+
+    /// The request is issued, decided against or gone.
+    pub(super) fn settle(&mut self, name: &str, touched: &mut Touched) {
+        if self.facts.backlog.settle_tracked(name) {
+            touched.keys.push(IndexKey::of_text(name));
+        // What a list shows as settled was never counted in the overflow.
+        } else if self.pending.named(name).is_none() && self.unconfirmed.is_none() {
+            self.facts.backlog.settle_untracked();
+        }
+        self.pending.close(name);
+    }
+
+    /// Claims the names of an approval, whoever made it.
+    pub(super) fn reserve(
+        &mut self,
+        node: &NodeName,
+        names: &[Name],
+        grounds: &Grounds,
+        request: Option<&Key>,
+        made: Timestamp,
+        touched: &mut Touched,
+    ) {
+        for name in names {
+            // Only our own grounds say how things stood then.
+            let was_listed = !grounds.unlisted.contains(name)
+                && (grounds.node_uid.is_some() || self.facts.nodes.listing(name).contains(node));
+            let (node, node_uid) = (node.clone(), grounds.node_uid.clone());
+            let claim = Claim { node, node_uid, request: request.cloned(), made, was_listed };
+            self.facts.claims.make(name, claim, touched);
+        }
+    }
+}

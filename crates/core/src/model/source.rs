@@ -1,0 +1,93 @@
+//! Where facts come from. A new source is one row here and one adapter in the cluster crate:
+//! decisions and indexes go by what a source provides, never by which one it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::settings::Inventory;
+
+/// The kind of fact that a source has.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provides {
+    Requests,
+    Nodes,
+    Records,
+    Hosts,
+    Egress,
+    ServiceRanges,
+    ApiServerNames,
+    KubeletCa,
+}
+
+macro_rules! sources {
+    ($($(#[$doc:meta])* $variant:ident: $name:literal => $provides:ident,)*) => {
+        /// Where facts come from.
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum Source {
+            /// CSRs. Those for other signers may be left out.
+            Requests,
+            Nodes,
+            Records,
+            Inventory(Arc<Inventory>),
+            /// The configuration's `hosts`, which the core feeds to itself.
+            Declared,
+            $($(#[$doc])* $variant,)*
+            /// The hosts that a person has named to a command.
+            #[doc(hidden)]
+            Operator,
+        }
+
+        impl Source {
+            /// Every source that does not depend on the configuration.
+            #[doc(hidden)]
+            pub const ALWAYS: &[Self] =
+                &[Self::Requests, Self::Nodes, Self::Records, $(Self::$variant),*];
+
+            fn row(&self) -> (&'static str, Provides) {
+                match self {
+                    Self::Requests => ("certificatesigningrequests", Provides::Requests),
+                    Self::Nodes => ("nodes", Provides::Nodes),
+                    Self::Records => ("records", Provides::Records),
+                    Self::Inventory(_) | Self::Declared | Self::Operator => {
+                        ("hosts", Provides::Hosts)
+                    }
+                    $(Self::$variant => ($name, Provides::$provides),)*
+                }
+            }
+        }
+    };
+}
+
+sources! {
+    HostSubnets: "hostsubnets" => Egress,
+    EgressIps: "egressips" => Egress,
+    ServiceCidrs: "servicecidrs" => ServiceRanges,
+    /// The Service `default/kubernetes`; its cluster IPs count as ranges of one address.
+    KubernetesService: "kubernetes-service" => ServiceRanges,
+    /// OpenShift's Network `cluster`.
+    Network: "networks" => ServiceRanges,
+    /// The certificates that the API servers present.
+    ApiServer: "api-server-certificate" => ApiServerNames,
+    KubeletCa: "kubelet-ca" => KubeletCa,
+}
+
+impl Source {
+    /// Nothing may be decided without these, so they are never skipped.
+    pub const ESSENTIAL: [Self; 2] = [Self::Requests, Self::Nodes];
+
+    #[doc(hidden)]
+    pub fn provides(&self) -> Provides {
+        self.row().1
+    }
+}
+
+/// Its name in messages and metrics.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inventory(inventory) => inventory.fmt(f),
+            _ => f.write_str(self.row().0),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Whether a name is someone else's, so that a weak witness must yield.
+
+use super::Evidence;
+use super::hosts::HostGroup;
+use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
+use crate::model::HostState;
+use crate::name::{Name, NodeName};
+use crate::reason::{Objection, Owner};
+use crate::record::Lifetime;
+
+/// `own` is the node's host.
+pub(super) fn rival(
+    evidence: &mut Evidence,
+    node: &NodeName,
+    own: Option<&HostGroup>,
+    name: &Name,
+) -> Option<Objection> {
+    if evidence.policy.serving.shared_addresses.contains(name) {
+        return None;
+    }
+    let strong = another_host(evidence, own, name).or_else(|| {
+        let mut assigned = evidence.egress_nodes(name.as_ip()?);
+        assigned.find(|other| *other != node).cloned().map(Owner::Egress)
+    });
+    strong.map(Objection::Taken).or_else(|| another_node(evidence, node, name))
+}
+
+fn another_host(evidence: &mut Evidence, own: Option<&HostGroup>, name: &Name) -> Option<Owner> {
+    let policy = evidence.policy;
+    policy.spellings(name).iter().find_map(|spelling| {
+        let mut hosts = evidence.hosts_under(IndexKey::of(spelling)).map(|entry| &entry.host);
+        let other = hosts.find(|host| {
+            host.state == HostState::Live
+                && policy.host_has(host, spelling)
+                && !own.is_some_and(|own| own.includes(host))
+        });
+        other.cloned().map(Owner::Host)
+    })
+}
+
+fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Objection> {
+    // Nobody else can have this name, so nobody may block it by listing it.
+    if *name == node.to_name() {
+        return None;
+    }
+    let taken_by = |other: &NodeName| Objection::Taken(Owner::NodeUsingIt(other.clone()));
+    let mut is_holder = holds_certificate(evidence, node, name);
+    for claim in evidence.claims(name) {
+        match stands(evidence, claim, name) {
+            true if claim.node != *node => return Some(taken_by(&claim.node)),
+            stands => is_holder |= stands,
+        }
+    }
+    // Another spelling of its name is in dispute only with a namesake in another of the `domains`.
+    let policy = evidence.policy;
+    let is_own = policy.is_spelling_of(node, name);
+    let is_rival =
+        |other: &&NodeName| *other != node && (!is_own || policy.is_spelling_of(other, name));
+    let mut listers = evidence.nodes_listing(name).iter().filter(is_rival);
+    if is_holder {
+        let rival = listers.find(|other| holds_certificate(evidence, other, name))?;
+        return Some(Objection::Contested { with: rival.clone() });
+    }
+    match (listers.next(), evidence.lists(node, name)) {
+        (Some(other), true) if !holds_certificate(evidence, other, name) => {
+            Some(Objection::Contested { with: other.clone() })
+        }
+        (Some(other), _) => Some(taken_by(other)),
+        // The address has moved here, whoever still has a certificate for it.
+        (None, true) => None,
+        (None, false) => {
+            let mut recorded = evidence.nodes_recording(name).iter().filter(is_rival);
+            let holder = recorded.find(|other| {
+                certified(evidence, other, name).is_some_and(|it| evidence.is_before(it.not_after))
+            });
+            holder.map(taken_by)
+        }
+    }
+}
+
+/// An approval reserves its names until the certificate is on record.
+fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
+    let node = evidence.node(&claim.node);
+    let is_its_node = match &claim.node_uid {
+        Some(uid) if node.is_none_or(|node| node.uid != *uid) => return false,
+        Some(_) => true,
+        None => node.is_some_and(|node| node.created <= claim.made),
+    };
+    if claim.was_listed && !evidence.lists(&claim.node, name) {
+        return false;
+    }
+    let is_unissued = claim.request.as_ref().is_some_and(|request| evidence.is_unissued(request));
+    (is_its_node && is_unissued) || evidence.is_within(claim.made, CLAIM_LIFETIME)
+}
+
+/// Also one that has expired, for as long as it counts as history.
+fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
+    let max_age = evidence.policy.history.max_age;
+    certified(evidence, node, name).is_some_and(|it| evidence.is_within(it.not_after, max_age))
+}
+
+fn certified(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Lifetime> {
+    let serving = evidence.record(node)?.serving.as_ref()?;
+    serving.grant(name).map(|_| serving.lifetime)
+}

@@ -1,0 +1,183 @@
+//! The only way from a decision to the facts. It notes what was read, so that a change to any of it
+//! wakes the request.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Operator;
+use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey};
+use crate::model::{Lookup, Node, Provides, Source};
+use crate::name::{Name, NodeName};
+use crate::record::Record;
+use crate::settings::{Configuration, Policy};
+
+/// What a verdict depends on, besides the configuration and the state of the sources.
+#[derive(Debug, Default)]
+pub(crate) struct Reads {
+    pub keys: Vec<IndexKey>,
+    /// Look-ups to make now.
+    pub wants: Vec<Lookup>,
+    /// When time alone could change the verdict.
+    pub recheck_at: Option<Timestamp>,
+}
+
+pub(crate) struct Evidence<'a> {
+    facts: &'a Facts,
+    pub config: &'a Configuration,
+    pub policy: &'a Policy,
+    pub operator: &'a Operator,
+    pub now: Timestamp,
+    pub reads: Reads,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(
+        facts: &'a Facts,
+        config: &'a Configuration,
+        operator: &'a Operator,
+        now: Timestamp,
+    ) -> Self {
+        let policy = &config.settings.policy;
+        Self { facts, config, policy, operator, now, reads: Reads::default() }
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.facts.started
+    }
+
+    /// Whether the time lies ahead. If so, the verdict is looked at again then.
+    pub fn is_before(&mut self, at: Timestamp) -> bool {
+        if self.now < at && self.reads.recheck_at.is_none_or(|earlier| at < earlier) {
+            self.reads.recheck_at = Some(at);
+        }
+        self.now < at
+    }
+
+    pub fn is_within(&mut self, start: Timestamp, length: SignedDuration) -> bool {
+        self.is_before(start.checked_add(length).unwrap_or(Timestamp::MAX))
+    }
+
+    pub fn is_listed(&self, source: &Source) -> bool {
+        self.facts.is_listed(source)
+    }
+
+    pub fn is_being_listed(&self, source: &Source) -> bool {
+        self.facts.is_being_listed(source)
+    }
+
+    pub fn is_skipped(&self, source: &Source) -> bool {
+        self.facts.sources.get(source).is_some_and(|state| state.is_skipped())
+    }
+
+    /// The first source of such facts that must be waited for.
+    pub fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
+        let mut sources = self.facts.sources.iter().filter(|(s, _)| wanted.contains(&s.provides()));
+        let unknown = sources.find(|(source, state)| match source.provides() {
+            Provides::Hosts if self.operator.is_present => !state.listed,
+            _ => state.is_unknown(),
+        });
+        unknown.map(|(source, _)| source.clone())
+    }
+
+    /// Also one that is skipped.
+    pub fn unlisted_inventory(&self) -> Option<Source> {
+        let mut inventories = self.facts.sources.keys().filter(|s| s.provides() == Provides::Hosts);
+        inventories.find(|source| !self.is_listed(source)).cloned()
+    }
+
+    pub fn service_ranges(&self) -> impl Iterator<Item = &'a IpNet> + use<'a> {
+        self.facts.cluster.service_ranges().chain(&self.policy.serving.service_ranges)
+    }
+
+    pub fn api_server_names(&self) -> &'a [Name] {
+        self.facts.api_server_names()
+    }
+
+    pub fn has_kubelet_ca(&self) -> bool {
+        self.facts.kubelet_ca().is_some()
+    }
+
+    pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {
+        self.read(IndexKey::of_node(name)).node(name)
+    }
+
+    /// In the count of [`HostEntry::link_order`]: when the Node was first seen.
+    pub fn node_order(&mut self, name: &NodeName) -> u64 {
+        self.read(IndexKey::of_node(name)).nodes.order(name)
+    }
+
+    pub fn node_called(&mut self, name: &Name) -> Option<&'a Node> {
+        let nodes = &self.read(IndexKey::of(name)).nodes;
+        match name {
+            Name::Dns(name) => nodes.get(name.as_str()),
+            Name::Ip(address) => nodes.get(&address.to_string()),
+        }
+    }
+
+    pub fn nodes_listing(&mut self, name: &Name) -> &'a [NodeName] {
+        self.read(IndexKey::of(name)).nodes.listing(name)
+    }
+
+    pub fn lists(&mut self, node: &NodeName, name: &Name) -> bool {
+        self.nodes_listing(name).binary_search(node).is_ok()
+    }
+
+    pub fn hosts_under(&mut self, key: IndexKey) -> impl Iterator<Item = &'a HostEntry> + use<'a> {
+        self.read(key).hosts.mentioning(key)
+    }
+
+    pub fn egress_nodes(&mut self, ip: IpAddr) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+        self.read(IndexKey::of(&ip.into())).egress.nodes_with(ip)
+    }
+
+    /// The record of this very Node, and not of a predecessor.
+    pub fn record(&mut self, node: &NodeName) -> Option<&'a Record> {
+        self.facts.record(self.node(node)?)
+    }
+
+    pub fn record_error(&mut self, node: &NodeName) -> Option<&'a crate::record::RecordError> {
+        self.read(IndexKey::of_node(node)).record_error(node)
+    }
+
+    /// A superset of the nodes whose last serving certificate has the name.
+    pub fn nodes_recording(&mut self, name: &Name) -> &'a [NodeName] {
+        self.read(IndexKey::of(name)).records.mentioning(name)
+    }
+
+    pub fn claims(&mut self, name: &Name) -> &'a [Claim] {
+        self.read(IndexKey::of(name)).claims.on(name)
+    }
+
+    /// Whether the request is approved and waits for the signer.
+    pub fn is_unissued(&mut self, request: &str) -> bool {
+        self.read(IndexKey::of_text(request)).backlog.contains(request)
+    }
+
+    /// The answer to a look-up made at or after `since`. Asks if there is none, and again from
+    /// time to time while the request is held.
+    pub fn ask(&mut self, lookup: Lookup, since: Timestamp) -> Option<&'a Answered> {
+        let answered = self.read(Answers::index_key(&lookup)).answers.get(&lookup);
+        let answered = answered.filter(|answered| answered.at >= since);
+        if !answered.is_some_and(|answered| self.is_before(answered.retry_at())) {
+            self.reads.wants.push(lookup);
+        }
+        answered
+    }
+
+    /// As [`Self::ask`], for an answer that is to count as evidence and so must be recent too.
+    pub fn ask_recent(
+        &mut self,
+        lookup: Lookup,
+        since: Timestamp,
+        max_age: SignedDuration,
+    ) -> Option<&'a Answered> {
+        self.ask(lookup, since.max(self.now.checked_sub(max_age).unwrap_or(since)))
+    }
+
+    fn read(&mut self, key: IndexKey) -> &'a Facts {
+        self.reads.keys.push(key);
+        self.facts
+    }
+}

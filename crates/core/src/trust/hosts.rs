@@ -1,0 +1,276 @@
+//! Finds the host that a node runs on.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Evidence;
+use crate::facts::{HostEntry, IndexKey};
+use crate::model::{Host, HostState, Node};
+use crate::name::{Name, NodeName};
+use crate::reason::Reason;
+use crate::settings::Policy;
+
+/// How far an object is trusted to describe a host. Nothing here asks which API it came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It vouches for its addresses.
+    Machine,
+    /// A Machine that another API of this role may show too, under the same name.
+    MirroredMachine,
+    /// A Machine that may not know its node's name. Its link then vouches for that, weakly.
+    NamelessMachine,
+    /// The hardware beneath a Machine, and one host with the Machine that has its addresses.
+    Server,
+    /// The operator's word. It adds to a Machine, and what it granted ends with it.
+    Declaration,
+}
+
+impl Policy {
+    /// The name, and the others that `domains` makes the same host.
+    pub(super) fn spellings(&self, name: &Name) -> SmallVec<[Name; 2]> {
+        let mut spellings = smallvec![name.clone()];
+        let Some(name) = name.as_dns() else { return spellings };
+        let domains = self.domains.iter();
+        match name.as_str().split_once('.') {
+            None => spellings.extend(domains.filter_map(|d| format!("{name}.{d}").parse().ok())),
+            Some((short, domain)) if domains.clone().any(|d| d.as_str() == domain) => {
+                spellings.extend(short.parse().ok());
+            }
+            Some(_) => {}
+        }
+        spellings
+    }
+
+    pub(super) fn is_spelling_of(&self, node: &NodeName, name: &Name) -> bool {
+        self.spellings(&node.to_name()).contains(name)
+    }
+
+    pub(super) fn host_has(&self, host: &Host, name: &Name) -> bool {
+        host.addresses.contains(name) || self.is_machine_name(host, name)
+    }
+
+    fn is_machine_name(&self, host: &Host, name: &Name) -> bool {
+        self.client.match_machine_name && name.as_dns().is_some_and(|n| n.as_str() == &*host.name)
+    }
+}
+
+/// All the objects that describe one host.
+#[derive(Debug, Clone)]
+pub(super) struct HostGroup<'a> {
+    first: &'a HostEntry,
+    others: SmallVec<[&'a HostEntry; 1]>,
+    policy: &'a Policy,
+}
+
+impl<'a> HostGroup<'a> {
+    /// A mirror may lag behind, and so not mention the node at all.
+    fn with_mirrors(evidence: &mut Evidence<'a>, first: &'a HostEntry) -> Self {
+        let mut group = Self { first, others: smallvec![], policy: evidence.policy };
+        let namesakes = evidence.hosts_under(IndexKey::of_text(&first.host.name));
+        namesakes.filter(|entry| is_mirror(&first.host, &entry.host)).for_each(|e| group.add(e));
+        group
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &'a HostEntry> + Clone {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &'a Arc<Host>> + Clone {
+        self.entries().map(|entry| &entry.host)
+    }
+
+    /// A declaration only if there is no other object.
+    pub fn main(&self) -> &'a HostEntry {
+        self.first
+    }
+
+    /// The object that is being deleted or has failed, if one is.
+    pub fn not_live(&self) -> Option<&'a Arc<Host>> {
+        self.hosts().find(|host| host.state != HostState::Live)
+    }
+
+    pub fn includes(&self, other: &Host) -> bool {
+        self.hosts().any(|host| is_same_host(host, other, self.policy))
+    }
+
+    /// The Node that it is linked to, unless that link is to be ignored.
+    pub fn standing_link(&self, evidence: &mut Evidence<'a>) -> Option<&'a NodeName> {
+        self.hosts().filter_map(|host| host.link.as_ref()).find(|link| {
+            Candidates::of(evidence, link).linked().iter().any(|g| g.includes(&self.first.host))
+        })
+    }
+
+    fn link_order(&self, node: &NodeName) -> Option<u64> {
+        let links = self.entries().filter(|entry| entry.host.link.as_ref() == Some(node));
+        links.map(|entry| entry.link_order).min()
+    }
+
+    /// Whether its provider ID is the Node's, if both have one.
+    fn provides(&self, node: Option<&Node>) -> Option<bool> {
+        let wanted = node?.provider_id.as_ref()?;
+        let ids = self.hosts().filter_map(|host| host.provider_id.as_ref());
+        ids.map(|id| id.eq_ignore_ascii_case(wanted)).max()
+    }
+
+    fn add(&mut self, entry: &'a HostEntry) {
+        if self.entries().all(|known| known != entry) {
+            self.others.push(entry);
+        }
+    }
+}
+
+/// The hosts that bear a node's name or are linked to it.
+pub(super) struct Candidates<'a> {
+    name: NodeName,
+    node: Option<&'a Node>,
+    node_order: u64,
+    spellings: SmallVec<[Name; 2]>,
+    policy: &'a Policy,
+    pub live: SmallVec<[HostGroup<'a>; 1]>,
+    pub not_live: Vec<HostGroup<'a>>,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn of(evidence: &mut Evidence<'a>, name: &NodeName) -> Self {
+        let mut found = Self {
+            name: name.clone(),
+            node: evidence.node(name),
+            node_order: evidence.node_order(name),
+            spellings: evidence.policy.spellings(&name.to_name()),
+            policy: evidence.policy,
+            live: SmallVec::new(),
+            not_live: Vec::new(),
+        };
+        let mut entries: SmallVec<[&HostEntry; 2]> = (found.spellings.iter())
+            .flat_map(|spelling| evidence.hosts_under(IndexKey::of(spelling)))
+            .filter(|entry| found.bears(&entry.host) || entry.host.link.as_ref() == Some(name))
+            .collect();
+        // Live Machines first: a declaration belongs with the replacement, not with its predecessor.
+        entries.sort_by_key(|e| {
+            (e.host.api.role() == Role::Declaration, e.host.state != HostState::Live, *e)
+        });
+        let mut groups: SmallVec<[HostGroup; 1]> = SmallVec::new();
+        for entry in entries {
+            match groups.iter_mut().find(|group| group.includes(&entry.host)) {
+                Some(group) => group.add(entry),
+                None => groups.push(HostGroup::with_mirrors(evidence, entry)),
+            }
+        }
+        for group in groups {
+            match group.not_live() {
+                None => found.live.push(group),
+                Some(_) => found.not_live.push(group),
+            }
+        }
+        found
+    }
+
+    fn bears(&self, host: &Host) -> bool {
+        let is_borne =
+            |name| host.node_names.contains(name) || self.policy.is_machine_name(host, name);
+        self.spellings.iter().any(is_borne)
+    }
+
+    pub fn is_borne_by(&self, group: &HostGroup) -> bool {
+        group.hosts().any(|host| self.bears(host))
+    }
+
+    /// The live hosts whose link to the node stands. A node can attract any link, so only one that
+    /// bears its name counts if there is such a host, and else the first. More than one means that
+    /// this cannot be told.
+    fn linked(&self) -> SmallVec<[&HostGroup<'a>; 1]> {
+        let has_bearer = self.live.iter().any(|group| self.is_borne_by(group));
+        let mut linked: SmallVec<[&HostGroup; 1]> = (self.live.iter())
+            .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
+            .collect();
+        // A link from before the Node was seen may be its predecessor's, and has no rank.
+        let rank = |g: &HostGroup| g.link_order(&self.name).filter(|at| *at >= self.node_order);
+        let first = linked.iter().filter_map(|group| rank(group)).min();
+        linked.retain(|group| rank(group).is_none_or(|rank| Some(rank) == first));
+        // A host made after the Node was not its first, and a provider ID is set only once.
+        let created = self.node.map(|node| node.created);
+        narrow(&mut linked, |g| g.hosts().any(|h| h.created.is_some() && h.created <= created));
+        narrow(&mut linked, |group| group.provides(self.node) == Some(true));
+        // Last, so that a node cannot shed its own host for another by naming that one's ID.
+        linked.retain(|group| group.provides(self.node) != Some(false));
+        linked
+    }
+
+    /// The live host linked to the node, or else the only unlinked one that bears its name.
+    pub fn live_host(&self, evidence: &mut Evidence<'a>) -> Result<Option<HostGroup<'a>>, Reason> {
+        let mut hosts = self.linked();
+        if hosts.is_empty() {
+            let bearers = self.live.iter().filter(|group| self.is_borne_by(group));
+            hosts.extend(bearers.filter(|group| group.standing_link(evidence).is_none()));
+        }
+        self.only(&hosts)
+    }
+
+    pub fn only(&self, hosts: &[&HostGroup<'a>]) -> Result<Option<HostGroup<'a>>, Reason> {
+        match hosts {
+            [] => Ok(None),
+            [only] => Ok(Some((*only).clone())),
+            several => Err(Reason::AmbiguousHost {
+                node: self.name.clone(),
+                hosts: several.iter().map(|group| group.first.host.clone()).collect(),
+            }),
+        }
+    }
+
+    /// The host that the Node is leaving, unless a live one has taken its place.
+    pub fn departing_host(&self) -> Option<&HostGroup<'a>> {
+        let mut linked = self.not_live.iter().filter(|g| g.link_order(&self.name).is_some());
+        let own = linked.find(|group| group.provides(self.node) != Some(false));
+        own.filter(|_| self.node.is_some() && self.live.is_empty())
+    }
+
+    /// A host that is not live and may be the node's: no live one is linked to the node.
+    pub fn ended_host(&self) -> Option<&'a Arc<Host>> {
+        let is_replaced = self.live.iter().any(|group| group.link_order(&self.name).is_some());
+        self.not_live.first().filter(|_| !is_replaced)?.not_live()
+    }
+}
+
+/// The host that a node runs on, live or not, if that can be told.
+pub(crate) fn host_of(evidence: &mut Evidence, node: &NodeName) -> Option<Arc<Host>> {
+    let candidates = Candidates::of(evidence, node);
+    let live = || Some(&candidates.live_host(evidence).ok()??.first.host);
+    candidates.ended_host().or_else(live).cloned()
+}
+
+/// Keeps the hosts that pass the test, unless none does.
+fn narrow(groups: &mut SmallVec<[&HostGroup; 1]>, test: impl Fn(&HostGroup) -> bool) {
+    if groups.iter().any(|group| test(group)) {
+        groups.retain(|group| test(group));
+    }
+}
+
+pub(super) fn is_mirror(a: &Host, b: &Host) -> bool {
+    let differ = a.provider_id.as_ref().zip(b.provider_id.as_ref()).is_some_and(|(a, b)| a != b);
+    let are_mirrored = [a, b].iter().all(|host| host.api.role() == Role::MirroredMachine);
+    are_mirrored && a.api != b.api && a.name == b.name && !differ
+}
+
+fn is_same_host(a: &Host, b: &Host, policy: &Policy) -> bool {
+    let share = |a: &[Name], b: &[Name]| {
+        a.iter().any(|name| b.contains(name) && !policy.serving.shared_addresses.contains(name))
+    };
+    if a.api == b.api {
+        return a.namespace == b.namespace && a.name == b.name;
+    }
+    let (a, b) = if a.api.role() < b.api.role() { (a, b) } else { (b, a) };
+    if b.api.role() == Role::Declaration {
+        // Whoever has drawn a Machine's link must not get what was declared for another node.
+        let is_its_node = |link| b.node_names.iter().any(|name| policy.is_spelling_of(link, name));
+        // An address alone would not do: a guest may report any.
+        let is_linked = a.link.as_ref().is_some_and(|link| link.as_str() == &*b.name);
+        return a.link.as_ref().is_none_or(is_its_node)
+            && (a.name == b.name
+                || share(&a.node_names, &b.node_names)
+                || (is_linked && share(&a.addresses, &b.addresses)));
+    }
+    is_mirror(a, b)
+        || (a.provider_id.is_some() && a.provider_id == b.provider_id)
+        || (b.api.role() == Role::Server && share(&a.addresses, &b.addresses))
+}

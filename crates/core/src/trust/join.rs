@@ -1,0 +1,115 @@
+//! A client request for a Node that does not exist yet.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::hosts::{Candidates, HostGroup, is_mirror};
+use super::{Applicant, Evidence};
+use crate::model::{Host, JoinUntil, Provides};
+use crate::name::{Name, NodeName};
+use crate::reason::{Reason, hint};
+use crate::verdict::Admission;
+
+pub(super) fn admit(
+    Applicant { request, .. }: Applicant,
+    node: &NodeName,
+    evidence: &mut Evidence,
+) -> Result<Admission, Reason> {
+    // It might show that the host has joined before, is being deleted or has a namesake.
+    if let Some(source) = evidence.unknown(&[Provides::Hosts]) {
+        return Err(Reason::SourceUnknown(source));
+    }
+    let asked = request.created;
+    let group = free_host(evidence, node, asked)?;
+    check_no_node_bears_its_names(evidence, &group)?;
+    let (host, closes) = window(evidence, &group, asked)?;
+    if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
+        return Err(Reason::Abandoned);
+    }
+    if !evidence.is_within(closes, SignedDuration::from_secs(1)) {
+        return Err(Reason::JoinWindowClosed { host, asked, closed: Some(closes) });
+    }
+    Ok(Admission::Join { source: group.main().source.clone(), host: group.main().host.clone() })
+}
+
+/// The one live, unlinked host that bears the name.
+fn free_host<'a>(
+    evidence: &mut Evidence<'a>,
+    node: &NodeName,
+    asked: Timestamp,
+) -> Result<HostGroup<'a>, Reason> {
+    let candidates = Candidates::of(evidence, node);
+    let mut free = Vec::new();
+    let mut occupied = None;
+    for group in candidates.live.iter().filter(|group| candidates.is_borne_by(group)) {
+        match check_unlinked(evidence, group, asked) {
+            Ok(()) => free.push(group),
+            Err(reason) => occupied = occupied.or(Some(reason)),
+        }
+    }
+    candidates.only(&free)?.ok_or_else(|| {
+        let not_live = candidates.not_live.iter().find(|group| candidates.is_borne_by(group));
+        occupied
+            .or_else(|| Some(Reason::HostNotLive { host: not_live?.not_live()?.clone() }))
+            .or_else(|| hint::near_host(evidence, node))
+            .unwrap_or_else(|| Reason::NoHost { node: node.clone(), asked })
+    })
+}
+
+fn check_unlinked<'a>(
+    evidence: &mut Evidence<'a>,
+    group: &HostGroup<'a>,
+    asked: Timestamp,
+) -> Result<(), Reason> {
+    let Some(link) = group.standing_link(evidence) else { return Ok(()) };
+    let (host, node) = (group.main().host.clone(), link.clone());
+    if evidence.node(link).is_some() {
+        return Err(Reason::HostHasNode { host, node });
+    }
+    // Only the operator reopens a host that has joined before.
+    let is_reopened = join_until(group).is_some_and(|end| asked <= end && evidence.is_before(end));
+    is_reopened.then_some(()).ok_or(Reason::HostHadNode { host, node, asked })
+}
+
+fn check_no_node_bears_its_names(evidence: &mut Evidence, group: &HostGroup) -> Result<(), Reason> {
+    let policy = evidence.policy;
+    for host in group.hosts() {
+        let own_name = host.name.parse::<Name>().ok().filter(|_| policy.client.match_machine_name);
+        let mut names = host.node_names.iter().chain(&own_name).flat_map(|n| policy.spellings(n));
+        if let Some(node) = names.find_map(|name| evidence.node_called(&name)) {
+            return Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() });
+        }
+    }
+    Ok(())
+}
+
+/// The object that opened the window in which the request was made, and when that closes.
+fn window(
+    evidence: &Evidence,
+    group: &HostGroup,
+    asked: Timestamp,
+) -> Result<(std::sync::Arc<Host>, Timestamp), Reason> {
+    let policy = &evidence.policy.client;
+    // A mirror made later does not open the window again.
+    let is_original = |host: &Host| {
+        !group.hosts().any(|other| is_mirror(host, other) && other.created < host.created)
+    };
+    let newest = group.hosts().filter(|host| is_original(host)).max_by_key(|host| host.created);
+    let host = newest.unwrap_or(&group.main().host).clone();
+    let too_new = host.created.filter(|created| created.duration_since(asked) > policy.clock_skew);
+    let opened = host.created.filter(|_| too_new.is_none());
+    let closes =
+        opened.and_then(|at| at.checked_add(policy.join_window).ok()).max(join_until(group));
+    match (closes, too_new) {
+        (Some(closes), _) if asked <= closes => Ok((host, closes)),
+        (_, Some(created)) => Err(Reason::RequestPredatesHost { host, asked, created }),
+        (closed, None) => Err(Reason::JoinWindowClosed { host, asked, closed }),
+    }
+}
+
+fn join_until(group: &HostGroup) -> Option<Timestamp> {
+    let ends = group.hosts().filter_map(|host| match host.join_until {
+        JoinUntil::At(until) => Some(until),
+        JoinUntil::Unset | JoinUntil::Unreadable(_) => None,
+    });
+    ends.max()
+}

@@ -1,0 +1,92 @@
+//! The trust decision: all that can turn a request into an approval.
+//!
+//! It is a pure function of a request and the [`Evidence`]. It gives typed grounds and reasons, and
+//! no words. docs/review.md goes through it in reading order.
+
+mod conflict;
+mod evidence;
+mod history;
+mod hosts;
+mod join;
+mod operator;
+mod protected;
+mod recovery;
+mod requester;
+mod rules;
+mod serving;
+
+pub(crate) use evidence::{Evidence, Reads};
+pub(crate) use history::{Issued, REGISTRATION_TIME};
+pub(crate) use hosts::{Role, host_of};
+pub use operator::Operator;
+pub(crate) use protected::service_name;
+pub use recovery::Liveness;
+
+use self::serving::Serving;
+use crate::approval::Grounds;
+use crate::key::KeyId;
+use crate::model::{Kind, Source};
+use crate::name::{Name, NodeName};
+use crate::reason::Reason;
+use crate::request::Request;
+use crate::verdict::{Outcome, Verdict};
+
+/// A request, with what it shows of who asks.
+#[derive(Clone, Copy)]
+pub(crate) struct Applicant<'r> {
+    pub request: &'r Request,
+    /// The key to be certified. `None` if the request is malformed.
+    #[expect(dead_code, reason = "no ground rests on it")]
+    pub key: Option<KeyId>,
+}
+
+pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
+    let request = applicant.request;
+    let is_client = request.kind == Kind::Client;
+    let decides_clients = evidence.policy.client.enabled || evidence.operator.admits_clients;
+    if is_client && (!decides_clients || request.is_from_its_node()) {
+        return Verdict::of(Outcome::Ignore, Vec::new());
+    }
+    let (node, names) = match requester::check(request, evidence.policy) {
+        Ok(subject) => subject,
+        Err(reasons) => return Verdict::of(Outcome::Refuse, reasons),
+    };
+    // Without Nodes there is no telling a newcomer from an impostor, nor whose a name is.
+    if !evidence.is_listed(&Source::Nodes) {
+        return Verdict::of(Outcome::Hold, vec![Reason::SourceUnknown(Source::Nodes)]);
+    }
+    if !is_client {
+        return Serving::new(evidence, node, names, request.received).verdict(evidence);
+    }
+    let admission = match evidence.node(node) {
+        Some(existing) => recovery::admit(applicant, existing, evidence),
+        None => join::admit(applicant, node, evidence),
+    };
+    match admission {
+        Ok(admission) => {
+            Verdict { admission: Some(admission), ..Verdict::of(Outcome::Approve, Vec::new()) }
+        }
+        Err(reason) => Verdict::of(Outcome::Hold, vec![reason]),
+    }
+}
+
+/// The verdict on the serving request that the node would send for these names.
+pub(crate) fn foresee(node: &NodeName, names: &[Name], evidence: &mut Evidence) -> Verdict {
+    Serving::new(evidence, node, names, evidence.now).verdict(evidence)
+}
+
+/// The one way from a verdict to a write: the grounds to put on record, if it may be written.
+pub(crate) fn authorize(
+    request: &Request,
+    verdict: &Verdict,
+    evidence: &mut Evidence,
+) -> Option<Grounds> {
+    let is_allowed = verdict.outcome == Outcome::Approve && evidence.operator.covers(request);
+    let node = request.node.as_ref().filter(|_| is_allowed)?;
+    let names = verdict.vouched.iter().map(|(name, _)| name);
+    Some(Grounds {
+        witnesses: verdict.vouched.iter().map(|(name, by)| (name.clone(), by.grant())).collect(),
+        node_uid: evidence.node(node).map(|node| node.uid.clone()),
+        unlisted: names.filter(|name| !evidence.lists(node, name)).cloned().collect(),
+    })
+}

@@ -1,0 +1,79 @@
+//! The names that no witness outweighs.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::Evidence;
+use crate::model::{Provides, Source};
+use crate::name::{DnsName, Name, NodeName};
+use crate::reason::{Objection, Owner};
+
+const API_SERVICE_NAMES: [&str; 4] =
+    ["kubernetes", "kubernetes.default", "openshift", "openshift.default"];
+const API_SERVICE_PREFIX: &str = "kubernetes.default.svc.";
+const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
+
+pub(crate) fn service_name(evidence: &Evidence, name: &Name) -> Option<Objection> {
+    match name {
+        Name::Ip(address) => service_address(evidence, *address),
+        Name::Dns(name) => is_service_dns_name(evidence, name).then_some(Objection::Protected),
+    }
+}
+
+/// A source that is yet to be listed, and could show that the name is a Service's.
+pub(super) fn unknown_source(evidence: &Evidence, name: &Name) -> Option<Source> {
+    match name {
+        Name::Ip(_) => evidence.unknown(&[Provides::ServiceRanges]),
+        // The API server's certificate tells the cluster's domain.
+        Name::Dns(name) => evidence
+            .unknown(&[Provides::ApiServerNames])
+            .filter(|_| [".svc.", ".pod."].iter().any(|zone| name.as_str().contains(zone))),
+    }
+}
+
+pub(super) fn another_nodes_name(
+    evidence: &mut Evidence,
+    node: &NodeName,
+    name: &Name,
+) -> Option<Objection> {
+    let mut spellings = evidence.policy.spellings(name);
+    if evidence.policy.is_spelling_of(node, name) {
+        spellings.truncate(1);
+    }
+    let mut called = spellings.iter().filter_map(|spelling| evidence.node_called(spelling));
+    let other = called.find(|other| other.name != *node)?;
+    Some(Objection::Taken(Owner::NodeNamedSo(other.name.clone())))
+}
+
+fn service_address(evidence: &Evidence, address: IpAddr) -> Option<Objection> {
+    let ranges = evidence.service_ranges().filter(|range| range.contains(&address));
+    let range = *ranges.max_by_key(|range| range.prefix_len())?;
+    // The `kubernetes` Service is a range of one. Unless it can be read, go by where it always is.
+    let is_api_service = range == address.into()
+        || (!evidence.is_listed(&Source::KubernetesService)
+            && evidence.service_ranges().any(|range| first_address(range) == address));
+    if is_api_service {
+        return Some(Objection::Protected);
+    }
+    let is_the_nodes = evidence.config.node_ranges.iter().any(|own| own.contains(&address));
+    (!is_the_nodes).then_some(Objection::InServiceRange(range))
+}
+
+fn first_address(range: &IpNet) -> IpAddr {
+    match range.network() {
+        IpAddr::V4(network) => Ipv4Addr::from_bits(network.to_bits() | 1).into(),
+        IpAddr::V6(network) => Ipv6Addr::from_bits(network.to_bits() | 1).into(),
+    }
+}
+
+fn is_service_dns_name(evidence: &Evidence, name: &DnsName) -> bool {
+    let text = name.as_str();
+    let api_names = evidence.api_server_names().iter().filter_map(Name::as_dns);
+    let domains = api_names.filter_map(|name| name.as_str().strip_prefix(API_SERVICE_PREFIX));
+    let mut stems = domains.chain([DEFAULT_CLUSTER_DOMAIN]).filter_map(|domain| name.below(domain));
+    API_SERVICE_NAMES.contains(&text)
+        || text.starts_with(API_SERVICE_PREFIX)
+        || text.ends_with(".svc")
+        || stems.any(|stem| stem.ends_with(".svc") || stem.ends_with(".pod"))
+}

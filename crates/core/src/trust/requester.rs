@@ -1,0 +1,73 @@
+//! Who may ask for what: all that can be told from the request alone.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+use crate::model::Kind;
+use crate::name::{Name, NodeName};
+use crate::reason::Reason;
+use crate::request::{Request, ShapeError};
+use crate::settings::{ClientPolicy, Policy, Requester};
+
+/// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
+const KUBELET_TIMEOUT: SignedDuration = SignedDuration::from_mins(16);
+/// A kubelet that does not rotate its certificate names its request so, and never replaces it.
+const REUSED_REQUEST_PREFIX: &str = "node-csr-";
+
+/// The node and the names that a well-formed request from the right requester asks for.
+pub(super) fn check<'r>(
+    request: &'r Request,
+    policy: &Policy,
+) -> Result<(&'r NodeName, &'r [Name]), Vec<Reason>> {
+    let mut reasons = Vec::new();
+    let username = || request.username.clone();
+    match (request.kind, &request.node) {
+        (Kind::Client, _) if !request.is_from_a_bootstrapper(&policy.client) => {
+            reasons.push(Reason::NotABootstrapper { username: username() });
+        }
+        (Kind::Serving, Some(node)) if !request.is_from_its_node() => {
+            reasons.push(Reason::NotTheNode { username: username(), node: node.clone() });
+        }
+        _ => {}
+    }
+    let asked = request.expiration_seconds.map(SignedDuration::from_secs);
+    if let Some(asked) = asked.filter(|asked| *asked > policy.max_lifetime) {
+        reasons.push(Reason::LifetimeTooLong { asked, limit: policy.max_lifetime });
+    }
+    match (&request.node, &request.names) {
+        (Some(node), Ok(names)) if reasons.is_empty() => return Ok((node, names)),
+        (Some(_), Ok(_)) => {}
+        (_, Err(error)) => reasons.insert(0, Reason::Malformed(error.clone())),
+        (None, Ok(_)) => reasons.insert(0, Reason::Malformed(ShapeError::SubjectLayout)),
+    }
+    Err(reasons)
+}
+
+impl Request {
+    /// Whether the node in the subject is the one who asked.
+    pub fn is_from_its_node(&self) -> bool {
+        let subject = self.node.as_ref().map(NodeName::as_str);
+        self.is_from_a_node() && self.username.strip_prefix(NODE_USER_PREFIX) == subject
+    }
+
+    pub fn is_from_a_node(&self) -> bool {
+        self.username.starts_with(NODE_USER_PREFIX) && self.is_in_group(NODES_GROUP)
+    }
+
+    pub fn is_from_a_bootstrapper(&self, policy: &ClientPolicy) -> bool {
+        policy.requesters.iter().any(|requester| match requester {
+            Requester::User(user) => **user == *self.username,
+            Requester::Group(group) => self.is_in_group(group),
+        })
+    }
+
+    /// From when no kubelet waits for it any more, if there is such a time.
+    pub fn abandoned_at(&self) -> Option<Timestamp> {
+        let is_reused = self.name.starts_with(REUSED_REQUEST_PREFIX);
+        self.created.checked_add(KUBELET_TIMEOUT).ok().filter(|_| !is_reused)
+    }
+
+    fn is_in_group(&self, wanted: &str) -> bool {
+        self.groups.iter().any(|group| **group == *wanted)
+    }
+}

@@ -1,0 +1,212 @@
+//! A serving request: each name needs a witness of its own.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::hosts::{Candidates, HostGroup, Role};
+use super::rules::Rules;
+use super::{Evidence, conflict, history, protected};
+use crate::model::{Answer, Host, Lookup, Provides, Source};
+use crate::name::{Name, NodeName};
+use crate::reason::{Objection, Reason, hint};
+use crate::record::Grant;
+use crate::settings::Unmatched;
+use crate::verdict::{Outcome, Verdict, Witness};
+
+const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
+/// A node cannot make us dial it more often than this by asking again.
+const HANDSHAKE_SPACING: SignedDuration = SignedDuration::from_secs(5);
+
+/// One node's request, with what all its names share.
+pub(super) struct Serving<'a, 'r> {
+    node: &'r NodeName,
+    names: &'r [Name],
+    received: Timestamp,
+    host: Option<HostGroup<'a>>,
+    /// Its host is being deleted or has failed. That still vouches, but weakly.
+    departing_host: Option<HostGroup<'a>>,
+    ambiguity: Option<Reason>,
+    rules: Rules<'a, 'r>,
+}
+
+impl<'a, 'r> Serving<'a, 'r> {
+    pub fn new(
+        evidence: &mut Evidence<'a>,
+        node: &'r NodeName,
+        names: &'r [Name],
+        received: Timestamp,
+    ) -> Self {
+        let candidates = Candidates::of(evidence, node);
+        let (host, ambiguity) = candidates
+            .live_host(evidence)
+            .map_or_else(|why| (None, Some(why)), |host| (host, None));
+        // A link alone may yet be overruled by a host in an inventory that is still unknown.
+        let are_all_known = evidence.unknown(&[Provides::Hosts]).is_none();
+        let host = host.filter(|host| are_all_known || candidates.is_borne_by(host));
+        let departing_host = candidates.departing_host().cloned();
+        let rules = Rules::new(evidence.policy, node, names, host.is_some(), received);
+        Self { node, names, received, host, departing_host, ambiguity, rules }
+    }
+
+    pub fn verdict(&self, evidence: &mut Evidence<'a>) -> Verdict {
+        let (mut vouched, mut reasons) = (Vec::new(), Vec::new());
+        for name in self.names {
+            match self.witness(evidence, name) {
+                Ok(witness) => vouched.push((name.clone(), witness)),
+                Err(reason @ Reason::Name { .. }) => reasons.push(reason),
+                Err(reason) if reasons.contains(&reason) => {}
+                Err(reason) => reasons.insert(0, reason),
+            }
+        }
+        let outcome = if reasons.is_empty() {
+            Outcome::Approve
+        } else if reasons.iter().any(is_final) {
+            reasons.sort_by_key(|reason| !is_final(reason));
+            // No answer could change this.
+            evidence.reads.wants.clear();
+            Outcome::Refuse
+        } else {
+            self.look_further(evidence, &mut reasons);
+            Outcome::Hold
+        };
+        Verdict { outcome, reasons, vouched, admission: None }
+    }
+
+    /// On what ground a name that we did not approve would be approved today, history apart.
+    pub fn present_grant(&self, evidence: &mut Evidence<'a>, name: &Name) -> Option<Grant> {
+        if self.is_egress(evidence, name) {
+            return Some(Grant::Egress);
+        }
+        match self.host_with(evidence, name).or_else(|| self.host_implying(evidence, name)) {
+            Some(host) => Some(Witness::Host(host.clone()).grant()),
+            None => self.rules.could_allow(name).then_some(Grant::Rule),
+        }
+    }
+
+    fn witness(&self, evidence: &mut Evidence<'a>, name: &Name) -> Result<Witness, Reason> {
+        use Provides::{ApiServerNames, Egress, Hosts, Records, Requests};
+        let object =
+            |objection| Reason::Name { node: self.node.clone(), name: name.clone(), objection };
+        if let Some(objection) = protected::service_name(evidence, name) {
+            return Err(object(objection));
+        }
+        if let Some(source) = protected::unknown_source(evidence, name) {
+            return Err(Reason::SourceUnknown(source));
+        }
+        if let Some(objection) = protected::another_nodes_name(evidence, self.node, name) {
+            return Err(object(objection));
+        }
+
+        if let Some(host) = self.host_with(evidence, name) {
+            return Ok(Witness::Host(host.clone()));
+        }
+        let is_no_api_name = evidence.unknown(&[ApiServerNames]).is_none()
+            && !evidence.api_server_names().contains(name);
+        if is_no_api_name && self.is_egress(evidence, name) {
+            return Ok(Witness::Egress);
+        }
+
+        // Each of these could show that a weak witness must yield.
+        let unknown = evidence.unknown(&[Requests, Records, Hosts, ApiServerNames]);
+        if let Some(source) = unknown.or_else(|| name.as_ip().and(evidence.unknown(&[Egress]))) {
+            return Err(Reason::SourceUnknown(source));
+        }
+        let own = self.host.as_ref().or(self.departing_host.as_ref());
+        let weak = match conflict::rival(evidence, self.node, own, name) {
+            Some(objection) => Err(objection),
+            None => self.weak_witness(evidence, name),
+        };
+        // Until a fresh list of requests ends, another approver's claims may be missing.
+        if weak.is_ok() && evidence.is_being_listed(&Source::Requests) {
+            return Err(Reason::SourceUnknown(Source::Requests));
+        }
+        weak.or_else(|objection| match name.as_ip().filter(|_| is_no_api_name) {
+            Some(address) if self.is_in_host_subnet(evidence, address) => Ok(Witness::Egress),
+            _ => Err(self.ambiguity.clone().unwrap_or_else(|| object(objection))),
+        })
+    }
+
+    /// The object of the node's live host that has this very name. A declaration comes last.
+    fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
+        let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.policy.host_has(host, name));
+        hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
+    }
+
+    /// A host that speaks for the name less directly, and so yields as weak witnesses do.
+    fn host_implying(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
+        let spellings = evidence.policy.spellings(name);
+        // A link is the node's own word, which is not enough for a name of the API server.
+        let is_linked_name =
+            *name == self.node.to_name() && !evidence.api_server_names().contains(name);
+        let mut hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
+        hosts.find(|host| {
+            let is_nameless =
+                host.api.role() == Role::NamelessMachine && host.node_names.is_empty();
+            (is_nameless && is_linked_name) || spellings.iter().any(|s| host.addresses.contains(s))
+        })
+    }
+
+    fn is_egress(&self, evidence: &mut Evidence, name: &Name) -> bool {
+        name.as_ip().is_some_and(|ip| evidence.egress_nodes(ip).any(|node| node == self.node))
+    }
+
+    /// Where HostSubnets cannot be watched, the node's own is read as a last resort.
+    fn is_in_host_subnet(&self, evidence: &mut Evidence, address: IpAddr) -> bool {
+        let lookup = Lookup::HostSubnet(self.node.clone());
+        evidence.is_skipped(&Source::HostSubnets)
+            && matches!(
+                evidence.ask_recent(lookup, self.received, HOST_SUBNET_LIFETIME).map(|a| &a.answer),
+                Some(Answer::HostSubnet { egress: Ok(egress), .. }) if egress.contains(&address)
+            )
+    }
+
+    fn weak_witness(&self, evidence: &mut Evidence<'a>, name: &Name) -> Result<Witness, Objection> {
+        if let Some(host) = self.host_implying(evidence, name) {
+            return Ok(Witness::Host(host.clone()));
+        }
+        let Err(from_history) = history::vouch(evidence, self.node, name) else {
+            return Ok(Witness::History);
+        };
+        let from_rules = match self.rules.vouch(evidence, name) {
+            Ok(number) => return Ok(Witness::Rule(number)),
+            Err(objection) => objection,
+        };
+        if evidence.operator.names.get(self.node).is_some_and(|names| names.contains(name)) {
+            return Ok(Witness::Operator);
+        }
+        if from_rules.is_none() && evidence.policy.serving.unmatched == Unmatched::Refuse {
+            return Err(Objection::NotAllowed);
+        }
+        Err(from_rules.or(from_history).unwrap_or_else(|| {
+            hint::nearest_miss(
+                name,
+                self.host.iter().flat_map(HostGroup::hosts),
+                self.rules.first(),
+            )
+        }))
+    }
+
+    /// For a held request: seeks history in a handshake, and adds what explains the whole.
+    fn look_further(&self, evidence: &mut Evidence<'a>, reasons: &mut Vec<Reason>) {
+        if reasons.iter().all(|reason| matches!(reason, Reason::SourceUnknown(_))) {
+            return;
+        }
+        if evidence.policy.history.enabled {
+            if evidence.has_kubelet_ca() && evidence.node(self.node).is_some() {
+                let since = self.received.checked_sub(HANDSHAKE_SPACING).unwrap_or(self.received);
+                evidence.ask(Lookup::Handshake(self.node.clone()), since);
+            }
+            reasons.extend(hint::unusable_record(evidence, self.node));
+        }
+        if self.host.is_none() && self.ambiguity.is_none() {
+            reasons.splice(0..0, hint::near_host(evidence, self.node));
+        }
+    }
+}
+
+fn is_final(reason: &Reason) -> bool {
+    use Objection::{InServiceRange, NotAllowed, Protected};
+    matches!(reason, Reason::Name { objection: Protected | InServiceRange(_) | NotAllowed, .. })
+}

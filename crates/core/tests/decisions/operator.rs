@@ -1,0 +1,47 @@
+//! What a person tells a command counts as evidence, and as no more.
+
+use node_approver_core::model::HostApi::OpenShift;
+use node_approver_core::model::Update;
+
+use crate::objects::*;
+use crate::world::World;
+
+#[test]
+fn only_the_named_nodes_get_an_approval_and_the_others_claim_nothing() {
+    let mut world = World::new();
+    world.operator(|operator| {
+        operator.only_nodes = Some(parsed("b"));
+        operator.names = ["a", "b"].map(|n| (n.parse().unwrap(), parsed("192.0.2.1"))).into();
+    });
+    for (node, is_approved) in [("a", false), ("b", true)] {
+        let request = world.serving(node, "192.0.2.1");
+        let id = world.engine.pending_named(&request).unwrap().id;
+        assert_eq!(world.engine.approve(id, world.now()).1.is_some(), is_approved, "{node}");
+    }
+}
+
+#[test]
+fn a_named_host_adds_to_the_declared_one_and_leaves_the_policy_alone() {
+    let mut world = World::new();
+    world.configure(|settings| {
+        settings.hosts = vec![declared("a", "192.0.2.1", None)];
+        settings.policy.client.enabled = false;
+    });
+    world.operator(|operator| operator.hosts = vec![declared("a", "192.0.2.2", Some(DAY))]);
+    assert_eq!(world.joins("a"), "ignore");
+    world.operator(|operator| operator.admits_clients = true);
+    assert_eq!(world.joins("a"), "joins as declared host a");
+    assert!(!world.asks("a", "192.0.2.1 192.0.2.2").starts_with("hold"));
+    world.operator(|operator| operator.hosts.clear());
+    assert_eq!(world.joins("a"), "hold: join-window-closed");
+}
+
+#[test]
+fn a_command_waits_for_an_inventory_that_its_user_may_not_read() {
+    let mut world = World::without(&[inventory(OpenShift)]);
+    world.apply(Update::Skipped(inventory(OpenShift), "forbidden".into()));
+    world.configure(|settings| settings.hosts = vec![declared("a", "", Some(DAY))]);
+    assert_eq!(world.joins("a"), "joins as declared host a");
+    world.operator(|operator| operator.is_present = true);
+    assert_eq!(world.joins("a"), "hold: source-unknown");
+}
