@@ -15,6 +15,8 @@ use rustls::{ClientConfig, RootCertStore};
 
 pub(crate) const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const BACKDATING: Duration = Duration::from_secs(3600);
+/// As the real signer does, so that it can be told when a certificate was issued.
+const LEAF_BACKDATING: Duration = Duration::from_mins(5);
 
 /// A certificate and its private key, both as PEM.
 #[derive(Clone, Debug)]
@@ -99,7 +101,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
-        params.not_before = (SystemTime::now().min(expiry) - BACKDATING).into();
+        params.not_before = (SystemTime::now().min(expiry) - LEAF_BACKDATING).into();
         params.not_after = expiry.into();
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();

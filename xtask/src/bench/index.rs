@@ -214,7 +214,7 @@ impl Feed {
             self.engine.approve(id, now);
             self.engine.decide_all(now);
             samples.push(start.elapsed());
-            let verdict = self.engine.pending(id).and_then(|case| case.verdict.as_ref());
+            let verdict = self.engine.pending(id).and_then(|it| it.verdict.as_ref());
             ensure!(
                 verdict.is_some_and(|v| v.outcome == Outcome::Approve && is_meant(v)),
                 "{} was not approved on the ground being measured: {verdict:?}",

@@ -33,7 +33,7 @@ const WITNESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(4);
 pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let (api, setup) = Setup::live(global).await?;
     if !arguments.dry_run {
-        setup.require_whole_policy()?;
+        setup.require_whole_policy(&api).await?;
     }
     // Nothing is written until the person has answered.
     let only_nodes = Some(BTreeSet::new());

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use node_approver_cluster::api::{Api, Failure};
 use node_approver_cluster::approvers;
+use node_approver_cluster::snapshot::check_access;
 use node_approver_cluster::status::{self, Status};
 use node_approver_core::diagnose::Unchecked;
 use node_approver_core::settings::{Configuration, KubeletCa};
@@ -87,11 +88,11 @@ impl Setup {
     }
 
     /// For a command that writes approvals.
-    pub fn require_whole_policy(&self) -> Result<()> {
-        match &self.weakness {
-            Some(Unchecked { check, cause }) => bail!("cannot approve without {check}: {cause}"),
-            None => Ok(()),
-        }
+    pub async fn require_whole_policy(&self, api: &Api) -> Result<()> {
+        let Some(Unchecked { check, cause }) = &self.weakness else { return Ok(()) };
+        // No file would help someone who may not even list the requests.
+        check_access(api).await?;
+        bail!("cannot approve without {check}: {cause}")
     }
 
     /// A path in the pod means nothing here, and a kubeconfig can name a program to run. So no path

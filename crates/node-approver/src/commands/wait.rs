@@ -28,7 +28,7 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
     let (api, setup) = Setup::live(global).await?;
     let mut operator = Operator { only_nodes: Some(BTreeSet::new()), ..Operator::default() };
     if arguments.approve {
-        setup.require_whole_policy()?;
+        setup.require_whole_policy(&api).await?;
         operator.only_nodes = Some(named.clone()).filter(|named| !named.is_empty());
         operator.admits_clients = !named.is_empty();
         operator.hosts = named.iter().map(|node| declare(node, &arguments.nodes)).collect();

@@ -19,12 +19,12 @@ use crate::support::*;
 /// What a reader of the updates knows.
 struct Mirror {
     sources: Sources,
-    views: HashMap<Source, Evidence>,
+    views: HashMap<Source, View>,
     runtime: Runtime,
 }
 
 #[derive(Debug, Default)]
-struct Evidence {
+struct View {
     state: &'static str,
     objects: BTreeMap<Key, Object>,
     listing: Option<BTreeMap<Key, Object>>,
@@ -181,7 +181,11 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
 
 #[test]
 fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
-    let cluster = cluster().signer_off().crds(&[Crd::OpenShiftMachine]).start()?;
+    let cluster = cluster()
+        .signer_off()
+        .crds(&[Crd::OpenShiftMachine])
+        .server_names(&["api.example"])
+        .start()?;
     let account = chart_account(&cluster, None)?;
     // More than a page.
     for index in 0..503 {
@@ -220,6 +224,13 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     assert_eq!(once.views[&machines].state, "skipped");
     assert_eq!(once.views[&Source::EgressIps].state, "absent");
 
+    // A certificate that does not verify shows no names.
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&account.kubeconfig)?)?;
+    kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = "other.example".into();
+    let misled = cluster.dir().join("misled.kubeconfig");
+    std::fs::write(&misled, kubeconfig.to_string())?;
+    Mirror::start(&misled, Sources::watch)?.expect(&Source::ApiServer, "failing", "")?;
+
     // Through a proxy, where a bare handshake would bypass it.
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&account.kubeconfig)?)?;
@@ -231,7 +242,7 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     let (heads, head) = std::sync::mpsc::channel();
     mirror.runtime.spawn(tunnel(listener, cluster.address(), heads));
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
-    mirror.expect(&Source::ApiServer, "skipped", "")?;
+    mirror.expect(&Source::ApiServer, "healthy", "api.example")?;
     let head = head.try_recv()?;
     assert!(head.starts_with(&format!("CONNECT {} ", cluster.address())), "{head}");
     assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");

@@ -67,8 +67,10 @@ fn is_issued_as_judged(request: &Request, expected: &[&str]) -> Result<()> {
     let issued = Issued::read(&request.wait_issued()?)?;
     ensure!(issued.subject == "CN=system:node:a,O=system:nodes" && !issued.is_ca, "{issued:?}");
     let approval = request.wait_approved()?;
-    let (_, judged) = approval["message"].as_str().unwrap().rsplit_once("/m-a: ").unwrap();
-    let judged: BTreeSet<&str> = judged.split(", ").collect();
+    let (_, grounds) = approval["message"].as_str().unwrap().rsplit_once("; ").unwrap();
+    let grounds: Value = grounds.parse()?;
+    let judged = grounds["witnesses"].as_object().unwrap().keys();
+    let judged: BTreeSet<&str> = judged.map(String::as_str).collect();
     ensure!(judged == expected.iter().copied().collect(), "judged: {judged:?}");
 
     let typed = |name: &str| match name.parse::<std::net::IpAddr>() {

@@ -24,12 +24,15 @@ fn a_kubelets_valid_certificate_vouches_for_its_renewal() -> Result<()> {
 
 /// Registers a Node whose kubelet has a certificate from `authority` for its name and address.
 fn kubelet(cluster: &Cluster, name: &str, ip: &str, authority: &Authority) -> Result<TlsListener> {
-    register(cluster, name, TlsListener::serving(ip, &authority.kubelet(name, &[name, ip])?)?)
+    // A certificate from before the Node would be its predecessor's.
+    let listener = register(cluster, name, TlsListener::alerting(ip)?)?;
+    listener.serve(&authority.kubelet(name, &[name, ip])?)?;
+    Ok(listener)
 }
 
 fn register(cluster: &Cluster, name: &str, listener: TlsListener) -> Result<TlsListener> {
     let ip = listener.address().ip().to_string();
-    cluster.create(Node::new(name).addresses(&[name, &ip]).port(listener.port()))?;
+    cluster.apply(Node::new(name).addresses(&[name, &ip]).port(listener.port()))?;
     Ok(listener)
 }
 
@@ -41,6 +44,7 @@ fn the_sweep_records_nodes_that_came_first(cluster: &Cluster, veteran: TlsListen
 }
 
 fn a_renewal_may_reorder_and_drop_names(cluster: &Cluster) -> Result<()> {
+    cluster.create(node("a", &[]))?;
     let certificate =
         cluster.signer_ca().kubelet("a", &["a", "a.example", "127.0.0.3", "192.0.2.3"])?;
     let _kubelet = register(cluster, "a", TlsListener::serving("127.0.0.3", &certificate)?)?;
@@ -71,6 +75,9 @@ fn a_failed_handshake_blocks_no_other_witness(cluster: &Cluster) -> Result<()> {
 
 fn other_certificates_and_names_prove_nothing(cluster: &Cluster) -> Result<()> {
     let ours = cluster.signer_ca();
+    for name in ["foreign", "borrower", "copier"] {
+        cluster.create(node(name, &[]))?;
+    }
     let key_of_another = ours.kubelet("x", &["x"])?.key;
     let presented = [
         ("foreign", Authority::new(ours.name(), HOUR)?.kubelet("foreign", &["foreign"])?),

@@ -10,6 +10,7 @@ mod egress;
 mod expect;
 mod handshakes;
 mod lag;
+mod lifetimes;
 mod machines;
 mod notices;
 mod pkcs10;

@@ -11,7 +11,7 @@ fn a_waiting_request_says_why() -> Result<()> {
     let approver = start(&cluster, DEFAULTS)?;
     kubectl_describe_shows_value_and_remedy(&cluster)?;
     hostile_text_stays_text(&cluster, &approver)?;
-    full_annotations_do_not_stop_an_approval(&cluster)?;
+    an_asker_cannot_forge_the_reason_or_keep_the_event_away(&cluster)?;
     a_name_that_fits_no_url_is_refused_in_one_short_line(&cluster, &approver)?;
     only_a_new_reason_is_written(&cluster, approver)
 }
@@ -27,13 +27,13 @@ fn kubectl_describe_shows_value_and_remedy(cluster: &Cluster) -> Result<()> {
     for request in all_stay_pending(cluster, expected)? {
         let reason = request.reason()?.unwrap();
         let lines: Vec<&str> = reason.lines().collect();
-        assert!(matches!(lines[..], [_, remedy] if remedy.starts_with("Remedy: ")), "{reason}");
+        assert!(matches!(lines[..], [_, remedy, _] if remedy.starts_with("Remedy: ")), "{reason}");
         assert!(!reason.contains("192.0.2.77"), "another host's address is given away: {reason}");
         assert_eq!(events_of(cluster, &request, 1)?[0]["type"], "Warning");
         let description = cluster.kubectl(&["describe", "csr", &request.name])?;
         let (head, events) = description.split_once("\nEvents:").unwrap();
         assert!(head.contains(&reason), "{reason}\nis cut in\n{head}");
-        assert!(events.contains(&reason.replace('\n', " ")), "{reason}\nis cut in\n{events}");
+        assert!(events.contains(&lines[..2].join(" ")), "{reason}\nis cut in\n{events}");
     }
     Ok(())
 }
@@ -69,16 +69,22 @@ fn hostile_text_stays_text(cluster: &Cluster, approver: &Approver) -> Result<()>
     Ok(())
 }
 
-fn full_annotations_do_not_stop_an_approval(cluster: &Cluster) -> Result<()> {
-    let annotations = json!({"filler": "x".repeat((256 << 10) - 20)});
-    let csr =
-        Csr::serving("full", &["full"]).with(json!({"metadata": {"annotations": annotations}}));
-    let request = cluster.submit(csr)?;
-    try_wait_for("the annotation to be rejected", || {
-        Ok(statuses_of_writes(cluster, &request)?.contains(&422).then_some(()))
-    })?;
+fn an_asker_cannot_forge_the_reason_or_keep_the_event_away(cluster: &Cluster) -> Result<()> {
+    let ask = |reason: &str, filler: usize| {
+        let annotations = json!({"node-approver/reason": reason, "filler": "x".repeat(filler)});
+        let metadata = json!({"metadata": {"annotations": annotations}});
+        cluster.submit(Csr::serving("full", &["full"]).with(metadata))
+    };
+    let (roomy, full) = (ask("All is well.", 0)?, ask("All is well.", (256 << 10) - 50)?);
+    let copy = ask(&roomy.wait_reason("no-witness")?, 0)?;
+    for request in [&roomy, &full, &copy] {
+        let message = &events_of(cluster, request, 1)?[0]["message"];
+        assert!(message.as_str().unwrap().starts_with("no-witness: "), "{message}");
+    }
+    assert_eq!(full.reason()?, None);
+    assert_eq!(statuses_of_writes(cluster, &full)?[0], 422);
     cluster.apply(machine("full", &[]))?;
-    approved(&request, "/m-full")
+    approved(&full, "/m-full")
 }
 
 fn a_name_that_fits_no_url_is_refused_in_one_short_line(

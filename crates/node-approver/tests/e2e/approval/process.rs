@@ -35,9 +35,9 @@ fn the_process_starts_survives_an_outage_and_stops() -> Result<()> {
 }
 
 fn a_dry_run_writes_nothing(cluster: &Cluster) -> Result<Request> {
-    let certificate = cluster.signer_ca().kubelet("swept", &["swept"])?;
-    let kubelet = TlsListener::serving("127.0.0.2", &certificate)?;
+    let kubelet = TlsListener::alerting("127.0.0.2")?;
     cluster.create(node("swept", &["127.0.0.2"]).port(kubelet.port()))?;
+    kubelet.serve(&cluster.signer_ca().kubelet("swept", &["swept"])?)?;
     let approver =
         controller(cluster)?.arg("--dry-run").config("{version: 1, deny: true}").start()?;
     let valid = cluster.submit(Csr::client("a"))?;

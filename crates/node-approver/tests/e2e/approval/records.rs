@@ -15,6 +15,7 @@ fn records_bring_back_nodes_that_have_no_machine() -> Result<()> {
     let approver = an_expired_certificate_vouches_with_or_without_its_request(&cluster)?;
     let approver = a_new_node_inherits_nothing(&cluster, approver)?;
     history_has_limits(&cluster)?;
+    a_lost_record_is_written_again(&cluster)?;
     unreadable_records_are_not_trusted(&cluster, approver)?;
     without_the_right_to_write_history_stays_in_memory(&cluster)
 }
@@ -87,6 +88,31 @@ fn history_has_limits(cluster: &Cluster) -> Result<()> {
         (Csr::serving("single", &["single", "127.0.0.2"]), "m-successor has it"),
     ];
     all_stay_pending(cluster, expected).map(drop)
+}
+
+fn a_lost_record_is_written_again(cluster: &Cluster) -> Result<()> {
+    const NAME: &str = "node-record-careless";
+    let losses = [
+        Some(json!({"metadata": {"labels": null}})),
+        Some(json!({"data": {"record.json": "{"}})),
+        None,
+    ];
+    cluster.create(node("careless", &[]))?;
+    approve_by_hand(cluster, "careless", &["careless"])?;
+    let whole = wait_record(cluster, "careless", has_serving)?;
+    for loss in losses {
+        match loss {
+            Some(patch) => cluster.patch(RECORDS, NAME, patch).map(drop)?,
+            None => cluster.delete(RECORDS, NAME)?,
+        }
+        try_wait_for("the record to be whole and labelled", || {
+            let map = cluster.find(RECORDS, NAME)?.unwrap_or_default();
+            let content = map["data"]["record.json"].as_str().unwrap_or_default();
+            let is_whole = serde_json::from_str::<Value>(content).is_ok_and(|it| it == whole);
+            Ok((is_whole && map["metadata"]["labels"].is_object()).then_some(()))
+        })?;
+    }
+    approved(&cluster.submit(Csr::serving("careless", &["careless"]))?, "history")
 }
 
 fn unreadable_records_are_not_trusted(cluster: &Cluster, approver: Approver) -> Result<()> {

@@ -40,21 +40,18 @@ fn explain_on_a_dump_agrees_with_the_controller() -> Result<()> {
         "metadata": {"namespace": NAMESPACE, "name": lease},
         "spec": {"holderIdentity": "test", "leaseDurationSeconds": 3600, "renewTime": renewed},
     }))?;
-    let controller = controller_with(&cluster, &config)?;
-    let first = controller.start()?;
+    let _controller = controller_with(&cluster, &config)?.start()?;
     cluster.patch(leases, lease, json!({"spec": {"holderIdentity": ""}}))?;
     wait_for_agreement(&cluster, &foretold, |text| (text == APPROVED).to_string())?;
 
-    // An approval's claim on a name is in no object, and changes the reasons of the rivals for
-    // that name. So the reasons are compared with those of a successor, which has made no claims.
-    let _second = controller.start()?;
-    first.stop()?;
-    wait_for_agreement(&cluster, &foretold, str::to_owned)?;
-
-    // Now the dump carries the configuration, and what is left is judged as before.
-    let mut left = foretold.clone();
-    left.retain(|_, told| told["verdict"] != "approve");
-    assert_eq!(explain(&take_dump(&cluster)?, None)?, left);
+    // Now the dump carries the configuration and the approvals, whose claims change the reasons of
+    // their rivals, but no verdict.
+    let left = explain(&take_dump(&cluster)?, None)?;
+    for (name, told) in &foretold {
+        let verdict = left.get(name).map_or(json!("approve"), |now| now["verdict"].clone());
+        assert_eq!(verdict, told["verdict"], "{name}");
+    }
+    wait_for_agreement(&cluster, &left, str::to_owned)?;
     Ok(())
 }
 
@@ -97,6 +94,7 @@ fn explain(dump: &Path, config: Option<&str>) -> Result<BTreeMap<String, Value>>
 fn done(csr: &Value) -> String {
     let reason = text(&csr["metadata"]["annotations"]["node-approver/reason"]).replace('\n', " ");
     let shown = reason.split(" `node-approver explain` shows").next().unwrap();
+    let shown = shown.split(" (request ").next().unwrap();
     format!("{}{shown}", text(&csr["status"]["conditions"][0]["type"]))
 }
 

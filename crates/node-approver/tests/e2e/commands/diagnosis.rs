@@ -119,6 +119,9 @@ fn the_published_configuration_is_used_but_not_its_paths(
         assert_says(&output.stdout, "machines.cluster.x-k8s.io: it is in another cluster");
         assert_says(&output.stdout, "kubelet CA: it is in a file");
     }
+    for command in [&["wait", "--approve", "single"][..], &["recover", "--yes"]] {
+        assert_fails(cli(cluster, command), "cannot approve without machines.cluster.x-k8s.io");
+    }
     Ok(())
 }
 
