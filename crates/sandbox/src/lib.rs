@@ -24,7 +24,8 @@
 //! # }
 //! ```
 //!
-//! Real kubelets need a [`Lab`]; a [`StandIn`] does where they are not the point.
+//! Real kubelets need a [`Lab`]; a [`StandIn`] does where they are not the point. Real pods
+//! need [`Kubeadm`].
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -39,6 +40,7 @@ mod cluster;
 mod dns;
 mod files;
 mod fixtures;
+mod kubeadm;
 mod lab;
 mod pki;
 mod port;
@@ -57,6 +59,7 @@ pub use chart::chart_rights;
 pub use cluster::{Cluster, ClusterBuilder, ServiceAccount};
 pub use dns::Dns;
 pub use fixtures::{Crd, Csr, Machine, Node, Request};
+pub use kubeadm::{Kubeadm, KubeadmBuilder, KubeadmMachine};
 pub use lab::{Kubelet, Lab, Launcher, Outcome};
 pub use pki::{Authority, Credential};
 pub use port::Port;

@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{
-    API_SOCKET, ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, TUNNEL_VARIABLE, shared_as,
-    staged, tunnel,
+    API_SOCKET, ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, TUNNEL_VARIABLE, id_map,
+    shared_as, staged, tunnel,
 };
 use crate::files::Scratch;
 use crate::fixtures::CRDS_VARIABLE;
@@ -34,6 +34,17 @@ const TOOLS: [Tool; 8] = [
     Tool::Helm,
     Tool::Containerd,
 ];
+const TOOLS_FOR_PODS: [Tool; 9] = [
+    Tool::Kubeadm,
+    Tool::KubeScheduler,
+    Tool::Ctr,
+    Tool::ContainerdShim,
+    Tool::Runc,
+    Tool::Busybox,
+    Tool::CniBridge,
+    Tool::CniHostLocal,
+    Tool::CniLoopback,
+];
 
 /// How the program inside ended. It has printed its own errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +59,7 @@ pub enum Outcome {
 /// Holds the stage: a copy of all that the lab needs, since its user may not read the originals.
 pub struct Launcher {
     stage: Scratch,
+    runs_pods: bool,
 }
 
 impl Launcher {
@@ -73,8 +85,17 @@ impl Launcher {
         if is_root() {
             chown(at(EXCHANGE), Some(NOBODY), Some(NOBODY))?;
         }
-        let launcher = Self { stage };
+        let launcher = Self { stage, runs_pods: false };
         TOOLS.into_iter().try_for_each(|tool| launcher.add(tool))?;
+        Ok(launcher)
+    }
+
+    /// For a lab that can hold a [`Kubeadm`](crate::Kubeadm) cluster. Needs root.
+    pub fn with_pods(shared: &[&Path]) -> Result<Self> {
+        super::Lab::check_root()?;
+        let launcher = Self { runs_pods: true, ..Self::new(shared)? };
+        chown(launcher.stage.path().join(EXCHANGE), Some(id_map::FIRST), Some(id_map::FIRST))?;
+        TOOLS_FOR_PODS.into_iter().try_for_each(|tool| launcher.add(tool))?;
         Ok(launcher)
     }
 
@@ -98,7 +119,8 @@ impl Launcher {
         let log = self.stage.path().join("output");
         let (mut command, file) = (self.command(args), File::create(&log)?);
         command.stdout(file.try_clone()?).stderr(file);
-        let outcome = self.supervise(command, Duration::from_secs(600));
+        let limit = Duration::from_mins(if self.runs_pods { 15 } else { 10 });
+        let outcome = self.supervise(command, limit);
         eprint!("{}", String::from_utf8_lossy(&fs::read(log)?));
         outcome
     }
@@ -108,15 +130,22 @@ impl Launcher {
         if is_root() {
             // A user namespace made by root could still write the host's files and sysctls.
             // Changing user clears the parent-death signal, so a second setpriv sets that.
-            command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
+            let user = if self.runs_pods { id_map::FIRST } else { NOBODY };
+            command.args([format!("--reuid={user}"), format!("--regid={user}")]);
             command.args(["--clear-groups", "setpriv"]);
         }
-        command.args(["--pdeathsig", "KILL", "unshare", "--user", "--map-root-user"]);
+        command.args(["--pdeathsig", "KILL"]).env_clear();
+        if self.runs_pods {
+            id_map::enter(&mut command);
+            command.env("PATH", format!("/usr/local/bin:{}:{PATH}", staged("bin").display()));
+        } else {
+            command.args(["unshare", "--user", "--map-root-user"]).env("PATH", PATH);
+        }
         command.args(["--mount", "--pid", "--net", "--cgroup", "--uts", "--ipc"]);
         command.args(["--fork", "--kill-child", "--mount-proc"]);
         command.arg(self.stage.path().join("program")).args(args);
 
-        command.env_clear().env("PATH", PATH).env("HOME", "/run");
+        command.env("HOME", "/run");
         command.env("LD_LIBRARY_PATH", staged("lib"));
         command.env(STAGE_VARIABLE, self.stage.path());
         command.env(FOLDER_VARIABLE, staged("bin")).env(CRDS_VARIABLE, staged("crds"));
@@ -137,7 +166,8 @@ impl Launcher {
         command.env(TUNNEL_VARIABLE, port.address().to_string());
 
         let mut child = spawn_from_lasting_thread(command).context("cannot run setpriv")?;
-        let status = wait_within(limit, "the lab", || Ok(child.try_wait()?));
+        let mapped = if self.runs_pods { id_map::write(&mut child) } else { Ok(()) };
+        let status = mapped.and_then(|()| wait_within(limit, "the lab", || Ok(child.try_wait()?)));
         let _ = child.kill();
         child.wait()?;
         if let Some(folder) = env::var_os(LOGS_VARIABLE).filter(|_| at(LOGS).exists()) {

@@ -4,6 +4,7 @@
 //! as process 1 of new namespaces, owned by an unprivileged user, and everything else (control
 //! plane, approver, kubelets) starts in there. When it ends, the kernel removes it all.
 
+mod id_map;
 mod kubelet;
 mod launcher;
 mod resolver;
@@ -49,23 +50,40 @@ conf_dir = "/run/cni"
 
 /// The inside of the namespaces. Only here can a [`Kubelet`] be had.
 ///
-/// There is no container runtime below containerd and no pod network: kubelets join, rotate their
-/// certificates and serve, but their Nodes stay NotReady.
+/// Those have no container runtime below containerd and no pod network: they join, rotate their
+/// certificates and serve, but their Nodes stay NotReady. For pods, see [`Self::test_with_pods`].
 pub struct Lab {
     outside_stage: PathBuf,
-    _containerd: Process,
+    _containerd: Option<Process>,
 }
 
 impl Lab {
     /// Runs `body` in a lab, by running the calling test again in there. Make this call the whole
     /// test. `shared` lists the files and folders it needs; see [`Self::path`].
     pub fn test(shared: &[&Path], body: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        Self::test_through(|| Launcher::new(shared), body)
+    }
+
+    /// Like [`Self::test`], for a test that calls [`Self::kubeadm`]. Needs root.
+    pub fn test_with_pods(shared: &[&Path], body: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        Self::test_through(|| Launcher::with_pods(shared), body)
+    }
+
+    /// Whether this program was started by a [`Launcher`].
+    pub fn is_inside() -> bool {
+        env::var_os(STAGE_VARIABLE).is_some()
+    }
+
+    fn test_through(
+        launcher: impl FnOnce() -> Result<Launcher>,
+        body: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
         if let Some(lab) = Self::enter()? {
             return body(&lab).and_then(|()| lab.finish());
         }
         let thread = std::thread::current();
         let test = thread.name().context("the thread is not named after its test")?;
-        let launcher = Launcher::new(shared)?;
+        let launcher = launcher()?;
         launcher.add(Tool::Dnsmasq)?;
         match launcher.run_captured(&[test, "--exact", "--nocapture"])? {
             Outcome::Finished => Ok(()),
@@ -81,12 +99,15 @@ impl Lab {
         };
         let users = fs::read_to_string("/proc/self/uid_map")?;
         let users: Vec<&str> = users.split_whitespace().collect();
-        let unprivileged = matches!(users[..], ["0", outside, "1"] if outside != "0");
+        let unprivileged =
+            matches!(users[..], ["0", outside, "1" | id_map::COUNT] if outside != "0");
         ensure!(unprivileged && std::process::id() == 1, "{STAGE_VARIABLE} is set outside a lab");
 
         hide_the_host(&outside_stage)?;
         run("ip", &["link", "set", "lo", "up"])?;
-        let lab = Self { outside_stage, _containerd: start_containerd()? };
+        // With pods, each machine has its own.
+        let containerd = (users.last() == Some(&"1")).then(start_containerd).transpose()?;
+        let lab = Self { outside_stage, _containerd: containerd };
         fs::write(staged(ENTERED), "")?;
         Ok(Some(lab))
     }
@@ -99,7 +120,7 @@ impl Lab {
     /// Where a shared file or folder is to be found: at its copy inside a lab, else at `path`.
     pub fn path(path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
-        if env::var_os(STAGE_VARIABLE).is_some() { staged(shared_as(path)) } else { path.into() }
+        if Self::is_inside() { staged(shared_as(path)) } else { path.into() }
     }
 
     /// Makes the API server reachable from outside, and returns the outside path of an admin's
@@ -116,7 +137,7 @@ impl Lab {
     }
 }
 
-fn staged(path: impl AsRef<Path>) -> PathBuf {
+pub(crate) fn staged(path: impl AsRef<Path>) -> PathBuf {
     Path::new(STAGE).join(path)
 }
 

@@ -20,6 +20,13 @@ impl Package {
             Tool::Containerd => ("containerd", "usr/bin/containerd"),
             Tool::Promtool => ("prometheus", "usr/bin/promtool"),
             Tool::Dnsmasq => ("dnsmasq-base", "usr/sbin/dnsmasq"),
+            Tool::Ctr => ("containerd", "usr/bin/ctr"),
+            Tool::ContainerdShim => ("containerd", "usr/bin/containerd-shim-runc-v2"),
+            Tool::Runc => ("runc", "usr/sbin/runc"),
+            Tool::Busybox => ("busybox-static", "usr/bin/busybox"),
+            Tool::CniBridge => ("containernetworking-plugins", "usr/lib/cni/bridge"),
+            Tool::CniHostLocal => ("containernetworking-plugins", "usr/lib/cni/host-local"),
+            Tool::CniLoopback => ("containernetworking-plugins", "usr/lib/cni/loopback"),
             _ => return None,
         };
         Some(Self { name, program })
@@ -40,7 +47,9 @@ impl Package {
         .with_context(|| {
             format!("it is not on PATH, and its package {} is not at hand", self.name)
         })?;
-        Ok(root.join(self.program))
+        // Debian 12 still has some in /bin.
+        let older = root.join(self.program.trim_start_matches("usr/"));
+        Ok(if older.exists() { older } else { root.join(self.program) })
     }
 
     fn missing_parts(&self) -> Result<Vec<String>> {

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use self::debian::unpacked_libraries;
 use crate::process::output_of;
 
-const KUBERNETES: &str = "1.34.3";
+pub(crate) const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 
@@ -43,10 +43,18 @@ pub enum Tool {
     Containerd,
     Promtool,
     Dnsmasq,
+    Kubeadm,
+    Ctr,
+    ContainerdShim,
+    Runc,
+    Busybox,
+    CniBridge,
+    CniHostLocal,
+    CniLoopback,
 }
 
 impl Tool {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 19] = [
         Self::Etcd,
         Self::Etcdctl,
         Self::KubeApiserver,
@@ -58,6 +66,14 @@ impl Tool {
         Self::Containerd,
         Self::Promtool,
         Self::Dnsmasq,
+        Self::Kubeadm,
+        Self::Ctr,
+        Self::ContainerdShim,
+        Self::Runc,
+        Self::Busybox,
+        Self::CniBridge,
+        Self::CniHostLocal,
+        Self::CniLoopback,
     ];
 
     pub fn name(self) -> &'static str {
@@ -74,7 +90,20 @@ impl Tool {
             Self::Containerd => "containerd",
             Self::Promtool => "promtool",
             Self::Dnsmasq => "dnsmasq",
+            Self::Kubeadm => "kubeadm",
+            Self::Ctr => "ctr",
+            Self::ContainerdShim => "containerd-shim-runc-v2",
+            Self::Runc => "runc",
+            Self::Busybox => "busybox",
+            Self::CniBridge => "bridge",
+            Self::CniHostLocal => "host-local",
+            Self::CniLoopback => "loopback",
         }
+    }
+
+    /// `PATH` has iproute2's `bridge`, and may have a `busybox` that is not static.
+    fn has_namesake(self) -> bool {
+        matches!(self, Self::CniBridge | Self::Busybox)
     }
 
     /// Where the program is, after fetching it if need be.
@@ -88,7 +117,8 @@ impl Tool {
             }
         }
         let found = match debian::Package::of(self) {
-            Some(package) => on_path(name).map_or_else(|| package.fetch(&cache()?), Ok),
+            Some(package) => (on_path(name).filter(|_| !self.has_namesake()))
+                .map_or_else(|| package.fetch(&cache()?), Ok),
             None => pinned(self, &cache()?),
         };
         found.with_context(|| {

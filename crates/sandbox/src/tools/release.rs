@@ -39,6 +39,7 @@ fn downloads(arch: &str) -> Vec<Download> {
         Tool::KubeScheduler,
         Tool::Kubelet,
         Tool::Kubectl,
+        Tool::Kubeadm,
     ];
     let kubernetes = kubernetes.map(|tool| Download {
         folder_url: format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}"),
