@@ -29,9 +29,13 @@ pub fn build_approver(args: &[&str]) -> Result<PathBuf> {
 /// Builds one of the workspace's binaries, and returns its path.
 pub fn build(binary: &str, args: &[&str]) -> Result<PathBuf> {
     let mut build = cargo(&["build", "--locked", "--bin", binary]);
-    build.args(args).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-    let output = build.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "{binary} does not build");
+    executable_of(build.args(args).arg("--message-format=json-render-diagnostics"))
+}
+
+/// Runs a build that reports in JSON, and returns the path of its executable.
+pub fn executable_of(build: &mut Command) -> Result<PathBuf> {
+    let output = build.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "the build failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     messages
         .map_while(Result::ok)

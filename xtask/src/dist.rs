@@ -1,8 +1,8 @@
 //! `cargo xtask dist`: the release archive, the image and their checksums.
 
 mod archive;
+mod binary;
 mod image;
-mod libraries;
 mod tree;
 
 use std::fmt::Write;
@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::cargo::build_approver;
+pub use self::binary::build as build_static;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The programs that the binary stands in for when started under their names.
@@ -21,9 +21,12 @@ const OTHER_NAMES: [&str; 2] = ["machine-approver", "kubelet-csr-approver"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Package this binary, which must run on this machine, instead of building a release
+    /// Package this static binary, which must run on this machine, instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Build without optimization, from the dependencies that are already built
+    #[arg(long, conflicts_with = "binary")]
+    debug: bool,
     /// Where to write [default: target/dist]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -36,8 +39,9 @@ pub fn run(args: Args) -> Result<()> {
         Some(path) => {
             path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?
         }
-        None => build_approver(&["--release"])?,
+        None => build_static(if args.debug { "dev" } else { "release" })?,
     };
+    binary::check_static(&binary)?;
     let out = args.out.unwrap_or_else(|| repository.join("target/dist"));
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
 

@@ -40,11 +40,13 @@ async fn dispatch(name: &str) -> Result<Status> {
     let arguments: Vec<String> =
         env::args_os().skip(1).map(|a| a.to_string_lossy().into_owned()).collect();
     let environment = |name: &str| env::var(name).ok();
+    // That program's chart cannot set a command, and always starts its arguments with this one.
+    let is_its_chart = arguments.first().is_some_and(|first| first == "-metrics-bind-address");
     match name {
         machine_approver::NAME => {
             commands::stand_in(machine_approver::parse(&arguments, environment)?).await
         }
-        kubelet_csr_approver::NAME => {
+        _ if name == kubelet_csr_approver::NAME || is_its_chart => {
             commands::stand_in(kubelet_csr_approver::parse(&arguments, environment)?).await
         }
         _ => {

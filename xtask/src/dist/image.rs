@@ -1,4 +1,4 @@
-//! An OCI image layout in a tar file: one layer, with no shell and no package manager.
+//! An OCI image layout in a tar file: one layer, with one static program.
 
 use std::path::Path;
 
@@ -6,10 +6,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::tree::Tree;
-use super::{OTHER_NAMES, VERSION, architecture, libraries, sha256};
+use super::{OTHER_NAMES, VERSION, architecture, sha256};
 
 /// Numeric, so that the kubelet can tell that it is not root.
 const USER: u32 = 65532;
+/// Kubernetes mounts files as root:root, and OpenShift and HyperShift let only that group read.
+const GROUP: u32 = 0;
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
@@ -57,12 +59,9 @@ fn root(repository: &Path, binary: &Path) -> Result<Tree> {
     for name in OTHER_NAMES {
         root.link(format!("usr/bin/{name}"), "node-approver");
     }
-    for library in libraries::needed_by(binary)? {
-        root.executable(library.strip_prefix("/")?, &library)?;
-    }
-    root.file("etc/nsswitch.conf", "hosts: files dns\n");
-    root.file("etc/passwd", format!("nonroot:x:{USER}:{USER}::/:/sbin/nologin\n"));
-    root.file("etc/group", format!("nonroot:x:{USER}:\n"));
+    // A pod that sets this user and no group takes the group from here.
+    root.file("etc/passwd", format!("nonroot:x:{USER}:{GROUP}::/:/sbin/nologin\n"));
+    root.file("etc/group", format!("root:x:{GROUP}:\n"));
     root.copy("usr/share/licenses/node-approver/LICENSE", &repository.join("LICENSE"))?;
     Ok(root)
 }
@@ -72,7 +71,7 @@ fn config(layer: &Blob) -> Result<Value> {
         "os": "linux",
         "architecture": architecture()?,
         "config": {
-            "User": format!("{USER}:{USER}"),
+            "User": format!("{USER}:{GROUP}"),
             "Env": ["PATH=/usr/bin"],
             "Entrypoint": ["/usr/bin/node-approver"],
             "Cmd": ["run"],

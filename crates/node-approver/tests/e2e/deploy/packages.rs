@@ -3,15 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use super::*;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/dist");
 
 #[test]
 fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
     let out = tempfile::tempdir()?;
-    package(out.path())?;
+    build()?;
     let archive = unpack_archive(out.path())?;
     let image = unpack_image(out.path())?;
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).server_names(&["api.test"]).start()?;
@@ -27,6 +29,8 @@ fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
     fs::copy(cluster.serving_ca_file(), secrets.join("ca.crt"))?;
     fs::write(secrets.join("namespace"), NAMESPACE)?;
     fs::write(image.join("etc/hosts"), "127.0.0.1 api.test\n")?;
+    // A static binary must not try a distribution's modules, and so never gets to this `return`.
+    fs::write(image.join("etc/nsswitch.conf"), "hosts: foreign [UNAVAIL=return] files\n")?;
     let objects = documents(&read("deploy/manifests/kubernetes.yaml")?)?;
     let config = of_kind(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap();
     fs::create_dir(image.join("etc/node-approver"))?;
@@ -63,11 +67,19 @@ fn admit(cluster: &Cluster, approver: Approver, node: &str, address: &str) -> Re
 
 /// A program of the image, with the image's root and user.
 fn inside(root: &Path, program: &str) -> ApproverCommand {
-    let user = ["unshare", "--map-user=65532", "--map-group=65532", "--root"];
+    let user = ["unshare", "--map-user=65532", "--map-group=0", "--root"];
     Approver::command("/usr/bin/env").args(user).arg(root).arg(program)
 }
 
-fn package(out: &Path) -> Result<()> {
+/// Fills [`FOLDER`], once for all tests.
+pub fn build() -> Result<()> {
+    static BUILT: OnceLock<Result<()>> = OnceLock::new();
+    BUILT.get_or_init(package).as_ref().copied().map_err(|error| anyhow::anyhow!("{error:#}"))
+}
+
+fn package() -> Result<()> {
+    // An earlier version's files would lie beside this one's.
+    let _ = fs::remove_dir_all(FOLDER);
     let mut cargo = Command::new(env!("CARGO"));
     // Build scripts that watch the variables Cargo sets for a test would run again.
     for (name, _) in std::env::vars() {
@@ -75,17 +87,14 @@ fn package(out: &Path) -> Result<()> {
             cargo.env_remove(name);
         }
     }
-    run(cargo
-        .args(["xtask", "dist", "--binary", BINARY, "--out"])
-        .arg(out)
-        .current_dir(REPOSITORY));
-    let checked = run(Command::new("sha256sum").args(["-c", "SHA256SUMS"]).current_dir(out));
+    run(cargo.args(["xtask", "dist", "--debug", "--out", FOLDER]).current_dir(REPOSITORY));
+    let checked = run(Command::new("sha256sum").args(["-c", "SHA256SUMS"]).current_dir(FOLDER));
     assert_eq!(checked.lines().count(), 2, "{checked}");
     Ok(())
 }
 
 fn unpack_archive(out: &Path) -> Result<PathBuf> {
-    let top = untar(&ending_in(out, ".tar.gz")?, &out.join("archive"))?.read_dir()?.next();
+    let top = untar(&ending_in(".tar.gz")?, &out.join("archive"))?.read_dir()?.next();
     let top = top.unwrap()?.path();
     for (file, holds) in [
         ("completions/node-approver.bash", "--kubeconfig"),
@@ -105,7 +114,7 @@ fn unpack_archive(out: &Path) -> Result<PathBuf> {
 
 /// Follows the digests from the index to the layer, and returns the unpacked root.
 fn unpack_image(out: &Path) -> Result<PathBuf> {
-    let layout = untar(&ending_in(out, ".oci.tar")?, &out.join("layout"))?;
+    let layout = untar(&ending_in(".oci.tar")?, &out.join("layout"))?;
     let blob = |descriptor: &Value| {
         let digest = descriptor["digest"].as_str().unwrap().strip_prefix("sha256:").unwrap();
         let file = layout.join("blobs/sha256").join(digest);
@@ -116,13 +125,20 @@ fn unpack_image(out: &Path) -> Result<PathBuf> {
     let parse = |file| Ok::<Value, anyhow::Error>(serde_json::from_slice(&fs::read(file)?)?);
     let manifest = parse(blob(&parse(layout.join("index.json"))?["manifests"][0]))?;
     let config = parse(blob(&manifest["config"]))?;
-    assert_eq!(config["config"]["User"], "65532:65532");
+    assert_eq!(config["config"]["User"], "65532:0");
     assert_eq!(config["config"]["Entrypoint"], json!(["/usr/bin/node-approver"]));
     assert_eq!(config["rootfs"]["diff_ids"], json!([manifest["layers"][0]["digest"]]));
-    untar(&blob(&manifest["layers"][0]), &out.join("root"))
+    let root = untar(&blob(&manifest["layers"][0]), &out.join("root"))?;
+    // No loader and no library: whatever runs in here is static.
+    let files = run(Command::new("find").args([".", "-type", "f"]).current_dir(&root));
+    let mut files = Vec::from_iter(files.lines().filter_map(|file| file.rsplit('/').next()));
+    files.sort();
+    assert_eq!(files, ["LICENSE", "group", "node-approver", "passwd"]);
+    Ok(root)
 }
 
-fn ending_in(folder: &Path, suffix: &str) -> Result<PathBuf> {
+fn ending_in(suffix: &str) -> Result<PathBuf> {
+    let folder = Path::new(FOLDER);
     let sums = fs::read_to_string(folder.join("SHA256SUMS"))?;
     Ok(folder.join(sums.split_whitespace().find(|name| name.ends_with(suffix)).unwrap()))
 }
