@@ -62,11 +62,67 @@ metadata:
   labels:
     app.kubernetes.io/instance: node-approver
     app.kubernetes.io/name: node-approver
-  name: node-approver
+  name: node-approver-viewer
 rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  - apiGroups: [config.openshift.io]
+    resources: [networks]
+    verbs: [get]
+  - apiGroups: [network.openshift.io]
+    resources: [hostsubnets]
+    verbs: [get, list, watch]
+  - apiGroups: [k8s.ovn.org]
+    resources: [egressips]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["csr-controller-ca","kubelet-serving-ca"]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.k8s.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+  - apiGroups: [machine.sapcloud.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+  - apiGroups: [metal3.io]
+    resources: [baremetalhosts]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver
+rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests/approval]
     verbs: [update]
@@ -74,6 +130,9 @@ rules:
     resources: [signers]
     resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
     verbs: [approve]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
@@ -103,8 +162,8 @@ roleRef:
   name: "node-approver-inventories"
 subjects:
   - kind: ServiceAccount
-    name: "node-approver"
-    namespace: "node-approver"
+    name: node-approver
+    namespace: node-approver
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -119,8 +178,21 @@ roleRef:
   name: "node-approver"
 subjects:
   - kind: ServiceAccount
-    name: "node-approver"
-    namespace: "node-approver"
+    name: node-approver
+    namespace: node-approver
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-viewer
+  namespace: node-approver
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -184,8 +256,8 @@ roleRef:
   name: "node-approver"
 subjects:
   - kind: ServiceAccount
-    name: "node-approver"
-    namespace: "node-approver"
+    name: node-approver
+    namespace: node-approver
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -201,8 +273,8 @@ roleRef:
   name: "node-approver-events-and-service"
 subjects:
   - kind: ServiceAccount
-    name: "node-approver"
-    namespace: "node-approver"
+    name: node-approver
+    namespace: node-approver
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -218,8 +290,8 @@ roleRef:
   name: "node-approver-heartbeats"
 subjects:
   - kind: ServiceAccount
-    name: "node-approver"
-    namespace: "node-approver"
+    name: node-approver
+    namespace: node-approver
 ---
 apiVersion: v1
 kind: Service
@@ -250,10 +322,9 @@ metadata:
 spec:
   replicas: 2
   strategy:
-    # A new pod may need the host port of an old one, so old pods never wait for new ones.
-    # Recreate would wait for a pod on a dead node.
+    # Old pods free their host ports, all but one, which stays until a new pod is ready.
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: node-approver
@@ -300,6 +371,13 @@ spec:
         key: node.kubernetes.io/unreachable
         operator: Exists
         tolerationSeconds: 120
+      securityContext:
+        # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: config
+          configMap: {name: "node-approver-config"}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -308,31 +386,13 @@ spec:
             matchLabels:
               app.kubernetes.io/name: node-approver
               app.kubernetes.io/instance: "node-approver"
-      securityContext:
-        # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: node-approver
           image: "localhost/node-approver:0.1.0"
           imagePullPolicy: IfNotPresent
-          args:
-            - run
-            - --config=/etc/node-approver/config.yaml
-            - --namespace=node-approver
-            - --listen=:9292
-            - --log-format=text
-            - --log-level=info
-          ports:
-            - {name: http, containerPort: 9292}
-          livenessProbe:
-            httpGet: {path: /livez, port: http}
-            timeoutSeconds: 5
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
           resources:
+            limits:
+              memory: 256Mi
             requests:
               cpu: 10m
               memory: 64Mi
@@ -342,9 +402,22 @@ spec:
             readOnlyRootFilesystem: true
           # Shows a fatal error in the pod's status, which needs no serving certificate to read.
           terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - run
+            - --config=/etc/node-approver/config.yaml
+            - --namespace=node-approver
+            - --listen=:9292
+            - --log-format=text
+            - --log-level=info
+          ports:
+            - {name: http, containerPort: 9292}
           volumeMounts:
             # The whole volume: a subPath mount would never see a change.
             - {name: config, mountPath: /etc/node-approver, readOnly: true}
-      volumes:
-        - name: config
-          configMap: {name: node-approver-config}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5

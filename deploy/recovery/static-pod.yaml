@@ -40,6 +40,7 @@ spec:
         timeoutSeconds: 5
       resources:
         requests: {cpu: 10m, memory: 64Mi}
+        limits: {memory: 256Mi}
       securityContext:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}

@@ -31,16 +31,21 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn files() -> Result<[(&'static str, String); 3]> {
+fn files() -> Result<[(&'static str, String); 4]> {
     let monitoring = [
         "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true",
         "--show-only=templates/servicemonitor.yaml",
         "--show-only=templates/prometheusrule.yaml",
     ];
+    let preflight = [
+        "--set=preflight.enabled=true,existingConfigMap=node-approver-config",
+        "--show-only=templates/preflight.yaml",
+    ];
     Ok([
         ("kubernetes.yaml", render(NAMESPACE, &["--set=openshift=false"])?),
         ("openshift.yaml", render(NAMESPACE, &["--set=openshift=true"])?),
         ("monitoring.yaml", render("", &monitoring)?),
+        ("preflight.yaml", render("", &preflight)?),
     ])
 }
 

@@ -2,6 +2,9 @@
 # The rights to read what `machines` and `kubeletCA.configMap` name are granted along with it.
 config:
   version: 1
+# A ConfigMap of your own with the key config.yaml, to mount instead. The chart cannot see into it:
+# repeat its `machines` and `kubeletCA.configMap` above, for the rights.
+existingConfigMap: ""
 
 image:
   # No image is published. Build one with `cargo xtask dist` and push it to your own registry.
@@ -41,13 +44,22 @@ secretMounts: []
 openshift: auto
 
 rbac:
+  # false leaves all roles and bindings to you. The service account is still made.
+  create: true
+  # Who gets the read-only role for `doctor` and `explain`:
+  #   - {kind: Group, name: on-call}
+  viewers: []
   # Grant read on every supported inventory in all namespaces, whatever `config.machines` says.
   allInventories: false
 
 resources:
   requests: {cpu: 10m, memory: 64Mi}
+  # A larger request raises this with it.
+  limits: {memory: 256Mi}
 
 priorityClassName: system-cluster-critical
+# A quota for that class, without which GKE refuses the pods. `auto` goes by the cluster's version.
+resourceQuota: auto
 
 # The pod's token can approve node certificates: where you can, keep it on control-plane nodes.
 nodeSelector:
@@ -78,6 +90,13 @@ podLabels: {}
 
 # Replaces the rollout strategy (docs/upgrade.md).
 strategy: {}
+
+# Before an upgrade changes anything, a pod must get ready with the new image and values.
+preflight:
+  # `auto`: when Helm finds an approver at work, on Kubernetes 1.29 or later. Or true, or false.
+  enabled: auto
+  # Its port while the running pods have `port`. Default: `port` plus 2.
+  # port: 9294
 
 # Only with two replicas or more.
 podDisruptionBudget:

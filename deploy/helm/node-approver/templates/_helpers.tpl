@@ -12,14 +12,23 @@ labels:
 {{- end }}
 
 {{/*
-A role and its binding to the service account. Takes `root`, `rules`, and optionally `suffix` and
-`namespace`; without a namespace the role is cluster-wide.
+A role and its binding. Takes `root`, `rules`, and optionally `suffix`, `namespace` and `subjects`.
+Without a namespace the role is cluster-wide, and without subjects it is the service account's.
 */}}
 {{- define "node-approver.grant" }}
+{{- $release := .root.Release }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
-{{- $name := list .root.Release.Name .suffix | compact | join "-" }}
+{{- $name := list $release.Name .suffix | compact | join "-" }}
+{{- /* A release's name is unique only within its namespace. The usual one goes without saying. */}}
+{{- if not (has $release.Namespace (list .namespace "node-approver")) }}
+{{- $name = print $release.Namespace ":" $name }}
+{{- end }}
 {{- $metadata := dict "name" $name "labels" (include "node-approver.labels" .root | fromYaml) }}
 {{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+{{- $account := dict "kind" "ServiceAccount" "name" $release.Name "namespace" $release.Namespace }}
+{{- $subjects := ternary .subjects (list $account) (hasKey . "subjects") }}
+{{- /* Values that `helm upgrade --reuse-values` carries over may lack this key. */}}
+{{- if dig "create" true .root.Values.rbac }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
@@ -27,6 +36,7 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 rules:
   {{- .rules | trim | nindent 2 }}
+{{- if $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -37,7 +47,7 @@ roleRef:
   kind: {{ $kind }}
   name: {{ $name | quote }}
 subjects:
-  - kind: ServiceAccount
-    name: {{ .root.Release.Name | quote }}
-    namespace: {{ .root.Release.Namespace | quote }}
+  {{- toYaml $subjects | nindent 2 }}
+{{- end }}
+{{- end }}
 {{- end }}

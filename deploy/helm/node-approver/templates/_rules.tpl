@@ -2,15 +2,19 @@
 
 {{- define "node-approver.rules.cluster" }}
 - apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [get, list, watch]
-- apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests/approval]
   verbs: [update]
 - apiGroups: [certificates.k8s.io]
   resources: [signers]
   resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
   verbs: [approve]
+{{- include "node-approver.rules.reading" . }}
+{{- end }}
+
+{{- define "node-approver.rules.reading" }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch]
@@ -43,6 +47,10 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- include "node-approver.rules.service" . }}
+{{- end }}
+
+{{- define "node-approver.rules.service" }}
 - apiGroups: [""]
   resources: [services]
   resourceNames: [kubernetes]
@@ -53,6 +61,18 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get]
+{{- end }}
+
+{{- define "node-approver.rules.records" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.bindings" }}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterrolebindings]
+  verbs: [list]
 {{- end }}
 
 {{/* Takes a list of names. */}}
@@ -68,6 +88,16 @@
   resources: [securitycontextconstraints]
   resourceNames: [hostnetwork-v2]
   verbs: [use]
+{{- end }}
+
+{{/* Every supported inventory, as a map from API group to resource. */}}
+{{- define "node-approver.inventories" }}
+machine.openshift.io: machines
+cluster.x-k8s.io: machines
+cluster.k8s.io: machines
+machine.sapcloud.io: machines
+metal3.io: baremetalhosts
+karpenter.sh: nodeclaims
 {{- end }}
 
 {{/* Takes a map from API group to resource. */}}

@@ -1,10 +1,4 @@
-{{- $supported := dict
-  "machine.openshift.io" "machines"
-  "cluster.x-k8s.io" "machines"
-  "cluster.k8s.io" "machines"
-  "machine.sapcloud.io" "machines"
-  "metal3.io" "baremetalhosts"
-  "karpenter.sh" "nodeclaims" }}
+{{- $supported := include "node-approver.inventories" . | fromYaml }}
 {{- $entries := list (dict "api" "machine.openshift.io") }}
 {{- if hasKey .Values.config "machines" }}{{ $entries = .Values.config.machines }}{{ end }}
 
@@ -16,7 +10,7 @@
     {{- fail (printf "config.machines: unknown api %q; use one of %s" .api (keys $supported | sortAlpha | join ", ")) }}
   {{- end }}
   {{- /* An entry with its own kubeconfig is read with that file's rights. */}}
-  {{- if not .kubeconfig }}
+  {{- if eq (.kubeconfig | default "in-cluster") "in-cluster" }}
     {{- /* NodeClaims have no namespace. */}}
     {{- $namespace := ternary "" (.namespace | default "") (eq $group "karpenter.sh") }}
     {{- $_ := merge $wanted (dict $namespace (pick $supported $group)) }}

@@ -1,5 +1,6 @@
 {{- $forced := eq (toString .Values.openshift) "true" }}
-{{- $auto := eq (toString .Values.openshift) "auto" }}
+{{- /* Whoever may not create roles may not be allowed the look-up either. */}}
+{{- $auto := and (eq (toString .Values.openshift) "auto") (dig "create" true .Values.rbac) }}
 {{- if or $forced (and $auto (lookup "v1" "Namespace" "" "openshift-config-managed")) }}
 {{- include "node-approver.grant" (dict "root" . "suffix" "kubelet-ca" "namespace" "openshift-config-managed" "rules" (include "node-approver.rules.configmaps" (list "csr-controller-ca" "kubelet-serving-ca"))) }}
 {{- end }}

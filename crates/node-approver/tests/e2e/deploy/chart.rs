@@ -56,6 +56,49 @@ fn optional_values_reach_their_objects() -> Result<()> {
 }
 
 #[test]
+fn the_rights_and_the_configuration_can_be_left_to_others() -> Result<()> {
+    let objects = render(json!({
+        "rbac": {"create": false}, "existingConfigMap": "theirs", "preflight": {"enabled": true},
+    }))?;
+    let mut kinds = Vec::from_iter(objects.iter().filter_map(|object| object["kind"].as_str()));
+    kinds.sort();
+    assert_eq!(kinds, ["Deployment", "Pod", "PodDisruptionBudget", "Service", "ServiceAccount"]);
+    for pod in [&of_kind(&objects, "Deployment")["spec"]["template"], of_kind(&objects, "Pod")] {
+        assert_eq!(pod["spec"]["volumes"][0]["configMap"]["name"], "theirs");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_memory_limit_is_never_below_the_request() -> Result<()> {
+    for (resources, limit) in [
+        (json!({}), json!("256Mi")),
+        (json!({"requests": {"memory": "260M"}}), json!("256Mi")),
+        (json!({"requests": {"memory": "0.5Gi"}}), json!("0.5Gi")),
+        (json!({"requests": {"memory": 536_870_912}}), json!(536_870_912)),
+        (json!({"limits": {"memory": "128Mi"}}), json!("128Mi")),
+        (json!({"limits": null}), Value::Null),
+        (Value::Null, Value::Null),
+    ] {
+        let objects = render(json!({"resources": resources}))?;
+        let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
+        assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], limit, "{resources}");
+    }
+    Ok(())
+}
+
+/// `helm upgrade --reuse-values` puts the old chart's defaults in place of the new one's.
+#[test]
+fn values_from_before_a_key_existed_mean_its_default() -> Result<()> {
+    let without = json!({
+        "existingConfigMap": null, "resourceQuota": null, "preflight": null,
+        "rbac": {"create": null, "viewers": null},
+    });
+    assert_eq!(render(without)?, render(json!({}))?);
+    Ok(())
+}
+
+#[test]
 fn a_mistaken_value_is_an_error_that_names_it() {
     for (values, named) in [
         (json!({"replicaCount": 3}), "replicaCount"),

@@ -3,8 +3,9 @@
 mod chart;
 mod manifests;
 mod monitoring;
-mod packages;
+pub mod packages;
 mod queries;
+mod releases;
 mod rights;
 mod scheduling;
 
@@ -48,5 +49,6 @@ fn helm(command: &[&str], values: &Value) -> Result<String> {
 
 fn install_chart(cluster: &Cluster, values: &Value) -> Result<()> {
     let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
-    helm(&["upgrade", "--install", "--reset-values", &kubeconfig], values).map(drop)
+    // No kubelet would run the preflight pod.
+    helm(&["upgrade", "--install", "--reset-values", "--no-hooks", &kubeconfig], values).map(drop)
 }

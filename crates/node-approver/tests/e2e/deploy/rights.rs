@@ -44,7 +44,7 @@ fn the_shipped_roles_grant_what_is_documented_and_no_more() -> Result<()> {
     let config = json!({
         "machines": [
             {"api": "cluster.x-k8s.io/v1beta2", "namespace": "fleet"},
-            {"api": "metal3.io", "namespace": "fleet"},
+            {"api": "metal3.io", "namespace": "fleet", "kubeconfig": "in-cluster"},
             {"api": "karpenter.sh"},
             {"api": "machine.sapcloud.io", "kubeconfig": "/etc/management/kubeconfig"},
         ],
@@ -132,7 +132,7 @@ fn expect_rights(cluster: &Cluster, who: Identity, namespace: &str, lines: &[&st
     settled
 }
 
-fn rights(cluster: &Cluster, who: Identity, namespace: &str) -> Result<BTreeSet<String>> {
+pub fn rights(cluster: &Cluster, who: Identity, namespace: &str) -> Result<BTreeSet<String>> {
     let review = cluster.impersonating(who).request(
         "POST",
         "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",

@@ -1,0 +1,102 @@
+{{/* What the Deployment's pods and the preflight pod share. */}}
+
+{{/* A pod's spec, less its containers. Takes `root` and `configMap`. */}}
+{{- define "node-approver.pod" -}}
+{{- $values := .root.Values -}}
+serviceAccountName: {{ .root.Release.Name | quote }}
+hostNetwork: {{ $values.hostNetwork }}
+# The node's resolver: cluster DNS may be waiting for the nodes that wait for this pod.
+dnsPolicy: Default
+{{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+{{- if get $values $field }}
+{{ pick $values $field | toYaml }}
+{{- end }}
+{{- end }}
+securityContext:
+  # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+volumes:
+  - name: config
+    configMap: {name: {{ quote .configMap }}}
+  {{- range $index, $mount := $values.secretMounts }}
+  - name: secret-{{ $index }}
+    secret: {secretName: {{ quote $mount.secretName }}}
+  {{- end }}
+{{- end }}
+
+{{/* What every container has. */}}
+{{- define "node-approver.container" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+image: {{ printf "%s@%s" .repository .digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- /* Kubernetes refuses a request above the limit, and values may set just the request. */}}
+{{- $resources := .Values.resources | default dict | deepCopy }}
+{{- $request := dig "memory" 0 ($resources.requests | default dict) }}
+{{- $limit := dig "memory" $request ($resources.limits | default dict) }}
+{{- if gt (include "node-approver.bytes" $request | float64) (include "node-approver.bytes" $limit | float64) }}
+{{- $_ := set $resources.limits "memory" $request }}
+{{- end }}
+resources:
+  {{- toYaml $resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  readOnlyRootFilesystem: true
+# Shows a fatal error in the pod's status, which needs no serving certificate to read.
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* The approver's container, less its name and probes. Takes `root`, `port` and `dryRun`. */}}
+{{- define "node-approver.run" -}}
+{{- $values := .root.Values -}}
+{{ include "node-approver.container" .root }}
+args:
+  - run
+  - --config=/etc/node-approver/config.yaml
+  - --namespace={{ .root.Release.Namespace }}
+  - --listen=:{{ .port }}
+  - --log-format={{ $values.logFormat }}
+  - --log-level={{ $values.logLevel }}
+  {{- if and .dryRun (not (has "--dry-run" $values.extraArgs)) }}
+  - --dry-run
+  {{- end }}
+  {{- range $values.extraArgs }}
+  - {{ quote . }}
+  {{- end }}
+{{- if or $values.apiServer.host $values.extraEnv }}
+env:
+  {{- if $values.apiServer.host }}
+  - {name: KUBERNETES_SERVICE_HOST, value: {{ quote $values.apiServer.host }}}
+  - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.apiServer.port }}}
+  {{- end }}
+  {{- with $values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+ports:
+  - {name: http, containerPort: {{ .port }}}
+volumeMounts:
+  # The whole volume: a subPath mount would never see a change.
+  - {name: config, mountPath: /etc/node-approver, readOnly: true}
+  {{- range $index, $mount := $values.secretMounts }}
+  - {name: secret-{{ $index }}, mountPath: {{ quote $mount.mountPath }}, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{/* Takes a quantity such as 64Mi. */}}
+{{- define "node-approver.bytes" -}}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
+{{- $units := dict "" 1 "m" 0.001 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
+{{- mulf (toString . | trimSuffix $unit) (get $units $unit | default 1e12) -}}
+{{- end }}
+
+{{/* How many of the release's pods work now. 0 without a cluster to ask. */}}
+{{- define "node-approver.available" -}}
+{{- lookup "apps/v1" "Deployment" .Release.Namespace .Release.Name | dig "status" "availableReplicas" 0 -}}
+{{- end }}

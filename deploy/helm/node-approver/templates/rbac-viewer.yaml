@@ -1,0 +1,13 @@
+{{- /* What `doctor` and `explain` read. Not nodes/proxy: that also lets its holder run commands in pods. */}}
+{{- $bundles := list "csr-controller-ca" "kubelet-serving-ca" }}
+{{- with dig "kubeletCA" "configMap" "name" "" .Values.config }}{{ $bundles = append $bundles . }}{{ end }}
+{{- $everywhere := print
+  (include "node-approver.rules.reading" .)
+  (include "node-approver.rules.service" .)
+  (include "node-approver.rules.heartbeats" .)
+  (include "node-approver.rules.bindings" .)
+  (include "node-approver.rules.configmaps" $bundles)
+  (include "node-approver.rules.inventories" (include "node-approver.inventories" . | fromYaml)) }}
+{{- range $namespace, $rules := dict "" $everywhere .Release.Namespace (include "node-approver.rules.records" .) }}
+{{- include "node-approver.grant" (dict "root" $ "suffix" "viewer" "namespace" $namespace "rules" $rules "subjects" $.Values.rbac.viewers) }}
+{{- end }}
