@@ -30,7 +30,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let binary = args.binary.clone().map_or_else(|| build_approver(&[]), Ok)?;
+    let build = || {
+        say("Building node-approver.");
+        build_approver(&[])
+    };
+    let binary = args.binary.clone().map_or_else(build, Ok)?;
     if let Some(lab) = Lab::enter()? {
         perform(&Lab::path(binary), Some(&lab), args.keep)?;
         return lab.finish();
@@ -45,6 +49,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn with_best_kubelets(binary: &Path, args: &Args) -> Result<()> {
     if !args.stand_ins {
+        say("Gathering Kubernetes' programs.");
         let mut again = vec!["demo".as_ref(), "--binary".as_ref(), binary.as_os_str()];
         again.extend(args.keep.then_some(std::ffi::OsStr::new("--keep")));
         let obstacle = match Launcher::new(&[binary]) {
