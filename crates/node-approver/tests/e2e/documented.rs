@@ -26,11 +26,15 @@ fn pages() -> Result<Vec<(PathBuf, String)>> {
     Ok(pages)
 }
 
-/// The fenced YAML blocks, without the indentation of a list that they stand in.
 pub fn yaml_blocks(markdown: &str) -> Vec<String> {
+    blocks(markdown, "yaml")
+}
+
+/// The fenced blocks of a language, without the indentation of a list that they stand in.
+pub fn blocks(markdown: &str, language: &str) -> Vec<String> {
     let mut blocks = Vec::new();
     let mut lines = markdown.lines();
-    while let Some(fence) = lines.find(|line| line.trim() == "```yaml") {
+    while let Some(fence) = lines.find(|line| line.trim().strip_prefix("```") == Some(language)) {
         let indent = fence.len() - fence.trim_start().len();
         let body = lines.by_ref().take_while(|line| line.trim() != "```");
         blocks.push(body.map(|line| format!("{}\n", line.get(indent..).unwrap_or(""))).collect());

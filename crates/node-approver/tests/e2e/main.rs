@@ -21,6 +21,7 @@ mod documented;
 mod election;
 mod faults;
 mod inventories;
+mod kubeadm;
 mod kubectl_output;
 mod kubelet_csr_approver;
 mod kubelets;

@@ -1,0 +1,138 @@
+//! Installing, reconfiguring and upgrading with Helm.
+
+use super::*;
+
+const PODS: Resource = Resource::new("v1", "Pod").within(NAMESPACE);
+const PREFLIGHT: &str = "node-approver-preflight";
+
+#[test]
+fn the_chart_is_installed_upgraded_and_reconfigured() -> Result<()> {
+    with_pods(|lab| {
+        let cluster = start(lab.kubeadm())?;
+        let mut values = json!({"config": follow_recipe(&cluster)?});
+        the_install_makes_logs_work(&cluster, &values)?;
+        on_one_node_a_release_that_cannot_start_changes_nothing(&cluster)?;
+        the_upgrade_keeps_the_image(&cluster, &[&cluster.control_plane], "7.0.0")?;
+
+        let worker = join_worker(&cluster)?;
+        assert_we_admitted(&cluster, "worker-1")?;
+        start_pod(&cluster, "worker-1")?;
+        wait_logs_and_exec_work(&cluster, "worker-1")?;
+        push(&worker, "7.0.0")?;
+        wait_ready(&cluster, 2, "7.0.0")?;
+
+        a_new_configuration_reaches_the_running_pods(&cluster, &mut values)?;
+        on_two_nodes_a_pod_outlasts_a_failed_rollout(&cluster)?;
+        the_upgrade_keeps_the_image(&cluster, &[&cluster.control_plane, &worker], "9.0.0")
+    })
+}
+
+fn install(cluster: &Kubeadm, values: &Value) -> Result<()> {
+    write("values.yaml", values)?;
+    cluster.sh(&printed("docs/install.md", "helm upgrade --install")?).map(drop)
+}
+
+fn the_install_makes_logs_work(cluster: &Kubeadm, values: &Value) -> Result<()> {
+    start_pod(cluster, "cp-1")?;
+    wait_logs_fail(cluster, "cp-1")?;
+    install(cluster, values)?;
+    wait_logs_and_exec_work(cluster, "cp-1")?;
+    cluster.wait_sh("node-approver doctor").map(drop)
+}
+
+fn on_one_node_a_release_that_cannot_start_changes_nothing(cluster: &Kubeadm) -> Result<()> {
+    let before = wait_ready(cluster, 1, VERSION)?;
+    let release = "kubectl -n node-approver get deploy/node-approver cm/node-approver-config -o \
+                   jsonpath='{.items[*].spec} {.items[*].data}'";
+    let objects = cluster.sh(release)?;
+    for (flag, cause) in [
+        ("image.tag=absent", "ErrImagePull|ImagePullBackOff"),
+        ("config.hots=typo", "unknown key"),
+        // The kubelet's.
+        ("port=10250", "cannot listen"),
+    ] {
+        let failure = cluster.sh(&format!("{} --timeout 5s --set {flag}", helm_upgrade()?));
+        assert!(failure.unwrap_err().to_string().contains("pre-upgrade hooks failed"), "{flag}");
+        let describe = printed("docs/upgrade.md", "describe pod")?;
+        cluster.wait_sh(&format!("{} | grep -E '{cause}'", describe.trim()))?;
+        assert_eq!(cluster.sh(release)?, objects);
+        assert_eq!(wait_ready(cluster, 1, VERSION)?, before);
+        assert_approves(cluster)?;
+        // The next attempt would do this itself, but not within the shortened time.
+        cluster.sh(&format!("kubectl -n node-approver delete pod {PREFLIGHT} --now"))?;
+    }
+    cluster.sh(&printed("docs/upgrade.md", "manifests/preflight.yaml")?).map(drop)
+}
+
+fn the_upgrade_keeps_the_image(
+    cluster: &Kubeadm,
+    machines: &[&KubeadmMachine],
+    version: &str,
+) -> Result<()> {
+    machines.iter().try_for_each(|machine| push(machine, version))?;
+    release(cluster, version)?;
+    // The second replica has no room on one node, so there `rollout status` would not end.
+    cluster.sh(&if machines.len() == 1 { helm_upgrade()? } else { upgrade()? })?;
+    wait_ready(cluster, machines.len(), version)?;
+    assert!(cluster.find(PODS, PREFLIGHT)?.is_none());
+    assert_approves(cluster)
+}
+
+fn a_new_configuration_reaches_the_running_pods(
+    cluster: &Kubeadm,
+    values: &mut Value,
+) -> Result<()> {
+    let before = wait_ready(cluster, 2, "7.0.0")?;
+    let request = cluster.submit(Csr::client("worker-2"))?;
+    request.wait_reason("worker-2")?;
+    let host = json!({"name": "worker-2", "joinUntil": "2999-01-01T00:00:00Z"});
+    values["config"]["hosts"].as_array_mut().unwrap().push(host);
+    install(cluster, values)?;
+    request.wait_issued()?;
+    assert_eq!(wait_ready(cluster, 2, "7.0.0")?, before);
+    Ok(())
+}
+
+/// Even without the preflight.
+fn on_two_nodes_a_pod_outlasts_a_failed_rollout(cluster: &Kubeadm) -> Result<()> {
+    release(cluster, "8.0.0")?;
+    cluster.sh(&format!("{} --no-hooks", helm_upgrade()?))?;
+    cluster.wait_sh("kubectl -n node-approver get pods | grep -E 'ErrImagePull|ImagePullBack'")?;
+    wait_ready(cluster, 1, "7.0.0")?;
+    assert_approves(cluster)?;
+    cluster.sh("helm rollback node-approver --namespace node-approver")?;
+    wait_ready(cluster, 2, "7.0.0").map(drop)
+}
+
+/// Turns the chart into that of a later release.
+fn release(cluster: &Kubeadm, version: &str) -> Result<()> {
+    let edit = format!("s/^appVersion:.*/appVersion: {version}/");
+    cluster.sh(&format!("sed -i '{edit}' deploy/helm/node-approver/Chart.yaml")).map(drop)
+}
+
+fn upgrade() -> Result<String> {
+    printed("docs/upgrade.md", "helm upgrade")
+}
+
+fn helm_upgrade() -> Result<String> {
+    Ok(upgrade()?.lines().next().unwrap().to_owned())
+}
+
+fn assert_approves(cluster: &Kubeadm) -> Result<()> {
+    cluster.submit(Csr::serving("cp-1", &["cp-1", "192.0.2.2"]))?.wait_approved().map(drop)
+}
+
+/// Waits until just `count` pods are ready, all of this version, and returns their containers' ids.
+fn wait_ready(cluster: &Kubeadm, count: usize, version: &str) -> Result<Vec<Value>> {
+    try_wait_for(&format!("{count} ready pods of {version}"), || {
+        let mut pods = cluster.list(PODS)?;
+        pods.retain(|pod| {
+            pod["status"]["containerStatuses"][0]["ready"] == true
+                && pod["metadata"]["deletionTimestamp"].is_null()
+        });
+        let image = format!("{PUSHED}:{version}");
+        let are_all = pods.iter().all(|pod| pod["spec"]["containers"][0]["image"] == image);
+        let ids = pods.iter().map(|p| p["status"]["containerStatuses"][0]["containerID"].clone());
+        Ok((pods.len() == count && are_all).then(|| ids.collect()))
+    })
+}
