@@ -19,8 +19,14 @@ serving:
 
 fn object(api_version: &str, kind: &str, name: &str, status: Value) -> Value {
     let namespace = (kind != "NodeClaim").then_some("default");
+    let class = json!({"group": "karpenter.example", "kind": "NodeClass", "name": "default"});
+    let spec = match kind {
+        "NodeClaim" => json!({"nodeClassRef": class, "requirements": []}),
+        "BareMetalHost" => json!({"online": true}),
+        _ => json!({}),
+    };
     json!({
-        "apiVersion": api_version, "kind": kind,
+        "apiVersion": api_version, "kind": kind, "spec": spec,
         "metadata": {"namespace": namespace, "name": format!("{name}-host"), "labels": {"node": name}},
         "status": status,
     })
@@ -28,18 +34,28 @@ fn object(api_version: &str, kind: &str, name: &str, status: Value) -> Value {
 
 fn bare_metal(name: &str, address: &str, state: &str) -> Value {
     let hardware = json!({"hostname": name, "nics": [{"ip": ""}, {"ip": address}]});
-    let status = json!({"provisioning": {"state": state}, "hardware": hardware});
+    let status = json!({
+        "provisioning": {"ID": "", "state": state}, "hardware": hardware,
+        "operationalStatus": "OK", "poweredOn": true,
+        "errorCount": 0, "errorMessage": "", "provisioningFailCount": 0,
+    });
     object("metal3.io/v1alpha1", "BareMetalHost", name, status)
 }
 
 #[test]
 fn each_inventory_vouches_for_what_it_knows_and_no_more() -> Result<()> {
-    let cluster = cluster().signer_off().crds(&Crd::INVENTORIES).start()?;
+    let cluster =
+        cluster().signer_off().crds(&Crd::INVENTORIES).crds(&[Crd::HardwareData]).start()?;
     let approver = controller_with(&cluster, CONFIG)?.start()?;
 
     // Not vouched for: another cluster's Machine, a spare server, and a NodeClaim's node name.
     cluster.apply(Machine::cluster_api("default", "test", "other").addresses(&["other"]))?;
     cluster.apply(bare_metal("spare", "127.0.0.20", "available"))?;
+    cluster.apply(json!({
+        "apiVersion": "metal3.io/v1alpha1", "kind": "HardwareData",
+        "metadata": {"namespace": "default", "name": "spare-host"},
+        "spec": {"hardware": {"hostname": "spare"}},
+    }))?;
     cluster.apply(object(
         "karpenter.sh/v1",
         "NodeClaim",

@@ -54,6 +54,7 @@ impl<'a> Resource<'a> {
         let kind = self.kind.to_lowercase();
         match kind.strip_suffix('y') {
             Some(stem) => format!("{stem}ies"),
+            None if kind.ends_with("data") => kind,
             None if kind.ends_with('s') => kind + "es",
             None => kind + "s",
         }
