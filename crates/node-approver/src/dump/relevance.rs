@@ -21,7 +21,9 @@ impl Relevance {
         let name = parts.last().copied().unwrap_or_default();
         let extensions = || name.rsplit('.').take(name.matches('.').count());
         // macOS adds a `._name` beside each file that it archives.
-        if name.starts_with("._") || parts.contains(&".git") || is_other_resource(&parts) {
+        let is_clutter = name.starts_with("._") || parts.contains(&".git");
+        // A must-gather's Insights archives are hours old, and would pose as the present.
+        if is_clutter || parts.contains(&"insights-data") || is_other_resource(&parts) {
             return Self::Unrelated;
         }
         match extensions().find(|extension| *extension != "gz") {
@@ -63,6 +65,8 @@ mod tests {
             ("image/namespaces/n/pods/p/p.yaml", Unrelated),
             ("namespaces/n/mine/all.YML.gz", Likely),
             ("audit/a-audit.log.gz", Unrelated),
+            ("image/insights-data/insights-2027-01-15-080000.tar.gz", Unrelated),
+            ("image/insights-data/unpacked/config/node/a.json", Unrelated),
             ("._nodes.yaml", Unrelated),
             ("nodes.txt", Possible),
             ("log", Possible),

@@ -17,6 +17,8 @@ pub(super) fn describe(json: &[u8]) -> Result<Described<'_>, DecodeError> {
         provider_id: spec.provider_id,
         ended: match status.phase.as_deref() {
             Some("Deleting" | "Deleted") => Some(HostState::Deleting),
+            // Set only before v1.11. Since then no failure is final, so the fields that remain
+            // under `status.deprecated` must not stop a Machine that recovers from joining.
             Some("Failed") => Some(HostState::Failed),
             _ => None,
         },

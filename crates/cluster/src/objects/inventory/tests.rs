@@ -48,6 +48,7 @@ fn each_api_has_its_own_life_cycle() {
         (OpenShift, json!({"phase": "Deleting"}), "Deleting|||"),
         (ClusterApi, json!({"phase": "Deleted"}), "Deleting|||"),
         (ClusterApi, json!({"phase": "Failed", "nodeRef": {}}), "Failed|||"),
+        (ClusterApi, json!({"deprecated": {"v1beta1": {"failureReason": "x"}}}), "Live|||"),
         (Kubermatic, json!({"errorReason": "CreateError"}), "Failed|||"),
         (Gardener, gardener("Pending"), "Live|vm|vm|"),
         (Gardener, gardener("Running"), "Live|vm|vm|vm"),
