@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
-use node_approver_cluster::api::Connection;
+use node_approver_cluster::api::{Api, ConnectError, Connection, Overrides};
 use node_approver_core::name::{Name, NameError, NodeName};
 use tracing::Level;
 
@@ -47,6 +47,15 @@ pub struct Global {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// A group of that user; may be repeated
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
+    /// How long to wait for one answer of the API server [default: 0, a limit for each kind]
+    #[arg(long, global = true, value_name = "TIME", value_parser = seconds_or_duration)]
+    pub request_timeout: Option<Duration>,
     /// The configuration file [default: none for `run`, else what the running approver has]
     #[arg(long, global = true, value_name = "FILE", env = "NODE_APPROVER_CONFIG")]
     pub config: Option<PathBuf>,
@@ -58,6 +67,18 @@ pub struct Global {
 impl Global {
     pub fn connection(&self) -> Connection {
         Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            user: self.as_user.clone(),
+            groups: self.as_group.clone(),
+            request_timeout: self.request_timeout.filter(|timeout| !timeout.is_zero()),
+        }
+    }
+
+    pub async fn connect(&self) -> Result<Api, ConnectError> {
+        Api::connect_with(&self.connection(), self.overrides()).await
     }
 }
 
@@ -249,6 +270,11 @@ pub enum ConfigCommand {
     /// Print the file's JSON Schema, for editors
     #[command(after_help = "Example:\n  node-approver config schema > node-approver.schema.json")]
     Schema,
+}
+
+/// kubectl reads a bare number as seconds.
+fn seconds_or_duration(text: &str) -> Result<Duration, &'static str> {
+    duration(text).or_else(|_| duration(&format!("{text}s")))
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

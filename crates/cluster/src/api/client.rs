@@ -13,7 +13,7 @@ use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    ApiError, Backoff, ConnectError, Connection, Failure, ServerNames,
+    ApiError, Backoff, ConnectError, Connection, Failure, Overrides, ServerNames,
     framing::LARGEST_OBJECT,
     transport::{Transport, Verified},
 };
@@ -30,6 +30,7 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     connection: Connection,
     verified: Verified,
+    overrides: Overrides,
     state: Mutex<State>,
     /// Held by the one caller that polls a starting server; every source wants to at once.
     readiness_poll: tokio::sync::Mutex<()>,
@@ -54,13 +55,22 @@ impl fmt::Debug for Api {
 impl Api {
     /// Loads the credentials. Sends nothing, so it succeeds while the server is down.
     pub async fn connect(connection: &Connection) -> Result<Self, ConnectError> {
+        Self::connect_with(connection, Overrides::default()).await
+    }
+
+    #[doc(hidden)]
+    pub async fn connect_with(
+        connection: &Connection,
+        overrides: Overrides,
+    ) -> Result<Self, ConnectError> {
         let verified = Verified::default();
-        let transport = Arc::new(Transport::build(connection, &verified).await?);
+        let transport = Arc::new(Transport::build(connection, &overrides, &verified).await?);
         let now = Instant::now();
         let state = State { transport, built: now, checked: now, suspect: false, complaint: None };
         Ok(Self(Arc::new(Shared {
             connection: connection.clone(),
             verified,
+            overrides,
             state: Mutex::new(state),
             readiness_poll: Default::default(),
         })))
@@ -160,8 +170,15 @@ impl Api {
         body: Bytes,
         deadline: Duration,
     ) -> Result<Bytes, ApiError> {
+        let asked_for = self.read_deadline(deadline);
+        // A write must not outlast the leadership under which it began.
+        let deadline = if method == Method::GET { asked_for } else { asked_for.min(deadline) };
         let exchange = async { self.collect(self.open(method, path, body).await?).await };
         self.within(Instant::now(), deadline, exchange).await
+    }
+
+    pub(super) fn read_deadline(&self, usual: Duration) -> Duration {
+        self.0.overrides.request_timeout.unwrap_or(usual)
     }
 
     /// Fails `work` once `deadline` has passed since `start`.
@@ -234,7 +251,8 @@ impl Api {
             }
             (state.suspect, state.built) = (false, Instant::now());
         }
-        let rebuilt = Transport::build(&self.0.connection, &self.0.verified).await;
+        let rebuilt =
+            Transport::build(&self.0.connection, &self.0.overrides, &self.0.verified).await;
         let mut state = self.state();
         match rebuilt {
             Ok(transport) => (state.transport, state.complaint) = (Arc::new(transport), None),

@@ -3,12 +3,12 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
 
 /// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
@@ -17,6 +17,28 @@ use kube::{
 pub struct Connection {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+}
+
+/// kubectl's flags that outrank the kubeconfig.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    /// The user to impersonate.
+    pub user: Option<String>,
+    /// That user's groups.
+    pub groups: Vec<String>,
+    /// In place of the deadline of each read, watches excepted. A write's can only be shortened.
+    pub request_timeout: Option<Duration>,
+}
+
+impl Overrides {
+    pub(super) fn apply(&self, user: &mut AuthInfo) {
+        if self.user.is_some() {
+            user.impersonate.clone_from(&self.user);
+            user.impersonate_groups = Some(self.groups.clone());
+            (user.impersonate_uid, user.impersonate_user_extra) = (None, None);
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,10 +79,7 @@ fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
 impl Connection {
     pub(super) fn load(&self) -> Result<(Config, Origins), ConnectError> {
         let mut origins = Origins::default();
-        let candidates = self.candidates();
-        // As with kubectl, only a file named by the flag has to exist.
-        let required = |path: &&PathBuf| self.kubeconfig.is_some() || path.exists();
-        let files: Vec<_> = candidates.iter().filter(required).cloned().collect();
+        let files = self.files();
         let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let mut config = if !files.is_empty() {
             self.read(&files, &mut origins)
@@ -68,7 +87,7 @@ impl Connection {
         } else if in_pod && self.context.is_none() {
             Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.to_string()))?
         } else {
-            let missing = format!("there is no kubeconfig at {}", joined(&candidates));
+            let missing = format!("there is no kubeconfig at {}", joined(&self.candidates()));
             return Err(ConnectError::NoCluster(missing));
         };
 
@@ -85,6 +104,12 @@ impl Connection {
         let user = &config.auth_info;
         user.client_certificate.iter().chain(&user.client_key).for_each(|path| origins.add(path));
         Ok((config, origins))
+    }
+
+    /// As with kubectl, only a file named by the flag has to exist.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let required = |path: &PathBuf| self.kubeconfig.is_some() || path.exists();
+        self.candidates().into_iter().filter(required).collect()
     }
 
     fn candidates(&self) -> Vec<PathBuf> {

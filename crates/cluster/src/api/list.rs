@@ -43,6 +43,7 @@ struct Position {
 impl Api {
     /// Starts a list. Nothing is sent before the first [`List::next`].
     pub fn list(&self, collection: Collection, page_deadline: Duration) -> List {
+        let page_deadline = self.read_deadline(page_deadline);
         List { api: self.clone(), collection, page_deadline, page: None, position: None }
     }
 }

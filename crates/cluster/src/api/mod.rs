@@ -9,6 +9,7 @@ mod discovery;
 mod error;
 mod framing;
 mod list;
+mod oidc;
 mod path;
 mod server_names;
 mod transport;
@@ -18,7 +19,7 @@ pub use backoff::Backoff;
 #[doc(hidden)]
 pub use backoff::Timeout;
 pub use client::Api;
-pub use connection::{ConnectError, Connection};
+pub use connection::{ConnectError, Connection, Overrides};
 pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use list::List;

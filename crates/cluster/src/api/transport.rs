@@ -8,9 +8,12 @@ use hyper_util::{
     client::{
         legacy::{
             self,
-            connect::{self, HttpConnector, proxy::Tunnel},
+            connect::{
+                self, HttpConnector,
+                proxy::{SocksV5, Tunnel},
+            },
         },
-        proxy::matcher::Matcher,
+        proxy::matcher::{Intercept, Matcher},
     },
     rt::{TokioExecutor, TokioTimer},
 };
@@ -23,8 +26,9 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::{
     ServerNames,
-    connection::{ConnectError, Connection, Origins},
+    connection::{ConnectError, Connection, Origins, Overrides},
     error::plugin_failure,
+    oidc,
 };
 
 const AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
@@ -34,6 +38,8 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// Each connection keeps its read buffer, and hyper would let it grow to 400 KiB.
 const READ_BUFFER: usize = 64 * 1024;
+const SOCKS_PORT: u16 = 1080;
+const UNKNOWN_PROXY: &str = "only http://, https:// and socks5:// proxies are supported";
 
 /// `None` until a connection has verified a certificate.
 pub(super) type Verified = watch::Sender<Option<ServerNames>>;
@@ -52,38 +58,48 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) async fn build(
         connection: &Connection,
+        overrides: &Overrides,
         verified: &Verified,
     ) -> Result<Self, ConnectError> {
-        let (connection, verified) = (connection.clone(), verified.clone());
-        // A credential plugin may run for seconds, or prompt.
-        tokio::task::spawn_blocking(move || Self::build_blocking(&connection, verified))
-            .await
-            .map_err(|error| ConnectError::Client {
-                server: "the cluster".to_owned(),
-                cause: error.to_string(),
-            })?
-    }
-
-    fn build_blocking(connection: &Connection, verified: Verified) -> Result<Self, ConnectError> {
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let (mut config, origins) = connection.load()?;
+        let to_load = connection.clone();
+        let (mut config, origins) = blocking(move || to_load.load()).await?;
+        overrides.apply(&mut config.auth_info);
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let server = without_password(&config.cluster_url);
-        let client = client(&config, verified).map_err(|error| ConnectError::Client {
-            server: server.clone(),
-            cause: plugin_failure(&*error).unwrap_or_else(|| error.to_string()),
-        })?;
-        Ok(Self {
-            client,
-            url: config.cluster_url,
-            server,
-            tls_server_name: config.tls_server_name,
-            ca: config.root_cert.unwrap_or_default(),
-            proxied: config.proxy_url.is_some(),
-            origins,
+        if let Err(cause) = oidc::refresh(&mut config, &connection.files()).await {
+            return Err(ConnectError::Client { server, cause });
+        }
+        let verified = verified.clone();
+        // A credential plugin may run for seconds, or prompt.
+        blocking(move || {
+            let client = proxy(&config).and_then(|proxy| client(&config, proxy, verified));
+            let client = client.map_err(|error| ConnectError::Client {
+                server: server.clone(),
+                cause: plugin_failure(&*error).unwrap_or_else(|| error.to_string()),
+            })?;
+            Ok(Self {
+                client,
+                url: config.cluster_url,
+                server,
+                tls_server_name: config.tls_server_name,
+                ca: config.root_cert.unwrap_or_default(),
+                proxied: config.proxy_url.is_some(),
+                origins,
+            })
         })
+        .await
     }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ConnectError> + Send + 'static,
+) -> Result<T, ConnectError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| ConnectError::Client {
+        server: "the cluster".to_owned(),
+        cause: error.to_string(),
+    })?
 }
 
 fn without_password(url: &Uri) -> String {
@@ -95,7 +111,17 @@ fn without_password(url: &Uri) -> String {
     }
 }
 
-fn client(config: &Config, verified: Verified) -> Result<Client, BoxError> {
+fn proxy(config: &Config) -> Result<Option<Intercept>, BoxError> {
+    let Some(url) = &config.proxy_url else { return Ok(None) };
+    let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
+    Ok(Some(proxy.ok_or(UNKNOWN_PROXY)?))
+}
+
+pub(super) fn client(
+    config: &Config,
+    proxy: Option<Intercept>,
+    verified: Verified,
+) -> Result<Client, BoxError> {
     if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
         return Err("the server's URL must start with https://".into());
     }
@@ -107,13 +133,21 @@ fn client(config: &Config, verified: Verified) -> Result<Client, BoxError> {
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(2));
 
-    let Some(proxy) = &config.proxy_url else { return client_over(tcp, config, verified) };
-    let proxy = Matcher::builder()
-        .all(proxy.to_string())
-        .build()
-        .intercept(&config.cluster_url)
-        .filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https")))
-        .ok_or("only http:// and https:// proxies are supported")?;
+    let Some(proxy) = proxy else { return client_over(tcp, config, verified) };
+    match proxy.uri().scheme_str() {
+        Some("http" | "https") => {}
+        // As in kubectl, the proxy resolves the server's name under either scheme.
+        Some("socks5" | "socks5h") => {
+            let host = proxy.uri().host().unwrap_or_default();
+            let port = proxy.uri().port_u16().unwrap_or(SOCKS_PORT);
+            let mut socks = SocksV5::new(format!("socks5://{host}:{port}").parse()?, tcp);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.to_owned(), password.to_owned());
+            }
+            return client_over(socks, config, verified);
+        }
+        _ => return Err(UNKNOWN_PROXY.into()),
+    }
     // As in kubectl, an HTTPS proxy is verified against the cluster's CA, but under its own name.
     let mut to_proxy = Config::new(proxy.uri().clone());
     to_proxy.root_cert.clone_from(&config.root_cert);
@@ -192,11 +226,9 @@ mod tests {
             });
             std::fs::write(&path, kubeconfig.to_string()).unwrap();
             let connection = Connection { kubeconfig: Some(path.clone()), context: None };
-            let message = Transport::build(&connection, &Verified::default())
-                .await
-                .err()
-                .unwrap()
-                .to_string();
+            let built =
+                Transport::build(&connection, &Overrides::default(), &Verified::default()).await;
+            let message = built.err().unwrap().to_string();
             assert!(message.contains(expected) && !message.contains("s3cret"), "{message}");
         }
     }

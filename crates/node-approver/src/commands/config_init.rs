@@ -21,7 +21,7 @@ use crate::terminal;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 pub async fn init(global: &Global) -> Result<Status> {
-    let api = Api::connect(&global.connection()).await?;
+    let api = global.connect().await?;
     let mut observed = Observed::default();
     read_sources(&api, &mut observed).await?;
     let discovery = Discovery::new(api, watch::channel(false).1);

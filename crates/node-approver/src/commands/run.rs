@@ -15,8 +15,10 @@ pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
     logging::start(arguments.log_format, arguments.log_level);
     let options = ProcessOptions {
         workload: global.connection(),
+        overrides: global.overrides(),
         namespace: global.namespace.map_or(Namespace::PodsOr(DEFAULT_NAMESPACE), Namespace::Named),
         listen: vec![arguments.listen],
+        listen_securely: None,
         leader_election: arguments.leader_elect.then_some(LeaderElection {
             lease_name: arguments.leader_elect_resource_name,
             lease_duration: arguments.leader_elect_lease_duration,

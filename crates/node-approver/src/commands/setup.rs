@@ -38,7 +38,7 @@ impl Setup {
     pub async fn live(global: &Global) -> Result<(Api, Self)> {
         // A mistake in the file is worth hearing of before any in the connection.
         let own = own_settings(global)?;
-        let api = Api::connect(&global.connection()).await?;
+        let api = global.connect().await?;
         let namespace = match global.namespace.clone().or_else(Api::pod_namespace) {
             Some(namespace) => namespace,
             None => usual_namespace(&api).await?.to_owned(),

@@ -71,8 +71,10 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
             kubeconfig: flags.text("kubeconfig").map(Into::into),
             context: None,
         },
+        overrides: Default::default(),
         namespace: Namespace::PodsOr("kube-system"),
         listen,
+        listen_securely: None,
         leader_election: flags.switch("leader-election")?.then(|| LeaderElection {
             lease_name: NAME.to_owned(),
             lease_duration: Duration::from_secs(15),

@@ -1,8 +1,9 @@
-//! Health and metrics over plain HTTP.
+//! Health and metrics over HTTP or HTTPS.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,12 +14,17 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use node_approver_cluster::api::Api;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
-use super::ListenAddress;
+use super::review::Reviewer;
+use super::{ListenAddress, SecureListener, tls};
 
 const MOST_CONNECTIONS: usize = 128;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
@@ -32,10 +38,28 @@ pub(super) enum Question {
     Metrics(oneshot::Sender<String>),
 }
 
+struct Endpoint {
+    questions: mpsc::Sender<Question>,
+    secure: Option<(watch::Receiver<Arc<ServerConfig>>, Reviewer)>,
+}
+
 pub(super) async fn listen(
     address: ListenAddress,
     questions: mpsc::Sender<Question>,
 ) -> Result<()> {
+    bind(address, Endpoint { questions, secure: None }).await
+}
+
+pub(super) async fn listen_securely(
+    SecureListener { address, certificates, profile }: SecureListener,
+    api: &Api,
+    questions: mpsc::Sender<Question>,
+) -> Result<()> {
+    let secure = (tls::follow(api.clone(), certificates, profile)?, Reviewer::new(api.clone()));
+    bind(address, Endpoint { questions, secure: Some(secure) }).await
+}
+
+async fn bind(address: ListenAddress, endpoint: Endpoint) -> Result<()> {
     let listener = match address {
         ListenAddress::At(address) => TcpListener::bind(address).await,
         ListenAddress::Everywhere(port) => {
@@ -46,12 +70,12 @@ pub(super) async fn listen(
         }
     };
     let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
-    tokio::spawn(accept(listener, questions));
+    tracing::info!(address = %listener.local_addr()?, tls = endpoint.secure.is_some(), "listening");
+    tokio::spawn(accept(listener, Arc::new(endpoint)));
     Ok(())
 }
 
-async fn accept(listener: TcpListener, questions: mpsc::Sender<Question>) {
+async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
     let mut open = VecDeque::<AbortHandle>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -63,23 +87,38 @@ async fn accept(listener: TcpListener, questions: mpsc::Sender<Question>) {
         if open.len() >= MOST_CONNECTIONS {
             open.pop_front().inspect(|oldest| oldest.abort());
         }
-        open.push_back(tokio::spawn(serve(stream, questions.clone())).abort_handle());
+        let connection = timeout(CONNECTION_LIFETIME, serve(stream, endpoint.clone()));
+        open.push_back(tokio::spawn(connection).abort_handle());
     }
 }
 
-async fn serve(stream: TcpStream, questions: mpsc::Sender<Question>) {
-    let service = service_fn(|request| respond(request, &questions));
+async fn serve(stream: TcpStream, endpoint: Arc<Endpoint>) {
+    let Some((tls, _)) = &endpoint.secure else { return speak_http(stream, &endpoint).await };
+    let acceptor = TlsAcceptor::from(tls.borrow().clone());
+    if let Ok(stream) = acceptor.accept(stream).await {
+        speak_http(stream, &endpoint).await;
+    }
+}
+
+async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: &Endpoint) {
+    let service = service_fn(|request| respond(request, endpoint));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .max_buf_size(16 << 10)
         .serve_connection(TokioIo::new(stream), service);
-    let _ = timeout(CONNECTION_LIFETIME, connection).await;
+    let _ = connection.await;
 }
 
 async fn respond(
     request: Request<Incoming>,
-    questions: &mpsc::Sender<Question>,
+    Endpoint { questions, secure }: &Endpoint,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
+    if let ("/metrics", Some((_, reviewer))) = (request.uri().path(), secure)
+        && let status = reviewer.check(request.headers()).await
+        && status != StatusCode::OK
+    {
+        return Ok(text(status, status.canonical_reason().unwrap_or_default()));
+    }
     let stopping = || text(StatusCode::SERVICE_UNAVAILABLE, "stopping");
     Ok(match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
@@ -88,6 +127,8 @@ async fn respond(
         "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
         "/readyz" => match ask(questions, Question::Ready).await {
             Some(Ok(())) => text(StatusCode::OK, "ok"),
+            // This port faces the network, and the cause can name servers and files.
+            Some(Err(_)) if secure.is_some() => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
             Some(Err(why)) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
             None => stopping(),
         },

@@ -3,6 +3,8 @@
 mod http;
 mod metrics;
 mod options;
+mod review;
+mod tls;
 mod trouble;
 
 use std::time::{Duration, Instant};
@@ -22,7 +24,8 @@ use tokio::sync::{mpsc, watch};
 
 use self::http::Question;
 use self::metrics::Metrics;
-pub use self::options::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
+pub use self::options::{LeaderElection, ListenAddress, Namespace, ProcessOptions, SecureListener};
+pub use self::tls::{CERTIFICATE_FILE, TlsProfile};
 use self::trouble::Persistence;
 use crate::config::{ConfigError, Loaded};
 
@@ -48,7 +51,10 @@ pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) 
     for address in &options.listen {
         http::listen(*address, asker.clone()).await?;
     }
-    let api = Api::connect(&options.workload).await?;
+    let api = Api::connect_with(&options.workload, options.overrides.clone()).await?;
+    if let Some(listener) = options.listen_securely.clone() {
+        http::listen_securely(listener, &api, asker.clone()).await?;
+    }
     let namespace = match &options.namespace {
         Namespace::Named(name) => name.clone(),
         Namespace::PodsOr(fallback) => {

@@ -1,20 +1,25 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use node_approver_cluster::api::Connection;
+use node_approver_cluster::api::{Connection, Overrides};
 use tracing::Level;
+
+use super::TlsProfile;
 
 /// What is no part of the configuration file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProcessOptions {
     /// The cluster with the requests, the Nodes and the Lease.
     pub workload: Connection,
+    pub overrides: Overrides,
     /// Holds the Lease and the records.
     pub namespace: Namespace,
     /// Health and metrics are served on each. There may be none.
     pub listen: Vec<ListenAddress>,
+    pub listen_securely: Option<SecureListener>,
     pub leader_election: Option<LeaderElection>,
     pub report_cluster_operator: bool,
     pub release_version: Option<String>,
@@ -35,6 +40,16 @@ pub struct LeaderElection {
     pub lease_duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
+}
+
+/// HTTPS, with metrics only for those whom the API server allows to get `/metrics`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SecureListener {
+    pub address: ListenAddress,
+    /// The folder with `tls.crt` and `tls.key`.
+    pub certificates: PathBuf,
+    /// `None`: the cluster's.
+    pub profile: Option<TlsProfile>,
 }
 
 /// An address to serve on, as Go programs write it.

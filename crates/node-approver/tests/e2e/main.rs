@@ -22,6 +22,7 @@ mod election;
 mod faults;
 mod inventories;
 mod kubeadm;
+mod kubeconfigs;
 mod kubectl_output;
 mod kubelet_csr_approver;
 mod kubelets;

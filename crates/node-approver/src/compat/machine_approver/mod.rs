@@ -1,11 +1,11 @@
 //! The flags and environment of OpenShift's machine-approver.
 
 mod file;
+mod metrics;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use node_approver_cluster::api::Connection;
@@ -20,12 +20,11 @@ use super::flags::{Environment, Flags, Parsed, Program, flag};
 
 use super::{ConfigSource, Invocation, Source, Translation, UsageError};
 use crate::config::{IN_CLUSTER, api_and_version};
-use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
+use crate::run::{LeaderElection, Namespace, ProcessOptions};
 
 pub const NAME: &str = "machine-approver";
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
 pub const LEASE: &str = "cluster-machine-approver-leader";
-const METRICS_PORT: u16 = 9191;
 
 const PROGRAM: Program = Program {
     name: NAME,
@@ -53,12 +52,14 @@ const PROGRAM: Program = Program {
             NAMESPACE,
             "The namespace of the Lease and the records",
         ),
+        flag("metrics-bind-address", "", "Serve metrics here over HTTPS, to authorized tokens"),
+        flag("tls-min-version", "", "For HTTPS, such as VersionTLS13"),
+        flag("tls-cipher-suites", "", "For HTTPS with TLS 1.2, by Go's names"),
+        flag("tls-curve-preferences", "", "For HTTPS, by the groups' numbers"),
         flag("v", "0", "From 4 on, log in detail"),
         flag("dry-run", "false", "Decide and log, but write nothing"),
         flag("max-concurrent-reconciles", "1", ""),
         flag("kubeconfig", "", ""),
-        flag("tls-min-version", "", ""),
-        flag("tls-cipher-suites", "", ""),
         flag("add_dir_header", "false", ""),
         flag("alsologtostderr", "false", ""),
         flag("alsologtostderrthreshold", "", ""),
@@ -103,10 +104,13 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
         renew_deadline: flags.duration("leader-elect-renew-deadline")?,
         retry_period: flags.duration("leader-elect-retry-period")?,
     };
+    let (listen, listen_securely) = metrics::listeners(flags, environment)?;
     Ok(ProcessOptions {
         workload: Connection { kubeconfig: workload, context: None },
+        overrides: Default::default(),
         namespace: Namespace::Named(flags.parse("leader-elect-resource-namespace", object_name)?),
-        listen: vec![metrics_address(environment)?],
+        listen,
+        listen_securely,
         leader_election: flags.switch("leader-elect")?.then_some(election),
         report_cluster_operator: !flags.switch("disable-status-controller")?,
         release_version: environment("RELEASE_VERSION"),
@@ -117,22 +121,6 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
 
 fn object_name(text: &str) -> Result<String, String> {
     text.parse::<NodeName>().map(Into::into).map_err(|_| "is not a Kubernetes name".to_owned())
-}
-
-fn metrics_address(environment: Environment) -> Result<ListenAddress, UsageError> {
-    let bad =
-        |name, text: &str, what| UsageError(format!("{name}: {} is not {what}", quoted(text)));
-    let port = environment("METRICS_PORT")
-        .map(|text| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port")))
-        .transpose()?;
-    let Some(host) = environment("METRICS_BIND_ADDRESS") else {
-        let loopback = ListenAddress::At((Ipv4Addr::LOCALHOST, METRICS_PORT).into());
-        return Ok(port.map_or(loopback, ListenAddress::Everywhere));
-    };
-    let port = port.unwrap_or(METRICS_PORT);
-    (host.parse().map(|address: IpAddr| ListenAddress::At((address, port).into())))
-        .or_else(|_| format!("{host}:{port}").parse())
-        .map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
 }
 
 fn machines(flags: &Flags) -> Result<Value, UsageError> {

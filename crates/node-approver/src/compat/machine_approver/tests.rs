@@ -24,8 +24,10 @@ fn the_defaults_are_the_originals() {
     let (options, settings) = translate("");
     let expected = ProcessOptions {
         workload: Connection::default(),
+        overrides: Default::default(),
         namespace: Namespace::Named("openshift-cluster-machine-approver".into()),
         listen: vec!["127.0.0.1:9191".parse().unwrap()],
+        listen_securely: None,
         leader_election: Some(LeaderElection {
             lease_name: "cluster-machine-approver-leader".into(),
             lease_duration: Duration::from_secs(137),
@@ -101,6 +103,29 @@ fn the_environment_sets_the_address_and_the_version() {
 }
 
 #[test]
+fn the_newer_deployment_gets_https() {
+    let line = "--metrics-bind-address=0.0.0.0:9194 --tls-curve-preferences=4588,29,23,24";
+    let (options, _) = translate(line);
+    let listener = options.listen_securely.unwrap();
+    assert_eq!((listener.address.to_string(), options.listen), (":9194".into(), vec![]));
+    assert_eq!(listener.certificates, PathBuf::from("/tmp/k8s-metrics-server/serving-certs"));
+    assert_eq!(listener.profile.unwrap().groups, ["4588", "29", "23", "24"]);
+
+    let temporary = tempfile::tempdir().unwrap();
+    let secure = |line| {
+        let invocation = invoke(line, &[("TMPDIR", temporary.path().to_str().unwrap())]);
+        let listener = invocation.unwrap().translation().options.listen_securely;
+        listener.map(|listener| (listener.address.to_string(), listener.profile))
+    };
+    assert_eq!(secure("--tls-curve-preferences=29"), None);
+    let mount = temporary.path().join("k8s-metrics-server/serving-certs");
+    fs::create_dir_all(&mount).unwrap();
+    fs::write(mount.join("tls.crt"), "").unwrap();
+    assert_eq!(secure(""), Some((":9192".into(), None)));
+    assert_eq!(secure("--metrics-bind-address=0"), None);
+}
+
+#[test]
 fn mistakes_are_named() {
     for (line, expected) in [
         ("--apigroup=cluster.x-k8s.io --api-group-version=cluster.x-k8s.io", "not both"),
@@ -108,6 +133,8 @@ fn mistakes_are_named() {
         ("--leader-elect-retry-period=26", "like 26s"),
         ("--leader-elect=no", "is not a boolean"),
         ("--machine-namespace=a/b", "is not a Kubernetes name"),
+        ("--metrics-bind-address=9192", "like :8080"),
+        ("--metrics-bind-address=:9192 --tls-min-version=1.3", "is none of VersionTLS10"),
         ("--colour", "see machine-approver --help"),
     ] {
         let error = invoke(line, &[]).unwrap_err().to_string();

@@ -5,7 +5,7 @@ use super::expect::*;
 use super::stage::*;
 use crate::support::*;
 
-const HOME: &str = "openshift-cluster-machine-approver";
+pub const HOME: &str = "openshift-cluster-machine-approver";
 const LEASE: &str = "cluster-machine-approver-leader";
 const RECORDS_ROLE: &str = include_str!("../../../../../deploy/openshift/records.yaml");
 const READ: [&str; 3] = ["get", "list", "watch"];
@@ -41,6 +41,9 @@ pub fn incumbents_account(cluster: &Cluster, home: &str) -> Result<ServiceAccoun
         rule("config.openshift.io", "clusteroperators/status", &["update"]),
         rule("config.openshift.io", "networks", &["get"]),
         rule("network.openshift.io", "hostsubnets", &["get"]),
+        rule("authentication.k8s.io", "tokenreviews", &["create"]),
+        rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),
+        rule("config.openshift.io", "apiservers", &READ),
     ]);
     let at_home = json!([
         rule("coordination.k8s.io", "leases", &["get", "create", "update", "delete"]),

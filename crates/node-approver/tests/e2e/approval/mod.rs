@@ -20,4 +20,5 @@ mod records;
 mod recovery;
 mod refusals;
 mod rules;
+mod secure_metrics;
 mod stage;
