@@ -38,21 +38,24 @@ pub enum Happening {
 impl Controller {
     #[deprecated(note = "now reports")]
     pub fn happenings(&mut self) -> impl Iterator<Item = Happening> + use<> {
-        self.reports().map(|report| match report {
-            Report::WriteFailed { operation, cause, is_forbidden } => {
-                Happening::WriteFailed { operation, cause, is_forbidden }
-            }
-            Report::Decided(event) => {
-                let (kind, node, verdict) =
-                    (event.request.kind, &event.request.node, &event.verdict);
-                let (grounds, took) = (verdict.grounds(), event.waited(Timestamp::now()));
-                match verdict.reasons.first() {
-                    Some(why) => {
-                        Happening::Objected { kind, outcome: verdict.outcome, code: why.code() }
-                    }
-                    None => Happening::Approved { kind, node: node.clone(), grounds, took },
+        self.reports().filter_map(|report| {
+            Some(match report {
+                Report::Compared { .. } => return None,
+                Report::WriteFailed { operation, cause, is_forbidden } => {
+                    Happening::WriteFailed { operation, cause, is_forbidden }
                 }
-            }
+                Report::Decided(event) => {
+                    let (kind, node, verdict) =
+                        (event.request.kind, &event.request.node, &event.verdict);
+                    let (grounds, took) = (verdict.grounds(), event.waited(Timestamp::now()));
+                    match verdict.reasons.first() {
+                        Some(why) => {
+                            Happening::Objected { kind, outcome: verdict.outcome, code: why.code() }
+                        }
+                        None => Happening::Approved { kind, node: node.clone(), grounds, took },
+                    }
+                }
+            })
         })
     }
 

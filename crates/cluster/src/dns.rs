@@ -1,12 +1,17 @@
 //! Forward DNS look-ups for rules.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use hickory_resolver::{
-    TokioResolver,
+    Hosts, TokioResolver,
     config::{NameServerConfig, ResolveHosts, ResolverConfig},
+    lookup::Lookup,
     net::runtime::TokioRuntimeProvider,
-    proto::rr::{Name, RecordType},
+    proto::{
+        op::Query,
+        rr::{Name, RecordType},
+    },
+    system_conf::read_system_conf,
 };
 use node_approver_core::{name::DnsName, settings::DnsSettings};
 
@@ -20,19 +25,21 @@ pub enum DnsError {
     Failed(String),
 }
 
-/// Asks only the DNS: no search domains, no hosts file, and no cache, since a held request is
-/// waiting for a record to appear.
+/// Has no cache, since a held request is waiting for a record to appear. Unless told to search, it
+/// asks only the DNS, and for exactly the name that a certificate would have.
 #[derive(Clone)]
 pub struct Resolver {
     /// A broken `resolv.conf` fails look-ups, not the program: most clusters need none.
     inner: Result<Arc<TokioResolver>, DnsError>,
     deadline: Duration,
+    /// Whether to go by the hosts file, the search domains and `ndots`, as Go's resolver does.
+    pub(crate) searches: bool,
 }
 
 impl Resolver {
     pub fn new(settings: &DnsSettings) -> Self {
         let inner = build(settings).map(Arc::new).map_err(|e| DnsError::Setup(e.to_string()));
-        Self { inner, deadline: settings.timeout }
+        Self { inner, deadline: settings.timeout, searches: false }
     }
 
     /// The name's A and AAAA records, sorted; none if it has no record.
@@ -40,6 +47,26 @@ impl Resolver {
     /// Addresses of one family stand when the other's look-up fails, as some resolvers drop every
     /// AAAA query.
     pub async fn resolve(&self, name: &DnsName) -> Result<Vec<IpAddr>, DnsError> {
+        let name = Name::from_ascii(format!("{name}."))
+            .map_err(|error| DnsError::Failed(error.to_string()))?;
+        if !self.searches {
+            return self.resolve_exactly(&name).await;
+        }
+        let mut outcome = Ok(in_hosts_file(&name));
+        for candidate in with_search_domains(name) {
+            if outcome.as_ref().is_ok_and(|addresses| !addresses.is_empty()) {
+                break;
+            }
+            match self.resolve_exactly(&candidate).await {
+                // One domain's lack of a record does not excuse another's failure.
+                Ok(addresses) if addresses.is_empty() => {}
+                other => outcome = other,
+            }
+        }
+        outcome
+    }
+
+    async fn resolve_exactly(&self, name: &Name) -> Result<Vec<IpAddr>, DnsError> {
         let (v4, v6) =
             tokio::join!(self.query(name, RecordType::A), self.query(name, RecordType::AAAA));
         let mut addresses: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
@@ -51,20 +78,39 @@ impl Resolver {
         Ok(addresses)
     }
 
-    async fn query(&self, name: &DnsName, kind: RecordType) -> Result<Vec<IpAddr>, DnsError> {
+    async fn query(&self, name: &Name, kind: RecordType) -> Result<Vec<IpAddr>, DnsError> {
         let resolver = self.inner.as_ref().map_err(Clone::clone)?;
-        let absolute = Name::from_ascii(format!("{name}."))
-            .map_err(|error| DnsError::Failed(error.to_string()))?;
-        match tokio::time::timeout(self.deadline, resolver.lookup(absolute, kind)).await {
-            Ok(Ok(lookup)) => {
-                let addresses = lookup.answers().iter().filter_map(|record| record.data.ip_addr());
-                Ok(addresses.map(|address| address.to_canonical()).collect())
-            }
+        match tokio::time::timeout(self.deadline, resolver.lookup(name.clone(), kind)).await {
+            Ok(Ok(lookup)) => Ok(addresses_in(&lookup)),
             Ok(Err(error)) if error.is_no_records_found() => Ok(Vec::new()),
             Ok(Err(error)) => Err(DnsError::Failed(error.to_string())),
             Err(_) => Err(DnsError::TimedOut(self.deadline)),
         }
     }
+}
+
+fn addresses_in(lookup: &Lookup) -> Vec<IpAddr> {
+    let addresses = lookup.answers().iter().filter_map(|record| record.data.ip_addr());
+    addresses.map(|address| address.to_canonical()).collect()
+}
+
+fn in_hosts_file(name: &Name) -> Vec<IpAddr> {
+    let hosts = Hosts::from_system().unwrap_or_default();
+    let queries = [RecordType::A, RecordType::AAAA].map(|kind| Query::query(name.clone(), kind));
+    let lookups = queries.iter().filter_map(|query| hosts.lookup_static_host(query));
+    let addresses: BTreeSet<_> = lookups.flat_map(|lookup| addresses_in(&lookup)).collect();
+    addresses.into_iter().collect()
+}
+
+/// In the order to try them. hickory's own search may take A and AAAA from different domains.
+fn with_search_domains(name: Name) -> Vec<Name> {
+    let Ok((config, options)) = read_system_conf() else { return vec![name] };
+    let domains =
+        config.search().iter().chain(config.domain().filter(|_| config.search().is_empty()));
+    let mut names: Vec<_> = domains.flat_map(|domain| name.clone().append_domain(domain)).collect();
+    let is_first = usize::from(name.num_labels()) > options.ndots;
+    names.insert(if is_first { 0 } else { names.len() }, name);
+    names
 }
 
 fn build(settings: &DnsSettings) -> Result<TokioResolver, hickory_resolver::net::NetError> {

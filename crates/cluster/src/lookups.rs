@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use node_approver_core::facts::Facts;
 use node_approver_core::model::{Answer, Lookup};
-use node_approver_core::settings::DnsSettings;
+use node_approver_core::settings::{Configuration, DnsSettings};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -41,6 +41,17 @@ impl Lookups {
             asked: HashSet::new(),
             running: JoinSet::new(),
         }
+    }
+
+    pub(crate) fn under(reader: Reader, config: &Configuration) -> Self {
+        let mut lookups = Self::new(reader, &config.settings.dns);
+        lookups.resolver.searches = config.dns_search;
+        lookups
+    }
+
+    pub(crate) fn configure(&mut self, config: &Configuration) {
+        self.set_dns(&config.settings.dns);
+        self.resolver.searches = config.dns_search;
     }
 
     pub fn set_dns(&mut self, dns: &DnsSettings) {

@@ -36,7 +36,7 @@ pub async fn take(
         engine.apply(update, now);
         check_essentials(engine)?;
     }
-    let mut lookups = Lookups::new(sources.reader(), &engine.settings().dns);
+    let mut lookups = Lookups::under(sources.reader(), engine.configuration());
     for _ in 0..LOOKUP_ROUNDS {
         engine.decide_all(now);
         engine.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, engine.facts()));

@@ -10,7 +10,8 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::diagnose::Presence;
 use node_approver_core::text::time;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::api::{Api, ApiError, Backoff, Failure, Resource};
+use crate::approvers::{lease, presence};
 use crate::lease::Leadership;
 
 pub const NAME: &str = "node-approver-status";
@@ -27,6 +29,7 @@ const MAX_COMPRESSED_BYTES: usize = 1_000_000;
 /// Just past the limit for a configuration, whose reader then names it.
 const MAX_CONFIG_BYTES: u64 = (16 << 20) + 1;
 const DEADLINE: Duration = Duration::from_secs(20);
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,21 +55,66 @@ struct Metadata {
     resource_version: String,
 }
 
-impl Status {
-    pub fn from_json(json: &[u8]) -> Option<Self> {
-        let Wire { mut data, binary_data, .. } = serde_json::from_slice(json).ok()?;
-        let config = binary_data.get(CONFIG_KEY).and_then(|encoded| {
+impl Wire {
+    fn status(&self, prefix: &str) -> Option<Status> {
+        let text = |key| self.data.get(&format!("{prefix}{key}"));
+        let config = self.binary_data.get(&format!("{prefix}{CONFIG_KEY}")).and_then(|encoded| {
             let (compressed, mut text) = (STANDARD.decode(encoded).ok()?, String::new());
             GzDecoder::new(&*compressed).take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
             Some(text.into())
         });
-        let lease = data.remove("lease").filter(|name| !name.is_empty());
-        Some(Self { started: data.get("started")?.parse().ok()?, lease, config })
+        let lease = text("lease").filter(|name| !name.is_empty()).cloned();
+        Some(Status { started: text("started")?.parse().ok()?, lease, config })
+    }
+
+    fn remove(&mut self, prefix: &str) {
+        for key in ["version", "started", "lease", CONFIG_KEY].map(|key| format!("{prefix}{key}")) {
+            self.data.remove(&key);
+            self.binary_data.remove(&key);
+        }
+    }
+}
+
+impl Status {
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<Wire>(json).ok()?.status("")
+    }
+
+    /// That of each approver which has published here, beginning with [`Self::from_json`]'s.
+    #[doc(hidden)]
+    pub fn all_from_json(json: &[u8]) -> Vec<Self> {
+        let wire: Wire = serde_json::from_slice(json).unwrap_or_default();
+        let peers = wire.data.keys().filter_map(|key| key.strip_suffix("started"));
+        let prefixes = [""].into_iter().chain(peers.filter(|prefix| !prefix.is_empty()));
+        prefixes.filter_map(|prefix| wire.status(prefix)).collect()
     }
 
     pub async fn read(api: &Api, namespace: &str) -> Result<Option<Self>, ApiError> {
+        Ok(Self::read_all(api, namespace).await?.into_iter().next())
+    }
+
+    /// As [`Self::all_from_json`], without those that have stopped, unless all have.
+    #[doc(hidden)]
+    pub async fn read_all(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
         let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
-        Ok(api.get_optional(&path, DEADLINE).await?.and_then(|json| Self::from_json(&json)))
+        let all =
+            Self::all_from_json(&api.get_optional(&path, DEADLINE).await?.unwrap_or_default());
+        let mut leading = Vec::new();
+        for status in all.iter().filter(|_| all.len() > 1) {
+            leading.extend(status.is_leading(api, namespace).await?.then(|| status.clone()));
+        }
+        Ok(if leading.is_empty() { all } else { leading })
+    }
+
+    /// Not without the right to read its Lease.
+    async fn is_leading(&self, api: &Api, namespace: &str) -> Result<bool, ApiError> {
+        let Some(name) = &self.lease else { return Ok(false) };
+        let lease = match lease(api, namespace, name).await {
+            Err(error) if error.kind == Failure::Forbidden => None,
+            other => other?,
+        };
+        let presence = lease.map(|lease| presence(&lease, Timestamp::now(), CLOCK_SLACK));
+        Ok(matches!(presence, Some(Presence::Leading(_))))
     }
 
     /// Writes the status whenever it changes or we come to lead, until either sender is gone.
@@ -81,9 +129,10 @@ impl Status {
         while leadership.wait_for(Leadership::may_write).await.is_ok() {
             let current = status.borrow_and_update().clone();
             if let Err(error) = current.write(&api, &namespace).await {
-                let is_passing = error.is_transient() || error.kind == Failure::Conflict;
+                let is_passing = error.is_transient()
+                    || matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
                 if !is_passing && !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("commands outside the pod will need --config: {error}");
+                    tracing::warn!("commands outside the pod may need --config: {error}");
                 }
                 sleep(backoff.pause_after(&error)).await;
                 continue;
@@ -99,20 +148,34 @@ impl Status {
     async fn write(&self, api: &Api, namespace: &str) -> Result<(), ApiError> {
         let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
         let existing = api.get_optional(&path, DEADLINE).await?;
-        let version = existing.map(|json| {
-            serde_json::from_slice::<Wire>(&json).unwrap_or_default().metadata.resource_version
-        });
+        let existing =
+            existing.map(|json| serde_json::from_slice::<Wire>(&json).unwrap_or_default());
+        let version = existing.as_ref().map(|wire| wire.metadata.resource_version.clone());
+        let mut wire = existing.unwrap_or_default();
+        // Two approvers with their own Leases can share a namespace. The later prefixes its keys.
+        let lease = self.lease.as_deref().unwrap_or_default();
+        let mut prefix = format!("{lease}_");
+        wire.remove(&prefix);
+        match wire.status("").filter(|first| first.lease != self.lease && !lease.is_empty()) {
+            Some(first) if first.is_leading(api, namespace).await? => {}
+            _ => prefix.clear(),
+        }
+        wire.remove(&prefix);
+        let ours = [
+            ("version", env!("CARGO_PKG_VERSION")),
+            ("started", &time(self.started)),
+            ("lease", lease),
+        ];
+        wire.data.extend(ours.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())));
         let config = self.config.as_deref().and_then(compressed);
+        wire.binary_data
+            .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
         let body = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": NAME, "resourceVersion": version},
-            "data": {
-                "version": env!("CARGO_PKG_VERSION"),
-                "started": time(self.started),
-                "lease": self.lease.as_deref().unwrap_or_default(),
-            },
-            "binaryData": config.map(|config| json!({CONFIG_KEY: STANDARD.encode(config)})),
+            "data": wire.data,
+            "binaryData": wire.binary_data,
         })
         .to_string();
         let written = match version {

@@ -259,8 +259,15 @@ pub fn node_argument(text: &str) -> Result<NodeName, NameError> {
 #[derive(Debug, Subcommand)]
 pub enum ConfigCommand {
     /// Print a file under which the cluster's present nodes get their serving certificates
-    #[command(after_help = "Example:\n  node-approver config init > config.yaml")]
-    Init,
+    #[command(after_help = "\
+Examples:
+  node-approver config init > config.yaml
+  node-approver config init --helm > values.yaml")]
+    Init {
+        /// Print values for the Helm chart, with the file under `config`
+        #[arg(long)]
+        helm: bool,
+    },
     /// Check a file, without a cluster
     #[command(after_help = "Example:\n  node-approver config check config.yaml")]
     Check {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use node_approver_core::name::NodeName;
 use node_approver_core::reason::Code;
+use node_approver_core::settings::Configuration;
 use node_approver_core::text::clipped;
 use node_approver_core::verdict::Outcome;
 
@@ -26,9 +27,24 @@ impl Log {
         Self { is_dry_run, objections, unlogged: 0, complaints: HashMap::new() }
     }
 
-    pub fn render(&mut self, report: &Report) {
+    pub fn render(&mut self, report: &Report, config: &Configuration) {
         match report {
-            Report::Decided(event) => self.decision(event),
+            Report::Decided(event) => self.decision(event, config),
+            Report::Compared { ours, fate, comparison } => {
+                let DecisionEvent { request, verdict, .. } = &**ours;
+                let (node, reason) = (request.node.as_ref(), verdict.reasons.first());
+                tracing::info!(
+                    csr = %clipped(&request.name),
+                    node = node.map(NodeName::as_str),
+                    kind = %request.kind,
+                    comparison = %comparison.as_str(),
+                    code = reason.map(|reason| display(reason.code())),
+                    remedy = reason.map(|reason| reason.remedy_under(config, request)),
+                    "it was {fate}; node-approver would {} it: {}",
+                    verdict.outcome,
+                    reason.map_or_else(|| verdict.grounds(), ToString::to_string),
+                );
+            }
             Report::WriteFailed { operation, cause, .. } => {
                 let last = self.complaints.get(operation);
                 if last.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
@@ -47,7 +63,11 @@ impl Log {
         }
     }
 
-    fn decision(&mut self, DecisionEvent { request, verdict, .. }: &DecisionEvent) {
+    fn decision(
+        &mut self,
+        DecisionEvent { request, verdict, .. }: &DecisionEvent,
+        config: &Configuration,
+    ) {
         let (csr, node) = (clipped(&request.name), request.node.as_ref().map(NodeName::as_str));
         let (kind, outcome) = (request.kind, verdict.outcome);
         match verdict.reasons.first() {
@@ -60,7 +80,8 @@ impl Log {
             // their own trouble.
             Some(reason) if reason.code() == Code::SourceUnknown => {}
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
-                %csr, node, %kind, verdict = %outcome, code = %reason.code(), remedy = reason.remedy(),
+                %csr, node, %kind, verdict = %outcome, code = %reason.code(),
+                remedy = reason.remedy_under(config, request),
                 "{}: {reason}", if outcome == Outcome::Refuse { "refused" } else { "held" },
             ),
             Some(_) => self.unlogged += 1,

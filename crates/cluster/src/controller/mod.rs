@@ -9,6 +9,7 @@ mod report;
 mod scheduler;
 mod sender;
 mod sweep;
+mod trial;
 
 use std::time::{Duration, Instant};
 
@@ -25,9 +26,9 @@ use tokio::time::{sleep_until, timeout};
 
 pub use self::report::Operation;
 #[doc(hidden)]
-pub use self::report::{DecisionEvent, Report};
+pub use self::report::{Comparison, DecisionEvent, Report};
 use self::scheduler::{Done, Now, Scheduler};
-use self::{log::Log, sender::Sender, sweep::Sweep};
+use self::{log::Log, sender::Sender, sweep::Sweep, trial::Trial};
 use crate::api::Api;
 #[expect(deprecated, reason = "they were released under these names")]
 pub use crate::deprecated::{Duties, Happening};
@@ -60,6 +61,8 @@ pub struct Controller {
     sender: Sender,
     sending: JoinSet<Done>,
     sweep: Option<Sweep>,
+    /// Only in a dry run.
+    trial: Option<Trial>,
     log: Log,
     reports: Vec<Report>,
     mode: WriteMode,
@@ -78,7 +81,7 @@ impl Controller {
         let sources = Sources::watch(api, namespace, engine.settings());
         let now = now(mode, &leadership);
         Self {
-            lookups: Lookups::new(sources.reader(), &engine.settings().dns),
+            lookups: Lookups::under(sources.reader(), engine.configuration()),
             scheduler: Scheduler::new(mode, now),
             sender: Sender {
                 reader: sources.reader(),
@@ -87,6 +90,7 @@ impl Controller {
             },
             sending: JoinSet::new(),
             sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
+            trial: (mode == WriteMode::DryRun).then(Trial::default),
             log: Log::new(mode == WriteMode::DryRun),
             reports: Vec::new(),
             engine,
@@ -101,7 +105,7 @@ impl Controller {
     pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
         change(&mut self.engine);
         self.sources.reconfigure(self.engine.settings());
-        self.lookups.set_dns(&self.engine.settings().dns);
+        self.lookups.configure(self.engine.configuration());
         self.act();
     }
 
@@ -153,7 +157,11 @@ impl Controller {
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(done)) = self.sending.join_next() => self.complete(done),
-            Some(answer) = self.lookups.next() => self.engine.answer(answer, Timestamp::now()),
+            Some(answer) = self.lookups.next() => {
+                if !self.trial.as_ref().is_some_and(|trial| trial.would_be_misled_by(&answer)) {
+                    self.engine.answer(answer, Timestamp::now());
+                }
+            }
             Ok(()) = self.sender.leadership.changed() => {}
             () = sleep_until(wake_at.into()) => {}
         }
@@ -190,7 +198,13 @@ impl Controller {
             {
                 tracing::warn!("the record {} is not trusted, since {error}", escaped(name));
             }
-            self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+            let update = match &mut self.trial {
+                Some(trial) => trial.withhold(&self.engine, update),
+                None => Some(update),
+            };
+            if let Some(update) = update {
+                self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+            }
         }
     }
 
@@ -203,8 +217,13 @@ impl Controller {
         for write in self.scheduler.writes.drain(..) {
             self.sending.spawn(self.sender.clone().send(write));
         }
-        self.scheduler.reports.iter().for_each(|report| self.log.render(report));
-        self.reports.append(&mut self.scheduler.reports);
+        let Scheduler { reports, now, .. } = &mut self.scheduler;
+        if let Some(trial) = &mut self.trial {
+            reports.iter().for_each(|report| trial.note(&self.engine, report, *now));
+            reports.extend(trial.conclude(&mut self.engine, *now));
+        }
+        reports.iter().for_each(|report| self.log.render(report, self.engine.configuration()));
+        self.reports.append(reports);
     }
 
     fn act(&mut self) {
@@ -227,6 +246,7 @@ impl Controller {
             self.tidy_at = now + TIDY_INTERVAL;
             self.engine.tidy(Timestamp::now());
             self.scheduler.tidy(&self.engine);
+            self.trial.iter_mut().for_each(|trial| trial.tidy(&self.engine));
             self.log.sum_up();
             self.sources.poll_fast(self.engine.verdicts().any(|(_, v)| lacks_evidence(v)));
         }
@@ -257,7 +277,8 @@ impl Controller {
             Instant::now() + left.min(TIDY_INTERVAL)
         });
         let sweep = self.sweep.as_ref().and_then(Sweep::next_at);
-        [verdict, sweep, self.scheduler.next_at(&self.engine)]
+        let trial = self.trial.as_ref().and_then(Trial::next_at);
+        [verdict, sweep, trial, self.scheduler.next_at(&self.engine)]
             .into_iter()
             .flatten()
             .fold(self.tidy_at, Instant::min)

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::REASON_ANNOTATION;
+use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
+use node_approver_core::request::Request;
+use node_approver_core::settings::Configuration;
 use node_approver_core::text::time;
 use node_approver_core::verdict::{Outcome, Verdict};
 use serde_json::{Map, Value, json};
@@ -16,20 +19,32 @@ const MAX_EVENT_BYTES: usize = 1024;
 
 /// The value of the reason annotation. Lines stay whole, so that a command can be copied. An asker
 /// cannot know the UID beforehand, so it cannot make us believe that we have had our say.
-pub(super) fn annotation(verdict: &Verdict, uid: &str) -> String {
-    format!("{}\n(request {uid})", sentences(verdict).join("\n"))
+pub(super) fn annotation(
+    request: &Request,
+    verdict: &Verdict,
+    uid: &str,
+    config: &Configuration,
+) -> String {
+    format!("{}\n(request {uid})", sentences(request, verdict, config).join("\n"))
 }
 
-/// The same on one line, for an Event or a condition.
-pub(super) fn one_line(verdict: &Verdict) -> String {
-    sentences(verdict).join(" ")
+/// Whether it is what an approver writes that has no host for the node.
+pub(super) fn is_uninformed(annotation: &str) -> bool {
+    use Code::{GrantEnded, HistoryExpired, NoHost, NoWitness, SourceUnknown};
+    let codes = [NoHost, NoWitness, GrantEnded, HistoryExpired, SourceUnknown];
+    codes.iter().any(|code| annotation.split(':').next() == Some(code.as_str()))
 }
 
-fn sentences(verdict: &Verdict) -> Vec<String> {
+/// The annotation on one line, for an Event or a condition.
+pub(super) fn one_line(request: &Request, verdict: &Verdict, config: &Configuration) -> String {
+    sentences(request, verdict, config).join(" ")
+}
+
+fn sentences(request: &Request, verdict: &Verdict, config: &Configuration) -> Vec<String> {
     let mut sentences = Vec::new();
     for reason in verdict.reasons.iter().take(REASONS_SHOWN) {
         sentences.push(format!("{}: {reason}.", reason.code()));
-        sentences.push(format!("Remedy: {}", reason.remedy()));
+        sentences.push(format!("Remedy: {}", reason.remedy_under(config, request)));
     }
     if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
         sentences.push(format!("`node-approver explain` shows {more} more."));

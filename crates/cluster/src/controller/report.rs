@@ -43,6 +43,32 @@ pub enum Report {
         cause: String,
         is_forbidden: bool,
     },
+    /// In a dry run: our verdict, beside what became of the request.
+    Compared {
+        ours: Arc<DecisionEvent>,
+        fate: String,
+        comparison: Comparison,
+    },
+}
+
+/// How we would have decided, beside another approver. A metric label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Same,
+    Stricter,
+    Laxer,
+}
+
+impl Comparison {
+    pub const ALL: [Self; 3] = [Self::Same, Self::Stricter, Self::Laxer];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Same => "same",
+            Self::Stricter => "stricter",
+            Self::Laxer => "laxer",
+        }
+    }
 }
 
 /// One verdict on one request.

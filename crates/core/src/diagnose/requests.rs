@@ -18,14 +18,14 @@ pub(super) fn findings(engine: &Engine, pending: &Pending, now: Timestamp) -> Ve
                 group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
             findings.extend(match outcome {
                 Outcome::Ignore => unapproved_renewal(engine, &alike, now),
-                _ => objection(&alike, now),
+                _ => objection(engine, &alike, now),
             });
         }
     }
     findings
 }
 
-fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
+fn objection(engine: &Engine, alike: &[Judged], now: Timestamp) -> Option<Finding> {
     let ((newest, verdict), (oldest, _)) = (alike.first()?, alike.last()?);
     let reason = verdict.reasons.first()?;
     let age = duration(now.duration_since(oldest.created));
@@ -47,11 +47,11 @@ fn objection(alike: &[Judged], now: Timestamp) -> Option<Finding> {
         }
         _ => (FindingCode::RequestHeld, format!("{reason} ({requests})")),
     };
+    let remedy = reason.remedy_under(engine.configuration(), newest);
     let remedy = match verdict.reasons.len() - 1 {
-        0 => reason.remedy(),
+        0 => remedy,
         more => format!(
-            "{} `node-approver explain {}` shows {}.",
-            reason.remedy(),
+            "{remedy} `node-approver explain {}` shows {}.",
             shell_word(&newest.name),
             count(more, "more reason")
         ),

@@ -61,5 +61,6 @@ codes! {
         HistoryExpired = "history-expired",
         RecordUnusable = "record-unusable",
         RequestAbandoned = "request-abandoned",
+        JoinsPaused = "joins-paused",
     }
 }

@@ -6,7 +6,7 @@ use super::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
 use crate::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 use crate::name::{Name, NodeName};
 use crate::record::Grant;
-use crate::text::{duration, list, quoted, time};
+use crate::text::{clipped, duration, list, quoted, time};
 
 impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -76,6 +76,7 @@ impl Display for Reason {
                 write!(f, "the record of node {node} is not trusted, since {error}")
             }
             Self::Name { node, name, objection } => describe(f, node, name, objection),
+            Self::JoinsPaused(why) => write!(f, "joins are paused: {}", clipped(why)),
             Self::Abandoned => RecoveryObstacle::Abandoned.fmt(f),
         }
     }

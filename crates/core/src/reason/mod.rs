@@ -4,6 +4,7 @@
 //! not change with the time, since each change costs a write.
 
 mod code;
+mod flags;
 pub(crate) mod hint;
 mod message;
 mod remedy;
@@ -15,6 +16,8 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use code::Code;
 pub(crate) use code::codes;
+#[doc(hidden)]
+pub use flags::MAX_EXPIRATION_SECONDS;
 
 use crate::model::{Host, Source};
 use crate::name::{DnsName, Name, NodeName};
@@ -103,6 +106,8 @@ pub enum Reason {
     },
     /// It could join, but the kubelet has given up on this request.
     Abandoned,
+    /// `client.pausedBecause` is set, to this.
+    JoinsPaused(Arc<str>),
 }
 
 /// Why a name has no witness.
@@ -218,6 +223,7 @@ impl Reason {
             Self::RecordUnusable { .. } => Code::RecordUnusable,
             Self::Name { objection, .. } => objection.code(),
             Self::Abandoned => Code::RequestAbandoned,
+            Self::JoinsPaused(_) => Code::JoinsPaused,
         }
     }
 

@@ -75,6 +75,11 @@ impl Reason {
             Self::Abandoned | Self::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
                 "The kubelet asks again within 15 minutes, or at once if restarted.".into()
             }
+            Self::JoinsPaused(_) => {
+                "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
+                 is then decided again."
+                    .into()
+            }
             Self::NodeLockedOut { node, .. } => {
                 format!("Review and approve it with `node-approver recover {node}`.")
             }

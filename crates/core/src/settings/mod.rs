@@ -27,6 +27,12 @@ pub struct Configuration {
     pub settings: Arc<Settings>,
     /// `serving.nodeRanges`: these are the nodes', although a service range covers them.
     pub node_ranges: Vec<IpNet>,
+    /// `client.pausedBecause`: every bootstrap request is held, with this explanation.
+    pub joins_paused: Option<Arc<str>>,
+    /// `dns.search`: names are also sought in the hosts file and under the search domains.
+    pub dns_search: bool,
+    /// `remedies: kubelet-csr-approver`.
+    pub remedies_in_flags: bool,
 }
 
 impl From<Arc<Settings>> for Configuration {

@@ -58,9 +58,11 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
     if !is_client {
         return Serving::new(evidence, node, names, request.received).verdict(evidence);
     }
-    let admission = match evidence.node(node) {
-        Some(existing) => recovery::admit(applicant, existing, evidence),
-        None => join::admit(applicant, node, evidence),
+    let pause = evidence.config.joins_paused.as_ref().filter(|_| !evidence.operator.admits_clients);
+    let admission = match (pause, evidence.node(node)) {
+        (Some(why), _) => Err(Reason::JoinsPaused(why.clone())),
+        (None, Some(existing)) => recovery::admit(applicant, existing, evidence),
+        (None, None) => join::admit(applicant, node, evidence),
     };
     match admission {
         Ok(admission) => {

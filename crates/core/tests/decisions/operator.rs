@@ -45,3 +45,25 @@ fn a_command_waits_for_an_inventory_that_its_user_may_not_read() {
     world.operator(|operator| operator.is_present = true);
     assert_eq!(world.joins("a"), "hold: source-unknown");
 }
+
+#[test]
+fn a_pause_holds_bootstrap_requests_until_it_ends_or_a_person_overrules_it() {
+    let mut world = World::new();
+    let pause = |world: &mut World, why: Option<&str>| {
+        let mut config = world.engine.configuration().clone();
+        config.joins_paused = why.map(Into::into);
+        world.engine.reconfigure(config);
+        world.wait(0);
+    };
+    world.configure(|settings| settings.hosts = vec![declared("a", "", Some(DAY))]);
+    world.node("b", "");
+    pause(&mut world, Some("why"));
+    let join = world.client("a");
+    assert_eq!([world.says(&join), world.joins("b")], ["hold: joins-paused"; 2]);
+    assert_eq!(world.asks("a", "a"), "declared host a: a");
+    world.operator(|operator| operator.admits_clients = true);
+    assert_eq!(world.says(&join), "joins as declared host a");
+    world.operator(|operator| operator.admits_clients = false);
+    pause(&mut world, None);
+    assert_eq!(world.says(&join), "joins as declared host a");
+}

@@ -41,6 +41,7 @@ fn about_requests() -> Vec<Row> {
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
         (Abandoned, "this old", "asks again"),
+        (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
         (unusable(RecordError::Newer(9)), "version 9", "newer"),
         (unusable(RecordError::Damaged("torn".into())), "torn", "node-record-n.example"),

@@ -127,3 +127,32 @@ fn unmatched_names_can_be_refused_but_never_those_that_may_yet_pass() {
     assert_eq!(world.lookups(), [].into());
     assert_eq!(world.asks("a", "a 192.0.2.1"), "hold: dns-unanswered");
 }
+
+#[test]
+fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
+    let dns_pattern = Some(regex::Regex::new("^a").unwrap());
+    let flags = Rule { dns_pattern, max_dns_names: Some(1), ..rule(".*", "{node}", DnsIfNamed) };
+    let mut world = World::with_rule(flags);
+    let mut config = world.engine.configuration().clone();
+    world.api_server("192.0.2.9");
+    world.node("other", "192.0.2.7");
+    world.node("a", "192.0.2.7");
+    for (names, expected) in [
+        ("198.51.100.1", &["198.51.100.1/32 to --provider-ip-prefixes"][..]),
+        ("b", &["--provider-regex match b", "--bypass-hostname-check"]),
+        ("a a1 a2", &["--allowed-dns-names to 3"]),
+        ("192.0.2.9", &["--api-endpoint-nodes"]),
+        ("a 192.0.2.1", &["dnsConfig"]),
+        ("192.0.2.7", &["sharedAddresses", "has no flag"]),
+    ] {
+        let name = world.serving("a", names);
+        let request = &world.engine.pending_named(&name).unwrap().request;
+        let reason = world.reason(&name);
+        config.remedies_in_flags = false;
+        assert_eq!(reason.remedy_under(&config, request), reason.remedy());
+        config.remedies_in_flags = true;
+        let remedy = reason.remedy_under(&config, request);
+        assert!(expected.iter().all(|part| remedy.contains(part)), "{names}: {remedy}");
+        assert_eq!(remedy.matches(" --").count(), expected.concat().matches("--").count());
+    }
+}

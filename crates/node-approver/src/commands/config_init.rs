@@ -10,20 +10,57 @@ use node_approver_cluster::sources::Sources;
 use node_approver_core::model::{Csr, CsrState, HostApi, Kind, Object, Source, Update};
 use node_approver_core::request::Request;
 use node_approver_core::settings::{Inventory, Settings};
+use node_approver_core::text::list;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Status;
 use crate::cli::{DEFAULT_NAMESPACE, Global};
+use crate::compat::configuration_text;
+use crate::compat::kubelet_csr_approver::{self, Deployed};
 use crate::config::draft::{Observed, ObservedHost, draft};
 use crate::terminal;
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const ON_POD_NETWORK: &str =
+    "# So that names resolve as they do for kubelet-csr-approver.\nhostNetwork: false\n";
 
-pub async fn init(global: &Global) -> Result<Status> {
+pub async fn init(global: &Global, for_helm: bool) -> Result<Status> {
     let api = global.connect().await?;
     let mut observed = Observed::default();
     read_sources(&api, &mut observed).await?;
+    let (file, mut values) =
+        match kubelet_csr_approver::find(&api, global.namespace.as_deref()).await? {
+            Some(deployed) => (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned()),
+            None => (drafted(api, observed).await, String::new()),
+        };
+    values.push_str("config:\n");
+    values.extend(file.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())));
+    terminal::print(if for_helm { &values } else { &file })?;
+    Ok(Status::AllWell)
+}
+
+/// The same decisions as under its flags. What those would newly hold is said, and not allowed:
+/// any node can list the API server's address.
+fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
+    let (document, _) = deployed.translation?;
+    let mut file = configuration_text(&deployed.origin, &document);
+    let rules = document.pointer("/serving/rules").and_then(Value::as_array);
+    let is_api_server = |name| observed.api_server_names.contains(name);
+    let endpoints = observed.nodes.iter().filter(|node| node.addresses.iter().any(is_api_server));
+    let endpoints = list(endpoints.map(|node| &node.name), 10);
+    if !endpoints.is_empty() && rules.is_none_or(|rules| rules.len() == 1) {
+        let advice = format!(
+            "Requests of {endpoints} will be held, since they have names of the API server.\n\
+             For control-plane nodes, copy the rule with their names and `apiEndpoint: true`."
+        );
+        terminal::note(&format!("warning: {}", advice.replace('\n', " ")));
+        file.extend(advice.lines().map(|line| format!("# {line}\n")));
+    }
+    Ok(file)
+}
+
+async fn drafted(api: Api, mut observed: Observed) -> String {
     let discovery = Discovery::new(api, watch::channel(false).1);
     for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);
@@ -36,8 +73,7 @@ pub async fn init(global: &Global) -> Result<Status> {
         .unread
         .iter()
         .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
-    terminal::print(&draft(&observed))?;
-    Ok(Status::AllWell)
+    draft(&observed)
 }
 
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {

@@ -41,6 +41,7 @@ impl Evidence {
             return from_dump(global, &arguments.from, arguments.at, on_request);
         }
         let (api, setup) = Setup::live(global).await?;
+        let setup = setup.or_deployed(global, &api).await?;
         let now = Timestamp::now();
         let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(now));
         snapshot::take(api.clone(), &setup.namespace, &mut engine, now).await?;
@@ -92,27 +93,27 @@ fn read_as_the_approver(
     let own = own_settings(global)?;
     let can_repeat = paths.iter().all(|path| can_be_read_again(path));
     let namespace = global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-    let mut setup = Setup::new(namespace.to_owned(), own.clone(), None)?;
+    let mut setup = Setup::new(namespace.to_owned(), own.clone(), &[])?;
     let (mut engine, mut dump) = read(paths, &setup, on_request)?;
 
     let mut usual = USUAL_LEASES.into_iter().filter(|_| global.namespace.is_none() && can_repeat);
     let found = usual
         .find(|&(namespace, lease)| dump.leases.contains_key(&(namespace.into(), lease.into())));
     if let Some((other, _)) = found.filter(|(other, _)| *other != namespace) {
-        setup = Setup::new(other.to_owned(), own.clone(), None)?;
+        setup = Setup::new(other.to_owned(), own.clone(), &[])?;
         drop(engine);
         (engine, dump) = read(paths, &setup, on_request)?;
     }
 
-    let status = dump.status.as_ref();
-    if let Some(status) = status.and_then(|status| Status::from_json(status.to_string().as_bytes()))
-    {
+    let status = dump.status.as_ref().map(ToString::to_string).unwrap_or_default();
+    let statuses = Status::all_from_json(status.as_bytes());
+    if let Some(status) = statuses.first() {
         if own.is_none() && can_repeat {
-            setup = Setup::new(setup.namespace, None, Some(status))?;
+            setup = Setup::new(setup.namespace, None, &statuses)?;
             drop(engine);
             (engine, dump) = read(paths, &setup, on_request)?;
         } else {
-            setup.lease = status.lease;
+            setup.lease.clone_from(&status.lease);
             let gap = configuration_gap("it cannot be taken from a stream");
             setup.gaps.extend(own.is_none().then_some(gap));
         }

@@ -97,7 +97,8 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
 
     if arguments.report.output == Format::Json {
         let requests =
-            requests.iter().copied().map(json::request).chain(settled.iter().map(json::settled));
+            requests.iter().map(|it| json::request(*it, evidence.engine.configuration()));
+        let requests = requests.chain(settled.iter().map(json::settled));
         terminal::print_json(&json!({
             "requests": Value::from_iter(requests),
             "unissued": unissued,

@@ -43,7 +43,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
         Command::Wait(arguments) => wait::run(&global, arguments).await,
         Command::Recover(arguments) => recover::run(&global, arguments).await,
         Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
-        Command::Config(ConfigCommand::Init) => config_init::init(&global).await,
+        Command::Config(ConfigCommand::Init { helm }) => config_init::init(&global, helm).await,
         Command::Config(ConfigCommand::Schema) => config::schema(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

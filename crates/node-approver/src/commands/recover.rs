@@ -201,7 +201,7 @@ async fn confirm_names(
     let names: Vec<&Name> = reasons.iter().filter_map(Reason::name).collect();
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
-    reasons.iter().for_each(|reason| show_reason(&mut page, reason));
+    reasons.iter().for_each(|reason| show_reason(&mut page, reason, &reason.remedy()));
     follower.progress.show(page)?;
     let question = format!("Do you know that {node} has {}?", list(&names, usize::MAX));
     if is_unattended || follower.ask(&question).await? != Some(true) {

@@ -9,10 +9,10 @@ use node_approver_cluster::approvers;
 use node_approver_cluster::snapshot::check_access;
 use node_approver_cluster::status::{self, Status};
 use node_approver_core::diagnose::Unchecked;
-use node_approver_core::settings::{Configuration, KubeletCa};
+use node_approver_core::settings::{Configuration, Inventory, KubeletCa};
 
 use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
-use crate::compat::machine_approver;
+use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::config::Loaded;
 
 /// Where to look for an approver: in our namespace, else where OpenShift's own is deployed.
@@ -43,12 +43,12 @@ impl Setup {
             Some(namespace) => namespace,
             None => usual_namespace(&api).await?.to_owned(),
         };
-        let (status, gap) = match Status::read(&api, &namespace).await {
-            Err(error) if error.kind == Failure::Forbidden => (None, Some(error.to_string())),
+        let (statuses, gap) = match Status::read_all(&api, &namespace).await {
+            Err(error) if error.kind == Failure::Forbidden => (Vec::new(), Some(error.to_string())),
             other => (other?, None),
         };
         let gap = gap.filter(|_| own.is_none());
-        let mut setup = Self::new(namespace, own, status)?;
+        let mut setup = Self::new(namespace, own, &statuses)?;
         if let Some(gap) = gap.map(|cause| configuration_gap(&cause)) {
             setup.gaps.push(setup.weakness.insert(gap).clone());
         }
@@ -56,35 +56,71 @@ impl Setup {
     }
 
     /// `own` is the file given on the command line, which outranks the published one.
-    pub fn new(
-        namespace: String,
-        own: Option<Configuration>,
-        status: Option<Status>,
-    ) -> Result<Self> {
+    pub fn new(namespace: String, own: Option<Configuration>, statuses: &[Status]) -> Result<Self> {
+        let status = statuses.first();
         let usual = USUAL_LEASES.into_iter().find(|(usual, _)| *usual == namespace);
         let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
-        let lease =
-            status.as_ref().map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
-        let started = status.as_ref().map(|status| status.started);
+        let lease = status.map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
+        let started = status.map(|status| status.started);
         let (config, gaps) = Default::default();
         let mut setup =
             Self { namespace, config, started, lease, is_ca_guessed: false, gaps, weakness: None };
-        match (own, status.map(|status| status.config)) {
+        match (own, statuses) {
             (Some(own), _) => setup.config = own,
-            (None, None) => {}
-            (None, Some(None)) => {
-                bail!("the approver's configuration is too large to publish; pass it with --config")
-            }
-            (None, Some(Some(text))) => {
-                let origin = format!("ConfigMap {}/{}", setup.namespace, status::NAME);
-                let loaded = Loaded::parse(text.as_bytes(), origin);
-                let loaded =
-                    loaded.context("cannot use the approver's configuration; pass --config")?;
-                setup.config = loaded.configuration;
+            (None, []) => {}
+            (None, [first, peers @ ..]) => {
+                setup.config = setup.published(first)?;
+                // Approvers side by side differ in their Machines.
+                for peer in peers {
+                    let theirs = setup.published(peer)?.settings;
+                    let ours = &mut Arc::make_mut(&mut setup.config.settings).inventories;
+                    let is_new = |it: &&Arc<Inventory>| ours.iter().all(|our| our.api != it.api);
+                    ours.extend(Vec::from_iter(theirs.inventories.iter().filter(is_new).cloned()));
+                }
                 setup.drop_paths();
             }
         }
         Ok(setup)
+    }
+
+    fn published(&self, status: &Status) -> Result<Configuration> {
+        let text = (status.config.as_ref()).context(
+            "the approver's configuration is too large to publish; pass it with --config",
+        )?;
+        let origin = format!("ConfigMap {}/{}", self.namespace, status::NAME);
+        let loaded = Loaded::parse(text.as_bytes(), origin);
+        Ok(loaded.context("cannot use the approver's configuration; pass --config")?.configuration)
+    }
+
+    /// Where no approver has left a trace, goes by kubelet-csr-approver's Deployment, whose role
+    /// lets it publish nothing. Only for commands that write nothing.
+    pub async fn or_deployed(mut self, global: &Global, api: &Api) -> Result<Self> {
+        let has_lease = async |namespace: &str, name: &str| {
+            matches!(approvers::lease(api, namespace, name).await, Ok(Some(_)))
+        };
+        let lease = self.lease.as_deref().unwrap_or(DEFAULT_LEASE);
+        if self.started.is_some() || has_lease(&self.namespace, lease).await {
+            return Ok(self);
+        }
+        let found = kubelet_csr_approver::find(api, global.namespace.as_deref()).await?;
+        let Some(deployed) = found else { return Ok(self) };
+        let is_wanted = global.config.is_none();
+        (self.namespace, self.gaps) = (deployed.namespace, Vec::new());
+        match deployed.translation {
+            Ok((document, lease)) => {
+                let text = kubelet_csr_approver::with_remedies_in_flags(document);
+                if is_wanted {
+                    self.config = Loaded::parse(text.as_bytes(), deployed.origin)?.configuration;
+                }
+                self.lease = lease;
+            }
+            Err(error) => {
+                self.gaps.extend(is_wanted.then(|| configuration_gap(&format!("{error:#}"))));
+                let lease = kubelet_csr_approver::NAME;
+                self.lease = has_lease(&self.namespace, lease).await.then(|| lease.to_owned());
+            }
+        }
+        Ok(self)
     }
 
     /// For a command that writes approvals.

@@ -30,6 +30,10 @@ pub(super) const fn flag(name: &'static str, default: &'static str, help: &'stat
 }
 
 impl Flag {
+    fn variable(&self) -> String {
+        self.name.to_ascii_uppercase().replace('-', "_")
+    }
+
     fn is_switch(&self) -> bool {
         matches!(self.default, "true" | "false")
     }
@@ -69,6 +73,11 @@ impl Program {
             });
         }
         Ok(Parsed::Flags(Flags { known: self.flags, given }))
+    }
+
+    /// Whether the variable stands for one of the flags.
+    pub(super) fn reads(&self, variable: &str) -> bool {
+        self.flags.iter().any(|flag| flag.variable() == variable)
     }
 
     fn find(&self, name: &str) -> Result<&'static Flag, UsageError> {
@@ -132,7 +141,7 @@ impl Flags {
     pub(super) fn fill_from(&mut self, environment: Environment) {
         // KUBECONFIG may be a list of files, which the client reads by itself.
         for flag in self.known.iter().filter(|flag| flag.name != "kubeconfig") {
-            let variable = flag.name.to_ascii_uppercase().replace('-', "_");
+            let variable = flag.variable();
             if let Some(value) = environment(&variable).filter(|value| !value.is_empty()) {
                 self.given.insert(0, Given { flag: flag.name, spelling: variable, value });
             }

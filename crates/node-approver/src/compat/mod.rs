@@ -16,7 +16,7 @@ use futures::stream::{self, BoxStream};
 pub use flags::UsageError;
 
 use self::machine_approver::Defaults;
-use crate::config::{self, ConfigError, Loaded};
+use crate::config::{ConfigError, Loaded};
 use crate::run::ProcessOptions;
 
 #[derive(Debug)]
@@ -50,19 +50,17 @@ impl ConfigSource {
         }
     }
 
-    /// As [`config::watch()`]. Without a file the stream stays silent.
+    /// As [`crate::config::watch()`]. Without a file the stream stays silent.
     pub fn watch(&self, current: &Loaded) -> BoxStream<'static, Result<Loaded, ConfigError>> {
         match self.0.clone() {
             Source::Flags(_) => stream::pending().boxed(),
-            Source::MachineApproverFile(path, defaults) => {
-                config::follow(path, current.text.clone(), move |path| defaults.load(path)).boxed()
-            }
+            Source::MachineApproverFile(path, defaults) => defaults.follow(path, current),
         }
     }
 }
 
 /// The document as YAML, under a comment that says where it comes from.
-fn configuration_text(program: &str, document: &serde_json::Value) -> String {
+pub(crate) fn configuration_text(program: &str, document: &serde_json::Value) -> String {
     // JSON is YAML too.
     let body = serde_saphyr::to_string(document).unwrap_or_else(|_| document.to_string());
     format!("# Translated from the flags of {program}.\n{body}")

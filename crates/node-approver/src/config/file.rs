@@ -19,8 +19,10 @@ use super::{Field, Mistake};
 
 const UNMATCHED: [(&str, Unmatched); 2] =
     [("hold", Unmatched::Hold), ("refuse", Unmatched::Refuse)];
+const REMEDIES: [(&str, bool); 2] = [("configuration", false), ("kubelet-csr-approver", true)];
 
 values::strings! {
+    RemediesWord(bool) = |text| values::choice(text, &REMEDIES);
     UnmatchedWord(Unmatched) = |text| values::choice(text, &UNMATCHED);
 }
 
@@ -52,6 +54,9 @@ pub(super) struct File {
     #[schemars(extend("oneOf" = [{"required": ["file"]}, {"required": ["configMap"]}]))]
     kubelet_ca: Option<KubeletCa>,
     dns: Dns,
+    /// Whether remedies name this file's keys, or the flags of the program it is translated from.
+    #[schemars(extend("enum" = REMEDIES.map(|choice| choice.0), "default" = "configuration"))]
+    remedies: Option<RemediesWord>,
 }
 
 /// Requests for a client certificate, by which a node joins.
@@ -73,6 +78,9 @@ struct Client {
     /// Whether a node may also join under its Machine's own name, for providers that report
     /// addresses only after the join.
     match_machine_name: bool,
+    /// If set, every bootstrap request is held, with this as the reason.
+    #[schemars(example = &"the bootstrap token is being replaced")]
+    paused_because: Option<String>,
 }
 
 /// A user or a group.
@@ -157,6 +165,8 @@ struct Dns {
     /// How long one look-up may take.
     #[schemars(extend("default" = "3s"))]
     timeout: Option<PositiveDuration>,
+    /// Whether to use the hosts file and the search domains too, as Go programs do.
+    search: bool,
 }
 
 impl File {
@@ -171,6 +181,7 @@ impl File {
         let rules = serving.rules.into_iter().enumerate().map(|(index, entry)| {
             entry.rule().map_err(|why| file.at(format!("serving.rules[{index}]")).mistake(why))
         });
+        let joins_paused = self.client.paused_because.as_deref().map(Arc::from);
         let policy = Policy {
             domains: self.domains.into_iter().map(|domain| domain.0).collect(),
             client: self.client.policy(usual.client, &file.at("client.requesters"))?,
@@ -212,6 +223,9 @@ impl File {
         Ok(Configuration {
             settings: Arc::new(settings),
             node_ranges: serving.node_ranges.iter().map(|range| range.0).collect(),
+            joins_paused,
+            dns_search: dns.search,
+            remedies_in_flags: self.remedies.is_some_and(|word| word.0),
         })
     }
 }

@@ -22,6 +22,7 @@ client:
   joinWindow: 90m
   clockSkew: 1m
   matchMachineName: true
+  pausedBecause: maintenance
 serving:
   sharedAddresses: [192.0.2.5]
   serviceRanges: [10.96.0.0/12]
@@ -42,7 +43,8 @@ history: {enabled: false, maxAge: 1d}
 recovery: {automatic: false, within: 5m}
 deny: true
 kubeletCA: {file: /etc/ca.crt}
-dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms}
+dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms, search: true}
+remedies: kubelet-csr-approver
 ";
 
 fn settings(body: &str) -> Settings {

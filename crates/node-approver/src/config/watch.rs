@@ -3,6 +3,7 @@
 //! It polls the path and not an open file, so a mounted ConfigMap's symlink swap, an editor's
 //! rename and a write in place all look the same.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,7 +57,8 @@ pub(crate) fn follow(
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Look {
-    Missing,
+    /// Or out of reach: a file can appear in a folder that we may not enter.
+    Missing(ErrorKind),
     /// A pipe or a device, which cannot be read twice.
     Stream,
     File {
@@ -69,7 +71,7 @@ enum Look {
 impl Look {
     fn at(path: &Path) -> Self {
         match path.metadata() {
-            Err(_) => Self::Missing,
+            Err(error) => Self::Missing(error.kind()),
             Ok(file) if !file.is_file() && !file.is_dir() => Self::Stream,
             Ok(file) => Self::File {
                 identity: (file.dev(), file.ino()),
@@ -101,7 +103,7 @@ impl<L: Fn(&Path) -> Outcome> Poller<L> {
         self.seen = look;
         let needed = match look {
             Look::Stream => return None,
-            Look::Missing | Look::File { size: 0, .. } => QUIET_POLLS_IF_BLANK,
+            Look::Missing(_) | Look::File { size: 0, .. } => QUIET_POLLS_IF_BLANK,
             Look::File { .. } => QUIET_POLLS,
         };
         if self.quiet_polls < needed || self.loaded == Some(look) {

@@ -3,6 +3,7 @@
 use node_approver_core::diagnose::{Finding, Judged, Stage, Unchecked};
 use node_approver_core::name::NodeName;
 use node_approver_core::reason::Reason;
+use node_approver_core::settings::Configuration;
 use node_approver_core::text::time;
 use node_approver_core::verdict::Outcome;
 use serde_json::{Value, json};
@@ -13,9 +14,10 @@ fn node(name: Option<&NodeName>) -> &str {
     name.map(NodeName::as_str).unwrap_or_default()
 }
 
-pub fn request((request, verdict): Judged) -> Value {
+pub fn request((request, verdict): Judged, config: &Configuration) -> Value {
     let vouched =
         verdict.vouched.iter().map(|(name, by)| json!({"name": name, "witness": by.to_string()}));
+    let reasons = verdict.reasons.iter().map(|it| reason(it, &it.remedy_under(config, request)));
     json!({
         "name": request.name,
         "node": node(request.node.as_ref()),
@@ -23,7 +25,7 @@ pub fn request((request, verdict): Judged) -> Value {
         "requester": request.username,
         "created": time(request.created),
         "verdict": verdict.outcome.as_str(),
-        "reasons": Value::from_iter(verdict.reasons.iter().map(reason)),
+        "reasons": Value::from_iter(reasons),
         "vouched": Value::from_iter(vouched),
         "note": super::verdicts::note(request, verdict).unwrap_or_default(),
     })
@@ -39,11 +41,11 @@ pub fn settled(settled: &Settled) -> Value {
     })
 }
 
-fn reason(reason: &Reason) -> Value {
+fn reason(reason: &Reason, remedy: &str) -> Value {
     json!({
         "code": reason.code().as_str(),
         "message": reason.to_string(),
-        "remedy": reason.remedy(),
+        "remedy": remedy,
         "name": reason.name().map(ToString::to_string).unwrap_or_default(),
     })
 }

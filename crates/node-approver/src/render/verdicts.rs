@@ -137,7 +137,7 @@ fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Times
         page.item(2, GOOD, "yes   ", &format!("{name}: {witness}"));
     }
     for reason in &verdict.reasons {
-        show_reason(page, reason);
+        show_reason(page, reason, &reason.remedy_under(engine.configuration(), request));
     }
     if let Some(node) = request
         .node
@@ -150,7 +150,7 @@ fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Times
     }
 }
 
-pub fn show_reason(page: &mut Page, reason: &Reason) {
+pub fn show_reason(page: &mut Page, reason: &Reason, remedy: &str) {
     page.item(2, BAD, "no    ", &format!("{reason} [{}]", reason.code()));
-    page.item(8, STRONG, "fix: ", &reason.remedy());
+    page.item(8, STRONG, "fix: ", remedy);
 }

@@ -2,7 +2,7 @@
 //! cannot drift.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::controller::{Controller, Operation, Report};
+use node_approver_cluster::controller::{Comparison, Controller, Operation, Report};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::text::escaped;
@@ -26,6 +26,7 @@ pub(super) struct Metrics {
     decisions: Family<Labels<3>, Counter>,
     approval_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     write_errors: Family<Labels<1>, Counter>,
+    comparisons: Family<Labels<1>, Counter>,
 }
 
 impl Metrics {
@@ -34,11 +35,15 @@ impl Metrics {
             decisions: Family::default(),
             approval_seconds: Family::new_with_constructor(|| Histogram::new(APPROVAL_SECONDS)),
             write_errors: Family::default(),
+            comparisons: Family::default(),
         };
         // A series that starts at 1 shows no increase.
         for kind in Kind::BOTH {
             drop(metrics.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")));
             drop(metrics.approval_seconds.get_or_create(&[("kind", kind.as_str())]));
+        }
+        for comparison in Comparison::ALL {
+            drop(metrics.comparisons.get_or_create(&[("comparison", comparison.as_str())]));
         }
         for operation in Operation::ALL {
             drop(metrics.write_errors.get_or_create(&[("operation", operation.as_str())]));
@@ -59,6 +64,9 @@ impl Metrics {
                         .observe(seconds);
                 }
             }
+            Report::Compared { comparison, .. } => {
+                self.comparisons.get_or_create(&[("comparison", comparison.as_str())]).inc();
+            }
             Report::WriteFailed { operation, .. } => {
                 self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
             }
@@ -76,6 +84,11 @@ impl Metrics {
             self.approval_seconds.clone(),
         );
         ours.register("write_errors", "Failed writes to the API server", self.write_errors.clone());
+        ours.register(
+            "trial_requests",
+            "In a dry run: requests by how our verdict compares with what became of them",
+            self.comparisons.clone(),
+        );
         gauge(ours, "leader", "Whether this replica leads", controller.is_leading().into());
         gauge(
             ours,

@@ -118,3 +118,24 @@ fn each_inventory_vouches_for_what_it_knows_and_no_more() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_kubermatic_machine_with_only_ips_vouches_for_its_linked_nodes_name() -> Result<()> {
+    let cluster = cluster().signer_off().crds(&[Crd::KubermaticMachine]).start()?;
+    let config = "{version: 1, machines: [{api: cluster.k8s.io}]}";
+    let _approver = controller_with(&cluster, config)?.start()?;
+    let machine = |status| object("cluster.k8s.io/v1alpha1", "Machine", "m", status);
+    // OpenStack's driver leaves the type empty.
+    let addresses = json!([{"type": "", "address": "127.0.0.13"}]);
+    cluster.apply(machine(json!({"addresses": addresses})))?;
+    cluster.apply(Node::new("a").addresses(&["a", "127.0.0.13"]).port(1))?;
+    let own = cluster.submit(Csr::serving("a", &["a", "127.0.0.13"]))?;
+    let more = cluster.submit(Csr::serving("a", &["a", "a.corp", "127.0.0.13"]))?;
+    own.wait_reason("no-witness")?;
+
+    cluster.apply(machine(json!({"addresses": addresses, "nodeRef": {"name": "a"}})))?;
+    own.wait_approved()?;
+    more.wait_reason("name-not-on-host: a.corp")?;
+    assert!(more.is_pending()?);
+    Ok(())
+}

@@ -75,8 +75,10 @@ fn it_takes_the_originals_flags_and_denies_what_they_forbid() -> Result<()> {
 fn by_default_it_holds_names_and_addresses_against_dns() -> Result<()> {
     in_lab(|lab| {
         let dns = lab.system_dns(&[("a.corp", "127.0.2.1"), ("a.outside.corp", "127.0.3.1")])?;
+        lab.search_under("nowhere corp")?;
+        lab.hosts_file("127.0.2.4 d\n")?;
         let cluster = cluster().signer_off().start()?;
-        let _approver = binary()
+        let approver = binary()
             .alias(NAME)
             .args(["-metrics-bind-address", "{listen}", "-health-probe-bind-address=0"])
             .env("KUBECONFIG", migrated_account(&cluster)?.kubeconfig)
@@ -89,6 +91,9 @@ fn by_default_it_holds_names_and_addresses_against_dns() -> Result<()> {
 
         ask("a", &["a.corp", "127.0.2.1"])?.wait_approved()?;
         assert!(dns.queries("a.corp") > 0);
+        ask("a", &["a", "127.0.2.1"])?.wait_approved()?;
+        ask("d", &["d", "127.0.2.4"])?.wait_approved()?;
+        assert_eq!(dns.queries("d.corp"), 0);
         // Without a DNS name there is nothing to hold the address against.
         ask("c", &["127.0.2.3"])?.wait_approved()?;
         ask("a", &["a.corp", "a.second.corp"])?.wait_denied()?;
@@ -98,6 +103,114 @@ fn by_default_it_holds_names_and_addresses_against_dns() -> Result<()> {
         }
 
         dns.set(&[("b.corp", "127.0.2.2")])?;
-        unpublished.wait_approved().map(drop)
+        unpublished.wait_approved()?;
+
+        // Under our own name, only when the configuration says so.
+        drop(approver);
+        let rule = "{nodes: '.*', dnsNames: '{node}', mustResolve: true, ipRanges: 127.0.2.0/24}";
+        let config = format!("version: 1\nserving: {{rules: [{rule}]}}\n");
+        let own = binary().run(&migrated_account(&cluster)?.kubeconfig).config(&config).start()?;
+        let short = [ask("b", &["b"])?, ask("d", &["d"])?];
+        short.iter().try_for_each(|request| request.wait_reason("dns-mismatch").map(drop))?;
+        own.set_config(config + "dns: {search: true}")?;
+        short.iter().try_for_each(|request| request.wait_approved().map(drop))
     })
+}
+
+/// The original's Deployment, with these variables.
+pub fn deployment(namespace: &str, variables: Value) -> Value {
+    let labels = json!({"app.kubernetes.io/name": NAME});
+    let container = json!({
+        "name": NAME, "image": "registry.example/original", "env": variables,
+        "args": ["-metrics-bind-address", ":8080", "-leader-election"],
+    });
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment",
+        "metadata": {"namespace": namespace, "name": "approver"},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+        },
+    })
+}
+
+#[test]
+fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
+    let cluster = cluster().server_names(&["cp-1"]).signer_off().start()?;
+    let variables = [
+        ("PROVIDER_REGEX", "^[a-c]"),
+        ("BYPASS_DNS_RESOLUTION", "true"),
+        ("SKIP_DENY_STEP", "true"),
+        ("MAX_EXPIRATION_SEC", "86400"),
+    ];
+    let mut listed = variables.map(|(name, value)| json!({"name": name, "value": value})).to_vec();
+    let in_map = json!({"configMapKeyRef": {"name": "net", "key": "nodes"}});
+    listed.push(json!({"name": "NET", "valueFrom": in_map}));
+    listed.push(json!({"name": "PROVIDER_IP_PREFIXES", "value": "$(NET)"}));
+    cluster.publish("kube-system", "net", "nodes", "127.0.2.0/24")?;
+    cluster.apply(deployment("kube-system", listed.into()))?;
+    // A tenant's, which comes first in the list.
+    cluster.apply(deployment("default", json!([])))?;
+    let command = (binary().alias(NAME))
+        .args([
+            "-leader-election",
+            "-metrics-bind-address={listen}",
+            "-health-probe-bind-address=0",
+        ])
+        .env("KUBECONFIG", migrated_account(&cluster)?.kubeconfig)
+        .env("PROVIDER_IP_PREFIXES", "127.0.2.0/24");
+    let approver = variables.iter().fold(command, |c, (name, value)| c.env(name, value)).start()?;
+
+    let expected = [
+        (Csr::serving("b", &["127.0.3.1"]), "127.0.3.1/32 to --provider-ip-prefixes"),
+        (Csr::serving("d", &["d"]), "--provider-regex"),
+        (Csr::serving("a", &["a1"]), "--bypass-hostname-check"),
+        (Csr::serving("a", &["a", "a.corp"]), "--allowed-dns-names to 2"),
+        (Csr::serving("cp-1", &["cp-1"]), "--api-endpoint-nodes"),
+        (Csr::serving("a", &["a"]).expiration_seconds(90_000), "--max-expiration-sec to 90000"),
+    ];
+    for (request, flag) in expected.map(|(csr, flag)| (cluster.submit(csr).unwrap(), flag)) {
+        let annotation = request.wait_reason(flag)?;
+        assert_eq!(annotation.split("Remedy: ").nth(1).unwrap().matches(" --").count(), 1);
+        let explained =
+            cli(&cluster, &["explain", &request.name, "-o", "json"]).output()?.json()?;
+        let remedy = explained["requests"][0]["reasons"][0]["remedy"].as_str().unwrap();
+        assert!(annotation.contains(remedy), "{annotation}\n{explained:#}");
+    }
+    let doctor = cli(&cluster, &["doctor"]).output()?;
+    assert!(doctor.stdout.contains("running, led by"), "{doctor:#?}");
+    assert!(doctor.stdout.contains("--provider-ip-prefixes"), "{doctor:#?}");
+    assert!(doctor.stderr.contains("pass --namespace default"), "{doctor:#?}");
+
+    approver.stop()?;
+    its_flags_become_helm_values(&cluster)?;
+
+    let in_secret = json!({"secretKeyRef": {"name": "s", "key": "k"}});
+    cluster.apply(deployment(
+        "default",
+        json!([{"name": "PROVIDER_REGEX", "valueFrom": in_secret}]),
+    ))?;
+    let unreadable = cli(&cluster, &["config", "init", "--namespace=default"]).output()?;
+    assert!(unreadable.code == Some(2) && unreadable.stderr.contains("PROVIDER_REGEX"));
+    let report = cli(&cluster, &["doctor", "--namespace=default", "-o=json"]).output()?.json()?;
+    assert!(report["unchecked"].to_string().contains("PROVIDER_REGEX"), "{report:#}");
+    Ok(())
+}
+
+fn its_flags_become_helm_values(cluster: &Cluster) -> Result<()> {
+    cluster.apply(Node::new("cp-1").addresses(&["cp-1"]))?;
+    let file = cli(cluster, &["config", "init"]).output()?;
+    assert!(file.stderr.contains("Requests of cp-1 will be held"), "{file:#?}");
+    let values = cli(cluster, &["config", "init", "--helm"]).output()?.stdout;
+    let path = cluster.dir().join("values.yaml");
+    std::fs::write(&path, values)?;
+    let rendered = Tool::Helm.run(&["template", CHART, "--values", path.to_str().unwrap()])?;
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered)?;
+    let config = objects.iter().find_map(|object| object["data"]["config.yaml"].as_str()).unwrap();
+    let parsed = |text| serde_saphyr::from_str::<Value>(text).unwrap();
+    assert_eq!(parsed(config), parsed(&file.stdout));
+
+    let _approver = controller_with(cluster, config)?.start()?;
+    cluster.submit(Csr::serving("a", &["a", "127.0.2.1"]))?.wait_approved()?;
+    cluster.submit(Csr::serving("a", &["127.0.3.1"]))?.wait_reason("ipRanges").map(drop)
 }

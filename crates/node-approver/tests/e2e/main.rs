@@ -29,3 +29,4 @@ mod kubelets;
 mod leadership;
 mod sandbox;
 mod sources;
+mod trial;

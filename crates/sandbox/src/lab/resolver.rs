@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Lab, run};
 use crate::dns::Dns;
@@ -11,6 +11,7 @@ use crate::port::Port;
 
 const SYSTEM_FILE: &str = "/etc/resolv.conf";
 const OWN_FILE: &str = "/run/resolv.conf";
+const OWN_HOSTS: &str = "/run/hosts";
 const CONTENTS: &str = "nameserver 127.0.0.1\n";
 
 impl Lab {
@@ -27,5 +28,17 @@ impl Lab {
             fs::write(target, CONTENTS)?;
         }
         Dns::listen(Port::claim(53).context("port 53 is taken")?, records)
+    }
+
+    /// Gives the `resolv.conf` of [`Self::system_dns`] these search domains, with spaces between.
+    pub fn search_under(&self, domains: &str) -> Result<()> {
+        ensure!(fs::read_to_string(SYSTEM_FILE)? == CONTENTS, "resolv.conf is not the lab's own");
+        Ok(fs::write(SYSTEM_FILE, format!("{CONTENTS}search {domains}\n"))?)
+    }
+
+    /// Covers `/etc/hosts` within the lab.
+    pub fn hosts_file(&self, contents: &str) -> Result<()> {
+        fs::write(OWN_HOSTS, contents)?;
+        run("mount", &["--bind", OWN_HOSTS, "/etc/hosts"])
     }
 }

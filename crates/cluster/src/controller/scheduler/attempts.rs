@@ -1,6 +1,7 @@
 //! Where the writing for each request stands, so that there is one write at a time and no hot loop.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ struct Attempt {
     backoff: Backoff,
     timeout: Timeout,
     annotated_at: Option<Instant>,
+    /// The hash of the annotation that we last wrote.
+    said: Option<u64>,
     lacks_room: bool,
     /// What an Event has told, since the request does not take our annotation.
     told_by_event: Option<Arc<DecisionEvent>>,
@@ -99,6 +102,20 @@ impl Attempts {
     ) {
         let attempt = self.of(id);
         (attempt.annotated_at, attempt.told_by_event) = (Some(now), only_by_event);
+    }
+
+    pub fn said(&mut self, id: CsrId, annotation: &str) {
+        self.of(id).said = Some(self.by_id.hasher().hash_one(annotation));
+    }
+
+    pub fn has_said(&self, id: CsrId, annotation: &str) -> bool {
+        let said = self.by_id.get(&id).and_then(|attempt| attempt.said);
+        said.is_some_and(|said| said == self.by_id.hasher().hash_one(annotation))
+    }
+
+    /// What another leader has written meanwhile may be out of date.
+    pub fn forget_what_was_said(&mut self) {
+        self.by_id.values_mut().for_each(|attempt| attempt.said = None);
     }
 
     pub fn annotated_at(&self, id: CsrId) -> Option<Instant> {

@@ -102,6 +102,7 @@ impl Scheduler {
     pub fn advance(&mut self, engine: &Engine, now: Now) -> bool {
         let is_new_leader = !std::mem::replace(&mut self.now, now).may_write && now.may_write;
         if is_new_leader {
+            self.attempts.forget_what_was_said();
             engine.all_pending().for_each(|pending| self.queue(engine, pending.id));
         }
         is_new_leader
@@ -202,8 +203,22 @@ impl Scheduler {
             _ if engine.is_due(pending.id) => None,
             _ if self.attempts.has_told_by_event(pending.id, verdict) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
-            _ => (pending.published_reason != Some(render::annotation(verdict, &pending.uid)))
-                .then_some(Operation::Annotate),
+            _ => {
+                let ours =
+                    render::annotation(request, verdict, &pending.uid, engine.configuration());
+                self.is_news(pending, &ours).then_some(Operation::Annotate)
+            }
+        }
+    }
+
+    /// Another approver may lead beside us, with other Machines. So each says a thing once, and
+    /// again only over the word of one that does not know the node.
+    fn is_news(&self, pending: &PendingCsr, ours: &str) -> bool {
+        match pending.published_reason.as_deref() {
+            Some(theirs) if self.attempts.has_said(pending.id, ours) => {
+                render::is_uninformed(theirs) && !render::is_uninformed(ours)
+            }
+            published => published != Some(ours),
         }
     }
 
@@ -263,10 +278,15 @@ impl Scheduler {
         let pending = engine.pending(id)?;
         let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
         let operation = self.operation_for(engine, pending)?;
-        let annotation = render::annotation(verdict, &pending.uid);
+        let (request, config) = (&pending.request, engine.configuration());
+        let annotation = render::annotation(request, verdict, &pending.uid, config);
         let annotation = Some(&*annotation).filter(|_| self.attempts.has_room(id));
         let denied = (operation == Operation::Deny).then(|| {
-            render::condition("Denied", render::DENIAL_REASON, &render::one_line(verdict))
+            render::condition(
+                "Denied",
+                render::DENIAL_REASON,
+                &render::one_line(request, verdict, config),
+            )
         });
         let body = render::request(&pending.envelope, annotation, denied)?;
         self.start(pending, operation, lane, body).map(drop)

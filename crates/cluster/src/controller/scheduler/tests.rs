@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{
-    APPROVAL_REASON, Csr, CsrState, Host, Kind, Object, Source, Update,
+    APPROVAL_REASON, Csr, CsrState, Host, Kind, Object, REASON_ANNOTATION, Source, Update,
 };
 use node_approver_core::settings::Settings;
 use node_approver_core::verdict::Outcome;
@@ -160,4 +160,41 @@ fn a_request_that_takes_no_write_at_all_still_gets_its_event() {
     }
     assert!(matches!(bench.writes()[..], [Write::Event(_)]));
     assert!(bench.writes().is_empty());
+}
+
+#[test]
+fn beside_another_approver_the_one_that_knows_the_node_has_the_last_word() {
+    let (informed, uninformed) = ("name-not-on-host: theirs", "no-witness: theirs");
+    for (has_host, theirs, expected) in [
+        (true, Some(uninformed), 3),
+        (true, Some(informed), 1),
+        (false, Some(informed), 1),
+        (false, Some(uninformed), 1),
+        // Someone removes it.
+        (false, None, 3),
+    ] {
+        let csr = serving("b");
+        let version = |number: usize, reason: Option<&str>| Csr {
+            resource_version: number.to_string().into(),
+            published_reason: reason.map(Into::into),
+            ..csr.clone()
+        };
+        let mut bench = Bench::with(&version(0, theirs));
+        if !has_host {
+            let settings = Settings { inventories: Vec::new(), ..Settings::default() };
+            bench.engine.reconfigure(Arc::new(settings).into());
+        }
+        let mut written = 0;
+        for round in [1, 3, 5] {
+            for write in bench.writes() {
+                let Write::Request { job, body } = write else { continue };
+                let body: Value = serde_json::from_str(&body).unwrap();
+                let ours = body["metadata"]["annotations"][REASON_ANNOTATION].as_str();
+                bench.reply(job, Reply::Written(version(round, ours).into()));
+                written += 1;
+            }
+            bench.watch(version(round + 1, theirs));
+        }
+        assert_eq!(written, expected, "{has_host} {theirs:?}");
+    }
 }

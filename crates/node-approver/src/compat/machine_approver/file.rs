@@ -1,14 +1,19 @@
 //! machine-approver's `--config` file, which may also be in our own format.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use futures::stream::{self, StreamExt};
 use node_approver_core::settings::OPENSHIFT_BOOTSTRAPPER;
 use node_approver_core::text::quoted;
 use serde_json::{Value, json};
 
 use crate::compat::configuration_text;
 use crate::config::{self, ConfigError, Field, Loaded, Mistake, yaml};
+use crate::run::Reloads;
+
+const UNUSABLE: &str =
+    "the --config file may forbid them, and cannot be used (see the approver's log)";
 
 /// What holds where the file is silent.
 #[derive(Debug, Clone)]
@@ -27,6 +32,22 @@ impl Defaults {
         let text = config::decode(&bytes, path)?;
         let document = document(&text).map_err(|mistake| mistake.in_file(path))?;
         Loaded::parse(self.complete(document).as_bytes(), path)
+    }
+
+    /// Each new reading. While a file is broken the last good one stays in force, but the defaults
+    /// are no such thing: they admit joins, and the original's file exists only to forbid those.
+    pub(crate) fn follow(self, path: PathBuf, current: &Loaded) -> Reloads {
+        let blank = self.complete(json!({}));
+        let paused = self.complete(json!({"client": {"pausedBecause": UNUSABLE}}));
+        let paused = Loaded::parse(paused.as_bytes(), &path);
+        let mut is_blank = *current.text == blank;
+        let readings = config::follow(path, current.text.clone(), move |path| self.load(path));
+        let readings = readings.flat_map(move |reading| {
+            let pause = (reading.is_err() && is_blank).then(|| paused.clone());
+            is_blank = reading.as_ref().is_ok_and(|loaded| *loaded.text == blank);
+            stream::iter(pause.into_iter().chain([reading]))
+        });
+        readings.boxed()
     }
 
     /// The text of `document` with the defaults filled in.

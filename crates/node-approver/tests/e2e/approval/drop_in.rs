@@ -6,11 +6,11 @@ use super::stage::*;
 use crate::support::*;
 
 pub const HOME: &str = "openshift-cluster-machine-approver";
-const LEASE: &str = "cluster-machine-approver-leader";
-const RECORDS_ROLE: &str = include_str!("../../../../../deploy/openshift/records.yaml");
-const READ: [&str; 3] = ["get", "list", "watch"];
+pub const LEASE: &str = "cluster-machine-approver-leader";
+pub const RECORDS_ROLE: &str = include_str!("../../../../../deploy/openshift/records.yaml");
+pub const READ: [&str; 3] = ["get", "list", "watch"];
 
-fn machine_approver(kubeconfig_of_pod: &std::path::Path) -> ApproverCommand {
+pub fn machine_approver(kubeconfig_of_pod: &std::path::Path) -> ApproverCommand {
     (binary().alias("machine-approver"))
         .env("KUBECONFIG", kubeconfig_of_pod)
         .env("METRICS_PORT", "{port}")
@@ -21,7 +21,7 @@ fn joining(node: &str) -> Csr {
     Csr::client(node).by(Identity::openshift_bootstrapper())
 }
 
-fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
+pub fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
 }
 
@@ -222,4 +222,32 @@ fn with_a_configuration(
     assert!(client.is_pending()?);
     management.start_api_server()?;
     approved(&client, "Machine clusters-blue/m-b")
+}
+
+#[test]
+fn a_file_that_appears_later_and_is_unusable_admits_no_join() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    let mount = tempfile::tempdir()?;
+    let path = mount.path().join("config.yaml");
+    let account = incumbents_account(&cluster, HOME)?;
+    cluster.apply_yaml(RECORDS_ROLE)?;
+    let approver = machine_approver(&account.kubeconfig).arg("--config").arg(&path).start()?;
+    let is_valid = |valid| approver.wait_metric("node_approver_config_valid", |is| is == valid);
+
+    // A link to itself is unreadable also for root.
+    let unreadable = || std::os::unix::fs::symlink(&path, &path);
+    let unparsable = || std::fs::write(&path, "nodeClientCert: {disabled: true");
+    for (name, appear) in [("a", &unreadable as &dyn Fn() -> _), ("b", &unparsable)] {
+        appear()?;
+        is_valid(0.0)?;
+        cluster.apply(machine(name, &[]))?;
+        let join = cluster.submit(joining(name))?;
+        approved(&cluster.submit(Csr::serving(name, &[name]))?, "/m-")?;
+        stays_pending(&join, &["joins-paused", "--config file"])?;
+        let explained = cli(&cluster, &["explain", &join.name]).output()?;
+        assert!(explained.stdout.contains("joins-paused"), "{explained:#?}");
+        std::fs::remove_file(&path)?;
+        approved(&join, "/m-")?;
+    }
+    Ok(())
 }

@@ -21,4 +21,5 @@ mod recovery;
 mod refusals;
 mod rules;
 mod secure_metrics;
+mod side_by_side;
 mod stage;

@@ -1,14 +1,20 @@
 //! The flags and environment of PostFinance's kubelet-csr-approver.
 
+mod deployment;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use ipnet::IpNet;
 use node_approver_cluster::api::Connection;
+use node_approver_core::reason::MAX_EXPIRATION_SECONDS;
 use node_approver_core::settings::NodePattern;
 use regex::Regex;
 use serde_json::{Value, json};
 use tracing::Level;
 
+pub(crate) use self::deployment::{Deployed, find};
 use super::flags::{Flags, Parsed, Program, flag};
 use super::{
     ConfigSource, Invocation, Source, Translation, UsageError, configuration_text, go_regex,
@@ -17,7 +23,6 @@ use crate::config::regex_problem;
 use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";
-const MAX_EXPIRATION_SECONDS: i32 = 367 * 24 * 3600;
 
 const PROGRAM: Program = Program {
     name: NAME,
@@ -53,8 +58,14 @@ pub fn parse(
         Parsed::Flags(flags) => flags,
     };
     flags.fill_from(&environment);
-    let config = ConfigSource(Source::Flags(configuration_text(NAME, &configuration(&flags)?)));
+    let config = ConfigSource(Source::Flags(with_remedies_in_flags(document(&flags)?)));
     Ok(Invocation::Run(Box::new(Translation { options: options(&flags)?, config })))
+}
+
+/// The configuration's text, for an operator who has only the flags to change it with.
+pub(crate) fn with_remedies_in_flags(mut document: Value) -> String {
+    document.as_object_mut().map(|keys| keys.insert("remedies".into(), NAME.into()));
+    configuration_text(NAME, &document)
 }
 
 fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
@@ -93,7 +104,7 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
     })
 }
 
-fn configuration(flags: &Flags) -> Result<Value, UsageError> {
+fn document(flags: &Flags) -> Result<Value, UsageError> {
     flags.switch("ignore-non-system-node")?;
     let denies = !flags.switch("skip-deny-step")?;
     let mut rules = vec![rule(flags, ".*", false)?];
@@ -113,6 +124,7 @@ fn configuration(flags: &Flags) -> Result<Value, UsageError> {
         "serving": {"rules": rules, "unmatched": if denies { "refuse" } else { "hold" }},
         "maxLifetime": format!("{lifetime}s"),
         "deny": denies,
+        "dns": {"search": true},
     }))
 }
 
@@ -147,110 +159,4 @@ fn prefixes(list: &str) -> Result<Vec<String>, String> {
     let ranges = list.split(',').map(|prefix| Some(prefix.trim().parse::<IpNet>().ok()?.trunc()));
     let ranges: Option<Vec<String>> = ranges.map(|range| Some(range?.to_string())).collect();
     ranges.ok_or_else(|| "is not a list of ranges; write it like 192.0.2.0/24,fc00::/7".to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use jiff::SignedDuration;
-    use node_approver_core::settings::{IpsFrom, Settings, Unmatched};
-
-    use super::*;
-
-    fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageError> {
-        let arguments: Vec<String> = line.split_whitespace().map(Into::into).collect();
-        parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
-    }
-
-    fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Settings) {
-        let Translation { options, config } = invoke(line, variables).unwrap().translation();
-        (options, crate::config::Config::from(config.load().unwrap()).settings)
-    }
-
-    #[test]
-    fn the_defaults_are_the_originals() {
-        let (options, Settings { policy, inventories, .. }) = translate("", &[]);
-        assert_eq!(options.listen, [8080, 8081].map(ListenAddress::Everywhere));
-        assert_eq!((options.leader_election, options.log_level), (None, Level::INFO));
-        assert!(inventories.is_empty() && !policy.client.enabled && !policy.history.enabled);
-        assert_eq!((policy.deny, policy.serving.unmatched), (true, Unmatched::Refuse));
-        assert_eq!(policy.max_lifetime, SignedDuration::from_hours(367 * 24));
-        let [rule] = &policy.serving.rules[..] else { panic!() };
-        assert_eq!((rule.max_dns_names, rule.ips_from), (Some(1), IpsFrom::DnsIfNamed));
-        assert!(rule.must_resolve && !rule.api_endpoint);
-        assert!(rule.covers([192, 0, 2, 1].into()) && rule.covers("2001:db8::1".parse().unwrap()));
-    }
-
-    #[test]
-    fn flags_outrank_variables_and_empty_variables_are_unset() {
-        let (options, Settings { policy, .. }) = translate(
-            "-metrics-bind-address 0 --health-probe-bind-address=localhost:9 -leader-election \
-             -level -1 --allowed-dns-names=3 --dry-run=T -kubeconfig=/k",
-            &[
-                ("ALLOWED_DNS_NAMES", "2"),
-                ("PROVIDER_REGEX", ""),
-                ("PROVIDER_IP_PREFIXES", "192.0.2.9/24, fc00::/7"),
-                ("BYPASS_DNS_RESOLUTION", "1"),
-                ("SKIP_DENY_STEP", "True"),
-                ("MAX_EXPIRATION_SEC", "86400"),
-                ("API_ENDPOINT_NODES", r"cp-\d"),
-            ],
-        );
-        assert_eq!(options.listen, ["127.0.0.1:9".parse().unwrap()]);
-        assert_eq!(options.leader_election.unwrap().lease_name, "kubelet-csr-approver");
-        assert_eq!((options.log_level, options.dry_run), (Level::WARN, true));
-        assert_eq!(options.workload.kubeconfig, Some("/k".into()));
-        assert_eq!((policy.deny, policy.serving.unmatched), (false, Unmatched::Hold));
-        assert_eq!(policy.max_lifetime, SignedDuration::from_hours(24));
-        let [all, control_plane] = &policy.serving.rules[..] else { panic!() };
-        assert_eq!((all.max_dns_names, all.ips_from), (Some(3), IpsFrom::Range));
-        assert_eq!(
-            all.ip_ranges,
-            ["192.0.2.0/24", "fc00::/7"].map(|r| r.parse::<IpNet>().unwrap())
-        );
-        assert!(!all.must_resolve && !all.api_endpoint && control_plane.api_endpoint);
-        assert!(!control_plane.nodes.matches(&"worker-1".parse().unwrap()));
-    }
-
-    #[test]
-    fn names_must_match_the_regex_and_start_with_the_nodes() {
-        for (line, name, allowed) in [
-            ("", "n-1", true),
-            ("", "n-1.a.corp", true),
-            ("", "n-10", false),
-            ("-bypass-hostname-check", "n-10", true),
-            ("-provider-regex=corp", "n-1.corp.example", true),
-            ("-provider-regex=corp$", "n-1.corp.example", false),
-            ("-provider-regex=^x|corp", "n-1.corp.example", true),
-            (r"-provider-regex=^[\w-.]+$", "n-1.corp", true),
-            ("-provider-regex=^[^A-Z]+$", "n-1", true),
-            ("-provider-regex=^db -bypass-hostname-check", "n-1.db", false),
-        ] {
-            let rule = &translate(line, &[]).1.policy.serving.rules[0];
-            let allows = rule.allows_dns_name(&"n-1".parse().unwrap(), &name.parse().unwrap());
-            assert_eq!(allows, allowed, "{line}: {name}");
-        }
-    }
-
-    #[test]
-    fn mistakes_are_named() {
-        for (line, expected) in [
-            ("--provider-regexp=a", "did you mean --provider-regex?"),
-            ("--provider-regex", "--provider-regex needs a value"),
-            ("--provider-regex=", "is empty"),
-            ("--provider-regex=a)|(b", "unopened group"),
-            ("--api-endpoint-nodes=(", "unclosed group"),
-            ("--provider-ip-prefixes=fc00/7", "is not a list of ranges"),
-            ("--skip-deny-step false", "--flag=false"),
-            ("--level=11", "from -5 to 10"),
-            ("--max-expiration-sec=31708801", "from 0 to 31708800"),
-            ("--metrics-bind-address=8080", "like :8080"),
-        ] {
-            let error = invoke(line, &[]).unwrap_err().to_string();
-            assert!(error.contains(expected), "{line}: {error}");
-        }
-        let error = invoke("", &[("SKIP_DENY_STEP", "yes")]).unwrap_err().to_string();
-        assert_eq!(error, r#"SKIP_DENY_STEP: "yes" is not a boolean; use true or false"#);
-        let help = invoke("-h", &[]).unwrap();
-        assert!(matches!(help, Invocation::Print(text) if text.contains("--provider-regex=.*")));
-    }
 }

@@ -1,0 +1,110 @@
+//! Finds the program's Deployment, whichever image it runs, and reads its flags from there.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Container};
+use node_approver_cluster::api::{Api, Failure, Resource};
+use node_approver_core::text::{escaped, quoted};
+use serde_json::Value;
+
+use super::{NAME, PROGRAM, document, options};
+use crate::compat::flags::Parsed;
+use crate::terminal;
+
+const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
+const DEADLINE: Duration = Duration::from_secs(20);
+/// Any tenant can make such a Deployment, so one elsewhere counts only if its namespace is named.
+const USUAL_NAMESPACES: [&str; 2] = ["kube-system", NAME];
+
+pub struct Deployed {
+    pub namespace: String,
+    /// `Deployment NAMESPACE/NAME`.
+    pub origin: String,
+    /// What its flags come to: a configuration in our format, and the name of its Lease.
+    pub translation: Result<(Value, Option<String>)>,
+}
+
+/// `None` also without the right to list Deployments.
+pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Deployed>> {
+    let mut deployments = api.list(DEPLOYMENTS.collection(namespace), DEADLINE);
+    loop {
+        let json = match deployments.next().await {
+            Err(error) if error.kind == Failure::Forbidden => None,
+            other => other?,
+        };
+        let Some(json) = json else { return Ok(None) };
+        let Ok(Deployment { metadata, spec: Some(spec), .. }) = serde_json::from_slice(&json)
+        else {
+            continue;
+        };
+        let mut containers = spec.template.spec.into_iter().flat_map(|pod| pod.containers);
+        let container = containers.find(|container| container.name == NAME);
+        let Some(container) = container.filter(|_| spec.replicas != Some(0)) else { continue };
+        let home = escaped(&metadata.namespace.unwrap_or_default());
+        let origin = format!("Deployment {home}/{}", escaped(&metadata.name.unwrap_or_default()));
+        if namespace.is_none() && !USUAL_NAMESPACES.contains(&home.as_str()) {
+            terminal::note(&format!("note: if {origin} is the approver, pass --namespace {home}"));
+            continue;
+        }
+        let translation = translate(api, &home, container).await;
+        let translation = translation.with_context(|| format!("cannot use the flags of {origin}"));
+        return Ok(Some(Deployed { namespace: home, origin, translation }));
+    }
+}
+
+async fn translate(api: &Api, home: &str, container: Container) -> Result<(Value, Option<String>)> {
+    let variables = variables(api, home, &container).await?;
+    let command = container.command.into_iter().flatten().skip(1);
+    let arguments = command.chain(container.args.into_iter().flatten());
+    let arguments: Vec<String> = arguments.map(|argument| expand(&argument, &variables)).collect();
+    let Parsed::Flags(mut flags) = PROGRAM.parse(&arguments)? else { bail!("it only prints help") };
+    flags.fill_from(&|name| variables.get(name).cloned());
+    let lease = options(&flags)?.leader_election.map(|election| election.lease_name);
+    Ok((document(&flags)?, lease))
+}
+
+/// The container's environment, as far as it can hold flags. Secrets are never read.
+async fn variables(
+    api: &Api,
+    home: &str,
+    container: &Container,
+) -> Result<BTreeMap<String, String>> {
+    let data = async |name: &str| -> Result<BTreeMap<String, String>> {
+        let path = Resource::CONFIG_MAPS.object(Some(home), name);
+        let json = api.get_optional(&path, DEADLINE).await?;
+        let map = json.map(|json| serde_json::from_slice::<ConfigMap>(&json)).transpose()?;
+        Ok(map.and_then(|map| map.data).unwrap_or_default())
+    };
+    let mut variables = BTreeMap::new();
+    for source in container.env_from.iter().flatten() {
+        let map = source.config_map_ref.as_ref().context("its envFrom names a Secret")?;
+        let prefix = source.prefix.as_deref().unwrap_or_default();
+        let entries = data(&map.name).await?.into_iter();
+        variables.extend(entries.map(|(key, value)| (format!("{prefix}{key}"), value)));
+    }
+    for variable in container.env.iter().flatten() {
+        let value = match variable.value_from.as_ref().map(|source| &source.config_map_key_ref) {
+            None => variable.value.as_deref().map(|value| expand(value, &variables)),
+            Some(Some(entry)) => data(&entry.name).await?.remove(&entry.key),
+            Some(None) if PROGRAM.reads(&variable.name) => {
+                bail!("{} is neither written out nor in a ConfigMap", quoted(&variable.name))
+            }
+            Some(None) => None,
+        };
+        variables.insert(variable.name.clone(), value.unwrap_or_default());
+    }
+    Ok(variables)
+}
+
+/// As the kubelet does: `$(NAME)` is that variable if there is one, and `$$` is `$`.
+fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+    let expand_part = |part: &str| {
+        let fill =
+            |text: String, (name, value): (_, &String)| text.replace(&format!("$({name})"), value);
+        variables.iter().fold(part.to_owned(), fill)
+    };
+    text.split("$$").map(expand_part).collect::<Vec<_>>().join("$")
+}
