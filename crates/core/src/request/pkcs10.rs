@@ -78,8 +78,10 @@ pub enum ShapeError {
     NoNames,
 }
 
+type Subject = (NodeName, KeyId);
+
 /// The node in the subject and its key, if that much is readable, and the sorted names asked for.
-pub(super) fn read(pem: &[u8]) -> (Option<(NodeName, KeyId)>, Result<Vec<Name>, ShapeError>) {
+pub(super) fn read(pem: &[u8]) -> (Option<Subject>, Result<Vec<Name>, ShapeError>) {
     let subject = decode(pem).and_then(|CertReq { info, .. }| {
         let key = info.public_key.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
         Ok(((node_in(&info.subject)?, KeyId::of(&key)), info))
