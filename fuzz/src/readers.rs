@@ -11,11 +11,14 @@ use jiff::Timestamp;
 use node_approver::config::Config;
 use node_approver_core::certificate::Certificate;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Csr, HostApi, Kind};
+use node_approver_core::key::KeyId;
+use node_approver_core::model::{Csr, Host, HostApi, Kind, Node, Object, Source, Update};
 use node_approver_core::name::Name;
+use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION};
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;
-use node_approver_core::settings::{Inventory, Settings};
+use node_approver_core::settings::{Configuration, Inventory, Settings};
+use node_approver_core::verdict::Outcome;
 
 /// The input is PEM if it starts with a dash. Otherwise it is DER, which mutates to better effect.
 pub fn request(input: &[u8]) {
@@ -87,6 +90,59 @@ pub fn dump(input: &[u8]) {
     dump.heartbeats.into_iter().for_each(|answer| engine.answer(answer, now));
     engine.decide_all(now);
     engine.signer(now);
+    assert_verdicts_are_printable(&engine);
+}
+
+/// The first line has the host's keys, and the rest is the annotation. No seed is signed for this
+/// request, so nothing may pass: neither as a join nor for a Node that exists.
+pub fn proof(input: &[u8]) {
+    let (text, now) = (String::from_utf8_lossy(input), Timestamp::UNIX_EPOCH);
+    let (keys, annotation) = text.split_once('\n').unwrap_or(("", &text));
+    let envelope = serde_json::json!({"metadata": {"annotations": {PROOF_ANNOTATION: annotation}}});
+    let csr = Csr {
+        signer: Some(Kind::Client.signer().into()),
+        username: "system:serviceaccount:node-approver:node-approver-agent".into(),
+        usages: vec!["digital signature".into(), "client auth".into()],
+        request: armoured(include_bytes!("../seeds/request/client-ed25519.der")),
+        envelope: envelope.to_string().into(),
+        ..Csr::default()
+    };
+    let node = Request::read(&csr, now).and_then(|request| request.node).expect("it names a node");
+    let hosts = vec![Arc::new(Host::declared(&node, &[], Some(Timestamp::MAX)))];
+    let settings = Settings { hosts, inventories: Vec::new(), ..Settings::default() };
+    let mut config = Configuration { recover_with_proof: true, ..Arc::new(settings).into() };
+    let enrolment = Enrolment::read(Some(keys).filter(|keys| !keys.is_empty()), None);
+    config.enrolments.extend(enrolment.map(|it| (node.as_str().into(), it)));
+
+    let mut engine = Engine::start(config.clone(), now);
+    for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
+        engine.apply(Update::Listing(source.clone()), now);
+        engine.apply(Update::Listed(source), now);
+    }
+    let existing = Node {
+        name: node.clone(),
+        uid: "uid".into(),
+        created: now,
+        addresses: Default::default(),
+        provider_id: None,
+        kubelet_port: 10250,
+        ready: false,
+        last_heartbeat: None,
+    };
+    for (source, key, object) in [
+        (Source::ApiServer, "ca", Object::ApiServerCa(vec![KeyId::of(b"")])),
+        (Source::Requests, "", Object::Request(csr.into())),
+        (Source::Nodes, node.as_str(), Object::Node(existing)),
+    ] {
+        engine.apply(Update::Put(source, key.into(), object), now);
+        engine.decide_all(now);
+        assert!(engine.verdicts().all(|(_, verdict)| verdict.outcome == Outcome::Hold));
+        assert_verdicts_are_printable(&engine);
+    }
+    assert_eq!(engine.verdicts().count(), 1);
+}
+
+fn assert_verdicts_are_printable(engine: &Engine) {
     for (_, verdict) in engine.verdicts() {
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
         assert_printable(&verdict.approval_message());

@@ -29,7 +29,7 @@ enum Task {
     Manifests,
     /// Apply faults to a throw-away cluster while nodes keep joining
     Soak(soak::Args),
-    /// Fuzz the readers of requests, records, configurations and dumps
+    /// Fuzz the readers of requests, proofs, records, configurations and dumps
     Fuzz(fuzz::Args),
     /// Check formatting, lints and documentation, and run every test
     Test(test::Args),

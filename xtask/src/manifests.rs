@@ -31,7 +31,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn files() -> Result<[(&'static str, String); 4]> {
+fn files() -> Result<[(&'static str, String); 5]> {
     let monitoring = [
         "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true",
         "--show-only=templates/servicemonitor.yaml",
@@ -46,6 +46,17 @@ fn files() -> Result<[(&'static str, String); 4]> {
         ("openshift.yaml", render(NAMESPACE, &["--set=openshift=true"])?),
         ("monitoring.yaml", render("", &monitoring)?),
         ("preflight.yaml", render("", &preflight)?),
+        (
+            "agent.yaml",
+            render(
+                "",
+                &[
+                    "--set=agent.enabled=true,config.recovery.withProof=true",
+                    "--show-only=templates/agent.yaml",
+                    "--show-only=templates/rbac-proofs.yaml",
+                ],
+            )?,
+        ),
     ])
 }
 

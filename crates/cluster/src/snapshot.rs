@@ -31,7 +31,7 @@ pub async fn take(
     engine: &mut Engine,
     now: Timestamp,
 ) -> Result<Reader, Unreadable> {
-    let mut sources = Sources::list_once(api, namespace, engine.settings());
+    let mut sources = Sources::list_all_once(api, namespace, engine.configuration());
     while let Some(update) = sources.next().await {
         engine.apply(update, now);
         check_essentials(engine)?;

@@ -132,7 +132,13 @@ impl CaBundle {
     }
 }
 
-fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
+/// A certificate's SubjectPublicKeyInfo.
+pub(crate) fn public_key_in(der: &[u8]) -> Option<Vec<u8>> {
+    let certificate = x509_cert::Certificate::from_der(der).ok()?;
+    certificate.tbs_certificate().subject_public_key_info().to_der().ok()
+}
+
+pub(crate) fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
     let text = String::from_utf8_lossy(pem);
     let (blocks, _) = pem::blocks(text.trim_start_matches('\u{feff}'));
     blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()

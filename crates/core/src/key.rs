@@ -6,6 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::certificate::public_key_in;
+
 /// The SHA-256 of a public key's encoding, as a rule its SubjectPublicKeyInfo. In text it is hex.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyId(#[serde(with = "hex")] [u8; 32]);
@@ -13,6 +15,10 @@ pub struct KeyId(#[serde(with = "hex")] [u8; 32]);
 impl KeyId {
     pub fn of(der: &[u8]) -> Self {
         Self(Sha256::digest(der).into())
+    }
+
+    pub fn of_certificate(der: &[u8]) -> Option<Self> {
+        public_key_in(der).map(|key| Self::of(&key))
     }
 }
 

@@ -7,6 +7,8 @@
 
 mod approval;
 pub mod certificate;
+#[doc(hidden)]
+pub mod client_keys;
 mod deprecated;
 pub mod diagnose;
 #[doc(hidden)]
@@ -17,6 +19,8 @@ pub mod key;
 pub mod model;
 pub mod name;
 mod pem;
+#[doc(hidden)]
+pub mod proof;
 pub mod reason;
 pub mod record;
 pub mod request;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::client_keys::ClientKeys;
 use crate::name::{Name, NodeName};
 use crate::text::quoted;
 
@@ -118,22 +119,11 @@ impl Record {
     }
 
     pub fn encode(&self) -> String {
-        #[derive(Serialize)]
-        struct Versioned<'a> {
-            version: u64,
-            #[serde(flatten)]
-            record: &'a Record,
-        }
-        // Only a map with keys that are not text could fail, and there is none.
-        serde_json::to_string(&Versioned { version: FORMAT_VERSION, record: self })
-            .unwrap_or_default()
+        ClientKeys::default().encode_with(self)
     }
 
     /// Takes from another record of the same Node the certificates that are newer.
     pub(crate) fn take_newer_parts(&mut self, other: &Self) {
-        if self.node_uid != other.node_uid {
-            return;
-        }
         let issued = |record: &Self| record.serving.as_ref().map(|s| s.lifetime.not_before);
         if issued(other) > issued(self) {
             self.serving.clone_from(&other.serving);

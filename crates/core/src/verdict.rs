@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::key::KeyId;
 use crate::model::{Host, Source};
 use crate::name::Name;
-use crate::reason::{Reason, RuleNumber};
+use crate::proof::ProofKind;
+use crate::reason::{MissingProof, Reason, RuleNumber};
 use crate::text::list;
 
 pub(crate) const MESSAGE_PREFIX: &str = "node-approver: ";
@@ -57,6 +59,28 @@ pub enum Admission {
     },
     AutomaticRecovery,
     ConfirmedRecovery,
+    /// To be confirmed as [`Self::Join`] is.
+    #[doc(hidden)]
+    ProvenJoin {
+        source: Source,
+        host: Arc<Host>,
+        proof: ProofKind,
+    },
+    #[doc(hidden)]
+    ProvenRecovery(ProofKind),
+}
+
+impl Admission {
+    /// The host, if this is a join, and where it is listed.
+    #[doc(hidden)]
+    pub fn joining_host(&self) -> Option<(&Source, &Arc<Host>)> {
+        match self {
+            Self::Join { source, host } | Self::ProvenJoin { source, host, .. } => {
+                Some((source, host))
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,6 +96,24 @@ pub struct Verdict {
 impl Verdict {
     pub(crate) fn of(outcome: Outcome, reasons: Vec<Reason>) -> Self {
         Self { outcome, reasons, vouched: Vec::new(), admission: None }
+    }
+
+    /// The proof of who asks that an approval rests on.
+    #[doc(hidden)]
+    pub fn proof(&self) -> Option<ProofKind> {
+        match self.admission.as_ref()? {
+            Admission::ProvenJoin { proof, .. } | Admission::ProvenRecovery(proof) => Some(*proof),
+            _ => None,
+        }
+    }
+
+    /// The endorsement key of the TPM that is to be set a challenge.
+    #[doc(hidden)]
+    pub fn tpm_to_challenge(&self) -> Option<KeyId> {
+        match self.reasons.first()? {
+            Reason::ProofRequired(MissingProof::Answer(key)) => Some(*key),
+            _ => None,
+        }
     }
 
     /// The grounds of an approval: `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
@@ -122,6 +164,10 @@ impl fmt::Display for Admission {
                 f.write_str("automatic recovery: silent since its client certificate expired")
             }
             Self::ConfirmedRecovery => f.write_str("recovery confirmed by an operator"),
+            Self::ProvenJoin { host, proof, .. } => {
+                write!(f, "joins as {host}, with the proof {proof}")
+            }
+            Self::ProvenRecovery(proof) => write!(f, "recovery with the proof {proof}"),
         }
     }
 }

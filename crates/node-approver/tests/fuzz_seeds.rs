@@ -24,4 +24,5 @@ fn every_fuzz_target_holds_on_its_seeds() {
     replay("record", readers::record);
     replay("config", readers::config);
     replay("dump", readers::dump);
+    replay("proof", readers::proof);
 }

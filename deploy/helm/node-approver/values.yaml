@@ -1,9 +1,9 @@
 # The configuration file (docs/configuration.md). A change takes effect without a restart.
-# The rights to read what `machines` and `kubeletCA.configMap` name are granted along with it.
+# The rights to read what `machines`, `kubeletCA.configMap` and `recovery.withProof` need are granted along with it.
 config:
   version: 1
 # A ConfigMap of your own with the key config.yaml, to mount instead. The chart cannot see into it:
-# repeat its `machines` and `kubeletCA.configMap` above, for the rights.
+# repeat those three keys above, for the rights.
 existingConfigMap: ""
 
 image:
@@ -51,6 +51,10 @@ rbac:
   viewers: []
   # Grant read on every supported inventory in all namespaces, whatever `config.machines` says.
   allInventories: false
+
+# The identity that `node-approver agent` asks with on the nodes (docs/proof.md).
+agent:
+  enabled: false
 
 resources:
   requests: {cpu: 10m, memory: 64Mi}

@@ -78,7 +78,7 @@ impl Controller {
         mode: WriteMode,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let sources = Sources::watch(api, namespace, engine.settings());
+        let sources = Sources::watch_all(api, namespace, engine.configuration());
         let now = now(mode, &leadership);
         Self {
             lookups: Lookups::under(sources.reader(), engine.configuration()),
@@ -104,7 +104,7 @@ impl Controller {
     #[doc(hidden)]
     pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
         change(&mut self.engine);
-        self.sources.reconfigure(self.engine.settings());
+        self.sources.follow(self.engine.configuration());
         self.lookups.configure(self.engine.configuration());
         self.act();
     }
@@ -185,7 +185,7 @@ impl Controller {
     fn read_clock(&mut self) {
         if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
             // Our watch may not have brought the last leader's last approvals, whose claims count.
-            self.sources.restart(&Source::Requests, self.engine.settings());
+            self.sources.restart(&Source::Requests, self.engine.configuration());
             self.engine.apply(Update::Listing(Source::Requests), Timestamp::now());
         }
     }

@@ -1,6 +1,7 @@
 //! Renders decisions and records as the objects that are written.
 
 use jiff::Timestamp;
+use node_approver_core::client_keys::ClientKeys;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::REASON_ANNOTATION;
 use node_approver_core::reason::Code;
@@ -98,7 +99,10 @@ pub(super) fn event(decision: &DecisionEvent, mut message: String, now: Timestam
     })
 }
 
-pub(super) fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
+pub(super) fn config_map(
+    Unsaved { record, resource_version }: &Unsaved,
+    keys: &ClientKeys,
+) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -110,6 +114,6 @@ pub(super) fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Valu
                 {"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid},
             ],
         },
-        "data": record.to_data(),
+        "data": {record::DATA_KEY: keys.encode_with(record)},
     })
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use node_approver_core::client_keys::ClientKeys;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{Host, Source};
 use node_approver_core::name::NodeName;
@@ -41,8 +42,8 @@ impl Sender {
                 let posted = self.reader.api().post(&path, event.to_string(), BACKGROUND_DEADLINE);
                 Done::Event(posted.await.map(drop))
             }
-            Write::Record(unsaved) => {
-                let result = self.save(&unsaved).await;
+            Write::Record(unsaved, keys) => {
+                let result = self.save(&unsaved, &keys).await;
                 Done::Record { node: unsaved.record.node, result }
             }
         }
@@ -50,8 +51,8 @@ impl Sender {
 
     async fn update(&self, job: &Job, body: String) -> Result<Reply, ReadError> {
         let DecisionEvent { request, verdict, .. } = &*job.decision;
-        if let (Some(Admission::Join { source, host }), Some(node)) =
-            (&verdict.admission, &request.node)
+        if let Some((source, host)) = verdict.admission.as_ref().and_then(Admission::joining_host)
+            && let Some(node) = &request.node
             && let Some(change) = self.changed_since_judged(node, source, host).await?
         {
             return Ok(Reply::Withheld(change));
@@ -89,10 +90,10 @@ impl Sender {
         Ok((!host_is_unchanged?).then_some("its host has changed"))
     }
 
-    async fn save(&self, unsaved: &Unsaved) -> Result<(), ApiError> {
+    async fn save(&self, unsaved: &Unsaved, keys: &ClientKeys) -> Result<(), ApiError> {
         let (api, namespace) = (self.reader.api(), Some(self.namespace.as_str()));
         let path = Resource::CONFIG_MAPS.object(namespace, &object_name_of(&unsaved.record.node));
-        let body = render::config_map(unsaved).to_string();
+        let body = render::config_map(unsaved, keys).to_string();
         if unsaved.resource_version.is_some() {
             return api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop);
         }

@@ -1,9 +1,10 @@
-//! The two things we keep in or take from ConfigMaps: records and the kubelet CA.
+//! What we keep in or take from ConfigMaps: records and CAs.
 
 use std::fmt;
 
 use node_approver_core::{
     certificate::CaBundle,
+    model::Object,
     record::{DATA_KEY, LABEL, StoredRecord},
     settings::KubeletCa,
 };
@@ -21,17 +22,24 @@ struct ConfigMap<'a> {
 
 /// `None` if the ConfigMap is not labelled as a record.
 pub fn record(json: &[u8]) -> Result<Option<StoredRecord>, DecodeError> {
-    let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
-    Ok((metadata.labels.get(LABEL).as_deref() == Some("true")).then(|| {
-        StoredRecord::read(
-            &metadata.name,
-            &metadata.resource_version,
-            data.get(DATA_KEY).as_deref(),
-        )
-    }))
+    labelled_record(json, StoredRecord::read)
 }
 
-/// A ConfigMap key that may hold the kubelet CA.
+/// As [`record`], with the client keys.
+pub(crate) fn whole_record(json: &[u8]) -> Result<Option<Object>, DecodeError> {
+    labelled_record(json, Object::of_record)
+}
+
+fn labelled_record<T>(
+    json: &[u8],
+    read: fn(&str, &str, Option<&str>) -> T,
+) -> Result<Option<T>, DecodeError> {
+    let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
+    Ok((metadata.labels.get(LABEL).as_deref() == Some("true"))
+        .then(|| read(&metadata.name, &metadata.resource_version, data.get(DATA_KEY).as_deref())))
+}
+
+/// A ConfigMap key that may hold a CA.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CaLocation {
     pub namespace: String,
@@ -57,6 +65,13 @@ impl CaLocation {
                 at(own_namespace, "kube-root-ca.crt", "ca.crt"),
             ],
         }
+    }
+
+    /// Where the API server publishes the CAs that it takes client certificates from.
+    pub(crate) fn of_client_ca() -> Self {
+        let [namespace, name, key] =
+            ["kube-system", "extension-apiserver-authentication", "client-ca-file"].map(Into::into);
+        Self { namespace, name, key }
     }
 
     /// `None` if the key is missing or holds no CA certificate.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use node_approver_core::model::{Csr, CsrState, REASON_ANNOTATION};
+use node_approver_core::proof::{CHALLENGE_REASON, Challenge};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -59,8 +60,10 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     let mut envelope = String::new();
     let state = if condition("Failed").is_some() {
         CsrState::Failed
-    } else if condition("Denied").is_some() {
-        CsrState::Denied
+    } else if let Some(denied) = condition("Denied") {
+        let challenge = Challenge::in_message(&denied.message);
+        (challenge.filter(|_| &*denied.reason == CHALLENGE_REASON))
+            .map_or(CsrState::Denied, |challenge| CsrState::Challenged(challenge.into()))
     } else if let Some(approved) = condition("Approved") {
         CsrState::Approved {
             at: approved.last_update_time.0.unwrap_or(created),

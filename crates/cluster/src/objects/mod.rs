@@ -8,12 +8,15 @@ mod config_map;
 mod csr;
 pub mod inventory;
 mod json;
+#[doc(hidden)]
+pub mod kubeadm_config;
 mod network;
 mod node;
 mod sorter;
 
 #[doc(hidden)]
 pub use adapters::{ADAPTERS, Adapter, Scope};
+pub(crate) use config_map::whole_record;
 pub use config_map::{CaLocation, record};
 pub use csr::csr;
 pub use json::{DecodeError, key};

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use node_approver_core::{
     model::{Answer, HostApi, Object, Source, Update},
-    settings::{Inventory, Settings},
+    settings::{Configuration, Inventory, Settings},
 };
 
 use super::{
     ADAPTERS, CaLocation, DecodeError, NODE_LEASE_NAMESPACE, inventory,
     json::{Identity, non_empty},
+    kubeadm_config,
 };
 use crate::objects;
 
@@ -25,6 +26,8 @@ pub enum Fact {
 /// Sorts the objects of a dump, in any order, as the live sources would.
 pub struct Sorter {
     inventories: Vec<Arc<Inventory>>,
+    bound_tokens: Vec<Arc<Inventory>>,
+    takes_client_ca: bool,
     own_namespace: String,
     /// Best first. Those behind one that has been found are dropped.
     ca_locations: Vec<CaLocation>,
@@ -32,8 +35,17 @@ pub struct Sorter {
 
 impl Sorter {
     pub fn new(settings: &Settings, own_namespace: &str) -> Self {
+        Self::for_all(&Arc::new(settings.clone()).into(), own_namespace)
+    }
+
+    /// With the sources that [`Settings`] cannot name.
+    #[doc(hidden)]
+    pub fn for_all(config: &Configuration, own_namespace: &str) -> Self {
+        let settings = &config.settings;
         Self {
             inventories: settings.inventories.clone(),
+            bound_tokens: config.bound_tokens.clone(),
+            takes_client_ca: config.recover_with_proof,
             own_namespace: own_namespace.to_owned(),
             ca_locations: CaLocation::candidates(settings.kubelet_ca.as_ref(), own_namespace),
         }
@@ -62,6 +74,7 @@ impl Sorter {
         }
         match (group, kind, namespace) {
             ("", "ConfigMap", _) => self.config_map(namespace, &name, json),
+            (kubeadm_config::GROUP, kubeadm_config::KIND, _) => self.tokens(json),
             ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) => {
                 let lease = objects::heartbeat(json).map(Some).map_err(|error| error.to_string());
                 Ok(vec![Fact::Answer(Answer::Heartbeat { node: name.parse()?, lease })])
@@ -73,10 +86,19 @@ impl Sorter {
     fn hosts(&self, api: HostApi, json: &[u8]) -> Result<Vec<Fact>, DecodeError> {
         let mut facts = Vec::new();
         for scope in self.inventories.iter().filter(|scope| scope.api == api) {
-            if let Some(host) = inventory::host(scope, json)? {
+            if let Some(host) = inventory::enrolled_host(scope, json)? {
                 let key = objects::key(json, true)?;
-                facts.push(put(Source::Inventory(scope.clone()), &key, Object::Host(host.into())));
+                facts.push(put(Source::Inventory(scope.clone()), &key, host));
             }
+        }
+        Ok(facts)
+    }
+
+    fn tokens(&self, json: &[u8]) -> Result<Vec<Fact>, DecodeError> {
+        let (mut facts, key) = (Vec::new(), objects::key(json, true)?);
+        for scope in &self.bound_tokens {
+            let token = kubeadm_config::token(scope, json)?;
+            facts.extend(token.map(|token| put(Source::Tokens(scope.clone()), &key, token)));
         }
         Ok(facts)
     }
@@ -87,6 +109,13 @@ impl Sorter {
         name: &str,
         json: &[u8],
     ) -> Result<Vec<Fact>, DecodeError> {
+        let at = CaLocation::of_client_ca();
+        if self.takes_client_ca
+            && (&*at.namespace, &*at.name) == (namespace, name)
+            && let Some(bundle) = at.bundle(json)?
+        {
+            return Ok(vec![put(Source::ClientCa, name, Object::ClientCa(bundle.into()))]);
+        }
         let mut ranked = self.ca_locations.iter().enumerate();
         if let Some((rank, at)) =
             ranked.find(|(_, at)| at.namespace == namespace && at.name == name)
@@ -95,8 +124,9 @@ impl Sorter {
             self.ca_locations.truncate(rank + 1);
             return Ok(vec![put(Source::KubeletCa, "", Object::KubeletCa(bundle.into()))]);
         }
-        let record = if namespace == self.own_namespace { objects::record(json)? } else { None };
-        Ok(Vec::from_iter(record.map(|record| put(Source::Records, name, Object::Record(record)))))
+        let record =
+            if namespace == self.own_namespace { objects::whole_record(json)? } else { None };
+        Ok(Vec::from_iter(record.map(|record| put(Source::Records, name, record))))
     }
 }
 

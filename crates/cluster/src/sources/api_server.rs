@@ -1,8 +1,10 @@
-//! The names on the API server's own certificates, which no node may take lightly.
+//! The names on the API server's own certificates, which no node may take lightly, and the CAs
+//! by which proofs name the cluster.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use node_approver_core::key::KeyId;
 use node_approver_core::model::Object;
 use rustls::pki_types::ServerName;
 
@@ -38,7 +40,9 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> Flow {
         }
         let mut all: BTreeSet<_> = probed.iter().cloned().collect();
         all.extend(verified.borrow_and_update().iter().flat_map(ServerNames::iter).cloned());
-        sink.only(Object::ApiServerNames(all.into_iter().collect())).await?;
+        let names = Object::ApiServerNames(all.into_iter().collect());
+        let ca = api.ca().iter().filter_map(|der| KeyId::of_certificate(der)).collect();
+        sink.list([("", names), ("ca", Object::ApiServerCa(ca))]).await?;
         let _ = tokio::time::timeout_at(probe_at.into(), verified.changed()).await;
     }
 }

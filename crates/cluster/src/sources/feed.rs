@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     api::{Api, Collection, Event, Failure, Watcher},
-    objects::{self, DecodeError},
+    objects::{
+        self, DecodeError,
+        kubeadm_config::{GROUP, PLURAL},
+    },
 };
 
 pub(super) enum Place {
@@ -26,6 +29,8 @@ pub(super) enum Place {
         plural: &'static str,
     },
     Inventory(Arc<Inventory>),
+    /// The KubeadmConfigs beside an inventory's Machines.
+    Tokens(Arc<Inventory>),
 }
 
 /// `Ok(None)` is an object that is out of scope.
@@ -46,7 +51,7 @@ impl Feed {
 
     pub(super) async fn run(&self, reader: &Reader, sink: &mut Sink) -> Flow {
         let discovery = match &self.place {
-            Place::Inventory(inventory) => loop {
+            Place::Inventory(inventory) | Place::Tokens(inventory) => loop {
                 match reader.cluster_of(inventory).await {
                     Ok(discovery) => break discovery,
                     Err(error) => sink.failing(error.to_string()).await?,
@@ -63,6 +68,8 @@ impl Feed {
                 Place::Optional { group, plural } => (discovery.find(group, None, plural).await)
                     .map(|found| found.map(|resource| resource.collection(None))),
                 Place::Inventory(scope) => (reader.discover(&discovery, scope).await)
+                    .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
+                Place::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)
                     .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
             };
             match found {
@@ -126,11 +133,13 @@ impl Feed {
                 let key = match &object {
                     Object::Request(csr) => Ok(csr.name.clone()),
                     Object::Node(node) => Ok(node.name.as_str().into()),
-                    Object::Host(host) => Ok(match &host.namespace {
-                        Some(namespace) => format!("{namespace}/{}", host.name).into(),
-                        None => host.name.clone(),
-                    }),
-                    _ => objects::key(json, false),
+                    Object::Host(host) | Object::EnrolledHost(host, _) => {
+                        Ok(match &host.namespace {
+                            Some(namespace) => format!("{namespace}/{}", host.name).into(),
+                            None => host.name.clone(),
+                        })
+                    }
+                    object => objects::key(json, matches!(object, Object::Token(_))),
                 };
                 if let Ok(key) = key {
                     return sink.send(Update::Put(sink.source(), key, object)).await;
@@ -147,7 +156,7 @@ impl Feed {
 
     async fn remove(&self, json: &[u8], sink: &mut Sink) -> Flow {
         let source = sink.source();
-        match objects::key(json, matches!(source, Source::Inventory(_))) {
+        match objects::key(json, matches!(source, Source::Inventory(_) | Source::Tokens(_))) {
             Ok(key) => sink.send(Update::Remove(source, key)).await,
             Err(_) => Ok(()),
         }

@@ -7,11 +7,11 @@ mod plan;
 mod reader;
 mod sink;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use node_approver_core::{
-    model::{Source, Update},
-    settings::Settings,
+    model::{Object, Source, Update},
+    settings::{Configuration, Settings},
 };
 pub(crate) use reader::read;
 pub use reader::{ReadError, Reader};
@@ -38,6 +38,8 @@ pub struct Sources {
     /// predecessor left in the queue is dropped.
     running: HashMap<usize, Running>,
     started: usize,
+    /// Whoever starts from [`Settings`] expects one object of the API server: its names.
+    has_server_ca: bool,
     /// `None` once no more sources will start, so that the queue ends with the last of them.
     sender: Option<mpsc::Sender<(usize, Update)>>,
     receiver: mpsc::Receiver<(usize, Update)>,
@@ -57,29 +59,44 @@ impl Drop for Running {
 impl Sources {
     /// Lists and then follows every source. `namespace` is our own, where the records are.
     pub fn watch(api: Api, namespace: &str, settings: &Settings) -> Self {
+        let sources = Self::watch_all(api, namespace, &Arc::new(settings.clone()).into());
+        Self { has_server_ca: false, ..sources }
+    }
+
+    /// As [`Self::watch`], with the sources that [`Settings`] cannot name.
+    pub(crate) fn watch_all(api: Api, namespace: &str, config: &Configuration) -> Self {
         let mut sources = Self::idle(api, namespace);
-        sources.run(settings, Mode::Follow);
+        sources.follow(config);
         sources
     }
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
     /// or `Failing`; then [`Self::next`] returns `None`.
     pub fn list_once(api: Api, namespace: &str, settings: &Settings) -> Self {
+        let sources = Self::list_all_once(api, namespace, &Arc::new(settings.clone()).into());
+        Self { has_server_ca: false, ..sources }
+    }
+
+    pub(crate) fn list_all_once(api: Api, namespace: &str, config: &Configuration) -> Self {
         let mut sources = Self::idle(api, namespace);
-        sources.run(settings, Mode::Once);
+        sources.run(config, Mode::Once);
         sources.sender = None;
         sources
     }
 
     /// Starts, restarts and stops only the sources that changed. A stopped one says nothing more.
     pub fn reconfigure(&mut self, settings: &Settings) {
-        self.run(settings, Mode::Follow);
+        self.follow(&Arc::new(settings.clone()).into());
+    }
+
+    pub(crate) fn follow(&mut self, config: &Configuration) {
+        self.run(config, Mode::Follow);
     }
 
     /// Lists a source afresh. What it had sent and we have not read is dropped.
-    pub(crate) fn restart(&mut self, source: &Source, settings: &Settings) {
+    pub(crate) fn restart(&mut self, source: &Source, config: &Configuration) {
         self.running.retain(|_, running| running.plan.source() != *source);
-        self.reconfigure(settings);
+        self.follow(config);
     }
 
     /// While set, APIs that are not installed are looked for every 2 s instead of every 30 s.
@@ -96,7 +113,7 @@ impl Sources {
     pub async fn next(&mut self) -> Option<Update> {
         loop {
             let (tag, update) = self.receiver.recv().await?;
-            if self.running.contains_key(&tag) {
+            if self.is_wanted(tag, &update) {
                 return Some(update);
             }
         }
@@ -104,8 +121,17 @@ impl Sources {
 
     /// An update that is already waiting.
     pub fn try_next(&mut self) -> Option<Update> {
-        let mut waiting = std::iter::from_fn(|| self.receiver.try_recv().ok());
-        waiting.find(|(tag, _)| self.running.contains_key(tag)).map(|(_, update)| update)
+        loop {
+            let (tag, update) = self.receiver.try_recv().ok()?;
+            if self.is_wanted(tag, &update) {
+                return Some(update);
+            }
+        }
+    }
+
+    fn is_wanted(&self, tag: usize, update: &Update) -> bool {
+        self.running.contains_key(&tag)
+            && (self.has_server_ca || !matches!(update, Update::Put(_, _, Object::ApiServerCa(_))))
     }
 
     fn idle(api: Api, namespace: &str) -> Self {
@@ -117,14 +143,15 @@ impl Sources {
             is_fast,
             running: HashMap::new(),
             started: 0,
+            has_server_ca: true,
             sender: Some(sender),
             receiver,
         }
     }
 
-    fn run(&mut self, settings: &Settings, mode: Mode) {
+    fn run(&mut self, config: &Configuration, mode: Mode) {
         let Some(sender) = &self.sender else { return };
-        let plans = Plan::all(settings, &self.namespace);
+        let plans = Plan::all(config, &self.namespace);
         self.running.retain(|_, running| plans.contains(&running.plan));
         for plan in plans {
             if self.running.values().all(|running| running.plan != plan) {

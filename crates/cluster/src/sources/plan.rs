@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use node_approver_core::{
     model::{Object, Source},
     record,
-    settings::{Inventory, KubeletCa, Settings},
+    settings::{Configuration, Inventory, KubeletCa},
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Resource, Timeout},
-    objects::{self, ADAPTERS, Adapter, Scope},
+    objects::{self, ADAPTERS, Adapter, CaLocation, Scope},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_mins(5);
@@ -31,6 +31,8 @@ pub(super) enum Plan {
         namespace: Option<String>,
     },
     Inventory(Arc<Inventory>),
+    Tokens(Arc<Inventory>),
+    ClientCa,
     ApiServer,
     KubeletCa {
         configured: Option<KubeletCa>,
@@ -39,7 +41,8 @@ pub(super) enum Plan {
 }
 
 impl Plan {
-    pub(super) fn all(settings: &Settings, namespace: &str) -> Vec<Self> {
+    pub(super) fn all(config: &Configuration, namespace: &str) -> Vec<Self> {
+        let settings = &config.settings;
         let namespace = namespace.to_owned();
         let adapted = ADAPTERS.iter().map(|adapter| Self::Adapted(adapter.source.clone()));
         let special = [
@@ -47,8 +50,13 @@ impl Plan {
             Self::ApiServer,
             Self::KubeletCa { configured: settings.kubelet_ca.clone(), namespace },
         ];
-        let inventories = settings.inventories.iter().cloned().map(Self::Inventory);
-        adapted.chain(special).chain(inventories).collect()
+        let configured = config.sources().filter_map(|source| match source {
+            Source::Inventory(inventory) => Some(Self::Inventory(inventory)),
+            Source::Tokens(inventory) => Some(Self::Tokens(inventory)),
+            Source::ClientCa => Some(Self::ClientCa),
+            _ => None,
+        });
+        adapted.chain(special).chain(configured).collect()
     }
 
     pub(super) fn source(&self) -> Source {
@@ -56,6 +64,8 @@ impl Plan {
             Self::Adapted(source) => source.clone(),
             Self::Records { .. } => Source::Records,
             Self::Inventory(inventory) => Source::Inventory(inventory.clone()),
+            Self::Tokens(inventory) => Source::Tokens(inventory.clone()),
+            Self::ClientCa => Source::ClientCa,
             Self::ApiServer => Source::ApiServer,
             Self::KubeletCa { .. } => Source::KubeletCa,
         }
@@ -89,11 +99,21 @@ impl Plan {
             Self::Records { namespace: Some(namespace) } => {
                 let all = Resource::CONFIG_MAPS.collection(Some(&namespace));
                 let place = Place::BuiltIn(all.labels(&format!("{}=true", record::LABEL)));
-                Feed::new(place, |json| Ok(objects::record(json)?.map(Object::Record)))
+                Feed::new(place, objects::whole_record)
             }
             Self::Inventory(scope) => Feed::new(Place::Inventory(scope.clone()), move |json| {
-                Ok(objects::inventory::host(&scope, json)?.map(|host| Object::Host(host.into())))
+                objects::inventory::enrolled_host(&scope, json)
             }),
+            Self::Tokens(scope) => Feed::new(Place::Tokens(scope.clone()), move |json| {
+                objects::kubeadm_config::token(&scope, json)
+            }),
+            Self::ClientCa => {
+                let at = CaLocation::of_client_ca();
+                let one = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
+                Feed::new(Place::BuiltIn(one), move |json| {
+                    Ok(at.bundle(json)?.map(|bundle| Object::ClientCa(bundle.into())))
+                })
+            }
             Self::ApiServer => return api_server::follow(reader.api(), sink).await,
             Self::KubeletCa { configured, namespace } => {
                 return kubelet_ca::follow(reader, sink, configured.as_ref(), &namespace).await;

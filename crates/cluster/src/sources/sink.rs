@@ -111,8 +111,14 @@ impl Sink {
 
     /// A complete list of one object.
     pub(super) async fn only(&mut self, object: Object) -> Flow {
+        self.list([("", object)]).await
+    }
+
+    pub(super) async fn list<const N: usize>(&mut self, objects: [(&str, Object); N]) -> Flow {
         self.send(Update::Listing(self.source())).await?;
-        self.send(Update::Put(self.source(), "".into(), object)).await?;
+        for (key, object) in objects {
+            self.send(Update::Put(self.source(), key.into(), object)).await?;
+        }
         self.listed().await
     }
 
@@ -247,6 +253,8 @@ fn loss(source: &Source) -> &'static str {
         }
         Provides::ApiServerNames => "the names on the API server's certificate are not known",
         Provides::KubeletCa => "the kubelet CA is not followed",
+        Provides::Tokens => "no Machine with bindTokens can join",
+        Provides::ClientCa => "only a recorded key can prove a last certificate",
         Provides::Requests | Provides::Nodes => "nothing can be decided",
     }
 }

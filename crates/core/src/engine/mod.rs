@@ -18,6 +18,7 @@ pub use crate::facts::backlog::{Backlog, Unissued};
 use crate::facts::{Facts, IndexKey, Touched, Unsaved};
 use crate::model::{Answer, Host, Key, Lookup, Object, Source, Update};
 use crate::name::{Name, NodeName};
+use crate::proof::Challenge;
 use crate::request::Request;
 use crate::settings::{Configuration, Settings};
 use crate::trust::{self, Evidence, Issued, Operator};
@@ -86,14 +87,15 @@ impl Engine {
         if !self.operator.hosts.is_empty() {
             declared.push((Source::Operator, &self.operator.hosts));
         }
-        let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
-        let sources: Vec<_> = inventories.chain(declared.iter().map(|(s, _)| s.clone())).collect();
-        self.facts.keep_host_sources(&sources, &mut touched);
+        let sources: Vec<_> =
+            self.config.sources().chain(declared.iter().map(|(s, _)| s.clone())).collect();
+        self.facts.keep_sources(&sources, &mut touched);
         for (source, hosts) in declared {
             self.facts.apply(Update::Listing(source.clone()), &mut touched);
             for host in hosts {
-                let put =
-                    Update::Put(source.clone(), host.name.clone(), Object::Host(host.clone()));
+                let enrolment = self.config.enrolments.get(&host.name).cloned();
+                let object = Object::of_host(host.clone(), enrolment);
+                let put = Update::Put(source.clone(), host.name.clone(), object);
                 self.facts.apply(put, &mut touched);
             }
             self.facts.apply(Update::Listed(source), &mut touched);
@@ -194,6 +196,14 @@ impl Engine {
         self.reserve(&node, &names, &grounds, None, now, &mut touched);
         self.pending.wake(touched);
         (decision, Some(approval))
+    }
+
+    /// What to deny the request with, if it is held until its TPM has answered. `secret` must be
+    /// fresh from a secure generator.
+    #[doc(hidden)]
+    pub fn challenge(&self, id: CsrId, secret: &[u8; 32]) -> Option<Challenge> {
+        let pending = self.pending.get(id)?;
+        pending.proofs.challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, secret)
     }
 
     /// The verdict on the serving request that the node would send for these names.

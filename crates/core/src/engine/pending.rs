@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use crate::facts::{Index, IndexKey, Touched};
 use crate::key::KeyId;
-use crate::model::{Csr, Key};
+use crate::model::{Csr, Key, Kind};
 use crate::request::Request;
+use crate::trust::proof::Proofs;
 use crate::trust::{Applicant, Reads};
 use crate::verdict::Verdict;
 
@@ -34,13 +35,14 @@ pub struct PendingCsr {
     /// The key to be certified. `None` if the request is malformed.
     #[doc(hidden)]
     pub key: Option<KeyId>,
+    pub(super) proofs: Proofs,
     keys: Box<[IndexKey]>,
     recheck_at: Option<Timestamp>,
 }
 
 impl PendingCsr {
     pub(super) fn applicant(&self) -> Applicant<'_> {
-        Applicant { request: &self.request, key: self.key }
+        Applicant { request: &self.request, proofs: &self.proofs }
     }
 }
 
@@ -85,6 +87,8 @@ impl Pending {
         }
         self.close(&csr.name);
         let Some((request, key)) = Request::with_key(&csr, now) else { return };
+        let proofs =
+            if request.kind == Kind::Client { Proofs::read(&csr) } else { Proofs::default() };
         self.arrivals += 1;
         let id = CsrId(self.arrivals);
         self.ids.insert(csr.name, id);
@@ -99,6 +103,7 @@ impl Pending {
             published_reason: csr.published_reason,
             verdict: None,
             key,
+            proofs,
             keys: Box::default(),
             recheck_at: None,
         };

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Engine, Unissued};
 use crate::approval::Grounds;
-use crate::certificate::Certificate;
+use crate::certificate::{Certificate, certificate_blocks};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
 use crate::model::{Csr, CsrState, Key};
 use crate::name::{Name, NodeName};
@@ -17,6 +17,7 @@ impl Engine {
         self.unconfirmed = Some(self.all_pending().map(|p| p.request.name.clone()).collect());
         self.facts.backlog = Default::default();
         self.facts.records.requests.clear();
+        self.facts.challenges.clear();
     }
 
     pub(super) fn end_request_list(&mut self) {
@@ -39,6 +40,11 @@ impl Engine {
             CsrState::Denied | CsrState::Failed | CsrState::Deleting => {
                 self.settle(&csr.name, touched);
             }
+            CsrState::Challenged(challenge) => {
+                self.settle(&csr.name, touched);
+                touched.keys.push(IndexKey::of_text(&csr.name));
+                self.facts.challenges.insert(csr.name, challenge.clone());
+            }
             CsrState::Approved { at, certificate: None, .. } => {
                 let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
                 let mut request = known.map(|known| known.request);
@@ -54,7 +60,8 @@ impl Engine {
             }
             CsrState::Approved { at, certificate: Some(pem), .. } => {
                 self.settle(&csr.name, touched);
-                let Some(certificate) = Certificate::from_pem(pem) else { return };
+                let Some(der) = certificate_blocks(pem).into_iter().next() else { return };
+                let Some(certificate) = Certificate::from_der(&der) else { return };
                 let Some(node) = certificate.node() else { return };
                 self.signer.note(&certificate, self.facts.kubelet_ca().map(AsRef::as_ref));
                 if now.duration_since(*at).abs() < CLAIM_LIFETIME {
@@ -62,7 +69,7 @@ impl Engine {
                     let names = &certificate.names;
                     self.reserve(&node, names, &grounds, Some(&csr.name), *at, touched);
                 }
-                if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate) {
+                if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate, &der) {
                     self.note(&node, issued, now, touched);
                 }
             }
@@ -71,6 +78,7 @@ impl Engine {
 
     /// The request is issued, decided against or gone.
     pub(super) fn settle(&mut self, name: &str, touched: &mut Touched) {
+        touched.keys.extend(self.facts.challenges.remove(name).map(|_| IndexKey::of_text(name)));
         if self.facts.backlog.settle_tracked(name) {
             touched.keys.push(IndexKey::of_text(name));
         // What a list shows as settled was never counted in the overflow.

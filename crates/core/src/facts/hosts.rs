@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{Host, Key, Source};
 use crate::name::Name;
+use crate::proof::Enrolment;
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
 #[derive(Debug, Clone)]
 pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
+    pub enrolment: Option<Arc<Enrolment>>,
     /// When the link was first seen. The links of one list tie, and those of a first list have 0.
     pub link_order: u64,
 }
@@ -27,6 +29,10 @@ impl HostEntry {
         (host.addresses.iter().map(IndexKey::of))
             .chain(stems.chain([&*host.name]).map(IndexKey::of_text))
             .chain(host.link.iter().map(IndexKey::of_node))
+            .chain(self.enrolment.iter().flat_map(|enrolment| {
+                let keys = enrolment.keys().iter().map(|key| IndexKey::of_key(key.id));
+                keys.chain(enrolment.requester.as_deref().map(IndexKey::of_text))
+            }))
     }
 }
 
@@ -57,7 +63,7 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    /// A superset of the hosts that have the key's name, are called it or are linked to it.
+    /// A superset of the hosts that have the name or key, are called so or are linked to it.
     pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &HostEntry> {
         self.mentions.get(under).iter().map(Arc::as_ref)
     }
@@ -75,12 +81,14 @@ impl Hosts {
         &mut self,
         source: &Source,
         key: &Key,
-        new: Option<Arc<Host>>,
+        new: Option<(Arc<Host>, Option<Arc<Enrolment>>)>,
         moment: u64,
         touched: &mut Touched,
     ) {
         let entries = self.by_source.entry(source.clone()).or_default();
-        if entries.get(key).map(|entry| &entry.host) == new.as_ref() {
+        if entries.get(key).map(|it| (&it.host, &it.enrolment))
+            == new.as_ref().map(|it| (&it.0, &it.1))
+        {
             return;
         }
         let old = entries.remove(key);
@@ -90,14 +98,14 @@ impl Hosts {
                 touched.keys.push(under);
             }
         }
-        let Some(host) = new else { return };
+        let Some((host, enrolment)) = new else { return };
         let link_order = match old {
             Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
                 old.link_order
             }
             _ => moment,
         };
-        let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
+        let entry = Arc::new(HostEntry { source: source.clone(), host, enrolment, link_order });
         for under in entry.keys() {
             self.mentions.insert(under, entry.clone());
             touched.keys.push(under);

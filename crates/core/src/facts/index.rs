@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use smallvec::SmallVec;
 
+use crate::key::KeyId;
 use crate::name::{Name, NodeName};
 
 /// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
@@ -28,6 +29,10 @@ impl IndexKey {
     /// The same key as the DNS name with this spelling.
     pub fn of_text(text: &str) -> Self {
         Self::hash(text)
+    }
+
+    pub fn of_key(key: KeyId) -> Self {
+        Self::hash(key)
     }
 
     fn hash(value: impl Hash) -> Self {

@@ -10,8 +10,9 @@ mod index;
 mod nodes;
 mod records;
 mod sources;
+mod tokens;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -24,8 +25,10 @@ pub use records::Unsaved;
 pub use sources::{Condition, SourceState, Sources};
 
 use crate::certificate::CaBundle;
+use crate::client_keys::ClientKeys;
 use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
 use crate::name::{Name, NodeName};
+use crate::proof::Challenge;
 use crate::record::{Lifetime, Record, RecordError};
 
 #[derive(Debug, Clone)]
@@ -45,6 +48,9 @@ pub struct Facts {
     pub(crate) claims: claims::Claims,
     pub(crate) backlog: backlog::Backlog,
     pub(crate) answers: Answers,
+    pub(crate) tokens: tokens::Tokens,
+    /// By the name of the request that holds each.
+    pub(crate) challenges: HashMap<Key, Arc<Challenge>>,
 }
 
 impl Facts {
@@ -62,6 +68,8 @@ impl Facts {
             claims: Default::default(),
             backlog: Default::default(),
             answers: Answers::default(),
+            tokens: Default::default(),
+            challenges: HashMap::new(),
         }
     }
 
@@ -93,6 +101,12 @@ impl Facts {
         self.records.of(node)
     }
 
+    /// The rest of the node's record.
+    #[doc(hidden)]
+    pub fn client_keys(&self, node: &Node) -> Option<&ClientKeys> {
+        self.records.keyed(node).map(|(_, keys)| keys)
+    }
+
     /// Of the node's last certificate of this kind, as far as its record is up to date.
     pub fn lifetime(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
         let record = self.record(node)?;
@@ -119,9 +133,9 @@ impl Facts {
         self.answers.get(lookup).map(|answered| &answered.answer)
     }
 
-    /// Makes `wanted` the sources of hosts, and forgets the hosts of all others.
-    pub(crate) fn keep_host_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
-        let is_dropped = |s: &&Source| s.provides() == Provides::Hosts && !wanted.contains(s);
+    /// Makes `wanted` the sources besides [`Source::ALWAYS`], and forgets what all others held.
+    pub(crate) fn keep_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
+        let is_dropped = |s: &&Source| !Source::ALWAYS.contains(s) && !wanted.contains(s);
         for source in self.sources.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
             self.replace(&source, Vec::new(), touched);
             self.staged.remove(&source);
@@ -205,6 +219,7 @@ impl Facts {
             Provides::Records => self.records.keys(),
             Provides::Hosts => self.hosts.keys(source),
             Provides::Egress => self.egress.keys(source),
+            Provides::Tokens => self.tokens.keys(source),
             _ => self.cluster.keys(source),
         }
     }
@@ -220,16 +235,28 @@ impl Facts {
                 self.nodes.set(key, node, moment, touched);
             }
             Provides::Records => {
-                let stored = if let Some(Object::Record(it)) = object { Some(it) } else { None };
+                let stored = match object {
+                    Some(Object::Record(stored)) => Some((stored, ClientKeys::default())),
+                    Some(Object::KeyedRecord(stored, keys)) => Some((stored, keys)),
+                    _ => None,
+                };
                 self.records.set_stored(key, stored, touched);
             }
             Provides::Hosts => {
-                let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
+                let host = match object {
+                    Some(Object::Host(host)) => Some((host, None)),
+                    Some(Object::EnrolledHost(host, enrolment)) => Some((host, Some(enrolment))),
+                    _ => None,
+                };
                 self.hosts.set(source, key, host, moment, touched);
             }
             Provides::Egress => {
                 let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };
                 self.egress.set(source, key, assigned, touched);
+            }
+            Provides::Tokens => {
+                let token = if let Some(Object::Token(it)) = object { Some(it) } else { None };
+                self.tokens.set(source, key, token, touched);
             }
             _ => self.set_cluster_wide(source, key, object, touched),
         }

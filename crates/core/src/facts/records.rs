@@ -1,16 +1,17 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::index::{Index, IndexKey, Touched};
+use crate::client_keys::ClientKeys;
 use crate::model::{Key, Kind, Node};
-use crate::name::{Name, NodeName};
+use crate::name::NodeName;
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
 use crate::trust::Issued;
 
 #[derive(Debug, Clone, Default)]
 struct Entry {
-    stored: Option<StoredRecord>,
+    stored: Option<(StoredRecord, ClientKeys)>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
-    learned: Option<Box<Record>>,
+    learned: Option<Box<(Record, ClientKeys)>>,
     /// The resource version of the CSR that the serving history came from. It orders certificates
     /// issued within one second.
     serving_version: u64,
@@ -19,16 +20,23 @@ struct Entry {
 }
 
 impl Entry {
-    fn stored_record(&self) -> Option<&Record> {
-        self.stored.as_ref()?.content.as_ref().ok()
+    fn stored_record(&self) -> Option<(&Record, &ClientKeys)> {
+        let (stored, keys) = self.stored.as_ref()?;
+        Some((stored.content.as_ref().ok()?, keys))
     }
 
-    /// The names in its serving certificates. A node's own name needs no index.
+    /// What is known best comes first.
+    fn records(&self) -> impl Iterator<Item = (&Record, &ClientKeys)> {
+        self.learned.iter().map(|it| (&it.0, &it.1)).chain(self.stored_record())
+    }
+
+    /// The names in its serving certificates, and its client keys. A node's own name needs no index.
     fn names(&self) -> impl Iterator<Item = (IndexKey, &NodeName)> {
-        let records = self.learned.as_deref().into_iter().chain(self.stored_record());
-        let names = records.flat_map(|record| {
+        let names = self.records().flat_map(|(record, keys)| {
             let names = record.serving.iter().flat_map(|serving| &serving.names);
-            names.map(|recorded| (IndexKey::of(&recorded.name), &record.node))
+            (names.map(|recorded| IndexKey::of(&recorded.name)))
+                .chain(keys.as_slice().iter().map(|recorded| IndexKey::of_key(recorded.key)))
+                .map(|name| (name, &record.node))
         });
         names.filter(|(name, node)| *name != IndexKey::of_node(node))
     }
@@ -55,13 +63,15 @@ pub(crate) struct Records {
 impl Records {
     /// The record of this very Node, and not of a predecessor with its name.
     pub fn of(&self, node: &Node) -> Option<&Record> {
-        let entry = self.entry(&node.name)?;
-        let mut known = entry.learned.as_deref().into_iter().chain(entry.stored_record());
-        known.find(|record| record.node_uid == node.uid)
+        self.keyed(node).map(|(record, _)| record)
+    }
+
+    pub fn keyed(&self, node: &Node) -> Option<(&Record, &ClientKeys)> {
+        self.entry(&node.name)?.records().find(|(record, _)| record.node_uid == node.uid)
     }
 
     pub fn error(&self, node: &NodeName) -> Option<&RecordError> {
-        self.entry(node)?.stored.as_ref()?.content.as_ref().err()
+        self.entry(node)?.stored.as_ref()?.0.content.as_ref().err()
     }
 
     pub fn serving_version(&self, node: &NodeName) -> u64 {
@@ -72,34 +82,50 @@ impl Records {
         self.entries.keys().cloned().collect()
     }
 
-    pub fn mentioning(&self, name: &Name) -> &[NodeName] {
-        self.mentions.get(IndexKey::of(name))
+    pub fn mentioning(&self, under: IndexKey) -> &[NodeName] {
+        self.mentions.get(under)
     }
 
-    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredRecord>, touched: &mut Touched) {
+    pub fn set_stored(
+        &mut self,
+        key: &Key,
+        stored: Option<(StoredRecord, ClientKeys)>,
+        touched: &mut Touched,
+    ) {
         if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
             return;
         }
         let mut entry = self.take(key, touched);
-        let before = std::mem::replace(&mut entry.stored, stored).and_then(|s| s.content.ok());
-        let node = before.as_ref().or(entry.stored_record()).map(|record| record.node.clone());
+        let before = std::mem::replace(&mut entry.stored, stored);
+        let before = before.and_then(|(stored, keys)| Some((stored.content.ok()?, keys)));
+        let node = before.as_ref().map(|it| &it.0).or(entry.stored_record().map(|it| it.0));
+        let node = node.map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| node_of(key)).as_ref().map(IndexKey::of_node));
         // While its request exists a restart would learn it again, so a lost record comes back.
         let is_backed = entry.request.is_some_and(|request| self.requests.contains(&request));
         let lost = before.filter(|_| is_backed && entry.stored_record().is_none());
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
-            if let Some(stored) = entry.stored_record() {
-                learned.take_newer_parts(stored);
+            let (record, keys) = &mut *learned;
+            if let Some(stored) =
+                entry.stored_record().filter(|it| it.0.node_uid == record.node_uid)
+            {
+                record.take_newer_parts(stored.0);
+                keys.add(stored.1.as_slice().iter().copied());
             }
-            if entry.stored_record() != Some(&learned) {
-                self.unsaved.insert(learned.node.clone());
+            if entry.stored_record() != Some((record, keys)) {
+                self.unsaved.insert(record.node.clone());
                 entry.learned = Some(learned);
             }
         }
         self.put(key.clone(), entry, touched);
     }
 
-    pub fn learn(&mut self, record: Record, from: &Issued, touched: &mut Touched) {
+    pub fn learn(
+        &mut self,
+        (record, keys): (Record, ClientKeys),
+        from: &Issued,
+        touched: &mut Touched,
+    ) {
         let key = Key::from(object_name_of(&record.node));
         let mut entry = self.take(&key, touched);
         if from.kind == Kind::Serving {
@@ -109,10 +135,10 @@ impl Records {
             }
             self.requests.extend(from.request);
         }
-        if entry.learned.as_deref().or(entry.stored_record()) != Some(&record) {
+        if entry.records().next() != Some((&record, &keys)) {
             touched.keys.push(IndexKey::of_node(&record.node));
             self.unsaved.insert(record.node.clone());
-            entry.learned = Some(Box::new(record));
+            entry.learned = Some(Box::new((record, keys)));
         }
         self.put(key, entry, touched);
     }
@@ -152,11 +178,11 @@ impl Records {
     pub fn next_unsaved(&mut self) -> Option<Unsaved> {
         while let Some(node) = self.unsaved.pop_first() {
             let Some(entry) = self.entry(&node) else { continue };
-            if let Some(record) = &entry.learned
+            if let Some((record, _)) = entry.learned.as_deref()
                 && !matches!(self.error(&node), Some(RecordError::Newer(_)))
             {
-                let resource_version = entry.stored.as_ref().map(|s| s.resource_version.clone());
-                return Some(Unsaved { record: (**record).clone(), resource_version });
+                let resource_version = entry.stored.as_ref().map(|s| s.0.resource_version.clone());
+                return Some(Unsaved { record: record.clone(), resource_version });
             }
         }
         None

@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::proof::Challenge;
+
 /// The annotation that says why a request waits.
 pub const REASON_ANNOTATION: &str = "node-approver/reason";
 /// The reason on the Approved condition.
@@ -88,4 +90,7 @@ pub enum CsrState {
     Failed,
     /// Undecided, and deleted but for a finalizer.
     Deleting,
+    /// Denied, with a challenge for a TPM to answer in another request.
+    #[doc(hidden)]
+    Challenged(Arc<Challenge>),
 }

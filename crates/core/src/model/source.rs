@@ -18,6 +18,8 @@ pub enum Provides {
     ServiceRanges,
     ApiServerNames,
     KubeletCa,
+    Tokens,
+    ClientCa,
 }
 
 macro_rules! sources {
@@ -36,6 +38,12 @@ macro_rules! sources {
             /// The hosts that a person has named to a command.
             #[doc(hidden)]
             Operator,
+            /// The KubeadmConfigs of an inventory with `bindTokens`.
+            #[doc(hidden)]
+            Tokens(Arc<Inventory>),
+            /// The CAs that the API server takes client certificates from, under `recovery.withProof`.
+            #[doc(hidden)]
+            ClientCa,
         }
 
         impl Source {
@@ -52,6 +60,8 @@ macro_rules! sources {
                     Self::Inventory(_) | Self::Declared | Self::Operator => {
                         ("hosts", Provides::Hosts)
                     }
+                    Self::Tokens(_) => ("kubeadmconfigs", Provides::Tokens),
+                    Self::ClientCa => ("client-ca", Provides::ClientCa),
                     $(Self::$variant => ($name, Provides::$provides),)*
                 }
             }
@@ -87,6 +97,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Inventory(inventory) => inventory.fmt(f),
+            Self::Tokens(inventory) => write!(f, "{}/{inventory}", self.row().0),
             _ => f.write_str(self.row().0),
         }
     }

@@ -62,5 +62,7 @@ codes! {
         RecordUnusable = "record-unusable",
         RequestAbandoned = "request-abandoned",
         JoinsPaused = "joins-paused",
+        ProofRequired = "proof-required",
+        ProofInvalid = "proof-invalid",
     }
 }

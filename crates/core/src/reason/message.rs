@@ -78,6 +78,8 @@ impl Display for Reason {
             Self::Name { node, name, objection } => describe(f, node, name, objection),
             Self::JoinsPaused(why) => write!(f, "joins are paused: {}", clipped(why)),
             Self::Abandoned => RecoveryObstacle::Abandoned.fmt(f),
+            Self::ProofRequired(missing) => missing.fmt(f),
+            Self::ProofInvalid(error) => error.fmt(f),
         }
     }
 }

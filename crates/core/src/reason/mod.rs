@@ -7,6 +7,7 @@ mod code;
 mod flags;
 pub(crate) mod hint;
 mod message;
+mod proof;
 mod remedy;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use code::Code;
 pub(crate) use code::codes;
 #[doc(hidden)]
 pub use flags::MAX_EXPIRATION_SECONDS;
+pub use proof::{MissingProof, ProofError};
 
 use crate::model::{Host, Source};
 use crate::name::{DnsName, Name, NodeName};
@@ -108,6 +110,10 @@ pub enum Reason {
     Abandoned,
     /// `client.pausedBecause` is set, to this.
     JoinsPaused(Arc<str>),
+    #[doc(hidden)]
+    ProofRequired(MissingProof),
+    #[doc(hidden)]
+    ProofInvalid(ProofError),
 }
 
 /// Why a name has no witness.
@@ -224,6 +230,8 @@ impl Reason {
             Self::Name { objection, .. } => objection.code(),
             Self::Abandoned => Code::RequestAbandoned,
             Self::JoinsPaused(_) => Code::JoinsPaused,
+            Self::ProofRequired(_) => Code::ProofRequired,
+            Self::ProofInvalid(_) => Code::ProofInvalid,
         }
     }
 

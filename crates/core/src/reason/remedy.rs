@@ -92,6 +92,8 @@ impl Reason {
                 object_name_of(node)
             ),
             Self::Name { node, name, objection } => remedy_for_name(node, name, objection),
+            Self::ProofRequired(missing) => missing.remedy(),
+            Self::ProofInvalid(error) => error.remedy(),
         }
     }
 }

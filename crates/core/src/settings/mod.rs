@@ -3,6 +3,7 @@
 mod policy;
 mod rule;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ pub use policy::{
 };
 pub use rule::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
 
-use crate::model::{Host, HostApi};
+use crate::model::{Host, HostApi, Source};
+use crate::proof::Enrolment;
 
 /// The whole configuration. [`Settings`] and its parts can be written as literals, so they cannot
 /// gain fields: every further key has its place here.
@@ -33,6 +35,23 @@ pub struct Configuration {
     pub dns_search: bool,
     /// `remedies: kubelet-csr-approver`.
     pub remedies_in_flags: bool,
+    /// `keys` and `requester` under `hosts`, by the host's name.
+    pub enrolments: HashMap<Arc<str>, Arc<Enrolment>>,
+    /// Those of the inventories that have `bindTokens`.
+    pub bound_tokens: Vec<Arc<Inventory>>,
+    /// `client.requireProof`.
+    pub require_proof: bool,
+    /// `recovery.withProof`.
+    pub recover_with_proof: bool,
+}
+
+impl Configuration {
+    /// The sources to read besides [`Source::ALWAYS`].
+    pub fn sources(&self) -> impl Iterator<Item = Source> {
+        (self.settings.inventories.iter().cloned().map(Source::Inventory))
+            .chain(self.bound_tokens.iter().cloned().map(Source::Tokens))
+            .chain(self.recover_with_proof.then_some(Source::ClientCa))
+    }
 }
 
 impl From<Arc<Settings>> for Configuration {

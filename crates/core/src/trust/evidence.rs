@@ -2,14 +2,19 @@
 //! wakes the request.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Operator;
+use crate::certificate::CaBundle;
+use crate::client_keys::{ClientKey, ClientKeys};
 use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey};
+use crate::key::KeyId;
 use crate::model::{Lookup, Node, Provides, Source};
 use crate::name::{Name, NodeName};
+use crate::proof::{BoundToken, Challenge};
 use crate::record::Record;
 use crate::settings::{Configuration, Policy};
 
@@ -95,6 +100,14 @@ impl<'a> Evidence<'a> {
         self.facts.api_server_names()
     }
 
+    pub fn cluster_identity(&self) -> &'a [KeyId] {
+        &self.facts.cluster.identity
+    }
+
+    pub fn client_ca(&self) -> Option<&'a Arc<CaBundle>> {
+        self.facts.cluster.client_ca()
+    }
+
     pub fn has_kubelet_ca(&self) -> bool {
         self.facts.kubelet_ca().is_some()
     }
@@ -143,7 +156,29 @@ impl<'a> Evidence<'a> {
 
     /// A superset of the nodes whose last serving certificate has the name.
     pub fn nodes_recording(&mut self, name: &Name) -> &'a [NodeName] {
-        self.read(IndexKey::of(name)).records.mentioning(name)
+        self.read(IndexKey::of(name)).records.mentioning(IndexKey::of(name))
+    }
+
+    /// In the order in which the node asked for them.
+    pub fn client_keys(&mut self, node: &NodeName) -> &'a [ClientKey] {
+        let keys = self.node(node).and_then(|node| self.facts.client_keys(node));
+        keys.map(ClientKeys::as_slice).unwrap_or_default()
+    }
+
+    /// A superset of the nodes whose record has the client key.
+    pub fn nodes_with_key(&mut self, key: KeyId) -> &'a [NodeName] {
+        self.read(IndexKey::of_key(key)).records.mentioning(IndexKey::of_key(key))
+    }
+
+    pub fn tokens_under(
+        &mut self,
+        key: IndexKey,
+    ) -> impl Iterator<Item = &'a BoundToken> + use<'a> {
+        self.read(key).tokens.mentioning(key)
+    }
+
+    pub fn challenge(&mut self, request: &str) -> Option<&'a Challenge> {
+        self.read(IndexKey::of_text(request)).challenges.get(request).map(Arc::as_ref)
     }
 
     pub fn claims(&mut self, name: &Name) -> &'a [Claim] {

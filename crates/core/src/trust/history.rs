@@ -6,7 +6,9 @@ use super::serving::Serving;
 use super::{Evidence, Role};
 use crate::approval::Grounds;
 use crate::certificate::{BACKDATING, Certificate, NODE_USER_PREFIX};
+use crate::client_keys::{ClientKey, ClientKeys};
 use crate::facts::IndexKey;
+use crate::key::KeyId;
 use crate::model::{Csr, Kind, Node};
 use crate::name::{Name, NodeName};
 use crate::reason::Objection;
@@ -65,6 +67,8 @@ pub(crate) struct Issued {
     pub resource_version: Option<u64>,
     /// The name of its request.
     pub request: Option<IndexKey>,
+    /// Of a client certificate.
+    key: Option<KeyId>,
     is_bootstrap: bool,
     names: Vec<Name>,
     /// If we approved it.
@@ -73,13 +77,20 @@ pub(crate) struct Issued {
 
 impl Issued {
     /// `None` if someone other than the node asked for a serving certificate in its name.
-    pub fn in_request(csr: &Csr, kind: Kind, node: &NodeName, seen: &Certificate) -> Option<Self> {
+    pub fn in_request(
+        csr: &Csr,
+        kind: Kind,
+        node: &NodeName,
+        seen: &Certificate,
+        der: &[u8],
+    ) -> Option<Self> {
         let is_bootstrap = csr.username.strip_prefix(NODE_USER_PREFIX) != Some(node.as_str());
         (kind == Kind::Client || !is_bootstrap).then(|| Self {
             kind,
             asked: csr.created,
             resource_version: Some(csr.resource_version.parse().unwrap_or_default()),
             request: Some(IndexKey::of_text(&csr.name)),
+            key: (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten(),
             is_bootstrap,
             grounds: Grounds::of(&csr.state),
             ..Self::in_handshake(seen)
@@ -93,6 +104,7 @@ impl Issued {
             asked: seen.not_before.checked_add(BACKDATING).unwrap_or(seen.not_before),
             resource_version: None,
             request: None,
+            key: None,
             is_bootstrap: false,
             names: seen.names.clone(),
             grounds: None,
@@ -115,7 +127,12 @@ impl Issued {
 
     /// The node's record with this certificate in it, unless that has a newer one. `version` is
     /// the resource version that its serving certificate came from.
-    pub fn record(&self, node: &Node, version: u64, evidence: &mut Evidence) -> Option<Record> {
+    pub fn record(
+        &self,
+        node: &Node,
+        version: u64,
+        evidence: &mut Evidence,
+    ) -> Option<(Record, ClientKeys)> {
         let mut record = evidence.record(&node.name).cloned().unwrap_or_else(|| Record {
             node: node.name.clone(),
             node_uid: node.uid.clone(),
@@ -131,7 +148,10 @@ impl Issued {
             }
             Kind::Serving => record.serving = Some(self.history(&node.name, earlier, evidence)),
         }
-        Some(record)
+        let mut keys = ClientKeys::default();
+        let new = self.key.map(|key| ClientKey { key, asked: self.asked, lifetime: self.lifetime });
+        keys.add(evidence.client_keys(&node.name).iter().copied().chain(new));
+        Some((record, keys))
     }
 
     fn history(

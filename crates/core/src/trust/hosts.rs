@@ -207,6 +207,12 @@ impl<'a> Candidates<'a> {
         self.only(&hosts)
     }
 
+    /// The live host, if more than a link says that it is the node's.
+    pub fn certain_host(&self, evidence: &mut Evidence<'a>) -> Option<HostGroup<'a>> {
+        let host = self.live_host(evidence).ok()?;
+        host.filter(|host| self.is_borne_by(host) || host.provides(self.node) == Some(true))
+    }
+
     pub fn only(&self, hosts: &[&HostGroup<'a>]) -> Result<Option<HostGroup<'a>>, Reason> {
         match hosts {
             [] => Ok(None),

@@ -3,24 +3,25 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
-use super::{Applicant, Evidence};
+use super::{Applicant, Evidence, proof};
 use crate::model::{Host, JoinUntil, Provides};
 use crate::name::{Name, NodeName};
 use crate::reason::{Reason, hint};
 use crate::verdict::Admission;
 
 pub(super) fn admit(
-    Applicant { request, .. }: Applicant,
+    applicant @ Applicant { request, .. }: Applicant,
     node: &NodeName,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
     // It might show that the host has joined before, is being deleted or has a namesake.
-    if let Some(source) = evidence.unknown(&[Provides::Hosts]) {
+    if let Some(source) = evidence.unknown(&[Provides::Hosts, Provides::Tokens]) {
         return Err(Reason::SourceUnknown(source));
     }
     let asked = request.created;
     let group = free_host(evidence, node, asked)?;
     check_no_node_bears_its_names(evidence, &group)?;
+    let proof = proof::of_join(applicant, &group, evidence)?;
     let (host, closes) = window(evidence, &group, asked)?;
     if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
         return Err(Reason::Abandoned);
@@ -28,7 +29,11 @@ pub(super) fn admit(
     if !evidence.is_within(closes, SignedDuration::from_secs(1)) {
         return Err(Reason::JoinWindowClosed { host, asked, closed: Some(closes) });
     }
-    Ok(Admission::Join { source: group.main().source.clone(), host: group.main().host.clone() })
+    let (source, host) = (group.main().source.clone(), group.main().host.clone());
+    Ok(match proof {
+        Some(proof) => Admission::ProvenJoin { source, host, proof },
+        None => Admission::Join { source, host },
+    })
 }
 
 /// The one live, unlinked host that bears the name.

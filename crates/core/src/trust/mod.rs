@@ -9,6 +9,7 @@ mod history;
 mod hosts;
 mod join;
 mod operator;
+pub(crate) mod proof;
 mod protected;
 mod recovery;
 mod requester;
@@ -22,9 +23,9 @@ pub use operator::Operator;
 pub(crate) use protected::service_name;
 pub use recovery::Liveness;
 
+use self::proof::Proofs;
 use self::serving::Serving;
 use crate::approval::Grounds;
-use crate::key::KeyId;
 use crate::model::{Kind, Source};
 use crate::name::{Name, NodeName};
 use crate::reason::Reason;
@@ -35,9 +36,7 @@ use crate::verdict::{Outcome, Verdict};
 #[derive(Clone, Copy)]
 pub(crate) struct Applicant<'r> {
     pub request: &'r Request,
-    /// The key to be certified. `None` if the request is malformed.
-    #[expect(dead_code, reason = "no ground rests on it")]
-    pub key: Option<KeyId>,
+    pub proofs: &'r Proofs,
 }
 
 pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {

@@ -3,9 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::hosts::Candidates;
+use super::proof::{self, Shown};
 use super::{Applicant, Evidence};
 use crate::facts::Answered;
 use crate::model::{Answer, Lookup, Node, Provides};
+use crate::proof::ProofKind;
 use crate::reason::{Reason, RecoveryObstacle};
 use crate::verdict::Admission;
 
@@ -43,7 +45,7 @@ impl Liveness {
 }
 
 pub(super) fn admit(
-    Applicant { request, .. }: Applicant,
+    applicant @ Applicant { request, .. }: Applicant,
     node: &Node,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
@@ -51,6 +53,8 @@ pub(super) fn admit(
     let exists = || Reason::NodeExists { node: node.name.clone() };
     let locked_out = |obstacle| Reason::NodeLockedOut { node: node.name.clone(), obstacle };
 
+    // First, so that a bad proof costs no look-up.
+    let shown = proof::of_recovery(applicant, node, evidence)?;
     let Answered { answer, at, .. } =
         evidence.ask(lookup.clone(), request.received).ok_or_else(exists)?;
     let liveness = Liveness::of(node, Some(answer));
@@ -61,11 +65,23 @@ pub(super) fn admit(
         }
         return Err(exists());
     }
-    let admission = if evidence.operator.locked_out.contains(&node.name) {
-        Admission::ConfirmedRecovery
-    } else {
-        check_automatic(evidence, node, liveness).map_err(locked_out)?;
-        Admission::AutomaticRecovery
+    let proof = match shown {
+        Shown::Nothing => None,
+        Shown::HostKey(kind) => Some(kind),
+        Shown::LastCertificate(tenure) => {
+            tenure.check(liveness.last_heartbeat, evidence)?;
+            Some(ProofKind::LastCertificate)
+        }
+    };
+    let is_confirmed = evidence.operator.locked_out.contains(&node.name);
+    let admission = match proof.map(|proof| check_host(evidence, node).map(|()| proof)) {
+        Some(Ok(proof)) => Admission::ProvenRecovery(proof),
+        _ if is_confirmed => Admission::ConfirmedRecovery,
+        Some(Err(obstacle)) => return Err(locked_out(obstacle)),
+        None => {
+            check_automatic(evidence, node, liveness).map_err(locked_out)?;
+            Admission::AutomaticRecovery
+        }
     };
     if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
         return Err(locked_out(RecoveryObstacle::Abandoned));
@@ -91,10 +107,9 @@ fn check_automatic(
         let closed = evidence.started().checked_add(recovery.within).unwrap_or(evidence.now);
         return Err(RecoveryObstacle::WindowClosed { closed });
     }
-    // Here even a skipped inventory is in the way: it might show the host being deleted.
-    // And the list of requests might show a newer client certificate.
-    let unknown = (evidence.unlisted_inventory())
-        .or_else(|| evidence.unknown(&[Provides::Records, Provides::Requests]));
+    check_host(evidence, node)?;
+    // The list of requests might show a newer client certificate.
+    let unknown = evidence.unknown(&[Provides::Records, Provides::Requests, Provides::Tokens]);
     if let Some(source) = unknown {
         return Err(RecoveryObstacle::SourceUnknown(source));
     }
@@ -108,6 +123,14 @@ fn check_automatic(
     }
     if liveness.last_heartbeat.is_some_and(|last| last > expiry) {
         return Err(RecoveryObstacle::HeartbeatAfterExpiry { expired: expiry });
+    }
+    Ok(())
+}
+
+fn check_host(evidence: &mut Evidence, node: &Node) -> Result<(), RecoveryObstacle> {
+    // Here even a skipped inventory is in the way: it might show the host's keys, or its deletion.
+    if let Some(source) = evidence.unlisted_inventory() {
+        return Err(RecoveryObstacle::SourceUnknown(source));
     }
     let not_live = Candidates::of(evidence, &node.name).ended_host();
     not_live.map_or(Ok(()), |host| Err(RecoveryObstacle::HostNotLive(host.clone())))

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 use crate::model::Kind;
 use crate::name::{Name, NodeName};
+use crate::proof::AGENT_ACCOUNT;
 use crate::reason::Reason;
 use crate::request::{Request, ShapeError};
 use crate::settings::{ClientPolicy, Policy, Requester};
@@ -22,7 +23,9 @@ pub(super) fn check<'r>(
     let mut reasons = Vec::new();
     let username = || request.username.clone();
     match (request.kind, &request.node) {
-        (Kind::Client, _) if !request.is_from_a_bootstrapper(&policy.client) => {
+        (Kind::Client, _)
+            if !request.is_from_a_bootstrapper(&policy.client) && !request.is_ask_only() =>
+        {
             reasons.push(Reason::NotABootstrapper { username: username() });
         }
         (Kind::Serving, Some(node)) if !request.is_from_its_node() => {
@@ -59,6 +62,12 @@ impl Request {
             Requester::User(user) => **user == *self.username,
             Requester::Group(group) => self.is_in_group(group),
         })
+    }
+
+    /// Whether it is from the agents' identity, which gets nothing without a proof.
+    pub(crate) fn is_ask_only(&self) -> bool {
+        let account = self.username.strip_prefix("system:serviceaccount:");
+        account.and_then(|it| it.split_once(':')).is_some_and(|(_, name)| name == AGENT_ACCOUNT)
     }
 
     /// From when no kubelet waits for it any more, if there is such a time.

@@ -9,6 +9,7 @@ mod joining;
 mod lifetimes;
 mod objects;
 mod operator;
+mod proofs;
 mod properties;
 mod protected;
 mod reasons;

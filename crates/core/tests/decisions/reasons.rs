@@ -91,6 +91,18 @@ fn about_recovery() -> Vec<Row> {
     rows.map(|(obstacle, message, remedy)| (locked_out(obstacle), message, remedy)).into()
 }
 
+fn about_proofs() -> Vec<Row> {
+    use node_approver_core::reason::{MissingProof, ProofError};
+    let host = || Arc::new(machine("m", "198.51.100.7"));
+    vec![
+        (MissingProof::Key(host()).into(), "fleet/m has keys", "--key"),
+        (MissingProof::Requester(host()).into(), "fleet/m has a requester", "its own credential"),
+        (MissingProof::LastCertificateIsOff.into(), "is off", "withProof: true"),
+        (ProofError::SharedKey.into(), "cloned images", "a key of its own"),
+        (ProofError::TooOld(at(5)).into(), "00:00:05Z", "node-approver recover"),
+    ]
+}
+
 fn about_names() -> Vec<Row> {
     use Objection::*;
     let host = || Arc::new(machine("m", "192.0.2.1 198.51.100.7"));
@@ -134,7 +146,8 @@ fn about_names() -> Vec<Row> {
 
 #[test]
 fn every_reason_names_its_value_and_a_remedy_and_no_other_address() {
-    let rows = [about_requests(), about_joining(), about_recovery(), about_names()].concat();
+    let rows = [about_requests(), about_joining(), about_recovery(), about_proofs(), about_names()]
+        .concat();
     let asked: Vec<Name> = parsed(ASKED);
     for (reason, in_message, in_remedy) in &rows {
         let (message, remedy) = (reason.to_string(), reason.remedy());

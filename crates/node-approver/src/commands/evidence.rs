@@ -132,7 +132,7 @@ fn read(
 ) -> Result<(Engine, Dump)> {
     // With no known start, automatic recovery is judged as if the approver had just started.
     let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(Timestamp::MAX));
-    let dump = dump::updates(paths, &setup.config.settings, &setup.namespace, |update| {
+    let dump = dump::all_updates(paths, &setup.config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }

@@ -81,6 +81,8 @@ struct Client {
     /// If set, every bootstrap request is held, with this as the reason.
     #[schemars(example = &"the bootstrap token is being replaced")]
     paused_because: Option<String>,
+    /// Whether every client request needs a proof of who asks.
+    require_proof: bool,
 }
 
 /// A user or a group.
@@ -126,7 +128,9 @@ struct History {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Recovery {
-    /// Whether to let them back in without an admin.
+    /// Whether to let one back in that proves itself with the key of its last certificate.
+    with_proof: bool,
+    /// Whether to let them back in without an admin or a proof.
     automatic: bool,
     /// How long after the approver's start automatic recovery stays on.
     #[schemars(extend("default" = "1h"))]
@@ -182,6 +186,7 @@ impl File {
             entry.rule().map_err(|why| file.at(format!("serving.rules[{index}]")).mistake(why))
         });
         let joins_paused = self.client.paused_because.as_deref().map(Arc::from);
+        let require_proof = self.client.require_proof;
         let policy = Policy {
             domains: self.domains.into_iter().map(|domain| domain.0).collect(),
             client: self.client.policy(usual.client, &file.at("client.requesters"))?,
@@ -203,15 +208,23 @@ impl File {
             deny: self.deny,
             ..usual
         };
-        if policy.recovery.automatic && !(policy.history.enabled && policy.client.enabled) {
-            let why = "automatic recovery needs history.enabled and client.enabled; turn both on";
+        let way = (recovery.automatic.then_some("automatic recovery"))
+            .or(recovery.with_proof.then_some("recovery with a proof"));
+        if let Some(way) = way.filter(|_| !(policy.history.enabled && policy.client.enabled)) {
+            let why = format!("{way} needs history.enabled and client.enabled; turn both on");
             return Err(file.at("recovery").mistake(why));
         }
+        if require_proof && !policy.client.enabled {
+            let why = "client requests are left to others, who ask for no proof; remove one key";
+            return Err(file.at("client.requireProof").mistake(why));
+        }
+        let (inventories, bound_tokens) = match self.machines {
+            Some(entries) => hosts::inventories(entries, &file.at("machines"), folder)?,
+            None => (inventories, Vec::new()),
+        };
+        let enrolments = self.hosts.iter().filter_map(HostEntry::enrolment).collect();
         let settings = Settings {
-            inventories: match self.machines {
-                Some(entries) => hosts::inventories(entries, &file.at("machines"), folder)?,
-                None => inventories,
-            },
+            inventories,
             hosts: hosts::declared(self.hosts, &file.at("hosts"), &policy)?,
             policy,
             kubelet_ca: self.kubelet_ca.map(|ca| ca.source(file, folder)).transpose()?,
@@ -226,6 +239,10 @@ impl File {
             joins_paused,
             dns_search: dns.search,
             remedies_in_flags: self.remedies.is_some_and(|word| word.0),
+            enrolments,
+            bound_tokens,
+            require_proof,
+            recover_with_proof: recovery.with_proof,
         })
     }
 }

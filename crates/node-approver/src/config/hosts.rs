@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use node_approver_core::model::{Host, HostApi};
 use node_approver_core::name::{DnsName, Name};
+use node_approver_core::proof::{Enrolment, HostKey, HostKeyError};
 use node_approver_core::settings::{Inventory, Policy};
 use regex::Regex;
 use schemars::JsonSchema;
@@ -24,6 +25,7 @@ values::strings! {
 
 /// One API, and which of its objects belong to this cluster.
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct MachinesEntry {
     /// An API group, or group/version. Without a version, the one the server prefers.
     #[schemars(pattern(api_pattern()), extend("examples" = groups()))]
@@ -35,6 +37,10 @@ pub(super) struct MachinesEntry {
     /// The kubeconfig of the management cluster that holds the objects, relative to this file.
     /// Or in-cluster, for the cluster that the pod runs in.
     kubeconfig: Option<FilePath>,
+    /// Whether each Machine may join only with the token in its own KubeadmConfig. For
+    /// cluster.x-k8s.io.
+    #[serde(default)]
+    bind_tokens: bool,
 }
 
 /// One machine.
@@ -50,30 +56,82 @@ pub(super) struct HostEntry {
     /// It may join until this time, which needs a zone. Without it, it may not join.
     #[schemars(extend("format" = "date-time", "nullable" = true))]
     join_until: Option<Time>,
+    /// Its SSH host keys and its TPM's key, as `node-approver agent keys` prints them. Its client
+    /// requests need a proof by one of them.
+    #[serde(default)]
+    keys: Vec<Key>,
+    /// The user name of a credential that it alone has, and must join with.
+    #[schemars(example = &"system:bootstrap:abcdef")]
+    requester: Option<Requester>,
 }
 
+/// Its errors do not repeat the value, which may be a private key.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(description = "")]
+struct Key(#[schemars(with = "String")] HostKey);
+
+impl TryFrom<String> for Key {
+    type Error = HostKeyError;
+
+    fn try_from(text: String) -> Result<Self, HostKeyError> {
+        text.parse().map(Self)
+    }
+}
+
+/// Nor do these, since it may be a token.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(description = "")]
+struct Requester(String);
+
+impl TryFrom<String> for Requester {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if Regex::new(r"(^|:)[a-z0-9]{6}\.[a-z0-9]{16}$").is_ok_and(|token| token.is_match(&text)) {
+            return Err(
+                "this holds a token's secret; write system:bootstrap: and the part before the dot",
+            );
+        }
+        Ok(Self(text))
+    }
+}
+
+impl HostEntry {
+    pub(super) fn enrolment(&self) -> Option<(Arc<str>, Arc<Enrolment>)> {
+        let keys = self.keys.iter().map(|key| key.0).collect();
+        let requester = self.requester.as_ref().map(|requester| requester.0.as_str().into());
+        Some((self.name.0.as_str().into(), Enrolment::new(keys, requester)?))
+    }
+}
+
+type Inventories = Vec<Arc<Inventory>>;
+
+/// All of them, and those with `bindTokens`.
 pub(super) fn inventories(
     entries: Vec<MachinesEntry>,
     list: &Field,
     folder: &Path,
-) -> Result<Vec<Arc<Inventory>>, Mistake> {
+) -> Result<(Inventories, Inventories), Mistake> {
     if list.is_null() {
         return Err(list.mistake(
             "nothing is listed; write `machines: []` for none, or remove the key for the default",
         ));
     }
     let mut lines = HashMap::new();
-    let mut inventories = Vec::new();
+    let (mut inventories, mut bound) = (Vec::new(), Vec::new());
     for entry in entries {
         let at = list.at(inventories.len());
-        let inventory = entry.inventory(&at, folder)?;
-        let objects = Inventory { version: None, ..inventory.clone() };
+        let (is_bound, inventory) = (entry.bind_tokens, Arc::new(entry.inventory(&at, folder)?));
+        let objects = Inventory { version: None, ..(*inventory).clone() };
         if let Some(first) = lines.insert(objects, at.line) {
             return Err(at.mistake(format!("this repeats the entry on line {first}; keep one")));
         }
-        inventories.push(Arc::new(inventory));
+        bound.extend(is_bound.then(|| inventory.clone()));
+        inventories.push(inventory);
     }
-    Ok(inventories)
+    Ok((inventories, bound))
 }
 
 impl MachinesEntry {
@@ -86,6 +144,10 @@ impl MachinesEntry {
         let names_cluster = matches!(api, HostApi::OpenShift | HostApi::ClusterApi);
         if let Some(cluster) = at.get("cluster").filter(|_| !names_cluster) {
             return Err(cluster.mistake(format!("{group} does not name clusters; remove the key")));
+        }
+        if self.bind_tokens && api != HostApi::ClusterApi {
+            let why = format!("{group} makes no token for each Machine; remove the key");
+            return Err(at.at("bindTokens").mistake(why));
         }
         Ok(Inventory {
             api,
@@ -128,7 +190,7 @@ pub(super) fn declared(
     let mut hosts: Vec<Arc<Host>> = Vec::new();
     // Each name's first holder, by position and line.
     let mut holders = HashMap::new();
-    for HostEntry { name, addresses, join_until } in entries {
+    for HostEntry { name, addresses, join_until, .. } in entries {
         let entry = list.at(hosts.len());
         let addresses: Vec<Name> = addresses.into_iter().map(|address| address.0).collect();
         let host = Host::declared(&name.0, &addresses, join_until.map(|time| time.0));

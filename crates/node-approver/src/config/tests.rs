@@ -10,11 +10,14 @@ use super::*;
 const EVERYTHING: &str = r"
 version: 1
 machines:
-  - {api: cluster.x-k8s.io/v1beta2, namespace: fleet, cluster: prod, kubeconfig: management}
+  - {api: cluster.x-k8s.io/v1beta2, namespace: fleet, cluster: prod, kubeconfig: management,
+     bindTokens: true}
 hosts:
   - name: rack1-03
     addresses: [rack1-03.corp.example, 192.0.2.13]
     joinUntil: 2027-01-15T00:00:00Z
+    keys: ['tpm-ek:sha256:9f2c41d7a0b85e63c1f4d2a7e90b36c58d17f0e2b4a69c35d8e1f7024b6a93c5']
+    requester: system:bootstrap:abcdef
 domains: [corp.example]
 client:
   enabled: false
@@ -23,6 +26,7 @@ client:
   clockSkew: 1m
   matchMachineName: true
   pausedBecause: maintenance
+  requireProof: false
 serving:
   sharedAddresses: [192.0.2.5]
   serviceRanges: [10.96.0.0/12]
@@ -40,7 +44,7 @@ serving:
       requireHost: true
 maxLifetime: 30d
 history: {enabled: false, maxAge: 1d}
-recovery: {automatic: false, within: 5m}
+recovery: {automatic: false, within: 5m, withProof: false}
 deny: true
 kubeletCA: {file: /etc/ca.crt}
 dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms, search: true}
@@ -273,6 +277,29 @@ fn input_past_a_limit_is_refused_by_name() {
         assert!(error(&text).contains(limit), "{limit}: {}", error(&text));
     }
     assert!(matches!(load(Path::new("/dev/zero")), Err(ConfigError::TooLarge { .. })));
+}
+
+#[test]
+fn proofs_are_read_and_their_mistakes_repeat_no_secret() {
+    let text = EVERYTHING
+        .replace("enabled: false", "enabled: true")
+        .replace("Proof: false", "Proof: true");
+    let read = Loaded::parse(text.as_bytes(), "config.yaml").unwrap().configuration;
+    assert!(read.require_proof && read.recover_with_proof);
+    assert_eq!(read.bound_tokens, read.settings.inventories);
+    let enrolment = &read.enrolments["rack1-03"];
+    assert_eq!(enrolment.keys.as_ref().unwrap().len(), 1);
+    assert_eq!(enrolment.requester.as_deref(), Some("system:bootstrap:abcdef"));
+    for (body, expected) in [
+        ("hosts: [{name: a, keys: ['BEGIN OPENSSH PRIVATE KEY s3cret']}]", "a private key"),
+        ("hosts: [{name: a, requester: abcdef.s3cret0123456789}]", "a token's secret"),
+        ("machines: [{api: metal3.io, bindTokens: true}]", "makes no token"),
+        ("client: {enabled: false, requireProof: true}", "left to others"),
+        ("history: {enabled: false}\nrecovery: {withProof: true}", "needs history.enabled"),
+    ] {
+        let message = error(format!("version: 1\n{body}"));
+        assert!(message.contains(expected) && !message.contains("s3cret"), "{message}");
+    }
 }
 
 #[test]

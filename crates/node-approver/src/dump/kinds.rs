@@ -1,4 +1,4 @@
-use node_approver_cluster::objects::ADAPTERS;
+use node_approver_cluster::objects::{ADAPTERS, kubeadm_config};
 use node_approver_core::model::HostApi;
 
 /// The kinds of object that bear on a verdict, a finding or the time of a dump.
@@ -35,6 +35,7 @@ impl Kind {
             Self::Lease,
             Self::ClusterRoleBinding,
             Self::Event,
+            Self::Adapted(kubeadm_config::GROUP, kubeadm_config::KIND),
         ];
         let adapted = ADAPTERS.iter().map(|adapter| Self::Adapted(adapter.group, adapter.kind));
         fixed.into_iter().chain(HostApi::APIS.iter().copied().map(Self::Host)).chain(adapted)

@@ -23,6 +23,7 @@ use jiff::Timestamp;
 use node_approver_core::text::escaped;
 
 pub use kinds::Kind;
+pub(crate) use updates::all_updates;
 pub use updates::{Dump, updates};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_cluster::objects::{Adapter, Fact, NODE_LEASE_NAMESPACE, Scope, Sorter};
 use node_approver_cluster::status;
 use node_approver_core::model::{self, Answer, Csr, CsrState, Object, Source, Update};
-use node_approver_core::settings::Settings;
+use node_approver_core::settings::{Configuration, Settings};
 use serde_json::Value;
 
 use super::{DumpError, Found, Kind, Problem, Survey};
@@ -39,12 +40,21 @@ pub fn updates(
     namespace: &str,
     sink: impl FnMut(Update),
 ) -> Result<Dump, DumpError> {
-    let sorter = Sorter::new(settings, namespace);
+    all_updates(paths, &Arc::new(settings.clone()).into(), namespace, sink)
+}
+
+/// With the sources that [`Settings`] cannot name.
+pub(crate) fn all_updates(
+    paths: &[PathBuf],
+    config: &Configuration,
+    namespace: &str,
+    sink: impl FnMut(Update),
+) -> Result<Dump, DumpError> {
+    let sorter = Sorter::for_all(config, namespace);
     let mut feed =
         Feed { sorter, namespace, sink, versions: Versions::default(), dump: Dump::default() };
     let Survey { problems, newest, kinds } = super::read(paths, |found| feed.take(found))?;
-    let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
-    for source in Source::ALWAYS.iter().cloned().chain(inventories) {
+    for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
         if kind_of(&source).is_some_and(|kind| kinds.contains(&kind)) {
             feed.begin(&source);
         }

@@ -33,6 +33,9 @@ impl Settled {
             }
             CsrState::Deleting => "It is being deleted.".to_owned(),
             CsrState::Denied => "It has been denied.".to_owned(),
+            CsrState::Challenged(_) => {
+                "It has been denied with a challenge, which the host's TPM answers in a second request.".to_owned()
+            }
             CsrState::Failed => "The signer has rejected it.".to_owned(),
             CsrState::Approved { at, reason, message, certificate } => format!(
                 "It was approved at {} ({}: {}), and {}.",

@@ -75,6 +75,18 @@
   verbs: [list]
 {{- end }}
 
+{{- define "node-approver.rules.tokens" }}
+- apiGroups: [bootstrap.cluster.x-k8s.io]
+  resources: [kubeadmconfigs]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.asking" }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get]
+{{- end }}
+
 {{/* Takes a list of names. */}}
 {{- define "node-approver.rules.configmaps" }}
 - apiGroups: [""]

@@ -1,5 +1,5 @@
 {{- /* What `doctor` and `explain` read. Not nodes/proxy: that also lets its holder run commands in pods. */}}
-{{- $bundles := list "csr-controller-ca" "kubelet-serving-ca" }}
+{{- $bundles := list "csr-controller-ca" "kubelet-serving-ca" "extension-apiserver-authentication" }}
 {{- with dig "kubeletCA" "configMap" "name" "" .Values.config }}{{ $bundles = append $bundles . }}{{ end }}
 {{- $everywhere := print
   (include "node-approver.rules.reading" .)

@@ -15,10 +15,13 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use aws_lc_rs::rand;
 use jiff::Timestamp;
+use node_approver_core::client_keys::ClientKeys;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{APPROVAL_REASON, Kind};
+use node_approver_core::proof::CHALLENGE_REASON;
 use node_approver_core::verdict::Outcome;
 use serde_json::Value;
 
@@ -45,7 +48,7 @@ pub(super) struct Now {
 pub(super) enum Write {
     Request { job: Job, body: String },
     Event(Value),
-    Record(Unsaved),
+    Record(Unsaved, ClientKeys),
 }
 
 /// What a write on a request is meant to do.
@@ -71,6 +74,8 @@ pub(super) struct Scheduler {
     /// Apart, since a client approval may hang on a management cluster that serving ones never ask.
     client_approvals: CsrQueue,
     serving_approvals: CsrQueue,
+    /// Apart too, since anyone who knows a TPM's public key can ask for one.
+    challenges: CsrQueue,
     reasons: ReasonSchedule,
     events: OptionalWrite,
     records: RecordSchedule,
@@ -90,6 +95,7 @@ impl Scheduler {
             // One at a time for a node: only its newest client request has a kubelet waiting.
             client_approvals: CsrQueue::new(32, 1),
             serving_approvals: CsrQueue::new(32, 8),
+            challenges: CsrQueue::new(16, 8),
             reasons: ReasonSchedule::new(now.instant),
             events: OptionalWrite::new("there will be no Events, only the annotation", now.instant),
             records: RecordSchedule::new(now.instant),
@@ -138,6 +144,11 @@ impl Scheduler {
                 }
             }
         }
+        while let Some((lane, (_, id))) = self.challenges.start() {
+            if self.start_challenge(engine, id, &lane).is_none() {
+                self.challenges.finish(lane);
+            }
+        }
         while self.reasons_ready_at().is_some_and(|at| at <= now)
             && let Some((lane, id)) = self.reasons.next()
         {
@@ -184,6 +195,9 @@ impl Scheduler {
             (Some(Operation::Approve), Some(node)) => {
                 self.approvals(request.kind).push(node.as_str().into(), (request.created, id));
             }
+            (Some(Operation::Deny), Some(node)) if is_to_be_challenged(pending) => {
+                self.challenges.push(node.as_str().into(), (request.created, id));
+            }
             (Some(Operation::Deny), _) => self.reasons.push(pending, None),
             (Some(_), _) => self.reasons.push(pending, self.reason_due_at(pending)),
         }
@@ -198,9 +212,11 @@ impl Scheduler {
             _ if !self.now.may_write || !self.attempts.may_start(pending) => None,
             Outcome::Approve => Some(Operation::Approve),
             Outcome::Ignore => None,
-            _ if self.mode != WriteMode::All || !engine.operator().covers(request) => None,
+            _ if !engine.operator().covers(request) => None,
+            _ if self.mode != WriteMode::All && !is_to_be_challenged(pending) => None,
             // An approval is decided afresh before it is written. All else waits for its turn.
             _ if engine.is_due(pending.id) => None,
+            _ if is_to_be_challenged(pending) => Some(Operation::Deny),
             _ if self.attempts.has_told_by_event(pending.id, verdict) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
             _ => {
@@ -274,8 +290,18 @@ impl Scheduler {
         Some(())
     }
 
-    fn start_reason(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
+    fn start_challenge(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
         let pending = engine.pending(id)?;
+        self.operation_for(engine, pending)?;
+        let secret = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
+        let message = engine.challenge(id, &secret)?.message();
+        let denied = render::condition("Denied", CHALLENGE_REASON, &message);
+        let body = render::request(&pending.envelope, None, Some(denied))?;
+        self.start(pending, Operation::Deny, lane, body).map(drop)
+    }
+
+    fn start_reason(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
+        let pending = engine.pending(id).filter(|pending| !is_to_be_challenged(pending))?;
         let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
         let operation = self.operation_for(engine, pending)?;
         let (request, config) = (&pending.request, engine.configuration());
@@ -310,7 +336,13 @@ impl Scheduler {
     fn start_record(&mut self, engine: &mut Engine) -> bool {
         let Some(unsaved) = engine.next_unsaved_record() else { return false };
         self.records.started(self.now.instant);
-        self.writes.push(Write::Record(unsaved));
+        let facts = engine.facts();
+        let keys = facts.node(&unsaved.record.node).and_then(|node| facts.client_keys(node));
+        self.writes.push(Write::Record(unsaved, keys.cloned().unwrap_or_default()));
         true
     }
+}
+
+fn is_to_be_challenged(pending: &PendingCsr) -> bool {
+    pending.verdict.as_ref().is_some_and(|verdict| verdict.tpm_to_challenge().is_some())
 }

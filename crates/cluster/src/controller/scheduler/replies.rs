@@ -55,8 +55,12 @@ impl Scheduler {
     fn complete_request(&mut self, engine: &mut Engine, job: Job, reply: Reply) {
         let Job { id, operation, decision, lane, version, .. } = job;
         let (is_approval, now) = (operation == Operation::Approve, self.now.instant);
-        let approval_lane = if is_approval { Some(lane) } else { self.reasons.finish(id, lane) };
-        if let Some(lane) = approval_lane {
+        let is_challenge = decision.verdict.tpm_to_challenge().is_some();
+        if is_challenge {
+            self.challenges.finish(lane);
+        } else if let Some(lane) =
+            if is_approval { Some(lane) } else { self.reasons.finish(id, lane) }
+        {
             self.approvals(decision.request.kind).finish(lane);
         }
         self.attempts.end(id);
@@ -73,6 +77,7 @@ impl Scheduler {
                 self.approval_failure = None;
                 self.reports.push(Report::Decided(decision));
             }
+            Reply::Written(_) if is_challenge => self.attempts.succeeded(id, Some(version)),
             Reply::Written(csr) => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
@@ -93,7 +98,7 @@ impl Scheduler {
                 self.attempts.retry_later(id, None, now);
             }
             Reply::Failed(ReadError::Api(error))
-                if error.kind == Failure::Invalid && !is_approval =>
+                if error.kind == Failure::Invalid && !is_approval && !is_challenge =>
             {
                 // The requester can fill the annotations so that ours never fits. The next write
                 // then goes without, which also removes a false one. The Event goes out in any case.

@@ -11,8 +11,9 @@ mod tests;
 
 use jiff::Timestamp;
 use node_approver_core::{
-    model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil},
+    model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Object},
     name::{Name, NodeName},
+    proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION},
     settings::Inventory,
 };
 use serde::Deserialize;
@@ -37,6 +38,20 @@ struct Described<'a> {
 /// The host that an object of `scope`'s API describes. `None` if it is outside the scope's
 /// namespace or cluster, or is nobody's node.
 pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError> {
+    Ok(describe(scope, json)?.map(|host| host.into_host(scope.api)))
+}
+
+/// As [`host`], with what its annotations enrol.
+pub(crate) fn enrolled_host(scope: &Inventory, json: &[u8]) -> Result<Option<Object>, DecodeError> {
+    Ok(describe(scope, json)?.map(|host| {
+        let [keys, requester] =
+            [KEYS_ANNOTATION, REQUESTER_ANNOTATION].map(|key| host.metadata.annotations.get(key));
+        let enrolment = Enrolment::read(keys.as_deref(), requester.as_deref());
+        Object::of_host(host.into_host(scope.api).into(), enrolment)
+    }))
+}
+
+fn describe<'a>(scope: &Inventory, json: &'a [u8]) -> Result<Option<Described<'a>>, DecodeError> {
     let described = match scope.api {
         HostApi::OpenShift => Some(openshift::describe(json)?),
         HostApi::ClusterApi => Some(cluster_api::describe(json)?),
@@ -46,7 +61,7 @@ pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError>
         HostApi::NodeClaim => Some(node_claim::describe(json)?),
         HostApi::Declared => None,
     };
-    Ok(described.filter(|host| host.is_within(scope)).map(|host| host.into_host(scope.api)))
+    Ok(described.filter(|host| host.is_within(scope)))
 }
 
 impl Described<'_> {

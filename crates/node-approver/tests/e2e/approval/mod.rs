@@ -15,6 +15,7 @@ mod machines;
 mod notices;
 mod pkcs10;
 mod process;
+mod proofs;
 mod races;
 mod records;
 mod recovery;

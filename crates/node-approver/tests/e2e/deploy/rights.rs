@@ -67,6 +67,16 @@ fn the_shipped_roles_grant_what_is_documented_and_no_more() -> Result<()> {
         "get,list,watch cluster.k8s.io/machines\nget,list,watch machine.sapcloud.io/machines";
     expect("kube-system", &[OPENSHIFT_MACHINES, claims, fleet, rest])?;
 
+    let machines = json!([{"api": "cluster.x-k8s.io", "namespace": "fleet", "bindTokens": true}]);
+    let config = json!({"machines": machines, "recovery": {"withProof": true}});
+    install_chart(&cluster, &json!({"config": config, "agent": {"enabled": true}}))?;
+    let tokens = "list,watch bootstrap.cluster.x-k8s.io/kubeadmconfigs";
+    expect("fleet", &["get,list,watch cluster.x-k8s.io/machines", tokens])?;
+    expect("kube-system", &["get,list,watch /configmaps extension-apiserver-authentication"])?;
+    let agent = Identity::service_account(NAMESPACE, "node-approver-agent");
+    let asking = "create,get certificates.k8s.io/certificatesigningrequests";
+    expect_rights(&cluster, agent, NAMESPACE, &[asking])?;
+
     the_incumbents_account_gets_its_extras(&cluster)
 }
 

@@ -1,0 +1,125 @@
+//! The proofs that the operator enrols on a host: its own credential, and its keys.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::facts::{HostEntry, IndexKey};
+use crate::model::{Host, Source};
+use crate::proof::{BoundToken, HostKey, ProofKind};
+use crate::reason::{MissingProof, ProofError, Reason};
+use crate::request::Request;
+use crate::trust::hosts::HostGroup;
+use crate::trust::{Applicant, Evidence};
+
+pub(super) struct Enrolled<'g, 'a> {
+    /// Every object that may describe the node's host. Each can demand a proof.
+    pub demanding: SmallVec<[&'a HostEntry; 2]>,
+    /// The host that is certainly the node's. Only what is enrolled here proves anything.
+    pub own: Option<&'g HostGroup<'a>>,
+}
+
+impl<'a> Enrolled<'_, 'a> {
+    /// Whether the request comes from the host's own credential. Another host's is never good.
+    pub fn check_requester(
+        &self,
+        request: &Request,
+        is_demanded: bool,
+        evidence: &mut Evidence<'a>,
+    ) -> Result<Option<ProofKind>, Reason> {
+        let (user, under) = (Some(&request.username), IndexKey::of_text(&request.username));
+        let hosts = (evidence.hosts_under(under))
+            .filter(|it| it.enrolment.as_ref().is_some_and(|it| it.requester.as_ref() == user));
+        let tokens = evidence.tokens_under(under).filter(|it| Some(&it.requester) == user);
+        let holders: SmallVec<[bool; 2]> = (hosts.map(|entry| self.is_own(entry)))
+            .chain(tokens.map(|token| self.own_entries().any(|entry| is_bound(token, entry))))
+            .filter(|_| !request.is_ask_only())
+            .collect();
+        let (is_own, is_anothers) = (holders.contains(&true), holders.contains(&false));
+        if is_demanded && !is_own {
+            self.demanding.iter().try_for_each(|entry| check_unbound(entry, evidence))?;
+        }
+        match (is_own, is_anothers) {
+            (true, true) => Err(ProofError::SharedRequester.into()),
+            (false, true) => Err(ProofError::OtherHostsRequester.into()),
+            (is_own, false) => Ok(is_own.then_some(ProofKind::Requester)),
+        }
+    }
+
+    /// A host that demands one of its keys, if there is one.
+    pub fn keyed(&self) -> Option<&'a Arc<Host>> {
+        let is_keyed =
+            |entry: &HostEntry| entry.enrolment.as_ref().is_some_and(|it| it.keys != Ok(vec![]));
+        self.demanding.iter().find(|entry| is_keyed(entry)).map(|entry| &entry.host)
+    }
+
+    /// Verifies one signature at most, and none by a key that is not enrolled.
+    pub fn check_keys(
+        &self,
+        applicant: Applicant,
+        evidence: &mut Evidence<'a>,
+    ) -> Result<Option<ProofKind>, Reason> {
+        for HostEntry { host, enrolment, .. } in &self.demanding {
+            if let Some(Err(error)) = enrolment.as_ref().map(|it| &it.keys) {
+                return Err(MissingProof::Unreadable(host.clone(), error.clone()).into());
+            }
+        }
+        let mut failure = None;
+        for proof in applicant.proofs.all()? {
+            let Some(key) = proof.host_key() else { continue };
+            if !self.own_entries().any(|entry| has_key(entry, key)) {
+                failure = failure.or(Some(ProofError::NotEnrolled(key)));
+            } else if (evidence.hosts_under(IndexKey::of_key(proof.key)))
+                .any(|entry| has_key(entry, key) && !self.is_own(entry))
+            {
+                failure = Some(ProofError::SharedKey);
+            } else {
+                return proof.verify(evidence).map(|()| Some(proof.kind));
+            }
+        }
+        match (failure, self.keyed()) {
+            (Some(error), _) => {
+                Err(evidence.unlisted_inventory().map_or(error.into(), Reason::SourceUnknown))
+            }
+            (None, Some(host)) => Err(MissingProof::Key(host.clone()).into()),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn own_entries(&self) -> impl Iterator<Item = &'a HostEntry> {
+        self.own.into_iter().flat_map(HostGroup::entries)
+    }
+
+    fn is_own(&self, entry: &HostEntry) -> bool {
+        self.own_entries().any(|own| own == entry)
+    }
+}
+
+fn has_key(entry: &HostEntry, key: HostKey) -> bool {
+    entry.enrolment.as_ref().is_some_and(|enrolment| enrolment.keys().contains(&key))
+}
+
+fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> bool {
+    matches!(source, Source::Inventory(inventory) if *inventory == token.inventory)
+        && (&host.namespace, &host.name) == (&token.namespace, &token.machine)
+}
+
+/// Under `bindTokens` a Machine is bound also while its token is not known.
+fn check_unbound(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
+    let host = || entry.host.clone();
+    if entry.enrolment.as_ref().is_some_and(|it| it.requester.is_some()) {
+        return Err(MissingProof::Requester(host()).into());
+    }
+    match &entry.source {
+        Source::Inventory(inventory) if evidence.config.bound_tokens.contains(inventory) => {
+            let tokens = Source::Tokens(inventory.clone());
+            let is_listed = evidence.is_listed(&tokens);
+            Err(if is_listed {
+                MissingProof::Token(host()).into()
+            } else {
+                Reason::SourceUnknown(tokens)
+            })
+        }
+        _ => Ok(()),
+    }
+}

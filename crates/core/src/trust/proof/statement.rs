@@ -1,0 +1,70 @@
+//! What a proof signs: "I make this request, to this cluster, now."
+//!
+//! A cluster is named by the keys of the CAs that vouch for its API server. That is all that a
+//! credential which may only ask can know of it, and an agent sends its request to no server that
+//! they do not vouch for. The statement lists every CA that the agent trusts, and one that the
+//! verifier knows too is enough: bundles gain and lose members while a node is off, and a node and
+//! a pod may be given different ones. Keys outlast the renewal of a CA's certificate. Clusters
+//! that share a CA are thus one cluster here, as they are to their clients.
+
+use jiff::{SignedDuration, Timestamp};
+use sha2::{Digest, Sha512};
+use ssh_key::{HashAlg, SshSig};
+
+use crate::key::KeyId;
+use crate::model::Csr;
+use crate::proof::annotation::malformed;
+use crate::reason::ProofError;
+
+const LABEL: &str = "node-approver/proof/v1";
+/// Both times are an API server's, but not always the same server's.
+const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Debug)]
+pub(crate) struct Statement {
+    cluster: Vec<KeyId>,
+    signed: Timestamp,
+    pub created: Timestamp,
+    /// The SHA-256 of the PKCS #10, as it stands in the request.
+    pub pkcs10: KeyId,
+    /// The bytes under the signature.
+    pub message: Vec<u8>,
+}
+
+impl Statement {
+    pub fn new(csr: &Csr, cluster: Vec<KeyId>, signed: Timestamp) -> Result<Self, ProofError> {
+        let pkcs10 = KeyId::of(&csr.request);
+        let mut hash = Sha512::new();
+        hash_list(&mut hash, cluster.iter().map(KeyId::to_string));
+        hash_list(&mut hash, [signed.as_nanosecond().to_be_bytes()]);
+        hash_list(&mut hash, [pkcs10.to_string()]);
+        hash_list(&mut hash, [&*csr.name]);
+        hash_list(&mut hash, &csr.signer);
+        hash_list(&mut hash, &csr.usages);
+        hash_list(&mut hash, csr.expiration_seconds.map(i64::to_be_bytes));
+        // OpenSSH's frame for signatures outside SSH (PROTOCOL.sshsig). No SSH or TLS handshake
+        // and no PKCS #10 begins as it does, so it serves for every kind of key.
+        let message = SshSig::signed_data_for_prehash(LABEL, HashAlg::Sha512, &hash.finalize())
+            .map_err(malformed)?;
+        Ok(Self { cluster, signed, created: csr.created, pkcs10, message })
+    }
+
+    pub(super) fn names_one_of(&self, authorities: &[KeyId]) -> bool {
+        authorities.iter().any(|ca| self.cluster.contains(ca))
+    }
+
+    pub(super) fn check_time(&self) -> Result<(), ProofError> {
+        let delay = self.created.duration_since(self.signed).abs();
+        if delay > MAX_DELAY { Err(ProofError::Time(delay)) } else { Ok(()) }
+    }
+}
+
+/// Each item follows its length, and a length that none can have ends the list. So no two
+/// statements hash the same bytes.
+fn hash_list(hash: &mut Sha512, items: impl IntoIterator<Item: AsRef<[u8]>>) {
+    for item in items {
+        hash.update((item.as_ref().len() as u64).to_be_bytes());
+        hash.update(item);
+    }
+    hash.update(u64::MAX.to_be_bytes());
+}

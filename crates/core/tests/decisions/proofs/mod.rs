@@ -1,0 +1,130 @@
+//! Proof of who asks, with real keys. A real TPM answers in the end-to-end tests.
+
+mod binding;
+mod formats;
+mod hosts;
+mod last_certificate;
+mod tpm;
+
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use node_approver_core::key::KeyId;
+use node_approver_core::model::{Answer, Csr, Heartbeat, Host, Node, Object, Source};
+use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION, Prover, annotate};
+use node_approver_core::reason::{MissingProof, ProofError, Reason};
+use node_approver_core::settings::Configuration;
+use serde_json::{Value, json};
+
+use crate::objects::*;
+use crate::world::World;
+
+const ASK_ONLY: &str = "system:serviceaccount:node-approver:node-approver-agent";
+const LAST_HEARD: i64 = -2 * HOUR;
+
+fn cluster() -> KeyId {
+    KeyId::of(b"the cluster's CA")
+}
+
+/// The private and the public file.
+fn ssh_keygen(arguments: &[&str]) -> (String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("key");
+    let mut command = Command::new("ssh-keygen");
+    command.args(["-q", "-N", "", "-C", "root@a host", "-f"]).arg(&path).args(arguments);
+    assert!(command.status().expect("ssh-keygen must be on PATH").success());
+    let read = |path| fs::read_to_string(path).unwrap();
+    (read(path.clone()), read(path.with_extension("pub")))
+}
+
+/// With the line that enrols it.
+fn ssh_key() -> (Prover, String) {
+    Prover::ssh(&ssh_keygen(&["-t", "ed25519"]).0).unwrap()
+}
+
+/// As an agent sends it, but without a proof.
+fn agent_csr(node: &str) -> Csr {
+    let name = format!("agent-{}", fastrand::u64(..)).into();
+    Csr { name, username: ASK_ONLY.into(), groups: Vec::new(), ..client_csr(node) }
+}
+
+fn carrying(csr: Csr, annotation: impl ToString) -> Csr {
+    let envelope = json!({"metadata": {"annotations": {PROOF_ANNOTATION: annotation.to_string()}}});
+    Csr { envelope: envelope.to_string().into(), ..csr }
+}
+
+fn proof_for(csr: &Csr, prover: &Prover) -> Value {
+    let text = annotate(csr, &[cluster()], csr.created, std::slice::from_ref(prover)).unwrap();
+    serde_json::from_str(&text).unwrap()
+}
+
+fn proving(csr: Csr, prover: &Prover) -> Csr {
+    let proof = proof_for(&csr, prover);
+    carrying(csr, proof)
+}
+
+impl World {
+    fn taking_proofs() -> Self {
+        let mut world = Self::new();
+        world.put(Source::ApiServer, "ca", Object::ApiServerCa(vec![cluster()]));
+        world
+    }
+
+    fn set(&mut self, change: impl FnOnce(&mut Configuration)) {
+        let mut config = self.engine.configuration().clone();
+        change(&mut config);
+        self.engine.reconfigure(config);
+        self.wait(0);
+    }
+
+    fn enrol(&mut self, host: Host, keys: Option<&str>, requester: Option<&str>) {
+        let (source, name) = (inventory(host.api), host.name.clone());
+        self.put(source, &name, Object::of_host(Arc::new(host), Enrolment::read(keys, requester)));
+    }
+
+    fn heard_from(&mut self, name: &str, seconds: i64) {
+        let created = at(-100 * DAY);
+        self.put_node(Node { last_heartbeat: Some(at(seconds)), created, ..node(name, "") });
+    }
+
+    /// Submits it and, if asked to, reads a Lease that is as old as the Node's status. Gives the
+    /// grounds of the approval, or the reason.
+    fn judge(&mut self, csr: Csr) -> Result<String, Reason> {
+        let request = self.submit(csr);
+        let node = self.engine.pending_named(&request).unwrap().request.node.clone().unwrap();
+        if !self.lookups().is_empty() {
+            let renewed = self.engine.facts().node(&node).unwrap().last_heartbeat;
+            let duration = SignedDuration::from_secs(40);
+            let lease = Ok(renewed.map(|renewed| Heartbeat { renewed, duration }));
+            self.answer(Answer::Heartbeat { node, lease });
+        }
+        let said = self.says(&request);
+        self.verdict(&request).reasons.first().cloned().map_or(Ok(said), Err)
+    }
+
+    fn proves(&mut self, node: &str, prover: &Prover) -> Result<String, Reason> {
+        self.judge(proving(Csr { created: self.now(), ..agent_csr(node) }, prover))
+    }
+}
+
+fn invalid(error: ProofError) -> Result<String, Reason> {
+    Err(error.into())
+}
+
+fn missing(proof: MissingProof) -> Result<String, Reason> {
+    Err(proof.into())
+}
+
+fn code(result: Result<String, Reason>) -> &'static str {
+    result.unwrap_err().code().as_str()
+}
+
+fn recovers(proof: &str) -> Result<String, Reason> {
+    Ok(format!("recovery with the proof {proof}"))
+}
+
+fn joins(proof: &str) -> Result<String, Reason> {
+    Ok(format!("joins as Machine fleet/m, with the proof {proof}"))
+}

@@ -1,0 +1,91 @@
+//! The logic of a TPM's two rounds. Knowing the secret stands for having opened the challenge.
+
+use node_approver_core::model::CsrState;
+use node_approver_core::proof::{Challenge, HostKey};
+use rcgen::{KeyPair, PublicKeyData};
+
+use super::*;
+use crate::der;
+
+const SECRET: [u8; 32] = [1; 32];
+/// The attributes of an attestation key that cannot leave its TPM.
+const BOUND: u32 = 0x0005_0072;
+
+fn endorsement_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap()
+}
+
+fn offer(endorsement_key: &KeyPair, attributes: u32) -> Prover {
+    let attestation_key = [[0x00, 0x23, 0x00, 0x0b], attributes.to_be_bytes()].concat();
+    Prover::tpm_offer(endorsement_key.subject_public_key_info(), attestation_key)
+}
+
+impl World {
+    fn enrol_tpm(&mut self, name: &str, node: &str, key: KeyPair) -> KeyPair {
+        let line = HostKey::tpm(KeyId::of(&key.subject_public_key_info())).to_string();
+        self.enrol(machine(name, node), Some(&line), None);
+        key
+    }
+
+    /// The first round, and the denied request that the watch is yet to bring.
+    fn challenged(&mut self, node: &str, key: &KeyPair) -> (Csr, Challenge) {
+        let csr = proving(agent_csr(node), &offer(key, BOUND));
+        assert_eq!(code(self.judge(csr.clone())), "proof-required");
+        let id = self.engine.pending_named(&csr.name).unwrap().id;
+        let message = self.engine.challenge(id, &SECRET).unwrap().message();
+        let challenge = Challenge::in_message(&message).unwrap();
+        (Csr { state: CsrState::Challenged(challenge.clone().into()), ..csr }, challenge)
+    }
+}
+
+#[test]
+fn the_answer_is_woken_by_its_challenge_and_ends_with_it() {
+    let mut world = World::taking_proofs();
+    let key = world.enrol_tpm("m", "a", endorsement_key());
+    let (first, challenge) = world.challenged("a", &key);
+    let answer = Prover::tpm_answer(&first.name, &challenge, &SECRET).unwrap();
+    let second = world.submit(proving(agent_csr("a"), &answer));
+    assert_eq!(*world.reason(&second), ProofError::NoChallenge.into());
+    let first = world.submit(first);
+    assert_eq!(Ok(world.says(&second)), joins("tpm"));
+    world.remove(Source::Requests, &first);
+    assert_eq!(*world.reason(&second), ProofError::NoChallenge.into());
+}
+
+#[test]
+fn an_answer_from_another_tpm_for_another_key_or_too_late_is_held() {
+    use ProofError::{NoChallenge, OtherChallenge, Signature};
+    let mut world = World::taking_proofs();
+    let [(ours, challenge), (theirs, _)] = [("m", "a"), ("mb", "b")].map(|(name, node)| {
+        let key = world.enrol_tpm(name, node, endorsement_key());
+        let (first, challenge) = world.challenged(node, &key);
+        (world.submit(first), challenge)
+    });
+    let key = der::sequence(&[der::algorithm(), der::bits(&[8; 32])]);
+    let request = der::pem("CERTIFICATE REQUEST", &der::request(der::node_subject("a"), key, &[]));
+    for (csr, first, secret, expected) in [
+        (agent_csr("a"), &ours, [3; 32], Signature),
+        // The impostor's own TPM has opened a challenge, and it claims the victim's.
+        (agent_csr("a"), &theirs, SECRET, OtherChallenge),
+        (Csr { request: request.into(), ..agent_csr("a") }, &ours, SECRET, OtherChallenge),
+        (Csr { created: at(31 * MINUTE), ..agent_csr("a") }, &ours, SECRET, NoChallenge),
+    ] {
+        let answer = Prover::tpm_answer(first, &challenge, &secret).unwrap();
+        assert_eq!(world.judge(proving(csr, &answer)), invalid(expected));
+    }
+}
+
+#[test]
+fn only_an_enrolled_tpm_with_a_bound_key_is_challenged() {
+    let mut world = World::taking_proofs();
+    let key = world.enrol_tpm("m", "a", endorsement_key());
+    for bit in [1, 4, 5, 16, 18] {
+        let unbound = offer(&key, BOUND & !(1 << bit));
+        assert_eq!(world.proves("a", &unbound), invalid(ProofError::UnfitTpmKeys), "bit {bit}");
+    }
+    let p384 = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+    let p384 = world.enrol_tpm("m", "a", p384);
+    assert_eq!(world.proves("a", &offer(&p384, BOUND)), invalid(ProofError::UnfitTpmKeys));
+    assert_eq!(code(world.proves("a", &offer(&key, BOUND))), "proof-invalid");
+    assert!(world.engine.all_pending().all(|it| world.engine.challenge(it.id, &SECRET).is_none()));
+}
