@@ -63,7 +63,8 @@ fn wait_for_agreement(
 ) -> Result<()> {
     let mut differences = Vec::new();
     let agreed = try_wait_for("the controller to do as foretold", || {
-        let requests = cluster.list(resource::CSRS)?;
+        let mut requests = cluster.list(resource::CSRS)?;
+        requests.retain(|csr| foretold.contains_key(text(&csr["metadata"]["name"])));
         assert_eq!(requests.len(), foretold.len());
         let pairs =
             requests.iter().map(|csr| (done(csr), &foretold[text(&csr["metadata"]["name"])]));

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::fixtures::{Csr, Machine};
@@ -81,15 +81,17 @@ impl Stage {
     /// Takes away every right to `resource`, and gives it back.
     pub(in crate::soak) fn forbid(&mut self, group: &str, resource: &str) -> Result<()> {
         let grants = |rule: &Value| rule.get("resources") == Some(&json!([resource]));
-        let whole = self.rights.iter().find(|role| {
-            role.get("rules").and_then(Value::as_array).is_some_and(|r| r.iter().any(grants))
-        });
-        let whole = whole.with_context(|| format!("the chart grants no {resource}"))?.clone();
-        let mut reduced = whole.clone();
-        if let Some(rules) = reduced.get_mut("rules").and_then(Value::as_array_mut) {
-            rules.retain(|rule| !grants(rule));
+        let mut changed = Vec::new();
+        for whole in &self.rights {
+            let mut reduced = whole.clone();
+            if let Some(rules) = reduced.get_mut("rules").and_then(Value::as_array_mut) {
+                rules.retain(|rule| !grants(rule));
+            }
+            if reduced != *whole {
+                self.cluster.apply(reduced)?;
+                changed.push(whole.clone());
+            }
         }
-        self.cluster.apply(reduced)?;
         // Rights are checked only when a watch opens.
         try_wait_for("the right to go", || Ok((!self.may_use(group, resource)?).then_some(())))?;
         self.proxies().for_each(FaultProxy::cut);
@@ -99,7 +101,7 @@ impl Stage {
         self.endure("a retry to be denied too", |stage| {
             stage.replicas.iter().any(|replica| replica.count(is_denied) > 1)
         })?;
-        self.cluster.apply(whole).map(drop)
+        changed.into_iter().try_for_each(|whole| self.cluster.apply(whole).map(drop))
     }
 
     /// Whether the replicas may list a resource, or update a subresource.
