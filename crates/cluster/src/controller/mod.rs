@@ -184,9 +184,12 @@ impl Controller {
 
     fn read_clock(&mut self) {
         if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
-            // Our watch may not have brought the last leader's last approvals, whose claims count.
-            self.sources.restart(&Source::Requests, self.engine.configuration());
-            self.engine.apply(Update::Listing(Source::Requests), Timestamp::now());
+            // Our watches may not have brought the last leader's last approvals, or the Nodes that
+            // they were for. Their claims count.
+            for source in Source::ESSENTIAL {
+                self.sources.restart(&source, self.engine.configuration());
+                self.engine.apply(Update::Listing(source), Timestamp::now());
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::facts::{Facts, Touched};
-use crate::model::{Kind, Provides};
+use crate::model::{Kind, Provides, Source};
 use crate::name::NodeName;
 use crate::record::Lifetime;
 use crate::trust::{Issued, REGISTRATION_TIME};
@@ -79,5 +79,7 @@ fn can_learn(facts: &Facts, kind: Kind) -> bool {
         Provides::Egress => kind == Kind::Serving,
         _ => false,
     };
-    !facts.sources.iter().any(|(source, state)| matters(source.provides()) && state.is_unknown())
+    // A certificate is dropped if it is not its Node's, and a fresh list may bring a newer Node.
+    !facts.is_being_listed(&Source::Nodes)
+        && !facts.sources.iter().any(|(it, state)| matters(it.provides()) && state.is_unknown())
 }

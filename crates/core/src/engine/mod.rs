@@ -119,12 +119,12 @@ impl Engine {
                 match &update {
                     Update::Listing(Source::Requests) => self.begin_request_list(),
                     Update::Listed(Source::Requests) => self.end_request_list(),
-                    Update::Listed(Source::Nodes) => learners = self.waiting.nodes(),
                     Update::Put(_, _, Object::Node(node)) => learners.push(node.name.clone()),
                     _ => {}
                 }
                 // Weak witnesses wait for the end of such a list.
-                touched.everything = update == Update::Listed(Source::Requests);
+                touched.everything =
+                    matches!(&update, Update::Listed(it) if Source::ESSENTIAL.contains(it));
                 self.facts.apply(update, &mut touched);
                 if touched.everything {
                     learners = self.waiting.nodes();

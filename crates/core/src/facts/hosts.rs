@@ -2,6 +2,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::Moment;
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{Host, Key, Source};
 use crate::name::Name;
@@ -13,8 +14,8 @@ pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
     pub enrolment: Option<Arc<Enrolment>>,
-    /// When the link was first seen. The links of one list tie, and those of a first list have 0.
-    pub link_order: u64,
+    /// When the link was first seen. The links of one list tie.
+    pub link_order: Moment,
 }
 
 impl HostEntry {
@@ -82,7 +83,7 @@ impl Hosts {
         source: &Source,
         key: &Key,
         new: Option<(Arc<Host>, Option<Arc<Enrolment>>)>,
-        moment: u64,
+        moment: Moment,
         touched: &mut Touched,
     ) {
         let entries = self.by_source.entry(source.clone()).or_default();

@@ -31,6 +31,14 @@ use crate::name::{Name, NodeName};
 use crate::proof::Challenge;
 use crate::record::{Lifetime, Record, RecordError};
 
+/// Counts the updates, to tell which of two links came first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    pub const FIRST_LIST: Self = Self(0);
+}
+
 #[derive(Debug, Clone)]
 pub struct Facts {
     /// When the approver started.
@@ -38,8 +46,7 @@ pub struct Facts {
     pub(crate) sources: Sources,
     /// Lists under way. Each replaces its source's objects at once when it completes.
     staged: BTreeMap<Source, Vec<(Key, Object)>>,
-    /// Counts the updates, to tell which of two links came first.
-    moment: u64,
+    moment: Moment,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) hosts: hosts::Hosts,
     pub(crate) egress: egress::Egress,
@@ -59,7 +66,7 @@ impl Facts {
             started,
             sources: Source::ALWAYS.iter().map(|s| (s.clone(), SourceState::default())).collect(),
             staged: BTreeMap::new(),
-            moment: 0,
+            moment: Moment::FIRST_LIST,
             nodes: Default::default(),
             hosts: Default::default(),
             egress: Default::default(),
@@ -151,7 +158,7 @@ impl Facts {
         if !self.sources.contains_key(update.source()) {
             return;
         }
-        self.moment += 1;
+        self.moment.0 += 1;
         match update {
             Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
             Update::Put(source, key, object) => match self.staged.get_mut(&source) {
@@ -226,7 +233,7 @@ impl Facts {
 
     /// Puts an object in its place, or with `None` empties that place.
     fn set(&mut self, source: &Source, key: &Key, object: Option<Object>, touched: &mut Touched) {
-        let moment = if self.is_listed(source) { self.moment } else { 0 };
+        let moment = if self.is_listed(source) { self.moment } else { Moment::FIRST_LIST };
         match source.provides() {
             Provides::Requests => {}
             Provides::Nodes => {

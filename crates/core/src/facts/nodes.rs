@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use super::Moment;
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{Key, Node};
 use crate::name::{Name, NodeName};
@@ -7,7 +8,7 @@ use crate::name::{Name, NodeName};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
     /// Each with the moment at which it was first seen.
-    by_name: HashMap<Key, Box<(Node, u64)>>,
+    by_name: HashMap<Key, Box<(Node, Moment)>>,
     listers: Index<NodeName>,
 }
 
@@ -16,8 +17,8 @@ impl Nodes {
         self.by_name.get(name).map(|entry| &entry.0)
     }
 
-    pub fn order(&self, name: &NodeName) -> u64 {
-        self.by_name.get(name.as_str()).map_or(0, |entry| entry.1)
+    pub fn order(&self, name: &NodeName) -> Moment {
+        self.by_name.get(name.as_str()).map_or(Moment::FIRST_LIST, |entry| entry.1)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Node> {
@@ -33,7 +34,7 @@ impl Nodes {
         self.listers.get(IndexKey::of(name))
     }
 
-    pub fn set(&mut self, key: &Key, new: Option<Node>, moment: u64, touched: &mut Touched) {
+    pub fn set(&mut self, key: &Key, new: Option<Node>, moment: Moment, touched: &mut Touched) {
         if self.get(key) == new.as_ref() {
             return;
         }

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Operator;
 use crate::certificate::CaBundle;
 use crate::client_keys::{ClientKey, ClientKeys};
-use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey};
+use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
 use crate::key::KeyId;
 use crate::model::{Lookup, Node, Provides, Source};
 use crate::name::{Name, NodeName};
@@ -68,8 +68,9 @@ impl<'a> Evidence<'a> {
         self.facts.is_listed(source)
     }
 
-    pub fn is_being_listed(&self, source: &Source) -> bool {
-        self.facts.is_being_listed(source)
+    /// Requests or Nodes, while a fresh list of them is under way. What we know may be far behind.
+    pub fn stale(&self) -> Option<Source> {
+        Source::ESSENTIAL.into_iter().find(|source| self.facts.is_being_listed(source))
     }
 
     pub fn is_skipped(&self, source: &Source) -> bool {
@@ -116,8 +117,8 @@ impl<'a> Evidence<'a> {
         self.read(IndexKey::of_node(name)).node(name)
     }
 
-    /// In the count of [`HostEntry::link_order`]: when the Node was first seen.
-    pub fn node_order(&mut self, name: &NodeName) -> u64 {
+    /// When the Node was first seen.
+    pub fn node_order(&mut self, name: &NodeName) -> Moment {
         self.read(IndexKey::of_node(name)).nodes.order(name)
     }
 

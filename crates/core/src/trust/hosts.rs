@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::Evidence;
-use crate::facts::{HostEntry, IndexKey};
+use crate::facts::{HostEntry, IndexKey, Moment};
 use crate::model::{Host, HostState, Node};
 use crate::name::{Name, NodeName};
 use crate::reason::Reason;
@@ -101,7 +101,7 @@ impl<'a> HostGroup<'a> {
         })
     }
 
-    fn link_order(&self, node: &NodeName) -> Option<u64> {
+    fn link_order(&self, node: &NodeName) -> Option<Moment> {
         let links = self.entries().filter(|entry| entry.host.link.as_ref() == Some(node));
         links.map(|entry| entry.link_order).min()
     }
@@ -124,7 +124,7 @@ impl<'a> HostGroup<'a> {
 pub(super) struct Candidates<'a> {
     name: NodeName,
     node: Option<&'a Node>,
-    node_order: u64,
+    node_order: Moment,
     spellings: SmallVec<[Name; 2]>,
     policy: &'a Policy,
     pub live: SmallVec<[HostGroup<'a>; 1]>,
@@ -184,8 +184,16 @@ impl<'a> Candidates<'a> {
         let mut linked: SmallVec<[&HostGroup; 1]> = (self.live.iter())
             .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
             .collect();
-        // A link from before the Node was seen may be its predecessor's, and has no rank.
-        let rank = |g: &HostGroup| g.link_order(&self.name).filter(|at| *at >= self.node_order);
+        // With the Node gone there is nothing to rank: each of them has had a node of its name.
+        if has_bearer && self.node.is_none() {
+            return linked;
+        }
+        // A link that may be the predecessor's has no rank: one from before the Node was seen, or
+        // one from before our start that the provider ID belies.
+        let rank = |g: &HostGroup| {
+            let at = g.link_order(&self.name).filter(|at| *at >= self.node_order)?;
+            (at > Moment::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
+        };
         let first = linked.iter().filter_map(|group| rank(group)).min();
         linked.retain(|group| rank(group).is_none_or(|rank| Some(rank) == first));
         // A host made after the Node was not its first, and a provider ID is set only once.

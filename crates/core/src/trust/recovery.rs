@@ -91,7 +91,8 @@ pub(super) fn admit(
     {
         return Err(locked_out(RecoveryObstacle::HeartbeatUnknown));
     }
-    Ok(admission)
+    // The list may show a newer key, or a newer Node.
+    evidence.stale().map_or(Ok(admission), |source| Err(Reason::SourceUnknown(source)))
 }
 
 fn check_automatic(

@@ -118,9 +118,9 @@ impl<'a, 'r> Serving<'a, 'r> {
             Some(objection) => Err(objection),
             None => self.weak_witness(evidence, name),
         };
-        // Until a fresh list of requests ends, another approver's claims may be missing.
-        if weak.is_ok() && evidence.is_being_listed(&Source::Requests) {
-            return Err(Reason::SourceUnknown(Source::Requests));
+        // Until a fresh list ends, another approver's claims may be missing, or their Nodes.
+        if let Some(source) = evidence.stale().filter(|_| weak.is_ok()) {
+            return Err(Reason::SourceUnknown(source));
         }
         weak.or_else(|objection| match name.as_ip().filter(|_| is_no_api_name) {
             Some(address) if self.is_in_host_subnet(evidence, address) => Ok(Witness::Egress),

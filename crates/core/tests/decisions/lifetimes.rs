@@ -62,6 +62,29 @@ fn a_link_to_a_deleted_node_does_not_outrank_its_successors() {
 }
 
 #[test]
+fn a_restart_before_the_successor_is_linked_does_not_give_the_old_link_its_rank_back() {
+    let mut world = World::without(&[Source::Nodes, inventory(OpenShift)]);
+    world.list(Source::Nodes, [("a".into(), Object::Node(successor("p2")))]);
+    let old = machine("old", X).linked("a").provided("p1");
+    world.list(inventory(OpenShift), [("old".into(), Object::Host(old.into()))]);
+    let request = world.serving("a", Y);
+    world.host(machine("new", Y).linked("a").provided("p2"));
+    assert_eq!(world.says(&request), "Machine fleet/new: 192.0.2.2");
+}
+
+#[test]
+fn the_link_to_an_earlier_node_does_not_free_a_later_ones_host_to_join_again() {
+    let mut world = World::new();
+    for name in ["old", "new"] {
+        world.node("a", "");
+        world.host(machine(name, "a").linked("a"));
+        world.remove(Source::Nodes, "a");
+    }
+    let request = world.submit(client_csr("a"));
+    assert_eq!(world.says(&request), "hold: host-already-joined");
+}
+
+#[test]
 fn a_link_serves_a_successor_only_on_the_same_machine() {
     for (provider_id, expected) in [("P1", "Machine fleet/m: 192.0.2.1"), ("p2", TAKEN)] {
         let mut world = World::new();
@@ -201,4 +224,25 @@ fn a_fresh_list_of_requests_is_awaited_since_it_may_show_a_claim() {
     assert_eq!(world.says(&request), "hold: source-unknown");
     world.apply(Update::Listed(Source::Requests));
     assert_eq!(world.says(&request), WINS);
+}
+
+#[test]
+fn a_fresh_list_of_nodes_is_awaited_since_it_may_show_a_claimant() {
+    let mut last_leader = with_nodes("b");
+    last_leader.put_node(successor("p"));
+    let unissued = approve(&mut last_leader);
+    let message = last_leader.approval(&unissued.name);
+    for (csr, after) in [(unissued, 0), (issued(X, &message, 0), HOUR)] {
+        // The standby still sees the predecessor.
+        let mut world = with_nodes("a b");
+        world.wait(after);
+        world.apply(Update::Listing(Source::Nodes));
+        world.submit(csr);
+        let requests = [X, Y].map(|address| world.serving("b", address));
+        assert_eq!(world.says(&requests[0]), "hold: source-unknown");
+        world.put_node(successor("p"));
+        world.node("b", "");
+        world.apply(Update::Listed(Source::Nodes));
+        assert_eq!(requests.map(|it| world.says(&it)), [TAKEN, "rule 1: 192.0.2.2"]);
+    }
 }

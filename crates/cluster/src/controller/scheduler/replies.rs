@@ -72,10 +72,12 @@ impl Scheduler {
             (&*decision, engine.configuration());
         let mut news = None;
         match reply {
-            Reply::Written(_) if is_approval => {
+            Reply::Written(csr) if is_approval => {
                 self.attempts.succeeded(id, Some(version));
                 self.approval_failure = None;
                 self.reports.push(Report::Decided(decision));
+                // Its claim must last even if the watch breaks just now.
+                news = Some(put(csr));
             }
             Reply::Written(_) if is_challenge => self.attempts.succeeded(id, Some(version)),
             Reply::Written(csr) => {

@@ -135,6 +135,18 @@ fn an_approval_is_reported_once_however_we_hear_of_it() {
 }
 
 #[test]
+fn the_reply_to_an_approval_keeps_its_claim_alive_while_the_watch_is_down() {
+    let csr = serving("a");
+    let mut bench = Bench::with(&csr);
+    let (job, _) = bench.update();
+    let (at, reason, message) = Default::default();
+    let state = CsrState::Approved { at, reason, message, certificate: None };
+    bench.reply(job, Reply::Written(Csr { state, resource_version: "2".into(), ..csr }.into()));
+    // A claim lasts for as long as its request is among these.
+    assert_eq!(bench.engine.backlog().count(), 1);
+}
+
+#[test]
 fn an_annotation_that_a_webhook_drops_is_written_once_and_blocks_no_approval() {
     let csr = serving("b");
     let mut bench = Bench::with(&csr);

@@ -232,3 +232,15 @@ fn stored_keys_count_after_a_restart_and_end_with_a_renewal_during_a_roll_back()
     assert_eq!(upgraded.proves("a", &old), invalid(ProofError::RotatedOut));
     assert_eq!(upgraded.proves("a", &new.prover), recovers("last-certificate"));
 }
+
+#[test]
+fn a_fresh_list_is_awaited_since_it_may_show_a_newer_key_or_node() {
+    for source in Source::ESSENTIAL {
+        let (mut world, prover) = locked_out(&Ca::new());
+        world.apply(Update::Listing(source.clone()));
+        assert_eq!(world.proves("a", &prover), Err(Reason::SourceUnknown(source.clone())));
+        world.heard_from("a", LAST_HEARD);
+        world.apply(Update::Listed(source));
+        assert_eq!(world.proves("a", &prover), recovers("last-certificate"));
+    }
+}
