@@ -6,6 +6,7 @@ mod demo;
 mod dist;
 mod fuzz;
 mod manifests;
+mod model;
 mod soak;
 mod test;
 
@@ -27,6 +28,8 @@ enum Task {
     Dist(dist::Args),
     /// Render deploy/manifests from the chart
     Manifests,
+    /// Run the model check at its large bound, and show that it finds known faults
+    Model(model::Args),
     /// Apply faults to a throw-away cluster while nodes keep joining
     Soak(soak::Args),
     /// Fuzz the readers of requests, proofs, records, configurations and dumps
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Manifests => manifests::run(),
+        Task::Model(args) => model::run(args),
         Task::Soak(args) => soak::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::Test(args) => test::run(args),

@@ -1,0 +1,118 @@
+//! The real engine, driven as the controller drives it. Many states of the model have the same
+//! engine, so each of its steps is computed once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use jiff::SignedDuration;
+use node_approver_core::engine::Engine;
+use node_approver_core::facts::Unsaved;
+use node_approver_core::model::{Answer, Heartbeat, Lookup, Update};
+use node_approver_core::verdict::{Outcome, Verdict};
+
+use crate::cluster::{Change, Text, Watch};
+use crate::fingerprint::{self, Shared, hash};
+use crate::objects::at;
+
+/// Seconds.
+pub const LEASE: i64 = 40;
+
+#[derive(Debug, Hash)]
+pub enum Input<'a> {
+    /// A new process. The sources that it does not watch are absent, but for a forbidden one.
+    Start {
+        watches: &'a [Watch],
+        forbidden: Option<Watch>,
+    },
+    Changes(&'a Shared<Vec<Change>>),
+    Approve(Text),
+    SaveRecord,
+    /// When node `a` last renewed its Lease, if it has one.
+    Lease(Option<i64>),
+    /// Only time has passed.
+    Tidy,
+}
+
+#[derive(Clone)]
+pub enum Output {
+    Approval { message: Shared<String>, verdict: Arc<Verdict> },
+    Record { unsaved: Arc<Unsaved>, text: String },
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub engine: Shared<Engine>,
+    pub output: Option<Output>,
+    pub wants_lease: bool,
+}
+
+#[derive(Default)]
+pub struct Engines {
+    by_fingerprint: Mutex<HashMap<u64, Arc<Engine>>>,
+    steps: Mutex<HashMap<u64, Step>>,
+}
+
+impl Engines {
+    pub fn share(&self, engine: Engine) -> Shared<Engine> {
+        let fingerprint = fingerprint::of_engine(&engine);
+        let mut known = self.by_fingerprint.lock().unwrap();
+        Shared(fingerprint, known.entry(fingerprint).or_insert_with(|| Arc::new(engine)).clone())
+    }
+
+    pub fn step(&self, engine: &Shared<Engine>, input: Input, now: i64) -> Step {
+        let key = hash(&(engine, &input, now));
+        let mut steps = self.steps.lock().unwrap();
+        let step = steps.entry(key).or_insert_with(|| {
+            let mut engine = Engine::clone(engine);
+            let output = take(&mut engine, input, now);
+            // Only what has been woken, so that a request that oversleeps is found stuck.
+            engine.decide_all(at(now));
+            let wants_lease =
+                engine.take_lookups().iter().any(|it| matches!(it, Lookup::Heartbeat(_)));
+            Step { engine: self.share(engine), output, wants_lease }
+        });
+        step.clone()
+    }
+}
+
+fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
+    match input {
+        Input::Start { watches, forbidden } => {
+            *engine = Engine::start(engine.configuration().clone(), at(now));
+            for (source, state) in engine.facts().sources().clone() {
+                if forbidden.is_some_and(|watch| watch.source() == source) {
+                    engine.apply(Update::Skipped(source, "forbidden".into()), at(now));
+                } else if !state.listed && watches.iter().all(|watch| watch.source() != source) {
+                    engine.apply(Update::Absent(source), at(now));
+                }
+            }
+        }
+        Input::Changes(changes) => {
+            changes.iter().for_each(|it| engine.apply(it.for_core(), at(now)))
+        }
+        Input::Tidy => engine.tidy(at(now)),
+        Input::Lease(renewed) => {
+            let duration = SignedDuration::from_secs(LEASE);
+            let lease = Ok(renewed.map(|renewed| Heartbeat { renewed: at(renewed), duration }));
+            engine.answer(Answer::Heartbeat { node: "a".parse().unwrap(), lease }, at(now));
+        }
+        Input::SaveRecord => {
+            let (unsaved, facts) = (engine.next_unsaved_record()?, engine.facts());
+            let keys = facts.node(&unsaved.record.node).and_then(|node| facts.client_keys(node));
+            let text = keys.cloned().unwrap_or_default().encode_with(&unsaved.record);
+            return Some(Output::Record { unsaved: unsaved.into(), text });
+        }
+        Input::Approve(request) => {
+            let id = engine.pending_named(request)?.id;
+            let message = engine.approve(id, at(now)).1?.message.into();
+            let verdict = engine.pending(id)?.verdict.clone()?.into();
+            return Some(Output::Approval { message, verdict });
+        }
+    }
+    None
+}
+
+pub fn would_approve(engine: &Engine, request: &str) -> bool {
+    let verdict = engine.pending_named(request).and_then(|pending| pending.verdict.as_ref());
+    verdict.is_some_and(|verdict| verdict.outcome == Outcome::Approve)
+}

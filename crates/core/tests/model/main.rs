@@ -1,0 +1,87 @@
+//! Explores the real engine over every order of events in small clusters: see docs/model-check.md.
+
+#![cfg(test)]
+
+mod cluster;
+mod credential;
+#[path = "../decisions/der.rs"]
+mod der;
+mod engines;
+mod fingerprint;
+#[expect(dead_code, reason = "the other tests use the rest")]
+#[path = "../decisions/objects.rs"]
+mod objects;
+mod properties;
+mod scenarios;
+mod state;
+mod steps;
+
+use std::collections::BTreeSet;
+
+use stateright::{Checker, Expectation, HasDiscoveries, Model};
+
+use crate::scenarios::Fault::{self, *};
+use crate::scenarios::Scenario;
+use crate::steps::Check;
+
+/// Each scenario with its small and its large bound. A bound is one or more sets of faults.
+macro_rules! bounds {
+    ($($scenario:ident: $($small:expr),+ => $($large:expr),+;)*) => {
+        mod small {
+            use super::*;
+            $(#[test]
+            fn $scenario() {
+                check(scenarios::$scenario, &[$(&$small),+]);
+            })*
+        }
+
+        mod large {
+            use super::*;
+            $(#[test]
+            #[ignore = "`cargo xtask model` runs it"]
+            fn $scenario() {
+                check(scenarios::$scenario, &[$(&$large),+]);
+            })*
+        }
+    };
+}
+
+bounds! {
+    contested_address: [Restart, Pause], [Handover], [Relist] => [Restart, Handover, Relist, Pause, Cleaner];
+    deleted_claimant: [] => [Restart, Pause], [Handover], [Relist];
+    new_claimant: [Pause], [Handover] => [Restart, Handover, Pause, Cleaner];
+    replaced_claimant: [] => [Restart, Pause, Cleaner], [Handover, Pause];
+    moved_address: [] => [Restart, Pause, Cleaner], [Handover], [Relist];
+    renewal: [] => [Restart, Pause, Cleaner], [Handover];
+    shared_address: [] => [Restart, Handover];
+    late_machine: [] => [Restart, Relist], [Handover], [Pause];
+    reused_name: [Restart] => [Restart, Relist], [Handover], [Pause];
+    joining: [Pause] => [Restart, Handover, Pause], [Relist];
+    unlisted_sources: [] => [Restart, Pause];
+    unlisted_inventory: [] => [Restart, Relist], [Handover];
+    forbidden_source: [] => [Restart, Handover, Relist, Pause];
+    silent_node: [] => [Restart, Pause, Cleaner], [Relist];
+    cloned_node: [Pause] => [Restart, Handover, Pause], [Relist, Pause];
+    rotated_key: [Relist, Pause] => [Restart, Pause, Cleaner], [Handover, Pause];
+    node_made_again: [Pause] => [Restart, Pause], [Handover, Pause], [Relist, Pause];
+}
+
+fn check(scenario: fn() -> Scenario, bound: &[&[Fault]]) {
+    let mut unshown: BTreeSet<_> = scenario().shows.iter().collect();
+    let mut states = 0;
+    for faults in bound {
+        // Breadth first, so that a violation comes with the fewest steps.
+        let checker = Check::new(scenario(), faults).checker();
+        let checker = checker.finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
+        states += checker.unique_state_count();
+        for (name, path) in checker.discoveries() {
+            if checker.model().property(name).expectation == Expectation::Always {
+                let steps = path.into_actions().into_iter().map(|step| format!("\n  {step:?}"));
+                panic!("violated: {name}{}", steps.collect::<String>());
+            }
+            unshown.remove(&name);
+        }
+    }
+    assert!(unshown.is_empty(), "no run shows {unshown:?}");
+    println!("{states} states");
+}

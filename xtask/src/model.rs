@@ -1,0 +1,109 @@
+//! `cargo xtask model`: the model check at its large bound, and on cores that lack a fix.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo::{cargo, executable_of};
+use crate::say;
+
+/// A fix to take out of the core, and what the check must then report at its small bound.
+struct Mutant {
+    fault: &'static str,
+    file: &'static str,
+    with_fix: &'static str,
+    without_fix: &'static str,
+    scenario: &'static str,
+    violated: &'static str,
+}
+
+const MUTANTS: [Mutant; 4] = [
+    Mutant {
+        fault: "a link to a deleted Node outranks its successor's",
+        file: "trust/hosts.rs",
+        with_fix: "let first = linked",
+        without_fix: "let rank = |g: &HostGroup| g.link_order(&self.name); let first = linked",
+        scenario: "reused_name",
+        violated: "every legitimate request is approved in the end",
+    },
+    Mutant {
+        fault: "claims live only in memory",
+        file: "engine/requests.rs",
+        with_fix: "self.reserve(node, names, &grounds, Some(&csr.name), *at, touched);",
+        without_fix: "let _ = (node, names, grounds);",
+        scenario: "contested_address",
+        violated: "no name is granted to two live nodes",
+    },
+    Mutant {
+        fault: "a claim outlives its Node",
+        file: "trust/conflict.rs",
+        with_fix: "node.is_none_or(|node| node.uid != *uid) => return false",
+        without_fix: "node.is_some_and(|node| node.uid != *uid) => return false",
+        scenario: "deleted_claimant",
+        violated: "every legitimate request is approved in the end",
+    },
+    Mutant {
+        fault: "a recovery does not wait for a fresh list",
+        file: "trust/recovery.rs",
+        with_fix: "evidence.stale()",
+        without_fix: "None",
+        scenario: "rotated_key",
+        violated: "nothing is approved that the cluster gives no ground for",
+    },
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave out the large bound
+    #[arg(long)]
+    only_mutants: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    let copy = tempfile::tempdir()?;
+    let mut cp = Command::new("cp");
+    cp.current_dir(root).args(["-R", "Cargo.toml", "Cargo.lock", "crates", "docs", "xtask"]);
+    ensure!(cp.arg(copy.path()).status()?.success(), "cannot copy the sources");
+
+    if !args.only_mutants {
+        let status = check(copy.path(), "opt-level=2")?.args(["--ignored", "large::"]).status()?;
+        ensure!(status.success(), "the model check failed");
+    }
+
+    for Mutant { fault, file, with_fix, without_fix, scenario, violated } in MUTANTS {
+        say(format_args!("== without its fix, {fault}"));
+        let path = copy.path().join("crates/core/src").join(file);
+        let source = fs::read_to_string(&path).with_context(|| format!("cannot read {file}"))?;
+        ensure!(source.matches(with_fix).count() == 1, "{file} must have `{with_fix}` once");
+        fs::write(&path, source.replace(with_fix, without_fix))?;
+        let output =
+            check(copy.path(), "codegen-units=64")?.arg(format!("small::{scenario}")).output()?;
+        fs::write(&path, source)?;
+
+        let report = String::from_utf8_lossy(&output.stderr);
+        let (_, steps) = (report.split_once(&format!("violated: {violated}")))
+            .with_context(|| format!("the check did not find that {fault}\n{report}"))?;
+        say(format_args!("violated: {violated}"));
+        steps.lines().filter(|line| line.starts_with("  ")).for_each(say);
+    }
+    say("Passed. Each fault is found when its fix is taken out.");
+    Ok(())
+}
+
+/// Builds the check from a copy of the sources, and gives the command that runs it.
+///
+/// It shares its dependencies with other builds. `setting` is for the core's profile, and so becomes
+/// part of the names of what is built: no other build can pick up a faulty core.
+fn check(copy: &Path, setting: &str) -> Result<Command> {
+    let mut build = cargo(&["test", "--workspace", "--locked", "--test=model", "--no-run"]);
+    build.arg(format!("--config=profile.dev.package.node-approver-core.{setting}"));
+    build.arg("--target-dir").arg(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    build.arg("--manifest-path").arg(copy.join("Cargo.toml"));
+    let mut check =
+        Command::new(executable_of(build.arg("--message-format=json-render-diagnostics"))?);
+    check.args(["--nocapture", "--test-threads=1"]).env("RUST_BACKTRACE", "0");
+    Ok(check)
+}
