@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::key::KeyId;
 use crate::record::{FORMAT_VERSION, Lifetime, Record};
 
-const MOST_KEYS: usize = 4;
+pub(crate) const MOST_KEYS: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientKey {

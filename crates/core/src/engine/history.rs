@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use super::Engine;
+use crate::client_keys::MOST_KEYS;
 use crate::facts::{Facts, Touched};
 use crate::model::{Kind, Provides, Source};
 use crate::name::NodeName;
@@ -15,8 +16,9 @@ use crate::trust::{Issued, REGISTRATION_TIME};
 const MAX_WAITING: usize = 20_000;
 
 /// Those that wait for their Node, or for the sources that say on what ground a name stands.
+/// The newest of each node comes last.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Waiting(HashMap<(NodeName, Kind), Issued>);
+pub(super) struct Waiting(HashMap<(NodeName, Kind), Vec<Issued>>);
 
 impl Waiting {
     pub fn nodes(&self) -> Vec<NodeName> {
@@ -26,7 +28,8 @@ impl Waiting {
     /// Drops those whose Node can no longer come.
     pub fn prune(&mut self, facts: &Facts, now: Timestamp) {
         if can_learn(facts, Kind::Serving) {
-            self.0.retain(|_, issued| now.duration_since(issued.asked) <= REGISTRATION_TIME);
+            let is_recent = |issued: &Issued| now.duration_since(issued.asked) <= REGISTRATION_TIME;
+            self.0.retain(|_, all| all.iter().any(is_recent));
         }
     }
 }
@@ -34,8 +37,8 @@ impl Waiting {
 impl Engine {
     /// The client certificates that were issued to nodes whose Node is yet to come.
     pub(crate) fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
-        let clients = self.waiting.0.iter().filter(|(_, issued)| issued.kind == Kind::Client);
-        let clients = clients.map(|((node, _), issued)| (node, issued.lifetime));
+        let clients = self.waiting.0.iter().filter(|((_, kind), _)| *kind == Kind::Client);
+        let clients = clients.filter_map(|((node, _), all)| Some((node, all.last()?.lifetime)));
         clients.filter(|(node, _)| self.facts.node(node).is_none())
     }
 
@@ -47,12 +50,15 @@ impl Engine {
         touched: &mut Touched,
     ) {
         let key = (node.clone(), issued.kind);
-        let is_better = match self.waiting.0.get(&key) {
-            Some(earlier) => earlier.rank() < issued.rank(),
-            None => self.waiting.0.len() < MAX_WAITING,
-        };
-        if is_better {
-            self.waiting.0.insert(key, issued);
+        if self.waiting.0.len() < MAX_WAITING || self.waiting.0.contains_key(&key) {
+            // Not only the newest client certificate: each tells when the key before it ended.
+            let most = if issued.kind == Kind::Client { MOST_KEYS } else { 1 };
+            let all = self.waiting.0.entry(key).or_default();
+            if let Err(at) = all.binary_search_by_key(&issued.rank(), Issued::rank) {
+                all.insert(at, issued);
+                all.drain(..all.len().saturating_sub(most));
+                all.shrink_to_fit();
+            }
         }
         self.learn(node, now, touched);
     }
@@ -60,14 +66,19 @@ impl Engine {
     /// Moves what waits for this node into its record, if the time has come.
     pub(super) fn learn(&mut self, name: &NodeName, now: Timestamp, touched: &mut Touched) {
         for kind in Kind::BOTH {
-            if !self.waiting.0.is_empty()
-                && can_learn(&self.facts, kind)
-                && let Some(node) = self.facts.node(name)
-                && let Some(issued) = self.waiting.0.remove(&(name.clone(), kind))
-                && let version = self.facts.records.serving_version(name)
-                && let Some(record) = issued.record(node, version, &mut self.evidence(now))
+            if self.waiting.0.is_empty()
+                || !can_learn(&self.facts, kind)
+                || self.facts.node(name).is_none()
             {
-                self.facts.records.learn(record, &issued, touched);
+                continue;
+            }
+            for issued in self.waiting.0.remove(&(name.clone(), kind)).into_iter().flatten() {
+                if let Some(node) = self.facts.node(name)
+                    && let version = self.facts.records.serving_version(name)
+                    && let Some(record) = issued.record(node, version, &mut self.evidence(now))
+                {
+                    self.facts.records.learn(record, &issued, touched);
+                }
             }
         }
     }

@@ -244,3 +244,17 @@ fn a_fresh_list_is_awaited_since_it_may_show_a_newer_key_or_node() {
         assert_eq!(world.proves("a", &prover), recovers("last-certificate"));
     }
 }
+
+#[test]
+fn every_certificate_that_waited_for_a_list_ends_the_key_before_it() {
+    let ca = Ca::new();
+    let (mut world, first) = locked_out(&ca);
+    world.apply(Update::Listing(Source::Nodes));
+    let second = ca.issue("a", -DAY, EXPIRY);
+    world.sees(&ca.issue("a", -MINUTE, DAY));
+    world.sees(&second);
+    world.heard_from("a", LAST_HEARD);
+    world.apply(Update::Listed(Source::Nodes));
+    assert_eq!(world.proves("a", &first), invalid(ProofError::RotatedOut));
+    assert_eq!(world.proves("a", &second.prover), recovers("last-certificate"));
+}
