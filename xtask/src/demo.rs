@@ -76,11 +76,11 @@ fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
         .crds(&[Crd::OpenShiftMachine])
         .signing_duration(story::SHORT_LIFE)
         .start()?;
-    let approver =
-        Approver::command(binary).run(&cluster.admin_kubeconfig()).config("version: 1").start()?;
+    let _approver =
+        Approver::command(binary).run(&cluster.admin_kubeconfig()).config(story::CONFIG).start()?;
     let mut first = Worker::new(&cluster, lab, "worker-1", 11)?;
     let mut second = Worker::new(&cluster, lab, "worker-2", 12)?;
-    Story::new(&cluster, &approver).tell(&mut first, &mut second)?;
+    Story::new(&cluster, &std::path::absolute(binary)?).tell(&mut first, &mut second)?;
 
     if !keep {
         say("\nThat is all. With --keep, the cluster stays up for you to explore.");

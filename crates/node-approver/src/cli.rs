@@ -11,6 +11,7 @@ use node_approver_cluster::api::{Api, ConnectError, Connection, Overrides};
 use node_approver_core::name::{Name, NameError, NodeName};
 use tracing::Level;
 
+use crate::agent::AgentArgs;
 use crate::logging::LogFormat;
 use crate::run::ListenAddress;
 
@@ -119,6 +120,15 @@ Examples:
   node-approver recover                              Ask, approve, and wait until they serve
   node-approver recover --yes sno=sno,192.0.2.10     Also confirm these names for the node")]
     Recover(RecoverArgs),
+    /// On a node: get the kubelet a client certificate, with a proof of who asks
+    #[command(after_help = "\
+Here --kubeconfig is the credential to ask with, by default the kubelet's bootstrap kubeconfig.
+
+Examples:
+  node-approver agent --kubeconfig agent.kubeconfig      Keep watching, as a unit does
+  node-approver agent --key tpm:/dev/tpmrm0 --timeout 5m
+  node-approver agent keys")]
+    Agent(AgentArgs),
     /// Draft, check or describe the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -284,6 +294,6 @@ fn seconds_or_duration(text: &str) -> Result<Duration, &'static str> {
     duration(text).or_else(|_| duration(&format!("{text}s")))
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     crate::duration::unsigned(text).ok_or("write a time like 30s, 1h30m or 1d")
 }

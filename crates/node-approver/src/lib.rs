@@ -1,5 +1,6 @@
 //! The `node-approver` program: commands, configuration, dumps and the controller's process.
 
+mod agent;
 mod cli;
 mod commands;
 mod compat;

@@ -62,7 +62,7 @@ async fn dispatch(name: &str) -> Result<Status> {
 }
 
 /// The error and its causes, without those that its own message already ends with.
-fn sentence(error: &anyhow::Error) -> String {
+pub(crate) fn sentence(error: &anyhow::Error) -> String {
     error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {
         "" => cause,
         _ if text.contains(&cause) => text,

@@ -33,6 +33,7 @@
 //! | `NODE_APPROVER_CRDS` | A folder of upstream schemas, `PLURAL.GROUP.yaml`; see [`Crd`] |
 //! | `NODE_APPROVER_LOGS` | A folder that receives the whole log of every process |
 
+mod agent;
 mod api;
 mod approver;
 mod chart;
@@ -52,6 +53,7 @@ mod stand_in;
 mod tools;
 mod wait;
 
+pub use agent::NodeDisk;
 pub use api::resource::{self, Resource};
 pub use api::{Api, ApiError, Identity, Watch};
 pub use approver::{Approver, ApproverCommand, Metrics, Output};

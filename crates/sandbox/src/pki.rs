@@ -82,6 +82,11 @@ impl Authority {
         self.issue(node_subject(node, names)?, ExtendedKeyUsagePurpose::ServerAuth, expiry)
     }
 
+    /// A kubelet's client certificate that expires at `expiry`, which may have passed.
+    pub fn node_until(&self, node: &str, expiry: SystemTime) -> Result<Credential> {
+        self.issue(node_subject(node, &[])?, ExtendedKeyUsagePurpose::ClientAuth, expiry)
+    }
+
     pub fn server(&self, names: &[&str]) -> Result<Credential> {
         let params = subject("server", None, names)?;
         self.issue(params, ExtendedKeyUsagePurpose::ServerAuth, SystemTime::now() + YEAR)

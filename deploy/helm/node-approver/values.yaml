@@ -52,7 +52,7 @@ rbac:
   # Grant read on every supported inventory in all namespaces, whatever `config.machines` says.
   allInventories: false
 
-# The identity that `node-approver agent` asks with on the nodes (docs/proof.md).
+# The identity that `node-approver agent` asks with on the nodes (docs/agent.md).
 agent:
   enabled: false
 

@@ -5,6 +5,8 @@ mod dump;
 mod fleet;
 mod index;
 mod limits;
+mod outage;
+mod proof;
 mod report;
 mod usage;
 
@@ -15,7 +17,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use node_approver_sandbox::stop_on_interrupt;
+use node_approver_sandbox::{Lab, stop_on_interrupt};
 
 use self::report::{Table, count};
 use crate::cargo::{build, build_approver};
@@ -50,11 +52,19 @@ enum Part {
     Dump,
     /// Input past each stated limit
     Limits,
+    /// A proven approval against an unproven one, and the idle agent
+    Proof,
+    /// A kubeadm cluster that comes back after its certificates expired; needs root
+    Outage,
 }
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(backlog) = args.index_probe {
         return index::probe(args.nodes, backlog);
+    }
+    if let Some(lab) = Lab::enter()? {
+        outage::in_lab(&lab, &args.binary.context("the lab needs --binary")?)?;
+        return lab.finish();
     }
     if cfg!(debug_assertions) && !args.unoptimized {
         // The harness links the core, and shares the processor with what it measures.
@@ -88,5 +98,7 @@ fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
         Part::Index => index::measure(nodes),
         Part::Dump => dump::measure(binary, nodes),
         Part::Limits => limits::measure(binary),
+        Part::Proof => proof::measure(binary),
+        Part::Outage => outage::measure(binary),
     }
 }

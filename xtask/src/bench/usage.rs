@@ -20,6 +20,11 @@ pub fn peak_memory(pid: u32) -> Result<u64> {
     bytes(&format!("/proc/{pid}/status"), "VmHWM")
 }
 
+/// Without the pages of its program, which the kernel can drop.
+pub fn anonymous_memory(pid: u32) -> Result<u64> {
+    bytes(&format!("/proc/{pid}/status"), "RssAnon")
+}
+
 /// User and system time of all its threads.
 pub fn processor_time(pid: u32) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;

@@ -1,14 +1,18 @@
 //! The demo's four scenes. Every verdict shown is read back from the cluster.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use node_approver_sandbox::{Approver, Cluster, Csr, Machine, Request, try_wait_for, wait_within};
+use anyhow::{Context, Result, ensure};
+use node_approver_sandbox::{
+    Cluster, Csr, Machine, NodeDisk, Request, resource, try_wait_for, wait_within,
+};
 use serde_json::Value;
 
 use super::worker::Worker;
 use crate::say;
 
+pub const CONFIG: &str = "{version: 1, recovery: {withProof: true}}";
 /// How long the first node's certificates last.
 pub const SHORT_LIFE: Duration = Duration::from_secs(35);
 const LONG_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -17,13 +21,13 @@ const LEASE: Duration = Duration::from_secs(40);
 
 pub struct Story<'a> {
     cluster: &'a Cluster,
-    approver: &'a Approver,
+    binary: &'a Path,
     start: Instant,
 }
 
 impl<'a> Story<'a> {
-    pub fn new(cluster: &'a Cluster, approver: &'a Approver) -> Self {
-        Self { cluster, approver, start: Instant::now() }
+    pub fn new(cluster: &'a Cluster, binary: &'a Path) -> Self {
+        Self { cluster, binary, start: Instant::now() }
     }
 
     pub fn tell(&self, first: &mut Worker, second: &mut Worker) -> Result<()> {
@@ -79,28 +83,45 @@ impl<'a> Story<'a> {
 
     fn recovery(&self, worker: &mut Worker, switched_off: Instant) -> Result<()> {
         let name = worker.name;
-        say("\n4. A node comes back after its certificates expired");
+        say("\n4. After a long shutdown a node comes back alone, and no impostor does");
+        self.cluster.delete(resource::OPENSHIFT_MACHINES, name)?;
+        self.cluster.stop_signer();
+        self.cluster.kill_api_server();
+        self.note(&format!(
+            "The Machine of {name} is deleted, and the control plane is switched off."
+        ));
         let outage = SHORT_LIFE.max(LEASE) + Duration::from_secs(1);
         let rest = outage.saturating_sub(switched_off.elapsed()).as_secs();
         self.note(&format!(
             "Waiting {rest} s for the certificates and the Lease of {name} to expire."
         ));
         wait_within(2 * outage, "expiry", || Ok((switched_off.elapsed() > outage).then_some(())))?;
+        self.cluster.start_api_server()?;
+        self.cluster.start_signer()?;
         // Kubernetes' cleaner deletes requests whose certificates have expired.
         for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
             self.cluster.requests_of(name, signer)?.iter().try_for_each(Request::delete)?;
         }
-        self.note(&format!("{name} is switched on, and falls back on the bootstrap token."));
-        worker.switch_on()?;
-        let request = self.request(name, Csr::CLIENT_SIGNER)?;
-        self.held("client", &request, "node-locked-out")?;
-        self.note(
-            "An admin could run `node-approver recover`. We turn on recovery.automatic instead.",
-        );
-        self.approver.set_config("version: 1\nrecovery: {automatic: true}")?;
-        self.approved("client", &request)?;
+        self.note(&format!("The control plane is back. The stolen token asks first, as {name}."));
+        let ask = || self.cluster.submit(Csr::client(name));
+        let forged = [ask()?, ask()?, ask()?];
+        self.held("client", &forged[0], "node-locked-out")?;
+
+        self.note(&format!(
+            "{name} is switched on. Its agent signs with the expired certificate's key."
+        ));
+        let account = self.cluster.service_account(Cluster::NAMESPACE, NodeDisk::ACCOUNT)?;
+        worker.run_agent(self.binary, &account.kubeconfig)?;
+        let mut requests = self.cluster.requests_of(name, Csr::CLIENT_SIGNER)?.into_iter();
+        let proven = requests.find(|request| request.name.starts_with("agent-"));
+        self.approved("client", &proven.context("the agent has not asked")?)?;
         self.approved("serving", &self.request(name, Csr::SERVING_SIGNER)?)?;
-        self.serving(worker)
+        self.serving(worker)?;
+        for request in &forged {
+            ensure!(request.is_pending()?, "the impostor's request {} is decided", request.name);
+        }
+        self.note(&format!("The impostor's {} requests are still held.", forged.len()));
+        Ok(())
     }
 
     /// The node's request to `signer`. Renewals of a client certificate are none of our business.
@@ -119,6 +140,7 @@ impl<'a> Story<'a> {
     fn approved(&self, kind: &str, request: &Request) -> Result<()> {
         let condition = request.wait_approved()?;
         let message = text(&condition, "/message");
+        let message = message.split_once("; {").map_or(message, |(words, _json)| words);
         self.verdict("approved", kind, message.trim_start_matches("node-approver: "));
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! A node of the demo: a real kubelet, or a stand-in that takes the same steps.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
-use node_approver_sandbox::{Cluster, Kubelet, Lab, StandIn, wait_for};
+use anyhow::{Context, Result, ensure};
+use node_approver_sandbox::{Cluster, Kubelet, Lab, NodeDisk, StandIn, wait_for};
 
 pub struct Worker<'a> {
     pub name: &'a str,
@@ -41,6 +42,27 @@ impl<'a> Worker<'a> {
                 let stand_in = stand_in.clone();
                 std::thread::spawn(move || stand_in.join_and_heartbeat());
                 Ok(())
+            }
+        }
+    }
+
+    /// Runs the agent on its disk, and then restarts its kubelet as the agent's unit would.
+    pub fn run_agent(&mut self, binary: &Path, kubeconfig: &Path) -> Result<()> {
+        match &mut self.kubelet {
+            Kind::Real(kubelet) => {
+                let mut agent = kubelet.on_its_host(binary);
+                agent.args(["agent", "--timeout=90s", "--restart-command=true", "--cert-dir=pki"]);
+                agent.args(["--kubelet-kubeconfig=kubelet.kubeconfig", "--kubeconfig"]);
+                let output = agent.arg(kubeconfig).output()?;
+                ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+                kubelet.start()
+            }
+            Kind::StandIn(stand_in) => {
+                let disk = NodeDisk::with(stand_in.credential.get().context("it never joined")?)?;
+                let output =
+                    disk.agent(binary).arg("--timeout=90s").kubeconfig(kubeconfig).output()?;
+                ensure!(output.code == Some(0), "{}", output.stderr);
+                stand_in.resume()
             }
         }
     }

@@ -126,6 +126,21 @@ impl Api {
         }
     }
 
+    /// The server's clock, to the second. It takes no right.
+    #[doc(hidden)]
+    pub async fn time(&self) -> Result<jiff::Timestamp, ApiError> {
+        let exchange = async {
+            let (head, body) =
+                self.respond(Method::GET, "/version", Bytes::new()).await?.into_parts();
+            self.collect(body).await?;
+            let date = head.headers.get(header::DATE).map(|date| date.as_bytes());
+            let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+            let time = parser.parse_timestamp(date.unwrap_or_default());
+            time.map_err(|_| self.malformed("it has no Date header"))
+        };
+        self.within(Instant::now(), self.read_deadline(LONGEST_START * 2), exchange).await
+    }
+
     pub async fn put(
         &self,
         path: &str,
@@ -201,6 +216,15 @@ impl Api {
         path: &str,
         body: Bytes,
     ) -> Result<Body, ApiError> {
+        self.respond(method, path, body).await.map(Response::into_body)
+    }
+
+    async fn respond(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Response<Body>, ApiError> {
         let transport = self.transport().await;
         let mut response = send(&transport, method.clone(), path, body.clone()).await?;
         if response.status() == http::StatusCode::UNAUTHORIZED {
@@ -211,10 +235,10 @@ impl Api {
                 response = send(&fresh, method, path, body).await?;
             }
         }
-        let (head, body) = response.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+        if response.status().is_success() {
+            return Ok(response);
         }
+        let (head, body) = response.into_parts();
         let retry_after = head.headers.get(header::RETRY_AFTER);
         let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
         let status = self.collect(body).await.unwrap_or_default();

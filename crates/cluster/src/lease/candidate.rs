@@ -17,8 +17,8 @@ pub(super) struct Candidate {
     settings: LeaseSettings,
     identity: String,
     publish: watch::Sender<Leadership>,
-    /// The Lease, and when we saw its spec change. Expiry is measured from that, on our own
-    /// clock: the holder's timestamps are never compared with it.
+    /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
+    /// own clock: another host's timestamps are never compared with it.
     seen: Option<(Lease, Instant)>,
     until: Option<Instant>,
     update_allowed: bool,
@@ -141,15 +141,20 @@ impl Candidate {
         {
             tracing::info!(lease = self.label(), leader = holder, "standing by");
         }
+        let mut wait = record::duration(&lease);
+        if previous.is_none() && record::is_left_over(&lease, &self.identity, Timestamp::now()) {
+            // Had the clock just been set forward under a live holder, it would renew within this.
+            wait = wait.min(self.settings.retry_period * 3 / 2);
+        }
         let unchanged = previous.filter(|(seen, _)| seen.spec == lease.spec);
-        self.seen = Some((lease, unchanged.map_or_else(Instant::now, |(_, since)| since)));
+        self.seen = Some((lease, unchanged.map_or(Instant::now() + wait, |(_, until)| until)));
     }
 
     /// When another holder's time runs out, if it has not yet.
     fn rival_until(&self) -> Option<Instant> {
-        let (lease, since) = self.seen.as_ref()?;
+        let (lease, until) = self.seen.as_ref()?;
         record::holder(lease).filter(|holder| *holder != self.identity)?;
-        Some(*since + record::duration(lease)).filter(|until| Instant::now() < *until)
+        Some(*until).filter(|until| Instant::now() < *until)
     }
 
     /// Leaves a leader time for a second try, on a fresh connection, before it must stop.

@@ -18,6 +18,17 @@ pub(super) fn duration(lease: &Lease) -> Duration {
     Duration::from_secs(seconds.unwrap_or(0).try_into().unwrap_or(0))
 }
 
+/// Whether a process on our own host last renewed it long ago, as before a shutdown. That process
+/// wrote the time by our clock.
+pub(super) fn is_left_over(lease: &Lease, identity: &str, now: Timestamp) -> bool {
+    fn host(identity: &str) -> Option<&str> {
+        identity.rsplit_once('_').map(|(host, _)| host)
+    }
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    let age = renewed.and_then(|at| Duration::try_from(now.duration_since(at.0)).ok());
+    holder(lease).and_then(host) == host(identity) && age > Some(duration(lease) * 4)
+}
+
 /// Acquires or renews. The resource version stays, which makes the write conditional.
 pub(super) fn held(lease: &Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
     let mut spec = lease.spec.clone().unwrap_or_default();
@@ -49,6 +60,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_our_own_hosts_lease_of_long_ago_is_left_over() {
+        for (holder, age, expected) in [
+            ("cp-1_old", 61, true),
+            ("cp-1_old", 60, false),
+            ("cp-1_old", -61, false),
+            ("cp-2_old", 61, false),
+            ("cp-1", 61, false),
+        ] {
+            let lease =
+                held(&Lease::default(), holder, Duration::from_secs(15), Timestamp::UNIX_EPOCH);
+            let now = Timestamp::from_second(age).unwrap();
+            assert_eq!(is_left_over(&lease, "cp-1_new", now), expected, "{holder} {age}");
+        }
+    }
 
     #[test]
     fn only_a_new_holder_counts_as_a_transition() {

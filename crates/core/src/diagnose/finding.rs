@@ -20,6 +20,7 @@ codes! {
         NoServingCertificate = "no-serving-certificate",
         KubeletUnreachable = "kubelet-unreachable",
         CertificateExpiring = "certificate-expiring",
+        NoUnattendedRecovery = "no-unattended-recovery",
     }
 }
 

@@ -21,12 +21,16 @@ pub enum Need {
     ClientCertificate,
     /// It is heartbeating, so no bootstrap request is approved for it.
     ServingCertificate,
+    /// It is silent, and a request has a proof. No other in its name needs a person's word, or gets it.
+    #[doc(hidden)]
+    ProvenCertificate,
 }
 
 impl fmt::Display for Need {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::ClientCertificate => "locked out",
+            Self::ProvenCertificate => "locked out, and has proved who it is",
             Self::ServingCertificate => "heartbeating, so only its serving requests are decided",
         })
     }
@@ -50,13 +54,15 @@ impl Lockout {
         let liveness = Liveness::of(node, facts.answer(&Lookup::Heartbeat(node.name.clone())));
         let need = if now < liveness.silent_from {
             Need::ServingCertificate
+        } else if pending.proven(&node.name).is_some() {
+            Need::ProvenCertificate
         } else {
             Need::ClientCertificate
         };
         let mut lockout = Self {
             node: node.name.clone(),
             need,
-            is_recoverable: need == Need::ClientCertificate
+            is_recoverable: need != Need::ServingCertificate
                 || pending.latest(&node.name, Kind::Serving).is_some(),
             is_asked_for: pending.held(&node.name, Kind::Client).next().is_some(),
             evidence: Vec::new(),
@@ -82,6 +88,12 @@ impl Lockout {
 
     fn weigh_requests(&mut self, pending: &Pending, now: Timestamp) {
         let node = self.node.clone();
+        if let Some((request, proof)) = pending.proven(&node) {
+            let name = escaped(&request.name);
+            return self
+                .evidence
+                .push(format!("{name} has the proof {proof}; requests without one stay held"));
+        }
         let requests: Vec<_> = pending.held(&node, Kind::Client).collect();
         let Some(newest) = requests.first() else {
             if self.need == Need::ClientCertificate {

@@ -10,6 +10,7 @@ mod progress;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod unattended;
 
 use std::collections::HashMap;
 
@@ -93,6 +94,7 @@ impl Diagnosis {
         nodes::check(engine, &pending, seen, now, &mut diagnosis);
         diagnosis.findings.extend(requests::findings(engine, &pending, now));
         diagnosis.findings.extend(machines::findings(engine, now));
+        diagnosis.findings.extend(unattended::findings(engine, now));
         diagnosis.unchecked.extend(unread_sources(engine));
         diagnosis.findings.sort();
         diagnosis.expiries.sort_by(|a, b| {

@@ -8,6 +8,7 @@ use crate::certificate::BACKDATING;
 use crate::engine::Engine;
 use crate::model::Kind;
 use crate::name::NodeName;
+use crate::proof::ProofKind;
 use crate::reason::Reason;
 use crate::record::Lifetime;
 use crate::request::Request;
@@ -88,6 +89,13 @@ impl<'a> Pending<'a> {
             .iter()
             .find(|(_, verdict)| is_locked_out(verdict))
             .copied()
+    }
+
+    /// The newest client request that passes on its proof.
+    #[doc(hidden)]
+    pub fn proven<'s>(&'s self, node: &'s NodeName) -> Option<(&'s Request, ProofKind)> {
+        let mut requests = self.requests(node, Kind::Client).iter();
+        requests.find_map(|(request, verdict)| Some((*request, verdict.proof()?)))
     }
 
     /// Whether a client certificate is on its way to the node.

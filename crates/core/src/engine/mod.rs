@@ -16,9 +16,9 @@ pub use signer::SignerState;
 use crate::approval::Approval;
 pub use crate::facts::backlog::{Backlog, Unissued};
 use crate::facts::{Facts, IndexKey, Touched, Unsaved};
-use crate::model::{Answer, Host, Key, Lookup, Object, Source, Update};
+use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
 use crate::name::{Name, NodeName};
-use crate::proof::Challenge;
+use crate::proof::{Challenge, ProofKind, Stranded};
 use crate::request::Request;
 use crate::settings::{Configuration, Settings};
 use crate::trust::{self, Evidence, Issued, Operator};
@@ -196,6 +196,12 @@ impl Engine {
         self.reserve(&node, &names, &grounds, None, now, &mut touched);
         self.pending.wake(touched);
         (decision, Some(approval))
+    }
+
+    /// The proof that the node's agent could come back with, were its certificate to expire.
+    #[doc(hidden)]
+    pub fn recovery_proof(&self, node: &Node, now: Timestamp) -> Result<ProofKind, Stranded> {
+        trust::proof::outlook(node, &mut self.evidence(now))
     }
 
     /// What to deny the request with, if it is held until its TPM has answered. `secret` must be

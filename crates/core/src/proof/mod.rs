@@ -11,7 +11,7 @@ pub use self::annotation::PROOF_ANNOTATION;
 pub use self::enrolment::{BoundToken, Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use self::host_key::{HostKey, HostKeyError};
 pub use self::prover::{Prover, ProverError, annotate};
-pub use crate::trust::proof::{CHALLENGE_REASON, Challenge};
+pub use crate::trust::proof::{CHALLENGE_REASON, Challenge, Stranded};
 
 /// The ServiceAccount that agents ask with, in whichever namespace.
 pub const AGENT_ACCOUNT: &str = "node-approver-agent";

@@ -33,11 +33,12 @@ impl Status {
 }
 
 pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
-    if !matches!(command, Command::Run(_)) {
+    if !matches!(command, Command::Run(_) | Command::Agent(_)) {
         logging::start_for_command();
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
+        Command::Agent(arguments) => crate::agent::run(global, arguments).await,
         Command::Explain(arguments) => explain::run(&global, arguments).await,
         Command::Doctor(arguments) => doctor::run(&global, arguments).await,
         Command::Wait(arguments) => wait::run(&global, arguments).await,

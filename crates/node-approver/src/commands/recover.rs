@@ -49,6 +49,7 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let excuse = match () {
         () if lockouts.is_empty() => Some("No node is locked out."),
         () if arguments.dry_run => Some("This is a dry run: nothing is approved."),
+        () if lockouts.iter().all(|it| it.need == Need::ProvenCertificate) => None,
         () if arguments.yes || agree(&mut follower, &lockouts).await? => None,
         () => Some("Nothing is approved."),
     };
@@ -104,7 +105,9 @@ fn nodes_asking(engine: &Engine) -> BTreeSet<NodeName> {
         let wants_serving = pending
             .latest(&node.name, Kind::Serving)
             .is_some_and(|(_, v)| v.outcome != Outcome::Refuse);
-        pending.held(&node.name, Kind::Client).next().is_some() || (wants_serving && !has_serving)
+        pending.held(&node.name, Kind::Client).next().is_some()
+            || pending.proven(&node.name).is_some()
+            || (wants_serving && !has_serving)
     });
     nodes.map(|node| node.name.clone()).collect()
 }

@@ -13,6 +13,7 @@
 mod objects;
 mod support;
 
+mod agent;
 mod approval;
 mod commands;
 mod config_files;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -72,9 +72,8 @@ impl Kubelet<'_> {
     /// Starts it, or restarts it if it runs.
     pub fn start(&mut self) -> Result<()> {
         self.stop();
-        let mut command = Command::new("unshare");
-        command.args(["--mount", "--uts", "sh", "-c", WRAPPER, "sh", &self.name]).arg(&self.state);
-        command.arg(Tool::Kubelet.path()?).args([
+        let mut command = self.on_its_host(&Tool::Kubelet.path()?);
+        command.args([
             "--config=config.json",
             "--bootstrap-kubeconfig=bootstrap.kubeconfig",
             "--kubeconfig=kubelet.kubeconfig",
@@ -83,6 +82,14 @@ impl Kubelet<'_> {
         let log = PathBuf::from(format!("/var/log/kubelet-{}.log", self.name));
         self.process = Some(Process::spawn(&command, &log)?);
         Ok(())
+    }
+
+    /// A program that has the kubelet's host name and its `/var/lib/kubelet`, and starts there.
+    pub fn on_its_host(&self, program: &Path) -> Command {
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "--uts", "sh", "-c", WRAPPER, "sh", &self.name]);
+        command.arg(&self.state).arg(program);
+        command
     }
 
     /// Ends it at once, like a power cut.

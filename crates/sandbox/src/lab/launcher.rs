@@ -114,12 +114,19 @@ impl Launcher {
         self.supervise(self.command(args), Duration::MAX)
     }
 
+    /// As [`Self::run`], and returns what the program has [handed over](super::Lab::hand_over).
+    pub fn run_for_result(self, args: &[impl AsRef<OsStr>]) -> Result<String> {
+        let outcome = self.supervise(self.command(args), Duration::MAX)?;
+        anyhow::ensure!(matches!(outcome, Outcome::Finished), "the lab did not finish");
+        Ok(fs::read_to_string(self.stage.path().join(super::RESULT))?)
+    }
+
     /// Prints the program's output afterwards, through the test harness's capture.
     pub(super) fn run_captured(self, args: &[&str]) -> Result<Outcome> {
         let log = self.stage.path().join("output");
         let (mut command, file) = (self.command(args), File::create(&log)?);
         command.stdout(file.try_clone()?).stderr(file);
-        let limit = Duration::from_mins(if self.runs_pods { 15 } else { 10 });
+        let limit = Duration::from_mins(if self.runs_pods { 20 } else { 10 });
         let outcome = self.supervise(command, limit);
         eprint!("{}", String::from_utf8_lossy(&fs::read(log)?));
         outcome

@@ -36,6 +36,7 @@ const STAGE: &str = "/run/lab";
 const EXCHANGE: &str = "exchange";
 const ENTERED: &str = "exchange/entered";
 const FINISHED: &str = "exchange/finished";
+const RESULT: &str = "exchange/result";
 const API_SOCKET: &str = "exchange/api.sock";
 const LOGS: &str = "exchange/logs";
 
@@ -121,6 +122,11 @@ impl Lab {
     pub fn path(path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         if Self::is_inside() { staged(shared_as(path)) } else { path.into() }
+    }
+
+    /// Leaves a text for [`Launcher::run_for_result`].
+    pub fn hand_over(&self, result: &str) -> Result<()> {
+        Ok(fs::write(staged(RESULT), result)?)
     }
 
     /// Makes the API server reachable from outside, and returns the outside path of an admin's

@@ -3,6 +3,7 @@
 mod listener;
 
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::api::transport::Transport;
 use crate::api::{Api, Identity};
 use crate::cluster::Cluster;
 use crate::fixtures::{Csr, Node, Request};
+use crate::pki::Credential;
 
 /// Goes through a kubelet's join, whole or step by step. Someone else must approve its requests.
 pub struct StandIn {
@@ -21,18 +23,34 @@ pub struct StandIn {
     ip: String,
     outages: AtomicUsize,
     pub listener: TlsListener,
+    /// The client certificate that it first joined with.
+    pub credential: OnceLock<Credential>,
 }
 
 impl StandIn {
     /// Listens on the loopback address `ip`, with no certificate yet.
     pub fn new(api: &Api, name: &str, ip: &str) -> Result<Self> {
         let listener = TlsListener::alerting(ip)?;
-        Ok(Self { api: api.clone(), name: name.into(), ip: ip.into(), outages: 0.into(), listener })
+        let (outages, credential) = Default::default();
+        Ok(Self {
+            api: api.clone(),
+            name: name.into(),
+            ip: ip.into(),
+            outages,
+            listener,
+            credential,
+        })
     }
 
     /// Returns once it serves.
     pub fn join(&self) -> Result<()> {
-        self.request_client()?.wait_issued()?;
+        let credential = self.request_client()?.wait_credential()?;
+        self.credential.get_or_init(|| credential);
+        self.resume()
+    }
+
+    /// What follows once it has a client certificate.
+    pub fn resume(&self) -> Result<()> {
         self.register()?;
         self.serve(&self.request_serving()?)
     }

@@ -59,19 +59,13 @@ impl<'a> Enrolled<'_, 'a> {
         applicant: Applicant,
         evidence: &mut Evidence<'a>,
     ) -> Result<Option<ProofKind>, Reason> {
-        for HostEntry { host, enrolment, .. } in &self.demanding {
-            if let Some(Err(error)) = enrolment.as_ref().map(|it| &it.keys) {
-                return Err(MissingProof::Unreadable(host.clone(), error.clone()).into());
-            }
-        }
+        self.check_readable()?;
         let mut failure = None;
         for proof in applicant.proofs.all()? {
             let Some(key) = proof.host_key() else { continue };
             if !self.own_entries().any(|entry| has_key(entry, key)) {
                 failure = failure.or(Some(ProofError::NotEnrolled(key)));
-            } else if (evidence.hosts_under(IndexKey::of_key(proof.key)))
-                .any(|entry| has_key(entry, key) && !self.is_own(entry))
-            {
+            } else if self.is_shared(key, evidence) {
                 failure = Some(ProofError::SharedKey);
             } else {
                 return proof.verify(evidence).map(|()| Some(proof.kind));
@@ -84,6 +78,20 @@ impl<'a> Enrolled<'_, 'a> {
             (None, Some(host)) => Err(MissingProof::Key(host.clone()).into()),
             (None, None) => Ok(None),
         }
+    }
+
+    pub fn check_readable(&self) -> Result<(), MissingProof> {
+        for HostEntry { host, enrolment, .. } in &self.demanding {
+            if let Some(Err(error)) = enrolment.as_ref().map(|it| &it.keys) {
+                return Err(MissingProof::Unreadable(host.clone(), error.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_shared(&self, key: HostKey, evidence: &mut Evidence<'a>) -> bool {
+        (evidence.hosts_under(IndexKey::of_key(key.id)))
+            .any(|entry| has_key(entry, key) && !self.is_own(entry))
     }
 
     fn own_entries(&self) -> impl Iterator<Item = &'a HostEntry> {

@@ -6,12 +6,15 @@ mod challenge;
 mod credential;
 mod enrolled;
 mod last_certificate;
+mod outlook;
 mod signature;
 mod statement;
 
 pub use self::challenge::{CHALLENGE_REASON, Challenge};
 use self::enrolled::Enrolled;
 pub(super) use self::last_certificate::Tenure;
+pub use self::outlook::Stranded;
+pub(crate) use self::outlook::outlook;
 pub(crate) use self::signature::Proofs;
 pub(crate) use self::statement::Statement;
 use super::hosts::{Candidates, HostGroup};

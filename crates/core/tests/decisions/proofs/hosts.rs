@@ -163,3 +163,26 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
     world.remove(tokens, "fleet/m");
     assert_eq!(world.says(&request), "hold: proof-required");
 }
+
+#[test]
+fn the_outlook_says_who_could_come_back() {
+    use node_approver_core::proof::{ProofKind, Stranded};
+    let mut world = World::taking_proofs();
+    world.heard_from("a", LAST_HEARD);
+    let outlook = |world: &World| {
+        let node = world.engine.facts().node(&"a".parse().unwrap()).unwrap();
+        world.engine.recovery_proof(node, world.now())
+    };
+    assert_eq!(outlook(&world), Err(Stranded::NoProof));
+    world.set(|config| config.recover_with_proof = true);
+    assert_eq!(outlook(&world), Ok(ProofKind::LastCertificate));
+    world.enrol(machine("m", "a"), Some("mistyped"), None);
+    assert!(matches!(outlook(&world), Err(Stranded::Held(Reason::ProofRequired(_)))));
+    let (_, key) = ssh_key();
+    world.enrol(machine("m", "a"), Some(&key), None);
+    assert_eq!(outlook(&world), Ok(ProofKind::Ssh));
+    world.enrol(machine("clone", "b"), Some(&key), None);
+    assert_eq!(outlook(&world), Err(Stranded::Held(ProofError::SharedKey.into())));
+    world.enrol(machine("clone", "a"), None, None);
+    assert!(matches!(outlook(&world), Err(Stranded::UncertainHost(_))));
+}

@@ -1,0 +1,209 @@
+//! The few commands that a TPM 2.0 needs to answer a challenge.
+//!
+//! Both keys are primary keys, which a TPM derives from its seed alike each time. So nothing is
+//! stored, in the TPM or outside it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
+use tpm2_protocol::basic::TpmHandle;
+use tpm2_protocol::constant::TPM_MAX_COMMAND_SIZE;
+use tpm2_protocol::data::{
+    Tpm2bPublic, TpmAlgId, TpmEccCurve, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaObject,
+    TpmsAuthCommand, TpmsEccParms, TpmsRsaParms, TpmsSchemeHash, TpmtEccScheme, TpmtPublic,
+    TpmtSymDef, TpmuAsymScheme, TpmuPublicId, TpmuPublicParms, TpmuSymKeyBits, TpmuSymMode,
+};
+use tpm2_protocol::frame::{
+    TpmActivateCredentialCommand, TpmActivateCredentialResponse, TpmCreatePrimaryCommand,
+    TpmCreatePrimaryResponse, TpmFlushContextCommand, TpmFlushContextResponse, TpmFrame,
+    TpmPolicySecretCommand, TpmPolicySecretResponse, TpmResponse, TpmStartAuthSessionCommand,
+    TpmStartAuthSessionResponse, TpmUnmarshalBody, tpm_marshal_command,
+};
+use tpm2_protocol::{TpmMarshal, TpmResult, TpmWriter};
+
+const ENDORSEMENT: TpmHandle = TpmHandle::new(TpmRh::Endorsement as u32);
+const NULL: TpmHandle = TpmHandle::new(TpmRh::Null as u32);
+/// The session that stands for an empty password.
+const PASSWORD: TpmHandle = TpmHandle::new(TpmRh::Pw as u32);
+/// The digest of `TPM2_PolicySecret(TPM_RH_ENDORSEMENT)`.
+const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";
+const ATTEMPTS: usize = 10;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Offer {
+    /// A SubjectPublicKeyInfo.
+    pub endorsement_key: Vec<u8>,
+    /// A `TPMT_PUBLIC`.
+    pub attestation_key: Vec<u8>,
+}
+
+pub(super) struct Tpm {
+    device: File,
+    /// A TPM has room for only a few objects and sessions.
+    loaded: Vec<TpmHandle>,
+}
+
+impl Tpm {
+    /// A device, or the socket of a software TPM.
+    pub fn open(path: &Path) -> Result<Self> {
+        let kind = path.metadata()?.file_type();
+        let device = if kind.is_socket() {
+            OwnedFd::from(UnixStream::connect(path)?).into()
+        } else {
+            // A command written to any other file would destroy it.
+            ensure!(kind.is_char_device(), "it is neither a character device nor a socket");
+            File::options().read(true).write(true).open(path)?
+        };
+        Ok(Self { device, loaded: Vec::new() })
+    }
+
+    pub fn offer(&mut self) -> Result<Offer> {
+        let TpmuPublicId::Rsa(modulus) = self.derive(endorsement_template()?)?.1.unique else {
+            bail!("its endorsement key is not RSA");
+        };
+        let parts = RsaPublicKeyComponents { n: &modulus[..], e: &[1, 0, 1][..] };
+        let key = parts.to_parsed_public_key(&RSA_PKCS1_2048_8192_SHA256)?;
+        let (_, attestation) = self.derive(attestation_template())?;
+        Ok(Offer {
+            endorsement_key: key.as_der()?.as_ref().to_vec(),
+            attestation_key: encode(|writer| attestation.marshal(writer))?,
+        })
+    }
+
+    /// Releases the secret, if this TPM has both keys that it was encrypted for.
+    pub fn activate(&mut self, (blob, seed): (&[u8], &[u8])) -> Result<Vec<u8>> {
+        let (endorsement, _) = self.derive(endorsement_template()?)?;
+        let (attestation, _) = self.derive(attestation_template())?;
+        let start = TpmStartAuthSessionCommand {
+            handles: [NULL, NULL],
+            nonce_caller: [0; 32][..].try_into()?,
+            encrypted_salt: Default::default(),
+            session_type: TpmSe::Policy,
+            symmetric: Default::default(),
+            auth_hash: TpmAlgId::Sha256,
+        };
+        let TpmStartAuthSessionResponse { handles: [session], .. } = self.call(&start, &[])?;
+        self.loaded.push(session);
+        let policy = TpmPolicySecretCommand {
+            handles: [ENDORSEMENT, session],
+            nonce_tpm: Default::default(),
+            cp_hash_a: Default::default(),
+            policy_ref: Default::default(),
+            expiration: Default::default(),
+        };
+        self.call::<TpmPolicySecretResponse>(&policy, &[PASSWORD])?;
+        let activate = TpmActivateCredentialCommand {
+            handles: [attestation, endorsement],
+            credential_blob: blob.try_into()?,
+            secret: seed.try_into()?,
+        };
+        let released: TpmActivateCredentialResponse = self.call(&activate, &[PASSWORD, session])?;
+        Ok(released.cert_info.to_vec())
+    }
+
+    fn derive(&mut self, template: TpmtPublic) -> Result<(TpmHandle, TpmtPublic)> {
+        let create = TpmCreatePrimaryCommand {
+            handles: [ENDORSEMENT],
+            in_sensitive: Default::default(),
+            in_public: Tpm2bPublic { inner: template },
+            outside_info: Default::default(),
+            creation_pcr: Default::default(),
+        };
+        let TpmCreatePrimaryResponse { handles: [key], out_public, .. } =
+            self.call(&create, &[PASSWORD])?;
+        self.loaded.push(key);
+        Ok((key, out_public.inner))
+    }
+
+    fn call<R: TpmUnmarshalBody>(
+        &mut self,
+        command: &impl TpmFrame,
+        by: &[TpmHandle],
+    ) -> Result<R> {
+        let session = |&session_handle| TpmsAuthCommand { session_handle, ..Default::default() };
+        let sessions = Vec::from_iter(by.iter().map(session));
+        let tag = if by.is_empty() { TpmSt::NoSessions } else { TpmSt::Sessions };
+        let bytes = encode(|writer| tpm_marshal_command(command, tag, &sessions, writer))?;
+        let mut reply = vec![0; TPM_MAX_COMMAND_SIZE];
+        for _ in 0..ATTEMPTS {
+            self.device.write_all(&bytes)?;
+            // A device gives its whole reply to one read.
+            let length = self.device.read(&mut reply)?;
+            let reply = TpmResponse::cast(reply.get(..length).unwrap_or_default());
+            let reply = reply.context("it does not answer as a TPM 2.0")?;
+            let code = reply.rc()?;
+            match code.base() {
+                TpmRcBase::Success => return Ok(reply.unmarshal()?),
+                TpmRcBase::Retry | TpmRcBase::Yielded | TpmRcBase::Testing => {}
+                TpmRcBase::BadAuth => bail!("its endorsement hierarchy has a password"),
+                _ => bail!("it answers {} with {code}", command.cc()),
+            }
+        }
+        bail!("it is busy")
+    }
+}
+
+impl Drop for Tpm {
+    fn drop(&mut self) {
+        for flush_handle in std::mem::take(&mut self.loaded) {
+            let flush = TpmFlushContextCommand { handles: [], flush_handle };
+            // A session that has been used is gone already.
+            let _ = self.call::<TpmFlushContextResponse>(&flush, &[]);
+        }
+    }
+}
+
+fn encode(write: impl FnOnce(&mut TpmWriter) -> TpmResult<()>) -> Result<Vec<u8>> {
+    let mut buffer = vec![0; TPM_MAX_COMMAND_SIZE];
+    let mut writer = TpmWriter::new(&mut buffer);
+    write(&mut writer)?;
+    Ok(writer.as_bytes().to_vec())
+}
+
+fn bound_to_the_tpm() -> TpmaObject {
+    TpmaObject::FIXED_TPM
+        | TpmaObject::FIXED_PARENT
+        | TpmaObject::SENSITIVE_DATA_ORIGIN
+        | TpmaObject::RESTRICTED
+}
+
+/// Template L-1 of the TCG's EK Credential Profile, whose key the manufacturer certifies.
+fn endorsement_template() -> Result<TpmtPublic> {
+    let symmetric = TpmtSymDef {
+        algorithm: TpmAlgId::Aes,
+        key_bits: TpmuSymKeyBits::Aes(128.into()),
+        mode: TpmuSymMode::Aes(TpmAlgId::Cfb),
+    };
+    let parameters = TpmsRsaParms { symmetric, key_bits: 2048.into(), ..Default::default() };
+    Ok(TpmtPublic {
+        object_type: TpmAlgId::Rsa,
+        name_alg: TpmAlgId::Sha256,
+        object_attributes: bound_to_the_tpm() | TpmaObject::ADMIN_WITH_POLICY | TpmaObject::DECRYPT,
+        auth_policy: hex::decode(ENDORSEMENT_POLICY)?[..].try_into()?,
+        parameters: TpmuPublicParms::Rsa(parameters),
+        unique: TpmuPublicId::Rsa([0; 256][..].try_into()?),
+    })
+}
+
+fn attestation_template() -> TpmtPublic {
+    let details = TpmuAsymScheme::Hash(TpmsSchemeHash { hash_alg: TpmAlgId::Sha256 });
+    let scheme = TpmtEccScheme { scheme: TpmAlgId::Ecdsa, details };
+    let parameters = TpmsEccParms { scheme, curve_id: TpmEccCurve::NistP256, ..Default::default() };
+    // Without NO_DA, power cuts count as failed guesses and would lock the key.
+    let usable = TpmaObject::USER_WITH_AUTH | TpmaObject::NO_DA | TpmaObject::SIGN_ENCRYPT;
+    TpmtPublic {
+        object_type: TpmAlgId::Ecc,
+        name_alg: TpmAlgId::Sha256,
+        object_attributes: bound_to_the_tpm() | usable,
+        auth_policy: Default::default(),
+        parameters: TpmuPublicParms::Ecc(parameters),
+        unique: TpmuPublicId::Ecc(Default::default()),
+    }
+}

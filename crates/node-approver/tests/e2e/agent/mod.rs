@@ -1,0 +1,123 @@
+//! The agent, on files, keys and software TPMs of the test's own.
+
+mod commands;
+mod host_keys;
+mod mistakes;
+mod recovery;
+mod tpm;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use crate::approval::expect::*;
+use crate::approval::stage::node;
+use crate::support::*;
+
+const MINUTE: Duration = Duration::from_mins(1);
+
+/// One control plane serves every case. They keep apart by their node names.
+#[test]
+fn agents_join_and_recover_with_each_proof() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+    let config = json!({"version": 1, "recovery": {"withProof": true}});
+    let account =
+        chart_account(&cluster, Some(json!({"config": config, "agent": {"enabled": true}})))?;
+    // From here on the agents have only what the chart grants.
+    cluster.bind_group("system:node-bootstrapper", "system:bootstrappers")?;
+    let open_to_all = "sandbox:system:node-bootstrapper:system:authenticated";
+    cluster.delete(resource::CLUSTER_ROLE_BINDINGS, open_to_all)?;
+    let stage = Stage {
+        approver: binary()
+            .run(&account.kubeconfig)
+            .arg("--leader-elect=false")
+            .config(config.to_string()),
+        kubeconfig: cluster.service_account(NAMESPACE, NodeDisk::ACCOUNT)?.kubeconfig,
+        cluster,
+    };
+    recovery::it_waits_out_the_api_server_and_resumes_after_a_kill(&stage)?;
+    commands::recover_asks_nothing_about_a_proven_request(&stage)?;
+
+    let _approver = stage.approver.start()?;
+    commands::doctor_names_the_nodes_that_share_a_key(&stage)?;
+    recovery::it_leaves_a_valid_certificate_alone(&stage)?;
+    recovery::it_survives_being_killed_at_any_time(&stage)?;
+    recovery::it_restarts_the_kubelet_until_that_succeeds(&stage)?;
+    recovery::a_clone_of_a_live_node_gets_nothing(&stage)?;
+    host_keys::each_type_of_ssh_key_admits_its_host(&stage)?;
+    host_keys::a_mended_set_up_is_tried_at_once(&stage)?;
+    tpm::a_tpm_admits_its_own_host_alone(&stage)?;
+    tpm::tpm2_tools_open_a_challenge_only_with_both_keys(&stage)
+}
+
+struct Stage {
+    cluster: Cluster,
+    approver: ApproverCommand,
+    /// The agents'.
+    kubeconfig: PathBuf,
+}
+
+impl Stage {
+    fn agent(&self, disk: &NodeDisk) -> ApproverCommand {
+        disk.agent(BINARY).kubeconfig(&self.kubeconfig)
+    }
+
+    /// A node whose certificate expired a minute ago, and which was last heard from just before.
+    fn locked_out(&self, name: &str) -> Result<NodeDisk> {
+        let expiry = SystemTime::now() - MINUTE;
+        let last = jiff::Timestamp::try_from(expiry - MINUTE)?;
+        let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": last});
+        self.cluster.heartbeat_at(name, last)?;
+        self.cluster.create(node(name, &[]).with(json!({"status": {"conditions": [ready]}})))?;
+        NodeDisk::with(&self.cluster.signer_ca().node_until(name, expiry)?)
+    }
+
+    fn enrol(&self, name: &str, keys: &str) -> Result<()> {
+        let machine = Machine::openshift(name).addresses(&[name]);
+        self.cluster.apply(machine.annotation("node-approver/keys", keys)).map(drop)
+    }
+
+    fn requests(&self, name: &str) -> Result<Vec<Request>> {
+        self.cluster.requests_of(name, Csr::CLIENT_SIGNER)
+    }
+
+    /// The node had one request approved, and its disk now signs in to the API server as that node.
+    fn assert_admitted(&self, name: &str, disk: &NodeDisk, proof: &str) -> Result<()> {
+        let mut requests = self.requests(name)?;
+        requests.retain(|request| request.is_approved().unwrap());
+        assert_eq!(requests.len(), 1, "{name}");
+        approved(&requests[0], &format!("with the proof {proof}"))?;
+
+        let current = disk.path(NodeDisk::CURRENT);
+        assert!(current.is_symlink());
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&current.metadata()?) & 0o777, 0o600);
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(&self.kubeconfig)?)?;
+        kubeconfig["users"][0]["user"] =
+            json!({"client-certificate": current, "client-key": current});
+        fs::write(disk.path("as-node"), kubeconfig.to_string())?;
+        let flag = format!("--kubeconfig={}", disk.path("as-node").display());
+        let identity = self.cluster.kubectl(&[&flag, "auth", "whoami"])?;
+        assert!(identity.contains(&format!("system:node:{name}\n")), "{identity}");
+
+        let mut files = fs::read_dir(disk.path("pki"))?.map(|file| file.unwrap().file_name());
+        assert!(files.all(|file| file.to_string_lossy().starts_with("kubelet-client-")));
+        assert!(disk.restarts() > 0);
+        Ok(())
+    }
+}
+
+fn succeeds(agent: ApproverCommand) -> Result<()> {
+    let output = agent.arg("--timeout=2m").output()?;
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    Ok(())
+}
+
+fn key(kind: &str, disk: &NodeDisk, file: &str) -> String {
+    format!("--key={kind}:{}", disk.path(file).display())
+}
+
+fn public_key(key: &str) -> Result<String> {
+    let output = binary().args(["agent", "keys", key]).output()?;
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    Ok(output.stdout.trim().to_owned())
+}

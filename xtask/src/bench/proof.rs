@@ -1,0 +1,94 @@
+//! What a proof adds to an approval, and what an agent costs while nothing is wrong.
+
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, anyhow};
+use node_approver_core::key::KeyId;
+use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_sandbox::{Approver, Cluster, Csr, FaultProxy, Identity, NodeDisk, resource};
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
+use serde_json::{Value, json};
+
+use super::report::{MIB, Table, median, size, time};
+use super::usage;
+
+const PAIRS: usize = 200;
+const IDLE: Duration = Duration::from_secs(30);
+
+pub fn measure(binary: &Path) -> Result<Table> {
+    let cluster = Cluster::builder().signer_off().start()?;
+    let mut table = Table::new("Proofs");
+    approvals(&cluster, binary, &mut table)?;
+    idle_agent(&cluster, binary, &mut table)?;
+    Ok(table)
+}
+
+fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> {
+    const KINDS: [&str; 3] = ["ed25519", "ecdsa", "rsa"];
+    let (disk, open) = (NodeDisk::new()?, "2999-01-01T00:00:00Z");
+    let mut hosts = vec![json!({"name": "plain", "joinUntil": open})];
+    for kind in KINDS {
+        hosts.push(json!({"name": kind, "joinUntil": open, "keys": [disk.ssh_key(kind)?]}));
+    }
+    let config = json!({"version": 1, "machines": [], "hosts": hosts}).to_string();
+    let _approver =
+        Approver::command(binary).run(&cluster.admin_kubeconfig()).config(config).start()?;
+    let ca = CertificateDer::from_pem_file(cluster.serving_ca_file())?;
+    let authorities = Vec::from_iter(KeyId::of_certificate(&ca));
+
+    let asker = cluster.impersonating(Identity::bootstrapper());
+    let mut changes = cluster.watch(resource::CSRS)?;
+    let mut latency = |object: Value| {
+        let start = Instant::now();
+        asker.create(object)?;
+        // Only one request is pending at a time.
+        loop {
+            let change = changes.next().context("the watch has ended")??;
+            if change.pointer("/object/status/conditions/0/type").is_some_and(|it| it == "Approved")
+            {
+                return anyhow::Ok(start.elapsed());
+            }
+            if let Some(why) = change.pointer("/object/metadata/annotations/node-approver~1reason")
+            {
+                return Err(anyhow!("a request is held: {why}"));
+            }
+        }
+    };
+    for kind in KINDS {
+        let provers = [Prover::ssh(&std::fs::read_to_string(disk.path(kind))?)?.0];
+        let (mut plain, mut proven) = (Vec::new(), Vec::new());
+        for index in 0..PAIRS {
+            let mut object = Csr::client(kind).named(&format!("{kind}-{index}")).object()?;
+            let csr = node_approver_cluster::objects::csr(object.to_string().as_bytes())?;
+            let proof = annotate(&csr, &authorities, jiff::Timestamp::now(), &provers)?;
+            let metadata = object.get_mut("metadata").context("a request has metadata")?;
+            *metadata = json!({"name": &*csr.name, "annotations": {PROOF_ANNOTATION: proof}});
+            plain.push(latency(Csr::client("plain").object()?)?);
+            proven.push(latency(object)?);
+        }
+        let (plain, proven) = (median(&plain), median(&proven));
+        table
+            .row(format!("Latency with a proof, {kind}"), time(proven))
+            .baseline(format!("without: {}", time(plain)))
+            .at_most(1.25, proven.div_duration_f64(plain));
+    }
+    Ok(())
+}
+
+fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> {
+    let expiry = SystemTime::now() + Duration::from_hours(24);
+    let disk = NodeDisk::with(&cluster.signer_ca().node_until("idle", expiry)?)?;
+    let proxy = FaultProxy::start(cluster)?;
+    let kubeconfig = cluster.kubeconfig_through(&cluster.admin_kubeconfig(), proxy.address())?;
+    let agent = disk.agent(binary).kubeconfig(&kubeconfig).spawn()?;
+    agent.wait_log("is valid until")?;
+    std::thread::sleep(IDLE);
+    let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len());
+    table.row("Idle agent: peak memory", size(memory)).target("at most 8 MiB", memory <= 8 * MIB);
+    table.row("Idle agent: its heap and stack", size(usage::anonymous_memory(agent.pid())?));
+    let measure = format!("Idle agent: requests in {} s", IDLE.as_secs());
+    table.row(measure, requests.to_string()).target("none", requests == 0);
+    Ok(())
+}
