@@ -94,7 +94,7 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: ["csr-controller-ca","kubelet-serving-ca"]
+    resourceNames: ["csr-controller-ca","kubelet-serving-ca","extension-apiserver-authentication"]
     verbs: [get, list, watch]
   - apiGroups: [cluster.k8s.io]
     resources: [machines]

@@ -12,6 +12,13 @@ fn approver(scene: &mut Scene, presence: Presence) -> &mut Scene {
     scene
 }
 
+fn paused_with_proofs(scene: &mut Scene) -> &mut Scene {
+    let mut config = scene.engine.configuration().clone();
+    (config.recover_with_proof, config.joins_paused) = (true, Some("for repairs".into()));
+    scene.engine.reconfigure(config);
+    scene
+}
+
 fn bypassed(scene: &mut Scene) -> &mut Scene {
     scene.seen.auto_approve_bindings = Ok(vec!["auto".into()]);
     scene
@@ -28,6 +35,7 @@ fn unchecked() -> Probe {
 /// A trouble, its findings in their order, and words from the first of them.
 #[rustfmt::skip]
 const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
+    (paused_with_proofs, &[NoUnattendedRecovery], "for repairs"),
     (|s| s.ca(-1), &[SignerExpired], "issues nothing"),
     (|s| s.ca(-9).approve(Serving, "a", -5), &[SignerExpired, ApprovedNotIssued], "expired at"),
     (|s| s.ca(3 * DAY), &[SignerExpiring], "expires in 3d"),
