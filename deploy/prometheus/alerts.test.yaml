@@ -138,6 +138,20 @@ tests:
               summary: node-approver cannot read nodes.
               runbook: docs/alerts.md#nodeapproversourceunhealthy
 
+  - name: a renewal would wait for good, and not only while a Machine catches up
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_renewals_that_would_wait{instance="a"}', values: 1x30 0x9 2x80}
+    alert_rule_test:
+      - {alertname: NodeApproverRenewalWouldWait, eval_time: 70m}
+      - alertname: NodeApproverRenewalWouldWait
+        eval_time: 110m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The next serving request of 2 of the nodes would not be approved.
+              runbook: docs/alerts.md#nodeapproverrenewalwouldwait
+
   - name: a bad edit stays
     interval: 1m
     input_series:

@@ -20,9 +20,9 @@ use node_approver_core::{
 };
 pub use verify::{Distrust, verify};
 
-const DEADLINE: Duration = Duration::from_secs(3);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(3);
 /// A Node may list hundreds of addresses.
-const ADDRESSES_TRIED: usize = 3;
+pub(crate) const ADDRESSES_TRIED: usize = 3;
 
 /// Why a handshake showed no certificate.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

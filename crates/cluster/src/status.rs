@@ -23,6 +23,8 @@ use crate::approvers::{lease, presence};
 use crate::lease::Leadership;
 
 pub const NAME: &str = "node-approver-status";
+const ERROR_KEY: &str = "configError";
+const MAX_ERROR_CHARACTERS: usize = 1024;
 const CONFIG_KEY: &str = "config.yaml.gz";
 /// Leaves room below a ConfigMap's limit of 1 MiB.
 const MAX_COMPRESSED_BYTES: usize = 1_000_000;
@@ -68,7 +70,9 @@ impl Wire {
     }
 
     fn remove(&mut self, prefix: &str) {
-        for key in ["version", "started", "lease", CONFIG_KEY].map(|key| format!("{prefix}{key}")) {
+        for key in ["version", "started", "lease", ERROR_KEY, CONFIG_KEY]
+            .map(|key| format!("{prefix}{key}"))
+        {
             self.data.remove(&key);
             self.binary_data.remove(&key);
         }
@@ -96,9 +100,7 @@ impl Status {
     /// As [`Self::all_from_json`], without those that have stopped, unless all have.
     #[doc(hidden)]
     pub async fn read_all(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
-        let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
-        let all =
-            Self::all_from_json(&api.get_optional(&path, DEADLINE).await?.unwrap_or_default());
+        let all = Self::all_from_json(&read_json(api, namespace).await?);
         let mut leading = Vec::new();
         for status in all.iter().filter(|_| all.len() > 1) {
             leading.extend(status.is_leading(api, namespace).await?.then(|| status.clone()));
@@ -121,14 +123,27 @@ impl Status {
     pub async fn publish(
         api: Api,
         namespace: String,
+        status: watch::Receiver<Self>,
+        leadership: watch::Receiver<Leadership>,
+    ) {
+        Self::publish_with(api, namespace, status, watch::channel(None).1, leadership).await;
+    }
+
+    /// With why the configuration was last rejected, as that stands when the status changes.
+    #[doc(hidden)]
+    pub async fn publish_with(
+        api: Api,
+        namespace: String,
         mut status: watch::Receiver<Self>,
+        config_error: watch::Receiver<Option<String>>,
         mut leadership: watch::Receiver<Leadership>,
     ) {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let mut has_warned = false;
         while leadership.wait_for(Leadership::may_write).await.is_ok() {
             let current = status.borrow_and_update().clone();
-            if let Err(error) = current.write(&api, &namespace).await {
+            let config_error = config_error.borrow().clone();
+            if let Err(error) = current.write(&api, &namespace, config_error).await {
                 let is_passing = error.is_transient()
                     || matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
                 if !is_passing && !std::mem::replace(&mut has_warned, true) {
@@ -145,7 +160,12 @@ impl Status {
         }
     }
 
-    async fn write(&self, api: &Api, namespace: &str) -> Result<(), ApiError> {
+    async fn write(
+        &self,
+        api: &Api,
+        namespace: &str,
+        config_error: Option<String>,
+    ) -> Result<(), ApiError> {
         let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
         let existing = api.get_optional(&path, DEADLINE).await?;
         let existing =
@@ -167,6 +187,8 @@ impl Status {
             ("lease", lease),
         ];
         wire.data.extend(ours.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())));
+        let config_error = config_error.map(|it| it.chars().take(MAX_ERROR_CHARACTERS).collect());
+        wire.data.extend(config_error.map(|error| (format!("{prefix}{ERROR_KEY}"), error)));
         let config = self.config.as_deref().and_then(compressed);
         wire.binary_data
             .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
@@ -184,6 +206,20 @@ impl Status {
         };
         written.map(drop)
     }
+}
+
+/// The ConfigMap. Empty if there is none.
+#[doc(hidden)]
+pub async fn read_json(api: &Api, namespace: &str) -> Result<Vec<u8>, ApiError> {
+    let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
+    Ok(api.get_optional(&path, DEADLINE).await?.unwrap_or_default().into())
+}
+
+/// Why an approver that has published there rejects its configuration.
+#[doc(hidden)]
+pub fn config_error(json: &[u8]) -> Option<String> {
+    let wire: Wire = serde_json::from_slice(json).ok()?;
+    wire.data.into_iter().find_map(|(key, error)| key.ends_with(ERROR_KEY).then_some(error))
 }
 
 fn compressed(text: &str) -> Option<Vec<u8>> {

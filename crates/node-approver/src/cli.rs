@@ -8,10 +8,13 @@ use std::time::Duration;
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use node_approver_cluster::api::{Api, ConnectError, Connection, Overrides};
+use node_approver_core::diagnose::FindingCode;
 use node_approver_core::name::{Name, NameError, NodeName};
+use node_approver_core::reason::Code;
 use tracing::Level;
 
 use crate::agent::AgentArgs;
+use crate::config::closest;
 use crate::logging::LogFormat;
 use crate::run::ListenAddress;
 
@@ -27,6 +30,7 @@ pub const DEFAULT_LEASE: &str = "node-approver";
     after_help = "\
 Examples:
   node-approver doctor                 Is every node able to join and to serve?
+  node-approver nodes                  Will every node's next renewal pass?
   node-approver explain                Why does a request wait?
   node-approver run --dry-run          What would be approved?
 
@@ -103,9 +107,17 @@ Examples:
     #[command(after_help = "\
 Examples:
   node-approver doctor
-  node-approver doctor -o json
+  node-approver doctor worker-1 worker-2 -o json
+  node-approver doctor --fail-on error --ignore approver-bypassed
   kubectl get csr,nodes,machines -A -o yaml | node-approver doctor --from -")]
-    Doctor(ReportArgs),
+    Doctor(DoctorArgs),
+    /// List each node's certificates, whether it serves, and the verdict on its next renewal
+    #[command(after_help = "\
+Examples:
+  node-approver nodes
+  node-approver nodes worker-1 -o json
+  node-approver nodes --from must-gather.tar.gz")]
+    Nodes(NodesArgs),
     /// Block until nodes have both certificates and really serve
     #[command(after_help = "\
 Examples:
@@ -129,7 +141,7 @@ Examples:
   node-approver agent --key tpm:/dev/tpmrm0 --timeout 5m
   node-approver agent keys")]
     Agent(AgentArgs),
-    /// Draft, check or describe the configuration file
+    /// Draft, check, compare or describe the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Print a shell's completion script
@@ -200,6 +212,47 @@ pub struct ExplainArgs {
 }
 
 #[derive(Debug, Args)]
+pub struct DoctorArgs {
+    /// Only these nodes, and what concerns the whole cluster [default: all]
+    #[arg(value_name = "NODE", value_parser = node_argument)]
+    pub nodes: Vec<NodeName>,
+    /// Exit with 1 only for findings that are at least this severe
+    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
+    pub fail_on: FailOn,
+    /// Leave out findings with this code, or this reason; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
+    pub ignore: Vec<&'static str>,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Args)]
+pub struct NodesArgs {
+    /// Only these nodes [default: all]
+    #[arg(value_name = "NODE", value_parser = node_argument)]
+    pub nodes: Vec<NodeName>,
+    /// Do not look at the kubelets: faster, but whether they serve stays unknown
+    #[arg(long)]
+    pub no_handshakes: bool,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct DiffArgs {
+    /// The new file, or - for standard input. It is compared with --config, else the approver's
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Debug, Args)]
 #[command(group = ArgGroup::new("whom").args(["nodes", "all", "count"]).required(true))]
 pub struct WaitArgs {
     /// The nodes to wait for. With --approve, each is a declared host with these addresses
@@ -229,6 +282,12 @@ pub struct RecoverArgs {
     /// Show the nodes and the evidence, and approve nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Read a dump instead of a cluster, which makes it a dry run
+    #[arg(long, value_name = "PATH", conflicts_with = "yes")]
+    pub from: Vec<PathBuf>,
+    /// The time to judge a dump at [default: its newest event]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    pub at: Option<Timestamp>,
     #[command(flatten)]
     pub follow: FollowArgs,
 }
@@ -284,9 +343,24 @@ Examples:
         /// The file, or - for standard input [default: that of --config]
         file: Option<PathBuf>,
     },
+    /// Show whose pending request or next renewal a file would decide otherwise
+    #[command(after_help = "\
+Example:
+  node-approver config diff new.yaml    Exits with 1 if a node would lose its approval")]
+    Diff(DiffArgs),
     /// Print the file's JSON Schema, for editors
     #[command(after_help = "Example:\n  node-approver config schema > node-approver.schema.json")]
     Schema,
+}
+
+/// A finding's or a reason's. A misspelt one would silently ignore nothing.
+fn code(text: &str) -> Result<&'static str, String> {
+    let findings = FindingCode::ALL.iter().map(|code| code.as_str());
+    let codes = Vec::from_iter(findings.chain(Code::ALL.iter().map(|code| code.as_str())));
+    codes.iter().copied().find(|code| *code == text.trim()).ok_or_else(|| {
+        let hint = closest(text, codes).map(|code| format!("; did you mean {code}?"));
+        format!("no finding or reason has this code{}", hint.unwrap_or_default())
+    })
 }
 
 /// kubectl reads a bare number as seconds.

@@ -46,6 +46,8 @@ pub struct Args {
 enum Part {
     /// The controller on a real control plane, against a client that approves without looking
     Cluster,
+    /// `nodes` on a real control plane, against the bare lists
+    Nodes,
     /// The core's indexes, fed directly
     Index,
     /// `doctor` on generated dumps
@@ -95,6 +97,7 @@ pub fn run(args: Args) -> Result<()> {
 fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
     match part {
         Part::Cluster => cluster::measure(binary, nodes),
+        Part::Nodes => cluster::nodes::measure(binary, nodes),
         Part::Index => index::measure(nodes),
         Part::Dump => dump::measure(binary, nodes),
         Part::Limits => limits::measure(binary),

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use node_approver_core::engine::Engine;
 use node_approver_core::name::NodeName;
 use node_approver_core::reason::Code;
-use node_approver_core::settings::Configuration;
 use node_approver_core::text::clipped;
 use node_approver_core::verdict::Outcome;
 
@@ -27,9 +27,9 @@ impl Log {
         Self { is_dry_run, objections, unlogged: 0, complaints: HashMap::new() }
     }
 
-    pub fn render(&mut self, report: &Report, config: &Configuration) {
+    pub fn render(&mut self, report: &Report, engine: &Engine) {
         match report {
-            Report::Decided(event) => self.decision(event, config),
+            Report::Decided(event) => self.decision(event, engine),
             Report::Compared { ours, fate, comparison } => {
                 let DecisionEvent { request, verdict, .. } = &**ours;
                 let (node, reason) = (request.node.as_ref(), verdict.reasons.first());
@@ -39,7 +39,7 @@ impl Log {
                     kind = %request.kind,
                     comparison = %comparison.as_str(),
                     code = reason.map(|reason| display(reason.code())),
-                    remedy = reason.map(|reason| reason.remedy_under(config, request)),
+                    remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
                     "it was {fate}; node-approver would {} it: {}",
                     verdict.outcome,
                     reason.map_or_else(|| verdict.grounds(), ToString::to_string),
@@ -66,7 +66,7 @@ impl Log {
     fn decision(
         &mut self,
         DecisionEvent { request, verdict, .. }: &DecisionEvent,
-        config: &Configuration,
+        engine: &Engine,
     ) {
         let (csr, node) = (clipped(&request.name), request.node.as_ref().map(NodeName::as_str));
         let (kind, outcome) = (request.kind, verdict.outcome);
@@ -81,7 +81,7 @@ impl Log {
             Some(reason) if reason.code() == Code::SourceUnknown => {}
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
                 %csr, node, %kind, verdict = %outcome, code = %reason.code(),
-                remedy = reason.remedy_under(config, request),
+                remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
                 "{}: {reason}", if outcome == Outcome::Refuse { "refused" } else { "held" },
             ),
             Some(_) => self.unlogged += 1,

@@ -225,7 +225,7 @@ impl Controller {
             reports.iter().for_each(|report| trial.note(&self.engine, report, *now));
             reports.extend(trial.conclude(&mut self.engine, *now));
         }
-        reports.iter().for_each(|report| self.log.render(report, self.engine.configuration()));
+        reports.iter().for_each(|report| self.log.render(report, &self.engine));
         self.reports.append(reports);
     }
 

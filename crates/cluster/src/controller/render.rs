@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use node_approver_core::client_keys::ClientKeys;
+use node_approver_core::engine::Engine;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::REASON_ANNOTATION;
 use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::request::Request;
-use node_approver_core::settings::Configuration;
 use node_approver_core::text::time;
 use node_approver_core::verdict::{Outcome, Verdict};
 use serde_json::{Map, Value, json};
@@ -24,9 +24,9 @@ pub(super) fn annotation(
     request: &Request,
     verdict: &Verdict,
     uid: &str,
-    config: &Configuration,
+    engine: &Engine,
 ) -> String {
-    format!("{}\n(request {uid})", sentences(request, verdict, config).join("\n"))
+    format!("{}\n(request {uid})", sentences(request, verdict, engine).join("\n"))
 }
 
 /// Whether it is what an approver writes that has no host for the node.
@@ -37,15 +37,15 @@ pub(super) fn is_uninformed(annotation: &str) -> bool {
 }
 
 /// The annotation on one line, for an Event or a condition.
-pub(super) fn one_line(request: &Request, verdict: &Verdict, config: &Configuration) -> String {
-    sentences(request, verdict, config).join(" ")
+pub(super) fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) -> String {
+    sentences(request, verdict, engine).join(" ")
 }
 
-fn sentences(request: &Request, verdict: &Verdict, config: &Configuration) -> Vec<String> {
+fn sentences(request: &Request, verdict: &Verdict, engine: &Engine) -> Vec<String> {
     let mut sentences = Vec::new();
-    for reason in verdict.reasons.iter().take(REASONS_SHOWN) {
+    for (reason, remedy) in engine.remedies(request, verdict).take(REASONS_SHOWN) {
         sentences.push(format!("{}: {reason}.", reason.code()));
-        sentences.push(format!("Remedy: {}", reason.remedy_under(config, request)));
+        sentences.push(format!("Remedy: {remedy}"));
     }
     if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
         sentences.push(format!("`node-approver explain` shows {more} more."));

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
+use node_approver_core::engine::Ruling;
 use node_approver_core::model::{Csr, CsrState, REASON_ANNOTATION};
 use node_approver_core::proof::{CHALLENGE_REASON, Challenge};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{DecodeError, Lenient, Metadata, Text, non_empty};
+use super::json::{DecodeError, Entries, Lenient, Metadata, Text, non_empty};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -47,6 +48,21 @@ struct Condition<'a> {
     last_update_time: Lenient<Timestamp>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Managed<'a> {
+    managed_fields: Entries<Manager<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Manager<'a> {
+    manager: Text<'a>,
+    subresource: Text<'a>,
+    #[serde(rename = "fieldsV1")]
+    fields: Option<&'a RawValue>,
+}
+
 pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     let Wire { metadata: raw_metadata, spec, status } = serde_json::from_slice(json)?;
     let metadata: Metadata = serde_json::from_str(raw_metadata.get())?;
@@ -58,9 +74,11 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     let decoded = |text| STANDARD.decode(text).unwrap_or_default();
 
     let mut envelope = String::new();
-    let state = if condition("Failed").is_some() {
+    let state = if let Some(failed) = condition("Failed") {
+        envelope = ruling(failed, "status", raw_metadata)?;
         CsrState::Failed
     } else if let Some(denied) = condition("Denied") {
+        envelope = ruling(denied, "approval", raw_metadata)?;
         let challenge = Challenge::in_message(&denied.message);
         (challenge.filter(|_| &*denied.reason == CHALLENGE_REASON))
             .map_or(CsrState::Denied, |challenge| CsrState::Challenged(challenge.into()))
@@ -95,6 +113,24 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         published_reason: metadata.annotations.get(REASON_ANNOTATION).map(|text| text.to_string()),
         envelope: envelope.into(),
     })
+}
+
+/// Only the managed fields say who wrote a condition, by the subresource that was written.
+fn ruling(
+    condition: &Condition,
+    through: &str,
+    metadata: &RawValue,
+) -> Result<String, DecodeError> {
+    let Managed { managed_fields } = serde_json::from_str(metadata.get())?;
+    let writers = managed_fields.iter().filter(|entry| {
+        &*entry.subresource == through
+            && entry.fields.is_some_and(|it| it.get().contains(&*condition.kind))
+    });
+    Ok(serde_json::to_string(&Ruling {
+        by: writers.last().map(|entry| entry.manager.to_string()).unwrap_or_default(),
+        reason: condition.reason.to_string(),
+        message: condition.message.to_string(),
+    })?)
 }
 
 #[cfg(test)]
@@ -142,7 +178,7 @@ mod tests {
             (json!({"conditions": dated, "certificate": "aGk="}), approved(9, Some(b"hi".into()))),
         ] {
             let csr = decode(json!({}), status).unwrap();
-            assert_eq!(csr.envelope.is_empty(), state != CsrState::Pending);
+            assert_eq!(csr.envelope.is_empty(), matches!(state, CsrState::Approved { .. }));
             assert_eq!(csr.state, state);
         }
     }

@@ -35,7 +35,7 @@ pub(super) fn check_signer(engine: &Engine, now: Timestamp, diagnosis: &mut Diag
             }
             _ => {
                 "Check that kube-controller-manager runs with its csrsigning controller and a valid \
-                 CA; its log has the error."
+                 CA for both kubelet signers (--cluster-signing-cert-file); its log has the error."
             }
         };
         let message = format!("{waiting}: the signer is at fault, not the approver");
@@ -81,7 +81,7 @@ pub(super) fn check_approver(
     diagnosis: &mut Diagnosis,
 ) {
     const START_IT: &str = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
-                            start, `node-approver recover` and `node-approver wait --approve` work without it.";
+                            start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
     let overdue = engine.verdicts().filter(|(request, verdict)| {
         verdict.outcome == Outcome::Approve
             && now.duration_since(request.created) > APPROVER_TIMEOUT
@@ -134,4 +134,13 @@ pub(super) fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut
             ));
         }
     }
+}
+
+pub(super) fn invalid_config(error: &str) -> Finding {
+    Finding::new(
+        FindingCode::ConfigInvalid,
+        format!("the approver has rejected its configuration: {}", escaped(error)),
+        "Mend the file; `node-approver config check FILE` tries it. Until then the last good one is \
+         in force, here too, and a replica that restarts exits.",
+    )
 }

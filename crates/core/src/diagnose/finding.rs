@@ -2,7 +2,7 @@ use crate::name::NodeName;
 use crate::reason::{Code, codes};
 
 codes! {
-    /// The kind of a finding. Causes stand before their effects, and findings sort in this order.
+    /// The kind of a finding.
     FindingCode {
         SignerExpired = "signer-expired",
         ApprovedNotIssued = "approved-not-issued",
@@ -20,6 +20,28 @@ codes! {
         NoServingCertificate = "no-serving-certificate",
         KubeletUnreachable = "kubelet-unreachable",
         CertificateExpiring = "certificate-expiring",
+        ConfigInvalid = "config-invalid",
+        ClientCertificateExpired = "client-certificate-expired",
+        NodeSilent = "node-silent",
+        JoinNotApproved = "join-not-approved",
+        RequestDenied = "request-denied",
+        RequestFailed = "request-failed",
+        RequestRedacted = "request-redacted",
+        MachineFailed = "machine-failed",
+        NodeMissing = "node-missing",
+        NodeHasNoAddress = "node-has-no-address",
+        NodeNotReady = "node-not-ready",
+        CertificateSelfSigned = "certificate-self-signed",
+        CertificateOfAnotherCa = "certificate-of-another-ca",
+        CertificateOfAnotherNode = "certificate-of-another-node",
+        ServingCertificateExpired = "serving-certificate-expired",
+        CertificateNotYetValid = "certificate-not-yet-valid",
+        CertificateLacksAddress = "certificate-lacks-address",
+        CertificateLacksHostname = "certificate-lacks-hostname",
+        CertificateNotInUse = "certificate-not-in-use",
+        KubeletNotAsking = "kubelet-not-asking",
+        KubeletRejectsApiServer = "kubelet-rejects-api-server",
+        RenewalWouldWait = "renewal-would-wait",
         NoUnattendedRecovery = "no-unattended-recovery",
     }
 }
@@ -49,9 +71,52 @@ impl FindingCode {
             | Self::ApproverStalled
             | Self::NodeLockedOut
             | Self::RenewalNotApproved
-            | Self::NoServingCertificate => Severity::Error,
+            | Self::NoServingCertificate
+            | Self::ConfigInvalid
+            | Self::ClientCertificateExpired
+            | Self::NodeSilent
+            | Self::JoinNotApproved
+            | Self::NodeHasNoAddress
+            | Self::CertificateSelfSigned
+            | Self::CertificateOfAnotherCa
+            | Self::CertificateOfAnotherNode
+            | Self::ServingCertificateExpired
+            | Self::CertificateNotYetValid
+            | Self::CertificateLacksAddress
+            | Self::CertificateNotInUse
+            | Self::KubeletNotAsking
+            | Self::KubeletRejectsApiServer => Severity::Error,
             _ => Severity::Warning,
         }
+    }
+
+    /// Whether something has gone wrong already, however severe.
+    #[doc(hidden)]
+    pub fn is_failure(self) -> bool {
+        use FindingCode::*;
+        self.severity() == Severity::Error
+            || matches!(self, RequestDenied | RequestFailed | RequestRedacted | MachineFailed)
+            || matches!(self, NodeMissing | NodeNotReady | KubeletUnreachable)
+    }
+
+    /// Its place in a report, where causes stand before their effects. A new code keeps the others'
+    /// numbers by coming last in the enum, so it names the one that it follows.
+    #[doc(hidden)]
+    pub fn order(self) -> (Self, Self) {
+        let follows = match self {
+            Self::ConfigInvalid => Self::ApproverStalled,
+            Self::ClientCertificateExpired | Self::NodeSilent => Self::NodeLockedOut,
+            Self::JoinNotApproved => Self::RenewalNotApproved,
+            Self::RequestDenied | Self::RequestFailed | Self::RequestRedacted => {
+                Self::RequestRefused
+            }
+            Self::MachineFailed | Self::NodeMissing => Self::MachineNotLinked,
+            _ if (Self::NodeHasNoAddress..=Self::KubeletRejectsApiServer).contains(&self) => {
+                Self::RecordUnusable
+            }
+            _ => self,
+        };
+        (follows, self)
     }
 }
 

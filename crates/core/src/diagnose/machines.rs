@@ -1,4 +1,4 @@
-//! Findings about Machines that have no link to a Node.
+//! Findings about Machines that have failed, or lack their Node.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,29 @@ pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
         facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
     unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
     unlinked.retain(|host| seen.insert(&host.name));
-    unlinked.into_iter().filter_map(|host| finding(engine, host, now)).collect()
+    let unlinked = unlinked.into_iter().filter_map(|host| finding(engine, host, now));
+    let mut others: Vec<_> = facts.hosts().filter_map(|host| trouble(engine, host)).collect();
+    others.sort();
+    others.dedup_by(|a, b| a.node.is_some() && (a.code, &a.node) == (b.code, &b.node));
+    unlinked.chain(others).collect()
+}
+
+fn trouble(engine: &Engine, host: &Host) -> Option<Finding> {
+    let facts = engine.facts();
+    if host.state == HostState::Failed {
+        let message = format!("{host} has failed, so no node joins or is recovered as that host");
+        let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
+        let node =
+            host.link.clone().or_else(|| host.node_names.iter().find_map(Name::to_node_name));
+        return Some(Finding { node, ..Finding::new(FindingCode::MachineFailed, message, remedy) });
+    }
+    // A dump may have left the Nodes out.
+    let is_missing = |node: &&NodeName| facts.nodes().len() > 0 && facts.node(node).is_none();
+    let node = host.link.as_ref().filter(|_| host.state == HostState::Live).filter(is_missing)?;
+    let message = format!("{host} is linked to it, but there is no such Node");
+    let remedy = "A kubelet creates its Node only when it starts: restart it. If the machine is gone, \
+                  delete the Machine.";
+    Some(Finding::new(FindingCode::NodeMissing, message, remedy).about(node))
 }
 
 /// The other APIs make no links.

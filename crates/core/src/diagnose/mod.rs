@@ -2,24 +2,36 @@
 
 mod control_plane;
 mod finding;
+mod health;
+mod kubelet;
 mod lockout;
 mod machines;
 mod nodes;
 mod pending;
 mod progress;
+mod remedies;
 mod requests;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod unattended;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 pub use finding::{Finding, FindingCode, Severity, Unchecked};
+#[doc(hidden)]
+pub use health::{Examiner, Health};
+#[doc(hidden)]
+pub use kubelet::{Handshake, Presented, Proxy, SignedBy, Views, dialled};
 pub use lockout::{Lockout, Need};
 pub use pending::{Judged, Pending};
 pub use progress::Stage;
+#[doc(hidden)]
+pub use remedies::Said;
+#[doc(hidden)]
+pub use survey::Survey;
 
 use crate::certificate::Certificate;
 use crate::engine::Engine;
@@ -40,6 +52,9 @@ pub enum Probe {
     Unreachable(String),
     /// We had no way to look.
     Unchecked(String),
+    /// All that was seen, yet to be judged.
+    #[doc(hidden)]
+    Views(Box<Views>),
 }
 
 /// Whether an approver is at work, going by its Lease.
@@ -61,6 +76,42 @@ pub struct Observations {
     pub approver: Presence,
     /// The ClusterRoleBindings under which Kubernetes approves any bootstrap request by itself.
     pub auto_approve_bindings: Result<Vec<String>, String>,
+}
+
+impl Observations {
+    #[doc(hidden)]
+    pub fn probe(&self, node: &NodeName) -> &Probe {
+        self.probes.get(node).unwrap_or(&self.unprobed)
+    }
+}
+
+/// Which nodes to diagnose, and what is known beyond the [`Observations`].
+#[doc(hidden)]
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// Empty: all.
+    pub nodes: BTreeSet<NodeName>,
+    /// See [`Examiner::slack`].
+    pub slack: SignedDuration,
+    /// Why the approver has rejected its configuration.
+    pub config_error: Option<String>,
+}
+
+impl Scope {
+    pub fn covers(&self, node: &NodeName) -> bool {
+        self.nodes.is_empty() || self.nodes.contains(node)
+    }
+
+    pub fn examiner<'a>(
+        &self,
+        engine: &'a Engine,
+        pending: &'a Pending<'a>,
+        approver: &Presence,
+        now: Timestamp,
+    ) -> Examiner<'a> {
+        let is_approver_gone = matches!(approver, Presence::Gone(_));
+        Examiner { engine, pending, now, slack: self.slack, is_approver_gone }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,17 +137,25 @@ pub struct Diagnosis {
 impl Diagnosis {
     /// All of the engine's cases must have been decided.
     pub fn of(engine: &Engine, seen: &Observations, now: Timestamp) -> Self {
+        Self::within(&Scope::default(), engine, seen, now)
+    }
+
+    #[doc(hidden)]
+    pub fn within(scope: &Scope, engine: &Engine, seen: &Observations, now: Timestamp) -> Self {
         let mut diagnosis = Self::default();
         let pending = Pending::of(engine);
+        let examiner = scope.examiner(engine, &pending, &seen.approver, now);
+        diagnosis.findings.extend(scope.config_error.as_deref().map(control_plane::invalid_config));
         control_plane::check_signer(engine, now, &mut diagnosis);
         control_plane::check_approver(engine, seen, now, &mut diagnosis);
         control_plane::check_bypass(engine, seen, &mut diagnosis);
-        nodes::check(engine, &pending, seen, now, &mut diagnosis);
-        diagnosis.findings.extend(requests::findings(engine, &pending, now));
-        diagnosis.findings.extend(machines::findings(engine, now));
+        let others = examiner.request_findings().into_iter().chain(machines::findings(engine, now));
+        diagnosis.findings.extend(others.filter(|it| it.node.is_some() || scope.nodes.is_empty()));
+        nodes::check(examiner, scope, seen, &mut diagnosis);
         diagnosis.findings.extend(unattended::findings(engine, now));
         diagnosis.unchecked.extend(unread_sources(engine));
-        diagnosis.findings.sort();
+        diagnosis.findings.retain(|it| it.node.as_ref().is_none_or(|node| scope.covers(node)));
+        diagnosis.findings.sort_by(|a, b| (a.code.order(), a).cmp(&(b.code.order(), b)));
         diagnosis.expiries.sort_by(|a, b| {
             (a.lifetime.not_after, &a.node, a.kind).cmp(&(b.lifetime.not_after, &b.node, b.kind))
         });

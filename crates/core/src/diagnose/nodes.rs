@@ -1,124 +1,108 @@
-//! Findings about each Node's certificates.
+//! Findings about each Node's certificates, today's and the next.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::pending::Pending;
-use super::{Diagnosis, Expiry, Finding, FindingCode, Observations, Probe};
-use crate::engine::Engine;
+use super::{Diagnosis, Examiner, Expiry, Finding, FindingCode, Observations, Probe, Scope, Stage};
 use crate::model::{Kind, Node};
+use crate::name::NodeName;
 use crate::reason::Reason;
 use crate::record::Lifetime;
-use crate::text::{count, duration, escaped, time};
+use crate::text::{count, duration, time};
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;
 
+/// For each check that was left out: on how many nodes, and why on the first of them.
+#[derive(Default)]
+struct Gaps<'a>(BTreeMap<(usize, String), (usize, &'a NodeName, String)>);
+
+impl<'a> Gaps<'a> {
+    fn add(&mut self, place: usize, check: &str, node: &'a NodeName, cause: &str) {
+        let gap = self.0.entry((place, check.to_owned())).or_insert((0, node, String::new()));
+        gap.0 += 1;
+        if node <= gap.1 {
+            (gap.1, gap.2) = (node, cause.to_owned());
+        }
+    }
+}
+
 pub(super) fn check(
-    engine: &Engine,
-    pending: &Pending,
+    examiner: Examiner,
+    scope: &Scope,
     seen: &Observations,
-    now: Timestamp,
     diagnosis: &mut Diagnosis,
 ) {
-    let facts = engine.facts();
-    let mut unprobed = Vec::new();
-    let mut undated = [0, 0];
-    for node in facts.nodes() {
-        let probe = seen.probes.get(&node.name).unwrap_or(&seen.unprobed);
-        match probe {
+    let Examiner { engine, pending, now, .. } = examiner;
+    let (facts, mut gaps) = (engine.facts(), Gaps::default());
+    for node in facts.nodes().filter(|node| scope.covers(&node.name)) {
+        let (name, health) = (&node.name, examiner.health(node, seen.probe(&node.name)));
+        match &health.probe {
             Probe::Serves(_) => diagnosis.serving += 1,
-            Probe::Unchecked(cause) => unprobed.push((&node.name, cause)),
+            Probe::Unchecked(cause) => {
+                diagnosis.unprobed += 1;
+                gaps.add(0, "the kubelet", name, cause);
+            }
             _ => {}
         }
-        let serving = serving_lifetime(facts.lifetime(node, Kind::Serving), probe, now);
-        let missing = serving_finding(node, probe, serving, pending, now);
-        // A heartbeat after the recorded expiry shows a renewal that the record has missed.
-        let client = facts.lifetime(node, Kind::Client);
-        let client = client.filter(|client| node.last_heartbeat <= Some(client.not_after));
-        let lifetimes = [client, serving];
-        for ((kind, lifetime), undated) in Kind::BOTH.into_iter().zip(lifetimes).zip(&mut undated) {
+        health.unverified.iter().for_each(|(check, cause)| gaps.add(1, check, name, cause));
+        for (kind, lifetime) in Kind::BOTH.into_iter().zip([health.client, health.serving]) {
+            let is_missing = kind == Kind::Serving && health.effect.is_some();
             let Some(lifetime) = lifetime else {
-                *undated += usize::from(kind == Kind::Client || missing.is_none());
+                if !is_missing {
+                    let check = format!("the {kind} certificate's expiry");
+                    gaps.add(2, &check, name, "no record or issued request shows it");
+                }
                 continue;
             };
-            diagnosis.expiries.push(Expiry { node: node.name.clone(), kind, lifetime });
-            let is_explained = pending.locked_out(&node.name).is_some()
-                || (kind == Kind::Serving && missing.is_some());
-            if !is_explained {
-                diagnosis.findings.extend(expiry_finding(node, kind, lifetime, now));
+            diagnosis.expiries.push(Expiry { node: name.clone(), kind, lifetime });
+            if !is_missing && pending.locked_out(name).is_none() {
+                let cause = health.causes.first();
+                diagnosis.findings.extend(expiry_finding(node, kind, lifetime, cause, now));
             }
         }
-        diagnosis.findings.extend(missing);
-        if let Some(error) = facts.record_error(&node.name) {
-            let reason = Reason::RecordUnusable { node: node.name.clone(), error: error.clone() };
+        match engine.forecast(node, now).filter(|_| !health.has_own_source) {
+            Some(forecast) if forecast.is_unknown => {
+                gaps.add(3, "the next renewal", name, "it depends on something that was not read");
+            }
+            Some(forecast) => diagnosis.findings.extend(examiner.renewal_finding(&forecast)),
+            None => {}
+        }
+        diagnosis.findings.extend(health.causes.into_iter().chain(health.effect));
+        if let Some(error) = facts.record_error(name) {
+            let reason = Reason::RecordUnusable { node: name.clone(), error: error.clone() };
             let finding =
                 Finding::new(FindingCode::RecordUnusable, reason.to_string(), reason.remedy());
-            diagnosis.findings.push(finding.about(&node.name));
+            diagnosis.findings.push(finding.about(name));
         }
     }
-    diagnosis.unprobed = unprobed.len();
-    if let Some((_, cause)) = unprobed.iter().min() {
-        diagnosis.skip(&format!("the kubelet on {}", count(unprobed.len(), "node")), cause);
+    for ((_, check), (nodes, _, cause)) in gaps.0 {
+        diagnosis.skip(&format!("{check} on {}", count(nodes, "node")), &cause);
     }
-    for (kind, nodes) in Kind::BOTH.into_iter().zip(undated).filter(|(_, nodes)| *nodes > 0) {
-        let check = format!("the {kind} certificate's expiry on {}", count(nodes, "node"));
-        diagnosis.skip(&check, "no record or issued request shows it");
+    // A node that was asked about by name is never passed over, however early its trouble is.
+    for name in scope.nodes.iter().filter(|name| facts.node(name).is_none()) {
+        let stage = Stage::of(name, engine, pending, None, now);
+        let is_told =
+            |it: &Finding| it.code == FindingCode::NodeMissing && it.node.as_ref() == Some(name);
+        if matches!(stage, Stage::Absent | Stage::Unregistered)
+            && !pending.is_under_way(name, Kind::Serving)
+            && !diagnosis.findings.iter().any(is_told)
+        {
+            let finding =
+                Finding::new(FindingCode::NodeMissing, format!("it {stage}"), stage.remedy());
+            diagnosis.findings.push(finding.about(name));
+        }
     }
 }
 
-/// What the kubelet shows outranks what the record says.
-fn serving_lifetime(recorded: Option<Lifetime>, probe: &Probe, now: Timestamp) -> Option<Lifetime> {
-    match probe {
-        Probe::Serves(Some(certificate)) => Some(certificate.lifetime()),
-        Probe::Serves(None) => recorded.filter(|lifetime| now <= lifetime.not_after),
-        Probe::NoCertificate | Probe::Untrusted(_) => {
-            recorded.filter(|lifetime| lifetime.not_after < now)
-        }
-        Probe::Unreachable(_) | Probe::Unchecked(_) => recorded,
-    }
-}
-
-fn serving_finding(
+fn expiry_finding(
     node: &Node,
-    probe: &Probe,
-    known: Option<Lifetime>,
-    pending: &Pending,
+    kind: Kind,
+    lifetime: Lifetime,
+    cause: Option<&Finding>,
     now: Timestamp,
 ) -> Option<Finding> {
-    let request = pending.latest(&node.name, Kind::Serving);
-    let is_unissued = pending.is_unissued(&node.name, Kind::Serving);
-    let is_valid = known.is_some_and(|lifetime| now <= lifetime.not_after);
-    let symptom = match probe {
-        Probe::Serves(_) => return None,
-        Probe::NoCertificate => {
-            "its kubelet presents no certificate, so logs, exec and metrics fail".to_owned()
-        }
-        Probe::Untrusted(why) => escaped(why),
-        _ if (request.is_some() || is_unissued) && !is_valid => {
-            "it is asking for a serving certificate, and shows no valid one".to_owned()
-        }
-        Probe::Unreachable(why) => {
-            let message = format!("its kubelet cannot be reached: {}", escaped(why));
-            let remedy = "Check that the machine and its kubelet run, and that its port is open to the API server.";
-            return Some(
-                Finding::new(FindingCode::KubeletUnreachable, message, remedy).about(&node.name),
-            );
-        }
-        Probe::Unchecked(_) => return None,
-    };
-    let name = &node.name;
-    let remedy = match request {
-        _ if is_unissued => "Its request is approved and waits for the signer.".to_owned(),
-        Some(_) => format!("Its request is pending: `node-approver explain node/{name}` says why."),
-        None if pending.locked_out(name).is_some() => {
-            format!("It needs its client certificate first: run `node-approver recover {name}`.")
-        }
-        None => "It has not asked for one. Set `serverTLSBootstrap: true` for its kubelet, and restart that.".to_owned(),
-    };
-    Some(Finding::new(FindingCode::NoServingCertificate, symptom, remedy).about(name))
-}
-
-fn expiry_finding(node: &Node, kind: Kind, lifetime: Lifetime, now: Timestamp) -> Option<Finding> {
     (lifetime.used(now) > LATEST_RENEWAL).then(|| {
         let (left, at) = (lifetime.not_after.duration_since(now), time(lifetime.not_after));
         let message = if left.is_negative() {
@@ -129,11 +113,20 @@ fn expiry_finding(node: &Node, kind: Kind, lifetime: Lifetime, now: Timestamp) -
                 duration(left)
             )
         };
-        let remedy = format!(
-            "If `node-approver explain node/{}` shows no request, check that its kubelet runs with \
-             rotateCertificates and serverTLSBootstrap.",
-            node.name
-        );
+        let setting = match kind {
+            Kind::Client => {
+                "rotateCertificates, and that its kubeconfig names kubelet-client-current.pem \
+                 instead of holding a certificate"
+            }
+            Kind::Serving => "serverTLSBootstrap",
+        };
+        let remedy = cause.map(|cause| cause.remedy.clone()).unwrap_or_else(|| {
+            format!(
+                "If `node-approver explain node/{}` shows no request, check that its kubelet runs \
+                 with {setting}.",
+                node.name
+            )
+        });
         Finding::new(FindingCode::CertificateExpiring, message, remedy).about(&node.name)
     })
 }

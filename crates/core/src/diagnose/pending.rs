@@ -120,6 +120,10 @@ impl<'a> Pending<'a> {
             .chain(recent.map(|(node, _)| *node))
     }
 
+    pub(super) fn is_under_way(&self, node: &NodeName, kind: Kind) -> bool {
+        self.is_unissued(node, kind) || self.latest(node, kind).is_some()
+    }
+
     pub fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {
         self.unissued.contains(&(node, kind))
     }

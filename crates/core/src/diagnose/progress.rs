@@ -4,8 +4,8 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::Probe;
 use super::pending::{Judged, Pending, supersedes};
+use super::{Examiner, Finding, FindingCode, Probe, Said};
 use crate::engine::Engine;
 use crate::model::{Kind, Lookup, Node};
 use crate::name::NodeName;
@@ -29,6 +29,15 @@ pub enum Stage {
     /// It has no request under way, and does not serve.
     NotServing(Probe),
     Serving,
+    /// This certificate has just been issued, and the kubelet is yet to act on it.
+    #[doc(hidden)]
+    Issued(Kind),
+    /// Only the approver can judge the request, and it gives this reason.
+    #[doc(hidden)]
+    HeldByApprover(Kind, Said),
+    /// Something other than a pending request is in the way.
+    #[doc(hidden)]
+    Stuck(Finding),
 }
 
 impl Stage {
@@ -40,31 +49,68 @@ impl Stage {
         probe: Option<&Probe>,
         now: Timestamp,
     ) -> Self {
-        let Some(node) = engine.facts().node(name) else {
-            return match Self::under_way(name, Kind::Client, pending) {
-                Some(stage) => stage,
-                None if pending.is_unregistered(name) => Self::Unregistered,
-                None => Self::Absent,
-            };
+        let examiner = Examiner::new(engine, pending, now);
+        let stage = match engine.facts().node(name) {
+            None => Self::without_node(name, examiner),
+            // A kubelet can serve while it is locked out, so its port alone does not tell.
+            Some(node) => Self::short_of_client_certificate(node, examiner)
+                .or_else(|| Some(Self::of_kubelet(node, probe?, examiner)))
+                .unwrap_or(Self::Checking),
         };
-        // A kubelet can serve while it is locked out, so its port alone does not tell.
-        Self::short_of_client_certificate(node, engine, pending, now).unwrap_or_else(|| match probe
-        {
-            Some(Probe::Serves(_)) => Self::Serving,
-            None => Self::Checking,
-            Some(probe) => Self::under_way(name, Kind::Serving, pending)
-                .unwrap_or_else(|| Self::NotServing(probe.clone())),
-        })
+        let request = match &stage {
+            Self::Held(kind, _) => pending.latest(name, *kind),
+            _ => None,
+        };
+        request.and_then(|request| Self::left_to_approver(request, examiner)).unwrap_or(stage)
     }
 
-    fn short_of_client_certificate(
-        node: &Node,
-        engine: &Engine,
-        pending: &Pending,
-        now: Timestamp,
-    ) -> Option<Self> {
+    fn without_node(name: &NodeName, examiner: Examiner) -> Self {
+        match Self::under_way(name, Kind::Client, examiner) {
+            Some(stage) => stage,
+            None if examiner.pending.is_unregistered(name) => Self::Unregistered,
+            None => (examiner.rejection(Some(name), Kind::Client, None))
+                .map_or(Self::Absent, Self::Stuck),
+        }
+    }
+
+    fn of_kubelet(node: &Node, probe: &Probe, examiner: Examiner) -> Self {
+        let health = examiner.health(node, probe);
+        // While the signer is down, asking would not help it.
+        if let Some(expired) = health.cause(FindingCode::ClientCertificateExpired)
+            && !examiner.pending.is_unissued(&node.name, Kind::Serving)
+        {
+            return Self::Stuck(expired.clone());
+        }
+        if health.serves() == Some(true) {
+            return Self::Serving;
+        }
+        let is_faulty = matches!(health.probe, Probe::Untrusted(_));
+        let issued = [Kind::Serving, Kind::Client].into_iter().find(|kind| {
+            examiner.is_just_issued(node, *kind) && !matches!(health.probe, Probe::Unchecked(_))
+        });
+        // Neither says more than that it does not serve and does not ask.
+        let is_telling = |cause: &&Finding| {
+            !matches!(cause.code, FindingCode::KubeletNotAsking | FindingCode::NodeNotReady)
+        };
+        let cause = health.causes.iter().find(is_telling).cloned().map(Self::Stuck);
+        Self::under_way(&node.name, Kind::Serving, examiner)
+            .or(cause)
+            .or(issued.filter(|_| !is_faulty).map(Self::Issued))
+            .unwrap_or(Self::NotServing(health.probe))
+    }
+
+    /// What the approver does with a request that a command cannot judge as it does.
+    fn left_to_approver(judged @ (request, verdict): Judged, examiner: Examiner) -> Option<Self> {
+        let is_recovery = matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
+        let said = examiner.approver_says(judged).map(|it| Self::HeldByApprover(request.kind, it));
+        said.or(is_recovery.then_some(Self::Unapproved(request.kind)))
+            .filter(|_| examiner.is_blind(verdict))
+    }
+
+    fn short_of_client_certificate(node: &Node, examiner: Examiner) -> Option<Self> {
+        let Examiner { engine, pending, now, .. } = examiner;
         let (facts, name) = (engine.facts(), &node.name);
-        let stage = Self::under_way(name, Kind::Client, pending)?;
+        let stage = Self::under_way(name, Kind::Client, examiner)?;
         let reading = facts.answer(&Lookup::Heartbeat(name.clone()));
         let liveness = Liveness::of(node, reading);
         if matches!(stage, Self::Held(_, Reason::NodeExists { .. })) {
@@ -90,7 +136,8 @@ impl Stage {
         }
     }
 
-    fn under_way(name: &NodeName, kind: Kind, pending: &Pending) -> Option<Self> {
+    fn under_way(name: &NodeName, kind: Kind, examiner: Examiner) -> Option<Self> {
+        let pending = examiner.pending;
         let unissued = pending.is_unissued(name, kind).then_some(Self::Unissued(kind));
         unissued.or_else(|| pending.latest(name, kind).map(Self::of_request))
     }
@@ -108,11 +155,17 @@ impl Stage {
     pub fn remedy(&self) -> String {
         match self {
             Self::Held(_, reason) => return reason.remedy(),
-            Self::Absent => "Check the node's name, and that its kubelet runs and reaches the API server.",
+            Self::HeldByApprover(_, Said { remedy, .. }) | Self::Stuck(Finding { remedy, .. }) => remedy,
+            Self::Issued(_) => "Give its kubelet a minute.",
+            Self::Absent => "Check the node's name, and that its kubelet runs and reaches the API server with a \
+                             bootstrap token that has not expired.",
             Self::Unregistered => "Read its kubelet's log: it should create its Node within seconds.",
             Self::Unapproved(_) => "Start the approver, or pass --approve.",
             Self::Unissued(_) => "The signer is at fault: `node-approver doctor` says more.",
-            Self::NotServing(Probe::NoCertificate | Probe::Untrusted(_)) => {
+            Self::NotServing(Probe::NoCertificate) => {
+                "Restart its kubelet so that it asks. If it does not, look for certificate_manager in its log."
+            }
+            Self::NotServing(Probe::Untrusted(_)) => {
                 "Check that its kubelet has `serverTLSBootstrap: true`, and restart it so that it asks."
             }
             Self::NotServing(Probe::Unchecked(_)) => {
@@ -122,6 +175,28 @@ impl Stage {
             Self::Serving => "",
         }
         .to_owned()
+    }
+
+    /// As [`Self::remedy`], with all that the cluster adds to it.
+    #[doc(hidden)]
+    pub fn remedy_for(&self, name: &NodeName, examiner: Examiner) -> String {
+        let node = examiner.engine.facts().node(name);
+        match (self, node) {
+            (Self::Held(kind, _), _) => {
+                examiner.pending.latest(name, *kind).map(|it| examiner.remedy(it))
+            }
+            (Self::Unapproved(Kind::Client), Some(_)) => {
+                Some(format!("Start the approver, or run `node-approver recover {name}`."))
+            }
+            (Self::Unapproved(_), _) => {
+                Some(format!("Start the approver, or run `node-approver wait --approve {name}`."))
+            }
+            (Self::NotServing(probe @ Probe::Unreachable(_)), Some(node)) => {
+                examiner.health(node, probe).effect.map(|effect| effect.remedy)
+            }
+            _ => None,
+        }
+        .unwrap_or_else(|| self.remedy())
     }
 }
 
@@ -149,6 +224,14 @@ impl fmt::Display for Stage {
                 f.write_str("presents no serving certificate, and has no request pending")
             }
             Self::Serving => f.write_str("serves"),
+            Self::Issued(Kind::Client) => f.write_str(
+                "presents no serving certificate yet, but has just got its client certificate",
+            ),
+            Self::Issued(Kind::Serving) => f.write_str("has just got its serving certificate"),
+            Self::HeldByApprover(kind, said) => {
+                write!(f, "{kind} request waits; the approver says {}", said.reason)
+            }
+            Self::Stuck(finding) => write!(f, "{} ({})", finding.message, finding.code),
         }
     }
 }

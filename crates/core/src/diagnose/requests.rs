@@ -1,81 +1,209 @@
-//! Findings about pending requests: one for each node and kind, however often it has asked.
-
-use jiff::Timestamp;
+//! Findings about requests: one for each node and kind, however often it has asked.
 
 use super::control_plane::APPROVER_TIMEOUT;
-use super::pending::{Judged, Pending, supersedes};
-use super::{Finding, FindingCode};
-use crate::engine::Engine;
+use super::kubelet::Presented;
+use super::pending::{Judged, supersedes};
+use super::{Examiner, Finding, FindingCode};
+use crate::certificate::BACKDATING;
+use crate::engine::{Fate, Forecast, Rejection, Ruling};
+use crate::model::Kind;
+use crate::name::NodeName;
 use crate::reason::Reason;
-use crate::text::{count, duration, escaped, shell_word};
+use crate::text::{count, duration, escaped, shell_word, time};
 use crate::verdict::Outcome;
 
-pub(super) fn findings(engine: &Engine, pending: &Pending, now: Timestamp) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for group in pending.groups() {
-        for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
-            let alike: Vec<Judged> =
-                group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
-            findings.extend(match outcome {
-                Outcome::Ignore => unapproved_renewal(engine, &alike, now),
-                _ => objection(engine, &alike, now),
-            });
+impl Examiner<'_> {
+    /// Those of Nodes' rejected requests are part of their [`super::Health`].
+    pub(super) fn request_findings(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for group in self.pending.groups() {
+            for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
+                let alike: Vec<Judged> =
+                    group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
+                findings.extend(match outcome {
+                    Outcome::Ignore => self.unapproved(&alike),
+                    _ => self.objection(&alike),
+                });
+            }
         }
+        for (node, kind) in self.engine.rejected() {
+            if node.is_none_or(|node| self.engine.facts().node(node).is_none()) {
+                findings.extend(self.rejection(node, kind, None));
+            }
+        }
+        findings
     }
-    findings
-}
 
-fn objection(engine: &Engine, alike: &[Judged], now: Timestamp) -> Option<Finding> {
-    let ((newest, verdict), (oldest, _)) = (alike.first()?, alike.last()?);
-    let reason = verdict.reasons.first()?;
-    let age = duration(now.duration_since(oldest.created));
-    let (kind, name) = (newest.kind, escaped(&newest.name));
-    let requests = match alike.len() {
-        1 => format!("{kind} request {name}, {age} old"),
-        number => format!("{number} {kind} requests in {age}, the last {name}"),
-    };
-    let (code, message) = match reason {
-        Reason::NoHost { .. } if alike.len() > 1 => (
-            FindingCode::UnknownHostRetrying,
-            format!("it has asked to join {} times in {age}, but {reason}", alike.len()),
-        ),
-        Reason::NodeLockedOut { .. } => {
-            (FindingCode::NodeLockedOut, format!("{reason} ({requests})"))
+    fn objection(&self, alike: &[Judged]) -> Option<Finding> {
+        let (judged @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
+        let reason = verdict.reasons.first()?;
+        let age = duration(self.now.duration_since(oldest.created));
+        let (kind, name, node) = (newest.kind, escaped(&newest.name), newest.node.clone());
+        let requests = match alike.len() {
+            1 => format!("{kind} request {name}, {age} old"),
+            number => format!("{number} {kind} requests in {age}, the last {name}"),
+        };
+        if let Some(said) = self.approver_says(judged).filter(|_| self.is_blind(verdict)) {
+            let message = format!("the approver says {} ({requests})", said.reason);
+            let finding = Finding::new(FindingCode::RequestHeld, message, said.remedy);
+            return Some(Finding { reason: Some(said.code), node, ..finding });
         }
-        _ if verdict.outcome == Outcome::Refuse => {
-            (FindingCode::RequestRefused, format!("{reason} ({requests})"))
-        }
-        _ => (FindingCode::RequestHeld, format!("{reason} ({requests})")),
-    };
-    let remedy = reason.remedy_under(engine.configuration(), newest);
-    let remedy = match verdict.reasons.len() - 1 {
-        0 => remedy,
-        more => format!(
-            "{remedy} `node-approver explain {}` shows {}.",
-            shell_word(&newest.name),
-            count(more, "more reason")
-        ),
-    };
-    Some(Finding { code, reason: Some(reason.code()), node: newest.node.clone(), message, remedy })
-}
+        let (code, message) = match reason {
+            Reason::NoHost { .. } if alike.len() > 1 => (
+                FindingCode::UnknownHostRetrying,
+                format!("it has asked to join {} times in {age}, but {reason}", alike.len()),
+            ),
+            Reason::NodeLockedOut { .. } => {
+                (FindingCode::NodeLockedOut, format!("{reason} ({requests})"))
+            }
+            _ if verdict.outcome == Outcome::Refuse => {
+                (FindingCode::RequestRefused, format!("{reason} ({requests})"))
+            }
+            _ => (FindingCode::RequestHeld, format!("{reason} ({requests})")),
+        };
+        let remedy = match (self.remedy(judged), verdict.reasons.len() - 1) {
+            (remedy, 0) => remedy,
+            (remedy, more) => format!(
+                "{remedy} `node-approver explain {}` shows {}.",
+                shell_word(&newest.name),
+                count(more, "more reason")
+            ),
+        };
+        Some(Finding { code, reason: Some(reason.code()), node, message, remedy })
+    }
 
-/// Renewals of client certificates are kube-controller-manager's to approve.
-fn unapproved_renewal(engine: &Engine, alike: &[Judged], now: Timestamp) -> Option<Finding> {
-    let (request, _) = alike.iter().find(|(request, _)| request.is_from_its_node())?;
-    let node = engine.facts().node(request.node.as_ref()?)?;
-    let waited = now.duration_since(request.created);
-    // The kubelet gives up on a request after a while, and a later one may have been granted.
-    let client = engine.facts().record(node).and_then(|record| record.client);
-    let is_superseded = client.is_some_and(|client| supersedes(client, request));
-    (waited > APPROVER_TIMEOUT && !is_superseded).then(|| {
+    /// Client requests that are kube-controller-manager's to approve.
+    fn unapproved(&self, alike: &[Judged]) -> Option<Finding> {
+        let renewal = alike.iter().find(|(request, _)| request.is_from_its_node());
+        let client = &self.engine.settings().policy.client;
+        let join = || alike.iter().find(|(request, _)| request.is_from_a_bootstrapper(client));
+        let (request, _) = renewal.or_else(join)?;
+        let (name, facts) = (request.node.as_ref()?, self.engine.facts());
+        let waited = self.now.duration_since(request.created);
+        // The kubelet gives up on a request after a while, and a later one may have been granted.
+        let client = facts.node(name).and_then(|node| facts.record(node)?.client);
+        if waited <= APPROVER_TIMEOUT
+            || client.is_some_and(|client| supersedes(client, request))
+            || (renewal.is_some() && facts.node(name).is_none())
+            || self.pending.is_unregistered(name)
+        {
+            return None;
+        }
+        let (code, what, group, role) = match renewal {
+            Some(_) => {
+                (FindingCode::RenewalNotApproved, "the renewal", "system:nodes", "selfnodeclient")
+            }
+            None => {
+                (FindingCode::JoinNotApproved, "the request", "system:bootstrappers", "nodeclient")
+            }
+        };
         let message = format!(
-            "the renewal {} of its client certificate has waited {} for kube-controller-manager",
+            "{what} {} of its client certificate has waited {} for kube-controller-manager",
             escaped(&request.name),
             duration(waited)
         );
-        let remedy = "Check that kube-controller-manager runs its csrapproving controller, and that the group \
-                      system:nodes is bound to the ClusterRole \
-                      system:certificates.k8s.io:certificatesigningrequests:selfnodeclient.";
-        Finding::new(FindingCode::RenewalNotApproved, message, remedy).about(&node.name)
-    })
+        let remedy = format!(
+            "Check that kube-controller-manager runs its csrapproving controller, and that the group \
+             {group} is bound to the ClusterRole \
+             system:certificates.k8s.io:certificatesigningrequests:{role}."
+        );
+        Some(Finding::new(code, message, remedy).about(name))
+    }
+
+    /// That the node's last request was denied, has failed or is redacted, unless it has a newer
+    /// certificate.
+    pub(super) fn rejection(
+        &self,
+        name: Option<&NodeName>,
+        kind: Kind,
+        presented: Option<&Presented>,
+    ) -> Option<Finding> {
+        let Rejection { name: request, created, fate, ruling, count, is_from_its_node } =
+            self.engine.rejection(name, kind)?;
+        let facts = self.engine.facts();
+        if let Some(node) = name.and_then(|name| facts.node(name)) {
+            let presented =
+                presented.filter(|it| kind == Kind::Serving && it.certificate.node().is_some());
+            let lifetimes =
+                [facts.lifetime(node, kind), presented.map(|it| it.certificate.lifetime())];
+            let is_superseded = lifetimes
+                .iter()
+                .flatten()
+                .any(|it| created.duration_since(it.not_before) < BACKDATING);
+            // A bootstrap request in a live node's name is an impostor's, and rightly denied.
+            let is_anothers = *fate == Fate::Denied && !is_from_its_node && !self.is_silent(node);
+            if is_superseded || is_anothers {
+                return None;
+            }
+        }
+        let request = format!("{} of {}", escaped(request), time(*created));
+        let which = match count {
+            1 => format!("the {kind} request {request}"),
+            _ => format!("the last of {count} {kind} requests, {request},"),
+        };
+        let (code, message, remedy) = match fate {
+            Fate::Denied => (
+                FindingCode::RequestDenied,
+                format!("{which} was denied{ruling}"),
+                match ruling.reason.as_str() {
+                    "NodeCSRDeny" => {
+                        "node-approver denied it, under `deny: true`. The rest of its message \
+                                      has the remedy: `kubectl get csr -o yaml` shows it."
+                    }
+                    _ => {
+                        "Mend what that message names, or stop that approver: a denial is final, \
+                          whatever others would decide. The kubelet asks again within a minute."
+                    }
+                },
+            ),
+            Fate::Failed => (
+                FindingCode::RequestFailed,
+                format!("{which} was approved, and then marked Failed{ruling}"),
+                "The signer takes only a kubelet's subject, names and usages. Mend the program that \
+                 asked, and find out who approved it.",
+            ),
+            Fate::Redacted => (
+                FindingCode::RequestRedacted,
+                match ruling.message.as_str() {
+                    "" => format!("{which} is pending, and its content is redacted"),
+                    said => {
+                        format!("{which} is pending and redacted; the approver says \"{said}\"")
+                    }
+                },
+                "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
+                 holds no secret.",
+            ),
+        };
+        Some(Finding { node: name.cloned(), ..Finding::new(code, message, remedy) })
+    }
+
+    /// A request that is held already says the same.
+    pub(super) fn renewal_finding(&self, forecast: &Forecast) -> Option<Finding> {
+        let Forecast { request, verdict, .. } = forecast;
+        let node = request.node.as_ref().filter(|_| forecast.would_wait())?;
+        let pending = self.pending.latest(node, Kind::Serving);
+        if pending.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
+            return None;
+        }
+        let fate = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
+        let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::to_string));
+        let message = format!("its next serving request would be {fate}: {}", reasons.join("; "));
+        let finding =
+            Finding::new(FindingCode::RenewalWouldWait, message, self.remedy((request, verdict)));
+        Some(Finding { reason: verdict.reasons.first().map(Reason::code), ..finding.about(node) })
+    }
+}
+
+/// ` by kubectl (KubectlDeny: "...")`, as far as it is known.
+impl std::fmt::Display for Ruling {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.by.is_empty() {
+            write!(f, " by {}", self.by)?;
+        }
+        match (self.reason.as_str(), self.message.as_str()) {
+            ("", "") => Ok(()),
+            (reason, "") => write!(f, " ({reason})"),
+            (reason, message) => write!(f, " ({reason}: \"{message}\")"),
+        }
+    }
 }

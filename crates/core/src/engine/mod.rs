@@ -1,7 +1,9 @@
 //! The engine behind every command: facts go in, and the verdicts they change come out.
 
+mod forecast;
 mod history;
 mod pending;
+mod rejections;
 mod requests;
 mod signer;
 
@@ -10,7 +12,9 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use forecast::Forecast;
 pub use pending::{CsrId, PendingCsr};
+pub use rejections::{Fate, Rejection, Ruling};
 pub use signer::SignerState;
 
 use crate::approval::Approval;
@@ -26,6 +30,10 @@ use crate::verdict::Verdict;
 
 /// A working signer issues within this time.
 pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+
+/// Why a command goes without an inventory that the approver reads.
+pub const IN_ANOTHER_CLUSTER: &str =
+    "it is in another cluster; pass --config with a kubeconfig for that";
 
 /// That a request has been decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +52,8 @@ pub struct Engine {
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<Key>>,
     waiting: history::Waiting,
+    /// `None` unless a command has asked for them.
+    rejections: Option<rejections::Rejections>,
     signer: signer::Signer,
     wanted: BTreeSet<Lookup>,
     last_looked: Timestamp,
@@ -60,6 +70,7 @@ impl Engine {
             pending: Default::default(),
             unconfirmed: None,
             waiting: Default::default(),
+            rejections: None,
             signer: Default::default(),
             wanted: BTreeSet::new(),
             last_looked: Timestamp::MIN,
@@ -87,9 +98,13 @@ impl Engine {
         if !self.operator.hosts.is_empty() {
             declared.push((Source::Operator, &self.operator.hosts));
         }
-        let sources: Vec<_> =
-            self.config.sources().chain(declared.iter().map(|(s, _)| s.clone())).collect();
+        let unseen = self.config.unseen.iter().cloned().map(Source::Inventory);
+        let own = declared.iter().map(|(s, _)| s.clone()).chain(unseen.clone());
+        let sources: Vec<_> = self.config.sources().chain(own).collect();
         self.facts.keep_sources(&sources, &mut touched);
+        for source in unseen {
+            self.facts.apply(Update::Failing(source, IN_ANOTHER_CLUSTER.to_owned()), &mut touched);
+        }
         for (source, hosts) in declared {
             self.facts.apply(Update::Listing(source.clone()), &mut touched);
             for host in hosts {
@@ -112,6 +127,7 @@ impl Engine {
             Update::Remove(Source::Requests, name) => {
                 self.settle(&name, &mut touched);
                 self.facts.records.requests.remove(&IndexKey::of_text(&name));
+                self.rejections.iter_mut().for_each(|all| all.retain(|_, it| it.name != name));
             }
             update => {
                 let is_ca = *update.source() == Source::KubeletCa;

@@ -16,6 +16,7 @@ impl Engine {
     pub(super) fn begin_request_list(&mut self) {
         self.unconfirmed = Some(self.all_pending().map(|p| p.request.name.clone()).collect());
         self.facts.backlog = Default::default();
+        self.rejections.iter_mut().for_each(|rejections| rejections.clear());
         self.facts.records.requests.clear();
         self.facts.challenges.clear();
     }
@@ -38,6 +39,7 @@ impl Engine {
         match &csr.state {
             CsrState::Pending => self.pending.put(csr, now),
             CsrState::Denied | CsrState::Failed | CsrState::Deleting => {
+                self.note_rejection(&csr);
                 self.settle(&csr.name, touched);
             }
             CsrState::Challenged(challenge) => {

@@ -68,7 +68,8 @@ pub struct Csr {
     /// The value of [`REASON_ANNOTATION`].
     pub published_reason: Option<String>,
     /// What a write must send back so as to erase nothing, kept for pending requests only: the
-    /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`.
+    /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`. For a
+    /// denied or failed request, who said so and why: `{"by":..,"reason":..,"message":..}`.
     pub envelope: Box<str>,
 }
 

@@ -3,6 +3,7 @@
 //! Every node can read the annotation, so no message lists another host's addresses. Messages do
 //! not change with the time, since each change costs a write.
 
+mod advice;
 mod code;
 mod flags;
 pub(crate) mod hint;
@@ -20,6 +21,7 @@ pub(crate) use code::codes;
 #[doc(hidden)]
 pub use flags::MAX_EXPIRATION_SECONDS;
 pub use proof::{MissingProof, ProofError};
+pub(crate) use remedy::open_window;
 
 use crate::model::{Host, Source};
 use crate::name::{DnsName, Name, NodeName};
@@ -262,6 +264,15 @@ impl Objection {
             Self::HostHasNoAddresses { .. } => Code::HostHasNoAddresses,
             Self::NotOnHost { .. } => Code::NameNotOnHost,
             Self::NoWitness { .. } => Code::NoWitness,
+        }
+    }
+
+    /// The other Node that stands in the way.
+    pub(crate) fn rival(&self) -> Option<&NodeName> {
+        match self {
+            Self::Taken(Owner::NodeNamedSo(other) | Owner::NodeUsingIt(other))
+            | Self::Contested { with: other } => Some(other),
+            _ => None,
         }
     }
 

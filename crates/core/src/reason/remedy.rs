@@ -4,6 +4,7 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
+use crate::certificate::NODE_USER_PREFIX;
 use crate::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
 use crate::name::{Name, NodeName};
 use crate::record::{RecordError, object_name_of};
@@ -18,8 +19,18 @@ impl Reason {
             Self::Malformed(_) => {
                 "No kubelet sends such a request. Find out who did, and delete it.".into()
             }
-            Self::LifetimeTooLong { .. } => {
-                "Ask again with a smaller spec.expirationSeconds, or raise maxLifetime.".into()
+            Self::LifetimeTooLong { asked, .. } => format!(
+                "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: \
+                 {}s`.",
+                asked.as_secs()
+            ),
+            Self::NotABootstrapper { username } | Self::NotTheNode { username, .. }
+                if username.starts_with(NODE_USER_PREFIX) =>
+            {
+                "A node asks in another's name: its hostname has changed, or it was cloned with its \
+                 credentials. Restore the name with its kubelet's --hostname-override, or empty \
+                 /var/lib/kubelet/pki and let it join anew."
+                    .into()
             }
             Self::NotABootstrapper { .. } => {
                 "If nodes really join as this identity, add it to client.requesters. Otherwise \
@@ -28,7 +39,7 @@ impl Reason {
             }
             Self::NotTheNode { .. } => {
                 "Only a node may ask for its serving certificate. Have the requester use another \
-                 signer, and delete the request."
+                 signer, and delete the request. If it is a kubelet, give it its node's own credential."
                     .into()
             }
             Self::SourceUnknown(_) => {
@@ -38,7 +49,8 @@ impl Reason {
             }
             Self::NoHost { node, asked } => format!(
                 "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \
-                 joinUntil: {}}}]`. If no such host should exist, shut it down.",
+                 joinUntil: {}}}]`, with its IP addresses under `addresses`, which its serving \
+                 certificate will need. If no such host should exist, shut it down.",
                 suggested_end(*asked)
             ),
             Self::NearHost { domain, .. } => add_domain(domain),
@@ -54,8 +66,9 @@ impl Reason {
                 "Shut the instance down, or create a new Machine for it.".into()
             }
             Self::HostHasNode { node, .. } => format!(
-                "One host is one node. If it has been renamed, run `kubectl delete node {node}`; \
-                 otherwise find out who asked."
+                "One host is one node. If its hostname has changed, set it back to {node}, or use its \
+                 kubelet's --hostname-override; otherwise find out who asked.{}",
+                if_gone(node)
             ),
             Self::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
                 format!("If it should join, {}.", open_window(host, *closed))
@@ -69,8 +82,10 @@ impl Reason {
                 open_window(host, *created)
             ),
             Self::NodeExists { node } => format!(
-                "If the host was reinstalled, run `kubectl delete node {node}`. If not, someone \
-                 else holds the bootstrap credential: replace it."
+                "If {node} is running, a second machine has its name, such as a clone: change that \
+                 one's hostname, or its kubelet's --hostname-override. If there is none, someone else \
+                 holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
+                 it counts as silent within a minute, and this reason changes."
             ),
             Self::Abandoned | Self::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
                 "The kubelet asks again within 15 minutes, or at once if restarted.".into()
@@ -109,15 +124,13 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
              ['{}']}}`, or wider. Otherwise find out why node {node} lists it.",
             name.as_ip().map(|address| IpNet::from(address).to_string()).unwrap_or_default()
         ),
-        Objection::Taken(Owner::NodeNamedSo(other)) => format!(
-            "Stop node {node} from listing it, or, if that Node is stale, run `kubectl delete node \
-             {other}`."
+        Objection::Taken(Owner::NodeNamedSo(_)) => format!(
+            "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
+             --node-ip, so that it no longer lists this.{}",
+            or_if_stale(objection)
         ),
-        Objection::Taken(Owner::NodeUsingIt(other)) | Objection::Contested { with: other } => {
-            format!("If that Node is stale, run `kubectl delete node {other}`. {}", share(name))
-        }
-        Objection::Taken(Owner::Host(host)) => {
-            format!("If {host} is stale, delete or correct it. {}", share(name))
+        Objection::Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Objection::Contested { .. } => {
+            format!("{} {}{}", own_address(node), share(name), or_if_stale(objection))
         }
         Objection::Taken(Owner::Egress(_)) => {
             format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
@@ -174,19 +187,38 @@ fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {
     }
 }
 
+pub(super) fn own_address(node: &NodeName) -> String {
+    format!(
+        "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
+         --node-ip."
+    )
+}
+
+pub(super) fn or_if_stale(objection: &Objection) -> String {
+    match objection {
+        Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
+        other => other.rival().map(if_gone).unwrap_or_default(),
+    }
+}
+
+/// Only a command can tell whether that Node heartbeats, so only a command advises deleting it.
+fn if_gone(other: &NodeName) -> String {
+    format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
+}
+
 fn share(name: &Name) -> String {
-    format!("If nodes share it, set `serving: {{sharedAddresses: ['{name}']}}`.")
+    format!("If nodes share it on purpose, add `serving: {{sharedAddresses: ['{name}']}}`.")
 }
 
 fn add_domain(domain: &str) -> String {
-    format!("If both names are one host, set `domains: [{domain}]`.")
+    format!("If both names are one host, add `domains: [{domain}]`.")
 }
 
 fn suggested_end(from: Timestamp) -> String {
     time(from.checked_add(SUGGESTED_WINDOW).unwrap_or(from))
 }
 
-fn open_window(host: &Host, from: Timestamp) -> String {
+pub(crate) fn open_window(host: &Host, from: Timestamp) -> String {
     let until = suggested_end(from);
     if host.api == HostApi::Declared {
         return format!("set `joinUntil: {until}` on {host}");

@@ -35,6 +35,8 @@ pub struct Configuration {
     pub dns_search: bool,
     /// `remedies: kubelet-csr-approver`.
     pub remedies_in_flags: bool,
+    /// Never from a file: the approver's inventories that a command has no way to. They stay unknown.
+    pub unseen: Vec<Arc<Inventory>>,
     /// `keys` and `requester` under `hosts`, by the host's name.
     pub enrolments: HashMap<Arc<str>, Arc<Enrolment>>,
     /// Those of the inventories that have `bindTokens`.

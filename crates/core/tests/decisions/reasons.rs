@@ -40,6 +40,7 @@ fn about_requests() -> Vec<Row> {
         (LifetimeTooLong { asked: days(9), limit: days(2) }, "9d, past maxLifetime of 2d", "raise"),
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
+        (NotABootstrapper { username: "system:node:b".into() }, "node:b", "--hostname-override"),
         (Abandoned, "this old", "asks again"),
         (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
@@ -59,7 +60,7 @@ fn about_joining() -> Vec<Row> {
         (NearMachineName { node: node(), host: host() }, "fleet/m", "matchMachineName: true"),
         (AmbiguousHost { node: node(), hosts: vec![host(), host()] }, "m, Machine", "stale"),
         (HostNotLive { host: failed }, "fleet/m has failed", "new Machine"),
-        (HostHasNode { host: host(), node: node() }, "as n.example", "delete node n.example"),
+        (HostHasNode { host: host(), node: node() }, "as n.example", "set it back to n.example"),
         (HostHadNode { host: host(), node: node(), asked }, "deleted Node n.example", annotate),
         (JoinWindowClosed { host: host(), asked, closed: Some(at(-1)) }, "23:59:59Z", annotate),
         (
@@ -68,7 +69,7 @@ fn about_joining() -> Vec<Row> {
             "joinUntil: 2027-01-01T02:00:00Z",
         ),
         (RequestPredatesHost { host: host(), asked, created: at(59) }, "00:00:59Z", annotate),
-        (NodeExists { node: node() }, "Node n.example exists", "delete node n.example"),
+        (NodeExists { node: node() }, "Node n.example exists", "change that one's hostname"),
     ]
 }
 
@@ -155,6 +156,7 @@ fn every_reason_names_its_value_and_a_remedy_and_no_other_address() {
         assert!(remedy.contains(in_remedy), "{remedy:?} lacks {in_remedy:?}");
         assert!(reason.name().is_none() || message.contains(ASKED), "{message}");
         assert!(!format!("{message}{remedy}").contains(char::is_control), "{message:?}");
+        assert!(!remedy.contains("delete node"), "it may be heartbeating: {remedy}");
         assert_shows_no_other_address(reason, &asked);
     }
     let codes: BTreeSet<Code> = rows.iter().map(|(reason, ..)| reason.code()).collect();

@@ -143,7 +143,7 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
         ("a a1 a2", &["--allowed-dns-names to 3"]),
         ("192.0.2.9", &["--api-endpoint-nodes"]),
         ("a 192.0.2.1", &["dnsConfig"]),
-        ("192.0.2.7", &["sharedAddresses", "has no flag"]),
+        ("192.0.2.7", &["--node-ip", "sharedAddresses", "has no flag"]),
     ] {
         let name = world.serving("a", names);
         let request = &world.engine.pending_named(&name).unwrap().request;

@@ -1,21 +1,25 @@
 //! An engine that has decided everything, from the cluster or from a dump.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use node_approver_cluster::api::Api;
 use node_approver_cluster::snapshot;
+use node_approver_cluster::sources::Reader;
 use node_approver_cluster::status::Status;
 use node_approver_core::diagnose::Unchecked;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, Lookup, Object, Source, Update};
-use node_approver_core::text::{count, list};
+use node_approver_core::settings::Configuration;
+use node_approver_core::text::{count, list, time};
 use node_approver_core::verdict::Outcome;
 
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, own_settings};
 use crate::cli::{DEFAULT_NAMESPACE, Global, ReportArgs};
 use crate::dump::{self, Dump, Kind};
+use crate::render::{Page, STRONG};
+use crate::terminal;
 
 pub struct Evidence {
     pub engine: Engine,
@@ -26,7 +30,7 @@ pub struct Evidence {
 }
 
 pub enum Origin {
-    Cluster(Api),
+    Cluster(Reader),
     Dump(Box<Dump>),
 }
 
@@ -37,15 +41,44 @@ impl Evidence {
         arguments: &ReportArgs,
         on_request: impl FnMut(&Csr),
     ) -> Result<Self> {
+        Self::gather_for(global, arguments, None, on_request).await
+    }
+
+    /// The engine also gets the sources that `other` needs.
+    pub async fn gather_for(
+        global: &Global,
+        arguments: &ReportArgs,
+        other: Option<&Configuration>,
+        on_request: impl FnMut(&Csr),
+    ) -> Result<Self> {
         if !arguments.from.is_empty() {
-            return from_dump(global, &arguments.from, arguments.at, on_request);
+            return from_dump(global, arguments, other, on_request);
         }
         let (api, setup) = Setup::live(global).await?;
         let setup = setup.or_deployed(global, &api).await?;
         let now = Timestamp::now();
-        let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(now));
-        snapshot::take(api.clone(), &setup.namespace, &mut engine, now).await?;
-        Ok(Self { engine, now, origin: Origin::Cluster(api), setup })
+        let mut engine = engine(&setup, other, now);
+        let reader = snapshot::take(api, &setup.namespace, &mut engine, now).await?;
+        Ok(Self { engine, now, origin: Origin::Cluster(reader), setup })
+    }
+
+    pub fn is_dump(&self) -> bool {
+        matches!(self.origin, Origin::Dump(_))
+    }
+
+    /// These gaps and the setup's, each once.
+    pub fn with_gaps(&self, mut gaps: Vec<Unchecked>) -> Vec<Unchecked> {
+        gaps.retain(|gap| !self.setup.gaps.contains(gap));
+        [gaps, self.setup.gaps.clone()].concat()
+    }
+
+    /// One that begins with a dump's time.
+    pub fn page(&self) -> Page {
+        let mut page = Page::new(terminal::width());
+        if self.is_dump() {
+            page.item(0, STRONG, "Dump      ", &format!("as of {}", time(self.now)));
+        }
+        page
     }
 
     /// Whether part of the input could not be read.
@@ -54,13 +87,29 @@ impl Evidence {
     }
 }
 
+/// `started` stands in for an unknown start of the approver.
+fn engine(setup: &Setup, other: Option<&Configuration>, started: Timestamp) -> Engine {
+    let mut config = setup.config.clone();
+    if let Some(other) = other.map(|other| &other.settings) {
+        let settings = Arc::make_mut(&mut config.settings);
+        let further = other.inventories.iter().filter(|it| !settings.inventories.contains(it));
+        settings.inventories.extend(Vec::from_iter(further.cloned()));
+        settings.policy.history.enabled |= other.policy.history.enabled;
+        config.unseen.retain(|it| !other.inventories.contains(it));
+    }
+    let mut engine = Engine::start(config, setup.started.unwrap_or(started));
+    engine.keep_rejections();
+    engine
+}
+
 fn from_dump(
     global: &Global,
-    paths: &[PathBuf],
-    at: Option<Timestamp>,
+    ReportArgs { from: paths, at, .. }: &ReportArgs,
+    other: Option<&Configuration>,
     mut on_request: impl FnMut(&Csr),
 ) -> Result<Evidence> {
-    let (mut setup, mut engine, mut dump) = read_as_the_approver(global, paths, &mut on_request)?;
+    let (mut setup, mut engine, mut dump) =
+        read_as_the_approver(global, paths, other, &mut on_request)?;
     let has = |kind| dump.kinds.contains(&kind);
     if !has(Kind::Request) && !has(Kind::Node) {
         let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
@@ -88,13 +137,14 @@ fn from_dump(
 fn read_as_the_approver(
     global: &Global,
     paths: &[PathBuf],
+    also: Option<&Configuration>,
     on_request: &mut impl FnMut(&Csr),
 ) -> Result<(Setup, Engine, Dump)> {
     let own = own_settings(global)?;
     let can_repeat = paths.iter().all(|path| can_be_read_again(path));
     let namespace = global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let mut setup = Setup::new(namespace.to_owned(), own.clone(), &[])?;
-    let (mut engine, mut dump) = read(paths, &setup, on_request)?;
+    let (mut engine, mut dump) = read(paths, &setup, also, on_request)?;
 
     let mut usual = USUAL_LEASES.into_iter().filter(|_| global.namespace.is_none() && can_repeat);
     let found = usual
@@ -102,7 +152,7 @@ fn read_as_the_approver(
     if let Some((other, _)) = found.filter(|(other, _)| *other != namespace) {
         setup = Setup::new(other.to_owned(), own.clone(), &[])?;
         drop(engine);
-        (engine, dump) = read(paths, &setup, on_request)?;
+        (engine, dump) = read(paths, &setup, also, on_request)?;
     }
 
     let status = dump.status.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -110,8 +160,9 @@ fn read_as_the_approver(
     if let Some(status) = statuses.first() {
         if own.is_none() && can_repeat {
             setup = Setup::new(setup.namespace, None, &statuses)?;
+            setup.see(|inventory| dump.kinds.contains(&Kind::Host(inventory.api)));
             drop(engine);
-            (engine, dump) = read(paths, &setup, on_request)?;
+            (engine, dump) = read(paths, &setup, also, on_request)?;
         } else {
             setup.lease.clone_from(&status.lease);
             let gap = configuration_gap("it cannot be taken from a stream");
@@ -128,17 +179,20 @@ fn can_be_read_again(path: &Path) -> bool {
 fn read(
     paths: &[PathBuf],
     setup: &Setup,
+    other: Option<&Configuration>,
     on_request: &mut impl FnMut(&Csr),
 ) -> Result<(Engine, Dump)> {
     // With no known start, automatic recovery is judged as if the approver had just started.
-    let mut engine = Engine::start(setup.config.clone(), setup.started.unwrap_or(Timestamp::MAX));
-    let dump = dump::all_updates(paths, &setup.config, &setup.namespace, |update| {
+    let mut engine = engine(setup, other, Timestamp::MAX);
+    let config = engine.configuration().clone();
+    let (dump, redacted) = dump::all_updates(paths, &config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }
         // The dump's time is known only at its end, and nothing is decided before then.
         engine.apply(update, Timestamp::UNIX_EPOCH);
     })?;
+    redacted.iter().for_each(|csr| engine.note_rejection(csr));
     Ok((engine, dump))
 }
 

@@ -1,8 +1,10 @@
 //! `explain`: the verdicts on pending requests, name by name.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use node_approver_cluster::snapshot;
-use node_approver_core::diagnose::{Judged, Pending, Unchecked, unread_sources};
+use node_approver_core::diagnose::{
+    Diagnosis, FindingCode, Judged, Pending, Stage, unread_sources,
+};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Csr;
 use node_approver_core::name::NodeName;
@@ -12,7 +14,7 @@ use serde_json::{Value, json};
 use super::Status;
 use super::evidence::{Evidence, Origin};
 use crate::cli::{ExplainArgs, Format, Global, node_argument};
-use crate::render::diagnosis::show_unchecked;
+use crate::render::diagnosis::{show_findings, show_unchecked};
 use crate::render::verdicts::{Settled, show_all};
 use crate::render::{DOUBTFUL, PLAIN, Page, json};
 use crate::terminal;
@@ -42,13 +44,11 @@ impl Subject {
     }
 
     /// A bare name that is no pending request's may be a node's.
-    fn or_node(self, engine: &Engine, pending: &Pending) -> Self {
+    fn or_node(self, evidence: &Evidence) -> Self {
         let Self::Request(name) = &self else { return self };
-        let node = node_argument(name).ok().filter(|node| {
-            engine.pending_named(name).is_none()
-                && (engine.facts().node(node).is_some()
-                    || pending.nodes().any(|asker| asker == node))
-        });
+        let node = node_argument(name)
+            .ok()
+            .filter(|node| evidence.engine.pending_named(name).is_none() && evidence.knows(node));
         node.map_or(self, Self::Node)
     }
 
@@ -60,6 +60,17 @@ impl Subject {
                 engine.backlog().iter().filter(|each| each.node.as_ref() == Some(node)).count()
             }
             Self::Request(_) => 0,
+        }
+    }
+
+    /// Which of `doctor`'s findings add to the verdicts.
+    fn is_told_of(&self, code: FindingCode, has_node: bool) -> bool {
+        use FindingCode::*;
+        match code {
+            RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
+            RequestDenied | RequestFailed | RequestRedacted => true,
+            SignerExpired | ConfigInvalid => matches!(self, Self::Node(_)),
+            _ => has_node && matches!(self, Self::Node(_)),
         }
     }
 
@@ -80,41 +91,58 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
             in_dump = Some(csr.clone());
         }
     };
-    let evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
-    let pending = Pending::of(&evidence.engine);
-    let subject = subject.or_node(&evidence.engine, &pending);
+    let mut evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
+    let subject = subject.or_node(&evidence);
+    let node = if let Subject::Node(node) = &subject { Some(node) } else { None };
+    let mut scope = evidence.scope(node.cloned())?;
+    let seen = match node {
+        Some(_) => evidence.observe(&mut scope).await,
+        None => evidence.observe_approver().await,
+    };
+    let Evidence { engine, now, .. } = &evidence;
+    let pending = Pending::of(engine);
+    let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
     let requests: Vec<Judged> =
         pending.groups().flatten().filter(|judged| subject.covers(judged)).copied().collect();
-    let settled = match requests.is_empty() {
-        true => find_settled(&subject, &evidence, in_dump).await?,
-        false => None,
+    let settled = match &subject {
+        Subject::Request(name) if requests.is_empty() => {
+            Some(find_settled(name, &evidence, in_dump).await?)
+        }
+        _ => None,
     };
-    let unissued = subject.unissued(&evidence.engine);
+    let unissued = subject.unissued(engine);
     let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
-    let mut gaps: Vec<Unchecked> = evidence.setup.gaps.clone();
+    let Diagnosis { mut findings, unchecked, .. } = match subject {
+        Subject::Request(_) => Diagnosis::default(),
+        _ => Diagnosis::within(&scope, engine, &seen, *now),
+    };
+    findings.retain(|finding| subject.is_told_of(finding.code, finding.node.is_some()));
     // An unread source matters here only as the possible cause of a hold.
-    gaps.extend(unread_sources(&evidence.engine).into_iter().filter(|_| is_any_held));
+    let unread = unread_sources(engine).into_iter().filter(|_| is_any_held).collect();
+    let gaps = evidence.with_gaps(if node.is_some() { unchecked } else { unread });
 
     if arguments.report.output == Format::Json {
-        let requests =
-            requests.iter().map(|it| json::request(*it, evidence.engine.configuration()));
+        let requests = requests.iter().map(|it| json::request(*it, examiner));
         let requests = requests.chain(settled.iter().map(json::settled));
         terminal::print_json(&json!({
             "requests": Value::from_iter(requests),
             "unissued": unissued,
+            "findings": Value::from_iter(findings.iter().map(json::finding)),
             "unchecked": json::unchecked(&gaps),
         }))?;
     } else {
         let mut page = Page::new(terminal::width());
-        match (&settled, &subject) {
+        match (&settled, node) {
             (Some(settled), _) => settled.show(&mut page),
-            (None, _) if !requests.is_empty() => {
-                show_all(&mut page, &requests, &evidence.engine, evidence.now)
+            (None, _) if !requests.is_empty() => show_all(&mut page, &requests, examiner),
+            (None, _) if findings.iter().any(|it| it.code == FindingCode::RequestRedacted) => {}
+            (None, Some(node)) => {
+                let stage = Stage::of(node, engine, &pending, Some(seen.probe(node)), *now);
+                let serves = stage == Stage::Serving && findings.is_empty();
+                let also = if serves { " Its kubelet serves." } else { "" };
+                page.say(0, PLAIN, &format!("Node {node} has no pending requests.{also}"));
             }
-            (None, Subject::Node(node)) => {
-                page.say(0, PLAIN, &format!("Node {node} has no pending requests."))
-            }
-            (None, _) => page.say(0, PLAIN, "There are no pending requests."),
+            (None, None) => page.say(0, PLAIN, "There are no pending requests."),
         }
         if unissued > 0 {
             let requests = count(unissued, "approved request");
@@ -122,32 +150,24 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
                 format!("The signer is yet to issue {requests}: see `node-approver doctor`.");
             page.say(0, DOUBTFUL, &text);
         }
+        show_findings(&mut page, &findings);
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
     }
-    Ok(Status::well_if(!is_any_held && !evidence.is_damaged()))
+    // A request that is on its way answers for what its node lacks meanwhile.
+    let is_on_its_way = unissued > 0 || !requests.is_empty();
+    let is_found = findings.iter().any(|finding| match finding.code {
+        FindingCode::NoServingCertificate | FindingCode::CertificateExpiring => !is_on_its_way,
+        code => node.is_some() && finding.node.is_some() && code.is_failure(),
+    });
+    Ok(Status::well_if(!is_any_held && !is_found && !evidence.is_damaged()))
 }
 
-/// With nothing pending for the subject: what has become of it. Fails if there is no such thing.
-async fn find_settled(
-    subject: &Subject,
-    evidence: &Evidence,
-    in_dump: Option<Csr>,
-) -> Result<Option<Settled>> {
-    let facts = evidence.engine.facts();
-    let name = match subject {
-        Subject::Node(node)
-            if facts.node(node).is_none() && subject.unissued(&evidence.engine) == 0 =>
-        {
-            bail!("there is no Node {node}, and no pending request for one")
-        }
-        Subject::All | Subject::Node(_) => return Ok(None),
-        Subject::Request(name) => name,
-    };
+/// What has become of a request that is not pending. Fails if there is no such thing.
+async fn find_settled(name: &str, evidence: &Evidence, in_dump: Option<Csr>) -> Result<Settled> {
     let csr = match &evidence.origin {
-        Origin::Cluster(api) => snapshot::request(api, name).await?,
+        Origin::Cluster(reader) => snapshot::request(reader.api(), name).await?,
         Origin::Dump(_) => in_dump,
     };
-    let csr = csr.with_context(|| format!("there is no request or node {}", quoted(name)))?;
-    Ok(Some(Settled::of(&csr)))
+    Ok(Settled::of(&csr.with_context(|| format!("there is no request or node {}", quoted(name)))?))
 }

@@ -10,9 +10,9 @@ use node_approver_cluster::api::Api;
 use node_approver_cluster::controller::{Controller, Report, WriteMode};
 use node_approver_cluster::lease::Election;
 use node_approver_cluster::probe::Prober;
-use node_approver_cluster::snapshot::{check_access, check_essentials};
+use node_approver_cluster::snapshot::{check_access, check_essentials, heartbeats};
 use node_approver_core::Operator;
-use node_approver_core::diagnose::{Pending, Probe, Stage};
+use node_approver_core::diagnose::{Pending, Presence, Probe, Scope, Stage};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Lookup;
 use node_approver_core::name::NodeName;
@@ -20,9 +20,10 @@ use node_approver_core::verdict::Outcome;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
+use super::observe::find_approver;
 use super::setup::Setup;
 use crate::cli::FollowArgs;
-use crate::render::progress::Progress;
+use crate::render::progress::{Progress, serving};
 use crate::terminal;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -45,6 +46,9 @@ pub struct Follower {
     pub progress: Progress,
     /// Held so that the controller may write.
     _election: Election,
+    api: Api,
+    /// Its namespace, and the name of its Lease.
+    approver: (String, Option<String>),
     prober: Prober,
     looks: HashMap<NodeName, Looks>,
     probes: JoinSet<(NodeName, Arc<str>, Probe)>,
@@ -69,6 +73,7 @@ impl Follower {
         let election = Election::unopposed();
         // Only the approver itself recovers automatically, so its start does not matter here.
         let mut engine = Engine::start(setup.config, Timestamp::now());
+        engine.keep_rejections();
         engine.set_operator(Operator { is_present: true, ..operator });
         let controller = Controller::start(
             api.clone(),
@@ -83,7 +88,9 @@ impl Follower {
             controller,
             progress: Progress::new(arguments.output),
             _election: election,
-            prober: Prober::new(api, setup.is_ca_guessed),
+            prober: Prober::new(api.clone(), setup.is_ca_guessed),
+            api,
+            approver: (setup.namespace, setup.lease),
             looks: HashMap::new(),
             probes: JoinSet::new(),
             ticks,
@@ -153,25 +160,47 @@ impl Follower {
 
     /// Where each of the nodes stands. Starts a look at those that are due for one.
     pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
-        let nodes: Vec<NodeName> = nodes.into_iter().collect();
-        nodes.iter().for_each(|node| self.look_at(node));
         let (engine, now) = (self.engine(), Timestamp::now());
         let pending = Pending::of(engine);
         let stage_of = |node: NodeName| {
-            let probe = self.looks.get(&node).and_then(|looks| looks.latest.as_ref());
+            let uid = engine.facts().node(&node).map(|node| &node.uid);
+            let looks = self.looks.get(&node).filter(|looks| Some(&looks.uid) == uid);
+            let probe = looks.and_then(|looks| looks.latest.as_ref());
             let stage = Stage::of(&node, engine, &pending, probe, now);
             (node, stage)
         };
-        nodes.into_iter().map(stage_of).collect()
+        let stages: Stages = nodes.into_iter().map(stage_of).collect();
+        for (node, stage) in &stages {
+            self.look_at(node, *stage == Stage::Serving);
+        }
+        stages
     }
 
-    /// Sees the approvals under way through.
-    pub async fn stop(self) -> Progress {
+    /// Reads the Leases of the Nodes that may be silent.
+    pub async fn listen_to_all(&mut self) {
+        let now = Timestamp::now();
+        let answers = heartbeats(&self.api, self.engine(), now).await;
+        self.controller.update(|engine| answers.into_iter().for_each(|it| engine.answer(it, now)));
+    }
+
+    /// Says how it ended, and sees the approvals under way through.
+    pub async fn finish(mut self, stages: &Stages, wanted: usize, ending: &str) -> Result<()> {
+        let (namespace, lease) = &self.approver;
+        let approver = match serving(stages) < wanted {
+            true => find_approver(&self.api, namespace, lease.as_deref()).await,
+            false => Presence::Unknown(String::new()),
+        };
+        let engine = self.controller.engine();
+        let pending = Pending::of(engine);
+        let examiner = Scope::default().examiner(engine, &pending, &approver, Timestamp::now());
+        let told = self
+            .progress
+            .conclude(stages, wanted, ending, |node, stage| stage.remedy_for(node, examiner));
         self.controller.stop().await;
-        self.progress
+        told
     }
 
-    fn look_at(&mut self, name: &NodeName) {
+    fn look_at(&mut self, name: &NodeName, serves: bool) {
         let facts = self.controller.engine().facts();
         let Some(node) = facts.node(name) else { return };
         let fresh = || Looks { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
@@ -179,14 +208,12 @@ impl Follower {
         if looks.uid != node.uid {
             *looks = fresh();
         }
-        if matches!(looks.latest, Some(Probe::Serves(_)))
-            || looks.next_at.take_if(|at| *at <= Instant::now()).is_none()
-        {
+        if serves || looks.next_at.take_if(|at| *at <= Instant::now()).is_none() {
             return;
         }
         let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
         self.probes.spawn(async move {
-            let probe = prober.probe(&node, ca.as_deref()).await;
+            let probe = Probe::Views(Box::new(prober.views(&node, ca.as_deref()).await));
             (node.name, node.uid, probe)
         });
     }

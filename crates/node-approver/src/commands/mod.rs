@@ -1,11 +1,14 @@
 //! One module for each command.
 
 mod config;
+mod config_diff;
 mod config_init;
 mod doctor;
 mod evidence;
 mod explain;
 mod follow;
+mod nodes;
+mod observe;
 mod recover;
 mod run;
 mod setup;
@@ -41,9 +44,13 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
         Command::Agent(arguments) => crate::agent::run(global, arguments).await,
         Command::Explain(arguments) => explain::run(&global, arguments).await,
         Command::Doctor(arguments) => doctor::run(&global, arguments).await,
+        Command::Nodes(arguments) => nodes::run(&global, arguments).await,
         Command::Wait(arguments) => wait::run(&global, arguments).await,
         Command::Recover(arguments) => recover::run(&global, arguments).await,
         Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
+        Command::Config(ConfigCommand::Diff(arguments)) => {
+            config_diff::run(&global, arguments).await
+        }
         Command::Config(ConfigCommand::Init { helm }) => config_init::init(&global, helm).await,
         Command::Config(ConfigCommand::Schema) => config::schema(),
         Command::Completions { shell } => {

@@ -4,22 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::diagnose::{Lockout, Need, Pending, Stage};
+use node_approver_core::diagnose::{Examiner, Need, Pending, Presence, Stage, Survey};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::name::{Name, NodeName};
 use node_approver_core::reason::Reason;
 use node_approver_core::text::{count, duration, list};
-use node_approver_core::verdict::Outcome;
 use node_approver_core::{Liveness, Operator};
-use serde_json::{Value, json};
 
 use super::Status;
+use super::evidence::Evidence;
 use super::follow::{Follower, Stages};
 use super::setup::Setup;
-use crate::cli::{Format, Global, NodeWithNames, RecoverArgs};
-use crate::render::progress::serving;
-use crate::render::verdicts::show_reason;
+use crate::cli::{Format, Global, NodeWithNames, RecoverArgs, ReportArgs};
+use crate::render::progress::{Progress, serving};
+use crate::render::verdicts::show_reasons;
 use crate::render::{Page, STRONG, lockout};
 use crate::terminal;
 
@@ -30,86 +29,116 @@ const LONGEST_LISTENING: SignedDuration = SignedDuration::from_secs(60);
 /// Time for a handshake or a Machine to supply a witness before a person is asked for one.
 const WITNESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(4);
 
+const DRY_RUN: &str = "This is a dry run: nothing is approved.";
+
 pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
+    // Nothing is written until the person has answered.
+    let only_nodes = Some(BTreeSet::new());
+    let mut operator = Operator { only_nodes, admits_clients: true, ..Operator::default() };
+    for NodeWithNames { node, names } in &arguments.nodes {
+        operator.names.entry(node.clone()).or_default().extend(names.iter().cloned());
+    }
+    let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
+    let format = arguments.follow.output;
+    if !arguments.from.is_empty() {
+        let report = ReportArgs { from: arguments.from, at: arguments.at, output: format };
+        return on_a_dump(global, &report, operator, &named).await;
+    }
     let (api, setup) = Setup::live(global).await?;
     if !arguments.dry_run {
         setup.require_whole_policy(&api).await?;
     }
-    // Nothing is written until the person has answered.
-    let only_nodes = Some(BTreeSet::new());
-    let mut operator = Operator { only_nodes, admits_clients: true, ..Operator::default() };
-    for NodeWithNames { node, names } in arguments.nodes {
-        operator.names.entry(node).or_default().extend(names);
-    }
-    let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
     let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
+    require_nodes(follower.engine(), &named)?;
+    follower.listen_to_all().await;
+    let asking = Survey::nodes_asking(follower.engine(), Timestamp::now());
+    listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
+    let survey = survey_now(&follower, &named);
+    follower.progress.show(lockout::page(&survey))?;
 
-    let surveyed = survey(&mut follower, &named).await?;
-    let lockouts: Vec<&Lockout> = surveyed.iter().filter(|each| each.is_recoverable).collect();
+    let is_proven = survey.recoverable().all(|it| it.need == Need::ProvenCertificate);
+    let is_unasked = arguments.yes || (is_proven && survey.listed.len() <= 1);
     let excuse = match () {
-        () if lockouts.is_empty() => Some("No node is locked out."),
-        () if arguments.dry_run => Some("This is a dry run: nothing is approved."),
-        () if lockouts.iter().all(|it| it.need == Need::ProvenCertificate) => None,
-        () if arguments.yes || agree(&mut follower, &lockouts).await? => None,
+        () if arguments.dry_run || survey.recoverable().next().is_none() => Some(DRY_RUN),
+        () if is_unasked || agree(&mut follower, &survey).await? => None,
         () => Some("Nothing is approved."),
     };
     if let Some(excuse) = excuse {
-        follower.progress.event(excuse)?;
-        if arguments.follow.output == Format::Json {
-            let nodes = Value::from_iter(surveyed.iter().map(lockout::json));
-            terminal::print_json(&json!({"nodes": nodes}))?;
-        }
-        let is_well = |each: &Lockout| !each.is_recoverable && !each.is_asked_for;
-        return Ok(Status::well_if(surveyed.iter().all(is_well)));
+        return leave(&survey, excuse, &mut follower.progress, format);
     }
-    let nodes: BTreeSet<NodeName> = lockouts.iter().map(|lockout| lockout.node.clone()).collect();
+    let nodes: BTreeSet<NodeName> = survey.recoverable().map(|it| it.node.clone()).collect();
     follower.confirm(|operator| {
-        let silent = lockouts.iter().filter(|lockout| lockout.need == Need::ClientCertificate);
+        let silent = survey.recoverable().filter(|it| it.need == Need::ClientCertificate);
         operator.locked_out = silent.map(|lockout| lockout.node.clone()).collect();
         operator.only_nodes = Some(nodes.clone());
+        for (node, names) in survey.listed.iter().filter(|_| !is_unasked) {
+            operator.names.entry(node.clone()).or_default().extend(names.iter().cloned());
+        }
     });
     let (stages, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
-    follower.stop().await.conclude(&stages, nodes.len(), ending)?;
-    Ok(Status::well_if(serving(&stages) == nodes.len()))
-}
-
-/// Shows the nodes in question, with what speaks for and against each.
-async fn survey(follower: &mut Follower, named: &BTreeSet<NodeName>) -> Result<Vec<Lockout>> {
-    if let Some(unknown) = named.iter().find(|node| follower.engine().facts().node(node).is_none())
-    {
-        bail!(
-            "there is no Node {unknown}; to let a new node join, use `node-approver wait --approve`"
-        );
+    follower.listen_to_all().await;
+    let left = survey_now(&follower, &named)
+        .lockouts
+        .into_iter()
+        .filter(|it| it.need == Need::ClientCertificate && !nodes.contains(&it.node));
+    let left = list(left.map(|lockout| lockout.node), 10);
+    if !left.is_empty() {
+        follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
     }
-    let nodes = if named.is_empty() { nodes_asking(follower.engine()) } else { named.clone() };
-    listen(follower, &nodes).await?;
-    let (engine, now) = (follower.engine(), Timestamp::now());
-    let pending = Pending::of(engine);
-    let nodes = nodes.iter().filter_map(|node| engine.facts().node(node));
-    let lockouts: Vec<Lockout> =
-        nodes.map(|node| Lockout::of(node, engine, &pending, now)).collect();
-    let mut page = Page::new(terminal::width());
-    lockouts.iter().for_each(|each| lockout::show(&mut page, each));
-    page.gap();
-    follower.progress.show(page)?;
-    Ok(lockouts)
+    follower.finish(&stages, nodes.len(), ending).await?;
+    Ok(Status::well_if(serving(&stages) == nodes.len() && left.is_empty()))
 }
 
-/// The Nodes that ask with a bootstrap credential, or that ask for a serving certificate and are
-/// not known to have one.
-fn nodes_asking(engine: &Engine) -> BTreeSet<NodeName> {
-    let (facts, pending, now) = (engine.facts(), Pending::of(engine), Timestamp::now());
-    let nodes = pending.nodes().filter_map(|name| facts.node(name)).filter(|node| {
-        let has_serving =
-            facts.lifetime(node, Kind::Serving).is_some_and(|serving| now <= serving.not_after);
-        let wants_serving = pending
-            .latest(&node.name, Kind::Serving)
-            .is_some_and(|(_, v)| v.outcome != Outcome::Refuse);
-        pending.held(&node.name, Kind::Client).next().is_some()
-            || pending.proven(&node.name).is_some()
-            || (wants_serving && !has_serving)
-    });
-    nodes.map(|node| node.name.clone()).collect()
+async fn on_a_dump(
+    global: &Global,
+    report: &ReportArgs,
+    operator: Operator,
+    named: &BTreeSet<NodeName>,
+) -> Result<Status> {
+    let mut evidence = Evidence::gather(global, report, |_| {}).await?;
+    require_nodes(&evidence.engine, named)?;
+    let (scope, now) = (evidence.scope([])?, evidence.now);
+    evidence.engine.set_operator(Operator { is_present: true, ..operator });
+    evidence.engine.decide_all(now);
+    let (pending, unknown) = (Pending::of(&evidence.engine), Presence::Unknown(String::new()));
+    let survey = Survey::of(scope.examiner(&evidence.engine, &pending, &unknown, now), named);
+    for gap in &evidence.setup.gaps {
+        terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
+    }
+    let mut progress = Progress::new(report.output);
+    progress.show(lockout::page(&survey))?;
+    let status = leave(&survey, DRY_RUN, &mut progress, report.output)?;
+    Ok(Status::well_if(status == Status::AllWell && !evidence.is_damaged()))
+}
+
+fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
+    match named.iter().find(|node| engine.facts().node(node).is_none()) {
+        Some(unknown) => bail!(
+            "there is no Node {unknown}; to let a new node join, use `node-approver wait --approve {unknown}`"
+        ),
+        None => Ok(()),
+    }
+}
+
+fn survey_now(follower: &Follower, named: &BTreeSet<NodeName>) -> Survey {
+    let engine = follower.engine();
+    Survey::of(Examiner::new(engine, &Pending::of(engine), Timestamp::now()), named)
+}
+
+/// Ends without an approval. `excuse` is for when there was something to approve.
+fn leave(survey: &Survey, excuse: &str, progress: &mut Progress, format: Format) -> Result<Status> {
+    progress.event(&match (survey.recoverable().next(), survey.obstacles.len()) {
+        (Some(_), _) => excuse.to_owned(),
+        (None, 0) => "No node is locked out.".to_owned(),
+        (None, nodes) => {
+            format!("There is nothing to approve: {} must be mended first.", count(nodes, "node"))
+        }
+    })?;
+    if format == Format::Json {
+        terminal::print_json(&lockout::json(survey))?;
+    }
+    let is_asked_for = survey.lockouts.iter().any(|it| it.is_recoverable || it.is_asked_for);
+    Ok(Status::well_if(!is_asked_for && survey.obstacles.is_empty()))
 }
 
 /// Reads the nodes' Leases, and waits out those that are about to count as silent.
@@ -139,10 +168,15 @@ async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<(
     follower.look_up(&lookups).await
 }
 
-async fn agree(follower: &mut Follower, lockouts: &[&Lockout]) -> Result<bool> {
-    let doubted = lockouts.iter().filter(|lockout| !lockout.doubts.is_empty()).count();
+async fn agree(follower: &mut Follower, survey: &Survey) -> Result<bool> {
+    let doubted = survey.recoverable().filter(|lockout| !lockout.doubts.is_empty()).count();
     let doubts = if doubted > 0 { format!(", {doubted} with doubts") } else { String::new() };
-    let question = format!("Approve the requests of {}{doubts}?", count(lockouts.len(), "node"));
+    let names = match survey.listed.values().map(Vec::len).sum() {
+        0 => String::new(),
+        names => format!(", and confirm the {} that their Nodes list", count(names, "name")),
+    };
+    let nodes = count(survey.recoverable().count(), "node");
+    let question = format!("Approve the requests of {nodes}{doubts}{names}?");
     match follower.ask(&question).await? {
         Some(answer) => Ok(answer),
         None => bail!("there is no answer on standard input; in a script, pass --yes"),
@@ -204,7 +238,10 @@ async fn confirm_names(
     let names: Vec<&Name> = reasons.iter().filter_map(Reason::name).collect();
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
-    reasons.iter().for_each(|reason| show_reason(&mut page, reason, &reason.remedy()));
+    let engine = follower.engine();
+    if let Some(judged) = Pending::of(engine).latest(node, Kind::Serving) {
+        show_reasons(&mut page, judged, engine);
+    }
     follower.progress.show(page)?;
     let question = format!("Do you know that {node} has {}?", list(&names, usize::MAX));
     if is_unattended || follower.ask(&question).await? != Some(true) {

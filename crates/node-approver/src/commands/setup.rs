@@ -9,6 +9,7 @@ use node_approver_cluster::approvers;
 use node_approver_cluster::snapshot::check_access;
 use node_approver_cluster::status::{self, Status};
 use node_approver_core::diagnose::Unchecked;
+use node_approver_core::engine::IN_ANOTHER_CLUSTER;
 use node_approver_core::settings::{Configuration, Inventory, KubeletCa};
 
 use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
@@ -123,6 +124,14 @@ impl Setup {
         Ok(self)
     }
 
+    /// Takes back the inventories in other clusters that a dump has, which needs no kubeconfig.
+    pub fn see(&mut self, is_in_dump: impl Fn(&Inventory) -> bool) {
+        for remote in self.config.unseen.extract_if(.., |it| is_in_dump(it)) {
+            self.gaps.retain(|gap| gap.check != remote.to_string());
+            Arc::make_mut(&mut self.config.settings).inventories.push(remote);
+        }
+    }
+
     /// For a command that writes approvals.
     pub async fn require_whole_policy(&self, api: &Api) -> Result<()> {
         let Some(Unchecked { check, cause }) = &self.weakness else { return Ok(()) };
@@ -136,8 +145,9 @@ impl Setup {
     fn drop_paths(&mut self) {
         let settings = Arc::make_mut(&mut self.config.settings);
         for remote in settings.inventories.extract_if(.., |it| it.kubeconfig.is_some()) {
-            let cause = "it is in another cluster; pass --config with a kubeconfig for that";
-            self.gaps.push(Unchecked { check: remote.to_string(), cause: cause.to_owned() });
+            let cause = IN_ANOTHER_CLUSTER.to_owned();
+            self.gaps.push(Unchecked { check: remote.to_string(), cause });
+            self.config.unseen.push(remote);
         }
         self.weakness = self.gaps.first().cloned();
         if settings.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {

@@ -50,7 +50,7 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
         }
         follower.tick().await?;
     };
-    follower.stop().await.conclude(&stages, wanted, "Timed out")?;
+    follower.finish(&stages, wanted, "Timed out").await?;
     Ok(Status::well_if(serving(&stages) >= wanted))
 }
 

@@ -238,6 +238,7 @@ impl File {
             node_ranges: serving.node_ranges.iter().map(|range| range.0).collect(),
             joins_paused,
             dns_search: dns.search,
+            unseen: Vec::new(),
             remedies_in_flags: self.remedies.is_some_and(|word| word.0),
             enrolments,
             bound_tokens,

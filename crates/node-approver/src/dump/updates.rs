@@ -40,19 +40,20 @@ pub fn updates(
     namespace: &str,
     sink: impl FnMut(Update),
 ) -> Result<Dump, DumpError> {
-    all_updates(paths, &Arc::new(settings.clone()).into(), namespace, sink)
+    Ok(all_updates(paths, &Arc::new(settings.clone()).into(), namespace, sink)?.0)
 }
 
-/// With the sources that [`Settings`] cannot name.
+/// With the sources that [`Settings`] cannot name. Also returns the pending requests that have lost
+/// their content, which `sink` does not get.
 pub(crate) fn all_updates(
     paths: &[PathBuf],
     config: &Configuration,
     namespace: &str,
     sink: impl FnMut(Update),
-) -> Result<Dump, DumpError> {
+) -> Result<(Dump, Vec<Csr>), DumpError> {
     let sorter = Sorter::for_all(config, namespace);
-    let mut feed =
-        Feed { sorter, namespace, sink, versions: Versions::default(), dump: Dump::default() };
+    let (versions, dump, redacted) = Default::default();
+    let mut feed = Feed { sorter, namespace, sink, versions, dump, redacted };
     let Survey { problems, newest, kinds } = super::read(paths, |found| feed.take(found))?;
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
         if kind_of(&source).is_some_and(|kind| kinds.contains(&kind)) {
@@ -66,7 +67,7 @@ pub(crate) fn all_updates(
             Update::Skipped(source, "not in the dump".to_owned())
         });
     }
-    Ok(Dump { problems, newest, kinds, ..feed.dump })
+    Ok((Dump { problems, newest, kinds, ..feed.dump }, feed.redacted))
 }
 
 /// The kind that a source is all of. The others are particular objects.
@@ -91,6 +92,7 @@ struct Feed<'a, S> {
     sink: S,
     versions: Versions,
     dump: Dump,
+    redacted: Vec<Csr>,
 }
 
 impl<S: FnMut(Update)> Feed<'_, S> {
@@ -123,6 +125,7 @@ impl<S: FnMut(Update)> Feed<'_, S> {
         match fact {
             Fact::Answer(answer) => self.dump.heartbeats.push(answer),
             Fact::Update(Update::Put(_, _, Object::Request(csr))) if is_redacted(&csr) => {
+                self.redacted.push(Csr { envelope: Box::default(), ..*csr });
                 return Err("its spec.request is redacted or missing, so it is not judged".into());
             }
             Fact::Update(update) => {

@@ -1,7 +1,9 @@
 //! What `doctor` prints: one screen of summary, then the findings by kind.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use node_approver_core::diagnose::{Diagnosis, Finding, Presence, Severity, Unchecked};
+use node_approver_core::diagnose::{Diagnosis, Finding, Presence, Scope, Severity, Unchecked};
 use node_approver_core::engine::Engine;
 use node_approver_core::record::Lifetime;
 use node_approver_core::text::{count, duration, escaped, list};
@@ -19,25 +21,37 @@ pub fn show(
     page: &mut Page,
     diagnosis: &Diagnosis,
     engine: &Engine,
+    scope: &Scope,
     approver: &Presence,
     now: Timestamp,
 ) {
-    show_summary(page, diagnosis, engine, approver);
+    show_summary(page, diagnosis, engine, scope, approver);
     show_bars(page, diagnosis, engine, now);
-    for alike in diagnosis.findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
-        page.gap();
-        show_findings(page, alike);
-    }
+    show_findings(page, &diagnosis.findings);
     show_unchecked(page, &diagnosis.unchecked);
-    page.gap();
+}
+
+pub fn conclude(page: &mut Page, diagnosis: &Diagnosis, ignored: usize) {
+    let aside = if ignored > 0 { format!(" ({ignored} ignored)") } else { String::new() };
     let (style, verdict) = match (diagnosis.findings.len(), diagnosis.unchecked.len()) {
-        (0, 0) => (GOOD, "All is well.".to_owned()),
-        (0, gaps) => {
-            (DOUBTFUL, format!("No findings, but {} could not be made.", count(gaps, "check")))
-        }
-        (findings, _) => (BAD, format!("{}.", count(findings, "finding"))),
+        (0, 0) if ignored == 0 => (GOOD, "All is well.".to_owned()),
+        (0, 0) => (GOOD, format!("No findings{aside}.")),
+        (0, gaps) => (
+            DOUBTFUL,
+            format!("No findings{aside}, but {} could not be made.", count(gaps, "check")),
+        ),
+        (findings, _) => (BAD, format!("{}{aside}.", count(findings, "finding"))),
     };
+    page.gap();
     page.say(0, style.bold(), &verdict);
+}
+
+pub fn show_findings(page: &mut Page, findings: &[Finding]) {
+    let mut told = HashSet::new();
+    for alike in findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
+        page.gap();
+        show_alike(page, alike, &mut told);
+    }
 }
 
 pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
@@ -53,15 +67,24 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
     }
 }
 
-fn show_summary(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, approver: &Presence) {
-    let (nodes, Diagnosis { serving, unprobed, .. }) = (engine.facts().nodes().len(), diagnosis);
+fn show_summary(
+    page: &mut Page,
+    diagnosis: &Diagnosis,
+    engine: &Engine,
+    scope: &Scope,
+    approver: &Presence,
+) {
+    let Diagnosis { serving, unprobed, .. } = diagnosis;
+    let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name)).count();
     let nodes = match unprobed {
         0 => format!("{serving} of {nodes} serving"),
         _ if *unprobed == nodes => format!("{nodes}, with no kubelet checked"),
         _ => format!("{serving} of {nodes} serving, {unprobed} not checked"),
     };
     page.item(0, STRONG, "Nodes     ", &nodes);
-    let outcomes: Vec<_> = engine.verdicts().map(|(_, verdict)| verdict.outcome).collect();
+    let covers = |node: Option<_>| node.map_or(scope.nodes.is_empty(), |node| scope.covers(node));
+    let verdicts = engine.verdicts().filter(|(request, _)| covers(request.node.as_ref()));
+    let outcomes: Vec<_> = verdicts.map(|(_, verdict)| verdict.outcome).collect();
     let mut requests = tally(outcomes.iter().copied());
     if let unissued @ 1.. = engine.backlog().count() {
         requests = format!("{requests}; {unissued} approved and not yet issued");
@@ -101,7 +124,8 @@ fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Times
 }
 
 /// Of many, one in full and the rest by name, since one cause can strike thousands of nodes.
-fn show_findings(page: &mut Page, alike: &[Finding]) {
+/// `told` are the remedies shown so far: an effect has that of its cause.
+fn show_alike<'f>(page: &mut Page, alike: &'f [Finding], told: &mut HashSet<&'f str>) {
     let Some(first) = alike.first() else { return };
     let severity = first.code.severity();
     let mut heading = format!("{}: {}", severity.as_str(), first.code);
@@ -118,10 +142,9 @@ fn show_findings(page: &mut Page, alike: &[Finding]) {
             let node = finding.node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default();
             page.item(2, PLAIN, "- ", &format!("{node}{}", finding.message));
         }
-        same_remedy
-            .iter()
-            .take(1)
-            .for_each(|finding| page.item(4, STRONG, "fix: ", &finding.remedy));
+        if let Some(Finding { remedy, .. }) = same_remedy.first() {
+            page.item(4, STRONG, "fix: ", if told.insert(remedy) { remedy } else { "As above." });
+        }
     }
     if !rest.is_empty() {
         let nodes = list(

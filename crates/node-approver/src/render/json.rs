@@ -1,9 +1,8 @@
 //! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
 
-use node_approver_core::diagnose::{Finding, Judged, Stage, Unchecked};
+use node_approver_core::diagnose::{Examiner, Finding, Judged, Said, Stage, Unchecked};
+use node_approver_core::engine::Engine;
 use node_approver_core::name::NodeName;
-use node_approver_core::reason::Reason;
-use node_approver_core::settings::Configuration;
 use node_approver_core::text::time;
 use node_approver_core::verdict::Outcome;
 use serde_json::{Value, json};
@@ -14,10 +13,17 @@ fn node(name: Option<&NodeName>) -> &str {
     name.map(NodeName::as_str).unwrap_or_default()
 }
 
-pub fn request((request, verdict): Judged, config: &Configuration) -> Value {
+pub fn request(judged @ (request, verdict): Judged, examiner: Examiner) -> Value {
     let vouched =
         verdict.vouched.iter().map(|(name, by)| json!({"name": name, "witness": by.to_string()}));
-    let reasons = verdict.reasons.iter().map(|it| reason(it, &it.remedy_under(config, request)));
+    let said = examiner.approver_says(judged);
+    let reasons = match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
+        Some(Said { code, reason, remedy }) => {
+            let message = format!("the approver says {reason}");
+            json!([{"code": code.as_str(), "message": message, "remedy": remedy, "name": ""}])
+        }
+        None => reasons(judged, examiner.engine),
+    };
     json!({
         "name": request.name,
         "node": node(request.node.as_ref()),
@@ -25,7 +31,9 @@ pub fn request((request, verdict): Judged, config: &Configuration) -> Value {
         "requester": request.username,
         "created": time(request.created),
         "verdict": verdict.outcome.as_str(),
-        "reasons": Value::from_iter(reasons),
+        "reasons": reasons,
+        "furtherSteps": examiner.further_steps(judged),
+        "approverSays": said.map(|said| said.reason).unwrap_or_default(),
         "vouched": Value::from_iter(vouched),
         "note": super::verdicts::note(request, verdict).unwrap_or_default(),
     })
@@ -41,13 +49,15 @@ pub fn settled(settled: &Settled) -> Value {
     })
 }
 
-fn reason(reason: &Reason, remedy: &str) -> Value {
-    json!({
-        "code": reason.code().as_str(),
-        "message": reason.to_string(),
-        "remedy": remedy,
-        "name": reason.name().map(ToString::to_string).unwrap_or_default(),
-    })
+pub fn reasons((request, verdict): Judged, engine: &Engine) -> Value {
+    Value::from_iter(engine.remedies(request, verdict).map(|(reason, remedy)| {
+        json!({
+            "code": reason.code().as_str(),
+            "message": reason.to_string(),
+            "remedy": remedy,
+            "name": reason.name().map(ToString::to_string).unwrap_or_default(),
+        })
+    }))
 }
 
 pub fn finding(finding: &Finding) -> Value {
@@ -65,11 +75,11 @@ pub fn unchecked(unchecked: &[Unchecked]) -> Value {
     unchecked.iter().map(|gap| json!({"check": gap.check, "cause": gap.cause})).collect()
 }
 
-pub fn stage(name: &NodeName, stage: &Stage) -> Value {
+pub fn stage(name: &NodeName, stage: &Stage, remedy: &str) -> Value {
     json!({
         "node": name,
         "serving": *stage == Stage::Serving,
         "message": stage.to_string(),
-        "remedy": stage.remedy(),
+        "remedy": remedy,
     })
 }

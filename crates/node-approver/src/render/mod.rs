@@ -3,6 +3,7 @@
 pub mod diagnosis;
 pub mod json;
 pub mod lockout;
+pub mod nodes;
 mod page;
 pub mod progress;
 pub mod verdicts;

@@ -61,6 +61,24 @@ impl Page {
         }
     }
 
+    /// Rows are never wrapped, as with kubectl.
+    pub fn table<const N: usize>(
+        &mut self,
+        headings: [&str; N],
+        rows: impl Iterator<Item = (Style, [String; N])>,
+    ) {
+        let rows = rows.map(|(style, cells)| (style, cells.map(|cell| escaped(&cell))));
+        let rows = Vec::from_iter([(STRONG, headings.map(str::to_owned))].into_iter().chain(rows));
+        let mut widths = [0; N];
+        for (_, cells) in &rows {
+            widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.len().max(*width));
+        }
+        for (style, cells) in rows {
+            let cells = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            let _ = writeln!(self.text, "{style}{}{style:#}", String::from_iter(cells).trim_end());
+        }
+    }
+
     /// `written` columns of the first line are there already.
     fn wrap(&mut self, hanging: usize, written: usize, style: Style, text: &str) {
         let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(hanging).max(1));

@@ -70,14 +70,16 @@ impl Progress {
 
     /// Says how it ended: that the nodes serve, or which is stuck where and why.
     pub fn conclude(
-        mut self,
+        &mut self,
         stages: &BTreeMap<NodeName, Stage>,
         wanted: usize,
         ending: &str,
+        remedy: impl Fn(&NodeName, &Stage) -> String,
     ) -> Result<()> {
         self.clear()?;
         if self.format == Format::Json {
-            let nodes = stages.iter().map(|(node, stage)| json::stage(node, stage));
+            let nodes =
+                stages.iter().map(|(node, stage)| json::stage(node, stage, &remedy(node, stage)));
             return terminal::print_json(&json!({"nodes": Value::from_iter(nodes)}));
         }
         let mut page = Page::new(terminal::width());
@@ -93,7 +95,7 @@ impl Progress {
         );
         for (node, stage) in waiting(stages).take(STUCK_SHOWN) {
             page.item(2, PLAIN, "- ", &format!("{node}: {stage}"));
-            page.item(4, STRONG, "fix: ", &stage.remedy());
+            page.item(4, STRONG, "fix: ", &remedy(node, stage));
         }
         if let more @ 1.. = waiting(stages).count().saturating_sub(STUCK_SHOWN) {
             page.item(2, PLAIN, "- ", &format!("and {more} more; `-o json` lists all"));

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use node_approver_core::Approval;
-use node_approver_core::diagnose::Judged;
-use node_approver_core::engine::Engine;
+use node_approver_core::diagnose::{Examiner, Judged};
+use node_approver_core::engine::{Engine, Ruling};
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::name::NodeName;
-use node_approver_core::reason::Reason;
 use node_approver_core::request::Request;
 use node_approver_core::text::{count, duration, escaped, list, quoted, time};
 use node_approver_core::verdict::{Outcome, Verdict};
@@ -32,11 +30,13 @@ impl Settled {
                 )
             }
             CsrState::Deleting => "It is being deleted.".to_owned(),
-            CsrState::Denied => "It has been denied.".to_owned(),
+            CsrState::Denied => format!("It has been denied{}.", Ruling::of(csr)),
+            CsrState::Failed => {
+                format!("It has been rejected after its approval{}.", Ruling::of(csr))
+            }
             CsrState::Challenged(_) => {
                 "It has been denied with a challenge, which the host's TPM answers in a second request.".to_owned()
             }
-            CsrState::Failed => "The signer has rejected it.".to_owned(),
             CsrState::Approved { at, reason, message, certificate } => format!(
                 "It was approved at {} ({}: {}), and {}.",
                 time(*at),
@@ -68,7 +68,7 @@ pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
 }
 
 /// A node's repeated requests with one verdict are shown once.
-pub fn show_all(page: &mut Page, requests: &[Judged], engine: &Engine, now: Timestamp) {
+pub fn show_all(page: &mut Page, requests: &[Judged], examiner: Examiner) {
     let is_repeat = |(a, of_a): &Judged, (b, of_b): &Judged| {
         let gist = |verdict: &Verdict| -> Vec<_> {
             verdict.reasons.iter().map(|reason| (reason.code(), reason.name().cloned())).collect()
@@ -80,7 +80,7 @@ pub fn show_all(page: &mut Page, requests: &[Judged], engine: &Engine, now: Time
     for alike in requests.chunk_by(is_repeat) {
         let Some((newest, older)) = alike.split_first() else { continue };
         page.gap();
-        show(page, *newest, engine, now);
+        show(page, *newest, examiner);
         if !older.is_empty() {
             let names = list(older.iter().map(|(request, _)| escaped(&request.name)), 3);
             page.item(
@@ -113,7 +113,8 @@ pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
     }
 }
 
-fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Timestamp) {
+fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner) {
+    let Examiner { engine, now, .. } = examiner;
     let style = match verdict.outcome {
         Outcome::Approve => GOOD,
         Outcome::Hold => DOUBTFUL,
@@ -139,9 +140,19 @@ fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Times
     for (name, witness) in &verdict.vouched {
         page.item(2, GOOD, "yes   ", &format!("{name}: {witness}"));
     }
-    for reason in &verdict.reasons {
-        show_reason(page, reason, &reason.remedy_under(engine.configuration(), request));
+    let said = examiner.approver_says(judged);
+    match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
+        Some(said) => {
+            page.item(2, BAD, "no    ", &format!("the approver says {}", said.reason));
+            page.item(8, STRONG, "fix: ", &said.remedy);
+        }
+        None => {
+            show_reasons(page, judged, engine);
+            let said = said.map(|said| format!("the approver's last reason was {}", said.code));
+            said.iter().for_each(|said| page.item(2, DOUBTFUL, "note  ", said));
+        }
     }
+    examiner.further_steps(judged).iter().for_each(|step| page.item(2, STRONG, "also  ", step));
     if let Some(node) = request
         .node
         .clone()
@@ -153,7 +164,13 @@ fn show(page: &mut Page, (request, verdict): Judged, engine: &Engine, now: Times
     }
 }
 
-pub fn show_reason(page: &mut Page, reason: &Reason, remedy: &str) {
-    page.item(2, BAD, "no    ", &format!("{reason} [{}]", reason.code()));
-    page.item(8, STRONG, "fix: ", remedy);
+/// Reasons that share a remedy stand above it together.
+pub fn show_reasons(page: &mut Page, (request, verdict): Judged, engine: &Engine) {
+    let mut reasons = engine.remedies(request, verdict).peekable();
+    while let Some((reason, remedy)) = reasons.next() {
+        page.item(2, BAD, "no    ", &format!("{reason} [{}]", reason.code()));
+        if reasons.peek().is_none_or(|(_, next)| *next != remedy) {
+            page.item(8, STRONG, "fix: ", &remedy);
+        }
+    }
 }

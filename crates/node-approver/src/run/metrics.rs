@@ -163,6 +163,12 @@ fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
         "The nearest expiry of a node's certificate",
         nearest,
     );
+    gauge(
+        registry,
+        "renewals_that_would_wait",
+        "Nodes whose next serving request would be held or refused",
+        signed(engine.renewals_that_would_wait(now)),
+    );
     if let Some(signer) = engine.signer(now) {
         let expiry = signer.authority.not_after.as_second();
         gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);

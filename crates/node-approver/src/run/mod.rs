@@ -39,7 +39,7 @@ struct Process {
     leadership: watch::Receiver<Leadership>,
     metrics: Metrics,
     status: watch::Sender<Status>,
-    config_error: Option<String>,
+    config_error: watch::Sender<Option<String>>,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -126,32 +126,35 @@ impl Process {
         let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
         let (status, statuses) =
             watch::channel(Status { started, lease, config: Some(config.text) });
+        let config_error = watch::Sender::new(None);
         let mode = if options.dry_run { WriteMode::DryRun } else { WriteMode::All };
         if mode == WriteMode::All {
-            tokio::spawn(Status::publish(
+            tokio::spawn(Status::publish_with(
                 api.clone(),
                 namespace.to_owned(),
                 statuses,
+                config_error.subscribe(),
                 leadership.clone(),
             ));
         }
         let engine = Engine::start(config.configuration, started);
         let controller =
             Controller::start(api.clone(), namespace, engine, mode, leadership.clone());
-        Self { controller, leadership, metrics: Metrics::new(), status, config_error: None }
+        Self { controller, leadership, metrics: Metrics::new(), status, config_error }
     }
 
     fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
         match reading {
             Ok(Loaded { configuration, text }) => {
                 tracing::info!("the configuration is reloaded");
-                self.config_error = None;
+                self.config_error.send_replace(None);
                 self.controller.update(|engine| engine.reconfigure(configuration));
                 self.status.send_modify(|status| status.config = Some(text));
             }
             Err(error) => {
                 tracing::error!("the last good configuration stays in force: {error}");
-                self.config_error = Some(format!("the configuration is invalid: {error}"));
+                self.config_error.send_replace(Some(error.to_string()));
+                self.status.send_modify(|_| {});
             }
         }
     }
@@ -160,9 +163,9 @@ impl Process {
         match question {
             Question::Ready(reply) => drop(reply.send(self.readiness())),
             Question::Metrics(reply) => {
-                drop(
-                    reply.send(self.metrics.render(&self.controller, self.config_error.is_none())),
-                );
+                drop(reply.send(
+                    self.metrics.render(&self.controller, self.config_error.borrow().is_none()),
+                ));
             }
         }
     }
@@ -177,6 +180,7 @@ impl Process {
     }
 
     fn trouble(&self) -> Option<String> {
-        self.controller.trouble().or_else(|| self.config_error.clone())
+        let invalid = |error: &String| format!("the configuration is invalid: {error}");
+        self.controller.trouble().or_else(|| self.config_error.borrow().as_ref().map(invalid))
     }
 }

@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: A kubelet's {{ $labels.kind }} certificate expires within a day, or has expired.
           runbook: docs/alerts.md#nodeapprovercertificateexpiring
+      - alert: NodeApproverRenewalWouldWait
+        expr: max without (instance, pod) (node_approver_renewals_that_would_wait) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The next serving request of {{ $value }} of the nodes would not be approved.
+          runbook: docs/alerts.md#nodeapproverrenewalwouldwait
       - alert: NodeApproverSignerExpiring
         expr: min without (instance, pod) (node_approver_signer_expiry_timestamp_seconds) - time() > 0 < 7 * 24 * 3600
         for: 15m

@@ -27,6 +27,12 @@ pub fn bare_time(stage: &Stage) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
+pub fn nodes_time(stage: &Stage) -> Result<Duration> {
+    let start = Instant::now();
+    fetch(&stage.as_approver, &format!("{}?{PAGE}", resource::NODES.path()))?;
+    Ok(start.elapsed())
+}
+
 fn fetch(api: &Api, list: &str) -> Result<()> {
     let mut page = api.get_raw(list)?;
     while let Some(token) = continue_token(&page) {

@@ -4,6 +4,7 @@ mod audit;
 mod floor;
 mod idle;
 mod listing;
+pub mod nodes;
 mod observer;
 mod stage;
 mod table;

@@ -1,7 +1,7 @@
 //! The cluster, its objects and the approver's account.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::{fs, thread};
 
@@ -70,6 +70,10 @@ impl Stage {
             members: Vec::new(),
             serial: AtomicU32::new(0),
         })
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.cluster.admin_kubeconfig()
     }
 
     pub fn nodes(&self) -> u32 {

@@ -220,8 +220,7 @@ impl Scheduler {
             _ if self.attempts.has_told_by_event(pending.id, verdict) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
             _ => {
-                let ours =
-                    render::annotation(request, verdict, &pending.uid, engine.configuration());
+                let ours = render::annotation(request, verdict, &pending.uid, engine);
                 self.is_news(pending, &ours).then_some(Operation::Annotate)
             }
         }
@@ -304,14 +303,14 @@ impl Scheduler {
         let pending = engine.pending(id).filter(|pending| !is_to_be_challenged(pending))?;
         let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
         let operation = self.operation_for(engine, pending)?;
-        let (request, config) = (&pending.request, engine.configuration());
-        let annotation = render::annotation(request, verdict, &pending.uid, config);
+        let request = &pending.request;
+        let annotation = render::annotation(request, verdict, &pending.uid, engine);
         let annotation = Some(&*annotation).filter(|_| self.attempts.has_room(id));
         let denied = (operation == Operation::Deny).then(|| {
             render::condition(
                 "Denied",
                 render::DENIAL_REASON,
-                &render::one_line(request, verdict, config),
+                &render::one_line(request, verdict, engine),
             )
         });
         let body = render::request(&pending.envelope, annotation, denied)?;

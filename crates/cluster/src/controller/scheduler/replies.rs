@@ -68,8 +68,7 @@ impl Scheduler {
         let is_latest = engine.pending(id).is_some_and(|it| it.resource_version == version);
         let name = decision.request.name.clone();
         let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
-        let (DecisionEvent { request, verdict, uid, .. }, config) =
-            (&*decision, engine.configuration());
+        let DecisionEvent { request, verdict, uid, .. } = &*decision;
         let mut news = None;
         match reply {
             Reply::Written(csr) if is_approval => {
@@ -83,11 +82,11 @@ impl Scheduler {
             Reply::Written(csr) => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
-                self.attempts.said(id, &render::annotation(request, verdict, uid, config));
+                self.attempts.said(id, &render::annotation(request, verdict, uid, engine));
                 // An admission webhook may have dropped the annotation.
                 let is_missing = csr.published_reason.is_none() || is_unchanged;
                 self.attempts.annotated(id, now, is_missing.then_some(decision.clone()));
-                self.post_event(&decision, render::one_line(request, verdict, config));
+                self.post_event(&decision, render::one_line(request, verdict, engine));
                 news = (operation == Operation::Annotate).then(|| put(csr));
             }
             Reply::Overtaken(csr) => {
@@ -106,7 +105,7 @@ impl Scheduler {
                 // then goes without, which also removes a false one. The Event goes out in any case.
                 if !self.attempts.note_no_room(id) {
                     self.attempts.annotated(id, now, Some(decision.clone()));
-                    self.post_event(&decision, render::one_line(request, verdict, config));
+                    self.post_event(&decision, render::one_line(request, verdict, engine));
                     self.reports.push(failure(operation, &error.into()));
                 }
             }

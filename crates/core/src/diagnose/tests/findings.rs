@@ -1,9 +1,11 @@
 use std::collections::BTreeSet;
 
-use super::scene::{DAY, Scene, renewal};
+use super::scene::{DAY, IP, Scene, presented, renewal, ruled};
 use crate::diagnose::FindingCode::{self, *};
-use crate::diagnose::{Presence, Probe};
+use crate::diagnose::SignedBy::{self, KubeletCa};
+use crate::diagnose::{Presence, Probe, Proxy};
 use crate::model::Kind::{Client, Serving};
+use crate::model::{CsrState, Node};
 
 type Trouble = fn(&mut Scene) -> &mut Scene;
 
@@ -32,6 +34,28 @@ fn unchecked() -> Probe {
     Probe::Unchecked("no route".into())
 }
 
+fn misconfigured(scene: &mut Scene) -> &mut Scene {
+    scene.scope.config_error = Some("line 2".into());
+    scene
+}
+
+fn redacted(scene: &mut Scene) -> &mut Scene {
+    scene.engine.note_rejection(&ruled(CsrState::Pending, -1));
+    scene
+}
+
+const VALID: (i64, i64) = (-DAY, 9 * DAY);
+
+fn shows<'s>(
+    scene: &'s mut Scene,
+    node: &str,
+    names: &[&str],
+    lifetime: (i64, i64),
+    by: SignedBy,
+) -> &'s mut Scene {
+    scene.sees(presented(&format!("system:node:{node}"), names, lifetime, by), Proxy::NotApplicable)
+}
+
 /// A trouble, its findings in their order, and words from the first of them.
 #[rustfmt::skip]
 const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
@@ -53,15 +77,39 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.machine("a", -DAY, None), &[MachineNotLinked], "not linked to Node a"),
     (|s| s.machine("b", -DAY, None), &[MachineNotLinked], "has no Node after 1d"),
     (|s| s.record(r#"{"version": 99}"#), &[RecordUnusable], "version 99"),
-    (|s| s.probe(Probe::NoCertificate), &[NoServingCertificate], "presents no certificate"),
-    (|s| s.probe(Probe::Untrusted("self-signed".into())), &[NoServingCertificate], "self-signed"),
+    (|s| s.probe(Probe::NoCertificate), &[CertificateNotInUse, NoServingCertificate], "does not present it"),
+    (|s| s.probe(Probe::NoCertificate).issue(Serving, "a", 0, DAY), &[NoServingCertificate], "presents no certificate"),
+    (|s| s.probe(Probe::NoCertificate).issue(Serving, "a", -DAY, -9), &[KubeletNotAsking, NoServingCertificate], "has no request"),
+    (|s| s.probe(Probe::Untrusted("x509".into())), &[CertificateOfAnotherCa, NoServingCertificate], "x509"),
+    (|s| shows(s, "a", &["a"], VALID, SignedBy::Itself), &[CertificateSelfSigned, NoServingCertificate], "is self-signed"),
+    (|s| shows(s, "a", &["a", IP], VALID, SignedBy::Another("is odd".into())), &[CertificateOfAnotherCa, NoServingCertificate], "that is odd"),
+    (|s| shows(s, "b", &["b", IP], VALID, KubeletCa), &[CertificateOfAnotherNode, NoServingCertificate], "belongs to node b"),
+    (|s| shows(s, "a", &["a", IP], (-DAY, -1), KubeletCa), &[ServingCertificateExpired, NoServingCertificate], "expired at"),
+    (|s| shows(s, "a", &["a", IP], (9, DAY), KubeletCa), &[CertificateNotYetValid, NoServingCertificate], "not valid before"),
+    (|s| shows(s, "a", &["a"], VALID, KubeletCa), &[CertificateLacksAddress, NoServingCertificate], "lacks 192.0.2.1"),
+    (|s| shows(s, "a", &[IP], VALID, KubeletCa), &[CertificateLacksHostname], "those that dial its hostname"),
+    (|s| s.named("a", &["192.0.2.9"]), &[CertificateLacksAddress, RenewalWouldWait], "last known certificate lacks"),
+    (|s| s.named("a", &[IP, "x"]), &[RenewalWouldWait], "would be held: x is not"),
+    (|s| s.named("a", &[IP, "kubernetes"]), &[RenewalWouldWait], "would be refused"),
+    (|s| s.named("a", &[]).probe(unchecked()), &[NodeHasNoAddress], "lists no address"),
+    (|s| s.named("a", &["a"]).probe(Probe::NoCertificate), &[NodeHasNoAddress, NoServingCertificate], "no IP address"),
+    (|s| s.sees(presented("a", &["a", IP], VALID, KubeletCa), Proxy::TurnedAway("401".into())), &[KubeletRejectsApiServer], "401"),
+    (|s| s.change_node(|a| Node { ready: false, ..a }).probe(unchecked()), &[NodeNotReady], "not Ready"),
+    (|s| s.node(-60), &[NodeSilent], "has been silent since"),
+    (|s| s.submit(ruled(CsrState::Denied, -2)).submit(ruled(CsrState::Denied, -1)), &[RequestDenied], "2 serving requests, csr-4"),
+    (|s| s.submit(ruled(CsrState::Failed, -1)), &[RequestFailed], r#"by rival (No: "why")"#),
+    (redacted, &[RequestRedacted], "is redacted"),
+    (|s| s.configure(|it| it.policy.client.enabled = false).ask(Client, "b", &[], -1), &[JoinNotApproved], "has waited 1m"),
+    (|s| s.failed_machine("b"), &[MachineFailed], "has failed"),
+    (|s| s.machine("b", -DAY, Some("b")), &[NodeMissing], "no such Node"),
+    (misconfigured, &[ConfigInvalid], "line 2"),
     (|s| s.probe(unchecked()).issue(Serving, "a", -DAY, -1).ask(Serving, "a", &["x"], -1),
         &[RequestHeld, NoServingCertificate], "x is not"),
     (|s| s.probe(unchecked()).issue(Serving, "a", -DAY, -9).approve(Serving, "a", -1),
         &[ApprovedNotIssued, NoServingCertificate], "the signer is at fault"),
     (|s| s.probe(Probe::Unreachable("refused".into())), &[KubeletUnreachable], "refused"),
     (|s| s.issue(Serving, "a", -9 * DAY, 60), &[CertificateExpiring], "serving certificate expires in 1h"),
-    (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), &[CertificateExpiring], "client certificate expired"),
+    (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), &[ClientCertificateExpired, CertificateExpiring], "client certificate expired"),
 ];
 
 #[test]
@@ -78,8 +126,11 @@ fn each_trouble_has_its_findings_with_the_cause_first() {
 
 #[test]
 fn what_is_under_way_or_over_is_no_finding() {
-    let harmless: [Trouble; 8] = [
+    let harmless: [Trouble; 11] = [
         |s| s,
+        |s| s.node(-2),
+        |s| s.change_node(|a| Node { ready: false, ..a }),
+        |s| s.submit(ruled(CsrState::Denied, -3)).issue(Serving, "a", -1, DAY),
         |s| s.approve(Serving, "a", 0),
         |s| s.ask(Serving, "a", &["a"], 0),
         |s| s.machine("b", -10, None),
@@ -96,7 +147,7 @@ fn what_is_under_way_or_over_is_no_finding() {
 #[test]
 fn what_cannot_be_checked_is_said_and_not_counted_as_serving() {
     let mut scene = Scene::healthy();
-    let healthy = scene.diagnosis();
+    let healthy = shows(&mut scene, "a", &["a", IP], VALID, KubeletCa).diagnosis();
     assert_eq!((healthy.serving, healthy.unchecked), (1, vec![]));
 
     scene.seen.auto_approve_bindings = Err("forbidden".into());

@@ -1,4 +1,5 @@
 mod findings;
+mod kubelets;
 mod lockouts;
 mod scene;
 mod stages;

@@ -7,17 +7,22 @@ use std::time::SystemTime;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
-use crate::certificate::CaBundle;
-use crate::diagnose::{Diagnosis, Lockout, Observations, Pending, Presence, Probe, Stage};
+use crate::certificate::{CaBundle, Certificate};
+use crate::diagnose::{
+    Diagnosis, Handshake, Lockout, Observations, Pending, Presence, Presented, Probe, Proxy, Scope,
+    SignedBy, Stage, Views,
+};
 use crate::engine::Engine;
 use crate::model::{
-    Answer, Csr, CsrState, Heartbeat, Host, HostApi, Kind, Node, Object, Source, Update,
+    Answer, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object, Source, Update,
 };
 use crate::name::NodeName;
 use crate::record::{StoredRecord, object_name_of};
 use crate::settings::Settings;
 
 pub const DAY: i64 = 24 * 60;
+/// The address of node `a`.
+pub const IP: &str = "192.0.2.1";
 
 pub fn at(minutes: i64) -> Timestamp {
     Timestamp::constant(1_800_000_000, 0) + SignedDuration::from_mins(minutes)
@@ -30,6 +35,7 @@ fn name(text: &str) -> NodeName {
 pub struct Scene {
     pub engine: Engine,
     pub seen: Observations,
+    pub scope: Scope,
     requests: usize,
 }
 
@@ -44,8 +50,10 @@ impl Scene {
                 approver: Presence::Leading("pod".into()),
                 auto_approve_bindings: Ok(Vec::new()),
             },
+            scope: Scope::default(),
             requests: 0,
         };
+        scene.engine.keep_rejections();
         for source in Source::ALWAYS.iter().cloned().chain([scene.machines()]) {
             scene.engine.apply(Update::Listing(source.clone()), at(0));
             scene.engine.apply(Update::Listed(source), at(0));
@@ -71,7 +79,7 @@ impl Scene {
             name: name("a"),
             uid: "uid".into(),
             created: at(-50 * DAY),
-            addresses: [name("a").to_name()].into(),
+            addresses: [IP.parse().unwrap(), name("a").to_name()].into(),
             provider_id: None,
             kubelet_port: 10250,
             ready: true,
@@ -81,12 +89,34 @@ impl Scene {
         self.put(Source::Nodes, "a", Object::Node(node))
     }
 
+    /// A live Node like `a`, with these addresses.
+    pub fn named(&mut self, node: &str, addresses: &[&str]) -> &mut Self {
+        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        self.change_node(|old| Node { name: name(node), addresses, ..old })
+    }
+
+    pub fn change_node(&mut self, change: impl FnOnce(Node) -> Node) -> &mut Self {
+        let node = change(self.engine.facts().node(&name("a")).unwrap().clone());
+        self.put(Source::Nodes, &node.name.to_string(), Object::Node(node))
+    }
+
+    pub fn failed_machine(&mut self, node: &str) -> &mut Self {
+        let host = Host::declared(&name(node), &[], None);
+        let host = Host { api: HostApi::OpenShift, state: HostState::Failed, ..host };
+        self.put(self.machines(), node, Object::Host(host.into()))
+    }
+
+    pub fn sees(&mut self, handshake: Handshake, proxy: Proxy) -> &mut Self {
+        self.probe(Probe::Views(Box::new(Views { handshake, proxy })))
+    }
+
     pub fn machine(&mut self, node: &str, created: i64, link: Option<&str>) -> &mut Self {
+        let addresses = Vec::from_iter(IP.parse().ok().filter(|_| node == "a"));
         let host = Host {
             api: HostApi::OpenShift,
             created: Some(at(created)),
             link: link.map(name),
-            ..Host::declared(&name(node), &[], None)
+            ..Host::declared(&name(node), &addresses, None)
         };
         self.put(self.machines(), node, Object::Host(host.into()))
     }
@@ -113,7 +143,7 @@ impl Scene {
     /// The signer dates the certificate five minutes back.
     pub fn issue(&mut self, kind: Kind, node: &str, time: i64, expiry: i64) -> &mut Self {
         let key = KeyPair::generate().unwrap();
-        let params = lasting(subject(node, &[node]), time - 5, expiry);
+        let params = lasting(subject(node, &[node, IP]), time - 5, expiry);
         let mut signer = CertificateParams::default();
         signer.distinguished_name.push(DnType::CommonName, "signer");
         let pem = params.signed_by(&key, &Issuer::new(signer, &key)).unwrap().pem();
@@ -136,7 +166,12 @@ impl Scene {
 
     pub fn diagnosis(&mut self) -> Diagnosis {
         self.engine.decide_all(at(0));
-        Diagnosis::of(&self.engine, &self.seen, at(0))
+        Diagnosis::within(&self.scope, &self.engine, &self.seen, at(0))
+    }
+
+    pub fn diagnosis_of(&mut self, node: &str) -> Diagnosis {
+        self.scope.nodes.insert(name(node));
+        self.diagnosis()
     }
 
     pub fn stage(&mut self, node: &str) -> Stage {
@@ -182,6 +217,28 @@ pub fn request(kind: Kind, node: &str, names: &[&str], created: i64) -> Csr {
 pub fn renewal(node: &str, created: i64) -> Csr {
     let (username, groups) = (format!("system:node:{node}"), vec!["system:nodes".into()]);
     Csr { username, groups, ..request(Kind::Client, node, &[], created) }
+}
+
+/// A handshake with node `a` that shows a certificate with this subject, names and lifetime.
+pub fn presented(
+    subject: &str,
+    names: &[&str],
+    (from, until): (i64, i64),
+    signed_by: SignedBy,
+) -> Handshake {
+    let mut params = lasting(self::subject("a", names), from, until);
+    params.distinguished_name.push(DnType::CommonName, subject);
+    let der = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
+    let certificate = Certificate::from_der(der.der()).unwrap();
+    let lacks = ["a", IP].into_iter().filter(|it| !names.contains(it));
+    let lacks = lacks.map(|it| it.parse().unwrap()).collect();
+    Handshake::Presents(Box::new(Presented { certificate, signed_by, lacks }))
+}
+
+/// The node's serving request, in a state that a condition has put it in.
+pub fn ruled(state: CsrState, created: i64) -> Csr {
+    let envelope = r#"{"by": "rival", "reason": "No", "message": "why"}"#.into();
+    Csr { state, envelope, ..request(Kind::Serving, "a", &["a"], created) }
 }
 
 fn approved(kind: Kind, node: &str, time: i64, certificate: Option<Vec<u8>>) -> Csr {

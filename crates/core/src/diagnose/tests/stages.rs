@@ -1,15 +1,16 @@
 use std::collections::HashSet;
 use std::mem::discriminant;
 
-use super::scene::{DAY, Scene, at, renewal};
+use super::scene::{DAY, Scene, at, renewal, request, ruled};
 use crate::Operator;
 use crate::diagnose::{Pending, Probe, Stage};
 use crate::model::Kind::{Client, Serving};
+use crate::model::{Csr, CsrState};
 
 type Events = fn(&mut Scene) -> &mut Scene;
 
 fn bare(scene: &mut Scene) -> &mut Scene {
-    scene.probe(Probe::NoCertificate)
+    scene.issue(Serving, "a", -DAY, -9).probe(Probe::NoCertificate)
 }
 
 fn locked_out(scene: &mut Scene) -> &mut Scene {
@@ -20,6 +21,17 @@ fn confirmed(scene: &mut Scene) -> &mut Scene {
     let operator = Operator { locked_out: ["a".parse().unwrap()].into(), ..Operator::default() };
     locked_out(scene).engine.set_operator(operator);
     scene
+}
+
+/// A command watches an approver that recovers nodes by itself.
+fn automatic(scene: &mut Scene) -> &mut Scene {
+    scene.engine.set_operator(Operator { is_present: true, ..Operator::default() });
+    scene.configure(|settings| settings.policy.recovery.automatic = true).node(-60)
+}
+
+fn explained() -> Csr {
+    let published_reason = Some("node-locked-out: why.\nRemedy: So.\n(request 7)".into());
+    Csr { uid: "7".into(), published_reason, ..request(Client, "a", &[], -2) }
 }
 
 /// What has happened, to which node, and how its stage begins.
@@ -36,6 +48,12 @@ const STAGES: &[(Events, &str, &str)] = &[
     (|s| bare(s).approve(Serving, "a", 0), "a", "serving request is approved and waits"),
     (|s| s.probe(Probe::Unreachable("refused".into())), "a", "cannot be reached: refused"),
     (|s| s.probe(Probe::Unchecked("forbidden".into())), "a", "cannot be checked: forbidden"),
+    (|s| bare(s).issue(Client, "a", 0, DAY), "a", "presents no serving certificate yet, but has just got"),
+    (|s| bare(s).issue(Serving, "a", 0, DAY), "a", "has just got its serving certificate"),
+    (|s| bare(s).submit(ruled(CsrState::Denied, -1)), "a", "the serving request csr-4"),
+    (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), "a", "it has been silent since"),
+    (|s| automatic(s).ask(Client, "a", &[], -2), "a", "client request waits for approval"),
+    (|s| automatic(s).submit(explained()), "a", "client request waits; the approver says node-locked-out: why"),
     (|s| s, "a", "serves"),
     // Neither a renewal nor an impostor stops a working node.
     (|s| s.ask(Serving, "a", &["x"], 0), "a", "serves"),
@@ -63,7 +81,7 @@ fn a_node_is_at_the_first_step_that_it_has_not_taken() {
         assert_eq!(stage.remedy().is_empty(), stage == Stage::Serving, "row {row}");
         shown.insert(discriminant(&stage));
     }
-    assert_eq!(shown.len(), 8, "a stage has no row");
+    assert_eq!(shown.len(), 11, "a stage has no row");
 }
 
 #[test]

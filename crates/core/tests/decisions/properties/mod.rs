@@ -13,7 +13,7 @@ use node_approver_core::record::Grant;
 use node_approver_core::verdict::{Admission, Outcome, Verdict, Witness};
 
 use self::oracle::{Oracle, is_weak};
-use self::random::{Cluster, Dice, NODES, Place, answer_lookups, places};
+use self::random::{Cluster, Dice, NODES, Place, answer_lookups, answer_to, places};
 use crate::objects::*;
 use crate::world::{World, sources};
 
@@ -201,6 +201,34 @@ fn nothing_is_approved_without_a_witness_and_a_plain_witness_is_never_passed_ove
     });
     let grounds = "Machine NodeClaim declared egress history rule joins automatic";
     assert_eq!(seen, parsed(grounds), "the random clusters must reach every ground");
+}
+
+#[test]
+fn the_forecast_is_the_verdict_on_the_request_that_the_kubelet_then_sends() {
+    let mut seen = BTreeSet::new();
+    for_seeds(600, |seed, dice| {
+        let (cluster, clock) = (dice.cluster(), dice.pick(&[0, 6 * MINUTE, 30 * MINUTE]));
+        let mut world = cluster.read_at(clock);
+        let open: Vec<Key> = verdicts(&world).into_keys().collect();
+        dice.rng.choice(open).iter().for_each(|name| drop(world.claim(name)));
+        let name = dice.pick(&NODES);
+        let Some(node) = world.engine.facts().node(&name.parse().unwrap()).cloned() else { return };
+        let forecast = loop {
+            let forecast = world.engine.forecast(&node, world.now()).unwrap();
+            if forecast.wants.is_empty() {
+                break forecast;
+            }
+            forecast.wants.into_iter().for_each(|lookup| world.answer(answer_to(lookup)));
+        };
+        let mut addresses = Vec::from_iter(node.addresses.iter().map(Name::to_string));
+        dice.rng.shuffle(&mut addresses);
+        let request = world.serving(name, &addresses.join(" "));
+        answer_lookups(&mut world);
+        assert_eq!(world.verdict(&request), &forecast.verdict, "seed {seed}: {name}");
+        assert!(!forecast.is_unknown, "seed {seed}: {name}");
+        seen.insert(forecast.verdict.outcome);
+    });
+    assert_eq!(seen, [Outcome::Approve, Outcome::Hold, Outcome::Refuse].into());
 }
 
 #[test]

@@ -194,19 +194,19 @@ pub fn answer_lookups(world: &mut World) {
         if lookups.is_empty() {
             return;
         }
-        for lookup in lookups {
-            world.answer(match lookup {
-                Lookup::Dns(name) => {
-                    Answer::Dns { addresses: Ok(parsed(address_of(name.as_str()))), name }
-                }
-                Lookup::Heartbeat(node) => {
-                    let renewed = at(lease_renewed(node.as_str()));
-                    let duration = SignedDuration::from_secs(40);
-                    Answer::Heartbeat { node, lease: Ok(Some(Heartbeat { renewed, duration })) }
-                }
-                other => panic!("nothing here calls for {other:?}"),
-            });
-        }
+        lookups.into_iter().for_each(|lookup| world.answer(answer_to(lookup)));
     }
     panic!("the look-ups never end");
+}
+
+pub fn answer_to(lookup: Lookup) -> Answer {
+    match lookup {
+        Lookup::Dns(name) => Answer::Dns { addresses: Ok(parsed(address_of(name.as_str()))), name },
+        Lookup::Heartbeat(node) => {
+            let renewed = at(lease_renewed(node.as_str()));
+            let duration = SignedDuration::from_secs(40);
+            Answer::Heartbeat { node, lease: Ok(Some(Heartbeat { renewed, duration })) }
+        }
+        other => panic!("nothing here calls for {other:?}"),
+    }
 }

@@ -8,7 +8,7 @@ const COLOUR: &str = "\x1b[31m";
 #[test]
 fn every_commands_help_has_examples() {
     let mut all = String::new();
-    for command in ["", "explain", "doctor", "wait", "recover"] {
+    for command in ["", "explain", "doctor", "nodes", "wait", "recover"] {
         let help = ends(binary().args(command.split_whitespace()).arg("--help"), 0).stdout;
         assert_says(&help, &format!("Examples:\n  node-approver {command}"));
         all += &format!("$ node-approver {command} --help\n{help}\n");

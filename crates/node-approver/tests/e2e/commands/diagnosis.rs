@@ -150,9 +150,16 @@ fn an_expiring_signer_is_announced_and_then_blamed() -> Result<()> {
     backlog.iter().try_for_each(|request| request.wait_approved().map(drop))?;
     let report = wait_for_finding(&cluster, "approved-not-issued")?;
     let codes = report["findings"].as_array().unwrap().iter().map(|finding| &finding["code"]);
+    // Whether its one heartbeat has run out by now depends on the machine's speed.
+    let may_come = ["certificate-expiring", "client-certificate-expired"];
     assert_eq!(
-        Vec::from_iter(codes.filter(|code| *code != "certificate-expiring")),
-        ["signer-expired", "approved-not-issued", "no-serving-certificate"]
+        Vec::from_iter(codes.filter(|code| !may_come.contains(&code.as_str().unwrap()))),
+        [
+            "signer-expired",
+            "approved-not-issued",
+            "serving-certificate-expired",
+            "no-serving-certificate"
+        ]
     );
     let blame = the_finding(&report, "approved-not-issued");
     assert_says(&blame, "200 approved requests");

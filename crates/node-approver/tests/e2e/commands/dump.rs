@@ -62,8 +62,12 @@ impl Dump {
     }
 
     pub fn node(&mut self, name: &str, address: &str, heartbeat: i64) -> &mut Self {
+        self.node_listing(name, &[address], heartbeat)
+    }
+
+    pub fn node_listing(&mut self, name: &str, addresses: &[&str], heartbeat: i64) -> &mut Self {
         let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": at(heartbeat)});
-        self.add(Node::new(name).addresses(&[name, address]).with(json!({
+        self.add(Node::new(name).addresses(&[name]).addresses(addresses).with(json!({
             "metadata": {"uid": name, "creationTimestamp": at(-100 * DAY)},
             "status": {"conditions": [ready]},
         })));
@@ -94,12 +98,12 @@ impl Dump {
         binary().args(args).args(["--from", "-"]).stdin(self.text())
     }
 
-    fn member(&mut self, name: &str, address: &str, expiry: i64) -> &mut Self {
+    pub fn member(&mut self, name: &str, address: &str, expiry: i64) -> &mut Self {
         self.node(name, address, 0).record(name, address, expiry);
         self.machine(name, address, -100 * DAY, Some(name))
     }
 
-    fn machine(
+    pub fn machine(
         &mut self,
         name: &str,
         address: &str,
@@ -112,7 +116,7 @@ impl Dump {
     }
 
     /// Its serving certificate of 30 days expires at `expiry`, and its client one 18 hours later.
-    fn record(&mut self, node: &str, address: &str, expiry: i64) -> &mut Self {
+    pub fn record(&mut self, node: &str, address: &str, expiry: i64) -> &mut Self {
         let lifetime = |end| json!({"notBefore": at(end - 30 * DAY), "notAfter": at(end)});
         let mut serving = lifetime(expiry);
         serving["names"] = json!([node, address].map(|n| json!({"name": n, "witness": "machine"})));
@@ -132,7 +136,7 @@ impl Dump {
         }))
     }
 
-    fn add(&mut self, object: impl Into<Value>) -> &mut Self {
+    pub fn add(&mut self, object: impl Into<Value>) -> &mut Self {
         self.0.push(object.into());
         self
     }

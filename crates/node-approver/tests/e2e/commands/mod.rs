@@ -1,11 +1,14 @@
 //! `explain`, `doctor`, `wait` and `recover`, as an operator uses them.
 
 mod agreement;
+mod causes;
 mod conventions;
 mod diagnosis;
 mod dump;
+mod foresight;
 mod recovery;
 mod reference;
+mod remedies;
 mod reports;
 mod waiting;
 

@@ -38,14 +38,14 @@ fn recover_approves_what_a_person_has_agreed_to_and_nothing_else() -> Result<()>
 }
 
 /// One heartbeat that lasts for the whole test.
-fn keep_alive(cluster: &Cluster, name: &str) -> Result<()> {
+pub fn keep_alive(cluster: &Cluster, name: &str) -> Result<()> {
     cluster.heartbeat(name)?;
     let leases = resource::LEASES.within("kube-node-lease");
     cluster.patch(leases, name, json!({"spec": {"leaseDurationSeconds": 3600}})).map(drop)
 }
 
 /// Makes its last heartbeat an hour old, and asks with the bootstrap credential.
-fn lock_out(cluster: &Cluster, node: &StandIn, name: &str) -> Result<Request> {
+pub fn lock_out(cluster: &Cluster, node: &StandIn, name: &str) -> Result<Request> {
     let then = Timestamp::now() - SignedDuration::from_hours(1);
     let ready =
         json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": format!("{then:.0}")});
@@ -143,7 +143,7 @@ fn a_node_that_is_falling_silent_is_heard_out(cluster: &Cluster) -> Result<()> {
 }
 
 /// Runs the command to its end while `kubelet` plays the node's part. Returns what it printed.
-fn while_it_comes_back(
+pub fn while_it_comes_back(
     command: ApproverCommand,
     status: i32,
     kubelet: impl FnOnce() -> Result<()>,

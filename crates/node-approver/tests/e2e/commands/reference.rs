@@ -24,16 +24,18 @@ fn every_code_has_a_meaning_and_a_remedy() {
         BTreeSet::from_iter(reasons.iter().map(|row| row[0])),
         BTreeSet::from_iter(Code::ALL.iter().map(|code| code.as_str()))
     );
+    let mut codes = FindingCode::ALL.to_vec();
+    codes.sort_by_key(|code| code.order());
     assert_eq!(
         Vec::from_iter(findings.iter().map(|row| (row[0], row[1]))),
-        Vec::from_iter(FindingCode::ALL.iter().map(|c| (c.as_str(), c.severity().as_str())))
+        Vec::from_iter(codes.iter().map(|c| (c.as_str(), c.severity().as_str())))
     );
 }
 
 #[test]
 fn every_flag_and_variable_is_described() {
     let page = page("commands.md");
-    for command in ["run", "explain", "doctor", "wait", "recover", "agent"] {
+    for command in ["run", "explain", "doctor", "nodes", "wait", "recover", "agent"] {
         let help = ends(binary().args([command, "--help"]), 0).stdout;
         let words = help.split(|c: char| !c.is_ascii_alphabetic() && !"-_".contains(c));
         for word in words.filter(|word| word.starts_with("--") || word.starts_with("NODE_")) {

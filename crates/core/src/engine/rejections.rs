@@ -1,0 +1,119 @@
+//! Requests that can no longer be judged, which a diagnosis still has to account for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use crate::certificate::NODE_USER_PREFIX;
+use crate::model::{Csr, CsrState, Kind};
+use crate::name::NodeName;
+use crate::request::{Request, kind_of};
+use crate::text::clipped;
+
+/// Client requests can name any number of nodes.
+const MAX_NODES: usize = 20_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Denied,
+    Failed,
+    /// It is pending, but whoever cleaned the dump has removed its content.
+    Redacted,
+}
+
+/// The Denied or Failed condition of a request, as its [`Csr::envelope`] holds it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ruling {
+    /// The field manager that wrote it. Empty if the object does not say.
+    pub by: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Ruling {
+    /// With its texts [`clipped`].
+    pub fn of(csr: &Csr) -> Self {
+        let Self { by, reason, message } = serde_json::from_str(&csr.envelope).unwrap_or_default();
+        Self { by: clipped(&by), reason: clipped(&reason), message: clipped(&message) }
+    }
+}
+
+/// The newest such request of one node and kind.
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    pub name: Arc<str>,
+    pub created: Timestamp,
+    pub fate: Fate,
+    /// For a redacted request, the message is the approver's reason annotation.
+    pub ruling: Ruling,
+    pub is_from_its_node: bool,
+    /// With the older ones.
+    pub count: usize,
+}
+
+pub(super) type Rejections = BTreeMap<(Option<NodeName>, Kind), Rejection>;
+
+impl Engine {
+    /// For commands. The controller has no use for them.
+    #[doc(hidden)]
+    pub fn keep_rejections(&mut self) {
+        self.rejections.get_or_insert_default();
+    }
+
+    #[doc(hidden)]
+    pub fn rejection(&self, node: Option<&NodeName>, kind: Kind) -> Option<&Rejection> {
+        self.rejections.as_ref()?.get(&(node.cloned(), kind))
+    }
+
+    /// The nodes that have one, some more than once.
+    #[doc(hidden)]
+    pub fn rejected(&self) -> impl Iterator<Item = (Option<&NodeName>, Kind)> {
+        self.rejections.iter().flat_map(BTreeMap::keys).map(|(node, kind)| (node.as_ref(), *kind))
+    }
+
+    /// Takes a denied or failed request, or a pending one that has been redacted.
+    #[doc(hidden)]
+    pub fn note_rejection(&mut self, csr: &Csr) {
+        let (Some(rejections), Some(kind)) = (&mut self.rejections, kind_of(csr)) else { return };
+        let asker: Option<NodeName> =
+            csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|name| name.parse().ok());
+        let is_from_its_node = asker.is_some();
+        // Anyone can put a node's name in a serving request, and rightly be denied.
+        let node = match kind {
+            Kind::Client => asker.or_else(|| Request::read(csr, csr.created)?.node),
+            Kind::Serving => asker,
+        };
+        let (fate, ruling) = match csr.state {
+            CsrState::Denied if node.is_some() => (Fate::Denied, Ruling::of(csr)),
+            CsrState::Failed => (Fate::Failed, Ruling::of(csr)),
+            CsrState::Pending => {
+                let message = clipped(csr.published_reason.as_deref().unwrap_or_default());
+                (Fate::Redacted, Ruling { message, ..Ruling::default() })
+            }
+            _ => return,
+        };
+        let key = (node, kind);
+        let mut newest = Rejection {
+            name: csr.name.clone(),
+            created: csr.created,
+            fate,
+            ruling,
+            is_from_its_node,
+            count: 1,
+        };
+        match rejections.remove(&key) {
+            Some(known) if known.name == csr.name => newest.count = known.count,
+            Some(known) => {
+                let count = known.count + 1;
+                newest =
+                    Rejection { count, ..std::cmp::max_by_key(known, newest, |it| it.created) };
+            }
+            None if rejections.len() >= MAX_NODES => return,
+            None => {}
+        }
+        rejections.insert(key, newest);
+    }
+}

@@ -1,0 +1,173 @@
+//! Remedies that take the whole request into account, so that applying one leaves no second round.
+//!
+//! They go into the annotation too, so they depend neither on the time nor on who is heartbeating.
+
+use ipnet::IpNet;
+
+use super::remedy::{open_window, or_if_stale, own_address};
+use super::{Objection, Owner, Reason};
+use crate::engine::Engine;
+use crate::model::{Host, HostApi, JoinUntil, Kind, Source};
+use crate::name::{Name, NodeName};
+use crate::request::Request;
+use crate::text::list;
+use crate::verdict::Verdict;
+
+/// Past this many, one rule for all the names would not fit an Event.
+const MOST_NAMES: usize = 16;
+
+/// What the configuration must gain before a name passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Witness,
+    NodeRange,
+    Sharing,
+}
+
+impl Need {
+    fn of(reason: &Reason) -> Option<(Self, &Name)> {
+        use Objection::*;
+        let Reason::Name { name, objection, .. } = reason else { return None };
+        let need = match objection {
+            InServiceRange(_) => Self::NodeRange,
+            Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Self::Sharing,
+            NoWitness { .. } | NotOnHost { .. } | HostHasNoAddresses { .. } | NotAllowed => {
+                Self::Witness
+            }
+            ApiEndpoint { .. } | TooManyLookups { .. } | GrantEnded(_) | HistoryExpired { .. } => {
+                Self::Witness
+            }
+            _ => return None,
+        };
+        Some((need, name))
+    }
+}
+
+impl Engine {
+    /// A remedy for each of the verdict's reasons. Reasons that one change ends share theirs.
+    #[doc(hidden)]
+    pub fn remedies<'a>(
+        &'a self,
+        request: &'a Request,
+        verdict: &'a Verdict,
+    ) -> impl Iterator<Item = (&'a Reason, String)> {
+        let needs: Vec<_> = verdict.reasons.iter().filter_map(Need::of).collect();
+        let config = self.configuration();
+        verdict.reasons.iter().map(move |reason| {
+            let usual = || reason.remedy_under(config, request);
+            let remedy = match (reason, Need::of(reason)) {
+                (Reason::SourceUnknown(Source::Inventory(it)), _) if config.unseen.contains(it) => {
+                    "The approver reads it in another cluster, and may decide otherwise. To see what it \
+                     sees, pass --config with a kubeconfig for that cluster."
+                        .to_owned()
+                }
+                (_, Some((Need::Witness, name))) if config.remedies_in_flags => {
+                    let is_told = reason.code() == super::Code::ApiEndpointName;
+                    match self.is_api_endpoint(name) && !is_told {
+                        true => format!("{} {API_ENDPOINT_FLAG}", usual()),
+                        false => usual(),
+                    }
+                }
+                _ if config.remedies_in_flags || needs.len() > MOST_NAMES => usual(),
+                (Reason::Name { node, objection, .. }, Some((need, _))) => {
+                    self.for_names(request, node, objection, need, &needs)
+                }
+                (Reason::NearHost { host, .. } | Reason::NearMachineName { host, .. }, _)
+                    if request.kind == Kind::Client && !self.is_open(host, request) =>
+                {
+                    let window = open_window(host, request.created);
+                    format!("{} Its join window is closed, so also {window}.", usual())
+                }
+                _ => usual(),
+            };
+            (reason, remedy)
+        })
+    }
+
+    fn for_names(
+        &self,
+        request: &Request,
+        node: &NodeName,
+        objection: &Objection,
+        need: Need,
+        needs: &[(Need, &Name)],
+    ) -> String {
+        let with = |wanted: &[Need]| -> Vec<&Name> {
+            needs.iter().filter(|(need, _)| wanted.contains(need)).map(|(_, name)| *name).collect()
+        };
+        let host = self.host_of(node, request.received);
+        // Once it is no Service's, or shared, a name still needs a witness.
+        let mut names = with(&[Need::Witness, need]);
+        if need == Need::NodeRange {
+            names.retain(|name| !host.as_ref().is_some_and(|host| host.addresses.contains(name)));
+        }
+        let rule = self.rule(node, &names);
+        let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
+        let (whose, is_ordinary) = match names.iter().any(|name| self.is_api_endpoint(name)) {
+            true => (format!("{node} is a control-plane node"), false),
+            false if names.len() == 1 => ("it is the node's".to_owned(), true),
+            false => ("they are the node's".to_owned(), true),
+        };
+        let caution =
+            if is_ordinary { "" } else { " No other node may have the API server's names." };
+        match (need, objection) {
+            (Need::NodeRange, _) => format!(
+                "If the nodes' network lies within that range, add `serving: {{nodeRanges: \
+                 [{}]{rules}}}`, or a wider range. Otherwise find out why node {node} lists it.",
+                ranges(&with(&[need]))
+            ),
+            (Need::Sharing, _) => format!(
+                "{} If nodes share it on purpose, add `serving: {{sharedAddresses: [{}]{rules}}}`.{}",
+                own_address(node),
+                in_quotes(with(&[need])),
+                or_if_stale(objection)
+            ),
+            (_, Objection::NotOnHost { host, .. }) if host.api == HostApi::Declared => format!(
+                "If {whose}, add {} to the addresses of {host}.{caution}",
+                list(&names, MOST_NAMES)
+            ),
+            (_, Objection::HostHasNoAddresses { .. }) => {
+                format!(
+                    "Wait for its provider to report them, or add to serving.rules: `{rule}`.{caution}"
+                )
+            }
+            _ => format!("If {whose}, add to serving.rules: `{rule}`.{caution}"),
+        }
+    }
+
+    /// A rule of its own: a wider one would serve other nodes too, and may have further conditions.
+    fn rule(&self, node: &NodeName, names: &[&Name]) -> String {
+        let (ips, dns): (Vec<&Name>, Vec<&Name>) = names.iter().partition(|n| n.as_ip().is_some());
+        let is_listed = |ip: &&Name| self.facts().nodes.listing(ip).contains(node);
+        let keys = [
+            (true, format!("nodes: '{}'", node.as_str().replace('.', r"\."))),
+            (!dns.is_empty(), format!("dnsNames: [{}]", in_quotes(&dns))),
+            (!ips.is_empty(), format!("ipRanges: [{}]", ranges(&ips))),
+            (!ips.iter().all(is_listed), "ipsFrom: range".to_owned()),
+            (names.iter().any(|name| self.is_api_endpoint(name)), "apiEndpoint: true".to_owned()),
+        ];
+        let keys = keys.into_iter().filter_map(|(is_needed, key)| is_needed.then_some(key));
+        format!("{{{}}}", list(keys, usize::MAX))
+    }
+
+    fn is_api_endpoint(&self, name: &Name) -> bool {
+        self.facts().api_server_names().contains(name)
+    }
+
+    fn is_open(&self, host: &Host, request: &Request) -> bool {
+        let window = self.settings().policy.client.join_window;
+        host.created.is_some_and(|created| request.created.duration_since(created) <= window)
+            || matches!(host.join_until, JoinUntil::At(until) if request.created <= until)
+    }
+}
+
+const API_ENDPOINT_FLAG: &str = "It is on the API server's certificate, so --api-endpoint-nodes \
+                                 must match the node too, which must be a control-plane node.";
+
+fn ranges(names: &[&Name]) -> String {
+    in_quotes(names.iter().filter_map(|name| name.as_ip()).map(IpNet::from))
+}
+
+fn in_quotes(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    list(items.into_iter().map(|item| format!("'{item}'")), usize::MAX)
+}

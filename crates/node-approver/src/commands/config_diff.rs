@@ -1,0 +1,151 @@
+//! `config diff`: whose pending request or next renewal a file would decide otherwise.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use node_approver_core::diagnose::{Scope, unread_sources};
+use node_approver_core::engine::Engine;
+use node_approver_core::request::Request;
+use node_approver_core::settings::Configuration;
+use node_approver_core::text::{count, escaped};
+use node_approver_core::verdict::{Outcome, Verdict};
+use serde_json::{Value, json};
+
+use super::Status;
+use super::evidence::Evidence;
+use crate::cli::{DiffArgs, Format, Global};
+use crate::config::Loaded;
+use crate::render::diagnosis::show_unchecked;
+use crate::render::verdicts::show_reasons;
+use crate::render::{BAD, DOUBTFUL, GOOD, PLAIN, Page, json};
+use crate::terminal;
+
+const CHANGES_SHOWN: usize = 20;
+
+struct Change {
+    /// It has no name if it is a forecast.
+    request: Request,
+    before: Outcome,
+    after: Verdict,
+    /// One of the two verdicts depends on something that was not read.
+    is_unknown: bool,
+}
+
+impl Change {
+    /// Leaving a request to others is no loss.
+    fn is_loss(&self) -> bool {
+        self.before == Outcome::Approve && self.after.outcome.is_objection()
+    }
+}
+
+pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
+    let is_stdin = |path: &Path| path == Path::new("-");
+    let DiffArgs { file, report } = &arguments;
+    ensure!(
+        !(is_stdin(file) && report.from.iter().any(|path| is_stdin(path))),
+        "the file and the dump cannot both come from standard input"
+    );
+    let new =
+        Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.configuration;
+    let mut evidence = Evidence::gather_for(global, report, Some(&new), |_| {}).await?;
+    // The approver has recorded these under today's configuration, or soon will.
+    let both = evidence.engine.clone();
+    evidence.probe(|node| both.facts().record(node).is_none_or(|it| it.serving.is_none())).await;
+    let (both, old) = (evidence.engine.clone(), evidence.setup.config.clone());
+    let before = judged_under(old, &both, &mut evidence).await;
+    let after = judged_under(new, &both, &mut evidence).await;
+    let changes = changes(&before, &after, evidence.now);
+    let losses = changes.iter().filter(|change| change.is_loss()).count();
+    let gaps = evidence.with_gaps(unread_sources(&both));
+
+    if report.output == Format::Json {
+        let changes = changes.iter().map(|change @ Change { request, after: verdict, .. }| {
+            json!({
+                "node": request.node.as_ref().map(|node| node.as_str()).unwrap_or_default(),
+                "request": request.name,
+                "kind": request.kind.as_str(),
+                "before": change.before.as_str(),
+                "after": verdict.outcome.as_str(),
+                "known": !change.is_unknown,
+                "reasons": json::reasons((request, verdict), &after),
+            })
+        });
+        let changes = Value::from_iter(changes);
+        terminal::print_json(&json!({"changes": changes, "unchecked": json::unchecked(&gaps)}))?;
+    } else {
+        let mut page = evidence.page();
+        changes.iter().take(CHANGES_SHOWN).for_each(|change| show(&mut page, change, &after));
+        if let more @ 1.. = changes.len().saturating_sub(CHANGES_SHOWN) {
+            page.gap();
+            page.say(0, PLAIN, &format!("And {more} more; `-o json` lists all."));
+        }
+        show_unchecked(&mut page, &gaps);
+        page.gap();
+        let (style, summary) = match (count(changes.len(), "verdict"), losses) {
+            _ if changes.is_empty() => (GOOD, "No verdict would change.".to_owned()),
+            (verdicts, 0) => (GOOD, format!("{verdicts} would change, and no approval be lost.")),
+            (verdicts, _) => (
+                BAD,
+                format!("{verdicts} would change, and {} be lost.", count(losses, "approval")),
+            ),
+        };
+        page.say(0, style.bold(), &summary);
+        terminal::print(&page.finish())?;
+    }
+    Ok(Status::well_if(losses == 0 && !evidence.is_damaged()))
+}
+
+async fn judged_under(config: Configuration, both: &Engine, evidence: &mut Evidence) -> Engine {
+    evidence.engine.clone_from(both);
+    evidence.engine.reconfigure(config);
+    evidence.look_ahead(&Scope::default()).await;
+    evidence.engine.decide_all(evidence.now);
+    evidence.engine.clone()
+}
+
+/// Losses first.
+fn changes(before: &Engine, after: &Engine, now: Timestamp) -> Vec<Change> {
+    let pending =
+        before.verdicts().zip(after.verdicts()).map(|((request, old), (_, new))| Change {
+            request: request.clone(),
+            before: old.outcome,
+            after: new.clone(),
+            is_unknown: false,
+        });
+    let renewals = before.facts().nodes().filter_map(|node| {
+        let (old, new) = (before.forecast(node, now)?, after.forecast(node, now)?);
+        let is_unknown = old.is_unknown || new.is_unknown;
+        Some(Change {
+            request: new.request,
+            before: old.verdict.outcome,
+            after: new.verdict,
+            is_unknown,
+        })
+    });
+    let mut changes =
+        Vec::from_iter(pending.chain(renewals).filter(|it| it.before != it.after.outcome));
+    changes
+        .sort_by_cached_key(|it| (!it.is_loss(), it.request.node.clone(), it.request.name.clone()));
+    changes
+}
+
+fn show(page: &mut Page, change @ Change { request, before, after, .. }: &Change, engine: &Engine) {
+    let node = request.node.as_ref().map_or("no valid node", |node| node.as_str());
+    let what = match &*request.name {
+        "" => "next renewal".to_owned(),
+        name => format!("{} request {}", request.kind, escaped(name)),
+    };
+    let style = match after.outcome {
+        Outcome::Approve => GOOD,
+        _ if change.is_loss() => BAD,
+        _ => DOUBTFUL,
+    };
+    let doubt = if change.is_unknown { ", as far as could be read" } else { "" };
+    page.gap();
+    page.say(0, style.bold(), &format!("{node}, {what}: {before} -> {}{doubt}", after.outcome));
+    if after.outcome == Outcome::Approve {
+        page.item(2, GOOD, "yes   ", &after.grounds());
+    }
+    show_reasons(page, (request, after), engine);
+}

@@ -1,0 +1,46 @@
+//! `nodes`: for each node, whether it serves today and whether its next renewal will pass.
+
+use anyhow::{Result, bail};
+use node_approver_core::diagnose::{Pending, unread_sources};
+use node_approver_core::text::time;
+use serde_json::{Value, json};
+
+use super::Status;
+use super::evidence::Evidence;
+use crate::cli::{Format, Global, NodesArgs};
+use crate::render::diagnosis::show_unchecked;
+use crate::render::json;
+use crate::render::nodes::{self, Row};
+use crate::terminal;
+
+pub async fn run(global: &Global, arguments: NodesArgs) -> Result<Status> {
+    let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
+    if let Some(name) = arguments.nodes.iter().find(|it| evidence.engine.facts().node(it).is_none())
+    {
+        bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
+    }
+    let scope = evidence.scope(arguments.nodes)?;
+    let seen = evidence.observe_nodes(&scope, !arguments.no_handshakes).await;
+    let Evidence { engine, now, .. } = &evidence;
+    let pending = Pending::of(engine);
+    let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
+    let mut nodes = Vec::from_iter(engine.facts().nodes().filter(|node| scope.covers(&node.name)));
+    nodes.sort_unstable_by_key(|node| &node.name);
+    let rows =
+        Vec::from_iter(nodes.iter().map(|node| Row::of(node, examiner, seen.probe(&node.name))));
+    let gaps = evidence.with_gaps(unread_sources(engine));
+
+    if arguments.report.output == Format::Json {
+        terminal::print_json(&json!({
+            "nodes": Value::from_iter(rows.iter().map(|row| row.json(examiner))),
+            "unchecked": json::unchecked(&gaps),
+            "time": time(*now),
+        }))?;
+    } else {
+        let mut page = evidence.page();
+        nodes::show(&mut page, &rows, examiner);
+        show_unchecked(&mut page, &gaps);
+        terminal::print(&page.finish())?;
+    }
+    Ok(Status::well_if(rows.iter().all(Row::is_well) && !evidence.is_damaged()))
+}

@@ -1,0 +1,182 @@
+//! What a diagnosis needs besides the lists: kubelets, heartbeats, the approver, and look-ups.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use node_approver_cluster::api::Api;
+use node_approver_cluster::approvers::{self, auto_approve_binding, presence};
+use node_approver_cluster::probe::Prober;
+use node_approver_cluster::{snapshot, status};
+use node_approver_core::diagnose::{Observations, Pending, Presence, Probe, Scope, SignedBy};
+use node_approver_core::model::{Answer, Node};
+use node_approver_core::name::NodeName;
+
+use super::evidence::{Evidence, Origin};
+use crate::dump::Kind;
+
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
+/// A must-gather takes minutes, and its newest event may come that long after its Leases.
+const GATHERING_SLACK: SignedDuration = SignedDuration::from_mins(30);
+const PROBES_STARTED: usize = 128;
+/// Thousands of dead nodes would each take their own deadline.
+const ALL_PROBES: Duration = Duration::from_secs(45);
+const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
+const NOT_IN_DUMP: &str = "not in the dump";
+
+impl Evidence {
+    /// These nodes, or all if there are none. Fails for a name that nothing in the cluster bears.
+    pub fn scope(&self, nodes: impl IntoIterator<Item = NodeName>) -> Result<Scope> {
+        let nodes = BTreeSet::from_iter(nodes);
+        if let Some(unknown) = nodes.iter().find(|node| !self.knows(node)) {
+            bail!("there is no Node {unknown}, and no request or host for one");
+        }
+        let slack = if self.is_dump() { GATHERING_SLACK } else { SignedDuration::ZERO };
+        Ok(Scope { nodes, slack, config_error: None })
+    }
+
+    pub fn knows(&self, node: &NodeName) -> bool {
+        let Self { engine, now, .. } = self;
+        let is_asking = || {
+            let pending = Pending::of(engine);
+            pending.is_unregistered(node) || pending.nodes().any(|asker| asker == node)
+        };
+        engine.facts().node(node).is_some()
+            || engine.host_of(node, *now).is_some()
+            || engine.rejected().any(|(rejected, _)| rejected == Some(node))
+            || is_asking()
+    }
+
+    /// All that `doctor` goes by.
+    pub async fn observe(&mut self, scope: &mut Scope) -> Observations {
+        let (approver, auto_approve_bindings, config_error) =
+            tokio::join!(self.approver(), self.bindings(), self.config_error());
+        scope.config_error = config_error;
+        let kubelets = self.observe_nodes(scope, true).await;
+        Observations { approver, auto_approve_bindings, ..kubelets }
+    }
+
+    /// The approver and the heartbeats alone, on which remedies depend.
+    pub async fn observe_approver(&mut self) -> Observations {
+        self.listen().await;
+        Observations { approver: self.approver().await, ..nothing_seen(String::new()) }
+    }
+
+    /// The kubelets and heartbeats alone. Then the forecasts have what they need.
+    pub async fn observe_nodes(&mut self, scope: &Scope, shakes_hands: bool) -> Observations {
+        let probes = self.probe(|node| shakes_hands && scope.covers(&node.name)).await;
+        self.listen().await;
+        self.look_ahead(scope).await;
+        let unprobed = nothing_seen(match (self.is_dump(), shakes_hands) {
+            (true, _) => "a dump does not show it".to_owned(),
+            (false, true) => format!("the other nodes used up the {ALL_PROBES:?} allowed"),
+            (false, false) => "--no-handshakes was given".to_owned(),
+        });
+        Observations { probes, ..unprobed }
+    }
+
+    /// Reads the Leases of the Nodes that may be silent. A dump's are in already.
+    async fn listen(&mut self) {
+        let Origin::Cluster(reader) = &self.origin else { return };
+        for answer in snapshot::heartbeats(reader.api(), &self.engine, self.now).await {
+            self.engine.answer(answer, self.now);
+        }
+        self.engine.decide_all(self.now);
+    }
+
+    /// Makes the look-ups that the nodes' next requests would cause.
+    pub async fn look_ahead(&mut self, scope: &Scope) {
+        if let Origin::Cluster(reader) = &self.origin {
+            snapshot::look_ahead(reader, &mut self.engine, scope, self.now).await;
+        }
+    }
+
+    /// What the kubelets present also becomes their history, and shows which CA the signer uses.
+    pub async fn probe(&mut self, is_wanted: impl Fn(&Node) -> bool) -> HashMap<NodeName, Probe> {
+        let Origin::Cluster(reader) = &self.origin else { return HashMap::new() };
+        let (prober, facts) =
+            (&Prober::new(reader.api().clone(), self.setup.is_ca_guessed), self.engine.facts());
+        let ca = facts.kubelet_ca().map(AsRef::as_ref);
+        let seen: Vec<_> = stream::iter(facts.nodes().filter(|node| is_wanted(node)))
+            .map(|node| async move {
+                (node.name.clone(), node.uid.clone(), prober.views(node, ca).await)
+            })
+            .buffer_unordered(PROBES_STARTED)
+            .take_until(tokio::time::sleep(ALL_PROBES))
+            .collect()
+            .await;
+        let mut probes = HashMap::new();
+        for (node, node_uid, views) in seen {
+            if let Some(presented) =
+                views.presented().filter(|it| it.signed_by == SignedBy::KubeletCa)
+                && let certificate = &presented.certificate
+                && (certificate.not_before..=certificate.not_after).contains(&Timestamp::now())
+            {
+                let (node, certificate) = (node.clone(), Ok(Box::new(certificate.clone())));
+                self.engine.answer(Answer::Handshake { node, node_uid, certificate }, self.now);
+            }
+            probes.insert(node, Probe::Views(Box::new(views)));
+        }
+        self.engine.decide_all(self.now);
+        probes
+    }
+
+    async fn approver(&self) -> Presence {
+        let (namespace, lease) = (&self.setup.namespace, self.setup.lease.as_deref());
+        match (&self.origin, lease) {
+            (Origin::Cluster(reader), _) => find_approver(reader.api(), namespace, lease).await,
+            (Origin::Dump(_), None) => Presence::Unknown(NO_ELECTION.to_owned()),
+            (Origin::Dump(dump), Some(name)) => {
+                match dump.leases.get(&(namespace.clone(), name.to_owned())) {
+                    Some(lease) => presence(lease, self.now, GATHERING_SLACK),
+                    None => Presence::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
+                }
+            }
+        }
+    }
+
+    async fn bindings(&self) -> Result<Vec<String>, String> {
+        match &self.origin {
+            Origin::Cluster(reader) => {
+                approvers::auto_approve_bindings(reader.api()).await.map_err(|e| e.to_string())
+            }
+            Origin::Dump(dump) if dump.kinds.contains(&Kind::ClusterRoleBinding) => {
+                Ok(dump.cluster_role_bindings.values().filter_map(auto_approve_binding).collect())
+            }
+            Origin::Dump(_) => Err(NOT_IN_DUMP.to_owned()),
+        }
+    }
+
+    /// That the status cannot be read is among the setup's gaps already.
+    async fn config_error(&self) -> Option<String> {
+        let json = match &self.origin {
+            Origin::Cluster(reader) => {
+                status::read_json(reader.api(), &self.setup.namespace).await.ok()?
+            }
+            Origin::Dump(dump) => dump.status.as_ref()?.to_string().into(),
+        };
+        status::config_error(&json)
+    }
+}
+
+fn nothing_seen(why: String) -> Observations {
+    Observations {
+        probes: HashMap::new(),
+        approver: Presence::Unknown(why.clone()),
+        auto_approve_bindings: Err(why.clone()),
+        unprobed: Probe::Unchecked(why),
+    }
+}
+
+pub async fn find_approver(api: &Api, namespace: &str, lease: Option<&str>) -> Presence {
+    let Some(name) = lease else { return Presence::Unknown(NO_ELECTION.to_owned()) };
+    match approvers::lease(api, namespace, name).await {
+        Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
+        Ok(None) => Presence::Gone(format!(
+            "there is no Lease {namespace}/{name}, so no approver has run here"
+        )),
+        Err(error) => Presence::Unknown(error.to_string()),
+    }
+}

@@ -1,0 +1,137 @@
+//! What `nodes` prints: a table, and beneath it why some nodes are not well.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use node_approver_core::diagnose::{Examiner, Finding, Health, Probe};
+use node_approver_core::engine::Forecast;
+use node_approver_core::model::{Host, Node};
+use node_approver_core::proof::ProofKind;
+use node_approver_core::record::Lifetime;
+use node_approver_core::text::{count, duration, time};
+use node_approver_core::verdict::Outcome;
+use serde_json::{Value, json};
+
+use super::{BAD, DOUBTFUL, PLAIN, Page, STRONG, json};
+
+const HEADINGS: [&str; 7] = ["NODE", "HOST", "CLIENT", "SERVING", "PROOF", "SERVES", "RENEWAL"];
+const NODES_EXPLAINED: usize = 10;
+
+pub struct Row<'a> {
+    node: &'a Node,
+    host: Option<Arc<Host>>,
+    /// What it could come back with after an outage.
+    proof: Option<ProofKind>,
+    health: Health,
+    forecast: Option<Forecast>,
+}
+
+impl<'a> Row<'a> {
+    pub fn of(node: &'a Node, examiner: Examiner, probe: &Probe) -> Self {
+        let Examiner { engine, now, .. } = examiner;
+        let (host, forecast) = (engine.host_of(&node.name, now), engine.forecast(node, now));
+        let proof = engine.recovery_proof(node, now).ok();
+        Self { node, host, proof, health: examiner.health(node, probe), forecast }
+    }
+
+    pub fn is_well(&self) -> bool {
+        self.trouble().is_none() && self.waiting().is_none()
+    }
+
+    pub fn json(&self, examiner: Examiner) -> Value {
+        let expiry = |it: Option<Lifetime>| it.map(|it| time(it.not_after)).unwrap_or_default();
+        let verdict = self.forecast.as_ref().map(|it| (&it.request, &it.verdict));
+        json!({
+            "node": self.node.name,
+            "host": self.host.as_ref().map(ToString::to_string).unwrap_or_default(),
+            "clientExpiry": expiry(self.health.client),
+            "servingExpiry": expiry(self.health.serving),
+            "proof": self.proof.map(ProofKind::as_str).unwrap_or_default(),
+            "serving": self.health.serves(),
+            "findings": Value::from_iter(self.findings().map(json::finding)),
+            "renewal": verdict.map_or(Outcome::Ignore, |(_, verdict)| verdict.outcome).as_str(),
+            "renewalKnown": !self.forecast.as_ref().is_some_and(|it| it.is_unknown),
+            "reasons": verdict.map_or(json!([]), |judged| json::reasons(judged, examiner.engine)),
+        })
+    }
+
+    fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.health.causes.iter().chain(&self.health.effect)
+    }
+
+    fn trouble(&self) -> Option<&Finding> {
+        self.findings().next()
+    }
+
+    fn waiting(&self) -> Option<&Forecast> {
+        self.forecast.as_ref().filter(|it| it.would_wait() && !self.health.has_own_source)
+    }
+
+    fn cells(&self, now: Timestamp) -> [String; HEADINGS.len()] {
+        let left = |lifetime: Option<Lifetime>| match lifetime {
+            Some(it) if it.not_after < now => "expired".to_owned(),
+            Some(it) => duration(it.not_after.duration_since(now)),
+            None => "-".to_owned(),
+        };
+        let serves = self.health.serves().map_or("unknown", |it| if it { "yes" } else { "no" });
+        let renewal = match &self.forecast {
+            Some(_) if self.health.has_own_source => "not requested".to_owned(),
+            Some(forecast) if forecast.is_unknown => "unknown".to_owned(),
+            Some(Forecast { verdict, .. }) => match verdict.reasons.first() {
+                Some(reason) => format!("{}: {}", verdict.outcome, reason.code()),
+                None => verdict.outcome.to_string(),
+            },
+            None => "-".to_owned(),
+        };
+        let host = self.host.as_ref().map_or("-".to_owned(), |host| match host.created {
+            Some(_) => format!("{} {}", host.api.kind(), host.name),
+            None => host.to_string(),
+        });
+        let Health { client, serving, .. } = self.health;
+        let proof = self.proof.map_or("-", ProofKind::as_str).to_owned();
+        [
+            self.node.name.to_string(),
+            host,
+            left(client),
+            left(serving),
+            proof,
+            serves.to_owned(),
+            renewal,
+        ]
+    }
+}
+
+pub fn show(page: &mut Page, rows: &[Row], examiner: Examiner) {
+    if rows.is_empty() {
+        return page.say(0, PLAIN, "There are no Nodes.");
+    }
+    let style = |row: &Row| match (row.trouble(), row.waiting()) {
+        (Some(_), _) => BAD,
+        (None, Some(_)) => DOUBTFUL,
+        (None, None) => PLAIN,
+    };
+    page.table(HEADINGS, rows.iter().map(|row| (style(row), row.cells(examiner.now))));
+    let mut unwell = rows.iter().filter(|row| !row.is_well());
+    for row in unwell.by_ref().take(NODES_EXPLAINED) {
+        page.gap();
+        page.say(0, STRONG, row.node.name.as_str());
+        if let Some(Finding { code, message, remedy, .. }) = row.trouble() {
+            page.item(2, BAD, "now   ", &format!("{message} [{code}]"));
+            page.item(8, STRONG, "fix: ", remedy);
+        }
+        if let Some(Forecast { request, verdict, .. }) = row.waiting() {
+            for reason in verdict.reasons.iter().take(3) {
+                page.item(2, DOUBTFUL, "next  ", &format!("{reason} [{}]", reason.code()));
+            }
+            page.item(8, STRONG, "fix: ", &examiner.remedy((request, verdict)));
+        }
+    }
+    if let more @ 1.. = unwell.count() {
+        page.gap();
+        page.say(
+            0,
+            PLAIN,
+            &format!("And {}: name them, or pass `-o json`.", count(more, "more node")),
+        );
+    }
+}
