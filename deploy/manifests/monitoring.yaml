@@ -112,3 +112,22 @@ spec:
           annotations:
             summary: node-approver's {{ $labels.operation }} writes keep failing.
             runbook: docs/alerts.md#nodeapproverwritesfailing
+        - alert: NodeApproverBypassed
+          expr: sum without (instance, pod) (increase(node_approver_bypassed_requests_total[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Someone else approved a node's {{ $labels.kind }} certificate that node-approver would not have.
+            runbook: docs/alerts.md#nodeapproverbypassed
+        - alert: NodeApproverAuditLineLost
+          expr: sum without (instance, pod) (increase(node_approver_audit_lost_lines_total[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: node-approver's audit log is losing lines.
+            runbook: docs/alerts.md#nodeapproverauditlinelost
+        - alert: NodeApproverAuditLogStalled
+          expr: max without (instance, pod) (node_approver_audit_waiting_bytes) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: node-approver's audit log takes no lines.
+            runbook: docs/alerts.md#nodeapproverauditlogstalled

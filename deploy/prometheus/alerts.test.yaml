@@ -180,3 +180,36 @@ tests:
             exp_annotations:
               summary: node-approver's approve writes keep failing.
               runbook: docs/alerts.md#nodeapproverwritesfailing
+
+  - name: one bypass or lost line is enough, a moment's wait is not
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_bypassed_requests_total{instance="a",kind="client"}', values: 0x10 1x80}
+      - {series: 'node_approver_audit_lost_lines_total{instance="a"}', values: 0x10 1x80}
+      - {series: 'node_approver_audit_waiting_bytes{instance="a"}', values: 0 500 0x8 500x20}
+    alert_rule_test:
+      - {alertname: NodeApproverBypassed, eval_time: 9m}
+      - {alertname: NodeApproverAuditLineLost, eval_time: 9m}
+      - {alertname: NodeApproverAuditLogStalled, eval_time: 9m}
+      - {alertname: NodeApproverBypassed, eval_time: 80m}
+      - alertname: NodeApproverBypassed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: client}
+            exp_annotations:
+              summary: Someone else approved a node's client certificate that node-approver would not have.
+              runbook: docs/alerts.md#nodeapproverbypassed
+      - alertname: NodeApproverAuditLineLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: node-approver's audit log is losing lines.
+              runbook: docs/alerts.md#nodeapproverauditlinelost
+      - alertname: NodeApproverAuditLogStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: node-approver's audit log takes no lines.
+              runbook: docs/alerts.md#nodeapproverauditlogstalled

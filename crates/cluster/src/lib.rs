@@ -10,6 +10,8 @@ pub mod controller;
 mod deprecated;
 pub mod dns;
 pub mod handshake;
+#[doc(hidden)]
+pub mod identity;
 pub mod lease;
 mod lookups;
 pub mod objects;

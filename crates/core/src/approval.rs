@@ -10,7 +10,11 @@ use crate::model::{APPROVAL_REASON, CsrState, HostApi};
 use crate::name::Name;
 use crate::proof::Challenge;
 use crate::record::Grant;
+use crate::text::quoted;
 use crate::verdict::{MESSAGE_PREFIX, Verdict};
+
+/// JSON escapes the quotes in its strings, so the last of these is where it starts.
+const JSON_START: &str = r#"; {"witnesses":"#;
 
 /// Leave to write the Approved condition.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +22,7 @@ pub struct Approval {
     pub message: String,
 }
 
-/// What records and claims need to know of a serving request's approval. It is a stored format.
+/// What records, claims and the audit log need to know of an approval. It is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grounds {
     pub witnesses: BTreeMap<Name, Grant>,
@@ -28,12 +32,18 @@ pub(crate) struct Grounds {
     /// The names that the Node did not list then.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unlisted: BTreeSet<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<String>,
+    /// The person whose command approved it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Approval {
     pub(crate) fn new(verdict: &Verdict, grounds: &Grounds) -> Self {
         let mut message = verdict.approval_message();
-        if !grounds.witnesses.is_empty() {
+        message.extend(grounds.by.iter().map(|person| format!("; approved by {}", quoted(person))));
+        if !grounds.witnesses.is_empty() || grounds.by.is_some() || grounds.proof.is_some() {
             // Its maps have text for keys, so this cannot fail.
             message.extend(["; ", &serde_json::to_string(grounds).unwrap_or_default()]);
         }
@@ -42,7 +52,7 @@ impl Approval {
 
     /// The part of anyone's approval message that is meant for people.
     pub fn words(message: &str) -> &str {
-        message.split("; {").next().unwrap_or(message)
+        message.rsplit_once(JSON_START).map_or(message, |(words, _)| words)
     }
 }
 
@@ -63,7 +73,8 @@ impl Grounds {
     pub fn of(state: &CsrState) -> Option<Self> {
         let CsrState::Approved { reason, message, .. } = state else { return None };
         let text = message.strip_prefix(MESSAGE_PREFIX).filter(|_| reason == APPROVAL_REASON)?;
-        let typed = text.rsplit_once("; ").and_then(|(_, json)| serde_json::from_str(json).ok());
+        let json = text.strip_prefix(Approval::words(text)).and_then(|it| it.strip_prefix("; "));
+        let typed = json.and_then(|json| serde_json::from_str(json).ok());
         Some(typed.unwrap_or_else(|| Self::from_first_release(text)))
     }
 

@@ -138,7 +138,15 @@ pub(crate) fn public_key_in(der: &[u8]) -> Option<Vec<u8>> {
     certificate.tbs_certificate().subject_public_key_info().to_der().ok()
 }
 
-pub(crate) fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
+/// A certificate's serial number, as `openssl x509 -serial` prints it.
+pub(crate) fn serial_in(der: &[u8]) -> Option<String> {
+    let certificate = x509_cert::Certificate::from_der(der).ok()?;
+    let serial = certificate.tbs_certificate().serial_number().as_bytes();
+    Some(hex::encode_upper(serial.strip_prefix(&[0]).unwrap_or(serial)))
+}
+
+#[doc(hidden)]
+pub fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
     let text = String::from_utf8_lossy(pem);
     let (blocks, _) = pem::blocks(text.trim_start_matches('\u{feff}'));
     blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()

@@ -4,7 +4,7 @@
 
 use crate::engine::{CsrId, Decision, Engine, PendingCsr};
 use crate::facts::Facts;
-use crate::model::{HostApi, Source};
+use crate::model::{HostApi, Source, Update};
 use crate::name::Name;
 use crate::settings::{Configuration, Confirmations, Settings};
 use crate::trust::{self, Evidence, Liveness, Operator};
@@ -36,6 +36,10 @@ impl Engine {
     pub fn new(settings: Arc<Settings>, started: Timestamp) -> Self {
         let mut engine = Self::start(Configuration::default(), started);
         engine.configure(settings);
+        // Its caller may feed just the sources of that release, and nothing may wait for the others.
+        for source in Source::ALWAYS.iter().filter(|source| !Source::FIXED.contains(source)) {
+            engine.apply(Update::Absent(source.clone()), started);
+        }
         engine
     }
 

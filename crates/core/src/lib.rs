@@ -6,6 +6,8 @@
 //! Items that this documentation hides serve our other crates, and may change in any release.
 
 mod approval;
+#[doc(hidden)]
+pub mod audit;
 pub mod certificate;
 #[doc(hidden)]
 pub mod client_keys;
@@ -21,6 +23,8 @@ pub mod name;
 mod pem;
 #[doc(hidden)]
 pub mod proof;
+#[doc(hidden)]
+pub mod quarantine;
 pub mod reason;
 pub mod record;
 pub mod request;
@@ -28,6 +32,9 @@ pub mod settings;
 pub mod text;
 mod trust;
 pub mod verdict;
+
+#[doc(hidden)]
+pub use trust::declaration;
 
 #[doc(hidden)]
 pub use approval::Approval;

@@ -141,6 +141,16 @@ Examples:
   node-approver agent --key tpm:/dev/tpmrm0 --timeout 5m
   node-approver agent keys")]
     Agent(AgentArgs),
+    /// Add, list, reopen or remove declared hosts
+    #[command(subcommand)]
+    Hosts(HostsCommand),
+    /// Approve nothing in a node's name, and have Kubernetes refuse its renewals
+    #[command(after_help = "\
+Examples:
+  node-approver quarantine worker-3 --reason 'incident 4711'
+  node-approver quarantine                           Who is in quarantine?
+  node-approver quarantine --lift worker-3           Once it is reinstalled")]
+    Quarantine(QuarantineArgs),
     /// Draft, check, compare or describe the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -175,6 +185,9 @@ pub struct RunArgs {
     /// The time between attempts to renew or acquire
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     pub leader_elect_retry_period: Duration,
+    /// Append a JSON line for each approval, denial and node certificate; - is standard output
+    #[arg(long, value_name = "PATH")]
+    pub audit_log: Option<PathBuf>,
     /// The form of the log, on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -292,6 +305,77 @@ pub struct RecoverArgs {
     pub follow: FollowArgs,
 }
 
+#[derive(Debug, Subcommand)]
+pub enum HostsCommand {
+    /// Declare a host, and let one machine join as it
+    #[command(after_help = "\
+Examples:
+  node-approver hosts add rack1-03 192.0.2.13 --token   Also print the command that joins it
+  node-approver hosts add rack1-04 192.0.2.14 --key ssh_host_ed25519_key.pub")]
+    Add(AddHostArgs),
+    /// Show each declared host, and whether a machine may join as it
+    #[command(after_help = "Example:\n  node-approver hosts list")]
+    List {
+        /// The form of the result
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Let one more machine join under a host's name
+    #[command(after_help = "Example:\n  node-approver hosts reopen rack1-03 --token")]
+    Reopen {
+        /// The host's name
+        #[arg(value_parser = node_argument)]
+        name: NodeName,
+        #[command(flatten)]
+        window: WindowArgs,
+    },
+    /// Delete a host, and the token that was made for it
+    #[command(after_help = "Example:\n  node-approver hosts remove rack1-03")]
+    Remove {
+        /// The host's name
+        #[arg(value_parser = node_argument)]
+        name: NodeName,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct AddHostArgs {
+    /// The name of its Node
+    #[arg(value_parser = node_argument)]
+    pub name: NodeName,
+    /// The other DNS names and the IP addresses that its serving certificate may have
+    #[arg(value_name = "ADDRESS", value_delimiter = ',')]
+    pub addresses: Vec<Name>,
+    /// Public keys, one of which it must prove; - is standard input. May be repeated
+    #[arg(long, value_name = "FILE")]
+    pub key: Vec<PathBuf>,
+    #[command(flatten)]
+    pub window: WindowArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct WindowArgs {
+    /// How long a machine may take to join
+    #[arg(long, value_name = "TIME", default_value = "2h", value_parser = duration)]
+    pub join_for: Duration,
+    /// Make a bootstrap token that serves this host alone, and print the join command
+    #[arg(long)]
+    pub token: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct QuarantineArgs {
+    /// The node's name [default: list those in quarantine]
+    #[arg(value_parser = node_argument)]
+    pub node: Option<NodeName>,
+    /// Why, for those who come after you
+    #[arg(long, value_name = "TEXT", requires = "node", conflicts_with = "lift")]
+    pub reason: Option<String>,
+    /// End it. The node's history and keys stay void
+    #[arg(long, requires = "node")]
+    pub lift: bool,
+}
+
 #[derive(Debug, Args)]
 pub struct FollowArgs {
     /// How long to wait for the nodes to serve; 0 is without end
@@ -331,11 +415,15 @@ pub enum ConfigCommand {
     #[command(after_help = "\
 Examples:
   node-approver config init > config.yaml
+  node-approver config init --hosts > config.yaml
   node-approver config init --helm > values.yaml")]
     Init {
         /// Print values for the Helm chart, with the file under `config`
         #[arg(long)]
         helm: bool,
+        /// Declare each of today's nodes as a host, in place of rules
+        #[arg(long)]
+        hosts: bool,
     },
     /// Check a file, without a cluster
     #[command(after_help = "Example:\n  node-approver config check config.yaml")]
@@ -348,6 +436,9 @@ Examples:
 Example:
   node-approver config diff new.yaml    Exits with 1 if a node would lose its approval")]
     Diff(DiffArgs),
+    /// Print the configuration that the running approver has, with its defaults
+    #[command(after_help = "Example:\n  node-approver config show")]
+    Show,
     /// Print the file's JSON Schema, for editors
     #[command(after_help = "Example:\n  node-approver config schema > node-approver.schema.json")]
     Schema,

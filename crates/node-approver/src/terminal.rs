@@ -22,16 +22,20 @@ fn write(mut out: impl Write, text: &str) -> Result<()> {
     }
 }
 
-/// In ASCII: JSON itself leaves the control and direction characters beyond that as they are.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&ascii_line(&serde_json::to_string_pretty(value)?))
+}
+
+/// JSON itself leaves the control and direction characters beyond ASCII as they are.
+pub fn ascii_line(json: &str) -> String {
     let mut text = String::new();
-    for unit in serde_json::to_string_pretty(value)?.encode_utf16() {
+    for unit in json.encode_utf16() {
         match u8::try_from(unit) {
             Ok(byte @ ..=b'~') => text.push(byte.into()),
             _ => text.push_str(&format!("\\u{unit:04x}")),
         }
     }
-    print(&(text + "\n"))
+    text + "\n"
 }
 
 /// Writes a line to standard error, which is for all that is not the result.

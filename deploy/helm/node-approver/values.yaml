@@ -43,6 +43,10 @@ secretMounts: []
 # `auto` asks the cluster, which `helm template` cannot do: there, say true or false.
 openshift: auto
 
+# The DeclaredHost API, and the rights of the tokens that `hosts add --token` makes (docs/hosts.md).
+# `auto` follows rbac.create. Or true, or false.
+declaredHosts: auto
+
 rbac:
   # false leaves all roles and bindings to you. The service account is still made.
   create: true

@@ -159,6 +159,15 @@ impl Api {
         self.call(Method::POST, path, body.into(), deadline).await
     }
 
+    /// Says whether the object was there.
+    #[doc(hidden)]
+    pub async fn delete(&self, path: &str, deadline: Duration) -> Result<bool, ApiError> {
+        match self.call(Method::DELETE, path, Bytes::new(), deadline).await {
+            Err(error) if error.kind == Failure::NotFound => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
     /// Gives a starting server a few seconds to become ready. Until it is, it denies permissions
     /// that it has not loaded yet and leaves custom resources out of discovery.
     pub(crate) async fn let_start(&self) {

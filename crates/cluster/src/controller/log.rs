@@ -10,7 +10,7 @@ use node_approver_core::text::clipped;
 use node_approver_core::verdict::Outcome;
 
 use super::rate_limit::RateLimit;
-use super::{DecisionEvent, Operation, Report};
+use super::{DecisionEvent, Operation, Report, render};
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -45,6 +45,11 @@ impl Log {
                     reason.map_or_else(|| verdict.grounds(), ToString::to_string),
                 );
             }
+            Report::Audited(event) if event.is_bypass() && self.objections.take(Instant::now()) => {
+                let csr = clipped(&event.request);
+                tracing::warn!(%csr, node = event.node, kind = %event.kind, "{}", render::bypass(event));
+            }
+            Report::Audited(event) => self.unlogged += usize::from(event.is_bypass()),
             Report::WriteFailed { operation, cause, .. } => {
                 let last = self.complaints.get(operation);
                 if last.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {

@@ -170,10 +170,16 @@ impl Controller {
 
     /// Sees the writes under way through, and saves the records that are left.
     pub async fn stop(mut self) {
+        self.drain().await;
+    }
+
+    /// As [`Self::stop`], for a caller that wants the last reports.
+    #[doc(hidden)]
+    pub async fn drain(&mut self) {
         let drain = async {
             loop {
                 self.apply(None);
-                self.scheduler.flush_records(&mut self.engine);
+                self.scheduler.flush(&mut self.engine);
                 self.send();
                 let Some(Ok(done)) = self.sending.join_next().await else { return };
                 self.complete(done);

@@ -1,14 +1,16 @@
 //! Renders decisions and records as the objects that are written.
 
 use jiff::Timestamp;
+use node_approver_core::Operator;
+use node_approver_core::audit::AuditEvent;
 use node_approver_core::client_keys::ClientKeys;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Unsaved;
-use node_approver_core::model::REASON_ANNOTATION;
+use node_approver_core::model::{Kind, REASON_ANNOTATION};
 use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::request::Request;
-use node_approver_core::text::time;
+use node_approver_core::text::{quoted, time};
 use node_approver_core::verdict::{Outcome, Verdict};
 use serde_json::{Map, Value, json};
 
@@ -76,25 +78,75 @@ pub(super) fn request(
     Some(Value::from(object).to_string())
 }
 
-pub(super) fn event(decision: &DecisionEvent, mut message: String, now: Timestamp) -> Value {
-    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+pub(super) fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value {
     let is_refusal = decision.verdict.outcome == Outcome::Refuse;
+    let request = json!({
+        "apiVersion": "certificates.k8s.io/v1",
+        "kind": "CertificateSigningRequest",
+        "name": decision.request.name,
+        "uid": decision.uid,
+    });
+    let reason = if is_refusal { "NodeCSRRefuse" } else { "NodeCSRHold" };
+    event_on(request, "Warning", reason, message, now)
+}
+
+/// For an approval of ours that lets a node in. `None` for a serving certificate.
+pub(super) fn admission_event(
+    DecisionEvent { request, verdict, .. }: &DecisionEvent,
+    operator: &Operator,
+    now: Timestamp,
+) -> Option<Value> {
+    let reason = match verdict.admission.as_ref()?.joining_host() {
+        Some(_) => "NodeJoinApproved",
+        None => "NodeRecoveryApproved",
+    };
+    let (asked, grounds) =
+        (asked(request.kind, &request.name, &request.username), verdict.grounds());
+    let by = String::from_iter(operator.person.iter().map(|it| format!(" by {}", quoted(it))));
+    let message = format!("{asked} was approved{by}: {grounds}");
+    Some(event_on(node(request.node.as_ref()?.as_str()), "Normal", reason, message, now))
+}
+
+pub(super) fn bypass_event(audit: &AuditEvent) -> Option<Value> {
+    let asked = asked(audit.kind, &audit.request, &audit.requester);
+    let message = format!("{asked} was {}", bypass(audit));
+    Some(event_on(
+        node(audit.node.as_ref()?),
+        "Warning",
+        "NodeApproverBypassed",
+        message,
+        audit.time,
+    ))
+}
+
+pub(super) fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
+    let why = objection.iter().map(|reason| format!(" ({}: {reason})", reason.code()));
+    let approver = quoted(&approver.to_string());
+    format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
+}
+
+fn asked(kind: Kind, request: &str, requester: &str) -> String {
+    format!("The {kind} request {} from {}", quoted(request), quoted(requester))
+}
+
+/// The Node may not exist yet. Like a kubelet we give its name for its UID, which kubectl looks for.
+fn node(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": name})
+}
+
+fn event_on(object: Value, kind: &str, reason: &str, mut message: String, at: Timestamp) -> Value {
+    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": "node-approver."},
-        "involvedObject": {
-            "apiVersion": "certificates.k8s.io/v1",
-            "kind": "CertificateSigningRequest",
-            "name": decision.request.name,
-            "uid": decision.uid,
-        },
-        "type": "Warning",
-        "reason": if is_refusal { "NodeCSRRefuse" } else { "NodeCSRHold" },
+        "involvedObject": object,
+        "type": kind,
+        "reason": reason,
         "message": message,
         "source": {"component": "node-approver"},
-        "firstTimestamp": time(now),
-        "lastTimestamp": time(now),
+        "firstTimestamp": time(at),
+        "lastTimestamp": time(at),
         "count": 1,
     })
 }

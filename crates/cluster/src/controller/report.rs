@@ -1,8 +1,9 @@
-//! What the controller did, as data. The log, Events and metrics each render it.
+//! What the controller did, as data. The log, Events, metrics and the audit log each render it.
 
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_core::audit::AuditEvent;
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::key::KeyId;
 use node_approver_core::request::Request;
@@ -38,6 +39,8 @@ pub enum Report {
     /// An approval was written, or would have been in a dry run. Or a request was held or refused,
     /// or is so for another reason than before.
     Decided(Arc<DecisionEvent>),
+    /// The API server shows a request as approved, denied or issued, whoever did it.
+    Audited(Box<AuditEvent>),
     WriteFailed {
         operation: Operation,
         cause: String,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use node_approver_core::client_keys::ClientKeys;
+use node_approver_core::declaration::Declaration;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{Host, Source};
 use node_approver_core::name::NodeName;
@@ -39,9 +40,12 @@ impl Sender {
             }
             Write::Event(event) => {
                 let path = Resource::EVENTS.path(Some(EVENT_NAMESPACE));
-                let posted = self.reader.api().post(&path, event.to_string(), BACKGROUND_DEADLINE);
+                let posted = self.reader.api().post(&path, event, BACKGROUND_DEADLINE);
                 Done::Event(posted.await.map(drop))
             }
+            Write::HostStatus(declaration) => Done::HostStatus(
+                self.save_status(&declaration, BACKGROUND_DEADLINE).await.map(drop),
+            ),
             Write::Record(unsaved, keys) => {
                 let result = self.save(&unsaved, &keys).await;
                 Done::Record { node: unsaved.record.node, result }
@@ -56,6 +60,11 @@ impl Sender {
             && let Some(change) = self.changed_since_judged(node, source, host).await?
         {
             return Ok(Reply::Withheld(change));
+        }
+        for declaration in &job.shuts {
+            if !self.save_status(declaration, job.deadline).await? {
+                return Ok(Reply::Withheld("its host has changed"));
+            }
         }
         if !self.leadership.borrow().may_write() {
             return Ok(Reply::Withheld("this replica does not lead"));
@@ -88,6 +97,19 @@ impl Sender {
             return Ok(Some("its Node exists by now"));
         }
         Ok((!host_is_unchanged?).then_some("its host has changed"))
+    }
+
+    /// `false` if the object has changed or is gone, which the watch will show.
+    async fn save_status(
+        &self,
+        declaration: &Declaration,
+        deadline: Duration,
+    ) -> Result<bool, ApiError> {
+        let (path, body) = objects::declared_host::status_write(&self.namespace, declaration);
+        match self.reader.api().put(&path, body, deadline).await {
+            Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
     async fn save(&self, unsaved: &Unsaved, keys: &ClientKeys) -> Result<(), ApiError> {

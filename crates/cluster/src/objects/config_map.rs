@@ -1,10 +1,11 @@
-//! What we keep in or take from ConfigMaps: records and CAs.
+//! What we keep in or take from ConfigMaps: records, quarantines and CAs.
 
 use std::fmt;
 
 use node_approver_core::{
     certificate::CaBundle,
     model::Object,
+    quarantine::{self, Quarantine},
     record::{DATA_KEY, LABEL, StoredRecord},
     settings::KubeletCa,
 };
@@ -37,6 +38,17 @@ fn labelled_record<T>(
     let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
     Ok((metadata.labels.get(LABEL).as_deref() == Some("true"))
         .then(|| read(&metadata.name, &metadata.resource_version, data.get(DATA_KEY).as_deref())))
+}
+
+/// `None` if the ConfigMap is not labelled as a quarantine.
+#[doc(hidden)]
+pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>, DecodeError> {
+    let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
+    if metadata.labels.get(quarantine::LABEL).as_deref() != Some("true") {
+        return Ok(None);
+    }
+    let read = Quarantine::read(&metadata.name, data.get(quarantine::DATA_KEY).as_deref());
+    read.map(Some).ok_or_else(|| DecodeError("it names no node".into()))
 }
 
 /// A ConfigMap key that may hold a CA.

@@ -6,6 +6,8 @@
 mod adapters;
 mod config_map;
 mod csr;
+#[doc(hidden)]
+pub mod declared_host;
 pub mod inventory;
 mod json;
 #[doc(hidden)]
@@ -17,7 +19,7 @@ mod sorter;
 #[doc(hidden)]
 pub use adapters::{ADAPTERS, Adapter, Scope};
 pub(crate) use config_map::whole_record;
-pub use config_map::{CaLocation, record};
+pub use config_map::{CaLocation, quarantine, record};
 pub use csr::csr;
 pub use json::{DecodeError, key};
 pub use network::{egress_ip, host_subnet, network_ranges, service_cidr_ranges, service_ranges};

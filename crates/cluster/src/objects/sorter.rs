@@ -8,7 +8,7 @@ use node_approver_core::{
 };
 
 use super::{
-    ADAPTERS, CaLocation, DecodeError, NODE_LEASE_NAMESPACE, inventory,
+    ADAPTERS, CaLocation, DecodeError, NODE_LEASE_NAMESPACE, declared_host, inventory,
     json::{Identity, non_empty},
     kubeadm_config,
 };
@@ -74,6 +74,11 @@ impl Sorter {
         }
         match (group, kind, namespace) {
             ("", "ConfigMap", _) => self.config_map(namespace, &name, json),
+            (_, declared_host::KIND, _)
+                if api_version == declared_host::API_VERSION && namespace == self.own_namespace =>
+            {
+                Ok(vec![put(Source::DeclaredHosts, &name, declared_host::decode(json)?)])
+            }
             (kubeadm_config::GROUP, kubeadm_config::KIND, _) => self.tokens(json),
             ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) => {
                 let lease = objects::heartbeat(json).map(Some).map_err(|error| error.to_string());
@@ -123,6 +128,11 @@ impl Sorter {
         {
             self.ca_locations.truncate(rank + 1);
             return Ok(vec![put(Source::KubeletCa, "", Object::KubeletCa(bundle.into()))]);
+        }
+        if namespace == self.own_namespace
+            && let Some(it) = objects::quarantine(json)?
+        {
+            return Ok(vec![put(Source::Quarantines, name, Object::Quarantine(it.into()))]);
         }
         let record =
             if namespace == self.own_namespace { objects::whole_record(json)? } else { None };
@@ -183,6 +193,8 @@ mod tests {
             ("coordination.k8s.io/v1", "Lease", "kube-node-lease/a", "heartbeat:a"),
             ("coordination.k8s.io/v1", "Lease", "kube-system/a", ""),
             ("v1", "ConfigMap", "own/node-record-a", "records:node-record-a"),
+            ("node-approver.io/v1", "DeclaredHost", "own/a", "declaredhosts:a"),
+            ("node-approver.io/v1", "DeclaredHost", "other/a", ""),
             ("v1", "ConfigMap", "other/node-record-a", ""),
         ] {
             assert_eq!(sorted(&mut sorter, api_version, kind, path), expected, "{kind} {path}");

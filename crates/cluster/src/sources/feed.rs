@@ -23,10 +23,11 @@ use crate::{
 pub(super) enum Place {
     /// Every cluster has it.
     BuiltIn(Collection),
-    /// Cluster-scoped, and found through discovery.
+    /// Found through discovery.
     Optional {
         group: &'static str,
         plural: &'static str,
+        namespace: Option<String>,
     },
     Inventory(Arc<Inventory>),
     /// The KubeadmConfigs beside an inventory's Machines.
@@ -65,8 +66,10 @@ impl Feed {
         loop {
             let found = match &self.place {
                 Place::BuiltIn(collection) => Ok(Some(collection.clone())),
-                Place::Optional { group, plural } => (discovery.find(group, None, plural).await)
-                    .map(|found| found.map(|resource| resource.collection(None))),
+                Place::Optional { group, plural, namespace } => (discovery
+                    .find(group, None, plural)
+                    .await)
+                    .map(|found| found.map(|resource| resource.collection(namespace.as_deref()))),
                 Place::Inventory(scope) => (reader.discover(&discovery, scope).await)
                     .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
                 Place::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use node_approver_core::{
     model::{Object, Source},
-    record,
+    quarantine, record,
     settings::{Configuration, Inventory, KubeletCa},
 };
 
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Resource, Timeout},
-    objects::{self, ADAPTERS, Adapter, CaLocation, Scope},
+    objects::{self, ADAPTERS, Adapter, CaLocation, Scope, declared_host},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_mins(5);
@@ -29,6 +29,12 @@ pub(super) enum Plan {
     /// `None` while history is off.
     Records {
         namespace: Option<String>,
+    },
+    Quarantines {
+        namespace: String,
+    },
+    DeclaredHosts {
+        namespace: String,
     },
     Inventory(Arc<Inventory>),
     Tokens(Arc<Inventory>),
@@ -47,6 +53,8 @@ impl Plan {
         let adapted = ADAPTERS.iter().map(|adapter| Self::Adapted(adapter.source.clone()));
         let special = [
             Self::Records { namespace: settings.policy.history.enabled.then(|| namespace.clone()) },
+            Self::Quarantines { namespace: namespace.clone() },
+            Self::DeclaredHosts { namespace: namespace.clone() },
             Self::ApiServer,
             Self::KubeletCa { configured: settings.kubelet_ca.clone(), namespace },
         ];
@@ -63,6 +71,8 @@ impl Plan {
         match self {
             Self::Adapted(source) => source.clone(),
             Self::Records { .. } => Source::Records,
+            Self::DeclaredHosts { .. } => Source::DeclaredHosts,
+            Self::Quarantines { .. } => Source::Quarantines,
             Self::Inventory(inventory) => Source::Inventory(inventory.clone()),
             Self::Tokens(inventory) => Source::Tokens(inventory.clone()),
             Self::ClientCa => Source::ClientCa,
@@ -88,7 +98,7 @@ impl Plan {
                     Scope::Named(plural, namespace, name) => Place::BuiltIn(
                         Resource::v1(group, plural).collection(Some(namespace)).named(name),
                     ),
-                    Scope::Optional(plural) => Place::Optional { group, plural },
+                    Scope::Optional(plural) => Place::Optional { group, plural, namespace: None },
                     Scope::Polled(plural, name) => {
                         return poll(adapter, plural, name, reader, sink).await;
                     }
@@ -100,6 +110,18 @@ impl Plan {
                 let all = Resource::CONFIG_MAPS.collection(Some(&namespace));
                 let place = Place::BuiltIn(all.labels(&format!("{}=true", record::LABEL)));
                 Feed::new(place, objects::whole_record)
+            }
+            Self::Quarantines { namespace } => {
+                let all = Resource::CONFIG_MAPS.collection(Some(&namespace));
+                let place = Place::BuiltIn(all.labels(&format!("{}=true", quarantine::LABEL)));
+                Feed::new(place, |json| {
+                    Ok(objects::quarantine(json)?.map(|it| Object::Quarantine(it.into())))
+                })
+            }
+            Self::DeclaredHosts { namespace } => {
+                let Resource { group, plural, .. } = declared_host::RESOURCE;
+                let place = Place::Optional { group, plural, namespace: Some(namespace) };
+                Feed::new(place, |json| declared_host::decode(json).map(Some))
             }
             Self::Inventory(scope) => Feed::new(Place::Inventory(scope.clone()), move |json| {
                 objects::inventory::enrolled_host(&scope, json)

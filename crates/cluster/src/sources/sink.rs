@@ -245,6 +245,7 @@ impl Sink {
 fn loss(source: &Source) -> &'static str {
     match source.provides() {
         Provides::Records => "stored history is not read",
+        Provides::Quarantines => "new quarantines are not obeyed",
         Provides::Hosts => "new hosts in this inventory are not seen",
         _ if *source == Source::HostSubnets => "HostSubnets are read one by one instead of watched",
         Provides::Egress => "egress assignments are not seen",

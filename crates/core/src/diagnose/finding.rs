@@ -43,6 +43,9 @@ codes! {
         KubeletRejectsApiServer = "kubelet-rejects-api-server",
         RenewalWouldWait = "renewal-would-wait",
         NoUnattendedRecovery = "no-unattended-recovery",
+        NodeQuarantined = "node-quarantined",
+        RuleTooWide = "rule-too-wide",
+        JoinWindowTooWide = "join-window-too-wide",
     }
 }
 

@@ -9,6 +9,7 @@ use super::pending::Pending;
 use crate::engine::Engine;
 use crate::model::{HostState, Kind, Lookup, Node};
 use crate::name::NodeName;
+use crate::reason::Barred;
 use crate::record::Record;
 use crate::text::{duration, escaped, list, time};
 use crate::trust::Liveness;
@@ -79,6 +80,10 @@ impl Lockout {
         lockout.weigh_requests(pending, now);
         if need == Need::ClientCertificate {
             lockout.weigh_expiry(facts.record(node), liveness, now);
+        }
+        if facts.quarantines().any(|it| it.node == node.name && it.lifted.is_none()) {
+            lockout.is_recoverable = false;
+            lockout.doubts.push(Barred::Stands.reason(&node.name).to_string());
         }
         if lockout.is_recoverable {
             lockout.weigh_names(node, engine, now);

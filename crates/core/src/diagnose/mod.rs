@@ -1,5 +1,6 @@
 //! Checks the whole chain, from a request to a kubelet that serves.
 
+mod breadth;
 mod control_plane;
 mod finding;
 mod health;
@@ -9,6 +10,7 @@ mod machines;
 mod nodes;
 mod pending;
 mod progress;
+mod quarantines;
 mod remedies;
 mod requests;
 mod survey;
@@ -20,6 +22,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 
+#[doc(hidden)]
+pub use breadth::too_wide;
 pub use finding::{Finding, FindingCode, Severity, Unchecked};
 #[doc(hidden)]
 pub use health::{Examiner, Health};
@@ -153,6 +157,8 @@ impl Diagnosis {
         diagnosis.findings.extend(others.filter(|it| it.node.is_some() || scope.nodes.is_empty()));
         nodes::check(examiner, scope, seen, &mut diagnosis);
         diagnosis.findings.extend(unattended::findings(engine, now));
+        diagnosis.findings.extend(too_wide(&engine.settings().policy, engine.facts().hosts(), now));
+        diagnosis.findings.extend(quarantines::findings(engine.facts()));
         diagnosis.unchecked.extend(unread_sources(engine));
         diagnosis.findings.retain(|it| it.node.as_ref().is_none_or(|node| scope.covers(node)));
         diagnosis.findings.sort_by(|a, b| (a.code.order(), a).cmp(&(b.code.order(), b)));

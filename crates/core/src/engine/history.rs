@@ -86,7 +86,7 @@ impl Engine {
 
 fn can_learn(facts: &Facts, kind: Kind) -> bool {
     let matters = |provides| match provides {
-        Provides::Nodes | Provides::Records => true,
+        Provides::Nodes | Provides::Records | Provides::Quarantines => true,
         Provides::Egress => kind == Kind::Serving,
         _ => false,
     };

@@ -1,5 +1,6 @@
 //! The engine behind every command: facts go in, and the verdicts they change come out.
 
+mod declarations;
 mod forecast;
 mod history;
 mod pending;
@@ -23,10 +24,11 @@ use crate::facts::{Facts, IndexKey, Touched, Unsaved};
 use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
 use crate::name::{Name, NodeName};
 use crate::proof::{Challenge, ProofKind, Stranded};
+use crate::reason::Reason;
 use crate::request::Request;
 use crate::settings::{Configuration, Settings};
 use crate::trust::{self, Evidence, Issued, Operator};
-use crate::verdict::Verdict;
+use crate::verdict::{Outcome, Verdict};
 
 /// A working signer issues within this time.
 pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -232,6 +234,17 @@ impl Engine {
     #[doc(hidden)]
     pub fn foresee(&self, node: &NodeName, names: &[Name], now: Timestamp) -> Verdict {
         trust::foresee(node, names, &mut self.evidence(now))
+    }
+
+    /// Why we would not approve the request. `None` also if it is too early to tell.
+    #[doc(hidden)]
+    pub fn objection(&self, pending: &PendingCsr, now: Timestamp) -> Option<Reason> {
+        // Today's facts may already show the Node that its approval has let in.
+        if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
+            return None;
+        }
+        let verdict = trust::decide(pending.applicant(), &mut self.evidence(now));
+        verdict.reasons.into_iter().find(|reason| !reason.is_provisional())
     }
 
     /// The look-ups that held requests have asked for since the last call.

@@ -42,7 +42,7 @@ pub struct PendingCsr {
 
 impl PendingCsr {
     pub(super) fn applicant(&self) -> Applicant<'_> {
-        Applicant { request: &self.request, proofs: &self.proofs }
+        Applicant { request: &self.request, key: self.key, proofs: &self.proofs }
     }
 }
 

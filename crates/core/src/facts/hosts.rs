@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use super::Moment;
 use super::index::{Index, IndexKey, Touched};
+use crate::declaration::Declaration;
 use crate::model::{Host, Key, Source};
 use crate::name::Name;
 use crate::proof::Enrolment;
+
+type Parts = (Arc<Host>, Option<Arc<Enrolment>>, Option<Arc<Declaration>>);
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
 #[derive(Debug, Clone)]
@@ -14,6 +17,7 @@ pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
     pub enrolment: Option<Arc<Enrolment>>,
+    pub declaration: Option<Arc<Declaration>>,
     /// When the link was first seen. The links of one list tie.
     pub link_order: Moment,
 }
@@ -73,6 +77,12 @@ impl Hosts {
         self.by_source.values().flat_map(HashMap::values).map(|entry| &entry.host)
     }
 
+    pub fn declarations(&self) -> impl Iterator<Item = (&Host, &Declaration)> {
+        let entries =
+            self.by_source.get(&Source::DeclaredHosts).into_iter().flat_map(HashMap::values);
+        entries.filter_map(|entry| Some((&*entry.host, entry.declaration.as_deref()?)))
+    }
+
     pub fn keys(&self, source: &Source) -> Vec<Key> {
         self.by_source.get(source).into_iter().flat_map(HashMap::keys).cloned().collect()
     }
@@ -82,13 +92,13 @@ impl Hosts {
         &mut self,
         source: &Source,
         key: &Key,
-        new: Option<(Arc<Host>, Option<Arc<Enrolment>>)>,
+        new: Option<Parts>,
         moment: Moment,
         touched: &mut Touched,
     ) {
         let entries = self.by_source.entry(source.clone()).or_default();
-        if entries.get(key).map(|it| (&it.host, &it.enrolment))
-            == new.as_ref().map(|it| (&it.0, &it.1))
+        if entries.get(key).map(|it| (&it.host, &it.enrolment, &it.declaration))
+            == new.as_ref().map(|it| (&it.0, &it.1, &it.2))
         {
             return;
         }
@@ -99,14 +109,20 @@ impl Hosts {
                 touched.keys.push(under);
             }
         }
-        let Some((host, enrolment)) = new else { return };
+        let Some((host, enrolment, declaration)) = new else { return };
         let link_order = match old {
             Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
                 old.link_order
             }
             _ => moment,
         };
-        let entry = Arc::new(HostEntry { source: source.clone(), host, enrolment, link_order });
+        let entry = Arc::new(HostEntry {
+            source: source.clone(),
+            host,
+            enrolment,
+            declaration,
+            link_order,
+        });
         for under in entry.keys() {
             self.mentions.insert(under, entry.clone());
             touched.keys.push(under);

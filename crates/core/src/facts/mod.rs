@@ -8,6 +8,7 @@ mod egress;
 mod hosts;
 mod index;
 mod nodes;
+mod quarantines;
 mod records;
 mod sources;
 mod tokens;
@@ -29,6 +30,7 @@ use crate::client_keys::ClientKeys;
 use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
 use crate::name::{Name, NodeName};
 use crate::proof::Challenge;
+use crate::quarantine::Quarantine;
 use crate::record::{Lifetime, Record, RecordError};
 
 /// Counts the updates, to tell which of two links came first.
@@ -51,6 +53,7 @@ pub struct Facts {
     pub(crate) hosts: hosts::Hosts,
     pub(crate) egress: egress::Egress,
     pub(crate) records: records::Records,
+    pub(crate) quarantines: quarantines::Quarantines,
     pub(crate) cluster: cluster::ClusterWide,
     pub(crate) claims: claims::Claims,
     pub(crate) backlog: backlog::Backlog,
@@ -71,6 +74,7 @@ impl Facts {
             hosts: Default::default(),
             egress: Default::default(),
             records: Default::default(),
+            quarantines: Default::default(),
             cluster: Default::default(),
             claims: Default::default(),
             backlog: Default::default(),
@@ -122,6 +126,12 @@ impl Facts {
             // A heartbeat after the expiry shows a renewal that we missed.
             Kind::Client => record.client.filter(|c| node.last_heartbeat <= Some(c.not_after)),
         }
+    }
+
+    /// Also those that were lifted.
+    #[doc(hidden)]
+    pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
+        self.quarantines.iter()
     }
 
     pub fn record_error(&self, node: &NodeName) -> Option<&RecordError> {
@@ -224,6 +234,7 @@ impl Facts {
         match source.provides() {
             Provides::Nodes => self.nodes.keys(),
             Provides::Records => self.records.keys(),
+            Provides::Quarantines => self.quarantines.keys(),
             Provides::Hosts => self.hosts.keys(source),
             Provides::Egress => self.egress.keys(source),
             Provides::Tokens => self.tokens.keys(source),
@@ -251,11 +262,20 @@ impl Facts {
             }
             Provides::Hosts => {
                 let host = match object {
-                    Some(Object::Host(host)) => Some((host, None)),
-                    Some(Object::EnrolledHost(host, enrolment)) => Some((host, Some(enrolment))),
+                    Some(Object::Host(host)) => Some((host, None, None)),
+                    Some(Object::EnrolledHost(host, enrolment)) => {
+                        Some((host, Some(enrolment), None))
+                    }
+                    Some(Object::DeclaredHost(host, enrolment, it)) => {
+                        Some((host, enrolment, Some(it)))
+                    }
                     _ => None,
                 };
                 self.hosts.set(source, key, host, moment, touched);
+            }
+            Provides::Quarantines => {
+                let new = if let Some(Object::Quarantine(it)) = object { Some(it) } else { None };
+                self.quarantines.set(key, new, touched);
             }
             Provides::Egress => {
                 let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };

@@ -13,6 +13,7 @@ pub enum Provides {
     Requests,
     Nodes,
     Records,
+    Quarantines,
     Hosts,
     Egress,
     ServiceRanges,
@@ -80,6 +81,11 @@ sources! {
     /// The certificates that the API servers present.
     ApiServer: "api-server-certificate" => ApiServerNames,
     KubeletCa: "kubelet-ca" => KubeletCa,
+    #[doc(hidden)]
+    Quarantines: "quarantines" => Quarantines,
+    /// The DeclaredHosts in the approver's namespace.
+    #[doc(hidden)]
+    DeclaredHosts: "declaredhosts" => Hosts,
 }
 
 impl Source {

@@ -5,9 +5,11 @@ use ipnet::IpNet;
 use super::{Csr, EgressAssignment, Host, Node, Source};
 use crate::certificate::CaBundle;
 use crate::client_keys::ClientKeys;
+use crate::declaration::Declaration;
 use crate::key::KeyId;
 use crate::name::Name;
 use crate::proof::{BoundToken, Enrolment};
+use crate::quarantine::Quarantine;
 use crate::record::StoredRecord;
 
 /// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
@@ -25,6 +27,10 @@ pub enum Object {
     ServiceRanges(Vec<IpNet>),
     ApiServerNames(Vec<Name>),
     KubeletCa(Arc<CaBundle>),
+    #[doc(hidden)]
+    Quarantine(Arc<Quarantine>),
+    #[doc(hidden)]
+    DeclaredHost(Arc<Host>, Option<Arc<Enrolment>>, Arc<Declaration>),
     /// A host that has keys or a requester.
     #[doc(hidden)]
     EnrolledHost(Arc<Host>, Arc<Enrolment>),

@@ -64,5 +64,6 @@ codes! {
         JoinsPaused = "joins-paused",
         ProofRequired = "proof-required",
         ProofInvalid = "proof-invalid",
+        Quarantined = "quarantined",
     }
 }

@@ -76,6 +76,10 @@ impl Display for Reason {
                 write!(f, "the record of node {node} is not trusted, since {error}")
             }
             Self::Name { node, name, objection } => describe(f, node, name, objection),
+            Self::HostUsed { host, joined } => {
+                write!(f, "{host} admits one machine, and one joined at {}", time(*joined))
+            }
+            Self::Quarantined(node, how) => f.write_str(&how.message(node)),
             Self::JoinsPaused(why) => write!(f, "joins are paused: {}", clipped(why)),
             Self::Abandoned => RecoveryObstacle::Abandoned.fmt(f),
             Self::ProofRequired(missing) => missing.fmt(f),

@@ -9,6 +9,7 @@ mod flags;
 pub(crate) mod hint;
 mod message;
 mod proof;
+mod quarantine;
 mod remedy;
 
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub(crate) use code::codes;
 #[doc(hidden)]
 pub use flags::MAX_EXPIRATION_SECONDS;
 pub use proof::{MissingProof, ProofError};
+#[doc(hidden)]
+pub use quarantine::Barred;
 pub(crate) use remedy::open_window;
 
 use crate::model::{Host, Source};
@@ -116,6 +119,14 @@ pub enum Reason {
     ProofRequired(MissingProof),
     #[doc(hidden)]
     ProofInvalid(ProofError),
+    #[doc(hidden)]
+    Quarantined(NodeName, Barred),
+    /// A DeclaredHost has had its one machine.
+    #[doc(hidden)]
+    HostUsed {
+        host: Arc<Host>,
+        joined: Timestamp,
+    },
 }
 
 /// Why a name has no witness.
@@ -232,9 +243,21 @@ impl Reason {
             Self::Name { objection, .. } => objection.code(),
             Self::Abandoned => Code::RequestAbandoned,
             Self::JoinsPaused(_) => Code::JoinsPaused,
+            Self::Quarantined(..) => Code::Quarantined,
+            Self::HostUsed { .. } => Code::HostAlreadyJoined,
             Self::ProofRequired(_) => Code::ProofRequired,
             Self::ProofInvalid(_) => Code::ProofInvalid,
         }
+    }
+
+    /// Whether it says only that we have yet to look.
+    #[doc(hidden)]
+    pub fn is_provisional(&self) -> bool {
+        matches!(
+            self,
+            Self::SourceUnknown(_)
+                | Self::Name { objection: Objection::DnsUnanswered { failed: false, .. }, .. }
+        )
     }
 
     /// The requested name it is about, if it is about one.

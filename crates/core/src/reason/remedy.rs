@@ -90,6 +90,12 @@ impl Reason {
             Self::Abandoned | Self::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
                 "The kubelet asks again within 15 minutes, or at once if restarted.".into()
             }
+            Self::HostUsed { host, .. } => format!(
+                "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
+                 {}`. Otherwise find out who asked.",
+                host.name
+            ),
+            Self::Quarantined(node, how) => how.remedy(node),
             Self::JoinsPaused(_) => {
                 "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
                  is then decided again."

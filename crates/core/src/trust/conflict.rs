@@ -1,9 +1,11 @@
 //! Whether a name is someone else's, so that a weak witness must yield.
 
-use super::Evidence;
-use super::hosts::HostGroup;
+use super::{Evidence, quarantine};
+use smallvec::SmallVec;
+
+use super::hosts::{HostGroup, Role};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
-use crate::model::HostState;
+use crate::model::{Host, HostState};
 use crate::name::{Name, NodeName};
 use crate::reason::{Objection, Owner};
 use crate::record::Lifetime;
@@ -23,6 +25,25 @@ pub(super) fn rival(
         assigned.find(|other| *other != node).cloned().map(Owner::Egress)
     });
     strong.map(Objection::Taken).or_else(|| another_node(evidence, node, name))
+}
+
+/// A file with one address on two hosts is refused. Nothing can refuse two objects.
+pub(super) fn declared_twice(
+    evidence: &mut Evidence,
+    host: &Host,
+    name: &Name,
+) -> Option<Objection> {
+    let is_declared =
+        |host: &Host| host.api.role() == Role::Declaration && host.state == HostState::Live;
+    if !is_declared(host) || evidence.policy.serving.shared_addresses.contains(name) {
+        return None;
+    }
+    let entries = evidence.hosts_under(IndexKey::of(name));
+    let holders: SmallVec<[_; 2]> =
+        entries.filter(|it| is_declared(&it.host) && it.host.addresses.contains(name)).collect();
+    let other = holders.iter().find(|entry| entry.host.name != host.name)?;
+    let has_object = holders.iter().any(|entry| entry.declaration.is_some());
+    has_object.then(|| Objection::Taken(Owner::Host(other.host.clone())))
 }
 
 fn another_host(evidence: &mut Evidence, own: Option<&HostGroup>, name: &Name) -> Option<Owner> {
@@ -96,7 +117,9 @@ fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
 /// Also one that has expired, for as long as it counts as history.
 fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
     let max_age = evidence.policy.history.max_age;
-    certified(evidence, node, name).is_some_and(|it| evidence.is_within(it.not_after, max_age))
+    certified(evidence, node, name).is_some_and(|it| {
+        !quarantine::is_void(node, it, evidence) && evidence.is_within(it.not_after, max_age)
+    })
 }
 
 fn certified(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Lifetime> {

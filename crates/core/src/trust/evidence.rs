@@ -15,6 +15,7 @@ use crate::key::KeyId;
 use crate::model::{Lookup, Node, Provides, Source};
 use crate::name::{Name, NodeName};
 use crate::proof::{BoundToken, Challenge};
+use crate::quarantine::Quarantine;
 use crate::record::Record;
 use crate::settings::{Configuration, Policy};
 
@@ -111,6 +112,14 @@ impl<'a> Evidence<'a> {
 
     pub fn has_kubelet_ca(&self) -> bool {
         self.facts.kubelet_ca().is_some()
+    }
+
+    pub fn has_quarantines(&self) -> bool {
+        !self.facts.quarantines.is_empty()
+    }
+
+    pub fn quarantines(&self, under: IndexKey) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
+        self.facts.quarantines.mentioning(under)
     }
 
     pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::serving::Serving;
-use super::{Evidence, Role};
+use super::{Evidence, Role, quarantine};
 use crate::approval::Grounds;
 use crate::certificate::{BACKDATING, Certificate, NODE_USER_PREFIX};
 use crate::client_keys::{ClientKey, ClientKeys};
@@ -26,7 +26,9 @@ pub(super) fn vouch(
 ) -> Result<(), Option<Objection>> {
     let policy = &evidence.policy.history;
     let record = evidence.record(node).filter(|_| policy.enabled);
-    let serving = record.and_then(|record| record.serving.as_ref()).ok_or(None)?;
+    let serving = record.and_then(|record| record.serving.as_ref());
+    let serving =
+        serving.filter(|it| !quarantine::is_void(node, it.lifetime, evidence)).ok_or(None)?;
     let expired = serving.lifetime.not_after;
     match serving.grant(name).ok_or(None)? {
         grant if !grant.is_lasting() => Err(Some(Objection::GrantEnded(grant))),
@@ -163,6 +165,7 @@ impl Issued {
         // History that no longer counts has nothing to hand on.
         let max_age = evidence.policy.history.max_age;
         let earlier = earlier.filter(|e| evidence.is_within(e.lifetime.not_after, max_age));
+        let earlier = earlier.filter(|e| !quarantine::is_void(node, e.lifetime, evidence));
         let is_same_certificate = earlier.is_some_and(|e| e.lifetime == self.lifetime);
         let today = Serving::new(evidence, node, &self.names, evidence.now);
         let names = self.names.iter().map(|name| {

@@ -1,5 +1,7 @@
 //! A client request for a Node that does not exist yet.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
@@ -8,6 +10,9 @@ use crate::model::{Host, JoinUntil, Provides};
 use crate::name::{Name, NodeName};
 use crate::reason::{Reason, hint};
 use crate::verdict::Admission;
+
+/// How long a used window still admits the key that it was used for.
+const REPEATS: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) fn admit(
     applicant @ Applicant { request, .. }: Applicant,
@@ -22,7 +27,8 @@ pub(super) fn admit(
     let group = free_host(evidence, node, asked)?;
     check_no_node_bears_its_names(evidence, &group)?;
     let proof = proof::of_join(applicant, &group, evidence)?;
-    let (host, closes) = window(evidence, &group, asked)?;
+    let (host, closes) = window(evidence, &group, asked)
+        .or_else(|shut| used_window(applicant, &group).unwrap_or(Err(shut)))?;
     if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
         return Err(Reason::Abandoned);
     }
@@ -92,7 +98,7 @@ fn window(
     evidence: &Evidence,
     group: &HostGroup,
     asked: Timestamp,
-) -> Result<(std::sync::Arc<Host>, Timestamp), Reason> {
+) -> Result<(Arc<Host>, Timestamp), Reason> {
     let policy = &evidence.policy.client;
     // A mirror made later does not open the window again.
     let is_original = |host: &Host| {
@@ -109,6 +115,20 @@ fn window(
         (_, Some(created)) => Err(Reason::RequestPredatesHost { host, asked, created }),
         (closed, None) => Err(Reason::JoinWindowClosed { host, asked, closed }),
     }
+}
+
+/// A window is shut before the approval is written, and that write may have to be repeated.
+fn used_window(
+    applicant: Applicant,
+    group: &HostGroup,
+) -> Option<Result<(Arc<Host>, Timestamp), Reason>> {
+    let (entry, status) =
+        group.entries().find_map(|it| Some((it, &it.declaration.as_ref()?.status)))?;
+    let (host, joined) = (entry.host.clone(), status.joined_at?);
+    Some(match status.key {
+        Some(key) if applicant.key == Some(key) => Ok((host, joined.checked_add(REPEATS).ok()?)),
+        _ => Err(Reason::HostUsed { host, joined }),
+    })
 }
 
 fn join_until(group: &HostGroup) -> Option<Timestamp> {

@@ -4,6 +4,7 @@
 //! no words. docs/review.md goes through it in reading order.
 
 mod conflict;
+pub mod declaration;
 mod evidence;
 mod history;
 mod hosts;
@@ -11,10 +12,13 @@ mod join;
 mod operator;
 pub(crate) mod proof;
 mod protected;
+mod quarantine;
 mod recovery;
 mod requester;
 mod rules;
 mod serving;
+
+use jiff::Timestamp;
 
 pub(crate) use evidence::{Evidence, Reads};
 pub(crate) use history::{Issued, REGISTRATION_TIME};
@@ -26,6 +30,7 @@ pub use recovery::Liveness;
 use self::proof::Proofs;
 use self::serving::Serving;
 use crate::approval::Grounds;
+use crate::key::KeyId;
 use crate::model::{Kind, Source};
 use crate::name::{Name, NodeName};
 use crate::reason::Reason;
@@ -36,6 +41,8 @@ use crate::verdict::{Outcome, Verdict};
 #[derive(Clone, Copy)]
 pub(crate) struct Applicant<'r> {
     pub request: &'r Request,
+    /// The key to be certified. `None` if the request is malformed.
+    pub key: Option<KeyId>,
     pub proofs: &'r Proofs,
 }
 
@@ -43,8 +50,10 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
     let request = applicant.request;
     let is_client = request.kind == Kind::Client;
     let decides_clients = evidence.policy.client.enabled || evidence.operator.admits_clients;
+    let unbarred = quarantine::check(applicant, evidence);
     if is_client && (!decides_clients || request.is_from_its_node()) {
-        return Verdict::of(Outcome::Ignore, Vec::new());
+        // Others decide it. If they approve what is held here, that shows as a bypass.
+        return unbarred.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
     }
     let (node, names) = match requester::check(request, evidence.policy) {
         Ok(subject) => subject,
@@ -52,7 +61,10 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
     };
     // Without Nodes there is no telling a newcomer from an impostor, nor whose a name is.
     if !evidence.is_listed(&Source::Nodes) {
-        return Verdict::of(Outcome::Hold, vec![Reason::SourceUnknown(Source::Nodes)]);
+        return hold(Reason::SourceUnknown(Source::Nodes));
+    }
+    if let Err(reason) = quarantine::check_known(evidence).and(unbarred) {
+        return hold(reason);
     }
     if !is_client {
         return Serving::new(evidence, node, names, request.received).verdict(evidence);
@@ -67,12 +79,19 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
         Ok(admission) => {
             Verdict { admission: Some(admission), ..Verdict::of(Outcome::Approve, Vec::new()) }
         }
-        Err(reason) => Verdict::of(Outcome::Hold, vec![reason]),
+        Err(reason) => hold(reason),
     }
+}
+
+fn hold(reason: Reason) -> Verdict {
+    Verdict::of(Outcome::Hold, vec![reason])
 }
 
 /// The verdict on the serving request that the node would send for these names.
 pub(crate) fn foresee(node: &NodeName, names: &[Name], evidence: &mut Evidence) -> Verdict {
+    if let Err(reason) = quarantine::check_names(node, names, Timestamp::MAX, evidence) {
+        return hold(reason);
+    }
     Serving::new(evidence, node, names, evidence.now).verdict(evidence)
 }
 
@@ -89,5 +108,7 @@ pub(crate) fn authorize(
         witnesses: verdict.vouched.iter().map(|(name, by)| (name.clone(), by.grant())).collect(),
         node_uid: evidence.node(node).map(|node| node.uid.clone()),
         unlisted: names.filter(|name| !evidence.lists(node, name)).cloned().collect(),
+        proof: verdict.proof().map(|proof| proof.to_string()),
+        by: evidence.operator.person.clone(),
     })
 }

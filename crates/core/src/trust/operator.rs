@@ -13,6 +13,8 @@ pub struct Operator {
     /// A command is running. It recovers nothing automatically, and since the person's rights may
     /// be fewer than the approver's, it waits for an inventory that it may not read.
     pub is_present: bool,
+    /// Their user name, which goes on each approval.
+    pub person: Option<String>,
     /// Approve only for these nodes. `None`: for all.
     pub only_nodes: Option<BTreeSet<NodeName>>,
     /// Decide client requests, also where the configuration leaves them to others.

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::hosts::Candidates;
 use super::proof::{self, Shown};
-use super::{Applicant, Evidence};
+use super::{Applicant, Evidence, quarantine};
 use crate::facts::Answered;
 use crate::model::{Answer, Lookup, Node, Provides};
 use crate::proof::ProofKind;
@@ -115,6 +115,7 @@ fn check_automatic(
         return Err(RecoveryObstacle::SourceUnknown(source));
     }
     let client = evidence.record(&node.name).and_then(|record| record.client);
+    let client = client.filter(|it| !quarantine::is_void(&node.name, *it, evidence));
     let expiry = client.ok_or(RecoveryObstacle::NoClientRecord)?.not_after;
     if evidence.is_within(expiry, SignedDuration::from_secs(1)) {
         return Err(RecoveryObstacle::ClientNotExpired { expires: expiry });

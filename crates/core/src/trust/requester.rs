@@ -76,7 +76,7 @@ impl Request {
         self.created.checked_add(KUBELET_TIMEOUT).ok().filter(|_| !is_reused)
     }
 
-    fn is_in_group(&self, wanted: &str) -> bool {
+    pub(super) fn is_in_group(&self, wanted: &str) -> bool {
         self.groups.iter().any(|group| **group == *wanted)
     }
 }

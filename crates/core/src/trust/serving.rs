@@ -100,7 +100,8 @@ impl<'a, 'r> Serving<'a, 'r> {
         }
 
         if let Some(host) = self.host_with(evidence, name) {
-            return Ok(Witness::Host(host.clone()));
+            let twice = conflict::declared_twice(evidence, host, name).map(object);
+            return twice.map_or_else(|| Ok(Witness::Host(host.clone())), Err);
         }
         let is_no_api_name = evidence.unknown(&[ApiServerNames]).is_none()
             && !evidence.api_server_names().contains(name);

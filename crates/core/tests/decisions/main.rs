@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod conflicts;
+mod declarations;
 mod der;
 mod hosts;
 mod joining;
@@ -12,6 +13,7 @@ mod operator;
 mod proofs;
 mod properties;
 mod protected;
+mod quarantine;
 mod reasons;
 mod records;
 mod recovery;

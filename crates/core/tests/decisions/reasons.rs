@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use node_approver_core::model::{HostState, Kind, Source};
 use node_approver_core::name::{Name, NodeName};
-use node_approver_core::reason::{Code, Objection, Owner, Reason, RecoveryObstacle};
+use node_approver_core::reason::{Barred, Code, Objection, Owner, Reason, RecoveryObstacle};
 use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::request::ShapeError;
 
@@ -41,6 +41,9 @@ fn about_requests() -> Vec<Row> {
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
         (NotABootstrapper { username: "system:node:b".into() }, "node:b", "--hostname-override"),
+        (Barred::Stands.reason(&node()), "n.example is in quarantine", "--lift n.example"),
+        (Barred::AskedBeforeLift.reason(&node()), "before the quarantine", "asks again"),
+        (Barred::VoidKey.reason(&node()), "held this key", "Reinstall"),
         (Abandoned, "this old", "asks again"),
         (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
@@ -69,6 +72,7 @@ fn about_joining() -> Vec<Row> {
             "joinUntil: 2027-01-01T02:00:00Z",
         ),
         (RequestPredatesHost { host: host(), asked, created: at(59) }, "00:00:59Z", annotate),
+        (HostUsed { host: declared("d", "", None), joined: at(7) }, "00:00:07Z", "hosts reopen d"),
         (NodeExists { node: node() }, "Node n.example exists", "change that one's hostname"),
     ]
 }

@@ -186,3 +186,16 @@ fn a_clock_that_is_set_back_voids_earlier_readings_and_accepts_new_ones() {
     read_lease(&mut world, Ok(None));
     assert_eq!(world.verdict(&request).admission, Some(Admission::AutomaticRecovery));
 }
+
+#[test]
+fn a_quarantine_stops_a_person_and_its_lift_does_not_bring_the_record_back() {
+    let mut world = locked_out(&[]);
+    world.quarantine("a", Some(0));
+    let request = world.client("a");
+    read_lease(&mut world, Ok(Some(LAST_HEARD)));
+    assert_eq!(obstacle(&world, &request), Some(RecoveryObstacle::NoClientRecord));
+    confirm(&mut world, "a");
+    assert_eq!(world.says(&request), "recovery confirmed by an operator");
+    world.quarantine("a", None);
+    assert_eq!(world.says(&request), "hold: quarantined");
+}

@@ -14,7 +14,8 @@ const UNKNOWN: &str = "hold: source-unknown";
 fn each_witness_waits_for_just_the_sources_that_could_overrule_it() {
     use Source::*;
     let ranges = [ServiceCidrs, KubernetesService, Network];
-    let weak = sources().filter(|s| matches!(s, Inventory(_) | Records | Requests | ApiServer));
+    let weak = sources()
+        .filter(|s| matches!(s, Inventory(_) | DeclaredHosts | Records | Requests | ApiServer));
     let weak: Vec<Source> = weak.collect();
     for (name, waits_for) in [
         ("a", vec![]),
@@ -30,7 +31,7 @@ fn each_witness_waits_for_just_the_sources_that_could_overrule_it() {
             world.host(machine("m", "a a.svc.corp.example 10.0.0.1"));
             world.egress("a", "10.0.0.2");
             let request = world.serving("a", name);
-            let waits = source == Nodes || waits_for.contains(&source);
+            let waits = matches!(source, Nodes | Quarantines) || waits_for.contains(&source);
             let expected = Vec::from_iter(waits.then(|| Reason::SourceUnknown(source.clone())));
             assert_eq!(world.verdict(&request).reasons, expected, "{name} without {source}");
         }

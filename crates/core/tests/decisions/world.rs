@@ -13,6 +13,7 @@ use node_approver_core::model::{
     Answer, Csr, EgressAssignment, Host, HostApi, Key, Lookup, Node, Object, Source, Update,
 };
 use node_approver_core::name::Name;
+use node_approver_core::quarantine::Quarantine;
 use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
 use node_approver_core::settings::{Configuration, Inventory, Rule, Settings};
@@ -137,6 +138,13 @@ impl World {
     pub fn kubelet_ca(&mut self, pem: &str) {
         let bundle = CaBundle::from_pem("a test".into(), pem.as_bytes()).unwrap();
         self.put(Source::KubeletCa, "ca", Object::KubeletCa(Arc::new(bundle)));
+    }
+
+    /// With `lifted`, it ended then.
+    pub fn quarantine(&mut self, node: &str, lifted: Option<i64>) {
+        let quarantine =
+            Quarantine { lifted: lifted.map(at), ..Quarantine::of(node.parse().unwrap()) };
+        self.put(Source::Quarantines, node, Object::Quarantine(quarantine.into()));
     }
 
     pub fn record(&mut self, record: &Record) {

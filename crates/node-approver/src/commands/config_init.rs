@@ -18,21 +18,23 @@ use super::Status;
 use crate::cli::{DEFAULT_NAMESPACE, Global};
 use crate::compat::configuration_text;
 use crate::compat::kubelet_csr_approver::{self, Deployed};
-use crate::config::draft::{Observed, ObservedHost, draft};
+use crate::config::draft::{Observed, ObservedHost, draft, draft_hosts};
 use crate::terminal;
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const ON_POD_NETWORK: &str =
     "# So that names resolve as they do for kubelet-csr-approver.\nhostNetwork: false\n";
 
-pub async fn init(global: &Global, for_helm: bool) -> Result<Status> {
+pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<Status> {
     let api = global.connect().await?;
     let mut observed = Observed::default();
     read_sources(&api, &mut observed).await?;
     let (file, mut values) =
         match kubelet_csr_approver::find(&api, global.namespace.as_deref()).await? {
-            Some(deployed) => (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned()),
-            None => (drafted(api, observed).await, String::new()),
+            Some(deployed) if !with_hosts => {
+                (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned())
+            }
+            _ => (drafted(api, observed, with_hosts).await, String::new()),
         };
     values.push_str("config:\n");
     values.extend(file.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())));
@@ -60,7 +62,7 @@ fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     Ok(file)
 }
 
-async fn drafted(api: Api, mut observed: Observed) -> String {
+async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
     let discovery = Discovery::new(api, watch::channel(false).1);
     for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);
@@ -73,7 +75,7 @@ async fn drafted(api: Api, mut observed: Observed) -> String {
         .unread
         .iter()
         .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
-    draft(&observed)
+    if with_hosts { draft_hosts(&observed) } else { draft(&observed) }
 }
 
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
@@ -93,7 +95,10 @@ async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
             Update::Put(_, _, Object::ApiServerNames(names)) => observed.api_server_names = names,
             Update::Skipped(source, why) | Update::Failing(source, why) => match source {
                 Source::Nodes => bail!("cannot read the nodes: {why}"),
-                Source::Records | Source::KubeletCa => {}
+                Source::Records
+                | Source::KubeletCa
+                | Source::Quarantines
+                | Source::DeclaredHosts => {}
                 _ => observed.unread.push(format!("{source}: {why}")),
             },
             _ => {}

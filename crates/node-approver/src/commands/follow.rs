@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use node_approver_cluster::api::Api;
 use node_approver_cluster::controller::{Controller, Report, WriteMode};
+use node_approver_cluster::identity::Identity;
 use node_approver_cluster::lease::Election;
 use node_approver_cluster::probe::Prober;
 use node_approver_cluster::snapshot::{check_access, check_essentials, heartbeats};
@@ -74,7 +75,8 @@ impl Follower {
         // Only the approver itself recovers automatically, so its start does not matter here.
         let mut engine = Engine::start(setup.config, Timestamp::now());
         engine.keep_rejections();
-        engine.set_operator(Operator { is_present: true, ..operator });
+        let person = Some(Identity::of(&api).await.user);
+        engine.set_operator(Operator { is_present: true, person, ..operator });
         let controller = Controller::start(
             api.clone(),
             &setup.namespace,

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod admin;
 mod config;
 mod config_diff;
 mod config_init;
@@ -7,9 +8,12 @@ mod doctor;
 mod evidence;
 mod explain;
 mod follow;
+mod hosts;
 mod nodes;
 mod observe;
+mod quarantine;
 mod recover;
+mod renewal_warning;
 mod run;
 mod setup;
 mod wait;
@@ -47,11 +51,16 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
         Command::Nodes(arguments) => nodes::run(&global, arguments).await,
         Command::Wait(arguments) => wait::run(&global, arguments).await,
         Command::Recover(arguments) => recover::run(&global, arguments).await,
+        Command::Hosts(command) => hosts::run(&global, command).await,
+        Command::Quarantine(arguments) => quarantine::run(&global, arguments).await,
         Command::Config(ConfigCommand::Check { file }) => config::check(file.or(global.config)),
         Command::Config(ConfigCommand::Diff(arguments)) => {
             config_diff::run(&global, arguments).await
         }
-        Command::Config(ConfigCommand::Init { helm }) => config_init::init(&global, helm).await,
+        Command::Config(ConfigCommand::Init { helm, hosts }) => {
+            config_init::init(&global, helm, hosts).await
+        }
+        Command::Config(ConfigCommand::Show) => config::show(&global).await,
         Command::Config(ConfigCommand::Schema) => config::schema(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

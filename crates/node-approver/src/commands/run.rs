@@ -8,7 +8,7 @@ use crate::cli::{DEFAULT_NAMESPACE, Global, RunArgs};
 use crate::compat::Invocation;
 use crate::config::{self, Config, Loaded};
 use crate::logging::{self, LogFormat};
-use crate::run::{LeaderElection, Namespace, ProcessOptions};
+use crate::run::{AuditLog, LeaderElection, Namespace, ProcessOptions};
 use crate::terminal;
 
 pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
@@ -38,7 +38,8 @@ pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
             (config, reloads)
         }
     };
-    crate::run::run(options, config, reloads).await?;
+    let audit = arguments.audit_log.map(AuditLog::open).transpose()?;
+    crate::run::run(options, config, reloads, audit).await?;
     Ok(Status::AllWell)
 }
 
@@ -49,7 +50,7 @@ pub async fn stand_in(invocation: Invocation) -> Result<Status> {
             logging::start(LogFormat::Text, translation.options.log_level);
             let config = translation.config.load()?;
             let reloads = translation.config.watch(&config);
-            crate::run::run(translation.options, config, reloads).await?;
+            crate::run::run(translation.options, config, reloads, None).await?;
         }
     }
     Ok(Status::AllWell)

@@ -40,10 +40,7 @@ impl Setup {
         // A mistake in the file is worth hearing of before any in the connection.
         let own = own_settings(global)?;
         let api = global.connect().await?;
-        let namespace = match global.namespace.clone().or_else(Api::pod_namespace) {
-            Some(namespace) => namespace,
-            None => usual_namespace(&api).await?.to_owned(),
-        };
+        let namespace = namespace(global, &api).await?;
         let (statuses, gap) = match Status::read_all(&api, &namespace).await {
             Err(error) if error.kind == Failure::Forbidden => (Vec::new(), Some(error.to_string())),
             other => (other?, None),
@@ -168,6 +165,14 @@ pub fn configuration_gap(cause: &str) -> Unchecked {
     Unchecked {
         check: "the approver's configuration".to_owned(),
         cause: format!("{cause}; pass --config"),
+    }
+}
+
+/// The approver's.
+pub async fn namespace(global: &Global, api: &Api) -> Result<String> {
+    match global.namespace.clone().or_else(Api::pod_namespace) {
+        Some(namespace) => Ok(namespace),
+        None => Ok(usual_namespace(api).await?.to_owned()),
     }
 }
 

@@ -11,9 +11,9 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::Host;
 use node_approver_core::name::NodeName;
 
-use super::Status;
 use super::follow::Follower;
 use super::setup::Setup;
+use super::{Status, renewal_warning};
 use crate::cli::{Global, NodeWithNames, WaitArgs};
 use crate::render::progress::serving;
 
@@ -50,6 +50,9 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
         }
         follower.tick().await?;
     };
+    if arguments.approve {
+        renewal_warning::warn(follower.engine(), &named);
+    }
     follower.finish(&stages, wanted, "Timed out").await?;
     Ok(Status::well_if(serving(&stages) >= wanted))
 }

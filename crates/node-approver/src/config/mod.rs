@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use node_approver_core::settings::{Configuration, Settings};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 pub use error::ConfigError;
 pub(crate) use error::{Mistake, closest};
@@ -57,6 +58,17 @@ impl Loaded {
 
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
         Self::parse(&read(path)?, path)
+    }
+
+    /// Its keys in canonical spelling.
+    pub(crate) fn canonical(&self) -> Value {
+        let read = |root| interpret(&Field::root(&root, &self.text), Path::new(""));
+        yaml::parse(&self.text).and_then(read).map(|(_, keys)| keys).unwrap_or_default()
+    }
+
+    /// Of its text, as `sha256sum` prints it.
+    pub(crate) fn sha256(&self) -> String {
+        format!("{:x}", Sha256::digest(self.text.as_bytes()))
     }
 }
 

@@ -1,3 +1,4 @@
+use node_approver_cluster::objects::declared_host;
 use node_approver_cluster::objects::{ADAPTERS, kubeadm_config};
 use node_approver_core::model::HostApi;
 
@@ -35,6 +36,7 @@ impl Kind {
             Self::Lease,
             Self::ClusterRoleBinding,
             Self::Event,
+            Self::Adapted(declared_host::RESOURCE.group, declared_host::KIND),
             Self::Adapted(kubeadm_config::GROUP, kubeadm_config::KIND),
         ];
         let adapted = ADAPTERS.iter().map(|adapter| Self::Adapted(adapter.group, adapter.kind));

@@ -82,7 +82,7 @@ fn kind_of(source: &Source) -> Option<Kind> {
 
 fn may_be_absent(source: &Source) -> bool {
     let scope = Adapter::of(source).map(|adapter| adapter.scope);
-    matches!(source, Source::Inventory(_))
+    matches!(source, Source::Quarantines | Source::DeclaredHosts | Source::Inventory(_))
         || matches!(scope, Some(Scope::Optional(_) | Scope::Polled(..)))
 }
 

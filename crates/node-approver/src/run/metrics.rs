@@ -8,11 +8,13 @@ use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::text::escaped;
 use node_approver_core::verdict::Outcome;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+
+use super::AuditLog;
 
 const APPROVAL_SECONDS: [f64; 13] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
@@ -27,6 +29,7 @@ pub(super) struct Metrics {
     approval_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     write_errors: Family<Labels<1>, Counter>,
     comparisons: Family<Labels<1>, Counter>,
+    bypassed: Family<Labels<1>, Counter>,
 }
 
 impl Metrics {
@@ -36,10 +39,12 @@ impl Metrics {
             approval_seconds: Family::new_with_constructor(|| Histogram::new(APPROVAL_SECONDS)),
             write_errors: Family::default(),
             comparisons: Family::default(),
+            bypassed: Family::default(),
         };
         // A series that starts at 1 shows no increase.
         for kind in Kind::BOTH {
             drop(metrics.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")));
+            drop(metrics.bypassed.get_or_create(&[("kind", kind.as_str())]));
             drop(metrics.approval_seconds.get_or_create(&[("kind", kind.as_str())]));
         }
         for comparison in Comparison::ALL {
@@ -67,13 +72,22 @@ impl Metrics {
             Report::Compared { comparison, .. } => {
                 self.comparisons.get_or_create(&[("comparison", comparison.as_str())]).inc();
             }
+            Report::Audited(event) => {
+                let bypassed = self.bypassed.get_or_create(&[("kind", event.kind.as_str())]);
+                bypassed.inc_by(event.is_bypass().into());
+            }
             Report::WriteFailed { operation, .. } => {
                 self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
             }
         }
     }
 
-    pub fn render(&self, controller: &Controller, is_config_valid: bool) -> String {
+    pub fn render(
+        &self,
+        controller: &Controller,
+        is_config_valid: bool,
+        audit: Option<&AuditLog>,
+    ) -> String {
         let (engine, now) = (controller.engine(), Timestamp::now());
         let mut all = Registry::default();
         let ours = all.sub_registry_with_prefix("node_approver");
@@ -89,6 +103,18 @@ impl Metrics {
             "In a dry run: requests by how our verdict compares with what became of them",
             self.comparisons.clone(),
         );
+        ours.register(
+            "bypassed_requests",
+            "Requests that others approved and we would not have",
+            self.bypassed.clone(),
+        );
+        let (lost, waiting) = audit.map(AuditLog::lost_and_waiting).unwrap_or_default();
+        ours.register(
+            "audit_lost_lines",
+            "Lines that the audit log lacks",
+            ConstCounter::new(lost),
+        );
+        gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", signed(waiting));
         gauge(ours, "leader", "Whether this replica leads", controller.is_leading().into());
         gauge(
             ours,

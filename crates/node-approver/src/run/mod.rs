@@ -1,5 +1,6 @@
 //! The controller as a process: its configuration file, election, endpoints and shutdown.
 
+mod audit;
 mod http;
 mod metrics;
 mod options;
@@ -15,13 +16,14 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 use node_approver_cluster::api::Api;
 use node_approver_cluster::cluster_operator::ClusterOperator;
-use node_approver_cluster::controller::{Controller, WriteMode};
+use node_approver_cluster::controller::{Controller, Report, WriteMode};
 use node_approver_cluster::lease::{Election, Leadership, LeaseSettings};
 use node_approver_cluster::status::Status;
 use node_approver_core::engine::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
+pub use self::audit::AuditLog;
 use self::http::Question;
 use self::metrics::Metrics;
 pub use self::options::{LeaderElection, ListenAddress, Namespace, ProcessOptions, SecureListener};
@@ -40,10 +42,17 @@ struct Process {
     metrics: Metrics,
     status: watch::Sender<Status>,
     config_error: watch::Sender<Option<String>>,
+    config_sha256: String,
+    audit: Option<AuditLog>,
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) -> Result<()> {
+pub async fn run(
+    options: ProcessOptions,
+    config: Loaded,
+    mut reloads: Reloads,
+    audit: Option<AuditLog>,
+) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Liveness must answer before anything that could wait for the API server.
@@ -71,6 +80,7 @@ pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) 
     let election = elect(&api, &namespace, &options)?;
     let (trouble, troubles) = watch::channel(None);
     let mut process = Process::start(&api, &namespace, &options, config, election.leadership());
+    process.audit = audit;
     if options.report_cluster_operator && !options.dry_run {
         let operator = ClusterOperator { release_version: options.release_version, namespace };
         tokio::spawn(operator.report(api, election.leadership(), troubles));
@@ -90,12 +100,16 @@ pub async fn run(options: ProcessOptions, config: Loaded, mut reloads: Reloads) 
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
-        process.controller.reports().for_each(|report| process.metrics.count(&report));
+        process.report();
     }
     tracing::info!("stopping");
     drop(questions);
-    process.controller.stop().await;
+    process.controller.drain().await;
+    process.report();
     election.resign().await;
+    if let Some(audit) = process.audit {
+        audit.close().await;
+    }
     Ok(())
 }
 
@@ -122,7 +136,7 @@ impl Process {
         config: Loaded,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let started = Timestamp::now();
+        let (started, config_sha256) = (Timestamp::now(), config.sha256());
         let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
         let (status, statuses) =
             watch::channel(Status { started, lease, config: Some(config.text) });
@@ -140,12 +154,31 @@ impl Process {
         let engine = Engine::start(config.configuration, started);
         let controller =
             Controller::start(api.clone(), namespace, engine, mode, leadership.clone());
-        Self { controller, leadership, metrics: Metrics::new(), status, config_error }
+        Self {
+            controller,
+            leadership,
+            metrics: Metrics::new(),
+            status,
+            config_error,
+            config_sha256,
+            audit: None,
+        }
+    }
+
+    fn report(&mut self) {
+        for report in self.controller.reports() {
+            self.metrics.count(&report);
+            if let (Report::Audited(event), Some(audit)) = (&report, &self.audit) {
+                audit.write(event, &self.config_sha256);
+            }
+        }
     }
 
     fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
         match reading {
-            Ok(Loaded { configuration, text }) => {
+            Ok(loaded) => {
+                self.config_sha256 = loaded.sha256();
+                let Loaded { configuration, text } = loaded;
                 tracing::info!("the configuration is reloaded");
                 self.config_error.send_replace(None);
                 self.controller.update(|engine| engine.reconfigure(configuration));
@@ -163,9 +196,8 @@ impl Process {
         match question {
             Question::Ready(reply) => drop(reply.send(self.readiness())),
             Question::Metrics(reply) => {
-                drop(reply.send(
-                    self.metrics.render(&self.controller, self.config_error.borrow().is_none()),
-                ));
+                let (is_valid, audit) = (self.config_error.borrow().is_none(), self.audit.as_ref());
+                drop(reply.send(self.metrics.render(&self.controller, is_valid, audit)));
             }
         }
     }

@@ -76,11 +76,37 @@ fn a_draft_covers_the_present_nodes_and_only_their_own_machines() -> Result<()> 
     });
     assert_eq!(serde_saphyr::from_str::<Value>(&draft.stdout)?, expected, "{}", draft.stdout);
 
+    let as_hosts = cli(&cluster, &["config", "init", "--hosts"]).output()?.stdout;
+    let as_hosts: Value = serde_saphyr::from_str(&as_hosts)?;
+    let hosts = nodes[..2].iter().map(|[name, ip]| json!({"name": name, "addresses": [ip]}));
+    assert_eq!([&as_hosts["hosts"], &as_hosts["serving"]], [&hosts.collect(), &Value::Null]);
+
+    let show = cli(&cluster, &["config", "show"]);
+    assert!(show.clone().output()?.stderr.contains("no approver has published"));
     let _approver = controller_with(&cluster, &draft.stdout)?.start()?;
     requests.iter().try_for_each(|request| request.wait_approved().map(drop))?;
+    let shown = try_wait_for("it to publish", || {
+        Ok(Some(show.clone().output()?).filter(|it| it.code == Some(0)))
+    })?;
+    node_approver::config::parse(shown.stdout.as_bytes(), "shown")?;
+    let shown: Value = serde_saphyr::from_str(&shown.stdout)?;
+    assert_eq!(shown["serving"]["rules"], expected["serving"]["rules"]);
+    assert_eq!(shown["client"]["joinWindow"], "2h");
 
     let nobody = cluster.service_account("default", "nobody")?;
     let blind = binary().args(["config", "init"]).kubeconfig(&nobody.kubeconfig).output()?;
     assert_eq!((blind.code, &*blind.stdout), (Some(2), ""), "{blind:#?}");
+    Ok(())
+}
+
+#[test]
+fn a_file_that_protects_nothing_is_valid_with_warnings() -> Result<()> {
+    let wide = "{version: 1, hosts: [{name: a, joinUntil: 2999-01-01T00:00:00Z}],
+        serving: {rules: [{nodes: '.*', dnsPattern: '.*', ipRanges: [0.0.0.0/0]}]}}";
+    let output = binary().args(["config", "check"]).config(wide).output()?;
+    assert_eq!(output.code, Some(0), "{output:#?}");
+    for words in ["rule 1 gives a node DNS names in any domain and any", "declared host a stays"] {
+        assert!(output.stderr.contains(words), "{output:#?}");
+    }
     Ok(())
 }

@@ -85,3 +85,23 @@ pub fn account_for_all_inventories(cluster: &Cluster) -> Result<ServiceAccount> 
 fn render_rights(values: &Value) -> Result<Vec<Value>> {
     chart_rights(&Lab::path(CHART), values)
 }
+
+/// The whole lines of an audit log.
+pub fn audit_lines(log: &str) -> Vec<Value> {
+    log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// Waits until the log has a line for each certificate in the cluster, and returns those, which
+/// must be one each.
+pub fn assert_audit_is_complete(cluster: &Api, log: impl Fn() -> String) -> Result<Vec<Value>> {
+    let mut requests = cluster.list(resource::CSRS)?;
+    requests.retain(|request| request["status"]["certificate"].is_string());
+    let names = Vec::from_iter(requests.iter().map(|request| &request["metadata"]["name"]));
+    let issued = wait_for("a line for each certificate", || {
+        let mut lines = audit_lines(&log());
+        lines.retain(|line| line["event"] == "issued" && names.contains(&&line["request"]));
+        names.iter().all(|name| lines.iter().any(|line| line["request"] == **name)).then_some(lines)
+    })?;
+    assert!(!names.is_empty() && issued.len() == names.len(), "{issued:#?}");
+    Ok(issued)
+}

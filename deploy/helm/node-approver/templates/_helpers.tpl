@@ -11,6 +11,12 @@ labels:
   {{- include "node-approver.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Not empty if DeclaredHosts are wanted. Whoever may not create roles may not create CRDs either. */}}
+{{- define "node-approver.declaredHosts" -}}
+{{- $wanted := dig "declaredHosts" "auto" .Values.AsMap | toString }}
+{{- if or (eq $wanted "true") (and (eq $wanted "auto") (dig "create" true .Values.rbac)) }}true{{ end }}
+{{- end }}
+
 {{/*
 A role and its binding. Takes `root`, `rules`, and optionally `suffix`, `namespace` and `subjects`.
 Without a namespace the role is cluster-wide, and without subjects it is the service account's.

@@ -40,6 +40,30 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get, create, update]
+- apiGroups: [node-approver.io]
+  resources: [declaredhosts/status]
+  verbs: [update]
+{{- include "node-approver.rules.hosts" . }}
+{{- end }}
+
+{{- define "node-approver.rules.hosts" }}
+- apiGroups: [node-approver.io]
+  resources: [declaredhosts]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-approver.rules.joining" }}
+# For the tokens of `hosts add --token`: what kubeadm grants its own, but for being approved.
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, list, watch]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
+  verbs: [get]
 {{- end }}
 
 {{- define "node-approver.rules.default" }}
@@ -67,6 +91,7 @@
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get, list, watch]
+{{- include "node-approver.rules.hosts" . }}
 {{- end }}
 
 {{- define "node-approver.rules.bindings" }}

@@ -28,6 +28,7 @@ struct Attempt {
     /// What an Event has told, since the request does not take our annotation.
     told_by_event: Option<Arc<DecisionEvent>>,
     has_told_of_failure: bool,
+    has_sent_denial: bool,
     /// The approvals sent and not yet reported, by their message.
     approvals: HashMap<String, Arc<DecisionEvent>>,
     /// The one of them that the API server has shown.
@@ -77,6 +78,14 @@ impl Attempts {
 
     pub fn approval_sent(&mut self, id: CsrId, message: String, decision: Arc<DecisionEvent>) {
         self.of(id).approvals.insert(message, decision);
+    }
+
+    pub fn note_denial(&mut self, id: CsrId, is_sent: bool) {
+        self.of(id).has_sent_denial |= is_sent;
+    }
+
+    pub fn has_sent_denial(&self, id: CsrId) -> bool {
+        self.by_id.get(&id).is_some_and(|attempt| attempt.has_sent_denial)
     }
 
     pub fn observe(&mut self, id: CsrId, state: &CsrState) {

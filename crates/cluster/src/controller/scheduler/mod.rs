@@ -4,6 +4,9 @@
 //! or there is none.
 
 mod attempts;
+mod audit;
+mod declarations;
+mod node_events;
 mod optional;
 mod queue;
 mod reasons;
@@ -18,14 +21,17 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::rand;
 use jiff::Timestamp;
 use node_approver_core::client_keys::ClientKeys;
+use node_approver_core::declaration::Declaration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{APPROVAL_REASON, Kind};
 use node_approver_core::proof::CHALLENGE_REASON;
 use node_approver_core::verdict::Outcome;
-use serde_json::Value;
 
 use self::attempts::Attempts;
+use self::audit::Reported;
+use self::declarations::StatusSchedule;
+use self::node_events::NodeEvents;
 use self::optional::OptionalWrite;
 use self::queue::CsrQueue;
 use self::reasons::ReasonSchedule;
@@ -47,7 +53,8 @@ pub(super) struct Now {
 
 pub(super) enum Write {
     Request { job: Job, body: String },
-    Event(Value),
+    Event(String),
+    HostStatus(Declaration),
     Record(Unsaved, ClientKeys),
 }
 
@@ -55,6 +62,8 @@ pub(super) enum Write {
 pub(super) struct Job {
     pub decision: Arc<DecisionEvent>,
     pub deadline: Duration,
+    /// The DeclaredHosts whose windows it uses, as they are to be written first.
+    pub shuts: Vec<Declaration>,
     id: CsrId,
     operation: Operation,
     lane: Box<str>,
@@ -78,7 +87,10 @@ pub(super) struct Scheduler {
     challenges: CsrQueue,
     reasons: ReasonSchedule,
     events: OptionalWrite,
+    node_events: NodeEvents,
     records: RecordSchedule,
+    statuses: StatusSchedule,
+    reported: Reported,
     last_approval: Instant,
     last_background: Instant,
 }
@@ -98,7 +110,10 @@ impl Scheduler {
             challenges: CsrQueue::new(16, 8),
             reasons: ReasonSchedule::new(now.instant),
             events: OptionalWrite::new("there will be no Events, only the annotation", now.instant),
+            node_events: NodeEvents::new(now.instant),
             records: RecordSchedule::new(now.instant),
+            statuses: StatusSchedule::new(now.instant),
+            reported: Reported::default(),
             last_approval: now.instant,
             last_background: now.instant,
         }
@@ -163,6 +178,14 @@ impl Scheduler {
         {
             self.last_background = now;
         }
+        if self.statuses_ready_at().is_some_and(|at| at <= now) {
+            self.writes
+                .extend(self.statuses.next(engine, now, self.now.time).map(Write::HostStatus));
+        }
+        while self.node_events_ready_at().is_some_and(|at| at <= now) {
+            self.writes.extend(self.node_events.next(now).map(Write::Event));
+            self.last_background = now;
+        }
     }
 
     /// When [`Self::dispatch`] will have something to do though nothing happens.
@@ -172,12 +195,17 @@ impl Scheduler {
             self.reasons.next_due_at(),
             self.reasons_ready_at(),
             self.records_ready_at(engine),
+            self.node_events_ready_at(),
+            self.statuses_ready_at(),
         ];
         times.into_iter().flatten().min()
     }
 
-    /// Before a shutdown: starts saving the records that are left, without regard to the pace.
-    pub fn flush_records(&mut self, engine: &mut Engine) {
+    /// Before a shutdown: starts on the records and Events that are left, without regard to the pace.
+    pub fn flush(&mut self, engine: &mut Engine) {
+        if self.now.may_write && self.events.resumes_at <= self.now.instant {
+            self.writes.extend(self.node_events.flush().map(Write::Event));
+        }
         while self.may_save_records(engine)
             && self.records.has_room(self.now.instant)
             && self.start_record(engine)
@@ -270,6 +298,16 @@ impl Scheduler {
         Some(ready_at.max(self.background_ready_at()))
     }
 
+    fn node_events_ready_at(&self) -> Option<Instant> {
+        let ready_at = self.node_events.ready_at().filter(|_| self.now.may_write)?;
+        Some(ready_at.max(self.events.resumes_at).max(self.background_ready_at()))
+    }
+
+    fn statuses_ready_at(&self) -> Option<Instant> {
+        let may_write = self.mode == WriteMode::All && self.now.may_write;
+        Some(self.statuses.ready_at().filter(|_| may_write)?.max(self.background_ready_at()))
+    }
+
     fn may_save_records(&self, engine: &Engine) -> bool {
         self.mode == WriteMode::All && self.now.may_write && records::has_work(engine)
     }
@@ -284,7 +322,7 @@ impl Scheduler {
         let (pending, message) = (engine.pending(id)?, approval?.message);
         let approved = render::condition("Approved", APPROVAL_REASON, &message);
         let body = render::request(&pending.envelope, None, Some(approved))?;
-        let decision = self.start(pending, Operation::Approve, lane, body)?;
+        let decision = self.start(engine, pending, Operation::Approve, lane, body)?;
         self.attempts.approval_sent(id, message, decision);
         Some(())
     }
@@ -296,7 +334,7 @@ impl Scheduler {
         let message = engine.challenge(id, &secret)?.message();
         let denied = render::condition("Denied", CHALLENGE_REASON, &message);
         let body = render::request(&pending.envelope, None, Some(denied))?;
-        self.start(pending, Operation::Deny, lane, body).map(drop)
+        self.start(engine, pending, Operation::Deny, lane, body).map(drop)
     }
 
     fn start_reason(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
@@ -313,12 +351,14 @@ impl Scheduler {
                 &render::one_line(request, verdict, engine),
             )
         });
+        self.attempts.note_denial(id, denied.is_some());
         let body = render::request(&pending.envelope, annotation, denied)?;
-        self.start(pending, operation, lane, body).map(drop)
+        self.start(engine, pending, operation, lane, body).map(drop)
     }
 
     fn start(
         &mut self,
+        engine: &Engine,
         pending: &PendingCsr,
         operation: Operation,
         lane: &str,
@@ -326,8 +366,17 @@ impl Scheduler {
     ) -> Option<Arc<DecisionEvent>> {
         let (id, decision) = (pending.id, DecisionEvent::of(pending)?);
         let (deadline, version) = (self.attempts.start(id), pending.resource_version.clone());
-        let job =
-            Job { decision: decision.clone(), deadline, id, operation, lane: lane.into(), version };
+        let is_approval = operation == Operation::Approve;
+        let shuts = if is_approval { engine.shut_by(pending, self.now.time) } else { Vec::new() };
+        let job = Job {
+            decision: decision.clone(),
+            deadline,
+            shuts,
+            id,
+            operation,
+            lane: lane.into(),
+            version,
+        };
         self.writes.push(Write::Request { job, body });
         Some(decision)
     }

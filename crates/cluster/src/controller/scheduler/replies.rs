@@ -1,7 +1,7 @@
 //! What follows from the outcome of a write.
 
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
+use node_approver_core::engine::{CsrId, Engine};
 use node_approver_core::model::{Csr, Object, Source, Update};
 use node_approver_core::name::NodeName;
 
@@ -15,6 +15,7 @@ const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and 
 pub(in crate::controller) enum Done {
     Request { job: Job, reply: Reply },
     Event(Result<(), ApiError>),
+    HostStatus(Result<(), ApiError>),
     Record { node: NodeName, result: Result<(), ApiError> },
 }
 
@@ -35,8 +36,10 @@ impl Scheduler {
             && let Some(pending) = engine.pending_named(name).filter(|it| it.uid == csr.uid)
         {
             self.attempts.observe(pending.id, &csr.state);
-            self.reports.extend(self.attempts.take_unanswered(pending.id).map(Report::Decided));
+            self.report_unanswered(engine, pending.id);
         }
+        self.statuses.note(engine, &update);
+        self.audit(engine, &update, now);
         engine.apply(update, now);
     }
 
@@ -45,6 +48,7 @@ impl Scheduler {
         let (operation, fault) = match done {
             Done::Request { job, reply } => return self.complete_request(engine, job, reply),
             Done::Event(result) => (Operation::Event, self.events.note(result, now)),
+            Done::HostStatus(result) => (Operation::Record, self.statuses.finish(result, now)),
             Done::Record { node, result } => {
                 (Operation::Record, self.records.finish(node, result, engine, now))
             }
@@ -70,11 +74,17 @@ impl Scheduler {
         let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
         let DecisionEvent { request, verdict, uid, .. } = &*decision;
         let mut news = None;
+        // The watch may never bring this, if we stop or the request is deleted in an outage.
+        if let Reply::Written(csr) = &reply
+            && engine.pending(id).is_some()
+        {
+            self.audit_request(engine, csr, self.now.time);
+        }
         match reply {
             Reply::Written(csr) if is_approval => {
                 self.attempts.succeeded(id, Some(version));
                 self.approval_failure = None;
-                self.reports.push(Report::Decided(decision));
+                self.report_approval(engine, decision);
                 // Its claim must last even if the watch breaks just now.
                 news = Some(put(csr));
             }
@@ -126,11 +136,17 @@ impl Scheduler {
                 }
             }
         }
-        self.reports.extend(self.attempts.take_unanswered(id).map(Report::Decided));
+        self.report_unanswered(engine, id);
         if let Some(update) = news.filter(|_| is_latest) {
             self.apply(engine, update, self.now.time);
         }
         self.queue(engine, id);
+    }
+
+    fn report_unanswered(&mut self, engine: &Engine, id: CsrId) {
+        if let Some(decision) = self.attempts.take_unanswered(id) {
+            self.report_approval(engine, decision);
+        }
     }
 
     /// Apart from the annotation, so that a slow Event does not hold up the request's approval.
@@ -139,7 +155,8 @@ impl Scheduler {
             && self.now.may_write
             && self.events.resumes_at <= self.now.instant;
         if is_possible {
-            self.writes.push(Write::Event(render::event(decision, message, self.now.time)));
+            let event = render::event(decision, message, self.now.time);
+            self.writes.push(Write::Event(event.to_string()));
         }
         is_possible
     }

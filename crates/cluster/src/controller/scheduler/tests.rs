@@ -131,6 +131,8 @@ fn an_approval_is_reported_once_however_we_hear_of_it() {
             bench.scheduler.writes.clear();
         }
         assert_eq!(bench.approvals_reported(), expected, "{steps}");
+        let audited = bench.scheduler.reports.iter().filter(|it| matches!(it, Report::Audited(_)));
+        assert_eq!(audited.count(), usize::from(steps != "lost"), "{steps}");
     }
 }
 

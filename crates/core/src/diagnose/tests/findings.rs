@@ -6,6 +6,7 @@ use crate::diagnose::SignedBy::{self, KubeletCa};
 use crate::diagnose::{Presence, Probe, Proxy};
 use crate::model::Kind::{Client, Serving};
 use crate::model::{CsrState, Node};
+use crate::settings::Rule;
 
 type Trouble = fn(&mut Scene) -> &mut Scene;
 
@@ -24,6 +25,10 @@ fn paused_with_proofs(scene: &mut Scene) -> &mut Scene {
 fn bypassed(scene: &mut Scene) -> &mut Scene {
     scene.seen.auto_approve_bindings = Ok(vec!["auto".into()]);
     scene
+}
+
+fn any_address() -> Rule {
+    Rule { ip_ranges: vec![Default::default()], ..Rule::for_nodes(".*".parse().unwrap()) }
 }
 
 fn unknown() -> Presence {
@@ -110,6 +115,9 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.probe(Probe::Unreachable("refused".into())), &[KubeletUnreachable], "refused"),
     (|s| s.issue(Serving, "a", -9 * DAY, 60), &[CertificateExpiring], "serving certificate expires in 1h"),
     (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), &[ClientCertificateExpired, CertificateExpiring], "client certificate expired"),
+    (|s| s.quarantine(), &[RenewalWouldWait, NodeQuarantined], "a is in quarantine"),
+    (|s| s.policy(|it| it.serving.rules.push(any_address())), &[RuleTooWide], "rule 1"),
+    (|s| s.policy(|it| it.client.join_window *= 360), &[JoinWindowTooWide], "is 30d"),
 ];
 
 #[test]

@@ -17,8 +17,9 @@ use crate::model::{
     Answer, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object, Source, Update,
 };
 use crate::name::NodeName;
+use crate::quarantine::Quarantine;
 use crate::record::{StoredRecord, object_name_of};
-use crate::settings::Settings;
+use crate::settings::{Policy, Settings};
 
 pub const DAY: i64 = 24 * 60;
 /// The address of node `a`.
@@ -119,6 +120,17 @@ impl Scene {
             ..Host::declared(&name(node), &addresses, None)
         };
         self.put(self.machines(), node, Object::Host(host.into()))
+    }
+
+    pub fn policy(&mut self, change: fn(&mut Policy)) -> &mut Self {
+        let mut settings = Settings::clone(self.engine.settings());
+        change(&mut settings.policy);
+        self.engine.reconfigure(Arc::new(settings).into());
+        self
+    }
+
+    pub fn quarantine(&mut self) -> &mut Self {
+        self.put(Source::Quarantines, "a", Object::Quarantine(Quarantine::of(name("a")).into()))
     }
 
     pub fn record(&mut self, text: &str) -> &mut Self {

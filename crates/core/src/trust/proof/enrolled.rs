@@ -9,6 +9,7 @@ use crate::model::{Host, Source};
 use crate::proof::{BoundToken, HostKey, ProofKind};
 use crate::reason::{MissingProof, ProofError, Reason};
 use crate::request::Request;
+use crate::trust::declaration::HOST_TOKEN_GROUP;
 use crate::trust::hosts::HostGroup;
 use crate::trust::{Applicant, Evidence};
 
@@ -42,6 +43,10 @@ impl<'a> Enrolled<'_, 'a> {
         match (is_own, is_anothers) {
             (true, true) => Err(ProofError::SharedRequester.into()),
             (false, true) => Err(ProofError::OtherHostsRequester.into()),
+            // It may outlast its host, and must not turn into a token for all.
+            (false, false) if request.is_in_group(HOST_TOKEN_GROUP) => {
+                Err(ProofError::OtherHostsRequester.into())
+            }
             (is_own, false) => Ok(is_own.then_some(ProofKind::Requester)),
         }
     }

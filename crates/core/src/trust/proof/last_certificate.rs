@@ -13,9 +13,9 @@ use webpki::{EndEntityCert, KeyUsage};
 use super::signature::{Memo, Proof};
 use crate::certificate::{BACKDATING, CaBundle, Certificate, public_key_in};
 use crate::model::{Node, Source};
-use crate::reason::{ProofError, Reason};
+use crate::reason::{Barred, ProofError, Reason};
 use crate::record::Lifetime;
-use crate::trust::{Evidence, REGISTRATION_TIME};
+use crate::trust::{Evidence, REGISTRATION_TIME, quarantine};
 
 /// The time in which a node may have used a key.
 pub(in crate::trust) struct Tenure {
@@ -39,6 +39,15 @@ pub(super) fn check(proof: &Proof, node: &Node, evidence: &mut Evidence) -> Resu
     let needed = [Source::Records, Source::Requests];
     if let Some(source) = needed.into_iter().find(|source| !evidence.is_listed(source)) {
         return Err(Reason::SourceUnknown(source));
+    }
+    quarantine::check_key(proof.key, evidence)?;
+    let with_key = evidence.client_keys(&node.name).iter().filter(|it| it.key == proof.key);
+    let shown = proof.certificate.iter().map(|it| it.contents.lifetime());
+    if shown
+        .chain(with_key.map(|it| it.lifetime))
+        .any(|it| quarantine::is_void(&node.name, it, evidence))
+    {
+        return Err(Barred::VoidKey.reason(&node.name));
     }
     if evidence.nodes_with_key(proof.key).iter().any(|other| *other != node.name) {
         let is_own = evidence.client_keys(&node.name).iter().any(|it| it.key == proof.key);

@@ -186,3 +186,17 @@ fn the_outlook_says_who_could_come_back() {
     world.enrol(machine("clone", "a"), None, None);
     assert!(matches!(outlook(&world), Err(Stranded::UncertainHost(_))));
 }
+
+#[test]
+fn no_proof_of_a_host_counts_while_its_node_is_in_quarantine() {
+    let (mut world, (prover, line)) = (World::taking_proofs(), ssh_key());
+    world.enrol(machine("m", "a"), Some(&line), None);
+    world.enrol(machine("m2", "b"), None, Some("system:bootstrap:bbbbbb"));
+    for node in ["a", "b"] {
+        world.quarantine(node, None);
+    }
+    assert_eq!(code(world.judge(from_token("b", "bbbbbb"))), "quarantined");
+    assert_eq!(code(world.proves("a", &prover)), "quarantined");
+    world.heard_from("a", LAST_HEARD);
+    assert_eq!(code(world.proves("a", &prover)), "quarantined");
+}

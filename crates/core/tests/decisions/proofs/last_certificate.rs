@@ -258,3 +258,16 @@ fn every_certificate_that_waited_for_a_list_ends_the_key_before_it() {
     assert_eq!(world.proves("a", &first), invalid(ProofError::RotatedOut));
     assert_eq!(world.proves("a", &second.prover), recovers("last-certificate"));
 }
+
+#[test]
+fn a_quarantine_voids_the_key_whether_it_is_recorded_or_not() {
+    let ca = Ca::new();
+    let unrecorded = (World::trusting(&ca), ca.issue("a", ISSUED, EXPIRY).prover);
+    for (mut world, prover) in [locked_out(&ca), unrecorded] {
+        assert_eq!(world.proves("a", &prover), recovers("last-certificate"));
+        for lifted in [None, Some(0)] {
+            world.quarantine("a", lifted);
+            assert_eq!(code(world.proves("a", &prover)), "quarantined");
+        }
+    }
+}

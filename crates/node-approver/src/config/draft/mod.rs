@@ -43,5 +43,14 @@ pub struct ObservedHost {
 pub fn draft(observed: &Observed) -> String {
     let scopes = scopes::of_this_cluster(observed);
     let needs = needs::find(observed, &scopes);
-    text::write(observed, &scopes, &rules::cover(&needs.unvouched), &needs.left_out)
+    text::write(observed, &scopes, &[], &rules::cover(&needs.unvouched), &needs.left_out)
+}
+
+/// As [`draft`], with a declared host for each node that has no host yet.
+pub(crate) fn draft_hosts(observed: &Observed) -> String {
+    let scopes = scopes::of_this_cluster(observed);
+    let needs = needs::find(observed, &scopes);
+    let (for_rules, for_hosts): (Vec<_>, Vec<_>) =
+        needs.unvouched.into_iter().partition(|need| need.has_live_host);
+    text::write(observed, &scopes, &for_hosts, &rules::cover(&for_rules), &needs.left_out)
 }

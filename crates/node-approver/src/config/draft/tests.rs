@@ -201,8 +201,8 @@ proptest! {
     })]
 
     #[test]
-    fn a_draft_approves_the_present_nodes_and_nothing_more(observed in clusters()) {
-        let file = draft(&observed);
+    fn a_draft_approves_the_present_nodes_and_nothing_more(observed in clusters(), with_hosts: bool) {
+        let file = if with_hosts { draft_hosts(&observed) } else { draft(&observed) };
         let mut trial = Trial::new(&observed, &file);
         for (index, node) in observed.nodes.iter().enumerate() {
             prop_assert!(trial.approves(&node.name, &node.addresses), "{}\n{}", node.name, file);

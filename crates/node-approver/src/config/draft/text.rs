@@ -9,7 +9,7 @@ use node_approver_core::text::{count, escaped};
 use textwrap::{Options, WordSplitter::NoHyphenation};
 
 use super::Observed;
-use super::needs::LeftOut;
+use super::needs::{LeftOut, Need};
 use super::rules::DraftRule;
 use super::scopes::Scopes;
 
@@ -18,6 +18,7 @@ const WIDTH: usize = 100;
 pub(super) fn write(
     observed: &Observed,
     scopes: &Scopes,
+    declared: &[Need],
     rules: &[DraftRule],
     left_out: &[LeftOut],
 ) -> String {
@@ -29,6 +30,9 @@ pub(super) fn write(
     }
     file.line(0, "version: 1");
     file.machines(scopes);
+    if !declared.is_empty() {
+        file.hosts(declared);
+    }
     if !rules.is_empty() {
         file.rules(rules);
     }
@@ -67,6 +71,27 @@ impl File {
         }
     }
 
+    /// `needs` are in the order of their nodes.
+    fn hosts(&mut self, needs: &[Need]) {
+        self.section(
+            "The nodes wrote these names and addresses themselves, and nothing else confirms them. \
+             Check that each is right. None has a joinUntil, so none can join again.",
+        );
+        self.line(0, "hosts:");
+        for own in needs.chunk_by(|a, b| a.node == b.node) {
+            let Some(Need { node, .. }) = own.first() else { continue };
+            if own.iter().any(|need| need.ground.api_endpoint) {
+                self.comment(
+                    2,
+                    "It can pose as the API server: keep it only as a control-plane node.",
+                );
+            }
+            self.line(2, format!("- name: '{node}'"));
+            let others = own.iter().filter(|need| need.name != node.to_name());
+            self.list(4, "addresses", others.map(|need| need.name.to_string()));
+        }
+    }
+
     fn rules(&mut self, rules: &[DraftRule]) {
         self.section(
             "Every rule rests on the nodes' own word: they wrote these names and addresses into \
@@ -92,8 +117,8 @@ impl File {
             self.comment(4, "The node asks for these, but does not list them in its Node object.");
         }
         self.line(4, format!("- nodes: '{}'", rule.pattern()));
-        self.list("dnsNames", shape.templates.iter().cloned());
-        self.list("ipRanges", ranges.iter().map(range_text));
+        self.list(6, "dnsNames", shape.templates.iter().cloned());
+        self.list(6, "ipRanges", ranges.iter().map(range_text));
         if !ranges.is_empty() {
             self.line(6, if shape.ground.unlisted { "ipsFrom: range" } else { "ipsFrom: node" });
         }
@@ -105,14 +130,14 @@ impl File {
         }
     }
 
-    fn list(&mut self, key: &str, items: impl Iterator<Item = String>) {
+    fn list(&mut self, indent: usize, key: &str, items: impl Iterator<Item = String>) {
         let items: Vec<String> = items.map(|item| format!("'{item}'")).collect();
         let one_line = format!("{key}: [{}]", items.join(", "));
-        if one_line.len() + 6 > WIDTH {
-            self.line(6, format!("{key}:"));
-            items.iter().for_each(|item| self.line(8, format!("- {item}")));
+        if one_line.len() + indent > WIDTH {
+            self.line(indent, format!("{key}:"));
+            items.iter().for_each(|item| self.line(indent + 2, format!("- {item}")));
         } else if !items.is_empty() {
-            self.line(6, one_line);
+            self.line(indent, one_line);
         }
     }
 

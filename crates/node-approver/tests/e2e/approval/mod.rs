@@ -2,6 +2,7 @@
 //!
 //! Each test walks one control plane through related cases, which keep apart by their node names.
 
+mod audit;
 mod burst;
 mod cluster_api;
 mod differential;

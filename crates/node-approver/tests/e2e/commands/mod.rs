@@ -6,6 +6,7 @@ mod conventions;
 mod diagnosis;
 mod dump;
 mod foresight;
+mod hosts;
 mod recovery;
 mod reference;
 mod remedies;

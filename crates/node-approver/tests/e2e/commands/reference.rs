@@ -35,8 +35,19 @@ fn every_code_has_a_meaning_and_a_remedy() {
 #[test]
 fn every_flag_and_variable_is_described() {
     let page = page("commands.md");
-    for command in ["run", "explain", "doctor", "nodes", "wait", "recover", "agent"] {
-        let help = ends(binary().args([command, "--help"]), 0).stdout;
+    for command in [
+        "run",
+        "explain",
+        "doctor",
+        "nodes",
+        "wait",
+        "recover",
+        "agent",
+        "quarantine",
+        "hosts add",
+        "hosts reopen",
+    ] {
+        let help = ends(binary().args(command.split(' ')).arg("--help"), 0).stdout;
         let words = help.split(|c: char| !c.is_ascii_alphabetic() && !"-_".contains(c));
         for word in words.filter(|word| word.starts_with("--") || word.starts_with("NODE_")) {
             assert!(page.contains(word), "{command}: {word}");

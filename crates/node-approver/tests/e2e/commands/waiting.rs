@@ -57,6 +57,9 @@ fn approve_sees_a_named_node_through_and_no_other(cluster: &Cluster) -> Result<S
     let log = succeeds(&wait)?;
     assert_says(&log, "b: approved its client request (joins as declared host b)");
     assert_says(&log, "2 nodes serving.");
+    assert_says(&log, "warning: b will not be able to renew");
+    assert_says(&log, "`node-approver hosts add b 127.0.0.3`");
+    assert!(!log.contains("warning: a "), "{log}");
     assert!(other.is_pending()? && greedy.is_pending()?);
     other.delete()?;
     Ok(node)

@@ -17,7 +17,9 @@ const EVERYWHERE: &str = "
     list,watch k8s.ovn.org/egressips";
 const OWN: &str = "
     get,list,watch,create,update,delete /configmaps
-    get,create,update coordination.k8s.io/leases";
+    get,create,update coordination.k8s.io/leases
+    get,list,watch node-approver.io/declaredhosts
+    update node-approver.io/declaredhosts/status";
 const OPENSHIFT_MACHINES: &str = "get,list,watch machine.openshift.io/machines";
 const MANAGED: &str = "openshift-config-managed";
 

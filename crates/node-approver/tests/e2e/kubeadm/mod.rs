@@ -80,7 +80,8 @@ fn follow_recipe(cluster: &Kubeadm) -> Result<Value> {
     cluster.sh(&printed("docs/recipes.md", "kubeadm:node-autoapprove-bootstrap")?)?;
     let recipes = read("docs/recipes.md")?;
     let recipe = &blocks(recipes.split_once("\n## kubeadm\n").unwrap().1, "yaml")[0];
-    Ok(serde_saphyr::from_str(&recipe.replace("2027-01-15", "2999-01-15"))?)
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(48);
+    Ok(serde_saphyr::from_str(&recipe.replace("2027-01-15", &soon.strftime("%F").to_string()))?)
 }
 
 /// Starts a pod that is named after its node, and greets in its log.

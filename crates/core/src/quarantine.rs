@@ -1,0 +1,65 @@
+//! A name in which nothing is approved, and the format that this is stored in.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::key::KeyId;
+use crate::name::NodeName;
+
+/// The label, with the value `true`, on every quarantine's ConfigMap.
+pub const LABEL: &str = "node-approver/quarantine";
+pub const DATA_KEY: &str = "quarantine.json";
+
+const NAME_PREFIX: &str = "node-quarantine-";
+const MAX_OBJECT_NAME_LENGTH: usize = 253;
+
+/// It stays after the lift, to keep void what the node had.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Quarantine {
+    pub node: NodeName,
+    pub since: Option<Timestamp>,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    /// `None` while it stands.
+    pub lifted: Option<Timestamp>,
+    pub lifted_by: Option<String>,
+    /// Of the node's client certificates. Its record has them only as long as its Node exists.
+    #[serde(default)]
+    pub keys: BTreeSet<KeyId>,
+    pub client_not_after: Option<Timestamp>,
+    pub serving_not_after: Option<Timestamp>,
+}
+
+impl Quarantine {
+    pub fn of(node: NodeName) -> Self {
+        Self {
+            node,
+            since: None,
+            by: None,
+            reason: None,
+            lifted: None,
+            lifted_by: None,
+            keys: BTreeSet::new(),
+            client_not_after: None,
+            serving_not_after: None,
+        }
+    }
+
+    /// One that is damaged stands, for the node that its ConfigMap is named after.
+    pub fn read(object_name: &str, data: Option<&str>) -> Option<Self> {
+        let stored = data.and_then(|json| serde_json::from_str(json).ok());
+        stored.or_else(|| object_name.strip_prefix(NAME_PREFIX)?.parse().ok().map(Self::of))
+    }
+
+    /// Of its ConfigMap, and of its admission policy.
+    pub fn object_name(node: &NodeName) -> String {
+        let name = format!("{NAME_PREFIX}{node}");
+        if name.len() <= MAX_OBJECT_NAME_LENGTH {
+            return name;
+        }
+        format!("node-quarantine.{}", KeyId::of(node.as_str().as_bytes()))
+    }
+}

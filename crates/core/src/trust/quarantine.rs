@@ -1,0 +1,77 @@
+//! Quarantine: it comes before every witness, proof and person, and outlasts its lift.
+
+use jiff::Timestamp;
+
+use super::hosts::{Candidates, HostGroup};
+use super::{Applicant, Evidence};
+use crate::certificate::BACKDATING;
+use crate::facts::IndexKey;
+use crate::key::KeyId;
+use crate::model::Source;
+use crate::name::{Name, NodeName};
+use crate::quarantine::Quarantine;
+use crate::reason::{Barred, Reason};
+use crate::record::Lifetime;
+
+pub(super) fn check(applicant: Applicant, evidence: &mut Evidence) -> Result<(), Reason> {
+    let Applicant { request, key, .. } = applicant;
+    let Some(node) = &request.node else { return Ok(()) };
+    check_names(node, request.names.as_deref().unwrap_or_default(), request.created, evidence)?;
+    key.map_or(Ok(()), |key| check_key(key, evidence))
+}
+
+/// Whatever else the node's host may be called counts too, and so does each name that it asks for.
+pub(super) fn check_names(
+    node: &NodeName,
+    names: &[Name],
+    asked: Timestamp,
+    evidence: &mut Evidence,
+) -> Result<(), Reason> {
+    if !evidence.has_quarantines() {
+        return Ok(());
+    }
+    let (own, candidates) = (node.to_name(), Candidates::of(evidence, node));
+    let hosts = candidates.live.iter().filter(|group| candidates.is_borne_by(group));
+    let aliases = hosts.flat_map(HostGroup::hosts).flat_map(|host| &host.node_names);
+    let mut found = [&own].into_iter().chain(aliases).chain(names).flat_map(|n| of(n, evidence));
+    match found.find(|quarantine| quarantine.covers(asked)) {
+        None => Ok(()),
+        Some(Quarantine { node, lifted: None, .. }) => Err(Barred::Stands.reason(node)),
+        Some(Quarantine { node, .. }) => Err(Barred::AskedBeforeLift.reason(node)),
+    }
+}
+
+/// A key that a quarantined node held is good for nothing, in any name.
+pub(super) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
+    let holder = evidence.quarantines(IndexKey::of_key(key)).find(|it| it.keys.contains(&key));
+    holder.map_or(Ok(()), |holder| Err(Barred::VoidKey.reason(&holder.node)))
+}
+
+/// Whether the node's certificate was issued before a quarantine ended.
+pub(super) fn is_void(node: &NodeName, certificate: Lifetime, evidence: &Evidence) -> bool {
+    let issued = certificate.not_before.checked_add(BACKDATING).unwrap_or(Timestamp::MIN);
+    evidence.has_quarantines() && of(&node.to_name(), evidence).any(|it| it.covers(issued))
+}
+
+/// An approver that may not read them goes without. A person's rights may be fewer than its.
+pub(super) fn check_known(evidence: &Evidence) -> Result<(), Reason> {
+    let source = Source::Quarantines;
+    let is_off = evidence.is_skipped(&source) && !evidence.operator.is_present;
+    if evidence.is_listed(&source) || is_off { Ok(()) } else { Err(Reason::SourceUnknown(source)) }
+}
+
+fn of<'e, 'a>(
+    name: &Name,
+    evidence: &'e Evidence<'a>,
+) -> impl Iterator<Item = &'a Quarantine> + use<'e, 'a> {
+    evidence.policy.spellings(name).into_iter().flat_map(|name| {
+        evidence.quarantines(IndexKey::of(&name)).filter(move |it| it.node.to_name() == name)
+    })
+}
+
+impl Quarantine {
+    /// Nobody knows when the node fell into other hands, so all the time before the lift counts.
+    fn covers(&self, time: Timestamp) -> bool {
+        self.lifted.is_none_or(|lifted| time < lifted)
+    }
+}

@@ -1,0 +1,82 @@
+//! What `hosts` and `quarantine` share: objects, read and written with the person's own rights.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use node_approver_cluster::api::{Api, ApiError, Collection, Failure, Resource};
+use node_approver_cluster::approvers::auto_approve_bindings;
+use node_approver_cluster::objects;
+use node_approver_cluster::status::Status;
+use node_approver_core::model::Node;
+use node_approver_core::name::NodeName;
+use node_approver_core::text::shell_word;
+use serde_json::Value;
+
+use super::setup;
+use crate::cli::Global;
+use crate::terminal;
+
+pub const DEADLINE: Duration = Duration::from_secs(20);
+
+pub struct Admin {
+    pub api: Api,
+    /// The approver's.
+    pub namespace: String,
+}
+
+impl Admin {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        let api = global.connect().await?;
+        let namespace = setup::namespace(global, &api).await?;
+        if Status::read(&api, &namespace).await.is_ok_and(|status| status.is_none()) {
+            terminal::note(&format!(
+                "warning: no approver has run in the namespace {}; pass --namespace if it runs elsewhere",
+                shell_word(&namespace)
+            ));
+        }
+        Ok(Self { api, namespace })
+    }
+
+    /// The path of an object in the approver's namespace.
+    pub fn own(&self, resource: &Resource, name: &str) -> String {
+        resource.object(Some(&self.namespace), name)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        let json = self.api.get_optional(path, DEADLINE).await?;
+        Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
+    }
+
+    pub async fn list(&self, collection: Collection) -> Result<Vec<Vec<u8>>, ApiError> {
+        let (mut list, mut all) = (self.api.list(collection, DEADLINE), Vec::new());
+        while let Some(json) = list.next().await? {
+            all.push(json.to_vec());
+        }
+        Ok(all)
+    }
+
+    /// Says whether it was made, or was there already.
+    pub async fn create(&self, path: &str, object: &Value) -> Result<bool, ApiError> {
+        match self.api.post(path, object.to_string(), DEADLINE).await {
+            Err(error) if error.kind == Failure::AlreadyExists => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
+        let path = Resource::NODES.object(None, name.as_str());
+        let json = self.api.get_optional(&path, DEADLINE).await?;
+        Ok(json.map(|json| objects::node(&json)).transpose()?)
+    }
+
+    /// `doctor` reports it if the bindings cannot be read.
+    pub async fn warn_of_bypass(&self) {
+        for binding in auto_approve_bindings(&self.api).await.unwrap_or_default() {
+            terminal::note(&format!(
+                "warning: Kubernetes still lets other bootstrap tokens join under any name. To end \
+                 that, run `kubectl delete clusterrolebinding {}`.",
+                shell_word(&binding)
+            ));
+        }
+    }
+}

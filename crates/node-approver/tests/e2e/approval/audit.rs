@@ -1,0 +1,169 @@
+//! The audit log, Events on Nodes, and approvals that go round us.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::expect::*;
+use super::stage::*;
+use crate::support::*;
+
+const CONFIG: &str = "{version: 1, deny: true, hosts: [
+    {name: a, addresses: [127.0.0.2], joinUntil: 2999-01-01T00:00:00Z}]}";
+const BYPASSED: &str = "node_approver_bypassed_requests_total";
+const LOST: &str = "node_approver_audit_lost_lines_total";
+const WAITING: &str = "node_approver_audit_waiting_bytes";
+
+fn audited(cluster: &Cluster, log: &Path) -> Result<Approver> {
+    sole_controller(cluster, CONFIG)?.arg("--audit-log").arg(log).start()
+}
+
+fn line(log: &Path, event: &str, request: &Request) -> Result<Value> {
+    wait_for(&format!("{} to be logged as {event}", request.name), || {
+        let mut lines = audit_lines(&fs::read_to_string(log).ok()?).into_iter();
+        lines.find(|line| line["event"] == event && line["request"] == request.name)
+    })
+}
+
+fn node_event(cluster: &Cluster, node: &str, reason: &str) -> Result<String> {
+    try_wait_for(&format!("the Event {reason} on {node}"), || {
+        let events = cluster.list(resource::EVENTS.within("default"))?.into_iter();
+        let mut events = events.filter(|it| it["involvedObject"]["name"] == node);
+        Ok(events.find(|it| it["reason"] == reason).map(|it| it["message"].to_string()))
+    })
+}
+
+fn shell(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> String {
+    let output = Command::new("sh").args(["-c", script, "sh"]).arg(argument).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+#[test]
+fn every_certificate_is_accounted_for() -> Result<()> {
+    let cluster = cluster().built_in_approver().start()?;
+    let log = cluster.dir().join("certificates.jsonl");
+    let approver = audited(&cluster, &log)?;
+    our_own_decisions_are_logged(&cluster, &approver, &log)?;
+    a_bypass_is_told_and_a_renewal_is_none(&cluster, &approver, &log)?;
+    a_person_is_named(&cluster, &log)?;
+    approver.stop()?;
+    a_restart_misses_and_repeats_nothing(&cluster, &log)?;
+    no_output_holds_up_an_approval(&cluster)
+}
+
+fn our_own_decisions_are_logged(cluster: &Cluster, approver: &Approver, log: &Path) -> Result<()> {
+    let join = cluster.submit(Csr::client("a").named("odd \u{202e}\n\"name"))?;
+    let pem = join.wait_issued()?;
+    let (approved, issued) = (line(log, "approved", &join)?, line(log, "issued", &join)?);
+    let openssl =
+        |script: &str| shell(&format!(r#"echo "$1" | openssl x509 -noout {script}"#), &pem);
+    let key = openssl("-pubkey | openssl pkey -pubin -outform der | sha256sum | cut -c-64");
+    let config = shell(r#"sha256sum < "$1" | cut -c-64"#, approver.config_file());
+    for line in [&approved, &issued] {
+        assert_eq!(
+            [&line["node"], &line["kind"], &line["approver"]],
+            ["a", "client", "node-approver"]
+        );
+        assert_eq!([&line["keySHA256"], &line["configSHA256"]], [&key, &config]);
+        assert_eq!(line["requester"], Identity::bootstrapper().user);
+        assert_eq!(line["grounds"], "joins as declared host a");
+    }
+    assert_eq!(issued["serial"], openssl("-serial | cut -d= -f2"));
+    assert_eq!(issued["notAfter"], openssl("-enddate -dateopt iso_8601 | cut -d= -f2 | tr ' ' T"));
+    assert!(fs::read(log)?.is_ascii());
+    assert!(node_event(cluster, "a", "NodeJoinApproved")?.contains("declared host a"));
+    cluster.apply(node("a", &["127.0.0.2"]))?;
+    assert!(cluster.kubectl(&["describe", "node", "a"])?.contains("NodeJoinApproved"));
+
+    let serving = cluster.submit(Csr::serving("a", &["127.0.0.2"]))?;
+    let names = json!([{"name": "127.0.0.2", "witness": "declared-host"}]);
+    assert_eq!(line(log, "issued", &serving)?["names"], names);
+    let denied = line(log, "denied", &cluster.submit(Csr::serving("a", &["kubernetes"]))?)?;
+    assert_eq!([&denied["approver"], &denied["objection"]], ["node-approver", "protected-name"]);
+    Ok(())
+}
+
+fn a_bypass_is_told_and_a_renewal_is_none(
+    cluster: &Cluster,
+    approver: &Approver,
+    log: &Path,
+) -> Result<()> {
+    let role = "system:certificates.k8s.io:certificatesigningrequests";
+    cluster.bind_group(&format!("{role}:selfnodeclient"), "system:nodes")?;
+    let renewal = cluster.submit(Csr::client("a").by(Identity::node("a")))?;
+    assert_eq!(line(log, "issued", &renewal)?["approver"], "other:AutoApproved");
+    assert_eq!(approver.metric(BYPASSED)?, 0.0);
+
+    cluster.bind_group(&format!("{role}:nodeclient"), "system:bootstrappers")?;
+    let stranger = cluster.submit(Csr::client("stranger"))?;
+    assert_eq!(line(log, "approved", &stranger)?["objection"], "no-host");
+    assert!(node_event(cluster, "stranger", "NodeApproverBypassed")?.contains("no-host"));
+    let binding = format!("sandbox:{role}:nodeclient:system:bootstrappers");
+    cluster.delete(resource::CLUSTER_ROLE_BINDINGS, &binding)?;
+
+    let by_hand = cluster.submit(Csr::serving("a", &["other.example"]))?;
+    held(approver, &by_hand, &[])?;
+    by_hand.approve()?;
+    let names = json!([{"name": "other.example", "witness": null}]);
+    assert_eq!(line(log, "issued", &by_hand)?["names"], names);
+    for kind in ["client", "serving"] {
+        assert_eq!(approver.metric(&format!(r#"{BYPASSED}{{kind="{kind}"}}"#))?, 1.0);
+    }
+    Ok(())
+}
+
+fn a_person_is_named(cluster: &Cluster, log: &Path) -> Result<()> {
+    let kubeconfig = cluster.kubeconfig_for(&Identity::new("alice; {", &["system:masters"]))?;
+    let ready =
+        json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": hours_from_now(-1)});
+    cluster.apply(node("silent", &[]).with(json!({"status": {"conditions": [ready]}})))?;
+    for (node, command, event) in [
+        ("new", "wait --approve new", "NodeJoinApproved"),
+        ("silent", "recover --yes silent", "NodeRecoveryApproved"),
+    ] {
+        let request = cluster.submit(Csr::client(node))?;
+        let _command = binary().args(command.split(' ')).kubeconfig(&kubeconfig).spawn()?;
+        approved(&request, r#"approved by "alice; {""#)?;
+        assert_eq!(line(log, "issued", &request)?["approver"], "user:alice; {");
+        assert_eq!(line(log, "approved", &request)?["objection"], Value::Null);
+        assert!(node_event(cluster, node, event)?.contains("alice"));
+    }
+    Ok(())
+}
+
+fn a_restart_misses_and_repeats_nothing(cluster: &Cluster, log: &Path) -> Result<()> {
+    let unseen = cluster.submit(Csr::serving("a", &["unseen.example"]))?;
+    unseen.approve()?;
+    unseen.wait_issued()?;
+    fs::write(log, fs::read_to_string(log)? + r#"{"cut":"sho"#)?;
+    let _approver = audited(cluster, log)?;
+    line(log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?)?;
+    assert_audit_is_complete(cluster, || fs::read_to_string(log).unwrap())?;
+
+    fs::rename(log, log.with_extension("1"))?;
+    line(log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?).map(drop)
+}
+
+fn no_output_holds_up_an_approval(cluster: &Cluster) -> Result<()> {
+    let approver = audited(cluster, "/dev/full".as_ref())?;
+    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
+    approver.wait_metric(LOST, |lost| lost >= 2.0)?;
+    logged(&approver, &["the audit log is losing lines", "No space left"])?;
+    approver.stop()?;
+
+    let pipe = cluster.dir().join("pipe");
+    shell(r#"mkfifo "$1""#, &pipe);
+    let approver = audited(cluster, &pipe)?;
+    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
+    approver.wait_metric(WAITING, |bytes| bytes > 0.0)?;
+    assert!(approver.stop()?.success());
+
+    let approver = audited(cluster, "-".as_ref())?;
+    logged(&approver, &[r#""event":"issued""#])?;
+
+    let nowhere =
+        sole_controller(cluster, CONFIG)?.args(["--audit-log", "/nowhere/log"]).output()?;
+    assert_eq!(nowhere.code, Some(2));
+    assert!(nowhere.stderr.contains("audit log /nowhere/log: No such file"), "{nowhere:?}");
+    Ok(())
+}
