@@ -3,6 +3,7 @@
 //! A cluster is costly to start, so each test is a story of several steps.
 
 mod helm;
+mod hosts;
 mod incumbents;
 mod recovery;
 

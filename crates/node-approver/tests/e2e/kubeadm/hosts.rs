@@ -1,0 +1,113 @@
+//! One host, from being added to being removed.
+
+use std::time::Duration;
+
+use super::*;
+
+const PAGE: &str = "docs/hosts.md";
+const NAME: &str = "rack1-03";
+
+#[test]
+fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
+    with_pods(|lab| {
+        let cluster = start(lab.kubeadm().certificate_lifetime(Duration::from_secs(120)))?;
+        let config = json!({"version": 1, "machines": []});
+        write(
+            "values.yaml",
+            json!({"config": config, "replicas": 1, "extraArgs": ["--audit-log=-"]}),
+        )?;
+        cluster.sh(&printed("docs/install.md", "helm upgrade --install")?)?;
+        cluster.wait_sh("node-approver hosts add cp-1 192.0.2.2")?;
+        cluster.sh("node-approver wait cp-1 --timeout 9m")?;
+
+        // kubeadm's binding, which approves its own tokens under any name, is still there.
+        let machine = cluster.add_machine(NAME, 13)?;
+        join(&cluster, &machine, &printed(PAGE, "hosts add")?)?;
+        wait_renewals(&cluster, NAME)?;
+
+        machine.power_off()?;
+        for folder in ["/var/lib/kubelet", "/etc/kubernetes"] {
+            fs::remove_dir_all(machine.path(folder))?;
+        }
+        machine.write("/etc/kubernetes/manifests/.keep", "")?;
+        machine.power_on()?;
+        join(&cluster, &machine, &printed(PAGE, "hosts reopen")?)?;
+
+        cluster.sh(&printed(PAGE, "--reason")?)?;
+        only_its_neighbour_renews(&cluster, &machine)?;
+
+        machine.power_off()?;
+        cluster.sh(&printed(PAGE, "hosts remove")?)?;
+        let left = cluster.sh("kubectl get declaredhosts,secrets -A -o yaml")?;
+        assert!(!left.contains(NAME) && !left.contains("system:bootstrap:"), "{left}");
+        assert!(cluster.sh("node-approver quarantine")?.contains("incident 4711"));
+        cluster.sh(&printed(PAGE, "--lift")?)?;
+        the_audit_log_has_it_all(&cluster)
+    })
+}
+
+/// `commands` print the one that joins.
+fn join(cluster: &Kubeadm, machine: &KubeadmMachine, commands: &str) -> Result<()> {
+    let said = cluster.sh(commands)?;
+    machine.sh(&format!("{} --skip-phases=preflight", said.lines().last().unwrap()))?;
+    cluster.sh(&format!("node-approver wait {NAME} --timeout 9m"))?;
+    assert_we_admitted(cluster, NAME)?;
+    let table = cluster.sh(&format!("kubectl -n node-approver get declaredhost {NAME}"))?;
+    assert!(table.contains("Joined"), "{table}");
+    cluster.wait_sh(&format!("kubectl describe node {NAME} | grep NodeJoinApproved")).map(drop)
+}
+
+/// The signers of the certificates that the node has had on its own requests.
+fn certificates_of(cluster: &Kubeadm, node: &str) -> Result<Vec<Value>> {
+    let mut requests = cluster.list(resource::CSRS)?;
+    requests.retain(|it| {
+        it["spec"]["username"] == format!("system:node:{node}")
+            && it["status"]["certificate"].is_string()
+    });
+    Ok(requests.iter().map(|request| request["spec"]["signerName"].clone()).collect())
+}
+
+/// Until it has one more certificate of each kind.
+fn wait_renewals(cluster: &Kubeadm, node: &str) -> Result<()> {
+    let counts = || {
+        let signers = certificates_of(cluster, node)?;
+        anyhow::Ok(
+            [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER]
+                .map(|kind| signers.iter().filter(|it| *it == kind).count()),
+        )
+    };
+    let before = counts()?;
+    wait_within(Duration::from_secs(300), "both renewals", || {
+        Ok(counts()?.iter().zip(before).all(|(now, before)| *now > before).then_some(()))
+    })
+}
+
+fn only_its_neighbour_renews(cluster: &Kubeadm, machine: &KubeadmMachine) -> Result<()> {
+    wait_within(Duration::from_secs(300), "the kubelet's renewal to be refused", || {
+        let is_refusal = |line: &str| {
+            line.contains("kube-apiserver-client-kubelet") && line.contains("is in quarantine")
+        };
+        Ok(machine.journal().lines().any(is_refusal).then_some(()))
+    })?;
+    let asked = || cluster.requests_of(NAME, Csr::CLIENT_SIGNER).map(|requests| requests.len());
+    let before = asked()?;
+    wait_renewals(cluster, "cp-1")?;
+    assert_eq!(asked()?, before);
+    Ok(())
+}
+
+fn the_audit_log_has_it_all(cluster: &Kubeadm) -> Result<()> {
+    let log = || cluster.wait_sh("kubectl -n node-approver logs deployment/node-approver").unwrap();
+    let mut lines = assert_audit_is_complete(cluster, log)?;
+    lines.retain(|line| line["node"] == NAME);
+    let count = |kind: &str, approver: &str, proof: Value| {
+        let wanted = [&json!(kind), &json!(approver), &proof];
+        lines.iter().filter(|it| [&it["kind"], &it["approver"], &it["proof"]] == wanted).count()
+    };
+    let joins = count("client", "node-approver", json!("requester"));
+    let renewals = count("client", "other:AutoApproved", Value::Null);
+    let serving = count("serving", "node-approver", Value::Null);
+    assert!(joins == 2 && renewals >= 1 && serving >= 3, "{lines:#?}");
+    assert_eq!(joins + renewals + serving, lines.len(), "{lines:#?}");
+    Ok(())
+}
