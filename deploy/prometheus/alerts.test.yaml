@@ -181,6 +181,20 @@ tests:
               summary: node-approver's approve writes keep failing.
               runbook: docs/alerts.md#nodeapproverwritesfailing
 
+  - name: a fleet's alerts name the one cluster
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_ready{instance="a",cluster="team/a"}', values: 0x20}
+      - {series: 'node_approver_ready{instance="a",cluster="team/b"}', values: 1x20}
+    alert_rule_test:
+      - alertname: NodeApproverNotReady
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: team/a}
+            exp_annotations:
+              summary: No replica of node-approver is ready for the cluster team/a.
+              runbook: docs/alerts.md#nodeapprovernotready
+
   - name: one bypass or lost line is enough, a moment's wait is not
     interval: 1m
     input_series:

@@ -40,7 +40,7 @@ impl Controller {
     pub fn happenings(&mut self) -> impl Iterator<Item = Happening> + use<> {
         self.reports().filter_map(|report| {
             Some(match report {
-                Report::Compared { .. } | Report::Audited(_) => return None,
+                Report::Compared { .. } | Report::Audited(_) | Report::SetAside(_) => return None,
                 Report::WriteFailed { operation, cause, is_forbidden } => {
                     Happening::WriteFailed { operation, cause, is_forbidden }
                 }

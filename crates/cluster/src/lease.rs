@@ -9,6 +9,7 @@ use tokio::{
     sync::{oneshot, watch},
     task::JoinHandle,
 };
+use tracing::Instrument;
 
 use self::candidate::Candidate;
 use crate::api::Api;
@@ -69,14 +70,14 @@ impl Election {
         let (publish, leadership) = watch::channel(Leadership::default());
         let (stop, stopped) = oneshot::channel();
         let mut candidate = Candidate::new(api, settings, identity(), publish);
-        let task = tokio::spawn(async move {
+        let campaign = async move {
             tokio::select! {
                 _ = stopped => {}
                 () = candidate.campaign() => {}
             }
             candidate.resign().await;
-        });
-        Ok(Self { leadership, stop, task })
+        };
+        Ok(Self { leadership, stop, task: tokio::spawn(campaign.in_current_span()) })
     }
 
     /// For running without leader election: leads until it resigns, and touches no Lease.

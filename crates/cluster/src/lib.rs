@@ -16,6 +16,8 @@ pub mod lease;
 mod lookups;
 pub mod objects;
 pub mod probe;
+#[doc(hidden)]
+pub mod roster;
 pub mod snapshot;
 pub mod sources;
 pub mod status;

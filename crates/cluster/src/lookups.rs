@@ -1,6 +1,6 @@
 //! Makes the look-ups that verdicts ask for, away from the deciding path.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -9,7 +9,7 @@ use node_approver_core::facts::Facts;
 use node_approver_core::model::{Answer, Lookup};
 use node_approver_core::settings::{Configuration, DnsSettings};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::dns::Resolver;
 use crate::handshake::kubelet_certificate;
@@ -26,7 +26,7 @@ pub struct Lookups {
     handshakes: Arc<Semaphore>,
     dns_queries: Arc<Semaphore>,
     api_reads: Arc<Semaphore>,
-    asked: HashSet<Lookup>,
+    asked: HashMap<Lookup, AbortHandle>,
     running: JoinSet<Answer>,
 }
 
@@ -38,7 +38,7 @@ impl Lookups {
             handshakes: Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE)),
             dns_queries: Arc::new(Semaphore::new(DNS_QUERIES_AT_ONCE)),
             api_reads: Arc::new(Semaphore::new(API_READS_AT_ONCE)),
-            asked: HashSet::new(),
+            asked: HashMap::new(),
             running: JoinSet::new(),
         }
     }
@@ -59,7 +59,7 @@ impl Lookups {
     }
 
     pub fn is_under_way(&self, lookup: &Lookup) -> bool {
-        self.asked.contains(lookup)
+        self.asked.contains_key(lookup)
     }
 
     /// Does nothing if the same look-up is under way.
@@ -69,18 +69,28 @@ impl Lookups {
         }
         let Some((room, work)) = self.prepare(lookup.clone(), facts) else { return };
         let room = room.clone();
-        self.asked.insert(lookup);
-        self.running.spawn(async move {
+        let task = self.running.spawn(async move {
             let _place = room.acquire().await;
             work.await
         });
+        self.asked.insert(lookup, task);
+    }
+
+    /// Askers choose the names to resolve, and so could queue them without end.
+    pub(crate) fn drop_queries_unless(&mut self, is_awaited: impl Fn(&Lookup) -> bool) {
+        let unwanted =
+            self.asked.extract_if(|it, _| matches!(it, Lookup::Dns(_)) && !is_awaited(it));
+        unwanted.for_each(|(_, task)| task.abort());
     }
 
     /// `None` at once if no look-up is under way. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Answer> {
-        let answer = self.running.join_next().await?.ok()?;
-        self.asked.remove(&answer.question());
-        Some(answer)
+        loop {
+            if let Ok(answer) = self.running.join_next().await? {
+                self.asked.remove(&answer.question());
+                return Some(answer);
+            }
+        }
     }
 
     fn prepare(

@@ -74,6 +74,11 @@ impl FromStr for DnsName {
 pub struct NodeName(Arc<str>);
 
 impl NodeName {
+    /// Only to put an equal text in its place.
+    pub(crate) fn text_mut(&mut self) -> &mut Arc<str> {
+        &mut self.0
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -111,6 +116,11 @@ pub enum Name {
 }
 
 impl Name {
+    /// Only to put an equal text in its place.
+    pub(crate) fn text_mut(&mut self) -> Option<&mut Arc<str>> {
+        if let Self::Dns(name) = self { Some(&mut name.0) } else { None }
+    }
+
     pub fn as_dns(&self) -> Option<&DnsName> {
         match self {
             Self::Dns(name) => Some(name),

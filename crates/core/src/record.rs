@@ -156,6 +156,7 @@ fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RecordedName>,
     let mut names = Vec::<RecordedName>::deserialize(from)?;
     names.sort_by(|a, b| a.name.cmp(&b.name));
     names.dedup_by(|a, b| a.name == b.name);
+    names.shrink_to_fit();
     Ok(names)
 }
 

@@ -9,6 +9,7 @@ use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use node_approver_cluster::api::{Api, ConnectError, Connection, Overrides};
 use node_approver_core::diagnose::FindingCode;
+use node_approver_core::model::Key;
 use node_approver_core::name::{Name, NameError, NodeName};
 use node_approver_core::reason::Code;
 use tracing::Level;
@@ -43,7 +44,7 @@ pub struct Cli {
     pub global: Global,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Cluster and configuration")]
 pub struct Global {
     /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
@@ -95,6 +96,12 @@ Examples:
   node-approver run --dry-run                    Log what would be approved, and write nothing
   node-approver run --config config.yaml --listen :9292")]
     Run(RunArgs),
+    /// Run a controller for each of many clusters, from outside them
+    #[command(after_help = "\
+Examples:
+  node-approver fleet --selector approver=fleet      Cluster API's Clusters with this label
+  node-approver fleet --kubeconfig-dir clusters --config default.yaml")]
+    Fleet(FleetArgs),
     /// Say of each pending request why it waits, and what would fix it
     #[command(after_help = "\
 Examples:
@@ -163,6 +170,43 @@ Example:
 
 #[derive(Debug, Args)]
 pub struct RunArgs {
+    #[command(flatten)]
+    pub controller: ControllerArgs,
+    /// The cluster's name in metrics and the audit log [default: none]
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    pub cluster_name: Option<Key>,
+}
+
+#[derive(Debug, Args)]
+pub struct FleetArgs {
+    #[command(flatten)]
+    pub clusters: FleetOptions,
+    #[command(flatten)]
+    pub controller: ControllerArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct FleetOptions {
+    /// Serve only the Cluster API Clusters with these labels
+    #[arg(long, value_name = "SELECTOR", default_value = "", hide_default_value = true)]
+    pub selector: String,
+    /// Serve only the Clusters in this namespace
+    #[arg(long, value_name = "NAME")]
+    pub cluster_namespace: Option<String>,
+    /// What follows a Cluster's name in that of its kubeconfig's Secret
+    #[arg(long, value_name = "TEXT", default_value = "-kubeconfig", allow_hyphen_values = true)]
+    pub secret_suffix: String,
+    /// Serve the clusters whose kubeconfigs are in this folder, instead of Cluster API's
+    #[arg(long, value_name = "DIR")]
+    #[arg(conflicts_with_all = ["selector", "cluster_namespace", "secret_suffix"])]
+    pub kubeconfig_dir: Option<PathBuf>,
+    /// A folder of NAME.yaml or NAMESPACE_NAME.yaml, each in place of --config for one cluster
+    #[arg(long, value_name = "DIR")]
+    pub config_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct ControllerArgs {
     /// Where to serve health and metrics; :PORT is every interface
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9292")]
     pub listen: ListenAddress,
@@ -235,6 +279,9 @@ pub struct DoctorArgs {
     /// Leave out findings with this code, or this reason; may be repeated
     #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
     pub ignore: Vec<&'static str>,
+    /// One line for each of the kubeconfig's contexts, the worst first
+    #[arg(long, conflicts_with_all = ["nodes", "from"])]
+    pub all_contexts: bool,
     #[command(flatten)]
     pub report: ReportArgs,
 }
@@ -253,6 +300,9 @@ pub struct NodesArgs {
     /// Do not look at the kubelets: faster, but whether they serve stays unknown
     #[arg(long)]
     pub no_handshakes: bool,
+    /// One line for each of the kubeconfig's contexts, the worst first
+    #[arg(long, conflicts_with_all = ["nodes", "from"])]
+    pub all_contexts: bool,
     #[command(flatten)]
     pub report: ReportArgs,
 }
@@ -452,6 +502,12 @@ fn code(text: &str) -> Result<&'static str, String> {
         let hint = closest(text, codes).map(|code| format!("; did you mean {code}?"));
         format!("no finding or reason has this code{}", hint.unwrap_or_default())
     })
+}
+
+/// It goes into metrics' labels as it is.
+pub fn cluster_name(text: &str) -> Result<Key, &'static str> {
+    let is_plain = text.chars().all(|it| it.is_alphanumeric() || "-_./@:+ ()".contains(it));
+    (is_plain && !text.is_empty()).then(|| text.into()).ok_or("use letters, digits and - _ . /")
 }
 
 /// kubectl reads a bare number as seconds.

@@ -10,14 +10,16 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::cli::Cli;
 use crate::commands::{self, Status};
 use crate::compat::{kubelet_csr_approver, machine_approver};
-use crate::terminal;
+use crate::{logging, terminal};
 
 const COULD_NOT_RUN: u8 = 2;
 
 pub fn main() -> ExitCode {
     let path = PathBuf::from(env::args_os().next().unwrap_or_default());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    match block_on(dispatch(&name)) {
+    let outcome = block_on(dispatch(&name));
+    logging::flush();
+    match outcome {
         Ok(status) => ExitCode::from(status as u8),
         Err(error) => {
             terminal::note(&format!("error: {}", sentence(&error)));

@@ -60,7 +60,7 @@ pub use approver::{Approver, ApproverCommand, Metrics, Output};
 pub use chart::chart_rights;
 pub use cluster::{Cluster, ClusterBuilder, ServiceAccount};
 pub use dns::Dns;
-pub use fixtures::{Crd, Csr, Machine, Node, Request};
+pub use fixtures::{Crd, Csr, Machine, Node, Request, embedded};
 pub use kubeadm::{Kubeadm, KubeadmBuilder, KubeadmMachine};
 pub use lab::{Kubelet, Lab, Launcher, Outcome};
 pub use pki::{Authority, Credential};

@@ -6,6 +6,29 @@ config:
 # repeat those three keys above, for the rights.
 existingConfigMap: ""
 
+# cluster: approve for the cluster that the pods run in.
+# hosted:  for one other cluster, from beside its control plane.
+# fleet:   for many (docs/fleet.md).
+mode: cluster
+# In those two: the namespace in the other clusters that holds the records and the Lease.
+workloadNamespace: node-approver
+hosted:
+  # The Secret and key with that cluster's kubeconfig.
+  secretName: ""
+  key: value
+  # Its name in metrics and the audit log. Default: the release's.
+  clusterName: ""
+fleet:
+  # Cluster API's Clusters with these labels, in this namespace. Default: all.
+  selector: ""
+  namespace: ""
+  # What follows a Cluster's name in that of its kubeconfig's Secret.
+  secretSuffix: -kubeconfig
+  # Instead of Cluster API: a Secret with one kubeconfig for each cluster, under its name.
+  secretName: ""
+  # A ConfigMap with the clusters' own configurations, as NAME.yaml or NAMESPACE_NAME.yaml.
+  configMap: ""
+
 image:
   # No image is published. Build one with `cargo xtask dist` and push it to your own registry.
   repository: localhost/node-approver
@@ -26,6 +49,7 @@ extraArgs: []
 extraEnv: []
 
 # On the host's network the approver runs before the pod network and cluster DNS exist.
+# It applies only with `mode: cluster`.
 hostNetwork: true
 # Health and metrics. With hostNetwork, a port on the node.
 port: 9292

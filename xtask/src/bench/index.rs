@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fleet::Member;
-use super::report::{Table, count, median, size, time};
+use super::report::{MIB, Table, count, median, size, time};
 use super::usage;
 
 /// Requests of each sort, each for another node, and how often each is decided.
@@ -64,10 +64,12 @@ pub fn measure(nodes: u32) -> Result<Table> {
                 .baseline(baseline(time(before)))
                 .at_most(FLAT, now.div_duration_f64(before));
         }
-        table
-            .row(format!("Memory, {condition}"), size(found.memory))
-            .baseline(baseline(size(base.memory)))
-            .at_most(growth, found.memory as f64 / base.memory as f64);
+        let row = table.row(format!("Memory, {condition}"), size(found.memory));
+        row.baseline(baseline(size(base.memory)));
+        row.at_most(growth, found.memory as f64 / base.memory as f64);
+        if backlog == Backlog::Tenfold {
+            row.target("at most 64 MiB", found.memory <= 64 * MIB);
+        }
     }
     Ok(table)
 }

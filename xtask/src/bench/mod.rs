@@ -48,6 +48,8 @@ enum Part {
     Cluster,
     /// `nodes` on a real control plane, against the bare lists
     Nodes,
+    /// `fleet`, with a cluster for every 10 nodes
+    Fleet,
     /// The core's indexes, fed directly
     Index,
     /// `doctor` on generated dumps
@@ -98,6 +100,7 @@ fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
     match part {
         Part::Cluster => cluster::measure(binary, nodes),
         Part::Nodes => cluster::nodes::measure(binary, nodes),
+        Part::Fleet => cluster::fleet::measure(binary, nodes / 10),
         Part::Index => index::measure(nodes),
         Part::Dump => dump::measure(binary, nodes),
         Part::Limits => limits::measure(binary),

@@ -13,10 +13,12 @@ use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    ApiError, Backoff, ConnectError, Connection, Failure, Overrides, ServerNames,
+    ApiError, Backoff, ConnectError, Connection, Credentials, Failure, Overrides, ServerNames,
     framing::LARGEST_OBJECT,
     transport::{Transport, Verified},
+    watch::Sentry,
 };
+use crate::sources::Management;
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// The least time between looks at the credential files, and between rebuilds of the client.
@@ -28,10 +30,12 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 pub struct Api(Arc<Shared>);
 
 struct Shared {
-    connection: Connection,
+    credentials: Credentials,
+    management: Option<Management>,
     verified: Verified,
     overrides: Overrides,
     state: Mutex<State>,
+    sentry: Sentry,
     /// Held by the one caller that polls a starting server; every source wants to at once.
     readiness_poll: tokio::sync::Mutex<()>,
 }
@@ -63,15 +67,27 @@ impl Api {
         connection: &Connection,
         overrides: Overrides,
     ) -> Result<Self, ConnectError> {
+        Self::connect_under(Credentials::Files(connection.clone(), 0), overrides, None).await
+    }
+
+    /// `management` stands for `kubeconfig: in-cluster` in this cluster's inventories.
+    #[doc(hidden)]
+    pub async fn connect_under(
+        credentials: Credentials,
+        overrides: Overrides,
+        management: Option<Management>,
+    ) -> Result<Self, ConnectError> {
         let verified = Verified::default();
-        let transport = Arc::new(Transport::build(connection, &overrides, &verified).await?);
+        let transport = Arc::new(Transport::build(&credentials, &overrides, &verified).await?);
         let now = Instant::now();
         let state = State { transport, built: now, checked: now, suspect: false, complaint: None };
         Ok(Self(Arc::new(Shared {
-            connection: connection.clone(),
+            credentials,
+            management,
             verified,
             overrides,
             state: Mutex::new(state),
+            sentry: Sentry::default(),
             readiness_poll: Default::default(),
         })))
     }
@@ -201,6 +217,14 @@ impl Api {
         self.within(Instant::now(), deadline, exchange).await
     }
 
+    pub(crate) fn management(&self) -> Option<&Management> {
+        self.0.management.as_ref()
+    }
+
+    pub(super) fn sentry(&self) -> &Sentry {
+        &self.0.sentry
+    }
+
     pub(super) fn read_deadline(&self, usual: Duration) -> Duration {
         self.0.overrides.request_timeout.unwrap_or(usual)
     }
@@ -285,7 +309,7 @@ impl Api {
             (state.suspect, state.built) = (false, Instant::now());
         }
         let rebuilt =
-            Transport::build(&self.0.connection, &self.0.overrides, &self.0.verified).await;
+            Transport::build(&self.0.credentials, &self.0.overrides, &self.0.verified).await;
         let mut state = self.state();
         match rebuilt {
             Ok(transport) => (state.transport, state.complaint) = (Arc::new(transport), None),

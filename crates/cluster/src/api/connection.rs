@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -10,6 +11,7 @@ use kube::{
     Config,
     config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
+use node_approver_core::text::escaped;
 
 /// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
 /// the pod's service account.
@@ -17,6 +19,30 @@ use kube::{
 pub struct Connection {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+}
+
+#[doc(hidden)]
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    /// The number tells versions of the files apart, for a caller that starts over with each.
+    Files(Connection, u64),
+    /// A kubeconfig that a tenant may have written.
+    Secret { name: String, kubeconfig: Arc<[u8]> },
+}
+
+impl Credentials {
+    /// With the kubeconfig files that a refreshed token goes back to.
+    pub(super) fn load(&self) -> Result<((Config, Origins), Vec<PathBuf>), ConnectError> {
+        match self {
+            Self::Files(connection, _) => Ok((connection.load()?, connection.files())),
+            Self::Secret { name, kubeconfig } => super::tenant::load(kubeconfig)
+                .map(|config| ((config, Origins::default()), Vec::new()))
+                .map_err(|cause| ConnectError::Kubeconfig {
+                    path: format!("in the Secret {name}"),
+                    cause: escaped(&cause),
+                }),
+        }
+    }
 }
 
 /// kubectl's flags that outrank the kubeconfig.
@@ -77,7 +103,7 @@ fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
 }
 
 impl Connection {
-    pub(super) fn load(&self) -> Result<(Config, Origins), ConnectError> {
+    fn load(&self) -> Result<(Config, Origins), ConnectError> {
         let mut origins = Origins::default();
         let files = self.files();
         let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
@@ -106,8 +132,16 @@ impl Connection {
         Ok((config, origins))
     }
 
+    #[doc(hidden)]
+    pub fn contexts(&self) -> Result<Vec<String>, ConnectError> {
+        let failure = |cause| ConnectError::Kubeconfig { path: joined(&self.candidates()), cause };
+        let contexts = merge(&self.files()).map_err(failure)?.contexts;
+        let names = Vec::from_iter(contexts.into_iter().map(|context| context.name));
+        if names.is_empty() { Err(failure("it has no contexts".into())) } else { Ok(names) }
+    }
+
     /// As with kubectl, only a file named by the flag has to exist.
-    pub(super) fn files(&self) -> Vec<PathBuf> {
+    fn files(&self) -> Vec<PathBuf> {
         let required = |path: &PathBuf| self.kubeconfig.is_some() || path.exists();
         self.candidates().into_iter().filter(required).collect()
     }
@@ -123,24 +157,28 @@ impl Connection {
     }
 
     fn read(&self, files: &[PathBuf], origins: &mut Origins) -> Result<Config, String> {
-        let mut merged = Kubeconfig::default();
-        for file in files {
-            origins.add(file);
-            merged = Kubeconfig::read_from(file)
-                .and_then(|next| merged.merge(next))
-                .map_err(|error| describe(&error))?;
-        }
+        files.iter().for_each(|file| origins.add(file));
+        let merged = merge(files)?;
         let clusters = merged.clusters.iter().filter_map(|named| named.cluster.as_ref());
         clusters.filter_map(|c| c.certificate_authority.as_ref()).for_each(|ca| origins.add(ca));
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        // Async in name only: it reads files and never waits.
-        futures::FutureExt::now_or_never(Config::from_custom_kubeconfig(merged, &options))
-            .ok_or("loading did not finish")?
-            .map_err(|error| describe(&error))
+        select(merged, self.context.clone())
     }
 }
 
-fn describe(error: &kube::config::KubeconfigError) -> String {
+fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
+    let next = |merged: Kubeconfig, file| merged.merge(Kubeconfig::read_from(file)?);
+    files.iter().try_fold(Kubeconfig::default(), next).map_err(|error| describe(&error))
+}
+
+pub(super) fn select(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config, String> {
+    let options = KubeConfigOptions { context, ..Default::default() };
+    // Async in name only: it reads files and never waits.
+    futures::FutureExt::now_or_never(Config::from_custom_kubeconfig(kubeconfig, &options))
+        .ok_or("loading did not finish")?
+        .map_err(|error| describe(&error))
+}
+
+pub(super) fn describe(error: &kube::config::KubeconfigError) -> String {
     use kube::config::KubeconfigError::{CurrentContextNotSet, LoadContext, Parse, ReadConfig};
     match error {
         ReadConfig(cause, _) => cause.to_string(),

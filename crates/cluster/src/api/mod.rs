@@ -12,6 +12,7 @@ mod list;
 mod oidc;
 mod path;
 mod server_names;
+mod tenant;
 mod transport;
 mod watch;
 
@@ -19,7 +20,7 @@ pub use backoff::Backoff;
 #[doc(hidden)]
 pub use backoff::Timeout;
 pub use client::Api;
-pub use connection::{ConnectError, Connection, Overrides};
+pub use connection::{ConnectError, Connection, Credentials, Overrides};
 pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use list::List;

@@ -26,7 +26,7 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::{
     ServerNames,
-    connection::{ConnectError, Connection, Origins, Overrides},
+    connection::{ConnectError, Credentials, Origins, Overrides},
     error::plugin_failure,
     oidc,
 };
@@ -57,18 +57,18 @@ pub(super) struct Transport {
 
 impl Transport {
     pub(super) async fn build(
-        connection: &Connection,
+        credentials: &Credentials,
         overrides: &Overrides,
         verified: &Verified,
     ) -> Result<Self, ConnectError> {
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let to_load = connection.clone();
-        let (mut config, origins) = blocking(move || to_load.load()).await?;
+        let to_load = credentials.clone();
+        let ((mut config, origins), files) = blocking(move || to_load.load()).await?;
         overrides.apply(&mut config.auth_info);
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let server = without_password(&config.cluster_url);
-        if let Err(cause) = oidc::refresh(&mut config, &connection.files()).await {
+        if let Err(cause) = oidc::refresh(&mut config, &files).await {
             return Err(ConnectError::Client { server, cause });
         }
         let verified = verified.clone();
@@ -197,6 +197,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::Connection;
 
     #[test]
     fn messages_show_no_password_from_the_url() {
@@ -225,7 +226,8 @@ mod tests {
                 "users": [{"name": "u", "user": {"exec": exec}}],
             });
             std::fs::write(&path, kubeconfig.to_string()).unwrap();
-            let connection = Connection { kubeconfig: Some(path.clone()), context: None };
+            let connection =
+                Credentials::Files(Connection { kubeconfig: Some(path.clone()), context: None }, 0);
             let built =
                 Transport::build(&connection, &Overrides::default(), &Verified::default()).await;
             let message = built.err().unwrap().to_string();

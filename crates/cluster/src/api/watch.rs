@@ -1,5 +1,6 @@
 //! List, then watch, for ever.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -7,6 +8,7 @@ use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
@@ -17,7 +19,9 @@ use super::{
 
 /// The server ends each watch after this long, which is how a silent connection shows itself.
 const WATCH_SECONDS: u64 = 30;
-const GRACE: Duration = Duration::from_secs(5);
+/// The same for one watch on each server, the sentinel. When it falls silent, all connect anew.
+const SENTINEL_SECONDS: u64 = 8;
+const GRACE: Duration = Duration::from_secs(3);
 /// A watch that ends sooner than this has not shown that the server is well.
 const STEADY: Duration = Duration::from_secs(1);
 /// After so many failures in a row we list again: the server may have been restored from a
@@ -66,7 +70,20 @@ enum State {
         buffer: BytesMut,
         lines: AnyDelimiterCodec,
         opened: Instant,
+        sentinel: Option<OwnedMutexGuard<()>>,
+        alarm: watch::Receiver<()>,
     },
+}
+
+/// What the watches on one server share.
+#[derive(Default)]
+pub(super) struct Sentry {
+    post: Arc<Mutex<()>>,
+    alarm: watch::Sender<()>,
+}
+
+fn seconds(is_sentinel: bool) -> u64 {
+    if is_sentinel { SENTINEL_SECONDS } else { WATCH_SECONDS }
 }
 
 #[derive(Deserialize)]
@@ -172,8 +189,11 @@ impl Watcher {
                 Ok(Some(Event::ListEnded))
             }
             State::Disconnected => {
+                let Sentry { post, alarm } = self.api.sentry();
+                let (sentinel, alarm) = (post.clone().try_lock_owned().ok(), alarm.subscribe());
                 let path = self.collection.with_query(format_args!(
-                    "watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
+                    "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+                    seconds(sentinel.is_some()),
                     escaped(&self.version)
                 ));
                 let request = self.api.open(Method::GET, &path, Bytes::new());
@@ -186,15 +206,25 @@ impl Watcher {
                     buffer: BytesMut::new(),
                     lines,
                     opened: Instant::now(),
+                    sentinel,
+                    alarm,
                 };
                 Ok(std::mem::take(&mut self.failed).then_some(Event::Resumed))
             }
-            State::Watching { body, buffer, lines, opened } => {
+            State::Watching { body, buffer, lines, opened, sentinel, alarm } => {
                 if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
                     return self.read(&line);
                 }
-                let (opened, deadline) = (*opened, Duration::from_secs(WATCH_SECONDS) + GRACE);
-                match self.api.within(opened, deadline, self.api.chunk(body)).await? {
+                let deadline = Duration::from_secs(seconds(sentinel.is_some())) + GRACE;
+                let opened = *opened;
+                let chunk = tokio::select! {
+                    chunk = self.api.within(opened, deadline, self.api.chunk(body)) => chunk,
+                    _ = alarm.changed() => Ok(None),
+                };
+                if chunk.as_ref().is_err_and(|error| error.kind == Failure::TimedOut) {
+                    self.api.sentry().alarm.send_replace(());
+                }
+                match chunk? {
                     Some(chunk) => buffer.extend_from_slice(&chunk),
                     None => {
                         self.state = State::Disconnected;

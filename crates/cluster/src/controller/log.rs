@@ -18,7 +18,8 @@ pub(super) struct Log {
     is_dry_run: bool,
     objections: RateLimit,
     unlogged: usize,
-    complaints: HashMap<Operation, Instant>,
+    /// By the operation that failed. `None` is the lack of room.
+    complaints: HashMap<Option<Operation>, Instant>,
 }
 
 impl Log {
@@ -51,13 +52,27 @@ impl Log {
             }
             Report::Audited(event) => self.unlogged += usize::from(event.is_bypass()),
             Report::WriteFailed { operation, cause, .. } => {
-                let last = self.complaints.get(operation);
-                if last.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
-                    self.complaints.insert(*operation, Instant::now());
+                if self.may_complain(Some(*operation)) {
                     tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");
                 }
             }
+            Report::SetAside(count) => {
+                if self.may_complain(None) {
+                    tracing::warn!(
+                        "the pending requests exceed their memory limit, so {count} of the busiest \
+                         requesters' are set aside and read again later; `node-approver explain` \
+                         shows all"
+                    );
+                }
+            }
         }
+    }
+
+    fn may_complain(&mut self, about: Option<Operation>) -> bool {
+        let is_time =
+            self.complaints.get(&about).is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL);
+        self.complaints.extend(is_time.then(|| (about, Instant::now())));
+        is_time
     }
 
     pub fn sum_up(&mut self) {

@@ -4,6 +4,7 @@
 
 mod log;
 mod rate_limit;
+mod recall;
 mod render;
 mod report;
 mod scheduler;
@@ -28,7 +29,7 @@ pub use self::report::Operation;
 #[doc(hidden)]
 pub use self::report::{Comparison, DecisionEvent, Report};
 use self::scheduler::{Done, Now, Scheduler};
-use self::{log::Log, sender::Sender, sweep::Sweep, trial::Trial};
+use self::{log::Log, recall::Recall, sender::Sender, sweep::Sweep, trial::Trial};
 use crate::api::Api;
 #[expect(deprecated, reason = "they were released under these names")]
 pub use crate::deprecated::{Duties, Happening};
@@ -40,7 +41,8 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for writes under way and for records yet to be saved.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// Deciding pauses this often, so that no pile of requests holds up writes, the Lease or probes.
-const DECIDING_SLICE: Duration = Duration::from_millis(10);
+/// Not by the clock, which would part one node's requests and let the older be approved first.
+const DECISIONS_AT_ONCE: usize = 512;
 
 /// Which writes a controller makes while it leads.
 #[doc(hidden)]
@@ -56,6 +58,7 @@ pub enum WriteMode {
 pub struct Controller {
     engine: Engine,
     sources: Sources,
+    recall: Recall,
     lookups: Lookups,
     scheduler: Scheduler,
     sender: Sender,
@@ -81,6 +84,7 @@ impl Controller {
         let sources = Sources::watch_all(api, namespace, engine.configuration());
         let now = now(mode, &leadership);
         Self {
+            recall: Recall::new(sources.reader().api().clone()),
             lookups: Lookups::under(sources.reader(), engine.configuration()),
             scheduler: Scheduler::new(mode, now),
             sender: Sender {
@@ -154,9 +158,13 @@ impl Controller {
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
+        let is_recall_wanted = self.engine.wants_recall() && self.is_ready();
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(done)) = self.sending.join_next() => self.complete(done),
+            Some(step) = self.recall.next(is_recall_wanted) => {
+                self.recall.apply(step, &mut self.engine);
+            }
             Some(answer) = self.lookups.next() => {
                 if !self.trial.as_ref().is_some_and(|trial| trial.would_be_misled_by(&answer)) {
                     self.engine.answer(answer, Timestamp::now());
@@ -200,8 +208,8 @@ impl Controller {
     }
 
     fn apply(&mut self, mut next: Option<Update>) {
-        // Sources cannot run meanwhile, so this ends with their short queue.
-        while let Some(update) = next.take().or_else(|| self.sources.try_next()) {
+        for _ in 0..=self.sources.waiting() {
+            let Some(update) = next.take().or_else(|| self.sources.try_next()) else { break };
             if let Update::Put(_, name, Object::Record(stored)) = &update
                 && let Err(error) = &stored.content
             {
@@ -238,14 +246,16 @@ impl Controller {
     fn act(&mut self) {
         let now = Instant::now();
         // A command reads the verdicts between steps, so it needs them all.
-        let pause_at = (self.mode != WriteMode::ApprovalsOnly).then_some(now + DECIDING_SLICE);
+        let mut left =
+            if self.mode == WriteMode::ApprovalsOnly { usize::MAX } else { DECISIONS_AT_ONCE };
         self.read_clock();
-        self.decide(pause_at);
+        self.decide(&mut left);
         self.scheduler.dispatch(&mut self.engine);
         // An approval's claim may have changed other verdicts.
-        while self.decide(pause_at) {
+        while self.decide(&mut left) {
             self.scheduler.dispatch(&mut self.engine);
         }
+        self.make_room();
         self.send();
         let swept = self.sweep.as_mut().and_then(|sweep| sweep.next(&self.engine, now));
         for lookup in self.engine.take_lookups().into_iter().chain(swept.map(Lookup::Handshake)) {
@@ -261,13 +271,25 @@ impl Controller {
         }
     }
 
+    fn make_room(&mut self) {
+        if self.mode != WriteMode::ApprovalsOnly
+            && let count @ 1.. = self.engine.make_room()
+        {
+            self.scheduler.tidy(&self.engine);
+            self.trial.iter_mut().for_each(|trial| trial.tidy(&self.engine));
+            self.lookups.drop_queries_unless(|lookup| self.engine.awaits(lookup));
+            self.scheduler.reports.push(Report::SetAside(count));
+        }
+    }
+
     /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
-    fn decide(&mut self, pause_at: Option<Instant>) -> bool {
+    fn decide(&mut self, left: &mut usize) -> bool {
         let mut any = false;
-        while pause_at.is_none_or(|at| Instant::now() < at)
+        // New requests go first, and come in smaller batches. So none is set aside undecided.
+        while *left > 0
             && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
         {
-            any = true;
+            (any, *left) = (true, *left - 1);
             let verdict = self.engine.pending(decision.id).and_then(|it| it.verdict.as_ref());
             if decision.changed && verdict.is_some_and(lacks_evidence) {
                 self.sources.poll_fast(true);

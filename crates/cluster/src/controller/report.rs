@@ -46,6 +46,8 @@ pub enum Report {
         cause: String,
         is_forbidden: bool,
     },
+    /// So many pending requests found no room.
+    SetAside(usize),
     /// In a dry run: our verdict, beside what became of the request.
     Compared {
         ours: Arc<DecisionEvent>,

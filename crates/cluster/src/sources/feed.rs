@@ -16,9 +16,13 @@ use crate::{
     api::{Api, Collection, Event, Failure, Watcher},
     objects::{
         self, DecodeError,
+        inventory::fleet_key,
         kubeadm_config::{GROUP, PLURAL},
     },
 };
+
+/// The queue of updates counts objects, so it takes only one at a time that is larger than this.
+const LARGE_OBJECT: usize = 24 << 10;
 
 pub(super) enum Place {
     /// Every cluster has it.
@@ -30,6 +34,8 @@ pub(super) enum Place {
         namespace: Option<String>,
     },
     Inventory(Arc<Inventory>),
+    /// The Machines of all of a fleet's clusters, with keys that say whose each is.
+    Fleet(Arc<Inventory>),
     /// The KubeadmConfigs beside an inventory's Machines.
     Tokens(Arc<Inventory>),
 }
@@ -70,7 +76,9 @@ impl Feed {
                     .find(group, None, plural)
                     .await)
                     .map(|found| found.map(|resource| resource.collection(namespace.as_deref()))),
-                Place::Inventory(scope) => (reader.discover(&discovery, scope).await)
+                Place::Inventory(scope) | Place::Fleet(scope) => (reader
+                    .discover(&discovery, scope)
+                    .await)
                     .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
                 Place::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)
                     .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
@@ -130,10 +138,14 @@ impl Feed {
     }
 
     async fn apply(&self, json: &[u8], may_be_known: bool, sink: &mut Sink) -> Flow {
+        if json.len() > LARGE_OBJECT {
+            sink.drained().await?;
+        }
         match (self.decode)(json) {
             Ok(Some(object)) => {
                 // Spares the numerous kinds a second pass over their JSON.
                 let key = match &object {
+                    _ if matches!(self.place, Place::Fleet(_)) => fleet_key(json),
                     Object::Request(csr) => Ok(csr.name.clone()),
                     Object::Node(node) => Ok(node.name.as_str().into()),
                     Object::Host(host) | Object::EnrolledHost(host, _) => {
@@ -159,7 +171,11 @@ impl Feed {
 
     async fn remove(&self, json: &[u8], sink: &mut Sink) -> Flow {
         let source = sink.source();
-        match objects::key(json, matches!(source, Source::Inventory(_) | Source::Tokens(_))) {
+        let key = match self.place {
+            Place::Fleet(_) => fleet_key(json),
+            _ => objects::key(json, matches!(source, Source::Inventory(_) | Source::Tokens(_))),
+        };
+        match key {
             Ok(key) => sink.send(Update::Remove(source, key)).await,
             Err(_) => Ok(()),
         }

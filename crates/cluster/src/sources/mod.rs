@@ -3,12 +3,15 @@
 mod api_server;
 mod feed;
 mod kubelet_ca;
+mod management;
 mod plan;
 mod reader;
 mod sink;
 
 use std::{collections::HashMap, sync::Arc};
 
+#[doc(hidden)]
+pub use management::Management;
 use node_approver_core::{
     model::{Object, Source, Update},
     settings::{Configuration, Settings},
@@ -19,6 +22,7 @@ use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
 };
+use tracing::Instrument;
 
 use self::{
     plan::Plan,
@@ -119,6 +123,10 @@ impl Sources {
         }
     }
 
+    pub(crate) fn waiting(&self) -> usize {
+        self.receiver.len()
+    }
+
     /// An update that is already waiting.
     pub fn try_next(&mut self) -> Option<Update> {
         loop {
@@ -157,7 +165,7 @@ impl Sources {
             if self.running.values().all(|running| running.plan != plan) {
                 self.started += 1;
                 let sink = Sink::new(plan.source(), self.started, sender.clone(), mode);
-                let task = tokio::spawn(plan.clone().run(self.reader(), sink));
+                let task = tokio::spawn(plan.clone().run(self.reader(), sink).in_current_span());
                 self.running.insert(self.started, Running { plan, task });
             }
         }

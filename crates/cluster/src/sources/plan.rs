@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use node_approver_core::{
-    model::{Object, Source},
+    model::{HostApi, Object, Source},
     quarantine, record,
     settings::{Configuration, Inventory, KubeletCa},
 };
@@ -123,9 +123,17 @@ impl Plan {
                 let place = Place::Optional { group, plural, namespace: Some(namespace) };
                 Feed::new(place, |json| declared_host::decode(json).map(Some))
             }
-            Self::Inventory(scope) => Feed::new(Place::Inventory(scope.clone()), move |json| {
-                objects::inventory::enrolled_host(&scope, json)
-            }),
+            Self::Inventory(scope) => {
+                if let Inventory { api: HostApi::ClusterApi, namespace, cluster, .. } = &*scope
+                    && let (Some(namespace), Some(cluster)) = (namespace, cluster)
+                    && let Some(management) = reader.management_of(&scope)
+                {
+                    return management.follow(namespace, cluster, sink).await;
+                }
+                Feed::new(Place::Inventory(scope.clone()), move |json| {
+                    objects::inventory::enrolled_host(&scope, json)
+                })
+            }
             Self::Tokens(scope) => Feed::new(Place::Tokens(scope.clone()), move |json| {
                 objects::kubeadm_config::token(&scope, json)
             }),

@@ -9,6 +9,7 @@ use node_approver_core::{
 };
 use tokio::sync::{Mutex, watch};
 
+use super::Management;
 use crate::{
     api::{Api, ApiError, ConnectError, Connection, Discovery, Resource},
     objects::{self, DecodeError, NODE_LEASE_NAMESPACE},
@@ -87,11 +88,19 @@ impl Reader {
         &self.0.home
     }
 
+    pub(super) fn management_of(&self, inventory: &Inventory) -> Option<&Management> {
+        let is_in_cluster = inventory.kubeconfig.as_ref()?.as_os_str().is_empty();
+        self.api().management().filter(|_| is_in_cluster)
+    }
+
     pub(super) async fn cluster_of(
         &self,
         inventory: &Inventory,
     ) -> Result<Discovery, ConnectError> {
         let Some(path) = &inventory.kubeconfig else { return Ok(self.home().clone()) };
+        if let Some(management) = self.management_of(inventory) {
+            return Ok(management.discovery().clone());
+        }
         let mut others = self.0.others.lock().await;
         if let Some(cluster) = others.get(path) {
             return Ok(cluster.clone());

@@ -97,6 +97,11 @@ impl Sink {
         self.sender.send((self.tag, update)).await.map_err(|_| Stopped)
     }
 
+    /// Waits until every update has been read.
+    pub(super) async fn drained(&self) -> Flow {
+        self.sender.reserve_many(self.sender.max_capacity()).await.map(drop).map_err(|_| Stopped)
+    }
+
     pub(super) async fn listed(&mut self) -> Flow {
         self.routine_failures = 0;
         self.enter(State::Healthy, Update::Listed(self.source())).await

@@ -6,6 +6,7 @@ mod history;
 mod pending;
 mod rejections;
 mod requests;
+mod room;
 mod signer;
 
 use std::collections::{BTreeSet, HashSet};
@@ -20,7 +21,7 @@ pub use signer::SignerState;
 
 use crate::approval::Approval;
 pub use crate::facts::backlog::{Backlog, Unissued};
-use crate::facts::{Facts, IndexKey, Touched, Unsaved};
+use crate::facts::{Answers, Facts, IndexKey, Touched, Unsaved};
 use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
 use crate::name::{Name, NodeName};
 use crate::proof::{Challenge, ProofKind, Stranded};
@@ -53,6 +54,7 @@ pub struct Engine {
     pending: pending::Pending,
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<Key>>,
+    recalls: room::Recalls,
     waiting: history::Waiting,
     /// `None` unless a command has asked for them.
     rejections: Option<rejections::Rejections>,
@@ -71,6 +73,7 @@ impl Engine {
             facts: Facts::new(started),
             pending: Default::default(),
             unconfirmed: None,
+            recalls: Default::default(),
             waiting: Default::default(),
             rejections: None,
             signer: Default::default(),
@@ -252,8 +255,15 @@ impl Engine {
         std::mem::take(&mut self.wanted)
     }
 
+    /// Whether a verdict depends on its answer.
+    #[doc(hidden)]
+    pub fn awaits(&self, lookup: &Lookup) -> bool {
+        self.pending.is_read(Answers::index_key(lookup))
+    }
+
     /// Frees what has outlived its use. Call it every minute or so.
     pub fn tidy(&mut self, now: Timestamp) {
+        self.pending.shrink_to_fit();
         self.facts.answers.prune(now);
         self.facts.claims.prune(&self.facts.backlog, now);
         self.waiting.prune(&self.facts, now);

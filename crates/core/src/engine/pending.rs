@@ -14,6 +14,8 @@ use crate::verdict::Verdict;
 
 /// Past this many mentions it is cheaper to wake every request than to find out which are meant.
 const MOST_READERS_TO_VISIT: usize = 50_000;
+const BYTES_PER_REQUEST: usize = 1200;
+const BYTES_PER_NAME: usize = 400;
 
 /// Counts up as requests arrive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,9 +40,26 @@ pub struct PendingCsr {
     pub(super) proofs: Proofs,
     keys: Box<[IndexKey]>,
     recheck_at: Option<Timestamp>,
+    /// What it is reckoned to take, with its verdict and its entries in the indexes.
+    pub(super) bytes: usize,
+    /// The recall that brought it back, until another has confirmed it.
+    pub(super) recalled_by: Option<u64>,
 }
 
 impl PendingCsr {
+    fn weigh(&mut self) -> usize {
+        let Request { name, username, groups, names, .. } = &self.request;
+        let texts = [&**name, username, &self.envelope].into_iter();
+        let texts =
+            texts.chain(self.published_reason.as_deref()).chain(groups.iter().map(|g| &**g));
+        let names =
+            names.iter().flatten().map(|name| name.as_dns().map_or(0, |it| it.as_str().len()));
+        self.bytes = BYTES_PER_REQUEST
+            + texts.map(str::len).sum::<usize>()
+            + names.map(|length| BYTES_PER_NAME + length).sum::<usize>();
+        self.bytes
+    }
+
     pub(super) fn applicant(&self) -> Applicant<'_> {
         Applicant { request: &self.request, key: self.key, proofs: &self.proofs }
     }
@@ -51,6 +70,7 @@ pub(super) struct Pending {
     by_id: BTreeMap<CsrId, Box<PendingCsr>>,
     ids: HashMap<Key, CsrId>,
     arrivals: u64,
+    pub bytes: usize,
     readers: Index<CsrId>,
     timers: BTreeSet<(Timestamp, CsrId)>,
     due: BTreeSet<CsrId>,
@@ -81,6 +101,8 @@ impl Pending {
                 pending.resource_version = csr.resource_version;
                 pending.envelope = csr.envelope;
                 pending.published_reason = csr.published_reason;
+                self.bytes -= pending.bytes;
+                self.bytes += pending.weigh();
                 self.due.insert(pending.id);
             }
             return;
@@ -94,7 +116,7 @@ impl Pending {
         self.ids.insert(csr.name, id);
         self.due.insert(id);
         self.undecided.insert(id);
-        let pending = PendingCsr {
+        let mut pending = PendingCsr {
             id,
             request,
             uid: csr.uid,
@@ -106,14 +128,39 @@ impl Pending {
             proofs,
             keys: Box::default(),
             recheck_at: None,
+            bytes: 0,
+            recalled_by: None,
         };
+        self.bytes += pending.weigh();
         self.by_id.insert(id, Box::new(pending));
     }
 
     pub fn close(&mut self, name: &str) -> Option<Box<PendingCsr>> {
-        let id = self.ids.remove(name)?;
+        self.remove(*self.ids.get(name)?)
+    }
+
+    pub fn remove(&mut self, id: CsrId) -> Option<Box<PendingCsr>> {
         self.file(id, Reads::default());
-        self.by_id.remove(&id)
+        let pending = self.by_id.remove(&id)?;
+        self.ids.remove(&pending.request.name);
+        self.bytes -= pending.bytes;
+        Some(pending)
+    }
+
+    /// Says whether there is such a request.
+    pub fn mark(&mut self, name: &str, recalled_by: Option<u64>) -> bool {
+        let pending = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
+        pending.map(|pending| pending.recalled_by = recalled_by).is_some()
+    }
+
+    /// After a flood.
+    pub fn shrink_to_fit(&mut self) {
+        self.ids.shrink_to_fit();
+        self.readers.shrink_to_fit();
+    }
+
+    pub fn is_read(&self, key: IndexKey) -> bool {
+        !self.readers.get(key).is_empty()
     }
 
     pub fn wake(&mut self, touched: Touched) {

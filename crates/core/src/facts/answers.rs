@@ -51,6 +51,11 @@ impl Answers {
         self.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
     }
 
+    /// Askers choose these names. All other look-ups are of Nodes.
+    pub fn forget_dns_unless(&mut self, is_read: impl Fn(IndexKey) -> bool) {
+        self.0.retain(|it, _| !matches!(it, Lookup::Dns(_)) || is_read(Self::index_key(it)));
+    }
+
     pub fn forget_later_than(&mut self, now: Timestamp) {
         self.0.retain(|_, answered| answered.at <= now);
     }

@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use smallvec::SmallVec;
-
 use crate::key::KeyId;
 use crate::name::{Name, NodeName};
 
@@ -51,34 +49,49 @@ pub(crate) struct Touched {
 
 /// Values are kept sorted, so that no verdict depends on the order in which they came.
 #[derive(Debug, Clone)]
-pub(crate) struct Index<V>(HashMap<IndexKey, SmallVec<[V; 1]>>);
+pub(crate) struct Index<V> {
+    /// Nearly every name has one value, which then takes no room for a length.
+    single: HashMap<IndexKey, V>,
+    several: HashMap<IndexKey, Vec<V>>,
+}
 
 impl<V> Default for Index<V> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self { single: HashMap::new(), several: HashMap::new() }
     }
 }
 
 impl<V: Ord> Index<V> {
     pub fn get(&self, under: IndexKey) -> &[V] {
-        self.0.get(&under).map(SmallVec::as_slice).unwrap_or_default()
+        let single = self.single.get(&under).map(std::slice::from_ref);
+        single.or_else(|| self.several.get(&under).map(Vec::as_slice)).unwrap_or_default()
     }
 
     pub fn insert(&mut self, under: IndexKey, value: V) {
-        let values = self.0.entry(under).or_default();
-        if let Err(place) = values.binary_search(&value) {
-            values.insert(place, value);
+        match self.get(under).binary_search(&value) {
+            Ok(_) => {}
+            Err(_) if self.get(under).is_empty() => drop(self.single.insert(under, value)),
+            Err(place) => {
+                let values = self.several.entry(under).or_default();
+                values.extend(self.single.remove(&under));
+                values.insert(place, value);
+            }
         }
     }
 
     pub fn remove(&mut self, under: IndexKey, value: &V) {
-        if let Entry::Occupied(mut values) = self.0.entry(under) {
-            if let Ok(place) = values.get().binary_search(value) {
-                values.get_mut().remove(place);
-            }
-            if values.get().is_empty() {
-                values.remove();
+        let Ok(place) = self.get(under).binary_search(value) else { return };
+        self.single.remove(&under);
+        if let Entry::Occupied(mut values) = self.several.entry(under) {
+            values.get_mut().remove(place);
+            if values.get().len() == 1 {
+                self.single.extend(values.remove().pop().map(|last| (under, last)));
             }
         }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.single.shrink_to_fit();
+        self.several.shrink_to_fit();
     }
 }

@@ -11,6 +11,7 @@ mod nodes;
 mod quarantines;
 mod records;
 mod sources;
+mod texts;
 mod tokens;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -41,13 +42,17 @@ impl Moment {
     pub const FIRST_LIST: Self = Self(0);
 }
 
+/// Boxed, so that the indexes can take up the memory of each as it is filed.
+type Objects = Vec<Box<(Key, Object)>>;
+
 #[derive(Debug, Clone)]
 pub struct Facts {
     /// When the approver started.
     pub(crate) started: Timestamp,
     pub(crate) sources: Sources,
     /// Lists under way. Each replaces its source's objects at once when it completes.
-    staged: BTreeMap<Source, Vec<(Key, Object)>>,
+    staged: BTreeMap<Source, Objects>,
+    texts: texts::Texts,
     moment: Moment,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) hosts: hosts::Hosts,
@@ -69,6 +74,7 @@ impl Facts {
             started,
             sources: Source::ALWAYS.iter().map(|s| (s.clone(), SourceState::default())).collect(),
             staged: BTreeMap::new(),
+            texts: Default::default(),
             moment: Moment::FIRST_LIST,
             nodes: Default::default(),
             hosts: Default::default(),
@@ -171,12 +177,15 @@ impl Facts {
         self.moment.0 += 1;
         match update {
             Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
-            Update::Put(source, key, object) => match self.staged.get_mut(&source) {
-                Some(staged) => staged.push((key, object)),
-                None => self.set(&source, &key, Some(object), touched),
-            },
+            Update::Put(source, mut key, mut object) => {
+                self.texts.share_in(&mut key, &mut object);
+                match self.staged.get_mut(&source) {
+                    Some(staged) => staged.push(Box::new((key, object))),
+                    None => self.set(&source, &key, Some(object), touched),
+                }
+            }
             Update::Remove(source, key) => match self.staged.get_mut(&source) {
-                Some(staged) => staged.retain(|(staged_key, _)| *staged_key != key),
+                Some(staged) => staged.retain(|staged| staged.0 != key),
                 None => self.set(&source, &key, None, touched),
             },
             Update::Listed(source) => {
@@ -219,9 +228,9 @@ impl Facts {
         touched.everything |= before != (state.listed, state.is_skipped());
     }
 
-    fn replace(&mut self, source: &Source, objects: Vec<(Key, Object)>, touched: &mut Touched) {
+    fn replace(&mut self, source: &Source, objects: Objects, touched: &mut Touched) {
         let mut gone: HashSet<Key> = self.keys(source).into_iter().collect();
-        for (key, object) in objects {
+        for (key, object) in objects.into_iter().map(|boxed| *boxed) {
             gone.remove(&key);
             self.set(source, &key, Some(object), touched);
         }

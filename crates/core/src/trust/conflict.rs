@@ -79,7 +79,12 @@ fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option
         |other: &&NodeName| *other != node && (!is_own || policy.is_spelling_of(other, name));
     let mut listers = evidence.nodes_listing(name).iter().filter(is_rival);
     if is_holder {
-        let rival = listers.find(|other| holds_certificate(evidence, other, name))?;
+        // A rival is in both indexes, and either may have every node of the cluster.
+        let both = [evidence.nodes_listing(name), evidence.nodes_recording(name)];
+        let mut fewer = both.into_iter().min_by_key(|nodes| nodes.len())?.iter().filter(is_rival);
+        let rival = fewer.find(|other| {
+            evidence.lists(other, name) && holds_certificate(evidence, other, name)
+        })?;
         return Some(Objection::Contested { with: rival.clone() });
     }
     match (listers.next(), evidence.lists(node, name)) {

@@ -19,6 +19,7 @@ mod records;
 mod recovery;
 mod released;
 mod requests;
+mod room;
 mod rules;
 mod signer;
 mod sources;

@@ -44,7 +44,7 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<Status> {
     if let Some(AgentCommand::Keys) = arguments.command {
         return keys::print(arguments.keys).await;
     }
-    logging::start(arguments.log_format, Level::INFO);
+    logging::start(arguments.log_format, Level::INFO)?;
     arguments.once |= arguments.timeout.is_some();
     let limit = arguments.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
     let mut agent = Agent {

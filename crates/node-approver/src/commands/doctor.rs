@@ -6,14 +6,23 @@ use node_approver_core::text::time;
 use serde_json::{Value, json};
 
 use super::Status;
+use super::contexts::{self, Printout};
 use super::evidence::Evidence;
 use crate::cli::{DoctorArgs, FailOn, Format, Global};
 use crate::render::{self, json};
-use crate::terminal;
 
 pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<Status> {
+    let examine = async |global: &Global, format| examine(global, &arguments, format).await;
+    contexts::report(global, arguments.all_contexts, arguments.report.output, examine).await
+}
+
+async fn examine(
+    global: &Global,
+    arguments: &DoctorArgs,
+    format: Format,
+) -> Result<(Status, Printout)> {
     let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
-    let mut scope = evidence.scope(arguments.nodes)?;
+    let mut scope = evidence.scope(arguments.nodes.clone())?;
     let seen = evidence.observe(&mut scope).await;
     let Evidence { engine, now, .. } = &evidence;
     let mut diagnosis = Diagnosis::within(&scope, engine, &seen, *now);
@@ -24,24 +33,24 @@ pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<Status> {
     };
     let ignored = diagnosis.findings.extract_if(.., is_ignored).count();
 
-    if arguments.report.output == Format::Json {
-        terminal::print_json(&json!({
+    let printout = if format == Format::Json {
+        Printout::Json(json!({
             "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
             "ignored": ignored,
             "unchecked": json::unchecked(&diagnosis.unchecked),
             "time": time(*now),
             "nodes": engine.facts().nodes().filter(|node| scope.covers(&node.name)).count(),
             "serving": diagnosis.serving,
-        }))?;
+        }))
     } else {
         let mut page = evidence.page();
         render::diagnosis::show(&mut page, &diagnosis, engine, &scope, &seen.approver, *now);
         render::diagnosis::conclude(&mut page, &diagnosis, ignored);
-        terminal::print(&page.finish())?;
-    }
+        Printout::Text(page.finish())
+    };
     let fails = |finding: &Finding| match arguments.fail_on {
         FailOn::Warning => true,
         FailOn::Error => finding.code.severity() == Severity::Error,
     };
-    Ok(Status::well_if(!diagnosis.findings.iter().any(fails) && !evidence.is_damaged()))
+    Ok((Status::well_if(!diagnosis.findings.iter().any(fails) && !evidence.is_damaged()), printout))
 }

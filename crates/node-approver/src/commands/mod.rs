@@ -4,6 +4,7 @@ mod admin;
 mod config;
 mod config_diff;
 mod config_init;
+mod contexts;
 mod doctor;
 mod evidence;
 mod explain;
@@ -40,12 +41,13 @@ impl Status {
 }
 
 pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
-    if !matches!(command, Command::Run(_) | Command::Agent(_)) {
+    if !matches!(command, Command::Run(_) | Command::Fleet(_) | Command::Agent(_)) {
         logging::start_for_command();
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
         Command::Agent(arguments) => crate::agent::run(global, arguments).await,
+        Command::Fleet(arguments) => run::fleet(global, arguments).await,
         Command::Explain(arguments) => explain::run(&global, arguments).await,
         Command::Doctor(arguments) => doctor::run(&global, arguments).await,
         Command::Nodes(arguments) => nodes::run(&global, arguments).await,

@@ -6,20 +6,29 @@ use node_approver_core::text::time;
 use serde_json::{Value, json};
 
 use super::Status;
+use super::contexts::{self, Printout};
 use super::evidence::Evidence;
 use crate::cli::{Format, Global, NodesArgs};
 use crate::render::diagnosis::show_unchecked;
 use crate::render::json;
 use crate::render::nodes::{self, Row};
-use crate::terminal;
 
 pub async fn run(global: &Global, arguments: NodesArgs) -> Result<Status> {
+    let examine = async |global: &Global, format| examine(global, &arguments, format).await;
+    contexts::report(global, arguments.all_contexts, arguments.report.output, examine).await
+}
+
+async fn examine(
+    global: &Global,
+    arguments: &NodesArgs,
+    format: Format,
+) -> Result<(Status, Printout)> {
     let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
     if let Some(name) = arguments.nodes.iter().find(|it| evidence.engine.facts().node(it).is_none())
     {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    let scope = evidence.scope(arguments.nodes)?;
+    let scope = evidence.scope(arguments.nodes.clone())?;
     let seen = evidence.observe_nodes(&scope, !arguments.no_handshakes).await;
     let Evidence { engine, now, .. } = &evidence;
     let pending = Pending::of(engine);
@@ -30,17 +39,17 @@ pub async fn run(global: &Global, arguments: NodesArgs) -> Result<Status> {
         Vec::from_iter(nodes.iter().map(|node| Row::of(node, examiner, seen.probe(&node.name))));
     let gaps = evidence.with_gaps(unread_sources(engine));
 
-    if arguments.report.output == Format::Json {
-        terminal::print_json(&json!({
+    let printout = if format == Format::Json {
+        Printout::Json(json!({
             "nodes": Value::from_iter(rows.iter().map(|row| row.json(examiner))),
             "unchecked": json::unchecked(&gaps),
             "time": time(*now),
-        }))?;
+        }))
     } else {
         let mut page = evidence.page();
         nodes::show(&mut page, &rows, examiner);
         show_unchecked(&mut page, &gaps);
-        terminal::print(&page.finish())?;
-    }
-    Ok(Status::well_if(rows.iter().all(Row::is_well) && !evidence.is_damaged()))
+        Printout::Text(page.finish())
+    };
+    Ok((Status::well_if(rows.iter().all(Row::is_well) && !evidence.is_damaged()), printout))
 }

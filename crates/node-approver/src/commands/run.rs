@@ -1,22 +1,70 @@
-//! `run`, under our own name or another program's.
+//! `run`, under our own name or another program's, and `fleet`.
+
+use std::path::Path;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 
 use super::Status;
-use crate::cli::{DEFAULT_NAMESPACE, Global, RunArgs};
+use crate::cli::{ControllerArgs, DEFAULT_NAMESPACE, FleetArgs, Global, RunArgs};
 use crate::compat::Invocation;
-use crate::config::{self, Config, Loaded};
+use crate::config::{self, Config, ConfigError, Loaded};
 use crate::logging::{self, LogFormat};
-use crate::run::{AuditLog, LeaderElection, Namespace, ProcessOptions};
+use crate::run::{AuditLog, LeaderElection, Namespace, ProcessOptions, Reloads, Shared, fleet};
 use crate::terminal;
 
-pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
-    logging::start(arguments.log_format, arguments.log_level);
+pub async fn run(global: Global, RunArgs { cluster_name, controller }: RunArgs) -> Result<Status> {
+    let (config, reloads) = follow(&global, Loaded::load)?;
+    let shared = start(global, controller, Namespace::PodsOr(DEFAULT_NAMESPACE))?;
+    crate::run::run(Shared { cluster: cluster_name, ..shared }, config, reloads).await?;
+    Ok(Status::AllWell)
+}
+
+pub async fn fleet(
+    global: Global,
+    FleetArgs { clusters, controller }: FleetArgs,
+) -> Result<Status> {
+    let is_managed = clusters.kubeconfig_dir.is_none();
+    let (default, reloads) = follow(&global, move |path| fleet::load_default(path, is_managed))?;
+    // The pod's namespace means nothing in the other clusters.
+    let shared = start(global, controller, Namespace::Named(DEFAULT_NAMESPACE.into()))?;
+    fleet::run(Shared { is_fleet: true, ..shared }, clusters, default, reloads).await?;
+    Ok(Status::AllWell)
+}
+
+pub async fn stand_in(invocation: Invocation) -> Result<Status> {
+    match invocation {
+        Invocation::Print(text) => terminal::print(&text)?,
+        Invocation::Run(translation) => {
+            logging::start(LogFormat::Text, translation.options.log_level)?;
+            let config = translation.config.load()?;
+            let reloads = translation.config.watch(&config);
+            let options = translation.options;
+            let shared = Shared { options, audit: None, cluster: None, is_fleet: false };
+            crate::run::run(shared, config, reloads).await?;
+        }
+    }
+    Ok(Status::AllWell)
+}
+
+fn follow(
+    global: &Global,
+    load: impl Fn(&Path) -> Result<Loaded, ConfigError> + Send + 'static,
+) -> Result<(Loaded, Reloads)> {
+    let Some(path) = &global.config else {
+        return Ok((Config::default().into(), stream::pending().boxed()));
+    };
+    let config = load(path)?;
+    let reloads = config::follow(path.clone(), config.text.clone(), load).boxed();
+    Ok((config, reloads))
+}
+
+fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Result<Shared> {
+    logging::start(arguments.log_format, arguments.log_level)?;
     let options = ProcessOptions {
         workload: global.connection(),
         overrides: global.overrides(),
-        namespace: global.namespace.map_or(Namespace::PodsOr(DEFAULT_NAMESPACE), Namespace::Named),
+        namespace: global.namespace.map_or(namespace, Namespace::Named),
         listen: vec![arguments.listen],
         listen_securely: None,
         leader_election: arguments.leader_elect.then_some(LeaderElection {
@@ -30,28 +78,6 @@ pub async fn run(global: Global, arguments: RunArgs) -> Result<Status> {
         log_level: arguments.log_level,
         dry_run: arguments.dry_run,
     };
-    let (config, reloads) = match global.config {
-        None => (Config::default().into(), stream::pending().boxed()),
-        Some(path) => {
-            let config = Loaded::load(&path)?;
-            let reloads = config::follow(path, config.text.clone(), Loaded::load).boxed();
-            (config, reloads)
-        }
-    };
     let audit = arguments.audit_log.map(AuditLog::open).transpose()?;
-    crate::run::run(options, config, reloads, audit).await?;
-    Ok(Status::AllWell)
-}
-
-pub async fn stand_in(invocation: Invocation) -> Result<Status> {
-    match invocation {
-        Invocation::Print(text) => terminal::print(&text)?,
-        Invocation::Run(translation) => {
-            logging::start(LogFormat::Text, translation.options.log_level);
-            let config = translation.config.load()?;
-            let reloads = translation.config.watch(&config);
-            crate::run::run(translation.options, config, reloads, None).await?;
-        }
-    }
-    Ok(Status::AllWell)
+    Ok(Shared { options, audit, cluster: None, is_fleet: false })
 }

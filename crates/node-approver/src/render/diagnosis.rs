@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use node_approver_core::diagnose::{Diagnosis, Finding, Presence, Scope, Severity, Unchecked};
 use node_approver_core::engine::Engine;
+use node_approver_core::proof::Stranded;
 use node_approver_core::record::Lifetime;
 use node_approver_core::text::{count, duration, escaped, list};
 
@@ -26,6 +27,7 @@ pub fn show(
     now: Timestamp,
 ) {
     show_summary(page, diagnosis, engine, scope, approver);
+    show_outlook(page, engine, now);
     show_bars(page, diagnosis, engine, now);
     show_findings(page, &diagnosis.findings);
     show_unchecked(page, &diagnosis.unchecked);
@@ -96,6 +98,17 @@ fn show_summary(
         Presence::Unknown(_) => "not checked".to_owned(),
     };
     page.item(0, STRONG, "Approver  ", &approver);
+}
+
+/// Without proofs this is the default and no finding, but it should come as no surprise.
+fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
+    let (config, nodes) = (engine.configuration(), || engine.facts().nodes());
+    let is_automatic = config.settings.policy.recovery.automatic && !config.require_proof;
+    let has_no_proof = |node| matches!(engine.recovery_proof(node, now), Err(Stranded::NoProof));
+    if !is_automatic && nodes().len() > 0 && nodes().all(has_no_proof) {
+        let outlook = "no node could come back unattended, since recovery.withProof is off";
+        page.item(0, STRONG, "Expiry    ", outlook);
+    }
 }
 
 fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Timestamp) {

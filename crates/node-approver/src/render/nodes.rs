@@ -50,6 +50,7 @@ impl<'a> Row<'a> {
             "serving": self.health.serves(),
             "findings": Value::from_iter(self.findings().map(json::finding)),
             "renewal": verdict.map_or(Outcome::Ignore, |(_, verdict)| verdict.outcome).as_str(),
+            "wouldWait": self.waiting().is_some(),
             "renewalKnown": !self.forecast.as_ref().is_some_and(|it| it.is_unknown),
             "reasons": verdict.map_or(json!([]), |judged| json::reasons(judged, examiner.engine)),
         })

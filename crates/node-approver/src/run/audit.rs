@@ -62,7 +62,7 @@ impl AuditLog {
         Ok(Self { lines, counts, writer })
     }
 
-    pub fn write(&self, event: &AuditEvent, config_sha256: &str) {
+    pub fn write(&self, event: &AuditEvent, cluster: Option<&str>, config_sha256: &str) {
         if self.counts.waiting_bytes.load(Relaxed) >= MOST_WAITING_BYTES {
             if self.counts.lost_lines.fetch_add(1, Relaxed) == 0 {
                 tracing::error!("the audit log is losing lines: they are not taken fast enough");
@@ -79,6 +79,7 @@ impl AuditLog {
         let line = json!({
             "time": time(event.time),
             "event": name,
+            "cluster": cluster,
             "request": event.request,
             "node": event.node,
             "kind": event.kind.as_str(),
@@ -195,7 +196,7 @@ mod tests {
             grounds: None,
             objection: None,
         };
-        (0..50).for_each(|_| log.write(&event, ""));
+        (0..50).for_each(|_| log.write(&event, None, ""));
         assert_eq!((queue.try_iter().count(), log.lost_and_waiting().0), (42, 8));
     }
 }

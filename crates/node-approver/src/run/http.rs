@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,9 +19,9 @@ use node_approver_cluster::api::Api;
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::review::Reviewer;
@@ -28,6 +29,7 @@ use super::{ListenAddress, SecureListener, tls};
 
 const MOST_CONNECTIONS: usize = 128;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
+const LONGEST_SCRAPE_PAUSE: Duration = Duration::from_secs(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -40,14 +42,46 @@ pub(super) enum Question {
 
 struct Endpoint {
     questions: mpsc::Sender<Question>,
-    secure: Option<(watch::Receiver<Arc<ServerConfig>>, Reviewer)>,
+    secure: Option<Secure>,
+    next_scrape: Mutex<Instant>,
+}
+
+type Secure = (watch::Receiver<Arc<ServerConfig>>, Reviewer);
+
+impl Endpoint {
+    /// However many clients ask, the controller spends at most a fifth of its time on them.
+    async fn scrape(&self) -> Option<String> {
+        let mut next = self.next_scrape.lock().await;
+        sleep_until(*next).await;
+        let start = Instant::now();
+        let metrics = ask(&self.questions, Question::Metrics).await;
+        *next = Instant::now() + (start.elapsed() * 4).min(LONGEST_SCRAPE_PAUSE);
+        metrics
+    }
 }
 
 pub(super) async fn listen(
-    address: ListenAddress,
-    questions: mpsc::Sender<Question>,
-) -> Result<()> {
-    bind(address, Endpoint { questions, secure: None }).await
+    addresses: &[ListenAddress],
+) -> Result<(mpsc::Sender<Question>, mpsc::Receiver<Question>)> {
+    let (asker, questions) = mpsc::channel(16);
+    for address in addresses {
+        bind(*address, asker.clone(), None).await?;
+    }
+    Ok((asker, questions))
+}
+
+/// Spares those who ask the wait.
+pub(super) async fn decline_during<T>(
+    questions: &mut mpsc::Receiver<Question>,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = pin!(work);
+    loop {
+        tokio::select! {
+            result = &mut work => return result,
+            Some(_) = questions.recv() => {}
+        }
+    }
 }
 
 pub(super) async fn listen_securely(
@@ -56,10 +90,15 @@ pub(super) async fn listen_securely(
     questions: mpsc::Sender<Question>,
 ) -> Result<()> {
     let secure = (tls::follow(api.clone(), certificates, profile)?, Reviewer::new(api.clone()));
-    bind(address, Endpoint { questions, secure: Some(secure) }).await
+    bind(address, questions, Some(secure)).await
 }
 
-async fn bind(address: ListenAddress, endpoint: Endpoint) -> Result<()> {
+async fn bind(
+    address: ListenAddress,
+    questions: mpsc::Sender<Question>,
+    secure: Option<Secure>,
+) -> Result<()> {
+    let endpoint = Endpoint { questions, secure, next_scrape: Mutex::new(Instant::now()) };
     let listener = match address {
         ListenAddress::At(address) => TcpListener::bind(address).await,
         ListenAddress::Everywhere(port) => {
@@ -111,7 +150,7 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: &Endp
 
 async fn respond(
     request: Request<Incoming>,
-    Endpoint { questions, secure }: &Endpoint,
+    endpoint @ Endpoint { questions, secure, .. }: &Endpoint,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     if let ("/metrics", Some((_, reviewer))) = (request.uri().path(), secure)
         && let status = reviewer.check(request.headers()).await
@@ -132,7 +171,7 @@ async fn respond(
             Some(Err(why)) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
             None => stopping(),
         },
-        "/metrics" => match ask(questions, Question::Metrics).await {
+        "/metrics" => match endpoint.scrape().await {
             Some(metrics) => response(StatusCode::OK, OPEN_METRICS, metrics),
             None => stopping(),
         },
@@ -140,7 +179,7 @@ async fn respond(
     })
 }
 
-async fn ask<T>(
+pub(super) async fn ask<T>(
     questions: &mpsc::Sender<Question>,
     question: fn(oneshot::Sender<T>) -> Question,
 ) -> Option<T> {

@@ -1,6 +1,8 @@
 //! Counters are kept as things happen. Gauges are read off the engine at each scrape, so they
 //! cannot drift.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use node_approver_cluster::controller::{Comparison, Controller, Operation, Report};
 use node_approver_core::engine::Engine;
@@ -14,13 +16,18 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::AuditLog;
+use super::{AuditLog, Shared};
+use crate::logging;
 
 const APPROVAL_SECONDS: [f64; 13] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
 /// OpenShift's alert allows this many more pending requests than there are machines.
 const MAPI_HEADROOM: usize = 100;
 const MAPI_WINDOW: SignedDuration = SignedDuration::from_hours(1);
+const CONFIG_VALID: &str = "Whether the configuration file is valid";
+const SOURCE_HEALTHY: &str = "Whether the source is up to date";
+const HELP: &str = "# HELP ";
+const END: &str = "# EOF\n";
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -30,6 +37,7 @@ pub(super) struct Metrics {
     write_errors: Family<Labels<1>, Counter>,
     comparisons: Family<Labels<1>, Counter>,
     bypassed: Family<Labels<1>, Counter>,
+    set_aside: Counter,
 }
 
 impl Metrics {
@@ -40,6 +48,7 @@ impl Metrics {
             write_errors: Family::default(),
             comparisons: Family::default(),
             bypassed: Family::default(),
+            set_aside: Counter::default(),
         };
         // A series that starts at 1 shows no increase.
         for kind in Kind::BOTH {
@@ -76,6 +85,7 @@ impl Metrics {
                 let bypassed = self.bypassed.get_or_create(&[("kind", event.kind.as_str())]);
                 bypassed.inc_by(event.is_bypass().into());
             }
+            Report::SetAside(count) => drop(self.set_aside.inc_by(*count as u64)),
             Report::WriteFailed { operation, .. } => {
                 self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
             }
@@ -84,12 +94,12 @@ impl Metrics {
 
     pub fn render(
         &self,
+        cluster: Option<&str>,
         controller: &Controller,
         is_config_valid: bool,
-        audit: Option<&AuditLog>,
     ) -> String {
         let (engine, now) = (controller.engine(), Timestamp::now());
-        let mut all = Registry::default();
+        let mut all = registry(cluster);
         let ours = all.sub_registry_with_prefix("node_approver");
         ours.register("decisions", "Verdicts reached", self.decisions.clone());
         ours.register(
@@ -108,28 +118,74 @@ impl Metrics {
             "Requests that others approved and we would not have",
             self.bypassed.clone(),
         );
-        let (lost, waiting) = audit.map(AuditLog::lost_and_waiting).unwrap_or_default();
         ours.register(
-            "audit_lost_lines",
-            "Lines that the audit log lacks",
-            ConstCounter::new(lost),
+            "set_aside_requests",
+            "Times that a pending request found no room in memory",
+            self.set_aside.clone(),
         );
-        gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", signed(waiting));
         gauge(ours, "leader", "Whether this replica leads", controller.is_leading().into());
-        gauge(
-            ours,
-            "config_valid",
-            "Whether the configuration file is valid",
-            is_config_valid.into(),
-        );
+        gauge(ours, "config_valid", CONFIG_VALID, is_config_valid.into());
         register_requests(ours, engine, now);
         register_expiries(ours, engine, now);
         register_sources(ours, engine);
         register_incumbents(&mut all, engine, now);
-        let mut text = String::new();
-        let _ = encode(&mut text, &all);
-        text
+        encoded(&all)
     }
+}
+
+pub(super) fn of_sinks(shared: &Shared) -> String {
+    let mut all = registry(shared.cluster.as_deref());
+    let ours = all.sub_registry_with_prefix("node_approver");
+    let (lost, waiting) = shared.audit.as_ref().map(AuditLog::lost_and_waiting).unwrap_or_default();
+    ours.register("audit_lost_lines", "Lines that the audit log lacks", ConstCounter::new(lost));
+    gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", signed(waiting));
+    ours.register(
+        "log_lost_lines",
+        "Lines that the log lacks",
+        ConstCounter::new(logging::lost_lines()),
+    );
+    encoded(&all)
+}
+
+pub(super) fn of_fleet(is_up_to_date: bool, is_config_valid: bool) -> String {
+    let mut all = Registry::with_prefix("node_approver");
+    let healthy = Family::<Labels<1>, Gauge>::default();
+    healthy.get_or_create(&[("source", "clusters")]).set(is_up_to_date.into());
+    all.register("source_healthy", SOURCE_HEALTHY, healthy);
+    gauge(&mut all, "config_valid", CONFIG_VALID, is_config_valid.into());
+    encoded(&all)
+}
+
+/// Apart, since a fleet has it also for a cluster that has no controller.
+pub(super) fn of_readiness(cluster: Option<&str>, is_ready: bool) -> String {
+    let mut all = registry(cluster);
+    gauge(&mut all, "node_approver_ready", "Whether the controller is ready", is_ready.into());
+    encoded(&all)
+}
+
+/// Makes one exposition of several. The format wants each family once, with all its samples.
+pub(super) fn merge<'a>(expositions: impl Iterator<Item = &'a String>) -> String {
+    let mut families = BTreeMap::<[&str; 2], String>::new();
+    for family in expositions.flat_map(|text| text.trim_end_matches(END).split(HELP).skip(1)) {
+        if let [help, kind, samples] = Vec::from_iter(family.splitn(3, '\n'))[..] {
+            families.entry([help, kind]).or_default().push_str(samples);
+        }
+    }
+    let families =
+        families.iter().map(|([help, kind], samples)| format!("{HELP}{help}\n{kind}\n{samples}"));
+    families.chain([END.into()]).collect()
+}
+
+fn registry(cluster: Option<&str>) -> Registry {
+    Registry::with_labels(
+        cluster.map(|name| ("cluster".into(), name.to_owned().into())).into_iter(),
+    )
+}
+
+fn encoded(registry: &Registry) -> String {
+    let mut text = String::new();
+    let _ = encode(&mut text, registry);
+    text
 }
 
 fn decision(kind: Kind, outcome: Outcome, reason: &'static str) -> Labels<3> {
@@ -211,7 +267,7 @@ fn register_sources(registry: &mut Registry, engine: &Engine) {
             healthy.get_or_create(&label).set(state.problem().is_none().into());
         }
     }
-    registry.register("source_healthy", "Whether the source is up to date", healthy);
+    registry.register("source_healthy", SOURCE_HEALTHY, healthy);
 }
 
 fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use node_approver_cluster::api::{Connection, Overrides};
+use node_approver_cluster::api::{Api, Connection, Overrides};
 use tracing::Level;
 
 use super::TlsProfile;
@@ -32,6 +32,15 @@ pub enum Namespace {
     Named(String),
     /// The pod's, or this one outside a pod.
     PodsOr(&'static str),
+}
+
+impl Namespace {
+    pub(super) fn resolve(&self) -> String {
+        match self {
+            Self::Named(name) => name.clone(),
+            Self::PodsOr(fallback) => Api::pod_namespace().unwrap_or_else(|| (*fallback).into()),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

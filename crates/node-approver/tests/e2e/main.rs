@@ -21,6 +21,7 @@ mod deploy;
 mod documented;
 mod election;
 mod faults;
+mod fleet;
 mod inventories;
 mod kubeadm;
 mod kubeconfigs;

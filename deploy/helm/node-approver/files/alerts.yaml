@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: node-approver runs, but no replica holds the Lease, so nothing is approved.
           runbook: docs/alerts.md#nodeapprovernoleader
+      - alert: NodeApproverNotReady
+        expr: max without (instance, pod) (node_approver_ready) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of node-approver is ready for the cluster {{ $labels.cluster }}.
+          runbook: docs/alerts.md#nodeapprovernotready
       - alert: NodeApproverRequestHeld
         expr: max without (instance, pod) (node_approver_oldest_held_request_seconds) > 900
         for: 5m

@@ -14,12 +14,23 @@ labels:
 {{/* Not empty if DeclaredHosts are wanted. Whoever may not create roles may not create CRDs either. */}}
 {{- define "node-approver.declaredHosts" -}}
 {{- $wanted := dig "declaredHosts" "auto" .Values.AsMap | toString }}
-{{- if or (eq $wanted "true") (and (eq $wanted "auto") (dig "create" true .Values.rbac)) }}true{{ end }}
+{{- if or (eq $wanted "true") (and (eq $wanted "auto") (dig "create" true .Values.rbac) (eq (include "node-approver.mode" .) "cluster")) }}true{{ end }}
+{{- end }}
+
+{{/* Values that `helm upgrade --reuse-values` carries over may lack this key. */}}
+{{- define "node-approver.mode" -}}
+{{- .Values.mode | default "cluster" }}
+{{- end }}
+
+{{/* Not empty if the pods use the host's network. */}}
+{{- define "node-approver.hostNetwork" -}}
+{{- if and .Values.hostNetwork (eq (include "node-approver.mode" .) "cluster") }}true{{ end }}
 {{- end }}
 
 {{/*
 A role and its binding. Takes `root`, `rules`, and optionally `suffix`, `namespace` and `subjects`.
 Without a namespace the role is cluster-wide, and without subjects it is the service account's.
+An approver for other clusters gets only those with `anyMode`.
 */}}
 {{- define "node-approver.grant" }}
 {{- $release := .root.Release }}
@@ -34,7 +45,7 @@ Without a namespace the role is cluster-wide, and without subjects it is the ser
 {{- $account := dict "kind" "ServiceAccount" "name" $release.Name "namespace" $release.Namespace }}
 {{- $subjects := ternary .subjects (list $account) (hasKey . "subjects") }}
 {{- /* Values that `helm upgrade --reuse-values` carries over may lack this key. */}}
-{{- if dig "create" true .root.Values.rbac }}
+{{- if and (dig "create" true .root.Values.rbac) (or .anyMode (eq (include "node-approver.mode" .root) "cluster")) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

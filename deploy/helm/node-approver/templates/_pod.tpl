@@ -4,9 +4,11 @@
 {{- define "node-approver.pod" -}}
 {{- $values := .root.Values -}}
 serviceAccountName: {{ .root.Release.Name | quote }}
-hostNetwork: {{ $values.hostNetwork }}
+hostNetwork: {{ include "node-approver.hostNetwork" .root | default "false" }}
+{{- if eq (include "node-approver.mode" .root) "cluster" }}
 # The node's resolver: cluster DNS may be waiting for the nodes that wait for this pod.
 dnsPolicy: Default
+{{- end }}
 {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
 {{- if get $values $field }}
 {{ pick $values $field | toYaml }}
@@ -23,6 +25,24 @@ volumes:
   - name: secret-{{ $index }}
     secret: {secretName: {{ quote $mount.secretName }}}
   {{- end }}
+  {{- range $name, $source := include "node-approver.folders" .root | fromYaml }}
+  - {{ merge (dict "name" $name) $source | toJson }}
+  {{- end }}
+{{- end }}
+
+{{/* The volumes of the other modes, by name. Each is mounted at /etc/NAME. */}}
+{{- define "node-approver.folders" }}
+{{- $mode := include "node-approver.mode" . }}
+{{- if eq $mode "hosted" }}
+kubeconfigs: {secret: {secretName: {{ required "mode: hosted needs hosted.secretName" .Values.hosted.secretName | quote }}}}
+{{- else if eq $mode "fleet" }}
+{{- with .Values.fleet.secretName }}
+kubeconfigs: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- with .Values.fleet.configMap }}
+configurations: {configMap: {name: {{ quote . }}}}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* What every container has. */}}
@@ -57,9 +77,27 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- $values := .root.Values -}}
 {{ include "node-approver.container" .root }}
 args:
-  - run
+  {{- $mode := include "node-approver.mode" .root }}
+  - {{ ternary "fleet" "run" (eq $mode "fleet") }}
   - --config=/etc/node-approver/config.yaml
-  - --namespace={{ .root.Release.Namespace }}
+  - --namespace={{ ternary .root.Release.Namespace $values.workloadNamespace (eq $mode "cluster") }}
+  {{- if eq $mode "hosted" }}
+  - {{ print "--kubeconfig=/etc/kubeconfigs/" $values.hosted.key | quote }}
+  - {{ print "--cluster-name=" ($values.hosted.clusterName | default .root.Release.Name) | quote }}
+  {{- else if eq $mode "fleet" }}
+  {{- if $values.fleet.secretName }}
+  - --kubeconfig-dir=/etc/kubeconfigs
+  {{- else }}
+  - {{ print "--selector=" $values.fleet.selector | quote }}
+  - {{ print "--secret-suffix=" $values.fleet.secretSuffix | quote }}
+  {{- with $values.fleet.namespace }}
+  - {{ print "--cluster-namespace=" . | quote }}
+  {{- end }}
+  {{- end }}
+  {{- if $values.fleet.configMap }}
+  - --config-dir=/etc/configurations
+  {{- end }}
+  {{- end }}
   - --listen=:{{ .port }}
   - --log-format={{ $values.logFormat }}
   - --log-level={{ $values.logLevel }}
@@ -86,6 +124,9 @@ volumeMounts:
   - {name: config, mountPath: /etc/node-approver, readOnly: true}
   {{- range $index, $mount := $values.secretMounts }}
   - {name: secret-{{ $index }}, mountPath: {{ quote $mount.mountPath }}, readOnly: true}
+  {{- end }}
+  {{- range $name, $_ := include "node-approver.folders" .root | fromYaml }}
+  - {name: {{ $name }}, mountPath: /etc/{{ $name }}, readOnly: true}
   {{- end }}
 {{- end }}
 

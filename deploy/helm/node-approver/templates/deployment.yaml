@@ -8,7 +8,7 @@ spec:
   strategy:
     {{- if .Values.strategy }}
     {{- toYaml .Values.strategy | nindent 4 }}
-    {{- else if not .Values.hostNetwork }}
+    {{- else if not (include "node-approver.hostNetwork" .) }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else if and (gt $replicas 1) (or .Release.IsInstall (gt (include "node-approver.available" . | int) 1)) }}

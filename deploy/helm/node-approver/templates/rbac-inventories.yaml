@@ -1,3 +1,4 @@
+{{- $mode := include "node-approver.mode" . }}
 {{- $supported := include "node-approver.inventories" . | fromYaml }}
 {{- $entries := list (dict "api" "machine.openshift.io") }}
 {{- if hasKey .Values.config "machines" }}{{ $entries = .Values.config.machines }}{{ end }}
@@ -10,7 +11,7 @@
     {{- fail (printf "config.machines: unknown api %q; use one of %s" .api (keys $supported | sortAlpha | join ", ")) }}
   {{- end }}
   {{- /* An entry with its own kubeconfig is read with that file's rights. */}}
-  {{- if eq (.kubeconfig | default "in-cluster") "in-cluster" }}
+  {{- if eq (.kubeconfig | default (ternary "in-cluster" "" (eq $mode "cluster"))) "in-cluster" }}
     {{- /* NodeClaims have no namespace. */}}
     {{- $namespace := ternary "" (.namespace | default "") (eq $group "karpenter.sh") }}
     {{- $_ := merge $wanted (dict $namespace (pick $supported $group)) }}
@@ -19,5 +20,5 @@
 {{- if .Values.rbac.allInventories }}{{ $wanted = dict "" $supported }}{{ end }}
 
 {{- range $namespace, $resources := $wanted }}
-{{- include "node-approver.grant" (dict "root" $ "suffix" "inventories" "namespace" $namespace "rules" (include "node-approver.rules.inventories" $resources)) }}
+{{- include "node-approver.grant" (dict "root" $ "anyMode" true "suffix" "inventories" "namespace" $namespace "rules" (include "node-approver.rules.inventories" $resources)) }}
 {{- end }}

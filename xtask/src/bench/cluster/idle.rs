@@ -9,7 +9,7 @@ use node_approver_sandbox::resource::{LEASES, NODES};
 use serde_json::{Value, json};
 
 use super::audit::Tally;
-use super::stage::Stage;
+use super::stage::{Stage, in_parallel};
 use super::turn::Turn;
 use crate::bench::fleet::Member;
 use crate::bench::usage::processor_time;
@@ -37,7 +37,7 @@ pub struct Heartbeats {
 
 pub fn measure(stage: &Stage) -> Result<Idle> {
     let members = Vec::from_iter((0..stage.nodes()).map(Member::new));
-    stage.in_parallel(&members, |member| stage.create(member.lease()).map(drop))?;
+    in_parallel(&members, |member| stage.create(member.lease()).map(drop))?;
     let renew = |member: &Member| {
         stage.patch(LEASES.within("kube-node-lease"), &member.name, member.lease())
     };
@@ -76,7 +76,7 @@ fn beat(
 ) -> Result<Heartbeats> {
     let (start, step, sent) = (Instant::now(), interval / stage.nodes(), AtomicU32::new(0));
     let due = LENGTH.div_duration_f64(step) as u32;
-    stage.in_parallel(&Vec::from_iter(0..due), |&number| {
+    in_parallel(&Vec::from_iter(0..due), |&number| {
         thread::sleep((step * number).saturating_sub(start.elapsed()));
         if start.elapsed() < LENGTH {
             send(&Member::new(number % stage.nodes()))?;

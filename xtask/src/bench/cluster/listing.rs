@@ -6,7 +6,7 @@ use anyhow::Result;
 use node_approver_core::record;
 use node_approver_sandbox::{Api, Cluster, resource};
 
-use super::stage::Stage;
+use super::stage::{Stage, in_parallel};
 
 const PAGE: &str = "limit=500";
 /// A list's own metadata is within this many bytes of its start or, for custom resources, its end.
@@ -23,7 +23,7 @@ pub fn bare_time(stage: &Stage) -> Result<Duration> {
         format!("{}?{PAGE}", resource::CSRS.path()),
     ];
     let start = Instant::now();
-    stage.in_parallel(&lists, |list| fetch(&stage.as_approver, list))?;
+    in_parallel(&lists, |list| fetch(&stage.as_approver, list))?;
     Ok(start.elapsed())
 }
 

@@ -1,6 +1,8 @@
 //! The controller on a real control plane, taking turns with the floor.
 
 mod audit;
+pub mod fleet;
+mod flood;
 mod floor;
 mod idle;
 mod listing;
@@ -18,7 +20,7 @@ use node_approver_sandbox::{Csr, Identity};
 
 use self::audit::Tally;
 use self::idle::Idle;
-use self::stage::Stage;
+use self::stage::{Stage, in_parallel};
 use self::turn::Turn;
 use super::fleet::Member;
 use super::report::Table;
@@ -69,6 +71,7 @@ struct Figures {
     client_latency: Vec<Duration>,
     idle: Idle,
     junk: Junk,
+    flood: flood::Flood,
 }
 
 #[derive(Default)]
@@ -131,6 +134,8 @@ pub fn measure(binary: &Path, nodes: u32) -> Result<Table> {
     Turn::product(&stage)?.then(|turn| figures.count_requests(&stage, turn))?;
     announce("idling");
     figures.idle = idle::measure(&stage)?;
+    announce("flooding");
+    figures.flood = Turn::product(&stage)?.then(|turn| flood::measure(&stage, turn))?;
     announce("sending junk");
     // Last, since deleting the junk would take longer than the measurement.
     figures.junk = behind_junk(&stage, &mut Turn::product(&stage)?)?;
@@ -197,7 +202,7 @@ fn behind_junk(stage: &Stage, turn: &mut Turn) -> Result<Junk> {
     let total = stage.nodes() * JUNK_PER_NODE;
     let junk = (0..total).map(|number| stage.prepare(junk(number))).collect::<Result<Vec<_>>>()?;
     let quiet = turn.one_at_a_time(SINGLES)?;
-    stage.in_parallel(&junk, |request| stage.submit(request))?;
+    in_parallel(&junk, |request| stage.submit(request))?;
     let behind = turn.one_at_a_time(SINGLES)?;
     let approver = turn.approver()?;
     approver.wait_metric("node_approver_pending_requests", |n| n == f64::from(total))?;

@@ -86,7 +86,7 @@ impl Stage {
 
     pub fn grow_to(&mut self, nodes: u32) -> Result<()> {
         let numbers = Vec::from_iter(self.nodes()..nodes);
-        let added = self.in_parallel(&numbers, |&number| {
+        let added = in_parallel(&numbers, |&number| {
             let member = Member::new(number);
             self.apply(member.machine())?;
             let node = self.create(self.node(&member))?;
@@ -99,9 +99,7 @@ impl Stage {
 
     pub fn store_records(&self) -> Result<()> {
         self.delete_records()?;
-        self.in_parallel(&self.members, |(member, uid)| {
-            self.create(member.record(uid)?).map(drop)
-        })?;
+        in_parallel(&self.members, |(member, uid)| self.create(member.record(uid)?).map(drop))?;
         Ok(())
     }
 
@@ -135,26 +133,6 @@ impl Stage {
     pub fn audit_window(&self) -> Result<Window> {
         Window::open(self.cluster.audit_log(), self.account.identity().user)
     }
-
-    /// Shares the items out among 16 writers. The results come in no particular order.
-    pub fn in_parallel<T: Sync, R: Send>(
-        &self,
-        items: &[T],
-        work: impl Fn(&T) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        let next = AtomicUsize::new(0);
-        let writer = || -> Result<Vec<R>> {
-            let mine = std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)));
-            mine.map(|item| check_interrupt().and_then(|()| work(item))).collect()
-        };
-        thread::scope(|scope| {
-            let mut results = Vec::new();
-            for writer in [(); WRITERS].map(|()| scope.spawn(writer)) {
-                results.extend(writer.join().map_err(|_| anyhow!("a writer panicked"))??);
-            }
-            Ok(results)
-        })
-    }
 }
 
 impl Deref for Stage {
@@ -163,4 +141,23 @@ impl Deref for Stage {
     fn deref(&self) -> &Api {
         &self.cluster
     }
+}
+
+/// Shares the items out among 16 writers. The results come in no particular order.
+pub fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let next = AtomicUsize::new(0);
+    let writer = || -> Result<Vec<R>> {
+        let mine = std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)));
+        mine.map(|item| check_interrupt().and_then(|()| work(item))).collect()
+    };
+    thread::scope(|scope| {
+        let mut results = Vec::new();
+        for writer in [(); WRITERS].map(|()| scope.spawn(writer)) {
+            results.extend(writer.join().map_err(|_| anyhow!("a writer panicked"))??);
+        }
+        Ok(results)
+    })
 }

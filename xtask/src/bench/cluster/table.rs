@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::audit::Class;
+use super::flood::Flood;
 use super::idle::{self, Heartbeats};
 use super::{AUDITED, Figures, JUNK_PER_NODE, SMALL, Samples};
 use crate::bench::report::{MIB, Table, count, median, size, time};
 
-const MEMORY_TARGET: u64 = 32 * MIB;
+const MEMORY_TARGET: u64 = 20 * MIB;
+const FLOOD_TARGET: u64 = 64 * MIB;
 
 impl Figures {
     pub(super) fn table(&self) -> Table {
@@ -28,7 +30,7 @@ impl Figures {
         table
             .row(format!("Approvals a second, burst of {}", count(self.burst())), rates(product))
             .baseline(format!("floor: {}", rates(floor)))
-            .at_least(0.75, median(&floor.bursts).div_duration_f64(median(&product.bursts)));
+            .at_least(0.95, median(&floor.bursts).div_duration_f64(median(&product.bursts)));
 
         let mut compare = |measure: &str, ours: &[_], baseline: &str, theirs: &[_], limit| {
             let (ours, theirs) = (median(ours), median(theirs));
@@ -40,13 +42,14 @@ impl Figures {
         let small = format!("at {SMALL} nodes");
         let behind = format!("Latency behind {} junk requests", count(self.nodes * JUNK_PER_NODE));
         let (latency, small_latency) = (&product.latency, &product.small_latency);
-        compare("Latency, create to approved", latency, "floor", &floor.latency, 1.5);
-        compare(&format!("The same {small}"), small_latency, "floor", &floor.small_latency, 1.5);
+        compare("Latency, create to approved", latency, "floor", &floor.latency, 1.1);
+        compare(&format!("The same {small}"), small_latency, "floor", &floor.small_latency, 1.1);
         compare("Latency against cluster size", latency, &small, small_latency, 1.2);
         compare("Its own processor time for one", &self.effort, &small, &self.small_effort, 1.2);
         compare("Machine updated to approved", &self.machine_updates, "floor", &floor.latency, 2.0);
         compare("Start to first approval", &product.starts, "bare lists", &floor.starts, 1.5);
         compare(&behind, &junk.behind, "quiet", &junk.quiet, 2.0);
+        compare("Latency behind the flood", &self.flood.latency, "quiet", &junk.quiet, 2.0);
 
         let slowest =
             |samples: &[Duration]| time(samples.iter().copied().max().unwrap_or_default());
@@ -90,6 +93,13 @@ impl Figures {
                 .target(format!("at most {} MiB", MEMORY_TARGET / MIB), peak <= MEMORY_TARGET);
         }
         table.row("Peak memory with the junk", size(self.junk.memory));
+        let Flood { before, peak, after, .. } = self.flood;
+        table
+            .row("Peak memory under the flood", size(peak))
+            .target("at most 64 MiB", peak <= FLOOD_TARGET);
+        table
+            .row("Memory once the flood is deleted", size(after))
+            .baseline(format!("before: {}", size(before)));
 
         let (idle, seconds) = (&self.idle, idle::LENGTH.as_secs());
         let writes = [Class::Approving, Class::BackgroundWrite];

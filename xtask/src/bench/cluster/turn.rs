@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::floor::Floor;
 use super::observer::{Milestone, Observer};
-use super::stage::{Prepared, Stage};
+use super::stage::{Prepared, Stage, in_parallel};
 use crate::bench::fleet::Member;
 
 /// Unmeasured requests at the start of a turn, which open connections on both sides.
@@ -90,7 +90,7 @@ impl<'a> Turn<'a> {
     pub fn burst(&mut self, count: u32) -> Result<Duration> {
         let (stage, requests) = (self.stage, self.valid_requests(count)?);
         let start = Instant::now();
-        stage.in_parallel(&requests, |request| stage.submit(request))?;
+        in_parallel(&requests, |request| stage.submit(request))?;
         let mut longest = Duration::ZERO;
         for request in &requests {
             longest = longest.max(self.until_approved(request, start)?);

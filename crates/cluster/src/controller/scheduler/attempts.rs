@@ -13,6 +13,11 @@ use crate::api::{ApiError, Backoff, Failure, Timeout};
 use crate::controller::DecisionEvent;
 use crate::controller::rate_limit::RateLimit;
 
+/// The pause after a request's first reasons. From then on it doubles with each, so a reason that
+/// flaps for the day that a request lasts is written some twenty times.
+const REASON_SPACING: Duration = Duration::from_secs(2);
+const PROMPT_REASONS: u32 = 4;
+
 #[derive(Debug, Default)]
 struct Attempt {
     is_running: bool,
@@ -22,6 +27,7 @@ struct Attempt {
     backoff: Backoff,
     timeout: Timeout,
     annotated_at: Option<Instant>,
+    annotations: u32,
     /// The hash of the annotation that we last wrote.
     said: Option<u64>,
     lacks_room: bool,
@@ -111,6 +117,7 @@ impl Attempts {
     ) {
         let attempt = self.of(id);
         (attempt.annotated_at, attempt.told_by_event) = (Some(now), only_by_event);
+        attempt.annotations += 1;
     }
 
     pub fn said(&mut self, id: CsrId, annotation: &str) {
@@ -127,8 +134,10 @@ impl Attempts {
         self.by_id.values_mut().for_each(|attempt| attempt.said = None);
     }
 
-    pub fn annotated_at(&self, id: CsrId) -> Option<Instant> {
-        self.by_id.get(&id)?.annotated_at
+    pub fn may_annotate_at(&self, id: CsrId) -> Option<Instant> {
+        let attempt = self.by_id.get(&id)?;
+        let doublings = attempt.annotations.saturating_sub(PROMPT_REASONS).min(16);
+        Some(attempt.annotated_at? + REASON_SPACING * (1 << doublings))
     }
 
     pub fn has_told_by_event(&self, id: CsrId, verdict: &Verdict) -> bool {

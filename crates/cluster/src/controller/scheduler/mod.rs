@@ -213,7 +213,12 @@ impl Scheduler {
     }
 
     pub fn tidy(&mut self, engine: &Engine) {
-        self.attempts.forget_unless(|id| engine.pending(id).is_some());
+        let is_pending = |id| engine.pending(id).is_some();
+        self.attempts.forget_unless(is_pending);
+        self.reasons.forget_unless(is_pending);
+        for queue in [&mut self.client_approvals, &mut self.serving_approvals] {
+            queue.retain(|(_, id)| is_pending(*id));
+        }
     }
 
     fn queue(&mut self, engine: &Engine, id: CsrId) {
@@ -282,7 +287,7 @@ impl Scheduler {
     }
 
     fn reason_due_at(&self, pending: &PendingCsr) -> Option<Instant> {
-        reasons::due_at(pending, self.attempts.annotated_at(pending.id), self.now)
+        reasons::due_at(pending, self.attempts.may_annotate_at(pending.id), self.now)
     }
 
     fn background_ready_at(&self) -> Instant {

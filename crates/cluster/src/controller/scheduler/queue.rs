@@ -76,6 +76,15 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
         }
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.lanes.retain(|_, lane| {
+            lane.waiting.retain(&keep);
+            lane.has_turn &= !lane.waiting.is_empty();
+            lane.running > 0 || !lane.waiting.is_empty()
+        });
+        self.turns.retain(|key| self.lanes.get(key).is_some_and(|lane| lane.has_turn));
+    }
+
     fn lane(&mut self, key: K) -> &mut Lane<T> {
         let empty = || Lane { waiting: BTreeSet::new(), running: 0, has_turn: false };
         self.lanes.entry(key).or_insert_with(empty)

@@ -12,8 +12,6 @@ use crate::controller::rate_limit::RateLimit;
 
 /// Most holds end by themselves within this time, and need no explaining.
 const DELAY: SignedDuration = SignedDuration::from_secs(2);
-/// A reason that keeps changing is written no more often than this.
-const SPACING: Duration = Duration::from_secs(2);
 
 pub(super) struct ReasonSchedule {
     delayed: BTreeSet<(Instant, CsrId)>,
@@ -35,6 +33,11 @@ impl ReasonSchedule {
             Some(at) => drop(self.delayed.insert((at, *id))),
             None => self.queue.push(request.username.clone(), (request.created, *id)),
         }
+    }
+
+    pub fn forget_unless(&mut self, is_pending: impl Fn(CsrId) -> bool) {
+        self.delayed.retain(|(_, id)| is_pending(*id));
+        self.queue.retain(|(_, id)| is_pending(*id));
     }
 
     pub fn next_due_at(&self) -> Option<Instant> {
@@ -80,8 +83,8 @@ impl ReasonSchedule {
 }
 
 /// When the request's reason is due, if not yet.
-pub(super) fn due_at(pending: &PendingCsr, written: Option<Instant>, now: Now) -> Option<Instant> {
+pub(super) fn due_at(pending: &PendingCsr, earliest: Option<Instant>, now: Now) -> Option<Instant> {
     let waited = now.time.duration_since(pending.request.received);
     let left = Duration::try_from(DELAY.saturating_sub(waited).min(DELAY)).unwrap_or_default();
-    written.map(|at| at + SPACING).max(Some(now.instant + left)).filter(|at| *at > now.instant)
+    earliest.max(Some(now.instant + left)).filter(|at| *at > now.instant)
 }

@@ -212,3 +212,26 @@ fn beside_another_approver_the_one_that_knows_the_node_has_the_last_word() {
         assert_eq!(written, expected, "{has_host} {theirs:?}");
     }
 }
+
+#[test]
+fn a_host_that_flaps_for_a_day_costs_few_writes() {
+    let csr = serving("b");
+    let mut bench = Bench::with(&csr);
+    let with_host = bench.engine.configuration().clone();
+    let without = Arc::new(Settings { inventories: Vec::new(), ..Settings::default() }).into();
+    let mut annotations = 0;
+    for config in [with_host, without].into_iter().cycle().take(24 * 60) {
+        bench.engine.reconfigure(config);
+        for write in bench.writes() {
+            let Write::Request { job, body } = write else { continue };
+            let body: Value = serde_json::from_str(&body).unwrap();
+            let reason = body["metadata"]["annotations"][REASON_ANNOTATION].as_str();
+            annotations += 1;
+            let resource_version = format!("v{annotations}").into();
+            let written =
+                Csr { resource_version, published_reason: reason.map(Into::into), ..csr.clone() };
+            bench.reply(job, Reply::Written(written.into()));
+        }
+    }
+    assert!((5..=20).contains(&annotations), "{annotations}");
+}

@@ -11,14 +11,17 @@ mod tests;
 
 use jiff::Timestamp;
 use node_approver_core::{
-    model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Object},
+    model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Key, Object},
     name::{Name, NodeName},
     proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION},
     settings::Inventory,
 };
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::json::{Address, DecodeError, Entries, Metadata, Text, non_empty, without_repeats};
+use super::json::{
+    Address, DecodeError, Entries, Metadata, Text, non_empty, parts, without_repeats,
+};
 
 /// What an adapter reads from its object's spec and status. [`host`] does the rest.
 #[derive(Default)]
@@ -62,6 +65,17 @@ fn describe<'a>(scope: &Inventory, json: &'a [u8]) -> Result<Option<Described<'a
         HostApi::Declared => None,
     };
     Ok(described.filter(|host| host.is_within(scope)))
+}
+
+/// `namespace/cluster/name` of a Cluster API Machine. None of the three can change.
+pub(crate) fn fleet_key(json: &[u8]) -> Result<Key, DecodeError> {
+    let (metadata, spec, IgnoredAny) = parts::<MachineSpec, _>(json)?;
+    let (namespace, cluster) = (metadata.namespace.unwrap_or_default(), spec.cluster_name);
+    Ok((fleet_prefix(&namespace, &cluster.unwrap_or_default()) + &metadata.name).into())
+}
+
+pub(crate) fn fleet_prefix(namespace: &str, cluster: &str) -> String {
+    format!("{namespace}/{cluster}/")
 }
 
 impl Described<'_> {

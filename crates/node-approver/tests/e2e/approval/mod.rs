@@ -3,6 +3,7 @@
 //! Each test walks one control plane through related cases, which keep apart by their node names.
 
 mod audit;
+mod bounds;
 mod burst;
 mod cluster_api;
 mod differential;

@@ -37,6 +37,7 @@ fn every_flag_and_variable_is_described() {
     let page = page("commands.md");
     for command in [
         "run",
+        "fleet",
         "explain",
         "doctor",
         "nodes",

@@ -70,6 +70,45 @@ fn the_rights_and_the_configuration_can_be_left_to_others() -> Result<()> {
 }
 
 #[test]
+fn an_approver_for_other_clusters_may_approve_nothing_in_its_own() -> Result<()> {
+    let machines =
+        json!([{"api": "cluster.x-k8s.io", "namespace": "team", "kubeconfig": "in-cluster"}]);
+    let hosted = json!({
+        "mode": "hosted", "hosted": {"secretName": "s"}, "config": {"machines": machines},
+    });
+    for (values, argument, resources) in [
+        (hosted, "--kubeconfig=/etc/kubeconfigs/value", "machines"),
+        (
+            json!({"mode": "fleet", "fleet": {"selector": "a=b"}}),
+            "--selector=a=b",
+            "clusters machines kubeadmconfigs secrets",
+        ),
+        (
+            json!({"mode": "fleet", "fleet": {"secretName": "s", "configMap": "c"}}),
+            "--config-dir=/etc/configurations",
+            "",
+        ),
+    ] {
+        let objects = render(values)?;
+        let rules =
+            objects.iter().filter(|it| it["rules"].is_array()).flat_map(|it| items(&it["rules"]));
+        assert_eq!(
+            Vec::from_iter(rules.flat_map(|it| texts(&it["resources"]))).join(" "),
+            resources
+        );
+        let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
+        let container = &pod["containers"][0];
+        assert_eq!(pod["hostNetwork"], false);
+        assert!(texts(&container["args"]).any(|it| it == argument), "{container}");
+        assert_eq!(items(&pod["volumes"]).count(), items(&container["volumeMounts"]).count());
+        // It gets past the arguments, to the file that only a pod has.
+        let refusal = binary().args(texts(&container["args"])).output()?.stderr;
+        assert!(refusal.contains("cannot read /etc/node-approver/config.yaml"), "{refusal}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_memory_limit_is_never_below_the_request() -> Result<()> {
     for (resources, limit) in [
         (json!({}), json!("256Mi")),

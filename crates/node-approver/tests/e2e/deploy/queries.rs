@@ -10,7 +10,7 @@ const TARGET_LABELS: [&str; 3] = ["job", "instance", "pod"];
 #[test]
 fn every_metric_and_label_that_is_queried_is_exported() -> Result<()> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
-    let approver = controller(&cluster)?.start()?;
+    let approver = controller(&cluster)?.arg("--cluster-name=one").start()?;
     cause_every_series(&cluster, &approver)?;
 
     let mut selectors = Vec::new();

@@ -1,0 +1,105 @@
+//! The cap on the memory of pending requests.
+//!
+//! Past it, requests are set aside: forgotten, so that no number of them costs anything. The API
+//! server still has them, and a *recall* reads them again.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::{CsrId, Engine, PendingCsr};
+use crate::model::{Csr, CsrState};
+use crate::verdict::Outcome;
+
+const BASE_BYTES: usize = 8 << 20;
+/// Room for every node to ask at once.
+const BYTES_PER_NODE: usize = 3 << 10;
+
+/// Recalls, by their number.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Recalls {
+    begun: u64,
+    ended: u64,
+    wanted: u64,
+}
+
+impl Engine {
+    /// Sets requests aside if they take more than their room, and returns how many.
+    #[doc(hidden)]
+    pub fn make_room(&mut self) -> usize {
+        let room = BASE_BYTES + BYTES_PER_NODE * self.facts.nodes().len();
+        if self.pending.bytes <= room {
+            return 0;
+        }
+        let before = self.pending.iter().len();
+        // Going well below the limit makes the sorting rare.
+        for id in least_deserving_first(self.pending.iter()) {
+            if self.pending.bytes > room / 4 * 3 {
+                self.pending.remove(id);
+            }
+        }
+        self.recalls.wanted = self.recalls.begun + 1;
+        self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
+        before - self.pending.iter().len()
+    }
+
+    #[doc(hidden)]
+    pub fn wants_recall(&self) -> bool {
+        self.recalls.ended < self.recalls.wanted
+    }
+
+    #[doc(hidden)]
+    pub fn begin_recall(&mut self) {
+        self.recalls.begun += 1;
+    }
+
+    /// Takes one request of a list that runs beside the watch, and so may be behind it.
+    #[doc(hidden)]
+    pub fn recall(&mut self, csr: Csr, now: Timestamp) {
+        if csr.state != CsrState::Pending {
+            return;
+        }
+        let (name, is_known) = (csr.name.clone(), self.pending.named(&csr.name).is_some());
+        if !is_known {
+            self.pending.put(csr, now);
+        }
+        // The watch may have brought its end already. So it stays only if the next recall has it too.
+        let recalled_by = (!is_known).then_some(self.recalls.begun);
+        if self.pending.mark(&name, recalled_by) && !is_known {
+            self.recalls.wanted = self.recalls.begun + 1;
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn end_recall(&mut self) {
+        self.recalls.ended = self.recalls.begun;
+        let is_gone = |it: &&PendingCsr| it.recalled_by.is_some_and(|by| by < self.recalls.ended);
+        for id in Vec::from_iter(self.pending.iter().filter(is_gone).map(|it| it.id)) {
+            self.pending.remove(id);
+        }
+    }
+}
+
+/// By how much of its requester's share lies ahead of each: what can pass goes ahead of what waits,
+/// then the small, then the new. So a flood pushes out only itself.
+fn least_deserving_first<'a>(all: impl Iterator<Item = &'a PendingCsr>) -> Vec<CsrId> {
+    let mut all: Vec<_> = all.collect();
+    all.sort_by_cached_key(|it| {
+        let prospect = match it.verdict.as_ref().map(|verdict| verdict.outcome) {
+            Some(Outcome::Approve) => 0,
+            Some(Outcome::Hold) | None => 1,
+            Some(_) => 2,
+        };
+        (prospect, it.bytes.ilog2(), Reverse((it.request.created, it.id)))
+    });
+    let mut shares = HashMap::<&str, usize>::new();
+    let ranked = all.into_iter().map(|it| {
+        let share = shares.entry(&it.request.username).or_default();
+        *share += it.bytes;
+        (Reverse(*share), it.id)
+    });
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, id)| id).collect()
+}

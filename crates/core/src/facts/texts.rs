@@ -1,0 +1,61 @@
+//! Keeps each name once. A node's stands some ten times in its Node, its host and its record.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::model::{Key, Object};
+use crate::name::Name;
+use crate::record::StoredRecord;
+
+#[derive(Clone, Default)]
+pub(super) struct Texts {
+    all: HashSet<Arc<str>>,
+    /// The count at which those that nothing else holds are dropped.
+    limit: usize,
+}
+
+/// No verdict depends on it.
+impl fmt::Debug for Texts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Texts")
+    }
+}
+
+impl Texts {
+    pub fn share_in(&mut self, key: &mut Key, object: &mut Object) {
+        match object {
+            Object::Node(node) => {
+                self.share([key, node.name.text_mut(), &mut node.uid]);
+                self.share(node.addresses.iter_mut().filter_map(Name::text_mut));
+            }
+            Object::Host(host) | Object::EnrolledHost(host, _) => {
+                let Some(host) = Arc::get_mut(host) else { return };
+                self.share(host.namespace.iter_mut().chain([&mut host.name]));
+                self.share(host.link.as_mut().map(|link| link.text_mut()));
+                let names = host.addresses.iter_mut().chain(&mut host.node_names);
+                self.share(names.filter_map(Name::text_mut));
+            }
+            Object::Record(StoredRecord { content: Ok(record), .. })
+            | Object::KeyedRecord(StoredRecord { content: Ok(record), .. }, _) => {
+                self.share([record.node.text_mut(), &mut record.node_uid]);
+                let names = record.serving.iter_mut().flat_map(|serving| &mut serving.names);
+                self.share(names.filter_map(|recorded| recorded.name.text_mut()));
+            }
+            _ => {}
+        }
+        if self.all.len() > self.limit {
+            self.all.retain(|text| Arc::strong_count(text) > 1);
+            self.limit = self.all.len() * 3 / 2;
+        }
+    }
+
+    fn share<'a>(&mut self, texts: impl IntoIterator<Item = &'a mut Arc<str>>) {
+        for text in texts {
+            match self.all.get(text) {
+                Some(shared) => *text = shared.clone(),
+                None => drop(self.all.insert(text.clone())),
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The cap on pending requests' memory.
+
+use node_approver_core::model::{Csr, Source};
+
+use crate::objects::*;
+use crate::world::World;
+
+/// Sends 100 joins with 400 KiB of metadata each, and returns how many were set aside.
+fn flood(world: &mut World) -> usize {
+    let fat = Csr { envelope: " ".repeat(400 << 10).into(), ..client_csr("stranger") };
+    (0..100).map(|_| (world.submit(fat.clone()), world.engine.make_room()).1).sum()
+}
+
+fn recall(world: &mut World, listed: &[&Csr]) {
+    world.engine.begin_recall();
+    listed.iter().for_each(|csr| world.engine.recall(Csr::clone(csr), at(0)));
+    world.engine.end_recall();
+    world.wait(0);
+}
+
+#[test]
+fn a_flood_pushes_out_only_itself() {
+    let mut world = World::new();
+    world.host(machine("a", "a"));
+    let large = |csr| Csr { envelope: " ".repeat(500 << 10).into(), ..csr };
+    let valid = world.submit(large(client_csr("a")));
+    let small = world.client("b");
+    let of_another = world.submit(large(serving_csr("c", "c")));
+    assert!(!world.engine.wants_recall());
+
+    assert!(flood(&mut world) > 80);
+    let bytes: usize = world.engine.all_pending().map(|it| it.envelope.len()).sum();
+    assert!(bytes <= 8 << 20, "{bytes}");
+    for request in [valid, small, of_another] {
+        assert!(world.engine.pending_named(&request).is_some(), "{request}");
+    }
+}
+
+#[test]
+fn a_recall_brings_back_what_can_pass_and_leaves_no_ghost() {
+    let mut world = World::new();
+    flood(&mut world);
+    for name in Vec::from_iter(world.engine.all_pending().map(|it| it.request.name.clone())) {
+        world.remove(Source::Requests, &name);
+    }
+    world.host(machine("a", "a"));
+    let [aside, deleted] = ["a", "b"].map(|name| Csr { name: name.into(), ..client_csr(name) });
+
+    // A list that fails counts for nothing.
+    world.engine.begin_recall();
+    assert!(world.engine.wants_recall());
+    // The watch has been ahead of this one, and will not tell of the deletion again.
+    recall(&mut world, &[&aside, &deleted]);
+    assert!(world.verdict("a").admission.is_some());
+    assert!(world.engine.wants_recall());
+    recall(&mut world, &[&aside]);
+    assert_eq!(Vec::from_iter(world.engine.all_pending().map(|it| &*it.request.name)), ["a"]);
+    assert!(!world.engine.wants_recall());
+}

@@ -1,0 +1,111 @@
+//! A cluster's configuration: its own file or the default, confined to its own Machines.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use node_approver_core::model::HostApi;
+use node_approver_core::settings::Inventory;
+use serde_json::{Map, Value, json};
+
+use super::folder::{Content, Folder};
+use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded, yaml};
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Text {
+    Default(Arc<str>),
+    Own(PathBuf, Content),
+}
+
+impl Text {
+    /// A ConfigMap's keys cannot have a slash, nor Kubernetes names an underscore.
+    pub fn of(cluster: &str, own_files: &Folder, default: &Arc<str>) -> Self {
+        match own_files.files.get(cluster.replace('/', "_").as_str()) {
+            Some((path, content)) => Self::Own(path.clone(), content.clone()),
+            None => Self::Default(default.clone()),
+        }
+    }
+
+    /// `is_managed`: the cluster is Cluster API's, and named `namespace/name`.
+    pub fn load(&self, cluster: &str, is_managed: bool) -> Result<Loaded, ConfigError> {
+        let (origin, loaded) = match self {
+            Self::Default(text) => (Path::new(""), Loaded::parse(text.as_bytes(), "")?),
+            Self::Own(path, content) => (&**path, Loaded::parse(&content.clone()?, path)?),
+        };
+        let Some((namespace, name)) = cluster.split_once('/').filter(|_| is_managed) else {
+            return Ok(loaded);
+        };
+        // In the text, so that what the controller publishes is what it runs by.
+        let mut keys = loaded.canonical();
+        let scope = [("namespace", namespace), ("cluster", name), ("kubeconfig", IN_CLUSTER)];
+        let scope = scope.map(|(key, value)| (key.to_owned(), Value::from(value)));
+        if let Some(entries) = keys.get_mut("machines").and_then(Value::as_array_mut) {
+            let own = entries.iter_mut().zip(&loaded.configuration.settings.inventories);
+            let own = own.filter(|(_, inventory)| is_confined(inventory));
+            own.flat_map(|(entry, _)| entry.as_object_mut())
+                .for_each(|it| it.extend(scope.clone()));
+        } else if let Some(keys) = keys.as_object_mut() {
+            let api = ("api".into(), HostApi::ClusterApi.group().into());
+            keys.insert("machines".into(), json!([Map::from_iter(scope.into_iter().chain([api]))]));
+        }
+        Loaded::parse(format!("{keys:#}\n").as_bytes(), origin)
+    }
+}
+
+/// Whether it comes to mean a Cluster's own Machines. An empty path is `in-cluster`.
+fn is_confined(Inventory { api, kubeconfig, .. }: &Inventory) -> bool {
+    *api == HostApi::ClusterApi && kubeconfig.as_ref().is_none_or(|it| it.as_os_str().is_empty())
+}
+
+/// Refuses what would make one set of objects count in every cluster.
+pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError> {
+    let loaded = Loaded::load(path)?;
+    let settings = &loaded.configuration.settings;
+    let is_shared =
+        |it: &Arc<Inventory>| it.kubeconfig.is_some() && !(is_managed && is_confined(it));
+    let Some(index) = settings.inventories.iter().position(is_shared) else { return Ok(loaded) };
+    let root = yaml::parse(&loaded.text).map_err(|mistake| mistake.in_file(path))?;
+    let root = Field::root(&root, &loaded.text);
+    let entry = root.get("machines").map_or(root.clone(), |list| list.at(index));
+    let advice = "these hosts would vouch in every cluster of the fleet; move the entry to one \
+                  cluster's file in --config-dir";
+    Err(entry.mistake(advice).in_file(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_gets_only_its_own_machines() {
+        const OWN: &str = "machines.cluster.x-k8s.io/team/a";
+        for (machines, expected) in [
+            ("", OWN),
+            ("machines: []", ""),
+            ("machines: [{api: Cluster.X-K8s.io/v1beta1}]", OWN),
+            ("machines: [{api: cluster.x-k8s.io, cluster: b, kubeconfig: in-cluster}]", OWN),
+            ("machines: [{api: karpenter.sh}]", "nodeclaims.karpenter.sh"),
+        ] {
+            let text = Text::Default(format!("version: 1\n{machines}").into());
+            let loaded = text.load("team/a", true).unwrap();
+            let inventories = loaded.configuration.settings.inventories.iter();
+            assert_eq!(String::from_iter(inventories.map(ToString::to_string)), expected);
+        }
+    }
+
+    #[test]
+    fn a_default_may_not_name_hosts_that_lie_outside_the_clusters() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("default.yaml");
+        for (entry, is_managed, is_refused) in [
+            ("api: cluster.x-k8s.io, kubeconfig: in-cluster", true, false),
+            ("api: cluster.x-k8s.io, kubeconfig: in-cluster", false, true),
+            ("api: cluster.x-k8s.io, kubeconfig: other", true, true),
+            ("api: metal3.io, kubeconfig: in-cluster", true, true),
+            ("api: metal3.io", false, false),
+        ] {
+            std::fs::write(&path, format!("version: 1\nmachines:\n- {{{entry}}}")).unwrap();
+            let error = load_default(&path, is_managed).err().map(|error| error.to_string());
+            assert_eq!(error.is_some_and(|it| it.contains("yaml:3: ")), is_refused, "{entry}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A folder with a file for each cluster, such as a mounted Secret or ConfigMap.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use node_approver_cluster::api::{Connection, Credentials};
+use node_approver_cluster::roster::Roster;
+use node_approver_core::model::Key;
+use tokio::sync::watch;
+
+use crate::cli::cluster_name;
+use crate::config::{self, ConfigError};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const EXTENSIONS: [&str; 6] = ["kubeconfig", "conf", "config", "yaml", "yml", "json"];
+
+pub(super) type Content = Result<Arc<[u8]>, ConfigError>;
+
+#[derive(Default)]
+pub(super) struct Folder {
+    /// By the cluster's name.
+    pub files: BTreeMap<Key, (PathBuf, Content)>,
+    /// Why `files` may be out of date.
+    pub problem: Option<String>,
+}
+
+/// It goes by content, since a change to one key of a mount replaces every file.
+pub(super) fn follow(path: Option<PathBuf>) -> io::Result<watch::Receiver<Folder>> {
+    let mut seen = path.as_deref().map(read).transpose()?.unwrap_or_default();
+    let (publish, folder) = watch::channel(Folder { files: seen.clone(), problem: None });
+    let Some(path) = path else { return Ok(folder) };
+    // A network file system can hang.
+    std::thread::Builder::new().spawn(move || {
+        while !publish.is_closed() {
+            std::thread::sleep(POLL_INTERVAL);
+            let files = read(&path);
+            publish.send_if_modified(|folder| {
+                let problem =
+                    files.as_ref().err().map(|error| format!("{}: {error}", path.display()));
+                let mut is_news = std::mem::replace(&mut folder.problem, problem) != folder.problem;
+                if let Ok(files) = files {
+                    let before = std::mem::replace(&mut seen, files);
+                    // A file that has only just changed may be half written.
+                    for name in before.keys().chain(seen.keys()).chain(folder.files.clone().keys())
+                    {
+                        let settled = seen.get(name);
+                        if settled == before.get(name) && settled != folder.files.get(name) {
+                            folder.files.remove(name);
+                            folder.files.extend(settled.map(|file| (name.clone(), file.clone())));
+                            is_news = true;
+                        }
+                    }
+                }
+                is_news
+            });
+        }
+    })?;
+    Ok(folder)
+}
+
+fn read(folder: &Path) -> io::Result<BTreeMap<Key, (PathBuf, Content)>> {
+    let mut paths: Vec<_> =
+        folder.read_dir()?.map(|it| Ok(it?.path())).collect::<io::Result<_>>()?;
+    paths.sort();
+    let mut files = BTreeMap::<Key, (PathBuf, Content)>::new();
+    for path in paths.into_iter().filter(|path| path.is_file()) {
+        let Some(name) = cluster_of(&path) else { continue };
+        let content = match files.get(&name) {
+            None => config::read(&path).map(Arc::from),
+            Some((other, _)) => Err(ConfigError::Unreadable {
+                origin: path.clone(),
+                kind: ErrorKind::AlreadyExists,
+                cause: format!("{} is for the same cluster; keep one", other.display()),
+            }),
+        };
+        files.insert(name, (path.clone(), content));
+    }
+    Ok(files)
+}
+
+/// `None` for hidden files and editors' copies, and for a name that no metric's label could carry.
+fn cluster_of(path: &Path) -> Option<Key> {
+    let file = path.file_name()?.to_str()?;
+    let name = match file.rsplit_once('.') {
+        Some((stem, end)) if EXTENSIONS.contains(&end.to_lowercase().as_str()) => stem,
+        _ => file,
+    };
+    cluster_name(name).ok().filter(|_| !file.starts_with('.'))
+}
+
+/// Takes each file for a cluster's kubeconfig.
+pub(super) async fn enrol(mut folder: watch::Receiver<Folder>, roster: watch::Sender<Roster>) {
+    folder.mark_changed();
+    while folder.changed().await.is_ok() {
+        let Folder { files, problem } = &*folder.borrow();
+        let clusters = files.iter().map(|(name, (path, content))| {
+            let connection = Connection { kubeconfig: Some(path.clone()), context: None };
+            let hash = |bytes| BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes);
+            let access = content.as_ref().map(|bytes| Credentials::Files(connection, hash(bytes)));
+            (name.clone(), access.map_err(ToString::to_string))
+        });
+        roster.send_replace(Roster {
+            clusters: clusters.collect(),
+            is_listed: true,
+            problem: problem.clone(),
+        });
+    }
+}

@@ -1,0 +1,149 @@
+//! One cluster of a fleet. It starts over when its kubeconfig changes, since that may now lead to
+//! another cluster, where none of its facts hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
+use node_approver_cluster::api::{Api, Backoff, Failure, Resource};
+use node_approver_cluster::roster::Access;
+use node_approver_cluster::sources::Management;
+use node_approver_core::model::Key;
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use super::config::Text;
+use crate::config::Loaded;
+use crate::run::http::{Question, ask, decline_during};
+use crate::run::process::Process;
+use crate::run::{Shared, metrics};
+
+const NAMESPACES: Resource = Resource::v1("", "namespaces");
+const DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A scrape goes on without a cluster that takes longer.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
+
+/// Dropping it stops the cluster's controller.
+pub(super) struct Member {
+    access: watch::Sender<Access>,
+    text: watch::Sender<Text>,
+    asker: mpsc::Sender<Question>,
+}
+
+struct Task {
+    name: Key,
+    shared: Arc<Shared>,
+    management: Option<Management>,
+    access: watch::Receiver<Access>,
+    text: watch::Receiver<Text>,
+    last_good: Option<Loaded>,
+}
+
+impl Member {
+    pub fn start(
+        name: &Key,
+        access: Access,
+        text: Text,
+        shared: Arc<Shared>,
+        management: Option<Management>,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
+        let ((accesses, access), (texts, text)) = (watch::channel(access), watch::channel(text));
+        let (asker, questions) = mpsc::channel(4);
+        let task = Task { name: name.clone(), shared, management, access, text, last_good: None };
+        let span = tracing::error_span!("fleet", cluster = %name);
+        (Self { access: accesses, text: texts, asker }, task.run(questions).instrument(span))
+    }
+
+    pub fn update(&self, access: &Access, text: &Text) {
+        self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != *access);
+        self.text.send_if_modified(|old| std::mem::replace(old, text.clone()) != *text);
+    }
+
+    pub fn asker(&self) -> mpsc::Sender<Question> {
+        self.asker.clone()
+    }
+}
+
+pub(super) async fn metrics(name: &str, asker: &mpsc::Sender<Question>) -> [String; 2] {
+    let both =
+        async { Some((ask(asker, Question::Ready).await?, ask(asker, Question::Metrics).await?)) };
+    let answers = timeout(ANSWER_DEADLINE, both).await.ok().flatten();
+    let (is_ready, text) = answers.map(|(ready, text)| (ready.is_ok(), text)).unwrap_or_default();
+    [metrics::of_readiness(Some(name), is_ready), text]
+}
+
+impl Task {
+    async fn run(mut self, mut questions: mpsc::Receiver<Question>) {
+        // Not anew with each kubeconfig: a tenant could then reopen automatic recovery.
+        let started = Timestamp::now();
+        let mut changes = self.access.clone();
+        while changes.has_changed().is_ok() {
+            changes.mark_unchanged();
+            let (api, config) = tokio::select! {
+                connected = decline_during(&mut questions, self.connect()) => connected,
+                _ = changes.changed() => continue,
+            };
+            let Self { name, shared, management, text, last_good, .. } = &mut self;
+            let is_managed = management.is_some();
+            // So that the new controller knows of a file that is invalid.
+            if text.borrow().load(name, is_managed).is_err() {
+                text.mark_changed();
+            }
+            let readings = stream::unfold(text, |text| async {
+                text.changed().await.ok()?;
+                let reading = text.borrow_and_update().load(name, is_managed);
+                Some((reading, text))
+            });
+            let readings = readings.inspect(|it| *last_good = it.clone().ok().or(last_good.take()));
+            match Process::start(api, shared, Some(name.clone()), config, started) {
+                Ok(process) => {
+                    process.serve(readings, &mut questions, changes.changed().map(drop)).await;
+                }
+                Err(error) => return tracing::error!("{error}"),
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> (Api, Loaded) {
+        let (mut backoff, mut last_problem) = (Backoff::up_to(LONGEST_PAUSE), String::new());
+        loop {
+            let problem = match self.try_to_connect().await {
+                Ok(connected) => return connected,
+                Err(error) => error.to_string(),
+            };
+            if problem != std::mem::replace(&mut last_problem, problem.clone()) {
+                tracing::error!("this cluster is not served: {problem}");
+            }
+            sleep(backoff.pause()).await;
+        }
+    }
+
+    async fn try_to_connect(&mut self) -> Result<(Api, Loaded)> {
+        let credentials = self.access.borrow().clone().map_err(|why| anyhow!(why))?;
+        if self.last_good.is_none() || self.text.has_changed()? {
+            match self.text.borrow().load(&self.name, self.management.is_some()) {
+                Ok(config) => self.last_good = Some(config),
+                // The default is no stand-in for an invalid file of its own: it may allow more.
+                Err(error) if self.last_good.is_none() => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        let config = self.last_good.clone().context("it has no configuration")?;
+        let api =
+            Api::connect_under(credentials, Default::default(), self.management.clone()).await?;
+        // Nobody has been in a new cluster to make it. One that we may not make may exist.
+        let query = if self.shared.options.dry_run { "?dryRun=All" } else { "" };
+        let namespace = json!({"metadata": {"name": self.shared.options.namespace.resolve()}});
+        match api.post(&(NAMESPACES.path(None) + query), namespace.to_string(), DEADLINE).await {
+            Err(error) if !matches!(error.kind, Failure::AlreadyExists | Failure::Forbidden) => {
+                Err(error.into())
+            }
+            _ => Ok((api, config)),
+        }
+    }
+}

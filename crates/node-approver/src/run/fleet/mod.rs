@@ -1,0 +1,145 @@
+//! Many clusters from one process. Each has a controller of its own, and they share no fact.
+
+mod config;
+mod folder;
+mod member;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::{self, join_all};
+use futures::{FutureExt, StreamExt};
+use node_approver_cluster::api::Api;
+use node_approver_cluster::roster::{Roster, follow_clusters};
+use node_approver_cluster::sources::Management;
+use node_approver_core::model::Key;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use self::config::Text;
+pub use self::config::load_default;
+use self::member::Member;
+use super::http::{self, Question};
+use super::{Reloads, Shared, metrics, signals};
+use crate::cli::FleetOptions;
+use crate::config::Loaded;
+
+/// Several, so that a flooded cluster leaves threads to the others.
+const THREADS: usize = 4;
+
+/// Runs until SIGTERM or SIGINT. `default` is for the clusters without a file of their own.
+pub async fn run(
+    shared: Shared,
+    fleet: FleetOptions,
+    default: Loaded,
+    reloads: Reloads,
+) -> Result<()> {
+    // Each cluster takes a dozen connections.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let threads =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
+    let outcome = threads.spawn(supervise(shared.into(), fleet, default.text, reloads)).await;
+    threads.shutdown_background();
+    outcome?
+}
+
+async fn supervise(
+    shared: Arc<Shared>,
+    fleet: FleetOptions,
+    mut default: Arc<str>,
+    mut reloads: Reloads,
+) -> Result<()> {
+    let mut stop = signals()?.boxed();
+    let mut questions = http::listen(&shared.options.listen).await?.1;
+    let mut own_files = folder::follow(fleet.config_dir).context("cannot use --config-dir")?;
+    let (publish, mut roster) = watch::channel(Roster::default());
+    let (management, mut enrolling) = match fleet.kubeconfig_dir {
+        Some(path) => {
+            let files = folder::follow(Some(path)).context("cannot use --kubeconfig-dir")?;
+            (None, folder::enrol(files, publish).then(|()| future::pending()).boxed())
+        }
+        None => {
+            let api = Api::connect_with(&shared.options.workload, shared.options.overrides.clone());
+            let management = Management::start(api.await?, fleet.cluster_namespace);
+            let following =
+                follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);
+            (Some(management), following.boxed())
+        }
+    };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
+
+    let (mut members, mut tasks) = (BTreeMap::<Key, Member>::new(), JoinSet::new());
+    let (mut is_default_valid, mut last_problem) = (true, None);
+    let outcome = loop {
+        tokio::select! {
+            Ok(()) = roster.changed() => {}
+            Ok(()) = own_files.changed() => {}
+            Some(reading) = reloads.next() => {
+                is_default_valid = reading.is_ok();
+                match reading {
+                    Ok(loaded) => default = loaded.text,
+                    Err(error) => tracing::error!("the last good configuration stays in force: {error}"),
+                }
+            }
+            Some(question) = questions.recv() => {
+                let is_valid = is_default_valid && own_files.borrow().problem.is_none();
+                answer(question, &shared, &roster.borrow(), is_valid, &members);
+                continue;
+            }
+            Some(_) = tasks.join_next() => continue,
+            error = &mut enrolling => break Err(anyhow!("cannot use --selector: {error}")),
+            () = &mut stop => break Ok(()),
+        }
+        let (roster, own_files) = (roster.borrow(), own_files.borrow());
+        let problem = roster.problem.clone().or(own_files.problem.clone());
+        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::error!("{problem}");
+        }
+        last_problem = problem;
+        members.retain(|name, _| roster.clusters.contains_key(name));
+        for (name, access) in &roster.clusters {
+            let text = Text::of(name, &own_files, &default);
+            if let Some(member) = members.get(name) {
+                member.update(access, &text);
+            } else {
+                let (member, task) =
+                    Member::start(name, access.clone(), text, shared.clone(), management.clone());
+                members.insert(name.clone(), member);
+                tasks.spawn(task);
+            }
+        }
+    };
+    drop(members);
+    while tasks.join_next().await.is_some() {}
+    super::close(shared).await;
+    outcome
+}
+
+/// No cluster's state makes the fleet unready, or one tenant could stop its roll-outs.
+fn answer(
+    question: Question,
+    shared: &Shared,
+    roster: &Roster,
+    is_config_valid: bool,
+    members: &BTreeMap<Key, Member>,
+) {
+    let reply = match question {
+        Question::Metrics(reply) => reply,
+        Question::Ready(reply) => {
+            let why = || roster.problem.clone().unwrap_or("the clusters are not listed yet".into());
+            return drop(reply.send(roster.is_listed.then_some(()).ok_or_else(why)));
+        }
+    };
+    let is_current = roster.is_listed && roster.problem.is_none();
+    let own = [metrics::of_sinks(shared), metrics::of_fleet(is_current, is_config_valid)];
+    let askers: Vec<(Key, mpsc::Sender<Question>)> =
+        members.iter().map(|(name, member)| (name.clone(), member.asker())).collect();
+    tokio::spawn(async move {
+        let theirs =
+            join_all(askers.iter().map(|(name, asker)| member::metrics(name, asker))).await;
+        reply.send(metrics::merge(own.iter().chain(theirs.iter().flatten())))
+    });
+}

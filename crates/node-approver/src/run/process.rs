@@ -1,0 +1,193 @@
+//! One cluster's controller, with its election, its configuration and its metrics.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use node_approver_cluster::api::Api;
+use node_approver_cluster::cluster_operator::ClusterOperator;
+use node_approver_cluster::controller::{Controller, Report, WriteMode};
+use node_approver_cluster::lease::{Election, Leadership, LeaseSettings};
+use node_approver_cluster::status::Status;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::Key;
+use tokio::sync::{mpsc, watch};
+use tracing::Instrument;
+
+use super::http::Question;
+use super::metrics::{self, Metrics};
+use super::trouble::Persistence;
+use super::{ProcessOptions, Shared};
+use crate::config::{ConfigError, Loaded};
+
+const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(super) struct Process {
+    shared: Arc<Shared>,
+    cluster: Option<Key>,
+    controller: Controller,
+    election: Election,
+    leadership: watch::Receiver<Leadership>,
+    metrics: Metrics,
+    status: watch::Sender<Status>,
+    lasting_trouble: watch::Sender<Option<String>>,
+    config_error: watch::Sender<Option<String>>,
+    config_sha256: String,
+}
+
+impl Process {
+    pub fn start(
+        api: Api,
+        shared: &Arc<Shared>,
+        cluster: Option<Key>,
+        config: Loaded,
+        started: Timestamp,
+    ) -> Result<Self> {
+        let options @ &ProcessOptions { dry_run, .. } = &shared.options;
+        let (namespace, version) = (options.namespace.resolve(), env!("CARGO_PKG_VERSION"));
+        tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
+        let election = elect(&api, &namespace, options)?;
+        let (leadership, config_sha256) = (election.leadership(), config.sha256());
+        let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
+        let (status, statuses) =
+            watch::channel(Status { started, lease, config: Some(config.text) });
+        let config_error = watch::Sender::new(None);
+        let (lasting_trouble, troubles) = watch::channel(None);
+        if !dry_run {
+            let publishing = Status::publish_with(
+                api.clone(),
+                namespace.clone(),
+                statuses,
+                config_error.subscribe(),
+                leadership.clone(),
+            );
+            tokio::spawn(publishing.in_current_span());
+        }
+        if options.report_cluster_operator && !dry_run {
+            let release_version = options.release_version.clone();
+            let operator = ClusterOperator { release_version, namespace: namespace.clone() };
+            tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
+        }
+        let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
+        let engine = Engine::start(config.configuration, started);
+        Ok(Self {
+            shared: shared.clone(),
+            cluster,
+            controller: Controller::start(api, &namespace, engine, mode, leadership.clone()),
+            election,
+            leadership,
+            metrics: Metrics::new(),
+            status,
+            lasting_trouble,
+            config_error,
+            config_sha256,
+        })
+    }
+
+    pub async fn serve(
+        mut self,
+        reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
+        questions: &mut mpsc::Receiver<Question>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
+        let mut persistence = Persistence::default();
+        let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
+        loop {
+            tokio::select! {
+                () = self.controller.step() => {}
+                Some(reading) = reloads.next() => self.reload(reading),
+                Some(question) = questions.recv() => self.answer(question),
+                _ = trouble_checks.tick() => {
+                    let lasting = persistence.filter(self.trouble(), Instant::now());
+                    self.lasting_trouble
+                        .send_if_modified(|known| std::mem::replace(known, lasting.clone()) != lasting);
+                }
+                () = &mut stop => break,
+            }
+            self.report();
+        }
+        tracing::info!("stopping");
+        let leave = async move {
+            self.controller.drain().await;
+            self.report();
+            self.election.resign().await;
+        };
+        super::http::decline_during(questions, leave).await;
+    }
+
+    fn report(&mut self) {
+        for report in self.controller.reports() {
+            self.metrics.count(&report);
+            if let (Report::Audited(event), Some(audit)) = (&report, &self.shared.audit) {
+                audit.write(event, self.cluster.as_deref(), &self.config_sha256);
+            }
+        }
+    }
+
+    fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
+        match reading {
+            Ok(loaded) => {
+                self.config_sha256 = loaded.sha256();
+                let Loaded { configuration, text } = loaded;
+                tracing::info!("the configuration is reloaded");
+                self.config_error.send_replace(None);
+                self.controller.update(|engine| engine.reconfigure(configuration));
+                self.status.send_modify(|status| status.config = Some(text));
+            }
+            Err(error) => {
+                tracing::error!("the last good configuration stays in force: {error}");
+                self.config_error.send_replace(Some(error.to_string()));
+                self.status.send_modify(|_| {});
+            }
+        }
+    }
+
+    fn answer(&self, question: Question) {
+        match question {
+            Question::Ready(reply) => drop(reply.send(self.readiness())),
+            Question::Metrics(reply) => {
+                let (cluster, is_valid) =
+                    (self.cluster.as_deref(), self.config_error.borrow().is_none());
+                let own = self.metrics.render(cluster, &self.controller, is_valid);
+                let rest = (!self.shared.is_fleet).then(|| {
+                    let is_ready = self.readiness().is_ok();
+                    [metrics::of_sinks(&self.shared), metrics::of_readiness(cluster, is_ready)]
+                });
+                drop(reply.send(metrics::merge(rest.iter().flatten().chain([&own]))));
+            }
+        }
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        if let Some(problem) = &self.leadership.borrow().problem {
+            return Err(problem.clone());
+        }
+        let waiting =
+            || self.controller.trouble().unwrap_or_else(|| "the first lists are not in".into());
+        self.controller.is_ready().then_some(()).ok_or_else(waiting)
+    }
+
+    fn trouble(&self) -> Option<String> {
+        let invalid = |error: &String| format!("the configuration is invalid: {error}");
+        self.controller.trouble().or_else(|| self.config_error.borrow().as_ref().map(invalid))
+    }
+}
+
+/// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
+fn elect(api: &Api, namespace: &str, options: &ProcessOptions) -> Result<Election> {
+    let Some(wanted) = options.leader_election.as_ref().filter(|_| !options.dry_run) else {
+        return Ok(Election::unopposed());
+    };
+    let settings = LeaseSettings {
+        namespace: namespace.to_owned(),
+        name: wanted.lease_name.clone(),
+        lease_duration: wanted.lease_duration,
+        renew_deadline: wanted.renew_deadline,
+        retry_period: wanted.retry_period,
+    };
+    Ok(Election::start(api.clone(), settings)?)
+}
