@@ -85,7 +85,8 @@ fn a_new_configuration_reaches_the_running_pods(
     let before = wait_ready(cluster, 2, "7.0.0")?;
     let request = cluster.submit(Csr::client("worker-2"))?;
     request.wait_reason("worker-2")?;
-    let host = json!({"name": "worker-2", "joinUntil": "2999-01-01T00:00:00Z"});
+    let until = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2);
+    let host = json!({"name": "worker-2", "joinUntil": until});
     values["config"]["hosts"].as_array_mut().unwrap().push(host);
     install(cluster, values)?;
     request.wait_issued()?;
