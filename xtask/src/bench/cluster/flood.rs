@@ -39,6 +39,7 @@ pub fn measure(stage: &Stage, turn: &mut Turn) -> Result<Flood> {
     let all = with_many_names.chain(large).chain(small).map(|request| stage.prepare(request));
     let all = all.collect::<Result<Vec<_>>>()?;
     in_parallel(&all, |request| stage.submit(request))?;
+    turn.observe_anew()?;
     let latency = turn.one_at_a_time(100)?;
     // Long enough for what was set aside to be read again.
     thread::sleep(SETTLING);

@@ -68,6 +68,11 @@ impl<'a> Turn<'a> {
         Ok(result)
     }
 
+    /// The API server drops a watch that falls behind, as ours does in a flood.
+    pub fn observe_anew(&mut self) -> Result<()> {
+        Observer::start(self.stage).map(|observer| self.observer = observer)
+    }
+
     pub fn approver(&self) -> Result<&Approver> {
         match &self.runner {
             Runner::Product(approver) => Ok(approver),
