@@ -8,17 +8,17 @@ use std::sync::Arc;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use node_approver::config::Config;
-use node_approver_core::certificate::Certificate;
+use node_approver::config::Loaded;
+use node_approver_core::config::{Config, Inventory};
 use node_approver_core::engine::Engine;
-use node_approver_core::key::KeyId;
 use node_approver_core::model::{Csr, Host, HostApi, Kind, Node, Object, Source, Update};
-use node_approver_core::name::Name;
 use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION};
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;
-use node_approver_core::settings::{Configuration, Inventory, Settings};
 use node_approver_core::verdict::Outcome;
+use node_approver_types::certificate::Certificate;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
 
 /// The input is PEM if it starts with a dash. Otherwise it is DER, which mutates to better effect.
 pub fn request(input: &[u8]) {
@@ -60,13 +60,13 @@ pub fn record(input: &[u8]) {
 }
 
 pub fn config(input: &[u8]) {
-    match Config::parse(input, "config.yaml") {
+    match Loaded::parse(input, "config.yaml") {
         Err(error) => error.to_string().split('\n').for_each(assert_printable),
         Ok(config) => {
             // The leader publishes this text, and commands read it back.
-            let again = Config::parse(config.text.as_bytes(), "config.yaml").expect("it parsed");
-            assert_eq!(format!("{:?}", again.settings), format!("{:?}", config.settings));
-            Engine::start(Arc::new(config.settings).into(), Timestamp::UNIX_EPOCH);
+            let again = Loaded::parse(config.text.as_bytes(), "config.yaml").expect("it parsed");
+            assert_eq!(format!("{:?}", again.config), format!("{:?}", config.config));
+            Engine::start(config.config, Timestamp::UNIX_EPOCH);
         }
     }
 }
@@ -76,14 +76,14 @@ pub fn dump(input: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
     file.write_all(input).expect("room for the input");
     let inventories = HostApi::APIS.iter().map(|&api| Arc::new(Inventory::all_of(api))).collect();
-    let mut settings = Settings { inventories, ..Settings::default() };
-    settings.policy.recovery.automatic = true;
-    let settings = Arc::new(settings);
+    let mut settings = Config { machines: inventories, ..Config::default() };
+    settings.recovery.automatic = true;
+
     let start = Timestamp::UNIX_EPOCH;
-    let mut engine = Engine::start(settings.clone().into(), start);
+    let mut engine = Engine::start(settings.clone(), start);
     let paths = [file.path().to_owned()];
     let apply = |update| engine.apply(update, start);
-    let dump = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
+    let (dump, _) = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
         .expect("the file opens");
     dump.problems.iter().for_each(|problem| assert_printable(&problem.to_string()));
     let now = dump.newest.unwrap_or(start);
@@ -108,11 +108,10 @@ pub fn proof(input: &[u8]) {
         ..Csr::default()
     };
     let node = Request::read(&csr, now).and_then(|request| request.node).expect("it names a node");
-    let hosts = vec![Arc::new(Host::declared(&node, &[], Some(Timestamp::MAX)))];
-    let settings = Settings { hosts, inventories: Vec::new(), ..Settings::default() };
-    let mut config = Configuration { recover_with_proof: true, ..Arc::new(settings).into() };
-    let enrolment = Enrolment::read(Some(keys).filter(|keys| !keys.is_empty()), None);
-    config.enrolments.extend(enrolment.map(|it| (node.as_str().into(), it)));
+    let mut host = Host::declared(&node, &[], Some(Timestamp::MAX));
+    host.enrolment = Enrolment::read(Some(keys).filter(|keys| !keys.is_empty()), None);
+    let mut config = Config { hosts: vec![host.into()], machines: Vec::new(), ..Config::default() };
+    config.recovery.with_proof = true;
 
     let mut engine = Engine::start(config.clone(), now);
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {

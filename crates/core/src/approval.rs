@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use node_approver_types::name::Name;
+use node_approver_types::text::quoted;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{APPROVAL_REASON, CsrState, HostApi};
-use crate::name::Name;
 use crate::proof::Challenge;
 use crate::record::Grant;
-use crate::text::quoted;
 use crate::verdict::{MESSAGE_PREFIX, Verdict};
 
 /// JSON escapes the quotes in its strings, so the last of these is where it starts.

@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{self, BACKDATING, Certificate, NODE_USER_PREFIX};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
 
 use crate::approval::{Approval, Grounds};
-use crate::certificate::{self, BACKDATING, Certificate, NODE_USER_PREFIX};
 use crate::engine::PendingCsr;
-use crate::key::KeyId;
 use crate::model::{Csr, CsrState, Kind};
-use crate::name::Name;
 use crate::reason::Reason;
 use crate::record::Grant;
 use crate::request::kind_of;

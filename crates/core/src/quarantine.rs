@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
 use serde::{Deserialize, Serialize};
-
-use crate::key::KeyId;
-use crate::name::NodeName;
 
 /// The label, with the value `true`, on every quarantine's ConfigMap.
 pub const LABEL: &str = "node-approver/quarantine";

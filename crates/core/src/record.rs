@@ -1,15 +1,15 @@
 //! What the approver remembers of a node's certificates, and the format it is stored in.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::quoted;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-
-use crate::client_keys::ClientKeys;
-use crate::name::{Name, NodeName};
-use crate::text::quoted;
 
 /// The label, with the value `true`, on every record's ConfigMap.
 pub const LABEL: &str = "node-approver/record";
@@ -18,6 +18,7 @@ pub const DATA_KEY: &str = "record.json";
 /// The format this release writes, and the newest it reads.
 pub const FORMAT_VERSION: u64 = 1;
 
+pub(crate) const MOST_KEYS: usize = 4;
 const NAME_PREFIX: &str = "node-record-";
 const MAX_OBJECT_NAME_LENGTH: usize = 253;
 
@@ -31,6 +32,21 @@ pub struct Record {
     pub serving: Option<ServingHistory>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<Lifetime>,
+    /// The keys of its last few client certificates, in the order in which they were asked for.
+    /// An approver that does not know this field drops it when it writes the record, so no key
+    /// outlives a newer certificate that only that approver has seen.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty", deserialize_with = "keys_or_none")]
+    pub client_keys: Box<[ClientKey]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientKey {
+    #[serde(rename = "sha256")]
+    pub key: KeyId,
+    /// When its request was made. A kubelet waits only for its latest, whenever each is signed.
+    pub asked: Timestamp,
+    #[serde(flatten)]
+    pub lifetime: Lifetime,
 }
 
 /// The last serving certificate.
@@ -41,14 +57,6 @@ pub struct ServingHistory {
     /// Sorted by name, each once.
     #[serde(deserialize_with = "sorted_names")]
     pub names: Vec<RecordedName>,
-}
-
-/// A later certificate compares greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Lifetime {
-    pub not_before: Timestamp,
-    pub not_after: Timestamp,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +113,10 @@ impl StoredRecord {
 }
 
 impl Record {
+    pub fn empty(node: NodeName, node_uid: Arc<str>) -> Self {
+        Self { node, node_uid, serving: None, client: None, client_keys: Box::default() }
+    }
+
     pub fn decode(text: &str) -> Result<Self, RecordError> {
         #[derive(Deserialize)]
         struct Header {
@@ -119,7 +131,26 @@ impl Record {
     }
 
     pub fn encode(&self) -> String {
-        ClientKeys::default().encode_with(self)
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u64,
+            #[serde(flatten)]
+            record: &'a Record,
+        }
+        // Only a map with keys that are not text could fail, and there is none.
+        serde_json::to_string(&Versioned { version: FORMAT_VERSION, record: self })
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn add_client_keys(&mut self, new: impl IntoIterator<Item = ClientKey>) {
+        let mut keys = self.client_keys.to_vec();
+        for key in new {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        keys.sort_by_key(|key| (key.asked, key.lifetime));
+        self.client_keys = keys.split_off(keys.len().saturating_sub(MOST_KEYS)).into();
     }
 
     /// Takes from another record of the same Node the certificates that are newer.
@@ -129,25 +160,7 @@ impl Record {
             self.serving.clone_from(&other.serving);
         }
         self.client = self.client.max(other.client);
-    }
-
-    /// The ConfigMap's `data`.
-    pub fn to_data(&self) -> BTreeMap<&'static str, String> {
-        BTreeMap::from([(DATA_KEY, self.encode())])
-    }
-}
-
-impl Lifetime {
-    /// The share of it that has passed: 0 before it begins, 1 once it is over.
-    pub fn used(self, now: Timestamp) -> f64 {
-        let whole = self.not_after.duration_since(self.not_before).as_secs_f64().max(1.0);
-        (now.duration_since(self.not_before).as_secs_f64() / whole).clamp(0.0, 1.0)
-    }
-
-    /// A kubelet renews after 70 to 90% of a certificate's life.
-    #[doc(hidden)]
-    pub fn is_due(self, now: Timestamp) -> bool {
-        self.used(now) >= 0.7
+        self.add_client_keys(other.client_keys.iter().copied());
     }
 }
 
@@ -156,6 +169,11 @@ impl ServingHistory {
         let place = self.names.binary_search_by(|recorded| recorded.name.cmp(name)).ok()?;
         Some(self.names.get(place)?.witness)
     }
+}
+
+/// Keys that cannot be read count as none, and do not spoil the rest of the record.
+fn keys_or_none<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[ClientKey]>, D::Error> {
+    Ok(serde_json::from_str(<&RawValue>::deserialize(from)?.get()).unwrap_or_default())
 }
 
 fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RecordedName>, D::Error> {

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::key::KeyId;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
+use node_approver_types::text::list;
+
 use crate::model::{Host, Source};
-use crate::name::Name;
 use crate::proof::ProofKind;
 use crate::reason::{MissingProof, Reason, RuleNumber};
-use crate::text::list;
 
 pub(crate) const MESSAGE_PREFIX: &str = "node-approver: ";
 
@@ -60,19 +61,16 @@ pub enum Admission {
     AutomaticRecovery,
     ConfirmedRecovery,
     /// To be confirmed as [`Self::Join`] is.
-    #[doc(hidden)]
     ProvenJoin {
         source: Source,
         host: Arc<Host>,
         proof: ProofKind,
     },
-    #[doc(hidden)]
     ProvenRecovery(ProofKind),
 }
 
 impl Admission {
     /// The host, if this is a join, and where it is listed.
-    #[doc(hidden)]
     pub fn joining_host(&self) -> Option<(&Source, &Arc<Host>)> {
         match self {
             Self::Join { source, host } | Self::ProvenJoin { source, host, .. } => {
@@ -99,7 +97,6 @@ impl Verdict {
     }
 
     /// The proof of who asks that an approval rests on.
-    #[doc(hidden)]
     pub fn proof(&self) -> Option<ProofKind> {
         match self.admission.as_ref()? {
             Admission::ProvenJoin { proof, .. } | Admission::ProvenRecovery(proof) => Some(*proof),
@@ -108,7 +105,6 @@ impl Verdict {
     }
 
     /// The endorsement key of the TPM that is to be set a challenge.
-    #[doc(hidden)]
     pub fn tpm_to_challenge(&self) -> Option<KeyId> {
         match self.reasons.first()? {
             Reason::ProofRequired(MissingProof::Answer(key)) => Some(*key),

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, ConnectError, Connection, Overrides};
+use node_approver_api::{Api, ConnectError, Connection, Overrides};
 use node_approver_core::diagnose::FindingCode;
 use node_approver_core::model::Key;
-use node_approver_core::name::{Name, NameError, NodeName};
 use node_approver_core::reason::Code;
+use node_approver_types::name::{Name, NameError, NodeName};
 use tracing::Level;
 
 use crate::agent::AgentArgs;
@@ -84,7 +84,7 @@ impl Global {
     }
 
     pub async fn connect(&self) -> Result<Api, ConnectError> {
-        Api::connect_with(&self.connection(), self.overrides()).await
+        Api::connect(self.connection(), self.overrides()).await
     }
 }
 

@@ -47,8 +47,8 @@ pub fn flush() {
 
 /// For a command: warnings only, without the time.
 pub fn start_for_command() {
-    let ours = Targets::new().with_target("node_approver_cluster::sources", Level::WARN);
-    let ours = ours.with_target("node_approver_cluster::api::oidc", Level::WARN);
+    let ours = Targets::new().with_target("node_approver_controller::sources", Level::WARN);
+    let ours = ours.with_target("node_approver_api::oidc", Level::WARN);
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let _ = tracing_subscriber::registry()

@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::record::{self, Grant, Lifetime, Record, RecordedName, ServingHistory};
+use node_approver_core::record::{self, Grant, Record, RecordedName, ServingHistory};
 use node_approver_sandbox::{Cluster, Csr, Machine, Node};
+use node_approver_types::certificate::Lifetime;
 use serde_json::{Value, json};
 
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 0);
@@ -82,6 +83,7 @@ impl Member {
             node_uid: node_uid.into(),
             serving: Some(ServingHistory { lifetime, names }),
             client: Some(lifetime),
+            client_keys: Box::default(),
         };
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node_uid});
         Ok(json!({
@@ -90,7 +92,7 @@ impl Member {
                 "namespace": Cluster::NAMESPACE, "name": record::object_name_of(&record.node),
                 "labels": {record::LABEL: "true"}, "ownerReferences": [owner],
             },
-            "data": record.to_data(),
+            "data": {record::DATA_KEY: record.encode()},
         }))
     }
 

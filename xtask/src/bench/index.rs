@@ -1,17 +1,18 @@
 //! The core's indexes at sizes that a small API server cannot hold.
 
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use jiff::{SignedDuration, Timestamp};
-use mimalloc::{MiMalloc, sys::mi_option_purge_delay};
-use node_approver_cluster::objects::{self, Fact, Sorter};
+use mimalloc::MiMalloc;
+use mimalloc::sys::mi_option_purge_delay;
+use node_approver_controller::objects::{self, Fact, Sorter};
+use node_approver_core::config::{Config, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{APPROVAL_REASON, Csr, CsrState, Object, Source, Update};
-use node_approver_core::settings::{Rule, Settings};
 use node_approver_core::verdict::{Outcome, Verdict, Witness};
 use node_approver_sandbox::{self as sandbox, Authority, Cluster, check_interrupt};
 use serde::{Deserialize, Serialize};
@@ -163,19 +164,19 @@ struct Feed {
 
 impl Feed {
     fn new() -> Result<Self> {
-        let mut settings = Settings::default();
-        settings.policy.serving.rules.push(Rule {
+        let mut settings = Config::default();
+        settings.serving.rules.push(Rule {
             dns_names: vec!["{node}".parse()?],
             ip_ranges: vec!["127.0.0.0/8".parse()?],
             ..Rule::for_nodes(r"worker-\d+\..*".parse()?)
         });
         let sorter = Sorter::new(&settings, Cluster::NAMESPACE);
-        Ok(Self { engine: Engine::start(Arc::new(settings).into(), Timestamp::now()), sorter })
+        Ok(Self { engine: Engine::start(settings, Timestamp::now()), sorter })
     }
 
     /// The first lists. Requests come first, so that their certificates must wait for their Nodes.
     fn fill(&mut self, nodes: u32, finished: &[Csr]) -> Result<()> {
-        let inventories = self.engine.settings().inventories.iter().cloned().map(Source::Inventory);
+        let inventories = self.engine.config().machines.iter().cloned().map(Source::Inventory);
         let sources: Vec<Source> = Source::ALWAYS.iter().cloned().chain(inventories).collect();
         sources.iter().for_each(|source| self.apply(Update::Listing(source.clone())));
         let repeated = (0..FINISHED_PER_NODE).flat_map(|_| finished);

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use node_approver_core::key::KeyId;
 use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
 use node_approver_sandbox::{Approver, Cluster, Csr, FaultProxy, Identity, NodeDisk, resource};
+use node_approver_types::key::KeyId;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
         let (mut plain, mut proven) = (Vec::new(), Vec::new());
         for index in 0..PAIRS {
             let mut object = Csr::client(kind).named(&format!("{kind}-{index}")).object()?;
-            let csr = node_approver_cluster::objects::csr(object.to_string().as_bytes())?;
+            let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
             let proof = annotate(&csr, &authorities, jiff::Timestamp::now(), &provers)?;
             let metadata = object.get_mut("metadata").context("a request has metadata")?;
             *metadata = json!({"name": &*csr.name, "annotations": {PROOF_ANNOTATION: proof}});

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::text::{duration, list};
 
 use super::{Finding, FindingCode};
+use crate::config::{Config, IpsFrom, Rule};
 use crate::model::{Host, JoinUntil};
-use crate::settings::{IpsFrom, Policy, Rule};
-use crate::text::{duration, list};
 
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// That of 10.0.0.0/8 and fd00::/8. A wider range is no network of one's own.
@@ -16,7 +16,7 @@ const SHORTEST_PREFIX: u8 = 8;
 const FOREIGN_NAMES: [&str; 3] = ["foreign.com", "www.foreign.com", "www.foreign.invalid"];
 
 pub fn too_wide<'h>(
-    policy: &Policy,
+    policy: &Config,
     hosts: impl IntoIterator<Item = &'h Arc<Host>>,
     now: Timestamp,
 ) -> Vec<Finding> {
@@ -106,7 +106,7 @@ mod tests {
         let now = Timestamp::UNIX_EPOCH;
         for (seconds_over, enabled, expected) in [(0, true, 0), (1, true, 2), (1, false, 0)] {
             let length = LONGEST_WINDOW + SignedDuration::from_secs(seconds_over);
-            let mut policy = Policy::default();
+            let mut policy = Config::default();
             (policy.client.join_window, policy.client.enabled) = (length, enabled);
             let host = Host::declared(&"a".parse().unwrap(), &[], Some(now + length));
             assert_eq!(too_wide(&policy, [&Arc::new(host)], now).len(), expected);

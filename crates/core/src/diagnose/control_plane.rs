@@ -1,10 +1,10 @@
 //! Findings about the signer and the approver.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::text::{count, duration, escaped, list, shell_word, time};
 
 use super::{Diagnosis, Finding, FindingCode, Observations, Presence};
 use crate::engine::{Engine, SignerState};
-use crate::text::{count, duration, escaped, list, shell_word, time};
 use crate::verdict::Outcome;
 
 /// A working approver has written an approval within this time.
@@ -115,7 +115,7 @@ pub(super) fn check_approver(
 
 pub(super) fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut Diagnosis) {
     match &seen.auto_approve_bindings {
-        _ if !engine.settings().policy.client.enabled => {}
+        _ if !engine.config().client.enabled => {}
         Err(cause) => diagnosis.skip("auto-approve bindings", cause),
         Ok(bindings) if bindings.is_empty() => {}
         Ok(bindings) => {

@@ -1,4 +1,5 @@
-use crate::name::NodeName;
+use node_approver_types::name::NodeName;
+
 use crate::reason::{Code, codes};
 
 codes! {
@@ -97,7 +98,6 @@ impl FindingCode {
     }
 
     /// Whether something has gone wrong already, however severe.
-    #[doc(hidden)]
     pub fn is_failure(self) -> bool {
         use FindingCode::*;
         self.severity() == Severity::Error
@@ -112,7 +112,6 @@ impl FindingCode {
 
     /// Its place in a report, where causes stand before their effects. A new code keeps the others'
     /// numbers by coming last in the enum, so it names the one that it follows.
-    #[doc(hidden)]
     pub fn order(self) -> (Self, Self) {
         let follows = match self {
             Self::ConfigInvalid => Self::ApproverStalled,

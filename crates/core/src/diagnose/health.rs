@@ -1,17 +1,16 @@
 //! What ails one Node: the one account that `doctor`, `explain`, `nodes`, `wait` and `recover` give.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{BACKDATING, Lifetime};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{escaped, quoted, time};
 
 use super::kubelet::{ASK_ANEW, CORRECT_CLOCKS, SignedBy, Views, dialled};
 use super::{Finding, FindingCode, Pending, Probe};
-use crate::certificate::BACKDATING;
 use crate::engine::Engine;
 use crate::model::{Kind, Node};
-use crate::name::NodeName;
 use crate::reason::Reason;
-use crate::record::Lifetime;
 use crate::request::Request;
-use crate::text::{escaped, quoted, time};
 
 /// A kubelet has put a new certificate to use within this time.
 const INSTALLATION_TIME: SignedDuration = SignedDuration::from_secs(60);

@@ -3,13 +3,13 @@
 //! This asks less than history does, which also wants the subject that the signer gives a node.
 
 use jiff::Timestamp;
+use node_approver_types::certificate::Certificate;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{escaped, list, time};
 
 use super::{Finding, FindingCode, Probe};
-use crate::certificate::Certificate;
 use crate::facts::Facts;
 use crate::model::Node;
-use crate::name::{Name, NodeName};
-use crate::text::{escaped, list, time};
 
 pub(super) const ASK_ANEW: &str = "delete /var/lib/kubelet/pki/kubelet-server-current.pem on the \
                                    node and restart its kubelet";
@@ -68,7 +68,6 @@ pub enum Proxy {
 }
 
 impl Probe {
-    #[doc(hidden)]
     pub fn views(&self) -> Views {
         let (handshake, proxy) = (Handshake::NotMade(String::new()), Proxy::NotApplicable);
         match self.clone() {

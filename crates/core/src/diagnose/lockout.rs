@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::Timestamp;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{duration, escaped, list, time};
 
 use super::{Examiner, Pending};
 use crate::engine::Engine;
 use crate::model::{HostState, Kind, Lookup, Node};
-use crate::name::NodeName;
 use crate::reason::Barred;
 use crate::record::Record;
-use crate::text::{duration, escaped, list, time};
 use crate::trust::Liveness;
 
 const NAMES_SHOWN: usize = 8;
@@ -23,7 +23,6 @@ pub enum Need {
     /// It is heartbeating, so no bootstrap request is approved for it.
     ServingCertificate,
     /// It is silent, and a request has a proof. No other in its name needs a person's word, or gets it.
-    #[doc(hidden)]
     ProvenCertificate,
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::duration;
+
 use super::suspicions::replaced;
 use super::{Examiner, Finding, FindingCode};
 use crate::model::{Host, HostApi, HostState};
-use crate::name::{Name, NodeName};
-use crate::text::duration;
 
 type ByProviderId<'a> = HashMap<&'a str, &'a NodeName>;
 
@@ -75,7 +76,7 @@ fn finding(examiner: Examiner, host: &Host, provided: &ByProviderId) -> Option<F
         return Some(Finding::new(FindingCode::MachineNotLinked, message, remedy).about(&node));
     }
     let age = now.duration_since(host.created?);
-    (age > engine.settings().policy.client.join_window).then(|| {
+    (age > engine.config().client.join_window).then(|| {
         let message =
             format!("{host} has no Node after {}, and its join window is over", duration(age));
         let remedy = "Look at the instance's console, and if no node runs there, delete the Machine. If it asks late, \

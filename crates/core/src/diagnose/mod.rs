@@ -23,30 +23,22 @@ mod unattended;
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{Certificate, Lifetime};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::escaped;
 
-#[doc(hidden)]
+use crate::engine::Engine;
+use crate::model::Kind;
 pub use breadth::too_wide;
 pub use finding::{Finding, FindingCode, Severity, Unchecked};
-#[doc(hidden)]
 pub use health::{Examiner, Health};
-#[doc(hidden)]
 pub use kubelet::{Handshake, Presented, Proxy, SignedBy, Views, dialled};
 pub use lockout::{Lockout, Need};
 pub use pending::{Judged, Pending};
 pub use progress::Stage;
-#[doc(hidden)]
 pub use remedies::Said;
-#[doc(hidden)]
 pub use silence::STATUS_INTERVAL;
-#[doc(hidden)]
 pub use survey::Survey;
-
-use crate::certificate::Certificate;
-use crate::engine::Engine;
-use crate::model::Kind;
-use crate::name::NodeName;
-use crate::record::Lifetime;
-use crate::text::escaped;
 
 /// What a look at a kubelet's port showed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,7 +53,6 @@ pub enum Probe {
     /// We had no way to look.
     Unchecked(String),
     /// All that was seen, yet to be judged.
-    #[doc(hidden)]
     Views(Box<Views>),
 }
 
@@ -87,14 +78,12 @@ pub struct Observations {
 }
 
 impl Observations {
-    #[doc(hidden)]
     pub fn probe(&self, node: &NodeName) -> &Probe {
         self.probes.get(node).unwrap_or(&self.unprobed)
     }
 }
 
 /// Which nodes to diagnose, and what is known beyond the [`Observations`].
-#[doc(hidden)]
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     /// Empty: all.
@@ -148,7 +137,6 @@ impl Diagnosis {
         Self::within(&Scope::default(), engine, seen, now)
     }
 
-    #[doc(hidden)]
     pub fn within(scope: &Scope, engine: &Engine, seen: &Observations, now: Timestamp) -> Self {
         let mut diagnosis = Self::default();
         let pending = Pending::of(engine);
@@ -161,7 +149,7 @@ impl Diagnosis {
         diagnosis.findings.extend(others.filter(|it| it.node.is_some() || scope.nodes.is_empty()));
         nodes::check(examiner, scope, seen, &mut diagnosis);
         diagnosis.findings.extend(unattended::findings(engine, now));
-        diagnosis.findings.extend(too_wide(&engine.settings().policy, engine.facts().hosts(), now));
+        diagnosis.findings.extend(too_wide(engine.config(), engine.facts().hosts(), now));
         diagnosis.findings.extend(quarantines::findings(engine.facts()));
         diagnosis.unchecked.extend(unread_sources(engine));
         diagnosis.findings.retain(|it| it.node.as_ref().is_none_or(|node| scope.covers(node)));

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{count, duration, time};
 
 use super::{Diagnosis, Examiner, Expiry, Finding, FindingCode, Observations, Probe, Scope, Stage};
 use crate::model::{Kind, Node};
-use crate::name::NodeName;
 use crate::reason::Reason;
-use crate::record::Lifetime;
-use crate::text::{count, duration, time};
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;

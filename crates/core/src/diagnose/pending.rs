@@ -6,14 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{BACKDATING, Lifetime, NODE_USER_PREFIX};
+use node_approver_types::name::NodeName;
 
-use crate::certificate::{BACKDATING, NODE_USER_PREFIX};
 use crate::engine::{Engine, SignerState};
 use crate::model::{Host, Kind};
-use crate::name::NodeName;
 use crate::proof::ProofKind;
 use crate::reason::Reason;
-use crate::record::Lifetime;
 use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};
 
@@ -123,7 +122,6 @@ impl<'a> Pending<'a> {
     }
 
     /// The newest client request that passes on its proof.
-    #[doc(hidden)]
     pub fn proven<'s>(&'s self, node: &'s NodeName) -> Option<(&'s Request, ProofKind)> {
         let mut requests = self.requests(node, Kind::Client).iter();
         requests.find_map(|(request, verdict)| Some((*request, verdict.proof()?)))

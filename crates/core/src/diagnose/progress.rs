@@ -3,14 +3,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::escaped;
 
 use super::pending::{Judged, Pending, supersedes};
 use super::{Examiner, Finding, FindingCode, Probe, Said};
 use crate::engine::Engine;
 use crate::model::{Kind, Lookup, Node};
-use crate::name::NodeName;
 use crate::reason::{Reason, RecoveryObstacle};
-use crate::text::escaped;
 use crate::trust::Liveness;
 use crate::verdict::Outcome;
 
@@ -30,13 +30,10 @@ pub enum Stage {
     NotServing(Probe),
     Serving,
     /// This certificate has just been issued, and the kubelet is yet to act on it.
-    #[doc(hidden)]
     Issued(Kind),
     /// Only the approver can judge the request, and it gives this reason.
-    #[doc(hidden)]
     HeldByApprover(Kind, Said),
     /// Something other than a pending request is in the way.
-    #[doc(hidden)]
     Stuck(Finding),
 }
 
@@ -181,7 +178,6 @@ impl Stage {
     }
 
     /// As [`Self::remedy`], with all that the cluster adds to it.
-    #[doc(hidden)]
     pub fn remedy_for(&self, name: &NodeName, examiner: Examiner) -> String {
         let node = examiner.engine.facts().node(name);
         match (self, node) {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
+use node_approver_types::certificate::BACKDATING;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{escaped, list, shell_word, time};
 
 use super::{Examiner, Judged, dialled};
-use crate::certificate::BACKDATING;
 use crate::model::{Kind, Provides};
-use crate::name::NodeName;
 use crate::reason::{Code, Reason, RecoveryObstacle, last_asked, open_window};
-use crate::text::{escaped, list, shell_word, time};
 use crate::verdict::{Outcome, Verdict};
 
 const REMEDIES_JOINED: usize = 3;
@@ -123,7 +123,7 @@ impl Examiner<'_> {
                 addresses.filter_map(|ip| IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 }).ok());
             BTreeSet::from_iter(networks.map(|it| it.trunc())).into_iter().collect()
         });
-        let mut rules = self.engine.settings().policy.serving.rules.iter();
+        let mut rules = self.engine.config().serving.rules.iter();
         let has_rule = rules.any(|rule| rule.nodes.matches(node) && !rule.ip_ranges.is_empty());
         (!has_rule && (1..=MOST_NETWORKS).contains(&networks.len())).then(|| {
             format!(
@@ -197,7 +197,7 @@ impl Examiner<'_> {
         match verdict.reasons.first() {
             // A command leaves automatic recovery to the approver.
             Some(Reason::NodeLockedOut { obstacle: RecoveryObstacle::NotAutomatic, .. }) => {
-                self.engine.settings().policy.recovery.automatic
+                self.engine.config().recovery.automatic
             }
             Some(Reason::NodeLockedOut {
                 obstacle: RecoveryObstacle::SourceUnknown(_), ..

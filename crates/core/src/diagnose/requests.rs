@@ -1,16 +1,17 @@
 //! Findings about requests: one for each node and kind, however often it has asked.
 
+use node_approver_types::certificate::BACKDATING;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{count, duration, escaped, shell_word, time};
+
 use super::control_plane::APPROVER_TIMEOUT;
 use super::kubelet::Presented;
 use super::pending::{Judged, supersedes};
 use super::{Examiner, Finding, FindingCode, Stage};
-use crate::certificate::BACKDATING;
 use crate::engine::{Fate, Forecast, REPEATS, Rejection, Ruling};
 use crate::model::{HostState, Kind};
-use crate::name::NodeName;
 use crate::reason::Reason;
 use crate::request::Request;
-use crate::text::{count, duration, escaped, shell_word, time};
 use crate::verdict::Outcome;
 
 impl Examiner<'_> {
@@ -115,7 +116,7 @@ impl Examiner<'_> {
     /// Client requests that are kube-controller-manager's to approve.
     fn unapproved(&self, alike: &[Judged]) -> Option<Finding> {
         let renewal = alike.iter().find(|(request, _)| request.is_from_its_node());
-        let client = &self.engine.settings().policy.client;
+        let client = &self.engine.config().client;
         let join = || alike.iter().find(|(request, _)| request.is_from_a_bootstrapper(client));
         let (request, _) = renewal.or_else(join)?;
         let (name, facts) = (request.node.as_ref()?, self.engine.facts());

@@ -1,13 +1,13 @@
 //! Whether a Node is heard from, and if not, what else there is to go by.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{duration, escaped, time};
 
 use super::{Examiner, Finding, FindingCode};
 use crate::engine::SIGNER_TIMEOUT;
 use crate::model::{Host, HostState, Kind, Lookup, Node};
-use crate::name::NodeName;
 use crate::reason::Reason;
-use crate::text::{duration, escaped, time};
 use crate::trust::Liveness;
 
 /// A kubelet writes its Node at least this often, whatever its Lease says.

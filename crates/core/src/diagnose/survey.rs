@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::list;
 
 use super::{Examiner, Finding, FindingCode, Lockout, Pending, Probe};
 use crate::engine::Engine;
 use crate::model::{Kind, Node};
-use crate::name::{Name, NodeName};
 use crate::reason::{Objection, Reason};
-use crate::text::list;
 use crate::verdict::Outcome;
 
 #[derive(Debug, Clone, Default)]

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use node_approver_types::name::{Name, NodeName};
+
 use super::control_plane::APPROVER_TIMEOUT;
 use super::machines::lacks_link;
 use super::{Examiner, Judged};
 use crate::facts::IndexKey;
 use crate::model::{Host, Kind};
-use crate::name::{Name, NodeName};
 use crate::reason::{Reason, last_asked, open_window};
 
 impl Examiner<'_> {

@@ -11,13 +11,13 @@ use crate::reason::{ProofError, Reason};
 pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
     let outlooks = engine.facts().nodes().map(|node| (node, engine.recovery_proof(node, now)));
     let outlooks = Vec::from_iter(outlooks);
-    let config = engine.configuration();
+    let config = engine.config();
     let is_about_keys = |why: &Stranded| {
         matches!(why, Stranded::Held(Reason::ProofInvalid(_) | Reason::ProofRequired(_)))
     };
-    let is_wanted = config.recover_with_proof
+    let is_wanted = config.recovery.with_proof
         || outlooks.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
-    let is_automatic = config.settings.policy.recovery.automatic && !config.require_proof;
+    let is_automatic = config.recovery.automatic && !config.client.require_proof;
     let stranded = outlooks.into_iter().filter_map(|(node, outlook)| {
         let (why, remedy) = match outlook.err().filter(|_| is_wanted)? {
             Stranded::NoProof if is_automatic => return None,

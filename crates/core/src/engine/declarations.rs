@@ -8,7 +8,6 @@ use crate::trust::declaration::{self, Declaration};
 
 impl Engine {
     /// To be written before the request's approval: of two that race for a window, one write fails.
-    #[doc(hidden)]
     pub fn shut_by(&self, pending: &PendingCsr, now: Timestamp) -> Vec<Declaration> {
         let is_client = pending.request.kind == Kind::Client;
         let joining = (pending.request.node.iter())
@@ -18,7 +17,6 @@ impl Engine {
     }
 
     /// Those whose status is out of date, as they should be.
-    #[doc(hidden)]
     pub fn outdated_declarations(&self, now: Timestamp) -> Vec<Declaration> {
         let outdated = self.facts.hosts.declarations().filter_map(|(host, stored)| {
             let node = declaration::node_bearing(&mut self.evidence(now), host);

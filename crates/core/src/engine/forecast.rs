@@ -1,9 +1,9 @@
 //! A node's next serving request names its Node's addresses, so it can be decided today.
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 
 use super::Engine;
-use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 use crate::model::{Kind, Lookup, Node, Provides};
 use crate::reason::{Objection, Reason};
 use crate::request::{MAX_NAMES, Request, ShapeError};
@@ -29,7 +29,6 @@ impl Forecast {
 
 impl Engine {
     /// `None` if the Node lists no address, for then its kubelet does not ask.
-    #[doc(hidden)]
     pub fn forecast(&self, node: &Node, now: Timestamp) -> Option<Forecast> {
         node.addresses.first()?;
         let mut names = node.addresses.clone();
@@ -71,9 +70,8 @@ impl Engine {
                 .iter()
                 .any(|(source, state)| source.provides() == wanted && !state.listed)
         };
-        let has_others = || {
-            self.facts.hosts().next().is_some() || !self.settings().policy.serving.rules.is_empty()
-        };
+        let has_others =
+            || self.facts.hosts().next().is_some() || !self.config().serving.rules.is_empty();
         let is_command = self.rejections.is_some();
         is_command && (lacks(Provides::Hosts) || (lacks(Provides::Records) && !has_others()))
     }

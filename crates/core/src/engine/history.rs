@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::name::NodeName;
 
 use super::Engine;
-use crate::client_keys::MOST_KEYS;
 use crate::facts::{Facts, Touched};
 use crate::model::{Kind, Provides, Source};
-use crate::name::NodeName;
-use crate::record::Lifetime;
+use crate::record::MOST_KEYS;
 use crate::trust::{Issued, REGISTRATION_TIME};
 
 /// Bounds the memory that issued requests for unknown nodes can take.

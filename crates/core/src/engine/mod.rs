@@ -14,24 +14,23 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{Name, NodeName};
 
+use crate::approval::Approval;
+use crate::config::Config;
+pub use crate::facts::backlog::{Backlog, Unissued};
+use crate::facts::{Answers, Facts, IndexKey, Touched, Unsaved};
+use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
+use crate::proof::{Challenge, ProofKind, Stranded};
+use crate::reason::Reason;
+use crate::request::Request;
+use crate::trust::{self, Evidence, Issued, Operator};
+use crate::verdict::{Outcome, Verdict};
 pub use forecast::Forecast;
 pub use pending::{CsrId, PendingCsr};
 pub use rejections::{Fate, Rejection, Ruling};
 pub(crate) use repeats::REPEATS;
 pub use signer::SignerState;
-
-use crate::approval::Approval;
-pub use crate::facts::backlog::{Backlog, Unissued};
-use crate::facts::{Answers, Facts, IndexKey, Touched, Unsaved};
-use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
-use crate::name::{Name, NodeName};
-use crate::proof::{Challenge, ProofKind, Stranded};
-use crate::reason::Reason;
-use crate::request::Request;
-use crate::settings::{Configuration, Settings};
-use crate::trust::{self, Evidence, Issued, Operator};
-use crate::verdict::{Outcome, Verdict};
 
 /// A working signer issues within this time.
 pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -50,7 +49,7 @@ pub struct Decision {
 
 #[derive(Debug, Clone)]
 pub struct Engine {
-    config: Configuration,
+    config: Config,
     operator: Operator,
     facts: Facts,
     pending: pending::Pending,
@@ -69,8 +68,7 @@ pub struct Engine {
 
 impl Engine {
     /// `started` is when the approver started, which automatic recovery counts from.
-    #[doc(hidden)]
-    pub fn start(config: Configuration, started: Timestamp) -> Self {
+    pub fn start(config: Config, started: Timestamp) -> Self {
         let mut engine = Self {
             config,
             operator: Operator::default(),
@@ -89,13 +87,11 @@ impl Engine {
         engine
     }
 
-    #[doc(hidden)]
-    pub fn reconfigure(&mut self, config: Configuration) {
+    pub fn reconfigure(&mut self, config: Config) {
         self.config = config;
         self.declare_hosts();
     }
 
-    #[doc(hidden)]
     pub fn set_operator(&mut self, operator: Operator) {
         self.operator = operator;
         self.declare_hosts();
@@ -103,12 +99,12 @@ impl Engine {
 
     fn declare_hosts(&mut self) {
         let mut touched = Touched { everything: true, ..Touched::default() };
-        let settings = &self.config.settings;
-        let mut declared = vec![(Source::Declared, &settings.hosts)];
+
+        let mut declared = vec![(Source::Declared, &self.config.hosts)];
         if !self.operator.hosts.is_empty() {
             declared.push((Source::Operator, &self.operator.hosts));
         }
-        let unseen = self.config.unseen.iter().cloned().map(Source::Inventory);
+        let unseen = self.config.unreachable_machines.iter().cloned().map(Source::Inventory);
         let own = declared.iter().map(|(s, _)| s.clone()).chain(unseen.clone());
         let sources: Vec<_> = self.config.sources().chain(own).collect();
         self.facts.keep_sources(&sources, &mut touched);
@@ -118,8 +114,7 @@ impl Engine {
         for (source, hosts) in declared {
             self.facts.apply(Update::Listing(source.clone()), &mut touched);
             for host in hosts {
-                let enrolment = self.config.enrolments.get(&host.name).cloned();
-                let object = Object::of_host(host.clone(), enrolment);
+                let object = Object::Host(host.clone());
                 let put = Update::Put(source.clone(), host.name.clone(), object);
                 self.facts.apply(put, &mut touched);
             }
@@ -208,7 +203,6 @@ impl Engine {
 
     /// Decides the request afresh, just before its approval is written. If that may be written,
     /// its names are claimed, so that no other request can win them meanwhile.
-    #[doc(hidden)]
     pub fn approve(&mut self, id: CsrId, now: Timestamp) -> (Decision, Option<Approval>) {
         let decision = self.decide(id, now);
         let authorized = self.pending.get(id).and_then(|pending| {
@@ -225,27 +219,23 @@ impl Engine {
     }
 
     /// The proof that the node's agent could come back with, were its certificate to expire.
-    #[doc(hidden)]
     pub fn recovery_proof(&self, node: &Node, now: Timestamp) -> Result<ProofKind, Stranded> {
         trust::proof::outlook(node, &mut self.evidence(now))
     }
 
     /// What to deny the request with, if it is held until its TPM has answered. `secret` must be
     /// fresh from a secure generator.
-    #[doc(hidden)]
     pub fn challenge(&self, id: CsrId, secret: &[u8; 32]) -> Option<Challenge> {
         let pending = self.pending.get(id)?;
         pending.proofs.challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, secret)
     }
 
     /// The verdict on the serving request that the node would send for these names.
-    #[doc(hidden)]
     pub fn foresee(&self, node: &NodeName, names: &[Name], now: Timestamp) -> Verdict {
         trust::foresee(node, names, &mut self.evidence(now))
     }
 
     /// Why we would not approve the request. `None` also if it is too early to tell.
-    #[doc(hidden)]
     pub fn objection(&self, pending: &PendingCsr, now: Timestamp) -> Option<Reason> {
         // Today's facts may already show the Node that its approval has let in.
         if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
@@ -261,7 +251,6 @@ impl Engine {
     }
 
     /// Whether a verdict depends on its answer.
-    #[doc(hidden)]
     pub fn awaits(&self, lookup: &Lookup) -> bool {
         self.pending.is_read(Answers::index_key(lookup))
     }
@@ -275,36 +264,27 @@ impl Engine {
         self.waiting.prune(&self.facts, now);
     }
 
-    pub fn settings(&self) -> &Arc<Settings> {
-        &self.config.settings
-    }
-
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
 
-    #[doc(hidden)]
-    pub fn configuration(&self) -> &Configuration {
+    pub fn config(&self) -> &Config {
         &self.config
     }
 
-    #[doc(hidden)]
     pub fn operator(&self) -> &Operator {
         &self.operator
     }
 
-    #[doc(hidden)]
     pub fn pending(&self, id: CsrId) -> Option<&PendingCsr> {
         self.pending.get(id)
     }
 
-    #[doc(hidden)]
     pub fn pending_named(&self, name: &str) -> Option<&PendingCsr> {
         self.pending.named(name)
     }
 
     /// In the order of their arrival.
-    #[doc(hidden)]
     pub fn all_pending(&self) -> impl ExactSizeIterator<Item = &PendingCsr> {
         self.pending.iter()
     }

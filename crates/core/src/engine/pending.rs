@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
+use node_approver_types::key::KeyId;
 
 use crate::facts::{Index, IndexKey, Touched};
-use crate::key::KeyId;
 use crate::model::{Csr, Key, Kind};
 use crate::request::Request;
 use crate::trust::proof::Proofs;
@@ -35,7 +35,6 @@ pub struct PendingCsr {
     /// `None` until it is first decided.
     pub verdict: Option<Verdict>,
     /// The key to be certified. `None` if the request is malformed.
-    #[doc(hidden)]
     pub key: Option<KeyId>,
     pub(super) proofs: Proofs,
     keys: Box<[IndexKey]>,

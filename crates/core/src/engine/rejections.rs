@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::NODE_USER_PREFIX;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::clipped;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::certificate::NODE_USER_PREFIX;
 use crate::model::{Csr, CsrState, Kind};
-use crate::name::NodeName;
 use crate::request::{Request, kind_of};
-use crate::text::clipped;
 
 /// Client requests can name any number of nodes.
 const MAX_NODES: usize = 20_000;
@@ -58,25 +58,21 @@ pub(super) type Rejections = BTreeMap<(Option<NodeName>, Kind), Rejection>;
 
 impl Engine {
     /// For commands. The controller has no use for them.
-    #[doc(hidden)]
     pub fn keep_rejections(&mut self) {
         self.rejections.get_or_insert_default();
         self.issues.get_or_insert_default();
     }
 
-    #[doc(hidden)]
     pub fn rejection(&self, node: Option<&NodeName>, kind: Kind) -> Option<&Rejection> {
         self.rejections.as_ref()?.get(&(node.cloned(), kind))
     }
 
     /// The nodes that have one, some more than once.
-    #[doc(hidden)]
     pub fn rejected(&self) -> impl Iterator<Item = (Option<&NodeName>, Kind)> {
         self.rejections.iter().flat_map(BTreeMap::keys).map(|(node, kind)| (node.as_ref(), *kind))
     }
 
     /// Takes a denied or failed request, or a pending one that has been redacted.
-    #[doc(hidden)]
     pub fn note_rejection(&mut self, csr: &Csr) {
         let (Some(rejections), Some(kind)) = (&mut self.rejections, kind_of(csr)) else { return };
         let asker: Option<NodeName> =

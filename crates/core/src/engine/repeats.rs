@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{BACKDATING, Certificate, Lifetime};
+use node_approver_types::name::{Name, NodeName};
 
 use super::Engine;
-use crate::certificate::{BACKDATING, Certificate};
 use crate::model::Kind;
-use crate::name::{Name, NodeName};
-use crate::record::Lifetime;
 
 /// A kubelet that starts may ask twice. One that cannot keep a certificate gets here in 14 s.
 pub(crate) const REPEATS: usize = 4;

@@ -1,13 +1,13 @@
 //! What each state of a request means for the facts.
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{Certificate, certificate_blocks};
+use node_approver_types::name::{Name, NodeName};
 
 use super::{Engine, Unissued};
 use crate::approval::Grounds;
-use crate::certificate::{Certificate, certificate_blocks};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
 use crate::model::{Csr, CsrState, Key};
-use crate::name::{Name, NodeName};
 use crate::request::{Request, kind_of};
 use crate::trust::Issued;
 

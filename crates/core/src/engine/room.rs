@@ -26,7 +26,6 @@ pub(super) struct Recalls {
 
 impl Engine {
     /// Sets requests aside if they take more than their room, and returns how many.
-    #[doc(hidden)]
     pub fn make_room(&mut self) -> usize {
         let room = BASE_BYTES + BYTES_PER_NODE * self.facts.nodes().len();
         if self.pending.bytes <= room {
@@ -44,18 +43,15 @@ impl Engine {
         before - self.pending.iter().len()
     }
 
-    #[doc(hidden)]
     pub fn wants_recall(&self) -> bool {
         self.recalls.ended < self.recalls.wanted
     }
 
-    #[doc(hidden)]
     pub fn begin_recall(&mut self) {
         self.recalls.begun += 1;
     }
 
     /// Takes one request of a list that runs beside the watch, and so may be behind it.
-    #[doc(hidden)]
     pub fn recall(&mut self, csr: Csr, now: Timestamp) {
         if csr.state != CsrState::Pending {
             return;
@@ -71,7 +67,6 @@ impl Engine {
         }
     }
 
-    #[doc(hidden)]
     pub fn end_recall(&mut self) {
         self.recalls.ended = self.recalls.begun;
         let is_gone = |it: &&PendingCsr| it.recalled_by.is_some_and(|by| by < self.recalls.ended);

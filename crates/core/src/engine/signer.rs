@@ -1,9 +1,7 @@
 //! Tells from the certificates it issues which CA the signer uses.
 
 use jiff::Timestamp;
-
-use crate::certificate::{BACKDATING, CaBundle, Certificate, Issuer};
-use crate::record::Lifetime;
+use node_approver_types::certificate::{BACKDATING, CaBundle, Certificate, Issuer, Lifetime};
 
 /// The CA that the signer is believed to use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

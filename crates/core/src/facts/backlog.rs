@@ -1,9 +1,9 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use node_approver_types::name::NodeName;
 
 use crate::model::{Key, Kind};
-use crate::name::NodeName;
 
 /// A dead signer leaves requests behind without end, so only this many are kept one by one.
 const MAX_TRACKED: usize = 10_000;

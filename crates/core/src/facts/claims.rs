@@ -3,11 +3,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{Name, NodeName};
 
 use super::backlog::Backlog;
 use super::index::{IndexKey, Touched};
 use crate::model::Key;
-use crate::name::{Name, NodeName};
 use crate::request::MAX_NAMES;
 
 /// Long enough for the write, the signer and the watch; then the record takes over.

@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use node_approver_types::certificate::CaBundle;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
 
-use crate::certificate::CaBundle;
-use crate::key::KeyId;
 use crate::model::{Key, Object, Source};
-use crate::name::Name;
 
 /// The handful of objects that concern every request: service ranges, the API server's names and
 /// the CAs.

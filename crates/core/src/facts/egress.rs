@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use node_approver_types::name::NodeName;
+
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{EgressAssignment, Key, Source};
-use crate::name::NodeName;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Egress {

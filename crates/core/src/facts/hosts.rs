@@ -2,22 +2,19 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use node_approver_types::name::Name;
+
 use super::Moment;
 use super::index::{Index, IndexKey, Touched};
 use crate::declaration::Declaration;
 use crate::model::{Host, Key, Source};
-use crate::name::Name;
-use crate::proof::Enrolment;
-
-type Parts = (Arc<Host>, Option<Arc<Enrolment>>, Option<Arc<Declaration>>);
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
 #[derive(Debug, Clone)]
 pub(crate) struct HostEntry {
     pub source: Source,
     pub host: Arc<Host>,
-    pub enrolment: Option<Arc<Enrolment>>,
-    pub declaration: Option<Arc<Declaration>>,
+
     /// When the link was first seen. The links of one list tie.
     pub link_order: Moment,
 }
@@ -34,7 +31,7 @@ impl HostEntry {
         (host.addresses.iter().map(IndexKey::of))
             .chain(stems.chain([&*host.name]).map(IndexKey::of_text))
             .chain(host.link.iter().map(IndexKey::of_node))
-            .chain(self.enrolment.iter().flat_map(|enrolment| {
+            .chain(host.enrolment.iter().flat_map(|enrolment| {
                 let keys = enrolment.keys().iter().map(|key| IndexKey::of_key(key.id));
                 keys.chain(enrolment.requester.as_deref().map(IndexKey::of_text))
             }))
@@ -82,7 +79,7 @@ impl Hosts {
 
     pub fn declarations(&self) -> impl Iterator<Item = (&Host, &Declaration)> {
         let entries = self.by_source.get(&Source::DeclaredHosts).into_iter().flat_map(all);
-        entries.filter_map(|entry| Some((&*entry.host, entry.declaration.as_deref()?)))
+        entries.filter_map(|entry| Some((&*entry.host, entry.host.declaration.as_deref()?)))
     }
 
     pub fn keys(&self, source: &Source) -> Vec<Key> {
@@ -99,16 +96,14 @@ impl Hosts {
         &mut self,
         source: &Source,
         key: &Key,
-        new: Option<Parts>,
+        new: Option<Arc<Host>>,
         moment: Moment,
         touched: &mut Touched,
     ) {
         let (start, key) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
         let entries = self.by_source.entry(source.clone()).or_default();
         let entries = entries.entry(start.into()).or_default();
-        if entries.get(key).map(|it| (&it.host, &it.enrolment, &it.declaration))
-            == new.as_ref().map(|it| (&it.0, &it.1, &it.2))
-        {
+        if entries.get(key).map(|entry| &entry.host) == new.as_ref() {
             return;
         }
         let old = entries.remove(key);
@@ -118,20 +113,14 @@ impl Hosts {
                 touched.keys.push(under);
             }
         }
-        let Some((host, enrolment, declaration)) = new else { return };
+        let Some(host) = new else { return };
         let link_order = match old {
             Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
                 old.link_order
             }
             _ => moment,
         };
-        let entry = Arc::new(HostEntry {
-            source: source.clone(),
-            host,
-            enrolment,
-            declaration,
-            link_order,
-        });
+        let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
         for under in entry.keys() {
             self.mentions.insert(under, entry.clone());
             touched.keys.push(under);

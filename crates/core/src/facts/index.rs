@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::key::KeyId;
-use crate::name::{Name, NodeName};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
 
 /// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
 /// it read. Whoever grants something checks the name itself, so a collision grants nothing.

@@ -20,20 +20,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{CaBundle, Lifetime};
+use node_approver_types::name::{Name, NodeName};
 
+use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
+use crate::quarantine::Quarantine;
+use crate::record::{Record, RecordError};
 pub(crate) use answers::{Answered, Answers};
 pub(crate) use claims::{CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
 pub(crate) use index::{Index, IndexKey, Touched};
 pub use records::Unsaved;
 pub use sources::{Condition, SourceState, Sources};
-
-use crate::certificate::CaBundle;
-use crate::client_keys::ClientKeys;
-use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
-use crate::name::{Name, NodeName};
-use crate::quarantine::Quarantine;
-use crate::record::{Lifetime, Record, RecordError};
 
 /// Counts the updates, to tell which of two links came first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,12 +113,6 @@ impl Facts {
         self.records.of(node)
     }
 
-    /// The rest of the node's record.
-    #[doc(hidden)]
-    pub fn client_keys(&self, node: &Node) -> Option<&ClientKeys> {
-        self.records.keyed(node).map(|(_, keys)| keys)
-    }
-
     /// Of the node's last certificate of this kind, as far as its record is up to date.
     pub fn lifetime(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
         let record = self.record(node)?;
@@ -132,7 +124,6 @@ impl Facts {
     }
 
     /// Also those that were lifted.
-    #[doc(hidden)]
     pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
         self.quarantines.iter()
     }
@@ -264,24 +255,11 @@ impl Facts {
                 self.nodes.set(key, node, moment, touched);
             }
             Provides::Records => {
-                let stored = match object {
-                    Some(Object::Record(stored)) => Some((stored, ClientKeys::default())),
-                    Some(Object::KeyedRecord(stored, keys)) => Some((stored, keys)),
-                    _ => None,
-                };
+                let stored = if let Some(Object::Record(it)) = object { Some(it) } else { None };
                 self.records.set_stored(key, stored, touched);
             }
             Provides::Hosts => {
-                let host = match object {
-                    Some(Object::Host(host)) => Some((host, None, None)),
-                    Some(Object::EnrolledHost(host, enrolment)) => {
-                        Some((host, Some(enrolment), None))
-                    }
-                    Some(Object::DeclaredHost(host, enrolment, it)) => {
-                        Some((host, enrolment, Some(it)))
-                    }
-                    _ => None,
-                };
+                let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
                 self.hosts.set(source, key, host, moment, touched);
             }
             Provides::Quarantines => {

@@ -1,9 +1,10 @@
 use std::collections::HashMap;
 
+use node_approver_types::name::{Name, NodeName};
+
 use super::Moment;
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{Key, Node};
-use crate::name::{Name, NodeName};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {

@@ -1,18 +1,18 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
+use node_approver_types::name::NodeName;
+
 use super::index::{Index, IndexKey, Touched};
-use crate::client_keys::ClientKeys;
 use crate::model::{Key, Kind, Node};
-use crate::name::NodeName;
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
 use crate::trust::Issued;
 
 #[derive(Debug, Clone, Default)]
 struct Entry {
-    stored: Option<(StoredRecord, ClientKeys)>,
+    stored: Option<StoredRecord>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
-    learned: Option<Box<(Record, ClientKeys)>>,
+    learned: Option<Box<Record>>,
     /// The resource version of the CSR that the serving history came from. It orders certificates
     /// issued within one second.
     serving_version: u64,
@@ -21,22 +21,21 @@ struct Entry {
 }
 
 impl Entry {
-    fn stored_record(&self) -> Option<(&Record, &ClientKeys)> {
-        let (stored, keys) = self.stored.as_ref()?;
-        Some((stored.content.as_ref().ok()?, keys))
+    fn stored_record(&self) -> Option<&Record> {
+        self.stored.as_ref()?.content.as_ref().ok()
     }
 
     /// What is known best comes first.
-    fn records(&self) -> impl Iterator<Item = (&Record, &ClientKeys)> {
-        self.learned.iter().map(|it| (&it.0, &it.1)).chain(self.stored_record())
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        self.learned.as_deref().into_iter().chain(self.stored_record())
     }
 
     /// The names in its serving certificates, and its client keys. A node's own name needs no index.
     fn names(&self) -> impl Iterator<Item = (IndexKey, &NodeName)> {
-        let names = self.records().flat_map(|(record, keys)| {
+        let names = self.records().flat_map(|record| {
             let names = record.serving.iter().flat_map(|serving| &serving.names);
             (names.map(|recorded| IndexKey::of(&recorded.name)))
-                .chain(keys.as_slice().iter().map(|recorded| IndexKey::of_key(recorded.key)))
+                .chain(record.client_keys.iter().map(|recorded| IndexKey::of_key(recorded.key)))
                 .map(|name| (name, &record.node))
         });
         names.filter(|(name, node)| *name != IndexKey::of_node(node))
@@ -76,15 +75,11 @@ pub(crate) struct Records {
 impl Records {
     /// The record of this very Node, and not of a predecessor with its name.
     pub fn of(&self, node: &Node) -> Option<&Record> {
-        self.keyed(node).map(|(record, _)| record)
-    }
-
-    pub fn keyed(&self, node: &Node) -> Option<(&Record, &ClientKeys)> {
-        self.entry(&node.name)?.records().find(|(record, _)| record.node_uid == node.uid)
+        self.entry(&node.name)?.records().find(|record| record.node_uid == node.uid)
     }
 
     pub fn error(&self, node: &NodeName) -> Option<&RecordError> {
-        self.entry(node)?.stored.as_ref()?.0.content.as_ref().err()
+        self.entry(node)?.stored.as_ref()?.content.as_ref().err()
     }
 
     pub fn serving_version(&self, node: &NodeName) -> u64 {
@@ -99,46 +94,33 @@ impl Records {
         self.mentions.get(under)
     }
 
-    pub fn set_stored(
-        &mut self,
-        key: &Key,
-        stored: Option<(StoredRecord, ClientKeys)>,
-        touched: &mut Touched,
-    ) {
+    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredRecord>, touched: &mut Touched) {
         if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
             return;
         }
         let mut entry = self.take(key, touched);
         let before = std::mem::replace(&mut entry.stored, stored);
-        let before = before.and_then(|(stored, keys)| Some((stored.content.ok()?, keys)));
-        let node = before.as_ref().map(|it| &it.0).or(entry.stored_record().map(|it| it.0));
+        let before = before.and_then(|stored| stored.content.ok());
+        let node = before.as_ref().or(entry.stored_record());
         let node = node.map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
         // While its request exists a restart would learn it again, so a lost record comes back.
         let is_backed = entry.request.is_some_and(|request| self.requests.contains(&request));
         let lost = before.filter(|_| is_backed && entry.stored_record().is_none());
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
-            let (record, keys) = &mut *learned;
-            if let Some(stored) =
-                entry.stored_record().filter(|it| it.0.node_uid == record.node_uid)
+            if let Some(stored) = entry.stored_record().filter(|it| it.node_uid == learned.node_uid)
             {
-                record.take_newer_parts(stored.0);
-                keys.add(stored.1.as_slice().iter().copied());
+                learned.take_newer_parts(stored);
             }
-            if entry.stored_record() != Some((record, keys)) {
-                self.unsaved.insert(record.node.clone());
+            if entry.stored_record() != Some(&*learned) {
+                self.unsaved.insert(learned.node.clone());
                 entry.learned = Some(learned);
             }
         }
         self.put(key.clone(), entry, touched);
     }
 
-    pub fn learn(
-        &mut self,
-        (record, keys): (Record, ClientKeys),
-        from: &Issued,
-        touched: &mut Touched,
-    ) {
+    pub fn learn(&mut self, record: Record, from: &Issued, touched: &mut Touched) {
         let key = slot_of(&record.node);
         let mut entry = self.take(&key, touched);
         if from.kind == Kind::Serving {
@@ -148,10 +130,10 @@ impl Records {
             }
             self.requests.extend(from.request);
         }
-        if entry.records().next() != Some((&record, &keys)) {
+        if entry.records().next() != Some(&record) {
             touched.keys.push(IndexKey::of_node(&record.node));
             self.unsaved.insert(record.node.clone());
-            entry.learned = Some(Box::new((record, keys)));
+            entry.learned = Some(Box::new(record));
         }
         self.put(key, entry, touched);
     }
@@ -195,10 +177,10 @@ impl Records {
             let node = later.next().or(self.unsaved.first())?.clone();
             self.round = self.unsaved.take(&node);
             let Some(entry) = self.entry(&node) else { continue };
-            if let Some((record, _)) = entry.learned.as_deref()
+            if let Some(record) = entry.learned.as_deref()
                 && !matches!(self.error(&node), Some(RecordError::Newer(_)))
             {
-                let resource_version = entry.stored.as_ref().map(|s| s.0.resource_version.clone());
+                let resource_version = entry.stored.as_ref().map(|s| s.resource_version.clone());
                 return Some(Unsaved { record: record.clone(), resource_version });
             }
         }

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use node_approver_types::name::Name;
+
 use crate::model::{Key, Object};
-use crate::name::Name;
 use crate::record::StoredRecord;
 
 #[derive(Clone, Default)]
@@ -29,15 +30,14 @@ impl Texts {
                 self.share([key, node.name.text_mut(), &mut node.uid]);
                 self.share(node.addresses.iter_mut().filter_map(Name::text_mut));
             }
-            Object::Host(host) | Object::EnrolledHost(host, _) => {
+            Object::Host(host) => {
                 let Some(host) = Arc::get_mut(host) else { return };
                 self.share(host.namespace.iter_mut().chain([&mut host.name]));
                 self.share(host.link.as_mut().map(|link| link.text_mut()));
                 let names = host.addresses.iter_mut().chain(&mut host.node_names);
                 self.share(names.filter_map(Name::text_mut));
             }
-            Object::Record(StoredRecord { content: Ok(record), .. })
-            | Object::KeyedRecord(StoredRecord { content: Ok(record), .. }, _) => {
+            Object::Record(StoredRecord { content: Ok(record), .. }) => {
                 self.share([key, record.node.text_mut(), &mut record.node_uid]);
                 let names = record.serving.iter_mut().flat_map(|serving| &mut serving.names);
                 self.share(names.filter_map(|recorded| recorded.name.text_mut()));

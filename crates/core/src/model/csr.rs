@@ -92,6 +92,5 @@ pub enum CsrState {
     /// Undecided, and deleted but for a finalizer.
     Deleting,
     /// Denied, with a challenge for a TPM to answer in another request.
-    #[doc(hidden)]
     Challenged(Arc<Challenge>),
 }

@@ -2,9 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::escaped;
 
-use crate::name::{Name, NodeName};
-use crate::text::escaped;
+use crate::declaration::Declaration;
+use crate::proof::Enrolment;
 use crate::trust::Role;
 
 /// The annotation on a Machine that extends or reopens its join window.
@@ -22,7 +24,6 @@ macro_rules! host_apis {
 
         impl HostApi {
             /// Those that are Kubernetes APIs.
-            #[doc(hidden)]
             pub const APIS: &[Self] = &[$(Self::$variant),*];
 
             fn row(self) -> (&'static str, &'static str, &'static str, Role) {
@@ -87,6 +88,10 @@ pub struct Host {
     pub provider_id: Option<Box<str>>,
     pub state: HostState,
     pub join_until: JoinUntil,
+    /// The keys and the requester that it must prove itself with, if it has any.
+    pub enrolment: Option<Box<Enrolment>>,
+    /// Only a DeclaredHost has one.
+    pub declaration: Option<Box<Declaration>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,6 +131,8 @@ impl Host {
             provider_id: None,
             state: HostState::Live,
             join_until: join_until.map_or(JoinUntil::Unset, JoinUntil::At),
+            enrolment: None,
+            declaration: None,
         }
     }
 }

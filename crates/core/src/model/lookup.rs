@@ -2,9 +2,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-
-use crate::certificate::Certificate;
-use crate::name::{DnsName, NodeName};
+use node_approver_types::certificate::Certificate;
+use node_approver_types::name::{DnsName, NodeName};
 
 /// Something a verdict wants to know that cannot be watched.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

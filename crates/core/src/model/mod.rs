@@ -11,7 +11,6 @@ pub use csr::{APPROVAL_REASON, Csr, CsrState, Kind, REASON_ANNOTATION};
 pub use host::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 pub use lookup::{Answer, Heartbeat, Lookup};
 pub use node::{EgressAssignment, Node};
-#[doc(hidden)]
 pub use source::Provides;
 pub use source::Source;
 pub use update::{Key, Object, Update};

@@ -2,8 +2,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
-use crate::name::{Name, NodeName};
+use node_approver_types::name::{Name, NodeName};
 
 /// A Node. The node itself writes everything but `name`, `uid` and `created`.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,10 +4,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::settings::Inventory;
+use crate::config::Inventory;
 
 /// The kind of fact that a source has.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provides {
     Requests,
@@ -37,19 +36,15 @@ macro_rules! sources {
             Declared,
             $($(#[$doc])* $variant,)*
             /// The hosts that a person has named to a command.
-            #[doc(hidden)]
             Operator,
             /// The KubeadmConfigs of an inventory with `bindTokens`.
-            #[doc(hidden)]
             Tokens(Arc<Inventory>),
             /// The CAs that the API server takes client certificates from, under `recovery.withProof`.
-            #[doc(hidden)]
             ClientCa,
         }
 
         impl Source {
             /// Every source that does not depend on the configuration.
-            #[doc(hidden)]
             pub const ALWAYS: &[Self] =
                 &[Self::Requests, Self::Nodes, Self::Records, $(Self::$variant),*];
 
@@ -81,10 +76,8 @@ sources! {
     /// The certificates that the API servers present.
     ApiServer: "api-server-certificate" => ApiServerNames,
     KubeletCa: "kubelet-ca" => KubeletCa,
-    #[doc(hidden)]
     Quarantines: "quarantines" => Quarantines,
     /// The DeclaredHosts in the approver's namespace.
-    #[doc(hidden)]
     DeclaredHosts: "declaredhosts" => Hosts,
 }
 
@@ -92,7 +85,6 @@ impl Source {
     /// Nothing may be decided without these, so they are never skipped.
     pub const ESSENTIAL: [Self; 2] = [Self::Requests, Self::Nodes];
 
-    #[doc(hidden)]
     pub fn provides(&self) -> Provides {
         self.row().1
     }

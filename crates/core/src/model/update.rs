@@ -1,14 +1,12 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use node_approver_types::certificate::CaBundle;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
 
 use super::{Csr, EgressAssignment, Host, Node, Source};
-use crate::certificate::CaBundle;
-use crate::client_keys::ClientKeys;
-use crate::declaration::Declaration;
-use crate::key::KeyId;
-use crate::name::Name;
-use crate::proof::{BoundToken, Enrolment};
+use crate::proof::BoundToken;
 use crate::quarantine::Quarantine;
 use crate::record::StoredRecord;
 
@@ -27,42 +25,17 @@ pub enum Object {
     ServiceRanges(Vec<IpNet>),
     ApiServerNames(Vec<Name>),
     KubeletCa(Arc<CaBundle>),
-    #[doc(hidden)]
     Quarantine(Arc<Quarantine>),
-    #[doc(hidden)]
-    DeclaredHost(Arc<Host>, Option<Arc<Enrolment>>, Arc<Declaration>),
-    /// A host that has keys or a requester.
-    #[doc(hidden)]
-    EnrolledHost(Arc<Host>, Arc<Enrolment>),
-    /// A record that has client keys.
-    #[doc(hidden)]
-    KeyedRecord(StoredRecord, ClientKeys),
-    #[doc(hidden)]
+
     Token(Arc<BoundToken>),
     /// The keys of the CAs that we trust for the API server.
-    #[doc(hidden)]
     ApiServerCa(Vec<KeyId>),
-    #[doc(hidden)]
     ClientCa(Arc<CaBundle>),
 }
 
-impl Object {
-    #[doc(hidden)]
-    pub fn of_host(host: Arc<Host>, enrolment: Option<Arc<Enrolment>>) -> Self {
-        match enrolment {
-            Some(enrolment) => Self::EnrolledHost(host, enrolment),
-            None => Self::Host(host),
-        }
-    }
-
-    /// As [`StoredRecord::read`], and with the record's client keys.
-    #[doc(hidden)]
-    pub fn of_record(object_name: &str, resource_version: &str, data: Option<&str>) -> Self {
-        let stored = StoredRecord::read(object_name, resource_version, data);
-        match data.map(ClientKeys::decode).filter(|keys| !keys.as_slice().is_empty()) {
-            Some(keys) if stored.content.is_ok() => Self::KeyedRecord(stored, keys),
-            _ => Self::Record(stored),
-        }
+impl From<Host> for Object {
+    fn from(host: Host) -> Self {
+        Self::Host(Arc::new(host))
     }
 }
 

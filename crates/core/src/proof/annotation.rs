@@ -5,13 +5,13 @@ use std::ops::Deref;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
+use node_approver_types::key::KeyId;
+use node_approver_types::text::clipped;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::key::KeyId;
 use crate::model::Csr;
 use crate::reason::ProofError;
-use crate::text::clipped;
 
 pub const PROOF_ANNOTATION: &str = "node-approver/proof";
 const MAX_ANNOTATION_BYTES: usize = 16 * 1024;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{HostKey, HostKeyError};
-use crate::settings::Inventory;
+use crate::config::Inventory;
 
 /// On a Machine: its public keys, one on a line.
 pub const KEYS_ANNOTATION: &str = "node-approver/keys";
@@ -19,13 +19,13 @@ pub struct Enrolment {
 
 impl Enrolment {
     /// `None` if nothing is enrolled.
-    pub fn new(keys: Vec<HostKey>, requester: Option<Box<str>>) -> Option<Arc<Self>> {
+    pub fn new(keys: Vec<HostKey>, requester: Option<Box<str>>) -> Option<Box<Self>> {
         (!keys.is_empty() || requester.is_some())
-            .then(|| Arc::new(Self { keys: Ok(keys), requester }))
+            .then(|| Box::new(Self { keys: Ok(keys), requester }))
     }
 
     /// From text that nothing has checked, such as annotations. Lines and commas separate keys.
-    pub fn read(keys: Option<&str>, requester: Option<&str>) -> Option<Arc<Self>> {
+    pub fn read(keys: Option<&str>, requester: Option<&str>) -> Option<Box<Self>> {
         let requester = requester.map(|name| name.trim().into());
         let Some(text) = keys else { return Self::new(Vec::new(), requester) };
         let parts =
@@ -35,7 +35,7 @@ impl Enrolment {
         let keys = keys.collect::<Result<Vec<_>, _>>();
         let keys =
             keys.and_then(|it| if it.is_empty() { Err(HostKeyError::Unknown) } else { Ok(it) });
-        Some(Arc::new(Self { keys, requester }))
+        Some(Box::new(Self { keys, requester }))
     }
 
     pub(crate) fn keys(&self) -> &[HostKey] {

@@ -7,12 +7,12 @@ use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use node_approver_types::key::KeyId;
+use node_approver_types::text::quoted;
 use ssh_key::public::{KeyData, RsaPublicKey};
 use ssh_key::{EcdsaCurve, PublicKey};
 
 use super::ProofKind;
-use crate::key::KeyId;
-use crate::text::quoted;
 
 const TPM_PREFIX: &str = "tpm-ek:sha256:";
 

@@ -6,16 +6,16 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::NODE_USER_PREFIX;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{list, shell_word};
 
 use super::remedy::{add_domain, open_window, or_if_stale, own_address};
 use super::{Objection, Owner, Reason};
-use crate::certificate::NODE_USER_PREFIX;
+use crate::config::{Remedies, Requester};
 use crate::engine::Engine;
 use crate::model::{Host, HostApi, JoinUntil, Kind, Source};
-use crate::name::{Name, NodeName};
 use crate::request::Request;
-use crate::settings::Requester;
-use crate::text::{list, shell_word};
 use crate::verdict::Verdict;
 
 /// Past this many, one rule for all the names would not fit an Event.
@@ -53,7 +53,6 @@ impl Need {
 
 impl Engine {
     /// A remedy for each of the verdict's reasons. Reasons that one change ends share theirs.
-    #[doc(hidden)]
     pub fn remedies<'a>(
         &'a self,
         request: &'a Request,
@@ -61,23 +60,23 @@ impl Engine {
     ) -> impl Iterator<Item = (&'a Reason, String)> {
         let needs: Vec<_> = verdict.reasons.iter().filter_map(Need::of).collect();
         let domains = BTreeSet::from_iter(verdict.reasons.iter().filter_map(missing_domain));
-        let config = self.configuration();
+        let config = self.config();
         verdict.reasons.iter().map(move |reason| {
             let usual = || reason.remedy_under(config, request);
             let remedy = match (reason, Need::of(reason)) {
-                (Reason::SourceUnknown(Source::Inventory(it)), _) if config.unseen.contains(it) => {
+                (Reason::SourceUnknown(Source::Inventory(it)), _) if config.unreachable_machines.contains(it) => {
                     "The approver reads it in another cluster, and may decide otherwise. To see what it \
                      sees, pass --config with a kubeconfig for that cluster."
                         .to_owned()
                 }
-                (_, Some((Need::Witness, name))) if config.remedies_in_flags => {
+                (_, Some((Need::Witness, name))) if config.remedies == Remedies::KubeletCsrApprover => {
                     let is_told = reason.code() == super::Code::ApiEndpointName;
                     match self.is_api_endpoint(name) && !is_told {
                         true => format!("{} {API_ENDPOINT_FLAG}", usual()),
                         false => usual(),
                     }
                 }
-                _ if config.remedies_in_flags || needs.len() > MOST_NAMES => usual(),
+                _ if config.remedies == Remedies::KubeletCsrApprover || needs.len() > MOST_NAMES => usual(),
                 (Reason::Name { node, objection, .. }, Some((need, _))) => {
                     self.for_names(request, node, objection, need, &needs)
                 }
@@ -168,17 +167,19 @@ impl Engine {
     /// To follow a step that frees a name: it, and the verdict's others, still need a witness.
     pub(crate) fn witness_for_all(&self, node: &NodeName, verdict: &Verdict) -> Option<String> {
         let names = Vec::from_iter(verdict.reasons.iter().filter_map(Reason::name));
-        (names.len() <= MOST_NAMES && !self.configuration().remedies_in_flags).then(|| {
-            format!(
-                "; unless its host or a rule has its names, add to serving.rules: `{}`",
-                self.rule(node, &names)
-            )
-        })
+        (names.len() <= MOST_NAMES && self.config().remedies == Remedies::Configuration).then(
+            || {
+                format!(
+                    "; unless its host or a rule has its names, add to serving.rules: `{}`",
+                    self.rule(node, &names)
+                )
+            },
+        )
     }
 
     /// The key replaces the defaults, so it must repeat those in force.
     fn for_requester(&self, username: &str) -> Option<String> {
-        let known = self.settings().policy.client.requesters.iter().map(|it| match it {
+        let known = self.config().client.requesters.iter().map(|it| match it {
             Requester::User(name) => ("user", name.as_str()),
             Requester::Group(name) => ("group", name.as_str()),
         });
@@ -220,7 +221,7 @@ impl Engine {
     }
 
     pub(crate) fn is_open(&self, host: &Host, request: &Request) -> bool {
-        let (policy, asked) = (&self.settings().policy.client, last_asked(request));
+        let (policy, asked) = (&self.config().client, last_asked(request));
         let window = -policy.clock_skew..=policy.join_window;
         let created = host.created.filter(|_| host.link.is_none());
         created.is_some_and(|created| window.contains(&asked.duration_since(created)))

@@ -1,11 +1,11 @@
 //! Remedies for an operator who has only kubelet-csr-approver's flags to change.
 
 use ipnet::IpNet;
+use node_approver_types::name::{Name, NodeName};
 
 use super::{Objection, Owner, Reason};
-use crate::name::{Name, NodeName};
+use crate::config::{Config, Remedies, Rule};
 use crate::request::Request;
-use crate::settings::{Configuration, Rule};
 
 /// The most that `--max-expiration-sec` takes: 367 days.
 pub const MAX_EXPIRATION_SECONDS: i32 = 367 * 24 * 3600;
@@ -14,11 +14,10 @@ const NEEDS_A_FILE: &str =
 
 impl Reason {
     /// As [`Self::remedy`], in the terms that the approver is configured in.
-    #[doc(hidden)]
-    pub fn remedy_under(&self, config: &Configuration, request: &Request) -> String {
+    pub fn remedy_under(&self, config: &Config, request: &Request) -> String {
         // The flags come to one rule. Its copy for `--api-endpoint-nodes` allows the same names.
-        let rule = config.settings.policy.serving.rules.first();
-        let in_flags = rule.filter(|_| config.remedies_in_flags);
+        let rule = config.serving.rules.first();
+        let in_flags = rule.filter(|_| config.remedies == Remedies::KubeletCsrApprover);
         in_flags.and_then(|rule| self.in_flags(rule, request)).unwrap_or_else(|| self.remedy())
     }
 

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use node_approver_types::name::{Name, NodeName};
+
 use super::{Objection, Reason, RuleNumber};
 use crate::facts::IndexKey;
 use crate::model::{Host, HostState};
-use crate::name::{Name, NodeName};
 use crate::trust::Evidence;
 
 /// Says why no host bears the name, if one nearly does.

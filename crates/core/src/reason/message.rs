@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{clipped, duration, list, quoted, time};
+
 use super::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
 use crate::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
-use crate::name::{Name, NodeName};
 use crate::record::Grant;
-use crate::text::{clipped, duration, list, quoted, time};
 
 impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

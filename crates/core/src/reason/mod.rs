@@ -16,21 +16,18 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{DnsName, Name, NodeName};
 
+use crate::model::{Host, Source};
+use crate::record::{Grant, RecordError};
+use crate::request::ShapeError;
 pub(crate) use advice::last_asked;
 pub use code::Code;
 pub(crate) use code::codes;
-#[doc(hidden)]
 pub use flags::MAX_EXPIRATION_SECONDS;
 pub use proof::{MissingProof, ProofError};
-#[doc(hidden)]
 pub use quarantine::Barred;
 pub(crate) use remedy::open_window;
-
-use crate::model::{Host, Source};
-use crate::name::{DnsName, Name, NodeName};
-use crate::record::{Grant, RecordError};
-use crate::request::ShapeError;
 
 /// Rules are numbered from 1, in the order of the configuration.
 pub type RuleNumber = usize;
@@ -116,14 +113,10 @@ pub enum Reason {
     Abandoned,
     /// `client.pausedBecause` is set, to this.
     JoinsPaused(Arc<str>),
-    #[doc(hidden)]
     ProofRequired(MissingProof),
-    #[doc(hidden)]
     ProofInvalid(ProofError),
-    #[doc(hidden)]
     Quarantined(NodeName, Barred),
     /// A DeclaredHost has had its one machine.
-    #[doc(hidden)]
     HostUsed {
         host: Arc<Host>,
         joined: Timestamp,
@@ -252,7 +245,6 @@ impl Reason {
     }
 
     /// Whether it says only that we have yet to look.
-    #[doc(hidden)]
     pub fn is_provisional(&self) -> bool {
         matches!(
             self,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::key::KeyId;
+use node_approver_types::text::{duration, time};
 
 use super::Reason;
-use crate::key::KeyId;
 use crate::model::Host;
 use crate::proof::{HostKey, HostKeyError, KEYS_ANNOTATION};
-use crate::text::{duration, time};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum MissingProof {

@@ -1,7 +1,8 @@
 //! Why a quarantine holds a request. Every node can read this, so the operator's reason stays out.
 
+use node_approver_types::name::NodeName;
+
 use super::Reason;
-use crate::name::NodeName;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Barred {

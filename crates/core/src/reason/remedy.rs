@@ -2,13 +2,13 @@
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::NODE_USER_PREFIX;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{escaped, time};
 
 use super::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
-use crate::certificate::NODE_USER_PREFIX;
 use crate::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use crate::name::{Name, NodeName};
 use crate::record::{RecordError, object_name_of};
-use crate::text::{escaped, time};
 
 /// How long past its request a suggested join window stays open.
 const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);

@@ -7,13 +7,12 @@ mod tests;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{list, quoted};
 
-pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
-
-use crate::key::KeyId;
 use crate::model::{Csr, Kind};
-use crate::name::{Name, NodeName};
-use crate::text::{list, quoted};
+pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
 
 const MAX_OBJECT_NAME_BYTES: usize = 253;
 const MAX_METADATA_BYTES: usize = 512 * 1024;

@@ -4,6 +4,13 @@
 
 use std::collections::BTreeSet;
 
+use node_approver_types::certificate::{
+    COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, text_of,
+};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NameError, NodeName};
+use node_approver_types::pem;
+use node_approver_types::text::quoted;
 use x509_cert::SubjectPublicKeyInfo;
 use x509_cert::attr::Attributes;
 use x509_cert::der::asn1::{ObjectIdentifier, Uint};
@@ -12,12 +19,7 @@ use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::CertReq;
 
-use crate::certificate::{COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, text_of};
-use crate::key::KeyId;
 use crate::model::Kind;
-use crate::name::{Name, NameError, NodeName};
-use crate::pem;
-use crate::text::quoted;
 
 pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub const MAX_NAMES: usize = 2048;

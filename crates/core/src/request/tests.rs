@@ -1,10 +1,11 @@
 #[path = "../../tests/decisions/der.rs"]
 mod der;
 
+use node_approver_types::name::{Name, NameError};
+
 use self::der::*;
 use super::ShapeError::*;
 use super::*;
-use crate::name::{Name, NameError};
 
 const LABEL: &str = "CERTIFICATE REQUEST";
 const ORGANIZATIONAL_UNIT: &[u8] = &[0x55, 4, 11];

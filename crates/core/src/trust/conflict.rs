@@ -1,14 +1,14 @@
 //! Whether a name is someone else's, so that a weak witness must yield.
 
-use super::{Evidence, quarantine};
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::name::{Name, NodeName};
 use smallvec::SmallVec;
 
 use super::hosts::{HostGroup, Role};
+use super::{Evidence, quarantine};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::{Host, HostState};
-use crate::name::{Name, NodeName};
 use crate::reason::{Objection, Owner};
-use crate::record::Lifetime;
 
 /// `own` is the node's host.
 pub(super) fn rival(
@@ -17,7 +17,7 @@ pub(super) fn rival(
     own: Option<&HostGroup>,
     name: &Name,
 ) -> Option<Objection> {
-    if evidence.policy.serving.shared_addresses.contains(name) {
+    if evidence.config.serving.shared_addresses.contains(name) {
         return None;
     }
     let strong = another_host(evidence, own, name).or_else(|| {
@@ -35,24 +35,24 @@ pub(super) fn declared_twice(
 ) -> Option<Objection> {
     let is_declared =
         |host: &Host| host.api.role() == Role::Declaration && host.state == HostState::Live;
-    if !is_declared(host) || evidence.policy.serving.shared_addresses.contains(name) {
+    if !is_declared(host) || evidence.config.serving.shared_addresses.contains(name) {
         return None;
     }
     let entries = evidence.hosts_under(IndexKey::of(name));
     let holders: SmallVec<[_; 2]> =
         entries.filter(|it| is_declared(&it.host) && it.host.addresses.contains(name)).collect();
     let other = holders.iter().find(|entry| entry.host.name != host.name)?;
-    let has_object = holders.iter().any(|entry| entry.declaration.is_some());
+    let has_object = holders.iter().any(|entry| entry.host.declaration.is_some());
     has_object.then(|| Objection::Taken(Owner::Host(other.host.clone())))
 }
 
 fn another_host(evidence: &mut Evidence, own: Option<&HostGroup>, name: &Name) -> Option<Owner> {
-    let policy = evidence.policy;
-    policy.spellings(name).iter().find_map(|spelling| {
+    let config = evidence.config;
+    config.spellings(name).iter().find_map(|spelling| {
         let mut hosts = evidence.hosts_under(IndexKey::of(spelling)).map(|entry| &entry.host);
         let other = hosts.find(|host| {
             host.state == HostState::Live
-                && policy.host_has(host, spelling)
+                && config.host_has(host, spelling)
                 && !own.is_some_and(|own| own.includes(host))
         });
         other.cloned().map(Owner::Host)
@@ -73,10 +73,10 @@ fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option
         }
     }
     // Another spelling of its name is in dispute only with a namesake in another of the `domains`.
-    let policy = evidence.policy;
-    let is_own = policy.is_spelling_of(node, name);
+    let config = evidence.config;
+    let is_own = config.is_spelling_of(node, name);
     let is_rival =
-        |other: &&NodeName| *other != node && (!is_own || policy.is_spelling_of(other, name));
+        |other: &&NodeName| *other != node && (!is_own || config.is_spelling_of(other, name));
     let mut listers = evidence.nodes_listing(name).iter().filter(is_rival);
     if is_holder {
         // A rival is in both indexes, and either may have every node of the cluster.
@@ -121,7 +121,7 @@ fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
 
 /// Also one that has expired, for as long as it counts as history.
 fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
-    let max_age = evidence.policy.history.max_age;
+    let max_age = evidence.config.history.max_age;
     certified(evidence, node, name).is_some_and(|it| {
         !quarantine::is_void(node, it, evidence) && evidence.is_within(it.not_after, max_age)
     })

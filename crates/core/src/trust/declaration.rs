@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
 use serde::{Deserialize, Serialize};
 
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
-use crate::key::KeyId;
 use crate::model::{Host, Node};
-use crate::name::NodeName;
 
 /// The group of the tokens that `hosts` makes. Each serves its own host or none.
 pub const HOST_TOKEN_GROUP: &str = "system:bootstrappers:node-approver:host";
@@ -96,14 +96,15 @@ impl Declaration {
 pub(crate) fn open_to<'a>(evidence: &mut Evidence<'a>, node: &NodeName) -> Vec<&'a Declaration> {
     let candidates = Candidates::of(evidence, node);
     let bearers = candidates.live.iter().filter(|group| candidates.is_borne_by(group));
-    let declared = bearers.flat_map(HostGroup::entries).filter_map(|it| it.declaration.as_deref());
+    let declared =
+        bearers.flat_map(HostGroup::entries).filter_map(|it| it.host.declaration.as_deref());
     declared.filter(|declaration| declaration.window().is_some()).collect()
 }
 
 pub(crate) fn node_bearing<'a>(evidence: &mut Evidence<'a>, host: &Host) -> Option<&'a Node> {
-    let policy = evidence.policy;
+    let config = evidence.config;
     host.node_names
         .iter()
-        .flat_map(|name| policy.spellings(name))
+        .flat_map(|name| config.spellings(name))
         .find_map(|name| evidence.node_called(&name))
 }

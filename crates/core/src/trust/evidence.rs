@@ -6,18 +6,17 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::CaBundle;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
 
 use super::Operator;
-use crate::certificate::CaBundle;
-use crate::client_keys::{ClientKey, ClientKeys};
+use crate::config::Config;
 use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
-use crate::key::KeyId;
 use crate::model::{Lookup, Node, Provides, Source};
-use crate::name::{Name, NodeName};
 use crate::proof::{BoundToken, Challenge};
 use crate::quarantine::Quarantine;
-use crate::record::Record;
-use crate::settings::{Configuration, Policy};
+use crate::record::{ClientKey, Record};
 
 /// What a verdict depends on, besides the configuration and the state of the sources.
 #[derive(Debug, Default)]
@@ -31,8 +30,7 @@ pub(crate) struct Reads {
 
 pub(crate) struct Evidence<'a> {
     facts: &'a Facts,
-    pub config: &'a Configuration,
-    pub policy: &'a Policy,
+    pub config: &'a Config,
     pub operator: &'a Operator,
     pub now: Timestamp,
     pub reads: Reads,
@@ -41,12 +39,11 @@ pub(crate) struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     pub fn new(
         facts: &'a Facts,
-        config: &'a Configuration,
+        config: &'a Config,
         operator: &'a Operator,
         now: Timestamp,
     ) -> Self {
-        let policy = &config.settings.policy;
-        Self { facts, config, policy, operator, now, reads: Reads::default() }
+        Self { facts, config, operator, now, reads: Reads::default() }
     }
 
     pub fn started(&self) -> Timestamp {
@@ -95,7 +92,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn service_ranges(&self) -> impl Iterator<Item = &'a IpNet> + use<'a> {
-        self.facts.cluster.service_ranges().chain(&self.policy.serving.service_ranges)
+        self.facts.cluster.service_ranges().chain(&self.config.serving.service_ranges)
     }
 
     pub fn api_server_names(&self) -> &'a [Name] {
@@ -171,8 +168,7 @@ impl<'a> Evidence<'a> {
 
     /// In the order in which the node asked for them.
     pub fn client_keys(&mut self, node: &NodeName) -> &'a [ClientKey] {
-        let keys = self.node(node).and_then(|node| self.facts.client_keys(node));
-        keys.map(ClientKeys::as_slice).unwrap_or_default()
+        self.record(node).map_or(&[], |record| &record.client_keys)
     }
 
     /// A superset of the nodes whose record has the client key.

@@ -1,18 +1,17 @@
 //! The History witness: what an issued certificate adds to a record, and what that vouches for.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{BACKDATING, Certificate, Lifetime, NODE_USER_PREFIX};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
 
 use super::serving::Serving;
 use super::{Evidence, Role, quarantine};
 use crate::approval::Grounds;
-use crate::certificate::{BACKDATING, Certificate, NODE_USER_PREFIX};
-use crate::client_keys::{ClientKey, ClientKeys};
 use crate::facts::IndexKey;
-use crate::key::KeyId;
 use crate::model::{Csr, Kind, Node};
-use crate::name::{Name, NodeName};
 use crate::reason::Objection;
-use crate::record::{Grant, Lifetime, Record, RecordedName, ServingHistory};
+use crate::record::{ClientKey, Grant, Record, RecordedName, ServingHistory};
 use crate::verdict::Witness;
 
 /// A node gets its first client certificate before it can create its Node.
@@ -24,7 +23,7 @@ pub(super) fn vouch(
     node: &NodeName,
     name: &Name,
 ) -> Result<(), Option<Objection>> {
-    let policy = &evidence.policy.history;
+    let policy = &evidence.config.history;
     let record = evidence.record(node).filter(|_| policy.enabled);
     let serving = record.and_then(|record| record.serving.as_ref());
     let serving =
@@ -129,18 +128,11 @@ impl Issued {
 
     /// The node's record with this certificate in it, unless that has a newer one. `version` is
     /// the resource version that its serving certificate came from.
-    pub fn record(
-        &self,
-        node: &Node,
-        version: u64,
-        evidence: &mut Evidence,
-    ) -> Option<(Record, ClientKeys)> {
-        let mut record = evidence.record(&node.name).cloned().unwrap_or_else(|| Record {
-            node: node.name.clone(),
-            node_uid: node.uid.clone(),
-            serving: None,
-            client: None,
-        });
+    pub fn record(&self, node: &Node, version: u64, evidence: &mut Evidence) -> Option<Record> {
+        let mut record = evidence
+            .record(&node.name)
+            .cloned()
+            .unwrap_or_else(|| Record::empty(node.name.clone(), node.uid.clone()));
         let earlier = record.serving.as_ref();
         match self.kind {
             _ if !self.belongs_to(node) => return None,
@@ -150,10 +142,10 @@ impl Issued {
             }
             Kind::Serving => record.serving = Some(self.history(&node.name, earlier, evidence)),
         }
-        let mut keys = ClientKeys::default();
+
         let new = self.key.map(|key| ClientKey { key, asked: self.asked, lifetime: self.lifetime });
-        keys.add(evidence.client_keys(&node.name).iter().copied().chain(new));
-        Some((record, keys))
+        record.add_client_keys(new);
+        Some(record)
     }
 
     fn history(
@@ -163,7 +155,7 @@ impl Issued {
         evidence: &mut Evidence,
     ) -> ServingHistory {
         // History that no longer counts has nothing to hand on.
-        let max_age = evidence.policy.history.max_age;
+        let max_age = evidence.config.history.max_age;
         let earlier = earlier.filter(|e| evidence.is_within(e.lifetime.not_after, max_age));
         let earlier = earlier.filter(|e| !quarantine::is_void(node, e.lifetime, evidence));
         let is_same_certificate = earlier.is_some_and(|e| e.lifetime == self.lifetime);

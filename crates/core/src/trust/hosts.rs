@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use node_approver_types::name::{Name, NodeName};
 use smallvec::{SmallVec, smallvec};
 
 use super::Evidence;
+use crate::config::Config;
 use crate::facts::{HostEntry, IndexKey, Moment};
 use crate::model::{Host, HostState, Node};
-use crate::name::{Name, NodeName};
 use crate::reason::Reason;
-use crate::settings::Policy;
 
 /// How far an object is trusted to describe a host. Nothing here asks which API it came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ pub(crate) enum Role {
     Declaration,
 }
 
-impl Policy {
+impl Config {
     /// The name, and the others that `domains` makes the same host.
     pub(super) fn spellings(&self, name: &Name) -> SmallVec<[Name; 2]> {
         let mut spellings = smallvec![name.clone()];
@@ -60,13 +60,13 @@ impl Policy {
 pub(super) struct HostGroup<'a> {
     first: &'a HostEntry,
     others: SmallVec<[&'a HostEntry; 1]>,
-    policy: &'a Policy,
+    config: &'a Config,
 }
 
 impl<'a> HostGroup<'a> {
     /// A mirror may lag behind, and so not mention the node at all.
     fn with_mirrors(evidence: &mut Evidence<'a>, first: &'a HostEntry) -> Self {
-        let mut group = Self { first, others: smallvec![], policy: evidence.policy };
+        let mut group = Self { first, others: smallvec![], config: evidence.config };
         let namesakes = evidence.hosts_under(IndexKey::of_text(&first.host.name));
         namesakes.filter(|entry| is_mirror(&first.host, &entry.host)).for_each(|e| group.add(e));
         group
@@ -91,7 +91,7 @@ impl<'a> HostGroup<'a> {
     }
 
     pub fn includes(&self, other: &Host) -> bool {
-        self.hosts().any(|host| is_same_host(host, other, self.policy))
+        self.hosts().any(|host| is_same_host(host, other, self.config))
     }
 
     /// The Node that it is linked to, unless that link is to be ignored.
@@ -126,7 +126,7 @@ pub(super) struct Candidates<'a> {
     node: Option<&'a Node>,
     node_order: Moment,
     spellings: SmallVec<[Name; 2]>,
-    policy: &'a Policy,
+    config: &'a Config,
     pub live: SmallVec<[HostGroup<'a>; 1]>,
     pub not_live: Vec<HostGroup<'a>>,
 }
@@ -137,8 +137,8 @@ impl<'a> Candidates<'a> {
             name: name.clone(),
             node: evidence.node(name),
             node_order: evidence.node_order(name),
-            spellings: evidence.policy.spellings(&name.to_name()),
-            policy: evidence.policy,
+            spellings: evidence.config.spellings(&name.to_name()),
+            config: evidence.config,
             live: SmallVec::new(),
             not_live: Vec::new(),
         };
@@ -168,7 +168,7 @@ impl<'a> Candidates<'a> {
 
     fn bears(&self, host: &Host) -> bool {
         let is_borne =
-            |name| host.node_names.contains(name) || self.policy.is_machine_name(host, name);
+            |name| host.node_names.contains(name) || self.config.is_machine_name(host, name);
         self.spellings.iter().any(is_borne)
     }
 
@@ -266,9 +266,9 @@ pub(super) fn is_mirror(a: &Host, b: &Host) -> bool {
     are_mirrored && a.api != b.api && a.name == b.name && !differ
 }
 
-fn is_same_host(a: &Host, b: &Host, policy: &Policy) -> bool {
+fn is_same_host(a: &Host, b: &Host, config: &Config) -> bool {
     let share = |a: &[Name], b: &[Name]| {
-        a.iter().any(|name| b.contains(name) && !policy.serving.shared_addresses.contains(name))
+        a.iter().any(|name| b.contains(name) && !config.serving.shared_addresses.contains(name))
     };
     if a.api == b.api {
         return a.namespace == b.namespace && a.name == b.name;
@@ -276,7 +276,7 @@ fn is_same_host(a: &Host, b: &Host, policy: &Policy) -> bool {
     let (a, b) = if a.api.role() < b.api.role() { (a, b) } else { (b, a) };
     if b.api.role() == Role::Declaration {
         // Whoever has drawn a Machine's link must not get what was declared for another node.
-        let is_its_node = |link| b.node_names.iter().any(|name| policy.is_spelling_of(link, name));
+        let is_its_node = |link| b.node_names.iter().any(|name| config.is_spelling_of(link, name));
         // An address alone would not do: a guest may report any.
         let is_linked = a.link.as_ref().is_some_and(|link| link.as_str() == &*b.name);
         return a.link.as_ref().is_none_or(is_its_node)

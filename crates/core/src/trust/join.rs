@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
 use super::{Applicant, Evidence, proof};
 use crate::model::{Host, JoinUntil, Provides};
-use crate::name::{Name, NodeName};
 use crate::reason::{Reason, hint};
 use crate::verdict::Admission;
 
@@ -82,10 +82,10 @@ fn check_unlinked<'a>(
 }
 
 fn check_no_node_bears_its_names(evidence: &mut Evidence, group: &HostGroup) -> Result<(), Reason> {
-    let policy = evidence.policy;
+    let config = evidence.config;
     for host in group.hosts() {
-        let own_name = host.name.parse::<Name>().ok().filter(|_| policy.client.match_machine_name);
-        let mut names = host.node_names.iter().chain(&own_name).flat_map(|n| policy.spellings(n));
+        let own_name = host.name.parse::<Name>().ok().filter(|_| config.client.match_machine_name);
+        let mut names = host.node_names.iter().chain(&own_name).flat_map(|n| config.spellings(n));
         if let Some(node) = names.find_map(|name| evidence.node_called(&name)) {
             return Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() });
         }
@@ -99,7 +99,7 @@ fn window(
     group: &HostGroup,
     asked: Timestamp,
 ) -> Result<(Arc<Host>, Timestamp), Reason> {
-    let policy = &evidence.policy.client;
+    let policy = &evidence.config.client;
     // A mirror made later does not open the window again.
     let is_original = |host: &Host| {
         !group.hosts().any(|other| is_mirror(host, other) && other.created < host.created)
@@ -123,7 +123,7 @@ fn used_window(
     group: &HostGroup,
 ) -> Option<Result<(Arc<Host>, Timestamp), Reason>> {
     let (entry, status) =
-        group.entries().find_map(|it| Some((it, &it.declaration.as_ref()?.status)))?;
+        group.entries().find_map(|it| Some((it, &it.host.declaration.as_ref()?.status)))?;
     let (host, joined) = (entry.host.clone(), status.joined_at?);
     Some(match status.key {
         Some(key) if applicant.key == Some(key) => Ok((host, joined.checked_add(REPEATS).ok()?)),

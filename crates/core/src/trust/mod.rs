@@ -19,23 +19,22 @@ mod rules;
 mod serving;
 
 use jiff::Timestamp;
-
-pub(crate) use evidence::{Evidence, Reads};
-pub(crate) use history::{Issued, REGISTRATION_TIME};
-pub(crate) use hosts::{Role, host_of};
-pub use operator::Operator;
-pub(crate) use protected::service_name;
-pub use recovery::Liveness;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
 
 use self::proof::Proofs;
 use self::serving::Serving;
 use crate::approval::Grounds;
-use crate::key::KeyId;
 use crate::model::{Kind, Source};
-use crate::name::{Name, NodeName};
 use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};
+pub(crate) use evidence::{Evidence, Reads};
+pub(crate) use history::{Issued, REGISTRATION_TIME};
+pub(crate) use hosts::{Role, host_of};
+pub use operator::Operator;
+
+pub use recovery::Liveness;
 
 /// A request, with what it shows of who asks.
 #[derive(Clone, Copy)]
@@ -49,13 +48,13 @@ pub(crate) struct Applicant<'r> {
 pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
     let request = applicant.request;
     let is_client = request.kind == Kind::Client;
-    let decides_clients = evidence.policy.client.enabled || evidence.operator.admits_clients;
+    let decides_clients = evidence.config.client.enabled || evidence.operator.admits_clients;
     let unbarred = quarantine::check(applicant, evidence);
     if is_client && (!decides_clients || request.is_from_its_node()) {
         // Others decide it. If they approve what is held here, that shows as a bypass.
         return unbarred.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
     }
-    let (node, names) = match requester::check(request, evidence.policy) {
+    let (node, names) = match requester::check(request, evidence.config) {
         Ok(subject) => subject,
         Err(reasons) => return Verdict::of(Outcome::Refuse, reasons),
     };
@@ -69,7 +68,12 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
     if !is_client {
         return Serving::new(evidence, node, names, request.received).verdict(evidence);
     }
-    let pause = evidence.config.joins_paused.as_ref().filter(|_| !evidence.operator.admits_clients);
+    let pause = evidence
+        .config
+        .client
+        .paused_because
+        .as_ref()
+        .filter(|_| !evidence.operator.admits_clients);
     let admission = match (pause, evidence.node(node)) {
         (Some(why), _) => Err(Reason::JoinsPaused(why.clone())),
         (None, Some(existing)) => recovery::admit(applicant, existing, evidence),

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use node_approver_types::name::{Name, NodeName};
+
 use crate::model::Host;
-use crate::name::{Name, NodeName};
 use crate::request::Request;
 
 /// Evidence from the operator. It never comes from a file or the cluster, and the controller has none.

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use node_approver_types::name::{DnsName, Name, NodeName};
 
 use super::Evidence;
 use crate::model::{Provides, Source};
-use crate::name::{DnsName, Name, NodeName};
 use crate::reason::{Objection, Owner};
 
 const API_SERVICE_NAMES: [&str; 4] =
@@ -14,7 +14,7 @@ const API_SERVICE_NAMES: [&str; 4] =
 const API_SERVICE_PREFIX: &str = "kubernetes.default.svc.";
 const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
 
-pub(crate) fn service_name(evidence: &Evidence, name: &Name) -> Option<Objection> {
+pub(super) fn service_name(evidence: &Evidence, name: &Name) -> Option<Objection> {
     match name {
         Name::Ip(address) => service_address(evidence, *address),
         Name::Dns(name) => is_service_dns_name(evidence, name).then_some(Objection::Protected),
@@ -37,8 +37,8 @@ pub(super) fn another_nodes_name(
     node: &NodeName,
     name: &Name,
 ) -> Option<Objection> {
-    let mut spellings = evidence.policy.spellings(name);
-    if evidence.policy.is_spelling_of(node, name) {
+    let mut spellings = evidence.config.spellings(name);
+    if evidence.config.is_spelling_of(node, name) {
         spellings.truncate(1);
     }
     let mut called = spellings.iter().filter_map(|spelling| evidence.node_called(spelling));
@@ -56,7 +56,7 @@ fn service_address(evidence: &Evidence, address: IpAddr) -> Option<Objection> {
     if is_api_service {
         return Some(Objection::Protected);
     }
-    let is_the_nodes = evidence.config.node_ranges.iter().any(|own| own.contains(&address));
+    let is_the_nodes = evidence.config.serving.node_ranges.iter().any(|own| own.contains(&address));
     (!is_the_nodes).then_some(Objection::InServiceRange(range))
 }
 

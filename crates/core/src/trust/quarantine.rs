@@ -1,17 +1,16 @@
 //! Quarantine: it comes before every witness, proof and person, and outlasts its lift.
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{BACKDATING, Lifetime};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup};
 use super::{Applicant, Evidence};
-use crate::certificate::BACKDATING;
 use crate::facts::IndexKey;
-use crate::key::KeyId;
 use crate::model::Source;
-use crate::name::{Name, NodeName};
 use crate::quarantine::Quarantine;
 use crate::reason::{Barred, Reason};
-use crate::record::Lifetime;
 
 pub(super) fn check(applicant: Applicant, evidence: &mut Evidence) -> Result<(), Reason> {
     let Applicant { request, key, .. } = applicant;
@@ -64,7 +63,7 @@ fn of<'e, 'a>(
     name: &Name,
     evidence: &'e Evidence<'a>,
 ) -> impl Iterator<Item = &'a Quarantine> + use<'e, 'a> {
-    evidence.policy.spellings(name).into_iter().flat_map(|name| {
+    evidence.config.spellings(name).into_iter().flat_map(|name| {
         evidence.quarantines(IndexKey::of(&name)).filter(move |it| it.node.to_name() == name)
     })
 }

@@ -100,7 +100,7 @@ fn check_automatic(
     node: &Node,
     liveness: Liveness,
 ) -> Result<(), RecoveryObstacle> {
-    let recovery = &evidence.policy.recovery;
+    let recovery = &evidence.config.recovery;
     if !recovery.automatic || evidence.operator.is_present {
         return Err(RecoveryObstacle::NotAutomatic);
     }
@@ -120,7 +120,7 @@ fn check_automatic(
     if evidence.is_within(expiry, SignedDuration::from_secs(1)) {
         return Err(RecoveryObstacle::ClientNotExpired { expires: expiry });
     }
-    if !evidence.is_within(expiry, evidence.policy.history.max_age) {
+    if !evidence.is_within(expiry, evidence.config.history.max_age) {
         return Err(RecoveryObstacle::NoClientRecord);
     }
     if liveness.last_heartbeat.is_some_and(|last| last > expiry) {

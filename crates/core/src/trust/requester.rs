@@ -1,14 +1,14 @@
 //! Who may ask for what: all that can be told from the request alone.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+use node_approver_types::name::{Name, NodeName};
 
-use crate::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+use crate::config::{ClientPolicy, Config, Requester};
 use crate::model::Kind;
-use crate::name::{Name, NodeName};
 use crate::proof::AGENT_ACCOUNT;
 use crate::reason::Reason;
 use crate::request::{Request, ShapeError};
-use crate::settings::{ClientPolicy, Policy, Requester};
 
 /// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
 const KUBELET_TIMEOUT: SignedDuration = SignedDuration::from_mins(16);
@@ -18,13 +18,13 @@ const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 /// The node and the names that a well-formed request from the right requester asks for.
 pub(super) fn check<'r>(
     request: &'r Request,
-    policy: &Policy,
+    config: &Config,
 ) -> Result<(&'r NodeName, &'r [Name]), Vec<Reason>> {
     let mut reasons = Vec::new();
     let username = || request.username.clone();
     match (request.kind, &request.node) {
         (Kind::Client, _)
-            if !request.is_from_a_bootstrapper(&policy.client) && !request.is_ask_only() =>
+            if !request.is_from_a_bootstrapper(&config.client) && !request.is_ask_only() =>
         {
             reasons.push(Reason::NotABootstrapper { username: username() });
         }
@@ -34,8 +34,8 @@ pub(super) fn check<'r>(
         _ => {}
     }
     let asked = request.expiration_seconds.map(SignedDuration::from_secs);
-    if let Some(asked) = asked.filter(|asked| *asked > policy.max_lifetime) {
-        reasons.push(Reason::LifetimeTooLong { asked, limit: policy.max_lifetime });
+    if let Some(asked) = asked.filter(|asked| *asked > config.max_lifetime) {
+        reasons.push(Reason::LifetimeTooLong { asked, limit: config.max_lifetime });
     }
     match (&request.node, &request.names) {
         (Some(node), Ok(names)) if reasons.is_empty() => return Ok((node, names)),

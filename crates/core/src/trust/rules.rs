@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{DnsName, Name, NodeName};
 
 use super::Evidence;
+use crate::config::{Config, IpsFrom, Rule};
 use crate::model::{Answer, Lookup};
-use crate::name::{DnsName, Name, NodeName};
 use crate::reason::{Objection, RuleNumber};
-use crate::settings::{IpsFrom, Policy, Rule};
 
 /// A request must not make us flood the resolver.
 const MAX_LOOKUPS: usize = 16;
@@ -25,13 +25,13 @@ pub(super) struct Rules<'a, 'r> {
 
 impl<'a, 'r> Rules<'a, 'r> {
     pub fn new(
-        policy: &'a Policy,
+        config: &'a Config,
         node: &'r NodeName,
         names: &'r [Name],
         has_host: bool,
         received: Timestamp,
     ) -> Self {
-        let numbered = (1..).zip(&policy.serving.rules);
+        let numbered = (1..).zip(&config.serving.rules);
         let matching = numbered.filter(|(_, rule)| rule.nodes.matches(node)).collect();
         let dns_names = names.iter().filter_map(Name::as_dns).collect();
         Self { matching, node, dns_names, has_host, received }

@@ -4,15 +4,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, Role};
 use super::rules::Rules;
 use super::{Evidence, conflict, history, protected};
+use crate::config::Unmatched;
 use crate::model::{Answer, Host, Lookup, Provides, Source};
-use crate::name::{Name, NodeName};
 use crate::reason::{Objection, Reason, hint};
 use crate::record::Grant;
-use crate::settings::Unmatched;
 use crate::verdict::{Outcome, Verdict, Witness};
 
 const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
@@ -46,7 +46,7 @@ impl<'a, 'r> Serving<'a, 'r> {
         let are_all_known = evidence.unknown(&[Provides::Hosts]).is_none();
         let host = host.filter(|host| are_all_known || candidates.is_borne_by(host));
         let departing_host = candidates.departing_host().cloned();
-        let rules = Rules::new(evidence.policy, node, names, host.is_some(), received);
+        let rules = Rules::new(evidence.config, node, names, host.is_some(), received);
         Self { node, names, received, host, departing_host, ambiguity, rules }
     }
 
@@ -131,13 +131,13 @@ impl<'a, 'r> Serving<'a, 'r> {
 
     /// The object of the node's live host that has this very name. A declaration comes last.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
-        let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.policy.host_has(host, name));
+        let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.config.host_has(host, name));
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
     }
 
     /// A host that speaks for the name less directly, and so yields as weak witnesses do.
     fn host_implying(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
-        let spellings = evidence.policy.spellings(name);
+        let spellings = evidence.config.spellings(name);
         // A link is the node's own word, which is not enough for a name of the API server.
         let is_linked_name =
             *name == self.node.to_name() && !evidence.api_server_names().contains(name);
@@ -177,7 +177,7 @@ impl<'a, 'r> Serving<'a, 'r> {
         if evidence.operator.names.get(self.node).is_some_and(|names| names.contains(name)) {
             return Ok(Witness::Operator);
         }
-        if from_rules.is_none() && evidence.policy.serving.unmatched == Unmatched::Refuse {
+        if from_rules.is_none() && evidence.config.serving.unmatched == Unmatched::Refuse {
             return Err(Objection::NotAllowed);
         }
         Err(from_rules.or(from_history).unwrap_or_else(|| {
@@ -194,7 +194,7 @@ impl<'a, 'r> Serving<'a, 'r> {
         if reasons.iter().all(|reason| matches!(reason, Reason::SourceUnknown(_))) {
             return;
         }
-        if evidence.policy.history.enabled {
+        if evidence.config.history.enabled {
             if evidence.has_kubelet_ca() && evidence.node(self.node).is_some() {
                 let since = self.received.checked_sub(HANDSHAKE_SPACING).unwrap_or(self.received);
                 evidence.ask(Lookup::Handshake(self.node.clone()), since);

@@ -1,9 +1,9 @@
 //! Two nodes and one name.
 
+use node_approver_core::config::IpsFrom;
 use node_approver_core::model::HostState::Deleting;
 use node_approver_core::model::Source;
 use node_approver_core::record::Grant;
-use node_approver_core::settings::IpsFrom;
 
 use crate::objects::*;
 use crate::world::World;
@@ -58,7 +58,7 @@ fn a_machines_own_name_is_taken_where_it_names_the_node() {
     world.host(machine("b", ""));
     let request = world.serving("a", "b");
     assert_eq!(world.says(&request), "rule 1: b");
-    world.configure(|settings| settings.policy.client.match_machine_name = true);
+    world.configure(|settings| settings.client.match_machine_name = true);
     assert_eq!(world.says(&request), TAKEN);
 }
 
@@ -161,7 +161,7 @@ fn namesakes_in_two_domains_do_not_both_get_the_short_name() {
 #[test]
 fn a_shared_address_knows_no_conflict_but_needs_a_witness() {
     let mut world = World::with_rule(rule("a|b", "", IpsFrom::Node));
-    world.configure(|settings| settings.policy.serving.shared_addresses = parsed(X));
+    world.configure(|settings| settings.serving.shared_addresses = parsed(X));
     world.host(machine("m", "d 192.0.2.1"));
     for (node, expected) in [("a", WINS), ("b", WINS), ("c", "hold: no-witness")] {
         world.node(node, X);

@@ -1,9 +1,9 @@
 //! A DeclaredHost admits one machine, once.
 
 use node_approver_core::declaration::{Declaration, HOST_TOKEN_GROUP, JoinState, JoinStatus};
-use node_approver_core::key::KeyId;
-use node_approver_core::model::{Csr, Host, Node, Object, Source};
-use node_approver_core::name::Name;
+use node_approver_core::model::{Csr, Host, Node, Source};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
 
 use crate::objects::*;
 use crate::world::World;
@@ -20,7 +20,7 @@ impl World {
     fn declare(&mut self, declaration: &Declaration, addresses: &str) {
         let (name, addresses): (_, Vec<Name>) = (&declaration.name, parsed(addresses));
         let host = Host::declared(&name.parse().unwrap(), &addresses, declaration.window());
-        let object = Object::DeclaredHost(host.into(), None, declaration.clone().into());
+        let object = Host { declaration: Some(declaration.clone().into()), ..host }.into();
         self.put(Source::DeclaredHosts, name, object);
     }
 
@@ -82,7 +82,7 @@ fn it_is_one_host_with_the_files_and_shares_no_address_with_another() {
     assert_eq!([world.joins("a"), world.says(&request)], [JOINS, "declared host a: 192.0.2.1"]);
     world.declare(&open_until("b", DAY), "192.0.2.1 192.0.2.2");
     assert_eq!([world.says(&request), world.asks("b", "192.0.2.2")], ["hold: name-taken"; 2]);
-    world.configure(|it| it.policy.serving.shared_addresses = parsed("192.0.2.1"));
+    world.configure(|it| it.serving.shared_addresses = parsed("192.0.2.1"));
     assert_eq!(world.says(&request), "declared host a: 192.0.2.1");
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use node_approver_core::config::{IpsFrom, Rule};
 use node_approver_core::model::HostApi::{
     BareMetalHost, ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift,
 };
 use node_approver_core::model::HostState::{Deleting, Failed};
 use node_approver_core::model::{Host, Lookup, Node, Object, Source};
-use node_approver_core::settings::{IpsFrom, Rule};
 
 use crate::objects::*;
 use crate::world::{World, orders};
@@ -198,7 +198,7 @@ fn a_shared_address_does_not_make_two_hosts_one() {
     let mut world = World::new();
     world.configure(|settings| {
         settings.hosts = vec![declared("a", "192.0.2.5", None)];
-        settings.policy.serving.shared_addresses = parsed("192.0.2.5");
+        settings.serving.shared_addresses = parsed("192.0.2.5");
     });
     world.host(machine("mb", "b 192.0.2.2 192.0.2.5").linked("a"));
     assert_eq!(world.asks("a", "192.0.2.2"), "hold: name-taken");
@@ -258,7 +258,7 @@ fn no_host_vouches_for_a_service_or_for_another_nodes_name() {
     ] {
         let mut world = World::new();
         world.domains("corp.example");
-        world.configure(|s| s.policy.serving.service_ranges = parsed("172.30.0.0/16"));
+        world.configure(|s| s.serving.service_ranges = parsed("172.30.0.0/16"));
         world.put(Source::ServiceCidrs, "k", Object::ServiceRanges(parsed("10.96.0.0/12")));
         world.api_server("api.corp.example kubernetes.default.svc.own.example");
         world.node("b", "");

@@ -134,7 +134,7 @@ fn a_machines_own_name_counts_only_when_configured() {
     let (client, serving) = (world.client("m"), world.serving("m", "m"));
     assert_eq!(world.says(&client), "hold: near-match");
     assert_eq!(world.says(&serving), "hold: near-match, no-witness");
-    world.configure(|settings| settings.policy.client.match_machine_name = true);
+    world.configure(|settings| settings.client.match_machine_name = true);
     assert_eq!(world.says(&client), JOINS);
     assert_eq!(world.says(&serving), "Machine fleet/m: m");
     world.remove(inventory(OpenShift), "m");

@@ -17,7 +17,6 @@ mod quarantine;
 mod reasons;
 mod records;
 mod recovery;
-mod released;
 mod requests;
 mod room;
 mod rules;

@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_core::config::{Inventory, IpsFrom, Rule};
 use node_approver_core::model::{
     APPROVAL_REASON, Csr, CsrState, Host, HostApi, HostState, JoinUntil, Kind, Node, Source,
 };
-use node_approver_core::name::Name;
-use node_approver_core::record::{Grant, Lifetime, Record, RecordedName, ServingHistory};
-use node_approver_core::settings::{Inventory, IpsFrom, Rule};
+use node_approver_core::record::{Grant, Record, RecordedName, ServingHistory};
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::name::Name;
 
 use crate::der::{self, Der, sequence, tagged};
 
@@ -62,6 +63,8 @@ pub fn machine(name: &str, addresses: &str) -> Host {
         provider_id: None,
         state: HostState::Live,
         join_until: JoinUntil::Unset,
+        enrolment: None,
+        declaration: None,
     }
 }
 
@@ -119,6 +122,7 @@ pub fn rule(nodes: &str, dns_names: &str, ips_from: IpsFrom) -> Rule {
 pub fn record(node: &str, names: &str, witness: Grant) -> Record {
     let names = parsed::<Name, std::collections::BTreeSet<_>>(names).into_iter();
     Record {
+        client_keys: Box::default(),
         node: node.parse().unwrap(),
         node_uid: format!("uid-{node}").into(),
         serving: Some(ServingHistory {

@@ -25,7 +25,7 @@ fn a_named_host_adds_to_the_declared_one_and_leaves_the_policy_alone() {
     let mut world = World::new();
     world.configure(|settings| {
         settings.hosts = vec![declared("a", "192.0.2.1", None)];
-        settings.policy.client.enabled = false;
+        settings.client.enabled = false;
     });
     world.operator(|operator| operator.hosts = vec![declared("a", "192.0.2.2", Some(DAY))]);
     assert_eq!(world.joins("a"), "ignore");
@@ -50,8 +50,8 @@ fn a_command_waits_for_an_inventory_that_its_user_may_not_read() {
 fn a_pause_holds_bootstrap_requests_until_it_ends_or_a_person_overrules_it() {
     let mut world = World::new();
     let pause = |world: &mut World, why: Option<&str>| {
-        let mut config = world.engine.configuration().clone();
-        config.joins_paused = why.map(Into::into);
+        let mut config = world.engine.config().clone();
+        config.client.paused_because = why.map(Into::into);
         world.engine.reconfigure(config);
         world.wait(0);
     };

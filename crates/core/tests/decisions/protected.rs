@@ -1,7 +1,6 @@
 //! Service ranges that overlap the nodes' network.
 
 use node_approver_core::model::{Object, Source, Update};
-use node_approver_core::settings::Configuration;
 
 use crate::objects::*;
 use crate::world::World;
@@ -14,8 +13,7 @@ fn overlapping(mut world: World) -> World {
 }
 
 fn name_node_ranges(world: &mut World, ranges: &str) {
-    let node_ranges = parsed(ranges);
-    world.engine.reconfigure(Configuration { node_ranges, ..world.engine.configuration().clone() });
+    world.configure(|config| config.serving.node_ranges = parsed(ranges));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Quarantine, against every witness and person. `recovery` and `proofs` have their share.
 
+use node_approver_core::config::IpsFrom;
 use node_approver_core::model::{Csr, Object, Source, Update};
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::Grant;
-use node_approver_core::settings::IpsFrom;
 
 use crate::objects::*;
 use crate::world::World;

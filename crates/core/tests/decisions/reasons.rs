@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use node_approver_core::model::{HostState, Kind, Source};
-use node_approver_core::name::{Name, NodeName};
 use node_approver_core::reason::{Barred, Code, Objection, Owner, Reason, RecoveryObstacle};
 use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::request::ShapeError;
+use node_approver_types::name::{Name, NodeName};
 
 use crate::objects::*;
 use crate::world::assert_shows_no_other_address;

@@ -1,10 +1,10 @@
 //! History: how records are learned, and what they vouch for.
 
-use node_approver_core::certificate::Certificate;
+use node_approver_core::config::IpsFrom;
 use node_approver_core::model::HostApi::OpenShift;
 use node_approver_core::model::{Answer, Csr, Lookup, Node, Source, Update};
-use node_approver_core::record::{Grant, Lifetime, Record};
-use node_approver_core::settings::IpsFrom;
+use node_approver_core::record::{Grant, Record};
+use node_approver_types::certificate::{Certificate, Lifetime};
 
 use crate::objects::*;
 use crate::world::{World, orders};
@@ -76,7 +76,7 @@ fn history_ends_with_its_age_its_node_or_its_setting() {
         (|world| world.put_node(Node { uid: "successor".into(), ..node("a", X) }), NOTHING),
         (|world| world.remove(Source::Nodes, "a"), NOTHING),
         (|world| world.remove(Source::Records, "node-record-a"), NOTHING),
-        (|world| world.configure(|settings| settings.policy.history.enabled = false), NOTHING),
+        (|world| world.configure(|settings| settings.history.enabled = false), NOTHING),
     ];
     for (number, (end, expected)) in ends.into_iter().enumerate() {
         let mut world = world();

@@ -17,7 +17,7 @@ const LAST_HEARD: i64 = -2 * HOUR;
 /// Node `a` fell silent, and then its client certificate expired.
 fn locked_out(unknown: &[Source]) -> World {
     let mut world = World::without(unknown);
-    world.configure(|settings| settings.policy.recovery.automatic = true);
+    world.configure(|settings| settings.recovery.automatic = true);
     heard_from(&mut world, LAST_HEARD);
     client_expires(&mut world, EXPIRY);
     world
@@ -49,7 +49,7 @@ fn obstacle(world: &World, request: &str) -> Option<RecoveryObstacle> {
 
 fn confirm(world: &mut World, node: &str) {
     world.configure(|settings| {
-        settings.policy.recovery.automatic = false;
+        settings.recovery.automatic = false;
     });
     world.operator(|operator| operator.locked_out = parsed(node));
 }
@@ -62,7 +62,7 @@ fn each_guard_alone_stops_automatic_recovery() {
     let changes: [(Change, _); 11] = [
         (|_| {}, None),
         (|w| w.host(machine("m", "a").linked("a").created(-DAY)), None),
-        (|w| w.configure(|s| s.policy.recovery.automatic = false), Some(NotAutomatic)),
+        (|w| w.configure(|s| s.recovery.automatic = false), Some(NotAutomatic)),
         (|w| w.wait(HOUR), Some(WindowClosed { closed: at(HOUR) })),
         (|w| w.remove(Source::Records, "node-record-a"), Some(NoClientRecord)),
         (|w| w.record_text("a", r#"{"version":2}"#), Some(NoClientRecord)),

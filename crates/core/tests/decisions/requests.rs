@@ -1,7 +1,7 @@
 //! Who may ask, and how requests come and go.
 
+use node_approver_core::config::{OPENSHIFT_BOOTSTRAPPER, Requester};
 use node_approver_core::model::{Csr, CsrState, HostApi, Object, Source, Update};
-use node_approver_core::settings::{OPENSHIFT_BOOTSTRAPPER, Requester};
 
 use crate::objects::*;
 use crate::world::World;
@@ -52,9 +52,9 @@ fn the_form_of_a_request_comes_before_all_evidence() {
 fn the_configuration_says_who_bootstraps_and_whether_that_is_our_business() {
     let mut world = world();
     let (usual, own) = (world.client("a"), world.submit(from("x", "joiners", client_csr("a"))));
-    world.configure(|s| s.policy.client.requesters = vec![Requester::Group("joiners".into())]);
+    world.configure(|s| s.client.requesters = vec![Requester::Group("joiners".into())]);
     assert_eq!([world.says(&usual), world.says(&own)], [WRONG, JOINS]);
-    world.configure(|settings| settings.policy.client.enabled = false);
+    world.configure(|settings| settings.client.enabled = false);
     assert_eq!([world.says(&usual), world.says(&own)], ["ignore", "ignore"]);
 }
 

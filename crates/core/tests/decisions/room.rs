@@ -1,7 +1,7 @@
 //! The caps on the memory that askers can take.
 
+use node_approver_core::config::{IpsFrom, Rule};
 use node_approver_core::model::{Csr, Source};
-use node_approver_core::settings::{IpsFrom, Rule};
 
 use crate::objects::*;
 use crate::world::World;

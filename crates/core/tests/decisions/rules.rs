@@ -1,8 +1,8 @@
 //! Serving requests on the word of a rule.
 
+use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
+use node_approver_core::config::{Remedies, Rule, Unmatched};
 use node_approver_core::model::{Answer, Lookup};
-use node_approver_core::settings::IpsFrom::{Dns, DnsIfNamed, Node, Range};
-use node_approver_core::settings::{Rule, Unmatched};
 
 use crate::objects::*;
 use crate::world::World;
@@ -122,7 +122,7 @@ fn a_name_that_must_resolve_does_so_within_the_ranges_only() {
 #[test]
 fn unmatched_names_can_be_refused_but_never_those_that_may_yet_pass() {
     let mut world = World::with_rule(rule("a", "{node}", Dns));
-    world.configure(|settings| settings.policy.serving.unmatched = Unmatched::Refuse);
+    world.configure(|settings| settings.serving.unmatched = Unmatched::Refuse);
     assert_eq!(world.asks("a", "a x 192.0.2.1"), "refuse: name-not-allowed, dns-unanswered");
     assert_eq!(world.lookups(), [].into());
     assert_eq!(world.asks("a", "a 192.0.2.1"), "hold: dns-unanswered");
@@ -133,7 +133,7 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
     let dns_pattern = Some(regex::Regex::new("^a").unwrap());
     let flags = Rule { dns_pattern, max_dns_names: Some(1), ..rule(".*", "{node}", DnsIfNamed) };
     let mut world = World::with_rule(flags);
-    let mut config = world.engine.configuration().clone();
+    let mut config = world.engine.config().clone();
     world.api_server("192.0.2.9");
     world.node("other", "192.0.2.7");
     world.node("a", "192.0.2.7");
@@ -148,9 +148,9 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
         let name = world.serving("a", names);
         let request = &world.engine.pending_named(&name).unwrap().request;
         let reason = world.reason(&name);
-        config.remedies_in_flags = false;
+        config.remedies = Remedies::Configuration;
         assert_eq!(reason.remedy_under(&config, request), reason.remedy());
-        config.remedies_in_flags = true;
+        config.remedies = Remedies::KubeletCsrApprover;
         let remedy = reason.remedy_under(&config, request);
         assert!(expected.iter().all(|part| remedy.contains(part)), "{names}: {remedy}");
         assert_eq!(remedy.matches(" --").count(), expected.concat().matches("--").count());

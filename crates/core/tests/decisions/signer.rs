@@ -2,7 +2,7 @@
 
 use node_approver_core::engine::SignerState;
 use node_approver_core::model::{Csr, CsrState, Source, Update};
-use node_approver_core::record::Lifetime;
+use node_approver_types::certificate::Lifetime;
 
 use crate::objects::*;
 use crate::world::World;

@@ -1,9 +1,9 @@
 //! Sources that are unknown, skipped, absent or failing.
 
+use node_approver_core::config::IpsFrom;
 use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
 use node_approver_core::model::{Answer, Lookup, Object, Source, Update};
 use node_approver_core::reason::Reason;
-use node_approver_core::settings::IpsFrom;
 
 use crate::objects::*;
 use crate::world::{World, sources};
@@ -100,7 +100,7 @@ fn an_inventory_that_is_configured_away_is_forgotten_with_its_late_news() {
     let mut world = World::new();
     world.host(machine("m", "a"));
     let request = world.client("a");
-    world.configure(|settings| settings.inventories.clear());
+    world.configure(|settings| settings.machines.clear());
     assert_eq!(world.says(&request), "hold: no-host");
     world.host(machine("n", "a"));
     assert_eq!(world.says(&request), "hold: no-host");

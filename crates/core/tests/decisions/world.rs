@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_core::Operator;
-use node_approver_core::certificate::CaBundle;
+use node_approver_core::config::{Config, Inventory, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{
     Answer, Csr, EgressAssignment, Host, HostApi, Key, Lookup, Node, Object, Source, Update,
 };
-use node_approver_core::name::Name;
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
-use node_approver_core::settings::{Configuration, Inventory, Rule, Settings};
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::certificate::CaBundle;
+use node_approver_types::name::Name;
 
 use crate::objects::*;
 
@@ -29,9 +29,9 @@ pub struct World {
 }
 
 /// With every kind of inventory switched on.
-pub fn settings() -> Settings {
+pub fn settings() -> Config {
     let inventories = HostApi::APIS.iter().map(|&api| Arc::new(Inventory::all_of(api))).collect();
-    Settings { inventories, ..Settings::default() }
+    Config { machines: inventories, ..Config::default() }
 }
 
 pub fn sources() -> impl Iterator<Item = Source> {
@@ -46,7 +46,7 @@ impl World {
 
     /// These sources are still unknown.
     pub fn without(unknown: &[Source]) -> Self {
-        let engine = Engine::start(Arc::new(settings()).into(), at(0));
+        let engine = Engine::start(settings(), at(0));
         let mut world = Self { engine, clock: 0, requests: 0 };
         for source in sources().filter(|source| !unknown.contains(source)) {
             world.list(source, []);
@@ -69,11 +69,10 @@ impl World {
         self.decide();
     }
 
-    pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
-        let mut settings = Settings::clone(self.engine.settings());
+    pub fn configure(&mut self, change: impl FnOnce(&mut Config)) {
+        let mut settings = Config::clone(self.engine.config());
         change(&mut settings);
-        let settings = Arc::new(settings);
-        self.engine.reconfigure(Configuration { settings, ..self.engine.configuration().clone() });
+        self.engine.reconfigure(settings);
         self.decide();
     }
 
@@ -85,11 +84,11 @@ impl World {
     }
 
     pub fn rules(&mut self, rules: impl Into<Vec<Rule>>) {
-        self.configure(|settings| settings.policy.serving.rules = rules.into());
+        self.configure(|settings| settings.serving.rules = rules.into());
     }
 
     pub fn domains(&mut self, domains: &str) {
-        self.configure(|settings| settings.policy.domains = parsed(domains));
+        self.configure(|settings| settings.domains = parsed(domains));
     }
 
     pub fn apply(&mut self, update: Update) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use node_approver_core::model::{self, Csr, CsrState, HostApi, HostState, Source, Update};
-use node_approver_core::record::object_name_of;
+use node_approver_core::record::{StoredRecord, object_name_of};
 
 use crate::credential::{self, Credential};
 use crate::fingerprint::Shared;
@@ -123,7 +123,7 @@ impl Object {
             Self::Machine(machine) => model::Object::Host(Arc::new(machine.for_core())),
             // The text will do as its own resource version.
             Self::Record { text, .. } => {
-                model::Object::of_record(&core_key(self.key()), text, Some(text))
+                model::Object::Record(StoredRecord::read(&core_key(self.key()), text, Some(text)))
             }
             Self::Egress { node, address } => {
                 let (node, address) = (node.parse().unwrap(), address.parse().unwrap());

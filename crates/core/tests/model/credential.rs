@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use node_approver_core::certificate::CaBundle;
-use node_approver_core::key::KeyId;
 use node_approver_core::model::Csr;
 use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_types::certificate::CaBundle;
+use node_approver_types::key::KeyId;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use crate::cluster::Text;

@@ -78,7 +78,7 @@ impl Engines {
 fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
     match input {
         Input::Start { watches, forbidden } => {
-            *engine = Engine::start(engine.configuration().clone(), at(now));
+            *engine = Engine::start(engine.config().clone(), at(now));
             for (source, state) in engine.facts().sources().clone() {
                 if forbidden.is_some_and(|watch| watch.source() == source) {
                     engine.apply(Update::Skipped(source, "forbidden".into()), at(now));
@@ -97,9 +97,8 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
             engine.answer(Answer::Heartbeat { node: "a".parse().unwrap(), lease }, at(now));
         }
         Input::SaveRecord => {
-            let (unsaved, facts) = (engine.next_unsaved_record()?, engine.facts());
-            let keys = facts.node(&unsaved.record.node).and_then(|node| facts.client_keys(node));
-            let text = keys.cloned().unwrap_or_default().encode_with(&unsaved.record);
+            let unsaved = engine.next_unsaved_record()?;
+            let text = unsaved.record.encode();
             return Some(Output::Record { unsaved: unsaved.into(), text });
         }
         Input::Approve(request) => {

@@ -1,7 +1,7 @@
 //! What must hold. It is judged by what the cluster really holds, and not by what the core believes.
 
+use node_approver_core::config::IpsFrom;
 use node_approver_core::engine::Engine;
-use node_approver_core::settings::IpsFrom;
 use node_approver_core::verdict::{Verdict, Witness};
 use stateright::{Model, Property};
 

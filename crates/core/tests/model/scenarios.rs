@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use node_approver_core::config::{Config, Inventory, IpsFrom};
 use node_approver_core::model::HostApi;
-use node_approver_core::settings::{Configuration, Inventory, IpsFrom, Settings};
 
 use self::Event::*;
 use crate::cluster::Text;
@@ -103,17 +103,15 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn configuration(&self) -> Configuration {
+    pub fn config(&self) -> Config {
         let inventories = [HostApi::OpenShift, HostApi::ClusterApi].map(Inventory::all_of);
         let mut settings =
-            Settings { inventories: inventories.map(Arc::new).into(), ..Settings::default() };
-        settings.policy.client.join_window = SignedDuration::from_secs(JOIN_WINDOW);
-        settings.policy.serving.rules =
-            self.rule.map(|from| rule(".*", "", from)).into_iter().collect();
-        settings.policy.serving.shared_addresses = parsed(self.shared);
-        let mut config = Configuration::from(Arc::new(settings));
-        config.recover_with_proof = self.watches.contains(&ClientCa);
-        config
+            Config { machines: inventories.map(Arc::new).into(), ..Config::default() };
+        settings.client.join_window = SignedDuration::from_secs(JOIN_WINDOW);
+        settings.serving.rules = self.rule.map(|from| rule(".*", "", from)).into_iter().collect();
+        settings.serving.shared_addresses = parsed(self.shared);
+        settings.recovery.with_proof = self.watches.contains(&ClientCa);
+        settings
     }
 
     pub fn requests(&self) -> impl Iterator<Item = Text> {

@@ -46,7 +46,7 @@ pub struct Check {
 impl Check {
     pub fn new(scenario: Scenario, faults: &[Fault]) -> Self {
         let engines = Engines::default();
-        let blank = engines.share(Engine::start(scenario.configuration(), at(0)));
+        let blank = engines.share(Engine::start(scenario.config(), at(0)));
         Self { scenario, faults: faults.to_vec(), engines, blank }
     }
 

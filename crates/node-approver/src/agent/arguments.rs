@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use node_approver_core::name::NodeName;
+use node_approver_types::name::NodeName;
 
 use super::keys::Key;
 use crate::cli::{duration, node_argument};

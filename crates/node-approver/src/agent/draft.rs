@@ -4,8 +4,8 @@
 //! agent that was killed collects the same certificate, and has no second one issued.
 
 use anyhow::Result;
-use node_approver_core::key::KeyId;
-use node_approver_core::name::NodeName;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData};
 use serde::{Deserialize, Serialize};
 

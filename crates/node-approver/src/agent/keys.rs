@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use node_approver_core::key::KeyId;
 use node_approver_core::proof::{Challenge, HostKey, Prover};
+use node_approver_types::key::KeyId;
 use tokio::task::spawn_blocking;
 
 use super::tpm::{Offer, Tpm};

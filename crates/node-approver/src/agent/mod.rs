@@ -16,10 +16,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, ApiError, Backoff, Connection};
-use node_approver_core::name::NodeName;
+use node_approver_api::{Api, ApiError, Backoff, Connection};
 use node_approver_core::proof::Prover;
-use node_approver_core::text::{escaped, time};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{escaped, time};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tracing::{Level, info, warn};
@@ -219,7 +219,7 @@ impl Agent {
         }
         let path = self.global.kubeconfig.clone().map_or_else(|| self.bootstrap.find(), Ok)?;
         let connection = Connection { kubeconfig: Some(path.clone()), ..self.global.connection() };
-        let api = Api::connect_with(&connection, self.global.overrides()).await?;
+        let api = Api::connect(connection, self.global.overrides()).await?;
         ensure!(
             !api.ca().is_empty(),
             "the kubeconfig {} has no certificate-authority, by which a proof names its cluster",

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::api::{Api, Resource};
-use node_approver_cluster::objects;
-use node_approver_core::key::KeyId;
+use node_approver_api::{Api, Resource};
+use node_approver_controller::objects;
 use node_approver_core::model::{Csr, CsrState, Kind};
 use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_types::key::KeyId;
 use serde_json::json;
 
 use super::draft::Draft;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use node_approver_core::certificate::Certificate;
-use node_approver_core::key::KeyId;
+use node_approver_types::certificate::Certificate;
+use node_approver_types::key::KeyId;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use node_approver_cluster::api::{Api, ApiError, Collection, Failure, Resource};
-use node_approver_cluster::approvers::auto_approve_bindings;
-use node_approver_cluster::objects;
-use node_approver_cluster::status::Status;
+use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
+use node_approver_controller::approvers::auto_approve_bindings;
+use node_approver_controller::objects;
+use node_approver_controller::status::Status;
 use node_approver_core::model::Node;
-use node_approver_core::name::NodeName;
-use node_approver_core::text::shell_word;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::shell_word;
 use serde_json::Value;
 
 use super::setup;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use node_approver_cluster::status;
+use node_approver_controller::status;
 use node_approver_core::diagnose::{Finding, too_wide};
-use node_approver_core::text::{count, escaped, time};
+use node_approver_types::text::{count, escaped, time};
 use serde_json::{Value, json};
 
 use super::{Status, setup};
@@ -17,15 +17,15 @@ use crate::{config, terminal};
 pub fn check(file: Option<PathBuf>) -> Result<Status> {
     let file = file.context("name the file to check")?;
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
-    let settings = config::load(path)?.settings;
+    let config = Loaded::load(path)?.config;
     terminal::print(&format!(
         "{} is valid: {}, {}, {}\n",
         file.display(),
-        count(settings.inventories.len(), "Machine API"),
-        count(settings.hosts.len(), "declared host"),
-        count(settings.policy.serving.rules.len(), "rule"),
+        count(config.machines.len(), "Machine API"),
+        count(config.hosts.len(), "declared host"),
+        count(config.serving.rules.len(), "rule"),
     ))?;
-    let findings = too_wide(&settings.policy, &settings.hosts, Timestamp::now());
+    let findings = too_wide(&config, &config.hosts, Timestamp::now());
     for Finding { code, message, remedy, .. } in findings {
         terminal::note(&format!("warning: {message} ({code}). {remedy}"));
     }

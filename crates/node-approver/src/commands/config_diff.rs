@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use node_approver_core::config::Config;
 use node_approver_core::diagnose::{Scope, unread_sources};
 use node_approver_core::engine::Engine;
 use node_approver_core::request::Request;
-use node_approver_core::settings::Configuration;
-use node_approver_core::text::{count, escaped};
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::text::{count, escaped};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -46,8 +46,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
         !(is_stdin(file) && report.from.iter().any(|path| is_stdin(path))),
         "the file and the dump cannot both come from standard input"
     );
-    let new =
-        Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.configuration;
+    let new = Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.config;
     let mut evidence = Evidence::gather_for(global, report, Some(&new), |_| {}).await?;
     // The approver has recorded these under today's configuration, or soon will.
     let both = evidence.engine.clone();
@@ -96,7 +95,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
     Ok(Status::well_if(losses == 0 && !evidence.is_damaged()))
 }
 
-async fn judged_under(config: Configuration, both: &Engine, evidence: &mut Evidence) -> Engine {
+async fn judged_under(config: Config, both: &Engine, evidence: &mut Evidence) -> Engine {
     evidence.engine.clone_from(both);
     evidence.engine.reconfigure(config);
     evidence.look_ahead(&Scope::default()).await;

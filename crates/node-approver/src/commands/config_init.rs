@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, ApiError, Discovery};
-use node_approver_cluster::objects::inventory;
-use node_approver_cluster::sources::Sources;
+use node_approver_api::{Api, ApiError, Discovery};
+use node_approver_controller::objects::inventory;
+use node_approver_controller::sources::Sources;
+use node_approver_core::config::{Config, Inventory};
 use node_approver_core::model::{Csr, CsrState, HostApi, Kind, Object, Source, Update};
 use node_approver_core::request::Request;
-use node_approver_core::settings::{Inventory, Settings};
-use node_approver_core::text::list;
+use node_approver_types::text::list;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -79,8 +79,8 @@ async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
 }
 
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
-    let mut settings = Settings { inventories: Vec::new(), ..Settings::default() };
-    settings.policy.history.enabled = false;
+    let mut settings = Config { machines: Vec::new(), ..Config::default() };
+    settings.history.enabled = false;
     let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &settings);
     while let Some(update) = sources.next().await {
         match update {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use node_approver_core::diagnose::{Diagnosis, Finding, Severity};
-use node_approver_core::text::time;
+use node_approver_types::text::time;
 use serde_json::{Value, json};
 
 use super::Status;

@@ -1,19 +1,18 @@
 //! An engine that has decided everything, from the cluster or from a dump.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use node_approver_cluster::snapshot;
-use node_approver_cluster::sources::Reader;
-use node_approver_cluster::status::Status;
+use node_approver_controller::snapshot;
+use node_approver_controller::sources::Reader;
+use node_approver_controller::status::Status;
+use node_approver_core::config::Config;
 use node_approver_core::diagnose::Unchecked;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, Lookup, Object, Source, Update};
-use node_approver_core::settings::Configuration;
-use node_approver_core::text::{count, list, time};
 use node_approver_core::verdict::Outcome;
+use node_approver_types::text::{count, list, time};
 
 use super::dump_time;
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, own_settings};
@@ -49,7 +48,7 @@ impl Evidence {
     pub async fn gather_for(
         global: &Global,
         arguments: &ReportArgs,
-        other: Option<&Configuration>,
+        other: Option<&Config>,
         on_request: impl FnMut(&Csr),
     ) -> Result<Self> {
         if !arguments.from.is_empty() {
@@ -89,14 +88,13 @@ impl Evidence {
 }
 
 /// `started` stands in for an unknown start of the approver.
-fn engine(setup: &Setup, other: Option<&Configuration>, started: Timestamp) -> Engine {
+fn engine(setup: &Setup, other: Option<&Config>, started: Timestamp) -> Engine {
     let mut config = setup.config.clone();
-    if let Some(other) = other.map(|other| &other.settings) {
-        let settings = Arc::make_mut(&mut config.settings);
-        let further = other.inventories.iter().filter(|it| !settings.inventories.contains(it));
-        settings.inventories.extend(Vec::from_iter(further.cloned()));
-        settings.policy.history.enabled |= other.policy.history.enabled;
-        config.unseen.retain(|it| !other.inventories.contains(it));
+    if let Some(other) = other {
+        let further = other.machines.iter().filter(|it| !config.machines.contains(it));
+        config.machines.extend(Vec::from_iter(further.cloned()));
+        config.history.enabled |= other.history.enabled;
+        config.unreachable_machines.retain(|it| !other.machines.contains(it));
     }
     let mut engine = Engine::start(config, setup.started.unwrap_or(started));
     engine.keep_rejections();
@@ -106,7 +104,7 @@ fn engine(setup: &Setup, other: Option<&Configuration>, started: Timestamp) -> E
 fn from_dump(
     global: &Global,
     ReportArgs { from: paths, at, .. }: &ReportArgs,
-    other: Option<&Configuration>,
+    other: Option<&Config>,
     mut on_request: impl FnMut(&Csr),
 ) -> Result<Evidence> {
     let mut last_request = None;
@@ -144,7 +142,7 @@ fn from_dump(
 fn read_as_the_approver(
     global: &Global,
     paths: &[PathBuf],
-    also: Option<&Configuration>,
+    also: Option<&Config>,
     on_request: &mut impl FnMut(&Csr),
 ) -> Result<(Setup, Engine, Dump)> {
     let own = own_settings(global)?;
@@ -186,13 +184,13 @@ fn can_be_read_again(path: &Path) -> bool {
 fn read(
     paths: &[PathBuf],
     setup: &Setup,
-    other: Option<&Configuration>,
+    other: Option<&Config>,
     on_request: &mut impl FnMut(&Csr),
 ) -> Result<(Engine, Dump)> {
     // With no known start, automatic recovery is judged as if the approver had just started.
     let mut engine = engine(setup, other, Timestamp::MAX);
-    let config = engine.configuration().clone();
-    let (dump, redacted) = dump::all_updates(paths, &config, &setup.namespace, |update| {
+    let config = engine.config().clone();
+    let (dump, redacted) = dump::updates(paths, &config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }
@@ -204,7 +202,7 @@ fn read(
 }
 
 fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
-    let inventories = &engine.settings().inventories;
+    let inventories = &engine.config().machines;
     let gap =
         |check: &str, cause: &str| Unchecked { check: check.to_owned(), cause: cause.to_owned() };
     let mut gaps: Vec<Unchecked> =

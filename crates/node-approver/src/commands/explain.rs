@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
-use node_approver_cluster::snapshot;
+use node_approver_controller::snapshot;
 use node_approver_core::diagnose::{
     Diagnosis, FindingCode, Judged, Pending, Stage, unread_sources,
 };
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, Kind};
-use node_approver_core::name::NodeName;
-use node_approver_core::text::{count, quoted};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{count, quoted};
 use serde_json::{Value, json};
 
 use super::Status;

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use node_approver_cluster::api::Api;
-use node_approver_cluster::controller::{Controller, Report, WriteMode};
-use node_approver_cluster::identity::Identity;
-use node_approver_cluster::lease::Election;
-use node_approver_cluster::probe::Prober;
-use node_approver_cluster::snapshot::{check_access, check_essentials, heartbeats};
+use node_approver_api::Api;
+use node_approver_controller::controller::{Controller, Report, WriteMode};
+use node_approver_controller::identity::Identity;
+use node_approver_controller::lease::Election;
+use node_approver_controller::probe::Prober;
+use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats};
 use node_approver_core::Operator;
 use node_approver_core::diagnose::{Pending, Presence, Probe, Scope, Stage};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Lookup;
-use node_approver_core::name::NodeName;
 use node_approver_core::verdict::Outcome;
+use node_approver_types::name::NodeName;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
@@ -79,6 +79,7 @@ impl Follower {
         engine.set_operator(Operator { is_present: true, person, ..operator });
         let controller = Controller::start(
             api.clone(),
+            None,
             &setup.namespace,
             engine,
             WriteMode::ApprovalsOnly,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use node_approver_core::diagnose::{Diagnosis, Pending, unread_sources};
-use node_approver_core::text::time;
+use node_approver_types::text::time;
 use serde_json::{Value, json};
 
 use super::Status;

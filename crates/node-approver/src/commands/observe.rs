@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::api::Api;
-use node_approver_cluster::approvers::{self, auto_approve_binding, presence};
-use node_approver_cluster::probe::Prober;
-use node_approver_cluster::{snapshot, status};
+use node_approver_api::Api;
+use node_approver_controller::approvers::{self, auto_approve_binding, presence};
+use node_approver_controller::probe::Prober;
+use node_approver_controller::{snapshot, status};
 use node_approver_core::diagnose::{Observations, Pending, Presence, Probe, Scope, SignedBy};
 use node_approver_core::model::{Answer, Node};
-use node_approver_core::name::NodeName;
+use node_approver_types::name::NodeName;
 
 use super::evidence::{Evidence, Origin};
 use crate::dump::Kind;

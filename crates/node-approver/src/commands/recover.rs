@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_core::diagnose::{Examiner, Need, Pending, Presence, Stage, Survey};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
-use node_approver_core::name::{Name, NodeName};
 use node_approver_core::reason::Reason;
-use node_approver_core::text::{count, duration, list};
 use node_approver_core::{Liveness, Operator};
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{count, duration, list};
 
 use super::Status;
 use super::evidence::Evidence;

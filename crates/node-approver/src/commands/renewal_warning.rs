@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use node_approver_core::Operator;
 use node_approver_core::engine::Engine;
-use node_approver_core::name::NodeName;
 use node_approver_core::reason::Reason;
-use node_approver_core::text::list;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::list;
 
 use crate::terminal;
 

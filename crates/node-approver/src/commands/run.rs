@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use super::Status;
 use crate::cli::{ControllerArgs, DEFAULT_NAMESPACE, FleetArgs, Global, RunArgs};
 use crate::compat::Invocation;
-use crate::config::{self, Config, ConfigError, Loaded};
+use crate::config::{self, ConfigError, Loaded};
 use crate::logging::{self, LogFormat};
 use crate::run::{AuditLog, LeaderElection, Namespace, ProcessOptions, Reloads, Shared, fleet};
 use crate::terminal;
@@ -53,10 +53,10 @@ fn follow(
     load: impl Fn(&Path) -> Result<Loaded, ConfigError> + Send + 'static,
 ) -> Result<(Loaded, Reloads)> {
     let Some(path) = &global.config else {
-        return Ok((Config::default().into(), stream::pending().boxed()));
+        return Ok((Loaded::default(), stream::pending().boxed()));
     };
     let config = load(path)?;
-    let reloads = config::follow(path.clone(), config.text.clone(), load).boxed();
+    let reloads = config::watch(path.clone(), config.text.clone(), load).boxed();
     Ok((config, reloads))
 }
 

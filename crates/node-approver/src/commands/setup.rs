@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, Failure};
-use node_approver_cluster::approvers;
-use node_approver_cluster::snapshot::check_access;
-use node_approver_cluster::status::{self, Status};
+use node_approver_api::{Api, Failure};
+use node_approver_controller::approvers;
+use node_approver_controller::snapshot::check_access;
+use node_approver_controller::status::{self, Status};
+use node_approver_core::config::{Config, Inventory, KubeletCa};
 use node_approver_core::diagnose::Unchecked;
 use node_approver_core::engine::IN_ANOTHER_CLUSTER;
-use node_approver_core::settings::{Configuration, Inventory, KubeletCa};
 
 use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
 use crate::compat::{kubelet_csr_approver, machine_approver};
@@ -22,7 +22,7 @@ pub const USUAL_LEASES: [(&str, &str); 2] =
 
 pub struct Setup {
     pub namespace: String,
-    pub config: Configuration,
+    pub config: Config,
     /// When the approver started, if that is known.
     pub started: Option<Timestamp>,
     /// `None` if it runs without leader election.
@@ -54,7 +54,7 @@ impl Setup {
     }
 
     /// `own` is the file given on the command line, which outranks the published one.
-    pub fn new(namespace: String, own: Option<Configuration>, statuses: &[Status]) -> Result<Self> {
+    pub fn new(namespace: String, own: Option<Config>, statuses: &[Status]) -> Result<Self> {
         let status = statuses.first();
         let usual = USUAL_LEASES.into_iter().find(|(usual, _)| *usual == namespace);
         let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
@@ -70,10 +70,10 @@ impl Setup {
                 setup.config = setup.published(first)?;
                 // Approvers side by side differ in their Machines.
                 for peer in peers {
-                    let theirs = setup.published(peer)?.settings;
-                    let ours = &mut Arc::make_mut(&mut setup.config.settings).inventories;
+                    let theirs = setup.published(peer)?;
+                    let ours = &mut setup.config.machines;
                     let is_new = |it: &&Arc<Inventory>| ours.iter().all(|our| our.api != it.api);
-                    ours.extend(Vec::from_iter(theirs.inventories.iter().filter(is_new).cloned()));
+                    ours.extend(Vec::from_iter(theirs.machines.iter().filter(is_new).cloned()));
                 }
                 setup.drop_paths();
             }
@@ -81,13 +81,13 @@ impl Setup {
         Ok(setup)
     }
 
-    fn published(&self, status: &Status) -> Result<Configuration> {
+    fn published(&self, status: &Status) -> Result<Config> {
         let text = (status.config.as_ref()).context(
             "the approver's configuration is too large to publish; pass it with --config",
         )?;
         let origin = format!("ConfigMap {}/{}", self.namespace, status::NAME);
         let loaded = Loaded::parse(text.as_bytes(), origin);
-        Ok(loaded.context("cannot use the approver's configuration; pass --config")?.configuration)
+        Ok(loaded.context("cannot use the approver's configuration; pass --config")?.config)
     }
 
     /// Where no approver has left a trace, goes by kubelet-csr-approver's Deployment, whose role
@@ -108,7 +108,7 @@ impl Setup {
             Ok((document, lease)) => {
                 let text = kubelet_csr_approver::with_remedies_in_flags(document);
                 if is_wanted {
-                    self.config = Loaded::parse(text.as_bytes(), deployed.origin)?.configuration;
+                    self.config = Loaded::parse(text.as_bytes(), deployed.origin)?.config;
                 }
                 self.lease = lease;
             }
@@ -123,9 +123,9 @@ impl Setup {
 
     /// Takes back the inventories in other clusters that a dump has, which needs no kubeconfig.
     pub fn see(&mut self, is_in_dump: impl Fn(&Inventory) -> bool) {
-        for remote in self.config.unseen.extract_if(.., |it| is_in_dump(it)) {
+        for remote in self.config.unreachable_machines.extract_if(.., |it| is_in_dump(it)) {
             self.gaps.retain(|gap| gap.check != remote.to_string());
-            Arc::make_mut(&mut self.config.settings).inventories.push(remote);
+            self.config.machines.push(remote);
         }
     }
 
@@ -140,14 +140,13 @@ impl Setup {
     /// A path in the pod means nothing here, and a kubeconfig can name a program to run. So no path
     /// that comes from the cluster is ever opened.
     fn drop_paths(&mut self) {
-        let settings = Arc::make_mut(&mut self.config.settings);
-        for remote in settings.inventories.extract_if(.., |it| it.kubeconfig.is_some()) {
+        for remote in self.config.machines.extract_if(.., |it| it.kubeconfig.is_some()) {
             let cause = IN_ANOTHER_CLUSTER.to_owned();
             self.gaps.push(Unchecked { check: remote.to_string(), cause });
-            self.config.unseen.push(remote);
+            self.config.unreachable_machines.push(remote);
         }
         self.weakness = self.gaps.first().cloned();
-        if settings.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
+        if self.config.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
             let check = "the approver's kubelet CA".to_owned();
             let cause =
                 "it is in a file, so the cluster's usual one is taken instead; pass --config";
@@ -157,8 +156,8 @@ impl Setup {
     }
 }
 
-pub fn own_settings(global: &Global) -> Result<Option<Configuration>> {
-    Ok(global.config.as_deref().map(Loaded::load).transpose()?.map(|loaded| loaded.configuration))
+pub fn own_settings(global: &Global) -> Result<Option<Config>> {
+    Ok(global.config.as_deref().map(Loaded::load).transpose()?.map(|loaded| loaded.config))
 }
 
 pub fn configuration_gap(cause: &str) -> Unchecked {

@@ -9,7 +9,7 @@ use node_approver_core::Operator;
 use node_approver_core::diagnose::Pending;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Host;
-use node_approver_core::name::NodeName;
+use node_approver_types::name::NodeName;
 
 use super::follow::Follower;
 use super::setup::Setup;

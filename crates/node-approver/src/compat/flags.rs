@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use node_approver_core::text::quoted;
+use node_approver_types::text::quoted;
 
 use crate::config::closest;
 use crate::duration;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use node_approver_core::text::quoted;
+use node_approver_types::text::quoted;
 
 use super::Mistake;
 use super::yaml::{Content, Node};

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use node_approver_core::settings::{
-    self, ClientPolicy, Configuration, DnsSettings, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, Policy,
-    RecoveryPolicy, ServingPolicy, Settings, Unmatched,
+use node_approver_core::config::{
+    self, ClientPolicy, Config, DnsSettings, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy,
+    Remedies, ServingPolicy, Unmatched,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,10 +19,13 @@ use super::{Field, Mistake};
 
 const UNMATCHED: [(&str, Unmatched); 2] =
     [("hold", Unmatched::Hold), ("refuse", Unmatched::Refuse)];
-const REMEDIES: [(&str, bool); 2] = [("configuration", false), ("kubelet-csr-approver", true)];
+const REMEDIES: [(&str, Remedies); 2] = [
+    ("configuration", Remedies::Configuration),
+    ("kubelet-csr-approver", Remedies::KubeletCsrApprover),
+];
 
 values::strings! {
-    RemediesWord(bool) = |text| values::choice(text, &REMEDIES);
+    RemediesWord(Remedies) = |text| values::choice(text, &REMEDIES);
     UnmatchedWord(Unmatched) = |text| values::choice(text, &UNMATCHED);
 }
 
@@ -175,24 +178,21 @@ struct Dns {
 
 impl File {
     /// Fills in the defaults, and checks what involves several keys.
-    pub(super) fn configuration(
-        self,
-        file: &Field,
-        folder: &Path,
-    ) -> Result<Configuration, Mistake> {
+    pub(super) fn configuration(self, file: &Field, folder: &Path) -> Result<Config, Mistake> {
         let Self { serving, history, recovery, dns, .. } = self;
-        let Settings { policy: usual, inventories, dns: usual_dns, .. } = Settings::default();
+        let usual = Config::default();
         let rules = serving.rules.into_iter().enumerate().map(|(index, entry)| {
             entry.rule().map_err(|why| file.at(format!("serving.rules[{index}]")).mistake(why))
         });
-        let joins_paused = self.client.paused_because.as_deref().map(Arc::from);
+
         let require_proof = self.client.require_proof;
-        let policy = Policy {
+        let mut policy = Config {
             domains: self.domains.into_iter().map(|domain| domain.0).collect(),
             client: self.client.policy(usual.client, &file.at("client.requesters"))?,
             serving: ServingPolicy {
                 shared_addresses: serving.shared_addresses.into_iter().map(|name| name.0).collect(),
                 service_ranges: serving.service_ranges.iter().map(|range| range.0).collect(),
+                node_ranges: serving.node_ranges.iter().map(|range| range.0).collect(),
                 rules: rules.collect::<Result<_, _>>()?,
                 unmatched: serving.unmatched.map_or(usual.serving.unmatched, |word| word.0),
             },
@@ -202,6 +202,7 @@ impl File {
                 max_age: history.max_age.map_or(usual.history.max_age, |length| length.0),
             },
             recovery: RecoveryPolicy {
+                with_proof: recovery.with_proof,
                 automatic: recovery.automatic,
                 within: recovery.within.map_or(usual.recovery.within, |length| length.0),
             },
@@ -218,32 +219,19 @@ impl File {
             let why = "client requests are left to others, who ask for no proof; remove one key";
             return Err(file.at("client.requireProof").mistake(why));
         }
-        let (inventories, bound_tokens) = match self.machines {
-            Some(entries) => hosts::inventories(entries, &file.at("machines"), folder)?,
-            None => (inventories, Vec::new()),
-        };
-        let enrolments = self.hosts.iter().filter_map(HostEntry::enrolment).collect();
-        let settings = Settings {
-            inventories,
+        if let Some(entries) = self.machines {
+            policy.machines = hosts::inventories(entries, &file.at("machines"), folder)?;
+        }
+        Ok(Config {
             hosts: hosts::declared(self.hosts, &file.at("hosts"), &policy)?,
-            policy,
             kubelet_ca: self.kubelet_ca.map(|ca| ca.source(file, folder)).transpose()?,
             dns: DnsSettings {
                 servers: dns.servers.iter().map(|server| server.0).collect(),
-                timeout: dns.timeout.map_or(usual_dns.timeout, |length| length.0.unsigned_abs()),
+                timeout: dns.timeout.map_or(policy.dns.timeout, |length| length.0.unsigned_abs()),
+                search: dns.search,
             },
-        };
-        Ok(Configuration {
-            settings: Arc::new(settings),
-            node_ranges: serving.node_ranges.iter().map(|range| range.0).collect(),
-            joins_paused,
-            dns_search: dns.search,
-            unseen: Vec::new(),
-            remedies_in_flags: self.remedies.is_some_and(|word| word.0),
-            enrolments,
-            bound_tokens,
-            require_proof,
-            recover_with_proof: recovery.with_proof,
+            remedies: self.remedies.map(|word| word.0).unwrap_or_default(),
+            ..policy
         })
     }
 }
@@ -251,8 +239,8 @@ impl File {
 impl Client {
     fn policy(self, usual: ClientPolicy, list: &Field) -> Result<ClientPolicy, Mistake> {
         let requester = |(index, Requester { user, group })| match (user, group) {
-            (Some(user), None) => Ok(settings::Requester::User(user)),
-            (None, Some(group)) => Ok(settings::Requester::Group(group)),
+            (Some(user), None) => Ok(config::Requester::User(user)),
+            (None, Some(group)) => Ok(config::Requester::Group(group)),
             _ => Err(list
                 .at(index)
                 .mistake("give either user or group; for both, write two entries")),
@@ -268,6 +256,8 @@ impl Client {
             join_window: self.join_window.map_or(usual.join_window, |length| length.0),
             clock_skew: self.clock_skew.map_or(usual.clock_skew, |length| length.0),
             match_machine_name: self.match_machine_name,
+            paused_because: self.paused_because.map(Arc::from),
+            require_proof: self.require_proof,
         };
         if client.enabled && client.requesters.is_empty() {
             return Err(list.mistake(
@@ -280,11 +270,11 @@ impl Client {
 }
 
 impl KubeletCa {
-    fn source(self, file: &Field, folder: &Path) -> Result<settings::KubeletCa, Mistake> {
+    fn source(self, file: &Field, folder: &Path) -> Result<config::KubeletCa, Mistake> {
         match (self.file, self.config_map) {
-            (Some(path), None) => Ok(settings::KubeletCa::File(folder.join(path.0))),
+            (Some(path), None) => Ok(config::KubeletCa::File(folder.join(path.0))),
             (None, Some(ConfigMap { namespace, name, key })) => {
-                Ok(settings::KubeletCa::ConfigMap { namespace: namespace.0, name: name.0, key })
+                Ok(config::KubeletCa::ConfigMap { namespace: namespace.0, name: name.0, key })
             }
             _ => Err(file.at("kubeletCA").mistake("give either file or configMap")),
         }

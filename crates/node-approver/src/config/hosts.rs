@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use node_approver_core::config::{Config, Inventory};
 use node_approver_core::model::{Host, HostApi};
-use node_approver_core::name::{DnsName, Name};
 use node_approver_core::proof::{Enrolment, HostKey, HostKeyError};
-use node_approver_core::settings::{Inventory, Policy};
+use node_approver_types::name::{DnsName, Name};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -98,40 +98,29 @@ impl TryFrom<String> for Requester {
     }
 }
 
-impl HostEntry {
-    pub(super) fn enrolment(&self) -> Option<(Arc<str>, Arc<Enrolment>)> {
-        let keys = self.keys.iter().map(|key| key.0).collect();
-        let requester = self.requester.as_ref().map(|requester| requester.0.as_str().into());
-        Some((self.name.0.as_str().into(), Enrolment::new(keys, requester)?))
-    }
-}
-
-type Inventories = Vec<Arc<Inventory>>;
-
-/// All of them, and those with `bindTokens`.
 pub(super) fn inventories(
     entries: Vec<MachinesEntry>,
     list: &Field,
     folder: &Path,
-) -> Result<(Inventories, Inventories), Mistake> {
+) -> Result<Vec<Arc<Inventory>>, Mistake> {
     if list.is_null() {
         return Err(list.mistake(
             "nothing is listed; write `machines: []` for none, or remove the key for the default",
         ));
     }
     let mut lines = HashMap::new();
-    let (mut inventories, mut bound) = (Vec::new(), Vec::new());
+    let mut inventories = Vec::new();
     for entry in entries {
         let at = list.at(inventories.len());
-        let (is_bound, inventory) = (entry.bind_tokens, Arc::new(entry.inventory(&at, folder)?));
-        let objects = Inventory { version: None, ..(*inventory).clone() };
+        let inventory = Arc::new(entry.inventory(&at, folder)?);
+        let objects = Inventory { version: None, bind_tokens: false, ..(*inventory).clone() };
         if let Some(first) = lines.insert(objects, at.line) {
             return Err(at.mistake(format!("this repeats the entry on line {first}; keep one")));
         }
-        bound.extend(is_bound.then(|| inventory.clone()));
+
         inventories.push(inventory);
     }
-    Ok((inventories, bound))
+    Ok(inventories)
 }
 
 impl MachinesEntry {
@@ -151,6 +140,7 @@ impl MachinesEntry {
         }
         Ok(Inventory {
             api,
+            bind_tokens: self.bind_tokens,
             version,
             namespace: self.namespace.map(|name| name.0),
             cluster: self.cluster.map(|name| name.0),
@@ -185,15 +175,17 @@ pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), S
 pub(super) fn declared(
     entries: Vec<HostEntry>,
     list: &Field,
-    policy: &Policy,
+    policy: &Config,
 ) -> Result<Vec<Arc<Host>>, Mistake> {
     let mut hosts: Vec<Arc<Host>> = Vec::new();
     // Each name's first holder, by position and line.
     let mut holders = HashMap::new();
-    for HostEntry { name, addresses, join_until, .. } in entries {
+    for HostEntry { name, addresses, join_until, keys, requester } in entries {
         let entry = list.at(hosts.len());
         let addresses: Vec<Name> = addresses.into_iter().map(|address| address.0).collect();
-        let host = Host::declared(&name.0, &addresses, join_until.map(|time| time.0));
+        let mut host = Host::declared(&name.0, &addresses, join_until.map(|time| time.0));
+        host.enrolment =
+            Enrolment::new(keys.iter().map(|key| key.0).collect(), requester.map(|it| it.0.into()));
         for (index, name) in host.addresses.iter().enumerate() {
             let is_own_name = index == 0;
             if !is_own_name && policy.serving.shared_addresses.contains(name) {

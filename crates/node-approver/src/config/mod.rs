@@ -1,4 +1,4 @@
-//! The configuration file: from bytes to checked [`Settings`].
+//! The configuration file: from bytes to checked [`Config`].
 //!
 //! The keys are the fields of the types in `file`, `hosts` and `rules`. The text is read with its
 //! lines (`yaml`, `field`), respelt as those types' schema has it (`schema`), and handed to serde.
@@ -20,10 +20,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use node_approver_core::settings::{Configuration, Settings};
+use node_approver_core::config::Config;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::encoding;
 pub use error::ConfigError;
 pub(crate) use error::{Mistake, closest};
 pub(crate) use field::Field;
@@ -31,32 +32,30 @@ pub(crate) use hosts::{IN_CLUSTER, api_and_version};
 pub(crate) use rules::regex_problem;
 pub use schema::schema;
 pub(crate) use values::boolean;
-pub(crate) use watch::follow;
-pub use watch::watch;
 
-use crate::encoding;
+pub use watch::watch;
 
 const MAX_BYTES: usize = 16 << 20;
 
-/// As [`Config`], with the keys that [`Settings`] has no field for.
+/// A configuration that has passed every check, and its text.
 #[derive(Debug, Clone)]
-pub(crate) struct Loaded {
-    pub configuration: Configuration,
+pub struct Loaded {
+    pub config: Config,
     pub text: Arc<str>,
 }
 
 impl Loaded {
-    pub(crate) fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
+    pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let origin = origin.as_ref();
         let text = decode(bytes, origin)?;
         let folder = origin.parent().unwrap_or(Path::new(""));
-        let (configuration, _) = yaml::parse(&text)
+        let (config, _) = yaml::parse(&text)
             .and_then(|root| interpret(&Field::root(&root, &text), folder))
             .map_err(|mistake| mistake.in_file(origin))?;
-        Ok(Self { configuration, text: text.into() })
+        Ok(Self { config, text: text.into() })
     }
 
-    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
         Self::parse(&read(path)?, path)
     }
 
@@ -73,7 +72,7 @@ impl Loaded {
 }
 
 /// What a file means, and the file in canonical spelling.
-pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Configuration, Value), Mistake> {
+pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Config, Value), Mistake> {
     if file.is_null() {
         return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
     }
@@ -86,47 +85,11 @@ pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Configuration, V
     Ok((keys.configuration(file, folder)?, canonical))
 }
 
-/// A configuration that has passed every check.
-#[derive(Debug, Clone)]
-pub struct Config {
-    pub settings: Settings,
-    /// What it was read from, as UTF-8. It parses to the same settings anywhere.
-    pub text: Arc<str>,
-}
-
-impl Config {
-    /// `origin` names the text in errors, and relative paths start from its folder.
-    pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Loaded::parse(bytes, origin).map(Self::from)
-    }
-}
-
-impl From<Loaded> for Config {
-    fn from(Loaded { configuration, text }: Loaded) -> Self {
-        Self { settings: Arc::unwrap_or_clone(configuration.settings), text }
-    }
-}
-
-impl From<Config> for Loaded {
-    fn from(Config { settings, text }: Config) -> Self {
-        Self { configuration: Arc::new(settings).into(), text }
-    }
-}
-
 /// What holds without a file.
-impl Default for Config {
+impl Default for Loaded {
     fn default() -> Self {
-        Self { settings: Settings::default(), text: "version: 1\n".into() }
+        Self { config: Config::default(), text: "version: 1\n".into() }
     }
-}
-
-/// [`Config::parse`], for callers that do not need the text.
-pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Settings, ConfigError> {
-    Config::parse(bytes, origin).map(|config| config.settings)
-}
-
-pub fn load(path: &Path) -> Result<Config, ConfigError> {
-    Loaded::load(path).map(Config::from)
 }
 
 /// Stops just past the size limit, since a device or a pipe need not end.

@@ -1,8 +1,8 @@
 //! `serving.rules`.
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use node_approver_core::settings::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
-use node_approver_core::text::{escaped, quoted};
+use node_approver_core::config::{IpsFrom, NameTemplate, NodePattern, Rule, TemplateError};
+use node_approver_types::text::{escaped, quoted};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -1,8 +1,9 @@
 //! The JSON Schema, which also tells what each value in a file is meant to be.
 
-use node_approver_core::text::quoted;
+use node_approver_types::text::quoted;
+use schemars::Schema;
 use schemars::generate::SchemaSettings;
-use schemars::{Schema, transform::RecursiveTransform};
+use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value};
 
 use super::error::suggestion;

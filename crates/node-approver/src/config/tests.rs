@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use node_approver_core::config::{Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
 use node_approver_core::model::{HostApi, JoinUntil};
-use node_approver_core::settings::{Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
 use serde_json::{Value, json};
 
 use super::*;
@@ -51,7 +51,11 @@ dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms, search: true}
 remedies: kubelet-csr-approver
 ";
 
-fn settings(body: &str) -> Settings {
+fn parse(bytes: &[u8], origin: &str) -> Result<Config, ConfigError> {
+    Loaded::parse(bytes, origin).map(|loaded| loaded.config)
+}
+
+fn settings(body: &str) -> Config {
     parse(format!("version: 1\n{body}").as_bytes(), "config.yaml").unwrap()
 }
 
@@ -59,15 +63,16 @@ fn error(text: impl AsRef<[u8]>) -> String {
     parse(text.as_ref(), "config.yaml").unwrap_err().to_string()
 }
 
-fn assert_same(a: &Settings, b: &Settings, case: &str) {
+fn assert_same(a: &Config, b: &Config, case: &str) {
     assert_eq!(format!("{a:?}"), format!("{b:?}"), "{case}");
 }
 
 #[test]
 fn every_key_reaches_the_settings() {
-    let Settings { policy, inventories, hosts, kubelet_ca, dns } =
-        parse(EVERYTHING.as_bytes(), "/etc/approver/config.yaml").unwrap();
+    let policy = parse(EVERYTHING.as_bytes(), "/etc/approver/config.yaml").unwrap();
+    let Config { machines: inventories, hosts, kubelet_ca, dns, .. } = policy.clone();
     let inventory = Inventory {
+        bind_tokens: true,
         api: HostApi::ClusterApi,
         version: Some("v1beta2".into()),
         namespace: Some("fleet".into()),
@@ -109,10 +114,10 @@ fn every_key_reaches_the_settings() {
     assert!(rule.must_resolve && rule.api_endpoint && rule.require_host);
     assert_eq!((rule.max_dns_names, rule.ips_from), (Some(2), IpsFrom::Range));
     assert_eq!(rule.ip_ranges, ["192.0.2.0/24".parse().unwrap()]);
-    assert!(settings("recovery: {automatic: true}").policy.recovery.automatic);
+    assert!(settings("recovery: {automatic: true}").recovery.automatic);
 
-    let configuration = Loaded::parse(EVERYTHING.as_bytes(), "config.yaml").unwrap().configuration;
-    assert_eq!(configuration.node_ranges, ["10.100.0.0/24".parse().unwrap()]);
+    let configuration = Loaded::parse(EVERYTHING.as_bytes(), "config.yaml").unwrap().config;
+    assert_eq!(configuration.serving.node_ranges, ["10.100.0.0/24".parse().unwrap()]);
 }
 
 #[test]
@@ -129,8 +134,8 @@ fn the_way_a_file_is_saved_changes_nothing() {
         ("JSON", as_json.to_string().into_bytes()),
         ("JSON with tabs", format!("{as_json:#}").replace("  ", "\t").into_bytes()),
     ] {
-        let config = Config::parse(&bytes, "config.yaml").unwrap();
-        assert_same(&config.settings, &plain, case);
+        let config = Loaded::parse(&bytes, "config.yaml").unwrap();
+        assert_same(&config.config, &plain, case);
         assert_same(&parse(config.text.as_bytes(), "config.yaml").unwrap(), &plain, case);
     }
 }
@@ -171,7 +176,7 @@ fn other_spellings_mean_what_they_say() {
     for (written, canonical) in pairs {
         assert_same(&settings(written), &settings(canonical), written);
     }
-    assert_eq!(settings("machines: []").inventories, []);
+    assert_eq!(settings("machines: []").machines, []);
 }
 
 #[test]
@@ -276,7 +281,7 @@ fn input_past_a_limit_is_refused_by_name() {
     ] {
         assert!(error(&text).contains(limit), "{limit}: {}", error(&text));
     }
-    assert!(matches!(load(Path::new("/dev/zero")), Err(ConfigError::TooLarge { .. })));
+    assert!(matches!(Loaded::load(Path::new("/dev/zero")), Err(ConfigError::TooLarge { .. })));
 }
 
 #[test]
@@ -284,10 +289,10 @@ fn proofs_are_read_and_their_mistakes_repeat_no_secret() {
     let text = EVERYTHING
         .replace("enabled: false", "enabled: true")
         .replace("Proof: false", "Proof: true");
-    let read = Loaded::parse(text.as_bytes(), "config.yaml").unwrap().configuration;
-    assert!(read.require_proof && read.recover_with_proof);
-    assert_eq!(read.bound_tokens, read.settings.inventories);
-    let enrolment = &read.enrolments["rack1-03"];
+    let read = Loaded::parse(text.as_bytes(), "config.yaml").unwrap().config;
+    assert!(read.client.require_proof && read.recovery.with_proof);
+    assert!(read.machines[0].bind_tokens);
+    let enrolment = read.hosts[0].enrolment.as_ref().unwrap();
     assert_eq!(enrolment.keys.as_ref().unwrap().len(), 1);
     assert_eq!(enrolment.requester.as_deref(), Some("system:bootstrap:abcdef"));
     for (body, expected) in [
@@ -361,7 +366,7 @@ fn the_defaults_in_the_schema_are_the_real_ones() {
     let mut file = defaults(&schema()).unwrap();
     file["version"] = json!(1);
     let stated = parse(file.to_string().as_bytes(), "config.yaml").unwrap();
-    assert_same(&stated, &Settings::default(), "stated");
-    let Config { settings, text } = Config::default();
+    assert_same(&stated, &Config::default(), "stated");
+    let Loaded { config: settings, text } = Loaded::default();
     assert_same(&parse(text.as_bytes(), "config.yaml").unwrap(), &settings, "without a file");
 }

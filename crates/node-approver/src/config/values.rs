@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use ipnet::{IpNet, Ipv4Net};
 use jiff::{SignedDuration, Timestamp, civil};
-use node_approver_core::name::{self, DnsName, NameError};
+use node_approver_types::name::{self, DnsName, NameError};
 
 use super::error::suggestion;
 
@@ -22,7 +22,7 @@ macro_rules! strings {
             type Error = String;
 
             fn try_from(text: String) -> Result<Self, String> {
-                let quoted = node_approver_core::text::quoted;
+                let quoted = node_approver_types::text::quoted;
                 $read(&text).map(Self).map_err(|problem| format!("{} {problem}", quoted(&text)))
             }
         }

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, TryStreamExt};
+use futures::Stream;
 
-use super::{Config, ConfigError, Loaded};
+use super::{ConfigError, Loaded};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A file is read once it has looked the same this many times more, as it may be half written.
@@ -22,21 +22,8 @@ const QUIET_POLLS_IF_BLANK: u32 = 6;
 type Outcome = Result<Loaded, ConfigError>;
 
 /// Yields what `load` makes of the file whenever that differs from the last outcome, the first of
-/// which is `current`. `load` is [`super::load`] or a translation. The stream never ends.
-pub fn watch<L>(
-    path: PathBuf,
-    current: &Config,
-    load: L,
-) -> impl Stream<Item = Result<Config, ConfigError>> + Send + Unpin + use<L>
-where
-    L: Fn(&Path) -> Result<Config, ConfigError> + Send + 'static,
-{
-    follow(path, current.text.clone(), move |path| load(path).map(Loaded::from))
-        .map_ok(Config::from)
-}
-
-/// As [`watch`], given the text that is in force.
-pub(crate) fn follow(
+/// which is `current`. `load` is [`Loaded::load`] or a translation. The stream never ends.
+pub fn watch(
     path: PathBuf,
     current: Arc<str>,
     load: impl Fn(&Path) -> Outcome + Send + 'static,
@@ -131,7 +118,6 @@ mod tests {
     use futures::StreamExt;
 
     use super::*;
-    use crate::config::load;
 
     const FIRST: &str = "version: 1\n";
     const SECOND: &str = "version: 1\ndeny: true\n";
@@ -176,10 +162,10 @@ mod tests {
         publish("..1", FIRST);
         let path = mount.path().join("config.yaml");
         symlink("..data/config.yaml", &path).unwrap();
-        let mut changes = watch(path.clone(), &load(&path).unwrap(), load);
+        let mut changes = watch(path.clone(), Loaded::load(&path).unwrap().text, Loaded::load);
 
         publish("..2", SECOND);
         let change = tokio::time::timeout(Duration::from_secs(60), changes.next()).await.unwrap();
-        assert!(change.unwrap().unwrap().settings.policy.deny);
+        assert!(change.unwrap().unwrap().config.deny);
     }
 }

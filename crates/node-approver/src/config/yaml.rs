@@ -4,7 +4,7 @@
 
 use std::{fmt, thread};
 
-use node_approver_core::text::{escaped, quoted};
+use node_approver_types::text::{escaped, quoted};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_saphyr::{DuplicateKeyPolicy, Error, MessageFormatter, NonFiniteFloatPolicy, Spanned};
 

@@ -1,5 +1,5 @@
-use node_approver_cluster::objects::declared_host;
-use node_approver_cluster::objects::{ADAPTERS, kubeadm_config};
+use node_approver_controller::objects::declared_host;
+use node_approver_controller::objects::{ADAPTERS, kubeadm_config};
 use node_approver_core::model::HostApi;
 
 /// The kinds of object that bear on a verdict, a finding or the time of a dump.
@@ -18,7 +18,6 @@ pub enum Kind {
     ClusterRoleBinding,
     Event,
     /// The group and kind of an adapter that has no variant of its own.
-    #[doc(hidden)]
     Adapted(&'static str, &'static str),
 }
 

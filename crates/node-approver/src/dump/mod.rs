@@ -20,10 +20,10 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use jiff::Timestamp;
-use node_approver_core::text::escaped;
+use node_approver_types::text::escaped;
 
 pub use kinds::Kind;
-pub(crate) use updates::all_updates;
+
 pub use updates::{Dump, updates};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use node_approver_core::text::quoted;
+use node_approver_types::text::quoted;
 use serde_json::value::RawValue;
 
 use super::header::{Header, Metadata, Type};

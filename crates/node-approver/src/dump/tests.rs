@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use node_approver_core::config::Config;
 use node_approver_core::model::{Object, Source, Update};
-use node_approver_core::settings::Settings;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -282,8 +282,8 @@ fn updates_settle_every_source() {
         object("v1", "ConfigMap", "own/node-approver-status", "1", json!(null)),
         object("v1", "Service", "other/kubernetes", "1", json!({})),
     ]);
-    let (file, settings, mut sent) = (file(yaml(&objects)), Settings::default(), Vec::new());
-    let dump = updates(&[file.path().into()], &settings, "own", |u| sent.push(u)).unwrap();
+    let (file, settings, mut sent) = (file(yaml(&objects)), Config::default(), Vec::new());
+    let (dump, _) = updates(&[file.path().into()], &settings, "own", |u| sent.push(u)).unwrap();
 
     let [Update::Listing(Source::Requests), Update::Put(_, _, Object::Request(csr)), rest @ ..] =
         &sent[..]
@@ -295,7 +295,7 @@ fn updates_settle_every_source() {
     assert_eq!(rest.len(), 2 + Source::ALWAYS.len() + 1, "{rest:?}");
     for update in [
         Update::Listed(Source::Nodes),
-        Update::Absent(Source::Inventory(settings.inventories[0].clone())),
+        Update::Absent(Source::Inventory(settings.machines[0].clone())),
         Update::Skipped(Source::KubernetesService, "not in the dump".into()),
     ] {
         assert!(rest.contains(&update), "{update:?}");

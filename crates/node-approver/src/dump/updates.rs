@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_cluster::objects::{Adapter, Fact, NODE_LEASE_NAMESPACE, Scope, Sorter};
-use node_approver_cluster::status;
+use node_approver_controller::objects::{Adapter, Fact, NODE_LEASE_NAMESPACE, Scope, Sorter};
+use node_approver_controller::status;
+use node_approver_core::config::Config;
 use node_approver_core::model::{self, Answer, Csr, CsrState, Object, Source, Update};
-use node_approver_core::settings::{Configuration, Settings};
 use serde_json::Value;
 
 use super::{DumpError, Found, Kind, Problem, Survey};
@@ -34,24 +33,14 @@ pub struct Dump {
 }
 
 /// Feeds `sink` until every source is listed, absent or skipped. `namespace` is the approver's own.
+/// Also returns the pending requests that have lost their content, which `sink` does not get.
 pub fn updates(
     paths: &[PathBuf],
-    settings: &Settings,
-    namespace: &str,
-    sink: impl FnMut(Update),
-) -> Result<Dump, DumpError> {
-    Ok(all_updates(paths, &Arc::new(settings.clone()).into(), namespace, sink)?.0)
-}
-
-/// With the sources that [`Settings`] cannot name. Also returns the pending requests that have lost
-/// their content, which `sink` does not get.
-pub(crate) fn all_updates(
-    paths: &[PathBuf],
-    config: &Configuration,
+    config: &Config,
     namespace: &str,
     sink: impl FnMut(Update),
 ) -> Result<(Dump, Vec<Csr>), DumpError> {
-    let sorter = Sorter::for_all(config, namespace);
+    let sorter = Sorter::new(config, namespace);
     let (versions, dump, redacted) = Default::default();
     let mut feed = Feed { sorter, namespace, sink, versions, dump, redacted };
     let Survey { problems, newest, kinds } = super::read(paths, |found| feed.take(found))?;

@@ -8,8 +8,8 @@ use node_approver_core::diagnose::{
 };
 use node_approver_core::engine::Engine;
 use node_approver_core::proof::Stranded;
-use node_approver_core::record::Lifetime;
-use node_approver_core::text::{count, duration, escaped, list};
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::text::{count, duration, escaped, list};
 
 use super::verdicts::tally;
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
@@ -104,8 +104,8 @@ fn show_summary(
 
 /// Without proofs this is the default and no finding, but it should come as no surprise.
 fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
-    let (config, nodes) = (engine.configuration(), || engine.facts().nodes());
-    let is_automatic = config.settings.policy.recovery.automatic && !config.require_proof;
+    let (config, nodes) = (engine.config(), || engine.facts().nodes());
+    let is_automatic = config.recovery.automatic && !config.client.require_proof;
     let has_no_proof = |node| matches!(engine.recovery_proof(node, now), Err(Stranded::NoProof));
     if !is_automatic && nodes().len() > 0 && nodes().all(has_no_proof) {
         let outlook = "no node could come back unattended, since recovery.withProof is off";

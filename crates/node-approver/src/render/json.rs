@@ -2,9 +2,9 @@
 
 use node_approver_core::diagnose::{Examiner, Finding, Judged, Said, Stage, Unchecked};
 use node_approver_core::engine::Engine;
-use node_approver_core::name::NodeName;
-use node_approver_core::text::time;
 use node_approver_core::verdict::Outcome;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::time;
 use serde_json::{Value, json};
 
 use super::verdicts::Settled;

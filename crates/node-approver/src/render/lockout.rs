@@ -1,7 +1,7 @@
 //! What `recover` shows before it asks.
 
 use node_approver_core::diagnose::{FindingCode, Lockout, Survey};
-use node_approver_core::text::list;
+use node_approver_types::text::list;
 use serde_json::{Value, json};
 
 use super::{BAD, DOUBTFUL, GOOD, Page, STRONG};

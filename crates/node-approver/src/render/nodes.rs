@@ -7,9 +7,9 @@ use node_approver_core::diagnose::{Examiner, Finding, FindingCode, Health, Probe
 use node_approver_core::engine::Forecast;
 use node_approver_core::model::{Host, Node};
 use node_approver_core::proof::ProofKind;
-use node_approver_core::record::Lifetime;
-use node_approver_core::text::{count, duration, time};
 use node_approver_core::verdict::Outcome;
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::text::{count, duration, time};
 use serde_json::{Value, json};
 
 use super::{BAD, DOUBTFUL, PLAIN, Page, STRONG, json};

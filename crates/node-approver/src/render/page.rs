@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
-use node_approver_core::text::escaped;
+use node_approver_types::text::escaped;
 use textwrap::{Options, WordSplitter};
 
 pub const PLAIN: Style = Style::new();

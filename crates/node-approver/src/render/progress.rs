@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use node_approver_core::diagnose::Stage;
-use node_approver_core::name::NodeName;
-use node_approver_core::text::count;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::count;
 use serde_json::{Value, json};
 
 use super::{BAD, GOOD, PLAIN, Page, STRONG, json};

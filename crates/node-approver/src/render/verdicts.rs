@@ -6,10 +6,10 @@ use node_approver_core::Approval;
 use node_approver_core::diagnose::{Examiner, Judged};
 use node_approver_core::engine::{Engine, Ruling};
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
-use node_approver_core::name::NodeName;
 use node_approver_core::request::Request;
-use node_approver_core::text::{count, duration, escaped, list, quoted, time};
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{count, duration, escaped, list, quoted, time};
 
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 

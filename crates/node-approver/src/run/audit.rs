@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use node_approver_core::audit::{AuditEvent, Step};
-use node_approver_core::text::{clipped, time};
+use node_approver_types::text::{clipped, time};
 use serde_json::{Value, json};
 
 use crate::terminal;

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::controller::{Comparison, Controller, Operation, Report};
-use node_approver_cluster::lease::Election;
+use node_approver_controller::controller::{Comparison, Controller, Operation, Report};
+use node_approver_controller::lease::Election;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
-use node_approver_core::text::escaped;
 use node_approver_core::verdict::Outcome;
+use node_approver_types::text::escaped;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -276,7 +276,7 @@ fn register_sources(registry: &mut Registry, engine: &Engine) {
 }
 
 fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp) {
-    let client = &engine.settings().policy.client;
+    let client = &engine.config().client;
     let pending = engine.verdicts().filter(|(request, verdict)| {
         verdict.outcome != Outcome::Ignore
             && now.duration_since(request.created) < MAPI_WINDOW

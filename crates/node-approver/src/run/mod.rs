@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-use node_approver_cluster::api::Api;
+use node_approver_api::Api;
 use node_approver_core::model::Key;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -44,11 +44,12 @@ pub async fn run(shared: Shared, config: Loaded, reloads: Reloads) -> Result<()>
     let options = &shared.options;
     // Liveness must answer before anything that could wait for the API server.
     let (asker, mut questions) = http::listen(&options.listen).await?;
-    let api = Api::connect_with(&options.workload, options.overrides.clone()).await?;
+    let api = Api::connect(options.workload.clone(), options.overrides.clone()).await?;
     if let Some(listener) = options.listen_securely.clone() {
         http::listen_securely(listener, &api, asker).await?;
     }
-    let process = Process::start(api, &shared, shared.cluster.clone(), config, Timestamp::now())?;
+    let process =
+        Process::start(api, None, &shared, shared.cluster.clone(), config, Timestamp::now())?;
     process.serve(reloads, &mut questions, stop).await;
     close(shared).await;
     Ok(())

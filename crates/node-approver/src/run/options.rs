@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use node_approver_cluster::api::{Api, Connection, Overrides};
+use node_approver_api::{Api, Connection, Overrides};
 use tracing::Level;
 
 use super::TlsProfile;

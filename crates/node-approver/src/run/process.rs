@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
-use node_approver_cluster::api::Api;
-use node_approver_cluster::cluster_operator::ClusterOperator;
-use node_approver_cluster::controller::{Controller, Report, WriteMode};
-use node_approver_cluster::lease::{Election, Leadership, LeaseSettings};
-use node_approver_cluster::status::Status;
+use node_approver_api::Api;
+use node_approver_controller::cluster_operator::ClusterOperator;
+use node_approver_controller::controller::{Controller, Report, WriteMode};
+use node_approver_controller::lease::{Election, Leadership, LeaseSettings};
+use node_approver_controller::sources::Management;
+use node_approver_controller::status::Status;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Key;
 use tokio::sync::{mpsc, watch};
@@ -44,6 +45,7 @@ pub(super) struct Process {
 impl Process {
     pub fn start(
         api: Api,
+        management: Option<Management>,
         shared: &Arc<Shared>,
         cluster: Option<Key>,
         config: Loaded,
@@ -75,11 +77,18 @@ impl Process {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
-        let engine = Engine::start(config.configuration, started);
+        let engine = Engine::start(config.config, started);
         Ok(Self {
             shared: shared.clone(),
             cluster,
-            controller: Controller::start(api, &namespace, engine, mode, leadership.clone()),
+            controller: Controller::start(
+                api,
+                management,
+                &namespace,
+                engine,
+                mode,
+                leadership.clone(),
+            ),
             election,
             leadership,
             metrics: Metrics::new(),
@@ -117,7 +126,7 @@ impl Process {
         }
         tracing::info!("stopping");
         let leave = async move {
-            self.controller.drain().await;
+            self.controller.stop().await;
             self.report();
             self.election.resign().await;
         };
@@ -137,10 +146,10 @@ impl Process {
         match reading {
             Ok(loaded) => {
                 self.config_sha256 = loaded.sha256();
-                let Loaded { configuration, text } = loaded;
+                let Loaded { config, text } = loaded;
                 tracing::info!("the configuration is reloaded");
                 self.config_error.send_replace(None);
-                self.controller.update(|engine| engine.reconfigure(configuration));
+                self.controller.update(|engine| engine.reconfigure(config));
                 self.status.send_modify(|status| status.config = Some(text));
             }
             Err(error) => {

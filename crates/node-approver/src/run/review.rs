@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use http::{HeaderMap, StatusCode, header};
-use node_approver_cluster::api::Api;
+use node_approver_api::Api;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_core::engine::{Engine, Forecast};
-use node_approver_core::name::NodeName;
+use node_approver_types::name::NodeName;
 use tokio::sync::oneshot;
 
 const NODES_AT_ONCE: usize = 16;

@@ -88,7 +88,7 @@ fn a_draft_covers_the_present_nodes_and_only_their_own_machines() -> Result<()> 
     let shown = try_wait_for("it to publish", || {
         Ok(Some(show.clone().output()?).filter(|it| it.code == Some(0)))
     })?;
-    node_approver::config::parse(shown.stdout.as_bytes(), "shown")?;
+    node_approver::config::Loaded::parse(shown.stdout.as_bytes(), "shown")?;
     let shown: Value = serde_saphyr::from_str(&shown.stdout)?;
     assert_eq!(shown["serving"]["rules"], expected["serving"]["rules"]);
     assert_eq!(shown["client"]["joinWindow"], "2h");

@@ -52,7 +52,7 @@ fn every_example_is_valid() -> Result<()> {
     let mut checked = 0;
     for (path, text) in pages()? {
         for example in configurations(&text) {
-            let outcome = config::parse(example.as_bytes(), &path);
+            let outcome = config::Loaded::parse(example.as_bytes(), &path);
             assert!(outcome.is_ok(), "{}\n{example}", outcome.unwrap_err());
             checked += 1;
         }

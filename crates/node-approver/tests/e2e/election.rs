@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use node_approver_cluster::api::{self, Connection};
-use node_approver_cluster::cluster_operator::ClusterOperator;
-use node_approver_cluster::lease::{Election, LeaseSettings};
+use node_approver_api as api;
+use node_approver_api::Connection;
+use node_approver_controller::cluster_operator::ClusterOperator;
+use node_approver_controller::lease::{Election, LeaseSettings};
 use tokio::sync::watch;
 
 use crate::approval::drop_in::incumbents_account;
@@ -31,7 +32,7 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let account = incumbents_account(&cluster, "kube-system")?;
     let connection = Connection { kubeconfig: Some(account.kubeconfig), context: None };
-    let api = runtime.block_on(api::Api::connect(&connection))?;
+    let api = runtime.block_on(api::Api::connect(connection, Default::default()))?;
     let (trouble, troubles) = watch::channel(None);
     let stand = |version: &str| {
         let _context = runtime.enter();

@@ -1,8 +1,8 @@
 //! The dump reader on what kubectl really prints.
 
 use node_approver::dump;
+use node_approver_core::config::Config;
 use node_approver_core::model::{Object, Update};
-use node_approver_core::settings::Settings;
 
 use crate::support::*;
 
@@ -11,15 +11,16 @@ fn facts(outputs: &[String]) -> Result<Vec<Object>> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, outputs.concat())?;
     let mut objects = Vec::new();
-    let dump = dump::updates(&[file.path().into()], &Settings::default(), NAMESPACE, |update| {
-        if let Update::Put(_, _, mut object) = update {
-            if let Object::Request(csr) = &mut object {
-                // Raw JSON, which differs in its white space.
-                csr.envelope = Box::default();
+    let (dump, _) =
+        dump::updates(&[file.path().into()], &Config::default(), NAMESPACE, |update| {
+            if let Update::Put(_, _, mut object) = update {
+                if let Object::Request(csr) = &mut object {
+                    // Raw JSON, which differs in its white space.
+                    csr.envelope = Box::default();
+                }
+                objects.push(object);
             }
-            objects.push(object);
-        }
-    })?;
+        })?;
     assert_eq!(dump.problems, []);
     Ok(objects)
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use node_approver_cluster::api::{self, Connection};
-use node_approver_cluster::sources::Sources;
+use node_approver_api as api;
+use node_approver_api::Connection;
+use node_approver_controller::sources::Sources;
+use node_approver_core::config::{Config, Inventory, KubeletCa};
 use node_approver_core::model::{HostApi, Key, Object, Source, Update};
-use node_approver_core::settings::{Inventory, KubeletCa, Settings};
-use node_approver_core::text::list;
+use node_approver_types::text::list;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
 
@@ -32,18 +33,22 @@ struct View {
     lists: usize,
 }
 
+fn watch(api: api::Api, namespace: &str, config: &Config) -> Sources {
+    Sources::watch(api, None, namespace, config)
+}
+
 impl Mirror {
-    fn start(kubeconfig: &Path, start: fn(api::Api, &str, &Settings) -> Sources) -> Result<Self> {
+    fn start(kubeconfig: &Path, start: fn(api::Api, &str, &Config) -> Sources) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let connection = Connection { kubeconfig: Some(kubeconfig.into()), context: None };
-        let api = runtime.block_on(api::Api::connect(&connection))?;
-        let sources = runtime.block_on(async { start(api, NAMESPACE, &Settings::default()) });
+        let api = runtime.block_on(api::Api::connect(connection, Default::default()))?;
+        let sources = runtime.block_on(async { start(api, NAMESPACE, &Config::default()) });
         sources.poll_fast(true);
         Ok(Self { sources, views: HashMap::new(), runtime })
     }
 
-    fn reconfigure(&mut self, settings: &Settings) {
+    fn reconfigure(&mut self, settings: &Config) {
         let _context = self.runtime.enter();
         self.sources.reconfigure(settings);
     }
@@ -101,6 +106,7 @@ fn summary((key, object): (&Key, &Object)) -> String {
         Object::ApiServerNames(names) => {
             list(names.iter().filter(|n| n.to_string().ends_with(".example")), 3)
         }
+        Object::ApiServerCa(keys) => format!("{} CA", keys.len()),
         _ => key.to_string(),
     }
 }
@@ -114,9 +120,9 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
     let cluster = cluster().signer_off().server_names(&["api.example"]).start()?;
     let account = chart_account(&cluster, None)?;
     a_read_leaves_a_silent_connection_once_another_has_timed_out(&cluster, &account)?;
-    let mut mirror = Mirror::start(&account.kubeconfig, Sources::watch)?;
+    let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
     let machines = openshift_machines();
-    mirror.expect(&Source::ApiServer, "healthy", "api.example")?;
+    mirror.expect(&Source::ApiServer, "healthy", "1 CA, api.example")?;
     mirror.expect(&Source::KubernetesService, "healthy", "10.96.0.1/32")?;
     mirror.expect(&Source::ServiceCidrs, "healthy", "10.96.0.0/24")?;
     for source in [&machines, &Source::Network, &Source::EgressIps, &Source::HostSubnets] {
@@ -160,10 +166,10 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
     let fleet = Arc::new(fleet);
     cluster.install(Crd::ClusterApiMachineV1beta1)?;
     cluster.apply(Machine::cluster_api_v1beta1("default", "prod", "c"))?;
-    mirror.reconfigure(&Settings {
-        inventories: vec![fleet.clone()],
+    mirror.reconfigure(&Config {
+        machines: vec![fleet.clone()],
         kubelet_ca: Some(KubeletCa::File(file.clone())),
-        ..Settings::default()
+        ..Config::default()
     });
     let fleet = Source::Inventory(fleet);
     mirror.expect(&ca, "skipped", "1 in the kubeconfig")?;
@@ -194,7 +200,7 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
         cluster.create(Node::new(&format!("n{index:03}")))?;
     }
     cluster.apply(Machine::openshift("a"))?;
-    let mut mirror = Mirror::start(&account.kubeconfig, Sources::watch)?;
+    let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
     let machines = openshift_machines();
     mirror.expect(&Source::Nodes, "healthy", "n000, n001, n002 and 500 more")?;
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
@@ -231,7 +237,7 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = "other.example".into();
     let misled = cluster.dir().join("misled.kubeconfig");
     std::fs::write(&misled, kubeconfig.to_string())?;
-    Mirror::start(&misled, Sources::watch)?.expect(&Source::ApiServer, "failing", "")?;
+    Mirror::start(&misled, watch)?.expect(&Source::ApiServer, "failing", "")?;
 
     // Through a proxy, where a bare handshake would bypass it.
     let listener = TcpListener::bind("127.0.0.1:0")?;
@@ -240,11 +246,11 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
         format!("http://me:p%40ss@{}", listener.local_addr()?).into();
     let proxied = cluster.dir().join("proxied.kubeconfig");
     std::fs::write(&proxied, kubeconfig.to_string())?;
-    let mut mirror = Mirror::start(&proxied, Sources::watch)?;
+    let mut mirror = Mirror::start(&proxied, watch)?;
     let (heads, head) = std::sync::mpsc::channel();
     mirror.runtime.spawn(tunnel(listener, cluster.address(), heads));
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
-    mirror.expect(&Source::ApiServer, "healthy", "api.example")?;
+    mirror.expect(&Source::ApiServer, "healthy", "1 CA, api.example")?;
     let head = head.try_recv()?;
     assert!(head.starts_with(&format!("CONNECT {} ", cluster.address())), "{head}");
     assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");
@@ -277,7 +283,8 @@ fn a_read_leaves_a_silent_connection_once_another_has_timed_out(
     let proxy = FaultProxy::start(cluster)?;
     let kubeconfig = Some(cluster.kubeconfig_through(&account.kubeconfig, proxy.address())?);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let api = api::Api::connect(&Connection { kubeconfig, context: None }).await?;
+        let api =
+            api::Api::connect(Connection { kubeconfig, context: None }, Default::default()).await?;
         let read = |seconds| api.get("/version", Duration::from_secs(seconds));
         read(60).await?;
         proxy.silence();

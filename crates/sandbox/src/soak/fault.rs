@@ -68,7 +68,6 @@ impl Fault {
     ];
 
     /// Those that only [`Soak::run_fleet`](super::Soak::run_fleet) can apply.
-    #[doc(hidden)]
     pub const OF_FLEETS: &[Self] = &[
         Self::new("cluster-removed", Stage::remove_cluster, EVERYTHING, REPLICAS | CONNECTIONS),
         Self::new("kubeconfig-rotated", Stage::rotate_kubeconfig, REPLICAS, REPLICAS | TRAFFIC),

@@ -79,7 +79,6 @@ impl Soak {
     }
 
     /// The replicas are fleets, which also serve a second cluster.
-    #[doc(hidden)]
     pub fn run_fleet(&self, report: impl FnMut(&Episode)) -> Result<Totals> {
         self.play(true, report)
     }

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use node_approver_core::key::KeyId;
 use node_approver_core::model;
 use node_approver_core::proof::{KEYS_ANNOTATION, PROOF_ANNOTATION, Prover, annotate};
+use node_approver_types::key::KeyId;
 use serde_json::json;
 
 use super::nodes::Nodes;

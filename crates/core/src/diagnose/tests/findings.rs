@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
 use super::scene::{DAY, IP, Scene, presented, renewal, ruled};
+use crate::config::Rule;
 use crate::diagnose::FindingCode::{self, *};
 use crate::diagnose::SignedBy::{self, KubeletCa};
 use crate::diagnose::{Presence, Probe, Proxy};
 use crate::model::Kind::{Client, Serving};
 use crate::model::{CsrState, Kind, Node};
-use crate::settings::Rule;
 
 type Trouble = fn(&mut Scene) -> &mut Scene;
 
@@ -16,8 +16,8 @@ fn approver(scene: &mut Scene, presence: Presence) -> &mut Scene {
 }
 
 fn paused_with_proofs(scene: &mut Scene) -> &mut Scene {
-    let mut config = scene.engine.configuration().clone();
-    (config.recover_with_proof, config.joins_paused) = (true, Some("for repairs".into()));
+    let mut config = scene.engine.config().clone();
+    (config.recovery.with_proof, config.client.paused_because) = (true, Some("for repairs".into()));
     scene.engine.reconfigure(config);
     scene
 }
@@ -115,7 +115,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.submit(ruled(CsrState::Denied, -2)).submit(ruled(CsrState::Denied, -1)), &[RequestDenied], "2 serving requests, csr-4"),
     (|s| s.submit(ruled(CsrState::Failed, -1)), &[RequestFailed], r#"by rival (No: "why")"#),
     (redacted, &[RequestRedacted], "is redacted"),
-    (|s| s.configure(|it| it.policy.client.enabled = false).ask(Client, "b", &[], -1), &[JoinNotApproved], "has waited 1m"),
+    (|s| s.configure(|it| it.client.enabled = false).ask(Client, "b", &[], -1), &[JoinNotApproved], "has waited 1m"),
     (|s| s.failed_machine("b"), &[MachineFailed], "has failed"),
     (|s| s.machine("b", -DAY, Some("b")), &[NodeMissing], "no such Node"),
     (|s| s.machine("b", -20, None).issue(Client, "b", -10, DAY), &[NodeMissing], "has a client certificate, but no Node"),
@@ -134,8 +134,8 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.node(60), &[NodeClockAhead], "1h ahead"),
     (|s| s.node(-DAY).issue(Client, "a", 60, DAY), &[CertificateNotYetValid], "client certificate is not valid before"),
     (|s| s.quarantine(), &[RenewalWouldWait, NodeQuarantined], "a is in quarantine"),
-    (|s| s.policy(|it| it.serving.rules.push(any_address())), &[RuleTooWide], "rule 1"),
-    (|s| s.policy(|it| it.client.join_window *= 360), &[JoinWindowTooWide], "is 30d"),
+    (|s| s.configure(|it| it.serving.rules.push(any_address())), &[RuleTooWide], "rule 1"),
+    (|s| s.configure(|it| it.client.join_window *= 360), &[JoinWindowTooWide], "is 30d"),
 ];
 
 #[test]
@@ -169,7 +169,7 @@ fn what_is_under_way_or_over_is_no_finding() {
         |s| s.submit(renewal("a", 0)),
         |s| s.submit(renewal("a", -3)).issue(Client, "a", -1, DAY),
         |s| s.issue(Client, "a", -9 * DAY, -60),
-        |s| bypassed(s).configure(|settings| settings.policy.client.enabled = false),
+        |s| bypassed(s).configure(|settings| settings.client.enabled = false),
     ];
     for (row, change) in harmless.into_iter().enumerate() {
         assert_eq!(change(&mut Scene::healthy()).diagnosis().findings, [], "row {row}");

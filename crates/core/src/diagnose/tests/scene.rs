@@ -1,13 +1,14 @@
 //! A cluster with one healthy node, `a`, for a test to spoil. Times are minutes from the present.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::{CaBundle, Certificate};
+use node_approver_types::name::NodeName;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
-use crate::certificate::{CaBundle, Certificate};
+use crate::config::Config;
 use crate::diagnose::{
     Diagnosis, Handshake, Lockout, Observations, Pending, Presence, Presented, Probe, Proxy, Scope,
     SignedBy, Stage, Views,
@@ -16,10 +17,8 @@ use crate::engine::Engine;
 use crate::model::{
     Answer, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object, Source, Update,
 };
-use crate::name::NodeName;
 use crate::quarantine::Quarantine;
 use crate::record::{StoredRecord, object_name_of};
-use crate::settings::{Policy, Settings};
 
 pub const DAY: i64 = 24 * 60;
 /// The address of node `a`.
@@ -42,9 +41,8 @@ pub struct Scene {
 
 impl Scene {
     pub fn healthy() -> Self {
-        let settings = Arc::new(Settings::default());
         let mut scene = Self {
-            engine: Engine::start(settings.into(), at(-DAY)),
+            engine: Engine::start(Config::default(), at(-DAY)),
             seen: Observations {
                 probes: HashMap::new(),
                 unprobed: Probe::Serves(None),
@@ -122,13 +120,6 @@ impl Scene {
         self.put(self.machines(), node, Object::Host(host.into()))
     }
 
-    pub fn policy(&mut self, change: fn(&mut Policy)) -> &mut Self {
-        let mut settings = Settings::clone(self.engine.settings());
-        change(&mut settings.policy);
-        self.engine.reconfigure(Arc::new(settings).into());
-        self
-    }
-
     pub fn quarantine(&mut self) -> &mut Self {
         self.put(Source::Quarantines, "a", Object::Quarantine(Quarantine::of(name("a")).into()))
     }
@@ -169,10 +160,10 @@ impl Scene {
         self.put(Source::Requests, &key, Object::Request(csr.into()))
     }
 
-    pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
-        let mut settings = Settings::clone(self.engine.settings());
+    pub fn configure(&mut self, change: impl FnOnce(&mut Config)) -> &mut Self {
+        let mut settings = Config::clone(self.engine.config());
         change(&mut settings);
-        self.engine.reconfigure(Arc::new(settings).into());
+        self.engine.reconfigure(settings);
         self
     }
 
@@ -199,7 +190,7 @@ impl Scene {
     }
 
     fn machines(&self) -> Source {
-        Source::Inventory(self.engine.settings().inventories[0].clone())
+        Source::Inventory(self.engine.config().machines[0].clone())
     }
 
     fn put(&mut self, source: Source, key: &str, object: Object) -> &mut Self {

@@ -26,7 +26,7 @@ fn confirmed(scene: &mut Scene) -> &mut Scene {
 /// A command watches an approver that recovers nodes by itself.
 fn automatic(scene: &mut Scene) -> &mut Scene {
     scene.engine.set_operator(Operator { is_present: true, ..Operator::default() });
-    scene.configure(|settings| settings.policy.recovery.automatic = true).node(-60)
+    scene.configure(|settings| settings.recovery.automatic = true).node(-60)
 }
 
 fn explained() -> Csr {

@@ -11,11 +11,11 @@
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::key::KeyId;
 use serde::{Deserialize, Serialize};
 
 use super::credential;
 use super::signature::Proof;
-use crate::key::KeyId;
 use crate::proof::annotation::{Base64, Claim};
 use crate::reason::ProofError;
 

@@ -29,8 +29,9 @@ impl<'a> Enrolled<'_, 'a> {
         evidence: &mut Evidence<'a>,
     ) -> Result<Option<ProofKind>, Reason> {
         let (user, under) = (Some(&request.username), IndexKey::of_text(&request.username));
-        let hosts = (evidence.hosts_under(under))
-            .filter(|it| it.enrolment.as_ref().is_some_and(|it| it.requester.as_ref() == user));
+        let hosts = (evidence.hosts_under(under)).filter(|it| {
+            it.host.enrolment.as_ref().is_some_and(|it| it.requester.as_ref() == user)
+        });
         let tokens = evidence.tokens_under(under).filter(|it| Some(&it.requester) == user);
         let holders: SmallVec<[bool; 2]> = (hosts.map(|entry| self.is_own(entry)))
             .chain(tokens.map(|token| self.own_entries().any(|entry| is_bound(token, entry))))
@@ -53,8 +54,9 @@ impl<'a> Enrolled<'_, 'a> {
 
     /// A host that demands one of its keys, if there is one.
     pub fn keyed(&self) -> Option<&'a Arc<Host>> {
-        let is_keyed =
-            |entry: &HostEntry| entry.enrolment.as_ref().is_some_and(|it| it.keys != Ok(vec![]));
+        let is_keyed = |entry: &HostEntry| {
+            entry.host.enrolment.as_ref().is_some_and(|it| it.keys != Ok(vec![]))
+        };
         self.demanding.iter().find(|entry| is_keyed(entry)).map(|entry| &entry.host)
     }
 
@@ -86,8 +88,8 @@ impl<'a> Enrolled<'_, 'a> {
     }
 
     pub fn check_readable(&self) -> Result<(), MissingProof> {
-        for HostEntry { host, enrolment, .. } in &self.demanding {
-            if let Some(Err(error)) = enrolment.as_ref().map(|it| &it.keys) {
+        for HostEntry { host, .. } in &self.demanding {
+            if let Some(Err(error)) = host.enrolment.as_ref().map(|it| &it.keys) {
                 return Err(MissingProof::Unreadable(host.clone(), error.clone()));
             }
         }
@@ -109,7 +111,7 @@ impl<'a> Enrolled<'_, 'a> {
 }
 
 fn has_key(entry: &HostEntry, key: HostKey) -> bool {
-    entry.enrolment.as_ref().is_some_and(|enrolment| enrolment.keys().contains(&key))
+    entry.host.enrolment.as_ref().is_some_and(|enrolment| enrolment.keys().contains(&key))
 }
 
 fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> bool {
@@ -120,11 +122,11 @@ fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> b
 /// Under `bindTokens` a Machine is bound also while its token is not known.
 fn check_unbound(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
     let host = || entry.host.clone();
-    if entry.enrolment.as_ref().is_some_and(|it| it.requester.is_some()) {
+    if entry.host.enrolment.as_ref().is_some_and(|it| it.requester.is_some()) {
         return Err(MissingProof::Requester(host()).into());
     }
     match &entry.source {
-        Source::Inventory(inventory) if evidence.config.bound_tokens.contains(inventory) => {
+        Source::Inventory(inventory) if inventory.bind_tokens => {
             let tokens = Source::Tokens(inventory.clone());
             let is_listed = evidence.is_listed(&tokens);
             Err(if is_listed {

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use node_approver_types::certificate::{
+    BACKDATING, CaBundle, Certificate, Lifetime, public_key_in,
+};
+use node_approver_types::name::NodeName;
 use rustls_pki_types::{CertificateDer, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
 use super::signature::{Memo, Proof};
-use crate::certificate::{BACKDATING, CaBundle, Certificate, public_key_in};
 use crate::model::{Node, Source};
-use crate::name::NodeName;
 use crate::reason::{Barred, ProofError, Reason};
-use crate::record::Lifetime;
 use crate::trust::{Evidence, REGISTRATION_TIME, quarantine};
 
 /// The time in which a node may have used a key.
@@ -27,7 +28,7 @@ pub(in crate::trust) struct Tenure {
 
 impl Tenure {
     pub fn check(&self, heard: Option<Timestamp>, evidence: &Evidence) -> Result<(), ProofError> {
-        let skew = evidence.policy.client.clock_skew;
+        let skew = evidence.config.client.clock_skew;
         if heard.is_some_and(|heard| heard.duration_since(self.until) > skew) {
             return Err(ProofError::RotatedOut);
         }
@@ -68,7 +69,7 @@ pub(super) fn check(proof: &Proof, node: &Node, evidence: &mut Evidence) -> Resu
             (not_after, Tenure { from: Some(not_before), until: not_after })
         }
     };
-    if !evidence.is_within(expiry, evidence.policy.history.max_age) {
+    if !evidence.is_within(expiry, evidence.config.history.max_age) {
         return Err(ProofError::TooOld(expiry).into());
     }
     proof.verify(evidence).map(|()| tenure)

@@ -62,7 +62,7 @@ pub(super) fn of_recovery(
     let mut proofs = applicant.proofs.all()?.iter();
     let last = proofs.find(|proof| proof.kind == ProofKind::LastCertificate);
     let shown = match last
-        .filter(|_| evidence.config.recover_with_proof && enrolled.keyed().is_none())
+        .filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none())
     {
         Some(proof) => Shown::LastCertificate(last_certificate::check(proof, node, evidence)?),
         None => enrolled.check_keys(applicant, evidence)?.map_or(Shown::Nothing, Shown::HostKey),
@@ -82,7 +82,7 @@ fn check_none_is_required(applicant: Applicant, evidence: &Evidence) -> Result<(
     if applicant.request.is_ask_only() {
         return Err(MissingProof::AskOnly.into());
     }
-    if evidence.config.require_proof {
+    if evidence.config.client.require_proof {
         return Err(MissingProof::Any.into());
     }
     Ok(())

@@ -24,7 +24,7 @@ pub enum Stranded {
 
 pub(crate) fn outlook(node: &Node, evidence: &mut Evidence) -> Result<ProofKind, Stranded> {
     let held = |reason: Reason| Err(Stranded::Held(reason));
-    if let Some(why) = &evidence.config.joins_paused {
+    if let Some(why) = &evidence.config.client.paused_because {
         return held(Reason::JoinsPaused(why.clone()));
     }
     let candidates = Candidates::of(evidence, &node.name);
@@ -37,14 +37,15 @@ pub(crate) fn outlook(node: &Node, evidence: &mut Evidence) -> Result<ProofKind,
     if let Some(host) = enrolled.keyed() {
         enrolled.check_readable().map_err(|it: MissingProof| Stranded::Held(it.into()))?;
         let entries = own.iter().flat_map(HostGroup::entries);
-        let keys = Vec::from_iter(entries.flat_map(|it| &it.enrolment).flat_map(|it| it.keys()));
+        let keys =
+            Vec::from_iter(entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys()));
         return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
             Some(key) => Ok(key.kind()),
             None if keys.is_empty() => Err(Stranded::UncertainHost(host.clone())),
             None => held(ProofError::SharedKey.into()),
         };
     }
-    if !evidence.config.recover_with_proof {
+    if !evidence.config.recovery.with_proof {
         return Err(Stranded::NoProof);
     }
     match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use node_approver_types::key::KeyId;
 
 use super::last_certificate::Presented;
 use super::{Challenge, Statement};
-use crate::key::KeyId;
 use crate::model::{Csr, Provides};
 use crate::proof::annotation::{Annotation, Claim, Entry};
 use crate::proof::host_key::ssh_public_key;

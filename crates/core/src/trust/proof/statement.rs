@@ -8,10 +8,10 @@
 //! that share a CA are thus one cluster here, as they are to their clients.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::key::KeyId;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
-use crate::key::KeyId;
 use crate::model::Csr;
 use crate::proof::annotation::malformed;
 use crate::reason::ProofError;

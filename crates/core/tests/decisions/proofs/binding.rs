@@ -112,11 +112,11 @@ fn a_proof_replaces_no_other_check_of_a_recovery() {
 
 #[test]
 fn the_ask_only_identity_gets_nothing_without_a_proof_whatever_is_configured() {
-    use node_approver_core::settings::Requester;
+    use node_approver_core::config::Requester;
     let (mut world, _) = locked_out(&Ca::new());
     world.configure(|settings| {
-        settings.policy.client.requesters = vec![Requester::User(ASK_ONLY.into())];
-        settings.policy.recovery.automatic = true;
+        settings.client.requesters = vec![Requester::User(ASK_ONLY.into())];
+        settings.recovery.automatic = true;
     });
     world.host(machine("m", "new"));
     world.operator(|operator| operator.locked_out = parsed("a"));

@@ -1,8 +1,8 @@
 //! SSH keys and requesters that are enrolled on a host.
 
+use node_approver_core::config::Inventory;
 use node_approver_core::model::{HostApi, Update};
 use node_approver_core::proof::BoundToken;
-use node_approver_core::settings::Inventory;
 
 use super::last_certificate::{Ca, locked_out};
 use super::*;
@@ -34,7 +34,7 @@ fn a_request_is_woken_by_the_enrolment_and_still_needs_an_open_window() {
     let request = world.submit(proving(agent_csr("a"), &prover));
     assert_eq!(world.says(&request), "hold: proof-invalid");
     let enrolment = Enrolment::read(Some(&line), None).unwrap();
-    world.set(|config| config.enrolments = [("a".into(), enrolment)].into());
+    world.configure(|config| Arc::make_mut(&mut config.hosts[0]).enrolment = Some(enrolment));
     assert_eq!(world.says(&request), "joins as declared host a, with the proof ssh");
     world.wait(2 * MINUTE);
     assert_eq!(world.says(&request), "hold: join-window-closed");
@@ -43,7 +43,7 @@ fn a_request_is_woken_by_the_enrolment_and_still_needs_an_open_window() {
 #[test]
 fn a_host_with_keys_takes_nothing_else() {
     let (mut world, last_certificate) = locked_out(&Ca::new());
-    world.configure(|settings| settings.policy.recovery.automatic = true);
+    world.configure(|settings| settings.recovery.automatic = true);
     world.judge(client_csr("a")).unwrap();
     world.enrol(machine("m", "a"), Some(&ssh_key().1), None);
     world.enrol(machine("m2", "new"), Some(&ssh_key().1), None);
@@ -118,7 +118,7 @@ fn a_requester_lets_no_node_back_in_and_stops_no_signature() {
     world.enrol(machine("m", "a"), None, Some("system:bootstrap:aaaaaa"));
     assert_eq!(code(world.judge(from_token("a", "aaaaaa"))), "node-locked-out");
     assert_eq!(world.proves("a", &last_certificate), recovers("last-certificate"));
-    world.configure(|settings| settings.policy.recovery.automatic = true);
+    world.configure(|settings| settings.recovery.automatic = true);
     assert_eq!(code(world.judge(from_token("a", "shared"))), "proof-required");
     world.judge(from_token("a", "aaaaaa")).unwrap();
 }
@@ -126,9 +126,9 @@ fn a_requester_lets_no_node_back_in_and_stops_no_signature() {
 #[test]
 fn require_proof_holds_every_request_that_has_none() {
     let (mut world, last_certificate) = locked_out(&Ca::new());
-    world.configure(|settings| settings.policy.recovery.automatic = true);
+    world.configure(|settings| settings.recovery.automatic = true);
     world.host(machine("m", "new"));
-    world.set(|config| config.require_proof = true);
+    world.configure(|config| config.client.require_proof = true);
     for node in ["a", "new"] {
         assert_eq!(world.judge(client_csr(node)), missing(MissingProof::Any));
     }
@@ -137,8 +137,8 @@ fn require_proof_holds_every_request_that_has_none() {
 
 #[test]
 fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
-    let (mut world, scope) =
-        (World::taking_proofs(), Arc::new(Inventory::all_of(HostApi::ClusterApi)));
+    let mut world = World::taking_proofs();
+    let scope = Arc::new(Inventory { bind_tokens: true, ..Inventory::all_of(HostApi::ClusterApi) });
     let tokens = Source::Tokens(scope.clone());
     let token = |namespace: &str, id| {
         let (namespace, requester) =
@@ -147,9 +147,9 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
             BoundToken { inventory: scope.clone(), namespace, machine: "m".into(), requester };
         Object::Token(token.into())
     };
-    world.set(|config| config.bound_tokens = vec![scope.clone()]);
-    world.host(machine("m", "a").of(HostApi::ClusterApi));
-    world.host(machine("mb", "b").of(HostApi::ClusterApi));
+    world.configure(|config| config.machines = vec![scope.clone()]);
+    let machines = [machine("m", "a"), machine("mb", "b")].map(|it| it.of(HostApi::ClusterApi));
+    world.list(Source::Inventory(scope.clone()), machines.map(|it| (it.name.clone(), it.into())));
     let request = world.submit(from_token("a", "aaaaaa"));
     assert_eq!(world.says(&request), "hold: source-unknown");
     world.apply(Update::Skipped(tokens.clone(), "forbidden".into()));
@@ -174,7 +174,7 @@ fn the_outlook_says_who_could_come_back() {
         world.engine.recovery_proof(node, world.now())
     };
     assert_eq!(outlook(&world), Err(Stranded::NoProof));
-    world.set(|config| config.recover_with_proof = true);
+    world.configure(|config| config.recovery.with_proof = true);
     assert_eq!(outlook(&world), Ok(ProofKind::LastCertificate));
     world.enrol(machine("m", "a"), Some("mistyped"), None);
     assert!(matches!(outlook(&world), Err(Stranded::Held(Reason::ProofRequired(_)))));

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use node_approver_core::certificate::CaBundle;
 use node_approver_core::model::Update;
-use node_approver_core::record::{Record, object_name_of};
+use node_approver_core::record::{Record, StoredRecord, object_name_of};
+use node_approver_types::certificate::CaBundle;
 use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -61,7 +61,7 @@ impl World {
     /// Node `a` is silent, and has no record.
     fn trusting(ca: &Ca) -> Self {
         let mut world = Self::taking_proofs();
-        world.set(|config| config.recover_with_proof = true);
+        world.configure(|config| config.recovery.with_proof = true);
         let bundle = CaBundle::from_pem("a test".into(), ca.0.pem().as_bytes()).unwrap();
         world.list(Source::ClientCa, [("ca".into(), Object::ClientCa(bundle.into()))]);
         world.heard_from("a", LAST_HEARD);
@@ -75,14 +75,12 @@ impl World {
     }
 
     fn unsaved_text(&mut self) -> String {
-        let record = self.engine.next_unsaved_record().unwrap().record;
-        let facts = self.engine.facts();
-        facts.client_keys(facts.node(&record.node).unwrap()).unwrap().encode_with(&record)
+        self.engine.next_unsaved_record().unwrap().record.encode()
     }
 
     fn stores(&mut self, text: &str) {
         let key = object_name_of(&"a".parse().unwrap());
-        self.put(Source::Records, &key, Object::of_record(&key, "7", Some(text)));
+        self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "7", Some(text))));
     }
 }
 
@@ -111,12 +109,12 @@ fn a_recorded_key_of_any_type_needs_no_ca_and_no_window() {
 #[test]
 fn it_is_off_until_turned_on_and_serves_no_join() {
     let (mut world, prover) = locked_out(&Ca::new());
-    world.set(|config| config.recover_with_proof = false);
+    world.configure(|config| config.recovery.with_proof = false);
     assert_eq!(world.proves("a", &prover), missing(MissingProof::LastCertificateIsOff));
     let bootstrap = Csr { name: "bootstrap".into(), ..client_csr("a") };
     assert_eq!(code(world.judge(proving(bootstrap, &prover))), "node-locked-out");
 
-    world.set(|config| config.recover_with_proof = true);
+    world.configure(|config| config.recovery.with_proof = true);
     assert_eq!(code(world.judge(client_csr("a"))), "node-locked-out", "no proof");
     world.remove(Source::Nodes, "a");
     world.host(machine("m", "a"));
@@ -194,7 +192,7 @@ fn no_certificate_stands_in_while_the_record_or_the_ca_cannot_be_read() {
     assert_eq!(code(world.proves("a", &last.prover)), "record-unusable");
 
     let mut world = World::without(&[Source::Records]);
-    world.set(|config| config.recover_with_proof = true);
+    world.configure(|config| config.recovery.with_proof = true);
     world.heard_from("a", LAST_HEARD);
     world.apply(Update::Skipped(Source::Records, "forbidden".into()));
     assert_eq!(world.proves("a", &last.prover), Err(Reason::SourceUnknown(Source::Records)));

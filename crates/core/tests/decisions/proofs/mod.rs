@@ -11,11 +11,10 @@ use std::process::Command;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use node_approver_core::key::KeyId;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Host, Node, Object, Source};
 use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION, Prover, annotate};
 use node_approver_core::reason::{MissingProof, ProofError, Reason};
-use node_approver_core::settings::Configuration;
+use node_approver_types::key::KeyId;
 use serde_json::{Value, json};
 
 use crate::objects::*;
@@ -72,16 +71,13 @@ impl World {
         world
     }
 
-    fn set(&mut self, change: impl FnOnce(&mut Configuration)) {
-        let mut config = self.engine.configuration().clone();
-        change(&mut config);
-        self.engine.reconfigure(config);
-        self.wait(0);
-    }
-
     fn enrol(&mut self, host: Host, keys: Option<&str>, requester: Option<&str>) {
         let (source, name) = (inventory(host.api), host.name.clone());
-        self.put(source, &name, Object::of_host(Arc::new(host), Enrolment::read(keys, requester)));
+        self.put(
+            source,
+            &name,
+            Host { enrolment: Enrolment::read(keys, requester), ..host }.into(),
+        );
     }
 
     fn heard_from(&mut self, name: &str, seconds: i64) {

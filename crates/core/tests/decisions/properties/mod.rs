@@ -8,9 +8,9 @@ mod random;
 use std::collections::{BTreeMap, BTreeSet};
 
 use node_approver_core::model::{HostApi, Key, Object, Source, Update};
-use node_approver_core::name::Name;
 use node_approver_core::record::Grant;
 use node_approver_core::verdict::{Admission, Outcome, Verdict, Witness};
+use node_approver_types::name::Name;
 
 use self::oracle::{Oracle, is_weak};
 use self::random::{Cluster, Dice, NODES, Place, answer_lookups, answer_to, places};
@@ -259,7 +259,7 @@ fn two_nodes_never_both_win_a_name_on_weak_witnesses() {
             world.claim(request);
             wins_weakly(&world, request)
         });
-        let is_shared = cluster.settings.policy.serving.shared_addresses.contains(&name);
+        let is_shared = cluster.settings.serving.shared_addresses.contains(&name);
         assert!(winners.count() <= 1 || is_shared, "seed {seed}: {name}");
     });
     assert!(races >= 30, "only {races} clusters had a race");

@@ -2,18 +2,18 @@
 //! indexes or helpers. Where hosts are hard to tell apart it errs on the side of allowing.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_core::config::{Config, IpsFrom};
 use node_approver_core::model::{Host, HostApi, HostState, JoinUntil, Node, Object};
-use node_approver_core::name::Name;
 use node_approver_core::record::{Grant, Record};
-use node_approver_core::settings::{IpsFrom, Policy};
 use node_approver_core::verdict::Witness;
+use node_approver_types::name::Name;
 
 use super::random::{Cluster, address_of, lease_renewed};
 use crate::objects::at;
 
 pub struct Oracle<'a> {
     cluster: &'a Cluster,
-    policy: &'a Policy,
+    policy: &'a Config,
     nodes: Vec<&'a Node>,
     hosts: Vec<&'a Host>,
     now: Timestamp,
@@ -30,7 +30,7 @@ impl<'a> Oracle<'a> {
                 _ => {}
             }
         }
-        Self { cluster, policy: &cluster.settings.policy, nodes, hosts, now }
+        Self { cluster, policy: &cluster.settings, nodes, hosts, now }
     }
 
     /// Whether the witness may vouch for this one of the `asked` names.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use jiff::SignedDuration;
+use node_approver_core::config::{Config, IpsFrom, Rule};
 use node_approver_core::model::{
     Answer, Csr, EgressAssignment, Heartbeat, HostApi, HostState, Key, Lookup, Node, Object, Source,
 };
 use node_approver_core::record::{Grant, Record, StoredRecord};
-use node_approver_core::settings::{IpsFrom, Rule, Settings};
 
 use crate::objects::*;
 use crate::world::{World, settings, sources};
@@ -23,7 +23,7 @@ pub type Place = (Source, Key);
 /// All that a fresh start would find.
 #[derive(Debug, Clone)]
 pub struct Cluster {
-    pub settings: Settings,
+    pub settings: Config,
     pub objects: BTreeMap<Place, Object>,
 }
 
@@ -74,9 +74,9 @@ impl Dice {
         Cluster { objects: objects.collect(), settings: self.settings() }
     }
 
-    pub fn settings(&mut self) -> Settings {
+    pub fn settings(&mut self) -> Config {
         let mut settings = settings();
-        let policy = &mut settings.policy;
+        let policy = &mut settings;
         policy.serving.rules = self.rules.iter().filter(|_| self.rng.bool()).cloned().collect();
         policy.domains = parsed(self.pick(&["", "east", "east west"]));
         policy.serving.shared_addresses = parsed(self.pick(&["", "", "192.0.2.3"]));

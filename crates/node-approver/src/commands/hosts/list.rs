@@ -1,23 +1,25 @@
 //! `hosts list`: the DeclaredHosts, and the file's hosts beside them.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use jiff::Timestamp;
-use node_approver_core::model::JoinUntil;
-use node_approver_core::text::{list, time};
+use node_approver_core::model::{Host, JoinUntil};
+use node_approver_types::text::{list, time};
 use serde_json::{Value, json};
 
-use super::Known;
 use crate::cli::Format;
 use crate::commands::admin::Admin;
 use crate::commands::quarantine;
 use crate::render::{PLAIN, Page};
 use crate::terminal;
 
-pub async fn run(admin: &Admin, known: &[Known], output: Format) -> Result<()> {
+pub async fn run(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> {
     let (quarantines, now) = (quarantine::standing(admin).await?, Timestamp::now());
     let mut table = Vec::new();
     let mut hosts = Vec::new();
-    for Known { host, enrolment, declaration } in known {
+    for host in known {
+        let Host { enrolment, declaration, .. } = &**host;
         let open_until = match host.join_until {
             JoinUntil::At(end) if now < end => time(end),
             _ => String::new(),

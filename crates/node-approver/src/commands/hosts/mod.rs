@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use node_approver_cluster::api::Failure;
-use node_approver_cluster::identity::Identity;
-use node_approver_cluster::objects::declared_host::{self, API_VERSION, KIND, RESOURCE};
-use node_approver_cluster::status;
-use node_approver_core::declaration::Declaration;
-use node_approver_core::model::{Host, Object};
-use node_approver_core::name::NodeName;
+use node_approver_api::Failure;
+use node_approver_controller::identity::Identity;
+use node_approver_controller::objects::declared_host::{self, API_VERSION, KIND, RESOURCE};
+use node_approver_controller::status;
+use node_approver_core::config::Config;
+use node_approver_core::model::Host;
 use node_approver_core::proof::Enrolment;
-use node_approver_core::settings::Configuration;
-use node_approver_core::text::{escaped, time};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{escaped, time};
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -29,13 +28,6 @@ use crate::cli::{AddHostArgs, Global, HostsCommand, WindowArgs};
 use crate::config::{self, Loaded};
 use crate::terminal;
 
-/// A DeclaredHost or, without a declaration, an entry in the approver's file.
-struct Known {
-    host: Arc<Host>,
-    enrolment: Option<Arc<Enrolment>>,
-    declaration: Option<Arc<Declaration>>,
-}
-
 pub async fn run(global: &Global, command: HostsCommand) -> Result<Status> {
     // A mistake in a file is worth hearing of before any in the connection.
     let files = if let HostsCommand::Add(arguments) = &command { &*arguments.key } else { &[] };
@@ -43,7 +35,7 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<Status> {
     let admin = Admin::connect(global).await?;
     let published = status::Status::read(&admin.api, &admin.namespace).await.ok().flatten();
     let config = published.and_then(|it| Loaded::parse(it.config?.as_bytes(), status::NAME).ok());
-    let config = config.map(|loaded| loaded.configuration).unwrap_or_default();
+    let config = config.map(|loaded| loaded.config).unwrap_or_default();
     let objects = match admin.list(RESOURCE.collection(Some(&admin.namespace))).await {
         Err(error) if error.kind != Failure::NotFound => return Err(error.into()),
         Err(_) if !matches!(command, HostsCommand::List { .. }) => bail!(
@@ -51,11 +43,9 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<Status> {
         ),
         objects => objects.unwrap_or_default(),
     };
-    let mut known = objects.iter().map(|json| decode(json)).collect::<Result<Vec<_>>>()?;
-    known.extend(config.settings.hosts.iter().map(|host| {
-        let enrolment = config.enrolments.get(&host.name).cloned();
-        Known { host: host.clone(), enrolment, declaration: None }
-    }));
+    let known = objects.iter().map(|json| declared_host::decode(json).map(Arc::new));
+    let mut known = known.collect::<Result<Vec<_>, _>>()?;
+    known.extend(config.hosts.iter().cloned());
     match command {
         HostsCommand::Add(arguments) => add(&admin, &known, &config, arguments, &keys).await,
         HostsCommand::List { output } => list::run(&admin, &known, output).await,
@@ -67,8 +57,8 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<Status> {
 
 async fn add(
     admin: &Admin,
-    known: &[Known],
-    config: &Configuration,
+    known: &[Arc<Host>],
+    config: &Config,
     arguments: AddHostArgs,
     keys: &[String],
 ) -> Result<()> {
@@ -110,7 +100,7 @@ async fn add(
 
 async fn reopen(
     admin: &Admin,
-    known: &[Known],
+    known: &[Arc<Host>],
     name: &NodeName,
     window: &WindowArgs,
 ) -> Result<()> {
@@ -118,8 +108,9 @@ async fn reopen(
         (stored(admin, known, name).await?, end_of(admin, name, window.join_for).await?);
     let node = admin.node(name).await?;
     let reopened = |object: &[u8]| {
-        let declaration = decode(object)?.declaration.context("it is no DeclaredHost")?;
-        let reopened = Arc::unwrap_or_clone(declaration).seeing(node.as_ref()).reopened(until);
+        let declaration =
+            declared_host::decode(object)?.declaration.context("it is no DeclaredHost")?;
+        let reopened = declaration.seeing(node.as_ref()).reopened(until);
         anyhow::Ok(declared_host::status_write(&admin.namespace, &reopened))
     };
     let token = if window.token { Some(Token::create(admin, name, until).await?) } else { None };
@@ -151,7 +142,7 @@ async fn reopen(
     conclude(admin, name, outcome, token).await
 }
 
-async fn remove(admin: &Admin, known: &[Known], name: &NodeName) -> Result<()> {
+async fn remove(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<()> {
     let (object, path) = (stored(admin, known, name).await?, admin.own(&RESOURCE, name.as_str()));
     let removed = async {
         admin.api.delete(&format!("{path}?dryRun=All"), DEADLINE).await?;
@@ -186,13 +177,13 @@ async fn conclude(
     }
 }
 
-fn check_is_free(host: &Host, known: &[Known], config: &Configuration) -> Result<()> {
-    let (name, shared) = (&host.name, &config.settings.policy.serving.shared_addresses);
-    for Known { host: other, declaration, .. } in known {
+fn check_is_free(host: &Host, known: &[Arc<Host>], config: &Config) -> Result<()> {
+    let (name, shared) = (&host.name, &config.serving.shared_addresses);
+    for other in known {
         if other.name == *name {
             // So that a host can move out of the file without a gap.
             ensure!(
-                declaration.is_none(),
+                other.declaration.is_none(),
                 "{name} is declared already; for another machine under its name, run `node-approver hosts reopen {name}`"
             );
         } else if let Some(taken) =
@@ -216,23 +207,14 @@ async fn end_of(admin: &Admin, name: &NodeName, length: Duration) -> Result<Time
     Identity::of(&admin.api).await.now.checked_add(length).ok().context("--join-for is too long")
 }
 
-async fn stored(admin: &Admin, known: &[Known], name: &NodeName) -> Result<Value> {
-    let is_in_file = known.iter().any(|it| &*it.host.name == name.as_str());
+async fn stored(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<Value> {
+    let is_in_file = known.iter().any(|it| &*it.name == name.as_str());
     admin.get(&admin.own(&RESOURCE, name.as_str())).await?.ok_or_else(|| match is_in_file {
         true => anyhow!("{name} is declared in the approver's configuration file; change it there"),
         false => {
             anyhow!("there is no {KIND} {name}; `node-approver hosts list` shows those there are")
         }
     })
-}
-
-fn decode(json: &[u8]) -> Result<Known> {
-    match declared_host::decode(json)? {
-        Object::DeclaredHost(host, enrolment, it) => {
-            Ok(Known { host, enrolment, declaration: Some(it) })
-        }
-        _ => bail!("it is no {KIND}"),
-    }
 }
 
 /// The public keys in a file, without the comments and host names around them.

@@ -4,12 +4,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use node_approver_cluster::api::Resource;
-use node_approver_core::certificate::certificate_blocks;
+use node_approver_api::Resource;
 use node_approver_core::declaration::HOST_TOKEN_GROUP;
-use node_approver_core::key::KeyId;
-use node_approver_core::name::NodeName;
-use node_approver_core::text::{shell_word, time};
+use node_approver_types::certificate::certificate_blocks;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{shell_word, time};
 use serde_json::{Value, json};
 
 use crate::commands::admin::{Admin, DEADLINE};

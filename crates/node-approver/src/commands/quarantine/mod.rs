@@ -4,14 +4,13 @@ mod policy;
 
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_cluster::api::{Failure, Resource};
-use node_approver_cluster::identity::Identity;
-use node_approver_cluster::objects;
-use node_approver_core::client_keys::ClientKeys;
-use node_approver_core::name::NodeName;
+use node_approver_api::{Failure, Resource};
+use node_approver_controller::identity::Identity;
+use node_approver_controller::objects;
 use node_approver_core::quarantine::{DATA_KEY, LABEL, Quarantine};
 use node_approver_core::record::{self, Record};
-use node_approver_core::text::{quoted, time};
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{quoted, time};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -141,11 +140,10 @@ async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Option<Valu
     let record =
         admin.get(&admin.own(&Resource::CONFIG_MAPS, &record::object_name_of(node))).await?;
     if let Some(text) = data(&record, record::DATA_KEY)
-        && let Ok(Record { client, serving, .. }) = Record::decode(text)
+        && let Ok(Record { client, serving, client_keys, .. }) = Record::decode(text)
     {
-        let keys = ClientKeys::decode(text);
-        quarantine.keys.extend(keys.as_slice().iter().map(|recorded| recorded.key));
-        let clients = keys.as_slice().iter().map(|recorded| recorded.lifetime).chain(client);
+        quarantine.keys.extend(client_keys.iter().map(|recorded| recorded.key));
+        let clients = client_keys.iter().map(|recorded| recorded.lifetime).chain(client);
         quarantine.client_not_after =
             quarantine.client_not_after.max(clients.map(|it| it.not_after).max());
         quarantine.serving_not_after =

@@ -3,9 +3,9 @@
 //! Each node has its own, with the name written in. One policy with the ConfigMaps as parameters
 //! would fail in silence: an API server stops following them for good once a binding is deleted.
 
-use node_approver_cluster::api::{ApiError, Resource};
-use node_approver_core::name::NodeName;
+use node_approver_api::{ApiError, Resource};
 use node_approver_core::quarantine::{LABEL, Quarantine};
+use node_approver_types::name::NodeName;
 use serde_json::json;
 
 use crate::commands::admin::{Admin, DEADLINE};

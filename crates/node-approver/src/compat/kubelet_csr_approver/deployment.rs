@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container};
-use node_approver_cluster::api::{Api, Failure, Resource};
-use node_approver_core::text::{escaped, quoted};
+use node_approver_api::{Api, Failure, Resource};
+use node_approver_types::text::{escaped, quoted};
 use serde_json::Value;
 
 use super::{NAME, PROGRAM, document, options};

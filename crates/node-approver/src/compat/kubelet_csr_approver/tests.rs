@@ -1,5 +1,5 @@
 use jiff::SignedDuration;
-use node_approver_core::settings::{IpsFrom, Settings, Unmatched};
+use node_approver_core::config::{Config, IpsFrom, Unmatched};
 
 use super::*;
 
@@ -8,17 +8,17 @@ fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageErr
     parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
-fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Settings) {
+fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Config) {
     let Translation { options, config } = invoke(line, variables).unwrap().translation();
-    (options, crate::config::Config::from(config.load().unwrap()).settings)
+    (options, config.load().unwrap().config)
 }
 
 #[test]
 fn the_defaults_are_the_originals() {
-    let (options, Settings { policy, inventories, .. }) = translate("", &[]);
+    let (options, policy) = translate("", &[]);
     assert_eq!(options.listen, [8080, 8081].map(ListenAddress::Everywhere));
     assert_eq!((options.leader_election, options.log_level), (None, Level::INFO));
-    assert!(inventories.is_empty() && !policy.client.enabled && !policy.history.enabled);
+    assert!(policy.machines.is_empty() && !policy.client.enabled && !policy.history.enabled);
     assert_eq!((policy.deny, policy.serving.unmatched), (true, Unmatched::Refuse));
     assert_eq!(policy.max_lifetime, SignedDuration::from_hours(367 * 24));
     let [rule] = &policy.serving.rules[..] else { panic!() };
@@ -29,7 +29,7 @@ fn the_defaults_are_the_originals() {
 
 #[test]
 fn flags_outrank_variables_and_empty_variables_are_unset() {
-    let (options, Settings { policy, .. }) = translate(
+    let (options, policy) = translate(
         "-metrics-bind-address 0 --health-probe-bind-address=localhost:9 -leader-election \
          -level -1 --allowed-dns-names=3 --dry-run=T -kubeconfig=/k",
         &[
@@ -69,7 +69,7 @@ fn names_must_match_the_regex_and_start_with_the_nodes() {
         ("-provider-regex=^[^A-Z]+$", "n-1", true),
         ("-provider-regex=^db -bypass-hostname-check", "n-1.db", false),
     ] {
-        let rule = &translate(line, &[]).1.policy.serving.rules[0];
+        let rule = &translate(line, &[]).1.serving.rules[0];
         let allows = rule.allows_dns_name(&"n-1".parse().unwrap(), &name.parse().unwrap());
         assert_eq!(allows, allowed, "{line}: {name}");
     }

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures::stream::{self, StreamExt};
-use node_approver_core::settings::OPENSHIFT_BOOTSTRAPPER;
-use node_approver_core::text::quoted;
+use node_approver_core::config::OPENSHIFT_BOOTSTRAPPER;
+use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
 use crate::compat::configuration_text;
@@ -41,7 +41,7 @@ impl Defaults {
         let paused = self.complete(json!({"client": {"pausedBecause": UNUSABLE}}));
         let paused = Loaded::parse(paused.as_bytes(), &path);
         let mut is_blank = *current.text == blank;
-        let readings = config::follow(path, current.text.clone(), move |path| self.load(path));
+        let readings = config::watch(path, current.text.clone(), move |path| self.load(path));
         let readings = readings.flat_map(move |reading| {
             let pause = (reading.is_err() && is_blank).then(|| paused.clone());
             is_blank = reading.as_ref().is_ok_and(|loaded| *loaded.text == blank);

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
-use node_approver_core::text::quoted;
+use node_approver_types::text::quoted;
 
 use crate::compat::UsageError;
 use crate::compat::flags::{Environment, Flags};

@@ -8,16 +8,15 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use node_approver_cluster::api::Connection;
+use node_approver_api::Connection;
 use node_approver_core::model::HostApi;
-use node_approver_core::name::NodeName;
-use node_approver_core::text::quoted;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::quoted;
 use serde_json::{Map, Value};
 use tracing::Level;
 
 pub(super) use self::file::Defaults;
 use super::flags::{Environment, Flags, Parsed, Program, flag};
-
 use super::{ConfigSource, Invocation, Source, Translation, UsageError};
 use crate::config::{IN_CLUSTER, api_and_version};
 use crate::run::{LeaderElection, Namespace, ProcessOptions};

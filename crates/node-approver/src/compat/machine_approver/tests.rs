@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use node_approver_core::settings::{Inventory, OPENSHIFT_BOOTSTRAPPER, Requester, Settings};
+use node_approver_core::config::{Config, Inventory, OPENSHIFT_BOOTSTRAPPER, Requester};
 
 use super::*;
 
@@ -10,9 +10,9 @@ fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageErr
     parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
-fn translate(line: &str) -> (ProcessOptions, Settings) {
+fn translate(line: &str) -> (ProcessOptions, Config) {
     let Translation { options, config } = invoke(line, &[]).unwrap().translation();
-    (options, crate::config::Config::from(config.load().unwrap()).settings)
+    (options, config.load().unwrap().config)
 }
 
 fn only_bootstrapper() -> [Requester; 1] {
@@ -40,8 +40,8 @@ fn the_defaults_are_the_originals() {
         dry_run: false,
     };
     assert_eq!(options, expected);
-    assert_eq!(settings.inventories, Settings::default().inventories);
-    assert_eq!(settings.policy.client.requesters, only_bootstrapper());
+    assert_eq!(settings.machines, Config::default().machines);
+    assert_eq!(settings.client.requesters, only_bootstrapper());
 }
 
 #[test]
@@ -55,11 +55,11 @@ fn hypershift_reads_machines_in_the_pods_own_cluster() {
          --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
     );
     assert_eq!(options.workload.kubeconfig, Some("/etc/kubernetes/kubeconfig/kubeconfig".into()));
-    assert!(!options.report_cluster_operator && settings.policy.client.enabled);
+    assert!(!options.report_cluster_operator && settings.client.enabled);
     let namespace = Some("clusters-prod".to_owned());
     let kubeconfig = Some(PathBuf::new());
     let expected = Inventory { namespace, kubeconfig, ..Inventory::all_of(HostApi::ClusterApi) };
-    assert_eq!(settings.inventories, [expected.into()]);
+    assert_eq!(settings.machines, [expected.into()]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn flags_are_spelt_in_gos_ways() {
     assert_eq!((options.log_level, options.dry_run), (Level::DEBUG, true));
     assert_eq!(options.leader_election.unwrap().lease_duration, Duration::from_secs(90));
     assert_eq!(options.namespace, Namespace::Named("own".into()));
-    let [openshift, cluster_api] = &settings.inventories[..] else { panic!() };
+    let [openshift, cluster_api] = &settings.machines[..] else { panic!() };
     assert_eq!(
         (openshift.api, cluster_api.version.as_deref()),
         (HostApi::OpenShift, Some("v1beta2"))
@@ -150,10 +150,7 @@ fn the_file_is_in_either_format() {
     let source = invoke(&line, &[]).unwrap().translation().config;
     let load = |text: &str| {
         fs::write(&path, text).unwrap();
-        source
-            .load()
-            .map(|loaded| crate::config::Config::from(loaded).settings)
-            .map_err(|error| error.to_string())
+        source.load().map(|loaded| loaded.config).map_err(|error| error.to_string())
     };
     for (text, enabled) in [
         ("", true),
@@ -166,16 +163,16 @@ fn the_file_is_in_either_format() {
         ("version: 1\nclient:\n", true),
         ("version: 1\nclient: {enabled: false}\n", false),
     ] {
-        let Settings { policy, inventories, .. } = load(text).unwrap();
+        let policy = load(text).unwrap();
         assert_eq!(policy.client.enabled, enabled, "{text}");
         assert_eq!(policy.client.requesters, only_bootstrapper(), "{text}");
-        assert_eq!(inventories[0].api, HostApi::ClusterApi, "{text}");
+        assert_eq!(policy.machines[0].api, HostApi::ClusterApi, "{text}");
     }
 
     let own = "version: 1\nmachines: []\nclient: {requesters: [{group: 'null'}]}\n\
                hosts: [{name: 007}, {name: no}]\nkubeletCA: {file: ca.crt}\n\
                serving: {rules: [{nodes: 'a\\d', dnsNames: ['{node}'], maxDnsNames: 2}]}\n";
-    let direct = crate::config::parse(own.as_bytes(), &path).unwrap();
+    let direct = crate::config::Loaded::parse(own.as_bytes(), &path).unwrap().config;
     assert_eq!(format!("{:?}", load(own).unwrap()), format!("{direct:?}"));
 
     for (text, expected) in [

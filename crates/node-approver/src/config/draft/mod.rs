@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use node_approver_core::model::{EgressAssignment, Host, Node};
-use node_approver_core::name::{Name, NodeName};
+use node_approver_types::name::{Name, NodeName};
 
 /// What the cluster shows.
 #[derive(Debug, Clone, Default)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
+use node_approver_core::config::{Config, IpsFrom, NodePattern, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostState, Node, Object, Source, Update};
-use node_approver_core::name::{Name, NodeName};
-use node_approver_core::settings::{IpsFrom, NodePattern, Rule, Settings};
 use node_approver_core::verdict::Witness;
+use node_approver_types::name::{Name, NodeName};
 
 use super::Observed;
 use super::scopes::Scopes;
@@ -85,15 +85,15 @@ pub(super) fn find(observed: &Observed, scopes: &Scopes) -> Needs {
 
 fn engine(observed: &Observed, scopes: &Scopes) -> Engine {
     let inventories: Vec<_> = scopes.keys().cloned().map(Arc::new).collect();
-    let mut settings = Settings { inventories: inventories.clone(), ..Settings::default() };
-    settings.policy.serving.rules.extend(".*".parse().ok().map(|any: NodePattern| Rule {
+    let mut settings = Config { machines: inventories.clone(), ..Config::default() };
+    settings.serving.rules.extend(".*".parse().ok().map(|any: NodePattern| Rule {
         dns_pattern: Some(any.clone().into_regex()),
         ip_ranges: vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())],
         ips_from: IpsFrom::Range,
         api_endpoint: true,
         ..Rule::for_nodes(any)
     }));
-    let mut engine = Engine::start(Arc::new(settings).into(), ANY_TIME);
+    let mut engine = Engine::start(settings, ANY_TIME);
     for source in
         Source::ALWAYS.iter().cloned().chain(inventories.iter().cloned().map(Source::Inventory))
     {

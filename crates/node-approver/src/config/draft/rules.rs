@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use node_approver_core::name::{DnsName, Name, NodeName};
+use node_approver_types::name::{DnsName, Name, NodeName};
 
 use super::needs::{Ground, Need};
 

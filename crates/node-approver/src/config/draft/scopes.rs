@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use node_approver_core::config::Inventory;
 use node_approver_core::model::{Host, HostApi, Node};
-use node_approver_core::name::{Name, NodeName};
-use node_approver_core::settings::Inventory;
+use node_approver_types::name::{Name, NodeName};
 
 use super::{Observed, ObservedHost};
 

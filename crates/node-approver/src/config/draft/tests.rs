@@ -42,6 +42,8 @@ fn host(api: HostApi, cluster: Option<&str>, node: &str, addresses: &str) -> Obs
         provider_id: Some(format!("{}://{node}", if is_foreign { "far" } else { "cloud" }).into()),
         state: HostState::Live,
         join_until: JoinUntil::Unset,
+        enrolment: None,
+        declaration: None,
     };
     ObservedHost { host: host.into(), cluster: cluster.map(Into::into) }
 }
@@ -51,9 +53,9 @@ struct Trial(Engine);
 
 impl Trial {
     fn new(observed: &Observed, file: &str) -> Self {
-        let settings = Arc::new(config::parse(file.as_bytes(), "draft.yaml").unwrap());
-        let mut trial = Self(Engine::start(settings.clone().into(), NOW));
-        let inventories = settings.inventories.iter().cloned().map(Source::Inventory);
+        let settings = config::Loaded::parse(file.as_bytes(), "draft.yaml").unwrap().config;
+        let mut trial = Self(Engine::start(settings.clone(), NOW));
+        let inventories = settings.machines.iter().cloned().map(Source::Inventory);
         for source in Source::ALWAYS.iter().cloned().chain(inventories) {
             trial.0.apply(Update::Listing(source.clone()), NOW);
             trial.0.apply(Update::Listed(source), NOW);
@@ -64,7 +66,7 @@ impl Trial {
             trial.put(Source::Nodes, node.name.as_str(), Object::Node(node.clone()));
         }
         for ObservedHost { host, cluster } in &observed.hosts {
-            let mut scopes = settings.inventories.iter();
+            let mut scopes = settings.machines.iter();
             if let Some(scope) = scopes.find(|s| s.api == host.api && s.cluster == *cluster) {
                 trial.put(Source::Inventory(scope.clone()), &host.name, Object::Host(host.clone()));
             }
@@ -141,7 +143,7 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
     let file = draft(&observed);
     insta::assert_snapshot!(file);
     let mut trial = Trial::new(&observed, &file);
-    assert!(!trial.0.settings().policy.deny);
+    assert!(!trial.0.config().deny);
     for Node { name, addresses, .. } in &observed.nodes {
         let has_left_out = matches!(name.as_str(), "vip-a" | "vip-b" | "greedy");
         assert_eq!(trial.approves(name, addresses), !has_left_out, "{name}");
@@ -155,7 +157,7 @@ fn an_empty_and_a_large_cluster_get_valid_files() {
     let worker = |n: u32| node(&format!("w-{n}"), &format!("10.0.{}.{} w-{n}", n / 256, n % 256));
     let observed = Observed { nodes: (0..1000).map(worker).collect(), ..Observed::default() };
     let mut trial = Trial::new(&observed, &draft(&observed));
-    assert_eq!(trial.0.settings().policy.serving.rules.len(), 5);
+    assert_eq!(trial.0.config().serving.rules.len(), 5);
     assert!(trial.approves(&observed.nodes[999].name, &observed.nodes[999].addresses));
 }
 

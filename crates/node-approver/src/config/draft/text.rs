@@ -5,8 +5,9 @@ use std::fmt::{Display, Write};
 
 use ipnet::IpNet;
 use node_approver_core::model::HostApi;
-use node_approver_core::text::{count, escaped};
-use textwrap::{Options, WordSplitter::NoHyphenation};
+use node_approver_types::text::{count, escaped};
+use textwrap::Options;
+use textwrap::WordSplitter::NoHyphenation;
 
 use super::Observed;
 use super::needs::{LeftOut, Need};

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use node_approver_cluster::roster::Roster;
+use node_approver_controller::roster::Roster;
+use node_approver_core::config::Inventory;
 use node_approver_core::model::HostApi;
-use node_approver_core::settings::Inventory;
 use serde_json::{Map, Value, json};
 
 use super::folder::{Content, Folder};
@@ -36,7 +36,7 @@ impl Text {
         let scope = [("namespace", namespace), ("cluster", name), ("kubeconfig", IN_CLUSTER)];
         let scope = scope.map(|(key, value)| (key.to_owned(), Value::from(value)));
         if let Some(entries) = keys.get_mut("machines").and_then(Value::as_array_mut) {
-            let own = entries.iter_mut().zip(&loaded.configuration.settings.inventories);
+            let own = entries.iter_mut().zip(&loaded.config.machines);
             let own = own.filter(|(_, inventory)| is_confined(inventory));
             own.flat_map(|(entry, _)| entry.as_object_mut())
                 .for_each(|it| it.extend(scope.clone()));
@@ -68,10 +68,10 @@ fn is_confined(Inventory { api, kubeconfig, .. }: &Inventory) -> bool {
 /// Refuses what would make one set of objects count in every cluster.
 pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError> {
     let loaded = Loaded::load(path)?;
-    let settings = &loaded.configuration.settings;
+    let settings = &loaded.config;
     let is_shared =
         |it: &Arc<Inventory>| it.kubeconfig.is_some() && !(is_managed && is_confined(it));
-    let Some(index) = settings.inventories.iter().position(is_shared) else { return Ok(loaded) };
+    let Some(index) = settings.machines.iter().position(is_shared) else { return Ok(loaded) };
     let root = yaml::parse(&loaded.text).map_err(|mistake| mistake.in_file(path))?;
     let root = Field::root(&root, &loaded.text);
     let entry = root.get("machines").map_or(root.clone(), |list| list.at(index));
@@ -82,7 +82,7 @@ pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError
 
 #[cfg(test)]
 mod tests {
-    use node_approver_core::settings::KubeletCa;
+    use node_approver_core::config::KubeletCa;
 
     use super::*;
 
@@ -100,8 +100,8 @@ mod tests {
             let text = Text::of("team/a", &Folder::default(), Path::new("/etc/all.yaml"), &text);
             let loaded = text.load("team/a", true).unwrap();
             let ca = KubeletCa::File("/etc/ca.crt".into());
-            assert_eq!(loaded.configuration.settings.kubelet_ca, Some(ca));
-            let inventories = loaded.configuration.settings.inventories.iter();
+            assert_eq!(loaded.config.kubelet_ca, Some(ca));
+            let inventories = loaded.config.machines.iter();
             assert_eq!(String::from_iter(inventories.map(ToString::to_string)), expected);
         }
     }

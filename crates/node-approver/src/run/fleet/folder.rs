@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use node_approver_cluster::api::{Connection, Credentials};
-use node_approver_cluster::roster::Roster;
+use node_approver_api::{Connection, Credentials};
+use node_approver_controller::roster::Roster;
 use node_approver_core::model::Key;
 use tokio::sync::watch;
 

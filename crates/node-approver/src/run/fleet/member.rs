@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, ApiError, Backoff, Failure, Resource};
-use node_approver_cluster::roster::Access;
-use node_approver_cluster::sources::Management;
+use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_controller::roster::Access;
+use node_approver_controller::sources::Management;
 use node_approver_core::model::Key;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -93,7 +93,14 @@ impl Task {
                 Some((reading, text))
             });
             let readings = readings.inspect(|it| *last_good = it.clone().ok().or(last_good.take()));
-            match Process::start(api, shared, Some(name.clone()), config, started) {
+            match Process::start(
+                api,
+                management.clone(),
+                shared,
+                Some(name.clone()),
+                config,
+                started,
+            ) {
                 Ok(process) => {
                     process.serve(readings, &mut questions, changes.changed().map(drop)).await;
                 }
@@ -124,8 +131,7 @@ impl Task {
         // The default is no stand-in for an invalid file of its own: it may allow more.
         let config = reading.or_else(|error| self.last_good.clone().ok_or(error))?;
         self.last_good = Some(config.clone());
-        let api =
-            Api::connect_under(credentials, Default::default(), self.management.clone()).await?;
+        let api = Api::connect(credentials, Default::default()).await?;
         create_namespace(&api, &self.shared.options).await?;
         Ok((api, config))
     }

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use futures::future::{self, join_all};
 use futures::{FutureExt, StreamExt};
-use node_approver_cluster::api::Api;
-use node_approver_cluster::roster::{Roster, follow_clusters};
-use node_approver_cluster::sources::Management;
+use node_approver_api::Api;
+use node_approver_controller::roster::{Roster, follow_clusters};
+use node_approver_controller::sources::Management;
 use node_approver_core::model::Key;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -62,7 +62,8 @@ async fn supervise(
             (None, folder::enrol(files, publish).then(|()| future::pending()).boxed())
         }
         None => {
-            let api = Api::connect_with(&shared.options.workload, shared.options.overrides.clone());
+            let api =
+                Api::connect(shared.options.workload.clone(), shared.options.overrides.clone());
             let management = Management::start(api.await?, fleet.cluster_namespace);
             let following =
                 follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);

@@ -2,8 +2,8 @@
 
 use std::os::unix::net::UnixStream;
 
-use node_approver_core::key::KeyId;
 use node_approver_core::proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
+use node_approver_types::key::KeyId;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -88,7 +88,7 @@ pub fn tpm2_tools_open_a_challenge_only_with_both_keys(stage: &Stage) -> Result<
     let send = |name: &str, prover: Prover| {
         let mut object = template.clone();
         object["metadata"] = json!({"name": name});
-        let csr = node_approver_cluster::objects::csr(object.to_string().as_bytes())?;
+        let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
         let ca = CertificateDer::from_pem_file(stage.cluster.serving_ca_file())?;
         let cluster = [KeyId::of_certificate(&ca).unwrap()];
         let proof = annotate(&csr, &cluster, jiff::Timestamp::now(), &[prover])?;

@@ -4,9 +4,9 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use node_approver_cluster::api::{Api, Connection};
-use node_approver_cluster::objects;
-use node_approver_cluster::probe::Prober;
+use node_approver_api::{Api, Connection};
+use node_approver_controller::objects;
+use node_approver_controller::probe::Prober;
 use node_approver_core::diagnose::{Handshake, Probe, Views};
 
 use super::*;
@@ -147,7 +147,8 @@ fn it_keeps_it(cluster: &Cluster, kubelet: &mut Kubelet, neighbour: &Kubelet) ->
 fn the_node_proxy_alone_tells_the_faults_apart(cluster: &Cluster, ip: &str) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let connection = Connection { kubeconfig: Some(cluster.admin_kubeconfig()), context: None };
-    let prober = Prober::new(runtime.block_on(Api::connect(&connection))?, false);
+    let prober =
+        Prober::new(runtime.block_on(Api::connect(connection, Default::default()))?, false);
     let listener = TlsListener::alerting(ip)?;
     let judge = |node: Node| -> Result<_> {
         cluster.apply(node.port(listener.port()))?;

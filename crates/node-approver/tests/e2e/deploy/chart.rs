@@ -160,7 +160,7 @@ fn the_documented_values_give_a_valid_configuration() -> Result<()> {
     let values = page.split_once("--values - <<'EOF'\n").unwrap().1.split_once("EOF").unwrap().0;
     let objects = render(documents(values)?.remove(0))?;
     let file = of_kind(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap();
-    let settings = node_approver::config::parse(file.as_bytes(), "config.yaml")?;
-    assert_eq!(settings.inventories[0].kubeconfig, Some("/etc/management/kubeconfig".into()));
+    let settings = node_approver::config::Loaded::parse(file.as_bytes(), "config.yaml")?.config;
+    assert_eq!(settings.machines[0].kubeconfig, Some("/etc/management/kubeconfig".into()));
     Ok(())
 }

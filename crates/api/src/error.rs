@@ -1,0 +1,199 @@
+//! Why a call failed, as a value to match on and as one sentence.
+
+use std::error::Error;
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use kube::client::AuthError;
+use node_approver_types::text::{clipped, escaped};
+use serde::Deserialize;
+
+const LONGEST_DETAIL: usize = 500;
+
+/// The kind of an [`ApiError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    NotFound,
+    /// The object changed since it was read.
+    Conflict,
+    AlreadyExists,
+    Forbidden,
+    Unauthorized,
+    /// A resource version or continue token is too old.
+    Gone,
+    /// The server rejects the request as written; repeating it cannot help.
+    Invalid,
+    Throttled {
+        retry_after: Option<Duration>,
+    },
+    /// Any other HTTP status.
+    Status(u16),
+    /// No connection, or a broken one. A write may still have happened.
+    Unreachable,
+    /// The deadline passed. A write may still have happened.
+    TimedOut,
+    /// The answer is not what the Kubernetes API sends.
+    Malformed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ApiError {
+    pub kind: Failure,
+    pub server: String,
+    /// The server's own message or the underlying cause, on one line.
+    pub detail: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    code: Option<u16>,
+    reason: String,
+    message: String,
+}
+
+impl ApiError {
+    pub fn new(kind: Failure, server: &str, detail: impl fmt::Display) -> Self {
+        let detail = detail.to_string();
+        let printable = detail.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+        let detail = escaped(&printable.take(LONGEST_DETAIL).collect::<String>());
+        Self { kind, server: server.to_owned(), detail }
+    }
+
+    pub(super) fn timed_out(server: &str, deadline: Duration) -> Self {
+        let rounded = Duration::from_millis(deadline.as_millis().try_into().unwrap_or(u64::MAX));
+        Self::new(Failure::TimedOut, server, format_args!("{rounded:?}"))
+    }
+
+    /// Keeps only the innermost cause: the layers above it say "client error (Connect)".
+    pub(super) fn unreachable(server: &str, mut error: &(dyn Error + 'static)) -> Self {
+        if let Some(cause) = plugin_failure(error) {
+            return Self::new(Failure::Unreachable, server, cause);
+        }
+        while let Some(cause) = error.source() {
+            error = cause;
+        }
+        // rustls words this one for programmers, with a link to its manual.
+        if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::UnexpectedEof) {
+            return Self::new(Failure::Unreachable, server, "the connection closed unexpectedly");
+        }
+        Self::new(Failure::Unreachable, server, error)
+    }
+
+    /// Reads a `Status` object. Proxies answer with other bodies, which become the detail.
+    pub(super) fn from_status(
+        server: &str,
+        code: u16,
+        retry_after: Option<Duration>,
+        body: &[u8],
+    ) -> Self {
+        let status = serde_json::from_slice(body).unwrap_or_else(|_| Status {
+            message: String::from_utf8_lossy(body).into_owned(),
+            ..Status::default()
+        });
+        let kind = match status.code.unwrap_or(code) {
+            400 | 413 | 422 => Failure::Invalid,
+            401 => Failure::Unauthorized,
+            403 => Failure::Forbidden,
+            404 => Failure::NotFound,
+            409 if status.reason == "AlreadyExists" => Failure::AlreadyExists,
+            409 => Failure::Conflict,
+            410 => Failure::Gone,
+            429 => Failure::Throttled { retry_after },
+            other => Failure::Status(other),
+        };
+        Self::new(kind, server, status.message)
+    }
+
+    /// Whether the same call may succeed later with nobody changing anything.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self.kind,
+            Failure::Throttled { .. }
+                | Failure::Status(408 | 500..)
+                | Failure::Unreachable
+                | Failure::TimedOut
+                | Failure::Malformed
+        )
+    }
+}
+
+/// What went wrong with a credential plugin, if that is the cause. kube's own words for it quote
+/// the plugin's output, which is the credential.
+pub(super) fn plugin_failure(error: &(dyn Error + 'static)) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecRun { cmd, out } => {
+            let complaint = clipped(String::from_utf8_lossy(&out.stderr).trim());
+            let text = format!("the credential plugin {cmd} failed ({}) {complaint}", out.status);
+            Some(text.trim_end().to_owned())
+        }
+        AuthError::AuthExecParse(_) => {
+            Some("the credential plugin printed no valid ExecCredential".to_owned())
+        }
+        _ => None,
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, server, detail } = self;
+        write!(f, "the API server at {server} ")?;
+        match kind {
+            Failure::TimedOut => return write!(f, "did not answer within {detail}"),
+            Failure::Unauthorized => return f.write_str("does not accept our credentials"),
+            Failure::NotFound => f.write_str("has no such object"),
+            Failure::Conflict | Failure::AlreadyExists => f.write_str("reports a conflict"),
+            Failure::Forbidden => f.write_str("denies permission"),
+            Failure::Gone => f.write_str("no longer has that version"),
+            Failure::Invalid => f.write_str("rejects the request"),
+            Failure::Throttled { .. } => f.write_str("is throttling us"),
+            Failure::Status(code) => write!(f, "failed with status {code}"),
+            Failure::Unreachable => f.write_str("cannot be reached"),
+            Failure::Malformed => f.write_str("sent an unreadable answer"),
+        }?;
+        if detail.is_empty() { Ok(()) } else { write!(f, ": {detail}") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statuses_become_kinds() {
+        let wait = Some(Duration::from_secs(3));
+        for (code, body, kind) in [
+            (409, r#"{"reason":"AlreadyExists"}"#, Failure::AlreadyExists),
+            (409, r#"{"reason":"Conflict"}"#, Failure::Conflict),
+            (500, r#"{"code":410,"reason":"Expired"}"#, Failure::Gone),
+            (429, "slow down", Failure::Throttled { retry_after: wait }),
+            (404, "404 page not found", Failure::NotFound),
+            (502, "<html>", Failure::Status(502)),
+        ] {
+            assert_eq!(ApiError::from_status("s", code, wait, body.as_bytes()).kind, kind);
+        }
+    }
+
+    #[test]
+    fn a_cut_connection_is_told_in_plain_words() {
+        let cause = io::Error::new(ErrorKind::UnexpectedEof, "no close_notify: https://docs");
+        assert_eq!(ApiError::unreachable("s", &cause).detail, "the connection closed unexpectedly");
+    }
+
+    #[test]
+    fn a_proxys_page_becomes_one_printable_line() {
+        let error = ApiError::from_status("https://api", 502, None, b"Bad\n\x1b[2JGateway\n");
+        assert_eq!(
+            error.to_string(),
+            "the API server at https://api failed with status 502: Bad  [2JGateway"
+        );
+    }
+
+    #[test]
+    fn a_servers_message_cannot_turn_the_text_around() {
+        let error = ApiError::from_status("s", 422, None, "a\u{202e}b".as_bytes());
+        assert_eq!(error.detail, r"a\u{202e}b");
+    }
+}

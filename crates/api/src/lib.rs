@@ -1,0 +1,28 @@
+//! Talking to one API server: requests with deadlines, lists and watches, and discovery.
+//!
+//! Everything here moves raw JSON bytes. The caller decodes the few fields that it uses.
+
+mod backoff;
+mod client;
+mod connection;
+mod discovery;
+mod error;
+mod framing;
+mod list;
+mod oidc;
+mod path;
+mod server_names;
+mod tenant;
+mod transport;
+mod watch;
+
+pub use backoff::Backoff;
+pub use backoff::Timeout;
+pub use client::Api;
+pub use connection::{ConnectError, Connection, Credentials, Overrides};
+pub use discovery::Discovery;
+pub use error::{ApiError, Failure};
+pub use list::List;
+pub use path::{Collection, Resource};
+pub use server_names::ServerNames;
+pub use watch::{Event, Watcher};

@@ -1,0 +1,40 @@
+//! The names on the certificates that the API servers have presented.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use node_approver_types::certificate::Certificate;
+use node_approver_types::name::Name;
+
+/// Behind a load balancer each server has names of its own, so one that is not seen stays this long.
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+
+#[derive(Debug, Default)]
+pub struct ServerNames(BTreeMap<Name, Instant>);
+
+impl ServerNames {
+    pub fn note(&mut self, certificate: &[u8], now: Instant) {
+        self.0.retain(|_, seen| now.duration_since(*seen) < REMEMBERED_FOR);
+        let names = Certificate::from_der(certificate).into_iter().flat_map(|it| it.names);
+        self.0.extend(names.map(|name| (name, now)));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_servers_names_stay_for_a_day_after_it_was_last_seen() {
+        let (mut names, start) = (ServerNames::default(), Instant::now());
+        for (server, hours, expected) in [("a", 0, "a"), ("b", 23, "ab"), ("b", 24, "b")] {
+            let made = rcgen::generate_simple_self_signed([server.to_owned()]).unwrap();
+            names.note(made.cert.der(), start + Duration::from_hours(hours));
+            assert_eq!(String::from_iter(names.iter().map(Name::to_string)), expected);
+        }
+    }
+}

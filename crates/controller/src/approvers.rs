@@ -1,0 +1,57 @@
+//! What `doctor` needs that no decision does: the approver's Lease, and who else approves.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_api::{Api, ApiError, Resource};
+use node_approver_core::diagnose::Presence;
+use node_approver_types::text::time;
+use serde_json::Value;
+
+const DEADLINE: Duration = Duration::from_secs(20);
+const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
+/// Whoever has this role gets a client certificate under any node's name.
+const ANY_NODE_CLIENT_ROLE: &str =
+    "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+
+pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
+    let json = api.get_optional(&Resource::LEASES.object(Some(namespace), name), DEADLINE).await?;
+    json.map(|json| serde_json::from_slice(&json).map_err(|error| api.malformed(error))).transpose()
+}
+
+/// `slack` allows for the holder's clock and ours to differ.
+pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Presence {
+    let field = |name| lease.get("spec").and_then(|spec| spec.get(name));
+    let holder = field("holderIdentity").and_then(Value::as_str).unwrap_or_default();
+    let seconds = field("leaseDurationSeconds").and_then(Value::as_i64).unwrap_or_default();
+    let renewed: Option<Timestamp> =
+        field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
+    let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
+    match renewed {
+        Some(at) if holder.is_empty() => {
+            Presence::Gone(format!("the approver gave up its Lease at {}", time(at)))
+        }
+        Some(at) if now.duration_since(at) <= allowed => Presence::Leading(holder.to_owned()),
+        Some(at) => Presence::Gone(format!("the approver last renewed its Lease at {}", time(at))),
+        None => Presence::Gone("nobody holds the approver's Lease".to_owned()),
+    }
+}
+
+pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
+    let mut names = Vec::new();
+    let mut bindings = api.list(BINDINGS.collection(None), DEADLINE);
+    while let Some(json) = bindings.next().await? {
+        let binding = serde_json::from_slice(&json).map_err(|error| api.malformed(error))?;
+        names.extend(auto_approve_binding(&binding));
+    }
+    Ok(names)
+}
+
+/// The ClusterRoleBinding's name, if it lets Kubernetes approve bootstrap requests by itself.
+pub fn auto_approve_binding(binding: &Value) -> Option<String> {
+    let text = |pointer| binding.pointer(pointer).and_then(Value::as_str);
+    let has_subjects =
+        binding.get("subjects").and_then(Value::as_array).is_some_and(|s| !s.is_empty());
+    let approves = has_subjects && text("/roleRef/name") == Some(ANY_NODE_CLIENT_ROLE);
+    text("/metadata/name").filter(|_| approves).map(str::to_owned)
+}

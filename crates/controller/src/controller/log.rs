@@ -1,0 +1,110 @@
+//! Renders reports in the log, without letting a flood drown it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use node_approver_core::engine::Engine;
+use node_approver_core::reason::Code;
+use node_approver_core::verdict::Outcome;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::clipped;
+
+use super::rate_limit::RateLimit;
+use super::{DecisionEvent, Operation, Report, render};
+
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Log {
+    is_dry_run: bool,
+    objections: RateLimit,
+    unlogged: usize,
+    /// By the operation that failed. `None` is the lack of room.
+    complaints: HashMap<Option<Operation>, Instant>,
+}
+
+impl Log {
+    pub fn new(is_dry_run: bool) -> Self {
+        let objections = RateLimit::new(20, 500, Instant::now());
+        Self { is_dry_run, objections, unlogged: 0, complaints: HashMap::new() }
+    }
+
+    pub fn render(&mut self, report: &Report, engine: &Engine) {
+        match report {
+            Report::Decided(event) => self.decision(event, engine),
+            Report::Compared { ours, fate, comparison } => {
+                let DecisionEvent { request, verdict, .. } = &**ours;
+                let (node, reason) = (request.node.as_ref(), verdict.reasons.first());
+                tracing::info!(
+                    csr = %clipped(&request.name),
+                    node = node.map(NodeName::as_str),
+                    kind = %request.kind,
+                    comparison = %comparison.as_str(),
+                    code = reason.map(|reason| display(reason.code())),
+                    remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
+                    "it was {fate}; node-approver would {} it: {}",
+                    verdict.outcome,
+                    reason.map_or_else(|| verdict.grounds(), ToString::to_string),
+                );
+            }
+            Report::Audited(event) if event.is_bypass() && self.objections.take(Instant::now()) => {
+                let csr = clipped(&event.request);
+                tracing::warn!(%csr, node = event.node, kind = %event.kind, "{}", render::bypass(event));
+            }
+            Report::Audited(event) => self.unlogged += usize::from(event.is_bypass()),
+            Report::WriteFailed { operation, cause, .. } => {
+                if self.may_complain(Some(*operation)) {
+                    tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");
+                }
+            }
+            Report::SetAside(count) => {
+                if self.may_complain(None) {
+                    tracing::warn!(
+                        "the pending requests exceed their memory limit, so {count} of the busiest \
+                         requesters' are set aside and read again later; `node-approver explain` \
+                         shows all"
+                    );
+                }
+            }
+        }
+    }
+
+    fn may_complain(&mut self, about: Option<Operation>) -> bool {
+        let is_time =
+            self.complaints.get(&about).is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL);
+        self.complaints.extend(is_time.then(|| (about, Instant::now())));
+        is_time
+    }
+
+    pub fn sum_up(&mut self) {
+        if let count @ 1.. = std::mem::take(&mut self.unlogged) {
+            tracing::warn!(
+                "{count} more objections were not logged; `node-approver explain` shows all"
+            );
+        }
+    }
+
+    fn decision(
+        &mut self,
+        DecisionEvent { request, verdict, .. }: &DecisionEvent,
+        engine: &Engine,
+    ) {
+        let (csr, node) = (clipped(&request.name), request.node.as_ref().map(NodeName::as_str));
+        let (kind, outcome) = (request.kind, verdict.outcome);
+        match verdict.reasons.first() {
+            // Approvals are the audit trail, so none goes unlogged.
+            None => tracing::info!(
+                %csr, node, %kind, verdict = %outcome,
+                "{}: {}", if self.is_dry_run { "would approve" } else { "approved" }, verdict.grounds(),
+            ),
+            // Every start holds what is pending until the first lists are in. The sources tell of
+            // their own trouble.
+            Some(reason) if reason.code() == Code::SourceUnknown => {}
+            Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
+                %csr, node, %kind, verdict = %outcome, code = %reason.code(),
+                remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
+                "{}: {reason}", if outcome == Outcome::Refuse { "refused" } else { "held" },
+            ),
+            Some(_) => self.unlogged += 1,
+        }
+    }
+}

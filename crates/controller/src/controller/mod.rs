@@ -1,0 +1,323 @@
+//! The loop: updates and answers go into the engine, and its verdicts come out as writes.
+//!
+//! One task owns all state, so there is no lock, and no decision waits for I/O.
+
+mod log;
+mod rate_limit;
+mod recall;
+mod render;
+mod report;
+mod scheduler;
+mod sender;
+mod sweep;
+mod trial;
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use node_approver_api::Api;
+use node_approver_core::engine::Engine;
+use node_approver_core::facts::Condition;
+use node_approver_core::model::{Lookup, Object, Source, Update};
+use node_approver_core::reason::Code;
+use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::text::escaped;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+
+use self::log::Log;
+use self::recall::Recall;
+pub use self::report::Operation;
+pub use self::report::{Comparison, DecisionEvent, Report};
+use self::scheduler::{Done, Now, Scheduler};
+use self::sender::Sender;
+use self::sweep::Sweep;
+use self::trial::Trial;
+use crate::lease::Leadership;
+use crate::lookups::Lookups;
+use crate::sources::{Management, Sources};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a shutdown waits for writes under way and for records yet to be saved.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// Deciding pauses this often, so that no pile of requests holds up writes, the Lease or probes.
+/// Not by the clock, which would part one node's requests and let the older be approved first.
+const DECISIONS_AT_ONCE: usize = 512;
+
+/// Which writes a controller makes while it leads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WriteMode {
+    All,
+    /// For a command that lends a hand: no reasons, no records and no sweep.
+    ApprovalsOnly,
+    /// None. It logs what it would approve.
+    DryRun,
+}
+
+pub struct Controller {
+    engine: Engine,
+    sources: Sources,
+    recall: Recall,
+    lookups: Lookups,
+    scheduler: Scheduler,
+    sender: Sender,
+    sending: JoinSet<Done>,
+    sweep: Option<Sweep>,
+    /// Only in a dry run.
+    trial: Option<Trial>,
+    log: Log,
+    reports: Vec<Report>,
+    mode: WriteMode,
+    tidy_at: Instant,
+}
+
+impl Controller {
+    /// `namespace` is our own, where the records are.
+    pub fn start(
+        api: Api,
+        management: Option<Management>,
+        namespace: &str,
+        engine: Engine,
+        mode: WriteMode,
+        leadership: watch::Receiver<Leadership>,
+    ) -> Self {
+        let sources = Sources::watch(api, management, namespace, engine.config());
+        let now = now(mode, &leadership);
+        Self {
+            recall: Recall::new(sources.reader().api().clone()),
+            lookups: Lookups::new(sources.reader(), &engine.config().dns),
+            scheduler: Scheduler::new(mode, now),
+            sender: Sender {
+                reader: sources.reader(),
+                namespace: namespace.to_owned(),
+                leadership,
+            },
+            sending: JoinSet::new(),
+            sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
+            trial: (mode == WriteMode::DryRun).then(Trial::default),
+            log: Log::new(mode == WriteMode::DryRun),
+            reports: Vec::new(),
+            engine,
+            sources,
+            mode,
+            tidy_at: now.instant + TIDY_INTERVAL,
+        }
+    }
+
+    /// Changes the engine's configuration or what the operator has said, and follows suit.
+    pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
+        change(&mut self.engine);
+        self.sources.reconfigure(self.engine.config());
+        self.lookups.set_dns(&self.engine.config().dns);
+        self.act();
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Makes a look-up that no verdict has asked for. Its answer goes into the engine.
+    pub fn look_up(&mut self, lookup: Lookup) {
+        self.lookups.start(lookup, self.engine.facts());
+    }
+
+    pub fn is_looking_up(&self, lookup: &Lookup) -> bool {
+        self.lookups.is_under_way(lookup)
+    }
+
+    pub fn is_leading(&self) -> bool {
+        now(self.mode, &self.sender.leadership).may_write
+    }
+
+    /// Whether it can decide: the essential sources are listed, and the others have had a try.
+    pub fn is_ready(&self) -> bool {
+        let facts = self.engine.facts();
+        Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
+            && facts.sources().values().all(|state| state.condition != Condition::Starting)
+    }
+
+    /// What keeps it from approving anything just now.
+    pub fn trouble(&self) -> Option<String> {
+        let sources = self.engine.facts().sources();
+        let unreadable = Source::ESSENTIAL.iter().find_map(|source| {
+            Some(format!("cannot read {source}: {}", sources.get(source)?.problem()?))
+        });
+        let is_waiting = || self.engine.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
+        let failure = self.scheduler.approval_failure.as_ref().filter(|_| is_waiting());
+        unreadable.or_else(|| failure.map(|cause| format!("cannot approve: {cause}")))
+    }
+
+    /// What it has done since the last call. Call it after every step.
+    pub fn reports(&mut self) -> impl Iterator<Item = Report> + use<> {
+        std::mem::take(&mut self.reports).into_iter()
+    }
+
+    /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
+    pub async fn step(&mut self) {
+        let wake_at = self.next_timer();
+        let is_recall_wanted = self.engine.wants_recall() && self.is_ready();
+        tokio::select! {
+            Some(update) = self.sources.next() => self.apply(Some(update)),
+            Some(Ok(done)) = self.sending.join_next() => self.complete(done),
+            Some(step) = self.recall.next(is_recall_wanted) => {
+                self.recall.apply(step, &mut self.engine);
+            }
+            Some(answer) = self.lookups.next() => {
+                if !self.trial.as_ref().is_some_and(|trial| trial.would_be_misled_by(&answer)) {
+                    self.engine.answer(answer, Timestamp::now());
+                }
+            }
+            Ok(()) = self.sender.leadership.changed() => {}
+            () = sleep_until(wake_at.into()) => {}
+        }
+        self.act();
+    }
+
+    /// Sees the writes under way through, and saves the records that are left.
+    pub async fn stop(&mut self) {
+        let drain = async {
+            loop {
+                self.apply(None);
+                self.scheduler.flush(&mut self.engine);
+                self.send();
+                let Some(Ok(done)) = self.sending.join_next().await else { return };
+                self.complete(done);
+            }
+        };
+        let _ = timeout(SHUTDOWN_GRACE, drain).await;
+    }
+
+    fn read_clock(&mut self) {
+        if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
+            // Our watches may not have brought the last leader's last approvals, or the Nodes that
+            // they were for. Their claims count.
+            for source in Source::ESSENTIAL {
+                self.sources.restart(&source, self.engine.config());
+                self.engine.apply(Update::Listing(source), Timestamp::now());
+            }
+        }
+    }
+
+    fn apply(&mut self, mut next: Option<Update>) {
+        for _ in 0..=self.sources.waiting() {
+            let Some(update) = next.take().or_else(|| self.sources.try_next()) else { break };
+            if let Update::Put(_, name, Object::Record(stored)) = &update
+                && let Err(error) = &stored.content
+            {
+                tracing::warn!("the record {} is not trusted, since {error}", escaped(name));
+            }
+            let update = match &mut self.trial {
+                Some(trial) => trial.withhold(&self.engine, update),
+                None => Some(update),
+            };
+            if let Some(update) = update {
+                self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+            }
+        }
+    }
+
+    fn complete(&mut self, done: Done) {
+        self.read_clock();
+        self.scheduler.complete(&mut self.engine, done);
+    }
+
+    fn send(&mut self) {
+        for write in self.scheduler.writes.drain(..) {
+            self.sending.spawn(self.sender.clone().send(write));
+        }
+        let Scheduler { reports, now, .. } = &mut self.scheduler;
+        if let Some(trial) = &mut self.trial {
+            reports.iter().for_each(|report| trial.note(&self.engine, report, *now));
+            reports.extend(trial.conclude(&mut self.engine, *now));
+        }
+        reports.iter().for_each(|report| self.log.render(report, &self.engine));
+        self.reports.append(reports);
+    }
+
+    fn act(&mut self) {
+        let now = Instant::now();
+        // A command reads the verdicts between steps, so it needs them all.
+        let mut left =
+            if self.mode == WriteMode::ApprovalsOnly { usize::MAX } else { DECISIONS_AT_ONCE };
+        self.read_clock();
+        self.decide(&mut left);
+        self.scheduler.dispatch(&mut self.engine);
+        // An approval's claim may have changed other verdicts.
+        while self.decide(&mut left) {
+            self.scheduler.dispatch(&mut self.engine);
+        }
+        self.make_room();
+        self.send();
+        let swept = self.sweep.as_mut().and_then(|sweep| sweep.next(&self.engine, now));
+        for lookup in self.engine.take_lookups().into_iter().chain(swept.map(Lookup::Handshake)) {
+            self.lookups.start(lookup, self.engine.facts());
+        }
+        if self.tidy_at <= now {
+            self.tidy_at = now + TIDY_INTERVAL;
+            self.engine.tidy(Timestamp::now());
+            self.forget_closed_requests();
+            self.log.sum_up();
+            self.sources.poll_fast(self.engine.verdicts().any(|(_, v)| lacks_evidence(v)));
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.mode != WriteMode::ApprovalsOnly
+            && let count @ 1.. = self.engine.make_room()
+        {
+            self.forget_closed_requests();
+            self.lookups.drop_queries_unless(|lookup| self.engine.awaits(lookup));
+            self.scheduler.reports.push(Report::SetAside(count));
+        }
+    }
+
+    fn forget_closed_requests(&mut self) {
+        self.scheduler.tidy(&self.engine);
+        self.trial.iter_mut().for_each(|trial| trial.tidy(&self.engine));
+    }
+
+    /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
+    fn decide(&mut self, left: &mut usize) -> bool {
+        let mut any = false;
+        // New requests go first, and come in smaller batches. So none is set aside undecided.
+        while *left > 0
+            && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
+        {
+            (any, *left) = (true, *left - 1);
+            let verdict = self.engine.pending(decision.id).and_then(|it| it.verdict.as_ref());
+            if decision.changed && verdict.is_some_and(lacks_evidence) {
+                self.sources.poll_fast(true);
+            }
+            self.scheduler.note(&self.engine, decision);
+        }
+        any
+    }
+
+    fn next_timer(&self) -> Instant {
+        if self.engine.has_due() {
+            return Instant::now();
+        }
+        let verdict = self.engine.next_timer().map(|at| {
+            let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
+            Instant::now() + left.min(TIDY_INTERVAL)
+        });
+        let sweep = self.sweep.as_ref().and_then(Sweep::next_at);
+        let trial = self.trial.as_ref().and_then(Trial::next_at);
+        [verdict, sweep, trial, self.scheduler.next_at(&self.engine)]
+            .into_iter()
+            .flatten()
+            .fold(self.tidy_at, Instant::min)
+    }
+}
+
+fn now(mode: WriteMode, leadership: &watch::Receiver<Leadership>) -> Now {
+    let may_write = mode != WriteMode::DryRun && leadership.borrow().may_write();
+    Now { instant: Instant::now(), time: Timestamp::now(), may_write }
+}
+
+/// What such a request waits for may be in an API that has only just been installed.
+fn lacks_evidence(verdict: &Verdict) -> bool {
+    verdict.outcome == Outcome::Hold
+        && verdict.reasons.iter().any(|reason| reason.code() != Code::SourceUnknown)
+}

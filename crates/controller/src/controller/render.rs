@@ -1,0 +1,167 @@
+//! Renders decisions and records as the objects that are written.
+
+use jiff::Timestamp;
+use node_approver_core::Operator;
+use node_approver_core::audit::AuditEvent;
+use node_approver_core::engine::Engine;
+use node_approver_core::facts::Unsaved;
+use node_approver_core::model::{Kind, REASON_ANNOTATION};
+use node_approver_core::reason::Code;
+use node_approver_core::record::{self, object_name_of};
+use node_approver_core::request::Request;
+use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::text::{quoted, time};
+use serde_json::{Map, Value, json};
+
+use super::DecisionEvent;
+
+pub(super) const DENIAL_REASON: &str = "NodeCSRDeny";
+const REASONS_SHOWN: usize = 3;
+const MAX_EVENT_BYTES: usize = 1024;
+
+/// The value of the reason annotation. Lines stay whole, so that a command can be copied. An asker
+/// cannot know the UID beforehand, so it cannot make us believe that we have had our say.
+pub(super) fn annotation(
+    request: &Request,
+    verdict: &Verdict,
+    uid: &str,
+    engine: &Engine,
+) -> String {
+    format!("{}\n(request {uid})", sentences(request, verdict, engine).join("\n"))
+}
+
+/// Whether it is what an approver writes that has no host for the node.
+pub(super) fn is_uninformed(annotation: &str) -> bool {
+    use Code::{GrantEnded, HistoryExpired, NoHost, NoWitness, SourceUnknown};
+    let codes = [NoHost, NoWitness, GrantEnded, HistoryExpired, SourceUnknown];
+    codes.iter().any(|code| annotation.split(':').next() == Some(code.as_str()))
+}
+
+/// The annotation on one line, for an Event or a condition.
+pub(super) fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) -> String {
+    sentences(request, verdict, engine).join(" ")
+}
+
+fn sentences(request: &Request, verdict: &Verdict, engine: &Engine) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for (reason, remedy) in engine.remedies(request, verdict).take(REASONS_SHOWN) {
+        sentences.push(format!("{}: {reason}.", reason.code()));
+        sentences.push(format!("Remedy: {remedy}"));
+    }
+    if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
+        sentences.push(format!("`node-approver explain` shows {more} more."));
+    }
+    sentences
+}
+
+pub(super) fn condition(kind: &str, reason: &str, message: &str) -> Value {
+    json!({"type": kind, "status": "True", "reason": reason, "message": message})
+}
+
+/// The request with this reason annotation or none, and a further condition. `None` if what the API
+/// server sent is no JSON object, which decoding has ruled out.
+pub(super) fn request(
+    envelope: &str,
+    annotation: Option<&str>,
+    condition: Option<Value>,
+) -> Option<String> {
+    let mut object: Map<String, Value> = serde_json::from_str(envelope).ok()?;
+    let metadata = object.get_mut("metadata")?.as_object_mut()?;
+    let annotations = metadata.entry("annotations").or_insert(json!({})).as_object_mut()?;
+    annotations.remove(REASON_ANNOTATION);
+    annotations.extend(annotation.map(|text| (REASON_ANNOTATION.into(), text.into())));
+    object.get_mut("status")?.get_mut("conditions")?.as_array_mut()?.extend(condition);
+    // The server keeps the spec whatever we send, so we need not hold on to it.
+    object.insert("apiVersion".into(), "certificates.k8s.io/v1".into());
+    object.insert("kind".into(), "CertificateSigningRequest".into());
+    Some(Value::from(object).to_string())
+}
+
+pub(super) fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value {
+    let is_refusal = decision.verdict.outcome == Outcome::Refuse;
+    let request = json!({
+        "apiVersion": "certificates.k8s.io/v1",
+        "kind": "CertificateSigningRequest",
+        "name": decision.request.name,
+        "uid": decision.uid,
+    });
+    let reason = if is_refusal { "NodeCSRRefuse" } else { "NodeCSRHold" };
+    event_on(request, "Warning", reason, message, now)
+}
+
+/// For an approval of ours that lets a node in. `None` for a serving certificate.
+pub(super) fn admission_event(
+    DecisionEvent { request, verdict, .. }: &DecisionEvent,
+    operator: &Operator,
+    now: Timestamp,
+) -> Option<Value> {
+    let reason = match verdict.admission.as_ref()?.joining_host() {
+        Some(_) => "NodeJoinApproved",
+        None => "NodeRecoveryApproved",
+    };
+    let (asked, grounds) =
+        (asked(request.kind, &request.name, &request.username), verdict.grounds());
+    let by = String::from_iter(operator.person.iter().map(|it| format!(" by {}", quoted(it))));
+    let message = format!("{asked} was approved{by}: {grounds}");
+    Some(event_on(node(request.node.as_ref()?.as_str()), "Normal", reason, message, now))
+}
+
+pub(super) fn bypass_event(audit: &AuditEvent) -> Option<Value> {
+    let asked = asked(audit.kind, &audit.request, &audit.requester);
+    let message = format!("{asked} was {}", bypass(audit));
+    Some(event_on(
+        node(audit.node.as_ref()?),
+        "Warning",
+        "NodeApproverBypassed",
+        message,
+        audit.time,
+    ))
+}
+
+pub(super) fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
+    let why = objection.iter().map(|reason| format!(" ({}: {reason})", reason.code()));
+    let approver = quoted(&approver.to_string());
+    format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
+}
+
+fn asked(kind: Kind, request: &str, requester: &str) -> String {
+    format!("The {kind} request {} from {}", quoted(request), quoted(requester))
+}
+
+/// The Node may not exist yet. Like a kubelet we give its name for its UID, which kubectl looks for.
+fn node(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": name})
+}
+
+fn event_on(object: Value, kind: &str, reason: &str, mut message: String, at: Timestamp) -> Value {
+    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": "node-approver."},
+        "involvedObject": object,
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "source": {"component": "node-approver"},
+        "firstTimestamp": time(at),
+        "lastTimestamp": time(at),
+        "count": 1,
+    })
+}
+
+pub(super) fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": object_name_of(&record.node),
+            "resourceVersion": resource_version,
+            "labels": {record::LABEL: "true"},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid},
+            ],
+        },
+        "data": {record::DATA_KEY: record.encode()},
+    })
+}

@@ -1,0 +1,101 @@
+//! What the controller did, as data. The log, Events, metrics and the audit log each render it.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::audit::AuditEvent;
+use node_approver_core::engine::PendingCsr;
+use node_approver_core::request::Request;
+use node_approver_core::verdict::Verdict;
+use node_approver_types::key::KeyId;
+
+/// What is written. A metric label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Operation {
+    Approve,
+    Deny,
+    Annotate,
+    Event,
+    Record,
+}
+
+impl Operation {
+    pub const ALL: [Self; 5] =
+        [Self::Approve, Self::Deny, Self::Annotate, Self::Event, Self::Record];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Deny => "deny",
+            Self::Annotate => "annotate",
+            Self::Event => "event",
+            Self::Record => "record",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Report {
+    /// An approval was written, or would have been in a dry run. Or a request was held or refused,
+    /// or is so for another reason than before.
+    Decided(Arc<DecisionEvent>),
+    /// The API server shows a request as approved, denied or issued, whoever did it.
+    Audited(Box<AuditEvent>),
+    WriteFailed {
+        operation: Operation,
+        cause: String,
+        is_forbidden: bool,
+    },
+    /// So many pending requests found no room.
+    SetAside(usize),
+    /// In a dry run: our verdict, beside what became of the request.
+    Compared {
+        ours: Arc<DecisionEvent>,
+        fate: String,
+        comparison: Comparison,
+    },
+}
+
+/// How we would have decided, beside another approver. A metric label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Same,
+    Stricter,
+    Laxer,
+}
+
+impl Comparison {
+    pub const ALL: [Self; 3] = [Self::Same, Self::Stricter, Self::Laxer];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Same => "same",
+            Self::Stricter => "stricter",
+            Self::Laxer => "laxer",
+        }
+    }
+}
+
+/// One verdict on one request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DecisionEvent {
+    pub request: Request,
+    pub uid: Box<str>,
+    /// `None` if the request is malformed.
+    pub key: Option<KeyId>,
+    pub verdict: Verdict,
+}
+
+impl DecisionEvent {
+    pub(super) fn of(pending: &PendingCsr) -> Option<Arc<Self>> {
+        let (request, uid) = (pending.request.clone(), pending.uid.clone());
+        Some(Arc::new(Self { request, uid, key: pending.key, verdict: pending.verdict.clone()? }))
+    }
+
+    /// Since the request's creation. That is cut to the second, so its arrival stands in if close.
+    pub fn waited(&self, now: Timestamp) -> SignedDuration {
+        let Request { created, received, .. } = self.request;
+        let was_seen_late = received.duration_since(created).as_secs() >= 2;
+        now.duration_since(if was_seen_late { created } else { received })
+    }
+}

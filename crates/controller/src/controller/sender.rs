@@ -1,0 +1,143 @@
+//! Sends what the scheduler hands it, once. Each write is conditional on the version that was judged.
+
+use std::time::Duration;
+
+use node_approver_api::{ApiError, Failure, Resource};
+use node_approver_core::declaration::Declaration;
+use node_approver_core::facts::Unsaved;
+use node_approver_core::model::{Host, Source};
+use node_approver_core::record::{self, object_name_of};
+use node_approver_core::verdict::Admission;
+use node_approver_types::name::NodeName;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::scheduler::{Done, Job, Reply, Write};
+use super::{DecisionEvent, render};
+use crate::lease::Leadership;
+use crate::objects;
+use crate::sources::{ReadError, Reader};
+
+/// Events about cluster-scoped objects must stand here.
+const EVENT_NAMESPACE: &str = "default";
+const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub(super) struct Sender {
+    pub reader: Reader,
+    /// Where the records are.
+    pub namespace: String,
+    pub leadership: watch::Receiver<Leadership>,
+}
+
+impl Sender {
+    pub async fn send(self, write: Write) -> Done {
+        match write {
+            Write::Request { job, body } => {
+                let reply = self.update(&job, body).await.unwrap_or_else(Reply::Failed);
+                Done::Request { job, reply }
+            }
+            Write::Event(event) => {
+                let path = Resource::EVENTS.path(Some(EVENT_NAMESPACE));
+                let posted = self.reader.api().post(&path, event, BACKGROUND_DEADLINE);
+                Done::Event(posted.await.map(drop))
+            }
+            Write::HostStatus(declaration) => Done::HostStatus(
+                self.save_status(&declaration, BACKGROUND_DEADLINE).await.map(drop),
+            ),
+            Write::Record(unsaved) => {
+                let result = self.save(&unsaved).await;
+                Done::Record { node: unsaved.record.node, result }
+            }
+        }
+    }
+
+    async fn update(&self, job: &Job, body: String) -> Result<Reply, ReadError> {
+        let DecisionEvent { request, verdict, .. } = &*job.decision;
+        if let Some((source, host)) = verdict.admission.as_ref().and_then(Admission::joining_host)
+            && let Some(node) = &request.node
+            && let Some(change) = self.changed_since_judged(node, source, host).await?
+        {
+            return Ok(Reply::Withheld(change));
+        }
+        for declaration in &job.shuts {
+            if !self.save_status(declaration, job.deadline).await? {
+                return Ok(Reply::Withheld("its host has changed"));
+            }
+        }
+        if !self.leadership.borrow().may_write() {
+            return Ok(Reply::Withheld("this replica does not lead"));
+        }
+        let (api, path) = (self.reader.api(), Resource::CSRS.object(None, &request.name));
+        let decode = |json: &[u8]| objects::csr(json).map(Box::new).map_err(|e| api.malformed(e));
+        match api.put(&format!("{path}/approval"), body, job.deadline).await {
+            Ok(json) => Ok(Reply::Written(decode(&json)?)),
+            Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => {
+                let now = api.get_optional(&path, job.deadline).await?;
+                Ok(Reply::Overtaken(now.map(|json| decode(&json)).transpose()?))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A watch may lag, and a client certificate is too much to give on old news.
+    async fn changed_since_judged(
+        &self,
+        node: &NodeName,
+        source: &Source,
+        host: &Host,
+    ) -> Result<Option<&'static str>, ReadError> {
+        let host_is_unchanged = async {
+            let Source::Inventory(inventory) = source else { return Ok(true) };
+            self.reader.host(inventory, host).await.map(|now| now.as_ref() == Some(host))
+        };
+        let (node, host_is_unchanged) = tokio::join!(self.reader.node(node), host_is_unchanged);
+        if node?.is_some() {
+            return Ok(Some("its Node exists by now"));
+        }
+        Ok((!host_is_unchanged?).then_some("its host has changed"))
+    }
+
+    /// `false` if the object has changed or is gone, which the watch will show.
+    async fn save_status(
+        &self,
+        declaration: &Declaration,
+        deadline: Duration,
+    ) -> Result<bool, ApiError> {
+        let (path, body) = objects::declared_host::status_write(&self.namespace, declaration);
+        match self.reader.api().put(&path, body, deadline).await {
+            Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    async fn save(&self, unsaved: &Unsaved) -> Result<(), ApiError> {
+        let (api, namespace) = (self.reader.api(), Some(self.namespace.as_str()));
+        let path = Resource::CONFIG_MAPS.object(namespace, &object_name_of(&unsaved.record.node));
+        let body = render::config_map(unsaved).to_string();
+        if unsaved.resource_version.is_some() {
+            return api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop);
+        }
+        match api.post(&Resource::CONFIG_MAPS.path(namespace), body, BACKGROUND_DEADLINE).await {
+            Err(error) if error.kind == Failure::AlreadyExists => self.relabel(&path).await,
+            other => other.map(drop),
+        }
+    }
+
+    /// Without its label the watch would never bring the record, and with it another try. Only the
+    /// label is written, since the content may have a newer format.
+    async fn relabel(&self, path: &str) -> Result<(), ApiError> {
+        let api = self.reader.api();
+        let json = api.get(path, BACKGROUND_DEADLINE).await?;
+        let mut map: Value = serde_json::from_slice(&json).map_err(|error| api.malformed(error))?;
+        let metadata = map.get_mut("metadata").and_then(Value::as_object_mut);
+        let labels =
+            metadata.and_then(|it| it.entry("labels").or_insert(json!({})).as_object_mut());
+        if labels.and_then(|it| it.insert(record::LABEL.into(), "true".into()))
+            != Some("true".into())
+        {
+            api.put(path, map.to_string(), BACKGROUND_DEADLINE).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! In a dry run: compares our verdicts with what another approver makes of the same requests.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::SignedDuration;
+use node_approver_core::engine::{CsrId, Engine};
+use node_approver_core::model::{Answer, CsrState, Kind, Object, Source, Update};
+use node_approver_core::verdict::Outcome;
+use node_approver_types::text::clipped;
+
+use super::scheduler::Now;
+use super::{Comparison, DecisionEvent, Report};
+
+/// The other approver may be quicker than our watches and look-ups.
+const CATCHING_UP: Duration = Duration::from_secs(5);
+/// A request that is still pending by then is one that the other approver leaves.
+const LEFT_PENDING: Duration = Duration::from_secs(30);
+/// The signer dates a certificate up to this long before its request.
+const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Default)]
+pub(super) struct Trial {
+    requests: HashMap<CsrId, Watched>,
+    timers: BTreeSet<(Instant, CsrId)>,
+}
+
+#[derive(Default)]
+struct Watched {
+    ours: Option<Arc<DecisionEvent>>,
+    /// Whether it was approved, and in words what became of it.
+    theirs: Option<(bool, String)>,
+    /// To the engine the request stays pending meanwhile, and its certificate is no evidence.
+    withheld: Vec<Update>,
+    is_reported: bool,
+}
+
+impl Watched {
+    fn we_would(&self, outcome: Outcome) -> bool {
+        self.ours.as_ref().is_some_and(|ours| ours.verdict.outcome == outcome)
+    }
+
+    fn compare(&self) -> Option<Report> {
+        let (was_approved, fate) = self.theirs.clone().unwrap_or((false, "left pending".into()));
+        let comparison = match (self.we_would(Outcome::Approve), was_approved) {
+            (true, false) => Comparison::Laxer,
+            (false, true) => Comparison::Stricter,
+            _ => Comparison::Same,
+        };
+        Some(Report::Compared { ours: self.ours.clone()?, fate, comparison })
+    }
+}
+
+impl Trial {
+    pub fn note(&mut self, engine: &Engine, report: &Report, now: Now) {
+        let Report::Decided(event) = report else { return };
+        let Some(pending) = engine.pending_named(&event.request.name) else { return };
+        let watched = self.requests.entry(pending.id).or_default();
+        let (is_settled, is_approval) =
+            (watched.theirs.is_some(), event.verdict.reasons.is_empty());
+        // Once a join is approved its Node appears, which is not why we would have held it.
+        let is_hindsight = is_settled && event.request.kind == Kind::Client && !is_approval;
+        if watched.we_would(Outcome::Approve) || (is_hindsight && watched.ours.is_some()) {
+            return;
+        }
+        watched.ours = Some(event.clone());
+        if is_approval {
+            let wait = if is_settled { Duration::ZERO } else { LEFT_PENDING };
+            self.timers.insert((now.instant + wait, pending.id));
+        }
+    }
+
+    /// Hands the update back, unless it settles a request that is yet to be compared.
+    pub fn withhold(&mut self, engine: &Engine, update: Update) -> Option<Update> {
+        let (Update::Put(Source::Requests, name, _) | Update::Remove(Source::Requests, name)) =
+            &update
+        else {
+            return Some(update);
+        };
+        let Some(pending) = engine.pending_named(name) else { return Some(update) };
+        let watched = self.requests.entry(pending.id).or_default();
+        if watched.theirs.is_none() {
+            let Update::Put(_, _, Object::Request(csr)) = &update else { return Some(update) };
+            watched.theirs = Some(match &csr.state {
+                _ if csr.uid != pending.uid => return Some(update),
+                CsrState::Approved { reason, .. } => {
+                    (true, format!("approved ({})", clipped(reason)))
+                }
+                CsrState::Denied => (false, "denied".into()),
+                _ => return Some(update),
+            });
+            let is_final = watched.we_would(Outcome::Approve) || watched.we_would(Outcome::Refuse);
+            let wait = if is_final { Duration::ZERO } else { CATCHING_UP };
+            self.timers.insert((Instant::now() + wait, pending.id));
+        }
+        watched.withheld.push(update);
+        None
+    }
+
+    /// Whether a kubelet shows a certificate that it may owe to an approval yet to be compared.
+    pub fn would_be_misled_by(&self, answer: &Answer) -> bool {
+        let Answer::Handshake { node, certificate: Ok(seen), .. } = answer else { return false };
+        let settled = self.requests.values().filter(|watched| watched.theirs.is_some());
+        settled.filter_map(|watched| Some(&watched.ours.as_ref()?.request)).any(|request| {
+            request.node.as_ref() == Some(node)
+                && request.created.duration_since(seen.not_before) <= BACKDATING
+        })
+    }
+
+    pub fn next_at(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Compares the requests whose time has come, and gives the engine what was withheld of them.
+    pub fn conclude(&mut self, engine: &mut Engine, now: Now) -> Vec<Report> {
+        let mut reports = Vec::new();
+        while self.next_at().is_some_and(|at| at <= now.instant)
+            && let Some((_, id)) = self.timers.pop_first()
+        {
+            let Some(watched) = self.requests.get_mut(&id) else { continue };
+            let is_deleted = watched.theirs.is_none() && engine.pending(id).is_none();
+            if !is_deleted && !std::mem::replace(&mut watched.is_reported, true) {
+                reports.extend(watched.compare());
+            }
+            if watched.theirs.is_some() {
+                let withheld = self.requests.remove(&id).into_iter().flat_map(|it| it.withheld);
+                withheld.for_each(|update| engine.apply(update, now.time));
+            }
+        }
+        reports
+    }
+
+    pub fn tidy(&mut self, engine: &Engine) {
+        self.requests.retain(|id, it| it.theirs.is_some() || engine.pending(*id).is_some());
+    }
+}

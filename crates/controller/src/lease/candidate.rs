@@ -1,0 +1,242 @@
+//! One contender: reads the Lease, waits out a live holder, acquires, renews and releases.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use node_approver_api::{Api, ApiError, Failure, Resource};
+use tokio::sync::watch;
+use tokio::time::sleep_until;
+
+use super::{Leadership, LeaseSettings, record};
+
+const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+pub(super) struct Candidate {
+    api: Api,
+    settings: LeaseSettings,
+    identity: String,
+    publish: watch::Sender<Leadership>,
+    pub publish_rival: watch::Sender<Option<Instant>>,
+    /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
+    /// own clock: another host's timestamps are never compared with it.
+    seen: Option<(Lease, Instant)>,
+    until: Option<Instant>,
+    update_allowed: bool,
+    complained: Option<(Instant, Failure)>,
+}
+
+impl Candidate {
+    pub(super) fn new(
+        api: Api,
+        settings: LeaseSettings,
+        identity: String,
+        publish: watch::Sender<Leadership>,
+    ) -> Self {
+        let (publish_rival, seen, until, update_allowed, complained) = Default::default();
+        Self {
+            api,
+            settings,
+            identity,
+            publish,
+            publish_rival,
+            seen,
+            until,
+            update_allowed,
+            complained,
+        }
+    }
+
+    pub(super) async fn campaign(&mut self) {
+        loop {
+            let started = Instant::now();
+            let outcome = self.attempt().await;
+            self.until = self.until.filter(|until| Instant::now() < *until);
+            self.report(outcome);
+            // A standby looks a little more often than the retry period, so that a clean stop
+            // hands over within one, and wakes just as a silent holder's time runs out.
+            let share = if self.until.is_some() { 1.0 } else { 0.6 + 0.3 * fastrand::f64() };
+            let next = started + self.settings.retry_period.mul_f64(share);
+            let next = self.until.or(self.rival_until()).map_or(next, |end| end.min(next));
+            sleep_until(next.into()).await;
+        }
+    }
+
+    pub(super) async fn resign(&mut self) {
+        self.publish.send_replace(Leadership::default());
+        if self.rival_until().is_some() {
+            return;
+        }
+        // A write that the stop interrupted may land between our read and our own write.
+        let outcome = match self.release().await {
+            Err(error) if error.kind == Failure::Conflict => self.release().await,
+            outcome => outcome,
+        };
+        if let (Err(error), Some(_)) = (outcome, self.until) {
+            tracing::warn!("cannot release the Lease, so a standby must wait it out: {error}");
+        }
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let Some(body) = self.api.get_optional(&self.path(), RELEASE_DEADLINE).await? else {
+            return Ok(());
+        };
+        let lease = self.parse(&body)?;
+        if record::holder(&lease) == Some(&self.identity) {
+            let released = self.encode(&record::released(&lease, Timestamp::now()))?;
+            self.api.put(&self.path(), released, RELEASE_DEADLINE).await?;
+            tracing::info!(lease = self.label(), "released the Lease");
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self) -> Result<(), ApiError> {
+        if let (Some(_), Some((lease, _))) = (self.until, &self.seen) {
+            match self.write(lease.clone()).await {
+                Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => {}
+                outcome => return outcome,
+            }
+        }
+        let mut lease = Lease::default();
+        lease.metadata.name = Some(self.settings.name.clone());
+        if let Some(body) = self.api.get_optional(&self.path(), self.deadline()).await? {
+            lease = self.parse(&body)?;
+            self.observe(lease.clone());
+        }
+        // Also when the Lease was deleted: its holder may not have noticed yet.
+        if self.rival_until().is_some() {
+            self.until = None;
+            return self.check_update_allowed(&lease).await;
+        }
+        match self.write(lease).await {
+            Err(error) if matches!(error.kind, Failure::Conflict | Failure::AlreadyExists) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn write(&mut self, lease: Lease) -> Result<(), ApiError> {
+        // Others start counting when they see the write, which is never before we send it.
+        let sent = Instant::now();
+        let LeaseSettings { namespace, lease_duration, renew_deadline, .. } = &self.settings;
+        let body =
+            self.encode(&record::held(&lease, &self.identity, *lease_duration, Timestamp::now()))?;
+        let stored = if lease.metadata.resource_version.is_some() {
+            self.api.put(&self.path(), body, self.deadline()).await?
+        } else {
+            self.api.post(&Resource::LEASES.path(Some(namespace)), body, self.deadline()).await?
+        };
+        self.until = Some(sent + *renew_deadline);
+        self.observe(self.parse(&stored)?);
+        Ok(())
+    }
+
+    /// A standby that could never take over should say so now, not when the leader dies.
+    async fn check_update_allowed(&mut self, lease: &Lease) -> Result<(), ApiError> {
+        if !self.update_allowed && lease.metadata.resource_version.is_some() {
+            let path = format!("{}?dryRun=All", self.path());
+            match self.api.put(&path, self.encode(lease)?, self.deadline()).await {
+                Err(error) if error.kind != Failure::Conflict => return Err(error),
+                _ => self.update_allowed = true,
+            }
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, lease: Lease) {
+        let previous = self.seen.take();
+        if let Some(holder) = record::holder(&lease)
+            && holder != self.identity
+            && previous.as_ref().and_then(|(seen, _)| record::holder(seen)) != Some(holder)
+        {
+            tracing::info!(lease = self.label(), leader = holder, "standing by");
+        }
+        let mut wait = record::duration(&lease);
+        if previous.is_none() && record::is_left_over(&lease, &self.identity, Timestamp::now()) {
+            // Had the clock just been set forward under a live holder, it would renew within this.
+            wait = wait.min(self.settings.retry_period * 3 / 2);
+        }
+        let unchanged = previous.filter(|(seen, _)| seen.spec == lease.spec);
+        self.seen = Some((lease, unchanged.map_or(Instant::now() + wait, |(_, until)| until)));
+    }
+
+    /// When another holder's time runs out, if it has not yet.
+    fn rival_until(&self) -> Option<Instant> {
+        let (lease, until) = self.seen.as_ref()?;
+        record::holder(lease).filter(|holder| *holder != self.identity)?;
+        Some(*until).filter(|until| Instant::now() < *until)
+    }
+
+    /// Leaves a leader time for a second try, on a fresh connection, before it must stop.
+    fn deadline(&self) -> Duration {
+        let whole = self.settings.renew_deadline;
+        let left = self.until.and_then(|until| until.checked_duration_since(Instant::now()));
+        left.map_or(whole, |left| left.min(whole / 2))
+    }
+
+    fn report(&mut self, outcome: Result<(), ApiError>) {
+        let before = self.publish.borrow().clone();
+        let problem = match outcome {
+            Ok(()) => {
+                self.complained = None;
+                None
+            }
+            Err(error) => self.complain(&error).or(before.problem),
+        };
+        match (before.until, self.until) {
+            (None, Some(_)) => {
+                tracing::info!(lease = self.label(), identity = self.identity, "leading");
+            }
+            (Some(_), None) => tracing::warn!(lease = self.label(), "no longer leading"),
+            _ => {}
+        }
+        self.publish_rival.send_replace(self.rival_until());
+        let now = Leadership { until: self.until, problem };
+        self.publish.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
+    }
+
+    /// Logs a failure now and then, and returns it if someone has to act on it.
+    fn complain(&mut self, error: &ApiError) -> Option<String> {
+        let (lease, namespace) = (self.label(), &self.settings.namespace);
+        let problem = match error.kind {
+            _ if error.is_transient() => None,
+            Failure::NotFound => Some(format!(
+                "cannot create the Lease {lease}: the namespace {namespace} does not exist; \
+                 create it, choose another, or run with --leader-elect=false"
+            )),
+            Failure::Forbidden => Some(format!(
+                "cannot hold the Lease {lease}: {error}; grant get, create and update on leases \
+                 in the namespace {namespace}, or run with --leader-elect=false"
+            )),
+            _ => Some(format!("cannot hold the Lease {lease}: {error}")),
+        };
+        let repeated =
+            |(at, kind): (Instant, _)| kind == error.kind && at.elapsed() < COMPLAIN_EVERY;
+        if !self.complained.is_some_and(repeated) {
+            self.complained = Some((Instant::now(), error.kind));
+            match &problem {
+                Some(problem) => tracing::error!("{problem}"),
+                None => tracing::warn!("cannot reach the Lease {lease}: {error}"),
+            }
+        }
+        problem
+    }
+
+    fn path(&self) -> String {
+        Resource::LEASES.object(Some(&self.settings.namespace), &self.settings.name)
+    }
+
+    fn label(&self) -> String {
+        format!("{}/{}", self.settings.namespace, self.settings.name)
+    }
+
+    fn parse(&self, body: &[u8]) -> Result<Lease, ApiError> {
+        serde_json::from_slice(body).map_err(|error| self.api.malformed(error))
+    }
+
+    fn encode(&self, lease: &Lease) -> Result<Vec<u8>, ApiError> {
+        serde_json::to_vec(lease).map_err(|error| self.api.malformed(error))
+    }
+}

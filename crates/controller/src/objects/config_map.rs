@@ -1,0 +1,112 @@
+//! What we keep in or take from ConfigMaps: records, quarantines and CAs.
+
+use std::fmt;
+
+use node_approver_core::config::KubeletCa;
+use node_approver_core::quarantine::{self, Quarantine};
+use node_approver_core::record::{DATA_KEY, LABEL, StoredRecord};
+use node_approver_types::certificate::CaBundle;
+use serde::Deserialize;
+
+use super::json::{DecodeError, Metadata, Strings};
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct ConfigMap<'a> {
+    metadata: Metadata<'a>,
+    #[serde(default)]
+    data: Strings<'a>,
+}
+
+/// `None` if the ConfigMap is not labelled as a record.
+pub fn record(json: &[u8]) -> Result<Option<StoredRecord>, DecodeError> {
+    let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
+    Ok((metadata.labels.get(LABEL).as_deref() == Some("true")).then(|| {
+        StoredRecord::read(
+            &metadata.name,
+            &metadata.resource_version,
+            data.get(DATA_KEY).as_deref(),
+        )
+    }))
+}
+
+/// `None` if the ConfigMap is not labelled as a quarantine.
+pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>, DecodeError> {
+    let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
+    if metadata.labels.get(quarantine::LABEL).as_deref() != Some("true") {
+        return Ok(None);
+    }
+    let read = Quarantine::read(&metadata.name, data.get(quarantine::DATA_KEY).as_deref());
+    read.map(Some).ok_or_else(|| DecodeError("it names no node".into()))
+}
+
+/// A ConfigMap key that may hold a CA.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CaLocation {
+    pub namespace: String,
+    pub name: String,
+    pub key: String,
+}
+
+impl CaLocation {
+    /// Where to look, best first: the configured place alone, or else where OpenShift, HyperShift
+    /// and plain Kubernetes publish it.
+    pub fn candidates(configured: Option<&KubeletCa>, own_namespace: &str) -> Vec<Self> {
+        let at = |namespace: &str, name: &str, key: &str| Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            key: key.to_owned(),
+        };
+        match configured {
+            Some(KubeletCa::File(_)) => Vec::new(),
+            Some(KubeletCa::ConfigMap { namespace, name, key }) => vec![at(namespace, name, key)],
+            None => vec![
+                at("openshift-config-managed", "csr-controller-ca", "ca-bundle.crt"),
+                at("openshift-config-managed", "kubelet-serving-ca", "ca-bundle.crt"),
+                at(own_namespace, "kube-root-ca.crt", "ca.crt"),
+            ],
+        }
+    }
+
+    /// Where the API server publishes the CAs that it takes client certificates from.
+    pub(crate) fn of_client_ca() -> Self {
+        let [namespace, name, key] =
+            ["kube-system", "extension-apiserver-authentication", "client-ca-file"].map(Into::into);
+        Self { namespace, name, key }
+    }
+
+    /// `None` if the key is missing or holds no CA certificate.
+    pub fn bundle(&self, json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
+        let ConfigMap { data, .. } = serde_json::from_slice(json)?;
+        Ok(data.get(&self.key).and_then(|pem| CaBundle::from_pem(self.to_string(), pem.as_bytes())))
+    }
+}
+
+impl fmt::Display for CaLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ConfigMap {}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_labelled_config_map_is_a_record_even_when_damaged() {
+        let sound = json!({DATA_KEY: r#"{"version":1,"node":"a","nodeUID":"u"}"#});
+        for (labels, data, readable) in [
+            (json!({LABEL: "true"}), sound.clone(), Some(true)),
+            (json!({LABEL: "true"}), json!({DATA_KEY: "{"}), Some(false)),
+            (json!({LABEL: "true"}), json!(null), Some(false)),
+            (json!(null), sound, None),
+        ] {
+            let map =
+                json!({"metadata": {"name": "node-record-a", "labels": labels}, "data": data});
+            let stored = record(map.to_string().as_bytes()).unwrap();
+            assert_eq!(stored.map(|stored| stored.content.is_ok()), readable, "{map}");
+        }
+    }
+}

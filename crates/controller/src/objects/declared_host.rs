@@ -1,0 +1,53 @@
+//! DeclaredHosts: an entry of `hosts:` as an object.
+
+use jiff::Timestamp;
+use node_approver_api::Resource;
+use node_approver_core::declaration::{Declaration, JoinStatus};
+use node_approver_core::model::{Host, HostState};
+use node_approver_core::proof::Enrolment;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::json::{DecodeError, Entries, Text, parts, without_repeats};
+
+pub const RESOURCE: Resource = Resource::v1("node-approver.io", "declaredhosts");
+pub const API_VERSION: &str = "node-approver.io/v1";
+pub const KIND: &str = "DeclaredHost";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    addresses: Entries<Text<'a>>,
+    join_until: Option<Timestamp>,
+    keys: Vec<String>,
+    requester: Option<String>,
+}
+
+/// Its host has no namespace, so that it is one with the file's or a command's of that name.
+pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
+    let (metadata, spec, status) = parts::<Spec, JoinStatus>(json)?;
+    let declaration = Declaration {
+        name: (*metadata.name).into(),
+        resource_version: (*metadata.resource_version).into(),
+        join_until: spec.join_until,
+        status,
+    };
+    let addresses = without_repeats(spec.addresses.parsed());
+    let mut host = Host::declared(&metadata.name.parse()?, &addresses, declaration.window());
+    if metadata.deletion_timestamp.is_some() {
+        host.state = HostState::Deleting;
+    }
+    let keys = (!spec.keys.is_empty()).then(|| spec.keys.join("\n"));
+    host.enrolment = Enrolment::read(keys.as_deref(), spec.requester.as_deref());
+    host.declaration = Some(declaration.into());
+    Ok(host)
+}
+
+/// The path and the body that write its status, and nothing else.
+pub fn status_write(namespace: &str, declaration: &Declaration) -> (String, String) {
+    let Declaration { name, resource_version, status, .. } = declaration;
+    let metadata = json!({"name": name, "resourceVersion": resource_version});
+    let body =
+        json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status});
+    (RESOURCE.object(Some(namespace), name) + "/status", body.to_string())
+}

@@ -1,0 +1,220 @@
+//! Looks at a kubelet as its clients do: by a handshake, and through the API server's node proxy.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use node_approver_api::{Api, ApiError, Failure, Resource};
+use node_approver_core::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy, Views};
+use node_approver_core::model::Node;
+use node_approver_types::certificate::{CaBundle, Certificate};
+use node_approver_types::name::Name;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::sync::Semaphore;
+use webpki::EndEntityCert;
+
+use crate::handshake::{
+    ADDRESSES_TRIED, DEADLINE, Distrust, HandshakeError, Silence, may_dial, presented_chain, verify,
+};
+
+const PROBES_AT_ONCE: usize = 64;
+const PROXY_DEADLINE: Duration = Duration::from_secs(5);
+/// After this many nodes in a row that only the API server reaches, we stop trying ourselves.
+const DETOURS_TO_GIVE_UP: usize = 8;
+
+#[derive(Clone)]
+pub struct Prober {
+    api: Api,
+    room: Arc<Semaphore>,
+    detours: Arc<AtomicUsize>,
+    /// That we may not use the node proxy, which need not be heard once for each node.
+    denial: Arc<OnceLock<String>>,
+    is_ca_guessed: bool,
+}
+
+impl Prober {
+    /// With `is_ca_guessed`, a certificate that the CA does not vouch for is the API server's to judge.
+    pub fn new(api: Api, is_ca_guessed: bool) -> Self {
+        let room = Arc::new(Semaphore::new(PROBES_AT_ONCE));
+        Self { api, room, detours: Arc::default(), denial: Arc::default(), is_ca_guessed }
+    }
+
+    pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
+        self.views(node, ca).await.judge(node, None, Timestamp::now()).0
+    }
+
+    pub async fn views(&self, node: &Node, ca: Option<&CaBundle>) -> Views {
+        let _place = self.room.acquire().await;
+        let (handshake, proxy) =
+            tokio::join!(Box::pin(self.directly(node, ca)), Box::pin(self.by_proxy(node)));
+        match (&handshake, &proxy) {
+            (
+                Handshake::NotMade(_),
+                Proxy::Unreachable(_) | Proxy::NotAsked(_) | Proxy::NotApplicable,
+            ) => {}
+            (Handshake::NotMade(_), _) => drop(self.detours.fetch_add(1, Ordering::Relaxed)),
+            _ => self.detours.store(0, Ordering::Relaxed),
+        }
+        Views { handshake, proxy }
+    }
+
+    /// Clients dial the first address. From outside its network, another may show the certificate.
+    async fn directly(&self, node: &Node, ca: Option<&CaBundle>) -> Handshake {
+        if self.detours.load(Ordering::Relaxed) >= DETOURS_TO_GIVE_UP {
+            return Handshake::NotMade("nodes cannot be reached from here".to_owned());
+        }
+        let mut first_failure = None;
+        let addresses = node.addresses.iter().filter_map(Name::as_ip).filter(|ip| may_dial(*ip));
+        for ip in addresses.take(ADDRESSES_TRIED) {
+            let address = SocketAddr::new(ip, node.kubelet_port);
+            let seen = match presented_chain(address, None, DEADLINE).await {
+                Ok(chain) => self.read(&chain, node, ca),
+                Err(Silence::NoCertificate) => Handshake::NoCertificate,
+                Err(silence) => {
+                    let error = HandshakeError::Silent(address, silence);
+                    if error.was_reached() && first_failure.is_none() {
+                        return Handshake::Fails(error.to_string());
+                    }
+                    first_failure.get_or_insert(error.to_string());
+                    continue;
+                }
+            };
+            return match first_failure.filter(|why| why.contains("refused")) {
+                Some(why) => Handshake::Fails(format!("{why}; it answers only at {address}")),
+                None => seen,
+            };
+        }
+        Handshake::NotMade(first_failure.unwrap_or_else(|| HandshakeError::NoAddress.to_string()))
+    }
+
+    fn read(&self, chain: &[CertificateDer], node: &Node, ca: Option<&CaBundle>) -> Handshake {
+        let leaf = chain.first().and_then(|leaf| Some((leaf, Certificate::from_der(leaf)?)));
+        let Some((leaf, certificate)) = leaf else {
+            return Handshake::Fails(
+                "the handshake shows a certificate that cannot be read".into(),
+            );
+        };
+        // Who signed it is one question, and whether it is valid today another.
+        let then = Timestamp::now().min(certificate.not_after).max(certificate.not_before);
+        let signed_by = match ca.map(|ca| verify(chain, &node.name, ca, then)) {
+            Some(Ok(_) | Err(Distrust::NotThisNode(_))) => SignedBy::KubeletCa,
+            _ if is_self_signed(&certificate, chain) => SignedBy::Itself,
+            Some(Err(distrust)) if !self.is_ca_guessed => SignedBy::Another(distrust.to_string()),
+            _ => SignedBy::Unknown,
+        };
+        // Only webpki knows its wildcards.
+        let is_valid_for = |name: &Name| {
+            certificate.names.contains(name)
+                || (EndEntityCert::try_from(leaf).ok())
+                    .zip(ServerName::try_from(name.to_string()).ok())
+                    .is_some_and(|(leaf, name)| {
+                        leaf.verify_is_valid_for_subject_name(&name).is_ok()
+                    })
+        };
+        let lacks = node.addresses.iter().filter(|name| !is_valid_for(name)).cloned().collect();
+        Handshake::Presents(Box::new(Presented { certificate, signed_by, lacks }))
+    }
+
+    async fn by_proxy(&self, node: &Node) -> Proxy {
+        if let Some(address) = barred_proxy_target(&node.addresses) {
+            return Proxy::NotAsked(format!("its address {address} is never dialled"));
+        }
+        let first = node.addresses.iter().find_map(Name::as_ip);
+        if node.addresses.is_empty() || first.is_some_and(|address| address.is_loopback()) {
+            return Proxy::NotApplicable;
+        }
+        if let Some(denial) = self.denial.get() {
+            return Proxy::NotAsked(denial.clone());
+        }
+        let path = format!("{}/proxy/healthz", Resource::NODES.object(None, node.name.as_str()));
+        let Err(error) = self.api.get(&path, PROXY_DEADLINE).await else { return Proxy::Works };
+        if error.kind == Failure::Forbidden && error.detail.contains("\"nodes/proxy\"") {
+            let denial =
+                self.denial.get_or_init(|| "that needs the right to get nodes/proxy".into());
+            return Proxy::NotAsked(denial.clone());
+        }
+        from_proxy_error(error)
+    }
+}
+
+/// A kubelet makes a CA for the purpose, called `HOST-ca@SECONDS`, and presents that too.
+fn is_self_signed(leaf: &Certificate, chain: &[CertificateDer]) -> bool {
+    let issuer = chain.get(1).and_then(|der| Certificate::from_der(der)?.common_name);
+    leaf.issuer.matches(&leaf.identity)
+        || issuer.is_some_and(|name| name.contains("-ca@"))
+            && leaf.common_name.as_ref().is_some_and(|name| name.contains('@'))
+}
+
+/// The API server should not be sent where we would not go ourselves. Unlike us, it tries only
+/// one address: as a rule the first.
+fn barred_proxy_target(addresses: &[Name]) -> Option<IpAddr> {
+    addresses.iter().find_map(Name::as_ip).filter(|address| !may_dial(*address))
+}
+
+/// The proxy tells what went wrong only in Go's words.
+fn from_proxy_error(error: ApiError) -> Proxy {
+    let says = |text| error.detail.contains(text);
+    match error.kind {
+        _ if says("tls: internal error") => Proxy::NoCertificate,
+        _ if says("x509:") => {
+            Proxy::Distrusts(format!("the API server distrusts its certificate: {}", error.detail))
+        }
+        // These come from the kubelet itself, and so from behind a finished handshake.
+        Failure::Unauthorized => Proxy::TurnedAway("Unauthorized".to_owned()),
+        Failure::Forbidden if says("Forbidden (user=") => Proxy::TurnedAway(error.detail),
+        _ if says("Authorization error (user=") => Proxy::TurnedAway(error.detail),
+        Failure::Status(_) if says("error trying to reach service") => {
+            Proxy::Unreachable(error.detail)
+        }
+        _ if says("lookup ") || says("no preferred addresses") => Proxy::Unreachable(error.detail),
+        Failure::TimedOut => {
+            Proxy::Unreachable("it does not answer the API server in time".to_owned())
+        }
+        _ => Proxy::NotAsked(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proxys_errors_are_told_apart() {
+        let reach = "error trying to reach service:";
+        let probe = |kind, detail: &str| from_proxy_error(ApiError::new(kind, "server", detail));
+        let failed = |cause| probe(Failure::Status(503), &format!("{reach} {cause}"));
+        assert_eq!(failed("remote error: tls: internal error"), Proxy::NoCertificate);
+        assert!(matches!(
+            failed("x509: certificate signed by unknown authority"),
+            Proxy::Distrusts(_)
+        ));
+        assert!(matches!(failed("dial tcp: connection refused"), Proxy::Unreachable(_)));
+        assert!(matches!(probe(Failure::Invalid, "lookup a: no such host"), Proxy::Unreachable(_)));
+        assert!(matches!(
+            probe(Failure::Forbidden, "Forbidden (user=apiserver, verb=get)"),
+            Proxy::TurnedAway(_)
+        ));
+        assert!(matches!(
+            probe(Failure::Status(500), "Authorization error (user=apiserver, verb=get)"),
+            Proxy::TurnedAway(_)
+        ));
+        assert!(matches!(
+            probe(Failure::Forbidden, "nodes \"a\" is forbidden"),
+            Proxy::NotAsked(_)
+        ));
+        assert!(matches!(
+            probe(Failure::Status(503), "the server is shutting down"),
+            Proxy::NotAsked(_)
+        ));
+    }
+
+    #[test]
+    fn a_harmless_second_address_does_not_open_the_proxy_to_the_first() {
+        let barred =
+            |addresses: [&str; 2]| barred_proxy_target(&addresses.map(|a| a.parse().unwrap()));
+        assert_eq!(barred(["169.254.0.1", "192.0.2.1"]), "169.254.0.1".parse().ok());
+        assert_eq!(barred(["192.0.2.1", "169.254.0.1"]), None);
+    }
+}

@@ -1,0 +1,127 @@
+//! One reading of the cluster, judged as the controller would judge it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use node_approver_api::{Api, ApiError, Resource};
+use node_approver_core::diagnose::{Examiner, Pending, Scope};
+use node_approver_core::engine::Engine;
+use node_approver_core::facts::Condition;
+use node_approver_core::model::{Answer, Csr, Heartbeat, Key, Lookup, Node, Source};
+
+use crate::lookups::Lookups;
+use crate::objects::{self, NODE_LEASE_NAMESPACE};
+use crate::sources::{Reader, Sources, read};
+
+/// An answer can lead to another question, but not for long.
+const LOOKUP_ROUNDS: usize = 3;
+const LEASES_AT_ONCE: usize = 16;
+const DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {unread}: {cause}")]
+pub struct Unreadable {
+    unread: Source,
+    cause: String,
+}
+
+/// Lists every source once into `engine`, makes the look-ups that its verdicts want, and decides
+/// all as of `now`. Fails only for requests and Nodes; other gaps show in the sources' states.
+pub async fn take(
+    api: Api,
+    namespace: &str,
+    engine: &mut Engine,
+    now: Timestamp,
+) -> Result<Reader, Unreadable> {
+    let mut sources = Sources::list_once(api, namespace, engine.config());
+    while let Some(update) = sources.next().await {
+        engine.apply(update, now);
+        check_essentials(engine)?;
+    }
+    let mut lookups = Lookups::new(sources.reader(), &engine.config().dns);
+    for _ in 0..LOOKUP_ROUNDS {
+        engine.decide_all(now);
+        engine.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, engine.facts()));
+        while let Some(answer) = lookups.next().await {
+            engine.answer(answer, now);
+        }
+    }
+    engine.decide_all(now);
+    Ok(sources.reader())
+}
+
+/// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
+pub async fn look_ahead(reader: &Reader, engine: &mut Engine, scope: &Scope, now: Timestamp) {
+    let mut lookups = Lookups::new(reader.clone(), &engine.config().dns);
+    for _ in 0..LOOKUP_ROUNDS {
+        engine.decide_all(now);
+        let mut wanted = engine.take_lookups();
+        let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name));
+        wanted.extend(nodes.filter_map(|node| engine.forecast(node, now)).flat_map(|it| it.wants));
+        wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
+        if wanted.is_empty() {
+            return;
+        }
+        wanted.into_iter().for_each(|lookup| lookups.start(lookup, engine.facts()));
+        while let Some(answer) = lookups.next().await {
+            engine.answer(answer, now);
+        }
+    }
+    engine.decide_all(now);
+}
+
+/// The Leases of the Nodes that may be silent. Many are listed, which needs more than `get`.
+pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answer> {
+    let pending = Pending::of(engine);
+    let examiner = Examiner::new(engine, &pending, now);
+    let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| examiner.may_be_silent(node)));
+    let answer = |node: &Node, lease| Answer::Heartbeat { node: node.name.clone(), lease };
+    if nodes.len() > LEASES_AT_ONCE
+        && let Ok(all) = node_leases(api).await
+    {
+        return nodes.iter().map(|it| answer(it, Ok(all.get(it.name.as_str()).copied()))).collect();
+    }
+    let reads = stream::iter(nodes).map(async |node| {
+        let path = Resource::LEASES.object(Some(NODE_LEASE_NAMESPACE), node.name.as_str());
+        answer(node, read(api, &path, objects::heartbeat).await.map_err(|e| e.to_string()))
+    });
+    reads.buffer_unordered(LEASES_AT_ONCE).collect().await
+}
+
+async fn node_leases(api: &Api) -> Result<HashMap<Key, Heartbeat>, ApiError> {
+    let mut list = api.list(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), DEADLINE);
+    let mut leases = HashMap::new();
+    while let Some(json) = list.next().await? {
+        leases.extend(objects::key(&json, false).ok().zip(objects::heartbeat(&json).ok()));
+    }
+    Ok(leases)
+}
+
+/// Fails as [`check_essentials`] would, before any watch has started and complained in the log.
+pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
+    for (unread, resource) in [(Source::Requests, Resource::CSRS), (Source::Nodes, Resource::NODES)]
+    {
+        let first = api.get(&format!("{}?limit=1", resource.path(None)), DEADLINE).await;
+        first.map_err(|error| Unreadable { unread, cause: error.to_string() })?;
+    }
+    Ok(())
+}
+
+/// Fails if the first list of requests or Nodes has failed.
+pub fn check_essentials(engine: &Engine) -> Result<(), Unreadable> {
+    for unread in Source::ESSENTIAL {
+        if let Some(state) = engine.facts().sources().get(&unread)
+            && let (false, Condition::Failing(cause)) = (state.listed, &state.condition)
+        {
+            return Err(Unreadable { unread, cause: cause.clone() });
+        }
+    }
+    Ok(())
+}
+
+/// One request, in whatever state and for whichever signer.
+pub async fn request(api: &Api, name: &str) -> Result<Option<Csr>, ApiError> {
+    read(api, &Resource::CSRS.object(None, name), objects::csr).await
+}

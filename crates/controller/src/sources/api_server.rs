@@ -1,0 +1,65 @@
+//! The names on the API server's own certificates, which no node may take lightly, and the CAs
+//! by which proofs name the cluster.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use node_approver_api::{Api, ServerNames, Timeout};
+use node_approver_core::model::Object;
+use node_approver_types::key::KeyId;
+use rustls::pki_types::ServerName;
+
+use super::sink::{Flow, Sink};
+use crate::handshake::presented_chain;
+
+const PROBE_INTERVAL: Duration = Duration::from_mins(5);
+const PROBE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// The source is listed only once one of our own, verified connections has shown a certificate.
+pub(super) async fn follow(api: &Api, sink: &mut Sink) -> Flow {
+    if api.url().scheme_str() != Some("https") {
+        return sink.skipped("it is not reached over TLS".to_owned()).await;
+    }
+    let (mut verified, mut timeout) = (api.server_names(), Timeout::default());
+    while verified.borrow().is_none() {
+        if let Err(error) = api.get("/version", timeout.deadline()).await
+            && verified.borrow().is_none()
+        {
+            timeout.note(&error);
+            sink.failing(error.to_string()).await?;
+            sink.pause().await;
+        }
+    }
+    let (mut probed, mut probe_at) = (ServerNames::default(), Instant::now());
+    loop {
+        if probe_at <= Instant::now() {
+            probe_at = Instant::now() + PROBE_INTERVAL;
+            probe(api, &mut probed).await;
+        }
+        let mut all: BTreeSet<_> = probed.iter().cloned().collect();
+        all.extend(verified.borrow_and_update().iter().flat_map(ServerNames::iter).cloned());
+        let names = Object::ApiServerNames(all.into_iter().collect());
+        let ca = api.ca().iter().filter_map(|der| KeyId::of_certificate(der)).collect();
+        sink.list([("", names), ("ca", Object::ApiServerCa(ca))]).await?;
+        let _ = tokio::time::timeout_at(probe_at.into(), verified.changed()).await;
+    }
+}
+
+/// Bare handshakes find what our connections do not: a renewed certificate, another server's, and
+/// the one shown without SNI, whose CA we may lack. They go unverified, so they only ever add names.
+async fn probe(api: &Api, names: &mut ServerNames) {
+    if api.is_proxied() {
+        return;
+    }
+    let url = api.url();
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let address = (host, url.port_u16().unwrap_or(443));
+    let sni = ServerName::try_from(api.tls_server_name().unwrap_or_else(|| host.to_owned()));
+    let sni = sni.ok().filter(|name| matches!(name, ServerName::DnsName(_)));
+    let tries = sni.map(Some).into_iter().chain([None]);
+    let tries = tries.map(|sni| presented_chain(address, sni, PROBE_DEADLINE));
+    // A router that goes by SNI refuses a handshake without, which is no failure.
+    for chain in futures::future::join_all(tries).await.iter().flatten() {
+        chain.iter().take(1).for_each(|leaf| names.note(leaf, Instant::now()));
+    }
+}

@@ -1,0 +1,141 @@
+//! A fleet's management cluster: one connection pool and one watch of Machines, for all clusters.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use node_approver_api::{Api, Discovery};
+use node_approver_core::config::Inventory;
+use node_approver_core::model::{HostApi, Key, Object, Source, Update};
+use tokio::sync::{mpsc, watch};
+
+use super::feed::{Feed, Place};
+use super::sink::{Flow, Mode, Sink};
+use super::{BACKLOG, Reader};
+use crate::objects::inventory;
+
+#[derive(Clone)]
+pub struct Management {
+    reader: Reader,
+    /// `None`: all.
+    pub(crate) namespace: Option<String>,
+    machines: Arc<Mutex<Machines>>,
+}
+
+/// Keys are those of [`inventory::fleet_key`], which begin with their cluster's prefix.
+#[derive(Default)]
+struct Machines {
+    /// `None` until the first list has ended.
+    listed: Option<BTreeMap<Key, Object>>,
+    staged: Option<BTreeMap<Key, Object>>,
+    /// What ails the watch just now.
+    condition: Option<Update>,
+    /// By prefix. Their queues need no bound, since a controller never waits before it reads them.
+    followers: HashMap<String, mpsc::UnboundedSender<Update>>,
+}
+
+impl Management {
+    pub fn start(api: Api, namespace: Option<String>) -> Self {
+        let reader = Reader::new(api, None, watch::channel(false).1);
+        let all =
+            Inventory { namespace: namespace.clone(), ..Inventory::all_of(HostApi::ClusterApi) };
+        let (all, (sender, mut updates)) = (Arc::new(all), mpsc::channel(BACKLOG));
+        let mut sink = Sink::new(Source::Inventory(all.clone()), 0, sender, Mode::Follow);
+        let feed = Feed::new(Place::Fleet(all.clone()), move |it| {
+            Ok(inventory::host(&all, it)?.map(Object::from))
+        });
+        let management = Self { reader, namespace, machines: Arc::default() };
+        let shared = management.clone();
+        tokio::spawn(async move {
+            let deal_out = async {
+                while let Some((_, update)) = updates.recv().await {
+                    shared.machines().apply(update);
+                }
+            };
+            tokio::join!(feed.run(&shared.reader, &mut sink), deal_out)
+        });
+        management
+    }
+
+    pub(crate) fn discovery(&self) -> &Discovery {
+        self.reader.home()
+    }
+
+    /// Sends on one cluster's Machines, and no other's.
+    pub(super) async fn follow(&self, namespace: &str, cluster: &str, sink: &mut Sink) -> Flow {
+        let prefix = inventory::fleet_prefix(namespace, cluster);
+        let (sender, mut updates) = mpsc::unbounded_channel();
+        self.machines().add_follower(prefix, sender, sink.source());
+        while let Some(update) = updates.recv().await {
+            let source = sink.source();
+            sink.send(match update {
+                Update::Listing(_) => Update::Listing(source),
+                Update::Put(_, key, object) => Update::Put(source, key, object),
+                Update::Remove(_, key) => Update::Remove(source, key),
+                Update::Listed(_) => Update::Listed(source),
+                Update::Absent(_) => Update::Absent(source),
+                Update::Skipped(_, why) => Update::Skipped(source, why),
+                Update::Failing(_, why) => Update::Failing(source, why),
+                Update::Recovered(_) => Update::Recovered(source),
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    fn machines(&self) -> MutexGuard<'_, Machines> {
+        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Machines {
+    fn add_follower(&mut self, prefix: String, sender: mpsc::UnboundedSender<Update>, of: Source) {
+        self.followers.retain(|_, follower| !follower.is_closed());
+        self.list(&prefix, &of).chain(self.condition.clone()).for_each(|it| drop(sender.send(it)));
+        self.followers.insert(prefix, sender);
+    }
+
+    /// Nothing before our own first list has ended.
+    fn list<'a>(
+        &'a self,
+        prefix: &'a str,
+        source: &'a Source,
+    ) -> impl Iterator<Item = Update> + 'a {
+        self.listed.iter().flat_map(move |all| {
+            let own =
+                all.range(Key::from(prefix)..).take_while(move |(key, _)| key.starts_with(prefix));
+            let own =
+                own.map(|(key, object)| Update::Put(source.clone(), key.clone(), object.clone()));
+            [Update::Listing(source.clone())]
+                .into_iter()
+                .chain(own)
+                .chain([Update::Listed(source.clone())])
+        })
+    }
+
+    fn apply(&mut self, update: Update) {
+        match &update {
+            Update::Listing(_) => self.staged = Some(BTreeMap::new()),
+            Update::Put(_, key, _) | Update::Remove(_, key) => {
+                let prefix = key.trim_end_matches(|letter| letter != '/');
+                let follower = self.followers.get(prefix).filter(|_| self.staged.is_none());
+                follower.inspect(|follower| drop(follower.send(update.clone())));
+                match (self.staged.as_mut().or(self.listed.as_mut()), update) {
+                    (Some(all), Update::Put(_, key, object)) => drop(all.insert(key, object)),
+                    (Some(all), Update::Remove(_, key)) => drop(all.remove(&key)),
+                    _ => {}
+                }
+            }
+            Update::Listed(source) => {
+                (self.listed, self.condition) = (self.staged.take(), None);
+                for (prefix, follower) in &self.followers {
+                    self.list(prefix, source).for_each(|update| drop(follower.send(update)));
+                }
+            }
+            _ => {
+                self.followers.values().for_each(|follower| drop(follower.send(update.clone())));
+                self.listed.take_if(|_| matches!(update, Update::Absent(_)));
+                self.condition = Some(update);
+            }
+        }
+    }
+}

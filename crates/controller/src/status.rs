@@ -1,0 +1,233 @@
+//! The ConfigMap in which the leader says how it runs, so that commands elsewhere decide as it does.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use jiff::{SignedDuration, Timestamp};
+use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_core::diagnose::Presence;
+use node_approver_types::text::time;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::approvers::{lease, presence};
+use crate::lease::Leadership;
+
+pub const NAME: &str = "node-approver-status";
+const ERROR_KEY: &str = "configError";
+const MAX_ERROR_CHARACTERS: usize = 1024;
+const CONFIG_KEY: &str = "config.yaml.gz";
+/// Leaves room below a ConfigMap's limit of 1 MiB.
+const MAX_COMPRESSED_BYTES: usize = 1_000_000;
+/// Just past the limit for a configuration, whose reader then names it.
+const MAX_CONFIG_BYTES: u64 = (16 << 20) + 1;
+/// Each one's configuration may inflate to that limit.
+const MOST_APPROVERS: usize = 4;
+const DEADLINE: Duration = Duration::from_secs(20);
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Status {
+    pub started: Timestamp,
+    /// The name of its Lease. `None` without leader election.
+    pub lease: Option<String>,
+    /// `None` if it was too large to publish.
+    pub config: Option<Arc<str>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    metadata: Metadata,
+    data: BTreeMap<String, String>,
+    binary_data: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    resource_version: String,
+}
+
+impl Wire {
+    fn status(&self, prefix: &str) -> Option<Status> {
+        let text = |key| self.data.get(&format!("{prefix}{key}"));
+        let config = self.binary_data.get(&format!("{prefix}{CONFIG_KEY}")).and_then(|encoded| {
+            let (compressed, mut text) = (STANDARD.decode(encoded).ok()?, String::new());
+            GzDecoder::new(&*compressed).take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
+            Some(text.into())
+        });
+        let lease = text("lease").filter(|name| !name.is_empty()).cloned();
+        Some(Status { started: text("started")?.parse().ok()?, lease, config })
+    }
+
+    fn remove(&mut self, prefix: &str) {
+        for key in ["version", "started", "lease", ERROR_KEY, CONFIG_KEY]
+            .map(|key| format!("{prefix}{key}"))
+        {
+            self.data.remove(&key);
+            self.binary_data.remove(&key);
+        }
+    }
+}
+
+impl Status {
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<Wire>(json).ok()?.status("")
+    }
+
+    /// That of each approver which has published here, beginning with [`Self::from_json`]'s.
+    pub fn all_from_json(json: &[u8]) -> Vec<Self> {
+        let wire: Wire = serde_json::from_slice(json).unwrap_or_default();
+        let peers = wire.data.keys().filter_map(|key| key.strip_suffix("started"));
+        let prefixes = [""].into_iter().chain(peers.filter(|prefix| !prefix.is_empty()));
+        prefixes.filter_map(|prefix| wire.status(prefix)).take(MOST_APPROVERS).collect()
+    }
+
+    pub async fn read(api: &Api, namespace: &str) -> Result<Option<Self>, ApiError> {
+        Ok(Self::read_all(api, namespace).await?.into_iter().next())
+    }
+
+    /// As [`Self::all_from_json`], without those that have stopped, unless all have.
+    pub async fn read_all(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
+        let all = Self::all_from_json(&read_json(api, namespace).await?);
+        let mut leading = Vec::new();
+        for status in all.iter().filter(|_| all.len() > 1) {
+            leading.extend(status.is_leading(api, namespace).await?.then(|| status.clone()));
+        }
+        Ok(if leading.is_empty() { all } else { leading })
+    }
+
+    /// Not without the right to read its Lease.
+    async fn is_leading(&self, api: &Api, namespace: &str) -> Result<bool, ApiError> {
+        let Some(name) = &self.lease else { return Ok(false) };
+        let lease = match lease(api, namespace, name).await {
+            Err(error) if error.kind == Failure::Forbidden => None,
+            other => other?,
+        };
+        let presence = lease.map(|lease| presence(&lease, Timestamp::now(), CLOCK_SLACK));
+        Ok(matches!(presence, Some(Presence::Leading(_))))
+    }
+
+    /// Writes the status whenever it changes or we come to lead, until either sender is gone.
+    pub async fn publish(
+        api: Api,
+        namespace: String,
+        status: watch::Receiver<Self>,
+        leadership: watch::Receiver<Leadership>,
+    ) {
+        Self::publish_with(api, namespace, status, watch::channel(None).1, leadership).await;
+    }
+
+    /// With why the configuration was last rejected, as that stands when the status changes.
+    pub async fn publish_with(
+        api: Api,
+        namespace: String,
+        mut status: watch::Receiver<Self>,
+        config_error: watch::Receiver<Option<String>>,
+        mut leadership: watch::Receiver<Leadership>,
+    ) {
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        let mut has_warned = false;
+        while leadership.wait_for(Leadership::may_write).await.is_ok() {
+            let current = status.borrow_and_update().clone();
+            let config_error = config_error.borrow().clone();
+            if let Err(error) = current.write(&api, &namespace, config_error).await {
+                let is_passing = error.is_transient()
+                    || matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
+                if !is_passing && !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("commands outside the pod may need --config: {error}");
+                }
+                sleep(backoff.pause_after(&error)).await;
+                continue;
+            }
+            backoff.reset();
+            tokio::select! {
+                changed = status.changed() => if changed.is_err() { return },
+                _ = leadership.wait_for(|leadership| !leadership.may_write()) => {}
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        api: &Api,
+        namespace: &str,
+        config_error: Option<String>,
+    ) -> Result<(), ApiError> {
+        let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
+        let existing = api.get_optional(&path, DEADLINE).await?;
+        let existing =
+            existing.map(|json| serde_json::from_slice::<Wire>(&json).unwrap_or_default());
+        let version = existing.as_ref().map(|wire| wire.metadata.resource_version.clone());
+        let mut wire = existing.unwrap_or_default();
+        // Two approvers with their own Leases can share a namespace. The later prefixes its keys.
+        let lease = self.lease.as_deref().unwrap_or_default();
+        let mut prefix = format!("{lease}_");
+        wire.remove(&prefix);
+        match wire.status("").filter(|first| first.lease != self.lease && !lease.is_empty()) {
+            Some(first) if first.is_leading(api, namespace).await? => {}
+            _ => prefix.clear(),
+        }
+        wire.remove(&prefix);
+        let ours = [
+            ("version", env!("CARGO_PKG_VERSION")),
+            ("started", &time(self.started)),
+            ("lease", lease),
+        ];
+        wire.data.extend(ours.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())));
+        let config_error = config_error.map(|it| it.chars().take(MAX_ERROR_CHARACTERS).collect());
+        wire.data.extend(config_error.map(|error| (format!("{prefix}{ERROR_KEY}"), error)));
+        let config = self.config.as_deref().and_then(compressed);
+        wire.binary_data
+            .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": NAME, "resourceVersion": version},
+            "data": wire.data,
+            "binaryData": wire.binary_data,
+        })
+        .to_string();
+        let written = match version {
+            Some(_) => api.put(&path, body, DEADLINE).await,
+            None => api.post(&Resource::CONFIG_MAPS.path(Some(namespace)), body, DEADLINE).await,
+        };
+        written.map(drop)
+    }
+}
+
+/// The ConfigMap. Empty if there is none.
+pub async fn read_json(api: &Api, namespace: &str) -> Result<Vec<u8>, ApiError> {
+    let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
+    Ok(api.get_optional(&path, DEADLINE).await?.unwrap_or_default().into())
+}
+
+/// Why an approver that has published there rejects its configuration.
+pub fn config_error(json: &[u8]) -> Option<String> {
+    let wire: Wire = serde_json::from_slice(json).ok()?;
+    wire.data.into_iter().find_map(|(key, error)| key.ends_with(ERROR_KEY).then_some(error))
+}
+
+fn compressed(text: &str) -> Option<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(text.as_bytes()).ok()?;
+    encoder.finish().ok().filter(|bytes| bytes.len() <= MAX_COMPRESSED_BYTES)
+}
+
+#[test]
+fn only_a_few_statuses_are_read() {
+    let started = |number| (format!("{number}_started"), "2027-01-15T08:00:00Z");
+    let json = json!({"data": BTreeMap::from_iter((0..60).map(started))}).to_string();
+    assert_eq!(Status::all_from_json(json.as_bytes()).len(), 4);
+}

@@ -1,0 +1,197 @@
+//! What the approver needs to know of an X.509 certificate. Nothing here checks a signature.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use x509_cert::der::asn1::ObjectIdentifier;
+use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{
+    AuthorityKeyIdentifier, BasicConstraints, SubjectAltName, SubjectKeyIdentifier,
+};
+use x509_cert::time::Time;
+
+use crate::name::{Name, NodeName};
+use crate::pem;
+
+pub const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
+pub const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
+
+/// The signer dates certificates this far back.
+pub const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
+
+/// What precedes a node's name in its user name and its certificates' common name.
+pub const NODE_USER_PREFIX: &str = "system:node:";
+/// The group of all nodes, and the organization in their certificates.
+pub const NODES_GROUP: &str = "system:nodes";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Certificate {
+    pub common_name: Option<String>,
+    pub organizations: Vec<String>,
+    /// Its DNS names and addresses, sorted. Wildcards and other kinds of name are left out.
+    pub names: Vec<Name>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    pub is_ca: bool,
+    /// How the certificates that this one issues refer to it.
+    pub identity: Issuer,
+    pub issuer: Issuer,
+}
+
+/// A later certificate compares greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lifetime {
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+impl Lifetime {
+    /// The share of it that has passed: 0 before it begins, 1 once it is over.
+    pub fn used(self, now: Timestamp) -> f64 {
+        let whole = self.not_after.duration_since(self.not_before).as_secs_f64().max(1.0);
+        (now.duration_since(self.not_before).as_secs_f64() / whole).clamp(0.0, 1.0)
+    }
+
+    /// A kubelet renews after 70 to 90% of a certificate's life.
+    pub fn is_due(self, now: Timestamp) -> bool {
+        self.used(now) >= 0.7
+    }
+}
+
+/// Tells CAs apart, also a renewed one from its predecessor of the same name.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Issuer {
+    distinguished_name: Vec<u8>,
+    key_id: Option<Vec<u8>>,
+}
+
+impl Issuer {
+    pub fn matches(&self, other: &Self) -> bool {
+        self.distinguished_name == other.distinguished_name
+            && self.key_id.as_ref().zip(other.key_id.as_ref()).is_none_or(|(a, b)| a == b)
+    }
+}
+
+impl Certificate {
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let certificate = x509_cert::Certificate::from_der(der).ok()?;
+        let body = certificate.tbs_certificate();
+        let subject = |oid| {
+            body.subject().iter().filter(move |a| a.oid == oid).filter_map(|a| text_of(&a.value))
+        };
+        let alternative = body.get_extension::<SubjectAltName>().ok()?;
+        let mut names: Vec<Name> =
+            alternative.iter().flat_map(|(_, names)| &names.0).filter_map(name_of).collect();
+        names.sort();
+        names.dedup();
+        let own_key = body.get_extension::<SubjectKeyIdentifier>().ok()?;
+        let issuer_key = body.get_extension::<AuthorityKeyIdentifier>().ok()?;
+        Some(Self {
+            // Go, and so the API server, goes by the last one.
+            common_name: subject(COMMON_NAME).last().map(str::to_owned),
+            organizations: subject(ORGANIZATION).map(str::to_owned).collect(),
+            names,
+            not_before: timestamp(body.validity().not_before)?,
+            not_after: timestamp(body.validity().not_after)?,
+            is_ca: body.get_extension::<BasicConstraints>().ok()?.is_some_and(|(_, c)| c.ca),
+            identity: Issuer {
+                distinguished_name: body.subject().to_der().ok()?,
+                key_id: own_key.map(|(_, id)| id.0.as_bytes().to_vec()),
+            },
+            issuer: Issuer {
+                distinguished_name: body.issuer().to_der().ok()?,
+                key_id: issuer_key.and_then(|(_, id)| Some(id.key_identifier?.as_bytes().to_vec())),
+            },
+        })
+    }
+
+    /// The first certificate of a PEM chain.
+    pub fn from_pem(pem: &[u8]) -> Option<Self> {
+        Self::from_der(certificate_blocks(pem).first()?)
+    }
+
+    pub fn lifetime(&self) -> Lifetime {
+        Lifetime { not_before: self.not_before, not_after: self.not_after }
+    }
+
+    /// The node it was issued to, if it is a node's.
+    pub fn node(&self) -> Option<NodeName> {
+        let name = self.common_name.as_ref()?.strip_prefix(NODE_USER_PREFIX)?;
+        name.parse().ok().filter(|_| self.organizations == [NODES_GROUP])
+    }
+}
+
+/// The CAs that kubelets' serving certificates chain to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CaBundle {
+    /// Where it was found, in words: `ConfigMap ns/name`, a path, `the kubeconfig`.
+    pub origin: String,
+    pub authorities: Vec<Authority>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Authority {
+    pub der: Vec<u8>,
+    pub certificate: Certificate,
+}
+
+impl CaBundle {
+    /// Keeps the CA certificates in `pem`. `None` if there are none.
+    pub fn from_pem(origin: String, pem: &[u8]) -> Option<Self> {
+        Self::from_der(origin, certificate_blocks(pem))
+    }
+
+    /// As [`Self::from_pem`], for certificates in DER.
+    pub fn from_der(origin: String, certificates: Vec<Vec<u8>>) -> Option<Self> {
+        let authorities: Vec<Authority> = certificates
+            .into_iter()
+            .filter_map(|der| Some(Authority { certificate: Certificate::from_der(&der)?, der }))
+            .filter(|authority| authority.certificate.is_ca)
+            .collect();
+        (!authorities.is_empty()).then_some(Self { origin, authorities })
+    }
+}
+
+/// A certificate's SubjectPublicKeyInfo.
+pub fn public_key_in(der: &[u8]) -> Option<Vec<u8>> {
+    let certificate = x509_cert::Certificate::from_der(der).ok()?;
+    certificate.tbs_certificate().subject_public_key_info().to_der().ok()
+}
+
+/// A certificate's serial number, as `openssl x509 -serial` prints it.
+pub fn serial_in(der: &[u8]) -> Option<String> {
+    let certificate = x509_cert::Certificate::from_der(der).ok()?;
+    let serial = certificate.tbs_certificate().serial_number().as_bytes();
+    Some(hex::encode_upper(serial.strip_prefix(&[0]).unwrap_or(serial)))
+}
+
+pub fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
+    let text = String::from_utf8_lossy(pem);
+    let (blocks, _) = pem::blocks(text.trim_start_matches('\u{feff}'));
+    blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()
+}
+
+/// The text of a subject attribute, in the string types that every parser reads alike.
+pub fn text_of(value: &Any) -> Option<&str> {
+    let text = std::str::from_utf8(value.value()).ok()?;
+    match value.tag() {
+        Tag::Utf8String => Some(text),
+        Tag::PrintableString | Tag::Ia5String if text.is_ascii() => Some(text),
+        _ => None,
+    }
+}
+
+fn name_of(name: &GeneralName) -> Option<Name> {
+    match name {
+        GeneralName::DnsName(text) => text.as_str().parse().ok().map(Name::Dns),
+        GeneralName::IpAddress(octets) => Name::from_octets(octets.as_bytes()),
+        _ => None,
+    }
+}
+
+fn timestamp(time: Time) -> Option<Timestamp> {
+    // "No expiry" is written as the end of the year 9999, a little past what a Timestamp holds.
+    let seconds = i64::try_from(time.to_unix_duration().as_secs()).ok()?;
+    Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
+}

@@ -1,0 +1,269 @@
+//! Names and addresses in canonical form, so that equal things compare equal.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::quoted;
+
+const MAX_NAME_LENGTH: usize = 253;
+
+/// Why a text is not a name. Each variant holds the text, quoted and safe to print.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("{0} is a wildcard")]
+    Wildcard(String),
+    #[error("{0} is an IP address, not a DNS name")]
+    Address(String),
+    #[error("{0} is not a valid DNS name or IP address")]
+    Malformed(String),
+    #[error("{0} is not a valid Node name")]
+    NotANodeName(String),
+}
+
+/// A DNS name in lower case, without the trailing dot.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DnsName(Arc<str>);
+
+impl DnsName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The name up to its first dot.
+    pub fn first_label(&self) -> &str {
+        self.0.split('.').next().unwrap_or_default()
+    }
+
+    /// What stands before `.domain`, if the name lies below that domain.
+    pub fn below(&self, domain: &str) -> Option<&str> {
+        self.0.strip_suffix(domain)?.strip_suffix('.')
+    }
+}
+
+impl FromStr for DnsName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let bare = text.strip_suffix('.').unwrap_or(text);
+        if bare.contains('*') {
+            return Err(NameError::Wildcard(quoted(text)));
+        }
+        if bare.parse::<IpAddr>().is_ok() {
+            return Err(NameError::Address(quoted(text)));
+        }
+        // Underscores are not legal in host names, but real hosts have them and Go accepts them.
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+        };
+        if bare.len() > MAX_NAME_LENGTH || !bare.split('.').all(is_label) {
+            return Err(NameError::Malformed(quoted(text)));
+        }
+        Ok(Self(bare.to_ascii_lowercase().into()))
+    }
+}
+
+/// The name of a Node: an RFC 1123 subdomain, as the API server requires. It may look like an
+/// IPv4 address.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct NodeName(Arc<str>);
+
+impl NodeName {
+    pub fn first_label(&self) -> &str {
+        self.as_str().split('.').next().unwrap_or_default()
+    }
+
+    pub fn is_localhost(&self) -> bool {
+        self.first_label() == "localhost"
+    }
+
+    /// Only to put an equal text in its place.
+    pub fn text_mut(&mut self) -> &mut Arc<str> {
+        &mut self.0
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The name as it would stand in a certificate.
+    pub fn to_name(&self) -> Name {
+        self.0.parse().map_or_else(|_| Name::Dns(DnsName(self.0.clone())), Name::Ip)
+    }
+}
+
+impl FromStr for NodeName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && !label.starts_with('-')
+                && !label.ends_with('-')
+                && label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        };
+        if text.len() > MAX_NAME_LENGTH || !text.split('.').all(is_label) {
+            return Err(NameError::NotANodeName(quoted(text)));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+/// Something a certificate can be for: a DNS name or an IP address.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Name {
+    Dns(DnsName),
+    /// Build it with `Name::from`, which turns an IPv4-mapped address into IPv4.
+    Ip(IpAddr),
+}
+
+impl Name {
+    /// Only to put an equal text in its place.
+    pub fn text_mut(&mut self) -> Option<&mut Arc<str>> {
+        if let Self::Dns(name) = self { Some(&mut name.0) } else { None }
+    }
+
+    pub fn as_dns(&self) -> Option<&DnsName> {
+        match self {
+            Self::Dns(name) => Some(name),
+            Self::Ip(_) => None,
+        }
+    }
+
+    pub fn as_ip(&self) -> Option<IpAddr> {
+        match self {
+            Self::Dns(_) => None,
+            Self::Ip(address) => Some(*address),
+        }
+    }
+
+    /// The Node that would be called this, if a Node can be.
+    pub fn to_node_name(&self) -> Option<NodeName> {
+        self.to_string().parse().ok()
+    }
+
+    /// Reads the bytes of an `iPAddress` subject alternative name.
+    pub fn from_octets(octets: &[u8]) -> Option<Self> {
+        let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+        v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok().map(Self::from)
+    }
+}
+
+impl From<IpAddr> for Name {
+    fn from(address: IpAddr) -> Self {
+        Self::Ip(address.to_canonical())
+    }
+}
+
+impl From<DnsName> for Name {
+    fn from(name: DnsName) -> Self {
+        Self::Dns(name)
+    }
+}
+
+impl FromStr for Name {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        match text.parse::<IpAddr>() {
+            Ok(address) => Ok(address.into()),
+            Err(_) => text.parse().map(Self::Dns),
+        }
+    }
+}
+
+impl fmt::Display for DnsName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dns(name) => name.fmt(f),
+            Self::Ip(address) => address.fmt(f),
+        }
+    }
+}
+
+macro_rules! serialized_as_text {
+    ($($name:ty),*) => {$(
+        impl TryFrom<String> for $name {
+            type Error = NameError;
+
+            fn try_from(text: String) -> Result<Self, NameError> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(name: $name) -> Self {
+                name.to_string()
+            }
+        }
+    )*};
+}
+serialized_as_text!(Name, NodeName);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_name_are_equal() {
+        for (written, canonical) in [
+            ("Node-A.Corp.Example.", "node-a.corp.example"),
+            ("2001:db8:0:1:0:0:0:0", "2001:db8:0:1::"),
+            ("2001:DB8::A", "2001:db8::a"),
+            ("::ffff:192.0.2.1", "192.0.2.1"),
+            ("my_host", "my_host"),
+        ] {
+            assert_eq!(written.parse::<Name>().unwrap().to_string(), canonical);
+        }
+    }
+
+    #[test]
+    fn what_is_no_name_is_rejected() {
+        let long = "a".repeat(254);
+        for text in ["", ".", "a..b", "a b", "a\0b", "*.a", "bücher", "192.0.2.1.", "a..", &long] {
+            assert!(text.parse::<Name>().is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn node_names_follow_the_api_server() {
+        for (text, valid) in [
+            ("a", true),
+            ("ip-10-0-0-1.cloud.example", true),
+            ("192.0.2.1", true),
+            ("", false),
+            ("Node", false),
+            ("a.", false),
+            ("-a", false),
+            ("a_b", false),
+            ("a:b", false),
+        ] {
+            assert_eq!(text.parse::<NodeName>().is_ok(), valid, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_named_like_an_address_is_that_address() {
+        let node: NodeName = "192.0.2.1".parse().unwrap();
+        assert_eq!(node.to_name(), Name::Ip([192, 0, 2, 1].into()));
+        assert_eq!(node.to_name().to_node_name(), Some(node));
+    }
+}
