@@ -12,10 +12,10 @@ use node_approver::config::Loaded;
 use node_approver_core::config::{Config, Inventory};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, Host, HostApi, Kind, Node, Object, Source, Update};
-use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION};
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
+use node_approver_proof::Enrolment;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
@@ -98,13 +98,12 @@ pub fn dump(input: &[u8]) {
 pub fn proof(input: &[u8]) {
     let (text, now) = (String::from_utf8_lossy(input), Timestamp::UNIX_EPOCH);
     let (keys, annotation) = text.split_once('\n').unwrap_or(("", &text));
-    let envelope = serde_json::json!({"metadata": {"annotations": {PROOF_ANNOTATION: annotation}}});
     let csr = Csr {
         signer: Some(Kind::Client.signer().into()),
         username: "system:serviceaccount:node-approver:node-approver-agent".into(),
         usages: vec!["digital signature".into(), "client auth".into()],
         request: armoured(include_bytes!("../seeds/request/client-ed25519.der")),
-        envelope: envelope.to_string().into(),
+        proof: Some(annotation.to_string()),
         ..Csr::default()
     };
     let node = Request::read(&csr, now).and_then(|request| request.node).expect("it names a node");

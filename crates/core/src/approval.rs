@@ -9,7 +9,6 @@ use node_approver_types::text::quoted;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{APPROVAL_REASON, CsrState, HostApi};
-use crate::proof::Challenge;
 use crate::record::Grant;
 use crate::verdict::{MESSAGE_PREFIX, Verdict};
 
@@ -53,18 +52,6 @@ impl Approval {
     /// The part of anyone's approval message that is meant for people.
     pub fn words(message: &str) -> &str {
         message.rsplit_once(JSON_START).map_or(message, |(words, _)| words)
-    }
-}
-
-impl Challenge {
-    /// For the Denied condition: words, and then the challenge as JSON.
-    pub fn message(&self) -> String {
-        let json = serde_json::to_string(self).unwrap_or_default();
-        format!("{MESSAGE_PREFIX}the host's TPM is to answer this in a second request; {json}")
-    }
-
-    pub fn in_message(message: &str) -> Option<Self> {
-        serde_json::from_str(message.strip_prefix(MESSAGE_PREFIX)?.split_once("; ")?.1).ok()
     }
 }
 

@@ -60,13 +60,17 @@ impl AuditEvent {
     pub fn decided(pending: &PendingCsr, csr: &Csr, now: Timestamp) -> Option<Self> {
         let (step, time) = match csr.state {
             CsrState::Approved { at, .. } => (Step::Approved, at),
-            CsrState::Denied => (Step::Denied, now),
+            CsrState::Denied(_) => (Step::Denied, now),
             _ => return None,
         };
         let request = &pending.request;
         let names = request.names.as_deref().unwrap_or_default();
         let node = request.node.as_ref().map(ToString::to_string);
-        Some(Self { node, key: pending.key, ..Self::new(time, step, csr, request.kind, names) })
+        Some(Self {
+            node,
+            key: pending.request.key,
+            ..Self::new(time, step, csr, request.kind, names)
+        })
     }
 
     /// `None` unless `csr` holds a node's certificate.

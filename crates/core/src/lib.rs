@@ -10,12 +10,11 @@ pub mod diagnose;
 pub mod engine;
 pub mod facts;
 pub mod model;
-pub mod proof;
 pub mod quarantine;
 pub mod reason;
 pub mod record;
 pub mod request;
-mod trust;
+pub mod trust;
 pub mod verdict;
 
 pub use trust::declaration;

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use node_approver_proof::ProofKind;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 use node_approver_types::text::list;
 
 use crate::model::{Host, Source};
-use crate::proof::ProofKind;
 use crate::reason::{MissingProof, Reason, RuleNumber};
 
 pub(crate) const MESSAGE_PREFIX: &str = "node-approver: ";
@@ -57,28 +57,11 @@ pub enum Admission {
     Join {
         source: Source,
         host: Arc<Host>,
+        proof: Option<ProofKind>,
     },
     AutomaticRecovery,
     ConfirmedRecovery,
-    /// To be confirmed as [`Self::Join`] is.
-    ProvenJoin {
-        source: Source,
-        host: Arc<Host>,
-        proof: ProofKind,
-    },
     ProvenRecovery(ProofKind),
-}
-
-impl Admission {
-    /// The host, if this is a join, and where it is listed.
-    pub fn joining_host(&self) -> Option<(&Source, &Arc<Host>)> {
-        match self {
-            Self::Join { source, host } | Self::ProvenJoin { source, host, .. } => {
-                Some((source, host))
-            }
-            _ => None,
-        }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,7 +82,8 @@ impl Verdict {
     /// The proof of who asks that an approval rests on.
     pub fn proof(&self) -> Option<ProofKind> {
         match self.admission.as_ref()? {
-            Admission::ProvenJoin { proof, .. } | Admission::ProvenRecovery(proof) => Some(*proof),
+            Admission::Join { proof, .. } => *proof,
+            Admission::ProvenRecovery(proof) => Some(*proof),
             _ => None,
         }
     }
@@ -155,12 +139,12 @@ impl fmt::Display for Witness {
 impl fmt::Display for Admission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Join { host, .. } => write!(f, "joins as {host}"),
+            Self::Join { host, proof: None, .. } => write!(f, "joins as {host}"),
             Self::AutomaticRecovery => {
                 f.write_str("automatic recovery: silent since its client certificate expired")
             }
             Self::ConfirmedRecovery => f.write_str("recovery confirmed by an operator"),
-            Self::ProvenJoin { host, proof, .. } => {
+            Self::Join { host, proof: Some(proof), .. } => {
                 write!(f, "joins as {host}, with the proof {proof}")
             }
             Self::ProvenRecovery(proof) => write!(f, "recovery with the proof {proof}"),

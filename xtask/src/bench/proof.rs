@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_proof::{PROOF_ANNOTATION, annotate};
 use node_approver_sandbox::{Approver, Cluster, Csr, FaultProxy, Identity, NodeDisk, resource};
 use node_approver_types::key::KeyId;
 use rustls_pki_types::CertificateDer;
@@ -57,12 +57,13 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
         }
     };
     for kind in KINDS {
-        let provers = [Prover::ssh(&std::fs::read_to_string(disk.path(kind))?)?.0];
+        let provers =
+            [node_approver_proof::ssh::prover(&std::fs::read_to_string(disk.path(kind))?)?.0];
         let (mut plain, mut proven) = (Vec::new(), Vec::new());
         for index in 0..PAIRS {
             let mut object = Csr::client(kind).named(&format!("{kind}-{index}")).object()?;
             let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
-            let proof = annotate(&csr, &authorities, jiff::Timestamp::now(), &provers)?;
+            let proof = annotate(csr.signed(), &authorities, jiff::Timestamp::now(), &provers)?;
             let metadata = object.get_mut("metadata").context("a request has metadata")?;
             *metadata = json!({"name": &*csr.name, "annotations": {PROOF_ANNOTATION: proof}});
             plain.push(latency(Csr::client("plain").object()?)?);

@@ -9,7 +9,7 @@ use node_approver_core::model::{Kind, REASON_ANNOTATION};
 use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::request::Request;
-use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_core::verdict::{Admission, Outcome, Verdict};
 use node_approver_types::text::{quoted, time};
 use serde_json::{Map, Value, json};
 
@@ -95,9 +95,9 @@ pub(super) fn admission_event(
     operator: &Operator,
     now: Timestamp,
 ) -> Option<Value> {
-    let reason = match verdict.admission.as_ref()?.joining_host() {
-        Some(_) => "NodeJoinApproved",
-        None => "NodeRecoveryApproved",
+    let reason = match verdict.admission.as_ref()? {
+        Admission::Join { .. } => "NodeJoinApproved",
+        _ => "NodeRecoveryApproved",
     };
     let (asked, grounds) =
         (asked(request.kind, &request.name, &request.username), verdict.grounds());

@@ -7,7 +7,6 @@ use node_approver_core::audit::AuditEvent;
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Verdict;
-use node_approver_types::key::KeyId;
 
 /// What is written. A metric label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,7 +33,7 @@ impl Operation {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Report {
     /// An approval was written, or would have been in a dry run. Or a request was held or refused,
     /// or is so for another reason than before.
@@ -77,19 +76,18 @@ impl Comparison {
 }
 
 /// One verdict on one request.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct DecisionEvent {
     pub request: Request,
     pub uid: Box<str>,
     /// `None` if the request is malformed.
-    pub key: Option<KeyId>,
     pub verdict: Verdict,
 }
 
 impl DecisionEvent {
     pub(super) fn of(pending: &PendingCsr) -> Option<Arc<Self>> {
         let (request, uid) = (pending.request.clone(), pending.uid.clone());
-        Some(Arc::new(Self { request, uid, key: pending.key, verdict: pending.verdict.clone()? }))
+        Some(Arc::new(Self { request, uid, verdict: pending.verdict.clone()? }))
     }
 
     /// Since the request's creation. That is cut to the second, so its arrival stands in if close.

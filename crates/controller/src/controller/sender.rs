@@ -54,7 +54,7 @@ impl Sender {
 
     async fn update(&self, job: &Job, body: String) -> Result<Reply, ReadError> {
         let DecisionEvent { request, verdict, .. } = &*job.decision;
-        if let Some((source, host)) = verdict.admission.as_ref().and_then(Admission::joining_host)
+        if let Some(Admission::Join { source, host, .. }) = &verdict.admission
             && let Some(node) = &request.node
             && let Some(change) = self.changed_since_judged(node, source, host).await?
         {

@@ -87,7 +87,7 @@ impl Trial {
                 CsrState::Approved { reason, .. } => {
                     (true, format!("approved ({})", clipped(reason)))
                 }
-                CsrState::Denied => (false, "denied".into()),
+                CsrState::Denied(_) => (false, "denied".into()),
                 _ => return Some(update),
             });
             let is_final = watched.we_would(Outcome::Approve) || watched.we_would(Outcome::Refuse);

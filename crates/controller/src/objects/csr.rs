@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use node_approver_core::engine::Ruling;
-use node_approver_core::model::{Csr, CsrState, REASON_ANNOTATION};
-use node_approver_core::proof::{CHALLENGE_REASON, Challenge};
+use node_approver_core::model::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
+use node_approver_proof::{CHALLENGE_REASON, Challenge, PROOF_ANNOTATION};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -75,13 +75,13 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
 
     let mut envelope = String::new();
     let state = if let Some(failed) = condition("Failed") {
-        envelope = ruling(failed, "status", raw_metadata)?;
-        CsrState::Failed
+        CsrState::Failed(with_manager(failed, "status", raw_metadata)?)
     } else if let Some(denied) = condition("Denied") {
-        envelope = ruling(denied, "approval", raw_metadata)?;
-        let challenge = Challenge::in_message(&denied.message);
-        (challenge.filter(|_| &*denied.reason == CHALLENGE_REASON))
-            .map_or(CsrState::Denied, |challenge| CsrState::Challenged(challenge.into()))
+        match Challenge::in_message(&denied.message).filter(|_| &*denied.reason == CHALLENGE_REASON)
+        {
+            Some(challenge) => CsrState::Challenged(challenge.into()),
+            None => CsrState::Denied(with_manager(denied, "approval", raw_metadata)?),
+        }
     } else if let Some(approved) = condition("Approved") {
         CsrState::Approved {
             at: approved.last_update_time.0.unwrap_or(created),
@@ -111,26 +111,27 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         request: non_empty(&spec.request).map(decoded).unwrap_or_default(),
         state,
         published_reason: metadata.annotations.get(REASON_ANNOTATION).map(|text| text.to_string()),
+        proof: metadata.annotations.get(PROOF_ANNOTATION).map(|text| text.to_string()),
         envelope: envelope.into(),
     })
 }
 
 /// Only the managed fields say who wrote a condition, by the subresource that was written.
-fn ruling(
+fn with_manager(
     condition: &Condition,
     through: &str,
     metadata: &RawValue,
-) -> Result<String, DecodeError> {
+) -> Result<CsrCondition, DecodeError> {
     let Managed { managed_fields } = serde_json::from_str(metadata.get())?;
     let writers = managed_fields.iter().filter(|entry| {
         &*entry.subresource == through
             && entry.fields.is_some_and(|it| it.get().contains(&*condition.kind))
     });
-    Ok(serde_json::to_string(&Ruling {
-        by: writers.last().map(|entry| entry.manager.to_string()).unwrap_or_default(),
+    Ok(CsrCondition {
+        manager: writers.last().map(|entry| entry.manager.to_string()).unwrap_or_default(),
         reason: condition.reason.to_string(),
         message: condition.message.to_string(),
-    })?)
+    })
 }
 
 #[cfg(test)]
@@ -161,6 +162,15 @@ mod tests {
     }
 
     #[test]
+    fn only_the_annotation_holds_a_proof() {
+        for (field, proof) in [("annotations", Some("x")), ("labels", None)] {
+            let object =
+                json!({"metadata": {"name": "a", field: {PROOF_ANNOTATION: "x"}}, "spec": {}});
+            assert_eq!(csr(object.to_string().as_bytes()).unwrap().proof.as_deref(), proof);
+        }
+    }
+
+    #[test]
     fn conditions_give_the_state() {
         let approved = |second, certificate| CsrState::Approved {
             at: Timestamp::from_second(second).unwrap(),
@@ -172,13 +182,16 @@ mod tests {
         for (status, state) in [
             (json!(null), CsrState::Pending),
             (json!({"conditions": null}), CsrState::Pending),
-            (json!({"conditions": [{"type": "Denied"}]}), CsrState::Denied),
-            (json!({"conditions": [{"type": "Approved"}, {"type": "Failed"}]}), CsrState::Failed),
+            (json!({"conditions": [{"type": "Denied"}]}), CsrState::Denied(Default::default())),
+            (
+                json!({"conditions": [{"type": "Approved"}, {"type": "Failed"}]}),
+                CsrState::Failed(Default::default()),
+            ),
             (json!({"conditions": [{"type": "Approved"}], "certificate": ""}), approved(7, None)),
             (json!({"conditions": dated, "certificate": "aGk="}), approved(9, Some(b"hi".into()))),
         ] {
             let csr = decode(json!({}), status).unwrap();
-            assert_eq!(csr.envelope.is_empty(), matches!(state, CsrState::Approved { .. }));
+            assert_eq!(csr.envelope.is_empty(), state != CsrState::Pending);
             assert_eq!(csr.state, state);
         }
     }

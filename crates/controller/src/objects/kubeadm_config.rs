@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use node_approver_api::{Collection, Resource};
 use node_approver_core::config::Inventory;
-use node_approver_core::model::Object;
-use node_approver_core::proof::BoundToken;
+use node_approver_core::model::{BoundToken, Object};
 use serde_json::Value;
 
 use super::DecodeError;

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::ProofKind;
 use node_approver_types::certificate::{BACKDATING, Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
 use crate::engine::{Engine, SignerState};
 use crate::model::{Host, Kind};
-use crate::proof::ProofKind;
 use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};

@@ -2,13 +2,13 @@
 
 use node_approver_types::certificate::BACKDATING;
 use node_approver_types::name::NodeName;
-use node_approver_types::text::{count, duration, escaped, shell_word, time};
+use node_approver_types::text::{clipped, count, duration, escaped, shell_word, time};
 
 use super::control_plane::APPROVER_TIMEOUT;
 use super::kubelet::Presented;
 use super::pending::{Judged, supersedes};
 use super::{Examiner, Finding, FindingCode, Stage};
-use crate::engine::{Fate, Forecast, REPEATS, Rejection, Ruling};
+use crate::engine::{Fate, Forecast, REPEATS, Rejection};
 use crate::model::{HostState, Kind};
 use crate::reason::Reason;
 use crate::request::Request;
@@ -248,12 +248,12 @@ impl Examiner<'_> {
 }
 
 /// ` by kubectl (KubectlDeny: "...")`, as far as it is known.
-impl std::fmt::Display for Ruling {
+impl std::fmt::Display for crate::model::CsrCondition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if !self.by.is_empty() {
-            write!(f, " by {}", self.by)?;
+        if !self.manager.is_empty() {
+            write!(f, " by {}", clipped(&self.manager))?;
         }
-        match (self.reason.as_str(), self.message.as_str()) {
+        match (clipped(&self.reason).as_str(), clipped(&self.message).as_str()) {
             ("", "") => Ok(()),
             (reason, "") => write!(f, " ({reason})"),
             (reason, message) => write!(f, " ({reason}: \"{message}\")"),

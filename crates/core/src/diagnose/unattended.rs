@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::{Finding, FindingCode};
 use crate::engine::Engine;
-use crate::proof::Stranded;
-use crate::reason::{ProofError, Reason};
+use crate::reason::{Reason, WrongIdentity};
+use crate::trust::Stranded;
 
 /// None for a cluster in which no node has a proof: that is the default, and no fault.
 pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
@@ -13,7 +13,7 @@ pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
     let outlooks = Vec::from_iter(outlooks);
     let config = engine.config();
     let is_about_keys = |why: &Stranded| {
-        matches!(why, Stranded::Held(Reason::ProofInvalid(_) | Reason::ProofRequired(_)))
+        matches!(why, Stranded::Held(Reason::WrongIdentity(_) | Reason::ProofRequired(_)))
     };
     let is_wanted = config.recovery.with_proof
         || outlooks.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
@@ -43,7 +43,7 @@ fn describe(why: &Stranded) -> (String, String) {
             "no key of it is on record, and the API server publishes no client CA".into(),
             "Its next renewal puts one on record. Or enrol a key of its host.".into(),
         ),
-        Stranded::Held(Reason::ProofInvalid(error @ ProofError::SharedKey)) => {
+        Stranded::Held(Reason::WrongIdentity(error @ WrongIdentity::SharedKey)) => {
             (error.to_string(), "Give each host a key of its own.".into())
         }
         Stranded::Held(reason) => (reason.to_string(), reason.remedy()),

@@ -13,7 +13,7 @@ impl Engine {
         let joining = (pending.request.node.iter())
             .filter(|node| is_client && self.facts.node(node).is_none());
         let open = joining.flat_map(|node| declaration::open_to(&mut self.evidence(now), node));
-        open.map(|declaration| declaration.clone().joined(now, pending.key)).collect()
+        open.map(|declaration| declaration.clone().joined(now, pending.request.key)).collect()
     }
 
     /// Those whose status is out of date, as they should be.

@@ -58,6 +58,8 @@ impl Engine {
             expiration_seconds: None,
             node: Some(node.name.clone()),
             names,
+            key: None,
+            proofs: Default::default(),
         };
         Some(Forecast { request, verdict, wants: evidence.reads.wants, is_unknown })
     }

@@ -14,6 +14,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::{Challenge, ProofKind};
 use node_approver_types::name::{Name, NodeName};
 
 use crate::approval::Approval;
@@ -21,14 +22,13 @@ use crate::config::Config;
 pub use crate::facts::backlog::{Backlog, Unissued};
 use crate::facts::{Answers, Facts, IndexKey, Touched, Unsaved};
 use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
-use crate::proof::{Challenge, ProofKind, Stranded};
 use crate::reason::Reason;
 use crate::request::Request;
-use crate::trust::{self, Evidence, Issued, Operator};
+use crate::trust::{self, Evidence, Issued, Operator, Stranded};
 use crate::verdict::{Outcome, Verdict};
 pub use forecast::Forecast;
 pub use pending::{CsrId, PendingCsr};
-pub use rejections::{Fate, Rejection, Ruling};
+pub use rejections::{Fate, Rejection};
 pub(crate) use repeats::REPEATS;
 pub use signer::SignerState;
 
@@ -227,7 +227,7 @@ impl Engine {
     /// fresh from a secure generator.
     pub fn challenge(&self, id: CsrId, secret: &[u8; 32]) -> Option<Challenge> {
         let pending = self.pending.get(id)?;
-        pending.proofs.challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, secret)
+        pending.request.proofs.challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, secret)
     }
 
     /// The verdict on the serving request that the node would send for these names.
@@ -241,7 +241,7 @@ impl Engine {
         if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
             return None;
         }
-        let verdict = trust::decide(pending.applicant(), &mut self.evidence(now));
+        let verdict = trust::decide(&pending.request, &mut self.evidence(now));
         verdict.reasons.into_iter().find(|reason| !reason.is_provisional())
     }
 
@@ -336,9 +336,10 @@ impl Engine {
     fn decide(&mut self, id: CsrId, now: Timestamp) -> Decision {
         let Some(pending) = self.pending.get(id) else { return Decision { id, changed: false } };
         let mut evidence = self.evidence(now);
-        let verdict = trust::decide(pending.applicant(), &mut evidence);
-        let mut reads = evidence.reads;
+        evidence.proof_cache = pending.proof_cache.clone();
+        let verdict = trust::decide(&pending.request, &mut evidence);
+        let Evidence { mut reads, proof_cache, .. } = evidence;
         self.wanted.extend(reads.wants.drain(..));
-        Decision { id, changed: self.pending.record(id, verdict, reads) }
+        Decision { id, changed: self.pending.record(id, verdict, reads, proof_cache) }
     }
 }

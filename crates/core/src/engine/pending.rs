@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use node_approver_types::key::KeyId;
+use node_approver_proof::Cache;
 
 use crate::facts::{Index, IndexKey, Touched};
-use crate::model::{Csr, Key, Kind};
+use crate::model::{Csr, Key};
 use crate::request::Request;
-use crate::trust::proof::Proofs;
-use crate::trust::{Applicant, Reads};
+use crate::trust::Reads;
 use crate::verdict::Verdict;
 
 /// Past this many mentions it is cheaper to wake every request than to find out which are meant.
@@ -34,9 +33,7 @@ pub struct PendingCsr {
     pub published_reason: Option<String>,
     /// `None` until it is first decided.
     pub verdict: Option<Verdict>,
-    /// The key to be certified. `None` if the request is malformed.
-    pub key: Option<KeyId>,
-    pub(super) proofs: Proofs,
+    pub(super) proof_cache: Cache,
     keys: Box<[IndexKey]>,
     recheck_at: Option<Timestamp>,
     /// What it is reckoned to take, with its verdict and its entries in the indexes.
@@ -54,16 +51,12 @@ impl PendingCsr {
         let names =
             names.iter().flatten().map(|name| name.as_dns().map_or(0, |it| it.as_str().len()));
         // Its proofs are kept decoded too, and a certificate's key once more.
-        let proofs = if self.proofs.is_empty() { 0 } else { 3 * self.envelope.len() };
+        let proofs = if self.request.proofs.is_empty() { 0 } else { 3 * self.envelope.len() };
         self.bytes = BYTES_PER_REQUEST
             + proofs
             + texts.map(str::len).sum::<usize>()
             + names.map(|length| BYTES_PER_NAME + length).sum::<usize>();
         self.bytes
-    }
-
-    pub(super) fn applicant(&self) -> Applicant<'_> {
-        Applicant { request: &self.request, key: self.key, proofs: &self.proofs }
     }
 }
 
@@ -110,9 +103,8 @@ impl Pending {
             return;
         }
         self.close(&csr.name);
-        let Some((request, key)) = Request::with_key(&csr, now) else { return };
-        let proofs =
-            if request.kind == Kind::Client { Proofs::read(&csr) } else { Proofs::default() };
+        let Some(request) = Request::read(&csr, now) else { return };
+
         self.arrivals += 1;
         let id = CsrId(self.arrivals);
         self.ids.insert(csr.name, id);
@@ -126,8 +118,7 @@ impl Pending {
             envelope: csr.envelope,
             published_reason: csr.published_reason,
             verdict: None,
-            key,
-            proofs,
+            proof_cache: Cache::default(),
             keys: Box::default(),
             recheck_at: None,
             bytes: 0,
@@ -214,11 +205,17 @@ impl Pending {
     }
 
     /// Whether the verdict differs from the last.
-    pub fn record(&mut self, id: CsrId, verdict: Verdict, reads: Reads) -> bool {
+    pub fn record(
+        &mut self,
+        id: CsrId,
+        verdict: Verdict,
+        reads: Reads,
+        proof_cache: Cache,
+    ) -> bool {
         self.file(id, reads);
         let Some(pending) = self.by_id.get_mut(&id) else { return false };
         let changed = pending.verdict.as_ref() != Some(&verdict);
-        pending.verdict = Some(verdict);
+        (pending.verdict, pending.proof_cache) = (Some(verdict), proof_cache);
         changed
     }
 

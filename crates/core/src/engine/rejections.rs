@@ -7,10 +7,9 @@ use jiff::Timestamp;
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::clipped;
-use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::model::{Csr, CsrState, Kind};
+use crate::model::{Csr, CsrCondition, CsrState, Kind};
 use crate::request::{Request, kind_of};
 
 /// Client requests can name any number of nodes.
@@ -24,23 +23,6 @@ pub enum Fate {
     Redacted,
 }
 
-/// The Denied or Failed condition of a request, as its [`Csr::envelope`] holds it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ruling {
-    /// The field manager that wrote it. Empty if the object does not say.
-    pub by: String,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Ruling {
-    /// With its texts [`clipped`].
-    pub fn of(csr: &Csr) -> Self {
-        let Self { by, reason, message } = serde_json::from_str(&csr.envelope).unwrap_or_default();
-        Self { by: clipped(&by), reason: clipped(&reason), message: clipped(&message) }
-    }
-}
-
 /// The newest such request of one node and kind.
 #[derive(Debug, Clone)]
 pub struct Rejection {
@@ -48,7 +30,7 @@ pub struct Rejection {
     pub created: Timestamp,
     pub fate: Fate,
     /// For a redacted request, the message is the approver's reason annotation.
-    pub ruling: Ruling,
+    pub ruling: CsrCondition,
     pub is_from_its_node: bool,
     /// With the older ones.
     pub count: usize,
@@ -83,12 +65,12 @@ impl Engine {
             Kind::Client => asker.or_else(|| Request::read(csr, csr.created)?.node),
             Kind::Serving => asker,
         };
-        let (fate, ruling) = match csr.state {
-            CsrState::Denied if node.is_some() => (Fate::Denied, Ruling::of(csr)),
-            CsrState::Failed => (Fate::Failed, Ruling::of(csr)),
+        let (fate, ruling) = match &csr.state {
+            CsrState::Denied(it) if node.is_some() => (Fate::Denied, it.clone()),
+            CsrState::Failed(it) => (Fate::Failed, it.clone()),
             CsrState::Pending => {
                 let message = clipped(csr.published_reason.as_deref().unwrap_or_default());
-                (Fate::Redacted, Ruling { message, ..Ruling::default() })
+                (Fate::Redacted, CsrCondition { message, ..CsrCondition::default() })
             }
             _ => return,
         };

@@ -38,7 +38,7 @@ impl Engine {
         };
         match &csr.state {
             CsrState::Pending => self.pending.put(csr, now),
-            CsrState::Denied | CsrState::Failed | CsrState::Deleting => {
+            CsrState::Denied(_) | CsrState::Failed(_) | CsrState::Deleting => {
                 self.note_rejection(&csr);
                 self.settle(&csr.name, touched);
             }

@@ -1,9 +1,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use node_approver_proof::Challenge;
+
 use super::index::{IndexKey, Touched};
 use crate::model::Key;
-use crate::proof::Challenge;
 
 /// Whoever knows a TPM's public key can ask for any number. An agent answers within seconds.
 const MOST: usize = 4096;
@@ -13,8 +14,8 @@ const MOST: usize = 4096;
 pub(crate) struct Challenges(HashMap<Key, Arc<Challenge>>);
 
 impl Challenges {
-    pub fn get(&self, request: &str) -> Option<&Challenge> {
-        self.0.get(request).map(Arc::as_ref)
+    pub fn get(&self, request: &str) -> Option<&Arc<Challenge>> {
+        self.0.get(request)
     }
 
     pub fn put(&mut self, request: Key, challenge: Arc<Challenge>, touched: &mut Touched) {

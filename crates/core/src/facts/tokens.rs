@@ -2,8 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Key, Source};
-use crate::proof::BoundToken;
+use crate::model::{BoundToken, Key, Source};
 
 /// Machines' own bootstrap tokens, by their user name.
 #[derive(Debug, Clone, Default)]

@@ -2,8 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
-use crate::proof::Challenge;
+use node_approver_proof::{Challenge, SignedRequest};
 
 /// The annotation that says why a request waits.
 pub const REASON_ANNOTATION: &str = "node-approver/reason";
@@ -67,10 +66,33 @@ pub struct Csr {
     pub state: CsrState,
     /// The value of [`REASON_ANNOTATION`].
     pub published_reason: Option<String>,
+    /// The value of the proof annotation.
+    pub proof: Option<String>,
     /// What a write must send back so as to erase nothing, kept for pending requests only: the
-    /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`. For a
-    /// denied or failed request, who said so and why: `{"by":..,"reason":..,"message":..}`.
+    /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`.
     pub envelope: Box<str>,
+}
+
+impl Csr {
+    /// What its proofs must have signed.
+    pub fn signed(&self) -> SignedRequest<'_> {
+        SignedRequest {
+            name: &self.name,
+            signer: self.signer.as_deref(),
+            usages: &self.usages,
+            expiration_seconds: self.expiration_seconds,
+            pkcs10: &self.request,
+        }
+    }
+}
+
+/// A Denied or Failed condition. Escape its texts before showing them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CsrCondition {
+    /// The field manager that wrote it. Empty if the object does not say.
+    pub manager: String,
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -86,9 +108,9 @@ pub enum CsrState {
         /// `status.certificate` after base64 decoding, once issued.
         certificate: Option<Vec<u8>>,
     },
-    Denied,
+    Denied(CsrCondition),
     /// The signer gave up on it. This outranks an approval.
-    Failed,
+    Failed(CsrCondition),
     /// Undecided, and deleted but for a finalizer.
     Deleting,
     /// Denied, with a challenge for a TPM to answer in another request.

@@ -2,11 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_proof::Enrolment;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::escaped;
 
 use crate::declaration::Declaration;
-use crate::proof::Enrolment;
 use crate::trust::Role;
 
 /// The annotation on a Machine that extends or reopens its join window.

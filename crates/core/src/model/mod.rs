@@ -5,12 +5,14 @@ mod host;
 mod lookup;
 mod node;
 mod source;
+mod token;
 mod update;
 
-pub use csr::{APPROVAL_REASON, Csr, CsrState, Kind, REASON_ANNOTATION};
+pub use csr::{APPROVAL_REASON, Csr, CsrCondition, CsrState, Kind, REASON_ANNOTATION};
 pub use host::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 pub use lookup::{Answer, Heartbeat, Lookup};
 pub use node::{EgressAssignment, Node};
 pub use source::Provides;
 pub use source::Source;
+pub use token::BoundToken;
 pub use update::{Key, Object, Update};

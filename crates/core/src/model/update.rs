@@ -6,7 +6,7 @@ use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
 use super::{Csr, EgressAssignment, Host, Node, Source};
-use crate::proof::BoundToken;
+use crate::model::BoundToken;
 use crate::quarantine::Quarantine;
 use crate::record::StoredRecord;
 

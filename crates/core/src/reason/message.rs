@@ -85,6 +85,7 @@ impl Display for Reason {
             Self::Abandoned => RecoveryObstacle::Abandoned.fmt(f),
             Self::ProofRequired(missing) => missing.fmt(f),
             Self::ProofInvalid(error) => error.fmt(f),
+            Self::WrongIdentity(error) => error.fmt(f),
         }
     }
 }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::ProofError;
 use node_approver_types::name::{DnsName, Name, NodeName};
 
 use crate::model::{Host, Source};
@@ -25,7 +26,7 @@ pub(crate) use advice::last_asked;
 pub use code::Code;
 pub(crate) use code::codes;
 pub use flags::MAX_EXPIRATION_SECONDS;
-pub use proof::{MissingProof, ProofError};
+pub use proof::{MissingProof, WrongIdentity};
 pub use quarantine::Barred;
 pub(crate) use remedy::open_window;
 
@@ -115,6 +116,7 @@ pub enum Reason {
     JoinsPaused(Arc<str>),
     ProofRequired(MissingProof),
     ProofInvalid(ProofError),
+    WrongIdentity(WrongIdentity),
     Quarantined(NodeName, Barred),
     /// A DeclaredHost has had its one machine.
     HostUsed {
@@ -240,7 +242,7 @@ impl Reason {
             Self::Quarantined(..) => Code::Quarantined,
             Self::HostUsed { .. } => Code::HostAlreadyJoined,
             Self::ProofRequired(_) => Code::ProofRequired,
-            Self::ProofInvalid(_) => Code::ProofInvalid,
+            Self::ProofInvalid(_) | Self::WrongIdentity(_) => Code::ProofInvalid,
         }
     }
 

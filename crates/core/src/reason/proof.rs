@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use node_approver_proof::{HostKey, HostKeyError, KEYS_ANNOTATION, ProofError};
 use node_approver_types::key::KeyId;
-use node_approver_types::text::{duration, time};
+use node_approver_types::text::time;
 
 use super::Reason;
 use crate::model::Host;
-use crate::proof::{HostKey, HostKeyError, KEYS_ANNOTATION};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum MissingProof {
@@ -33,24 +33,9 @@ pub enum MissingProof {
     Answer(KeyId),
 }
 
+/// Why the identity that a proof names is not this node's.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum ProofError {
-    #[error("the proof has {0} bytes, past the limit of 16 KiB")]
-    TooLarge(usize),
-    #[error("the request has {0} proofs, not 1 to 8")]
-    Count(usize),
-    #[error("the proof has version {0}, and this approver reads version 1")]
-    Version(u64),
-    #[error("the proof cannot be read: {0}")]
-    Malformed(Box<str>),
-    #[error("the certificate in the proof cannot be read")]
-    Certificate,
-    #[error("the proof is for another cluster: it names none of the API server's CAs that we know")]
-    OtherCluster,
-    #[error("the proof is dated {} from the request's creation, past the limit of 5m", duration(*.0))]
-    Time(SignedDuration),
-    #[error("the signature is not that key's, or was made for another request")]
-    Signature,
+pub enum WrongIdentity {
     #[error("the key {0} is not enrolled for this node's host")]
     NotEnrolled(HostKey),
     #[error("several hosts share the key, as cloned images do, so it proves nothing")]
@@ -71,15 +56,6 @@ pub enum ProofError {
     TooOld(Timestamp),
     #[error("the last certificate is not on record, and not from the cluster's client CA")]
     NotIssued,
-    #[error(
-        "the TPM's endorsement key is not RSA, or its attestation key is not a \
-         restricted signing key that is bound to it"
-    )]
-    UnfitTpmKeys,
-    #[error("the proof answers a challenge that is gone, or was set more than 30m before")]
-    NoChallenge,
-    #[error("the proof answers a challenge that was set for another TPM or another new key")]
-    OtherChallenge,
 }
 
 const IMPOSTOR: &str =
@@ -121,12 +97,20 @@ impl MissingProof {
     }
 }
 
-impl ProofError {
+pub(super) fn for_invalid(error: &ProofError) -> String {
+    let remedy = match error {
+        ProofError::Version(_) => "Upgrade the approver to the agent's release.",
+        ProofError::OtherCluster => "Give the agent a kubeconfig with the CA of kube-root-ca.crt.",
+        ProofError::Time(_) => "Check that the API servers' clocks agree.",
+        ProofError::NoChallenge => "The agent starts over within 17 minutes.",
+        _ => "No agent sends such a proof.",
+    };
+    format!("{remedy} {IMPOSTOR}")
+}
+
+impl WrongIdentity {
     pub(super) fn remedy(&self) -> String {
         let remedy = match self {
-            Self::Version(_) => "Upgrade the approver to the agent's release.",
-            Self::OtherCluster => "Give the agent a kubeconfig with the CA of kube-root-ca.crt.",
-            Self::Time(_) => "Check that the API servers' clocks agree.",
             Self::NotEnrolled(_) => {
                 "Compare `node-approver agent keys` on the host with the keys that it has here."
             }
@@ -146,16 +130,14 @@ impl ProofError {
                 "Enrol a key of the host and give it to the agent, or have the kubelet ask with a \
                  bootstrap token and run `node-approver recover`."
             }
-            Self::NoChallenge => "The agent starts over within 17 minutes.",
-            Self::TooLarge(_)
-            | Self::Count(_)
-            | Self::Malformed(_)
-            | Self::Certificate
-            | Self::Signature
-            | Self::UnfitTpmKeys
-            | Self::OtherChallenge => "No agent sends such a proof.",
         };
         format!("{remedy} {IMPOSTOR}")
+    }
+}
+
+impl From<WrongIdentity> for Reason {
+    fn from(error: WrongIdentity) -> Self {
+        Self::WrongIdentity(error)
     }
 }
 

@@ -119,7 +119,8 @@ impl Reason {
             ),
             Self::Name { node, name, objection } => remedy_for_name(node, name, objection),
             Self::ProofRequired(missing) => missing.remedy(),
-            Self::ProofInvalid(error) => error.remedy(),
+            Self::ProofInvalid(error) => super::proof::for_invalid(error),
+Self::WrongIdentity(error) => error.remedy(),
         }
     }
 }

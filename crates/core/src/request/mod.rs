@@ -7,6 +7,7 @@ mod tests;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_proof::Proofs;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{list, quoted};
@@ -17,7 +18,7 @@ pub use pkcs10::{MAX_NAMES, MAX_REQUEST_BYTES, ShapeError};
 const MAX_OBJECT_NAME_BYTES: usize = 253;
 const MAX_METADATA_BYTES: usize = 512 * 1024;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Request {
     /// Chosen by the requester: escape it before showing it.
     pub name: Arc<str>,
@@ -32,23 +33,24 @@ pub struct Request {
     pub node: Option<NodeName>,
     /// The names asked for, sorted and without repeats; none in a client request.
     pub names: Result<Box<[Name]>, ShapeError>,
+    /// The key to be certified. It is known whenever the node is.
+    pub key: Option<KeyId>,
+    /// None in a serving request.
+    pub proofs: Proofs,
 }
 
 impl Request {
     /// `None` if the request is for neither kubelet signer.
     pub fn read(csr: &Csr, received: Timestamp) -> Option<Self> {
-        Self::with_key(csr, received).map(|(request, _)| request)
-    }
-
-    /// And the key to be certified, which is known whenever the node is.
-    pub(crate) fn with_key(csr: &Csr, received: Timestamp) -> Option<(Self, Option<KeyId>)> {
         let kind = kind_of(csr)?;
         let (subject, names) = pkcs10::read(&csr.request);
         let (node, key) = subject.unzip();
         if csr.signer.is_none() && node.is_none() {
             return None;
         }
-        let request = Self {
+        let annotation = csr.proof.as_deref().filter(|_| kind == Kind::Client);
+        let proofs = annotation.map(|text| Proofs::read(text, csr.signed(), csr.created));
+        Some(Self {
             name: csr.name.clone(),
             kind,
             created: csr.created,
@@ -60,8 +62,9 @@ impl Request {
             names: check_object_size(csr)
                 .and(names)
                 .and_then(|names| suits_signer(kind, &csr.usages, names)),
-        };
-        Some((request, key))
+            key,
+            proofs: proofs.unwrap_or_default(),
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::{Cache, Challenge, Context};
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
@@ -13,8 +14,7 @@ use node_approver_types::name::{Name, NodeName};
 use super::Operator;
 use crate::config::Config;
 use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
-use crate::model::{Lookup, Node, Provides, Source};
-use crate::proof::{BoundToken, Challenge};
+use crate::model::{BoundToken, Lookup, Node, Provides, Source};
 use crate::quarantine::Quarantine;
 use crate::record::{ClientKey, Record};
 
@@ -34,6 +34,8 @@ pub(crate) struct Evidence<'a> {
     pub operator: &'a Operator,
     pub now: Timestamp,
     pub reads: Reads,
+    /// Of the request that is being decided.
+    pub proof_cache: Cache,
 }
 
 impl<'a> Evidence<'a> {
@@ -43,7 +45,14 @@ impl<'a> Evidence<'a> {
         operator: &'a Operator,
         now: Timestamp,
     ) -> Self {
-        Self { facts, config, operator, now, reads: Reads::default() }
+        Self {
+            facts,
+            config,
+            operator,
+            now,
+            reads: Reads::default(),
+            proof_cache: Cache::default(),
+        }
     }
 
     pub fn started(&self) -> Timestamp {
@@ -97,10 +106,6 @@ impl<'a> Evidence<'a> {
 
     pub fn api_server_names(&self) -> &'a [Name] {
         self.facts.api_server_names()
-    }
-
-    pub fn cluster_identity(&self) -> &'a [KeyId] {
-        &self.facts.cluster.identity
     }
 
     pub fn client_ca(&self) -> Option<&'a Arc<CaBundle>> {
@@ -183,10 +188,6 @@ impl<'a> Evidence<'a> {
         self.read(key).tokens.mentioning(key)
     }
 
-    pub fn challenge(&mut self, request: &str) -> Option<&'a Challenge> {
-        self.read(IndexKey::of_text(request)).challenges.get(request)
-    }
-
     pub fn claims(&mut self, name: &Name) -> &'a [Claim] {
         self.read(IndexKey::of(name)).claims.on(name)
     }
@@ -220,5 +221,19 @@ impl<'a> Evidence<'a> {
     fn read(&mut self, key: IndexKey) -> &'a Facts {
         self.reads.keys.push(key);
         self.facts
+    }
+}
+
+impl Context for Evidence<'_> {
+    fn cluster_cas(&self) -> &[KeyId] {
+        &self.facts.cluster.identity
+    }
+
+    fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>> {
+        self.read(IndexKey::of_text(request)).challenges.get(request).cloned()
+    }
+
+    fn cache(&mut self) -> &mut Cache {
+        &mut self.proof_cache
     }
 }

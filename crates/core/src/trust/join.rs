@@ -6,16 +6,17 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
-use super::{Applicant, Evidence, proof};
+use super::{Evidence, proof};
 use crate::model::{Host, JoinUntil, Provides};
 use crate::reason::{Reason, hint};
+use crate::request::Request;
 use crate::verdict::Admission;
 
 /// How long a used window still admits the key that it was used for.
 const REPEATS: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) fn admit(
-    applicant @ Applicant { request, .. }: Applicant,
+    request: &Request,
     node: &NodeName,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
@@ -26,9 +27,9 @@ pub(super) fn admit(
     let asked = request.created;
     let group = free_host(evidence, node, asked)?;
     check_no_node_bears_its_names(evidence, &group)?;
-    let proof = proof::of_join(applicant, &group, evidence)?;
+    let proof = proof::of_join(request, &group, evidence)?;
     let (host, closes) = window(evidence, &group, asked)
-        .or_else(|shut| used_window(applicant, &group).unwrap_or(Err(shut)))?;
+        .or_else(|shut| used_window(request, &group).unwrap_or(Err(shut)))?;
     if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
         return Err(Reason::Abandoned);
     }
@@ -36,10 +37,7 @@ pub(super) fn admit(
         return Err(Reason::JoinWindowClosed { host, asked, closed: Some(closes) });
     }
     let (source, host) = (group.main().source.clone(), group.main().host.clone());
-    Ok(match proof {
-        Some(proof) => Admission::ProvenJoin { source, host, proof },
-        None => Admission::Join { source, host },
-    })
+    Ok(Admission::Join { source, host, proof })
 }
 
 /// The one live, unlinked host that bears the name.
@@ -119,14 +117,14 @@ fn window(
 
 /// A window is shut before the approval is written, and that write may have to be repeated.
 fn used_window(
-    applicant: Applicant,
+    request: &Request,
     group: &HostGroup,
 ) -> Option<Result<(Arc<Host>, Timestamp), Reason>> {
     let (entry, status) =
         group.entries().find_map(|it| Some((it, &it.host.declaration.as_ref()?.status)))?;
     let (host, joined) = (entry.host.clone(), status.joined_at?);
     Some(match status.key {
-        Some(key) if applicant.key == Some(key) => Ok((host, joined.checked_add(REPEATS).ok()?)),
+        Some(key) if request.key == Some(key) => Ok((host, joined.checked_add(REPEATS).ok()?)),
         _ => Err(Reason::HostUsed { host, joined }),
     })
 }

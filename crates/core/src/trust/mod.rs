@@ -19,10 +19,8 @@ mod rules;
 mod serving;
 
 use jiff::Timestamp;
-use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
-use self::proof::Proofs;
 use self::serving::Serving;
 use crate::approval::Grounds;
 use crate::model::{Kind, Source};
@@ -33,23 +31,14 @@ pub(crate) use evidence::{Evidence, Reads};
 pub(crate) use history::{Issued, REGISTRATION_TIME};
 pub(crate) use hosts::{Role, host_of};
 pub use operator::Operator;
+pub use proof::Stranded;
 
 pub use recovery::Liveness;
 
-/// A request, with what it shows of who asks.
-#[derive(Clone, Copy)]
-pub(crate) struct Applicant<'r> {
-    pub request: &'r Request,
-    /// The key to be certified. `None` if the request is malformed.
-    pub key: Option<KeyId>,
-    pub proofs: &'r Proofs,
-}
-
-pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
-    let request = applicant.request;
+pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
     let is_client = request.kind == Kind::Client;
     let decides_clients = evidence.config.client.enabled || evidence.operator.admits_clients;
-    let unbarred = quarantine::check(applicant, evidence);
+    let unbarred = quarantine::check(request, evidence);
     if is_client && (!decides_clients || request.is_from_its_node()) {
         // Others decide it. If they approve what is held here, that shows as a bypass.
         return unbarred.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
@@ -76,8 +65,8 @@ pub(crate) fn decide(applicant: Applicant, evidence: &mut Evidence) -> Verdict {
         .filter(|_| !evidence.operator.admits_clients);
     let admission = match (pause, evidence.node(node)) {
         (Some(why), _) => Err(Reason::JoinsPaused(why.clone())),
-        (None, Some(existing)) => recovery::admit(applicant, existing, evidence),
-        (None, None) => join::admit(applicant, node, evidence),
+        (None, Some(existing)) => recovery::admit(request, existing, evidence),
+        (None, None) => join::admit(request, node, evidence),
     };
     match admission {
         Ok(admission) => {

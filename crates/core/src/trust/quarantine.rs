@@ -5,18 +5,18 @@ use node_approver_types::certificate::{BACKDATING, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
+use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
-use super::{Applicant, Evidence};
 use crate::facts::IndexKey;
 use crate::model::Source;
 use crate::quarantine::Quarantine;
 use crate::reason::{Barred, Reason};
+use crate::request::Request;
 
-pub(super) fn check(applicant: Applicant, evidence: &mut Evidence) -> Result<(), Reason> {
-    let Applicant { request, key, .. } = applicant;
+pub(super) fn check(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
     let Some(node) = &request.node else { return Ok(()) };
     check_names(node, request.names.as_deref().unwrap_or_default(), request.created, evidence)?;
-    key.map_or(Ok(()), |key| check_key(key, evidence))
+    request.key.map_or(Ok(()), |key| check_key(key, evidence))
 }
 
 /// Whatever else the node's host may be called counts too, and so does each name that it asks for.

@@ -1,14 +1,15 @@
 //! A client request for a Node that exists: from a locked-out node, or from an impostor.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::ProofKind;
 
 use super::hosts::Candidates;
 use super::proof::{self, Shown};
-use super::{Applicant, Evidence, quarantine};
+use super::{Evidence, quarantine};
 use crate::facts::Answered;
 use crate::model::{Answer, Lookup, Node, Provides};
-use crate::proof::ProofKind;
 use crate::reason::{Reason, RecoveryObstacle};
+use crate::request::Request;
 use crate::verdict::Admission;
 
 /// A kubelet's Lease lasts this long unless it says otherwise.
@@ -45,7 +46,7 @@ impl Liveness {
 }
 
 pub(super) fn admit(
-    applicant @ Applicant { request, .. }: Applicant,
+    request: &Request,
     node: &Node,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
@@ -54,7 +55,7 @@ pub(super) fn admit(
     let locked_out = |obstacle| Reason::NodeLockedOut { node: node.name.clone(), obstacle };
 
     // First, so that a bad proof costs no look-up.
-    let shown = proof::of_recovery(applicant, node, evidence)?;
+    let shown = proof::of_recovery(request, node, evidence)?;
     let Answered { answer, at, .. } =
         evidence.ask(lookup.clone(), request.received).ok_or_else(exists)?;
     let liveness = Liveness::of(node, Some(answer));

@@ -1,12 +1,12 @@
 //! Who may ask for what: all that can be told from the request alone.
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 use node_approver_types::name::{Name, NodeName};
 
 use crate::config::{ClientPolicy, Config, Requester};
 use crate::model::Kind;
-use crate::proof::AGENT_ACCOUNT;
 use crate::reason::Reason;
 use crate::request::{Request, ShapeError};
 

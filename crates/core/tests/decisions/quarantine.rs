@@ -81,7 +81,7 @@ fn its_own_renewal_is_held_and_its_key_stays_void_in_any_name() {
     assert_eq!(world.says(&renewal), HELD);
 
     // All requests here are for one key.
-    let keys = world.engine.pending_named(&renewal).unwrap().key.into_iter().collect();
+    let keys = world.engine.pending_named(&renewal).unwrap().request.key.into_iter().collect();
     let lifted = Quarantine { lifted: Some(at(0)), keys, ..Quarantine::of("a".parse().unwrap()) };
     assert_eq!(world.joins("b"), "joins as Machine fleet/m");
     world.put(Source::Quarantines, "a", Object::Quarantine(lifted.into()));

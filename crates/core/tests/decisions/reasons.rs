@@ -97,14 +97,14 @@ fn about_recovery() -> Vec<Row> {
 }
 
 fn about_proofs() -> Vec<Row> {
-    use node_approver_core::reason::{MissingProof, ProofError};
+    use node_approver_core::reason::{MissingProof, WrongIdentity};
     let host = || Arc::new(machine("m", "198.51.100.7"));
     vec![
         (MissingProof::Key(host()).into(), "fleet/m has keys", "--key"),
         (MissingProof::Requester(host()).into(), "fleet/m has a requester", "its own credential"),
         (MissingProof::LastCertificateIsOff.into(), "is off", "withProof: true"),
-        (ProofError::SharedKey.into(), "cloned images", "a key of its own"),
-        (ProofError::TooOld(at(5)).into(), "00:00:05Z", "node-approver recover"),
+        (WrongIdentity::SharedKey.into(), "cloned images", "a key of its own"),
+        (WrongIdentity::TooOld(at(5)).into(), "00:00:05Z", "node-approver recover"),
     ]
 }
 

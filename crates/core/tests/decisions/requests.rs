@@ -63,8 +63,8 @@ fn a_request_that_someone_else_settles_leaves_nothing_behind() {
     let csr = || Csr { name: "csr".into(), ..client_csr("a") };
     for settled in [
         None,
-        Some(Csr { state: CsrState::Denied, ..csr() }),
-        Some(Csr { state: CsrState::Failed, ..csr() }),
+        Some(Csr { state: CsrState::Denied(Default::default()), ..csr() }),
+        Some(Csr { state: CsrState::Failed(Default::default()), ..csr() }),
         Some(approved(csr(), "by hand", None)),
         Some(Csr { uid: "other".into(), signer: Some("example.com/other".into()), ..csr() }),
     ] {

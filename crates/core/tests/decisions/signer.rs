@@ -17,9 +17,11 @@ fn issued(lifetime: Lifetime) -> Csr {
 
 #[test]
 fn the_signer_is_stalled_while_an_approved_request_waits_too_long() {
-    for end in
-        [None, Some(issued(lifetime(0, DAY))), Some(Csr { state: CsrState::Failed, ..unissued() })]
-    {
+    for end in [
+        None,
+        Some(issued(lifetime(0, DAY))),
+        Some(Csr { state: CsrState::Failed(Default::default()), ..unissued() }),
+    ] {
         let mut world = World::new();
         world.submit(unissued());
         world.submit(unissued());

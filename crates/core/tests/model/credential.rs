@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use node_approver_core::model::Csr;
-use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_proof::annotate;
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -43,10 +43,9 @@ impl Credential {
 
     pub fn prove(&self, csr: Csr) -> Csr {
         let pem = self.certificate() + &key(self.key).serialize_pem();
-        let prover = Prover::last_certificate(pem.as_bytes()).unwrap();
-        let proof = annotate(&csr, &[cluster_identity()], csr.created, &[prover]).unwrap();
-        let envelope = serde_json::json!({"metadata": {"annotations": {PROOF_ANNOTATION: proof}}});
-        Csr { envelope: envelope.to_string().into(), ..csr }
+        let prover = node_approver_proof::last_certificate::prover(pem.as_bytes()).unwrap();
+        let proof = annotate(csr.signed(), &[cluster_identity()], csr.created, &[prover]).unwrap();
+        Csr { proof: Some(proof.to_string()), ..csr }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use node_approver_core::proof::{Challenge, HostKey, Prover};
+use node_approver_proof::{Challenge, HostKey, Prover};
 use node_approver_types::key::KeyId;
 use tokio::task::spawn_blocking;
 
@@ -42,7 +42,11 @@ impl Key {
     pub async fn load(&mut self) -> Result<(Prover, String)> {
         match self {
             Self::Ssh(path) => {
-                let load = || anyhow::Ok(Prover::ssh(&encoding::decode(&std::fs::read(&path)?)?)?);
+                let load = || {
+                    anyhow::Ok(node_approver_proof::ssh::prover(&encoding::decode(
+                        &std::fs::read(&path)?,
+                    )?)?)
+                };
                 load().with_context(|| format!("cannot use the SSH key {}", path.display()))
             }
             Self::Tpm(device, kept) => {
@@ -52,7 +56,7 @@ impl Key {
                 };
                 let Offer { endorsement_key, attestation_key } = offer.clone();
                 let line = HostKey::tpm(KeyId::of(&endorsement_key)).to_string();
-                Ok((Prover::tpm_offer(endorsement_key, attestation_key), line))
+                Ok((node_approver_proof::tpm::offer(endorsement_key, attestation_key), line))
             }
         }
     }

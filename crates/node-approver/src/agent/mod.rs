@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff, Connection};
-use node_approver_core::proof::Prover;
+use node_approver_proof::Prover;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, time};
 use tokio::process::Command;
@@ -199,7 +199,7 @@ impl Agent {
         for prover in loaded {
             provers.extend(self.tolerate(prover)?);
         }
-        match last.map(|last| Prover::last_certificate(&last.pem)) {
+        match last.map(|last| node_approver_proof::last_certificate::prover(&last.pem)) {
             Some(Ok(prover)) => provers.push(prover),
             Some(Err(error)) => self.say(format!("cannot use {}: {error}", path.display())),
             None => {}

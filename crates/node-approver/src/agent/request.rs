@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, Resource};
 use node_approver_controller::objects;
 use node_approver_core::model::{Csr, CsrState, Kind};
-use node_approver_core::proof::{PROOF_ANNOTATION, Prover, annotate};
+use node_approver_proof::{PROOF_ANNOTATION, Prover, annotate};
 use node_approver_types::key::KeyId;
 use serde_json::json;
 
@@ -53,7 +53,10 @@ impl Asker<'_> {
                 None => {
                     let secret = keys::open(keys, challenge).await?;
                     return self
-                        .send(second, &[Prover::tpm_answer(&first, challenge, &secret)?])
+                        .send(
+                            second,
+                            &[node_approver_proof::tpm::answer(&first, challenge, &secret)?],
+                        )
                         .await;
                 }
             }
@@ -106,7 +109,7 @@ impl Asker<'_> {
             request: self.draft.pkcs10.clone().into(),
             ..Csr::default()
         };
-        let proof = annotate(&csr, &self.cluster(), self.now, provers)?;
+        let proof = annotate(csr.signed(), &self.cluster(), self.now, provers)?;
         let object = json!({
             "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest",
             "metadata": {"name": name, "annotations": {PROOF_ANNOTATION: proof}},

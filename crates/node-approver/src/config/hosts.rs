@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use node_approver_core::config::{Config, Inventory};
 use node_approver_core::model::{Host, HostApi};
-use node_approver_core::proof::{Enrolment, HostKey, HostKeyError};
+use node_approver_proof::{Enrolment, HostKey, HostKeyError};
 use node_approver_types::name::{DnsName, Name};
 use regex::Regex;
 use schemars::JsonSchema;

@@ -7,7 +7,7 @@ use node_approver_core::diagnose::{
     Diagnosis, Finding, FindingCode, Presence, Scope, Severity, Unchecked,
 };
 use node_approver_core::engine::Engine;
-use node_approver_core::proof::Stranded;
+use node_approver_core::trust::Stranded;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, escaped, list};
 

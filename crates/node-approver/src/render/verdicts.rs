@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use node_approver_core::Approval;
 use node_approver_core::diagnose::{Examiner, Judged};
-use node_approver_core::engine::{Engine, Ruling};
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
@@ -30,9 +30,9 @@ impl Settled {
                 )
             }
             CsrState::Deleting => "It is being deleted.".to_owned(),
-            CsrState::Denied => format!("It has been denied{}.", Ruling::of(csr)),
-            CsrState::Failed => {
-                format!("It has been rejected after its approval{}.", Ruling::of(csr))
+            CsrState::Denied(condition) => format!("It has been denied{}.", condition),
+            CsrState::Failed(condition) => {
+                format!("It has been rejected after its approval{}.", condition)
             }
             CsrState::Challenged(_) => {
                 "It has been denied with a challenge, which the host's TPM answers in a second request.".to_owned()

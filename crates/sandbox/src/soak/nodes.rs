@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use fastrand::Rng;
-use node_approver_core::proof::Prover;
+use node_approver_proof::Prover;
 
 use super::ledger::{Ledger, Standing};
 use super::proof::{keyed, proven};

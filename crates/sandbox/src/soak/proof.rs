@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use node_approver_core::model;
-use node_approver_core::proof::{KEYS_ANNOTATION, PROOF_ANNOTATION, Prover, annotate};
+
+use node_approver_proof::{KEYS_ANNOTATION, PROOF_ANNOTATION, Prover, SignedRequest, annotate};
 use node_approver_types::key::KeyId;
 use serde_json::json;
 
@@ -22,7 +22,8 @@ const USAGES: [&str; 2] = ["digital signature", "client auth"];
 pub(super) fn keyed(name: &str) -> Result<(Machine, Prover)> {
     let disk = NodeDisk::new()?;
     disk.ssh_key("ed25519")?;
-    let (prover, public) = Prover::ssh(&std::fs::read_to_string(disk.path("ed25519"))?)?;
+    let (prover, public) =
+        node_approver_proof::ssh::prover(&std::fs::read_to_string(disk.path("ed25519"))?)?;
     Ok((Machine::openshift(name).annotation(KEYS_ANNOTATION, &public), prover))
 }
 
@@ -38,16 +39,16 @@ pub(super) fn proven(
     let object = csr.object()?;
     let encoded = object.pointer("/spec/request").and_then(|request| request.as_str());
     let pem = String::from_utf8(BASE64_STANDARD.decode(encoded.context("no PKCS #10")?)?)?;
-    let signed = model::Csr {
-        name: name.into(),
-        signer: Some(Csr::CLIENT_SIGNER.into()),
-        usages: USAGES.map(Into::into).into(),
-        request: pem.clone().into(),
-        ..Default::default()
+    let signed = SignedRequest {
+        name,
+        signer: Some(Csr::CLIENT_SIGNER),
+        usages: &USAGES.map(Into::into),
+        expiration_seconds: None,
+        pkcs10: pem.as_bytes(),
     };
     let (chain, _) = authority.credential().der()?;
     let cluster = Vec::from_iter(chain.iter().filter_map(|der| KeyId::of_certificate(der)));
-    let proof = annotate(&signed, &cluster, Timestamp::now(), std::slice::from_ref(prover))?;
+    let proof = annotate(signed, &cluster, Timestamp::now(), std::slice::from_ref(prover))?;
     let replay = csr.with(json!({"metadata": {"annotations": {PROOF_ANNOTATION: proof}}}));
     Ok((replay.clone().pem(&pem), replay))
 }
@@ -61,6 +62,6 @@ impl Nodes {
         self.api.heartbeat_at(name, last)?;
         self.api.create(Node::new(name).with(json!({"status": {"conditions": [ready]}})))?;
         let Credential { certificate, key } = self.authority.node_until(name, expiry)?;
-        Ok(Prover::last_certificate(format!("{certificate}{key}").as_bytes())?)
+        Ok(node_approver_proof::last_certificate::prover(format!("{certificate}{key}").as_bytes())?)
     }
 }

@@ -24,8 +24,8 @@ use node_approver_core::declaration::Declaration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{APPROVAL_REASON, Kind};
-use node_approver_core::proof::CHALLENGE_REASON;
 use node_approver_core::verdict::Outcome;
+use node_approver_proof::CHALLENGE_REASON;
 
 use self::attempts::Attempts;
 use self::audit::Reported;

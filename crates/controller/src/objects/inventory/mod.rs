@@ -12,7 +12,7 @@ mod tests;
 use jiff::Timestamp;
 use node_approver_core::config::Inventory;
 use node_approver_core::model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Key};
-use node_approver_core::proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
+use node_approver_proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 use node_approver_types::name::{Name, NodeName};
 use serde::Deserialize;
 use serde::de::IgnoredAny;

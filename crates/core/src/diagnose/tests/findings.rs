@@ -45,7 +45,7 @@ fn misconfigured(scene: &mut Scene) -> &mut Scene {
 }
 
 fn redacted(scene: &mut Scene) -> &mut Scene {
-    scene.engine.note_rejection(&ruled(CsrState::Pending, -1));
+    scene.engine.note_rejection(&ruled(|_| CsrState::Pending, -1));
     scene
 }
 

@@ -15,7 +15,8 @@ use crate::diagnose::{
 };
 use crate::engine::Engine;
 use crate::model::{
-    Answer, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object, Source, Update,
+    Answer, Csr, CsrCondition, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object,
+    Source, Update,
 };
 use crate::quarantine::Quarantine;
 use crate::record::{StoredRecord, object_name_of};
@@ -239,9 +240,12 @@ pub fn presented(
 }
 
 /// The node's serving request, in a state that a condition has put it in.
-pub fn ruled(state: CsrState, created: i64) -> Csr {
-    let envelope = r#"{"by": "rival", "reason": "No", "message": "why"}"#.into();
-    Csr { state, envelope, ..request(Kind::Serving, "a", &["a"], created) }
+pub fn ruled(state: fn(CsrCondition) -> CsrState, created: i64) -> Csr {
+    let (manager, reason, message) = ("rival".into(), "No".into(), "why".into());
+    Csr {
+        state: state(CsrCondition { manager, reason, message }),
+        ..request(Kind::Serving, "a", &["a"], created)
+    }
 }
 
 fn approved(kind: Kind, node: &str, time: i64, certificate: Option<Vec<u8>>) -> Csr {

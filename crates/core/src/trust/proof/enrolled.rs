@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use node_approver_proof::{HostKey, Identity, ProofKind};
 use smallvec::SmallVec;
 
+use super::verify::verify;
 use crate::facts::{HostEntry, IndexKey};
-use crate::model::{Host, Source};
-use crate::proof::{BoundToken, HostKey, ProofKind};
-use crate::reason::{MissingProof, ProofError, Reason};
+use crate::model::{BoundToken, Host, Source};
+use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
+use crate::trust::Evidence;
 use crate::trust::declaration::HOST_TOKEN_GROUP;
 use crate::trust::hosts::HostGroup;
-use crate::trust::{Applicant, Evidence};
 
 pub(super) struct Enrolled<'g, 'a> {
     /// Every object that may describe the node's host. Each can demand a proof.
@@ -42,11 +43,11 @@ impl<'a> Enrolled<'_, 'a> {
             self.demanding.iter().try_for_each(|entry| check_unbound(entry, evidence))?;
         }
         match (is_own, is_anothers) {
-            (true, true) => Err(ProofError::SharedRequester.into()),
-            (false, true) => Err(ProofError::OtherHostsRequester.into()),
+            (true, true) => Err(WrongIdentity::SharedRequester.into()),
+            (false, true) => Err(WrongIdentity::OtherHostsRequester.into()),
             // It may outlast its host, and must not turn into a token for all.
             (false, false) if request.is_in_group(HOST_TOKEN_GROUP) => {
-                Err(ProofError::OtherHostsRequester.into())
+                Err(WrongIdentity::OtherHostsRequester.into())
             }
             (is_own, false) => Ok(is_own.then_some(ProofKind::Requester)),
         }
@@ -63,19 +64,19 @@ impl<'a> Enrolled<'_, 'a> {
     /// Verifies one signature at most, and none by a key that is not enrolled.
     pub fn check_keys(
         &self,
-        applicant: Applicant,
+        request: &Request,
         evidence: &mut Evidence<'a>,
     ) -> Result<Option<ProofKind>, Reason> {
         self.check_readable()?;
         let mut failure = None;
-        for proof in applicant.proofs.all()? {
-            let Some(key) = proof.host_key() else { continue };
+        for proof in request.proofs.all()? {
+            let Identity::HostKey(key) = proof.unverified else { continue };
             if !self.own_entries().any(|entry| has_key(entry, key)) {
-                failure = failure.or(Some(ProofError::NotEnrolled(key)));
+                failure = failure.or(Some(WrongIdentity::NotEnrolled(key)));
             } else if self.is_shared(key, evidence) {
-                failure = Some(ProofError::SharedKey);
+                failure = Some(WrongIdentity::SharedKey);
             } else {
-                return proof.verify(evidence).map(|()| Some(proof.kind));
+                return verify(proof, evidence).map(|()| Some(key.kind));
             }
         }
         match (failure, self.keyed()) {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use node_approver_proof::ProofKind;
+
 use super::enrolled::Enrolled;
 use crate::model::{Host, Node, Source};
-use crate::proof::ProofKind;
-use crate::reason::{MissingProof, ProofError, Reason};
+use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::trust::Evidence;
 use crate::trust::hosts::{Candidates, HostGroup};
 
@@ -40,9 +41,9 @@ pub(crate) fn outlook(node: &Node, evidence: &mut Evidence) -> Result<ProofKind,
         let keys =
             Vec::from_iter(entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys()));
         return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
-            Some(key) => Ok(key.kind()),
+            Some(key) => Ok(key.kind),
             None if keys.is_empty() => Err(Stranded::UncertainHost(host.clone())),
-            None => held(ProofError::SharedKey.into()),
+            None => held(WrongIdentity::SharedKey.into()),
         };
     }
     if !evidence.config.recovery.with_proof {
@@ -50,7 +51,7 @@ pub(crate) fn outlook(node: &Node, evidence: &mut Evidence) -> Result<ProofKind,
     }
     match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {
         (Some(last), _) if evidence.nodes_with_key(last.key).iter().any(|it| *it != node.name) => {
-            held(ProofError::SharedKey.into())
+            held(WrongIdentity::SharedKey.into())
         }
         (None, Some(error)) => {
             held(Reason::RecordUnusable { node: node.name.clone(), error: error.clone() })

@@ -1,6 +1,6 @@
 //! Keys as people paste them, and the limits of the annotation.
 
-use node_approver_core::proof::{HostKey, HostKeyError, ProverError};
+use node_approver_proof::{HostKey, HostKeyError, ProverError};
 
 use super::*;
 
@@ -27,11 +27,9 @@ fn limits_and_versions_are_named() {
         assert!(reason.to_string().contains(expected), "{reason}");
         assert_eq!(reason.code().as_str(), "proof-invalid");
     }
-    let labelled = r#"{"metadata":{"labels":{"node-approver/proof":"x"}}}"#.into();
-    world.judge(Csr { envelope: labelled, ..client_csr("a") }).unwrap();
 
     let authorities: Vec<_> = (0..=255).map(|byte| KeyId::of(&[byte])).collect();
-    let made = annotate(&agent_csr("a"), &authorities, at(0), &[ssh_key().0]);
+    let made = annotate(agent_csr("a").signed(), &authorities, at(0), &[ssh_key().0]);
     assert!(matches!(made, Err(ProofError::TooLarge(_))));
 }
 
@@ -87,6 +85,6 @@ fn a_private_key_that_cannot_sign_says_why() {
         (ssh_keygen(&["-t", "rsa", "-b", "1024"]).0, Some(HostKeyError::RsaSize(1024).into())),
         (private.get(..200).unwrap().into(), Some(ProverError::NotOpenSsh)),
     ] {
-        assert_eq!(Prover::ssh(&text).err(), expected);
+        assert_eq!(node_approver_proof::ssh::prover(&text).err(), expected);
     }
 }

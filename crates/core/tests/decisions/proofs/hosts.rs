@@ -1,8 +1,7 @@
 //! SSH keys and requesters that are enrolled on a host.
 
 use node_approver_core::config::Inventory;
-use node_approver_core::model::{HostApi, Update};
-use node_approver_core::proof::BoundToken;
+use node_approver_core::model::{BoundToken, HostApi, Update};
 
 use super::last_certificate::{Ca, locked_out};
 use super::*;
@@ -17,7 +16,8 @@ fn every_type_of_ssh_key_serves_a_join_and_a_recovery() {
         [("ed25519", "256"), ("ecdsa", "256"), ("ecdsa", "384"), ("ecdsa", "521"), ("rsa", "2048")];
     for (kind, bits) in types {
         let (private, public) = ssh_keygen(&["-t", kind, "-b", bits]);
-        let (mut world, (prover, line)) = (World::taking_proofs(), Prover::ssh(&private).unwrap());
+        let (mut world, (prover, line)) =
+            (World::taking_proofs(), node_approver_proof::ssh::prover(&private).unwrap());
         assert_eq!(format!("{line} root@a host\n"), public);
         world.enrol(machine("m", "a"), Some(&public), None);
         assert_eq!(world.proves("a", &prover), joins("ssh"), "{kind} {bits}");
@@ -60,7 +60,7 @@ fn a_host_with_keys_takes_nothing_else() {
 #[test]
 fn another_nodes_key_is_held() {
     let (mut world, (prover, line)) = (World::taking_proofs(), ssh_key());
-    let not_enrolled = invalid(ProofError::NotEnrolled(line.parse().unwrap()));
+    let not_enrolled = invalid(WrongIdentity::NotEnrolled(line.parse().unwrap()));
     world.enrol(machine("other", "b"), Some(&line), None);
     world.enrol(machine("m", "a"), Some(&ssh_key().1), None);
     assert_eq!(world.proves("a", &prover), not_enrolled);
@@ -77,10 +77,10 @@ fn a_key_that_hosts_share_proves_nothing() {
     world.enrol(machine("m", "a"), Some(&format!("{line}\n{own_line}")), None);
     world.enrol(machine("clone", "b"), Some(&line), None);
     let request = world.submit(proving(agent_csr("a"), &cloned));
-    assert_eq!(*world.reason(&request), ProofError::SharedKey.into());
+    assert_eq!(*world.reason(&request), WrongIdentity::SharedKey.into());
 
     let (csr, again) = (agent_csr("a"), [cloned, own]);
-    let both = annotate(&csr, &[cluster()], at(0), &again).unwrap();
+    let both = annotate(csr.signed(), &[cluster()], at(0), &again).unwrap();
     assert_eq!(world.judge(carrying(csr, both)), joins("ssh"));
     world.remove(inventory(HostApi::OpenShift), "clone");
     assert_eq!(Ok(world.says(&request)), joins("ssh"));
@@ -95,11 +95,11 @@ fn a_token_serves_its_own_host_alone() {
     assert_eq!(world.judge(from_token("a", "aaaaaa")), joins("requester"));
     assert_eq!(code(world.judge(from_token("a", "shared"))), "proof-required");
     assert_eq!(code(world.judge(from_token("b", "aaaaaa"))), "proof-required");
-    assert_eq!(world.judge(from_token("c", "aaaaaa")), invalid(ProofError::OtherHostsRequester));
+    assert_eq!(world.judge(from_token("c", "aaaaaa")), invalid(WrongIdentity::OtherHostsRequester));
     world.judge(from_token("c", "shared")).unwrap();
 
     world.enrol(machine("mb", "b"), None, Some("system:bootstrap:aaaaaa"));
-    assert_eq!(world.judge(from_token("a", "aaaaaa")), invalid(ProofError::SharedRequester));
+    assert_eq!(world.judge(from_token("a", "aaaaaa")), invalid(WrongIdentity::SharedRequester));
 }
 
 #[test]
@@ -166,7 +166,8 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
 
 #[test]
 fn the_outlook_says_who_could_come_back() {
-    use node_approver_core::proof::{ProofKind, Stranded};
+    use node_approver_core::trust::Stranded;
+    use node_approver_proof::ProofKind;
     let mut world = World::taking_proofs();
     world.heard_from("a", LAST_HEARD);
     let outlook = |world: &World| {
@@ -182,7 +183,7 @@ fn the_outlook_says_who_could_come_back() {
     world.enrol(machine("m", "a"), Some(&key), None);
     assert_eq!(outlook(&world), Ok(ProofKind::Ssh));
     world.enrol(machine("clone", "b"), Some(&key), None);
-    assert_eq!(outlook(&world), Err(Stranded::Held(ProofError::SharedKey.into())));
+    assert_eq!(outlook(&world), Err(Stranded::Held(WrongIdentity::SharedKey.into())));
     world.enrol(machine("clone", "a"), None, None);
     assert!(matches!(outlook(&world), Err(Stranded::UncertainHost(_))));
 }

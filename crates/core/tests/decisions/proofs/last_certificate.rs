@@ -52,7 +52,7 @@ impl Ca {
         params.extended_key_usages = vec![usage];
         let certificate = params.signed_by(key, &self.0).unwrap().pem();
         let pem = certificate.clone() + &key.serialize_pem();
-        let prover = Prover::last_certificate(pem.as_bytes()).unwrap();
+        let prover = node_approver_proof::last_certificate::prover(pem.as_bytes()).unwrap();
         Credential { node: node.into(), issued, certificate, prover }
     }
 }
@@ -102,7 +102,7 @@ fn a_recorded_key_of_any_type_needs_no_ca_and_no_window() {
         world.wait(399 * DAY);
         assert_eq!(world.proves("a", &last.prover), recovers("last-certificate"));
         world.wait(DAY);
-        assert_eq!(world.proves("a", &last.prover), invalid(ProofError::TooOld(at(EXPIRY))));
+        assert_eq!(world.proves("a", &last.prover), invalid(WrongIdentity::TooOld(at(EXPIRY))));
     }
 }
 
@@ -127,18 +127,18 @@ fn another_nodes_key_and_a_shared_one_are_held() {
     let mut world = World::trusting(&ca);
     let [a, b] = ["a", "b"].map(|node| ca.issue_for(&key, ClientAuth, node, ISSUED, EXPIRY));
     world.heard_from("b", LAST_HEARD);
-    assert_eq!(world.proves("a", &b.prover), invalid(ProofError::OtherNode));
+    assert_eq!(world.proves("a", &b.prover), invalid(WrongIdentity::OtherNode));
     world.sees(&b);
-    assert_eq!(world.proves("a", &b.prover), invalid(ProofError::OtherNode));
+    assert_eq!(world.proves("a", &b.prover), invalid(WrongIdentity::OtherNode));
     world.sees(&a);
-    assert_eq!(world.proves("a", &a.prover), invalid(ProofError::SharedKey));
+    assert_eq!(world.proves("a", &a.prover), invalid(WrongIdentity::SharedKey));
 }
 
 #[test]
 fn a_key_that_was_rotated_out_is_held_but_not_one_whose_successor_was_never_collected() {
     let ca = Ca::new();
     for (renewed, expected) in [
-        (LAST_HEARD - 11, invalid(ProofError::RotatedOut)),
+        (LAST_HEARD - 11, invalid(WrongIdentity::RotatedOut)),
         (LAST_HEARD + 1, recovers("last-certificate")),
     ] {
         let ((mut world, old), new) = (locked_out(&ca), ca.issue("a", renewed, -MINUTE));
@@ -154,7 +154,7 @@ fn a_key_that_has_left_the_record_does_not_come_back_as_a_certificate() {
     let (mut world, first) = locked_out(&ca);
     (1..=4).for_each(|day| world.sees(&ca.issue("a", ISSUED + day * DAY, EXPIRY)));
     assert_eq!(world.unsaved_text().matches("sha256").count(), 4);
-    assert_eq!(world.proves("a", &first), invalid(ProofError::RotatedOut));
+    assert_eq!(world.proves("a", &first), invalid(WrongIdentity::RotatedOut));
 }
 
 #[test]
@@ -162,13 +162,13 @@ fn a_renewal_that_we_missed_ends_the_recorded_key_and_stands_in_for_it() {
     let ca = Ca::new();
     let (mut world, old) = locked_out(&ca);
     world.heard_from("a", EXPIRY + MINUTE);
-    assert_eq!(world.proves("a", &old), invalid(ProofError::RotatedOut));
+    assert_eq!(world.proves("a", &old), invalid(WrongIdentity::RotatedOut));
     assert_eq!(world.proves("a", &ca.issue("a", -DAY, -1).prover), recovers("last-certificate"));
 }
 
 #[test]
 fn a_certificate_stands_in_only_if_it_is_the_clusters_and_was_in_use() {
-    use ProofError::{EarlierNode, NeverUsed, NotIssued, RotatedOut};
+    use WrongIdentity::{EarlierNode, NeverUsed, NotIssued, RotatedOut};
     let (ca, key) = (Ca::new(), KeyPair::generate().unwrap());
     for (last, expected) in [
         (ca.issue("a", ISSUED, EXPIRY), recovers("last-certificate")),
@@ -207,7 +207,7 @@ fn a_proof_for_a_node_that_was_deleted_and_made_again_is_held() {
     world.stores(&text);
     let last_heartbeat = Some(at(LAST_HEARD));
     world.put_node(Node { uid: "another".into(), last_heartbeat, ..node("a", "") });
-    assert_eq!(world.proves("a", &prover), invalid(ProofError::EarlierNode));
+    assert_eq!(world.proves("a", &prover), invalid(WrongIdentity::EarlierNode));
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn stored_keys_count_after_a_restart_and_end_with_a_renewal_during_a_roll_back()
     let client = Some(lifetime(-DAY - 5 * MINUTE, -1));
     let mut upgraded = World::trusting(&ca);
     upgraded.stores(&Record { client, ..Record::decode(&text).unwrap() }.encode());
-    assert_eq!(upgraded.proves("a", &old), invalid(ProofError::RotatedOut));
+    assert_eq!(upgraded.proves("a", &old), invalid(WrongIdentity::RotatedOut));
     assert_eq!(upgraded.proves("a", &new.prover), recovers("last-certificate"));
 }
 
@@ -253,7 +253,7 @@ fn every_certificate_that_waited_for_a_list_ends_the_key_before_it() {
     world.sees(&second);
     world.heard_from("a", LAST_HEARD);
     world.apply(Update::Listed(Source::Nodes));
-    assert_eq!(world.proves("a", &first), invalid(ProofError::RotatedOut));
+    assert_eq!(world.proves("a", &first), invalid(WrongIdentity::RotatedOut));
     assert_eq!(world.proves("a", &second.prover), recovers("last-certificate"));
 }
 
@@ -276,7 +276,10 @@ fn a_flood_of_large_proofs_stays_within_the_room() {
     params.distinguished_name.push(DnType::CommonName, "system:node:a");
     let key = KeyPair::generate().unwrap();
     let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
-    let csr = proving(client_csr("a"), &Prover::last_certificate(pem.as_bytes()).unwrap());
+    let csr = proving(
+        client_csr("a"),
+        &node_approver_proof::last_certificate::prover(pem.as_bytes()).unwrap(),
+    );
     let mut world = World::taking_proofs();
     for _ in 0..400 {
         world.submit(csr.clone());

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Host, Node, Object, Source};
-use node_approver_core::proof::{Enrolment, PROOF_ANNOTATION, Prover, annotate};
-use node_approver_core::reason::{MissingProof, ProofError, Reason};
+use node_approver_core::reason::{MissingProof, Reason, WrongIdentity};
+use node_approver_proof::{Enrolment, ProofError, Prover, annotate};
 use node_approver_types::key::KeyId;
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ fn ssh_keygen(arguments: &[&str]) -> (String, String) {
 
 /// With the line that enrols it.
 fn ssh_key() -> (Prover, String) {
-    Prover::ssh(&ssh_keygen(&["-t", "ed25519"]).0).unwrap()
+    node_approver_proof::ssh::prover(&ssh_keygen(&["-t", "ed25519"]).0).unwrap()
 }
 
 /// As an agent sends it, but without a proof.
@@ -50,12 +50,12 @@ fn agent_csr(node: &str) -> Csr {
 }
 
 fn carrying(csr: Csr, annotation: impl ToString) -> Csr {
-    let envelope = json!({"metadata": {"annotations": {PROOF_ANNOTATION: annotation.to_string()}}});
-    Csr { envelope: envelope.to_string().into(), ..csr }
+    Csr { proof: Some(annotation.to_string()), ..csr }
 }
 
 fn proof_for(csr: &Csr, prover: &Prover) -> Value {
-    let text = annotate(csr, &[cluster()], csr.created, std::slice::from_ref(prover)).unwrap();
+    let text =
+        annotate(csr.signed(), &[cluster()], csr.created, std::slice::from_ref(prover)).unwrap();
     serde_json::from_str(&text).unwrap()
 }
 
@@ -105,7 +105,7 @@ impl World {
     }
 }
 
-fn invalid(error: ProofError) -> Result<String, Reason> {
+fn invalid(error: impl Into<Reason>) -> Result<String, Reason> {
     Err(error.into())
 }
 

@@ -1,7 +1,7 @@
 //! The logic of a TPM's two rounds. Knowing the secret stands for having opened the challenge.
 
 use node_approver_core::model::CsrState;
-use node_approver_core::proof::{Challenge, HostKey};
+use node_approver_proof::{Challenge, HostKey};
 use rcgen::{KeyPair, PublicKeyData};
 
 use super::*;
@@ -17,7 +17,7 @@ fn endorsement_key() -> KeyPair {
 
 fn offer(endorsement_key: &KeyPair, attributes: u32) -> Prover {
     let attestation_key = [[0x00, 0x23, 0x00, 0x0b], attributes.to_be_bytes()].concat();
-    Prover::tpm_offer(endorsement_key.subject_public_key_info(), attestation_key)
+    node_approver_proof::tpm::offer(endorsement_key.subject_public_key_info(), attestation_key)
 }
 
 impl World {
@@ -43,7 +43,7 @@ fn the_answer_is_woken_by_its_challenge_and_ends_with_it() {
     let mut world = World::taking_proofs();
     let key = world.enrol_tpm("m", "a", endorsement_key());
     let (first, challenge) = world.challenged("a", &key);
-    let answer = Prover::tpm_answer(&first.name, &challenge, &SECRET).unwrap();
+    let answer = node_approver_proof::tpm::answer(&first.name, &challenge, &SECRET).unwrap();
     let second = world.submit(proving(agent_csr("a"), &answer));
     assert_eq!(*world.reason(&second), ProofError::NoChallenge.into());
     let first = world.submit(first);
@@ -62,7 +62,7 @@ fn a_flood_of_challenges_pushes_out_the_oldest() {
         world.submit(Csr { name: name.as_str().into(), ..first.clone() });
     }
     for (name, expected) in [(0, invalid(ProofError::NoChallenge)), (4999, joins("tpm"))] {
-        let answer = Prover::tpm_answer(&names[name], &challenge, &SECRET).unwrap();
+        let answer = node_approver_proof::tpm::answer(&names[name], &challenge, &SECRET).unwrap();
         assert_eq!(world.judge(proving(agent_csr("a"), &answer)), expected);
     }
 }
@@ -85,7 +85,7 @@ fn an_answer_from_another_tpm_for_another_key_or_too_late_is_held() {
         (Csr { request: request.into(), ..agent_csr("a") }, &ours, SECRET, OtherChallenge),
         (Csr { created: at(31 * MINUTE), ..agent_csr("a") }, &ours, SECRET, NoChallenge),
     ] {
-        let answer = Prover::tpm_answer(first, &challenge, &secret).unwrap();
+        let answer = node_approver_proof::tpm::answer(first, &challenge, &secret).unwrap();
         assert_eq!(world.judge(proving(csr, &answer)), invalid(expected));
     }
 }

@@ -15,7 +15,7 @@ use node_approver_controller::objects::declared_host::{self, API_VERSION, KIND, 
 use node_approver_controller::status;
 use node_approver_core::config::Config;
 use node_approver_core::model::Host;
-use node_approver_core::proof::Enrolment;
+use node_approver_proof::Enrolment;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, time};
 use regex::Regex;

@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 
-use node_approver_core::proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
+use node_approver_proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
 use node_approver_types::key::KeyId;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -91,14 +91,14 @@ pub fn tpm2_tools_open_a_challenge_only_with_both_keys(stage: &Stage) -> Result<
         let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
         let ca = CertificateDer::from_pem_file(stage.cluster.serving_ca_file())?;
         let cluster = [KeyId::of_certificate(&ca).unwrap()];
-        let proof = annotate(&csr, &cluster, jiff::Timestamp::now(), &[prover])?;
+        let proof = annotate(csr.signed(), &cluster, jiff::Timestamp::now(), &[prover])?;
         object["metadata"]["annotations"] = json!({PROOF_ANNOTATION: proof});
         stage.cluster.impersonating(Identity::bootstrapper()).create(object)?;
         anyhow::Ok(stage.cluster.submitted(name))
     };
     let challenge = |name: &str, attestation: Vec<u8>| {
-        let denied =
-            send(name, Prover::tpm_offer(endorsement.clone(), attestation))?.wait_denied()?;
+        let denied = send(name, node_approver_proof::tpm::offer(endorsement.clone(), attestation))?
+            .wait_denied()?;
         anyhow::Ok(Challenge::in_message(denied["message"].as_str().unwrap()).unwrap())
     };
 
@@ -109,10 +109,11 @@ pub fn tpm2_tools_open_a_challenge_only_with_both_keys(stage: &Stage) -> Result<
         assert!(error.contains("Esys_ActivateCredential"), "{error}");
     }
     host.tools("flushcontext -t\nflushcontext -l\nflushcontext -s")?;
-    let guess = send("guess", Prover::tpm_answer("mixed", &mixed, &[0; 32])?)?;
+    let guess = send("guess", node_approver_proof::tpm::answer("mixed", &mixed, &[0; 32])?)?;
     stays_pending(&guess, &["proof-invalid", "the signature is not that key's"])?;
 
     let own = challenge("own", attestation)?;
-    let answer = send("answer", Prover::tpm_answer("own", &own, &host.activate(&own)?)?)?;
+    let answer =
+        send("answer", node_approver_proof::tpm::answer("own", &own, &host.activate(&own)?)?)?;
     approved(&answer, "with the proof tpm")
 }

@@ -12,18 +12,28 @@ use node_approver_types::key::KeyId;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
-use crate::model::Csr;
-use crate::proof::annotation::malformed;
-use crate::reason::ProofError;
+use crate::error::ProofError;
 
 const LABEL: &str = "node-approver/proof/v1";
 /// Both times are an API server's, but not always the same server's.
 const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
+/// The parts of a CertificateSigningRequest that a proof signs.
+#[derive(Debug, Clone, Copy)]
+pub struct SignedRequest<'a> {
+    pub name: &'a str,
+    pub signer: Option<&'a str>,
+    pub usages: &'a [String],
+    pub expiration_seconds: Option<i64>,
+    /// `spec.request`, after base64 decoding.
+    pub pkcs10: &'a [u8],
+}
+
 #[derive(Debug)]
 pub(crate) struct Statement {
     cluster: Vec<KeyId>,
     signed: Timestamp,
+    /// When the API server took the request.
     pub created: Timestamp,
     /// The SHA-256 of the PKCS #10, as it stands in the request.
     pub pkcs10: KeyId,
@@ -32,28 +42,33 @@ pub(crate) struct Statement {
 }
 
 impl Statement {
-    pub fn new(csr: &Csr, cluster: Vec<KeyId>, signed: Timestamp) -> Result<Self, ProofError> {
-        let pkcs10 = KeyId::of(&csr.request);
+    pub fn new(
+        request: SignedRequest,
+        cluster: Vec<KeyId>,
+        signed: Timestamp,
+        created: Timestamp,
+    ) -> Result<Self, ProofError> {
+        let pkcs10 = KeyId::of(request.pkcs10);
         let mut hash = Sha512::new();
         hash_list(&mut hash, cluster.iter().map(KeyId::to_string));
         hash_list(&mut hash, [signed.as_nanosecond().to_be_bytes()]);
         hash_list(&mut hash, [pkcs10.to_string()]);
-        hash_list(&mut hash, [&*csr.name]);
-        hash_list(&mut hash, &csr.signer);
-        hash_list(&mut hash, &csr.usages);
-        hash_list(&mut hash, csr.expiration_seconds.map(i64::to_be_bytes));
+        hash_list(&mut hash, [request.name]);
+        hash_list(&mut hash, request.signer);
+        hash_list(&mut hash, request.usages);
+        hash_list(&mut hash, request.expiration_seconds.map(i64::to_be_bytes));
         // OpenSSH's frame for signatures outside SSH (PROTOCOL.sshsig). No SSH or TLS handshake
         // and no PKCS #10 begins as it does, so it serves for every kind of key.
         let message = SshSig::signed_data_for_prehash(LABEL, HashAlg::Sha512, &hash.finalize())
-            .map_err(malformed)?;
-        Ok(Self { cluster, signed, created: csr.created, pkcs10, message })
+            .map_err(ProofError::malformed)?;
+        Ok(Self { cluster, signed, created, pkcs10, message })
     }
 
-    pub(super) fn names_one_of(&self, authorities: &[KeyId]) -> bool {
+    pub fn names_one_of(&self, authorities: &[KeyId]) -> bool {
         authorities.iter().any(|ca| self.cluster.contains(ca))
     }
 
-    pub(super) fn check_time(&self) -> Result<(), ProofError> {
+    pub fn check_time(&self) -> Result<(), ProofError> {
         let delay = self.created.duration_since(self.signed).abs();
         if delay > MAX_DELAY { Err(ProofError::Time(delay)) } else { Ok(()) }
     }

@@ -1,9 +1,10 @@
 //! What the operator has said that a host proves itself with.
 
-use std::sync::Arc;
+use std::str::FromStr;
 
-use super::{HostKey, HostKeyError};
-use crate::config::Inventory;
+use crate::error::HostKeyError;
+use crate::identity::{HostKey, TPM_PREFIX};
+use crate::ssh;
 
 /// On a Machine: its public keys, one on a line.
 pub const KEYS_ANNOTATION: &str = "node-approver/keys";
@@ -12,7 +13,7 @@ pub const REQUESTER_ANNOTATION: &str = "node-approver/requester";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Enrolment {
-    /// Keys that cannot be read are still demanded, so nothing passes.
+    /// A host whose keys cannot be read still demands a proof, so no request for it passes.
     pub keys: Result<Vec<HostKey>, HostKeyError>,
     pub requester: Option<Box<str>>,
 }
@@ -38,17 +39,34 @@ impl Enrolment {
         Some(Box::new(Self { keys, requester }))
     }
 
-    pub(crate) fn keys(&self) -> &[HostKey] {
+    pub fn keys(&self) -> &[HostKey] {
         self.keys.as_deref().unwrap_or_default()
     }
 }
 
-/// The bootstrap token that Cluster API made for one Machine. Its secret is not kept.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct BoundToken {
-    pub inventory: Arc<Inventory>,
-    pub namespace: Option<Arc<str>>,
-    pub machine: Arc<str>,
-    /// `system:bootstrap:` and the token's ID.
-    pub requester: Box<str>,
+impl FromStr for HostKey {
+    type Err = HostKeyError;
+
+    fn from_str(text: &str) -> Result<Self, HostKeyError> {
+        if text.contains("PRIVATE KEY") {
+            return Err(HostKeyError::Private);
+        }
+        // ssh-keyscan prints comment lines, and the host before each key.
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let words: Vec<&str> =
+            lines.filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
+        let tpm = words.iter().map(|word| word.to_ascii_lowercase());
+        let tpm = tpm.filter(|word| word.starts_with("tpm-ek")).map(|word| {
+            let id = word.strip_prefix(TPM_PREFIX).and_then(|hex| hex.parse().ok());
+            id.map(Self::tpm).ok_or(HostKeyError::TpmHash)
+        });
+        // The wire form begins with a short length, which is AAAA in base64.
+        let ssh = words.array_windows().filter(|[_, data]| data.starts_with("AAAA"));
+        let mut keys = tpm.chain(ssh.map(|[name, data]| ssh::host_key(name, data)));
+        match (keys.next(), keys.next()) {
+            (Some(key), None) => key,
+            (Some(_), Some(_)) => Err(HostKeyError::Several),
+            (None, _) => Err(HostKeyError::Unknown),
+        }
+    }
 }

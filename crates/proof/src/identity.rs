@@ -1,0 +1,73 @@
+//! Who a proof can show the asker to be.
+
+use std::fmt;
+
+use node_approver_types::certificate::Lifetime;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
+
+pub(crate) const TPM_PREFIX: &str = "tpm-ek:sha256:";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Identity {
+    /// The holder of a key that an operator can enrol for a host.
+    HostKey(HostKey),
+    /// The holder of the key in a client certificate.
+    Certificate(ClientCertificate),
+}
+
+/// An SSH host key, or a TPM's endorsement key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostKey {
+    pub kind: ProofKind,
+    pub id: KeyId,
+}
+
+/// What an asker presents as its last certificate. Anyone can make one that says anything, so only
+/// `key` is proven by a signature.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClientCertificate {
+    pub key: KeyId,
+    pub node: Option<NodeName>,
+    pub lifetime: Lifetime,
+    pub(crate) der: Vec<u8>,
+}
+
+impl HostKey {
+    pub fn tpm(endorsement_key: KeyId) -> Self {
+        Self { kind: ProofKind::Tpm, id: endorsement_key }
+    }
+}
+
+/// A TPM's key as it is enrolled, and an SSH key by its hash.
+impl fmt::Display for HostKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let prefix = if self.kind == ProofKind::Tpm { TPM_PREFIX } else { "ssh:sha256:" };
+        write!(f, "{prefix}{}", self.id)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum ProofKind {
+    LastCertificate,
+    Requester,
+    Ssh,
+    Tpm,
+}
+
+impl ProofKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::LastCertificate => "last-certificate",
+            Self::Requester => "requester",
+            Self::Ssh => "ssh",
+            Self::Tpm => "tpm",
+        }
+    }
+}
+
+impl fmt::Display for ProofKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

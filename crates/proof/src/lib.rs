@@ -1,0 +1,31 @@
+//! Proofs of who asks for a client certificate.
+//!
+//! Every kind of proof signs the same statement about one request, and travels in the same
+//! annotation. Each kind is one module that holds both sides: it makes a [`Prover`] on the node, and
+//! verifies in the approver. A verifier only says whose [`Identity`] has signed. Whether that
+//! identity may have the certificate is for the core's trust module to say.
+
+mod annotation;
+mod bytes;
+mod challenge;
+mod enrolment;
+mod error;
+mod identity;
+pub mod last_certificate;
+mod prover;
+pub mod ssh;
+mod statement;
+pub mod tpm;
+mod verifier;
+
+pub use annotation::{PROOF_ANNOTATION, Proofs, annotate};
+pub use challenge::{CHALLENGE_REASON, Challenge};
+pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
+pub use error::{HostKeyError, ProofError, ProverError};
+pub use identity::{ClientCertificate, HostKey, Identity, ProofKind};
+pub use prover::Prover;
+pub use statement::SignedRequest;
+pub use verifier::{Cache, Context, Lookup, Proof, Verification};
+
+/// The ServiceAccount that agents ask with, in whichever namespace.
+pub const AGENT_ACCOUNT: &str = "node-approver-agent";
