@@ -83,7 +83,7 @@ pub fn dump(input: &[u8]) {
     let mut engine = Engine::start(settings.clone(), start);
     let paths = [file.path().to_owned()];
     let apply = |update| engine.apply(update, start);
-    let (dump, _) = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
+    let dump = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
         .expect("the file opens");
     dump.problems.iter().for_each(|problem| assert_printable(&problem.to_string()));
     let now = dump.newest.unwrap_or(start);

@@ -1,131 +1,149 @@
-//! Cutting a streamed list into objects, so that a page is never held whole.
-
-use bytes::{Bytes, BytesMut};
-use serde::de::{Error, IgnoredAny};
-use serde_json::{Deserializer, Result};
+//! Cuts a stream of JSON into documents and list items, so that a list is never held whole.
+//!
+//! It follows only strings and brackets. So a damaged item spoils no other, and it is for the
+//! reader of a piece to find out whether that is JSON.
 
 /// Far above what etcd stores; bounds memory when something else answers in the server's place.
 pub(super) const LARGEST_OBJECT: usize = 32 << 20;
 
-/// Splits a list into its items and its envelope (the list with `items` left empty).
-///
-/// serde_json says where each value ends. What an item holds is for its decoder to judge.
+/// Each comes with the line on which it begins.
+pub enum Piece<'a> {
+    /// A document up to the opening bracket of its items.
+    ListStart(&'a [u8]),
+    /// An element of a document's `items`, or of a document that is an array.
+    Item(usize, &'a [u8]),
+    /// A document, with its list of items left empty.
+    Document(usize, &'a [u8]),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LimitError {
+    #[error("an object is larger than the limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("the nesting is deeper than the limit of {0}")]
+    TooDeep(usize),
+}
+
 #[derive(Default)]
-pub(super) struct Items {
-    buffer: BytesMut,
-    /// An incomplete value is tried again at twice its length, which keeps the work linear.
-    awaited: usize,
-    in_array: bool,
-    pub envelope: Vec<u8>,
-    pub has_ended: bool,
+pub struct Splitter {
+    max_bytes: usize,
+    max_depth: usize,
+    line: usize,
+    depth: usize,
+    in_string: bool,
+    after_backslash: bool,
+    /// The depth at which the items of the open list lie.
+    list_depth: Option<usize>,
+    document: Buffer,
+    item: Buffer,
 }
 
-impl Items {
-    /// `None` is the end of the body.
-    pub(super) fn push(&mut self, chunk: Option<&[u8]>) {
-        self.has_ended = chunk.is_none();
-        self.buffer.extend_from_slice(chunk.unwrap_or_default());
-    }
-
-    /// The next complete item, or `None` if the input so far has no more.
-    pub(super) fn next(&mut self) -> Result<Option<Bytes>> {
-        if self.buffer.len() + self.envelope.len() > LARGEST_OBJECT {
-            return Err(Error::custom(format!(
-                "an object is larger than {} MiB",
-                LARGEST_OBJECT >> 20
-            )));
-        }
-        while let Some(&byte) = self.buffer.first() {
-            let is_punctuation = b"[]},: \t\r\n".contains(&byte) || self.envelope.is_empty();
-            let length = if is_punctuation { Some(1) } else { self.value_length()? };
-            let Some(piece) = length.map(|length| self.buffer.split_to(length)) else { break };
-            self.in_array &= byte != b']';
-            if !self.in_array {
-                self.envelope.extend_from_slice(&piece);
-            } else if !is_punctuation {
-                return Ok(Some(piece.freeze()));
-            }
-            self.in_array |= byte == b'[';
-        }
-        Ok(None)
-    }
-
-    fn value_length(&mut self) -> Result<Option<usize>> {
-        if self.buffer.len() < self.awaited && !self.has_ended {
-            return Ok(None);
-        }
-        let mut values = Deserializer::from_slice(&self.buffer).into_iter::<IgnoredAny>();
-        match values.next() {
-            // Not by the kind of error: a number that is cut after its sign is not valid.
-            Some(Err(error)) if self.has_ended => return Err(error),
-            Some(Ok(_)) => self.awaited = 0,
-            _ => self.awaited = 2 * self.buffer.len(),
-        }
-        Ok((self.awaited == 0).then(|| values.byte_offset()))
-    }
+#[derive(Default)]
+struct Buffer {
+    line: usize,
+    bytes: Vec<u8>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Splitter {
+    pub fn new(max_bytes: usize, max_depth: usize) -> Self {
+        Self { max_bytes, max_depth, line: 1, ..Self::default() }
+    }
 
-    fn split(list: &[u8], size: usize) -> Result<(Vec<Bytes>, serde_json::Value)> {
-        let (mut splitter, mut found) = (Items::default(), Vec::new());
-        for chunk in list.chunks(size).map(Some).chain([None]) {
-            splitter.push(chunk);
-            while let Some(item) = splitter.next()? {
-                found.push(item);
+    /// Hands `sink` each piece that this chunk completes.
+    pub fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        mut sink: impl FnMut(Piece),
+    ) -> Result<(), LimitError> {
+        loop {
+            let length = chunk.iter().position(|byte| self.is_bracket(*byte));
+            let (plain, rest) = chunk.split_at(length.unwrap_or(chunk.len()));
+            self.keep(plain)?;
+            let Some((&bracket, rest)) = rest.split_first() else { return Ok(()) };
+            match bracket {
+                b'{' | b'[' => self.open(bracket, &mut sink)?,
+                _ => self.close(bracket, &mut sink)?,
             }
+            chunk = rest;
         }
-        Ok((found, serde_json::from_slice(&splitter.envelope)?))
     }
 
-    #[test]
-    fn a_list_splits_the_same_wherever_its_chunks_end() {
-        // No decoder would take the last two.
-        let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
-        let items = [
-            r#"{"a":"}]\"\\","b":[{},[]],"c":-1.5e3}"#,
-            r#"{"items":[{"é":"\\\""}]}"#,
-            "{}",
-            r#"{"a":"\ud800"}"#,
-            &deep,
-        ];
-        for (before, after) in [
-            (r#"{"kind":"L[","metadata":{"continue":"x\"","y":[{}]},"items":["#, "]}\n"),
-            (r#"{"apiVersion":"v1","items":["#, r#"],"metadata":{"continue":""}}"#),
-        ] {
-            let list = format!("{before} {}\n{after}", items.join(" ,\n"));
-            for size in 1..=list.len() {
-                let (found, envelope) = split(list.as_bytes(), size).unwrap();
-                assert_eq!(found, items, "chunks of {size}");
-                assert_eq!(
-                    envelope,
-                    format!("{before}{after}").parse::<serde_json::Value>().unwrap()
-                );
+    /// The line that the input has reached, if that is within a document.
+    pub fn unfinished_at(&self) -> Option<usize> {
+        (self.depth > 0).then_some(self.line)
+    }
+
+    /// Steps over one byte, and says whether it is a bracket outside strings.
+    fn is_bracket(&mut self, byte: u8) -> bool {
+        match byte {
+            b'\n' => {
+                self.line += 1;
+                // No string spans lines, so a lost quote spoils one item and not all that follow.
+                (self.in_string, self.after_backslash) = (false, false);
             }
+            _ if self.after_backslash => self.after_backslash = false,
+            b'"' => self.in_string = !self.in_string,
+            b'\\' => self.after_backslash = true,
+            b'{' | b'[' | b'}' | b']' => return !self.in_string,
+            _ => {}
         }
+        false
     }
 
-    #[test]
-    fn items_are_handed_on_before_the_list_ends() {
-        let mut splitter = Items::default();
-        splitter.push(Some(br#"{"items":[{"a":1},{"b""#));
-        assert_eq!(splitter.next().unwrap().unwrap(), r#"{"a":1}"#);
-        assert_eq!(splitter.next().unwrap(), None);
-    }
-
-    #[test]
-    fn a_truncated_list_is_an_error() {
-        let list = br#"{"metadata":{},"items":[{"a":1},{"b":2}]}"#;
-        for end in 0..list.len() {
-            assert!(split(&list[..end], 7).is_err(), "{end}");
+    fn open(&mut self, bracket: u8, sink: &mut impl FnMut(Piece)) -> Result<(), LimitError> {
+        if self.depth == self.max_depth {
+            return Err(LimitError::TooDeep(self.max_depth));
         }
+        if self.depth == 0 {
+            self.document.line = self.line;
+        } else if self.list_depth == Some(self.depth) {
+            self.item.line = self.line;
+        }
+        let begins_list = bracket == b'['
+            && self.list_depth.is_none()
+            && (self.depth == 0 || self.depth == 1 && self.follows_items_key());
+        self.depth += 1;
+        self.keep(&[bracket])?;
+        if begins_list {
+            self.list_depth = Some(self.depth);
+            sink(Piece::ListStart(&self.document.bytes));
+        }
+        Ok(())
     }
 
-    #[test]
-    fn an_endless_object_is_refused() {
-        let list = [br#"{"items":[""#, &*vec![b'x'; LARGEST_OBJECT]].concat();
-        assert!(split(&list, 1 << 20).unwrap_err().to_string().contains("32 MiB"));
+    fn follows_items_key(&self) -> bool {
+        let key = self.document.bytes.trim_ascii_end().strip_suffix(b":");
+        key.is_some_and(|key| key.trim_ascii_end().ends_with(b"\"items\""))
+    }
+
+    fn close(&mut self, bracket: u8, sink: &mut impl FnMut(Piece)) -> Result<(), LimitError> {
+        if self.depth == 0 {
+            return Ok(());
+        }
+        self.list_depth.take_if(|depth| *depth == self.depth);
+        self.keep(&[bracket])?;
+        self.depth -= 1;
+        if self.list_depth == Some(self.depth) {
+            sink(Piece::Item(self.item.line, &self.item.bytes));
+            self.item.bytes.clear();
+        } else if self.depth == 0 {
+            sink(Piece::Document(self.document.line, &self.document.bytes));
+            self.document.bytes.clear();
+        }
+        Ok(())
+    }
+
+    /// Adds to the piece being read. What stands between pieces is dropped.
+    fn keep(&mut self, bytes: &[u8]) -> Result<(), LimitError> {
+        let buffer = match self.list_depth {
+            Some(depth) if self.depth > depth => &mut self.item,
+            None if self.depth > 0 => &mut self.document,
+            _ => return Ok(()),
+        };
+        buffer.bytes.extend_from_slice(bytes);
+        if buffer.bytes.len() > self.max_bytes {
+            return Err(LimitError::TooLarge(self.max_bytes));
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ mod client;
 mod connection;
 mod discovery;
 mod error;
-mod framing;
+pub mod framing;
 mod list;
 mod oidc;
 mod path;

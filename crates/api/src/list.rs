@@ -1,14 +1,17 @@
 //! One consistent, paged list, read an item at a time.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
+use serde::de::{Error, IgnoredAny};
 use tokio::time::Instant;
 
-use super::{Api, ApiError, Collection, framing::Items, path::escaped};
+use super::framing::{LARGEST_OBJECT, Piece, Splitter};
+use super::{Api, ApiError, Collection, path::escaped};
 
 const PAGE_SIZE: usize = 500;
 
@@ -25,6 +28,14 @@ struct Page {
     body: Body,
     items: Items,
     started: Instant,
+}
+
+/// What has arrived of a page.
+struct Items {
+    splitter: Splitter,
+    unread: VecDeque<Bytes>,
+    /// The page with `items` left empty.
+    envelope: Vec<u8>,
 }
 
 #[derive(Deserialize)]
@@ -50,9 +61,7 @@ impl Api {
 
 impl List {
     /// The next object's JSON, or `None` at the end. After an error, start a new list.
-    ///
-    /// The bytes share a buffer with their neighbours: copy what you keep. Built-in kinds leave
-    /// `apiVersion` and `kind` out of list items.
+    /// Built-in kinds leave `apiVersion` and `kind` out of list items.
     pub async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
         loop {
             let Some(page) = &mut self.page else {
@@ -65,20 +74,20 @@ impl List {
                 let started = Instant::now();
                 let request = self.api.open(Method::GET, &path, Bytes::new());
                 let body = self.api.within(started, self.page_deadline, request).await?;
-                self.page = Some(Page { body, items: Items::default(), started });
+                self.page = Some(Page { body, items: Items::new(), started });
                 continue;
             };
-            if let Some(item) = page.items.next().map_err(|e| self.api.malformed(e))? {
+            if let Some(item) = page.items.unread.pop_front() {
                 return Ok(Some(item));
             }
-            if page.items.has_ended {
-                let Envelope { metadata } = serde_json::from_slice(&page.items.envelope)
-                    .map_err(|e| self.api.malformed(e))?;
-                (self.page, self.position) = (None, Some(metadata));
-            } else {
-                let chunk = self.api.chunk(&mut page.body);
-                let chunk = self.api.within(page.started, self.page_deadline, chunk).await?;
-                page.items.push(chunk.as_deref());
+            let chunk = self.api.chunk(&mut page.body);
+            match self.api.within(page.started, self.page_deadline, chunk).await? {
+                Some(chunk) => page.items.push(&chunk).map_err(|e| self.api.malformed(e))?,
+                None => {
+                    let Envelope { metadata } = serde_json::from_slice(&page.items.envelope)
+                        .map_err(|e| self.api.malformed(e))?;
+                    (self.page, self.position) = (None, Some(metadata));
+                }
             }
         }
     }
@@ -86,5 +95,90 @@ impl List {
     /// The version to watch from, once the list has ended.
     pub(super) fn resource_version(&self) -> String {
         self.position.as_ref().map(|at| at.resource_version.clone()).unwrap_or_default()
+    }
+}
+
+impl Items {
+    fn new() -> Self {
+        let splitter = Splitter::new(LARGEST_OBJECT, usize::MAX);
+        Self { splitter, unread: VecDeque::new(), envelope: Vec::new() }
+    }
+
+    /// An item that is no JSON fails the list, since its neighbours may be lost within it.
+    fn push(&mut self, chunk: &[u8]) -> serde_json::Result<()> {
+        let fed = self.splitter.feed(chunk, |piece| match piece {
+            Piece::ListStart(_) => {}
+            Piece::Item(_, json) => self.unread.push_back(Bytes::copy_from_slice(json)),
+            Piece::Document(_, json) => self.envelope = json.to_vec(),
+        });
+        fed.map_err(Error::custom)?;
+        self.unread.iter().try_for_each(|json| serde_json::from_slice::<IgnoredAny>(json).map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(list: &[u8], size: usize) -> serde_json::Result<(Vec<Bytes>, serde_json::Value)> {
+        let (mut items, mut found) = (Items::new(), Vec::new());
+        for chunk in list.chunks(size) {
+            items.push(chunk)?;
+            found.extend(items.unread.drain(..));
+        }
+        Ok((found, serde_json::from_slice(&items.envelope)?))
+    }
+
+    #[test]
+    fn a_list_splits_the_same_wherever_its_chunks_end() {
+        // No decoder would take the last two.
+        let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        let items = [
+            r#"{"a":"}]\"\\","b":[{},[]],"c":-1.5e3}"#,
+            r#"{"items":[{"é":"\\\""}]}"#,
+            "{}",
+            r#"{"a":"\ud800"}"#,
+            &deep,
+        ];
+        for (before, after) in [
+            (r#"{"kind":"L[","metadata":{"continue":"x\"","y":[{}]},"items":["#, "]}\n"),
+            (r#"{"apiVersion":"v1","items":["#, r#"],"metadata":{"continue":""}}"#),
+        ] {
+            let list = format!("{before} {}\n{after}", items.join(" ,\n"));
+            for size in 1..=list.len() {
+                let (found, envelope) = split(list.as_bytes(), size).unwrap();
+                assert_eq!(found, items, "chunks of {size}");
+                assert_eq!(
+                    envelope,
+                    format!("{before}{after}").parse::<serde_json::Value>().unwrap()
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn items_are_handed_on_before_the_list_ends() {
+        let mut items = Items::new();
+        items.push(br#"{"items":[{"a":1},{"b""#).unwrap();
+        assert_eq!(items.unread, [r#"{"a":1}"#]);
+    }
+
+    #[test]
+    fn a_damaged_item_fails_the_list() {
+        assert!(split(br#"{"metadata":{},"items":[{"a":1},{"b" 2}]}"#, 7).is_err());
+    }
+
+    #[test]
+    fn a_truncated_list_is_an_error() {
+        let list = br#"{"metadata":{},"items":[{"a":1},{"b":2}]}"#;
+        for end in 0..list.len() {
+            assert!(split(&list[..end], 7).is_err(), "{end}");
+        }
+    }
+
+    #[test]
+    fn an_endless_object_is_refused() {
+        let list = [br#"{"items":[{"a":""#, &*vec![b'x'; LARGEST_OBJECT]].concat();
+        assert!(split(&list, 1 << 20).unwrap_err().to_string().contains("32 MiB"));
     }
 }

@@ -10,14 +10,14 @@ use node_approver_controller::status::Status;
 use node_approver_core::config::Config;
 use node_approver_core::diagnose::Unchecked;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Answer, Csr, Lookup, Object, Source, Update};
+use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
 use node_approver_types::text::{count, list, time};
 
 use super::dump_time;
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, own_settings};
 use crate::cli::{DEFAULT_NAMESPACE, Global, ReportArgs};
-use crate::dump::{self, Dump, Kind};
+use crate::dump::{self, Dump, GroupKind};
 use crate::render::{Page, STRONG};
 use crate::terminal;
 
@@ -115,7 +115,7 @@ fn from_dump(
     let (mut setup, mut engine, mut dump) =
         read_as_the_approver(global, paths, other, &mut on_request)?;
     let has = |kind| dump.kinds.contains(&kind);
-    if !has(Kind::Request) && !has(Kind::Node) {
+    if !has(GroupKind::CSR) && !has(GroupKind::NODE) {
         let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
         let paths = paths.iter().map(|path| match path.to_str() {
             Some("-") => "standard input".to_owned(),
@@ -129,7 +129,7 @@ fn from_dump(
     }
     let now = at.or_else(|| dump_time::taken(&dump, engine.facts(), last_request));
     let now = now.context("nothing in the dump has a time; pass --at")?;
-    if !has(Kind::Node) {
+    if !has(GroupKind::NODE) {
         engine.apply(Update::Listed(Source::Nodes), now);
     }
     let unanswered = settle(&mut engine, std::mem::take(&mut dump.heartbeats), now);
@@ -160,12 +160,11 @@ fn read_as_the_approver(
         (engine, dump) = read(paths, &setup, also, on_request)?;
     }
 
-    let status = dump.status.as_ref().map(ToString::to_string).unwrap_or_default();
-    let statuses = Status::all_from_json(status.as_bytes());
+    let statuses = Status::all_from_json(&dump.status);
     if let Some(status) = statuses.first() {
         if own.is_none() && can_repeat {
             setup = Setup::new(setup.namespace, None, &statuses)?;
-            setup.see(|inventory| dump.kinds.contains(&Kind::Host(inventory.api)));
+            setup.see(|inventory| dump.kinds.contains(&GroupKind::of_hosts(inventory.api)));
             drop(engine);
             (engine, dump) = read(paths, &setup, also, on_request)?;
         } else {
@@ -190,14 +189,14 @@ fn read(
     // With no known start, automatic recovery is judged as if the approver had just started.
     let mut engine = engine(setup, other, Timestamp::MAX);
     let config = engine.config().clone();
-    let (dump, redacted) = dump::updates(paths, &config, &setup.namespace, |update| {
+    let dump = dump::updates(paths, &config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }
         // The dump's time is known only at its end, and nothing is decided before then.
         engine.apply(update, Timestamp::UNIX_EPOCH);
     })?;
-    redacted.iter().for_each(|csr| engine.note_rejection(csr));
+    dump.redacted.iter().for_each(|csr| engine.note_rejection(csr));
     Ok((engine, dump))
 }
 
@@ -207,17 +206,18 @@ fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
         |check: &str, cause: &str| Unchecked { check: check.to_owned(), cause: cause.to_owned() };
     let mut gaps: Vec<Unchecked> =
         dump.problems.iter().map(|p| gap("part of the dump", &p.to_string())).collect();
-    if !dump.kinds.contains(&Kind::Node) {
+    if !dump.kinds.contains(&GroupKind::NODE) {
         gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
     }
     // A cluster without such objects and a dump that left them out look the same.
     if engine.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
-        let missing =
-            inventories.iter().filter(|inventory| !dump.kinds.contains(&Kind::Host(inventory.api)));
+        let missing = inventories
+            .iter()
+            .filter(|inventory| !dump.kinds.contains(&GroupKind::of_hosts(inventory.api)));
         gaps.extend(missing.map(|inventory| gap(&inventory.to_string(), "the dump has none")));
     }
-    for kind in &dump.kinds {
-        if let Kind::Host(api) = kind
+    for api in HostApi::APIS {
+        if dump.kinds.contains(&GroupKind::of_hosts(*api))
             && inventories.iter().all(|inventory| inventory.api != *api)
         {
             let check = format!("{}.{}", api.resource(), api.group());

@@ -15,7 +15,7 @@ use node_approver_core::model::{Answer, Node};
 use node_approver_types::name::NodeName;
 
 use super::evidence::{Evidence, Origin};
-use crate::dump::Kind;
+use crate::dump::GroupKind;
 
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 /// A must-gather takes minutes, and its newest event may come that long after its Leases.
@@ -142,7 +142,7 @@ impl Evidence {
             Origin::Cluster(reader) => {
                 approvers::auto_approve_bindings(reader.api()).await.map_err(|e| e.to_string())
             }
-            Origin::Dump(dump) if dump.kinds.contains(&Kind::ClusterRoleBinding) => {
+            Origin::Dump(dump) if dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING) => {
                 Ok(dump.cluster_role_bindings.values().filter_map(auto_approve_binding).collect())
             }
             Origin::Dump(_) => Err(NOT_IN_DUMP.to_owned()),
@@ -155,7 +155,7 @@ impl Evidence {
             Origin::Cluster(reader) => {
                 status::read_json(reader.api(), &self.setup.namespace).await.ok()?
             }
-            Origin::Dump(dump) => dump.status.as_ref()?.to_string().into(),
+            Origin::Dump(dump) => dump.status.clone(),
         };
         status::config_error(&json)
     }

@@ -6,26 +6,40 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow};
 use flate2::read::MultiGzDecoder;
 
-use super::objects::Objects;
+use super::contents::Dump;
+use super::objects::{Objects, Sink};
 use super::relevance::Relevance;
-use super::{FILE_TOO_LARGE, MAX_FILE_BYTES, Sink, Survey, json, yaml};
+use super::{json, yaml};
 use crate::encoding::{read_head, utf8_reader};
 
 /// Enough to recognise a format by.
 const HEAD_BYTES: u64 = 4096;
 /// A .tar.gz is two layers, and may hold another.
 const MAX_LAYERS: usize = 4;
+pub(super) const MAX_FILE_BYTES: u64 = 1 << 30;
+const FILE_TOO_LARGE: &str = "the file is larger than the limit of 1 GiB";
 const MAX_ARCHIVE_BYTES: u64 = 32 << 30;
 const ARCHIVE_TOO_LARGE: &str = "the archive unpacks to more than the limit of 32 GiB";
 /// The tar reader holds a member's long name and attributes in memory.
 const MAX_MEMBER_HEADER_BYTES: u64 = 1 << 20;
 
-pub(super) struct Walk<'a> {
-    pub survey: Survey,
+/// Streams the objects in files, folders and archives to `sink`. The path `-` is standard input.
+/// Fails only if one of `paths` cannot be opened at all.
+pub(super) fn read<'a>(paths: &[PathBuf], sink: &'a mut Sink<'a>) -> Result<Dump> {
+    let mut walk = Walk { dump: Dump::default(), sink, folders: HashSet::new() };
+    for path in paths {
+        walk.given(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+    }
+    Ok(walk.dump)
+}
+
+struct Walk<'a> {
+    dump: Dump,
     sink: &'a mut Sink<'a>,
-    /// Canonical, so that a symlink loop ends.
+    /// The canonical paths of the folders seen, so that a symlink loop ends.
     folders: HashSet<PathBuf>,
 }
 
@@ -39,12 +53,8 @@ struct Input<'a> {
     budget: &'a Cell<u64>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn new(sink: &'a mut Sink<'a>) -> Self {
-        Self { survey: Survey::default(), sink, folders: HashSet::new() }
-    }
-
-    pub(super) fn given(&mut self, path: &Path) -> io::Result<()> {
+impl Walk<'_> {
+    fn given(&mut self, path: &Path) -> io::Result<()> {
         if path == Path::new("-") {
             self.outermost("standard input", Relevance::Given, &mut io::stdin().lock());
             Ok(())
@@ -73,7 +83,7 @@ impl<'a> Walk<'a> {
                 _ => Ok(()),
             };
             if let Err(error) = outcome {
-                self.survey.report(&path.to_string_lossy(), None, error.to_string());
+                self.dump.report(&path.to_string_lossy(), None, error);
             }
         }
         Ok(())
@@ -86,7 +96,7 @@ impl<'a> Walk<'a> {
             self.outermost(&origin, relevance, &mut file);
         } else if relevance != Relevance::Possible {
             let message = format!("{FILE_TOO_LARGE}; split or unpack it, and give the folder");
-            self.survey.report(&origin, None, message);
+            self.dump.report(&origin, None, message);
         }
         Ok(())
     }
@@ -98,7 +108,7 @@ impl<'a> Walk<'a> {
 
     fn stream(&mut self, input: Input, source: &mut dyn Read) {
         if let Err(error) = self.by_content(input, source) {
-            self.survey.report(input.origin, None, error.to_string());
+            self.dump.report(input.origin, None, error);
         }
     }
 
@@ -139,7 +149,7 @@ impl<'a> Walk<'a> {
             if member.size() <= MAX_FILE_BYTES {
                 self.stream(Input { origin, relevance, ..input }, &mut member);
             } else if relevance == Relevance::Likely {
-                self.survey.report(origin, None, FILE_TOO_LARGE);
+                self.dump.report(origin, None, FILE_TOO_LARGE);
             }
         }
         Ok(())
@@ -159,7 +169,7 @@ impl<'a> Walk<'a> {
             return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
         }
         let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));
-        let mut objects = Objects::new(input.origin, &mut self.survey, self.sink);
+        let mut objects = Objects::new(input.origin, &mut self.dump, self.sink);
         if json::begins(&start) {
             json::split(source, &mut objects)?;
         } else {

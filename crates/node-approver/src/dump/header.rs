@@ -4,13 +4,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-#[derive(Clone)]
-pub(super) struct Type {
+pub(super) struct TypeMeta {
     pub api_version: String,
     pub kind: String,
 }
 
-/// What every document is asked first. Other programs' files may have anything in these fields.
+/// The top-level fields of a document. Other programs' files may have anything in them.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub(super) struct Header<'a> {
@@ -25,6 +24,7 @@ pub(super) struct Header<'a> {
     series: Loose<'a>,
 }
 
+/// A field that may be missing or of any type.
 #[derive(Default, Clone, Copy, Deserialize)]
 pub(super) struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);
 
@@ -80,19 +80,19 @@ impl Times<'_> {
 }
 
 impl<'a> Header<'a> {
-    /// What is no mapping has an empty header.
+    /// An array or a scalar has an empty header.
     pub(super) fn of(json: &'a [u8]) -> serde_json::Result<Self> {
         if json.starts_with(b"{") { serde_json::from_slice(json) } else { Ok(Self::default()) }
     }
 
-    pub(super) fn own_type(&self) -> Option<Type> {
-        Some(Type { api_version: self.api_version.text()?, kind: self.kind.text()? })
+    pub(super) fn own_type(&self) -> Option<TypeMeta> {
+        Some(TypeMeta { api_version: self.api_version.text()?, kind: self.kind.text()? })
     }
 
-    /// The kind is empty for a plain `List`.
-    pub(super) fn item_type(&self) -> Option<Type> {
+    /// The type of a list's items. Its kind is empty for a plain `List`.
+    pub(super) fn item_type(&self) -> Option<TypeMeta> {
         let kind = self.kind.text()?.strip_suffix("List")?.to_owned();
-        Some(Type { api_version: self.api_version.text().unwrap_or_default(), kind })
+        Some(TypeMeta { api_version: self.api_version.text().unwrap_or_default(), kind })
     }
 
     pub(super) fn newest(&self, metadata: &Metadata) -> Option<Timestamp> {

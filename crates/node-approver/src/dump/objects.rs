@@ -1,16 +1,34 @@
 //! Takes the JSON pieces of one file: tells lists from objects, and hands on those we use.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 
 use node_approver_types::text::quoted;
 use serde_json::value::RawValue;
 
-use super::header::{Header, Metadata, Type};
-use super::{Found, Kind, MAX_DEPTH, Sink, Survey, TOO_DEEP};
+use super::contents::Dump;
+use super::header::{Header, Metadata, TypeMeta};
+use super::kinds::GroupKind;
+use super::limits::{MAX_DEPTH, TOO_DEEP};
+
+/// One object of a kind we use.
+pub(super) struct RawObject<'a> {
+    pub api_version: &'a str,
+    pub kind: GroupKind,
+    /// Empty if it has none.
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub resource_version: &'a str,
+    /// Always with `apiVersion` and `kind`. `managedFields` and a Node's images may be left out.
+    pub json: &'a [u8],
+}
+
+/// Takes each object. Its error says what is wrong with the object, and is reported as a problem.
+pub(super) type Sink<'a> = dyn FnMut(RawObject, &mut Dump) -> Result<(), Box<dyn Error>> + 'a;
 
 pub(super) struct Objects<'a, 'sink> {
     origin: &'a str,
-    survey: &'a mut Survey,
+    dump: &'a mut Dump,
     sink: &'a mut Sink<'sink>,
     list: Option<List>,
     saw_something: bool,
@@ -19,14 +37,14 @@ pub(super) struct Objects<'a, 'sink> {
 /// The list whose items are arriving.
 #[derive(Default)]
 struct List {
-    item_type: Option<Type>,
+    item_type: Option<TypeMeta>,
     /// Items without a type, and their lines, while the list's own kind is yet to come.
     waiting: Vec<(usize, Vec<u8>)>,
 }
 
 impl<'a, 'sink> Objects<'a, 'sink> {
-    pub(super) fn new(origin: &'a str, survey: &'a mut Survey, sink: &'a mut Sink<'sink>) -> Self {
-        Self { origin, survey, sink, list: None, saw_something: false }
+    pub(super) fn new(origin: &'a str, dump: &'a mut Dump, sink: &'a mut Sink<'sink>) -> Self {
+        Self { origin, dump, sink, list: None, saw_something: false }
     }
 
     /// Whether there was neither an object nor a problem.
@@ -38,17 +56,17 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         self.saw_something = true;
     }
 
-    pub(super) fn report(&mut self, line: usize, message: impl Into<String>) {
+    pub(super) fn report(&mut self, line: usize, message: impl ToString) {
         self.saw_something = true;
-        self.survey.report(self.origin, Some(line), message);
+        self.dump.report(self.origin, Some(line), message);
     }
 
     pub(super) fn cut_short(&mut self, line: usize) {
         self.report(line, "the document is cut short, so objects or parts of them may be missing");
     }
 
-    /// `document` gives what has been read of the list so far. It is asked once, however often a
-    /// document repeats `items`.
+    /// `document` gives the fields that come before the items. It is called only for the first
+    /// `items` of a document, or one that repeats the key would take quadratic time.
     pub(super) fn list_begins(&mut self, document: impl FnOnce() -> Vec<u8>) {
         if self.list.is_some() {
             return;
@@ -98,18 +116,19 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         header.ok()
     }
 
+    /// Reads a list or an object. One without a type takes `of`, that of its list's items.
     fn value(
         &mut self,
         line: usize,
         json: &[u8],
         header: &Header,
-        of: Option<&Type>,
+        of: Option<&TypeMeta>,
         depth: usize,
     ) {
         if let Some(item_type) = header.item_type() {
             return self.whole_list(line, header, &item_type, depth);
         }
-        let filled = |of: &Type| Type {
+        let filled = |of: &TypeMeta| TypeMeta {
             api_version: header.api_version.text().unwrap_or_else(|| of.api_version.clone()),
             kind: header.kind.text().unwrap_or_else(|| of.kind.clone()),
         };
@@ -126,13 +145,13 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         }
     }
 
-    /// Its items are here only if the splitter could not take them out, as in a list of lists.
-    fn whole_list(&mut self, line: usize, header: &Header, item_type: &Type, depth: usize) {
+    /// Reads a list, with any items that the splitter left in it, as it does in a list of lists.
+    fn whole_list(&mut self, line: usize, header: &Header, item_type: &TypeMeta, depth: usize) {
         if depth == MAX_DEPTH {
             return self.report(line, TOO_DEEP);
         }
         self.saw_something = true;
-        self.survey.kinds.extend(Kind::of(&item_type.api_version, &item_type.kind));
+        self.dump.kinds.extend(GroupKind::of(&item_type.api_version, &item_type.kind));
         if header.metadata.read().is_some_and(|list: Metadata| list.r#continue.text().is_some()) {
             self.report(line, "this is one page of a longer list, so objects may be missing");
         }
@@ -144,26 +163,29 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         }
     }
 
-    fn object(&mut self, line: usize, json: &[u8], header: &Header, own: &Type) {
+    fn object(&mut self, line: usize, json: &[u8], header: &Header, own: &TypeMeta) {
         self.saw_something = true;
-        let Some(kind) = Kind::of(&own.api_version, &own.kind) else { return };
+        let Some(kind) = GroupKind::of(&own.api_version, &own.kind) else { return };
         let metadata: Metadata = header.metadata.read().unwrap_or_default();
-        self.survey.kinds.insert(kind);
-        self.survey.newest = self.survey.newest.max(header.newest(&metadata));
+        self.dump.kinds.insert(kind);
+        self.dump.newest = self.dump.newest.max(header.newest(&metadata));
         let [name, namespace, resource_version] =
             &[metadata.name, metadata.namespace, metadata.resource_version]
                 .map(|field| field.text().unwrap_or_default());
-        let (api_version, origin) = (&own.api_version, self.origin);
-        let found = Found { api_version, kind, namespace, name, resource_version, json, origin };
-        if let Err(problem) = (self.sink)(found) {
-            self.report(line, format!("{} {}: {problem}", kind.name(), quoted(name)));
+        let api_version = &own.api_version;
+        let object = RawObject { api_version, kind, namespace, name, resource_version, json };
+        if let Err(problem) = (self.sink)(object, self.dump) {
+            self.report(line, format!("{} {}: {problem}", kind.1, quoted(name)));
         }
     }
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
-fn with_type(json: &[u8], Type { api_version, kind }: &Type) -> serde_json::Result<Vec<u8>> {
+fn with_type(
+    json: &[u8],
+    TypeMeta { api_version, kind }: &TypeMeta,
+) -> serde_json::Result<Vec<u8>> {
     let api_version = serde_json::value::to_raw_value(api_version)?;
     let kind = serde_json::value::to_raw_value(kind)?;
     let mut fields: Fields = serde_json::from_slice(json)?;

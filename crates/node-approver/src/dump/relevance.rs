@@ -1,6 +1,6 @@
 //! Tells from a path, before anything is read, whether a file can hold objects we use.
 
-use super::Kind;
+use super::kinds::GroupKind;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Relevance {
@@ -42,7 +42,8 @@ fn is_other_resource(parts: &[&str]) -> bool {
         | ["namespaces", _, group, resource, ..]
             if group.contains('.') || matches!(*group, "core" | "apps" | "batch" | "policy") =>
         {
-            !Kind::is_resource(resource.split('.').next().unwrap_or_default())
+            let plural = resource.split('.').next().unwrap_or_default();
+            !GroupKind::is_used(plural.strip_suffix('s').unwrap_or(plural))
         }
         [_, rest @ ..] => is_other_resource(rest),
         [] => false,

@@ -12,6 +12,8 @@ use node_approver_core::model::{Object, Source, Update};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::files::{MAX_FILE_BYTES, read};
+use super::limits::MAX_OBJECT_BYTES;
 use super::*;
 
 /// As kubectl prints it, with text that looks like structure.
@@ -76,13 +78,13 @@ fn tar(members: &[(&str, &[u8])]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-fn read_path(path: &Path) -> (Vec<Value>, Survey) {
+fn read_path(path: &Path) -> (Vec<Value>, Dump) {
     let mut objects = Vec::new();
-    let survey = read(&[path.into()], |found| {
-        objects.push(serde_json::from_slice(found.json).map_err(|error| error.to_string())?);
+    let dump = read(&[path.into()], &mut |object, _| {
+        objects.push(serde_json::from_slice(object.json)?);
         Ok(())
     });
-    (objects, survey.unwrap())
+    (objects, dump.unwrap())
 }
 
 fn file(bytes: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
@@ -91,7 +93,7 @@ fn file(bytes: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     file
 }
 
-fn read_bytes(bytes: impl AsRef<[u8]>) -> (Vec<Value>, Survey) {
+fn read_bytes(bytes: impl AsRef<[u8]>) -> (Vec<Value>, Dump) {
     read_path(file(bytes).path())
 }
 
@@ -112,6 +114,8 @@ fn every_grouping_and_encoding_gives_the_same_objects() {
         ("directive", format!("%YAML 1.2\n--- # nodes\n{LIST}...\n")),
         ("documents", format!("# two\n---\n{}---\n---\n{}", yaml(a), yaml(b))),
         ("appended", format!("{}{}", yaml(&list_of(json!([a]))), yaml(b))),
+        ("joined with marks", format!("\u{feff}{}\u{feff}{}", yaml(a), yaml(b))),
+        ("unquoted condition", LIST.replace("\"True\"", "True")),
         ("sequence", yaml(&json!([a, b]))),
         ("typed", yaml(&typed)),
         ("JSON as YAML", format!("--- {a}\n---\n{:#}", list_of(json!([b])))),
@@ -137,9 +141,9 @@ fn every_grouping_and_encoding_gives_the_same_objects() {
     ];
     for (case, bytes) in texts.map(|(case, text)| (case, text.into_bytes())).iter().chain(&binaries)
     {
-        let (objects, survey) = read_bytes(bytes);
-        assert_eq!((objects, survey.problems), (nodes(), vec![]), "{case}");
-        assert_eq!(survey.newest, "2027-01-02T00:00:00Z".parse().ok(), "{case}");
+        let (objects, dump) = read_bytes(bytes);
+        assert_eq!((objects, dump.problems), (nodes(), vec![]), "{case}");
+        assert_eq!(dump.newest, "2027-01-02T00:00:00Z".parse().ok(), "{case}");
     }
 }
 
@@ -173,16 +177,16 @@ fn damage_is_named_and_the_rest_is_read() {
         (String::new(), 0, None, "no Kubernetes object"),
         ("PK\x03\x04\0\0".to_owned(), 0, None, "not YAML, JSON, tar or gzip"),
     ] {
-        let (objects, survey) = read_bytes(&text);
-        let [problem] = &survey.problems[..] else { panic!("{text}: {survey:?}") };
+        let (objects, dump) = read_bytes(&text);
+        let [problem] = &dump.problems[..] else { panic!("{text}: {dump:?}") };
         assert!(problem.message.contains(message), "{text}: {problem}");
         assert_eq!((objects.len(), problem.line), (read, line), "{text}: {problem}");
     }
     let archive = tar(&[("a.yaml", LIST.as_bytes()), ("b.log", &[b'x'; 20_000])]);
-    let (objects, survey) = read_bytes(&archive[..10_000]);
+    let (objects, dump) = read_bytes(&archive[..10_000]);
     assert_eq!(objects, nodes());
-    assert!(survey.problems[0].message.contains("rest of the archive is lost"));
-    assert!(read(&["/no/such/dump".into()], |_| Ok(())).is_err());
+    assert!(dump.problems[0].message.contains("rest of the archive is lost"));
+    assert!(read(&["/no/such/dump".into()], &mut |_, _| Ok(())).is_err());
 }
 
 /// Long enough that reading the document again for each `items` would never end.
@@ -193,9 +197,9 @@ fn a_document_that_repeats_its_items_is_read_once() {
         format!("{}items:\n- {node}\n", "items:\n-\n".repeat(100_000)),
         format!(r#"{{{}"items":[{node}]}}"#, r#""items":[],"#.repeat(100_000)),
     ] {
-        let (objects, survey) = read_bytes(text);
+        let (objects, dump) = read_bytes(text);
         assert_eq!(objects, nodes()[1..]);
-        assert!(survey.problems[0].message.contains("duplicate field `items`"), "{survey:?}");
+        assert!(dump.problems[0].message.contains("duplicate field `items`"), "{dump:?}");
     }
 }
 
@@ -247,10 +251,10 @@ fn a_must_gather_reads_the_same_as_a_folder_and_as_an_archive() {
         File::create(path).unwrap().write_all(bytes).unwrap();
     }
     symlink(folder.path(), folder.path().join("image/loop")).unwrap();
-    for (objects, survey) in [read_path(folder.path()), read_bytes(gzip(&tar(&members)))] {
+    for (objects, dump) in [read_path(folder.path()), read_bytes(gzip(&tar(&members)))] {
         assert_eq!((&objects[..2], objects.len()), (&nodes()[..], 3));
-        assert_eq!(survey.newest, "2027-02-01T00:00:00Z".parse().ok());
-        let [problem] = &survey.problems[..] else { panic!("{survey:?}") };
+        assert_eq!(dump.newest, "2027-02-01T00:00:00Z".parse().ok());
+        let [problem] = &dump.problems[..] else { panic!("{dump:?}") };
         assert!(problem.origin.ends_with("/image/cluster-scoped-resources/core/nodes/c.yaml"));
     }
 }
@@ -283,7 +287,7 @@ fn updates_settle_every_source() {
         object("v1", "Service", "other/kubernetes", "1", json!({})),
     ]);
     let (file, settings, mut sent) = (file(yaml(&objects)), Config::default(), Vec::new());
-    let (dump, _) = updates(&[file.path().into()], &settings, "own", |u| sent.push(u)).unwrap();
+    let dump = updates(&[file.path().into()], &settings, "own", |u| sent.push(u)).unwrap();
 
     let [Update::Listing(Source::Requests), Update::Put(_, _, Object::Request(csr)), rest @ ..] =
         &sent[..]
@@ -306,7 +310,7 @@ fn updates_settle_every_source() {
         [dump.heartbeats.len(), dump.leases.len(), dump.cluster_role_bindings.len()],
         [1; 3]
     );
-    assert!(dump.status.is_some());
+    assert!(!dump.status.is_empty());
     assert_eq!(dump.newest, "2027-01-01T00:00:00.5Z".parse().ok());
 }
 

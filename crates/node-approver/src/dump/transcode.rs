@@ -1,11 +1,15 @@
 //! One YAML document to JSON, event by event.
+//!
+//! Going through serde is slower, and guesses types: an unquoted `True` or `1.10` would no longer
+//! be the string that the API has there.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::ops::Range;
 
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
-use super::{MAX_DEPTH, MAX_OBJECT_BYTES, OBJECT_TOO_LARGE, TOO_DEEP};
+use super::limits::{MAX_DEPTH, MAX_OBJECT_BYTES, TOO_DEEP, TOO_LARGE};
 
 pub(super) struct Damage {
     pub line: usize,
@@ -15,7 +19,7 @@ pub(super) struct Damage {
 impl From<ScanError> for Damage {
     fn from(error: ScanError) -> Self {
         let message = match error.kind() {
-            ErrorKind::RecursionLimitExceeded => TOO_DEEP.to_owned(),
+            ErrorKind::RecursionLimitExceeded => TOO_DEEP.to_string(),
             _ => format!("not valid YAML: {}", error.info()),
         };
         Self { line: error.marker().line(), message }
@@ -28,7 +32,8 @@ pub(super) fn to_json(yaml: &[u8]) -> Result<Vec<u8>, Damage> {
     let mut writer = Writer { json: Vec::with_capacity(yaml.len()), ..Writer::default() };
     for event in Parser::new_from_str_with_options(&text, options) {
         let (event, span) = event?;
-        let damage = |message: &str| Damage { line: span.start.line(), message: message.into() };
+        let damage =
+            |error: Box<dyn Error>| Damage { line: span.start.line(), message: error.to_string() };
         writer.write(&event).map_err(damage)?;
     }
     Ok(writer.json)
@@ -50,7 +55,7 @@ struct Open {
 }
 
 impl Writer {
-    fn write(&mut self, event: &Event) -> Result<(), &'static str> {
+    fn write(&mut self, event: &Event) -> Result<(), Box<dyn Error>> {
         let is_key = event.is_node() && self.separate();
         let start = self.json.len();
         match event {
@@ -58,7 +63,7 @@ impl Writer {
                 let is_typed = !is_key && *style == ScalarStyle::Plain && tag.is_none();
                 match literal(text).filter(|_| is_typed) {
                     Some(literal) => self.json.extend_from_slice(literal.as_bytes()),
-                    None => serde_json::to_writer(&mut self.json, text).map_err(|_| "bad text")?,
+                    None => serde_json::to_writer(&mut self.json, text)?,
                 }
                 self.remember(*anchor, start);
             }
@@ -68,7 +73,7 @@ impl Writer {
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() == MAX_DEPTH {
-                    return Err(TOO_DEEP);
+                    return Err(TOO_DEEP.into());
                 }
                 let is_mapping = matches!(event, Event::MappingStart(..));
                 self.json.push(if is_mapping { b'{' } else { b'[' });
@@ -82,7 +87,7 @@ impl Writer {
             }
             _ => {}
         }
-        if self.json.len() > MAX_OBJECT_BYTES { Err(OBJECT_TOO_LARGE) } else { Ok(()) }
+        if self.json.len() > MAX_OBJECT_BYTES { Err(TOO_LARGE.into()) } else { Ok(()) }
     }
 
     /// Writes the comma or colon before a value, and says whether that value is a key.

@@ -5,8 +5,10 @@
 
 use std::io::{self, BufRead, Read};
 
+use super::kinds::GroupKind;
+use super::limits::{MAX_OBJECT_BYTES, TOO_LARGE};
 use super::objects::Objects;
-use super::{Kind, MAX_OBJECT_BYTES, OBJECT_TOO_LARGE, transcode};
+use super::transcode;
 
 pub(super) fn split(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
     let mut splitter = Splitter::default();
@@ -16,14 +18,14 @@ pub(super) fn split(mut source: impl BufRead, objects: &mut Objects) -> io::Resu
         if (&mut source).take(MAX_OBJECT_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
             break;
         }
-        // Files that were joined may each have brought a byte-order mark.
+        // Decoding takes off only the first byte-order mark, and joined files have one each.
         let whole = buffer.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&buffer);
         let indent = whole.iter().take_while(|byte| **byte == b' ').count();
         splitter.line(&Line { number, indent, text: whole.trim_ascii(), whole }, objects);
         if splitter.document.bytes.len().max(splitter.item.bytes.len()).max(buffer.len())
             > MAX_OBJECT_BYTES
         {
-            return Err(io::Error::other(OBJECT_TOO_LARGE));
+            return Err(io::Error::other(TOO_LARGE));
         }
     }
     splitter.end_document(objects);
@@ -105,13 +107,13 @@ impl Splitter {
         }
     }
 
-    /// Whether a line that is no part of an item ends the list, or is damage within it.
+    /// Whether a line that is indented too little for an item ends the list. Else it is damage.
     fn is_document_key(&self, line: &Line) -> bool {
         let word = line.text.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
         line.indent <= self.document.indent && line.text.get(word) == Some(&b':')
     }
 
-    /// With a space for its dash, an item is a document.
+    /// Replaces the dash by a space, so that the item parses as a document of its own.
     fn begin_item(&mut self, line: &Line) {
         let mut whole = line.whole.to_vec();
         whole.iter_mut().take(line.indent + 1).for_each(|byte| *byte = b' ');
@@ -158,10 +160,10 @@ impl Splitter {
 struct Piece {
     bytes: Vec<u8>,
     line: usize,
-    /// That of its own keys.
+    /// The indentation of its top-level keys.
     indent: usize,
     is_unwanted: bool,
-    /// The bulky key of the section being read, and the indentation of that section's keys.
+    /// Within `metadata` or `status`: the large field to skip, and the indentation of the fields.
     bulk: Option<(&'static [u8], Option<usize>)>,
     is_in_bulk: bool,
 }
@@ -189,7 +191,7 @@ impl Piece {
         {
             self.is_in_bulk = line.text == *key;
         }
-        // An empty line in its place keeps the numbers in errors right.
+        // A skipped line becomes an empty one, so that errors have the right line numbers.
         self.bytes.extend_from_slice(if self.is_in_bulk { b"\n" } else { line.whole });
     }
 
@@ -202,7 +204,7 @@ impl Piece {
         };
         if let Some(kind) = line.after(b"kind:").and_then(|kind| str::from_utf8(kind).ok()) {
             let is_plain = !kind.is_empty() && kind.bytes().all(|b| b.is_ascii_alphanumeric());
-            self.is_unwanted = is_plain && !kind.ends_with("List") && !Kind::is_name(kind);
+            self.is_unwanted = is_plain && !kind.ends_with("List") && !GroupKind::is_used(kind);
         }
     }
 

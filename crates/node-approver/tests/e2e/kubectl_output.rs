@@ -11,16 +11,15 @@ fn facts(outputs: &[String]) -> Result<Vec<Object>> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, outputs.concat())?;
     let mut objects = Vec::new();
-    let (dump, _) =
-        dump::updates(&[file.path().into()], &Config::default(), NAMESPACE, |update| {
-            if let Update::Put(_, _, mut object) = update {
-                if let Object::Request(csr) = &mut object {
-                    // Raw JSON, which differs in its white space.
-                    csr.envelope = Box::default();
-                }
-                objects.push(object);
+    let dump = dump::updates(&[file.path().into()], &Config::default(), NAMESPACE, |update| {
+        if let Update::Put(_, _, mut object) = update {
+            if let Object::Request(csr) = &mut object {
+                // Raw JSON, which differs in its white space.
+                csr.envelope = Box::default();
             }
-        })?;
+            objects.push(object);
+        }
+    })?;
     assert_eq!(dump.problems, []);
     Ok(objects)
 }
