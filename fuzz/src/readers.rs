@@ -12,9 +12,11 @@ use node_approver::config::Loaded;
 use node_approver_core::config::{Config, Inventory};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, Host, HostApi, Kind, Node, Object, Source, Update};
+use node_approver_core::reason::Reason;
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::{Explain, record_error};
 use node_approver_proof::Enrolment;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::key::KeyId;
@@ -31,7 +33,7 @@ pub fn request(input: &[u8]) {
     };
     let request = Request::read(&csr, Timestamp::UNIX_EPOCH).expect("it is for a kubelet signer");
     match &request.names {
-        Err(error) => assert_printable(&error.to_string()),
+        Err(error) => assert_printable(&Reason::Malformed(error.clone()).message()),
         Ok(names) => {
             assert!(request.node.is_some());
             assert!(names.is_sorted_by(|a, b| a < b));
@@ -48,7 +50,7 @@ pub fn request(input: &[u8]) {
 
 pub fn record(input: &[u8]) {
     match Record::decode(&String::from_utf8_lossy(input)) {
-        Err(error) => assert_printable(&error.to_string()),
+        Err(error) => assert_printable(&record_error(&error)),
         Ok(record) => {
             assert_eq!(Record::decode(&record.encode()).as_ref(), Ok(&record));
             let lifetimes = record.serving.iter().map(|serving| serving.lifetime);
@@ -89,7 +91,7 @@ pub fn dump(input: &[u8]) {
     let now = dump.newest.unwrap_or(start);
     dump.heartbeats.into_iter().for_each(|answer| engine.answer(answer, now));
     engine.decide_all(now);
-    engine.signer(now);
+    engine.facts().signer(now);
     assert_verdicts_are_printable(&engine);
 }
 
@@ -134,18 +136,18 @@ pub fn proof(input: &[u8]) {
     ] {
         engine.apply(Update::Put(source, key.into(), object), now);
         engine.decide_all(now);
-        assert!(engine.verdicts().all(|(_, verdict)| verdict.outcome == Outcome::Hold));
+        assert!(engine.pending().verdicts().all(|(_, verdict)| verdict.outcome == Outcome::Hold));
         assert_verdicts_are_printable(&engine);
     }
-    assert_eq!(engine.verdicts().count(), 1);
+    assert_eq!(engine.pending().verdicts().count(), 1);
 }
 
 fn assert_verdicts_are_printable(engine: &Engine) {
-    for (_, verdict) in engine.verdicts() {
+    for (_, verdict) in engine.pending().verdicts() {
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
-        assert_printable(&verdict.approval_message());
+        assert_printable(&node_approver_explain::grounds(verdict));
         for reason in &verdict.reasons {
-            assert_printable(&reason.to_string());
+            assert_printable(&reason.message());
             assert_printable(&reason.remedy());
         }
     }

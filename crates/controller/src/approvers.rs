@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, Resource};
-use node_approver_core::diagnose::Presence;
+use node_approver_explain::diagnose::Presence;
 use node_approver_types::text::time;
 use serde_json::Value;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Failure, Resource};
-use node_approver_core::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy, Views};
 use node_approver_core::model::Node;
+use node_approver_explain::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy, Views};
 use node_approver_types::certificate::{CaBundle, Certificate};
 use node_approver_types::name::Name;
 use rustls::pki_types::{CertificateDer, ServerName};

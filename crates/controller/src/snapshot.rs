@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Resource};
-use node_approver_core::diagnose::{Examiner, Pending, Scope};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Condition;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Key, Lookup, Node, Source};
+use node_approver_explain::diagnose::{Examiner, Pending, Scope};
+use node_approver_explain::{Forecast, RequestLog};
 
 use crate::lookups::Lookups;
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
@@ -33,10 +34,12 @@ pub async fn take(
     api: Api,
     namespace: &str,
     engine: &mut Engine,
+    log: &mut RequestLog,
     now: Timestamp,
 ) -> Result<Reader, Unreadable> {
     let mut sources = Sources::list_once(api, namespace, engine.config());
     while let Some(update) = sources.next().await {
+        log.apply(&update);
         engine.apply(update, now);
         check_essentials(engine)?;
     }
@@ -59,7 +62,9 @@ pub async fn look_ahead(reader: &Reader, engine: &mut Engine, scope: &Scope, now
         engine.decide_all(now);
         let mut wanted = engine.take_lookups();
         let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name));
-        wanted.extend(nodes.filter_map(|node| engine.forecast(node, now)).flat_map(|it| it.wants));
+        wanted.extend(
+            nodes.filter_map(|node| Forecast::of(engine, node, now)).flat_map(|it| it.wants),
+        );
         wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
         if wanted.is_empty() {
             return;
@@ -74,7 +79,8 @@ pub async fn look_ahead(reader: &Reader, engine: &mut Engine, scope: &Scope, now
 
 /// The Leases of the Nodes that may be silent. Many are listed, which needs more than `get`.
 pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answer> {
-    let pending = Pending::of(engine);
+    let log = RequestLog::default();
+    let pending = Pending::of(engine, &log);
     let examiner = Examiner::new(engine, &pending, now);
     let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| examiner.may_be_silent(node)));
     let answer = |node: &Node, lease| Answer::Heartbeat { node: node.name.clone(), lease };

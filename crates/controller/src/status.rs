@@ -12,7 +12,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
-use node_approver_core::diagnose::Presence;
+use node_approver_explain::diagnose::Presence;
 use node_approver_types::text::time;
 use serde::Deserialize;
 use serde_json::json;

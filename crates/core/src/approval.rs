@@ -5,25 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use node_approver_types::name::Name;
-use node_approver_types::text::quoted;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{APPROVAL_REASON, CsrState, HostApi};
 use crate::record::Grant;
-use crate::verdict::{MESSAGE_PREFIX, Verdict};
 
+pub const MESSAGE_PREFIX: &str = "node-approver: ";
 /// JSON escapes the quotes in its strings, so the last of these is where it starts.
 const JSON_START: &str = r#"; {"witnesses":"#;
 
-/// Leave to write the Approved condition.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Approval {
-    pub message: String,
-}
-
 /// What records, claims and the audit log need to know of an approval. It is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Grounds {
+pub struct Grounds {
     pub witnesses: BTreeMap<Name, Grant>,
     /// Of the Node at the time, if there was one.
     #[serde(rename = "nodeUID", default, skip_serializing_if = "Option::is_none")]
@@ -38,35 +31,33 @@ pub(crate) struct Grounds {
     pub by: Option<String>,
 }
 
-impl Approval {
-    pub(crate) fn new(verdict: &Verdict, grounds: &Grounds) -> Self {
-        let mut message = verdict.approval_message();
-        message.extend(grounds.by.iter().map(|person| format!("; approved by {}", quoted(person))));
-        if !grounds.witnesses.is_empty() || grounds.by.is_some() || grounds.proof.is_some() {
-            // Its maps have text for keys, so this cannot fail.
-            message.extend(["; ", &serde_json::to_string(grounds).unwrap_or_default()]);
-        }
-        Self { message }
-    }
-
-    /// The part of anyone's approval message that is meant for people.
-    pub fn words(message: &str) -> &str {
-        message.rsplit_once(JSON_START).map_or(message, |(words, _)| words)
-    }
+/// The part of anyone's approval message that is meant for people.
+pub fn words(message: &str) -> &str {
+    message.rsplit_once(JSON_START).map_or(message, |(words, _)| words)
 }
 
 impl Grounds {
+    /// The message for the Approved condition: these words, and then the grounds if there are any.
+    pub fn after(&self, words: &str) -> String {
+        if self.witnesses.is_empty() && self.by.is_none() && self.proof.is_none() {
+            return format!("{MESSAGE_PREFIX}{words}");
+        }
+        // Its maps have text for keys, so this cannot fail.
+        format!("{MESSAGE_PREFIX}{words}; {}", serde_json::to_string(self).unwrap_or_default())
+    }
+
     /// `None` unless we approved the request.
     pub fn of(state: &CsrState) -> Option<Self> {
         let CsrState::Approved { reason, message, .. } = state else { return None };
         let text = message.strip_prefix(MESSAGE_PREFIX).filter(|_| reason == APPROVAL_REASON)?;
-        let json = text.strip_prefix(Approval::words(text)).and_then(|it| it.strip_prefix("; "));
+        let json = text.strip_prefix(words(text)).and_then(|it| it.strip_prefix("; "));
         let typed = json.and_then(|json| serde_json::from_str(json).ok());
-        Some(typed.unwrap_or_else(|| Self::from_first_release(text)))
+        Some(typed.unwrap_or_else(|| Self::from_words(text)))
     }
 
-    /// The first release wrote only `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
-    fn from_first_release(text: &str) -> Self {
+    /// Some stored approvals have no JSON, and only words such as
+    /// `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
+    fn from_words(text: &str) -> Self {
         let groups = text.split("; ").filter_map(|group| group.split_once(": "));
         let witnesses = groups.flat_map(|(witness, names)| {
             let grant = match witness.split(' ').next().unwrap_or_default() {

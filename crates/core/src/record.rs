@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::quoted;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -19,6 +18,7 @@ pub const DATA_KEY: &str = "record.json";
 pub const FORMAT_VERSION: u64 = 1;
 
 pub(crate) const MOST_KEYS: usize = 4;
+const MOST_ERROR_CHARACTERS: usize = 512;
 const NAME_PREFIX: &str = "node-record-";
 const MAX_OBJECT_NAME_LENGTH: usize = 253;
 
@@ -87,25 +87,26 @@ pub struct StoredRecord {
     pub content: Result<Record, RecordError>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RecordError {
-    #[error("it is damaged: {0}")]
-    Damaged(String),
-    #[error("it has format version {0}, and this release reads up to version {FORMAT_VERSION}")]
+    MissingKey,
+    /// With the parser's message, which may repeat the text.
+    NotJson(Box<str>),
+    /// The record is about this node, and its ConfigMap is named after another.
+    OtherNode(NodeName),
+    VersionZero,
     Newer(u64),
 }
 
 impl StoredRecord {
     /// Reads the ConfigMap `object_name`, whose [`DATA_KEY`] holds `data`.
     pub fn read(object_name: &str, resource_version: &str, data: Option<&str>) -> Self {
-        let content = data
-            .ok_or_else(|| RecordError::Damaged(format!("the key {DATA_KEY} is missing")))
-            .and_then(Record::decode)
-            .and_then(|record| {
+        let content =
+            data.ok_or(RecordError::MissingKey).and_then(Record::decode).and_then(|record| {
                 if object_name_of(&record.node) == object_name {
                     Ok(record)
                 } else {
-                    Err(RecordError::Damaged(format!("it is about node {}", record.node)))
+                    Err(RecordError::OtherNode(record.node))
                 }
             });
         Self { resource_version: resource_version.into(), content }
@@ -122,9 +123,11 @@ impl Record {
         struct Header {
             version: u64,
         }
-        let damaged = |error: serde_json::Error| RecordError::Damaged(quoted(&error.to_string()));
+        let damaged = |error: serde_json::Error| {
+            RecordError::NotJson(error.to_string().chars().take(MOST_ERROR_CHARACTERS).collect())
+        };
         match serde_json::from_str::<Header>(text).map_err(damaged)?.version {
-            0 => Err(RecordError::Damaged("there is no format version 0".to_owned())),
+            0 => Err(RecordError::VersionZero),
             FORMAT_VERSION => serde_json::from_str(text).map_err(damaged),
             newer => Err(RecordError::Newer(newer)),
         }
@@ -223,14 +226,20 @@ mod tests {
         let bad_witness = VERSION_1.replace("machine", "hearsay");
         for text in ["", "{", "[]", r#"{"version":1}"#, r#"{"version":0}"#, &bad_name, &bad_witness]
         {
-            assert!(matches!(Record::decode(text), Err(RecordError::Damaged(_))), "{text}");
+            assert!(
+                matches!(
+                    Record::decode(text),
+                    Err(RecordError::NotJson(_) | RecordError::VersionZero)
+                ),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_record_under_another_nodes_name_is_damaged() {
         let stored = StoredRecord::read("node-record-worker-2", "7", Some(VERSION_1));
-        assert_eq!(stored.content, Err(RecordError::Damaged("it is about node worker-1".into())));
+        assert_eq!(stored.content, Err(RecordError::OtherNode("worker-1".parse().unwrap())));
     }
 
     #[test]

@@ -6,12 +6,9 @@ use std::sync::Arc;
 use node_approver_proof::ProofKind;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
-use node_approver_types::text::list;
 
 use crate::model::{Host, Source};
 use crate::reason::{MissingProof, Reason, RuleNumber};
-
-pub(crate) const MESSAGE_PREFIX: &str = "node-approver: ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Outcome {
@@ -75,7 +72,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(crate) fn of(outcome: Outcome, reasons: Vec<Reason>) -> Self {
+    pub fn of(outcome: Outcome, reasons: Vec<Reason>) -> Self {
         Self { outcome, reasons, vouched: Vec::new(), admission: None }
     }
 
@@ -95,59 +92,10 @@ impl Verdict {
             _ => None,
         }
     }
-
-    /// The grounds of an approval: `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
-    pub fn grounds(&self) -> String {
-        if let Some(admission) = &self.admission {
-            return admission.to_string();
-        }
-        let mut groups: Vec<(&Witness, Vec<&Name>)> = Vec::new();
-        for (name, witness) in &self.vouched {
-            match groups.iter_mut().find(|(known, _)| *known == witness) {
-                Some((_, names)) => names.push(name),
-                None => groups.push((witness, vec![name])),
-            }
-        }
-        let groups = groups.iter().map(|(by, names)| format!("{by}: {}", list(names, usize::MAX)));
-        groups.collect::<Vec<_>>().join("; ")
-    }
-
-    /// The words on the Approved condition.
-    pub fn approval_message(&self) -> String {
-        format!("{MESSAGE_PREFIX}{}", self.grounds())
-    }
 }
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-impl fmt::Display for Witness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host(host) => host.fmt(f),
-            Self::Egress => f.write_str("egress assignment"),
-            Self::History => f.write_str("history"),
-            Self::Rule(number) => write!(f, "rule {number}"),
-            Self::Operator => f.write_str("operator"),
-        }
-    }
-}
-
-impl fmt::Display for Admission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Join { host, proof: None, .. } => write!(f, "joins as {host}"),
-            Self::AutomaticRecovery => {
-                f.write_str("automatic recovery: silent since its client certificate expired")
-            }
-            Self::ConfirmedRecovery => f.write_str("recovery confirmed by an operator"),
-            Self::Join { host, proof: Some(proof), .. } => {
-                write!(f, "joins as {host}, with the proof {proof}")
-            }
-            Self::ProvenRecovery(proof) => write!(f, "recovery with the proof {proof}"),
-        }
     }
 }

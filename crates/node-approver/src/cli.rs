@@ -8,9 +8,9 @@ use std::time::Duration;
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use node_approver_api::{Api, ConnectError, Connection, Overrides};
-use node_approver_core::diagnose::FindingCode;
 use node_approver_core::model::Key;
 use node_approver_core::reason::Code;
+use node_approver_explain::diagnose::FindingCode;
 use node_approver_types::name::{Name, NameError, NodeName};
 use tracing::Level;
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use node_approver_core::engine::Engine;
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::{Explain, grounds, remedies};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::clipped;
 
@@ -40,10 +41,10 @@ impl Log {
                     kind = %request.kind,
                     comparison = %comparison.as_str(),
                     code = reason.map(|reason| display(reason.code())),
-                    remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
+                    remedy = remedies(engine, request, verdict).next().map(|(_, remedy)| remedy),
                     "it was {fate}; node-approver would {} it: {}",
                     verdict.outcome,
-                    reason.map_or_else(|| verdict.grounds(), ToString::to_string),
+                    reason.map_or_else(|| grounds(verdict), Explain::message),
                 );
             }
             Report::Audited(event) if event.is_bypass() && self.objections.take(Instant::now()) => {
@@ -94,15 +95,15 @@ impl Log {
             // Approvals are the audit trail, so none goes unlogged.
             None => tracing::info!(
                 %csr, node, %kind, verdict = %outcome,
-                "{}: {}", if self.is_dry_run { "would approve" } else { "approved" }, verdict.grounds(),
+                "{}: {}", if self.is_dry_run { "would approve" } else { "approved" }, grounds(verdict),
             ),
             // Every start holds what is pending until the first lists are in. The sources tell of
             // their own trouble.
             Some(reason) if reason.code() == Code::SourceUnknown => {}
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
                 %csr, node, %kind, verdict = %outcome, code = %reason.code(),
-                remedy = engine.remedies(request, verdict).next().map(|(_, remedy)| remedy),
-                "{}: {reason}", if outcome == Outcome::Refuse { "refused" } else { "held" },
+                remedy = remedies(engine, request, verdict).next().map(|(_, remedy)| remedy),
+                "{}: {}", if outcome == Outcome::Refuse { "refused" } else { "held" }, reason.message(),
             ),
             Some(_) => self.unlogged += 1,
         }

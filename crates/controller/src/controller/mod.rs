@@ -21,6 +21,7 @@ use node_approver_core::facts::Condition;
 use node_approver_core::model::{Lookup, Object, Source, Update};
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_explain::{RequestLog, record_error, source_problem};
 use node_approver_types::text::escaped;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -66,6 +67,8 @@ pub struct Controller {
     sweep: Option<Sweep>,
     /// Only in a dry run.
     trial: Option<Trial>,
+    /// Empty unless a command runs it.
+    request_log: RequestLog,
     log: Log,
     reports: Vec<Report>,
     mode: WriteMode,
@@ -96,6 +99,7 @@ impl Controller {
             sending: JoinSet::new(),
             sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
             trial: (mode == WriteMode::DryRun).then(Trial::default),
+            request_log: RequestLog::default(),
             log: Log::new(mode == WriteMode::DryRun),
             reports: Vec::new(),
             engine,
@@ -115,6 +119,10 @@ impl Controller {
 
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    pub fn request_log(&self) -> &RequestLog {
+        &self.request_log
     }
 
     /// Makes a look-up that no verdict has asked for. Its answer goes into the engine.
@@ -141,9 +149,10 @@ impl Controller {
     pub fn trouble(&self) -> Option<String> {
         let sources = self.engine.facts().sources();
         let unreadable = Source::ESSENTIAL.iter().find_map(|source| {
-            Some(format!("cannot read {source}: {}", sources.get(source)?.problem()?))
+            Some(format!("cannot read {source}: {}", source_problem(sources.get(source)?)?))
         });
-        let is_waiting = || self.engine.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
+        let is_waiting =
+            || self.engine.pending().verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
         let failure = self.scheduler.approval_failure.as_ref().filter(|_| is_waiting());
         unreadable.or_else(|| failure.map(|cause| format!("cannot approve: {cause}")))
     }
@@ -156,7 +165,7 @@ impl Controller {
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
-        let is_recall_wanted = self.engine.wants_recall() && self.is_ready();
+        let is_recall_wanted = self.engine.pending().wants_recall() && self.is_ready();
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(done)) = self.sending.join_next() => self.complete(done),
@@ -205,7 +214,14 @@ impl Controller {
             if let Update::Put(_, name, Object::Record(stored)) = &update
                 && let Err(error) = &stored.content
             {
-                tracing::warn!("the record {} is not trusted, since {error}", escaped(name));
+                tracing::warn!(
+                    "the record {} is not trusted, since {}",
+                    escaped(name),
+                    record_error(error)
+                );
+            }
+            if self.mode == WriteMode::ApprovalsOnly {
+                self.request_log.apply(&update);
             }
             let update = match &mut self.trial {
                 Some(trial) => trial.withhold(&self.engine, update),
@@ -258,7 +274,8 @@ impl Controller {
             self.engine.tidy(Timestamp::now());
             self.forget_closed_requests();
             self.log.sum_up();
-            self.sources.poll_fast(self.engine.verdicts().any(|(_, v)| lacks_evidence(v)));
+            self.sources
+                .poll_fast(self.engine.pending().verdicts().any(|(_, v)| lacks_evidence(v)));
         }
     }
 
@@ -267,7 +284,7 @@ impl Controller {
             && let count @ 1.. = self.engine.make_room()
         {
             self.forget_closed_requests();
-            self.lookups.drop_queries_unless(|lookup| self.engine.awaits(lookup));
+            self.lookups.drop_queries_unless(|lookup| self.engine.pending().awaits(lookup));
             self.scheduler.reports.push(Report::SetAside(count));
         }
     }
@@ -285,7 +302,7 @@ impl Controller {
             && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
         {
             (any, *left) = (true, *left - 1);
-            let verdict = self.engine.pending(decision.id).and_then(|it| it.verdict.as_ref());
+            let verdict = self.engine.pending().get(decision.id).and_then(|it| it.verdict.as_ref());
             if decision.changed && verdict.is_some_and(lacks_evidence) {
                 self.sources.poll_fast(true);
             }
@@ -295,10 +312,10 @@ impl Controller {
     }
 
     fn next_timer(&self) -> Instant {
-        if self.engine.has_due() {
+        if self.engine.pending().has_due() {
             return Instant::now();
         }
-        let verdict = self.engine.next_timer().map(|at| {
+        let verdict = self.engine.pending().next_timer().map(|at| {
             let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
             Instant::now() + left.min(TIDY_INTERVAL)
         });

@@ -50,16 +50,16 @@ impl Recall {
     pub fn apply(&mut self, step: Step, engine: &mut Engine) {
         match step {
             Step::Begin => {
-                engine.begin_recall();
+                engine.pending_mut().begin_recall();
                 self.under_way = Some((self.list(), Instant::now()));
             }
-            Step::Listed(csr) => engine.recall(*csr, Timestamp::now()),
+            Step::Listed(csr) => engine.pending_mut().recall(*csr, Timestamp::now()),
             Step::End(result) => {
                 let took = self.under_way.take().map_or(Duration::ZERO, |(_, at)| at.elapsed());
                 self.not_before =
                     Instant::now() + (took * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
                 match result {
-                    Ok(()) => engine.end_recall(),
+                    Ok(()) => engine.pending_mut().end_recall(),
                     Err(error) => tracing::warn!("cannot read the requests set aside: {error}"),
                 }
             }

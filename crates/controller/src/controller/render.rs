@@ -1,15 +1,16 @@
 //! Renders decisions and records as the objects that are written.
 
 use jiff::Timestamp;
-use node_approver_core::Operator;
-use node_approver_core::audit::AuditEvent;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{Kind, REASON_ANNOTATION};
 use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::request::Request;
+use node_approver_core::trust::Operator;
 use node_approver_core::verdict::{Admission, Outcome, Verdict};
+use node_approver_explain::audit::AuditEvent;
+use node_approver_explain::{Explain, remedies};
 use node_approver_types::text::{quoted, time};
 use serde_json::{Map, Value, json};
 
@@ -44,8 +45,8 @@ pub(super) fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) ->
 
 fn sentences(request: &Request, verdict: &Verdict, engine: &Engine) -> Vec<String> {
     let mut sentences = Vec::new();
-    for (reason, remedy) in engine.remedies(request, verdict).take(REASONS_SHOWN) {
-        sentences.push(format!("{}: {reason}.", reason.code()));
+    for (reason, remedy) in remedies(engine, request, verdict).take(REASONS_SHOWN) {
+        sentences.push(format!("{}: {}.", reason.code(), reason.message()));
         sentences.push(format!("Remedy: {remedy}"));
     }
     if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
@@ -99,8 +100,10 @@ pub(super) fn admission_event(
         Admission::Join { .. } => "NodeJoinApproved",
         _ => "NodeRecoveryApproved",
     };
-    let (asked, grounds) =
-        (asked(request.kind, &request.name, &request.username), verdict.grounds());
+    let (asked, grounds) = (
+        asked(request.kind, &request.name, &request.username),
+        node_approver_explain::grounds(verdict),
+    );
     let by = String::from_iter(operator.person.iter().map(|it| format!(" by {}", quoted(it))));
     let message = format!("{asked} was approved{by}: {grounds}");
     Some(event_on(node(request.node.as_ref()?.as_str()), "Normal", reason, message, now))
@@ -119,7 +122,7 @@ pub(super) fn bypass_event(audit: &AuditEvent) -> Option<Value> {
 }
 
 pub(super) fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
-    let why = objection.iter().map(|reason| format!(" ({}: {reason})", reason.code()));
+    let why = objection.iter().map(|reason| format!(" ({}: {})", reason.code(), reason.message()));
     let approver = quoted(&approver.to_string());
     format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::audit::AuditEvent;
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Verdict;
+use node_approver_explain::audit::AuditEvent;
 
 /// What is written. A metric label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use node_approver_api::{ApiError, Failure, Resource};
-use node_approver_core::declaration::Declaration;
 use node_approver_core::facts::Unsaved;
-use node_approver_core::model::{Host, Source};
+use node_approver_core::model::{Declaration, Host, Source};
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::verdict::Admission;
 use node_approver_types::name::NodeName;
@@ -60,7 +59,7 @@ impl Sender {
         {
             return Ok(Reply::Withheld(change));
         }
-        for declaration in &job.shuts {
+        for declaration in &job.used_windows {
             if !self.save_status(declaration, job.deadline).await? {
                 return Ok(Reply::Withheld("its host has changed"));
             }

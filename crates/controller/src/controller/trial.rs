@@ -55,7 +55,7 @@ impl Watched {
 impl Trial {
     pub fn note(&mut self, engine: &Engine, report: &Report, now: Now) {
         let Report::Decided(event) = report else { return };
-        let Some(pending) = engine.pending_named(&event.request.name) else { return };
+        let Some(pending) = engine.pending().named(&event.request.name) else { return };
         let watched = self.requests.entry(pending.id).or_default();
         let (is_settled, is_approval) =
             (watched.theirs.is_some(), event.verdict.reasons.is_empty());
@@ -78,7 +78,7 @@ impl Trial {
         else {
             return Some(update);
         };
-        let Some(pending) = engine.pending_named(name) else { return Some(update) };
+        let Some(pending) = engine.pending().named(name) else { return Some(update) };
         let watched = self.requests.entry(pending.id).or_default();
         if watched.theirs.is_none() {
             let Update::Put(_, _, Object::Request(csr)) = &update else { return Some(update) };
@@ -119,7 +119,7 @@ impl Trial {
             && let Some((_, id)) = self.timers.pop_first()
         {
             let Some(watched) = self.requests.get_mut(&id) else { continue };
-            let is_deleted = watched.theirs.is_none() && engine.pending(id).is_none();
+            let is_deleted = watched.theirs.is_none() && engine.pending().get(id).is_none();
             if !is_deleted && !std::mem::replace(&mut watched.is_reported, true) {
                 reports.extend(watched.compare());
             }
@@ -132,6 +132,6 @@ impl Trial {
     }
 
     pub fn tidy(&mut self, engine: &Engine) {
-        self.requests.retain(|id, it| it.theirs.is_some() || engine.pending(*id).is_some());
+        self.requests.retain(|id, it| it.theirs.is_some() || engine.pending().get(*id).is_some());
     }
 }

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_api::Resource;
-use node_approver_core::declaration::{Declaration, JoinStatus};
-use node_approver_core::model::{Host, HostState};
+use node_approver_core::model::{Declaration, Host, HostState, JoinStatus};
 use node_approver_proof::Enrolment;
 use serde::Deserialize;
 use serde_json::json;

@@ -1,43 +1,26 @@
 //! The engine behind every command: facts go in, and the verdicts they change come out.
 
-mod declarations;
-mod forecast;
-mod history;
+mod issued;
 mod pending;
-mod rejections;
-mod repeats;
+
 mod requests;
 mod room;
-mod signer;
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
-use node_approver_proof::{Challenge, ProofKind};
+use jiff::Timestamp;
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 
-use crate::approval::Approval;
+use self::issued::IssuedQueue;
+use crate::approval::Grounds;
 use crate::config::Config;
-pub use crate::facts::backlog::{Backlog, Unissued};
-use crate::facts::{Answers, Facts, IndexKey, Touched, Unsaved};
-use crate::model::{Answer, Host, Key, Lookup, Node, Object, Source, Update};
-use crate::reason::Reason;
-use crate::request::Request;
-use crate::trust::{self, Evidence, Issued, Operator, Stranded};
-use crate::verdict::{Outcome, Verdict};
-pub use forecast::Forecast;
-pub use pending::{CsrId, PendingCsr};
-pub use rejections::{Fate, Rejection};
-pub(crate) use repeats::REPEATS;
-pub use signer::SignerState;
+use crate::facts::{Condition, Facts, IndexKey, Touched, Unsaved};
+use crate::model::{Answer, Declaration, Key, Kind, Lookup, Object, Source, Update};
+use crate::query::Query;
+use crate::trust::{self, Evidence, Issued, Operator};
 
-/// A working signer issues within this time.
-pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
-
-/// Why a command goes without an inventory that the approver reads.
-pub const IN_ANOTHER_CLUSTER: &str =
-    "it is in another cluster; pass --config with a kubeconfig for that";
+pub use pending::{CsrId, PendingCsr, PendingRequests};
 
 /// That a request has been decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,21 +30,24 @@ pub struct Decision {
     pub changed: bool,
 }
 
+/// Leave to write the Approved condition.
 #[derive(Debug, Clone)]
+pub struct Approval {
+    pub grounds: Grounds,
+    /// The statuses of the DeclaredHosts whose windows it uses. They must be written first: of two
+    /// requests that race for one window, one write then fails.
+    pub used_windows: Vec<Declaration>,
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Engine {
     config: Config,
     operator: Operator,
     facts: Facts,
-    pending: pending::Pending,
+    pending: PendingRequests,
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<Key>>,
-    recalls: room::Recalls,
-    waiting: history::Waiting,
-    /// `None` unless a command has asked for them.
-    rejections: Option<rejections::Rejections>,
-    /// Likewise.
-    issues: Option<repeats::Issues>,
-    signer: signer::Signer,
+    issued: IssuedQueue,
     wanted: BTreeSet<Lookup>,
     last_looked: Timestamp,
 }
@@ -71,17 +57,9 @@ impl Engine {
     pub fn start(config: Config, started: Timestamp) -> Self {
         let mut engine = Self {
             config,
-            operator: Operator::default(),
             facts: Facts::new(started),
-            pending: Default::default(),
-            unconfirmed: None,
-            recalls: Default::default(),
-            waiting: Default::default(),
-            rejections: None,
-            issues: None,
-            signer: Default::default(),
-            wanted: BTreeSet::new(),
             last_looked: Timestamp::MIN,
+            ..Self::default()
         };
         engine.declare_hosts();
         engine
@@ -109,7 +87,7 @@ impl Engine {
         let sources: Vec<_> = self.config.sources().chain(own).collect();
         self.facts.keep_sources(&sources, &mut touched);
         for source in unseen {
-            self.facts.apply(Update::Failing(source, IN_ANOTHER_CLUSTER.to_owned()), &mut touched);
+            self.facts.set_condition(&source, Condition::Unreachable, false, &mut touched);
         }
         for (source, hosts) in declared {
             self.facts.apply(Update::Listing(source.clone()), &mut touched);
@@ -132,10 +110,8 @@ impl Engine {
             Update::Remove(Source::Requests, name) => {
                 self.settle(&name, &mut touched);
                 self.facts.records.requests.remove(&IndexKey::of_text(&name));
-                self.rejections.iter_mut().for_each(|all| all.retain(|_, it| it.name != name));
             }
             update => {
-                let is_ca = *update.source() == Source::KubeletCa;
                 let mut learners = Vec::new();
                 match &update {
                     Update::Listing(Source::Requests) => self.begin_request_list(),
@@ -148,12 +124,9 @@ impl Engine {
                     matches!(&update, Update::Listed(it) if Source::ESSENTIAL.contains(it));
                 self.facts.apply(update, &mut touched);
                 if touched.everything {
-                    learners = self.waiting.nodes();
+                    learners = self.issued.nodes();
                 }
                 learners.iter().for_each(|node| self.learn(node, now, &mut touched));
-                if is_ca {
-                    self.signer.find_authority(self.facts.kubelet_ca().map(Arc::as_ref));
-                }
             }
         }
         self.pending.wake(touched);
@@ -165,7 +138,7 @@ impl Engine {
             && self.facts.node(node).is_some_and(|node| node.uid == *node_uid)
             && certificate.node().as_ref() == Some(node)
         {
-            self.signer.note(certificate, self.facts.kubelet_ca().map(Arc::as_ref));
+            self.facts.signer.note(certificate, self.facts.cluster.kubelet_ca());
             self.note(node, Issued::in_handshake(certificate), now, &mut touched);
         }
         self.facts.answers.put(answer, now, &mut touched);
@@ -187,20 +160,6 @@ impl Engine {
         while self.decide_next(now).is_some() {}
     }
 
-    /// Whether the request's facts have changed since its verdict.
-    pub fn is_due(&self, id: CsrId) -> bool {
-        self.pending.is_due(id)
-    }
-
-    pub fn has_due(&self) -> bool {
-        self.pending.has_due()
-    }
-
-    /// When [`Self::decide_next`] will have work though nothing happens.
-    pub fn next_timer(&self) -> Option<Timestamp> {
-        self.pending.next_timer()
-    }
-
     /// Decides the request afresh, just before its approval is written. If that may be written,
     /// its names are claimed, so that no other request can win them meanwhile.
     pub fn approve(&mut self, id: CsrId, now: Timestamp) -> (Decision, Option<Approval>) {
@@ -208,41 +167,21 @@ impl Engine {
         let authorized = self.pending.get(id).and_then(|pending| {
             let (verdict, node) = (pending.verdict.as_ref()?, pending.request.node.clone()?);
             let grounds = trust::authorize(&pending.request, verdict, &mut self.evidence(now))?;
-            Some((Approval::new(verdict, &grounds), node, grounds))
+            let is_join = pending.request.kind == Kind::Client && self.facts.node(&node).is_none();
+            let open = if is_join {
+                trust::declaration::open_to(&mut self.evidence(now), &node)
+            } else {
+                Vec::new()
+            };
+            let used = open.into_iter().map(|it| it.clone().joined(now, pending.request.key));
+            Some((node, Approval { grounds, used_windows: used.collect() }))
         });
-        let Some((approval, node, grounds)) = authorized else { return (decision, None) };
+        let Some((node, approval)) = authorized else { return (decision, None) };
         let mut touched = Touched::default();
-        let names: Vec<Name> = grounds.witnesses.keys().cloned().collect();
-        self.reserve(&node, &names, &grounds, None, now, &mut touched);
+        let names: Vec<Name> = approval.grounds.witnesses.keys().cloned().collect();
+        self.reserve(&node, &names, &approval.grounds, None, now, &mut touched);
         self.pending.wake(touched);
         (decision, Some(approval))
-    }
-
-    /// The proof that the node's agent could come back with, were its certificate to expire.
-    pub fn recovery_proof(&self, node: &Node, now: Timestamp) -> Result<ProofKind, Stranded> {
-        trust::proof::outlook(node, &mut self.evidence(now))
-    }
-
-    /// What to deny the request with, if it is held until its TPM has answered. `secret` must be
-    /// fresh from a secure generator.
-    pub fn challenge(&self, id: CsrId, secret: &[u8; 32]) -> Option<Challenge> {
-        let pending = self.pending.get(id)?;
-        pending.request.proofs.challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, secret)
-    }
-
-    /// The verdict on the serving request that the node would send for these names.
-    pub fn foresee(&self, node: &NodeName, names: &[Name], now: Timestamp) -> Verdict {
-        trust::foresee(node, names, &mut self.evidence(now))
-    }
-
-    /// Why we would not approve the request. `None` also if it is too early to tell.
-    pub fn objection(&self, pending: &PendingCsr, now: Timestamp) -> Option<Reason> {
-        // Today's facts may already show the Node that its approval has let in.
-        if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
-            return None;
-        }
-        let verdict = trust::decide(&pending.request, &mut self.evidence(now));
-        verdict.reasons.into_iter().find(|reason| !reason.is_provisional())
     }
 
     /// The look-ups that held requests have asked for since the last call.
@@ -250,9 +189,13 @@ impl Engine {
         std::mem::take(&mut self.wanted)
     }
 
-    /// Whether a verdict depends on its answer.
-    pub fn awaits(&self, lookup: &Lookup) -> bool {
-        self.pending.is_read(Answers::index_key(lookup))
+    /// Sets pending requests aside if they take more than their room, and returns how many.
+    pub fn make_room(&mut self) -> usize {
+        let set_aside = self.pending.make_room(self.facts.nodes().len());
+        if set_aside > 0 {
+            self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
+        }
+        set_aside
     }
 
     /// Frees what has outlived its use. Call it every minute or so.
@@ -261,7 +204,7 @@ impl Engine {
         self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
         self.facts.answers.prune(now);
         self.facts.claims.prune(&self.facts.backlog, now);
-        self.waiting.prune(&self.facts, now);
+        self.issued.prune(&self.facts, now);
     }
 
     pub fn facts(&self) -> &Facts {
@@ -276,48 +219,22 @@ impl Engine {
         &self.operator
     }
 
-    pub fn pending(&self, id: CsrId) -> Option<&PendingCsr> {
-        self.pending.get(id)
+    pub fn pending(&self) -> &PendingRequests {
+        &self.pending
     }
 
-    pub fn pending_named(&self, name: &str) -> Option<&PendingCsr> {
-        self.pending.named(name)
+    /// To recall the requests that were set aside.
+    pub fn pending_mut(&mut self) -> &mut PendingRequests {
+        &mut self.pending
     }
 
-    /// In the order of their arrival.
-    pub fn all_pending(&self) -> impl ExactSizeIterator<Item = &PendingCsr> {
-        self.pending.iter()
+    pub fn query(&self, now: Timestamp) -> Query<'_> {
+        Query(self.evidence(now))
     }
 
-    /// The requests that have been decided, with their verdicts.
-    pub fn verdicts(&self) -> impl Iterator<Item = (&Request, &Verdict)> {
-        self.all_pending().filter_map(|it| Some((&it.request, it.verdict.as_ref()?)))
-    }
-
-    pub fn backlog(&self) -> &Backlog {
-        &self.facts.backlog
-    }
-
-    /// Whether an approved request has waited longer than a working signer takes.
-    pub fn is_signer_stalled(&self, now: Timestamp) -> bool {
-        self.facts
-            .backlog
-            .oldest()
-            .is_some_and(|oldest| now.duration_since(oldest) >= SIGNER_TIMEOUT)
-    }
-
-    pub fn signer(&self, now: Timestamp) -> Option<SignerState> {
-        let bundle = self.facts.kubelet_ca().map(Arc::as_ref);
-        self.signer.state(bundle, self.facts.backlog.count() > 0, now)
-    }
-
-    /// The host that a node runs on, live or not, if that can be told.
-    pub fn host_of(&self, node: &NodeName, now: Timestamp) -> Option<Arc<Host>> {
-        trust::host_of(&mut self.evidence(now), node)
-    }
-
-    pub fn has_unsaved_records(&self) -> bool {
-        self.facts.records.has_unsaved()
+    /// The client certificates that were issued to nodes whose Node is yet to come.
+    pub fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
+        self.issued.clients().filter(|(node, _)| self.facts.node(node).is_none())
     }
 
     /// A record to write. If the write fails, hand its node to [`Self::save_again`].
@@ -329,7 +246,24 @@ impl Engine {
         self.facts.records.save_again(node);
     }
 
-    pub(crate) fn evidence(&self, now: Timestamp) -> Evidence<'_> {
+    /// Notes an issued certificate, and records it if that can be done yet.
+    fn note(&mut self, node: &NodeName, issued: Issued, now: Timestamp, touched: &mut Touched) {
+        self.issued.push(node, issued, &self.facts);
+        self.learn(node, now, touched);
+    }
+
+    fn learn(&mut self, name: &NodeName, now: Timestamp, touched: &mut Touched) {
+        for issued in self.issued.take_recordable(name, &self.facts) {
+            if let Some(node) = self.facts.node(name)
+                && let version = self.facts.records.serving_version(name)
+                && let Some(record) = issued.record(node, version, &mut self.evidence(now))
+            {
+                self.facts.records.learn(record, issued.serving_origin(), touched);
+            }
+        }
+    }
+
+    fn evidence(&self, now: Timestamp) -> Evidence<'_> {
         Evidence::new(&self.facts, &self.config, &self.operator, now)
     }
 

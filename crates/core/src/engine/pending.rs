@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use node_approver_proof::Cache;
 
-use crate::facts::{Index, IndexKey, Touched};
-use crate::model::{Csr, Key};
+use crate::facts::{Answers, Index, IndexKey, Touched};
+use crate::model::{Csr, Key, Lookup};
 use crate::request::Request;
 use crate::trust::Reads;
 use crate::verdict::Verdict;
@@ -60,12 +60,21 @@ impl PendingCsr {
     }
 }
 
+/// Counts the lists that read the requests which were set aside.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Pending {
+pub(super) struct Recalls {
+    pub begun: u64,
+    pub ended: u64,
+    pub wanted: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct PendingRequests {
     by_id: BTreeMap<CsrId, Box<PendingCsr>>,
     ids: HashMap<Key, CsrId>,
     arrivals: u64,
-    pub bytes: usize,
+    pub(super) bytes: usize,
+    pub(super) recalls: Recalls,
     readers: Index<CsrId>,
     timers: BTreeSet<(Timestamp, CsrId)>,
     due: BTreeSet<CsrId>,
@@ -75,7 +84,7 @@ pub(super) struct Pending {
     round: Option<CsrId>,
 }
 
-impl Pending {
+impl PendingRequests {
     pub fn get(&self, id: CsrId) -> Option<&PendingCsr> {
         self.by_id.get(&id).map(Box::as_ref)
     }
@@ -84,11 +93,22 @@ impl Pending {
         self.get(*self.ids.get(name)?)
     }
 
+    /// The requests that have been decided, with their verdicts.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&Request, &Verdict)> {
+        self.iter().filter_map(|it| Some((&it.request, it.verdict.as_ref()?)))
+    }
+
+    /// Whether a verdict depends on the look-up's answer.
+    pub fn awaits(&self, lookup: &Lookup) -> bool {
+        self.is_read(Answers::index_key(lookup))
+    }
+
+    /// In the order of their arrival.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &PendingCsr> {
         self.by_id.values().map(Box::as_ref)
     }
 
-    pub fn put(&mut self, csr: Csr, now: Timestamp) {
+    pub(super) fn put(&mut self, csr: Csr, now: Timestamp) {
         let known = self.ids.get(&csr.name).and_then(|id| self.by_id.get_mut(id));
         // A request's spec never changes, so it is parsed only once.
         if let Some(pending) = known.filter(|pending| pending.uid == csr.uid) {
@@ -128,11 +148,11 @@ impl Pending {
         self.by_id.insert(id, Box::new(pending));
     }
 
-    pub fn close(&mut self, name: &str) -> Option<Box<PendingCsr>> {
+    pub(super) fn close(&mut self, name: &str) -> Option<Box<PendingCsr>> {
         self.remove(*self.ids.get(name)?)
     }
 
-    pub fn remove(&mut self, id: CsrId) -> Option<Box<PendingCsr>> {
+    pub(super) fn remove(&mut self, id: CsrId) -> Option<Box<PendingCsr>> {
         self.file(id, Reads::default());
         let pending = self.by_id.remove(&id)?;
         self.ids.remove(&pending.request.name);
@@ -141,22 +161,22 @@ impl Pending {
     }
 
     /// Says whether there is such a request.
-    pub fn mark(&mut self, name: &str, recalled_by: Option<u64>) -> bool {
+    pub(super) fn mark(&mut self, name: &str, recalled_by: Option<u64>) -> bool {
         let pending = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
         pending.map(|pending| pending.recalled_by = recalled_by).is_some()
     }
 
     /// After a flood.
-    pub fn shrink_to_fit(&mut self) {
+    pub(super) fn shrink_to_fit(&mut self) {
         self.ids.shrink_to_fit();
         self.readers.shrink_to_fit();
     }
 
-    pub fn is_read(&self, key: IndexKey) -> bool {
+    pub(super) fn is_read(&self, key: IndexKey) -> bool {
         !self.readers.get(key).is_empty()
     }
 
-    pub fn wake(&mut self, touched: Touched) {
+    pub(super) fn wake(&mut self, touched: Touched) {
         let readers = touched.keys.iter().map(|key| self.readers.get(*key));
         if touched.everything
             || readers.clone().map(<[_]>::len).sum::<usize>() > MOST_READERS_TO_VISIT
@@ -168,13 +188,14 @@ impl Pending {
     }
 
     /// After the clock has been set back, no request may seem to have come in the future.
-    pub fn rewind(&mut self, now: Timestamp) {
+    pub(super) fn rewind(&mut self, now: Timestamp) {
         for pending in self.by_id.values_mut() {
             pending.request.received = pending.request.received.min(now);
         }
         self.due.extend(self.by_id.keys());
     }
 
+    /// Whether the request's facts have changed since its verdict.
     pub fn is_due(&self, id: CsrId) -> bool {
         self.due.contains(&id)
     }
@@ -185,7 +206,7 @@ impl Pending {
 
     /// New requests first, so that a flood of older ones does not delay them. The others take
     /// turns, the latest first, so that none is kept waiting by those that are woken again and again.
-    pub fn next_due(&mut self, now: Timestamp) -> Option<CsrId> {
+    pub(super) fn next_due(&mut self, now: Timestamp) -> Option<CsrId> {
         while let Some(&(at, id)) = self.timers.first()
             && at <= now
         {
@@ -200,12 +221,13 @@ impl Pending {
         self.round
     }
 
+    /// When a request will be due though nothing happens.
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(at, _)| *at)
     }
 
     /// Whether the verdict differs from the last.
-    pub fn record(
+    pub(super) fn record(
         &mut self,
         id: CsrId,
         verdict: Verdict,

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use node_approver_types::certificate::{Certificate, certificate_blocks};
 use node_approver_types::name::{Name, NodeName};
 
-use super::{Engine, Unissued};
+use super::Engine;
 use crate::approval::Grounds;
+use crate::facts::Unissued;
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
 use crate::model::{Csr, CsrState, Key};
 use crate::request::{Request, kind_of};
@@ -14,9 +15,9 @@ use crate::trust::Issued;
 impl Engine {
     /// Requests are too many to set aside until their list is complete, so they count at once.
     pub(super) fn begin_request_list(&mut self) {
-        self.unconfirmed = Some(self.all_pending().map(|p| p.request.name.clone()).collect());
+        self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
         self.facts.backlog = Default::default();
-        self.rejections.iter_mut().for_each(|rejections| rejections.clear());
+
         self.facts.records.requests.clear();
         self.facts.challenges = Default::default();
     }
@@ -39,8 +40,7 @@ impl Engine {
         match &csr.state {
             CsrState::Pending => self.pending.put(csr, now),
             CsrState::Denied(_) | CsrState::Failed(_) | CsrState::Deleting => {
-                self.note_rejection(&csr);
-                self.settle(&csr.name, touched);
+                self.settle(&csr.name, touched)
             }
             CsrState::Challenged(challenge) => {
                 self.settle(&csr.name, touched);
@@ -64,14 +64,13 @@ impl Engine {
                 let Some(der) = certificate_blocks(pem).into_iter().next() else { return };
                 let Some(certificate) = Certificate::from_der(&der) else { return };
                 let Some(node) = certificate.node() else { return };
-                self.signer.note(&certificate, self.facts.kubelet_ca().map(AsRef::as_ref));
+                self.facts.signer.note(&certificate, self.facts.cluster.kubelet_ca());
                 if now.duration_since(*at).abs() < CLAIM_LIFETIME {
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
                     let names = &certificate.names;
                     self.reserve(&node, names, &grounds, Some(&csr.name), *at, touched);
                 }
                 if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate, &der) {
-                    self.note_issue(&node, kind, csr.created, &certificate);
                     self.note(&node, issued, now, touched);
                 }
             }

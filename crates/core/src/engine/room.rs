@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::{CsrId, Engine, PendingCsr};
+use super::pending::{CsrId, PendingCsr, PendingRequests};
 use crate::model::{Csr, CsrState};
 use crate::verdict::Outcome;
 
@@ -16,31 +16,23 @@ const BASE_BYTES: usize = 8 << 20;
 /// Room for every node to ask at once.
 const BYTES_PER_NODE: usize = 3 << 10;
 
-/// Recalls, by their number.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Recalls {
-    begun: u64,
-    ended: u64,
-    wanted: u64,
-}
-
-impl Engine {
+impl PendingRequests {
     /// Sets requests aside if they take more than their room, and returns how many.
-    pub fn make_room(&mut self) -> usize {
-        let room = BASE_BYTES + BYTES_PER_NODE * self.facts.nodes().len();
-        if self.pending.bytes <= room {
+    pub(super) fn make_room(&mut self, nodes: usize) -> usize {
+        let room = BASE_BYTES + BYTES_PER_NODE * nodes;
+        if self.bytes <= room {
             return 0;
         }
-        let before = self.pending.iter().len();
+        let before = self.iter().len();
         // Going well below the limit makes the sorting rare.
-        for id in least_deserving_first(self.pending.iter()) {
-            if self.pending.bytes > room / 4 * 3 {
-                self.pending.remove(id);
+        for id in least_deserving_first(self.iter()) {
+            if self.bytes > room / 4 * 3 {
+                self.remove(id);
             }
         }
         self.recalls.wanted = self.recalls.begun + 1;
-        self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
-        before - self.pending.iter().len()
+
+        before - self.iter().len()
     }
 
     pub fn wants_recall(&self) -> bool {
@@ -56,13 +48,13 @@ impl Engine {
         if csr.state != CsrState::Pending {
             return;
         }
-        let (name, is_known) = (csr.name.clone(), self.pending.named(&csr.name).is_some());
+        let (name, is_known) = (csr.name.clone(), self.named(&csr.name).is_some());
         if !is_known {
-            self.pending.put(csr, now);
+            self.put(csr, now);
         }
         // The watch may have brought its end already. So it stays only if the next recall has it too.
         let recalled_by = (!is_known).then_some(self.recalls.begun);
-        if self.pending.mark(&name, recalled_by) && !is_known {
+        if self.mark(&name, recalled_by) && !is_known {
             self.recalls.wanted = self.recalls.begun + 1;
         }
     }
@@ -70,8 +62,8 @@ impl Engine {
     pub fn end_recall(&mut self) {
         self.recalls.ended = self.recalls.begun;
         let is_gone = |it: &&PendingCsr| it.recalled_by.is_some_and(|by| by < self.recalls.ended);
-        for id in Vec::from_iter(self.pending.iter().filter(is_gone).map(|it| it.id)) {
-            self.pending.remove(id);
+        for id in Vec::from_iter(self.iter().filter(is_gone).map(|it| it.id)) {
+            self.remove(id);
         }
     }
 }

@@ -1,10 +1,12 @@
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::NodeName;
 
 use crate::model::{Key, Kind};
 
+/// A working signer issues within this time.
+pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 /// A dead signer leaves requests behind without end, so only this many are kept one by one.
 const MAX_TRACKED: usize = 10_000;
 
@@ -32,6 +34,11 @@ impl Backlog {
 
     pub fn oldest(&self) -> Option<Timestamp> {
         self.tracked.values().map(|unissued| unissued.approved).chain(self.oldest_in_overflow).min()
+    }
+
+    /// Whether an approved request has waited longer than a working signer takes.
+    pub fn is_stalled(&self, now: Timestamp) -> bool {
+        self.oldest().is_some_and(|oldest| now.duration_since(oldest) >= SIGNER_TIMEOUT)
     }
 
     /// The ones that are known one by one.

@@ -6,8 +6,7 @@ use node_approver_types::name::Name;
 
 use super::Moment;
 use super::index::{Index, IndexKey, Touched};
-use crate::declaration::Declaration;
-use crate::model::{Host, Key, Source};
+use crate::model::{Declaration, Host, Key, Source};
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
 #[derive(Debug, Clone)]

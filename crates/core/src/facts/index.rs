@@ -40,6 +40,14 @@ impl IndexKey {
     }
 }
 
+/// Counts the updates, to tell which of two links came first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(pub(super) u64);
+
+impl Moment {
+    pub const FIRST_LIST: Self = Self(0);
+}
+
 /// What an update touched, and so which verdicts it may change.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Touched {

@@ -1,7 +1,7 @@
 //! Everything known about the cluster, indexed so that a decision is a few look-ups.
 
 mod answers;
-pub(crate) mod backlog;
+mod backlog;
 mod challenges;
 mod claims;
 mod cluster;
@@ -11,6 +11,7 @@ mod index;
 mod nodes;
 mod quarantines;
 mod records;
+mod signer;
 mod sources;
 mod staged;
 mod texts;
@@ -27,21 +28,16 @@ use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Sour
 use crate::quarantine::Quarantine;
 use crate::record::{Record, RecordError};
 pub(crate) use answers::{Answered, Answers};
+pub use backlog::{Backlog, SIGNER_TIMEOUT, Unissued};
 pub(crate) use claims::{CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
-pub(crate) use index::{Index, IndexKey, Touched};
+pub(crate) use index::{Index, IndexKey, Moment, Touched};
+pub(crate) use records::ServingOrigin;
 pub use records::Unsaved;
+pub use signer::SignerState;
 pub use sources::{Condition, SourceState, Sources};
 
-/// Counts the updates, to tell which of two links came first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(u64);
-
-impl Moment {
-    pub const FIRST_LIST: Self = Self(0);
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Facts {
     /// When the approver started.
     pub(crate) started: Timestamp,
@@ -61,6 +57,7 @@ pub struct Facts {
     pub(crate) answers: Answers,
     pub(crate) tokens: tokens::Tokens,
     pub(crate) challenges: challenges::Challenges,
+    pub(crate) signer: signer::Signer,
 }
 
 impl Facts {
@@ -68,20 +65,7 @@ impl Facts {
         Self {
             started,
             sources: Source::ALWAYS.iter().map(|s| (s.clone(), SourceState::default())).collect(),
-            staged: BTreeMap::new(),
-            texts: Default::default(),
-            moment: Moment::FIRST_LIST,
-            nodes: Default::default(),
-            hosts: Default::default(),
-            egress: Default::default(),
-            records: Default::default(),
-            quarantines: Default::default(),
-            cluster: Default::default(),
-            claims: Default::default(),
-            backlog: Default::default(),
-            answers: Answers::default(),
-            tokens: Default::default(),
-            challenges: Default::default(),
+            ..Self::default()
         }
     }
 
@@ -109,6 +93,12 @@ impl Facts {
         self.hosts.iter()
     }
 
+    /// The hosts that have this among the names of their node.
+    pub fn hosts_named(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Host>> {
+        let hosts = self.hosts.mentioning(IndexKey::of_node(node)).map(|entry| &entry.host);
+        hosts.filter(|host| host.node_names.contains(&node.to_name()))
+    }
+
     pub fn record(&self, node: &Node) -> Option<&Record> {
         self.records.of(node)
     }
@@ -126,6 +116,23 @@ impl Facts {
     /// Also those that were lifted.
     pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
         self.quarantines.iter()
+    }
+
+    /// The Nodes that have `name` among their addresses, sorted.
+    pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
+        self.nodes.listing(name)
+    }
+
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
+    }
+
+    pub fn signer(&self, now: Timestamp) -> Option<SignerState> {
+        self.signer.state(self.cluster.kubelet_ca(), self.backlog.count() > 0, now)
+    }
+
+    pub fn has_unsaved_records(&self) -> bool {
+        self.records.has_unsaved()
     }
 
     pub fn record_error(&self, node: &NodeName) -> Option<&RecordError> {
@@ -203,7 +210,7 @@ impl Facts {
         }
     }
 
-    fn set_condition(
+    pub(crate) fn set_condition(
         &mut self,
         source: &Source,
         to: Condition,
@@ -304,6 +311,7 @@ impl Facts {
         touched.everything = true;
         if *source == Source::KubeletCa {
             self.answers.forget_handshakes();
+            self.signer.find_authority(self.cluster.kubelet_ca());
         }
     }
 }

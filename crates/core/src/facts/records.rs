@@ -4,20 +4,23 @@ use std::ops::Bound::{Excluded, Unbounded};
 use node_approver_types::name::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Key, Kind, Node};
+use crate::model::{Key, Node};
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
-use crate::trust::Issued;
 
 #[derive(Debug, Clone, Default)]
 struct Entry {
     stored: Option<StoredRecord>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
     learned: Option<Box<Record>>,
-    /// The resource version of the CSR that the serving history came from. It orders certificates
-    /// issued within one second.
-    serving_version: u64,
-    /// The name of that CSR.
-    request: Option<IndexKey>,
+    origin: ServingOrigin,
+}
+
+/// The request that a serving certificate came from. The default stands for a handshake.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ServingOrigin {
+    /// It orders certificates that were issued within one second.
+    pub resource_version: u64,
+    pub request: Option<IndexKey>,
 }
 
 impl Entry {
@@ -83,7 +86,7 @@ impl Records {
     }
 
     pub fn serving_version(&self, node: &NodeName) -> u64 {
-        self.entry(node).map_or(0, |entry| entry.serving_version)
+        self.entry(node).map_or(0, |entry| entry.origin.resource_version)
     }
 
     pub fn keys(&self) -> Vec<Key> {
@@ -105,7 +108,8 @@ impl Records {
         let node = node.map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
         // While its request exists a restart would learn it again, so a lost record comes back.
-        let is_backed = entry.request.is_some_and(|request| self.requests.contains(&request));
+        let is_backed =
+            entry.origin.request.is_some_and(|request| self.requests.contains(&request));
         let lost = before.filter(|_| is_backed && entry.stored_record().is_none());
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
             if let Some(stored) = entry.stored_record().filter(|it| it.node_uid == learned.node_uid)
@@ -120,15 +124,14 @@ impl Records {
         self.put(key.clone(), entry, touched);
     }
 
-    pub fn learn(&mut self, record: Record, from: &Issued, touched: &mut Touched) {
+    pub fn learn(&mut self, record: Record, origin: Option<ServingOrigin>, touched: &mut Touched) {
         let key = slot_of(&record.node);
         let mut entry = self.take(&key, touched);
-        if from.kind == Kind::Serving {
-            entry.serving_version = from.resource_version.unwrap_or_default();
-            if let Some(earlier) = std::mem::replace(&mut entry.request, from.request) {
+        if let Some(origin) = origin {
+            if let Some(earlier) = std::mem::replace(&mut entry.origin, origin).request {
                 self.requests.remove(&earlier);
             }
-            self.requests.extend(from.request);
+            self.requests.extend(origin.request);
         }
         if entry.records().next() != Some(&record) {
             touched.keys.push(IndexKey::of_node(&record.node));

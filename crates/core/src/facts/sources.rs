@@ -19,6 +19,8 @@ pub enum Condition {
     Absent,
     Skipped(String),
     Failing(String),
+    /// It is in another cluster, for which a command has no kubeconfig.
+    Unreachable,
 }
 
 impl SourceState {
@@ -29,15 +31,6 @@ impl SourceState {
 
     pub fn is_skipped(&self) -> bool {
         matches!(self.condition, Condition::Skipped(_))
-    }
-
-    /// Why it is not current, if it is not.
-    pub fn problem(&self) -> Option<&str> {
-        match &self.condition {
-            Condition::Starting => Some("its first list has not finished"),
-            Condition::Skipped(cause) | Condition::Failing(cause) => Some(cause),
-            Condition::Current | Condition::Absent => None,
-        }
     }
 }
 

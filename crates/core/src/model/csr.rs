@@ -33,7 +33,7 @@ impl Kind {
         }
     }
 
-    pub(crate) fn usage(self) -> &'static str {
+    pub fn usage(self) -> &'static str {
         match self {
             Self::Client => "client auth",
             Self::Serving => "server auth",

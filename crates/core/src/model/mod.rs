@@ -1,7 +1,9 @@
 //! The slim forms of cluster objects, and the updates that carry them.
 
 mod csr;
+mod declaration;
 mod host;
+mod host_api;
 mod lookup;
 mod node;
 mod source;
@@ -9,7 +11,10 @@ mod token;
 mod update;
 
 pub use csr::{APPROVAL_REASON, Csr, CsrCondition, CsrState, Kind, REASON_ANNOTATION};
-pub use host::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
+pub use declaration::{Declaration, HOST_TOKEN_GROUP, JoinState, JoinStatus};
+pub use host::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
+pub use host_api::HostApi;
+pub(crate) use host_api::Role;
 pub use lookup::{Answer, Heartbeat, Lookup};
 pub use node::{EgressAssignment, Node};
 pub use source::Provides;

@@ -1,4 +1,5 @@
 /// Declares an enum of stable codes, with the list of all of them and their spellings.
+#[macro_export]
 macro_rules! codes {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
@@ -24,7 +25,6 @@ macro_rules! codes {
         }
     };
 }
-pub(crate) use codes;
 
 codes! {
     /// The kind of a reason: in JSON, annotations and metric labels.

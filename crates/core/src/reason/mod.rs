@@ -1,16 +1,7 @@
 //! Why a request is held or refused. One value feeds log, annotation, Event, metric and CLI.
-//!
-//! Every node can read the annotation, so no message lists another host's addresses. Messages do
-//! not change with the time, since each change costs a write.
 
-mod advice;
 mod code;
-mod flags;
-pub(crate) mod hint;
-mod message;
 mod proof;
-mod quarantine;
-mod remedy;
 
 use std::sync::Arc;
 
@@ -22,13 +13,10 @@ use node_approver_types::name::{DnsName, Name, NodeName};
 use crate::model::{Host, Source};
 use crate::record::{Grant, RecordError};
 use crate::request::ShapeError;
-pub(crate) use advice::last_asked;
+
 pub use code::Code;
-pub(crate) use code::codes;
-pub use flags::MAX_EXPIRATION_SECONDS;
+
 pub use proof::{MissingProof, WrongIdentity};
-pub use quarantine::Barred;
-pub(crate) use remedy::open_window;
 
 /// Rules are numbered from 1, in the order of the configuration.
 pub type RuleNumber = usize;
@@ -181,6 +169,15 @@ pub enum Objection {
     InServiceRange(IpNet),
 }
 
+/// How a quarantine holds a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Barred {
+    Stands,
+    AskedBeforeLift,
+    /// The node held this key before the quarantine was lifted.
+    VoidKey,
+}
+
 /// Who has a name that another node asks for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Owner {
@@ -264,6 +261,24 @@ impl Reason {
     }
 }
 
+impl From<WrongIdentity> for Reason {
+    fn from(error: WrongIdentity) -> Self {
+        Self::WrongIdentity(error)
+    }
+}
+
+impl From<MissingProof> for Reason {
+    fn from(missing: MissingProof) -> Self {
+        Self::ProofRequired(missing)
+    }
+}
+
+impl From<ProofError> for Reason {
+    fn from(error: ProofError) -> Self {
+        Self::ProofInvalid(error)
+    }
+}
+
 impl Objection {
     fn code(&self) -> Code {
         match self {
@@ -286,7 +301,7 @@ impl Objection {
     }
 
     /// The other Node that stands in the way.
-    pub(crate) fn rival(&self) -> Option<&NodeName> {
+    pub fn rival(&self) -> Option<&NodeName> {
         match self {
             Self::Taken(Owner::NodeNamedSo(other) | Owner::NodeUsingIt(other))
             | Self::Contested { with: other } => Some(other),

@@ -69,7 +69,7 @@ impl Request {
 }
 
 /// Requests from before signer names existed are told apart by their usages.
-pub(crate) fn kind_of(csr: &Csr) -> Option<Kind> {
+pub fn kind_of(csr: &Csr) -> Option<Kind> {
     Kind::BOTH.into_iter().find(|kind| match &csr.signer {
         Some(signer) => signer == kind.signer(),
         None => csr.usages.iter().any(|usage| usage == kind.usage()),

@@ -37,46 +37,25 @@ const P256_P384_P521: [ObjectIdentifier; 3] = [
 ];
 
 /// Why a request is nothing a kubelet would send.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ShapeError {
-    #[error("the request has {0} bytes, past the limit of 256 KiB")]
     TooLarge(usize),
-    #[error("the request has {0} names, past the limit of 2,048")]
     TooManyNames(usize),
-    #[error("the request's own name has {0} bytes, past the limit of 253")]
     LongObjectName(usize),
-    #[error("the request's metadata is past the limit of 512 KiB")]
     LargeMetadata,
-    #[error("the request is not exactly one PEM block of type CERTIFICATE REQUEST")]
     NotOnePemBlock,
-    #[error("the request is not PKCS #10 in canonical DER")]
     NotCanonicalDer,
-    #[error("the subject is not exactly one O and one CN, each in a name component of its own")]
     SubjectLayout,
-    #[error("the subject's O is {0}, not \"system:nodes\"")]
     Organization(Box<str>),
-    #[error("the subject's CN {0} is not \"system:node:\" followed by a valid Node name")]
     CommonName(Box<str>),
-    #[error("the request has attributes other than one list of extensions")]
     Attributes,
-    #[error("the request has the extension {0} twice")]
     RepeatedExtension(Box<str>),
-    #[error("the request has an alternative name that is neither a DNS name nor an IP address")]
     OtherKindOfName,
-    #[error("the name {0}")]
     Name(NameError),
-    #[error("the RSA key has {0} bits, fewer than 2,048")]
     ShortRsaKey(usize),
-    #[error("the key is none of RSA, P-256, P-384, P-521 and Ed25519")]
     UnknownKey,
-    #[error(
-        "the usages are [{found}], not \"digital signature\" and \"{}\" with or without \
-         \"key encipherment\"", kind.usage()
-    )]
     Usages { found: Box<str>, kind: Kind },
-    #[error("a client request may not have alternative names")]
     NamesInClientRequest,
-    #[error("a serving request must have a DNS name or an IP address")]
     NoNames,
 }
 

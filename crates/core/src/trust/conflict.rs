@@ -4,10 +4,10 @@ use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 use smallvec::SmallVec;
 
-use super::hosts::{HostGroup, Role};
+use super::hosts::HostGroup;
 use super::{Evidence, quarantine};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
-use crate::model::{Host, HostState};
+use crate::model::{Host, HostState, Role};
 use crate::reason::{Objection, Owner};
 
 /// `own` is the node's host.

@@ -14,7 +14,7 @@ use node_approver_types::name::{Name, NodeName};
 use super::Operator;
 use crate::config::Config;
 use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
-use crate::model::{BoundToken, Lookup, Node, Provides, Source};
+use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source};
 use crate::quarantine::Quarantine;
 use crate::record::{ClientKey, Record};
 
@@ -114,6 +114,11 @@ impl<'a> Evidence<'a> {
 
     pub fn has_kubelet_ca(&self) -> bool {
         self.facts.kubelet_ca().is_some()
+    }
+
+    /// Every DeclaredHost. It is not noted as read, so no decision may use it.
+    pub fn declarations(&self) -> impl Iterator<Item = (&'a Host, &'a Declaration)> + use<'a> {
+        self.facts.hosts.declarations()
     }
 
     pub fn has_quarantines(&self) -> bool {

@@ -8,23 +8,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Evidence;
 use crate::config::Config;
 use crate::facts::{HostEntry, IndexKey, Moment};
-use crate::model::{Host, HostState, Node};
+use crate::model::{Host, HostState, Node, Role};
 use crate::reason::Reason;
-
-/// How far an object is trusted to describe a host. Nothing here asks which API it came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    /// It vouches for its addresses.
-    Machine,
-    /// A Machine that another API of this role may show too, under the same name.
-    MirroredMachine,
-    /// A Machine that may not know its node's name. Its link then vouches for that, weakly.
-    NamelessMachine,
-    /// The hardware beneath a Machine, and one host with the Machine that has its addresses.
-    Server,
-    /// The operator's word. It adds to a Machine, and what it granted ends with it.
-    Declaration,
-}
 
 impl Config {
     /// The name, and the others that `domains` makes the same host.
@@ -57,7 +42,7 @@ impl Config {
 
 /// All the objects that describe one host.
 #[derive(Debug, Clone)]
-pub(super) struct HostGroup<'a> {
+pub(crate) struct HostGroup<'a> {
     first: &'a HostEntry,
     others: SmallVec<[&'a HostEntry; 1]>,
     config: &'a Config,
@@ -121,7 +106,7 @@ impl<'a> HostGroup<'a> {
 }
 
 /// The hosts that bear a node's name or are linked to it.
-pub(super) struct Candidates<'a> {
+pub(crate) struct Candidates<'a> {
     name: NodeName,
     node: Option<&'a Node>,
     node_order: Moment,
@@ -244,13 +229,6 @@ impl<'a> Candidates<'a> {
         let is_replaced = self.live.iter().any(|group| group.link_order(&self.name).is_some());
         self.not_live.first().filter(|_| !is_replaced)?.not_live()
     }
-}
-
-/// The host that a node runs on, live or not, if that can be told.
-pub(crate) fn host_of(evidence: &mut Evidence, node: &NodeName) -> Option<Arc<Host>> {
-    let candidates = Candidates::of(evidence, node);
-    let live = || Some(&candidates.live_host(evidence).ok()??.first.host);
-    candidates.ended_host().or_else(live).cloned()
 }
 
 /// Keeps the hosts that pass the test, unless none does.

@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
-use super::{Evidence, proof};
+use super::{Evidence, hint, proof};
 use crate::model::{Host, JoinUntil, Provides};
-use crate::reason::{Reason, hint};
+use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::Admission;
 

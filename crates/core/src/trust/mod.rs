@@ -4,22 +4,21 @@
 //! no words. docs/review.md goes through it in reading order.
 
 mod conflict;
-pub mod declaration;
+pub(crate) mod declaration;
 mod evidence;
+mod hint;
 mod history;
-mod hosts;
+pub(crate) mod hosts;
+mod issued;
 mod join;
 mod operator;
 pub(crate) mod proof;
 mod protected;
-mod quarantine;
+pub(crate) mod quarantine;
 mod recovery;
 mod requester;
 mod rules;
-mod serving;
-
-use jiff::Timestamp;
-use node_approver_types::name::{Name, NodeName};
+pub(crate) mod serving;
 
 use self::serving::Serving;
 use crate::approval::Grounds;
@@ -28,10 +27,9 @@ use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Outcome, Verdict};
 pub(crate) use evidence::{Evidence, Reads};
-pub(crate) use history::{Issued, REGISTRATION_TIME};
-pub(crate) use hosts::{Role, host_of};
+pub(crate) use issued::{Issued, REGISTRATION_TIME};
+
 pub use operator::Operator;
-pub use proof::Stranded;
 
 pub use recovery::Liveness;
 
@@ -78,14 +76,6 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
 
 fn hold(reason: Reason) -> Verdict {
     Verdict::of(Outcome::Hold, vec![reason])
-}
-
-/// The verdict on the serving request that the node would send for these names.
-pub(crate) fn foresee(node: &NodeName, names: &[Name], evidence: &mut Evidence) -> Verdict {
-    if let Err(reason) = quarantine::check_names(node, names, Timestamp::MAX, evidence) {
-        return hold(reason);
-    }
-    Serving::new(evidence, node, names, evidence.now).verdict(evidence)
 }
 
 /// The one way from a verdict to a write: the grounds to put on record, if it may be written.

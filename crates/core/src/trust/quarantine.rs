@@ -20,7 +20,7 @@ pub(super) fn check(request: &Request, evidence: &mut Evidence) -> Result<(), Re
 }
 
 /// Whatever else the node's host may be called counts too, and so does each name that it asks for.
-pub(super) fn check_names(
+pub(crate) fn check_names(
     node: &NodeName,
     names: &[Name],
     asked: Timestamp,
@@ -35,15 +35,19 @@ pub(super) fn check_names(
     let mut found = [&own].into_iter().chain(aliases).chain(names).flat_map(|n| of(n, evidence));
     match found.find(|quarantine| quarantine.covers(asked)) {
         None => Ok(()),
-        Some(Quarantine { node, lifted: None, .. }) => Err(Barred::Stands.reason(node)),
-        Some(Quarantine { node, .. }) => Err(Barred::AskedBeforeLift.reason(node)),
+        Some(Quarantine { node, lifted: None, .. }) => {
+            Err(Reason::Quarantined(node.clone(), Barred::Stands))
+        }
+        Some(Quarantine { node, .. }) => {
+            Err(Reason::Quarantined(node.clone(), Barred::AskedBeforeLift))
+        }
     }
 }
 
 /// A key that a quarantined node held is good for nothing, in any name.
 pub(super) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
     let holder = evidence.quarantines(IndexKey::of_key(key)).find(|it| it.keys.contains(&key));
-    holder.map_or(Ok(()), |holder| Err(Barred::VoidKey.reason(&holder.node)))
+    holder.map_or(Ok(()), |holder| Err(Reason::Quarantined(holder.node.clone(), Barred::VoidKey)))
 }
 
 /// Whether the node's certificate was issued before a quarantine ended.

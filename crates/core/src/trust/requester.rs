@@ -65,7 +65,7 @@ impl Request {
     }
 
     /// Whether it is from the agents' identity, which gets nothing without a proof.
-    pub(crate) fn is_ask_only(&self) -> bool {
+    pub fn is_ask_only(&self) -> bool {
         let account = self.username.strip_prefix("system:serviceaccount:");
         account.and_then(|it| it.split_once(':')).is_some_and(|(_, name)| name == AGENT_ACCOUNT)
     }
@@ -75,7 +75,7 @@ impl Request {
         self.created.checked_add(KUBELET_TIMEOUT).ok().filter(|_| !Self::is_reused(&self.name))
     }
 
-    pub(crate) fn is_reused(name: &str) -> bool {
+    pub fn is_reused(name: &str) -> bool {
         name.starts_with(REUSED_REQUEST_PREFIX)
     }
 

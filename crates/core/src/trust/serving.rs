@@ -6,12 +6,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
-use super::hosts::{Candidates, HostGroup, Role};
+use super::hosts::{Candidates, HostGroup};
 use super::rules::Rules;
-use super::{Evidence, conflict, history, protected};
+use super::{Evidence, conflict, hint, history, protected};
 use crate::config::Unmatched;
-use crate::model::{Answer, Host, Lookup, Provides, Source};
-use crate::reason::{Objection, Reason, hint};
+use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
+use crate::reason::{Objection, Reason};
 use crate::record::Grant;
 use crate::verdict::{Outcome, Verdict, Witness};
 
@@ -20,7 +20,7 @@ const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 const HANDSHAKE_SPACING: SignedDuration = SignedDuration::from_secs(5);
 
 /// One node's request, with what all its names share.
-pub(super) struct Serving<'a, 'r> {
+pub(crate) struct Serving<'a, 'r> {
     node: &'r NodeName,
     names: &'r [Name],
     received: Timestamp,

@@ -4,6 +4,7 @@ use node_approver_core::config::IpsFrom;
 use node_approver_core::model::HostState::Deleting;
 use node_approver_core::model::Source;
 use node_approver_core::record::Grant;
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::World;
@@ -27,7 +28,7 @@ fn a_neighbours_name_and_address_are_taken() {
     for name in ["worker-10", Y] {
         let request = world.serving("worker-1", name);
         assert_eq!(world.says(&request), TAKEN);
-        assert!(world.reason(&request).to_string().contains("Node worker-10"));
+        assert!(world.reason(&request).message().contains("Node worker-10"));
     }
 }
 

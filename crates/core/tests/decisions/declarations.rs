@@ -1,7 +1,8 @@
 //! A DeclaredHost admits one machine, once.
 
-use node_approver_core::declaration::{Declaration, HOST_TOKEN_GROUP, JoinState, JoinStatus};
-use node_approver_core::model::{Csr, Host, Node, Source};
+use node_approver_core::model::{
+    Csr, Declaration, HOST_TOKEN_GROUP, Host, JoinState, JoinStatus, Node, Source,
+};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
@@ -26,9 +27,9 @@ impl World {
 
     /// Writes the one status that is out of date.
     fn reconcile(&mut self) -> Declaration {
-        let [current] = self.engine.outdated_declarations(self.now()).try_into().unwrap();
+        let [current] = self.engine.query(self.now()).outdated_declarations().try_into().unwrap();
         self.declare(&current, "");
-        assert_eq!(self.engine.outdated_declarations(self.now()), []);
+        assert_eq!(self.engine.query(self.now()).outdated_declarations(), []);
         current
     }
 }
@@ -38,8 +39,8 @@ fn an_approval_shuts_the_window_for_every_key_but_its_own() {
     let mut world = World::new();
     world.declare(&open_until("a", DAY), "");
     let request = world.client("a");
-    let pending = world.engine.pending_named(&request).unwrap();
-    let [mut shut] = world.engine.shut_by(pending, at(0)).try_into().unwrap();
+    let id = world.engine.pending().named(&request).unwrap().id;
+    let [mut shut] = world.engine.approve(id, at(0)).1.unwrap().used_windows.try_into().unwrap();
     world.declare(&shut, "");
     assert_eq!((shut.status.state, &*world.says(&request)), (JoinState::Joined, JOINS));
     world.wait(HOUR);
@@ -66,7 +67,7 @@ fn a_node_shuts_it_and_only_a_later_time_or_a_person_opens_it_again() {
     // The old Node may still be there, and shuts nothing. The next one does.
     world.node("a", "");
     world.declare(&joined.reopened(at(HOUR)), "");
-    assert_eq!(world.engine.outdated_declarations(at(0)), []);
+    assert_eq!(world.engine.query(at(0)).outdated_declarations(), []);
     world.remove(Source::Nodes, "a");
     assert_eq!(world.joins("a"), JOINS);
     world.put_node(Node { uid: "next".into(), ..node("a", "") });

@@ -8,6 +8,7 @@ use node_approver_core::model::HostApi::{
 };
 use node_approver_core::model::HostState::{Deleting, Failed};
 use node_approver_core::model::{Host, Lookup, Node, Object, Source};
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::{World, orders};

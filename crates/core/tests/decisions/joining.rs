@@ -3,6 +3,7 @@
 use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
 use node_approver_core::model::HostState::{Deleting, Failed};
 use node_approver_core::model::{Host, JoinUntil, Object, Source, Update};
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::World;
@@ -67,7 +68,7 @@ fn slow_hardware_joins_once_annotated_as_the_remedy_says() {
     let slow = || machine("m", "a").created(-6 * HOUR);
     world.host(Host { join_until: JoinUntil::Unreadable("soon".into()), ..slow() });
     let request = world.client("a");
-    let (message, remedy) = (world.reason(&request).to_string(), world.reason(&request).remedy());
+    let (message, remedy) = (world.reason(&request).message(), world.reason(&request).remedy());
     for part in ["2027-01-01T00:00:00Z", "2026-12-31T18:00:00Z", "\"soon\""] {
         assert!(message.contains(part), "{message}");
     }
@@ -159,7 +160,7 @@ fn a_pile_of_requests_is_approved_newest_first_and_a_leaked_instance_stays_apart
     }
     let mut woken = Vec::new();
     while let Some(decision) = world.engine.decide_next(at(0)) {
-        woken.push(world.engine.pending(decision.id).unwrap().request.name.clone());
+        woken.push(world.engine.pending().get(decision.id).unwrap().request.name.clone());
     }
     piled.reverse();
     assert_eq!(woken, piled);

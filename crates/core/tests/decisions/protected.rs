@@ -1,6 +1,7 @@
 //! Service ranges that overlap the nodes' network.
 
 use node_approver_core::model::{Object, Source, Update};
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::World;
@@ -22,7 +23,7 @@ fn the_reason_names_the_range_and_its_remedy_leaves_the_name_to_its_witnesses() 
     let request = world.serving("a", "10.99.0.5");
     assert_eq!(world.says(&request), "refuse: protected-name");
     let reason = world.reason(&request);
-    assert!(reason.to_string().contains("service range 10.96.0.0/12"), "{reason}");
+    assert!(reason.message().contains("service range 10.96.0.0/12"), "{reason:?}");
     assert!(reason.remedy().contains("nodeRanges: ['10.99.0.5/32']"), "{}", reason.remedy());
 
     name_node_ranges(&mut world, "10.99.0.0/24");

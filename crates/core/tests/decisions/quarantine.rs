@@ -37,8 +37,11 @@ fn no_witness_counts_while_it_stands_and_history_never_again() {
 
         world.quarantine("a", None);
         assert_eq!(world.says(&request), HELD, "{grounds}");
-        let foreseen =
-            world.engine.foresee(&"a".parse().unwrap(), &parsed::<_, Vec<_>>(ADDRESS), at(0));
+        let foreseen = world
+            .engine
+            .query(at(0))
+            .serving_verdict(&"a".parse().unwrap(), &parsed::<_, Vec<_>>(ADDRESS))
+            .0;
         assert_eq!(foreseen.reasons, world.verdict(&request).reasons);
 
         world.wait(1);
@@ -81,7 +84,7 @@ fn its_own_renewal_is_held_and_its_key_stays_void_in_any_name() {
     assert_eq!(world.says(&renewal), HELD);
 
     // All requests here are for one key.
-    let keys = world.engine.pending_named(&renewal).unwrap().request.key.into_iter().collect();
+    let keys = world.engine.pending().named(&renewal).unwrap().request.key.into_iter().collect();
     let lifted = Quarantine { lifted: Some(at(0)), keys, ..Quarantine::of("a".parse().unwrap()) };
     assert_eq!(world.joins("b"), "joins as Machine fleet/m");
     world.put(Source::Quarantines, "a", Object::Quarantine(lifted.into()));

@@ -8,6 +8,7 @@ use node_approver_core::model::{HostState, Kind, Source};
 use node_approver_core::reason::{Barred, Code, Objection, Owner, Reason, RecoveryObstacle};
 use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::request::ShapeError;
+use node_approver_explain::Explain;
 use node_approver_types::name::{Name, NodeName};
 
 use crate::objects::*;
@@ -41,14 +42,22 @@ fn about_requests() -> Vec<Row> {
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
         (NotABootstrapper { username: "system:node:b".into() }, "node:b", "--hostname-override"),
-        (Barred::Stands.reason(&node()), "n.example is in quarantine", "--lift n.example"),
-        (Barred::AskedBeforeLift.reason(&node()), "before the quarantine", "asks again"),
-        (Barred::VoidKey.reason(&node()), "held this key", "Reinstall"),
+        (
+            Reason::Quarantined(node(), Barred::Stands),
+            "n.example is in quarantine",
+            "--lift n.example",
+        ),
+        (
+            Reason::Quarantined(node(), Barred::AskedBeforeLift),
+            "before the quarantine",
+            "asks again",
+        ),
+        (Reason::Quarantined(node(), Barred::VoidKey), "held this key", "Reinstall"),
         (Abandoned, "this old", "asks again"),
         (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
         (unusable(RecordError::Newer(9)), "version 9", "newer"),
-        (unusable(RecordError::Damaged("torn".into())), "torn", "node-record-n.example"),
+        (unusable(RecordError::NotJson("torn".into())), "torn", "node-record-n.example"),
     ]
 }
 
@@ -155,7 +164,7 @@ fn every_reason_names_its_value_and_a_remedy_and_no_other_address() {
         .concat();
     let asked: Vec<Name> = parsed(ASKED);
     for (reason, in_message, in_remedy) in &rows {
-        let (message, remedy) = (reason.to_string(), reason.remedy());
+        let (message, remedy) = (reason.message(), reason.remedy());
         assert!(message.contains(in_message), "{message:?} lacks {in_message:?}");
         assert!(remedy.contains(in_remedy), "{remedy:?} lacks {in_remedy:?}");
         assert!(reason.name().is_none() || message.contains(ASKED), "{message}");

@@ -43,7 +43,7 @@ fn read_lease(world: &mut World, renewed: Result<Option<i64>, &str>) {
 fn obstacle(world: &World, request: &str) -> Option<RecoveryObstacle> {
     match world.verdict(request).reasons.first()? {
         Reason::NodeLockedOut { obstacle, .. } => Some(obstacle.clone()),
-        other => panic!("{other}"),
+        other => panic!("{other:?}"),
     }
 }
 

@@ -13,9 +13,9 @@ fn flood(world: &mut World) -> usize {
 }
 
 fn recall(world: &mut World, listed: &[&Csr]) {
-    world.engine.begin_recall();
-    listed.iter().for_each(|csr| world.engine.recall(Csr::clone(csr), at(0)));
-    world.engine.end_recall();
+    world.engine.pending_mut().begin_recall();
+    listed.iter().for_each(|csr| world.engine.pending_mut().recall(Csr::clone(csr), at(0)));
+    world.engine.pending_mut().end_recall();
     world.wait(0);
 }
 
@@ -27,13 +27,13 @@ fn a_flood_pushes_out_only_itself() {
     let valid = world.submit(large(client_csr("a")));
     let small = world.client("b");
     let of_another = world.submit(large(serving_csr("c", "c")));
-    assert!(!world.engine.wants_recall());
+    assert!(!world.engine.pending().wants_recall());
 
     assert!(flood(&mut world) > 80);
-    let bytes: usize = world.engine.all_pending().map(|it| it.envelope.len()).sum();
+    let bytes: usize = world.engine.pending().iter().map(|it| it.envelope.len()).sum();
     assert!(bytes <= 8 << 20, "{bytes}");
     for request in [valid, small, of_another] {
-        assert!(world.engine.pending_named(&request).is_some(), "{request}");
+        assert!(world.engine.pending().named(&request).is_some(), "{request}");
     }
 }
 
@@ -41,22 +41,22 @@ fn a_flood_pushes_out_only_itself() {
 fn a_recall_brings_back_what_can_pass_and_leaves_no_ghost() {
     let mut world = World::new();
     flood(&mut world);
-    for name in Vec::from_iter(world.engine.all_pending().map(|it| it.request.name.clone())) {
+    for name in Vec::from_iter(world.engine.pending().iter().map(|it| it.request.name.clone())) {
         world.remove(Source::Requests, &name);
     }
     world.host(machine("a", "a"));
     let [aside, deleted] = ["a", "b"].map(|name| Csr { name: name.into(), ..client_csr(name) });
 
     // A list that fails counts for nothing.
-    world.engine.begin_recall();
-    assert!(world.engine.wants_recall());
+    world.engine.pending_mut().begin_recall();
+    assert!(world.engine.pending().wants_recall());
     // The watch has been ahead of this one, and will not tell of the deletion again.
     recall(&mut world, &[&aside, &deleted]);
     assert!(world.verdict("a").admission.is_some());
-    assert!(world.engine.wants_recall());
+    assert!(world.engine.pending().wants_recall());
     recall(&mut world, &[&aside]);
-    assert_eq!(Vec::from_iter(world.engine.all_pending().map(|it| &*it.request.name)), ["a"]);
-    assert!(!world.engine.wants_recall());
+    assert_eq!(Vec::from_iter(world.engine.pending().iter().map(|it| &*it.request.name)), ["a"]);
+    assert!(!world.engine.pending().wants_recall());
 }
 
 #[test]

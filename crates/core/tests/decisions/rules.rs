@@ -3,6 +3,7 @@
 use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
 use node_approver_core::config::{Remedies, Rule, Unmatched};
 use node_approver_core::model::{Answer, Lookup};
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::World;
@@ -146,12 +147,12 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
         ("192.0.2.7", &["--node-ip", "sharedAddresses", "has no flag"]),
     ] {
         let name = world.serving("a", names);
-        let request = &world.engine.pending_named(&name).unwrap().request;
+        let request = &world.engine.pending().named(&name).unwrap().request;
         let reason = world.reason(&name);
         config.remedies = Remedies::Configuration;
-        assert_eq!(reason.remedy_under(&config, request), reason.remedy());
+        assert_eq!(node_approver_explain::remedy_under(reason, &config, request), reason.remedy());
         config.remedies = Remedies::KubeletCsrApprover;
-        let remedy = reason.remedy_under(&config, request);
+        let remedy = node_approver_explain::remedy_under(reason, &config, request);
         assert!(expected.iter().all(|part| remedy.contains(part)), "{names}: {remedy}");
         assert_eq!(remedy.matches(" --").count(), expected.concat().matches("--").count());
     }

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_core::Operator;
 use node_approver_core::config::{Config, Inventory, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{
@@ -15,7 +14,9 @@ use node_approver_core::model::{
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
+use node_approver_core::trust::Operator;
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_explain::Explain;
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::name::Name;
 
@@ -189,7 +190,7 @@ impl World {
 
     /// Does what the controller does just before it writes an approval.
     pub fn claim(&mut self, request: &str) -> String {
-        self.engine.approve(self.engine.pending_named(request).unwrap().id, self.now());
+        self.engine.approve(self.engine.pending().named(request).unwrap().id, self.now());
         let said = self.says(request);
         self.decide();
         said
@@ -197,8 +198,9 @@ impl World {
 
     /// The message that the controller would write on the request.
     pub fn approval(&mut self, request: &str) -> String {
-        let id = self.engine.pending_named(request).unwrap().id;
-        self.engine.approve(id, self.now()).1.unwrap().message
+        let id = self.engine.pending().named(request).unwrap().id;
+        let approval = self.engine.approve(id, self.now()).1.unwrap();
+        node_approver_explain::approval_message(self.verdict(request), &approval.grounds)
     }
 
     pub fn lookups(&mut self) -> BTreeSet<Lookup> {
@@ -211,7 +213,7 @@ impl World {
     }
 
     pub fn verdict(&self, request: &str) -> &Verdict {
-        self.engine.pending_named(request).unwrap().verdict.as_ref().unwrap()
+        self.engine.pending().named(request).unwrap().verdict.as_ref().unwrap()
     }
 
     pub fn reason(&self, request: &str) -> &Reason {
@@ -222,13 +224,13 @@ impl World {
     pub fn says(&self, request: &str) -> String {
         let verdict = self.verdict(request);
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
-        let asked = self.engine.pending_named(request).unwrap().request.names.as_deref();
+        let asked = self.engine.pending().named(request).unwrap().request.names.as_deref();
         for reason in &verdict.reasons {
             assert_shows_no_other_address(reason, asked.unwrap_or_default());
         }
         let codes: Vec<_> = verdict.reasons.iter().map(|reason| reason.code().as_str()).collect();
         match verdict.outcome {
-            Outcome::Approve => verdict.grounds(),
+            Outcome::Approve => node_approver_explain::grounds(verdict),
             Outcome::Ignore => "ignore".into(),
             outcome => format!("{outcome}: {}", codes.join(", ")),
         }
@@ -241,7 +243,7 @@ impl World {
 
 /// Every node can read a reason.
 pub fn assert_shows_no_other_address(reason: &Reason, asked: &[Name]) {
-    let mut text = format!("{reason} {}", reason.remedy());
+    let mut text = format!("{} {}", reason.message(), reason.remedy());
     if let Reason::Name { objection: Objection::InServiceRange(range), .. } = reason {
         text = text.replace(&range.to_string(), "");
     }

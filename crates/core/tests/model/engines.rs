@@ -102,9 +102,11 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
             return Some(Output::Record { unsaved: unsaved.into(), text });
         }
         Input::Approve(request) => {
-            let id = engine.pending_named(request)?.id;
-            let message = engine.approve(id, at(now)).1?.message.into();
-            let verdict = engine.pending(id)?.verdict.clone()?.into();
+            let id = engine.pending().named(request)?.id;
+            let approval = engine.approve(id, at(now)).1?;
+            let verdict = Arc::new(engine.pending().get(id)?.verdict.clone()?);
+            let message =
+                node_approver_explain::approval_message(&verdict, &approval.grounds).into();
             return Some(Output::Approval { message, verdict });
         }
     }
@@ -112,6 +114,6 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
 }
 
 pub fn would_approve(engine: &Engine, request: &str) -> bool {
-    let verdict = engine.pending_named(request).and_then(|pending| pending.verdict.as_ref());
+    let verdict = engine.pending().named(request).and_then(|pending| pending.verdict.as_ref());
     verdict.is_some_and(|verdict| verdict.outcome == Outcome::Approve)
 }

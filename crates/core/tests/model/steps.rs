@@ -95,7 +95,7 @@ impl Check {
         steps.extend(
             requests.filter(|it| !is_sent(*it) && would_approve(engine, it)).map(Step::Approve),
         );
-        if engine.has_unsaved_records() && engine.facts().is_listed(&Source::Records) {
+        if engine.facts().has_unsaved_records() && engine.facts().is_listed(&Source::Records) {
             steps.push(Step::SaveRecord);
         }
         steps
@@ -167,7 +167,7 @@ impl Check {
             Step::Approve(request) => self.approve(state, request),
             Step::Write(request) => {
                 let change = write(state, request);
-                if state.approver.engine.pending_named(request).is_some() {
+                if state.approver.engine.pending().named(request).is_some() {
                     self.input(state, Input::Changes(&vec![change].into()));
                 }
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use node_approver_controller::status;
-use node_approver_core::diagnose::{Finding, too_wide};
+use node_approver_explain::diagnose::{Finding, too_wide};
 use node_approver_types::text::{count, escaped, time};
 use serde_json::{Value, json};
 

@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use node_approver_core::config::Config;
-use node_approver_core::diagnose::{Scope, unread_sources};
 use node_approver_core::engine::Engine;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_explain::diagnose::{Scope, unread_sources};
+use node_approver_explain::{Forecast, grounds};
 use node_approver_types::text::{count, escaped};
 use serde_json::{Value, json};
 
@@ -105,15 +106,17 @@ async fn judged_under(config: Config, both: &Engine, evidence: &mut Evidence) ->
 
 /// Losses first.
 fn changes(before: &Engine, after: &Engine, now: Timestamp) -> Vec<Change> {
-    let pending =
-        before.verdicts().zip(after.verdicts()).map(|((request, old), (_, new))| Change {
+    let pending = before.pending().verdicts().zip(after.pending().verdicts()).map(
+        |((request, old), (_, new))| Change {
             request: request.clone(),
             before: old.outcome,
             after: new.clone(),
             is_unknown: false,
-        });
+        },
+    );
     let renewals = before.facts().nodes().filter_map(|node| {
-        let (old, new) = (before.forecast(node, now)?, after.forecast(node, now)?);
+        let (old, new) =
+            (Forecast::for_command(before, node, now)?, Forecast::for_command(after, node, now)?);
         let is_unknown = old.is_unknown || new.is_unknown;
         Some(Change {
             request: new.request,
@@ -144,7 +147,7 @@ fn show(page: &mut Page, change @ Change { request, before, after, .. }: &Change
     page.gap();
     page.say(0, style.bold(), &format!("{node}, {what}: {before} -> {}{doubt}", after.outcome));
     if after.outcome == Outcome::Approve {
-        page.item(2, GOOD, "yes   ", &after.grounds());
+        page.item(2, GOOD, "yes   ", &grounds(after));
     }
     show_reasons(page, (request, after), engine);
 }

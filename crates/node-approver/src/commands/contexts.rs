@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
-use node_approver_core::diagnose::{FindingCode, Severity};
+use node_approver_explain::diagnose::{FindingCode, Severity};
 use serde::Serialize;
 use serde_json::{Value, json};
 

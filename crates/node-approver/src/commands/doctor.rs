@@ -1,7 +1,7 @@
 //! `doctor`: looks at the kubelets and at the approver, and reports what is wrong.
 
 use anyhow::Result;
-use node_approver_core::diagnose::{Diagnosis, Finding, Severity};
+use node_approver_explain::diagnose::{Diagnosis, Finding, Severity};
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
     let mut scope = evidence.scope(arguments.nodes.clone())?;
     let seen = evidence.observe(&mut scope).await;
     let Evidence { engine, now, .. } = &evidence;
-    let mut diagnosis = Diagnosis::within(&scope, engine, &seen, *now);
+    let mut diagnosis = Diagnosis::of(&scope, engine, &evidence.log, &seen, *now);
     diagnosis.unchecked = evidence.with_gaps(diagnosis.unchecked);
     let is_ignored = |finding: &mut Finding| {
         let codes = [Some(finding.code.as_str()), finding.reason.map(|code| code.as_str())];

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use node_approver_core::diagnose::STATUS_INTERVAL;
 use node_approver_core::facts::Facts;
 use node_approver_core::model::Answer;
+use node_approver_explain::diagnose::STATUS_INTERVAL;
 use serde_json::Value;
 
 use crate::dump::Dump;

@@ -8,10 +8,11 @@ use node_approver_controller::snapshot;
 use node_approver_controller::sources::Reader;
 use node_approver_controller::status::Status;
 use node_approver_core::config::Config;
-use node_approver_core::diagnose::Unchecked;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::RequestLog;
+use node_approver_explain::diagnose::Unchecked;
 use node_approver_types::text::{count, list, time};
 
 use super::dump_time;
@@ -23,6 +24,7 @@ use crate::terminal;
 
 pub struct Evidence {
     pub engine: Engine,
+    pub log: RequestLog,
     pub now: Timestamp,
     pub origin: Origin,
     /// Its gaps are all that could not be taken into account, apart from unread sources.
@@ -58,8 +60,9 @@ impl Evidence {
         let setup = setup.or_deployed(global, &api).await?;
         let now = Timestamp::now();
         let mut engine = engine(&setup, other, now);
-        let reader = snapshot::take(api, &setup.namespace, &mut engine, now).await?;
-        Ok(Self { engine, now, origin: Origin::Cluster(reader), setup })
+        let mut log = RequestLog::default();
+        let reader = snapshot::take(api, &setup.namespace, &mut engine, &mut log, now).await?;
+        Ok(Self { engine, log, now, origin: Origin::Cluster(reader), setup })
     }
 
     pub fn is_dump(&self) -> bool {
@@ -96,9 +99,7 @@ fn engine(setup: &Setup, other: Option<&Config>, started: Timestamp) -> Engine {
         config.history.enabled |= other.history.enabled;
         config.unreachable_machines.retain(|it| !other.machines.contains(it));
     }
-    let mut engine = Engine::start(config, setup.started.unwrap_or(started));
-    engine.keep_rejections();
-    engine
+    Engine::start(config, setup.started.unwrap_or(started))
 }
 
 fn from_dump(
@@ -112,7 +113,7 @@ fn from_dump(
         last_request = last_request.max(Some(csr.created));
         on_request(csr);
     };
-    let (mut setup, mut engine, mut dump) =
+    let (mut setup, (mut engine, log), mut dump) =
         read_as_the_approver(global, paths, other, &mut on_request)?;
     let has = |kind| dump.kinds.contains(&kind);
     if !has(GroupKind::CSR) && !has(GroupKind::NODE) {
@@ -134,7 +135,7 @@ fn from_dump(
     }
     let unanswered = settle(&mut engine, std::mem::take(&mut dump.heartbeats), now);
     setup.gaps.extend(gaps_in(&dump, &engine).into_iter().chain(unanswered));
-    Ok(Evidence { engine, now, origin: Origin::Dump(Box::new(dump)), setup })
+    Ok(Evidence { engine, log, now, origin: Origin::Dump(Box::new(dump)), setup })
 }
 
 /// The approver's namespace and configuration decide which objects count, so finding either in the
@@ -144,7 +145,7 @@ fn read_as_the_approver(
     paths: &[PathBuf],
     also: Option<&Config>,
     on_request: &mut impl FnMut(&Csr),
-) -> Result<(Setup, Engine, Dump)> {
+) -> Result<(Setup, (Engine, RequestLog), Dump)> {
     let own = own_settings(global)?;
     let can_repeat = paths.iter().all(|path| can_be_read_again(path));
     let namespace = global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
@@ -185,19 +186,20 @@ fn read(
     setup: &Setup,
     other: Option<&Config>,
     on_request: &mut impl FnMut(&Csr),
-) -> Result<(Engine, Dump)> {
+) -> Result<((Engine, RequestLog), Dump)> {
     // With no known start, automatic recovery is judged as if the approver had just started.
     let mut engine = engine(setup, other, Timestamp::MAX);
-    let config = engine.config().clone();
+    let (config, mut log) = (engine.config().clone(), RequestLog::default());
     let dump = dump::updates(paths, &config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update {
             on_request(csr);
         }
+        log.apply(&update);
         // The dump's time is known only at its end, and nothing is decided before then.
         engine.apply(update, Timestamp::UNIX_EPOCH);
     })?;
-    dump.redacted.iter().for_each(|csr| engine.note_rejection(csr));
-    Ok((engine, dump))
+    dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
+    Ok(((engine, log), dump))
 }
 
 fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
@@ -210,7 +212,7 @@ fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
         gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
     }
     // A cluster without such objects and a dump that left them out look the same.
-    if engine.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
+    if engine.pending().verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
         let missing = inventories
             .iter()
             .filter(|inventory| !dump.kinds.contains(&GroupKind::of_hosts(inventory.api)));

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use node_approver_controller::snapshot;
-use node_approver_core::diagnose::{
-    Diagnosis, FindingCode, Judged, Pending, Stage, unread_sources,
-};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, Kind};
+use node_approver_explain::diagnose::{
+    Diagnosis, FindingCode, Judged, Pending, Stage, unread_sources,
+};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, quoted};
 use serde_json::{Value, json};
@@ -52,17 +52,20 @@ impl Subject {
         let Self::Request(name) = &self else { return self };
         let node = node_argument(name)
             .ok()
-            .filter(|node| evidence.engine.pending_named(name).is_none() && evidence.knows(node));
+            .filter(|node| evidence.engine.pending().named(name).is_none() && evidence.knows(node));
         node.map_or(self, Self::Node)
     }
 
     /// How many of its requests are approved, and wait for the signer.
     fn unissued(&self, engine: &Engine) -> usize {
         match self {
-            Self::All => engine.backlog().count(),
-            Self::Node(node) => {
-                engine.backlog().iter().filter(|each| each.node.as_ref() == Some(node)).count()
-            }
+            Self::All => engine.facts().backlog().count(),
+            Self::Node(node) => engine
+                .facts()
+                .backlog()
+                .iter()
+                .filter(|each| each.node.as_ref() == Some(node))
+                .count(),
             Self::Request(_) => 0,
         }
     }
@@ -104,7 +107,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         None => evidence.observe_approver().await,
     };
     let Evidence { engine, now, .. } = &evidence;
-    let pending = Pending::of(engine);
+    let pending = Pending::of(engine, &evidence.log);
     let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
     let requests: Vec<Judged> =
         pending.groups().flatten().filter(|judged| subject.covers(judged)).copied().collect();
@@ -118,7 +121,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
     let Diagnosis { mut findings, unchecked, .. } = match subject {
         Subject::Request(_) => Diagnosis::default(),
-        _ => Diagnosis::within(&scope, engine, &seen, *now),
+        _ => Diagnosis::of(&scope, engine, &evidence.log, &seen, *now),
     };
     findings.retain(|finding| subject.is_told_of(finding.code, finding.node.is_some()));
     // An unread source matters here only as the possible cause of a hold.

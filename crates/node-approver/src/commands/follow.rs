@@ -12,11 +12,11 @@ use node_approver_controller::identity::Identity;
 use node_approver_controller::lease::Election;
 use node_approver_controller::probe::Prober;
 use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats};
-use node_approver_core::Operator;
-use node_approver_core::diagnose::{Pending, Presence, Probe, Scope, Stage};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Lookup;
+use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::diagnose::{Pending, Presence, Probe, Scope, Stage};
 use node_approver_types::name::NodeName;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
@@ -74,7 +74,7 @@ impl Follower {
         let election = Election::unopposed();
         // Only the approver itself recovers automatically, so its start does not matter here.
         let mut engine = Engine::start(setup.config, Timestamp::now());
-        engine.keep_rejections();
+
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
         let controller = Controller::start(
@@ -109,6 +109,10 @@ impl Follower {
 
     pub fn engine(&self) -> &Engine {
         self.controller.engine()
+    }
+
+    pub fn pending(&self) -> Pending<'_> {
+        Pending::of(self.engine(), self.controller.request_log())
     }
 
     /// Adds to what the person has said.
@@ -164,7 +168,7 @@ impl Follower {
     /// Where each of the nodes stands. Starts a look at those that are due for one.
     pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
         let (engine, now) = (self.engine(), Timestamp::now());
-        let pending = Pending::of(engine);
+        let pending = self.pending();
         let stage_of = |node: NodeName| {
             let uid = engine.facts().node(&node).map(|node| &node.uid);
             let looks = self.looks.get(&node).filter(|looks| Some(&looks.uid) == uid);
@@ -194,7 +198,7 @@ impl Follower {
             false => Presence::Unknown(String::new()),
         };
         let engine = self.controller.engine();
-        let pending = Pending::of(engine);
+        let pending = Pending::of(engine, self.controller.request_log());
         let examiner = Scope::default().examiner(engine, &pending, &approver, Timestamp::now());
         let told = self
             .progress
@@ -226,7 +230,8 @@ impl Follower {
             match report {
                 Report::Decided(event) if event.verdict.outcome == Outcome::Approve => {
                     self.denials = 0;
-                    let (kind, grounds) = (event.request.kind, event.verdict.grounds());
+                    let (kind, grounds) =
+                        (event.request.kind, node_approver_explain::grounds(&event.verdict));
                     if let Some(node) = &event.request.node {
                         self.progress
                             .event(&format!("{node}: approved its {kind} request ({grounds})"))?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
-use node_approver_core::diagnose::{Diagnosis, Pending, unread_sources};
+use node_approver_explain::diagnose::{Diagnosis, Pending, unread_sources};
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
@@ -29,12 +29,12 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<Report> {
     let scope = evidence.scope(arguments.nodes.clone())?;
     let seen = evidence.observe_nodes(&scope, !arguments.no_handshakes).await;
     let Evidence { engine, now, .. } = &evidence;
-    let pending = Pending::of(engine);
+    let pending = Pending::of(engine, &evidence.log);
     let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
     let mut nodes = Vec::from_iter(engine.facts().nodes().filter(|node| scope.covers(&node.name)));
     nodes.sort_unstable_by_key(|node| &node.name);
     let mut findings = HashMap::<_, Vec<_>>::new();
-    for finding in Diagnosis::within(&scope, engine, &seen, *now).findings {
+    for finding in Diagnosis::of(&scope, engine, &evidence.log, &seen, *now).findings {
         findings.entry(finding.node.clone()).or_default().push(finding);
     }
     let rows = Vec::from_iter(nodes.iter().map(|node| {

@@ -10,8 +10,8 @@ use node_approver_api::Api;
 use node_approver_controller::approvers::{self, auto_approve_binding, presence};
 use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
-use node_approver_core::diagnose::{Observations, Pending, Presence, Probe, Scope, SignedBy};
 use node_approver_core::model::{Answer, Node};
+use node_approver_explain::diagnose::{Observations, Pending, Presence, Probe, Scope, SignedBy};
 use node_approver_types::name::NodeName;
 
 use super::evidence::{Evidence, Origin};
@@ -40,12 +40,12 @@ impl Evidence {
     pub fn knows(&self, node: &NodeName) -> bool {
         let Self { engine, now, .. } = self;
         let is_asking = || {
-            let pending = Pending::of(engine);
+            let pending = Pending::of(engine, &self.log);
             pending.is_unregistered(node) || pending.nodes().any(|asker| asker == node)
         };
         engine.facts().node(node).is_some()
-            || engine.host_of(node, *now).is_some()
-            || engine.rejected().any(|(rejected, _)| rejected == Some(node))
+            || engine.query(*now).host_of(node).is_some()
+            || self.log.rejections.nodes().any(|(rejected, _)| rejected == Some(node))
             || is_asking()
     }
 

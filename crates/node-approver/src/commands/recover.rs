@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::diagnose::{Examiner, Need, Pending, Presence, Stage, Survey};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::reason::Reason;
-use node_approver_core::{Liveness, Operator};
+use node_approver_core::trust::{Liveness, Operator};
+use node_approver_explain::diagnose::{Examiner, Need, Pending, Presence, Stage, Survey};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{count, duration, list};
 
@@ -51,7 +51,11 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
     require_nodes(follower.engine(), &named)?;
     follower.listen_to_all().await;
-    let asking = Survey::nodes_asking(follower.engine(), Timestamp::now());
+    let asking = Survey::nodes_asking(Examiner::new(
+        follower.engine(),
+        &follower.pending(),
+        Timestamp::now(),
+    ));
     listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
     let survey = survey_now(&follower, &named);
     follower.progress.show(lockout::page(&survey))?;
@@ -100,7 +104,8 @@ async fn on_a_dump(
     let (scope, now) = (evidence.scope([])?, evidence.now);
     evidence.engine.set_operator(Operator { is_present: true, ..operator });
     evidence.engine.decide_all(now);
-    let (pending, unknown) = (Pending::of(&evidence.engine), Presence::Unknown(String::new()));
+    let (pending, unknown) =
+        (Pending::of(&evidence.engine, &evidence.log), Presence::Unknown(String::new()));
     let survey = Survey::of(scope.examiner(&evidence.engine, &pending, &unknown, now), named);
     for gap in &evidence.setup.gaps {
         terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
@@ -122,7 +127,7 @@ fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
 
 fn survey_now(follower: &Follower, named: &BTreeSet<NodeName>) -> Survey {
     let engine = follower.engine();
-    Survey::of(Examiner::new(engine, &Pending::of(engine), Timestamp::now()), named)
+    Survey::of(Examiner::new(engine, &follower.pending(), Timestamp::now()), named)
 }
 
 /// Ends without an approval. `excuse` is for when there was something to approve.
@@ -194,7 +199,7 @@ async fn see_through(
         let stages = follower.stages(nodes.iter().cloned());
         follower.progress.update(&stages, nodes.len())?;
         let mut settled = serving(&stages);
-        for (node, reasons) in names_to_confirm(follower.engine(), &stages) {
+        for (node, reasons) in names_to_confirm(follower, &stages) {
             let names: Vec<Name> = reasons.iter().filter_map(Reason::name).cloned().collect();
             if declined.get(node) == Some(&names) {
                 settled += 1;
@@ -213,8 +218,11 @@ async fn see_through(
 }
 
 /// The nodes whose serving request a person's word would release, with the reasons that hold it.
-fn names_to_confirm<'s>(engine: &Engine, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Reason>)> {
-    let pending = Pending::of(engine);
+fn names_to_confirm<'s>(
+    follower: &Follower,
+    stages: &'s Stages,
+) -> Vec<(&'s NodeName, Vec<Reason>)> {
+    let pending = follower.pending();
     let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
     held.filter_map(|(node, _)| Some((node, confirmable_reasons(&pending, node)?))).collect()
 }
@@ -239,7 +247,7 @@ async fn confirm_names(
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
     let engine = follower.engine();
-    if let Some(judged) = Pending::of(engine).latest(node, Kind::Serving) {
+    if let Some(judged) = follower.pending().latest(node, Kind::Serving) {
         show_reasons(&mut page, judged, engine);
     }
     follower.progress.show(page)?;

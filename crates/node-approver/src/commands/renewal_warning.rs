@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use node_approver_core::Operator;
 use node_approver_core::engine::Engine;
 use node_approver_core::reason::Reason;
+use node_approver_core::trust::Operator;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::list;
 
@@ -17,7 +17,7 @@ pub fn warn(engine: &Engine, nodes: &BTreeSet<NodeName>) {
     approver.set_operator(Operator::default());
     for node in nodes.iter().filter_map(|name| engine.facts().node(name)) {
         let (name, addresses) = (&node.name, &node.addresses);
-        let reasons = approver.foresee(name, addresses, Timestamp::now()).reasons;
+        let reasons = approver.query(Timestamp::now()).serving_verdict(name, addresses).0.reasons;
         let unvouched = reasons.iter().filter(|it| !it.is_provisional()).filter_map(Reason::name);
         let unvouched = list(unvouched, usize::MAX);
         if !unvouched.is_empty() {

@@ -9,8 +9,8 @@ use node_approver_controller::approvers;
 use node_approver_controller::snapshot::check_access;
 use node_approver_controller::status::{self, Status};
 use node_approver_core::config::{Config, Inventory, KubeletCa};
-use node_approver_core::diagnose::Unchecked;
-use node_approver_core::engine::IN_ANOTHER_CLUSTER;
+use node_approver_explain::IN_ANOTHER_CLUSTER;
+use node_approver_explain::diagnose::Unchecked;
 
 use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
 use crate::compat::{kubelet_csr_approver, machine_approver};

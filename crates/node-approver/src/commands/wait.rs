@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use node_approver_core::Operator;
-use node_approver_core::diagnose::Pending;
-use node_approver_core::engine::Engine;
 use node_approver_core::model::Host;
+use node_approver_core::trust::Operator;
 use node_approver_types::name::NodeName;
 
 use super::follow::Follower;
@@ -38,7 +36,7 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
     let mut newcomers = BTreeSet::new();
     let (stages, wanted) = loop {
         let nodes = if named.is_empty() {
-            everyone(follower.engine(), &mut newcomers, arguments.all)
+            everyone(&follower, &mut newcomers, arguments.all)
         } else {
             named.clone()
         };
@@ -67,11 +65,11 @@ fn declare(node: &NodeName, arguments: &[NodeWithNames]) -> Arc<Host> {
 /// Every Node, and the `newcomers`: those seen to be admitted whose Node is yet to come. A node that
 /// only asks is shown unless `is_each_awaited`, since a leaked instance would be awaited for ever.
 fn everyone(
-    engine: &Engine,
+    follower: &Follower,
     newcomers: &mut BTreeSet<NodeName>,
     is_each_awaited: bool,
 ) -> BTreeSet<NodeName> {
-    let pending = Pending::of(engine);
+    let (engine, pending) = (follower.engine(), follower.pending());
     newcomers.extend(pending.newcomers(Timestamp::now()).cloned());
     newcomers.retain(|node| engine.facts().node(node).is_none());
     let nodes = engine.facts().nodes().map(|node| &node.name);

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use node_approver_core::diagnose::{
+use node_approver_core::engine::Engine;
+use node_approver_core::query::Stranded;
+use node_approver_explain::diagnose::{
     Diagnosis, Finding, FindingCode, Presence, Scope, Severity, Unchecked,
 };
-use node_approver_core::engine::Engine;
-use node_approver_core::trust::Stranded;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, escaped, list};
 
@@ -87,10 +87,10 @@ fn show_summary(
     };
     page.item(0, STRONG, "Nodes     ", &nodes);
     let covers = |node: Option<_>| node.map_or(scope.nodes.is_empty(), |node| scope.covers(node));
-    let verdicts = engine.verdicts().filter(|(request, _)| covers(request.node.as_ref()));
+    let verdicts = engine.pending().verdicts().filter(|(request, _)| covers(request.node.as_ref()));
     let outcomes: Vec<_> = verdicts.map(|(_, verdict)| verdict.outcome).collect();
     let mut requests = tally(outcomes.iter().copied());
-    if let unissued @ 1.. = engine.backlog().count() {
+    if let unissued @ 1.. = engine.facts().backlog().count() {
         requests = format!("{requests}; {unissued} approved and not yet issued");
     }
     page.item(0, STRONG, "Requests  ", &requests);
@@ -106,7 +106,8 @@ fn show_summary(
 fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
     let (config, nodes) = (engine.config(), || engine.facts().nodes());
     let is_automatic = config.recovery.automatic && !config.client.require_proof;
-    let has_no_proof = |node| matches!(engine.recovery_proof(node, now), Err(Stranded::NoProof));
+    let has_no_proof =
+        |node| matches!(engine.query(now).recovery_proof(node), Err(Stranded::NoProof));
     if !is_automatic && nodes().len() > 0 && nodes().all(has_no_proof) {
         let outlook = "no node could come back unattended, since recovery.withProof is off";
         page.item(0, STRONG, "Expiry    ", outlook);
@@ -119,7 +120,8 @@ fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Times
         .iter()
         .take(BARS_SHOWN)
         .map(|e| (format!("{} ({})", e.node, e.kind), e.lifetime));
-    let signer = engine.signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
+    let signer =
+        engine.facts().signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
     let bars: Vec<(String, Lifetime)> = nodes.chain(signer).collect();
     if !bars.is_empty() {
         page.gap();

@@ -1,8 +1,9 @@
 //! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
 
-use node_approver_core::diagnose::{Examiner, Finding, Judged, Said, Stage, Unchecked};
 use node_approver_core::engine::Engine;
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::diagnose::{Examiner, Finding, Judged, Said, Stage, Unchecked};
+use node_approver_explain::{Explain, describe_witness, remedies};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
 use serde_json::{Value, json};
@@ -14,8 +15,10 @@ fn node(name: Option<&NodeName>) -> &str {
 }
 
 pub fn request(judged @ (request, verdict): Judged, examiner: Examiner) -> Value {
-    let vouched =
-        verdict.vouched.iter().map(|(name, by)| json!({"name": name, "witness": by.to_string()}));
+    let vouched = verdict
+        .vouched
+        .iter()
+        .map(|(name, by)| json!({"name": name, "witness": describe_witness(by)}));
     let said = examiner.approver_says(judged);
     let reasons = match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
         Some(Said { code, reason, remedy }) => {
@@ -50,10 +53,10 @@ pub fn settled(settled: &Settled) -> Value {
 }
 
 pub fn reasons((request, verdict): Judged, engine: &Engine) -> Value {
-    Value::from_iter(engine.remedies(request, verdict).map(|(reason, remedy)| {
+    Value::from_iter(remedies(engine, request, verdict).map(|(reason, remedy)| {
         json!({
             "code": reason.code().as_str(),
-            "message": reason.to_string(),
+            "message": reason.message(),
             "remedy": remedy,
             "name": reason.name().map(ToString::to_string).unwrap_or_default(),
         })

@@ -1,6 +1,6 @@
 //! What `recover` shows before it asks.
 
-use node_approver_core::diagnose::{FindingCode, Lockout, Survey};
+use node_approver_explain::diagnose::{FindingCode, Lockout, Survey};
 use node_approver_types::text::list;
 use serde_json::{Value, json};
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_core::diagnose::{Examiner, Finding, FindingCode, Health, Probe};
-use node_approver_core::engine::Forecast;
 use node_approver_core::model::{Host, Node};
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::diagnose::{Examiner, Finding, FindingCode, Health, Probe};
+use node_approver_explain::{Explain, Forecast};
 use node_approver_proof::ProofKind;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, time};
@@ -41,8 +41,9 @@ impl<'a> Row<'a> {
                 || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
         });
         let Examiner { engine, now, .. } = examiner;
-        let (host, forecast) = (engine.host_of(&node.name, now), engine.forecast(node, now));
-        let proof = engine.recovery_proof(node, now).ok();
+        let (host, forecast) =
+            (engine.query(now).host_of(&node.name), Forecast::for_command(engine, node, now));
+        let proof = engine.query(now).recovery_proof(node).ok();
         Self { node, host, proof, health: examiner.health(node, probe), findings, forecast }
     }
 
@@ -140,7 +141,12 @@ pub fn show(page: &mut Page, rows: &[Row], examiner: Examiner) {
         }
         if let Some(Forecast { request, verdict, .. }) = row.waiting() {
             for reason in verdict.reasons.iter().take(3) {
-                page.item(2, DOUBTFUL, "next  ", &format!("{reason} [{}]", reason.code()));
+                page.item(
+                    2,
+                    DOUBTFUL,
+                    "next  ",
+                    &format!("{} [{}]", reason.message(), reason.code()),
+                );
             }
             page.item(8, STRONG, "fix: ", &examiner.remedy((request, verdict)));
         }

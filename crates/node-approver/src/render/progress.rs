@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use node_approver_core::diagnose::Stage;
+use node_approver_explain::diagnose::Stage;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::count;
 use serde_json::{Value, json};

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use node_approver_core::Approval;
-use node_approver_core::diagnose::{Examiner, Judged};
+use node_approver_core::approval;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_explain::diagnose::{Examiner, Judged};
+use node_approver_explain::{Explain, describe_condition, describe_witness, grounds, remedies};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, escaped, list, quoted, time};
 
@@ -30,9 +31,9 @@ impl Settled {
                 )
             }
             CsrState::Deleting => "It is being deleted.".to_owned(),
-            CsrState::Denied(condition) => format!("It has been denied{}.", condition),
+            CsrState::Denied(condition) => format!("It has been denied{}.", describe_condition(condition)),
             CsrState::Failed(condition) => {
-                format!("It has been rejected after its approval{}.", condition)
+                format!("It has been rejected after its approval{}.", describe_condition(condition))
             }
             CsrState::Challenged(_) => {
                 "It has been denied with a challenge, which the host's TPM answers in a second request.".to_owned()
@@ -41,7 +42,7 @@ impl Settled {
                 "It was approved at {} ({}: {}), and {}.",
                 time(*at),
                 escaped(reason),
-                quoted(Approval::words(message)),
+                quoted(approval::words(message)),
                 if certificate.is_some() { "issued" } else { "waits for the signer" }
             ),
         };
@@ -58,7 +59,7 @@ impl Settled {
 /// What there is to say of a verdict besides its reasons and witnesses.
 pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
     match (&verdict.admission, verdict.outcome) {
-        (Some(admission), _) => Some(admission.to_string()),
+        (Some(_), _) => Some(grounds(verdict)),
         (None, Outcome::Ignore) if request.is_from_its_node() => {
             Some("a node's own renewal is for kube-controller-manager to approve".to_owned())
         }
@@ -138,7 +139,7 @@ fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner
         page.say(2, PLAIN, &note);
     }
     for (name, witness) in &verdict.vouched {
-        page.item(2, GOOD, "yes   ", &format!("{name}: {witness}"));
+        page.item(2, GOOD, "yes   ", &format!("{name}: {}", describe_witness(witness)));
     }
     let said = examiner.approver_says(judged);
     match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
@@ -166,9 +167,9 @@ fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner
 
 /// Reasons that share a remedy stand above it together.
 pub fn show_reasons(page: &mut Page, (request, verdict): Judged, engine: &Engine) {
-    let mut reasons = engine.remedies(request, verdict).peekable();
+    let mut reasons = remedies(engine, request, verdict).peekable();
     while let Some((reason, remedy)) = reasons.next() {
-        page.item(2, BAD, "no    ", &format!("{reason} [{}]", reason.code()));
+        page.item(2, BAD, "no    ", &format!("{} [{}]", reason.message(), reason.code()));
         if reasons.peek().is_none_or(|(_, next)| *next != remedy) {
             page.item(8, STRONG, "fix: ", &remedy);
         }

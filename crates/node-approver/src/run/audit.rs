@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use node_approver_core::audit::{AuditEvent, Step};
+use node_approver_explain::audit::{AuditEvent, Step};
 use node_approver_types::text::{clipped, time};
 use serde_json::{Value, json};
 
@@ -173,8 +173,8 @@ fn append_to(path: &Path) -> io::Result<File> {
 
 #[cfg(test)]
 mod tests {
-    use node_approver_core::audit::Approver;
     use node_approver_core::model::Kind;
+    use node_approver_explain::audit::Approver;
 
     use super::*;
 

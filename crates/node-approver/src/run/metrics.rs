@@ -9,6 +9,7 @@ use node_approver_controller::lease::Election;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::source_problem;
 use node_approver_types::text::escaped;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -212,7 +213,9 @@ fn signed(count: usize) -> i64 {
 }
 
 fn register_requests(registry: &mut Registry, engine: &Engine, now: Timestamp) {
-    let with = |outcome| engine.verdicts().filter(move |(_, verdict)| verdict.outcome == outcome);
+    let with = |outcome| {
+        engine.pending().verdicts().filter(move |(_, verdict)| verdict.outcome == outcome)
+    };
     let age =
         |since: Option<Timestamp>| since.map_or(0, |at| now.duration_since(at).as_secs().max(0));
     let pending = Family::<Labels<1>, Gauge>::default();
@@ -227,7 +230,7 @@ fn register_requests(registry: &mut Registry, engine: &Engine, now: Timestamp) {
         "Age of the oldest held request",
         age(oldest_held),
     );
-    let backlog = engine.backlog();
+    let backlog = engine.facts().backlog();
     gauge(
         registry,
         "unissued_requests",
@@ -256,7 +259,7 @@ fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
         "The nearest expiry of a node's certificate",
         nearest,
     );
-    if let Some(signer) = engine.signer(now) {
+    if let Some(signer) = engine.facts().signer(now) {
         let expiry = signer.authority.not_after.as_second();
         gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);
     }
@@ -269,7 +272,7 @@ fn register_sources(registry: &mut Registry, engine: &Engine) {
         let is_wanted = state.listed || matches!(source, Source::Inventory(_));
         if *source != Source::Declared && (is_wanted || !state.is_skipped()) {
             let label = [("source", escaped(&source.to_string()).replace(['"', '\\'], "_"))];
-            healthy.get_or_create(&label).set(state.problem().is_none().into());
+            healthy.get_or_create(&label).set(source_problem(state).is_none().into());
         }
     }
     registry.register("source_healthy", SOURCE_HEALTHY, healthy);
@@ -277,7 +280,7 @@ fn register_sources(registry: &mut Registry, engine: &Engine) {
 
 fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp) {
     let client = &engine.config().client;
-    let pending = engine.verdicts().filter(|(request, verdict)| {
+    let pending = engine.pending().verdicts().filter(|(request, verdict)| {
         verdict.outcome != Outcome::Ignore
             && now.duration_since(request.created) < MAPI_WINDOW
             && (request.is_from_a_node() || request.is_from_a_bootstrapper(client))

@@ -1,7 +1,8 @@
 //! A scrape under way. It foresees every node's renewal, a few at a time, so that no decision waits.
 
 use jiff::Timestamp;
-use node_approver_core::engine::{Engine, Forecast};
+use node_approver_core::engine::Engine;
+use node_approver_explain::Forecast;
 use node_approver_types::name::NodeName;
 use tokio::sync::oneshot;
 
@@ -23,7 +24,7 @@ impl Scrape {
     /// Says whether it is complete.
     pub fn advance(&mut self, engine: &Engine) -> bool {
         let names = self.remaining.drain(self.remaining.len().saturating_sub(NODES_AT_ONCE)..);
-        let forecast = |name| engine.forecast(engine.facts().node(&name)?, Timestamp::now());
+        let forecast = |name| Forecast::of(engine, engine.facts().node(&name)?, Timestamp::now());
         self.renewals_that_would_wait +=
             names.filter_map(forecast).filter(Forecast::would_wait).count();
         self.remaining.is_empty()

@@ -5,9 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_core::audit::{Approver, AuditEvent, Step};
-use node_approver_core::engine::Engine;
+use node_approver_core::engine::{Engine, PendingCsr};
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+use node_approver_core::reason::Reason;
+use node_approver_core::verdict::Outcome;
+use node_approver_explain::audit::{Approver, AuditEvent, Step};
 
 use super::Scheduler;
 use crate::controller::{DecisionEvent, Report, WriteMode, render};
@@ -82,7 +84,7 @@ impl Scheduler {
     }
 
     fn decided(&self, engine: &Engine, csr: &Csr, now: Timestamp) -> Option<AuditEvent> {
-        let pending = engine.pending_named(&csr.name).filter(|it| it.uid == csr.uid)?;
+        let pending = engine.pending().named(&csr.name).filter(|it| it.uid == csr.uid)?;
         let mut event = AuditEvent::decided(pending, csr, now)?;
         let is_our_denial = event.step == Step::Denied && self.attempts.has_sent_denial(pending.id);
         let is_foreign =
@@ -91,8 +93,18 @@ impl Scheduler {
             event.approver = Approver::Controller;
         }
         if is_our_denial || (is_foreign && event.node.is_some()) {
-            event.objection = engine.objection(pending, now);
+            event.objection = objection(engine, pending, now);
         }
         Some(event)
     }
+}
+
+/// Why we would not approve the request. `None` also if it is too early to tell.
+fn objection(engine: &Engine, pending: &PendingCsr, now: Timestamp) -> Option<Reason> {
+    // Today's facts may already show the Node that its approval has let in.
+    if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
+        return None;
+    }
+    let verdict = engine.query(now).verdict(&pending.request);
+    verdict.reasons.into_iter().find(|reason| !reason.is_provisional())
 }

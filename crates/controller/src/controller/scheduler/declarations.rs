@@ -4,9 +4,8 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use node_approver_api::{ApiError, Failure};
-use node_approver_core::declaration::Declaration;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::model::{Declaration, Object, Source, Update};
 
 use super::optional::OptionalWrite;
 use crate::controller::rate_limit::RateLimit;
@@ -47,7 +46,7 @@ impl StatusSchedule {
     pub fn next(&mut self, engine: &Engine, now: Instant, time: Timestamp) -> Option<Declaration> {
         self.pace.take(now);
         if self.queue.is_empty() {
-            (self.queue, self.is_stale) = (engine.outdated_declarations(time), false);
+            (self.queue, self.is_stale) = (engine.query(time).outdated_declarations(), false);
         }
         self.is_writing = !self.queue.is_empty();
         self.queue.pop()

@@ -20,11 +20,11 @@ use std::time::{Duration, Instant};
 
 use aws_lc_rs::rand;
 use jiff::Timestamp;
-use node_approver_core::declaration::Declaration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::facts::Unsaved;
-use node_approver_core::model::{APPROVAL_REASON, Kind};
+use node_approver_core::model::{APPROVAL_REASON, Declaration, Kind};
 use node_approver_core::verdict::Outcome;
+use node_approver_explain::approval_message;
 use node_approver_proof::CHALLENGE_REASON;
 
 use self::attempts::Attempts;
@@ -62,7 +62,7 @@ pub(super) struct Job {
     pub decision: Arc<DecisionEvent>,
     pub deadline: Duration,
     /// The DeclaredHosts whose windows it uses, as they are to be written first.
-    pub shuts: Vec<Declaration>,
+    pub used_windows: Vec<Declaration>,
     id: CsrId,
     operation: Operation,
     lane: Box<str>,
@@ -123,14 +123,14 @@ impl Scheduler {
         let is_new_leader = !std::mem::replace(&mut self.now, now).may_write && now.may_write;
         if is_new_leader {
             self.attempts.forget_what_was_said();
-            engine.all_pending().for_each(|pending| self.queue(engine, pending.id));
+            engine.pending().iter().for_each(|pending| self.queue(engine, pending.id));
         }
         is_new_leader
     }
 
     /// Reports a new verdict, and queues whatever it calls for.
     pub fn note(&mut self, engine: &Engine, Decision { id, changed }: Decision) {
-        if let Some(pending) = engine.pending(id).filter(|_| changed) {
+        if let Some(pending) = engine.pending().get(id).filter(|_| changed) {
             let outcome = pending.verdict.as_ref().map_or(Outcome::Ignore, |it| it.outcome);
             let is_approval = outcome == Outcome::Approve;
             if outcome.is_objection() || (is_approval && self.mode == WriteMode::DryRun) {
@@ -211,7 +211,7 @@ impl Scheduler {
     }
 
     pub fn tidy(&mut self, engine: &Engine) {
-        let is_pending = |id| engine.pending(id).is_some();
+        let is_pending = |id| engine.pending().get(id).is_some();
         self.attempts.forget_unless(is_pending);
         self.reasons.forget_unless(is_pending);
         for queue in [&mut self.client_approvals, &mut self.serving_approvals, &mut self.challenges]
@@ -222,7 +222,7 @@ impl Scheduler {
     }
 
     fn queue(&mut self, engine: &Engine, id: CsrId) {
-        let Some(pending @ PendingCsr { request, .. }) = engine.pending(id) else { return };
+        let Some(pending @ PendingCsr { request, .. }) = engine.pending().get(id) else { return };
         match (self.operation_for(engine, pending), &request.node) {
             (None, _) | (Some(Operation::Approve), None) => {}
             (Some(Operation::Approve), Some(node)) => {
@@ -248,7 +248,7 @@ impl Scheduler {
             _ if !engine.operator().covers(request) => None,
             _ if self.mode != WriteMode::All && !is_to_be_challenged(pending) => None,
             // An approval is decided afresh before it is written. All else waits for its turn.
-            _ if engine.is_due(pending.id) => None,
+            _ if engine.pending().is_due(pending.id) => None,
             _ if is_to_be_challenged(pending) => Some(Operation::Deny),
             _ if self.attempts.has_told_by_event(pending.id, verdict) => None,
             Outcome::Refuse if policy.deny && may_be_denied => Some(Operation::Deny),
@@ -317,32 +317,39 @@ impl Scheduler {
     }
 
     fn start_approval(&mut self, engine: &mut Engine, id: CsrId, lane: &str) -> Option<()> {
-        self.operation_for(engine, engine.pending(id)?).filter(|it| *it == Operation::Approve)?;
+        self.operation_for(engine, engine.pending().get(id)?)
+            .filter(|it| *it == Operation::Approve)?;
         // The request may have waited in the queue, and a rival may have claimed a name meanwhile.
         let (decision, approval) = engine.approve(id, self.now.time);
         if approval.is_none() && decision.changed {
             self.note(engine, decision);
         }
-        let (pending, message) = (engine.pending(id)?, approval?.message);
+        let (pending, approval) = (engine.pending().get(id)?, approval?);
+        let message = approval_message(pending.verdict.as_ref()?, &approval.grounds);
         let approved = render::condition("Approved", APPROVAL_REASON, &message);
         let body = render::request(&pending.envelope, None, Some(approved))?;
-        let decision = self.start(engine, pending, Operation::Approve, lane, body)?;
+        let decision =
+            self.start(pending, Operation::Approve, lane, body, approval.used_windows)?;
         self.attempts.approval_sent(id, message, decision);
         Some(())
     }
 
     fn start_challenge(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
-        let pending = engine.pending(id)?;
+        let pending = engine.pending().get(id)?;
         self.operation_for(engine, pending)?;
         let secret = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
-        let message = engine.challenge(id, &secret)?.message();
+        let message = pending
+            .request
+            .proofs
+            .challenge(pending.verdict.as_ref()?.tpm_to_challenge()?, &secret)?
+            .message();
         let denied = render::condition("Denied", CHALLENGE_REASON, &message);
         let body = render::request(&pending.envelope, None, Some(denied))?;
-        self.start(engine, pending, Operation::Deny, lane, body).map(drop)
+        self.start(pending, Operation::Deny, lane, body, Vec::new()).map(drop)
     }
 
     fn start_reason(&mut self, engine: &Engine, id: CsrId, lane: &str) -> Option<()> {
-        let pending = engine.pending(id).filter(|pending| !is_to_be_challenged(pending))?;
+        let pending = engine.pending().get(id).filter(|pending| !is_to_be_challenged(pending))?;
         let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
         let operation = self.operation_for(engine, pending)?;
         let request = &pending.request;
@@ -357,25 +364,24 @@ impl Scheduler {
         });
         self.attempts.note_denial(id, denied.is_some());
         let body = render::request(&pending.envelope, annotation, denied)?;
-        self.start(engine, pending, operation, lane, body).map(drop)
+        self.start(pending, operation, lane, body, Vec::new()).map(drop)
     }
 
     fn start(
         &mut self,
-        engine: &Engine,
         pending: &PendingCsr,
         operation: Operation,
         lane: &str,
         body: String,
+        used_windows: Vec<Declaration>,
     ) -> Option<Arc<DecisionEvent>> {
         let (id, decision) = (pending.id, DecisionEvent::of(pending)?);
         let (deadline, version) = (self.attempts.start(id), pending.resource_version.clone());
-        let is_approval = operation == Operation::Approve;
-        let shuts = if is_approval { engine.shut_by(pending, self.now.time) } else { Vec::new() };
+
         let job = Job {
             decision: decision.clone(),
             deadline,
-            shuts,
+            used_windows,
             id,
             operation,
             lane: lane.into(),

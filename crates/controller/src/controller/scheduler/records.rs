@@ -18,7 +18,7 @@ const LOSS: &str = "history is kept in memory only, and ends with a restart";
 
 /// Without their list we could overwrite a record of a newer format.
 pub(super) fn has_work(engine: &Engine) -> bool {
-    engine.has_unsaved_records()
+    engine.facts().has_unsaved_records()
         && engine.config().history.enabled
         && engine.facts().is_listed(&Source::Records)
 }

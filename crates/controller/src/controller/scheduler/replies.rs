@@ -33,7 +33,7 @@ impl Scheduler {
     /// Hands the engine an update, which may show an approval whose reply never came.
     pub fn apply(&mut self, engine: &mut Engine, update: Update, now: Timestamp) {
         if let Update::Put(_, name, Object::Request(csr)) = &update
-            && let Some(pending) = engine.pending_named(name).filter(|it| it.uid == csr.uid)
+            && let Some(pending) = engine.pending().named(name).filter(|it| it.uid == csr.uid)
         {
             self.attempts.observe(pending.id, &csr.state);
             self.report_unanswered(engine, pending.id);
@@ -69,14 +69,14 @@ impl Scheduler {
         }
         self.attempts.end(id);
         // What the watch has brought meanwhile is newer than what we hold in hand.
-        let is_latest = engine.pending(id).is_some_and(|it| it.resource_version == version);
+        let is_latest = engine.pending().get(id).is_some_and(|it| it.resource_version == version);
         let name = decision.request.name.clone();
         let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
         let DecisionEvent { request, verdict, uid, .. } = &*decision;
         let mut news = None;
         // The watch may never bring this, if we stop or the request is deleted in an outage.
         if let Reply::Written(csr) = &reply
-            && engine.pending(id).is_some()
+            && engine.pending().get(id).is_some()
         {
             self.audit_request(engine, csr, self.now.time);
         }
@@ -126,7 +126,7 @@ impl Scheduler {
                 if is_approval {
                     self.approval_failure = Some(error.to_string());
                     // A join can wait on a management cluster that is down, and no verdict says so.
-                    if engine.pending(id).is_some_and(|it| self.reason_due_at(it).is_none())
+                    if engine.pending().get(id).is_some_and(|it| self.reason_due_at(it).is_none())
                         && !self.attempts.has_told_of_failure(id)
                         && self.reasons.pace.take(now)
                         && self.post_event(&decision, format!("{APPROVAL_FAILED}: {error}"))

@@ -7,14 +7,13 @@ use smallvec::SmallVec;
 
 use super::verify::verify;
 use crate::facts::{HostEntry, IndexKey};
-use crate::model::{BoundToken, Host, Source};
+use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
 use crate::trust::Evidence;
-use crate::trust::declaration::HOST_TOKEN_GROUP;
 use crate::trust::hosts::HostGroup;
 
-pub(super) struct Enrolled<'g, 'a> {
+pub(crate) struct Enrolled<'g, 'a> {
     /// Every object that may describe the node's host. Each can demand a proof.
     pub demanding: SmallVec<[&'a HostEntry; 2]>,
     /// The host that is certainly the node's. Only what is enrolled here proves anything.

@@ -51,7 +51,7 @@ pub(super) fn check(
         .chain([certificate.lifetime])
         .any(|it| quarantine::is_void(&node.name, it, evidence))
     {
-        return Err(Barred::VoidKey.reason(&node.name));
+        return Err(Reason::Quarantined(node.name.clone(), Barred::VoidKey));
     }
     if evidence.nodes_with_key(certificate.key).iter().any(|other| *other != node.name) {
         let is_own = evidence.client_keys(&node.name).iter().any(|it| it.key == certificate.key);

@@ -2,17 +2,16 @@
 //!
 //! A proof replaces no other check. `join` and `recovery` go on with theirs.
 
-mod enrolled;
+pub(crate) mod enrolled;
 mod last_certificate;
-mod outlook;
+
 mod verify;
 
 use node_approver_proof::ProofKind;
 
 use self::enrolled::Enrolled;
 pub(super) use self::last_certificate::Tenure;
-pub use self::outlook::Stranded;
-pub(crate) use self::outlook::outlook;
+
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
 use crate::model::Node;

@@ -2,6 +2,7 @@
 
 use node_approver_core::config::Inventory;
 use node_approver_core::model::{BoundToken, HostApi, Update};
+use node_approver_explain::Explain;
 
 use super::last_certificate::{Ca, locked_out};
 use super::*;
@@ -53,7 +54,7 @@ fn a_host_with_keys_takes_nothing_else() {
     assert_eq!(code(world.proves("a", &last_certificate)), "proof-required");
 
     world.enrol(machine("m2", "new"), Some("ssh-ed25519 AAAAC3"), None);
-    let reason = world.judge(client_csr("new")).unwrap_err().to_string();
+    let reason = world.judge(client_csr("new")).unwrap_err().message();
     assert!(reason.starts_with("the keys of Machine fleet/m2 cannot be read"), "{reason}");
 }
 
@@ -166,13 +167,13 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
 
 #[test]
 fn the_outlook_says_who_could_come_back() {
-    use node_approver_core::trust::Stranded;
+    use node_approver_core::query::Stranded;
     use node_approver_proof::ProofKind;
     let mut world = World::taking_proofs();
     world.heard_from("a", LAST_HEARD);
     let outlook = |world: &World| {
         let node = world.engine.facts().node(&"a".parse().unwrap()).unwrap();
-        world.engine.recovery_proof(node, world.now())
+        world.engine.query(world.now()).recovery_proof(node)
     };
     assert_eq!(outlook(&world), Err(Stranded::NoProof));
     world.configure(|config| config.recovery.with_proof = true);

@@ -286,7 +286,7 @@ fn a_flood_of_large_proofs_stays_within_the_room() {
         world.engine.make_room();
     }
     // As text, and twice decoded. The certificate's names are not kept at all.
-    let kept = Vec::from_iter(world.engine.all_pending());
+    let kept = Vec::from_iter(world.engine.pending().iter());
     assert!(kept.len() * csr.envelope.len() * 5 / 2 <= 8 << 20, "{}", kept.len());
     assert!(!format!("{:?}", kept[0]).contains("\"xy\""));
 }

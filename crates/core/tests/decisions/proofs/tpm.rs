@@ -31,8 +31,9 @@ impl World {
     fn challenged(&mut self, node: &str, key: &KeyPair) -> (Csr, Challenge) {
         let csr = proving(agent_csr(node), &offer(key, BOUND));
         assert_eq!(code(self.judge(csr.clone())), "proof-required");
-        let id = self.engine.pending_named(&csr.name).unwrap().id;
-        let message = self.engine.challenge(id, &SECRET).unwrap().message();
+        let pending = self.engine.pending().named(&csr.name).unwrap();
+        let tpm = self.verdict(&csr.name).tpm_to_challenge().unwrap();
+        let message = pending.request.proofs.challenge(tpm, &SECRET).unwrap().message();
         let challenge = Challenge::in_message(&message).unwrap();
         (Csr { state: CsrState::Challenged(challenge.clone().into()), ..csr }, challenge)
     }
@@ -102,5 +103,7 @@ fn only_an_enrolled_tpm_with_a_bound_key_is_challenged() {
     let p384 = world.enrol_tpm("m", "a", p384);
     assert_eq!(world.proves("a", &offer(&p384, BOUND)), invalid(ProofError::UnfitTpmKeys));
     assert_eq!(code(world.proves("a", &offer(&key, BOUND))), "proof-invalid");
-    assert!(world.engine.all_pending().all(|it| world.engine.challenge(it.id, &SECRET).is_none()));
+    assert!(
+        world.engine.pending().verdicts().all(|(_, verdict)| verdict.tpm_to_challenge().is_none())
+    );
 }

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use node_approver_core::model::{HostApi, Key, Object, Source, Update};
 use node_approver_core::record::Grant;
 use node_approver_core::verdict::{Admission, Outcome, Verdict, Witness};
+use node_approver_explain::Forecast;
 use node_approver_types::name::Name;
 
 use self::oracle::{Oracle, is_weak};
@@ -31,7 +32,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64, &mut Dice)) {
 /// Each verdict, less what depends on the look-ups that happen to be at hand: a refusal makes none,
 /// and an approval does not wait to see whether an earlier rule would do as well.
 fn verdicts(world: &World) -> BTreeMap<Key, Verdict> {
-    let verdicts = world.engine.verdicts().map(|(request, verdict)| {
+    let verdicts = world.engine.pending().verdicts().map(|(request, verdict)| {
         let mut verdict = verdict.clone();
         if verdict.outcome == Outcome::Refuse {
             verdict.reasons.truncate(1);
@@ -173,7 +174,7 @@ fn nothing_is_approved_without_a_witness_and_a_plain_witness_is_never_passed_ove
         let cluster = dice.cluster();
         let world = cluster.read_at(dice.pick(&[0, 0, 6 * MINUTE, 12 * MINUTE, 30 * MINUTE]));
         let oracle = Oracle::new(&cluster, world.now());
-        for (request, verdict) in world.engine.verdicts() {
+        for (request, verdict) in world.engine.pending().verdicts() {
             let node = request.node.as_ref().unwrap().as_str();
             let asked = request.names.as_ref().unwrap();
             let case = format!("seed {seed}: {node}: {}", world.says(&request.name));
@@ -195,7 +196,12 @@ fn nothing_is_approved_without_a_witness_and_a_plain_witness_is_never_passed_ove
             };
             if verdict.outcome == Outcome::Approve {
                 assert!(is_admitted, "{case}");
-                seen.extend(verdict.grounds().split([' ', ':']).next().map(str::to_owned));
+                seen.extend(
+                    node_approver_explain::grounds(verdict)
+                        .split([' ', ':'])
+                        .next()
+                        .map(str::to_owned),
+                );
             }
         }
     });
@@ -214,7 +220,7 @@ fn the_forecast_is_the_verdict_on_the_request_that_the_kubelet_then_sends() {
         let name = dice.pick(&NODES);
         let Some(node) = world.engine.facts().node(&name.parse().unwrap()).cloned() else { return };
         let forecast = loop {
-            let forecast = world.engine.forecast(&node, world.now()).unwrap();
+            let forecast = Forecast::of(&world.engine, &node, world.now()).unwrap();
             if forecast.wants.is_empty() {
                 break forecast;
             }
@@ -246,7 +252,8 @@ fn two_nodes_never_both_win_a_name_on_weak_witnesses() {
         let wins_weakly = |world: &World, request: &Key| {
             let verdict = world.verdict(request);
             // A node's very name is its own, even if it was given away before the Node existed.
-            let node = world.engine.pending_named(request).unwrap().request.node.as_ref().unwrap();
+            let node =
+                world.engine.pending().named(request).unwrap().request.node.as_ref().unwrap();
             verdict.outcome == Outcome::Approve
                 && node.as_str() != wanted
                 && verdict
@@ -289,11 +296,12 @@ fn an_approval_message_reads_back_to_the_same_grants() {
         let mut world = World::new();
         world.node("a", "");
         let certificate = Some(node_certificate("a", &names, lifetime(0, DAY)));
-        let csr = approved(serving_csr("a", &names), &verdict.approval_message(), certificate);
+        let message = node_approver_explain::approval_message(&verdict, &Default::default());
+        let csr = approved(serving_csr("a", &names), &message, certificate);
         world.submit(csr);
         let learned = world.engine.next_unsaved_record().unwrap().record.serving.unwrap().names;
         let learned: Vec<_> = learned.into_iter().map(|name| (name.name, name.witness)).collect();
         let given: Vec<_> = grounds.into_iter().map(|(name, (_, grant))| (name, grant)).collect();
-        assert_eq!(learned, given, "seed {seed}: {}", verdict.approval_message());
+        assert_eq!(learned, given, "seed {seed}: {message}");
     });
 }

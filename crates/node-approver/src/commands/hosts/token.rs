@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use node_approver_api::Resource;
-use node_approver_core::declaration::HOST_TOKEN_GROUP;
+use node_approver_core::model::HOST_TOKEN_GROUP;
 use node_approver_types::certificate::certificate_blocks;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use node_approver_api::Connection;
 use node_approver_core::config::NodePattern;
-use node_approver_core::reason::MAX_EXPIRATION_SECONDS;
+use node_approver_explain::MAX_EXPIRATION_SECONDS;
 use regex::Regex;
 use serde_json::{Value, json};
 use tracing::Level;

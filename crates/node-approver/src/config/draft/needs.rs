@@ -9,6 +9,7 @@ use node_approver_core::config::{Config, IpsFrom, NodePattern, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostState, Node, Object, Source, Update};
 use node_approver_core::verdict::Witness;
+use node_approver_explain::Explain;
 use node_approver_types::name::{Name, NodeName};
 
 use super::Observed;
@@ -53,8 +54,8 @@ pub(super) fn find(observed: &Observed, scopes: &Scopes) -> Needs {
     for Node { name: node, addresses, .. } in nodes {
         let requested = observed.requested.get(node).into_iter().flatten();
         let names = Vec::from_iter(BTreeSet::from_iter(addresses.iter().chain(requested).cloned()));
-        let verdict = engine.foresee(node, &names, ANY_TIME);
-        let host = engine.host_of(node, ANY_TIME);
+        let verdict = engine.query(ANY_TIME).serving_verdict(node, &names).0;
+        let host = engine.query(ANY_TIME).host_of(node);
         let has_live_host = host.is_some_and(|host| host.state == HostState::Live);
         for (name, _) in
             verdict.vouched.into_iter().filter(|(_, by)| matches!(by, Witness::Rule(_)))
@@ -64,7 +65,7 @@ pub(super) fn find(observed: &Observed, scopes: &Scopes) -> Needs {
             needs.unvouched.push(Need { node: node.clone(), name, ground, has_live_host });
         }
         for reason in verdict.reasons {
-            let why = format!("{reason}. {}", reason.remedy());
+            let why = format!("{}. {}", reason.message(), reason.remedy());
             needs.left_out.extend(reason.name().map(|_| LeftOut { node: node.clone(), why }));
         }
     }

@@ -97,7 +97,7 @@ impl Trial {
         };
         self.put(Source::Requests, "trial", Object::Request(Box::new(csr)));
         self.0.decide_all(NOW);
-        let outcome = self.0.pending_named("trial").unwrap().verdict.as_ref().unwrap().outcome;
+        let outcome = self.0.pending().named("trial").unwrap().verdict.as_ref().unwrap().outcome;
         self.0.apply(Update::Remove(Source::Requests, "trial".into()), NOW);
         outcome == Outcome::Approve
     }

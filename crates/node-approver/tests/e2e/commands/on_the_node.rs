@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use node_approver_api::{Api, Connection};
 use node_approver_controller::objects;
 use node_approver_controller::probe::Prober;
-use node_approver_core::diagnose::{Handshake, Probe, Views};
+use node_approver_explain::diagnose::{Handshake, Probe, Views};
 
 use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use node_approver_core::diagnose::FindingCode;
 use node_approver_core::reason::Code;
+use node_approver_explain::diagnose::FindingCode;
 
 use super::*;
 use crate::documented::page;

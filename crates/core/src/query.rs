@@ -1,0 +1,113 @@
+//! Questions about the facts that only the trust rules can answer, for diagnosis and upkeep.
+//!
+//! No approval rests on anything here.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use node_approver_proof::ProofKind;
+use node_approver_types::name::{Name, NodeName};
+
+use crate::model::{Declaration, Host, Lookup, Node, Source};
+use crate::reason::{MissingProof, Reason, WrongIdentity};
+use crate::request::Request;
+use crate::trust::hosts::{Candidates, HostGroup};
+use crate::trust::proof::enrolled::Enrolled;
+use crate::trust::serving::Serving;
+use crate::trust::{self, Evidence, declaration, quarantine};
+use crate::verdict::{Outcome, Verdict};
+
+/// Answers one question, as of one time.
+pub struct Query<'a>(pub(crate) Evidence<'a>);
+
+/// Why a node could not come back unattended, even with an agent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Stranded {
+    /// Its host has no keys, and `recovery.withProof` is off.
+    NoProof,
+    /// This host has keys, and may not be the node's.
+    UncertainHost(Arc<Host>),
+    /// No key is on record, and the client CA is not known.
+    NoKeyOrCa,
+    /// Its request would be held for this reason.
+    Held(Reason),
+}
+
+impl Query<'_> {
+    /// The host that a node runs on, live or not, if that can be told.
+    pub fn host_of(mut self, node: &NodeName) -> Option<Arc<Host>> {
+        let candidates = Candidates::of(&mut self.0, node);
+        let live = || Some(&candidates.live_host(&mut self.0).ok()??.main().host);
+        candidates.ended_host().or_else(live).cloned()
+    }
+
+    /// The verdict on this request if it came now.
+    pub fn verdict(mut self, request: &Request) -> Verdict {
+        trust::decide(request, &mut self.0)
+    }
+
+    /// The verdict on a serving request for these names, and the look-ups that could change it.
+    pub fn serving_verdict(mut self, node: &NodeName, names: &[Name]) -> (Verdict, Vec<Lookup>) {
+        let evidence = &mut self.0;
+        let verdict = match quarantine::check_names(node, names, Timestamp::MAX, evidence) {
+            Ok(()) => Serving::new(evidence, node, names, evidence.now).verdict(evidence),
+            Err(reason) => Verdict::of(Outcome::Hold, vec![reason]),
+        };
+        (verdict, self.0.reads.wants)
+    }
+
+    /// The DeclaredHosts whose status is out of date, as they should be.
+    pub fn outdated_declarations(mut self) -> Vec<Declaration> {
+        let outdated = self.0.declarations().filter_map(|(host, stored)| {
+            let node = declaration::node_bearing(&mut self.0, host);
+            Some(stored.clone().seeing(node)).filter(|current| current != stored)
+        });
+        outdated.collect()
+    }
+
+    /// The proof that the node's agent could come back with, were its certificate to expire.
+    pub fn recovery_proof(mut self, node: &Node) -> Result<ProofKind, Stranded> {
+        let evidence = &mut self.0;
+        let held = |reason: Reason| Err(Stranded::Held(reason));
+        if let Some(why) = &evidence.config.client.paused_because {
+            return held(Reason::JoinsPaused(why.clone()));
+        }
+        let candidates = Candidates::of(evidence, &node.name);
+        if let Some(host) = candidates.ended_host() {
+            return held(Reason::HostNotLive { host: host.clone() });
+        }
+        let own = candidates.certain_host(evidence);
+        let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
+        let enrolled = Enrolled { demanding, own: own.as_ref() };
+        if let Some(host) = enrolled.keyed() {
+            enrolled.check_readable().map_err(|it: MissingProof| Stranded::Held(it.into()))?;
+            let entries = own.iter().flat_map(HostGroup::entries);
+            let keys =
+                Vec::from_iter(entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys()));
+            return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
+                Some(key) => Ok(key.kind),
+                None if keys.is_empty() => Err(Stranded::UncertainHost(host.clone())),
+                None => held(WrongIdentity::SharedKey.into()),
+            };
+        }
+        if !evidence.config.recovery.with_proof {
+            return Err(Stranded::NoProof);
+        }
+        match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {
+            (Some(last), _)
+                if evidence.nodes_with_key(last.key).iter().any(|it| *it != node.name) =>
+            {
+                held(WrongIdentity::SharedKey.into())
+            }
+            (None, Some(error)) => {
+                held(Reason::RecordUnusable { node: node.name.clone(), error: error.clone() })
+            }
+            (None, None)
+                if evidence.is_listed(&Source::ClientCa) && evidence.client_ca().is_none() =>
+            {
+                Err(Stranded::NoKeyOrCa)
+            }
+            _ => Ok(ProofKind::LastCertificate),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the most telling reason for a name or a node that has no witness. Nothing here can lead
+//! to an approval.
+
+use std::sync::Arc;
+
+use node_approver_types::name::{Name, NodeName};
+
+use crate::facts::IndexKey;
+use crate::model::{Host, HostState};
+use crate::reason::{Objection, Reason, RuleNumber};
+use crate::trust::Evidence;
+
+/// Says why no host bears the name, if one nearly does.
+pub(super) fn near_host(evidence: &mut Evidence, node: &NodeName) -> Option<Reason> {
+    let name = node.to_name();
+    let keys = [IndexKey::of_text(name.as_dns()?.first_label()), IndexKey::of(&name)];
+    let hosts = keys.map(|key| evidence.hosts_under(key)).into_iter().flatten().map(|e| &e.host);
+    hosts.filter(|host| host.state == HostState::Live).find_map(|host| {
+        let is_only_called_so =
+            &*host.name == node.as_str() && host.link.is_none() && !host.node_names.contains(&name);
+        let domain = host.node_names.iter().find_map(|borne| domain_between(&name, borne));
+        let (node, host) = (node.clone(), host.clone());
+        match domain {
+            Some(domain) => Some(Reason::NearHost { node, host, domain: domain.into() }),
+            None => is_only_called_so.then_some(Reason::NearMachineName { node, host }),
+        }
+    })
+}
+
+/// `own` are the objects of the node's host, and `rule` is the first that matches the node.
+pub(super) fn nearest_miss<'a>(
+    name: &Name,
+    mut own: impl Iterator<Item = &'a Arc<Host>> + Clone,
+    rule: Option<RuleNumber>,
+) -> Objection {
+    let Some(host) = own.clone().next().cloned() else { return Objection::NoWitness { rule } };
+    if rule.is_none() && own.clone().all(|host| host.addresses.is_empty()) {
+        return Objection::HostHasNoAddresses { host };
+    }
+    let near = own.find_map(|host| {
+        let domain = host.addresses.iter().find_map(|address| domain_between(name, address))?;
+        Some(Objection::NearMatch { host: host.clone(), domain: domain.into() })
+    });
+    near.unwrap_or(Objection::NotOnHost { host, rule })
+}
+
+pub(super) fn unusable_record(evidence: &mut Evidence, node: &NodeName) -> Option<Reason> {
+    let error = evidence.record_error(node)?.clone();
+    Some(Reason::RecordUnusable { node: node.clone(), error })
+}
+
+/// The domain that one name has and the other, a single label, lacks.
+fn domain_between<'n>(a: &'n Name, b: &'n Name) -> Option<&'n str> {
+    let (a, b) = (a.as_dns()?.as_str(), b.as_dns()?.as_str());
+    [(a, b), (b, a)].into_iter().find_map(|(long, short)| {
+        long.split_once('.').filter(|(first, _)| *first == short).map(|(_, domain)| domain)
+    })
+}

@@ -1,0 +1,132 @@
+//! What became of a request, whoever decided it. Nearly all of it is read off the request's status,
+//! so any approver tells the same of it, also after a restart.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use node_approver_core::approval;
+use node_approver_core::approval::{Grounds, MESSAGE_PREFIX};
+use node_approver_core::engine::PendingCsr;
+use node_approver_core::model::{Csr, CsrState, Kind};
+use node_approver_core::reason::Reason;
+use node_approver_core::record::Grant;
+use node_approver_core::request::kind_of;
+use node_approver_types::certificate::{self, BACKDATING, Certificate, NODE_USER_PREFIX};
+use node_approver_types::key::KeyId;
+use node_approver_types::name::Name;
+
+/// The signer of users' certificates. One that names a node is as good as the kubelet's.
+const USER_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Approved,
+    Denied,
+    Issued { serial: String, not_after: Timestamp },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Approver {
+    Controller,
+    /// Through `recover` or `wait --approve`.
+    Person(String),
+    /// Another program, with the reason that it gave.
+    Other(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AuditEvent {
+    pub time: Timestamp,
+    pub step: Step,
+    pub request: Arc<str>,
+    pub node: Option<String>,
+    pub kind: Kind,
+    pub requester: String,
+    pub key: Option<KeyId>,
+    /// Only our own approvals name witnesses.
+    pub names: Vec<(Name, Option<Grant>)>,
+    pub proof: Option<String>,
+    pub approver: Approver,
+    /// The approval's words.
+    pub grounds: Option<String>,
+    /// Why we denied it, or would not have approved what someone else has.
+    pub objection: Option<Reason>,
+}
+
+impl AuditEvent {
+    /// `None` unless `csr`, which was `pending`, is approved or denied.
+    pub fn decided(pending: &PendingCsr, csr: &Csr, now: Timestamp) -> Option<Self> {
+        let (step, time) = match csr.state {
+            CsrState::Approved { at, .. } => (Step::Approved, at),
+            CsrState::Denied(_) => (Step::Denied, now),
+            _ => return None,
+        };
+        let request = &pending.request;
+        let names = request.names.as_deref().unwrap_or_default();
+        let node = request.node.as_ref().map(ToString::to_string);
+        Some(Self {
+            node,
+            key: pending.request.key,
+            ..Self::new(time, step, csr, request.kind, names)
+        })
+    }
+
+    /// `None` unless `csr` holds a node's certificate.
+    pub fn issued(csr: &Csr, now: Timestamp) -> Option<Self> {
+        let CsrState::Approved { at, certificate: Some(pem), .. } = &csr.state else { return None };
+        let is_for_a_user = csr.signer.as_deref() == Some(USER_SIGNER);
+        let kind = kind_of(csr).or(is_for_a_user.then_some(Kind::Client))?;
+        let der = certificate::certificate_blocks(pem).into_iter().next()?;
+        let Certificate { common_name, names, not_before, not_after, .. } =
+            Certificate::from_der(&der)?;
+        let node = Some(common_name?.strip_prefix(NODE_USER_PREFIX)?.to_owned());
+        let (key, serial) = (KeyId::of_certificate(&der)?, certificate::serial_in(&der)?);
+        let time = not_before.checked_add(BACKDATING).unwrap_or(now).min(now).max(*at);
+        let event = Self::new(time, Step::Issued { serial, not_after }, csr, kind, &names);
+        Some(Self { node, key: Some(key), ..event })
+    }
+
+    /// Whether someone else has approved what we would not have.
+    pub fn is_bypass(&self) -> bool {
+        self.step == Step::Approved && self.objection.is_some()
+    }
+
+    fn new(time: Timestamp, step: Step, csr: &Csr, kind: Kind, names: &[Name]) -> Self {
+        let (reason, message) = match &csr.state {
+            CsrState::Approved { reason, message, .. } => (reason.clone(), Some(message)),
+            _ => Default::default(),
+        };
+        let ours = Grounds::of(&csr.state);
+        let witness = |name| ours.as_ref()?.witnesses.get(name).copied();
+        let words = message.map(|message| approval::words(message));
+        Self {
+            time,
+            step,
+            request: csr.name.clone(),
+            node: None,
+            kind,
+            requester: csr.username.clone(),
+            key: None,
+            names: names.iter().map(|name| (name.clone(), witness(name))).collect(),
+            grounds: words.map(|words| words.trim_start_matches(MESSAGE_PREFIX).to_owned()),
+            proof: ours.as_ref().and_then(|ours| ours.proof.clone()),
+            approver: match ours {
+                Some(Grounds { by, .. }) => by.map_or(Approver::Controller, Approver::Person),
+                None => Approver::Other(reason),
+            },
+            objection: None,
+        }
+    }
+}
+
+impl fmt::Display for Approver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Controller => f.write_str("node-approver"),
+            Self::Person(name) => write!(f, "user:{name}"),
+            Self::Other(reason) if reason.is_empty() => f.write_str("other"),
+            Self::Other(reason) => write!(f, "other:{reason}"),
+        }
+    }
+}

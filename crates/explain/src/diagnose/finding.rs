@@ -1,0 +1,158 @@
+use node_approver_core::codes;
+use node_approver_core::reason::Code;
+use node_approver_types::name::NodeName;
+
+codes! {
+    /// The kind of a finding.
+    FindingCode {
+        SignerExpired = "signer-expired",
+        ApprovedNotIssued = "approved-not-issued",
+        ApproverNotRunning = "approver-not-running",
+        ApproverStalled = "approver-stalled",
+        SignerExpiring = "signer-expiring",
+        ApproverBypassed = "approver-bypassed",
+        NodeLockedOut = "node-locked-out",
+        RenewalNotApproved = "renewal-not-approved",
+        UnknownHostRetrying = "unknown-host-retrying",
+        RequestHeld = "request-held",
+        RequestRefused = "request-refused",
+        MachineNotLinked = "machine-not-linked",
+        RecordUnusable = "record-unusable",
+        NoServingCertificate = "no-serving-certificate",
+        KubeletUnreachable = "kubelet-unreachable",
+        CertificateExpiring = "certificate-expiring",
+        ConfigInvalid = "config-invalid",
+        ClientCertificateExpired = "client-certificate-expired",
+        NodeSilent = "node-silent",
+        JoinNotApproved = "join-not-approved",
+        RequestDenied = "request-denied",
+        RequestFailed = "request-failed",
+        RequestRedacted = "request-redacted",
+        MachineFailed = "machine-failed",
+        NodeMissing = "node-missing",
+        NodeHasNoAddress = "node-has-no-address",
+        NodeNotReady = "node-not-ready",
+        CertificateSelfSigned = "certificate-self-signed",
+        CertificateOfAnotherCa = "certificate-of-another-ca",
+        CertificateOfAnotherNode = "certificate-of-another-node",
+        ServingCertificateExpired = "serving-certificate-expired",
+        CertificateNotYetValid = "certificate-not-yet-valid",
+        CertificateLacksAddress = "certificate-lacks-address",
+        CertificateLacksHostname = "certificate-lacks-hostname",
+        CertificateNotInUse = "certificate-not-in-use",
+        KubeletNotAsking = "kubelet-not-asking",
+        KubeletRejectsApiServer = "kubelet-rejects-api-server",
+        RenewalWouldWait = "renewal-would-wait",
+        NoUnattendedRecovery = "no-unattended-recovery",
+        NodeQuarantined = "node-quarantined",
+        RuleTooWide = "rule-too-wide",
+        JoinWindowTooWide = "join-window-too-wide",
+        KubeletKeepsAsking = "kubelet-keeps-asking",
+        NodeClockAhead = "node-clock-ahead",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    /// Something is broken now.
+    Error,
+    Warning,
+}
+
+impl Severity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+impl FindingCode {
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::SignerExpired
+            | Self::ApprovedNotIssued
+            | Self::ApproverNotRunning
+            | Self::ApproverStalled
+            | Self::NodeLockedOut
+            | Self::RenewalNotApproved
+            | Self::NoServingCertificate
+            | Self::ConfigInvalid
+            | Self::ClientCertificateExpired
+            | Self::NodeSilent
+            | Self::JoinNotApproved
+            | Self::NodeHasNoAddress
+            | Self::CertificateSelfSigned
+            | Self::CertificateOfAnotherCa
+            | Self::CertificateOfAnotherNode
+            | Self::ServingCertificateExpired
+            | Self::CertificateNotYetValid
+            | Self::CertificateLacksAddress
+            | Self::CertificateNotInUse
+            | Self::KubeletNotAsking
+            | Self::KubeletKeepsAsking
+            | Self::KubeletRejectsApiServer => Severity::Error,
+            _ => Severity::Warning,
+        }
+    }
+
+    /// Whether something has gone wrong already, however severe.
+    pub fn is_failure(self) -> bool {
+        use FindingCode::*;
+        self.severity() == Severity::Error
+            || matches!(self, RequestDenied | RequestFailed | RequestRedacted | MachineFailed)
+            || matches!(self, NodeMissing | NodeNotReady | KubeletUnreachable)
+    }
+
+    /// Whether it is a cause for which a kubelet does not serve, and not one that locks it out.
+    pub(super) fn is_of_serving(self) -> bool {
+        (Self::NodeHasNoAddress..=Self::KubeletRejectsApiServer).contains(&self)
+    }
+
+    /// Its place in a report, where causes stand before their effects. A new code keeps the others'
+    /// numbers by coming last in the enum, so it names the one that it follows.
+    pub fn order(self) -> (Self, Self) {
+        let follows = match self {
+            Self::ConfigInvalid => Self::ApproverStalled,
+            Self::ClientCertificateExpired | Self::NodeSilent => Self::NodeLockedOut,
+            Self::JoinNotApproved => Self::RenewalNotApproved,
+            Self::RequestDenied | Self::RequestFailed | Self::RequestRedacted => {
+                Self::RequestRefused
+            }
+            Self::MachineFailed | Self::NodeMissing | Self::KubeletKeepsAsking => {
+                Self::MachineNotLinked
+            }
+            _ if self.is_of_serving() => Self::RecordUnusable,
+            _ => self,
+        };
+        (follows, self)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub code: FindingCode,
+    /// For a request that is held or refused, the code of its first reason.
+    pub reason: Option<Code>,
+    pub node: Option<NodeName>,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub(super) fn new(code: FindingCode, message: String, remedy: impl Into<String>) -> Self {
+        Self { code, reason: None, node: None, message, remedy: remedy.into() }
+    }
+
+    pub(super) fn about(self, node: &NodeName) -> Self {
+        Self { node: Some(node.clone()), ..self }
+    }
+}
+
+/// A check that could not be made, and so says nothing either way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Unchecked {
+    pub check: String,
+    pub cause: String,
+}

@@ -1,0 +1,188 @@
+//! What speaks for and against letting a node back in, for a person to weigh.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use jiff::Timestamp;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::{HostState, Kind, Lookup, Node};
+use node_approver_core::reason::{Barred, Reason};
+use node_approver_core::record::Record;
+use node_approver_core::trust::Liveness;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{duration, escaped, list, time};
+
+use super::{Examiner, Pending};
+use crate::reason::record_error;
+use crate::wording::Explain;
+
+const NAMES_SHOWN: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// It is silent, so a bootstrap request in its name may be its own.
+    ClientCertificate,
+    /// It is heartbeating, so no bootstrap request is approved for it.
+    ServingCertificate,
+    /// It is silent, and a request has a proof. No other in its name needs a person's word, or gets it.
+    ProvenCertificate,
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ClientCertificate => "locked out",
+            Self::ProvenCertificate => "locked out, and has proved who it is",
+            Self::ServingCertificate => "heartbeating, so only its serving requests are decided",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lockout {
+    pub node: NodeName,
+    pub need: Need,
+    /// Whether there is anything to approve for it, now or once it asks.
+    pub is_recoverable: bool,
+    /// Whether a bootstrap request in its name is held.
+    pub is_asked_for: bool,
+    pub evidence: Vec<String>,
+    pub doubts: Vec<String>,
+}
+
+impl Lockout {
+    pub fn of(node: &Node, engine: &Engine, pending: &Pending, now: Timestamp) -> Self {
+        let facts = engine.facts();
+        let liveness = Liveness::of(node, facts.answer(&Lookup::Heartbeat(node.name.clone())));
+        let need = if now < liveness.silent_from {
+            Need::ServingCertificate
+        } else if pending.proven(&node.name).is_some() {
+            Need::ProvenCertificate
+        } else {
+            Need::ClientCertificate
+        };
+        let mut lockout = Self {
+            node: node.name.clone(),
+            need,
+            is_recoverable: need != Need::ServingCertificate
+                || pending.latest(&node.name, Kind::Serving).is_some(),
+            is_asked_for: pending.held(&node.name, Kind::Client).next().is_some(),
+            evidence: Vec::new(),
+            doubts: Vec::new(),
+        };
+        lockout.evidence.push(match liveness.last_heartbeat {
+            Some(last) => format!(
+                "its last heartbeat was {} ago, at {}",
+                duration(now.duration_since(last)),
+                time(last)
+            ),
+            None => "it has never sent a heartbeat".to_owned(),
+        });
+        lockout.weigh_requests(pending, now);
+        if need == Need::ClientCertificate {
+            lockout.weigh_expiry(facts.record(node), liveness, now);
+        }
+        if facts.quarantines().any(|it| it.node == node.name && it.lifted.is_none()) {
+            lockout.is_recoverable = false;
+            lockout.doubts.push(Reason::Quarantined(node.name.clone(), Barred::Stands).message());
+        }
+        if lockout.is_recoverable {
+            lockout.weigh_names(node, Examiner::new(engine, pending, now));
+        }
+        lockout
+    }
+
+    fn weigh_requests(&mut self, pending: &Pending, now: Timestamp) {
+        let node = self.node.clone();
+        if let Some((request, proof)) = pending.proven(&node) {
+            let name = escaped(&request.name);
+            return self
+                .evidence
+                .push(format!("{name} has the proof {proof}; requests without one stay held"));
+        }
+        let requests: Vec<_> = pending.held(&node, Kind::Client).collect();
+        let Some(newest) = requests.first() else {
+            if self.need == Need::ClientCertificate
+                && !pending.is_being_admitted(&node)
+                && pending.latest(&node, Kind::Client).is_none()
+            {
+                self.doubts.push("it has not asked for a client certificate yet".to_owned());
+            }
+            return;
+        };
+        let (name, asker) = (escaped(&newest.name), escaped(&newest.username));
+        let asked = format!(
+            "{asker} sent {name} in its name {} ago",
+            duration(now.duration_since(newest.created))
+        );
+        if self.need == Need::ServingCertificate {
+            self.doubts.push(format!("{asked}: that may be an impostor, and is not approved"));
+            return;
+        }
+        self.evidence.push(asked);
+        let askers: BTreeSet<String> =
+            requests.iter().map(|request| escaped(&request.username)).collect();
+        if askers.len() > 1 {
+            self.doubts.push(format!(
+                "different identities ask in its name: {}",
+                list(askers, NAMES_SHOWN)
+            ));
+        }
+        match requests.iter().filter(|request| request.abandoned_at().is_none_or(|at| now < at)).count() {
+            0 => self.doubts.push("its kubelet has given up on that request: restart it if no other comes".to_owned()),
+            1 => {}
+            several => self.doubts.push(format!(
+                "{several} recent requests would all be approved: its kubelet has restarted, or one is an impostor's"
+            )),
+        }
+    }
+
+    fn weigh_expiry(&mut self, record: Option<&Record>, liveness: Liveness, now: Timestamp) {
+        if !liveness.lease_known {
+            self.doubts
+                .push("its Lease cannot be read, and without that nothing is approved".to_owned());
+        }
+        match record.and_then(|record| record.client).map(|client| client.not_after) {
+            None => self.doubts.push("no record shows that its client certificate has expired".to_owned()),
+            Some(expiry) if now <= expiry => {
+                self.doubts.push(format!("its client certificate is valid until {}", time(expiry)));
+            }
+            Some(expiry) if liveness.last_heartbeat > Some(expiry) => self.doubts.push(format!(
+                "it sent a heartbeat after its recorded client certificate expired at {}, so it had a newer one",
+                time(expiry)
+            )),
+            Some(expiry) => self.evidence.push(format!("its client certificate expired at {}", time(expiry))),
+        }
+    }
+
+    fn weigh_names(&mut self, node: &Node, examiner: Examiner) {
+        let engine = examiner.engine;
+        let host = engine.query(examiner.now).host_of(&node.name);
+        match &host {
+            _ if let Some(host) = examiner.successor(&node.name) => self.doubts.push(format!(
+                "{host} is newer than its last heartbeat: a new machine should join under a new Node"
+            )),
+            Some(host) if host.state == HostState::Live => {
+                self.evidence.push(format!("it runs on {host}"))
+            }
+            Some(host) => self.doubts.push(format!("its {host} is being deleted or has failed")),
+            None => {}
+        }
+        if let Some(error) = engine.facts().record_error(&node.name) {
+            self.doubts.push(format!("its record is not trusted, since {}", record_error(error)));
+        }
+        match engine.facts().record(node).and_then(|record| record.serving.as_ref()) {
+            Some(serving) => {
+                let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
+                self.evidence.push(format!("its last serving certificate had {names}"));
+            }
+            None if host.is_none() => {
+                self.doubts.push(
+                    "it has no host and no history, so its names may need your confirmation"
+                        .to_owned(),
+                );
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Findings about Machines that have failed, or lack their Node.
+
+use std::collections::{HashMap, HashSet};
+
+use node_approver_core::model::{Host, HostApi, HostState};
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::duration;
+
+use super::suspicions::replaced;
+use super::{Examiner, Finding, FindingCode};
+
+type ByProviderId<'a> = HashMap<&'a str, &'a NodeName>;
+
+pub(super) fn findings(examiner: Examiner) -> Vec<Finding> {
+    let facts = examiner.engine.facts();
+    let provided =
+        facts.nodes().filter_map(|it| Some((it.provider_id.as_deref()?, &it.name))).collect();
+    // A mirror may lack the link that its original has, and is reported only once.
+    let linked = facts.hosts().filter(|host| host.link.is_some());
+    let mut seen: HashSet<&str> = linked.map(|host| &*host.name).collect();
+    let mut unlinked: Vec<&Host> =
+        facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
+    unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
+    unlinked.retain(|host| seen.insert(&host.name));
+    let unlinked = unlinked.into_iter().filter_map(|host| finding(examiner, host, &provided));
+    let mut others: Vec<_> = facts.hosts().filter_map(|host| trouble(examiner, host)).collect();
+    others.sort();
+    others.dedup_by(|a, b| a.node.is_some() && (a.code, &a.node) == (b.code, &b.node));
+    unlinked.chain(others).collect()
+}
+
+fn trouble(Examiner { engine, now, .. }: Examiner, host: &Host) -> Option<Finding> {
+    let facts = engine.facts();
+    if host.state == HostState::Failed {
+        let message = format!("{host} has failed, so no node joins or is recovered as that host");
+        let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
+        let node =
+            host.link.clone().or_else(|| host.node_names.iter().find_map(Name::to_node_name));
+        // Its successor may have the name by now.
+        let node = node.filter(|it| {
+            engine.query(now).host_of(it).is_none_or(|it| it.state != HostState::Live)
+        });
+        return Some(Finding { node, ..Finding::new(FindingCode::MachineFailed, message, remedy) });
+    }
+    // A dump may have left the Nodes out.
+    let is_missing = |node: &&NodeName| facts.nodes().len() > 0 && facts.node(node).is_none();
+    let node = host.link.as_ref().filter(|_| host.state == HostState::Live).filter(is_missing)?;
+    let message = format!("{host} is linked to it, but there is no such Node");
+    let remedy = "A kubelet creates its Node only when it starts: restart it. If the machine is gone, \
+                  delete the Machine.";
+    Some(Finding::new(FindingCode::NodeMissing, message, remedy).about(node))
+}
+
+/// The other APIs make no links.
+pub(super) fn lacks_link(host: &Host) -> bool {
+    use HostApi::{ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift};
+    host.link.is_none()
+        && host.state == HostState::Live
+        && matches!(host.api, OpenShift | ClusterApi | Kubermatic | Gardener | NodeClaim)
+}
+
+fn finding(examiner: Examiner, host: &Host, provided: &ByProviderId) -> Option<Finding> {
+    let Examiner { engine, now, .. } = examiner;
+    let mut names = host.node_names.iter().filter_map(Name::to_node_name);
+    let exists = |name: &NodeName| engine.facts().node(name).is_some();
+    let named =
+        names.clone().chain(host.name.parse().ok()).find(exists).map(|it| (it, "bears its name"));
+    let by_id =
+        || Some(((*provided.get(host.provider_id.as_deref()?)?).clone(), "has its provider ID"));
+    if let Some((node, sign)) = named.or_else(by_id) {
+        let message = format!("{host} is not linked to Node {node}, which {sign}");
+        let remedy = match examiner.successor(&node) {
+            Some(host) => replaced(&host, &node) + ".",
+            None => "Links are made by provider ID: check that the Node has the Machine's spec.providerID, \
+                     and that the Machine's controller runs.".to_owned(),
+        };
+        return Some(Finding::new(FindingCode::MachineNotLinked, message, remedy).about(&node));
+    }
+    let age = now.duration_since(host.created?);
+    (age > engine.config().client.join_window).then(|| {
+        let message =
+            format!("{host} has no Node after {}, and its join window is over", duration(age));
+        let remedy = "Look at the instance's console, and if no node runs there, delete the Machine. If it asks late, \
+                      `node-approver explain` shows how to let it in.";
+        Finding {
+            node: names.next(),
+            ..Finding::new(FindingCode::MachineNotLinked, message, remedy)
+        }
+    })
+}

@@ -1,0 +1,227 @@
+//! All that it takes to release a request, as far as only a command can tell.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use node_approver_core::model::{Kind, Provides};
+use node_approver_core::reason::{Code, Reason, RecoveryObstacle};
+use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::certificate::BACKDATING;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{escaped, list, shell_word, time};
+
+use super::{Examiner, Judged, dialled};
+use crate::reason;
+use crate::reason::{last_asked, open_window};
+
+const REMEDIES_JOINED: usize = 3;
+/// With more networks than this, there is no telling which a new node is on.
+const MOST_NETWORKS: usize = 3;
+const LEFTOVERS_NAMED: usize = 10;
+
+/// The first reason that the approver has written on a request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Said {
+    pub code: Code,
+    /// It begins with the code.
+    pub reason: String,
+    pub remedy: String,
+}
+
+impl Examiner<'_> {
+    /// The remedies of all its reasons, and what [`Self::further_steps`] adds.
+    pub fn remedy(&self, judged @ (request, verdict): Judged) -> String {
+        if let Some(step) = self.leftover(judged) {
+            return step;
+        }
+        // Where two machines share a name, the other remedies would only cement that.
+        let mut remedies = Vec::from_iter(reason::remedies(self.engine, request, verdict));
+        remedies.sort_by_key(|(it, _)| !matches!(it.code(), Code::NameTaken | Code::NameContested));
+        let mut steps = Vec::from_iter(self.suspicion(judged));
+        for (_, remedy) in remedies {
+            if steps.len() == REMEDIES_JOINED {
+                break;
+            } else if !steps.contains(&remedy) {
+                steps.push(remedy);
+            }
+        }
+        let mut further = self.further_steps(judged);
+        further.retain(|step| !steps.contains(step));
+        [steps, further].concat().join(" ")
+    }
+
+    /// What depends on who is alive just now, and so is in no annotation.
+    pub fn further_steps(&self, judged @ (request, verdict): Judged) -> Vec<String> {
+        if let Some(step) = self.leftover(judged) {
+            return vec![step];
+        }
+        let mut steps = Vec::from_iter(verdict.reasons.iter().filter_map(|reason| {
+            let (rival, also) = match reason {
+                Reason::Name { node, objection, .. } => {
+                    let rival = objection.rival().filter(|it| self.long_silent_since(it).is_some())?;
+                    (rival, reason::witness_for_all(self.engine, node, verdict))
+                }
+                Reason::HostHasNode { host, node } => {
+                    (node, Some(format!(", and {}", open_window(host, last_asked(request)))))
+                }
+                _ => return None,
+            };
+            Some(format!(
+                "Node {rival} has been silent since {}: if its machine is gone for good, or is this one under \
+                 its old name, run `kubectl delete node {rival}`{}.",
+                time(self.long_silent_since(rival)?),
+                also.unwrap_or_default()
+            ))
+        }));
+        steps.dedup();
+        let is_hostless = matches!(verdict.reasons.first(), Some(Reason::NoHost { .. }));
+        let newcomer = request.node.as_ref().filter(|it| is_hostless && !it.is_localhost());
+        let newcomer = newcomer.filter(|_| self.renaming(judged).is_none());
+        steps.extend(
+            self.suspicion(judged).into_iter().chain(newcomer.and_then(|it| self.network_rule(it))),
+        );
+        if self.has_given_up(judged) {
+            steps.push("It has no Node and has stopped asking. If it should join, restart its kubelet too; if \
+                 it is gone, Kubernetes deletes the request within a day.".to_owned());
+        }
+        let is_sent = !request.name.is_empty();
+        let needs_approver = !matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
+        if let Some(node) = &request.node
+            && self.is_approver_gone
+            && is_sent
+            && needs_approver
+            && matches!(verdict.outcome, Outcome::Hold | Outcome::Approve)
+        {
+            let can_be_named = |reason: &Reason| match reason {
+                Reason::Name { objection, .. } => objection.can_be_confirmed(),
+                other => matches!(other, Reason::NoHost { .. }),
+            };
+            let names = list(verdict.reasons.iter().filter_map(Reason::name), usize::MAX);
+            let names = format!("={}", names.replace(' ', ""));
+            let is_recovery =
+                request.kind == Kind::Client && self.engine.facts().node(node).is_some();
+            steps.push(match verdict.reasons.iter().all(can_be_named) && !is_recovery {
+                true => format!(
+                    "No approver runs: start it, or let this node through with `node-approver wait \
+                     --approve {node}{}`{}.",
+                    names.trim_end_matches('='),
+                    if is_hostless {
+                        format!(", with its addresses as in {node}=IP,IP")
+                    } else {
+                        String::new()
+                    }
+                ),
+                false => "No approver runs, so start that too.".to_owned(),
+            });
+        }
+        steps
+    }
+
+    /// A client request does not show the addresses that the serving request will name.
+    fn network_rule(&self, node: &NodeName) -> Option<String> {
+        let networks = self.pending.networks.get_or_init(|| {
+            let addresses = self.engine.facts().nodes().filter_map(|it| dialled(it)?.as_ip());
+            let networks =
+                addresses.filter_map(|ip| IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 }).ok());
+            BTreeSet::from_iter(networks.map(|it| it.trunc())).into_iter().collect()
+        });
+        let mut rules = self.engine.config().serving.rules.iter();
+        let has_rule = rules.any(|rule| rule.nodes.matches(node) && !rule.ip_ranges.is_empty());
+        (!has_rule && (1..=MOST_NETWORKS).contains(&networks.len())).then(|| {
+            format!(
+                "If you do not know its addresses, and it is on the other nodes' network, also add to \
+                 serving.rules: `{{nodes: '{}', ipRanges: [{}]}}`.",
+                node.as_str().replace('.', r"\."),
+                list(networks.iter().map(|network| format!("'{network}'")), MOST_NETWORKS)
+            )
+        })
+    }
+
+    /// Whether this is the last request of a node that should have sent another since.
+    fn has_given_up(&self, (request, verdict): Judged) -> bool {
+        let Some(node) = request.node.as_ref() else {
+            return false;
+        };
+        verdict.outcome == Outcome::Hold
+            && !matches!(verdict.reasons.first(), Some(Reason::Abandoned))
+            && request.abandoned_at().is_some_and(|at| at <= self.now)
+            && self.engine.facts().node(node).is_none()
+            && self
+                .pending
+                .held(node, request.kind)
+                .next()
+                .is_some_and(|it| it.name == request.name)
+    }
+
+    /// A kubelet never deletes a request, and the reasons against an old one mislead.
+    fn leftover(&self, judged @ (request, _): Judged) -> Option<String> {
+        let node = request.node.as_ref().filter(|_| self.is_left_over(judged))?;
+        let all = self.pending.requests(node, request.kind).iter().take(LEFTOVERS_NAMED);
+        let others = all.filter(|it| it.0.name != request.name && self.is_left_over(**it));
+        let names = [&judged].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
+        Some(format!(
+            "The node has had a certificate since, and nothing waits for this request. Kubernetes \
+             deletes it within a day, or run `kubectl delete csr {}`.",
+            Vec::from_iter(names).join(" ")
+        ))
+    }
+
+    fn is_left_over(&self, (request, verdict): Judged) -> bool {
+        let facts = self.engine.facts();
+        let Some(node) = request.node.as_ref().and_then(|name| facts.node(name)) else {
+            return false;
+        };
+        let is_issued_since = facts
+            .lifetime(node, request.kind)
+            .is_some_and(|it| request.created.duration_since(it.not_before) < BACKDATING);
+        match request.kind {
+            // Until it is abandoned, it may be a clone's that booted at the same time.
+            Kind::Client => {
+                (is_issued_since || request.created < node.created)
+                    && matches!(verdict.reasons.first(), Some(Reason::NodeExists { .. }))
+                    && request.abandoned_at().is_some_and(|at| at <= self.now)
+            }
+            // It may yet be needed if the Node still lists a name that is held.
+            Kind::Serving => {
+                let is_listed = |name| node.addresses.contains(name);
+                is_issued_since
+                    && verdict.outcome == Outcome::Hold
+                    && verdict.reasons.iter().all(|it| it.name().is_some_and(|it| !is_listed(it)))
+            }
+        }
+    }
+
+    /// Whether the verdict rests on something that the approver has and we lack.
+    pub fn is_blind(&self, verdict: &Verdict) -> bool {
+        let mut sources = self.engine.facts().sources().iter();
+        let lacks_hosts =
+            sources.any(|(it, state)| it.provides() == Provides::Hosts && !state.listed);
+        match verdict.reasons.first() {
+            // A command leaves automatic recovery to the approver.
+            Some(Reason::NodeLockedOut { obstacle: RecoveryObstacle::NotAutomatic, .. }) => {
+                self.engine.config().recovery.automatic
+            }
+            Some(Reason::NodeLockedOut {
+                obstacle: RecoveryObstacle::SourceUnknown(_), ..
+            }) => true,
+            Some(Reason::NodeLockedOut { .. } | Reason::NodeExists { .. }) => false,
+            _ => verdict.outcome == Outcome::Hold && lacks_hosts,
+        }
+    }
+
+    /// The approver's reason, if it is not ours. An asker cannot know the UID that ends it.
+    pub fn approver_says(&self, (request, verdict): Judged) -> Option<Said> {
+        let pending = self.engine.pending().named(&request.name)?;
+        let text = pending.published_reason.as_ref()?;
+        let mut lines = text.strip_suffix(&format!("(request {})", pending.uid))?.lines();
+        let (reason, remedy) = (lines.next()?, lines.next()?.strip_prefix("Remedy: ")?);
+        let code =
+            *Code::ALL.iter().find(|code| reason.split(':').next() == Some(code.as_str()))?;
+        let is_news = verdict.reasons.first().is_none_or(|ours| ours.code() != code);
+        (is_news || self.is_blind(verdict)).then(|| Said {
+            code,
+            reason: escaped(reason.trim_end_matches('.')),
+            remedy: escaped(remedy),
+        })
+    }
+}

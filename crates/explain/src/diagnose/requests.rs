@@ -1,0 +1,254 @@
+//! Findings about requests: one for each node and kind, however often it has asked.
+
+use node_approver_core::model::{HostState, Kind};
+use node_approver_core::reason::Reason;
+use node_approver_core::request::Request;
+use node_approver_core::verdict::Outcome;
+use node_approver_types::certificate::BACKDATING;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{count, duration, escaped, shell_word, time};
+
+use super::control_plane::APPROVER_TIMEOUT;
+use super::kubelet::Presented;
+use super::pending::{Judged, supersedes};
+use super::{Examiner, Finding, FindingCode, Stage};
+use crate::forecast::Forecast;
+use crate::request_log::{Fate, REPEATS, Rejection, describe_condition};
+use crate::wording::Explain;
+
+impl Examiner<'_> {
+    /// Those of Nodes' rejected requests are part of their [`super::Health`].
+    pub(super) fn request_findings(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for group in self.pending.groups() {
+            for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
+                let alike: Vec<Judged> =
+                    group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
+                findings.extend(match outcome {
+                    Outcome::Ignore => self.unapproved(&alike),
+                    _ => self.objection(&alike),
+                });
+            }
+        }
+        for (node, kind) in self.pending.log.rejections.nodes() {
+            if node.is_none_or(|node| self.engine.facts().node(node).is_none()) {
+                findings.extend(self.rejection(node, kind, None));
+            }
+        }
+        findings.extend(self.engine.unregistered().filter_map(|(node, _)| self.not_joining(node)));
+        findings
+    }
+
+    /// Why a node that has its client certificate has no Node. Without a host that still waits for
+    /// one, it may just as well have come and gone.
+    pub(super) fn not_joining(&self, node: &NodeName) -> Option<Finding> {
+        self.repeats(node, Kind::Client, None).or_else(|| {
+            let host = self.engine.query(self.now).host_of(node)?;
+            let is_awaited = host.state == HostState::Live && host.link.is_none();
+            let stage = Stage::Unregistered;
+            (is_awaited && self.pending.is_late_to_register(node, self.now)).then(|| {
+                Finding::new(FindingCode::NodeMissing, format!("it {stage}"), stage.remedy())
+                    .about(node)
+            })
+        })
+    }
+
+    /// That it asks anew whenever it is issued a certificate.
+    pub(super) fn repeats(
+        &self,
+        node: &NodeName,
+        kind: Kind,
+        presented: Option<&Presented>,
+    ) -> Option<Finding> {
+        let in_use = presented.map(|it| &it.certificate);
+        let in_use = in_use.filter(|it| kind == Kind::Serving && it.node().as_ref() == Some(node));
+        let since = self.pending.log.issues.repeats(node, kind, in_use, self.now)?;
+        let message = format!(
+            "its kubelet does not keep what it is issued: it has had {REPEATS} like {kind} \
+             certificates since {}",
+            time(since)
+        );
+        let stem = if kind == Kind::Client { "kubelet-client" } else { "kubelet-server" };
+        let remedy = format!(
+            "It cannot store them, or takes them for expired: check its disk and its clock. If \
+             {stem}-current.pem is no symbolic link, as after a copy, run `cd /var/lib/kubelet/pki && \
+             mv {stem}-current.pem {stem}-copy.pem && ln -s {stem}-copy.pem {stem}-current.pem`."
+        );
+        Some(Finding::new(FindingCode::KubeletKeepsAsking, message, remedy).about(node))
+    }
+
+    fn objection(&self, alike: &[Judged]) -> Option<Finding> {
+        let (judged @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
+        let reason = verdict.reasons.first()?;
+        let age = duration(self.now.duration_since(oldest.created));
+        let (kind, name, node) = (newest.kind, escaped(&newest.name), newest.node.clone());
+        let requests = match alike.len() {
+            1 => format!("{kind} request {name}, {age} old"),
+            number => format!("{number} {kind} requests in {age}, the last {name}"),
+        };
+        if let Some(said) = self.approver_says(judged).filter(|_| self.is_blind(verdict)) {
+            let message = format!("the approver says {} ({requests})", said.reason);
+            let finding = Finding::new(FindingCode::RequestHeld, message, said.remedy);
+            return Some(Finding { reason: Some(said.code), node, ..finding });
+        }
+        let why = reason.message();
+        let (code, message) = match reason {
+            Reason::NoHost { .. } if alike.len() > 1 => (
+                FindingCode::UnknownHostRetrying,
+                format!("it has asked to join {} times in {age}, but {why}", alike.len()),
+            ),
+            Reason::NodeLockedOut { .. } => {
+                (FindingCode::NodeLockedOut, format!("{why} ({requests})"))
+            }
+            _ if verdict.outcome == Outcome::Refuse => {
+                (FindingCode::RequestRefused, format!("{why} ({requests})"))
+            }
+            _ => (FindingCode::RequestHeld, format!("{why} ({requests})")),
+        };
+        let remedy = match (self.remedy(judged), verdict.reasons.len() - 1) {
+            (remedy, 0) => remedy,
+            (remedy, more) => format!(
+                "{remedy} `node-approver explain {}` shows {}.",
+                shell_word(&newest.name),
+                count(more, "more reason")
+            ),
+        };
+        Some(Finding { code, reason: Some(reason.code()), node, message, remedy })
+    }
+
+    /// Client requests that are kube-controller-manager's to approve.
+    fn unapproved(&self, alike: &[Judged]) -> Option<Finding> {
+        let renewal = alike.iter().find(|(request, _)| request.is_from_its_node());
+        let client = &self.engine.config().client;
+        let join = || alike.iter().find(|(request, _)| request.is_from_a_bootstrapper(client));
+        let (request, _) = renewal.or_else(join)?;
+        let (name, facts) = (request.node.as_ref()?, self.engine.facts());
+        let waited = self.now.duration_since(request.created);
+        // The kubelet gives up on a request after a while, and a later one may have been granted.
+        let client = facts.node(name).and_then(|node| facts.record(node)?.client);
+        if waited <= APPROVER_TIMEOUT
+            || client.is_some_and(|client| supersedes(client, request))
+            || (renewal.is_some() && facts.node(name).is_none())
+            || self.pending.is_unregistered(name)
+        {
+            return None;
+        }
+        let (code, what, group, role) = match renewal {
+            Some(_) => {
+                (FindingCode::RenewalNotApproved, "the renewal", "system:nodes", "selfnodeclient")
+            }
+            None => {
+                (FindingCode::JoinNotApproved, "the request", "system:bootstrappers", "nodeclient")
+            }
+        };
+        let message = format!(
+            "{what} {} of its client certificate has waited {} for kube-controller-manager",
+            escaped(&request.name),
+            duration(waited)
+        );
+        let remedy = format!(
+            "Check that kube-controller-manager runs its csrapproving controller, and that the group \
+             {group} is bound to the ClusterRole \
+             system:certificates.k8s.io:certificatesigningrequests:{role}."
+        );
+        Some(Finding::new(code, message, remedy).about(name))
+    }
+
+    /// That the node's last request was denied, has failed or is redacted, unless it has a newer
+    /// certificate.
+    pub(super) fn rejection(
+        &self,
+        name: Option<&NodeName>,
+        kind: Kind,
+        presented: Option<&Presented>,
+    ) -> Option<Finding> {
+        let Rejection { name: request, created, fate, condition, count, is_from_its_node } =
+            self.pending.log.rejections.get(name, kind)?;
+        let facts = self.engine.facts();
+        if let Some(node) = name.and_then(|name| facts.node(name)) {
+            let presented =
+                presented.filter(|it| kind == Kind::Serving && it.certificate.node().is_some());
+            let lifetimes =
+                [facts.lifetime(node, kind), presented.map(|it| it.certificate.lifetime())];
+            let is_superseded = lifetimes
+                .iter()
+                .flatten()
+                .any(|it| created.duration_since(it.not_before) < BACKDATING);
+            // A bootstrap request in a live node's name is an impostor's, and rightly denied.
+            let is_anothers = *fate == Fate::Denied && !is_from_its_node && !self.is_silent(node);
+            if is_superseded || is_anothers {
+                return None;
+            }
+        }
+        let retry = match (fate, Request::is_reused(request)) {
+            (Fate::Redacted, _) | (Fate::Failed, false) => String::new(),
+            (_, true) => format!(
+                " Its kubelet would come back to this very request, so run `kubectl delete csr {}`, \
+                 and restart it.",
+                shell_word(request)
+            ),
+            (Fate::Denied, false) => " The kubelet asks again within a minute.".to_owned(),
+        };
+        let request = format!("{} of {}", escaped(request), time(*created));
+        let which = match count {
+            1 => format!("the {kind} request {request}"),
+            _ => format!("the last of {count} {kind} requests, {request},"),
+        };
+        let (code, message, remedy) = match fate {
+            Fate::Denied => (
+                FindingCode::RequestDenied,
+                format!("{which} was denied{}", describe_condition(condition)),
+                match condition.reason.as_str() {
+                    "NodeCSRDeny" => {
+                        "node-approver denied it, under `deny: true`. The rest of its message \
+                                      has the remedy: `kubectl get csr -o yaml` shows it."
+                    }
+                    _ => {
+                        "Mend what that message names, or stop that approver: a denial is final, \
+                          whatever others would decide."
+                    }
+                },
+            ),
+            Fate::Failed => (
+                FindingCode::RequestFailed,
+                format!(
+                    "{which} was approved, and then marked Failed{}",
+                    describe_condition(condition)
+                ),
+                "The signer takes only a kubelet's subject, names and usages. Mend the program that \
+                 asked, and find out who approved it.",
+            ),
+            Fate::Redacted => (
+                FindingCode::RequestRedacted,
+                match condition.message.as_str() {
+                    "" => format!("{which} is pending, and its content is redacted"),
+                    said => {
+                        format!("{which} is pending and redacted; the approver says \"{said}\"")
+                    }
+                },
+                "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
+                 holds no secret.",
+            ),
+        };
+        Some(Finding {
+            node: name.cloned(),
+            ..Finding::new(code, message, remedy.to_owned() + &retry)
+        })
+    }
+
+    /// A request that is held already says the same.
+    pub(super) fn renewal_finding(&self, forecast: &Forecast) -> Option<Finding> {
+        let Forecast { request, verdict, .. } = forecast;
+        let node = request.node.as_ref().filter(|_| forecast.would_wait())?;
+        let pending = self.pending.latest(node, Kind::Serving);
+        if pending.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
+            return None;
+        }
+        let fate = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
+        let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message));
+        let message = format!("its next serving request would be {fate}: {}", reasons.join("; "));
+        let finding =
+            Finding::new(FindingCode::RenewalWouldWait, message, self.remedy((request, verdict)));
+        Some(Finding { reason: verdict.reasons.first().map(Reason::code), ..finding.about(node) })
+    }
+}

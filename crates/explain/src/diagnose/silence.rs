@@ -1,0 +1,163 @@
+//! Whether a Node is heard from, and if not, what else there is to go by.
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::facts::SIGNER_TIMEOUT;
+use node_approver_core::model::{Host, HostState, Kind, Lookup, Node};
+use node_approver_core::reason::Reason;
+use node_approver_core::trust::Liveness;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::{duration, escaped, time};
+
+use super::{Examiner, Finding, FindingCode};
+use crate::wording::Explain;
+
+/// A kubelet writes its Node at least this often, whatever its Lease says.
+pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(340);
+/// A new CA is in force within this time of being made.
+const CA_ROLLOUT: SignedDuration = SignedDuration::from_hours(2);
+
+impl Examiner<'_> {
+    /// Whether its Lease is worth reading: a Node that is Ready, and up to date, is alive.
+    pub fn may_be_silent(&self, node: &Node) -> bool {
+        !node.ready || self.is_overdue(node.last_heartbeat) || self.client_expiry(node).is_some()
+    }
+
+    pub fn is_silent(&self, node: &Node) -> bool {
+        let liveness = self.liveness(node);
+        self.now >= liveness.silent_from
+            && (!node.ready
+                || self.is_overdue(liveness.last_heartbeat)
+                || self.client_expiry(node).is_some())
+    }
+
+    /// When a Node was last heard from, if that is too long ago for a restart or a slow dump. One
+    /// that is still Ready may just have a slow clock.
+    pub(super) fn long_silent_since(&self, name: &NodeName) -> Option<Timestamp> {
+        let node = self.engine.facts().node(name).filter(|it| !it.ready && self.is_silent(it))?;
+        self.liveness(node).last_heartbeat.filter(|last| self.is_overdue(Some(*last)))
+    }
+
+    pub(super) fn liveness(&self, node: &Node) -> Liveness {
+        Liveness::of(node, self.engine.facts().answer(&Lookup::Heartbeat(node.name.clone())))
+    }
+
+    fn is_overdue(&self, heartbeat: Option<Timestamp>) -> bool {
+        heartbeat.is_some_and(|last| self.now.duration_since(last) > STATUS_INTERVAL + self.slack)
+    }
+
+    /// When its recorded client certificate expired, unless it has been heard from since.
+    fn client_expiry(&self, node: &Node) -> Option<Timestamp> {
+        let expiry = self.engine.facts().lifetime(node, Kind::Client)?.not_after;
+        (expiry < self.now && self.liveness(node).last_heartbeat <= Some(expiry)).then_some(expiry)
+    }
+
+    /// A silent node that is locked out or being admitted is accounted for by its request.
+    pub(super) fn silence(&self, node: &Node) -> Option<Finding> {
+        let name = &node.name;
+        if !self.is_silent(node) {
+            return None;
+        }
+        let heard = match self.liveness(node).last_heartbeat {
+            Some(last) => format!("has been silent since {}", time(last)),
+            None => "has never sent a heartbeat".to_owned(),
+        };
+        if self.unissued_for(name, Kind::Client) >= Some(SIGNER_TIMEOUT) {
+            return Some(Finding::new(
+                FindingCode::ApprovedNotIssued,
+                format!("it {heard}, and its approved client request waits for the signer"),
+                "Check that kube-controller-manager runs its csrsigning controller, with a valid CA.",
+            ));
+        }
+        if self.pending.locked_out(name).is_some()
+            || self.pending.is_being_admitted(name)
+            || self.is_just_issued(node, Kind::Client)
+        {
+            return None;
+        }
+        let host = self.engine.query(self.now).host_of(name);
+        if let Some(host) = host.as_ref().filter(|host| host.state == HostState::Deleting) {
+            return Some(Finding::new(
+                FindingCode::NodeNotReady,
+                format!("it {heard}, and its {host} is being deleted"),
+                "Its controller deletes the Node next. If this stays, look at the Machine's status.",
+            ));
+        }
+        let let_it_ask = format!(
+            "restart its kubelet with a valid token in its --bootstrap-kubeconfig, a file that \
+             kubeadm deletes after the join. Once it asks, run `node-approver recover {name}`."
+        );
+        let (code, message, unasked, remedy) = match self.client_expiry(node) {
+            Some(expiry) => (
+                FindingCode::ClientCertificateExpired,
+                format!("it {heard}, its client certificate expired at {}", time(expiry)),
+                "it does not ask for another",
+                format!("Switch the machine on, and {let_it_ask}"),
+            ),
+            None => (
+                FindingCode::NodeSilent,
+                format!("it {heard}"),
+                "does not ask for a client certificate",
+                format!(
+                    "Check that the machine and its kubelet run, with the right time and under the \
+                     name {name}, and reach the API server. A kubelet does not start with a damaged \
+                     file in /var/lib/kubelet/pki: delete that. If its client certificate has expired \
+                     or is lost, {let_it_ask}"
+                ),
+            ),
+        };
+        let remedy = self.sign(node, host.as_deref(), code).unwrap_or_default() + &remedy;
+        let own = self.pending.latest(name, Kind::Client);
+        let request = self.pending.in_another_name(name).or(own);
+        Some(match request.and_then(|it| Some((it, it.1.reasons.first()?))) {
+            Some((_, Reason::NodeExists { .. })) | None => {
+                Finding::new(code, format!("{message}, and {unasked}"), remedy)
+            }
+            Some((judged, reason)) => Finding::new(
+                code,
+                format!(
+                    "{message}, and {} may be its request: {}",
+                    escaped(&judged.0.name),
+                    reason.message()
+                ),
+                format!("{} If that request is not its own: {remedy}", self.remedy(judged)),
+            ),
+        })
+    }
+
+    /// What points to a cause of its silence.
+    fn sign(&self, node: &Node, host: Option<&Host>, code: FindingCode) -> Option<String> {
+        if let Some(host) = host.filter(|host| host.state == HostState::Failed) {
+            return Some(format!(
+                "Its {host} has failed: replace that, unless the machine can be revived. "
+            ));
+        } else if code != FindingCode::NodeSilent {
+            return None;
+        } else if node.ready {
+            return Some(
+                "Its Node is still Ready: either it runs and its clock is behind, or \
+                 kube-controller-manager is down too. "
+                    .to_owned(),
+            );
+        }
+        let signer = *self.pending.signer.get_or_init(|| self.engine.facts().signer(self.now));
+        let made = signer?.authority.not_before;
+        let gap = self.liveness(node).last_heartbeat?.duration_since(made).abs();
+        (gap < CA_ROLLOUT).then(|| format!(
+            "The cluster's CA dates from {}, about when it fell silent. If the CA was replaced, give the \
+             kubelet's kubeconfigs the new one, and delete /var/lib/kubelet/pki/kubelet-client-current.pem. ",
+            time(made)
+        ))
+    }
+
+    pub(super) fn fast_clock(&self, node: &Node) -> Option<Finding> {
+        let ahead = self.liveness(node).last_heartbeat?.duration_since(self.now);
+        (ahead > STATUS_INTERVAL).then(|| {
+            let message = format!(
+                "its clock is {} ahead, so it takes its certificates for older than they are",
+                duration(ahead)
+            );
+            let remedy = "Correct its clock. If every node has this, it is ours that is behind.";
+            Finding::new(FindingCode::NodeClockAhead, message, remedy).about(&node.name)
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! The nodes that could not come back alone after their certificates have expired.
+
+use jiff::Timestamp;
+use node_approver_core::engine::Engine;
+use node_approver_core::query::Stranded;
+use node_approver_core::reason::{Reason, WrongIdentity};
+
+use super::{Finding, FindingCode};
+use crate::wording::Explain;
+
+/// None for a cluster in which no node has a proof: that is the default, and no fault.
+pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
+    let outlooks =
+        engine.facts().nodes().map(|node| (node, engine.query(now).recovery_proof(node)));
+    let outlooks = Vec::from_iter(outlooks);
+    let config = engine.config();
+    let is_about_keys = |why: &Stranded| {
+        matches!(why, Stranded::Held(Reason::WrongIdentity(_) | Reason::ProofRequired(_)))
+    };
+    let is_wanted = config.recovery.with_proof
+        || outlooks.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
+    let is_automatic = config.recovery.automatic && !config.client.require_proof;
+    let stranded = outlooks.into_iter().filter_map(|(node, outlook)| {
+        let (why, remedy) = match outlook.err().filter(|_| is_wanted)? {
+            Stranded::NoProof if is_automatic => return None,
+            why => describe(&why),
+        };
+        let message = format!("it could not come back unattended: {why}");
+        Some(Finding::new(FindingCode::NoUnattendedRecovery, message, remedy).about(&node.name))
+    });
+    stranded.collect()
+}
+
+fn describe(why: &Stranded) -> (String, String) {
+    match why {
+        Stranded::NoProof => (
+            "it has no host with keys, and recovery.withProof is off".into(),
+            "Set `recovery: {withProof: true}`, or enrol a key of its host.".into(),
+        ),
+        Stranded::UncertainHost(host) => (
+            format!("{host} demands a key, and is not known to be its host"),
+            "Leave one host that bears the node's name.".into(),
+        ),
+        Stranded::NoKeyOrCa => (
+            "no key of it is on record, and the API server publishes no client CA".into(),
+            "Its next renewal puts one on record. Or enrol a key of its host.".into(),
+        ),
+        Stranded::Held(Reason::WrongIdentity(error @ WrongIdentity::SharedKey)) => {
+            (error.message(), "Give each host a key of its own.".into())
+        }
+        Stranded::Held(reason) => (reason.message(), reason.remedy()),
+    }
+}

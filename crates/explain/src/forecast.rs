@@ -1,0 +1,79 @@
+//! A node's next serving request names its Node's addresses, so it can be decided today.
+
+use jiff::Timestamp;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::{Kind, Lookup, Node, Provides};
+use node_approver_core::reason::{Objection, Reason};
+use node_approver_core::request::{MAX_NAMES, Request, ShapeError};
+use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
+
+#[derive(Debug, Clone)]
+pub struct Forecast {
+    /// The request that the kubelet would send. It has no name.
+    pub request: Request,
+    pub verdict: Verdict,
+    /// The look-ups that could change the verdict.
+    pub wants: Vec<Lookup>,
+    /// It is held for want of something that we have not read, and the approver would.
+    pub is_unknown: bool,
+}
+
+impl Forecast {
+    pub fn would_wait(&self) -> bool {
+        self.verdict.outcome.is_objection() && !self.is_unknown
+    }
+
+    /// `None` if the Node lists no address, for then its kubelet does not ask.
+    pub fn of(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
+        node.addresses.first()?;
+        let mut names = node.addresses.clone();
+        names.sort();
+        let names = match names.len() {
+            ..=MAX_NAMES => Ok(names),
+            count => Err(ShapeError::TooManyNames(count)),
+        };
+        let (verdict, wants) = match &names {
+            Ok(names) => engine.query(now).serving_verdict(&node.name, names),
+            Err(error) => {
+                (Verdict::of(Outcome::Refuse, vec![Reason::Malformed(error.clone())]), Vec::new())
+            }
+        };
+        let is_unread = |reason: &Reason| match reason {
+            Reason::Name { objection: Objection::DnsUnanswered { failed, .. }, .. } => !failed,
+            other => matches!(other, Reason::SourceUnknown(_)),
+        };
+        let is_unknown = verdict.outcome == Outcome::Hold && verdict.reasons.iter().all(is_unread);
+        let request = Request {
+            name: "".into(),
+            kind: Kind::Serving,
+            created: now,
+            received: now,
+            username: format!("{NODE_USER_PREFIX}{}", node.name).into(),
+            groups: [NODES_GROUP.into()].into(),
+            expiration_seconds: None,
+            node: Some(node.name.clone()),
+            names,
+            key: None,
+            proofs: Default::default(),
+        };
+        Some(Self { request, verdict, wants, is_unknown })
+    }
+
+    /// As [`Self::of`], for a command. Its user may have fewer rights than the approver, so a hold
+    /// says nothing if an inventory is unread, or if the records are unread and nothing else could vouch.
+    pub fn for_command(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
+        let (facts, mut forecast) = (engine.facts(), Self::of(engine, node, now)?);
+        let lacks = |wanted| {
+            facts
+                .sources()
+                .iter()
+                .any(|(source, state)| source.provides() == wanted && !state.listed)
+        };
+        let has_others =
+            || facts.hosts().next().is_some() || !engine.config().serving.rules.is_empty();
+        forecast.is_unknown |= forecast.verdict.outcome == Outcome::Hold
+            && (lacks(Provides::Hosts) || (lacks(Provides::Records) && !has_others()));
+        Some(forecast)
+    }
+}

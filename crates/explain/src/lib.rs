@@ -1,0 +1,19 @@
+//! All the wording: what a verdict means, what would mend it, and what ails a node.
+//!
+//! Nothing here does I/O or reads a clock, and no approval rests on any of it.
+
+mod approval;
+pub mod audit;
+pub mod diagnose;
+mod forecast;
+mod reason;
+mod request_log;
+mod source;
+mod wording;
+
+pub use approval::{approval_message, describe_witness, grounds};
+pub use forecast::Forecast;
+pub use reason::{MAX_EXPIRATION_SECONDS, record_error, remedies, remedy_under};
+pub use request_log::{RequestLog, describe_condition};
+pub use source::{IN_ANOTHER_CLUSTER, source_problem};
+pub use wording::Explain;

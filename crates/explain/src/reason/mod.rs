@@ -1,0 +1,32 @@
+//! Words for the reasons why a request waits.
+//!
+//! They go into an annotation that every node can read, so no message lists another host's
+//! addresses. They do not change with the time, since each change costs a write.
+
+mod advice;
+mod flags;
+mod message;
+mod proof;
+mod quarantine;
+mod remedy;
+mod request;
+
+use node_approver_core::reason::Reason;
+
+pub use advice::remedies;
+pub(crate) use advice::{is_open, last_asked, witness_for_all};
+pub use flags::{MAX_EXPIRATION_SECONDS, remedy_under};
+pub use message::record_error;
+pub(crate) use remedy::open_window;
+
+use crate::wording::Explain;
+
+impl Explain for Reason {
+    fn message(&self) -> String {
+        message::of(self)
+    }
+
+    fn remedy(&self) -> String {
+        remedy::of(self)
+    }
+}

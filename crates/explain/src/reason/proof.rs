@@ -1,0 +1,134 @@
+//! Words for a proof that is missing or does not count. None holds raw text from a request.
+
+use node_approver_core::reason::{MissingProof, WrongIdentity};
+use node_approver_proof::{KEYS_ANNOTATION, ProofError};
+use node_approver_types::text::time;
+
+use crate::wording::Explain;
+
+const IMPOSTOR: &str =
+    "If the node did not send this, someone else holds the credential: replace it.";
+
+impl Explain for MissingProof {
+    fn message(&self) -> String {
+        match self {
+Self::Key(host) => format!("{host} has keys, and the request has no proof by one of them"),
+Self::Unreadable(host, error) => format!("the keys of {host} cannot be read: {error}"),
+Self::Requester(host) => format!("{host} has a requester of its own, and the request is not from it"),
+Self::Token(host) => format!("the request is not from the token in the KubeadmConfig of {host}"),
+Self::Any => "client.requireProof is on, and the request has no proof".into(),
+Self::AskOnly => "the agents' identity may only ask, and the request has no proof that serves here".into(),
+Self::LastCertificateIsOff => "the request needs a proof and shows a last certificate, but recovery.withProof is off".into(),
+Self::Answer(_) => "the host's TPM has yet to answer a challenge".into(),
+}
+    }
+
+    fn remedy(&self) -> String {
+        let remedy = match self {
+            Self::Key(_) => {
+                "Run `node-approver agent` on the host, with --key for an enrolled key. It makes a \
+                 request of its own."
+            }
+            Self::Unreadable(..) => {
+                return format!(
+                    "Correct them, on a Machine in the annotation {KEYS_ANNOTATION}. \
+                     `node-approver agent keys` on the host prints them."
+                );
+            }
+            Self::Requester(_) => {
+                "Have the host ask with its own credential, or set its requester to the one that \
+                 it has now. A node that has joined before can use `node-approver agent` instead."
+            }
+            Self::Token(_) => {
+                "Set bindTokens only where each Machine has a KubeadmConfig of its own. A node \
+                 that has joined before needs `node-approver agent`."
+            }
+            Self::Any | Self::AskOnly => {
+                "Run `node-approver agent` on the host. To join, the host needs keys or a \
+                 requester; to come back, keys or `recovery: {withProof: true}`."
+            }
+            Self::LastCertificateIsOff => return "Set `recovery: {withProof: true}`.".into(),
+            Self::Answer(_) => {
+                return "The approver sets the challenge, and the agent answers in a second \
+                        request. If this stays, run `node-approver doctor`."
+                    .into();
+            }
+        };
+        format!("{remedy} {IMPOSTOR}")
+    }
+}
+
+impl Explain for ProofError {
+    fn message(&self) -> String {
+        self.to_string()
+    }
+
+    fn remedy(&self) -> String {
+        let remedy = match self {
+            Self::Version(_) => "Upgrade the approver to the agent's release.",
+            Self::OtherCluster => "Give the agent a kubeconfig with the CA of kube-root-ca.crt.",
+            Self::Time(_) => "Check that the API servers' clocks agree.",
+            Self::NoChallenge => "The agent starts over within 17 minutes.",
+            _ => "No agent sends such a proof.",
+        };
+        format!("{remedy} {IMPOSTOR}")
+    }
+}
+
+impl Explain for WrongIdentity {
+    fn message(&self) -> String {
+        match self {
+            Self::NotEnrolled(key) => format!("the key {key} is not enrolled for this node's host"),
+            Self::SharedKey => {
+                "several hosts share the key, as cloned images do, so it proves nothing".into()
+            }
+            Self::SharedRequester => {
+                "several hosts share the requester, so it proves nothing".into()
+            }
+            Self::OtherHostsRequester => "the requester is another host's own".into(),
+            Self::OtherNode => "the last certificate is another node's".into(),
+            Self::EarlierNode => {
+                "the last certificate is older than the Node, which was deleted and made again"
+                    .into()
+            }
+            Self::RotatedOut => {
+                "the node has had a newer certificate than the one in the proof".into()
+            }
+            Self::NeverUsed => {
+                "the node has not been heard from since the certificate in the proof began".into()
+            }
+            Self::TooOld(at) => format!(
+                "the last certificate expired at {}, longer ago than history.maxAge",
+                time(*at)
+            ),
+            Self::NotIssued => {
+                "the last certificate is not on record, and not from the cluster's client CA".into()
+            }
+        }
+    }
+
+    fn remedy(&self) -> String {
+        let remedy = match self {
+            Self::NotEnrolled(_) => {
+                "Compare `node-approver agent keys` on the host with the keys that it has here."
+            }
+            Self::SharedKey => {
+                "Give each host a key of its own (`ssh-keygen -A` replaces deleted host keys), and \
+                 enrol that."
+            }
+            Self::SharedRequester | Self::OtherHostsRequester => {
+                "Give each host a credential of its own."
+            }
+            Self::OtherNode
+            | Self::EarlierNode
+            | Self::RotatedOut
+            | Self::NeverUsed
+            | Self::TooOld(_)
+            | Self::NotIssued => {
+                "Enrol a key of the host and give it to the agent, or have the kubelet ask with a \
+                 bootstrap token and run `node-approver recover`."
+            }
+        };
+        format!("{remedy} {IMPOSTOR}")
+    }
+}

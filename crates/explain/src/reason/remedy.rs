@@ -1,0 +1,246 @@
+//! What would fix it: a command or a line of configuration wherever there is one.
+
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
+use node_approver_core::reason::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
+use node_approver_core::record::{RecordError, object_name_of};
+use node_approver_types::certificate::NODE_USER_PREFIX;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{escaped, time};
+
+use super::quarantine;
+use crate::wording::Explain;
+
+/// How long past its request a suggested join window stays open.
+const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
+
+pub(super) fn of(reason: &Reason) -> String {
+    match reason {
+            Reason::Malformed(_) => {
+                "No kubelet sends such a request. Find out who did, and delete it.".into()
+            }
+            Reason::LifetimeTooLong { asked, .. } => format!(
+                "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: \
+                 {}s`.",
+                asked.as_secs()
+            ),
+            Reason::NotABootstrapper { username } | Reason::NotTheNode { username, .. }
+                if username.starts_with(NODE_USER_PREFIX) =>
+            {
+                "A node asks in another's name: its hostname has changed, or it was cloned with its \
+                 credentials. Restore the name with its kubelet's --hostname-override, or empty \
+                 /var/lib/kubelet/pki and let it join anew."
+                    .into()
+            }
+            Reason::NotABootstrapper { .. } => {
+                "If nodes really join as this identity, add it to client.requesters. Otherwise \
+                 delete the request."
+                    .into()
+            }
+            Reason::NotTheNode { .. } => {
+                "Only a node may ask for its serving certificate. Have the requester use another \
+                 signer, and delete the request. If it is a kubelet, give it its node's own credential."
+                    .into()
+            }
+            Reason::SourceUnknown(_) => {
+                "This passes in seconds after a start. If it stays, run `node-approver doctor` to \
+                 see why the source cannot be read."
+                    .into()
+            }
+            Reason::NoHost { node, .. } if node.is_localhost() => {
+                "The machine had no hostname when its kubelet started, as when DHCP is late. Give it \
+                 its own, or set its kubelet's --hostname-override, and restart the kubelet."
+                    .into()
+            }
+            Reason::NoHost { node, asked } => format!(
+                "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \
+                 joinUntil: {}}}]`, with its IP addresses under `addresses`, which its serving \
+                 certificate will need. If no such host should exist, shut it down.",
+                suggested_end(*asked)
+            ),
+            Reason::NearHost { domain, .. } => add_domain(domain),
+            Reason::NearMachineName { .. } => {
+                "Wait for its addresses. If its provider reports them only after the join, set \
+                 `client: {matchMachineName: true}`."
+                    .into()
+            }
+            Reason::AmbiguousHost { .. } => {
+                "Delete the stale host, or narrow `machines` with namespace and cluster.".into()
+            }
+            Reason::HostNotLive { .. } => {
+                "Shut the instance down, or create a new Machine for it.".into()
+            }
+            Reason::HostHasNode { node, .. } => format!(
+                "One host is one node. If its hostname has changed, set it back to {node}, or use its \
+                 kubelet's --hostname-override; otherwise find out who asked.{}",
+                if_gone(node)
+            ),
+            Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
+                format!("If it should join, {}.", open_window(host, *closed))
+            }
+            Reason::HostHadNode { host, asked, .. } | Reason::JoinWindowClosed { host, asked, .. } => {
+                format!("If it should join, {}.", open_window(host, *asked))
+            }
+            Reason::RequestPredatesHost { host, created, .. } => format!(
+                "The kubelet asks again within 15 minutes, or at once if restarted. To accept this \
+                 request, {}.",
+                open_window(host, *created)
+            ),
+            Reason::NodeExists { node } => format!(
+                "If {node} is running, a second machine has its name, such as a clone: change that \
+                 one's hostname, or its kubelet's --hostname-override. If there is none, someone else \
+                 holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
+                 it counts as silent within a minute, and this reason changes."
+            ),
+            Reason::Abandoned | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
+                "The kubelet asks again within 15 minutes, or at once if restarted.".into()
+            }
+            Reason::HostUsed { host, .. } => format!(
+                "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
+                 {}`. Otherwise find out who asked.",
+                host.name
+            ),
+            Reason::Quarantined(node, how) => quarantine::remedy(*how, node),
+            Reason::JoinsPaused(_) => {
+                "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
+                 is then decided again."
+                    .into()
+            }
+            Reason::NodeLockedOut { node, .. } => {
+                format!("Review and approve it with `node-approver recover {node}`.")
+            }
+            Reason::RecordUnusable { error: RecordError::Newer(_), .. } => {
+                "Run the release that wrote it, or a newer one.".into()
+            }
+            Reason::RecordUnusable { node, .. } => format!(
+                "The node's next certificate replaces it. To have history before then, restore the \
+                 ConfigMap {} from a backup.",
+                object_name_of(node)
+            ),
+            Reason::Name { node, name, objection } => remedy_for_name(node, name, objection),
+            Reason::ProofRequired(missing) => missing.remedy(),
+            Reason::ProofInvalid(error) => error.remedy(),
+Reason::WrongIdentity(error) => error.remedy(),
+}
+}
+
+fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> String {
+    match objection {
+        Objection::Protected => format!(
+            "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
+             --hostname-override choose what it lists."
+        ),
+        Objection::InServiceRange(_) => format!(
+            "If the nodes' network lies within that range, name it: `serving: {{nodeRanges: \
+             ['{}']}}`, or wider. Otherwise find out why node {node} lists it.",
+            name.as_ip().map(|address| IpNet::from(address).to_string()).unwrap_or_default()
+        ),
+        Objection::Taken(Owner::NodeNamedSo(_)) => format!(
+            "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
+             --node-ip, so that it no longer lists this.{}",
+            or_if_stale(objection)
+        ),
+        Objection::Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Objection::Contested { .. } => {
+            format!("{} {}{}", own_address(node), share(name), or_if_stale(objection))
+        }
+        Objection::Taken(Owner::Egress(_)) => {
+            format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
+        }
+        Objection::ApiEndpoint { rule } => format!(
+            "If {node} is a control-plane node, give it a rule like rule {rule} with `apiEndpoint: \
+             true`. Otherwise it must not have this name."
+        ),
+        Objection::NotListed { .. } => {
+            format!("Wait for Node {node} to list it, or restart its kubelet so that it asks anew.")
+        }
+        Objection::RuleNeedsHost { .. } => format!(
+            "Wait for its provisioner to link the node, and check that `machines` lists that API. \
+             If nothing provisioned {node}, shut it down."
+        ),
+        Objection::DnsUnanswered { query, .. } => {
+            format!(
+                "The look-up is repeated. If this stays, check `dns.servers` and `dig {query}`."
+            )
+        }
+        Objection::DnsMismatch { .. } => {
+            "Add or correct the DNS record; the look-up is repeated.".into()
+        }
+        Objection::NearMatch { domain, .. } => add_domain(domain),
+        Objection::HostHasNoAddresses { .. } => {
+            format!("Wait for its provider to report them, or {}.", allow(node, name, None))
+        }
+        Objection::NotOnHost { host, .. } if host.api == HostApi::Declared => {
+            format!("If it is the node's, add {name} to the addresses of {host}.")
+        }
+        Objection::NotOnHost { rule, .. } | Objection::NoWitness { rule } => {
+            format!("If it is the node's, {}.", allow(node, name, *rule))
+        }
+        Objection::NotAllowed
+        | Objection::TooManyLookups { .. }
+        | Objection::GrantEnded(_)
+        | Objection::HistoryExpired { .. } => {
+            format!("If it is the node's, {}.", allow(node, name, None))
+        }
+    }
+}
+
+fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {
+    let (key, value) = match name {
+        Name::Ip(address) => ("ipRanges", IpNet::from(*address).to_string()),
+        Name::Dns(name) => ("dnsNames", name.to_string()),
+    };
+    match rule {
+        Some(rule) => format!("add '{value}' to the {key} of rule {rule}"),
+        None => format!(
+            "add to serving.rules: `{{nodes: '{}', {key}: ['{value}']}}`",
+            node.as_str().replace('.', r"\.")
+        ),
+    }
+}
+
+pub(super) fn own_address(node: &NodeName) -> String {
+    format!(
+        "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
+         --node-ip."
+    )
+}
+
+pub(super) fn or_if_stale(objection: &Objection) -> String {
+    match objection {
+        Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
+        other => other.rival().map(if_gone).unwrap_or_default(),
+    }
+}
+
+/// Only a command can tell whether that Node heartbeats, so only a command advises deleting it.
+fn if_gone(other: &NodeName) -> String {
+    format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
+}
+
+fn share(name: &Name) -> String {
+    format!("If nodes share it on purpose, add `serving: {{sharedAddresses: ['{name}']}}`.")
+}
+
+pub(super) fn add_domain(domain: &str) -> String {
+    format!("If both names are one host, add `domains: [{domain}]`.")
+}
+
+fn suggested_end(from: Timestamp) -> String {
+    time(from.checked_add(SUGGESTED_WINDOW).unwrap_or(from))
+}
+
+pub(crate) fn open_window(host: &Host, from: Timestamp) -> String {
+    let until = suggested_end(from);
+    if host.api == HostApi::Declared {
+        return format!("set `joinUntil: {until}` on {host}");
+    }
+    let namespace = host.namespace.as_ref().map(|ns| format!(" -n {}", escaped(ns)));
+    format!(
+        "run `kubectl annotate --overwrite{} {}.{} {} {JOIN_UNTIL_ANNOTATION}={until}`",
+        namespace.unwrap_or_default(),
+        host.api.resource(),
+        host.api.group(),
+        escaped(&host.name)
+    )
+}

@@ -1,0 +1,36 @@
+//! What a diagnosis needs of finished requests. The engine forgets those, so commands keep this.
+
+mod rejections;
+mod repeats;
+
+use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+
+pub use rejections::describe_condition;
+pub(crate) use rejections::{Fate, Rejection};
+pub(crate) use repeats::REPEATS;
+
+#[derive(Debug, Clone, Default)]
+pub struct RequestLog {
+    pub rejections: rejections::Rejections,
+    pub(crate) issues: repeats::Issues,
+}
+
+impl RequestLog {
+    /// Give it every update that the engine gets.
+    pub fn apply(&mut self, update: &Update) {
+        match update {
+            Update::Listing(Source::Requests) => self.rejections = Default::default(),
+            Update::Remove(Source::Requests, name) => self.rejections.remove(name),
+            Update::Put(_, _, Object::Request(csr)) => match csr.state {
+                CsrState::Denied(_) | CsrState::Failed(_) => self.rejections.note(csr),
+                _ => drop(self.issues.note(csr)),
+            },
+            _ => {}
+        }
+    }
+
+    /// Takes a pending request from which whoever cleaned a dump has removed the content.
+    pub fn note_redacted(&mut self, csr: &Csr) {
+        self.rejections.note(csr);
+    }
+}
