@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use kube::Config;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use node_approver_types::encoding::decode;
 use node_approver_types::text::escaped;
 
 /// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
@@ -134,7 +135,8 @@ impl Connection {
         }
         if let Some(path) = config.auth_info.token_file.take() {
             origins.add(&path);
-            let token = fs::read_to_string(&path)
+            let token = fs::read(&path)
+                .and_then(|token| decode(&token))
                 .map_err(|cause| ConnectError::TokenFile { path, cause })?;
             config.auth_info.token = Some(token.trim().to_owned().into());
         }
@@ -176,8 +178,14 @@ impl Connection {
 }
 
 fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
-    let next = |merged: Kubeconfig, file| merged.merge(Kubeconfig::read_from(file)?);
-    files.iter().try_fold(Kubeconfig::default(), next).map_err(|error| describe(&error))
+    files.iter().try_fold(Kubeconfig::default(), |merged, file| {
+        // kube decodes the file itself, but its errors would not name a wrong encoding. A pipe is
+        // not checked, since it can be read only once.
+        if file.is_file() {
+            fs::read(file).and_then(|bytes| decode(&bytes)).map_err(|error| error.to_string())?;
+        }
+        Kubeconfig::read_from(file).and_then(|next| merged.merge(next)).map_err(|e| describe(&e))
+    })
 }
 
 pub(super) fn select(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config, String> {
@@ -204,4 +212,16 @@ pub(super) fn describe(error: &kube::config::KubeconfigError) -> String {
 
 fn joined(paths: &[PathBuf]) -> String {
     paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn a_kubeconfig_in_utf16_needs_its_byte_order_mark() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let contexts = |mark: &str| {
+        let text = format!("{mark}contexts: [{{name: one}}]");
+        fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+        Connection { kubeconfig: Some(file.path().into()), context: None }.contexts()
+    };
+    assert_eq!(contexts("\u{feff}").unwrap(), ["one"]);
+    assert!(contexts("").unwrap_err().to_string().contains("UTF-16 without a byte-order mark"));
 }

@@ -2,12 +2,13 @@
 
 use kube::Config;
 use kube::config::Kubeconfig;
+use node_approver_types::encoding::decode;
 
 use super::connection::{describe, select};
 
 pub(super) fn load(bytes: &[u8]) -> Result<Config, String> {
-    let text = std::str::from_utf8(bytes).map_err(|error| error.to_string())?;
-    let kubeconfig = Kubeconfig::from_yaml(text).map_err(|error| describe(&error))?;
+    let text = decode(bytes).map_err(|error| error.to_string())?;
+    let kubeconfig = Kubeconfig::from_yaml(&text).map_err(|error| describe(&error))?;
     // Before anything is selected, since that reads files.
     if let Some(key) = local_key(&kubeconfig) {
         return Err(format!(

@@ -6,12 +6,10 @@ mod commands;
 mod compat;
 pub mod config;
 pub mod dump;
-mod duration;
-mod encoding;
-mod logging;
 mod program;
 mod render;
 mod run;
-mod terminal;
 
+use node_approver_program::{duration, logging, terminal};
+use node_approver_types::encoding;
 pub use program::main;

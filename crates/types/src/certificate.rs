@@ -167,8 +167,8 @@ pub fn serial_in(der: &[u8]) -> Option<String> {
 }
 
 pub fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
-    let text = String::from_utf8_lossy(pem);
-    let (blocks, _) = pem::blocks(text.trim_start_matches('\u{feff}'));
+    let text = crate::encoding::decode(pem).unwrap_or_default();
+    let (blocks, _) = pem::blocks(&text);
     blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()
 }
 

@@ -8,6 +8,7 @@ use node_approver_api::{Api, Resource};
 use node_approver_core::config::KubeletCa;
 use node_approver_core::model::{Object, Update};
 use node_approver_types::certificate::CaBundle;
+use node_approver_types::encoding::decode;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -68,11 +69,11 @@ pub(super) async fn follow(
 async fn follow_file(path: &Path, sink: &mut Sink) -> Flow {
     let (mut last, mut last_read) = (Choice::Undecided, None);
     loop {
-        let read = std::fs::read(path).map_err(|error| error.to_string());
+        let read = std::fs::read(path).and_then(|pem| decode(&pem)).map_err(|e| e.to_string());
         if last_read.as_ref() != Some(&read) {
             let origin = path.display().to_string();
             let choice = match last_read.insert(read) {
-                Ok(pem) => CaBundle::from_pem(origin.clone(), pem).map_or_else(
+                Ok(pem) => CaBundle::from_pem(origin.clone(), pem.as_bytes()).map_or_else(
                     || Choice::Missing(format!("{origin} holds no CA certificate")),
                     |bundle| Choice::Found(bundle.into()),
                 ),

@@ -46,9 +46,11 @@ impl Bootstrap {
             return Ok(());
         }
         let Some(own) = read(&self.kubelets_own)? else { return Ok(()) };
+        let own = encoding::decode(&own)
+            .with_context(|| format!("cannot read {}", self.kubelets_own.display()))?;
         // The kubelet will write its own file anew from this one, so the cluster must be the same.
         // The parser's errors quote the file, which may hold a key.
-        let parsed = serde_saphyr::from_str::<Value>(&encoding::decode(&own)?).ok();
+        let parsed = serde_saphyr::from_str::<Value>(&own).ok();
         let placeholder = parsed.and_then(without_credentials).with_context(|| {
             format!("the kubelet cannot start: {} is no kubeconfig", self.kubelets_own.display())
         })?;

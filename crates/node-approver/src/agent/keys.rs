@@ -10,8 +10,8 @@ use tokio::task::spawn_blocking;
 
 use super::tpm::{Offer, Tpm};
 use crate::commands::Status;
-use crate::program::sentence;
 use crate::{encoding, terminal};
+use node_approver_program::exit::sentence;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Key {

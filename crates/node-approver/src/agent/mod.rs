@@ -33,7 +33,7 @@ use self::store::{Current, Store};
 use crate::cli::{Global, node_argument};
 use crate::commands::Status;
 use crate::logging;
-use crate::program::sentence;
+use node_approver_program::exit::sentence;
 
 /// A timer set for the expiry would miss a suspended machine and a clock that is corrected.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);

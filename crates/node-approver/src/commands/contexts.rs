@@ -66,7 +66,10 @@ async fn summarize(
     ensure!(global.context.is_none(), "pass either --context or --all-contexts");
     let one = async |context: String| {
         let outcome = examine(&Global { context: Some(context.clone()), ..global.clone() }).await;
-        Cluster { context, outcome: outcome.map_err(|error| crate::program::sentence(&error)) }
+        Cluster {
+            context,
+            outcome: outcome.map_err(|error| node_approver_program::exit::sentence(&error)),
+        }
     };
     let contexts = stream::iter(global.connection().contexts()?);
     let mut clusters: Vec<_> = contexts.map(one).buffer_unordered(AT_ONCE).collect().await;

@@ -22,24 +22,11 @@ mod wait;
 
 use anyhow::Result;
 use clap::CommandFactory;
+pub use node_approver_program::exit::Status;
 
 pub use self::run::stand_in;
 use crate::cli::{Cli, Command, ConfigCommand};
 use crate::{logging, terminal};
-
-/// How a command that could run has ended. The numbers are exit statuses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    AllWell = 0,
-    /// Something is held, found or timed out.
-    NeedsAttention = 1,
-}
-
-impl Status {
-    fn well_if(is_well: bool) -> Self {
-        if is_well { Self::AllWell } else { Self::NeedsAttention }
-    }
-}
 
 pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
     if !matches!(command, Command::Run(_) | Command::Fleet(_) | Command::Agent(_)) {

@@ -13,7 +13,7 @@ use super::contents::Dump;
 use super::objects::{Objects, Sink};
 use super::relevance::Relevance;
 use super::{json, yaml};
-use crate::encoding::{read_head, utf8_reader};
+use crate::encoding::{check_start, read_head, utf8_reader};
 
 /// Enough to recognise a format by.
 const HEAD_BYTES: u64 = 4096;
@@ -157,15 +157,18 @@ impl Walk<'_> {
 
     fn text(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
         let allowance = Cell::new(MAX_FILE_BYTES);
-        let mut source = utf8_reader(Limited(source, &allowance, FILE_TOO_LARGE))?;
+        let mut source = utf8_reader(Limited(source, &allowance, FILE_TOO_LARGE));
         let mut head = read_head(&mut source, HEAD_BYTES)?;
         blank_warnings(&mut head);
         let start = String::from_utf8_lossy(&head).into_owned();
-        let is_binary = start.contains('\0');
-        if input.relevance == Relevance::Possible && (is_binary || !begins_like_an_object(&start)) {
+        // Zero bytes are left out here, so that an object in the wrong encoding is reported below.
+        if input.relevance == Relevance::Possible
+            && !begins_like_an_object(&start.replace('\0', ""))
+        {
             return Ok(());
         }
-        if is_binary {
+        check_start(&head)?;
+        if start.contains('\0') {
             return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
         }
         let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));

@@ -134,7 +134,7 @@ fn every_grouping_and_encoding_gives_the_same_objects() {
     ];
     let binaries = [
         ("UTF-16", utf16(&format!("\u{feff}{LIST}"))),
-        ("UTF-16 JSON without a mark", utf16(&list().to_string())),
+        ("UTF-16 JSON", utf16(&format!("\u{feff}{}", list()))),
         ("gzip", gzip(LIST.as_bytes())),
         ("tar", tar(&[("a.yaml", yaml(a).as_bytes()), ("b", b.to_string().as_bytes())])),
         ("gzip in tar in gzip", gzip(&tar(&[("all.yaml.gz", &gzip(LIST.as_bytes()))]))),
@@ -334,5 +334,14 @@ proptest! {
         for text in [yaml(&list), list.to_string(), format!("{list:#}")] {
             prop_assert_eq!(&json!(read_bytes(&text).0), &list["items"], "{}", text);
         }
+    }
+}
+
+#[test]
+fn utf16_without_a_mark_is_named_whatever_the_file_is_called() {
+    let unmarked = Vec::from_iter(LIST.encode_utf16().flat_map(u16::to_le_bytes));
+    for bytes in [tar(&[("nodes.yaml", &unmarked)]), tar(&[("nodes", &unmarked)]), unmarked] {
+        let problems = format!("{:?}", read_bytes(&bytes).1.problems);
+        assert!(problems.contains("UTF-16 without a byte-order mark"), "{problems}");
     }
 }

@@ -148,7 +148,8 @@ impl Metrics {
 pub(super) fn of_sinks(shared: &Shared) -> String {
     let mut all = registry(shared.cluster.as_deref());
     let ours = all.sub_registry_with_prefix("node_approver");
-    let (lost, waiting) = shared.audit.as_ref().map(AuditLog::lost_and_waiting).unwrap_or_default();
+    let audit = shared.audit.as_ref().map(AuditLog::counts).unwrap_or_default();
+    let (lost, waiting) = (audit.lost_lines, audit.waiting_bytes);
     ours.register("audit_lost_lines", "Lines that the audit log lacks", ConstCounter::new(lost));
     gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", signed(waiting));
     ours.register(

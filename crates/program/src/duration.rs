@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 
-/// What jiff reads, such as `1h30m` or `2 days`, and what Go does.
+/// Reads jiff's forms, such as `1h30m` or `2 days`, and those of Go's `time.ParseDuration`.
 pub fn parse(text: &str) -> Option<SignedDuration> {
     match text.strip_prefix('+').unwrap_or(text) {
         "0" => Some(SignedDuration::ZERO),

@@ -26,7 +26,8 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&ascii_line(&serde_json::to_string_pretty(value)?))
 }
 
-/// JSON itself leaves the control and direction characters beyond ASCII as they are.
+/// Escapes all that is not ASCII, and ends the line. JSON allows control and direction characters
+/// beyond ASCII, which could drive a terminal.
 pub fn ascii_line(json: &str) -> String {
     let mut text = String::new();
     for unit in json.encode_utf16() {
@@ -49,7 +50,7 @@ pub fn is_interactive() -> bool {
 
 /// The width to wrap at. `None` for a pipe or a file, where each statement keeps to one line.
 pub fn width() -> Option<usize> {
-    // A wider one would be past what a format string takes.
+    // Padding in a format string panics at widths beyond 16 bits.
     let asked: Option<u16> = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let measured = || terminal_size::terminal_size_of(std::io::stdout()).map(|(w, _)| w.0);
     asked.or_else(measured).filter(|width| *width > 0).map(usize::from)
@@ -60,7 +61,7 @@ pub async fn ask(question: &str) -> Option<bool> {
     let _ = write!(anstream::stderr(), "{question} [y/N] ");
     let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
     let line = line.await.ok().flatten();
-    // A terminal has echoed the line's end already.
+    // The question still needs its line break, unless a terminal has echoed the user's.
     if line.is_none() || !std::io::stdin().is_terminal() {
         note("");
     }

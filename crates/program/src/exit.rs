@@ -1,0 +1,55 @@
+//! Runs a program's work, and turns the outcome into an exit status.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{logging, terminal};
+
+const COULD_NOT_RUN: u8 = 2;
+
+/// How a command that could run has ended. The numbers are exit statuses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    AllWell = 0,
+    /// Something is held, found or timed out.
+    NeedsAttention = 1,
+}
+
+impl Status {
+    pub fn well_if(is_well: bool) -> Self {
+        if is_well { Self::AllWell } else { Self::NeedsAttention }
+    }
+}
+
+/// Runs `work` to its end, flushes the log, and prints the error if there is one.
+pub fn after(work: impl Future<Output = Result<Status>>) -> ExitCode {
+    let outcome = block_on(work);
+    logging::flush();
+    match outcome {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) => {
+            terminal::note(&format!("error: {}", sentence(&error)));
+            ExitCode::from(COULD_NOT_RUN)
+        }
+    }
+}
+
+/// One thread is plenty: a decision takes microseconds, and all else is waiting.
+fn block_on(work: impl Future<Output = Result<Status>>) -> Result<Status> {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(work);
+    // A name look-up or a file read that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    status
+}
+
+/// An error and its causes on one line. A cause that a message already quotes is not repeated.
+pub fn sentence(error: &anyhow::Error) -> String {
+    error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {
+        "" => cause,
+        _ if text.contains(&cause) => text,
+        _ => format!("{text}: {cause}"),
+    })
+}

@@ -1,0 +1,100 @@
+//! A bounded queue of lines that a thread of its own writes out, so that a slow disk or an unread
+//! pipe cannot hold up an approval. The log and the audit log each have one.
+
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::Duration;
+
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct LineQueue {
+    lines: mpsc::Sender<Vec<u8>>,
+    most_waiting_bytes: usize,
+    progress: Arc<Progress>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Counts {
+    /// Dropped because the queue was full, or refused by the output.
+    pub lost_lines: u64,
+    pub waiting_bytes: usize,
+}
+
+#[derive(Default)]
+struct Progress {
+    counts: Mutex<Counts>,
+    written: Condvar,
+}
+
+impl Progress {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl LineQueue {
+    /// Starts the thread, which calls `write` once for each line.
+    pub fn start(
+        most_waiting_bytes: usize,
+        mut write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (lines, waiting) = mpsc::channel::<Vec<u8>>();
+        let progress = Arc::new(Progress::default());
+        let queue = Self { lines, most_waiting_bytes, progress: progress.clone() };
+        std::thread::Builder::new().spawn(move || {
+            for line in waiting {
+                let is_lost = write(&line).is_err();
+                let mut counts = progress.counts();
+                counts.lost_lines += u64::from(is_lost);
+                counts.waiting_bytes -= line.len();
+                progress.written.notify_all();
+            }
+        })?;
+        Ok(queue)
+    }
+
+    /// Never blocks. Returns false if the queue is full and the line is dropped.
+    pub fn push(&self, line: Vec<u8>) -> bool {
+        let (mut counts, length) = (self.progress.counts(), line.len());
+        let is_queued =
+            counts.waiting_bytes < self.most_waiting_bytes && self.lines.send(line).is_ok();
+        if is_queued {
+            counts.waiting_bytes += length;
+        } else {
+            counts.lost_lines += 1;
+        }
+        is_queued
+    }
+
+    pub fn counts(&self) -> Counts {
+        *self.progress.counts()
+    }
+
+    /// Gives the waiting lines a moment to be written. Returns false if some still wait.
+    pub fn flush(&self) -> bool {
+        let (written, counts) = (&self.progress.written, self.progress.counts());
+        let waited = written.wait_timeout_while(counts, SHUTDOWN_GRACE, |it| it.waiting_bytes > 0);
+        waited.is_ok_and(|(_, wait)| !wait.timed_out())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_past_the_limit_are_dropped_and_counted_while_the_output_is_stuck() {
+        let (output, reader) = mpsc::sync_channel(0);
+        let write = move |line: &[u8]| output.send(line[0]).map_err(io::Error::other);
+        let queue = LineQueue::start(4096, write).unwrap();
+        let queued = Vec::from_iter((0..6).map(|number| queue.push(vec![number; 1024])));
+        assert_eq!(queued, [true, true, true, true, false, false]);
+        assert!(!queue.flush());
+        assert_eq!((queue.counts().waiting_bytes, queue.counts().lost_lines), (4096, 2));
+
+        assert_eq!(Vec::from_iter(reader.iter().take(3)), [0, 1, 2]);
+        drop(reader);
+        assert!(queue.flush());
+        assert_eq!((queue.counts().waiting_bytes, queue.counts().lost_lines), (0, 3));
+    }
+}
