@@ -2,8 +2,8 @@
 //! whichever approver sees the request later. An asker can write neither, since both are status.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
+use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub struct Grounds {
     pub witnesses: BTreeMap<Name, Grant>,
     /// Of the Node at the time, if there was one.
     #[serde(rename = "nodeUID", default, skip_serializing_if = "Option::is_none")]
-    pub node_uid: Option<Arc<str>>,
+    pub node_uid: Option<ArcStr>,
     /// The names that the Node did not list then.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unlisted: BTreeSet<Name>,

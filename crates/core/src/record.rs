@@ -1,8 +1,7 @@
 //! What the approver remembers of a node's certificates, and the format it is stored in.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
+use node_approver_types::ArcStr;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
@@ -27,7 +26,7 @@ const MAX_OBJECT_NAME_LENGTH: usize = 253;
 pub struct Record {
     pub node: NodeName,
     #[serde(rename = "nodeUID")]
-    pub node_uid: Arc<str>,
+    pub node_uid: ArcStr,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub serving: Option<ServingHistory>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,7 +55,7 @@ pub struct ServingHistory {
     pub lifetime: Lifetime,
     /// Sorted by name, each once.
     #[serde(deserialize_with = "sorted_names")]
-    pub names: Vec<RecordedName>,
+    pub names: Box<[RecordedName]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,7 +113,7 @@ impl StoredRecord {
 }
 
 impl Record {
-    pub fn empty(node: NodeName, node_uid: Arc<str>) -> Self {
+    pub fn empty(node: NodeName, node_uid: ArcStr) -> Self {
         Self { node, node_uid, serving: None, client: None, client_keys: Box::default() }
     }
 
@@ -179,12 +178,11 @@ fn keys_or_none<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[ClientKey]>, 
     Ok(serde_json::from_str(<&RawValue>::deserialize(from)?.get()).unwrap_or_default())
 }
 
-fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RecordedName>, D::Error> {
+fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[RecordedName]>, D::Error> {
     let mut names = Vec::<RecordedName>::deserialize(from)?;
     names.sort_by(|a, b| a.name.cmp(&b.name));
     names.dedup_by(|a, b| a.name == b.name);
-    names.shrink_to_fit();
-    Ok(names)
+    Ok(names.into())
 }
 
 /// The name of the ConfigMap that holds `node`'s record.

@@ -2,7 +2,6 @@
 //! so any approver tells the same of it, also after a restart.
 
 use std::fmt;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_core::approval;
@@ -12,6 +11,7 @@ use node_approver_core::model::{Csr, CsrState, Kind};
 use node_approver_core::reason::Reason;
 use node_approver_core::record::Grant;
 use node_approver_core::request::kind_of;
+use node_approver_types::ArcStr;
 use node_approver_types::certificate::{self, BACKDATING, Certificate, NODE_USER_PREFIX};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
@@ -39,7 +39,7 @@ pub enum Approver {
 pub struct AuditEvent {
     pub time: Timestamp,
     pub step: Step,
-    pub request: Arc<str>,
+    pub request: ArcStr,
     pub node: Option<String>,
     pub kind: Kind,
     pub requester: String,

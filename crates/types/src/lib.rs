@@ -6,3 +6,7 @@ pub mod key;
 pub mod name;
 pub mod pem;
 pub mod text;
+
+/// Shared text behind a thin pointer. A node's name stands some ten times in the indexes, and
+/// `Arc<str>` would take twice the room each time.
+pub use arcstr::ArcStr;

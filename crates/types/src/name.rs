@@ -1,10 +1,11 @@
 //! Names and addresses in canonical form, so that equal things compare equal.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
@@ -26,7 +27,7 @@ pub enum NameError {
 
 /// A DNS name in lower case, without the trailing dot.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct DnsName(Arc<str>);
+pub struct DnsName(ArcStr);
 
 impl DnsName {
     pub fn as_str(&self) -> &str {
@@ -71,7 +72,7 @@ impl FromStr for DnsName {
 /// IPv4 address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct NodeName(Arc<str>);
+pub struct NodeName(ArcStr);
 
 impl NodeName {
     pub fn first_label(&self) -> &str {
@@ -83,7 +84,7 @@ impl NodeName {
     }
 
     /// Only to put an equal text in its place.
-    pub fn text_mut(&mut self) -> &mut Arc<str> {
+    pub fn text_mut(&mut self) -> &mut ArcStr {
         &mut self.0
     }
 
@@ -93,7 +94,7 @@ impl NodeName {
 
     /// The name as it would stand in a certificate.
     pub fn to_name(&self) -> Name {
-        self.0.parse().map_or_else(|_| Name::Dns(DnsName(self.0.clone())), Name::Ip)
+        self.0.parse::<IpAddr>().map_or_else(|_| Name::Dns(DnsName(self.0.clone())), Name::from)
     }
 }
 
@@ -119,13 +120,31 @@ impl FromStr for NodeName {
 #[serde(try_from = "String", into = "String")]
 pub enum Name {
     Dns(DnsName),
-    /// Build it with `Name::from`, which turns an IPv4-mapped address into IPv4.
-    Ip(IpAddr),
+    Ip(Address),
+}
+
+/// An IP address in half the room of an [`IpAddr`]. An IPv4-mapped address is its IPv4 address.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Address(Family);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Family {
+    V4(Ipv4Addr),
+    V6(Arc<Ipv6Addr>),
+}
+
+impl Address {
+    pub fn ip(&self) -> IpAddr {
+        match &self.0 {
+            Family::V4(address) => (*address).into(),
+            Family::V6(address) => (**address).into(),
+        }
+    }
 }
 
 impl Name {
     /// Only to put an equal text in its place.
-    pub fn text_mut(&mut self) -> Option<&mut Arc<str>> {
+    pub fn text_mut(&mut self) -> Option<&mut ArcStr> {
         if let Self::Dns(name) = self { Some(&mut name.0) } else { None }
     }
 
@@ -139,7 +158,7 @@ impl Name {
     pub fn as_ip(&self) -> Option<IpAddr> {
         match self {
             Self::Dns(_) => None,
-            Self::Ip(address) => Some(*address),
+            Self::Ip(address) => Some(address.ip()),
         }
     }
 
@@ -157,7 +176,10 @@ impl Name {
 
 impl From<IpAddr> for Name {
     fn from(address: IpAddr) -> Self {
-        Self::Ip(address.to_canonical())
+        Self::Ip(Address(match address.to_canonical() {
+            IpAddr::V4(address) => Family::V4(address),
+            IpAddr::V6(address) => Family::V6(address.into()),
+        }))
     }
 }
 
@@ -194,7 +216,7 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Dns(name) => name.fmt(f),
-            Self::Ip(address) => address.fmt(f),
+            Self::Ip(address) => address.ip().fmt(f),
         }
     }
 }
@@ -263,7 +285,7 @@ mod tests {
     #[test]
     fn a_node_named_like_an_address_is_that_address() {
         let node: NodeName = "192.0.2.1".parse().unwrap();
-        assert_eq!(node.to_name(), Name::Ip([192, 0, 2, 1].into()));
+        assert_eq!(node.to_name(), Name::from(IpAddr::from([192, 0, 2, 1])));
         assert_eq!(node.to_name().to_node_name(), Some(node));
     }
 }

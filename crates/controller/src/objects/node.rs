@@ -68,7 +68,7 @@ pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
         uid: (*metadata.uid).into(),
         created: metadata.creation_timestamp.unwrap_or_default(),
         addresses,
-        provider_id: provider_id.map(Iterator::collect),
+        provider_id: provider_id.map(|id| String::from_iter(id).into()),
         kubelet_port: port.filter(|port| *port != 0).unwrap_or(DEFAULT_KUBELET_PORT),
         ready: ready.is_some_and(|ready| &*ready.status == "True"),
         last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.0),

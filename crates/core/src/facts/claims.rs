@@ -1,8 +1,8 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
 
 use super::backlog::Backlog;
@@ -20,7 +20,7 @@ const MOST_PER_NODE: usize = 2 * MAX_NAMES;
 pub(crate) struct Claim {
     pub node: NodeName,
     /// Of its Node at the time, if that is known.
-    pub node_uid: Option<Arc<str>>,
+    pub node_uid: Option<ArcStr>,
     /// `None` while our own write is under way.
     pub request: Option<Key>,
     pub made: Timestamp,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
@@ -10,13 +11,13 @@ use node_approver_types::name::{Name, NodeName};
 /// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
 /// it read. Whoever grants something checks the name itself, so a collision grants nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct IndexKey(u64);
+pub(crate) struct IndexKey(NonZeroU64);
 
 impl IndexKey {
     pub fn of(name: &Name) -> Self {
         match name {
             Name::Dns(name) => Self::of_text(name.as_str()),
-            Name::Ip(address) => Self::hash(address),
+            Name::Ip(address) => Self::hash(address.ip()),
         }
     }
 
@@ -36,7 +37,7 @@ impl IndexKey {
     fn hash(value: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         value.hash(&mut hasher);
-        Self(hasher.finish())
+        Self(NonZeroU64::new(hasher.finish()).unwrap_or(NonZeroU64::MIN))
     }
 }
 

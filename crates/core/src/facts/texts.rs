@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 
 use crate::model::{Key, Object};
@@ -11,7 +12,7 @@ use crate::record::StoredRecord;
 
 #[derive(Clone, Default)]
 pub(super) struct Texts {
-    all: HashSet<Arc<str>>,
+    all: HashSet<ArcStr>,
     /// The count at which those that nothing else holds are dropped.
     limit: usize,
 }
@@ -28,11 +29,13 @@ impl Texts {
         match object {
             Object::Node(node) => {
                 self.share([key, node.name.text_mut(), &mut node.uid]);
+                self.share(&mut node.provider_id);
                 self.share(node.addresses.iter_mut().filter_map(Name::text_mut));
             }
             Object::Host(host) => {
                 let Some(host) = Arc::get_mut(host) else { return };
                 self.share(host.namespace.iter_mut().chain([&mut host.name]));
+                self.share(&mut host.provider_id);
                 self.share(host.link.as_mut().map(|link| link.text_mut()));
                 let names = host.addresses.iter_mut().chain(&mut host.node_names);
                 self.share(names.filter_map(Name::text_mut));
@@ -45,12 +48,12 @@ impl Texts {
             _ => {}
         }
         if self.all.len() > self.limit {
-            self.all.retain(|text| Arc::strong_count(text) > 1);
+            self.all.retain(|text| ArcStr::strong_count(text) > Some(1));
             self.limit = self.all.len() * 3 / 2;
         }
     }
 
-    fn share<'a>(&mut self, texts: impl IntoIterator<Item = &'a mut Arc<str>>) {
+    fn share<'a>(&mut self, texts: impl IntoIterator<Item = &'a mut ArcStr>) {
         for text in texts {
             match self.all.get(text) {
                 Some(shared) => *text = shared.clone(),

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_proof::{Challenge, SignedRequest};
+use node_approver_types::ArcStr;
 
 /// The annotation that says why a request waits.
 pub const REASON_ANNOTATION: &str = "node-approver/reason";
@@ -51,7 +52,7 @@ impl fmt::Display for Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Csr {
     /// Chosen by the requester: escape it before showing it.
-    pub name: Arc<str>,
+    pub name: ArcStr,
     pub uid: Box<str>,
     pub resource_version: Box<str>,
     pub created: Timestamp,

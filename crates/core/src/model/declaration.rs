@@ -1,9 +1,8 @@
 //! A DeclaredHost admits one machine, once. Its status keeps which window has been used, so that
 //! applying the same spec again, or an older one, opens nothing.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
+use node_approver_types::ArcStr;
 use node_approver_types::key::KeyId;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,7 @@ pub const HOST_TOKEN_GROUP: &str = "system:bootstrappers:node-approver:host";
 /// What a DeclaredHost has that an entry of `hosts:` has not.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Declaration {
-    pub name: Arc<str>,
+    pub name: ArcStr,
     /// A write of its status is conditional on this.
     pub resource_version: Box<str>,
     /// As in its spec, used or not.
@@ -34,7 +33,7 @@ pub struct JoinStatus {
     pub key: Option<KeyId>,
     /// Another Node of its name is another join.
     #[serde(rename = "nodeUID")]
-    pub node_uid: Option<Arc<str>>,
+    pub node_uid: Option<ArcStr>,
     /// The latest `joinUntil` under which a machine has joined.
     pub used_until: Option<Timestamp>,
     /// From `hosts reopen`, which leaves the spec to whoever manages that.

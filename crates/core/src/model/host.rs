@@ -1,8 +1,8 @@
 use std::fmt;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_proof::Enrolment;
+use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::escaped;
 
@@ -16,9 +16,9 @@ pub const JOIN_UNTIL_ANNOTATION: &str = "node-approver/join-until";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
     pub api: HostApi,
-    pub namespace: Option<Arc<str>>,
+    pub namespace: Option<ArcStr>,
     /// The object's own name.
-    pub name: Arc<str>,
+    pub name: ArcStr,
     /// Opens the join window. `None` for a declared host.
     pub created: Option<Timestamp>,
     /// What its node may be called: its InternalDNS and Hostname addresses, or the name its
@@ -28,7 +28,7 @@ pub struct Host {
     pub addresses: Box<[Name]>,
     /// The Node it is linked to. Links are made from fields that a node can write.
     pub link: Option<NodeName>,
-    pub provider_id: Option<Box<str>>,
+    pub provider_id: Option<ArcStr>,
     pub state: HostState,
     pub join_until: JoinUntil,
     /// The keys and the requester that it must prove itself with, if it has any.

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::ArcStr;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::name::{DnsName, NodeName};
 
@@ -28,7 +28,7 @@ pub enum Answer {
     /// A certificate here is verified: valid now, chained to the kubelet CA, and this node's.
     Handshake {
         node: NodeName,
-        node_uid: Arc<str>,
+        node_uid: ArcStr,
         certificate: Result<Box<Certificate>, String>,
     },
     /// `None` means that the node has no Lease.

@@ -1,18 +1,18 @@
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use jiff::Timestamp;
+use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
 
 /// A Node. The node itself writes everything but `name`, `uid` and `created`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
-    pub uid: Arc<str>,
+    pub uid: ArcStr,
     pub created: Timestamp,
     /// `status.addresses` without repeats, InternalIPs first: handshakes try them in this order.
     pub addresses: Box<[Name]>,
-    pub provider_id: Option<Box<str>>,
+    pub provider_id: Option<ArcStr>,
     /// `status.daemonEndpoints.kubeletEndpoint.Port`, else 10250.
     pub kubelet_port: u16,
     /// Whether the Ready condition is `True`.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use node_approver_types::ArcStr;
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
@@ -12,7 +13,7 @@ use crate::record::StoredRecord;
 
 /// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
 /// object's name. Any constant will do where a source has one object.
-pub type Key = Arc<str>;
+pub type Key = ArcStr;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {

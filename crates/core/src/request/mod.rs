@@ -4,10 +4,9 @@ mod pkcs10;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use node_approver_proof::Proofs;
+use node_approver_types::ArcStr;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{list, quoted};
@@ -21,7 +20,7 @@ const MAX_METADATA_BYTES: usize = 512 * 1024;
 #[derive(Debug, Clone)]
 pub struct Request {
     /// Chosen by the requester: escape it before showing it.
-    pub name: Arc<str>,
+    pub name: ArcStr,
     pub kind: Kind,
     pub created: Timestamp,
     /// When this process first saw it. Look-ups from before then do not count for it.

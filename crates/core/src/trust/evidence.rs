@@ -142,7 +142,7 @@ impl<'a> Evidence<'a> {
         let nodes = &self.read(IndexKey::of(name)).nodes;
         match name {
             Name::Dns(name) => nodes.get(name.as_str()),
-            Name::Ip(address) => nodes.get(&address.to_string()),
+            Name::Ip(address) => nodes.get(&address.ip().to_string()),
         }
     }
 

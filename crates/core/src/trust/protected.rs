@@ -16,7 +16,7 @@ const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
 
 pub(super) fn service_name(evidence: &Evidence, name: &Name) -> Option<Objection> {
     match name {
-        Name::Ip(address) => service_address(evidence, *address),
+        Name::Ip(address) => service_address(evidence, address.ip()),
         Name::Dns(name) => is_service_dns_name(evidence, name).then_some(Objection::Protected),
     }
 }

@@ -66,7 +66,7 @@ impl<'a, 'r> Rules<'a, 'r> {
         rule.max_dns_names.is_none_or(|most| self.dns_names.len() <= most)
             && match name {
                 Name::Dns(name) => rule.allows_dns_name(self.node, name),
-                Name::Ip(address) => rule.covers(*address),
+                Name::Ip(address) => rule.covers(address.ip()),
             }
     }
 
@@ -97,7 +97,7 @@ impl<'a, 'r> Rules<'a, 'r> {
                 .then_some(())
                 .ok_or(Objection::NotListed { rule: number }),
             (Name::Ip(address), IpsFrom::Dns | IpsFrom::DnsIfNamed) => {
-                self.check_resolves_to(evidence, number, rule, *address)
+                self.check_resolves_to(evidence, number, rule, address.ip())
             }
         }
     }

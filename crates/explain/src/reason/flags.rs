@@ -71,9 +71,9 @@ fn changes(rule: &Rule, node: &NodeName, name: &Name, request: &Request) -> Vec<
         changes.push(format!("raise --allowed-dns-names to {asked}"));
     }
     match name {
-        Name::Ip(address) if rule.covers(*address) => {}
+        Name::Ip(address) if rule.covers(address.ip()) => {}
         Name::Ip(address) => {
-            changes.push(format!("add {} to --provider-ip-prefixes", IpNet::from(*address)));
+            changes.push(format!("add {} to --provider-ip-prefixes", IpNet::from(address.ip())));
         }
         Name::Dns(name) => {
             if rule.dns_pattern.as_ref().is_some_and(|pattern| !pattern.is_match(name.as_str())) {

@@ -187,7 +187,7 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
 
 fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {
     let (key, value) = match name {
-        Name::Ip(address) => ("ipRanges", IpNet::from(*address).to_string()),
+        Name::Ip(address) => ("ipRanges", IpNet::from(address.ip()).to_string()),
         Name::Dns(name) => ("dnsNames", name.to_string()),
     };
     match rule {

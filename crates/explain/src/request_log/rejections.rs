@@ -1,11 +1,11 @@
 //! Requests that can no longer be judged, which a diagnosis still has to account for.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_core::model::{Csr, CsrCondition, CsrState, Kind};
 use node_approver_core::request::{Request, kind_of};
+use node_approver_types::ArcStr;
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::clipped;
@@ -24,7 +24,7 @@ pub enum Fate {
 /// The newest such request of one node and kind.
 #[derive(Debug, Clone)]
 pub struct Rejection {
-    pub name: Arc<str>,
+    pub name: ArcStr,
     pub created: Timestamp,
     pub fate: Fate,
     /// For a redacted request, the message is the approver's reason annotation.

@@ -1,7 +1,6 @@
 //! What `wait` and `recover` share: a controller of their own, and a look at each node's kubelet.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -17,6 +16,7 @@ use node_approver_core::model::Lookup;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::{Pending, Presence, Probe, Scope, Stage};
+use node_approver_types::ArcStr;
 use node_approver_types::name::NodeName;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
@@ -36,7 +36,7 @@ pub type Stages = BTreeMap<NodeName, Stage>;
 
 /// The looks at one Node, and not at its predecessor.
 struct Looks {
-    uid: Arc<str>,
+    uid: ArcStr,
     latest: Option<Probe>,
     /// `None` while one is under way.
     next_at: Option<Instant>,
@@ -52,7 +52,7 @@ pub struct Follower {
     approver: (String, Option<String>),
     prober: Prober,
     looks: HashMap<NodeName, Looks>,
-    probes: JoinSet<(NodeName, Arc<str>, Probe)>,
+    probes: JoinSet<(NodeName, ArcStr, Probe)>,
     ticks: Interval,
     timeout: Duration,
     clock_started: Instant,

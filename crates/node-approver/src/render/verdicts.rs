@@ -1,7 +1,5 @@
 //! What `explain` prints.
 
-use std::sync::Arc;
-
 use node_approver_core::approval;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
@@ -9,6 +7,7 @@ use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::diagnose::{Examiner, Judged};
 use node_approver_explain::{Explain, describe_condition, describe_witness, grounds, remedies};
+use node_approver_types::ArcStr;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, escaped, list, quoted, time};
 
@@ -16,7 +15,7 @@ use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 
 /// A request that was asked about by name, and is not ours to decide.
 pub struct Settled {
-    pub name: Arc<str>,
+    pub name: ArcStr,
     pub node: Option<NodeName>,
     pub state: String,
 }
