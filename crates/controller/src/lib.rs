@@ -2,15 +2,23 @@
 
 pub mod approvers;
 pub mod cluster_operator;
-pub mod controller;
-pub mod dns;
-pub mod handshake;
+mod control_loop;
+mod dns;
+pub mod fleet;
+mod handshake;
 pub mod identity;
 pub mod lease;
 mod lookups;
 pub mod objects;
 pub mod probe;
-pub mod roster;
+mod rate_limit;
+mod report;
+mod scheduler;
 pub mod snapshot;
 pub mod sources;
 pub mod status;
+mod writes;
+
+pub use control_loop::Controller;
+pub use report::{Comparison, DecisionEvent, Operation, Report};
+pub use writes::WriteMode;

@@ -43,6 +43,8 @@ pub struct Status {
     pub lease: Option<String>,
     /// `None` if it was too large to publish.
     pub config: Option<Arc<str>>,
+    /// Why it rejects the configuration that is on disk now. `config` is then the last good one.
+    pub config_error: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,7 +70,8 @@ impl Wire {
             Some(text.into())
         });
         let lease = text("lease").filter(|name| !name.is_empty()).cloned();
-        Some(Status { started: text("started")?.parse().ok()?, lease, config })
+        let config_error = text(ERROR_KEY).cloned();
+        Some(Status { started: text("started")?.parse().ok()?, lease, config, config_error })
     }
 
     fn remove(&mut self, prefix: &str) {
@@ -82,25 +85,17 @@ impl Wire {
 }
 
 impl Status {
-    pub fn from_json(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice::<Wire>(json).ok()?.status("")
-    }
-
-    /// That of each approver which has published here, beginning with [`Self::from_json`]'s.
-    pub fn all_from_json(json: &[u8]) -> Vec<Self> {
+    /// The status of each approver that has published in this ConfigMap, the first to do so first.
+    pub fn from_json(json: &[u8]) -> Vec<Self> {
         let wire: Wire = serde_json::from_slice(json).unwrap_or_default();
         let peers = wire.data.keys().filter_map(|key| key.strip_suffix("started"));
         let prefixes = [""].into_iter().chain(peers.filter(|prefix| !prefix.is_empty()));
         prefixes.filter_map(|prefix| wire.status(prefix)).take(MOST_APPROVERS).collect()
     }
 
-    pub async fn read(api: &Api, namespace: &str) -> Result<Option<Self>, ApiError> {
-        Ok(Self::read_all(api, namespace).await?.into_iter().next())
-    }
-
-    /// As [`Self::all_from_json`], without those that have stopped, unless all have.
-    pub async fn read_all(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
-        let all = Self::all_from_json(&read_json(api, namespace).await?);
+    /// The statuses of the approvers that are leading, or of all if none is.
+    pub async fn read(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
+        let all = Self::from_json(&read_json(api, namespace).await?);
         let mut leading = Vec::new();
         for status in all.iter().filter(|_| all.len() > 1) {
             leading.extend(status.is_leading(api, namespace).await?.then(|| status.clone()));
@@ -123,26 +118,14 @@ impl Status {
     pub async fn publish(
         api: Api,
         namespace: String,
-        status: watch::Receiver<Self>,
-        leadership: watch::Receiver<Leadership>,
-    ) {
-        Self::publish_with(api, namespace, status, watch::channel(None).1, leadership).await;
-    }
-
-    /// With why the configuration was last rejected, as that stands when the status changes.
-    pub async fn publish_with(
-        api: Api,
-        namespace: String,
         mut status: watch::Receiver<Self>,
-        config_error: watch::Receiver<Option<String>>,
         mut leadership: watch::Receiver<Leadership>,
     ) {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let mut has_warned = false;
         while leadership.wait_for(Leadership::may_write).await.is_ok() {
             let current = status.borrow_and_update().clone();
-            let config_error = config_error.borrow().clone();
-            if let Err(error) = current.write(&api, &namespace, config_error).await {
+            if let Err(error) = current.write(&api, &namespace).await {
                 let is_passing = error.is_transient()
                     || matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
                 if !is_passing && !std::mem::replace(&mut has_warned, true) {
@@ -159,12 +142,7 @@ impl Status {
         }
     }
 
-    async fn write(
-        &self,
-        api: &Api,
-        namespace: &str,
-        config_error: Option<String>,
-    ) -> Result<(), ApiError> {
+    async fn write(&self, api: &Api, namespace: &str) -> Result<(), ApiError> {
         let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
         let existing = api.get_optional(&path, DEADLINE).await?;
         let existing =
@@ -186,8 +164,9 @@ impl Status {
             ("lease", lease),
         ];
         wire.data.extend(ours.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())));
-        let config_error = config_error.map(|it| it.chars().take(MAX_ERROR_CHARACTERS).collect());
-        wire.data.extend(config_error.map(|error| (format!("{prefix}{ERROR_KEY}"), error)));
+        let error =
+            self.config_error.as_ref().map(|it| it.chars().take(MAX_ERROR_CHARACTERS).collect());
+        wire.data.extend(error.map(|error| (format!("{prefix}{ERROR_KEY}"), error)));
         let config = self.config.as_deref().and_then(compressed);
         wire.binary_data
             .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
@@ -213,12 +192,6 @@ pub async fn read_json(api: &Api, namespace: &str) -> Result<Vec<u8>, ApiError> 
     Ok(api.get_optional(&path, DEADLINE).await?.unwrap_or_default().into())
 }
 
-/// Why an approver that has published there rejects its configuration.
-pub fn config_error(json: &[u8]) -> Option<String> {
-    let wire: Wire = serde_json::from_slice(json).ok()?;
-    wire.data.into_iter().find_map(|(key, error)| key.ends_with(ERROR_KEY).then_some(error))
-}
-
 fn compressed(text: &str) -> Option<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(text.as_bytes()).ok()?;
@@ -229,5 +202,5 @@ fn compressed(text: &str) -> Option<Vec<u8>> {
 fn only_a_few_statuses_are_read() {
     let started = |number| (format!("{number}_started"), "2027-01-15T08:00:00Z");
     let json = json!({"data": BTreeMap::from_iter((0..60).map(started))}).to_string();
-    assert_eq!(Status::all_from_json(json.as_bytes()).len(), 4);
+    assert_eq!(Status::from_json(json.as_bytes()).len(), 4);
 }

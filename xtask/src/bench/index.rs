@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use jiff::{SignedDuration, Timestamp};
 use mimalloc::MiMalloc;
 use mimalloc::sys::mi_option_purge_delay;
-use node_approver_controller::objects::{self, Fact, Sorter};
+use node_approver_controller::objects::{self, Decoded, UniversalDecoder};
 use node_approver_core::config::{Config, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{APPROVAL_REASON, Csr, CsrState, Object, Source, Update};
@@ -162,7 +162,7 @@ fn finished_requests(nodes: u32, backlog: Backlog) -> Result<Vec<Csr>> {
 /// An engine behind the decoders that the controller uses.
 struct Feed {
     engine: Engine,
-    sorter: Sorter,
+    universal: UniversalDecoder,
 }
 
 impl Feed {
@@ -173,8 +173,8 @@ impl Feed {
             ip_ranges: vec!["127.0.0.0/8".parse()?],
             ..Rule::for_nodes(r"worker-\d+\..*".parse()?)
         });
-        let sorter = Sorter::new(&settings, Cluster::NAMESPACE);
-        Ok(Self { engine: Engine::start(settings, Timestamp::now()), sorter })
+        let universal = UniversalDecoder::new(&settings, Cluster::NAMESPACE);
+        Ok(Self { engine: Engine::start(settings, Timestamp::now()), universal })
     }
 
     /// The first lists. Requests come first, so that their certificates must wait for their Nodes.
@@ -203,8 +203,8 @@ impl Feed {
     fn put(&mut self, object: &Value) -> Result<()> {
         let resource = sandbox::Resource::of(object)?;
         let json = serde_json::to_vec(object)?;
-        for fact in self.sorter.facts(resource.api_version, resource.kind, &json)? {
-            if let Fact::Update(update) = fact {
+        for decoded in self.universal.decode(resource.api_version, resource.kind, &json)? {
+            if let Decoded::Update(update) = decoded {
                 self.apply(update);
             }
         }

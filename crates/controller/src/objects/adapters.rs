@@ -10,12 +10,12 @@ pub struct Adapter {
     pub source: Source,
     pub group: &'static str,
     pub kind: &'static str,
-    pub scope: Scope,
+    pub(crate) scope: Scope,
     pub(crate) decode: fn(&[u8]) -> Result<Object, DecodeError>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
+pub(crate) enum Scope {
     /// All objects of a cluster-scoped kind that every cluster has, with its plural.
     BuiltIn(&'static str),
     /// The same for a kind that may not be installed.
@@ -55,6 +55,16 @@ adapters! {
 impl Adapter {
     pub fn of(source: &Source) -> Option<&'static Self> {
         ADAPTERS.iter().find(|adapter| adapter.source == *source)
+    }
+
+    /// Whether the source has every object of its kind, and not only particular ones.
+    pub fn selects_all(&self) -> bool {
+        matches!(self.scope, Scope::BuiltIn(_) | Scope::Optional(_))
+    }
+
+    /// Whether a cluster may lack its API.
+    pub fn is_optional(&self) -> bool {
+        matches!(self.scope, Scope::Optional(_) | Scope::Polled(..))
     }
 
     pub(super) fn covers(&self, group: &str, kind: &str, namespace: &str, name: &str) -> bool {

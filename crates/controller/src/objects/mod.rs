@@ -12,13 +12,13 @@ mod json;
 pub mod kubeadm_config;
 mod network;
 mod node;
-mod sorter;
+mod universal;
 
-pub use adapters::{ADAPTERS, Adapter, Scope};
-
+pub(crate) use adapters::Scope;
+pub use adapters::{ADAPTERS, Adapter};
 pub use config_map::{CaLocation, quarantine, record};
 pub use csr::csr;
 pub use json::{DecodeError, key};
 pub use network::{egress_ip, host_subnet, network_ranges, service_cidr_ranges, service_ranges};
 pub use node::{NODE_LEASE_NAMESPACE, heartbeat, node};
-pub use sorter::{Fact, Sorter};
+pub use universal::{Decoded, UniversalDecoder};

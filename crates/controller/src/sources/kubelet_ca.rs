@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Reader;
-use super::feed::{Feed, Place};
+use super::reflector::{Reflector, Target};
 use super::sink::{Flow, Sink};
 use crate::objects::CaLocation;
 
@@ -32,10 +32,10 @@ pub(super) async fn follow(
     }
     let locations = CaLocation::candidates(configured, namespace);
     let (sender, mut updates) = mpsc::channel(locations.len());
-    let mut feeds = JoinSet::new();
+    let mut reflectors = JoinSet::new();
     for (rank, at) in locations.iter().cloned().enumerate() {
         let one = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
-        let feed = Feed::new(Place::BuiltIn(one), move |json| {
+        let reflector = Reflector::new(Target::BuiltIn(one), move |json| {
             Ok(at.bundle(json)?.map(|bundle| Object::KubeletCa(bundle.into())))
         });
         // Most clusters lack or forbid some of these, which is not worth a warning.
@@ -43,7 +43,7 @@ pub(super) async fn follow(
         if configured.is_none() {
             part = part.for_a_guess();
         }
-        feeds.spawn(async move { feed.run(&reader, &mut part).await });
+        reflectors.spawn(async move { reflector.run(&reader, &mut part).await });
     }
 
     let mut candidates = vec![Candidate::default(); locations.len()];

@@ -8,13 +8,13 @@ use node_approver_core::config::Inventory;
 use node_approver_core::model::{HostApi, Key, Object, Source, Update};
 use tokio::sync::{mpsc, watch};
 
-use super::feed::{Feed, Place};
+use super::reflector::{Reflector, Target};
 use super::sink::{Flow, Mode, Sink};
 use super::{BACKLOG, Reader};
 use crate::objects::inventory;
 
 #[derive(Clone)]
-pub struct Management {
+pub struct ManagementCluster {
     reader: Reader,
     /// `None`: all.
     pub(crate) namespace: Option<String>,
@@ -33,14 +33,14 @@ struct Machines {
     followers: HashMap<String, mpsc::UnboundedSender<Update>>,
 }
 
-impl Management {
+impl ManagementCluster {
     pub fn start(api: Api, namespace: Option<String>) -> Self {
         let reader = Reader::new(api, None, watch::channel(false).1);
         let all =
             Inventory { namespace: namespace.clone(), ..Inventory::all_of(HostApi::ClusterApi) };
         let (all, (sender, mut updates)) = (Arc::new(all), mpsc::channel(BACKLOG));
         let mut sink = Sink::new(Source::Inventory(all.clone()), 0, sender, Mode::Follow);
-        let feed = Feed::new(Place::Fleet(all.clone()), move |it| {
+        let reflector = Reflector::new(Target::Fleet(all.clone()), move |it| {
             Ok(inventory::host(&all, it)?.map(Object::from))
         });
         let management = Self { reader, namespace, machines: Arc::default() };
@@ -51,7 +51,7 @@ impl Management {
                     shared.machines().apply(update);
                 }
             };
-            tokio::join!(feed.run(&shared.reader, &mut sink), deal_out)
+            tokio::join!(reflector.run(&shared.reader, &mut sink), deal_out)
         });
         management
     }

@@ -1,11 +1,11 @@
 //! Keeps every source that the configuration implies flowing to the core as [`Update`]s.
 
 mod api_server;
-mod feed;
 mod kubelet_ca;
 mod management;
 mod plan;
 mod reader;
+mod reflector;
 mod sink;
 
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use self::plan::Plan;
 use self::sink::{Mode, Sink};
-pub use management::Management;
+pub use management::ManagementCluster;
 pub(crate) use reader::read;
 pub use reader::{ReadError, Reader};
 
@@ -56,7 +56,7 @@ impl Sources {
     /// Lists and then follows every source. `namespace` is our own, where the records are.
     pub fn watch(
         api: Api,
-        management: Option<Management>,
+        management: Option<ManagementCluster>,
         namespace: &str,
         config: &Config,
     ) -> Self {
@@ -118,7 +118,7 @@ impl Sources {
         }
     }
 
-    fn idle(api: Api, management: Option<Management>, namespace: &str) -> Self {
+    fn idle(api: Api, management: Option<ManagementCluster>, namespace: &str) -> Self {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let (is_fast, fast_poll) = watch::channel(false);
         Self {

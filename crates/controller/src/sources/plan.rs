@@ -8,7 +8,7 @@ use node_approver_core::config::{Config, Inventory, KubeletCa};
 use node_approver_core::model::{HostApi, Object, Source};
 use node_approver_core::{quarantine, record};
 
-use super::feed::{Feed, Place};
+use super::reflector::{Reflector, Target};
 use super::sink::{Flow, Sink};
 use super::{Reader, api_server, kubelet_ca};
 use crate::objects::{self, ADAPTERS, Adapter, CaLocation, Scope, declared_host};
@@ -79,42 +79,44 @@ impl Plan {
     }
 
     async fn flow(self, reader: &Reader, sink: &mut Sink) -> Flow {
-        let feed = match self {
+        let reflector = match self {
             Self::Adapted(source) => {
                 let Some(adapter @ &Adapter { group, .. }) = Adapter::of(&source) else {
                     return Ok(());
                 };
-                let place = match adapter.scope {
+                let target = match adapter.scope {
                     Scope::BuiltIn(plural) => {
-                        Place::BuiltIn(Resource::v1(group, plural).collection(None))
+                        Target::BuiltIn(Resource::v1(group, plural).collection(None))
                     }
-                    Scope::Named(plural, namespace, name) => Place::BuiltIn(
+                    Scope::Named(plural, namespace, name) => Target::BuiltIn(
                         Resource::v1(group, plural).collection(Some(namespace)).named(name),
                     ),
-                    Scope::Optional(plural) => Place::Optional { group, plural, namespace: None },
+                    Scope::Optional(plural) => Target::Optional { group, plural, namespace: None },
                     Scope::Polled(plural, name) => {
                         return poll(adapter, plural, name, reader, sink).await;
                     }
                 };
-                Feed::new(place, |json| (adapter.decode)(json).map(Some))
+                Reflector::new(target, |json| (adapter.decode)(json).map(Some))
             }
             Self::Records { namespace: None } => return sink.absent().await,
             Self::Records { namespace: Some(namespace) } => {
                 let all = Resource::CONFIG_MAPS.collection(Some(&namespace));
-                let place = Place::BuiltIn(all.labels(&format!("{}=true", record::LABEL)));
-                Feed::new(place, |json| Ok(objects::record(json)?.map(Object::Record)))
+                let target = Target::BuiltIn(all.labels(&format!("{}=true", record::LABEL)));
+                Reflector::new(target, |json| Ok(objects::record(json)?.map(Object::Record)))
             }
             Self::Quarantines { namespace } => {
                 let all = Resource::CONFIG_MAPS.collection(Some(&namespace));
-                let place = Place::BuiltIn(all.labels(&format!("{}=true", quarantine::LABEL)));
-                Feed::new(place, |json| {
+                let target = Target::BuiltIn(all.labels(&format!("{}=true", quarantine::LABEL)));
+                Reflector::new(target, |json| {
                     Ok(objects::quarantine(json)?.map(|it| Object::Quarantine(it.into())))
                 })
             }
             Self::DeclaredHosts { namespace } => {
                 let Resource { group, plural, .. } = declared_host::RESOURCE;
-                let place = Place::Optional { group, plural, namespace: Some(namespace) };
-                Feed::new(place, |json| declared_host::decode(json).map(|host| Some(host.into())))
+                let target = Target::Optional { group, plural, namespace: Some(namespace) };
+                Reflector::new(target, |json| {
+                    declared_host::decode(json).map(|host| Some(host.into()))
+                })
             }
             Self::Inventory(scope) => {
                 if let Inventory { api: HostApi::ClusterApi, namespace, cluster, .. } = &*scope
@@ -123,17 +125,17 @@ impl Plan {
                 {
                     return management.follow(namespace, cluster, sink).await;
                 }
-                Feed::new(Place::Inventory(scope.clone()), move |json| {
+                Reflector::new(Target::Inventory(scope.clone()), move |json| {
                     Ok(objects::inventory::host(&scope, json)?.map(Object::from))
                 })
             }
-            Self::Tokens(scope) => Feed::new(Place::Tokens(scope.clone()), move |json| {
+            Self::Tokens(scope) => Reflector::new(Target::Tokens(scope.clone()), move |json| {
                 objects::kubeadm_config::token(&scope, json)
             }),
             Self::ClientCa => {
                 let at = CaLocation::of_client_ca();
                 let one = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
-                Feed::new(Place::BuiltIn(one), move |json| {
+                Reflector::new(Target::BuiltIn(one), move |json| {
                     Ok(at.bundle(json)?.map(|bundle| Object::ClientCa(bundle.into())))
                 })
             }
@@ -142,7 +144,7 @@ impl Plan {
                 return kubelet_ca::follow(reader, sink, configured.as_ref(), &namespace).await;
             }
         };
-        feed.run(reader, sink).await
+        reflector.run(reader, sink).await
     }
 }
 

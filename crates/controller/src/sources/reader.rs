@@ -12,7 +12,7 @@ use node_approver_core::model::{Heartbeat, Host, Node};
 use node_approver_types::name::NodeName;
 use tokio::sync::{Mutex, watch};
 
-use super::Management;
+use super::ManagementCluster;
 use crate::objects::{self, DecodeError, NODE_LEASE_NAMESPACE};
 
 const HOST_SUBNETS: Resource = Resource::v1("network.openshift.io", "hostsubnets");
@@ -33,7 +33,7 @@ pub struct Reader(Arc<Shared>);
 struct Shared {
     home: Discovery,
     /// In a fleet, the cluster that `kubeconfig: in-cluster` stands for.
-    management: Option<Management>,
+    management: Option<ManagementCluster>,
     is_fast: watch::Receiver<bool>,
     /// Management clusters, by kubeconfig.
     others: Mutex<HashMap<PathBuf, Discovery>>,
@@ -44,7 +44,7 @@ struct Shared {
 impl Reader {
     pub(super) fn new(
         api: Api,
-        management: Option<Management>,
+        management: Option<ManagementCluster>,
         is_fast: watch::Receiver<bool>,
     ) -> Self {
         let home = Discovery::new(api, is_fast.clone());
@@ -105,7 +105,7 @@ impl Reader {
         &self.0.home
     }
 
-    pub(super) fn management_of(&self, inventory: &Inventory) -> Option<&Management> {
+    pub(super) fn management_of(&self, inventory: &Inventory) -> Option<&ManagementCluster> {
         let is_in_cluster = inventory.kubeconfig.as_ref()?.as_os_str().is_empty();
         self.0.management.as_ref().filter(|_| is_in_cluster)
     }

@@ -28,7 +28,7 @@ impl Admin {
     pub async fn connect(global: &Global) -> Result<Self> {
         let api = global.connect().await?;
         let namespace = setup::namespace(global, &api).await?;
-        if Status::read(&api, &namespace).await.is_ok_and(|status| status.is_none()) {
+        if Status::read(&api, &namespace).await.is_ok_and(|statuses| statuses.is_empty()) {
             terminal::note(&format!(
                 "warning: no approver has run in the namespace {}; pass --namespace if it runs elsewhere",
                 shell_word(&namespace)

@@ -36,7 +36,7 @@ pub fn check(file: Option<PathBuf>) -> Result<Status> {
 pub async fn show(global: &Global) -> Result<Status> {
     let api = global.connect().await?;
     let namespace = setup::namespace(global, &api).await?;
-    let statuses = status::Status::read_all(&api, &namespace).await?;
+    let statuses = status::Status::read(&api, &namespace).await?;
     let origin = format!("ConfigMap {namespace}/{}", status::NAME);
     ensure!(
         !statuses.is_empty(),

@@ -161,7 +161,7 @@ fn read_as_the_approver(
         (engine, dump) = read(paths, &setup, also, on_request)?;
     }
 
-    let statuses = Status::all_from_json(&dump.status);
+    let statuses = Status::from_json(&dump.status);
     if let Some(status) = statuses.first() {
         if own.is_none() && can_repeat {
             setup = Setup::new(setup.namespace, None, &statuses)?;

@@ -157,7 +157,7 @@ impl Evidence {
             }
             Origin::Dump(dump) => dump.status.clone(),
         };
-        status::config_error(&json)
+        status::Status::from_json(&json).into_iter().find_map(|status| status.config_error)
     }
 }
 

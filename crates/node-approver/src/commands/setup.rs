@@ -41,7 +41,7 @@ impl Setup {
         let own = own_settings(global)?;
         let api = global.connect().await?;
         let namespace = namespace(global, &api).await?;
-        let (statuses, gap) = match Status::read_all(&api, &namespace).await {
+        let (statuses, gap) = match Status::read(&api, &namespace).await {
             Err(error) if error.kind == Failure::Forbidden => (Vec::new(), Some(error.to_string())),
             other => (other?, None),
         };

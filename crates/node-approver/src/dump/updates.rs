@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use node_approver_controller::objects::{Adapter, Fact, NODE_LEASE_NAMESPACE, Scope, Sorter};
+use node_approver_controller::objects::{Adapter, Decoded, NODE_LEASE_NAMESPACE, UniversalDecoder};
 use node_approver_controller::status;
 use node_approver_core::config::Config;
 use node_approver_core::model::{Csr, CsrState, Kind, Object, Source, Update};
@@ -23,8 +23,8 @@ pub fn updates(
     namespace: &str,
     sink: impl FnMut(Update),
 ) -> Result<Dump> {
-    let sorter = Sorter::new(config, namespace);
-    let mut decoder = Decoder { sorter, namespace, sink, versions: Versions::default() };
+    let universal = UniversalDecoder::new(config, namespace);
+    let mut decoder = Decoder { universal, namespace, sink, versions: Versions::default() };
     let mut dump = files::read(paths, &mut |object, dump| decoder.decode(object, dump))?;
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
         if kind_of(&source).is_some_and(|kind| dump.kinds.contains(&kind)) {
@@ -47,18 +47,16 @@ fn kind_of(source: &Source) -> Option<GroupKind> {
         return Some(GroupKind::of_hosts(inventory.api));
     }
     let adapter = Adapter::of(source)?;
-    let is_whole = matches!(adapter.scope, Scope::BuiltIn(_) | Scope::Optional(_));
-    is_whole.then_some(GroupKind(adapter.group, adapter.kind))
+    adapter.selects_all().then_some(GroupKind(adapter.group, adapter.kind))
 }
 
 fn may_be_absent(source: &Source) -> bool {
-    let scope = Adapter::of(source).map(|adapter| adapter.scope);
     matches!(source, Source::Quarantines | Source::DeclaredHosts | Source::Inventory(_))
-        || matches!(scope, Some(Scope::Optional(_) | Scope::Polled(..)))
+        || Adapter::of(source).is_some_and(Adapter::is_optional)
 }
 
 struct Decoder<'a, S> {
-    sorter: Sorter,
+    universal: UniversalDecoder,
     namespace: &'a str,
     sink: S,
     versions: Versions,
@@ -85,16 +83,16 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
             }
             _ => {}
         }
-        for fact in self.sorter.facts(api_version, kind.1, json)? {
-            match fact {
-                Fact::Answer(answer) => dump.heartbeats.push(answer),
-                Fact::Update(Update::Put(_, _, Object::Request(csr))) if is_redacted(&csr) => {
+        for decoded in self.universal.decode(api_version, kind.1, json)? {
+            match decoded {
+                Decoded::Answer(answer) => dump.heartbeats.push(answer),
+                Decoded::Update(Update::Put(_, _, Object::Request(csr))) if is_redacted(&csr) => {
                     dump.redacted.push(Csr { envelope: Box::default(), ..*csr });
                     return Err(
                         "its spec.request is redacted or missing, so it is not judged".into()
                     );
                 }
-                Fact::Update(update) => {
+                Decoded::Update(update) => {
                     if let Update::Put(source, ..) = &update {
                         self.begin(source, dump);
                     }

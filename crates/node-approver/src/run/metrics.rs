@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_controller::controller::{Comparison, Controller, Operation, Report};
 use node_approver_controller::lease::Election;
+use node_approver_controller::{Comparison, Controller, Operation, Report};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::verdict::Outcome;

@@ -9,10 +9,10 @@ use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::controller::{Controller, Report, WriteMode};
 use node_approver_controller::lease::{Election, Leadership, LeaseSettings};
-use node_approver_controller::sources::Management;
+use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
+use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Key;
 use tokio::sync::{mpsc, watch};
@@ -38,14 +38,13 @@ pub(super) struct Process {
     scrape: Option<Scrape>,
     status: watch::Sender<Status>,
     lasting_trouble: watch::Sender<Option<String>>,
-    config_error: watch::Sender<Option<String>>,
     config_sha256: String,
 }
 
 impl Process {
     pub fn start(
         api: Api,
-        management: Option<Management>,
+        management: Option<ManagementCluster>,
         shared: &Arc<Shared>,
         cluster: Option<Key>,
         config: Loaded,
@@ -57,18 +56,16 @@ impl Process {
         let election = elect(&api, &namespace, options)?;
         let (leadership, config_sha256) = (election.leadership(), config.sha256());
         let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
-        let (status, statuses) =
-            watch::channel(Status { started, lease, config: Some(config.text) });
-        let config_error = watch::Sender::new(None);
+        let (status, statuses) = watch::channel(Status {
+            started,
+            lease,
+            config: Some(config.text),
+            config_error: None,
+        });
         let (lasting_trouble, troubles) = watch::channel(None);
         if !dry_run {
-            let publishing = Status::publish_with(
-                api.clone(),
-                namespace.clone(),
-                statuses,
-                config_error.subscribe(),
-                leadership.clone(),
-            );
+            let publishing =
+                Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
             tokio::spawn(publishing.in_current_span());
         }
         if options.report_cluster_operator && !dry_run {
@@ -95,7 +92,6 @@ impl Process {
             scrape: None,
             status,
             lasting_trouble,
-            config_error,
             config_sha256,
         })
     }
@@ -148,14 +144,12 @@ impl Process {
                 self.config_sha256 = loaded.sha256();
                 let Loaded { config, text } = loaded;
                 tracing::info!("the configuration is reloaded");
-                self.config_error.send_replace(None);
                 self.controller.update(|engine| engine.reconfigure(config));
-                self.status.send_modify(|status| status.config = Some(text));
+                self.status.send_modify(|it| (it.config, it.config_error) = (Some(text), None));
             }
             Err(error) => {
                 tracing::error!("the last good configuration stays in force: {error}");
-                self.config_error.send_replace(Some(error.to_string()));
-                self.status.send_modify(|_| {});
+                self.status.send_modify(|it| it.config_error = Some(error.to_string()));
             }
         }
     }
@@ -174,7 +168,8 @@ impl Process {
         let Some(scrape) = self.scrape.take_if(|it| it.advance(self.controller.engine())) else {
             return;
         };
-        let (cluster, is_valid) = (self.cluster.as_deref(), self.config_error.borrow().is_none());
+        let (cluster, is_valid) =
+            (self.cluster.as_deref(), self.status.borrow().config_error.is_none());
         let would_wait = scrape.renewals_that_would_wait;
         let own =
             self.metrics.render(cluster, &self.controller, &self.election, is_valid, would_wait);
@@ -197,7 +192,9 @@ impl Process {
 
     fn trouble(&self) -> Option<String> {
         let invalid = |error: &String| format!("the configuration is invalid: {error}");
-        self.controller.trouble().or_else(|| self.config_error.borrow().as_ref().map(invalid))
+        self.controller
+            .trouble()
+            .or_else(|| self.status.borrow().config_error.as_ref().map(invalid))
     }
 }
 

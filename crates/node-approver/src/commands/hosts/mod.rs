@@ -33,8 +33,11 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<Status> {
     let files = if let HostsCommand::Add(arguments) = &command { &*arguments.key } else { &[] };
     let keys = files.iter().map(|file| keys_in(file)).collect::<Result<Vec<_>>>()?.concat();
     let admin = Admin::connect(global).await?;
-    let published = status::Status::read(&admin.api, &admin.namespace).await.ok().flatten();
-    let config = published.and_then(|it| Loaded::parse(it.config?.as_bytes(), status::NAME).ok());
+    let published = status::Status::read(&admin.api, &admin.namespace).await.unwrap_or_default();
+    let config = published
+        .into_iter()
+        .next()
+        .and_then(|it| Loaded::parse(it.config?.as_bytes(), status::NAME).ok());
     let config = config.map(|loaded| loaded.config).unwrap_or_default();
     let objects = match admin.list(RESOURCE.collection(Some(&admin.namespace))).await {
         Err(error) if error.kind != Failure::NotFound => return Err(error.into()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use node_approver_controller::roster::Roster;
+use node_approver_controller::fleet::ClusterList;
 use node_approver_core::config::Inventory;
 use node_approver_core::model::HostApi;
 use serde_json::{Map, Value, json};
@@ -54,10 +54,10 @@ fn file_of(cluster: &str) -> String {
 }
 
 /// The files that are for none of the clusters. One of those may be running on the default instead.
-pub(super) fn strays(own_files: &Folder, roster: &Roster) -> BTreeSet<PathBuf> {
-    let used = HashSet::<String>::from_iter(roster.clusters.keys().map(|name| file_of(name)));
+pub(super) fn strays(own_files: &Folder, cluster_list: &ClusterList) -> BTreeSet<PathBuf> {
+    let used = HashSet::<String>::from_iter(cluster_list.clusters.keys().map(|name| file_of(name)));
     let strays = own_files.files.iter().filter(|(name, _)| !used.contains(&***name));
-    strays.filter(|_| roster.is_listed).map(|(_, (path, _))| path.clone()).collect()
+    strays.filter(|_| cluster_list.is_listed).map(|(_, (path, _))| path.clone()).collect()
 }
 
 /// Whether it comes to mean a Cluster's own Machines. An empty path is `in-cluster`.
@@ -111,8 +111,9 @@ mod tests {
         let file = |name: &str| (name.into(), (name.into(), Ok([].into())));
         let own_files = Folder { files: ["prod", "team_test"].map(file).into(), problem: None };
         let clusters = ["team/prod", "team/test"].map(|name| (name.into(), Err(String::new())));
-        let roster = Roster { clusters: clusters.into(), is_listed: true, problem: None };
-        assert_eq!(strays(&own_files, &roster), ["prod".into()].into());
+        let cluster_list =
+            ClusterList { clusters: clusters.into(), is_listed: true, problem: None };
+        assert_eq!(strays(&own_files, &cluster_list), ["prod".into()].into());
     }
 
     #[test]

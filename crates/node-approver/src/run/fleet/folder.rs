@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{Connection, Credentials};
-use node_approver_controller::roster::Roster;
+use node_approver_controller::fleet::ClusterList;
 use node_approver_core::model::Key;
 use tokio::sync::watch;
 
@@ -96,7 +96,10 @@ fn cluster_of(path: &Path) -> Option<Key> {
 }
 
 /// Takes each file for a cluster's kubeconfig.
-pub(super) async fn enrol(mut folder: watch::Receiver<Folder>, roster: watch::Sender<Roster>) {
+pub(super) async fn enrol(
+    mut folder: watch::Receiver<Folder>,
+    cluster_list: watch::Sender<ClusterList>,
+) {
     folder.mark_changed();
     while folder.changed().await.is_ok() {
         let Folder { files, problem } = &*folder.borrow();
@@ -105,7 +108,7 @@ pub(super) async fn enrol(mut folder: watch::Receiver<Folder>, roster: watch::Se
             let access = content.clone().map(|bytes| Credentials::Files(connection, Some(bytes)));
             (name.clone(), access.map_err(|error| error.to_string()))
         });
-        roster.send_replace(Roster {
+        cluster_list.send_replace(ClusterList {
             clusters: clusters.collect(),
             is_listed: true,
             problem: problem.clone(),

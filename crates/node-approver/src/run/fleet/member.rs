@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow};
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
-use node_approver_controller::roster::Access;
-use node_approver_controller::sources::Management;
+use node_approver_controller::fleet::Access;
+use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::Key;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -38,7 +38,7 @@ pub(super) struct Member {
 struct Task {
     name: Key,
     shared: Arc<Shared>,
-    management: Option<Management>,
+    management: Option<ManagementCluster>,
     access: watch::Receiver<Access>,
     text: watch::Receiver<Text>,
     last_good: Option<Loaded>,
@@ -50,7 +50,7 @@ impl Member {
         access: Access,
         text: Text,
         shared: Arc<Shared>,
-        management: Option<Management>,
+        management: Option<ManagementCluster>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let ((accesses, access), (texts, text)) = (watch::channel(access), watch::channel(text));
         let (asker, questions) = mpsc::channel(4);

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, anyhow};
 use futures::future::{self, join_all};
 use futures::{FutureExt, StreamExt};
 use node_approver_api::Api;
-use node_approver_controller::roster::{Roster, follow_clusters};
-use node_approver_controller::sources::Management;
+use node_approver_controller::fleet::{ClusterList, follow_clusters};
+use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::Key;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -55,7 +55,7 @@ async fn supervise(
     let mut stop = signals()?.boxed();
     let mut questions = http::listen(&shared.options.listen).await?.1;
     let mut own_files = folder::follow(fleet.config_dir).context("cannot use --config-dir")?;
-    let (publish, mut roster) = watch::channel(Roster::default());
+    let (publish, mut cluster_list) = watch::channel(ClusterList::default());
     let (management, mut enrolling) = match fleet.kubeconfig_dir {
         Some(path) => {
             let files = folder::follow(Some(path)).context("cannot use --kubeconfig-dir")?;
@@ -64,7 +64,7 @@ async fn supervise(
         None => {
             let api =
                 Api::connect(shared.options.workload.clone(), shared.options.overrides.clone());
-            let management = Management::start(api.await?, fleet.cluster_namespace);
+            let management = ManagementCluster::start(api.await?, fleet.cluster_namespace);
             let following =
                 follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);
             (Some(management), following.boxed())
@@ -76,7 +76,7 @@ async fn supervise(
     let (mut is_default_valid, mut last_problem, mut strays) = (true, None, BTreeSet::new());
     let outcome = loop {
         tokio::select! {
-            Ok(()) = roster.changed() => {}
+            Ok(()) = cluster_list.changed() => {}
             Ok(()) = own_files.changed() => {}
             Some(reading) = reloads.next() => {
                 is_default_valid = reading.is_ok();
@@ -87,28 +87,28 @@ async fn supervise(
             }
             Some(question) = questions.recv() => {
                 let is_valid = is_default_valid && own_files.borrow().problem.is_none();
-                answer(question, &shared, &roster.borrow(), is_valid, &members);
+                answer(question, &shared, &cluster_list.borrow(), is_valid, &members);
                 continue;
             }
             Some(_) = tasks.join_next() => continue,
             error = &mut enrolling => break Err(anyhow!("cannot use --selector: {error}")),
             () = &mut stop => break Ok(()),
         }
-        let (roster, own_files) = (roster.borrow(), own_files.borrow());
-        let problem = roster.problem.clone().or(own_files.problem.clone());
+        let (cluster_list, own_files) = (cluster_list.borrow(), own_files.borrow());
+        let problem = cluster_list.problem.clone().or(own_files.problem.clone());
         if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
             tracing::error!("{problem}");
         }
         last_problem = problem;
-        let known = std::mem::replace(&mut strays, config::strays(&own_files, &roster));
+        let known = std::mem::replace(&mut strays, config::strays(&own_files, &cluster_list));
         for path in strays.difference(&known) {
             tracing::warn!(
                 ?path,
                 "this file is for no cluster; a Cluster's is called NAMESPACE_NAME.yaml"
             );
         }
-        members.retain(|name, _| roster.clusters.contains_key(name));
-        for (name, access) in &roster.clusters {
+        members.retain(|name, _| cluster_list.clusters.contains_key(name));
+        for (name, access) in &cluster_list.clusters {
             let text = Text::of(name, &own_files, &origin, &default);
             if let Some(member) = members.get(name) {
                 member.update(access, &text);
@@ -130,18 +130,19 @@ async fn supervise(
 fn answer(
     question: Question,
     shared: &Shared,
-    roster: &Roster,
+    cluster_list: &ClusterList,
     is_config_valid: bool,
     members: &BTreeMap<Key, Member>,
 ) {
     let reply = match question {
         Question::Metrics(reply) => reply,
         Question::Ready(reply) => {
-            let why = || roster.problem.clone().unwrap_or("the clusters are not listed yet".into());
-            return drop(reply.send(roster.is_listed.then_some(()).ok_or_else(why)));
+            let why =
+                || cluster_list.problem.clone().unwrap_or("the clusters are not listed yet".into());
+            return drop(reply.send(cluster_list.is_listed.then_some(()).ok_or_else(why)));
         }
     };
-    let is_current = roster.is_listed && roster.problem.is_none();
+    let is_current = cluster_list.is_listed && cluster_list.problem.is_none();
     let own = [metrics::of_sinks(shared), metrics::of_fleet(is_current, is_config_valid)];
     let askers: Vec<(Key, mpsc::Sender<Question>)> =
         members.iter().map(|(name, member)| (name.clone(), member.asker())).collect();

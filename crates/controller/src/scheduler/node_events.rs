@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::controller::rate_limit::RateLimit;
+use crate::rate_limit::RateLimit;
 
 /// Past this many the oldest are dropped. The audit log has them all.
 const MOST_WAITING: usize = 5_000;

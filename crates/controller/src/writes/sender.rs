@@ -11,10 +11,10 @@ use node_approver_types::name::NodeName;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::scheduler::{Done, Job, Reply, Write};
-use super::{DecisionEvent, render};
+use super::{Job, Reply, Write, WriteResult, render};
 use crate::lease::Leadership;
 use crate::objects;
+use crate::report::DecisionEvent;
 use crate::sources::{ReadError, Reader};
 
 /// Events about cluster-scoped objects must stand here.
@@ -22,7 +22,7 @@ const EVENT_NAMESPACE: &str = "default";
 const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(super) struct Sender {
+pub struct Sender {
     pub reader: Reader,
     /// Where the records are.
     pub namespace: String,
@@ -30,23 +30,23 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub async fn send(self, write: Write) -> Done {
+    pub async fn send(self, write: Write) -> WriteResult {
         match write {
             Write::Request { job, body } => {
                 let reply = self.update(&job, body).await.unwrap_or_else(Reply::Failed);
-                Done::Request { job, reply }
+                WriteResult::Request { job, reply }
             }
             Write::Event(event) => {
                 let path = Resource::EVENTS.path(Some(EVENT_NAMESPACE));
                 let posted = self.reader.api().post(&path, event, BACKGROUND_DEADLINE);
-                Done::Event(posted.await.map(drop))
+                WriteResult::Event(posted.await.map(drop))
             }
-            Write::HostStatus(declaration) => Done::HostStatus(
+            Write::HostStatus(declaration) => WriteResult::HostStatus(
                 self.save_status(&declaration, BACKGROUND_DEADLINE).await.map(drop),
             ),
             Write::Record(unsaved) => {
                 let result = self.save(&unsaved).await;
-                Done::Record { node: unsaved.record.node, result }
+                WriteResult::Record { node: unsaved.record.node, result }
             }
         }
     }
@@ -73,7 +73,7 @@ impl Sender {
             Ok(json) => Ok(Reply::Written(decode(&json)?)),
             Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => {
                 let now = api.get_optional(&path, job.deadline).await?;
-                Ok(Reply::Overtaken(now.map(|json| decode(&json)).transpose()?))
+                Ok(Reply::Conflict(now.map(|json| decode(&json)).transpose()?))
             }
             Err(error) => Err(error.into()),
         }

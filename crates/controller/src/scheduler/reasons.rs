@@ -8,7 +8,7 @@ use node_approver_core::engine::{CsrId, PendingCsr};
 
 use super::Now;
 use super::queue::CsrQueue;
-use crate::controller::rate_limit::RateLimit;
+use crate::rate_limit::RateLimit;
 
 /// Most holds end by themselves within this time, and need no explaining.
 const DELAY: SignedDuration = SignedDuration::from_secs(2);

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::objects;
-use crate::sources::Management;
+use crate::sources::ManagementCluster;
 
 const SECRETS: Resource = Resource::v1("", "secrets");
 /// Where Cluster API keeps a kubeconfig in its Secret.
@@ -24,7 +24,7 @@ const DATA_KEY: &str = "value";
 pub type Access = Result<Credentials, String>;
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Roster {
+pub struct ClusterList {
     pub clusters: BTreeMap<Key, Access>,
     pub is_listed: bool,
     /// Why `clusters` may be out of date.
@@ -33,12 +33,12 @@ pub struct Roster {
 
 type Secrets = SelectAll<Abortable<BoxStream<'static, (Key, Access)>>>;
 
-/// Keeps the roster up to date, by `namespace/name`. Ends only if the server rejects the selector.
+/// Keeps the cluster_list up to date, by `namespace/name`. Ends only if the server rejects the selector.
 pub async fn follow_clusters(
-    management: Management,
+    management: ManagementCluster,
     selector: String,
     secret_suffix: String,
-    roster: watch::Sender<Roster>,
+    cluster_list: watch::Sender<ClusterList>,
 ) -> ApiError {
     let api = management.discovery().api();
     let (mut secrets, mut followed) = (Secrets::new(), HashMap::<Key, AbortHandle>::new());
@@ -48,7 +48,7 @@ pub async fn follow_clusters(
         let event = tokio::select! {
             Some(event) = clusters.next() => event,
             Some((name, access)) = secrets.next() => {
-                roster.send_modify(|roster| drop(roster.clusters.insert(name, access)));
+                cluster_list.send_modify(|cluster_list| drop(cluster_list.clusters.insert(name, access)));
                 continue;
             }
         };
@@ -68,24 +68,28 @@ pub async fn follow_clusters(
             Ok(Event::Deleted(json)) => leaving.extend(objects::key(&json, true)),
             Ok(Event::ListEnded | Event::Resumed) => {
                 leaving = std::mem::take(&mut gone);
-                roster.send_modify(|roster| (roster.is_listed, roster.problem) = (true, None));
+                cluster_list.send_modify(|cluster_list| {
+                    (cluster_list.is_listed, cluster_list.problem) = (true, None)
+                });
             }
             Ok(Event::Failed(error)) if error.kind == Failure::Invalid => return error,
-            Ok(Event::Failed(error)) => roster.send_modify(|roster| {
-                roster.problem = Some(format!("cannot read Cluster API's Clusters: {error}"));
+            Ok(Event::Failed(error)) => cluster_list.send_modify(|cluster_list| {
+                cluster_list.problem = Some(format!("cannot read Cluster API's Clusters: {error}"));
             }),
-            Err(problem) => roster.send_modify(|roster| roster.problem = Some(problem.into())),
+            Err(problem) => {
+                cluster_list.send_modify(|cluster_list| cluster_list.problem = Some(problem.into()))
+            }
         }
         for name in leaving {
             followed.remove(&name).inspect(AbortHandle::abort);
-            roster.send_modify(|roster| drop(roster.clusters.remove(&name)));
+            cluster_list.send_modify(|cluster_list| drop(cluster_list.clusters.remove(&name)));
         }
     }
 }
 
 /// Looks for the API until it is there, and again when its version is retired.
 fn cluster_events(
-    management: Management,
+    management: ManagementCluster,
     selector: String,
 ) -> BoxStream<'static, Result<Event, &'static str>> {
     let state = (management, selector, None::<Watcher>, Backoff::default());

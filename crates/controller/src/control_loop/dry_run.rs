@@ -10,8 +10,8 @@ use node_approver_core::model::{Answer, CsrState, Kind, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
 use node_approver_types::text::clipped;
 
-use super::scheduler::Now;
-use super::{Comparison, DecisionEvent, Report};
+use crate::report::{Comparison, DecisionEvent, Report};
+use crate::scheduler::Now;
 
 /// The other approver may be quicker than our watches and look-ups.
 const CATCHING_UP: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const LEFT_PENDING: Duration = Duration::from_secs(30);
 const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Default)]
-pub(super) struct Trial {
+pub(super) struct DryRun {
     requests: HashMap<CsrId, Watched>,
     timers: BTreeSet<(Instant, CsrId)>,
 }
@@ -52,7 +52,7 @@ impl Watched {
     }
 }
 
-impl Trial {
+impl DryRun {
     pub fn note(&mut self, engine: &Engine, report: &Report, now: Now) {
         let Report::Decided(event) = report else { return };
         let Some(pending) = engine.pending().named(&event.request.name) else { return };

@@ -12,7 +12,8 @@ use node_approver_core::verdict::Outcome;
 use node_approver_explain::audit::{Approver, AuditEvent, Step};
 
 use super::Scheduler;
-use crate::controller::{DecisionEvent, Report, WriteMode, render};
+use crate::report::{DecisionEvent, Report};
+use crate::writes::{WriteMode, render};
 
 /// Past this many, a new list of the requests repeats some certificates' lines.
 const MOST_REMEMBERED: usize = 100_000;

@@ -1,33 +1,17 @@
 //! What follows from the outcome of a write.
 
 use jiff::Timestamp;
-use node_approver_api::{ApiError, Failure};
+use node_approver_api::Failure;
 use node_approver_core::engine::{CsrId, Engine};
-use node_approver_core::model::{Csr, Object, Source, Update};
+use node_approver_core::model::{Object, Source, Update};
 use node_approver_types::name::NodeName;
 
-use super::{Job, Scheduler, Write};
-use crate::controller::{DecisionEvent, Operation, Report, WriteMode, render};
+use super::Scheduler;
+use crate::report::{DecisionEvent, Operation, Report};
 use crate::sources::ReadError;
+use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, render};
 
 const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and is being repeated";
-
-pub(in crate::controller) enum Done {
-    Request { job: Job, reply: Reply },
-    Event(Result<(), ApiError>),
-    HostStatus(Result<(), ApiError>),
-    Record { node: NodeName, result: Result<(), ApiError> },
-}
-
-pub(in crate::controller) enum Reply {
-    /// With the request as it is now.
-    Written(Box<Csr>),
-    /// The request had changed or was gone. This is what is there now.
-    Overtaken(Option<Box<Csr>>),
-    /// The live read disagreed with our facts, or we have stopped leading.
-    Withheld(&'static str),
-    Failed(ReadError),
-}
 
 impl Scheduler {
     /// Hands the engine an update, which may show an approval whose reply never came.
@@ -43,13 +27,17 @@ impl Scheduler {
         engine.apply(update, now);
     }
 
-    pub fn complete(&mut self, engine: &mut Engine, done: Done) {
+    pub fn complete(&mut self, engine: &mut Engine, done: WriteResult) {
         let now = self.now.instant;
         let (operation, fault) = match done {
-            Done::Request { job, reply } => return self.complete_request(engine, job, reply),
-            Done::Event(result) => (Operation::Event, self.events.note(result, now)),
-            Done::HostStatus(result) => (Operation::Record, self.statuses.finish(result, now)),
-            Done::Record { node, result } => {
+            WriteResult::Request { job, reply } => {
+                return self.complete_request(engine, job, reply);
+            }
+            WriteResult::Event(result) => (Operation::Event, self.events.note(result, now)),
+            WriteResult::HostStatus(result) => {
+                (Operation::Record, self.statuses.finish(result, now))
+            }
+            WriteResult::Record { node, result } => {
                 (Operation::Record, self.records.finish(node, result, engine, now))
             }
         };
@@ -99,7 +87,7 @@ impl Scheduler {
                 self.post_event(&decision, render::one_line(request, verdict, engine));
                 news = (operation == Operation::Annotate).then(|| put(csr));
             }
-            Reply::Overtaken(csr) => {
+            Reply::Conflict(csr) => {
                 self.attempts.retry_later(id, None, now);
                 news = Some(csr.map_or(Update::Remove(Source::Requests, name.clone()), put));
             }

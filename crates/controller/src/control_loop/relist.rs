@@ -23,14 +23,14 @@ pub(super) enum Step {
     End(Result<(), ApiError>),
 }
 
-pub(super) struct Recall {
+pub(super) struct Relist {
     api: Api,
     not_before: Instant,
     /// With its start.
     under_way: Option<(BoxStream<'static, Step>, Instant)>,
 }
 
-impl Recall {
+impl Relist {
     pub fn new(api: Api) -> Self {
         Self { api, not_before: Instant::now(), under_way: None }
     }

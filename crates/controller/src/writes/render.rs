@@ -14,32 +14,27 @@ use node_approver_explain::{Explain, remedies};
 use node_approver_types::text::{quoted, time};
 use serde_json::{Map, Value, json};
 
-use super::DecisionEvent;
+use crate::report::DecisionEvent;
 
-pub(super) const DENIAL_REASON: &str = "NodeCSRDeny";
+pub const DENIAL_REASON: &str = "NodeCSRDeny";
 const REASONS_SHOWN: usize = 3;
 const MAX_EVENT_BYTES: usize = 1024;
 
 /// The value of the reason annotation. Lines stay whole, so that a command can be copied. An asker
 /// cannot know the UID beforehand, so it cannot make us believe that we have had our say.
-pub(super) fn annotation(
-    request: &Request,
-    verdict: &Verdict,
-    uid: &str,
-    engine: &Engine,
-) -> String {
+pub fn annotation(request: &Request, verdict: &Verdict, uid: &str, engine: &Engine) -> String {
     format!("{}\n(request {uid})", sentences(request, verdict, engine).join("\n"))
 }
 
 /// Whether it is what an approver writes that has no host for the node.
-pub(super) fn is_uninformed(annotation: &str) -> bool {
+pub fn is_uninformed(annotation: &str) -> bool {
     use Code::{GrantEnded, HistoryExpired, NoHost, NoWitness, SourceUnknown};
     let codes = [NoHost, NoWitness, GrantEnded, HistoryExpired, SourceUnknown];
     codes.iter().any(|code| annotation.split(':').next() == Some(code.as_str()))
 }
 
 /// The annotation on one line, for an Event or a condition.
-pub(super) fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) -> String {
+pub fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) -> String {
     sentences(request, verdict, engine).join(" ")
 }
 
@@ -55,13 +50,13 @@ fn sentences(request: &Request, verdict: &Verdict, engine: &Engine) -> Vec<Strin
     sentences
 }
 
-pub(super) fn condition(kind: &str, reason: &str, message: &str) -> Value {
+pub fn condition(kind: &str, reason: &str, message: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": reason, "message": message})
 }
 
 /// The request with this reason annotation or none, and a further condition. `None` if what the API
 /// server sent is no JSON object, which decoding has ruled out.
-pub(super) fn request(
+pub fn request(
     envelope: &str,
     annotation: Option<&str>,
     condition: Option<Value>,
@@ -78,7 +73,7 @@ pub(super) fn request(
     Some(Value::from(object).to_string())
 }
 
-pub(super) fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value {
+pub fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value {
     let is_refusal = decision.verdict.outcome == Outcome::Refuse;
     let request = json!({
         "apiVersion": "certificates.k8s.io/v1",
@@ -91,7 +86,7 @@ pub(super) fn event(decision: &DecisionEvent, message: String, now: Timestamp) -
 }
 
 /// For an approval of ours that lets a node in. `None` for a serving certificate.
-pub(super) fn admission_event(
+pub fn admission_event(
     DecisionEvent { request, verdict, .. }: &DecisionEvent,
     operator: &Operator,
     now: Timestamp,
@@ -109,7 +104,7 @@ pub(super) fn admission_event(
     Some(event_on(node(request.node.as_ref()?.as_str()), "Normal", reason, message, now))
 }
 
-pub(super) fn bypass_event(audit: &AuditEvent) -> Option<Value> {
+pub fn bypass_event(audit: &AuditEvent) -> Option<Value> {
     let asked = asked(audit.kind, &audit.request, &audit.requester);
     let message = format!("{asked} was {}", bypass(audit));
     Some(event_on(
@@ -121,7 +116,7 @@ pub(super) fn bypass_event(audit: &AuditEvent) -> Option<Value> {
     ))
 }
 
-pub(super) fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
+pub fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
     let why = objection.iter().map(|reason| format!(" ({}: {})", reason.code(), reason.message()));
     let approver = quoted(&approver.to_string());
     format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
@@ -153,7 +148,7 @@ fn event_on(object: Value, kind: &str, reason: &str, mut message: String, at: Ti
     })
 }
 
-pub(super) fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
+pub fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

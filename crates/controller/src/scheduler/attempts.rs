@@ -10,8 +10,8 @@ use node_approver_core::engine::{CsrId, PendingCsr};
 use node_approver_core::model::CsrState;
 use node_approver_core::verdict::Verdict;
 
-use crate::controller::DecisionEvent;
-use crate::controller::rate_limit::RateLimit;
+use crate::rate_limit::RateLimit;
+use crate::report::DecisionEvent;
 
 /// The pause after a request's first reasons. From then on it doubles with each, so a reason that
 /// flaps for the day that a request lasts is written some twenty times.

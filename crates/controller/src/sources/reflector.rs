@@ -16,7 +16,7 @@ use crate::objects::{self, DecodeError};
 /// The queue of updates counts objects, so it takes only one at a time that is larger than this.
 const LARGE_OBJECT: usize = 24 << 10;
 
-pub(super) enum Place {
+pub(super) enum Target {
     /// Every cluster has it.
     BuiltIn(Collection),
     /// Found through discovery.
@@ -35,22 +35,22 @@ pub(super) enum Place {
 /// `Ok(None)` is an object that is out of scope.
 type Decode = dyn Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync;
 
-pub(super) struct Feed {
-    place: Place,
+pub(super) struct Reflector {
+    target: Target,
     decode: Box<Decode>,
 }
 
-impl Feed {
+impl Reflector {
     pub(super) fn new(
-        place: Place,
+        target: Target,
         decode: impl Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync + 'static,
     ) -> Self {
-        Self { place, decode: Box::new(decode) }
+        Self { target, decode: Box::new(decode) }
     }
 
     pub(super) async fn run(&self, reader: &Reader, sink: &mut Sink) -> Flow {
-        let discovery = match &self.place {
-            Place::Inventory(inventory) | Place::Tokens(inventory) => loop {
+        let discovery = match &self.target {
+            Target::Inventory(inventory) | Target::Tokens(inventory) => loop {
                 match reader.cluster_of(inventory).await {
                     Ok(discovery) => break discovery,
                     Err(error) => sink.failing(error.to_string()).await?,
@@ -62,17 +62,17 @@ impl Feed {
         let api = discovery.api();
         let mut vanished = false;
         loop {
-            let found = match &self.place {
-                Place::BuiltIn(collection) => Ok(Some(collection.clone())),
-                Place::Optional { group, plural, namespace } => (discovery
+            let found = match &self.target {
+                Target::BuiltIn(collection) => Ok(Some(collection.clone())),
+                Target::Optional { group, plural, namespace } => (discovery
                     .find(group, None, plural)
                     .await)
                     .map(|found| found.map(|resource| resource.collection(namespace.as_deref()))),
-                Place::Inventory(scope) | Place::Fleet(scope) => (reader
+                Target::Inventory(scope) | Target::Fleet(scope) => (reader
                     .discover(&discovery, scope)
                     .await)
                     .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
-                Place::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)
+                Target::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)
                     .map(|found| found.map(|found| collection(&found, scope))),
             };
             match found {
@@ -101,7 +101,7 @@ impl Feed {
 
     /// Runs until an optional collection is not found, and says whether it was ever listed.
     async fn watch(&self, api: &Api, collection: Collection, sink: &mut Sink) -> Flow<bool> {
-        let optional = !matches!(self.place, Place::BuiltIn(_));
+        let optional = !matches!(self.target, Target::BuiltIn(_));
         let mut watcher = Watcher::new(api.clone(), collection);
         let mut listed = false;
         loop {
@@ -137,7 +137,7 @@ impl Feed {
             Ok(Some(object)) => {
                 // Spares the numerous kinds a second pass over their JSON.
                 let key = match &object {
-                    _ if matches!(self.place, Place::Fleet(_)) => fleet_key(json),
+                    _ if matches!(self.target, Target::Fleet(_)) => fleet_key(json),
                     Object::Request(csr) => Ok(csr.name.clone()),
                     Object::Node(node) => Ok(node.name.as_str().into()),
                     Object::Host(host) => Ok(match &host.namespace {
@@ -161,8 +161,8 @@ impl Feed {
 
     async fn remove(&self, json: &[u8], sink: &mut Sink) -> Flow {
         let source = sink.source();
-        let key = match self.place {
-            Place::Fleet(_) => fleet_key(json),
+        let key = match self.target {
+            Target::Fleet(_) => fleet_key(json),
             _ => objects::key(json, matches!(source, Source::Inventory(_) | Source::Tokens(_))),
         };
         match key {

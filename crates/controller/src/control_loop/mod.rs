@@ -2,15 +2,10 @@
 //!
 //! One task owns all state, so there is no lock, and no decision waits for I/O.
 
+mod dry_run;
 mod log;
-mod rate_limit;
-mod recall;
-mod render;
-mod report;
-mod scheduler;
-mod sender;
+mod relist;
 mod sweep;
-mod trial;
 
 use std::time::{Duration, Instant};
 
@@ -27,17 +22,16 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
+use self::dry_run::DryRun;
 use self::log::Log;
-use self::recall::Recall;
-pub use self::report::Operation;
-pub use self::report::{Comparison, DecisionEvent, Report};
-use self::scheduler::{Done, Now, Scheduler};
-use self::sender::Sender;
+use self::relist::Relist;
 use self::sweep::Sweep;
-use self::trial::Trial;
 use crate::lease::Leadership;
 use crate::lookups::Lookups;
-use crate::sources::{Management, Sources};
+use crate::report::Report;
+use crate::scheduler::{Now, Scheduler};
+use crate::sources::{ManagementCluster, Sources};
+use crate::writes::{Sender, WriteMode, WriteResult};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for writes under way and for records yet to be saved.
@@ -46,27 +40,17 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// Not by the clock, which would part one node's requests and let the older be approved first.
 const DECISIONS_AT_ONCE: usize = 512;
 
-/// Which writes a controller makes while it leads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WriteMode {
-    All,
-    /// For a command that lends a hand: no reasons, no records and no sweep.
-    ApprovalsOnly,
-    /// None. It logs what it would approve.
-    DryRun,
-}
-
 pub struct Controller {
     engine: Engine,
     sources: Sources,
-    recall: Recall,
+    relist: Relist,
     lookups: Lookups,
     scheduler: Scheduler,
     sender: Sender,
-    sending: JoinSet<Done>,
+    sending: JoinSet<WriteResult>,
     sweep: Option<Sweep>,
     /// Only in a dry run.
-    trial: Option<Trial>,
+    dry_run: Option<DryRun>,
     /// Empty unless a command runs it.
     request_log: RequestLog,
     log: Log,
@@ -79,7 +63,7 @@ impl Controller {
     /// `namespace` is our own, where the records are.
     pub fn start(
         api: Api,
-        management: Option<Management>,
+        management: Option<ManagementCluster>,
         namespace: &str,
         engine: Engine,
         mode: WriteMode,
@@ -88,7 +72,7 @@ impl Controller {
         let sources = Sources::watch(api, management, namespace, engine.config());
         let now = now(mode, &leadership);
         Self {
-            recall: Recall::new(sources.reader().api().clone()),
+            relist: Relist::new(sources.reader().api().clone()),
             lookups: Lookups::new(sources.reader(), &engine.config().dns),
             scheduler: Scheduler::new(mode, now),
             sender: Sender {
@@ -98,7 +82,7 @@ impl Controller {
             },
             sending: JoinSet::new(),
             sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
-            trial: (mode == WriteMode::DryRun).then(Trial::default),
+            dry_run: (mode == WriteMode::DryRun).then(DryRun::default),
             request_log: RequestLog::default(),
             log: Log::new(mode == WriteMode::DryRun),
             reports: Vec::new(),
@@ -169,11 +153,11 @@ impl Controller {
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(done)) = self.sending.join_next() => self.complete(done),
-            Some(step) = self.recall.next(is_recall_wanted) => {
-                self.recall.apply(step, &mut self.engine);
+            Some(step) = self.relist.next(is_recall_wanted) => {
+                self.relist.apply(step, &mut self.engine);
             }
             Some(answer) = self.lookups.next() => {
-                if !self.trial.as_ref().is_some_and(|trial| trial.would_be_misled_by(&answer)) {
+                if !self.dry_run.as_ref().is_some_and(|dry_run| dry_run.would_be_misled_by(&answer)) {
                     self.engine.answer(answer, Timestamp::now());
                 }
             }
@@ -223,8 +207,8 @@ impl Controller {
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
             }
-            let update = match &mut self.trial {
-                Some(trial) => trial.withhold(&self.engine, update),
+            let update = match &mut self.dry_run {
+                Some(dry_run) => dry_run.withhold(&self.engine, update),
                 None => Some(update),
             };
             if let Some(update) = update {
@@ -233,7 +217,7 @@ impl Controller {
         }
     }
 
-    fn complete(&mut self, done: Done) {
+    fn complete(&mut self, done: WriteResult) {
         self.read_clock();
         self.scheduler.complete(&mut self.engine, done);
     }
@@ -243,9 +227,9 @@ impl Controller {
             self.sending.spawn(self.sender.clone().send(write));
         }
         let Scheduler { reports, now, .. } = &mut self.scheduler;
-        if let Some(trial) = &mut self.trial {
-            reports.iter().for_each(|report| trial.note(&self.engine, report, *now));
-            reports.extend(trial.conclude(&mut self.engine, *now));
+        if let Some(dry_run) = &mut self.dry_run {
+            reports.iter().for_each(|report| dry_run.note(&self.engine, report, *now));
+            reports.extend(dry_run.conclude(&mut self.engine, *now));
         }
         reports.iter().for_each(|report| self.log.render(report, &self.engine));
         self.reports.append(reports);
@@ -291,7 +275,7 @@ impl Controller {
 
     fn forget_closed_requests(&mut self) {
         self.scheduler.tidy(&self.engine);
-        self.trial.iter_mut().for_each(|trial| trial.tidy(&self.engine));
+        self.dry_run.iter_mut().for_each(|dry_run| dry_run.tidy(&self.engine));
     }
 
     /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
@@ -320,8 +304,8 @@ impl Controller {
             Instant::now() + left.min(TIDY_INTERVAL)
         });
         let sweep = self.sweep.as_ref().and_then(Sweep::next_at);
-        let trial = self.trial.as_ref().and_then(Trial::next_at);
-        [verdict, sweep, trial, self.scheduler.next_at(&self.engine)]
+        let dry_run = self.dry_run.as_ref().and_then(DryRun::next_at);
+        [verdict, sweep, dry_run, self.scheduler.next_at(&self.engine)]
             .into_iter()
             .flatten()
             .fold(self.tidy_at, Instant::min)

@@ -8,7 +8,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{Declaration, Object, Source, Update};
 
 use super::optional::OptionalWrite;
-use crate::controller::rate_limit::RateLimit;
+use crate::rate_limit::RateLimit;
 
 const LOSS: &str = "no DeclaredHost can join, and their statuses are out of date";
 

@@ -12,6 +12,7 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::Value;
 
 use super::*;
+use crate::writes::{Reply, WriteResult};
 
 /// A leader, with the declared host `a`.
 struct Bench {
@@ -84,7 +85,7 @@ impl Bench {
     }
 
     fn reply(&mut self, job: Job, reply: Reply) {
-        self.scheduler.complete(&mut self.engine, Done::Request { job, reply });
+        self.scheduler.complete(&mut self.engine, WriteResult::Request { job, reply });
     }
 
     fn approvals_reported(&self) -> usize {
@@ -123,7 +124,7 @@ fn an_approval_is_reported_once_however_we_hear_of_it() {
                 "retry" => job = Some(bench.update().0),
                 "written" => bench.reply(job.take().unwrap(), Reply::Written(approved.clone())),
                 "conflict" => {
-                    bench.reply(job.take().unwrap(), Reply::Overtaken(Some(approved.clone())))
+                    bench.reply(job.take().unwrap(), Reply::Conflict(Some(approved.clone())))
                 }
                 "lost" => bench.reply(job.take().unwrap(), failed(Failure::TimedOut)),
                 _ => bench.reply(job.take().unwrap(), failed(Failure::Forbidden)),

@@ -9,7 +9,7 @@ use node_approver_types::name::NodeName;
 
 use super::LONGEST_DEFERRAL;
 use super::optional::OptionalWrite;
-use crate::controller::rate_limit::RateLimit;
+use crate::rate_limit::RateLimit;
 
 const MOST_AT_ONCE: usize = 4;
 /// Longer than a busy API server's stalls, or a burst would share it with the records that it causes.

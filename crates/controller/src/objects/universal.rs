@@ -14,7 +14,7 @@ use crate::objects;
 
 /// What one object tells the core.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fact {
+pub enum Decoded {
     /// Always a `Put`. Saying which sources are complete is the caller's job.
     Update(Update),
     /// From a node's Lease.
@@ -22,7 +22,7 @@ pub enum Fact {
 }
 
 /// Sorts the objects of a dump, in any order, as the live sources would.
-pub struct Sorter {
+pub struct UniversalDecoder {
     inventories: Vec<Arc<Inventory>>,
 
     takes_client_ca: bool,
@@ -31,7 +31,7 @@ pub struct Sorter {
     ca_locations: Vec<CaLocation>,
 }
 
-impl Sorter {
+impl UniversalDecoder {
     pub fn new(config: &Config, own_namespace: &str) -> Self {
         Self {
             inventories: config.machines.clone(),
@@ -43,12 +43,12 @@ impl Sorter {
     }
 
     /// Empty for an object that is of no use or out of scope.
-    pub fn facts(
+    pub fn decode(
         &mut self,
         api_version: &str,
         kind: &str,
         json: &[u8],
-    ) -> Result<Vec<Fact>, DecodeError> {
+    ) -> Result<Vec<Decoded>, DecodeError> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         if let Some(api) = HostApi::from_group(group).filter(|api| api.kind() == kind) {
             return self.hosts(api, json);
@@ -73,13 +73,13 @@ impl Sorter {
             (kubeadm_config::GROUP, kubeadm_config::KIND, _) => self.tokens(json),
             ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) => {
                 let lease = objects::heartbeat(json).map(Some).map_err(|error| error.to_string());
-                Ok(vec![Fact::Answer(Answer::Heartbeat { node: name.parse()?, lease })])
+                Ok(vec![Decoded::Answer(Answer::Heartbeat { node: name.parse()?, lease })])
             }
             _ => Ok(Vec::new()),
         }
     }
 
-    fn hosts(&self, api: HostApi, json: &[u8]) -> Result<Vec<Fact>, DecodeError> {
+    fn hosts(&self, api: HostApi, json: &[u8]) -> Result<Vec<Decoded>, DecodeError> {
         let mut facts = Vec::new();
         for scope in self.inventories.iter().filter(|scope| scope.api == api) {
             if let Some(host) = inventory::host(scope, json)?.map(Object::from) {
@@ -90,7 +90,7 @@ impl Sorter {
         Ok(facts)
     }
 
-    fn tokens(&self, json: &[u8]) -> Result<Vec<Fact>, DecodeError> {
+    fn tokens(&self, json: &[u8]) -> Result<Vec<Decoded>, DecodeError> {
         let (mut facts, key) = (Vec::new(), objects::key(json, true)?);
         for scope in self.inventories.iter().filter(|it| it.bind_tokens) {
             let token = kubeadm_config::token(scope, json)?;
@@ -104,7 +104,7 @@ impl Sorter {
         namespace: &str,
         name: &str,
         json: &[u8],
-    ) -> Result<Vec<Fact>, DecodeError> {
+    ) -> Result<Vec<Decoded>, DecodeError> {
         let at = CaLocation::of_client_ca();
         if self.takes_client_ca
             && (&*at.namespace, &*at.name) == (namespace, name)
@@ -134,8 +134,8 @@ impl Sorter {
     }
 }
 
-fn put(source: Source, key: &str, object: Object) -> Fact {
-    Fact::Update(Update::Put(source, key.into(), object))
+fn put(source: Source, key: &str, object: Object) -> Decoded {
+    Decoded::Update(Update::Put(source, key.into(), object))
 }
 
 #[cfg(test)]
@@ -145,7 +145,12 @@ mod tests {
     use super::*;
 
     /// The source and key of each fact in an object that suits every kind.
-    fn sorted(sorter: &mut Sorter, api_version: &str, kind: &str, path: &str) -> String {
+    fn sorted(
+        universal: &mut UniversalDecoder,
+        api_version: &str,
+        kind: &str,
+        path: &str,
+    ) -> String {
         let mut ca = rcgen::CertificateParams::default();
         ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let pem = ca.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
@@ -154,17 +159,17 @@ mod tests {
             "metadata": {"namespace": namespace, "name": name, "labels": {"node-approver/record": "true"}},
             "spec": {}, "data": {"ca.crt": pem, "ca-bundle.crt": pem},
         });
-        let facts = sorter.facts(api_version, kind, object.to_string().as_bytes()).unwrap();
-        String::from_iter(facts.iter().map(|fact| match fact {
-            Fact::Update(Update::Put(source, key, _)) => format!("{source}:{key}"),
-            Fact::Answer(Answer::Heartbeat { node, .. }) => format!("heartbeat:{node}"),
+        let facts = universal.decode(api_version, kind, object.to_string().as_bytes()).unwrap();
+        String::from_iter(facts.iter().map(|decoded| match decoded {
+            Decoded::Update(Update::Put(source, key, _)) => format!("{source}:{key}"),
+            Decoded::Answer(Answer::Heartbeat { node, .. }) => format!("heartbeat:{node}"),
             other => panic!("{other:?}"),
         }))
     }
 
     #[test]
     fn objects_go_to_the_source_that_would_have_watched_them() {
-        let mut sorter = Sorter::new(&Config::default(), "own");
+        let mut universal = UniversalDecoder::new(&Config::default(), "own");
         for (api_version, kind, path, expected) in [
             ("v1", "Node", "a", "nodes:a"),
             ("config.openshift.io/v1", "Node", "cluster", ""),
@@ -191,19 +196,19 @@ mod tests {
             ("node-approver.io/v1", "DeclaredHost", "other/a", ""),
             ("v1", "ConfigMap", "other/node-record-a", ""),
         ] {
-            assert_eq!(sorted(&mut sorter, api_version, kind, path), expected, "{kind} {path}");
+            assert_eq!(sorted(&mut universal, api_version, kind, path), expected, "{kind} {path}");
         }
     }
 
     #[test]
     fn a_lesser_ca_never_replaces_a_better_one() {
-        let mut sorter = Sorter::new(&Config::default(), "own");
+        let mut universal = UniversalDecoder::new(&Config::default(), "own");
         let taken = [
             "own/kube-root-ca.crt",
             "openshift-config-managed/csr-controller-ca",
             "openshift-config-managed/kubelet-serving-ca",
         ]
-        .map(|path| sorted(&mut sorter, "v1", "ConfigMap", path) == "kubelet-ca:");
+        .map(|path| sorted(&mut universal, "v1", "ConfigMap", path) == "kubelet-ca:");
         assert_eq!(taken, [true, true, false]);
     }
 }

@@ -10,8 +10,9 @@ use node_approver_explain::{Explain, grounds, remedies};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::clipped;
 
-use super::rate_limit::RateLimit;
-use super::{DecisionEvent, Operation, Report, render};
+use crate::rate_limit::RateLimit;
+use crate::report::{DecisionEvent, Operation, Report};
+use crate::writes::render;
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 

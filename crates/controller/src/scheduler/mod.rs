@@ -21,7 +21,6 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::rand;
 use jiff::Timestamp;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
-use node_approver_core::facts::Unsaved;
 use node_approver_core::model::{APPROVAL_REASON, Declaration, Kind};
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::approval_message;
@@ -35,8 +34,8 @@ use self::optional::OptionalWrite;
 use self::queue::CsrQueue;
 use self::reasons::ReasonSchedule;
 use self::records::RecordSchedule;
-pub(super) use self::replies::{Done, Reply};
-use super::{DecisionEvent, Operation, Report, WriteMode, render};
+use crate::report::{DecisionEvent, Operation, Report};
+use crate::writes::{Job, Write, WriteMode, render};
 
 /// Other writes wait until approvals have paused for this long...
 const LULL: Duration = Duration::from_millis(50);
@@ -50,27 +49,8 @@ pub(super) struct Now {
     pub may_write: bool,
 }
 
-pub(super) enum Write {
-    Request { job: Job, body: String },
-    Event(String),
-    HostStatus(Declaration),
-    Record(Unsaved),
-}
-
-/// What a write on a request is meant to do.
-pub(super) struct Job {
-    pub decision: Arc<DecisionEvent>,
-    pub deadline: Duration,
-    /// The DeclaredHosts whose windows it uses, as they are to be written first.
-    pub used_windows: Vec<Declaration>,
-    id: CsrId,
-    operation: Operation,
-    lane: Box<str>,
-    version: Box<str>,
-}
-
 pub(super) struct Scheduler {
-    /// For the caller to take, and to bring back as [`Done`].
+    /// For the caller to take, and to bring back as [`WriteResult`].
     pub writes: Vec<Write>,
     /// For the caller to take.
     pub reports: Vec<Report>,
