@@ -14,7 +14,7 @@ pub const DATA_KEY: &str = "quarantine.json";
 const NAME_PREFIX: &str = "node-quarantine-";
 const MAX_OBJECT_NAME_LENGTH: usize = 253;
 
-/// It stays after the lift, to keep void what the node had.
+/// It is kept after the lift, so that the node's old keys and certificates never count again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Quarantine {
@@ -47,7 +47,7 @@ impl Quarantine {
         }
     }
 
-    /// One that is damaged stands, for the node that its ConfigMap is named after.
+    /// A damaged quarantine is in force, for the node that its ConfigMap is named after.
     pub fn read(object_name: &str, data: Option<&str>) -> Option<Self> {
         let stored = data.and_then(|json| serde_json::from_str(json).ok());
         stored.or_else(|| object_name.strip_prefix(NAME_PREFIX)?.parse().ok().map(Self::of))

@@ -12,7 +12,7 @@ use crate::model::{Declaration, Host, Lookup, Node, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup};
-use crate::trust::proof::enrolled::Enrolled;
+use crate::trust::proof::enrolled::Enrolments;
 use crate::trust::serving::Serving;
 use crate::trust::{self, Evidence, declaration, quarantine};
 use crate::verdict::{Outcome, Verdict};
@@ -78,7 +78,7 @@ impl Query<'_> {
         }
         let own = candidates.certain_host(evidence);
         let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
-        let enrolled = Enrolled { demanding, own: own.as_ref() };
+        let enrolled = Enrolments { demanding, own: own.as_ref() };
         if let Some(host) = enrolled.keyed() {
             enrolled.check_readable().map_err(|it: MissingProof| Stranded::Held(it.into()))?;
             let entries = own.iter().flat_map(HostGroup::entries);

@@ -119,7 +119,7 @@ impl Engine {
                     Update::Put(_, _, Object::Node(node)) => learners.push(node.name.clone()),
                     _ => {}
                 }
-                // Weak witnesses wait for the end of such a list.
+                // Weak witnesses wait while requests or Nodes are being listed, so the list's end wakes them all.
                 touched.everything =
                     matches!(&update, Update::Listed(it) if Source::ESSENTIAL.contains(it));
                 self.facts.apply(update, &mut touched);

@@ -38,7 +38,7 @@ pub struct PendingCsr {
     recheck_at: Option<Timestamp>,
     /// What it is reckoned to take, with its verdict and its entries in the indexes.
     pub(super) bytes: usize,
-    /// The recall that brought it back, until another has confirmed it.
+    /// The number of the recall that brought it back, until a later recall has listed it too.
     pub(super) recalled_by: Option<u64>,
 }
 
@@ -160,13 +160,13 @@ impl PendingRequests {
         Some(pending)
     }
 
-    /// Says whether there is such a request.
+    /// Sets the request's `recalled_by`, and says whether there is such a request.
     pub(super) fn mark(&mut self, name: &str, recalled_by: Option<u64>) -> bool {
         let pending = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
         pending.map(|pending| pending.recalled_by = recalled_by).is_some()
     }
 
-    /// After a flood.
+    /// Gives back the room that a flood has taken.
     pub(super) fn shrink_to_fit(&mut self) {
         self.ids.shrink_to_fit();
         self.readers.shrink_to_fit();

@@ -13,7 +13,8 @@ use crate::request::{Request, kind_of};
 use crate::trust::Issued;
 
 impl Engine {
-    /// Requests are too many to set aside until their list is complete, so they count at once.
+    /// Other sources' objects are staged until their list is complete. Requests are too many for that,
+    /// so each counts as it arrives.
     pub(super) fn begin_request_list(&mut self) {
         self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
         self.facts.backlog = Default::default();
@@ -33,7 +34,7 @@ impl Engine {
             unconfirmed.remove(&csr.name);
         }
         let Some(kind) = kind_of(&csr) else {
-            // It may have taken the name of one of ours while we were not watching.
+            // It is for another signer, and may have replaced a kubelet's request of this name unseen.
             self.pending.close(&csr.name);
             return;
         };
@@ -100,7 +101,7 @@ impl Engine {
         touched: &mut Touched,
     ) {
         for name in names {
-            // Only our own grounds say how things stood then.
+            // Only our own grounds say what the Node listed at the approval. Otherwise go by today's list.
             let was_listed = !grounds.unlisted.contains(name)
                 && (grounds.node_uid.is_some() || self.facts.nodes.listing(name).contains(node));
             let (node, node_uid) = (node.clone(), grounds.node_uid.clone());

@@ -52,7 +52,8 @@ impl PendingRequests {
         if !is_known {
             self.put(csr, now);
         }
-        // The watch may have brought its end already. So it stays only if the next recall has it too.
+        // The watch may already have shown this request's end. So it is kept only if the next recall
+        // lists it too.
         let recalled_by = (!is_known).then_some(self.recalls.begun);
         if self.mark(&name, recalled_by) && !is_known {
             self.recalls.wanted = self.recalls.begun + 1;
@@ -68,8 +69,9 @@ impl PendingRequests {
     }
 }
 
-/// By how much of its requester's share lies ahead of each: what can pass goes ahead of what waits,
-/// then the small, then the new. So a flood pushes out only itself.
+/// Each requester's requests are ranked: those that can pass before those that wait, then the small,
+/// then the new. The first to go are those with the most bytes of the same requester ranked before
+/// them. So a flood pushes out only itself.
 fn least_deserving_first<'a>(all: impl Iterator<Item = &'a PendingCsr>) -> Vec<CsrId> {
     let mut all: Vec<_> = all.collect();
     all.sort_by_cached_key(|it| {

@@ -6,7 +6,7 @@ use super::index::{IndexKey, Touched};
 use crate::model::{Answer, Lookup};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(10);
-/// Up to here, answers stay though no request needs them.
+/// Answers that no request needs are kept until there are this many.
 const MOST_SPARE: usize = 10_000;
 
 #[derive(Debug, Clone)]
@@ -53,7 +53,7 @@ impl Answers {
         self.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
     }
 
-    /// Askers choose these names. All other look-ups are of Nodes.
+    /// Askers choose the names to resolve, so only DNS answers can pile up without bound.
     pub fn forget_dns_unless(&mut self, is_read: impl Fn(IndexKey) -> bool) {
         if self.0.len() > MOST_SPARE {
             self.0.retain(|it, _| !matches!(it, Lookup::Dns(_)) || is_read(Self::index_key(it)));

@@ -12,7 +12,7 @@ use crate::request::MAX_NAMES;
 
 /// Long enough for the write, the signer and the watch; then the record takes over.
 pub(crate) const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_mins(5);
-/// Those of the largest request, as sent and as shown.
+/// The claims of the largest request, which stand twice: as we sent it, and as the watch showed it.
 const MOST_PER_NODE: usize = 2 * MAX_NAMES;
 
 /// That a request of `node` for a name has been approved.
@@ -31,7 +31,7 @@ pub(crate) struct Claim {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Claims {
     by_name: HashMap<Name, Vec<Claim>>,
-    /// The count of names at which each node's share is next looked at.
+    /// When this many names are claimed, each node's claims are cut down to its share.
     limit: usize,
 }
 
@@ -58,7 +58,8 @@ impl Claims {
         }
     }
 
-    /// A node that runs through a vast range loses its older claims early, as it would by waiting.
+    /// A node that asks for one address after another in a vast range loses its oldest claims early.
+    /// They would have run out in minutes anyway.
     fn drop_excess(&mut self, touched: &mut Touched) {
         let mut times = HashMap::<NodeName, Vec<Timestamp>>::new();
         for claim in self.by_name.values().flatten() {

@@ -23,7 +23,7 @@ impl HostEntry {
         (self.host.api, &self.host.namespace, &self.host.name, &self.source)
     }
 
-    /// First labels are there for near matches.
+    /// What it is filed under. The first labels of its names are there to find near matches.
     fn keys(&self) -> impl Iterator<Item = IndexKey> {
         let host = &self.host;
         let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
@@ -57,7 +57,8 @@ impl PartialEq for HostEntry {
 
 impl Eq for HostEntry {}
 
-/// By the two parts of their keys: the namespace with its slash, and the name that the host has too.
+/// By the two parts of each key, the namespace with its slash and then the name. The second part is
+/// the host's own name, and so takes no further room.
 type Entries = BTreeMap<Key, HashMap<Key, Arc<HostEntry>>>;
 
 #[derive(Debug, Clone, Default)]

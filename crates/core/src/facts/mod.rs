@@ -218,7 +218,7 @@ impl Facts {
         touched: &mut Touched,
     ) {
         let Some(state) = self.sources.get_mut(source) else { return };
-        // An outage says nothing new about a source that we may not read anyway.
+        // A source that we may not read stays skipped through an outage.
         if state.is_skipped() && matches!(to, Condition::Failing(_)) {
             return;
         }
@@ -285,7 +285,7 @@ impl Facts {
         }
     }
 
-    /// What was learned of a Node ends with it, and a handshake with the address it was made at.
+    /// An unsaved record is dropped when its Node goes, and a handshake when the Node's address changes.
     fn forget_what_ends(&mut self, key: &Key, new: Option<&Node>, touched: &mut Touched) {
         let Some(old) = self.nodes.get(key) else { return };
         let same = new.filter(|new| new.uid == old.uid);

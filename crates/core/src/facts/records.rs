@@ -53,8 +53,8 @@ pub struct Unsaved {
     pub resource_version: Option<Box<str>>,
 }
 
-/// The name of the record's node, which is in memory anyway. Where the ConfigMap's name does not
-/// tell it, that name behind a mark that no node's can have.
+/// A record is filed under its node's name, which is in memory anyway. If the ConfigMap's name does
+/// not show that, it is filed under the ConfigMap's name behind a slash, which no node's name has.
 pub(super) fn slot_of_object(name: &str) -> Key {
     node_of(name).map_or_else(|| format!("/{name}").into(), |node| node.as_str().into())
 }
@@ -107,7 +107,7 @@ impl Records {
         let node = before.as_ref().or(entry.stored_record());
         let node = node.map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
-        // While its request exists a restart would learn it again, so a lost record comes back.
+        // A deleted record is written again while its request exists, since a restart would do so too.
         let is_backed =
             entry.origin.request.is_some_and(|request| self.requests.contains(&request));
         let lost = before.filter(|_| is_backed && entry.stored_record().is_none());

@@ -17,7 +17,7 @@ pub(super) struct Texts {
     limit: usize,
 }
 
-/// No verdict depends on it.
+/// Shows no content, since no verdict depends on it and the model check compares this text.
 impl fmt::Debug for Texts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Texts")

@@ -31,7 +31,7 @@ pub struct JoinStatus {
     /// The one key that was let in, unless someone else approved it.
     #[serde(rename = "keySHA256")]
     pub key: Option<KeyId>,
-    /// Another Node of its name is another join.
+    /// A Node of the host's name with another UID counts as another join.
     #[serde(rename = "nodeUID")]
     pub node_uid: Option<ArcStr>,
     /// The latest `joinUntil` under which a machine has joined.
@@ -62,7 +62,7 @@ impl Declaration {
         self.with_state()
     }
 
-    /// A Node that is new to it shuts its window, whoever let that in.
+    /// A Node that the status does not know yet shuts the window, whoever admitted that node.
     pub fn seeing(mut self, node: Option<&Node>) -> Self {
         if let Some(node) = node.filter(|node| self.status.node_uid.as_ref() != Some(&node.uid)) {
             if self.window().is_some() || self.status.joined_at.is_none() {

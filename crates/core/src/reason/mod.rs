@@ -1,6 +1,7 @@
 //! Why a request is held or refused. One value feeds log, annotation, Event, metric and CLI.
 
 mod code;
+pub(crate) mod hint;
 mod proof;
 
 use std::sync::Arc;

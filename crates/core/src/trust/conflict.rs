@@ -10,7 +10,7 @@ use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::{Host, HostState, Role};
 use crate::reason::{Objection, Owner};
 
-/// `own` is the node's host.
+/// Who else has the name, if anyone does. `own` is the node's host.
 pub(super) fn rival(
     evidence: &mut Evidence,
     node: &NodeName,
@@ -27,7 +27,8 @@ pub(super) fn rival(
     strong.map(Objection::Taken).or_else(|| another_node(evidence, node, name))
 }
 
-/// A file with one address on two hosts is refused. Nothing can refuse two objects.
+/// Holds an address that two declared hosts have. A file with such an address does not load, but
+/// the API server cannot refuse two DeclaredHosts for it.
 pub(super) fn declared_twice(
     evidence: &mut Evidence,
     host: &Host,
@@ -60,7 +61,7 @@ fn another_host(evidence: &mut Evidence, own: Option<&HostGroup>, name: &Name) -
 }
 
 fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Objection> {
-    // Nobody else can have this name, so nobody may block it by listing it.
+    // No other node can have this node's own name, so none may block it by listing it.
     if *name == node.to_name() {
         return None;
     }
@@ -72,14 +73,16 @@ fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option
             stands => is_holder |= stands,
         }
     }
-    // Another spelling of its name is in dispute only with a namesake in another of the `domains`.
+    // If the name is the node's own with one of the `domains` added or taken off, only a node for
+    // which it is that too can dispute it.
     let config = evidence.config;
     let is_own = config.is_spelling_of(node, name);
     let is_rival =
         |other: &&NodeName| *other != node && (!is_own || config.is_spelling_of(other, name));
     let mut listers = evidence.nodes_listing(name).iter().filter(is_rival);
     if is_holder {
-        // A rival is in both indexes, and either may have every node of the cluster.
+        // A rival both lists the name and has it on record. Either list may hold every node of the
+        // cluster, so go through the shorter.
         let both = [evidence.nodes_listing(name), evidence.nodes_recording(name)];
         let mut fewer = both.into_iter().min_by_key(|nodes| nodes.len())?.iter().filter(is_rival);
         let rival = fewer.find(|other| {
@@ -92,7 +95,7 @@ fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option
             Some(Objection::Contested { with: other.clone() })
         }
         (Some(other), _) => Some(taken_by(other)),
-        // The address has moved here, whoever still has a certificate for it.
+        // Only this node lists the address. It has moved here, even if another still has a certificate for it.
         (None, true) => None,
         (None, false) => {
             let mut recorded = evidence.nodes_recording(name).iter().filter(is_rival);
@@ -119,7 +122,7 @@ fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
     (is_its_node && is_unissued) || evidence.is_within(claim.made, CLAIM_LIFETIME)
 }
 
-/// Also one that has expired, for as long as it counts as history.
+/// Whether the node's last certificate has the name. An expired one counts while it is history.
 fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
     let max_age = evidence.config.history.max_age;
     certified(evidence, node, name).is_some_and(|it| {

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
 use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source};
 use crate::quarantine::Quarantine;
-use crate::record::{ClientKey, Record};
+use crate::record::{ClientKey, Record, RecordError};
 
 /// What a verdict depends on, besides the configuration and the state of the sources.
 #[derive(Debug, Default)]
@@ -75,7 +75,7 @@ impl<'a> Evidence<'a> {
         self.facts.is_listed(source)
     }
 
-    /// Requests or Nodes, while a fresh list of them is under way. What we know may be far behind.
+    /// Requests or Nodes, if either is being listed afresh. Until that ends, our facts may be far behind.
     pub fn stale(&self) -> Option<Source> {
         Source::ESSENTIAL.into_iter().find(|source| self.facts.is_being_listed(source))
     }
@@ -84,7 +84,7 @@ impl<'a> Evidence<'a> {
         self.facts.sources.get(source).is_some_and(|state| state.is_skipped())
     }
 
-    /// The first source of such facts that must be waited for.
+    /// The first source of such facts that has not been read yet, and so must be waited for.
     pub fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
         let mut sources = self.facts.sources.iter().filter(|(s, _)| wanted.contains(&s.provides()));
         let unknown = sources.find(|(source, state)| match source.provides() {
@@ -94,7 +94,7 @@ impl<'a> Evidence<'a> {
         unknown.map(|(source, _)| source.clone())
     }
 
-    /// Also one that is skipped.
+    /// An inventory that has never been listed, even one that we may not read.
     pub fn unlisted_inventory(&self) -> Option<Source> {
         let mut inventories = self.facts.sources.keys().filter(|s| s.provides() == Provides::Hosts);
         inventories.find(|source| !self.is_listed(source)).cloned()
@@ -158,6 +158,13 @@ impl<'a> Evidence<'a> {
         self.read(key).hosts.mentioning(key)
     }
 
+    /// A superset of the hosts that have a name with the same first label as the node's.
+    pub fn hosts_near(&mut self, node: &NodeName) -> impl Iterator<Item = &'a Arc<Host>> + use<'a> {
+        let keys = [IndexKey::of_text(node.first_label()), IndexKey::of_node(node)];
+        let hosts = node.to_name().as_dns().map(|_| keys.map(|key| self.hosts_under(key)));
+        hosts.into_iter().flatten().flatten().map(|entry| &entry.host)
+    }
+
     pub fn egress_nodes(&mut self, ip: IpAddr) -> impl Iterator<Item = &'a NodeName> + use<'a> {
         self.read(IndexKey::of(&ip.into())).egress.nodes_with(ip)
     }
@@ -167,7 +174,7 @@ impl<'a> Evidence<'a> {
         self.facts.record(self.node(node)?)
     }
 
-    pub fn record_error(&mut self, node: &NodeName) -> Option<&'a crate::record::RecordError> {
+    pub fn record_error(&mut self, node: &NodeName) -> Option<&'a RecordError> {
         self.read(IndexKey::of_node(node)).record_error(node)
     }
 
@@ -213,7 +220,7 @@ impl<'a> Evidence<'a> {
         answered
     }
 
-    /// As [`Self::ask`], for an answer that is to count as evidence and so must be recent too.
+    /// As [`Self::ask`], but the answer must also be at most `max_age` old.
     pub fn ask_recent(
         &mut self,
         lookup: Lookup,

@@ -49,7 +49,8 @@ pub(crate) struct HostGroup<'a> {
 }
 
 impl<'a> HostGroup<'a> {
-    /// A mirror may lag behind, and so not mention the node at all.
+    /// OpenShift may show one Machine in two APIs. The copy can lag behind and not mention the node
+    /// yet, so it is sought by the Machine's name.
     fn with_mirrors(evidence: &mut Evidence<'a>, first: &'a HostEntry) -> Self {
         let mut group = Self { first, others: smallvec![], config: evidence.config };
         let namesakes = evidence.hosts_under(IndexKey::of_text(&first.host.name));
@@ -65,7 +66,7 @@ impl<'a> HostGroup<'a> {
         self.entries().map(|entry| &entry.host)
     }
 
-    /// A declaration only if there is no other object.
+    /// The object that stands for the host in messages. It is a declared host only if there is no other.
     pub fn main(&self) -> &'a HostEntry {
         self.first
     }
@@ -79,7 +80,7 @@ impl<'a> HostGroup<'a> {
         self.hosts().any(|host| is_same_host(host, other, self.config))
     }
 
-    /// The Node that it is linked to, unless that link is to be ignored.
+    /// The Node that it is linked to, unless another host has the better claim to that Node.
     pub fn standing_link(&self, evidence: &mut Evidence<'a>) -> Option<&'a NodeName> {
         self.hosts().filter_map(|host| host.link.as_ref()).find(|link| {
             Candidates::of(evidence, link).linked().iter().any(|g| g.includes(&self.first.host))
@@ -131,7 +132,8 @@ impl<'a> Candidates<'a> {
             .flat_map(|spelling| evidence.hosts_under(IndexKey::of(spelling)))
             .filter(|entry| found.bears(&entry.host) || entry.host.link.as_ref() == Some(name))
             .collect();
-        // Live Machines first: a declaration belongs with the replacement, not with its predecessor.
+        // Live Machines come first, so that a declared host is grouped with a Machine's replacement and
+        // not with the Machine that is being deleted.
         entries.sort_by_key(|e| {
             (e.host.api.role() == Role::Declaration, e.host.state != HostState::Live, *e)
         });
@@ -161,31 +163,32 @@ impl<'a> Candidates<'a> {
         group.hosts().any(|host| self.bears(host))
     }
 
-    /// The live hosts whose link to the node stands. A node can attract any link, so only one that
-    /// bears its name counts if there is such a host, and else the first. More than one means that
-    /// this cannot be told.
+    /// The live hosts whose link to the node counts. Provisioners link by fields that a node writes, so
+    /// a node can get any host linked to it. If a host bears the node's name, only such hosts count.
+    /// Among those left, the first to be linked counts. If several remain, we cannot tell which is right.
     fn linked(&self) -> SmallVec<[&HostGroup<'a>; 1]> {
         let has_bearer = self.live.iter().any(|group| self.is_borne_by(group));
         let mut linked: SmallVec<[&HostGroup; 1]> = (self.live.iter())
             .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
             .collect();
-        // With the Node gone there is nothing to rank: each of them has had a node of its name.
+        // With the Node gone, the links cannot be ranked. Each of these hosts has had a node of this name.
         if has_bearer && self.node.is_none() {
             return linked;
         }
-        // A link that may be the predecessor's has no rank: one from before the Node was seen, or
-        // one from before our start that the provider ID belies.
+        // A link has no rank if it may have been to an earlier Node of this name. That is so if it is
+        // older than this Node, or if it is from before our start and the provider IDs differ.
         let rank = |g: &HostGroup| {
             let at = g.link_order(&self.name).filter(|at| *at >= self.node_order)?;
             (at > Moment::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
         };
         let first = linked.iter().filter_map(|group| rank(group)).min();
         linked.retain(|group| rank(group).is_none_or(|rank| Some(rank) == first));
-        // A host made after the Node was not its first, and a provider ID is set only once.
+        // A host that was made after the Node cannot be the one that it first ran on. And a Node's
+        // provider ID can be set only once.
         let created = self.node.map(|node| node.created);
         narrow(&mut linked, |g| g.hosts().any(|h| h.created.is_some() && h.created <= created));
         narrow(&mut linked, |group| group.provides(self.node) == Some(true));
-        // Last, so that a node cannot shed its own host for another by naming that one's ID.
+        // This comes last, so that a node cannot swap its own host for another by giving that one's ID.
         linked.retain(|group| group.provides(self.node) != Some(false));
         linked
     }
@@ -200,7 +203,7 @@ impl<'a> Candidates<'a> {
         self.only(&hosts)
     }
 
-    /// The live host, if more than a link says that it is the node's.
+    /// The live host, if it bears the node's name or has its provider ID. A link alone is not enough.
     pub fn certain_host(&self, evidence: &mut Evidence<'a>) -> Option<HostGroup<'a>> {
         let host = self.live_host(evidence).ok()?;
         host.filter(|host| self.is_borne_by(host) || host.provides(self.node) == Some(true))
@@ -253,9 +256,9 @@ fn is_same_host(a: &Host, b: &Host, config: &Config) -> bool {
     }
     let (a, b) = if a.api.role() < b.api.role() { (a, b) } else { (b, a) };
     if b.api.role() == Role::Declaration {
-        // Whoever has drawn a Machine's link must not get what was declared for another node.
+        // A node that has got a Machine linked to it must not gain what was declared for another node.
         let is_its_node = |link| b.node_names.iter().any(|name| config.is_spelling_of(link, name));
-        // An address alone would not do: a guest may report any.
+        // A shared address alone is not enough, since a guest can report any address on its Machine.
         let is_linked = a.link.as_ref().is_some_and(|link| link.as_str() == &*b.name);
         return a.link.as_ref().is_none_or(is_its_node)
             && (a.name == b.name

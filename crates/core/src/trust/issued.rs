@@ -30,7 +30,7 @@ pub(crate) struct Issued {
     key: Option<KeyId>,
     is_bootstrap: bool,
     names: Vec<Name>,
-    /// If we approved it.
+    /// `None` unless we approved it.
     grounds: Option<Grounds>,
 }
 
@@ -76,13 +76,13 @@ impl Issued {
             .then_some(ServingOrigin { resource_version, request: self.request })
     }
 
-    /// Later certificates compare greater. Of one certificate, its request tells more than a
-    /// handshake.
+    /// Later certificates compare greater. If one certificate is seen twice, its request outranks a
+    /// handshake, since only the request shows the grounds.
     pub fn rank(&self) -> (Timestamp, Option<u64>) {
         (self.lifetime.not_before, self.resource_version)
     }
 
-    /// A certificate from before the Node is its predecessor's, whose grants have ended.
+    /// A certificate from before the Node was made belongs to an earlier Node of that name.
     fn belongs_to(&self, node: &Node) -> bool {
         let lead = if self.is_bootstrap { REGISTRATION_TIME } else { SignedDuration::ZERO };
         let approved_for = self.grounds.as_ref().and_then(|grounds| grounds.node_uid.as_ref());
@@ -118,7 +118,7 @@ impl Issued {
         earlier: Option<&ServingHistory>,
         evidence: &mut Evidence,
     ) -> ServingHistory {
-        // History that no longer counts has nothing to hand on.
+        // Grants carry over only from a certificate that still counts as history.
         let max_age = evidence.config.history.max_age;
         let earlier = earlier.filter(|e| evidence.is_within(e.lifetime.not_after, max_age));
         let earlier = earlier.filter(|e| !quarantine::is_void(node, e.lifetime, evidence));
@@ -126,20 +126,21 @@ impl Issued {
         let today = Serving::new(evidence, node, &self.names, evidence.now);
         let names = self.names.iter().map(|name| {
             let before = earlier.and_then(|earlier| earlier.grant(name));
-            // A name that our own approval does not account for gets the grant that promises least.
+            // If our own approval names no witness for a name, it gets the weakest grant.
             let ours =
                 self.grounds.as_ref().map(|g| *g.witnesses.get(name).unwrap_or(&Grant::Rule));
             let witness = match (ours, self.resource_version) {
                 (Some(grant), _) if grant.is_lasting() => Some(grant),
-                // What history had before, it keeps. But a handshake may have shown this very
-                // certificate first, without its grounds.
+                // A lasting grant from an earlier certificate is kept. An observed one from this same
+                // certificate is not: a handshake showed it before we knew its grounds.
                 (Some(grant), _) => {
                     let is_guess = is_same_certificate && before == Some(Grant::Observed);
                     before.filter(|before| before.is_lasting() && !is_guess).or(Some(grant))
                 }
-                // We may have approved it ourselves, so it gains nothing by being seen.
+                // It was seen in a handshake. We may have approved it under a rule, so being seen must
+                // not make its grant last.
                 (None, None) => before.or_else(|| today.present_grant(evidence, name)),
-                // Someone else's approval stands by itself. But egress addresses move.
+                // Someone else approved it, and that grant lasts, except for an egress address, which can move.
                 (None, Some(_)) => (before.filter(|_| is_same_certificate))
                     .or_else(|| today.present_grant(evidence, name))
                     .filter(|grant| *grant == Grant::Egress),

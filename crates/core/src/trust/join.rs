@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
-use super::{Evidence, hint, proof};
+use super::{Evidence, proof};
 use crate::model::{Host, JoinUntil, Provides};
-use crate::reason::Reason;
+use crate::reason::{Reason, hint};
 use crate::request::Request;
 use crate::verdict::Admission;
 
@@ -20,7 +20,7 @@ pub(super) fn admit(
     node: &NodeName,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
-    // It might show that the host has joined before, is being deleted or has a namesake.
+    // An unread source might show that the host has joined before, is being deleted or has a namesake.
     if let Some(source) = evidence.unknown(&[Provides::Hosts, Provides::Tokens]) {
         return Err(Reason::SourceUnknown(source));
     }
@@ -59,7 +59,7 @@ fn free_host<'a>(
         let not_live = candidates.not_live.iter().find(|group| candidates.is_borne_by(group));
         occupied
             .or_else(|| Some(Reason::HostNotLive { host: not_live?.not_live()?.clone() }))
-            .or_else(|| hint::near_host(evidence, node))
+            .or_else(|| hint::near_host(node, evidence.hosts_near(node)))
             .unwrap_or_else(|| Reason::NoHost { node: node.clone(), asked })
     })
 }
@@ -98,7 +98,7 @@ fn window(
     asked: Timestamp,
 ) -> Result<(Arc<Host>, Timestamp), Reason> {
     let policy = &evidence.config.client;
-    // A mirror made later does not open the window again.
+    // A later copy of the Machine in another API does not open the window again.
     let is_original = |host: &Host| {
         !group.hosts().any(|other| is_mirror(host, other) && other.created < host.created)
     };
@@ -115,7 +115,8 @@ fn window(
     }
 }
 
-/// A window is shut before the approval is written, and that write may have to be repeated.
+/// A DeclaredHost's window is shut before the approval is written. That write may fail and be
+/// repeated, so the key that used the window still passes for a while.
 fn used_window(
     request: &Request,
     group: &HostGroup,

@@ -6,7 +6,7 @@
 mod conflict;
 pub(crate) mod declaration;
 mod evidence;
-mod hint;
+
 mod history;
 pub(crate) mod hosts;
 mod issued;
@@ -36,20 +36,21 @@ pub use recovery::Liveness;
 pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
     let is_client = request.kind == Kind::Client;
     let decides_clients = evidence.config.client.enabled || evidence.operator.admits_clients;
-    let unbarred = quarantine::check(request, evidence);
+    let quarantine_check = quarantine::check(request, evidence);
     if is_client && (!decides_clients || request.is_from_its_node()) {
-        // Others decide it. If they approve what is held here, that shows as a bypass.
-        return unbarred.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
+        // Others decide this request. It is held all the same under a quarantine, so that their
+        // approval is then reported as a bypass.
+        return quarantine_check.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
     }
     let (node, names) = match requester::check(request, evidence.config) {
         Ok(subject) => subject,
         Err(reasons) => return Verdict::of(Outcome::Refuse, reasons),
     };
-    // Without Nodes there is no telling a newcomer from an impostor, nor whose a name is.
+    // Without the list of Nodes, we can tell neither a new node from an impostor nor whose a name is.
     if !evidence.is_listed(&Source::Nodes) {
         return hold(Reason::SourceUnknown(Source::Nodes));
     }
-    if let Err(reason) = quarantine::check_known(evidence).and(unbarred) {
+    if let Err(reason) = quarantine::check_known(evidence).and(quarantine_check) {
         return hold(reason);
     }
     if !is_client {

@@ -11,8 +11,8 @@ use crate::request::Request;
 /// Evidence from the operator. It never comes from a file or the cluster, and the controller has none.
 #[derive(Debug, Clone, Default)]
 pub struct Operator {
-    /// A command is running. It recovers nothing automatically, and since the person's rights may
-    /// be fewer than the approver's, it waits for an inventory that it may not read.
+    /// A person is running a command. A command recovers nothing automatically. It also waits for an
+    /// inventory that it may not read, since the person may have fewer rights than the approver.
     pub is_present: bool,
     /// Their user name, which goes on each approval.
     pub person: Option<String>,

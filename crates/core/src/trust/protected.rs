@@ -49,7 +49,8 @@ pub(super) fn another_nodes_name(
 fn service_address(evidence: &Evidence, address: IpAddr) -> Option<Objection> {
     let ranges = evidence.service_ranges().filter(|range| range.contains(&address));
     let range = *ranges.max_by_key(|range| range.prefix_len())?;
-    // The `kubernetes` Service is a range of one. Unless it can be read, go by where it always is.
+    // The `kubernetes` Service counts as a range of one address. If it cannot be read, take the first
+    // address of each range, which is where Kubernetes puts it.
     let is_api_service = range == address.into()
         || (!evidence.is_listed(&Source::KubernetesService)
             && evidence.service_ranges().any(|range| first_address(range) == address));

@@ -19,7 +19,8 @@ pub(super) fn check(request: &Request, evidence: &mut Evidence) -> Result<(), Re
     request.key.map_or(Ok(()), |key| check_key(key, evidence))
 }
 
-/// Whatever else the node's host may be called counts too, and so does each name that it asks for.
+/// A quarantine holds the request if it is on the node, on another name of the node's host, or on a
+/// name that the request asks for.
 pub(crate) fn check_names(
     node: &NodeName,
     names: &[Name],
@@ -56,7 +57,8 @@ pub(super) fn is_void(node: &NodeName, certificate: Lifetime, evidence: &Evidenc
     evidence.has_quarantines() && of(&node.to_name(), evidence).any(|it| it.covers(issued))
 }
 
-/// An approver that may not read them goes without. A person's rights may be fewer than its.
+/// An approver that may not read quarantines decides without them. A command must read them, since
+/// its user may have fewer rights than the approver.
 pub(super) fn check_known(evidence: &Evidence) -> Result<(), Reason> {
     let source = Source::Quarantines;
     let is_off = evidence.is_skipped(&source) && !evidence.operator.is_present;

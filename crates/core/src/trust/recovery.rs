@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::ProofKind;
 
 use super::hosts::Candidates;
-use super::proof::{self, Shown};
+use super::proof::{self, RecoveryProof};
 use super::{Evidence, quarantine};
 use crate::facts::Answered;
 use crate::model::{Answer, Lookup, Node, Provides};
@@ -54,23 +54,23 @@ pub(super) fn admit(
     let exists = || Reason::NodeExists { node: node.name.clone() };
     let locked_out = |obstacle| Reason::NodeLockedOut { node: node.name.clone(), obstacle };
 
-    // First, so that a bad proof costs no look-up.
-    let shown = proof::of_recovery(request, node, evidence)?;
+    // The proof is checked first, so that a bad one costs no look-up.
+    let presented = proof::of_recovery(request, node, evidence)?;
     let Answered { answer, at, .. } =
         evidence.ask(lookup.clone(), request.received).ok_or_else(exists)?;
     let liveness = Liveness::of(node, Some(answer));
     if *at < liveness.silent_from {
-        // Only a reading from then on can show it silent.
+        // The node counts as silent only if its Lease is read again after it has run out.
         if !evidence.is_before(liveness.silent_from) {
             evidence.ask(lookup, liveness.silent_from);
         }
         return Err(exists());
     }
-    let proof = match shown {
-        Shown::Nothing => None,
-        Shown::HostKey(kind) => Some(kind),
-        Shown::LastCertificate(tenure) => {
-            tenure.check(liveness.last_heartbeat, evidence)?;
+    let proof = match presented {
+        RecoveryProof::Nothing => None,
+        RecoveryProof::HostKey(kind) => Some(kind),
+        RecoveryProof::LastCertificate(key_use) => {
+            key_use.check(liveness.last_heartbeat, evidence)?;
             Some(ProofKind::LastCertificate)
         }
     };
@@ -92,7 +92,7 @@ pub(super) fn admit(
     {
         return Err(locked_out(RecoveryObstacle::HeartbeatUnknown));
     }
-    // The list may show a newer key, or a newer Node.
+    // A list that is under way may show a newer key, or a newer Node.
     evidence.stale().map_or(Ok(admission), |source| Err(Reason::SourceUnknown(source)))
 }
 
@@ -131,7 +131,8 @@ fn check_automatic(
 }
 
 fn check_host(evidence: &mut Evidence, node: &Node) -> Result<(), RecoveryObstacle> {
-    // Here even a skipped inventory is in the way: it might show the host's keys, or its deletion.
+    // Even an inventory that we may not read stops a recovery. It might show that the host has keys,
+    // or is being deleted.
     if let Some(source) = evidence.unlisted_inventory() {
         return Err(RecoveryObstacle::SourceUnknown(source));
     }

@@ -8,10 +8,10 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup};
 use super::rules::Rules;
-use super::{Evidence, conflict, hint, history, protected};
+use super::{Evidence, conflict, history, protected};
 use crate::config::Unmatched;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
-use crate::reason::{Objection, Reason};
+use crate::reason::{Objection, Reason, hint};
 use crate::record::Grant;
 use crate::verdict::{Outcome, Verdict, Witness};
 
@@ -64,7 +64,7 @@ impl<'a, 'r> Serving<'a, 'r> {
             Outcome::Approve
         } else if reasons.iter().any(is_final) {
             reasons.sort_by_key(|reason| !is_final(reason));
-            // No answer could change this.
+            // No look-up could change a refusal.
             evidence.reads.wants.clear();
             Outcome::Refuse
         } else {
@@ -109,7 +109,7 @@ impl<'a, 'r> Serving<'a, 'r> {
             return Ok(Witness::Egress);
         }
 
-        // Each of these could show that a weak witness must yield.
+        // Each of these sources could show that the name is another's, and a weak witness must then yield.
         let unknown = evidence.unknown(&[Requests, Records, Hosts, ApiServerNames]);
         if let Some(source) = unknown.or_else(|| name.as_ip().and(evidence.unknown(&[Egress]))) {
             return Err(Reason::SourceUnknown(source));
@@ -119,7 +119,7 @@ impl<'a, 'r> Serving<'a, 'r> {
             Some(objection) => Err(objection),
             None => self.weak_witness(evidence, name),
         };
-        // Until a fresh list ends, another approver's claims may be missing, or their Nodes.
+        // Until a fresh list ends, we may not know of the names that another approver has just granted.
         if let Some(source) = evidence.stale().filter(|_| weak.is_ok()) {
             return Err(Reason::SourceUnknown(source));
         }
@@ -129,13 +129,14 @@ impl<'a, 'r> Serving<'a, 'r> {
         })
     }
 
-    /// The object of the node's live host that has this very name. A declaration comes last.
+    /// The object of the node's live host that has this very name. A Machine goes before a declared host.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
         let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.config.host_has(host, name));
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
     }
 
-    /// A host that speaks for the name less directly, and so yields as weak witnesses do.
+    /// A host that has the name only by way of `domains` or of its link, or that is being deleted. It
+    /// is a weak witness.
     fn host_implying(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
         let spellings = evidence.config.spellings(name);
         // A link is the node's own word, which is not enough for a name of the API server.
@@ -189,7 +190,8 @@ impl<'a, 'r> Serving<'a, 'r> {
         }))
     }
 
-    /// For a held request: seeks history in a handshake, and adds what explains the whole.
+    /// For a held request: asks for a handshake, whose certificate may become history, and adds the
+    /// reasons that concern the node and not one name.
     fn look_further(&self, evidence: &mut Evidence<'a>, reasons: &mut Vec<Reason>) {
         if reasons.iter().all(|reason| matches!(reason, Reason::SourceUnknown(_))) {
             return;
@@ -199,10 +201,13 @@ impl<'a, 'r> Serving<'a, 'r> {
                 let since = self.received.checked_sub(HANDSHAKE_SPACING).unwrap_or(self.received);
                 evidence.ask(Lookup::Handshake(self.node.clone()), since);
             }
-            reasons.extend(hint::unusable_record(evidence, self.node));
+            let unusable = evidence.record_error(self.node).cloned();
+            reasons.extend(
+                unusable.map(|error| Reason::RecordUnusable { node: self.node.clone(), error }),
+            );
         }
         if self.host.is_none() && self.ambiguity.is_none() {
-            reasons.splice(0..0, hint::near_host(evidence, self.node));
+            reasons.splice(0..0, hint::near_host(self.node, evidence.hosts_near(self.node)));
         }
     }
 }

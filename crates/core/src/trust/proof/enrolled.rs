@@ -13,15 +13,17 @@ use crate::request::Request;
 use crate::trust::Evidence;
 use crate::trust::hosts::HostGroup;
 
-pub(crate) struct Enrolled<'g, 'a> {
-    /// Every object that may describe the node's host. Each can demand a proof.
+pub(crate) struct Enrolments<'g, 'a> {
+    /// Every object that may describe the node's host. If any of them has keys or a requester, the
+    /// request needs a proof.
     pub demanding: SmallVec<[&'a HostEntry; 2]>,
-    /// The host that is certainly the node's. Only what is enrolled here proves anything.
+    /// The host that the node is known to run on. A key or a requester counts only if it is enrolled here.
     pub own: Option<&'g HostGroup<'a>>,
 }
 
-impl<'a> Enrolled<'_, 'a> {
-    /// Whether the request comes from the host's own credential. Another host's is never good.
+impl<'a> Enrolments<'_, 'a> {
+    /// Whether the request comes from the host's own credential. A request from the credential of
+    /// another host is always held.
     pub fn check_requester(
         &self,
         request: &Request,
@@ -39,12 +41,14 @@ impl<'a> Enrolled<'_, 'a> {
             .collect();
         let (is_own, is_anothers) = (holders.contains(&true), holders.contains(&false));
         if is_demanded && !is_own {
-            self.demanding.iter().try_for_each(|entry| check_unbound(entry, evidence))?;
+            self.demanding
+                .iter()
+                .try_for_each(|entry| check_has_no_own_credential(entry, evidence))?;
         }
         match (is_own, is_anothers) {
             (true, true) => Err(WrongIdentity::SharedRequester.into()),
             (false, true) => Err(WrongIdentity::OtherHostsRequester.into()),
-            // It may outlast its host, and must not turn into a token for all.
+            // A host's token may outlast the host. It must not then serve for any other.
             (false, false) if request.is_in_group(HOST_TOKEN_GROUP) => {
                 Err(WrongIdentity::OtherHostsRequester.into())
             }
@@ -119,8 +123,8 @@ fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> b
         && (&host.namespace, &host.name) == (&token.namespace, &token.machine)
 }
 
-/// Under `bindTokens` a Machine is bound also while its token is not known.
-fn check_unbound(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
+/// Under `bindTokens` a Machine demands its own token even while we do not know which that is.
+fn check_has_no_own_credential(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
     let host = || entry.host.clone();
     if entry.host.enrolment.as_ref().is_some_and(|it| it.requester.is_some()) {
         return Err(MissingProof::Requester(host()).into());

@@ -10,16 +10,17 @@ use node_approver_types::certificate::{BACKDATING, Lifetime};
 use super::verify::verify;
 use crate::model::{Node, Source};
 use crate::reason::{Barred, Reason, WrongIdentity};
-use crate::trust::{Evidence, REGISTRATION_TIME, quarantine};
+use crate::trust::issued::REGISTRATION_TIME;
+use crate::trust::{Evidence, quarantine};
 
 /// The time in which a node may have used a key.
-pub(in crate::trust) struct Tenure {
+pub(crate) struct KeyUse {
     /// `None` for a recorded key, which the node may have collected and not used yet.
     from: Option<Timestamp>,
     until: Timestamp,
 }
 
-impl Tenure {
+impl KeyUse {
     pub fn check(
         &self,
         heard: Option<Timestamp>,
@@ -38,8 +39,8 @@ pub(super) fn check(
     certificate: &ClientCertificate,
     node: &Node,
     evidence: &mut Evidence,
-) -> Result<Tenure, Reason> {
-    // Either might show a newer key.
+) -> Result<KeyUse, Reason> {
+    // Either source might show that the node has had a newer key.
     let needed = [Source::Records, Source::Requests];
     if let Some(source) = needed.into_iter().find(|source| !evidence.is_listed(source)) {
         return Err(Reason::SourceUnknown(source));
@@ -58,27 +59,28 @@ pub(super) fn check(
         return Err(if is_own { WrongIdentity::SharedKey } else { WrongIdentity::OtherNode }.into());
     }
     let mut recorded = evidence.client_keys(&node.name).iter();
-    let (expiry, tenure) = match recorded.rfind(|it| it.key == certificate.key) {
+    let (expiry, key_use) = match recorded.rfind(|it| it.key == certificate.key) {
         Some(own) => {
             let later =
                 evidence.client_keys(&node.name).iter().rev().take_while(|it| it.key != own.key);
             let ends = later.map(|later| issued(later.lifetime));
             let expiry = own.lifetime.not_after;
-            (expiry, Tenure { from: None, until: ends.fold(expiry, Timestamp::min) })
+            (expiry, KeyUse { from: None, until: ends.fold(expiry, Timestamp::min) })
         }
         None => {
-            let Lifetime { not_before, not_after } = stand_in(certificate, node, evidence)?;
-            (not_after, Tenure { from: Some(not_before), until: not_after })
+            let Lifetime { not_before, not_after } = check_unrecorded(certificate, node, evidence)?;
+            (not_after, KeyUse { from: Some(not_before), until: not_after })
         }
     };
     if !evidence.is_within(expiry, evidence.config.history.max_age) {
         return Err(WrongIdentity::TooOld(expiry).into());
     }
-    verify(proof, evidence).map(|()| tenure)
+    verify(proof, evidence).map(|()| key_use)
 }
 
-/// A certificate that we never saw issued speaks for itself, unless the record knows a later one.
-fn stand_in(
+/// For a key that is not on record: its certificate must be this node's and from the client CA, and
+/// the record must know of no later one.
+fn check_unrecorded(
     certificate: &ClientCertificate,
     node: &Node,
     evidence: &mut Evidence,

@@ -9,8 +9,8 @@ mod verify;
 
 use node_approver_proof::ProofKind;
 
-use self::enrolled::Enrolled;
-pub(super) use self::last_certificate::Tenure;
+use self::enrolled::Enrolments;
+pub(super) use self::last_certificate::KeyUse;
 
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
@@ -19,13 +19,13 @@ use crate::reason::{MissingProof, Reason};
 use crate::request::Request;
 use node_approver_proof::Identity;
 
-/// What a request for a Node that exists has shown.
-pub(super) enum Shown {
-    /// Nothing that lets a node back in by itself, and no more is demanded.
+/// The proof on a request for a Node that exists.
+pub(super) enum RecoveryProof {
+    /// No signature, and none is demanded. That alone lets no node back in.
     Nothing,
     HostKey(ProofKind),
-    /// It counts only if the node's last heartbeat falls into this time.
-    LastCertificate(Tenure),
+    /// It counts only if the node was using the key when it was last heard from.
+    LastCertificate(KeyUse),
 }
 
 /// A host that has a requester and keys needs both.
@@ -34,7 +34,7 @@ pub(super) fn of_join<'a>(
     host: &HostGroup<'a>,
     evidence: &mut Evidence<'a>,
 ) -> Result<Option<ProofKind>, Reason> {
-    let enrolled = Enrolled { demanding: host.entries().collect(), own: Some(host) };
+    let enrolled = Enrolments { demanding: host.entries().collect(), own: Some(host) };
     let requester = enrolled.check_requester(request, true, evidence)?;
     let proof = enrolled.check_keys(request, evidence)?.or(requester);
     if proof.is_none() {
@@ -43,30 +43,35 @@ pub(super) fn of_join<'a>(
     Ok(proof)
 }
 
-/// A host's own credential is as a rule long gone by now, so a signature may stand for it. Nothing
-/// stands for a host's keys.
+/// A host's own bootstrap token has usually expired long before a recovery, so a signature may take
+/// its place. But if the host has keys, only a signature by one of those will do.
 pub(super) fn of_recovery(
     request: &Request,
     node: &Node,
     evidence: &mut Evidence,
-) -> Result<Shown, Reason> {
+) -> Result<RecoveryProof, Reason> {
     let candidates = Candidates::of(evidence, &node.name);
     let own = candidates.certain_host(evidence);
     let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
-    let enrolled = Enrolled { demanding, own: own.as_ref() };
+    let enrolled = Enrolments { demanding, own: own.as_ref() };
 
     let last = request.proofs.all()?.iter().find_map(|proof| match &proof.unverified {
         Identity::Certificate(certificate) => Some((proof, certificate)),
         Identity::HostKey(_) => None,
     });
-    let shown =
+    let proof =
         match last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none()) {
-            Some((proof, certificate)) => {
-                Shown::LastCertificate(last_certificate::check(proof, certificate, node, evidence)?)
-            }
-            None => enrolled.check_keys(request, evidence)?.map_or(Shown::Nothing, Shown::HostKey),
+            Some((proof, certificate)) => RecoveryProof::LastCertificate(last_certificate::check(
+                proof,
+                certificate,
+                node,
+                evidence,
+            )?),
+            None => enrolled
+                .check_keys(request, evidence)?
+                .map_or(RecoveryProof::Nothing, RecoveryProof::HostKey),
         };
-    let is_unsigned = matches!(shown, Shown::Nothing);
+    let is_unsigned = matches!(proof, RecoveryProof::Nothing);
     let requester = enrolled.check_requester(request, is_unsigned, evidence)?;
     if is_unsigned && requester.is_none() {
         check_none_is_required(request, evidence).map_err(|reason| match last {
@@ -74,7 +79,7 @@ pub(super) fn of_recovery(
             None => reason,
         })?;
     }
-    Ok(shown)
+    Ok(proof)
 }
 
 fn check_none_is_required(request: &Request, evidence: &Evidence) -> Result<(), Reason> {

@@ -222,11 +222,13 @@ fn stored_keys_count_after_a_restart_and_end_with_a_renewal_during_a_roll_back()
     restarted.stores(&text);
     assert_eq!(restarted.proves("a", &old), recovers("last-certificate"));
 
-    // The first release reads the record without the keys, and writes it so.
+    // A release that does not know the keys writes the record without them.
     let new = ca.issue("a", -DAY, -1);
     let client = Some(lifetime(-DAY - 5 * MINUTE, -1));
     let mut upgraded = World::trusting(&ca);
-    upgraded.stores(&Record { client, ..Record::decode(&text).unwrap() }.encode());
+    upgraded.stores(
+        &Record { client, client_keys: Box::default(), ..Record::decode(&text).unwrap() }.encode(),
+    );
     assert_eq!(upgraded.proves("a", &old), invalid(WrongIdentity::RotatedOut));
     assert_eq!(upgraded.proves("a", &new.prover), recovers("last-certificate"));
 }

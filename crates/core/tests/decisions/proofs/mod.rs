@@ -4,6 +4,7 @@ mod binding;
 mod formats;
 mod hosts;
 mod last_certificate;
+mod stored;
 mod tpm;
 
 use std::fs;

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use node_approver_types::name::{Name, NodeName};
 
-use crate::facts::IndexKey;
 use crate::model::{Host, HostState};
 use crate::reason::{Objection, Reason, RuleNumber};
-use crate::trust::Evidence;
 
-/// Says why no host bears the name, if one nearly does.
-pub(super) fn near_host(evidence: &mut Evidence, node: &NodeName) -> Option<Reason> {
+/// Says why no host bears the node's name, if one of these nearly does.
+pub(crate) fn near_host<'a>(
+    node: &NodeName,
+    hosts: impl Iterator<Item = &'a Arc<Host>>,
+) -> Option<Reason> {
     let name = node.to_name();
-    let keys = [IndexKey::of_text(name.as_dns()?.first_label()), IndexKey::of(&name)];
-    let hosts = keys.map(|key| evidence.hosts_under(key)).into_iter().flatten().map(|e| &e.host);
     hosts.filter(|host| host.state == HostState::Live).find_map(|host| {
         let is_only_called_so =
             &*host.name == node.as_str() && host.link.is_none() && !host.node_names.contains(&name);
@@ -28,7 +27,7 @@ pub(super) fn near_host(evidence: &mut Evidence, node: &NodeName) -> Option<Reas
 }
 
 /// `own` are the objects of the node's host, and `rule` is the first that matches the node.
-pub(super) fn nearest_miss<'a>(
+pub(crate) fn nearest_miss<'a>(
     name: &Name,
     mut own: impl Iterator<Item = &'a Arc<Host>> + Clone,
     rule: Option<RuleNumber>,
@@ -42,11 +41,6 @@ pub(super) fn nearest_miss<'a>(
         Some(Objection::NearMatch { host: host.clone(), domain: domain.into() })
     });
     near.unwrap_or(Objection::NotOnHost { host, rule })
-}
-
-pub(super) fn unusable_record(evidence: &mut Evidence, node: &NodeName) -> Option<Reason> {
-    let error = evidence.record_error(node)?.clone();
-    Some(Reason::RecordUnusable { node: node.clone(), error })
 }
 
 /// The domain that one name has and the other, a single label, lacks.
