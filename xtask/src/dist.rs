@@ -13,7 +13,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-pub use self::binary::build as build_static;
+use self::binary::AGENT;
+pub use self::binary::{agent_beside, build as build_static};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The programs that the binary stands in for when started under their names.
@@ -21,7 +22,8 @@ const OTHER_NAMES: [&str; 2] = ["machine-approver", "kubelet-csr-approver"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Package this static binary, which must run on this machine, instead of building one
+    /// Package this static binary, which must run on this machine, and any node-approver-agent
+    /// beside it, instead of building them
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// Build without optimization, from the dependencies that are already built
@@ -35,21 +37,24 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "packages are made on Linux, from a Linux binary");
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no repository")?;
+    let profile = if args.debug { "dev" } else { "release" };
     let binary = match args.binary {
         Some(path) => {
             path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?
         }
-        None => build_static(if args.debug { "dev" } else { "release" })?,
+        None => build_static(profile)?,
     };
+    let agent = agent_beside(&binary).map_or_else(|| binary::build_one(AGENT, profile), Ok)?;
     binary::check_static(&binary)?;
+    binary::check_static(&agent)?;
     let out = args.out.unwrap_or_else(|| repository.join("target/dist"));
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
 
     let stem = format!("node-approver-{VERSION}-linux-{}", architecture()?);
     let mut sums = String::new();
     for (name, bytes) in [
-        (format!("{stem}.tar.gz"), archive::build(repository, &binary, &stem)?),
-        (format!("{stem}.oci.tar"), image::build(repository, &binary)?),
+        (format!("{stem}.tar.gz"), archive::build(repository, &binary, &agent, &stem)?),
+        (format!("{stem}.oci.tar"), image::build(repository, &binary, &agent)?),
     ] {
         writeln!(sums, "{}  {name}", sha256(&bytes))?;
         publish(&out.join(name), &bytes)?;

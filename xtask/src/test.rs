@@ -36,8 +36,8 @@ pub fn run(args: Args) -> Result<()> {
     step("types and lints", clippy.args(["--", "--deny=warnings"]))?;
     let mut doc = cargo(&["doc", "--workspace", "--locked", "--no-deps"]);
     step("documentation", doc.env("RUSTDOCFLAGS", "--deny=warnings"))?;
-    // The tests package this. Building it among them would starve them.
-    eprintln!("== the static binary");
+    // The tests package these. Building them among them would starve them.
+    eprintln!("== the static binaries");
     build_static("dev")?;
 
     let without_pods = step("tests", tests(threads()).args(["--skip", WITH_PODS]));

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
+use node_approver_agent::AgentArgs;
 use node_approver_core::model::Key;
 use node_approver_core::reason::Code;
 use node_approver_explain::diagnose::FindingCode;
@@ -14,7 +15,6 @@ pub use node_approver_program::arguments::{Global, duration, node_argument};
 use node_approver_types::name::{Name, NameError, NodeName};
 use tracing::Level;
 
-use crate::agent::AgentArgs;
 use crate::config::closest;
 use crate::logging::LogFormat;
 use crate::run::ListenAddress;

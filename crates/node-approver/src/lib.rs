@@ -1,6 +1,5 @@
 //! The `node-approver` program: commands, configuration, dumps and the controller's process.
 
-mod agent;
 mod cli;
 mod commands;
 mod compat;

@@ -19,6 +19,7 @@ pub fn main() -> ExitCode {
     // A fleet, `--all-contexts` and handshakes take more connections than the usual 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     exit::after(dispatch(&name))
 }
 

@@ -37,7 +37,6 @@ pub fn after(work: impl Future<Output = Result<Status>>) -> ExitCode {
 
 /// One thread is plenty: a decision takes microseconds, and all else is waiting.
 fn block_on(work: impl Future<Output = Result<Status>>) -> Result<Status> {
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(work);
     // A name look-up or a file read that hangs must not keep the process alive.

@@ -45,12 +45,14 @@ impl NodeDisk {
     }
 
     /// An agent that touches nothing outside this disk. In place of restarting a kubelet it counts,
-    /// and then runs the script `on-restart`, if that exists.
+    /// and then runs the script `on-restart`, if that exists. `binary` is either of the two programs.
     pub fn agent(&self, binary: impl AsRef<Path>) -> ApproverCommand {
         let restart = r#"cd "$DISK"; echo >> restarts; [ ! -e on-restart ] || . ./on-restart"#;
+        let is_own_binary = binary.as_ref().ends_with("node-approver-agent");
         Approver::command(binary)
+            .args((!is_own_binary).then_some("agent"))
             .env("DISK", self.0.path())
-            .args(["agent", "--restart-command", restart, "--cert-dir"])
+            .args(["--restart-command", restart, "--cert-dir"])
             .arg(self.path("pki"))
             .arg("--kubelet-kubeconfig")
             .arg(self.path("kubelet.conf"))

@@ -9,12 +9,15 @@ use node_approver_sandbox::{Kubeadm, KubeadmMachine, Lab, Launcher, wait_within}
 use serde_json::json;
 
 use super::report::{Table, time};
+use crate::dist::agent_beside;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 const TARGET: Duration = Duration::from_secs(30);
 
 pub fn measure(binary: &Path) -> Result<Table> {
-    let launcher = Launcher::with_pods(&[binary, DEPLOY.as_ref()])?;
+    let agent = agent_beside(binary);
+    let shared = Vec::from_iter([binary, DEPLOY.as_ref()].into_iter().chain(agent.as_deref()));
+    let launcher = Launcher::with_pods(&shared)?;
     let again = [OsStr::new("bench"), OsStr::new("--binary"), binary.as_os_str()];
     let taken = Duration::from_millis(launcher.run_for_result(&again)?.parse()?);
     let mut table = Table::new("After an outage");
@@ -59,6 +62,10 @@ fn install(cluster: &Kubeadm, machines: &[&KubeadmMachine], binary: &Path) -> Re
         Lab::path(binary).display(),
         Lab::path(DEPLOY).display(),
     ))?;
+    let agent = Lab::path(binary.with_file_name("node-approver-agent"));
+    if agent.is_file() {
+        cluster.sh(&format!("install '{}' bin", agent.display()))?;
+    }
     for machine in machines {
         machine.sh("sh deploy/agent/install.sh agent.kubeconfig")?;
     }

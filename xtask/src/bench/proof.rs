@@ -83,11 +83,15 @@ fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()>
     let disk = NodeDisk::with(&cluster.signer_ca().node_until("idle", expiry)?)?;
     let proxy = FaultProxy::start(cluster)?;
     let kubeconfig = cluster.kubeconfig_through(&cluster.admin_kubeconfig(), proxy.address())?;
-    let agent = disk.agent(binary).kubeconfig(&kubeconfig).spawn()?;
+    // A copy, as on a node: how much of a file is resident depends on how it was written.
+    let built = crate::dist::agent_beside(binary).unwrap_or(binary.to_owned());
+    let installed = disk.path("").join(built.file_name().unwrap_or_default());
+    std::fs::copy(&built, &installed)?;
+    let agent = disk.agent(installed).kubeconfig(&kubeconfig).spawn()?;
     agent.wait_log("is valid until")?;
     std::thread::sleep(IDLE);
     let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len());
-    table.row("Idle agent: peak memory", size(memory)).target("at most 8 MiB", memory <= 8 * MIB);
+    table.row("Idle agent: peak memory", size(memory)).target("at most 4 MiB", memory <= 4 * MIB);
     table.row("Idle agent: its heap and stack", size(usage::anonymous_memory(agent.pid())?));
     let measure = format!("Idle agent: requests in {} s", IDLE.as_secs());
     table.row(measure, requests.to_string()).target("none", requests == 0);

@@ -14,9 +14,10 @@ const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "node-approver.bash"), ("zsh", "_node-approver"), ("fish", "node-approver.fish")];
 
 /// A `.tar.gz` that unpacks into the one directory `top`.
-pub fn build(repository: &Path, binary: &Path, top: &str) -> Result<Vec<u8>> {
+pub fn build(repository: &Path, binary: &Path, agent: &Path, top: &str) -> Result<Vec<u8>> {
     let mut tree = Tree::default();
     tree.executable(format!("{top}/bin/node-approver"), binary)?;
+    tree.executable(format!("{top}/bin/node-approver-agent"), agent)?;
     for name in OTHER_NAMES.into_iter().chain([KUBECTL_PLUGIN]) {
         tree.link(format!("{top}/bin/{name}"), "node-approver");
     }

@@ -1,4 +1,4 @@
-//! The static binary, which runs on any distribution and in an otherwise empty image.
+//! The static binaries, which run on any distribution and in an otherwise empty image.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,24 @@ use crate::cargo::{cargo, executable_of};
 
 const NAME_SERVICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/name_service.c");
 
-/// Only the last link is static, so the dependencies are shared with other builds of the profile.
+pub const AGENT: &str = "node-approver-agent";
+
+/// Builds both binaries side by side, and returns the approver's path.
 pub fn build(profile: &str) -> Result<PathBuf> {
+    build_one(AGENT, profile)?;
+    build_one("node-approver", profile)
+}
+
+/// The agent's binary that was built with this approver, if it lies in the same folder.
+pub fn agent_beside(approver: &Path) -> Option<PathBuf> {
+    Some(approver.with_file_name(AGENT)).filter(|agent| agent.is_file())
+}
+
+/// Only the last link is static, so the dependencies are shared with other builds of the package.
+pub fn build_one(name: &str, profile: &str) -> Result<PathBuf> {
     let xtask = env::current_exe()?;
     let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
-    let mut rustc = cargo(&["rustc", "--locked", "--package=node-approver", "--bin=node-approver"]);
+    let mut rustc = cargo(&["rustc", "--locked", "--package", name, "--bin", name]);
     rustc.args(["--profile", profile, "--message-format=json-render-diagnostics"]);
     // The result goes elsewhere, since tests may be running the usual binary.
     rustc.env("CARGO_BUILD_BUILD_DIR", target).arg("--target-dir").arg(target.join("static"));

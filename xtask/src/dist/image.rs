@@ -1,4 +1,4 @@
-//! An OCI image layout in a tar file: one layer, with one static program.
+//! An OCI image layout in a tar file: one layer, with the two static programs.
 
 use std::path::Path;
 
@@ -18,9 +18,9 @@ const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 /// Uncompressed: a push compresses it, and the digest then owes nothing to a compressor's version.
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
-pub fn build(repository: &Path, binary: &Path) -> Result<Vec<u8>> {
+pub fn build(repository: &Path, binary: &Path, agent: &Path) -> Result<Vec<u8>> {
     let mut layout = Tree::default();
-    let layer = Blob::store(&mut layout, LAYER, root(repository, binary)?.into_tar()?);
+    let layer = Blob::store(&mut layout, LAYER, root(repository, binary, agent)?.into_tar()?);
     let config = Blob::store(&mut layout, CONFIG, config(&layer)?.to_string().into());
     let manifest = json!({
         "schemaVersion": 2,
@@ -53,9 +53,10 @@ pub fn build(repository: &Path, binary: &Path) -> Result<Vec<u8>> {
     layout.into_tar()
 }
 
-fn root(repository: &Path, binary: &Path) -> Result<Tree> {
+fn root(repository: &Path, binary: &Path, agent: &Path) -> Result<Tree> {
     let mut root = Tree::default();
     root.executable("usr/bin/node-approver", binary)?;
+    root.executable("usr/bin/node-approver-agent", agent)?;
     for name in OTHER_NAMES {
         root.link(format!("usr/bin/{name}"), "node-approver");
     }

@@ -34,7 +34,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<Status> {
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
-        Command::Agent(arguments) => crate::agent::run(global, arguments).await,
+        Command::Agent(arguments) => node_approver_agent::run(global, arguments).await,
         Command::Fleet(arguments) => run::fleet(global, arguments).await,
         Command::Explain(arguments) => explain::run(&global, arguments).await,
         Command::Doctor(arguments) => doctor::run(&global, arguments).await,

@@ -133,7 +133,7 @@ fn unpack_image(out: &Path) -> Result<PathBuf> {
     let files = run(Command::new("find").args([".", "-type", "f"]).current_dir(&root));
     let mut files = Vec::from_iter(files.lines().filter_map(|file| file.rsplit('/').next()));
     files.sort();
-    assert_eq!(files, ["LICENSE", "group", "node-approver", "passwd"]);
+    assert_eq!(files, ["LICENSE", "group", "node-approver", "node-approver-agent", "passwd"]);
     Ok(root)
 }
 

@@ -1,43 +1,33 @@
-//! `agent`: runs beside the kubelet, and gets it a client certificate when it has no valid one.
+//! The agent's loop.
 //!
-//! Each step starts from what is on the disk and in the cluster, and changes either at most
-//! atomically. So it may be killed anywhere.
+//! Each step starts from what is on the disk and in the cluster, and each change that it makes is
+//! atomic. So the agent may be killed at any point.
 
-mod arguments;
-mod bootstrap;
-mod draft;
-mod keys;
-mod request;
-mod store;
-mod tpm;
-
-use std::fs::File;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, Connection};
-use node_approver_proof::Prover;
+use node_approver_api::{Api, ApiError, Backoff};
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::{Status, sentence};
+use node_approver_program::logging;
+use node_approver_proof::{Prover, last_certificate};
 use node_approver_types::name::NodeName;
-use node_approver_types::text::{escaped, time};
+use node_approver_types::text::time;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
-use tracing::{Level, info, warn};
+use tracing::{Level, info};
 
-pub use self::arguments::AgentArgs;
-use self::arguments::AgentCommand;
-use self::bootstrap::Bootstrap;
-use self::draft::Draft;
-use self::request::{Asker, Standing};
-use self::store::{Current, Store};
-use crate::cli::{Global, node_argument};
-use crate::commands::Status;
-use crate::logging;
-use node_approver_program::exit::sentence;
+use crate::arguments::{AgentArgs, AgentCommand};
+use crate::bootstrap::Bootstrap;
+use crate::keys;
+use crate::next_key::NextKey;
+use crate::request::{Progress, Request};
+use crate::store::{PemCertificate, Store};
+use crate::warnings::Warnings;
 
-/// A timer set for the expiry would miss a suspended machine and a clock that is corrected.
+/// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
-const REPEAT_AFTER: Duration = Duration::from_mins(5);
 const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
 pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<Status> {
@@ -48,16 +38,16 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<Status> {
     arguments.once |= arguments.timeout.is_some();
     let limit = arguments.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
     let mut agent = Agent {
-        store: Store::new(&arguments.cert_dir),
+        store: Store(arguments.cert_dir.clone()),
         bootstrap: Bootstrap::beside(&arguments.kubelet_kubeconfig),
         global,
         arguments,
         api: None,
-        said: Vec::new(),
+        warnings: Warnings::default(),
     };
     agent.check_files()?;
     let Ok(ended) = timeout(limit, agent.watch()).await else {
-        let last = agent.said.last().map_or("nothing has answered", |(text, _)| text);
+        let last = agent.warnings.last().unwrap_or("nothing has answered");
         tracing::error!("timed out without a valid certificate: {last}");
         return Ok(Status::NeedsAttention);
     };
@@ -70,8 +60,7 @@ struct Agent {
     store: Store,
     bootstrap: Bootstrap,
     api: Option<Api>,
-    /// What is in the log of late, so that a long wait does not fill it.
-    said: Vec<(String, Instant)>,
+    warnings: Warnings,
 }
 
 enum Step {
@@ -82,7 +71,7 @@ enum Step {
 }
 
 impl Agent {
-    /// A mistyped path should show at the set-up, and not first after the outage.
+    /// Reports a mistyped path at the start. Otherwise it would show only during an outage.
     fn check_files(&mut self) -> Result<()> {
         let keys = self.arguments.keys.iter().map(|key| key.path().to_owned());
         for path in Vec::from_iter(keys.chain(self.global.kubeconfig.clone())) {
@@ -108,13 +97,13 @@ impl Agent {
                 }
                 Ok(Step::Advanced) => Duration::ZERO,
                 Ok(Step::Waiting(why, pause)) => {
-                    self.say(why);
+                    self.warnings.log(&why);
                     pause
                 }
                 Err(error) => match error.downcast_ref::<ApiError>() {
-                    // Even a refusal may pass: a starting server has not loaded its roles.
+                    // Even "forbidden" is retried: a starting server has not loaded its roles yet.
                     Some(cause) => {
-                        self.say(sentence(&error));
+                        self.warnings.log(&sentence(&error));
                         backoff.pause_after(cause)
                     }
                     None => self.tolerate::<()>(Err(error)).map(|_| IDLE_PAUSE)?,
@@ -125,30 +114,35 @@ impl Agent {
     }
 
     async fn step(&mut self) -> Result<Step> {
-        let turn: Option<File> = self.store.open()?;
-        if turn.as_ref().is_some_and(|folder| folder.try_lock().is_err()) {
+        let folder = self.store.open()?;
+        if folder.as_ref().is_some_and(|folder| folder.try_lock().is_err()) {
             return Ok(Step::Waiting("another agent is at work here".into(), IDLE_PAUSE / 3));
         }
-        let (current, draft) = (self.store.current()?, self.store.draft()?);
-        let is_installed = |draft: &Draft| current.as_ref().is_some_and(|it| it.key == draft.key);
+        let (current, next_key) = (self.store.current()?, self.store.next_key()?);
+        let is_installed =
+            |next_key: &NextKey| current.as_ref().is_some_and(|it| it.key == next_key.id);
         if let Some(valid) = current.as_ref().filter(|current| current.is_valid()) {
-            if let Some(draft) = &draft {
-                if is_installed(draft) {
+            if let Some(next_key) = &next_key {
+                if is_installed(next_key) {
                     self.restart_kubelet().await?;
                 }
-                self.store.drop_draft()?;
+                self.store.remove_next_key()?;
             }
             self.bootstrap.remove_placeholder()?;
             return Ok(Step::Valid(valid.certificate.not_after));
         }
         self.tolerate(self.bootstrap.let_kubelet_start())?;
-        let draft = draft.filter(|draft| !is_installed(draft));
-        self.ask(current, draft).await
+        let next_key = next_key.filter(|next_key| !is_installed(next_key));
+        self.ask(current, next_key).await
     }
 
-    async fn ask(&mut self, last: Option<Current>, draft: Option<Draft>) -> Result<Step> {
+    async fn ask(
+        &mut self,
+        last: Option<PemCertificate>,
+        next_key: Option<NextKey>,
+    ) -> Result<Step> {
         let node = self.node_name(last.as_ref())?;
-        let (provers, public_keys) = self.provers(last.as_ref()).await?;
+        let (provers, host_keys) = self.provers(last.as_ref()).await?;
         let api = self.connect().await?;
         let now = api.time().await?;
         if let Some(last) = last.filter(|last| now < last.certificate.not_after) {
@@ -158,26 +152,26 @@ impl Agent {
             );
             return Ok(Step::Waiting(why, IDLE_PAUSE));
         }
-        let draft = match draft.filter(|draft| draft.node == node) {
-            Some(draft) => draft,
-            None => self.store.keep(Draft::new(node)?)?,
+        let next_key = match next_key.filter(|next_key| next_key.node == node) {
+            Some(next_key) => next_key,
+            None => self.store.save(NextKey::generate(node)?)?,
         };
-        let asker = Asker { api: &api, draft: &draft, public_keys: &public_keys, now };
-        match asker.advance(&provers, &self.arguments.keys).await? {
-            Standing::Sent => {}
-            Standing::Waiting(why, pause) => return Ok(Step::Waiting(why, pause)),
-            Standing::Stale => self.store.drop_draft()?,
+        let request = Request { api: &api, key: &next_key, host_keys: &host_keys, now };
+        match request.advance(&provers, &self.arguments.keys).await? {
+            Progress::Sent => {}
+            Progress::Waiting(why, pause) => return Ok(Step::Waiting(why, pause)),
+            Progress::Expired => self.store.remove_next_key()?,
             // The kubelet may have got one by itself meanwhile.
-            Standing::Issued(_) if self.store.current()?.is_some_and(|it| it.is_valid()) => {}
-            Standing::Issued(certificate) => {
-                let file = self.store.install(&certificate, &draft, now)?;
+            Progress::Issued(_) if self.store.current()?.is_some_and(|it| it.is_valid()) => {}
+            Progress::Issued(certificate) => {
+                let file = self.store.install(&certificate, &next_key, now)?;
                 info!("installed {}", file.display());
             }
         }
         Ok(Step::Advanced)
     }
 
-    fn node_name(&self, last: Option<&Current>) -> Result<NodeName> {
+    fn node_name(&self, last: Option<&PemCertificate>) -> Result<NodeName> {
         let named = self.arguments.node_name.clone();
         named.or_else(|| last?.certificate.node()).map(Ok).unwrap_or_else(|| {
             node_argument(rustix::system::uname().nodename().to_string_lossy().trim())
@@ -185,23 +179,26 @@ impl Agent {
         })
     }
 
-    /// All that can be had, since only the approver knows which counts. Also the host keys, as text.
-    async fn provers(&mut self, last: Option<&Current>) -> Result<(Vec<Prover>, String)> {
-        let (mut loaded, mut public_keys) = (Vec::new(), String::new());
-        for key in &mut self.arguments.keys {
-            loaded.push(key.load().await.map(|(prover, public)| {
-                public_keys += &public;
-                prover
-            }));
+    /// Every proof that this host can make, since only the approver knows which one it accepts.
+    /// Also returns the public host keys, as text.
+    async fn provers(&mut self, last: Option<&PemCertificate>) -> Result<(Vec<Prover>, String)> {
+        let (mut provers, mut host_keys) = (Vec::new(), String::new());
+        let mut loaded = Vec::new();
+        for source in &mut self.arguments.keys {
+            loaded.push(source.load().await);
+        }
+        for result in loaded {
+            if let Some((prover, public_key)) = self.tolerate(result)? {
+                provers.push(prover);
+                host_keys += &public_key;
+            }
         }
         let path = self.store.current_path();
-        let mut provers = Vec::new();
-        for prover in loaded {
-            provers.extend(self.tolerate(prover)?);
-        }
-        match last.map(|last| node_approver_proof::last_certificate::prover(&last.pem)) {
+        match last.map(|last| last_certificate::prover(&last.pem)) {
             Some(Ok(prover)) => provers.push(prover),
-            Some(Err(error)) => self.say(format!("cannot use {}: {error}", path.display())),
+            Some(Err(error)) => {
+                self.warnings.log(&format!("cannot use {}: {error}", path.display()))
+            }
             None => {}
         }
         ensure!(
@@ -210,7 +207,7 @@ impl Agent {
              --key names a host key that can be used",
             path.display()
         );
-        Ok((provers, public_keys))
+        Ok((provers, host_keys))
     }
 
     async fn connect(&mut self) -> Result<Api> {
@@ -218,8 +215,8 @@ impl Agent {
             return Ok(api.clone());
         }
         let path = self.global.kubeconfig.clone().map_or_else(|| self.bootstrap.find(), Ok)?;
-        let connection = Connection { kubeconfig: Some(path.clone()), ..self.global.connection() };
-        let api = Api::connect(connection, self.global.overrides()).await?;
+        let api =
+            Global { kubeconfig: Some(path.clone()), ..self.global.clone() }.connect().await?;
         ensure!(
             !api.ca().is_empty(),
             "the kubeconfig {} has no certificate-authority, by which a proof names its cluster",
@@ -240,24 +237,15 @@ impl Agent {
         Ok(())
     }
 
-    /// With `--once` someone is there to mend it. A unit goes on with what it has.
+    /// Under `--once` an error ends the agent, since someone is there to fix it. Otherwise it is
+    /// logged, and the agent goes on with what it has.
     fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if !self.arguments.once => {
-                self.say(sentence(&error));
+                self.warnings.log(&sentence(&error));
                 Ok(None)
             }
             result => result.map(Some),
         }
-    }
-
-    fn say(&mut self, text: String) {
-        let text = escaped(&text);
-        self.said.retain(|(_, at)| at.elapsed() < REPEAT_AFTER);
-        let earlier = self.said.extract_if(.., |(said, _)| *said == text).next();
-        if earlier.is_none() {
-            warn!("{text}");
-        }
-        self.said.push(earlier.unwrap_or((text, Instant::now())));
     }
 }

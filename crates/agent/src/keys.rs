@@ -4,23 +4,24 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use node_approver_proof::{Challenge, HostKey, Prover};
+use node_approver_program::exit::{Status, sentence};
+use node_approver_program::terminal;
+use node_approver_proof::{Challenge, HostKey, Prover, ssh, tpm};
+use node_approver_types::encoding::decode;
 use node_approver_types::key::KeyId;
 use tokio::task::spawn_blocking;
 
-use super::tpm::{Offer, Tpm};
-use crate::commands::Status;
-use crate::{encoding, terminal};
-use node_approver_program::exit::sentence;
+use crate::tpm::{Offer, Tpm};
 
+/// Where a host key is: the value of `--key`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Key {
+pub(crate) enum KeySource {
     Ssh(PathBuf),
-    /// Its offer is kept, since a TPM may take many seconds to derive it.
+    /// Its public keys are cached, since a TPM may take many seconds to derive them.
     Tpm(PathBuf, Option<Offer>),
 }
 
-impl FromStr for Key {
+impl FromStr for KeySource {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -32,21 +33,17 @@ impl FromStr for Key {
     }
 }
 
-impl Key {
+impl KeySource {
     pub fn path(&self) -> &Path {
         let (Self::Ssh(path) | Self::Tpm(path, _)) = self;
         path
     }
 
-    /// With the line that enrols it.
+    /// Also returns the public key, in the form that the configuration takes.
     pub async fn load(&mut self) -> Result<(Prover, String)> {
         match self {
             Self::Ssh(path) => {
-                let load = || {
-                    anyhow::Ok(node_approver_proof::ssh::prover(&encoding::decode(
-                        &std::fs::read(&path)?,
-                    )?)?)
-                };
+                let load = || anyhow::Ok(ssh::prover(&decode(&std::fs::read(&path)?)?)?);
                 load().with_context(|| format!("cannot use the SSH key {}", path.display()))
             }
             Self::Tpm(device, kept) => {
@@ -56,16 +53,20 @@ impl Key {
                 };
                 let Offer { endorsement_key, attestation_key } = offer.clone();
                 let line = HostKey::tpm(KeyId::of(&endorsement_key)).to_string();
-                Ok((node_approver_proof::tpm::offer(endorsement_key, attestation_key), line))
+                Ok((tpm::offer(endorsement_key, attestation_key), line))
             }
         }
     }
 }
 
-/// The secret in a challenge, from the TPM that it is for.
-pub(super) async fn open(keys: &[Key], challenge: &Challenge) -> Result<Vec<u8>> {
+/// Has the TPM that a challenge is meant for decrypt the secret in it.
+pub(crate) async fn activate_credential(
+    keys: &[KeySource],
+    challenge: &Challenge,
+) -> Result<Vec<u8>> {
     let is_meant = |offer: &Offer| KeyId::of(&offer.endorsement_key) == challenge.endorsement_key;
-    let key = keys.iter().find(|key| matches!(key, Key::Tpm(_, Some(offer)) if is_meant(offer)));
+    let key =
+        keys.iter().find(|key| matches!(key, KeySource::Tpm(_, Some(offer)) if is_meant(offer)));
     let device = key.context("the challenge is for a TPM that no --key names")?.path();
     let challenge = challenge.clone();
     with_tpm(device, move |tpm| tpm.activate(challenge.credential())).await
@@ -80,7 +81,7 @@ async fn with_tpm<T: Send + 'static>(
     result.with_context(|| format!("cannot use the TPM {}", device.display()))
 }
 
-pub(super) async fn print(named: Vec<Key>) -> Result<Status> {
+pub(crate) async fn print(named: Vec<KeySource>) -> Result<Status> {
     let is_named = !named.is_empty();
     let mut lines = String::new();
     for mut key in if is_named { named } else { usual(Path::new("/")) } {
@@ -98,9 +99,10 @@ pub(super) async fn print(named: Vec<Key>) -> Result<Status> {
     Ok(Status::AllWell)
 }
 
-fn usual(root: &Path) -> Vec<Key> {
-    let ssh = |kind| Key::Ssh(root.join(format!("etc/ssh/ssh_host_{kind}_key")));
-    let keys = [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), Key::Tpm(root.join("dev/tpmrm0"), None)];
+fn usual(root: &Path) -> Vec<KeySource> {
+    let ssh = |kind| KeySource::Ssh(root.join(format!("etc/ssh/ssh_host_{kind}_key")));
+    let keys =
+        [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), KeySource::Tpm(root.join("dev/tpmrm0"), None)];
     keys.into_iter().filter(|key| key.path().exists()).collect()
 }
 
@@ -117,6 +119,6 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, "").unwrap();
         }
-        assert_eq!(usual(root.path()), [Key::Ssh(ssh), Key::Tpm(tpm, None)]);
+        assert_eq!(usual(root.path()), [KeySource::Ssh(ssh), KeySource::Tpm(tpm, None)]);
     }
 }

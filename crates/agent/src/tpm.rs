@@ -1,7 +1,7 @@
 //! The few commands that a TPM 2.0 needs to answer a challenge.
 //!
-//! Both keys are primary keys, which a TPM derives from its seed alike each time. So nothing is
-//! stored, in the TPM or outside it.
+//! The endorsement key and the attestation key are primary keys: a TPM derives the same ones from
+//! its seed each time. So nothing has to be stored, in the TPM or outside it.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -37,16 +37,16 @@ const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b
 const ATTEMPTS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Offer {
+pub(crate) struct Offer {
     /// A SubjectPublicKeyInfo.
     pub endorsement_key: Vec<u8>,
     /// A `TPMT_PUBLIC`.
     pub attestation_key: Vec<u8>,
 }
 
-pub(super) struct Tpm {
+pub(crate) struct Tpm {
     device: File,
-    /// A TPM has room for only a few objects and sessions.
+    /// Flushed on drop, since a TPM has room for only a few objects and sessions.
     loaded: Vec<TpmHandle>,
 }
 
@@ -57,7 +57,7 @@ impl Tpm {
         let device = if kind.is_socket() {
             OwnedFd::from(UnixStream::connect(path)?).into()
         } else {
-            // A command written to any other file would destroy it.
+            // Writing a command to a regular file or a disk would damage it.
             ensure!(kind.is_char_device(), "it is neither a character device nor a socket");
             File::options().read(true).write(true).open(path)?
         };
@@ -125,11 +125,11 @@ impl Tpm {
     fn call<R: TpmUnmarshalBody>(
         &mut self,
         command: &impl TpmFrame,
-        by: &[TpmHandle],
+        sessions: &[TpmHandle],
     ) -> Result<R> {
         let session = |&session_handle| TpmsAuthCommand { session_handle, ..Default::default() };
-        let sessions = Vec::from_iter(by.iter().map(session));
-        let tag = if by.is_empty() { TpmSt::NoSessions } else { TpmSt::Sessions };
+        let sessions = Vec::from_iter(sessions.iter().map(session));
+        let tag = if sessions.is_empty() { TpmSt::NoSessions } else { TpmSt::Sessions };
         let bytes = encode(|writer| tpm_marshal_command(command, tag, &sessions, writer))?;
         let mut reply = vec![0; TPM_MAX_COMMAND_SIZE];
         for _ in 0..ATTEMPTS {

@@ -4,44 +4,44 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use node_approver_program::arguments::{duration, node_argument};
+use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
-use super::keys::Key;
-use crate::cli::{duration, node_argument};
-use crate::logging::LogFormat;
+use crate::keys::KeySource;
 
 #[derive(Debug, Args)]
 pub struct AgentArgs {
     #[command(subcommand)]
-    pub(super) command: Option<AgentCommand>,
+    pub(crate) command: Option<AgentCommand>,
     /// The node's name [default: that in its last certificate, else the host's]
     #[arg(long, value_name = "NAME", value_parser = node_argument)]
-    pub(super) node_name: Option<NodeName>,
+    pub(crate) node_name: Option<NodeName>,
     /// Where the kubelet keeps its certificates
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/pki")]
-    pub(super) cert_dir: PathBuf,
+    pub(crate) cert_dir: PathBuf,
     /// The kubelet's own kubeconfig. Its bootstrap kubeconfig is sought beside it
     #[arg(long, value_name = "FILE", default_value = "/etc/kubernetes/kubelet.conf")]
-    pub(super) kubelet_kubeconfig: PathBuf,
+    pub(crate) kubelet_kubeconfig: PathBuf,
     /// A host key to prove with, besides the last certificate's; may be repeated
     #[arg(long = "key", global = true, value_name = "ssh:PATH | tpm:DEVICE")]
-    pub(super) keys: Vec<Key>,
+    pub(crate) keys: Vec<KeySource>,
     /// What sh runs once a new certificate is in place
     #[arg(long, value_name = "COMMAND", default_value = "systemctl restart kubelet")]
-    pub(super) restart_command: String,
+    pub(crate) restart_command: String,
     /// Exit once a valid certificate is in place
     #[arg(long)]
-    pub(super) once: bool,
+    pub(crate) once: bool,
     /// As --once, and give up after this long; 0 is without end
     #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub(super) timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     /// The form of the log, on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    pub(super) log_format: LogFormat,
+    pub(crate) log_format: LogFormat,
 }
 
 #[derive(Debug, Subcommand)]
-pub(super) enum AgentCommand {
+pub(crate) enum AgentCommand {
     /// Print this host's public keys, as the configuration takes them
     #[command(after_help = "\
 Examples:

@@ -1,0 +1,126 @@
+//! Sends the agent's request and follows it. The agent's role allows only `create` and `get`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::{SignedDuration, Timestamp};
+use node_approver_api::{Api, Resource};
+use node_approver_proof::{PROOF_ANNOTATION, Prover, SignedRequest, annotate, tpm};
+use node_approver_types::key::KeyId;
+use serde_json::json;
+
+use crate::csr::Csr;
+use crate::keys::{self, KeySource};
+use crate::next_key::NextKey;
+use crate::store::PemCertificate;
+
+const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+/// API servers before 1.25 demand `key encipherment`, whatever the type of key.
+const USAGES: [&str; 3] = ["digital signature", "key encipherment", "client auth"];
+/// As long as a kubelet waits. A minute later the approver takes a request for abandoned.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(15);
+const DEADLINE: Duration = Duration::from_secs(20);
+
+pub(crate) enum Progress {
+    Sent,
+    /// Why, and how long to pause before looking again.
+    Waiting(String, Duration),
+    /// The certificate, as PEM.
+    Issued(Vec<u8>),
+    /// The request is too old, or its certificate has expired. Start again with a new key.
+    Expired,
+}
+
+pub(crate) struct Request<'a> {
+    pub api: &'a Api,
+    pub key: &'a NextKey,
+    /// The host's public keys, as `agent keys` prints them but without line breaks.
+    pub host_keys: &'a str,
+    /// The API server's time.
+    pub now: Timestamp,
+}
+
+impl Request<'_> {
+    /// Sends the request or the answer to its challenge, whichever is missing.
+    pub async fn advance(&self, provers: &[Prover], sources: &[KeySource]) -> Result<Progress> {
+        let first = self.key.request_name(self.host_keys, &self.ca_keys());
+        let Some(mut csr) = self.get(&first).await? else { return self.send(first, provers).await };
+        let age = self.now.duration_since(csr.metadata.creation_timestamp);
+        if let Some(challenge) = csr.status.challenge() {
+            let second = self.key.answer_name(&challenge);
+            match self.get(&second).await? {
+                Some(answer) => csr = answer,
+                None if age > LONGEST_WAIT => return Ok(Progress::Expired),
+                None => {
+                    let secret = keys::activate_credential(sources, &challenge).await?;
+                    return self.send(second, &[tpm::answer(&first, &challenge, &secret)?]).await;
+                }
+            }
+        }
+        let Csr { metadata, status, .. } = csr;
+        let is_refused = status.is("Denied") || status.is("Failed");
+        let why = if status.is("Approved") && !is_refused {
+            if !status.certificate.is_empty() {
+                return self.collect(&status.certificate, &metadata.name);
+            }
+            "is approved, and the signer has yet to issue it".into()
+        } else if age > LONGEST_WAIT {
+            return Ok(Progress::Expired);
+        } else if is_refused || metadata.deletion_timestamp.is_some() {
+            "was denied or has failed; delete it, or the next follows in 15 minutes".into()
+        } else if let Some(reason) = metadata.annotations.reason {
+            format!("waits: {}", reason.replace('\n', " "))
+        } else {
+            "waits for the approver".into()
+        };
+        // Pauses grow with the request's age, to spare a cluster whose nodes are all waiting.
+        let pause =
+            (age.unsigned_abs() / 8).clamp(Duration::from_millis(200), Duration::from_secs(10));
+        Ok(Progress::Waiting(format!("the request {} {why}", metadata.name), pause))
+    }
+
+    fn collect(&self, base64: &str, name: &str) -> Result<Progress> {
+        let issued = BASE64_STANDARD.decode(base64).ok().and_then(PemCertificate::parse);
+        let issued = issued.filter(|issued| issued.key == self.key.id).with_context(|| {
+            format!("the certificate in the request {name} is not for our key; delete the request")
+        })?;
+        let is_valid = self.now < issued.certificate.not_after;
+        Ok(if is_valid { Progress::Issued(issued.pem) } else { Progress::Expired })
+    }
+
+    /// A proof names its cluster by the keys of the API server's CAs.
+    fn ca_keys(&self) -> Vec<KeyId> {
+        self.api.ca().iter().filter_map(|der| KeyId::of_certificate(der)).collect()
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Csr>> {
+        let found = self.api.get_optional(&Resource::CSRS.object(None, name), DEADLINE).await?;
+        let Some(json) = found else { return Ok(None) };
+        let csr: Csr = serde_json::from_slice(&json)
+            .with_context(|| format!("cannot read the request {name}"))?;
+        let is_ours = csr.spec.request == BASE64_STANDARD.encode(&self.key.pkcs10);
+        ensure!(is_ours, "someone else has made a request called {name}; delete it");
+        Ok(Some(csr))
+    }
+
+    async fn send(&self, name: String, provers: &[Prover]) -> Result<Progress> {
+        let NextKey { node, pkcs10, .. } = self.key;
+        let request = SignedRequest {
+            name: &name,
+            signer: Some(SIGNER),
+            usages: &USAGES.map(String::from),
+            expiration_seconds: None,
+            pkcs10: pkcs10.as_bytes(),
+        };
+        let proof = annotate(request, &self.ca_keys(), self.now, provers)?;
+        let object = json!({
+            "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest",
+            "metadata": {"name": name, "annotations": {PROOF_ANNOTATION: proof}},
+            "spec": {"signerName": SIGNER, "usages": USAGES, "request": BASE64_STANDARD.encode(pkcs10)},
+        });
+        self.api.post(&Resource::CSRS.path(None), object.to_string(), DEADLINE).await?;
+        tracing::info!("asked for a client certificate for {node} in the request {name}");
+        Ok(Progress::Sent)
+    }
+}
