@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, Resource};
-use node_approver_explain::diagnose::Presence;
+use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Valu
 }
 
 /// `slack` allows for the holder's clock and ours to differ.
-pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Presence {
+pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> ApproverState {
     let field = |name| lease.get("spec").and_then(|spec| spec.get(name));
     let holder = field("holderIdentity").and_then(Value::as_str).unwrap_or_default();
     let seconds = field("leaseDurationSeconds").and_then(Value::as_i64).unwrap_or_default();
@@ -29,11 +29,14 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Presenc
     let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
     match renewed {
         Some(at) if holder.is_empty() => {
-            Presence::Gone(format!("the approver gave up its Lease at {}", time(at)))
+            ApproverState::NotRunning(format!("the approver gave up its Lease at {}", time(at)))
         }
-        Some(at) if now.duration_since(at) <= allowed => Presence::Leading(holder.to_owned()),
-        Some(at) => Presence::Gone(format!("the approver last renewed its Lease at {}", time(at))),
-        None => Presence::Gone("nobody holds the approver's Lease".to_owned()),
+        Some(at) if now.duration_since(at) <= allowed => ApproverState::Leading(holder.to_owned()),
+        Some(at) => ApproverState::NotRunning(format!(
+            "the approver last renewed its Lease at {}",
+            time(at)
+        )),
+        None => ApproverState::NotRunning("nobody holds the approver's Lease".to_owned()),
     }
 }
 

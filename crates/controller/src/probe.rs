@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Failure, Resource};
 use node_approver_core::model::Node;
-use node_approver_explain::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy, Views};
+use node_approver_explain::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy};
 use node_approver_types::certificate::{CaBundle, Certificate};
 use node_approver_types::name::Name;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -42,10 +42,6 @@ impl Prober {
     }
 
     pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
-        self.views(node, ca).await.judge(node, None, Timestamp::now()).0
-    }
-
-    pub async fn views(&self, node: &Node, ca: Option<&CaBundle>) -> Views {
         let _place = self.room.acquire().await;
         let (handshake, proxy) =
             tokio::join!(Box::pin(self.directly(node, ca)), Box::pin(self.by_proxy(node)));
@@ -57,7 +53,7 @@ impl Prober {
             (Handshake::NotMade(_), _) => drop(self.detours.fetch_add(1, Ordering::Relaxed)),
             _ => self.detours.store(0, Ordering::Relaxed),
         }
-        Views { handshake, proxy }
+        Probe { handshake, proxy }
     }
 
     /// Clients dial the first address. From outside its network, another may show the certificate.
@@ -162,9 +158,9 @@ fn from_proxy_error(error: ApiError) -> Proxy {
             Proxy::Distrusts(format!("the API server distrusts its certificate: {}", error.detail))
         }
         // These come from the kubelet itself, and so from behind a finished handshake.
-        Failure::Unauthorized => Proxy::TurnedAway("Unauthorized".to_owned()),
-        Failure::Forbidden if says("Forbidden (user=") => Proxy::TurnedAway(error.detail),
-        _ if says("Authorization error (user=") => Proxy::TurnedAway(error.detail),
+        Failure::Unauthorized => Proxy::Unauthorized("Unauthorized".to_owned()),
+        Failure::Forbidden if says("Forbidden (user=") => Proxy::Unauthorized(error.detail),
+        _ if says("Authorization error (user=") => Proxy::Unauthorized(error.detail),
         Failure::Status(_) if says("error trying to reach service") => {
             Proxy::Unreachable(error.detail)
         }
@@ -194,11 +190,11 @@ mod tests {
         assert!(matches!(probe(Failure::Invalid, "lookup a: no such host"), Proxy::Unreachable(_)));
         assert!(matches!(
             probe(Failure::Forbidden, "Forbidden (user=apiserver, verb=get)"),
-            Proxy::TurnedAway(_)
+            Proxy::Unauthorized(_)
         ));
         assert!(matches!(
             probe(Failure::Status(500), "Authorization error (user=apiserver, verb=get)"),
-            Proxy::TurnedAway(_)
+            Proxy::Unauthorized(_)
         ));
         assert!(matches!(
             probe(Failure::Forbidden, "nodes \"a\" is forbidden"),

@@ -9,7 +9,7 @@ use node_approver_api::{Api, ApiError, Resource};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Condition;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Key, Lookup, Node, Source};
-use node_approver_explain::diagnose::{Examiner, Pending, Scope};
+use node_approver_explain::diagnose::{ClusterView, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 
 use crate::lookups::Lookups;
@@ -56,12 +56,17 @@ pub async fn take(
 }
 
 /// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
-pub async fn look_ahead(reader: &Reader, engine: &mut Engine, scope: &Scope, now: Timestamp) {
+pub async fn look_ahead(
+    reader: &Reader,
+    engine: &mut Engine,
+    observed: &Observations,
+    now: Timestamp,
+) {
     let mut lookups = Lookups::new(reader.clone(), &engine.config().dns);
     for _ in 0..LOOKUP_ROUNDS {
         engine.decide_all(now);
         let mut wanted = engine.take_lookups();
-        let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name));
+        let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
         wanted.extend(
             nodes.filter_map(|node| Forecast::of(engine, node, now)).flat_map(|it| it.wants),
         );
@@ -80,9 +85,8 @@ pub async fn look_ahead(reader: &Reader, engine: &mut Engine, scope: &Scope, now
 /// The Leases of the Nodes that may be silent. Many are listed, which needs more than `get`.
 pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answer> {
     let log = RequestLog::default();
-    let pending = Pending::of(engine, &log);
-    let examiner = Examiner::new(engine, &pending, now);
-    let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| examiner.may_be_silent(node)));
+    let cluster = ClusterView::new(engine, &log, Observations::default(), now);
+    let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| cluster.may_be_silent(node)));
     let answer = |node: &Node, lease| Answer::Heartbeat { node: node.name.clone(), lease };
     if nodes.len() > LEASES_AT_ONCE
         && let Ok(all) = node_leases(api).await

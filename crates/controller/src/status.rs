@@ -12,7 +12,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
-use node_approver_explain::diagnose::Presence;
+use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde::Deserialize;
 use serde_json::json;
@@ -111,7 +111,7 @@ impl Status {
             other => other?,
         };
         let presence = lease.map(|lease| presence(&lease, Timestamp::now(), CLOCK_SLACK));
-        Ok(matches!(presence, Some(Presence::Leading(_))))
+        Ok(matches!(presence, Some(ApproverState::Leading(_))))
     }
 
     /// Writes the status whenever it changes or we come to lead, until either sender is gone.

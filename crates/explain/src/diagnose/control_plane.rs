@@ -6,7 +6,7 @@ use node_approver_core::facts::SignerState;
 use node_approver_core::verdict::Outcome;
 use node_approver_types::text::{count, duration, escaped, list, shell_word, time};
 
-use super::{Diagnosis, Finding, FindingCode, Observations, Presence};
+use super::{ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Observations};
 
 /// A working approver has written an approval within this time.
 pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -15,7 +15,15 @@ pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10
 const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub(super) fn check_signer(engine: &Engine, now: Timestamp, diagnosis: &mut Diagnosis) {
+pub(super) fn check(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
+    let ClusterView { engine, observed, now, .. } = cluster;
+    diagnosis.findings.extend(observed.config_error.as_deref().map(invalid_config));
+    check_signer(engine, *now, diagnosis);
+    check_approver(engine, observed, *now, diagnosis);
+    check_bypass(engine, observed, diagnosis);
+}
+
+fn check_signer(engine: &Engine, now: Timestamp, diagnosis: &mut Diagnosis) {
     let signer = engine.facts().signer(now);
     let backlog = engine.facts().backlog();
     let waiting =
@@ -76,12 +84,7 @@ fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
     })
 }
 
-pub(super) fn check_approver(
-    engine: &Engine,
-    seen: &Observations,
-    now: Timestamp,
-    diagnosis: &mut Diagnosis,
-) {
+fn check_approver(engine: &Engine, seen: &Observations, now: Timestamp, diagnosis: &mut Diagnosis) {
     const START_IT: &str = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
                             start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
     let overdue = engine.pending().verdicts().filter(|(request, verdict)| {
@@ -93,29 +96,29 @@ pub(super) fn check_approver(
         number => Some(format!("{} could have been approved by now", count(number, "request"))),
     };
     let finding = match (&seen.approver, overdue) {
-        (Presence::Gone(sign), overdue) => {
+        (ApproverState::NotRunning(sign), overdue) => {
             let message =
                 overdue.map_or_else(|| sign.clone(), |overdue| format!("{sign}; {overdue}"));
             Finding::new(FindingCode::ApproverNotRunning, message, START_IT)
         }
-        (Presence::Unknown(_), Some(overdue)) => {
+        (ApproverState::Unknown(_), Some(overdue)) => {
             Finding::new(FindingCode::ApproverNotRunning, overdue, START_IT)
         }
-        (Presence::Leading(holder), Some(overdue)) => Finding::new(
+        (ApproverState::Leading(holder), Some(overdue)) => Finding::new(
             FindingCode::ApproverStalled,
             format!("{} leads, but {overdue}", escaped(holder)),
             "Check its right to approve, and that it has the configuration used here. Its metrics \
              node_approver_write_errors_total and node_approver_source_healthy tell which.",
         ),
-        (Presence::Unknown(cause), None) => {
+        (ApproverState::Unknown(cause), None) => {
             return diagnosis.skip("whether the approver runs", cause);
         }
-        (Presence::Leading(_), None) => return,
+        (ApproverState::Leading(_), None) => return,
     };
     diagnosis.findings.push(finding);
 }
 
-pub(super) fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut Diagnosis) {
+fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut Diagnosis) {
     match &seen.auto_approve_bindings {
         _ if !engine.config().client.enabled => {}
         Err(cause) => diagnosis.skip("auto-approve bindings", cause),
@@ -138,7 +141,7 @@ pub(super) fn check_bypass(engine: &Engine, seen: &Observations, diagnosis: &mut
     }
 }
 
-pub(super) fn invalid_config(error: &str) -> Finding {
+fn invalid_config(error: &str) -> Finding {
     Finding::new(
         FindingCode::ConfigInvalid,
         format!("the approver has rejected its configuration: {}", escaped(error)),

@@ -3,33 +3,31 @@ use node_approver_core::reason::Code;
 use node_approver_types::name::NodeName;
 
 codes! {
-    /// The kind of a finding.
+    /// The kind of a finding. Reports follow this order, so a cause stands before its effects.
     FindingCode {
         SignerExpired = "signer-expired",
         ApprovedNotIssued = "approved-not-issued",
         ApproverNotRunning = "approver-not-running",
         ApproverStalled = "approver-stalled",
+        ConfigInvalid = "config-invalid",
         SignerExpiring = "signer-expiring",
         ApproverBypassed = "approver-bypassed",
         NodeLockedOut = "node-locked-out",
+        ClientCertificateExpired = "client-certificate-expired",
+        NodeSilent = "node-silent",
         RenewalNotApproved = "renewal-not-approved",
+        JoinNotApproved = "join-not-approved",
         UnknownHostRetrying = "unknown-host-retrying",
         RequestHeld = "request-held",
         RequestRefused = "request-refused",
-        MachineNotLinked = "machine-not-linked",
-        RecordUnusable = "record-unusable",
-        NoServingCertificate = "no-serving-certificate",
-        KubeletUnreachable = "kubelet-unreachable",
-        CertificateExpiring = "certificate-expiring",
-        ConfigInvalid = "config-invalid",
-        ClientCertificateExpired = "client-certificate-expired",
-        NodeSilent = "node-silent",
-        JoinNotApproved = "join-not-approved",
         RequestDenied = "request-denied",
         RequestFailed = "request-failed",
         RequestRedacted = "request-redacted",
+        MachineNotLinked = "machine-not-linked",
         MachineFailed = "machine-failed",
         NodeMissing = "node-missing",
+        KubeletKeepsAsking = "kubelet-keeps-asking",
+        RecordUnusable = "record-unusable",
         NodeHasNoAddress = "node-has-no-address",
         NodeNotReady = "node-not-ready",
         CertificateSelfSigned = "certificate-self-signed",
@@ -42,12 +40,14 @@ codes! {
         CertificateNotInUse = "certificate-not-in-use",
         KubeletNotAsking = "kubelet-not-asking",
         KubeletRejectsApiServer = "kubelet-rejects-api-server",
+        NoServingCertificate = "no-serving-certificate",
+        KubeletUnreachable = "kubelet-unreachable",
+        CertificateExpiring = "certificate-expiring",
         RenewalWouldWait = "renewal-would-wait",
         NoUnattendedRecovery = "no-unattended-recovery",
         NodeQuarantined = "node-quarantined",
         RuleTooWide = "rule-too-wide",
         JoinWindowTooWide = "join-window-too-wide",
-        KubeletKeepsAsking = "kubelet-keeps-asking",
         NodeClockAhead = "node-clock-ahead",
     }
 }
@@ -108,25 +108,6 @@ impl FindingCode {
     /// Whether it is a cause for which a kubelet does not serve, and not one that locks it out.
     pub(super) fn is_of_serving(self) -> bool {
         (Self::NodeHasNoAddress..=Self::KubeletRejectsApiServer).contains(&self)
-    }
-
-    /// Its place in a report, where causes stand before their effects. A new code keeps the others'
-    /// numbers by coming last in the enum, so it names the one that it follows.
-    pub fn order(self) -> (Self, Self) {
-        let follows = match self {
-            Self::ConfigInvalid => Self::ApproverStalled,
-            Self::ClientCertificateExpired | Self::NodeSilent => Self::NodeLockedOut,
-            Self::JoinNotApproved => Self::RenewalNotApproved,
-            Self::RequestDenied | Self::RequestFailed | Self::RequestRedacted => {
-                Self::RequestRefused
-            }
-            Self::MachineFailed | Self::NodeMissing | Self::KubeletKeepsAsking => {
-                Self::MachineNotLinked
-            }
-            _ if self.is_of_serving() => Self::RecordUnusable,
-            _ => self,
-        };
-        (follows, self)
     }
 }
 

@@ -1,36 +1,18 @@
 //! What ails one Node: the one account that `doctor`, `explain`, `nodes`, `wait` and `recover` give.
 
-use jiff::{SignedDuration, Timestamp};
-use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Node};
 use node_approver_core::reason::Reason;
 use node_approver_core::request::Request;
-use node_approver_types::certificate::{BACKDATING, Lifetime};
-use node_approver_types::name::NodeName;
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{escaped, quoted, time};
 
-use super::kubelet::{ASK_ANEW, CORRECT_CLOCKS, SignedBy, Views, dialled};
-use super::{Finding, FindingCode, Pending, Probe};
-
-/// A kubelet has put a new certificate to use within this time.
-const INSTALLATION_TIME: SignedDuration = SignedDuration::from_secs(60);
-
-/// The cluster at one time, ready for questions about its nodes and requests.
-#[derive(Clone, Copy)]
-pub struct Examiner<'a> {
-    pub engine: &'a Engine,
-    pub pending: &'a Pending<'a>,
-    pub now: Timestamp,
-    /// How much older than `now` the objects may be, as in a dump that took long to gather.
-    pub slack: SignedDuration,
-    /// No approver runs that would act on a remedy.
-    pub is_approver_gone: bool,
-}
+use super::kubelet::{ASK_ANEW, CORRECT_CLOCKS};
+use super::probe::dialled;
+use super::{ClusterView, Finding, FindingCode, KubeletState, Probe, SignedBy};
 
 #[derive(Debug, Clone)]
 pub struct Health {
-    /// What the look at its kubelet comes to. Never [`Probe::Views`].
-    pub probe: Probe,
+    pub kubelet: KubeletState,
     /// Why it does not work, apart from its pending requests. The deepest comes first.
     pub causes: Vec<Finding>,
     /// That it has no serving certificate, or cannot be reached.
@@ -46,9 +28,9 @@ pub struct Health {
 impl Health {
     /// `None` if that could not be seen.
     pub fn serves(&self) -> Option<bool> {
-        match self.probe {
-            Probe::Serves(_) => Some(true),
-            Probe::Unchecked(_) => self.effect.as_ref().map(|_| false),
+        match self.kubelet {
+            KubeletState::Serves(_) => Some(true),
+            KubeletState::Unchecked(_) => self.effect.as_ref().map(|_| false),
             _ => Some(false),
         }
     }
@@ -58,59 +40,43 @@ impl Health {
     }
 }
 
-impl<'a> Examiner<'a> {
-    pub fn new(engine: &'a Engine, pending: &'a Pending<'a>, now: Timestamp) -> Self {
-        Self { engine, pending, now, slack: SignedDuration::ZERO, is_approver_gone: false }
-    }
-
-    /// Whether the certificate is so new that its kubelet may not have acted on it.
-    pub(super) fn is_just_issued(&self, node: &Node, kind: Kind) -> bool {
-        self.engine.facts().lifetime(node, kind).is_some_and(|it| {
-            self.now.duration_since(it.not_before) <= BACKDATING + INSTALLATION_TIME
-                && self.now <= it.not_after
-        })
-    }
-
-    /// How long the signer has left the node's oldest approved request.
-    pub fn unissued_for(&self, name: &NodeName, kind: Kind) -> Option<SignedDuration> {
-        Some(self.now.duration_since(self.pending.approved(name, kind)?))
-    }
-
+impl ClusterView<'_> {
     pub fn health(&self, node: &Node, probe: &Probe) -> Health {
-        let (facts, name, views) = (self.engine.facts(), &node.name, probe.views());
-        let (probe, fault) = views.judge(node, Some(facts), self.now);
+        let (facts, name) = (self.engine.facts(), &node.name);
+        let (kubelet, fault) = probe.judge(node, facts, self.now);
         let recorded = facts.lifetime(node, Kind::Serving);
-        let (serves, is_silent) = (matches!(probe, Probe::Serves(_)), self.is_silent(node));
+        let (serves, is_silent) =
+            (matches!(kubelet, KubeletState::Serves(_)), self.is_silent(node));
         // What the kubelet shows outranks what the record says.
-        let serving = match &probe {
-            Probe::Serves(Some(certificate)) => Some(certificate.lifetime()),
-            Probe::Serves(None) => recorded.filter(|it| self.now <= it.not_after),
-            Probe::NoCertificate | Probe::Untrusted(_) => {
+        let serving = match &kubelet {
+            KubeletState::Serves(Some(certificate)) => Some(certificate.lifetime()),
+            KubeletState::Serves(None) => recorded.filter(|it| self.now <= it.not_after),
+            KubeletState::NoCertificate | KubeletState::Untrusted(_) => {
                 recorded.filter(|it| it.not_after < self.now)
             }
             _ => recorded,
         };
         let is_valid = serving.is_some_and(|it| self.now <= it.not_after);
-        let rejections = Kind::BOTH.map(|kind| self.rejection(Some(name), kind, views.presented()));
-        let is_asking = self.pending.is_under_way(name, Kind::Serving)
+        let rejections = Kind::BOTH.map(|kind| self.rejection(Some(name), kind, probe.presented()));
+        let is_asking = self.requests.is_under_way(name, Kind::Serving)
             || self.under_another_identity(node).is_some()
             || rejections.last().is_some_and(Option::is_some);
 
         let mut causes = Vec::from_iter(self.silence(node));
         causes.extend(rejections.into_iter().flatten());
         causes.extend(
-            Kind::BOTH.into_iter().filter_map(|it| self.repeats(name, it, views.presented())),
+            Kind::BOTH.into_iter().filter_map(|it| self.repeats(name, it, probe.presented())),
         );
         if !is_silent && !serves {
             causes.extend(no_address(node, is_asking || is_valid));
         }
-        let fault = fault.or_else(|| self.fault_on_record(node, &probe, &views));
+        let fault = fault.or_else(|| self.fault_on_record(node, &kubelet, probe));
         causes.extend(fault.map(|fault| self.deferring_to_request(fault, node)));
-        causes.extend(views.flaw(node).filter(|_| serves && !is_silent));
-        if !is_silent && !is_asking && causes.is_empty() && probe == Probe::NoCertificate {
+        causes.extend(probe.flaw(node).filter(|_| serves && !is_silent));
+        if !is_silent && !is_asking && causes.is_empty() && kubelet == KubeletState::NoCertificate {
             causes.extend(self.idleness(node));
         }
-        let effect = self.effect(node, &probe, is_asking && !is_valid, causes.first());
+        let effect = self.effect(node, &kubelet, is_asking && !is_valid, causes.first());
         if causes.is_empty() && effect.is_none() && !node.ready && !serves && !is_silent {
             causes.push(Finding::new(
                 FindingCode::NodeNotReady,
@@ -126,12 +92,12 @@ impl<'a> Examiner<'a> {
             client: (facts.lifetime(node, Kind::Client))
                 .filter(|client| last_heartbeat <= Some(client.not_after)),
             serving,
-            unverified: views.unverified().filter(|_| serves),
-            has_own_source: match views.presented() {
+            unverified: probe.unverified().filter(|_| serves),
+            has_own_source: match probe.presented() {
                 Some(presented) => serves && presented.certificate.node().is_none(),
                 None => is_k3s(node) && recorded.is_none() && !is_asking,
             },
-            probe,
+            kubelet,
         }
     }
 
@@ -147,12 +113,12 @@ impl<'a> Examiner<'a> {
 
     pub(super) fn about_request(&self, node: &Node) -> Option<String> {
         let name = &node.name;
-        if self.pending.is_unissued(name, Kind::Serving) {
+        if self.requests.is_unissued(name, Kind::Serving) {
             return Some("Its request is approved and waits for the signer.".to_owned());
         }
         let says_why =
             format!("Its request is pending: `node-approver explain node/{name}` says why.");
-        self.pending.latest(name, Kind::Serving).map(|_| says_why).or_else(|| {
+        self.requests.latest(name, Kind::Serving).map(|_| says_why).or_else(|| {
             Some(format!(
                 "Its kubelet seems to ask as {}. Have its credential count as system:node:{name}, in \
                  the group system:nodes; on EKS, aws-auth or an access entry says who it is.",
@@ -163,7 +129,7 @@ impl<'a> Examiner<'a> {
 
     /// The very request that its kubelet would send, but from another requester.
     fn under_another_identity<'s>(&'s self, node: &'s Node) -> Option<&'s Request> {
-        let mut requests = self.pending.requests(&node.name, Kind::Serving).iter();
+        let mut requests = self.requests.pending(&node.name, Kind::Serving).iter();
         let found = requests.find(|(request, verdict)| {
             let names = request.names.as_deref().unwrap_or_default();
             matches!(verdict.reasons.first(), Some(Reason::NotTheNode { .. }))
@@ -174,12 +140,17 @@ impl<'a> Examiner<'a> {
     }
 
     /// What is wrong with the node's last known certificates, where its kubelet does not show them.
-    fn fault_on_record(&self, node: &Node, probe: &Probe, views: &Views) -> Option<Finding> {
-        let is_seen = views.presented().is_some_and(|it| it.signed_by == SignedBy::KubeletCa);
+    fn fault_on_record(
+        &self,
+        node: &Node,
+        kubelet: &KubeletState,
+        probe: &Probe,
+    ) -> Option<Finding> {
+        let is_seen = probe.presented().is_some_and(|it| it.signed_by == SignedBy::KubeletCa);
         let facts = self.engine.facts();
         let kind = if self.is_silent(node) { Kind::Client } else { Kind::Serving };
         let lifetime = facts.lifetime(node, kind).filter(|_| kind == Kind::Client || !is_seen)?;
-        if lifetime.not_before.duration_since(self.now) > self.slack {
+        if lifetime.not_before.duration_since(self.now) > self.observed.staleness {
             let from = time(lifetime.not_before);
             let message = format!("its last known {kind} certificate is not valid before {from}");
             return Some(Finding::new(
@@ -188,7 +159,10 @@ impl<'a> Examiner<'a> {
                 CORRECT_CLOCKS,
             ));
         }
-        if kind == Kind::Client || *probe == Probe::NoCertificate || lifetime.not_after < self.now {
+        if kind == Kind::Client
+            || *kubelet == KubeletState::NoCertificate
+            || lifetime.not_after < self.now
+        {
             return None;
         }
         let recorded = facts.record(node)?.serving.as_ref()?;
@@ -232,21 +206,21 @@ impl<'a> Examiner<'a> {
     fn effect(
         &self,
         node: &Node,
-        probe: &Probe,
+        kubelet: &KubeletState,
         is_wanting: bool,
         cause: Option<&Finding>,
     ) -> Option<Finding> {
         let name = &node.name;
         let of_cause = cause.map(|cause| cause.remedy.clone());
-        let symptom = match probe {
-            Probe::NoCertificate => {
+        let symptom = match kubelet {
+            KubeletState::NoCertificate => {
                 "its kubelet presents no certificate, so logs, exec and metrics fail".to_owned()
             }
-            Probe::Untrusted(why) => escaped(why),
-            Probe::Unreachable(_) | Probe::Unchecked(_) if is_wanting => {
+            KubeletState::Untrusted(why) => escaped(why),
+            KubeletState::Unreachable(_) | KubeletState::Unchecked(_) if is_wanting => {
                 "it is asking for a serving certificate, and shows no valid one".to_owned()
             }
-            Probe::Unreachable(why) => {
+            KubeletState::Unreachable(why) => {
                 let message = format!("its kubelet cannot be reached: {}", escaped(why));
                 let remedy = of_cause.unwrap_or_else(|| way_in(node, why, self.is_silent(node)));
                 return Some(Finding::new(FindingCode::KubeletUnreachable, message, remedy));
@@ -254,7 +228,7 @@ impl<'a> Examiner<'a> {
             _ => return None,
         };
         let remedy = of_cause.or_else(|| self.about_request(node)).unwrap_or_else(|| {
-            match self.pending.locked_out(name) {
+            match self.requests.locked_out(name) {
                 Some(_) => format!(
                     "It needs its client certificate first: run `node-approver recover {name}`."
                 ),

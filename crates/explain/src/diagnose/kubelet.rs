@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use node_approver_core::facts::Facts;
 use node_approver_core::model::Node;
 use node_approver_types::certificate::Certificate;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, list, time};
 
-use super::{Finding, FindingCode, Probe};
+use super::probe::dialled;
+use super::{Finding, FindingCode, Handshake, Presented, Probe, Proxy, SignedBy};
 
 pub(super) const ASK_ANEW: &str = "delete /var/lib/kubelet/pki/kubelet-server-current.pem on the \
                                    node and restart its kubelet";
@@ -18,125 +19,66 @@ pub(super) const CORRECT_CLOCKS: &str = "Correct the clock of the machine that s
 const FROM_A_FILE: &str = "Its kubelet does not renew a certificate from a file. Replace that, or \
                            set `serverTLSBootstrap: true` without tlsCertFile, and restart the kubelet.";
 
-/// A kubelet as we see it, and as the API server does.
+/// What a [`Probe`] comes to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Views {
-    pub handshake: Handshake,
-    pub proxy: Proxy,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Handshake {
-    Presents(Box<Presented>),
+pub enum KubeletState {
+    /// Without the certificate if it was only seen through the API server.
+    Serves(Option<Box<Certificate>>),
     NoCertificate,
-    /// Something answers at the address that clients dial, and it is no working kubelet.
-    Fails(String),
-    /// There is no way from here, which says nothing about the clients' way.
-    NotMade(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Presented {
-    pub certificate: Certificate,
-    pub signed_by: SignedBy,
-    /// Those of the Node's addresses that it is not valid for.
-    pub lacks: Vec<Name>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum SignedBy {
-    KubeletCa,
-    Itself,
-    /// With the rest of the sentence "a certificate that ...".
-    Another(String),
-    /// The kubelet CA is not known.
-    Unknown,
-}
-
-/// What the API server's node proxy made of the kubelet's `/healthz`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Proxy {
-    Works,
-    /// The kubelet does not accept the API server's credential.
-    TurnedAway(String),
-    NoCertificate,
-    Distrusts(String),
+    /// With a sentence on what is wrong with its certificate.
+    Untrusted(String),
+    /// Not even the API server reaches it.
     Unreachable(String),
-    NotAsked(String),
-    /// It serves no loopback address.
-    NotApplicable,
+    /// We had no way to probe it.
+    Unchecked(String),
 }
 
 impl Probe {
-    pub fn views(&self) -> Views {
-        let (handshake, proxy) = (Handshake::NotMade(String::new()), Proxy::NotApplicable);
-        match self.clone() {
-            Self::Views(views) => *views,
-            Self::Serves(Some(certificate)) => {
-                let (certificate, signed_by) = (*certificate, SignedBy::KubeletCa);
-                let presented = Presented { certificate, signed_by, lacks: Vec::new() };
-                Views { handshake: Handshake::Presents(presented.into()), proxy }
-            }
-            Self::Serves(None) => Views { handshake, proxy: Proxy::Works },
-            Self::NoCertificate => Views { handshake: Handshake::NoCertificate, proxy },
-            Self::Untrusted(why) => Views { handshake, proxy: Proxy::Distrusts(why) },
-            Self::Unreachable(why) => Views { handshake, proxy: Proxy::Unreachable(why) },
-            Self::Unchecked(why) => Views { handshake: Handshake::NotMade(why), proxy },
-        }
-    }
-}
-
-/// The address that clients dial: kubeadm, OpenShift and metrics-server all prefer the InternalIP.
-pub fn dialled(node: &Node) -> Option<&Name> {
-    node.addresses.iter().find(|name| name.as_ip().is_some()).or(node.addresses.first())
-}
-
-impl Views {
-    pub fn presented(&self) -> Option<&Presented> {
-        match &self.handshake {
-            Handshake::Presents(presented) => Some(presented),
-            _ => None,
-        }
-    }
-
     /// What both views come to, and the finding if a certificate is at fault.
-    pub fn judge(&self, node: &Node, facts: Option<&Facts>, now: Timestamp) -> Judgement {
+    pub fn judge(
+        &self,
+        node: &Node,
+        facts: &Facts,
+        now: Timestamp,
+    ) -> (KubeletState, Option<Finding>) {
         let presented = self.presented();
         let fault = presented.and_then(|presented| presented.fault(node, facts, now));
         if let Some(mut fault) = fault.or_else(|| self.distrust()) {
-            let probe = Probe::Untrusted(fault.message.clone());
+            let state = KubeletState::Untrusted(fault.message.clone());
             fault.message = format!("{}. {}", fault.message, self.who_works());
-            return (probe, Some(fault));
+            return (state, Some(fault));
         }
         let verified = presented.filter(|presented| presented.signed_by == SignedBy::KubeletCa);
-        let probe = match (&self.handshake, &self.proxy) {
-            (Handshake::NoCertificate, _) | (_, Proxy::NoCertificate) => Probe::NoCertificate,
-            (Handshake::Presents(_), Proxy::Unreachable(why)) => {
-                Probe::Unreachable(format!("it answers from here, but not the API server: {why}"))
+        let state = match (&self.handshake, &self.proxy) {
+            (Handshake::NoCertificate, _) | (_, Proxy::NoCertificate) => {
+                KubeletState::NoCertificate
             }
-            (_, Proxy::Unreachable(why)) => Probe::Unreachable(why.clone()),
+            (Handshake::Presents(_), Proxy::Unreachable(why)) => KubeletState::Unreachable(
+                format!("it answers from here, but not the API server: {why}"),
+            ),
+            (_, Proxy::Unreachable(why)) => KubeletState::Unreachable(why.clone()),
             _ if verified.is_some() => {
-                Probe::Serves(verified.map(|it| it.certificate.clone().into()))
+                KubeletState::Serves(verified.map(|it| it.certificate.clone().into()))
             }
-            (_, Proxy::Works | Proxy::TurnedAway(_)) => Probe::Serves(None),
-            (Handshake::Fails(why), _) => Probe::Unreachable(why.clone()),
+            (_, Proxy::Works | Proxy::Unauthorized(_)) => KubeletState::Serves(None),
+            (Handshake::Fails(why), _) => KubeletState::Unreachable(why.clone()),
             (handshake, proxy) => {
                 let ours = match handshake {
                     Handshake::NotMade(why) => why,
                     _ => "there is no kubelet CA to verify it with",
                 };
-                Probe::Unchecked(match proxy {
+                KubeletState::Unchecked(match proxy {
                     Proxy::NotAsked(why) => format!("{ours}, and as for the node proxy, {why}"),
                     _ => ours.to_owned(),
                 })
             }
         };
-        (probe, None)
+        (state, None)
     }
 
     /// Of a kubelet that serves: what keeps some of its clients out all the same.
     pub(super) fn flaw(&self, node: &Node) -> Option<Finding> {
-        if let Proxy::TurnedAway(why) = &self.proxy {
+        if let Proxy::Unauthorized(why) = &self.proxy {
             let remedy = match why.contains("Authorization error") {
                 true => {
                     "The kubelet cannot ask the API server who may call it. Check its way to the \
@@ -232,11 +174,8 @@ impl Views {
     }
 }
 
-/// Never [`Probe::Views`].
-pub type Judgement = (Probe, Option<Finding>);
-
 impl Presented {
-    fn fault(&self, node: &Node, facts: Option<&Facts>, now: Timestamp) -> Option<Finding> {
+    fn fault(&self, node: &Node, facts: &Facts, now: Timestamp) -> Option<Finding> {
         use FindingCode::*;
         let Self { certificate, signed_by, lacks } = self;
         let expired = format!("expired at {}", time(certificate.not_after));
@@ -288,11 +227,11 @@ impl Presented {
     }
 
     /// k3s and RKE2 put the node's bare name in the subject.
-    fn other_node(&self, node: &Node, facts: Option<&Facts>) -> Option<NodeName> {
+    fn other_node(&self, node: &Node, facts: &Facts) -> Option<NodeName> {
         let bare = || {
             let name: NodeName = self.certificate.common_name.as_ref()?.parse().ok()?;
             let has_ours = self.certificate.names.contains(&node.name.to_name());
-            facts?.node(&name).filter(|_| !has_ours).map(|_| name.clone())
+            facts.node(&name).filter(|_| !has_ours).map(|_| name.clone())
         };
         self.certificate.node().or_else(bare).filter(|other| *other != node.name)
     }

@@ -1,18 +1,19 @@
 //! Findings about Machines that have failed, or lack their Node.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use jiff::SignedDuration;
 use node_approver_core::model::{Host, HostApi, HostState};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::duration;
 
-use super::suspicions::replaced;
-use super::{Examiner, Finding, FindingCode};
+use super::{ClusterView, Finding, FindingCode};
 
 type ByProviderId<'a> = HashMap<&'a str, &'a NodeName>;
 
-pub(super) fn findings(examiner: Examiner) -> Vec<Finding> {
-    let facts = examiner.engine.facts();
+pub(super) fn findings(cluster: &ClusterView) -> Vec<Finding> {
+    let facts = cluster.engine.facts();
     let provided =
         facts.nodes().filter_map(|it| Some((it.provider_id.as_deref()?, &it.name))).collect();
     // A mirror may lack the link that its original has, and is reported only once.
@@ -22,14 +23,14 @@ pub(super) fn findings(examiner: Examiner) -> Vec<Finding> {
         facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
     unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
     unlinked.retain(|host| seen.insert(&host.name));
-    let unlinked = unlinked.into_iter().filter_map(|host| finding(examiner, host, &provided));
-    let mut others: Vec<_> = facts.hosts().filter_map(|host| trouble(examiner, host)).collect();
+    let unlinked = unlinked.into_iter().filter_map(|host| finding(cluster, host, &provided));
+    let mut others: Vec<_> = facts.hosts().filter_map(|host| trouble(cluster, host)).collect();
     others.sort();
     others.dedup_by(|a, b| a.node.is_some() && (a.code, &a.node) == (b.code, &b.node));
     unlinked.chain(others).collect()
 }
 
-fn trouble(Examiner { engine, now, .. }: Examiner, host: &Host) -> Option<Finding> {
+fn trouble(&ClusterView { engine, now, .. }: &ClusterView, host: &Host) -> Option<Finding> {
     let facts = engine.facts();
     if host.state == HostState::Failed {
         let message = format!("{host} has failed, so no node joins or is recovered as that host");
@@ -59,8 +60,8 @@ pub(super) fn lacks_link(host: &Host) -> bool {
         && matches!(host.api, OpenShift | ClusterApi | Kubermatic | Gardener | NodeClaim)
 }
 
-fn finding(examiner: Examiner, host: &Host, provided: &ByProviderId) -> Option<Finding> {
-    let Examiner { engine, now, .. } = examiner;
+fn finding(cluster: &ClusterView, host: &Host, provided: &ByProviderId) -> Option<Finding> {
+    let &ClusterView { engine, now, .. } = cluster;
     let mut names = host.node_names.iter().filter_map(Name::to_node_name);
     let exists = |name: &NodeName| engine.facts().node(name).is_some();
     let named =
@@ -69,7 +70,7 @@ fn finding(examiner: Examiner, host: &Host, provided: &ByProviderId) -> Option<F
         || Some(((*provided.get(host.provider_id.as_deref()?)?).clone(), "has its provider ID"));
     if let Some((node, sign)) = named.or_else(by_id) {
         let message = format!("{host} is not linked to Node {node}, which {sign}");
-        let remedy = match examiner.successor(&node) {
+        let remedy = match cluster.successor(&node, cluster.observed.staleness) {
             Some(host) => replaced(&host, &node) + ".",
             None => "Links are made by provider ID: check that the Node has the Machine's spec.providerID, \
                      and that the Machine's controller runs.".to_owned(),
@@ -87,4 +88,25 @@ fn finding(examiner: Examiner, host: &Host, provided: &ByProviderId) -> Option<F
             ..Finding::new(FindingCode::MachineNotLinked, message, remedy)
         }
     })
+}
+
+impl ClusterView<'_> {
+    /// A Machine with a silent Node's name that was made after that was last heard from.
+    pub(super) fn successor(
+        &self,
+        node: &NodeName,
+        staleness: SignedDuration,
+    ) -> Option<Arc<Host>> {
+        let last = self.long_silent_since(node, staleness)?;
+        // Not `host_of`: the Node's own Machine may be there still.
+        let mut namesakes = self.engine.facts().hosts_named(node);
+        namesakes.find(|host| lacks_link(host) && host.created > Some(last)).cloned()
+    }
+}
+
+pub(super) fn replaced(host: &Host, node: &NodeName) -> String {
+    format!(
+        "{host} is newer than the last heartbeat of Node {node}. If it replaces that machine, run \
+         `kubectl delete node {node}`"
+    )
 }

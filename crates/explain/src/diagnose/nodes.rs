@@ -9,7 +9,8 @@ use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, time};
 
-use super::{Diagnosis, Examiner, Expiry, Finding, FindingCode, Observations, Probe, Scope, Stage};
+use super::diagnosis::Expiry;
+use super::{ClusterView, Diagnosis, Finding, FindingCode, KubeletState, Stage};
 use crate::forecast::Forecast;
 use crate::wording::Explain;
 
@@ -30,19 +31,15 @@ impl<'a> Gaps<'a> {
     }
 }
 
-pub(super) fn check(
-    examiner: Examiner,
-    scope: &Scope,
-    seen: &Observations,
-    diagnosis: &mut Diagnosis,
-) {
-    let Examiner { engine, pending, now, .. } = examiner;
+pub(super) fn check(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
+    let (engine, pending, seen, now) =
+        (cluster.engine, &cluster.requests, &cluster.observed, cluster.now);
     let (facts, mut gaps) = (engine.facts(), Gaps::default());
-    for node in facts.nodes().filter(|node| scope.covers(&node.name)) {
-        let (name, health) = (&node.name, examiner.health(node, seen.probe(&node.name)));
-        match &health.probe {
-            Probe::Serves(_) => diagnosis.serving += 1,
-            Probe::Unchecked(cause) => {
+    for node in facts.nodes().filter(|node| seen.covers(&node.name)) {
+        let (name, health) = (&node.name, cluster.health(node, seen.probe(&node.name)));
+        match &health.kubelet {
+            KubeletState::Serves(_) => diagnosis.serving += 1,
+            KubeletState::Unchecked(cause) => {
                 diagnosis.unprobed += 1;
                 gaps.add(0, "the kubelet", name, cause);
             }
@@ -65,7 +62,7 @@ pub(super) fn check(
                     .iter()
                     .find(|it| kind == Kind::Serving || !it.code.is_of_serving());
                 let cause = cause.map(|cause| cause.remedy.clone());
-                let asking = || examiner.about_request(node).filter(|_| kind == Kind::Serving);
+                let asking = || cluster.about_request(node).filter(|_| kind == Kind::Serving);
                 diagnosis.findings.extend(expiry_finding(
                     node,
                     kind,
@@ -79,11 +76,11 @@ pub(super) fn check(
             Some(forecast) if forecast.is_unknown => {
                 gaps.add(3, "the next renewal", name, "it depends on something that was not read");
             }
-            Some(forecast) => diagnosis.findings.extend(examiner.renewal_finding(&forecast)),
+            Some(forecast) => diagnosis.findings.extend(cluster.renewal_finding(&forecast)),
             None => {}
         }
         diagnosis.findings.extend(health.causes.into_iter().chain(health.effect));
-        diagnosis.findings.extend(examiner.fast_clock(node));
+        diagnosis.findings.extend(cluster.fast_clock(node));
         if let Some(error) = facts.record_error(name) {
             let reason = Reason::RecordUnusable { node: name.clone(), error: error.clone() };
             let finding =
@@ -95,16 +92,19 @@ pub(super) fn check(
         diagnosis.skip(&format!("{check} on {}", count(nodes, "node")), &cause);
     }
     // A node that was asked about by name is never passed over, however early its trouble is.
-    for name in scope.nodes.iter().filter(|name| facts.node(name).is_none()) {
-        let stage = Stage::of(name, engine, pending, None, now);
+    for name in seen.nodes.iter().filter(|name| facts.node(name).is_none()) {
+        let stage = Stage::of(name, None, cluster);
         let is_told =
             |it: &Finding| it.code == FindingCode::NodeMissing && it.node.as_ref() == Some(name);
         if matches!(stage, Stage::Absent | Stage::Unregistered)
             && !pending.is_under_way(name, Kind::Serving)
             && !diagnosis.findings.iter().any(is_told)
         {
-            let finding =
-                Finding::new(FindingCode::NodeMissing, format!("it {stage}"), stage.remedy());
+            let finding = Finding::new(
+                FindingCode::NodeMissing,
+                format!("it {stage}"),
+                stage.remedy(name, cluster),
+            );
             diagnosis.findings.push(finding.about(name));
         }
     }

@@ -10,7 +10,8 @@ use node_approver_types::certificate::BACKDATING;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, list, shell_word, time};
 
-use super::{Examiner, Judged, dialled};
+use super::probe::dialled;
+use super::{ApproverState, ClusterView, RequestVerdict};
 use crate::reason;
 use crate::reason::{last_asked, open_window};
 
@@ -21,23 +22,23 @@ const LEFTOVERS_NAMED: usize = 10;
 
 /// The first reason that the approver has written on a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Said {
+pub struct PublishedReason {
     pub code: Code,
     /// It begins with the code.
     pub reason: String,
     pub remedy: String,
 }
 
-impl Examiner<'_> {
+impl ClusterView<'_> {
     /// The remedies of all its reasons, and what [`Self::further_steps`] adds.
-    pub fn remedy(&self, judged @ (request, verdict): Judged) -> String {
-        if let Some(step) = self.leftover(judged) {
+    pub fn remedy(&self, decision @ (request, verdict): RequestVerdict) -> String {
+        if let Some(step) = self.leftover(decision) {
             return step;
         }
         // Where two machines share a name, the other remedies would only cement that.
         let mut remedies = Vec::from_iter(reason::remedies(self.engine, request, verdict));
         remedies.sort_by_key(|(it, _)| !matches!(it.code(), Code::NameTaken | Code::NameContested));
-        let mut steps = Vec::from_iter(self.suspicion(judged));
+        let mut steps = Vec::from_iter(self.suspicion(decision));
         for (_, remedy) in remedies {
             if steps.len() == REMEDIES_JOINED {
                 break;
@@ -45,20 +46,20 @@ impl Examiner<'_> {
                 steps.push(remedy);
             }
         }
-        let mut further = self.further_steps(judged);
+        let mut further = self.further_steps(decision);
         further.retain(|step| !steps.contains(step));
         [steps, further].concat().join(" ")
     }
 
     /// What depends on who is alive just now, and so is in no annotation.
-    pub fn further_steps(&self, judged @ (request, verdict): Judged) -> Vec<String> {
-        if let Some(step) = self.leftover(judged) {
+    pub fn further_steps(&self, decision @ (request, verdict): RequestVerdict) -> Vec<String> {
+        if let Some(step) = self.leftover(decision) {
             return vec![step];
         }
         let mut steps = Vec::from_iter(verdict.reasons.iter().filter_map(|reason| {
             let (rival, also) = match reason {
                 Reason::Name { node, objection, .. } => {
-                    let rival = objection.rival().filter(|it| self.long_silent_since(it).is_some())?;
+                    let rival = objection.rival().filter(|it| self.long_silent_since(it, self.observed.staleness).is_some())?;
                     (rival, reason::witness_for_all(self.engine, node, verdict))
                 }
                 Reason::HostHasNode { host, node } => {
@@ -69,25 +70,27 @@ impl Examiner<'_> {
             Some(format!(
                 "Node {rival} has been silent since {}: if its machine is gone for good, or is this one under \
                  its old name, run `kubectl delete node {rival}`{}.",
-                time(self.long_silent_since(rival)?),
+                time(self.long_silent_since(rival, self.observed.staleness)?),
                 also.unwrap_or_default()
             ))
         }));
         steps.dedup();
         let is_hostless = matches!(verdict.reasons.first(), Some(Reason::NoHost { .. }));
         let newcomer = request.node.as_ref().filter(|it| is_hostless && !it.is_localhost());
-        let newcomer = newcomer.filter(|_| self.renaming(judged).is_none());
+        let newcomer = newcomer.filter(|_| self.renaming(decision).is_none());
         steps.extend(
-            self.suspicion(judged).into_iter().chain(newcomer.and_then(|it| self.network_rule(it))),
+            self.suspicion(decision)
+                .into_iter()
+                .chain(newcomer.and_then(|it| self.network_rule(it))),
         );
-        if self.has_given_up(judged) {
+        if self.has_given_up(decision) {
             steps.push("It has no Node and has stopped asking. If it should join, restart its kubelet too; if \
                  it is gone, Kubernetes deletes the request within a day.".to_owned());
         }
         let is_sent = !request.name.is_empty();
         let needs_approver = !matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
         if let Some(node) = &request.node
-            && self.is_approver_gone
+            && matches!(self.observed.approver, ApproverState::NotRunning(_))
             && is_sent
             && needs_approver
             && matches!(verdict.outcome, Outcome::Hold | Outcome::Approve)
@@ -119,7 +122,7 @@ impl Examiner<'_> {
 
     /// A client request does not show the addresses that the serving request will name.
     fn network_rule(&self, node: &NodeName) -> Option<String> {
-        let networks = self.pending.networks.get_or_init(|| {
+        let networks = self.cache.node_networks.get_or_init(|| {
             let addresses = self.engine.facts().nodes().filter_map(|it| dialled(it)?.as_ip());
             let networks =
                 addresses.filter_map(|ip| IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 }).ok());
@@ -138,7 +141,7 @@ impl Examiner<'_> {
     }
 
     /// Whether this is the last request of a node that should have sent another since.
-    fn has_given_up(&self, (request, verdict): Judged) -> bool {
+    fn has_given_up(&self, (request, verdict): RequestVerdict) -> bool {
         let Some(node) = request.node.as_ref() else {
             return false;
         };
@@ -147,18 +150,18 @@ impl Examiner<'_> {
             && request.abandoned_at().is_some_and(|at| at <= self.now)
             && self.engine.facts().node(node).is_none()
             && self
-                .pending
+                .requests
                 .held(node, request.kind)
                 .next()
                 .is_some_and(|it| it.name == request.name)
     }
 
     /// A kubelet never deletes a request, and the reasons against an old one mislead.
-    fn leftover(&self, judged @ (request, _): Judged) -> Option<String> {
-        let node = request.node.as_ref().filter(|_| self.is_left_over(judged))?;
-        let all = self.pending.requests(node, request.kind).iter().take(LEFTOVERS_NAMED);
+    fn leftover(&self, decision @ (request, _): RequestVerdict) -> Option<String> {
+        let node = request.node.as_ref().filter(|_| self.is_left_over(decision))?;
+        let all = self.requests.pending(node, request.kind).iter().take(LEFTOVERS_NAMED);
         let others = all.filter(|it| it.0.name != request.name && self.is_left_over(**it));
-        let names = [&judged].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
+        let names = [&decision].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
         Some(format!(
             "The node has had a certificate since, and nothing waits for this request. Kubernetes \
              deletes it within a day, or run `kubectl delete csr {}`.",
@@ -166,7 +169,7 @@ impl Examiner<'_> {
         ))
     }
 
-    fn is_left_over(&self, (request, verdict): Judged) -> bool {
+    fn is_left_over(&self, (request, verdict): RequestVerdict) -> bool {
         let facts = self.engine.facts();
         let Some(node) = request.node.as_ref().and_then(|name| facts.node(name)) else {
             return false;
@@ -192,7 +195,7 @@ impl Examiner<'_> {
     }
 
     /// Whether the verdict rests on something that the approver has and we lack.
-    pub fn is_blind(&self, verdict: &Verdict) -> bool {
+    pub fn is_inconclusive(&self, verdict: &Verdict) -> bool {
         let mut sources = self.engine.facts().sources().iter();
         let lacks_hosts =
             sources.any(|(it, state)| it.provides() == Provides::Hosts && !state.listed);
@@ -210,7 +213,7 @@ impl Examiner<'_> {
     }
 
     /// The approver's reason, if it is not ours. An asker cannot know the UID that ends it.
-    pub fn approver_says(&self, (request, verdict): Judged) -> Option<Said> {
+    pub fn published_reason(&self, (request, verdict): RequestVerdict) -> Option<PublishedReason> {
         let pending = self.engine.pending().named(&request.name)?;
         let text = pending.published_reason.as_ref()?;
         let mut lines = text.strip_suffix(&format!("(request {})", pending.uid))?.lines();
@@ -218,7 +221,7 @@ impl Examiner<'_> {
         let code =
             *Code::ALL.iter().find(|code| reason.split(':').next() == Some(code.as_str()))?;
         let is_news = verdict.reasons.first().is_none_or(|ours| ours.code() != code);
-        (is_news || self.is_blind(verdict)).then(|| Said {
+        (is_news || self.is_inconclusive(verdict)).then(|| PublishedReason {
             code,
             reason: escaped(reason.trim_end_matches('.')),
             remedy: escaped(remedy),

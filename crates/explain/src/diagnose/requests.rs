@@ -9,20 +9,19 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, escaped, shell_word, time};
 
 use super::control_plane::APPROVER_TIMEOUT;
-use super::kubelet::Presented;
-use super::pending::{Judged, supersedes};
-use super::{Examiner, Finding, FindingCode, Stage};
+use super::request_index::supersedes;
+use super::{ClusterView, Finding, FindingCode, Presented, RequestVerdict, Stage};
 use crate::forecast::Forecast;
 use crate::request_log::{Fate, REPEATS, Rejection, describe_condition};
 use crate::wording::Explain;
 
-impl Examiner<'_> {
+impl ClusterView<'_> {
     /// Those of Nodes' rejected requests are part of their [`super::Health`].
     pub(super) fn request_findings(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for group in self.pending.groups() {
+        for group in self.requests.groups() {
             for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
-                let alike: Vec<Judged> =
+                let alike: Vec<RequestVerdict> =
                     group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
                 findings.extend(match outcome {
                     Outcome::Ignore => self.unapproved(&alike),
@@ -30,7 +29,7 @@ impl Examiner<'_> {
                 });
             }
         }
-        for (node, kind) in self.pending.log.rejections.nodes() {
+        for (node, kind) in self.log.rejections.nodes() {
             if node.is_none_or(|node| self.engine.facts().node(node).is_none()) {
                 findings.extend(self.rejection(node, kind, None));
             }
@@ -46,9 +45,13 @@ impl Examiner<'_> {
             let host = self.engine.query(self.now).host_of(node)?;
             let is_awaited = host.state == HostState::Live && host.link.is_none();
             let stage = Stage::Unregistered;
-            (is_awaited && self.pending.is_late_to_register(node, self.now)).then(|| {
-                Finding::new(FindingCode::NodeMissing, format!("it {stage}"), stage.remedy())
-                    .about(node)
+            (is_awaited && self.requests.is_late_to_register(node, self.now)).then(|| {
+                Finding::new(
+                    FindingCode::NodeMissing,
+                    format!("it {stage}"),
+                    stage.remedy(node, self),
+                )
+                .about(node)
             })
         })
     }
@@ -62,7 +65,7 @@ impl Examiner<'_> {
     ) -> Option<Finding> {
         let in_use = presented.map(|it| &it.certificate);
         let in_use = in_use.filter(|it| kind == Kind::Serving && it.node().as_ref() == Some(node));
-        let since = self.pending.log.issues.repeats(node, kind, in_use, self.now)?;
+        let since = self.log.issues.repeats(node, kind, in_use, self.now)?;
         let message = format!(
             "its kubelet does not keep what it is issued: it has had {REPEATS} like {kind} \
              certificates since {}",
@@ -77,8 +80,8 @@ impl Examiner<'_> {
         Some(Finding::new(FindingCode::KubeletKeepsAsking, message, remedy).about(node))
     }
 
-    fn objection(&self, alike: &[Judged]) -> Option<Finding> {
-        let (judged @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
+    fn objection(&self, alike: &[RequestVerdict]) -> Option<Finding> {
+        let (decision @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
         let reason = verdict.reasons.first()?;
         let age = duration(self.now.duration_since(oldest.created));
         let (kind, name, node) = (newest.kind, escaped(&newest.name), newest.node.clone());
@@ -86,7 +89,9 @@ impl Examiner<'_> {
             1 => format!("{kind} request {name}, {age} old"),
             number => format!("{number} {kind} requests in {age}, the last {name}"),
         };
-        if let Some(said) = self.approver_says(judged).filter(|_| self.is_blind(verdict)) {
+        if let Some(said) =
+            self.published_reason(decision).filter(|_| self.is_inconclusive(verdict))
+        {
             let message = format!("the approver says {} ({requests})", said.reason);
             let finding = Finding::new(FindingCode::RequestHeld, message, said.remedy);
             return Some(Finding { reason: Some(said.code), node, ..finding });
@@ -105,7 +110,7 @@ impl Examiner<'_> {
             }
             _ => (FindingCode::RequestHeld, format!("{why} ({requests})")),
         };
-        let remedy = match (self.remedy(judged), verdict.reasons.len() - 1) {
+        let remedy = match (self.remedy(decision), verdict.reasons.len() - 1) {
             (remedy, 0) => remedy,
             (remedy, more) => format!(
                 "{remedy} `node-approver explain {}` shows {}.",
@@ -117,7 +122,7 @@ impl Examiner<'_> {
     }
 
     /// Client requests that are kube-controller-manager's to approve.
-    fn unapproved(&self, alike: &[Judged]) -> Option<Finding> {
+    fn unapproved(&self, alike: &[RequestVerdict]) -> Option<Finding> {
         let renewal = alike.iter().find(|(request, _)| request.is_from_its_node());
         let client = &self.engine.config().client;
         let join = || alike.iter().find(|(request, _)| request.is_from_a_bootstrapper(client));
@@ -129,7 +134,7 @@ impl Examiner<'_> {
         if waited <= APPROVER_TIMEOUT
             || client.is_some_and(|client| supersedes(client, request))
             || (renewal.is_some() && facts.node(name).is_none())
-            || self.pending.is_unregistered(name)
+            || self.requests.is_unregistered(name)
         {
             return None;
         }
@@ -163,7 +168,7 @@ impl Examiner<'_> {
         presented: Option<&Presented>,
     ) -> Option<Finding> {
         let Rejection { name: request, created, fate, condition, count, is_from_its_node } =
-            self.pending.log.rejections.get(name, kind)?;
+            self.log.rejections.get(name, kind)?;
         let facts = self.engine.facts();
         if let Some(node) = name.and_then(|name| facts.node(name)) {
             let presented =
@@ -240,7 +245,7 @@ impl Examiner<'_> {
     pub(super) fn renewal_finding(&self, forecast: &Forecast) -> Option<Finding> {
         let Forecast { request, verdict, .. } = forecast;
         let node = request.node.as_ref().filter(|_| forecast.would_wait())?;
-        let pending = self.pending.latest(node, Kind::Serving);
+        let pending = self.requests.latest(node, Kind::Serving);
         if pending.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
             return None;
         }

@@ -1,56 +1,18 @@
 //! Whether a Node is heard from, and if not, what else there is to go by.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use node_approver_core::facts::SIGNER_TIMEOUT;
-use node_approver_core::model::{Host, HostState, Kind, Lookup, Node};
+use node_approver_core::model::{Host, HostState, Kind, Node};
 use node_approver_core::reason::Reason;
-use node_approver_core::trust::Liveness;
-use node_approver_types::name::NodeName;
 use node_approver_types::text::{duration, escaped, time};
 
-use super::{Examiner, Finding, FindingCode};
+use super::{ClusterView, Finding, FindingCode, STATUS_INTERVAL};
 use crate::wording::Explain;
 
-/// A kubelet writes its Node at least this often, whatever its Lease says.
-pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(340);
 /// A new CA is in force within this time of being made.
 const CA_ROLLOUT: SignedDuration = SignedDuration::from_hours(2);
 
-impl Examiner<'_> {
-    /// Whether its Lease is worth reading: a Node that is Ready, and up to date, is alive.
-    pub fn may_be_silent(&self, node: &Node) -> bool {
-        !node.ready || self.is_overdue(node.last_heartbeat) || self.client_expiry(node).is_some()
-    }
-
-    pub fn is_silent(&self, node: &Node) -> bool {
-        let liveness = self.liveness(node);
-        self.now >= liveness.silent_from
-            && (!node.ready
-                || self.is_overdue(liveness.last_heartbeat)
-                || self.client_expiry(node).is_some())
-    }
-
-    /// When a Node was last heard from, if that is too long ago for a restart or a slow dump. One
-    /// that is still Ready may just have a slow clock.
-    pub(super) fn long_silent_since(&self, name: &NodeName) -> Option<Timestamp> {
-        let node = self.engine.facts().node(name).filter(|it| !it.ready && self.is_silent(it))?;
-        self.liveness(node).last_heartbeat.filter(|last| self.is_overdue(Some(*last)))
-    }
-
-    pub(super) fn liveness(&self, node: &Node) -> Liveness {
-        Liveness::of(node, self.engine.facts().answer(&Lookup::Heartbeat(node.name.clone())))
-    }
-
-    fn is_overdue(&self, heartbeat: Option<Timestamp>) -> bool {
-        heartbeat.is_some_and(|last| self.now.duration_since(last) > STATUS_INTERVAL + self.slack)
-    }
-
-    /// When its recorded client certificate expired, unless it has been heard from since.
-    fn client_expiry(&self, node: &Node) -> Option<Timestamp> {
-        let expiry = self.engine.facts().lifetime(node, Kind::Client)?.not_after;
-        (expiry < self.now && self.liveness(node).last_heartbeat <= Some(expiry)).then_some(expiry)
-    }
-
+impl ClusterView<'_> {
     /// A silent node that is locked out or being admitted is accounted for by its request.
     pub(super) fn silence(&self, node: &Node) -> Option<Finding> {
         let name = &node.name;
@@ -68,8 +30,8 @@ impl Examiner<'_> {
                 "Check that kube-controller-manager runs its csrsigning controller, with a valid CA.",
             ));
         }
-        if self.pending.locked_out(name).is_some()
-            || self.pending.is_being_admitted(name)
+        if self.requests.locked_out(name).is_some()
+            || self.requests.is_being_admitted(name)
             || self.is_just_issued(node, Kind::Client)
         {
             return None;
@@ -106,20 +68,20 @@ impl Examiner<'_> {
             ),
         };
         let remedy = self.sign(node, host.as_deref(), code).unwrap_or_default() + &remedy;
-        let own = self.pending.latest(name, Kind::Client);
-        let request = self.pending.in_another_name(name).or(own);
+        let own = self.requests.latest(name, Kind::Client);
+        let request = self.requests.in_another_name(name).or(own);
         Some(match request.and_then(|it| Some((it, it.1.reasons.first()?))) {
             Some((_, Reason::NodeExists { .. })) | None => {
                 Finding::new(code, format!("{message}, and {unasked}"), remedy)
             }
-            Some((judged, reason)) => Finding::new(
+            Some((decision, reason)) => Finding::new(
                 code,
                 format!(
                     "{message}, and {} may be its request: {}",
-                    escaped(&judged.0.name),
+                    escaped(&decision.0.name),
                     reason.message()
                 ),
-                format!("{} If that request is not its own: {remedy}", self.remedy(judged)),
+                format!("{} If that request is not its own: {remedy}", self.remedy(decision)),
             ),
         })
     }
@@ -139,7 +101,7 @@ impl Examiner<'_> {
                     .to_owned(),
             );
         }
-        let signer = *self.pending.signer.get_or_init(|| self.engine.facts().signer(self.now));
+        let signer = *self.cache.signer.get_or_init(|| self.engine.facts().signer(self.now));
         let made = signer?.authority.not_before;
         let gap = self.liveness(node).last_heartbeat?.duration_since(made).abs();
         (gap < CA_ROLLOUT).then(|| format!(

@@ -1,29 +1,28 @@
 //! What the rest of the cluster suggests has happened to a machine. A remedy begins with that.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use node_approver_core::model::{Host, Kind};
+use node_approver_core::model::Kind;
 use node_approver_core::reason::Reason;
 use node_approver_types::name::{Name, NodeName};
 
 use super::control_plane::APPROVER_TIMEOUT;
-use super::machines::lacks_link;
-use super::{Examiner, Judged};
+use super::machines::{lacks_link, replaced};
+use super::{ClusterView, RequestVerdict};
 use crate::reason;
 use crate::reason::{last_asked, open_window};
 
-impl Examiner<'_> {
-    pub(super) fn suspicion(&self, judged: Judged) -> Option<String> {
-        (self.renaming(judged).or_else(|| self.misnaming(judged)))
-            .or_else(|| self.replacing(judged))
-            .or_else(|| self.deletion(judged))
+impl ClusterView<'_> {
+    pub(super) fn suspicion(&self, decision: RequestVerdict) -> Option<String> {
+        (self.renaming(decision).or_else(|| self.misnaming(decision)))
+            .or_else(|| self.replacing(decision))
+            .or_else(|| self.deletion(decision))
     }
 
     /// A machine that comes back with or without its domain looks like a stranger.
-    pub(super) fn renaming(&self, (_, verdict): Judged) -> Option<String> {
+    pub(super) fn renaming(&self, (_, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NoHost { node, .. }) = verdict.reasons.first() else { return None };
-        let silent = self.pending.silent.get_or_init(|| {
+        let silent = self.cache.silent_nodes.get_or_init(|| {
             let nodes = self.engine.facts().nodes().filter(|it| self.is_silent(it));
             let names = BTreeSet::from_iter(nodes.map(|it| it.name.clone()));
             names.into_iter().map(|it| (it.first_label().to_owned(), it)).collect()
@@ -36,10 +35,10 @@ impl Examiner<'_> {
     }
 
     /// A machine that got no hostname asks under its image's, while its Machine waits.
-    fn misnaming(&self, (request, verdict): Judged) -> Option<String> {
+    fn misnaming(&self, (request, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NoHost { .. }) = verdict.reasons.first() else { return None };
-        let (facts, pending) = (self.engine.facts(), self.pending);
-        let awaited = pending.awaited.get_or_init(|| {
+        let (facts, pending) = (self.engine.facts(), &self.requests);
+        let awaited = self.cache.unclaimed_machine.get_or_init(|| {
             let is_heard_of = |name: NodeName| {
                 facts.node(&name).is_some()
                     || pending.is_under_way(&name, Kind::Client)
@@ -59,18 +58,10 @@ impl Examiner<'_> {
         ))
     }
 
-    /// A Machine with a silent Node's name that was made after that was last heard from.
-    pub(super) fn successor(&self, node: &NodeName) -> Option<Arc<Host>> {
-        let last = self.long_silent_since(node)?;
-        // Not `host_of`: the Node's own Machine may be there still.
-        let mut namesakes = self.engine.facts().hosts_named(node);
-        namesakes.find(|host| lacks_link(host) && host.created > Some(last)).cloned()
-    }
-
     /// `recover` would put the new machine under the old Node, with the old provider ID.
-    fn replacing(&self, (request, verdict): Judged) -> Option<String> {
+    fn replacing(&self, (request, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NodeLockedOut { node, .. }) = verdict.reasons.first() else { return None };
-        let host = self.successor(node)?;
+        let host = self.successor(node, self.observed.staleness)?;
         let window = (!reason::is_open(self.engine, &host, request))
             .then(|| format!(", and {}", open_window(&host, last_asked(request))));
         Some(format!(
@@ -81,7 +72,7 @@ impl Examiner<'_> {
     }
 
     /// A kubelet that has lost its Node keeps its client certificate, and asks on.
-    fn deletion(&self, (request, _): Judged) -> Option<String> {
+    fn deletion(&self, (request, _): RequestVerdict) -> Option<String> {
         let facts = self.engine.facts();
         // A dump may have left the Nodes out.
         let is_missing = facts.nodes().len() > 0 && facts.node(request.node.as_ref()?).is_none();
@@ -92,11 +83,4 @@ impl Examiner<'_> {
                 .to_owned()
         })
     }
-}
-
-pub(super) fn replaced(host: &Host, node: &NodeName) -> String {
-    format!(
-        "{host} is newer than the last heartbeat of Node {node}. If it replaces that machine, run \
-         `kubectl delete node {node}`"
-    )
 }

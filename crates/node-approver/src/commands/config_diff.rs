@@ -8,7 +8,7 @@ use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_explain::diagnose::{Scope, unread_sources};
+use node_approver_explain::diagnose::{Observations, unread_sources};
 use node_approver_explain::{Forecast, grounds};
 use node_approver_types::text::{count, escaped};
 use serde_json::{Value, json};
@@ -99,7 +99,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
 async fn judged_under(config: Config, both: &Engine, evidence: &mut Evidence) -> Engine {
     evidence.engine.clone_from(both);
     evidence.engine.reconfigure(config);
-    evidence.look_ahead(&Scope::default()).await;
+    evidence.look_ahead(&Observations::default()).await;
     evidence.engine.decide_all(evidence.now);
     evidence.engine.clone()
 }

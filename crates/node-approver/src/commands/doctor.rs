@@ -1,7 +1,7 @@
 //! `doctor`: looks at the kubelets and at the approver, and reports what is wrong.
 
 use anyhow::Result;
-use node_approver_explain::diagnose::{Diagnosis, Finding, Severity};
+use node_approver_explain::diagnose::{Finding, Severity};
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
@@ -18,17 +18,17 @@ pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<Status> {
 
 async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
     let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
-    let mut scope = evidence.scope(arguments.nodes.clone())?;
-    let seen = evidence.observe(&mut scope).await;
-    let Evidence { engine, now, .. } = &evidence;
-    let mut diagnosis = Diagnosis::of(&scope, engine, &evidence.log, &seen, *now);
+    let mut observed = evidence.select(arguments.nodes.clone())?;
+    evidence.observe(&mut observed).await;
+    let (cluster, Evidence { engine, now, .. }) = (evidence.view(observed), &evidence);
+    let mut diagnosis = cluster.diagnose();
     diagnosis.unchecked = evidence.with_gaps(diagnosis.unchecked);
     let is_ignored = |finding: &mut Finding| {
         let codes = [Some(finding.code.as_str()), finding.reason.map(|code| code.as_str())];
         arguments.ignore.iter().any(|code| codes.contains(&Some(code)))
     };
     let ignored = diagnosis.findings.extract_if(.., is_ignored).count();
-    let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name)).count();
+    let nodes = engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)).count();
 
     let printout = if arguments.report.output == Format::Json {
         Printout::Json(json!({
@@ -41,7 +41,7 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
         }))
     } else {
         let mut page = evidence.page();
-        render::diagnosis::show(&mut page, &diagnosis, engine, &scope, &seen.approver, *now);
+        render::diagnosis::show(&mut page, &diagnosis, &cluster);
         render::diagnosis::conclude(&mut page, &diagnosis, ignored);
         Printout::Text(page.finish())
     };

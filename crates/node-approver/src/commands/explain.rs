@@ -6,7 +6,7 @@ use node_approver_controller::snapshot;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Csr, Kind};
 use node_approver_explain::diagnose::{
-    Diagnosis, FindingCode, Judged, Pending, Stage, unread_sources,
+    Diagnosis, FindingCode, RequestVerdict, Stage, unread_sources,
 };
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, quoted};
@@ -81,7 +81,7 @@ impl Subject {
         }
     }
 
-    fn covers(&self, (request, _): &Judged) -> bool {
+    fn covers(&self, (request, _): &RequestVerdict) -> bool {
         match self {
             Self::All => true,
             Self::Node(node) => request.node.as_ref() == Some(node),
@@ -101,16 +101,19 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     let mut evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
     let subject = subject.or_node(&evidence);
     let node = if let Subject::Node(node) = &subject { Some(node) } else { None };
-    let mut scope = evidence.scope(node.cloned())?;
-    let seen = match node {
-        Some(_) => evidence.observe(&mut scope).await,
-        None => evidence.observe_approver().await,
-    };
-    let Evidence { engine, now, .. } = &evidence;
-    let pending = Pending::of(engine, &evidence.log);
-    let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
-    let requests: Vec<Judged> =
-        pending.groups().flatten().filter(|judged| subject.covers(judged)).copied().collect();
+    let mut observed = evidence.select(node.cloned())?;
+    match node {
+        Some(_) => evidence.observe(&mut observed).await,
+        None => evidence.observe_approver(&mut observed).await,
+    }
+    let (cluster, engine) = (&evidence.view(observed), &evidence.engine);
+    let requests: Vec<RequestVerdict> = cluster
+        .requests
+        .groups()
+        .flatten()
+        .filter(|decision| subject.covers(decision))
+        .copied()
+        .collect();
     let settled = match &subject {
         Subject::Request(name) if requests.is_empty() => {
             Some(find_settled(name, &evidence, in_dump).await?)
@@ -121,7 +124,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
     let Diagnosis { mut findings, unchecked, .. } = match subject {
         Subject::Request(_) => Diagnosis::default(),
-        _ => Diagnosis::of(&scope, engine, &evidence.log, &seen, *now),
+        _ => cluster.diagnose(),
     };
     findings.retain(|finding| subject.is_told_of(finding.code, finding.node.is_some()));
     // An unread source matters here only as the possible cause of a hold.
@@ -129,7 +132,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     let gaps = evidence.with_gaps(if node.is_some() { unchecked } else { unread });
 
     if arguments.report.output == Format::Json {
-        let requests = requests.iter().map(|it| json::request(*it, examiner));
+        let requests = requests.iter().map(|it| json::request(*it, cluster));
         let requests = requests.chain(settled.iter().map(json::settled));
         terminal::print_json(&json!({
             "requests": Value::from_iter(requests),
@@ -141,10 +144,10 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         let mut page = Page::new(terminal::width());
         match (&settled, node) {
             (Some(settled), _) => settled.show(&mut page),
-            (None, _) if !requests.is_empty() => show_all(&mut page, &requests, examiner),
+            (None, _) if !requests.is_empty() => show_all(&mut page, &requests, cluster),
             (None, _) if findings.iter().any(|it| it.code == FindingCode::RequestRedacted) => {}
             (None, Some(node)) => {
-                let stage = Stage::of(node, engine, &pending, Some(seen.probe(node)), *now);
+                let stage = Stage::of(node, Some(cluster.observed.probe(node)), cluster);
                 let serves = stage == Stage::Serving && findings.is_empty();
                 let also = if serves { " Its kubelet serves." } else { "" };
                 page.say(0, PLAIN, &format!("Node {node} has no pending requests.{also}"));
@@ -163,7 +166,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
     }
     // A request that is on its way answers for what its node lacks meanwhile.
     let waits =
-        node.into_iter().flat_map(|it| Kind::BOTH.map(|kind| examiner.unissued_for(it, kind)));
+        node.into_iter().flat_map(|it| Kind::BOTH.map(|kind| cluster.unissued_for(it, kind)));
     let is_on_its_way =
         (unissued > 0 || !requests.is_empty()) && waits.flatten().all(|it| it < GIVEN_UP);
     let is_found = findings.iter().any(|finding| match finding.code {

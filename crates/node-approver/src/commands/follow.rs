@@ -15,7 +15,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::Lookup;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::diagnose::{Pending, Presence, Probe, Scope, Stage};
+use node_approver_explain::diagnose::{ApproverState, ClusterView, Observations, Probe, Stage};
 use node_approver_types::ArcStr;
 use node_approver_types::name::NodeName;
 use tokio::task::JoinSet;
@@ -111,8 +111,9 @@ impl Follower {
         self.controller.engine()
     }
 
-    pub fn pending(&self) -> Pending<'_> {
-        Pending::of(self.engine(), self.controller.request_log())
+    pub fn view(&self) -> ClusterView<'_> {
+        let log = self.controller.request_log();
+        ClusterView::new(self.engine(), log, Observations::default(), Timestamp::now())
     }
 
     /// Adds to what the person has said.
@@ -167,13 +168,12 @@ impl Follower {
 
     /// Where each of the nodes stands. Starts a look at those that are due for one.
     pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
-        let (engine, now) = (self.engine(), Timestamp::now());
-        let pending = self.pending();
+        let (engine, cluster) = (self.engine(), self.view());
         let stage_of = |node: NodeName| {
             let uid = engine.facts().node(&node).map(|node| &node.uid);
             let looks = self.looks.get(&node).filter(|looks| Some(&looks.uid) == uid);
             let probe = looks.and_then(|looks| looks.latest.as_ref());
-            let stage = Stage::of(&node, engine, &pending, probe, now);
+            let stage = Stage::of(&node, probe, &cluster);
             (node, stage)
         };
         let stages: Stages = nodes.into_iter().map(stage_of).collect();
@@ -195,14 +195,14 @@ impl Follower {
         let (namespace, lease) = &self.approver;
         let approver = match serving(stages) < wanted {
             true => find_approver(&self.api, namespace, lease.as_deref()).await,
-            false => Presence::Unknown(String::new()),
+            false => ApproverState::Unknown(String::new()),
         };
-        let engine = self.controller.engine();
-        let pending = Pending::of(engine, self.controller.request_log());
-        let examiner = Scope::default().examiner(engine, &pending, &approver, Timestamp::now());
+        let (engine, log) = (self.controller.engine(), self.controller.request_log());
+        let observed = Observations { approver, ..Observations::default() };
+        let cluster = ClusterView::new(engine, log, observed, Timestamp::now());
         let told = self
             .progress
-            .conclude(stages, wanted, ending, |node, stage| stage.remedy_for(node, examiner));
+            .conclude(stages, wanted, ending, |node, stage| stage.remedy(node, &cluster));
         self.controller.stop().await;
         told
     }
@@ -220,7 +220,7 @@ impl Follower {
         }
         let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
         self.probes.spawn(async move {
-            let probe = Probe::Views(Box::new(prober.views(&node, ca.as_deref()).await));
+            let probe = prober.probe(&node, ca.as_deref()).await;
             (node.name, node.uid, probe)
         });
     }

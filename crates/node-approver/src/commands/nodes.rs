@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
-use node_approver_explain::diagnose::{Diagnosis, Pending, unread_sources};
+use node_approver_explain::diagnose::unread_sources;
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
@@ -26,32 +26,31 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<Report> {
     {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    let scope = evidence.scope(arguments.nodes.clone())?;
-    let seen = evidence.observe_nodes(&scope, !arguments.no_handshakes).await;
-    let Evidence { engine, now, .. } = &evidence;
-    let pending = Pending::of(engine, &evidence.log);
-    let examiner = scope.examiner(engine, &pending, &seen.approver, *now);
-    let mut nodes = Vec::from_iter(engine.facts().nodes().filter(|node| scope.covers(&node.name)));
+    let mut observed = evidence.select(arguments.nodes.clone())?;
+    evidence.observe_nodes(&mut observed, !arguments.no_handshakes).await;
+    let (cluster, Evidence { engine, now, .. }) = (&evidence.view(observed), &evidence);
+    let mut nodes =
+        Vec::from_iter(engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)));
     nodes.sort_unstable_by_key(|node| &node.name);
     let mut findings = HashMap::<_, Vec<_>>::new();
-    for finding in Diagnosis::of(&scope, engine, &evidence.log, &seen, *now).findings {
+    for finding in cluster.diagnose().findings {
         findings.entry(finding.node.clone()).or_default().push(finding);
     }
     let rows = Vec::from_iter(nodes.iter().map(|node| {
         let findings = findings.remove(&Some(node.name.clone())).unwrap_or_default();
-        Row::of(node, examiner, seen.probe(&node.name), findings)
+        Row::of(node, cluster, findings)
     }));
     let gaps = evidence.with_gaps(unread_sources(engine));
 
     let printout = if arguments.report.output == Format::Json {
         Printout::Json(json!({
-            "nodes": Value::from_iter(rows.iter().map(|row| row.json(examiner))),
+            "nodes": Value::from_iter(rows.iter().map(|row| row.json(cluster))),
             "unchecked": json::unchecked(&gaps),
             "time": time(*now),
         }))
     } else {
         let mut page = evidence.page();
-        nodes::show(&mut page, &rows, examiner);
+        nodes::show(&mut page, &rows, cluster);
         show_unchecked(&mut page, &gaps);
         Printout::Text(page.finish())
     };

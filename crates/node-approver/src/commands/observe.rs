@@ -11,7 +11,9 @@ use node_approver_controller::approvers::{self, auto_approve_binding, presence};
 use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
 use node_approver_core::model::{Answer, Node};
-use node_approver_explain::diagnose::{Observations, Pending, Presence, Probe, Scope, SignedBy};
+use node_approver_explain::diagnose::{
+    ApproverState, ClusterView, Observations, Probe, RequestIndex, SignedBy,
+};
 use node_approver_types::name::NodeName;
 
 use super::evidence::{Evidence, Origin};
@@ -27,20 +29,25 @@ const NO_ELECTION: &str = "it runs without leader election, so there is no Lease
 const NOT_IN_DUMP: &str = "not in the dump";
 
 impl Evidence {
-    /// These nodes, or all if there are none. Fails for a name that nothing in the cluster bears.
-    pub fn scope(&self, nodes: impl IntoIterator<Item = NodeName>) -> Result<Scope> {
+    pub fn view(&self, observed: Observations) -> ClusterView<'_> {
+        ClusterView::new(&self.engine, &self.log, observed, self.now)
+    }
+
+    /// Starts the observations of these nodes, or of all if there are none. Fails for a name that
+    /// nothing in the cluster bears.
+    pub fn select(&self, nodes: impl IntoIterator<Item = NodeName>) -> Result<Observations> {
         let nodes = BTreeSet::from_iter(nodes);
         if let Some(unknown) = nodes.iter().find(|node| !self.knows(node)) {
             bail!("there is no Node {unknown}, and no request or host for one");
         }
-        let slack = if self.is_dump() { GATHERING_SLACK } else { SignedDuration::ZERO };
-        Ok(Scope { nodes, slack, config_error: None })
+        let staleness = if self.is_dump() { GATHERING_SLACK } else { SignedDuration::ZERO };
+        Ok(Observations { nodes, staleness, ..Observations::default() })
     }
 
     pub fn knows(&self, node: &NodeName) -> bool {
         let Self { engine, now, .. } = self;
         let is_asking = || {
-            let pending = Pending::of(engine, &self.log);
+            let pending = RequestIndex::of(engine);
             pending.is_unregistered(node) || pending.nodes().any(|asker| asker == node)
         };
         engine.facts().node(node).is_some()
@@ -50,31 +57,28 @@ impl Evidence {
     }
 
     /// All that `doctor` goes by.
-    pub async fn observe(&mut self, scope: &mut Scope) -> Observations {
-        let (approver, auto_approve_bindings, config_error) =
+    pub async fn observe(&mut self, observed: &mut Observations) {
+        (observed.approver, observed.auto_approve_bindings, observed.config_error) =
             tokio::join!(self.approver(), self.bindings(), self.config_error());
-        scope.config_error = config_error;
-        let kubelets = self.observe_nodes(scope, true).await;
-        Observations { approver, auto_approve_bindings, ..kubelets }
+        self.observe_nodes(observed, true).await;
     }
 
     /// The approver and the heartbeats alone, on which remedies depend.
-    pub async fn observe_approver(&mut self) -> Observations {
+    pub async fn observe_approver(&mut self, observed: &mut Observations) {
         self.listen().await;
-        Observations { approver: self.approver().await, ..nothing_seen(String::new()) }
+        observed.approver = self.approver().await;
     }
 
     /// The kubelets and heartbeats alone. Then the forecasts have what they need.
-    pub async fn observe_nodes(&mut self, scope: &Scope, shakes_hands: bool) -> Observations {
-        let probes = self.probe(|node| shakes_hands && scope.covers(&node.name)).await;
+    pub async fn observe_nodes(&mut self, observed: &mut Observations, shakes_hands: bool) {
+        observed.probes = self.probe(|node| shakes_hands && observed.covers(&node.name)).await;
         self.listen().await;
-        self.look_ahead(scope).await;
-        let unprobed = nothing_seen(match (self.is_dump(), shakes_hands) {
+        self.look_ahead(observed).await;
+        observed.unprobed = Probe::skipped(&match (self.is_dump(), shakes_hands) {
             (true, _) => "a dump does not show it".to_owned(),
             (false, true) => format!("the other nodes used up the {ALL_PROBES:?} allowed"),
             (false, false) => "--no-handshakes was given".to_owned(),
         });
-        Observations { probes, ..unprobed }
     }
 
     /// Reads the Leases of the Nodes that may be silent. A dump's are in already.
@@ -87,9 +91,9 @@ impl Evidence {
     }
 
     /// Makes the look-ups that the nodes' next requests would cause.
-    pub async fn look_ahead(&mut self, scope: &Scope) {
+    pub async fn look_ahead(&mut self, observed: &Observations) {
         if let Origin::Cluster(reader) = &self.origin {
-            snapshot::look_ahead(reader, &mut self.engine, scope, self.now).await;
+            snapshot::look_ahead(reader, &mut self.engine, observed, self.now).await;
         }
     }
 
@@ -101,37 +105,37 @@ impl Evidence {
         let ca = facts.kubelet_ca().map(AsRef::as_ref);
         let seen: Vec<_> = stream::iter(facts.nodes().filter(|node| is_wanted(node)))
             .map(|node| async move {
-                (node.name.clone(), node.uid.clone(), prober.views(node, ca).await)
+                (node.name.clone(), node.uid.clone(), prober.probe(node, ca).await)
             })
             .buffer_unordered(PROBES_STARTED)
             .take_until(tokio::time::sleep(ALL_PROBES))
             .collect()
             .await;
         let mut probes = HashMap::new();
-        for (node, node_uid, views) in seen {
+        for (node, node_uid, probe) in seen {
             if let Some(presented) =
-                views.presented().filter(|it| it.signed_by == SignedBy::KubeletCa)
+                probe.presented().filter(|it| it.signed_by == SignedBy::KubeletCa)
                 && let certificate = &presented.certificate
                 && (certificate.not_before..=certificate.not_after).contains(&Timestamp::now())
             {
                 let (node, certificate) = (node.clone(), Ok(Box::new(certificate.clone())));
                 self.engine.answer(Answer::Handshake { node, node_uid, certificate }, self.now);
             }
-            probes.insert(node, Probe::Views(Box::new(views)));
+            probes.insert(node, probe);
         }
         self.engine.decide_all(self.now);
         probes
     }
 
-    async fn approver(&self) -> Presence {
+    async fn approver(&self) -> ApproverState {
         let (namespace, lease) = (&self.setup.namespace, self.setup.lease.as_deref());
         match (&self.origin, lease) {
             (Origin::Cluster(reader), _) => find_approver(reader.api(), namespace, lease).await,
-            (Origin::Dump(_), None) => Presence::Unknown(NO_ELECTION.to_owned()),
+            (Origin::Dump(_), None) => ApproverState::Unknown(NO_ELECTION.to_owned()),
             (Origin::Dump(dump), Some(name)) => {
                 match dump.leases.get(&(namespace.clone(), name.to_owned())) {
                     Some(lease) => presence(lease, self.now, GATHERING_SLACK),
-                    None => Presence::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
+                    None => ApproverState::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
                 }
             }
         }
@@ -161,22 +165,13 @@ impl Evidence {
     }
 }
 
-fn nothing_seen(why: String) -> Observations {
-    Observations {
-        probes: HashMap::new(),
-        approver: Presence::Unknown(why.clone()),
-        auto_approve_bindings: Err(why.clone()),
-        unprobed: Probe::Unchecked(why),
-    }
-}
-
-pub async fn find_approver(api: &Api, namespace: &str, lease: Option<&str>) -> Presence {
-    let Some(name) = lease else { return Presence::Unknown(NO_ELECTION.to_owned()) };
+pub async fn find_approver(api: &Api, namespace: &str, lease: Option<&str>) -> ApproverState {
+    let Some(name) = lease else { return ApproverState::Unknown(NO_ELECTION.to_owned()) };
     match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
-        Ok(None) => Presence::Gone(format!(
+        Ok(None) => ApproverState::NotRunning(format!(
             "there is no Lease {namespace}/{name}, so no approver has run here"
         )),
-        Err(error) => Presence::Unknown(error.to_string()),
+        Err(error) => ApproverState::Unknown(error.to_string()),
     }
 }

@@ -8,7 +8,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::reason::Reason;
 use node_approver_core::trust::{Liveness, Operator};
-use node_approver_explain::diagnose::{Examiner, Need, Pending, Presence, Stage, Survey};
+use node_approver_explain::diagnose::{CandidateState, RecoveryPlan, RequestIndex, Stage};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{count, duration, list};
 
@@ -51,40 +51,37 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
     require_nodes(follower.engine(), &named)?;
     follower.listen_to_all().await;
-    let asking = Survey::nodes_asking(Examiner::new(
-        follower.engine(),
-        &follower.pending(),
-        Timestamp::now(),
-    ));
+    let asking = RecoveryPlan::nodes_asking(&follower.view());
     listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
-    let survey = survey_now(&follower, &named);
-    follower.progress.show(lockout::page(&survey))?;
+    let plan = RecoveryPlan::of(&follower.view(), &named);
+    follower.progress.show(lockout::page(&plan))?;
 
-    let is_proven = survey.recoverable().all(|it| it.need == Need::ProvenCertificate);
-    let is_unasked = arguments.yes || (is_proven && survey.listed.len() <= 1);
+    let is_proven = plan.recoverable().all(|it| it.state == CandidateState::Proven);
+    let with_names = || plan.candidates.iter().filter(|it| !it.names_to_confirm.is_empty());
+    let is_unasked = arguments.yes || (is_proven && with_names().count() <= 1);
     let excuse = match () {
-        () if arguments.dry_run || survey.recoverable().next().is_none() => Some(DRY_RUN),
-        () if is_unasked || agree(&mut follower, &survey).await? => None,
+        () if arguments.dry_run || plan.recoverable().next().is_none() => Some(DRY_RUN),
+        () if is_unasked || agree(&mut follower, &plan).await? => None,
         () => Some("Nothing is approved."),
     };
     if let Some(excuse) = excuse {
-        return leave(&survey, excuse, &mut follower.progress, format);
+        return leave(&plan, excuse, &mut follower.progress, format);
     }
-    let nodes: BTreeSet<NodeName> = survey.recoverable().map(|it| it.node.clone()).collect();
+    let nodes: BTreeSet<NodeName> = plan.recoverable().map(|it| it.node.clone()).collect();
     follower.confirm(|operator| {
-        let silent = survey.recoverable().filter(|it| it.need == Need::ClientCertificate);
+        let silent = plan.recoverable().filter(|it| it.state == CandidateState::LockedOut);
         operator.locked_out = silent.map(|lockout| lockout.node.clone()).collect();
         operator.only_nodes = Some(nodes.clone());
-        for (node, names) in survey.listed.iter().filter(|_| !is_unasked) {
-            operator.names.entry(node.clone()).or_default().extend(names.iter().cloned());
+        for it in with_names().filter(|_| !is_unasked) {
+            operator.names.entry(it.node.clone()).or_default().extend(it.names_to_confirm.clone());
         }
     });
     let (stages, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
     follower.listen_to_all().await;
-    let left = survey_now(&follower, &named)
-        .lockouts
+    let left = RecoveryPlan::of(&follower.view(), &named)
+        .candidates
         .into_iter()
-        .filter(|it| it.need == Need::ClientCertificate && !nodes.contains(&it.node));
+        .filter(|it| it.state == CandidateState::LockedOut && !nodes.contains(&it.node));
     let left = list(left.map(|lockout| lockout.node), 10);
     if !left.is_empty() {
         follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
@@ -101,18 +98,16 @@ async fn on_a_dump(
 ) -> Result<Status> {
     let mut evidence = Evidence::gather(global, report, |_| {}).await?;
     require_nodes(&evidence.engine, named)?;
-    let (scope, now) = (evidence.scope([])?, evidence.now);
+    let now = evidence.now;
     evidence.engine.set_operator(Operator { is_present: true, ..operator });
     evidence.engine.decide_all(now);
-    let (pending, unknown) =
-        (Pending::of(&evidence.engine, &evidence.log), Presence::Unknown(String::new()));
-    let survey = Survey::of(scope.examiner(&evidence.engine, &pending, &unknown, now), named);
+    let plan = RecoveryPlan::of(&evidence.view(evidence.select([])?), named);
     for gap in &evidence.setup.gaps {
         terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
     }
     let mut progress = Progress::new(report.output);
-    progress.show(lockout::page(&survey))?;
-    let status = leave(&survey, DRY_RUN, &mut progress, report.output)?;
+    progress.show(lockout::page(&plan))?;
+    let status = leave(&plan, DRY_RUN, &mut progress, report.output)?;
     Ok(Status::well_if(status == Status::AllWell && !evidence.is_damaged()))
 }
 
@@ -125,14 +120,15 @@ fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
     }
 }
 
-fn survey_now(follower: &Follower, named: &BTreeSet<NodeName>) -> Survey {
-    let engine = follower.engine();
-    Survey::of(Examiner::new(engine, &follower.pending(), Timestamp::now()), named)
-}
-
 /// Ends without an approval. `excuse` is for when there was something to approve.
-fn leave(survey: &Survey, excuse: &str, progress: &mut Progress, format: Format) -> Result<Status> {
-    progress.event(&match (survey.recoverable().next(), survey.obstacles.len()) {
+fn leave(
+    plan: &RecoveryPlan,
+    excuse: &str,
+    progress: &mut Progress,
+    format: Format,
+) -> Result<Status> {
+    let obstacles = plan.candidates.iter().filter(|it| it.obstacle.is_some()).count();
+    progress.event(&match (plan.recoverable().next(), obstacles) {
         (Some(_), _) => excuse.to_owned(),
         (None, 0) => "No node is locked out.".to_owned(),
         (None, nodes) => {
@@ -140,10 +136,10 @@ fn leave(survey: &Survey, excuse: &str, progress: &mut Progress, format: Format)
         }
     })?;
     if format == Format::Json {
-        terminal::print_json(&lockout::json(survey))?;
+        terminal::print_json(&lockout::json(plan))?;
     }
-    let is_asked_for = survey.lockouts.iter().any(|it| it.is_recoverable || it.is_asked_for);
-    Ok(Status::well_if(!is_asked_for && survey.obstacles.is_empty()))
+    let is_asked_for = plan.candidates.iter().any(|it| it.is_recoverable || it.is_asked_for);
+    Ok(Status::well_if(!is_asked_for && obstacles == 0))
 }
 
 /// Reads the nodes' Leases, and waits out those that are about to count as silent.
@@ -173,14 +169,14 @@ async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<(
     follower.look_up(&lookups).await
 }
 
-async fn agree(follower: &mut Follower, survey: &Survey) -> Result<bool> {
-    let doubted = survey.recoverable().filter(|lockout| !lockout.doubts.is_empty()).count();
+async fn agree(follower: &mut Follower, plan: &RecoveryPlan) -> Result<bool> {
+    let doubted = plan.recoverable().filter(|lockout| !lockout.doubts.is_empty()).count();
     let doubts = if doubted > 0 { format!(", {doubted} with doubts") } else { String::new() };
-    let names = match survey.listed.values().map(Vec::len).sum() {
+    let names = match plan.candidates.iter().map(|it| it.names_to_confirm.len()).sum() {
         0 => String::new(),
         names => format!(", and confirm the {} that their Nodes list", count(names, "name")),
     };
-    let nodes = count(survey.recoverable().count(), "node");
+    let nodes = count(plan.recoverable().count(), "node");
     let question = format!("Approve the requests of {nodes}{doubts}{names}?");
     match follower.ask(&question).await? {
         Some(answer) => Ok(answer),
@@ -222,12 +218,12 @@ fn names_to_confirm<'s>(
     follower: &Follower,
     stages: &'s Stages,
 ) -> Vec<(&'s NodeName, Vec<Reason>)> {
-    let pending = follower.pending();
+    let pending = follower.view().requests;
     let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
     held.filter_map(|(node, _)| Some((node, confirmable_reasons(&pending, node)?))).collect()
 }
 
-fn confirmable_reasons(pending: &Pending, node: &NodeName) -> Option<Vec<Reason>> {
+fn confirmable_reasons(pending: &RequestIndex, node: &NodeName) -> Option<Vec<Reason>> {
     let (request, verdict) = pending.latest(node, Kind::Serving)?;
     let about_names: Vec<Reason> =
         verdict.reasons.iter().filter(|reason| reason.name().is_some()).cloned().collect();
@@ -247,8 +243,8 @@ async fn confirm_names(
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
     let engine = follower.engine();
-    if let Some(judged) = follower.pending().latest(node, Kind::Serving) {
-        show_reasons(&mut page, judged, engine);
+    if let Some(decision) = follower.view().requests.latest(node, Kind::Serving) {
+        show_reasons(&mut page, decision, engine);
     }
     follower.progress.show(page)?;
     let question = format!("Do you know that {node} has {}?", list(&names, usize::MAX));

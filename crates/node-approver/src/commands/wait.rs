@@ -69,8 +69,8 @@ fn everyone(
     newcomers: &mut BTreeSet<NodeName>,
     is_each_awaited: bool,
 ) -> BTreeSet<NodeName> {
-    let (engine, pending) = (follower.engine(), follower.pending());
-    newcomers.extend(pending.newcomers(Timestamp::now()).cloned());
+    let (engine, pending) = (follower.engine(), follower.view().requests);
+    newcomers.extend(pending.joining_nodes(Timestamp::now()).cloned());
     newcomers.retain(|node| engine.facts().node(node).is_none());
     let nodes = engine.facts().nodes().map(|node| &node.name);
     nodes

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use node_approver_core::engine::Engine;
 use node_approver_core::query::Stranded;
 use node_approver_explain::diagnose::{
-    Diagnosis, Finding, FindingCode, Presence, Scope, Severity, Unchecked,
+    ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Severity, Unchecked,
 };
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, escaped, list};
@@ -20,15 +20,9 @@ const FINDINGS_SHOWN: usize = 3;
 const MORE_NODES_NAMED: usize = 5;
 const GAPS_SHOWN: usize = 20;
 
-pub fn show(
-    page: &mut Page,
-    diagnosis: &Diagnosis,
-    engine: &Engine,
-    scope: &Scope,
-    approver: &Presence,
-    now: Timestamp,
-) {
-    show_summary(page, diagnosis, engine, scope, approver);
+pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
+    let &ClusterView { engine, now, .. } = cluster;
+    show_summary(page, diagnosis, cluster);
     show_outlook(page, engine, now);
     show_bars(page, diagnosis, engine, now);
     show_findings(page, &diagnosis.findings);
@@ -71,22 +65,18 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
     }
 }
 
-fn show_summary(
-    page: &mut Page,
-    diagnosis: &Diagnosis,
-    engine: &Engine,
-    scope: &Scope,
-    approver: &Presence,
-) {
+fn show_summary(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
+    let ClusterView { engine, observed, .. } = cluster;
     let Diagnosis { serving, unprobed, .. } = diagnosis;
-    let nodes = engine.facts().nodes().filter(|node| scope.covers(&node.name)).count();
+    let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name)).count();
     let nodes = match unprobed {
         0 => format!("{serving} of {nodes} serving"),
         _ if *unprobed == nodes => format!("{nodes}, with no kubelet checked"),
         _ => format!("{serving} of {nodes} serving, {unprobed} not checked"),
     };
     page.item(0, STRONG, "Nodes     ", &nodes);
-    let covers = |node: Option<_>| node.map_or(scope.nodes.is_empty(), |node| scope.covers(node));
+    let covers =
+        |node: Option<_>| node.map_or(observed.nodes.is_empty(), |node| observed.covers(node));
     let verdicts = engine.pending().verdicts().filter(|(request, _)| covers(request.node.as_ref()));
     let outcomes: Vec<_> = verdicts.map(|(_, verdict)| verdict.outcome).collect();
     let mut requests = tally(outcomes.iter().copied());
@@ -94,10 +84,10 @@ fn show_summary(
         requests = format!("{requests}; {unissued} approved and not yet issued");
     }
     page.item(0, STRONG, "Requests  ", &requests);
-    let approver = match approver {
-        Presence::Leading(holder) => format!("running, led by {}", escaped(holder)),
-        Presence::Gone(_) => "not running".to_owned(),
-        Presence::Unknown(_) => "not checked".to_owned(),
+    let approver = match &observed.approver {
+        ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
+        ApproverState::NotRunning(_) => "not running".to_owned(),
+        ApproverState::Unknown(_) => "not checked".to_owned(),
     };
     page.item(0, STRONG, "Approver  ", &approver);
 }

@@ -2,7 +2,9 @@
 
 use node_approver_core::engine::Engine;
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::diagnose::{Examiner, Finding, Judged, Said, Stage, Unchecked};
+use node_approver_explain::diagnose::{
+    ClusterView, Finding, PublishedReason, RequestVerdict, Stage, Unchecked,
+};
 use node_approver_explain::{Explain, describe_witness, remedies};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
@@ -14,18 +16,18 @@ fn node(name: Option<&NodeName>) -> &str {
     name.map(NodeName::as_str).unwrap_or_default()
 }
 
-pub fn request(judged @ (request, verdict): Judged, examiner: Examiner) -> Value {
+pub fn request(decision @ (request, verdict): RequestVerdict, cluster: &ClusterView) -> Value {
     let vouched = verdict
         .vouched
         .iter()
         .map(|(name, by)| json!({"name": name, "witness": describe_witness(by)}));
-    let said = examiner.approver_says(judged);
-    let reasons = match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
-        Some(Said { code, reason, remedy }) => {
+    let said = cluster.published_reason(decision);
+    let reasons = match said.as_ref().filter(|_| cluster.is_inconclusive(verdict)) {
+        Some(PublishedReason { code, reason, remedy }) => {
             let message = format!("the approver says {reason}");
             json!([{"code": code.as_str(), "message": message, "remedy": remedy, "name": ""}])
         }
-        None => reasons(judged, examiner.engine),
+        None => reasons(decision, cluster.engine),
     };
     json!({
         "name": request.name,
@@ -35,7 +37,7 @@ pub fn request(judged @ (request, verdict): Judged, examiner: Examiner) -> Value
         "created": time(request.created),
         "verdict": verdict.outcome.as_str(),
         "reasons": reasons,
-        "furtherSteps": examiner.further_steps(judged),
+        "furtherSteps": cluster.further_steps(decision),
         "approverSays": said.map(|said| said.reason).unwrap_or_default(),
         "vouched": Value::from_iter(vouched),
         "note": super::verdicts::note(request, verdict).unwrap_or_default(),
@@ -52,7 +54,7 @@ pub fn settled(settled: &Settled) -> Value {
     })
 }
 
-pub fn reasons((request, verdict): Judged, engine: &Engine) -> Value {
+pub fn reasons((request, verdict): RequestVerdict, engine: &Engine) -> Value {
     Value::from_iter(remedies(engine, request, verdict).map(|(reason, remedy)| {
         json!({
             "code": reason.code().as_str(),

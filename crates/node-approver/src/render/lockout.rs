@@ -1,24 +1,24 @@
 //! What `recover` shows before it asks.
 
-use node_approver_explain::diagnose::{FindingCode, Lockout, Survey};
+use node_approver_explain::diagnose::{FindingCode, RecoveryCandidate, RecoveryPlan};
 use node_approver_types::text::list;
 use serde_json::{Value, json};
 
 use super::{BAD, DOUBTFUL, GOOD, Page, STRONG};
 use crate::terminal;
 
-pub fn page(survey: &Survey) -> Page {
+pub fn page(plan: &RecoveryPlan) -> Page {
     let mut page = Page::new(terminal::width());
-    for lockout in &survey.lockouts {
+    for lockout in &plan.candidates {
         page.gap();
-        page.say(0, STRONG, &format!("{}: {}", lockout.node, message(lockout, survey)));
+        page.say(0, STRONG, &format!("{}: {}", lockout.node, message(lockout)));
         lockout.evidence.iter().for_each(|line| page.item(2, GOOD, "evidence  ", line));
         lockout.doubts.iter().for_each(|line| page.item(2, DOUBTFUL, "doubt     ", line));
-        if let Some(names) = survey.listed.get(&lockout.node) {
+        if let names @ [_, ..] = &lockout.names_to_confirm[..] {
             let names = format!("only its Node vouches for {}", list(names, usize::MAX));
             page.item(2, DOUBTFUL, "confirm   ", &names);
         }
-        if let Some(obstacle) = survey.obstacles.get(&lockout.node) {
+        if let Some(obstacle) = lockout.obstacle.as_ref() {
             page.item(2, BAD, "no        ", &format!("{} [{}]", obstacle.message, obstacle.code));
             page.item(12, STRONG, "fix: ", &obstacle.remedy);
         }
@@ -27,16 +27,16 @@ pub fn page(survey: &Survey) -> Page {
     page
 }
 
-pub fn json(survey: &Survey) -> Value {
-    let nodes = survey.lockouts.iter().map(|lockout| {
-        let obstacle = survey.obstacles.get(&lockout.node);
+pub fn json(plan: &RecoveryPlan) -> Value {
+    let nodes = plan.candidates.iter().map(|lockout| {
+        let obstacle = lockout.obstacle.as_ref();
         json!({
             "node": lockout.node,
             "recoverable": lockout.is_recoverable,
-            "message": message(lockout, survey),
+            "message": message(lockout),
             "evidence": lockout.evidence,
             "doubts": lockout.doubts,
-            "namesToConfirm": survey.listed.get(&lockout.node).cloned().unwrap_or_default(),
+            "namesToConfirm": lockout.names_to_confirm,
             "code": obstacle.map(|it| it.code.as_str()).unwrap_or_default(),
             "remedy": obstacle.map(|it| it.remedy.as_str()).unwrap_or_default(),
         })
@@ -45,9 +45,9 @@ pub fn json(survey: &Survey) -> Value {
 }
 
 /// A node that neither asks nor is known to have expired may just be switched off.
-fn message(lockout: &Lockout, survey: &Survey) -> String {
-    match survey.obstacles.get(&lockout.node).map(|obstacle| obstacle.code) {
+fn message(lockout: &RecoveryCandidate) -> String {
+    match lockout.obstacle.as_ref().map(|obstacle| obstacle.code) {
         Some(FindingCode::NodeSilent | FindingCode::NodeNotReady) => "silent".to_owned(),
-        _ => lockout.need.to_string(),
+        _ => lockout.state.to_string(),
     }
 }

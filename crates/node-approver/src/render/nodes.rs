@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use node_approver_core::model::{Host, Node};
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::diagnose::{Examiner, Finding, FindingCode, Health, Probe};
+use node_approver_explain::diagnose::{ClusterView, Finding, FindingCode, Health};
 use node_approver_explain::{Explain, Forecast};
 use node_approver_proof::ProofKind;
 use node_approver_types::certificate::Lifetime;
@@ -29,22 +29,18 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// `findings` are `doctor`'s about it, of which those about its certificates today count.
-    pub fn of(
-        node: &'a Node,
-        examiner: Examiner,
-        probe: &Probe,
-        mut findings: Vec<Finding>,
-    ) -> Self {
+    pub fn of(node: &'a Node, cluster: &ClusterView, mut findings: Vec<Finding>) -> Self {
         use FindingCode::{CertificateExpiring, CertificateLacksHostname};
         findings.retain(|it| {
             it.code.is_failure()
                 || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
         });
-        let Examiner { engine, now, .. } = examiner;
+        let &ClusterView { engine, now, .. } = cluster;
         let (host, forecast) =
             (engine.query(now).host_of(&node.name), Forecast::for_command(engine, node, now));
         let proof = engine.query(now).recovery_proof(node).ok();
-        Self { node, host, proof, health: examiner.health(node, probe), findings, forecast }
+        let health = cluster.health(node, cluster.observed.probe(&node.name));
+        Self { node, host, proof, health, findings, forecast }
     }
 
     pub fn is_well(&self) -> bool {
@@ -61,7 +57,7 @@ impl<'a> Row<'a> {
         self.findings.iter().map(|finding| finding.code).chain(waiting)
     }
 
-    pub fn json(&self, examiner: Examiner) -> Value {
+    pub fn json(&self, cluster: &ClusterView) -> Value {
         let expiry = |it: Option<Lifetime>| it.map(|it| time(it.not_after)).unwrap_or_default();
         let verdict = self.forecast.as_ref().map(|it| (&it.request, &it.verdict));
         json!({
@@ -75,7 +71,7 @@ impl<'a> Row<'a> {
             "renewal": verdict.map_or(Outcome::Ignore, |(_, verdict)| verdict.outcome).as_str(),
             "wouldWait": self.waiting().is_some(),
             "renewalKnown": !self.forecast.as_ref().is_some_and(|it| it.is_unknown),
-            "reasons": verdict.map_or(json!([]), |judged| json::reasons(judged, examiner.engine)),
+            "reasons": verdict.map_or(json!([]), |decision| json::reasons(decision, cluster.engine)),
         })
     }
 
@@ -121,7 +117,7 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn show(page: &mut Page, rows: &[Row], examiner: Examiner) {
+pub fn show(page: &mut Page, rows: &[Row], cluster: &ClusterView) {
     if rows.is_empty() {
         return page.say(0, PLAIN, "There are no Nodes.");
     }
@@ -130,7 +126,7 @@ pub fn show(page: &mut Page, rows: &[Row], examiner: Examiner) {
         (None, Some(_)) => DOUBTFUL,
         (None, None) => PLAIN,
     };
-    page.table(HEADINGS, rows.iter().map(|row| (style(row), row.cells(examiner.now))));
+    page.table(HEADINGS, rows.iter().map(|row| (style(row), row.cells(cluster.now))));
     let mut unwell = rows.iter().filter(|row| !row.is_well());
     for row in unwell.by_ref().take(NODES_EXPLAINED) {
         page.gap();
@@ -148,7 +144,7 @@ pub fn show(page: &mut Page, rows: &[Row], examiner: Examiner) {
                     &format!("{} [{}]", reason.message(), reason.code()),
                 );
             }
-            page.item(8, STRONG, "fix: ", &examiner.remedy((request, verdict)));
+            page.item(8, STRONG, "fix: ", &cluster.remedy((request, verdict)));
         }
     }
     if let more @ 1.. = unwell.count() {

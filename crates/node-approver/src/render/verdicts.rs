@@ -5,7 +5,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_explain::diagnose::{Examiner, Judged};
+use node_approver_explain::diagnose::{ClusterView, RequestVerdict};
 use node_approver_explain::{Explain, describe_condition, describe_witness, grounds, remedies};
 use node_approver_types::ArcStr;
 use node_approver_types::name::NodeName;
@@ -68,8 +68,8 @@ pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
 }
 
 /// A node's repeated requests with one verdict are shown once.
-pub fn show_all(page: &mut Page, requests: &[Judged], examiner: Examiner) {
-    let is_repeat = |(a, of_a): &Judged, (b, of_b): &Judged| {
+pub fn show_all(page: &mut Page, requests: &[RequestVerdict], cluster: &ClusterView) {
+    let is_repeat = |(a, of_a): &RequestVerdict, (b, of_b): &RequestVerdict| {
         let gist = |verdict: &Verdict| -> Vec<_> {
             verdict.reasons.iter().map(|reason| (reason.code(), reason.name().cloned())).collect()
         };
@@ -80,7 +80,7 @@ pub fn show_all(page: &mut Page, requests: &[Judged], examiner: Examiner) {
     for alike in requests.chunk_by(is_repeat) {
         let Some((newest, older)) = alike.split_first() else { continue };
         page.gap();
-        show(page, *newest, examiner);
+        show(page, *newest, cluster);
         if !older.is_empty() {
             let names = list(older.iter().map(|(request, _)| escaped(&request.name)), 3);
             page.item(
@@ -113,8 +113,8 @@ pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
     }
 }
 
-fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner) {
-    let Examiner { engine, now, .. } = examiner;
+fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster: &ClusterView) {
+    let &ClusterView { engine, now, .. } = cluster;
     let style = match verdict.outcome {
         Outcome::Approve => GOOD,
         Outcome::Hold => DOUBTFUL,
@@ -140,19 +140,19 @@ fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner
     for (name, witness) in &verdict.vouched {
         page.item(2, GOOD, "yes   ", &format!("{name}: {}", describe_witness(witness)));
     }
-    let said = examiner.approver_says(judged);
-    match said.as_ref().filter(|_| examiner.is_blind(verdict)) {
+    let said = cluster.published_reason(decision);
+    match said.as_ref().filter(|_| cluster.is_inconclusive(verdict)) {
         Some(said) => {
             page.item(2, BAD, "no    ", &format!("the approver says {}", said.reason));
             page.item(8, STRONG, "fix: ", &said.remedy);
         }
         None => {
-            show_reasons(page, judged, engine);
+            show_reasons(page, decision, engine);
             let said = said.map(|said| format!("the approver's last reason was {}", said.code));
             said.iter().for_each(|said| page.item(2, DOUBTFUL, "note  ", said));
         }
     }
-    examiner.further_steps(judged).iter().for_each(|step| page.item(2, STRONG, "also  ", step));
+    cluster.further_steps(decision).iter().for_each(|step| page.item(2, STRONG, "also  ", step));
     if let Some(node) = request
         .node
         .clone()
@@ -165,7 +165,7 @@ fn show(page: &mut Page, judged @ (request, verdict): Judged, examiner: Examiner
 }
 
 /// Reasons that share a remedy stand above it together.
-pub fn show_reasons(page: &mut Page, (request, verdict): Judged, engine: &Engine) {
+pub fn show_reasons(page: &mut Page, (request, verdict): RequestVerdict, engine: &Engine) {
     let mut reasons = remedies(engine, request, verdict).peekable();
     while let Some((reason, remedy)) = reasons.next() {
         page.item(2, BAD, "no    ", &format!("{} [{}]", reason.message(), reason.code()));

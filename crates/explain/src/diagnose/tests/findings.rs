@@ -4,14 +4,14 @@ use node_approver_core::config::Rule;
 use node_approver_core::model::Kind::{Client, Serving};
 use node_approver_core::model::{CsrState, Kind, Node};
 
-use super::scene::{DAY, IP, Scene, presented, renewal, ruled};
+use super::scene::{DAY, IP, Scene, no_certificate, presented, proxied, renewal, ruled};
 use crate::diagnose::FindingCode::{self, *};
 use crate::diagnose::SignedBy::{self, KubeletCa};
-use crate::diagnose::{Presence, Probe, Proxy};
+use crate::diagnose::{ApproverState, Probe, Proxy};
 
 type Trouble = fn(&mut Scene) -> &mut Scene;
 
-fn approver(scene: &mut Scene, presence: Presence) -> &mut Scene {
+fn approver(scene: &mut Scene, presence: ApproverState) -> &mut Scene {
     scene.seen.approver = presence;
     scene
 }
@@ -32,16 +32,16 @@ fn any_address() -> Rule {
     Rule { ip_ranges: vec![Default::default()], ..Rule::for_nodes(".*".parse().unwrap()) }
 }
 
-fn unknown() -> Presence {
-    Presence::Unknown("forbidden".into())
+fn unknown() -> ApproverState {
+    ApproverState::Unknown("forbidden".into())
 }
 
 fn unchecked() -> Probe {
-    Probe::Unchecked("no route".into())
+    Probe::skipped("no route")
 }
 
 fn misconfigured(scene: &mut Scene) -> &mut Scene {
-    scene.scope.config_error = Some("line 2".into());
+    scene.seen.config_error = Some("line 2".into());
     scene
 }
 
@@ -81,7 +81,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.ca(-9).approve(Serving, "a", -5), &[SignerExpired, ApprovedNotIssued], "expired at"),
     (|s| s.ca(3 * DAY), &[SignerExpiring], "expires in 3d"),
     (|s| s.approve(Client, "b", -5).approve(Client, "c", -1), &[ApprovedNotIssued], "2 approved requests"),
-    (|s| approver(s, Presence::Gone("it left".into())), &[ApproverNotRunning], "it left"),
+    (|s| approver(s, ApproverState::NotRunning("it left".into())), &[ApproverNotRunning], "it left"),
     (|s| approver(s, unknown()).ask(Serving, "a", &["a"], -1), &[ApproverNotRunning], "1 request could"),
     (|s| s.ask(Serving, "a", &["a"], -1), &[ApproverStalled], "pod leads"),
     (bypassed, &[ApproverBypassed], "auto lets"),
@@ -94,10 +94,10 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.machine("a", -DAY, None), &[MachineNotLinked], "not linked to Node a"),
     (|s| s.machine("b", -DAY, None), &[MachineNotLinked], "has no Node after 1d"),
     (|s| s.record(r#"{"version": 99}"#), &[RecordUnusable], "version 99"),
-    (|s| s.probe(Probe::NoCertificate), &[CertificateNotInUse, NoServingCertificate], "does not present it"),
-    (|s| s.probe(Probe::NoCertificate).issue(Serving, "a", 0, DAY), &[NoServingCertificate], "presents no certificate"),
-    (|s| s.probe(Probe::NoCertificate).issue(Serving, "a", -DAY, -9), &[KubeletNotAsking, NoServingCertificate], "has no request"),
-    (|s| s.probe(Probe::Untrusted("x509".into())), &[CertificateOfAnotherCa, NoServingCertificate], "x509"),
+    (|s| s.probe(no_certificate()), &[CertificateNotInUse, NoServingCertificate], "does not present it"),
+    (|s| s.probe(no_certificate()).issue(Serving, "a", 0, DAY), &[NoServingCertificate], "presents no certificate"),
+    (|s| s.probe(no_certificate()).issue(Serving, "a", -DAY, -9), &[KubeletNotAsking, NoServingCertificate], "has no request"),
+    (|s| s.probe(proxied(Proxy::Distrusts("x509".into()))), &[CertificateOfAnotherCa, NoServingCertificate], "x509"),
     (|s| shows(s, "a", &["a"], VALID, SignedBy::Itself), &[CertificateSelfSigned, NoServingCertificate], "is self-signed"),
     (|s| shows(s, "a", &["a", IP], VALID, SignedBy::Another("is odd".into())), &[CertificateOfAnotherCa, NoServingCertificate], "that is odd"),
     (|s| shows(s, "b", &["b", IP], VALID, KubeletCa), &[CertificateOfAnotherNode, NoServingCertificate], "belongs to node b"),
@@ -109,8 +109,8 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.named("a", &[IP, "x"]), &[RenewalWouldWait], "would be held: x is not"),
     (|s| s.named("a", &[IP, "kubernetes"]), &[RenewalWouldWait], "would be refused"),
     (|s| s.named("a", &[]).probe(unchecked()), &[NodeHasNoAddress], "lists no address"),
-    (|s| s.named("a", &["a"]).probe(Probe::NoCertificate), &[NodeHasNoAddress, NoServingCertificate], "no IP address"),
-    (|s| s.sees(presented("a", &["a", IP], VALID, KubeletCa), Proxy::TurnedAway("401".into())), &[KubeletRejectsApiServer], "401"),
+    (|s| s.named("a", &["a"]).probe(no_certificate()), &[NodeHasNoAddress, NoServingCertificate], "no IP address"),
+    (|s| s.sees(presented("a", &["a", IP], VALID, KubeletCa), Proxy::Unauthorized("401".into())), &[KubeletRejectsApiServer], "401"),
     (|s| s.change_node(|a| Node { ready: false, ..a }).probe(unchecked()), &[NodeNotReady], "not Ready"),
     (|s| s.node(-60), &[NodeSilent], "has been silent since"),
     (|s| s.submit(ruled(CsrState::Denied, -2)).submit(ruled(CsrState::Denied, -1)), &[RequestDenied], "2 serving requests, csr-4"),
@@ -120,7 +120,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.failed_machine("b"), &[MachineFailed], "has failed"),
     (|s| s.machine("b", -DAY, Some("b")), &[NodeMissing], "no such Node"),
     (|s| s.machine("b", -20, None).issue(Client, "b", -10, DAY), &[NodeMissing], "has a client certificate, but no Node"),
-    (|s| issued_often(s, Serving, "a", 0, DAY).probe(Probe::NoCertificate), &[KubeletKeepsAsking, NoServingCertificate], "4 like serving"),
+    (|s| issued_often(s, Serving, "a", 0, DAY).probe(no_certificate()), &[KubeletKeepsAsking, NoServingCertificate], "4 like serving"),
     (|s| shows(issued_often(s, Serving, "a", 0, DAY), "a", &["a", IP], (-3 * DAY, DAY), KubeletCa), &[KubeletKeepsAsking], "4 like serving"),
     (|s| issued_often(s, Client, "a", 0, DAY), &[KubeletKeepsAsking], "4 like client"),
     (|s| issued_often(s, Client, "b", 0, DAY), &[KubeletKeepsAsking], "4 like client"),
@@ -129,7 +129,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
         &[RequestHeld, NoServingCertificate], "x is not"),
     (|s| s.probe(unchecked()).issue(Serving, "a", -DAY, -9).approve(Serving, "a", -1),
         &[ApprovedNotIssued, NoServingCertificate], "the signer is at fault"),
-    (|s| s.probe(Probe::Unreachable("refused".into())), &[KubeletUnreachable], "refused"),
+    (|s| s.probe(proxied(Proxy::Unreachable("refused".into()))), &[KubeletUnreachable], "refused"),
     (|s| s.issue(Serving, "a", -9 * DAY, 60), &[CertificateExpiring], "serving certificate expires in 1h"),
     (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), &[ClientCertificateExpired, CertificateExpiring], "client certificate expired"),
     (|s| s.node(60), &[NodeClockAhead], "1h ahead"),

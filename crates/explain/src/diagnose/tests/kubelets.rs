@@ -53,7 +53,7 @@ fn each_view_of_a_kubelet_has_its_cause_and_says_who_works() {
 #[test]
 fn a_kubelet_that_cannot_check_its_callers_is_told_from_one_that_refuses_them() {
     for (why, words) in [("Unauthorized", "clientCAFile"), ("Authorization error", "cannot ask")] {
-        let diagnosis = Scene::healthy().sees(good(), Proxy::TurnedAway(why.into())).diagnosis();
+        let diagnosis = Scene::healthy().sees(good(), Proxy::Unauthorized(why.into())).diagnosis();
         assert!(diagnosis.findings[0].remedy.contains(words), "{diagnosis:?}");
     }
 }

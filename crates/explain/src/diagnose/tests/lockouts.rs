@@ -2,7 +2,7 @@ use node_approver_core::model::Csr;
 use node_approver_core::model::Kind::{Client, Serving};
 
 use super::scene::{DAY, Scene, request};
-use crate::diagnose::Need;
+use crate::diagnose::CandidateState;
 
 type Events = fn(&mut Scene) -> &mut Scene;
 
@@ -16,10 +16,10 @@ fn by_another() -> Csr {
 
 #[test]
 fn a_node_that_fell_silent_before_its_expiry_raises_no_doubt() {
-    let lockout = expired(&mut Scene::healthy()).ask(Client, "a", &[], -1).lockout();
-    assert_eq!((lockout.need, lockout.is_recoverable), (Need::ClientCertificate, true));
-    assert_eq!(lockout.doubts, [""; 0]);
-    assert!(lockout.evidence.iter().any(|line| line.contains("certificate expired at")));
+    let candidate = expired(&mut Scene::healthy()).ask(Client, "a", &[], -1).candidate();
+    assert_eq!((candidate.state, candidate.is_recoverable), (CandidateState::LockedOut, true));
+    assert_eq!(candidate.doubts, [""; 0]);
+    assert!(candidate.evidence.iter().any(|line| line.contains("certificate expired at")));
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn each_oddity_is_one_doubt() {
         (|s| s.ask(Client, "a", &[], -1), "may be an impostor"),
     ];
     for (events, words) in oddities {
-        let doubts = events(&mut Scene::healthy()).lockout().doubts;
+        let doubts = events(&mut Scene::healthy()).candidate().doubts;
         assert!(matches!(&doubts[..], [only] if only.contains(words)), "{words}: {doubts:?}");
     }
 }
@@ -42,7 +42,7 @@ fn each_oddity_is_one_doubt() {
 #[test]
 fn a_heartbeating_node_is_recoverable_only_for_its_serving_request() {
     let mut scene = Scene::healthy();
-    assert!(!scene.ask(Client, "a", &[], -1).lockout().is_recoverable);
-    let lockout = scene.ask(Serving, "a", &["x"], -1).lockout();
-    assert_eq!((lockout.need, lockout.is_recoverable), (Need::ServingCertificate, true));
+    assert!(!scene.ask(Client, "a", &[], -1).candidate().is_recoverable);
+    let candidate = scene.ask(Serving, "a", &["x"], -1).candidate();
+    assert_eq!((candidate.state, candidate.is_recoverable), (CandidateState::Heartbeating, true));
 }

@@ -1,6 +1,5 @@
 //! A cluster with one healthy node, `a`, for a test to spoil. Times are minutes from the present.
 
-use std::collections::HashMap;
 use std::time::SystemTime;
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,8 +17,8 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use crate::RequestLog;
 use crate::diagnose::{
-    Diagnosis, Handshake, Lockout, Observations, Pending, Presence, Presented, Probe, Proxy, Scope,
-    SignedBy, Stage, Views,
+    ApproverState, ClusterView, Diagnosis, Handshake, Observations, Presented, Probe, Proxy,
+    RecoveryCandidate, RecoveryPlan, SignedBy,
 };
 
 pub const DAY: i64 = 24 * 60;
@@ -38,7 +37,7 @@ pub struct Scene {
     pub engine: Engine,
     pub log: RequestLog,
     pub seen: Observations,
-    pub scope: Scope,
+
     requests: usize,
 }
 
@@ -48,12 +47,12 @@ impl Scene {
             log: RequestLog::default(),
             engine: Engine::start(Config::default(), at(-DAY)),
             seen: Observations {
-                probes: HashMap::new(),
-                unprobed: Probe::Serves(None),
-                approver: Presence::Leading("pod".into()),
+                unprobed: Probe { proxy: Proxy::Works, ..Probe::skipped("") },
+                approver: ApproverState::Leading("pod".into()),
                 auto_approve_bindings: Ok(Vec::new()),
+                ..Observations::default()
             },
-            scope: Scope::default(),
+
             requests: 0,
         };
 
@@ -110,7 +109,7 @@ impl Scene {
     }
 
     pub fn sees(&mut self, handshake: Handshake, proxy: Proxy) -> &mut Self {
-        self.probe(Probe::Views(Box::new(Views { handshake, proxy })))
+        self.probe(Probe { handshake, proxy })
     }
 
     pub fn machine(&mut self, node: &str, created: i64, link: Option<&str>) -> &mut Self {
@@ -171,26 +170,22 @@ impl Scene {
         self
     }
 
-    pub fn diagnosis(&mut self) -> Diagnosis {
+    pub fn view(&mut self) -> ClusterView<'_> {
         self.engine.decide_all(at(0));
-        Diagnosis::of(&self.scope, &self.engine, &self.log, &self.seen, at(0))
+        ClusterView::new(&self.engine, &self.log, self.seen.clone(), at(0))
+    }
+
+    pub fn diagnosis(&mut self) -> Diagnosis {
+        self.view().diagnose()
     }
 
     pub fn diagnosis_of(&mut self, node: &str) -> Diagnosis {
-        self.scope.nodes.insert(name(node));
+        self.seen.nodes.insert(name(node));
         self.diagnosis()
     }
 
-    pub fn stage(&mut self, node: &str) -> Stage {
-        self.engine.decide_all(at(0));
-        let probe = Some(&self.seen.unprobed);
-        Stage::of(&name(node), &self.engine, &Pending::of(&self.engine, &self.log), probe, at(0))
-    }
-
-    pub fn lockout(&mut self) -> Lockout {
-        self.engine.decide_all(at(0));
-        let node = self.engine.facts().node(&name("a")).unwrap();
-        Lockout::of(node, &self.engine, &Pending::of(&self.engine, &self.log), at(0))
+    pub fn candidate(&mut self) -> RecoveryCandidate {
+        RecoveryPlan::of(&self.view(), &[name("a")].into()).candidates.remove(0)
     }
 
     fn machines(&self) -> Source {
@@ -226,6 +221,15 @@ pub fn request(kind: Kind, node: &str, names: &[&str], created: i64) -> Csr {
 pub fn renewal(node: &str, created: i64) -> Csr {
     let (username, groups) = (format!("system:node:{node}"), vec!["system:nodes".into()]);
     Csr { username, groups, ..request(Kind::Client, node, &[], created) }
+}
+
+pub fn no_certificate() -> Probe {
+    Probe { handshake: Handshake::NoCertificate, proxy: Proxy::NotApplicable }
+}
+
+/// What the API server sees of a kubelet that we cannot reach.
+pub fn proxied(proxy: Proxy) -> Probe {
+    Probe { proxy, ..Probe::skipped("") }
 }
 
 /// A handshake with node `a` that shows a certificate with this subject, names and lifetime.

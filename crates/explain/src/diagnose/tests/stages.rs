@@ -5,13 +5,13 @@ use node_approver_core::model::Kind::{Client, Serving};
 use node_approver_core::model::{Csr, CsrState};
 use node_approver_core::trust::Operator;
 
-use super::scene::{DAY, Scene, at, renewal, request, ruled};
-use crate::diagnose::{Pending, Probe, Stage};
+use super::scene::{DAY, Scene, at, no_certificate, proxied, renewal, request, ruled};
+use crate::diagnose::{Probe, Proxy, Stage};
 
 type Events = fn(&mut Scene) -> &mut Scene;
 
 fn bare(scene: &mut Scene) -> &mut Scene {
-    scene.issue(Serving, "a", -DAY, -9).probe(Probe::NoCertificate)
+    scene.issue(Serving, "a", -DAY, -9).probe(no_certificate())
 }
 
 fn locked_out(scene: &mut Scene) -> &mut Scene {
@@ -47,8 +47,8 @@ const STAGES: &[(Events, &str, &str)] = &[
     (|s| bare(s).ask(Serving, "a", &["x"], 0), "a", "serving request waits (name-not-on-host)"),
     (|s| bare(s).ask(Serving, "a", &["a"], 0), "a", "serving request waits for approval"),
     (|s| bare(s).approve(Serving, "a", 0), "a", "serving request is approved and waits"),
-    (|s| s.probe(Probe::Unreachable("refused".into())), "a", "cannot be reached: refused"),
-    (|s| s.probe(Probe::Unchecked("forbidden".into())), "a", "cannot be checked: forbidden"),
+    (|s| s.probe(proxied(Proxy::Unreachable("refused".into()))), "a", "cannot be reached: refused"),
+    (|s| s.probe(Probe::skipped("forbidden")), "a", "cannot be checked: forbidden"),
     (|s| bare(s).issue(Client, "a", 0, DAY), "a", "presents no serving certificate yet, but has just got"),
     (|s| bare(s).issue(Serving, "a", 0, DAY), "a", "has just got its serving certificate"),
     (|s| bare(s).submit(ruled(CsrState::Denied, -1)), "a", "the serving request csr-4"),
@@ -70,16 +70,16 @@ const STAGES: &[(Events, &str, &str)] = &[
 #[test]
 fn a_node_is_at_the_first_step_that_it_has_not_taken() {
     let mut scene = Scene::healthy();
-    let (node, pending) = ("a".parse().unwrap(), Pending::of(&scene.engine, &scene.log));
-    let unseen = Stage::of(&node, &scene.engine, &pending, None, at(0));
+    let unseen = Stage::of(&"a".parse().unwrap(), None, &scene.view());
     assert_eq!(unseen, Stage::Checking);
 
     let mut shown = HashSet::from([discriminant(&unseen)]);
     for (row, (events, node, words)) in STAGES.iter().enumerate() {
         scene = Scene::healthy();
-        let stage = events(&mut scene).stage(node);
+        let (node, cluster) = (node.parse().unwrap(), events(&mut scene).view());
+        let stage = Stage::of(&node, Some(cluster.observed.probe(&node)), &cluster);
         assert!(stage.to_string().starts_with(words), "row {row}: {stage}");
-        assert_eq!(stage.remedy().is_empty(), stage == Stage::Serving, "row {row}");
+        assert_eq!(stage.remedy(&node, &cluster).is_empty(), stage == Stage::Serving, "row {row}");
         shown.insert(discriminant(&stage));
     }
     assert_eq!(shown.len(), 11, "a stage has no row");
@@ -91,8 +91,7 @@ fn newcomers_are_those_admitted_and_not_those_who_only_ask() {
     scene.ask(Client, "leaked", &[], 0).issue(Client, "deleted", -30, DAY);
     scene.ask(Client, "welcome", &[], 0).machine("welcome", -1, None);
     scene.approve(Client, "approved", 0).issue(Client, "issued", -1, DAY);
-    scene.engine.decide_all(at(0));
-    let pending = Pending::of(&scene.engine, &scene.log);
-    let newcomers: HashSet<&str> = pending.newcomers(at(0)).map(|node| node.as_str()).collect();
+    let pending = scene.view().requests;
+    let newcomers: HashSet<&str> = pending.joining_nodes(at(0)).map(|node| node.as_str()).collect();
     assert_eq!(newcomers, ["welcome", "approved", "issued"].into());
 }

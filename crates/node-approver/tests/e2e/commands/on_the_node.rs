@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use node_approver_api::{Api, Connection};
 use node_approver_controller::objects;
 use node_approver_controller::probe::Prober;
-use node_approver_explain::diagnose::{Handshake, Probe, Views};
+use node_approver_core::engine::Engine;
+use node_approver_explain::diagnose::{Handshake, KubeletState, Probe};
 
 use super::*;
 
@@ -153,12 +154,13 @@ fn the_node_proxy_alone_tells_the_faults_apart(cluster: &Cluster, ip: &str) -> R
     let judge = |node: Node| -> Result<_> {
         cluster.apply(node.port(listener.port()))?;
         let node = objects::node(cluster.get(resource::NODES, "near")?.to_string().as_bytes())?;
-        let seen = runtime.block_on(prober.views(&node, None));
-        let views = Views { handshake: Handshake::NotMade(String::new()), ..seen };
-        Ok(views.judge(&node, None, Timestamp::now()))
+        let seen = runtime.block_on(prober.probe(&node, None));
+        let probe = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
+        let now = Timestamp::now();
+        Ok(probe.judge(&node, Engine::start(Default::default(), now).facts(), now))
     };
     let (node, ca) = (Node::new("near").addresses(&[ip]), cluster.signer_ca());
-    assert_eq!(judge(node.clone())?.0, Probe::NoCertificate);
+    assert_eq!(judge(node.clone())?.0, KubeletState::NoCertificate);
     for (credential, code) in [
         (ca.kubelet("near", &["near"])?, "certificate-lacks-address"),
         (ca.kubelet("near", &["10.99.0.99"])?, "certificate-lacks-address"),
@@ -173,7 +175,7 @@ fn the_node_proxy_alone_tells_the_faults_apart(cluster: &Cluster, ip: &str) -> R
         assert_eq!(fault.map(|it| it.code.as_str()), Some(code), "{probe:?}");
     }
     listener.serve(&ca.kubelet("near", &[ip])?)?;
-    assert_eq!(judge(node)?.0, Probe::Serves(None));
+    assert_eq!(judge(node)?.0, KubeletState::Serves(None));
 
     let external = json!({"addresses": [{"type": "ExternalIP", "address": ip}]});
     cluster.patch_status(resource::NODES, "near", external)?;

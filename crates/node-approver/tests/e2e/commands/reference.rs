@@ -24,11 +24,10 @@ fn every_code_has_a_meaning_and_a_remedy() {
         BTreeSet::from_iter(reasons.iter().map(|row| row[0])),
         BTreeSet::from_iter(Code::ALL.iter().map(|code| code.as_str()))
     );
-    let mut codes = FindingCode::ALL.to_vec();
-    codes.sort_by_key(|code| code.order());
+
     assert_eq!(
         Vec::from_iter(findings.iter().map(|row| (row[0], row[1]))),
-        Vec::from_iter(codes.iter().map(|c| (c.as_str(), c.severity().as_str())))
+        Vec::from_iter(FindingCode::ALL.iter().map(|c| (c.as_str(), c.severity().as_str())))
     );
 }
 

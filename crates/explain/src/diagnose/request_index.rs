@@ -2,13 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
 
-use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::SignerState;
-use node_approver_core::model::{Host, Kind};
+use node_approver_core::model::Kind;
 use node_approver_core::reason::Reason;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
@@ -16,36 +13,26 @@ use node_approver_proof::ProofKind;
 use node_approver_types::certificate::{BACKDATING, Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
-use crate::request_log::RequestLog;
-
 /// A kubelet that has its client certificate creates its Node within this time.
 const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
-pub type Judged<'a> = (&'a Request, &'a Verdict);
+/// A pending request, with the verdict on it.
+pub type RequestVerdict<'a> = (&'a Request, &'a Verdict);
 
 #[derive(Debug)]
-pub struct Pending<'a> {
-    pub(super) log: &'a RequestLog,
+pub struct RequestIndex<'a> {
     /// The newest first. Requests that name no node are under `None`.
-    by_node: BTreeMap<(Option<&'a NodeName>, Kind), Vec<Judged<'a>>>,
+    by_node: BTreeMap<(Option<&'a NodeName>, Kind), Vec<RequestVerdict<'a>>>,
     /// When the oldest was approved.
     unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
     /// By the node that has sent it.
-    in_other_names: HashMap<&'a str, Judged<'a>>,
+    in_other_names: HashMap<&'a str, RequestVerdict<'a>>,
     unregistered: HashMap<&'a NodeName, Lifetime>,
-    /// Those of the Nodes, for remedies. A flood of requests must not have them counted anew.
-    pub(super) networks: OnceLock<Vec<IpNet>>,
-    /// Likewise the silent Nodes, by the first label of their names.
-    pub(super) silent: OnceLock<HashMap<String, NodeName>>,
-    /// And the newest Machine that has no Node, and that nothing asks for.
-    pub(super) awaited: OnceLock<Option<Arc<Host>>>,
-    /// And the signer's state, which takes a look at the whole backlog.
-    pub(super) signer: OnceLock<Option<SignerState>>,
 }
 
-impl<'a> Pending<'a> {
-    pub fn of(engine: &'a Engine, log: &'a RequestLog) -> Self {
-        let mut by_node = BTreeMap::<_, Vec<Judged>>::new();
+impl<'a> RequestIndex<'a> {
+    pub fn of(engine: &'a Engine) -> Self {
+        let mut by_node = BTreeMap::<_, Vec<RequestVerdict>>::new();
         for (request, verdict) in engine.pending().verdicts() {
             by_node
                 .entry((request.node.as_ref(), request.kind))
@@ -65,17 +52,7 @@ impl<'a> Pending<'a> {
         let in_other_names = others
             .filter_map(|it| Some((it.0.username.strip_prefix(NODE_USER_PREFIX)?, *it)))
             .collect();
-        Self {
-            log,
-            by_node,
-            unissued,
-            in_other_names,
-            unregistered: engine.unregistered().collect(),
-            networks: OnceLock::new(),
-            silent: OnceLock::new(),
-            awaited: OnceLock::new(),
-            signer: OnceLock::new(),
-        }
+        Self { by_node, unissued, in_other_names, unregistered: engine.unregistered().collect() }
     }
 
     /// The nodes that have a pending or unissued request, some more than once.
@@ -85,18 +62,18 @@ impl<'a> Pending<'a> {
     }
 
     /// Each node's requests of one kind, the newest first.
-    pub fn groups(&self) -> impl Iterator<Item = &[Judged<'a>]> {
+    pub fn groups(&self) -> impl Iterator<Item = &[RequestVerdict<'a>]> {
         self.by_node.values().map(Vec::as_slice)
     }
 
-    pub fn requests<'s>(&'s self, node: &'s NodeName, kind: Kind) -> &'s [Judged<'s>] {
-        let by_node: &BTreeMap<(Option<&NodeName>, Kind), Vec<Judged>> = &self.by_node;
+    pub fn pending<'s>(&'s self, node: &'s NodeName, kind: Kind) -> &'s [RequestVerdict<'s>] {
+        let by_node: &BTreeMap<(Option<&NodeName>, Kind), Vec<RequestVerdict>> = &self.by_node;
         by_node.get(&(Some(node), kind)).map(Vec::as_slice).unwrap_or_default()
     }
 
     /// The node's held requests, the newest first.
     pub fn held<'s>(&'s self, node: &'s NodeName, kind: Kind) -> impl Iterator<Item = &'s Request> {
-        let requests = self.requests(node, kind).iter();
+        let requests = self.pending(node, kind).iter();
         requests
             .filter(|(_, verdict)| verdict.outcome == Outcome::Hold)
             .map(|(request, _)| *request)
@@ -104,8 +81,8 @@ impl<'a> Pending<'a> {
 
     /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
     /// its name, so a refused one counts only if there is no other.
-    pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<Judged<'s>> {
-        let requests = self.requests(node, kind).iter();
+    pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<RequestVerdict<'s>> {
+        let requests = self.pending(node, kind).iter();
         let mut own =
             requests.filter(|(request, _)| kind == Kind::Client || request.is_from_its_node());
         own.clone()
@@ -115,25 +92,22 @@ impl<'a> Pending<'a> {
     }
 
     /// The newest bootstrap request of a Node that exists and is silent.
-    pub fn locked_out<'s>(&'s self, node: &'s NodeName) -> Option<Judged<'s>> {
+    pub fn locked_out<'s>(&'s self, node: &'s NodeName) -> Option<RequestVerdict<'s>> {
         let is_locked_out = |verdict: &Verdict| {
             matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
         };
-        self.requests(node, Kind::Client)
-            .iter()
-            .find(|(_, verdict)| is_locked_out(verdict))
-            .copied()
+        self.pending(node, Kind::Client).iter().find(|(_, verdict)| is_locked_out(verdict)).copied()
     }
 
     /// The newest client request that passes on its proof.
     pub fn proven<'s>(&'s self, node: &'s NodeName) -> Option<(&'s Request, ProofKind)> {
-        let mut requests = self.requests(node, Kind::Client).iter();
+        let mut requests = self.pending(node, Kind::Client).iter();
         requests.find_map(|(request, verdict)| Some((*request, verdict.proof()?)))
     }
 
     /// Whether a client certificate is on its way to the node.
     pub fn is_being_admitted(&self, node: &NodeName) -> bool {
-        let mut requests = self.requests(node, Kind::Client).iter();
+        let mut requests = self.pending(node, Kind::Client).iter();
         self.is_unissued(node, Kind::Client)
             || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
     }
@@ -144,7 +118,7 @@ impl<'a> Pending<'a> {
     }
 
     /// The nodes that are being admitted, or have just been and are yet to create their Node.
-    pub fn newcomers(&self, now: Timestamp) -> impl Iterator<Item = &'a NodeName> {
+    pub fn joining_nodes(&self, now: Timestamp) -> impl Iterator<Item = &'a NodeName> {
         let recent = self.unregistered.keys().filter(move |it| !self.is_late_to_register(it, now));
         self.nodes().filter(|node| self.is_being_admitted(node)).chain(recent.copied())
     }
@@ -168,7 +142,7 @@ impl<'a> Pending<'a> {
     }
 
     /// A request that the node has sent for another, as after a change of its hostname.
-    pub(super) fn in_another_name(&self, node: &NodeName) -> Option<Judged<'a>> {
+    pub(super) fn in_another_name(&self, node: &NodeName) -> Option<RequestVerdict<'a>> {
         self.in_other_names.get(node.as_str()).copied()
     }
 }

@@ -3,74 +3,79 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use jiff::Timestamp;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{HostState, Kind, Lookup, Node};
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{HostState, Kind, Node};
 use node_approver_core::reason::{Barred, Reason};
 use node_approver_core::record::Record;
 use node_approver_core::trust::Liveness;
-use node_approver_types::name::NodeName;
+use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{duration, escaped, list, time};
 
-use super::{Examiner, Pending};
+use super::{ClusterView, Finding, RequestIndex};
 use crate::reason::record_error;
 use crate::wording::Explain;
 
 const NAMES_SHOWN: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum CandidateState {
     /// It is silent, so a bootstrap request in its name may be its own.
-    ClientCertificate,
+    LockedOut,
     /// It is heartbeating, so no bootstrap request is approved for it.
-    ServingCertificate,
+    Heartbeating,
     /// It is silent, and a request has a proof. No other in its name needs a person's word, or gets it.
-    ProvenCertificate,
+    Proven,
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for CandidateState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::ClientCertificate => "locked out",
-            Self::ProvenCertificate => "locked out, and has proved who it is",
-            Self::ServingCertificate => "heartbeating, so only its serving requests are decided",
+            Self::LockedOut => "locked out",
+            Self::Proven => "locked out, and has proved who it is",
+            Self::Heartbeating => "heartbeating, so only its serving requests are decided",
         })
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Lockout {
+pub struct RecoveryCandidate {
     pub node: NodeName,
-    pub need: Need,
+    pub state: CandidateState,
     /// Whether there is anything to approve for it, now or once it asks.
     pub is_recoverable: bool,
     /// Whether a bootstrap request in its name is held.
     pub is_asked_for: bool,
     pub evidence: Vec<String>,
     pub doubts: Vec<String>,
+    /// A problem that no approval would fix, such as a kubelet that does not ask.
+    pub obstacle: Option<Finding>,
+    /// The names that only its own Node vouches for. A person who agrees confirms these too.
+    pub names_to_confirm: Vec<Name>,
 }
 
-impl Lockout {
-    pub fn of(node: &Node, engine: &Engine, pending: &Pending, now: Timestamp) -> Self {
-        let facts = engine.facts();
-        let liveness = Liveness::of(node, facts.answer(&Lookup::Heartbeat(node.name.clone())));
-        let need = if now < liveness.silent_from {
-            Need::ServingCertificate
+impl RecoveryCandidate {
+    pub(super) fn of(node: &Node, cluster: &ClusterView) -> Self {
+        let (facts, pending, now) = (cluster.engine.facts(), &cluster.requests, cluster.now);
+        let liveness = cluster.liveness(node);
+        let state = if now < liveness.silent_from {
+            CandidateState::Heartbeating
         } else if pending.proven(&node.name).is_some() {
-            Need::ProvenCertificate
+            CandidateState::Proven
         } else {
-            Need::ClientCertificate
+            CandidateState::LockedOut
         };
-        let mut lockout = Self {
+        let mut candidate = Self {
             node: node.name.clone(),
-            need,
-            is_recoverable: need != Need::ServingCertificate
+            state,
+            is_recoverable: state != CandidateState::Heartbeating
                 || pending.latest(&node.name, Kind::Serving).is_some(),
             is_asked_for: pending.held(&node.name, Kind::Client).next().is_some(),
             evidence: Vec::new(),
             doubts: Vec::new(),
+            obstacle: None,
+            names_to_confirm: Vec::new(),
         };
-        lockout.evidence.push(match liveness.last_heartbeat {
+        candidate.evidence.push(match liveness.last_heartbeat {
             Some(last) => format!(
                 "its last heartbeat was {} ago, at {}",
                 duration(now.duration_since(last)),
@@ -78,21 +83,21 @@ impl Lockout {
             ),
             None => "it has never sent a heartbeat".to_owned(),
         });
-        lockout.weigh_requests(pending, now);
-        if need == Need::ClientCertificate {
-            lockout.weigh_expiry(facts.record(node), liveness, now);
+        candidate.weigh_requests(pending, now);
+        if state == CandidateState::LockedOut {
+            candidate.weigh_expiry(facts.record(node), liveness, now);
         }
         if facts.quarantines().any(|it| it.node == node.name && it.lifted.is_none()) {
-            lockout.is_recoverable = false;
-            lockout.doubts.push(Reason::Quarantined(node.name.clone(), Barred::Stands).message());
+            candidate.is_recoverable = false;
+            candidate.doubts.push(Reason::Quarantined(node.name.clone(), Barred::Stands).message());
         }
-        if lockout.is_recoverable {
-            lockout.weigh_names(node, Examiner::new(engine, pending, now));
+        if candidate.is_recoverable {
+            candidate.weigh_names(node, cluster);
         }
-        lockout
+        candidate
     }
 
-    fn weigh_requests(&mut self, pending: &Pending, now: Timestamp) {
+    fn weigh_requests(&mut self, pending: &RequestIndex, now: Timestamp) {
         let node = self.node.clone();
         if let Some((request, proof)) = pending.proven(&node) {
             let name = escaped(&request.name);
@@ -102,7 +107,7 @@ impl Lockout {
         }
         let requests: Vec<_> = pending.held(&node, Kind::Client).collect();
         let Some(newest) = requests.first() else {
-            if self.need == Need::ClientCertificate
+            if self.state == CandidateState::LockedOut
                 && !pending.is_being_admitted(&node)
                 && pending.latest(&node, Kind::Client).is_none()
             {
@@ -115,7 +120,7 @@ impl Lockout {
             "{asker} sent {name} in its name {} ago",
             duration(now.duration_since(newest.created))
         );
-        if self.need == Need::ServingCertificate {
+        if self.state == CandidateState::Heartbeating {
             self.doubts.push(format!("{asked}: that may be an impostor, and is not approved"));
             return;
         }
@@ -155,11 +160,11 @@ impl Lockout {
         }
     }
 
-    fn weigh_names(&mut self, node: &Node, examiner: Examiner) {
-        let engine = examiner.engine;
-        let host = engine.query(examiner.now).host_of(&node.name);
+    fn weigh_names(&mut self, node: &Node, cluster: &ClusterView) {
+        let engine = cluster.engine;
+        let host = engine.query(cluster.now).host_of(&node.name);
         match &host {
-            _ if let Some(host) = examiner.successor(&node.name) => self.doubts.push(format!(
+            _ if let Some(host) = cluster.successor(&node.name, SignedDuration::ZERO) => self.doubts.push(format!(
                 "{host} is newer than its last heartbeat: a new machine should join under a new Node"
             )),
             Some(host) if host.state == HostState::Live => {
