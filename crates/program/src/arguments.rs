@@ -63,5 +63,5 @@ fn seconds_or_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    crate::duration::unsigned(text).ok_or("write a time like 30s, 1h30m or 1d")
+    node_approver_types::duration::unsigned(text).ok_or("write a time like 30s, 1h30m or 1d")
 }

@@ -2,7 +2,6 @@
 //! exit statuses.
 
 pub mod arguments;
-pub mod duration;
 pub mod exit;
 pub mod logging;
 pub mod queue;

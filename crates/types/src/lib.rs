@@ -1,6 +1,7 @@
 //! Plain values that the approver and the agent share: names, keys, certificates and safe text.
 
 pub mod certificate;
+pub mod duration;
 pub mod encoding;
 pub mod key;
 pub mod name;

@@ -1,45 +1,69 @@
-use std::fmt;
+//! An entry under `serving.rules`.
+
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use ipnet::IpNet;
 use node_approver_types::name::{DnsName, NodeName};
-use node_approver_types::text::quoted;
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-/// How far to take the word of the nodes that match it.
-#[derive(Debug, Clone)]
+use super::pattern::{NameTemplate, NodePattern, pattern, template};
+use super::values::Range;
+use super::written::{As, strings};
+
+strings! {
+    Nodes(NodePattern) = pattern;
+    DnsPattern(Regex) = |text| pattern(text).map(NodePattern::into_regex);
+    Template(NameTemplate) = template;
+}
+
+/// What the matching nodes may ask for.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Rule {
+    /// A regular expression for the node's whole name.
+    #[serde(with = "As::<Nodes>")]
+    #[schemars(example = &r"worker-\d+")]
     pub nodes: NodePattern,
-    /// A DNS name must fit one of these, if there are any, and `dns_pattern`, if it is set. A rule
-    /// with neither allows no DNS name.
+    /// Templates for DNS names. {node} is the node's name, {short} its first label, * any one
+    /// label, and a final ** one or more.
+    #[serde(default, with = "As::<Vec<Template>>")]
     pub dns_names: Vec<NameTemplate>,
-    /// Used as it is: anchor it beforehand if it is meant for the whole name.
+    /// A regular expression for a whole DNS name. Together with dnsNames, a name must fit both.
+    #[serde(default, with = "As::<Option<DnsPattern>>")]
     pub dns_pattern: Option<Regex>,
     /// The rule passes over a request with more DNS names than this.
     pub max_dns_names: Option<usize>,
-    /// A DNS name must resolve, and only to addresses within `ip_ranges`.
+    /// Whether each DNS name must resolve, and only to addresses within ipRanges.
+    #[serde(default)]
     pub must_resolve: bool,
-    /// An address must lie within one. Empty allows no address.
+    /// The ranges that an address must lie within. A bare address is a range of one.
+    // Empty allows no address. For `ipsFrom: dns` without this key, the loader allows any.
+    #[serde(default, with = "As::<Vec<Range>>")]
     pub ip_ranges: Vec<IpNet>,
+    /// What else ties an address to the node. node: the Node lists it. dns: an allowed name in the
+    /// request resolves to it. range: nothing. dnsIfNamed: as dns, but as range for a request
+    /// without DNS names.
+    #[serde(default)]
     pub ips_from: IpsFrom,
-    /// It may vouch for the names on the API server's own certificate.
+    /// Whether the rule may vouch for names on the API server's own certificate.
+    #[serde(default)]
     pub api_endpoint: bool,
-    /// It applies only to nodes that have a live host, such as a NodeClaim.
+    /// Whether the rule applies only to nodes that have a live host, such as a NodeClaim.
+    #[serde(default)]
     pub require_host: bool,
 }
 
-/// What ties an address within a rule's ranges to the node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// See [`Rule::ips_from`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub enum IpsFrom {
-    /// The Node lists it.
+    #[default]
     Node,
-    /// A name in the request, which the rule allows, resolves to it.
     Dns,
-    /// As `Dns`; but as `Range` for a request without DNS names.
-    DnsIfNamed,
-    /// Nothing more.
     Range,
+    DnsIfNamed,
 }
 
 impl Rule {
@@ -52,12 +76,13 @@ impl Rule {
             max_dns_names: None,
             must_resolve: false,
             ip_ranges: Vec::new(),
-            ips_from: IpsFrom::Node,
+            ips_from: IpsFrom::default(),
             api_endpoint: false,
             require_host: false,
         }
     }
 
+    /// A rule with neither `dns_names` nor `dns_pattern` allows no DNS name.
     pub fn allows_dns_name(&self, node: &NodeName, name: &DnsName) -> bool {
         let fits_template = self.dns_names.iter().any(|template| template.matches(node, name));
         match &self.dns_pattern {
@@ -70,157 +95,5 @@ impl Rule {
 
     pub fn covers(&self, address: IpAddr) -> bool {
         self.ip_ranges.iter().any(|range| range.contains(&address))
-    }
-}
-
-/// A regular expression for a node's whole name, in any case.
-#[derive(Debug, Clone)]
-pub struct NodePattern(Regex);
-
-impl NodePattern {
-    pub fn matches(&self, node: &NodeName) -> bool {
-        self.0.is_match(node.as_str())
-    }
-
-    /// For [`Rule::dns_pattern`].
-    pub fn into_regex(self) -> Regex {
-        self.0
-    }
-}
-
-impl FromStr for NodePattern {
-    type Err = regex::Error;
-
-    fn from_str(pattern: &str) -> Result<Self, regex::Error> {
-        // Its syntax alone first: `a)|(b` would otherwise break out of the anchors.
-        if let Err(error @ regex::Error::Syntax(_)) =
-            RegexBuilder::new(pattern).size_limit(0).build()
-        {
-            return Err(error);
-        }
-        // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
-        let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
-        let pattern = pattern.split(r"\\").map(ascii).collect::<Vec<_>>().join(r"\\");
-        RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build().map(Self)
-    }
-}
-
-/// A DNS name in which `{node}` stands for the node's name and `{short}` for its first label. The
-/// label `*` stands for any one label, and a final `**` for one or more.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NameTemplate(String);
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum TemplateError {
-    #[error("{0} has a placeholder other than {{node}} and {{short}}")]
-    UnknownPlaceholder(String),
-    #[error("{0} has a misplaced star: * must be a whole label, and ** the last one")]
-    MisplacedStar(String),
-    #[error("{0} is not a DNS name")]
-    NotAName(String),
-}
-
-impl NameTemplate {
-    pub fn matches(&self, node: &NodeName, name: &DnsName) -> bool {
-        let expanded = self.expand(node.as_str());
-        let mut labels = name.as_str().split('.');
-        for wanted in expanded.split('.') {
-            match labels.next() {
-                Some(_) if wanted == "**" => return true,
-                Some(label) if wanted == "*" || wanted == label => {}
-                _ => return false,
-            }
-        }
-        labels.next().is_none()
-    }
-
-    fn expand(&self, node: &str) -> String {
-        let short = node.split('.').next().unwrap_or_default();
-        self.0.replace("{node}", node).replace("{short}", short)
-    }
-}
-
-impl FromStr for NameTemplate {
-    type Err = TemplateError;
-
-    fn from_str(text: &str) -> Result<Self, TemplateError> {
-        let template = Self(text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase());
-        let sample = template.expand("n");
-        if sample.contains(['{', '}']) {
-            return Err(TemplateError::UnknownPlaceholder(quoted(text)));
-        }
-        let sample = sample.strip_suffix(".**").unwrap_or(&sample);
-        let labels: Vec<&str> = sample.split('.').map(|l| if l == "*" { "n" } else { l }).collect();
-        let sample = labels.join(".");
-        if sample.contains('*') {
-            return Err(TemplateError::MisplacedStar(quoted(text)));
-        }
-        if sample.ends_with('.') || sample.parse::<DnsName>().is_err() {
-            return Err(TemplateError::NotAName(quoted(text)));
-        }
-        Ok(template)
-    }
-}
-
-impl fmt::Display for NameTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn templates_match_whole_labels() {
-        for (template, node, name, expected) in [
-            ("{node}", "worker-1", "worker-1", true),
-            ("{node}", "worker-1", "worker-10", false),
-            ("{node}.Corp.Example.", "a", "a.corp.example", true),
-            ("{node}.corp.example", "a", "a.corp.example.evil", false),
-            ("{short}-mgmt.corp", "a.corp", "a-mgmt.corp", true),
-            ("{node}.*.corp", "a", "a.rack1.corp", true),
-            ("{node}.*.corp", "a", "a.x.rack1.corp", false),
-            ("{node}.**", "a", "a.x.y", true),
-            ("{node}.**", "a", "a", false),
-            ("{node}.**", "a", "ab.x", false),
-        ] {
-            let parsed: NameTemplate = template.parse().unwrap();
-            let matches = parsed.matches(&node.parse().unwrap(), &name.parse().unwrap());
-            assert_eq!(matches, expected, "{template} for {node} on {name}");
-        }
-    }
-
-    #[test]
-    fn bad_templates_are_rejected() {
-        for text in ["{name}", "{node", "a*.corp", "**.corp", "**", "a..b", "a..", "", "192.0.2.1"]
-        {
-            assert!(text.parse::<NameTemplate>().is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn node_patterns_are_anchored() {
-        let pattern: NodePattern = r"worker-\d|db".parse().unwrap();
-        for (node, expected) in [("worker-1", true), ("worker-10", false), ("mydb", false)] {
-            assert_eq!(pattern.matches(&node.parse().unwrap()), expected, "{node}");
-        }
-        assert!("a)|(b".parse::<NodePattern>().is_err());
-    }
-
-    #[test]
-    fn ascii_classes_match_the_names_that_unicodes_do() {
-        let long: NodePattern = r"[\w.-]{1,253}".parse().unwrap();
-        assert!(long.matches(&"worker-1.corp".parse().unwrap()));
-        for pattern in [r"\w+", r"[^\w]", r"[^\d.]+-\d", r"[\w--\d]+", r"[\\w]", r"[\\\d]", r"\pL+"]
-        {
-            let unicode = Regex::new(&format!("(?i)^(?:{pattern})$")).unwrap();
-            let ours: NodePattern = pattern.parse().unwrap();
-            for name in ["a", "w", "d", "7", "db-1", "db1", "a.b"] {
-                let matches = ours.matches(&name.parse().unwrap());
-                assert_eq!(matches, unicode.is_match(name), "{pattern} on {name}");
-            }
-        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use node_approver_types::text::quoted;
 
 use crate::config::closest;
-use crate::duration;
+use node_approver_types::duration;
 
 /// A command line or an environment that cannot be used. It prints as one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -50,7 +50,7 @@ impl ConfigSource {
         }
     }
 
-    /// As [`crate::config::watch()`]. Without a file the stream stays silent.
+    /// Each new reading of the file. Without a file the stream stays silent.
     pub fn watch(&self, current: &Loaded) -> BoxStream<'static, Result<Loaded, ConfigError>> {
         match self.0.clone() {
             Source::Flags(_) => stream::pending().boxed(),

@@ -1,32 +1,41 @@
-//! A value with its place in the file, so that every complaint can name both.
+//! A value with its place in the file, so that every error can name both.
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::rc::Rc;
 
 use node_approver_types::text::quoted;
 
-use super::Mistake;
-use super::yaml::{Content, Node};
+use super::error::Mistake;
+use super::yaml::{self, Content, Node};
 
 #[derive(Clone)]
-pub(crate) struct Field<'a> {
-    source: &'a str,
-    content: &'a Content,
+pub(crate) struct Field {
+    content: Content,
     pub line: usize,
     /// Such as `serving.rules[0].nodes`.
     path: String,
 }
 
 /// A key, its line and its value.
-type Entry<'a> = (&'a str, usize, Field<'a>);
+type Entry = (Rc<str>, usize, Field);
 
-impl<'a> Field<'a> {
-    pub(crate) fn root(node: &'a Node, source: &'a str) -> Self {
-        Self { source, content: &node.content, line: node.line, path: String::new() }
+impl Field {
+    /// The whole of a YAML or JSON file.
+    pub(crate) fn root(text: &str) -> Result<Self, Mistake> {
+        Ok(Self::new(&yaml::parse(text)?, String::new()))
     }
 
-    pub(crate) fn is_null(&self) -> bool {
+    fn new(node: &Node, path: String) -> Self {
+        Self { content: node.content.clone(), line: node.line, path }
+    }
+
+    pub(super) fn is_null(&self) -> bool {
         matches!(self.content, Content::Null)
+    }
+
+    pub(super) fn is_item(&self) -> bool {
+        self.path.ends_with(']')
     }
 
     pub(crate) fn mistake(&self, message: impl Display) -> Mistake {
@@ -38,59 +47,63 @@ impl<'a> Field<'a> {
         Mistake::new(line, format!("{}{colon}{message}", self.path))
     }
 
-    /// With those merged in under `<<`. A section with nothing under it has none.
-    pub(crate) fn entries(&self) -> Result<Vec<Entry<'a>>, Mistake> {
-        let entries: &[_] = match self.content {
-            Content::Null => &[],
-            Content::Map(entries) => entries,
+    /// A section's entries, including those merged in under `<<`.
+    pub(crate) fn entries(&self) -> Result<Vec<Entry>, Mistake> {
+        let (pairs, _) = match &self.content {
+            Content::Null => return Ok(Vec::new()),
+            Content::Map(nodes) => nodes.as_chunks(),
             _ => return Err(self.unexpected("lines of the form `key: value`")),
         };
-        let mut lines = HashMap::new();
-        let entry = |(Node { line, content }, value): &'a (Node, Node)| {
-            let message = "a key must be a word; if this is a value in braces, put it in quotes";
-            let key = self.scalar(content).ok_or_else(|| Mistake::new(*line, message))?;
-            if let Some(first) = lines.insert(key, *line) {
-                let message = format!("{} is already set on line {first}; keep one", quoted(key));
-                return Err(Mistake::new(*line, message));
+        let (mut entries, mut lines, mut merged) = (Vec::new(), HashMap::new(), None);
+        for [Node { content, line, .. }, value] in pairs {
+            let Content::Text(key) = content else {
+                let why = "a key must be a word; if this is a value in braces, put it in quotes";
+                return Err(Mistake::new(*line, why));
+            };
+            if let Some(first) = lines.insert(key.clone(), *line) {
+                let why = format!("{} is already set on line {first}; keep one", quoted(key));
+                return Err(Mistake::new(*line, why));
             }
             let dot = if self.path.is_empty() { "" } else { "." };
-            let path = format!("{}{dot}{key}", self.path);
-            let value = Self { path, ..Self::root(value, self.source) };
-            // An empty value has no place of its own.
-            Ok((key, *line, if value.is_null() { Self { line: *line, ..value } } else { value }))
-        };
-        let mut entries = entries.iter().map(entry).collect::<Result<Vec<Entry>, _>>()?;
-        let Some((_, _, merged)) = entries.extract_if(.., |entry| entry.0 == "<<").next() else {
-            return Ok(entries);
-        };
-        let maps = match merged.content {
-            Content::List(maps) => maps.iter().map(|map| &map.content).collect(),
+            let mut value = Self::new(value, format!("{}{dot}{key}", self.path));
+            if value.is_null() {
+                // The parser places an empty value at whatever follows it.
+                value.line = *line;
+            }
+            match &**key {
+                "<<" => merged = Some(value),
+                _ => entries.push((key.clone(), *line, value)),
+            }
+        }
+        let Some(Self { content, line, .. }) = merged else { return Ok(entries) };
+        let maps = match content {
+            Content::List(maps) => maps.iter().map(|map| map.content.clone()).collect(),
             map => vec![map],
         };
         for content in maps {
-            let more = Self { content, line: merged.line, ..self.clone() }.entries()?;
+            let more = Self { content, line, path: self.path.clone() }.entries()?.into_iter();
             entries
-                .extend(more.into_iter().filter(|entry| lines.insert(entry.0, entry.1).is_none()));
+                .extend(more.filter(|(key, line, _)| lines.insert(key.clone(), *line).is_none()));
         }
         Ok(entries)
     }
 
     /// A lone scalar counts as a list of one.
-    pub(crate) fn item(&self, index: usize) -> Result<Option<Self>, Mistake> {
-        let item = match self.content {
-            Content::Null => None,
-            Content::List(items) => items.get(index).map(|item| Self::root(item, self.source)),
-            Content::Map(_) => return Err(self.unexpected("a list, each entry starting with `- `")),
-            _ => (index == 0).then(|| self.clone()),
-        };
-        Ok(item.map(|item| Self { path: format!("{}[{index}]", self.path), ..item }))
+    pub(super) fn item(&self, index: usize) -> Result<Option<Self>, Mistake> {
+        let path = format!("{}[{index}]", self.path);
+        match &self.content {
+            Content::Null => Ok(None),
+            Content::Text(_) => Ok((index == 0).then(|| Self { path, ..self.clone() })),
+            Content::List(items) => Ok(items.get(index).map(|item| Self::new(item, path))),
+            Content::Map(_) => Err(self.unexpected("a list, each entry starting with `- `")),
+        }
     }
 
     /// The value under a key or an index.
     pub(crate) fn get(&self, step: &str) -> Option<Self> {
         match step.parse() {
             Ok(index) => self.item(index).ok()?,
-            Err(_) => Some(self.entries().ok()?.into_iter().find(|entry| entry.0 == step)?.2),
+            Err(_) => Some(self.entries().ok()?.into_iter().find(|entry| &*entry.0 == step)?.2),
         }
     }
 
@@ -100,11 +113,12 @@ impl<'a> Field<'a> {
         path.split(['.', '[', ']']).fold(self.clone(), |at, step| at.get(step).unwrap_or(at))
     }
 
-    pub(crate) fn text(&self) -> Result<&'a str, Mistake> {
-        let text = match self.content {
+    pub(super) fn text(&self) -> Result<&str, Mistake> {
+        let text = match &self.content {
             Content::List(_) => return Err(self.unexpected("one value (quote it if it has a [)")),
             Content::Map(_) => return Err(self.unexpected("one value (quote it if it has a {)")),
-            scalar => self.scalar(scalar).unwrap_or_default().trim(),
+            Content::Text(text) => text.trim(),
+            Content::Null => "",
         };
         if text.is_empty() {
             Err(self.mistake("the value is missing; give one or remove the line"))
@@ -118,25 +132,17 @@ impl<'a> Field<'a> {
     }
 
     /// Reads a scalar with a function whose error completes the sentence `"<value>" ...`.
-    pub(crate) fn parse<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<T, Mistake> {
+    pub(crate) fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Mistake> {
         let text = self.text()?;
         parse(text).map_err(|problem| self.mistake(format!("{} {problem}", quoted(text))))
     }
 
-    fn scalar(&self, content: &'a Content) -> Option<&'a str> {
-        match content {
-            Content::Text(text) => Some(text),
-            // It has quotes after a tag, as in `!!int "1"`.
-            Content::Literal(at) => Some(self.source.get(at.clone())?.trim_matches(['"', '\''])),
-            _ => None,
-        }
-    }
-
     fn unexpected(&self, expected: &str) -> Mistake {
-        let found = match self.content {
+        let found = match &self.content {
             Content::List(_) => "a list".to_owned(),
             Content::Map(_) => "a mapping".to_owned(),
-            scalar => quoted(self.scalar(scalar).unwrap_or_default()),
+            Content::Text(text) => quoted(text),
+            Content::Null => "nothing".to_owned(),
         };
         self.mistake(format!("expected {expected}, but found {found}"))
     }

@@ -1,10 +1,14 @@
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use node_approver_core::config::{Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
+use node_approver_core::config::{Config, Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
 use node_approver_core::model::{HostApi, JoinUntil};
 use serde_json::{Value, json};
 
+use super::yaml::MAX_BYTES;
 use super::*;
 
 const EVERYTHING: &str = r"
@@ -127,6 +131,7 @@ fn the_way_a_file_is_saved_changes_nothing() {
     let as_json: Value = serde_saphyr::from_str(EVERYTHING).unwrap();
     for (case, bytes) in [
         ("mark", format!("\u{feff}{EVERYTHING}").into_bytes()),
+        ("two marks", format!("\u{feff}\u{feff}{EVERYTHING}").into_bytes()),
         ("CRLF", crlf.clone().into_bytes()),
         ("UTF-16", format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("separators", format!("---{EVERYTHING}---\n").into_bytes()),
@@ -145,7 +150,8 @@ fn other_spellings_mean_what_they_say() {
     let ranges = |range| format!("serving: {{serviceRanges: ['{range}']}}");
     let until = |time| format!("hosts: [{{name: a, joinUntil: {time}}}]");
     let rule = |rest| format!("serving: {{rules: [{{nodes: a, dnsNames: [a], {rest}}}]}}");
-    let pairs: [(&str, &str); 23] = [
+    let pairs: [(&str, &str); 24] = [
+        ("domains: !!binary Y29ycA==", "domains: corp"),
         ("dns: {'<<': [{timeout: 1s}, {timeout: 2s}]}", "dns: {timeout: 1s}"),
         ("domains: !!int 007", "domains: ['007']"),
         ("# caf\u{e9}\ndomains: 1e3", "domains: ['1e3']"),
@@ -282,6 +288,44 @@ fn input_past_a_limit_is_refused_by_name() {
         assert!(error(&text).contains(limit), "{limit}: {}", error(&text));
     }
     assert!(matches!(Loaded::load(Path::new("/dev/zero")), Err(ConfigError::TooLarge { .. })));
+}
+
+/// Written out, each line is nine times the one before.
+fn nested_aliases(lines: usize) -> String {
+    let line = |n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
+    format!("version: 1\na0: &a0 [x,x,x,x,x,x,x,x,x]\n{}", String::from_iter((1..lines).map(line)))
+}
+
+#[test]
+fn nested_aliases_are_refused_at_the_alias_that_passes_the_limit() {
+    let message = error(nested_aliases(12));
+    assert!(message.starts_with("config.yaml:8: with any aliases written out"), "{message}");
+}
+
+#[test]
+fn an_alias_takes_no_memory_of_its_own() {
+    use yaml::Content::{List, Map};
+
+    let Map(nodes) = yaml::parse(&nested_aliases(6)).unwrap().content else { panic!() };
+    let [.., anchor, _, aliases] = &*nodes else { panic!() };
+    let (List(anchor), List(aliases)) = (&anchor.content, &aliases.content) else { panic!() };
+    assert_eq!(aliases.len(), 9);
+    for alias in &**aliases {
+        assert!(matches!(&alias.content, List(items) if Rc::ptr_eq(items, anchor)));
+    }
+}
+
+#[test]
+fn ten_thousand_hosts_can_merge_one_anchor() {
+    let hosts = String::from_iter((1..10_000).map(|n| format!("- {{<<: *first, name: h{n}}}\n")));
+    let first = "- &first {name: h0, joinUntil: 2027-01-15T00:00:00Z}";
+    let hosts = settings(&format!("hosts:\n{first}\n{hosts}")).hosts;
+    assert_eq!((&*hosts[9_999].name, &hosts[9_999].join_until), ("h9999", &hosts[0].join_until));
+}
+
+#[test]
+fn the_inventories_that_a_command_cannot_reach_are_no_key() {
+    assert!(error("version: 1\nunreachableMachines: []").contains("unknown key"));
 }
 
 #[test]

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use futures::Stream;
 
-use super::{ConfigError, Loaded};
+use super::error::ConfigError;
+use super::load::Loaded;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A file is read once it has looked the same this many times more, as it may be half written.

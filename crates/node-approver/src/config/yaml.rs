@@ -1,152 +1,179 @@
 //! YAML or JSON as values that remember their lines.
 //!
-//! Scalars stay text, so a host called `no` or `007` keeps its name.
+//! They are built from the parser's events and not through serde, for two reasons. Scalars stay
+//! text, so a host called `no` or `007` keeps its name. And an alias shares its anchor's value,
+//! where serde would copy it, so nested aliases are measured without taking any memory.
 
-use std::{fmt, thread};
+use std::collections::HashMap;
+use std::rc::Rc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use node_approver_types::text::{escaped, quoted};
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
-use serde_saphyr::{DuplicateKeyPolicy, Error, MessageFormatter, NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::granit_parser::{
+    self, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag,
+};
 
-use super::{MAX_BYTES, Mistake};
+use super::error::Mistake;
 
+pub(super) const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 2_000_000;
 
-pub(crate) struct Node {
+#[derive(Clone)]
+pub(super) struct Node {
     pub line: usize,
     pub content: Content,
+    /// How deep lists and mappings nest in it.
+    depth: usize,
 }
 
-pub(crate) enum Content {
+#[derive(Clone)]
+pub(super) enum Content {
     Null,
-    Text(String),
-    /// What YAML takes for a number or a boolean, as the bytes of the file that spell it.
-    Literal(std::ops::Range<usize>),
-    List(Vec<Node>),
-    Map(Vec<(Node, Node)>),
+    Text(Rc<str>),
+    List(Rc<[Node]>),
+    /// Each key is followed by its value.
+    Map(Rc<[Node]>),
 }
 
 /// The one document in `text`; `Null` if there is none.
-pub(crate) fn parse(text: &str) -> Result<Node, Mistake> {
-    // The library recurses, and at the deepest nesting it can outgrow an ordinary thread's stack.
-    let roomy = thread::Builder::new().stack_size(16 << 20);
-    thread::scope(|scope| roomy.spawn_scoped(scope, || document(text)).ok()?.join().ok())
-        .unwrap_or_else(|| Err(Mistake::new(1, "cannot start a thread to read the file")))
-}
-
-fn document(text: &str) -> Result<Node, Mistake> {
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            flow_nesting_limit: MAX_DEPTH,
-            max_nodes: MAX_VALUES,
-            max_total_scalar_bytes: MAX_BYTES,
-            // The library's other limits must not be the tighter ones.
-            max_events: 3 * MAX_VALUES,
-            max_recorded_anchor_events: MAX_VALUES,
-            max_aliases: MAX_VALUES,
-            max_anchors: MAX_VALUES,
-            max_documents: MAX_VALUES,
-            enforce_alias_anchor_ratio: false,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 2 * MAX_VALUES },
-        // `Field::entries` sees to both, and can name the two lines of a repeated key.
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary,
-        legacy_octal_numbers: true,
-        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        reject_unsupported_tags: true,
-        emit_comments: false,
-        with_snippet: false,
-    };
-    let documents: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| mistake(&error, text))?;
-    if let Some(second) = documents.get(1) {
+pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
+    let options = granit_parser::options! { emit_comments: false };
+    let events = Parser::new_from_str_with_options(text, options);
+    let mut reader = Reader { text, events, anchors: HashMap::new(), values: 0, bytes: 0 };
+    let documents = reader.nodes(0)?;
+    let mut documents = documents.iter().filter(|root| !matches!(root.content, Content::Null));
+    let first = documents.next().cloned();
+    if let Some(second) = documents.next() {
         let message = "a second YAML document begins here; merge it into the first";
         return Err(Mistake::new(second.line, message));
     }
-    Ok(documents.into_iter().next().unwrap_or(Node { line: 1, content: Content::Null }))
+    Ok(first.unwrap_or(Node { line: 1, content: Content::Null, depth: 0 }))
 }
 
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
-        let Spanned { value: mut content, defined, .. } = Spanned::deserialize(yaml)?;
-        if let Content::Literal(bytes) = &mut content {
-            let start = defined.span().byte_offset().unwrap_or(0) as usize;
-            *bytes = start..start + defined.span().byte_len().unwrap_or(0) as usize;
+struct Reader<'a> {
+    text: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+    /// Each anchor's node, with the values and the bytes in it.
+    anchors: HashMap<usize, (Node, usize, usize)>,
+    /// The size of all that has been read, as if aliases were written out.
+    values: usize,
+    bytes: usize,
+}
+
+impl Reader<'_> {
+    /// Reads to the end of a list, a mapping or the stream, which lies `level` deep.
+    fn nodes(&mut self, level: usize) -> Result<Rc<[Node]>, Mistake> {
+        let mut nodes = Vec::new();
+        while let Some(event) = self.events.next() {
+            let (event, span) = event.map_err(|error| syntax_error(&error, self.text))?;
+            match event {
+                Event::SequenceEnd | Event::MappingEnd => break,
+                _ if event.is_node() => nodes.push(self.node(&event, span.start.line(), level)?),
+                _ => {}
+            }
         }
-        Ok(Self { line: defined.line() as usize, content })
-    }
-}
-
-impl<'de> Deserialize<'de> for Content {
-    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
-        yaml.deserialize_any(Visitor)
-    }
-}
-
-struct Visitor;
-
-macro_rules! literals {
-    ($($visit:ident($type:ty)),*) => {
-        $(fn $visit<E: de::Error>(self, _: $type) -> Result<Content, E> {
-            Ok(Content::Literal(0..0))
-        })*
-    };
-}
-
-impl<'de> de::Visitor<'de> for Visitor {
-    type Value = Content;
-
-    literals!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value")
+        Ok(nodes.into())
     }
 
-    fn visit_unit<E: de::Error>(self) -> Result<Content, E> {
-        Ok(Content::Null)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Content, E> {
-        Ok(Content::Text(text.to_owned()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Content, A::Error> {
-        let items = std::iter::from_fn(|| list.next_element().transpose());
-        items.collect::<Result<_, _>>().map(Content::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
-        let entries = std::iter::from_fn(|| map.next_entry().transpose());
-        entries.collect::<Result<_, _>>().map(Content::Map)
-    }
-}
-
-fn mistake(error: &Error, text: &str) -> Mistake {
-    let line = error.location().map_or(1, |location| location.line() as usize);
-    let cause = serde_saphyr::UserMessageFormatter.format_message(error);
-    let message = match error {
-        Error::AliasError { error, .. } => return mistake(error, text),
-        Error::UnsupportedTag { tag, .. } => {
-            format!("{} is a YAML tag, which has no meaning here; quote the value", quoted(tag))
+    fn node(&mut self, event: &Event, line: usize, level: usize) -> Result<Node, Mistake> {
+        if let Event::Alias(anchor) = event {
+            let (node, values, bytes) = (self.anchors.get(anchor).cloned())
+                .ok_or_else(|| Mistake::new(line, "this alias stands inside its own anchor"))?;
+            self.count(values, bytes, level + node.depth, line)?;
+            return Ok(node);
         }
-        Error::RecursiveReferencesRequireWeakTypes { .. } => {
-            "this alias stands inside its own anchor".to_owned()
+        let (values, bytes) = (self.values, self.bytes);
+        let tag = event.tag().map(tag_name);
+        let unsupported = || {
+            let tag = quoted(&event.tag().map(Tag::original).unwrap_or_default());
+            let message =
+                format!("{tag} is a YAML tag, which has no meaning here; quote the value");
+            Mistake::new(line, message)
+        };
+        let (content, depth) = if let Some((text, style)) = event.scalar() {
+            self.count(1, text.len(), level, line)?;
+            (scalar(text, style, tag.as_deref()).ok_or_else(unsupported)?, 0)
+        } else {
+            self.count(1, 0, level + 1, line)?;
+            let collection = match (event, tag.as_deref()) {
+                (Event::SequenceStart(..), None | Some("" | "seq")) => Content::List,
+                (Event::MappingStart(..), None | Some("" | "map")) => Content::Map,
+                _ => return Err(unsupported()),
+            };
+            let nodes = self.nodes(level + 1)?;
+            let deepest = nodes.iter().map(|node| node.depth).max().unwrap_or(0);
+            (collection(nodes), deepest + 1)
+        };
+        let node = Node { line, content, depth };
+        if let Some(anchor) = event.anchor_id() {
+            self.anchors.insert(anchor, (node.clone(), self.values - values, self.bytes - bytes));
         }
-        _ if matches!(error, Error::Budget { .. }) || cause.contains("limit") => format!(
-            "with any aliases written out, the configuration is larger than the limit of 16 MiB \
-             or {MAX_VALUES} values, or nests deeper than the limit of {MAX_DEPTH}"
-        ),
-        _ => format!("not valid YAML: {}; {}", escaped(&cause), syntax_hint(text, line)),
-    };
+        Ok(node)
+    }
+
+    fn count(
+        &mut self,
+        values: usize,
+        bytes: usize,
+        depth: usize,
+        line: usize,
+    ) -> Result<(), Mistake> {
+        self.values += values;
+        self.bytes += bytes;
+        if self.values > MAX_VALUES || self.bytes > MAX_BYTES || depth > MAX_DEPTH {
+            return Err(too_large(line));
+        }
+        Ok(())
+    }
+}
+
+/// `str` for both `!!str` and `!str`.
+fn tag_name(tag: &Tag) -> String {
+    let name = tag.suffix_in_namespace("tag:yaml.org,2002:").or(tag.suffix_in_namespace("!"));
+    name.map_or_else(|| tag.to_string(), |name| name.trim_start_matches('!').to_owned())
+}
+
+/// `None` if the tag is not one of YAML's own, or does not fit the text.
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&str>) -> Option<Content> {
+    let is_null =
+        style == ScalarStyle::Plain && matches!(text, "" | "~" | "null" | "Null" | "NULL");
+    Some(match tag {
+        None if is_null => Content::Null,
+        Some("null") => Content::Null,
+        Some("int" | "float" | "bool") if is_null => return None,
+        None | Some("" | "str" | "int" | "float" | "bool") => Content::Text(text.into()),
+        Some("merge") if text == "<<" => Content::Text(text.into()),
+        // Python's YAML writer spells some strings so.
+        Some("binary") => {
+            let bytes = BASE64_STANDARD.decode(String::from_iter(text.split_whitespace())).ok()?;
+            Content::Text(str::from_utf8(&bytes).ok()?.into())
+        }
+        Some(_) => return None,
+    })
+}
+
+fn too_large(line: usize) -> Mistake {
+    let message = format!(
+        "with any aliases written out, the configuration is larger than the limit of 16 MiB or \
+         {MAX_VALUES} values, or nests deeper than the limit of {MAX_DEPTH}"
+    );
     Mistake::new(line, message)
+}
+
+fn syntax_error(error: &ScanError, text: &str) -> Mistake {
+    let line = error.marker().line();
+    let cause = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return too_large(line),
+        ErrorKind::UnknownAnchor => "reference to unknown value".to_owned(),
+        _ => escaped(&error.info()),
+    };
+    Mistake::new(line, format!("not valid YAML: {cause}; {}", syntax_hint(text, line)))
 }
 
 fn syntax_hint(text: &str, line: usize) -> &'static str {
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    // These two are noticed only on a later line.
+    // The parser notices no-break spaces and `//` only on a later line.
     let earlier = || text.lines().take(line);
     if earlier().any(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) {
         "replace the no-break spaces, which come from pasting, with ordinary ones"

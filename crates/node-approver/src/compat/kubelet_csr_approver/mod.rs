@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use node_approver_api::Connection;
-use node_approver_core::config::NodePattern;
+use node_approver_core::config::{NodePattern, regex_problem};
 use node_approver_explain::MAX_EXPIRATION_SECONDS;
 use regex::Regex;
 use serde_json::{Value, json};
@@ -19,7 +19,6 @@ use super::flags::{Flags, Parsed, Program, flag};
 use super::{
     ConfigSource, Invocation, Source, Translation, UsageError, configuration_text, go_regex,
 };
-use crate::config::regex_problem;
 use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";

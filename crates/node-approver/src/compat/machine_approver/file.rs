@@ -9,7 +9,7 @@ use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
 use crate::compat::configuration_text;
-use crate::config::{self, ConfigError, Field, Loaded, Mistake, yaml};
+use crate::config::{self, ConfigError, Field, Loaded, Mistake};
 use crate::run::Reloads;
 
 const UNUSABLE: &str =
@@ -73,8 +73,7 @@ fn entry<'a>(section: &'a mut Value, key: &str, default: Value) -> &'a mut Value
 
 /// The file in our own format. It is checked as it stands, so that errors point at its own lines.
 fn document(text: &str) -> Result<Value, Mistake> {
-    let root = yaml::parse(text)?;
-    let file = Field::root(&root, text);
+    let file = Field::root(text)?;
     if file.get("version").is_some() {
         return Ok(config::interpret(&file, Path::new(""))?.1);
     }
@@ -84,14 +83,14 @@ fn document(text: &str) -> Result<Value, Mistake> {
 }
 
 /// Go matches keys in any case, and HyperShift writes them in lower case.
-fn only_key<'a>(section: &Field<'a>, known: &str) -> Result<Option<Field<'a>>, Mistake> {
+fn only_key(section: &Field, known: &str) -> Result<Option<Field>, Mistake> {
     let mut found = None;
     for (key, line, value) in section.entries()? {
         if !key.eq_ignore_ascii_case(known) {
             let message = format!(
                 "unknown key {}; the only one here is {known} (for node-approver's own keys, \
                  begin the file with `version: 1`)",
-                quoted(key)
+                quoted(&key)
             );
             return Err(section.mistake_on(line, message));
         }

@@ -10,7 +10,7 @@ use node_approver_core::model::HostApi;
 use serde_json::{Map, Value, json};
 
 use super::folder::{Content, Folder};
-use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded, yaml};
+use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded};
 
 /// With its file, from whose folder relative paths start.
 #[derive(Clone, PartialEq)]
@@ -72,12 +72,10 @@ pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError
     let is_shared =
         |it: &Arc<Inventory>| it.kubeconfig.is_some() && !(is_managed && is_confined(it));
     let Some(index) = settings.machines.iter().position(is_shared) else { return Ok(loaded) };
-    let root = yaml::parse(&loaded.text).map_err(|mistake| mistake.in_file(path))?;
-    let root = Field::root(&root, &loaded.text);
-    let entry = root.get("machines").map_or(root.clone(), |list| list.at(index));
+    let file = Field::root(&loaded.text).map_err(|mistake| mistake.in_file(path))?;
     let advice = "these hosts would vouch in every cluster of the fleet; move the entry to one \
                   cluster's file in --config-dir";
-    Err(entry.mistake(advice).in_file(path))
+    Err(file.at("machines").at(index).mistake(advice).in_file(path))
 }
 
 #[cfg(test)]

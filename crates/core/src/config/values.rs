@@ -7,35 +7,18 @@ use std::path::PathBuf;
 
 use ipnet::{IpNet, Ipv4Net};
 use jiff::{SignedDuration, Timestamp, civil};
-use node_approver_types::name::{self, DnsName, NameError};
+use node_approver_types::name::{DnsName, Name, NameError, NodeName};
+use node_approver_types::{duration, text};
 
-use super::error::suggestion;
-
-/// `Name(Type) = function` declares a string of the file, which that function reads.
-macro_rules! strings {
-    ($($name:ident($type:ty) = $read:expr;)*) => {$(
-        #[derive(serde::Deserialize, schemars::JsonSchema)]
-        #[serde(try_from = "String")]
-        pub(super) struct $name(#[schemars(with = "String")] pub $type);
-
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                let quoted = node_approver_types::text::quoted;
-                $read(&text).map(Self).map_err(|problem| format!("{} {problem}", quoted(&text)))
-            }
-        }
-    )*};
-}
-pub(super) use strings;
+use super::written::strings;
 
 strings! {
-    Duration(SignedDuration) = duration;
-    PositiveDuration(SignedDuration) = positive_duration;
+    Duration(SignedDuration) = duration, shown by text::duration;
+    PositiveDuration(SignedDuration) = positive_duration, shown by text::duration;
+    Timeout(std::time::Duration) = timeout, shown by timeout_text;
     Time(Timestamp) = time;
-    Name(name::Name) = name;
-    NodeName(name::NodeName) = node_name;
+    Address(Name) = name;
+    Node(NodeName) = node_name;
     Domain(DnsName) = domain;
     Range(IpNet) = range;
     DnsServer(SocketAddr) = dns_server;
@@ -44,40 +27,14 @@ strings! {
 }
 
 /// Keeps every sum of a time and a duration in range.
-const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 36_500);
+const MAX_DURATION: SignedDuration = days(36_500);
 
-pub(super) fn version(text: &str) -> Result<u32, String> {
-    match text.trim_start_matches('v').parse::<f64>() {
-        Ok(1.0) => Ok(1),
-        Ok(number) if number > 1.0 => {
-            Err("is newer than this program, which reads version 1; upgrade node-approver".into())
-        }
-        _ => Err("is not a version of this format; write `version: 1`".into()),
-    }
-}
-
-pub(crate) fn boolean(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err("is not a boolean; use true or false".to_owned()),
-    }
-}
-
-pub(super) fn count(text: &str) -> Result<usize, String> {
-    text.parse().map_err(|_| "is not a count; use 0, 1, 2 and so on".to_owned())
-}
-
-pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-    chosen.map(|(_, value)| *value).ok_or_else(|| {
-        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
-        format!("is not known; {}", suggestion(text, &words))
-    })
+pub(super) const fn days(count: i64) -> SignedDuration {
+    SignedDuration::from_hours(24 * count)
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {
-    match crate::duration::parse(text) {
+    match duration::parse(text) {
         Some(length) if !length.is_negative() && length <= MAX_DURATION => Ok(length),
         Some(_) => Err("is out of range; use a duration from 0s to 36500d".into()),
         None if text.bytes().all(|byte| byte.is_ascii_digit()) => {
@@ -92,6 +49,14 @@ fn duration(text: &str) -> Result<SignedDuration, String> {
 fn positive_duration(text: &str) -> Result<SignedDuration, String> {
     let length = Some(duration(text)?).filter(|length| !length.is_zero());
     length.ok_or_else(|| "must be longer than 0s".to_owned())
+}
+
+fn timeout(text: &str) -> Result<std::time::Duration, String> {
+    positive_duration(text).map(SignedDuration::unsigned_abs)
+}
+
+fn timeout_text(timeout: std::time::Duration) -> String {
+    format!("{timeout:?}")
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {
@@ -111,9 +76,9 @@ fn time(text: &str) -> Result<Timestamp, String> {
     })
 }
 
-fn name(text: &str) -> Result<name::Name, String> {
-    match text.parse::<name::Name>() {
-        Ok(name::Name::Dns(name)) if is_mistyped_address(&name) => Err(BAD_IPV4.to_owned()),
+fn name(text: &str) -> Result<Name, String> {
+    match text.parse::<Name>() {
+        Ok(Name::Dns(name)) if is_mistyped_address(&name) => Err(BAD_IPV4.to_owned()),
         Ok(name) => Ok(name),
         Err(NameError::Wildcard(_)) => Err("is a wildcard; list each name".to_owned()),
         Err(_) => Err(match text.parse::<IpNet>() {
@@ -140,7 +105,7 @@ fn spelling_hint(text: &str) -> &'static str {
     }
 }
 
-fn node_name(text: &str) -> Result<name::NodeName, String> {
+fn node_name(text: &str) -> Result<NodeName, String> {
     name(text)?.to_node_name().ok_or_else(|| {
         "cannot be a Node's name; use letters and digits, with hyphens and dots between them"
             .to_owned()
@@ -190,7 +155,7 @@ fn dns_server(text: &str) -> Result<SocketAddr, String> {
 /// The name of a namespace or of an object in one. These end up in URLs.
 fn object_name(text: &str) -> Result<String, String> {
     let name = text.to_ascii_lowercase();
-    match name.parse::<name::NodeName>() {
+    match name.parse::<NodeName>() {
         Ok(_) => Ok(name),
         Err(_) => Err("is not a Kubernetes name; use letters, digits, - and .".to_owned()),
     }

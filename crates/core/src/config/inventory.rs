@@ -1,0 +1,80 @@
+//! An entry under `machines`.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{FilePath, ObjectName};
+use super::written::{As, strings};
+use crate::model::HostApi;
+
+strings! {
+    Api(HostApi) = api;
+}
+
+/// One API, and which of its objects belong to this cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    /// An API group, or group/version. Without a version, the one the server prefers.
+    #[serde(with = "As::<Api>")]
+    #[schemars(pattern(Inventory::api_pattern()), extend("examples" = Inventory::groups()))]
+    pub api: HostApi,
+    /// The version in the key `api`, which the loader fills in.
+    #[serde(skip)]
+    pub version: Option<String>,
+    /// Only objects in this namespace. Not for karpenter.sh.
+    #[serde(default, with = "As::<Option<ObjectName>>")]
+    pub namespace: Option<String>,
+    /// Only Machines of this cluster. For cluster.x-k8s.io and machine.openshift.io.
+    #[serde(default, with = "As::<Option<ObjectName>>")]
+    pub cluster: Option<String>,
+    /// The kubeconfig of the management cluster that holds the objects, relative to this file.
+    /// Or in-cluster, for the cluster that the pod runs in.
+    // The loader turns `in-cluster` into the empty path.
+    #[serde(default, with = "As::<Option<FilePath>>")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Whether each Machine may join only with the token in its own KubeadmConfig. For
+    /// cluster.x-k8s.io.
+    #[serde(default)]
+    pub bind_tokens: bool,
+}
+
+impl Inventory {
+    pub fn all_of(api: HostApi) -> Self {
+        Self {
+            api,
+            version: None,
+            namespace: None,
+            cluster: None,
+            kubeconfig: None,
+            bind_tokens: false,
+        }
+    }
+
+    /// The API groups that are supported.
+    pub fn groups() -> Vec<&'static str> {
+        HostApi::APIS.iter().map(|api| api.group()).collect()
+    }
+
+    /// A regular expression for the key `api`.
+    pub fn api_pattern() -> String {
+        let groups = Self::groups().join("|").replace('.', r"\.");
+        format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
+    }
+}
+
+/// `machines.cluster.x-k8s.io/fleet/prod`.
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.api.resource(), self.api.group())?;
+        self.namespace.iter().chain(&self.cluster).try_for_each(|scope| write!(f, "/{scope}"))
+    }
+}
+
+fn api(text: &str) -> Result<HostApi, &'static str> {
+    let group = text.split('/').next().unwrap_or_default();
+    HostApi::from_group(&group.to_ascii_lowercase()).ok_or("is not supported")
+}

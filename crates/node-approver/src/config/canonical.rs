@@ -1,0 +1,151 @@
+//! Respells a file as the schema has it: a lone value becomes a list, `yes` a boolean, and so on.
+//! Keys that are unknown or missing are found here, where the schema can suggest a remedy.
+
+use node_approver_core::config::Inventory;
+use node_approver_core::model::HostApi;
+use node_approver_types::text::quoted;
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use super::error::{Mistake, closest, suggestion};
+use super::field::Field;
+use super::schema::schema;
+
+pub(super) fn document(file: &Field) -> Result<Value, Mistake> {
+    if file.is_null() {
+        return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
+    }
+    // The version is checked first, since a newer format's keys are not misspellings.
+    file.get("version").map(|field| field.parse(version)).transpose()?;
+    let schema = schema();
+    respell(file, &schema, &schema)
+}
+
+fn respell(field: &Field, schema: &Value, root: &Value) -> Result<Value, Mistake> {
+    if let Some(keys) = properties(schema) {
+        let mut section = Map::new();
+        for (key, line, value) in field.entries()? {
+            let schema = keys.get(&*key).ok_or_else(|| {
+                let advice = advice(&key, keys, root);
+                field.mistake_on(line, format!("unknown key {}; {advice}", quoted(&key)))
+            })?;
+            section.insert(key.to_string(), respell(&value, schema, root)?);
+        }
+        require_keys(field, &section, schema)?;
+        return Ok(section.into());
+    }
+    if let Some(each) = schema.get("items") {
+        let items = (0..).map_while(|index| field.item(index).transpose());
+        return items.map(|item| respell(&item?, each, root)).collect();
+    }
+    let has = |keyword| schema.get(keyword).is_some();
+    Ok(match schema.get("type").and_then(Value::as_str) {
+        _ if has("nullable") && field.is_null() => Value::Null,
+        _ if has("enum") => field.parse(|text| choice(text, &words(schema, "enum")))?.into(),
+        // Only `version` has a constant, and only `api` a pattern.
+        _ if has("const") => field.parse(version)?.into(),
+        _ if has("pattern") => field.parse(api_and_version).and(field.text())?.into(),
+        Some("boolean") => field.parse(boolean)?.into(),
+        Some("integer") => field.parse(count)?.into(),
+        _ => field.text()?.into(),
+    })
+}
+
+fn require_keys(
+    field: &Field,
+    section: &Map<String, Value>,
+    schema: &Value,
+) -> Result<(), Mistake> {
+    if let Some(Value::Array(variants)) = schema.get("oneOf").filter(|_| section.len() != 1) {
+        let keys = Vec::from_iter(variants.iter().flat_map(|variant| words(variant, "required")));
+        let both = if field.is_item() { "; for both, write two entries" } else { "" };
+        return Err(field.mistake(format!("give either {}{both}", keys.join(" or "))));
+    }
+    let missing = words(schema, "required").into_iter().find(|key| !section.contains_key(*key));
+    let Some(key) = missing else { return Ok(()) };
+    let example = match schema.pointer(&format!("/properties/{key}/examples/0")) {
+        Some(Value::String(text)) if text.contains('\\') => format!("'{text}'"),
+        Some(Value::String(text)) => text.clone(),
+        other => other.map_or("...".to_owned(), Value::to_string),
+    };
+    Err(field.mistake(format!("{key} is missing; add `{key}: {example}`")))
+}
+
+fn properties(schema: &Value) -> Option<&Map<String, Value>> {
+    schema.get("properties")?.as_object()
+}
+
+/// The strings that a schema lists under `keyword`.
+fn words<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a str> {
+    let list = schema.get(keyword).and_then(Value::as_array);
+    list.into_iter().flatten().filter_map(Value::as_str).collect()
+}
+
+fn advice(key: &str, known: &Map<String, Value>, root: &Value) -> String {
+    let known: Vec<&str> = known.keys().map(String::as_str).collect();
+    let mut homes = Vec::new();
+    find_homes(key, root, "", &mut homes);
+    if key == "apiVersion" {
+        "this looks like a Kubernetes object; give the configuration itself".to_owned()
+    } else if key.contains(':') {
+        "put a space after the colon".to_owned()
+    } else if homes.is_empty() {
+        suggestion(key, &known)
+    } else {
+        let alike = closest(key, known).map(|alike| format!("did you mean {alike}? Otherwise "));
+        format!("{}it belongs {}", alike.unwrap_or_default(), homes.join(" or "))
+    }
+}
+
+/// Collects the places where `key` would be right, for a line with the wrong indentation.
+fn find_homes(key: &str, schema: &Value, path: &str, homes: &mut Vec<String>) {
+    let Some(keys) = properties(schema.get("items").unwrap_or(schema)) else { return };
+    if keys.contains_key(key) {
+        homes.push(match path.strip_prefix('.') {
+            Some(path) => format!("under {path}"),
+            None => "at the top level".to_owned(),
+        });
+    }
+    for (name, child) in keys {
+        find_homes(key, child, &format!("{path}.{name}"), homes);
+    }
+}
+
+fn version(text: &str) -> Result<u32, String> {
+    match text.trim_start_matches('v').parse::<f64>() {
+        Ok(1.0) => Ok(1),
+        Ok(number) if number > 1.0 => {
+            Err("is newer than this program, which reads version 1; upgrade node-approver".into())
+        }
+        _ => Err("is not a version of this format; write `version: 1`".into()),
+    }
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("is not a boolean; use true or false".to_owned()),
+    }
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| "is not a count; use 0, 1, 2 and so on".to_owned())
+}
+
+fn choice<'a>(text: &str, words: &[&'a str]) -> Result<&'a str, String> {
+    let chosen = words.iter().copied().find(|word| word.eq_ignore_ascii_case(text));
+    chosen.ok_or_else(|| format!("is not known; {}", suggestion(text, words)))
+}
+
+/// Reads `group` or `group/version`. The error completes the sentence `"<value>" ...`.
+pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), String> {
+    let text = text.to_ascii_lowercase();
+    let (group, version) = text.split_once('/').map_or((&*text, None), |(g, v)| (g, Some(v)));
+    let api = HostApi::from_group(group)
+        .ok_or_else(|| format!("is not supported; {}", suggestion(group, &Inventory::groups())))?;
+    if !Regex::new(&Inventory::api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
+        return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
+    }
+    Ok((api, version.map(str::to_owned)))
+}

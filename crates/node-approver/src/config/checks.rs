@@ -1,0 +1,150 @@
+//! What serde cannot do for one value alone: checks across keys, and values that depend on another
+//! key or on the file's folder.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use node_approver_core::config::{Config, Inventory, IpsFrom, KubeletCa, Rule};
+use node_approver_core::model::HostApi;
+use node_approver_types::name::{DnsName, Name};
+
+use super::canonical::api_and_version;
+use super::error::Mistake;
+use super::field::Field;
+
+/// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
+pub(crate) const IN_CLUSTER: &str = "in-cluster";
+
+pub(super) fn complete(config: &mut Config, file: &Field, folder: &Path) -> Result<(), Mistake> {
+    switches(config, file)?;
+    let rules = file.at("serving.rules");
+    for (index, entry) in config.serving.rules.iter_mut().enumerate() {
+        rule(entry, &rules.at(index))?;
+    }
+    if let Some(list) = file.get("machines") {
+        machines(&mut config.machines, &list, folder)?;
+    }
+    if let Some(KubeletCa::File(path)) = &mut config.kubelet_ca {
+        *path = folder.join(&path);
+    }
+    hosts(config, &file.at("hosts"))
+}
+
+/// Refuses a feature that is on while something that it needs is off.
+fn switches(
+    Config { client, history, recovery, .. }: &Config,
+    file: &Field,
+) -> Result<(), Mistake> {
+    if client.enabled && client.requesters.is_empty() {
+        return Err(file.at("client.requesters").mistake(
+            "nobody could join; name a user or group, remove the key for the default, or set \
+             `enabled: false`",
+        ));
+    }
+    if (recovery.automatic || recovery.with_proof) && !(history.enabled && client.enabled) {
+        let way = if recovery.automatic { "automatic recovery" } else { "recovery with a proof" };
+        let why = format!("{way} needs history.enabled and client.enabled; turn both on");
+        return Err(file.at("recovery").mistake(why));
+    }
+    if client.require_proof && !client.enabled {
+        let why = "client requests are left to others, who ask for no proof; remove one key";
+        return Err(file.at("client.requireProof").mistake(why));
+    }
+    Ok(())
+}
+
+/// Refuses a rule that could never do what it says.
+fn rule(rule: &mut Rule, entry: &Field) -> Result<(), Mistake> {
+    if rule.ips_from == IpsFrom::Dns && entry.get("ipRanges").is_none() {
+        rule.ip_ranges = vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
+    }
+    let has_names = !rule.dns_names.is_empty() || rule.dns_pattern.is_some();
+    let has_ranges = !rule.ip_ranges.is_empty();
+    let why = if !has_ranges && (entry.get("ipsFrom").is_some() || rule.must_resolve) {
+        "ipsFrom and mustResolve need ranges; add some, like `ipRanges: [192.0.2.0/24]`"
+    } else if !has_names && (rule.ips_from == IpsFrom::Dns || rule.must_resolve) {
+        "there is no name to look up; add `dnsNames: ['{node}']` or a dnsPattern"
+    } else if !has_names && !has_ranges {
+        "the rule allows nothing; add dnsNames, dnsPattern or ipRanges"
+    } else {
+        return Ok(());
+    };
+    Err(entry.mistake(why))
+}
+
+fn machines(machines: &mut [Arc<Inventory>], list: &Field, folder: &Path) -> Result<(), Mistake> {
+    if list.is_null() {
+        return Err(list.mistake(
+            "nothing is listed; write `machines: []` for none, or remove the key for the default",
+        ));
+    }
+    let mut lines = HashMap::new();
+    for (index, inventory) in machines.iter_mut().map(Arc::make_mut).enumerate() {
+        let entry = list.at(index);
+        keys_fit_api(inventory, &entry)?;
+        (_, inventory.version) = entry.at("api").parse(api_and_version)?;
+        if let Some(path) = &mut inventory.kubeconfig {
+            *path =
+                if path.as_os_str() == IN_CLUSTER { PathBuf::new() } else { folder.join(&path) };
+        }
+        let objects = Inventory { version: None, bind_tokens: false, ..inventory.clone() };
+        if let Some(first) = lines.insert(objects, entry.line) {
+            return Err(entry.mistake(format!("this repeats the entry on line {first}; keep one")));
+        }
+    }
+    Ok(())
+}
+
+fn keys_fit_api(inventory: &Inventory, entry: &Field) -> Result<(), Mistake> {
+    let api = inventory.api;
+    let names_clusters = matches!(api, HostApi::OpenShift | HostApi::ClusterApi);
+    let (key, why) = if inventory.namespace.is_some() && api == HostApi::NodeClaim {
+        ("namespace", "has no namespaces")
+    } else if inventory.cluster.is_some() && !names_clusters {
+        ("cluster", "does not name clusters")
+    } else if inventory.bind_tokens && api != HostApi::ClusterApi {
+        ("bindTokens", "makes no token for each Machine")
+    } else {
+        return Ok(());
+    };
+    Err(entry.at(key).mistake(format!("{} {why}; remove the key", api.group())))
+}
+
+/// Refuses a name or an address that two hosts have, unless it is shared.
+fn hosts(config: &Config, list: &Field) -> Result<(), Mistake> {
+    let mut holders = HashMap::new();
+    for (index, host) in config.hosts.iter().enumerate() {
+        for (position, name) in host.addresses.iter().enumerate() {
+            let is_own_name = position == 0;
+            if !is_own_name && config.serving.shared_addresses.contains(name) {
+                continue;
+            }
+            let (first, holder) =
+                *holders.entry(shortest(name, &config.domains)).or_insert((index, &host.name));
+            if first == index {
+                continue;
+            }
+            let line = list.at(first).line;
+            return Err(list.at(index).mistake(if is_own_name {
+                format!("{name} is already declared on line {line}; merge the two entries")
+            } else {
+                format!(
+                    "{name} already belongs to {holder} on line {line}; remove one, or list it \
+                     under serving.sharedAddresses"
+                )
+            }));
+        }
+    }
+    Ok(())
+}
+
+/// One spelling for all the names that `domains` makes the same.
+fn shortest(name: &Name, domains: &[DnsName]) -> Name {
+    let short = name.as_dns().and_then(|name| {
+        let shorts = domains.iter().filter_map(|domain| name.below(domain.as_str()));
+        shorts.min_by_key(|short| short.len())?.parse().ok()
+    });
+    short.map_or_else(|| name.clone(), Name::Dns)
+}

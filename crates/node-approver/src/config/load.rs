@@ -1,0 +1,78 @@
+//! Reads a file, and takes it through every step.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use node_approver_core::config::Config;
+use node_approver_types::encoding;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::error::{ConfigError, Mistake};
+use super::field::Field;
+use super::yaml::MAX_BYTES;
+use super::{canonical, checks};
+
+/// A configuration that has passed every check, and its text.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub config: Config,
+    pub text: Arc<str>,
+}
+
+impl Loaded {
+    pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let origin = origin.as_ref();
+        let text = decode(bytes, origin)?;
+        let folder = origin.parent().unwrap_or(Path::new(""));
+        let (config, _) = Field::root(&text)
+            .and_then(|file| interpret(&file, folder))
+            .map_err(|mistake| mistake.in_file(origin))?;
+        Ok(Self { config, text: text.into() })
+    }
+
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&read(path)?, path)
+    }
+
+    /// The keys that the text sets, in canonical spelling.
+    pub(crate) fn canonical(&self) -> Value {
+        Field::root(&self.text).and_then(|file| canonical::document(&file)).unwrap_or_default()
+    }
+
+    /// The hash of the text, as `sha256sum` prints it.
+    pub(crate) fn sha256(&self) -> String {
+        format!("{:x}", Sha256::digest(self.text.as_bytes()))
+    }
+}
+
+/// What holds without a file.
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { config: Config::default(), text: "version: 1\n".into() }
+    }
+}
+
+/// What a file means, and the file in canonical spelling. Relative paths start from `folder`.
+pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Config, Value), Mistake> {
+    let document = canonical::document(file)?;
+    let mut config = serde_path_to_error::deserialize(&document)
+        .map_err(|error| file.at(error.path()).mistake(error.inner()))?;
+    checks::complete(&mut config, file, folder)?;
+    Ok((config, document))
+}
+
+/// Stops just past the size limit, since a device or a pipe need not end.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    fs::File::open(path)
+        .and_then(|mut file| encoding::read_head(&mut file, MAX_BYTES as u64 + 1))
+        .map_err(|cause| ConfigError::unreadable(path, &cause))
+}
+
+pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(ConfigError::TooLarge { origin: origin.into() });
+    }
+    encoding::decode(bytes).map_err(|cause| ConfigError::unreadable(origin, &cause))
+}
