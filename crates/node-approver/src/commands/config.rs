@@ -58,7 +58,7 @@ pub async fn show(global: &Global) -> Result<Status> {
     Ok(Status::AllWell)
 }
 
-/// Not within lists, where each host and rule would repeat them.
+/// Fills in the schema's defaults, except within lists, where each host and rule would repeat them.
 fn with_defaults(mut section: Value, schema: &Value) -> Value {
     let keys = schema.get("properties").and_then(Value::as_object);
     let (Some(keys), Some(values)) = (keys, section.as_object_mut()) else { return section };

@@ -25,7 +25,7 @@ use crate::terminal;
 const CHANGES_SHOWN: usize = 20;
 
 struct Change {
-    /// It has no name if it is a forecast.
+    /// A forecast renewal has an empty name.
     request: Request,
     before: Outcome,
     after: Verdict,
@@ -34,7 +34,7 @@ struct Change {
 }
 
 impl Change {
-    /// Leaving a request to others is no loss.
+    /// Whether an approval turns into an objection. Leaving a request to others does not count.
     fn is_loss(&self) -> bool {
         self.before == Outcome::Approve && self.after.outcome.is_objection()
     }
@@ -49,7 +49,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
     );
     let new = Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.config;
     let mut evidence = Evidence::gather_for(global, report, Some(&new), |_| {}).await?;
-    // The approver has recorded these under today's configuration, or soon will.
+    // Nodes without a serving record are probed, since the approver will soon record what they serve.
     let both = evidence.engine.clone();
     evidence.probe(|node| both.facts().record(node).is_none_or(|it| it.serving.is_none())).await;
     let (both, old) = (evidence.engine.clone(), evidence.setup.config.clone());
@@ -104,7 +104,7 @@ async fn judged_under(config: Config, both: &Engine, evidence: &mut Evidence) ->
     evidence.engine.clone()
 }
 
-/// Losses first.
+/// The verdicts that differ, with lost approvals first.
 fn changes(before: &Engine, after: &Engine, now: Timestamp) -> Vec<Change> {
     let pending = before.pending().verdicts().zip(after.pending().verdicts()).map(
         |((request, old), (_, new))| Change {

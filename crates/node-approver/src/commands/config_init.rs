@@ -18,7 +18,7 @@ use super::Status;
 use crate::cli::{DEFAULT_NAMESPACE, Global};
 use crate::compat::configuration_text;
 use crate::compat::kubelet_csr_approver::{self, Deployed};
-use crate::config::draft::{Observed, ObservedHost, draft, draft_hosts};
+use crate::config::draft::{Observed, ObservedHost, draft};
 use crate::terminal;
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
@@ -42,8 +42,8 @@ pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<S
     Ok(Status::AllWell)
 }
 
-/// The same decisions as under its flags. What those would newly hold is said, and not allowed:
-/// any node can list the API server's address.
+/// A file that decides as kubelet-csr-approver's flags do. Nodes that list a name of the API server
+/// get a warning and no rule, since any node can list one.
 fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     let (document, _) = deployed.translation?;
     let mut file = configuration_text(&deployed.origin, &document);
@@ -75,13 +75,13 @@ async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
         .unread
         .iter()
         .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
-    if with_hosts { draft_hosts(&observed) } else { draft(&observed) }
+    draft(&observed, with_hosts)
 }
 
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
-    let mut settings = Config { machines: Vec::new(), ..Config::default() };
-    settings.history.enabled = false;
-    let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &settings);
+    let mut config = Config { machines: Vec::new(), ..Config::default() };
+    config.history.enabled = false;
+    let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &config);
     while let Some(update) = sources.next().await {
         match update {
             // A list that expires midway begins again.

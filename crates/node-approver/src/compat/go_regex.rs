@@ -5,7 +5,7 @@
 
 use regex::escape;
 
-/// What is wrong in Go stays wrong, for the compiler to report.
+/// A pattern that is invalid in Go stays invalid, so that compiling it reports the error.
 pub(super) fn translate(pattern: &str) -> String {
     let mut translated = String::new();
     let mut rest = pattern;
@@ -71,7 +71,7 @@ fn class(text: &str) -> (String, &str) {
                 rest = member(high, &mut class);
             }
         }
-        // Only now: a bracket in the first place is a member.
+        // The end is sought only after a member, since a `]` that comes first is a member.
         if let Some(after) = rest.strip_prefix(']') {
             return (class + "]", after);
         }

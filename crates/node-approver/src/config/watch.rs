@@ -15,9 +15,9 @@ use super::error::ConfigError;
 use super::load::Loaded;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A file is read once it has looked the same this many times more, as it may be half written.
+/// A changed file may be half written, so it is read only after this many polls without a change.
 const QUIET_POLLS: u32 = 2;
-/// The same for one that is missing or empty, which is how most ways of replacing it begin.
+/// A missing or empty file gets longer, since most ways of replacing a file begin like that.
 const QUIET_POLLS_IF_BLANK: u32 = 6;
 
 type Outcome = Result<Loaded, ConfigError>;
@@ -44,8 +44,8 @@ pub fn watch(
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Look {
-    /// Or out of reach: a file can appear in a folder that we may not enter.
+enum FileState {
+    /// The error's kind is kept, since "not found" can turn into "permission denied".
     Missing(ErrorKind),
     /// A pipe or a device, which cannot be read twice.
     Stream,
@@ -56,7 +56,7 @@ enum Look {
     },
 }
 
-impl Look {
+impl FileState {
     fn at(path: &Path) -> Self {
         match path.metadata() {
             Err(error) => Self::Missing(error.kind()),
@@ -73,36 +73,43 @@ impl Look {
 struct Poller<L> {
     path: PathBuf,
     load: L,
-    seen: Look,
+    seen: FileState,
     quiet_polls: u32,
     /// `None` at first: the file may have changed between the caller's read and our first look.
-    loaded: Option<Look>,
+    loaded: Option<FileState>,
     last: Result<Arc<str>, ConfigError>,
 }
 
 impl<L: Fn(&Path) -> Outcome> Poller<L> {
     fn new(path: PathBuf, current: Arc<str>, load: L) -> Self {
-        Self { path, load, seen: Look::Stream, quiet_polls: 0, loaded: None, last: Ok(current) }
+        Self {
+            path,
+            load,
+            seen: FileState::Stream,
+            quiet_polls: 0,
+            loaded: None,
+            last: Ok(current),
+        }
     }
 
     fn poll(&mut self) -> Option<Outcome> {
-        let look = Look::at(&self.path);
-        self.quiet_polls = if look == self.seen { self.quiet_polls.saturating_add(1) } else { 0 };
-        self.seen = look;
-        let needed = match look {
-            Look::Stream => return None,
-            Look::Missing(_) | Look::File { size: 0, .. } => QUIET_POLLS_IF_BLANK,
-            Look::File { .. } => QUIET_POLLS,
+        let state = FileState::at(&self.path);
+        self.quiet_polls = if state == self.seen { self.quiet_polls.saturating_add(1) } else { 0 };
+        self.seen = state;
+        let needed = match state {
+            FileState::Stream => return None,
+            FileState::Missing(_) | FileState::File { size: 0, .. } => QUIET_POLLS_IF_BLANK,
+            FileState::File { .. } => QUIET_POLLS,
         };
-        if self.quiet_polls < needed || self.loaded == Some(look) {
+        if self.quiet_polls < needed || self.loaded == Some(state) {
             return None;
         }
         let outcome = (self.load)(&self.path);
-        if Look::at(&self.path) != look {
+        if FileState::at(&self.path) != state {
             return None;
         }
         // A failed read may work next time, with no change to the file.
-        self.loaded = (!matches!(outcome, Err(ConfigError::Unreadable { .. }))).then_some(look);
+        self.loaded = (!matches!(outcome, Err(ConfigError::Unreadable { .. }))).then_some(state);
         let summary = outcome.as_ref().map(|config| config.text.clone()).map_err(Clone::clone);
         (summary != self.last).then(|| {
             self.last = summary;

@@ -27,7 +27,7 @@ pub struct Deployed {
     pub translation: Result<(Value, Option<String>)>,
 }
 
-/// `None` also without the right to list Deployments.
+/// `None` if there is no such Deployment, or if we may not list Deployments.
 pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Deployed>> {
     let mut deployments = api.list(DEPLOYMENTS.collection(namespace), DEADLINE);
     loop {

@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 use tracing::Level;
 
 pub(crate) use self::deployment::{Deployed, find};
-use super::flags::{Flags, Parsed, Program, flag};
-use super::{
-    ConfigSource, Invocation, Source, Translation, UsageError, configuration_text, go_regex,
-};
+use super::config_source::{ConfigSource, configuration_text};
+use super::flags::{Flags, Parsed, Program, UsageError, flag};
+use super::go_regex;
+use super::invocation::{Invocation, Translation};
 use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";
@@ -42,7 +42,7 @@ const PROGRAM: Program = Program {
         flag("level", "0", "How much to log, from -5 to 10"),
         flag("kubeconfig", "", "The cluster, if not the pod's"),
         flag("dry-run", "false", "Decide and log, but write nothing"),
-        // Other requesters are never denied.
+        // This has no effect, since requests from others than nodes are never denied.
         flag("ignore-non-system-node", "false", ""),
     ],
 };
@@ -57,7 +57,7 @@ pub fn parse(
         Parsed::Flags(flags) => flags,
     };
     flags.fill_from(&environment);
-    let config = ConfigSource(Source::Flags(with_remedies_in_flags(document(&flags)?)));
+    let config = ConfigSource::Flags(with_remedies_in_flags(document(&flags)?));
     Ok(Invocation::Run(Box::new(Translation { options: options(&flags)?, config })))
 }
 
@@ -153,7 +153,7 @@ fn unanchored(pattern: &str) -> Result<String, String> {
     Ok(format!(".*(?-i:{pattern}).*"))
 }
 
-/// Host bits are dropped, as the original drops them.
+/// Host bits are dropped, as kubelet-csr-approver drops them.
 fn prefixes(list: &str) -> Result<Vec<String>, String> {
     let ranges = list.split(',').map(|prefix| Some(prefix.trim().parse::<IpNet>().ok()?.trunc()));
     let ranges: Option<Vec<String>> = ranges.map(|range| Some(range?.to_string())).collect();

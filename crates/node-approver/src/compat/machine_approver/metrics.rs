@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use node_approver_types::text::quoted;
 
-use crate::compat::UsageError;
-use crate::compat::flags::{Environment, Flags};
+use crate::compat::flags::{Environment, Flags, UsageError};
 use crate::run::{CERTIFICATE_FILE, ListenAddress, SecureListener, TlsProfile};
 
 const PLAIN_PORT: u16 = 9191;

@@ -1,6 +1,5 @@
 //! The flags and environment of OpenShift's machine-approver.
 
-mod file;
 mod metrics;
 #[cfg(test)]
 mod tests;
@@ -12,16 +11,16 @@ use node_approver_api::Connection;
 use node_approver_core::model::HostApi;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::quoted;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tracing::Level;
 
-pub(super) use self::file::Defaults;
-use super::flags::{Environment, Flags, Parsed, Program, flag};
-use super::{ConfigSource, Invocation, Source, Translation, UsageError};
+use super::config_source::{ConfigSource, MACHINE_APPROVER, with_defaults};
+use super::flags::{Environment, Flags, Parsed, Program, UsageError, flag};
+use super::invocation::{Invocation, Translation};
 use crate::config::{IN_CLUSTER, api_and_version};
 use crate::run::{LeaderElection, Namespace, ProcessOptions};
 
-pub const NAME: &str = "machine-approver";
+pub const NAME: &str = MACHINE_APPROVER;
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
 pub const LEASE: &str = "cluster-machine-approver-leader";
 
@@ -86,11 +85,11 @@ pub fn parse(
         Parsed::Flags(flags) => flags,
     };
     let options = options(&flags, &|name| environment(name).filter(|value| !value.is_empty()))?;
-    let defaults = Defaults { machines: machines(&flags)? };
-    let config = ConfigSource(match flags.text("config") {
-        Some(path) => Source::MachineApproverFile(path.into(), defaults),
-        None => Source::Flags(defaults.complete(Value::Null)),
-    });
+    let machines = machines(&flags)?;
+    let config = match flags.text("config") {
+        Some(path) => ConfigSource::MachineApproverFile { path: path.into(), machines },
+        None => ConfigSource::Flags(with_defaults(json!({}), &machines)),
+    };
     Ok(Invocation::Run(Box::new(Translation { options, config })))
 }
 
@@ -123,29 +122,29 @@ fn object_name(text: &str) -> Result<String, String> {
 }
 
 fn machines(flags: &Flags) -> Result<Value, UsageError> {
-    let mut scope = Map::new();
+    let mut keys = Map::new();
     if flags.text("machine-namespace").is_some() {
-        scope.insert("namespace".into(), flags.parse("machine-namespace", object_name)?.into());
+        keys.insert("namespace".into(), flags.parse("machine-namespace", object_name)?.into());
     }
     if flags.text("management-cluster-kubeconfig").is_some() {
         // In the configuration, a relative path would start from the file's folder.
         let path = flags.parse("management-cluster-kubeconfig", |path| {
             std::path::absolute(path).map_err(|error| format!("cannot be found: {error}"))
         })?;
-        scope.insert("kubeconfig".into(), path.to_string_lossy().into());
+        keys.insert("kubeconfig".into(), path.to_string_lossy().into());
     } else if flags.text("workload-cluster-kubeconfig").is_some() {
         // As under HyperShift: the Machines are where the pod is, and the Nodes are not.
-        scope.insert("kubeconfig".into(), IN_CLUSTER.into());
+        keys.insert("kubeconfig".into(), IN_CLUSTER.into());
     }
     let entry = |api: String| {
-        let mut entry = scope.clone();
+        let mut entry = keys.clone();
         entry.insert("api".into(), api.into());
         Value::Object(entry)
     };
     Ok(apis(flags)?.into_iter().map(entry).collect())
 }
 
-/// Each group once: its versions all show the same Machines.
+/// Keeps one entry for each group, since all its versions show the same Machines.
 fn apis(flags: &Flags) -> Result<Vec<String>, UsageError> {
     let old = flags.text("apigroup");
     let new: Vec<&str> = flags.all("api-group-version").flat_map(|list| list.split(',')).collect();

@@ -1,56 +1,24 @@
 //! Drafts a configuration under which a cluster's present nodes get their serving certificates.
 //!
-//! `scopes` picks the inventories, `needs` finds the names that those leave without a witness,
-//! `rules` covers exactly these, and `text` writes the file.
+//! `inventories` picks the entries of `machines`, `unvouched` finds the names that those leave
+//! without a witness, `rules` covers exactly these, and `text` writes the file.
 
-mod needs;
+mod inventories;
+mod observed;
 mod rules;
-mod scopes;
 #[cfg(test)]
 mod tests;
 mod text;
+mod unvouched;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+pub use observed::{Observed, ObservedHost};
 
-use ipnet::IpNet;
-use node_approver_core::model::{EgressAssignment, Host, Node};
-use node_approver_types::name::{Name, NodeName};
-
-/// What the cluster shows.
-#[derive(Debug, Clone, Default)]
-pub struct Observed {
-    pub nodes: Vec<Node>,
-    /// From every inventory API that is installed, whichever cluster they belong to.
-    pub hosts: Vec<ObservedHost>,
-    /// The names in the pending serving requests that each node has made for itself.
-    pub requested: BTreeMap<NodeName, BTreeSet<Name>>,
-    pub api_server_names: Vec<Name>,
-    pub service_ranges: Vec<IpNet>,
-    pub egress: Vec<EgressAssignment>,
-    /// What could not be read, and why.
-    pub unread: Vec<String>,
-}
-
-#[derive(Debug, Clone)]
-pub struct ObservedHost {
-    pub host: Arc<Host>,
-    /// A Cluster API Machine's `spec.clusterName`.
-    pub cluster: Option<String>,
-}
-
-/// The text of a commented file.
-pub fn draft(observed: &Observed) -> String {
-    let scopes = scopes::of_this_cluster(observed);
-    let needs = needs::find(observed, &scopes);
-    text::write(observed, &scopes, &[], &rules::cover(&needs.unvouched), &needs.left_out)
-}
-
-/// As [`draft`], with a declared host for each node that has no host yet.
-pub(crate) fn draft_hosts(observed: &Observed) -> String {
-    let scopes = scopes::of_this_cluster(observed);
-    let needs = needs::find(observed, &scopes);
-    let (for_rules, for_hosts): (Vec<_>, Vec<_>) =
-        needs.unvouched.into_iter().partition(|need| need.has_live_host);
-    text::write(observed, &scopes, &for_hosts, &rules::cover(&for_rules), &needs.left_out)
+/// The text of a commented file. `with_hosts` declares each node that has no host, in place of a
+/// rule for it.
+pub fn draft(observed: &Observed, with_hosts: bool) -> String {
+    let inventories = inventories::of_this_cluster(observed);
+    let (names, left_out) = unvouched::find(observed, &inventories);
+    let (for_hosts, for_rules): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|name| with_hosts && !name.has_live_host);
+    text::write(observed, &inventories, &for_hosts, &rules::cover(&for_rules), &left_out)
 }

@@ -1,11 +1,11 @@
-//! Rules that cover the names in need, and no node or address besides.
+//! Rules that cover the unvouched names, and no node or address besides.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use node_approver_types::name::{DnsName, Name, NodeName};
 
-use super::needs::{Ground, Need};
+use super::unvouched::{Risks, Unvouched};
 
 /// Keeps a pattern within the size that the regular expression compiler takes.
 const MAX_NODES_IN_A_RULE: usize = 200;
@@ -19,26 +19,26 @@ pub(super) struct DraftRule {
 /// What nodes must have in common to share a rule.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Shape {
-    pub ground: Ground,
+    pub risks: Risks,
     pub require_host: bool,
     pub templates: BTreeSet<String>,
     /// Set where sharing would give other nodes more than their own names.
     only_for: Option<NodeName>,
 }
 
-pub(super) fn cover(needs: &[Need]) -> Vec<DraftRule> {
+pub(super) fn cover(unvouched: &[Unvouched]) -> Vec<DraftRule> {
     let mut by_node = BTreeMap::<_, Vec<&Name>>::new();
-    for need in needs {
-        by_node.entry((&need.node, need.ground, need.has_live_host)).or_default().push(&need.name);
+    for it in unvouched {
+        by_node.entry((&it.node, it.risks, it.has_live_host)).or_default().push(&it.name);
     }
     let mut by_shape = BTreeMap::<Shape, Vec<(&NodeName, Vec<IpNet>)>>::new();
-    for ((node, ground, require_host), names) in by_node {
+    for ((node, risks, require_host), names) in by_node {
         let dns_names = names.iter().filter_map(|name| name.as_dns());
         let templates: BTreeSet<String> = dns_names.map(|name| template(node, name)).collect();
         let has_literal = templates.iter().any(|template| !template.starts_with('{'));
-        let stands_alone = has_literal || ground.api_endpoint || ground.unlisted;
+        let stands_alone = has_literal || risks.api_endpoint || risks.unlisted;
         let shape =
-            Shape { ground, require_host, templates, only_for: stands_alone.then(|| node.clone()) };
+            Shape { risks, require_host, templates, only_for: stands_alone.then(|| node.clone()) };
         let addresses = names.iter().filter_map(|name| name.as_ip()).map(IpNet::from);
         by_shape.entry(shape).or_default().push((node, addresses.collect()));
     }

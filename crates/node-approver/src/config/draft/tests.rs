@@ -2,8 +2,11 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Csr, HostApi, HostState, JoinUntil, Kind, Object, Source, Update};
+use node_approver_core::model::{
+    Csr, Host, HostApi, HostState, JoinUntil, Kind, Node, Object, Source, Update,
+};
 use node_approver_core::verdict::Outcome;
+use node_approver_types::name::{Name, NodeName};
 use proptest::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
@@ -140,7 +143,7 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
         egress: Vec::new(),
         unread: vec!["egressips: forbidden\ndeny: true".into()],
     };
-    let file = draft(&observed);
+    let file = draft(&observed, false);
     insta::assert_snapshot!(file);
     let mut trial = Trial::new(&observed, &file);
     assert!(!trial.0.config().deny);
@@ -153,10 +156,10 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
 
 #[test]
 fn an_empty_and_a_large_cluster_get_valid_files() {
-    Trial::new(&Observed::default(), &draft(&Observed::default()));
+    Trial::new(&Observed::default(), &draft(&Observed::default(), false));
     let worker = |n: u32| node(&format!("w-{n}"), &format!("10.0.{}.{} w-{n}", n / 256, n % 256));
     let observed = Observed { nodes: (0..1000).map(worker).collect(), ..Observed::default() };
-    let mut trial = Trial::new(&observed, &draft(&observed));
+    let mut trial = Trial::new(&observed, &draft(&observed, false));
     assert_eq!(trial.0.config().serving.rules.len(), 5);
     assert!(trial.approves(&observed.nodes[999].name, &observed.nodes[999].addresses));
 }
@@ -204,7 +207,7 @@ proptest! {
 
     #[test]
     fn a_draft_approves_the_present_nodes_and_nothing_more(observed in clusters(), with_hosts: bool) {
-        let file = if with_hosts { draft_hosts(&observed) } else { draft(&observed) };
+        let file = draft(&observed, with_hosts);
         let mut trial = Trial::new(&observed, &file);
         for (index, node) in observed.nodes.iter().enumerate() {
             prop_assert!(trial.approves(&node.name, &node.addresses), "{}\n{}", node.name, file);

@@ -9,17 +9,17 @@ use node_approver_types::text::{count, escaped};
 use textwrap::Options;
 use textwrap::WordSplitter::NoHyphenation;
 
-use super::Observed;
-use super::needs::{LeftOut, Need};
+use super::inventories::Inventories;
+use super::observed::Observed;
 use super::rules::DraftRule;
-use super::scopes::Scopes;
+use super::unvouched::{LeftOut, Unvouched};
 
 const WIDTH: usize = 100;
 
 pub(super) fn write(
     observed: &Observed,
-    scopes: &Scopes,
-    declared: &[Need],
+    inventories: &Inventories,
+    declared: &[Unvouched],
     rules: &[DraftRule],
     left_out: &[LeftOut],
 ) -> String {
@@ -30,7 +30,7 @@ pub(super) fn write(
         file.comment(0, format!("Not read, so the draft may lack something: {unread}"));
     }
     file.line(0, "version: 1");
-    file.machines(scopes);
+    file.machines(inventories);
     if !declared.is_empty() {
         file.hosts(declared);
     }
@@ -50,8 +50,8 @@ pub(super) fn write(
 struct File(String);
 
 impl File {
-    fn machines(&mut self, scopes: &Scopes) {
-        if scopes.is_empty() {
+    fn machines(&mut self, inventories: &Inventories) {
+        if inventories.is_empty() {
             self.section(
                 "No Machine in this cluster stands for one of its nodes. To decide who may join, \
                  list new nodes under `hosts`, or name a management cluster here.",
@@ -60,36 +60,38 @@ impl File {
         }
         self.section("These vouch for their nodes' names and addresses, and for new nodes.");
         self.line(0, "machines:");
-        for (scope, hosts) in scopes {
-            let hosts = count(hosts.len(), scope.api.kind());
-            self.line(2, format!("- api: {}  # {hosts}", scope.api.group()));
-            for (key, value) in [("namespace", &scope.namespace), ("cluster", &scope.cluster)] {
+        for (inventory, hosts) in inventories {
+            let hosts = count(hosts.len(), inventory.api.kind());
+            self.line(2, format!("- api: {}  # {hosts}", inventory.api.group()));
+            for (key, value) in
+                [("namespace", &inventory.namespace), ("cluster", &inventory.cluster)]
+            {
                 value.iter().for_each(|value| self.line(4, format!("{key}: '{value}'")));
             }
-            if scope.api == HostApi::NodeClaim {
+            if inventory.api == HostApi::NodeClaim {
                 self.comment(4, "A NodeClaim knows no address: its node needs a rule as well.");
             }
         }
     }
 
-    /// `needs` are in the order of their nodes.
-    fn hosts(&mut self, needs: &[Need]) {
+    /// `unvouched` are in the order of their nodes.
+    fn hosts(&mut self, unvouched: &[Unvouched]) {
         self.section(
             "The nodes wrote these names and addresses themselves, and nothing else confirms them. \
              Check that each is right. None has a joinUntil, so none can join again.",
         );
         self.line(0, "hosts:");
-        for own in needs.chunk_by(|a, b| a.node == b.node) {
-            let Some(Need { node, .. }) = own.first() else { continue };
-            if own.iter().any(|need| need.ground.api_endpoint) {
+        for own in unvouched.chunk_by(|a, b| a.node == b.node) {
+            let Some(Unvouched { node, .. }) = own.first() else { continue };
+            if own.iter().any(|it| it.risks.api_endpoint) {
                 self.comment(
                     2,
                     "It can pose as the API server: keep it only as a control-plane node.",
                 );
             }
             self.line(2, format!("- name: '{node}'"));
-            let others = own.iter().filter(|need| need.name != node.to_name());
-            self.list(4, "addresses", others.map(|need| need.name.to_string()));
+            let others = own.iter().filter(|it| it.name != node.to_name());
+            self.list(4, "addresses", others.map(|it| it.name.to_string()));
         }
     }
 
@@ -107,23 +109,23 @@ impl File {
 
     fn rule(&mut self, rule: &DraftRule) {
         let DraftRule { shape, ranges, .. } = rule;
-        if shape.ground.api_endpoint {
+        if shape.risks.api_endpoint {
             self.comment(
                 4,
                 "These are on the API server's own certificate too. Keep this rule only",
             );
             self.comment(4, "if the node is a control-plane node: it can pose as the API server.");
         }
-        if shape.ground.unlisted {
+        if shape.risks.unlisted {
             self.comment(4, "The node asks for these, but does not list them in its Node object.");
         }
         self.line(4, format!("- nodes: '{}'", rule.pattern()));
         self.list(6, "dnsNames", shape.templates.iter().cloned());
         self.list(6, "ipRanges", ranges.iter().map(range_text));
         if !ranges.is_empty() {
-            self.line(6, if shape.ground.unlisted { "ipsFrom: range" } else { "ipsFrom: node" });
+            self.line(6, if shape.risks.unlisted { "ipsFrom: range" } else { "ipsFrom: node" });
         }
-        if shape.ground.api_endpoint {
+        if shape.risks.api_endpoint {
             self.line(6, "apiEndpoint: true");
         }
         if shape.require_host {

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use super::folder::{Content, Folder};
 use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded};
 
-/// With its file, from whose folder relative paths start.
+/// A configuration's text, with the path of its file. Relative paths start from that file's folder.
 #[derive(Clone, PartialEq)]
 pub(super) struct Text(PathBuf, Content);
 
@@ -31,7 +31,7 @@ impl Text {
         let Some((namespace, name)) = cluster.split_once('/').filter(|_| is_managed) else {
             return Ok(loaded);
         };
-        // In the text, so that what the controller publishes is what it runs by.
+        // The text itself is changed, since the controller publishes it as the configuration in force.
         let mut keys = loaded.canonical();
         let scope = [("namespace", namespace), ("cluster", name), ("kubeconfig", IN_CLUSTER)];
         let scope = scope.map(|(key, value)| (key.to_owned(), Value::from(value)));
@@ -48,7 +48,8 @@ impl Text {
     }
 }
 
-/// A ConfigMap's keys cannot have a slash, nor Kubernetes names an underscore.
+/// The files may come from a ConfigMap, whose keys cannot have a slash. An underscore is
+/// unambiguous, since no Kubernetes name has one.
 fn file_of(cluster: &str) -> String {
     cluster.replace('/', "_")
 }
@@ -60,18 +61,17 @@ pub(super) fn strays(own_files: &Folder, cluster_list: &ClusterList) -> BTreeSet
     strays.filter(|_| cluster_list.is_listed).map(|(_, (path, _))| path.clone()).collect()
 }
 
-/// Whether it comes to mean a Cluster's own Machines. An empty path is `in-cluster`.
+/// Whether the entry is narrowed to each Cluster's own Machines. An empty path is `in-cluster`.
 fn is_confined(Inventory { api, kubeconfig, .. }: &Inventory) -> bool {
     *api == HostApi::ClusterApi && kubeconfig.as_ref().is_none_or(|it| it.as_os_str().is_empty())
 }
 
-/// Refuses what would make one set of objects count in every cluster.
+/// Loads the fleet's default file. It may not name hosts that would vouch in every cluster.
 pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError> {
     let loaded = Loaded::load(path)?;
-    let settings = &loaded.config;
     let is_shared =
         |it: &Arc<Inventory>| it.kubeconfig.is_some() && !(is_managed && is_confined(it));
-    let Some(index) = settings.machines.iter().position(is_shared) else { return Ok(loaded) };
+    let Some(index) = loaded.config.machines.iter().position(is_shared) else { return Ok(loaded) };
     let file = Field::root(&loaded.text).map_err(|mistake| mistake.in_file(path))?;
     let advice = "these hosts would vouch in every cluster of the fleet; move the entry to one \
                   cluster's file in --config-dir";

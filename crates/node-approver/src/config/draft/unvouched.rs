@@ -12,45 +12,45 @@ use node_approver_core::verdict::Witness;
 use node_approver_explain::Explain;
 use node_approver_types::name::{Name, NodeName};
 
-use super::Observed;
-use super::scopes::Scopes;
+use super::inventories::Inventories;
+use super::observed::Observed;
 
 /// Without history, no verdict on a serving request depends on the time.
 const ANY_TIME: Timestamp = Timestamp::UNIX_EPOCH;
 
-#[derive(Default)]
-pub(super) struct Needs {
-    pub unvouched: Vec<Need>,
-    pub left_out: Vec<LeftOut>,
-}
-
-pub(super) struct Need {
+/// A name that a node will ask for, and that needs a rule or a declared host.
+pub(super) struct Unvouched {
     pub node: NodeName,
     pub name: Name,
-    pub ground: Ground,
+    pub risks: Risks,
     pub has_live_host: bool,
 }
 
+/// What an operator should know before keeping a rule for a name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ground {
+pub(super) struct Risks {
     /// The name is also on the API server's certificate.
     pub api_endpoint: bool,
     /// It is in a request, but the Node does not list it.
     pub unlisted: bool,
 }
 
+/// A name that the draft does not allow.
 pub(super) struct LeftOut {
     pub node: NodeName,
     pub why: String,
 }
 
-/// Asks for each node's verdict under a rule that allows everything. What that rule vouches for
-/// needs one, and what it cannot vouch for no rule could.
-pub(super) fn find(observed: &Observed, scopes: &Scopes) -> Needs {
-    let engine = engine(observed, scopes);
+/// Asks for each node's verdict under a rule that allows everything. A name that this rule vouches
+/// for has no other witness. A name that even this rule cannot vouch for is left out.
+pub(super) fn find(
+    observed: &Observed,
+    inventories: &Inventories,
+) -> (Vec<Unvouched>, Vec<LeftOut>) {
+    let engine = engine(observed, inventories);
     let mut nodes: Vec<&Node> = observed.nodes.iter().collect();
     nodes.sort_by_key(|node| &node.name);
-    let mut needs = Needs::default();
+    let (mut unvouched, mut left_out) = (Vec::new(), Vec::new());
     for Node { name: node, addresses, .. } in nodes {
         let requested = observed.requested.get(node).into_iter().flatten();
         let names = Vec::from_iter(BTreeSet::from_iter(addresses.iter().chain(requested).cloned()));
@@ -61,42 +61,41 @@ pub(super) fn find(observed: &Observed, scopes: &Scopes) -> Needs {
             verdict.vouched.into_iter().filter(|(_, by)| matches!(by, Witness::Rule(_)))
         {
             let api_endpoint = observed.api_server_names.contains(&name);
-            let ground = Ground { api_endpoint, unlisted: !addresses.contains(&name) };
-            needs.unvouched.push(Need { node: node.clone(), name, ground, has_live_host });
+            let risks = Risks { api_endpoint, unlisted: !addresses.contains(&name) };
+            unvouched.push(Unvouched { node: node.clone(), name, risks, has_live_host });
         }
         for reason in verdict.reasons {
             let why = format!("{}. {}", reason.message(), reason.remedy());
-            needs.left_out.extend(reason.name().map(|_| LeftOut { node: node.clone(), why }));
+            left_out.extend(reason.name().map(|_| LeftOut { node: node.clone(), why }));
         }
     }
-    // Of two nodes that ask for a name which neither lists, the first would get it.
+    // If two nodes ask for a name that neither lists, a rule would give it to whichever asks first.
     let mut askers = HashMap::<Name, usize>::new();
-    for need in needs.unvouched.iter().filter(|need| need.ground.unlisted) {
-        *askers.entry(need.name.clone()).or_default() += 1;
+    for it in unvouched.iter().filter(|it| it.risks.unlisted) {
+        *askers.entry(it.name.clone()).or_default() += 1;
     }
-    let disputed = needs.unvouched.extract_if(.., |need| {
-        need.name != need.node.to_name() && askers.get(&need.name) > Some(&1)
-    });
-    needs.left_out.extend(disputed.map(|Need { node, name, .. }| LeftOut {
+    let disputed = unvouched
+        .extract_if(.., |it| it.name != it.node.to_name() && askers.get(&it.name) > Some(&1));
+    left_out.extend(disputed.map(|Unvouched { node, name, .. }| LeftOut {
         node,
         why: format!("{name} is asked for by another node too."),
     }));
-    needs
+    (unvouched, left_out)
 }
 
-fn engine(observed: &Observed, scopes: &Scopes) -> Engine {
-    let inventories: Vec<_> = scopes.keys().cloned().map(Arc::new).collect();
-    let mut settings = Config { machines: inventories.clone(), ..Config::default() };
-    settings.serving.rules.extend(".*".parse().ok().map(|any: NodePattern| Rule {
+fn engine(observed: &Observed, inventories: &Inventories) -> Engine {
+    let machines: Vec<_> = inventories.keys().cloned().map(Arc::new).collect();
+    let mut config = Config { machines: machines.clone(), ..Config::default() };
+    config.serving.rules.extend(".*".parse().ok().map(|any: NodePattern| Rule {
         dns_pattern: Some(any.clone().into_regex()),
         ip_ranges: vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())],
         ips_from: IpsFrom::Range,
         api_endpoint: true,
         ..Rule::for_nodes(any)
     }));
-    let mut engine = Engine::start(settings, ANY_TIME);
+    let mut engine = Engine::start(config, ANY_TIME);
     for source in
-        Source::ALWAYS.iter().cloned().chain(inventories.iter().cloned().map(Source::Inventory))
+        Source::ALWAYS.iter().cloned().chain(machines.iter().cloned().map(Source::Inventory))
     {
         engine.apply(Update::Listing(source), ANY_TIME);
     }
@@ -108,7 +107,7 @@ fn engine(observed: &Observed, scopes: &Scopes) -> Engine {
     put(Source::ServiceCidrs, "", Object::ServiceRanges(observed.service_ranges.clone()));
     put(Source::ApiServer, "", Object::ApiServerNames(observed.api_server_names.clone()));
     put(Source::EgressIps, "", Object::Egress(observed.egress.clone()));
-    for (inventory, hosts) in inventories.iter().zip(scopes.values()) {
+    for (inventory, hosts) in machines.iter().zip(inventories.values()) {
         for host in hosts {
             put(
                 Source::Inventory(inventory.clone()),

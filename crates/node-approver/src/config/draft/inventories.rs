@@ -7,30 +7,31 @@ use node_approver_core::config::Inventory;
 use node_approver_core::model::{Host, HostApi, Node};
 use node_approver_types::name::{Name, NodeName};
 
-use super::{Observed, ObservedHost};
+use super::observed::{Observed, ObservedHost};
 
-pub(super) type Scopes = BTreeMap<Inventory, Vec<Arc<Host>>>;
+/// Each entry of `machines`, with the hosts that it covers.
+pub(super) type Inventories = BTreeMap<Inventory, Vec<Arc<Host>>>;
 
 /// The narrowest inventories that hold the hosts of the present Nodes. A management cluster also
 /// holds other clusters' Machines, and those must vouch for nothing here.
-pub(super) fn of_this_cluster(observed: &Observed) -> Scopes {
+pub(super) fn of_this_cluster(observed: &Observed) -> Inventories {
     let nodes: HashMap<Name, &Node> =
         observed.nodes.iter().map(|n| (n.name.to_name(), n)).collect();
-    let mut scopes = Scopes::new();
+    let mut inventories = Inventories::new();
     for ObservedHost { host, cluster } in &observed.hosts {
         let namespace = host.namespace.as_deref().map(str::to_owned);
-        let scope =
+        let inventory =
             Inventory { namespace, cluster: cluster.clone(), ..Inventory::all_of(host.api) };
-        scopes.entry(scope).or_default().push(host.clone());
+        inventories.entry(inventory).or_default().push(host.clone());
     }
-    scopes.retain(|scope, hosts| {
-        // These two never describe another cluster's machines.
-        let is_local = matches!(scope.api, HostApi::OpenShift | HostApi::NodeClaim);
-        let mut names = scope.namespace.iter().chain(&scope.cluster);
+    inventories.retain(|inventory, hosts| {
+        // OpenShift's Machines and NodeClaims are always those of the cluster that holds them.
+        let is_local = matches!(inventory.api, HostApi::OpenShift | HostApi::NodeClaim);
+        let mut names = inventory.namespace.iter().chain(&inventory.cluster);
         names.all(|name| name.parse::<NodeName>().is_ok())
             && (is_local || hosts.iter().any(|host| runs_one_of(host, &nodes)))
     });
-    scopes
+    inventories
 }
 
 /// Many clusters have a `worker-1`, so the provider ID or an address must agree, where there is one.

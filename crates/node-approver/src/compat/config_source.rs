@@ -1,4 +1,5 @@
-//! machine-approver's `--config` file, which may also be in our own format.
+//! Makes the configuration from translated flags, and from machine-approver's `--config` file,
+//! which may also be in our own format.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -8,40 +9,51 @@ use node_approver_core::config::OPENSHIFT_BOOTSTRAPPER;
 use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
-use crate::compat::configuration_text;
 use crate::config::{self, ConfigError, Field, Loaded, Mistake};
 use crate::run::Reloads;
 
+pub const MACHINE_APPROVER: &str = "machine-approver";
 const UNUSABLE: &str =
     "the --config file may forbid them, and cannot be used (see the approver's log)";
 
-/// What holds where the file is silent.
 #[derive(Debug, Clone)]
-pub(crate) struct Defaults {
-    /// The value of `machines`, from the flags.
-    pub machines: Value,
+pub enum ConfigSource {
+    Flags(String),
+    /// `machines` comes from the flags, and applies if the file lacks that key.
+    MachineApproverFile {
+        path: PathBuf,
+        machines: Value,
+    },
 }
 
-impl Defaults {
-    pub(crate) fn load(&self, path: &Path) -> Result<Loaded, ConfigError> {
+impl ConfigSource {
+    pub fn load(&self) -> Result<Loaded, ConfigError> {
+        let (path, machines) = match self {
+            Self::Flags(text) => return Loaded::parse(text.as_bytes(), "the translated flags"),
+            Self::MachineApproverFile { path, machines } => (path, machines),
+        };
         let bytes = match config::read(path) {
-            // The original's Deployment mounts an optional ConfigMap.
+            // machine-approver's Deployment mounts an optional ConfigMap.
             Err(ConfigError::Unreadable { kind: ErrorKind::NotFound, .. }) => Vec::new(),
             other => other?,
         };
         let text = config::decode(&bytes, path)?;
         let document = document(&text).map_err(|mistake| mistake.in_file(path))?;
-        Loaded::parse(self.complete(document).as_bytes(), path)
+        Loaded::parse(with_defaults(document, machines).as_bytes(), path)
     }
 
-    /// Each new reading. While a file is broken the last good one stays in force, but the defaults
-    /// are no such thing: they admit joins, and the original's file exists only to forbid those.
-    pub(crate) fn follow(self, path: PathBuf, current: &Loaded) -> Reloads {
-        let blank = self.complete(json!({}));
-        let paused = self.complete(json!({"client": {"pausedBecause": UNUSABLE}}));
-        let paused = Loaded::parse(paused.as_bytes(), &path);
+    /// Each new reading of the file. While it is broken, the last good one stays in force. But if
+    /// that one set nothing, joins are paused: the broken file was probably meant to forbid them.
+    pub fn watch(&self, current: &Loaded) -> Reloads {
+        let Self::MachineApproverFile { path, machines } = self else {
+            return stream::pending().boxed();
+        };
+        let blank = with_defaults(json!({}), machines);
+        let paused = with_defaults(json!({"client": {"pausedBecause": UNUSABLE}}), machines);
+        let paused = Loaded::parse(paused.as_bytes(), path);
         let mut is_blank = *current.text == blank;
-        let readings = config::watch(path, current.text.clone(), move |path| self.load(path));
+        let source = self.clone();
+        let readings = config::watch(path.clone(), current.text.clone(), move |_| source.load());
         let readings = readings.flat_map(move |reading| {
             let pause = (reading.is_err() && is_blank).then(|| paused.clone());
             is_blank = reading.as_ref().is_ok_and(|loaded| *loaded.text == blank);
@@ -49,22 +61,26 @@ impl Defaults {
         });
         readings.boxed()
     }
+}
 
-    /// The text of `document` with the defaults filled in.
-    pub(super) fn complete(&self, mut document: Value) -> String {
-        entry(&mut document, "version", json!(1));
-        entry(&mut document, "machines", self.machines.clone());
-        let client = entry(&mut document, "client", json!({}));
-        entry(client, "requesters", json!([{"user": OPENSHIFT_BOOTSTRAPPER}]));
-        configuration_text(super::NAME, &document)
-    }
+/// The document as YAML, under a comment that says where it comes from.
+pub(crate) fn configuration_text(program: &str, document: &serde_json::Value) -> String {
+    // JSON is YAML too.
+    let body = serde_saphyr::to_string(document).unwrap_or_else(|_| document.to_string());
+    format!("# Translated from the flags of {program}.\n{body}")
+}
+
+/// The text of `document`, with machine-approver's defaults for the keys that it lacks.
+pub(super) fn with_defaults(mut document: Value, machines: &Value) -> String {
+    entry(&mut document, "version", json!(1));
+    entry(&mut document, "machines", machines.clone());
+    let client = entry(&mut document, "client", json!({}));
+    entry(client, "requesters", json!([{"user": OPENSHIFT_BOOTSTRAPPER}]));
+    configuration_text(MACHINE_APPROVER, &document)
 }
 
 /// The value under `key`, which becomes `default` if there is none.
 fn entry<'a>(section: &'a mut Value, key: &str, default: Value) -> &'a mut Value {
-    if section.is_null() {
-        *section = json!({});
-    }
     match section {
         Value::Object(entries) => entries.entry(key).or_insert(default),
         other => other,
