@@ -74,5 +74,8 @@ pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError>
     if bytes.len() > MAX_BYTES {
         return Err(ConfigError::TooLarge { origin: origin.into() });
     }
-    encoding::decode(bytes).map_err(|cause| ConfigError::unreadable(origin, &cause))
+    let text = encoding::decode(bytes).map_err(|cause| ConfigError::unreadable(origin, &cause))?;
+    // Joined files can have a second byte-order mark. In a file of host keys it would hide the `#`
+    // before a key that is commented out.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
