@@ -131,7 +131,7 @@ impl Reader<'_> {
 /// `str` for both `!!str` and `!str`.
 fn tag_name(tag: &Tag) -> String {
     let name = tag.suffix_in_namespace("tag:yaml.org,2002:").or(tag.suffix_in_namespace("!"));
-    name.map_or_else(|| tag.to_string(), |name| name.trim_start_matches('!').to_owned())
+    name.map_or_else(|| tag.original(), |name| name.trim_start_matches('!').to_owned())
 }
 
 /// `None` if the tag is not one of YAML's own, or does not fit the text.
