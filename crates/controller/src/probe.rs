@@ -22,27 +22,28 @@ use crate::handshake::{
 const PROBES_AT_ONCE: usize = 64;
 const PROXY_DEADLINE: Duration = Duration::from_secs(5);
 /// After this many nodes in a row that only the API server reaches, we stop trying ourselves.
-const DETOURS_TO_GIVE_UP: usize = 8;
+const ONLY_PROXIED_LIMIT: usize = 8;
 
 #[derive(Clone)]
 pub struct Prober {
     api: Api,
-    room: Arc<Semaphore>,
-    detours: Arc<AtomicUsize>,
-    /// That we may not use the node proxy, which need not be heard once for each node.
+    permits: Arc<Semaphore>,
+    only_proxied: Arc<AtomicUsize>,
+    /// Set once the node proxy has been forbidden, so that it is not tried for each node.
     denial: Arc<OnceLock<String>>,
     is_ca_guessed: bool,
 }
 
 impl Prober {
-    /// With `is_ca_guessed`, a certificate that the CA does not vouch for is the API server's to judge.
+    /// If the CA is only a guess, a certificate that it did not sign is left to the API server to
+    /// judge.
     pub fn new(api: Api, is_ca_guessed: bool) -> Self {
-        let room = Arc::new(Semaphore::new(PROBES_AT_ONCE));
-        Self { api, room, detours: Arc::default(), denial: Arc::default(), is_ca_guessed }
+        let permits = Arc::new(Semaphore::new(PROBES_AT_ONCE));
+        Self { api, permits, only_proxied: Arc::default(), denial: Arc::default(), is_ca_guessed }
     }
 
     pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
-        let _place = self.room.acquire().await;
+        let _permit = self.permits.acquire().await;
         let (handshake, proxy) =
             tokio::join!(Box::pin(self.directly(node, ca)), Box::pin(self.by_proxy(node)));
         match (&handshake, &proxy) {
@@ -50,15 +51,15 @@ impl Prober {
                 Handshake::NotMade(_),
                 Proxy::Unreachable(_) | Proxy::NotAsked(_) | Proxy::NotApplicable,
             ) => {}
-            (Handshake::NotMade(_), _) => drop(self.detours.fetch_add(1, Ordering::Relaxed)),
-            _ => self.detours.store(0, Ordering::Relaxed),
+            (Handshake::NotMade(_), _) => drop(self.only_proxied.fetch_add(1, Ordering::Relaxed)),
+            _ => self.only_proxied.store(0, Ordering::Relaxed),
         }
         Probe { handshake, proxy }
     }
 
-    /// Clients dial the first address. From outside its network, another may show the certificate.
+    /// Clients dial the first address. If we have no route to it, we try the others.
     async fn directly(&self, node: &Node, ca: Option<&CaBundle>) -> Handshake {
-        if self.detours.load(Ordering::Relaxed) >= DETOURS_TO_GIVE_UP {
+        if self.only_proxied.load(Ordering::Relaxed) >= ONLY_PROXIED_LIMIT {
             return Handshake::NotMade("nodes cannot be reached from here".to_owned());
         }
         let mut first_failure = None;
@@ -100,7 +101,7 @@ impl Prober {
             Some(Err(distrust)) if !self.is_ca_guessed => SignedBy::Another(distrust.to_string()),
             _ => SignedBy::Unknown,
         };
-        // Only webpki knows its wildcards.
+        // webpki also matches wildcard names.
         let is_valid_for = |name: &Name| {
             certificate.names.contains(name)
                 || (EndEntityCert::try_from(leaf).ok())
@@ -135,7 +136,7 @@ impl Prober {
     }
 }
 
-/// A kubelet makes a CA for the purpose, called `HOST-ca@SECONDS`, and presents that too.
+/// A self-signing kubelet makes a CA called `HOST-ca@SECONDS`, and presents that too.
 fn is_self_signed(leaf: &Certificate, chain: &[CertificateDer]) -> bool {
     let issuer = chain.get(1).and_then(|der| Certificate::from_der(der)?.common_name);
     leaf.issuer.matches(&leaf.identity)
@@ -149,7 +150,7 @@ fn barred_proxy_target(addresses: &[Name]) -> Option<IpAddr> {
     addresses.iter().find_map(Name::as_ip).filter(|address| !may_dial(*address))
 }
 
-/// The proxy tells what went wrong only in Go's words.
+/// Only the text of Go's error tells what went wrong.
 fn from_proxy_error(error: ApiError) -> Proxy {
     let says = |text| error.detail.contains(text);
     match error.kind {

@@ -16,7 +16,7 @@ use crate::lookups::Lookups;
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::{Reader, Sources, read};
 
-/// An answer can lead to another question, but not for long.
+/// An answer can lead to another look-up, but chains are short.
 const LOOKUP_ROUNDS: usize = 3;
 const LEASES_AT_ONCE: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -82,7 +82,8 @@ pub async fn look_ahead(
     engine.decide_all(now);
 }
 
-/// The Leases of the Nodes that may be silent. Many are listed, which needs more than `get`.
+/// Reads the Leases of the Nodes that may be silent. With many, it first tries to list them all,
+/// which the user may not be allowed to.
 pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answer> {
     let log = RequestLog::default();
     let cluster = ClusterView::new(engine, &log, Observations::default(), now);

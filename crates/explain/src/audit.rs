@@ -1,11 +1,10 @@
-//! What became of a request, whoever decided it. Nearly all of it is read off the request's status,
-//! so any approver tells the same of it, also after a restart.
+//! What became of a request, whoever decided it. Nearly all of it comes from the request's status,
+//! so every replica reports the same, also after a restart.
 
 use std::fmt;
 
 use jiff::Timestamp;
-use node_approver_core::approval;
-use node_approver_core::approval::{Grounds, MESSAGE_PREFIX};
+use node_approver_core::approval::{self, Grounds, MESSAGE_PREFIX};
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::model::{Csr, CsrState, Kind};
 use node_approver_core::reason::Reason;
@@ -16,7 +15,7 @@ use node_approver_types::certificate::{self, BACKDATING, Certificate, NODE_USER_
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
-/// The signer of users' certificates. One that names a node is as good as the kubelet's.
+/// The signer of users' certificates. One in a node's name works like that kubelet's own.
 const USER_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,11 +64,7 @@ impl AuditEvent {
         let request = &pending.request;
         let names = request.names.as_deref().unwrap_or_default();
         let node = request.node.as_ref().map(ToString::to_string);
-        Some(Self {
-            node,
-            key: pending.request.key,
-            ..Self::new(time, step, csr, request.kind, names)
-        })
+        Some(Self { node, key: request.key, ..Self::new(time, step, csr, request.kind, names) })
     }
 
     /// `None` unless `csr` holds a node's certificate.

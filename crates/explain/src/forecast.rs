@@ -8,6 +8,8 @@ use node_approver_core::request::{MAX_NAMES, Request, ShapeError};
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 
+use crate::source::has_unread;
+
 #[derive(Debug, Clone)]
 pub struct Forecast {
     /// The request that the kubelet would send. It has no name.
@@ -15,7 +17,7 @@ pub struct Forecast {
     pub verdict: Verdict,
     /// The look-ups that could change the verdict.
     pub wants: Vec<Lookup>,
-    /// It is held for want of something that we have not read, and the approver would.
+    /// It is held only because we have not read something that the approver would.
     pub is_unknown: bool,
 }
 
@@ -60,16 +62,12 @@ impl Forecast {
         Some(Self { request, verdict, wants, is_unknown })
     }
 
-    /// As [`Self::of`], for a command. Its user may have fewer rights than the approver, so a hold
-    /// says nothing if an inventory is unread, or if the records are unread and nothing else could vouch.
+    /// As [`Self::of`], for a command, whose user may have fewer rights than the approver. A hold
+    /// then says nothing if an inventory is unread, or if unread records are the only possible
+    /// witness.
     pub fn for_command(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
         let (facts, mut forecast) = (engine.facts(), Self::of(engine, node, now)?);
-        let lacks = |wanted| {
-            facts
-                .sources()
-                .iter()
-                .any(|(source, state)| source.provides() == wanted && !state.listed)
-        };
+        let lacks = |kind| has_unread(engine, kind);
         let has_others =
             || facts.hosts().next().is_some() || !engine.config().serving.rules.is_empty();
         forecast.is_unknown |= forecast.verdict.outcome == Outcome::Hold

@@ -1,4 +1,4 @@
-//! All the wording: what a verdict means, what would mend it, and what ails a node.
+//! All the wording: what a verdict means, what would fix it, and what is wrong with a node.
 //!
 //! Nothing here does I/O or reads a clock, and no approval rests on any of it.
 

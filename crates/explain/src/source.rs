@@ -1,4 +1,8 @@
+//! Sources that could not be read.
+
+use node_approver_core::engine::Engine;
 use node_approver_core::facts::{Condition, SourceState};
+use node_approver_core::model::Provides;
 
 /// Why a command goes without an inventory that the approver reads.
 pub const IN_ANOTHER_CLUSTER: &str =
@@ -12,4 +16,8 @@ pub fn source_problem(state: &SourceState) -> Option<&str> {
         Condition::Unreachable => Some(IN_ANOTHER_CLUSTER),
         Condition::Current | Condition::Absent => None,
     }
+}
+
+pub(crate) fn has_unread(engine: &Engine, kind: Provides) -> bool {
+    engine.facts().sources().iter().any(|(it, state)| it.provides() == kind && !state.listed)
 }

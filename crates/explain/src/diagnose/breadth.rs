@@ -10,26 +10,26 @@ use node_approver_types::text::{duration, list};
 use super::{Finding, FindingCode};
 
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
-/// That of 10.0.0.0/8 and fd00::/8. A wider range is no network of one's own.
+/// The prefix length of 10.0.0.0/8 and fd00::/8. No private network is wider.
 const SHORTEST_PREFIX: u8 = 8;
 /// A rule that allows one of these allows names in other people's domains.
 const FOREIGN_NAMES: [&str; 3] = ["foreign.com", "www.foreign.com", "www.foreign.invalid"];
 
 pub fn too_wide<'h>(
-    policy: &Config,
+    config: &Config,
     hosts: impl IntoIterator<Item = &'h Arc<Host>>,
     now: Timestamp,
 ) -> Vec<Finding> {
-    let rules = policy.serving.rules.iter().zip(1..);
+    let rules = config.serving.rules.iter().zip(1..);
     let mut findings: Vec<_> = rules.filter_map(|(rule, number)| wide_rule(rule, number)).collect();
-    if !policy.client.enabled {
+    if !config.client.enabled {
         return findings;
     }
     let (code, longest) = (FindingCode::JoinWindowTooWide, duration(LONGEST_WINDOW));
-    if policy.client.join_window > LONGEST_WINDOW {
+    if config.client.join_window > LONGEST_WINDOW {
         let message = format!(
             "client.joinWindow is {}: for that long, a Machine that has no Node can be impersonated",
-            duration(policy.client.join_window)
+            duration(config.client.join_window)
         );
         let remedy = "Set it to little more than a machine takes to boot. The default is 2h.";
         findings.push(Finding::new(code, message, remedy));
@@ -55,19 +55,15 @@ fn wide_rule(rule: &Rule, number: usize) -> Option<Finding> {
     let mut foreign = FOREIGN_NAMES.iter().filter_map(|name| name.parse().ok());
     let has_any_name = foreign.any(|name| rule.allows_dns_name(&node, &name))
         && (!rule.must_resolve || range.is_some());
-    // DNS ties an address to the node only as well as the names are tied to it.
+    // With `ipsFrom: dns`, a wide range is harmless unless the node may also choose any name.
     let range = range.filter(|_| rule.ips_from != IpsFrom::Dns || has_any_name);
     let names = has_any_name.then(|| "DNS names in any domain".to_owned());
     let what: Vec<_> =
         names.into_iter().chain(range.map(|it| format!("any address in {it}"))).collect();
-    (!what.is_empty()).then(|| {
-        Finding::new(
-            FindingCode::RuleTooWide,
-            format!("rule {number} gives a node {} on its own word", what.join(" and ")),
-            "Tie the names to the node, as in `dnsNames: ['{node}']`, and narrow ipRanges to the \
-             nodes' networks.",
-        )
-    })
+    let message = format!("rule {number} gives a node {} on its own word", what.join(" and "));
+    let remedy = "Tie the names to the node, as in `dnsNames: ['{node}']`, and narrow ipRanges to the \
+                  nodes' networks.";
+    (!what.is_empty()).then(|| Finding::new(FindingCode::RuleTooWide, message, remedy))
 }
 
 #[cfg(test)]
@@ -106,10 +102,10 @@ mod tests {
         let now = Timestamp::UNIX_EPOCH;
         for (seconds_over, enabled, expected) in [(0, true, 0), (1, true, 2), (1, false, 0)] {
             let length = LONGEST_WINDOW + SignedDuration::from_secs(seconds_over);
-            let mut policy = Config::default();
-            (policy.client.join_window, policy.client.enabled) = (length, enabled);
+            let mut config = Config::default();
+            (config.client.join_window, config.client.enabled) = (length, enabled);
             let host = Host::declared(&"a".parse().unwrap(), &[], Some(now + length));
-            assert_eq!(too_wide(&policy, [&Arc::new(host)], now).len(), expected);
+            assert_eq!(too_wide(&config, [&Arc::new(host)], now).len(), expected);
         }
     }
 }

@@ -52,6 +52,10 @@ impl<'a> ClusterView<'a> {
         Self { engine, requests, observed, now, log, cache: Cache::default() }
     }
 
+    pub(super) fn host_of(&self, node: &NodeName) -> Option<Arc<Host>> {
+        self.engine.query(self.now).host_of(node)
+    }
+
     /// Whether the certificate is so new that its kubelet may not have acted on it.
     pub(super) fn is_just_issued(&self, node: &Node, kind: Kind) -> bool {
         self.engine.facts().lifetime(node, kind).is_some_and(|it| {
@@ -60,26 +64,23 @@ impl<'a> ClusterView<'a> {
         })
     }
 
-    /// How long the signer has left the node's oldest approved request.
+    /// How long the node's oldest approved request has waited for the signer.
     pub fn unissued_for(&self, name: &NodeName, kind: Kind) -> Option<SignedDuration> {
-        Some(self.now.duration_since(self.requests.approved(name, kind)?))
+        Some(self.now.duration_since(*self.requests.unissued.get(&(name, kind))?))
     }
 
-    /// Whether its Lease is worth reading: a Node that is Ready, and up to date, is alive.
+    /// Whether the Node's Lease is worth reading. A Node that is Ready and up to date is alive.
     pub fn may_be_silent(&self, node: &Node) -> bool {
-        !node.ready || self.is_overdue(node.last_heartbeat) || self.client_expiry(node).is_some()
+        self.seems_down(node, node.last_heartbeat)
     }
 
-    pub fn is_silent(&self, node: &Node) -> bool {
+    pub(super) fn is_silent(&self, node: &Node) -> bool {
         let liveness = self.liveness(node);
-        self.now >= liveness.silent_from
-            && (!node.ready
-                || self.is_overdue(liveness.last_heartbeat)
-                || self.client_expiry(node).is_some())
+        self.now >= liveness.silent_from && self.seems_down(node, liveness.last_heartbeat)
     }
 
-    /// When a Node was last heard from, if that is too long ago for a restart or a slow dump. One
-    /// that is still Ready may just have a slow clock.
+    /// The Node's last heartbeat, if that is too old for a restart or a stale dump to explain. A Node
+    /// that is still Ready never counts, since it may just have a slow clock.
     pub(super) fn long_silent_since(
         &self,
         name: &NodeName,
@@ -95,13 +96,18 @@ impl<'a> ClusterView<'a> {
         Liveness::of(node, self.engine.facts().answer(&Lookup::Heartbeat(node.name.clone())))
     }
 
-    fn is_overdue(&self, heartbeat: Option<Timestamp>) -> bool {
-        heartbeat.is_some_and(|last| {
-            self.now.duration_since(last) > STATUS_INTERVAL + self.observed.staleness
-        })
+    fn seems_down(&self, node: &Node, heartbeat: Option<Timestamp>) -> bool {
+        let allowed = STATUS_INTERVAL + self.observed.staleness;
+        let is_overdue = heartbeat.is_some_and(|last| self.now.duration_since(last) > allowed);
+        !node.ready || is_overdue || self.client_expiry(node).is_some()
     }
 
-    /// When its recorded client certificate expired, unless it has been heard from since.
+    /// Whether the Node does not exist. Without any Nodes we cannot tell: a dump may omit them.
+    pub(super) fn is_node_missing(&self, name: &NodeName) -> bool {
+        self.engine.facts().nodes().len() > 0 && self.engine.facts().node(name).is_none()
+    }
+
+    /// When the node's recorded client certificate expired, unless it has sent a heartbeat since.
     pub(super) fn client_expiry(&self, node: &Node) -> Option<Timestamp> {
         let expiry = self.engine.facts().lifetime(node, Kind::Client)?.not_after;
         (expiry < self.now && self.liveness(node).last_heartbeat <= Some(expiry)).then_some(expiry)

@@ -1,37 +1,29 @@
-//! The result of all checks, as `doctor` reports it.
+//! Runs every check.
 
 use node_approver_core::engine::Engine;
-use node_approver_core::model::Kind;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::NodeName;
 use node_approver_types::text::escaped;
 
-use super::{Finding, Unchecked};
+use super::{ClusterView, Diagnosis, Unchecked, control_plane, machines, too_wide, unattended};
 use crate::source::source_problem;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Expiry {
-    pub node: NodeName,
-    pub kind: Kind,
-    pub lifetime: Lifetime,
-}
-
-#[derive(Debug, Default)]
-pub struct Diagnosis {
-    /// Causes before their effects.
-    pub findings: Vec<Finding>,
-    pub unchecked: Vec<Unchecked>,
-    /// How many kubelets were seen to serve.
-    pub serving: usize,
-    /// How many could not be looked at.
-    pub unprobed: usize,
-    /// Every certificate whose lifetime is known, the nearest expiry first.
-    pub expiries: Vec<Expiry>,
-}
-
-impl Diagnosis {
-    pub(super) fn skip(&mut self, check: &str, cause: &str) {
-        self.unchecked.push(Unchecked { check: check.to_owned(), cause: escaped(cause) });
+impl ClusterView<'_> {
+    pub fn diagnose(&self) -> Diagnosis {
+        let &Self { engine, ref observed, now, .. } = self;
+        let mut diagnosis = Diagnosis::default();
+        control_plane::check(self, &mut diagnosis);
+        let others = self.request_findings().into_iter().chain(machines::findings(self));
+        diagnosis
+            .findings
+            .extend(others.filter(|it| it.node.is_some() || observed.nodes.is_empty()));
+        self.check_nodes(&mut diagnosis);
+        let findings = &mut diagnosis.findings;
+        findings.extend(unattended::findings(engine, now));
+        findings.extend(too_wide(engine.config(), engine.facts().hosts(), now));
+        findings.retain(|it| it.node.as_ref().is_none_or(|node| observed.covers(node)));
+        findings.sort();
+        diagnosis.unchecked.extend(unread_sources(engine));
+        diagnosis.expiries.sort_by_key(|it| (it.lifetime.not_after, it.node.clone(), it.kind));
+        diagnosis
     }
 }
 

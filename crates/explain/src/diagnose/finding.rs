@@ -1,6 +1,11 @@
+//! What a diagnosis reports.
+
 use node_approver_core::codes;
+use node_approver_core::model::Kind;
 use node_approver_core::reason::Code;
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
+use node_approver_types::text::escaped;
 
 codes! {
     /// The kind of a finding. Reports follow this order, so a cause stands before its effects.
@@ -70,34 +75,35 @@ impl Severity {
 
 impl FindingCode {
     pub fn severity(self) -> Severity {
+        use FindingCode::*;
         match self {
-            Self::SignerExpired
-            | Self::ApprovedNotIssued
-            | Self::ApproverNotRunning
-            | Self::ApproverStalled
-            | Self::NodeLockedOut
-            | Self::RenewalNotApproved
-            | Self::NoServingCertificate
-            | Self::ConfigInvalid
-            | Self::ClientCertificateExpired
-            | Self::NodeSilent
-            | Self::JoinNotApproved
-            | Self::NodeHasNoAddress
-            | Self::CertificateSelfSigned
-            | Self::CertificateOfAnotherCa
-            | Self::CertificateOfAnotherNode
-            | Self::ServingCertificateExpired
-            | Self::CertificateNotYetValid
-            | Self::CertificateLacksAddress
-            | Self::CertificateNotInUse
-            | Self::KubeletNotAsking
-            | Self::KubeletKeepsAsking
-            | Self::KubeletRejectsApiServer => Severity::Error,
+            SignerExpired
+            | ApprovedNotIssued
+            | ApproverNotRunning
+            | ApproverStalled
+            | NodeLockedOut
+            | RenewalNotApproved
+            | NoServingCertificate
+            | ConfigInvalid
+            | ClientCertificateExpired
+            | NodeSilent
+            | JoinNotApproved
+            | NodeHasNoAddress
+            | CertificateSelfSigned
+            | CertificateOfAnotherCa
+            | CertificateOfAnotherNode
+            | ServingCertificateExpired
+            | CertificateNotYetValid
+            | CertificateLacksAddress
+            | CertificateNotInUse
+            | KubeletNotAsking
+            | KubeletKeepsAsking
+            | KubeletRejectsApiServer => Severity::Error,
             _ => Severity::Warning,
         }
     }
 
-    /// Whether something has gone wrong already, however severe.
+    /// Whether something has gone wrong already, as opposed to a risk. Some warnings count too.
     pub fn is_failure(self) -> bool {
         use FindingCode::*;
         self.severity() == Severity::Error
@@ -105,8 +111,9 @@ impl FindingCode {
             || matches!(self, NodeMissing | NodeNotReady | KubeletUnreachable)
     }
 
-    /// Whether it is a cause for which a kubelet does not serve, and not one that locks it out.
-    pub(super) fn is_of_serving(self) -> bool {
+    /// Whether it is about the serving certificate, and so has no bearing on the client
+    /// certificate.
+    pub(super) fn is_about_serving(self) -> bool {
         (Self::NodeHasNoAddress..=Self::KubeletRejectsApiServer).contains(&self)
     }
 }
@@ -122,8 +129,12 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(code: FindingCode, message: String, remedy: impl Into<String>) -> Self {
-        Self { code, reason: None, node: None, message, remedy: remedy.into() }
+    pub(super) fn new(
+        code: FindingCode,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { code, reason: None, node: None, message: message.into(), remedy: remedy.into() }
     }
 
     pub(super) fn about(self, node: &NodeName) -> Self {
@@ -136,4 +147,30 @@ impl Finding {
 pub struct Unchecked {
     pub check: String,
     pub cause: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Expiry {
+    pub node: NodeName,
+    pub kind: Kind,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    /// Causes before their effects.
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// How many kubelets were seen to serve.
+    pub serving: usize,
+    /// How many kubelets could not be probed.
+    pub unprobed: usize,
+    /// Every certificate whose lifetime is known, the nearest expiry first.
+    pub expiries: Vec<Expiry>,
+}
+
+impl Diagnosis {
+    pub(super) fn skip(&mut self, check: &str, cause: &str) {
+        self.unchecked.push(Unchecked { check: check.to_owned(), cause: escaped(cause) });
+    }
 }

@@ -1,4 +1,4 @@
-//! What ails one Node: the one account that `doctor`, `explain`, `nodes`, `wait` and `recover` give.
+//! What is wrong with one Node. `doctor`, `explain`, `nodes`, `wait` and `recover` all ask here.
 
 use node_approver_core::model::{Kind, Node};
 use node_approver_core::reason::Reason;
@@ -6,37 +6,35 @@ use node_approver_core::request::Request;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{escaped, quoted, time};
 
+use super::finding::FindingCode::*;
 use super::kubelet::{ASK_ANEW, CORRECT_CLOCKS};
 use super::probe::dialled;
-use super::{ClusterView, Finding, FindingCode, KubeletState, Probe, SignedBy};
+use super::reachability::{no_address, unreachable_remedy};
+use super::{ClusterView, Finding, KubeletState, Probe, SignedBy};
 
 #[derive(Debug, Clone)]
 pub struct Health {
     pub kubelet: KubeletState,
-    /// Why it does not work, apart from its pending requests. The deepest comes first.
+    /// Why it does not work, apart from its pending requests. The root cause comes first.
     pub causes: Vec<Finding>,
-    /// That it has no serving certificate, or cannot be reached.
+    /// The symptom: it has no serving certificate, or cannot be reached.
     pub effect: Option<Finding>,
     pub client: Option<Lifetime>,
     pub serving: Option<Lifetime>,
-    /// Of a kubelet that serves: the check that could not be made, and why.
+    /// If the kubelet serves: a check that could not be made, and why.
     pub unverified: Option<(&'static str, String)>,
     /// It serves with a certificate that it did not ask for, as on k3s.
     pub has_own_source: bool,
 }
 
 impl Health {
-    /// `None` if that could not be seen.
+    /// `None` if the kubelet could not be probed, and nothing else tells.
     pub fn serves(&self) -> Option<bool> {
         match self.kubelet {
             KubeletState::Serves(_) => Some(true),
             KubeletState::Unchecked(_) => self.effect.as_ref().map(|_| false),
             _ => Some(false),
         }
-    }
-
-    pub fn cause(&self, code: FindingCode) -> Option<&Finding> {
-        self.causes.iter().find(|cause| cause.code == code)
     }
 }
 
@@ -57,32 +55,30 @@ impl ClusterView<'_> {
             _ => recorded,
         };
         let is_valid = serving.is_some_and(|it| self.now <= it.not_after);
-        let rejections = Kind::BOTH.map(|kind| self.rejection(Some(name), kind, probe.presented()));
-        let is_asking = self.requests.is_under_way(name, Kind::Serving)
+        let presented = probe.presented();
+        let in_use = |kind| presented.map(|it| &it.certificate).filter(|_| kind == Kind::Serving);
+        let rejections = Kind::BOTH.map(|kind| self.rejection(Some(name), kind, in_use(kind)));
+        let is_asking = self.requests.is_in_flight(name, Kind::Serving)
             || self.under_another_identity(node).is_some()
-            || rejections.last().is_some_and(Option::is_some);
+            || matches!(rejections, [_, Some(_)]);
 
+        let repeats = Kind::BOTH.map(|kind| self.repeats(name, kind, in_use(kind)));
         let mut causes = Vec::from_iter(self.silence(node));
-        causes.extend(rejections.into_iter().flatten());
-        causes.extend(
-            Kind::BOTH.into_iter().filter_map(|it| self.repeats(name, it, probe.presented())),
-        );
+        causes.extend(rejections.into_iter().chain(repeats).flatten());
         if !is_silent && !serves {
             causes.extend(no_address(node, is_asking || is_valid));
         }
         let fault = fault.or_else(|| self.fault_on_record(node, &kubelet, probe));
-        causes.extend(fault.map(|fault| self.deferring_to_request(fault, node)));
-        causes.extend(probe.flaw(node).filter(|_| serves && !is_silent));
+        causes.extend(fault.map(|fault| self.with_request_as_remedy(fault, node)));
+        causes.extend(probe.partial_failure(node).filter(|_| serves && !is_silent));
         if !is_silent && !is_asking && causes.is_empty() && kubelet == KubeletState::NoCertificate {
-            causes.extend(self.idleness(node));
+            causes.extend(self.not_asking(node));
         }
         let effect = self.effect(node, &kubelet, is_asking && !is_valid, causes.first());
         if causes.is_empty() && effect.is_none() && !node.ready && !serves && !is_silent {
-            causes.push(Finding::new(
-                FindingCode::NodeNotReady,
-                "its Node is not Ready, and its kubelet was not seen to serve".to_owned(),
-                format!("`kubectl describe node {name}` gives the kubelet's reason."),
-            ));
+            let message = "its Node is not Ready, and its kubelet was not seen to serve";
+            let remedy = format!("`kubectl describe node {name}` gives the kubelet's reason.");
+            causes.push(Finding::new(NodeNotReady, message, remedy));
         }
         let last_heartbeat = self.liveness(node).last_heartbeat;
         Health {
@@ -93,7 +89,7 @@ impl ClusterView<'_> {
                 .filter(|client| last_heartbeat <= Some(client.not_after)),
             serving,
             unverified: probe.unverified().filter(|_| serves),
-            has_own_source: match probe.presented() {
+            has_own_source: match presented {
                 Some(presented) => serves && presented.certificate.node().is_none(),
                 None => is_k3s(node) && recorded.is_none() && !is_asking,
             },
@@ -101,17 +97,15 @@ impl ClusterView<'_> {
         }
     }
 
-    /// The kubelet is already asking for a better certificate.
-    fn deferring_to_request(&self, fault: Finding, node: &Node) -> Finding {
-        use FindingCode::{CertificateLacksAddress, ServingCertificateExpired};
+    /// If the kubelet has already asked for a better certificate, that request is the remedy.
+    fn with_request_as_remedy(&self, fault: Finding, node: &Node) -> Finding {
         let would_help = matches!(fault.code, CertificateLacksAddress | ServingCertificateExpired);
-        match self.about_request(node).filter(|_| would_help) {
-            Some(remedy) => Finding { remedy, ..fault },
-            None => fault,
-        }
+        let remedy = self.request_remedy(node).filter(|_| would_help).unwrap_or(fault.remedy);
+        Finding { remedy, ..fault }
     }
 
-    pub(super) fn about_request(&self, node: &Node) -> Option<String> {
+    /// A remedy that points to the node's serving request, if it has one.
+    pub(super) fn request_remedy(&self, node: &Node) -> Option<String> {
         let name = &node.name;
         if self.requests.is_unissued(name, Kind::Serving) {
             return Some("Its request is approved and waits for the signer.".to_owned());
@@ -127,8 +121,8 @@ impl ClusterView<'_> {
         })
     }
 
-    /// The very request that its kubelet would send, but from another requester.
-    fn under_another_identity<'s>(&'s self, node: &'s Node) -> Option<&'s Request> {
+    /// A request for exactly the Node's addresses, from a requester that is not the node.
+    fn under_another_identity(&self, node: &Node) -> Option<&Request> {
         let mut requests = self.requests.pending(&node.name, Kind::Serving).iter();
         let found = requests.find(|(request, verdict)| {
             let names = request.names.as_deref().unwrap_or_default();
@@ -139,7 +133,7 @@ impl ClusterView<'_> {
         found.map(|(request, _)| *request)
     }
 
-    /// What is wrong with the node's last known certificates, where its kubelet does not show them.
+    /// What is wrong with the node's recorded certificate, if the probe did not show a good one.
     fn fault_on_record(
         &self,
         node: &Node,
@@ -153,11 +147,7 @@ impl ClusterView<'_> {
         if lifetime.not_before.duration_since(self.now) > self.observed.staleness {
             let from = time(lifetime.not_before);
             let message = format!("its last known {kind} certificate is not valid before {from}");
-            return Some(Finding::new(
-                FindingCode::CertificateNotYetValid,
-                message,
-                CORRECT_CLOCKS,
-            ));
+            return Some(Finding::new(CertificateNotYetValid, message, CORRECT_CLOCKS));
         }
         if kind == Kind::Client
             || *kubelet == KubeletState::NoCertificate
@@ -167,47 +157,41 @@ impl ClusterView<'_> {
         }
         let recorded = facts.record(node)?.serving.as_ref()?;
         let address = dialled(node).filter(|address| recorded.grant(address).is_none())?;
-        Some(Finding::new(
-            FindingCode::CertificateLacksAddress,
-            format!(
-                "its last known certificate lacks {address}, so clients that dial that reject it"
-            ),
-            format!("If that address is right, {ASK_ANEW}; if not, set its --node-ip."),
-        ))
+        let message = format!(
+            "its last known certificate lacks {address}, so clients that dial that reject it"
+        );
+        let remedy = format!("If that address is right, {ASK_ANEW}; if not, set its --node-ip.");
+        Some(Finding::new(CertificateLacksAddress, message, remedy))
     }
 
-    /// For a live node that presents no certificate and has no request.
-    fn idleness(&self, node: &Node) -> Option<Finding> {
+    /// Why a live node presents no certificate, although it has no request.
+    fn not_asking(&self, node: &Node) -> Option<Finding> {
         let recorded = self.engine.facts().lifetime(node, Kind::Serving);
         if Kind::BOTH.into_iter().any(|kind| self.is_just_issued(node, kind)) {
             return None;
         }
-        Some(match recorded.filter(|it| self.now <= it.not_after) {
-            Some(lifetime) => Finding::new(
-                FindingCode::CertificateNotInUse,
-                format!(
-                    "it was issued a certificate that is valid until {}, and does not present it",
-                    time(lifetime.not_after)
-                ),
-                "Its kubelet had given up on that request, has lost the file, or takes it for expired. \
-                 Check the node's clock and that /var/lib/kubelet/pki can be written, and restart the kubelet.",
-            ),
-            // Without serverTLSBootstrap it would present a certificate of its own making.
-            None => Finding::new(
-                FindingCode::KubeletNotAsking,
-                "its kubelet waits for a serving certificate, but has no request".to_owned(),
-                "It pauses for up to 32 s between requests. If none comes, look for \
+        if let Some(lifetime) = recorded.filter(|it| self.now <= it.not_after) {
+            let until = time(lifetime.not_after);
+            let message = format!(
+                "it was issued a certificate that is valid until {until}, and does not present it"
+            );
+            let remedy = "Its kubelet had given up on that request, has lost the file, or takes it for expired. \
+                 Check the node's clock and that /var/lib/kubelet/pki can be written, and restart the kubelet.";
+            return Some(Finding::new(CertificateNotInUse, message, remedy));
+        }
+        // Without serverTLSBootstrap, a kubelet would present a self-signed certificate.
+        let message = "its kubelet waits for a serving certificate, but has no request";
+        let remedy = "It pauses for up to 32 s between requests. If none comes, look for \
                  certificate_manager in its log: the API server refuses its requests if its hostname \
-                 is not the name in its client certificate, or if it may not create them.",
-            ),
-        })
+                 is not the name in its client certificate, or if it may not create them.";
+        Some(Finding::new(KubeletNotAsking, message, remedy))
     }
 
     fn effect(
         &self,
         node: &Node,
         kubelet: &KubeletState,
-        is_wanting: bool,
+        waits_for_certificate: bool,
         cause: Option<&Finding>,
     ) -> Option<Finding> {
         let name = &node.name;
@@ -217,84 +201,32 @@ impl ClusterView<'_> {
                 "its kubelet presents no certificate, so logs, exec and metrics fail".to_owned()
             }
             KubeletState::Untrusted(why) => escaped(why),
-            KubeletState::Unreachable(_) | KubeletState::Unchecked(_) if is_wanting => {
+            KubeletState::Unreachable(_) | KubeletState::Unchecked(_) if waits_for_certificate => {
                 "it is asking for a serving certificate, and shows no valid one".to_owned()
             }
             KubeletState::Unreachable(why) => {
                 let message = format!("its kubelet cannot be reached: {}", escaped(why));
-                let remedy = of_cause.unwrap_or_else(|| way_in(node, why, self.is_silent(node)));
-                return Some(Finding::new(FindingCode::KubeletUnreachable, message, remedy));
+                let remedy =
+                    of_cause.unwrap_or_else(|| unreachable_remedy(node, why, self.is_silent(node)));
+                return Some(Finding::new(KubeletUnreachable, message, remedy));
             }
             _ => return None,
         };
-        let remedy = of_cause.or_else(|| self.about_request(node)).unwrap_or_else(|| {
-            match self.requests.locked_out(name) {
-                Some(_) => format!(
+        let remedy = of_cause.or_else(|| self.request_remedy(node)).unwrap_or_else(|| {
+            if self.requests.is_locked_out(name) {
+                format!(
                     "It needs its client certificate first: run `node-approver recover {name}`."
-                ),
-                None => {
-                    "It is getting its certificates just now. Look again in a minute.".to_owned()
-                }
+                )
+            } else {
+                "It is getting its certificates just now. Look again in a minute.".to_owned()
             }
         });
-        Some(Finding::new(FindingCode::NoServingCertificate, symptom, remedy))
+        Some(Finding::new(NoServingCertificate, symptom, remedy))
     }
 }
 
 /// k3s and RKE2 hand their kubelets a certificate.
 fn is_k3s(node: &Node) -> bool {
-    node.provider_id
-        .as_deref()
-        .is_some_and(|id| id.starts_with("k3s://") || id.starts_with("rke2://"))
-}
-
-/// From Kubernetes 1.31 a kubelet asks only if its Node lists an IP address.
-fn no_address(node: &Node, does_without: bool) -> Option<Finding> {
-    let message = match dialled(node) {
-        None => {
-            "its Node lists no address, so its kubelet cannot be dialled and asks for no certificate"
-        }
-        Some(address) if address.as_ip().is_some() || does_without => return None,
-        Some(_) => {
-            "its Node lists no IP address, and without one a kubelet asks for no certificate"
-        }
-    };
-    let remedy = "Set its kubelet's --node-ip, and restart it. With --cloud-provider=external, \
-                  only the cloud provider's controller changes addresses: check that it runs and has \
-                  initialized the Node, or if there is none, remove that flag too.";
-    Some(Finding::new(FindingCode::NodeHasNoAddress, message.to_owned(), remedy))
-}
-
-/// What to do about a kubelet that cannot be reached for this reason.
-fn way_in(node: &Node, why: &str, is_silent: bool) -> String {
-    let (says, port) = (|words| why.contains(words), node.kubelet_port);
-    if says("lookup ") {
-        "The API server dials a hostname that it cannot resolve. Give it \
-         --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname, or add the DNS record."
-            .to_owned()
-    } else if says("no preferred addresses") {
-        "The Node lists no address of a type that the API server dials. Add the type that it lists to \
-         --kubelet-preferred-address-types, or set its kubelet's --node-ip."
-            .to_owned()
-    } else if says("No agent available") || says("tunnel") || says("code 502") {
-        "The API server reaches nodes through a tunnel: check its agents, such as konnectivity's."
-            .to_owned()
-    } else if is_silent {
-        "Check that the machine and its kubelet run.".to_owned()
-    } else if says("refused") {
-        format!(
-            "Nothing listens on port {port} there. Check that its kubelet runs, and that its `address` \
-             and --node-ip agree with what the Node lists."
-        )
-    } else if says("handshake") || says("tls: ") || says("HTTP response") {
-        format!(
-            "Check that it is the kubelet that listens on port {port} there, and that its \
-             tlsMinVersion and tlsCipherSuites suit its clients."
-        )
-    } else {
-        format!(
-            "Open port {port} to the control plane and to metrics-server. If the Node lists an address \
-             that they have no route to, set its kubelet's --node-ip."
-        )
-    }
+    let id = node.provider_id.as_deref().unwrap_or_default();
+    id.starts_with("k3s://") || id.starts_with("rke2://")
 }

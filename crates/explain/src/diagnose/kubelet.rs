@@ -1,6 +1,6 @@
 //! Whether the API server and metrics-server can reach and verify a kubelet where they dial it.
 //!
-//! This asks less than history does, which also wants the subject that the signer gives a node.
+//! Unlike for history, the subject does not matter here: clients only check the names.
 
 use jiff::Timestamp;
 use node_approver_core::facts::Facts;
@@ -9,8 +9,9 @@ use node_approver_types::certificate::Certificate;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, list, time};
 
+use super::finding::FindingCode::*;
 use super::probe::dialled;
-use super::{Finding, FindingCode, Handshake, Presented, Probe, Proxy, SignedBy};
+use super::{Finding, Handshake, Presented, Probe, Proxy, SignedBy};
 
 pub(super) const ASK_ANEW: &str = "delete /var/lib/kubelet/pki/kubelet-server-current.pem on the \
                                    node and restart its kubelet";
@@ -34,40 +35,37 @@ pub enum KubeletState {
 }
 
 impl Probe {
-    /// What both views come to, and the finding if a certificate is at fault.
+    /// The kubelet's state, and a finding if its certificate is at fault.
     pub fn judge(
         &self,
         node: &Node,
         facts: &Facts,
         now: Timestamp,
     ) -> (KubeletState, Option<Finding>) {
-        let presented = self.presented();
-        let fault = presented.and_then(|presented| presented.fault(node, facts, now));
+        use KubeletState::*;
+        let fault = self.presented().and_then(|presented| presented.fault(node, facts, now));
         if let Some(mut fault) = fault.or_else(|| self.distrust()) {
-            let state = KubeletState::Untrusted(fault.message.clone());
-            fault.message = format!("{}. {}", fault.message, self.who_works());
+            let state = Untrusted(fault.message.clone());
+            fault.message = format!("{}. {}", fault.message, self.effect_on_clients());
             return (state, Some(fault));
         }
-        let verified = presented.filter(|presented| presented.signed_by == SignedBy::KubeletCa);
         let state = match (&self.handshake, &self.proxy) {
-            (Handshake::NoCertificate, _) | (_, Proxy::NoCertificate) => {
-                KubeletState::NoCertificate
+            (Handshake::NoCertificate, _) | (_, Proxy::NoCertificate) => NoCertificate,
+            (Handshake::Presents(_), Proxy::Unreachable(why)) => {
+                Unreachable(format!("it answers from here, but not the API server: {why}"))
             }
-            (Handshake::Presents(_), Proxy::Unreachable(why)) => KubeletState::Unreachable(
-                format!("it answers from here, but not the API server: {why}"),
-            ),
-            (_, Proxy::Unreachable(why)) => KubeletState::Unreachable(why.clone()),
-            _ if verified.is_some() => {
-                KubeletState::Serves(verified.map(|it| it.certificate.clone().into()))
+            (_, Proxy::Unreachable(why)) => Unreachable(why.clone()),
+            (Handshake::Presents(it), _) if it.signed_by == SignedBy::KubeletCa => {
+                Serves(Some(it.certificate.clone().into()))
             }
-            (_, Proxy::Works | Proxy::Unauthorized(_)) => KubeletState::Serves(None),
-            (Handshake::Fails(why), _) => KubeletState::Unreachable(why.clone()),
+            (_, Proxy::Works | Proxy::Unauthorized(_)) => Serves(None),
+            (Handshake::Fails(why), _) => Unreachable(why.clone()),
             (handshake, proxy) => {
                 let ours = match handshake {
                     Handshake::NotMade(why) => why,
                     _ => "there is no kubelet CA to verify it with",
                 };
-                KubeletState::Unchecked(match proxy {
+                Unchecked(match proxy {
                     Proxy::NotAsked(why) => format!("{ours}, and as for the node proxy, {why}"),
                     _ => ours.to_owned(),
                 })
@@ -76,42 +74,32 @@ impl Probe {
         (state, None)
     }
 
-    /// Of a kubelet that serves: what keeps some of its clients out all the same.
-    pub(super) fn flaw(&self, node: &Node) -> Option<Finding> {
+    /// If the kubelet serves: a problem that some of its clients have all the same.
+    pub(super) fn partial_failure(&self, node: &Node) -> Option<Finding> {
         if let Proxy::Unauthorized(why) = &self.proxy {
-            let remedy = match why.contains("Authorization error") {
-                true => {
-                    "The kubelet cannot ask the API server who may call it. Check its way to the \
-                         API server and its client certificate; its log has the error."
-                }
-                false => {
-                    "The kubelet's authentication.x509.clientCAFile must hold the CA of the API \
-                          server's --kubelet-client-certificate, and that certificate's user needs the \
-                          ClusterRole system:kubelet-api-admin."
-                }
+            let remedy = if why.contains("Authorization error") {
+                "The kubelet cannot ask the API server who may call it. Check its way to the \
+                 API server and its client certificate; its log has the error."
+            } else {
+                "The kubelet's authentication.x509.clientCAFile must hold the CA of the API \
+                 server's --kubelet-client-certificate, and that certificate's user needs the \
+                 ClusterRole system:kubelet-api-admin."
             };
-            return Some(Finding::new(
-                FindingCode::KubeletRejectsApiServer,
-                format!(
-                    "its kubelet turns the API server away, so logs and exec fail: {}",
-                    escaped(why)
-                ),
-                remedy,
-            ));
+            let why = escaped(why);
+            let message =
+                format!("its kubelet turns the API server away, so logs and exec fail: {why}");
+            return Some(Finding::new(KubeletRejectsApiServer, message, remedy));
         }
         let Presented { certificate, lacks, .. } = self.presented()?;
         let hostname = Some(node.name.to_name()).filter(|name| lacks.contains(name))?;
-        Some(Finding::new(
-            FindingCode::CertificateLacksHostname,
-            format!(
-                "its certificate lacks {hostname}: clients that dial its IP address accept it, and \
-                 those that dial its hostname reject it"
-            ),
-            renew(certificate),
-        ))
+        let message = format!(
+            "its certificate lacks {hostname}: clients that dial its IP address accept it, and \
+             those that dial its hostname reject it"
+        );
+        Some(Finding::new(CertificateLacksHostname, message, renew(certificate)))
     }
 
-    /// Of a kubelet that serves: the check that could not be made, and why.
+    /// If the kubelet serves: a check that could not be made, and why.
     pub(super) fn unverified(&self) -> Option<(&'static str, String)> {
         match (self.presented().map(|it| &it.signed_by), &self.proxy) {
             (Some(SignedBy::KubeletCa), Proxy::NotAsked(why)) => {
@@ -127,7 +115,7 @@ impl Probe {
         }
     }
 
-    fn who_works(&self) -> &'static str {
+    fn effect_on_clients(&self) -> &'static str {
         match self.proxy {
             Proxy::Works => {
                 "The API server accepts it, so logs and exec work; clients that verify it, such as \
@@ -143,32 +131,30 @@ impl Probe {
         }
     }
 
-    /// The proxy tells what is wrong only in Go's words.
+    /// Why the API server rejects the certificate. Only the text of Go's error tells.
     fn distrust(&self) -> Option<Finding> {
         let Proxy::Distrusts(why) = &self.proxy else { return None };
         let says = |words| why.contains(words);
         let (code, remedy) = if says("has expired or is not yet valid") {
             let clocks = "Check the clocks of the node and the control plane.";
             match says(" is before ") {
-                true => (FindingCode::CertificateNotYetValid, clocks.to_owned()),
-                false => {
-                    (FindingCode::ServingCertificateExpired, format!("{FROM_A_FILE} {clocks}"))
-                }
+                true => (CertificateNotYetValid, clocks.to_owned()),
+                false => (ServingCertificateExpired, format!("{FROM_A_FILE} {clocks}")),
             }
         } else if says("is valid for") || says("any IP SANs") || says("not valid for any names") {
             let remedy = "Have the API server dial an address that the certificate has, with \
                           --kubelet-preferred-address-types. Or set `serverTLSBootstrap: true` for \
                           the kubelet, so that it asks for all of them, and restart it.";
-            (FindingCode::CertificateLacksAddress, remedy.to_owned())
+            (CertificateLacksAddress, remedy.to_owned())
         } else if self.presented().is_some_and(|it| it.signed_by == SignedBy::KubeletCa) {
             let remedy = "The kubelet CA has signed it: add that CA to the API server's \
                           --kubelet-certificate-authority, and restart the API server.";
-            (FindingCode::CertificateOfAnotherCa, remedy.to_owned())
+            (CertificateOfAnotherCa, remedy.to_owned())
         } else {
             let remedy = "If its kubelet signs its own, set `serverTLSBootstrap: true` and restart \
                           it. Otherwise the API server's --kubelet-certificate-authority lacks the \
                           signer's CA. Run this where the node can be reached, to tell which.";
-            (FindingCode::CertificateOfAnotherCa, remedy.to_owned())
+            (CertificateOfAnotherCa, remedy.to_owned())
         };
         Some(Finding::new(code, escaped(why), remedy))
     }
@@ -176,7 +162,6 @@ impl Probe {
 
 impl Presented {
     fn fault(&self, node: &Node, facts: &Facts, now: Timestamp) -> Option<Finding> {
-        use FindingCode::*;
         let Self { certificate, signed_by, lacks } = self;
         let expired = format!("expired at {}", time(certificate.not_after));
         let (code, what, remedy) = if let Some(other) = self.other_node(node, facts) {
@@ -187,11 +172,8 @@ impl Presented {
             );
             (CertificateOfAnotherNode, format!("belongs to node {other}"), remedy)
         } else if *signed_by == SignedBy::Itself {
-            let also = if now > certificate.not_after {
-                format!(", and {expired}")
-            } else {
-                String::new()
-            };
+            let also = (now > certificate.not_after).then(|| format!(", and {expired}"));
+            let also = also.unwrap_or_default();
             let remedy = "Set `serverTLSBootstrap: true` in its kubelet's configuration, without \
                           tlsCertFile, and restart the kubelet.";
             (CertificateSelfSigned, format!("is self-signed{also}"), remedy.to_owned())
@@ -214,13 +196,9 @@ impl Presented {
             (CertificateOfAnotherCa, escaped(what), remedy)
         } else {
             let address = dialled(node).filter(|address| lacks.contains(address))?;
-            let what = format!(
-                "lacks {address}, the address that clients dial; it has {}",
-                Some(list(&certificate.names, 4))
-                    .filter(|it| !it.is_empty())
-                    .as_deref()
-                    .unwrap_or("none")
-            );
+            let names = &certificate.names;
+            let has = if names.is_empty() { "none".to_owned() } else { list(names, 4) };
+            let what = format!("lacks {address}, the address that clients dial; it has {has}");
             (CertificateLacksAddress, what, renew(certificate))
         };
         Some(Finding::new(code, format!("its kubelet presents a certificate that {what}"), remedy))

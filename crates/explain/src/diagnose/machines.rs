@@ -16,43 +16,42 @@ pub(super) fn findings(cluster: &ClusterView) -> Vec<Finding> {
     let facts = cluster.engine.facts();
     let provided =
         facts.nodes().filter_map(|it| Some((it.provider_id.as_deref()?, &it.name))).collect();
-    // A mirror may lack the link that its original has, and is reported only once.
+    // OpenShift mirrors a Machine in a second API, where the link may be missing. Report it once.
     let linked = facts.hosts().filter(|host| host.link.is_some());
     let mut seen: HashSet<&str> = linked.map(|host| &*host.name).collect();
     let mut unlinked: Vec<&Host> =
         facts.hosts().map(AsRef::as_ref).filter(|host| lacks_link(host)).collect();
     unlinked.sort_by_key(|host| (&host.name, host.api, &host.namespace));
     unlinked.retain(|host| seen.insert(&host.name));
-    let unlinked = unlinked.into_iter().filter_map(|host| finding(cluster, host, &provided));
-    let mut others: Vec<_> = facts.hosts().filter_map(|host| trouble(cluster, host)).collect();
+    let unlinked = unlinked.into_iter().filter_map(|host| not_linked(cluster, host, &provided));
+    let mut others: Vec<_> = facts.hosts().filter_map(|host| failure(cluster, host)).collect();
     others.sort();
     others.dedup_by(|a, b| a.node.is_some() && (a.code, &a.node) == (b.code, &b.node));
     unlinked.chain(others).collect()
 }
 
-fn trouble(&ClusterView { engine, now, .. }: &ClusterView, host: &Host) -> Option<Finding> {
-    let facts = engine.facts();
+fn failure(cluster: &ClusterView, host: &Host) -> Option<Finding> {
     if host.state == HostState::Failed {
         let message = format!("{host} has failed, so no node joins or is recovered as that host");
         let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
         let node =
             host.link.clone().or_else(|| host.node_names.iter().find_map(Name::to_node_name));
-        // Its successor may have the name by now.
-        let node = node.filter(|it| {
-            engine.query(now).host_of(it).is_none_or(|it| it.state != HostState::Live)
-        });
+        // A replacement Machine may have taken over the node's name.
+        let is_live = |host: Arc<Host>| host.state == HostState::Live;
+        let node = node.filter(|it| !cluster.host_of(it).is_some_and(is_live));
         return Some(Finding { node, ..Finding::new(FindingCode::MachineFailed, message, remedy) });
     }
-    // A dump may have left the Nodes out.
-    let is_missing = |node: &&NodeName| facts.nodes().len() > 0 && facts.node(node).is_none();
-    let node = host.link.as_ref().filter(|_| host.state == HostState::Live).filter(is_missing)?;
+    let node = host
+        .link
+        .as_ref()
+        .filter(|it| host.state == HostState::Live && cluster.is_node_missing(it))?;
     let message = format!("{host} is linked to it, but there is no such Node");
     let remedy = "A kubelet creates its Node only when it starts: restart it. If the machine is gone, \
                   delete the Machine.";
     Some(Finding::new(FindingCode::NodeMissing, message, remedy).about(node))
 }
 
-/// The other APIs make no links.
+/// Whether the Machine is yet to be linked to its Node. The APIs that are not listed never link.
 pub(super) fn lacks_link(host: &Host) -> bool {
     use HostApi::{ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift};
     host.link.is_none()
@@ -60,7 +59,7 @@ pub(super) fn lacks_link(host: &Host) -> bool {
         && matches!(host.api, OpenShift | ClusterApi | Kubermatic | Gardener | NodeClaim)
 }
 
-fn finding(cluster: &ClusterView, host: &Host, provided: &ByProviderId) -> Option<Finding> {
+fn not_linked(cluster: &ClusterView, host: &Host, provided: &ByProviderId) -> Option<Finding> {
     let &ClusterView { engine, now, .. } = cluster;
     let mut names = host.node_names.iter().filter_map(Name::to_node_name);
     let exists = |name: &NodeName| engine.facts().node(name).is_some();
@@ -70,7 +69,7 @@ fn finding(cluster: &ClusterView, host: &Host, provided: &ByProviderId) -> Optio
         || Some(((*provided.get(host.provider_id.as_deref()?)?).clone(), "has its provider ID"));
     if let Some((node, sign)) = named.or_else(by_id) {
         let message = format!("{host} is not linked to Node {node}, which {sign}");
-        let remedy = match cluster.successor(&node, cluster.observed.staleness) {
+        let remedy = match cluster.replacement_machine(&node, cluster.observed.staleness) {
             Some(host) => replaced(&host, &node) + ".",
             None => "Links are made by provider ID: check that the Node has the Machine's spec.providerID, \
                      and that the Machine's controller runs.".to_owned(),
@@ -83,16 +82,14 @@ fn finding(cluster: &ClusterView, host: &Host, provided: &ByProviderId) -> Optio
             format!("{host} has no Node after {}, and its join window is over", duration(age));
         let remedy = "Look at the instance's console, and if no node runs there, delete the Machine. If it asks late, \
                       `node-approver explain` shows how to let it in.";
-        Finding {
-            node: names.next(),
-            ..Finding::new(FindingCode::MachineNotLinked, message, remedy)
-        }
+        let node = names.next();
+Finding { node, ..Finding::new(FindingCode::MachineNotLinked, message, remedy) }
     })
 }
 
 impl ClusterView<'_> {
-    /// A Machine with a silent Node's name that was made after that was last heard from.
-    pub(super) fn successor(
+    /// A Machine that bears a silent Node's name, and was created after its last heartbeat.
+    pub(super) fn replacement_machine(
         &self,
         node: &NodeName,
         staleness: SignedDuration,

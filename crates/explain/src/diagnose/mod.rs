@@ -4,18 +4,18 @@
 //! [`Health`] or [`Stage`] of one node, or a [`RecoveryPlan`].
 
 mod breadth;
-mod checks;
 mod cluster;
 mod control_plane;
 mod diagnosis;
 mod finding;
 mod health;
 mod kubelet;
+mod likely_causes;
 mod machines;
 mod nodes;
 mod observations;
 mod probe;
-mod quarantines;
+mod reachability;
 mod recovery_candidate;
 mod recovery_plan;
 mod remedies;
@@ -23,15 +23,14 @@ mod request_index;
 mod requests;
 mod silence;
 mod stage;
-mod suspicions;
 #[cfg(test)]
 mod tests;
 mod unattended;
 
 pub use breadth::too_wide;
 pub use cluster::{ClusterView, STATUS_INTERVAL};
-pub use diagnosis::{Diagnosis, unread_sources};
-pub use finding::{Finding, FindingCode, Severity, Unchecked};
+pub use diagnosis::unread_sources;
+pub use finding::{Diagnosis, Finding, FindingCode, Severity, Unchecked};
 pub use health::Health;
 pub use kubelet::KubeletState;
 pub use observations::{ApproverState, Observations};

@@ -5,7 +5,6 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{HostState, Kind, Node};
-use node_approver_core::reason::{Barred, Reason};
 use node_approver_core::record::Record;
 use node_approver_core::trust::Liveness;
 use node_approver_types::name::{Name, NodeName};
@@ -23,7 +22,7 @@ pub enum CandidateState {
     LockedOut,
     /// It is heartbeating, so no bootstrap request is approved for it.
     Heartbeating,
-    /// It is silent, and a request has a proof. No other in its name needs a person's word, or gets it.
+    /// It is silent, and one of its requests has a proof. Requests without one stay held.
     Proven,
 }
 
@@ -55,11 +54,11 @@ pub struct RecoveryCandidate {
 
 impl RecoveryCandidate {
     pub(super) fn of(node: &Node, cluster: &ClusterView) -> Self {
-        let (facts, pending, now) = (cluster.engine.facts(), &cluster.requests, cluster.now);
+        let &ClusterView { engine, ref requests, now, .. } = cluster;
         let liveness = cluster.liveness(node);
         let state = if now < liveness.silent_from {
             CandidateState::Heartbeating
-        } else if pending.proven(&node.name).is_some() {
+        } else if requests.proven(&node.name).is_some() {
             CandidateState::Proven
         } else {
             CandidateState::LockedOut
@@ -68,28 +67,27 @@ impl RecoveryCandidate {
             node: node.name.clone(),
             state,
             is_recoverable: state != CandidateState::Heartbeating
-                || pending.latest(&node.name, Kind::Serving).is_some(),
-            is_asked_for: pending.held(&node.name, Kind::Client).next().is_some(),
+                || requests.latest(&node.name, Kind::Serving).is_some(),
+            is_asked_for: requests.held(&node.name, Kind::Client).next().is_some(),
             evidence: Vec::new(),
             doubts: Vec::new(),
             obstacle: None,
             names_to_confirm: Vec::new(),
         };
         candidate.evidence.push(match liveness.last_heartbeat {
-            Some(last) => format!(
-                "its last heartbeat was {} ago, at {}",
-                duration(now.duration_since(last)),
-                time(last)
-            ),
+            Some(last) => {
+                let age = duration(now.duration_since(last));
+                format!("its last heartbeat was {age} ago, at {}", time(last))
+            }
             None => "it has never sent a heartbeat".to_owned(),
         });
-        candidate.weigh_requests(pending, now);
+        candidate.weigh_requests(requests, now);
         if state == CandidateState::LockedOut {
-            candidate.weigh_expiry(facts.record(node), liveness, now);
+            candidate.weigh_expiry(engine.facts().record(node), liveness, now);
         }
-        if facts.quarantines().any(|it| it.node == node.name && it.lifted.is_none()) {
+        if let Some(reason) = cluster.quarantine_reason(&node.name) {
             candidate.is_recoverable = false;
-            candidate.doubts.push(Reason::Quarantined(node.name.clone(), Barred::Stands).message());
+            candidate.doubts.push(reason.message());
         }
         if candidate.is_recoverable {
             candidate.weigh_names(node, cluster);
@@ -97,43 +95,39 @@ impl RecoveryCandidate {
         candidate
     }
 
-    fn weigh_requests(&mut self, pending: &RequestIndex, now: Timestamp) {
-        let node = self.node.clone();
-        if let Some((request, proof)) = pending.proven(&node) {
+    fn weigh_requests(&mut self, requests: &RequestIndex, now: Timestamp) {
+        let node = &self.node;
+        if let Some((request, proof)) = requests.proven(node) {
             let name = escaped(&request.name);
             return self
                 .evidence
                 .push(format!("{name} has the proof {proof}; requests without one stay held"));
         }
-        let requests: Vec<_> = pending.held(&node, Kind::Client).collect();
-        let Some(newest) = requests.first() else {
+        let held: Vec<_> = requests.held(node, Kind::Client).collect();
+        let Some(newest) = held.first() else {
             if self.state == CandidateState::LockedOut
-                && !pending.is_being_admitted(&node)
-                && pending.latest(&node, Kind::Client).is_none()
+                && !requests.is_being_admitted(node)
+                && requests.latest(node, Kind::Client).is_none()
             {
                 self.doubts.push("it has not asked for a client certificate yet".to_owned());
             }
             return;
         };
         let (name, asker) = (escaped(&newest.name), escaped(&newest.username));
-        let asked = format!(
-            "{asker} sent {name} in its name {} ago",
-            duration(now.duration_since(newest.created))
-        );
+        let age = duration(now.duration_since(newest.created));
+        let asked = format!("{asker} sent {name} in its name {age} ago");
         if self.state == CandidateState::Heartbeating {
             self.doubts.push(format!("{asked}: that may be an impostor, and is not approved"));
             return;
         }
         self.evidence.push(asked);
         let askers: BTreeSet<String> =
-            requests.iter().map(|request| escaped(&request.username)).collect();
+            held.iter().map(|request| escaped(&request.username)).collect();
         if askers.len() > 1 {
-            self.doubts.push(format!(
-                "different identities ask in its name: {}",
-                list(askers, NAMES_SHOWN)
-            ));
+            let askers = list(askers, NAMES_SHOWN);
+            self.doubts.push(format!("different identities ask in its name: {askers}"));
         }
-        match requests.iter().filter(|request| request.abandoned_at().is_none_or(|at| now < at)).count() {
+        match held.iter().filter(|request| request.abandoned_at().is_none_or(|at| now < at)).count() {
             0 => self.doubts.push("its kubelet has given up on that request: restart it if no other comes".to_owned()),
             1 => {}
             several => self.doubts.push(format!(
@@ -161,33 +155,27 @@ impl RecoveryCandidate {
     }
 
     fn weigh_names(&mut self, node: &Node, cluster: &ClusterView) {
-        let engine = cluster.engine;
-        let host = engine.query(cluster.now).host_of(&node.name);
-        match &host {
-            _ if let Some(host) = cluster.successor(&node.name, SignedDuration::ZERO) => self.doubts.push(format!(
+        let (facts, host) = (cluster.engine.facts(), cluster.host_of(&node.name));
+        // Unlike `doctor`, this makes no allowance for a stale dump.
+        if let Some(host) = cluster.replacement_machine(&node.name, SignedDuration::ZERO) {
+            self.doubts.push(format!(
                 "{host} is newer than its last heartbeat: a new machine should join under a new Node"
-            )),
-            Some(host) if host.state == HostState::Live => {
-                self.evidence.push(format!("it runs on {host}"))
+            ));
+        } else if let Some(host) = &host {
+            match host.state {
+                HostState::Live => self.evidence.push(format!("it runs on {host}")),
+                _ => self.doubts.push(format!("its {host} is being deleted or has failed")),
             }
-            Some(host) => self.doubts.push(format!("its {host} is being deleted or has failed")),
-            None => {}
         }
-        if let Some(error) = engine.facts().record_error(&node.name) {
+        if let Some(error) = facts.record_error(&node.name) {
             self.doubts.push(format!("its record is not trusted, since {}", record_error(error)));
         }
-        match engine.facts().record(node).and_then(|record| record.serving.as_ref()) {
-            Some(serving) => {
-                let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
-                self.evidence.push(format!("its last serving certificate had {names}"));
-            }
-            None if host.is_none() => {
-                self.doubts.push(
-                    "it has no host and no history, so its names may need your confirmation"
-                        .to_owned(),
-                );
-            }
-            None => {}
+        if let Some(serving) = facts.record(node).and_then(|record| record.serving.as_ref()) {
+            let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
+            self.evidence.push(format!("its last serving certificate had {names}"));
+        } else if host.is_none() {
+            let doubt = "it has no host and no history, so its names may need your confirmation";
+            self.doubts.push(doubt.to_owned());
         }
     }
 }

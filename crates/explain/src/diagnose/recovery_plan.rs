@@ -1,4 +1,4 @@
-//! All that `recover` puts before a person, who then answers once.
+//! What `recover` shows a person, who then agrees to all of it or none.
 
 use std::collections::BTreeSet;
 
@@ -61,15 +61,15 @@ impl RecoveryPlan {
     /// The Nodes that ask with a bootstrap credential, or that ask for a serving certificate and are
     /// not known to have one.
     pub fn nodes_asking(cluster: &ClusterView) -> BTreeSet<NodeName> {
-        let (facts, pending, now) = (cluster.engine.facts(), &cluster.requests, cluster.now);
-        let nodes = pending.nodes().filter_map(|name| facts.node(name)).filter(|node| {
+        let (facts, requests, now) = (cluster.engine.facts(), &cluster.requests, cluster.now);
+        let nodes = requests.nodes().filter_map(|name| facts.node(name)).filter(|node| {
             let has_serving =
                 facts.lifetime(node, Kind::Serving).is_some_and(|serving| now <= serving.not_after);
-            let wants_serving = pending
+            let wants_serving = requests
                 .latest(&node.name, Kind::Serving)
                 .is_some_and(|(_, v)| v.outcome != Outcome::Refuse);
-            pending.held(&node.name, Kind::Client).next().is_some()
-                || pending.proven(&node.name).is_some()
+            requests.held(&node.name, Kind::Client).next().is_some()
+                || requests.proven(&node.name).is_some()
                 || (wants_serving && !has_serving)
         });
         nodes.map(|node| node.name.clone()).collect()
@@ -80,7 +80,8 @@ impl RecoveryPlan {
     }
 }
 
-/// A name that DNS may yet vouch for is left out, since a person's word would outlast the rule.
+/// The Node's names that only a person could confirm. Those that DNS may still vouch for are left
+/// out, since a person's confirmation would outlast the DNS rule.
 fn unvouched(node: &Node, cluster: &ClusterView) -> Vec<Name> {
     let reasons =
         Forecast::for_command(cluster.engine, node, cluster.now).map(|it| it.verdict.reasons);

@@ -1,6 +1,5 @@
-//! The requests under way, by node.
+//! The requests that are pending or wait for the signer, indexed by node.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
@@ -22,11 +21,12 @@ pub type RequestVerdict<'a> = (&'a Request, &'a Verdict);
 #[derive(Debug)]
 pub struct RequestIndex<'a> {
     /// The newest first. Requests that name no node are under `None`.
-    by_node: BTreeMap<(Option<&'a NodeName>, Kind), Vec<RequestVerdict<'a>>>,
-    /// When the oldest was approved.
-    unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
-    /// By the node that has sent it.
-    in_other_names: HashMap<&'a str, RequestVerdict<'a>>,
+    by_node: BTreeMap<(Option<NodeName>, Kind), Vec<RequestVerdict<'a>>>,
+    /// When the oldest request that still waits for the signer was approved.
+    pub(super) unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
+    /// Requests that a node has sent in another's name, as after a change of its hostname.
+    pub(super) by_sender: HashMap<&'a str, RequestVerdict<'a>>,
+    /// The client certificates of the nodes that have no Node object.
     unregistered: HashMap<&'a NodeName, Lifetime>,
 }
 
@@ -34,31 +34,29 @@ impl<'a> RequestIndex<'a> {
     pub fn of(engine: &'a Engine) -> Self {
         let mut by_node = BTreeMap::<_, Vec<RequestVerdict>>::new();
         for (request, verdict) in engine.pending().verdicts() {
-            by_node
-                .entry((request.node.as_ref(), request.kind))
-                .or_default()
-                .push((request, verdict));
+            let key = (request.node.clone(), request.kind);
+            by_node.entry(key).or_default().push((request, verdict));
         }
         for requests in by_node.values_mut() {
             requests.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
         }
-        let mut backlog = Vec::from_iter(engine.facts().backlog().iter());
-        backlog.sort_by_key(|it| Reverse(it.approved));
-        let unissued = backlog
-            .iter()
-            .filter_map(|it| Some(((it.node.as_ref()?, it.kind), it.approved)))
-            .collect();
+        let mut unissued = HashMap::new();
+        for it in engine.facts().backlog().iter() {
+            let Some(node) = &it.node else { continue };
+            let oldest = unissued.entry((node, it.kind)).or_insert(it.approved);
+            *oldest = it.approved.min(*oldest);
+        }
         let others = by_node.values().flatten().rev().filter(|(it, _)| !it.is_from_its_node());
-        let in_other_names = others
+        let by_sender = others
             .filter_map(|it| Some((it.0.username.strip_prefix(NODE_USER_PREFIX)?, *it)))
             .collect();
-        Self { by_node, unissued, in_other_names, unregistered: engine.unregistered().collect() }
+        Self { by_node, unissued, by_sender, unregistered: engine.unregistered().collect() }
     }
 
     /// The nodes that have a pending or unissued request, some more than once.
     pub fn nodes(&self) -> impl Iterator<Item = &'a NodeName> {
         let unissued = self.unissued.keys().map(|(node, _)| *node);
-        self.by_node.keys().filter_map(|(node, _)| *node).chain(unissued)
+        self.groups().filter_map(|group| group.first()?.0.node.as_ref()).chain(unissued)
     }
 
     /// Each node's requests of one kind, the newest first.
@@ -66,47 +64,39 @@ impl<'a> RequestIndex<'a> {
         self.by_node.values().map(Vec::as_slice)
     }
 
-    pub fn pending<'s>(&'s self, node: &'s NodeName, kind: Kind) -> &'s [RequestVerdict<'s>] {
-        let by_node: &BTreeMap<(Option<&NodeName>, Kind), Vec<RequestVerdict>> = &self.by_node;
-        by_node.get(&(Some(node), kind)).map(Vec::as_slice).unwrap_or_default()
+    pub(super) fn pending(&self, node: &NodeName, kind: Kind) -> &[RequestVerdict<'a>] {
+        self.by_node.get(&(Some(node.clone()), kind)).map_or(&[], Vec::as_slice)
     }
 
     /// The node's held requests, the newest first.
-    pub fn held<'s>(&'s self, node: &'s NodeName, kind: Kind) -> impl Iterator<Item = &'s Request> {
+    pub(super) fn held(&self, node: &NodeName, kind: Kind) -> impl Iterator<Item = &'a Request> {
         let requests = self.pending(node, kind).iter();
-        requests
-            .filter(|(_, verdict)| verdict.outcome == Outcome::Hold)
-            .map(|(request, _)| *request)
+        requests.filter_map(|&(it, verdict)| (verdict.outcome == Outcome::Hold).then_some(it))
     }
 
     /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
     /// its name, so a refused one counts only if there is no other.
-    pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<RequestVerdict<'s>> {
+    pub fn latest(&self, node: &NodeName, kind: Kind) -> Option<RequestVerdict<'a>> {
         let requests = self.pending(node, kind).iter();
         let mut own =
             requests.filter(|(request, _)| kind == Kind::Client || request.is_from_its_node());
-        own.clone()
-            .find(|(_, verdict)| verdict.outcome != Outcome::Refuse)
-            .or_else(|| own.next())
-            .copied()
+        let accepted = own.clone().find(|(_, verdict)| verdict.outcome != Outcome::Refuse);
+        accepted.or_else(|| own.next()).copied()
     }
 
-    /// The newest bootstrap request of a Node that exists and is silent.
-    pub fn locked_out<'s>(&'s self, node: &'s NodeName) -> Option<RequestVerdict<'s>> {
-        let is_locked_out = |verdict: &Verdict| {
-            matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
-        };
-        self.pending(node, Kind::Client).iter().find(|(_, verdict)| is_locked_out(verdict)).copied()
+    /// Whether a bootstrap request is held because its Node exists and is silent.
+    pub(super) fn is_locked_out(&self, node: &NodeName) -> bool {
+        self.pending(node, Kind::Client).iter().any(|(_, verdict)| is_lockout(verdict))
     }
 
-    /// The newest client request that passes on its proof.
-    pub fn proven<'s>(&'s self, node: &'s NodeName) -> Option<(&'s Request, ProofKind)> {
+    /// The newest client request that its proof is enough to approve.
+    pub(super) fn proven(&self, node: &NodeName) -> Option<(&'a Request, ProofKind)> {
         let mut requests = self.pending(node, Kind::Client).iter();
         requests.find_map(|(request, verdict)| Some((*request, verdict.proof()?)))
     }
 
-    /// Whether a client certificate is on its way to the node.
-    pub fn is_being_admitted(&self, node: &NodeName) -> bool {
+    /// Whether the node's client request is approved, or about to be.
+    pub(super) fn is_being_admitted(&self, node: &NodeName) -> bool {
         let mut requests = self.pending(node, Kind::Client).iter();
         self.is_unissued(node, Kind::Client)
             || requests.any(|(_, verdict)| verdict.outcome == Outcome::Approve)
@@ -129,25 +119,20 @@ impl<'a> RequestIndex<'a> {
         })
     }
 
-    pub(super) fn is_under_way(&self, node: &NodeName, kind: Kind) -> bool {
+    pub(super) fn is_in_flight(&self, node: &NodeName, kind: Kind) -> bool {
         self.is_unissued(node, kind) || self.latest(node, kind).is_some()
     }
 
-    pub fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {
-        self.approved(node, kind).is_some()
-    }
-
-    pub(super) fn approved(&self, node: &NodeName, kind: Kind) -> Option<Timestamp> {
-        self.unissued.get(&(node, kind)).copied()
-    }
-
-    /// A request that the node has sent for another, as after a change of its hostname.
-    pub(super) fn in_another_name(&self, node: &NodeName) -> Option<RequestVerdict<'a>> {
-        self.in_other_names.get(node.as_str()).copied()
+    pub(super) fn is_unissued(&self, node: &NodeName, kind: Kind) -> bool {
+        self.unissued.contains_key(&(node, kind))
     }
 }
 
-/// Whether the certificate was issued after the request was made, so that nobody waits for that.
+/// Whether the certificate was issued after the request was made. No kubelet waits for it then.
 pub(super) fn supersedes(certificate: Lifetime, request: &Request) -> bool {
     request.created.duration_since(certificate.not_before) <= BACKDATING
+}
+
+pub(super) fn is_lockout(verdict: &Verdict) -> bool {
+    matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
 }

@@ -4,30 +4,29 @@ use node_approver_core::model::{HostState, Kind};
 use node_approver_core::reason::Reason;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
-use node_approver_types::certificate::BACKDATING;
+use node_approver_types::certificate::{BACKDATING, Certificate};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, escaped, shell_word, time};
 
 use super::control_plane::APPROVER_TIMEOUT;
+use super::finding::FindingCode::*;
 use super::request_index::supersedes;
-use super::{ClusterView, Finding, FindingCode, Presented, RequestVerdict, Stage};
+use super::{ClusterView, Finding, RequestVerdict, Stage};
 use crate::forecast::Forecast;
-use crate::request_log::{Fate, REPEATS, Rejection, describe_condition};
+use crate::request_log::{REPEATS, Rejected, Rejection, describe_condition};
 use crate::wording::Explain;
 
 impl ClusterView<'_> {
-    /// Those of Nodes' rejected requests are part of their [`super::Health`].
+    /// Leaves out the rejected requests of existing Nodes, which [`super::Health`] reports.
     pub(super) fn request_findings(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for group in self.requests.groups() {
-            for outcome in [Outcome::Hold, Outcome::Refuse, Outcome::Ignore] {
-                let alike: Vec<RequestVerdict> =
-                    group.iter().filter(|(_, v)| v.outcome == outcome).copied().collect();
-                findings.extend(match outcome {
-                    Outcome::Ignore => self.unapproved(&alike),
-                    _ => self.objection(&alike),
-                });
-            }
+            let with = |outcome| {
+                Vec::from_iter(group.iter().filter(|it| it.1.outcome == outcome).copied())
+            };
+            findings.extend(self.objection(&with(Outcome::Hold)));
+            findings.extend(self.objection(&with(Outcome::Refuse)));
+            findings.extend(self.unapproved(&with(Outcome::Ignore)));
         }
         for (node, kind) in self.log.rejections.nodes() {
             if node.is_none_or(|node| self.engine.facts().node(node).is_none()) {
@@ -38,34 +37,26 @@ impl ClusterView<'_> {
         findings
     }
 
-    /// Why a node that has its client certificate has no Node. Without a host that still waits for
-    /// one, it may just as well have come and gone.
-    pub(super) fn not_joining(&self, node: &NodeName) -> Option<Finding> {
+    /// Why a node that has its client certificate has no Node. That is only a problem if its host
+    /// still waits for one; otherwise the node may have joined and been removed.
+    fn not_joining(&self, node: &NodeName) -> Option<Finding> {
         self.repeats(node, Kind::Client, None).or_else(|| {
-            let host = self.engine.query(self.now).host_of(node)?;
+            let host = self.host_of(node)?;
             let is_awaited = host.state == HostState::Live && host.link.is_none();
-            let stage = Stage::Unregistered;
-            (is_awaited && self.requests.is_late_to_register(node, self.now)).then(|| {
-                Finding::new(
-                    FindingCode::NodeMissing,
-                    format!("it {stage}"),
-                    stage.remedy(node, self),
-                )
-                .about(node)
-            })
+            (is_awaited && self.requests.is_late_to_register(node, self.now))
+                .then(|| Stage::Unregistered.node_missing(node, self))
         })
     }
 
-    /// That it asks anew whenever it is issued a certificate.
+    /// Finds a kubelet that asks again whenever it is issued a certificate.
     pub(super) fn repeats(
         &self,
         node: &NodeName,
         kind: Kind,
-        presented: Option<&Presented>,
+        in_use: Option<&Certificate>,
     ) -> Option<Finding> {
-        let in_use = presented.map(|it| &it.certificate);
-        let in_use = in_use.filter(|it| kind == Kind::Serving && it.node().as_ref() == Some(node));
-        let since = self.log.issues.repeats(node, kind, in_use, self.now)?;
+        let in_use = in_use.filter(|it| it.node().as_ref() == Some(node));
+        let since = self.log.issuances.repeats(node, kind, in_use, self.now)?;
         let message = format!(
             "its kubelet does not keep what it is issued: it has had {REPEATS} like {kind} \
              certificates since {}",
@@ -77,11 +68,11 @@ impl ClusterView<'_> {
              {stem}-current.pem is no symbolic link, as after a copy, run `cd /var/lib/kubelet/pki && \
              mv {stem}-current.pem {stem}-copy.pem && ln -s {stem}-copy.pem {stem}-current.pem`."
         );
-        Some(Finding::new(FindingCode::KubeletKeepsAsking, message, remedy).about(node))
+        Some(Finding::new(KubeletKeepsAsking, message, remedy).about(node))
     }
 
     fn objection(&self, alike: &[RequestVerdict]) -> Option<Finding> {
-        let (decision @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
+        let (pending @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
         let reason = verdict.reasons.first()?;
         let age = duration(self.now.duration_since(oldest.created));
         let (kind, name, node) = (newest.kind, escaped(&newest.name), newest.node.clone());
@@ -89,35 +80,31 @@ impl ClusterView<'_> {
             1 => format!("{kind} request {name}, {age} old"),
             number => format!("{number} {kind} requests in {age}, the last {name}"),
         };
-        if let Some(said) =
-            self.published_reason(decision).filter(|_| self.is_inconclusive(verdict))
+        if let Some(published) =
+            self.published_reason(pending).filter(|_| self.is_inconclusive(verdict))
         {
-            let message = format!("the approver says {} ({requests})", said.reason);
-            let finding = Finding::new(FindingCode::RequestHeld, message, said.remedy);
-            return Some(Finding { reason: Some(said.code), node, ..finding });
+            let message = format!("the approver says {} ({requests})", published.reason);
+            let finding = Finding::new(RequestHeld, message, published.remedy);
+            return Some(Finding { reason: Some(published.code), node, ..finding });
         }
         let why = reason.message();
-        let (code, message) = match reason {
-            Reason::NoHost { .. } if alike.len() > 1 => (
-                FindingCode::UnknownHostRetrying,
-                format!("it has asked to join {} times in {age}, but {why}", alike.len()),
-            ),
-            Reason::NodeLockedOut { .. } => {
-                (FindingCode::NodeLockedOut, format!("{why} ({requests})"))
-            }
-            _ if verdict.outcome == Outcome::Refuse => {
-                (FindingCode::RequestRefused, format!("{why} ({requests})"))
-            }
-            _ => (FindingCode::RequestHeld, format!("{why} ({requests})")),
+        let code = match reason {
+            Reason::NoHost { .. } if alike.len() > 1 => UnknownHostRetrying,
+            Reason::NodeLockedOut { .. } => NodeLockedOut,
+            _ if verdict.outcome == Outcome::Refuse => RequestRefused,
+            _ => RequestHeld,
         };
-        let remedy = match (self.remedy(decision), verdict.reasons.len() - 1) {
-            (remedy, 0) => remedy,
-            (remedy, more) => format!(
-                "{remedy} `node-approver explain {}` shows {}.",
-                shell_word(&newest.name),
-                count(more, "more reason")
-            ),
+        let message = match code {
+            UnknownHostRetrying => {
+                format!("it has asked to join {} times in {age}, but {why}", alike.len())
+            }
+            _ => format!("{why} ({requests})"),
         };
+        let mut remedy = self.remedy(pending);
+        if let more @ 1.. = verdict.reasons.len() - 1 {
+            let (name, more) = (shell_word(&newest.name), count(more, "more reason"));
+            remedy += &format!(" `node-approver explain {name}` shows {more}.");
+        }
         Some(Finding { code, reason: Some(reason.code()), node, message, remedy })
     }
 
@@ -139,12 +126,8 @@ impl ClusterView<'_> {
             return None;
         }
         let (code, what, group, role) = match renewal {
-            Some(_) => {
-                (FindingCode::RenewalNotApproved, "the renewal", "system:nodes", "selfnodeclient")
-            }
-            None => {
-                (FindingCode::JoinNotApproved, "the request", "system:bootstrappers", "nodeclient")
-            }
+            Some(_) => (RenewalNotApproved, "the renewal", "system:nodes", "selfnodeclient"),
+            None => (JoinNotApproved, "the request", "system:bootstrappers", "nodeclient"),
         };
         let message = format!(
             "{what} {} of its client certificate has waited {} for kube-controller-manager",
@@ -159,101 +142,87 @@ impl ClusterView<'_> {
         Some(Finding::new(code, message, remedy).about(name))
     }
 
-    /// That the node's last request was denied, has failed or is redacted, unless it has a newer
-    /// certificate.
+    /// Finds that the node's last request was denied, has failed or is redacted, unless the node
+    /// has had a certificate since.
     pub(super) fn rejection(
         &self,
         name: Option<&NodeName>,
         kind: Kind,
-        presented: Option<&Presented>,
+        in_use: Option<&Certificate>,
     ) -> Option<Finding> {
-        let Rejection { name: request, created, fate, condition, count, is_from_its_node } =
+        let Rejection { name: request, created, state, condition, count, is_from_its_node } =
             self.log.rejections.get(name, kind)?;
         let facts = self.engine.facts();
         if let Some(node) = name.and_then(|name| facts.node(name)) {
-            let presented =
-                presented.filter(|it| kind == Kind::Serving && it.certificate.node().is_some());
-            let lifetimes =
-                [facts.lifetime(node, kind), presented.map(|it| it.certificate.lifetime())];
-            let is_superseded = lifetimes
-                .iter()
-                .flatten()
-                .any(|it| created.duration_since(it.not_before) < BACKDATING);
+            let in_use = in_use.filter(|it| it.node().is_some()).map(Certificate::lifetime);
+            let mut lifetimes = facts.lifetime(node, kind).into_iter().chain(in_use);
+            let is_superseded =
+                lifetimes.any(|it| created.duration_since(it.not_before) < BACKDATING);
             // A bootstrap request in a live node's name is an impostor's, and rightly denied.
-            let is_anothers = *fate == Fate::Denied && !is_from_its_node && !self.is_silent(node);
+            let is_anothers =
+                *state == Rejected::Denied && !is_from_its_node && !self.is_silent(node);
             if is_superseded || is_anothers {
                 return None;
             }
         }
-        let retry = match (fate, Request::is_reused(request)) {
-            (Fate::Redacted, _) | (Fate::Failed, false) => String::new(),
+        let retry = match (state, Request::is_reused(request)) {
+            (Rejected::Redacted, _) | (Rejected::Failed, false) => String::new(),
             (_, true) => format!(
                 " Its kubelet would come back to this very request, so run `kubectl delete csr {}`, \
                  and restart it.",
                 shell_word(request)
             ),
-            (Fate::Denied, false) => " The kubelet asks again within a minute.".to_owned(),
+            (Rejected::Denied, false) => " The kubelet asks again within a minute.".to_owned(),
         };
         let request = format!("{} of {}", escaped(request), time(*created));
         let which = match count {
             1 => format!("the {kind} request {request}"),
             _ => format!("the last of {count} {kind} requests, {request},"),
         };
-        let (code, message, remedy) = match fate {
-            Fate::Denied => (
-                FindingCode::RequestDenied,
-                format!("{which} was denied{}", describe_condition(condition)),
-                match condition.reason.as_str() {
-                    "NodeCSRDeny" => {
-                        "node-approver denied it, under `deny: true`. The rest of its message \
-                                      has the remedy: `kubectl get csr -o yaml` shows it."
-                    }
-                    _ => {
-                        "Mend what that message names, or stop that approver: a denial is final, \
-                          whatever others would decide."
-                    }
-                },
-            ),
-            Fate::Failed => (
-                FindingCode::RequestFailed,
-                format!(
-                    "{which} was approved, and then marked Failed{}",
-                    describe_condition(condition)
-                ),
-                "The signer takes only a kubelet's subject, names and usages. Mend the program that \
-                 asked, and find out who approved it.",
-            ),
-            Fate::Redacted => (
-                FindingCode::RequestRedacted,
-                match condition.message.as_str() {
-                    "" => format!("{which} is pending, and its content is redacted"),
-                    said => {
-                        format!("{which} is pending and redacted; the approver says \"{said}\"")
-                    }
-                },
-                "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
-                 holds no secret.",
-            ),
+        let details = describe_condition(condition);
+        let (code, what, remedy) = match state {
+            Rejected::Denied => {
+                let remedy = if condition.reason == "NodeCSRDeny" {
+                    "node-approver denied it, under `deny: true`. The rest of its message \
+                     has the remedy: `kubectl get csr -o yaml` shows it."
+                } else {
+                    "Mend what that message names, or stop that approver: a denial is final, \
+                     whatever others would decide."
+                };
+                (RequestDenied, format!("was denied{details}"), remedy)
+            }
+            Rejected::Failed => {
+                let remedy = "The signer takes only a kubelet's subject, names and usages. Mend the program that \
+                              asked, and find out who approved it.";
+                (RequestFailed, format!("was approved, and then marked Failed{details}"), remedy)
+            }
+            Rejected::Redacted => {
+                let what = match condition.message.as_str() {
+                    "" => "is pending, and its content is redacted".to_owned(),
+                    text => format!("is pending and redacted; the approver says \"{text}\""),
+                };
+                let remedy = "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
+                              holds no secret.";
+                (RequestRedacted, what, remedy)
+            }
         };
-        Some(Finding {
-            node: name.cloned(),
-            ..Finding::new(code, message, remedy.to_owned() + &retry)
-        })
+        let finding = Finding::new(code, format!("{which} {what}"), format!("{remedy}{retry}"));
+        Some(Finding { node: name.cloned(), ..finding })
     }
 
-    /// A request that is held already says the same.
+    /// `None` if the node has a held or refused request, whose finding says the same.
     pub(super) fn renewal_finding(&self, forecast: &Forecast) -> Option<Finding> {
         let Forecast { request, verdict, .. } = forecast;
         let node = request.node.as_ref().filter(|_| forecast.would_wait())?;
-        let pending = self.requests.latest(node, Kind::Serving);
-        if pending.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
+        let latest = self.requests.latest(node, Kind::Serving);
+        if latest.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
             return None;
         }
-        let fate = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
+        let outcome = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
         let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message));
-        let message = format!("its next serving request would be {fate}: {}", reasons.join("; "));
-        let finding =
-            Finding::new(FindingCode::RenewalWouldWait, message, self.remedy((request, verdict)));
+        let message =
+            format!("its next serving request would be {outcome}: {}", reasons.join("; "));
+        let finding = Finding::new(RenewalWouldWait, message, self.remedy((request, verdict)));
         Some(Finding { reason: verdict.reasons.first().map(Reason::code), ..finding.about(node) })
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a Node is heard from, and if not, what else there is to go by.
+//! Findings about a Node that has stopped sending heartbeats.
 
 use jiff::SignedDuration;
 use node_approver_core::facts::SIGNER_TIMEOUT;
@@ -13,7 +13,8 @@ use crate::wording::Explain;
 const CA_ROLLOUT: SignedDuration = SignedDuration::from_hours(2);
 
 impl ClusterView<'_> {
-    /// A silent node that is locked out or being admitted is accounted for by its request.
+    /// `None` also if the node is locked out or being admitted: its request's finding explains
+    /// that.
     pub(super) fn silence(&self, node: &Node) -> Option<Finding> {
         let name = &node.name;
         if !self.is_silent(node) {
@@ -24,25 +25,22 @@ impl ClusterView<'_> {
             None => "has never sent a heartbeat".to_owned(),
         };
         if self.unissued_for(name, Kind::Client) >= Some(SIGNER_TIMEOUT) {
-            return Some(Finding::new(
-                FindingCode::ApprovedNotIssued,
-                format!("it {heard}, and its approved client request waits for the signer"),
-                "Check that kube-controller-manager runs its csrsigning controller, with a valid CA.",
-            ));
+            let message =
+                format!("it {heard}, and its approved client request waits for the signer");
+            let remedy = "Check that kube-controller-manager runs its csrsigning controller, with a valid CA.";
+            return Some(Finding::new(FindingCode::ApprovedNotIssued, message, remedy));
         }
-        if self.requests.locked_out(name).is_some()
+        if self.requests.is_locked_out(name)
             || self.requests.is_being_admitted(name)
             || self.is_just_issued(node, Kind::Client)
         {
             return None;
         }
-        let host = self.engine.query(self.now).host_of(name);
+        let host = self.host_of(name);
         if let Some(host) = host.as_ref().filter(|host| host.state == HostState::Deleting) {
-            return Some(Finding::new(
-                FindingCode::NodeNotReady,
-                format!("it {heard}, and its {host} is being deleted"),
-                "Its controller deletes the Node next. If this stays, look at the Machine's status.",
-            ));
+            let message = format!("it {heard}, and its {host} is being deleted");
+            let remedy = "Its controller deletes the Node next. If this stays, look at the Machine's status.";
+            return Some(Finding::new(FindingCode::NodeNotReady, message, remedy));
         }
         let let_it_ask = format!(
             "restart its kubelet with a valid token in its --bootstrap-kubeconfig, a file that \
@@ -67,27 +65,24 @@ impl ClusterView<'_> {
                 ),
             ),
         };
-        let remedy = self.sign(node, host.as_deref(), code).unwrap_or_default() + &remedy;
+        let remedy = self.silence_hint(node, host.as_deref(), code).unwrap_or_default() + &remedy;
         let own = self.requests.latest(name, Kind::Client);
-        let request = self.requests.in_another_name(name).or(own);
-        Some(match request.and_then(|it| Some((it, it.1.reasons.first()?))) {
-            Some((_, Reason::NodeExists { .. })) | None => {
-                Finding::new(code, format!("{message}, and {unasked}"), remedy)
-            }
-            Some((decision, reason)) => Finding::new(
-                code,
-                format!(
-                    "{message}, and {} may be its request: {}",
-                    escaped(&decision.0.name),
-                    reason.message()
-                ),
-                format!("{} If that request is not its own: {remedy}", self.remedy(decision)),
-            ),
-        })
+        let request = self.requests.by_sender.get(name.as_str()).copied().or(own);
+        if let Some(pending @ (request, verdict)) = request
+            && let Some(reason) = verdict.reasons.first()
+            && !matches!(reason, Reason::NodeExists { .. })
+        {
+            let (request, why) = (escaped(&request.name), reason.message());
+            let message = format!("{message}, and {request} may be its request: {why}");
+            let remedy =
+                format!("{} If that request is not its own: {remedy}", self.remedy(pending));
+            return Some(Finding::new(code, message, remedy));
+        }
+        Some(Finding::new(code, format!("{message}, and {unasked}"), remedy))
     }
 
-    /// What points to a cause of its silence.
-    fn sign(&self, node: &Node, host: Option<&Host>, code: FindingCode) -> Option<String> {
+    /// A likely cause of the node's silence, with which the remedy begins.
+    fn silence_hint(&self, node: &Node, host: Option<&Host>, code: FindingCode) -> Option<String> {
         if let Some(host) = host.filter(|host| host.state == HostState::Failed) {
             return Some(format!(
                 "Its {host} has failed: replace that, unless the machine can be revived. "

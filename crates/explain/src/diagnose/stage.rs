@@ -9,10 +9,10 @@ use node_approver_core::verdict::Outcome;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::escaped;
 
-use super::request_index::supersedes;
-use super::{
-    ClusterView, Finding, FindingCode, KubeletState, Probe, Proxy, PublishedReason, RequestVerdict,
-};
+use super::finding::FindingCode::*;
+use super::kubelet::KubeletState::{self, NoCertificate, Unchecked, Unreachable, Untrusted};
+use super::request_index::{is_lockout, supersedes};
+use super::{ClusterView, Finding, Probe, Proxy, PublishedReason};
 use crate::wording::Explain;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Stage {
     Unissued(Kind),
     /// It has its client certificate, and is yet to create its Node.
     Unregistered,
-    /// The Node exists and is being looked at.
+    /// The Node exists, and its probe or Lease is still being read.
     Checking,
     /// It has no request under way, and does not serve.
     NotServing(KubeletState),
@@ -39,24 +39,32 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// `probe` is the latest look at the node's kubelet.
+    /// `probe` is the latest probe of the node's kubelet, if one has finished.
     pub fn of(name: &NodeName, probe: Option<&Probe>, cluster: &ClusterView) -> Self {
         let stage = match cluster.engine.facts().node(name) {
             None => Self::without_node(name, cluster),
-            // A kubelet can serve while it is locked out, so its port alone does not tell.
-            Some(node) => Self::short_of_client_certificate(node, cluster)
+            // A locked-out kubelet can still serve, so check its client certificate before its
+            // port.
+            Some(node) => Self::awaiting_client_certificate(node, cluster)
                 .or_else(|| Some(Self::of_kubelet(node, probe?, cluster)))
                 .unwrap_or(Self::Checking),
         };
-        let request = match &stage {
-            Self::Held(kind, _) => cluster.requests.latest(name, *kind),
-            _ => None,
-        };
-        request.and_then(|request| Self::left_to_approver(request, cluster)).unwrap_or(stage)
+        if let Self::Held(kind, _) = stage
+            && let Some(pending @ (_, verdict)) = cluster.requests.latest(name, kind)
+            && cluster.is_inconclusive(verdict)
+        {
+            // Our verdict may not be the approver's, so go by what the approver has published.
+            return match cluster.published_reason(pending) {
+                Some(reason) => Self::HeldByApprover(kind, reason),
+                None if is_lockout(verdict) => Self::Unapproved(kind),
+                None => stage,
+            };
+        }
+        stage
     }
 
     fn without_node(name: &NodeName, cluster: &ClusterView) -> Self {
-        match Self::under_way(name, Kind::Client, cluster) {
+        match Self::of_request(name, Kind::Client, cluster) {
             Some(stage) => stage,
             None if cluster.requests.is_unregistered(name) => {
                 cluster.repeats(name, Kind::Client, None).map_or(Self::Unregistered, Self::Stuck)
@@ -68,8 +76,9 @@ impl Stage {
 
     fn of_kubelet(node: &Node, probe: &Probe, cluster: &ClusterView) -> Self {
         let health = cluster.health(node, probe);
-        // While the signer is down, asking would not help it.
-        if let Some(expired) = health.cause(FindingCode::ClientCertificateExpired)
+        // An expired client certificate comes first, unless the signer is down and could not renew
+        // it.
+        if let Some(expired) = health.causes.iter().find(|it| it.code == ClientCertificateExpired)
             && !cluster.requests.is_unissued(&node.name, Kind::Serving)
         {
             return Self::Stuck(expired.clone());
@@ -77,38 +86,23 @@ impl Stage {
         if health.serves() == Some(true) {
             return Self::Serving;
         }
-        let is_faulty = matches!(health.kubelet, KubeletState::Untrusted(_));
-        let issued = [Kind::Serving, Kind::Client].into_iter().find(|kind| {
-            cluster.is_just_issued(node, *kind)
-                && !matches!(health.kubelet, KubeletState::Unchecked(_))
-        });
-        // Neither says more than that it does not serve and does not ask.
-        let is_telling = |cause: &&Finding| {
-            !matches!(cause.code, FindingCode::KubeletNotAsking | FindingCode::NodeNotReady)
-        };
+        let may_catch_up = !matches!(health.kubelet, Untrusted(_) | Unchecked(_));
+        let issued = [Kind::Serving, Kind::Client]
+            .into_iter()
+            .find(|kind| cluster.is_just_issued(node, *kind));
+        // These two causes say no more than `NotServing` does.
+        let is_telling = |it: &&Finding| !matches!(it.code, KubeletNotAsking | NodeNotReady);
         let cause = health.causes.iter().find(is_telling).cloned().map(Self::Stuck);
-        Self::under_way(&node.name, Kind::Serving, cluster)
+        Self::of_request(&node.name, Kind::Serving, cluster)
             .or(cause)
-            .or(issued.filter(|_| !is_faulty).map(Self::Issued))
+            .or(issued.filter(|_| may_catch_up).map(Self::Issued))
             .unwrap_or(Self::NotServing(health.kubelet))
     }
 
-    /// What the approver does with a request that a command cannot judge as it does.
-    fn left_to_approver(
-        decision @ (request, verdict): RequestVerdict,
-        cluster: &ClusterView,
-    ) -> Option<Self> {
-        let is_recovery = matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }));
-        let said =
-            cluster.published_reason(decision).map(|it| Self::HeldByApprover(request.kind, it));
-        said.or(is_recovery.then_some(Self::Unapproved(request.kind)))
-            .filter(|_| cluster.is_inconclusive(verdict))
-    }
-
-    fn short_of_client_certificate(node: &Node, cluster: &ClusterView) -> Option<Self> {
-        let (engine, pending, now) = (cluster.engine, &cluster.requests, cluster.now);
+    fn awaiting_client_certificate(node: &Node, cluster: &ClusterView) -> Option<Self> {
+        let &ClusterView { engine, ref requests, now, .. } = cluster;
         let (facts, name) = (engine.facts(), &node.name);
-        let stage = Self::under_way(name, Kind::Client, cluster)?;
+        let stage = Self::of_request(name, Kind::Client, cluster)?;
         let reading = facts.answer(&Lookup::Heartbeat(name.clone()));
         let liveness = Liveness::of(node, reading);
         if matches!(stage, Self::Held(_, Reason::NodeExists { .. })) {
@@ -117,7 +111,7 @@ impl Stage {
         // A certificate that is valid on record may have been lost, if the node is silent and asks.
         let client = facts.lifetime(node, Kind::Client).filter(|client| now <= client.not_after);
         let request =
-            pending.latest(name, Kind::Client).filter(|_| stage != Self::Unissued(Kind::Client));
+            requests.latest(name, Kind::Client).filter(|_| stage != Self::Unissued(Kind::Client));
         let has_client = client.is_some_and(|client| {
             now < liveness.silent_from
                 || request.is_some_and(|(request, _)| supersedes(client, request))
@@ -130,26 +124,24 @@ impl Stage {
                 Reason::NodeLockedOut { obstacle: RecoveryObstacle::HeartbeatUnknown, .. },
             ) if liveness.lease_known => Some(Self::Checking),
             Self::Held(_, Reason::NodeLockedOut { .. }) => Some(stage),
-            _ => pending.is_being_admitted(name).then_some(stage),
+            _ => requests.is_being_admitted(name).then_some(stage),
         }
     }
 
-    fn under_way(name: &NodeName, kind: Kind, cluster: &ClusterView) -> Option<Self> {
-        let pending = &cluster.requests;
-        let unissued = pending.is_unissued(name, kind).then_some(Self::Unissued(kind));
-        unissued.or_else(|| pending.latest(name, kind).map(Self::of_request))
-    }
-
-    fn of_request((request, verdict): RequestVerdict) -> Self {
-        match verdict.reasons.first() {
-            Some(reason) if verdict.outcome != Outcome::Approve => {
-                Self::Held(request.kind, reason.clone())
-            }
-            _ => Self::Unapproved(request.kind),
+    fn of_request(name: &NodeName, kind: Kind, cluster: &ClusterView) -> Option<Self> {
+        if cluster.requests.is_unissued(name, kind) {
+            return Some(Self::Unissued(kind));
         }
+        let (_, verdict) = cluster.requests.latest(name, kind)?;
+        let reason = verdict.reasons.first().filter(|_| verdict.outcome != Outcome::Approve);
+        Some(reason.map_or(Self::Unapproved(kind), |it| Self::Held(kind, it.clone())))
     }
 
-    /// What to do if it stays here.
+    pub(super) fn node_missing(&self, name: &NodeName, cluster: &ClusterView) -> Finding {
+        Finding::new(NodeMissing, format!("it {self}"), self.remedy(name, cluster)).about(name)
+    }
+
+    /// What to do if the node stays at this stage.
     pub fn remedy(&self, name: &NodeName, cluster: &ClusterView) -> String {
         let node = cluster.engine.facts().node(name);
         match self {
@@ -170,13 +162,13 @@ impl Stage {
             Self::Unregistered => "Read its kubelet's log: it should create its Node within seconds. If that says \
                                    Unauthorized, the API server's --client-ca-file lacks the signer's CA.",
             Self::Unissued(_) => "The signer is at fault: `node-approver doctor` says more.",
-            Self::NotServing(KubeletState::NoCertificate) => {
+            Self::NotServing(NoCertificate) => {
                 "Restart its kubelet so that it asks. If it does not, look for certificate_manager in its log."
             }
-            Self::NotServing(KubeletState::Untrusted(_)) => {
+            Self::NotServing(Untrusted(_)) => {
                 "Check that its kubelet has `serverTLSBootstrap: true`, and restart it so that it asks."
             }
-            Self::NotServing(KubeletState::Unchecked(_)) => {
+            Self::NotServing(Unchecked(_)) => {
                 "Run this where the node can be reached, or with the right to get nodes/proxy."
             }
             Self::Checking | Self::NotServing(_) => "Check that the machine and its kubelet run.",
@@ -188,7 +180,7 @@ impl Stage {
 
 /// What the rest of the cluster tells about a kubelet that does not serve.
 fn specific_remedy(node: &Node, state: &KubeletState, cluster: &ClusterView) -> Option<String> {
-    let KubeletState::Unreachable(why) = state else { return cluster.about_request(node) };
+    let Unreachable(why) = state else { return cluster.request_remedy(node) };
     let probe = Probe { proxy: Proxy::Unreachable(why.clone()), ..Probe::skipped("") };
     Some(cluster.health(node, &probe).effect?.remedy)
 }
@@ -206,11 +198,11 @@ impl fmt::Display for Stage {
             }
             Self::Unregistered => f.write_str("has a client certificate, but no Node yet"),
             Self::Checking => f.write_str("is being checked"),
-            Self::NotServing(KubeletState::Untrusted(why)) => f.write_str(&escaped(why)),
-            Self::NotServing(KubeletState::Unreachable(why)) => {
+            Self::NotServing(Untrusted(why)) => f.write_str(&escaped(why)),
+            Self::NotServing(Unreachable(why)) => {
                 write!(f, "cannot be reached: {}", escaped(why))
             }
-            Self::NotServing(KubeletState::Unchecked(why)) => {
+            Self::NotServing(Unchecked(why)) => {
                 write!(f, "cannot be checked: {}", escaped(why))
             }
             Self::NotServing(_) => {

@@ -8,27 +8,26 @@ use node_approver_core::reason::{Reason, WrongIdentity};
 use super::{Finding, FindingCode};
 use crate::wording::Explain;
 
-/// None for a cluster in which no node has a proof: that is the default, and no fault.
+/// There are none if no node has a proof: that is the default, and no fault.
 pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
-    let outlooks =
-        engine.facts().nodes().map(|node| (node, engine.query(now).recovery_proof(node)));
-    let outlooks = Vec::from_iter(outlooks);
+    let proof_of = |node| (node, engine.query(now).recovery_proof(node));
+    let proofs = Vec::from_iter(engine.facts().nodes().map(proof_of));
     let config = engine.config();
     let is_about_keys = |why: &Stranded| {
         matches!(why, Stranded::Held(Reason::WrongIdentity(_) | Reason::ProofRequired(_)))
     };
     let is_wanted = config.recovery.with_proof
-        || outlooks.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
+        || proofs.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
     let is_automatic = config.recovery.automatic && !config.client.require_proof;
-    let stranded = outlooks.into_iter().filter_map(|(node, outlook)| {
-        let (why, remedy) = match outlook.err().filter(|_| is_wanted)? {
+    let findings = proofs.into_iter().filter_map(|(node, proof)| {
+        let (why, remedy) = match proof.err().filter(|_| is_wanted)? {
             Stranded::NoProof if is_automatic => return None,
             why => describe(&why),
         };
         let message = format!("it could not come back unattended: {why}");
         Some(Finding::new(FindingCode::NoUnattendedRecovery, message, remedy).about(&node.name))
     });
-    stranded.collect()
+    findings.collect()
 }
 
 fn describe(why: &Stranded) -> (String, String) {

@@ -1,4 +1,4 @@
-//! Remedies that take the whole request into account, so that applying one leaves no second round.
+//! Remedies that take the whole request into account, so that one change releases it.
 //!
 //! They go into the annotation too, so they depend neither on the time nor on who is heartbeating.
 
@@ -17,7 +17,7 @@ use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{list, shell_word};
 
 use super::flags::remedy_under;
-use super::remedy::{add_domain, open_window, or_if_stale, own_address};
+use super::remedy::{add_domain, node_pattern, open_window, or_if_stale, own_address};
 use crate::wording::Explain;
 
 /// Past this many, one rule for all the names would not fit an Event.
@@ -28,28 +28,30 @@ const PENDING_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// What the configuration must gain before a name passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lack {
+enum Fix {
     Witness,
     NodeRange,
     Sharing,
 }
 
-impl Lack {
+impl Fix {
     fn of(reason: &Reason) -> Option<(Self, &Name)> {
         use Objection::*;
         let Reason::Name { name, objection, .. } = reason else { return None };
-        let lack = match objection {
+        let fix = match objection {
             InServiceRange(_) => Self::NodeRange,
             Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Self::Sharing,
-            NoWitness { .. } | NotOnHost { .. } | HostHasNoAddresses { .. } | NotAllowed => {
-                Self::Witness
-            }
-            ApiEndpoint { .. } | TooManyLookups { .. } | GrantEnded(_) | HistoryExpired { .. } => {
-                Self::Witness
-            }
+            NoWitness { .. }
+            | NotOnHost { .. }
+            | HostHasNoAddresses { .. }
+            | NotAllowed
+            | ApiEndpoint { .. }
+            | TooManyLookups { .. }
+            | GrantEnded(_)
+            | HistoryExpired { .. } => Self::Witness,
             _ => return None,
         };
-        Some((lack, name))
+        Some((fix, name))
     }
 }
 
@@ -59,59 +61,54 @@ pub fn remedies<'a>(
     request: &'a Request,
     verdict: &'a Verdict,
 ) -> impl Iterator<Item = (&'a Reason, String)> {
-    let lacks: Vec<_> = verdict.reasons.iter().filter_map(Lack::of).collect();
+    let fixes: Vec<_> = verdict.reasons.iter().filter_map(Fix::of).collect();
     let domains = BTreeSet::from_iter(verdict.reasons.iter().filter_map(missing_domain));
     let config = engine.config();
+    let (has_flags, is_join) =
+        (config.remedies == Remedies::KubeletCsrApprover, request.kind == Kind::Client);
     verdict.reasons.iter().map(move |reason| {
-            let usual = || remedy_under(reason, config, request);
-            let remedy = match (reason, Lack::of(reason)) {
-                (Reason::SourceUnknown(Source::Inventory(it)), _) if config.unreachable_machines.contains(it) => {
-                    "The approver reads it in another cluster, and may decide otherwise. To see what it \
-                     sees, pass --config with a kubeconfig for that cluster."
-                        .to_owned()
-                }
-                (_, Some((Lack::Witness, name))) if config.remedies == Remedies::KubeletCsrApprover => {
-                    let is_told = reason.code() == Code::ApiEndpointName;
-                    match is_api_endpoint(engine, name) && !is_told {
-                        true => format!("{} {API_ENDPOINT_FLAG}", usual()),
-                        false => usual(),
-                    }
-                }
-                _ if config.remedies == Remedies::KubeletCsrApprover || lacks.len() > MOST_NAMES => usual(),
-                (Reason::Name { node, objection, .. }, Some((lack, _))) => {
-                    for_names(engine, request, node, objection, lack, &lacks)
-                }
-                (Reason::NearHost { host, .. }, _)
-                    if request.kind == Kind::Client
-                        && let Some(node) = node_on(engine, host) =>
-                {
-                    Reason::HostHasNode { host: host.clone(), node }.remedy()
-                }
-                (Reason::NearHost { host, .. } | Reason::NearMachineName { host, .. }, _)
-                    if request.kind == Kind::Client && !is_open(engine, host, request) =>
-                {
-                    let window = open_window(host, last_asked(request));
-                    format!("{} Its join window is closed, so also {window}.", usual())
-                }
-                _ if missing_domain(reason).is_some() => add_domain(&list(&domains, usize::MAX)),
-                (Reason::NoHost { node, .. }, _) => {
-                    Reason::NoHost { node: node.clone(), asked: last_asked(request) }.remedy()
-                }
-                (
-                    Reason::HostHadNode { host, .. }
-                    | Reason::JoinWindowClosed { host, .. }
-                    | Reason::RequestPredatesHost { host, .. },
-                    _,
-                ) if Request::is_reused(&request.name) => {
-                    format!("If it should join, {}.", open_window(host, last_asked(request)))
-                }
-                (Reason::NotABootstrapper { username }, _) => {
-                    for_requester(engine, username).unwrap_or_else(usual)
-                }
-                _ => usual(),
-            };
-            (reason, remedy)
-        })
+        let usual = || remedy_under(reason, config, request);
+        let remedy = match (reason, Fix::of(reason)) {
+            (Reason::SourceUnknown(Source::Inventory(it)), _) if config.unreachable_machines.contains(it) => {
+                "The approver reads it in another cluster, and may decide otherwise. To see what it \
+                 sees, pass --config with a kubeconfig for that cluster."
+                    .to_owned()
+            }
+            (_, Some((Fix::Witness, name))) if has_flags && is_api_endpoint(engine, name) && reason.code() != Code::ApiEndpointName => {
+                format!("{} {API_ENDPOINT_FLAG}", usual())
+            }
+            _ if has_flags || fixes.len() > MOST_NAMES => usual(),
+            (Reason::Name { node, objection, .. }, Some((fix, _))) => {
+                for_names(engine, request, node, objection, fix, &fixes)
+            }
+            (Reason::NearHost { host, .. }, _) if is_join && let Some(node) = node_on(engine, host) => {
+                Reason::HostHasNode { host: host.clone(), node }.remedy()
+            }
+            (Reason::NearHost { host, .. } | Reason::NearMachineName { host, .. }, _)
+                if is_join && !is_open(engine, host, request) =>
+            {
+                let window = open_window(host, last_asked(request));
+                format!("{} Its join window is closed, so also {window}.", usual())
+            }
+            _ if missing_domain(reason).is_some() => add_domain(&list(&domains, usize::MAX)),
+            (Reason::NoHost { node, .. }, _) => {
+                Reason::NoHost { node: node.clone(), asked: last_asked(request) }.remedy()
+            }
+            (
+                Reason::HostHadNode { host, .. }
+                | Reason::JoinWindowClosed { host, .. }
+                | Reason::RequestPredatesHost { host, .. },
+                _,
+            ) if Request::is_reused(&request.name) => {
+                format!("If it should join, {}.", open_window(host, last_asked(request)))
+            }
+            (Reason::NotABootstrapper { username }, _) => {
+                for_requester(engine, username).unwrap_or_else(usual)
+            }
+            _ => usual(),
+        };
+        (reason, remedy)
+    })
 }
 
 fn for_names(
@@ -119,36 +116,38 @@ fn for_names(
     request: &Request,
     node: &NodeName,
     objection: &Objection,
-    lack: Lack,
-    lacks: &[(Lack, &Name)],
+    fix: Fix,
+    fixes: &[(Fix, &Name)],
 ) -> String {
-    let with = |wanted: &[Lack]| -> Vec<&Name> {
-        lacks.iter().filter(|(lack, _)| wanted.contains(lack)).map(|(_, name)| *name).collect()
+    let with = |wanted: &[Fix]| -> Vec<&Name> {
+        fixes.iter().filter(|(fix, _)| wanted.contains(fix)).map(|(_, name)| *name).collect()
     };
     let host = engine.query(request.received).host_of(node);
-    // Once it is no Service's, or shared, a name still needs a witness.
-    let mut names = with(&[Lack::Witness, lack]);
-    if lack == Lack::NodeRange {
+    // A name that is exempt from the service range, or shared, still needs a witness.
+    let mut names = with(&[Fix::Witness, fix]);
+    if fix == Fix::NodeRange {
         names.retain(|name| !host.as_ref().is_some_and(|host| host.addresses.contains(name)));
     }
     let rule = own_rule(engine, node, &names);
     let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
-    let (whose, is_ordinary) = match names.iter().any(|name| is_api_endpoint(engine, name)) {
-        true => (format!("{node} is a control-plane node"), false),
-        false if names.len() == 1 => ("it is the node's".to_owned(), true),
-        false => ("they are the node's".to_owned(), true),
+    let (whose, caution) = match names.iter().any(|name| is_api_endpoint(engine, name)) {
+        true => (
+            format!("{node} is a control-plane node"),
+            " No other node may have the API server's names.",
+        ),
+        false if names.len() == 1 => ("it is the node's".to_owned(), ""),
+        false => ("they are the node's".to_owned(), ""),
     };
-    let caution = if is_ordinary { "" } else { " No other node may have the API server's names." };
-    match (lack, objection) {
-        (Lack::NodeRange, _) => format!(
+    match (fix, objection) {
+        (Fix::NodeRange, _) => format!(
             "If the nodes' network lies within that range, add `serving: {{nodeRanges: \
                  [{}]{rules}}}`, or a wider range. Otherwise find out why node {node} lists it.",
-            ranges(&with(&[lack]))
+            ranges(&with(&[fix]))
         ),
-        (Lack::Sharing, _) => format!(
+        (Fix::Sharing, _) => format!(
             "{} If nodes share it on purpose, add `serving: {{sharedAddresses: [{}]{rules}}}`.{}",
             own_address(node),
-            in_quotes(with(&[lack])),
+            in_quotes(with(&[fix])),
             or_if_stale(objection)
         ),
         (_, Objection::NotOnHost { host, .. }) if host.api == HostApi::Declared => format!(
@@ -164,7 +163,7 @@ fn for_names(
     }
 }
 
-/// To follow a step that frees a name: it, and the verdict's others, still need a witness.
+/// The clause to add after a step that resolves a conflict: the names still need a witness.
 pub(crate) fn witness_for_all(
     engine: &Engine,
     node: &NodeName,
@@ -179,7 +178,7 @@ pub(crate) fn witness_for_all(
     })
 }
 
-/// The key replaces the defaults, so it must repeat those in force.
+/// Setting client.requesters replaces the defaults, so the remedy repeats those in force.
 fn for_requester(engine: &Engine, username: &str) -> Option<String> {
     let known = engine.config().client.requesters.iter().map(|it| match it {
         Requester::User(name) => ("user", name.as_str()),
@@ -197,12 +196,12 @@ fn for_requester(engine: &Engine, username: &str) -> Option<String> {
     })
 }
 
-/// A rule of its own: a wider one would serve other nodes too, and may have further conditions.
+/// A new rule for just this node. An existing one may cover other nodes, or have more conditions.
 fn own_rule(engine: &Engine, node: &NodeName, names: &[&Name]) -> String {
     let (ips, dns): (Vec<&Name>, Vec<&Name>) = names.iter().partition(|n| n.as_ip().is_some());
     let is_listed = |ip: &&Name| engine.facts().nodes_listing(ip).contains(node);
     let keys = [
-        (true, format!("nodes: '{}'", node.as_str().replace('.', r"\."))),
+        (true, format!("nodes: '{}'", node_pattern(node))),
         (!dns.is_empty(), format!("dnsNames: [{}]", in_quotes(&dns))),
         (!ips.is_empty(), format!("ipRanges: [{}]", ranges(&ips))),
         (!ips.iter().all(is_listed), "ipsFrom: range".to_owned()),
@@ -238,8 +237,8 @@ fn missing_domain(reason: &Reason) -> Option<&str> {
     }
 }
 
-/// The time that a join window must reach. A kubelet may wait on a reused request for as long as
-/// that exists, and a window that counts from its creation would be shut by then.
+/// The time that a join window must cover. A kubelet may come back to a reused request until
+/// Kubernetes deletes it, so the window has to stay open until then.
 pub(crate) fn last_asked(request: &Request) -> Timestamp {
     let end = request.created.checked_add(PENDING_LIFETIME).ok();
     end.filter(|_| Request::is_reused(&request.name)).unwrap_or(request.created)

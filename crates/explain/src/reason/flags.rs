@@ -15,13 +15,13 @@ const NEEDS_A_FILE: &str =
 
 /// As [`Explain::remedy`], in the terms that the approver is configured in.
 pub fn remedy_under(reason: &Reason, config: &Config, request: &Request) -> String {
-    // The flags come to one rule. Its copy for `--api-endpoint-nodes` allows the same names.
+    // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
     let rule = config.serving.rules.first();
     let in_flags = rule.filter(|_| config.remedies == Remedies::KubeletCsrApprover);
     in_flags.and_then(|rule| for_flags(reason, rule, request)).unwrap_or_else(|| reason.remedy())
 }
 
-/// `None` where the usual remedy names no key.
+/// `None` if the usual remedy names no configuration key, and so holds for flags too.
 fn for_flags(reason: &Reason, rule: &Rule, request: &Request) -> Option<String> {
     let (node, name, objection) = match reason {
         Reason::Name { node, name, objection } => (node, name, objection),

@@ -7,7 +7,6 @@ mod advice;
 mod flags;
 mod message;
 mod proof;
-mod quarantine;
 mod remedy;
 mod request;
 
@@ -17,7 +16,7 @@ pub use advice::remedies;
 pub(crate) use advice::{is_open, last_asked, witness_for_all};
 pub use flags::{MAX_EXPIRATION_SECONDS, remedy_under};
 pub use message::record_error;
-pub(crate) use remedy::open_window;
+pub(crate) use remedy::{node_pattern, open_window};
 
 use crate::wording::Explain;
 

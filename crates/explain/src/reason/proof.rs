@@ -12,15 +12,15 @@ const IMPOSTOR: &str =
 impl Explain for MissingProof {
     fn message(&self) -> String {
         match self {
-Self::Key(host) => format!("{host} has keys, and the request has no proof by one of them"),
-Self::Unreadable(host, error) => format!("the keys of {host} cannot be read: {error}"),
-Self::Requester(host) => format!("{host} has a requester of its own, and the request is not from it"),
-Self::Token(host) => format!("the request is not from the token in the KubeadmConfig of {host}"),
-Self::Any => "client.requireProof is on, and the request has no proof".into(),
-Self::AskOnly => "the agents' identity may only ask, and the request has no proof that serves here".into(),
-Self::LastCertificateIsOff => "the request needs a proof and shows a last certificate, but recovery.withProof is off".into(),
-Self::Answer(_) => "the host's TPM has yet to answer a challenge".into(),
-}
+            Self::Key(host) => format!("{host} has keys, and the request has no proof by one of them"),
+            Self::Unreadable(host, error) => format!("the keys of {host} cannot be read: {error}"),
+            Self::Requester(host) => format!("{host} has a requester of its own, and the request is not from it"),
+            Self::Token(host) => format!("the request is not from the token in the KubeadmConfig of {host}"),
+            Self::Any => "client.requireProof is on, and the request has no proof".into(),
+            Self::AskOnly => "the agents' identity may only ask, and the request has no proof that serves here".into(),
+            Self::LastCertificateIsOff => "the request needs a proof and shows a last certificate, but recovery.withProof is off".into(),
+            Self::Answer(_) => "the host's TPM has yet to answer a challenge".into(),
+        }
     }
 
     fn remedy(&self) -> String {

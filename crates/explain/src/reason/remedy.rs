@@ -3,13 +3,12 @@
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use node_approver_core::reason::{Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
+use node_approver_core::reason::{Barred, Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{escaped, time};
 
-use super::quarantine;
 use crate::wording::Explain;
 
 /// How long past its request a suggested join window stays open.
@@ -17,112 +16,122 @@ const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
 
 pub(super) fn of(reason: &Reason) -> String {
     match reason {
-            Reason::Malformed(_) => {
-                "No kubelet sends such a request. Find out who did, and delete it.".into()
-            }
-            Reason::LifetimeTooLong { asked, .. } => format!(
-                "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: \
-                 {}s`.",
-                asked.as_secs()
-            ),
-            Reason::NotABootstrapper { username } | Reason::NotTheNode { username, .. }
-                if username.starts_with(NODE_USER_PREFIX) =>
-            {
-                "A node asks in another's name: its hostname has changed, or it was cloned with its \
-                 credentials. Restore the name with its kubelet's --hostname-override, or empty \
-                 /var/lib/kubelet/pki and let it join anew."
-                    .into()
-            }
-            Reason::NotABootstrapper { .. } => {
-                "If nodes really join as this identity, add it to client.requesters. Otherwise \
-                 delete the request."
-                    .into()
-            }
-            Reason::NotTheNode { .. } => {
-                "Only a node may ask for its serving certificate. Have the requester use another \
-                 signer, and delete the request. If it is a kubelet, give it its node's own credential."
-                    .into()
-            }
-            Reason::SourceUnknown(_) => {
-                "This passes in seconds after a start. If it stays, run `node-approver doctor` to \
-                 see why the source cannot be read."
-                    .into()
-            }
-            Reason::NoHost { node, .. } if node.is_localhost() => {
-                "The machine had no hostname when its kubelet started, as when DHCP is late. Give it \
-                 its own, or set its kubelet's --hostname-override, and restart the kubelet."
-                    .into()
-            }
-            Reason::NoHost { node, asked } => format!(
-                "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \
-                 joinUntil: {}}}]`, with its IP addresses under `addresses`, which its serving \
-                 certificate will need. If no such host should exist, shut it down.",
-                suggested_end(*asked)
-            ),
-            Reason::NearHost { domain, .. } => add_domain(domain),
-            Reason::NearMachineName { .. } => {
-                "Wait for its addresses. If its provider reports them only after the join, set \
-                 `client: {matchMachineName: true}`."
-                    .into()
-            }
-            Reason::AmbiguousHost { .. } => {
-                "Delete the stale host, or narrow `machines` with namespace and cluster.".into()
-            }
-            Reason::HostNotLive { .. } => {
-                "Shut the instance down, or create a new Machine for it.".into()
-            }
-            Reason::HostHasNode { node, .. } => format!(
-                "One host is one node. If its hostname has changed, set it back to {node}, or use its \
-                 kubelet's --hostname-override; otherwise find out who asked.{}",
-                if_gone(node)
-            ),
-            Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
-                format!("If it should join, {}.", open_window(host, *closed))
-            }
-            Reason::HostHadNode { host, asked, .. } | Reason::JoinWindowClosed { host, asked, .. } => {
-                format!("If it should join, {}.", open_window(host, *asked))
-            }
-            Reason::RequestPredatesHost { host, created, .. } => format!(
-                "The kubelet asks again within 15 minutes, or at once if restarted. To accept this \
-                 request, {}.",
-                open_window(host, *created)
-            ),
-            Reason::NodeExists { node } => format!(
-                "If {node} is running, a second machine has its name, such as a clone: change that \
-                 one's hostname, or its kubelet's --hostname-override. If there is none, someone else \
-                 holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
-                 it counts as silent within a minute, and this reason changes."
-            ),
-            Reason::Abandoned | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
-                "The kubelet asks again within 15 minutes, or at once if restarted.".into()
-            }
-            Reason::HostUsed { host, .. } => format!(
-                "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
-                 {}`. Otherwise find out who asked.",
-                host.name
-            ),
-            Reason::Quarantined(node, how) => quarantine::remedy(*how, node),
-            Reason::JoinsPaused(_) => {
-                "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
-                 is then decided again."
-                    .into()
-            }
-            Reason::NodeLockedOut { node, .. } => {
-                format!("Review and approve it with `node-approver recover {node}`.")
-            }
-            Reason::RecordUnusable { error: RecordError::Newer(_), .. } => {
-                "Run the release that wrote it, or a newer one.".into()
-            }
-            Reason::RecordUnusable { node, .. } => format!(
-                "The node's next certificate replaces it. To have history before then, restore the \
-                 ConfigMap {} from a backup.",
-                object_name_of(node)
-            ),
-            Reason::Name { node, name, objection } => remedy_for_name(node, name, objection),
-            Reason::ProofRequired(missing) => missing.remedy(),
-            Reason::ProofInvalid(error) => error.remedy(),
-Reason::WrongIdentity(error) => error.remedy(),
-}
+        Reason::Malformed(_) => {
+            "No kubelet sends such a request. Find out who did, and delete it.".into()
+        }
+        Reason::LifetimeTooLong { asked, .. } => format!(
+            "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: \
+             {}s`.",
+            asked.as_secs()
+        ),
+        Reason::NotABootstrapper { username } | Reason::NotTheNode { username, .. }
+            if username.starts_with(NODE_USER_PREFIX) =>
+        {
+            "A node asks in another's name: its hostname has changed, or it was cloned with its \
+             credentials. Restore the name with its kubelet's --hostname-override, or empty \
+             /var/lib/kubelet/pki and let it join anew."
+                .into()
+        }
+        Reason::NotABootstrapper { .. } => {
+            "If nodes really join as this identity, add it to client.requesters. Otherwise \
+             delete the request."
+                .into()
+        }
+        Reason::NotTheNode { .. } => {
+            "Only a node may ask for its serving certificate. Have the requester use another \
+             signer, and delete the request. If it is a kubelet, give it its node's own credential."
+                .into()
+        }
+        Reason::SourceUnknown(_) => {
+            "This passes in seconds after a start. If it stays, run `node-approver doctor` to \
+             see why the source cannot be read."
+                .into()
+        }
+        Reason::NoHost { node, .. } if node.is_localhost() => {
+            "The machine had no hostname when its kubelet started, as when DHCP is late. Give it \
+             its own, or set its kubelet's --hostname-override, and restart the kubelet."
+                .into()
+        }
+        Reason::NoHost { node, asked } => format!(
+            "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \
+             joinUntil: {}}}]`, with its IP addresses under `addresses`, which its serving \
+             certificate will need. If no such host should exist, shut it down.",
+            suggested_end(*asked)
+        ),
+        Reason::NearHost { domain, .. } => add_domain(domain),
+        Reason::NearMachineName { .. } => {
+            "Wait for its addresses. If its provider reports them only after the join, set \
+             `client: {matchMachineName: true}`."
+                .into()
+        }
+        Reason::AmbiguousHost { .. } => {
+            "Delete the stale host, or narrow `machines` with namespace and cluster.".into()
+        }
+        Reason::HostNotLive { .. } => {
+            "Shut the instance down, or create a new Machine for it.".into()
+        }
+        Reason::HostHasNode { node, .. } => format!(
+            "One host is one node. If its hostname has changed, set it back to {node}, or use its \
+             kubelet's --hostname-override; otherwise find out who asked.{}",
+            if_gone(node)
+        ),
+        Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
+            format!("If it should join, {}.", open_window(host, *closed))
+        }
+        Reason::HostHadNode { host, asked, .. } | Reason::JoinWindowClosed { host, asked, .. } => {
+            format!("If it should join, {}.", open_window(host, *asked))
+        }
+        Reason::RequestPredatesHost { host, created, .. } => format!(
+            "The kubelet asks again within 15 minutes, or at once if restarted. To accept this \
+             request, {}.",
+            open_window(host, *created)
+        ),
+        Reason::NodeExists { node } => format!(
+            "If {node} is running, a second machine has its name, such as a clone: change that \
+             one's hostname, or its kubelet's --hostname-override. If there is none, someone else \
+             holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
+             it counts as silent within a minute, and this reason changes."
+        ),
+        Reason::Abandoned
+        | Reason::Quarantined(_, Barred::AskedBeforeLift)
+        | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
+            "The kubelet asks again within 15 minutes, or at once if restarted.".into()
+        }
+        Reason::HostUsed { host, .. } => format!(
+            "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
+             {}`. Otherwise find out who asked.",
+            host.name
+        ),
+        Reason::Quarantined(node, Barred::Stands) => format!(
+            "`node-approver quarantine` says why. Once the machine is reinstalled, run \
+             `node-approver quarantine --lift {node}`."
+        ),
+        Reason::Quarantined(_, Barred::VoidKey) => {
+            "Reinstall the machine, and let it join anew. If that has been done, someone has a \
+             copy of the old key."
+                .into()
+        }
+        Reason::JoinsPaused(_) => {
+            "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
+             is then decided again."
+                .into()
+        }
+        Reason::NodeLockedOut { node, .. } => {
+            format!("Review and approve it with `node-approver recover {node}`.")
+        }
+        Reason::RecordUnusable { error: RecordError::Newer(_), .. } => {
+            "Run the release that wrote it, or a newer one.".into()
+        }
+        Reason::RecordUnusable { node, .. } => format!(
+            "The node's next certificate replaces it. To have history before then, restore the \
+             ConfigMap {} from a backup.",
+            object_name_of(node)
+        ),
+        Reason::Name { node, name, objection } => remedy_for_name(node, name, objection),
+        Reason::ProofRequired(missing) => missing.remedy(),
+        Reason::ProofInvalid(error) => error.remedy(),
+        Reason::WrongIdentity(error) => error.remedy(),
+    }
 }
 
 fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> String {
@@ -142,7 +151,10 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
             or_if_stale(objection)
         ),
         Objection::Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Objection::Contested { .. } => {
-            format!("{} {}{}", own_address(node), share(name), or_if_stale(objection))
+            let share = format!(
+                "If nodes share it on purpose, add `serving: {{sharedAddresses: ['{name}']}}`."
+            );
+            format!("{} {share}{}", own_address(node), or_if_stale(objection))
         }
         Objection::Taken(Owner::Egress(_)) => {
             format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
@@ -194,7 +206,7 @@ fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {
         Some(rule) => format!("add '{value}' to the {key} of rule {rule}"),
         None => format!(
             "add to serving.rules: `{{nodes: '{}', {key}: ['{value}']}}`",
-            node.as_str().replace('.', r"\.")
+            node_pattern(node)
         ),
     }
 }
@@ -218,8 +230,9 @@ fn if_gone(other: &NodeName) -> String {
     format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
 }
 
-fn share(name: &Name) -> String {
-    format!("If nodes share it on purpose, add `serving: {{sharedAddresses: ['{name}']}}`.")
+/// The pattern for a rule's `nodes` that matches only this node.
+pub(crate) fn node_pattern(node: &NodeName) -> String {
+    node.as_str().replace('.', r"\.")
 }
 
 pub(super) fn add_domain(domain: &str) -> String {

@@ -6,13 +6,13 @@ mod repeats;
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
 
 pub use rejections::describe_condition;
-pub(crate) use rejections::{Fate, Rejection};
+pub(crate) use rejections::{Rejected, Rejection};
 pub(crate) use repeats::REPEATS;
 
 #[derive(Debug, Clone, Default)]
 pub struct RequestLog {
     pub rejections: rejections::Rejections,
-    pub(crate) issues: repeats::Issues,
+    pub(crate) issuances: repeats::Issuances,
 }
 
 impl RequestLog {
@@ -23,13 +23,13 @@ impl RequestLog {
             Update::Remove(Source::Requests, name) => self.rejections.remove(name),
             Update::Put(_, _, Object::Request(csr)) => match csr.state {
                 CsrState::Denied(_) | CsrState::Failed(_) => self.rejections.note(csr),
-                _ => drop(self.issues.note(csr)),
+                _ => drop(self.issuances.note(csr)),
             },
             _ => {}
         }
     }
 
-    /// Takes a pending request from which whoever cleaned a dump has removed the content.
+    /// Takes a pending request whose content was removed from a dump.
     pub fn note_redacted(&mut self, csr: &Csr) {
         self.rejections.note(csr);
     }

@@ -1,4 +1,4 @@
-//! Requests that can no longer be judged, which a diagnosis still has to account for.
+//! Requests that were denied, have failed or are redacted, which a diagnosis still reports.
 
 use std::collections::BTreeMap;
 
@@ -10,27 +10,27 @@ use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::clipped;
 
-/// Client requests can name any number of nodes.
+/// Bounds memory, since client requests can name any number of nodes.
 const MAX_NODES: usize = 20_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum Rejected {
     Denied,
     Failed,
     /// It is pending, but whoever cleaned the dump has removed its content.
     Redacted,
 }
 
-/// The newest such request of one node and kind.
+/// The newest rejected request of one node and kind.
 #[derive(Debug, Clone)]
 pub struct Rejection {
     pub name: ArcStr,
     pub created: Timestamp,
-    pub fate: Fate,
+    pub state: Rejected,
     /// For a redacted request, the message is the approver's reason annotation.
     pub condition: CsrCondition,
     pub is_from_its_node: bool,
-    /// With the older ones.
+    /// How many were rejected, the older ones included.
     pub count: usize,
 }
 
@@ -54,20 +54,20 @@ impl Rejections {
     /// Takes a denied or failed request, or a pending one that has been redacted.
     pub(super) fn note(&mut self, csr: &Csr) {
         let (rejections, Some(kind)) = (&mut self.0, kind_of(csr)) else { return };
-        let asker: Option<NodeName> =
+        let requester: Option<NodeName> =
             csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|name| name.parse().ok());
-        let is_from_its_node = asker.is_some();
+        let is_from_its_node = requester.is_some();
         // Anyone can put a node's name in a serving request, and rightly be denied.
         let node = match kind {
-            Kind::Client => asker.or_else(|| Request::read(csr, csr.created)?.node),
-            Kind::Serving => asker,
+            Kind::Client => requester.or_else(|| Request::read(csr, csr.created)?.node),
+            Kind::Serving => requester,
         };
-        let (fate, condition) = match &csr.state {
-            CsrState::Denied(it) if node.is_some() => (Fate::Denied, clip(it)),
-            CsrState::Failed(it) => (Fate::Failed, clip(it)),
+        let (state, condition) = match &csr.state {
+            CsrState::Denied(it) if node.is_some() => (Rejected::Denied, clip(it)),
+            CsrState::Failed(it) => (Rejected::Failed, clip(it)),
             CsrState::Pending => {
                 let message = clipped(csr.published_reason.as_deref().unwrap_or_default());
-                (Fate::Redacted, CsrCondition { message, ..CsrCondition::default() })
+                (Rejected::Redacted, CsrCondition { message, ..CsrCondition::default() })
             }
             _ => return,
         };
@@ -75,7 +75,7 @@ impl Rejections {
         let mut newest = Rejection {
             name: csr.name.clone(),
             created: csr.created,
-            fate,
+            state,
             condition,
             is_from_its_node,
             count: 1,

@@ -8,21 +8,21 @@ use node_approver_core::request::kind_of;
 use node_approver_types::certificate::{BACKDATING, Certificate, Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::{Name, NodeName};
 
-/// A kubelet that starts may ask twice. One that cannot keep a certificate gets here in 14 s.
+/// A kubelet that starts may ask twice. One that cannot keep a certificate asks 4 times in 14 s.
 pub(crate) const REPEATS: usize = 4;
-/// It pauses for 32 s at most, so this leaves room for a slow signer.
+/// A kubelet pauses for at most 32 s between requests. The rest allows for a slow signer.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
-/// Client requests can name any number of nodes.
+/// Bounds memory, since client requests can name any number of nodes.
 const MAX_ENTRIES: usize = 40_000;
 
 #[derive(Debug, Clone)]
-struct Issue {
+struct Issuance {
     asked: Timestamp,
     lifetime: Lifetime,
     names: Vec<Name>,
 }
 
-impl Issue {
+impl Issuance {
     /// Whether a kubelet that had kept this certificate would not have asked at `time`.
     fn is_repeated_at(&self, time: Timestamp) -> bool {
         let since = time.duration_since(self.lifetime.not_before) - BACKDATING;
@@ -30,11 +30,11 @@ impl Issue {
     }
 }
 
-/// The last few of each node, the newest last.
+/// Each node's last few certificates, the newest last.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Issues(HashMap<(NodeName, Kind), Vec<Issue>>);
+pub(crate) struct Issuances(HashMap<(NodeName, Kind), Vec<Issuance>>);
 
-impl Issues {
+impl Issuances {
     pub(super) fn note(&mut self, csr: &Csr) -> Option<()> {
         let CsrState::Approved { certificate: Some(pem), .. } = &csr.state else { return None };
         let (kind, certificate, asked) = (kind_of(csr)?, Certificate::from_pem(pem)?, csr.created);
@@ -44,17 +44,17 @@ impl Issues {
         {
             return None;
         }
-        let issues = self.0.entry((node, kind)).or_default();
-        if let Err(at) = issues.binary_search_by_key(&asked, |issue| issue.asked) {
+        let issuances = self.0.entry((node, kind)).or_default();
+        if let Err(at) = issuances.binary_search_by_key(&asked, |issuance| issuance.asked) {
             let (lifetime, names) = (certificate.lifetime(), certificate.names);
-            issues.insert(at, Issue { asked, lifetime, names });
-            issues.drain(..issues.len().saturating_sub(REPEATS));
+            issuances.insert(at, Issuance { asked, lifetime, names });
+            issuances.drain(..issuances.len().saturating_sub(REPEATS));
         }
         Some(())
     }
 
-    /// When the first of its last [`REPEATS`] like certificates was asked for, if the node needed
-    /// none but the first and is still at it. `in_use` is one of its own that its kubelet presents.
+    /// Whether the node keeps asking for certificates that it does not need, and if so, since when.
+    /// `in_use` is the certificate that its kubelet presents, if that is the node's own.
     pub(crate) fn repeats(
         &self,
         node: &NodeName,
@@ -62,12 +62,12 @@ impl Issues {
         in_use: Option<&Certificate>,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let issues = self.0.get(&(node.clone(), kind))?;
-        let [first, .., last] = <&[Issue; REPEATS]>::try_from(issues.as_slice()).ok()?;
-        let mut pairs = issues.iter().zip(issues.iter().skip(1));
+        let issuances = self.0.get(&(node.clone(), kind))?;
+        let [first, .., last] = <&[Issuance; REPEATS]>::try_from(issuances.as_slice()).ok()?;
+        let mut pairs = issuances.iter().zip(issuances.iter().skip(1));
         let is_needless = pairs.all(|(a, b)| a.names == b.names && a.is_repeated_at(b.asked));
         let is_recent = now.duration_since(last.asked) <= LONGEST_PAUSE;
-        // It has kept the last, or has no cause to ask, and the requests are another program's.
+        // If the kubelet presents the last certificate, or one as good, another program is asking.
         let is_content = in_use.is_some_and(|it| {
             let covers = last.names.iter().all(|name| it.names.contains(name));
             it.lifetime() >= last.lifetime || (covers && !it.lifetime().is_due(now))

@@ -1,4 +1,4 @@
-//! What the rest of the cluster suggests has happened to a machine. A remedy begins with that.
+//! Guesses, from the rest of the cluster, at what has happened to a machine whose request is held.
 
 use std::collections::BTreeSet;
 
@@ -9,18 +9,17 @@ use node_approver_types::name::{Name, NodeName};
 use super::control_plane::APPROVER_TIMEOUT;
 use super::machines::{lacks_link, replaced};
 use super::{ClusterView, RequestVerdict};
-use crate::reason;
-use crate::reason::{last_asked, open_window};
+use crate::reason::{is_open, last_asked, open_window};
 
 impl ClusterView<'_> {
-    pub(super) fn suspicion(&self, decision: RequestVerdict) -> Option<String> {
-        (self.renaming(decision).or_else(|| self.misnaming(decision)))
-            .or_else(|| self.replacing(decision))
-            .or_else(|| self.deletion(decision))
+    pub(super) fn likely_cause(&self, pending: RequestVerdict) -> Option<String> {
+        (self.hostname_changed(pending).or_else(|| self.hostname_unset(pending)))
+            .or_else(|| self.machine_replaced(pending))
+            .or_else(|| self.node_deleted(pending))
     }
 
-    /// A machine that comes back with or without its domain looks like a stranger.
-    pub(super) fn renaming(&self, (_, verdict): RequestVerdict) -> Option<String> {
+    /// A machine whose hostname has gained or lost its domain looks like an unknown host.
+    pub(super) fn hostname_changed(&self, (_, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NoHost { node, .. }) = verdict.reasons.first() else { return None };
         let silent = self.cache.silent_nodes.get_or_init(|| {
             let nodes = self.engine.facts().nodes().filter(|it| self.is_silent(it));
@@ -34,15 +33,16 @@ impl ClusterView<'_> {
         ))
     }
 
-    /// A machine that got no hostname asks under its image's, while its Machine waits.
-    fn misnaming(&self, (request, verdict): RequestVerdict) -> Option<String> {
+    /// A machine that got no hostname asks under its image's default, while its Machine gets no
+    /// request.
+    fn hostname_unset(&self, (request, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NoHost { .. }) = verdict.reasons.first() else { return None };
-        let (facts, pending) = (self.engine.facts(), &self.requests);
+        let facts = self.engine.facts();
         let awaited = self.cache.unclaimed_machine.get_or_init(|| {
             let is_heard_of = |name: NodeName| {
                 facts.node(&name).is_some()
-                    || pending.is_under_way(&name, Kind::Client)
-                    || pending.is_unregistered(&name)
+                    || self.requests.is_in_flight(&name, Kind::Client)
+                    || self.requests.is_unregistered(&name)
             };
             let hosts =
                 facts.hosts().filter(|host| lacks_link(host) && !host.node_names.is_empty());
@@ -58,24 +58,20 @@ impl ClusterView<'_> {
         ))
     }
 
-    /// `recover` would put the new machine under the old Node, with the old provider ID.
-    fn replacing(&self, (request, verdict): RequestVerdict) -> Option<String> {
+    /// A replacement machine should not be recovered: it would inherit the old Node and provider
+    /// ID.
+    fn machine_replaced(&self, (request, verdict): RequestVerdict) -> Option<String> {
         let Some(Reason::NodeLockedOut { node, .. }) = verdict.reasons.first() else { return None };
-        let host = self.successor(node, self.observed.staleness)?;
-        let window = (!reason::is_open(self.engine, &host, request))
+        let host = self.replacement_machine(node, self.observed.staleness)?;
+        let window = (!is_open(self.engine, &host, request))
             .then(|| format!(", and {}", open_window(&host, last_asked(request))));
-        Some(format!(
-            "{}{}. It then needs no recovery.",
-            replaced(&host, node),
-            window.unwrap_or_default()
-        ))
+        let window = window.unwrap_or_default();
+        Some(format!("{}{window}. It then needs no recovery.", replaced(&host, node)))
     }
 
-    /// A kubelet that has lost its Node keeps its client certificate, and asks on.
-    fn deletion(&self, (request, _): RequestVerdict) -> Option<String> {
-        let facts = self.engine.facts();
-        // A dump may have left the Nodes out.
-        let is_missing = facts.nodes().len() > 0 && facts.node(request.node.as_ref()?).is_none();
+    /// A kubelet whose Node was deleted keeps its client certificate, and keeps sending requests.
+    fn node_deleted(&self, (request, _): RequestVerdict) -> Option<String> {
+        let is_missing = self.is_node_missing(request.node.as_ref()?);
         let is_current = self.now.duration_since(request.created) > APPROVER_TIMEOUT
             && request.abandoned_at().is_none_or(|at| self.now < at);
         (is_missing && is_current && request.kind == Kind::Serving && request.is_from_its_node()).then(|| {
