@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff};
 use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::{Status, sentence};
+use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::logging;
 use node_approver_proof::{Prover, last_certificate};
 use node_approver_types::name::NodeName;
@@ -30,7 +30,7 @@ use crate::warnings::Warnings;
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
 const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
-pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<Status> {
+pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     if let Some(AgentCommand::Keys) = arguments.command {
         return keys::print(arguments.keys).await;
     }
@@ -49,9 +49,9 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<Status> {
     let Ok(ended) = timeout(limit, agent.watch()).await else {
         let last = agent.warnings.last().unwrap_or("nothing has answered");
         tracing::error!("timed out without a valid certificate: {last}");
-        return Ok(Status::NeedsAttention);
+        return Ok(ExitStatus::NeedsAttention);
     };
-    ended.map(|()| Status::AllWell)
+    ended.map(|()| ExitStatus::AllWell)
 }
 
 struct Agent {

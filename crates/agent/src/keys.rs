@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use node_approver_program::exit::{Status, sentence};
+use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::terminal;
 use node_approver_proof::{Challenge, HostKey, Prover, ssh, tpm};
 use node_approver_types::encoding::decode;
@@ -81,7 +81,7 @@ async fn with_tpm<T: Send + 'static>(
     result.with_context(|| format!("cannot use the TPM {}", device.display()))
 }
 
-pub(crate) async fn print(named: Vec<KeySource>) -> Result<Status> {
+pub(crate) async fn print(named: Vec<KeySource>) -> Result<ExitStatus> {
     let is_named = !named.is_empty();
     let mut lines = String::new();
     for mut key in if is_named { named } else { usual(Path::new("/")) } {
@@ -96,7 +96,7 @@ pub(crate) async fn print(named: Vec<KeySource>) -> Result<Status> {
         "there is no key that can be used in /etc/ssh or /dev/tpmrm0; run this as root, or pass --key"
     );
     terminal::print(&lines)?;
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 fn usual(root: &Path) -> Vec<KeySource> {

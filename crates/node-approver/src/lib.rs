@@ -9,6 +9,6 @@ mod program;
 mod render;
 mod run;
 
-use node_approver_program::{logging, terminal};
+use node_approver_program::terminal;
 use node_approver_types::encoding;
 pub use program::main;

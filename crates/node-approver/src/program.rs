@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
-use node_approver_program::exit::{self, Status};
+use node_approver_program::exit::{self, ExitStatus};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::cli::Cli;
-use crate::commands;
+use crate::cli::{self, Cli};
+use crate::commands::run::stand_in;
 use crate::compat::{kubelet_csr_approver, machine_approver};
 
 pub fn main() -> ExitCode {
@@ -23,18 +23,16 @@ pub fn main() -> ExitCode {
     exit::after(dispatch(&name))
 }
 
-async fn dispatch(name: &str) -> Result<Status> {
+async fn dispatch(name: &str) -> Result<ExitStatus> {
     let arguments: Vec<String> =
         env::args_os().skip(1).map(|a| a.to_string_lossy().into_owned()).collect();
     let environment = |name: &str| env::var(name).ok();
     // kubelet-csr-approver's chart cannot set a command, but always passes this flag first.
     let is_its_chart = arguments.first().is_some_and(|first| first == "-metrics-bind-address");
     match name {
-        machine_approver::NAME => {
-            commands::stand_in(machine_approver::parse(&arguments, environment)?).await
-        }
+        machine_approver::NAME => stand_in(machine_approver::parse(&arguments, environment)?).await,
         _ if name == kubelet_csr_approver::NAME || is_its_chart => {
-            commands::stand_in(kubelet_csr_approver::parse(&arguments, environment)?).await
+            stand_in(kubelet_csr_approver::parse(&arguments, environment)?).await
         }
         _ => {
             let shown = if name.starts_with("kubectl-") {
@@ -43,7 +41,7 @@ async fn dispatch(name: &str) -> Result<Status> {
                 "node-approver"
             };
             let matches = Cli::command().bin_name(shown).get_matches();
-            commands::execute(Cli::from_arg_matches(&matches)?).await
+            cli::execute(Cli::from_arg_matches(&matches)?).await
         }
     }
 }

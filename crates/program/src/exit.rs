@@ -10,20 +10,20 @@ const COULD_NOT_RUN: u8 = 2;
 
 /// How a command that could run has ended. The numbers are exit statuses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
+pub enum ExitStatus {
     AllWell = 0,
     /// Something is held, found or timed out.
     NeedsAttention = 1,
 }
 
-impl Status {
+impl ExitStatus {
     pub fn well_if(is_well: bool) -> Self {
         if is_well { Self::AllWell } else { Self::NeedsAttention }
     }
 }
 
 /// Runs `work` to its end, flushes the log, and prints the error if there is one.
-pub fn after(work: impl Future<Output = Result<Status>>) -> ExitCode {
+pub fn after(work: impl Future<Output = Result<ExitStatus>>) -> ExitCode {
     let outcome = block_on(work);
     logging::flush();
     match outcome {
@@ -36,7 +36,7 @@ pub fn after(work: impl Future<Output = Result<Status>>) -> ExitCode {
 }
 
 /// One thread is plenty: a decision takes microseconds, and all else is waiting.
-fn block_on(work: impl Future<Output = Result<Status>>) -> Result<Status> {
+fn block_on(work: impl Future<Output = Result<ExitStatus>>) -> Result<ExitStatus> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(work);
     // A name look-up or a file read that hangs must not keep the process alive.

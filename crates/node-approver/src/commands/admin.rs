@@ -3,42 +3,46 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
 use node_approver_controller::status::Status;
 use node_approver_core::model::Node;
+use node_approver_program::arguments::Global;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::shell_word;
 use serde_json::Value;
 
 use super::setup;
-use crate::cli::Global;
-use crate::terminal;
 
 pub const DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Admin {
     pub api: Api,
-    /// The approver's.
+    /// The approver's namespace.
     pub namespace: String,
+    /// What the approver has published, if it has and we may read it.
+    pub status: Option<Status>,
 }
 
 impl Admin {
     pub async fn connect(global: &Global) -> Result<Self> {
         let api = global.connect().await?;
         let namespace = setup::namespace(global, &api).await?;
-        if Status::read(&api, &namespace).await.is_ok_and(|statuses| statuses.is_empty()) {
+        let status = Status::read(&api, &namespace).await;
+        if status.as_ref().is_ok_and(Vec::is_empty) {
             terminal::note(&format!(
                 "warning: no approver has run in the namespace {}; pass --namespace if it runs elsewhere",
                 shell_word(&namespace)
             ));
         }
-        Ok(Self { api, namespace })
+        Ok(Self { api, namespace, status: status.into_iter().flatten().next() })
     }
 
     /// The path of an object in the approver's namespace.
-    pub fn own(&self, resource: &Resource, name: &str) -> String {
+    pub fn path(&self, resource: &Resource, name: &str) -> String {
         resource.object(Some(&self.namespace), name)
     }
 
@@ -47,15 +51,15 @@ impl Admin {
         Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
     }
 
-    pub async fn list(&self, collection: Collection) -> Result<Vec<Vec<u8>>, ApiError> {
+    pub async fn list(&self, collection: Collection) -> Result<Vec<Bytes>, ApiError> {
         let (mut list, mut all) = (self.api.list(collection, DEADLINE), Vec::new());
         while let Some(json) = list.next().await? {
-            all.push(json.to_vec());
+            all.push(json);
         }
         Ok(all)
     }
 
-    /// Says whether it was made, or was there already.
+    /// `false` if the object was there already.
     pub async fn create(&self, path: &str, object: &Value) -> Result<bool, ApiError> {
         match self.api.post(path, object.to_string(), DEADLINE).await {
             Err(error) if error.kind == Failure::AlreadyExists => Ok(false),
@@ -69,7 +73,7 @@ impl Admin {
         Ok(json.map(|json| objects::node(&json)).transpose()?)
     }
 
-    /// `doctor` reports it if the bindings cannot be read.
+    /// Warns if Kubernetes approves joins by itself. Unreadable bindings are left to `doctor`.
     pub async fn warn_of_bypass(&self) {
         for binding in auto_approve_bindings(&self.api).await.unwrap_or_default() {
             terminal::note(&format!(

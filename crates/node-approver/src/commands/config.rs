@@ -3,18 +3,66 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
 use jiff::Timestamp;
 use node_approver_controller::status;
 use node_approver_explain::diagnose::{Finding, too_wide};
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::text::{count, escaped, time};
 use serde_json::{Value, json};
 
-use super::{Status, setup};
-use crate::cli::Global;
-use crate::config::Loaded;
-use crate::{config, terminal};
+use super::config_diff::{self, DiffArgs};
+use super::{config_init, setup};
+use crate::config::{self, Loaded};
 
-pub fn check(file: Option<PathBuf>) -> Result<Status> {
+#[derive(Debug, Subcommand)]
+pub enum ConfigCommand {
+    /// Print a file under which the cluster's present nodes get their serving certificates
+    #[command(after_help = "\
+Examples:
+  node-approver config init > config.yaml
+  node-approver config init --hosts > config.yaml
+  node-approver config init --helm > values.yaml")]
+    Init {
+        /// Print values for the Helm chart, with the file under `config`
+        #[arg(long)]
+        helm: bool,
+        /// Declare each of today's nodes as a host, in place of rules
+        #[arg(long)]
+        hosts: bool,
+    },
+    /// Check a file, without a cluster
+    #[command(after_help = "Example:\n  node-approver config check config.yaml")]
+    Check {
+        /// The file, or - for standard input [default: that of --config]
+        file: Option<PathBuf>,
+    },
+    /// Show whose pending request or next renewal a file would decide otherwise
+    #[command(after_help = "\
+Example:
+  node-approver config diff new.yaml    Exits with 1 if a node would lose its approval")]
+    Diff(DiffArgs),
+    /// Print the configuration that the running approver has, with its defaults
+    #[command(after_help = "Example:\n  node-approver config show")]
+    Show,
+    /// Print the file's JSON Schema, for editors
+    #[command(after_help = "Example:\n  node-approver config schema > node-approver.schema.json")]
+    Schema,
+}
+
+pub async fn run(global: &Global, command: ConfigCommand) -> Result<ExitStatus> {
+    match command {
+        ConfigCommand::Init { helm, hosts } => config_init::init(global, helm, hosts).await,
+        ConfigCommand::Check { file } => check(file.or(global.config.clone())),
+        ConfigCommand::Diff(arguments) => config_diff::run(global, arguments).await,
+        ConfigCommand::Show => show(global).await,
+        ConfigCommand::Schema => schema(),
+    }
+}
+
+fn check(file: Option<PathBuf>) -> Result<ExitStatus> {
     let file = file.context("name the file to check")?;
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
     let config = Loaded::load(path)?.config;
@@ -29,11 +77,11 @@ pub fn check(file: Option<PathBuf>) -> Result<Status> {
     for Finding { code, message, remedy, .. } in findings {
         terminal::note(&format!("warning: {message} ({code}). {remedy}"));
     }
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 /// What the approver has published, which is the last valid file that it read.
-pub async fn show(global: &Global) -> Result<Status> {
+async fn show(global: &Global) -> Result<ExitStatus> {
     let api = global.connect().await?;
     let namespace = setup::namespace(global, &api).await?;
     let statuses = status::Status::read(&api, &namespace).await?;
@@ -55,7 +103,7 @@ pub async fn show(global: &Global) -> Result<Status> {
         ))?;
         terminal::print(&String::from_iter(yaml.lines().map(|line| escaped(line) + "\n")))?;
     }
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 /// Fills in the schema's defaults, except within lists, where each host and rule would repeat them.
@@ -71,7 +119,7 @@ fn with_defaults(mut section: Value, schema: &Value) -> Value {
     section
 }
 
-pub fn schema() -> Result<Status> {
+fn schema() -> Result<ExitStatus> {
     terminal::print_json(&config::schema())?;
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }

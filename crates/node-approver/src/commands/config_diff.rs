@@ -1,8 +1,9 @@
 //! `config diff`: whose pending request or next renewal a file would decide otherwise.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use clap::Args;
 use jiff::Timestamp;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
@@ -10,19 +11,28 @@ use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::diagnose::{Observations, unread_sources};
 use node_approver_explain::{Forecast, grounds};
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::text::{count, escaped};
 use serde_json::{Value, json};
 
-use super::Status;
-use super::evidence::Evidence;
-use crate::cli::{DiffArgs, Format, Global};
+use super::input::ReportArgs;
+use super::snapshot::{Extra, Snapshot};
 use crate::config::Loaded;
 use crate::render::diagnosis::show_unchecked;
 use crate::render::verdicts::show_reasons;
-use crate::render::{BAD, DOUBTFUL, GOOD, PLAIN, Page, json};
-use crate::terminal;
+use crate::render::{BAD, DOUBTFUL, Format, GOOD, PLAIN, Page, json};
 
 const CHANGES_SHOWN: usize = 20;
+
+#[derive(Debug, Args)]
+pub struct DiffArgs {
+    /// The new file, or - for standard input. It is compared with --config, else the approver's
+    file: PathBuf,
+    #[command(flatten)]
+    report: ReportArgs,
+}
 
 struct Change {
     /// A forecast renewal has an empty name.
@@ -40,7 +50,7 @@ impl Change {
     }
 }
 
-pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
+pub async fn run(global: &Global, arguments: DiffArgs) -> Result<ExitStatus> {
     let is_stdin = |path: &Path| path == Path::new("-");
     let DiffArgs { file, report } = &arguments;
     ensure!(
@@ -48,16 +58,16 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
         "the file and the dump cannot both come from standard input"
     );
     let new = Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.config;
-    let mut evidence = Evidence::gather_for(global, report, Some(&new), |_| {}).await?;
+    let mut snapshot = report.snapshot(global, Extra { config: Some(&new), request: None }).await?;
     // Nodes without a serving record are probed, since the approver will soon record what they serve.
-    let both = evidence.engine.clone();
-    evidence.probe(|node| both.facts().record(node).is_none_or(|it| it.serving.is_none())).await;
-    let (both, old) = (evidence.engine.clone(), evidence.setup.config.clone());
-    let before = judged_under(old, &both, &mut evidence).await;
-    let after = judged_under(new, &both, &mut evidence).await;
-    let changes = changes(&before, &after, evidence.now);
+    let both = snapshot.engine.clone();
+    snapshot.probe(|node| both.facts().record(node).is_none_or(|it| it.serving.is_none())).await;
+    let (both, old) = (snapshot.engine.clone(), snapshot.setup.config.clone());
+    let before = judged_under(old, &both, &mut snapshot).await;
+    let after = judged_under(new, &both, &mut snapshot).await;
+    let changes = changes(&before, &after, snapshot.now);
     let losses = changes.iter().filter(|change| change.is_loss()).count();
-    let gaps = evidence.with_gaps(unread_sources(&both));
+    let gaps = snapshot.with_gaps(unread_sources(&both));
 
     if report.output == Format::Json {
         let changes = changes.iter().map(|change @ Change { request, after: verdict, .. }| {
@@ -74,7 +84,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
         let changes = Value::from_iter(changes);
         terminal::print_json(&json!({"changes": changes, "unchecked": json::unchecked(&gaps)}))?;
     } else {
-        let mut page = evidence.page();
+        let mut page = snapshot.page();
         changes.iter().take(CHANGES_SHOWN).for_each(|change| show(&mut page, change, &after));
         if let more @ 1.. = changes.len().saturating_sub(CHANGES_SHOWN) {
             page.gap();
@@ -93,15 +103,15 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<Status> {
         page.say(0, style.bold(), &summary);
         terminal::print(&page.finish())?;
     }
-    Ok(Status::well_if(losses == 0 && !evidence.is_damaged()))
+    Ok(snapshot.exit_status(losses == 0))
 }
 
-async fn judged_under(config: Config, both: &Engine, evidence: &mut Evidence) -> Engine {
-    evidence.engine.clone_from(both);
-    evidence.engine.reconfigure(config);
-    evidence.look_ahead(&Observations::default()).await;
-    evidence.engine.decide_all(evidence.now);
-    evidence.engine.clone()
+async fn judged_under(config: Config, both: &Engine, snapshot: &mut Snapshot) -> Engine {
+    snapshot.engine.clone_from(both);
+    snapshot.engine.reconfigure(config);
+    snapshot.look_ahead(&Observations::default()).await;
+    snapshot.engine.decide_all(snapshot.now);
+    snapshot.engine.clone()
 }
 
 /// The verdicts that differ, with lost approvals first.
@@ -144,8 +154,7 @@ fn show(page: &mut Page, change @ Change { request, before, after, .. }: &Change
         _ => DOUBTFUL,
     };
     let doubt = if change.is_unknown { ", as far as could be read" } else { "" };
-    page.gap();
-    page.say(0, style.bold(), &format!("{node}, {what}: {before} -> {}{doubt}", after.outcome));
+    page.heading(style, &format!("{node}, {what}: {before} -> {}{doubt}", after.outcome));
     if after.outcome == Outcome::Approve {
         page.item(2, GOOD, "yes   ", &grounds(after));
     }

@@ -10,22 +10,23 @@ use node_approver_controller::sources::Sources;
 use node_approver_core::config::{Config, Inventory};
 use node_approver_core::model::{Csr, CsrState, HostApi, Kind, Object, Source, Update};
 use node_approver_core::request::Request;
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::text::list;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::Status;
-use crate::cli::{DEFAULT_NAMESPACE, Global};
 use crate::compat::configuration_text;
 use crate::compat::kubelet_csr_approver::{self, Deployed};
 use crate::config::draft::{Observed, ObservedHost, draft};
-use crate::terminal;
+use crate::run::DEFAULT_NAMESPACE;
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const ON_POD_NETWORK: &str =
     "# So that names resolve as they do for kubelet-csr-approver.\nhostNetwork: false\n";
 
-pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<Status> {
+pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<ExitStatus> {
     let api = global.connect().await?;
     let mut observed = Observed::default();
     read_sources(&api, &mut observed).await?;
@@ -39,7 +40,7 @@ pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<S
     values.push_str("config:\n");
     values.extend(file.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())));
     terminal::print(if for_helm { &values } else { &file })?;
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 /// A file that decides as kubelet-csr-approver's flags do. Nodes that list a name of the API server

@@ -1,28 +1,59 @@
 //! `doctor`: looks at the kubelets and at the approver, and reports what is wrong.
 
 use anyhow::Result;
-use node_approver_explain::diagnose::{Finding, Severity};
+use clap::{Args, ValueEnum};
+use node_approver_core::reason::Code;
+use node_approver_explain::diagnose::{Finding, FindingCode, Severity};
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::ExitStatus;
+use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
-use super::Status;
-use super::contexts::{self, Printout, Report};
-use super::evidence::Evidence;
-use crate::cli::{DoctorArgs, FailOn, Format, Global};
-use crate::render::{self, json};
+use super::contexts::{ClusterReport, ContextsArgs, Output};
+use super::snapshot::{Extra, Snapshot};
+use crate::config::closest;
+use crate::render::{self, Format, json};
 
-pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<Status> {
-    let examine = async |global: &Global| examine(global, &arguments).await;
-    contexts::report(global, arguments.all_contexts, arguments.report.output, examine).await
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver doctor
+  node-approver doctor worker-1 worker-2 -o json
+  node-approver doctor --fail-on error --ignore approver-bypassed
+  kubectl get csr,nodes,machines -A -o yaml | node-approver doctor --from -")]
+pub struct DoctorArgs {
+    /// Only these nodes, and what concerns the whole cluster [default: all]
+    #[arg(value_name = "NODE", value_parser = node_argument)]
+    nodes: Vec<NodeName>,
+    /// Exit with 1 only for findings that are at least this severe
+    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
+    fail_on: FailOn,
+    /// Leave out findings with this code, or this reason; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
+    ignore: Vec<&'static str>,
+    #[command(flatten)]
+    contexts: ContextsArgs,
 }
 
-async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
-    let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
-    let mut observed = evidence.select(arguments.nodes.clone())?;
-    evidence.observe(&mut observed).await;
-    let (cluster, Evidence { engine, now, .. }) = (evidence.view(observed), &evidence);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum FailOn {
+    Warning,
+    Error,
+}
+
+pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<ExitStatus> {
+    arguments.contexts.print(global, async |global| examine(global, &arguments).await).await
+}
+
+async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterReport> {
+    let report = &arguments.contexts.report;
+    let mut snapshot = report.snapshot(global, Extra::default()).await?;
+    let mut observed = snapshot.select(arguments.nodes.clone())?;
+    snapshot.observe(&mut observed).await;
+    let (cluster, Snapshot { engine, now, .. }) = (snapshot.view(observed), &snapshot);
     let mut diagnosis = cluster.diagnose();
-    diagnosis.unchecked = evidence.with_gaps(diagnosis.unchecked);
+    diagnosis.unchecked = snapshot.with_gaps(diagnosis.unchecked);
     let is_ignored = |finding: &mut Finding| {
         let codes = [Some(finding.code.as_str()), finding.reason.map(|code| code.as_str())];
         arguments.ignore.iter().any(|code| codes.contains(&Some(code)))
@@ -30,8 +61,8 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
     let ignored = diagnosis.findings.extract_if(.., is_ignored).count();
     let nodes = engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)).count();
 
-    let printout = if arguments.report.output == Format::Json {
-        Printout::Json(json!({
+    let output = if report.output == Format::Json {
+        Output::Json(json!({
             "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
             "ignored": ignored,
             "unchecked": json::unchecked(&diagnosis.unchecked),
@@ -40,21 +71,30 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<Report> {
             "serving": diagnosis.serving,
         }))
     } else {
-        let mut page = evidence.page();
-        render::diagnosis::show(&mut page, &diagnosis, &cluster);
-        render::diagnosis::conclude(&mut page, &diagnosis, ignored);
-        Printout::Text(page.finish())
+        let mut page = snapshot.page();
+        render::diagnosis::show(&mut page, &diagnosis, &cluster, ignored);
+        Output::Text(page.finish())
     };
     let fails = |finding: &Finding| match arguments.fail_on {
         FailOn::Warning => true,
         FailOn::Error => finding.code.severity() == Severity::Error,
     };
-    Ok(Report {
-        status: Status::well_if(!diagnosis.findings.iter().any(fails) && !evidence.is_damaged()),
-        printout,
+    Ok(ClusterReport {
+        status: snapshot.exit_status(!diagnosis.findings.iter().any(fails)),
+        output,
         nodes,
         serving: diagnosis.serving,
         found: diagnosis.findings.iter().map(|finding| finding.code).collect(),
         unchecked: diagnosis.unchecked.len(),
+    })
+}
+
+/// Reads the code of a finding or a reason. A misspelt one would silently ignore nothing.
+fn code(text: &str) -> Result<&'static str, String> {
+    let findings = FindingCode::ALL.iter().map(|code| code.as_str());
+    let codes = Vec::from_iter(findings.chain(Code::ALL.iter().map(|code| code.as_str())));
+    codes.iter().copied().find(|code| *code == text.trim()).ok_or_else(|| {
+        let hint = closest(text, codes).map(|code| format!("; did you mean {code}?"));
+        format!("no finding or reason has this code{}", hint.unwrap_or_default())
     })
 }

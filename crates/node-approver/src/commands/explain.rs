@@ -1,24 +1,26 @@
 //! `explain`: the verdicts on pending requests, name by name.
 
 use anyhow::{Context, Result};
+use clap::Args;
 use jiff::SignedDuration;
 use node_approver_controller::snapshot;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Csr, Kind};
+use node_approver_core::model::Kind;
 use node_approver_explain::diagnose::{
     Diagnosis, FindingCode, RequestVerdict, Stage, unread_sources,
 };
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, quoted};
 use serde_json::{Value, json};
 
-use super::Status;
-use super::evidence::{Evidence, Origin};
-use crate::cli::{ExplainArgs, Format, Global, node_argument};
+use super::input::ReportArgs;
+use super::snapshot::{Extra, Snapshot};
 use crate::render::diagnosis::{show_findings, show_unchecked};
 use crate::render::verdicts::{Settled, show_all};
-use crate::render::{DOUBTFUL, PLAIN, Page, json};
-use crate::terminal;
+use crate::render::{DOUBTFUL, Format, PLAIN, Page, json};
 
 /// As `kubectl get csr -o name` and its short forms write them.
 const REQUEST_PREFIXES: [&str; 3] =
@@ -26,6 +28,21 @@ const REQUEST_PREFIXES: [&str; 3] =
 
 /// A kubelet waits no longer for its certificate.
 const GIVEN_UP: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver explain                              Every pending request
+  node-approver explain node/worker-1                One node's requests
+  node-approver explain csr-8x2kq --config new.yaml  Would this file approve it?
+  node-approver explain --from must-gather.tar.gz")]
+pub struct ExplainArgs {
+    /// A request's name, or node/NAME [default: every pending request]
+    #[arg(value_name = "CSR | node/NAME")]
+    subject: Option<String>,
+    #[command(flatten)]
+    report: ReportArgs,
+}
 
 enum Subject {
     All,
@@ -48,30 +65,26 @@ impl Subject {
     }
 
     /// A bare name that is no pending request's may be a node's.
-    fn or_node(self, evidence: &Evidence) -> Self {
+    fn or_node(self, snapshot: &Snapshot) -> Self {
         let Self::Request(name) = &self else { return self };
         let node = node_argument(name)
             .ok()
-            .filter(|node| evidence.engine.pending().named(name).is_none() && evidence.knows(node));
+            .filter(|node| snapshot.engine.pending().named(name).is_none() && snapshot.knows(node));
         node.map_or(self, Self::Node)
     }
 
     /// How many of its requests are approved, and wait for the signer.
     fn unissued(&self, engine: &Engine) -> usize {
+        let backlog = engine.facts().backlog();
         match self {
-            Self::All => engine.facts().backlog().count(),
-            Self::Node(node) => engine
-                .facts()
-                .backlog()
-                .iter()
-                .filter(|each| each.node.as_ref() == Some(node))
-                .count(),
+            Self::All => backlog.count(),
+            Self::Node(node) => backlog.iter().filter(|it| it.node.as_ref() == Some(node)).count(),
             Self::Request(_) => 0,
         }
     }
 
-    /// Which of `doctor`'s findings add to the verdicts.
-    fn is_told_of(&self, code: FindingCode, has_node: bool) -> bool {
+    /// Whether to show a finding of `doctor`. Those that only repeat a verdict are left out.
+    fn shows(&self, code: FindingCode, has_node: bool) -> bool {
         use FindingCode::*;
         match code {
             RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
@@ -90,23 +103,18 @@ impl Subject {
     }
 }
 
-pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
+pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> {
     let subject = Subject::parse(arguments.subject.as_deref())?;
-    let mut in_dump = None;
-    let keep_named = |csr: &Csr| {
-        if matches!(&subject, Subject::Request(name) if **name == *csr.name) {
-            in_dump = Some(csr.clone());
-        }
-    };
-    let mut evidence = Evidence::gather(global, &arguments.report, keep_named).await?;
-    let subject = subject.or_node(&evidence);
+    let request = if let Subject::Request(name) = &subject { Some(name.as_str()) } else { None };
+    let mut snapshot = arguments.report.snapshot(global, Extra { config: None, request }).await?;
+    let subject = subject.or_node(&snapshot);
     let node = if let Subject::Node(node) = &subject { Some(node) } else { None };
-    let mut observed = evidence.select(node.cloned())?;
+    let mut observed = snapshot.select(node.cloned())?;
     match node {
-        Some(_) => evidence.observe(&mut observed).await,
-        None => evidence.observe_approver(&mut observed).await,
+        Some(_) => snapshot.observe(&mut observed).await,
+        None => snapshot.observe_approver(&mut observed).await,
     }
-    let (cluster, engine) = (&evidence.view(observed), &evidence.engine);
+    let (cluster, engine) = (&snapshot.view(observed), &snapshot.engine);
     let requests: Vec<RequestVerdict> = cluster
         .requests
         .groups()
@@ -115,9 +123,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         .copied()
         .collect();
     let settled = match &subject {
-        Subject::Request(name) if requests.is_empty() => {
-            Some(find_settled(name, &evidence, in_dump).await?)
-        }
+        Subject::Request(name) if requests.is_empty() => Some(find_settled(name, &snapshot).await?),
         _ => None,
     };
     let unissued = subject.unissued(engine);
@@ -126,10 +132,10 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         Subject::Request(_) => Diagnosis::default(),
         _ => cluster.diagnose(),
     };
-    findings.retain(|finding| subject.is_told_of(finding.code, finding.node.is_some()));
+    findings.retain(|finding| subject.shows(finding.code, finding.node.is_some()));
     // An unread source matters here only as the possible cause of a hold.
     let unread = unread_sources(engine).into_iter().filter(|_| is_any_held).collect();
-    let gaps = evidence.with_gaps(if node.is_some() { unchecked } else { unread });
+    let gaps = snapshot.with_gaps(if node.is_some() { unchecked } else { unread });
 
     if arguments.report.output == Format::Json {
         let requests = requests.iter().map(|it| json::request(*it, cluster));
@@ -164,7 +170,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
     }
-    // A request that is on its way answers for what its node lacks meanwhile.
+    // A missing or outdated certificate is no failure while its replacement is on the way.
     let waits =
         node.into_iter().flat_map(|it| Kind::BOTH.map(|kind| cluster.unissued_for(it, kind)));
     let is_on_its_way =
@@ -175,14 +181,14 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<Status> {
         | FindingCode::CertificateExpiring => !is_on_its_way,
         code => node.is_some() && finding.node.is_some() && code.is_failure(),
     });
-    Ok(Status::well_if(!is_any_held && !is_found && !evidence.is_damaged()))
+    Ok(snapshot.exit_status(!is_any_held && !is_found))
 }
 
 /// What has become of a request that is not pending. Fails if there is no such thing.
-async fn find_settled(name: &str, evidence: &Evidence, in_dump: Option<Csr>) -> Result<Settled> {
-    let csr = match &evidence.origin {
-        Origin::Cluster(reader) => snapshot::request(reader.api(), name).await?,
-        Origin::Dump(_) => in_dump,
+async fn find_settled(name: &str, snapshot: &Snapshot) -> Result<Settled> {
+    let csr = match &snapshot.cluster {
+        Some(reader) => snapshot::request(reader.api(), name).await?,
+        None => snapshot.request.clone(),
     };
     Ok(Settled::of(&csr.with_context(|| format!("there is no request or node {}", quoted(name)))?))
 }

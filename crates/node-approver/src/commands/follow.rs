@@ -1,9 +1,11 @@
-//! What `wait` and `recover` share: a controller of their own, and a look at each node's kubelet.
+//! What `wait` and `recover` share: a controller of their own, and probes of each node's kubelet.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clap::Args;
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_controller::identity::Identity;
@@ -16,26 +18,53 @@ use node_approver_core::model::Lookup;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::{ApproverState, ClusterView, Observations, Probe, Stage};
+use node_approver_program::arguments::{duration, node_argument};
+use node_approver_program::terminal;
 use node_approver_types::ArcStr;
-use node_approver_types::name::NodeName;
+use node_approver_types::name::{Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
 use super::observe::find_approver;
 use super::setup::Setup;
-use crate::cli::FollowArgs;
-use crate::render::progress::{Progress, serving};
-use crate::terminal;
+use crate::render::Format;
+use crate::render::progress::{Progress, Stages, serving};
 
 const TICK: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// An API server that is starting denies everything for a moment.
 const DENIALS_TO_GIVE_UP: usize = 4;
 
-pub type Stages = BTreeMap<NodeName, Stage>;
+#[derive(Debug, Args)]
+pub struct FollowArgs {
+    /// How long to wait for the nodes to serve; 0 is without end
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
+    timeout: Duration,
+    /// The form of the result. With json, all else goes to standard error
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
 
-/// The looks at one Node, and not at its predecessor.
-struct Looks {
+/// `NODE` or `NODE=NAME,NAME`, with or without kubectl's `node/` before it.
+#[derive(Debug, Clone)]
+pub struct NodeWithNames {
+    pub node: NodeName,
+    pub names: Vec<Name>,
+}
+
+impl FromStr for NodeWithNames {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (node, names) = text.split_once('=').map_or((text, None), |(n, rest)| (n, Some(rest)));
+        let names =
+            names.into_iter().flat_map(|names| names.split(',')).map(|name| name.trim().parse());
+        Ok(Self { node: node_argument(node)?, names: names.collect::<Result<_, _>>()? })
+    }
+}
+
+/// The probes of one kubelet. They start over when its Node is replaced.
+struct Probes {
     uid: ArcStr,
     latest: Option<Probe>,
     /// `None` while one is under way.
@@ -45,14 +74,13 @@ struct Looks {
 pub struct Follower {
     controller: Controller,
     pub progress: Progress,
-    /// Held so that the controller may write.
+    /// The controller may write only while this lives.
     _election: Election,
     api: Api,
-    /// Its namespace, and the name of its Lease.
-    approver: (String, Option<String>),
+    setup: Setup,
     prober: Prober,
-    looks: HashMap<NodeName, Looks>,
-    probes: JoinSet<(NodeName, ArcStr, Probe)>,
+    probes: HashMap<NodeName, Probes>,
+    running: JoinSet<(NodeName, ArcStr, Probe)>,
     ticks: Interval,
     timeout: Duration,
     clock_started: Instant,
@@ -68,12 +96,10 @@ impl Follower {
         arguments: &FollowArgs,
     ) -> Result<Self> {
         check_access(&api).await?;
-        for gap in &setup.gaps {
-            terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
-        }
+        setup.warn_of_gaps();
         let election = Election::unopposed();
         // Only the approver itself recovers automatically, so its start does not matter here.
-        let mut engine = Engine::start(setup.config, Timestamp::now());
+        let mut engine = Engine::start(setup.config.clone(), Timestamp::now());
 
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
@@ -93,9 +119,9 @@ impl Follower {
             _election: election,
             prober: Prober::new(api.clone(), setup.is_ca_guessed),
             api,
-            approver: (setup.namespace, setup.lease),
-            looks: HashMap::new(),
-            probes: JoinSet::new(),
+            setup,
+            probes: HashMap::new(),
+            running: JoinSet::new(),
             ticks,
             timeout: arguments.timeout,
             clock_started: Instant::now(),
@@ -116,7 +142,7 @@ impl Follower {
         ClusterView::new(self.engine(), log, Observations::default(), Timestamp::now())
     }
 
-    /// Adds to what the person has said.
+    /// Adds to what the person has confirmed.
     pub fn confirm(&mut self, change: impl FnOnce(&mut Operator)) {
         let mut operator = self.engine().operator().clone();
         change(&mut operator);
@@ -127,7 +153,7 @@ impl Follower {
         !self.timeout.is_zero() && self.clock_started.elapsed() >= self.timeout
     }
 
-    /// Works until the engine has fresh answers to these.
+    /// Runs the controller until the engine has fresh answers to these.
     pub async fn look_up(&mut self, lookups: &[Lookup]) -> Result<()> {
         lookups.iter().for_each(|lookup| self.controller.look_up(lookup.clone()));
         while lookups.iter().any(|lookup| self.controller.is_looking_up(lookup)) {
@@ -136,14 +162,14 @@ impl Follower {
         Ok(())
     }
 
-    /// Works for a moment.
+    /// Runs the controller and the probes for a moment.
     pub async fn tick(&mut self) -> Result<()> {
         loop {
             tokio::select! {
                 () = self.controller.step() => self.report()?,
-                Some(Ok((node, uid, probe))) = self.probes.join_next() => {
-                    if let Some(looks) = self.looks.get_mut(&node).filter(|looks| looks.uid == uid) {
-                        (looks.latest, looks.next_at) = (Some(probe), Some(Instant::now() + PROBE_INTERVAL));
+                Some(Ok((node, uid, probe))) = self.running.join_next() => {
+                    if let Some(probes) = self.probes.get_mut(&node).filter(|probes| probes.uid == uid) {
+                        (probes.latest, probes.next_at) = (Some(probe), Some(Instant::now() + PROBE_INTERVAL));
                     }
                 }
                 _ = self.ticks.tick() => return Ok(check_essentials(self.engine())?),
@@ -151,7 +177,7 @@ impl Follower {
         }
     }
 
-    /// Keeps working while a person thinks, and does not count that time.
+    /// Asks the person. The controller runs meanwhile, and the timeout stands still.
     pub async fn ask(&mut self, question: &str) -> Result<Option<bool>> {
         self.progress.clear()?;
         let (asked, mut answer) = (Instant::now(), std::pin::pin!(terminal::ask(question)));
@@ -166,35 +192,34 @@ impl Follower {
         }
     }
 
-    /// Where each of the nodes stands. Starts a look at those that are due for one.
+    /// Where each of the nodes stands. Starts a probe of those that are due for one.
     pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
         let (engine, cluster) = (self.engine(), self.view());
         let stage_of = |node: NodeName| {
             let uid = engine.facts().node(&node).map(|node| &node.uid);
-            let looks = self.looks.get(&node).filter(|looks| Some(&looks.uid) == uid);
-            let probe = looks.and_then(|looks| looks.latest.as_ref());
+            let probes = self.probes.get(&node).filter(|probes| Some(&probes.uid) == uid);
+            let probe = probes.and_then(|probes| probes.latest.as_ref());
             let stage = Stage::of(&node, probe, &cluster);
             (node, stage)
         };
         let stages: Stages = nodes.into_iter().map(stage_of).collect();
         for (node, stage) in &stages {
-            self.look_at(node, *stage == Stage::Serving);
+            self.probe(node, *stage == Stage::Serving);
         }
         stages
     }
 
     /// Reads the Leases of the Nodes that may be silent.
-    pub async fn listen_to_all(&mut self) {
+    pub async fn read_heartbeats(&mut self) {
         let now = Timestamp::now();
         let answers = heartbeats(&self.api, self.engine(), now).await;
         self.controller.update(|engine| answers.into_iter().for_each(|it| engine.answer(it, now)));
     }
 
-    /// Says how it ended, and sees the approvals under way through.
+    /// Prints the result, and waits for the approvals that are being written.
     pub async fn finish(mut self, stages: &Stages, wanted: usize, ending: &str) -> Result<()> {
-        let (namespace, lease) = &self.approver;
         let approver = match serving(stages) < wanted {
-            true => find_approver(&self.api, namespace, lease.as_deref()).await,
+            true => find_approver(&self.api, &self.setup).await,
             false => ApproverState::Unknown(String::new()),
         };
         let (engine, log) = (self.controller.engine(), self.controller.request_log());
@@ -207,19 +232,20 @@ impl Follower {
         told
     }
 
-    fn look_at(&mut self, name: &NodeName, serves: bool) {
+    fn probe(&mut self, name: &NodeName, serves: bool) {
         let facts = self.controller.engine().facts();
         let Some(node) = facts.node(name) else { return };
-        let fresh = || Looks { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
-        let looks = self.looks.entry(name.clone()).or_insert_with(fresh);
-        if looks.uid != node.uid {
-            *looks = fresh();
+        let fresh =
+            || Probes { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
+        let probes = self.probes.entry(name.clone()).or_insert_with(fresh);
+        if probes.uid != node.uid {
+            *probes = fresh();
         }
-        if serves || looks.next_at.take_if(|at| *at <= Instant::now()).is_none() {
+        if serves || probes.next_at.take_if(|at| *at <= Instant::now()).is_none() {
             return;
         }
         let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
-        self.probes.spawn(async move {
+        self.running.spawn(async move {
             let probe = prober.probe(&node, ca.as_deref()).await;
             (node.name, node.uid, probe)
         });

@@ -3,32 +3,51 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
+use clap::Args;
 use node_approver_explain::diagnose::unread_sources;
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::ExitStatus;
+use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
 use serde_json::{Value, json};
 
-use super::Status;
-use super::contexts::{self, Printout, Report};
-use super::evidence::Evidence;
-use crate::cli::{Format, Global, NodesArgs};
+use super::contexts::{ClusterReport, ContextsArgs, Output};
+use super::snapshot::{Extra, Snapshot};
 use crate::render::diagnosis::show_unchecked;
-use crate::render::json;
 use crate::render::nodes::{self, Row};
+use crate::render::{Format, json};
 
-pub async fn run(global: &Global, arguments: NodesArgs) -> Result<Status> {
-    let examine = async |global: &Global| examine(global, &arguments).await;
-    contexts::report(global, arguments.all_contexts, arguments.report.output, examine).await
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver nodes
+  node-approver nodes worker-1 -o json
+  node-approver nodes --from must-gather.tar.gz")]
+pub struct NodesArgs {
+    /// Only these nodes [default: all]
+    #[arg(value_name = "NODE", value_parser = node_argument)]
+    nodes: Vec<NodeName>,
+    /// Do not look at the kubelets: faster, but whether they serve stays unknown
+    #[arg(long)]
+    no_handshakes: bool,
+    #[command(flatten)]
+    contexts: ContextsArgs,
 }
 
-async fn examine(global: &Global, arguments: &NodesArgs) -> Result<Report> {
-    let mut evidence = Evidence::gather(global, &arguments.report, |_| {}).await?;
-    if let Some(name) = arguments.nodes.iter().find(|it| evidence.engine.facts().node(it).is_none())
+pub async fn run(global: &Global, arguments: NodesArgs) -> Result<ExitStatus> {
+    arguments.contexts.print(global, async |global| examine(global, &arguments).await).await
+}
+
+async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport> {
+    let report = &arguments.contexts.report;
+    let mut snapshot = report.snapshot(global, Extra::default()).await?;
+    if let Some(name) = arguments.nodes.iter().find(|it| snapshot.engine.facts().node(it).is_none())
     {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    let mut observed = evidence.select(arguments.nodes.clone())?;
-    evidence.observe_nodes(&mut observed, !arguments.no_handshakes).await;
-    let (cluster, Evidence { engine, now, .. }) = (&evidence.view(observed), &evidence);
+    let mut observed = snapshot.select(arguments.nodes.clone())?;
+    snapshot.observe_nodes(&mut observed, !arguments.no_handshakes).await;
+    let (cluster, Snapshot { engine, now, .. }) = (&snapshot.view(observed), &snapshot);
     let mut nodes =
         Vec::from_iter(engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)));
     nodes.sort_unstable_by_key(|node| &node.name);
@@ -40,23 +59,23 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<Report> {
         let findings = findings.remove(&Some(node.name.clone())).unwrap_or_default();
         Row::of(node, cluster, findings)
     }));
-    let gaps = evidence.with_gaps(unread_sources(engine));
+    let gaps = snapshot.with_gaps(unread_sources(engine));
 
-    let printout = if arguments.report.output == Format::Json {
-        Printout::Json(json!({
+    let output = if report.output == Format::Json {
+        Output::Json(json!({
             "nodes": Value::from_iter(rows.iter().map(|row| row.json(cluster))),
             "unchecked": json::unchecked(&gaps),
             "time": time(*now),
         }))
     } else {
-        let mut page = evidence.page();
+        let mut page = snapshot.page();
         nodes::show(&mut page, &rows, cluster);
         show_unchecked(&mut page, &gaps);
-        Printout::Text(page.finish())
+        Output::Text(page.finish())
     };
-    Ok(Report {
-        status: Status::well_if(rows.iter().all(Row::is_well) && !evidence.is_damaged()),
-        printout,
+    Ok(ClusterReport {
+        status: snapshot.exit_status(rows.iter().all(Row::is_well)),
+        output,
         nodes: rows.len(),
         serving: rows.iter().filter(|row| row.serves()).count(),
         found: rows.iter().flat_map(Row::codes).collect(),

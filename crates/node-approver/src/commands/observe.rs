@@ -16,19 +16,20 @@ use node_approver_explain::diagnose::{
 };
 use node_approver_types::name::NodeName;
 
-use super::evidence::{Evidence, Origin};
+use super::setup::Setup;
+use super::snapshot::Snapshot;
 use crate::dump::GroupKind;
 
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 /// A must-gather takes minutes, and its newest event may come that long after its Leases.
 const GATHERING_SLACK: SignedDuration = SignedDuration::from_mins(30);
 const PROBES_STARTED: usize = 128;
-/// Thousands of dead nodes would each take their own deadline.
+/// For all kubelets together, or thousands of dead nodes would each use up a deadline.
 const ALL_PROBES: Duration = Duration::from_secs(45);
 const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
 const NOT_IN_DUMP: &str = "not in the dump";
 
-impl Evidence {
+impl Snapshot {
     pub fn view(&self, observed: Observations) -> ClusterView<'_> {
         ClusterView::new(&self.engine, &self.log, observed, self.now)
     }
@@ -40,7 +41,7 @@ impl Evidence {
         if let Some(unknown) = nodes.iter().find(|node| !self.knows(node)) {
             bail!("there is no Node {unknown}, and no request or host for one");
         }
-        let staleness = if self.is_dump() { GATHERING_SLACK } else { SignedDuration::ZERO };
+        let staleness = if self.cluster.is_none() { GATHERING_SLACK } else { SignedDuration::ZERO };
         Ok(Observations { nodes, staleness, ..Observations::default() })
     }
 
@@ -56,34 +57,34 @@ impl Evidence {
             || is_asking()
     }
 
-    /// All that `doctor` goes by.
+    /// Everything that `doctor` needs.
     pub async fn observe(&mut self, observed: &mut Observations) {
         (observed.approver, observed.auto_approve_bindings, observed.config_error) =
             tokio::join!(self.approver(), self.bindings(), self.config_error());
         self.observe_nodes(observed, true).await;
     }
 
-    /// The approver and the heartbeats alone, on which remedies depend.
+    /// Only the approver and the heartbeats, on which remedies depend.
     pub async fn observe_approver(&mut self, observed: &mut Observations) {
-        self.listen().await;
+        self.read_heartbeats().await;
         observed.approver = self.approver().await;
     }
 
-    /// The kubelets and heartbeats alone. Then the forecasts have what they need.
+    /// Only the kubelets, the heartbeats, and the look-ups that forecasts need.
     pub async fn observe_nodes(&mut self, observed: &mut Observations, shakes_hands: bool) {
         observed.probes = self.probe(|node| shakes_hands && observed.covers(&node.name)).await;
-        self.listen().await;
+        self.read_heartbeats().await;
         self.look_ahead(observed).await;
-        observed.unprobed = Probe::skipped(&match (self.is_dump(), shakes_hands) {
+        observed.unprobed = Probe::skipped(&match (self.cluster.is_none(), shakes_hands) {
             (true, _) => "a dump does not show it".to_owned(),
             (false, true) => format!("the other nodes used up the {ALL_PROBES:?} allowed"),
             (false, false) => "--no-handshakes was given".to_owned(),
         });
     }
 
-    /// Reads the Leases of the Nodes that may be silent. A dump's are in already.
-    async fn listen(&mut self) {
-        let Origin::Cluster(reader) = &self.origin else { return };
+    /// Reads the Leases of the Nodes that may be silent. The engine has those of a dump already.
+    async fn read_heartbeats(&mut self) {
+        let Some(reader) = &self.cluster else { return };
         for answer in snapshot::heartbeats(reader.api(), &self.engine, self.now).await {
             self.engine.answer(answer, self.now);
         }
@@ -92,14 +93,15 @@ impl Evidence {
 
     /// Makes the look-ups that the nodes' next requests would cause.
     pub async fn look_ahead(&mut self, observed: &Observations) {
-        if let Origin::Cluster(reader) = &self.origin {
+        if let Some(reader) = &self.cluster {
             snapshot::look_ahead(reader, &mut self.engine, observed, self.now).await;
         }
     }
 
-    /// What the kubelets present also becomes their history, and shows which CA the signer uses.
+    /// Connects to the kubelets. A valid certificate that one presents also goes to the engine, as
+    /// that node's history and as a sign of which CA the signer uses.
     pub async fn probe(&mut self, is_wanted: impl Fn(&Node) -> bool) -> HashMap<NodeName, Probe> {
-        let Origin::Cluster(reader) = &self.origin else { return HashMap::new() };
+        let Some(reader) = &self.cluster else { return HashMap::new() };
         let (prober, facts) =
             (&Prober::new(reader.api().clone(), self.setup.is_ca_guessed), self.engine.facts());
         let ca = facts.kubelet_ca().map(AsRef::as_ref);
@@ -128,44 +130,43 @@ impl Evidence {
     }
 
     async fn approver(&self) -> ApproverState {
-        let (namespace, lease) = (&self.setup.namespace, self.setup.lease.as_deref());
-        match (&self.origin, lease) {
-            (Origin::Cluster(reader), _) => find_approver(reader.api(), namespace, lease).await,
-            (Origin::Dump(_), None) => ApproverState::Unknown(NO_ELECTION.to_owned()),
-            (Origin::Dump(dump), Some(name)) => {
-                match dump.leases.get(&(namespace.clone(), name.to_owned())) {
-                    Some(lease) => presence(lease, self.now, GATHERING_SLACK),
-                    None => ApproverState::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
-                }
-            }
+        if let Some(reader) = &self.cluster {
+            return find_approver(reader.api(), &self.setup).await;
+        }
+        let Setup { namespace, lease, .. } = &self.setup;
+        let Some(name) = lease else { return ApproverState::Unknown(NO_ELECTION.to_owned()) };
+        match self.dump.leases.get(&(namespace.clone(), name.clone())) {
+            Some(lease) => presence(lease, self.now, GATHERING_SLACK),
+            None => ApproverState::Unknown(format!("its Lease is {NOT_IN_DUMP}")),
         }
     }
 
     async fn bindings(&self) -> Result<Vec<String>, String> {
-        match &self.origin {
-            Origin::Cluster(reader) => {
+        match &self.cluster {
+            Some(reader) => {
                 approvers::auto_approve_bindings(reader.api()).await.map_err(|e| e.to_string())
             }
-            Origin::Dump(dump) if dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING) => {
-                Ok(dump.cluster_role_bindings.values().filter_map(auto_approve_binding).collect())
-            }
-            Origin::Dump(_) => Err(NOT_IN_DUMP.to_owned()),
+            None if self.dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING) => Ok(self
+                .dump
+                .cluster_role_bindings
+                .values()
+                .filter_map(auto_approve_binding)
+                .collect()),
+            None => Err(NOT_IN_DUMP.to_owned()),
         }
     }
 
-    /// That the status cannot be read is among the setup's gaps already.
+    /// Why the approver rejects its file. An unreadable status is among the setup's gaps already.
     async fn config_error(&self) -> Option<String> {
-        let json = match &self.origin {
-            Origin::Cluster(reader) => {
-                status::read_json(reader.api(), &self.setup.namespace).await.ok()?
-            }
-            Origin::Dump(dump) => dump.status.clone(),
+        let json = match &self.cluster {
+            Some(reader) => status::read_json(reader.api(), &self.setup.namespace).await.ok()?,
+            None => self.dump.status.clone(),
         };
         status::Status::from_json(&json).into_iter().find_map(|status| status.config_error)
     }
 }
 
-pub async fn find_approver(api: &Api, namespace: &str, lease: Option<&str>) -> ApproverState {
+pub async fn find_approver(api: &Api, Setup { namespace, lease, .. }: &Setup) -> ApproverState {
     let Some(name) = lease else { return ApproverState::Unknown(NO_ELECTION.to_owned()) };
     match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),

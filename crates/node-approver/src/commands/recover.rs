@@ -1,37 +1,66 @@
 //! `recover`: a person settles what no rule can, whether a bootstrap request is the node's own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::reason::Reason;
 use node_approver_core::trust::{Liveness, Operator};
 use node_approver_explain::diagnose::{CandidateState, RecoveryPlan, RequestIndex, Stage};
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{count, duration, list};
 
-use super::Status;
-use super::evidence::Evidence;
-use super::follow::{Follower, Stages};
+use super::follow::{FollowArgs, Follower, NodeWithNames};
+use super::input::from_dump;
 use super::setup::Setup;
-use crate::cli::{Format, Global, NodeWithNames, RecoverArgs, ReportArgs};
-use crate::render::progress::{Progress, serving};
+use super::snapshot::{Extra, Snapshot};
+use crate::render::progress::{Progress, Stages, serving};
 use crate::render::verdicts::show_reasons;
-use crate::render::{Page, STRONG, lockout};
-use crate::terminal;
+use crate::render::{Format, Page, STRONG, lockout};
 
 /// A kubelet renews its Lease every 10 s. One that has missed a beat may be falling silent.
 const MISSED_BEAT: SignedDuration = SignedDuration::from_secs(12);
-/// A node writes its own Lease, and could name any duration in it.
+/// The longest wait for a Lease to run out. A node could write any duration in its own.
 const LONGEST_LISTENING: SignedDuration = SignedDuration::from_secs(60);
 /// Time for a handshake or a Machine to supply a witness before a person is asked for one.
 const WITNESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(4);
 
 const DRY_RUN: &str = "This is a dry run: nothing is approved.";
 
-pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver recover --dry-run                    Show who is locked out, and the evidence
+  node-approver recover                              Ask, approve, and wait until they serve
+  node-approver recover --yes sno=sno,192.0.2.10     Also confirm these names for the node")]
+pub struct RecoverArgs {
+    /// The nodes to recover, each with the names that you vouch for [default: all locked out]
+    #[arg(value_name = "NODE[=NAME,...]")]
+    nodes: Vec<NodeWithNames>,
+    /// Do not ask. This alone confirms no name that lacks a witness
+    #[arg(short, long)]
+    yes: bool,
+    /// Show the nodes and the evidence, and approve nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Read a dump instead of a cluster, which makes it a dry run
+    #[arg(long, value_name = "PATH", conflicts_with = "yes")]
+    from: Vec<PathBuf>,
+    /// The time to judge a dump at [default: its newest event]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    at: Option<Timestamp>,
+    #[command(flatten)]
+    follow: FollowArgs,
+}
+
+pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> {
     // Nothing is written until the person has answered.
     let only_nodes = Some(BTreeSet::new());
     let mut operator = Operator { only_nodes, admits_clients: true, ..Operator::default() };
@@ -41,8 +70,8 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
     let format = arguments.follow.output;
     if !arguments.from.is_empty() {
-        let report = ReportArgs { from: arguments.from, at: arguments.at, output: format };
-        return on_a_dump(global, &report, operator, &named).await;
+        let snapshot = from_dump(global, &arguments.from, arguments.at, Extra::default());
+        return on_a_dump(snapshot?, operator, &named, format);
     }
     let (api, setup) = Setup::live(global).await?;
     if !arguments.dry_run {
@@ -50,7 +79,7 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     }
     let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
     require_nodes(follower.engine(), &named)?;
-    follower.listen_to_all().await;
+    follower.read_heartbeats().await;
     let asking = RecoveryPlan::nodes_asking(&follower.view());
     listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
     let plan = RecoveryPlan::of(&follower.view(), &named);
@@ -59,13 +88,13 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
     let is_proven = plan.recoverable().all(|it| it.state == CandidateState::Proven);
     let with_names = || plan.candidates.iter().filter(|it| !it.names_to_confirm.is_empty());
     let is_unasked = arguments.yes || (is_proven && with_names().count() <= 1);
-    let excuse = match () {
+    let why = match () {
         () if arguments.dry_run || plan.recoverable().next().is_none() => Some(DRY_RUN),
         () if is_unasked || agree(&mut follower, &plan).await? => None,
         () => Some("Nothing is approved."),
     };
-    if let Some(excuse) = excuse {
-        return leave(&plan, excuse, &mut follower.progress, format);
+    if let Some(why) = why {
+        return approve_nothing(&plan, why, &mut follower.progress, format);
     }
     let nodes: BTreeSet<NodeName> = plan.recoverable().map(|it| it.node.clone()).collect();
     follower.confirm(|operator| {
@@ -77,7 +106,7 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
         }
     });
     let (stages, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
-    follower.listen_to_all().await;
+    follower.read_heartbeats().await;
     let left = RecoveryPlan::of(&follower.view(), &named)
         .candidates
         .into_iter()
@@ -87,28 +116,24 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<Status> {
         follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
     }
     follower.finish(&stages, nodes.len(), ending).await?;
-    Ok(Status::well_if(serving(&stages) == nodes.len() && left.is_empty()))
+    Ok(ExitStatus::well_if(serving(&stages) == nodes.len() && left.is_empty()))
 }
 
-async fn on_a_dump(
-    global: &Global,
-    report: &ReportArgs,
+fn on_a_dump(
+    mut snapshot: Snapshot,
     operator: Operator,
     named: &BTreeSet<NodeName>,
-) -> Result<Status> {
-    let mut evidence = Evidence::gather(global, report, |_| {}).await?;
-    require_nodes(&evidence.engine, named)?;
-    let now = evidence.now;
-    evidence.engine.set_operator(Operator { is_present: true, ..operator });
-    evidence.engine.decide_all(now);
-    let plan = RecoveryPlan::of(&evidence.view(evidence.select([])?), named);
-    for gap in &evidence.setup.gaps {
-        terminal::note(&format!("warning: going without {}: {}", gap.check, gap.cause));
-    }
-    let mut progress = Progress::new(report.output);
+    format: Format,
+) -> Result<ExitStatus> {
+    require_nodes(&snapshot.engine, named)?;
+    snapshot.engine.set_operator(Operator { is_present: true, ..operator });
+    snapshot.engine.decide_all(snapshot.now);
+    let plan = RecoveryPlan::of(&snapshot.view(snapshot.select([])?), named);
+    snapshot.setup.warn_of_gaps();
+    let mut progress = Progress::new(format);
     progress.show(lockout::page(&plan))?;
-    let status = leave(&plan, DRY_RUN, &mut progress, report.output)?;
-    Ok(Status::well_if(status == Status::AllWell && !evidence.is_damaged()))
+    let status = approve_nothing(&plan, DRY_RUN, &mut progress, format)?;
+    Ok(snapshot.exit_status(status == ExitStatus::AllWell))
 }
 
 fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
@@ -120,16 +145,16 @@ fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
     }
 }
 
-/// Ends without an approval. `excuse` is for when there was something to approve.
-fn leave(
+/// Ends without an approval. `why` is printed if there was something to approve.
+fn approve_nothing(
     plan: &RecoveryPlan,
-    excuse: &str,
+    why: &str,
     progress: &mut Progress,
     format: Format,
-) -> Result<Status> {
+) -> Result<ExitStatus> {
     let obstacles = plan.candidates.iter().filter(|it| it.obstacle.is_some()).count();
     progress.event(&match (plan.recoverable().next(), obstacles) {
-        (Some(_), _) => excuse.to_owned(),
+        (Some(_), _) => why.to_owned(),
         (None, 0) => "No node is locked out.".to_owned(),
         (None, nodes) => {
             format!("There is nothing to approve: {} must be mended first.", count(nodes, "node"))
@@ -139,10 +164,10 @@ fn leave(
         terminal::print_json(&lockout::json(plan))?;
     }
     let is_asked_for = plan.candidates.iter().any(|it| it.is_recoverable || it.is_asked_for);
-    Ok(Status::well_if(!is_asked_for && obstacles == 0))
+    Ok(ExitStatus::well_if(!is_asked_for && obstacles == 0))
 }
 
-/// Reads the nodes' Leases, and waits out those that are about to count as silent.
+/// Reads the nodes' Leases. If some are about to run out, waits for that and reads them again.
 async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<()> {
     let lookups: Vec<Lookup> = nodes.iter().cloned().map(Lookup::Heartbeat).collect();
     follower.look_up(&lookups).await?;
@@ -195,11 +220,10 @@ async fn see_through(
         let stages = follower.stages(nodes.iter().cloned());
         follower.progress.update(&stages, nodes.len())?;
         let mut settled = serving(&stages);
-        for (node, reasons) in names_to_confirm(follower, &stages) {
-            let names: Vec<Name> = reasons.iter().filter_map(Reason::name).cloned().collect();
+        for (node, names) in names_to_confirm(follower, &stages) {
             if declined.get(node) == Some(&names) {
                 settled += 1;
-            } else if !confirm_names(follower, node, &reasons, is_unattended).await? {
+            } else if !confirm_names(follower, node, &names, is_unattended).await? {
                 declined.insert(node.clone(), names);
             }
         }
@@ -213,33 +237,28 @@ async fn see_through(
     }
 }
 
-/// The nodes whose serving request a person's word would release, with the reasons that hold it.
-fn names_to_confirm<'s>(
-    follower: &Follower,
-    stages: &'s Stages,
-) -> Vec<(&'s NodeName, Vec<Reason>)> {
+/// The nodes whose serving request is held only for names that a person can confirm.
+fn names_to_confirm<'s>(follower: &Follower, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Name>)> {
     let pending = follower.view().requests;
     let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
-    held.filter_map(|(node, _)| Some((node, confirmable_reasons(&pending, node)?))).collect()
+    held.filter_map(|(node, _)| Some((node, confirmable_names(&pending, node)?))).collect()
 }
 
-fn confirmable_reasons(pending: &RequestIndex, node: &NodeName) -> Option<Vec<Reason>> {
+fn confirmable_names(pending: &RequestIndex, node: &NodeName) -> Option<Vec<Name>> {
     let (request, verdict) = pending.latest(node, Kind::Serving)?;
-    let about_names: Vec<Reason> =
-        verdict.reasons.iter().filter(|reason| reason.name().is_some()).cloned().collect();
+    let about_names = || verdict.reasons.iter().filter(|reason| reason.name().is_some());
     let can_confirm = |reason: &Reason| matches!(reason, Reason::Name { objection, .. } if objection.can_be_confirmed());
     let is_overdue = Timestamp::now().duration_since(request.received) >= WITNESS_TIMEOUT;
-    (is_overdue && !about_names.is_empty() && about_names.iter().all(can_confirm))
-        .then_some(about_names)
+    let names = Vec::from_iter(about_names().filter_map(Reason::name).cloned());
+    (is_overdue && !names.is_empty() && about_names().all(can_confirm)).then_some(names)
 }
 
 async fn confirm_names(
     follower: &mut Follower,
     node: &NodeName,
-    reasons: &[Reason],
+    names: &[Name],
     is_unattended: bool,
 ) -> Result<bool> {
-    let names: Vec<&Name> = reasons.iter().filter_map(Reason::name).collect();
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
     let engine = follower.engine();
@@ -247,7 +266,7 @@ async fn confirm_names(
         show_reasons(&mut page, decision, engine);
     }
     follower.progress.show(page)?;
-    let question = format!("Do you know that {node} has {}?", list(&names, usize::MAX));
+    let question = format!("Do you know that {node} has {}?", list(names, usize::MAX));
     if is_unattended || follower.ask(&question).await? != Some(true) {
         let argument = names.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         follower
@@ -255,7 +274,6 @@ async fn confirm_names(
             .event(&format!("To confirm them, run `node-approver recover {node}={argument}`."))?;
         return Ok(false);
     }
-    follower
-        .confirm(|it| it.names.entry(node.clone()).or_default().extend(names.into_iter().cloned()));
+    follower.confirm(|it| it.names.entry(node.clone()).or_default().extend(names.iter().cloned()));
     Ok(true)
 }

@@ -1,39 +1,109 @@
 //! `run`, under our own name or another program's, and `fleet`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
+use clap::{ArgAction, Args};
 use futures::{StreamExt, stream};
+use node_approver_core::model::Key;
+use node_approver_program::arguments::{Global, duration};
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::logging::{self, LogFormat};
+use node_approver_program::terminal;
+use tracing::Level;
 
-use super::Status;
-use crate::cli::{ControllerArgs, DEFAULT_NAMESPACE, FleetArgs, Global, RunArgs};
 use crate::compat::Invocation;
 use crate::config::{self, ConfigError, Loaded};
-use crate::logging::{self, LogFormat};
-use crate::run::{AuditLog, LeaderElection, Namespace, ProcessOptions, Reloads, Shared, fleet};
-use crate::terminal;
+use crate::run::{
+    AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, LeaderElection, ListenAddress, Namespace, Process,
+    ProcessOptions, Reloads, cluster_name, fleet,
+};
 
-pub async fn run(global: Global, RunArgs { cluster_name, controller }: RunArgs) -> Result<Status> {
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver run --dry-run                    Log what would be approved, and write nothing
+  node-approver run --config config.yaml --listen :9292")]
+pub struct RunArgs {
+    #[command(flatten)]
+    controller: ControllerArgs,
+    /// The cluster's name in metrics and the audit log [default: none]
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    cluster_name: Option<Key>,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver fleet --selector approver=fleet      Cluster API's Clusters with this label
+  node-approver fleet --kubeconfig-dir clusters --config default.yaml")]
+pub struct FleetArgs {
+    #[command(flatten)]
+    clusters: fleet::FleetOptions,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(Debug, Args)]
+struct ControllerArgs {
+    /// Where to serve health and metrics; :PORT is every interface
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9292")]
+    listen: ListenAddress,
+    /// Decide and log, but write nothing and take no Lease
+    #[arg(long)]
+    dry_run: bool,
+    /// Write only while holding a Lease, so that replicas can stand by
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(default_value = "true", default_missing_value = "true")]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_LEASE)]
+    leader_elect_resource_name: String,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
+    leader_elect_lease_duration: Duration,
+    /// How long a leader keeps writing while it cannot renew
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    leader_elect_renew_deadline: Duration,
+    /// The time between attempts to renew or acquire
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    leader_elect_retry_period: Duration,
+    /// Append a JSON line for each approval, denial and node certificate; - is standard output
+    #[arg(long, value_name = "PATH")]
+    audit_log: Option<PathBuf>,
+    /// The form of the log, on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// One of error, warn, info, debug and trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+pub async fn run(
+    global: Global,
+    RunArgs { cluster_name, controller }: RunArgs,
+) -> Result<ExitStatus> {
     let (config, reloads) = follow(&global, Loaded::load)?;
-    let shared = start(global, controller, Namespace::PodsOr(DEFAULT_NAMESPACE))?;
-    crate::run::run(Shared { cluster: cluster_name, ..shared }, config, reloads).await?;
-    Ok(Status::AllWell)
+    let process = start(global, controller, Namespace::PodsOr(DEFAULT_NAMESPACE))?;
+    crate::run::run(Process { cluster: cluster_name, ..process }, config, reloads).await?;
+    Ok(ExitStatus::AllWell)
 }
 
 pub async fn fleet(
     global: Global,
     FleetArgs { clusters, controller }: FleetArgs,
-) -> Result<Status> {
+) -> Result<ExitStatus> {
     let is_managed = clusters.kubeconfig_dir.is_none();
     let (default, reloads) = follow(&global, move |path| fleet::load_default(path, is_managed))?;
     let origin = global.config.clone().unwrap_or_default();
     // The pod's namespace means nothing in the other clusters.
-    let shared = start(global, controller, Namespace::Named(DEFAULT_NAMESPACE.into()))?;
-    fleet::run(Shared { is_fleet: true, ..shared }, clusters, origin, default, reloads).await?;
-    Ok(Status::AllWell)
+    let process = start(global, controller, Namespace::Named(DEFAULT_NAMESPACE.into()))?;
+    fleet::run(Process { is_fleet: true, ..process }, clusters, origin, default, reloads).await?;
+    Ok(ExitStatus::AllWell)
 }
 
-pub async fn stand_in(invocation: Invocation) -> Result<Status> {
+pub async fn stand_in(invocation: Invocation) -> Result<ExitStatus> {
     match invocation {
         Invocation::Print(text) => terminal::print(&text)?,
         Invocation::Run(translation) => {
@@ -41,11 +111,11 @@ pub async fn stand_in(invocation: Invocation) -> Result<Status> {
             let config = translation.config.load()?;
             let reloads = translation.config.watch(&config);
             let options = translation.options;
-            let shared = Shared { options, audit: None, cluster: None, is_fleet: false };
-            crate::run::run(shared, config, reloads).await?;
+            let process = Process { options, audit: None, cluster: None, is_fleet: false };
+            crate::run::run(process, config, reloads).await?;
         }
     }
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 fn follow(
@@ -60,7 +130,7 @@ fn follow(
     Ok((config, reloads))
 }
 
-fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Result<Shared> {
+fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Result<Process> {
     logging::start(arguments.log_format, arguments.log_level)?;
     let options = ProcessOptions {
         workload: global.connection(),
@@ -80,5 +150,5 @@ fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Res
         dry_run: arguments.dry_run,
     };
     let audit = arguments.audit_log.map(AuditLog::open).transpose()?;
-    Ok(Shared { options, audit, cluster: None, is_fleet: false })
+    Ok(Process { options, audit, cluster: None, is_fleet: false })
 }

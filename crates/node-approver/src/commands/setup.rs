@@ -11,10 +11,12 @@ use node_approver_controller::status::{self, Status};
 use node_approver_core::config::{Config, Inventory, KubeletCa};
 use node_approver_explain::IN_ANOTHER_CLUSTER;
 use node_approver_explain::diagnose::Unchecked;
+use node_approver_program::arguments::Global;
+use node_approver_program::terminal;
 
-use crate::cli::{DEFAULT_LEASE, DEFAULT_NAMESPACE, Global};
 use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::config::Loaded;
+use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
 /// Where to look for an approver: in our namespace, else where OpenShift's own is deployed.
 pub const USUAL_LEASES: [(&str, &str); 2] =
@@ -27,44 +29,50 @@ pub struct Setup {
     pub started: Option<Timestamp>,
     /// `None` if it runs without leader election.
     pub lease: Option<String>,
-    /// Its kubelet CA is in a file that we lack, so the one that we find may be another.
+    /// The approver reads the kubelet CA from a file that we lack, so we may be using another CA.
     pub is_ca_guessed: bool,
-    /// What of its configuration we lack.
+    /// The parts of the approver's configuration that we lack.
     pub gaps: Vec<Unchecked>,
-    /// The first of those that could let us approve what the approver would not.
-    weakness: Option<Unchecked>,
+    /// The first gap that could let us approve what the approver would not.
+    unsafe_gap: Option<Unchecked>,
 }
 
 impl Setup {
     pub async fn live(global: &Global) -> Result<(Api, Self)> {
         // A mistake in the file is worth hearing of before any in the connection.
-        let own = own_settings(global)?;
+        let given = given_config(global)?;
         let api = global.connect().await?;
         let namespace = namespace(global, &api).await?;
-        let (statuses, gap) = match Status::read(&api, &namespace).await {
-            Err(error) if error.kind == Failure::Forbidden => (Vec::new(), Some(error.to_string())),
-            other => (other?, None),
+        let setup = match Status::read(&api, &namespace).await {
+            Err(error) if error.kind == Failure::Forbidden => {
+                let unsafe_gap = given.is_none().then(|| configuration_gap(&error.to_string()));
+                let gaps = Vec::from_iter(unsafe_gap.clone());
+                Self { gaps, unsafe_gap, ..Self::new(namespace, given, &[])? }
+            }
+            statuses => Self::new(namespace, given, &statuses?)?,
         };
-        let gap = gap.filter(|_| own.is_none());
-        let mut setup = Self::new(namespace, own, &statuses)?;
-        if let Some(gap) = gap.map(|cause| configuration_gap(&cause)) {
-            setup.gaps.push(setup.weakness.insert(gap).clone());
-        }
         Ok((api, setup))
     }
 
-    /// `own` is the file given on the command line, which outranks the published one.
-    pub fn new(namespace: String, own: Option<Config>, statuses: &[Status]) -> Result<Self> {
+    /// `given` is the file on the command line, which outranks the published one.
+    pub fn new(namespace: String, given: Option<Config>, statuses: &[Status]) -> Result<Self> {
         let status = statuses.first();
         let usual = USUAL_LEASES.into_iter().find(|(usual, _)| *usual == namespace);
         let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
         let lease = status.map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
         let started = status.map(|status| status.started);
         let (config, gaps) = Default::default();
-        let mut setup =
-            Self { namespace, config, started, lease, is_ca_guessed: false, gaps, weakness: None };
-        match (own, statuses) {
-            (Some(own), _) => setup.config = own,
+        let mut setup = Self {
+            namespace,
+            config,
+            started,
+            lease,
+            is_ca_guessed: false,
+            gaps,
+            unsafe_gap: None,
+        };
+        match (given, statuses) {
+            (Some(given), _) => setup.config = given,
             (None, []) => {}
             (None, [first, peers @ ..]) => {
                 setup.config = setup.published(first)?;
@@ -90,8 +98,8 @@ impl Setup {
         Ok(loaded.context("cannot use the approver's configuration; pass --config")?.config)
     }
 
-    /// Where no approver has left a trace, goes by kubelet-csr-approver's Deployment, whose role
-    /// lets it publish nothing. Only for commands that write nothing.
+    /// If there is neither a status nor a Lease, takes the flags of kubelet-csr-approver's
+    /// Deployment, since its role allows no status. Only for commands that write nothing.
     pub async fn or_deployed(mut self, global: &Global, api: &Api) -> Result<Self> {
         let has_lease = async |namespace: &str, name: &str| {
             matches!(approvers::lease(api, namespace, name).await, Ok(Some(_)))
@@ -121,17 +129,23 @@ impl Setup {
         Ok(self)
     }
 
-    /// Takes back the inventories in other clusters that a dump has, which needs no kubeconfig.
-    pub fn see(&mut self, is_in_dump: impl Fn(&Inventory) -> bool) {
+    /// An inventory in another cluster needs no kubeconfig if its hosts are in the dump.
+    pub fn restore_inventories(&mut self, is_in_dump: impl Fn(&Inventory) -> bool) {
         for remote in self.config.unreachable_machines.extract_if(.., |it| is_in_dump(it)) {
             self.gaps.retain(|gap| gap.check != remote.to_string());
             self.config.machines.push(remote);
         }
     }
 
-    /// For a command that writes approvals.
+    pub fn warn_of_gaps(&self) {
+        for Unchecked { check, cause } in &self.gaps {
+            terminal::note(&format!("warning: going without {check}: {cause}"));
+        }
+    }
+
+    /// Stops a command that writes approvals, if it could approve what the approver would not.
     pub async fn require_whole_policy(&self, api: &Api) -> Result<()> {
-        let Some(Unchecked { check, cause }) = &self.weakness else { return Ok(()) };
+        let Some(Unchecked { check, cause }) = &self.unsafe_gap else { return Ok(()) };
         // No file would help someone who may not even list the requests.
         check_access(api).await?;
         bail!("cannot approve without {check}: {cause}")
@@ -141,47 +155,42 @@ impl Setup {
     /// that comes from the cluster is ever opened.
     fn drop_paths(&mut self) {
         for remote in self.config.machines.extract_if(.., |it| it.kubeconfig.is_some()) {
-            let cause = IN_ANOTHER_CLUSTER.to_owned();
-            self.gaps.push(Unchecked { check: remote.to_string(), cause });
+            self.gaps.push(gap(&remote, IN_ANOTHER_CLUSTER));
             self.config.unreachable_machines.push(remote);
         }
-        self.weakness = self.gaps.first().cloned();
+        self.unsafe_gap = self.gaps.first().cloned();
         if self.config.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
-            let check = "the approver's kubelet CA".to_owned();
             let cause =
                 "it is in a file, so the cluster's usual one is taken instead; pass --config";
-            self.gaps.push(Unchecked { check, cause: cause.to_owned() });
+            self.gaps.push(gap("the approver's kubelet CA", cause));
             self.is_ca_guessed = true;
         }
     }
 }
 
-pub fn own_settings(global: &Global) -> Result<Option<Config>> {
+pub fn given_config(global: &Global) -> Result<Option<Config>> {
     Ok(global.config.as_deref().map(Loaded::load).transpose()?.map(|loaded| loaded.config))
 }
 
 pub fn configuration_gap(cause: &str) -> Unchecked {
-    Unchecked {
-        check: "the approver's configuration".to_owned(),
-        cause: format!("{cause}; pass --config"),
-    }
+    gap("the approver's configuration", format!("{cause}; pass --config"))
 }
 
-/// The approver's.
+pub fn gap(check: impl ToString, cause: impl ToString) -> Unchecked {
+    Unchecked { check: check.to_string(), cause: cause.to_string() }
+}
+
+/// The approver's namespace: the one given, the pod's, or the usual one that has its Lease.
 pub async fn namespace(global: &Global, api: &Api) -> Result<String> {
-    match global.namespace.clone().or_else(Api::pod_namespace) {
-        Some(namespace) => Ok(namespace),
-        None => Ok(usual_namespace(api).await?.to_owned()),
+    if let Some(namespace) = global.namespace.clone().or_else(Api::pod_namespace) {
+        return Ok(namespace);
     }
-}
-
-async fn usual_namespace(api: &Api) -> Result<&'static str> {
     for (namespace, lease) in USUAL_LEASES {
         match approvers::lease(api, namespace, lease).await {
-            Ok(Some(_)) => return Ok(namespace),
+            Ok(Some(_)) => return Ok(namespace.to_owned()),
             Err(error) if error.kind != Failure::Forbidden => return Err(error.into()),
             _ => {}
         }
     }
-    Ok(DEFAULT_NAMESPACE)
+    Ok(DEFAULT_NAMESPACE.to_owned())
 }

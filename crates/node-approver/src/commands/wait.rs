@@ -1,21 +1,51 @@
 //! `wait`: for installers and upgrade playbooks.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
 use jiff::Timestamp;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::Host;
+use node_approver_core::reason::Reason;
 use node_approver_core::trust::Operator;
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
+use node_approver_types::text::list;
 
-use super::follow::Follower;
+use super::follow::{FollowArgs, Follower, NodeWithNames};
 use super::setup::Setup;
-use super::{Status, renewal_warning};
-use crate::cli::{Global, NodeWithNames, WaitArgs};
 use crate::render::progress::serving;
 
-pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("whom").args(["nodes", "all", "count"]).required(true))]
+#[command(after_help = "\
+Examples:
+  node-approver wait --all --timeout 30m
+  node-approver wait --count 6
+  node-approver wait --approve worker-7=192.0.2.17   Also let it join, with this address")]
+pub struct WaitArgs {
+    /// The nodes to wait for. With --approve, each is a declared host with these addresses
+    #[arg(value_name = "NODE[=ADDRESS,...]")]
+    nodes: Vec<NodeWithNames>,
+    /// Wait for every Node, and every node that is being admitted
+    #[arg(long)]
+    all: bool,
+    /// Wait until this many nodes serve
+    #[arg(long, value_name = "N")]
+    count: Option<NonZeroUsize>,
+    /// Decide and approve for these nodes meanwhile
+    #[arg(long)]
+    approve: bool,
+    #[command(flatten)]
+    follow: FollowArgs,
+}
+
+pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
     if let Some(named) =
         arguments.nodes.iter().find(|named| !named.names.is_empty() && !arguments.approve)
     {
@@ -49,10 +79,10 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<Status> {
         follower.tick().await?;
     };
     if arguments.approve {
-        renewal_warning::warn(follower.engine(), &named);
+        warn_of_renewals(follower.engine(), &named);
     }
     follower.finish(&stages, wanted, "Timed out").await?;
-    Ok(Status::well_if(serving(&stages) >= wanted))
+    Ok(ExitStatus::well_if(serving(&stages) >= wanted))
 }
 
 /// The node as a host that may join for as long as this command runs.
@@ -62,8 +92,8 @@ fn declare(node: &NodeName, arguments: &[NodeWithNames]) -> Arc<Host> {
     Arc::new(Host::declared(node, &names, Some(Timestamp::MAX)))
 }
 
-/// Every Node, and the `newcomers`: those seen to be admitted whose Node is yet to come. A node that
-/// only asks is shown unless `is_each_awaited`, since a leaked instance would be awaited for ever.
+/// Every Node, and the `newcomers`, which were admitted and have no Node yet. Nodes that only have a
+/// request are added unless `is_each_awaited`, since a leaked instance would be awaited for ever.
 fn everyone(
     follower: &Follower,
     newcomers: &mut BTreeSet<NodeName>,
@@ -78,4 +108,26 @@ fn everyone(
         .chain(pending.nodes().filter(|_| !is_each_awaited))
         .cloned()
         .collect()
+}
+
+/// A host from the command line ends with the command. This names the nodes whose next serving
+/// request the approver would then hold.
+fn warn_of_renewals(engine: &Engine, nodes: &BTreeSet<NodeName>) {
+    let mut approver = engine.clone();
+    approver.set_operator(Operator::default());
+    for node in nodes.iter().filter_map(|name| engine.facts().node(name)) {
+        let (name, addresses) = (&node.name, &node.addresses);
+        let reasons = approver.query(Timestamp::now()).serving_verdict(name, addresses).0.reasons;
+        let unvouched = reasons.iter().filter(|it| !it.is_provisional()).filter_map(Reason::name);
+        let unvouched = list(unvouched, usize::MAX);
+        if !unvouched.is_empty() {
+            let others = addresses.iter().filter(|address| **address != name.to_name());
+            terminal::note(&format!(
+                "warning: {name} will not be able to renew its serving certificate: once this command \
+                 ends, nothing vouches for {unvouched}. Declare it with `node-approver hosts add \
+                 {name}{}`, or give it a Machine or a rule.",
+                String::from_iter(others.map(|address| format!(" {address}")))
+            ));
+        }
+    }
 }

@@ -17,6 +17,8 @@ pub struct Dump {
     pub problems: Vec<Problem>,
     /// The latest thing that the dump shows to have happened. Never a deadline or an expiry.
     pub newest: Option<Timestamp>,
+    /// When the newest request was created, by the API server's clock.
+    pub last_request: Option<Timestamp>,
     /// The kinds that it has an object or a typed list of.
     pub kinds: BTreeSet<GroupKind>,
     /// The sources that it shows. It says nothing of the others.

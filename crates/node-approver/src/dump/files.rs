@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use flate2::read::MultiGzDecoder;
+use node_approver_types::encoding::{check_start, read_head, utf8_reader};
 
 use super::contents::Dump;
 use super::objects::{Objects, Sink};
 use super::relevance::Relevance;
 use super::{json, yaml};
-use crate::encoding::{check_start, read_head, utf8_reader};
 
 /// Enough to recognise a format by.
 const HEAD_BYTES: u64 = 4096;
@@ -178,7 +178,7 @@ impl Walk<'_> {
         } else {
             yaml::split(source, &mut objects)?;
         }
-        if input.relevance == Relevance::Given && objects.saw_nothing() {
+        if input.relevance == Relevance::Given && !objects.saw_something {
             return Err(io::Error::other(
                 "there is no Kubernetes object here; use the output of kubectl get -o yaml",
             ));

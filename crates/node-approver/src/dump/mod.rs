@@ -13,6 +13,7 @@ mod objects;
 mod relevance;
 #[cfg(test)]
 mod tests;
+mod time;
 mod transcode;
 mod updates;
 mod yaml;

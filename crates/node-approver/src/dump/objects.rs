@@ -31,7 +31,8 @@ pub(super) struct Objects<'a, 'sink> {
     dump: &'a mut Dump,
     sink: &'a mut Sink<'sink>,
     list: Option<List>,
-    saw_something: bool,
+    /// Whether the file has had an object of any kind, or a problem.
+    pub saw_something: bool,
 }
 
 /// The list whose items are arriving.
@@ -45,15 +46,6 @@ struct List {
 impl<'a, 'sink> Objects<'a, 'sink> {
     pub(super) fn new(origin: &'a str, dump: &'a mut Dump, sink: &'a mut Sink<'sink>) -> Self {
         Self { origin, dump, sink, list: None, saw_something: false }
-    }
-
-    /// Whether there was neither an object nor a problem.
-    pub(super) fn saw_nothing(&self) -> bool {
-        !self.saw_something
-    }
-
-    pub(super) fn passed_over(&mut self) {
-        self.saw_something = true;
     }
 
     pub(super) fn report(&mut self, line: usize, message: impl ToString) {

@@ -93,6 +93,9 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
                     );
                 }
                 Decoded::Update(update) => {
+                    if let Update::Put(_, _, Object::Request(csr)) = &update {
+                        dump.last_request = dump.last_request.max(Some(csr.created));
+                    }
                     if let Update::Put(source, ..) = &update {
                         self.begin(source, dump);
                     }

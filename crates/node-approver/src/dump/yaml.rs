@@ -211,9 +211,7 @@ impl Piece {
     /// Its first line and its JSON, unless it is empty, of no use or damaged.
     fn take(&mut self, objects: &mut Objects) -> Option<(usize, Vec<u8>)> {
         let Self { bytes, line, is_unwanted, .. } = std::mem::take(self);
-        if is_unwanted {
-            objects.passed_over();
-        }
+        objects.saw_something |= is_unwanted;
         if is_unwanted || bytes.is_empty() {
             return None;
         }

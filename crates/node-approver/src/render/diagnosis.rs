@@ -20,16 +20,12 @@ const FINDINGS_SHOWN: usize = 3;
 const MORE_NODES_NAMED: usize = 5;
 const GAPS_SHOWN: usize = 20;
 
-pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
+pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView, ignored: usize) {
     let &ClusterView { engine, now, .. } = cluster;
     show_summary(page, diagnosis, cluster);
-    show_outlook(page, engine, now);
-    show_bars(page, diagnosis, engine, now);
+    show_expiries(page, diagnosis, engine, now);
     show_findings(page, &diagnosis.findings);
     show_unchecked(page, &diagnosis.unchecked);
-}
-
-pub fn conclude(page: &mut Page, diagnosis: &Diagnosis, ignored: usize) {
     let aside = if ignored > 0 { format!(" ({ignored} ignored)") } else { String::new() };
     let (style, verdict) = match (diagnosis.findings.len(), diagnosis.unchecked.len()) {
         (0, 0) if ignored == 0 => (GOOD, "All is well.".to_owned()),
@@ -40,29 +36,24 @@ pub fn conclude(page: &mut Page, diagnosis: &Diagnosis, ignored: usize) {
         ),
         (findings, _) => (BAD, format!("{}{aside}.", count(findings, "finding"))),
     };
-    page.gap();
-    page.say(0, style.bold(), &verdict);
+    page.heading(style, &verdict);
 }
 
 pub fn show_findings(page: &mut Page, findings: &[Finding]) {
     let mut told = HashMap::new();
     for alike in findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
-        page.gap();
         show_alike(page, alike, &mut told);
     }
 }
 
 pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
     if !unchecked.is_empty() {
-        page.gap();
-        page.say(0, STRONG, "Not checked");
+        page.heading(STRONG, "Not checked");
     }
     for Unchecked { check, cause } in unchecked.iter().take(GAPS_SHOWN) {
         page.item(2, PLAIN, "- ", &format!("{check}: {cause}"));
     }
-    if let more @ 1.. = unchecked.len().saturating_sub(GAPS_SHOWN) {
-        page.item(2, PLAIN, "- ", &format!("and {more} more; `-o json` lists all"));
-    }
+    page.count_rest(unchecked.len(), GAPS_SHOWN);
 }
 
 fn show_summary(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
@@ -92,7 +83,7 @@ fn show_summary(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
     page.item(0, STRONG, "Approver  ", &approver);
 }
 
-/// Without proofs this is the default and no finding, but it should come as no surprise.
+/// Says if no node could recover by itself. That is the default, so it is a note and no finding.
 fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
     let (config, nodes) = (engine.config(), || engine.facts().nodes());
     let is_automatic = config.recovery.automatic && !config.client.require_proof;
@@ -104,7 +95,8 @@ fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
     }
 }
 
-fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Timestamp) {
+fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Timestamp) {
+    show_outlook(page, engine, now);
     let nodes = diagnosis
         .expiries
         .iter()
@@ -114,8 +106,7 @@ fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Times
         engine.facts().signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
     let bars: Vec<(String, Lifetime)> = nodes.chain(signer).collect();
     if !bars.is_empty() {
-        page.gap();
-        page.say(0, STRONG, "Nearest to expiry");
+        page.heading(STRONG, "Nearest to expiry");
     }
     let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
     for (owner, lifetime) in bars {
@@ -130,8 +121,8 @@ fn show_bars(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Times
     }
 }
 
-/// Of many, one in full and the rest by name, since one cause can strike thousands of nodes.
-/// `told` are the remedies shown so far: an effect has that of its cause.
+/// Shows findings with one code. Of many, only the first is in full, since one cause can strike
+/// thousands of nodes. `told` has the remedies shown so far, which are not repeated.
 fn show_alike<'f>(page: &mut Page, alike: &'f [Finding], told: &mut HashMap<&'f str, FindingCode>) {
     let Some(first) = alike.first() else { return };
     let severity = first.code.severity();
@@ -142,7 +133,7 @@ fn show_alike<'f>(page: &mut Page, alike: &'f [Finding], told: &mut HashMap<&'f 
     if alike.len() > 1 {
         heading = format!("{heading} ({})", alike.len());
     }
-    page.say(0, if severity == Severity::Error { BAD } else { DOUBTFUL }.bold(), &heading);
+    page.heading(if severity == Severity::Error { BAD } else { DOUBTFUL }, &heading);
     let (shown, rest) = alike.split_at(if alike.len() > FINDINGS_SHOWN { 1 } else { alike.len() });
     for same_remedy in shown.chunk_by(|a, b| a.remedy == b.remedy) {
         for finding in same_remedy {

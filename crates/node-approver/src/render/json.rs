@@ -1,5 +1,6 @@
 //! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
 
+use clap::ValueEnum;
 use node_approver_core::engine::Engine;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::{
@@ -11,6 +12,12 @@ use node_approver_types::text::time;
 use serde_json::{Value, json};
 
 use super::verdicts::Settled;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
 
 fn node(name: Option<&NodeName>) -> &str {
     name.map(NodeName::as_str).unwrap_or_default()

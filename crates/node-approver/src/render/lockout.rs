@@ -1,17 +1,16 @@
 //! What `recover` shows before it asks.
 
 use node_approver_explain::diagnose::{FindingCode, RecoveryCandidate, RecoveryPlan};
+use node_approver_program::terminal;
 use node_approver_types::text::list;
 use serde_json::{Value, json};
 
 use super::{BAD, DOUBTFUL, GOOD, Page, STRONG};
-use crate::terminal;
 
 pub fn page(plan: &RecoveryPlan) -> Page {
     let mut page = Page::new(terminal::width());
     for lockout in &plan.candidates {
-        page.gap();
-        page.say(0, STRONG, &format!("{}: {}", lockout.node, message(lockout)));
+        page.heading(STRONG, &format!("{}: {}", lockout.node, message(lockout)));
         lockout.evidence.iter().for_each(|line| page.item(2, GOOD, "evidence  ", line));
         lockout.doubts.iter().for_each(|line| page.item(2, DOUBTFUL, "doubt     ", line));
         if let names @ [_, ..] = &lockout.names_to_confirm[..] {

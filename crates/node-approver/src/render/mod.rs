@@ -8,4 +8,5 @@ mod page;
 pub mod progress;
 pub mod verdicts;
 
+pub use json::Format;
 pub use page::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};

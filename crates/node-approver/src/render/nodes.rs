@@ -20,7 +20,7 @@ const NODES_EXPLAINED: usize = 10;
 pub struct Row<'a> {
     node: &'a Node,
     host: Option<Arc<Host>>,
-    /// What it could come back with after an outage.
+    /// The proof with which the node could recover after an outage.
     proof: Option<ProofKind>,
     health: Health,
     findings: Vec<Finding>,
@@ -28,7 +28,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// `findings` are `doctor`'s about it, of which those about its certificates today count.
+    /// `findings` are `doctor`'s for this node. Only failures and certificate warnings are kept.
     pub fn of(node: &'a Node, cluster: &ClusterView, mut findings: Vec<Finding>) -> Self {
         use FindingCode::{CertificateExpiring, CertificateLacksHostname};
         findings.retain(|it| {
@@ -36,8 +36,8 @@ impl<'a> Row<'a> {
                 || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
         });
         let &ClusterView { engine, now, .. } = cluster;
-        let (host, forecast) =
-            (engine.query(now).host_of(&node.name), Forecast::for_command(engine, node, now));
+        let host = engine.query(now).host_of(&node.name);
+        let forecast = Forecast::for_command(engine, node, now);
         let proof = engine.query(now).recovery_proof(node).ok();
         let health = cluster.health(node, cluster.observed.probe(&node.name));
         Self { node, host, proof, health, findings, forecast }
@@ -51,7 +51,7 @@ impl<'a> Row<'a> {
         self.health.serves() == Some(true)
     }
 
-    /// What `doctor` would call its troubles.
+    /// The codes under which `doctor` would report what is wrong with the node.
     pub fn codes(&self) -> impl Iterator<Item = FindingCode> {
         let waiting = self.waiting().map(|_| FindingCode::RenewalWouldWait);
         self.findings.iter().map(|finding| finding.code).chain(waiting)
@@ -129,8 +129,7 @@ pub fn show(page: &mut Page, rows: &[Row], cluster: &ClusterView) {
     page.table(HEADINGS, rows.iter().map(|row| (style(row), row.cells(cluster.now))));
     let mut unwell = rows.iter().filter(|row| !row.is_well());
     for row in unwell.by_ref().take(NODES_EXPLAINED) {
-        page.gap();
-        page.say(0, STRONG, row.node.name.as_str());
+        page.heading(STRONG, row.node.name.as_str());
         if let Some(Finding { code, message, remedy, .. }) = row.trouble() {
             page.item(2, BAD, "now   ", &format!("{message} [{code}]"));
             page.item(8, STRONG, "fix: ", remedy);

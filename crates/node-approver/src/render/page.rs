@@ -15,7 +15,7 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 /// Text is given at least this many columns; on a narrower terminal it moves left to get them.
 const NARROWEST_TEXT: usize = 30;
 
-/// Its text is escaped, so that nothing from outside drives the terminal and a byte is a column.
+/// All text is escaped to ASCII, so that none can control the terminal and each byte is one column.
 pub struct Page {
     text: String,
     width: Option<usize>,
@@ -39,6 +39,19 @@ impl Page {
     pub fn gap(&mut self) {
         if !self.text.is_empty() {
             self.text.push('\n');
+        }
+    }
+
+    /// Begins a section, in bold.
+    pub fn heading(&mut self, style: Style, text: &str) {
+        self.gap();
+        self.say(0, style.bold(), text);
+    }
+
+    /// Ends a list of `total` items, if only `shown` of them are on the page.
+    pub fn count_rest(&mut self, total: usize, shown: usize) {
+        if total > shown {
+            self.item(2, PLAIN, "- ", &format!("and {} more; `-o json` lists all", total - shown));
         }
     }
 

@@ -4,32 +4,34 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use node_approver_explain::diagnose::Stage;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::count;
 use serde_json::{Value, json};
 
-use super::{BAD, GOOD, PLAIN, Page, STRONG, json};
-use crate::cli::Format;
-use crate::terminal;
+use super::{BAD, Format, GOOD, PLAIN, Page, STRONG, json};
 
 const LIVE_ROWS: usize = 10;
 const STUCK_SHOWN: usize = 20;
 
+pub type Stages = BTreeMap<NodeName, Stage>;
+
 pub struct Progress {
     format: Format,
     is_live: bool,
-    /// What stands at the foot of the terminal.
+    /// The lines at the foot of the terminal, which are redrawn.
     board: String,
-    said: BTreeMap<NodeName, Stage>,
+    /// The stage last printed for each node, if nothing is redrawn.
+    printed: Stages,
 }
 
 impl Progress {
     pub fn new(format: Format) -> Self {
         let is_live = format == Format::Text && terminal::is_interactive();
-        Self { format, is_live, board: String::new(), said: BTreeMap::new() }
+        Self { format, is_live, board: String::new(), printed: BTreeMap::new() }
     }
 
-    /// Something that stays on the screen.
+    /// Prints a line that is not redrawn.
     pub fn event(&mut self, line: &str) -> Result<()> {
         let mut page = Page::new(terminal::width());
         page.say(0, PLAIN, line);
@@ -48,13 +50,13 @@ impl Progress {
     }
 
     /// `wanted` is how many nodes must serve in the end.
-    pub fn update(&mut self, stages: &BTreeMap<NodeName, Stage>, wanted: usize) -> Result<()> {
+    pub fn update(&mut self, stages: &Stages, wanted: usize) -> Result<()> {
         if self.is_live {
             return self.redraw(stages, wanted);
         }
         for (node, stage) in stages {
-            if *stage != Stage::Checking && self.said.get(node) != Some(stage) {
-                self.said.insert(node.clone(), stage.clone());
+            if *stage != Stage::Checking && self.printed.get(node) != Some(stage) {
+                self.printed.insert(node.clone(), stage.clone());
                 self.event(&format!("{node}: {stage}"))?;
             }
         }
@@ -71,7 +73,7 @@ impl Progress {
     /// Says how it ended: that the nodes serve, or which is stuck where and why.
     pub fn conclude(
         &mut self,
-        stages: &BTreeMap<NodeName, Stage>,
+        stages: &Stages,
         wanted: usize,
         ending: &str,
         remedy: impl Fn(&NodeName, &Stage) -> String,
@@ -88,22 +90,19 @@ impl Progress {
             page.say(0, GOOD.bold(), &format!("{} serving.", count(serving, "node")));
             return self.show(page);
         }
-        page.say(
-            0,
-            BAD.bold(),
+        page.heading(
+            BAD,
             &format!("{ending}, with {serving} of {} serving.", count(wanted, "node")),
         );
         for (node, stage) in waiting(stages).take(STUCK_SHOWN) {
             page.item(2, PLAIN, "- ", &format!("{node}: {stage}"));
             page.item(4, STRONG, "fix: ", &remedy(node, stage));
         }
-        if let more @ 1.. = waiting(stages).count().saturating_sub(STUCK_SHOWN) {
-            page.item(2, PLAIN, "- ", &format!("and {more} more; `-o json` lists all"));
-        }
+        page.count_rest(stages.len() - serving, STUCK_SHOWN);
         self.show(page)
     }
 
-    fn redraw(&mut self, stages: &BTreeMap<NodeName, Stage>, wanted: usize) -> Result<()> {
+    fn redraw(&mut self, stages: &Stages, wanted: usize) -> Result<()> {
         let heading = format!("{} of {} serving", serving(stages), count(wanted, "node"));
         let rows =
             waiting(stages).take(LIVE_ROWS).map(|(node, stage)| format!("  {node}: {stage}"));
@@ -120,10 +119,10 @@ impl Progress {
     }
 }
 
-pub fn serving(stages: &BTreeMap<NodeName, Stage>) -> usize {
+pub fn serving(stages: &Stages) -> usize {
     stages.len() - waiting(stages).count()
 }
 
-fn waiting(stages: &BTreeMap<NodeName, Stage>) -> impl Iterator<Item = (&NodeName, &Stage)> {
+fn waiting(stages: &Stages) -> impl Iterator<Item = (&NodeName, &Stage)> {
     stages.iter().filter(|(_, stage)| **stage != Stage::Serving)
 }

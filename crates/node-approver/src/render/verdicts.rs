@@ -91,8 +91,7 @@ pub fn show_all(page: &mut Page, requests: &[RequestVerdict], cluster: &ClusterV
             );
         }
     }
-    page.gap();
-    page.say(0, STRONG, &tally(requests.iter().map(|(_, verdict)| verdict.outcome)));
+    page.heading(STRONG, &tally(requests.iter().map(|(_, verdict)| verdict.outcome)));
 }
 
 /// `3 pending: 2 held, 1 refused`.
@@ -164,7 +163,7 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
     }
 }
 
-/// Reasons that share a remedy stand above it together.
+/// Consecutive reasons with the same remedy are followed by it only once.
 pub fn show_reasons(page: &mut Page, (request, verdict): RequestVerdict, engine: &Engine) {
     let mut reasons = remedies(engine, request, verdict).peekable();
     while let Some((reason, remedy)) = reasons.next() {

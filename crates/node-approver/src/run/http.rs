@@ -24,8 +24,9 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::options::{ListenAddress, SecureListener};
 use super::review::Reviewer;
-use super::{ListenAddress, SecureListener, tls};
+use super::tls;
 
 const MOST_CONNECTIONS: usize = 128;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
@@ -33,15 +34,15 @@ const LONGEST_SCRAPE_PAUSE: Duration = Duration::from_secs(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-/// What only the controller's task can answer.
-pub(super) enum Question {
+/// A call of `/readyz` or `/metrics`, passed on to the task that owns the controller.
+pub(super) enum EndpointCall {
     /// `Err` says why not.
     Ready(oneshot::Sender<Result<(), String>>),
     Metrics(oneshot::Sender<String>),
 }
 
 struct Endpoint {
-    questions: mpsc::Sender<Question>,
+    calls: mpsc::Sender<EndpointCall>,
     secure: Option<Secure>,
     next_scrape: Arc<Mutex<Instant>>,
 }
@@ -49,18 +50,18 @@ struct Endpoint {
 type Secure = (watch::Receiver<Arc<ServerConfig>>, Reviewer);
 
 impl Endpoint {
-    fn new(questions: mpsc::Sender<Question>, secure: Option<Secure>) -> Self {
-        Self { questions, secure, next_scrape: Mutex::new(Instant::now()).into() }
+    fn new(calls: mpsc::Sender<EndpointCall>, secure: Option<Secure>) -> Self {
+        Self { calls, secure, next_scrape: Mutex::new(Instant::now()).into() }
     }
 
     /// However many clients ask, the controller spends at most a fifth of its time on them.
     async fn scrape(&self) -> Option<String> {
         let mut next = self.next_scrape.clone().lock_owned().await;
         sleep_until(*next).await;
-        let (questions, start) = (self.questions.clone(), Instant::now());
-        // A task of its own keeps the turn, also if the client hangs up.
+        let (calls, start) = (self.calls.clone(), Instant::now());
+        // A task of its own holds the lock until the scrape ends, even if the client hangs up.
         let scraping = tokio::spawn(async move {
-            let metrics = ask(&questions, Question::Metrics).await;
+            let metrics = ask(&calls, EndpointCall::Metrics).await;
             *next = Instant::now() + (start.elapsed() * 4).min(LONGEST_SCRAPE_PAUSE);
             metrics
         });
@@ -70,24 +71,24 @@ impl Endpoint {
 
 pub(super) async fn listen(
     addresses: &[ListenAddress],
-) -> Result<(mpsc::Sender<Question>, mpsc::Receiver<Question>)> {
-    let (asker, questions) = mpsc::channel(16);
+) -> Result<(mpsc::Sender<EndpointCall>, mpsc::Receiver<EndpointCall>)> {
+    let (caller, calls) = mpsc::channel(16);
     for address in addresses {
-        bind(*address, asker.clone(), None).await?;
+        bind(*address, caller.clone(), None).await?;
     }
-    Ok((asker, questions))
+    Ok((caller, calls))
 }
 
-/// Spares those who ask the wait.
+/// Runs `work`, and meanwhile fails each call at once so that no caller has to wait.
 pub(super) async fn decline_during<T>(
-    questions: &mut mpsc::Receiver<Question>,
+    calls: &mut mpsc::Receiver<EndpointCall>,
     work: impl Future<Output = T>,
 ) -> T {
     let mut work = pin!(work);
     loop {
         tokio::select! {
             result = &mut work => return result,
-            Some(_) = questions.recv() => {}
+            Some(_) = calls.recv() => {}
         }
     }
 }
@@ -95,18 +96,18 @@ pub(super) async fn decline_during<T>(
 pub(super) async fn listen_securely(
     SecureListener { address, certificates, profile }: SecureListener,
     api: &Api,
-    questions: mpsc::Sender<Question>,
+    calls: mpsc::Sender<EndpointCall>,
 ) -> Result<()> {
     let secure = (tls::follow(api.clone(), certificates, profile)?, Reviewer::new(api.clone()));
-    bind(address, questions, Some(secure)).await
+    bind(address, calls, Some(secure)).await
 }
 
 async fn bind(
     address: ListenAddress,
-    questions: mpsc::Sender<Question>,
+    calls: mpsc::Sender<EndpointCall>,
     secure: Option<Secure>,
 ) -> Result<()> {
-    let endpoint = Endpoint::new(questions, secure);
+    let endpoint = Endpoint::new(calls, secure);
     let listener = match address {
         ListenAddress::At(address) => TcpListener::bind(address).await,
         ListenAddress::Everywhere(port) => {
@@ -158,7 +159,7 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: &Endp
 
 async fn respond(
     request: Request<Incoming>,
-    endpoint @ Endpoint { questions, secure, .. }: &Endpoint,
+    endpoint @ Endpoint { calls, secure, .. }: &Endpoint,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     if let ("/metrics", Some((_, reviewer))) = (request.uri().path(), secure)
         && let status = reviewer.check(request.headers()).await
@@ -172,7 +173,7 @@ async fn respond(
             text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD")
         }
         "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
-        "/readyz" => match ask(questions, Question::Ready).await {
+        "/readyz" => match ask(calls, EndpointCall::Ready).await {
             Some(Ok(())) => text(StatusCode::OK, "ok"),
             // This port faces the network, and the cause can name servers and files.
             Some(Err(_)) if secure.is_some() => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
@@ -188,11 +189,11 @@ async fn respond(
 }
 
 pub(super) async fn ask<T>(
-    questions: &mpsc::Sender<Question>,
-    question: fn(oneshot::Sender<T>) -> Question,
+    calls: &mpsc::Sender<EndpointCall>,
+    call: fn(oneshot::Sender<T>) -> EndpointCall,
 ) -> Option<T> {
     let (reply, answer) = oneshot::channel();
-    questions.send(question(reply)).await.ok()?;
+    calls.send(call(reply)).await.ok()?;
     answer.await.ok()
 }
 
@@ -211,11 +212,11 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
 
 #[tokio::test]
 async fn a_client_that_hangs_up_frees_no_turn_while_its_scrape_goes_on() {
-    let (questions, mut asked) = mpsc::channel(16);
-    let endpoint = Endpoint::new(questions, None);
+    let (calls, mut asked) = mpsc::channel(16);
+    let endpoint = Endpoint::new(calls, None);
     let _unanswered = tokio::select! {
         _ = endpoint.scrape() => None,
-        question = asked.recv() => question,
+        call = asked.recv() => call,
     };
     assert!(endpoint.next_scrape.try_lock().is_err());
 }

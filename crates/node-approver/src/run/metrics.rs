@@ -10,6 +10,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::source_problem;
+use node_approver_program::logging;
 use node_approver_types::text::escaped;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -18,8 +19,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::{AuditLog, Shared};
-use crate::logging;
+use super::audit::AuditLog;
+use super::process::Process;
 
 const APPROVAL_SECONDS: [f64; 13] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
@@ -52,7 +53,7 @@ impl Metrics {
             bypassed: Family::default(),
             set_aside: Counter::default(),
         };
-        // A series that starts at 1 shows no increase.
+        // Create the series at 0: Prometheus sees no increase in one that first appears at 1.
         for kind in Kind::BOTH {
             drop(metrics.decisions.get_or_create(&decision(kind, Outcome::Approve, "none")));
             drop(metrics.bypassed.get_or_create(&[("kind", kind.as_str())]));
@@ -127,31 +128,31 @@ impl Metrics {
             "Times that a pending request found no room in memory",
             self.set_aside.clone(),
         );
-        gauge(ours, "leader", "Whether this replica leads", controller.is_leading().into());
+        gauge(ours, "leader", "Whether this replica leads", controller.is_leading());
         let is_held = controller.is_leading() || election.has_rival();
-        gauge(ours, "lease_held", "Whether this replica or another approver leads", is_held.into());
-        gauge(ours, "config_valid", CONFIG_VALID, is_config_valid.into());
+        gauge(ours, "lease_held", "Whether this replica or another approver leads", is_held);
+        gauge(ours, "config_valid", CONFIG_VALID, is_config_valid);
         register_requests(ours, engine, now);
         register_expiries(ours, engine, now);
         gauge(
             ours,
             "renewals_that_would_wait",
             "Nodes whose next serving request would be held or refused",
-            signed(renewals_that_would_wait),
+            renewals_that_would_wait,
         );
         register_sources(ours, engine);
-        register_incumbents(&mut all, engine, now);
+        register_mapi(&mut all, engine, now);
         encoded(&all)
     }
 }
 
-pub(super) fn of_sinks(shared: &Shared) -> String {
-    let mut all = registry(shared.cluster.as_deref());
+pub(super) fn of_logs(process: &Process) -> String {
+    let mut all = registry(process.cluster.as_deref());
     let ours = all.sub_registry_with_prefix("node_approver");
-    let audit = shared.audit.as_ref().map(AuditLog::counts).unwrap_or_default();
+    let audit = process.audit.as_ref().map(AuditLog::counts).unwrap_or_default();
     let (lost, waiting) = (audit.lost_lines, audit.waiting_bytes);
     ours.register("audit_lost_lines", "Lines that the audit log lacks", ConstCounter::new(lost));
-    gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", signed(waiting));
+    gauge(ours, "audit_waiting_bytes", "What the audit log is yet to take", waiting);
     ours.register(
         "log_lost_lines",
         "Lines that the log lacks",
@@ -162,17 +163,15 @@ pub(super) fn of_sinks(shared: &Shared) -> String {
 
 pub(super) fn of_fleet(is_up_to_date: bool, is_config_valid: bool) -> String {
     let mut all = Registry::with_prefix("node_approver");
-    let healthy = Family::<Labels<1>, Gauge>::default();
-    healthy.get_or_create(&[("source", "clusters")]).set(is_up_to_date.into());
-    all.register("source_healthy", SOURCE_HEALTHY, healthy);
-    gauge(&mut all, "config_valid", CONFIG_VALID, is_config_valid.into());
+    all.register("source_healthy", SOURCE_HEALTHY, gauges("source", [("clusters", is_up_to_date)]));
+    gauge(&mut all, "config_valid", CONFIG_VALID, is_config_valid);
     encoded(&all)
 }
 
-/// Apart, since a fleet has it also for a cluster that has no controller.
+/// Separate from the rest, since a fleet also reports it for a cluster without a controller.
 pub(super) fn of_readiness(cluster: Option<&str>, is_ready: bool) -> String {
     let mut all = registry(cluster);
-    gauge(&mut all, "node_approver_ready", "Whether the cluster is being served", is_ready.into());
+    gauge(&mut all, "node_approver_ready", "Whether the cluster is being served", is_ready);
     encoded(&all)
 }
 
@@ -205,62 +204,49 @@ fn decision(kind: Kind, outcome: Outcome, reason: &'static str) -> Labels<3> {
     [("kind", kind.as_str()), ("verdict", outcome.as_str()), ("reason", reason)]
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, value: i64) {
-    registry.register(name, help, ConstGauge::new(value));
+fn gauge(registry: &mut Registry, name: &str, help: &str, value: impl TryInto<i64>) {
+    registry.register(name, help, ConstGauge::new(value.try_into().unwrap_or(i64::MAX)));
 }
 
-fn signed(count: usize) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
+/// Gauges that differ in the value of one label.
+fn gauges<V: TryInto<i64>>(
+    label: &'static str,
+    samples: impl IntoIterator<Item = (impl ToString, V)>,
+) -> Family<[(&'static str, String); 1], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (name, value) in samples {
+        family
+            .get_or_create(&[(label, name.to_string())])
+            .set(value.try_into().unwrap_or(i64::MAX));
+    }
+    family
 }
 
 fn register_requests(registry: &mut Registry, engine: &Engine, now: Timestamp) {
-    let with = |outcome| {
-        engine.pending().verdicts().filter(move |(_, verdict)| verdict.outcome == outcome)
-    };
+    let with = |outcome| engine.pending().verdicts().filter(move |(_, it)| it.outcome == outcome);
     let age =
         |since: Option<Timestamp>| since.map_or(0, |at| now.duration_since(at).as_secs().max(0));
-    let pending = Family::<Labels<1>, Gauge>::default();
-    for outcome in [Outcome::Approve, Outcome::Hold, Outcome::Refuse] {
-        pending.get_or_create(&[("verdict", outcome.as_str())]).set(signed(with(outcome).count()));
-    }
-    registry.register("pending_requests", "Requests that are pending", pending);
-    let oldest_held = with(Outcome::Hold).map(|(request, _)| request.created).min();
-    gauge(
-        registry,
-        "oldest_held_request_seconds",
-        "Age of the oldest held request",
-        age(oldest_held),
-    );
+    let pending = [Outcome::Approve, Outcome::Hold, Outcome::Refuse]
+        .map(|outcome| (outcome.as_str(), with(outcome).count()));
+    registry.register("pending_requests", "Requests that are pending", gauges("verdict", pending));
+    let oldest = with(Outcome::Hold).map(|(request, _)| request.created).min();
+    gauge(registry, "oldest_held_request_seconds", "Age of the oldest held request", age(oldest));
     let backlog = engine.facts().backlog();
-    gauge(
-        registry,
-        "unissued_requests",
-        "Approved requests without a certificate",
-        signed(backlog.count()),
-    );
-    gauge(
-        registry,
-        "oldest_unissued_request_seconds",
-        "Time since the oldest request without a certificate was approved",
-        age(backlog.oldest()),
-    );
+    let help = "Approved requests without a certificate";
+    gauge(registry, "unissued_requests", help, backlog.count());
+    let help = "Time since the oldest request without a certificate was approved";
+    gauge(registry, "oldest_unissued_request_seconds", help, age(backlog.oldest()));
 }
 
 fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
     let facts = engine.facts();
-    let nearest = Family::<Labels<1>, Gauge>::default();
-    for kind in Kind::BOTH {
+    let nearest = Kind::BOTH.into_iter().filter_map(|kind| {
         let lifetimes = facts.nodes().filter_map(|node| facts.lifetime(node, kind));
-        if let Some(expiry) = lifetimes.map(|lifetime| lifetime.not_after).min() {
-            nearest.get_or_create(&[("kind", kind.as_str())]).set(expiry.as_second());
-        }
-    }
-    registry.register(
-        "certificate_expiry_timestamp_seconds",
-        "The nearest expiry of a node's certificate",
-        nearest,
-    );
-    if let Some(signer) = engine.facts().signer(now) {
+        Some((kind.as_str(), lifetimes.map(|lifetime| lifetime.not_after).min()?.as_second()))
+    });
+    let help = "The nearest expiry of a node's certificate";
+    registry.register("certificate_expiry_timestamp_seconds", help, gauges("kind", nearest));
+    if let Some(signer) = facts.signer(now) {
         let expiry = signer.authority.not_after.as_second();
         gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);
     }
@@ -268,18 +254,17 @@ fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
 
 /// A source that we may not read is switched off, which is no fault: it has no series.
 fn register_sources(registry: &mut Registry, engine: &Engine) {
-    let healthy = Family::<[(&str, String); 1], Gauge>::default();
-    for (source, state) in engine.facts().sources() {
+    let healthy = engine.facts().sources().iter().filter_map(|(source, state)| {
         let is_wanted = state.listed || matches!(source, Source::Inventory(_));
-        if *source != Source::Declared && (is_wanted || !state.is_skipped()) {
-            let label = [("source", escaped(&source.to_string()).replace(['"', '\\'], "_"))];
-            healthy.get_or_create(&label).set(source_problem(state).is_none().into());
-        }
-    }
-    registry.register("source_healthy", SOURCE_HEALTHY, healthy);
+        let is_shown = *source != Source::Declared && (is_wanted || !state.is_skipped());
+        let label = escaped(&source.to_string()).replace(['"', '\\'], "_");
+        is_shown.then(|| (label, source_problem(state).is_none()))
+    });
+    registry.register("source_healthy", SOURCE_HEALTHY, gauges("source", healthy));
 }
 
-fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp) {
+/// The metrics of OpenShift's machine approver, on which its alerts depend.
+fn register_mapi(registry: &mut Registry, engine: &Engine, now: Timestamp) {
     let client = &engine.config().client;
     let pending = engine.pending().verdicts().filter(|(request, verdict)| {
         verdict.outcome != Outcome::Ignore
@@ -290,14 +275,9 @@ fn register_incumbents(registry: &mut Registry, engine: &Engine, now: Timestamp)
         registry,
         "mapi_current_pending_csr",
         "Pending node requests of the last hour",
-        signed(pending.count()),
+        pending.count(),
     );
     let machines = engine.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
     let limit = machines.max(engine.facts().nodes().len()) + MAPI_HEADROOM;
-    gauge(
-        registry,
-        "mapi_max_pending_csr",
-        "The larger of Machines and Nodes, plus 100",
-        signed(limit),
-    );
+    gauge(registry, "mapi_max_pending_csr", "The larger of Machines and Nodes, plus 100", limit);
 }

@@ -1,3 +1,5 @@
+//! How the process runs: all that comes from flags, and not from the configuration file.
+
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -5,11 +7,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use node_approver_api::{Api, Connection, Overrides};
+use node_approver_core::model::Key;
 use tracing::Level;
 
-use super::TlsProfile;
+use super::tls::TlsProfile;
 
-/// What is no part of the configuration file.
+pub const DEFAULT_NAMESPACE: &str = "node-approver";
+pub const DEFAULT_LEASE: &str = "node-approver";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProcessOptions {
     /// The cluster with the requests, the Nodes and the Lease.
@@ -57,7 +62,7 @@ pub struct SecureListener {
     pub address: ListenAddress,
     /// The folder with `tls.crt` and `tls.key`.
     pub certificates: PathBuf,
-    /// `None`: the cluster's.
+    /// With `None`, the cluster's profile is followed.
     pub profile: Option<TlsProfile>,
 }
 
@@ -91,4 +96,10 @@ impl fmt::Display for ListenAddress {
             Self::At(address) => address.fmt(f),
         }
     }
+}
+
+/// Reads a cluster's name. It goes into metrics' labels unescaped, so few characters are allowed.
+pub fn cluster_name(text: &str) -> Result<Key, &'static str> {
+    let is_plain = text.chars().all(|it| it.is_alphanumeric() || "-_./@:+ ()".contains(it));
+    (is_plain && !text.is_empty()).then(|| text.into()).ok_or("use letters, digits and - _ . /")
 }

@@ -1,214 +1,49 @@
-//! One cluster's controller, with its election, its configuration and its metrics.
+//! What a process has once, however many clusters it serves.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::{Stream, StreamExt};
-use jiff::Timestamp;
-use node_approver_api::Api;
-use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::lease::{Election, Leadership, LeaseSettings};
-use node_approver_controller::sources::ManagementCluster;
-use node_approver_controller::status::Status;
-use node_approver_controller::{Controller, Report, WriteMode};
-use node_approver_core::engine::Engine;
+use futures::stream::BoxStream;
+use node_approver_api::{Api, ConnectError};
 use node_approver_core::model::Key;
-use tokio::sync::{mpsc, watch};
-use tokio::task::yield_now;
-use tracing::Instrument;
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::http::Question;
-use super::metrics::{self, Metrics};
-use super::scrape::Scrape;
-use super::trouble::Persistence;
-use super::{ProcessOptions, Shared};
+use super::audit::AuditLog;
+use super::options::ProcessOptions;
 use crate::config::{ConfigError, Loaded};
 
-const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+/// Each new reading of the configuration.
+pub type Reloads = BoxStream<'static, Result<Loaded, ConfigError>>;
 
-pub(super) struct Process {
-    shared: Arc<Shared>,
-    cluster: Option<Key>,
-    controller: Controller,
-    election: Election,
-    leadership: watch::Receiver<Leadership>,
-    metrics: Metrics,
-    scrape: Option<Scrape>,
-    status: watch::Sender<Status>,
-    lasting_trouble: watch::Sender<Option<String>>,
-    config_sha256: String,
+pub struct Process {
+    pub options: ProcessOptions,
+    pub audit: Option<AuditLog>,
+    /// The name of its one cluster, for metrics and the audit log. A fleet has none.
+    pub cluster: Option<Key>,
+    pub is_fleet: bool,
 }
 
 impl Process {
-    pub fn start(
-        api: Api,
-        management: Option<ManagementCluster>,
-        shared: &Arc<Shared>,
-        cluster: Option<Key>,
-        config: Loaded,
-        started: Timestamp,
-    ) -> Result<Self> {
-        let options @ &ProcessOptions { dry_run, .. } = &shared.options;
-        let (namespace, version) = (options.namespace.resolve(), env!("CARGO_PKG_VERSION"));
-        tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
-        let election = elect(&api, &namespace, options)?;
-        let (leadership, config_sha256) = (election.leadership(), config.sha256());
-        let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
-        let (status, statuses) = watch::channel(Status {
-            started,
-            lease,
-            config: Some(config.text),
-            config_error: None,
-        });
-        let (lasting_trouble, troubles) = watch::channel(None);
-        if !dry_run {
-            let publishing =
-                Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
-            tokio::spawn(publishing.in_current_span());
-        }
-        if options.report_cluster_operator && !dry_run {
-            let release_version = options.release_version.clone();
-            let operator = ClusterOperator { release_version, namespace: namespace.clone() };
-            tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
-        }
-        let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
-        let engine = Engine::start(config.config, started);
-        Ok(Self {
-            shared: shared.clone(),
-            cluster,
-            controller: Controller::start(
-                api,
-                management,
-                &namespace,
-                engine,
-                mode,
-                leadership.clone(),
-            ),
-            election,
-            leadership,
-            metrics: Metrics::new(),
-            scrape: None,
-            status,
-            lasting_trouble,
-            config_sha256,
-        })
+    pub(super) async fn connect(&self) -> Result<Api, ConnectError> {
+        Api::connect(self.options.workload.clone(), self.options.overrides.clone()).await
     }
 
-    pub async fn serve(
-        mut self,
-        reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
-        questions: &mut mpsc::Receiver<Question>,
-        stop: impl Future<Output = ()>,
-    ) {
-        let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
-        let mut persistence = Persistence::default();
-        let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
-        loop {
-            tokio::select! {
-                () = self.controller.step() => {}
-                Some(reading) = reloads.next() => self.reload(reading),
-                Some(question) = questions.recv() => self.answer(question),
-                () = yield_now(), if self.scrape.is_some() => self.advance_scrape(),
-                _ = trouble_checks.tick() => {
-                    let lasting = persistence.filter(self.trouble(), Instant::now());
-                    self.lasting_trouble
-                        .send_if_modified(|known| std::mem::replace(known, lasting.clone()) != lasting);
-                }
-                () = &mut stop => break,
-            }
-            self.report();
+    /// Flushes the audit log. Call it once the controllers have stopped.
+    pub(super) async fn close(self: Arc<Self>) {
+        if let Some(audit) = Arc::into_inner(self).and_then(|process| process.audit) {
+            audit.close().await;
         }
-        tracing::info!("stopping");
-        let leave = async move {
-            self.controller.stop().await;
-            self.report();
-            self.election.resign().await;
-        };
-        super::http::decline_during(questions, leave).await;
-    }
-
-    fn report(&mut self) {
-        for report in self.controller.reports() {
-            self.metrics.count(&report);
-            if let (Report::Audited(event), Some(audit)) = (&report, &self.shared.audit) {
-                audit.write(event, self.cluster.as_deref(), &self.config_sha256);
-            }
-        }
-    }
-
-    fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
-        match reading {
-            Ok(loaded) => {
-                self.config_sha256 = loaded.sha256();
-                let Loaded { config, text } = loaded;
-                tracing::info!("the configuration is reloaded");
-                self.controller.update(|engine| engine.reconfigure(config));
-                self.status.send_modify(|it| (it.config, it.config_error) = (Some(text), None));
-            }
-            Err(error) => {
-                tracing::error!("the last good configuration stays in force: {error}");
-                self.status.send_modify(|it| it.config_error = Some(error.to_string()));
-            }
-        }
-    }
-
-    fn answer(&mut self, question: Question) {
-        match question {
-            Question::Ready(reply) => drop(reply.send(self.readiness())),
-            Question::Metrics(reply) => {
-                let start = || Scrape::start(self.controller.engine());
-                self.scrape.get_or_insert_with(start).replies.push(reply);
-            }
-        }
-    }
-
-    fn advance_scrape(&mut self) {
-        let Some(scrape) = self.scrape.take_if(|it| it.advance(self.controller.engine())) else {
-            return;
-        };
-        let (cluster, is_valid) =
-            (self.cluster.as_deref(), self.status.borrow().config_error.is_none());
-        let would_wait = scrape.renewals_that_would_wait;
-        let own =
-            self.metrics.render(cluster, &self.controller, &self.election, is_valid, would_wait);
-        // Stricter than /readyz, which an outage of the API server must not fail.
-        let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
-        let sinks = (!self.shared.is_fleet).then(|| metrics::of_sinks(&self.shared));
-        let text =
-            metrics::merge([own, metrics::of_readiness(cluster, is_ready)].iter().chain(&sinks));
-        scrape.replies.into_iter().for_each(|reply| drop(reply.send(text.clone())));
-    }
-
-    fn readiness(&self) -> Result<(), String> {
-        if let Some(problem) = &self.leadership.borrow().problem {
-            return Err(problem.clone());
-        }
-        let waiting =
-            || self.controller.trouble().unwrap_or_else(|| "the first lists are not in".into());
-        self.controller.is_ready().then_some(()).ok_or_else(waiting)
-    }
-
-    fn trouble(&self) -> Option<String> {
-        let invalid = |error: &String| format!("the configuration is invalid: {error}");
-        self.controller
-            .trouble()
-            .or_else(|| self.status.borrow().config_error.as_ref().map(invalid))
     }
 }
 
-/// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
-fn elect(api: &Api, namespace: &str, options: &ProcessOptions) -> Result<Election> {
-    let Some(wanted) = options.leader_election.as_ref().filter(|_| !options.dry_run) else {
-        return Ok(Election::unopposed());
-    };
-    let settings = LeaseSettings {
-        namespace: namespace.to_owned(),
-        name: wanted.lease_name.clone(),
-        lease_duration: wanted.lease_duration,
-        renew_deadline: wanted.renew_deadline,
-        retry_period: wanted.retry_period,
-    };
-    Ok(Election::start(api.clone(), settings)?)
+/// The future ends at SIGTERM or SIGINT.
+pub(super) fn signals() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }

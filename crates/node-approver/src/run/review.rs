@@ -19,7 +19,7 @@ pub(super) struct Reviewer {
     api: Api,
     /// By token. Only valid ones are kept, so that strangers cannot fill it.
     answers: Mutex<HashMap<String, (StatusCode, Instant)>>,
-    /// Anyone can cause a review, and approvals need the same API server.
+    /// Limits the reviews under way: anyone can cause one, and approvals need the same API server.
     turns: Semaphore,
 }
 

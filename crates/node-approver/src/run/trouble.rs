@@ -1,9 +1,10 @@
+//! Tells trouble that lasts from trouble that passes, for the ClusterOperator.
+
 use std::time::{Duration, Instant};
 
 /// Longer than an API server's restart, so that an upgrade never shows as Degraded.
 const PERSISTENT: Duration = Duration::from_mins(5);
 
-/// Tells trouble that lasts from trouble that passes.
 #[derive(Debug, Default)]
 pub(super) struct Persistence {
     since: Option<Instant>,

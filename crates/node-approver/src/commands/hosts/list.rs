@@ -5,17 +5,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 use node_approver_core::model::{Host, JoinUntil};
+use node_approver_program::terminal;
 use node_approver_types::text::{list, time};
 use serde_json::{Value, json};
 
-use crate::cli::Format;
 use crate::commands::admin::Admin;
 use crate::commands::quarantine;
-use crate::render::{PLAIN, Page};
-use crate::terminal;
+use crate::render::{Format, PLAIN, Page};
 
 pub async fn run(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> {
-    let (quarantines, now) = (quarantine::standing(admin).await?, Timestamp::now());
+    let (quarantines, now) = (quarantine::in_force(admin).await?, Timestamp::now());
     let mut table = Vec::new();
     let mut hosts = Vec::new();
     for host in known {

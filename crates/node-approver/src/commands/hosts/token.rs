@@ -6,6 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use node_approver_api::Resource;
 use node_approver_core::model::HOST_TOKEN_GROUP;
+use node_approver_program::terminal;
 use node_approver_types::certificate::certificate_blocks;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
@@ -13,7 +14,6 @@ use node_approver_types::text::{shell_word, time};
 use serde_json::{Value, json};
 
 use crate::commands::admin::{Admin, DEADLINE};
-use crate::terminal;
 
 /// On a DeclaredHost: the ID of the token that was made for it, and that goes with it.
 const ANNOTATION: &str = "node-approver/token";
@@ -27,9 +27,28 @@ pub struct Token {
     secret: String,
 }
 
+/// Writes a host, with a new token if that has an `expiry`. `write` returns the line to print.
+/// The token is printed if the write succeeds, and deleted if it fails.
+pub async fn write_host(
+    admin: &Admin,
+    host: &NodeName,
+    expiry: Option<Timestamp>,
+    write: impl AsyncFnOnce(Option<&Token>) -> Result<String>,
+) -> Result<()> {
+    let Some(expiry) = expiry else { return write(None).await.map(|line| terminal::note(&line)) };
+    let token = Token::create(admin, host, expiry).await?;
+    let written = write(Some(&token)).await;
+    if written.is_err() {
+        // If this fails too, the token serves no host until it expires.
+        let _ = delete(admin, &token.id).await;
+    }
+    terminal::note(&written?);
+    token.print(admin, host).await
+}
+
 impl Token {
-    /// It is not in kubeadm's own group, for which Kubernetes may approve any name.
-    pub async fn create(admin: &Admin, host: &NodeName, until: Timestamp) -> Result<Self> {
+    /// The token is kept out of kubeadm's own group, for which Kubernetes may approve any name.
+    async fn create(admin: &Admin, host: &NodeName, until: Timestamp) -> Result<Self> {
         let token = Self { id: random(6)?, secret: random(16)? };
         let secret = json!({
             "apiVersion": "v1",
@@ -57,14 +76,8 @@ impl Token {
         set(host, &["metadata", "annotations", ANNOTATION], self.id.as_str().into());
     }
 
-    /// After a failure. It expires by itself if this fails too, and serves no host meanwhile.
-    pub async fn withdraw(&self, admin: &Admin) {
-        let _ =
-            admin.api.delete(&SECRETS.object(NAMESPACE, &secret_name(&self.id)), DEADLINE).await;
-    }
-
-    /// On standard output, alone.
-    pub async fn print(&self, admin: &Admin, host: &NodeName) -> Result<()> {
+    /// Only the command or the token goes to standard output, so that a script can take it.
+    async fn print(&self, admin: &Admin, host: &NodeName) -> Result<()> {
         let token = format!("{}.{}", self.id, self.secret);
         admin.warn_of_bypass().await;
         let Some((endpoint, keys)) = discovery(admin).await else {
@@ -87,9 +100,13 @@ impl Token {
 pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
     let annotations = host.pointer("/metadata/annotations");
     if let Some(id) = annotations.and_then(|all| all.get(ANNOTATION)?.as_str()) {
-        admin.api.delete(&SECRETS.object(NAMESPACE, &secret_name(id)), DEADLINE).await?;
+        delete(admin, id).await?;
     }
     Ok(())
+}
+
+async fn delete(admin: &Admin, id: &str) -> Result<bool> {
+    Ok(admin.api.delete(&SECRETS.object(NAMESPACE, &secret_name(id)), DEADLINE).await?)
 }
 
 /// Where nodes reach the API server, and the keys of its CAs, as kubeadm publishes them.
@@ -109,16 +126,13 @@ fn secret_name(id: &str) -> String {
 }
 
 fn random(length: usize) -> Result<String> {
-    let (mut bytes, provider) = (vec![0; length], rustls::crypto::aws_lc_rs::default_provider());
-    provider
-        .secure_random
-        .fill(&mut bytes)
-        .map_err(|_| anyhow!("there is no source of randomness"))?;
+    let mut bytes = vec![0; length];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("there is no source of randomness"))?;
     let letters = bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(*byte) % ALPHABET.len()));
     Ok(letters.copied().map(char::from).collect())
 }
 
-/// Makes the objects on the way.
+/// Sets a nested field, and creates its missing parents.
 fn set(object: &mut Value, path: &[&str], value: Value) {
     match (path.split_first(), &mut *object) {
         (Some((key, rest)), Value::Object(map)) => {

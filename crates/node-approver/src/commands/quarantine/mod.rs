@@ -3,26 +3,46 @@
 mod policy;
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Failure, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_core::quarantine::{DATA_KEY, LABEL, Quarantine};
 use node_approver_core::record::{self, Record};
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{quoted, time};
 use serde_json::{Value, json};
 
-use super::Status;
 use super::admin::{Admin, DEADLINE};
-use crate::cli::{Global, QuarantineArgs};
 use crate::render::{PLAIN, Page, STRONG};
-use crate::terminal;
 
-/// Objects are dated to the second, so a lift is dated to the next, and waits for it.
+/// Kubernetes dates requests to the second. So a lift takes effect at the next second, and the
+/// command waits until then.
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 
-pub async fn run(global: &Global, arguments: QuarantineArgs) -> Result<Status> {
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  node-approver quarantine worker-3 --reason 'incident 4711'
+  node-approver quarantine                           Who is in quarantine?
+  node-approver quarantine --lift worker-3           Once it is reinstalled")]
+pub struct QuarantineArgs {
+    /// The node's name [default: list those in quarantine]
+    #[arg(value_parser = node_argument)]
+    node: Option<NodeName>,
+    /// Why, for those who come after you
+    #[arg(long, value_name = "TEXT", requires = "node", conflicts_with = "lift")]
+    reason: Option<String>,
+    /// End it. The node's history and keys stay void
+    #[arg(long, requires = "node")]
+    lift: bool,
+}
+
+pub async fn run(global: &Global, arguments: QuarantineArgs) -> Result<ExitStatus> {
     let admin = Admin::connect(global).await?;
     let mut page = Page::new(terminal::width());
     let status = match &arguments.node {
@@ -34,20 +54,21 @@ pub async fn run(global: &Global, arguments: QuarantineArgs) -> Result<Status> {
     status
 }
 
-pub async fn standing(admin: &Admin) -> Result<Vec<Quarantine>> {
+/// The quarantines that have not been lifted.
+pub async fn in_force(admin: &Admin) -> Result<Vec<Quarantine>> {
     let all = Resource::CONFIG_MAPS.collection(Some(&admin.namespace));
     let all = admin.list(all.labels(&format!("{LABEL}=true"))).await?;
     let all = all.iter().filter_map(|json| objects::quarantine(json).ok()?);
     Ok(all.filter(|quarantine| quarantine.lifted.is_none()).collect())
 }
 
-async fn list(admin: &Admin, page: &mut Page) -> Result<Status> {
-    let standing = standing(admin).await?;
-    standing.iter().for_each(|quarantine| page.say(0, PLAIN, &summary(quarantine)));
-    if standing.is_empty() {
+async fn list(admin: &Admin, page: &mut Page) -> Result<ExitStatus> {
+    let in_force = in_force(admin).await?;
+    in_force.iter().for_each(|quarantine| page.say(0, PLAIN, &summary(quarantine)));
+    if in_force.is_empty() {
         page.say(0, PLAIN, "No node is in quarantine.");
     }
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
 async fn impose(
@@ -55,7 +76,7 @@ async fn impose(
     node: &NodeName,
     reason: Option<String>,
     page: &mut Page,
-) -> Result<Status> {
+) -> Result<ExitStatus> {
     let (mut quarantine, version) = load(admin, node).await?;
     if quarantine.since.is_none() || quarantine.lifted.is_some() {
         let Identity { user, now } = Identity::of(&admin.api).await;
@@ -84,8 +105,7 @@ async fn impose(
             "It can still renew its client certificate, until you run this again with success: {error}"
         ),
     });
-    page.gap();
-    page.say(0, STRONG, "Certificates cannot be revoked. It can still:");
+    page.heading(STRONG, "Certificates cannot be revoked. It can still:");
     let (client, serving) =
         (until(quarantine.client_not_after), until(quarantine.serving_not_after));
     page.item(2, PLAIN, "- ", &format!(
@@ -101,10 +121,10 @@ async fn impose(
         ));
     }
     admin.warn_of_bypass().await;
-    Ok(Status::well_if(refusal.is_ok()))
+    Ok(ExitStatus::well_if(refusal.is_ok()))
 }
 
-async fn lift(admin: &Admin, node: &NodeName, page: &mut Page) -> Result<Status> {
+async fn lift(admin: &Admin, node: &NodeName, page: &mut Page) -> Result<ExitStatus> {
     let (mut quarantine, version) = load(admin, node).await?;
     if version.is_none() {
         bail!("{node} is not in quarantine; `node-approver quarantine` lists those that are");
@@ -127,18 +147,19 @@ async fn lift(admin: &Admin, node: &NodeName, page: &mut Page) -> Result<Status>
     deleted.context(
         "Kubernetes may still refuse its requests, until you run this again with success",
     )?;
-    Ok(Status::AllWell)
+    Ok(ExitStatus::AllWell)
 }
 
-/// What is stored, with its version, and with what the node's record adds.
+/// The stored quarantine or a new one, with the keys and expiries from the node's record. Also
+/// returns the `resourceVersion` of a stored one.
 async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Option<Value>)> {
     let name = Quarantine::object_name(node);
-    let stored = admin.get(&admin.own(&Resource::CONFIG_MAPS, &name)).await?;
+    let stored = admin.get(&admin.path(&Resource::CONFIG_MAPS, &name)).await?;
     let mut quarantine = Quarantine::read(&name, data(&stored, DATA_KEY))
         .filter(|quarantine| quarantine.node == *node)
         .unwrap_or_else(|| Quarantine::of(node.clone()));
     let record =
-        admin.get(&admin.own(&Resource::CONFIG_MAPS, &record::object_name_of(node))).await?;
+        admin.get(&admin.path(&Resource::CONFIG_MAPS, &record::object_name_of(node))).await?;
     if let Some(text) = data(&record, record::DATA_KEY)
         && let Ok(Record { client, serving, client_keys, .. }) = Record::decode(text)
     {
@@ -165,7 +186,7 @@ async fn store(admin: &Admin, quarantine: &Quarantine, version: Option<Value>) -
         "data": {DATA_KEY: serde_json::to_string_pretty(quarantine)?},
     });
     match version {
-        Some(_) => admin.api.put(&admin.own(&maps, &name), map.to_string(), DEADLINE).await?,
+        Some(_) => admin.api.put(&admin.path(&maps, &name), map.to_string(), DEADLINE).await?,
         None => {
             admin.api.post(&maps.path(Some(&admin.namespace)), map.to_string(), DEADLINE).await?
         }

@@ -25,7 +25,7 @@ pub async fn create(admin: &Admin, node: &NodeName) -> Result<(), ApiError> {
             "operations": ["CREATE"],
         }]},
         "validations": [{
-            // A node's name holds no quote.
+            // A node's name has no quotes to escape.
             "expression": format!("request.userInfo.username != 'system:node:{node}'"),
             "message": format!("node {node} is in quarantine"),
             "reason": "Forbidden",

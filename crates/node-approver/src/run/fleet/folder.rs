@@ -11,8 +11,8 @@ use node_approver_controller::fleet::ClusterList;
 use node_approver_core::model::Key;
 use tokio::sync::watch;
 
-use crate::cli::cluster_name;
 use crate::config::{self, ConfigError};
+use crate::run::options::cluster_name;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const EXTENSIONS: [&str; 6] = ["kubeconfig", "conf", "config", "yaml", "yml", "json"];
@@ -28,12 +28,12 @@ pub(super) struct Folder {
     pub problem: Option<String>,
 }
 
-/// It goes by content, since a change to one key of a mount replaces every file.
+/// Polls the folder. Contents are compared, since changing one key of a mount replaces every file.
 pub(super) fn follow(path: Option<PathBuf>) -> io::Result<watch::Receiver<Folder>> {
     let mut seen = path.as_deref().map(read).transpose()?.unwrap_or_default();
     let (publish, folder) = watch::channel(Folder { files: seen.clone(), problem: None });
     let Some(path) = path else { return Ok(folder) };
-    // A network file system can hang.
+    // In a thread, since a network file system can hang.
     std::thread::Builder::new().spawn(move || {
         while !publish.is_closed() {
             std::thread::sleep(POLL_INTERVAL);
@@ -56,7 +56,7 @@ pub(super) fn follow(path: Option<PathBuf>) -> io::Result<watch::Receiver<Folder
     Ok(folder)
 }
 
-/// A file that has only just changed may be half written, so it stays as it is in force.
+/// A file that has only just changed may be half written, so its last version stays in force.
 fn settled(before: &Files, now: &Files, in_force: &Files) -> Files {
     let pick = |name| {
         let from = if before.get(name) == now.get(name) { now } else { in_force };
@@ -95,7 +95,7 @@ fn cluster_of(path: &Path) -> Option<Key> {
     cluster_name(name).ok().filter(|_| !file.starts_with('.'))
 }
 
-/// Takes each file for a cluster's kubeconfig.
+/// Keeps `cluster_list` current, with each file as the kubeconfig of one cluster.
 pub(super) async fn enrol(
     mut folder: watch::Receiver<Folder>,
     cluster_list: watch::Sender<ClusterList>,

@@ -18,9 +18,11 @@ use tracing::Instrument;
 
 use super::config::Text;
 use crate::config::Loaded;
-use crate::run::http::{Question, ask, decline_during};
+use crate::run::http::{EndpointCall, ask, decline_during};
+use crate::run::manager::Manager;
+use crate::run::metrics;
+use crate::run::options::ProcessOptions;
 use crate::run::process::Process;
-use crate::run::{ProcessOptions, Shared, metrics};
 
 const NAMESPACES: Resource = Resource::v1("", "namespaces");
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -30,14 +32,15 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 
 /// Dropping it stops the cluster's controller.
 pub(super) struct Member {
+    name: Key,
     access: watch::Sender<Access>,
     text: watch::Sender<Text>,
-    asker: mpsc::Sender<Question>,
+    caller: mpsc::Sender<EndpointCall>,
 }
 
 struct Task {
     name: Key,
-    shared: Arc<Shared>,
+    process: Arc<Process>,
     management: Option<ManagementCluster>,
     access: watch::Receiver<Access>,
     text: watch::Receiver<Text>,
@@ -49,14 +52,15 @@ impl Member {
         name: &Key,
         access: Access,
         text: Text,
-        shared: Arc<Shared>,
+        process: Arc<Process>,
         management: Option<ManagementCluster>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let ((accesses, access), (texts, text)) = (watch::channel(access), watch::channel(text));
-        let (asker, questions) = mpsc::channel(4);
-        let task = Task { name: name.clone(), shared, management, access, text, last_good: None };
+        let (caller, calls) = mpsc::channel(4);
+        let task = Task { name: name.clone(), process, management, access, text, last_good: None };
         let span = tracing::error_span!("fleet", cluster = %name);
-        (Self { access: accesses, text: texts, asker }, task.run(questions).instrument(span))
+        let member = Self { name: name.clone(), access: accesses, text: texts, caller };
+        (member, task.run(calls).instrument(span))
     }
 
     pub fn update(&self, access: &Access, text: &Text) {
@@ -64,28 +68,27 @@ impl Member {
         self.text.send_if_modified(|old| std::mem::replace(old, text.clone()) != *text);
     }
 
-    pub fn asker(&self) -> mpsc::Sender<Question> {
-        self.asker.clone()
+    pub fn metrics(&self) -> impl Future<Output = String> + use<> {
+        let (name, caller) = (self.name.clone(), self.caller.clone());
+        async move {
+            let answer = timeout(ANSWER_DEADLINE, ask(&caller, EndpointCall::Metrics)).await;
+            answer.ok().flatten().unwrap_or_else(|| metrics::of_readiness(Some(&name), false))
+        }
     }
 }
 
-pub(super) async fn metrics(name: &str, asker: &mpsc::Sender<Question>) -> String {
-    let answer = timeout(ANSWER_DEADLINE, ask(asker, Question::Metrics)).await.ok().flatten();
-    answer.unwrap_or_else(|| metrics::of_readiness(Some(name), false))
-}
-
 impl Task {
-    async fn run(mut self, mut questions: mpsc::Receiver<Question>) {
-        // Not anew with each kubeconfig: a tenant could then reopen automatic recovery.
+    async fn run(mut self, mut calls: mpsc::Receiver<EndpointCall>) {
+        // Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
         let started = Timestamp::now();
         let mut changes = self.access.clone();
         while changes.has_changed().is_ok() {
             changes.mark_unchanged();
             let (api, config) = tokio::select! {
-                connected = decline_during(&mut questions, self.connect()) => connected,
+                connected = decline_during(&mut calls, self.connect()) => connected,
                 _ = changes.changed() => continue,
             };
-            let Self { name, shared, management, text, last_good, .. } = &mut self;
+            let Self { name, process, management, text, last_good, .. } = &mut self;
             let is_managed = management.is_some();
             let readings = stream::unfold(text, |text| async {
                 text.changed().await.ok()?;
@@ -93,16 +96,10 @@ impl Task {
                 Some((reading, text))
             });
             let readings = readings.inspect(|it| *last_good = it.clone().ok().or(last_good.take()));
-            match Process::start(
-                api,
-                management.clone(),
-                shared,
-                Some(name.clone()),
-                config,
-                started,
-            ) {
-                Ok(process) => {
-                    process.serve(readings, &mut questions, changes.changed().map(drop)).await;
+            let (management, cluster) = (management.clone(), Some(name.clone()));
+            match Manager::start(api, management, process, cluster, config, started) {
+                Ok(manager) => {
+                    manager.serve(readings, &mut calls, changes.changed().map(drop)).await
                 }
                 Err(error) => return tracing::error!("{error}"),
             }
@@ -126,21 +123,21 @@ impl Task {
     async fn try_to_connect(&mut self) -> Result<(Api, Loaded)> {
         let credentials = self.access.borrow().clone().map_err(|why| anyhow!(why))?;
         let reading = self.text.borrow_and_update().load(&self.name, self.management.is_some());
-        // So that the new controller learns of a file that is invalid.
+        // Leave an invalid file marked as unread, so that the new controller reports it.
         let reading = reading.inspect_err(|_| self.text.mark_changed());
-        // The default is no stand-in for an invalid file of its own: it may allow more.
+        // If the cluster's own file is invalid, do not use the default: that may allow more.
         let config = reading.or_else(|error| self.last_good.clone().ok_or(error))?;
         self.last_good = Some(config.clone());
         let api = Api::connect(credentials, Default::default()).await?;
-        create_namespace(&api, &self.shared.options).await?;
+        create_namespace(&api, &self.process.options).await?;
         Ok((api, config))
     }
 }
 
-/// Nobody has been in a new cluster to make it. One that we may not make may exist.
+/// A new cluster lacks the approver's namespace. A refusal is no error, since it may exist anyway.
 async fn create_namespace(api: &Api, options: &ProcessOptions) -> Result<(), ApiError> {
     let name = options.namespace.resolve();
-    // Admission comes before "already exists", and its webhooks may need the nodes that wait for us.
+    // Look first: even a needless create calls webhooks, which may need the nodes that wait for us.
     if api.get(&NAMESPACES.object(None, &name), DEADLINE).await.is_ok() {
         return Ok(());
     }

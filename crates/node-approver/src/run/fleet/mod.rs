@@ -9,29 +9,50 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use clap::Args;
 use futures::future::{self, join_all};
 use futures::{FutureExt, StreamExt};
-use node_approver_api::Api;
 use node_approver_controller::fleet::{ClusterList, follow_clusters};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::Key;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::config::Text;
 pub use self::config::load_default;
 use self::member::Member;
-use super::http::{self, Question};
-use super::{Reloads, Shared, metrics, signals};
-use crate::cli::FleetOptions;
+use super::http::{self, EndpointCall};
+use super::metrics;
+use super::process::{Process, Reloads, signals};
 use crate::config::Loaded;
 
 /// Several, so that a flooded cluster leaves threads to the others.
 const THREADS: usize = 4;
 
-/// Runs until SIGTERM or SIGINT. `default`, from `origin`, is for the clusters without a file.
+#[derive(Debug, Args)]
+pub struct FleetOptions {
+    /// Serve only the Cluster API Clusters with these labels
+    #[arg(long, value_name = "SELECTOR", default_value = "", hide_default_value = true)]
+    pub selector: String,
+    /// Serve only the Clusters in this namespace
+    #[arg(long, value_name = "NAME")]
+    pub cluster_namespace: Option<String>,
+    /// What follows a Cluster's name in that of its kubeconfig's Secret
+    #[arg(long, value_name = "TEXT", default_value = "-kubeconfig", allow_hyphen_values = true)]
+    pub secret_suffix: String,
+    /// Serve the clusters whose kubeconfigs are in this folder, instead of Cluster API's
+    #[arg(long, value_name = "DIR")]
+    #[arg(conflicts_with_all = ["selector", "cluster_namespace", "secret_suffix"])]
+    pub kubeconfig_dir: Option<PathBuf>,
+    /// A folder of files in place of --config: NAMESPACE_NAME.yaml for a Cluster, else NAME.yaml
+    #[arg(long, value_name = "DIR")]
+    pub config_dir: Option<PathBuf>,
+}
+
+/// Runs until SIGTERM or SIGINT. `default` was read from the file `origin`, and applies to the
+/// clusters that have no file of their own.
 pub async fn run(
-    shared: Shared,
+    process: Process,
     fleet: FleetOptions,
     origin: PathBuf,
     default: Loaded,
@@ -39,21 +60,21 @@ pub async fn run(
 ) -> Result<()> {
     let threads =
         tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
-    let supervising = supervise(shared.into(), fleet, origin, default.text, reloads);
+    let supervising = supervise(process.into(), fleet, origin, default.text, reloads);
     let outcome = threads.spawn(supervising).await;
     threads.shutdown_background();
     outcome?
 }
 
 async fn supervise(
-    shared: Arc<Shared>,
+    process: Arc<Process>,
     fleet: FleetOptions,
     origin: PathBuf,
     mut default: Arc<str>,
     mut reloads: Reloads,
 ) -> Result<()> {
     let mut stop = signals()?.boxed();
-    let mut questions = http::listen(&shared.options.listen).await?.1;
+    let mut calls = http::listen(&process.options.listen).await?.1;
     let mut own_files = folder::follow(fleet.config_dir).context("cannot use --config-dir")?;
     let (publish, mut cluster_list) = watch::channel(ClusterList::default());
     let (management, mut enrolling) = match fleet.kubeconfig_dir {
@@ -62,9 +83,8 @@ async fn supervise(
             (None, folder::enrol(files, publish).then(|()| future::pending()).boxed())
         }
         None => {
-            let api =
-                Api::connect(shared.options.workload.clone(), shared.options.overrides.clone());
-            let management = ManagementCluster::start(api.await?, fleet.cluster_namespace);
+            let management =
+                ManagementCluster::start(process.connect().await?, fleet.cluster_namespace);
             let following =
                 follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);
             (Some(management), following.boxed())
@@ -85,9 +105,9 @@ async fn supervise(
                     Err(error) => tracing::error!("the last good configuration stays in force: {error}"),
                 }
             }
-            Some(question) = questions.recv() => {
+            Some(call) = calls.recv() => {
                 let is_valid = is_default_valid && own_files.borrow().problem.is_none();
-                answer(question, &shared, &cluster_list.borrow(), is_valid, &members);
+                answer(call, &process, &cluster_list.borrow(), is_valid, &members);
                 continue;
             }
             Some(_) = tasks.join_next() => continue,
@@ -114,7 +134,7 @@ async fn supervise(
                 member.update(access, &text);
             } else {
                 let (member, task) =
-                    Member::start(name, access.clone(), text, shared.clone(), management.clone());
+                    Member::start(name, access.clone(), text, process.clone(), management.clone());
                 members.insert(name.clone(), member);
                 tasks.spawn(task);
             }
@@ -122,33 +142,31 @@ async fn supervise(
     };
     drop(members);
     while tasks.join_next().await.is_some() {}
-    super::close(shared).await;
+    process.close().await;
     outcome
 }
 
 /// No cluster's state makes the fleet unready, or one tenant could stop its roll-outs.
 fn answer(
-    question: Question,
-    shared: &Shared,
+    call: EndpointCall,
+    process: &Process,
     cluster_list: &ClusterList,
     is_config_valid: bool,
     members: &BTreeMap<Key, Member>,
 ) {
-    let reply = match question {
-        Question::Metrics(reply) => reply,
-        Question::Ready(reply) => {
+    let reply = match call {
+        EndpointCall::Metrics(reply) => reply,
+        EndpointCall::Ready(reply) => {
             let why =
                 || cluster_list.problem.clone().unwrap_or("the clusters are not listed yet".into());
             return drop(reply.send(cluster_list.is_listed.then_some(()).ok_or_else(why)));
         }
     };
     let is_current = cluster_list.is_listed && cluster_list.problem.is_none();
-    let own = [metrics::of_sinks(shared), metrics::of_fleet(is_current, is_config_valid)];
-    let askers: Vec<(Key, mpsc::Sender<Question>)> =
-        members.iter().map(|(name, member)| (name.clone(), member.asker())).collect();
+    let own = [metrics::of_logs(process), metrics::of_fleet(is_current, is_config_valid)];
+    let theirs = join_all(members.values().map(Member::metrics));
     tokio::spawn(async move {
-        let theirs =
-            join_all(askers.iter().map(|(name, asker)| member::metrics(name, asker))).await;
+        let theirs = theirs.await;
         reply.send(metrics::merge(own.iter().chain(&theirs)))
     });
 }

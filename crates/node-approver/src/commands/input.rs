@@ -1,0 +1,171 @@
+//! `--from`: takes a snapshot from a dump in place of a cluster, and notes what that leaves unknown.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use jiff::Timestamp;
+use node_approver_controller::status;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
+use node_approver_core::verdict::Outcome;
+use node_approver_explain::RequestLog;
+use node_approver_explain::diagnose::Unchecked;
+use node_approver_program::arguments::Global;
+use node_approver_types::text::{count, list};
+
+use super::setup::{Setup, USUAL_LEASES, configuration_gap, gap, given_config};
+use super::snapshot::{Extra, Snapshot};
+use crate::dump::{self, Dump, GroupKind};
+use crate::render::Format;
+use crate::run::DEFAULT_NAMESPACE;
+
+#[derive(Debug, Args)]
+pub struct ReportArgs {
+    /// Read a dump instead of a cluster: a file, folder or archive, or - for standard input
+    #[arg(long, value_name = "PATH")]
+    pub from: Vec<PathBuf>,
+    /// The time to judge a dump at, such as 2027-01-15T08:00:00Z [default: its newest event]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    pub at: Option<Timestamp>,
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+impl ReportArgs {
+    pub async fn snapshot(&self, global: &Global, extra: Extra<'_>) -> Result<Snapshot> {
+        if self.from.is_empty() {
+            Snapshot::of_cluster(global, extra).await
+        } else {
+            from_dump(global, &self.from, self.at, extra)
+        }
+    }
+}
+
+/// `at` is the time to judge it at, by default its own.
+pub fn from_dump(
+    global: &Global,
+    paths: &[PathBuf],
+    at: Option<Timestamp>,
+    extra: Extra,
+) -> Result<Snapshot> {
+    let mut snapshot = read_as_the_approver(global, paths, extra)?;
+    let Snapshot { setup, engine, dump, .. } = &mut snapshot;
+    let has = |kind| dump.kinds.contains(&kind);
+    if !has(GroupKind::CSR) && !has(GroupKind::NODE) {
+        let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
+        let paths = paths.iter().map(|path| match path.to_str() {
+            Some("-") => "standard input".to_owned(),
+            _ => path.display().to_string(),
+        });
+        bail!(
+            "nothing to judge: there are no CertificateSigningRequests and no Nodes in {}{}",
+            list(paths, 3),
+            String::from_iter(problems)
+        );
+    }
+    let now = at.or_else(|| dump.time(engine.facts()));
+    let now = now.context("nothing in the dump has a time; pass --at")?;
+    if !has(GroupKind::NODE) {
+        engine.apply(Update::Listed(Source::Nodes), now);
+    }
+    let unanswered = settle(engine, std::mem::take(&mut dump.heartbeats), now);
+    setup.gaps.extend(gaps_in(dump, engine).into_iter().chain(unanswered));
+    Ok(Snapshot { now, ..snapshot })
+}
+
+/// The approver's namespace and configuration decide which objects count, so finding either in the
+/// dump means reading it again. Each reading is dropped before the next, to save memory.
+fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Result<Snapshot> {
+    let given = given_config(global)?;
+    let can_repeat = paths.iter().all(|it| it != Path::new("-") && (it.is_file() || it.is_dir()));
+    let read_in =
+        |namespace: &str| read(paths, Setup::new(namespace.into(), given.clone(), &[])?, extra);
+    let mut reading = read_in(global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))?;
+
+    let has = |&(namespace, name): &(&str, &str)| {
+        reading.dump.leases.contains_key(&(namespace.into(), name.into()))
+    };
+    if global.namespace.is_none()
+        && can_repeat
+        && let Some((namespace, _)) = USUAL_LEASES.into_iter().find(has)
+        && namespace != DEFAULT_NAMESPACE
+    {
+        drop(reading);
+        reading = read_in(namespace)?;
+    }
+
+    let statuses = status::Status::from_json(&reading.dump.status);
+    let Some(status) = statuses.first() else { return Ok(reading) };
+    if given.is_none() && can_repeat {
+        let mut setup = Setup::new(reading.setup.namespace.clone(), None, &statuses)?;
+        setup.restore_inventories(|it| reading.dump.kinds.contains(&GroupKind::of_hosts(it.api)));
+        drop(reading);
+        return read(paths, setup, extra);
+    }
+    reading.setup.lease.clone_from(&status.lease);
+    let gap = configuration_gap("it cannot be taken from a stream");
+    reading.setup.gaps.extend(given.is_none().then_some(gap));
+    Ok(reading)
+}
+
+fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
+    // With no known start, automatic recovery is judged as if the approver had just started.
+    let mut engine = extra.engine(&setup, Timestamp::MAX);
+    let (config, mut log, mut request) = (engine.config().clone(), RequestLog::default(), None);
+    // The dump's time is known only at its end, and nothing is decided before then.
+    let now = Timestamp::UNIX_EPOCH;
+    let dump = dump::updates(paths, &config, &setup.namespace, |update| {
+        if let Update::Put(_, _, Object::Request(csr)) = &update
+            && extra.request == Some(&csr.name)
+        {
+            request = Some(Csr::clone(csr));
+        }
+        log.apply(&update);
+        engine.apply(update, now);
+    })?;
+    dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
+    Ok(Snapshot { engine, log, now, cluster: None, dump, setup, request })
+}
+
+fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
+    let inventories = &engine.config().machines;
+    let has_hosts = |api| dump.kinds.contains(&GroupKind::of_hosts(api));
+    let mut gaps = Vec::from_iter(dump.problems.iter().map(|it| gap("part of the dump", it)));
+    if !dump.kinds.contains(&GroupKind::NODE) {
+        gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
+    }
+    // A cluster without such hosts and a dump that left them out look the same.
+    if engine.pending().verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
+        let missing = inventories.iter().filter(|inventory| !has_hosts(inventory.api));
+        gaps.extend(missing.map(|inventory| gap(inventory, "the dump has none")));
+    }
+    for &api in HostApi::APIS {
+        if has_hosts(api) && inventories.iter().all(|inventory| inventory.api != api) {
+            let cause = "the configuration does not list it under `machines`; pass --config";
+            gaps.push(gap(format!("{}.{}", api.resource(), api.group()), cause));
+        }
+    }
+    gaps
+}
+
+/// Decides everything, with "not in the dump" for each look-up that the dump cannot answer.
+fn settle(engine: &mut Engine, heartbeats: Vec<Answer>, now: Timestamp) -> Option<Unchecked> {
+    heartbeats.into_iter().for_each(|heartbeat| engine.answer(heartbeat, now));
+    engine.decide_all(now);
+    let mut unanswered = 0;
+    for lookup in engine.take_lookups() {
+        let cause = "a dump does not show it".to_owned();
+        let answer = match lookup {
+            Lookup::Dns(name) => Answer::Dns { name, addresses: Err(cause) },
+            Lookup::Heartbeat(node) => Answer::Heartbeat { node, lease: Err(cause) },
+            Lookup::Handshake(_) | Lookup::HostSubnet(_) => continue,
+        };
+        engine.answer(answer, now);
+        unanswered += 1;
+    }
+    engine.decide_all(now);
+    let check = format!("{} in DNS or of a node's Lease", count(unanswered, "look-up"));
+    (unanswered > 0).then(|| gap(check, "a dump does not show them"))
+}

@@ -1,0 +1,89 @@
+//! A cluster at one moment, with every pending request decided. It may come from a dump.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use node_approver_controller::snapshot;
+use node_approver_controller::sources::Reader;
+use node_approver_core::config::Config;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::Csr;
+use node_approver_explain::RequestLog;
+use node_approver_explain::diagnose::Unchecked;
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
+use node_approver_types::text::time;
+
+use super::setup::Setup;
+use crate::dump::Dump;
+use crate::render::{Page, STRONG};
+
+pub struct Snapshot {
+    pub engine: Engine,
+    pub log: RequestLog,
+    pub now: Timestamp,
+    /// `None` if the snapshot is of a dump.
+    pub cluster: Option<Reader>,
+    /// Empty if the snapshot is of a cluster.
+    pub dump: Dump,
+    /// Its gaps are all that could not be taken into account, apart from unread sources.
+    pub setup: Setup,
+    /// The one that [`Extra::request`] names, if a dump has it.
+    pub request: Option<Csr>,
+}
+
+/// What a command needs read beyond what the approver reads.
+#[derive(Clone, Copy, Default)]
+pub struct Extra<'a> {
+    /// The sources of this configuration.
+    pub config: Option<&'a Config>,
+    /// The request of this name, even if it is no longer pending.
+    pub request: Option<&'a str>,
+}
+
+impl Extra<'_> {
+    /// An engine with the sources of both configurations. `started` stands in for an unknown start
+    /// of the approver.
+    pub fn engine(self, setup: &Setup, started: Timestamp) -> Engine {
+        let mut config = setup.config.clone();
+        if let Some(other) = self.config {
+            let further = other.machines.iter().filter(|it| !config.machines.contains(it));
+            config.machines.extend(Vec::from_iter(further.cloned()));
+            config.history.enabled |= other.history.enabled;
+            config.unreachable_machines.retain(|it| !other.machines.contains(it));
+        }
+        Engine::start(config, setup.started.unwrap_or(started))
+    }
+}
+
+impl Snapshot {
+    pub async fn of_cluster(global: &Global, extra: Extra<'_>) -> Result<Self> {
+        let (api, setup) = Setup::live(global).await?;
+        let setup = setup.or_deployed(global, &api).await?;
+        let now = Timestamp::now();
+        let (mut engine, mut log) = (extra.engine(&setup, now), RequestLog::default());
+        let cluster =
+            Some(snapshot::take(api, &setup.namespace, &mut engine, &mut log, now).await?);
+        Ok(Self { engine, log, now, cluster, dump: Dump::default(), setup, request: None })
+    }
+
+    /// These gaps and the setup's, each once.
+    pub fn with_gaps(&self, mut gaps: Vec<Unchecked>) -> Vec<Unchecked> {
+        gaps.retain(|gap| !self.setup.gaps.contains(gap));
+        [gaps, self.setup.gaps.clone()].concat()
+    }
+
+    /// A new page, which for a dump begins with its time.
+    pub fn page(&self) -> Page {
+        let mut page = Page::new(terminal::width());
+        if self.cluster.is_none() {
+            page.item(0, STRONG, "Dump      ", &format!("as of {}", time(self.now)));
+        }
+        page
+    }
+
+    /// A dump that could not be read in full needs attention, whatever the rest of it shows.
+    pub fn exit_status(&self, is_well: bool) -> ExitStatus {
+        ExitStatus::well_if(is_well && self.dump.problems.is_empty())
+    }
+}

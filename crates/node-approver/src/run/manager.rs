@@ -1,0 +1,224 @@
+//! One cluster's controller, with its election, its configuration and its metrics.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use node_approver_api::Api;
+use node_approver_controller::cluster_operator::ClusterOperator;
+use node_approver_controller::lease::{Election, LeaseSettings};
+use node_approver_controller::sources::ManagementCluster;
+use node_approver_controller::status::Status;
+use node_approver_controller::{Controller, Report, WriteMode};
+use node_approver_core::engine::Engine;
+use node_approver_core::model::Key;
+use tokio::sync::{mpsc, watch};
+use tokio::task::yield_now;
+use tracing::Instrument;
+
+use super::http::{self, EndpointCall};
+use super::metrics::{self, Metrics};
+use super::options::ProcessOptions;
+use super::process::{Process, Reloads, signals};
+use super::scrape::Scrape;
+use super::trouble::Persistence;
+use crate::config::{ConfigError, Loaded};
+
+const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(super) struct Manager {
+    process: Arc<Process>,
+    cluster: Option<Key>,
+    controller: Controller,
+    election: Election,
+    metrics: Metrics,
+    scrape: Option<Scrape>,
+    status: watch::Sender<Status>,
+    lasting_trouble: watch::Sender<Option<String>>,
+    config_sha256: String,
+}
+
+/// Serves one cluster until SIGTERM or SIGINT.
+pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<()> {
+    let (process, stop) = (Arc::new(process), signals()?);
+    // Liveness must answer before anything that could wait for the API server.
+    let (caller, mut calls) = http::listen(&process.options.listen).await?;
+    let api = process.connect().await?;
+    if let Some(listener) = process.options.listen_securely.clone() {
+        http::listen_securely(listener, &api, caller).await?;
+    }
+    let (cluster, now) = (process.cluster.clone(), Timestamp::now());
+    Manager::start(api, None, &process, cluster, config, now)?
+        .serve(reloads, &mut calls, stop)
+        .await;
+    process.close().await;
+    Ok(())
+}
+
+impl Manager {
+    pub fn start(
+        api: Api,
+        management: Option<ManagementCluster>,
+        process: &Arc<Process>,
+        cluster: Option<Key>,
+        config: Loaded,
+        started: Timestamp,
+    ) -> Result<Self> {
+        let options @ &ProcessOptions { dry_run, .. } = &process.options;
+        let (namespace, version) = (options.namespace.resolve(), env!("CARGO_PKG_VERSION"));
+        tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
+        let election = elect(&api, &namespace, options)?;
+        let (leadership, config_sha256) = (election.leadership(), config.sha256());
+        let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
+        let (status, statuses) = watch::channel(Status {
+            started,
+            lease,
+            config: Some(config.text),
+            config_error: None,
+        });
+        let (lasting_trouble, troubles) = watch::channel(None);
+        if !dry_run {
+            let publishing =
+                Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
+            tokio::spawn(publishing.in_current_span());
+        }
+        if options.report_cluster_operator && !dry_run {
+            let release_version = options.release_version.clone();
+            let operator = ClusterOperator { release_version, namespace: namespace.clone() };
+            tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
+        }
+        let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
+        let engine = Engine::start(config.config, started);
+        let controller = Controller::start(api, management, &namespace, engine, mode, leadership);
+        Ok(Self {
+            process: process.clone(),
+            cluster,
+            controller,
+            election,
+            metrics: Metrics::new(),
+            scrape: None,
+            status,
+            lasting_trouble,
+            config_sha256,
+        })
+    }
+
+    pub async fn serve(
+        mut self,
+        reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
+        calls: &mut mpsc::Receiver<EndpointCall>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
+        let mut persistence = Persistence::default();
+        let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
+        loop {
+            tokio::select! {
+                () = self.controller.step() => {}
+                Some(reading) = reloads.next() => self.reload(reading),
+                Some(call) = calls.recv() => self.answer(call),
+                () = yield_now(), if self.scrape.is_some() => self.advance_scrape(),
+                _ = trouble_checks.tick() => {
+                    let lasting = persistence.filter(self.trouble(), Instant::now());
+                    self.lasting_trouble
+                        .send_if_modified(|known| std::mem::replace(known, lasting.clone()) != lasting);
+                }
+                () = &mut stop => break,
+            }
+            self.report();
+        }
+        tracing::info!("stopping");
+        let leave = async move {
+            self.controller.stop().await;
+            self.report();
+            self.election.resign().await;
+        };
+        http::decline_during(calls, leave).await;
+    }
+
+    fn report(&mut self) {
+        for report in self.controller.reports() {
+            self.metrics.count(&report);
+            if let (Report::Audited(event), Some(audit)) = (&report, &self.process.audit) {
+                audit.write(event, self.cluster.as_deref(), &self.config_sha256);
+            }
+        }
+    }
+
+    fn reload(&mut self, reading: Result<Loaded, ConfigError>) {
+        match reading {
+            Ok(loaded) => {
+                self.config_sha256 = loaded.sha256();
+                let Loaded { config, text } = loaded;
+                tracing::info!("the configuration is reloaded");
+                self.controller.update(|engine| engine.reconfigure(config));
+                self.status.send_modify(|it| (it.config, it.config_error) = (Some(text), None));
+            }
+            Err(error) => {
+                tracing::error!("the last good configuration stays in force: {error}");
+                self.status.send_modify(|it| it.config_error = Some(error.to_string()));
+            }
+        }
+    }
+
+    fn answer(&mut self, call: EndpointCall) {
+        match call {
+            EndpointCall::Ready(reply) => drop(reply.send(self.readiness())),
+            EndpointCall::Metrics(reply) => {
+                let start = || Scrape::start(self.controller.engine());
+                self.scrape.get_or_insert_with(start).replies.push(reply);
+            }
+        }
+    }
+
+    fn advance_scrape(&mut self) {
+        let Some(scrape) = self.scrape.take_if(|it| it.advance(self.controller.engine())) else {
+            return;
+        };
+        let (cluster, is_valid) =
+            (self.cluster.as_deref(), self.status.borrow().config_error.is_none());
+        let would_wait = scrape.renewals_that_would_wait;
+        let own =
+            self.metrics.render(cluster, &self.controller, &self.election, is_valid, would_wait);
+        // Stricter than /readyz, which an outage of the API server must not fail.
+        let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
+        let logs = (!self.process.is_fleet).then(|| metrics::of_logs(&self.process));
+        let text =
+            metrics::merge([own, metrics::of_readiness(cluster, is_ready)].iter().chain(&logs));
+        scrape.replies.into_iter().for_each(|reply| drop(reply.send(text.clone())));
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        if let Some(problem) = &self.election.leadership().borrow().problem {
+            return Err(problem.clone());
+        }
+        let waiting =
+            || self.controller.trouble().unwrap_or_else(|| "the first lists are not in".into());
+        self.controller.is_ready().then_some(()).ok_or_else(waiting)
+    }
+
+    fn trouble(&self) -> Option<String> {
+        let invalid = |error: &String| format!("the configuration is invalid: {error}");
+        self.controller
+            .trouble()
+            .or_else(|| self.status.borrow().config_error.as_ref().map(invalid))
+    }
+}
+
+/// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
+fn elect(api: &Api, namespace: &str, options: &ProcessOptions) -> Result<Election> {
+    let Some(wanted) = options.leader_election.as_ref().filter(|_| !options.dry_run) else {
+        return Ok(Election::unopposed());
+    };
+    let settings = LeaseSettings {
+        namespace: namespace.to_owned(),
+        name: wanted.lease_name.clone(),
+        lease_duration: wanted.lease_duration,
+        renew_deadline: wanted.renew_deadline,
+        retry_period: wanted.retry_period,
+    };
+    Ok(Election::start(api.clone(), settings)?)
+}
