@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ApiError, Failure};
+use crate::error::{ApiError, Failure};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Short, so that we catch up within seconds of an API server's return.
@@ -55,7 +55,7 @@ impl Backoff {
 }
 
 /// A deadline that grows each time it is missed, so that a dead connection is dropped early and
-/// a slow server is still heard out.
+/// a slow server still gets the time to answer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timeout {
     misses: u8,

@@ -1,49 +1,37 @@
 //! Requests with deadlines, over a client that follows its credentials as they rotate.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
 
 use bytes::Bytes;
-use http::{Method, Request, Response, Uri, header};
+use http::{Method, Response, Uri, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use serde::Deserialize;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::framing::LARGEST_OBJECT;
-use super::transport::{Transport, Verified};
-use super::watch::Sentry;
-use super::{ApiError, Backoff, ConnectError, Credentials, Failure, Overrides, ServerNames};
+use crate::backoff::Backoff;
+use crate::connection::{ConnectError, Credentials, Overrides};
+use crate::error::{ApiError, Failure};
+use crate::framing::LARGEST_OBJECT;
+use crate::reload::Reloader;
+use crate::server_names::ServerNames;
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-/// The least time between looks at the credential files, and between rebuilds of the client.
-const RECHECK: Duration = Duration::from_secs(1);
-/// kube panics near twice this. The server chooses part of a path, with its `continue` tokens.
-const LONGEST_PATH: usize = 32 << 10;
 const LONGEST_START: Duration = Duration::from_secs(5);
 
 /// A handle on one API server. Clones share their connections.
 #[derive(Clone)]
-pub struct Api(Arc<Shared>);
-
-struct Shared {
-    credentials: Credentials,
-    verified: Verified,
-    overrides: Overrides,
-    state: Mutex<State>,
-    sentry: Sentry,
-    /// Held by the one caller that polls a starting server; every source wants to at once.
-    readiness_poll: tokio::sync::Mutex<()>,
-}
-
-struct State {
-    transport: Arc<Transport>,
-    built: Instant,
-    checked: Instant,
-    /// The credentials were refused, or the pool may hold dead connections.
-    suspect: bool,
-    /// The last failure to rebuild, so that it is logged once.
-    complaint: Option<String>,
+pub struct Api {
+    transport: Arc<Reloader>,
+    /// Held by the one caller that polls `/readyz`, since all of them want to at the same time.
+    readiness_poll: Arc<Mutex<()>>,
+    /// Held by the one watch that has a short timeout, to find out quickly if connections died.
+    pub(super) canary: Arc<Mutex<()>>,
+    /// Tells every watch to connect again.
+    pub(super) reconnect: watch::Sender<()>,
 }
 
 impl fmt::Debug for Api {
@@ -58,47 +46,40 @@ impl Api {
         credentials: impl Into<Credentials>,
         overrides: Overrides,
     ) -> Result<Self, ConnectError> {
-        let credentials = credentials.into();
-        let verified = Verified::default();
-        let transport = Arc::new(Transport::build(&credentials, &overrides, &verified).await?);
-        let now = Instant::now();
-        let state = State { transport, built: now, checked: now, suspect: false, complaint: None };
-        Ok(Self(Arc::new(Shared {
-            credentials,
-            verified,
-            overrides,
-            state: Mutex::new(state),
-            sentry: Sentry::default(),
-            readiness_poll: Default::default(),
-        })))
+        Ok(Self {
+            transport: Arc::new(Reloader::new(credentials.into(), overrides).await?),
+            readiness_poll: Arc::default(),
+            canary: Arc::default(),
+            reconnect: watch::Sender::default(),
+        })
     }
 
     /// The server's URL, as messages show it.
     pub fn server(&self) -> String {
-        self.state().transport.server.clone()
+        self.transport.current().server.clone()
     }
 
     pub fn url(&self) -> Uri {
-        self.state().transport.url.clone()
+        self.transport.current().url.clone()
     }
 
     /// The kubeconfig's `tls-server-name`.
     pub fn tls_server_name(&self) -> Option<String> {
-        self.state().transport.tls_server_name.clone()
+        self.transport.current().tls_server_name.clone()
     }
 
     /// The DER certificates that the kubeconfig or service account trusts for this server.
     pub fn ca(&self) -> Vec<Vec<u8>> {
-        self.state().transport.ca.clone()
+        self.transport.current().ca.clone()
     }
 
-    /// From the certificates that our connections have verified. `None` until one has.
-    pub fn server_names(&self) -> tokio::sync::watch::Receiver<Option<ServerNames>> {
-        self.0.verified.subscribe()
+    /// The names on the server's certificates. `None` until a connection has verified one.
+    pub fn server_names(&self) -> watch::Receiver<Option<ServerNames>> {
+        self.transport.server_names.subscribe()
     }
 
     pub fn is_proxied(&self) -> bool {
-        self.state().transport.proxied
+        self.transport.current().proxied
     }
 
     /// The namespace of the pod we run in, if we run in one.
@@ -123,7 +104,7 @@ impl Api {
         }
     }
 
-    /// The server's clock, to the second. It takes no right.
+    /// The server's clock, to the second. Reading it needs no permission.
     pub async fn time(&self) -> Result<jiff::Timestamp, ApiError> {
         let exchange = async {
             let (head, body) =
@@ -167,7 +148,7 @@ impl Api {
     /// that it has not loaded yet and leaves custom resources out of discovery.
     pub async fn let_start(&self) {
         let ready = async {
-            let _turn = self.0.readiness_poll.lock().await;
+            let _turn = self.readiness_poll.lock().await;
             let mut backoff = Backoff::up_to(Duration::from_millis(400));
             while let Err(error) = self.get("/readyz", LONGEST_START * 2).await
                 && matches!(error.kind, Failure::Forbidden | Failure::Status(500..))
@@ -176,6 +157,11 @@ impl Api {
             }
         };
         let _ = timeout(LONGEST_START, ready).await;
+    }
+
+    /// Decodes an answer of this server's.
+    pub fn parse<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> Result<T, ApiError> {
+        serde_json::from_slice(json).map_err(|error| self.malformed(error))
     }
 
     pub fn malformed(&self, cause: impl fmt::Display) -> ApiError {
@@ -192,16 +178,13 @@ impl Api {
         let asked_for = self.read_deadline(deadline);
         // A write must not outlast the leadership under which it began.
         let deadline = if method == Method::GET { asked_for } else { asked_for.min(deadline) };
-        let exchange = async { self.collect(self.open(method, path, body).await?).await };
+        let exchange =
+            async { self.collect(self.respond(method, path, body).await?.into_body()).await };
         self.within(Instant::now(), deadline, exchange).await
     }
 
-    pub(super) fn sentry(&self) -> &Sentry {
-        &self.0.sentry
-    }
-
     pub(super) fn read_deadline(&self, usual: Duration) -> Duration {
-        self.0.overrides.request_timeout.unwrap_or(usual)
+        self.transport.overrides.request_timeout.unwrap_or(usual)
     }
 
     /// Fails `work` once `deadline` has passed since `start`.
@@ -212,19 +195,15 @@ impl Api {
         work: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
         timeout_at(start + deadline, work).await.unwrap_or_else(|_| {
-            self.state().suspect = true;
+            self.transport.invalidate();
             Err(ApiError::timed_out(&self.server(), deadline))
         })
     }
 
-    /// Sends a request and returns the unread body of a successful answer.
-    pub(super) async fn open(
-        &self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> Result<Body, ApiError> {
-        self.respond(method, path, body).await.map(Response::into_body)
+    /// Sends a GET, and returns the unread body of a successful answer.
+    pub(super) async fn stream(&self, path: &str, deadline: Duration) -> Result<Body, ApiError> {
+        let response = self.respond(Method::GET, path, Bytes::new());
+        self.within(Instant::now(), deadline, response).await.map(Response::into_body)
     }
 
     async fn respond(
@@ -233,20 +212,20 @@ impl Api {
         path: &str,
         body: Bytes,
     ) -> Result<Response<Body>, ApiError> {
-        let transport = self.transport().await;
+        let transport = self.transport.refreshed().await;
         let mut response = tokio::select! {
-            response = send(&transport, method.clone(), path, body.clone()) => response?,
-            // Its connection may be among the dead ones, and a read can be repeated.
-            () = transport.in_use.cancelled(), if method == Method::GET => {
-                send(&*self.transport().await, Method::GET, path, Bytes::new()).await?
+            response = transport.send(&method, path, &body) => response?,
+            // The old transport's connection may be dead, and a read is safe to send again.
+            () = transport.replaced.cancelled(), if method == Method::GET => {
+                self.transport.refreshed().await.send(&method, path, &body).await?
             }
         };
         if response.status() == http::StatusCode::UNAUTHORIZED {
-            // Nothing was done, so even a write can be repeated with fresh credentials.
-            self.state().suspect = true;
-            let fresh = self.transport().await;
+            // The server has done nothing, so even a write can be repeated with fresh credentials.
+            self.transport.invalidate();
+            let fresh = self.transport.refreshed().await;
             if !Arc::ptr_eq(&fresh, &transport) {
-                response = send(&fresh, method, path, body).await?;
+                response = fresh.send(&method, path, &body).await?;
             }
         }
         if response.status().is_success() {
@@ -274,62 +253,4 @@ impl Api {
             Err(error) => Err(ApiError::unreachable(&self.server(), &*error)),
         }
     }
-
-    /// The current client, rebuilt first if it is suspect or a file it came from has changed.
-    async fn transport(&self) -> Arc<Transport> {
-        {
-            let mut state = self.state();
-            let mut rebuild = state.suspect && state.built.elapsed() >= RECHECK;
-            if state.checked.elapsed() >= RECHECK {
-                state.checked = Instant::now();
-                rebuild |= state.transport.origins.changed();
-            }
-            if !rebuild {
-                return state.transport.clone();
-            }
-            (state.suspect, state.built) = (false, Instant::now());
-        }
-        let rebuilt =
-            Transport::build(&self.0.credentials, &self.0.overrides, &self.0.verified).await;
-        let mut state = self.state();
-        match rebuilt {
-            Ok(transport) => {
-                state.transport.in_use.cancel();
-                (state.transport, state.complaint) = (Arc::new(transport), None);
-            }
-            Err(error) => {
-                let complaint = Some(error.to_string());
-                if state.complaint != complaint {
-                    tracing::warn!("keeping the credentials in use: {error}");
-                    state.complaint = complaint;
-                }
-            }
-        }
-        state.transport.clone()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-async fn send(
-    transport: &Transport,
-    method: Method,
-    path: &str,
-    body: Bytes,
-) -> Result<Response<Body>, ApiError> {
-    if transport.url.path().len() + path.len() > LONGEST_PATH {
-        return Err(ApiError::new(Failure::Invalid, &transport.server, "the URL is too long"));
-    }
-    let mut request =
-        Request::builder().method(method).uri(path).header(header::ACCEPT, "application/json, */*");
-    if !body.is_empty() {
-        request = request.header(header::CONTENT_TYPE, "application/json");
-    }
-    let request = request
-        .body(Body::from(body))
-        .map_err(|error| ApiError::new(Failure::Invalid, &transport.server, error))?;
-    let response = transport.client.send(request).await;
-    response.map_err(|error| ApiError::unreachable(&transport.server, &error))
 }

@@ -6,9 +6,12 @@ use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use kube::Config;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use kube::config::AuthInfo;
 use node_approver_types::encoding::decode;
 use node_approver_types::text::escaped;
+
+use crate::kubeconfig::{merge, select};
+use crate::tenant;
 
 /// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
 /// the pod's service account.
@@ -20,34 +23,30 @@ pub struct Connection {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
-    /// With the kubeconfig's content, for a caller that starts over with each: no other is used.
+    /// With the second field, the kubeconfig is used only while it has exactly that content. That
+    /// is for a caller that watches the file itself, and connects anew when it changes.
     Files(Connection, Option<Arc<[u8]>>),
     /// A kubeconfig that a tenant may have written.
     Secret { name: String, kubeconfig: Arc<[u8]> },
 }
 
 impl Credentials {
-    /// With the kubeconfig files that a refreshed token goes back to.
-    pub(super) fn load(&self) -> Result<((Config, Origins), Vec<PathBuf>), ConnectError> {
+    pub(super) fn load(&self) -> Result<(Config, SourceFiles), ConnectError> {
+        let unusable = |path, cause: &str| ConnectError::Kubeconfig { path, cause: escaped(cause) };
         match self {
             Self::Files(connection, content) => {
-                let (loaded, files) = (connection.load()?, connection.files());
-                let is_same =
-                    |content| files.iter().all(|it| fs::read(it).is_ok_and(|it| it == content));
-                if content.as_deref().is_none_or(is_same) {
-                    return Ok((loaded, files));
+                let (config, sources) = connection.load()?;
+                let is_same = |content| {
+                    sources.kubeconfigs.iter().all(|it| fs::read(it).is_ok_and(|it| it == content))
+                };
+                if !content.as_deref().is_none_or(is_same) {
+                    return Err(unusable(joined(&sources.kubeconfigs), "it is changing"));
                 }
-                Err(ConnectError::Kubeconfig {
-                    path: joined(&files),
-                    cause: "it is changing".into(),
-                })
+                Ok((config, sources))
             }
-            Self::Secret { name, kubeconfig } => super::tenant::load(kubeconfig)
-                .map(|config| ((config, Origins::default()), Vec::new()))
-                .map_err(|cause| ConnectError::Kubeconfig {
-                    path: format!("in the Secret {name}"),
-                    cause: escaped(&cause),
-                }),
+            Self::Secret { name, kubeconfig } => tenant::load(kubeconfig)
+                .map(|config| (config, SourceFiles::default()))
+                .map_err(|cause| unusable(format!("in the Secret {name}"), &cause)),
         }
     }
 }
@@ -59,7 +58,7 @@ pub struct Overrides {
     pub user: Option<String>,
     /// That user's groups.
     pub groups: Vec<String>,
-    /// In place of the deadline of each read, watches excepted. A write's can only be shortened.
+    /// Replaces the deadline of each read other than a watch. It can only shorten that of a write.
     pub request_timeout: Option<Duration>,
 }
 
@@ -87,19 +86,24 @@ pub enum ConnectError {
     Client { server: String, cause: String },
 }
 
-/// The files a configuration came from, as they were just before each was read.
+/// The files that credentials were loaded from.
 #[derive(Debug, Default)]
-pub(super) struct Origins(Vec<(PathBuf, Option<(SystemTime, u64)>)>);
+pub(super) struct SourceFiles {
+    /// A refreshed OIDC token is saved to these.
+    pub kubeconfigs: Vec<PathBuf>,
+    /// Every file's modification time and size, from just before it was read.
+    stamps: Vec<(PathBuf, Option<(SystemTime, u64)>)>,
+}
 
-impl Origins {
+impl SourceFiles {
     fn add(&mut self, path: impl Into<PathBuf>) {
         let path = path.into();
         let stamp = stamp(&path);
-        self.0.push((path, stamp));
+        self.stamps.push((path, stamp));
     }
 
     pub(super) fn changed(&self) -> bool {
-        self.0.iter().any(|(path, seen)| stamp(path) != *seen)
+        self.stamps.iter().any(|(path, seen)| stamp(path) != *seen)
     }
 }
 
@@ -115,12 +119,12 @@ impl From<Connection> for Credentials {
 }
 
 impl Connection {
-    fn load(&self) -> Result<(Config, Origins), ConnectError> {
-        let mut origins = Origins::default();
+    fn load(&self) -> Result<(Config, SourceFiles), ConnectError> {
         let files = self.files();
+        let mut sources = SourceFiles { kubeconfigs: files.clone(), stamps: Vec::new() };
         let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let mut config = if !files.is_empty() {
-            self.read(&files, &mut origins)
+            self.read(&files, &mut sources)
                 .map_err(|cause| ConnectError::Kubeconfig { path: joined(&files), cause })?
         } else if in_pod && self.context.is_none() {
             Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.to_string()))?
@@ -129,20 +133,21 @@ impl Connection {
             return Err(ConnectError::NoCluster(missing));
         };
 
-        // kube would re-read these two on timers of its own; we rebuild when any file changes.
+        // kube would read the CA and the token again on timers of its own. Instead, the whole
+        // client is rebuilt when any of its files changes.
         if let Some(path) = config.root_cert_file.take() {
-            origins.add(path);
+            sources.add(path);
         }
         if let Some(path) = config.auth_info.token_file.take() {
-            origins.add(&path);
+            sources.add(&path);
             let token = fs::read(&path)
                 .and_then(|token| decode(&token))
                 .map_err(|cause| ConnectError::TokenFile { path, cause })?;
             config.auth_info.token = Some(token.trim().to_owned().into());
         }
         let user = &config.auth_info;
-        user.client_certificate.iter().chain(&user.client_key).for_each(|path| origins.add(path));
-        Ok((config, origins))
+        user.client_certificate.iter().chain(&user.client_key).for_each(|path| sources.add(path));
+        Ok((config, sources))
     }
 
     pub fn contexts(&self) -> Result<Vec<String>, ConnectError> {
@@ -168,45 +173,12 @@ impl Connection {
         }
     }
 
-    fn read(&self, files: &[PathBuf], origins: &mut Origins) -> Result<Config, String> {
-        files.iter().for_each(|file| origins.add(file));
+    fn read(&self, files: &[PathBuf], sources: &mut SourceFiles) -> Result<Config, String> {
+        files.iter().for_each(|file| sources.add(file));
         let merged = merge(files)?;
         let clusters = merged.clusters.iter().filter_map(|named| named.cluster.as_ref());
-        clusters.filter_map(|c| c.certificate_authority.as_ref()).for_each(|ca| origins.add(ca));
+        clusters.filter_map(|c| c.certificate_authority.as_ref()).for_each(|ca| sources.add(ca));
         select(merged, self.context.clone())
-    }
-}
-
-fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
-    files.iter().try_fold(Kubeconfig::default(), |merged, file| {
-        // kube decodes the file itself, but its errors would not name a wrong encoding. A pipe is
-        // not checked, since it can be read only once.
-        if file.is_file() {
-            fs::read(file).and_then(|bytes| decode(&bytes)).map_err(|error| error.to_string())?;
-        }
-        Kubeconfig::read_from(file).and_then(|next| merged.merge(next)).map_err(|e| describe(&e))
-    })
-}
-
-pub(super) fn select(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config, String> {
-    let options = KubeConfigOptions { context, ..Default::default() };
-    // Async in name only: it reads files and never waits.
-    futures::FutureExt::now_or_never(Config::from_custom_kubeconfig(kubeconfig, &options))
-        .ok_or("loading did not finish")?
-        .map_err(|error| describe(&error))
-}
-
-pub(super) fn describe(error: &kube::config::KubeconfigError) -> String {
-    use kube::config::KubeconfigError::{CurrentContextNotSet, LoadContext, Parse, ReadConfig};
-    match error {
-        ReadConfig(cause, _) => cause.to_string(),
-        CurrentContextNotSet => {
-            "it has no current context; set one with `kubectl config use-context`".to_owned()
-        }
-        LoadContext(name) => format!("it has no context named {name:?}"),
-        // The parser's later lines quote the file, which holds credentials.
-        Parse(_) => error.to_string().lines().next().unwrap_or_default().to_owned(),
-        _ => error.to_string(),
     }
 }
 

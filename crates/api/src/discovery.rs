@@ -1,14 +1,16 @@
 //! Which optional APIs a server has. Reading CRDs needs a permission; discovery does not.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use serde::{Deserialize, de::DeserializeOwned};
-use tokio::{
-    sync::{Mutex, watch},
-    time::{Instant, sleep_until},
-};
+use serde::Deserialize;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep_until};
 
-use super::{Api, ApiError, Resource, Timeout, path::escaped};
+use crate::backoff::Timeout;
+use crate::client::Api;
+use crate::error::ApiError;
+use crate::path::{Resource, escaped};
 
 const SLOW_POLL: Duration = Duration::from_secs(30);
 const FAST_POLL: Duration = Duration::from_secs(2);
@@ -77,7 +79,7 @@ impl Discovery {
         for served in served.into_iter().filter(|served| version.is_none_or(|v| v == served)) {
             let path = format!("/apis/{group}/{}", escaped(&served));
             let Some(body) = self.api.get_optional(&path, deadline).await? else { continue };
-            let Resources { resources } = self.parse(&body)?;
+            let Resources { resources } = self.api.parse(&body)?;
             if resources.iter().flatten().any(|resource| resource.name == plural) {
                 return Ok(Some(Resource { group, version: served.into(), plural }));
             }
@@ -89,7 +91,7 @@ impl Discovery {
     pub async fn next_poll(&self) {
         let now = Instant::now();
         let last = self.state.lock().await.last.as_ref().map(|(at, _)| *at);
-        // Falling in step with the last poll is what lets callers share the next.
+        // Counting from the last poll makes callers wake together, so that they share the next one.
         let since = last.filter(|at| *at + FRESH * 2 > now).unwrap_or(now);
         let mut is_fast = self.is_fast.clone();
         let fast_poll = async {
@@ -102,7 +104,7 @@ impl Discovery {
         }
     }
 
-    /// Sleeps until no answer from before now is in use.
+    /// Sleeps until the cached answer has expired, so that the next `find` asks the server.
     pub async fn let_expire(&self) {
         tokio::time::sleep(FRESH).await;
     }
@@ -116,7 +118,7 @@ impl Discovery {
                 if !matches!(stale, Some((_, Ok(_)))) {
                     self.api.let_start().await;
                 }
-                let groups = self.api.get("/apis", deadline).await.and_then(|b| self.parse(&b));
+                let groups = self.api.get("/apis", deadline).await.and_then(|b| self.api.parse(&b));
                 if let Err(error) = &groups {
                     state.timeout.note(error);
                 }
@@ -126,9 +128,5 @@ impl Discovery {
         let Groups { groups } = state.last.insert(last).1.as_ref().map_err(Clone::clone)?;
         let versions = groups.iter().filter(|g| g.name == group).flat_map(|g| &g.versions);
         Ok((versions.map(|served| served.version.clone()).collect(), deadline))
-    }
-
-    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ApiError> {
-        serde_json::from_slice(body).map_err(|error| self.api.malformed(error))
     }
 }

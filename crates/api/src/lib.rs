@@ -5,19 +5,21 @@
 mod backoff;
 mod client;
 mod connection;
+mod connector;
 mod discovery;
 mod error;
 pub mod framing;
+mod kubeconfig;
 mod list;
 mod oidc;
 mod path;
+mod reload;
 mod server_names;
 mod tenant;
 mod transport;
 mod watch;
 
-pub use backoff::Backoff;
-pub use backoff::Timeout;
+pub use backoff::{Backoff, Timeout};
 pub use client::Api;
 pub use connection::{ConnectError, Connection, Credentials, Overrides};
 pub use discovery::Discovery;

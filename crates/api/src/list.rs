@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
 use serde::de::{Error, IgnoredAny};
 use tokio::time::Instant;
 
-use super::framing::{LARGEST_OBJECT, Piece, Splitter};
-use super::{Api, ApiError, Collection, path::escaped};
+use crate::client::Api;
+use crate::error::ApiError;
+use crate::framing::{LARGEST_OBJECT, Piece, Splitter};
+use crate::path::{Collection, escaped};
 
 const PAGE_SIZE: usize = 500;
 
@@ -72,8 +73,7 @@ impl List {
                 };
                 let path = self.collection.with_query(format_args!("limit={PAGE_SIZE}{token}"));
                 let started = Instant::now();
-                let request = self.api.open(Method::GET, &path, Bytes::new());
-                let body = self.api.within(started, self.page_deadline, request).await?;
+                let body = self.api.stream(&path, self.page_deadline).await?;
                 self.page = Some(Page { body, items: Items::new(), started });
                 continue;
             };
@@ -84,8 +84,7 @@ impl List {
             match self.api.within(page.started, self.page_deadline, chunk).await? {
                 Some(chunk) => page.items.push(&chunk).map_err(|e| self.api.malformed(e))?,
                 None => {
-                    let Envelope { metadata } = serde_json::from_slice(&page.items.envelope)
-                        .map_err(|e| self.api.malformed(e))?;
+                    let Envelope { metadata } = self.api.parse(&page.items.envelope)?;
                     (self.page, self.position) = (None, Some(metadata));
                 }
             }

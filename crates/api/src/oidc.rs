@@ -26,7 +26,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tower::BoxError;
 
-use super::{ApiError, transport};
+use crate::connector;
+use crate::error::ApiError;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
@@ -36,9 +37,9 @@ const LARGEST_ANSWER: usize = 1 << 20;
 /// The `config` of an `auth-provider`.
 type Provider = HashMap<String, String>;
 
-/// What each refresh token that we found in a file has become, as the file may be read-only.
-/// It is locked during a refresh, so that no token is spent twice.
-static SUCCESSORS: Mutex<BTreeMap<String, Provider>> = Mutex::const_new(BTreeMap::new());
+/// The newest tokens, by the refresh token that is in the kubeconfig, which may be read-only.
+/// The lock is held during a refresh, so that no refresh token is used twice.
+static NEWEST_TOKENS: Mutex<BTreeMap<String, Provider>> = Mutex::const_new(BTreeMap::new());
 
 /// Leaves an unexpired ID token in `config`, and saves a new one to those `files` that had the old.
 pub(super) async fn refresh(config: &mut Config, files: &[impl AsRef<Path>]) -> Result<(), String> {
@@ -48,8 +49,8 @@ pub(super) async fn refresh(config: &mut Config, files: &[impl AsRef<Path>]) -> 
     };
     let stored = provider.get(REFRESH_TOKEN).filter(|token| !token.is_empty()).cloned();
     let stored = stored.ok_or("the ID token has expired and there is no refresh-token; log in")?;
-    let mut successors = SUCCESSORS.lock().await;
-    let newest = successors.entry(stored.clone()).or_insert_with(|| provider.clone());
+    let mut cache = NEWEST_TOKENS.lock().await;
+    let newest = cache.entry(stored.clone()).or_insert_with(|| provider.clone());
     if is_expired(newest) {
         timeout(DEADLINE, redeem(newest))
             .await
@@ -72,7 +73,7 @@ fn is_expired(provider: &Provider) -> bool {
         let claims = BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?;
         serde_json::from_slice::<Value>(&claims).ok()?.get("exp")?.as_f64()
     };
-    // With client-go's margin.
+    // Like client-go, this takes a token for expired 10 seconds early.
     expiry().is_none_or(|expiry| (expiry as i64) < Timestamp::now().as_second() + 10)
 }
 
@@ -97,7 +98,8 @@ async fn redeem(provider: &mut Provider) -> Result<(), BoxError> {
     };
     let encoded = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
     let basic = BASE64_STANDARD.encode(format!("{}:{}", encoded(id), encoded(secret)));
-    // An issuer wants the client's credentials in one of two places, and the kubeconfig is silent.
+    // An issuer wants the client's credentials in one of two places, and the kubeconfig does not
+    // say which.
     let in_header = post(&[], Some(format!("Basic {basic}")))?;
     let in_body = post(&[("client_id", id), ("client_secret", secret)], None)?;
     let tokens = match exchange(provider, in_header).await {
@@ -123,7 +125,7 @@ async fn exchange(provider: &Provider, mut request: Request<String>) -> Result<V
     config.root_cert = private_ca(provider)?;
     *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     let client =
-        transport::client(&config, Matcher::from_env().intercept(&url), Default::default())?;
+        connector::client(&config, Matcher::from_env().intercept(&url), Default::default())?;
     let response = client.send(request.map(|body| Body::from(body.into_bytes()))).await;
     let (head, body) = response
         .map_err(|e| format!("{url} cannot be reached: {}", ApiError::unreachable("", &e).detail))?
@@ -166,14 +168,14 @@ fn save(path: &Path, spent: &str, newest: &Provider) -> Result<(), BoxError> {
     replace(&path.canonicalize()?, &serde_saphyr::to_string(&kubeconfig)?)
 }
 
-/// All or nothing. The draft is at the same time the lock file that kubectl respects.
+/// Replaces the file atomically. The temporary file is also the lock file that kubectl respects.
 fn replace(path: &Path, text: &str) -> Result<(), BoxError> {
     let (old, lock) = (path.metadata()?, path.with_added_extension("lock"));
-    let draft = File::options().write(true).create_new(true).mode(old.mode()).open(&lock);
-    let mut draft = draft.map_err(|cause| format!("cannot create {}: {cause}", lock.display()))?;
-    let written = fchown(&draft, Some(old.uid()), Some(old.gid()))
-        .and_then(|()| draft.write_all(text.as_bytes()))
-        .and_then(|()| draft.sync_all())
+    let file = File::options().write(true).create_new(true).mode(old.mode()).open(&lock);
+    let mut file = file.map_err(|cause| format!("cannot create {}: {cause}", lock.display()))?;
+    let written = fchown(&file, Some(old.uid()), Some(old.gid()))
+        .and_then(|()| file.write_all(text.as_bytes()))
+        .and_then(|()| file.sync_all())
         .and_then(|()| fs::rename(&lock, path));
     Ok(written.inspect_err(|_| drop(fs::remove_file(&lock)))?)
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use node_approver_types::certificate::Certificate;
 use node_approver_types::name::Name;
 
-/// Behind a load balancer each server has names of its own, so one that is not seen stays this long.
+/// Behind a load balancer, each server has names of its own and may not be reached for a while.
+/// So a name is kept for this long after it was last seen.
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Debug, Default)]

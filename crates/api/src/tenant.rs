@@ -4,12 +4,12 @@ use kube::Config;
 use kube::config::Kubeconfig;
 use node_approver_types::encoding::decode;
 
-use super::connection::{describe, select};
+use crate::kubeconfig::{describe, select};
 
 pub(super) fn load(bytes: &[u8]) -> Result<Config, String> {
     let text = decode(bytes).map_err(|error| error.to_string())?;
     let kubeconfig = Kubeconfig::from_yaml(&text).map_err(|error| describe(&error))?;
-    // Before anything is selected, since that reads files.
+    // This comes first, since selecting a context already reads the files that it names.
     if let Some(key) = local_key(&kubeconfig) {
         return Err(format!(
             "it has `{key}`, and one from a Secret may not run a program or name a file; \

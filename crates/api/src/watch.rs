@@ -1,29 +1,29 @@
 //! List, then watch, for ever.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
-use super::{
-    Api, ApiError, Backoff, Collection, Failure, List, Timeout, framing::LARGEST_OBJECT,
-    path::escaped,
-};
+use crate::backoff::{Backoff, Timeout};
+use crate::client::Api;
+use crate::error::{ApiError, Failure};
+use crate::framing::LARGEST_OBJECT;
+use crate::list::List;
+use crate::path::{Collection, escaped};
 
-/// The server ends each watch after this long, which is how a silent connection shows itself.
+/// The server ends each watch after this long. If it does not, the connection is dead.
 const WATCH_SECONDS: u64 = 30;
-/// The same for one watch on each server, the sentinel. When it falls silent, all connect anew.
-const SENTINEL_SECONDS: u64 = 8;
+/// One watch on each server, the canary, ends sooner. If its connection is dead, all reconnect.
+const CANARY_SECONDS: u64 = 8;
 const GRACE: Duration = Duration::from_secs(3);
 /// A watch that ends sooner than this has not shown that the server is well.
-const STEADY: Duration = Duration::from_secs(1);
+const HEALTHY_AFTER: Duration = Duration::from_secs(1);
 /// After so many failures in a row we list again: the server may have been restored from a
 /// backup, and a watch from a version it has not reached would stay silent.
 const FAILURES_BEFORE_RELIST: u32 = 3;
@@ -52,13 +52,13 @@ pub struct Watcher {
     backoff: Backoff,
     timeout: Timeout,
     not_before: Option<Instant>,
-    /// Watches that failed since the last steady one.
+    /// Watches that failed since the last healthy one.
     failures: u32,
     failed: bool,
 }
 
 enum State {
-    Unlisted,
+    MustList,
     /// `first` is read ahead, so that a list that cannot start is never announced.
     Listing {
         list: Box<List>,
@@ -70,20 +70,13 @@ enum State {
         buffer: BytesMut,
         lines: AnyDelimiterCodec,
         opened: Instant,
-        sentinel: Option<OwnedMutexGuard<()>>,
-        alarm: watch::Receiver<()>,
+        canary: Option<OwnedMutexGuard<()>>,
+        reconnect: watch::Receiver<()>,
     },
 }
 
-/// What the watches on one server share.
-#[derive(Default)]
-pub(super) struct Sentry {
-    post: Arc<Mutex<()>>,
-    alarm: watch::Sender<()>,
-}
-
-fn seconds(is_sentinel: bool) -> u64 {
-    if is_sentinel { SENTINEL_SECONDS } else { WATCH_SECONDS }
+fn seconds(is_canary: bool) -> u64 {
+    if is_canary { CANARY_SECONDS } else { WATCH_SECONDS }
 }
 
 #[derive(Deserialize)]
@@ -110,7 +103,7 @@ impl Watcher {
         Self {
             api,
             collection,
-            state: State::Unlisted,
+            state: State::MustList,
             version: String::new(),
             backoff: Backoff::default(),
             timeout: Timeout::default(),
@@ -131,7 +124,7 @@ impl Watcher {
                 Ok(Some(event)) => return event,
                 Ok(None) => {}
                 Err(error) => {
-                    self.retreat(&error);
+                    self.back_off(&error);
                     self.failed = true;
                     return Event::Failed(error);
                 }
@@ -139,9 +132,9 @@ impl Watcher {
         }
     }
 
-    fn retreat(&mut self, error: &ApiError) {
+    fn back_off(&mut self, error: &ApiError) {
         match self.state {
-            // A watch that fell silent was a dead connection, not a slow server.
+            // A watch that times out had a dead connection, so the deadline need not grow.
             State::Watching { opened, .. } => {
                 self.note_lifetime(opened);
             }
@@ -154,24 +147,25 @@ impl Watcher {
             && error.is_transient()
             && error.kind != Failure::Malformed
             && self.failures < FAILURES_BEFORE_RELIST;
-        self.state = if resumable { State::Disconnected } else { State::Unlisted };
+        self.state = if resumable { State::Disconnected } else { State::MustList };
         self.not_before = Some(Instant::now() + self.backoff.pause_after(error));
     }
 
-    /// Only a steady watch resets the pauses; lists that succeed between failing watches do not.
+    /// Resets the backoff if the watch lasted long enough to count as healthy, and says whether it
+    /// did. A list that succeeds between failing watches resets nothing.
     fn note_lifetime(&mut self, opened: Instant) -> bool {
-        let steady = opened.elapsed() >= STEADY;
-        if steady {
+        let is_healthy = opened.elapsed() >= HEALTHY_AFTER;
+        if is_healthy {
             self.backoff.reset();
             self.failures = 0;
             self.timeout = Timeout::default();
         }
-        steady
+        is_healthy
     }
 
     async fn step(&mut self) -> Result<Option<Event>, ApiError> {
         match &mut self.state {
-            State::Unlisted => {
+            State::MustList => {
                 let mut list = self.api.list(self.collection.clone(), self.timeout.deadline());
                 let first = list.next().await?;
                 self.state = State::Listing { list: Box::new(list), first };
@@ -189,16 +183,14 @@ impl Watcher {
                 Ok(Some(Event::ListEnded))
             }
             State::Disconnected => {
-                let Sentry { post, alarm } = self.api.sentry();
-                let (sentinel, alarm) = (post.clone().try_lock_owned().ok(), alarm.subscribe());
+                let canary = self.api.canary.clone().try_lock_owned().ok();
+                let reconnect = self.api.reconnect.subscribe();
                 let path = self.collection.with_query(format_args!(
                     "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-                    seconds(sentinel.is_some()),
+                    seconds(canary.is_some()),
                     escaped(&self.version)
                 ));
-                let request = self.api.open(Method::GET, &path, Bytes::new());
-                let body =
-                    self.api.within(Instant::now(), self.timeout.deadline(), request).await?;
+                let body = self.api.stream(&path, self.timeout.deadline()).await?;
                 let lines =
                     AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LARGEST_OBJECT);
                 self.state = State::Watching {
@@ -206,23 +198,23 @@ impl Watcher {
                     buffer: BytesMut::new(),
                     lines,
                     opened: Instant::now(),
-                    sentinel,
-                    alarm,
+                    canary,
+                    reconnect,
                 };
                 Ok(std::mem::take(&mut self.failed).then_some(Event::Resumed))
             }
-            State::Watching { body, buffer, lines, opened, sentinel, alarm } => {
+            State::Watching { body, buffer, lines, opened, canary, reconnect } => {
                 if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
                     return self.read(&line);
                 }
-                let deadline = Duration::from_secs(seconds(sentinel.is_some())) + GRACE;
+                let deadline = Duration::from_secs(seconds(canary.is_some())) + GRACE;
                 let opened = *opened;
                 let chunk = tokio::select! {
                     chunk = self.api.within(opened, deadline, self.api.chunk(body)) => chunk,
-                    _ = alarm.changed() => Ok(None),
+                    _ = reconnect.changed() => Ok(None),
                 };
                 if chunk.as_ref().is_err_and(|error| error.kind == Failure::TimedOut) {
-                    self.api.sentry().alarm.send_replace(());
+                    self.api.reconnect.send_replace(());
                 }
                 match chunk? {
                     Some(chunk) => buffer.extend_from_slice(&chunk),
@@ -239,14 +231,12 @@ impl Watcher {
     }
 
     fn read(&mut self, line: &Bytes) -> Result<Option<Event>, ApiError> {
-        let Line { kind, object } =
-            serde_json::from_slice(line).map_err(|e| self.api.malformed(e))?;
+        let Line { kind, object } = self.api.parse(line)?;
         let object = object.get().as_bytes();
         if kind == "ERROR" {
             return Err(ApiError::from_status(&self.api.server(), 500, None, object));
         }
-        let Versioned { metadata } =
-            serde_json::from_slice(object).map_err(|e| self.api.malformed(e))?;
+        let Versioned { metadata } = self.api.parse(object)?;
         self.version = metadata.resource_version;
         Ok(match kind {
             "ADDED" | "MODIFIED" => Some(Event::Applied(line.slice_ref(object))),
