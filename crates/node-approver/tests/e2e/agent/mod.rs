@@ -58,8 +58,11 @@ struct Stage {
 }
 
 impl Stage {
+    /// The small binary, which a test of the whole workspace builds. The cases that call
+    /// `disk.agent(BINARY)` run `node-approver agent`.
     fn agent(&self, disk: &NodeDisk) -> ApproverCommand {
-        disk.agent(BINARY).kubeconfig(&self.kubeconfig)
+        disk.agent(PathBuf::from(BINARY).with_file_name("node-approver-agent"))
+            .kubeconfig(&self.kubeconfig)
     }
 
     /// A node whose certificate expired a minute ago, and which was last heard from just before.
