@@ -14,12 +14,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use crate::support::*;
 
 #[test]
-fn what_kubectl_accepts_works() -> Result<()> {
-    let cluster = cluster().server_names(&["api.invalid"]).signer_off().start()?;
-    a_socks_proxy_resolves_and_relays(&cluster)?;
-    an_expired_id_token_is_refreshed_and_saved(&cluster)?;
-    another_user_is_impersonated(&cluster)?;
-
+fn a_request_times_out_as_the_flag_says() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     cluster.signal_api_server(Signal::STOP)?;
     let stalled = cli(&cluster, &["explain", "--request-timeout=1"]).output()?;
     assert!(stalled.stderr.contains("did not answer within 1s"), "{stalled:?}");
@@ -53,11 +49,13 @@ fn serve(mut handle: impl FnMut(TcpStream) -> Result<()> + Send + 'static) -> Re
     Ok(address)
 }
 
-fn a_socks_proxy_resolves_and_relays(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_socks_proxy_resolves_and_relays() -> Result<()> {
+    let cluster = cluster().server_names(&["api.invalid"]).signer_off().start()?;
     let server = cluster.address();
     let proxy = serve(move |client| socks(client, server))?;
     let through = |url: String| {
-        kubeconfig(cluster, |content| {
+        kubeconfig(&cluster, |content| {
             content["clusters"][0]["cluster"]["server"] = json!("https://api.invalid:6443");
             content["clusters"][0]["cluster"]["proxy-url"] = json!(url);
         })
@@ -94,13 +92,15 @@ fn socks(mut client: TcpStream, server: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-fn an_expired_id_token_is_refreshed_and_saved(cluster: &Cluster) -> Result<()> {
+#[test]
+fn an_expired_id_token_is_refreshed_and_saved() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     // To the API server, a service account's token is as good a JWT as any.
-    let account = chart_account(cluster, None)?;
-    let issuer = issuer(cluster, fs::read_to_string(&account.token_file)?)?;
+    let account = chart_account(&cluster, None)?;
+    let issuer = issuer(&cluster, fs::read_to_string(&account.token_file)?)?;
     let expired = format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#));
     let with = |refresh_token: &str, secret: &str| {
-        kubeconfig(cluster, |content| {
+        kubeconfig(&cluster, |content| {
             content["preferences"] = json!({"colors": true});
             content["users"][0]["user"] = json!({"auth-provider": {"name": "oidc", "config": {
                 "idp-issuer-url": format!("https://{issuer}/realm"), "id-token": expired,
@@ -162,7 +162,9 @@ fn issuer(cluster: &Cluster, id_token: String) -> Result<SocketAddr> {
     })
 }
 
-fn another_user_is_impersonated(cluster: &Cluster) -> Result<()> {
+#[test]
+fn another_user_is_impersonated() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     let as_jo = explain(&cluster.admin_kubeconfig()).args(["--as", "jo"]);
     assert_ends(as_jo.clone(), 2, r#"User "jo" cannot list"#);
     assert_ends(as_jo.args(["--as-group", "system:masters"]), 0, "");

@@ -78,7 +78,7 @@ fn by_default_it_holds_names_and_addresses_against_dns() -> Result<()> {
         lab.search_under("nowhere corp")?;
         lab.hosts_file("127.0.2.4 d\n")?;
         let cluster = cluster().signer_off().start()?;
-        let approver = binary()
+        let _approver = binary()
             .alias(NAME)
             .args(["-metrics-bind-address", "{listen}", "-health-probe-bind-address=0"])
             .env("KUBECONFIG", migrated_account(&cluster)?.kubeconfig)
@@ -103,10 +103,18 @@ fn by_default_it_holds_names_and_addresses_against_dns() -> Result<()> {
         }
 
         dns.set(&[("b.corp", "127.0.2.2")])?;
-        unpublished.wait_approved()?;
+        unpublished.wait_approved().map(drop)
+    })
+}
 
-        // Under our own name, only when the configuration says so.
-        drop(approver);
+#[test]
+fn under_our_own_name_it_searches_domains_only_when_configured_to() -> Result<()> {
+    in_lab(|lab| {
+        let _dns = lab.system_dns(&[("b.corp", "127.0.2.2")])?;
+        lab.search_under("nowhere corp")?;
+        lab.hosts_file("127.0.2.4 d\n")?;
+        let cluster = cluster().signer_off().start()?;
+        let ask = |node, names| cluster.submit(Csr::serving(node, names));
         let rule = "{nodes: '.*', dnsNames: '{node}', mustResolve: true, ipRanges: 127.0.2.0/24}";
         let config = format!("version: 1\nserving: {{rules: [{rule}]}}\n");
         let own = binary().run(&migrated_account(&cluster)?.kubeconfig).config(&config).start()?;
@@ -134,8 +142,8 @@ pub fn deployment(namespace: &str, variables: Value) -> Value {
     })
 }
 
-#[test]
-fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
+/// A cluster with the original's Deployment, and the command that its pod would run.
+fn deployed() -> Result<(Cluster, ApproverCommand)> {
     let cluster = cluster().server_names(&["cp-1"]).signer_off().start()?;
     let variables = [
         ("PROVIDER_REGEX", "^[a-c]"),
@@ -160,6 +168,12 @@ fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
         .env("KUBECONFIG", migrated_account(&cluster)?.kubeconfig)
         .env("PROVIDER_IP_PREFIXES", "127.0.2.0/24");
     let command = variables.iter().fold(command, |c, (name, value)| c.env(name, value));
+    Ok((cluster, command))
+}
+
+#[test]
+fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
+    let (cluster, command) = deployed()?;
     let approver = command.start()?;
 
     let expected = [
@@ -189,10 +203,12 @@ fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
     approver.stop()?;
     let approver = mended.start()?;
     held.iter().try_for_each(|(request, _)| request.wait_approved().map(drop))?;
-    approver.stop()?;
-    cluster.delete_all(resource::CSRS)?;
-    its_flags_become_helm_values(&cluster)?;
+    approver.stop().map(drop)
+}
 
+#[test]
+fn the_commands_name_a_variable_that_they_cannot_read() -> Result<()> {
+    let (cluster, _) = deployed()?;
     let in_secret = json!({"secretKeyRef": {"name": "s", "key": "k"}});
     cluster.apply(deployment(
         "default",
@@ -220,11 +236,13 @@ fn flag_in(annotation: &str) -> String {
     }
 }
 
-fn its_flags_become_helm_values(cluster: &Cluster) -> Result<()> {
+#[test]
+fn its_flags_become_helm_values() -> Result<()> {
+    let (cluster, _) = deployed()?;
     cluster.apply(Node::new("cp-1").addresses(&["cp-1"]))?;
-    let file = cli(cluster, &["config", "init"]).output()?;
+    let file = cli(&cluster, &["config", "init"]).output()?;
     assert!(file.stderr.contains("Requests of cp-1 will be held"), "{file:#?}");
-    let values = cli(cluster, &["config", "init", "--helm"]).output()?.stdout;
+    let values = cli(&cluster, &["config", "init", "--helm"]).output()?.stdout;
     let path = cluster.dir().join("values.yaml");
     std::fs::write(&path, values)?;
     let rendered = Tool::Helm.run(&["template", CHART, "--values", path.to_str().unwrap()])?;
@@ -233,7 +251,7 @@ fn its_flags_become_helm_values(cluster: &Cluster) -> Result<()> {
     let parsed = |text| serde_saphyr::from_str::<Value>(text).unwrap();
     assert_eq!(parsed(config), parsed(&file.stdout));
 
-    let _approver = controller_with(cluster, config)?.start()?;
+    let _approver = controller_with(&cluster, config)?.start()?;
     cluster.submit(Csr::serving("a", &["a", "127.0.2.1"]))?.wait_approved()?;
     cluster.submit(Csr::serving("a", &["127.0.3.1"]))?.wait_reason("ipRanges").map(drop)
 }

@@ -33,58 +33,63 @@ fn a_kubelet_joins_on_the_word_of_its_machine() -> Result<()> {
     })
 }
 
-#[test]
-fn kubelets_without_machines_come_back_after_their_certificates_expired() -> Result<()> {
-    // Enough to join on a busy machine. Less would gain little: a Lease outlives its node by 40 s.
-    const LIFETIME: Duration = Duration::from_secs(45);
+/// Enough to join on a busy machine. Less would gain little: a Lease outlives its node by 40 s.
+const LIFETIME: Duration = Duration::from_secs(45);
 
+/// A kubelet without a Machine, which joined and was then off until both its certificates expired.
+fn expired_kubelet<'a>(lab: &'a Lab, cluster: &'a Cluster) -> Result<Kubelet<'a>> {
+    let mut node = lab.kubelet(cluster, "node-1", 11)?;
+    let approver = controller(cluster)?.start()?;
+
+    // An admin lets it in, so that later nothing but history speaks for its names.
+    node.start()?;
+    for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
+        cluster.wait_pending(node.name(), signer)?.approve()?;
+    }
+    node.wait_serving()?;
+    wait_record(cluster, node.name(), has_both_certificates)?;
+
+    node.stop();
+    approver.stop()?;
+    cluster.set_signing_duration(HOUR)?;
+    let last_issue = Instant::now();
+    cluster.delete_all(resource::CSRS)?;
+    wait_for("both certificates to expire", || {
+        (last_issue.elapsed() > LIFETIME + Duration::from_secs(1)).then_some(())
+    })?;
+    Ok(node)
+}
+
+#[test]
+fn an_expired_kubelet_comes_back_by_automatic_recovery() -> Result<()> {
     in_lab(|lab| {
         let cluster = cluster().signing_duration(LIFETIME).start()?;
-        let mut unattended = lab.kubelet(&cluster, "unattended", 11)?;
-        let mut attended = lab.kubelet(&cluster, "attended", 12)?;
-        let approver = controller(&cluster)?.start()?;
-
-        // An admin lets them in, so that later nothing but history speaks for their names.
-        unattended.start()?;
-        attended.start()?;
-        for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
-            for node in [&unattended, &attended] {
-                cluster.wait_pending(node.name(), signer)?.approve()?;
-            }
-        }
-        for node in [&mut unattended, &mut attended] {
-            node.wait_serving()?;
-            wait_record(&cluster, node.name(), has_both_certificates)?;
-        }
-
-        unattended.stop();
-        attended.stop();
-        approver.stop()?;
-        cluster.set_signing_duration(HOUR)?;
-        let last_issue = Instant::now();
-        cluster.delete_all(resource::CSRS)?;
-        wait_for("both certificates to expire", || {
-            (last_issue.elapsed() > LIFETIME + Duration::from_secs(1)).then_some(())
-        })?;
-
+        let mut node = expired_kubelet(lab, &cluster)?;
         let automatic = "version: 1\nrecovery: {automatic: true}";
-        let approver = controller(&cluster)?.config(automatic).start()?;
-        unattended.start()?;
-        unattended.wait_serving()?;
+        let _approver = controller(&cluster)?.config(automatic).start()?;
+        node.start()?;
+        node.wait_serving()?;
         assert_eq!(approvals(&cluster)?, ["NodeCSRApprove"; 2]);
-        approver.stop()?;
+        Ok(())
+    })
+}
 
+#[test]
+fn an_expired_kubelet_waits_by_default_and_comes_back_by_recover() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster().signing_duration(LIFETIME).start()?;
+        let mut node = expired_kubelet(lab, &cluster)?;
         let approver = controller(&cluster)?.start()?;
-        attended.start()?;
-        let request = cluster.wait_pending("attended", Csr::CLIENT_SIGNER)?;
+        node.start()?;
+        let request = cluster.wait_pending(node.name(), Csr::CLIENT_SIGNER)?;
         request.wait_reason("node-locked-out")?;
-        assert!(attended.health().is_err());
+        assert!(node.health().is_err());
         approver.stop()?;
         assert!(request.is_pending()?);
 
         let recover = cli(&cluster, &["recover", "--yes"]).output()?;
         assert_eq!(recover.code, Some(0), "{recover:#?}");
-        assert_eq!(attended.health()?, "ok", "{recover:#?}");
+        assert_eq!(node.health()?, "ok", "{recover:#?}");
         Ok(())
     })
 }

@@ -1,5 +1,6 @@
 //! Several approvers and one Lease: only the leader writes, and trouble with the Lease is loud.
 
+use crate::approval::stage::ACCOUNT;
 use crate::support::*;
 
 const LEADER: &str = "node_approver_leader";
@@ -15,65 +16,89 @@ fn wait_unready(approver: &Approver) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn only_the_holder_of_the_lease_approves() -> Result<()> {
+fn cluster_and_controller() -> Result<(Cluster, ApproverCommand)> {
     let cluster = cluster().signer_off().crds(&[Crd::OpenShiftMachine]).start()?;
-    let account = chart_account(&cluster, None)?;
-    let approver = || binary().run(&account.kubeconfig);
-    let join = |node: &str| {
-        cluster.apply(Machine::openshift(node).addresses(&[node]))?;
-        cluster.submit(Csr::client(node))
-    };
+    let command = controller(&cluster)?;
+    Ok((cluster, command))
+}
 
+fn join(cluster: &Cluster, node: &str) -> Result<Request> {
+    cluster.apply(Machine::openshift(node).addresses(&[node]))?;
+    cluster.submit(Csr::client(node))
+}
+
+#[test]
+fn a_standby_takes_over_when_the_leader_stops() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
     // This Lease outlasts every wait below, so only its release can end it in time.
-    let first = approver().arg("--leader-elect-lease-duration=10m").start()?;
+    let first = command.clone().arg("--leader-elect-lease-duration=10m").start()?;
     first.wait_metric(LEADER, |leads| leads == 1.0)?;
-    let second = approver().args(QUICK).start()?;
+    let second = command.args(QUICK).start()?;
     second.wait_log("standing by")?;
     assert_eq!(second.metric(LEADER)?, 0.0);
     assert!(first.stop()?.success());
-    join("a")?.wait_approved()?;
+    join(&cluster, "a")?.wait_approved().map(drop)
+}
 
-    // A paused leader is replaced, and wakes as a standby.
-    let third = approver().args(QUICK).start()?;
-    second.signal(Signal::STOP)?;
-    join("b")?.wait_approved()?;
-    second.signal(Signal::CONT)?;
-    second.wait_log("no longer leading")?;
-    assert_eq!((second.metric(LEADER)?, third.metric(LEADER)?), (0.0, 1.0));
-    second.stop()?;
+#[test]
+fn a_paused_leader_is_replaced_and_wakes_as_a_standby() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
+    let first = command.clone().args(QUICK).start()?;
+    first.wait_metric(LEADER, |leads| leads == 1.0)?;
+    let second = command.args(QUICK).start()?;
+    first.signal(Signal::STOP)?;
+    join(&cluster, "b")?.wait_approved()?;
+    first.signal(Signal::CONT)?;
+    first.wait_log("no longer leading")?;
+    assert_eq!((first.metric(LEADER)?, second.metric(LEADER)?), (0.0, 1.0));
+    first.stop().map(drop)
+}
 
-    // A leader that cannot renew stops approving, though it still has the right to.
+#[test]
+fn a_leader_that_cannot_renew_stops_approving() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
+    let leader = command.args(QUICK).start()?;
+    leader.wait_metric(LEADER, |leads| leads == 1.0)?;
+    // It keeps the right to approve.
     cluster.delete_all(resource::ROLE_BINDINGS.within(NAMESPACE))?;
-    third.wait_log("grant get, create and update on leases")?;
-    third.wait_metric(LEADER, |leads| leads == 0.0)?;
-    wait_unready(&third)?;
-    let waiting = join("c")?;
+    leader.wait_log("grant get, create and update on leases")?;
+    leader.wait_metric(LEADER, |leads| leads == 0.0)?;
+    wait_unready(&leader)?;
+    let waiting = join(&cluster, "c")?;
     // Once a later request has been held for a while, the earlier one has had its chance.
     cluster.submit(Csr::client("stranger"))?;
-    third.wait_metric("node_approver_oldest_held_request_seconds", |age| age >= 2.0)?;
-    assert_eq!(third.metric(HELD)?, 1.0);
+    leader.wait_metric("node_approver_oldest_held_request_seconds", |age| age >= 2.0)?;
+    assert_eq!(leader.metric(HELD)?, 1.0);
     assert!(waiting.is_pending()?);
     chart_account(&cluster, None)?;
     waiting.wait_approved()?;
-    third.wait_ready()?;
+    leader.wait_ready()
+}
 
-    // A standby that could never take over says so while the leader is well.
+#[test]
+fn a_standby_that_could_never_take_over_says_so_while_the_leader_is_well() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
+    let leader = command.start()?;
+    leader.wait_metric(LEADER, |leads| leads == 1.0)?;
     let reader = Identity::new("reader", &[]);
     let rules =
         json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]);
     cluster.grant("reader", &reader.user, None, rules)?;
     let powerless = binary().run(&cluster.kubeconfig_for(&reader)?).spawn()?;
     powerless.wait_log("cannot update resource")?;
-    wait_unready(&powerless)?;
+    wait_unready(&powerless)
+}
 
+#[test]
+fn a_missing_namespace_is_named_and_waited_for() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
     // A namespace that does not exist holds no Role, so this right is granted everywhere.
     let leases = json!([{
         "apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
         "verbs": ["get", "create", "update"],
     }]);
-    cluster.grant("leases", &account.identity().user, None, leases)?;
-    let homeless = approver().arg("--namespace=nowhere").spawn()?;
+    cluster.grant("leases", ACCOUNT, None, leases)?;
+    let homeless = command.arg("--namespace=nowhere").spawn()?;
     homeless.wait_log("the namespace nowhere does not exist")?;
     wait_unready(&homeless)?;
     cluster.create_namespace("nowhere")?;

@@ -6,11 +6,7 @@ use crate::support::*;
 
 #[test]
 fn the_control_plane_stores_signs_and_survives_faults() -> Result<()> {
-    let others = [Crd::HostSubnet, Crd::EgressIp, Crd::Network, Crd::ClusterOperator];
-    let cluster = cluster().crds(&Crd::INVENTORIES).crds(&others).audit_log().start()?;
-    fixtures_keep_their_status(&cluster)?;
-    credentials_have_the_right_identity(&cluster)?;
-
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).audit_log().start()?;
     let mut watch = cluster.watch(resource::CSRS)?;
     let node = StandIn::new(&cluster, "a", "127.0.0.2")?;
     let client = node.request_client()?;
@@ -37,7 +33,10 @@ fn the_control_plane_stores_signs_and_survives_faults() -> Result<()> {
     cluster.uninstall(Crd::OpenShiftMachine)
 }
 
-fn fixtures_keep_their_status(cluster: &Cluster) -> Result<()> {
+#[test]
+fn fixtures_keep_their_status() -> Result<()> {
+    let others = [Crd::HostSubnet, Crd::EgressIp, Crd::Network, Crd::ClusterOperator];
+    let cluster = cluster().crds(&Crd::INVENTORIES).crds(&others).signer_off().start()?;
     for machine in [
         Machine::openshift("m"),
         Machine::cluster_api("default", "prod", "m"),
@@ -53,8 +52,10 @@ fn fixtures_keep_their_status(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn credentials_have_the_right_identity(cluster: &Cluster) -> Result<()> {
-    let account = chart_account(cluster, None)?;
+#[test]
+fn credentials_have_the_right_identity() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let account = chart_account(&cluster, None)?;
     account.rotate_token()?;
     for (kubeconfig, expected) in [
         (account.kubeconfig, "system:serviceaccount:node-approver:node-approver"),

@@ -2,7 +2,9 @@
 
 use super::*;
 
-pub fn each_type_of_ssh_key_admits_its_host(stage: &Stage) -> Result<()> {
+#[test]
+fn each_type_of_ssh_key_admits_its_host() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     for kind in ["ed25519", "ecdsa", "rsa"] {
         let disk = NodeDisk::new()?;
         let (made, key) = (disk.ssh_key(kind)?, key("ssh", &disk, kind));
@@ -15,7 +17,9 @@ pub fn each_type_of_ssh_key_admits_its_host(stage: &Stage) -> Result<()> {
 }
 
 /// A key that cannot be read stops no other.
-pub fn a_mended_set_up_is_tried_at_once(stage: &Stage) -> Result<()> {
+#[test]
+fn a_mended_set_up_is_tried_at_once() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let disk = stage.locked_out("keyed")?;
     stage.enrol("keyed", &disk.ssh_key("ed25519")?)?;
     crate::approval::stage::catch_up_on_machines(&stage.cluster, "marker")?;

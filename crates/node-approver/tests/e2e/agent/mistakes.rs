@@ -31,7 +31,14 @@ fn mistakes_name_their_cause() -> Result<()> {
     }
     assert_eq!(fs::read_to_string(disk.path("ed25519"))?, private);
     assert!(!disk.path("pki").exists());
+    Ok(())
+}
 
+#[test]
+fn a_key_that_an_editor_has_saved_is_the_same_key() -> Result<()> {
+    let disk = NodeDisk::new()?;
+    disk.ssh_key("ed25519")?;
+    let (private, ssh) = (fs::read_to_string(disk.path("ed25519"))?, key("ssh", &disk, "ed25519"));
     let public = public_key(&ssh)?;
     fs::write(disk.path("ed25519"), format!("\u{feff}{}", private.replace('\n', " \r\n")))?;
     assert_eq!(public_key(&ssh)?, public);

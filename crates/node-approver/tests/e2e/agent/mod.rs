@@ -16,36 +16,9 @@ use crate::support::*;
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-/// One control plane serves every case. They keep apart by their node names.
 #[test]
-fn agents_join_and_recover_with_each_proof() -> Result<()> {
-    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
-    let config = json!({"version": 1, "recovery": {"withProof": true}});
-    let account =
-        chart_account(&cluster, Some(json!({"config": config, "agent": {"enabled": true}})))?;
-    // From here on the agents have only what the chart grants.
-    cluster.bind_group("system:node-bootstrapper", "system:bootstrappers")?;
-    let open_to_all = "sandbox:system:node-bootstrapper:system:authenticated";
-    cluster.delete(resource::CLUSTER_ROLE_BINDINGS, open_to_all)?;
-    let stage = Stage {
-        approver: binary()
-            .run(&account.kubeconfig)
-            .arg("--leader-elect=false")
-            .config(config.to_string()),
-        kubeconfig: cluster.service_account(NAMESPACE, NodeDisk::ACCOUNT)?.kubeconfig,
-        cluster,
-    };
-    recovery::it_waits_out_the_api_server_and_resumes_after_a_kill(&stage)?;
-    commands::recover_asks_nothing_about_a_proven_request(&stage)?;
-
-    let _approver = stage.approver.start()?;
-    commands::doctor_names_the_nodes_that_share_a_key(&stage)?;
-    recovery::it_leaves_a_valid_certificate_alone(&stage)?;
-    recovery::it_survives_being_killed_at_any_time(&stage)?;
-    recovery::it_restarts_the_kubelet_until_that_succeeds(&stage)?;
-    recovery::a_clone_of_a_live_node_gets_nothing(&stage)?;
-    host_keys::each_type_of_ssh_key_admits_its_host(&stage)?;
-    host_keys::a_mended_set_up_is_tried_at_once(&stage)?;
+fn tpms() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     tpm::a_tpm_admits_its_own_host_alone(&stage)?;
     tpm::tpm2_tools_open_a_challenge_only_with_both_keys(&stage)
 }
@@ -58,6 +31,32 @@ struct Stage {
 }
 
 impl Stage {
+    /// No approver runs yet.
+    fn new() -> Result<Self> {
+        let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+        let config = json!({"version": 1, "recovery": {"withProof": true}});
+        let account =
+            chart_account(&cluster, Some(json!({"config": config, "agent": {"enabled": true}})))?;
+        // From here on the agents have only what the chart grants.
+        cluster.bind_group("system:node-bootstrapper", "system:bootstrappers")?;
+        let open_to_all = "sandbox:system:node-bootstrapper:system:authenticated";
+        cluster.delete(resource::CLUSTER_ROLE_BINDINGS, open_to_all)?;
+        Ok(Self {
+            approver: binary()
+                .run(&account.kubeconfig)
+                .arg("--leader-elect=false")
+                .config(config.to_string()),
+            kubeconfig: cluster.service_account(NAMESPACE, NodeDisk::ACCOUNT)?.kubeconfig,
+            cluster,
+        })
+    }
+
+    fn with_approver() -> Result<(Self, Approver)> {
+        let stage = Self::new()?;
+        let approver = stage.approver.start()?;
+        Ok((stage, approver))
+    }
+
     /// The small binary, which a test of the whole workspace builds. The cases that call
     /// `disk.agent(BINARY)` run `node-approver agent`.
     fn agent(&self, disk: &NodeDisk) -> ApproverCommand {

@@ -2,7 +2,9 @@
 
 use super::*;
 
-pub fn it_waits_out_the_api_server_and_resumes_after_a_kill(stage: &Stage) -> Result<()> {
+#[test]
+fn it_waits_out_the_api_server_and_resumes_after_a_kill() -> Result<()> {
+    let stage = Stage::new()?;
     let (disk, proxy) = (stage.locked_out("patient")?, FaultProxy::start(&stage.cluster)?);
     fs::copy(stage.cluster.admin_kubeconfig(), disk.path("kubelet.conf"))?;
     let kubeconfig = stage.cluster.kubeconfig_through(&stage.kubeconfig, proxy.address())?;
@@ -29,7 +31,9 @@ pub fn it_waits_out_the_api_server_and_resumes_after_a_kill(stage: &Stage) -> Re
     Ok(())
 }
 
-pub fn it_leaves_a_valid_certificate_alone(stage: &Stage) -> Result<()> {
+#[test]
+fn it_leaves_a_valid_certificate_alone() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let valid = stage.cluster.signer_ca().node_until("healthy", SystemTime::now() + 60 * MINUTE)?;
     let (disk, proxy) = (NodeDisk::with(&valid)?, FaultProxy::start(&stage.cluster)?);
     let kubeconfig = stage.cluster.kubeconfig_through(&stage.kubeconfig, proxy.address())?;
@@ -51,7 +55,9 @@ pub fn it_leaves_a_valid_certificate_alone(stage: &Stage) -> Result<()> {
     stage.assert_admitted("healthy", &disk, "last-certificate")
 }
 
-pub fn it_survives_being_killed_at_any_time(stage: &Stage) -> Result<()> {
+#[test]
+fn it_survives_being_killed_at_any_time() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let disk = stage.locked_out("unlucky")?;
     fs::write(disk.path("pki/node-approver.tmp"), "left by a power cut")?;
     let (command, mut life) = (stage.agent(&disk).arg("--once"), Duration::from_millis(4));
@@ -70,7 +76,9 @@ pub fn it_survives_being_killed_at_any_time(stage: &Stage) -> Result<()> {
     }
 }
 
-pub fn it_restarts_the_kubelet_until_that_succeeds(stage: &Stage) -> Result<()> {
+#[test]
+fn it_restarts_the_kubelet_until_that_succeeds() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let disk = stage.locked_out("stubborn")?;
     let command = stage.agent(&disk).arg("--once");
     fs::write(disk.path("on-restart"), "kill -9 $PPID")?;
@@ -85,7 +93,9 @@ pub fn it_restarts_the_kubelet_until_that_succeeds(stage: &Stage) -> Result<()> 
     stage.assert_admitted("stubborn", &disk, "last-certificate")
 }
 
-pub fn a_clone_of_a_live_node_gets_nothing(stage: &Stage) -> Result<()> {
+#[test]
+fn a_clone_of_a_live_node_gets_nothing() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let clone = stage.locked_out("original")?;
     stage.cluster.heartbeat_at("original", (SystemTime::now() + 60 * MINUTE).try_into()?)?;
     stage.agent(&clone).spawn()?.wait_log("node-exists")?;

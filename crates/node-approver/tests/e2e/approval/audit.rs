@@ -1,7 +1,7 @@
 //! The audit log, Events on Nodes, and approvals that go round us.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::expect::*;
@@ -10,6 +10,7 @@ use crate::support::*;
 
 const CONFIG: &str = "{version: 1, deny: true, hosts: [
     {name: a, addresses: [127.0.0.2], joinUntil: 2999-01-01T00:00:00Z}]}";
+const ODD_NAME: &str = "odd \u{202e}\n\"name";
 const BYPASSED: &str = "node_approver_bypassed_requests_total";
 const LOST: &str = "node_approver_audit_lost_lines_total";
 const WAITING: &str = "node_approver_audit_waiting_bytes";
@@ -38,23 +39,30 @@ fn shell(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-#[test]
-fn every_certificate_is_accounted_for() -> Result<()> {
+/// A cluster, and a place for its audit log.
+fn cluster_and_log() -> Result<(Cluster, PathBuf)> {
     let cluster = cluster().built_in_approver().start()?;
     let log = cluster.dir().join("certificates.jsonl");
-    let approver = audited(&cluster, &log)?;
-    our_own_decisions_are_logged(&cluster, &approver, &log)?;
-    a_bypass_is_told_and_a_renewal_is_none(&cluster, &approver, &log)?;
-    a_person_is_named(&cluster, &log)?;
-    approver.stop()?;
-    a_restart_misses_and_repeats_nothing(&cluster, &log)?;
-    no_output_holds_up_an_approval(&cluster)
+    Ok((cluster, log))
 }
 
-fn our_own_decisions_are_logged(cluster: &Cluster, approver: &Approver, log: &Path) -> Result<()> {
-    let join = cluster.submit(Csr::client("a").named("odd \u{202e}\n\"name"))?;
+fn cluster_with_a_node() -> Result<(Cluster, PathBuf)> {
+    let (cluster, log) = cluster_and_log()?;
+    cluster.apply(node("a", &["127.0.0.2"]))?;
+    Ok((cluster, log))
+}
+
+fn assert_is_complete(cluster: &Cluster, log: &Path) -> Result<()> {
+    assert_audit_is_complete(cluster, || fs::read_to_string(log).unwrap()).map(drop)
+}
+
+#[test]
+fn our_own_decisions_are_logged() -> Result<()> {
+    let (cluster, log) = cluster_and_log()?;
+    let approver = audited(&cluster, &log)?;
+    let join = cluster.submit(Csr::client("a").named(ODD_NAME))?;
     let pem = join.wait_issued()?;
-    let (approved, issued) = (line(log, "approved", &join)?, line(log, "issued", &join)?);
+    let (approved, issued) = (line(&log, "approved", &join)?, line(&log, "issued", &join)?);
     let openssl =
         |script: &str| shell(&format!(r#"echo "$1" | openssl x509 -noout {script}"#), &pem);
     let key = openssl("-pubkey | openssl pkey -pubin -outform der | sha256sum | cut -c-64");
@@ -70,49 +78,51 @@ fn our_own_decisions_are_logged(cluster: &Cluster, approver: &Approver, log: &Pa
     }
     assert_eq!(issued["serial"], openssl("-serial | cut -d= -f2"));
     assert_eq!(issued["notAfter"], openssl("-enddate -dateopt iso_8601 | cut -d= -f2 | tr ' ' T"));
-    assert!(fs::read(log)?.is_ascii());
-    assert!(node_event(cluster, "a", "NodeJoinApproved")?.contains("declared host a"));
+    assert!(fs::read(&log)?.is_ascii());
+    assert!(node_event(&cluster, "a", "NodeJoinApproved")?.contains("declared host a"));
     cluster.apply(node("a", &["127.0.0.2"]))?;
     assert!(cluster.kubectl(&["describe", "node", "a"])?.contains("NodeJoinApproved"));
 
     let serving = cluster.submit(Csr::serving("a", &["127.0.0.2"]))?;
     let names = json!([{"name": "127.0.0.2", "witness": "declared-host"}]);
-    assert_eq!(line(log, "issued", &serving)?["names"], names);
-    let denied = line(log, "denied", &cluster.submit(Csr::serving("a", &["kubernetes"]))?)?;
+    assert_eq!(line(&log, "issued", &serving)?["names"], names);
+    let denied = line(&log, "denied", &cluster.submit(Csr::serving("a", &["kubernetes"]))?)?;
     assert_eq!([&denied["approver"], &denied["objection"]], ["node-approver", "protected-name"]);
-    Ok(())
+    assert_is_complete(&cluster, &log)
 }
 
-fn a_bypass_is_told_and_a_renewal_is_none(
-    cluster: &Cluster,
-    approver: &Approver,
-    log: &Path,
-) -> Result<()> {
+#[test]
+fn a_bypass_is_told_and_a_renewal_is_none() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let approver = audited(&cluster, &log)?;
     let role = "system:certificates.k8s.io:certificatesigningrequests";
     cluster.bind_group(&format!("{role}:selfnodeclient"), "system:nodes")?;
     let renewal = cluster.submit(Csr::client("a").by(Identity::node("a")))?;
-    assert_eq!(line(log, "issued", &renewal)?["approver"], "other:AutoApproved");
+    assert_eq!(line(&log, "issued", &renewal)?["approver"], "other:AutoApproved");
     assert_eq!(approver.metric(BYPASSED)?, 0.0);
 
     cluster.bind_group(&format!("{role}:nodeclient"), "system:bootstrappers")?;
     let stranger = cluster.submit(Csr::client("stranger"))?;
-    assert_eq!(line(log, "approved", &stranger)?["objection"], "no-host");
-    assert!(node_event(cluster, "stranger", "NodeApproverBypassed")?.contains("no-host"));
+    assert_eq!(line(&log, "approved", &stranger)?["objection"], "no-host");
+    assert!(node_event(&cluster, "stranger", "NodeApproverBypassed")?.contains("no-host"));
     let binding = format!("sandbox:{role}:nodeclient:system:bootstrappers");
     cluster.delete(resource::CLUSTER_ROLE_BINDINGS, &binding)?;
 
     let by_hand = cluster.submit(Csr::serving("a", &["other.example"]))?;
-    held(approver, &by_hand, &[])?;
+    held(&approver, &by_hand, &[])?;
     by_hand.approve()?;
     let names = json!([{"name": "other.example", "witness": null}]);
-    assert_eq!(line(log, "issued", &by_hand)?["names"], names);
+    assert_eq!(line(&log, "issued", &by_hand)?["names"], names);
     for kind in ["client", "serving"] {
         assert_eq!(approver.metric(&format!(r#"{BYPASSED}{{kind="{kind}"}}"#))?, 1.0);
     }
-    Ok(())
+    assert_is_complete(&cluster, &log)
 }
 
-fn a_person_is_named(cluster: &Cluster, log: &Path) -> Result<()> {
+#[test]
+fn a_person_is_named() -> Result<()> {
+    let (cluster, log) = cluster_and_log()?;
+    let _approver = audited(&cluster, &log)?;
     let kubeconfig = cluster.kubeconfig_for(&Identity::new("alice; {", &["system:masters"]))?;
     let ready =
         json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": hours_from_now(-1)});
@@ -124,45 +134,77 @@ fn a_person_is_named(cluster: &Cluster, log: &Path) -> Result<()> {
         let request = cluster.submit(Csr::client(node))?;
         let _command = binary().args(command.split(' ')).kubeconfig(&kubeconfig).spawn()?;
         approved(&request, r#"approved by "alice; {""#)?;
-        assert_eq!(line(log, "issued", &request)?["approver"], "user:alice; {");
-        assert_eq!(line(log, "approved", &request)?["objection"], Value::Null);
-        assert!(node_event(cluster, node, event)?.contains("alice"));
+        assert_eq!(line(&log, "issued", &request)?["approver"], "user:alice; {");
+        assert_eq!(line(&log, "approved", &request)?["objection"], Value::Null);
+        assert!(node_event(&cluster, node, event)?.contains("alice"));
     }
-    Ok(())
+    assert_is_complete(&cluster, &log)
 }
 
-fn a_restart_misses_and_repeats_nothing(cluster: &Cluster, log: &Path) -> Result<()> {
+#[test]
+fn a_restart_misses_and_repeats_nothing() -> Result<()> {
+    let (cluster, log) = cluster_and_log()?;
+    let approver = audited(&cluster, &log)?;
+    line(&log, "issued", &cluster.submit(Csr::client("a").named(ODD_NAME))?)?;
+    cluster.apply(node("a", &["127.0.0.2"]))?;
+    let by_hand = cluster.submit(Csr::serving("a", &["other.example"]))?;
+    by_hand.approve()?;
+    line(&log, "issued", &by_hand)?;
+    approver.stop()?;
+
     let unseen = cluster.submit(Csr::serving("a", &["unseen.example"]))?;
     unseen.approve()?;
     unseen.wait_issued()?;
-    fs::write(log, fs::read_to_string(log)? + r#"{"cut":"sho"#)?;
-    let _approver = audited(cluster, log)?;
-    line(log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?)?;
-    assert_audit_is_complete(cluster, || fs::read_to_string(log).unwrap())?;
-
-    fs::rename(log, log.with_extension("1"))?;
-    line(log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?).map(drop)
+    fs::write(&log, fs::read_to_string(&log)? + r#"{"cut":"sho"#)?;
+    let _approver = audited(&cluster, &log)?;
+    line(&log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?)?;
+    assert_is_complete(&cluster, &log)
 }
 
-fn no_output_holds_up_an_approval(cluster: &Cluster) -> Result<()> {
-    let approver = audited(cluster, "/dev/full".as_ref())?;
+#[test]
+fn a_log_that_is_moved_away_is_begun_again() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let _approver = audited(&cluster, &log)?;
+    line(&log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?)?;
+    fs::rename(&log, log.with_extension("1"))?;
+    line(&log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?).map(drop)
+}
+
+#[test]
+fn a_full_disk_holds_up_no_approval() -> Result<()> {
+    let (cluster, _) = cluster_with_a_node()?;
+    let approver = audited(&cluster, "/dev/full".as_ref())?;
     cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
     approver.wait_metric(LOST, |lost| lost >= 2.0)?;
     logged(&approver, &["the audit log is losing lines", "No space left"])?;
-    approver.stop()?;
+    approver.stop().map(drop)
+}
 
+#[test]
+fn a_pipe_that_nobody_reads_holds_up_no_approval() -> Result<()> {
+    let (cluster, _) = cluster_with_a_node()?;
     let pipe = cluster.dir().join("pipe");
     shell(r#"mkfifo "$1""#, &pipe);
-    let approver = audited(cluster, &pipe)?;
+    let approver = audited(&cluster, &pipe)?;
     cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
     approver.wait_metric(WAITING, |bytes| bytes > 0.0)?;
     assert!(approver.stop()?.success());
+    Ok(())
+}
 
-    let approver = audited(cluster, "-".as_ref())?;
-    logged(&approver, &[r#""event":"issued""#])?;
+#[test]
+fn a_dash_means_standard_output() -> Result<()> {
+    let (cluster, _) = cluster_with_a_node()?;
+    let approver = audited(&cluster, "-".as_ref())?;
+    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
+    logged(&approver, &[r#""event":"issued""#]).map(drop)
+}
 
+#[test]
+fn a_log_that_cannot_be_opened_is_fatal_at_start() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     let nowhere =
-        sole_controller(cluster, CONFIG)?.args(["--audit-log", "/nowhere/log"]).output()?;
+        sole_controller(&cluster, CONFIG)?.args(["--audit-log", "/nowhere/log"]).output()?;
     assert_eq!(nowhere.code, Some(2));
     assert!(nowhere.stderr.contains("audit log /nowhere/log: No such file"), "{nowhere:?}");
     Ok(())

@@ -10,8 +10,10 @@ const MACHINES: usize = 200;
 /// What a kubelet that asks every 15 minutes sends in three days.
 const LEAKED_REQUESTS: usize = 288;
 
-pub fn a_pile_is_approved_despite_a_leaked_instance(cluster: &Cluster) -> Result<()> {
-    let approver = start(cluster, DEFAULTS)?;
+#[test]
+fn a_pile_is_approved_despite_a_leaked_instance() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    let approver = start(&cluster, DEFAULTS)?;
     let names: Vec<String> = (0..MACHINES).map(|index| format!("pile-{index}")).collect();
     for _ in 0..LEAKED_REQUESTS {
         cluster.submit(Csr::client("leaked"))?;

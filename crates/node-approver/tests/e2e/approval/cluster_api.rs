@@ -11,37 +11,32 @@ machines:
   - {api: machine.openshift.io}
 ";
 
-#[test]
-fn cluster_api_machines_vouch_within_their_scope() -> Result<()> {
-    let crds = [Crd::ClusterApiMachineV1beta1, Crd::OpenShiftMachine];
-    let cluster = cluster().crds(&crds).signer_off().start()?;
+fn cluster_with(api: Crd) -> Result<Cluster> {
+    let cluster = cluster().crds(&[api, Crd::OpenShiftMachine]).signer_off().start()?;
     cluster.create_namespace("fleet")?;
     cluster.create_namespace("elsewhere")?;
-    let request = they_do_not_count_by_default(&cluster)?;
-
-    let _approver = controller_with(&cluster, SCOPED)?.start()?;
-    approved(&request, "Machine fleet/m-old")?;
-    a_link_vouches(&cluster, "old-linked", Machine::cluster_api_v1beta1)?;
-    the_api_moves_to_a_new_version(&cluster)?;
-    a_link_vouches(&cluster, "new-linked", Machine::cluster_api)?;
-    a_mirrored_machine_is_one_host(&cluster)?;
-    foreign_and_deleting_machines_admit_nobody(&cluster)
+    Ok(cluster)
 }
 
 fn prod(node: &str) -> Machine {
     Machine::cluster_api("fleet", "prod", &format!("m-{node}")).addresses(&[node])
 }
 
-fn they_do_not_count_by_default(cluster: &Cluster) -> Result<Request> {
+#[test]
+fn they_count_only_once_they_are_configured() -> Result<()> {
+    let cluster = cluster_with(Crd::ClusterApiMachineV1beta1)?;
     cluster.apply(Machine::cluster_api_v1beta1("fleet", "prod", "m-old").addresses(&["old"]))?;
-    let account = account_for_all_inventories(cluster)?;
+    let account = account_for_all_inventories(&cluster)?;
     let approver = binary().run(&account.kubeconfig).arg("--leader-elect=false").start()?;
     let request = cluster.submit(Csr::client("old"))?;
     held(&approver, &request, &["no-host"])?;
-    Ok(request)
+    drop(approver);
+
+    let _approver = controller_with(&cluster, SCOPED)?.start()?;
+    approved(&request, "Machine fleet/m-old")
 }
 
-fn a_link_vouches(
+fn assert_a_link_vouches(
     cluster: &Cluster,
     name: &str,
     machine: fn(&str, &str, &str) -> Machine,
@@ -53,16 +48,25 @@ fn a_link_vouches(
     approved(&cluster.submit(Csr::serving(name, &[&address]))?, &format!("fleet/m-{name}"))
 }
 
-fn the_api_moves_to_a_new_version(cluster: &Cluster) -> Result<()> {
+#[test]
+fn they_vouch_before_and_after_the_api_moves_to_a_new_version() -> Result<()> {
+    let cluster = cluster_with(Crd::ClusterApiMachineV1beta1)?;
+    let _approver = controller_with(&cluster, SCOPED)?.start()?;
+    assert_a_link_vouches(&cluster, "old-linked", Machine::cluster_api_v1beta1)?;
+
     cluster.uninstall(Crd::ClusterApiMachineV1beta1)?;
     let mut definition = Crd::ClusterApiMachine.definition()?;
     definition["spec"]["versions"].as_array_mut().unwrap().retain(|v| v["name"] == "v1beta2");
     cluster.create(definition)?;
     wait_for("v1beta2 to be served", || cluster.apply(prod("new")).ok())?;
-    approved(&cluster.submit(Csr::client("new"))?, "fleet/m-new")
+    approved(&cluster.submit(Csr::client("new"))?, "fleet/m-new")?;
+    assert_a_link_vouches(&cluster, "new-linked", Machine::cluster_api)
 }
 
-fn a_mirrored_machine_is_one_host(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_mirrored_machine_is_one_host() -> Result<()> {
+    let cluster = cluster_with(Crd::ClusterApiMachine)?;
+    let _approver = controller_with(&cluster, SCOPED)?.start()?;
     cluster.apply(prod("mirrored").addresses(&["192.0.2.1"]).provider_id("cloud://1"))?;
     cluster.apply(machine("mirrored", &["192.0.2.2"]).provider_id("cloud://1"))?;
     // Each API has one of the addresses, so this approval shows that both have been seen.
@@ -71,7 +75,10 @@ fn a_mirrored_machine_is_one_host(cluster: &Cluster) -> Result<()> {
     approved(&cluster.submit(Csr::client("mirrored"))?, "/m-mirrored")
 }
 
-fn foreign_and_deleting_machines_admit_nobody(cluster: &Cluster) -> Result<()> {
+#[test]
+fn foreign_and_deleting_machines_admit_nobody() -> Result<()> {
+    let cluster = cluster_with(Crd::ClusterApiMachine)?;
+    let _approver = controller_with(&cluster, SCOPED)?.start()?;
     cluster.apply(Machine::cluster_api("fleet", "test", "m-tester").addresses(&["tester"]))?;
     cluster.apply(Machine::cluster_api("elsewhere", "prod", "m-far").addresses(&["far"]))?;
     cluster.apply(machine("half-gone", &[]))?;
@@ -90,5 +97,5 @@ fn foreign_and_deleting_machines_admit_nobody(cluster: &Cluster) -> Result<()> {
         (Csr::client("leaving"), "host-not-live"),
         (Csr::client("half-gone"), "host-not-live"),
     ];
-    all_stay_pending(cluster, expected).map(drop)
+    all_stay_pending(&cluster, expected).map(drop)
 }

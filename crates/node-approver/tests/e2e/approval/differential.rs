@@ -45,7 +45,7 @@ fn what_is_approved_is_issued_as_judged() -> Result<()> {
         })
         .collect();
     assert!(failures.is_empty(), "{failures:#?}");
-    the_signer_would_sign_the_last_of_two_names(&cluster, &key)
+    Ok(())
 }
 
 fn meets(fate: Fate, request: Result<Request>) -> Result<()> {
@@ -222,7 +222,13 @@ fn other_keys() -> Result<Vec<Case>> {
 }
 
 /// The control: a parser that took the first CN would let `a`'s Machine admit another node.
-fn the_signer_would_sign_the_last_of_two_names(cluster: &Cluster, key: &Key) -> Result<()> {
+#[test]
+fn the_signer_would_sign_the_last_of_two_names() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+    cluster.apply(machine("a", &["a.example", "192.0.2.1"]))?;
+    let _approver = start(&cluster, DEFAULTS)?;
+    let key = Key::curve("P-256")?;
+
     let submit =
         |subject: &[Der]| cluster.submit(Csr::client("a").pem(&key.request(subject, &[])?));
     let honest = Issued::read(&submit(&own_subject())?.wait_issued()?)?;

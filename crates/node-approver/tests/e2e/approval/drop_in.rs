@@ -55,8 +55,8 @@ pub fn incumbents_account(cluster: &Cluster, home: &str) -> Result<ServiceAccoun
     Ok(account)
 }
 
-#[test]
-fn it_replaces_machine_approver_under_that_programs_role() -> Result<()> {
+/// A cluster with OpenShift's APIs and three Machines, and the command of its Deployment.
+fn openshift() -> Result<(Cluster, ApproverCommand)> {
     let crds =
         [Crd::OpenShiftMachine, Crd::ClusterOperator, Crd::HostSubnet, Crd::Network, Crd::EgressIp];
     let cluster = cluster().crds(&crds).start()?;
@@ -72,25 +72,19 @@ fn it_replaces_machine_approver_under_that_programs_role() -> Result<()> {
             "--api-group-version=machine.openshift.io/v1beta1",
         ])
         .arg(format!("--leader-elect-resource-namespace={HOME}"))
-        .arg("--max-concurrent-reconciles=10");
-    let approver = command.clone().env("RELEASE_VERSION", "4.22.0").start()?;
-    nodes_join_through_openshifts_bootstrapper(&cluster, &approver)?;
-    a_host_subnet_is_read_on_demand(&cluster)?;
-    the_cluster_operator_is_reported(&cluster, "4.22.0")?;
-    records_appear_with_the_extra_role(&cluster, &approver)?;
+        .arg("--max-concurrent-reconciles=10")
+        .env("RELEASE_VERSION", "4.22.0");
 
-    assert_eq!(approver.stop()?.code(), Some(0));
-    let _upgraded = command.env("RELEASE_VERSION", "4.22.1").start()?;
-    the_cluster_operator_is_reported(&cluster, "4.22.1")
-}
-
-fn nodes_join_through_openshifts_bootstrapper(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
     for name in ["a", "b", "c"] {
         cluster.apply(machine(name, &["172.30.0.1"]))?;
     }
+    Ok((cluster, command))
+}
+
+#[test]
+fn nodes_join_through_openshifts_bootstrapper() -> Result<()> {
+    let (cluster, command) = openshift()?;
+    let approver = command.start()?;
     approved(&cluster.submit(joining("a"))?, "/m-a")?;
     cluster.create(node("a", &[]))?;
     approved(&cluster.submit(Csr::serving("a", &["a"]))?, "/m-a")?;
@@ -99,7 +93,7 @@ fn nodes_join_through_openshifts_bootstrapper(
         (joining("stray"), "no-host"),
         (Csr::serving("a", &["172.30.0.1"]), "protected-name"),
     ];
-    all_stay_pending(cluster, expected)?;
+    all_stay_pending(&cluster, expected)?;
     let metrics = approver.metrics()?;
     assert_eq!(metrics.get("mapi_current_pending_csr"), Some(2.0));
     assert_eq!(metrics.get("mapi_max_pending_csr"), Some(103.0));
@@ -112,19 +106,33 @@ fn nodes_join_through_openshifts_bootstrapper(
     Ok(())
 }
 
-fn a_host_subnet_is_read_on_demand(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_host_subnet_is_read_on_demand() -> Result<()> {
+    let (cluster, command) = openshift()?;
+    let _approver = command.start()?;
+    cluster.create(node("a", &[]))?;
     let ask = |name| cluster.submit(Csr::serving(name, &[name, "203.0.113.1"]));
-    by_host_subnet(cluster, "a", "203.0.113.1")?;
+    by_host_subnet(&cluster, "a", "203.0.113.1")?;
     let request = ask("a")?;
     approved(&request, "egress assignment: 203.0.113.1")?;
     request.wait_issued()?;
     cluster.create(node("b", &[]))?;
-    by_host_subnet(cluster, "b", "203.0.113.1")?;
+    by_host_subnet(&cluster, "b", "203.0.113.1")?;
     stays_pending(&ask("a")?, &["203.0.113.1"])?;
     approved(&ask("b")?, "egress assignment: 203.0.113.1")
 }
 
-fn the_cluster_operator_is_reported(cluster: &Cluster, version: &str) -> Result<()> {
+#[test]
+fn the_cluster_operator_is_reported_through_an_upgrade() -> Result<()> {
+    let (cluster, command) = openshift()?;
+    let approver = command.start()?;
+    assert_operator_is_reported(&cluster, "4.22.0")?;
+    assert_eq!(approver.stop()?.code(), Some(0));
+    let _upgraded = command.env("RELEASE_VERSION", "4.22.1").start()?;
+    assert_operator_is_reported(&cluster, "4.22.1")
+}
+
+fn assert_operator_is_reported(cluster: &Cluster, version: &str) -> Result<()> {
     let versions = json!([{"name": "operator", "version": version}]);
     let status = try_wait_for(&format!("the ClusterOperator at {version}"), || {
         let operator = cluster.find(resource::CLUSTER_OPERATORS, "machine-approver")?;
@@ -148,16 +156,21 @@ fn the_cluster_operator_is_reported(cluster: &Cluster, version: &str) -> Result<
     Ok(())
 }
 
-fn records_appear_with_the_extra_role(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn records_appear_with_the_extra_role() -> Result<()> {
+    let (cluster, command) = openshift()?;
+    let approver = command.start()?;
+    cluster.create(node("a", &[]))?;
+    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
     let find = || cluster.find(resource::CONFIG_MAPS.within(HOME), "node-record-a");
-    logged(approver, &["memory only"])?;
+    logged(&approver, &["memory only"])?;
     assert_eq!(find()?, None);
     cluster.apply_yaml(RECORDS_ROLE)?;
     try_wait_for("a record", find).map(drop)
 }
 
-#[test]
-fn machines_may_live_in_a_management_cluster() -> Result<()> {
+/// A management cluster, a workload cluster, and an account that may read the latter's Machines.
+fn hosted_cluster() -> Result<(Cluster, Cluster, ServiceAccount)> {
     let with_machines = || cluster().crds(&[Crd::ClusterApiMachine]).signer_off().start();
     let (management, workload) = (with_machines()?, with_machines()?);
     let account = management.service_account("clusters-blue", "machine-approver")?;
@@ -174,12 +187,13 @@ fn machines_may_live_in_a_management_cluster() -> Result<()> {
         cluster
             .apply(Machine::cluster_api(namespace, "c", &format!("m-{name}")).addresses(&[name]))?;
     }
-    with_hypershifts_arguments(&workload, &account)?;
-    with_a_configuration(&workload, &management, &account)
+    Ok((management, workload, account))
 }
 
-fn with_hypershifts_arguments(workload: &Cluster, pod: &ServiceAccount) -> Result<()> {
-    let hosted = incumbents_account(workload, HOME)?;
+#[test]
+fn hypershifts_arguments_lead_to_machines_in_a_management_cluster() -> Result<()> {
+    let (_management, workload, pod) = hosted_cluster()?;
+    let hosted = incumbents_account(&workload, HOME)?;
     // So that it is not for want of a right that the planted Machine does not count.
     let rules = json!([rule("cluster.x-k8s.io", "machines", &READ)]);
     workload.grant("planted", &hosted.identity().user, None, rules)?;
@@ -192,23 +206,21 @@ fn with_hypershifts_arguments(workload: &Cluster, pod: &ServiceAccount) -> Resul
         .start()?;
     approved(&workload.submit(joining("a"))?, "Machine clusters-blue/m-a")?;
     approved(&workload.submit(Csr::serving("a", &["a"]))?, "Machine clusters-blue/m-a")?;
-    all_stay_pending(workload, [(joining("red"), "no-host"), (joining("planted"), "no-host")])?;
+    all_stay_pending(&workload, [(joining("red"), "no-host"), (joining("planted"), "no-host")])?;
     workload.get(resource::LEASES.within(HOME), LEASE)?;
 
     approver.set_config("nodeClientCert: {disabled: true}")?;
     approver.wait_metric(HELD, |held| held == 0.0).map(drop)
 }
 
-fn with_a_configuration(
-    workload: &Cluster,
-    management: &Cluster,
-    account: &ServiceAccount,
-) -> Result<()> {
+#[test]
+fn a_join_needs_a_live_read_from_the_management_cluster() -> Result<()> {
+    let (management, workload, account) = hosted_cluster()?;
     let machines = json!({
         "api": "cluster.x-k8s.io", "namespace": "clusters-blue", "kubeconfig": account.kubeconfig,
     });
     let config = json!({"version": 1, "machines": [machines]}).to_string();
-    let approver = controller_with(workload, &config)?.start()?;
+    let approver = controller_with(&workload, &config)?.start()?;
     approved(&workload.submit(Csr::client("a"))?, "Machine clusters-blue/m-a")?;
 
     // The last list stands during an outage, but a join needs a live read.
@@ -217,7 +229,7 @@ fn with_a_configuration(
     approver
         .wait_metric(r#"node_approver_write_errors_total{operation="approve"}"#, |n| n > 0.0)?;
     approved(&workload.submit(Csr::serving("b", &["b"]))?, "Machine clusters-blue/m-b")?;
-    let event = events_of(workload, &client, 1)?.remove(0);
+    let event = events_of(&workload, &client, 1)?.remove(0);
     assert!(event["message"].as_str().unwrap().contains("would be approved"), "{event}");
     assert!(client.is_pending()?);
     management.start_api_server()?;

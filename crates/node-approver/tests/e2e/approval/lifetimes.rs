@@ -8,43 +8,41 @@ const ANY_ADDRESS: &str =
     "{version: 1, serving: {rules: [{nodes: '.*', ipRanges: [192.0.2.0/24], ipsFrom: range}]}}";
 
 #[test]
-fn approvals_follow_the_cluster_and_not_the_process() -> Result<()> {
+fn a_request_that_is_being_deleted_is_left_alone() -> Result<()> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
-    a_request_that_is_being_deleted_is_left_alone(&cluster)?;
-    a_claim_outlasts_a_restart_but_not_its_node(&cluster)?;
-    an_approval_whose_reply_is_lost_is_reported(&cluster)
-}
-
-fn a_request_that_is_being_deleted_is_left_alone(cluster: &Cluster) -> Result<()> {
-    let approver = start(cluster, DEFAULTS)?;
+    let approver = start(&cluster, DEFAULTS)?;
     let kept = json!({"metadata": {"finalizers": ["a.example/b"]}});
     let request = cluster.submit(Csr::serving("late", &["late"]).with(kept))?;
     held(&approver, &request, &["no-witness"])?;
     request.delete()?;
     approver.wait_metric(HELD, |held| held == 0.0)?;
-    catch_up_on_machines(cluster, "late")?;
+    catch_up_on_machines(&cluster, "late")?;
     assert!(request.is_pending()?);
-    assert!(cli(cluster, &["explain", &request.name]).output()?.stdout.contains("being deleted"));
+    assert!(cli(&cluster, &["explain", &request.name]).output()?.stdout.contains("being deleted"));
     Ok(())
 }
 
-fn a_claim_outlasts_a_restart_but_not_its_node(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_claim_outlasts_a_restart_but_not_its_node() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
     cluster.create(node("a", &[]))?;
     cluster.create(node("b", &[]))?;
-    let approver = start(cluster, ANY_ADDRESS)?;
+    let approver = start(&cluster, ANY_ADDRESS)?;
     approved(&cluster.submit(Csr::serving("a", &["192.0.2.1"]))?, "rule 1")?;
     drop(approver);
     let rival = cluster.submit(Csr::serving("b", &["192.0.2.1"]))?;
-    let _approver = start(cluster, ANY_ADDRESS)?;
+    let _approver = start(&cluster, ANY_ADDRESS)?;
     stays_pending(&rival, &["name-taken", "Node a"])?;
     cluster.delete(resource::NODES, "a")?;
     approved(&rival, "rule 1")
 }
 
-fn an_approval_whose_reply_is_lost_is_reported(cluster: &Cluster) -> Result<()> {
-    let proxy = FaultProxy::start(cluster)?;
+#[test]
+fn an_approval_whose_reply_is_lost_is_reported() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    let proxy = FaultProxy::start(&cluster)?;
     proxy.inflict(Trouble::LoseAnswers, Target::Approvals);
-    let account = chart_account(cluster, None)?;
+    let account = chart_account(&cluster, None)?;
     let kubeconfig = cluster.kubeconfig_through(&account.kubeconfig, proxy.address())?;
     let approver =
         binary().run(&kubeconfig).arg("--leader-elect=false").config(ANY_ADDRESS).start()?;

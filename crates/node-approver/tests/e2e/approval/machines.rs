@@ -8,38 +8,31 @@ use crate::support::*;
 const CONFIG: &str = "{version: 1, client: {clockSkew: 5m}}";
 const JOIN_UNTIL: &str = "node-approver/join-until";
 
-#[test]
-fn machines_vouch_for_their_nodes() -> Result<()> {
-    let cluster = cluster().start()?;
+fn cluster_and_approver() -> Result<(Cluster, Approver)> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
     let approver = start(&cluster, CONFIG)?;
-    the_api_may_be_installed_after_the_request(&cluster, &approver)?;
-    a_node_joins_and_serves(&cluster)?;
-    serving_is_approved_in_every_order(&cluster, &approver)?;
-    joining_is_approved_in_every_order(&cluster, &approver)?;
-    names_match_however_they_are_spelt(&cluster)?;
-    a_machine_admits_one_node_while_it_lives(&cluster)?;
-    a_stolen_link_gains_nothing(&cluster)?;
-    drop(approver);
-    a_late_node_joins_once_the_window_is_extended(&cluster)
+    Ok((cluster, approver))
 }
 
-fn the_api_may_be_installed_after_the_request(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
+#[test]
+fn the_api_may_be_installed_after_the_request() -> Result<()> {
+    let cluster = cluster().start()?;
+    let approver = start(&cluster, CONFIG)?;
     let client = cluster.submit(Csr::client("early"))?;
-    held(approver, &client, &["no-host"])?;
+    held(&approver, &client, &["no-host"])?;
     cluster.install(Crd::OpenShiftMachine)?;
     cluster.apply(machine("early", &[]))?;
     approved(&client, "Machine openshift-machine-api/m-early")
 }
 
-fn a_node_joins_and_serves(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_node_joins_and_serves() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     cluster.apply(machine("first", &["127.0.0.2"]))?;
-    let kubelet = StandIn::new(cluster, "first", "127.0.0.2")?;
+    let kubelet = StandIn::new(&cluster, "first", "127.0.0.2")?;
     kubelet.join()?;
     assert_eq!(cluster.kubelet_health(kubelet.listener.address())?, "ok");
-    let record = wait_record(cluster, "first", has_both_certificates)?;
+    let record = wait_record(&cluster, "first", has_both_certificates)?;
     let names = record["serving"]["names"].as_array().unwrap();
     assert!(names.contains(&json!({"name": "127.0.0.2", "witness": "machine"})), "{record}");
     Ok(())
@@ -54,16 +47,20 @@ enum Step {
     Link,
 }
 
-fn serving_is_approved_in_every_order(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn serving_is_approved_in_every_order() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let orders = orders(&[Step::Ask, Step::Register, Step::Provision, Step::Report, Step::Link]);
     assert_eq!(orders.len(), 40);
-    play(cluster, approver, "serving", &orders, |name, ip| Csr::serving(name, &[name, ip]))
+    play(&cluster, &approver, "serving", &orders, |name, ip| Csr::serving(name, &[name, ip]))
 }
 
-fn joining_is_approved_in_every_order(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn joining_is_approved_in_every_order() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let orders = orders(&[Step::Ask, Step::Provision, Step::Report]);
     assert_eq!(orders.len(), 3);
-    play(cluster, approver, "joining", &orders, |name, _| Csr::client(name))
+    play(&cluster, &approver, "joining", &orders, |name, _| Csr::client(name))
 }
 
 /// Every order in which a Machine exists before its status is written.
@@ -121,7 +118,9 @@ fn play(
     Ok(())
 }
 
-fn names_match_however_they_are_spelt(cluster: &Cluster) -> Result<()> {
+#[test]
+fn names_match_however_they_are_spelt() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     let name = "node-a.corp.example";
     cluster.apply(Machine::openshift("shouting").addresses(&["Node-A.Corp.Example."]))?;
     approved(&cluster.submit(Csr::client(name))?, "/shouting")?;
@@ -143,7 +142,13 @@ fn names_match_however_they_are_spelt(cluster: &Cluster) -> Result<()> {
     approved(&cluster.submit(Csr::serving("six", &["2001:db8:0:1::"]))?, "/m-six")
 }
 
-fn a_machine_admits_one_node_while_it_lives(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_machine_admits_one_node_while_it_lives() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
+    cluster.apply(machine("first", &["127.0.0.2"]))?;
+    let first = StandIn::new(&cluster, "first", "127.0.0.2")?;
+    first.join()?;
+
     cluster.apply(machine("leaving", &[]).finalizer())?;
     cluster.delete(resource::OPENSHIFT_MACHINES, "m-leaving")?;
     cluster.apply(machine("failed", &[]).phase("Failed"))?;
@@ -151,7 +156,7 @@ fn a_machine_admits_one_node_while_it_lives(cluster: &Cluster) -> Result<()> {
     cluster.apply(Machine::openshift("other-twin").addresses(&["twin"]))?;
     cluster.apply(machine("first", &["127.0.0.2", "alias"]).node("first"))?;
     cluster.apply(machine("wiped", &[]).node("wiped"))?;
-    catch_up_on_machines(cluster, "lifecycle")?;
+    catch_up_on_machines(&cluster, "lifecycle")?;
     let [leaving, failed, twin, alias, impostor, wiped] =
         ["leaving", "failed", "twin", "alias", "first", "wiped"]
             .map(|name| cluster.submit(Csr::client(name)).unwrap());
@@ -172,7 +177,9 @@ fn a_machine_admits_one_node_while_it_lives(cluster: &Cluster) -> Result<()> {
 }
 
 /// The linker goes by the addresses that a Node lists, and a node may list any.
-fn a_stolen_link_gains_nothing(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_stolen_link_gains_nothing() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     cluster.apply(machine("thief", &["127.0.2.1"]).node("thief"))?;
     cluster.create(node("thief", &["thief", "127.0.2.1", "127.0.2.2"]))?;
     cluster.apply(machine("victim", &["127.0.2.2"]).node("thief"))?;
@@ -190,9 +197,11 @@ fn a_stolen_link_gains_nothing(cluster: &Cluster) -> Result<()> {
 }
 
 /// The API server sets creation times, so the window shrinks instead of the Machine ageing.
-fn a_late_node_joins_once_the_window_is_extended(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_late_node_joins_once_the_window_is_extended() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
     let created = cluster.apply(machine("slow", &[]))?["metadata"]["creationTimestamp"].clone();
-    let _approver = start(cluster, "{version: 1, client: {joinWindow: 1s}}")?;
+    let _approver = start(&cluster, "{version: 1, client: {joinWindow: 1s}}")?;
     wait_past(&created, 2)?;
     let client = cluster.submit(Csr::client("slow"))?;
     let asked = client.get()?["metadata"]["creationTimestamp"].clone();

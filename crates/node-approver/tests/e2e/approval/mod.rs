@@ -1,6 +1,4 @@
 //! What the controller approves, holds and refuses.
-//!
-//! Each test walks one control plane through related cases, which keep apart by their node names.
 
 mod audit;
 mod bounds;

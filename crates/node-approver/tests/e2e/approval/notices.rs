@@ -4,19 +4,16 @@ use super::expect::*;
 use super::stage::*;
 use crate::support::*;
 
-#[test]
-fn a_waiting_request_says_why() -> Result<()> {
+fn cluster_and_approver() -> Result<(Cluster, Approver)> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).audit_log().signer_off().start()?;
     cluster.apply(machine("neighbour", &["192.0.2.7", "192.0.2.77"]))?;
     let approver = start(&cluster, DEFAULTS)?;
-    kubectl_describe_shows_value_and_remedy(&cluster)?;
-    hostile_text_stays_text(&cluster, &approver)?;
-    an_asker_cannot_forge_the_reason_or_keep_the_event_away(&cluster)?;
-    a_name_that_fits_no_url_is_refused_in_one_short_line(&cluster, &approver)?;
-    only_a_new_reason_is_written(&cluster, approver)
+    Ok((cluster, approver))
 }
 
-fn kubectl_describe_shows_value_and_remedy(cluster: &Cluster) -> Result<()> {
+#[test]
+fn kubectl_describe_shows_value_and_remedy() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     let long_name = format!("{0}.{0}.{0}.example", "long".repeat(15));
     let expected = [
         (Csr::serving("a", &["192.0.2.1"]), "192.0.2.1"),
@@ -24,12 +21,12 @@ fn kubectl_describe_shows_value_and_remedy(cluster: &Cluster) -> Result<()> {
         (Csr::serving("a", &[&long_name]), "longlong"),
         (Csr::client("stray"), "stray"),
     ];
-    for request in all_stay_pending(cluster, expected)? {
+    for request in all_stay_pending(&cluster, expected)? {
         let reason = request.reason()?.unwrap();
         let lines: Vec<&str> = reason.lines().collect();
         assert!(matches!(lines[..], [_, remedy, _] if remedy.starts_with("Remedy: ")), "{reason}");
         assert!(!reason.contains("192.0.2.77"), "another host's address is given away: {reason}");
-        assert_eq!(events_of(cluster, &request, 1)?[0]["type"], "Warning");
+        assert_eq!(events_of(&cluster, &request, 1)?[0]["type"], "Warning");
         let description = cluster.kubectl(&["describe", "csr", &request.name])?;
         let (head, events) = description.split_once("\nEvents:").unwrap();
         assert!(head.contains(&reason), "{reason}\nis cut in\n{head}");
@@ -38,7 +35,9 @@ fn kubectl_describe_shows_value_and_remedy(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn hostile_text_stays_text(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn hostile_text_stays_text() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let name = "x\u{1b}[2J\nFORGED approved\"?watch=1#\u{202e} {}";
     let requester = Identity::new("eve\"\tFORGED", &[]);
     let hostile_name = cluster.submit(Csr::client("odd").named(name))?;
@@ -51,13 +50,13 @@ fn hostile_text_stays_text(cluster: &Cluster, approver: &Approver) -> Result<()>
     ];
     for request in [&hostile_name, &hostile_subject, &hostile_user] {
         shown.push(request.reason()?.unwrap());
-        shown.push(events_of(cluster, request, 1)?[0]["message"].as_str().unwrap().into());
+        shown.push(events_of(&cluster, request, 1)?[0]["message"].as_str().unwrap().into());
     }
     cluster.apply(
         machine("odd", &[]).annotation("node-approver/join-until", "2999-01-01T00:00:00Z"),
     )?;
     approved(&hostile_name, "/m-odd")?;
-    logged(approver, &["FORGED", "verdict=approve"])?;
+    logged(&approver, &["FORGED", "verdict=approve"])?;
     shown.push(approver.log());
     for text in shown {
         assert!(
@@ -69,7 +68,9 @@ fn hostile_text_stays_text(cluster: &Cluster, approver: &Approver) -> Result<()>
     Ok(())
 }
 
-fn an_asker_cannot_forge_the_reason_or_keep_the_event_away(cluster: &Cluster) -> Result<()> {
+#[test]
+fn an_asker_cannot_forge_the_reason_or_keep_the_event_away() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     let ask = |reason: &str, filler: usize| {
         let annotations = json!({"node-approver/reason": reason, "filler": "x".repeat(filler)});
         let metadata = json!({"metadata": {"annotations": annotations}});
@@ -78,22 +79,21 @@ fn an_asker_cannot_forge_the_reason_or_keep_the_event_away(cluster: &Cluster) ->
     let (roomy, full) = (ask("All is well.", 0)?, ask("All is well.", (256 << 10) - 50)?);
     let copy = ask(&roomy.wait_reason("no-witness")?, 0)?;
     for request in [&roomy, &full, &copy] {
-        let message = &events_of(cluster, request, 1)?[0]["message"];
+        let message = &events_of(&cluster, request, 1)?[0]["message"];
         assert!(message.as_str().unwrap().starts_with("no-witness: "), "{message}");
     }
     assert_eq!(full.reason()?, None);
-    assert_eq!(statuses_of_writes(cluster, &full)?[0], 422);
+    assert_eq!(statuses_of_writes(&cluster, &full)?[0], 422);
     cluster.apply(machine("full", &[]))?;
     approved(&full, "/m-full")
 }
 
-fn a_name_that_fits_no_url_is_refused_in_one_short_line(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
+#[test]
+fn a_name_that_fits_no_url_is_refused_in_one_short_line() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     cluster.apply(machine("wordy", &[]))?;
     cluster.submit(Csr::serving("wordy", &["wordy"]).named(&"w".repeat(70_000)))?;
-    logged(approver, &["request-too-large", "70000 bytes"])?;
+    logged(&approver, &["request-too-large", "70000 bytes"])?;
     assert!(!approver.log().contains(&"w".repeat(300)));
     Ok(())
 }
@@ -104,7 +104,9 @@ fn statuses_of_writes(cluster: &Cluster, request: &Request) -> Result<Vec<u64>> 
     Ok(own.map(|write| write["responseStatus"]["code"].as_u64().unwrap()).collect())
 }
 
-fn only_a_new_reason_is_written(cluster: &Cluster, approver: Approver) -> Result<()> {
+#[test]
+fn only_a_new_reason_is_written() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let metadata = json!({
         "labels": {"team": "blue"}, "annotations": {"note": "kept"}, "finalizers": ["a.example/b"],
     });
@@ -113,7 +115,7 @@ fn only_a_new_reason_is_written(cluster: &Cluster, approver: Approver) -> Result
     stays_pending(&request, &["no-witness"])?;
     cluster.apply(machine("b", &[]))?;
     stays_pending(&request, &["name-not-on-host", "192.0.2.2"])?;
-    events_of(cluster, &request, 2)?;
+    events_of(&cluster, &request, 2)?;
 
     // Neither a fact that changes nothing, nor an edit, nor a restart makes it news.
     cluster.apply(machine("b", &["192.0.2.3"]))?;
@@ -123,10 +125,10 @@ fn only_a_new_reason_is_written(cluster: &Cluster, approver: Approver) -> Result
         json!({"metadata": {"labels": {"late": "too"}}}),
     )?;
     drop(approver);
-    let _approver = start(cluster, DEFAULTS)?;
-    all_stay_pending(cluster, [(Csr::client("later"), "no-host")])?;
-    assert_eq!(statuses_of_writes(cluster, &request)?, [200, 200]);
-    assert_eq!(events_of(cluster, &request, 2)?.len(), 2);
+    let _approver = start(&cluster, DEFAULTS)?;
+    all_stay_pending(&cluster, [(Csr::client("later"), "no-host")])?;
+    assert_eq!(statuses_of_writes(&cluster, &request)?, [200, 200]);
+    assert_eq!(events_of(&cluster, &request, 2)?.len(), 2);
 
     cluster.apply(machine("b", &["192.0.2.2"]))?;
     approved(&request, "/m-b")?;

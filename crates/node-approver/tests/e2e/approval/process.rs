@@ -21,25 +21,25 @@ fn a_bad_configuration_is_fatal_at_start() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_process_starts_survives_an_outage_and_stops() -> Result<()> {
+fn cluster_with_a_machine() -> Result<Cluster> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).audit_log().signer_off().start()?;
     cluster.apply(machine("a", &[]))?;
-    let request = a_dry_run_writes_nothing(&cluster)?;
-    let [leader, standby] = liveness_does_not_wait_for_the_api_server(&cluster)?;
-    approved(&request, "/m-a")?;
-    assert_eq!(standby.stop()?.code(), Some(0));
-    it_catches_up_after_an_outage(&cluster, &leader)?;
-    a_clean_stop_frees_the_lease(&cluster, &leader)?;
-    the_log_is_json(&leader, &request)
+    Ok(cluster)
 }
 
-fn a_dry_run_writes_nothing(cluster: &Cluster) -> Result<Request> {
+/// Fails unless every line of the log is JSON.
+fn json_log(approver: &Approver) -> Result<Vec<Value>> {
+    Ok(approver.log().lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
+#[test]
+fn a_dry_run_writes_nothing() -> Result<()> {
+    let cluster = cluster_with_a_machine()?;
     let kubelet = TlsListener::alerting("127.0.0.2")?;
     cluster.create(node("swept", &["127.0.0.2"]).port(kubelet.port()))?;
     kubelet.serve(&cluster.signer_ca().kubelet("swept", &["swept"])?)?;
     let approver =
-        controller(cluster)?.arg("--dry-run").config("{version: 1, deny: true}").start()?;
+        controller(&cluster)?.arg("--dry-run").config("{version: 1, deny: true}").start()?;
     let valid = cluster.submit(Csr::client("a"))?;
     let renewal = cluster.submit(Csr::serving("swept", &["swept"]))?;
     let refused = cluster.submit(Csr::serving("a", &["kubernetes"]))?;
@@ -51,17 +51,18 @@ fn a_dry_run_writes_nothing(cluster: &Cluster) -> Result<Request> {
     // Past the time at which annotations are due.
     approver.wait_metric("node_approver_oldest_held_request_seconds", |age| age >= 4.0)?;
     assert_eq!(approver.stop()?.code(), Some(0));
-    assert_eq!(writes_by(cluster, ACCOUNT)?, [] as [Value; 0]);
+    assert_eq!(writes_by(&cluster, ACCOUNT)?, [] as [Value; 0]);
     assert!(cluster.audit_events()?.iter().any(|event| event["user"]["username"] == ACCOUNT));
-    [renewal, refused, stray].iter().try_for_each(Request::delete)?;
-    cluster.delete(resource::NODES, "swept")?;
-    Ok(valid)
+    Ok(())
 }
 
-fn liveness_does_not_wait_for_the_api_server(cluster: &Cluster) -> Result<[Approver; 2]> {
-    let command = controller(cluster)?.arg("--log-format=json");
+#[test]
+fn liveness_does_not_wait_for_the_api_server() -> Result<()> {
+    let cluster = cluster_with_a_machine()?;
+    let request = cluster.submit(Csr::client("a"))?;
+    let command = controller(&cluster)?.arg("--log-format=json");
     cluster.signal_api_server(Signal::STOP)?;
-    let mut replicas = [command.spawn()?, command.spawn()?];
+    let replicas = [command.spawn()?, command.spawn()?];
     for replica in &replicas {
         assert_eq!(replica.wait_until("an answer", || replica.get("/healthz").ok())?.0, 200);
         assert_eq!(replica.get("/livez")?.0, 200);
@@ -72,16 +73,21 @@ fn liveness_does_not_wait_for_the_api_server(cluster: &Cluster) -> Result<[Appro
     replicas.iter().try_for_each(Approver::wait_ready)?;
     let leads = |replica: &Approver| replica.metric("node_approver_leader").is_ok_and(|n| n == 1.0);
     let leader = wait_for("a leader", || replicas.iter().position(leads))?;
-    replicas.swap(0, leader);
-    Ok(replicas)
+    approved(&request, "/m-a")?;
+    assert_eq!(replicas[1 - leader].stop()?.code(), Some(0));
+    assert_eq!(replicas[leader].stop()?.code(), Some(0));
+    json_log(&replicas[leader]).map(drop)
 }
 
-fn it_catches_up_after_an_outage(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn it_catches_up_after_an_outage() -> Result<()> {
+    let cluster = cluster_with_a_machine()?;
+    let approver = controller(&cluster)?.arg("--log-format=json").start()?;
     cluster.create(node("reinstalled", &[]))?;
     cluster.apply(machine("scrapped", &[]))?;
     cluster.apply(machine("reinstalled", &[]))?;
     let [reinstalled, late, withdrawn] = all_stay_pending(
-        cluster,
+        &cluster,
         [
             (Csr::client("reinstalled"), "Node reinstalled exists"),
             (Csr::serving("late", &["late"]), "no-witness"),
@@ -110,10 +116,16 @@ fn it_catches_up_after_an_outage(cluster: &Cluster, approver: &Approver) -> Resu
     approved(&newcomer, "/m-a")?;
     approver.wait_metric(PENDING, |pending| pending == 0.0)?;
     let scrapped = cluster.submit(Csr::serving("scrapped", &["scrapped"]))?;
-    logged(approver, &[&scrapped.name, "no-witness"]).map(drop)
+    logged(&approver, &[&scrapped.name, "no-witness"])?;
+    assert_eq!(approver.stop()?.code(), Some(0));
+    json_log(&approver).map(drop)
 }
 
-fn a_clean_stop_frees_the_lease(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn a_clean_stop_frees_the_lease() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let approver = controller(&cluster)?.start()?;
+    approver.wait_metric("node_approver_leader", |leads| leads == 1.0)?;
     let holder = || -> Result<Value> {
         let lease = cluster.get(resource::LEASES.within(NAMESPACE), "node-approver")?;
         Ok(lease["spec"]["holderIdentity"].clone())
@@ -124,13 +136,20 @@ fn a_clean_stop_frees_the_lease(cluster: &Cluster, approver: &Approver) -> Resul
     Ok(())
 }
 
-fn the_log_is_json(approver: &Approver, approved: &Request) -> Result<()> {
-    let log = approver.log();
-    let lines = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+#[test]
+fn the_log_is_json() -> Result<()> {
+    let cluster = cluster_with_a_machine()?;
+    let approver = controller(&cluster)?.arg("--log-format=json").start()?;
+    let valid = cluster.submit(Csr::client("a"))?;
+    approved(&valid, "/m-a")?;
+    all_stay_pending(&cluster, [(Csr::client("stray"), "no-host")])?;
+    approver.stop()?;
+
+    let (log, lines) = (approver.log(), json_log(&approver)?);
     let has = |fields: &[(&str, &str)]| {
         lines.iter().any(|line| fields.iter().all(|(key, value)| line[key] == *value))
     };
-    assert!(has(&[("csr", &approved.name), ("node", "a"), ("verdict", "approve")]), "{log}");
-    assert!(has(&[("node", "withdrawn"), ("verdict", "hold"), ("code", "no-host")]), "{log}");
+    assert!(has(&[("csr", &valid.name), ("node", "a"), ("verdict", "approve")]), "{log}");
+    assert!(has(&[("node", "stray"), ("verdict", "hold"), ("code", "no-host")]), "{log}");
     Ok(())
 }

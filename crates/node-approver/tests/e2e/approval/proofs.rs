@@ -14,12 +14,17 @@ hosts:
 ";
 const FLOOD: usize = 300;
 
-#[test]
-fn a_token_admits_its_own_host_alone_and_no_flood_comes_first() -> Result<()> {
+fn cluster_and_controller() -> Result<(Cluster, ApproverCommand)> {
     let crds = [Crd::ClusterApiMachine, Crd::KubeadmConfig];
     let cluster = cluster().crds(&crds).signer_off().start()?;
     cluster.create_namespace("fleet")?;
     let command = controller_with(&cluster, CONFIG)?.arg("--leader-elect=false");
+    Ok((cluster, command))
+}
+
+#[test]
+fn a_token_admits_its_own_host_alone() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
     let approver = command.start()?;
 
     let machine = Machine::cluster_api("fleet", "prod", "m").addresses(&["made"]);
@@ -37,9 +42,7 @@ fn a_token_admits_its_own_host_alone_and_no_flood_comes_first() -> Result<()> {
     approved(&early, "Machine fleet/m, with the proof requester")?;
     all_stay_pending(&cluster, [(asks("bare", "made01"), "another host's own")])?;
     assert!(!approver.log().contains("0123456789abcdef"));
-    drop(approver);
-
-    a_valid_request_goes_before_a_flood_in_its_name(&cluster, &command)
+    Ok(())
 }
 
 fn asks(node: &str, token: &str) -> Csr {
@@ -47,11 +50,9 @@ fn asks(node: &str, token: &str) -> Csr {
 }
 
 /// The flood has the same name and credential, and lies on both sides of the valid request.
-fn a_valid_request_goes_before_a_flood_in_its_name(
-    cluster: &Cluster,
-    command: &ApproverCommand,
-) -> Result<()> {
-    cluster.delete_all(resource::CSRS)?;
+#[test]
+fn a_valid_request_goes_before_a_flood_in_its_name() -> Result<()> {
+    let (cluster, command) = cluster_and_controller()?;
     let claim = json!({"claim": {"ssh": "AAAA"}, "signature": "AAAA"});
     let proof = json!({"version": 1, "time": hours_from_now(0), "cluster": [], "proofs": [claim]});
     let metadata = json!({"metadata": {"annotations": {"node-approver/proof": proof.to_string()}}});

@@ -1,6 +1,5 @@
 //! The cluster changes between what the approver has seen and what it writes.
 
-use super::burst;
 use super::expect::*;
 use super::lag::Lag;
 use super::stage::*;
@@ -10,15 +9,10 @@ use crate::support::*;
 const WITH_DOMAIN: &str = "{version: 1, domains: [corp.example]}";
 
 #[test]
-fn races_and_bursts_end_in_the_right_verdicts() -> Result<()> {
+fn approvals_do_not_rest_on_old_news() -> Result<()> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).audit_log().signer_off().start()?;
-    approvals_do_not_rest_on_old_news(&cluster)?;
-    burst::a_pile_is_approved_despite_a_leaked_instance(&cluster)
-}
-
-fn approvals_do_not_rest_on_old_news(cluster: &Cluster) -> Result<()> {
     let lag = Lag::before(cluster.address())?;
-    let account = chart_account(cluster, None)?;
+    let account = chart_account(&cluster, None)?;
     let kubeconfig = cluster.kubeconfig_through(&account.kubeconfig, lag.address)?;
     let command = binary().run(&kubeconfig).args(["--leader-elect=false", "--log-level=debug"]);
     let near = |name: &str| {
@@ -31,7 +25,7 @@ fn approvals_do_not_rest_on_old_news(cluster: &Cluster) -> Result<()> {
     let client = |name| (Csr::client(name), "near-match");
     let serving = || (Csr::serving("server", &["server"]), "near-match");
     let [registered, removed, leaving, steady, taken, denied, deleted, edited] = all_stay_pending(
-        cluster,
+        &cluster,
         [
             client("registered"),
             client("removed"),
@@ -75,7 +69,7 @@ fn approvals_do_not_rest_on_old_news(cluster: &Cluster) -> Result<()> {
         let conditions = &request.get()?["status"]["conditions"];
         assert!(conditions[0]["reason"] == "Manual" && conditions[1].is_null(), "{conditions}");
     }
-    let writes = writes_by(cluster, ACCOUNT)?;
+    let writes = writes_by(&cluster, ACCOUNT)?;
     for (request, refusal) in [(&taken, 409), (&denied, 409), (&deleted, 404)] {
         let own = writes.iter().filter(|write| write["objectRef"]["name"] == request.name);
         let statuses: Vec<_> = own.map(|write| write["responseStatus"]["code"].clone()).collect();

@@ -6,19 +6,11 @@ use crate::support::*;
 
 const AUTOMATIC: &str = "{version: 1, recovery: {automatic: true}}";
 
-#[test]
-fn locked_out_nodes_recover_only_when_every_guard_allows() -> Result<()> {
+/// The Node `expired` may recover, as far as its own state goes.
+fn cluster_with_a_locked_out_node() -> Result<Cluster> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
     remember(&cluster, &silent_node(&cluster, "expired", 3)?, 2)?;
-    let request = it_ends_some_time_after_the_start(&cluster)?;
-    it_is_off_by_default(&cluster, &request)?;
-    it_needs_to_read_the_lease(&cluster, &request)?;
-
-    let doubts = stage_doubtful_nodes(&cluster)?;
-    let _approver = start(&cluster, AUTOMATIC)?;
-    approved(&request, "automatic recovery")?;
-    approved(&cluster.submit(Csr::serving("expired", &["expired"]))?, "history")?;
-    all_stay_pending(&cluster, doubts.map(|(name, doubt)| (Csr::client(name), doubt))).map(drop)
+    Ok(cluster)
 }
 
 /// A Node last heard from some hours ago.
@@ -35,51 +27,71 @@ fn remember(cluster: &Cluster, node: &Value, hours_ago: i64) -> Result<()> {
     store_record(cluster, name, record(node, &[name], hours_from_now(-hours_ago))).map(drop)
 }
 
-fn it_ends_some_time_after_the_start(cluster: &Cluster) -> Result<Request> {
-    let _approver = start(cluster, "{version: 1, recovery: {automatic: true, within: 1s}}")?;
-    wait_past(&json!(jiff::Timestamp::now()), 1)?;
+#[test]
+fn a_locked_out_node_recovers_and_serves_again() -> Result<()> {
+    let cluster = cluster_with_a_locked_out_node()?;
     let request = cluster.submit(Csr::client("expired"))?;
-    stays_pending(&request, &["node-locked-out", "automatic recovery ended"])?;
-    Ok(request)
+    let _approver = start(&cluster, AUTOMATIC)?;
+    approved(&request, "automatic recovery")?;
+    approved(&cluster.submit(Csr::serving("expired", &["expired"]))?, "history")
 }
 
-fn it_is_off_by_default(cluster: &Cluster, request: &Request) -> Result<()> {
-    let _approver = start(cluster, DEFAULTS)?;
-    stays_pending(request, &["node-locked-out", "is off", "node-approver recover expired"])
+#[test]
+fn it_ends_some_time_after_the_start() -> Result<()> {
+    let cluster = cluster_with_a_locked_out_node()?;
+    let _approver = start(&cluster, "{version: 1, recovery: {automatic: true, within: 1s}}")?;
+    wait_past(&json!(jiff::Timestamp::now()), 1)?;
+    let request = cluster.submit(Csr::client("expired"))?;
+    stays_pending(&request, &["node-locked-out", "automatic recovery ended"]).map(drop)
+}
+
+#[test]
+fn it_is_off_by_default() -> Result<()> {
+    let cluster = cluster_with_a_locked_out_node()?;
+    let request = cluster.submit(Csr::client("expired"))?;
+    let _approver = start(&cluster, DEFAULTS)?;
+    stays_pending(&request, &["node-locked-out", "is off", "node-approver recover expired"])
         .map(drop)
 }
 
-fn it_needs_to_read_the_lease(cluster: &Cluster, request: &Request) -> Result<()> {
-    let command = sole_controller(cluster, AUTOMATIC)?;
+#[test]
+fn it_needs_to_read_the_lease() -> Result<()> {
+    let cluster = cluster_with_a_locked_out_node()?;
+    let request = cluster.submit(Csr::client("expired"))?;
+    let command = sole_controller(&cluster, AUTOMATIC)?;
     cluster.delete_all(resource::ROLE_BINDINGS.within("kube-node-lease"))?;
     let _approver = command.start()?;
-    stays_pending(request, &["node-locked-out", "Lease has not been read"]).map(drop)
+    stays_pending(&request, &["node-locked-out", "Lease has not been read"]).map(drop)
 }
 
-/// Each differs from the node that recovers in one thing.
-fn stage_doubtful_nodes(cluster: &Cluster) -> Result<[(&'static str, &'static str); 7]> {
-    silent_node(cluster, "unrecorded", 3)?;
-    remember(cluster, &silent_node(cluster, "unexpired", 3)?, -2)?;
+/// Each Node differs from the node that recovers in one thing.
+#[test]
+fn one_doubt_keeps_a_node_out() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    silent_node(&cluster, "unrecorded", 3)?;
+    remember(&cluster, &silent_node(&cluster, "unexpired", 3)?, -2)?;
 
-    remember(cluster, &silent_node(cluster, "reborn", 3)?, 2)?;
+    remember(&cluster, &silent_node(&cluster, "reborn", 3)?, 2)?;
     cluster.delete(resource::NODES, "reborn")?;
-    silent_node(cluster, "reborn", 3)?;
+    silent_node(&cluster, "reborn", 3)?;
 
     // It renewed its certificate while the approver was down, and later lost power.
-    remember(cluster, &silent_node(cluster, "renewed", 3)?, 2)?;
+    remember(&cluster, &silent_node(&cluster, "renewed", 3)?, 2)?;
     cluster.heartbeat_at("renewed", hours_from_now(-1))?;
 
-    remember(cluster, &silent_node(cluster, "leaseless", 1)?, 2)?;
+    remember(&cluster, &silent_node(&cluster, "leaseless", 1)?, 2)?;
     cluster.delete(resource::LEASES.within("kube-node-lease"), "leaseless")?;
 
-    remember(cluster, &silent_node(cluster, "leaving", 3)?, 2)?;
+    remember(&cluster, &silent_node(&cluster, "leaving", 3)?, 2)?;
     cluster.apply(machine("leaving", &[]).node("leaving").finalizer())?;
     cluster.delete(resource::OPENSHIFT_MACHINES, "m-leaving")?;
 
-    remember(cluster, &silent_node(cluster, "running", 3)?, 2)?;
+    remember(&cluster, &silent_node(&cluster, "running", 3)?, 2)?;
     // Dated ahead, it stays fresh for as long as the test takes.
     cluster.heartbeat_at("running", hours_from_now(1))?;
-    Ok([
+
+    let _approver = start(&cluster, AUTOMATIC)?;
+    let doubts = [
         ("unrecorded", "no record shows"),
         ("unexpired", "is valid until"),
         ("reborn", "no record shows"),
@@ -87,5 +99,6 @@ fn stage_doubtful_nodes(cluster: &Cluster) -> Result<[(&'static str, &'static st
         ("leaseless", "sent a heartbeat after"),
         ("leaving", "is being deleted"),
         ("running", "node-exists"),
-    ])
+    ];
+    all_stay_pending(&cluster, doubts.map(|(name, doubt)| (Csr::client(name), doubt))).map(drop)
 }

@@ -16,8 +16,7 @@ serving:
 const DAY: u32 = 24 * 3600;
 const REFUSED: &str = r#"node_approver_pending_requests{verdict="refuse"}"#;
 
-#[test]
-fn hopeless_requests_are_refused_and_denied_only_on_demand() -> Result<()> {
+fn cluster_and_approver() -> Result<(Cluster, Approver)> {
     let builder = cluster().crds(&[Crd::OpenShiftMachine]).api_server_flag(SERVICE_RANGE);
     let cluster = builder.signer_off().start()?;
     let protected = [API_SERVICE, "127.96.0.53", "kubernetes.default", "db.shop.svc"];
@@ -26,40 +25,43 @@ fn hopeless_requests_are_refused_and_denied_only_on_demand() -> Result<()> {
     cluster.apply(machine("new", &[]))?;
 
     let approver = start(&cluster, LENIENT)?;
-    let not_ours = submit_requests_for_others(&cluster)?;
-    what_kubelets_send_is_approved(&cluster)?;
-    let from_nodes = what_no_kubelet_sends_is_refused(&cluster)?;
-    let from_strangers = strangers_are_refused(&cluster)?;
-    approver.wait_metric(REFUSED, |n| n == (from_nodes.len() + from_strangers.len()) as f64)?;
-    drop(approver);
-
-    let _approver = start(&cluster, &format!("{LENIENT}deny: true"))?;
-    for request in from_nodes {
-        let denial = request.wait_denied()?;
-        assert!(denial["message"].as_str().unwrap().contains("Remedy"), "{denial}");
-    }
-    let held = (Csr::serving("a", &["unknown"]), "name-not-on-host");
-    all_stay_pending(&cluster, [held, (Csr::client("unknown"), "no-host")])?;
-    for request in from_strangers {
-        assert!(request.is_pending()?, "{}", request.get()?);
-    }
-    for (request, as_created) in not_ours {
-        assert_eq!(request.get()?, as_created);
-    }
-    Ok(())
+    Ok((cluster, approver))
 }
 
-fn submit_requests_for_others(cluster: &Cluster) -> Result<Vec<(Request, Value)>> {
+/// Replaces the approver by one with `deny: true`. Returns once that has denied a later request and
+/// has held others, so that it has had its chance with all the earlier ones.
+fn restart_denying(cluster: &Cluster, approver: Approver) -> Result<Approver> {
+    drop(approver);
+    let approver = start(cluster, &format!("{LENIENT}deny: true"))?;
+    cluster.submit(Csr::serving("a", &[API_SERVICE]))?.wait_denied()?;
+    let held = (Csr::serving("a", &["unknown"]), "name-not-on-host");
+    all_stay_pending(cluster, [held, (Csr::client("unknown"), "no-host")])?;
+    Ok(approver)
+}
+
+#[test]
+fn requests_for_others_are_left_untouched() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let renewal = Csr::client("a").by(Identity::node("a"));
     let other_signer = json!({"spec": {"signerName": "example.com/other"}});
     let requests = [renewal, Csr::serving("a", &["a"]).with(other_signer)].into_iter().map(|csr| {
         let created = cluster.impersonating(csr.requester().clone()).create(csr.object()?)?;
         Ok((cluster.submitted(created["metadata"]["name"].as_str().unwrap()), created))
     });
-    requests.collect()
+    let requests: Vec<(Request, Value)> = requests.collect::<Result<_>>()?;
+    all_stay_pending(&cluster, [(Csr::serving("a", &[API_SERVICE]), "protected-name")])?;
+    approver.wait_metric(REFUSED, |n| n == 1.0)?;
+
+    let _approver = restart_denying(&cluster, approver)?;
+    for (request, as_created) in requests {
+        assert_eq!(request.get()?, as_created);
+    }
+    Ok(())
 }
 
-fn what_kubelets_send_is_approved(cluster: &Cluster) -> Result<()> {
+#[test]
+fn what_kubelets_send_is_approved() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
     let (sign, encipher) = ("digital signature", "key encipherment");
     for (csr, auth) in
         [(Csr::serving("a", &["a"]), "server auth"), (Csr::client("new"), "client auth")]
@@ -72,7 +74,9 @@ fn what_kubelets_send_is_approved(cluster: &Cluster) -> Result<()> {
     approved(&cluster.submit(Csr::client("new").by(Identity::openshift_bootstrapper()))?, "Machine")
 }
 
-fn what_no_kubelet_sends_is_refused(cluster: &Cluster) -> Result<Vec<Request>> {
+#[test]
+fn what_no_kubelet_sends_is_refused_and_denied_only_on_demand() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let serving = |name| Csr::serving("a", &["a", name]);
     let both = ["digital signature", "server auth", "client auth"];
     let expected = [
@@ -90,10 +94,20 @@ fn what_no_kubelet_sends_is_refused(cluster: &Cluster) -> Result<Vec<Request>> {
         (serving("kubernetes.default"), "protected-name"),
         (serving("db.shop.svc"), "protected-name"),
     ];
-    Ok(all_stay_pending(cluster, expected)?.into())
+    let requests = all_stay_pending(&cluster, expected)?;
+    approver.wait_metric(REFUSED, |n| n == requests.len() as f64)?;
+
+    let _approver = restart_denying(&cluster, approver)?;
+    for request in requests {
+        let denial = request.wait_denied()?;
+        assert!(denial["message"].as_str().unwrap().contains("Remedy"), "{denial}");
+    }
+    Ok(())
 }
 
-fn strangers_are_refused(cluster: &Cluster) -> Result<Vec<Request>> {
+#[test]
+fn strangers_are_refused_but_never_denied() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver()?;
     let serving = |requester| Csr::serving("a", &["a"]).by(requester);
     let expected = [
         (serving(Identity::new("ops-role", &["system:nodes-admins"])), "ops-role"),
@@ -101,5 +115,12 @@ fn strangers_are_refused(cluster: &Cluster) -> Result<Vec<Request>> {
         (serving(Identity::new("system:node:a", &[])), "wrong-requester"),
         (Csr::client("new").by(Identity::new("ops-role", &[])), "wrong-requester"),
     ];
-    Ok(all_stay_pending(cluster, expected)?.into())
+    let requests = all_stay_pending(&cluster, expected)?;
+    approver.wait_metric(REFUSED, |n| n == requests.len() as f64)?;
+
+    let _approver = restart_denying(&cluster, approver)?;
+    for request in requests {
+        assert!(request.is_pending()?, "{}", request.get()?);
+    }
+    Ok(())
 }

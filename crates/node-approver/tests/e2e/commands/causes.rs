@@ -11,27 +11,15 @@ use super::*;
 
 const WOULD_WAIT: &str = "node_approver_renewals_that_would_wait";
 
-#[test]
-fn every_broken_node_gets_its_cause_and_a_remedy_that_works() -> Result<()> {
-    let crds = [Crd::OpenShiftMachine];
-    let cluster = cluster().crds(&crds).server_names(&["cp", "127.0.0.30"]).start()?;
-    the_first_recover_asks_once(&cluster)?;
-    without_an_approver_the_remedy_is_a_command(&cluster)?;
-    what_a_kubelet_presents_is_judged_as_its_clients_would(&cluster)?;
-    a_node_that_does_not_ask_or_is_denied_is_never_called_well(&cluster)?;
-    clear(&cluster)?;
-
-    let approver = controller(&cluster)?.config("version: 1").start()?;
-    a_renewal_that_would_wait_is_known_beforehand(&cluster, &approver)?;
-    commands_in_remedies_release_their_requests(&cluster, &approver)?;
-    a_rejected_configuration_is_found(&cluster, &approver)?;
-    wait_follows_automatic_recovery(&cluster, &approver)?;
-    commands_without_the_management_cluster_quote_the_approver(&cluster, &approver)
+fn start_cluster() -> Result<Cluster> {
+    cluster().crds(&[Crd::OpenShiftMachine]).server_names(&["cp", "127.0.0.30"]).start()
 }
 
-fn clear(cluster: &Cluster) -> Result<()> {
-    cluster.delete_all(resource::CSRS)?;
-    cluster.delete_all(resource::NODES)
+fn cluster_and_approver(config: &str) -> Result<(Cluster, Approver)> {
+    let cluster = start_cluster()?;
+    let approver = controller(&cluster)?.config(config).start()?;
+    wait_published(&cluster)?;
+    Ok((cluster, approver))
 }
 
 fn doctor(cluster: &Cluster, node: &str) -> Result<Value> {
@@ -50,17 +38,19 @@ fn registered(cluster: &Cluster, name: &str, ip: &str) -> Result<StandIn> {
     Ok(node)
 }
 
-fn the_first_recover_asks_once(cluster: &Cluster) -> Result<()> {
+#[test]
+fn the_first_recover_asks_once() -> Result<()> {
+    let cluster = start_cluster()?;
     let mut nodes = Vec::new();
     for (name, ip) in [("r1", "127.0.0.2"), ("r2", "127.0.0.3"), ("r3", "127.0.0.4")] {
-        let node = StandIn::new(cluster, name, ip)?;
+        let node = StandIn::new(&cluster, name, ip)?;
         node.register()?;
-        nodes.push((lock_out(cluster, &node, name)?, node));
+        nodes.push((lock_out(&cluster, &node, name)?, node));
     }
-    let declined = ends(cli(cluster, &["recover"]).stdin("n\n"), 1);
+    let declined = ends(cli(&cluster, &["recover"]).stdin("n\n"), 1);
     assert_says(&declined.stdout, "only its Node vouches for");
     assert_says(&declined.stderr, "and confirm the 6 names that their Nodes list? [y/N]");
-    let log = while_it_comes_back(cli(cluster, &["recover"]).stdin("y\n"), 0, || {
+    let log = while_it_comes_back(cli(&cluster, &["recover"]).stdin("y\n"), 0, || {
         nodes.iter().try_for_each(|(client, node)| {
             client.wait_issued()?;
             node.register()?;
@@ -68,14 +58,16 @@ fn the_first_recover_asks_once(cluster: &Cluster) -> Result<()> {
         })
     })?;
     assert!(log.ends_with("3 nodes serving.\n"), "{log}");
-    clear(cluster)
+    Ok(())
 }
 
-fn without_an_approver_the_remedy_is_a_command(cluster: &Cluster) -> Result<()> {
-    let node = registered(cluster, "alone", "127.0.0.5")?;
+#[test]
+fn without_an_approver_the_remedy_is_a_command() -> Result<()> {
+    let cluster = start_cluster()?;
+    let node = registered(&cluster, "alone", "127.0.0.5")?;
     let request = node.request_serving()?;
-    let remedy = remedy(&doctor(cluster, "alone")?, "request-held");
-    let wait = cli(cluster, &arguments(printed("node-approver wait", &remedy)));
+    let remedy = remedy(&doctor(&cluster, "alone")?, "request-held");
+    let wait = cli(&cluster, &arguments(printed("node-approver wait", &remedy)));
     while_it_comes_back(wait, 0, || node.serve(&request)).map(drop)
 }
 
@@ -91,13 +83,15 @@ fn self_signed(node: &str) -> Result<Credential> {
     Ok(Credential { certificate, key: key.serialize_pem() })
 }
 
-fn what_a_kubelet_presents_is_judged_as_its_clients_would(cluster: &Cluster) -> Result<()> {
-    let (node, ca) = (registered(cluster, "a", "127.0.0.6")?, cluster.signer_ca());
+#[test]
+fn what_a_kubelet_presents_is_judged_as_its_clients_would() -> Result<()> {
+    let cluster = start_cluster()?;
+    let (node, ca) = (registered(&cluster, "a", "127.0.0.6")?, cluster.signer_ca());
     let (names, hour) = (["a", "127.0.0.6"], Duration::from_secs(3600));
     let says = |report: &Value| {
         Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|it| it["code"].clone()))
     };
-    assert_says(&remedy(&doctor(cluster, "a")?, "kubelet-not-asking"), "certificate_manager");
+    assert_says(&remedy(&doctor(&cluster, "a")?, "kubelet-not-asking"), "certificate_manager");
     for (credential, code, words) in [
         (ca.kubelet("a", &["a"])?, "certificate-lacks-address", "--node-ip"),
         (self_signed("a")?, "certificate-self-signed", "serverTLSBootstrap: true"),
@@ -114,23 +108,23 @@ fn what_a_kubelet_presents_is_judged_as_its_clients_would(cluster: &Cluster) -> 
         ),
     ] {
         node.listener.serve(&credential)?;
-        let report = doctor(cluster, "a")?;
+        let report = doctor(&cluster, "a")?;
         assert_eq!(says(&report)[..2], [code, "no-serving-certificate"], "{report:#}");
         assert_says(&remedy(&report, code), words);
         assert_eq!(report["serving"], 0);
-        assert_says(&ends(cli(cluster, &["explain", "node/a"]), 1).stdout, code);
+        assert_says(&ends(cli(&cluster, &["explain", "node/a"]), 1).stdout, code);
     }
 
     // Its subject is not a node's, as on k3s: it serves, and is no history.
     node.listener.serve(&ca.server(&names)?)?;
-    let report = doctor(cluster, "a")?;
+    let report = doctor(&cluster, "a")?;
     assert_eq!((says(&report), &report["serving"]), (vec![], &json!(1)));
-    ends(cli(cluster, &["wait", "a"]), 0);
-    let listed = ends(cli(cluster, &["nodes", "a", "-o=json"]), 0).json()?["nodes"][0].take();
+    ends(cli(&cluster, &["wait", "a"]), 0);
+    let listed = ends(cli(&cluster, &["nodes", "a", "-o=json"]), 0).json()?["nodes"][0].take();
     assert_eq!((&listed["serving"], &listed["renewal"]), (&json!(true), &json!("hold")));
 
     node.listener.serve(&ca.server(&["127.0.0.6"])?)?;
-    let report = doctor(cluster, "a")?;
+    let report = doctor(&cluster, "a")?;
     assert_eq!(
         (says(&report), &report["serving"]),
         (vec![json!("certificate-lacks-hostname")], &json!(1))
@@ -149,11 +143,13 @@ fn expired(cluster: &Cluster, name: &str) -> Result<()> {
     cluster.create(record(name, node["metadata"]["uid"].as_str().unwrap(), client)).map(drop)
 }
 
-fn a_node_that_does_not_ask_or_is_denied_is_never_called_well(cluster: &Cluster) -> Result<()> {
+#[test]
+fn a_node_that_does_not_ask_or_is_denied_is_never_called_well() -> Result<()> {
+    let cluster = start_cluster()?;
     cluster.apply(Node::new("bare"))?;
-    keep_alive(cluster, "bare")?;
+    keep_alive(&cluster, "bare")?;
 
-    let denied = registered(cluster, "denied", "127.0.0.7")?;
+    let denied = registered(&cluster, "denied", "127.0.0.7")?;
     for _ in 0..2 {
         let path = format!(
             "{}/approval?fieldManager=rival",
@@ -163,7 +159,7 @@ fn a_node_that_does_not_ask_or_is_denied_is_never_called_well(cluster: &Cluster)
         cluster.request("PATCH", &path, Some(&json!({"status": {"conditions": [condition]}})))?;
     }
 
-    let _failed = registered(cluster, "failed", "127.0.0.8")?;
+    let _failed = registered(&cluster, "failed", "127.0.0.8")?;
     let request = cluster.submit(Csr::serving("failed", &["failed"]).usages(&["code signing"]))?;
     request.approve()?;
     try_wait_for("the signer's refusal", || request.condition("Failed"))?;
@@ -171,7 +167,7 @@ fn a_node_that_does_not_ask_or_is_denied_is_never_called_well(cluster: &Cluster)
     cluster.apply(
         Node::new("dead").addresses(&["dead", "127.0.0.9"]).port(Port::reserve()?.address().port()),
     )?;
-    expired(cluster, "dead")?;
+    expired(&cluster, "dead")?;
 
     for (node, code, words) in [
         ("bare", "node-has-no-address", "--node-ip"),
@@ -179,13 +175,13 @@ fn a_node_that_does_not_ask_or_is_denied_is_never_called_well(cluster: &Cluster)
         ("failed", "request-failed", "SignerValidationFailure"),
         ("dead", "client-certificate-expired", "--bootstrap-kubeconfig"),
     ] {
-        assert_says(&the_finding(&doctor(cluster, node)?, code), words);
-        assert_says(&ends(cli(cluster, &["explain", node]), 1).stdout, words);
-        assert_says(&ends(cli(cluster, &["recover", "--dry-run", node]), 1).stdout, words);
+        assert_says(&the_finding(&doctor(&cluster, node)?, code), words);
+        assert_says(&ends(cli(&cluster, &["explain", node]), 1).stdout, words);
+        assert_says(&ends(cli(&cluster, &["recover", "--dry-run", node]), 1).stdout, words);
     }
-    let wait = cli(cluster, &["wait", "denied"]).spawn()?;
+    let wait = cli(&cluster, &["wait", "denied"]).spawn()?;
     wait.wait_log("regex mismatch")?;
-    let unasked = ends(cli(cluster, &["recover"]), 1).stdout;
+    let unasked = ends(cli(&cluster, &["recover"]), 1).stdout;
     assert!(
         unasked.starts_with("dead: locked out") && !unasked.contains("No node is"),
         "{unasked}"
@@ -193,16 +189,15 @@ fn a_node_that_does_not_ask_or_is_denied_is_never_called_well(cluster: &Cluster)
     Ok(())
 }
 
-fn a_renewal_that_would_wait_is_known_beforehand(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
-    let node = registered(cluster, "cp", "127.0.0.30")?;
+#[test]
+fn a_renewal_that_would_wait_is_known_beforehand() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver("version: 1")?;
+    let node = registered(&cluster, "cp", "127.0.0.30")?;
     approver.wait_metric(WOULD_WAIT, |nodes| nodes == 1.0)?;
     let config =
-        amended(json!({"version": 1}), &remedy(&doctor(cluster, "cp")?, "renewal-would-wait"));
+        amended(json!({"version": 1}), &remedy(&doctor(&cluster, "cp")?, "renewal-would-wait"));
     assert_eq!(config["serving"]["rules"][0]["apiEndpoint"], true);
-    let diff = |config: &str| cli(cluster, &["config", "diff", "-"]).stdin(config);
+    let diff = |config: &str| cli(&cluster, &["config", "diff", "-"]).stdin(config);
     assert_says(&ends(diff(&config.to_string()), 0).stdout, "cp, next renewal: hold -> approve");
 
     let request = node.request_serving()?;
@@ -211,25 +206,24 @@ fn a_renewal_that_would_wait_is_known_beforehand(
     approver.set_config(config.to_string())?;
     node.serve(&request)?;
     approver.wait_metric(WOULD_WAIT, |nodes| nodes == 0.0)?;
-    wait_record(cluster, "cp", has_serving)?;
+    wait_record(&cluster, "cp", has_serving)?;
     try_wait_for("the published configuration", || {
         Ok(Some(diff("version: 1").output()?).filter(|output| output.code == Some(1)))
     })?;
-    assert_says(&ends(cli(cluster, &["explain", "cp"]), 0).stdout, "Its kubelet serves.");
-    clear(cluster)
+    assert_says(&ends(cli(&cluster, &["explain", "cp"]), 0).stdout, "Its kubelet serves.");
+    Ok(())
 }
 
-fn commands_in_remedies_release_their_requests(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
+#[test]
+fn commands_in_remedies_release_their_requests() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver("version: 1")?;
     // A host that was renamed needs its old Node deleted, and its join window reopened.
     cluster.apply(Node::new("old"))?;
-    expired(cluster, "old")?;
+    expired(&cluster, "old")?;
     cluster.apply(Machine::openshift("m").addresses(&["renamed"]).node("old"))?;
     let request = cluster.submit(Csr::client("renamed"))?;
     request.wait_reason("host-already-joined")?;
-    let remedy = remedy(&doctor(cluster, "renamed")?, "request-held");
+    let remedy = remedy(&doctor(&cluster, "renamed")?, "request-held");
     cluster.kubectl(&arguments(printed("kubectl delete node", &remedy)))?;
     cluster.kubectl(&arguments(printed("kubectl annotate", &remedy)))?;
     request.wait_approved()?;
@@ -237,27 +231,31 @@ fn commands_in_remedies_release_their_requests(
     Ok(())
 }
 
-fn a_rejected_configuration_is_found(cluster: &Cluster, approver: &Approver) -> Result<()> {
+#[test]
+fn a_rejected_configuration_is_found() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver("version: 1")?;
     let wait_until = |is_found: bool| {
         try_wait_for("the status", || {
-            let report = cli(cluster, &["doctor", "-o=json"]).output()?.json()?;
+            let report = cli(&cluster, &["doctor", "-o=json"]).output()?.json()?;
             Ok(Some(report)
                 .filter(|report| findings(report, "config-invalid").is_empty() != is_found))
         })
     };
     approver.set_config("version: 1\nservng: {}")?;
     assert_says(&the_finding(&wait_until(true)?, "config-invalid"), "servng");
-    approver.set_config(
-        "version: 1\nrecovery: {automatic: true}\nhosts: [{name: woken, addresses: [127.0.0.31]}]",
-    )?;
+    approver.set_config("version: 1\nrecovery: {automatic: true}")?;
     wait_until(false).map(drop)
 }
 
-fn wait_follows_automatic_recovery(cluster: &Cluster, approver: &Approver) -> Result<()> {
-    let node = StandIn::new(cluster, "woken", "127.0.0.31")?;
+#[test]
+fn wait_follows_automatic_recovery() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver(
+        "version: 1\nrecovery: {automatic: true}\nhosts: [{name: woken, addresses: [127.0.0.31]}]",
+    )?;
+    let node = StandIn::new(&cluster, "woken", "127.0.0.31")?;
     node.register()?;
-    expired(cluster, "woken")?;
-    let wait = cli(cluster, &["wait", "woken"]).spawn()?;
+    expired(&cluster, "woken")?;
+    let wait = cli(&cluster, &["wait", "woken"]).spawn()?;
     wait.wait_log("client-certificate-expired")?;
     // With the approver stopped, `wait` is sure to see the request pending.
     approver.signal(Signal::STOP)?;
@@ -276,25 +274,24 @@ fn wait_follows_automatic_recovery(cluster: &Cluster, approver: &Approver) -> Re
     Ok(())
 }
 
-fn commands_without_the_management_cluster_quote_the_approver(
-    cluster: &Cluster,
-    approver: &Approver,
-) -> Result<()> {
+#[test]
+fn commands_without_the_management_cluster_quote_the_approver() -> Result<()> {
+    let (cluster, approver) = cluster_and_approver("version: 1")?;
     let machines =
         json!([{"api": "machine.openshift.io", "kubeconfig": cluster.admin_kubeconfig()}]);
     approver.set_config(json!({"version": 1, "machines": machines}).to_string())?;
     cluster.apply(Machine::openshift("far").addresses(&["far", "127.0.0.32"]))?;
-    let _node = registered(cluster, "far", "127.0.0.32")?;
+    let _node = registered(&cluster, "far", "127.0.0.32")?;
     let request = cluster.submit(Csr::serving("far", &["far", "127.0.0.33"]))?;
     request.wait_reason("name-not-on-host")?;
     let report = try_wait_for("the published configuration", || {
-        let report = cli(cluster, &["explain", &request.name, "-o=json"]).output()?.json()?;
+        let report = cli(&cluster, &["explain", &request.name, "-o=json"]).output()?.json()?;
         let is_blind = report["unchecked"].to_string().contains("in another cluster");
         Ok(Some(report)
             .filter(|it| is_blind && it["requests"][0]["reasons"][0]["code"] == "name-not-on-host"))
     })?;
     assert_says(&report["requests"][0]["approverSays"].to_string(), "is not an address of Machine");
-    let listed = cli(cluster, &["nodes", "far", "-o=json"]).output()?.json()?;
+    let listed = cli(&cluster, &["nodes", "far", "-o=json"]).output()?.json()?;
     assert_eq!(listed["nodes"][0]["renewalKnown"], false);
     Ok(())
 }

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
+const WHY_STUCK: &str = "nothing vouches for single";
+
 fn doctor(cluster: &Cluster) -> Result<Value> {
     cli(cluster, &["doctor", "-o=json"]).output()?.json()
 }
@@ -21,22 +23,39 @@ fn join(cluster: &Cluster, name: &str, ip: &str) -> Result<StandIn> {
     Ok(node)
 }
 
-#[test]
-fn doctor_follows_a_cluster_from_health_into_trouble() -> Result<()> {
+/// The node `a` has joined and serves.
+fn healthy_cluster() -> Result<(Cluster, Approver, StandIn)> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
-    assert_says(&the_finding(&doctor(&cluster)?, "approver-not-running"), "there is no Lease");
-
     let approver = controller(&cluster)?.config("version: 1").start()?;
-    let _a = join(&cluster, "a", "127.0.0.2")?;
+    let node = join(&cluster, "a", "127.0.0.2")?;
+    Ok((cluster, approver, node))
+}
+
+/// The node `single`, and its serving request, which the approver holds.
+fn stuck_node(cluster: &Cluster) -> Result<(StandIn, Request)> {
+    let node = StandIn::new(cluster, "single", "127.0.0.4")?;
+    node.register()?;
+    let request = node.request_serving()?;
+    request.wait_reason(WHY_STUCK)?;
+    Ok((node, request))
+}
+
+#[test]
+fn a_healthy_cluster_is_called_well() -> Result<()> {
+    let (cluster, _approver, _a) = healthy_cluster()?;
     let healthy = ends(cli(&cluster, &["doctor"]), 0).stdout;
     assert!(healthy.starts_with("Nodes     1 of 1 serving\n"), "{healthy}");
     assert!(healthy.ends_with("\nAll is well.\n"), "{healthy}");
+    Ok(())
+}
 
-    let _b = a_leaked_instance_is_one_finding_and_delays_nobody(&cluster)?;
-    an_unlinked_machine_and_a_bypass_are_found(&cluster)?;
-    let (_node, request) = the_api_server_alone_tells_why_a_node_does_not_serve(&cluster)?;
-    the_published_configuration_is_used_but_not_its_paths(&cluster, &approver, &request)?;
+#[test]
+fn an_approver_that_does_not_run_is_the_first_finding() -> Result<()> {
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+    assert_says(&the_finding(&doctor(&cluster)?, "approver-not-running"), "there is no Lease");
 
+    let approver = controller(&cluster)?.start()?;
+    let _stuck = stuck_node(&cluster)?;
     approver.stop()?;
     let report = doctor(&cluster)?;
     assert_says(&the_finding(&report, "approver-not-running"), "gave up its Lease");
@@ -44,63 +63,68 @@ fn doctor_follows_a_cluster_from_health_into_trouble() -> Result<()> {
     Ok(())
 }
 
-fn a_leaked_instance_is_one_finding_and_delays_nobody(cluster: &Cluster) -> Result<StandIn> {
+#[test]
+fn a_leaked_instance_is_one_finding_and_delays_nobody() -> Result<()> {
+    let (cluster, _approver, _a) = healthy_cluster()?;
     for _ in 0..96 {
         cluster.submit(Csr::client("leaked"))?;
     }
-    let node = join(cluster, "b", "127.0.0.3")?;
-    let report = ends(cli(cluster, &["doctor", "-o=json"]), 1).json()?;
+    let _b = join(&cluster, "b", "127.0.0.3")?;
+    let report = ends(cli(&cluster, &["doctor", "-o=json"]), 1).json()?;
     assert_says(&the_finding(&report, "unknown-host-retrying"), "asked to join 96 times");
     assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report:#}");
     assert_eq!((&report["findings"][0]["node"], &report["serving"]), (&json!("leaked"), &json!(2)));
-    cluster.delete_all(resource::CSRS)?;
-    Ok(node)
-}
-
-fn an_unlinked_machine_and_a_bypass_are_found(cluster: &Cluster) -> Result<()> {
-    cluster.apply(Machine::openshift("b").addresses(&["b", "127.0.0.3"]))?;
-    let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
-    cluster.bind_group(role, "system:bootstrappers")?;
-    let report = doctor(cluster)?;
-    assert_says(&the_finding(&report, "machine-not-linked"), "is not linked to Node b");
-
-    let bypass = the_finding(&report, "approver-bypassed");
-    let left_to_kubernetes = format!("version: 1\n{}", printed("client: {enabled", &bypass));
-    let report =
-        cli(cluster, &["doctor", "-o=json"]).config(left_to_kubernetes).output()?.json()?;
-    assert!(findings(&report, "approver-bypassed").is_empty(), "{report:#}");
-    cluster.kubectl(&arguments(printed("kubectl delete clusterrolebinding", &bypass)))?;
-    cluster.apply(Machine::openshift("b").addresses(&["b", "127.0.0.3"]).node("b"))?;
-    assert_eq!(doctor(cluster)?["findings"], json!([]));
     Ok(())
 }
 
-fn the_api_server_alone_tells_why_a_node_does_not_serve(
-    cluster: &Cluster,
-) -> Result<(StandIn, Request)> {
-    const WHY: &str = "nothing vouches for single";
-    let node = StandIn::new(cluster, "single", "127.0.0.4")?;
-    node.register()?;
-    let request = node.request_serving()?;
-    request.wait_reason(WHY)?;
+#[test]
+fn an_unlinked_machine_is_found() -> Result<()> {
+    let (cluster, _approver, _a) = healthy_cluster()?;
+    let machine = Machine::openshift("a").addresses(&["a", "127.0.0.2"]);
+    cluster.apply(machine.clone())?;
+    assert_says(&the_finding(&doctor(&cluster)?, "machine-not-linked"), "is not linked to Node a");
+    cluster.apply(machine.node("a"))?;
+    assert_eq!(doctor(&cluster)?["findings"], json!([]));
+    Ok(())
+}
+
+#[test]
+fn a_binding_that_bypasses_the_approver_is_found() -> Result<()> {
+    let (cluster, _approver, _a) = healthy_cluster()?;
+    let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+    cluster.bind_group(role, "system:bootstrappers")?;
+    let bypass = the_finding(&doctor(&cluster)?, "approver-bypassed");
+
+    let left_to_kubernetes = format!("version: 1\n{}", printed("client: {enabled", &bypass));
+    let report =
+        cli(&cluster, &["doctor", "-o=json"]).config(left_to_kubernetes).output()?.json()?;
+    assert!(findings(&report, "approver-bypassed").is_empty(), "{report:#}");
+    cluster.kubectl(&arguments(printed("kubectl delete clusterrolebinding", &bypass)))?;
+    assert_eq!(doctor(&cluster)?["findings"], json!([]));
+    Ok(())
+}
+
+#[test]
+fn the_api_server_alone_tells_why_a_node_does_not_serve() -> Result<()> {
+    let (cluster, _approver, _a) = healthy_cluster()?;
+    let (_node, request) = stuck_node(&cluster)?;
     let described = cluster.kubectl(&["describe", "csr", &request.name])?;
-    let explained = ends(cli(cluster, &["explain", &request.name]), 1).stdout;
-    let report = doctor(cluster)?;
+    let explained = ends(cli(&cluster, &["explain", &request.name]), 1).stdout;
+    let report = doctor(&cluster)?;
     for text in [described, explained, the_finding(&report, "request-held")] {
-        assert_says(&text, WHY);
+        assert_says(&text, WHY_STUCK);
         assert_says(&text, "dnsNames: ['single']");
     }
     assert_says(&the_finding(&report, "request-held"), "shows 1 more reason.");
     assert_says(&the_finding(&report, "no-serving-certificate"), "presents no certificate");
-    Ok((node, request))
+    Ok(())
 }
 
-fn the_published_configuration_is_used_but_not_its_paths(
-    cluster: &Cluster,
-    approver: &Approver,
-    request: &Request,
-) -> Result<()> {
-    let explain = cli(cluster, &["explain", &request.name]);
+#[test]
+fn the_published_configuration_is_used_but_not_its_paths() -> Result<()> {
+    let (cluster, approver, _a) = healthy_cluster()?;
+    let (_node, request) = stuck_node(&cluster)?;
+    let explain = cli(&cluster, &["explain", &request.name]);
     let wait_for_words = |words| {
         try_wait_for(words, || Ok(Some(explain.output()?.stdout).filter(|s| s.contains(words))))
     };
@@ -123,7 +147,7 @@ fn the_published_configuration_is_used_but_not_its_paths(
         assert_says(&output.stdout, "kubelet CA: it is in a file");
     }
     for command in [&["wait", "--approve", "single"][..], &["recover", "--yes"]] {
-        assert_fails(cli(cluster, command), "cannot approve without machines.cluster.x-k8s.io");
+        assert_fails(cli(&cluster, command), "cannot approve without machines.cluster.x-k8s.io");
     }
     Ok(())
 }

@@ -38,6 +38,13 @@ fn assert_fails(command: ApproverCommand, words: &str) {
     assert!(stdout.is_empty() && stderr.lines().count() == 1, "{stdout}{stderr}");
 }
 
+/// Commands judge by the approver's configuration only once it has published that.
+fn wait_published(cluster: &Cluster) -> Result<()> {
+    try_wait_for("the approver to publish its configuration", || {
+        Ok((cli(cluster, &["config", "show"]).output()?.code == Some(0)).then_some(()))
+    })
+}
+
 /// A shell command, with the binary in `$BINARY`.
 fn shell(line: &str) -> ApproverCommand {
     Approver::command("/bin/bash").args(["-o", "pipefail", "-c", line]).env("BINARY", BINARY)

@@ -55,8 +55,7 @@ fn the_manifests_apply_and_recovery_can_be_set_up_as_documented() -> Result<()> 
     }
     let folder = tempfile::tempdir()?;
     make_the_documented_kubeconfig(&cluster, folder.path())?;
-    the_static_pods_and_the_units_arguments_admit_a_node(&cluster, folder.path())?;
-    the_static_pods_mirror_is_accepted(&cluster)
+    admit_nodes_with_the_static_pods_and_the_units_arguments(&cluster, folder.path())
 }
 
 fn make_the_documented_kubeconfig(cluster: &Cluster, folder: &Path) -> Result<()> {
@@ -81,7 +80,7 @@ fn make_the_documented_kubeconfig(cluster: &Cluster, folder: &Path) -> Result<()
     Ok(())
 }
 
-fn the_static_pods_and_the_units_arguments_admit_a_node(
+fn admit_nodes_with_the_static_pods_and_the_units_arguments(
     cluster: &Cluster,
     folder: &Path,
 ) -> Result<()> {
@@ -107,7 +106,9 @@ fn the_static_pods_and_the_units_arguments_admit_a_node(
 }
 
 /// As a kubelet submits it: a node's mirror pod may refer to nothing else in the API.
-fn the_static_pods_mirror_is_accepted(cluster: &Cluster) -> Result<()> {
+#[test]
+fn the_static_pods_mirror_is_accepted() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     let node = cluster.create(Node::new("a"))?;
     let mut mirror = documents(&read(STATIC_POD)?)?.remove(0);
     mirror["spec"]["nodeName"] = json!("a");

@@ -11,16 +11,24 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/dist");
 
 #[test]
-fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
+fn the_archive_admits_a_node() -> Result<()> {
     let out = tempfile::tempdir()?;
     build()?;
-    let archive = unpack_archive(out.path())?;
+    let bin = unpack_archive(out.path())?.join("bin");
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
+    let account = chart_account(&cluster, None)?;
+    let approver = Approver::command(bin.join("node-approver")).run(&account.kubeconfig);
+    admit(&cluster, approver.start()?, "a", "127.0.0.2")?;
+    assert_has_the_other_names(|name| Approver::command(bin.join(name)))
+}
+
+#[test]
+fn the_image_admits_a_node() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    build()?;
     let image = unpack_image(out.path())?;
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).server_names(&["api.test"]).start()?;
     let account = chart_account(&cluster, None)?;
-
-    let approver = Approver::command(archive.join("bin/node-approver")).run(&account.kubeconfig);
-    admit(&cluster, approver.start()?, "a", "127.0.0.2")?;
 
     // What a kubelet gives the chart's pod. The API server goes by name, to need the resolver.
     let secrets = image.join("var/run/secrets/kubernetes.io/serviceaccount");
@@ -43,15 +51,15 @@ fn the_archive_and_the_image_each_admit_a_node() -> Result<()> {
         .env("KUBERNETES_SERVICE_HOST", "api.test")
         .env("KUBERNETES_SERVICE_PORT", cluster.address().port().to_string());
     admit(&cluster, approver.start()?, "b", "127.0.0.3")?;
+    assert_has_the_other_names(|name| inside(&image, &format!("/usr/bin/{name}")))
+}
 
+fn assert_has_the_other_names(program: impl Fn(&str) -> ApproverCommand) -> Result<()> {
     for (name, own_flag) in
         [("machine-approver", "machine-namespace"), ("kubelet-csr-approver", "provider-regex")]
     {
-        let from_archive = Approver::command(archive.join("bin").join(name));
-        for program in [from_archive, inside(&image, &format!("/usr/bin/{name}"))] {
-            let help = program.arg("--help").output()?;
-            assert!(help.stdout.contains(own_flag), "{help:?}");
-        }
+        let help = program(name).arg("--help").output()?;
+        assert!(help.stdout.contains(own_flag), "{help:?}");
     }
     Ok(())
 }

@@ -27,11 +27,7 @@ const MANAGED: &str = "openshift-config-managed";
 fn the_shipped_roles_grant_what_is_documented_and_no_more() -> Result<()> {
     let cluster = cluster().signer_off().start()?;
     install_chart(&cluster, &json!({}))?;
-    only_kubelet_requests_can_be_approved(&cluster)?;
-
-    // The sandbox lets everyone read requests, which would hide that right.
-    let open_to_all = "sandbox:system:node-bootstrapper:system:authenticated";
-    cluster.delete(resource::CLUSTER_ROLE_BINDINGS, open_to_all)?;
+    close_requests_to_others(&cluster)?;
     let expect = |namespace, rights: &[&str]| {
         expect_rights(&cluster, approver(), namespace, &[&[EVERYWHERE], rights].concat())
     };
@@ -77,16 +73,23 @@ fn the_shipped_roles_grant_what_is_documented_and_no_more() -> Result<()> {
     expect("kube-system", &["get,list,watch /configmaps extension-apiserver-authentication"])?;
     let agent = Identity::service_account(NAMESPACE, "node-approver-agent");
     let asking = "create,get certificates.k8s.io/certificatesigningrequests";
-    expect_rights(&cluster, agent, NAMESPACE, &[asking])?;
+    expect_rights(&cluster, agent, NAMESPACE, &[asking])
+}
 
-    the_incumbents_account_gets_its_extras(&cluster)
+/// The sandbox lets everyone read requests, which would hide that right.
+fn close_requests_to_others(cluster: &Cluster) -> Result<()> {
+    let open_to_all = "sandbox:system:node-bootstrapper:system:authenticated";
+    cluster.delete(resource::CLUSTER_ROLE_BINDINGS, open_to_all)
 }
 
 fn approver() -> Identity {
     Identity::service_account(NAMESPACE, "node-approver")
 }
 
-fn only_kubelet_requests_can_be_approved(cluster: &Cluster) -> Result<()> {
+#[test]
+fn only_kubelet_requests_can_be_approved() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    install_chart(&cluster, &json!({}))?;
     let account = cluster.impersonating(approver());
     let approve = |csr: Csr| {
         let mut request = cluster.submit(csr)?.get()?;
@@ -110,7 +113,10 @@ fn only_kubelet_requests_can_be_approved(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn the_incumbents_account_gets_its_extras(cluster: &Cluster) -> Result<()> {
+#[test]
+fn the_incumbents_account_gets_its_extras() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    close_requests_to_others(&cluster)?;
     let own = "openshift-cluster-machine-approver";
     cluster.create_namespace(own)?;
     cluster.kubectl(&["apply", "-f", &path("deploy/openshift")])?;
@@ -120,7 +126,7 @@ fn the_incumbents_account_gets_its_extras(cluster: &Cluster) -> Result<()> {
         ("kube-node-lease", "get coordination.k8s.io/leases"),
     ] {
         let account = Identity::service_account(own, "machine-approver-sa");
-        expect_rights(cluster, account, namespace, &["list,watch k8s.ovn.org/egressips", rights])?;
+        expect_rights(&cluster, account, namespace, &["list,watch k8s.ovn.org/egressips", rights])?;
     }
     Ok(())
 }

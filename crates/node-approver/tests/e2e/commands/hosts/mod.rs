@@ -7,22 +7,30 @@ use super::*;
 
 const HOSTS: Resource = Resource::new("node-approver.io/v1", "DeclaredHost").within(NAMESPACE);
 
-#[test]
-fn hosts_join_once_and_are_cut_off() -> Result<()> {
+fn cluster_and_approver() -> Result<(Cluster, Approver)> {
     let cluster = cluster().built_in_approver().start()?;
+    install_the_api(&cluster)?;
+    let approver = start_approver(&cluster)?;
+    Ok((cluster, approver))
+}
+
+fn start_approver(cluster: &Cluster) -> Result<Approver> {
     let config = "{version: 1, machines: [], hosts: [{name: filed, addresses: [127.0.9.9]}]}";
-    let approver = controller_with(&cluster, config)?.start()?;
-    wait_for("it to publish", || {
-        cli(&cluster, &["config", "show"]).output().ok().filter(|it| it.code == Some(0))
-    })?;
-    declaring::the_api_is_optional_and_refuses_bad_manifests(&cluster)?;
-    declaring::a_token_admits_one_machine_as_its_own_host(&cluster)?;
-    declaring::a_manifest_that_is_applied_again_reopens_nothing(&cluster)?;
-    declaring::the_commands_in_remedies_work_as_printed(&cluster)?;
-    declaring::keys_are_read_from_files_as_they_come(&cluster)?;
-    declaring::bad_input_and_missing_rights_leave_nothing_behind(&cluster)?;
-    quarantine::without_the_policy_a_renewal_is_a_bypass(&cluster, &approver)?;
-    quarantine::it_holds_against_commands_and_outlives_the_node(&cluster)
+    let approver = controller_with(cluster, config)?.start()?;
+    wait_published(cluster)?;
+    Ok(approver)
+}
+
+fn install_the_api(cluster: &Cluster) -> Result<()> {
+    let shipped =
+        std::fs::read_to_string(format!("{REPOSITORY}/deploy/manifests/kubernetes.yaml"))?;
+    let shipped: Vec<Value> = serde_saphyr::from_multiple(&shipped)?;
+    cluster
+        .apply(shipped.into_iter().find(|it| it["kind"] == "CustomResourceDefinition").unwrap())?;
+    wait_for("the DeclaredHost API", || {
+        cluster.get_raw(&format!("/apis/{}", HOSTS.api_version)).ok()?;
+        cluster.list(HOSTS).ok().map(drop)
+    })
 }
 
 /// Runs a command line as an admin.
