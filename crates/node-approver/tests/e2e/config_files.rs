@@ -44,6 +44,20 @@ fn edits_to_a_mounted_file_wake_requests_and_a_bad_one_changes_nothing() -> Resu
     Ok(())
 }
 
+/// What `config init` makes of the cluster in the next test.
+fn drafted() -> Value {
+    json!({
+        "version": 1,
+        "machines": [{"api": "cluster.x-k8s.io", "namespace": "fleet", "cluster": "prod"}],
+        "serving": {"rules": [
+            {"nodes": "worker-1", "dnsNames": ["{node}"], "ipRanges": ["127.0.2.11"],
+             "ipsFrom": "node"},
+            {"nodes": "cp-1", "dnsNames": ["{node}"], "ipRanges": ["127.0.2.2"],
+             "ipsFrom": "node", "apiEndpoint": true},
+        ]},
+    })
+}
+
 #[test]
 fn a_draft_covers_the_present_nodes_and_only_their_own_machines() -> Result<()> {
     let crds = [Crd::ClusterApiMachine];
@@ -64,27 +78,24 @@ fn a_draft_covers_the_present_nodes_and_only_their_own_machines() -> Result<()> 
 
     let draft = cli(&cluster, &["config", "init"]).output()?;
     assert_eq!((draft.code, &*draft.stderr), (Some(0), ""), "{draft:#?}");
-    let expected = json!({
-        "version": 1,
-        "machines": [{"api": "cluster.x-k8s.io", "namespace": "fleet", "cluster": "prod"}],
-        "serving": {"rules": [
-            {"nodes": "worker-1", "dnsNames": ["{node}"], "ipRanges": ["127.0.2.11"],
-             "ipsFrom": "node"},
-            {"nodes": "cp-1", "dnsNames": ["{node}"], "ipRanges": ["127.0.2.2"],
-             "ipsFrom": "node", "apiEndpoint": true},
-        ]},
-    });
-    assert_eq!(serde_saphyr::from_str::<Value>(&draft.stdout)?, expected, "{}", draft.stdout);
+    assert_eq!(serde_saphyr::from_str::<Value>(&draft.stdout)?, drafted(), "{}", draft.stdout);
 
     let as_hosts = cli(&cluster, &["config", "init", "--hosts"]).output()?.stdout;
     let as_hosts: Value = serde_saphyr::from_str(&as_hosts)?;
     let hosts = nodes[..2].iter().map(|[name, ip]| json!({"name": name, "addresses": [ip]}));
     assert_eq!([&as_hosts["hosts"], &as_hosts["serving"]], [&hosts.collect(), &Value::Null]);
 
+    let _approver = controller_with(&cluster, &draft.stdout)?.start()?;
+    requests.iter().try_for_each(|request| request.wait_approved().map(drop))
+}
+
+#[test]
+fn the_published_configuration_is_shown_with_its_defaults() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     let show = cli(&cluster, &["config", "show"]);
     assert!(show.clone().output()?.stderr.contains("no approver has published"));
-    let _approver = controller_with(&cluster, &draft.stdout)?.start()?;
-    requests.iter().try_for_each(|request| request.wait_approved().map(drop))?;
+    let expected = drafted();
+    let _approver = controller_with(&cluster, &expected.to_string())?.start()?;
     let shown = try_wait_for("it to publish", || {
         Ok(Some(show.clone().output()?).filter(|it| it.code == Some(0)))
     })?;
@@ -92,7 +103,12 @@ fn a_draft_covers_the_present_nodes_and_only_their_own_machines() -> Result<()> 
     let shown: Value = serde_saphyr::from_str(&shown.stdout)?;
     assert_eq!(shown["serving"]["rules"], expected["serving"]["rules"]);
     assert_eq!(shown["client"]["joinWindow"], "2h");
+    Ok(())
+}
 
+#[test]
+fn nothing_is_drafted_without_the_right_to_read() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
     let nobody = cluster.service_account("default", "nobody")?;
     let blind = binary().args(["config", "init"]).kubeconfig(&nobody.kubeconfig).output()?;
     assert_eq!((blind.code, &*blind.stdout), (Some(2), ""), "{blind:#?}");

@@ -109,64 +109,75 @@ fn recipe(heading: &str) -> String {
     example.replace("2027-01-15", "2999-01-15")
 }
 
-#[test]
-fn the_recipes_approve_their_nodes_and_no_stranger() -> Result<()> {
+/// A cluster whose running approver has been switched to the recipe.
+fn following(heading: &str) -> Result<(Cluster, Approver)> {
     let crds = [Crd::OpenShiftMachine, Crd::ClusterApiMachine, Crd::NodeClaim];
     let cluster =
         cluster().crds(&crds).server_names(&["cp-1", "127.0.2.2"]).signer_off().start()?;
     let account = account_for_all_inventories(&cluster)?;
-    let first = recipe("OpenShift without Machines");
-    let approver = binary().run(&account.kubeconfig).config(first).start()?;
-    let switch_to = |config: &str| {
-        let reloads = || approver.log().matches("configuration is reloaded").count();
-        let before = reloads();
-        cluster.delete_all(resource::CSRS)?;
-        approver.set_config(config)?;
-        wait_for("the reload", || (reloads() > before).then_some(()))
-    };
-    let serving = |node: &str, address: &str| {
-        cluster.apply(Node::new(node).addresses(&[node, address]))?;
-        cluster.submit(Csr::serving(node, &[node, address]))
-    };
+    let approver = binary().run(&account.kubeconfig).config("version: 1").start()?;
+    let management = account.kubeconfig.display().to_string();
+    approver.set_config(recipe(heading).replace("/etc/management/kubeconfig", &management))?;
+    approver.wait_log("configuration is reloaded")?;
+    Ok((cluster, approver))
+}
 
+fn serving(cluster: &Cluster, node: &str, address: &str) -> Result<Request> {
+    cluster.apply(Node::new(node).addresses(&[node, address]))?;
+    cluster.submit(Csr::serving(node, &[node, address]))
+}
+
+#[test]
+fn the_recipe_for_openshift_without_machines_approves_its_node() -> Result<()> {
+    let (cluster, _approver) = following("OpenShift without Machines")?;
     let bootstrapper = Identity::openshift_bootstrapper();
     cluster.submit(Csr::client("worker-3.corp.example").by(bootstrapper))?.wait_approved()?;
-    serving("worker-3.corp.example", "127.0.2.13")?.wait_approved()?;
+    serving(&cluster, "worker-3.corp.example", "127.0.2.13")?.wait_approved().map(drop)
+}
 
-    switch_to(&recipe("kubeadm"))?;
+#[test]
+fn the_kubeadm_recipe_approves_its_nodes_and_no_stranger() -> Result<()> {
+    let (cluster, _approver) = following("kubeadm")?;
     let stranger = cluster.submit(Csr::client("worker-2"))?;
     cluster.submit(Csr::client("worker-1"))?.wait_approved()?;
-    serving("worker-1", "127.0.2.11")?.wait_approved()?;
-    serving("cp-1", "127.0.2.2")?.wait_approved()?;
-    stranger.wait_reason("worker-2")?;
+    serving(&cluster, "worker-1", "127.0.2.11")?.wait_approved()?;
+    serving(&cluster, "cp-1", "127.0.2.2")?.wait_approved()?;
+    stranger.wait_reason("worker-2").map(drop)
+}
 
+#[test]
+fn the_cluster_api_recipe_approves_its_node_and_no_stranger() -> Result<()> {
+    let (cluster, _approver) = following("Cluster API")?;
     cluster.create_namespace("fleet")?;
     cluster.apply(Machine::cluster_api("fleet", "prod", "a").addresses(&["a", "127.0.3.1"]))?;
     cluster.apply(Machine::cluster_api("fleet", "test", "b").addresses(&["b", "127.0.3.2"]))?;
-    let management = account.kubeconfig.display().to_string();
-    switch_to(&recipe("Cluster API").replace("/etc/management/kubeconfig", &management))?;
-    let stranger = serving("b", "127.0.3.2")?;
+    let stranger = serving(&cluster, "b", "127.0.3.2")?;
     cluster.submit(Csr::client("a"))?.wait_approved()?;
-    serving("a", "127.0.3.1")?.wait_approved()?;
-    stranger.wait_reason("127.0.3.2")?;
+    serving(&cluster, "a", "127.0.3.1")?.wait_approved()?;
+    stranger.wait_reason("127.0.3.2").map(drop)
+}
 
-    switch_to(&recipe("Talos"))?;
-    let stranger = serving("worker-8", "127.0.2.8")?;
-    serving("worker-7", "127.0.2.130")?.wait_approved()?;
+#[test]
+fn the_talos_recipe_approves_its_nodes_and_no_stranger() -> Result<()> {
+    let (cluster, _approver) = following("Talos")?;
+    let stranger = serving(&cluster, "worker-8", "127.0.2.8")?;
+    serving(&cluster, "worker-7", "127.0.2.130")?.wait_approved()?;
     for (node, address) in [("cp-1", "127.0.2.2"), ("cp-2", "127.0.2.3")] {
         cluster.submit(Csr::serving(node, &[node, address, "127.0.2.5"]))?.wait_approved()?;
     }
-    stranger.wait_reason("127.0.2.8")?;
+    stranger.wait_reason("127.0.2.8").map(drop)
+}
 
-    switch_to(&recipe("Karpenter"))?;
+#[test]
+fn the_karpenter_recipe_approves_a_node_once_it_has_a_claim() -> Result<()> {
+    let (cluster, _approver) = following("Karpenter")?;
     let node = "ip-10-0-0-7.ec2.internal";
-    let request = serving(node, "127.1.0.7")?;
+    let request = serving(&cluster, node, "127.1.0.7")?;
     request.wait_reason("rule-needs-host")?;
     cluster.apply(json!({
         "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": "claim"},
         "spec": {"nodeClassRef": {"group": "g", "kind": "K", "name": "n"}, "requirements": []},
         "status": {"nodeName": node},
     }))?;
-    request.wait_approved()?;
-    Ok(())
+    request.wait_approved().map(drop)
 }

@@ -115,11 +115,15 @@ fn openshift_machines() -> Source {
     Source::Inventory(Arc::new(Inventory::all_of(HostApi::OpenShift)))
 }
 
-#[test]
-fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
-    let cluster = cluster().signer_off().server_names(&["api.example"]).start()?;
+fn cluster_and_account(crds: &[Crd]) -> Result<(Cluster, ServiceAccount)> {
+    let cluster = cluster().signer_off().crds(crds).server_names(&["api.example"]).start()?;
     let account = chart_account(&cluster, None)?;
-    a_read_leaves_a_silent_connection_once_another_has_timed_out(&cluster, &account)?;
+    Ok((cluster, account))
+}
+
+#[test]
+fn sources_follow_apis_as_they_come_and_go() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[])?;
     let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
     let machines = openshift_machines();
     mirror.expect(&Source::ApiServer, "healthy", "1 CA, api.example")?;
@@ -146,9 +150,13 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
     cluster.apply(Machine::openshift("b"))?;
     mirror.expect(&machines, "healthy", "openshift-machine-api/b")?;
     cluster.uninstall(Crd::OpenShiftMachine)?;
-    mirror.expect(&machines, "absent", "")?;
+    mirror.expect(&machines, "absent", "")
+}
 
-    // The best kubelet CA wins, and the next takes over when it goes.
+#[test]
+fn the_best_kubelet_ca_wins_and_the_next_takes_over_when_it_goes() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[])?;
+    let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
     let (ca, managed) = (Source::KubeletCa, "openshift-config-managed");
     mirror.expect(&ca, "healthy", "1 in ConfigMap node-approver/kube-root-ca.crt")?;
     for name in ["kubelet-serving-ca", "csr-controller-ca"] {
@@ -157,9 +165,18 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
     }
     cluster.delete_all(resource::CONFIG_MAPS.within(managed))?;
     cluster.delete(resource::CONFIG_MAPS.within(NAMESPACE), "kube-root-ca.crt")?;
-    mirror.expect(&ca, "healthy", "1 in the kubeconfig")?;
+    mirror.expect(&ca, "healthy", "1 in the kubeconfig")
+}
 
-    // New settings: a CA file, and an inventory that the account may not read yet.
+#[test]
+fn sources_follow_a_new_configuration_and_permissions_as_they_come_and_go() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[])?;
+    let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
+    let ca = Source::KubeletCa;
+    mirror.expect(&ca, "healthy", "1 in ConfigMap node-approver/kube-root-ca.crt")?;
+    mirror.expect(&Source::Nodes, "healthy", "")?;
+
+    // A CA file, and an inventory that the account may not read yet.
     let file = cluster.dir().join("kubelet-ca.pem");
     let fleet =
         Inventory { namespace: Some("default".into()), ..Inventory::all_of(HostApi::ClusterApi) };
@@ -172,7 +189,7 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
         ..Config::default()
     });
     let fleet = Source::Inventory(fleet);
-    mirror.expect(&ca, "skipped", "1 in the kubeconfig")?;
+    mirror.expect(&ca, "skipped", "1 in ConfigMap node-approver/kube-root-ca.crt")?;
     mirror.expect(&fleet, "skipped", "")?;
     std::fs::write(&file, cluster.ca_bundle().repeat(2))?;
     let rules = json!([{"apiGroups": ["cluster.x-k8s.io"], "resources": ["machines"], "verbs": ["list", "watch"]}]);
@@ -189,12 +206,7 @@ fn sources_follow_apis_and_permissions_as_they_come_and_go() -> Result<()> {
 
 #[test]
 fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
-    let cluster = cluster()
-        .signer_off()
-        .crds(&[Crd::OpenShiftMachine])
-        .server_names(&["api.example"])
-        .start()?;
-    let account = chart_account(&cluster, None)?;
+    let (cluster, account) = cluster_and_account(&[Crd::OpenShiftMachine])?;
     // More than a page.
     for index in 0..503 {
         cluster.create(Node::new(&format!("n{index:03}")))?;
@@ -219,9 +231,13 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     mirror.expect(&Source::Nodes, "healthy", "n000, n002, n003 and 499 more")?;
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
     cluster.delete(resource::NODES, "n000")?;
-    mirror.expect(&Source::Nodes, "healthy", "n002, n003, n004 and 498 more")?;
+    mirror.expect(&Source::Nodes, "healthy", "n002, n003, n004 and 498 more")
+}
 
-    // A single listing ends by itself, and never takes essential sources for skipped.
+#[test]
+fn a_single_listing_ends_by_itself_and_never_takes_essential_sources_for_skipped() -> Result<()> {
+    let (cluster, _) = cluster_and_account(&[Crd::OpenShiftMachine])?;
+    let machines = openshift_machines();
     let nobody = cluster.kubeconfig_for(&Identity::new("nobody", &[]))?;
     let mut once = Mirror::start(&nobody, Sources::list_once)?;
     while let Some(update) = once.runtime.block_on(once.sources.next()) {
@@ -231,15 +247,25 @@ fn sources_catch_up_after_an_outage_with_new_credentials() -> Result<()> {
     assert_eq!(once.views[&Source::Nodes].state, "failing");
     assert_eq!(once.views[&machines].state, "skipped");
     assert_eq!(once.views[&Source::EgressIps].state, "absent");
+    Ok(())
+}
 
-    // A certificate that does not verify shows no names.
+#[test]
+fn a_certificate_that_does_not_verify_shows_no_names() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[])?;
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&account.kubeconfig)?)?;
     kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = "other.example".into();
     let misled = cluster.dir().join("misled.kubeconfig");
     std::fs::write(&misled, kubeconfig.to_string())?;
-    Mirror::start(&misled, watch)?.expect(&Source::ApiServer, "failing", "")?;
+    Mirror::start(&misled, watch)?.expect(&Source::ApiServer, "failing", "")
+}
 
-    // Through a proxy, where a bare handshake would bypass it.
+/// A bare handshake would bypass the proxy.
+#[test]
+fn the_api_servers_names_are_read_through_a_proxy() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[Crd::OpenShiftMachine])?;
+    let machines = openshift_machines();
+    cluster.apply(Machine::openshift("a"))?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&account.kubeconfig)?)?;
     kubeconfig["clusters"][0]["cluster"]["proxy-url"] =
@@ -276,11 +302,10 @@ async fn tunnel(listener: TcpListener, server: SocketAddr, heads: Sender<String>
     }
 }
 
-fn a_read_leaves_a_silent_connection_once_another_has_timed_out(
-    cluster: &Cluster,
-    account: &ServiceAccount,
-) -> Result<()> {
-    let proxy = FaultProxy::start(cluster)?;
+#[test]
+fn a_read_leaves_a_silent_connection_once_another_has_timed_out() -> Result<()> {
+    let (cluster, account) = cluster_and_account(&[])?;
+    let proxy = FaultProxy::start(&cluster)?;
     let kubeconfig = Some(cluster.kubeconfig_through(&account.kubeconfig, proxy.address())?);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let api =

@@ -16,13 +16,6 @@ use crate::support::*;
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-#[test]
-fn tpms() -> Result<()> {
-    let (stage, _approver) = Stage::with_approver()?;
-    tpm::a_tpm_admits_its_own_host_alone(&stage)?;
-    tpm::tpm2_tools_open_a_challenge_only_with_both_keys(&stage)
-}
-
 struct Stage {
     cluster: Cluster,
     approver: ApproverCommand,

@@ -60,7 +60,9 @@ impl Host {
     }
 }
 
-pub fn a_tpm_admits_its_own_host_alone(stage: &Stage) -> Result<()> {
+#[test]
+fn a_tpm_admits_its_own_host_alone() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let (host, stranger) = (Host::new()?, Host::new()?);
     let line = public_key(&key("tpm", &host.disk, "tpm"))?;
     assert_eq!(line, format!("tpm-ek:sha256:{}", KeyId::of(&host.make_keys()?.0)));
@@ -80,7 +82,9 @@ pub fn a_tpm_admits_its_own_host_alone(stage: &Stage) -> Result<()> {
     stage.assert_admitted("sealed", &host.disk, "tpm")
 }
 
-pub fn tpm2_tools_open_a_challenge_only_with_both_keys(stage: &Stage) -> Result<()> {
+#[test]
+fn tpm2_tools_open_a_challenge_only_with_both_keys() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
     let (host, stranger) = (Host::new()?, Host::new()?);
     let ((endorsement, attestation), (_, strangers)) = (host.make_keys()?, stranger.make_keys()?);
     stage.enrol("crossed", &format!("tpm-ek:sha256:{}", KeyId::of(&endorsement)))?;

@@ -205,7 +205,7 @@ fn an_expiring_signer_is_announced_and_then_blamed() -> Result<()> {
 }
 
 #[test]
-fn real_kubelets_are_checked_through_the_node_proxy_and_mended_as_doctor_says() -> Result<()> {
+fn a_real_kubelet_is_checked_through_the_node_proxy() -> Result<()> {
     const NO_CA: &str =
         "version: 1\nkubeletCA: {configMap: {namespace: default, name: absent, key: ca.crt}}";
 
@@ -233,8 +233,6 @@ fn real_kubelets_are_checked_through_the_node_proxy_and_mended_as_doctor_says() 
         let report = wait_for("the grant", || blind.output().ok()?.json().ok())?;
         assert_eq!(report["serving"], 0);
         assert_says(&report["unchecked"].to_string(), "nodes/proxy");
-
-        super::on_the_node::each_mistake_is_named_and_mended(lab, &cluster, &kubelet)?;
 
         // The handshake fails first, and then the proxy.
         kubelet.stop();

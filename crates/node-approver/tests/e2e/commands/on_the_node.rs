@@ -28,29 +28,32 @@ fn found(cluster: &Cluster, node: &str, code: &str, words: &str) -> Result<Strin
     outcome.map_err(|error| error.context(last))
 }
 
-/// `neighbour` serves.
-pub fn each_mistake_is_named_and_mended(
-    lab: &Lab,
-    cluster: &Cluster,
-    neighbour: &Kubelet,
-) -> Result<()> {
-    let approver = controller(cluster)?.config("version: 1").start()?;
-    let mut kubelet = lab.kubelet(cluster, "near", 12)?;
-    it_joins(cluster, &approver, &mut kubelet, neighbour)?;
-    it_gets_a_serving_certificate(cluster, &mut kubelet, neighbour)?;
-    it_keeps_it(cluster, &mut kubelet, neighbour)?;
-    // Those for the neighbour's address, which a kubelet leaves behind.
-    for request in cluster.requests_of("near", Csr::SERVING_SIGNER)? {
-        if request.is_pending()? {
-            request.delete()?;
+#[test]
+fn each_mistake_is_named_and_mended() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster().start()?;
+        let mut neighbour = lab.kubelet(&cluster, "far", 11)?;
+        neighbour.start()?;
+        for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
+            cluster.wait_pending("far", signer)?.approve()?;
         }
-    }
-    let report = cli(cluster, &["doctor", "near", "-o=json"]).output()?.json()?;
-    assert_eq!((&report["findings"], &report["serving"]), (&json!([]), &json!(1)));
+        neighbour.wait_serving()?;
 
-    kubelet.stop();
-    the_node_proxy_alone_tells_the_faults_apart(cluster, kubelet.addresses()[1])?;
-    cluster.delete(resource::NODES, "near")
+        let approver = controller(&cluster)?.config("version: 1").start()?;
+        let mut kubelet = lab.kubelet(&cluster, "near", 12)?;
+        it_joins(&cluster, &approver, &mut kubelet, &neighbour)?;
+        it_gets_a_serving_certificate(&cluster, &mut kubelet, &neighbour)?;
+        it_keeps_it(&cluster, &mut kubelet, &neighbour)?;
+        // Those for the neighbour's address, which a kubelet leaves behind.
+        for request in cluster.requests_of("near", Csr::SERVING_SIGNER)? {
+            if request.is_pending()? {
+                request.delete()?;
+            }
+        }
+        let report = cli(&cluster, &["doctor", "near", "-o=json"]).output()?.json()?;
+        assert_eq!((&report["findings"], &report["serving"]), (&json!([]), &json!(1)));
+        Ok(())
+    })
 }
 
 fn it_joins(
@@ -145,39 +148,47 @@ fn it_keeps_it(cluster: &Cluster, kubelet: &mut Kubelet, neighbour: &Kubelet) ->
 }
 
 /// As seen from where the node cannot be reached. The API server dials no loopback address.
-fn the_node_proxy_alone_tells_the_faults_apart(cluster: &Cluster, ip: &str) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let connection = Connection { kubeconfig: Some(cluster.admin_kubeconfig()), context: None };
-    let prober =
-        Prober::new(runtime.block_on(Api::connect(connection, Default::default()))?, false);
-    let listener = TlsListener::alerting(ip)?;
-    let judge = |node: Node| -> Result<_> {
-        cluster.apply(node.port(listener.port()))?;
-        let node = objects::node(cluster.get(resource::NODES, "near")?.to_string().as_bytes())?;
-        let seen = runtime.block_on(prober.probe(&node, None));
-        let probe = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
-        let now = Timestamp::now();
-        Ok(probe.judge(&node, Engine::start(Default::default(), now).facts(), now))
-    };
-    let (node, ca) = (Node::new("near").addresses(&[ip]), cluster.signer_ca());
-    assert_eq!(judge(node.clone())?.0, KubeletState::NoCertificate);
-    for (credential, code) in [
-        (ca.kubelet("near", &["near"])?, "certificate-lacks-address"),
-        (ca.kubelet("near", &["10.99.0.99"])?, "certificate-lacks-address"),
-        (Authority::new("foreign", HOUR)?.kubelet("near", &[ip])?, "certificate-of-another-ca"),
-        (
-            ca.kubelet_until("near", &[ip], SystemTime::now() - HOUR / 4)?,
-            "serving-certificate-expired",
-        ),
-    ] {
-        listener.serve(&credential)?;
-        let (probe, fault) = judge(node.clone())?;
-        assert_eq!(fault.map(|it| it.code.as_str()), Some(code), "{probe:?}");
-    }
-    listener.serve(&ca.kubelet("near", &[ip])?)?;
-    assert_eq!(judge(node)?.0, KubeletState::Serves(None));
+#[test]
+fn the_node_proxy_alone_tells_the_faults_apart() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster().start()?;
+        // It never starts, and only gives the lab its address.
+        let kubelet = lab.kubelet(&cluster, "near", 12)?;
+        let ip = kubelet.addresses()[1];
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let connection = Connection { kubeconfig: Some(cluster.admin_kubeconfig()), context: None };
+        let prober =
+            Prober::new(runtime.block_on(Api::connect(connection, Default::default()))?, false);
+        let listener = TlsListener::alerting(ip)?;
+        let judge = |node: Node| -> Result<_> {
+            cluster.apply(node.port(listener.port()))?;
+            let node = objects::node(cluster.get(resource::NODES, "near")?.to_string().as_bytes())?;
+            let seen = runtime.block_on(prober.probe(&node, None));
+            let probe = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
+            let now = Timestamp::now();
+            Ok(probe.judge(&node, Engine::start(Default::default(), now).facts(), now))
+        };
+        let (node, ca) = (Node::new("near").addresses(&[ip]), cluster.signer_ca());
+        assert_eq!(judge(node.clone())?.0, KubeletState::NoCertificate);
+        for (credential, code) in [
+            (ca.kubelet("near", &["near"])?, "certificate-lacks-address"),
+            (ca.kubelet("near", &["10.99.0.99"])?, "certificate-lacks-address"),
+            (Authority::new("foreign", HOUR)?.kubelet("near", &[ip])?, "certificate-of-another-ca"),
+            (
+                ca.kubelet_until("near", &[ip], SystemTime::now() - HOUR / 4)?,
+                "serving-certificate-expired",
+            ),
+        ] {
+            listener.serve(&credential)?;
+            let (probe, fault) = judge(node.clone())?;
+            assert_eq!(fault.map(|it| it.code.as_str()), Some(code), "{probe:?}");
+        }
+        listener.serve(&ca.kubelet("near", &[ip])?)?;
+        assert_eq!(judge(node)?.0, KubeletState::Serves(None));
 
-    let external = json!({"addresses": [{"type": "ExternalIP", "address": ip}]});
-    cluster.patch_status(resource::NODES, "near", external)?;
-    found(cluster, "near", "kubelet-unreachable", "--kubelet-preferred-address-types").map(drop)
+        let external = json!({"addresses": [{"type": "ExternalIP", "address": ip}]});
+        cluster.patch_status(resource::NODES, "near", external)?;
+        found(&cluster, "near", "kubelet-unreachable", "--kubelet-preferred-address-types")
+            .map(drop)
+    })
 }
