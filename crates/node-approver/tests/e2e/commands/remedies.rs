@@ -168,9 +168,9 @@ fn no_remedy_has_a_command_or_a_setting_that_no_test_applies() {
     let rows = serving_rows().into_iter().chain(joining_rows()).map(|row| row.1);
     let known = Vec::from_iter(calls.chain(rows).chain(CHANGE_NOTHING).filter(|it| !it.is_empty()));
 
-    let core = Path::new(REPOSITORY).join("crates/core/src");
+    let root = Path::new(REPOSITORY).join("crates/explain/src");
     let remedies =
-        (sources(&core.join("reason")) + &sources(&core.join("diagnose"))).replace("{{", "{");
+        (sources(&root.join("reason")) + &sources(&root.join("diagnose"))).replace("{{", "{");
     let mut left = Vec::from_iter(snippets(&remedies).filter(|it| it.contains(' ')));
     assert!(left.len() > 50, "{left:#?}");
     left.retain(|it| !ASIDES.contains(it) && !known.iter().any(|start| it.starts_with(start)));
