@@ -10,6 +10,7 @@ use super::output;
 use crate::cargo::{cargo, executable_of};
 
 const NAME_SERVICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/name_service.c");
+const AGENT_LAYOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/agent.ld");
 
 pub const AGENT: &str = "node-approver-agent";
 
@@ -33,7 +34,22 @@ pub fn build_one(name: &str, profile: &str) -> Result<PathBuf> {
     // The result goes elsewhere, since tests may be running the usual binary.
     rustc.env("CARGO_BUILD_BUILD_DIR", target).arg("--target-dir").arg(target.join("static"));
     rustc.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+    if name == AGENT {
+        rustc.arg(format!("-Clink-arg=-Wl,-T,{AGENT_LAYOUT}"));
+        // Relocations are read at the start and stay resident. Packed, they take 400 KiB less.
+        rustc.args(
+            glibc_reads_packed_relocations().then_some("-Clink-arg=-Wl,-z,pack-relative-relocs"),
+        );
+    }
     executable_of(rustc.arg(format!("-Clink-arg={NAME_SERVICE}")))
+}
+
+/// It does since 2.36. With an older one, the binary would link and then crash.
+fn glibc_reads_packed_relocations() -> bool {
+    let version = output(Command::new("getconf").arg("GNU_LIBC_VERSION")).unwrap_or_default();
+    let version = String::from_utf8_lossy(&version);
+    let minor = version.trim().split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    minor.is_some_and(|minor| minor >= 36)
 }
 
 pub fn check_static(binary: &Path) -> Result<()> {
