@@ -9,6 +9,4 @@ mod program;
 mod render;
 mod run;
 
-use node_approver_program::terminal;
-use node_approver_types::encoding;
 pub use program::main;

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container};
 use node_approver_api::{Api, Failure, Resource};
+use node_approver_program::terminal;
 use node_approver_types::text::{escaped, quoted};
 use serde_json::Value;
 
 use super::{NAME, PROGRAM, document, options};
 use crate::compat::flags::Parsed;
-use crate::terminal;
 
 const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
 const DEADLINE: Duration = Duration::from_secs(20);

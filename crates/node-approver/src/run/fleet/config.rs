@@ -14,9 +14,9 @@ use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded};
 
 /// A configuration's text, with the path of its file. Relative paths start from that file's folder.
 #[derive(Clone, PartialEq)]
-pub(super) struct Text(PathBuf, Content);
+pub(super) struct ConfigFile(PathBuf, Content);
 
-impl Text {
+impl ConfigFile {
     pub fn of(cluster: &str, own_files: &Folder, origin: &Path, default: &Arc<str>) -> Self {
         match own_files.files.get(file_of(cluster).as_str()) {
             Some((path, content)) => Self(path.clone(), content.clone()),
@@ -95,7 +95,8 @@ mod tests {
             ("machines: [{api: karpenter.sh}]", "nodeclaims.karpenter.sh"),
         ] {
             let text = format!("version: 1\nkubeletCA: {{file: ca.crt}}\n{machines}").into();
-            let text = Text::of("team/a", &Folder::default(), Path::new("/etc/all.yaml"), &text);
+            let text =
+                ConfigFile::of("team/a", &Folder::default(), Path::new("/etc/all.yaml"), &text);
             let loaded = text.load("team/a", true).unwrap();
             let ca = KubeletCa::File("/etc/ca.crt".into());
             assert_eq!(loaded.config.kubelet_ca, Some(ca));

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::config::Text;
+use super::config::ConfigFile;
 use crate::config::Loaded;
 use crate::run::http::{EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
@@ -34,7 +34,7 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 pub(super) struct Member {
     name: Key,
     access: watch::Sender<Access>,
-    text: watch::Sender<Text>,
+    file: watch::Sender<ConfigFile>,
     caller: mpsc::Sender<EndpointCall>,
 }
 
@@ -43,7 +43,7 @@ struct Task {
     process: Arc<Process>,
     management: Option<ManagementCluster>,
     access: watch::Receiver<Access>,
-    text: watch::Receiver<Text>,
+    file: watch::Receiver<ConfigFile>,
     last_good: Option<Loaded>,
 }
 
@@ -51,21 +51,21 @@ impl Member {
     pub fn start(
         name: &Key,
         access: Access,
-        text: Text,
+        file: ConfigFile,
         process: Arc<Process>,
         management: Option<ManagementCluster>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let ((accesses, access), (texts, text)) = (watch::channel(access), watch::channel(text));
+        let ((accesses, access), (files, file)) = (watch::channel(access), watch::channel(file));
         let (caller, calls) = mpsc::channel(4);
-        let task = Task { name: name.clone(), process, management, access, text, last_good: None };
+        let task = Task { name: name.clone(), process, management, access, file, last_good: None };
         let span = tracing::error_span!("fleet", cluster = %name);
-        let member = Self { name: name.clone(), access: accesses, text: texts, caller };
+        let member = Self { name: name.clone(), access: accesses, file: files, caller };
         (member, task.run(calls).instrument(span))
     }
 
-    pub fn update(&self, access: &Access, text: &Text) {
+    pub fn update(&self, access: &Access, file: &ConfigFile) {
         self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != *access);
-        self.text.send_if_modified(|old| std::mem::replace(old, text.clone()) != *text);
+        self.file.send_if_modified(|old| std::mem::replace(old, file.clone()) != *file);
     }
 
     pub fn metrics(&self) -> impl Future<Output = String> + use<> {
@@ -88,12 +88,12 @@ impl Task {
                 connected = decline_during(&mut calls, self.connect()) => connected,
                 _ = changes.changed() => continue,
             };
-            let Self { name, process, management, text, last_good, .. } = &mut self;
+            let Self { name, process, management, file, last_good, .. } = &mut self;
             let is_managed = management.is_some();
-            let readings = stream::unfold(text, |text| async {
-                text.changed().await.ok()?;
-                let reading = text.borrow_and_update().load(name, is_managed);
-                Some((reading, text))
+            let readings = stream::unfold(file, |file| async {
+                file.changed().await.ok()?;
+                let reading = file.borrow_and_update().load(name, is_managed);
+                Some((reading, file))
             });
             let readings = readings.inspect(|it| *last_good = it.clone().ok().or(last_good.take()));
             let (management, cluster) = (management.clone(), Some(name.clone()));
@@ -122,9 +122,9 @@ impl Task {
 
     async fn try_to_connect(&mut self) -> Result<(Api, Loaded)> {
         let credentials = self.access.borrow().clone().map_err(|why| anyhow!(why))?;
-        let reading = self.text.borrow_and_update().load(&self.name, self.management.is_some());
+        let reading = self.file.borrow_and_update().load(&self.name, self.management.is_some());
         // Leave an invalid file marked as unread, so that the new controller reports it.
-        let reading = reading.inspect_err(|_| self.text.mark_changed());
+        let reading = reading.inspect_err(|_| self.file.mark_changed());
         // If the cluster's own file is invalid, do not use the default: that may allow more.
         let config = reading.or_else(|error| self.last_good.clone().ok_or(error))?;
         self.last_good = Some(config.clone());

@@ -18,7 +18,7 @@ use node_approver_core::model::Key;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use self::config::Text;
+use self::config::ConfigFile;
 pub use self::config::load_default;
 use self::member::Member;
 use super::http::{self, EndpointCall};
@@ -129,12 +129,12 @@ async fn supervise(
         }
         members.retain(|name, _| cluster_list.clusters.contains_key(name));
         for (name, access) in &cluster_list.clusters {
-            let text = Text::of(name, &own_files, &origin, &default);
+            let file = ConfigFile::of(name, &own_files, &origin, &default);
             if let Some(member) = members.get(name) {
-                member.update(access, &text);
+                member.update(access, &file);
             } else {
                 let (member, task) =
-                    Member::start(name, access.clone(), text, process.clone(), management.clone());
+                    Member::start(name, access.clone(), file, process.clone(), management.clone());
                 members.insert(name.clone(), member);
                 tasks.spawn(task);
             }
