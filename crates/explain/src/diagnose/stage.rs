@@ -149,10 +149,11 @@ impl Stage {
                 let request = cluster.requests.latest(name, *kind);
                 return request.map_or_else(|| reason.remedy(), |it| cluster.remedy(it));
             }
-            Self::Unapproved(kind) => {
-                let is_recovery = *kind == Kind::Client && node.is_some();
-                let command = if is_recovery { "recover" } else { "wait --approve" };
-                return format!("Start the approver, or run `node-approver {command} {name}`.");
+            Self::Unapproved(Kind::Client) if node.is_some() => {
+                return format!("Start the approver, or run `node-approver recover {name}`.");
+            }
+            Self::Unapproved(_) => {
+                return format!("Start the approver, or run `node-approver wait --approve {name}`.");
             }
             Self::NotServing(state) if let Some(remedy) = node.and_then(|it| specific_remedy(it, state, cluster)) => return remedy,
             Self::HeldByApprover(_, PublishedReason { remedy, .. }) | Self::Stuck(Finding { remedy, .. }) => remedy,
