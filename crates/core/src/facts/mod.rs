@@ -5,17 +5,17 @@ mod backlog;
 mod challenges;
 mod claims;
 mod cluster;
-mod egress;
+
 mod hosts;
 mod index;
 mod nodes;
-mod quarantines;
+
 mod records;
 mod signer;
 mod sources;
 mod staged;
+mod table;
 mod texts;
-mod tokens;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -24,7 +24,10 @@ use jiff::Timestamp;
 use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::name::{Name, NodeName};
 
-use crate::model::{Answer, Host, Key, Kind, Lookup, Node, Object, Provides, Source, Update};
+use crate::model::{
+    Answer, BoundToken, EgressAssignment, Host, Key, Kind, Lookup, Node, Object, Provides, Source,
+    Update,
+};
 use crate::quarantine::Quarantine;
 use crate::record::{Record, RecordError};
 pub(crate) use answers::{Answered, Answers};
@@ -48,14 +51,14 @@ pub struct Facts {
     moment: Moment,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) hosts: hosts::Hosts,
-    pub(crate) egress: egress::Egress,
+    pub(crate) egress: table::Table<Vec<EgressAssignment>>,
     pub(crate) records: records::Records,
-    pub(crate) quarantines: quarantines::Quarantines,
+    pub(crate) quarantines: table::Table<Arc<Quarantine>>,
     pub(crate) cluster: cluster::ClusterWide,
     pub(crate) claims: claims::Claims,
     pub(crate) backlog: backlog::Backlog,
     pub(crate) answers: Answers,
-    pub(crate) tokens: tokens::Tokens,
+    pub(crate) tokens: table::Table<Arc<BoundToken>>,
     pub(crate) challenges: challenges::Challenges,
     pub(crate) signer: signer::Signer,
 }
@@ -115,7 +118,7 @@ impl Facts {
 
     /// Also those that were lifted.
     pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
-        self.quarantines.iter()
+        self.quarantines.iter().map(Arc::as_ref)
     }
 
     /// The Nodes that have `name` among their addresses, sorted.
@@ -243,7 +246,7 @@ impl Facts {
         match source.provides() {
             Provides::Nodes => self.nodes.keys(),
             Provides::Records => self.records.keys(),
-            Provides::Quarantines => self.quarantines.keys(),
+            Provides::Quarantines => self.quarantines.keys(source),
             Provides::Hosts => self.hosts.keys(source),
             Provides::Egress => self.egress.keys(source),
             Provides::Tokens => self.tokens.keys(source),
@@ -271,11 +274,12 @@ impl Facts {
             }
             Provides::Quarantines => {
                 let new = if let Some(Object::Quarantine(it)) = object { Some(it) } else { None };
-                self.quarantines.set(key, new, touched);
+                // Quarantines change so rarely that decisions do not note which they read.
+                touched.everything |= self.quarantines.set(source, key, new, touched);
             }
             Provides::Egress => {
                 let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };
-                self.egress.set(source, key, assigned, touched);
+                self.egress.set(source, key, Some(assigned).filter(|it| !it.is_empty()), touched);
             }
             Provides::Tokens => {
                 let token = if let Some(Object::Token(it)) = object { Some(it) } else { None };

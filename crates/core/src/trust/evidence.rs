@@ -122,11 +122,11 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn has_quarantines(&self) -> bool {
-        !self.facts.quarantines.is_empty()
+        self.facts.quarantines.iter().len() > 0
     }
 
     pub fn quarantines(&self, under: IndexKey) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
-        self.facts.quarantines.mentioning(under)
+        self.facts.quarantines.mentioning(under).map(Arc::as_ref)
     }
 
     pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {
@@ -166,7 +166,9 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn egress_nodes(&mut self, ip: IpAddr) -> impl Iterator<Item = &'a NodeName> + use<'a> {
-        self.read(IndexKey::of(&ip.into())).egress.nodes_with(ip)
+        let key = IndexKey::of(&ip.into());
+        let assignments = self.read(key).egress.mentioning(key).flatten();
+        assignments.filter(move |it| it.address.to_canonical() == ip).map(|it| &it.node)
     }
 
     /// The record of this very Node, and not of a predecessor.
@@ -197,7 +199,7 @@ impl<'a> Evidence<'a> {
         &mut self,
         key: IndexKey,
     ) -> impl Iterator<Item = &'a BoundToken> + use<'a> {
-        self.read(key).tokens.mentioning(key)
+        self.read(key).tokens.mentioning(key).map(Arc::as_ref)
     }
 
     pub fn claims(&mut self, name: &Name) -> &'a [Claim] {
