@@ -3,6 +3,7 @@
 mod archive;
 mod binary;
 mod image;
+mod link_order;
 mod tree;
 
 use std::fmt::Write;
@@ -14,7 +15,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use self::binary::AGENT;
-pub use self::binary::{agent_beside, build as build_static};
+pub use self::binary::{agent_beside, build as build_static, build_with_symbols};
+pub use self::link_order::HOT_CODE;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The programs that the binary stands in for when started under their names.

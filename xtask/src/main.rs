@@ -26,6 +26,8 @@ enum Task {
     Demo(demo::Args),
     /// Build the release archive and the image
     Dist(dist::Args),
+    /// Find the code that a running controller uses, for the linker to keep together
+    HotCode,
     /// Render deploy/manifests from the chart
     Manifests,
     /// Run the model check at its large bound, and show that it finds known faults
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(args),
         Task::Demo(args) => demo::run(args),
         Task::Dist(args) => dist::run(args),
+        Task::HotCode => bench::hot_code::run(),
         Task::Manifests => manifests::run(),
         Task::Model(args) => model::run(args),
         Task::Soak(args) => soak::run(args),

@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use node_approver_sandbox::{Lab, stop_on_interrupt};
 
+pub use self::cluster::hot_code;
 use self::report::{Table, count};
 use crate::cargo::build;
 use crate::dist::build_static;

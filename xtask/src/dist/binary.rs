@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::output;
+use super::{link_order, output};
 use crate::cargo::{cargo, executable_of};
 
 const NAME_SERVICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/name_service.c");
@@ -25,23 +25,39 @@ pub fn agent_beside(approver: &Path) -> Option<PathBuf> {
     Some(approver.with_file_name(AGENT)).filter(|agent| agent.is_file())
 }
 
-/// Only the last link is static, so the dependencies are shared with other builds of the package.
 pub fn build_one(name: &str, profile: &str) -> Result<PathBuf> {
-    let xtask = env::current_exe()?;
-    let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
+    let mut rustc = rustc(name, profile)?;
+    if name == AGENT {
+        rustc.arg(format!("-Clink-arg=-Wl,-T,{AGENT_LAYOUT}"));
+    } else {
+        rustc.args(link_order::arguments(&target_folder()?)?);
+    }
+    // Relocations are read at the start and stay resident. Packed, they take 400 KiB less.
+    rustc
+        .args(glibc_reads_packed_relocations().then_some("-Clink-arg=-Wl,-z,pack-relative-relocs"));
+    executable_of(rustc.arg("-Cstrip=symbols"))
+}
+
+/// The approver's release binary, for a profiler.
+pub fn build_with_symbols() -> Result<PathBuf> {
+    executable_of(rustc("node-approver", "release")?.arg("-Cstrip=debuginfo"))
+}
+
+/// Only the last link is static, so the dependencies are shared with other builds of the package.
+fn rustc(name: &str, profile: &str) -> Result<Command> {
+    let target = target_folder()?;
     let mut rustc = cargo(&["rustc", "--locked", "--package", name, "--bin", name]);
     rustc.args(["--profile", profile, "--message-format=json-render-diagnostics"]);
     // The result goes elsewhere, since tests may be running the usual binary.
-    rustc.env("CARGO_BUILD_BUILD_DIR", target).arg("--target-dir").arg(target.join("static"));
-    rustc.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
-    if name == AGENT {
-        rustc.arg(format!("-Clink-arg=-Wl,-T,{AGENT_LAYOUT}"));
-        // Relocations are read at the start and stay resident. Packed, they take 400 KiB less.
-        rustc.args(
-            glibc_reads_packed_relocations().then_some("-Clink-arg=-Wl,-z,pack-relative-relocs"),
-        );
-    }
-    executable_of(rustc.arg(format!("-Clink-arg={NAME_SERVICE}")))
+    rustc.env("CARGO_BUILD_BUILD_DIR", &target).arg("--target-dir").arg(target.join("static"));
+    rustc.args(["--", "-Ctarget-feature=+crt-static"]);
+    rustc.arg(format!("-Clink-arg={NAME_SERVICE}"));
+    Ok(rustc)
+}
+
+fn target_folder() -> Result<PathBuf> {
+    let xtask = env::current_exe()?;
+    Ok(xtask.ancestors().nth(2).context("xtask is not in a target folder")?.into())
 }
 
 /// It does since 2.36. With an older one, the binary would link and then crash.

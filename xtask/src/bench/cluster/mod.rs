@@ -4,6 +4,7 @@ mod audit;
 pub mod fleet;
 mod flood;
 mod floor;
+pub mod hot_code;
 mod idle;
 mod listing;
 pub mod nodes;
