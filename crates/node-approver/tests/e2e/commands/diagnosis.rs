@@ -135,7 +135,7 @@ fn the_published_configuration_is_used_but_not_its_paths() -> Result<()> {
     // These paths lead to named pipes only where the commands run, and opening one would hang.
     approver.set_config(
         "version: 1\nkubeletCA: {file: /proc/self/cwd/ca}\n\
-         machines: [{api: cluster.x-k8s.io, kubeconfig: /proc/self/cwd/kubeconfig}]",
+         machines: [{api: cluster.x-k8s.io, bindTokens: true, kubeconfig: /proc/self/cwd/kubeconfig}]",
     )?;
     wait_for_words("it is in another cluster")?;
     for (command, status) in
