@@ -1,4 +1,4 @@
-//! What `doctor` needs that no decision does: the approver's Lease, and who else approves.
+//! For commands: whether an approver holds its Lease, and who else approves requests.
 
 use std::time::Duration;
 

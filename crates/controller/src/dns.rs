@@ -15,22 +15,12 @@ use hickory_resolver::{Hosts, TokioResolver};
 use node_approver_core::config::DnsSettings;
 use node_approver_types::name::DnsName;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DnsError {
-    #[error("no resolver can be set up: {0}")]
-    Setup(String),
-    #[error("the resolver did not answer within {0:?}")]
-    TimedOut(Duration),
-    #[error("the look-up failed: {0}")]
-    Failed(String),
-}
-
 /// Has no cache, since a held request is waiting for a record to appear. Unless told to search, it
 /// asks only the DNS, and for exactly the name that a certificate would have.
 #[derive(Clone)]
 pub struct Resolver {
     /// A broken `resolv.conf` fails look-ups, not the program: most clusters need none.
-    inner: Result<Arc<TokioResolver>, DnsError>,
+    inner: Result<Arc<TokioResolver>, String>,
     deadline: Duration,
     /// Whether to go by the hosts file, the search domains and `ndots`, as Go's resolver does.
     searches: bool,
@@ -38,7 +28,8 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(settings: &DnsSettings) -> Self {
-        let inner = build(settings).map(Arc::new).map_err(|e| DnsError::Setup(e.to_string()));
+        let inner =
+            build(settings).map(Arc::new).map_err(|e| format!("no resolver can be set up: {e}"));
         Self { inner, deadline: settings.timeout, searches: settings.search }
     }
 
@@ -46,9 +37,8 @@ impl Resolver {
     ///
     /// Addresses of one family stand when the other's look-up fails, as some resolvers drop every
     /// AAAA query.
-    pub async fn resolve(&self, name: &DnsName) -> Result<Vec<IpAddr>, DnsError> {
-        let name = Name::from_ascii(format!("{name}."))
-            .map_err(|error| DnsError::Failed(error.to_string()))?;
+    pub async fn resolve(&self, name: &DnsName) -> Result<Vec<IpAddr>, String> {
+        let name = Name::from_ascii(format!("{name}.")).map_err(failed)?;
         if !self.searches {
             return self.resolve_exactly(&name).await;
         }
@@ -58,7 +48,7 @@ impl Resolver {
                 break;
             }
             match self.resolve_exactly(&candidate).await {
-                // One domain's lack of a record does not excuse another's failure.
+                // An empty answer must not hide that an earlier domain's look-up failed.
                 Ok(addresses) if addresses.is_empty() => {}
                 other => outcome = other,
             }
@@ -66,7 +56,7 @@ impl Resolver {
         outcome
     }
 
-    async fn resolve_exactly(&self, name: &Name) -> Result<Vec<IpAddr>, DnsError> {
+    async fn resolve_exactly(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
         let (v4, v6) =
             tokio::join!(self.query(name, RecordType::A), self.query(name, RecordType::AAAA));
         let mut addresses: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
@@ -78,15 +68,19 @@ impl Resolver {
         Ok(addresses)
     }
 
-    async fn query(&self, name: &Name, kind: RecordType) -> Result<Vec<IpAddr>, DnsError> {
+    async fn query(&self, name: &Name, kind: RecordType) -> Result<Vec<IpAddr>, String> {
         let resolver = self.inner.as_ref().map_err(Clone::clone)?;
         match tokio::time::timeout(self.deadline, resolver.lookup(name.clone(), kind)).await {
             Ok(Ok(lookup)) => Ok(addresses_in(&lookup)),
             Ok(Err(error)) if error.is_no_records_found() => Ok(Vec::new()),
-            Ok(Err(error)) => Err(DnsError::Failed(error.to_string())),
-            Err(_) => Err(DnsError::TimedOut(self.deadline)),
+            Ok(Err(error)) => Err(failed(error)),
+            Err(_) => Err(format!("the resolver did not answer within {:?}", self.deadline)),
         }
     }
+}
+
+fn failed(error: impl std::fmt::Display) -> String {
+    format!("the look-up failed: {error}")
 }
 
 fn addresses_in(lookup: &Lookup) -> Vec<IpAddr> {

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use futures::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll, StreamExt};
-use node_approver_api::{
-    Api, ApiError, Backoff, Collection, Credentials, Event, Failure, Resource, Watcher,
-};
+use futures::future::{AbortHandle, abortable};
+use futures::stream::{FuturesUnordered, StreamExt};
+use node_approver_api::{Api, ApiError, Backoff, Credentials, Event, Failure, Resource, Watcher};
 use node_approver_core::model::{HostApi, Key};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -19,136 +18,117 @@ use crate::sources::ManagementCluster;
 const SECRETS: Resource = Resource::v1("", "secrets");
 /// Where Cluster API keeps a kubeconfig in its Secret.
 const DATA_KEY: &str = "value";
+const NO_CLUSTER_API: &str = "Cluster API is not installed; without it, pass --kubeconfig-dir";
 
-/// `Err` says why a cluster has none.
+/// A cluster's credentials, or why it has none.
 pub type Access = Result<Credentials, String>;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct ClusterList {
+    /// By `namespace/name`.
     pub clusters: BTreeMap<Key, Access>,
     pub is_listed: bool,
     /// Why `clusters` may be out of date.
     pub problem: Option<String>,
 }
 
-type Secrets = SelectAll<Abortable<BoxStream<'static, (Key, Access)>>>;
-
-/// Keeps the cluster_list up to date, by `namespace/name`. Ends only if the server rejects the selector.
+/// Keeps the list up to date. Ends only if the server rejects the selector.
 pub async fn follow_clusters(
     management: ManagementCluster,
     selector: String,
     secret_suffix: String,
-    cluster_list: watch::Sender<ClusterList>,
+    list: watch::Sender<ClusterList>,
 ) -> ApiError {
     let api = management.discovery().api();
-    let (mut secrets, mut followed) = (Secrets::new(), HashMap::<Key, AbortHandle>::new());
-    let mut clusters = cluster_events(management.clone(), selector);
-    let mut gone = BTreeSet::new();
+    // The Secrets are watched within this task, so none can add a cluster that has been removed.
+    let (mut secrets, mut followed) = (FuturesUnordered::new(), HashMap::<Key, AbortHandle>::new());
+    let (mut watcher, mut backoff) = (None, Backoff::default());
+    let mut unlisted = BTreeSet::new();
     loop {
         let event = tokio::select! {
-            Some(event) = clusters.next() => event,
-            Some((name, access)) = secrets.next() => {
-                cluster_list.send_modify(|cluster_list| drop(cluster_list.clusters.insert(name, access)));
-                continue;
-            }
+            event = next_event(&management, &selector, &mut watcher, &mut backoff) => event,
+            Some(_aborted) = secrets.next() => continue,
         };
         let mut leaving = BTreeSet::new();
         match event {
-            Ok(Event::ListStarted) => gone = followed.keys().cloned().collect(),
+            Ok(Event::ListStarted) => unlisted = followed.keys().cloned().collect(),
             Ok(Event::Listed(json) | Event::Applied(json)) => {
                 let Ok(name) = objects::key(&json, true) else { continue };
-                gone.remove(&name);
+                unlisted.remove(&name);
                 followed.entry(name).or_insert_with_key(|name| {
-                    let (stream, handle) =
-                        stream::abortable(secret(api, name.clone(), &secret_suffix));
-                    secrets.push(stream);
+                    let (secret, handle) =
+                        abortable(follow_secret(api, name.clone(), &secret_suffix, &list));
+                    secrets.push(secret);
                     handle
                 });
             }
             Ok(Event::Deleted(json)) => leaving.extend(objects::key(&json, true)),
             Ok(Event::ListEnded | Event::Resumed) => {
-                leaving = std::mem::take(&mut gone);
-                cluster_list.send_modify(|cluster_list| {
-                    (cluster_list.is_listed, cluster_list.problem) = (true, None)
-                });
+                leaving = std::mem::take(&mut unlisted);
+                list.send_modify(|list| (list.is_listed, list.problem) = (true, None));
             }
             Ok(Event::Failed(error)) if error.kind == Failure::Invalid => return error,
-            Ok(Event::Failed(error)) => cluster_list.send_modify(|cluster_list| {
-                cluster_list.problem = Some(format!("cannot read Cluster API's Clusters: {error}"));
+            Ok(Event::Failed(error)) => list.send_modify(|list| {
+                list.problem = Some(format!("cannot read Cluster API's Clusters: {error}"));
             }),
-            Err(problem) => {
-                cluster_list.send_modify(|cluster_list| cluster_list.problem = Some(problem.into()))
-            }
+            Err(problem) => list.send_modify(|list| list.problem = Some(problem.into())),
         }
         for name in leaving {
             followed.remove(&name).inspect(AbortHandle::abort);
-            cluster_list.send_modify(|cluster_list| drop(cluster_list.clusters.remove(&name)));
+            list.send_modify(|list| drop(list.clusters.remove(&name)));
         }
     }
 }
 
 /// Looks for the API until it is there, and again when its version is retired.
-fn cluster_events(
-    management: ManagementCluster,
-    selector: String,
-) -> BoxStream<'static, Result<Event, &'static str>> {
-    let state = (management, selector, None::<Watcher>, Backoff::default());
-    let events = stream::unfold(state, |(management, selector, mut watcher, mut backoff)| async {
-        let event = loop {
-            if let Some(running) = &mut watcher {
-                let event = running.next().await;
-                watcher.take_if(
-                    |_| matches!(&event, Event::Failed(it) if it.kind == Failure::NotFound),
-                );
-                break Ok(event);
-            }
+async fn next_event(
+    management: &ManagementCluster,
+    selector: &str,
+    watcher: &mut Option<Watcher>,
+    backoff: &mut Backoff,
+) -> Result<Event, &'static str> {
+    let running = match watcher {
+        Some(running) => running,
+        None => {
             sleep(backoff.pause()).await;
             let discovery = management.discovery();
-            match discovery.find(HostApi::ClusterApi.group(), None, "clusters").await {
-                Ok(Some(found)) => {
-                    let chosen =
-                        found.collection(management.namespace.as_deref()).labels(&selector);
-                    watcher = Some(Watcher::new(discovery.api().clone(), chosen));
-                }
-                Ok(None) => {
-                    break Err("Cluster API is not installed; without it, pass --kubeconfig-dir");
-                }
-                Err(error) => break Ok(Event::Failed(error)),
-            }
-        };
-        Some((event, (management, selector, watcher, backoff)))
-    });
-    events.boxed()
+            let found = match discovery.find(HostApi::ClusterApi.group(), None, "clusters").await {
+                Ok(found) => found.ok_or(NO_CLUSTER_API)?,
+                Err(error) => return Ok(Event::Failed(error)),
+            };
+            let chosen = found.collection(management.namespace.as_deref()).labels(selector);
+            watcher.insert(Watcher::new(discovery.api().clone(), chosen))
+        }
+    };
+    let event = running.next().await;
+    watcher.take_if(|_| matches!(&event, Event::Failed(it) if it.kind == Failure::NotFound));
+    Ok(event)
 }
 
 /// A watch by name, so that no other Secret is ever sent to us, and a role can name this one.
-fn secret(api: &Api, cluster: Key, suffix: &str) -> BoxStream<'static, (Key, Access)> {
+async fn follow_secret(api: &Api, cluster: Key, suffix: &str, list: &watch::Sender<ClusterList>) {
     let label = format!("{cluster}{suffix}");
     let (namespace, name) = label.split_once('/').unwrap_or_default();
-    let one: Collection = SECRETS.collection(Some(namespace)).named(name);
-    let state = (Watcher::new(api.clone(), one), label, false);
-    let readings = stream::unfold(state, |(mut watcher, label, mut is_there)| async move {
-        let access = loop {
-            match watcher.next().await {
-                Event::ListStarted => is_there = false,
-                Event::Listed(json) | Event::Applied(json) => {
-                    is_there = true;
-                    break credentials(&label, &json);
-                }
-                Event::ListEnded if is_there => {}
-                Event::ListEnded | Event::Deleted(_) => {
-                    break Err(format!("there is no Secret {label}"));
-                }
-                Event::Failed(error) if error.kind == Failure::Forbidden && !is_there => {
-                    break Err(format!("cannot read the Secret {label}: {error}"));
-                }
-                // While the management cluster is away, its clusters go on with what they have.
-                Event::Failed(_) | Event::Resumed => {}
+    let mut watcher = Watcher::new(api.clone(), SECRETS.collection(Some(namespace)).named(name));
+    let mut is_there = false;
+    loop {
+        let event = watcher.next().await;
+        is_there &= !matches!(event, Event::ListStarted);
+        let access = match event {
+            Event::Listed(json) | Event::Applied(json) => {
+                is_there = true;
+                credentials(&label, &json)
             }
+            Event::ListEnded if is_there => continue,
+            Event::ListEnded | Event::Deleted(_) => Err(format!("there is no Secret {label}")),
+            Event::Failed(error) if error.kind == Failure::Forbidden && !is_there => {
+                Err(format!("cannot read the Secret {label}: {error}"))
+            }
+            // While the management cluster is away, its clusters go on with what they have.
+            Event::ListStarted | Event::Failed(_) | Event::Resumed => continue,
         };
-        Some((access, (watcher, label, is_there)))
-    });
-    readings.map(move |access| (cluster.clone(), access)).boxed()
+        list.send_modify(|list| drop(list.clusters.insert(cluster.clone(), access)));
+    }
 }
 
 fn credentials(name: &str, json: &[u8]) -> Access {

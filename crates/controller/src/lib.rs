@@ -11,12 +11,14 @@ pub mod lease;
 mod lookups;
 pub mod objects;
 pub mod probe;
-mod rate_limit;
 mod report;
 mod scheduler;
 pub mod snapshot;
 pub mod sources;
 pub mod status;
+#[cfg(test)]
+mod tests;
+mod timing;
 mod writes;
 
 pub use control_loop::Controller;

@@ -1,6 +1,6 @@
 //! Looks at a kubelet as its clients do: by a handshake, and through the API server's node proxy.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -16,7 +16,8 @@ use tokio::sync::Semaphore;
 use webpki::EndEntityCert;
 
 use crate::handshake::{
-    ADDRESSES_TRIED, DEADLINE, Distrust, HandshakeError, Silence, may_dial, presented_chain, verify,
+    DEADLINE, Distrust, HandshakeError, Silence, kubelet_addresses, may_dial, presented_chain,
+    verify,
 };
 
 const PROBES_AT_ONCE: usize = 64;
@@ -63,9 +64,7 @@ impl Prober {
             return Handshake::NotMade("nodes cannot be reached from here".to_owned());
         }
         let mut first_failure = None;
-        let addresses = node.addresses.iter().filter_map(Name::as_ip).filter(|ip| may_dial(*ip));
-        for ip in addresses.take(ADDRESSES_TRIED) {
-            let address = SocketAddr::new(ip, node.kubelet_port);
+        for address in kubelet_addresses(node) {
             let seen = match presented_chain(address, None, DEADLINE).await {
                 Ok(chain) => self.read(&chain, node, ca),
                 Err(Silence::NoCertificate) => Handshake::NoCertificate,
@@ -93,7 +92,7 @@ impl Prober {
                 "the handshake shows a certificate that cannot be read".into(),
             );
         };
-        // Who signed it is one question, and whether it is valid today another.
+        // Verified at a time when it was valid, so that an expired one still shows who signed it.
         let then = Timestamp::now().min(certificate.not_after).max(certificate.not_before);
         let signed_by = match ca.map(|ca| verify(chain, &node.name, ca, then)) {
             Some(Ok(_) | Err(Distrust::NotThisNode(_))) => SignedBy::KubeletCa,

@@ -45,7 +45,7 @@ pub enum Report {
         cause: String,
         is_forbidden: bool,
     },
-    /// So many pending requests found no room.
+    /// This many pending requests were dropped from memory, to be read again later.
     SetAside(usize),
     /// In a dry run: our verdict, beside what became of the request.
     Compared {
@@ -80,17 +80,17 @@ impl Comparison {
 pub struct DecisionEvent {
     pub request: Request,
     pub uid: Box<str>,
-    /// `None` if the request is malformed.
     pub verdict: Verdict,
 }
 
 impl DecisionEvent {
-    pub(super) fn of(pending: &PendingCsr) -> Option<Arc<Self>> {
+    pub(crate) fn of(pending: &PendingCsr) -> Option<Arc<Self>> {
         let (request, uid) = (pending.request.clone(), pending.uid.clone());
         Some(Arc::new(Self { request, uid, verdict: pending.verdict.clone()? }))
     }
 
-    /// Since the request's creation. That is cut to the second, so its arrival stands in if close.
+    /// How long the request has waited. Its creation time is cut to the second, so the time at
+    /// which we received it is used if that is close.
     pub fn waited(&self, now: Timestamp) -> SignedDuration {
         let Request { created, received, .. } = self.request;
         let was_seen_late = received.duration_since(created).as_secs() >= 2;

@@ -1,6 +1,6 @@
 //! One reading of the cluster, judged as the controller would judge it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -12,7 +12,7 @@ use node_approver_core::model::{Answer, Csr, Heartbeat, Key, Lookup, Node, Sourc
 use node_approver_explain::diagnose::{ClusterView, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 
-use crate::lookups::Lookups;
+use crate::lookups::{Lookups, heartbeat};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::{Reader, Sources, read};
 
@@ -43,15 +43,7 @@ pub async fn take(
         engine.apply(update, now);
         check_essentials(engine)?;
     }
-    let mut lookups = Lookups::new(sources.reader(), &engine.config().dns);
-    for _ in 0..LOOKUP_ROUNDS {
-        engine.decide_all(now);
-        engine.take_lookups().into_iter().for_each(|lookup| lookups.start(lookup, engine.facts()));
-        while let Some(answer) = lookups.next().await {
-            engine.answer(answer, now);
-        }
-    }
-    engine.decide_all(now);
+    settle(sources.reader().api(), engine, now, Engine::take_lookups).await;
     Ok(sources.reader())
 }
 
@@ -62,15 +54,29 @@ pub async fn look_ahead(
     observed: &Observations,
     now: Timestamp,
 ) {
-    let mut lookups = Lookups::new(reader.clone(), &engine.config().dns);
-    for _ in 0..LOOKUP_ROUNDS {
-        engine.decide_all(now);
+    let wanted = |engine: &mut Engine| {
         let mut wanted = engine.take_lookups();
         let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
         wanted.extend(
             nodes.filter_map(|node| Forecast::of(engine, node, now)).flat_map(|it| it.wants),
         );
         wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
+        wanted
+    };
+    settle(reader.api(), engine, now, wanted).await;
+}
+
+/// Decides, makes the look-ups that are then `wanted`, and decides again with their answers.
+async fn settle(
+    api: &Api,
+    engine: &mut Engine,
+    now: Timestamp,
+    wanted: impl Fn(&mut Engine) -> BTreeSet<Lookup>,
+) {
+    let mut lookups = Lookups::new(api.clone(), &engine.config().dns);
+    for _ in 0..LOOKUP_ROUNDS {
+        engine.decide_all(now);
+        let wanted = wanted(engine);
         if wanted.is_empty() {
             return;
         }
@@ -94,10 +100,7 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
     {
         return nodes.iter().map(|it| answer(it, Ok(all.get(it.name.as_str()).copied()))).collect();
     }
-    let reads = stream::iter(nodes).map(async |node| {
-        let path = Resource::LEASES.object(Some(NODE_LEASE_NAMESPACE), node.name.as_str());
-        answer(node, read(api, &path, objects::heartbeat).await.map_err(|e| e.to_string()))
-    });
+    let reads = stream::iter(nodes).map(|node| heartbeat(api.clone(), node.name.clone()));
     reads.buffer_unordered(LEASES_AT_ONCE).collect().await
 }
 

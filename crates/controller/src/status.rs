@@ -15,7 +15,7 @@ use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -28,9 +28,9 @@ const MAX_ERROR_CHARACTERS: usize = 1024;
 const CONFIG_KEY: &str = "config.yaml.gz";
 /// Leaves room below a ConfigMap's limit of 1 MiB.
 const MAX_COMPRESSED_BYTES: usize = 1_000_000;
-/// Just past the limit for a configuration, whose reader then names it.
+/// One byte past the limit for a configuration, so that its parser reports the excess.
 const MAX_CONFIG_BYTES: u64 = (16 << 20) + 1;
-/// Each one's configuration may inflate to that limit.
+/// Bounds memory, since each approver's configuration may inflate to that limit.
 const MOST_APPROVERS: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(20);
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
@@ -50,15 +50,9 @@ pub struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Wire {
-    metadata: Metadata,
+    metadata: Value,
     data: BTreeMap<String, String>,
     binary_data: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    resource_version: String,
 }
 
 impl Wire {
@@ -103,7 +97,7 @@ impl Status {
         Ok(if leading.is_empty() { all } else { leading })
     }
 
-    /// Not without the right to read its Lease.
+    /// False also if we may not read its Lease.
     async fn is_leading(&self, api: &Api, namespace: &str) -> Result<bool, ApiError> {
         let Some(name) = &self.lease else { return Ok(false) };
         let lease = match lease(api, namespace, name).await {
@@ -147,7 +141,7 @@ impl Status {
         let existing = api.get_optional(&path, DEADLINE).await?;
         let existing =
             existing.map(|json| serde_json::from_slice::<Wire>(&json).unwrap_or_default());
-        let version = existing.as_ref().map(|wire| wire.metadata.resource_version.clone());
+        let version = existing.as_ref().map(|wire| wire.metadata.get("resourceVersion").cloned());
         let mut wire = existing.unwrap_or_default();
         // Two approvers with their own Leases can share a namespace. The later prefixes its keys.
         let lease = self.lease.as_deref().unwrap_or_default();

@@ -11,9 +11,9 @@ use node_approver_core::verdict::Outcome;
 use node_approver_types::text::clipped;
 
 use crate::report::{Comparison, DecisionEvent, Report};
-use crate::scheduler::Now;
+use crate::timing::Now;
 
-/// The other approver may be quicker than our watches and look-ups.
+/// How long we keep deciding after the other approver has, as it may be quicker than our watches.
 const CATCHING_UP: Duration = Duration::from_secs(5);
 /// A request that is still pending by then is one that the other approver leaves.
 const LEFT_PENDING: Duration = Duration::from_secs(30);
@@ -31,7 +31,8 @@ struct Watched {
     ours: Option<Arc<DecisionEvent>>,
     /// Whether it was approved, and in words what became of it.
     theirs: Option<(bool, String)>,
-    /// To the engine the request stays pending meanwhile, and its certificate is no evidence.
+    /// The updates kept from the engine until the comparison, so that the request stays pending
+    /// there and its certificate does not count as evidence for itself.
     withheld: Vec<Update>,
     is_reported: bool,
 }
@@ -59,7 +60,7 @@ impl DryRun {
         let watched = self.requests.entry(pending.id).or_default();
         let (is_settled, is_approval) =
             (watched.theirs.is_some(), event.verdict.reasons.is_empty());
-        // Once a join is approved its Node appears, which is not why we would have held it.
+        // The other's approval lets the Node in. An objection to that Node is not a fair comparison.
         let is_hindsight = is_settled && event.request.kind == Kind::Client && !is_approval;
         if watched.we_would(Outcome::Approve) || (is_hindsight && watched.ours.is_some()) {
             return;
@@ -98,8 +99,8 @@ impl DryRun {
         None
     }
 
-    /// Whether a kubelet shows a certificate that it may owe to an approval yet to be compared.
-    pub fn would_be_misled_by(&self, answer: &Answer) -> bool {
+    /// Whether a handshake shows a certificate that may come from an approval yet to be compared.
+    pub fn must_ignore(&self, answer: &Answer) -> bool {
         let Answer::Handshake { node, certificate: Ok(seen), .. } = answer else { return false };
         let settled = self.requests.values().filter(|watched| watched.theirs.is_some());
         settled.filter_map(|watched| Some(&watched.ours.as_ref()?.request)).any(|request| {

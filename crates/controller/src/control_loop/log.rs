@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use node_approver_core::engine::Engine;
+use node_approver_core::model::{Object, Update};
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::{Explain, grounds, remedies};
+use node_approver_explain::{Explain, grounds, record_error, remedies};
 use node_approver_types::name::NodeName;
-use node_approver_types::text::clipped;
+use node_approver_types::text::{clipped, escaped};
 
-use crate::rate_limit::RateLimit;
 use crate::report::{DecisionEvent, Operation, Report};
+use crate::timing::RateLimit;
 use crate::writes::render;
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
@@ -20,7 +21,7 @@ pub(super) struct Log {
     is_dry_run: bool,
     objections: RateLimit,
     unlogged: usize,
-    /// By the operation that failed. `None` is the lack of room.
+    /// When each operation's failure was last logged. `None` is for requests set aside.
     complaints: HashMap<Option<Operation>, Instant>,
 }
 
@@ -85,11 +86,8 @@ impl Log {
         }
     }
 
-    fn decision(
-        &mut self,
-        DecisionEvent { request, verdict, .. }: &DecisionEvent,
-        engine: &Engine,
-    ) {
+    fn decision(&mut self, event: &DecisionEvent, engine: &Engine) {
+        let DecisionEvent { request, verdict, .. } = event;
         let (csr, node) = (clipped(&request.name), request.node.as_ref().map(NodeName::as_str));
         let (kind, outcome) = (request.kind, verdict.outcome);
         match verdict.reasons.first() {
@@ -98,8 +96,8 @@ impl Log {
                 %csr, node, %kind, verdict = %outcome,
                 "{}: {}", if self.is_dry_run { "would approve" } else { "approved" }, grounds(verdict),
             ),
-            // Every start holds what is pending until the first lists are in. The sources tell of
-            // their own trouble.
+            // After each start, all requests are held until the first lists are in. A source that
+            // fails logs that itself.
             Some(reason) if reason.code() == Code::SourceUnknown => {}
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
                 %csr, node, %kind, verdict = %outcome, code = %reason.code(),
@@ -108,5 +106,17 @@ impl Log {
             ),
             Some(_) => self.unlogged += 1,
         }
+    }
+}
+
+pub(super) fn damaged_record(update: &Update) {
+    if let Update::Put(_, name, Object::Record(stored)) = update
+        && let Err(error) = &stored.content
+    {
+        tracing::warn!(
+            "the record {} is not trusted, since {}",
+            escaped(name),
+            record_error(error)
+        );
     }
 }

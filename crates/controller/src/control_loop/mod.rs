@@ -13,11 +13,10 @@ use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Condition;
-use node_approver_core::model::{Lookup, Object, Source, Update};
+use node_approver_core::model::{Lookup, Source, Update};
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_explain::{RequestLog, record_error, source_problem};
-use node_approver_types::text::escaped;
+use node_approver_explain::{RequestLog, source_problem};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
@@ -29,15 +28,16 @@ use self::sweep::Sweep;
 use crate::lease::Leadership;
 use crate::lookups::Lookups;
 use crate::report::Report;
-use crate::scheduler::{Now, Scheduler};
+use crate::scheduler::Scheduler;
 use crate::sources::{ManagementCluster, Sources};
+use crate::timing::Now;
 use crate::writes::{Sender, WriteMode, WriteResult};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for writes under way and for records yet to be saved.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-/// Deciding pauses this often, so that no pile of requests holds up writes, the Lease or probes.
-/// Not by the clock, which would part one node's requests and let the older be approved first.
+/// Deciding pauses after this many, so that a flood of requests holds up no write, Lease or probe.
+/// A limit by time could fall between two requests of a node, and let the older be approved first.
 const DECISIONS_AT_ONCE: usize = 512;
 
 pub struct Controller {
@@ -69,17 +69,15 @@ impl Controller {
         mode: WriteMode,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let sources = Sources::watch(api, management, namespace, engine.config());
+        let mut sources = Sources::new(api.clone(), management, namespace);
+        sources.configure(engine.config());
         let now = now(mode, &leadership);
+        let sender = Sender { reader: sources.reader(), namespace: namespace.into(), leadership };
         Self {
-            relist: Relist::new(sources.reader().api().clone()),
-            lookups: Lookups::new(sources.reader(), &engine.config().dns),
+            relist: Relist::new(api.clone()),
+            lookups: Lookups::new(api, &engine.config().dns),
             scheduler: Scheduler::new(mode, now),
-            sender: Sender {
-                reader: sources.reader(),
-                namespace: namespace.to_owned(),
-                leadership,
-            },
+            sender,
             sending: JoinSet::new(),
             sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
             dry_run: (mode == WriteMode::DryRun).then(DryRun::default),
@@ -93,10 +91,10 @@ impl Controller {
         }
     }
 
-    /// Changes the engine's configuration or what the operator has said, and follows suit.
+    /// Changes the engine's configuration or what the operator has said, and adjusts the sources.
     pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
         change(&mut self.engine);
-        self.sources.reconfigure(self.engine.config());
+        self.sources.configure(self.engine.config());
         self.lookups.set_dns(&self.engine.config().dns);
         self.act();
     }
@@ -149,15 +147,13 @@ impl Controller {
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
-        let is_recall_wanted = self.engine.pending().wants_recall() && self.is_ready();
+        let wants_relist = self.engine.pending().wants_recall() && self.is_ready();
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
-            Some(Ok(done)) = self.sending.join_next() => self.complete(done),
-            Some(step) = self.relist.next(is_recall_wanted) => {
-                self.relist.apply(step, &mut self.engine);
-            }
+            Some(Ok(result)) = self.sending.join_next() => self.complete(result),
+            Some(()) = self.relist.step(&mut self.engine, wants_relist) => {}
             Some(answer) = self.lookups.next() => {
-                if !self.dry_run.as_ref().is_some_and(|dry_run| dry_run.would_be_misled_by(&answer)) {
+                if !self.dry_run.as_ref().is_some_and(|it| it.must_ignore(&answer)) {
                     self.engine.answer(answer, Timestamp::now());
                 }
             }
@@ -174,8 +170,8 @@ impl Controller {
                 self.apply(None);
                 self.scheduler.flush(&mut self.engine);
                 self.send();
-                let Some(Ok(done)) = self.sending.join_next().await else { return };
-                self.complete(done);
+                let Some(Ok(result)) = self.sending.join_next().await else { return };
+                self.complete(result);
             }
         };
         let _ = timeout(SHUTDOWN_GRACE, drain).await;
@@ -183,8 +179,8 @@ impl Controller {
 
     fn read_clock(&mut self) {
         if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
-            // Our watches may not have brought the last leader's last approvals, or the Nodes that
-            // they were for. Their claims count.
+            // The last leader's approvals claim names, but our watches may not have brought them
+            // or their Nodes yet. So a new leader lists both again before it approves.
             for source in Source::ESSENTIAL {
                 self.sources.restart(&source, self.engine.config());
                 self.engine.apply(Update::Listing(source), Timestamp::now());
@@ -195,15 +191,7 @@ impl Controller {
     fn apply(&mut self, mut next: Option<Update>) {
         for _ in 0..=self.sources.waiting() {
             let Some(update) = next.take().or_else(|| self.sources.try_next()) else { break };
-            if let Update::Put(_, name, Object::Record(stored)) = &update
-                && let Err(error) = &stored.content
-            {
-                tracing::warn!(
-                    "the record {} is not trusted, since {}",
-                    escaped(name),
-                    record_error(error)
-                );
-            }
+            log::damaged_record(&update);
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
             }
@@ -217,9 +205,9 @@ impl Controller {
         }
     }
 
-    fn complete(&mut self, done: WriteResult) {
+    fn complete(&mut self, result: WriteResult) {
         self.read_clock();
-        self.scheduler.complete(&mut self.engine, done);
+        self.scheduler.complete(&mut self.engine, result);
     }
 
     fn send(&mut self) {
@@ -275,13 +263,14 @@ impl Controller {
 
     fn forget_closed_requests(&mut self) {
         self.scheduler.tidy(&self.engine);
-        self.dry_run.iter_mut().for_each(|dry_run| dry_run.tidy(&self.engine));
+        self.dry_run.iter_mut().for_each(|it| it.tidy(&self.engine));
     }
 
     /// Brings verdicts up to date until it is time to pause. Says whether any was looked at.
     fn decide(&mut self, left: &mut usize) -> bool {
         let mut any = false;
-        // New requests go first, and come in smaller batches. So none is set aside undecided.
+        // The engine decides new requests first, and fewer arrive at once than are decided here.
+        // So none is set aside before it has a verdict.
         while *left > 0
             && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
         {
@@ -317,7 +306,7 @@ fn now(mode: WriteMode, leadership: &watch::Receiver<Leadership>) -> Now {
     Now { instant: Instant::now(), time: Timestamp::now(), may_write }
 }
 
-/// What such a request waits for may be in an API that has only just been installed.
+/// Whether a request is held for facts that a newly installed API could supply.
 fn lacks_evidence(verdict: &Verdict) -> bool {
     verdict.outcome == Outcome::Hold
         && verdict.reasons.iter().any(|reason| reason.code() != Code::SourceUnknown)

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Resource};
 use node_approver_core::engine::Engine;
-use node_approver_core::model::Csr;
 use tokio::time::sleep_until;
 
 use crate::objects;
@@ -17,17 +17,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_FACTOR: u32 = 10;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
-pub(super) enum Step {
-    Begin,
-    Listed(Box<Csr>),
-    End(Result<(), ApiError>),
-}
+type Items = BoxStream<'static, Result<Option<Bytes>, ApiError>>;
 
 pub(super) struct Relist {
     api: Api,
     not_before: Instant,
-    /// With its start.
-    under_way: Option<(BoxStream<'static, Step>, Instant)>,
+    /// The running list's items, and when it began. `Ok(None)` is the end of the list.
+    under_way: Option<(Items, Instant)>,
 }
 
 impl Relist {
@@ -35,50 +31,29 @@ impl Relist {
         Self { api, not_before: Instant::now(), under_way: None }
     }
 
-    /// `None` at once if there is nothing to do. Dropping the future loses nothing.
-    pub async fn next(&mut self, is_wanted: bool) -> Option<Step> {
-        match &mut self.under_way {
-            Some((steps, _)) => steps.next().await,
-            None if is_wanted => {
-                sleep_until(self.not_before.into()).await;
-                Some(Step::Begin)
-            }
-            None => None,
-        }
-    }
-
-    pub fn apply(&mut self, step: Step, engine: &mut Engine) {
-        match step {
-            Step::Begin => {
-                engine.pending_mut().begin_recall();
-                self.under_way = Some((self.list(), Instant::now()));
-            }
-            Step::Listed(csr) => engine.pending_mut().recall(*csr, Timestamp::now()),
-            Step::End(result) => {
-                let took = self.under_way.take().map_or(Duration::ZERO, |(_, at)| at.elapsed());
-                self.not_before =
-                    Instant::now() + (took * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-                match result {
-                    Ok(()) => engine.pending_mut().end_recall(),
-                    Err(error) => tracing::warn!("cannot read the requests set aside: {error}"),
+    /// Begins a list, or hands the engine its next request. `None` at once if there is nothing to
+    /// do. Dropping the future loses nothing.
+    pub async fn step(&mut self, engine: &mut Engine, is_wanted: bool) -> Option<()> {
+        let Some((items, began)) = &mut self.under_way else {
+            is_wanted.then(|| sleep_until(self.not_before.into()))?.await;
+            engine.pending_mut().begin_recall();
+            let list = self.api.list(Resource::CSRS.collection(None), PAGE_DEADLINE);
+            let items = stream::unfold(list, |mut list| async { Some((list.next().await, list)) });
+            self.under_way = Some((items.boxed(), Instant::now()));
+            return Some(());
+        };
+        match items.next().await? {
+            Ok(Some(json)) => {
+                if let Ok(csr) = objects::csr(&json) {
+                    engine.pending_mut().recall(csr, Timestamp::now());
                 }
+                return Some(());
             }
+            Ok(None) => engine.pending_mut().end_recall(),
+            Err(error) => tracing::warn!("cannot read the requests set aside: {error}"),
         }
-    }
-
-    fn list(&self) -> BoxStream<'static, Step> {
-        let list = self.api.list(Resource::CSRS.collection(None), PAGE_DEADLINE);
-        let steps = stream::unfold(list, |mut list| async {
-            loop {
-                let step = match list.next().await {
-                    Ok(Some(json)) => objects::csr(&json).ok().map(|csr| Step::Listed(csr.into())),
-                    end => Some(Step::End(end.map(drop))),
-                };
-                if let Some(step) = step {
-                    return Some((step, list));
-                }
-            }
-        });
-        steps.boxed()
+        let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        (self.under_way, self.not_before) = (None, Instant::now() + pause);
+        Some(())
     }
 }

@@ -16,7 +16,7 @@ const STEP_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) struct Sweep {
     remaining: Vec<NodeName>,
     next_at: Instant,
-    /// The CA of the last round. Another one starts a new round at once.
+    /// The kubelet CA of the last round. When it changes, a new round starts at once.
     ca: Option<Arc<CaBundle>>,
 }
 

@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 use super::Silence;
 
 /// The chain that `address` presents, leaf first, **unverified**. `name` is sent as SNI.
-pub(crate) async fn presented_chain(
+pub async fn presented_chain(
     address: impl ToSocketAddrs,
     name: Option<ServerName<'static>>,
     deadline: Duration,

@@ -16,13 +16,13 @@ use node_approver_core::model::Node;
 use node_approver_types::certificate::{CaBundle, Certificate};
 use node_approver_types::name::Name;
 
-pub(crate) use capture::presented_chain;
+pub use capture::presented_chain;
 pub use guard::may_dial;
 pub use verify::{Distrust, verify};
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(3);
 /// A Node may list hundreds of addresses.
-pub(crate) const ADDRESSES_TRIED: usize = 3;
+const ADDRESSES_TRIED: usize = 3;
 
 /// Why a handshake showed no certificate.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,15 +58,19 @@ impl HandshakeError {
     }
 }
 
+/// Where to look for a node's kubelet, in order.
+pub fn kubelet_addresses(node: &Node) -> Vec<SocketAddr> {
+    let addresses = node.addresses.iter().filter_map(Name::as_ip).filter(|ip| may_dial(*ip));
+    addresses.take(ADDRESSES_TRIED).map(|ip| SocketAddr::new(ip, node.kubelet_port)).collect()
+}
+
 /// The certificate that the node's kubelet presents: valid now, issued under `ca`, and its own.
 pub async fn kubelet_certificate(
     node: &Node,
     ca: &CaBundle,
 ) -> Result<Certificate, HandshakeError> {
     let mut failure = HandshakeError::NoAddress;
-    let addresses = node.addresses.iter().filter_map(Name::as_ip).filter(|ip| may_dial(*ip));
-    for address in addresses.take(ADDRESSES_TRIED).map(|ip| SocketAddr::new(ip, node.kubelet_port))
-    {
+    for address in kubelet_addresses(node) {
         let error = match presented_chain(address, None, DEADLINE).await {
             Ok(chain) => match verify(&chain, &node.name, ca, Timestamp::now()) {
                 Ok(certificate) => return Ok(certificate),

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
 use node_approver_api::{Api, ApiError, Failure, Resource};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-use super::{Leadership, LeaseSettings, record};
+use super::record::Lease;
+use super::{Leadership, LeaseSettings};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
@@ -18,7 +18,6 @@ pub(super) struct Candidate {
     settings: LeaseSettings,
     identity: String,
     publish: watch::Sender<Leadership>,
-    pub publish_rival: watch::Sender<Option<Instant>>,
     /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
     /// own clock: another host's timestamps are never compared with it.
     seen: Option<(Lease, Instant)>,
@@ -28,27 +27,15 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub(super) fn new(
-        api: Api,
-        settings: LeaseSettings,
-        identity: String,
-        publish: watch::Sender<Leadership>,
-    ) -> Self {
-        let (publish_rival, seen, until, update_allowed, complained) = Default::default();
-        Self {
-            api,
-            settings,
-            identity,
-            publish,
-            publish_rival,
-            seen,
-            until,
-            update_allowed,
-            complained,
-        }
+    pub fn new(api: Api, settings: LeaseSettings, publish: watch::Sender<Leadership>) -> Self {
+        // Unique to this process, so that a restarted pod does not take its old Lease for its own.
+        let host = rustix::system::uname();
+        let identity = format!("{}_{:032x}", host.nodename().to_string_lossy(), fastrand::u128(..));
+        let (seen, until, update_allowed, complained) = Default::default();
+        Self { api, settings, identity, publish, seen, until, update_allowed, complained }
     }
 
-    pub(super) async fn campaign(&mut self) {
+    pub async fn campaign(&mut self) {
         loop {
             let started = Instant::now();
             let outcome = self.attempt().await;
@@ -63,7 +50,7 @@ impl Candidate {
         }
     }
 
-    pub(super) async fn resign(&mut self) {
+    pub async fn resign(&mut self) {
         self.publish.send_replace(Leadership::default());
         if self.rival_until().is_some() {
             return;
@@ -83,8 +70,8 @@ impl Candidate {
             return Ok(());
         };
         let lease = self.parse(&body)?;
-        if record::holder(&lease) == Some(&self.identity) {
-            let released = self.encode(&record::released(&lease, Timestamp::now()))?;
+        if lease.holder() == Some(&self.identity) {
+            let released = lease.released(Timestamp::now()).to_json();
             self.api.put(&self.path(), released, RELEASE_DEADLINE).await?;
             tracing::info!(lease = self.label(), "released the Lease");
         }
@@ -98,13 +85,12 @@ impl Candidate {
                 outcome => return outcome,
             }
         }
-        let mut lease = Lease::default();
-        lease.metadata.name = Some(self.settings.name.clone());
+        let mut lease = Lease::new(&self.settings.name);
         if let Some(body) = self.api.get_optional(&self.path(), self.deadline()).await? {
             lease = self.parse(&body)?;
             self.observe(lease.clone());
         }
-        // Also when the Lease was deleted: its holder may not have noticed yet.
+        // A rival counts even if its Lease was deleted, since it may not have noticed yet.
         if self.rival_until().is_some() {
             self.until = None;
             return self.check_update_allowed(&lease).await;
@@ -121,9 +107,9 @@ impl Candidate {
         // Others start counting when they see the write, which is never before we send it.
         let sent = Instant::now();
         let LeaseSettings { namespace, lease_duration, renew_deadline, .. } = &self.settings;
-        let body =
-            self.encode(&record::held(&lease, &self.identity, *lease_duration, Timestamp::now()))?;
-        let stored = if lease.metadata.resource_version.is_some() {
+        let lease = lease.held(&self.identity, *lease_duration, Timestamp::now());
+        let body = lease.to_json();
+        let stored = if lease.is_stored() {
             self.api.put(&self.path(), body, self.deadline()).await?
         } else {
             self.api.post(&Resource::LEASES.path(Some(namespace)), body, self.deadline()).await?
@@ -135,9 +121,9 @@ impl Candidate {
 
     /// A standby that could never take over should say so now, not when the leader dies.
     async fn check_update_allowed(&mut self, lease: &Lease) -> Result<(), ApiError> {
-        if !self.update_allowed && lease.metadata.resource_version.is_some() {
+        if !self.update_allowed && lease.is_stored() {
             let path = format!("{}?dryRun=All", self.path());
-            match self.api.put(&path, self.encode(lease)?, self.deadline()).await {
+            match self.api.put(&path, lease.to_json(), self.deadline()).await {
                 Err(error) if error.kind != Failure::Conflict => return Err(error),
                 _ => self.update_allowed = true,
             }
@@ -147,15 +133,15 @@ impl Candidate {
 
     fn observe(&mut self, lease: Lease) {
         let previous = self.seen.take();
-        if let Some(holder) = record::holder(&lease)
+        if let Some(holder) = lease.holder()
             && holder != self.identity
-            && previous.as_ref().and_then(|(seen, _)| record::holder(seen)) != Some(holder)
+            && previous.as_ref().and_then(|(seen, _)| seen.holder()) != Some(holder)
         {
             tracing::info!(lease = self.label(), leader = holder, "standing by");
         }
-        let mut wait = record::duration(&lease);
-        if previous.is_none() && record::is_left_over(&lease, &self.identity, Timestamp::now()) {
-            // Had the clock just been set forward under a live holder, it would renew within this.
+        let mut wait = lease.duration();
+        if previous.is_none() && lease.is_left_over(&self.identity, Timestamp::now()) {
+            // The holder may be alive after all, if the clock has jumped. It would renew by then.
             wait = wait.min(self.settings.retry_period * 3 / 2);
         }
         let unchanged = previous.filter(|(seen, _)| seen.spec == lease.spec);
@@ -165,7 +151,7 @@ impl Candidate {
     /// When another holder's time runs out, if it has not yet.
     fn rival_until(&self) -> Option<Instant> {
         let (lease, until) = self.seen.as_ref()?;
-        record::holder(lease).filter(|holder| *holder != self.identity)?;
+        lease.holder().filter(|holder| *holder != self.identity)?;
         Some(*until).filter(|until| Instant::now() < *until)
     }
 
@@ -192,8 +178,7 @@ impl Candidate {
             (Some(_), None) => tracing::warn!(lease = self.label(), "no longer leading"),
             _ => {}
         }
-        self.publish_rival.send_replace(self.rival_until());
-        let now = Leadership { until: self.until, problem };
+        let now = Leadership { until: self.until, problem, rival_until: self.rival_until() };
         self.publish.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
     }
 
@@ -234,9 +219,5 @@ impl Candidate {
 
     fn parse(&self, body: &[u8]) -> Result<Lease, ApiError> {
         serde_json::from_slice(body).map_err(|error| self.api.malformed(error))
-    }
-
-    fn encode(&self, lease: &Lease) -> Result<Vec<u8>, ApiError> {
-        serde_json::to_vec(lease).map_err(|error| self.api.malformed(error))
     }
 }

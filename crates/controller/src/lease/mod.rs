@@ -1,16 +1,12 @@
 //! Leader election by client-go's Lease protocol, so that we can contend with Go programs.
 
 mod candidate;
+mod election;
 mod record;
 
 use std::time::{Duration, Instant};
 
-use node_approver_api::Api;
-use tokio::sync::{oneshot, watch};
-use tokio::task::JoinHandle;
-use tracing::Instrument;
-
-use self::candidate::Candidate;
+pub use self::election::Election;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseSettings {
@@ -46,6 +42,8 @@ pub struct Leadership {
     pub until: Option<Instant>,
     /// Why we cannot take part, when retrying will not cure it.
     pub problem: Option<String>,
+    /// When the Lease runs out, if another holds it.
+    rival_until: Option<Instant>,
 }
 
 impl Leadership {
@@ -53,66 +51,6 @@ impl Leadership {
     pub fn may_write(&self) -> bool {
         self.until.is_some_and(|until| Instant::now() < until)
     }
-}
-
-/// A running candidacy. Dropping it resigns too, without waiting.
-pub struct Election {
-    leadership: watch::Receiver<Leadership>,
-    rival_until: watch::Receiver<Option<Instant>>,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<()>,
-}
-
-impl Election {
-    pub fn start(api: Api, settings: LeaseSettings) -> Result<Self, BadTimings> {
-        settings.check()?;
-        let (publish, leadership) = watch::channel(Leadership::default());
-        let (stop, stopped) = oneshot::channel();
-        let mut candidate = Candidate::new(api, settings, identity(), publish);
-        let rival_until = candidate.publish_rival.subscribe();
-        let campaign = async move {
-            tokio::select! {
-                _ = stopped => {}
-                () = candidate.campaign() => {}
-            }
-            candidate.resign().await;
-        };
-        Ok(Self { leadership, rival_until, stop, task: tokio::spawn(campaign.in_current_span()) })
-    }
-
-    /// For running without leader election: leads until it resigns, and touches no Lease.
-    pub fn unopposed() -> Self {
-        let until = Some(Instant::now() + Duration::from_hours(100 * 365 * 24));
-        let (publish, leadership) = watch::channel(Leadership { until, problem: None });
-        let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async move {
-            let _ = stopped.await;
-            publish.send_replace(Leadership::default());
-        });
-        Self { leadership, rival_until: watch::channel(None).1, stop, task }
-    }
-
-    /// Changes with every renewal, and when leadership is won or lost.
-    pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.leadership.clone()
-    }
-
-    /// Whether another holds the Lease, and renews it.
-    pub fn has_rival(&self) -> bool {
-        self.rival_until.borrow().is_some_and(|until| Instant::now() < until)
-    }
-
-    /// Frees the Lease for a standby. Finish your own writes first.
-    pub async fn resign(self) {
-        drop(self.stop);
-        let _ = self.task.await;
-    }
-}
-
-/// Unique to this process, so that a restarted pod does not mistake its old Lease for its own.
-fn identity() -> String {
-    let host = rustix::system::uname();
-    format!("{}_{:032x}", host.nodename().to_string_lossy(), fastrand::u128(..))
 }
 
 #[cfg(test)]

@@ -3,62 +3,95 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
-};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-pub(super) fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+/// An update replaces the whole object, so the fields that we do not use are kept as they came.
+#[derive(Clone, Deserialize)]
+pub(super) struct Lease {
+    metadata: Map<String, Value>,
+    #[serde(default)]
+    pub spec: Spec,
 }
 
-/// How long the holder asks others to wait.
-pub(super) fn duration(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-    Duration::from_secs(seconds.unwrap_or(0).try_into().unwrap_or(0))
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Spec {
+    holder_identity: Option<String>,
+    lease_duration_seconds: Option<i32>,
+    acquire_time: Option<String>,
+    renew_time: Option<String>,
+    lease_transitions: Option<i32>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
-/// Whether a process on our own host last renewed it long ago, as before a shutdown. That process
-/// wrote the time by our clock.
-pub(super) fn is_left_over(lease: &Lease, identity: &str, now: Timestamp) -> bool {
-    fn host(identity: &str) -> Option<&str> {
-        identity.rsplit_once('_').map(|(host, _)| host)
+impl Lease {
+    pub fn new(name: &str) -> Self {
+        Self { metadata: Map::from_iter([("name".into(), name.into())]), spec: Spec::default() }
     }
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    let age = renewed.and_then(|at| Duration::try_from(now.duration_since(at.0)).ok());
-    holder(lease).and_then(host) == host(identity) && age > Some(duration(lease) * 4)
-}
 
-/// Acquires or renews. The resource version stays, which makes the write conditional.
-pub(super) fn held(lease: &Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
-    let mut spec = lease.spec.clone().unwrap_or_default();
-    if holder(lease) != Some(identity) {
-        spec.holder_identity = Some(identity.to_owned());
-        spec.acquire_time = Some(MicroTime(now));
-        spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+    pub fn to_json(&self) -> String {
+        let (version, Self { metadata, spec }) = ("coordination.k8s.io/v1", self);
+        json!({"apiVersion": version, "kind": "Lease", "metadata": metadata, "spec": spec})
+            .to_string()
     }
-    spec.renew_time = Some(MicroTime(now));
-    // Rounded up: others must never wait less than we count on.
-    let seconds = duration.as_millis().div_ceil(1000);
-    spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
-    Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
+
+    pub fn is_stored(&self) -> bool {
+        self.metadata.contains_key("resourceVersion")
+    }
+
+    pub fn holder(&self) -> Option<&str> {
+        self.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    }
+
+    /// How long the holder asks others to wait.
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(self.spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
+    }
+
+    /// Whether a process on our own host last renewed it long ago, as before a shutdown. That
+    /// process had our clock, so its timestamp can be compared with `now`.
+    pub fn is_left_over(&self, identity: &str, now: Timestamp) -> bool {
+        fn host(identity: &str) -> Option<&str> {
+            identity.rsplit_once('_').map(|(host, _)| host)
+        }
+        let renewed = self.spec.renew_time.as_ref().and_then(|at| at.parse().ok());
+        let age = renewed.and_then(|at| Duration::try_from(now.duration_since(at)).ok());
+        self.holder().and_then(host) == host(identity) && age > Some(self.duration() * 4)
+    }
+
+    /// Acquires or renews. The resource version stays, which makes the write conditional.
+    pub fn held(mut self, identity: &str, duration: Duration, now: Timestamp) -> Self {
+        let (is_ours, spec) = (self.holder() == Some(identity), &mut self.spec);
+        if !is_ours {
+            spec.holder_identity = Some(identity.to_owned());
+            spec.acquire_time = micro_time(now);
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        }
+        spec.renew_time = micro_time(now);
+        // Rounded up: others must never wait less than we count on.
+        let seconds = duration.as_millis().div_ceil(1000);
+        spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
+        self
+    }
+
+    pub fn released(mut self, now: Timestamp) -> Self {
+        let spec = &mut self.spec;
+        (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
+        (spec.acquire_time, spec.renew_time) = (micro_time(now), micro_time(now));
+        self
+    }
 }
 
-pub(super) fn released(lease: &Lease, now: Timestamp) -> Lease {
-    let spec = LeaseSpec {
-        holder_identity: Some(String::new()),
-        lease_duration_seconds: Some(1),
-        acquire_time: Some(MicroTime(now)),
-        renew_time: Some(MicroTime(now)),
-        ..lease.spec.clone().unwrap_or_default()
-    };
-    Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
+/// The API server takes exactly six decimals.
+fn micro_time(at: Timestamp) -> Option<String> {
+    Some(format!("{at:.6}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -71,18 +104,31 @@ mod tests {
             ("cp-1", 61, false),
         ] {
             let lease =
-                held(&Lease::default(), holder, Duration::from_secs(15), Timestamp::UNIX_EPOCH);
+                Lease::new("l").held(holder, Duration::from_secs(15), Timestamp::UNIX_EPOCH);
             let now = Timestamp::from_second(age).unwrap();
-            assert_eq!(is_left_over(&lease, "cp-1_new", now), expected, "{holder} {age}");
+            assert_eq!(lease.is_left_over("cp-1_new", now), expected, "{holder} {age}");
         }
+    }
+
+    #[test]
+    fn a_renewal_keeps_the_fields_that_we_do_not_use() {
+        let metadata = json!({"name": "l", "resourceVersion": "7", "labels": {"a": "b"}, "new": 1});
+        let stored = json!({"metadata": metadata, "spec": {"strategy": "OldestEmulationVersion"}});
+        let lease: Lease = serde_json::from_value(stored).unwrap();
+        let now = Timestamp::new(1, 123_456_789).unwrap();
+        let sent = lease.held("a", Duration::from_secs(15), now).to_json();
+        let sent: Value = serde_json::from_str(&sent).unwrap();
+        assert_eq!(sent["metadata"], metadata);
+        assert_eq!(sent["spec"]["strategy"], "OldestEmulationVersion");
+        assert_eq!(sent["spec"]["renewTime"], "1970-01-01T00:00:01.123456Z");
     }
 
     #[test]
     fn only_a_new_holder_counts_as_a_transition() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let duration = Duration::from_millis(2500);
-        let first = held(&Lease::default(), "a", duration, at(1));
-        let renewed = held(&first, "a", duration, at(2));
+        let first = Lease::new("l").held("a", duration, at(1));
+        let renewed = first.held("a", duration, at(2));
         assert_eq!(
             json!(renewed.spec),
             json!({
@@ -91,12 +137,12 @@ mod tests {
                 "renewTime": "1970-01-01T00:00:02.000000Z",
             })
         );
-        let free = released(&renewed, at(3));
-        assert_eq!(holder(&free), None);
-        let taken = held(&free, "b", duration, at(4)).spec.unwrap();
+        let free = renewed.released(at(3));
+        assert_eq!(free.holder(), None);
+        let taken = free.held("b", duration, at(4)).spec;
         assert_eq!(
             (taken.lease_transitions, taken.acquire_time),
-            (Some(1), Some(MicroTime(at(4))))
+            (Some(1), Some("1970-01-01T00:00:04.000000Z".into()))
         );
     }
 }

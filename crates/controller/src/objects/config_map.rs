@@ -8,26 +8,22 @@ use node_approver_core::record::{DATA_KEY, LABEL, StoredRecord};
 use node_approver_types::certificate::CaBundle;
 use serde::Deserialize;
 
-use super::json::{DecodeError, Metadata, Strings};
+use super::json::{DecodeError, Lazy, Metadata};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 struct ConfigMap<'a> {
     metadata: Metadata<'a>,
     #[serde(default)]
-    data: Strings<'a>,
+    data: Lazy<'a>,
 }
 
 /// `None` if the ConfigMap is not labelled as a record.
 pub fn record(json: &[u8]) -> Result<Option<StoredRecord>, DecodeError> {
     let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
-    Ok((metadata.labels.get(LABEL).as_deref() == Some("true")).then(|| {
-        StoredRecord::read(
-            &metadata.name,
-            &metadata.resource_version,
-            data.get(DATA_KEY).as_deref(),
-        )
-    }))
+    let is_record = metadata.labels.get(LABEL).as_deref() == Some("true");
+    let (name, version, content) = (&metadata.name, &metadata.resource_version, data.get(DATA_KEY));
+    Ok(is_record.then(|| StoredRecord::read(name, version, content.as_deref())))
 }
 
 /// `None` if the ConfigMap is not labelled as a quarantine.
@@ -40,7 +36,18 @@ pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>, DecodeError> {
     read.map(Some).ok_or_else(|| DecodeError("it names no node".into()))
 }
 
-/// A ConfigMap key that may hold a CA.
+/// The CAs that the API server takes client certificates from.
+pub fn client_ca(json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
+    let origin = "ConfigMap kube-system/extension-apiserver-authentication";
+    ca_bundle(json, "client-ca-file", origin.into())
+}
+
+fn ca_bundle(json: &[u8], key: &str, origin: String) -> Result<Option<CaBundle>, DecodeError> {
+    let ConfigMap { data, .. } = serde_json::from_slice(json)?;
+    Ok(data.get(key).and_then(|pem| CaBundle::from_pem(origin, pem.as_bytes())))
+}
+
+/// A ConfigMap key that may hold the kubelet CA.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CaLocation {
     pub namespace: String,
@@ -68,17 +75,9 @@ impl CaLocation {
         }
     }
 
-    /// Where the API server publishes the CAs that it takes client certificates from.
-    pub(crate) fn of_client_ca() -> Self {
-        let [namespace, name, key] =
-            ["kube-system", "extension-apiserver-authentication", "client-ca-file"].map(Into::into);
-        Self { namespace, name, key }
-    }
-
     /// `None` if the key is missing or holds no CA certificate.
     pub fn bundle(&self, json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
-        let ConfigMap { data, .. } = serde_json::from_slice(json)?;
-        Ok(data.get(&self.key).and_then(|pem| CaBundle::from_pem(self.to_string(), pem.as_bytes())))
+        ca_bundle(json, &self.key, self.to_string())
     }
 }
 

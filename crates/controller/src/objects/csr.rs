@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use jiff::Timestamp;
 use node_approver_core::model::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
 use node_approver_proof::{CHALLENGE_REASON, Challenge, PROOF_ANNOTATION};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{DecodeError, Entries, Lenient, Metadata, Text, non_empty};
+use super::json::{DecodeError, Entries, Lazy, Metadata, Text, non_empty};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -45,22 +44,7 @@ struct Condition<'a> {
     kind: Text<'a>,
     reason: Text<'a>,
     message: Text<'a>,
-    last_update_time: Lenient<Timestamp>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Managed<'a> {
-    managed_fields: Entries<Manager<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Manager<'a> {
-    manager: Text<'a>,
-    subresource: Text<'a>,
-    #[serde(rename = "fieldsV1")]
-    fields: Option<&'a RawValue>,
+    last_update_time: Lazy<'a>,
 }
 
 pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
@@ -75,16 +59,16 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
 
     let mut envelope = String::new();
     let state = if let Some(failed) = condition("Failed") {
-        CsrState::Failed(with_manager(failed, "status", raw_metadata)?)
+        CsrState::Failed(with_manager(failed, "status", raw_metadata))
     } else if let Some(denied) = condition("Denied") {
         match Challenge::in_message(&denied.message).filter(|_| &*denied.reason == CHALLENGE_REASON)
         {
             Some(challenge) => CsrState::Challenged(challenge.into()),
-            None => CsrState::Denied(with_manager(denied, "approval", raw_metadata)?),
+            None => CsrState::Denied(with_manager(denied, "approval", raw_metadata)),
         }
     } else if let Some(approved) = condition("Approved") {
         CsrState::Approved {
-            at: approved.last_update_time.0.unwrap_or(created),
+            at: approved.last_update_time.parse().unwrap_or(created),
             reason: approved.reason.to_string(),
             message: approved.message.to_string(),
             certificate: non_empty(&status.certificate).map(decoded),
@@ -117,25 +101,23 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
 }
 
 /// Only the managed fields say who wrote a condition, by the subresource that was written.
-fn with_manager(
-    condition: &Condition,
-    through: &str,
-    metadata: &RawValue,
-) -> Result<CsrCondition, DecodeError> {
-    let Managed { managed_fields } = serde_json::from_str(metadata.get())?;
-    let writers = managed_fields.iter().filter(|entry| {
-        &*entry.subresource == through
-            && entry.fields.is_some_and(|it| it.get().contains(&*condition.kind))
+fn with_manager(condition: &Condition, subresource: &str, metadata: &RawValue) -> CsrCondition {
+    let entries: Entries = Lazy(Some(metadata)).field("managedFields").parse().unwrap_or_default();
+    let writers = entries.iter().filter(|entry| {
+        entry.get("subresource").as_deref() == Some(subresource)
+            && entry.field("fieldsV1").0.is_some_and(|it| it.get().contains(&*condition.kind))
     });
-    Ok(CsrCondition {
-        manager: writers.last().map(|entry| entry.manager.to_string()).unwrap_or_default(),
+    let manager = writers.last().and_then(|entry| entry.get("manager")).unwrap_or_default();
+    CsrCondition {
+        manager: manager.to_string(),
         reason: condition.reason.to_string(),
         message: condition.message.to_string(),
-    })
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
     use serde_json::{Value, json};
 
     use super::*;

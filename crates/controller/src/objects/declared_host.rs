@@ -7,7 +7,7 @@ use node_approver_proof::Enrolment;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::json::{DecodeError, Entries, Text, parts, without_repeats};
+use super::json::{DecodeError, Entries, parts, without_repeats};
 
 pub const RESOURCE: Resource = Resource::v1("node-approver.io", "declaredhosts");
 pub const API_VERSION: &str = "node-approver.io/v1";
@@ -16,13 +16,14 @@ pub const KIND: &str = "DeclaredHost";
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Spec<'a> {
-    addresses: Entries<Text<'a>>,
+    addresses: Entries<'a>,
     join_until: Option<Timestamp>,
     keys: Vec<String>,
     requester: Option<String>,
 }
 
-/// Its host has no namespace, so that it is one with the file's or a command's of that name.
+/// The host gets no namespace. So it is the same host as one of that name in the configuration
+/// file, or on a command line.
 pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
     let (metadata, spec, status) = parts::<Spec, JoinStatus>(json)?;
     let declaration = Declaration {

@@ -7,9 +7,10 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use node_approver_core::model::Key;
+use node_approver_types::name::{Name, NameError};
 use node_approver_types::text::quoted;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// Why an object cannot be read. Safe to print.
@@ -23,8 +24,8 @@ impl From<serde_json::Error> for DecodeError {
     }
 }
 
-impl From<node_approver_types::name::NameError> for DecodeError {
-    fn from(error: node_approver_types::name::NameError) -> Self {
+impl From<NameError> for DecodeError {
+    fn from(error: NameError) -> Self {
         Self(error.to_string())
     }
 }
@@ -32,7 +33,7 @@ impl From<node_approver_types::name::NameError> for DecodeError {
 /// A string that is copied only if it holds escapes.
 #[derive(Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(transparent)]
-pub(super) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Deref for Text<'_> {
     type Target = str;
@@ -49,76 +50,68 @@ impl std::borrow::Borrow<str> for Text<'_> {
 }
 
 /// Go writes an unset string as `""` about as often as it leaves it out.
-pub(super) fn non_empty<'a>(text: &'a Option<Text<'_>>) -> Option<&'a str> {
+pub fn non_empty<'a>(text: &'a Option<Text<'_>>) -> Option<&'a str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
 
-/// A value that counts as absent when it is null or does not parse.
-pub(super) struct Lenient<T>(pub Option<T>);
-
-impl<T> Default for Lenient<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lenient<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(serde_json::from_str(<&RawValue>::deserialize(deserializer)?.get()).ok()))
-    }
-}
-
-/// A list that may be null, without the entries that do not parse.
-#[derive(Deserialize)]
+/// A value that is decoded only when it is asked for. What does not parse counts as absent.
+#[derive(Clone, Copy, Default, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Entries<T>(Option<Vec<Lenient<T>>>);
+pub struct Lazy<'a>(#[serde(borrow)] pub Option<&'a RawValue>);
 
-impl<T> Default for Entries<T> {
-    fn default() -> Self {
-        Self(None)
+impl<'a> Lazy<'a> {
+    pub fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.0?.get()).ok()
+    }
+
+    pub fn field(self, key: &str) -> Self {
+        let fields = self.parse::<BTreeMap<Text<'a>, &'a RawValue>>();
+        Self(fields.and_then(|fields| fields.get(key).copied()))
+    }
+
+    /// The string under a key.
+    pub fn get(self, key: &str) -> Option<Text<'a>> {
+        self.field(key).parse()
     }
 }
 
-impl<T> Entries<T> {
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
-        self.0.iter().flatten().filter_map(|entry| entry.0.as_ref())
-    }
-}
-
-impl Entries<Text<'_>> {
-    pub(super) fn parsed<T: FromStr>(&self) -> impl Iterator<Item = T> {
-        self.iter().filter_map(|text| text.parse().ok())
-    }
-}
-
-/// Labels, annotations or data, left undecoded until one is asked for.
+/// A list that may be null. Its entries that do not parse are skipped.
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Strings<'a>(#[serde(borrow)] Option<&'a RawValue>);
+pub struct Entries<'a>(#[serde(borrow)] Option<Vec<Lazy<'a>>>);
 
-impl<'a> Strings<'a> {
-    pub(super) fn get(&self, key: &str) -> Option<Text<'a>> {
-        let all: BTreeMap<Text<'a>, &'a RawValue> = serde_json::from_str(self.0?.get()).ok()?;
-        serde_json::from_str(all.get(key)?.get()).ok()
+impl<'a> Entries<'a> {
+    pub fn iter(&self) -> impl Iterator<Item = Lazy<'a>> {
+        self.0.iter().flatten().copied()
+    }
+
+    /// The strings in it that parse as a `T`.
+    pub fn parsed<T: FromStr>(&self) -> impl Iterator<Item = T> {
+        self.iter().filter_map(|entry| entry.parse::<Text>()?.parse().ok())
+    }
+
+    /// For `status.addresses` of a Node or a Machine: each address, after its type.
+    pub fn addresses(&self) -> impl Iterator<Item = (Text<'a>, Name)> {
+        let entries = self.iter().filter_map(Lazy::parse::<Address<'a>>);
+        entries.filter_map(|Address { kind, address }| Some((kind, address.parse().ok()?)))
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub(super) struct Metadata<'a> {
+pub struct Metadata<'a> {
     pub name: Text<'a>,
     pub namespace: Option<Text<'a>>,
     pub uid: Text<'a>,
     pub resource_version: Text<'a>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<IgnoredAny>,
-    pub labels: Strings<'a>,
-    pub annotations: Strings<'a>,
+    pub labels: Lazy<'a>,
+    pub annotations: Lazy<'a>,
 }
 
-/// The frame of most kinds.
 #[derive(Deserialize)]
-struct Frame<'a, Spec, Status> {
+struct Object<'a, Spec, Status> {
     #[serde(borrow)]
     metadata: Metadata<'a>,
     spec: Option<Spec>,
@@ -126,27 +119,22 @@ struct Frame<'a, Spec, Status> {
 }
 
 /// An object's metadata, spec and status. A missing spec or status is an empty one.
-pub(super) fn parts<'a, Spec, Status>(
+pub fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>(
     json: &'a [u8],
-) -> Result<(Metadata<'a>, Spec, Status), DecodeError>
-where
-    Spec: Deserialize<'a> + Default,
-    Status: Deserialize<'a> + Default,
-{
-    let Frame::<Spec, Status> { metadata, spec, status } = serde_json::from_slice(json)?;
+) -> Result<(Metadata<'a>, Spec, Status), DecodeError> {
+    let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_slice(json)?;
     Ok((metadata, spec.unwrap_or_default(), status.unwrap_or_default()))
 }
 
-/// An entry of `status.addresses`, on a Node or a Machine.
 #[derive(Deserialize)]
-pub(super) struct Address<'a> {
+struct Address<'a> {
     #[serde(borrow, default, rename = "type")]
-    pub kind: Text<'a>,
+    kind: Text<'a>,
     #[serde(borrow)]
-    pub address: Text<'a>,
+    address: Text<'a>,
 }
 
-pub(super) fn without_repeats<T: Ord + Clone>(items: impl Iterator<Item = T>) -> Box<[T]> {
+pub fn without_repeats<T: Ord + Clone>(items: impl Iterator<Item = T>) -> Box<[T]> {
     let mut seen = std::collections::BTreeSet::new();
     items.filter(|item| seen.insert(item.clone())).collect()
 }
@@ -159,7 +147,7 @@ struct Named<'a> {
 
 /// The little that can still be read of an object that does not decode.
 #[derive(Deserialize)]
-pub(super) struct Identity<'a> {
+pub struct Identity<'a> {
     #[serde(borrow)]
     pub name: Text<'a>,
     #[serde(borrow)]
@@ -167,16 +155,19 @@ pub(super) struct Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    pub(super) fn of(json: &'a [u8]) -> Result<Self, DecodeError> {
+    pub fn of(json: &'a [u8]) -> Result<Self, DecodeError> {
         Ok(serde_json::from_slice::<Named>(json)?.metadata)
+    }
+
+    /// `namespace/name` if `qualified` and it has a namespace, else its name.
+    pub fn key(&self, qualified: bool) -> Key {
+        match non_empty(&self.namespace).filter(|_| qualified) {
+            Some(namespace) => format!("{namespace}/{}", &*self.name).into(),
+            None => (*self.name).into(),
+        }
     }
 }
 
-/// An object's [`Key`]: `namespace/name` if `qualified` and it has a namespace, else its name.
 pub fn key(json: &[u8], qualified: bool) -> Result<Key, DecodeError> {
-    let Identity { name, namespace } = Identity::of(json)?;
-    Ok(match non_empty(&namespace).filter(|_| qualified) {
-        Some(namespace) => format!("{namespace}/{}", &*name).into(),
-        None => (*name).into(),
-    })
+    Ok(Identity::of(json)?.key(qualified))
 }

@@ -11,9 +11,8 @@ use super::DecodeError;
 
 pub const GROUP: &str = "bootstrap.cluster.x-k8s.io";
 pub const KIND: &str = "KubeadmConfig";
-pub(crate) const PLURAL: &str = "kubeadmconfigs";
 
-/// Narrowed by the server, or each cluster of a fleet would be sent those of all its neighbours.
+/// The server filters by cluster. Otherwise each cluster of a fleet would receive those of all.
 pub(crate) fn collection(resource: &Resource, scope: &Inventory) -> Collection {
     let all = resource.collection(scope.namespace.as_deref());
     match &scope.cluster {

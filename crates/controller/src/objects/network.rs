@@ -15,17 +15,17 @@ struct Ranges<'a> {
     #[serde(rename = "clusterIP")]
     cluster_ip: Option<Text<'a>>,
     #[serde(rename = "clusterIPs")]
-    cluster_ips: Entries<Text<'a>>,
-    cidrs: Entries<Text<'a>>,
+    cluster_ips: Entries<'a>,
+    cidrs: Entries<'a>,
     #[serde(rename = "serviceNetwork")]
-    service_network: Entries<Text<'a>>,
+    service_network: Entries<'a>,
 }
 
 /// A Service's cluster IPs, each as a range of one address.
 pub fn service_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
     let (_, spec, _) = parts::<Ranges, IgnoredAny>(json)?;
-    let addresses = spec.cluster_ip.iter().chain(spec.cluster_ips.iter());
-    let addresses = addresses.filter_map(|text| text.parse::<IpAddr>().ok());
+    let first = spec.cluster_ip.as_deref().and_then(|text| text.parse::<IpAddr>().ok());
+    let addresses = first.into_iter().chain(spec.cluster_ips.parsed());
     Ok(without_repeats(addresses.map(|address| IpNet::from(address.to_canonical()))).into())
 }
 
@@ -45,32 +45,28 @@ pub fn network_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
 struct HostSubnet<'a> {
     metadata: Identity<'a>,
     #[serde(default, rename = "egressIPs")]
-    egress_ips: Entries<Text<'a>>,
+    egress_ips: Entries<'a>,
 }
 
 /// Only `egressIPs` counts: `egressCIDRs` says what the node could be given, not what it has.
 pub fn host_subnet(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
     let HostSubnet { metadata, egress_ips } = serde_json::from_slice(json)?;
-    Ok(egress_ips.iter().filter_map(|address| assignment(&metadata.name, address)).collect())
+    Ok(egress_ips
+        .iter()
+        .filter_map(|it| assignment(&metadata.name, &it.parse::<Text>()?))
+        .collect())
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct EgressStatus<'a> {
-    items: Entries<EgressItem<'a>>,
-}
-
-#[derive(Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
-struct EgressItem<'a> {
-    node: Text<'a>,
-    #[serde(rename = "egressIP")]
-    address: Text<'a>,
+    items: Entries<'a>,
 }
 
 pub fn egress_ip(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
     let (_, _, status) = parts::<IgnoredAny, EgressStatus>(json)?;
-    Ok(status.items.iter().filter_map(|item| assignment(&item.node, &item.address)).collect())
+    let items = status.items.iter();
+    Ok(items.filter_map(|it| assignment(&it.get("node")?, &it.get("egressIP")?)).collect())
 }
 
 fn assignment(node: &str, address: &str) -> Option<EgressAssignment> {

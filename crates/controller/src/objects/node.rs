@@ -5,9 +5,7 @@ use node_approver_core::model::{Heartbeat, Node};
 use node_approver_core::request::MAX_NAMES;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::json::{
-    Address, DecodeError, Entries, Lenient, Text, non_empty, parts, without_repeats,
-};
+use super::json::{DecodeError, Entries, Lazy, Text, non_empty, parts, without_repeats};
 
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 const DEFAULT_KUBELET_PORT: u16 = 10250;
@@ -22,13 +20,13 @@ struct Spec<'a> {
     provider_id: Option<Text<'a>>,
 }
 
-/// The node writes all of this, so none of it may be able to make its Node vanish from our view.
+/// The node writes all of this. If bad content failed the decoding, a node could hide its Node.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Status<'a> {
-    addresses: Entries<Address<'a>>,
-    conditions: Entries<Condition<'a>>,
-    daemon_endpoints: Lenient<Endpoints>,
+    addresses: Entries<'a>,
+    conditions: Entries<'a>,
+    daemon_endpoints: Lazy<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,30 +35,18 @@ struct Condition<'a> {
     #[serde(rename = "type")]
     kind: Text<'a>,
     status: Text<'a>,
-    last_heartbeat_time: Lenient<Timestamp>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Endpoints {
-    kubelet_endpoint: Endpoint,
-}
-
-#[derive(Deserialize)]
-struct Endpoint {
-    #[serde(rename = "Port")]
-    port: u16,
+    last_heartbeat_time: Lazy<'a>,
 }
 
 pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
     let (metadata, spec, status) = parts::<Spec, Status>(json)?;
-    let internal = |entry: &&Address| &*entry.kind == "InternalIP";
-    let addresses = (status.addresses.iter().filter(internal))
-        .chain(status.addresses.iter().filter(|entry| !internal(entry)))
-        .filter_map(|entry| entry.address.parse().ok());
-    let ready = status.conditions.iter().find(|condition| &*condition.kind == "Ready");
-    let port = status.daemon_endpoints.0.map(|endpoints| endpoints.kubelet_endpoint.port);
-    // One more than a request may have, so that its renewal is still foreseen to be refused.
+    let mut addresses = Vec::from_iter(status.addresses.addresses());
+    addresses.sort_by_key(|(kind, _)| &**kind != "InternalIP");
+    let addresses = addresses.into_iter().map(|(_, address)| address);
+    let mut conditions = status.conditions.iter().filter_map(Lazy::parse::<Condition>);
+    let ready = conditions.find(|condition| &*condition.kind == "Ready");
+    let port = status.daemon_endpoints.field("kubeletEndpoint").field("Port").parse::<u16>();
+    // Keeping one more than a request may have lets a forecast see that there are too many.
     let addresses = without_repeats(addresses).into_iter().take(MAX_NAMES + 1).collect();
     let provider_id = non_empty(&spec.provider_id).map(|id| id.chars().take(LONGEST_PROVIDER_ID));
     Ok(Node {
@@ -70,8 +56,8 @@ pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
         addresses,
         provider_id: provider_id.map(|id| String::from_iter(id).into()),
         kubelet_port: port.filter(|port| *port != 0).unwrap_or(DEFAULT_KUBELET_PORT),
-        ready: ready.is_some_and(|ready| &*ready.status == "True"),
-        last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.0),
+        ready: ready.as_ref().is_some_and(|ready| &*ready.status == "True"),
+        last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.parse()),
     })
 }
 

@@ -1,19 +1,13 @@
-//! Which source an object of any kind belongs to, for objects that did not come from a watch.
+//! Decodes objects of any kind, which come from a dump and not from one source's watch.
 
-use std::sync::Arc;
+use node_approver_core::config::Config;
+use node_approver_core::model::{Answer, Object, Source, Update};
 
-use node_approver_core::config::{Config, Inventory};
-use node_approver_core::model::{Answer, HostApi, Object, Source, Update};
+use super::json::{DecodeError, Identity, non_empty};
+use super::node::{NODE_LEASE_NAMESPACE, heartbeat};
+use super::{Adapter, CaLocation, decode, kubeadm_config, spans_namespaces};
 
-use super::json::{Identity, non_empty};
-use super::{
-    ADAPTERS, CaLocation, DecodeError, NODE_LEASE_NAMESPACE, declared_host, inventory,
-    kubeadm_config,
-};
-use crate::objects;
-
-/// What one object tells the core.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Decoded {
     /// Always a `Put`. Saying which sources are complete is the caller's job.
     Update(Update),
@@ -21,11 +15,9 @@ pub enum Decoded {
     Answer(Answer),
 }
 
-/// Sorts the objects of a dump, in any order, as the live sources would.
+/// Gives each object to the sources that would have watched it. Objects may come in any order.
 pub struct UniversalDecoder {
-    inventories: Vec<Arc<Inventory>>,
-
-    takes_client_ca: bool,
+    sources: Vec<Source>,
     own_namespace: String,
     /// Best first. Those behind one that has been found are dropped.
     ca_locations: Vec<CaLocation>,
@@ -34,9 +26,7 @@ pub struct UniversalDecoder {
 impl UniversalDecoder {
     pub fn new(config: &Config, own_namespace: &str) -> Self {
         Self {
-            inventories: config.machines.clone(),
-
-            takes_client_ca: config.recovery.with_proof,
+            sources: Source::ALWAYS.iter().cloned().chain(config.sources()).collect(),
             own_namespace: own_namespace.to_owned(),
             ca_locations: CaLocation::candidates(config.kubelet_ca.as_ref(), own_namespace),
         }
@@ -50,92 +40,46 @@ impl UniversalDecoder {
         json: &[u8],
     ) -> Result<Vec<Decoded>, DecodeError> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        if let Some(api) = HostApi::from_group(group).filter(|api| api.kind() == kind) {
-            return self.hosts(api, json);
-        }
-        let Ok(Identity { name, namespace }) = Identity::of(json) else {
-            return match kind {
-                "CertificateSigningRequest" | "Node" => Err(DecodeError("it has no name".into())),
-                _ => Ok(Vec::new()),
-            };
+        let identity = Identity::of(json);
+        let (namespace, name) = match &identity {
+            Ok(it) => (non_empty(&it.namespace).unwrap_or_default(), &*it.name),
+            Err(_) if matches!(kind, "CertificateSigningRequest" | "Node") => {
+                return Err(DecodeError("it has no name".into()));
+            }
+            Err(_) => ("", ""),
         };
-        let namespace = non_empty(&namespace).unwrap_or_default();
-        if let Some(adapter) = ADAPTERS.iter().find(|it| it.covers(group, kind, namespace, &name)) {
-            return Ok(vec![put(adapter.source.clone(), &name, (adapter.decode)(json)?)]);
-        }
-        match (group, kind, namespace) {
-            ("", "ConfigMap", _) => self.config_map(namespace, &name, json),
-            (_, declared_host::KIND, _)
-                if api_version == declared_host::API_VERSION && namespace == self.own_namespace =>
-            {
-                Ok(vec![put(Source::DeclaredHosts, &name, declared_host::decode(json)?.into())])
-            }
-            (kubeadm_config::GROUP, kubeadm_config::KIND, _) => self.tokens(json),
-            ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) => {
-                let lease = objects::heartbeat(json).map(Some).map_err(|error| error.to_string());
-                Ok(vec![Decoded::Answer(Answer::Heartbeat { node: name.parse()?, lease })])
-            }
-            _ => Ok(Vec::new()),
-        }
-    }
-
-    fn hosts(&self, api: HostApi, json: &[u8]) -> Result<Vec<Decoded>, DecodeError> {
-        let mut facts = Vec::new();
-        for scope in self.inventories.iter().filter(|scope| scope.api == api) {
-            if let Some(host) = inventory::host(scope, json)?.map(Object::from) {
-                let key = objects::key(json, true)?;
-                facts.push(put(Source::Inventory(scope.clone()), &key, host));
-            }
-        }
-        Ok(facts)
-    }
-
-    fn tokens(&self, json: &[u8]) -> Result<Vec<Decoded>, DecodeError> {
-        let (mut facts, key) = (Vec::new(), objects::key(json, true)?);
-        for scope in self.inventories.iter().filter(|it| it.bind_tokens) {
-            let token = kubeadm_config::token(scope, json)?;
-            facts.extend(token.map(|token| put(Source::Tokens(scope.clone()), &key, token)));
-        }
-        Ok(facts)
-    }
-
-    fn config_map(
-        &mut self,
-        namespace: &str,
-        name: &str,
-        json: &[u8],
-    ) -> Result<Vec<Decoded>, DecodeError> {
-        let at = CaLocation::of_client_ca();
-        if self.takes_client_ca
-            && (&*at.namespace, &*at.name) == (namespace, name)
-            && let Some(bundle) = at.bundle(json)?
-        {
-            return Ok(vec![put(Source::ClientCa, name, Object::ClientCa(bundle.into()))]);
+        if (group, kind, namespace) == ("coordination.k8s.io", "Lease", NODE_LEASE_NAMESPACE) {
+            let lease = heartbeat(json).map(Some).map_err(|error| error.to_string());
+            return Ok(vec![Decoded::Answer(Answer::Heartbeat { node: name.parse()?, lease })]);
         }
         let mut ranked = self.ca_locations.iter().enumerate();
-        if let Some((rank, at)) =
-            ranked.find(|(_, at)| at.namespace == namespace && at.name == name)
+        if (group, kind) == ("", "ConfigMap")
+            && let Some((rank, at)) =
+                ranked.find(|(_, at)| at.namespace == namespace && at.name == name)
             && let Some(bundle) = at.bundle(json)?
         {
             self.ca_locations.truncate(rank + 1);
-            return Ok(vec![put(Source::KubeletCa, "", Object::KubeletCa(bundle.into()))]);
+            let put = Update::Put(Source::KubeletCa, "".into(), Object::KubeletCa(bundle.into()));
+            return Ok(vec![Decoded::Update(put)]);
         }
-        if namespace == self.own_namespace
-            && let Some(it) = objects::quarantine(json)?
-        {
-            return Ok(vec![put(Source::Quarantines, name, Object::Quarantine(it.into()))]);
-        }
-        let record = if namespace == self.own_namespace {
-            objects::record(json)?.map(Object::Record)
-        } else {
-            None
+        let is_watched_by = |source: &&Source| match source {
+            Source::Inventory(it) => (it.api.group(), it.api.kind()) == (group, kind),
+            Source::Tokens(_) => (kubeadm_config::GROUP, kubeadm_config::KIND) == (group, kind),
+            _ if identity.is_err() => false,
+            _ => Adapter::of(source).is_some_and(|it| {
+                (it.group, it.kind) == (group, kind)
+                    && it.selects(namespace, name, &self.own_namespace)
+            }),
         };
-        Ok(Vec::from_iter(record.map(|record| put(Source::Records, name, record))))
+        let mut all = Vec::new();
+        for source in self.sources.iter().filter(is_watched_by) {
+            if let Some(object) = decode(source, json)? {
+                let key = identity.as_ref().map_err(Clone::clone)?.key(spans_namespaces(source));
+                all.push(Decoded::Update(Update::Put(source.clone(), key, object)));
+            }
+        }
+        Ok(all)
     }
-}
-
-fn put(source: Source, key: &str, object: Object) -> Decoded {
-    Decoded::Update(Update::Put(source, key.into(), object))
 }
 
 #[cfg(test)]

@@ -6,46 +6,64 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure, Timeout};
-use node_approver_core::engine::{CsrId, PendingCsr};
-use node_approver_core::model::CsrState;
-use node_approver_core::verdict::Verdict;
+use node_approver_core::engine::CsrId;
 
-use crate::rate_limit::RateLimit;
 use crate::report::DecisionEvent;
+use crate::timing::RateLimit;
 
-/// The pause after a request's first reasons. From then on it doubles with each, so a reason that
-/// flaps for the day that a request lasts is written some twenty times.
-const REASON_SPACING: Duration = Duration::from_secs(2);
-const PROMPT_REASONS: u32 = 4;
+/// The pause after each of a request's first few annotations. Then it doubles with each, so a
+/// reason that flaps for the day that a request lasts is written only some twenty times.
+const ANNOTATION_SPACING: Duration = Duration::from_secs(2);
+const PROMPT_ANNOTATIONS: u32 = 4;
 
-#[derive(Debug, Default)]
-struct Attempt {
-    is_running: bool,
-    /// The version that our last word on it replaced. The watch will bring its successor.
-    spent_version: Option<Box<str>>,
+#[derive(Default)]
+pub struct Attempt {
+    pub is_running: bool,
+    pub is_writing_reason: bool,
+    /// Where the request's approval keeps a seat until the reason has been written.
+    pub reserved_flow: Option<Box<str>>,
+    /// The resource version that our last write replaced. The watch will bring its successor.
+    replaced_version: Option<Box<str>>,
     retry_at: Option<Instant>,
     backoff: Backoff,
-    timeout: Timeout,
+    pub timeout: Timeout,
     annotated_at: Option<Instant>,
     annotations: u32,
-    /// The hash of the annotation that we last wrote.
-    said: Option<u64>,
-    lacks_room: bool,
-    /// What an Event has told, since the request does not take our annotation.
-    told_by_event: Option<Arc<DecisionEvent>>,
-    has_told_of_failure: bool,
-    has_sent_denial: bool,
+    last_annotation_hash: Option<u64>,
+    pub rejects_annotation: bool,
+    /// The decision that only an Event shows, because the request does not keep our annotation.
+    pub only_in_event: Option<Arc<DecisionEvent>>,
+    pub has_failure_event: bool,
+    pub has_sent_denial: bool,
     /// The approvals sent and not yet reported, by their message.
-    approvals: HashMap<String, Arc<DecisionEvent>>,
-    /// The one of them that the API server has shown.
-    shown: Option<Arc<DecisionEvent>>,
+    pub sent_approvals: HashMap<String, Arc<DecisionEvent>>,
+    /// The one of those that has appeared on the request.
+    seen_approval: Option<Arc<DecisionEvent>>,
     /// A write has failed in a way that leaves open whether it happened.
     has_lost_reply: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct Attempts {
+impl Attempt {
+    pub fn may_start(&self, version: &str) -> bool {
+        let is_outdated = self.replaced_version.as_deref() == Some(version);
+        !self.is_running && self.retry_at.is_none() && !is_outdated
+    }
+
+    pub fn annotated(&mut self, now: Instant, only_in_event: Option<Arc<DecisionEvent>>) {
+        (self.annotated_at, self.only_in_event) = (Some(now), only_in_event);
+        self.annotations += 1;
+    }
+
+    pub fn next_annotation_at(&self) -> Option<Instant> {
+        let doublings = self.annotations.saturating_sub(PROMPT_ANNOTATIONS).min(16);
+        Some(self.annotated_at? + ANNOTATION_SPACING * (1 << doublings))
+    }
+}
+
+pub struct Attempts {
     by_id: HashMap<CsrId, Attempt>,
+    /// Stands for each request that has had no write.
+    blank: Attempt,
     retries: BTreeSet<(Instant, CsrId)>,
     /// Applies while writes fail, so that many requests together make no hot loop either.
     retry_pace: RateLimit,
@@ -54,117 +72,55 @@ pub(super) struct Attempts {
 
 impl Attempts {
     pub fn new(now: Instant) -> Self {
-        let (by_id, retries) = Default::default();
-        Self { by_id, retries, retry_pace: RateLimit::new(10, 20, now), is_failing: false }
+        let (by_id, blank, retries) = Default::default();
+        Self { by_id, blank, retries, retry_pace: RateLimit::new(10, 20, now), is_failing: false }
     }
 
-    pub fn may_start(&self, pending: &PendingCsr) -> bool {
-        self.by_id.get(&pending.id).is_none_or(|attempt| {
-            !attempt.is_running
-                && attempt.retry_at.is_none()
-                && attempt.spent_version.as_ref() != Some(&pending.resource_version)
-        })
+    pub fn get(&self, id: CsrId) -> &Attempt {
+        self.by_id.get(&id).unwrap_or(&self.blank)
     }
 
-    /// Returns the deadline for the write.
-    pub fn start(&mut self, id: CsrId) -> Duration {
-        self.of(id).is_running = true;
-        self.of(id).timeout.deadline()
+    pub fn get_mut(&mut self, id: CsrId) -> &mut Attempt {
+        self.by_id.entry(id).or_default()
     }
 
-    pub fn end(&mut self, id: CsrId) {
-        self.of(id).is_running = false;
-    }
-
-    pub fn succeeded(&mut self, id: CsrId, spent_version: Option<Box<str>>) {
+    pub fn succeeded(&mut self, id: CsrId, replaced_version: Option<Box<str>>) {
         self.is_failing = false;
-        self.of(id).spent_version = spent_version;
-        (self.of(id).approvals, self.of(id).shown) = Default::default();
+        let attempt = self.get_mut(id);
+        attempt.replaced_version = replaced_version;
+        (attempt.sent_approvals, attempt.seen_approval) = Default::default();
     }
 
-    pub fn approval_sent(&mut self, id: CsrId, message: String, decision: Arc<DecisionEvent>) {
-        self.of(id).approvals.insert(message, decision);
-    }
-
-    pub fn note_denial(&mut self, id: CsrId, is_sent: bool) {
-        self.of(id).has_sent_denial |= is_sent;
-    }
-
-    pub fn has_sent_denial(&self, id: CsrId) -> bool {
-        self.by_id.get(&id).is_some_and(|attempt| attempt.has_sent_denial)
-    }
-
-    pub fn observe(&mut self, id: CsrId, state: &CsrState) {
-        if let (CsrState::Approved { message, .. }, Some(attempt)) =
-            (state, self.by_id.get_mut(&id))
-        {
-            attempt.shown = attempt.approvals.remove(message);
+    /// Notes that the request now has an Approved condition with this message.
+    pub fn see_approval(&mut self, id: CsrId, message: &str) {
+        if let Some(attempt) = self.by_id.get_mut(&id) {
+            attempt.seen_approval = attempt.sent_approvals.remove(message);
         }
     }
 
-    /// An approval that has happened though no reply said so, and none is still to come. Without a
-    /// lost reply it is the work of another writer that agrees with us.
+    /// An approval of ours that took effect although its reply was lost. If no reply was lost, an
+    /// approval with our message is the work of another writer that agrees with us.
     pub fn take_unanswered(&mut self, id: CsrId) -> Option<Arc<DecisionEvent>> {
         let attempt = self.by_id.get_mut(&id)?;
-        attempt.shown.take_if(|_| attempt.has_lost_reply && !attempt.is_running)
+        attempt.seen_approval.take_if(|_| attempt.has_lost_reply && !attempt.is_running)
     }
 
-    pub fn annotated(
-        &mut self,
-        id: CsrId,
-        now: Instant,
-        only_by_event: Option<Arc<DecisionEvent>>,
-    ) {
-        let attempt = self.of(id);
-        (attempt.annotated_at, attempt.told_by_event) = (Some(now), only_by_event);
-        attempt.annotations += 1;
+    pub fn set_last_annotation(&mut self, id: CsrId, text: &str) {
+        self.get_mut(id).last_annotation_hash = Some(self.by_id.hasher().hash_one(text));
     }
 
-    pub fn said(&mut self, id: CsrId, annotation: &str) {
-        self.of(id).said = Some(self.by_id.hasher().hash_one(annotation));
+    pub fn was_last_annotation(&self, id: CsrId, text: &str) -> bool {
+        self.get(id).last_annotation_hash == Some(self.by_id.hasher().hash_one(text))
     }
 
-    pub fn has_said(&self, id: CsrId, annotation: &str) -> bool {
-        let said = self.by_id.get(&id).and_then(|attempt| attempt.said);
-        said.is_some_and(|said| said == self.by_id.hasher().hash_one(annotation))
-    }
-
-    /// What another leader has written meanwhile may be out of date.
-    pub fn forget_what_was_said(&mut self) {
-        self.by_id.values_mut().for_each(|attempt| attempt.said = None);
-    }
-
-    pub fn may_annotate_at(&self, id: CsrId) -> Option<Instant> {
-        let attempt = self.by_id.get(&id)?;
-        let doublings = attempt.annotations.saturating_sub(PROMPT_REASONS).min(16);
-        Some(attempt.annotated_at? + REASON_SPACING * (1 << doublings))
-    }
-
-    pub fn has_told_by_event(&self, id: CsrId, verdict: &Verdict) -> bool {
-        let told = self.by_id.get(&id).and_then(|attempt| attempt.told_by_event.as_ref());
-        told.is_some_and(|told| told.verdict == *verdict)
-    }
-
-    pub fn has_room(&self, id: CsrId) -> bool {
-        self.by_id.get(&id).is_none_or(|attempt| !attempt.lacks_room)
-    }
-
-    /// Says whether that is news.
-    pub fn note_no_room(&mut self, id: CsrId) -> bool {
-        !std::mem::replace(&mut self.of(id).lacks_room, true)
-    }
-
-    pub fn has_told_of_failure(&self, id: CsrId) -> bool {
-        self.by_id.get(&id).is_some_and(|attempt| attempt.has_told_of_failure)
-    }
-
-    pub fn told_of_failure(&mut self, id: CsrId) {
-        self.of(id).has_told_of_failure = true;
+    /// Lets a new leader replace the annotations of its predecessor, which may be out of date.
+    pub fn forget_annotations(&mut self) {
+        self.by_id.values_mut().for_each(|attempt| attempt.last_annotation_hash = None);
     }
 
     pub fn retry_later(&mut self, id: CsrId, error: Option<&ApiError>, now: Instant) {
         self.is_failing |= error.is_some();
-        let attempt = self.of(id);
+        let attempt = self.get_mut(id);
         let pause = match error {
             Some(error) => {
                 attempt.has_lost_reply |= error.is_transient() || error.kind == Failure::Malformed;
@@ -198,12 +154,8 @@ impl Attempts {
         Some(id)
     }
 
-    pub fn forget_unless(&mut self, is_pending: impl Fn(CsrId) -> bool) {
+    pub fn retain(&mut self, is_pending: impl Fn(CsrId) -> bool) {
         self.by_id.retain(|id, attempt| attempt.is_running || is_pending(*id));
         self.retries.retain(|(_, id)| is_pending(*id));
-    }
-
-    fn of(&mut self, id: CsrId) -> &mut Attempt {
-        self.by_id.entry(id).or_default()
     }
 }

@@ -1,4 +1,5 @@
-//! A queue in which no asker can crowd out the others.
+//! A queue in which no requester can crowd out the others. As in Kubernetes' API Priority and
+//! Fairness, the items that share a key form a flow.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
@@ -7,42 +8,40 @@ use jiff::Timestamp;
 use node_approver_core::engine::CsrId;
 
 /// Requests by their node or requester, the newest first.
-pub(super) type CsrQueue = FairQueue<Box<str>, (Timestamp, CsrId)>;
+pub type CsrQueue = FairQueue<Box<str>, (Timestamp, CsrId)>;
 
-/// Lanes take turns. Within a lane the greatest item, which is the newest request, goes first.
-#[derive(Debug)]
-pub(super) struct FairQueue<K, T> {
-    lanes: HashMap<K, Lane<T>>,
-    /// The lanes that have something waiting and room for it.
+/// Flows take turns. Within a flow the greatest item, which is the newest request, goes first.
+pub struct FairQueue<K, T> {
+    flows: HashMap<K, Flow<T>>,
+    /// The flows that have something waiting and room for it.
     turns: VecDeque<K>,
     running: usize,
     most_running: usize,
-    most_running_per_lane: usize,
+    most_running_per_flow: usize,
 }
 
-#[derive(Debug)]
-struct Lane<T> {
+struct Flow<T> {
     waiting: BTreeSet<T>,
     running: usize,
     has_turn: bool,
 }
 
 impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
-    pub fn new(most_running: usize, most_running_per_lane: usize) -> Self {
-        let (lanes, turns) = Default::default();
-        Self { lanes, turns, running: 0, most_running, most_running_per_lane }
+    pub fn new(most_running: usize, most_running_per_flow: usize) -> Self {
+        let (flows, turns) = Default::default();
+        Self { flows, turns, running: 0, most_running, most_running_per_flow }
     }
 
     pub fn push(&mut self, key: K, item: T) {
-        self.lane(key.clone()).waiting.insert(item);
+        self.flow(key.clone()).waiting.insert(item);
         self.review(key);
     }
 
-    /// Keeps a place in the lane, until [`Self::finish`], for an item that cannot start yet.
+    /// Keeps a seat in the flow, until [`Self::finish`], for an item that cannot start yet.
     pub fn reserve(&mut self, key: K) {
-        let lane = self.lane(key.clone());
-        lane.running += 1;
-        if std::mem::take(&mut lane.has_turn) {
+        let flow = self.flow(key.clone());
+        flow.running += 1;
+        if std::mem::take(&mut flow.has_turn) {
             self.turns.retain(|other| *other != key);
         }
         self.running += 1;
@@ -59,45 +58,45 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
             return None;
         }
         let key = self.turns.pop_front()?;
-        let lane = self.lanes.get_mut(&key)?;
-        lane.has_turn = false;
-        let item = lane.waiting.pop_last()?;
-        lane.running += 1;
+        let flow = self.flows.get_mut(&key)?;
+        flow.has_turn = false;
+        let item = flow.waiting.pop_last()?;
+        flow.running += 1;
         self.running += 1;
         self.review(key.clone());
         Some((key, item))
     }
 
     pub fn finish(&mut self, key: K) {
-        if let Some(lane) = self.lanes.get_mut(&key) {
-            lane.running = lane.running.saturating_sub(1);
+        if let Some(flow) = self.flows.get_mut(&key) {
+            flow.running = flow.running.saturating_sub(1);
             self.running = self.running.saturating_sub(1);
             self.review(key);
         }
     }
 
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.lanes.retain(|_, lane| {
-            lane.waiting.retain(&keep);
-            lane.has_turn &= !lane.waiting.is_empty();
-            lane.running > 0 || !lane.waiting.is_empty()
+        self.flows.retain(|_, flow| {
+            flow.waiting.retain(&keep);
+            flow.has_turn &= !flow.waiting.is_empty();
+            flow.running > 0 || !flow.waiting.is_empty()
         });
-        self.turns.retain(|key| self.lanes.get(key).is_some_and(|lane| lane.has_turn));
+        self.turns.retain(|key| self.flows.get(key).is_some_and(|flow| flow.has_turn));
     }
 
-    fn lane(&mut self, key: K) -> &mut Lane<T> {
-        let empty = || Lane { waiting: BTreeSet::new(), running: 0, has_turn: false };
-        self.lanes.entry(key).or_insert_with(empty)
+    fn flow(&mut self, key: K) -> &mut Flow<T> {
+        let empty = || Flow { waiting: BTreeSet::new(), running: 0, has_turn: false };
+        self.flows.entry(key).or_insert_with(empty)
     }
 
     fn review(&mut self, key: K) {
-        let Some(lane) = self.lanes.get_mut(&key) else { return };
-        if lane.waiting.is_empty() {
-            if lane.running == 0 {
-                self.lanes.remove(&key);
+        let Some(flow) = self.flows.get_mut(&key) else { return };
+        if flow.waiting.is_empty() {
+            if flow.running == 0 {
+                self.flows.remove(&key);
             }
-        } else if !lane.has_turn && lane.running < self.most_running_per_lane {
-            lane.has_turn = true;
+        } else if !flow.has_turn && flow.running < self.most_running_per_flow {
+            flow.has_turn = true;
             self.turns.push_back(key);
         }
     }
@@ -108,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_in_one_lane_costs_another_a_single_turn() {
+    fn a_flood_in_one_flow_costs_another_a_single_turn() {
         let mut queue = FairQueue::new(3, 3);
         (0..1000).for_each(|item| queue.push("flood", item));
         queue.push("other", 7);
@@ -117,7 +116,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reserved_place_keeps_older_items_waiting() {
+    fn a_reserved_seat_keeps_older_items_waiting() {
         let mut queue = FairQueue::new(8, 1);
         queue.push("a", 1);
         queue.reserve("a");
@@ -128,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_full_lane_waits_for_its_own_work_only() {
+    fn a_full_flow_waits_for_its_own_work_only() {
         let mut queue = FairQueue::new(8, 1);
         [("a", 1), ("a", 2), ("a", 2), ("b", 3)].into_iter().for_each(|(k, v)| queue.push(k, v));
         assert_eq!(
@@ -139,6 +138,6 @@ mod tests {
         assert_eq!([queue.start(), queue.start()], [Some(("a", 1)), None]);
         queue.finish("a");
         queue.finish("b");
-        assert!(queue.lanes.is_empty());
+        assert!(queue.flows.is_empty());
     }
 }

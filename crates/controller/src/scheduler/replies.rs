@@ -1,9 +1,11 @@
 //! What follows from the outcome of a write.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use node_approver_api::Failure;
 use node_approver_core::engine::{CsrId, Engine};
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
 use node_approver_types::name::NodeName;
 
 use super::Scheduler;
@@ -16,74 +18,81 @@ const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and 
 impl Scheduler {
     /// Hands the engine an update, which may show an approval whose reply never came.
     pub fn apply(&mut self, engine: &mut Engine, update: Update, now: Timestamp) {
-        if let Update::Put(_, name, Object::Request(csr)) = &update
-            && let Some(pending) = engine.pending().named(name).filter(|it| it.uid == csr.uid)
-        {
-            self.attempts.observe(pending.id, &csr.state);
-            self.report_unanswered(engine, pending.id);
+        self.background.note(engine, &update);
+        self.audit.note(&update);
+        if let Update::Put(_, name, Object::Request(csr)) = &update {
+            if let Some(pending) = engine.pending().named(name).filter(|it| it.uid == csr.uid) {
+                if let CsrState::Approved { message, .. } = &csr.state {
+                    self.attempts.see_approval(pending.id, message);
+                }
+                self.report_unanswered(engine, pending.id);
+            }
+            // A standby reports nothing. It lists afresh when it comes to lead, and catches up then.
+            if self.now.may_write || self.mode == WriteMode::DryRun {
+                self.report_audit(engine, csr, now);
+            }
         }
-        self.statuses.note(engine, &update);
-        self.audit(engine, &update, now);
         engine.apply(update, now);
     }
 
-    pub fn complete(&mut self, engine: &mut Engine, done: WriteResult) {
-        let now = self.now.instant;
-        let (operation, fault) = match done {
+    pub fn complete(&mut self, engine: &mut Engine, result: WriteResult) {
+        let (background, now) = (&mut self.background, self.now.instant);
+        let (operation, fault) = match result {
             WriteResult::Request { job, reply } => {
                 return self.complete_request(engine, job, reply);
             }
-            WriteResult::Event(result) => (Operation::Event, self.events.note(result, now)),
-            WriteResult::HostStatus(result) => {
-                (Operation::Record, self.statuses.finish(result, now))
-            }
+            WriteResult::Event(result) => (Operation::Event, background.events.note(result, now)),
+            WriteResult::HostStatus(it) => (Operation::Record, background.finish_status(it, now)),
             WriteResult::Record { node, result } => {
-                (Operation::Record, self.records.finish(node, result, engine, now))
+                (Operation::Record, background.finish_record(engine, node, result, now))
             }
         };
         self.reports.extend(fault.map(|error| failure(operation, &error.into())));
     }
 
     fn complete_request(&mut self, engine: &mut Engine, job: Job, reply: Reply) {
-        let Job { id, operation, decision, lane, version, .. } = job;
+        let Job { id, operation, decision, flow, version, .. } = job;
         let (is_approval, now) = (operation == Operation::Approve, self.now.instant);
         let is_challenge = decision.verdict.tpm_to_challenge().is_some();
-        if is_challenge {
-            self.challenges.finish(lane);
-        } else if let Some(lane) =
-            if is_approval { Some(lane) } else { self.reasons.finish(id, lane) }
-        {
-            self.approvals(decision.request.kind).finish(lane);
+        let attempt = self.attempts.get_mut(id);
+        (attempt.is_running, attempt.is_writing_reason) = (false, false);
+        if let Some(reserved) = attempt.reserved_flow.take() {
+            self.approvals(decision.request.kind).finish(reserved);
         }
-        self.attempts.end(id);
-        // What the watch has brought meanwhile is newer than what we hold in hand.
+        match operation {
+            _ if is_challenge => self.challenges.finish(flow),
+            Operation::Approve => self.approvals(decision.request.kind).finish(flow),
+            _ => self.reasons.finish(flow),
+        }
+        // If the watch has brought another version meanwhile, the reply must not replace it.
         let is_latest = engine.pending().get(id).is_some_and(|it| it.resource_version == version);
         let name = decision.request.name.clone();
         let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
         let DecisionEvent { request, verdict, uid, .. } = &*decision;
         let mut news = None;
-        // The watch may never bring this, if we stop or the request is deleted in an outage.
+        // The watch may never show this write, if we stop or the request is deleted in an outage.
         if let Reply::Written(csr) = &reply
             && engine.pending().get(id).is_some()
         {
-            self.audit_request(engine, csr, self.now.time);
+            self.report_audit(engine, csr, self.now.time);
         }
         match reply {
             Reply::Written(csr) if is_approval => {
                 self.attempts.succeeded(id, Some(version));
                 self.approval_failure = None;
                 self.report_approval(engine, decision);
-                // Its claim must last even if the watch breaks just now.
+                // The approval claims its names. That must hold even if the watch breaks just now.
                 news = Some(put(csr));
             }
             Reply::Written(_) if is_challenge => self.attempts.succeeded(id, Some(version)),
             Reply::Written(csr) => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
-                self.attempts.said(id, &render::annotation(request, verdict, uid, engine));
+                let annotation = render::annotation(request, verdict, uid, engine);
+                self.attempts.set_last_annotation(id, &annotation);
                 // An admission webhook may have dropped the annotation.
                 let is_missing = csr.published_reason.is_none() || is_unchanged;
-                self.attempts.annotated(id, now, is_missing.then_some(decision.clone()));
+                self.attempts.get_mut(id).annotated(now, is_missing.then_some(decision.clone()));
                 self.post_event(&decision, render::one_line(request, verdict, engine));
                 news = (operation == Operation::Annotate).then(|| put(csr));
             }
@@ -99,10 +108,10 @@ impl Scheduler {
             Reply::Failed(ReadError::Api(error))
                 if error.kind == Failure::Invalid && !is_approval && !is_challenge =>
             {
-                // The requester can fill the annotations so that ours never fits. The next write
-                // then goes without, which also removes a false one. The Event goes out in any case.
-                if !self.attempts.note_no_room(id) {
-                    self.attempts.annotated(id, now, Some(decision.clone()));
+                // The requester can fill the annotations so that ours does not fit. We then write
+                // once without ours, to remove a forged one. If that fails too, an Event must do.
+                if std::mem::replace(&mut self.attempts.get_mut(id).rejects_annotation, true) {
+                    self.attempts.get_mut(id).annotated(now, Some(decision.clone()));
                     self.post_event(&decision, render::one_line(request, verdict, engine));
                     self.reports.push(failure(operation, &error.into()));
                 }
@@ -113,13 +122,13 @@ impl Scheduler {
                 self.attempts.retry_later(id, api_error, now);
                 if is_approval {
                     self.approval_failure = Some(error.to_string());
-                    // A join can wait on a management cluster that is down, and no verdict says so.
+                    // No verdict shows this, though it can last: a management cluster may be down.
                     if engine.pending().get(id).is_some_and(|it| self.reason_due_at(it).is_none())
-                        && !self.attempts.has_told_of_failure(id)
-                        && self.reasons.pace.take(now)
+                        && !self.attempts.get(id).has_failure_event
+                        && self.reason_pace.take(now)
                         && self.post_event(&decision, format!("{APPROVAL_FAILED}: {error}"))
                     {
-                        self.attempts.told_of_failure(id);
+                        self.attempts.get_mut(id).has_failure_event = true;
                     }
                 }
             }
@@ -128,7 +137,23 @@ impl Scheduler {
         if let Some(update) = news.filter(|_| is_latest) {
             self.apply(engine, update, self.now.time);
         }
-        self.queue(engine, id);
+        self.enqueue(engine, id);
+    }
+
+    /// Reports an approval of our own. A join or a recovery also gets an Event on the Node.
+    fn report_approval(&mut self, engine: &Engine, decision: Arc<DecisionEvent>) {
+        let event = render::admission_event(&decision, engine.operator(), self.now.time);
+        self.background.push_node_event(event);
+        self.reports.push(Report::Decided(decision));
+    }
+
+    fn report_audit(&mut self, engine: &Engine, csr: &Csr, now: Timestamp) {
+        for event in self.audit.events(engine, &self.attempts, csr, now) {
+            if event.is_bypass() && self.mode == WriteMode::All {
+                self.background.push_node_event(render::bypass_event(&event));
+            }
+            self.reports.push(Report::Audited(event.into()));
+        }
     }
 
     fn report_unanswered(&mut self, engine: &Engine, id: CsrId) {
@@ -137,11 +162,11 @@ impl Scheduler {
         }
     }
 
-    /// Apart from the annotation, so that a slow Event does not hold up the request's approval.
+    /// A write of its own, so that a slow Event does not hold up the request's approval.
     fn post_event(&mut self, decision: &DecisionEvent, message: String) -> bool {
         let is_possible = self.mode == WriteMode::All
             && self.now.may_write
-            && self.events.resumes_at <= self.now.instant;
+            && self.background.events.resumes_at <= self.now.instant;
         if is_possible {
             let event = render::event(decision, message, self.now.time);
             self.writes.push(Write::Event(event.to_string()));

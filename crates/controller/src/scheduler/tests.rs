@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -12,7 +13,8 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::Value;
 
 use super::*;
-use crate::writes::{Reply, WriteResult};
+use crate::report::Operation;
+use crate::writes::{Job, Reply, WriteResult};
 
 /// A leader, with the declared host `a`.
 struct Bench {

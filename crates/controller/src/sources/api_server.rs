@@ -1,24 +1,25 @@
-//! The names on the API server's own certificates, which no node may take lightly, and the CAs
-//! by which proofs name the cluster.
+//! The names on the API server's own certificates, which are protected from nodes, and the CAs by
+//! which proofs name the cluster.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{Api, ServerNames, Timeout};
+use node_approver_core::facts::Condition;
 use node_approver_core::model::Object;
 use node_approver_types::key::KeyId;
 use rustls::pki_types::ServerName;
 
-use super::sink::{Flow, Sink};
+use super::sink::{Sink, SinkResult};
 use crate::handshake::presented_chain;
 
 const PROBE_INTERVAL: Duration = Duration::from_mins(5);
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The source is listed only once one of our own, verified connections has shown a certificate.
-pub(super) async fn follow(api: &Api, sink: &mut Sink) -> Flow {
+pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
     if api.url().scheme_str() != Some("https") {
-        return sink.skipped("it is not reached over TLS".to_owned()).await;
+        return sink.set(Condition::Skipped("it is not reached over TLS".to_owned())).await;
     }
     let (mut verified, mut timeout) = (api.server_names(), Timeout::default());
     while verified.borrow().is_none() {
@@ -26,7 +27,7 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> Flow {
             && verified.borrow().is_none()
         {
             timeout.note(&error);
-            sink.failing(error.to_string()).await?;
+            sink.set(Condition::Failing(error.to_string())).await?;
             sink.pause().await;
         }
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use node_approver_api::{Api, Resource};
 use node_approver_core::config::KubeletCa;
+use node_approver_core::facts::Condition;
 use node_approver_core::model::{Object, Update};
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::encoding::decode;
@@ -13,9 +13,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::Reader;
-use super::reflector::{Reflector, Target};
-use super::sink::{Flow, Sink};
+use super::reader::Reader;
+use super::reflector::Reflector;
+use super::sink::{Sink, SinkResult};
 use crate::objects::CaLocation;
 
 const FILE_POLL: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ pub(super) async fn follow(
     sink: &mut Sink,
     configured: Option<&KubeletCa>,
     namespace: &str,
-) -> Flow {
+) -> SinkResult {
     if let Some(KubeletCa::File(path)) = configured {
         return follow_file(path, sink).await;
     }
@@ -34,20 +34,14 @@ pub(super) async fn follow(
     let (sender, mut updates) = mpsc::channel(locations.len());
     let mut reflectors = JoinSet::new();
     for (rank, at) in locations.iter().cloned().enumerate() {
-        let one = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
-        let reflector = Reflector::new(Target::BuiltIn(one), move |json| {
-            Ok(at.bundle(json)?.map(|bundle| Object::KubeletCa(bundle.into())))
-        });
         // Most clusters lack or forbid some of these, which is not worth a warning.
-        let (reader, mut part) = (reader.clone(), sink.part(rank, sender.clone()));
-        if configured.is_none() {
-            part = part.for_a_guess();
-        }
+        let mut part = sink.part(rank, sender.clone(), configured.is_none());
+        let (reader, reflector) = (reader.clone(), Reflector::KubeletCa(at));
         reflectors.spawn(async move { reflector.run(&reader, &mut part).await });
     }
 
     let mut candidates = vec![Candidate::default(); locations.len()];
-    let mut last = Choice::Undecided;
+    let mut last = Err(Condition::Starting);
     loop {
         if let Ok(Some((rank, update))) =
             tokio::time::timeout(KUBECONFIG_POLL, updates.recv()).await
@@ -56,56 +50,45 @@ pub(super) async fn follow(
             candidate.apply(update);
         }
         let choice = choose(&candidates).unwrap_or_else(|| match (configured, locations.first()) {
-            (Some(_), Some(at)) => Choice::Missing(
-                (candidates.iter().find_map(|candidate| candidate.denied.clone()))
-                    .unwrap_or_else(|| format!("{at} has no CA certificate under {}", at.key)),
-            ),
-            _ => kubeconfig_ca(reader.api()).map_or(Choice::Nowhere, Choice::Found),
+            (Some(_), Some(at)) => {
+                let denied = candidates.iter().find_map(|candidate| candidate.denied.clone());
+                let lacking = || format!("{at} has no CA certificate under {}", at.key);
+                Err(Condition::Skipped(denied.unwrap_or_else(lacking)))
+            }
+            _ => (CaBundle::from_der("the kubeconfig".to_owned(), reader.api().ca()).map(Arc::new))
+                .ok_or(Condition::Absent),
         });
         publish(choice, &mut last, sink).await?;
     }
 }
 
-async fn follow_file(path: &Path, sink: &mut Sink) -> Flow {
-    let (mut last, mut last_read) = (Choice::Undecided, None);
+async fn follow_file(path: &Path, sink: &mut Sink) -> SinkResult {
+    let (mut last, mut last_read) = (Err(Condition::Starting), None);
     loop {
         let read = std::fs::read(path).and_then(|pem| decode(&pem)).map_err(|e| e.to_string());
         if last_read.as_ref() != Some(&read) {
             let origin = path.display().to_string();
-            let choice = match last_read.insert(read) {
-                Ok(pem) => CaBundle::from_pem(origin.clone(), pem.as_bytes()).map_or_else(
-                    || Choice::Missing(format!("{origin} holds no CA certificate")),
-                    |bundle| Choice::Found(bundle.into()),
-                ),
-                Err(error) => Choice::Missing(format!("cannot read {origin}: {error}")),
+            let bundle = match last_read.insert(read) {
+                Ok(pem) => CaBundle::from_pem(origin.clone(), pem.as_bytes())
+                    .ok_or_else(|| format!("{origin} holds no CA certificate")),
+                Err(error) => Err(format!("cannot read {origin}: {error}")),
             };
-            publish(choice, &mut last, sink).await?;
+            publish(bundle.map(Arc::new).map_err(Condition::Skipped), &mut last, sink).await?;
         }
         sleep(FILE_POLL).await;
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Choice {
-    Undecided,
-    Found(Arc<CaBundle>),
-    Failing(String),
-    /// The configured place does not have it.
-    Missing(String),
-    Nowhere,
-}
+/// The CA, or else the condition that the source is in for lack of one.
+type Choice = Result<Arc<CaBundle>, Condition>;
 
-async fn publish(choice: Choice, last: &mut Choice, sink: &mut Sink) -> Flow {
-    if choice == *last {
+async fn publish(choice: Choice, last: &mut Choice, sink: &mut Sink) -> SinkResult {
+    if std::mem::replace(last, choice.clone()) == choice {
         return Ok(());
     }
-    last.clone_from(&choice);
     match choice {
-        Choice::Undecided => Ok(()),
-        Choice::Found(bundle) => sink.only(Object::KubeletCa(bundle)).await,
-        Choice::Failing(why) => sink.failing(why).await,
-        Choice::Missing(why) => sink.skipped(why).await,
-        Choice::Nowhere => sink.absent().await,
+        Ok(bundle) => sink.list([("", Object::KubeletCa(bundle))]).await,
+        Err(condition) => sink.set(condition).await,
     }
 }
 
@@ -144,12 +127,8 @@ impl Candidate {
 /// The first candidate with a bundle, once all before it are known to have none.
 fn choose(candidates: &[Candidate]) -> Option<Choice> {
     candidates.iter().find_map(|candidate| match candidate {
-        Candidate { outage: Some(why), .. } => Some(Choice::Failing(why.clone())),
-        Candidate { known: false, .. } => Some(Choice::Undecided),
-        Candidate { bundle, .. } => bundle.clone().map(Choice::Found),
+        Candidate { outage: Some(why), .. } => Some(Err(Condition::Failing(why.clone()))),
+        Candidate { known: false, .. } => Some(Err(Condition::Starting)),
+        Candidate { bundle, .. } => bundle.clone().map(Ok),
     })
-}
-
-fn kubeconfig_ca(api: &Api) -> Option<Arc<CaBundle>> {
-    CaBundle::from_der("the kubeconfig".to_owned(), api.ca()).map(Arc::new)
 }

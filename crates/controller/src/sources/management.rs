@@ -8,28 +8,29 @@ use node_approver_core::config::Inventory;
 use node_approver_core::model::{HostApi, Key, Object, Source, Update};
 use tokio::sync::{mpsc, watch};
 
-use super::reflector::{Reflector, Target};
-use super::sink::{Flow, Mode, Sink};
-use super::{BACKLOG, Reader};
+use super::reader::Reader;
+use super::reflector::Reflector;
+use super::sink::{BACKLOG, Mode, Sink, SinkResult};
 use crate::objects::inventory;
 
 #[derive(Clone)]
 pub struct ManagementCluster {
     reader: Reader,
-    /// `None`: all.
+    /// `None` for all namespaces.
     pub(crate) namespace: Option<String>,
     machines: Arc<Mutex<Machines>>,
 }
 
-/// Keys are those of [`inventory::fleet_key`], which begin with their cluster's prefix.
+/// Each key begins with the prefix of its Machine's cluster.
 #[derive(Default)]
 struct Machines {
     /// `None` until the first list has ended.
     listed: Option<BTreeMap<Key, Object>>,
+    /// What a list under way has brought so far.
     staged: Option<BTreeMap<Key, Object>>,
-    /// What ails the watch just now.
+    /// The last update about the watch's health since its list, for followers that come later.
     condition: Option<Update>,
-    /// By prefix. Their queues need no bound, since a controller never waits before it reads them.
+    /// By their cluster's prefix. The queues need no bound, since controllers read them at once.
     followers: HashMap<String, mpsc::UnboundedSender<Update>>,
 }
 
@@ -40,18 +41,16 @@ impl ManagementCluster {
             Inventory { namespace: namespace.clone(), ..Inventory::all_of(HostApi::ClusterApi) };
         let (all, (sender, mut updates)) = (Arc::new(all), mpsc::channel(BACKLOG));
         let mut sink = Sink::new(Source::Inventory(all.clone()), 0, sender, Mode::Follow);
-        let reflector = Reflector::new(Target::Fleet(all.clone()), move |it| {
-            Ok(inventory::host(&all, it)?.map(Object::from))
-        });
+        let reflector = Reflector::Fleet(all);
         let management = Self { reader, namespace, machines: Arc::default() };
         let shared = management.clone();
         tokio::spawn(async move {
-            let deal_out = async {
+            let distribute = async {
                 while let Some((_, update)) = updates.recv().await {
                     shared.machines().apply(update);
                 }
             };
-            tokio::join!(reflector.run(&shared.reader, &mut sink), deal_out)
+            tokio::join!(reflector.run(&shared.reader, &mut sink), distribute)
         });
         management
     }
@@ -61,7 +60,12 @@ impl ManagementCluster {
     }
 
     /// Sends on one cluster's Machines, and no other's.
-    pub(super) async fn follow(&self, namespace: &str, cluster: &str, sink: &mut Sink) -> Flow {
+    pub(super) async fn follow(
+        &self,
+        namespace: &str,
+        cluster: &str,
+        sink: &mut Sink,
+    ) -> SinkResult {
         let prefix = inventory::fleet_prefix(namespace, cluster);
         let (sender, mut updates) = mpsc::unbounded_channel();
         self.machines().add_follower(prefix, sender, sink.source());
@@ -90,26 +94,19 @@ impl ManagementCluster {
 impl Machines {
     fn add_follower(&mut self, prefix: String, sender: mpsc::UnboundedSender<Update>, of: Source) {
         self.followers.retain(|_, follower| !follower.is_closed());
-        self.list(&prefix, &of).chain(self.condition.clone()).for_each(|it| drop(sender.send(it)));
+        let updates = self.list(&prefix, &of).into_iter().chain(self.condition.clone());
+        updates.for_each(|update| drop(sender.send(update)));
         self.followers.insert(prefix, sender);
     }
 
     /// Nothing before our own first list has ended.
-    fn list<'a>(
-        &'a self,
-        prefix: &'a str,
-        source: &'a Source,
-    ) -> impl Iterator<Item = Update> + 'a {
-        self.listed.iter().flat_map(move |all| {
-            let own =
-                all.range(Key::from(prefix)..).take_while(move |(key, _)| key.starts_with(prefix));
-            let own =
-                own.map(|(key, object)| Update::Put(source.clone(), key.clone(), object.clone()));
-            [Update::Listing(source.clone())]
-                .into_iter()
-                .chain(own)
-                .chain([Update::Listed(source.clone())])
-        })
+    fn list(&self, prefix: &str, source: &Source) -> Vec<Update> {
+        let Some(all) = &self.listed else { return Vec::new() };
+        let own = all.range(Key::from(prefix)..).take_while(|(key, _)| key.starts_with(prefix));
+        let mut updates = vec![Update::Listing(source.clone())];
+        updates.extend(own.map(|(key, it)| Update::Put(source.clone(), key.clone(), it.clone())));
+        updates.push(Update::Listed(source.clone()));
+        updates
     }
 
     fn apply(&mut self, update: Update) {
@@ -128,7 +125,7 @@ impl Machines {
             Update::Listed(source) => {
                 (self.listed, self.condition) = (self.staged.take(), None);
                 for (prefix, follower) in &self.followers {
-                    self.list(prefix, source).for_each(|update| drop(follower.send(update)));
+                    self.list(prefix, source).into_iter().for_each(|it| drop(follower.send(it)));
                 }
             }
             _ => {

@@ -18,24 +18,21 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use self::plan::Plan;
-use self::sink::{Mode, Sink};
+use self::sink::{BACKLOG, Mode, Sink, SinkResult};
 pub use management::ManagementCluster;
-pub(crate) use reader::read;
-pub use reader::{ReadError, Reader};
-
-/// Sources wait when this many updates are unread, which bounds memory during a long list.
-const BACKLOG: usize = 128;
+pub use reader::Reader;
+pub(crate) use reader::{ReadError, read};
 
 /// The running sources. Dropping this stops them.
 pub struct Sources {
     reader: Reader,
+    management: Option<ManagementCluster>,
     namespace: String,
     is_fast: watch::Sender<bool>,
     /// By the number that tags their updates. A restarted source gets a new one, so what its
     /// predecessor left in the queue is dropped.
     running: HashMap<usize, Running>,
     started: usize,
-
     /// `None` once no more sources will start, so that the queue ends with the last of them.
     sender: Option<mpsc::Sender<(usize, Update)>>,
     receiver: mpsc::Receiver<(usize, Update)>,
@@ -43,7 +40,7 @@ pub struct Sources {
 
 struct Running {
     plan: Plan,
-    task: JoinHandle<()>,
+    task: JoinHandle<SinkResult>,
 }
 
 impl Drop for Running {
@@ -53,36 +50,34 @@ impl Drop for Running {
 }
 
 impl Sources {
-    /// Lists and then follows every source. `namespace` is our own, where the records are.
-    pub fn watch(
-        api: Api,
-        management: Option<ManagementCluster>,
-        namespace: &str,
-        config: &Config,
-    ) -> Self {
-        let mut sources = Self::idle(api, management, namespace);
-        sources.reconfigure(config);
-        sources
+    /// Nothing runs until [`Self::configure`]. `namespace` is our own, where the records are.
+    pub fn new(api: Api, management: Option<ManagementCluster>, namespace: &str) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        let (is_fast, fast_poll) = watch::channel(false);
+        let discovery = management.as_ref().map(|it| it.discovery().clone());
+        let (reader, namespace) = (Reader::new(api, discovery, fast_poll), namespace.to_owned());
+        let (running, started, sender) = (HashMap::new(), 0, Some(sender));
+        Self { reader, management, namespace, is_fast, running, started, sender, receiver }
     }
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
     /// or `Failing`; then [`Self::next`] returns `None`.
     pub fn list_once(api: Api, namespace: &str, config: &Config) -> Self {
-        let mut sources = Self::idle(api, None, namespace);
+        let mut sources = Self::new(api, None, namespace);
         sources.run(config, Mode::Once);
         sources.sender = None;
         sources
     }
 
-    /// Starts, restarts and stops only the sources that changed. A stopped one says nothing more.
-    pub fn reconfigure(&mut self, config: &Config) {
+    /// Follows the sources that `config` implies. Only those that it changes are started or stopped.
+    pub fn configure(&mut self, config: &Config) {
         self.run(config, Mode::Follow);
     }
 
     /// Lists a source afresh. What it had sent and we have not read is dropped.
     pub(crate) fn restart(&mut self, source: &Source, config: &Config) {
-        self.running.retain(|_, running| running.plan.source() != *source);
-        self.reconfigure(config);
+        self.running.retain(|_, running| running.plan.source != *source);
+        self.configure(config);
     }
 
     /// While set, APIs that are not installed are looked for every 2 s instead of every 30 s.
@@ -90,7 +85,7 @@ impl Sources {
         self.is_fast.send_if_modified(|old| std::mem::replace(old, is_fast) != is_fast);
     }
 
-    pub fn reader(&self) -> Reader {
+    pub(crate) fn reader(&self) -> Reader {
         self.reader.clone()
     }
 
@@ -110,38 +105,21 @@ impl Sources {
 
     /// An update that is already waiting.
     pub fn try_next(&mut self) -> Option<Update> {
-        loop {
-            let (tag, update) = self.receiver.try_recv().ok()?;
-            if self.running.contains_key(&tag) {
-                return Some(update);
-            }
-        }
-    }
-
-    fn idle(api: Api, management: Option<ManagementCluster>, namespace: &str) -> Self {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
-        let (is_fast, fast_poll) = watch::channel(false);
-        Self {
-            reader: Reader::new(api, management, fast_poll),
-            namespace: namespace.to_owned(),
-            is_fast,
-            running: HashMap::new(),
-            started: 0,
-
-            sender: Some(sender),
-            receiver,
-        }
+        let mut waiting = std::iter::from_fn(|| self.receiver.try_recv().ok());
+        waiting.find(|(tag, _)| self.running.contains_key(tag)).map(|(_, update)| update)
     }
 
     fn run(&mut self, config: &Config, mode: Mode) {
         let Some(sender) = &self.sender else { return };
-        let plans = Plan::all(config, &self.namespace);
+        let plans = Plan::all(config);
         self.running.retain(|_, running| plans.contains(&running.plan));
         for plan in plans {
             if self.running.values().all(|running| running.plan != plan) {
                 self.started += 1;
-                let sink = Sink::new(plan.source(), self.started, sender.clone(), mode);
-                let task = tokio::spawn(plan.clone().run(self.reader(), sink).in_current_span());
+                let sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
+                let (management, namespace) = (self.management.clone(), self.namespace.clone());
+                let run = plan.clone().run(self.reader(), management, namespace, sink);
+                let task = tokio::spawn(run.in_current_span());
                 self.running.insert(self.started, Running { plan, task });
             }
         }

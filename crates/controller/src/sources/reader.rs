@@ -1,21 +1,17 @@
 //! Live reads of single objects, and the clusters they come from.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{Api, ApiError, ConnectError, Connection, Discovery, Resource};
 use node_approver_core::config::Inventory;
-use node_approver_core::model::{Heartbeat, Host, Node};
-use node_approver_types::name::NodeName;
+use node_approver_core::model::Host;
 use tokio::sync::{Mutex, watch};
 
-use super::ManagementCluster;
-use crate::objects::{self, DecodeError, NODE_LEASE_NAMESPACE};
+use crate::objects::{self, DecodeError};
 
-const HOST_SUBNETS: Resource = Resource::v1("network.openshift.io", "hostsubnets");
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -33,9 +29,9 @@ pub struct Reader(Arc<Shared>);
 struct Shared {
     home: Discovery,
     /// In a fleet, the cluster that `kubeconfig: in-cluster` stands for.
-    management: Option<ManagementCluster>,
+    management: Option<Discovery>,
     is_fast: watch::Receiver<bool>,
-    /// Management clusters, by kubeconfig.
+    /// The other clusters that hold inventories, by kubeconfig.
     others: Mutex<HashMap<PathBuf, Discovery>>,
     /// The version at which each inventory was last found.
     served: Mutex<HashMap<Inventory, Resource>>,
@@ -44,42 +40,19 @@ struct Shared {
 impl Reader {
     pub(super) fn new(
         api: Api,
-        management: Option<ManagementCluster>,
+        management: Option<Discovery>,
         is_fast: watch::Receiver<bool>,
     ) -> Self {
-        let home = Discovery::new(api, is_fast.clone());
-        Self(Arc::new(Shared {
-            home,
-            management,
-            is_fast,
-            others: Mutex::default(),
-            served: Mutex::default(),
-        }))
+        let (home, (others, served)) = (Discovery::new(api, is_fast.clone()), Default::default());
+        Self(Arc::new(Shared { home, management, is_fast, others, served }))
     }
 
     pub fn api(&self) -> &Api {
         self.0.home.api()
     }
 
-    pub async fn node(&self, name: &NodeName) -> Result<Option<Node>, ApiError> {
-        read(self.api(), &Resource::NODES.object(None, name.as_str()), objects::node).await
-    }
-
-    /// `None` if the node has no Lease.
-    pub async fn heartbeat(&self, node: &NodeName) -> Result<Option<Heartbeat>, ApiError> {
-        let path = Resource::LEASES.object(Some(NODE_LEASE_NAMESPACE), node.as_str());
-        read(self.api(), &path, objects::heartbeat).await
-    }
-
-    /// The egress addresses on the node's HostSubnet, if it has one.
-    pub async fn host_subnet(&self, node: &NodeName) -> Result<Vec<IpAddr>, ApiError> {
-        let path = HOST_SUBNETS.object(None, node.as_str());
-        let assignments = read(self.api(), &path, objects::host_subnet).await?;
-        Ok(assignments.into_iter().flatten().map(|assignment| assignment.address).collect())
-    }
-
     /// `host` as it is now; `None` if it is gone or has left the inventory's scope.
-    pub async fn host(
+    pub(crate) async fn host(
         &self,
         inventory: &Inventory,
         host: &Host,
@@ -95,7 +68,7 @@ impl Reader {
         let decode = |json: &[u8]| objects::inventory::host(inventory, json);
         let found = read(cluster.api(), &path, decode).await?;
         if found.is_none() {
-            // It may be the version that is gone, and in a fleet no watch of ours would notice.
+            // The API version may have been retired. In a fleet, no watch updates this cache.
             self.0.served.lock().await.remove(inventory);
         }
         Ok(found.flatten())
@@ -105,25 +78,19 @@ impl Reader {
         &self.0.home
     }
 
-    pub(super) fn management_of(&self, inventory: &Inventory) -> Option<&ManagementCluster> {
-        let is_in_cluster = inventory.kubeconfig.as_ref()?.as_os_str().is_empty();
-        self.0.management.as_ref().filter(|_| is_in_cluster)
-    }
-
     pub(super) async fn cluster_of(
         &self,
         inventory: &Inventory,
     ) -> Result<Discovery, ConnectError> {
         let Some(path) = &inventory.kubeconfig else { return Ok(self.home().clone()) };
-        if let Some(management) = self.management_of(inventory) {
-            return Ok(management.discovery().clone());
+        if let Some(management) = self.0.management.as_ref().filter(|_| is_in_cluster(inventory)) {
+            return Ok(management.clone());
         }
         let mut others = self.0.others.lock().await;
         if let Some(cluster) = others.get(path) {
             return Ok(cluster.clone());
         }
-        // An empty path stands for the cluster we run in, when the nodes belong to another.
-        let kubeconfig = Some(path.clone()).filter(|path| !path.as_os_str().is_empty());
+        let kubeconfig = Some(path.clone()).filter(|_| !is_in_cluster(inventory));
         let api =
             Api::connect(Connection { kubeconfig, context: None }, Default::default()).await?;
         let cluster = Discovery::new(api, self.0.is_fast.clone());
@@ -143,6 +110,12 @@ impl Reader {
         }
         Ok(found)
     }
+}
+
+/// Whether an inventory has `kubeconfig: in-cluster`: it is in the cluster that we run in, while the
+/// nodes belong to another.
+pub(super) fn is_in_cluster(inventory: &Inventory) -> bool {
+    inventory.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty())
 }
 
 /// An object that does not decode is an error: it must never pass for an absent one.

@@ -1,59 +1,43 @@
-//! A source that is a watched collection, which may not be installed yet.
+//! Lists and watches one collection into a sink, as client-go's reflector does into a store.
 
 use std::sync::Arc;
 
-use node_approver_api::{Api, Collection, Event, Failure, Watcher};
+use node_approver_api::{Api, ApiError, Collection, Discovery, Event, Failure, Resource, Watcher};
 use node_approver_core::config::Inventory;
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::facts::Condition;
+use node_approver_core::model::{Key, Object, Source, Update};
 use node_approver_types::text::escaped;
 
-use super::Reader;
-use super::sink::{Flow, Sink};
-use crate::objects::inventory::fleet_key;
-use crate::objects::kubeadm_config::{GROUP, PLURAL, collection};
-use crate::objects::{self, DecodeError};
+use super::reader::Reader;
+use super::sink::{Sink, SinkResult};
+use crate::objects::{self, Adapter, CaLocation, DecodeError, inventory, kubeadm_config};
 
-/// The queue of updates counts objects, so it takes only one at a time that is larger than this.
+/// The queue of updates is bounded by count and not by size. So a larger object than this waits
+/// until the queue is empty.
 const LARGE_OBJECT: usize = 24 << 10;
 
-pub(super) enum Target {
-    /// Every cluster has it.
-    BuiltIn(Collection),
-    /// Found through discovery.
-    Optional {
-        group: &'static str,
-        plural: &'static str,
-        namespace: Option<String>,
+pub(super) enum Reflector {
+    /// `namespace` is our own.
+    Adapted {
+        adapter: &'static Adapter,
+        namespace: String,
     },
+    KubeletCa(CaLocation),
     Inventory(Arc<Inventory>),
-    /// The Machines of all of a fleet's clusters, with keys that say whose each is.
+    /// The Machines of all of a fleet's clusters, with keys that name each one's cluster.
     Fleet(Arc<Inventory>),
     /// The KubeadmConfigs beside an inventory's Machines.
     Tokens(Arc<Inventory>),
 }
 
-/// `Ok(None)` is an object that is out of scope.
-type Decode = dyn Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync;
-
-pub(super) struct Reflector {
-    target: Target,
-    decode: Box<Decode>,
-}
-
 impl Reflector {
-    pub(super) fn new(
-        target: Target,
-        decode: impl Fn(&[u8]) -> Result<Option<Object>, DecodeError> + Send + Sync + 'static,
-    ) -> Self {
-        Self { target, decode: Box::new(decode) }
-    }
-
-    pub(super) async fn run(&self, reader: &Reader, sink: &mut Sink) -> Flow {
-        let discovery = match &self.target {
-            Target::Inventory(inventory) | Target::Tokens(inventory) => loop {
+    /// Goes on while the API is not installed, and picks it up when it appears.
+    pub async fn run(&self, reader: &Reader, sink: &mut Sink) -> SinkResult {
+        let discovery = match self {
+            Self::Inventory(inventory) | Self::Tokens(inventory) => loop {
                 match reader.cluster_of(inventory).await {
                     Ok(discovery) => break discovery,
-                    Err(error) => sink.failing(error.to_string()).await?,
+                    Err(error) => sink.set(Condition::Failing(error.to_string())).await?,
                 }
                 sink.pause().await;
             },
@@ -62,25 +46,12 @@ impl Reflector {
         let api = discovery.api();
         let mut vanished = false;
         loop {
-            let found = match &self.target {
-                Target::BuiltIn(collection) => Ok(Some(collection.clone())),
-                Target::Optional { group, plural, namespace } => (discovery
-                    .find(group, None, plural)
-                    .await)
-                    .map(|found| found.map(|resource| resource.collection(namespace.as_deref()))),
-                Target::Inventory(scope) | Target::Fleet(scope) => (reader
-                    .discover(&discovery, scope)
-                    .await)
-                    .map(|found| found.map(|found| found.collection(scope.namespace.as_deref()))),
-                Target::Tokens(scope) => (discovery.find(GROUP, None, PLURAL).await)
-                    .map(|found| found.map(|found| collection(&found, scope))),
-            };
-            match found {
+            match self.find(reader, &discovery).await {
                 Ok(Some(collection)) => {
                     let listed = self.watch(api, collection, sink).await?;
                     // Its version may have been retired: look for another before calling it empty.
                     if std::mem::replace(&mut vanished, true) && !listed {
-                        sink.absent().await?;
+                        sink.set(Condition::Absent).await?;
                         discovery.next_poll().await;
                     } else {
                         discovery.let_expire().await;
@@ -88,7 +59,7 @@ impl Reflector {
                 }
                 Ok(None) => {
                     vanished = false;
-                    sink.absent().await?;
+                    sink.set(Condition::Absent).await?;
                     discovery.next_poll().await;
                 }
                 Err(error) => {
@@ -99,9 +70,39 @@ impl Reflector {
         }
     }
 
+    async fn find(
+        &self,
+        reader: &Reader,
+        discovery: &Discovery,
+    ) -> Result<Option<Collection>, ApiError> {
+        Ok(match self {
+            Self::Adapted { adapter, namespace } => {
+                let found = match adapter.is_optional() {
+                    true => discovery.find(adapter.group, None, adapter.plural).await?,
+                    false => Some(Resource::v1(adapter.group, adapter.plural)),
+                };
+                found.map(|found| adapter.collection(&found, namespace))
+            }
+            Self::KubeletCa(at) => {
+                Some(Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name))
+            }
+            Self::Inventory(scope) | Self::Fleet(scope) => {
+                let found = reader.discover(discovery, scope).await?;
+                found.map(|found| found.collection(scope.namespace.as_deref()))
+            }
+            Self::Tokens(scope) => {
+                let found = discovery.find(kubeadm_config::GROUP, None, "kubeadmconfigs").await?;
+                found.map(|found| kubeadm_config::collection(&found, scope))
+            }
+        })
+    }
+
     /// Runs until an optional collection is not found, and says whether it was ever listed.
-    async fn watch(&self, api: &Api, collection: Collection, sink: &mut Sink) -> Flow<bool> {
-        let optional = !matches!(self.target, Target::BuiltIn(_));
+    async fn watch(&self, api: &Api, collection: Collection, sink: &mut Sink) -> SinkResult<bool> {
+        let optional = match self {
+            Self::Adapted { adapter, .. } => adapter.is_optional(),
+            other => !matches!(other, Self::KubeletCa(_)),
+        };
         let mut watcher = Watcher::new(api.clone(), collection);
         let mut listed = false;
         loop {
@@ -114,7 +115,7 @@ impl Reflector {
                 }
                 Event::Applied(json) => self.apply(&json, true, sink).await?,
                 Event::Deleted(json) => self.remove(&json, sink).await?,
-                Event::Resumed => sink.resumed().await?,
+                Event::Resumed => sink.set(Condition::Current).await?,
                 Event::Failed(error) if optional && error.kind == Failure::NotFound => {
                     return Ok(listed);
                 }
@@ -129,25 +130,30 @@ impl Reflector {
         }
     }
 
-    async fn apply(&self, json: &[u8], may_be_known: bool, sink: &mut Sink) -> Flow {
+    async fn apply(&self, json: &[u8], may_be_known: bool, sink: &mut Sink) -> SinkResult {
         if json.len() > LARGE_OBJECT {
             sink.drained().await?;
         }
-        match (self.decode)(json) {
+        let source = sink.source();
+        let decoded = match self {
+            Self::KubeletCa(at) => at.bundle(json).map(|it| Some(Object::KubeletCa(it?.into()))),
+            _ => objects::decode(&source, json),
+        };
+        match decoded {
             Ok(Some(object)) => {
                 // Spares the numerous kinds a second pass over their JSON.
                 let key = match &object {
-                    _ if matches!(self.target, Target::Fleet(_)) => fleet_key(json),
+                    _ if matches!(self, Self::Fleet(_)) => self.key(&source, json),
                     Object::Request(csr) => Ok(csr.name.clone()),
                     Object::Node(node) => Ok(node.name.as_str().into()),
                     Object::Host(host) => Ok(match &host.namespace {
                         Some(namespace) => format!("{namespace}/{}", host.name).into(),
                         None => host.name.clone(),
                     }),
-                    object => objects::key(json, matches!(object, Object::Token(_))),
+                    _ => self.key(&source, json),
                 };
                 if let Ok(key) = key {
-                    return sink.send(Update::Put(sink.source(), key, object)).await;
+                    return sink.send(Update::Put(source, key, object)).await;
                 }
             }
             Ok(None) => {}
@@ -159,15 +165,15 @@ impl Reflector {
         if may_be_known { self.remove(json, sink).await } else { Ok(()) }
     }
 
-    async fn remove(&self, json: &[u8], sink: &mut Sink) -> Flow {
-        let source = sink.source();
-        let key = match self.target {
-            Target::Fleet(_) => fleet_key(json),
-            _ => objects::key(json, matches!(source, Source::Inventory(_) | Source::Tokens(_))),
-        };
-        match key {
-            Ok(key) => sink.send(Update::Remove(source, key)).await,
-            Err(_) => Ok(()),
+    async fn remove(&self, json: &[u8], sink: &mut Sink) -> SinkResult {
+        let Ok(key) = self.key(&sink.source(), json) else { return Ok(()) };
+        sink.send(Update::Remove(sink.source(), key)).await
+    }
+
+    fn key(&self, source: &Source, json: &[u8]) -> Result<Key, DecodeError> {
+        match self {
+            Self::Fleet(_) => inventory::fleet_key(json),
+            _ => objects::key(json, objects::spans_namespaces(source)),
         }
     }
 }

@@ -41,7 +41,8 @@ pub struct Job {
     pub deadline: Duration,
     /// The DeclaredHosts whose join windows an approval uses up. Their statuses are written first.
     pub used_windows: Vec<Declaration>,
-    pub lane: Box<str>,
+    /// Its key in the scheduler's queue: the node or the requester.
+    pub flow: Box<str>,
     /// The resource version that was judged. The write is conditional on it.
     pub version: Box<str>,
 }

@@ -10,24 +10,23 @@ use node_approver_core::request::Request;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::{Admission, Outcome, Verdict};
 use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{Explain, remedies};
+use node_approver_explain::{Explain, grounds, remedies};
 use node_approver_types::text::{quoted, time};
 use serde_json::{Map, Value, json};
 
 use crate::report::DecisionEvent;
 
-pub const DENIAL_REASON: &str = "NodeCSRDeny";
 const REASONS_SHOWN: usize = 3;
 const MAX_EVENT_BYTES: usize = 1024;
 
-/// The value of the reason annotation. Lines stay whole, so that a command can be copied. An asker
-/// cannot know the UID beforehand, so it cannot make us believe that we have had our say.
+/// The value of the reason annotation. Lines stay whole, so that a command can be copied. It ends
+/// with the UID, which a requester cannot know in advance, so that a forged one never equals ours.
 pub fn annotation(request: &Request, verdict: &Verdict, uid: &str, engine: &Engine) -> String {
     format!("{}\n(request {uid})", sentences(request, verdict, engine).join("\n"))
 }
 
-/// Whether it is what an approver writes that has no host for the node.
-pub fn is_uninformed(annotation: &str) -> bool {
+/// Whether the annotation comes from an approver that has no host for the node.
+pub fn says_node_is_unknown(annotation: &str) -> bool {
     use Code::{GrantEnded, HistoryExpired, NoHost, NoWitness, SourceUnknown};
     let codes = [NoHost, NoWitness, GrantEnded, HistoryExpired, SourceUnknown];
     codes.iter().any(|code| annotation.split(':').next() == Some(code.as_str()))
@@ -56,16 +55,12 @@ pub fn condition(kind: &str, reason: &str, message: &str) -> Value {
 
 /// The request with this reason annotation or none, and a further condition. `None` if what the API
 /// server sent is no JSON object, which decoding has ruled out.
-pub fn request(
-    envelope: &str,
-    annotation: Option<&str>,
-    condition: Option<Value>,
-) -> Option<String> {
+pub fn request(envelope: &str, reason: Option<String>, condition: Option<Value>) -> Option<String> {
     let mut object: Map<String, Value> = serde_json::from_str(envelope).ok()?;
     let metadata = object.get_mut("metadata")?.as_object_mut()?;
     let annotations = metadata.entry("annotations").or_insert(json!({})).as_object_mut()?;
     annotations.remove(REASON_ANNOTATION);
-    annotations.extend(annotation.map(|text| (REASON_ANNOTATION.into(), text.into())));
+    annotations.extend(reason.map(|text| (REASON_ANNOTATION.into(), text.into())));
     object.get_mut("status")?.get_mut("conditions")?.as_array_mut()?.extend(condition);
     // The server keeps the spec whatever we send, so we need not hold on to it.
     object.insert("apiVersion".into(), "certificates.k8s.io/v1".into());
@@ -95,25 +90,17 @@ pub fn admission_event(
         Admission::Join { .. } => "NodeJoinApproved",
         _ => "NodeRecoveryApproved",
     };
-    let (asked, grounds) = (
-        asked(request.kind, &request.name, &request.username),
-        node_approver_explain::grounds(verdict),
-    );
+    let asked = asked(request.kind, &request.name, &request.username);
     let by = String::from_iter(operator.person.iter().map(|it| format!(" by {}", quoted(it))));
-    let message = format!("{asked} was approved{by}: {grounds}");
+    let message = format!("{asked} was approved{by}: {}", grounds(verdict));
     Some(event_on(node(request.node.as_ref()?.as_str()), "Normal", reason, message, now))
 }
 
 pub fn bypass_event(audit: &AuditEvent) -> Option<Value> {
     let asked = asked(audit.kind, &audit.request, &audit.requester);
     let message = format!("{asked} was {}", bypass(audit));
-    Some(event_on(
-        node(audit.node.as_ref()?),
-        "Warning",
-        "NodeApproverBypassed",
-        message,
-        audit.time,
-    ))
+    let node = node(audit.node.as_ref()?);
+    Some(event_on(node, "Warning", "NodeApproverBypassed", message, audit.time))
 }
 
 pub fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {

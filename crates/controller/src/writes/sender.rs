@@ -15,9 +15,9 @@ use super::{Job, Reply, Write, WriteResult, render};
 use crate::lease::Leadership;
 use crate::objects;
 use crate::report::DecisionEvent;
-use crate::sources::{ReadError, Reader};
+use crate::sources::{ReadError, Reader, read};
 
-/// Events about cluster-scoped objects must stand here.
+/// Events about cluster-scoped objects must be in this namespace.
 const EVENT_NAMESPACE: &str = "default";
 const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -41,8 +41,8 @@ impl Sender {
                 let posted = self.reader.api().post(&path, event, BACKGROUND_DEADLINE);
                 WriteResult::Event(posted.await.map(drop))
             }
-            Write::HostStatus(declaration) => WriteResult::HostStatus(
-                self.save_status(&declaration, BACKGROUND_DEADLINE).await.map(drop),
+            Write::HostStatus(host) => WriteResult::HostStatus(
+                self.save_status(&host, BACKGROUND_DEADLINE).await.map(drop),
             ),
             Write::Record(unsaved) => {
                 let result = self.save(&unsaved).await;
@@ -79,7 +79,7 @@ impl Sender {
         }
     }
 
-    /// A watch may lag, and a client certificate is too much to give on old news.
+    /// A watch may lag, so the Node and the host are read live before a node is let in.
     async fn changed_since_judged(
         &self,
         node: &NodeName,
@@ -90,7 +90,9 @@ impl Sender {
             let Source::Inventory(inventory) = source else { return Ok(true) };
             self.reader.host(inventory, host).await.map(|now| now.as_ref() == Some(host))
         };
-        let (node, host_is_unchanged) = tokio::join!(self.reader.node(node), host_is_unchanged);
+        let path = Resource::NODES.object(None, node.as_str());
+        let node = read(self.reader.api(), &path, objects::node);
+        let (node, host_is_unchanged) = tokio::join!(node, host_is_unchanged);
         if node?.is_some() {
             return Ok(Some("its Node exists by now"));
         }
@@ -98,12 +100,8 @@ impl Sender {
     }
 
     /// `false` if the object has changed or is gone, which the watch will show.
-    async fn save_status(
-        &self,
-        declaration: &Declaration,
-        deadline: Duration,
-    ) -> Result<bool, ApiError> {
-        let (path, body) = objects::declared_host::status_write(&self.namespace, declaration);
+    async fn save_status(&self, host: &Declaration, deadline: Duration) -> Result<bool, ApiError> {
+        let (path, body) = objects::declared_host::status_write(&self.namespace, host);
         match self.reader.api().put(&path, body, deadline).await {
             Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => Ok(false),
             other => other.map(|_| true),
@@ -123,8 +121,8 @@ impl Sender {
         }
     }
 
-    /// Without its label the watch would never bring the record, and with it another try. Only the
-    /// label is written, since the content may have a newer format.
+    /// Restores the label of a record that exists without it, so that our watch brings the record
+    /// and the engine asks for another write. The content stays, as it may have a newer format.
     async fn relabel(&self, path: &str) -> Result<(), ApiError> {
         let api = self.reader.api();
         let json = api.get(path, BACKGROUND_DEADLINE).await?;

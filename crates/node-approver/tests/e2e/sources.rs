@@ -34,7 +34,9 @@ struct View {
 }
 
 fn watch(api: api::Api, namespace: &str, config: &Config) -> Sources {
-    Sources::watch(api, None, namespace, config)
+    let mut sources = Sources::new(api, None, namespace);
+    sources.configure(config);
+    sources
 }
 
 impl Mirror {
@@ -50,7 +52,7 @@ impl Mirror {
 
     fn reconfigure(&mut self, settings: &Config) {
         let _context = self.runtime.enter();
-        self.sources.reconfigure(settings);
+        self.sources.configure(settings);
     }
 
     /// Waits until `source` is in `state` and its objects read as `objects`.

@@ -2,14 +2,13 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
 use node_approver_core::model::HostState;
 use node_approver_types::name::{DnsName, Name};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Described;
-use crate::objects::json::{DecodeError, Entries, Lenient, Text, parts};
+use super::described::Described;
+use crate::objects::json::{DecodeError, Entries, Lazy, Text, parts};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -17,35 +16,20 @@ struct Status<'a> {
     hardware: Option<Hardware<'a>>,
     provisioning: Option<Provisioning<'a>>,
     error_type: Option<Text<'a>>,
-    operation_history: Lenient<History>,
+    operation_history: Lazy<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Hardware<'a> {
     hostname: Text<'a>,
-    nics: Entries<Nic>,
-}
-
-#[derive(Deserialize)]
-struct Nic {
-    ip: IpAddr,
+    nics: Entries<'a>,
 }
 
 #[derive(Deserialize)]
 struct Provisioning<'a> {
     #[serde(borrow, default)]
     state: Text<'a>,
-}
-
-#[derive(Deserialize)]
-struct History {
-    provision: Operation,
-}
-
-#[derive(Deserialize)]
-struct Operation {
-    start: Timestamp,
 }
 
 pub(super) fn describe(json: &[u8]) -> Result<Option<Described<'_>>, DecodeError> {
@@ -67,9 +51,13 @@ pub(super) fn describe(json: &[u8]) -> Result<Option<Described<'_>>, DecodeError
     Ok(Some(Described {
         metadata,
         // A server is registered once and provisioned many times.
-        provisioned: status.operation_history.0.map(|history| history.provision.start),
+        provisioned: status.operation_history.field("provision").field("start").parse(),
         node_names: hostname.into_iter().map(Name::from).collect(),
-        addresses: nics.iter().map(|nic| nic.ip.into()).collect(),
+        addresses: nics
+            .iter()
+            .filter_map(|nic| nic.field("ip").parse::<IpAddr>())
+            .map(Name::from)
+            .collect(),
         ended,
         ..Described::default()
     }))

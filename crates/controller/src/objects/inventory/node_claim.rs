@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::Described;
+use super::described::Described;
 use crate::objects::json::{DecodeError, Text, non_empty, parts};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Status<'a> {
-    /// Found by matching a field that the node writes: a link, never a name to vouch for.
+    /// Karpenter finds it by a field that the node writes. So it links a Node, and vouches for no name.
     node_name: Option<Text<'a>>,
     #[serde(rename = "providerID")]
     provider_id: Option<Text<'a>>,

@@ -1,29 +1,40 @@
+//! Time, as the parts that read no clock are told it.
+
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub time: Timestamp,
+    /// Whether this replica leads, and is no dry run.
+    pub may_write: bool,
+}
+
 /// A rate limit that allows bursts.
-#[derive(Debug)]
-pub(super) struct RateLimit {
+pub struct RateLimit {
     interval: Duration,
     burst: Duration,
-    /// When all that was taken will have been paid for.
-    settled: Instant,
+    /// When the whole burst will be available again.
+    refilled_at: Instant,
 }
 
 impl RateLimit {
     pub fn new(per_second: u32, burst: u32, now: Instant) -> Self {
         let interval = Duration::from_secs(1) / per_second;
-        Self { interval, burst: interval * burst.saturating_sub(1), settled: now }
+        Self { interval, burst: interval * burst.saturating_sub(1), refilled_at: now }
     }
 
     /// When the next [`Self::take`] succeeds.
     pub fn ready_at(&self) -> Instant {
-        self.settled.checked_sub(self.burst).unwrap_or(self.settled)
+        self.refilled_at.checked_sub(self.burst).unwrap_or(self.refilled_at)
     }
 
     pub fn take(&mut self, now: Instant) -> bool {
         let allowed = self.ready_at() <= now;
         if allowed {
-            self.settled = self.settled.max(now) + self.interval;
+            self.refilled_at = self.refilled_at.max(now) + self.interval;
         }
         allowed
     }
