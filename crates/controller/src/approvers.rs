@@ -27,17 +27,14 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Approve
     let renewed: Option<Timestamp> =
         field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
     let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
-    match renewed {
-        Some(at) if holder.is_empty() => {
-            ApproverState::NotRunning(format!("the approver gave up its Lease at {}", time(at)))
+    ApproverState::NotRunning(match renewed {
+        Some(at) if holder.is_empty() => format!("the approver gave up its Lease at {}", time(at)),
+        Some(at) if now.duration_since(at) <= allowed => {
+            return ApproverState::Leading(holder.to_owned());
         }
-        Some(at) if now.duration_since(at) <= allowed => ApproverState::Leading(holder.to_owned()),
-        Some(at) => ApproverState::NotRunning(format!(
-            "the approver last renewed its Lease at {}",
-            time(at)
-        )),
-        None => ApproverState::NotRunning("nobody holds the approver's Lease".to_owned()),
-    }
+        Some(at) => format!("the approver last renewed its Lease at {}", time(at)),
+        None => "nobody holds the approver's Lease".to_owned(),
+    })
 }
 
 pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {

@@ -14,7 +14,7 @@ use node_approver_explain::{Forecast, RequestLog};
 
 use crate::lookups::{Lookups, heartbeat};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
-use crate::sources::{Reader, Sources, read};
+use crate::sources::{Sources, read};
 
 /// An answer can lead to another look-up, but chains are short.
 const LOOKUP_ROUNDS: usize = 3;
@@ -31,29 +31,24 @@ pub struct Unreadable {
 /// Lists every source once into `engine`, makes the look-ups that its verdicts want, and decides
 /// all as of `now`. Fails only for requests and Nodes; other gaps show in the sources' states.
 pub async fn take(
-    api: Api,
+    api: &Api,
     namespace: &str,
     engine: &mut Engine,
     log: &mut RequestLog,
     now: Timestamp,
-) -> Result<Reader, Unreadable> {
-    let mut sources = Sources::list_once(api, namespace, engine.config());
+) -> Result<(), Unreadable> {
+    let mut sources = Sources::list_once(api.clone(), namespace, engine.config());
     while let Some(update) = sources.next().await {
         log.apply(&update);
         engine.apply(update, now);
         check_essentials(engine)?;
     }
-    settle(sources.reader().api(), engine, now, Engine::take_lookups).await;
-    Ok(sources.reader())
+    settle(api, engine, now, Engine::take_lookups).await;
+    Ok(())
 }
 
 /// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
-pub async fn look_ahead(
-    reader: &Reader,
-    engine: &mut Engine,
-    observed: &Observations,
-    now: Timestamp,
-) {
+pub async fn look_ahead(api: &Api, engine: &mut Engine, observed: &Observations, now: Timestamp) {
     let wanted = |engine: &mut Engine| {
         let mut wanted = engine.take_lookups();
         let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
@@ -63,7 +58,7 @@ pub async fn look_ahead(
         wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
         wanted
     };
-    settle(reader.api(), engine, now, wanted).await;
+    settle(api, engine, now, wanted).await;
 }
 
 /// Decides, makes the look-ups that are then `wanted`, and decides again with their answers.

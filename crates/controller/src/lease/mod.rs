@@ -28,7 +28,7 @@ pub struct LeaseSettings {
 pub struct BadTimings(LeaseSettings);
 
 impl LeaseSettings {
-    pub fn check(&self) -> Result<(), BadTimings> {
+    fn check(&self) -> Result<(), BadTimings> {
         let (zero, day) = (Duration::ZERO, Duration::from_hours(24));
         let order = [zero, self.retry_period, self.renew_deadline, self.lease_duration, day];
         if order.is_sorted_by(|a, b| a < b) { Ok(()) } else { Err(BadTimings(self.clone())) }

@@ -20,8 +20,7 @@ use tracing::Instrument;
 use self::plan::Plan;
 use self::sink::{BACKLOG, Mode, Sink, SinkResult};
 pub use management::ManagementCluster;
-pub use reader::Reader;
-pub(crate) use reader::{ReadError, read};
+pub(crate) use reader::{ReadError, Reader, read};
 
 /// The running sources. Dropping this stops them.
 pub struct Sources {

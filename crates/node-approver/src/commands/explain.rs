@@ -187,7 +187,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
 /// What has become of a request that is not pending. Fails if there is no such thing.
 async fn find_settled(name: &str, snapshot: &Snapshot) -> Result<Settled> {
     let csr = match &snapshot.cluster {
-        Some(reader) => snapshot::request(reader.api(), name).await?,
+        Some(api) => snapshot::request(api, name).await?,
         None => snapshot.request.clone(),
     };
     Ok(Settled::of(&csr.with_context(|| format!("there is no request or node {}", quoted(name)))?))

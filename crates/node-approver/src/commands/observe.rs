@@ -84,8 +84,8 @@ impl Snapshot {
 
     /// Reads the Leases of the Nodes that may be silent. The engine has those of a dump already.
     async fn read_heartbeats(&mut self) {
-        let Some(reader) = &self.cluster else { return };
-        for answer in snapshot::heartbeats(reader.api(), &self.engine, self.now).await {
+        let Some(api) = &self.cluster else { return };
+        for answer in snapshot::heartbeats(api, &self.engine, self.now).await {
             self.engine.answer(answer, self.now);
         }
         self.engine.decide_all(self.now);
@@ -93,17 +93,17 @@ impl Snapshot {
 
     /// Makes the look-ups that the nodes' next requests would cause.
     pub async fn look_ahead(&mut self, observed: &Observations) {
-        if let Some(reader) = &self.cluster {
-            snapshot::look_ahead(reader, &mut self.engine, observed, self.now).await;
+        if let Some(api) = &self.cluster {
+            snapshot::look_ahead(api, &mut self.engine, observed, self.now).await;
         }
     }
 
     /// Connects to the kubelets. A valid certificate that one presents also goes to the engine, as
     /// that node's history and as a sign of which CA the signer uses.
     pub async fn probe(&mut self, is_wanted: impl Fn(&Node) -> bool) -> HashMap<NodeName, Probe> {
-        let Some(reader) = &self.cluster else { return HashMap::new() };
+        let Some(api) = &self.cluster else { return HashMap::new() };
         let (prober, facts) =
-            (&Prober::new(reader.api().clone(), self.setup.is_ca_guessed), self.engine.facts());
+            (&Prober::new(api.clone(), self.setup.is_ca_guessed), self.engine.facts());
         let ca = facts.kubelet_ca().map(AsRef::as_ref);
         let seen: Vec<_> = stream::iter(facts.nodes().filter(|node| is_wanted(node)))
             .map(|node| async move {
@@ -130,8 +130,8 @@ impl Snapshot {
     }
 
     async fn approver(&self) -> ApproverState {
-        if let Some(reader) = &self.cluster {
-            return find_approver(reader.api(), &self.setup).await;
+        if let Some(api) = &self.cluster {
+            return find_approver(api, &self.setup).await;
         }
         let Setup { namespace, lease, .. } = &self.setup;
         let Some(name) = lease else { return ApproverState::Unknown(NO_ELECTION.to_owned()) };
@@ -143,9 +143,7 @@ impl Snapshot {
 
     async fn bindings(&self) -> Result<Vec<String>, String> {
         match &self.cluster {
-            Some(reader) => {
-                approvers::auto_approve_bindings(reader.api()).await.map_err(|e| e.to_string())
-            }
+            Some(api) => approvers::auto_approve_bindings(api).await.map_err(|e| e.to_string()),
             None if self.dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING) => Ok(self
                 .dump
                 .cluster_role_bindings
@@ -159,7 +157,7 @@ impl Snapshot {
     /// Why the approver rejects its file. An unreadable status is among the setup's gaps already.
     async fn config_error(&self) -> Option<String> {
         let json = match &self.cluster {
-            Some(reader) => status::read_json(reader.api(), &self.setup.namespace).await.ok()?,
+            Some(api) => status::read_json(api, &self.setup.namespace).await.ok()?,
             None => self.dump.status.clone(),
         };
         status::Status::from_json(&json).into_iter().find_map(|status| status.config_error)

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use node_approver_api::Api;
 use node_approver_controller::snapshot;
-use node_approver_controller::sources::Reader;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Csr;
@@ -23,7 +23,7 @@ pub struct Snapshot {
     pub log: RequestLog,
     pub now: Timestamp,
     /// `None` if the snapshot is of a dump.
-    pub cluster: Option<Reader>,
+    pub cluster: Option<Api>,
     /// Empty if the snapshot is of a cluster.
     pub dump: Dump,
     /// Its gaps are all that could not be taken into account, apart from unread sources.
@@ -62,8 +62,8 @@ impl Snapshot {
         let setup = setup.or_deployed(global, &api).await?;
         let now = Timestamp::now();
         let (mut engine, mut log) = (extra.engine(&setup, now), RequestLog::default());
-        let cluster =
-            Some(snapshot::take(api, &setup.namespace, &mut engine, &mut log, now).await?);
+        snapshot::take(&api, &setup.namespace, &mut engine, &mut log, now).await?;
+        let cluster = Some(api);
         Ok(Self { engine, log, now, cluster, dump: Dump::default(), setup, request: None })
     }
 

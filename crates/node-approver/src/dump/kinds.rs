@@ -1,6 +1,6 @@
 //! The kinds of object that bear on a verdict, a finding or the time of a dump.
 
-use node_approver_controller::objects::{ADAPTERS, declared_host, kubeadm_config};
+use node_approver_controller::objects::{ADAPTERS, kubeadm_config};
 use node_approver_core::model::HostApi;
 
 /// An API group, and a kind in it.
@@ -18,8 +18,7 @@ impl GroupKind {
     fn all() -> impl Iterator<Item = Self> {
         let adapted = ADAPTERS.iter().map(|adapter| Self(adapter.group, adapter.kind));
         adapted
-            .chain([Self::CONFIG_MAP, Self::EVENT, Self::LEASE, Self::CLUSTER_ROLE_BINDING])
-            .chain([Self(declared_host::RESOURCE.group, declared_host::KIND)])
+            .chain([Self::EVENT, Self::LEASE, Self::CLUSTER_ROLE_BINDING])
             .chain([Self(kubeadm_config::GROUP, kubeadm_config::KIND)])
             .chain(HostApi::APIS.iter().copied().map(Self::of_hosts))
     }

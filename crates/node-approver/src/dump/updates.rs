@@ -51,7 +51,7 @@ fn kind_of(source: &Source) -> Option<GroupKind> {
 }
 
 fn may_be_absent(source: &Source) -> bool {
-    matches!(source, Source::Quarantines | Source::DeclaredHosts | Source::Inventory(_))
+    matches!(source, Source::Quarantines | Source::Inventory(_))
         || Adapter::of(source).is_some_and(Adapter::is_optional)
 }
 
