@@ -9,9 +9,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use node_approver::config::Loaded;
-use node_approver_core::config::{Config, Inventory};
+use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Csr, Host, HostApi, Kind, Node, Object, Source, Update};
+use node_approver_core::model::{
+    Csr, Host, HostApi, Inventory, Kind, Node, Object, Source, Update,
+};
 use node_approver_core::reason::Reason;
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;

@@ -2,6 +2,8 @@
 
 mod bench;
 mod cargo;
+#[cfg(test)]
+mod cycles;
 mod demo;
 mod dist;
 mod fuzz;

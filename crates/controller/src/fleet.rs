@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use futures::future::{AbortHandle, abortable};
 use futures::stream::{FuturesUnordered, StreamExt};
 use node_approver_api::{Api, ApiError, Backoff, Credentials, Event, Failure, Resource, Watcher};
-use node_approver_core::model::{HostApi, Key};
+use node_approver_core::model::{HostApi, ObjectKey};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -26,7 +26,7 @@ pub type Access = Result<Credentials, String>;
 #[derive(Clone, Default, PartialEq)]
 pub struct ClusterList {
     /// By `namespace/name`.
-    pub clusters: BTreeMap<Key, Access>,
+    pub clusters: BTreeMap<ObjectKey, Access>,
     pub is_listed: bool,
     /// Why `clusters` may be out of date.
     pub problem: Option<String>,
@@ -41,7 +41,8 @@ pub async fn follow_clusters(
 ) -> ApiError {
     let api = management.discovery().api();
     // The Secrets are watched within this task, so none can add a cluster that has been removed.
-    let (mut secrets, mut followed) = (FuturesUnordered::new(), HashMap::<Key, AbortHandle>::new());
+    let (mut secrets, mut followed) =
+        (FuturesUnordered::new(), HashMap::<ObjectKey, AbortHandle>::new());
     let (mut watcher, mut backoff) = (None, Backoff::default());
     let mut unlisted = BTreeSet::new();
     loop {
@@ -106,7 +107,12 @@ async fn next_event(
 }
 
 /// A watch by name, so that no other Secret is ever sent to us, and a role can name this one.
-async fn follow_secret(api: &Api, cluster: Key, suffix: &str, list: &watch::Sender<ClusterList>) {
+async fn follow_secret(
+    api: &Api,
+    cluster: ObjectKey,
+    suffix: &str,
+    list: &watch::Sender<ClusterList>,
+) {
     let label = format!("{cluster}{suffix}");
     let (namespace, name) = label.split_once('/').unwrap_or_default();
     let mut watcher = Watcher::new(api.clone(), SECRETS.collection(Some(namespace)).named(name));

@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Resource};
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::Condition;
-use node_approver_core::model::{Answer, Csr, Heartbeat, Key, Lookup, Node, Source};
+use node_approver_core::facts::SourceStatus;
+use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, ObjectKey, Source};
 use node_approver_explain::diagnose::{ClusterView, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 
@@ -99,7 +99,7 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
     reads.buffer_unordered(LEASES_AT_ONCE).collect().await
 }
 
-async fn node_leases(api: &Api) -> Result<HashMap<Key, Heartbeat>, ApiError> {
+async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiError> {
     let mut list = api.list(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), DEADLINE);
     let mut leases = HashMap::new();
     while let Some(json) = list.next().await? {
@@ -122,7 +122,7 @@ pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
 pub fn check_essentials(engine: &Engine) -> Result<(), Unreadable> {
     for unread in Source::ESSENTIAL {
         if let Some(state) = engine.facts().sources().get(&unread)
-            && let (false, Condition::Failing(cause)) = (state.listed, &state.condition)
+            && let (false, SourceStatus::Failing(cause)) = (state.listed, &state.status)
         {
             return Err(Unreadable { unread, cause: cause.clone() });
         }

@@ -14,5 +14,6 @@ pub mod query;
 pub mod reason;
 pub mod record;
 pub mod request;
+mod spelling;
 pub mod trust;
 pub mod verdict;

@@ -22,7 +22,7 @@ pub struct Query<'a>(pub(crate) Evidence<'a>);
 
 /// Why a node could not come back unattended, even with an agent.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Stranded {
+pub enum RecoveryGap {
     /// Its host has no keys, and `recovery.withProof` is off.
     NoProof,
     /// This host has keys, and may not be the node's.
@@ -66,9 +66,9 @@ impl Query<'_> {
     }
 
     /// The proof that the node's agent could come back with, were its certificate to expire.
-    pub fn recovery_proof(mut self, node: &Node) -> Result<ProofKind, Stranded> {
+    pub fn recovery_proof(mut self, node: &Node) -> Result<ProofKind, RecoveryGap> {
         let evidence = &mut self.0;
-        let held = |reason: Reason| Err(Stranded::Held(reason));
+        let held = |reason: Reason| Err(RecoveryGap::Held(reason));
         if let Some(why) = &evidence.config.client.paused_because {
             return held(Reason::JoinsPaused(why.clone()));
         }
@@ -80,18 +80,18 @@ impl Query<'_> {
         let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
         let enrolled = Enrolments { demanding, own: own.as_ref() };
         if let Some(host) = enrolled.keyed() {
-            enrolled.check_readable().map_err(|it: MissingProof| Stranded::Held(it.into()))?;
+            enrolled.check_readable().map_err(|it: MissingProof| RecoveryGap::Held(it.into()))?;
             let entries = own.iter().flat_map(HostGroup::entries);
             let keys =
                 Vec::from_iter(entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys()));
             return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
                 Some(key) => Ok(key.kind),
-                None if keys.is_empty() => Err(Stranded::UncertainHost(host.clone())),
+                None if keys.is_empty() => Err(RecoveryGap::UncertainHost(host.clone())),
                 None => held(WrongIdentity::SharedKey.into()),
             };
         }
         if !evidence.config.recovery.with_proof {
-            return Err(Stranded::NoProof);
+            return Err(RecoveryGap::NoProof);
         }
         match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {
             (Some(last), _)
@@ -105,7 +105,7 @@ impl Query<'_> {
             (None, None)
                 if evidence.is_listed(&Source::ClientCa) && evidence.client_ca().is_none() =>
             {
-                Err(Stranded::NoKeyOrCa)
+                Err(RecoveryGap::NoKeyOrCa)
             }
             _ => Ok(ProofKind::LastCertificate),
         }

@@ -1,7 +1,7 @@
 //! Sources that could not be read.
 
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::{Condition, SourceState};
+use node_approver_core::facts::{SourceState, SourceStatus};
 use node_approver_core::model::Provides;
 
 /// Why a command goes without an inventory that the approver reads.
@@ -10,11 +10,11 @@ pub const IN_ANOTHER_CLUSTER: &str =
 
 /// Why the source is not current, if it is not.
 pub fn source_problem(state: &SourceState) -> Option<&str> {
-    match &state.condition {
-        Condition::Starting => Some("its first list has not finished"),
-        Condition::Skipped(cause) | Condition::Failing(cause) => Some(cause),
-        Condition::Unreachable => Some(IN_ANOTHER_CLUSTER),
-        Condition::Current | Condition::Absent => None,
+    match &state.status {
+        SourceStatus::Starting => Some("its first list has not finished"),
+        SourceStatus::Skipped(cause) | SourceStatus::Failing(cause) => Some(cause),
+        SourceStatus::Unreachable => Some(IN_ANOTHER_CLUSTER),
+        SourceStatus::Current | SourceStatus::Absent => None,
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::Condition;
+use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Lookup, Source, Update};
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::{Outcome, Verdict};
@@ -124,7 +124,7 @@ impl Controller {
     pub fn is_ready(&self) -> bool {
         let facts = self.engine.facts();
         Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
-            && facts.sources().values().all(|state| state.condition != Condition::Starting)
+            && facts.sources().values().all(|state| state.status != SourceStatus::Starting)
     }
 
     /// What keeps it from approving anything just now.
@@ -147,7 +147,7 @@ impl Controller {
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
-        let wants_relist = self.engine.pending().wants_recall() && self.is_ready();
+        let wants_relist = self.engine.pending().wants_relist() && self.is_ready();
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(result)) = self.sending.join_next() => self.complete(result),

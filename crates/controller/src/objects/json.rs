@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use node_approver_types::name::{Name, NameError};
 use node_approver_types::text::quoted;
 use serde::Deserialize;
@@ -160,7 +160,7 @@ impl<'a> Identity<'a> {
     }
 
     /// `namespace/name` if `qualified` and it has a namespace, else its name.
-    pub fn key(&self, qualified: bool) -> Key {
+    pub fn key(&self, qualified: bool) -> ObjectKey {
         match non_empty(&self.namespace).filter(|_| qualified) {
             Some(namespace) => format!("{namespace}/{}", &*self.name).into(),
             None => (*self.name).into(),
@@ -168,6 +168,6 @@ impl<'a> Identity<'a> {
     }
 }
 
-pub fn key(json: &[u8], qualified: bool) -> Result<Key, DecodeError> {
+pub fn key(json: &[u8], qualified: bool) -> Result<ObjectKey, DecodeError> {
     Ok(Identity::of(json)?.key(qualified))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{Api, ServerNames, Timeout};
-use node_approver_core::facts::Condition;
+use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::Object;
 use node_approver_types::key::KeyId;
 use rustls::pki_types::ServerName;
@@ -19,7 +19,7 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 /// The source is listed only once one of our own, verified connections has shown a certificate.
 pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
     if api.url().scheme_str() != Some("https") {
-        return sink.set(Condition::Skipped("it is not reached over TLS".to_owned())).await;
+        return sink.set(SourceStatus::Skipped("it is not reached over TLS".to_owned())).await;
     }
     let (mut verified, mut timeout) = (api.server_names(), Timeout::default());
     while verified.borrow().is_none() {
@@ -27,7 +27,7 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
             && verified.borrow().is_none()
         {
             timeout.note(&error);
-            sink.set(Condition::Failing(error.to_string())).await?;
+            sink.set(SourceStatus::Failing(error.to_string())).await?;
             sink.pause().await;
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_core::config::KubeletCa;
-use node_approver_core::facts::Condition;
+use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Object, Update};
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::encoding::decode;
@@ -41,7 +41,7 @@ pub(super) async fn follow(
     }
 
     let mut candidates = vec![Candidate::default(); locations.len()];
-    let mut last = Err(Condition::Starting);
+    let mut last = Err(SourceStatus::Starting);
     loop {
         if let Ok(Some((rank, update))) =
             tokio::time::timeout(KUBECONFIG_POLL, updates.recv()).await
@@ -53,17 +53,17 @@ pub(super) async fn follow(
             (Some(_), Some(at)) => {
                 let denied = candidates.iter().find_map(|candidate| candidate.denied.clone());
                 let lacking = || format!("{at} has no CA certificate under {}", at.key);
-                Err(Condition::Skipped(denied.unwrap_or_else(lacking)))
+                Err(SourceStatus::Skipped(denied.unwrap_or_else(lacking)))
             }
             _ => (CaBundle::from_der("the kubeconfig".to_owned(), reader.api().ca()).map(Arc::new))
-                .ok_or(Condition::Absent),
+                .ok_or(SourceStatus::Absent),
         });
         publish(choice, &mut last, sink).await?;
     }
 }
 
 async fn follow_file(path: &Path, sink: &mut Sink) -> SinkResult {
-    let (mut last, mut last_read) = (Err(Condition::Starting), None);
+    let (mut last, mut last_read) = (Err(SourceStatus::Starting), None);
     loop {
         let read = std::fs::read(path).and_then(|pem| decode(&pem)).map_err(|e| e.to_string());
         if last_read.as_ref() != Some(&read) {
@@ -73,14 +73,14 @@ async fn follow_file(path: &Path, sink: &mut Sink) -> SinkResult {
                     .ok_or_else(|| format!("{origin} holds no CA certificate")),
                 Err(error) => Err(format!("cannot read {origin}: {error}")),
             };
-            publish(bundle.map(Arc::new).map_err(Condition::Skipped), &mut last, sink).await?;
+            publish(bundle.map(Arc::new).map_err(SourceStatus::Skipped), &mut last, sink).await?;
         }
         sleep(FILE_POLL).await;
     }
 }
 
 /// The CA, or else the condition that the source is in for lack of one.
-type Choice = Result<Arc<CaBundle>, Condition>;
+type Choice = Result<Arc<CaBundle>, SourceStatus>;
 
 async fn publish(choice: Choice, last: &mut Choice, sink: &mut Sink) -> SinkResult {
     if std::mem::replace(last, choice.clone()) == choice {
@@ -127,8 +127,8 @@ impl Candidate {
 /// The first candidate with a bundle, once all before it are known to have none.
 fn choose(candidates: &[Candidate]) -> Option<Choice> {
     candidates.iter().find_map(|candidate| match candidate {
-        Candidate { outage: Some(why), .. } => Some(Err(Condition::Failing(why.clone()))),
-        Candidate { known: false, .. } => Some(Err(Condition::Starting)),
+        Candidate { outage: Some(why), .. } => Some(Err(SourceStatus::Failing(why.clone()))),
+        Candidate { known: false, .. } => Some(Err(SourceStatus::Starting)),
         Candidate { bundle, .. } => bundle.clone().map(Ok),
     })
 }

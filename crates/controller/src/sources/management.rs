@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use node_approver_api::{Api, Discovery};
-use node_approver_core::config::Inventory;
-use node_approver_core::model::{HostApi, Key, Object, Source, Update};
+use node_approver_core::model::{HostApi, Inventory, Object, ObjectKey, Source, Update};
 use tokio::sync::{mpsc, watch};
 
 use super::reader::Reader;
@@ -25,9 +24,9 @@ pub struct ManagementCluster {
 #[derive(Default)]
 struct Machines {
     /// `None` until the first list has ended.
-    listed: Option<BTreeMap<Key, Object>>,
+    listed: Option<BTreeMap<ObjectKey, Object>>,
     /// What a list under way has brought so far.
-    staged: Option<BTreeMap<Key, Object>>,
+    staged: Option<BTreeMap<ObjectKey, Object>>,
     /// The last update about the watch's health since its list, for followers that come later.
     condition: Option<Update>,
     /// By their cluster's prefix. The queues need no bound, since controllers read them at once.
@@ -102,7 +101,8 @@ impl Machines {
     /// Nothing before our own first list has ended.
     fn list(&self, prefix: &str, source: &Source) -> Vec<Update> {
         let Some(all) = &self.listed else { return Vec::new() };
-        let own = all.range(Key::from(prefix)..).take_while(|(key, _)| key.starts_with(prefix));
+        let own =
+            all.range(ObjectKey::from(prefix)..).take_while(|(key, _)| key.starts_with(prefix));
         let mut updates = vec![Update::Listing(source.clone())];
         updates.extend(own.map(|(key, it)| Update::Put(source.clone(), key.clone(), it.clone())));
         updates.push(Update::Listed(source.clone()));

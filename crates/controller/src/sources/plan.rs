@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use node_approver_api::Timeout;
-use node_approver_core::config::{Config, Inventory, KubeletCa};
-use node_approver_core::facts::Condition;
-use node_approver_core::model::{HostApi, Source};
+use node_approver_core::config::{Config, KubeletCa};
+use node_approver_core::facts::SourceStatus;
+use node_approver_core::model::{HostApi, Inventory, Source};
 
 use super::management::ManagementCluster;
 use super::reader::{Reader, is_in_cluster};
@@ -44,7 +44,7 @@ impl Plan {
     ) -> SinkResult {
         let (reader, sink) = (&reader, &mut sink);
         let reflector = match self.source {
-            _ if self.is_disabled => return sink.set(Condition::Absent).await,
+            _ if self.is_disabled => return sink.set(SourceStatus::Absent).await,
             Source::ApiServer => return api_server::follow(reader.api(), sink).await,
             Source::KubeletCa => {
                 return kubelet_ca::follow(reader, sink, self.kubelet_ca.as_ref(), &namespace)
@@ -90,7 +90,7 @@ async fn poll(adapter: &Adapter, name: &str, reader: &Reader, sink: &mut Sink) -
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
             Ok(None) => {
-                sink.set(Condition::Absent).await?;
+                sink.set(SourceStatus::Absent).await?;
                 discovery.next_poll().await;
             }
             Err(error) => {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{Api, ApiError, ConnectError, Connection, Discovery, Resource};
-use node_approver_core::config::Inventory;
-use node_approver_core::model::Host;
+use node_approver_core::model::{Host, Inventory};
 use tokio::sync::{Mutex, watch};
 
 use crate::objects::{self, DecodeError};

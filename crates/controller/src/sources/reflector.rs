@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use node_approver_api::{Api, ApiError, Collection, Discovery, Event, Failure, Resource, Watcher};
-use node_approver_core::config::Inventory;
-use node_approver_core::facts::Condition;
-use node_approver_core::model::{Key, Object, Source, Update};
+use node_approver_core::facts::SourceStatus;
+use node_approver_core::model::{Inventory, Object, ObjectKey, Source, Update};
 use node_approver_types::text::escaped;
 
 use super::reader::Reader;
@@ -37,7 +36,7 @@ impl Reflector {
             Self::Inventory(inventory) | Self::Tokens(inventory) => loop {
                 match reader.cluster_of(inventory).await {
                     Ok(discovery) => break discovery,
-                    Err(error) => sink.set(Condition::Failing(error.to_string())).await?,
+                    Err(error) => sink.set(SourceStatus::Failing(error.to_string())).await?,
                 }
                 sink.pause().await;
             },
@@ -51,7 +50,7 @@ impl Reflector {
                     let listed = self.watch(api, collection, sink).await?;
                     // Its version may have been retired: look for another before calling it empty.
                     if std::mem::replace(&mut vanished, true) && !listed {
-                        sink.set(Condition::Absent).await?;
+                        sink.set(SourceStatus::Absent).await?;
                         discovery.next_poll().await;
                     } else {
                         discovery.let_expire().await;
@@ -59,7 +58,7 @@ impl Reflector {
                 }
                 Ok(None) => {
                     vanished = false;
-                    sink.set(Condition::Absent).await?;
+                    sink.set(SourceStatus::Absent).await?;
                     discovery.next_poll().await;
                 }
                 Err(error) => {
@@ -115,7 +114,7 @@ impl Reflector {
                 }
                 Event::Applied(json) => self.apply(&json, true, sink).await?,
                 Event::Deleted(json) => self.remove(&json, sink).await?,
-                Event::Resumed => sink.set(Condition::Current).await?,
+                Event::Resumed => sink.set(SourceStatus::Current).await?,
                 Event::Failed(error) if optional && error.kind == Failure::NotFound => {
                     return Ok(listed);
                 }
@@ -170,7 +169,7 @@ impl Reflector {
         sink.send(Update::Remove(sink.source(), key)).await
     }
 
-    fn key(&self, source: &Source, json: &[u8]) -> Result<Key, DecodeError> {
+    fn key(&self, source: &Source, json: &[u8]) -> Result<ObjectKey, DecodeError> {
         match self {
             Self::Fleet(_) => inventory::fleet_key(json),
             _ => objects::key(json, objects::spans_namespaces(source)),

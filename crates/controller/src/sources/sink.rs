@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use node_approver_api::{Api, ApiError, Backoff, Failure};
-use node_approver_core::facts::Condition;
+use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Object, Provides, Source, Update};
 use tokio::sync::mpsc;
 
@@ -38,9 +38,9 @@ pub(super) struct Sink {
     sender: Sender,
     mode: Mode,
     quiet: bool,
-    condition: Condition,
+    status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
-    logged: Option<(std::mem::Discriminant<Condition>, Instant)>,
+    logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
     must_log_recovery: bool,
     undecodable_logged: Option<Instant>,
     routine_failures: u32,
@@ -59,7 +59,7 @@ impl Sink {
             sender,
             mode,
             quiet: mode == Mode::Once,
-            condition: Condition::Starting,
+            status: SourceStatus::Starting,
             logged: None,
             must_log_recovery: false,
             undecodable_logged: None,
@@ -96,7 +96,7 @@ impl Sink {
 
     pub async fn listed(&mut self) -> SinkResult {
         self.routine_failures = 0;
-        self.enter(Condition::Current, Update::Listed(self.source())).await
+        self.enter(SourceStatus::Current, Update::Listed(self.source())).await
     }
 
     pub async fn list<const N: usize>(&mut self, objects: [(&str, Object); N]) -> SinkResult {
@@ -107,24 +107,24 @@ impl Sink {
         self.listed().await
     }
 
-    /// Passes a change of condition on. Becoming current in this way means that a watch has resumed.
-    pub async fn set(&mut self, condition: Condition) -> SinkResult {
-        if self.condition == condition {
-            self.log(&condition);
+    /// Passes a change of status on. Becoming current in this way means that a watch has resumed.
+    pub async fn set(&mut self, status: SourceStatus) -> SinkResult {
+        if self.status == status {
+            self.log(&status);
             return Ok(());
         }
-        let update = match &condition {
-            Condition::Current => Update::Recovered(self.source()),
-            Condition::Absent => Update::Absent(self.source()),
-            Condition::Skipped(why) => Update::Skipped(self.source(), why.clone()),
-            Condition::Failing(why) => Update::Failing(self.source(), why.clone()),
-            Condition::Starting | Condition::Unreachable => return Ok(()),
+        let update = match &status {
+            SourceStatus::Current => Update::Recovered(self.source()),
+            SourceStatus::Absent => Update::Absent(self.source()),
+            SourceStatus::Skipped(why) => Update::Skipped(self.source(), why.clone()),
+            SourceStatus::Failing(why) => Update::Failing(self.source(), why.clone()),
+            SourceStatus::Starting | SourceStatus::Unreachable => return Ok(()),
         };
-        self.enter(condition, update).await
+        self.enter(status, update).await
     }
 
     pub async fn failed(&mut self, api: &Api, error: &ApiError) -> SinkResult {
-        let is_skipped = matches!(self.condition, Condition::Skipped(_));
+        let is_skipped = matches!(self.status, SourceStatus::Skipped(_));
         match error.kind {
             // An outage changes nothing for a source that we may not read anyway.
             _ if error.is_transient() && self.denied.is_some() && is_skipped => return Ok(()),
@@ -143,18 +143,18 @@ impl Sink {
                     return Ok(());
                 }
                 if !Source::ESSENTIAL.contains(&self.source) {
-                    return self.set(Condition::Skipped(error.to_string())).await;
+                    return self.set(SourceStatus::Skipped(error.to_string())).await;
                 }
             }
             _ => {}
         }
-        self.set(Condition::Failing(error.to_string())).await
+        self.set(SourceStatus::Failing(error.to_string())).await
     }
 
     /// Waits before another attempt: briefly in an outage, long when somebody has to act first.
     pub async fn pause(&mut self) {
-        let pause = match self.condition {
-            Condition::Skipped(_) => self.slow.pause(),
+        let pause = match self.status {
+            SourceStatus::Skipped(_) => self.slow.pause(),
             _ => self.quick.pause(),
         };
         tokio::time::sleep(pause).await;
@@ -168,36 +168,36 @@ impl Sink {
         }
     }
 
-    async fn enter(&mut self, condition: Condition, update: Update) -> SinkResult {
-        self.log(&condition);
-        if matches!(condition, Condition::Current | Condition::Absent) {
+    async fn enter(&mut self, status: SourceStatus, update: Update) -> SinkResult {
+        self.log(&status);
+        if matches!(status, SourceStatus::Current | SourceStatus::Absent) {
             self.quick.reset();
         }
-        self.condition = condition;
+        self.status = status;
         self.send(update).await?;
         if self.mode == Mode::Once { Err(Stopped) } else { Ok(()) }
     }
 
-    fn log(&mut self, condition: &Condition) {
+    fn log(&mut self, status: &SourceStatus) {
         if self.quiet {
             return;
         }
         let source = &self.source;
-        let kind = std::mem::discriminant(condition);
+        let kind = std::mem::discriminant(status);
         let mut is_news = || {
             let last = self.logged.replace((kind, Instant::now()));
             last.is_none_or(|(logged, at)| logged != kind || at.elapsed() > EPISODE)
         };
-        match condition {
-            Condition::Skipped(why) if is_news() => {
+        match status {
+            SourceStatus::Skipped(why) if is_news() => {
                 self.must_log_recovery = true;
                 tracing::warn!(%source, "{}: {why}", loss(source));
             }
-            Condition::Failing(why) if is_news() => {
+            SourceStatus::Failing(why) if is_news() => {
                 self.must_log_recovery = true;
                 tracing::warn!(%source, "out of date: {why}");
             }
-            Condition::Current | Condition::Absent
+            SourceStatus::Current | SourceStatus::Absent
                 if std::mem::take(&mut self.must_log_recovery) =>
             {
                 tracing::info!(%source, "up to date again");
@@ -206,15 +206,17 @@ impl Sink {
         }
         if let Source::Inventory(inventory) = source {
             let version = inventory.version.as_deref().map(|v| format!(" at version {v}"));
-            match (&self.condition, condition) {
-                (Condition::Absent, Condition::Current) => {
+            match (&self.status, status) {
+                (SourceStatus::Absent, SourceStatus::Current) => {
                     tracing::info!(%source, "the API has appeared")
                 }
-                (Condition::Starting | Condition::Current, Condition::Absent) => tracing::info!(
-                    %source,
-                    "the API is not installed{}; it is picked up if it appears",
-                    version.unwrap_or_default()
-                ),
+                (SourceStatus::Starting | SourceStatus::Current, SourceStatus::Absent) => {
+                    tracing::info!(
+                        %source,
+                        "the API is not installed{}; it is picked up if it appears",
+                        version.unwrap_or_default()
+                    )
+                }
                 _ => {}
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use node_approver_api::ApiError;
 use node_approver_core::engine::CsrId;
-use node_approver_core::facts::Unsaved;
+use node_approver_core::facts::UnsavedRecord;
 use node_approver_core::model::{Csr, Declaration};
 use node_approver_types::name::NodeName;
 
@@ -30,7 +30,7 @@ pub enum Write {
     Request { job: Job, body: String },
     Event(String),
     HostStatus(Declaration),
-    Record(Unsaved),
+    Record(UnsavedRecord),
 }
 
 /// What a write on a request is meant to do.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::Unsaved;
+use node_approver_core::facts::UnsavedRecord;
 use node_approver_core::model::{Kind, REASON_ANNOTATION};
 use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
@@ -135,7 +135,7 @@ fn event_on(object: Value, kind: &str, reason: &str, mut message: String, at: Ti
     })
 }
 
-pub fn config_map(Unsaved { record, resource_version }: &Unsaved) -> Value {
+pub fn config_map(UnsavedRecord { record, resource_version }: &UnsavedRecord) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

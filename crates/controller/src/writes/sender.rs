@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use node_approver_api::{ApiError, Failure, Resource};
-use node_approver_core::facts::Unsaved;
+use node_approver_core::facts::UnsavedRecord;
 use node_approver_core::model::{Declaration, Host, Source};
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::verdict::Admission;
@@ -108,7 +108,7 @@ impl Sender {
         }
     }
 
-    async fn save(&self, unsaved: &Unsaved) -> Result<(), ApiError> {
+    async fn save(&self, unsaved: &UnsavedRecord) -> Result<(), ApiError> {
         let (api, namespace) = (self.reader.api(), Some(self.namespace.as_str()));
         let path = Resource::CONFIG_MAPS.object(namespace, &object_name_of(&unsaved.record.node));
         let body = render::config_map(unsaved).to_string();

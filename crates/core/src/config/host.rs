@@ -9,9 +9,9 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{Address, Node, Time};
-use super::written::{As, Written, strings};
 use crate::model::Host;
+use crate::spelling::values::{Address, Node, Time};
+use crate::spelling::written::{As, Written, strings};
 
 // A private key or a token may be pasted here by mistake, so errors must not repeat the value.
 strings! {

@@ -5,12 +5,9 @@
 //! completes what depends on another key or on the file's place.
 
 mod host;
-mod inventory;
 mod pattern;
 mod policy;
 mod rule;
-mod values;
-mod written;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -22,18 +19,19 @@ use node_approver_types::name::DnsName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::spelling::values::{
+    DnsServer, Domain, FilePath, ObjectName, PositiveDuration, Timeout, days,
+};
+use crate::spelling::written::As;
 use host::HostEntry;
-pub use inventory::Inventory;
 pub use pattern::{NameTemplate, NodePattern, regex_problem};
 pub use policy::{
     ClientPolicy, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy, Requester, ServingPolicy,
     Unmatched,
 };
 pub use rule::{IpsFrom, Rule};
-use values::{DnsServer, Domain, FilePath, ObjectName, PositiveDuration, Timeout, days};
-use written::As;
 
-use crate::model::{Host, HostApi, Source};
+use crate::model::{Host, HostApi, Inventory, Source};
 
 const DEFAULT_API: HostApi = HostApi::OpenShift;
 

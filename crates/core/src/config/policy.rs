@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::rule::Rule;
-use super::values::{Address, Duration, PositiveDuration, Range, days};
-use super::written::As;
+use crate::spelling::values::{Address, Duration, PositiveDuration, Range, days};
+use crate::spelling::written::As;
 
 pub const OPENSHIFT_BOOTSTRAPPER: &str =
     "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper";

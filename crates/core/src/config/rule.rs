@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::{NameTemplate, NodePattern, pattern, template};
-use super::values::Range;
-use super::written::{As, strings};
+use crate::spelling::values::Range;
+use crate::spelling::written::{As, strings};
 
 strings! {
     Nodes(NodePattern) = pattern;

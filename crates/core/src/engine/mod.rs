@@ -15,8 +15,8 @@ use node_approver_types::name::{Name, NodeName};
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
 use crate::config::Config;
-use crate::facts::{Condition, Facts, IndexKey, Touched, Unsaved};
-use crate::model::{Answer, Declaration, Key, Kind, Lookup, Object, Source, Update};
+use crate::facts::{Facts, IndexKey, SourceStatus, Touched, UnsavedRecord};
+use crate::model::{Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
 use crate::trust::{self, Evidence, Issued, Operator};
 
@@ -46,7 +46,7 @@ pub struct Engine {
     facts: Facts,
     pending: PendingRequests,
     /// While requests are being listed: the pending ones that the list has not shown yet.
-    unconfirmed: Option<HashSet<Key>>,
+    unconfirmed: Option<HashSet<ObjectKey>>,
     issued: IssuedQueue,
     wanted: BTreeSet<Lookup>,
     last_looked: Timestamp,
@@ -87,7 +87,7 @@ impl Engine {
         let sources: Vec<_> = self.config.sources().chain(own).collect();
         self.facts.keep_sources(&sources, &mut touched);
         for source in unseen {
-            self.facts.set_condition(&source, Condition::Unreachable, false, &mut touched);
+            self.facts.set_status(&source, SourceStatus::Unreachable, false, &mut touched);
         }
         for (source, hosts) in declared {
             self.facts.apply(Update::Listing(source.clone()), &mut touched);
@@ -223,7 +223,7 @@ impl Engine {
         &self.pending
     }
 
-    /// To recall the requests that were set aside.
+    /// To relist the requests that were set aside.
     pub fn pending_mut(&mut self) -> &mut PendingRequests {
         &mut self.pending
     }
@@ -238,7 +238,7 @@ impl Engine {
     }
 
     /// A record to write. If the write fails, hand its node to [`Self::save_again`].
-    pub fn next_unsaved_record(&mut self) -> Option<Unsaved> {
+    pub fn next_unsaved_record(&mut self) -> Option<UnsavedRecord> {
         self.facts.records.next_unsaved()
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use node_approver_proof::Cache;
 
 use crate::facts::{Answers, Index, IndexKey, Touched};
-use crate::model::{Csr, Key, Lookup};
+use crate::model::{Csr, Lookup, ObjectKey};
 use crate::request::Request;
 use crate::trust::Reads;
 use crate::verdict::Verdict;
@@ -38,8 +38,8 @@ pub struct PendingCsr {
     recheck_at: Option<Timestamp>,
     /// What it is reckoned to take, with its verdict and its entries in the indexes.
     pub(super) bytes: usize,
-    /// The number of the recall that brought it back, until a later recall has listed it too.
-    pub(super) recalled_by: Option<u64>,
+    /// The number of the relist that brought it back, until a later relist has listed it too.
+    pub(super) relisted_by: Option<u64>,
 }
 
 impl PendingCsr {
@@ -62,7 +62,7 @@ impl PendingCsr {
 
 /// Counts the lists that read the requests which were set aside.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Recalls {
+pub(super) struct Relists {
     pub begun: u64,
     pub ended: u64,
     pub wanted: u64,
@@ -71,10 +71,10 @@ pub(super) struct Recalls {
 #[derive(Debug, Clone, Default)]
 pub struct PendingRequests {
     by_id: BTreeMap<CsrId, Box<PendingCsr>>,
-    ids: HashMap<Key, CsrId>,
+    ids: HashMap<ObjectKey, CsrId>,
     arrivals: u64,
     pub(super) bytes: usize,
-    pub(super) recalls: Recalls,
+    pub(super) relists: Relists,
     readers: Index<CsrId>,
     timers: BTreeSet<(Timestamp, CsrId)>,
     due: BTreeSet<CsrId>,
@@ -142,7 +142,7 @@ impl PendingRequests {
             keys: Box::default(),
             recheck_at: None,
             bytes: 0,
-            recalled_by: None,
+            relisted_by: None,
         };
         self.bytes += pending.weigh();
         self.by_id.insert(id, Box::new(pending));
@@ -160,10 +160,10 @@ impl PendingRequests {
         Some(pending)
     }
 
-    /// Sets the request's `recalled_by`, and says whether there is such a request.
-    pub(super) fn mark(&mut self, name: &str, recalled_by: Option<u64>) -> bool {
+    /// Sets the request's `relisted_by`, and says whether there is such a request.
+    pub(super) fn mark(&mut self, name: &str, relisted_by: Option<u64>) -> bool {
         let pending = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
-        pending.map(|pending| pending.recalled_by = recalled_by).is_some()
+        pending.map(|pending| pending.relisted_by = relisted_by).is_some()
     }
 
     /// Gives back the room that a flood has taken.

@@ -8,7 +8,7 @@ use super::Engine;
 use crate::approval::Grounds;
 use crate::facts::Unissued;
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
-use crate::model::{Csr, CsrState, Key};
+use crate::model::{Csr, CsrState, ObjectKey};
 use crate::request::{Request, kind_of};
 use crate::trust::Issued;
 
@@ -96,7 +96,7 @@ impl Engine {
         node: &NodeName,
         names: &[Name],
         grounds: &Grounds,
-        request: Option<&Key>,
+        request: Option<&ObjectKey>,
         made: Timestamp,
         touched: &mut Touched,
     ) {

@@ -1,7 +1,7 @@
 //! The cap on the memory of pending requests.
 //!
 //! Past it, requests are set aside: forgotten, so that no number of them costs anything. The API
-//! server still has them, and a *recall* reads them again.
+//! server still has them, and a *relist* reads them again.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -30,21 +30,21 @@ impl PendingRequests {
                 self.remove(id);
             }
         }
-        self.recalls.wanted = self.recalls.begun + 1;
+        self.relists.wanted = self.relists.begun + 1;
 
         before - self.iter().len()
     }
 
-    pub fn wants_recall(&self) -> bool {
-        self.recalls.ended < self.recalls.wanted
+    pub fn wants_relist(&self) -> bool {
+        self.relists.ended < self.relists.wanted
     }
 
-    pub fn begin_recall(&mut self) {
-        self.recalls.begun += 1;
+    pub fn begin_relist(&mut self) {
+        self.relists.begun += 1;
     }
 
     /// Takes one request of a list that runs beside the watch, and so may be behind it.
-    pub fn recall(&mut self, csr: Csr, now: Timestamp) {
+    pub fn relist(&mut self, csr: Csr, now: Timestamp) {
         if csr.state != CsrState::Pending {
             return;
         }
@@ -52,17 +52,17 @@ impl PendingRequests {
         if !is_known {
             self.put(csr, now);
         }
-        // The watch may already have shown this request's end. So it is kept only if the next recall
+        // The watch may already have shown this request's end. So it is kept only if the next relist
         // lists it too.
-        let recalled_by = (!is_known).then_some(self.recalls.begun);
-        if self.mark(&name, recalled_by) && !is_known {
-            self.recalls.wanted = self.recalls.begun + 1;
+        let relisted_by = (!is_known).then_some(self.relists.begun);
+        if self.mark(&name, relisted_by) && !is_known {
+            self.relists.wanted = self.relists.begun + 1;
         }
     }
 
-    pub fn end_recall(&mut self) {
-        self.recalls.ended = self.recalls.begun;
-        let is_gone = |it: &&PendingCsr| it.recalled_by.is_some_and(|by| by < self.recalls.ended);
+    pub fn end_relist(&mut self) {
+        self.relists.ended = self.relists.begun;
+        let is_gone = |it: &&PendingCsr| it.relisted_by.is_some_and(|by| by < self.relists.ended);
         for id in Vec::from_iter(self.iter().filter(is_gone).map(|it| it.id)) {
             self.remove(id);
         }

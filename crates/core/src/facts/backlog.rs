@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::NodeName;
 
-use crate::model::{Key, Kind};
+use crate::model::{Kind, ObjectKey};
 
 /// A working signer issues within this time.
 pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -21,7 +21,7 @@ pub struct Unissued {
 /// The approved requests that have no certificate yet.
 #[derive(Debug, Clone, Default)]
 pub struct Backlog {
-    tracked: HashMap<Key, Unissued>,
+    tracked: HashMap<ObjectKey, Unissued>,
     /// How many more there are. Exact after a list; an estimate from then on.
     overflow: usize,
     oldest_in_overflow: Option<Timestamp>,
@@ -53,7 +53,7 @@ impl Backlog {
     /// `describe` is called only if there is room.
     pub(crate) fn add(
         &mut self,
-        key: Key,
+        key: ObjectKey,
         approved: Timestamp,
         describe: impl FnOnce() -> Unissued,
     ) {

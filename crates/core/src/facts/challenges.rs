@@ -4,21 +4,21 @@ use std::sync::Arc;
 use node_approver_proof::Challenge;
 
 use super::index::{IndexKey, Touched};
-use crate::model::Key;
+use crate::model::ObjectKey;
 
 /// Whoever knows a TPM's public key can ask for any number. An agent answers within seconds.
 const MOST: usize = 4096;
 
 /// By the name of the request that holds each.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Challenges(HashMap<Key, Arc<Challenge>>);
+pub(crate) struct Challenges(HashMap<ObjectKey, Arc<Challenge>>);
 
 impl Challenges {
     pub fn get(&self, request: &str) -> Option<&Arc<Challenge>> {
         self.0.get(request)
     }
 
-    pub fn put(&mut self, request: Key, challenge: Arc<Challenge>, touched: &mut Touched) {
+    pub fn put(&mut self, request: ObjectKey, challenge: Arc<Challenge>, touched: &mut Touched) {
         touched.keys.push(IndexKey::of_text(&request));
         self.0.insert(request, challenge);
         if self.0.len() > MOST {

@@ -7,7 +7,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::backlog::Backlog;
 use super::index::{IndexKey, Touched};
-use crate::model::Key;
+use crate::model::ObjectKey;
 use crate::request::MAX_NAMES;
 
 /// Long enough for the write, the signer and the watch; then the record takes over.
@@ -22,7 +22,7 @@ pub(crate) struct Claim {
     /// Of its Node at the time, if that is known.
     pub node_uid: Option<ArcStr>,
     /// `None` while our own write is under way.
-    pub request: Option<Key>,
+    pub request: Option<ObjectKey>,
     pub made: Timestamp,
     /// Whether the Node listed the name then.
     pub was_listed: bool,

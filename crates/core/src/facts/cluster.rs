@@ -6,20 +6,20 @@ use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
-use crate::model::{Key, Object, Source};
+use crate::model::{Object, ObjectKey, Source};
 
 /// The handful of objects that concern every request: service ranges, the API server's names and
 /// the CAs.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ClusterWide {
-    objects: BTreeMap<(Source, Key), Object>,
+    objects: BTreeMap<(Source, ObjectKey), Object>,
     /// The keys of the CAs by which a proof may name this cluster. The kubelet CA is among them,
     /// since a dump or an admin's kubeconfig may show no other that a node knows.
     pub identity: Vec<KeyId>,
 }
 
 impl ClusterWide {
-    pub fn keys(&self, wanted: &Source) -> Vec<Key> {
+    pub fn keys(&self, wanted: &Source) -> Vec<ObjectKey> {
         self.objects
             .keys()
             .filter(|(source, _)| source == wanted)
@@ -28,7 +28,7 @@ impl ClusterWide {
     }
 
     /// Whether that changed anything.
-    pub fn set(&mut self, source: &Source, key: &Key, new: Option<Object>) -> bool {
+    pub fn set(&mut self, source: &Source, key: &ObjectKey, new: Option<Object>) -> bool {
         let place = (source.clone(), key.clone());
         let changed = self.objects.remove(&place) != new;
         self.objects.extend(new.map(|object| (place, object)));

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use node_approver_types::name::Name;
 
-use super::Moment;
+use super::Sequence;
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Declaration, Host, Key, Source};
+use crate::model::{Declaration, Host, ObjectKey, Source};
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
 #[derive(Debug, Clone)]
@@ -15,7 +15,7 @@ pub(crate) struct HostEntry {
     pub host: Arc<Host>,
 
     /// When the link was first seen. The links of one list tie.
-    pub link_order: Moment,
+    pub link_order: Sequence,
 }
 
 impl HostEntry {
@@ -59,7 +59,7 @@ impl Eq for HostEntry {}
 
 /// By the two parts of each key, the namespace with its slash and then the name. The second part is
 /// the host's own name, and so takes no further room.
-type Entries = BTreeMap<Key, HashMap<Key, Arc<HostEntry>>>;
+type Entries = BTreeMap<ObjectKey, HashMap<ObjectKey, Arc<HostEntry>>>;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Hosts {
@@ -82,7 +82,7 @@ impl Hosts {
         entries.filter_map(|entry| Some((&*entry.host, entry.host.declaration.as_deref()?)))
     }
 
-    pub fn keys(&self, source: &Source) -> Vec<Key> {
+    pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
         let namespaces = self.by_source.get(source).into_iter().flatten();
         namespaces
             .flat_map(|(start, names)| {
@@ -91,13 +91,13 @@ impl Hosts {
             .collect()
     }
 
-    /// `moment` becomes the [`HostEntry::link_order`] of a new link.
+    /// `sequence` becomes the [`HostEntry::link_order`] of a new link.
     pub fn set(
         &mut self,
         source: &Source,
-        key: &Key,
+        key: &ObjectKey,
         new: Option<Arc<Host>>,
-        moment: Moment,
+        sequence: Sequence,
         touched: &mut Touched,
     ) {
         let (start, key) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
@@ -118,7 +118,7 @@ impl Hosts {
             Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
                 old.link_order
             }
-            _ => moment,
+            _ => sequence,
         };
         let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
         for under in entry.keys() {

@@ -43,9 +43,9 @@ impl IndexKey {
 
 /// Counts the updates, to tell which of two links came first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(pub(super) u64);
+pub(crate) struct Sequence(pub(super) u64);
 
-impl Moment {
+impl Sequence {
     pub const FIRST_LIST: Self = Self(0);
 }
 

@@ -25,8 +25,8 @@ use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::name::{Name, NodeName};
 
 use crate::model::{
-    Answer, BoundToken, EgressAssignment, Host, Key, Kind, Lookup, Node, Object, Provides, Source,
-    Update,
+    Answer, BoundToken, EgressAssignment, Host, Kind, Lookup, Node, Object, ObjectKey, Provides,
+    Source, Update,
 };
 use crate::quarantine::Quarantine;
 use crate::record::{Record, RecordError};
@@ -34,11 +34,11 @@ pub(crate) use answers::{Answered, Answers};
 pub use backlog::{Backlog, SIGNER_TIMEOUT, Unissued};
 pub(crate) use claims::{CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
-pub(crate) use index::{Index, IndexKey, Moment, Touched};
+pub(crate) use index::{Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
-pub use records::Unsaved;
+pub use records::UnsavedRecord;
 pub use signer::SignerState;
-pub use sources::{Condition, SourceState, Sources};
+pub use sources::{SourceState, SourceStatus, Sources};
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
@@ -48,7 +48,7 @@ pub struct Facts {
     /// Lists under way. Each replaces its source's objects at once when it completes.
     staged: BTreeMap<Source, staged::List>,
     texts: texts::Texts,
-    moment: Moment,
+    sequence: Sequence,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) hosts: hosts::Hosts,
     pub(crate) egress: table::Table<Vec<EgressAssignment>>,
@@ -172,7 +172,7 @@ impl Facts {
         if !self.sources.contains_key(update.source()) {
             return;
         }
-        self.moment.0 += 1;
+        self.sequence.0 += 1;
         match update {
             Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
             Update::Put(source, key, mut object) => {
@@ -194,44 +194,44 @@ impl Facts {
                 if let Some(objects) = self.staged.remove(&source) {
                     self.replace(&source, objects, touched);
                 }
-                self.set_condition(&source, Condition::Current, true, touched);
+                self.set_status(&source, SourceStatus::Current, true, touched);
             }
             Update::Absent(source) => {
                 self.staged.remove(&source);
                 self.replace(&source, Vec::new(), touched);
-                self.set_condition(&source, Condition::Absent, true, touched);
+                self.set_status(&source, SourceStatus::Absent, true, touched);
             }
             Update::Skipped(source, cause) => {
-                self.set_condition(&source, Condition::Skipped(cause), false, touched);
+                self.set_status(&source, SourceStatus::Skipped(cause), false, touched);
             }
             Update::Failing(source, cause) => {
-                self.set_condition(&source, Condition::Failing(cause), false, touched);
+                self.set_status(&source, SourceStatus::Failing(cause), false, touched);
             }
             Update::Recovered(source) => {
-                self.set_condition(&source, Condition::Current, false, touched);
+                self.set_status(&source, SourceStatus::Current, false, touched);
             }
         }
     }
 
-    pub(crate) fn set_condition(
+    pub(crate) fn set_status(
         &mut self,
         source: &Source,
-        to: Condition,
+        to: SourceStatus,
         listed: bool,
         touched: &mut Touched,
     ) {
         let Some(state) = self.sources.get_mut(source) else { return };
         // A source that we may not read stays skipped through an outage.
-        if state.is_skipped() && matches!(to, Condition::Failing(_)) {
+        if state.is_skipped() && matches!(to, SourceStatus::Failing(_)) {
             return;
         }
         let before = (state.listed, state.is_skipped());
-        *state = SourceState { listed: state.listed || listed, condition: to };
+        *state = SourceState { listed: state.listed || listed, status: to };
         touched.everything |= before != (state.listed, state.is_skipped());
     }
 
     fn replace(&mut self, source: &Source, objects: staged::List, touched: &mut Touched) {
-        let mut gone: HashSet<Key> = self.keys(source).into_iter().collect();
+        let mut gone: HashSet<ObjectKey> = self.keys(source).into_iter().collect();
         for (key, object) in objects {
             gone.remove(&key);
             self.set(source, &key, Some(object.into()), touched);
@@ -242,7 +242,7 @@ impl Facts {
         }
     }
 
-    fn keys(&self, source: &Source) -> Vec<Key> {
+    fn keys(&self, source: &Source) -> Vec<ObjectKey> {
         match source.provides() {
             Provides::Nodes => self.nodes.keys(),
             Provides::Records => self.records.keys(),
@@ -255,14 +255,20 @@ impl Facts {
     }
 
     /// Puts an object in its place, or with `None` empties that place.
-    fn set(&mut self, source: &Source, key: &Key, object: Option<Object>, touched: &mut Touched) {
-        let moment = if self.is_listed(source) { self.moment } else { Moment::FIRST_LIST };
+    fn set(
+        &mut self,
+        source: &Source,
+        key: &ObjectKey,
+        object: Option<Object>,
+        touched: &mut Touched,
+    ) {
+        let sequence = if self.is_listed(source) { self.sequence } else { Sequence::FIRST_LIST };
         match source.provides() {
             Provides::Requests => {}
             Provides::Nodes => {
                 let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
                 self.forget_what_ends(key, node.as_ref(), touched);
-                self.nodes.set(key, node, moment, touched);
+                self.nodes.set(key, node, sequence, touched);
             }
             Provides::Records => {
                 let stored = if let Some(Object::Record(it)) = object { Some(it) } else { None };
@@ -270,7 +276,7 @@ impl Facts {
             }
             Provides::Hosts => {
                 let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
-                self.hosts.set(source, key, host, moment, touched);
+                self.hosts.set(source, key, host, sequence, touched);
             }
             Provides::Quarantines => {
                 let new = if let Some(Object::Quarantine(it)) = object { Some(it) } else { None };
@@ -290,7 +296,7 @@ impl Facts {
     }
 
     /// An unsaved record is dropped when its Node goes, and a handshake when the Node's address changes.
-    fn forget_what_ends(&mut self, key: &Key, new: Option<&Node>, touched: &mut Touched) {
+    fn forget_what_ends(&mut self, key: &ObjectKey, new: Option<&Node>, touched: &mut Touched) {
         let Some(old) = self.nodes.get(key) else { return };
         let same = new.filter(|new| new.uid == old.uid);
         if same.is_none() {
@@ -305,7 +311,7 @@ impl Facts {
     fn set_cluster_wide(
         &mut self,
         source: &Source,
-        key: &Key,
+        key: &ObjectKey,
         new: Option<Object>,
         touched: &mut Touched,
     ) {
@@ -320,6 +326,6 @@ impl Facts {
     }
 }
 
-fn filed_under(source: &Source, key: Key) -> Key {
+fn filed_under(source: &Source, key: ObjectKey) -> ObjectKey {
     if *source == Source::Records { records::slot_of_object(&key) } else { key }
 }

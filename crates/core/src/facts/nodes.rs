@@ -2,14 +2,14 @@ use std::collections::HashMap;
 
 use node_approver_types::name::{Name, NodeName};
 
-use super::Moment;
+use super::Sequence;
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Key, Node};
+use crate::model::{Node, ObjectKey};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
-    /// Each with the moment at which it was first seen.
-    by_name: HashMap<Key, Box<(Node, Moment)>>,
+    /// Each with the number of the update that first showed it.
+    by_name: HashMap<ObjectKey, Box<(Node, Sequence)>>,
     listers: Index<NodeName>,
 }
 
@@ -18,15 +18,15 @@ impl Nodes {
         self.by_name.get(name).map(|entry| &entry.0)
     }
 
-    pub fn order(&self, name: &NodeName) -> Moment {
-        self.by_name.get(name.as_str()).map_or(Moment::FIRST_LIST, |entry| entry.1)
+    pub fn order(&self, name: &NodeName) -> Sequence {
+        self.by_name.get(name.as_str()).map_or(Sequence::FIRST_LIST, |entry| entry.1)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Node> {
         self.by_name.values().map(|entry| &entry.0)
     }
 
-    pub fn keys(&self) -> Vec<Key> {
+    pub fn keys(&self) -> Vec<ObjectKey> {
         self.by_name.keys().cloned().collect()
     }
 
@@ -35,7 +35,13 @@ impl Nodes {
         self.listers.get(IndexKey::of(name))
     }
 
-    pub fn set(&mut self, key: &Key, new: Option<Node>, moment: Moment, touched: &mut Touched) {
+    pub fn set(
+        &mut self,
+        key: &ObjectKey,
+        new: Option<Node>,
+        sequence: Sequence,
+        touched: &mut Touched,
+    ) {
         if self.get(key) == new.as_ref() {
             return;
         }
@@ -60,7 +66,7 @@ impl Nodes {
         }
         if let Some(new) = new {
             let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
-            self.by_name.insert(key.clone(), Box::new((new, order.unwrap_or(moment))));
+            self.by_name.insert(key.clone(), Box::new((new, order.unwrap_or(sequence))));
         }
     }
 }

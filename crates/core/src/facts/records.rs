@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use node_approver_types::name::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Key, Node};
+use crate::model::{Node, ObjectKey};
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
 
 #[derive(Debug, Clone, Default)]
@@ -47,7 +47,7 @@ impl Entry {
 
 /// A record that the store lacks.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Unsaved {
+pub struct UnsavedRecord {
     pub record: Record,
     /// Of the ConfigMap to replace. `None`: create one.
     pub resource_version: Option<Box<str>>,
@@ -55,18 +55,18 @@ pub struct Unsaved {
 
 /// A record is filed under its node's name, which is in memory anyway. If the ConfigMap's name does
 /// not show that, it is filed under the ConfigMap's name behind a slash, which no node's name has.
-pub(super) fn slot_of_object(name: &str) -> Key {
+pub(super) fn slot_of_object(name: &str) -> ObjectKey {
     node_of(name).map_or_else(|| format!("/{name}").into(), |node| node.as_str().into())
 }
 
-fn slot_of(node: &NodeName) -> Key {
+fn slot_of(node: &NodeName) -> ObjectKey {
     slot_of_object(&object_name_of(node))
 }
 
 /// Records by their slot.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Records {
-    entries: HashMap<Key, Box<Entry>>,
+    entries: HashMap<ObjectKey, Box<Entry>>,
     unsaved: BTreeSet<NodeName>,
     /// How far the present round through `unsaved` has come, so that no node holds up the others.
     round: Option<NodeName>,
@@ -89,7 +89,7 @@ impl Records {
         self.entry(node).map_or(0, |entry| entry.origin.resource_version)
     }
 
-    pub fn keys(&self) -> Vec<Key> {
+    pub fn keys(&self) -> Vec<ObjectKey> {
         self.entries.keys().cloned().collect()
     }
 
@@ -97,7 +97,12 @@ impl Records {
         self.mentions.get(under)
     }
 
-    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredRecord>, touched: &mut Touched) {
+    pub fn set_stored(
+        &mut self,
+        key: &ObjectKey,
+        stored: Option<StoredRecord>,
+        touched: &mut Touched,
+    ) {
         if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
             return;
         }
@@ -149,7 +154,7 @@ impl Records {
         self.put(key, Box::new(Entry { stored, ..Entry::default() }), touched);
     }
 
-    fn take(&mut self, key: &Key, touched: &mut Touched) -> Box<Entry> {
+    fn take(&mut self, key: &ObjectKey, touched: &mut Touched) -> Box<Entry> {
         let entry = self.entries.remove(key).unwrap_or_default();
         for (name, node) in entry.names() {
             self.mentions.remove(name, node);
@@ -158,7 +163,7 @@ impl Records {
         entry
     }
 
-    fn put(&mut self, key: Key, entry: Box<Entry>, touched: &mut Touched) {
+    fn put(&mut self, key: ObjectKey, entry: Box<Entry>, touched: &mut Touched) {
         for (name, node) in entry.names() {
             self.mentions.insert(name, node.clone());
             touched.keys.push(name);
@@ -173,7 +178,7 @@ impl Records {
     }
 
     /// Takes one off the list of those to write. A newer format is never overwritten.
-    pub fn next_unsaved(&mut self) -> Option<Unsaved> {
+    pub fn next_unsaved(&mut self) -> Option<UnsavedRecord> {
         loop {
             let mut later =
                 self.round.iter().flat_map(|last| self.unsaved.range((Excluded(last), Unbounded)));
@@ -184,7 +189,7 @@ impl Records {
                 && !matches!(self.error(&node), Some(RecordError::Newer(_)))
             {
                 let resource_version = entry.stored.as_ref().map(|s| s.resource_version.clone());
-                return Some(Unsaved { record: record.clone(), resource_version });
+                return Some(UnsavedRecord { record: record.clone(), resource_version });
             }
         }
     }

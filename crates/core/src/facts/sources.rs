@@ -7,11 +7,11 @@ use crate::model::Source;
 pub struct SourceState {
     /// It has had a full list, which stands until the next.
     pub listed: bool,
-    pub condition: Condition,
+    pub status: SourceStatus,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Condition {
+pub enum SourceStatus {
     #[default]
     Starting,
     Current,
@@ -30,7 +30,7 @@ impl SourceState {
     }
 
     pub fn is_skipped(&self) -> bool {
-        matches!(self.condition, Condition::Skipped(_))
+        matches!(self.status, SourceStatus::Skipped(_))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Host, Key, Node, Object};
+use crate::model::{Host, Node, Object, ObjectKey};
 
 /// An [`Object`] is as large as a record. A list of them would need more than the index it fills.
 #[derive(Debug, Clone)]
@@ -12,7 +12,7 @@ pub(super) enum Staged {
     Other(Box<Object>),
 }
 
-pub(super) type List = Vec<(Key, Staged)>;
+pub(super) type List = Vec<(ObjectKey, Staged)>;
 
 impl From<Object> for Staged {
     fn from(object: Object) -> Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{BoundToken, EgressAssignment, Key, Source};
+use crate::model::{BoundToken, EgressAssignment, ObjectKey, Source};
 use crate::quarantine::Quarantine;
 
 pub(crate) trait Indexed: PartialEq {
@@ -32,8 +32,8 @@ impl Indexed for Arc<BoundToken> {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Table<T> {
-    objects: BTreeMap<(Source, Key), T>,
-    mentions: Index<(Source, Key)>,
+    objects: BTreeMap<(Source, ObjectKey), T>,
+    mentions: Index<(Source, ObjectKey)>,
 }
 
 impl<T> Default for Table<T> {
@@ -51,7 +51,7 @@ impl<T: Indexed> Table<T> {
         self.mentions.get(under).iter().filter_map(|place| self.objects.get(place))
     }
 
-    pub fn keys(&self, wanted: &Source) -> Vec<Key> {
+    pub fn keys(&self, wanted: &Source) -> Vec<ObjectKey> {
         let places = self.objects.keys().filter(|(source, _)| source == wanted);
         places.map(|(_, key)| key.clone()).collect()
     }
@@ -60,7 +60,7 @@ impl<T: Indexed> Table<T> {
     pub fn set(
         &mut self,
         source: &Source,
-        key: &Key,
+        key: &ObjectKey,
         new: Option<T>,
         touched: &mut Touched,
     ) -> bool {

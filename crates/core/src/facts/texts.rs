@@ -7,7 +7,7 @@ use std::sync::Arc;
 use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 
-use crate::model::{Key, Object};
+use crate::model::{Object, ObjectKey};
 use crate::record::StoredRecord;
 
 #[derive(Clone, Default)]
@@ -25,7 +25,7 @@ impl fmt::Debug for Texts {
 }
 
 impl Texts {
-    pub fn share_in(&mut self, key: &mut Key, object: &mut Object) {
+    pub fn share_in(&mut self, key: &mut ObjectKey, object: &mut Object) {
         match object {
             Object::Node(node) => {
                 self.share([key, node.name.text_mut(), &mut node.uid]);

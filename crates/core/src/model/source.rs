@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::config::Inventory;
+use crate::model::Inventory;
 
 /// The kind of fact that a source has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use node_approver_types::ArcStr;
 
-use crate::config::Inventory;
+use crate::model::Inventory;
 
 /// The bootstrap token that Cluster API made for one Machine. Its secret is not kept.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,7 +13,7 @@ use crate::record::StoredRecord;
 
 /// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
 /// object's name. Any constant will do where a source has one object.
-pub type Key = ArcStr;
+pub type ObjectKey = ArcStr;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
@@ -50,9 +50,9 @@ pub enum Update {
     Listing(Source),
     /// The list is complete: it replaces all the source held, and the source is healthy.
     Listed(Source),
-    Put(Source, Key, Object),
+    Put(Source, ObjectKey, Object),
     /// The object is gone, out of scope, or does not decode any more. Unknown keys are fine.
-    Remove(Source, Key),
+    Remove(Source, ObjectKey),
     /// The API is not installed, or there is nothing to find: empty and healthy.
     Absent(Source),
     /// It may not or cannot be read, for the reason given, and nothing waits for it. Its last

@@ -106,7 +106,7 @@ pub enum Reason {
     ProofRequired(MissingProof),
     ProofInvalid(ProofError),
     WrongIdentity(WrongIdentity),
-    Quarantined(NodeName, Barred),
+    Quarantined(NodeName, QuarantineHold),
     /// A DeclaredHost has had its one machine.
     HostUsed {
         host: Arc<Host>,
@@ -172,7 +172,7 @@ pub enum Objection {
 
 /// How a quarantine holds a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Barred {
+pub enum QuarantineHold {
     Stands,
     AskedBeforeLift,
     /// The node held this key before the quarantine was lifted.

@@ -13,7 +13,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::Operator;
 use crate::config::Config;
-use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Moment};
+use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Sequence};
 use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source};
 use crate::quarantine::Quarantine;
 use crate::record::{ClientKey, Record, RecordError};
@@ -134,7 +134,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// When the Node was first seen.
-    pub fn node_order(&mut self, name: &NodeName) -> Moment {
+    pub fn node_order(&mut self, name: &NodeName) -> Sequence {
         self.read(IndexKey::of_node(name)).nodes.order(name)
     }
 

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Evidence;
 use crate::config::Config;
-use crate::facts::{HostEntry, IndexKey, Moment};
+use crate::facts::{HostEntry, IndexKey, Sequence};
 use crate::model::{Host, HostState, Node, Role};
 use crate::reason::Reason;
 
@@ -87,7 +87,7 @@ impl<'a> HostGroup<'a> {
         })
     }
 
-    fn link_order(&self, node: &NodeName) -> Option<Moment> {
+    fn link_order(&self, node: &NodeName) -> Option<Sequence> {
         let links = self.entries().filter(|entry| entry.host.link.as_ref() == Some(node));
         links.map(|entry| entry.link_order).min()
     }
@@ -110,7 +110,7 @@ impl<'a> HostGroup<'a> {
 pub(crate) struct Candidates<'a> {
     name: NodeName,
     node: Option<&'a Node>,
-    node_order: Moment,
+    node_order: Sequence,
     spellings: SmallVec<[Name; 2]>,
     config: &'a Config,
     pub live: SmallVec<[HostGroup<'a>; 1]>,
@@ -179,7 +179,7 @@ impl<'a> Candidates<'a> {
         // older than this Node, or if it is from before our start and the provider IDs differ.
         let rank = |g: &HostGroup| {
             let at = g.link_order(&self.name).filter(|at| *at >= self.node_order)?;
-            (at > Moment::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
+            (at > Sequence::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
         };
         let first = linked.iter().filter_map(|group| rank(group)).min();
         linked.retain(|group| rank(group).is_none_or(|rank| Some(rank) == first));

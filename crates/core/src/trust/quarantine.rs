@@ -10,7 +10,7 @@ use super::hosts::{Candidates, HostGroup};
 use crate::facts::IndexKey;
 use crate::model::Source;
 use crate::quarantine::Quarantine;
-use crate::reason::{Barred, Reason};
+use crate::reason::{QuarantineHold, Reason};
 use crate::request::Request;
 
 pub(super) fn check(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
@@ -37,10 +37,10 @@ pub(crate) fn check_names(
     match found.find(|quarantine| quarantine.covers(asked)) {
         None => Ok(()),
         Some(Quarantine { node, lifted: None, .. }) => {
-            Err(Reason::Quarantined(node.clone(), Barred::Stands))
+            Err(Reason::Quarantined(node.clone(), QuarantineHold::Stands))
         }
         Some(Quarantine { node, .. }) => {
-            Err(Reason::Quarantined(node.clone(), Barred::AskedBeforeLift))
+            Err(Reason::Quarantined(node.clone(), QuarantineHold::AskedBeforeLift))
         }
     }
 }
@@ -48,7 +48,9 @@ pub(crate) fn check_names(
 /// A key that a quarantined node held is good for nothing, in any name.
 pub(super) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
     let holder = evidence.quarantines(IndexKey::of_key(key)).find(|it| it.keys.contains(&key));
-    holder.map_or(Ok(()), |holder| Err(Reason::Quarantined(holder.node.clone(), Barred::VoidKey)))
+    holder.map_or(Ok(()), |holder| {
+        Err(Reason::Quarantined(holder.node.clone(), QuarantineHold::VoidKey))
+    })
 }
 
 /// Whether the node's certificate was issued before a quarantine ended.

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::{Inventory, IpsFrom, Rule};
+use node_approver_core::config::{IpsFrom, Rule};
 use node_approver_core::model::{
-    APPROVAL_REASON, Csr, CsrState, Host, HostApi, HostState, JoinUntil, Kind, Node, Source,
+    APPROVAL_REASON, Csr, CsrState, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node,
+    Source,
 };
 use node_approver_core::record::{Grant, Record, RecordedName, ServingHistory};
 use node_approver_types::certificate::Lifetime;

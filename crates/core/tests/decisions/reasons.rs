@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use node_approver_core::model::{HostState, Kind, Source};
-use node_approver_core::reason::{Barred, Code, Objection, Owner, Reason, RecoveryObstacle};
+use node_approver_core::reason::{
+    Code, Objection, Owner, QuarantineHold, Reason, RecoveryObstacle,
+};
 use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::request::ShapeError;
 use node_approver_explain::Explain;
@@ -43,16 +45,16 @@ fn about_requests() -> Vec<Row> {
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
         (NotABootstrapper { username: "system:node:b".into() }, "node:b", "--hostname-override"),
         (
-            Reason::Quarantined(node(), Barred::Stands),
+            Reason::Quarantined(node(), QuarantineHold::Stands),
             "n.example is in quarantine",
             "--lift n.example",
         ),
         (
-            Reason::Quarantined(node(), Barred::AskedBeforeLift),
+            Reason::Quarantined(node(), QuarantineHold::AskedBeforeLift),
             "before the quarantine",
             "asks again",
         ),
-        (Reason::Quarantined(node(), Barred::VoidKey), "held this key", "Reinstall"),
+        (Reason::Quarantined(node(), QuarantineHold::VoidKey), "held this key", "Reinstall"),
         (Abandoned, "this old", "asks again"),
         (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),

@@ -12,10 +12,10 @@ fn flood(world: &mut World) -> usize {
     (0..100).map(|_| (world.submit(fat.clone()), world.engine.make_room()).1).sum()
 }
 
-fn recall(world: &mut World, listed: &[&Csr]) {
-    world.engine.pending_mut().begin_recall();
-    listed.iter().for_each(|csr| world.engine.pending_mut().recall(Csr::clone(csr), at(0)));
-    world.engine.pending_mut().end_recall();
+fn relist(world: &mut World, listed: &[&Csr]) {
+    world.engine.pending_mut().begin_relist();
+    listed.iter().for_each(|csr| world.engine.pending_mut().relist(Csr::clone(csr), at(0)));
+    world.engine.pending_mut().end_relist();
     world.wait(0);
 }
 
@@ -27,7 +27,7 @@ fn a_flood_pushes_out_only_itself() {
     let valid = world.submit(large(client_csr("a")));
     let small = world.client("b");
     let of_another = world.submit(large(serving_csr("c", "c")));
-    assert!(!world.engine.pending().wants_recall());
+    assert!(!world.engine.pending().wants_relist());
 
     assert!(flood(&mut world) > 80);
     let bytes: usize = world.engine.pending().iter().map(|it| it.envelope.len()).sum();
@@ -38,7 +38,7 @@ fn a_flood_pushes_out_only_itself() {
 }
 
 #[test]
-fn a_recall_brings_back_what_can_pass_and_leaves_no_ghost() {
+fn a_relist_brings_back_what_can_pass_and_leaves_no_ghost() {
     let mut world = World::new();
     flood(&mut world);
     for name in Vec::from_iter(world.engine.pending().iter().map(|it| it.request.name.clone())) {
@@ -48,15 +48,15 @@ fn a_recall_brings_back_what_can_pass_and_leaves_no_ghost() {
     let [aside, deleted] = ["a", "b"].map(|name| Csr { name: name.into(), ..client_csr(name) });
 
     // A list that fails counts for nothing.
-    world.engine.pending_mut().begin_recall();
-    assert!(world.engine.pending().wants_recall());
+    world.engine.pending_mut().begin_relist();
+    assert!(world.engine.pending().wants_relist());
     // The watch has been ahead of this one, and will not tell of the deletion again.
-    recall(&mut world, &[&aside, &deleted]);
+    relist(&mut world, &[&aside, &deleted]);
     assert!(world.verdict("a").admission.is_some());
-    assert!(world.engine.pending().wants_recall());
-    recall(&mut world, &[&aside]);
+    assert!(world.engine.pending().wants_relist());
+    relist(&mut world, &[&aside]);
     assert_eq!(Vec::from_iter(world.engine.pending().iter().map(|it| &*it.request.name)), ["a"]);
-    assert!(!world.engine.pending().wants_recall());
+    assert!(!world.engine.pending().wants_relist());
 }
 
 #[test]

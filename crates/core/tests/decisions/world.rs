@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_core::config::{Config, Inventory, Rule};
+use node_approver_core::config::{Config, Rule};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{
-    Answer, Csr, EgressAssignment, Host, HostApi, Key, Lookup, Node, Object, Source, Update,
+    Answer, Csr, EgressAssignment, Host, HostApi, Inventory, Lookup, Node, Object, ObjectKey,
+    Source, Update,
 };
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::reason::{Objection, Reason};
@@ -105,7 +106,7 @@ impl World {
         self.apply(Update::Remove(source, key.into()));
     }
 
-    pub fn list(&mut self, source: Source, objects: impl IntoIterator<Item = (Key, Object)>) {
+    pub fn list(&mut self, source: Source, objects: impl IntoIterator<Item = (ObjectKey, Object)>) {
         self.apply(Update::Listing(source.clone()));
         for (key, object) in objects {
             self.put(source.clone(), &key, object);
@@ -157,7 +158,7 @@ impl World {
     }
 
     /// Returns the request's name, which is made up unless it has one.
-    pub fn submit(&mut self, mut csr: Csr) -> Key {
+    pub fn submit(&mut self, mut csr: Csr) -> ObjectKey {
         self.requests += 1;
         if csr.name.is_empty() {
             csr.name = format!("csr-{}", self.requests).into();
@@ -168,11 +169,11 @@ impl World {
         name
     }
 
-    pub fn serving(&mut self, node: &str, names: &str) -> Key {
+    pub fn serving(&mut self, node: &str, names: &str) -> ObjectKey {
         self.submit(Csr { created: self.now(), ..serving_csr(node, names) })
     }
 
-    pub fn client(&mut self, node: &str) -> Key {
+    pub fn client(&mut self, node: &str) -> ObjectKey {
         self.submit(Csr { created: self.now(), ..client_csr(node) })
     }
 

@@ -205,7 +205,7 @@ impl Change {
     }
 }
 
-fn core_key((watch, name): Key) -> model::Key {
+fn core_key((watch, name): Key) -> model::ObjectKey {
     match watch {
         Watch::Records => object_name_of(&name.parse().unwrap()).into(),
         _ => name.into(),

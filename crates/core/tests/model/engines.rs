@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use jiff::SignedDuration;
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::Unsaved;
+use node_approver_core::facts::UnsavedRecord;
 use node_approver_core::model::{Answer, Heartbeat, Lookup, Update};
 use node_approver_core::verdict::{Outcome, Verdict};
 
@@ -36,7 +36,7 @@ pub enum Input<'a> {
 #[derive(Clone)]
 pub enum Output {
     Approval { message: Shared<String>, verdict: Arc<Verdict> },
-    Record { unsaved: Arc<Unsaved>, text: String },
+    Record { unsaved: Arc<UnsavedRecord>, text: String },
 }
 
 #[derive(Clone)]

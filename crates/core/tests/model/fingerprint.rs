@@ -9,9 +9,9 @@ use std::sync::Arc;
 use node_approver_core::engine::Engine;
 
 /// Counters of which only the order matters. Their values tell by which way a state was reached.
-const COUNTERS: [&str; 2] = ["Moment", "CsrId"];
+const COUNTERS: [&str; 2] = ["Sequence", "CsrId"];
 /// The last values of those, and the order in which verdicts and records are brought up to date.
-const IGNORED_FIELDS: [&[u8]; 3] = [b" moment: ", b" arrivals: ", b" round: "];
+const IGNORED_FIELDS: [&[u8]; 3] = [b" sequence: ", b" arrivals: ", b" round: "];
 
 /// A value that many states share, and that is hashed once.
 pub struct Shared<T>(pub u64, pub Arc<T>);
@@ -127,11 +127,15 @@ fn only_the_order_of_tables_and_the_size_of_counts_are_lost() {
         ("{1: [a], 2: [b]}", "{2: [b], 1: [a]}", true),
         ("{1: [a], 2: [b]}", "{1: [b], 2: [a]}", false),
         ("[a, b]", "[b, a]", false),
-        ("[Moment(3), Moment(12)]", "[Moment(1), Moment(2)]", true),
-        ("[Moment(3), Moment(12)]", "[Moment(2), Moment(1)]", false),
-        ("[Moment(1), Moment(1)]", "[Moment(1), Moment(2)]", false),
-        ("[Moment(0)]", "[Moment(1)]", false),
-        ("F { moment: Moment(4), a: Moment(4) }", "F { moment: Moment(9), a: Moment(2) }", true),
+        ("[Sequence(3), Sequence(12)]", "[Sequence(1), Sequence(2)]", true),
+        ("[Sequence(3), Sequence(12)]", "[Sequence(2), Sequence(1)]", false),
+        ("[Sequence(1), Sequence(1)]", "[Sequence(1), Sequence(2)]", false),
+        ("[Sequence(0)]", "[Sequence(1)]", false),
+        (
+            "F { sequence: Sequence(4), a: Sequence(4) }",
+            "F { sequence: Sequence(9), a: Sequence(2) }",
+            true,
+        ),
     ] {
         assert_eq!(of_text(a) == of_text(b), are_same, "{a} and {b}");
     }

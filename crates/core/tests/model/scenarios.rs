@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, Inventory, IpsFrom};
-use node_approver_core::model::HostApi;
+use node_approver_core::config::{Config, IpsFrom};
+use node_approver_core::model::{HostApi, Inventory};
 
 use self::Event::*;
 use crate::cluster::Text;

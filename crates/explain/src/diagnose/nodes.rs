@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use node_approver_core::model::{Kind, Node};
-use node_approver_core::reason::{Barred, Reason};
+use node_approver_core::reason::{QuarantineHold, Reason};
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, duration, time};
@@ -101,7 +101,7 @@ impl ClusterView<'_> {
 
     pub(super) fn quarantine_reason(&self, node: &NodeName) -> Option<Reason> {
         self.engine.facts().quarantines().find(|it| it.node == *node && it.lifted.is_none())?;
-        Some(Reason::Quarantined(node.clone(), Barred::Stands))
+        Some(Reason::Quarantined(node.clone(), QuarantineHold::Stands))
     }
 
     fn late_renewal(

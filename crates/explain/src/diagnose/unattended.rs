@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_core::engine::Engine;
-use node_approver_core::query::Stranded;
+use node_approver_core::query::RecoveryGap;
 use node_approver_core::reason::{Reason, WrongIdentity};
 
 use super::{Finding, FindingCode};
@@ -13,15 +13,15 @@ pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
     let proof_of = |node| (node, engine.query(now).recovery_proof(node));
     let proofs = Vec::from_iter(engine.facts().nodes().map(proof_of));
     let config = engine.config();
-    let is_about_keys = |why: &Stranded| {
-        matches!(why, Stranded::Held(Reason::WrongIdentity(_) | Reason::ProofRequired(_)))
+    let is_about_keys = |why: &RecoveryGap| {
+        matches!(why, RecoveryGap::Held(Reason::WrongIdentity(_) | Reason::ProofRequired(_)))
     };
     let is_wanted = config.recovery.with_proof
         || proofs.iter().any(|(_, it)| it.as_ref().err().is_none_or(is_about_keys));
     let is_automatic = config.recovery.automatic && !config.client.require_proof;
     let findings = proofs.into_iter().filter_map(|(node, proof)| {
         let (why, remedy) = match proof.err().filter(|_| is_wanted)? {
-            Stranded::NoProof if is_automatic => return None,
+            RecoveryGap::NoProof if is_automatic => return None,
             why => describe(&why),
         };
         let message = format!("it could not come back unattended: {why}");
@@ -30,23 +30,23 @@ pub(super) fn findings(engine: &Engine, now: Timestamp) -> Vec<Finding> {
     findings.collect()
 }
 
-fn describe(why: &Stranded) -> (String, String) {
+fn describe(why: &RecoveryGap) -> (String, String) {
     match why {
-        Stranded::NoProof => (
+        RecoveryGap::NoProof => (
             "it has no host with keys, and recovery.withProof is off".into(),
             "Set `recovery: {withProof: true}`, or enrol a key of its host.".into(),
         ),
-        Stranded::UncertainHost(host) => (
+        RecoveryGap::UncertainHost(host) => (
             format!("{host} demands a key, and is not known to be its host"),
             "Leave one host that bears the node's name.".into(),
         ),
-        Stranded::NoKeyOrCa => (
+        RecoveryGap::NoKeyOrCa => (
             "no key of it is on record, and the API server publishes no client CA".into(),
             "Its next renewal puts one on record. Or enrol a key of its host.".into(),
         ),
-        Stranded::Held(Reason::WrongIdentity(error @ WrongIdentity::SharedKey)) => {
+        RecoveryGap::Held(Reason::WrongIdentity(error @ WrongIdentity::SharedKey)) => {
             (error.message(), "Give each host a key of its own.".into())
         }
-        Stranded::Held(reason) => (reason.message(), reason.remedy()),
+        RecoveryGap::Held(reason) => (reason.message(), reason.remedy()),
     }
 }

@@ -1,7 +1,9 @@
 //! What is wrong, in words.
 
 use node_approver_core::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
-use node_approver_core::reason::{Barred, Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
+use node_approver_core::reason::{
+    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RuleNumber,
+};
 use node_approver_core::record::{DATA_KEY, FORMAT_VERSION, Grant, RecordError};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{clipped, duration, list, quoted, time};
@@ -78,11 +80,13 @@ pub(super) fn of(reason: &Reason) -> String {
             format!("{host} admits one machine, and one joined at {}", time(*joined))
         }
         // Every node can read this, so the operator's reason for the quarantine stays out.
-        Reason::Quarantined(node, Barred::Stands) => format!("node {node} is in quarantine"),
-        Reason::Quarantined(node, Barred::AskedBeforeLift) => {
+        Reason::Quarantined(node, QuarantineHold::Stands) => {
+            format!("node {node} is in quarantine")
+        }
+        Reason::Quarantined(node, QuarantineHold::AskedBeforeLift) => {
             format!("the request came before the quarantine of node {node} was lifted")
         }
-        Reason::Quarantined(node, Barred::VoidKey) => {
+        Reason::Quarantined(node, QuarantineHold::VoidKey) => {
             format!("node {node} held this key before its quarantine ended")
         }
         Reason::JoinsPaused(why) => format!("joins are paused: {}", clipped(why)),

@@ -3,7 +3,9 @@
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use node_approver_core::reason::{Barred, Objection, Owner, Reason, RecoveryObstacle, RuleNumber};
+use node_approver_core::reason::{
+    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RuleNumber,
+};
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::{Name, NodeName};
@@ -93,7 +95,7 @@ pub(super) fn of(reason: &Reason) -> String {
              it counts as silent within a minute, and this reason changes."
         ),
         Reason::Abandoned
-        | Reason::Quarantined(_, Barred::AskedBeforeLift)
+        | Reason::Quarantined(_, QuarantineHold::AskedBeforeLift)
         | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
             "The kubelet asks again within 15 minutes, or at once if restarted.".into()
         }
@@ -102,11 +104,11 @@ pub(super) fn of(reason: &Reason) -> String {
              {}`. Otherwise find out who asked.",
             host.name
         ),
-        Reason::Quarantined(node, Barred::Stands) => format!(
+        Reason::Quarantined(node, QuarantineHold::Stands) => format!(
             "`node-approver quarantine` says why. Once the machine is reinstalled, run \
              `node-approver quarantine --lift {node}`."
         ),
-        Reason::Quarantined(_, Barred::VoidKey) => {
+        Reason::Quarantined(_, QuarantineHold::VoidKey) => {
             "Reinstall the machine, and let it join anew. If that has been done, someone has a \
              copy of the old key."
                 .into()

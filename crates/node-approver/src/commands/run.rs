@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgAction, Args};
 use futures::{StreamExt, stream};
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use node_approver_program::arguments::{Global, duration};
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::logging::{self, LogFormat};
@@ -30,7 +30,7 @@ pub struct RunArgs {
     controller: ControllerArgs,
     /// The cluster's name in metrics and the audit log [default: none]
     #[arg(long, value_name = "NAME", value_parser = cluster_name)]
-    cluster_name: Option<Key>,
+    cluster_name: Option<ObjectKey>,
 }
 
 #[derive(Debug, Args)]

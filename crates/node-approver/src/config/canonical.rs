@@ -1,8 +1,7 @@
 //! Respells a file as the schema has it: a lone value becomes a list, `yes` a boolean, and so on.
 //! Keys that are unknown or missing are found here, where the schema can suggest a remedy.
 
-use node_approver_core::config::Inventory;
-use node_approver_core::model::HostApi;
+use node_approver_core::model::{HostApi, Inventory};
 use node_approver_types::text::quoted;
 use regex::Regex;
 use serde_json::{Map, Value};

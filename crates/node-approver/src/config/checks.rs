@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use node_approver_core::config::{Config, Inventory, IpsFrom, KubeletCa, Rule};
-use node_approver_core::model::HostApi;
+use node_approver_core::config::{Config, IpsFrom, KubeletCa, Rule};
+use node_approver_core::model::{HostApi, Inventory};
 use node_approver_types::name::{DnsName, Name};
 
 use super::canonical::api_and_version;

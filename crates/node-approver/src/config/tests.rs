@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
-use node_approver_core::model::{HostApi, JoinUntil};
+use node_approver_core::config::{Config, IpsFrom, KubeletCa, Requester, Unmatched};
+use node_approver_core::model::{HostApi, Inventory, JoinUntil};
 use serde_json::{Value, json};
 
 use super::yaml::MAX_BYTES;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use node_approver_core::engine::Engine;
-use node_approver_core::query::Stranded;
+use node_approver_core::query::RecoveryGap;
 use node_approver_explain::diagnose::{
     ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Severity, Unchecked,
 };
@@ -88,7 +88,7 @@ fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
     let (config, nodes) = (engine.config(), || engine.facts().nodes());
     let is_automatic = config.recovery.automatic && !config.client.require_proof;
     let has_no_proof =
-        |node| matches!(engine.query(now).recovery_proof(node), Err(Stranded::NoProof));
+        |node| matches!(engine.query(now).recovery_proof(node), Err(RecoveryGap::NoProof));
     if !is_automatic && nodes().len() > 0 && nodes().all(has_no_proof) {
         let outlook = "no node could come back unattended, since recovery.withProof is off";
         page.item(0, STRONG, "Expiry    ", outlook);

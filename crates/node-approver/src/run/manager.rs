@@ -14,7 +14,7 @@ use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use tokio::sync::{mpsc, watch};
 use tokio::task::yield_now;
 use tracing::Instrument;
@@ -31,7 +31,7 @@ const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(super) struct Manager {
     process: Arc<Process>,
-    cluster: Option<Key>,
+    cluster: Option<ObjectKey>,
     controller: Controller,
     election: Election,
     metrics: Metrics,
@@ -63,7 +63,7 @@ impl Manager {
         api: Api,
         management: Option<ManagementCluster>,
         process: &Arc<Process>,
-        cluster: Option<Key>,
+        cluster: Option<ObjectKey>,
         config: Loaded,
         started: Timestamp,
     ) -> Result<Self> {

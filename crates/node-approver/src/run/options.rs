@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use node_approver_api::{Api, Connection, Overrides};
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use tracing::Level;
 
 use super::tls::TlsProfile;
@@ -99,7 +99,7 @@ impl fmt::Display for ListenAddress {
 }
 
 /// Reads a cluster's name. It goes into metrics' labels unescaped, so few characters are allowed.
-pub fn cluster_name(text: &str) -> Result<Key, &'static str> {
+pub fn cluster_name(text: &str) -> Result<ObjectKey, &'static str> {
     let is_plain = text.chars().all(|it| it.is_alphanumeric() || "-_./@:+ ()".contains(it));
     (is_plain && !text.is_empty()).then(|| text.into()).ok_or("use letters, digits and - _ . /")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::stream::BoxStream;
 use node_approver_api::{Api, ConnectError};
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::audit::AuditLog;
@@ -19,7 +19,7 @@ pub struct Process {
     pub options: ProcessOptions,
     pub audit: Option<AuditLog>,
     /// The name of its one cluster, for metrics and the audit log. A fleet has none.
-    pub cluster: Option<Key>,
+    pub cluster: Option<ObjectKey>,
     pub is_fleet: bool,
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use node_approver_api as api;
 use node_approver_api::Connection;
 use node_approver_controller::sources::Sources;
-use node_approver_core::config::{Config, Inventory, KubeletCa};
-use node_approver_core::model::{HostApi, Key, Object, Source, Update};
+use node_approver_core::config::{Config, KubeletCa};
+use node_approver_core::model::{HostApi, Inventory, Object, ObjectKey, Source, Update};
 use node_approver_types::text::list;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
@@ -28,8 +28,8 @@ struct Mirror {
 #[derive(Debug, Default)]
 struct View {
     state: &'static str,
-    objects: BTreeMap<Key, Object>,
-    listing: Option<BTreeMap<Key, Object>>,
+    objects: BTreeMap<ObjectKey, Object>,
+    listing: Option<BTreeMap<ObjectKey, Object>>,
     lists: usize,
 }
 
@@ -98,7 +98,7 @@ impl Mirror {
     }
 }
 
-fn summary((key, object): (&Key, &Object)) -> String {
+fn summary((key, object): (&ObjectKey, &Object)) -> String {
     match object {
         Object::KubeletCa(ca) => format!("{} in {}", ca.authorities.len(), ca.origin),
         Object::ServiceRanges(ranges) => list(ranges, 3),

@@ -1,8 +1,9 @@
 //! What an adapter reads from its object, and how that becomes a host.
 
 use jiff::Timestamp;
-use node_approver_core::config::Inventory;
-use node_approver_core::model::{Host, HostApi, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
+use node_approver_core::model::{
+    Host, HostApi, HostState, Inventory, JOIN_UNTIL_ANNOTATION, JoinUntil,
+};
 use node_approver_proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 use node_approver_types::name::{Name, NodeName};
 

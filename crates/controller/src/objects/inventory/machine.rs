@@ -1,6 +1,6 @@
 //! The Machines of Cluster API, OpenShift and Kubermatic, whose APIs have a common ancestor.
 
-use node_approver_core::model::{HostState, Key};
+use node_approver_core::model::{HostState, ObjectKey};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -81,7 +81,7 @@ fn describe(
 }
 
 /// `namespace/cluster/name` of a Cluster API Machine. None of the three can change.
-pub(crate) fn fleet_key(json: &[u8]) -> Result<Key, DecodeError> {
+pub(crate) fn fleet_key(json: &[u8]) -> Result<ObjectKey, DecodeError> {
     let (metadata, spec, IgnoredAny) = parts::<Spec, _>(json)?;
     let (namespace, cluster) = (metadata.namespace.unwrap_or_default(), spec.cluster_name);
     Ok((fleet_prefix(&namespace, &cluster.unwrap_or_default()) + &metadata.name).into())

@@ -8,8 +8,7 @@ mod node_claim;
 #[cfg(test)]
 mod tests;
 
-use node_approver_core::config::Inventory;
-use node_approver_core::model::{Host, HostApi};
+use node_approver_core::model::{Host, HostApi, Inventory};
 
 pub(crate) use self::machine::{fleet_key, fleet_prefix};
 use super::json::DecodeError;

@@ -9,7 +9,7 @@ use node_approver_types::certificate::{BACKDATING, Lifetime};
 
 use super::verify::verify;
 use crate::model::{Node, Source};
-use crate::reason::{Barred, Reason, WrongIdentity};
+use crate::reason::{QuarantineHold, Reason, WrongIdentity};
 use crate::trust::issued::REGISTRATION_TIME;
 use crate::trust::{Evidence, quarantine};
 
@@ -52,7 +52,7 @@ pub(super) fn check(
         .chain([certificate.lifetime])
         .any(|it| quarantine::is_void(&node.name, it, evidence))
     {
-        return Err(Reason::Quarantined(node.name.clone(), Barred::VoidKey));
+        return Err(Reason::Quarantined(node.name.clone(), QuarantineHold::VoidKey));
     }
     if evidence.nodes_with_key(certificate.key).iter().any(|other| *other != node.name) {
         let is_own = evidence.client_keys(&node.name).iter().any(|it| it.key == certificate.key);

@@ -1,7 +1,6 @@
 //! SSH keys and requesters that are enrolled on a host.
 
-use node_approver_core::config::Inventory;
-use node_approver_core::model::{BoundToken, HostApi, Update};
+use node_approver_core::model::{BoundToken, HostApi, Inventory, Update};
 use node_approver_explain::Explain;
 
 use super::last_certificate::{Ca, locked_out};
@@ -167,7 +166,7 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
 
 #[test]
 fn the_outlook_says_who_could_come_back() {
-    use node_approver_core::query::Stranded;
+    use node_approver_core::query::RecoveryGap;
     use node_approver_proof::ProofKind;
     let mut world = World::taking_proofs();
     world.heard_from("a", LAST_HEARD);
@@ -175,18 +174,18 @@ fn the_outlook_says_who_could_come_back() {
         let node = world.engine.facts().node(&"a".parse().unwrap()).unwrap();
         world.engine.query(world.now()).recovery_proof(node)
     };
-    assert_eq!(outlook(&world), Err(Stranded::NoProof));
+    assert_eq!(outlook(&world), Err(RecoveryGap::NoProof));
     world.configure(|config| config.recovery.with_proof = true);
     assert_eq!(outlook(&world), Ok(ProofKind::LastCertificate));
     world.enrol(machine("m", "a"), Some("mistyped"), None);
-    assert!(matches!(outlook(&world), Err(Stranded::Held(Reason::ProofRequired(_)))));
+    assert!(matches!(outlook(&world), Err(RecoveryGap::Held(Reason::ProofRequired(_)))));
     let (_, key) = ssh_key();
     world.enrol(machine("m", "a"), Some(&key), None);
     assert_eq!(outlook(&world), Ok(ProofKind::Ssh));
     world.enrol(machine("clone", "b"), Some(&key), None);
-    assert_eq!(outlook(&world), Err(Stranded::Held(WrongIdentity::SharedKey.into())));
+    assert_eq!(outlook(&world), Err(RecoveryGap::Held(WrongIdentity::SharedKey.into())));
     world.enrol(machine("clone", "a"), None, None);
-    assert!(matches!(outlook(&world), Err(Stranded::UncertainHost(_))));
+    assert!(matches!(outlook(&world), Err(RecoveryGap::UncertainHost(_))));
 }
 
 #[test]

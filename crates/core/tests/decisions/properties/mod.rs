@@ -7,7 +7,7 @@ mod random;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use node_approver_core::model::{HostApi, Key, Object, Source, Update};
+use node_approver_core::model::{HostApi, Object, ObjectKey, Source, Update};
 use node_approver_core::record::Grant;
 use node_approver_core::verdict::{Admission, Outcome, Verdict, Witness};
 use node_approver_explain::Forecast;
@@ -31,7 +31,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64, &mut Dice)) {
 
 /// Each verdict, less what depends on the look-ups that happen to be at hand: a refusal makes none,
 /// and an approval does not wait to see whether an earlier rule would do as well.
-fn verdicts(world: &World) -> BTreeMap<Key, Verdict> {
+fn verdicts(world: &World) -> BTreeMap<ObjectKey, Verdict> {
     let verdicts = world.engine.pending().verdicts().map(|(request, verdict)| {
         let mut verdict = verdict.clone();
         if verdict.outcome == Outcome::Refuse {
@@ -49,7 +49,11 @@ fn verdicts(world: &World) -> BTreeMap<Key, Verdict> {
 }
 
 #[track_caller]
-fn assert_same(kept: &BTreeMap<Key, Verdict>, fresh: &BTreeMap<Key, Verdict>, seed: u64) {
+fn assert_same(
+    kept: &BTreeMap<ObjectKey, Verdict>,
+    fresh: &BTreeMap<ObjectKey, Verdict>,
+    seed: u64,
+) {
     for name in kept.keys().chain(fresh.keys()) {
         assert_eq!(kept.get(name), fresh.get(name), "seed {seed}, request {name}");
     }
@@ -143,7 +147,7 @@ fn no_event_changes_a_verdict_without_waking_its_request() {
                 0 => run.disturb(dice),
                 1 => run.world.wait(dice.pick(&PAUSES)),
                 2 => {
-                    let open: Vec<Key> = verdicts(&run.world).into_keys().collect();
+                    let open: Vec<ObjectKey> = verdicts(&run.world).into_keys().collect();
                     dice.rng.choice(open).iter().for_each(|name| drop(run.world.claim(name)));
                 }
                 3 => {
@@ -215,7 +219,7 @@ fn the_forecast_is_the_verdict_on_the_request_that_the_kubelet_then_sends() {
     for_seeds(600, |seed, dice| {
         let (cluster, clock) = (dice.cluster(), dice.pick(&[0, 6 * MINUTE, 30 * MINUTE]));
         let mut world = cluster.read_at(clock);
-        let open: Vec<Key> = verdicts(&world).into_keys().collect();
+        let open: Vec<ObjectKey> = verdicts(&world).into_keys().collect();
         dice.rng.choice(open).iter().for_each(|name| drop(world.claim(name)));
         let name = dice.pick(&NODES);
         let Some(node) = world.engine.facts().node(&name.parse().unwrap()).cloned() else { return };
@@ -249,7 +253,7 @@ fn two_nodes_never_both_win_a_name_on_weak_witnesses() {
         let mut requests = NODES.map(|node| world.serving(node, &format!("{node} {wanted}")));
         dice.rng.shuffle(&mut requests);
         answer_lookups(&mut world);
-        let wins_weakly = |world: &World, request: &Key| {
+        let wins_weakly = |world: &World, request: &ObjectKey| {
             let verdict = world.verdict(request);
             // A node's very name is its own, even if it was given away before the Node existed.
             let node =

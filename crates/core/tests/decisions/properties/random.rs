@@ -7,7 +7,8 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use node_approver_core::config::{Config, IpsFrom, Rule};
 use node_approver_core::model::{
-    Answer, Csr, EgressAssignment, Heartbeat, HostApi, HostState, Key, Lookup, Node, Object, Source,
+    Answer, Csr, EgressAssignment, Heartbeat, HostApi, HostState, Lookup, Node, Object, ObjectKey,
+    Source,
 };
 use node_approver_core::record::{Grant, Record, StoredRecord};
 
@@ -18,7 +19,7 @@ pub const NODES: [&str; 5] = ["a", "b", "c", "a.east", "a.west"];
 const ADDRESSES: [&str; 4] = ["192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4"];
 const ODD_NAMES: [&str; 4] = ["api", "x", "b.east", "10.96.0.1"];
 
-pub type Place = (Source, Key);
+pub type Place = (Source, ObjectKey);
 
 /// All that a fresh start would find.
 #[derive(Debug, Clone)]
@@ -28,7 +29,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn contents(&self, wanted: &Source) -> Vec<(Key, Object)> {
+    pub fn contents(&self, wanted: &Source) -> Vec<(ObjectKey, Object)> {
         let objects = self.objects.iter().filter(|((source, _), _)| source == wanted);
         objects.map(|((_, key), object)| (key.clone(), object.clone())).collect()
     }
@@ -128,7 +129,7 @@ impl Dice {
         Node { uid, last_heartbeat, ..node(name, &self.names(name)) }
     }
 
-    fn request(&mut self, name: &Key, node: &str) -> Csr {
+    fn request(&mut self, name: &ObjectKey, node: &str) -> Csr {
         let is_client = self.one_in(3);
         let csr = if is_client { client_csr(node) } else { serving_csr(node, &self.names(node)) };
         Csr { name: name.clone(), uid: self.rng.u64(..).to_string().into(), ..csr }

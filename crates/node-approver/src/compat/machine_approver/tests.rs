@@ -1,7 +1,8 @@
 use std::fs;
 use std::time::Duration;
 
-use node_approver_core::config::{Config, Inventory, OPENSHIFT_BOOTSTRAPPER, Requester};
+use node_approver_core::config::{Config, OPENSHIFT_BOOTSTRAPPER, Requester};
+use node_approver_core::model::Inventory;
 
 use super::*;
 

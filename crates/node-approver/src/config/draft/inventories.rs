@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use node_approver_core::config::Inventory;
-use node_approver_core::model::{Host, HostApi, Node};
+use node_approver_core::model::{Host, HostApi, Inventory, Node};
 use node_approver_types::name::{Name, NodeName};
 
 use super::observed::{Observed, ObservedHost};

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use node_approver_controller::fleet::ClusterList;
-use node_approver_core::config::Inventory;
-use node_approver_core::model::HostApi;
+use node_approver_core::model::{HostApi, Inventory};
 use serde_json::{Map, Value, json};
 
 use super::folder::{Content, Folder};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use node_approver_api::{Connection, Credentials};
 use node_approver_controller::fleet::ClusterList;
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use tokio::sync::watch;
 
 use crate::config::{self, ConfigError};
@@ -19,7 +19,7 @@ const EXTENSIONS: [&str; 6] = ["kubeconfig", "conf", "config", "yaml", "yml", "j
 
 pub(super) type Content = Result<Arc<[u8]>, ConfigError>;
 /// By the cluster's name.
-type Files = BTreeMap<Key, (PathBuf, Content)>;
+type Files = BTreeMap<ObjectKey, (PathBuf, Content)>;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Folder {
@@ -60,7 +60,7 @@ pub(super) fn follow(path: Option<PathBuf>) -> io::Result<watch::Receiver<Folder
 fn settled(before: &Files, now: &Files, in_force: &Files) -> Files {
     let pick = |name| {
         let from = if before.get(name) == now.get(name) { now } else { in_force };
-        Some((Key::clone(name), from.get(name)?.clone()))
+        Some((ObjectKey::clone(name), from.get(name)?.clone()))
     };
     now.keys().chain(in_force.keys()).filter_map(pick).collect()
 }
@@ -86,7 +86,7 @@ fn read(folder: &Path) -> io::Result<Files> {
 }
 
 /// `None` for hidden files and editors' copies, and for a name that no metric's label could carry.
-fn cluster_of(path: &Path) -> Option<Key> {
+fn cluster_of(path: &Path) -> Option<ObjectKey> {
     let file = path.file_name()?.to_str()?;
     let name = match file.rsplit_once('.') {
         Some((stem, end)) if EXTENSIONS.contains(&end.to_lowercase().as_str()) => stem,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
 use node_approver_controller::fleet::Access;
 use node_approver_controller::sources::ManagementCluster;
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -32,14 +32,14 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 
 /// Dropping it stops the cluster's controller.
 pub(super) struct Member {
-    name: Key,
+    name: ObjectKey,
     access: watch::Sender<Access>,
     file: watch::Sender<ConfigFile>,
     caller: mpsc::Sender<EndpointCall>,
 }
 
 struct Task {
-    name: Key,
+    name: ObjectKey,
     process: Arc<Process>,
     management: Option<ManagementCluster>,
     access: watch::Receiver<Access>,
@@ -49,7 +49,7 @@ struct Task {
 
 impl Member {
     pub fn start(
-        name: &Key,
+        name: &ObjectKey,
         access: Access,
         file: ConfigFile,
         process: Arc<Process>,

@@ -14,7 +14,7 @@ use futures::future::{self, join_all};
 use futures::{FutureExt, StreamExt};
 use node_approver_controller::fleet::{ClusterList, follow_clusters};
 use node_approver_controller::sources::ManagementCluster;
-use node_approver_core::model::Key;
+use node_approver_core::model::ObjectKey;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -92,7 +92,7 @@ async fn supervise(
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
 
-    let (mut members, mut tasks) = (BTreeMap::<Key, Member>::new(), JoinSet::new());
+    let (mut members, mut tasks) = (BTreeMap::<ObjectKey, Member>::new(), JoinSet::new());
     let (mut is_default_valid, mut last_problem, mut strays) = (true, None, BTreeSet::new());
     let outcome = loop {
         tokio::select! {
@@ -152,7 +152,7 @@ fn answer(
     process: &Process,
     cluster_list: &ClusterList,
     is_config_valid: bool,
-    members: &BTreeMap<Key, Member>,
+    members: &BTreeMap<ObjectKey, Member>,
 ) {
     let reply = match call {
         EndpointCall::Metrics(reply) => reply,

@@ -23,8 +23,7 @@ fn the_chart_is_installed_upgraded_and_reconfigured() -> Result<()> {
 
         a_new_configuration_reaches_the_running_pods(&cluster, &mut values)?;
         on_two_nodes_a_pod_outlasts_a_failed_rollout(&cluster)?;
-        the_upgrade_keeps_the_image(&cluster, &[&cluster.control_plane, &worker], "9.0.0")?;
-        the_other_modes_serve_by_a_kubeconfig(&cluster, &values)
+        the_upgrade_keeps_the_image(&cluster, &[&cluster.control_plane, &worker], "9.0.0")
     })
 }
 
@@ -107,29 +106,28 @@ fn on_two_nodes_a_pod_outlasts_a_failed_rollout(cluster: &Kubeadm) -> Result<()>
 }
 
 /// The cluster stands in for the other one too. The pods have no right in it but by that file.
-fn the_other_modes_serve_by_a_kubeconfig(cluster: &Kubeadm, values: &Value) -> Result<()> {
-    let uninstall = |namespace| {
-        cluster.sh(&format!(
-            "helm uninstall node-approver --namespace {namespace}
-             kubectl --namespace {namespace} delete pods --all"
-        ))
-    };
-    uninstall(NAMESPACE)?;
-    cluster.sh("kubectl create namespace outside
-         kubectl config view --flatten > prod.conf
-         kubectl --namespace outside create secret generic prod --from-file value=prod.conf")?;
-    for mode in ["hosted", "fleet"] {
-        let image = json!({"repository": PUSHED});
-        let config = &values["config"];
-        write(
-            "values.yaml",
-            json!({"mode": mode, mode: {"secretName": "prod"}, "image": image, "config": config}),
-        )?;
-        cluster.sh("helm install node-approver deploy/helm/node-approver --namespace outside --values values.yaml --wait")?;
-        assert_approves(cluster)?;
-        uninstall("outside")?;
-    }
-    Ok(())
+#[test]
+fn the_other_modes_serve_by_a_kubeconfig() -> Result<()> {
+    with_pods(|lab| {
+        let cluster = start(lab.kubeadm())?;
+        let config = follow_recipe(&cluster)?;
+        cluster.create_namespace(NAMESPACE)?;
+        cluster.sh("kubectl create namespace outside
+             kubectl config view --flatten > prod.conf
+             kubectl --namespace outside create secret generic prod --from-file value=prod.conf")?;
+        for mode in ["hosted", "fleet"] {
+            let image = json!({"repository": PUSHED});
+            write(
+                "values.yaml",
+                json!({"mode": mode, mode: {"secretName": "prod"}, "image": image, "config": config}),
+            )?;
+            cluster.sh("helm install node-approver deploy/helm/node-approver --namespace outside --values values.yaml --wait")?;
+            assert_approves(&cluster)?;
+            cluster.sh("helm uninstall node-approver --namespace outside
+                 kubectl --namespace outside delete pods --all")?;
+        }
+        Ok(())
+    })
 }
 
 /// Turns the chart into that of a later release.

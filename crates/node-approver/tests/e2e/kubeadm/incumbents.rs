@@ -8,14 +8,22 @@ const SHAPES: &str = include_str!("incumbents.yaml");
 const OPENSHIFT: &str = "openshift-cluster-machine-approver";
 
 #[test]
-fn the_readmes_steps_and_the_incumbents_deployments_each_approve() -> Result<()> {
+fn the_readmes_steps_make_logs_work() -> Result<()> {
+    with_pods(|lab| {
+        let cluster = start(lab.kubeadm())?;
+        let _worker = join_worker(&cluster)?;
+        start_pod(&cluster, "worker-1")?;
+        wait_logs_fail(&cluster, "worker-1")?;
+        follow_the_readme(&cluster)
+    })
+}
+
+#[test]
+fn the_image_approves_in_each_incumbents_deployment() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm())?;
         let worker = join_worker(&cluster)?;
         start_pod(&cluster, "worker-1")?;
-        wait_logs_fail(&cluster, "worker-1")?;
-        follow_the_readme(&cluster)?;
-
         cluster.install_all(&[
             Crd::OpenShiftMachine,
             Crd::ClusterApiMachine,
@@ -30,7 +38,7 @@ fn the_readmes_steps_and_the_incumbents_deployments_each_approve() -> Result<()>
             ("hosted", "machine-approver"),
             ("kube-system", "kubelet-csr-approver"),
         ] {
-            worker.sh("rm /var/lib/kubelet/pki/kubelet-server-*; systemctl restart kubelet")?;
+            worker.sh("rm -f /var/lib/kubelet/pki/kubelet-server-*; systemctl restart kubelet")?;
             wait_logs_fail(&cluster, "worker-1")?;
             let kubectl = format!("kubectl --namespace {namespace}");
             cluster.sh(&format!(

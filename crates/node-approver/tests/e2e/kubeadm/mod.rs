@@ -1,6 +1,6 @@
 //! The image on a kubeadm cluster, by the commands that the docs print.
 //!
-//! A cluster is costly to start, so each test is a story of several steps.
+//! Each test is one story, whose steps build on each other.
 
 mod helm;
 mod hosts;

@@ -29,7 +29,7 @@ strings! {
 /// Keeps every sum of a time and a duration in range.
 const MAX_DURATION: SignedDuration = days(36_500);
 
-pub(super) const fn days(count: i64) -> SignedDuration {
+pub(crate) const fn days(count: i64) -> SignedDuration {
     SignedDuration::from_hours(24 * count)
 }
 

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{FilePath, ObjectName};
-use super::written::{As, strings};
 use crate::model::HostApi;
+use crate::spelling::values::{FilePath, ObjectName};
+use crate::spelling::written::{As, strings};
 
 strings! {
     Api(HostApi) = api;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
 
 /// How a file spells a `T`.
-pub(super) trait Written<T>: DeserializeOwned {
+pub(crate) trait Written<T>: DeserializeOwned {
     fn value(self) -> T;
 
     /// A default as the schema shows it, if it shows it.
@@ -21,17 +21,17 @@ pub(super) trait Written<T>: DeserializeOwned {
 
 #[derive(JsonSchema)]
 #[schemars(transparent)]
-pub(super) struct As<W>(W);
+pub(crate) struct As<W>(W);
 
 impl<W> As<W> {
-    pub(super) fn deserialize<'de, T, D: Deserializer<'de>>(source: D) -> Result<T, D::Error>
+    pub(crate) fn deserialize<'de, T, D: Deserializer<'de>>(source: D) -> Result<T, D::Error>
     where
         W: Written<T>,
     {
         W::deserialize(source).map(W::value)
     }
 
-    pub(super) fn serialize<T, S: Serializer>(default: &T, schema: S) -> Result<S::Ok, S::Error>
+    pub(crate) fn serialize<T, S: Serializer>(default: &T, schema: S) -> Result<S::Ok, S::Error>
     where
         W: Written<T>,
     {
@@ -62,7 +62,7 @@ impl<T: Ord, W: Written<T>> Written<BTreeSet<T>> for Vec<W> {
 macro_rules! strings {
     ($(secret $name:ident($type:ty) = $parse:expr $(, shown by $text:expr)?;)*) => {$(
         #[derive(schemars::JsonSchema)]
-        pub(super) struct $name(#[schemars(with = "String")] $type);
+        pub(crate) struct $name(#[schemars(with = "String")] $type);
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
@@ -70,7 +70,7 @@ macro_rules! strings {
             }
         }
 
-        impl super::written::Written<$type> for $name {
+        impl $crate::spelling::written::Written<$type> for $name {
             fn value(self) -> $type {
                 self.0
             }
@@ -88,4 +88,4 @@ macro_rules! strings {
         )*}
     };
 }
-pub(super) use strings;
+pub(crate) use strings;
