@@ -52,6 +52,7 @@ impl UniversalDecoder {
             let lease = heartbeat(json).map(Some).map_err(|error| error.to_string());
             return Ok(vec![Decoded::Answer(Answer::Heartbeat { node: name.parse()?, lease })]);
         }
+        let mut all = Vec::new();
         let mut ranked = self.ca_locations.iter().enumerate();
         if (group, kind) == ("", "ConfigMap")
             && let Some((rank, at)) =
@@ -60,7 +61,7 @@ impl UniversalDecoder {
         {
             self.ca_locations.truncate(rank + 1);
             let put = Update::Put(Source::KubeletCa, "".into(), Object::KubeletCa(bundle.into()));
-            return Ok(vec![Decoded::Update(put)]);
+            all.push(Decoded::Update(put));
         }
         let is_watched_by = |source: &&Source| match source {
             Source::Inventory(it) => (it.api.group(), it.api.kind()) == (group, kind),
@@ -71,7 +72,6 @@ impl UniversalDecoder {
                     && it.selects(namespace, name, &self.own_namespace)
             }),
         };
-        let mut all = Vec::new();
         for source in self.sources.iter().filter(is_watched_by) {
             if let Some(object) = decode(source, json)? {
                 let key = identity.as_ref().map_err(Clone::clone)?.key(spans_namespaces(source));

@@ -97,6 +97,10 @@ impl Config {
             .chain(with_tokens.cloned().map(Source::Tokens))
             .chain(self.recovery.with_proof.then_some(Source::ClientCa))
     }
+
+    pub fn binds_tokens(&self, inventory: &Inventory) -> bool {
+        self.machines.iter().any(|it| it.bind_tokens && **it == *inventory)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -1,6 +1,8 @@
 //! An entry under `machines`.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -15,7 +17,7 @@ strings! {
 }
 
 /// One API, and which of its objects belong to this cluster.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Inventory {
     /// An API group, or group/version. Without a version, the one the server prefers.
@@ -54,6 +56,12 @@ impl Inventory {
         }
     }
 
+    /// Which objects it has. `bind_tokens` is left out, so that a reload which changes only that
+    /// keeps the source and its hosts. So only the configuration's copy has the flag that is in force.
+    fn identity(&self) -> impl Ord + Hash {
+        (self.api, &self.version, &self.namespace, &self.cluster, &self.kubeconfig)
+    }
+
     /// The API groups that are supported.
     pub fn groups() -> Vec<&'static str> {
         HostApi::APIS.iter().map(|api| api.group()).collect()
@@ -63,6 +71,30 @@ impl Inventory {
     pub fn api_pattern() -> String {
         let groups = Self::groups().join("|").replace('.', r"\.");
         format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
+    }
+}
+
+impl Ord for Inventory {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.identity().cmp(&other.identity())
+    }
+}
+
+impl PartialOrd for Inventory {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Inventory {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Hash for Inventory {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
     }
 }
 

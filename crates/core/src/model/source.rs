@@ -1,4 +1,4 @@
-//! Where facts come from. A new source is one row here and one adapter in the cluster crate:
+//! Where facts come from. A new source is one row here and one adapter in the controller crate:
 //! decisions and indexes go by what a source provides, never by which one it is.
 
 use std::fmt;

@@ -1,6 +1,6 @@
 //! The trust decision: all that can turn a request into an approval.
 //!
-//! It is a pure function of a request and the [`Evidence`]. It gives typed grounds and reasons, and
+//! It is a pure function of a request and the `Evidence`. It gives typed grounds and reasons, and
 //! no words. docs/review.md goes through it in reading order.
 
 mod conflict;

@@ -89,7 +89,7 @@ fn machines(machines: &mut [Arc<Inventory>], list: &Field, folder: &Path) -> Res
             *path =
                 if path.as_os_str() == IN_CLUSTER { PathBuf::new() } else { folder.join(&path) };
         }
-        let objects = Inventory { version: None, bind_tokens: false, ..inventory.clone() };
+        let objects = Inventory { version: None, ..inventory.clone() };
         if let Some(first) = lines.insert(objects, entry.line) {
             return Err(entry.mistake(format!("this repeats the entry on line {first}; keep one")));
         }

@@ -130,7 +130,7 @@ fn check_has_no_own_credential(entry: &HostEntry, evidence: &Evidence) -> Result
         return Err(MissingProof::Requester(host()).into());
     }
     match &entry.source {
-        Source::Inventory(inventory) if inventory.bind_tokens => {
+        Source::Inventory(inventory) if evidence.config.binds_tokens(inventory) => {
             let tokens = Source::Tokens(inventory.clone());
             let is_listed = evidence.is_listed(&tokens);
             Err(if is_listed {

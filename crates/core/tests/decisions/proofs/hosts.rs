@@ -147,9 +147,10 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
             BoundToken { inventory: scope.clone(), namespace, machine: "m".into(), requester };
         Object::Token(token.into())
     };
+    world.host(machine("m", "a").of(HostApi::ClusterApi));
+    world.host(machine("mb", "b").of(HostApi::ClusterApi));
+    // The hosts outlast the reload, and come under the new flag.
     world.configure(|config| config.machines = vec![scope.clone()]);
-    let machines = [machine("m", "a"), machine("mb", "b")].map(|it| it.of(HostApi::ClusterApi));
-    world.list(Source::Inventory(scope.clone()), machines.map(|it| (it.name.clone(), it.into())));
     let request = world.submit(from_token("a", "aaaaaa"));
     assert_eq!(world.says(&request), "hold: source-unknown");
     world.apply(Update::Skipped(tokens.clone(), "forbidden".into()));
@@ -162,6 +163,8 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
     assert_eq!(code(world.judge(from_token("a", "eeeeee"))), "proof-required");
     world.remove(tokens, "fleet/m");
     assert_eq!(world.says(&request), "hold: proof-required");
+    world.configure(|config| config.machines = vec![Inventory::all_of(HostApi::ClusterApi).into()]);
+    assert_eq!(world.says(&request), "joins as Machine fleet/m");
 }
 
 #[test]
