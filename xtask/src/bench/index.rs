@@ -74,7 +74,7 @@ pub fn measure(nodes: u32) -> Result<Table> {
         row.baseline(baseline(size(base.memory)));
         row.at_most(growth, found.memory as f64 / base.memory as f64);
         if backlog == Backlog::Tenfold {
-            row.target("at most 64 MiB", found.memory <= 64 * MIB);
+            row.target("at most 56 MiB", found.memory <= 56 * MIB);
         }
     }
     Ok(table)

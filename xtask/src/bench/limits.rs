@@ -24,7 +24,7 @@ const JSON_LIST: &str = r#"{"apiVersion":"v1","kind":"List","items":["#;
 /// What it is, the command that reads it, the limit to be named, and how to write it.
 type Case = (&'static str, [&'static str; 2], &'static str, fn(&Path) -> Result<()>);
 
-const CASES: [Case; 10] = [
+const CASES: [Case; 11] = [
     ("A request of 400 KiB", EXPLAIN, "256 KiB", |path| {
         request(path, 1500, &format!("{}.", "a".repeat(60)).repeat(3))
     }),
@@ -32,6 +32,14 @@ const CASES: [Case; 10] = [
     ("A configuration of 4 GiB", CHECK, "16 MiB", |path| sparse(path, "version: 1\n", 4096 * MIB)),
     ("A configuration nested a million deep", CHECK, "128", |path| {
         Ok(fs::write(path, format!("version: 1\nhosts: {}", nested()))?)
+    }),
+    ("A configuration of nested aliases", CHECK, "2000000 values", |path| {
+        let level =
+            |n: u32| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n}, ").repeat(9));
+        Ok(fs::write(
+            path,
+            format!("version: 1\na0: &a0 x\n{}", String::from_iter((0..9).map(level))),
+        )?)
     }),
     ("A dump one byte over 1 GiB", EXPLAIN, "1 GiB", |path| {
         sparse(path, JSON_LIST, 1024 * MIB + 1)
