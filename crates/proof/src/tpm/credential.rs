@@ -7,8 +7,10 @@ use aws_lc_rs::kdf::{self, KbkdfCtrHmacAlgorithmId};
 use aws_lc_rs::rsa::{OAEP_SHA256_MGF1SHA256, OaepPublicEncryptingKey, PublicEncryptingKey};
 use aws_lc_rs::{hmac, rand};
 use sha2::{Digest, Sha256};
+use x509_cert::spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
 
 const IDENTITY: &[u8] = b"IDENTITY\0";
+const RSA_ENCRYPTION: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const TPM_ALG_SHA256: [u8; 2] = [0x00, 0x0b];
 
 // Bits of TPMA_OBJECT.
@@ -26,6 +28,12 @@ pub(super) fn name_of(public: &[u8]) -> Option<Vec<u8>> {
     let attributes = u32::from_be_bytes(*rest.strip_prefix(&TPM_ALG_SHA256)?.first_chunk()?);
     let name = [&TPM_ALG_SHA256, &*Sha256::digest(public)].concat();
     (attributes & REQUIRED == REQUIRED).then_some(name)
+}
+
+/// Whether the SubjectPublicKeyInfo is a plain RSA key. One for RSASSA-PSS parses too, but only signs.
+pub(super) fn can_encrypt_to(key: &[u8]) -> bool {
+    SubjectPublicKeyInfoRef::try_from(key).is_ok_and(|key| key.algorithm.oid == RSA_ENCRYPTION)
+        && PublicEncryptingKey::from_der(key).is_ok()
 }
 
 /// The credential blob and the encrypted seed. `endorsement_key` is a SubjectPublicKeyInfo.

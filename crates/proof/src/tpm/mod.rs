@@ -11,7 +11,7 @@
 mod credential;
 
 use aws_lc_rs::encoding::AsDer;
-use aws_lc_rs::rsa::PublicEncryptingKey;
+
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use jiff::SignedDuration;
 use node_approver_types::key::KeyId;
@@ -66,7 +66,7 @@ impl Offer {
 impl Verifier for Offer {
     fn verify<'a>(&self, _: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
         let key = &*self.endorsement_key;
-        let is_rsa = || PublicEncryptingKey::from_der(key).is_ok();
+        let is_rsa = || credential::can_encrypt_to(key);
         if credential::name_of(&self.attestation_key).is_some()
             && context.cache().get(&[b"endorsement key", key], is_rsa)
         {

@@ -107,3 +107,15 @@ fn only_an_enrolled_tpm_with_a_bound_key_is_challenged() {
         world.engine.pending().verdicts().all(|(_, verdict)| verdict.tpm_to_challenge().is_none())
     );
 }
+
+#[test]
+fn an_endorsement_key_that_may_only_sign_is_unfit() {
+    let rsassa_pss = der::tagged(0x06, [0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1, 10]);
+    let bits = der::tagged(0x03, [&[0], endorsement_key().public_key_raw()].concat());
+    let key = der::sequence(&[der::sequence(&[rsassa_pss]), bits]);
+    let mut world = World::taking_proofs();
+    world.enrol(machine("m", "a"), Some(&HostKey::tpm(KeyId::of(&key)).to_string()), None);
+    let attestation_key = [[0x00, 0x23, 0x00, 0x0b], BOUND.to_be_bytes()].concat();
+    let offer = node_approver_proof::tpm::offer(key, attestation_key);
+    assert_eq!(world.proves("a", &offer), invalid(ProofError::UnfitTpmKeys));
+}
