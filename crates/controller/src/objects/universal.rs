@@ -84,6 +84,7 @@ impl UniversalDecoder {
 
 #[cfg(test)]
 mod tests {
+    use node_approver_core::config::KubeletCa;
     use serde_json::json;
 
     use super::*;
@@ -101,7 +102,7 @@ mod tests {
         let (namespace, name) = path.split_once('/').unwrap_or(("", path));
         let object = json!({
             "metadata": {"namespace": namespace, "name": name, "labels": {"node-approver/record": "true"}},
-            "spec": {}, "data": {"ca.crt": pem, "ca-bundle.crt": pem},
+            "spec": {}, "data": {"ca.crt": pem, "ca-bundle.crt": pem, "client-ca-file": pem},
         });
         let facts = universal.decode(api_version, kind, object.to_string().as_bytes()).unwrap();
         String::from_iter(facts.iter().map(|decoded| match decoded {
@@ -152,7 +153,19 @@ mod tests {
             "openshift-config-managed/csr-controller-ca",
             "openshift-config-managed/kubelet-serving-ca",
         ]
-        .map(|path| sorted(&mut universal, "v1", "ConfigMap", path) == "kubelet-ca:");
+        .map(|path| sorted(&mut universal, "v1", "ConfigMap", path).contains("kubelet-ca:"));
         assert_eq!(taken, [true, true, false]);
+    }
+
+    #[test]
+    fn one_config_map_can_hold_both_cas() {
+        let (namespace, name) = ("kube-system", "extension-apiserver-authentication");
+        let key = "client-ca-file".into();
+        let at = KubeletCa::ConfigMap { namespace: namespace.into(), name: name.into(), key };
+        let mut config = Config { kubelet_ca: Some(at), ..Config::default() };
+        config.recovery.with_proof = true;
+        let mut universal = UniversalDecoder::new(&config, "own");
+        let facts = sorted(&mut universal, "v1", "ConfigMap", &format!("{namespace}/{name}"));
+        assert_eq!(facts, format!("kubelet-ca:client-ca:{name}"));
     }
 }
