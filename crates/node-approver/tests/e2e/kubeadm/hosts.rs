@@ -89,10 +89,14 @@ fn only_its_neighbour_renews(cluster: &Kubeadm, machine: &KubeadmMachine) -> Res
         };
         Ok(machine.journal().lines().any(is_refusal).then_some(()))
     })?;
-    let asked = || cluster.requests_of(NAME, Csr::CLIENT_SIGNER).map(|requests| requests.len());
-    let before = asked()?;
+    // Requests may still come: once its certificate has expired, the kubelet asks with its token.
+    let decided = || {
+        let requests = cluster.requests_of(NAME, Csr::CLIENT_SIGNER)?;
+        requests.iter().try_fold(0, |count, it| anyhow::Ok(count + usize::from(!it.is_pending()?)))
+    };
+    let before = decided()?;
     wait_renewals(cluster, "cp-1")?;
-    assert_eq!(asked()?, before);
+    assert_eq!(decided()?, before);
     Ok(())
 }
 
