@@ -33,7 +33,7 @@ const CASES: [Case; 11] = [
     ("A configuration nested a million deep", CHECK, "128", |path| {
         Ok(fs::write(path, format!("version: 1\nhosts: {}", nested()))?)
     }),
-    ("A configuration of nested aliases", CHECK, "2000000 values", |path| {
+    ("A configuration of nested aliases", CHECK, "16 MiB or 2000000 values", |path| {
         let level =
             |n: u32| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n}, ").repeat(9));
         Ok(fs::write(
