@@ -11,6 +11,7 @@ const EVERYWHERE: &str = "
     approve certificates.k8s.io/signers kubernetes.io/kube-apiserver-client-kubelet
     approve certificates.k8s.io/signers kubernetes.io/kubelet-serving
     get,list,watch /nodes
+    get,list,watch admissionregistration.k8s.io/validatingadmissionpolicybindings node-approver-gate
     list,watch networking.k8s.io/servicecidrs
     get config.openshift.io/networks
     get,list,watch network.openshift.io/hostsubnets
