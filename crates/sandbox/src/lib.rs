@@ -41,6 +41,7 @@ mod cluster;
 mod dns;
 mod files;
 mod fixtures;
+mod gate;
 mod kubeadm;
 mod lab;
 mod pki;

@@ -1,6 +1,7 @@
 //! What is shipped around the binary: the chart, the manifests, monitoring and the packages.
 
 mod chart;
+pub mod gate;
 mod manifests;
 mod monitoring;
 pub mod packages;
