@@ -129,7 +129,9 @@ pub fn proof(input: &[u8]) {
         provider_id: None,
         kubelet_port: 10250,
         ready: false,
+        is_unreachable: false,
         last_heartbeat: None,
+        clock_lead: 0,
     };
     for (source, key, object) in [
         (Source::ApiServer, "ca", Object::ApiServerCa(vec![KeyId::of(b"")])),

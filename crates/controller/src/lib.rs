@@ -24,3 +24,4 @@ mod writes;
 pub use control_loop::Controller;
 pub use report::{Comparison, DecisionEvent, Operation, Report};
 pub use writes::WriteMode;
+pub use writes::render::config_map as record_config_map;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub struct Grounds {
     /// The person whose command approved it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// The end of the join window that it has spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Timestamp>,
 }
 
 /// The part of anyone's approval message that is meant for people.
@@ -39,7 +43,7 @@ pub fn words(message: &str) -> &str {
 impl Grounds {
     /// The message for the Approved condition: these words, and then the grounds if there are any.
     pub fn after(&self, words: &str) -> String {
-        if self.witnesses.is_empty() && self.by.is_none() && self.proof.is_none() {
+        if *self == Self::default() {
             return format!("{MESSAGE_PREFIX}{words}");
         }
         // Its maps have text for keys, so this cannot fail.

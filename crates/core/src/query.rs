@@ -9,12 +9,13 @@ use node_approver_proof::ProofKind;
 use node_approver_types::name::{Name, NodeName};
 
 use crate::model::{Declaration, Host, Lookup, Node, Source};
-use crate::reason::{MissingProof, Reason, WrongIdentity};
+use crate::reason::{MissingProof, Reason, RecoveryObstacle, WrongIdentity};
+use crate::record::OtherKey;
 use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup};
 use crate::trust::proof::enrolled::Enrolments;
 use crate::trust::serving::Serving;
-use crate::trust::{self, Evidence, declaration, quarantine};
+use crate::trust::{self, Evidence, declaration, lineage, quarantine};
 use crate::verdict::{Outcome, Verdict};
 
 /// Answers one question, as of one time.
@@ -65,6 +66,21 @@ impl Query<'_> {
         outdated.collect()
     }
 
+    /// The certificates that show a second holder of the node's name, and whether nothing shows
+    /// which holder is the node.
+    pub fn second_holder(mut self, node: &NodeName) -> Option<(Vec<OtherKey>, bool)> {
+        let record = self.0.record(node)?;
+        let keys = Vec::from_iter(lineage::second_holders(record, &self.0).copied());
+        (!keys.is_empty()).then(|| (keys, lineage::is_disputed(record, &self.0)))
+    }
+
+    /// The nodes that have a second holder.
+    pub fn second_holders(self) -> Vec<NodeName> {
+        let records = self.0.records();
+        let shared = records.filter(|it| lineage::second_holders(it, &self.0).next().is_some());
+        shared.map(|record| record.node.clone()).collect()
+    }
+
     /// The proof that the node's agent could come back with, were its certificate to expire.
     pub fn recovery_proof(mut self, node: &Node) -> Result<ProofKind, RecoveryGap> {
         let evidence = &mut self.0;
@@ -77,8 +93,7 @@ impl Query<'_> {
             return held(Reason::HostNotLive { host: host.clone() });
         }
         let own = candidates.certain_host(evidence);
-        let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
-        let enrolled = Enrolments { demanding, own: own.as_ref() };
+        let enrolled = Enrolments::of_node(&candidates, own.as_ref());
         if let Some(host) = enrolled.keyed() {
             enrolled.check_readable().map_err(|it: MissingProof| RecoveryGap::Held(it.into()))?;
             let entries = own.iter().flat_map(HostGroup::entries);
@@ -92,6 +107,12 @@ impl Query<'_> {
         }
         if !evidence.config.recovery.with_proof {
             return Err(RecoveryGap::NoProof);
+        }
+        if evidence.record(&node.name).is_some_and(|it| lineage::is_disputed(it, evidence)) {
+            return held(Reason::NodeLockedOut {
+                node: node.name.clone(),
+                obstacle: RecoveryObstacle::Disputed,
+            });
         }
         match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {
             (Some(last), _)

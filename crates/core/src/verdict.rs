@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use node_approver_proof::ProofKind;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
@@ -55,7 +56,12 @@ pub enum Admission {
         source: Source,
         host: Arc<Host>,
         proof: Option<ProofKind>,
+        /// The end of the window that it spends.
+        window: Timestamp,
     },
+    /// Under `client.unknownHosts: admit`. Before writing, confirm that the Node is absent.
+    UnknownHost,
+    Renewal,
     AutomaticRecovery,
     ConfirmedRecovery,
     ProvenRecovery(ProofKind),
@@ -83,6 +89,13 @@ impl Verdict {
             Admission::ProvenRecovery(proof) => Some(*proof),
             _ => None,
         }
+    }
+
+    /// Whether the request must be denied at once: to set a TPM its challenge, or because Kubernetes
+    /// would soon approve it.
+    pub fn is_urgent_denial(&self) -> bool {
+        self.tpm_to_challenge().is_some()
+            || matches!(self.reasons.first(), Some(Reason::RenewalDenied(..)))
     }
 
     /// The endorsement key of the TPM that is to be set a challenge.

@@ -46,6 +46,8 @@ fn describe_admission(admission: &Admission) -> String {
         Admission::Join { host, proof: Some(proof), .. } => {
             format!("joins as {host}, with the proof {proof}")
         }
+        Admission::UnknownHost => "joins without a host, under client.unknownHosts: admit".into(),
+        Admission::Renewal => "the node's own renewal".into(),
         Admission::AutomaticRecovery => {
             "automatic recovery: silent since its client certificate expired".into()
         }

@@ -47,6 +47,7 @@ impl Forecast {
         };
         let is_unknown = verdict.outcome == Outcome::Hold && verdict.reasons.iter().all(is_unread);
         let request = Request {
+            credential: None,
             name: "".into(),
             kind: Kind::Serving,
             created: now,

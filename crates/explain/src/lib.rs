@@ -6,6 +6,7 @@ mod approval;
 pub mod audit;
 pub mod diagnose;
 mod forecast;
+pub mod lineage;
 mod reason;
 mod request_log;
 mod source;

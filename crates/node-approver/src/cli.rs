@@ -7,7 +7,9 @@ use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::{logging, terminal};
 
-use crate::commands::{config, doctor, explain, hosts, nodes, quarantine, recover, run, wait};
+use crate::commands::{
+    config, doctor, explain, hosts, nodes, quarantine, recover, run, settle, wait,
+};
 
 /// Approves kubelets' client and serving certificate requests.
 #[derive(Debug, Parser)]
@@ -61,6 +63,8 @@ Examples:
     Hosts(hosts::HostsCommand),
     /// Approve nothing in a node's name, and have Kubernetes refuse its renewals
     Quarantine(quarantine::QuarantineArgs),
+    /// Say which key is a node's own, when its name has a second holder
+    Settle(settle::SettleArgs),
     /// Draft, check, compare or describe the configuration file
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -86,6 +90,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
         Command::Recover(arguments) => recover::run(&global, arguments).await,
         Command::Hosts(command) => hosts::run(&global, command).await,
         Command::Quarantine(arguments) => quarantine::run(&global, arguments).await,
+        Command::Settle(arguments) => settle::run(&global, arguments).await,
         Command::Config(command) => config::run(&global, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

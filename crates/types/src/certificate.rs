@@ -47,6 +47,11 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
+    /// When the signer issued it.
+    pub fn issued(self) -> Timestamp {
+        self.not_before.checked_add(BACKDATING).unwrap_or(self.not_before)
+    }
+
     /// The share of it that has passed: 0 before it begins, 1 once it is over.
     pub fn used(self, now: Timestamp) -> f64 {
         let whole = self.not_after.duration_since(self.not_before).as_secs_f64().max(1.0);

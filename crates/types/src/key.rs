@@ -35,3 +35,19 @@ impl fmt::Display for KeyId {
         f.pad(&hex::encode(self.0))
     }
 }
+
+/// The first 8 bytes of a SHA-256, which is enough where the asker cannot choose what is hashed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fingerprint(#[serde(with = "hex")] [u8; 8]);
+
+impl Fingerprint {
+    pub fn of(content: &[u8]) -> Self {
+        KeyId::of(content).into()
+    }
+}
+
+impl From<KeyId> for Fingerprint {
+    fn from(KeyId(hash): KeyId) -> Self {
+        Self(hash.first_chunk().copied().unwrap_or_default())
+    }
+}

@@ -83,6 +83,8 @@ impl Member {
             node_uid: node_uid.into(),
             serving: Some(ServingHistory { lifetime, names }),
             client: Some(lifetime),
+            host: None,
+            details: None,
             client_keys: Box::default(),
         };
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node_uid});

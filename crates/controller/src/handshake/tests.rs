@@ -98,7 +98,9 @@ async fn probe(
         provider_id: None,
         kubelet_port: listener.local_addr().unwrap().port(),
         ready: true,
+        is_unreachable: false,
         last_heartbeat: None,
+        clock_lead: 0,
     };
     let kubelet = async {
         let (tcp, mut received) = (listener.accept().await.unwrap().0, Vec::new());

@@ -1,9 +1,9 @@
 //! Which objects each source consists of. One row here has a kind watched, and read from dumps.
 
 use node_approver_api::{Collection, Resource};
-use node_approver_core::model::{Object, Source};
+use node_approver_core::model::{GATE_NAME, Object, Source};
 
-use super::json::DecodeError;
+use super::json::{DecodeError, Identity};
 use super::{config_map, csr, declared_host, inventory, kubeadm_config, network, node};
 
 pub struct Adapter {
@@ -27,6 +27,8 @@ pub(crate) enum Selection {
     Labelled(&'static str),
     /// One object of a built-in kind, by its namespace and name.
     Named(&'static str, &'static str),
+    /// One object, by its name, of a cluster-scoped kind that may not be installed.
+    Single(&'static str),
     /// One object, by its name, of an optional kind that we may get but not watch.
     Polled(&'static str),
 }
@@ -59,6 +61,8 @@ adapters! {
         network::network_ranges => Object::ServiceRanges;
     DeclaredHosts: "node-approver.io", declared_host::KIND, "declaredhosts", Own,
         declared_host::decode => Object::from;
+    Gate: "admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings",
+        Single(GATE_NAME), Identity::of => |_| Object::Gate;
     ClientCa: "", "ConfigMap", "configmaps", Named("kube-system", "extension-apiserver-authentication"),
         config_map::client_ca => |ca| ca.map(|it| Object::ClientCa(it.into()));
     Quarantines: "", "ConfigMap", "configmaps", Labelled(node_approver_core::quarantine::LABEL),
@@ -79,7 +83,10 @@ impl Adapter {
 
     /// Whether a cluster may lack its API.
     pub fn is_optional(&self) -> bool {
-        matches!(self.selection, Selection::Optional | Selection::Own | Selection::Polled(_))
+        matches!(
+            self.selection,
+            Selection::Optional | Selection::Own | Selection::Single(_) | Selection::Polled(_)
+        )
     }
 
     pub(crate) fn collection(&self, resource: &Resource, own_namespace: &str) -> Collection {
@@ -89,7 +96,9 @@ impl Adapter {
             Selection::Own => own(),
             Selection::Labelled(label) => own().labels(&format!("{label}=true")),
             Selection::Named(namespace, name) => resource.collection(Some(namespace)).named(name),
-            Selection::Polled(name) => resource.collection(None).named(name),
+            Selection::Single(name) | Selection::Polled(name) => {
+                resource.collection(None).named(name)
+            }
         }
     }
 
@@ -99,7 +108,7 @@ impl Adapter {
             Selection::All | Selection::Optional => true,
             Selection::Own | Selection::Labelled(_) => namespace == own_namespace,
             Selection::Named(within, called) => (within, called) == (namespace, name),
-            Selection::Polled(called) => called == name,
+            Selection::Single(called) | Selection::Polled(called) => called == name,
         }
     }
 }

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use node_approver_core::model::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
 use node_approver_proof::{CHALLENGE_REASON, Challenge, PROOF_ANNOTATION};
+use node_approver_types::key::{Fingerprint, KeyId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -28,6 +29,7 @@ struct Spec<'a> {
     groups: Option<Vec<String>>,
     usages: Option<Vec<String>>,
     expiration_seconds: Option<i64>,
+    extra: Lazy<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +91,7 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         created,
         signer: spec.signer_name.filter(|signer| !signer.is_empty()),
         username: spec.username,
+        credential: credential(spec.extra),
         groups: spec.groups.unwrap_or_default(),
         usages: spec.usages.unwrap_or_default(),
         expiration_seconds: spec.expiration_seconds,
@@ -98,6 +101,11 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         proof: metadata.annotations.get(PROOF_ANNOTATION).map(|text| text.to_string()),
         envelope: envelope.into(),
     })
+}
+
+fn credential(extra: Lazy) -> Option<Fingerprint> {
+    let [id] = extra.field("authentication.kubernetes.io/credential-id").parse::<[Text; 1]>()?;
+    id.strip_prefix("X509SHA256=")?.parse::<KeyId>().ok().map(Fingerprint::from)
 }
 
 /// Only the managed fields say who wrote a condition, by the subresource that was written.

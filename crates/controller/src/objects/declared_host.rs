@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_api::Resource;
-use node_approver_core::model::{Declaration, Host, HostState, JoinStatus};
+use node_approver_core::model::{Declaration, Host, HostState, JoinStatus, JoinUntil};
 use node_approver_proof::Enrolment;
 use serde::Deserialize;
 use serde_json::json;
@@ -33,7 +33,11 @@ pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
         status,
     };
     let addresses = without_repeats(spec.addresses.parsed());
-    let mut host = Host::declared(&metadata.name.parse()?, &addresses, declaration.window());
+    let mut host = Host::declared(&metadata.name.parse()?, &addresses, None);
+    let is_reopened = declaration.window() == declaration.status.reopened_until;
+    let field =
+        if is_reopened { ["f:status", "f:reopenedUntil"] } else { ["f:spec", "f:joinUntil"] };
+    host.join_until = JoinUntil::new(declaration.window(), metadata.stamp(&field));
     if metadata.deletion_timestamp.is_some() {
         host.state = HostState::Deleting;
     }

@@ -108,6 +108,23 @@ pub struct Metadata<'a> {
     pub deletion_timestamp: Option<IgnoredAny>,
     pub labels: Lazy<'a>,
     pub annotations: Lazy<'a>,
+    managed_fields: Lazy<'a>,
+}
+
+impl Metadata<'_> {
+    /// When the API server last took a change from a writer who owns the field at this path.
+    pub fn stamp(&self, path: &[&str]) -> Option<Timestamp> {
+        let owns = |fields: Lazy| path.iter().fold(fields, |it, key| it.field(key)).0.is_some();
+        let entries = self.managed_fields.parse::<Vec<ManagedFields>>()?.into_iter();
+        entries.filter(|entry| owns(entry.fields_v1)).filter_map(|entry| entry.time.parse()).max()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct ManagedFields<'a> {
+    time: Lazy<'a>,
+    fields_v1: Lazy<'a>,
 }
 
 #[derive(Deserialize)]

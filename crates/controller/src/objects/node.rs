@@ -9,6 +9,8 @@ use super::json::{DecodeError, Entries, Lazy, Text, non_empty, parts, without_re
 
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 const DEFAULT_KUBELET_PORT: u16 = 10250;
+const HEARTBEAT_FIELD: [&str; 4] =
+    ["f:status", "f:conditions", r#"k:{"type":"Ready"}"#, "f:lastHeartbeatTime"];
 const DEFAULT_LEASE_SECONDS: i32 = 40;
 /// In characters, and far above any real one. The node writes it, and could make it a megabyte.
 const LONGEST_PROVIDER_ID: usize = 1024;
@@ -49,6 +51,10 @@ pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
     // Keeping one more than a request may have lets a forecast see that there are too many.
     let addresses = without_repeats(addresses).into_iter().take(MAX_NAMES + 1).collect();
     let provider_id = non_empty(&spec.provider_id).map(|id| id.chars().take(LONGEST_PROVIDER_ID));
+    let own_time = ready.as_ref().and_then(|ready| ready.last_heartbeat_time.parse::<Timestamp>());
+    let stamp = metadata.stamp(&HEARTBEAT_FIELD);
+    let lead = own_time.zip(stamp).map_or(0, |(own, stamp)| own.duration_since(stamp).as_secs());
+    let state = ready.as_ref().map(|ready| &*ready.status);
     Ok(Node {
         name: metadata.name.parse()?,
         uid: (*metadata.uid).into(),
@@ -56,23 +62,29 @@ pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
         addresses,
         provider_id: provider_id.map(|id| String::from_iter(id).into()),
         kubelet_port: port.filter(|port| *port != 0).unwrap_or(DEFAULT_KUBELET_PORT),
-        ready: ready.as_ref().is_some_and(|ready| &*ready.status == "True"),
-        last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.parse()),
+        ready: state == Some("True"),
+        is_unreachable: state == Some("Unknown"),
+        last_heartbeat: stamp.or(own_time),
+        clock_lead: lead.max(0).try_into().unwrap_or(i32::MAX),
     })
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct LeaseSpec {
-    renew_time: Option<Timestamp>,
+#[serde(default, rename_all = "camelCase")]
+struct LeaseSpec<'a> {
+    #[serde(borrow)]
+    renew_time: Lazy<'a>,
     lease_duration_seconds: Option<i32>,
 }
 
 pub fn heartbeat(json: &[u8]) -> Result<Heartbeat, DecodeError> {
-    let (_, spec, _) = parts::<LeaseSpec, IgnoredAny>(json)?;
+    let (metadata, spec, _) = parts::<LeaseSpec, IgnoredAny>(json)?;
+    let stamp = metadata.stamp(&["f:spec", "f:renewTime"]);
+    let renewed = spec.renew_time.parse().or(stamp);
     let seconds = spec.lease_duration_seconds.unwrap_or(DEFAULT_LEASE_SECONDS);
     Ok(Heartbeat {
-        renewed: spec.renew_time.ok_or_else(|| DecodeError("it has no renewTime".to_owned()))?,
+        renewed: renewed.ok_or_else(|| DecodeError("it has no renewTime".to_owned()))?,
+        stamp,
         duration: SignedDuration::from_secs(seconds.into()),
     })
 }

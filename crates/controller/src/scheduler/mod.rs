@@ -40,8 +40,8 @@ pub struct Scheduler {
     /// Client approvals have a queue of their own, because one may hang on a management cluster.
     client_approvals: CsrQueue,
     serving_approvals: CsrQueue,
-    /// So have TPM challenges, because anyone who knows a TPM's public key can ask for one.
-    challenges: CsrQueue,
+    /// So have TPM challenges and the denials of renewals, which cannot wait behind other reasons.
+    urgent_denials: CsrQueue,
     /// The annotations and denials that tell requesters why they are not approved.
     reasons: CsrQueue,
     /// The requests whose reasons are not due yet, with the time at which they will be.
@@ -63,7 +63,7 @@ impl Scheduler {
             // One at a time for a node: only its newest client request has a kubelet waiting.
             client_approvals: CsrQueue::new(32, 1),
             serving_approvals: CsrQueue::new(32, 8),
-            challenges: CsrQueue::new(16, 8),
+            urgent_denials: CsrQueue::new(16, 8),
             reasons: CsrQueue::new(4, 4),
             delayed_reasons: BTreeSet::new(),
             reason_pace: RateLimit::new(10, 50, now.instant),
@@ -86,9 +86,9 @@ impl Scheduler {
                 }
             }
         }
-        while let Some((flow, (_, id))) = self.challenges.start() {
-            if self.start_challenge(engine, id, &flow).is_none() {
-                self.challenges.finish(flow);
+        while let Some((flow, (_, id))) = self.urgent_denials.start() {
+            if self.start_urgent_denial(engine, id, &flow).is_none() {
+                self.urgent_denials.finish(flow);
             }
         }
         while self.reasons_ready_at().is_some_and(|at| at <= now)
@@ -125,8 +125,8 @@ impl Scheduler {
         let is_pending = |id| engine.pending().get(id).is_some();
         self.attempts.retain(is_pending);
         self.delayed_reasons.retain(|(_, id)| is_pending(*id));
-        let Self { client_approvals, serving_approvals, challenges, reasons, .. } = self;
-        for queue in [client_approvals, serving_approvals, challenges, reasons] {
+        let Self { client_approvals, serving_approvals, urgent_denials, reasons, .. } = self;
+        for queue in [client_approvals, serving_approvals, urgent_denials, reasons] {
             queue.retain(|(_, id)| is_pending(*id));
         }
         self.audit.shrink_to_fit();

@@ -53,14 +53,14 @@ impl Scheduler {
     fn complete_request(&mut self, engine: &mut Engine, job: Job, reply: Reply) {
         let Job { id, operation, decision, flow, version, .. } = job;
         let (is_approval, now) = (operation == Operation::Approve, self.now.instant);
-        let is_challenge = decision.verdict.tpm_to_challenge().is_some();
+        let is_urgent = decision.verdict.is_urgent_denial();
         let attempt = self.attempts.get_mut(id);
         (attempt.is_running, attempt.is_writing_reason) = (false, false);
         if let Some(reserved) = attempt.reserved_flow.take() {
             self.approvals(decision.request.kind).finish(reserved);
         }
         match operation {
-            _ if is_challenge => self.challenges.finish(flow),
+            _ if is_urgent => self.urgent_denials.finish(flow),
             Operation::Approve => self.approvals(decision.request.kind).finish(flow),
             _ => self.reasons.finish(flow),
         }
@@ -84,7 +84,7 @@ impl Scheduler {
                 // The approval claims its names. That must hold even if the watch breaks just now.
                 news = Some(put(csr));
             }
-            Reply::Written(_) if is_challenge => self.attempts.succeeded(id, Some(version)),
+            Reply::Written(_) if is_urgent => self.attempts.succeeded(id, Some(version)),
             Reply::Written(csr) => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
@@ -106,7 +106,7 @@ impl Scheduler {
                 self.attempts.retry_later(id, None, now);
             }
             Reply::Failed(ReadError::Api(error))
-                if error.kind == Failure::Invalid && !is_approval && !is_challenge =>
+                if error.kind == Failure::Invalid && !is_approval && !is_urgent =>
             {
                 // The requester can fill the annotations so that ours does not fit. We then write
                 // once without ours, to remove a forged one. If that fails too, an Event must do.

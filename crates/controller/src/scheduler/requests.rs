@@ -6,7 +6,7 @@ use aws_lc_rs::rand;
 use jiff::SignedDuration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::model::APPROVAL_REASON;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::approval_message;
 use node_approver_proof::CHALLENGE_REASON;
 
@@ -64,8 +64,9 @@ impl Scheduler {
             (Some(Operation::Approve), Some(node)) => {
                 self.approvals(request.kind).push(node.as_str().into(), item);
             }
-            (Some(Operation::Deny), Some(node)) if needs_challenge(pending) => {
-                self.challenges.push(node.as_str().into(), item);
+            (Some(Operation::Deny), node) if is_urgent(pending) => {
+                let flow = node.as_ref().map_or(&*request.username, |node| node.as_str());
+                self.urgent_denials.push(flow.into(), item);
             }
             (Some(Operation::Annotate), _) if let Some(at) = self.reason_due_at(pending) => {
                 self.delayed_reasons.insert((at, id));
@@ -93,10 +94,10 @@ impl Scheduler {
             Outcome::Approve => Some(Operation::Approve),
             Outcome::Ignore => None,
             _ if !engine.operator().covers(request) => None,
-            _ if self.mode != WriteMode::All && !needs_challenge(pending) => None,
+            _ if self.mode != WriteMode::All && verdict.tpm_to_challenge().is_none() => None,
             // Its verdict is out of date. Only an approval is decided afresh before it is written.
             _ if engine.pending().is_due(pending.id) => None,
-            _ if needs_challenge(pending) => Some(Operation::Deny),
+            _ if is_urgent(pending) => Some(Operation::Deny),
             _ if attempt.only_in_event.as_ref().is_some_and(|it| it.verdict == *verdict) => None,
             Outcome::Refuse if config.deny && may_be_denied => Some(Operation::Deny),
             _ => {
@@ -141,13 +142,26 @@ impl Scheduler {
         Some(())
     }
 
-    pub(super) fn start_challenge(&mut self, engine: &Engine, id: CsrId, flow: &str) -> Option<()> {
-        let pending = engine.pending().get(id)?;
+    pub(super) fn start_urgent_denial(
+        &mut self,
+        engine: &Engine,
+        id: CsrId,
+        flow: &str,
+    ) -> Option<()> {
+        let pending = engine.pending().get(id).filter(|pending| is_urgent(pending))?;
         self.operation_for(engine, pending)?;
-        let tpm = pending.verdict.as_ref()?.tpm_to_challenge()?;
-        let secret = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
-        let message = pending.request.proofs.challenge(tpm, &secret)?.message();
-        let denied = render::condition("Denied", CHALLENGE_REASON, &message);
+        let (request, verdict) = (&pending.request, pending.verdict.as_ref()?);
+        let denied = match verdict.tpm_to_challenge() {
+            Some(tpm) => {
+                let secret = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
+                let message = request.proofs.challenge(tpm, &secret)?.message();
+                render::condition("Denied", CHALLENGE_REASON, &message)
+            }
+            None => {
+                self.attempts.get_mut(id).has_sent_denial = true;
+                render::denial(request, verdict, engine)
+            }
+        };
         let body = render::request(&pending.envelope, None, Some(denied))?;
         let job = self.job(pending, Operation::Deny, flow)?;
         self.writes.push(Write::Request { job, body });
@@ -155,14 +169,13 @@ impl Scheduler {
     }
 
     pub(super) fn start_reason(&mut self, engine: &Engine, id: CsrId, flow: &str) -> Option<()> {
-        let pending = engine.pending().get(id).filter(|pending| !needs_challenge(pending))?;
+        let pending = engine.pending().get(id).filter(|pending| !is_urgent(pending))?;
         let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
         let (request, operation) = (&pending.request, self.operation_for(engine, pending)?);
         let annotation = (!self.attempts.get(id).rejects_annotation)
             .then(|| render::annotation(request, verdict, &pending.uid, engine));
-        let denied = (operation == Operation::Deny).then(|| {
-            render::condition("Denied", "NodeCSRDeny", &render::one_line(request, verdict, engine))
-        });
+        let denied =
+            (operation == Operation::Deny).then(|| render::denial(request, verdict, engine));
         self.attempts.get_mut(id).has_sent_denial |= denied.is_some();
         let body = render::request(&pending.envelope, annotation, denied)?;
         let job = self.job(pending, operation, flow)?;
@@ -182,6 +195,6 @@ impl Scheduler {
     }
 }
 
-fn needs_challenge(pending: &PendingCsr) -> bool {
-    pending.verdict.as_ref().is_some_and(|verdict| verdict.tpm_to_challenge().is_some())
+fn is_urgent(pending: &PendingCsr) -> bool {
+    pending.verdict.as_ref().is_some_and(Verdict::is_urgent_denial)
 }

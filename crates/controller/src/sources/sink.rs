@@ -238,6 +238,7 @@ fn loss(source: &Source) -> &'static str {
         Provides::KubeletCa => "the kubelet CA is not followed",
         Provides::Tokens => "no Machine with bindTokens can join",
         Provides::ClientCa => "only a recorded key can prove a last certificate",
+        Provides::Gate => "renewals are left to Kubernetes",
         Provides::Requests | Provides::Nodes => "nothing can be decided",
     }
 }

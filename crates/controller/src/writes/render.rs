@@ -53,6 +53,10 @@ pub fn condition(kind: &str, reason: &str, message: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": reason, "message": message})
 }
 
+pub fn denial(request: &Request, verdict: &Verdict, engine: &Engine) -> Value {
+    condition("Denied", "NodeCSRDeny", &one_line(request, verdict, engine))
+}
+
 /// The request with this reason annotation or none, and a further condition. `None` if what the API
 /// server sent is no JSON object, which decoding has ruled out.
 pub fn request(envelope: &str, reason: Option<String>, condition: Option<Value>) -> Option<String> {
@@ -80,14 +84,15 @@ pub fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value
     event_on(request, "Warning", reason, message, now)
 }
 
-/// For an approval of ours that lets a node in. `None` for a serving certificate.
+/// For an approval of ours that lets a node in. `None` for a serving certificate or a renewal.
 pub fn admission_event(
     DecisionEvent { request, verdict, .. }: &DecisionEvent,
     operator: &Operator,
     now: Timestamp,
 ) -> Option<Value> {
     let reason = match verdict.admission.as_ref()? {
-        Admission::Join { .. } => "NodeJoinApproved",
+        Admission::Renewal => return None,
+        Admission::Join { .. } | Admission::UnknownHost => "NodeJoinApproved",
         _ => "NodeRecoveryApproved",
     };
     let asked = asked(request.kind, &request.name, &request.username);
@@ -135,7 +140,10 @@ fn event_on(object: Value, kind: &str, reason: &str, mut message: String, at: Ti
     })
 }
 
-pub fn config_map(UnsavedRecord { record, resource_version }: &UnsavedRecord) -> Value {
+pub fn config_map(UnsavedRecord { record, resource_version, .. }: &UnsavedRecord) -> Value {
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid});
+    let owners = Vec::from_iter(record.details().removed.is_none().then_some(owner));
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -143,9 +151,7 @@ pub fn config_map(UnsavedRecord { record, resource_version }: &UnsavedRecord) ->
             "name": object_name_of(&record.node),
             "resourceVersion": resource_version,
             "labels": {record::LABEL: "true"},
-            "ownerReferences": [
-                {"apiVersion": "v1", "kind": "Node", "name": record.node, "uid": record.node_uid},
-            ],
+            "ownerReferences": owners,
         },
         "data": {record::DATA_KEY: record.encode()},
     })

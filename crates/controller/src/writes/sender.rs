@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use node_approver_api::{ApiError, Failure, Resource};
 use node_approver_core::facts::UnsavedRecord;
-use node_approver_core::model::{Declaration, Host, Source};
+use node_approver_core::model::{Declaration, Source};
 use node_approver_core::record::{self, object_name_of};
 use node_approver_core::verdict::Admission;
 use node_approver_types::name::NodeName;
@@ -53,9 +53,9 @@ impl Sender {
 
     async fn update(&self, job: &Job, body: String) -> Result<Reply, ReadError> {
         let DecisionEvent { request, verdict, .. } = &*job.decision;
-        if let Some(Admission::Join { source, host, .. }) = &verdict.admission
+        if let Some(join @ (Admission::Join { .. } | Admission::UnknownHost)) = &verdict.admission
             && let Some(node) = &request.node
-            && let Some(change) = self.changed_since_judged(node, source, host).await?
+            && let Some(change) = self.changed_since_judged(node, join).await?
         {
             return Ok(Reply::Withheld(change));
         }
@@ -83,12 +83,13 @@ impl Sender {
     async fn changed_since_judged(
         &self,
         node: &NodeName,
-        source: &Source,
-        host: &Host,
+        join: &Admission,
     ) -> Result<Option<&'static str>, ReadError> {
         let host_is_unchanged = async {
-            let Source::Inventory(inventory) = source else { return Ok(true) };
-            self.reader.host(inventory, host).await.map(|now| now.as_ref() == Some(host))
+            let Admission::Join { source: Source::Inventory(inventory), host, .. } = join else {
+                return Ok(true);
+            };
+            self.reader.host(inventory, host).await.map(|now| now.as_ref() == Some(&**host))
         };
         let path = Resource::NODES.object(None, node.as_str());
         let node = read(self.reader.api(), &path, objects::node);
@@ -113,7 +114,13 @@ impl Sender {
         let path = Resource::CONFIG_MAPS.object(namespace, &object_name_of(&unsaved.record.node));
         let body = render::config_map(unsaved).to_string();
         if unsaved.resource_version.is_some() {
-            return api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop);
+            let written = match unsaved.is_expired {
+                true => api.delete(&path, BACKGROUND_DEADLINE).await.map(drop),
+                false => api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop),
+            };
+            // If it has gone with its Node, the watch shows that, and the engine asks again.
+            return written
+                .or_else(|it| if it.kind == Failure::NotFound { Ok(()) } else { Err(it) });
         }
         match api.post(&Resource::CONFIG_MAPS.path(namespace), body, BACKGROUND_DEADLINE).await {
             Err(error) if error.kind == Failure::AlreadyExists => self.relabel(&path).await,

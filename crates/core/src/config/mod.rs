@@ -27,7 +27,7 @@ use host::HostEntry;
 pub use pattern::{NameTemplate, NodePattern, regex_problem};
 pub use policy::{
     ClientPolicy, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy, Requester, ServingPolicy,
-    Unmatched,
+    UnknownHosts, Unmatched,
 };
 pub use rule::{IpsFrom, Rule};
 

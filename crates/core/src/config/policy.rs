@@ -38,6 +38,15 @@ pub struct ClientPolicy {
     pub paused_because: Option<Arc<str>>,
     /// Whether every client request needs a proof of who asks.
     pub require_proof: bool,
+    /// The verdict on a join under a name that no Node, host or quarantine has.
+    pub unknown_hosts: UnknownHosts,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum UnknownHosts {
+    Hold,
+    Admit,
 }
 
 impl Default for ClientPolicy {
@@ -53,6 +62,7 @@ impl Default for ClientPolicy {
             match_machine_name: false,
             paused_because: None,
             require_proof: false,
+            unknown_hosts: UnknownHosts::Hold,
         }
     }
 }

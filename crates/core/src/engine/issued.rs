@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
 
-use crate::facts::Facts;
+use crate::facts::{Facts, SourceStatus};
 use crate::model::{Kind, Provides, Source};
 use crate::record::MOST_KEYS;
 use crate::trust::{Issued, REGISTRATION_TIME};
@@ -63,13 +63,16 @@ impl IssuedQueue {
     }
 }
 
-fn can_learn(facts: &Facts, kind: Kind) -> bool {
+pub(super) fn can_learn(facts: &Facts, kind: Kind) -> bool {
     let matters = |provides| match provides {
         Provides::Nodes | Provides::Records | Provides::Quarantines => true,
-        Provides::Egress => kind == Kind::Serving,
+        Provides::Egress | Provides::Hosts => kind == Kind::Serving,
         _ => false,
     };
+    let mut sources = facts.sources.iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);
     // A certificate is dropped if it is not its Node's, and a fresh list may bring a newer Node.
     !facts.is_being_listed(&Source::Nodes)
-        && !facts.sources.iter().any(|(it, state)| matters(it.provides()) && state.is_unknown())
+        // A list of requests comes by name, and a lineage must be learned in the order of time.
+        && (kind == Kind::Serving || !facts.is_being_listed(&Source::Requests))
+        && !sources.any(|(it, state)| matters(it.provides()) && state.is_unknown())
 }

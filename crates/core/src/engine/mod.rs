@@ -2,23 +2,23 @@
 
 mod issued;
 mod pending;
-
+mod records;
 mod requests;
 mod room;
 
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::Name;
 
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
 use crate::config::Config;
-use crate::facts::{Facts, IndexKey, SourceStatus, Touched, UnsavedRecord};
-use crate::model::{Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, Update};
+use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched};
+use crate::model::{Answer, Declaration, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
 use crate::trust::{self, Evidence, Issued, Operator};
+use crate::verdict::Admission;
 
 pub use pending::{CsrId, PendingCsr, PendingRequests};
 
@@ -63,6 +63,11 @@ impl Engine {
         };
         engine.declare_hosts();
         engine
+    }
+
+    /// Call it before the first update.
+    pub fn set_skippable(&mut self, skippable: Skippable) {
+        self.facts.skippable = skippable;
     }
 
     pub fn reconfigure(&mut self, config: Config) {
@@ -123,8 +128,11 @@ impl Engine {
                 touched.everything =
                     matches!(&update, Update::Listed(it) if Source::ESSENTIAL.contains(it));
                 self.facts.apply(update, &mut touched);
+                for (node, uid) in std::mem::take(&mut touched.deleted_nodes) {
+                    self.remember_deletion(node, uid, now, &mut touched);
+                }
                 if touched.everything {
-                    learners = self.issued.nodes();
+                    learners.extend(self.issued.nodes());
                 }
                 learners.iter().for_each(|node| self.learn(node, now, &mut touched));
             }
@@ -167,17 +175,23 @@ impl Engine {
         let authorized = self.pending.get(id).and_then(|pending| {
             let (verdict, node) = (pending.verdict.as_ref()?, pending.request.node.clone()?);
             let grounds = trust::authorize(&pending.request, verdict, &mut self.evidence(now))?;
-            let is_join = pending.request.kind == Kind::Client && self.facts.node(&node).is_none();
-            let open = if is_join {
-                trust::declaration::open_to(&mut self.evidence(now), &node)
-            } else {
-                Vec::new()
+            let (key, admission) = (pending.request.key, verdict.admission.as_ref());
+            let open = match admission {
+                Some(Admission::Join { .. }) => {
+                    trust::declaration::open_to(&mut self.evidence(now), &node)
+                }
+                _ => Vec::new(),
             };
-            let used = open.into_iter().map(|it| it.clone().joined(now, pending.request.key));
-            Some((node, Approval { grounds, used_windows: used.collect() }))
+            let used_windows = open.into_iter().map(|it| it.clone().joined(now, key)).collect();
+            let admitted = (admission.is_some_and(|it| *it != Admission::Renewal))
+                .then_some(Admitted { key, requester: None, at: now, window: grounds.window });
+            Some((node, admitted, Approval { grounds, used_windows }))
         });
-        let Some((node, approval)) = authorized else { return (decision, None) };
+        let Some((node, admitted, approval)) = authorized else { return (decision, None) };
         let mut touched = Touched::default();
+        if let Some(admitted) = admitted {
+            self.facts.admissions.put(&node, admitted, &mut touched);
+        }
         let names: Vec<Name> = approval.grounds.witnesses.keys().cloned().collect();
         self.reserve(&node, &names, &approval.grounds, None, now, &mut touched);
         self.pending.wake(touched);
@@ -205,6 +219,12 @@ impl Engine {
         self.facts.answers.prune(now);
         self.facts.claims.prune(&self.facts.backlog, now);
         self.issued.prune(&self.facts, now);
+        let mut touched = Touched::default();
+        self.facts.admissions.prune(now, &mut touched);
+        // By then the Node's last certificate has expired too.
+        let before = now.checked_sub(self.config.max_lifetime).unwrap_or(Timestamp::MIN);
+        self.facts.records.expire(before, &mut touched);
+        self.pending.wake(touched);
     }
 
     pub fn facts(&self) -> &Facts {
@@ -230,37 +250,6 @@ impl Engine {
 
     pub fn query(&self, now: Timestamp) -> Query<'_> {
         Query(self.evidence(now))
-    }
-
-    /// The client certificates that were issued to nodes whose Node is yet to come.
-    pub fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
-        self.issued.clients().filter(|(node, _)| self.facts.node(node).is_none())
-    }
-
-    /// A record to write. If the write fails, hand its node to [`Self::save_again`].
-    pub fn next_unsaved_record(&mut self) -> Option<UnsavedRecord> {
-        self.facts.records.next_unsaved()
-    }
-
-    pub fn save_again(&mut self, node: NodeName) {
-        self.facts.records.save_again(node);
-    }
-
-    /// Notes an issued certificate, and records it if that can be done yet.
-    fn note(&mut self, node: &NodeName, issued: Issued, now: Timestamp, touched: &mut Touched) {
-        self.issued.push(node, issued, &self.facts);
-        self.learn(node, now, touched);
-    }
-
-    fn learn(&mut self, name: &NodeName, now: Timestamp, touched: &mut Touched) {
-        for issued in self.issued.take_recordable(name, &self.facts) {
-            if let Some(node) = self.facts.node(name)
-                && let version = self.facts.records.serving_version(name)
-                && let Some(record) = issued.record(node, version, &mut self.evidence(now))
-            {
-                self.facts.records.learn(record, issued.serving_origin(), touched);
-            }
-        }
     }
 
     fn evidence(&self, now: Timestamp) -> Evidence<'_> {

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use node_approver_types::certificate::{Certificate, certificate_blocks};
+use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
 use super::Engine;
 use crate::approval::Grounds;
-use crate::facts::Unissued;
-use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey, Touched};
-use crate::model::{Csr, CsrState, ObjectKey};
+use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Touched, Unissued};
+use crate::model::{Csr, CsrState, Kind, ObjectKey};
 use crate::request::{Request, kind_of};
 use crate::trust::Issued;
 
@@ -39,14 +39,19 @@ impl Engine {
             return;
         };
         match &csr.state {
-            CsrState::Pending => self.pending.put(csr, now),
-            CsrState::Denied(_) | CsrState::Failed(_) | CsrState::Deleting => {
-                self.settle(&csr.name, touched)
+            CsrState::Pending => {
+                self.note_use(&csr, now, touched);
+                self.pending.put(csr, now);
             }
-            CsrState::Challenged(challenge) => {
+            // Whoever may decide only serving requests must not be able to set a challenge.
+            CsrState::Challenged(challenge) if kind == Kind::Client => {
                 self.settle(&csr.name, touched);
                 self.facts.challenges.put(csr.name, challenge.clone(), touched);
             }
+            CsrState::Denied(_)
+            | CsrState::Challenged(_)
+            | CsrState::Failed(_)
+            | CsrState::Deleting => self.settle(&csr.name, touched),
             CsrState::Approved { at, certificate: None, .. } => {
                 let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
                 let mut request = known.map(|known| known.request);
@@ -55,7 +60,8 @@ impl Engine {
                     let node = request.as_ref().and_then(|request| request.node.clone());
                     Unissued { kind, node, approved: *at }
                 });
-                if let Some(Request { node: Some(node), names: Ok(names), .. }) = &request {
+                if let Some(Request { node: Some(node), names: Ok(names), key, .. }) = &request {
+                    self.note_admission(&csr, node, *key, *at, touched);
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
                     self.reserve(node, names, &grounds, Some(&csr.name), *at, touched);
                 }
@@ -72,9 +78,27 @@ impl Engine {
                     self.reserve(&node, names, &grounds, Some(&csr.name), *at, touched);
                 }
                 if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate, &der) {
+                    let at = certificate.lifetime().issued().min(now).max(*at);
+                    self.note_admission(&csr, &node, issued.key, at, touched);
                     self.note(&node, issued, now, touched);
                 }
             }
+        }
+    }
+
+    /// A bootstrap request that is approved spends a permission, whoever approved it.
+    fn note_admission(
+        &mut self,
+        csr: &Csr,
+        node: &NodeName,
+        key: Option<KeyId>,
+        at: Timestamp,
+        touched: &mut Touched,
+    ) {
+        if kind_of(csr) == Some(Kind::Client) && !csr.is_from(node) {
+            let window = Grounds::of(&csr.state).and_then(|grounds| grounds.window);
+            let requester = Some(csr.username.as_str().into());
+            self.facts.admissions.put(node, Admitted { key, requester, at, window }, touched);
         }
     }
 

@@ -13,6 +13,8 @@ const MOST_SPARE: usize = 10_000;
 pub(crate) struct Answered {
     pub answer: Answer,
     pub at: Timestamp,
+    /// Since when the answer has been the same.
+    pub since: Timestamp,
     repeats: u32,
 }
 
@@ -41,8 +43,10 @@ impl Answers {
     pub fn put(&mut self, answer: Answer, now: Timestamp, touched: &mut Touched) {
         let lookup = answer.question();
         touched.keys.push(Self::index_key(&lookup));
-        let repeats = self.0.get(&lookup).map_or(0, |earlier| earlier.repeats.saturating_add(1));
-        self.0.insert(lookup, Answered { answer, at: now, repeats });
+        let earlier = self.0.get(&lookup);
+        let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
+        let since = earlier.filter(|it| it.answer == answer).map_or(now, |it| it.since);
+        self.0.insert(lookup, Answered { answer, at: now, since, repeats });
     }
 
     pub fn forget(&mut self, lookup: &Lookup) {

@@ -38,6 +38,10 @@ impl ClusterWide {
         changed
     }
 
+    pub fn has_gate(&self) -> bool {
+        self.objects.values().any(|object| matches!(object, Object::Gate))
+    }
+
     pub fn kubelet_ca(&self) -> Option<&Arc<CaBundle>> {
         self.objects.values().find_map(|object| match object {
             Object::KubeletCa(bundle) => Some(bundle),

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
+use node_approver_types::ArcStr;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
@@ -54,6 +55,8 @@ impl Sequence {
 pub(crate) struct Touched {
     pub keys: Vec<IndexKey>,
     pub everything: bool,
+    /// Each with its UID.
+    pub deleted_nodes: Vec<(NodeName, ArcStr)>,
 }
 
 impl Touched {

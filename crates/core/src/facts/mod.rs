@@ -1,5 +1,6 @@
 //! Everything known about the cluster, indexed so that a decision is a few look-ups.
 
+mod admissions;
 mod answers;
 mod backlog;
 mod challenges;
@@ -30,6 +31,7 @@ use crate::model::{
 };
 use crate::quarantine::Quarantine;
 use crate::record::{Record, RecordError};
+pub(crate) use admissions::Admitted;
 pub(crate) use answers::{Answered, Answers};
 pub use backlog::{Backlog, SIGNER_TIMEOUT, Unissued};
 pub(crate) use claims::{CLAIM_LIFETIME, Claim};
@@ -38,13 +40,14 @@ pub(crate) use index::{Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
 pub use records::UnsavedRecord;
 pub use signer::SignerState;
-pub use sources::{SourceState, SourceStatus, Sources};
+pub use sources::{Skippable, SourceState, SourceStatus, Sources};
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     /// When the approver started.
     pub(crate) started: Timestamp,
     pub(crate) sources: Sources,
+    pub(crate) skippable: Skippable,
     /// Lists under way. Each replaces its source's objects at once when it completes.
     staged: BTreeMap<Source, staged::List>,
     texts: texts::Texts,
@@ -56,6 +59,7 @@ pub struct Facts {
     pub(crate) quarantines: table::Table<Arc<Quarantine>>,
     pub(crate) cluster: cluster::ClusterWide,
     pub(crate) claims: claims::Claims,
+    pub(crate) admissions: admissions::Admissions,
     pub(crate) backlog: backlog::Backlog,
     pub(crate) answers: Answers,
     pub(crate) tokens: table::Table<Arc<BoundToken>>,
@@ -82,6 +86,20 @@ impl Facts {
 
     pub(crate) fn is_being_listed(&self, source: &Source) -> bool {
         self.staged.contains_key(source)
+    }
+
+    /// Whether the source may hold something by now that we have not seen.
+    pub(crate) fn is_outdated(&self, source: &Source) -> bool {
+        self.sources.get(source).is_some_and(|state| {
+            let is_behind =
+                matches!(state.status, SourceStatus::Failing(_)) || self.is_being_listed(source);
+            state.is_unknown() || (is_behind && !state.is_skipped())
+        })
+    }
+
+    /// Whether Kubernetes' own approver has to leave requests to us.
+    pub fn has_gate(&self) -> bool {
+        self.cluster.has_gate()
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
@@ -173,6 +191,8 @@ impl Facts {
             return;
         }
         self.sequence.0 += 1;
+        let source = update.source().clone();
+        let was_outdated = self.is_outdated(&source);
         match update {
             Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
             Update::Put(source, key, mut object) => {
@@ -201,16 +221,18 @@ impl Facts {
                 self.replace(&source, Vec::new(), touched);
                 self.set_status(&source, SourceStatus::Absent, true, touched);
             }
-            Update::Skipped(source, cause) => {
+            Update::Skipped(source, cause) if self.skippable.covers(&source) => {
                 self.set_status(&source, SourceStatus::Skipped(cause), false, touched);
             }
-            Update::Failing(source, cause) => {
+            Update::Skipped(source, cause) | Update::Failing(source, cause) => {
                 self.set_status(&source, SourceStatus::Failing(cause), false, touched);
             }
             Update::Recovered(source) => {
                 self.set_status(&source, SourceStatus::Current, false, touched);
             }
         }
+        let can_forbid = !Skippable::Grants.covers(&source);
+        touched.everything |= can_forbid && was_outdated != self.is_outdated(&source);
     }
 
     pub(crate) fn set_status(
@@ -295,13 +317,11 @@ impl Facts {
         }
     }
 
-    /// An unsaved record is dropped when its Node goes, and a handshake when the Node's address changes.
+    /// A handshake is dropped when the Node goes or its address changes.
     fn forget_what_ends(&mut self, key: &ObjectKey, new: Option<&Node>, touched: &mut Touched) {
         let Some(old) = self.nodes.get(key) else { return };
         let same = new.filter(|new| new.uid == old.uid);
-        if same.is_none() {
-            self.records.forget_learned(&old.name, touched);
-        }
+        touched.deleted_nodes.extend(same.is_none().then(|| (old.name.clone(), old.uid.clone())));
         if same.is_none_or(|n| (&n.addresses, n.kubelet_port) != (&old.addresses, old.kubelet_port))
         {
             self.answers.forget(&Lookup::Handshake(old.name.clone()));

@@ -1,11 +1,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
+use jiff::Timestamp;
 use node_approver_types::name::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
 use crate::model::{Node, ObjectKey};
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
+
+/// Past this many records of deleted Nodes, the oldest are deleted early.
+const MOST_WITHOUT_NODE: usize = 2_000;
 
 #[derive(Debug, Clone, Default)]
 struct Entry {
@@ -51,6 +55,8 @@ pub struct UnsavedRecord {
     pub record: Record,
     /// Of the ConfigMap to replace. `None`: create one.
     pub resource_version: Option<Box<str>>,
+    /// Whether the ConfigMap is to be deleted instead.
+    pub is_expired: bool,
 }
 
 /// A record is filed under its node's name, which is in memory anyway. If the ConfigMap's name does
@@ -68,6 +74,8 @@ fn slot_of(node: &NodeName) -> ObjectKey {
 pub(crate) struct Records {
     entries: HashMap<ObjectKey, Box<Entry>>,
     unsaved: BTreeSet<NodeName>,
+    /// Those whose ConfigMap is to be deleted.
+    expired: BTreeSet<NodeName>,
     /// How far the present round through `unsaved` has come, so that no node holds up the others.
     round: Option<NodeName>,
     mentions: Index<NodeName>,
@@ -79,6 +87,11 @@ impl Records {
     /// The record of this very Node, and not of a predecessor with its name.
     pub fn of(&self, node: &Node) -> Option<&Record> {
         self.entry(&node.name)?.records().find(|record| record.node_uid == node.uid)
+    }
+
+    /// The latest record in this name, of whichever Node.
+    pub fn last(&self, node: &NodeName) -> Option<&Record> {
+        self.entry(node)?.records().next()
     }
 
     pub fn error(&self, node: &NodeName) -> Option<&RecordError> {
@@ -112,10 +125,15 @@ impl Records {
         let node = before.as_ref().or(entry.stored_record());
         let node = node.map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
-        // A deleted record is written again while its request exists, since a restart would do so too.
+        // A deleted record is written again while its request exists, since a restart would do so
+        // too. So is that of a deleted Node, which the garbage collector may have been about to take.
         let is_backed =
             entry.origin.request.is_some_and(|request| self.requests.contains(&request));
-        let lost = before.filter(|_| is_backed && entry.stored_record().is_none());
+        let lost = before.filter(|it| {
+            entry.stored_record().is_none()
+                && !self.expired.remove(&it.node)
+                && (is_backed || it.details().removed.is_some())
+        });
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
             if let Some(stored) = entry.stored_record().filter(|it| it.node_uid == learned.node_uid)
             {
@@ -141,17 +159,27 @@ impl Records {
         if entry.records().next() != Some(&record) {
             touched.keys.push(IndexKey::of_node(&record.node));
             self.unsaved.insert(record.node.clone());
+            self.expired.remove(&record.node);
             entry.learned = Some(Box::new(record));
         }
         self.put(key, entry, touched);
     }
 
-    /// The stored record goes with its Node, which owns it.
-    pub fn forget_learned(&mut self, node: &NodeName, touched: &mut Touched) {
-        let key = slot_of(node);
-        let stored = self.take(&key, touched).stored;
-        self.unsaved.remove(node);
-        self.put(key, Box::new(Entry { stored, ..Entry::default() }), touched);
+    /// Ends the records of the Nodes that were deleted before this time.
+    pub fn expire(&mut self, before: Timestamp, touched: &mut Touched) {
+        let last = self.entries.values().filter_map(|entry| entry.records().next());
+        let mut removed =
+            Vec::from_iter(last.filter_map(|it| Some((it.details().removed?, it.node.clone()))));
+        removed.sort();
+        let excess = removed.len().saturating_sub(MOST_WITHOUT_NODE);
+        for (_, node) in removed.drain(..excess.max(removed.partition_point(|it| it.0 < before))) {
+            let key = slot_of(&node);
+            let stored = self.take(&key, touched).stored;
+            if stored.is_some() && self.expired.insert(node.clone()) {
+                self.unsaved.insert(node);
+            }
+            self.put(key, Box::new(Entry { stored, ..Entry::default() }), touched);
+        }
     }
 
     fn take(&mut self, key: &ObjectKey, touched: &mut Touched) -> Box<Entry> {
@@ -185,11 +213,17 @@ impl Records {
             let node = later.next().or(self.unsaved.first())?.clone();
             self.round = self.unsaved.take(&node);
             let Some(entry) = self.entry(&node) else { continue };
-            if let Some(record) = entry.learned.as_deref()
+            let is_expired = self.expired.contains(&node);
+            if let Some(record) =
+                entry.learned.as_deref().or(entry.stored_record().filter(|_| is_expired))
                 && !matches!(self.error(&node), Some(RecordError::Newer(_)))
             {
                 let resource_version = entry.stored.as_ref().map(|s| s.resource_version.clone());
-                return Some(UnsavedRecord { record: record.clone(), resource_version });
+                return Some(UnsavedRecord {
+                    record: record.clone(),
+                    resource_version,
+                    is_expired,
+                });
             }
         }
     }

@@ -1,6 +1,29 @@
 use std::collections::BTreeMap;
 
-use crate::model::Source;
+use crate::model::{Provides, Source};
+
+/// Which sources are done without when they may not be read. For any other, requests wait.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Skippable {
+    /// Those that can only help a request.
+    #[default]
+    Grants,
+    /// Also those that the roles of the programs we replace do not cover. No quarantine can exist there.
+    UnderDropIn,
+    /// For a command that approves nothing, and shows what it can.
+    All,
+}
+
+impl Skippable {
+    pub fn covers(self, source: &Source) -> bool {
+        use Provides::{Hosts, Quarantines, Records, ServiceRanges, Tokens};
+        match (self, source.provides()) {
+            (Self::UnderDropIn, Hosts | Tokens) => *source == Source::DeclaredHosts,
+            (Self::Grants, Hosts | Tokens | Quarantines | Records | ServiceRanges) => false,
+            _ => true,
+        }
+    }
+}
 
 /// How far a source can be relied on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

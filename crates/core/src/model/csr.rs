@@ -4,6 +4,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use node_approver_proof::{Challenge, SignedRequest};
 use node_approver_types::ArcStr;
+use node_approver_types::certificate::NODE_USER_PREFIX;
+use node_approver_types::key::Fingerprint;
+use node_approver_types::name::NodeName;
 
 /// The annotation that says why a request waits.
 pub const REASON_ANNOTATION: &str = "node-approver/reason";
@@ -60,6 +63,8 @@ pub struct Csr {
     pub signer: Option<String>,
     pub username: String,
     pub groups: Vec<String>,
+    /// Of the client certificate that it was made with. Kubernetes notes that from 1.32.
+    pub credential: Option<Fingerprint>,
     pub usages: Vec<String>,
     pub expiration_seconds: Option<i64>,
     /// `spec.request` after base64 decoding; empty if it does not decode.
@@ -75,6 +80,10 @@ pub struct Csr {
 }
 
 impl Csr {
+    pub fn is_from(&self, node: &NodeName) -> bool {
+        self.username.strip_prefix(NODE_USER_PREFIX) == Some(node.as_str())
+    }
+
     /// What its proofs must have signed.
     pub fn signed(&self) -> SignedRequest<'_> {
         SignedRequest {

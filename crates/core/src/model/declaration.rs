@@ -38,6 +38,9 @@ pub struct JoinStatus {
     pub used_until: Option<Timestamp>,
     /// From `hosts reopen`, which leaves the spec to whoever manages that.
     pub reopened_until: Option<Timestamp>,
+    /// The spec's `joinUntil` at that time. Changing or removing it shuts the reopened window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reopened_with: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +55,8 @@ impl Declaration {
     /// The end of the window that no machine has used yet.
     pub fn window(&self) -> Option<Timestamp> {
         let unused = self.join_until.filter(|until| Some(*until) > self.status.used_until);
-        unused.max(self.status.reopened_until)
+        let is_withdrawn = self.status.reopened_with.is_some_and(|it| Some(it) != self.join_until);
+        unused.max(self.status.reopened_until.filter(|_| !is_withdrawn))
     }
 
     pub fn joined(mut self, at: Timestamp, key: Option<KeyId>) -> Self {
@@ -75,10 +79,15 @@ impl Declaration {
 
     pub fn reopened(mut self, until: Timestamp) -> Self {
         (self.status.reopened_until, self.status.key) = (Some(until), None);
+        self.status.reopened_with = self.join_until;
         self.with_state()
     }
 
     fn with_state(mut self) -> Self {
+        // So that putting `joinUntil` back does not open a withdrawn window again.
+        if self.window() < self.status.reopened_until || self.status.reopened_until.is_none() {
+            (self.status.reopened_until, self.status.reopened_with) = (None, None);
+        }
         self.status.state = match (self.status.joined_at, self.window()) {
             (None, _) => JoinState::Declared,
             (Some(_), None) => JoinState::Joined,

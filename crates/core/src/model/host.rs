@@ -30,6 +30,8 @@ pub struct Host {
     pub link: Option<NodeName>,
     pub provider_id: Option<ArcStr>,
     pub state: HostState,
+    /// Whether its provisioner has labelled it as a machine of the control plane.
+    pub is_control_plane: bool,
     pub join_until: JoinUntil,
     /// The keys and the requester that it must prove itself with, if it has any.
     pub enrolment: Option<Box<Enrolment>>,
@@ -48,9 +50,31 @@ pub enum HostState {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum JoinUntil {
     Unset,
-    At(Timestamp),
+    At(Box<Window>),
     /// The annotation holds this, which is no RFC 3339 time.
     Unreadable(Box<str>),
+}
+
+/// A permission for one machine to join.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Window {
+    /// When it was given, if the API server has noted that.
+    pub start: Option<Timestamp>,
+    pub end: Timestamp,
+}
+
+impl JoinUntil {
+    pub fn new(end: Option<Timestamp>, start: Option<Timestamp>) -> Self {
+        end.map_or(Self::Unset, |end| Self::At(Window { start, end }.into()))
+    }
+
+    pub fn window(&self) -> Option<Window> {
+        if let Self::At(window) = self { Some(**window) } else { None }
+    }
+
+    pub fn end(&self) -> Option<Timestamp> {
+        self.window().map(|window| window.end)
+    }
 }
 
 impl Host {
@@ -73,7 +97,8 @@ impl Host {
             link: None,
             provider_id: None,
             state: HostState::Live,
-            join_until: join_until.map_or(JoinUntil::Unset, JoinUntil::At),
+            is_control_plane: false,
+            join_until: JoinUntil::new(join_until, None),
             enrolment: None,
             declaration: None,
         }

@@ -56,7 +56,10 @@ impl Answer {
 /// A node's Lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Heartbeat {
+    /// By the node's clock.
     pub renewed: Timestamp,
+    /// By the API server's clock, if the managed fields say.
+    pub stamp: Option<Timestamp>,
     /// `leaseDurationSeconds`: a node silent for longer counts as gone.
     pub duration: SignedDuration,
 }

@@ -13,13 +13,12 @@ mod update;
 
 pub use csr::{APPROVAL_REASON, Csr, CsrCondition, CsrState, Kind, REASON_ANNOTATION};
 pub use declaration::{Declaration, HOST_TOKEN_GROUP, JoinState, JoinStatus};
-pub use host::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
+pub use host::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Window};
 pub use host_api::HostApi;
 pub(crate) use host_api::Role;
 pub use inventory::Inventory;
 pub use lookup::{Answer, Heartbeat, Lookup};
 pub use node::{EgressAssignment, Node};
-pub use source::Provides;
-pub use source::Source;
+pub use source::{GATE_NAME, Provides, Source};
 pub use token::BoundToken;
 pub use update::{Object, ObjectKey, Update};

@@ -17,8 +17,13 @@ pub struct Node {
     pub kubelet_port: u16,
     /// Whether the Ready condition is `True`.
     pub ready: bool,
-    /// The Ready condition's `lastHeartbeatTime`.
+    /// Whether it is `Unknown`, which kube-controller-manager writes when the heartbeats have stopped.
+    pub is_unreachable: bool,
+    /// When the API server took the Ready condition's last heartbeat. If the managed fields do not
+    /// say, as in most dumps, it is the time that the node wrote.
     pub last_heartbeat: Option<Timestamp>,
+    /// By how many seconds the node's clock was ahead of the API server's then.
+    pub clock_lead: i32,
 }
 
 /// An egress address that the network plugin has put on a node.

@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::model::Inventory;
 
+/// Of the admission policy that stops Kubernetes' own approver, and of its binding.
+pub const GATE_NAME: &str = "node-approver-gate";
+
 /// The kind of fact that a source has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provides {
@@ -20,6 +23,7 @@ pub enum Provides {
     KubeletCa,
     Tokens,
     ClientCa,
+    Gate,
 }
 
 macro_rules! sources {
@@ -79,6 +83,8 @@ sources! {
     Quarantines: "quarantines" => Quarantines,
     /// The DeclaredHosts in the approver's namespace.
     DeclaredHosts: "declaredhosts" => Hosts,
+    /// The binding that is called [`GATE_NAME`].
+    Gate: "gate" => Gate,
 }
 
 impl Source {

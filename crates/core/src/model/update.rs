@@ -32,6 +32,7 @@ pub enum Object {
     /// The keys of the CAs that we trust for the API server.
     ApiServerCa(Vec<KeyId>),
     ClientCa(Arc<CaBundle>),
+    Gate,
 }
 
 impl From<Host> for Object {
@@ -55,8 +56,9 @@ pub enum Update {
     Remove(Source, ObjectKey),
     /// The API is not installed, or there is nothing to find: empty and healthy.
     Absent(Source),
-    /// It may not or cannot be read, for the reason given, and nothing waits for it. Its last
-    /// list, if there is one, stands. `HostSubnets` in this state are read on demand.
+    /// It may not or cannot be read, for the reason given. If it is [`Skippable`](crate::facts::Skippable),
+    /// nothing waits for it and its last list stands. Otherwise this counts as `Failing`.
+    /// `HostSubnets` in this state are read on demand.
     Skipped(Source, String),
     /// An outage, with its cause. The last list stands; an unknown source stays unknown.
     Failing(Source, String),

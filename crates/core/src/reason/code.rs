@@ -65,5 +65,6 @@ codes! {
         ProofRequired = "proof-required",
         ProofInvalid = "proof-invalid",
         Quarantined = "quarantined",
+        RenewalDenied = "renewal-denied",
     }
 }

@@ -112,6 +112,39 @@ pub enum Reason {
         host: Arc<Host>,
         joined: Timestamp,
     },
+    /// A host that has joined before takes only requests from after it was reopened.
+    RequestPredatesWindow {
+        host: Arc<Host>,
+        asked: Timestamp,
+        opened: Timestamp,
+    },
+    /// Another key has been approved for this join, and its Node is yet to come.
+    WindowSpent {
+        host: Option<Arc<Host>>,
+        spent: Spent,
+    },
+    RenewalDenied(NodeName, RenewalBar),
+}
+
+/// That a permission has been spent on another key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Spent {
+    pub at: Timestamp,
+    /// Whether this request passes after a minute, if that key is still unused then.
+    pub may_follow: bool,
+}
+
+/// Why a node's own renewal is denied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RenewalBar {
+    NoNode,
+    Quarantine,
+    BeforeLift,
+    BeforeRecovery,
+    /// A later join, or an operator's word, has made another key the node's.
+    Disowned,
+    /// Both its Node and its host were removed.
+    Removed,
 }
 
 /// Why a name has no witness.
@@ -166,6 +199,10 @@ pub enum Objection {
     NoWitness {
         rule: Option<RuleNumber>,
     },
+    /// It is on the API server's certificate, and the Machine that has it is a worker.
+    WorkerWithApiName {
+        host: Arc<Host>,
+    },
     /// It could be a Service's address.
     InServiceRange(IpNet),
 }
@@ -207,6 +244,9 @@ pub enum RecoveryObstacle {
     HostNotLive(Arc<Host>),
     /// The kubelet has given up on this request.
     Abandoned,
+    Spent(Spent),
+    /// There is a second holder, and nothing shows which is the node.
+    Disputed,
 }
 
 impl Reason {
@@ -230,15 +270,20 @@ impl Reason {
             Self::HostNotLive { .. } => Code::HostNotLive,
             Self::HostHasNode { .. } | Self::HostHadNode { .. } => Code::HostAlreadyJoined,
             Self::JoinWindowClosed { .. } => Code::JoinWindowClosed,
-            Self::RequestPredatesHost { .. } => Code::RequestPredatesHost,
+            Self::RequestPredatesHost { .. } | Self::RequestPredatesWindow { .. } => {
+                Code::RequestPredatesHost
+            }
             Self::NodeExists { .. } => Code::NodeExists,
             Self::NodeLockedOut { .. } => Code::NodeLockedOut,
             Self::RecordUnusable { .. } => Code::RecordUnusable,
             Self::Name { objection, .. } => objection.code(),
             Self::Abandoned => Code::RequestAbandoned,
             Self::JoinsPaused(_) => Code::JoinsPaused,
-            Self::Quarantined(..) => Code::Quarantined,
-            Self::HostUsed { .. } => Code::HostAlreadyJoined,
+            Self::Quarantined(..) | Self::RenewalDenied(_, RenewalBar::Quarantine) => {
+                Code::Quarantined
+            }
+            Self::RenewalDenied(..) => Code::RenewalDenied,
+            Self::HostUsed { .. } | Self::WindowSpent { .. } => Code::HostAlreadyJoined,
             Self::ProofRequired(_) => Code::ProofRequired,
             Self::ProofInvalid(_) | Self::WrongIdentity(_) => Code::ProofInvalid,
         }
@@ -287,7 +332,7 @@ impl Objection {
             Self::NotAllowed => Code::NameNotAllowed,
             Self::Taken(_) => Code::NameTaken,
             Self::Contested { .. } => Code::NameContested,
-            Self::ApiEndpoint { .. } => Code::ApiEndpointName,
+            Self::ApiEndpoint { .. } | Self::WorkerWithApiName { .. } => Code::ApiEndpointName,
             Self::NotListed { .. } => Code::NameNotListed,
             Self::RuleNeedsHost { .. } => Code::RuleNeedsHost,
             Self::DnsUnanswered { .. } | Self::TooManyLookups { .. } => Code::DnsUnanswered,

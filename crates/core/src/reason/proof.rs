@@ -34,6 +34,8 @@ pub enum WrongIdentity {
     OtherNode,
     /// The certificate is from before the Node was deleted and made again.
     EarlierNode,
+    /// The key is not of the node's lineage.
+    SecondHolder,
     RotatedOut,
     NeverUsed,
     TooOld(Timestamp),

@@ -7,7 +7,7 @@ mod tests;
 use jiff::Timestamp;
 use node_approver_proof::Proofs;
 use node_approver_types::ArcStr;
-use node_approver_types::key::KeyId;
+use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{list, quoted};
 
@@ -27,6 +27,8 @@ pub struct Request {
     pub received: Timestamp,
     pub username: Box<str>,
     pub groups: Box<[Box<str>]>,
+    /// See [`Csr::credential`].
+    pub credential: Option<Fingerprint>,
     pub expiration_seconds: Option<i64>,
     /// The node in the subject. It may be known though the request is malformed.
     pub node: Option<NodeName>,
@@ -56,6 +58,7 @@ impl Request {
             received,
             username: csr.username.as_str().into(),
             groups: csr.groups.iter().map(|group| group.as_str().into()).collect(),
+            credential: csr.credential,
             expiration_seconds: csr.expiration_seconds,
             node,
             names: check_object_size(csr)

@@ -1,11 +1,12 @@
 //! Whether a name is someone else's, so that a weak witness must yield.
 
+use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 use smallvec::SmallVec;
 
 use super::hosts::HostGroup;
-use super::{Evidence, quarantine};
+use super::{Evidence, quarantine, silence};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::{Host, HostState, Role};
 use crate::reason::{Objection, Owner};
@@ -25,6 +26,34 @@ pub(super) fn rival(
         assigned.find(|other| *other != node).cloned().map(Owner::Egress)
     });
     strong.map(Objection::Taken).or_else(|| another_node(evidence, node, name))
+}
+
+/// Even a Machine yields to another node that lists the name, has a certificate for it and is
+/// heartbeating. A cloud that reuses an address has ended the instance that had it.
+pub(super) fn live_holder(
+    evidence: &mut Evidence,
+    node: &NodeName,
+    name: &Name,
+    received: Timestamp,
+) -> Option<Objection> {
+    if evidence.config.serving.shared_addresses.contains(name)
+        || *name == node.to_name()
+        || holds_certificate(evidence, node, name)
+    {
+        return None;
+    }
+    let claims = evidence.claims(name).iter().filter(|claim| stands(evidence, claim, name));
+    let claimants = Vec::from_iter(claims.map(|claim| &claim.node));
+    let mut others = evidence.nodes_recording(name).iter().chain(claimants.iter().copied());
+    let holder = others.find(|other| {
+        *other != node
+            && evidence.lists(other, name)
+            && (claimants.contains(other) || holds_certificate(evidence, other, name))
+            && evidence
+                .node(other)
+                .is_some_and(|it| silence::check(it, received, evidence).is_none())
+    })?;
+    Some(Objection::Taken(Owner::NodeUsingIt(holder.clone())))
 }
 
 /// Holds an address that two declared hosts have. A file with such an address does not load, but

@@ -13,7 +13,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::Operator;
 use crate::config::Config;
-use crate::facts::{Answered, Answers, Claim, Facts, HostEntry, IndexKey, Sequence};
+use crate::facts::{Admitted, Answered, Answers, Claim, Facts, HostEntry, IndexKey, Sequence};
 use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source};
 use crate::quarantine::Quarantine;
 use crate::record::{ClientKey, Record, RecordError};
@@ -87,17 +87,17 @@ impl<'a> Evidence<'a> {
     /// The first source of such facts that has not been read yet, and so must be waited for.
     pub fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
         let mut sources = self.facts.sources.iter().filter(|(s, _)| wanted.contains(&s.provides()));
-        let unknown = sources.find(|(source, state)| match source.provides() {
-            Provides::Hosts if self.operator.is_present => !state.listed,
-            _ => state.is_unknown(),
-        });
-        unknown.map(|(source, _)| source.clone())
+        sources.find(|(_, state)| state.is_unknown()).map(|(source, _)| source.clone())
     }
 
-    /// An inventory that has never been listed, even one that we may not read.
-    pub fn unlisted_inventory(&self) -> Option<Source> {
-        let mut inventories = self.facts.sources.keys().filter(|s| s.provides() == Provides::Hosts);
-        inventories.find(|source| !self.is_listed(source)).cloned()
+    /// As [`Self::unknown`], and also a source whose watch is broken or that is being listed again.
+    pub fn outdated(&self, wanted: &[Provides]) -> Option<Source> {
+        let mut sources = self.facts.sources.keys().filter(|s| wanted.contains(&s.provides()));
+        sources.find(|source| self.facts.is_outdated(source)).cloned()
+    }
+
+    pub fn has_gate(&self) -> bool {
+        self.facts.has_gate()
     }
 
     pub fn service_ranges(&self) -> impl Iterator<Item = &'a IpNet> + use<'a> {
@@ -119,6 +119,12 @@ impl<'a> Evidence<'a> {
     /// Every DeclaredHost. It is not noted as read, so no decision may use it.
     pub fn declarations(&self) -> impl Iterator<Item = (&'a Host, &'a Declaration)> + use<'a> {
         self.facts.hosts.declarations()
+    }
+
+    /// The records of all Nodes. Likewise, no decision may use it.
+    pub fn records(&self) -> impl Iterator<Item = &'a Record> + use<'a> {
+        let facts = self.facts;
+        facts.nodes().filter_map(|node| facts.record(node))
     }
 
     pub fn has_quarantines(&self) -> bool {
@@ -176,6 +182,16 @@ impl<'a> Evidence<'a> {
         self.facts.record(self.node(node)?)
     }
 
+    /// The latest record in this name, which may be a deleted Node's.
+    pub fn last_record(&mut self, node: &NodeName) -> Option<&'a Record> {
+        self.read(IndexKey::of_node(node)).records.last(node)
+    }
+
+    /// The latest bootstrap request that was approved in this name.
+    pub fn admitted(&mut self, node: &NodeName) -> Option<&'a Admitted> {
+        self.read(IndexKey::of_node(node)).admissions.get(node)
+    }
+
     pub fn record_error(&mut self, node: &NodeName) -> Option<&'a RecordError> {
         self.read(IndexKey::of_node(node)).record_error(node)
     }
@@ -211,11 +227,15 @@ impl<'a> Evidence<'a> {
         self.read(IndexKey::of_text(request)).backlog.contains(request)
     }
 
+    /// The latest answer to a look-up, without asking for one.
+    pub fn answered(&mut self, lookup: &Lookup) -> Option<&'a Answered> {
+        self.read(Answers::index_key(lookup)).answers.get(lookup)
+    }
+
     /// The answer to a look-up made at or after `since`. Asks if there is none, and again from
     /// time to time while the request is held.
     pub fn ask(&mut self, lookup: Lookup, since: Timestamp) -> Option<&'a Answered> {
-        let answered = self.read(Answers::index_key(&lookup)).answers.get(&lookup);
-        let answered = answered.filter(|answered| answered.at >= since);
+        let answered = self.answered(&lookup).filter(|answered| answered.at >= since);
         if !answered.is_some_and(|answered| self.is_before(answered.retry_at())) {
             self.reads.wants.push(lookup);
         }

@@ -31,7 +31,7 @@ impl Grant {
     /// Whether history vouches for the name by itself. The other grants can be withdrawn, and the
     /// name ends with them.
     pub fn is_lasting(self) -> bool {
-        !matches!(self, Self::DeclaredHost | Self::Egress | Self::Rule)
+        !matches!(self, Self::DeclaredHost | Self::Egress | Self::Rule | Self::Overruled)
     }
 }
 

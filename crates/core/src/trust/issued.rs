@@ -1,16 +1,16 @@
 //! What an issued certificate adds to its node's record.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::certificate::{BACKDATING, Certificate, Lifetime, NODE_USER_PREFIX};
-use node_approver_types::key::KeyId;
+use node_approver_types::certificate::{Certificate, Lifetime};
+use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::{Name, NodeName};
 
 use super::serving::Serving;
-use super::{Evidence, quarantine};
+use super::{Evidence, lineage, quarantine, succession};
 use crate::approval::Grounds;
 use crate::facts::{IndexKey, ServingOrigin};
-use crate::model::{Csr, Kind, Node};
-use crate::record::{ClientKey, Grant, Record, RecordedName, ServingHistory};
+use crate::model::{Csr, CsrState, Kind, Node};
+use crate::record::{ClientKey, Grant, MOST_KEYS, Origin, Record, RecordedName, ServingHistory};
 
 /// A node gets its first client certificate before it can create its Node.
 pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);
@@ -27,7 +27,11 @@ pub(crate) struct Issued {
     /// The name of its request.
     request: Option<IndexKey>,
     /// Of a client certificate.
-    key: Option<KeyId>,
+    pub key: Option<KeyId>,
+    certificate: Option<Fingerprint>,
+    /// Of the certificate that its request was made with.
+    credential: Option<Fingerprint>,
+    approved: Timestamp,
     is_bootstrap: bool,
     names: Vec<Name>,
     /// `None` unless we approved it.
@@ -43,13 +47,18 @@ impl Issued {
         seen: &Certificate,
         der: &[u8],
     ) -> Option<Self> {
-        let is_bootstrap = csr.username.strip_prefix(NODE_USER_PREFIX) != Some(node.as_str());
+        let is_bootstrap = !csr.is_from(node);
+        let CsrState::Approved { at, .. } = csr.state else { return None };
         (kind == Kind::Client || !is_bootstrap).then(|| Self {
             kind,
             asked: csr.created,
             resource_version: Some(csr.resource_version.parse().unwrap_or_default()),
             request: Some(IndexKey::of_text(&csr.name)),
             key: (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten(),
+            certificate: Some(Fingerprint::of(der)),
+            credential: csr.credential.filter(|_| !is_bootstrap),
+            // The approver's clock may have dated the condition, and the signer's the certificate.
+            approved: at.min(seen.lifetime().issued()).max(csr.created),
             is_bootstrap,
             grounds: Grounds::of(&csr.state),
             ..Self::in_handshake(seen)
@@ -60,20 +69,17 @@ impl Issued {
         Self {
             kind: Kind::Serving,
             lifetime: seen.lifetime(),
-            asked: seen.not_before.checked_add(BACKDATING).unwrap_or(seen.not_before),
+            asked: seen.lifetime().issued(),
             resource_version: None,
             request: None,
             key: None,
+            certificate: None,
+            credential: None,
+            approved: seen.lifetime().issued(),
             is_bootstrap: false,
             names: seen.names.clone(),
             grounds: None,
         }
-    }
-
-    pub fn serving_origin(&self) -> Option<ServingOrigin> {
-        let resource_version = self.resource_version.unwrap_or_default();
-        (self.kind == Kind::Serving)
-            .then_some(ServingOrigin { resource_version, request: self.request })
     }
 
     /// Later certificates compare greater. If one certificate is seen twice, its request outranks a
@@ -90,26 +96,78 @@ impl Issued {
             && approved_for.is_none_or(|uid| *uid == node.uid)
     }
 
-    /// The node's record with this certificate in it, unless that has a newer one. `version` is
-    /// the resource version that its serving certificate came from.
-    pub fn record(&self, node: &Node, version: u64, evidence: &mut Evidence) -> Option<Record> {
-        let mut record = evidence
-            .record(&node.name)
-            .cloned()
-            .unwrap_or_else(|| Record::empty(node.name.clone(), node.uid.clone()));
-        let earlier = record.serving.as_ref();
-        match self.kind {
-            _ if !self.belongs_to(node) => return None,
-            Kind::Client => record.client = record.client.max(Some(self.lifetime)),
-            _ if earlier.is_some_and(|e| (e.lifetime.not_before, Some(version)) > self.rank()) => {
-                return None;
-            }
-            Kind::Serving => record.serving = Some(self.history(&node.name, earlier, evidence)),
+    /// The node's record with this certificate in it, and the request that its serving certificate
+    /// now comes from. `version` is the resource version of the one before.
+    pub fn record(
+        &self,
+        node: &Node,
+        version: u64,
+        evidence: &mut Evidence,
+    ) -> Option<(Record, Option<ServingOrigin>)> {
+        if !self.belongs_to(node) {
+            return None;
         }
+        let mut record = succession::record_of(node, evidence);
+        let expiry = record.last_expiry(self.kind).max(Some(self.lifetime.not_after));
+        let earlier = record.serving.as_ref();
+        let is_last_serving = self.kind == Kind::Serving
+            && earlier.is_none_or(|it| (it.lifetime.not_before, Some(version)) <= self.rank());
+        if is_last_serving {
+            record.serving = Some(self.history(&node.name, earlier, evidence));
+        }
+        if let Some(used) = self.credential {
+            lineage::note_use(&mut record, used, self.asked, evidence);
+        }
+        if let Some(key) = self.key {
+            self.add_client_key(&mut record, key, node, evidence);
+        }
+        record.note_expiry(self.kind, expiry);
+        succession::note_host(&mut record, false, evidence);
+        let resource_version = self.resource_version.unwrap_or_default();
+        Some((
+            record,
+            is_last_serving.then_some(ServingOrigin { resource_version, request: self.request }),
+        ))
+    }
 
-        let new = self.key.map(|key| ClientKey { key, asked: self.asked, lifetime: self.lifetime });
-        record.add_client_keys(new);
-        Some(record)
+    fn add_client_key(
+        &self,
+        record: &mut Record,
+        key: KeyId,
+        node: &Node,
+        evidence: &mut Evidence,
+    ) {
+        let &Self { asked, lifetime, certificate, credential: parent, .. } = self;
+        let origin = Origin::FirstSeen;
+        let key = ClientKey {
+            key,
+            asked,
+            lifetime,
+            origin,
+            certificate,
+            parent,
+            in_use: false,
+            inherited: false,
+        };
+        // Each list shows the requests again, also those that the record has had to drop.
+        let is_dropped = record.client_keys.len() == MOST_KEYS
+            && record
+                .client_keys
+                .first()
+                .is_some_and(|first| asked <= first.asked && lifetime <= first.lifetime);
+        if record.knows(&key) || is_dropped {
+            return;
+        }
+        match self.is_bootstrap {
+            true => lineage::add_bootstrap(
+                record,
+                key,
+                (self.approved, self.grounds.as_ref()),
+                node,
+                evidence,
+            ),
+            false => lineage::add_renewal(record, key, evidence),
+        }
     }
 
     fn history(
@@ -139,8 +197,13 @@ impl Issued {
                 }
                 // It was seen in a handshake. We may have approved it under a rule, so being seen must
                 // not make its grant last.
-                (None, None) => before.or_else(|| today.present_grant(evidence, name)),
-                // Someone else approved it, and that grant lasts, except for an egress address, which can move.
+                (None, None) => (before.or_else(|| today.present_grant(evidence, name)))
+                    .or((today.has_host() && earlier.is_some()).then_some(Grant::Overruled)),
+                // Someone else approved it. If the node has a host, that adds nothing to its history.
+                (None, Some(_)) if today.has_host() => (before.filter(|it| it.is_lasting()))
+                    .or_else(|| today.present_grant(evidence, name))
+                    .or(Some(Grant::Overruled)),
+                // Otherwise their word lasts, except for an egress address, which can move.
                 (None, Some(_)) => (before.filter(|_| is_same_certificate))
                     .or_else(|| today.present_grant(evidence, name))
                     .filter(|grant| *grant == Grant::Egress),

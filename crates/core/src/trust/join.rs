@@ -6,8 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
-use super::{Evidence, proof};
-use crate::model::{Host, JoinUntil, Provides};
+use super::permission::check_unspent;
+use super::{Evidence, proof, protected, succession};
+use crate::config::UnknownHosts;
+use crate::facts::{Admitted, IndexKey};
+use crate::model::{Host, Provides, Window};
 use crate::reason::{Reason, hint};
 use crate::request::Request;
 use crate::verdict::Admission;
@@ -20,24 +23,77 @@ pub(super) fn admit(
     node: &NodeName,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
+    use Provides::{Hosts, Records, Requests, Tokens};
     // An unread source might show that the host has joined before, is being deleted or has a namesake.
-    if let Some(source) = evidence.unknown(&[Provides::Hosts, Provides::Tokens]) {
+    if let Some(source) = evidence.unknown(&[Hosts, Tokens, Records]) {
         return Err(Reason::SourceUnknown(source));
     }
     let asked = request.created;
-    let group = free_host(evidence, node, asked)?;
-    check_no_node_bears_its_names(evidence, &group)?;
-    let proof = proof::of_join(request, &group, evidence)?;
-    let (host, closes) = window(evidence, &group, asked)
-        .or_else(|shut| used_window(request, &group).unwrap_or(Err(shut)))?;
+    let group = match free_host(evidence, node, asked) {
+        Err(Reason::NoHost { .. }) if admits_unknown(node, evidence) => None,
+        found => Some(found?),
+    };
+    let (admission, start) = match &group {
+        Some(group) => admit_as(request, node, group, evidence)?,
+        None => (proof::of_unknown_host(request, evidence).map(|()| Admission::UnknownHost)?, None),
+    };
     if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
         return Err(Reason::Abandoned);
     }
-    if !evidence.is_within(closes, SignedDuration::from_secs(1)) {
-        return Err(Reason::JoinWindowClosed { host, asked, closed: Some(closes) });
+    let (host, closes) = match &admission {
+        Admission::Join { host, window, .. } => (Some(host.clone()), Some(*window)),
+        _ => (None, None),
+    };
+    // We know which window an approval of our own has spent. Any other spends the one that was open.
+    let start = start.max(evidence.last_record(node).and_then(|it| it.details().removed));
+    let is_same_window =
+        |it: &&Admitted| it.window.map_or(Some(it.at) >= start, |it| Some(it) == closes);
+    let earlier = evidence.admitted(node).filter(is_same_window);
+    // Without a host, nothing could open another window for another requester.
+    let earlier =
+        earlier.map(|it| Admitted { requester: host.as_ref().and(it.requester.clone()), ..*it });
+    check_unspent(request, earlier.as_ref(), evidence)
+        .map_err(|spent| Reason::WindowSpent { host, spent })?;
+    // A list that is under way may show such an approval.
+    let unknown = evidence.unknown(&[Requests]).or(evidence.stale());
+    unknown.map_or(Ok(admission), |source| Err(Reason::SourceUnknown(source)))
+}
+
+/// Also returns when the window opened, if that is known.
+fn admit_as<'a>(
+    request: &Request,
+    node: &NodeName,
+    group: &HostGroup<'a>,
+    evidence: &mut Evidence<'a>,
+) -> Result<(Admission, Option<Timestamp>), Reason> {
+    let asked = request.created;
+    check_no_node_bears_its_names(evidence, group)?;
+    let proof = proof::of_join(request, group, evidence)?;
+    let (host, window) = window(evidence, group, asked)
+        .or_else(|shut| used_window(request, group).unwrap_or(Err(shut)))?;
+    check_not_used_before(evidence, node, group, asked)?;
+    // An abandoned request is told so, whatever has become of its window.
+    let is_abandoned = request.abandoned_at().is_some_and(|at| !evidence.is_before(at));
+    if !is_abandoned && !evidence.is_within(window, SignedDuration::from_secs(1)) {
+        return Err(Reason::JoinWindowClosed { host, asked, closed: Some(window) });
     }
+    let start = host.created.max(set_window(group).and_then(|it| it.start));
     let (source, host) = (group.main().source.clone(), group.main().host.clone());
-    Ok(Admission::Join { source, host, proof })
+    Ok((Admission::Join { source, host, proof, window }, start))
+}
+
+/// Whether the name is free for anyone, under `client.unknownHosts: admit`.
+fn admits_unknown(node: &NodeName, evidence: &mut Evidence) -> bool {
+    let (config, name) = (evidence.config, node.to_name());
+    config.client.unknown_hosts == UnknownHosts::Admit
+        && protected::another_nodes_name(evidence, node, &name).is_none()
+        && config.spellings(&name).iter().all(|spelling| {
+            let mut hosts = evidence.hosts_under(IndexKey::of(spelling)).map(|entry| &entry.host);
+            evidence.node_called(spelling).is_none()
+                && !hosts.any(|host| {
+                    host.addresses.contains(spelling) || host.link.as_ref() == Some(node)
+                })
+        })
 }
 
 /// The one live, unlinked host that bears the name.
@@ -75,8 +131,45 @@ fn check_unlinked<'a>(
         return Err(Reason::HostHasNode { host, node });
     }
     // Only the operator reopens a host that has joined before.
-    let is_reopened = join_until(group).is_some_and(|end| asked <= end && evidence.is_before(end));
+    let is_reopened =
+        set_window(group).is_some_and(|it| asked <= it.end && evidence.is_before(it.end));
     is_reopened.then_some(()).ok_or(Reason::HostHadNode { host, node, asked })
+}
+
+/// A host that has had a Node needs a window that is not spent, and a request that was made in it.
+/// The record shows such a host even if its object has been made again, without its status.
+fn check_not_used_before(
+    evidence: &mut Evidence,
+    node: &NodeName,
+    group: &HostGroup,
+    asked: Timestamp,
+) -> Result<(), Reason> {
+    let host = group.main().host.clone();
+    let record = evidence.last_record(node);
+    let record =
+        record.filter(|it| group.hosts().any(|host| it.host == Some(succession::mark(host))));
+    let has_joined = |host: &Arc<Host>| {
+        host.link.as_ref() == Some(node)
+            || host.declaration.as_ref().is_some_and(|it| it.status.joined_at.is_some())
+    };
+    let Some(window) = set_window(group).filter(|it| asked <= it.end) else {
+        let had_node = record.map(|_| Reason::HostHadNode { host, node: node.clone(), asked });
+        // A DeclaredHost's window is shut just before the approval is written.
+        return had_node.filter(|_| !group.hosts().any(has_joined)).map_or(Ok(()), Err);
+    };
+    let details = record.map(|it| it.details());
+    if details.is_some_and(|it| it.joined_until == Some(window.end)) {
+        return Err(Reason::HostHadNode { host, node: node.clone(), asked });
+    }
+    match window.start.or(details.and_then(|it| it.removed)) {
+        Some(opened)
+            if asked.as_second() < opened.as_second()
+                && (record.is_some() || group.hosts().any(has_joined)) =>
+        {
+            Err(Reason::RequestPredatesWindow { host, asked, opened })
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_no_node_bears_its_names(evidence: &mut Evidence, group: &HostGroup) -> Result<(), Reason> {
@@ -106,8 +199,9 @@ fn window(
     let host = newest.unwrap_or(&group.main().host).clone();
     let too_new = host.created.filter(|created| created.duration_since(asked) > policy.clock_skew);
     let opened = host.created.filter(|_| too_new.is_none());
-    let closes =
-        opened.and_then(|at| at.checked_add(policy.join_window).ok()).max(join_until(group));
+    let closes = opened
+        .and_then(|at| at.checked_add(policy.join_window).ok())
+        .max(set_window(group).map(|it| it.end));
     match (closes, too_new) {
         (Some(closes), _) if asked <= closes => Ok((host, closes)),
         (_, Some(created)) => Err(Reason::RequestPredatesHost { host, asked, created }),
@@ -130,10 +224,7 @@ fn used_window(
     })
 }
 
-fn join_until(group: &HostGroup) -> Option<Timestamp> {
-    let ends = group.hosts().filter_map(|host| match host.join_until {
-        JoinUntil::At(until) => Some(until),
-        JoinUntil::Unset | JoinUntil::Unreadable(_) => None,
-    });
-    ends.max()
+/// The window that the operator has set, by `joinUntil`, its annotation or `hosts reopen`.
+fn set_window(group: &HostGroup) -> Option<Window> {
+    group.hosts().filter_map(|host| host.join_until.window()).max_by_key(|window| window.end)
 }

@@ -6,34 +6,52 @@
 mod conflict;
 pub(crate) mod declaration;
 mod evidence;
-
 mod history;
 pub(crate) mod hosts;
 mod issued;
 mod join;
+pub(crate) mod lineage;
 mod operator;
+mod permission;
 pub(crate) mod proof;
 mod protected;
 pub(crate) mod quarantine;
 mod recovery;
+mod renewal;
 mod requester;
 mod rules;
 pub(crate) mod serving;
+mod silence;
+pub(crate) mod succession;
 
 use self::serving::Serving;
 use crate::approval::Grounds;
-use crate::model::{Kind, Source};
+use crate::model::{Kind, Provides, Source};
 use crate::reason::Reason;
 use crate::request::Request;
-use crate::verdict::{Outcome, Verdict};
+use crate::verdict::{Admission, Outcome, Verdict};
 pub(crate) use evidence::{Evidence, Reads};
 pub(crate) use issued::{Issued, REGISTRATION_TIME};
-
 pub use operator::Operator;
-
-pub use recovery::Liveness;
+pub use silence::Liveness;
 
 pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
+    let verdict = judge(request, evidence);
+    // While a watch is broken, we may not know of a new quarantine, or of new keys on a host.
+    let forbidding: &[_] = match (verdict.outcome, &verdict.admission) {
+        (Outcome::Approve, None | Some(Admission::Renewal)) => &[Provides::Quarantines],
+        (Outcome::Approve, _) => &[Provides::Quarantines, Provides::Hosts],
+        _ => &[],
+    };
+    evidence.outdated(forbidding).map_or(verdict, |source| hold(Reason::SourceUnknown(source)))
+}
+
+fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
+    if let Some(node) =
+        request.renewing_node().filter(|_| evidence.has_gate() && evidence.config.client.enabled)
+    {
+        return renewal::verdict(request, &node, evidence);
+    }
     let is_client = request.kind == Kind::Client;
     let decides_clients = evidence.config.client.enabled || evidence.operator.admits_clients;
     let quarantine_check = quarantine::check(request, evidence);
@@ -50,7 +68,10 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
     if !evidence.is_listed(&Source::Nodes) {
         return hold(Reason::SourceUnknown(Source::Nodes));
     }
-    if let Err(reason) = quarantine::check_known(evidence).and(quarantine_check) {
+    if let Some(source) = evidence.unknown(&[Provides::Quarantines]) {
+        return hold(Reason::SourceUnknown(source));
+    }
+    if let Err(reason) = quarantine_check {
         return hold(reason);
     }
     if !is_client {
@@ -67,12 +88,11 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
         (None, Some(existing)) => recovery::admit(request, existing, evidence),
         (None, None) => join::admit(request, node, evidence),
     };
-    match admission {
-        Ok(admission) => {
-            Verdict { admission: Some(admission), ..Verdict::of(Outcome::Approve, Vec::new()) }
-        }
-        Err(reason) => hold(reason),
-    }
+    admission.map_or_else(hold, admit)
+}
+
+fn admit(admission: Admission) -> Verdict {
+    Verdict { admission: Some(admission), ..Verdict::of(Outcome::Approve, Vec::new()) }
 }
 
 fn hold(reason: Reason) -> Verdict {
@@ -94,5 +114,9 @@ pub(crate) fn authorize(
         unlisted: names.filter(|name| !evidence.lists(node, name)).cloned().collect(),
         proof: verdict.proof().map(|proof| proof.to_string()),
         by: evidence.operator.person.clone(),
+        window: match verdict.admission {
+            Some(Admission::Join { window, .. }) => Some(window),
+            _ => None,
+        },
     })
 }

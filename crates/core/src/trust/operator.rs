@@ -11,8 +11,7 @@ use crate::request::Request;
 /// Evidence from the operator. It never comes from a file or the cluster, and the controller has none.
 #[derive(Debug, Clone, Default)]
 pub struct Operator {
-    /// A person is running a command. A command recovers nothing automatically. It also waits for an
-    /// inventory that it may not read, since the person may have fewer rights than the approver.
+    /// A person is running a command. A command recovers nothing automatically.
     pub is_present: bool,
     /// Their user name, which goes on each approval.
     pub person: Option<String>,
@@ -22,7 +21,7 @@ pub struct Operator {
     pub admits_clients: bool,
     /// They count as declared hosts.
     pub hosts: Vec<Arc<Host>>,
-    /// These may get a client certificate though their Node exists, unless it is heartbeating.
+    /// These may get one client certificate though their Node exists, unless it is heartbeating.
     pub locked_out: BTreeSet<NodeName>,
     /// The person is a weak witness for these.
     pub names: BTreeMap<NodeName, BTreeSet<Name>>,

@@ -1,14 +1,13 @@
 //! Quarantine: it comes before every witness, proof and person, and outlasts its lift.
 
 use jiff::Timestamp;
-use node_approver_types::certificate::{BACKDATING, Lifetime};
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
 use crate::facts::IndexKey;
-use crate::model::Source;
 use crate::quarantine::Quarantine;
 use crate::reason::{QuarantineHold, Reason};
 use crate::request::Request;
@@ -46,7 +45,7 @@ pub(crate) fn check_names(
 }
 
 /// A key that a quarantined node held is good for nothing, in any name.
-pub(super) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
+pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
     let holder = evidence.quarantines(IndexKey::of_key(key)).find(|it| it.keys.contains(&key));
     holder.map_or(Ok(()), |holder| {
         Err(Reason::Quarantined(holder.node.clone(), QuarantineHold::VoidKey))
@@ -55,16 +54,12 @@ pub(super) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
 
 /// Whether the node's certificate was issued before a quarantine ended.
 pub(super) fn is_void(node: &NodeName, certificate: Lifetime, evidence: &Evidence) -> bool {
-    let issued = certificate.not_before.checked_add(BACKDATING).unwrap_or(Timestamp::MIN);
-    evidence.has_quarantines() && of(&node.to_name(), evidence).any(|it| it.covers(issued))
+    covers(node, certificate.issued(), evidence)
 }
 
-/// An approver that may not read quarantines decides without them. A command must read them, since
-/// its user may have fewer rights than the approver.
-pub(super) fn check_known(evidence: &Evidence) -> Result<(), Reason> {
-    let source = Source::Quarantines;
-    let is_off = evidence.is_skipped(&source) && !evidence.operator.is_present;
-    if evidence.is_listed(&source) || is_off { Ok(()) } else { Err(Reason::SourceUnknown(source)) }
+/// Whether a quarantine of the node stands, or ended after this time.
+pub(super) fn covers(node: &NodeName, time: Timestamp, evidence: &Evidence) -> bool {
+    evidence.has_quarantines() && of(&node.to_name(), evidence).any(|it| it.covers(time))
 }
 
 fn of<'e, 'a>(

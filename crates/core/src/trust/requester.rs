@@ -53,6 +53,14 @@ impl Request {
         self.is_from_a_node() && self.username.strip_prefix(NODE_USER_PREFIX) == subject
     }
 
+    /// The node that asks to renew its own client certificate. A subject that we cannot read counts
+    /// as its own, since Kubernetes may read it so.
+    pub(super) fn renewing_node(&self) -> Option<NodeName> {
+        let asker = self.username.strip_prefix(NODE_USER_PREFIX)?.parse().ok()?;
+        let is_renewal = self.kind == Kind::Client && self.is_from_a_node();
+        (is_renewal && self.node.as_ref().is_none_or(|node| *node == asker)).then_some(asker)
+    }
+
     pub fn is_from_a_node(&self) -> bool {
         self.username.starts_with(NODE_USER_PREFIX) && self.is_in_group(NODES_GROUP)
     }

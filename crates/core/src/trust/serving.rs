@@ -74,6 +74,10 @@ impl<'a, 'r> Serving<'a, 'r> {
         Verdict { outcome, reasons, vouched, admission: None }
     }
 
+    pub fn has_host(&self) -> bool {
+        self.host.is_some()
+    }
+
     /// On what ground a name that we did not approve would be approved today, history apart.
     pub fn present_grant(&self, evidence: &mut Evidence<'a>, name: &Name) -> Option<Grant> {
         if self.is_egress(evidence, name) {
@@ -100,8 +104,15 @@ impl<'a, 'r> Serving<'a, 'r> {
         }
 
         if let Some(host) = self.host_with(evidence, name) {
-            let twice = conflict::declared_twice(evidence, host, name).map(object);
-            return twice.map_or_else(|| Ok(Witness::Host(host.clone())), Err);
+            let objection = match host.api.role() {
+                Role::Declaration => conflict::declared_twice(evidence, host, name),
+                // On some platforms the guest reports the addresses of its Machine.
+                _ => match evidence.unknown(&[Requests, Records, ApiServerNames]) {
+                    Some(source) => return Err(Reason::SourceUnknown(source)),
+                    None => conflict::live_holder(evidence, self.node, name, self.received),
+                },
+            };
+            return objection.map_or_else(|| Ok(Witness::Host(host.clone())), |it| Err(object(it)));
         }
         let is_no_api_name = evidence.unknown(&[ApiServerNames]).is_none()
             && !evidence.api_server_names().contains(name);
@@ -132,7 +143,17 @@ impl<'a, 'r> Serving<'a, 'r> {
     /// The object of the node's live host that has this very name. A Machine goes before a declared host.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
         let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.config.host_has(host, name));
+        let hosts = hosts.filter(|host| self.may_vouch(evidence, host, name));
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
+    }
+
+    /// A worker's Machine does not vouch for a name of the API server.
+    fn may_vouch(&self, evidence: &Evidence, host: &Host, name: &Name) -> bool {
+        let own = || self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
+        !evidence.api_server_names().contains(name)
+            || evidence.config.serving.shared_addresses.contains(name)
+            || matches!(host.api.role(), Role::Declaration | Role::Server)
+            || own().any(|host| host.is_control_plane)
     }
 
     /// A host that has the name only by way of `domains` or of its link, or that is being deleted. It
@@ -142,8 +163,8 @@ impl<'a, 'r> Serving<'a, 'r> {
         // A link is the node's own word, which is not enough for a name of the API server.
         let is_linked_name =
             *name == self.node.to_name() && !evidence.api_server_names().contains(name);
-        let mut hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
-        hosts.find(|host| {
+        let hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
+        hosts.filter(|host| self.may_vouch(evidence, host, name)).find(|host| {
             let is_nameless =
                 host.api.role() == Role::NamelessMachine && host.node_names.is_empty();
             (is_nameless && is_linked_name) || spellings.iter().any(|s| host.addresses.contains(s))
@@ -181,7 +202,10 @@ impl<'a, 'r> Serving<'a, 'r> {
         if from_rules.is_none() && evidence.config.serving.unmatched == Unmatched::Refuse {
             return Err(Objection::NotAllowed);
         }
-        Err(from_rules.or(from_history).unwrap_or_else(|| {
+        let worker =
+            self.host.iter().flat_map(HostGroup::hosts).find(|it| it.addresses.contains(name));
+        let as_worker = worker.map(|host| Objection::WorkerWithApiName { host: host.clone() });
+        Err(from_rules.or(as_worker).or(from_history).unwrap_or_else(|| {
             hint::nearest_miss(
                 name,
                 self.host.iter().flat_map(HostGroup::hosts),

@@ -6,6 +6,8 @@ use node_approver_core::model::Source;
 use node_approver_core::record::Grant;
 use node_approver_explain::Explain;
 
+use node_approver_core::model::{Host, Node};
+
 use crate::objects::*;
 use crate::world::World;
 
@@ -48,6 +50,7 @@ fn weak_witnesses_yield_to_hosts_and_egress_assignments() {
             assert_eq!(world.claim(&request), grounds);
             rival(&mut world);
             assert_eq!(world.says(&request), TAKEN);
+            world.node("a", "");
             assert!(world.asks("b", X).ends_with(": 192.0.2.1"));
         }
     }
@@ -187,5 +190,38 @@ fn an_operator_stands_in_for_a_witness_but_takes_nothing_from_others() {
         ("a", "kubernetes", "refuse: protected-name"),
     ] {
         assert_eq!(world.asks(node, name), expected, "{name} for {node}");
+    }
+}
+
+#[test]
+fn a_machine_yields_to_a_heartbeating_node_that_has_the_address() {
+    let world = |heard| {
+        let mut world = World::new();
+        world.put_node(Node { addresses: parsed(X), ..silent_node("a", heard) });
+        world.record(&record("a", X, Grant::Machine));
+        world.host(machine("m", "b 192.0.2.1"));
+        let request = world.serving("b", X);
+        assert_eq!(world.says(&request), TAKEN, "until the Lease is read");
+        world.read_lease("a", lease(at(heard)));
+        (world, request)
+    };
+    let (reused, request) = world(-HOUR);
+    assert_eq!(reused.says(&request), "Machine fleet/m: 192.0.2.1");
+
+    let (mut world, request) = world(0);
+    assert_eq!(world.says(&request), TAKEN);
+    world.configure(|settings| settings.serving.shared_addresses = parsed(X));
+    assert_eq!(world.says(&request), "Machine fleet/m: 192.0.2.1");
+}
+
+#[test]
+fn only_a_machine_of_the_control_plane_vouches_for_the_api_servers_address() {
+    for (is_control_plane, expected) in
+        [(true, "Machine fleet/m: 192.0.2.1"), (false, "hold: api-endpoint-name")]
+    {
+        let mut world = World::new();
+        world.api_server(X);
+        world.host(Host { is_control_plane, ..machine("m", "a 192.0.2.1") });
+        assert_eq!(world.asks("a", X), expected);
     }
 }

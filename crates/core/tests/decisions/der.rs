@@ -79,7 +79,11 @@ pub fn algorithm() -> Der {
 }
 
 pub fn key() -> Der {
-    sequence(&[algorithm(), bits(&[7; 32])])
+    numbered_key(7)
+}
+
+pub fn numbered_key(number: u8) -> Der {
+    sequence(&[algorithm(), bits(&[number; 32])])
 }
 
 pub fn signed(body: &[Der]) -> Der {

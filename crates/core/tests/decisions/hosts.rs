@@ -255,7 +255,7 @@ fn no_host_vouches_for_a_service_or_for_another_nodes_name() {
         ("b.corp.example", "hold: name-taken"),
         ("192.0.2.77", "hold: name-taken"),
         ("a.svc.corp.example", "Machine fleet/m: a.svc.corp.example"),
-        ("api.corp.example", "Machine fleet/m: api.corp.example"),
+        ("api.corp.example", "hold: api-endpoint-name"),
     ] {
         let mut world = World::new();
         world.domains("corp.example");

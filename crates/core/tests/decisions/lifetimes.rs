@@ -96,14 +96,11 @@ fn a_link_serves_a_successor_only_on_the_same_machine() {
 }
 
 #[test]
-fn deleting_a_node_releases_only_a_request_that_could_join_now() {
+fn deleting_a_node_releases_no_request_from_before() {
     for (name, join_until, deleted_after, expected) in [
-        ("csr-a", HOUR, 15 * MINUTE, "joins as declared host a"),
-        ("csr-a", MINUTE, MINUTE + 1, "hold: join-window-closed"),
-        ("csr-a", DAY, 16 * MINUTE, "hold: request-abandoned"),
-        ("csr-a", MINUTE, 20 * HOUR, "hold: request-abandoned"),
-        ("node-csr-a", DAY, 20 * HOUR, "joins as declared host a"),
-        ("node-csr-a", HOUR, 20 * HOUR, "hold: join-window-closed"),
+        ("csr-a", HOUR, 15 * MINUTE, "hold: request-predates-host"),
+        ("csr-a", MINUTE, MINUTE + 1, "hold: request-predates-host"),
+        ("node-csr-a", DAY, 20 * HOUR, "hold: request-predates-host"),
     ] {
         let mut world = with_nodes("a");
         world.configure(|settings| settings.hosts = vec![declared("a", "", Some(join_until))]);
@@ -111,6 +108,7 @@ fn deleting_a_node_releases_only_a_request_that_could_join_now() {
         world.wait(deleted_after);
         world.remove(Source::Nodes, "a");
         assert_eq!(world.says(&request), expected, "{name} after {deleted_after} s");
+        assert_eq!(world.joins("a") == "joins as declared host a", deleted_after < join_until);
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::{IpsFrom, Rule};
 use node_approver_core::model::{
-    APPROVAL_REASON, Csr, CsrState, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node,
-    Source,
+    APPROVAL_REASON, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Inventory, JoinUntil,
+    Kind, Node, Source,
 };
 use node_approver_core::record::{Grant, Record, RecordedName, ServingHistory};
 use node_approver_types::certificate::Lifetime;
@@ -46,8 +46,20 @@ pub fn node(name: &str, addresses: &str) -> Node {
         provider_id: None,
         kubelet_port: 10250,
         ready: true,
+        is_unreachable: false,
         last_heartbeat: Some(at(0)),
+        clock_lead: 0,
     }
+}
+
+/// kube-controller-manager has noticed its silence.
+pub fn silent_node(name: &str, heard: i64) -> Node {
+    Node { ready: false, is_unreachable: true, last_heartbeat: Some(at(heard)), ..node(name, "") }
+}
+
+/// The Lease of a node whose clock is right.
+pub fn lease(renewed: Timestamp) -> Heartbeat {
+    Heartbeat { renewed, stamp: Some(renewed), duration: SignedDuration::from_secs(40) }
 }
 
 /// OpenShift's, a minute old. It bears each DNS name among its addresses.
@@ -63,6 +75,7 @@ pub fn machine(name: &str, addresses: &str) -> Host {
         link: None,
         provider_id: None,
         state: HostState::Live,
+        is_control_plane: false,
         join_until: JoinUntil::Unset,
         enrolment: None,
         declaration: None,
@@ -101,7 +114,7 @@ impl HostBuilder for Host {
     }
 
     fn open_until(self, seconds: i64) -> Host {
-        Host { join_until: JoinUntil::At(at(seconds)), ..self }
+        Host { join_until: JoinUntil::new(Some(at(seconds)), None), ..self }
     }
 
     fn provided(self, id: &str) -> Host {
@@ -131,6 +144,8 @@ pub fn record(node: &str, names: &str, witness: Grant) -> Record {
             names: names.map(|name| RecordedName { name, witness }).collect(),
         }),
         client: None,
+        host: None,
+        details: None,
     }
 }
 
@@ -167,19 +182,36 @@ pub fn approved(csr: Csr, message: &str, certificate: Option<String>) -> Csr {
 
 /// Issued by the CA called `ca`.
 pub fn node_certificate(node: &str, names: &str, lifetime: Lifetime) -> String {
-    certificate("ca", der::node_subject(node), lifetime, &der::alternative_names(names))
+    certificate("ca", der::node_subject(node), der::key(), lifetime, &der::alternative_names(names))
+}
+
+/// A client certificate for the key with this number.
+pub fn certificate_for_key(node: &str, key: u8, lifetime: Lifetime) -> String {
+    certificate("ca", der::node_subject(node), der::numbered_key(key), lifetime, &[])
+}
+
+/// From a bootstrapper, for the key with this number.
+pub fn csr_for_key(node: &str, key: u8) -> Csr {
+    let request = der::request(der::node_subject(node), der::numbered_key(key), &[]);
+    Csr { request: der::pem("CERTIFICATE REQUEST", &request).into(), ..client_csr(node) }
 }
 
 pub fn ca_certificate(name: &str, lifetime: Lifetime) -> String {
     let is_ca = der::extension(&[0x55, 0x1d, 19], sequence(&[tagged(0x01, [0xff])]));
-    certificate(name, ca_subject(name), lifetime, &[is_ca])
+    certificate(name, ca_subject(name), der::key(), lifetime, &[is_ca])
 }
 
 fn ca_subject(name: &str) -> Der {
     der::subject(&[der::field(der::COMMON_NAME, name)])
 }
 
-fn certificate(issuer: &str, subject: Der, lifetime: Lifetime, extensions: &[Der]) -> String {
+fn certificate(
+    issuer: &str,
+    subject: Der,
+    key: Der,
+    lifetime: Lifetime,
+    extensions: &[Der],
+) -> String {
     let time = |at: Timestamp| tagged(0x17, at.strftime("%y%m%d%H%M%SZ").to_string());
     let mut body = vec![
         tagged(0xa0, tagged(0x02, [2])),
@@ -188,7 +220,7 @@ fn certificate(issuer: &str, subject: Der, lifetime: Lifetime, extensions: &[Der
         ca_subject(issuer),
         sequence(&[time(lifetime.not_before), time(lifetime.not_after)]),
         subject,
-        der::key(),
+        key,
     ];
     body.extend((!extensions.is_empty()).then(|| tagged(0xa3, sequence(extensions))));
     der::pem("CERTIFICATE", &der::signed(&body))

@@ -1,8 +1,5 @@
 //! What a person tells a command counts as evidence, and as no more.
 
-use node_approver_core::model::HostApi::OpenShift;
-use node_approver_core::model::Update;
-
 use crate::objects::*;
 use crate::world::World;
 
@@ -34,16 +31,6 @@ fn a_named_host_adds_to_the_declared_one_and_leaves_the_policy_alone() {
     assert!(!world.asks("a", "192.0.2.1 192.0.2.2").starts_with("hold"));
     world.operator(|operator| operator.hosts.clear());
     assert_eq!(world.joins("a"), "hold: join-window-closed");
-}
-
-#[test]
-fn a_command_waits_for_an_inventory_that_its_user_may_not_read() {
-    let mut world = World::without(&[inventory(OpenShift)]);
-    world.apply(Update::Skipped(inventory(OpenShift), "forbidden".into()));
-    world.configure(|settings| settings.hosts = vec![declared("a", "", Some(DAY))]);
-    assert_eq!(world.joins("a"), "joins as declared host a");
-    world.operator(|operator| operator.is_present = true);
-    assert_eq!(world.joins("a"), "hold: source-unknown");
 }
 
 #[test]

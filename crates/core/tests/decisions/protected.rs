@@ -36,7 +36,7 @@ fn the_reason_names_the_range_and_its_remedy_leaves_the_name_to_its_witnesses() 
 fn no_node_range_uncovers_the_kubernetes_service() {
     let mut read = overlapping(World::new());
     read.put(Source::KubernetesService, "", Object::ServiceRanges(parsed("10.96.0.9/32")));
-    let mut unread = overlapping(World::without(&[Source::KubernetesService]));
+    let mut unread = overlapping(World::drop_in_without(&[Source::KubernetesService]));
     unread.apply(Update::Skipped(Source::KubernetesService, "forbidden".into()));
     for (mut world, address) in [(read, "10.96.0.9"), (unread, "10.96.0.1")] {
         name_node_ranges(&mut world, "10.0.0.0/8");

@@ -109,14 +109,35 @@ fn void_history_hands_nothing_on_and_new_history_counts() {
 }
 
 #[test]
-fn nothing_passes_until_they_are_known_and_only_the_approver_goes_without() {
+fn nothing_passes_until_they_are_known_and_only_a_drop_in_goes_without() {
     let mut world = World::without(&[Source::Quarantines]);
     world.host(machine("m", "a"));
     assert_eq!([world.joins("a"), world.asks("a", "a")], ["hold: source-unknown"; 2]);
     world.apply(Update::Skipped(Source::Quarantines, "forbidden".into()));
+    assert_eq!([world.joins("a"), world.asks("a", "a")], ["hold: source-unknown"; 2]);
+
+    let mut world = World::drop_in_without(&[Source::Quarantines]);
+    world.host(machine("m", "a"));
+    world.apply(Update::Skipped(Source::Quarantines, "forbidden".into()));
     assert_eq!(world.asks("a", "a"), "Machine fleet/m: a");
-    world.operator(|operator| operator.is_present = true);
-    assert_eq!(world.asks("a", "a"), "hold: source-unknown");
+}
+
+#[test]
+fn nothing_passes_while_their_watch_is_broken() {
+    let (source, cause) = (|| Source::Quarantines, || "refused".to_owned());
+    for update in [
+        Update::Failing(source(), cause()),
+        Update::Skipped(source(), cause()),
+        Update::Listing(source()),
+    ] {
+        let mut world = World::new();
+        world.host(machine("m", "a"));
+        let request = world.serving("a", "a");
+        world.apply(update);
+        assert_eq!(world.says(&request), "hold: source-unknown");
+        world.list(source(), []);
+        assert_eq!(world.says(&request), "Machine fleet/m: a");
+    }
 }
 
 #[test]

@@ -13,6 +13,8 @@ use node_approver_core::request::ShapeError;
 use node_approver_explain::Explain;
 use node_approver_types::name::{Name, NodeName};
 
+use node_approver_core::reason::{RenewalBar, Spent};
+
 use crate::objects::*;
 use crate::world::assert_shows_no_other_address;
 
@@ -84,6 +86,14 @@ fn about_joining() -> Vec<Row> {
         ),
         (RequestPredatesHost { host: host(), asked, created: at(59) }, "00:00:59Z", annotate),
         (HostUsed { host: declared("d", "", None), joined: at(7) }, "00:00:07Z", "hosts reopen d"),
+        (RequestPredatesWindow { host: host(), asked, opened: at(8) }, "00:00:08Z", "asks again"),
+        (
+            WindowSpent { host: Some(host()), spent: Spent { at: at(9), may_follow: false } },
+            "00:00:09Z",
+            annotate,
+        ),
+        (RenewalDenied(node(), RenewalBar::NoNode), "no Node n.example", "restart its kubelet"),
+        (RenewalDenied(node(), RenewalBar::BeforeRecovery), "recovered", "settle n.example"),
         (NodeExists { node: node() }, "Node n.example exists", "change that one's hostname"),
     ]
 }

@@ -215,7 +215,7 @@ fn a_request_of_a_predecessor_or_a_stranger_makes_no_history() {
     world.put_node(Node { uid: "successor".into(), created: at(0), ..node("a", X) });
     world.submit(issued(X, BY_HAND, -HOUR));
     assert_eq!(world.asks("a", X), NOTHING);
-    assert_eq!(world.engine.next_unsaved_record(), None);
+    assert_eq!(world.engine.next_unsaved_record().unwrap().record.serving, None);
 }
 
 #[test]
@@ -325,4 +325,12 @@ fn certificates_for_invented_names_leave_room_for_a_nodes_own() {
     }
     world.submit(issued(X, BY_HAND, 0));
     assert_eq!(world.asks("a", X), REMEMBERED);
+}
+
+#[test]
+fn what_another_approves_for_a_node_with_a_host_is_no_history() {
+    let mut world = world();
+    world.host(machine("m", "a").linked("a"));
+    world.submit(issued(X, BY_HAND, 0));
+    assert_eq!(world.asks("a", X), "hold: grant-ended");
 }

@@ -1,16 +1,17 @@
 //! Client requests for Nodes that exist.
 
-use jiff::SignedDuration;
 use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
 use node_approver_core::model::HostState::Deleting;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, Source, Update};
 use node_approver_core::reason::{Reason, RecoveryObstacle};
 use node_approver_core::record::{Grant, Record};
 use node_approver_core::verdict::Admission;
+use node_approver_explain::Explain;
 
 use crate::objects::*;
 use crate::world::World;
 
+const CONFIRMED: &str = "recovery confirmed by an operator";
 const EXPIRY: i64 = -HOUR;
 const LAST_HEARD: i64 = -2 * HOUR;
 
@@ -24,7 +25,7 @@ fn locked_out(unknown: &[Source]) -> World {
 }
 
 fn heard_from(world: &mut World, seconds: i64) {
-    world.put_node(Node { last_heartbeat: Some(at(seconds)), ..node("a", "") });
+    world.put_node(silent_node("a", seconds));
 }
 
 fn client_expires(world: &mut World, seconds: i64) {
@@ -35,8 +36,7 @@ fn client_expires(world: &mut World, seconds: i64) {
 fn read_lease(world: &mut World, renewed: Result<Option<i64>, &str>) {
     let node = || "a".parse().unwrap();
     assert!(world.lookups().contains(&Lookup::Heartbeat(node())), "nobody asked for the Lease");
-    let lease = |at_| Heartbeat { renewed: at(at_), duration: SignedDuration::from_secs(40) };
-    let lease = renewed.map(|renewed| renewed.map(lease)).map_err(Into::into);
+    let lease = renewed.map(|renewed| renewed.map(at).map(lease)).map_err(Into::into);
     world.answer(Answer::Heartbeat { node: node(), lease });
 }
 
@@ -108,16 +108,63 @@ fn what_is_unknown_stops_automatic_recovery() {
     for source in [inventory(ClusterApi), Source::Records, Source::Requests] {
         let mut world = locked_out(std::slice::from_ref(&source));
         let request = world.client("a");
-        read_lease(&mut world, Ok(None));
-        let unknown = Some(RecoveryObstacle::SourceUnknown(source.clone()));
-        assert_eq!(obstacle(&world, &request), unknown);
-        if matches!(source, Source::Inventory(_)) {
-            world.apply(Update::Skipped(source.clone(), "forbidden".into()));
-            assert_eq!(obstacle(&world, &request), unknown, "it might show a deletion");
+        world.read_lease("a", lease(at(LAST_HEARD)));
+        for _ in 0..2 {
+            assert!(
+                world.reason(&request).message().contains(&format!("{source} has not been read"))
+            );
+            world.apply(Update::Skipped(inventory(ClusterApi), "forbidden".into()));
+            world.apply(Update::Skipped(Source::Records, "forbidden".into()));
         }
-        world.apply(Update::Listed(source));
+        [inventory(ClusterApi), Source::Records, source]
+            .into_iter()
+            .for_each(|it| world.apply(Update::Listed(it)));
         assert_eq!(obstacle(&world, &request), None);
     }
+}
+
+#[test]
+fn the_nodes_own_clock_neither_silences_it_nor_keeps_it_alive() {
+    for (own_time, stamp, expected) in
+        [(-HOUR, 0, "hold: node-exists"), (365 * DAY, LAST_HEARD, CONFIRMED)]
+    {
+        let mut world = locked_out(&[]);
+        confirm(&mut world, "a");
+        let request = world.client("a");
+        world.read_lease("a", Heartbeat { renewed: at(own_time), ..lease(at(stamp)) });
+        assert_eq!(world.says(&request), expected);
+    }
+}
+
+#[test]
+fn where_no_stamp_settles_it_the_lease_is_watched() {
+    let old = lease(at(LAST_HEARD));
+    for (lease, seconds) in [
+        // The API server may have been down, and the Node is still Ready.
+        (old, 12),
+        (Heartbeat { stamp: None, ..old }, 40),
+        (lease(at(365 * DAY)), 40),
+    ] {
+        let mut world = World::new();
+        world.put_node(Node { last_heartbeat: Some(at(LAST_HEARD)), ..node("a", "") });
+        confirm(&mut world, "a");
+        let request = world.client("a");
+        world.read_lease("a", Heartbeat { renewed: at(-DAY), ..lease });
+        // A change starts the watch over.
+        for wait in [seconds, seconds - 1] {
+            world.wait(wait);
+            world.read_lease("a", lease);
+            assert_eq!(obstacle(&world, &request), Some(RecoveryObstacle::HeartbeatUnknown));
+        }
+        world.wait(1);
+        read_lease_again(&mut world, lease);
+        assert_eq!(world.says(&request), CONFIRMED);
+    }
+}
+
+fn read_lease_again(world: &mut World, lease: Heartbeat) {
+    assert!(!world.lookups().is_empty(), "nobody asked for the Lease");
+    world.read_lease("a", lease);
 }
 
 #[test]

@@ -14,13 +14,14 @@ const UNKNOWN: &str = "hold: source-unknown";
 fn each_witness_waits_for_just_the_sources_that_could_overrule_it() {
     use Source::*;
     let ranges = [ServiceCidrs, KubernetesService, Network];
+    let by_machine = [Requests, Records, ApiServer];
     let weak = sources()
         .filter(|s| matches!(s, Inventory(_) | DeclaredHosts | Records | Requests | ApiServer));
     let weak: Vec<Source> = weak.collect();
     for (name, waits_for) in [
-        ("a", vec![]),
-        ("a.svc.corp.example", vec![ApiServer]),
-        ("10.0.0.1", ranges.to_vec()),
+        ("a", by_machine.to_vec()),
+        ("a.svc.corp.example", by_machine.to_vec()),
+        ("10.0.0.1", [&ranges[..], &by_machine].concat()),
         ("10.0.0.2", [&ranges[..], &[ApiServer]].concat()),
         ("a.corp.example", weak.clone()),
         ("192.0.2.1", [&ranges[..], &weak, &[HostSubnets, EgressIps]].concat()),
@@ -39,12 +40,12 @@ fn each_witness_waits_for_just_the_sources_that_could_overrule_it() {
 }
 
 #[test]
-fn waiting_ends_when_a_source_is_listed_absent_or_skipped_but_not_when_it_fails() {
+fn waiting_ends_when_a_source_is_listed_or_absent_but_not_when_it_is_denied_or_fails() {
     let source = || inventory(ClusterApi);
     for (update, expected) in [
         (Update::Listed(source()), ["rule 1: a", "hold: no-host"]),
         (Update::Absent(source()), ["rule 1: a", "hold: no-host"]),
-        (Update::Skipped(source(), "forbidden".into()), ["rule 1: a", "hold: no-host"]),
+        (Update::Skipped(source(), "forbidden".into()), [UNKNOWN, UNKNOWN]),
         (Update::Failing(source(), "refused".into()), [UNKNOWN, UNKNOWN]),
         (Update::Listing(source()), [UNKNOWN, UNKNOWN]),
     ] {
@@ -90,7 +91,8 @@ fn a_list_counts_when_complete_and_stands_through_an_outage() {
     world.apply(Update::Failing(source(), "refused".into()));
     world.apply(Update::Listing(source()));
     world.host(machine("from-a-list-that-broke-off", "a"));
-    assert_eq!(world.says(&request), "joins as Machine fleet/m");
+    assert_eq!(world.says(&request), UNKNOWN, "the Machine may have keys by now");
+    assert_eq!(world.asks("a", "a"), "Machine fleet/m: a");
     world.list(source(), []);
     assert_eq!(world.says(&request), "hold: no-host");
 }

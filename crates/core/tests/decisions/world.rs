@@ -8,9 +8,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use node_approver_core::config::{Config, Rule};
 use node_approver_core::engine::Engine;
+use node_approver_core::facts::Skippable;
 use node_approver_core::model::{
-    Answer, Csr, EgressAssignment, Host, HostApi, Inventory, Lookup, Node, Object, ObjectKey,
-    Source, Update,
+    Answer, Csr, EgressAssignment, Heartbeat, Host, HostApi, Inventory, Lookup, Node, Object,
+    ObjectKey, Source, Update,
 };
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::reason::{Objection, Reason};
@@ -53,6 +54,13 @@ impl World {
         for source in sources().filter(|source| !unknown.contains(source)) {
             world.list(source, []);
         }
+        world
+    }
+
+    /// As [`Self::without`], under the role of a program that we replace.
+    pub fn drop_in_without(unknown: &[Source]) -> Self {
+        let mut world = Self::without(unknown);
+        world.engine.set_skippable(Skippable::UnderDropIn);
         world
     }
 
@@ -211,6 +219,10 @@ impl World {
     pub fn answer(&mut self, answer: Answer) {
         self.engine.answer(answer, self.now());
         self.decide();
+    }
+
+    pub fn read_lease(&mut self, node: &str, lease: Heartbeat) {
+        self.answer(Answer::Heartbeat { node: node.parse().unwrap(), lease: Ok(Some(lease)) });
     }
 
     pub fn verdict(&self, request: &str) -> &Verdict {

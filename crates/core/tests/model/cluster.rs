@@ -116,7 +116,9 @@ impl Object {
                     uid: (*host).into(),
                     provider_id: Some((*host).into()),
                     created: at(*created),
+                    is_unreachable: true,
                     last_heartbeat: Some(at(*created)),
+                    clock_lead: 0,
                     ..objects::node(name, addresses)
                 })
             }

@@ -93,7 +93,11 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
         Input::Tidy => engine.tidy(at(now)),
         Input::Lease(renewed) => {
             let duration = SignedDuration::from_secs(LEASE);
-            let lease = Ok(renewed.map(|renewed| Heartbeat { renewed: at(renewed), duration }));
+            let lease = Ok(renewed.map(|renewed| Heartbeat {
+                renewed: at(renewed),
+                stamp: Some(at(renewed)),
+                duration,
+            }));
             engine.answer(Answer::Heartbeat { node: "a".parse().unwrap(), lease }, at(now));
         }
         Input::SaveRecord => {

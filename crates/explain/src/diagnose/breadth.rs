@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::{Config, IpsFrom, Rule};
-use node_approver_core::model::{Host, JoinUntil};
+use node_approver_core::model::Host;
 use node_approver_types::text::{duration, list};
 
 use super::{Finding, FindingCode};
@@ -34,7 +34,9 @@ pub fn too_wide<'h>(
         let remedy = "Set it to little more than a machine takes to boot. The default is 2h.";
         findings.push(Finding::new(code, message, remedy));
     }
-    let stays_open = |host: &&Arc<Host>| matches!(host.join_until, JoinUntil::At(end) if end.duration_since(now) > LONGEST_WINDOW);
+    let stays_open = |host: &&Arc<Host>| {
+        host.join_until.end().is_some_and(|end| end.duration_since(now) > LONGEST_WINDOW)
+    };
     let mut open: Vec<_> = hosts.into_iter().filter(stays_open).map(ToString::to_string).collect();
     open.sort();
     if !open.is_empty() {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SignerState;
-use node_approver_core::model::{Host, Kind, Lookup, Node};
+use node_approver_core::model::{Host, Kind, Node};
 use node_approver_core::trust::Liveness;
 use node_approver_types::certificate::BACKDATING;
 use node_approver_types::name::NodeName;
@@ -80,7 +80,7 @@ impl<'a> ClusterView<'a> {
     }
 
     /// The Node's last heartbeat, if that is too old for a restart or a stale dump to explain. A Node
-    /// that is still Ready never counts, since it may just have a slow clock.
+    /// that is still Ready never counts, since a dump shows only its own clock.
     pub(super) fn long_silent_since(
         &self,
         name: &NodeName,
@@ -93,7 +93,7 @@ impl<'a> ClusterView<'a> {
     }
 
     pub(super) fn liveness(&self, node: &Node) -> Liveness {
-        Liveness::of(node, self.engine.facts().answer(&Lookup::Heartbeat(node.name.clone())))
+        Liveness::of(node, self.engine.facts())
     }
 
     fn seems_down(&self, node: &Node, heartbeat: Option<Timestamp>) -> bool {

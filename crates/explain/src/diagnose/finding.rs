@@ -17,6 +17,7 @@ codes! {
         ConfigInvalid = "config-invalid",
         SignerExpiring = "signer-expiring",
         ApproverBypassed = "approver-bypassed",
+        SecondHolder = "second-holder",
         NodeLockedOut = "node-locked-out",
         ClientCertificateExpired = "client-certificate-expired",
         NodeSilent = "node-silent",
@@ -81,6 +82,7 @@ impl FindingCode {
             | ApprovedNotIssued
             | ApproverNotRunning
             | ApproverStalled
+            | SecondHolder
             | NodeLockedOut
             | RenewalNotApproved
             | NoServingCertificate

@@ -11,6 +11,8 @@ use node_approver_types::text::{count, duration, time};
 use super::finding::Expiry;
 use super::{ClusterView, Diagnosis, Finding, FindingCode, Health, KubeletState, Stage};
 use crate::forecast::Forecast;
+use crate::lineage;
+use crate::reason::remedy::settle;
 use crate::wording::Explain;
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
@@ -63,9 +65,12 @@ impl ClusterView<'_> {
                 None => {}
             }
             diagnosis.findings.extend(health.causes.into_iter().chain(health.effect));
-            diagnosis
-                .findings
-                .extend(self.fast_clock(node).into_iter().chain(self.quarantine(name)));
+            diagnosis.findings.extend(
+                self.fast_clock(node)
+                    .into_iter()
+                    .chain(self.quarantine(name))
+                    .chain(self.second_holder(node)),
+            );
             if let Some(error) = facts.record_error(name) {
                 let reason = Reason::RecordUnusable { node: name.clone(), error: error.clone() };
                 let finding =
@@ -89,6 +94,22 @@ impl ClusterView<'_> {
                 diagnosis.findings.push(stage.node_missing(name, self));
             }
         }
+    }
+
+    pub(super) fn second_holder(&self, node: &Node) -> Option<Finding> {
+        let (keys, is_disputed) = self.engine.query(self.now).second_holder(&node.name)?;
+        let (first, record) = (&keys.first()?.key, self.engine.facts().record(node)?);
+        let effect = match is_disputed {
+            true => "Nothing shows which is the node, so neither key recovers it unattended",
+            false => "That key proves nothing, but can act as the node until it expires",
+        };
+        let message = format!(
+            "two hold its name: the key {} of {} is {}. {effect}",
+            lineage::short(first),
+            time(first.asked),
+            lineage::origin(first, record)
+        );
+        Some(Finding::new(FindingCode::SecondHolder, message, settle(&node.name)).about(&node.name))
     }
 
     fn quarantine(&self, node: &NodeName) -> Option<Finding> {

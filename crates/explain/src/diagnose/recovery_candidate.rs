@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use node_approver_core::model::{HostState, Kind, Node};
+use node_approver_core::reason::{MissingProof, Reason};
 use node_approver_core::record::Record;
 use node_approver_core::trust::Liveness;
 use node_approver_types::name::{Name, NodeName};
@@ -85,6 +86,7 @@ impl RecoveryCandidate {
         if state == CandidateState::LockedOut {
             candidate.weigh_expiry(engine.facts().record(node), liveness, now);
         }
+        candidate.doubts.extend(cluster.second_holder(node).map(|finding| finding.message));
         if let Some(reason) = cluster.quarantine_reason(&node.name) {
             candidate.is_recoverable = false;
             candidate.doubts.push(reason.message());
@@ -121,6 +123,15 @@ impl RecoveryCandidate {
             return;
         }
         self.evidence.push(asked);
+        let verdict = requests.latest(node, Kind::Client).map(|(_, verdict)| verdict);
+        if let Some(reason @ Reason::ProofRequired(missing)) =
+            verdict.and_then(|it| it.reasons.first())
+        {
+            let is_waived = matches!(missing, MissingProof::Requester(_) | MissingProof::Token(_));
+            let effect =
+                if is_waived { "your answer overrules that" } else { "no answer overrules that" };
+            self.doubts.push(format!("{}: {effect}", reason.message()));
+        }
         let askers: BTreeSet<String> =
             held.iter().map(|request| escaped(&request.username)).collect();
         if askers.len() > 1 {
@@ -131,7 +142,7 @@ impl RecoveryCandidate {
             0 => self.doubts.push("its kubelet has given up on that request: restart it if no other comes".to_owned()),
             1 => {}
             several => self.doubts.push(format!(
-                "{several} recent requests would all be approved: its kubelet has restarted, or one is an impostor's"
+                "the newest of {several} recent requests would be approved: its kubelet has restarted, or one is an impostor's"
             )),
         }
     }
@@ -156,8 +167,7 @@ impl RecoveryCandidate {
 
     fn weigh_names(&mut self, node: &Node, cluster: &ClusterView) {
         let (facts, host) = (cluster.engine.facts(), cluster.host_of(&node.name));
-        // Unlike `doctor`, this makes no allowance for a stale dump.
-        if let Some(host) = cluster.replacement_machine(&node.name, SignedDuration::ZERO) {
+        if let Some(host) = cluster.replacement_machine(&node.name, cluster.observed.staleness) {
             self.doubts.push(format!(
                 "{host} is newer than its last heartbeat: a new machine should join under a new Node"
             ));

@@ -183,7 +183,7 @@ impl ClusterView<'_> {
         let (code, what, remedy) = match state {
             Rejected::Denied => {
                 let remedy = if condition.reason == "NodeCSRDeny" {
-                    "node-approver denied it, under `deny: true`. The rest of its message \
+                    "node-approver denied it. The rest of its message \
                      has the remedy: `kubectl get csr -o yaml` shows it."
                 } else {
                     "Mend what that message names, or stop that approver: a denial is final, \

@@ -91,8 +91,8 @@ impl ClusterView<'_> {
             return None;
         } else if node.ready {
             return Some(
-                "Its Node is still Ready: either it runs and its clock is behind, or \
-                 kube-controller-manager is down too. "
+                "Its Node is still Ready: kube-controller-manager may be down too. If this is a \
+                 dump, the node's clock may just be behind. "
                     .to_owned(),
             );
         }
@@ -107,7 +107,9 @@ impl ClusterView<'_> {
     }
 
     pub(super) fn fast_clock(&self, node: &Node) -> Option<Finding> {
-        let ahead = self.liveness(node).last_heartbeat?.duration_since(self.now);
+        // Where the API server's stamp is missing, the heartbeat is the node's own time.
+        let ahead = node.last_heartbeat?.duration_since(self.now);
+        let ahead = ahead.max(SignedDuration::from_secs(node.clock_lead.into()));
         (ahead > STATUS_INTERVAL).then(|| {
             let message = format!(
                 "its clock is {} ahead, so it takes its certificates for older than they are",

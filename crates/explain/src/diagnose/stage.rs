@@ -104,7 +104,7 @@ impl Stage {
         let (facts, name) = (engine.facts(), &node.name);
         let stage = Self::of_request(name, Kind::Client, cluster)?;
         let reading = facts.answer(&Lookup::Heartbeat(name.clone()));
-        let liveness = Liveness::of(node, reading);
+        let liveness = Liveness::of(node, facts);
         if matches!(stage, Self::Held(_, Reason::NodeExists { .. })) {
             return reading.is_none().then_some(Self::Checking);
         }

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::{Remedies, Requester};
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Host, HostApi, JoinUntil, Kind, Source};
-use node_approver_core::reason::{Code, Objection, Owner, Reason};
+use node_approver_core::model::{Host, HostApi, Kind, Source};
+use node_approver_core::reason::{Code, MissingProof, Objection, Owner, Reason};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Verdict;
 use node_approver_types::certificate::NODE_USER_PREFIX;
@@ -46,6 +46,7 @@ impl Fix {
             | HostHasNoAddresses { .. }
             | NotAllowed
             | ApiEndpoint { .. }
+            | WorkerWithApiName { .. }
             | TooManyLookups { .. }
             | GrantEnded(_)
             | HistoryExpired { .. } => Self::Witness,
@@ -101,6 +102,16 @@ pub fn remedies<'a>(
                 _,
             ) if Request::is_reused(&request.name) => {
                 format!("If it should join, {}.", open_window(host, last_asked(request)))
+            }
+            (Reason::RequestPredatesWindow { .. }, _) if Request::is_reused(&request.name) => format!(
+                "Its kubelet would come back to this very request. If it is the new machine's, run \
+                 `kubectl delete csr {}`, and restart the kubelet.",
+                shell_word(&request.name)
+            ),
+            (Reason::ProofRequired(MissingProof::Requester(_) | MissingProof::Token(_)), _)
+                if let Some(node) = request.node.as_ref().filter(|it| engine.facts().node(it).is_some()) =>
+            {
+                format!("If the node is locked out, review and approve it with `node-approver recover {node}`.")
             }
             (Reason::NotABootstrapper { username }, _) => {
                 for_requester(engine, username).unwrap_or_else(usual)
@@ -226,7 +237,7 @@ pub(crate) fn is_open(engine: &Engine, host: &Host, request: &Request) -> bool {
     let window = -policy.clock_skew..=policy.join_window;
     let created = host.created.filter(|_| host.link.is_none());
     created.is_some_and(|created| window.contains(&asked.duration_since(created)))
-        || matches!(host.join_until, JoinUntil::At(until) if asked <= until)
+        || Some(asked) <= host.join_until.end()
 }
 
 fn missing_domain(reason: &Reason) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use node_approver_core::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RuleNumber,
+    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber, Spent,
 };
 use node_approver_core::record::{DATA_KEY, FORMAT_VERSION, Grant, RecordError};
 use node_approver_types::name::{Name, NodeName};
@@ -79,6 +79,30 @@ pub(super) fn of(reason: &Reason) -> String {
         Reason::HostUsed { host, joined } => {
             format!("{host} admits one machine, and one joined at {}", time(*joined))
         }
+        Reason::RequestPredatesWindow { host, asked, opened } => format!(
+            "the request came at {}, and {host}, which has joined before, was reopened only at {}",
+            time(*asked),
+            time(*opened)
+        ),
+        Reason::WindowSpent { spent, .. } => spent_message(*spent),
+        Reason::RenewalDenied(node, bar) => match bar {
+            RenewalBar::NoNode => format!("there is no Node {node}"),
+            RenewalBar::Quarantine => {
+                of(&Reason::Quarantined(node.clone(), QuarantineHold::Stands))
+            }
+            RenewalBar::BeforeLift => format!(
+                "the certificate that asks is from before the quarantine of node {node} was lifted"
+            ),
+            RenewalBar::BeforeRecovery => format!(
+                "the certificate that asks is from before node {node} was recovered with another key"
+            ),
+            RenewalBar::Disowned => format!(
+                "a later join, or an operator, has made another certificate that of node {node}"
+            ),
+            RenewalBar::Removed => format!(
+                "both the Node {node} and its host were removed, and it has not joined again"
+            ),
+        },
         // Every node can read this, so the operator's reason for the quarantine stays out.
         Reason::Quarantined(node, QuarantineHold::Stands) => {
             format!("node {node} is in quarantine")
@@ -112,6 +136,9 @@ fn describe(node: &NodeName, name: &Name, why: &Objection) -> String {
         Objection::ApiEndpoint { rule } => format!(
             "{name} is on the API server's certificate, and rule {rule} is not marked apiEndpoint"
         ),
+        Objection::WorkerWithApiName { host } => format!(
+            "{name} is on the API server's certificate, and {host} is not labelled as a machine of the control plane"
+        ),
         Objection::NotListed { rule } => {
             format!("rule {rule} allows {name} only if Node {node} lists it, and it does not")
         }
@@ -134,6 +161,9 @@ fn describe(node: &NodeName, name: &Name, why: &Objection) -> String {
         Objection::NearMatch { host, domain } => format!(
             "{name} is not on {host}, which has {}",
             other_spelling(&name.to_string(), domain)
+        ),
+        Objection::GrantEnded(Grant::Overruled) => format!(
+            "someone else approved {name} though the node's host does not have it, so it is no history"
         ),
         Objection::GrantEnded(grant) => {
             let ground = match grant {
@@ -187,10 +217,24 @@ fn obstacle_message(obstacle: &RecoveryObstacle) -> String {
                  has a newer one",
             time(*expired)
         ),
-        RecoveryObstacle::HeartbeatUnknown => "its Lease has not been read".into(),
+        RecoveryObstacle::HeartbeatUnknown => {
+            "its Lease has not been read, or not watched for long enough".into()
+        }
+        RecoveryObstacle::Spent(spent) => spent_message(*spent),
+        RecoveryObstacle::Disputed => {
+            "it has a second holder, and nothing shows which is the node".into()
+        }
         RecoveryObstacle::HostNotLive(host) => format!("{host} {}", not_live(host)),
         RecoveryObstacle::Abandoned => "no kubelet waits for a request this old".into(),
     }
+}
+
+fn spent_message(Spent { at, may_follow }: Spent) -> String {
+    let then = match may_follow {
+        true => "this one follows if that is still unused after a minute",
+        false => "a permission admits one machine",
+    };
+    format!("another key was approved in this name at {}, and {then}", time(at))
 }
 
 /// Why a stored record is not trusted.

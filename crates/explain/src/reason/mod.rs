@@ -7,7 +7,7 @@ mod advice;
 mod flags;
 mod message;
 mod proof;
-mod remedy;
+pub(crate) mod remedy;
 mod request;
 
 use node_approver_core::reason::Reason;

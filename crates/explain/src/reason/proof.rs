@@ -37,11 +37,10 @@ impl Explain for MissingProof {
             }
             Self::Requester(_) => {
                 "Have the host ask with its own credential, or set its requester to the one that \
-                 it has now. A node that has joined before can use `node-approver agent` instead."
+                 it has now."
             }
             Self::Token(_) => {
-                "Set bindTokens only where each Machine has a KubeadmConfig of its own. A node \
-                 that has joined before needs `node-approver agent`."
+                "Set bindTokens only where each Machine has a KubeadmConfig of its own."
             }
             Self::Any | Self::AskOnly => {
                 "Run `node-approver agent` on the host. To join, the host needs keys or a \
@@ -91,6 +90,9 @@ impl Explain for WrongIdentity {
                 "the last certificate is older than the Node, which was deleted and made again"
                     .into()
             }
+            Self::SecondHolder => {
+                "the key did not come by the node's join, a recovery or a renewal of its own".into()
+            }
             Self::RotatedOut => {
                 "the node has had a newer certificate than the one in the proof".into()
             }
@@ -121,6 +123,7 @@ impl Explain for WrongIdentity {
             }
             Self::OtherNode
             | Self::EarlierNode
+            | Self::SecondHolder
             | Self::RotatedOut
             | Self::NeverUsed
             | Self::TooOld(_)

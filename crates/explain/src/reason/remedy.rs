@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
 use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RuleNumber,
+    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber, Spent,
 };
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_types::certificate::NODE_USER_PREFIX;
@@ -94,7 +94,31 @@ pub(super) fn of(reason: &Reason) -> String {
              holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
              it counts as silent within a minute, and this reason changes."
         ),
+        Reason::WindowSpent { host: Some(host), spent: Spent { at, may_follow: false } } => {
+            format!(
+                "Another requester came first: find out who. If that join broke off, {}.",
+                open_window(host, *at)
+            )
+        }
+        Reason::WindowSpent { .. } => {
+            "Wait a minute. If the Node appears meanwhile and this kubelet still asks, another \
+             machine has taken its name."
+                .into()
+        }
+        Reason::RenewalDenied(node, RenewalBar::NoNode) => {
+            format!("If {node} should be a node, restart its kubelet, which registers it again.")
+        }
+        Reason::RenewalDenied(node, RenewalBar::Quarantine) => {
+            of(&Reason::Quarantined(node.clone(), QuarantineHold::Stands))
+        }
+        Reason::RenewalDenied(node, RenewalBar::Removed | RenewalBar::BeforeLift) => format!(
+            "Find out who still has its certificate. If {node} should be a node, delete its Node, \
+             empty its /var/lib/kubelet/pki, and let it join anew."
+        ),
+        Reason::RenewalDenied(node, _)
+        | Reason::NodeLockedOut { node, obstacle: RecoveryObstacle::Disputed } => settle(node),
         Reason::Abandoned
+        | Reason::RequestPredatesWindow { .. }
         | Reason::Quarantined(_, QuarantineHold::AskedBeforeLift)
         | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
             "The kubelet asks again within 15 minutes, or at once if restarted.".into()
@@ -109,8 +133,8 @@ pub(super) fn of(reason: &Reason) -> String {
              `node-approver quarantine --lift {node}`."
         ),
         Reason::Quarantined(_, QuarantineHold::VoidKey) => {
-            "Reinstall the machine, and let it join anew. If that has been done, someone has a \
-             copy of the old key."
+            "Reinstall the machine, enrol its new key if its host has keys, and let it join anew. \
+             If that has been done, someone has a copy of the old key."
                 .into()
         }
         Reason::JoinsPaused(_) => {
@@ -165,6 +189,10 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
             "If {node} is a control-plane node, give it a rule like rule {rule} with `apiEndpoint: \
              true`. Otherwise it must not have this name."
         ),
+        Objection::WorkerWithApiName { .. } => format!(
+            "If {node} is a control-plane node, give it a rule with `apiEndpoint: true`. Otherwise \
+             it must not have this name."
+        ),
         Objection::NotListed { .. } => {
             format!("Wait for Node {node} to list it, or restart its kubelet so that it asks anew.")
         }
@@ -197,6 +225,14 @@ fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> Strin
             format!("If it is the node's, {}.", allow(node, name, None))
         }
     }
+}
+
+pub(crate) fn settle(node: &NodeName) -> String {
+    format!(
+        "`node-approver explain node/{node}` shows its certificates. Find the one that its kubelet \
+         uses, and run `node-approver settle {node} KEY`. If the machine or its key may be in other \
+         hands, run `node-approver quarantine {node}`."
+    )
 }
 
 fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {

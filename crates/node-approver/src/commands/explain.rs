@@ -20,7 +20,7 @@ use super::input::ReportArgs;
 use super::snapshot::{Extra, Snapshot};
 use crate::render::diagnosis::{show_findings, show_unchecked};
 use crate::render::verdicts::{Settled, show_all};
-use crate::render::{DOUBTFUL, Format, PLAIN, Page, json};
+use crate::render::{DOUBTFUL, Format, PLAIN, Page, json, lineage};
 
 /// As `kubectl get csr -o name` and its short forms write them.
 const REQUEST_PREFIXES: [&str; 3] =
@@ -137,12 +137,14 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     let unread = unread_sources(engine).into_iter().filter(|_| is_any_held).collect();
     let gaps = snapshot.with_gaps(if node.is_some() { unchecked } else { unread });
 
+    let record = node.and_then(|name| engine.facts().record(engine.facts().node(name)?));
     if arguments.report.output == Format::Json {
         let requests = requests.iter().map(|it| json::request(*it, cluster));
         let requests = requests.chain(settled.iter().map(json::settled));
         terminal::print_json(&json!({
             "requests": Value::from_iter(requests),
             "unissued": unissued,
+            "certificates": lineage::json(record),
             "findings": Value::from_iter(findings.iter().map(json::finding)),
             "unchecked": json::unchecked(&gaps),
         }))?;
@@ -166,6 +168,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
                 format!("The signer is yet to issue {requests}: see `node-approver doctor`.");
             page.say(0, DOUBTFUL, &text);
         }
+        record.inspect(|record| lineage::show(&mut page, record));
         show_findings(&mut page, &findings);
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;

@@ -14,6 +14,7 @@ use node_approver_controller::probe::Prober;
 use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats};
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
+use node_approver_core::facts::Skippable;
 use node_approver_core::model::Lookup;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
@@ -93,14 +94,14 @@ impl Follower {
         api: Api,
         setup: Setup,
         operator: Operator,
+        approves: bool,
         arguments: &FollowArgs,
     ) -> Result<Self> {
         check_access(&api).await?;
         setup.warn_of_gaps();
         let election = Election::unopposed();
-        // Only the approver itself recovers automatically, so its start does not matter here.
         let mut engine = Engine::start(setup.config.clone(), Timestamp::now());
-
+        engine.set_skippable(if approves { Skippable::Grants } else { Skippable::All });
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
         let controller = Controller::start(

@@ -15,6 +15,7 @@ mod observe;
 pub mod quarantine;
 pub mod recover;
 pub mod run;
+pub mod settle;
 mod setup;
 mod snapshot;
 pub mod wait;

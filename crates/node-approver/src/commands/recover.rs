@@ -77,7 +77,8 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
     if !arguments.dry_run {
         setup.require_whole_policy(&api).await?;
     }
-    let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
+    let mut follower =
+        Follower::start(api, setup, operator, !arguments.dry_run, &arguments.follow).await?;
     require_nodes(follower.engine(), &named)?;
     follower.read_heartbeats().await;
     let asking = RecoveryPlan::nodes_asking(&follower.view());
@@ -167,24 +168,18 @@ fn approve_nothing(
     Ok(ExitStatus::well_if(!is_asked_for && obstacles == 0))
 }
 
-/// Reads the nodes' Leases. If some are about to run out, waits for that and reads them again.
+/// Reads the nodes' Leases. If some may be silent, waits until that would be certain, and reads again.
 async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<()> {
     let lookups: Vec<Lookup> = nodes.iter().cloned().map(Lookup::Heartbeat).collect();
     follower.look_up(&lookups).await?;
     let (facts, now) = (follower.engine().facts(), Timestamp::now());
-    let liveness = nodes
-        .iter()
-        .zip(&lookups)
-        .filter_map(|(node, lookup)| Some(Liveness::of(facts.node(node)?, facts.answer(lookup))));
-    let fading = liveness.filter(|liveness| {
-        liveness.last_heartbeat.is_some_and(|last| now.duration_since(last) > MISSED_BEAT)
-            && liveness.silent_from.duration_since(now) <= LONGEST_LISTENING
+    let fading = nodes.iter().filter_map(|name| facts.node(name)).filter_map(|node| {
+        let Liveness { last_heartbeat, certain_from, lease_known, .. } = Liveness::of(node, facts);
+        let has_missed = last_heartbeat.is_none_or(|last| now.duration_since(last) > MISSED_BEAT);
+        let is_soon = certain_from.duration_since(now) <= LONGEST_LISTENING;
+        ((has_missed || node.is_unreachable) && lease_known && is_soon).then_some(certain_from)
     });
-    let Some(until) =
-        fading.map(|liveness| liveness.silent_from).max().filter(|until| now < *until)
-    else {
-        return Ok(());
-    };
+    let Some(until) = fading.max().filter(|until| now < *until) else { return Ok(()) };
     follower
         .progress
         .event(&format!("Listening for heartbeats for {}.", duration(until.duration_since(now))))?;

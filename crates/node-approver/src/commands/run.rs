@@ -133,6 +133,7 @@ fn follow(
 fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Result<Process> {
     logging::start(arguments.log_format, arguments.log_level)?;
     let options = ProcessOptions {
+        is_drop_in: false,
         workload: global.connection(),
         overrides: global.overrides(),
         namespace: global.namespace.map_or(namespace, Namespace::Named),

@@ -6,6 +6,7 @@ use node_approver_api::Api;
 use node_approver_controller::snapshot;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
+use node_approver_core::facts::Skippable;
 use node_approver_core::model::Csr;
 use node_approver_explain::RequestLog;
 use node_approver_explain::diagnose::Unchecked;
@@ -52,7 +53,9 @@ impl Extra<'_> {
             config.history.enabled |= other.history.enabled;
             config.unreachable_machines.retain(|it| !other.machines.contains(it));
         }
-        Engine::start(config, setup.started.unwrap_or(started))
+        let mut engine = Engine::start(config, setup.started.unwrap_or(started));
+        engine.set_skippable(Skippable::All);
+        engine
     }
 }
 

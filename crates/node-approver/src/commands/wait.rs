@@ -61,7 +61,8 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
         operator.admits_clients = !named.is_empty();
         operator.hosts = named.iter().map(|node| declare(node, &arguments.nodes)).collect();
     }
-    let mut follower = Follower::start(api, setup, operator, &arguments.follow).await?;
+    let mut follower =
+        Follower::start(api, setup, operator, arguments.approve, &arguments.follow).await?;
 
     let mut newcomers = BTreeSet::new();
     let (stages, wanted) = loop {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use node_approver_core::config::{Config, IpsFrom, KubeletCa, Requester, Unmatched};
-use node_approver_core::model::{HostApi, Inventory, JoinUntil};
+use node_approver_core::model::{HostApi, Inventory};
 use serde_json::{Value, json};
 
 use super::yaml::MAX_BYTES;
@@ -86,7 +86,7 @@ fn every_key_reaches_the_settings() {
     assert_eq!(inventories, [Arc::new(inventory)]);
     let addresses: Vec<String> = hosts[0].addresses.iter().map(ToString::to_string).collect();
     assert_eq!(addresses, ["rack1-03", "rack1-03.corp.example", "192.0.2.13"]);
-    assert_eq!(hosts[0].join_until, JoinUntil::At("2027-01-15T00:00:00Z".parse().unwrap()));
+    assert_eq!(hosts[0].join_until.end(), "2027-01-15T00:00:00Z".parse().ok());
     assert_eq!(kubelet_ca, Some(KubeletCa::File("/etc/ca.crt".into())));
     assert_eq!(dns.servers, ["127.0.0.1:53".parse().unwrap(), "[::1]:5353".parse().unwrap()]);
     assert_eq!(dns.timeout, Duration::from_millis(500));

@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod json;
+pub mod lineage;
 pub mod lockout;
 pub mod nodes;
 mod page;

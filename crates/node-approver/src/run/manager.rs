@@ -14,6 +14,7 @@ use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
+use node_approver_core::facts::Skippable;
 use node_approver_core::model::ObjectKey;
 use tokio::sync::{mpsc, watch};
 use tokio::task::yield_now;
@@ -91,7 +92,12 @@ impl Manager {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
-        let engine = Engine::start(config.config, started);
+        let mut engine = Engine::start(config.config, started);
+        engine.set_skippable(if options.is_drop_in {
+            Skippable::UnderDropIn
+        } else {
+            Skippable::Grants
+        });
         let controller = Controller::start(api, management, &namespace, engine, mode, leadership);
         Ok(Self {
             process: process.clone(),

@@ -30,6 +30,8 @@ pub struct ProcessOptions {
     pub release_version: Option<String>,
     pub log_level: Level,
     pub dry_run: bool,
+    /// Whether it may have no more rights than the program that it replaces.
+    pub is_drop_in: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -59,6 +59,11 @@ impl Api {
         Self::new(self.transport.clone(), token)
     }
 
+    /// Acts as the holder of a client certificate.
+    pub fn holding(&self, credential: &crate::Credential) -> Result<Self> {
+        Ok(Self::new(self.transport.presenting(credential)?.into(), "unused"))
+    }
+
     pub fn get(&self, resource: Resource, name: &str) -> Result<Value> {
         self.request("GET", &resource.path_of(name), None)
     }

@@ -39,6 +39,16 @@ impl Transport {
         Ok(())
     }
 
+    /// Another transport to the same server, which shows this client certificate.
+    pub(crate) fn presenting(&self, credential: &pki::Credential) -> Result<Self> {
+        let (chain, key) = credential.der()?;
+        let key = rustls::sign::CertifiedKey::from_der(chain, key, &pki::provider())?;
+        let mut tls = ClientConfig::clone(lock(&self.tls).as_ref().context("it has no TLS")?);
+        tls.client_auth_cert_resolver = Arc::new(rustls::sign::SingleCertAndKey::from(key));
+        tls.resumption = rustls::client::Resumption::disabled();
+        Ok(Self { tls: Mutex::new(Some(tls.into())), ..Self::new(self.address) })
+    }
+
     /// Sends a request, and returns the status and the whole body.
     pub(crate) fn exchange(
         &self,

@@ -58,9 +58,8 @@ impl Nodes {
     pub(super) fn lock_out(&self, name: &str) -> Result<Prover> {
         let expiry = SystemTime::now() - MINUTE;
         let last = Timestamp::try_from(expiry - MINUTE)?;
-        let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": last});
-        self.api.heartbeat_at(name, last)?;
-        self.api.create(Node::new(name).with(json!({"status": {"conditions": [ready]}})))?;
+        self.api.create(Node::new(name))?;
+        self.api.fall_silent(name, last)?;
         let Credential { certificate, key } = self.authority.node_until(name, expiry)?;
         Ok(node_approver_proof::last_certificate::prover(format!("{certificate}{key}").as_bytes())?)
     }

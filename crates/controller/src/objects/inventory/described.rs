@@ -21,6 +21,7 @@ pub(super) struct Described<'a> {
     pub provider_id: Option<Text<'a>>,
     /// `None` while it is live.
     pub ended: Option<HostState>,
+    pub is_control_plane: bool,
 }
 
 impl Described<'_> {
@@ -34,9 +35,15 @@ impl Described<'_> {
         let Self { metadata, node_names, addresses, .. } = self;
         let deleting = metadata.deletion_timestamp.map(|_| HostState::Deleting);
         let join_until = metadata.annotations.get(JOIN_UNTIL_ANNOTATION).map(|text| {
-            text.trim()
-                .parse()
-                .map_or_else(|_| JoinUntil::Unreadable((*text).into()), JoinUntil::At)
+            let start = metadata.stamp(&[
+                "f:metadata",
+                "f:annotations",
+                &format!("f:{JOIN_UNTIL_ANNOTATION}"),
+            ]);
+            match text.trim().parse() {
+                Ok(end) => JoinUntil::new(Some(end), start),
+                Err(_) => JoinUntil::Unreadable((*text).into()),
+            }
         });
         let [keys, requester] =
             [KEYS_ANNOTATION, REQUESTER_ANNOTATION].map(|key| metadata.annotations.get(key));
@@ -51,6 +58,7 @@ impl Described<'_> {
             link: self.link,
             provider_id: non_empty(&self.provider_id).map(Into::into),
             state: deleting.or(self.ended).unwrap_or(HostState::Live),
+            is_control_plane: self.is_control_plane,
             join_until: join_until.unwrap_or(JoinUntil::Unset),
             enrolment: Enrolment::read(keys.as_deref(), requester.as_deref()),
             declaration: None,

@@ -68,7 +68,10 @@ fn describe(
     let addresses = Vec::from_iter(status.addresses.addresses());
     let names = addresses.iter().filter(|(kind, _)| matches!(&**kind, "InternalDNS" | "Hostname"));
     let link = status.node_ref.as_ref().and_then(|node| non_empty(&node.name));
+    let role = metadata.labels.get("machine.openshift.io/cluster-api-machine-role");
     Ok(Described {
+        is_control_plane: matches!(role.as_deref(), Some("master" | "control-plane"))
+            || metadata.labels.get("cluster.x-k8s.io/control-plane").is_some(),
         metadata,
         cluster: spec.cluster_name,
         provisioned: None,

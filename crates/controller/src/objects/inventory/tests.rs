@@ -97,7 +97,7 @@ fn a_scope_admits_only_its_namespace_and_cluster() {
 fn metadata_sets_deletion_and_the_join_window() {
     let at = |second| Timestamp::from_second(second).unwrap();
     for (annotation, join_until) in [
-        ("1970-01-01T01:00:09+01:00", JoinUntil::At(at(9))),
+        ("1970-01-01T01:00:09+01:00", JoinUntil::new(Some(at(9)), None)),
         ("tomorrow", JoinUntil::Unreadable("tomorrow".into())),
     ] {
         let object = json!({

@@ -10,8 +10,8 @@ use crate::facts::{HostEntry, IndexKey};
 use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
-use crate::trust::Evidence;
-use crate::trust::hosts::HostGroup;
+use crate::trust::hosts::{Candidates, HostGroup};
+use crate::trust::{Evidence, quarantine};
 
 pub(crate) struct Enrolments<'g, 'a> {
     /// Every object that may describe the node's host. If any of them has keys or a requester, the
@@ -21,7 +21,14 @@ pub(crate) struct Enrolments<'g, 'a> {
     pub own: Option<&'g HostGroup<'a>>,
 }
 
-impl<'a> Enrolments<'_, 'a> {
+impl<'g, 'a> Enrolments<'g, 'a> {
+    /// A host that has failed or is being deleted still demands, unless another has taken its place.
+    pub fn of_node(candidates: &Candidates<'a>, own: Option<&'g HostGroup<'a>>) -> Self {
+        let ended = candidates.not_live.iter().filter(|_| candidates.ended_host().is_some());
+        let groups = candidates.live.iter().chain(ended);
+        Self { demanding: groups.flat_map(HostGroup::entries).collect(), own }
+    }
+
     /// Whether the request comes from the host's own credential. A request from the credential of
     /// another host is always held.
     pub fn check_requester(
@@ -75,17 +82,17 @@ impl<'a> Enrolments<'_, 'a> {
         for proof in request.proofs.all()? {
             let Identity::HostKey(key) = proof.unverified else { continue };
             if !self.own_entries().any(|entry| has_key(entry, key)) {
-                failure = failure.or(Some(WrongIdentity::NotEnrolled(key)));
+                failure = failure.or(Some(WrongIdentity::NotEnrolled(key).into()));
             } else if self.is_shared(key, evidence) {
-                failure = Some(WrongIdentity::SharedKey);
+                failure = Some(WrongIdentity::SharedKey.into());
+            } else if let Err(reason) = quarantine::check_key(key.id, evidence) {
+                failure = Some(reason);
             } else {
                 return verify(proof, evidence).map(|()| Some(key.kind));
             }
         }
         match (failure, self.keyed()) {
-            (Some(error), _) => {
-                Err(evidence.unlisted_inventory().map_or(error.into(), Reason::SourceUnknown))
-            }
+            (Some(reason), _) => Err(reason),
             (None, Some(host)) => Err(MissingProof::Key(host.clone()).into()),
             (None, None) => Ok(None),
         }

@@ -5,19 +5,20 @@
 
 use jiff::Timestamp;
 use node_approver_proof::{ClientCertificate, Proof};
-use node_approver_types::certificate::{BACKDATING, Lifetime};
+use node_approver_types::certificate::Lifetime;
 
 use super::verify::verify;
 use crate::model::{Node, Source};
 use crate::reason::{QuarantineHold, Reason, WrongIdentity};
 use crate::trust::issued::REGISTRATION_TIME;
-use crate::trust::{Evidence, quarantine};
+use crate::trust::{Evidence, lineage, quarantine};
 
 /// The time in which a node may have used a key.
 pub(crate) struct KeyUse {
     /// `None` for a recorded key, which the node may have collected and not used yet.
     from: Option<Timestamp>,
     until: Timestamp,
+    expiry: Timestamp,
 }
 
 impl KeyUse {
@@ -27,10 +28,12 @@ impl KeyUse {
         evidence: &Evidence,
     ) -> Result<(), WrongIdentity> {
         let skew = evidence.config.client.clock_skew;
-        if heard.is_some_and(|heard| heard.duration_since(self.until) > skew) {
+        // If nothing shows when the node was last heard from, only its newest key counts.
+        let heard = heard.unwrap_or(self.expiry);
+        if heard.duration_since(self.until) > skew {
             return Err(WrongIdentity::RotatedOut);
         }
-        if heard < self.from { Err(WrongIdentity::NeverUsed) } else { Ok(()) }
+        if Some(heard) < self.from { Err(WrongIdentity::NeverUsed) } else { Ok(()) }
     }
 }
 
@@ -58,28 +61,28 @@ pub(super) fn check(
         let is_own = evidence.client_keys(&node.name).iter().any(|it| it.key == certificate.key);
         return Err(if is_own { WrongIdentity::SharedKey } else { WrongIdentity::OtherNode }.into());
     }
-    let mut recorded = evidence.client_keys(&node.name).iter();
-    let (expiry, key_use) = match recorded.rfind(|it| it.key == certificate.key) {
+    let lineage = evidence.client_keys(&node.name);
+    let key_use = match lineage.iter().rfind(|it| it.key == certificate.key) {
+        Some(own) if own.inherited => return Err(WrongIdentity::EarlierNode.into()),
         Some(own) => {
-            let later =
-                evidence.client_keys(&node.name).iter().rev().take_while(|it| it.key != own.key);
-            let ends = later.map(|later| issued(later.lifetime));
+            let later = lineage.iter().rev().take_while(|it| it.key != own.key);
             let expiry = own.lifetime.not_after;
-            (expiry, KeyUse { from: None, until: ends.fold(expiry, Timestamp::min) })
+            let until = later.map(|later| later.lifetime.issued()).fold(expiry, Timestamp::min);
+            KeyUse { from: None, until, expiry }
         }
         None => {
             let Lifetime { not_before, not_after } = check_unrecorded(certificate, node, evidence)?;
-            (not_after, KeyUse { from: Some(not_before), until: not_after })
+            KeyUse { from: Some(not_before), until: not_after, expiry: not_after }
         }
     };
-    if !evidence.is_within(expiry, evidence.config.history.max_age) {
-        return Err(WrongIdentity::TooOld(expiry).into());
+    if !evidence.is_within(key_use.expiry, evidence.config.history.max_age) {
+        return Err(WrongIdentity::TooOld(key_use.expiry).into());
     }
     verify(proof, evidence).map(|()| key_use)
 }
 
 /// For a key that is not on record: its certificate must be this node's and from the client CA, and
-/// the record must know of no later one.
+/// the record must leave room for it: no later one, and no second holder who could have got it.
 fn check_unrecorded(
     certificate: &ClientCertificate,
     node: &Node,
@@ -89,13 +92,22 @@ fn check_unrecorded(
     if certificate.node.as_ref() != Some(&node.name) {
         return Err(WrongIdentity::OtherNode.into());
     }
-    if node.created.duration_since(issued(lifetime)) > REGISTRATION_TIME {
+    if node.created.duration_since(lifetime.issued()) > REGISTRATION_TIME {
         return Err(WrongIdentity::EarlierNode.into());
     }
     if let Some(error) = evidence.record_error(&node.name) {
         return Err(Reason::RecordUnusable { node: node.name.clone(), error: error.clone() });
     }
-    let recorded = evidence.record(&node.name).and_then(|record| record.client);
+    let record = evidence.record(&node.name);
+    let recorded = record.and_then(|record| record.client);
+    let is_anothers = record.is_some_and(|record| {
+        record.keys().any(|key| key == certificate.key)
+            || lineage::second_holders(record, evidence).any(|it| it.key.lifetime <= lifetime)
+    });
+    // A kubelet renews only a certificate that is due.
+    if is_anothers || recorded.is_some_and(|it| it < lifetime && !it.is_due(lifetime.issued())) {
+        return Err(WrongIdentity::SecondHolder.into());
+    }
     let has_keys = !evidence.client_keys(&node.name).is_empty();
     if recorded > Some(lifetime) || (has_keys && recorded == Some(lifetime)) {
         return Err(WrongIdentity::RotatedOut.into());
@@ -103,8 +115,4 @@ fn check_unrecorded(
     let bundle = evidence.client_ca().ok_or(Reason::SourceUnknown(Source::ClientCa))?;
     let chains = certificate.is_issued_by(bundle, &mut evidence.proof_cache);
     if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }
-}
-
-fn issued(lifetime: Lifetime) -> Timestamp {
-    lifetime.not_before.checked_add(BACKDATING).unwrap_or(Timestamp::MAX)
 }

@@ -43,8 +43,8 @@ pub(super) fn of_join<'a>(
     Ok(proof)
 }
 
-/// A host's own bootstrap token has usually expired long before a recovery, so a signature may take
-/// its place. But if the host has keys, only a signature by one of those will do.
+/// A host's own bootstrap token has usually expired long before a recovery, so a signature or a
+/// person may take its place. But if the host has keys, only a signature by one of those will do.
 pub(super) fn of_recovery(
     request: &Request,
     node: &Node,
@@ -52,13 +52,13 @@ pub(super) fn of_recovery(
 ) -> Result<RecoveryProof, Reason> {
     let candidates = Candidates::of(evidence, &node.name);
     let own = candidates.certain_host(evidence);
-    let demanding = candidates.live.iter().flat_map(HostGroup::entries).collect();
-    let enrolled = Enrolments { demanding, own: own.as_ref() };
+    let enrolled = Enrolments::of_node(&candidates, own.as_ref());
 
     let last = request.proofs.all()?.iter().find_map(|proof| match &proof.unverified {
         Identity::Certificate(certificate) => Some((proof, certificate)),
         Identity::HostKey(_) => None,
     });
+    enrolled.check_readable()?;
     let proof =
         match last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none()) {
             Some((proof, certificate)) => RecoveryProof::LastCertificate(last_certificate::check(
@@ -72,7 +72,8 @@ pub(super) fn of_recovery(
                 .map_or(RecoveryProof::Nothing, RecoveryProof::HostKey),
         };
     let is_unsigned = matches!(proof, RecoveryProof::Nothing);
-    let requester = enrolled.check_requester(request, is_unsigned, evidence)?;
+    let is_confirmed = evidence.operator.locked_out.contains(&node.name);
+    let requester = enrolled.check_requester(request, is_unsigned && !is_confirmed, evidence)?;
     if is_unsigned && requester.is_none() {
         check_none_is_required(request, evidence).map_err(|reason| match last {
             Some(_) => MissingProof::LastCertificateIsOff.into(),
@@ -80,6 +81,13 @@ pub(super) fn of_recovery(
         })?;
     }
     Ok(proof)
+}
+
+/// Without a host there is nothing to prove, so no proof may be needed.
+pub(super) fn of_unknown_host(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
+    Enrolments { demanding: Default::default(), own: None }
+        .check_requester(request, true, evidence)?;
+    check_none_is_required(request, evidence)
 }
 
 fn check_none_is_required(request: &Request, evidence: &Evidence) -> Result<(), Reason> {

@@ -61,7 +61,7 @@ fn a_late_replay_is_held_with_its_own_date_or_a_new_one() {
     for (mut world, prover) in one_of_each() {
         for (seconds, passes) in [(300, true), (-300, true), (301, false), (-301, false)] {
             let csr = Csr { created: at(seconds), ..proving(agent_csr("a"), &prover) };
-            let late = ProofError::Time(SignedDuration::from_secs(301));
+            let late = ProofError::Time(jiff::SignedDuration::from_secs(301));
             assert_eq!(world.judge(csr).err(), (!passes).then_some(late.into()), "{seconds}");
         }
         let earlier = Csr { created: at(-DAY), ..agent_csr("a") };

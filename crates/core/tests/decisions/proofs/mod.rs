@@ -11,8 +11,7 @@ use std::fs;
 use std::process::Command;
 use std::sync::Arc;
 
-use jiff::SignedDuration;
-use node_approver_core::model::{Answer, Csr, Heartbeat, Host, Node, Object, Source};
+use node_approver_core::model::{Answer, Csr, Host, Node, Object, Source};
 use node_approver_core::reason::{MissingProof, Reason, WrongIdentity};
 use node_approver_proof::{Enrolment, ProofError, Prover, annotate};
 use node_approver_types::key::KeyId;
@@ -83,7 +82,7 @@ impl World {
 
     fn heard_from(&mut self, name: &str, seconds: i64) {
         let created = at(-100 * DAY);
-        self.put_node(Node { last_heartbeat: Some(at(seconds)), created, ..node(name, "") });
+        self.put_node(Node { created, ..silent_node(name, seconds) });
     }
 
     /// Submits it and, if asked to, reads a Lease that is as old as the Node's status. Gives the
@@ -93,8 +92,7 @@ impl World {
         let node = self.engine.pending().named(&request).unwrap().request.node.clone().unwrap();
         if !self.lookups().is_empty() {
             let renewed = self.engine.facts().node(&node).unwrap().last_heartbeat;
-            let duration = SignedDuration::from_secs(40);
-            let lease = Ok(renewed.map(|renewed| Heartbeat { renewed, duration }));
+            let lease = Ok(renewed.map(lease));
             self.answer(Answer::Heartbeat { node, lease });
         }
         let said = self.says(&request);

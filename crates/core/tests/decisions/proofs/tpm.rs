@@ -119,3 +119,13 @@ fn an_endorsement_key_that_may_only_sign_is_unfit() {
     let offer = node_approver_proof::tpm::offer(key, attestation_key);
     assert_eq!(world.proves("a", &offer), invalid(ProofError::UnfitTpmKeys));
 }
+
+#[test]
+fn a_challenge_on_a_serving_request_counts_for_nothing() {
+    let mut world = World::taking_proofs();
+    let key = world.enrol_tpm("m", "a", endorsement_key());
+    let (first, challenge) = world.challenged("a", &key);
+    world.submit(Csr { name: "forged".into(), state: first.state, ..serving_csr("a", "a") });
+    let answer = node_approver_proof::tpm::answer("forged", &challenge, &SECRET).unwrap();
+    assert_eq!(world.judge(proving(agent_csr("a"), &answer)), invalid(ProofError::NoChallenge));
+}

@@ -111,7 +111,13 @@ fn the_final_verdicts_are_those_of_a_fresh_start_in_whatever_order_things_happen
             .find(|cluster| !Oracle::new(cluster, at(0)).has_competing_links())
             .unwrap();
         for _ in 0..3 {
-            let mut run = Run::start(dice.cluster());
+            // A Node that is deleted leaves a record behind, which a fresh start would read too.
+            let mut start = dice.cluster();
+            start.objects.retain(|place, object| match (object, end.objects.get(place)) {
+                (Object::Node(node), Some(Object::Node(last))) => node.uid == last.uid,
+                (object, _) => !matches!(object, Object::Node(_)),
+            });
+            let mut run = Run::start(start);
             sources().filter(|_| !dice.one_in(4)).for_each(|source| run.list(source));
             // `None` stands for the change of configuration.
             let mut changes: Vec<_> = places().into_iter().map(Some).chain([None]).collect();

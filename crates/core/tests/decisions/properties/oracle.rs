@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::{Config, IpsFrom};
-use node_approver_core::model::{Host, HostApi, HostState, JoinUntil, Node, Object};
+use node_approver_core::model::{Host, HostApi, HostState, Node, Object};
 use node_approver_core::record::{Grant, Record};
 use node_approver_core::verdict::Witness;
 use node_approver_types::name::Name;
@@ -39,7 +39,10 @@ impl<'a> Oracle<'a> {
             Witness::Host(host) => {
                 let is_claimed = host.api == HostApi::NodeClaim && name.to_string() == node;
                 let has_it = host.addresses.iter().any(|own| self.is_same(own, &name.to_string()));
-                self.runs_on(node, host) && (has_it || is_claimed)
+                let is_shared = self.policy.serving.shared_addresses.contains(name);
+                let may_have_it =
+                    !self.is_api_name(name) || is_shared || host.api == HostApi::Declared;
+                self.runs_on(node, host) && (has_it || is_claimed) && may_have_it
             }
             Witness::Egress => self.egress_node(name) == Some(node) && !self.is_api_name(name),
             Witness::History => {
@@ -62,6 +65,10 @@ impl<'a> Oracle<'a> {
             && host.state == HostState::Live
             && (host.link.is_none() || is_linked(host, node))
             && host.addresses.contains(name)
+            && !self.is_api_name(name)
+            && !others.clone().any(|it| {
+                it.addresses.contains(name) && self.grant(it.name.as_str(), name).is_some()
+            })
             && !self.is_off_limits(node, name)
             && !others.any(|other| self.is_same(name, other.name.as_str()))
     }
@@ -69,7 +76,7 @@ impl<'a> Oracle<'a> {
     pub fn may_join(&self, node: &str, host: &Host, asked: Timestamp) -> bool {
         let is_open = |host: &&Host| {
             let age = host.created.map(|created| asked.duration_since(created).as_secs());
-            matches!(host.join_until, JoinUntil::At(until) if asked <= until)
+            Some(asked) <= host.join_until.end()
                 || age.is_some_and(|age| (-10..=7200).contains(&age))
         };
         let family = self.family(host);

@@ -126,7 +126,7 @@ impl Dice {
     pub fn node(&mut self, name: &str) -> Node {
         let uid = if self.one_in(8) { "successor".into() } else { format!("uid-{name}").into() };
         let last_heartbeat = Some(at(self.pick(&[-2 * HOUR, -2 * HOUR, 0])));
-        Node { uid, last_heartbeat, ..node(name, &self.names(name)) }
+        Node { uid, last_heartbeat, is_unreachable: true, ..node(name, &self.names(name)) }
     }
 
     fn request(&mut self, name: &ObjectKey, node: &str) -> Csr {
@@ -206,7 +206,10 @@ pub fn answer_to(lookup: Lookup) -> Answer {
         Lookup::Heartbeat(node) => {
             let renewed = at(lease_renewed(node.as_str()));
             let duration = SignedDuration::from_secs(40);
-            Answer::Heartbeat { node, lease: Ok(Some(Heartbeat { renewed, duration })) }
+            Answer::Heartbeat {
+                node,
+                lease: Ok(Some(Heartbeat { renewed, stamp: Some(renewed), duration })),
+            }
         }
         other => panic!("nothing here calls for {other:?}"),
     }

@@ -76,7 +76,11 @@ impl Scene {
 
     /// Node `a`, and a reading of its Lease.
     pub fn node(&mut self, heartbeat: i64) -> &mut Self {
-        let lease = Heartbeat { renewed: at(heartbeat), duration: SignedDuration::from_secs(40) };
+        let lease = Heartbeat {
+            renewed: at(heartbeat),
+            stamp: Some(at(heartbeat)),
+            duration: SignedDuration::from_secs(40),
+        };
         let node = Node {
             name: name("a"),
             uid: "uid".into(),
@@ -85,7 +89,9 @@ impl Scene {
             provider_id: None,
             kubelet_port: 10250,
             ready: true,
+            is_unreachable: false,
             last_heartbeat: Some(at(heartbeat)),
+            clock_lead: 0,
         };
         self.engine.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
         self.put(Source::Nodes, "a", Object::Node(node))

@@ -16,7 +16,7 @@ use regex::Regex;
 use serde_json::json;
 
 use super::token;
-use super::window::{WindowArgs, end_of};
+use super::window::{WindowArgs, end_of, note_waiting};
 use crate::commands::admin::{Admin, DEADLINE};
 use crate::config;
 
@@ -59,6 +59,9 @@ pub async fn run(
     let wants_window = !has_node && (window.token || !window.join_for.is_zero());
     let until =
         if wants_window { Some(end_of(admin, &name, window.join_for).await?) } else { None };
+    if until.is_some() && !window.token {
+        note_waiting(admin, &name).await;
+    }
     let mut object = json!({
         "apiVersion": API_VERSION,
         "kind": KIND,

@@ -20,7 +20,7 @@ pub async fn run(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<(
     for host in known {
         let Host { enrolment, declaration, .. } = &**host;
         let open_until = match host.join_until {
-            JoinUntil::At(end) if now < end => time(end),
+            JoinUntil::At(ref window) if now < window.end => time(window.end),
             _ => String::new(),
         };
         let joined =

@@ -5,9 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
+use node_approver_api::Resource;
 use node_approver_controller::identity::Identity;
+use node_approver_controller::objects;
 use node_approver_controller::objects::declared_host::{self, RESOURCE};
+use node_approver_core::model::{CsrState, Kind};
+use node_approver_core::request::Request;
 use node_approver_program::arguments::duration;
+use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, time};
 use serde_json::Value;
@@ -36,6 +41,24 @@ pub async fn end_of(admin: &Admin, name: &NodeName, length: Duration) -> Result<
     Identity::of(&admin.api).await.now.checked_add(length).ok().context("--join-for is too long")
 }
 
+/// Names the bootstrap requests that a first window may admit at once. They were made before it.
+pub async fn note_waiting(admin: &Admin, name: &NodeName) {
+    let requests = Resource::CSRS.collection(None);
+    for json in admin.list(requests).await.unwrap_or_default() {
+        let pending = objects::csr(&json).ok().filter(|csr| csr.state == CsrState::Pending);
+        if let Some(request) = pending.and_then(|csr| Request::read(&csr, Timestamp::now()))
+            && (request.kind, request.node.as_ref()) == (Kind::Client, Some(name))
+        {
+            let (csr, asker) = (escaped(&request.name), escaped(&request.username));
+            terminal::note(&format!(
+                "{asker} has been waiting since {} to join as {name}, in {csr}. If that is not your \
+                 machine, run `node-approver quarantine {name}`.",
+                time(request.created)
+            ));
+        }
+    }
+}
+
 /// `old` is the stored DeclaredHost.
 pub async fn reopen(
     admin: &Admin,
@@ -43,6 +66,8 @@ pub async fn reopen(
     old: &Value,
     window: &WindowArgs,
 ) -> Result<()> {
+    // The API server dates requests to the second, and none from before may share the window's first.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     let until = end_of(admin, name, window.join_for).await?;
     let node = admin.node(name).await?;
     let reopened = |object: &[u8]| {

@@ -77,6 +77,7 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
     }
     listen.dedup();
     Ok(ProcessOptions {
+        is_drop_in: true,
         workload: Connection {
             kubeconfig: flags.text("kubeconfig").map(Into::into),
             context: None,

@@ -104,6 +104,7 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
     };
     let (listen, listen_securely) = metrics::listeners(flags, environment)?;
     Ok(ProcessOptions {
+        is_drop_in: true,
         workload: Connection { kubeconfig: workload, context: None },
         overrides: Default::default(),
         namespace: Namespace::Named(flags.parse("leader-elect-resource-namespace", object_name)?),

@@ -24,6 +24,7 @@ fn only_bootstrapper() -> [Requester; 1] {
 fn the_defaults_are_the_originals() {
     let (options, settings) = translate("");
     let expected = ProcessOptions {
+        is_drop_in: true,
         workload: Connection::default(),
         overrides: Default::default(),
         namespace: Namespace::Named("openshift-cluster-machine-approver".into()),

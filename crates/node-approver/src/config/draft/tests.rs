@@ -28,7 +28,9 @@ fn node(name: &str, addresses: &str) -> Node {
         provider_id: Some(format!("cloud://{name}").into()),
         kubelet_port: 10250,
         ready: true,
+        is_unreachable: false,
         last_heartbeat: None,
+        clock_lead: 0,
     }
 }
 
@@ -44,6 +46,7 @@ fn host(api: HostApi, cluster: Option<&str>, node: &str, addresses: &str) -> Obs
         link: node.parse().ok(),
         provider_id: Some(format!("{}://{node}", if is_foreign { "far" } else { "cloud" }).into()),
         state: HostState::Live,
+        is_control_plane: false,
         join_until: JoinUntil::Unset,
         enrolment: None,
         declaration: None,

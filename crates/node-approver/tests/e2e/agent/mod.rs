@@ -61,9 +61,8 @@ impl Stage {
     fn locked_out(&self, name: &str) -> Result<NodeDisk> {
         let expiry = SystemTime::now() - MINUTE;
         let last = jiff::Timestamp::try_from(expiry - MINUTE)?;
-        let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": last});
-        self.cluster.heartbeat_at(name, last)?;
-        self.cluster.create(node(name, &[]).with(json!({"status": {"conditions": [ready]}})))?;
+        self.cluster.create(node(name, &[]))?;
+        self.cluster.fall_silent(name, last)?;
         NodeDisk::with(&self.cluster.signer_ca().node_until(name, expiry)?)
     }
 

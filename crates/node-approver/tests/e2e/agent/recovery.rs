@@ -97,7 +97,7 @@ fn it_restarts_the_kubelet_until_that_succeeds() -> Result<()> {
 fn a_clone_of_a_live_node_gets_nothing() -> Result<()> {
     let (stage, _approver) = Stage::with_approver()?;
     let clone = stage.locked_out("original")?;
-    stage.cluster.heartbeat_at("original", (SystemTime::now() + 60 * MINUTE).try_into()?)?;
+    stage.cluster.heartbeat("original")?;
     stage.agent(&clone).spawn()?.wait_log("node-exists")?;
     let output = stage.agent(&clone).arg("--timeout=1s").output()?;
     assert!(output.code == Some(1) && output.stderr.contains("timed out"), "{output:?}");

@@ -124,9 +124,8 @@ fn a_person_is_named() -> Result<()> {
     let (cluster, log) = cluster_and_log()?;
     let _approver = audited(&cluster, &log)?;
     let kubeconfig = cluster.kubeconfig_for(&Identity::new("alice; {", &["system:masters"]))?;
-    let ready =
-        json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": hours_from_now(-1)});
-    cluster.apply(node("silent", &[]).with(json!({"status": {"conditions": [ready]}})))?;
+    cluster.apply(node("silent", &[]))?;
+    cluster.fall_silent("silent", hours_from_now(-1))?;
     for (node, command, event) in [
         ("new", "wait --approve new", "NodeJoinApproved"),
         ("silent", "recover --yes silent", "NodeRecoveryApproved"),

@@ -15,10 +15,8 @@ fn cluster_with_a_locked_out_node() -> Result<Cluster> {
 
 /// A Node last heard from some hours ago.
 fn silent_node(cluster: &Cluster, name: &str, hours_ago: i64) -> Result<Value> {
-    let last = hours_from_now(-hours_ago);
-    let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": last});
-    cluster.heartbeat_at(name, last)?;
-    cluster.create(node(name, &[]).with(json!({"status": {"conditions": [ready]}})))
+    cluster.create(node(name, &[]))?;
+    cluster.fall_silent(name, hours_from_now(-hours_ago))
 }
 
 /// Records that the Node's certificates expired some hours ago.
@@ -87,8 +85,7 @@ fn one_doubt_keeps_a_node_out() -> Result<()> {
     cluster.delete(resource::OPENSHIFT_MACHINES, "m-leaving")?;
 
     remember(&cluster, &silent_node(&cluster, "running", 3)?, 2)?;
-    // Dated ahead, it stays fresh for as long as the test takes.
-    cluster.heartbeat_at("running", hours_from_now(1))?;
+    cluster.heartbeat("running")?;
 
     let _approver = start(&cluster, AUTOMATIC)?;
     let doubts = [

@@ -3,6 +3,9 @@
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::{PROOF_ANNOTATION, annotate};
+use node_approver_types::certificate::certificate_blocks;
+use node_approver_types::key::KeyId;
 
 use crate::support::*;
 
@@ -59,4 +62,33 @@ pub fn store_record(cluster: &Cluster, node: &str, content: impl ToString) -> Re
 pub fn catch_up_on_machines(cluster: &Cluster, marker: &str) -> Result<()> {
     cluster.apply(machine(marker, &[]))?;
     cluster.submit(Csr::serving(marker, &[marker]))?.wait_approved().map(drop)
+}
+
+/// A bootstrap request with a proof by the key of this client certificate.
+pub fn submit_proving(cluster: &Cluster, node: &str, last: &Credential) -> Result<Request> {
+    let pem = format!("{}{}", last.certificate, last.key);
+    let prover = node_approver_proof::last_certificate::prover(pem.as_bytes())?;
+    let name = format!("proof-{}", fastrand::u64(..));
+    let mut object = Csr::client(node).named(&name).object()?;
+    let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
+    let ca = certificate_blocks(cluster.serving_ca().pem().as_bytes());
+    let ca = Vec::from_iter(ca.iter().filter_map(|der| KeyId::of_certificate(der)));
+    let proof = annotate(csr.signed(), &ca, Timestamp::now(), &[prover])?;
+    object["metadata"]["annotations"] = json!({PROOF_ANNOTATION: proof});
+    cluster.impersonating(Identity::bootstrapper()).create(object)?;
+    Ok(cluster.submitted(&name))
+}
+
+/// Joins as a new Machine, registers and heartbeats. Returns once its certificate is on record.
+pub fn join(cluster: &Cluster, name: &str) -> Result<Credential> {
+    cluster.apply(machine(name, &[]))?;
+    let credential = cluster.submit(Csr::client(name))?.wait_credential()?;
+    cluster.create(node(name, &[]))?;
+    cluster.heartbeat(name)?;
+    wait_record(cluster, name, |record| record["client"].is_object()).map(|_| credential)
+}
+
+/// `recover --yes`, which goes on until the node serves.
+pub fn recovering(cluster: &Cluster, node: &str) -> Result<Approver> {
+    cli(cluster, &["recover", "--yes", node]).spawn()
 }

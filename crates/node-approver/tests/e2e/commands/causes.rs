@@ -136,9 +136,7 @@ fn what_a_kubelet_presents_is_judged_as_its_clients_would() -> Result<()> {
 fn expired(cluster: &Cluster, name: &str) -> Result<()> {
     let hours_ago =
         |hours: i64| Timestamp::from_second(Timestamp::now().as_second() - hours * 3600).unwrap();
-    let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": hours_ago(2)});
-    let node = cluster.patch_status(resource::NODES, name, json!({"conditions": [ready]}))?;
-    cluster.heartbeat_at(name, hours_ago(2))?;
+    let node = cluster.fall_silent(name, hours_ago(2))?;
     let client = json!({"client": {"notBefore": hours_ago(99), "notAfter": hours_ago(1)}});
     cluster.create(record(name, node["metadata"]["uid"].as_str().unwrap(), client)).map(drop)
 }

@@ -39,7 +39,7 @@ fn assert_fails(command: ApproverCommand, words: &str) {
 }
 
 /// Commands judge by the approver's configuration only once it has published that.
-fn wait_published(cluster: &Cluster) -> Result<()> {
+pub fn wait_published(cluster: &Cluster) -> Result<()> {
     try_wait_for("the approver to publish its configuration", || {
         Ok((cli(cluster, &["config", "show"]).output()?.code == Some(0)).then_some(()))
     })

@@ -54,10 +54,7 @@ pub fn keep_alive(cluster: &Cluster, name: &str) -> Result<()> {
 /// Makes its last heartbeat an hour old, and asks with the bootstrap credential.
 pub fn lock_out(cluster: &Cluster, node: &StandIn, name: &str) -> Result<Request> {
     let then = Timestamp::now() - SignedDuration::from_hours(1);
-    let ready =
-        json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": format!("{then:.0}")});
-    cluster.patch_status(resource::NODES, name, json!({"conditions": [ready]}))?;
-    cluster.heartbeat_at(name, then)?;
+    cluster.fall_silent(name, then)?;
     node.request_client()
 }
 

@@ -2,6 +2,7 @@
 
 mod declaring;
 mod quarantine;
+mod windows;
 
 use super::*;
 

@@ -1,13 +1,19 @@
 //! What the approver remembers of a node's certificates, and the format it is stored in.
 
+mod keys;
+
 use jiff::Timestamp;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::KeyId;
+use node_approver_types::key::Fingerprint;
 use node_approver_types::name::{Name, NodeName};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+
+pub(crate) use self::keys::MOST_KEYS;
+pub use self::keys::{ClientKey, Origin, OtherKey, Standing};
+use crate::model::Kind;
 
 /// The label, with the value `true`, on every record's ConfigMap.
 pub const LABEL: &str = "node-approver/record";
@@ -16,7 +22,6 @@ pub const DATA_KEY: &str = "record.json";
 /// The format this release writes, and the newest it reads.
 pub const FORMAT_VERSION: u64 = 1;
 
-pub(crate) const MOST_KEYS: usize = 4;
 const MOST_ERROR_CHARACTERS: usize = 512;
 const NAME_PREFIX: &str = "node-record-";
 const MAX_OBJECT_NAME_LENGTH: usize = 253;
@@ -31,22 +36,46 @@ pub struct Record {
     pub serving: Option<ServingHistory>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<Lifetime>,
-    /// The keys of its last few client certificates, in the order in which they were asked for.
+    /// Its lineage: the last few client certificates that are its own, in the order in which they were asked for.
     /// An approver that does not know this field drops it when it writes the record, so no key
     /// outlives a newer certificate that only that approver has seen.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty", deserialize_with = "keys_or_none")]
     pub client_keys: Box<[ClientKey]>,
+    /// Tells the host that the node has run on from a new one, even if its object is made again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<Details>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClientKey {
-    #[serde(rename = "sha256")]
-    pub key: KeyId,
-    /// When its request was made. A kubelet waits only for its latest, whenever each is signed.
-    pub asked: Timestamp,
-    #[serde(flatten)]
-    pub lifetime: Lifetime,
+/// What few records have. It is boxed, so that the others take no room for it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Details {
+    /// The client certificates in the node's name that are not its own.
+    pub other_keys: Vec<OtherKey>,
+    /// When an operator last said which key is the node's.
+    pub settled: Option<Timestamp>,
+    /// The end of the join window that the node has spent, if the operator had set one.
+    pub joined_until: Option<Timestamp>,
+    /// When its Node was deleted. The record then has no owner, and the approver deletes it in time.
+    pub removed: Option<Timestamp>,
+    /// Its Node and its host were both removed, and the Node has come back without a join.
+    pub cut_off: bool,
+    /// The latest expiries, where they are not those of the last certificates.
+    pub client_not_after: Option<Timestamp>,
+    pub serving_not_after: Option<Timestamp>,
 }
+
+static NO_DETAILS: Details = Details {
+    other_keys: Vec::new(),
+    settled: None,
+    joined_until: None,
+    removed: None,
+    cut_off: false,
+    client_not_after: None,
+    serving_not_after: None,
+};
 
 /// The last serving certificate.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +106,8 @@ pub enum Grant {
     Operator,
     /// Approved by someone else, or seen in a handshake.
     Observed,
+    /// Approved by someone else, though the node's host does not have it.
+    Overruled,
 }
 
 /// A record's ConfigMap, as found.
@@ -114,7 +145,45 @@ impl StoredRecord {
 
 impl Record {
     pub fn empty(node: NodeName, node_uid: ArcStr) -> Self {
-        Self { node, node_uid, serving: None, client: None, client_keys: Box::default() }
+        let client_keys = Box::default();
+        Self { node, node_uid, serving: None, client: None, client_keys, host: None, details: None }
+    }
+
+    pub fn details(&self) -> &Details {
+        self.details.as_deref().unwrap_or(&NO_DETAILS)
+    }
+
+    pub fn change_details(&mut self, change: impl FnOnce(&mut Details)) {
+        change(self.details.get_or_insert_default());
+        self.details.take_if(|details| **details == NO_DETAILS);
+    }
+
+    /// The latest expiry of any certificate of this kind in the node's name, whoever holds it.
+    pub fn last_expiry(&self, kind: Kind) -> Option<Timestamp> {
+        let (last, earlier) = match kind {
+            Kind::Client => (self.client, self.details().client_not_after),
+            Kind::Serving => {
+                (self.serving.as_ref().map(|it| it.lifetime), self.details().serving_not_after)
+            }
+        };
+        last.map(|it| it.not_after).max(earlier)
+    }
+
+    /// Keeps [`Self::last_expiry`] from falling behind this.
+    pub(crate) fn note_expiry(&mut self, kind: Kind, expiry: Option<Timestamp>) {
+        if expiry > self.last_expiry(kind) {
+            self.change_details(|details| match kind {
+                Kind::Client => details.client_not_after = expiry,
+                Kind::Serving => details.serving_not_after = expiry,
+            });
+        }
+    }
+
+    /// What outlasts the Node: the keys, the host and the expiries. History ends with it.
+    pub(crate) fn without_node(&self) -> Self {
+        let mut left = Self { serving: None, client: None, ..self.clone() };
+        Kind::BOTH.into_iter().for_each(|kind| left.note_expiry(kind, self.last_expiry(kind)));
+        left
     }
 
     pub fn decode(text: &str) -> Result<Self, RecordError> {
@@ -144,25 +213,25 @@ impl Record {
             .unwrap_or_default()
     }
 
-    pub(crate) fn add_client_keys(&mut self, new: impl IntoIterator<Item = ClientKey>) {
-        let mut keys = self.client_keys.to_vec();
-        for key in new {
-            if !keys.contains(&key) {
-                keys.push(key);
-            }
-        }
-        keys.sort_by_key(|key| (key.asked, key.lifetime));
-        self.client_keys = keys.split_off(keys.len().saturating_sub(MOST_KEYS)).into();
-    }
-
-    /// Takes from another record of the same Node the certificates that are newer.
-    pub(crate) fn take_newer_parts(&mut self, other: &Self) {
+    /// Takes from the stored record of the same Node what this one lacks.
+    pub(crate) fn take_newer_parts(&mut self, stored: &Self) {
+        let (own, theirs) = (self.clone(), stored.details());
         let issued = |record: &Self| record.serving.as_ref().map(|s| s.lifetime.not_before);
-        if issued(other) > issued(self) {
-            self.serving.clone_from(&other.serving);
+        if issued(stored) > issued(self) {
+            self.serving.clone_from(&stored.serving);
         }
-        self.client = self.client.max(other.client);
-        self.add_client_keys(other.client_keys.iter().copied());
+        self.take_keys(stored);
+        self.host = self.host.or(stored.host);
+        self.change_details(|details| {
+            details.removed = theirs.removed.or(details.removed);
+            details.joined_until = details.joined_until.or(theirs.joined_until);
+        });
+        if self.details().removed.is_some() {
+            *self = self.without_node();
+        }
+        for kind in Kind::BOTH {
+            self.note_expiry(kind, own.last_expiry(kind).max(stored.last_expiry(kind)));
+        }
     }
 }
 
@@ -204,7 +273,7 @@ pub fn node_of(object_name: &str) -> Option<NodeName> {
 mod tests {
     use super::*;
 
-    const VERSION_1: &str = include_str!("../samples/record-v1.json");
+    const VERSION_1: &str = include_str!("../../samples/record-v1.json");
 
     #[test]
     fn the_version_1_sample_opens_whole() {

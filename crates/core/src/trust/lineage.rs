@@ -1,0 +1,201 @@
+//! Which client certificates are the node's own, and which show a second holder.
+//!
+//! One is the node's if it came by its join, by a recovery while it was silent, or by a renewal from
+//! one of its own. Two holders of one key show by this: a kubelet waits only for its latest request,
+//! so once it uses a certificate, all its later ones descend from that.
+
+use jiff::Timestamp;
+use node_approver_types::key::Fingerprint;
+
+use super::permission::COLLECTION_TIME;
+use super::{Evidence, quarantine, silence, succession};
+use crate::approval::Grounds;
+use crate::model::Node;
+use crate::reason::RenewalBar;
+use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
+
+/// Records a certificate that a bootstrap request got. `ours` are the grounds if we approved it.
+pub(super) fn add_bootstrap(
+    record: &mut Record,
+    key: ClientKey,
+    (approved, ours): (Timestamp, Option<&Grounds>),
+    node: &Node,
+    evidence: &mut Evidence,
+) {
+    // The first key of this join, if a kubelet would have collected it and not asked again.
+    let first = record.client_keys.iter().rfind(|it| {
+        is_join(it) && !it.inherited && it.lifetime.issued() <= key.asked && ours.is_none()
+    });
+    let is_before_node = match ours {
+        Some(Grounds { window: Some(_), .. }) => true,
+        Some(Grounds { node_uid: Some(_), .. }) => false,
+        _ => approved < node.created || (approved == node.created && first.is_none()),
+    };
+    let other = ClientKey { origin: Origin::Bootstrap, ..key };
+    let origin = if !is_before_node {
+        if ours.is_some() || silence::was_silent(node, record, (key.asked, approved), evidence) {
+            Origin::Recovery
+        } else if approved.as_second() < evidence.started().as_second()
+            && record.certificates().next().is_none()
+            && record.serving.is_none()
+        {
+            // It is from before the install, and nothing can show any more what happened.
+            Origin::FirstSeen
+        } else {
+            return record.add_other(other, Standing::Impostor);
+        }
+    } else if first
+        .is_some_and(|it| approved.duration_since(it.lifetime.issued()) < COLLECTION_TIME)
+    {
+        return record.add_other(other, Standing::Disputed);
+    } else {
+        let has_predecessor = record.details().cut_off
+            || record.certificates().any(|it| it.inherited)
+            || quarantine::covers(&node.name, Timestamp::MIN, evidence);
+        record.disown(|it| it.inherited);
+        succession::note_host(record, true, evidence);
+        if has_predecessor { Origin::Rejoin } else { Origin::Join }
+    };
+    record.change_details(|details| details.cut_off = false);
+    record.add_own(ClientKey { origin, ..key });
+}
+
+/// Records a certificate that was asked for in the node's own name.
+pub(super) fn add_renewal(record: &mut Record, key: ClientKey, evidence: &Evidence) {
+    let key = ClientKey { origin: Origin::Renewal, ..key };
+    let parent = key.parent.and_then(|parent| other_key(record, parent));
+    let standing = match (check_may_renew(record, key.parent, key.asked, evidence), parent) {
+        (Err(RenewalBar::BeforeRecovery), None) => Standing::Disputed,
+        (Ok(()), Some(parent)) => parent.standing,
+        (Err(_), _) => Standing::Impostor,
+        (Ok(()), None) if is_fork(record, &key, evidence) => Standing::Disputed,
+        (Ok(()), None) => return record.add_own(key),
+    };
+    record.add_other(key, standing);
+}
+
+/// Whether a renewal shows that two hold the certificate that it was asked with.
+fn is_fork(record: &Record, key: &ClientKey, evidence: &Evidence) -> bool {
+    let Some(parent) = key.parent else {
+        // Before Kubernetes 1.32, it could be from either of two holders.
+        return second_holders(record, evidence).next().is_some();
+    };
+    let Some(successors) = successors(record, parent) else {
+        return !may_have_missed_a_renewal(record, key.asked);
+    };
+    let lifetime = own_key(record, parent).map(|it| it.lifetime);
+    // A kubelet asks only when its certificate is due. If just one of two did, that was two holders.
+    let is_due = |asked| lifetime.is_some_and(|it| it.is_due(asked));
+    successors
+        .iter()
+        .filter(|it| it.asked <= key.asked)
+        .any(|it| it.in_use || (it.parent == key.parent && is_due(it.asked) != is_due(key.asked)))
+}
+
+/// Notes that a request was made with a certificate, and the second holder that this may show.
+pub(crate) fn note_use(record: &mut Record, used: Fingerprint, at: Timestamp, evidence: &Evidence) {
+    record.change_keys(|it| it.certificate == Some(used), |it| it.in_use = true);
+    let (Some(key), Some(later)) = (own_key(record, used).copied(), successors(record, used))
+    else {
+        return;
+    };
+    if quarantine::is_void(&record.node, key.lifetime, evidence) {
+        return;
+    }
+    let recovery = later.iter().find(|it| it.origin == Origin::Recovery);
+    if recovery.is_some_and(|it| it.lifetime.issued() < at) {
+        return record.add_other(key, Standing::Disputed);
+    }
+    let is_rival = |it: &&ClientKey| {
+        let siblings = it.parent.and_then(|parent| successors(record, parent));
+        is_join(it) || siblings.is_some_and(|all| all.contains(&key))
+    };
+    for rival in Vec::from_iter(later.iter().filter(is_rival).copied()) {
+        record.add_other(rival, Standing::Disputed);
+    }
+}
+
+/// Fails if the certificate that asks is from before a lift, a later join, a recovery or a removal.
+pub(super) fn check_may_renew(
+    record: &Record,
+    asking: Option<Fingerprint>,
+    asked: Timestamp,
+    evidence: &Evidence,
+) -> Result<(), RenewalBar> {
+    let is_void = |it: &ClientKey| quarantine::is_void(&record.node, it.lifetime, evidence);
+    let known = asking.and_then(|it| record.certificates().find(|key| key.certificate == Some(it)));
+    // A certificate that is known only as another's parent was void if that one is.
+    let child = || asking.and_then(|it| record.certificates().find(|key| key.parent == Some(it)));
+    let settled = record.details().settled.unwrap_or(Timestamp::MIN);
+    let own = || record.client_keys.iter().filter(|it| !is_void(it));
+    if record.details().cut_off {
+        return Err(RenewalBar::Removed);
+    }
+    if known.or_else(child).is_some_and(is_void)
+        || (own().next().is_none() && quarantine::covers(&record.node, settled, evidence))
+    {
+        return Err(RenewalBar::BeforeLift);
+    }
+    let Some(asking) = asking else { return Ok(()) };
+    if other_key(record, asking).is_some_and(|it| it.standing == Standing::Disowned) {
+        return Err(RenewalBar::Disowned);
+    }
+    // While this is on record, so is every later certificate that we have seen.
+    let restart =
+        own().rfind(|it| matches!(it.origin, Origin::Recovery | Origin::Rejoin | Origin::Settled));
+    let is_earlier = |restart: &&ClientKey| match (successors(record, asking), known) {
+        (Some(later), _) => later.contains(restart) && restart.parent != Some(asking),
+        (None, Some(other)) => other.asked < restart.asked,
+        (None, None) => !may_have_missed_a_renewal(record, asked),
+    };
+    match restart.filter(is_earlier) {
+        None => Ok(()),
+        Some(ClientKey { origin: Origin::Recovery, .. }) => Err(RenewalBar::BeforeRecovery),
+        Some(_) => Err(RenewalBar::Disowned),
+    }
+}
+
+/// The certificates that show a second holder, until an operator settles or quarantines.
+pub(crate) fn second_holders<'r>(
+    record: &'r Record,
+    evidence: &Evidence,
+) -> impl Iterator<Item = &'r OtherKey> {
+    record.details().other_keys.iter().filter(|other| {
+        other.standing != Standing::Disowned
+            && !quarantine::is_void(&record.node, other.key.lifetime, evidence)
+    })
+}
+
+/// Whether nothing shows which of two holders is the node.
+pub(crate) fn is_disputed(record: &Record, evidence: &Evidence) -> bool {
+    // Of two keys for one join, it is the first if only that is in use.
+    let is_first_in_use = record.client_keys.iter().any(|it| it.in_use);
+    second_holders(record, evidence).any(|OtherKey { key, standing }| {
+        *standing == Standing::Disputed
+            && !(key.origin == Origin::Bootstrap && !key.in_use && is_first_in_use)
+    })
+}
+
+/// Whether a certificate that we have never seen could be the node's own at this time.
+fn may_have_missed_a_renewal(record: &Record, at: Timestamp) -> bool {
+    record.client_keys.last().is_none_or(|it| it.certificate.is_none() || it.lifetime.is_due(at))
+}
+
+/// The node's certificates after this one. `None` if it is neither the node's nor the parent of one.
+fn successors(record: &Record, certificate: Fingerprint) -> Option<&[ClientKey]> {
+    let keys = &record.client_keys;
+    let after = keys.iter().position(|it| it.certificate == Some(certificate)).map(|at| at + 1);
+    keys.get(after.or_else(|| keys.iter().position(|it| it.parent == Some(certificate)))?..)
+}
+
+fn own_key(record: &Record, certificate: Fingerprint) -> Option<&ClientKey> {
+    record.client_keys.iter().find(|it| it.certificate == Some(certificate))
+}
+
+fn other_key(record: &Record, certificate: Fingerprint) -> Option<&OtherKey> {
+    record.details().other_keys.iter().find(|it| it.key.certificate == Some(certificate))
+}
+
+fn is_join(key: &ClientKey) -> bool {
+    matches!(key.origin, Origin::Join | Origin::Rejoin)
+}

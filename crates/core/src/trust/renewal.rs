@@ -1,0 +1,41 @@
+//! A node's own renewal of its client certificate, under the gate.
+//!
+//! Kubernetes approves what we leave alone, so a bad one must be denied. A kubelet that is denied
+//! loses its cluster, so only what is known to be bad may be.
+
+use node_approver_types::name::NodeName;
+
+use super::{Evidence, admit, hold, lineage, quarantine, succession};
+use crate::model::Provides;
+use crate::reason::{QuarantineHold, Reason, RenewalBar};
+use crate::request::Request;
+use crate::verdict::{Admission, Outcome, Verdict};
+
+pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &mut Evidence) -> Verdict {
+    use Provides::{Nodes, Quarantines, Records, Requests};
+    if let Some(source) =
+        evidence.unknown(&[Requests, Nodes, Records, Quarantines]).or(evidence.stale())
+    {
+        return hold(Reason::SourceUnknown(source));
+    }
+    let is_usual = request.names.is_ok()
+        && request.expiration_seconds.is_none_or(|it| it <= evidence.config.max_lifetime.as_secs());
+    match check(request, node, evidence) {
+        Err(bar) => Verdict::of(Outcome::Refuse, vec![Reason::RenewalDenied(node.clone(), bar)]),
+        Ok(()) if is_usual => admit(Admission::Renewal),
+        Ok(()) => Verdict::of(Outcome::Ignore, Vec::new()),
+    }
+}
+
+fn check(request: &Request, name: &NodeName, evidence: &mut Evidence) -> Result<(), RenewalBar> {
+    match quarantine::check_names(name, &[], request.created, evidence)
+        .and_then(|()| quarantine::check(request, evidence))
+    {
+        Err(Reason::Quarantined(_, QuarantineHold::Stands)) => return Err(RenewalBar::Quarantine),
+        Err(_) => return Err(RenewalBar::BeforeLift),
+        Ok(()) => {}
+    }
+    let node = evidence.node(name).ok_or(RenewalBar::NoNode)?;
+    let record = succession::record_of(node, evidence);
+    lineage::check_may_renew(&record, request.credential, request.created, evidence)
+}

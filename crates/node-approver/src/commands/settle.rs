@@ -1,0 +1,75 @@
+//! `settle`: an operator says which of two holders is the node.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use node_approver_api::Resource;
+use node_approver_controller::identity::Identity;
+use node_approver_controller::record_config_map;
+use node_approver_core::facts::UnsavedRecord;
+use node_approver_core::record::{DATA_KEY, Record, object_name_of};
+use node_approver_explain::lineage::KEY_DIGITS;
+use node_approver_explain::record_error;
+use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::exit::ExitStatus;
+use node_approver_program::terminal;
+use node_approver_types::key::KeyId;
+use node_approver_types::name::NodeName;
+use node_approver_types::text::quoted;
+
+use super::admin::{Admin, DEADLINE};
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+On the node, this prints the key that its kubelet uses:
+  openssl x509 -in /var/lib/kubelet/pki/kubelet-client-current.pem -noout -pubkey |
+    openssl pkey -pubin -outform der | sha256sum
+
+Example:
+  node-approver settle worker-1 5d1b9f0c7e2a")]
+pub struct SettleArgs {
+    /// The node that has a second holder
+    #[arg(value_parser = node_argument)]
+    node: NodeName,
+    /// The SHA-256 of its own key, or the first digits that `explain node/NAME` shows
+    key: String,
+}
+
+pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Result<ExitStatus> {
+    let admin = Admin::connect(global).await?;
+    let uid = admin.node(&node).await?.with_context(|| format!("there is no Node {node}"))?.uid;
+    let path = admin.path(&Resource::CONFIG_MAPS, &object_name_of(&node));
+    let stored = admin.get(&path).await?.unwrap_or_default();
+    let text = |pointer: &str| stored.pointer(pointer).and_then(|it| it.as_str());
+    let mut record = match text(&format!("/data/{DATA_KEY}")).map(Record::decode) {
+        Some(Ok(record)) if record.node_uid == uid => record,
+        Some(Err(error)) => {
+            bail!("the record of {node} cannot be changed, since {}", record_error(&error))
+        }
+        _ => bail!("Node {node} has no record, so there is nothing to settle"),
+    };
+    let key = find(&record, &key.trim().to_ascii_lowercase())?;
+    record.settle(key, Identity::of(&admin.api).await.now);
+    let resource_version = text("/metadata/resourceVersion").map(Into::into);
+    let body = record_config_map(&UnsavedRecord { record, resource_version, is_expired: false });
+    let written = admin.api.put(&path, body.to_string(), DEADLINE).await;
+    written.with_context(|| format!("cannot write the record of {node}"))?;
+    terminal::note(&format!(
+        "The key {key:.KEY_DIGITS$} is now that of {node}. No other on record recovers it, or renews \
+         under the gate. They can still act as the node until they expire: to stop that, run \
+         `node-approver quarantine {node}`."
+    ));
+    Ok(ExitStatus::AllWell)
+}
+
+/// A whole hash need not be on record, since the node's certificate may be from before the install.
+fn find(record: &Record, digits: &str) -> Result<KeyId> {
+    ensure!(digits.len() >= KEY_DIGITS, "give at least {KEY_DIGITS} digits of the key");
+    let known = record.keys().find(|key| key.to_string().starts_with(digits));
+    known.or(digits.parse().ok()).with_context(|| {
+        let node = &record.node;
+        format!(
+            "no key on record starts with {}; `node-approver explain node/{node}` shows them, and for another, give all 64 digits",
+            quoted(digits)
+        )
+    })
+}
