@@ -10,6 +10,10 @@ use super::error::{Mistake, closest, suggestion};
 use super::field::Field;
 use super::schema::schema;
 
+/// The lists that demand or forbid something. A template's unset variable leaves them blank, and
+/// taking that for an empty list would let more requests pass.
+const NEVER_BLANK: [&str; 4] = ["keys", "dnsNames", "serviceRanges", "servers"];
+
 pub(super) fn document(file: &Field) -> Result<Value, Mistake> {
     if file.is_null() {
         return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
@@ -28,6 +32,9 @@ fn respell(field: &Field, schema: &Value, root: &Value) -> Result<Value, Mistake
                 let advice = advice(&key, keys, root);
                 field.mistake_on(line, format!("unknown key {}; {advice}", quoted(&key)))
             })?;
+            if value.is_null() && NEVER_BLANK.contains(&&*key) {
+                return Err(value.mistake("nothing is listed; add the entries, or remove the key"));
+            }
             section.insert(key.to_string(), respell(&value, schema, root)?);
         }
         require_keys(field, &section, schema)?;

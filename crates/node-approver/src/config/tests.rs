@@ -306,7 +306,7 @@ fn nested_aliases_are_refused_at_the_alias_that_passes_the_limit() {
 fn an_alias_takes_no_memory_of_its_own() {
     use yaml::Content::{List, Map};
 
-    let Map(nodes) = yaml::parse(&nested_aliases(6)).unwrap().content else { panic!() };
+    let Map(nodes) = yaml::parse(&nested_aliases(5)).unwrap().content else { panic!() };
     let [.., anchor, _, aliases] = &*nodes else { panic!() };
     let (List(anchor), List(aliases)) = (&anchor.content, &aliases.content) else { panic!() };
     assert_eq!(aliases.len(), 9);
@@ -413,4 +413,32 @@ fn the_defaults_in_the_schema_are_the_real_ones() {
     assert_same(&stated, &Config::default(), "stated");
     let Loaded { config: settings, text } = Loaded::default();
     assert_same(&parse(text.as_bytes(), "config.yaml").unwrap(), &settings, "without a file");
+}
+
+#[test]
+fn a_list_that_demands_or_forbids_may_not_be_left_blank() {
+    for (key, text) in [
+        ("keys", "hosts:\n- name: a\n  keys:\n"),
+        ("keys", "hosts: [{name: a, keys: null}]"),
+        ("keys[0]", "hosts:\n- name: a\n  keys:\n  -\n"),
+        ("requester", "hosts:\n- name: a\n  requester:\n"),
+        ("serviceRanges", "serving:\n  serviceRanges:\n"),
+        ("dnsNames", "serving:\n  rules:\n  - nodes: a\n    dnsPattern: '.*'\n    dnsNames:\n"),
+        ("servers", "dns:\n  servers:\n"),
+    ] {
+        let message = error(format!("version: 1\n{text}"));
+        assert!(message.contains(&format!("{key}: ")), "{message}");
+    }
+}
+
+#[test]
+fn aliases_may_not_make_a_small_file_large() {
+    let rules = |ranges: usize, rule: &str, count: usize| {
+        let ranges = vec!["10.0.0.0/8"; ranges].join(",");
+        let rules = vec![rule; count].join(",");
+        format!("version: 1\nserving: {{rules: [&r {{nodes: a, ipRanges: [{ranges}]}}, {rules}]}}")
+    };
+    assert!(error(rules(400, "*r", 1000)).contains("aliases make"));
+    let honest = rules(40, "{<<: *r, nodes: worker-1234}", 5000);
+    assert!(yaml::parse(&honest).is_ok());
 }

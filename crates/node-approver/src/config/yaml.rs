@@ -18,6 +18,10 @@ use super::error::Mistake;
 pub(super) const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 2_000_000;
+/// Aliases are written out in the end, so what they come to must be in proportion to the file:
+/// this many values, and two more for each of its bytes.
+const FREE_VALUES: usize = 100_000;
+const BYTES_PER_VALUE: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -40,8 +44,18 @@ pub(super) enum Content {
 pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
     let options = granit_parser::options! { emit_comments: false };
     let events = Parser::new_from_str_with_options(text, options);
-    let mut reader = Reader { text, events, anchors: HashMap::new(), values: 0, bytes: 0 };
+    let (anchors, allowed) = (HashMap::new(), FREE_VALUES + 2 * text.len());
+    let mut reader =
+        Reader { text, events, anchors, values: 0, bytes: 0, allowed, swollen_at: None };
     let documents = reader.nodes(0)?;
+    if let Some(line) = reader.swollen_at {
+        let message = format!(
+            "aliases make the configuration larger than the limit for a file of its size, \
+             {allowed} values or {} bytes; use fewer, or shorten what they stand for",
+            allowed * BYTES_PER_VALUE
+        );
+        return Err(Mistake::new(line, message));
+    }
     let mut documents = documents.iter().filter(|root| !matches!(root.content, Content::Null));
     let first = documents.next().cloned();
     if let Some(second) = documents.next() {
@@ -59,6 +73,9 @@ struct Reader<'a> {
     /// The size of all that has been read, as if aliases were written out.
     values: usize,
     bytes: usize,
+    /// The values that are in proportion to the file, and the line on which there came to be more.
+    allowed: usize,
+    swollen_at: Option<usize>,
 }
 
 impl Reader<'_> {
@@ -123,6 +140,9 @@ impl Reader<'_> {
         self.bytes += bytes;
         if self.values > MAX_VALUES || self.bytes > MAX_BYTES || depth > MAX_DEPTH {
             return Err(too_large(line));
+        }
+        if self.values.max(self.bytes / BYTES_PER_VALUE) > self.allowed {
+            self.swollen_at.get_or_insert(line);
         }
         Ok(())
     }
