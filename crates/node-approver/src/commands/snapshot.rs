@@ -1,5 +1,7 @@
 //! A cluster at one moment, with every pending request decided. It may come from a dump.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use node_approver_api::Api;
@@ -50,6 +52,10 @@ impl Extra<'_> {
         if let Some(other) = self.config {
             let further = other.machines.iter().filter(|it| !config.machines.contains(it));
             config.machines.extend(Vec::from_iter(further.cloned()));
+            for inventory in config.machines.iter_mut().filter(|it| other.binds_tokens(it)) {
+                Arc::make_mut(inventory).bind_tokens = true;
+            }
+            config.recovery.with_proof |= other.recovery.with_proof;
             config.history.enabled |= other.history.enabled;
             config.unreachable_machines.retain(|it| !other.machines.contains(it));
         }
@@ -89,4 +95,18 @@ impl Snapshot {
     pub fn exit_status(&self, is_well: bool) -> ExitStatus {
         ExitStatus::well_if(is_well && self.dump.problems.is_empty())
     }
+}
+
+#[test]
+fn the_sources_that_another_configuration_turns_on_are_read() {
+    let parse = |keys: &str| {
+        let text = format!("version: 1\n{keys}");
+        crate::config::Loaded::parse(text.as_bytes(), "").unwrap().config
+    };
+    let old = parse("machines: [{api: cluster.x-k8s.io}]");
+    let new =
+        parse("machines: [{api: cluster.x-k8s.io, bindTokens: true}]\nrecovery: {withProof: true}");
+    let setup = Setup::new(String::new(), Some(old), &[]).unwrap();
+    let engine = Extra { config: Some(&new), request: None }.engine(&setup, Timestamp::MAX);
+    assert!(engine.config().sources().eq(new.sources()));
 }
