@@ -31,6 +31,12 @@ pub enum Credentials {
 }
 
 impl Credentials {
+    /// Where they lead, as a text that is equal for two that name a server in the same way.
+    pub fn server(&self) -> Option<String> {
+        let (config, _) = self.load().ok()?;
+        Some(format!("{:?}", (config.cluster_url, config.tls_server_name, config.proxy_url)))
+    }
+
     pub(super) fn load(&self) -> Result<(Config, SourceFiles), ConnectError> {
         let unusable = |path, cause: &str| ConnectError::Kubeconfig { path, cause: escaped(cause) };
         match self {

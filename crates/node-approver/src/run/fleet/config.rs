@@ -13,19 +13,24 @@ use crate::config::{ConfigError, Field, IN_CLUSTER, Loaded};
 
 /// A configuration's text, with the path of its file. Relative paths start from that file's folder.
 #[derive(Clone, PartialEq)]
-pub(super) struct ConfigFile(PathBuf, Content);
+pub(super) struct ConfigFile {
+    origin: PathBuf,
+    content: Content,
+    /// It is the cluster's own, and not the default.
+    pub is_own: bool,
+}
 
 impl ConfigFile {
     pub fn of(cluster: &str, own_files: &Folder, origin: &Path, default: &Arc<str>) -> Self {
-        match own_files.files.get(file_of(cluster).as_str()) {
-            Some((path, content)) => Self(path.clone(), content.clone()),
-            None => Self(origin.into(), Ok(default.clone().into())),
-        }
+        let own = own_files.files.get(file_of(cluster).as_str());
+        let default = || (origin.into(), Ok(default.clone().into()));
+        let (origin, content) = own.cloned().unwrap_or_else(default);
+        Self { origin, content, is_own: own.is_some() }
     }
 
     /// `is_managed`: the cluster is Cluster API's, and named `namespace/name`.
     pub fn load(&self, cluster: &str, is_managed: bool) -> Result<Loaded, ConfigError> {
-        let Self(origin, content) = self;
+        let Self { origin, content, .. } = self;
         let loaded = Loaded::parse(&content.clone()?, origin)?;
         let Some((namespace, name)) = cluster.split_once('/').filter(|_| is_managed) else {
             return Ok(loaded);

@@ -1,14 +1,15 @@
 //! A folder with a file for each cluster, such as a mounted Secret or ConfigMap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use node_approver_api::{Connection, Credentials};
 use node_approver_controller::fleet::ClusterList;
 use node_approver_core::model::ObjectKey;
+use regex::Regex;
 use tokio::sync::watch;
 
 use crate::config::{self, ConfigError};
@@ -16,6 +17,7 @@ use crate::run::options::cluster_name;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const EXTENSIONS: [&str; 6] = ["kubeconfig", "conf", "config", "yaml", "yml", "json"];
+const BACKUPS: &str = "bak|backup|old|orig|save|swp|tmp|rpmsave|dpkg-old";
 
 pub(super) type Content = Result<Arc<[u8]>, ConfigError>;
 /// By the cluster's name.
@@ -70,49 +72,103 @@ fn read(folder: &Path) -> io::Result<Files> {
         folder.read_dir()?.map(|it| Ok(it?.path())).collect::<io::Result<_>>()?;
     paths.sort();
     let mut files = Files::new();
-    for path in paths.into_iter().filter(|path| path.is_file()) {
+    // Whatever has a file's name counts, or its cluster would fall back to the default.
+    for path in paths.into_iter().filter(|path| !path.is_dir() || has_extension(path)) {
         let Some(name) = cluster_of(&path) else { continue };
+        let unreadable =
+            |kind, cause| ConfigError::Unreadable { origin: path.clone(), kind, cause };
         let content = match files.get(&name) {
-            None => config::read(&path).map(Arc::from),
-            Some((other, _)) => Err(ConfigError::Unreadable {
-                origin: path.clone(),
-                kind: ErrorKind::AlreadyExists,
-                cause: format!("{} is for the same cluster; keep one", other.display()),
-            }),
+            Some((other, _)) => Err(unreadable(
+                ErrorKind::AlreadyExists,
+                format!("{} is for the same cluster; keep one", other.display()),
+            )),
+            None if path.is_file() => config::read(&path).map(Arc::from),
+            None => Err(unreadable(ErrorKind::NotFound, "it does not lead to a file".into())),
         };
         files.insert(name, (path.clone(), content));
     }
     Ok(files)
 }
 
+fn has_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|end| EXTENSIONS.iter().any(|it| end.eq_ignore_ascii_case(it)))
+}
+
 /// `None` for hidden files and editors' copies, and for a name that no metric's label could carry.
 fn cluster_of(path: &Path) -> Option<ObjectKey> {
-    let file = path.file_name()?.to_str()?;
-    let name = match file.rsplit_once('.') {
-        Some((stem, end)) if EXTENSIONS.contains(&end.to_lowercase().as_str()) => stem,
-        _ => file,
-    };
-    cluster_name(name).ok().filter(|_| !file.starts_with('.'))
+    let name = if has_extension(path) { path.file_stem() } else { path.file_name() }?.to_str()?;
+    cluster_name(name).ok().filter(|_| !name.starts_with('.'))
+}
+
+/// Whether a name is that of a backup: it ends like one, or goes on after a file's extension.
+fn is_backup(name: &str) -> bool {
+    static BACKUP: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        Regex::new(&format!(r"(?i)\.(({})[-_.][^.]*|{BACKUPS})$", EXTENSIONS.join("|")))
+    });
+    BACKUP.as_ref().is_ok_and(|backup| backup.is_match(name))
 }
 
 /// Keeps `cluster_list` current, with each file as the kubeconfig of one cluster.
 pub(super) async fn enrol(
     mut folder: watch::Receiver<Folder>,
+    mut own_files: watch::Receiver<Folder>,
     cluster_list: watch::Sender<ClusterList>,
 ) {
+    // Where each kubeconfig last led. One that breaks must not leave its cluster to a copy.
+    let mut servers = BTreeMap::<ObjectKey, Option<String>>::new();
     folder.mark_changed();
-    while folder.changed().await.is_ok() {
-        let Folder { files, problem } = &*folder.borrow();
-        let clusters = files.iter().map(|(name, (path, content))| {
-            let connection = Connection { kubeconfig: Some(path.clone()), context: None };
-            let access = content.clone().map(|bytes| Credentials::Files(connection, Some(bytes)));
-            (name.clone(), access.map_err(|error| error.to_string()))
-        });
-        cluster_list.send_replace(ClusterList {
-            clusters: clusters.collect(),
-            is_listed: true,
-            problem: problem.clone(),
-        });
+    loop {
+        tokio::select! {
+            Ok(()) = folder.changed() => {}
+            Ok(()) = own_files.changed() => {}
+            else => return,
+        }
+        let Folder { files, problem } = folder.borrow_and_update().clone();
+        if cluster_list.borrow().is_listed && files.keys().any(|name| !servers.contains_key(name)) {
+            // A new cluster's own file, if it came at the same time, may be seen a poll later.
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        servers.retain(|name, _| files.contains_key(name));
+        let mut clusters = Vec::new();
+        for (name, (path, content)) in files {
+            let is_new = !servers.contains_key(&name);
+            let server = servers.entry(name.clone()).or_default();
+            if is_backup(&name) {
+                is_new.then(|| tracing::warn!(?path, "this file is passed over as a backup"));
+                continue;
+            }
+            let connection = Connection { kubeconfig: Some(path), context: None };
+            let access = content.map(|bytes| Credentials::Files(connection, Some(bytes)));
+            if let Ok(credentials) = access.clone() {
+                let found = tokio::task::spawn_blocking(move || credentials.server()).await;
+                *server = found.ok().flatten().or(server.take());
+            }
+            clusters.push((name, access.map_err(|error| error.to_string())));
+        }
+        // Of several for one server, the one with a configuration of its own is the original.
+        let has_own_file = |name: &ObjectKey| own_files.borrow().files.contains_key(name);
+        clusters.sort_by_cached_key(|(name, _)| (!has_own_file(name), name.len()));
+        let mut originals = HashMap::new();
+        for (name, access) in &mut clusters {
+            let Some(Some(server)) = servers.get(name) else { continue };
+            let original = originals.entry(server).or_insert_with(|| name.clone());
+            if original != name {
+                *access = Err(format!("it has the same API server as {original}; keep one file"));
+            }
+        }
+        let clusters = clusters.into_iter().collect();
+        cluster_list.send_replace(ClusterList { clusters, is_listed: true, problem });
+    }
+}
+
+#[test]
+fn backups_are_told_from_clusters() {
+    let is_served = |file: &str| cluster_of(file.as_ref()).is_some_and(|name| !is_backup(&name));
+    for file in ["prod", "prod.YAML", "prod.eu.conf", "api.config.example.com", "old", "a.bakery"] {
+        assert!(is_served(file), "{file}");
+    }
+    for file in ["a.kubeconfig.bak", "a.yaml-e", "a.conf.1", "a.orig", "a.old.yaml", "a~", ".a"] {
+        assert!(!is_served(file), "{file}");
     }
 }
 

@@ -45,6 +45,7 @@ struct Task {
     access: watch::Receiver<Access>,
     file: watch::Receiver<ConfigFile>,
     last_good: Option<Loaded>,
+    had_own_file: bool,
 }
 
 impl Member {
@@ -57,15 +58,26 @@ impl Member {
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let ((accesses, access), (files, file)) = (watch::channel(access), watch::channel(file));
         let (caller, calls) = mpsc::channel(4);
-        let task = Task { name: name.clone(), process, management, access, file, last_good: None };
+        let task = Task {
+            name: name.clone(),
+            process,
+            management,
+            access,
+            file,
+            last_good: None,
+            had_own_file: false,
+        };
         let span = tracing::error_span!("fleet", cluster = %name);
         let member = Self { name: name.clone(), access: accesses, file: files, caller };
         (member, task.run(calls).instrument(span))
     }
 
     pub fn update(&self, access: &Access, file: &ConfigFile) {
-        self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != *access);
+        // It starts over when it gets a file of its own, since that may be invalid.
+        let is_other = self.file.borrow().is_own != file.is_own;
         self.file.send_if_modified(|old| std::mem::replace(old, file.clone()) != *file);
+        (self.access)
+            .send_if_modified(|old| std::mem::replace(old, access.clone()) != *access || is_other);
     }
 
     pub fn metrics(&self) -> impl Future<Output = String> + use<> {
@@ -122,6 +134,9 @@ impl Task {
 
     async fn try_to_connect(&mut self) -> Result<(Api, Loaded)> {
         let credentials = self.access.borrow().clone().map_err(|why| anyhow!(why))?;
+        if !std::mem::replace(&mut self.had_own_file, self.file.borrow().is_own) {
+            self.last_good = None;
+        }
         let reading = self.file.borrow_and_update().load(&self.name, self.management.is_some());
         // Leave an invalid file marked as unread, so that the new controller reports it.
         let reading = reading.inspect_err(|_| self.file.mark_changed());

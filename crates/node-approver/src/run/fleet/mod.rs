@@ -80,7 +80,12 @@ async fn supervise(
     let (management, mut enrolling) = match fleet.kubeconfig_dir {
         Some(path) => {
             let files = folder::follow(Some(path)).context("cannot use --kubeconfig-dir")?;
-            (None, folder::enrol(files, publish).then(|()| future::pending()).boxed())
+            (
+                None,
+                folder::enrol(files, own_files.clone(), publish)
+                    .then(|()| future::pending())
+                    .boxed(),
+            )
         }
         None => {
             let management =
