@@ -5,14 +5,14 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use bytes::Bytes;
-use http::{Method, Response, Uri, header};
+use http::{Method, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Limited};
+use hyper_util::client::legacy::connect::{CaptureConnection, Connected, HttpInfo};
 use kube::client::Body;
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use crate::backoff::Backoff;
 use crate::connection::{ConnectError, Credentials, Overrides};
 use crate::error::{ApiError, Failure};
 use crate::framing::LARGEST_OBJECT;
@@ -20,13 +20,18 @@ use crate::reload::Reloader;
 use crate::server_names::ServerNames;
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-const LONGEST_START: Duration = Duration::from_secs(5);
+const CLOCK_DEADLINE: Duration = Duration::from_secs(10);
+/// Without the checks that a server may fail long after its start.
+const STARTED: &str =
+    "/readyz?exclude=etcd&exclude=etcd-readiness&exclude=kms-providers&exclude=shutdown";
+/// Behind a proxy that keeps no connection open, so many answers of a started server will do.
+const CONNECTION_TRIES: usize = 5;
 
 /// A handle on one API server. Clones share their connections.
 #[derive(Clone)]
 pub struct Api {
     transport: Arc<Reloader>,
-    /// Held by the one caller that polls `/readyz`, since all of them want to at the same time.
+    /// Held by the one caller that asks `/readyz`, so that no other takes its connection.
     readiness_poll: Arc<Mutex<()>>,
     /// Held by the one watch that has a short timeout, to find out quickly if connections died.
     pub(super) canary: Arc<Mutex<()>>,
@@ -115,7 +120,7 @@ impl Api {
             let time = parser.parse_timestamp(date.unwrap_or_default());
             time.map_err(|_| self.malformed("it has no Date header"))
         };
-        self.within(Instant::now(), self.read_deadline(LONGEST_START * 2), exchange).await
+        self.within(Instant::now(), self.read_deadline(CLOCK_DEADLINE), exchange).await
     }
 
     pub async fn put(
@@ -144,19 +149,16 @@ impl Api {
         }
     }
 
-    /// Gives a starting server a few seconds to become ready. Until it is, it denies permissions
-    /// that it has not loaded yet and leaves custom resources out of discovery.
-    pub async fn let_start(&self) {
-        let ready = async {
-            let _turn = self.readiness_poll.lock().await;
-            let mut backoff = Backoff::up_to(Duration::from_millis(400));
-            while let Err(error) = self.get("/readyz", LONGEST_START * 2).await
-                && matches!(error.kind, Failure::Forbidden | Failure::Status(500..))
-            {
-                sleep(backoff.pause()).await;
-            }
+    /// Like [`Self::get`], for an answer that a starting server would give wrongly.
+    pub(super) async fn get_once_started(
+        &self,
+        path: &str,
+        deadline: Duration,
+    ) -> Result<Bytes, ApiError> {
+        let exchange = async {
+            self.collect(self.check(self.ask_started_server(path).await?).await?.into_body()).await
         };
-        let _ = timeout(LONGEST_START, ready).await;
+        self.within(Instant::now(), self.read_deadline(deadline), exchange).await
     }
 
     /// Decodes an answer of this server's.
@@ -206,7 +208,56 @@ impl Api {
         self.within(Instant::now(), deadline, response).await.map(Response::into_body)
     }
 
+    /// A read is forbidden, or a collection missing, only if a server that has started says so.
     async fn respond(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Response<Body>, ApiError> {
+        let is_read = method == Method::GET;
+        let response = self.send(method, path, body).await?;
+        match self.check(response).await {
+            Err(error) if is_read && is_doubtful(&error, path) => {
+                self.check(self.ask_started_server(path).await?).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A starting server denies the rights that it has not loaded yet, and lacks custom resources.
+    /// It may be a restarted one, or one of several, so only the connection on which `/readyz` has
+    /// just passed is sure to lead elsewhere.
+    async fn ask_started_server(&self, path: &str) -> Result<Response<Body>, ApiError> {
+        let connection = |it: &Response<Body>| it.extensions().get().map(HttpInfo::local_addr);
+        let _turn = self.readiness_poll.lock().await;
+        let mut tries = 0;
+        loop {
+            let readiness = self.send(Method::GET, STARTED, Bytes::new()).await?;
+            let tested = connection(&readiness);
+            let used = readiness.extensions().get::<CaptureConnection>().cloned();
+            match self.check(readiness).await {
+                Ok(passed) => drop(self.collect(passed.into_body()).await?),
+                Err(error) if matches!(error.kind, Failure::Forbidden | Failure::Status(500)) => {
+                    // The next attempt connects anew, and may reach a server that is ready.
+                    used.inspect(|it| it.connection_metadata().iter().for_each(Connected::poison));
+                    return Err(starting(error));
+                }
+                Err(error) if error.is_transient() => return Err(error),
+                // A proxy may not pass the path on.
+                Err(_) => {}
+            }
+            // Lets the connection get back to the pool, which hands out the last one first.
+            tokio::task::yield_now().await;
+            let response = self.send(Method::GET, path, Bytes::new()).await?;
+            tries += 1;
+            if connection(&response) == tested || tries == CONNECTION_TRIES {
+                return Ok(response);
+            }
+        }
+    }
+
+    async fn send(
         &self,
         method: Method,
         path: &str,
@@ -220,7 +271,7 @@ impl Api {
                 self.transport.refreshed().await.send(&method, path, &body).await?
             }
         };
-        if response.status() == http::StatusCode::UNAUTHORIZED {
+        if response.status() == StatusCode::UNAUTHORIZED {
             // The server has done nothing, so even a write can be repeated with fresh credentials.
             self.transport.invalidate();
             let fresh = self.transport.refreshed().await;
@@ -228,6 +279,11 @@ impl Api {
                 response = fresh.send(&method, path, &body).await?;
             }
         }
+        Ok(response)
+    }
+
+    /// Turns an unsuccessful answer into an error.
+    async fn check(&self, response: Response<Body>) -> Result<Response<Body>, ApiError> {
         if response.status().is_success() {
             return Ok(response);
         }
@@ -235,7 +291,7 @@ impl Api {
         let retry_after = head.headers.get(header::RETRY_AFTER);
         let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
         let status = self.collect(body).await.unwrap_or_default();
-        let (server, code) = (&transport.server, head.status.as_u16());
+        let (server, code) = (&self.server(), head.status.as_u16());
         Err(ApiError::from_status(server, code, retry_after.map(Duration::from_secs), &status))
     }
 
@@ -253,4 +309,18 @@ impl Api {
             Err(error) => Err(ApiError::unreachable(&self.server(), &*error)),
         }
     }
+}
+
+/// Lists and watches have a query, and reads of one object have none.
+fn is_doubtful(error: &ApiError, path: &str) -> bool {
+    error.kind == Failure::Forbidden || (error.kind == Failure::NotFound && path.contains('?'))
+}
+
+/// A denial may also be meant, as of `--as`. A failed check's answer is a long list of all checks.
+fn starting(error: ApiError) -> ApiError {
+    let detail = match error.kind {
+        Failure::Forbidden => format!("it denies permission even for /readyz: {}", error.detail),
+        _ => "/readyz fails".to_owned(),
+    };
+    ApiError { kind: Failure::Starting, detail, ..error }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Timeout;
 use crate::client::Api;
-use crate::error::ApiError;
+use crate::error::{ApiError, Failure};
 use crate::path::{Resource, escaped};
 
 const SLOW_POLL: Duration = Duration::from_secs(30);
@@ -78,7 +78,10 @@ impl Discovery {
         let (served, deadline) = self.versions(group).await?;
         for served in served.into_iter().filter(|served| version.is_none_or(|v| v == served)) {
             let path = format!("/apis/{group}/{}", escaped(&served));
-            let Some(body) = self.api.get_optional(&path, deadline).await? else { continue };
+            let body = match self.api.get_once_started(&path, deadline).await {
+                Err(error) if error.kind == Failure::NotFound => continue,
+                body => body?,
+            };
             let Resources { resources } = self.api.parse(&body)?;
             if resources.iter().flatten().any(|resource| resource.name == plural) {
                 return Ok(Some(Resource { group, version: served.into(), plural }));
@@ -114,11 +117,9 @@ impl Discovery {
         let deadline = state.timeout.deadline();
         let last = match state.last.take() {
             Some(last) if last.0.elapsed() < FRESH => last,
-            stale => {
-                if !matches!(stale, Some((_, Ok(_)))) {
-                    self.api.let_start().await;
-                }
-                let groups = self.api.get("/apis", deadline).await.and_then(|b| self.api.parse(&b));
+            _ => {
+                let groups = self.api.get_once_started("/apis", deadline).await;
+                let groups = groups.and_then(|body| self.api.parse(&body));
                 if let Err(error) = &groups {
                     state.timeout.note(error);
                 }

@@ -20,6 +20,8 @@ pub enum Failure {
     AlreadyExists,
     Forbidden,
     Unauthorized,
+    /// The server has yet to load its rights and APIs, so its refusal says nothing.
+    Starting,
     /// A resource version or continue token is too old.
     Gone,
     /// The server rejects the request as written; repeating it cannot help.
@@ -112,6 +114,7 @@ impl ApiError {
             self.kind,
             Failure::Throttled { .. }
                 | Failure::Status(408 | 500..)
+                | Failure::Starting
                 | Failure::Unreachable
                 | Failure::TimedOut
                 | Failure::Malformed
@@ -146,6 +149,7 @@ impl fmt::Display for ApiError {
             Failure::NotFound => f.write_str("has no such object"),
             Failure::Conflict | Failure::AlreadyExists => f.write_str("reports a conflict"),
             Failure::Forbidden => f.write_str("denies permission"),
+            Failure::Starting => f.write_str("seems to be still starting"),
             Failure::Gone => f.write_str("no longer has that version"),
             Failure::Invalid => f.write_str("rejects the request"),
             Failure::Throttled { .. } => f.write_str("is throttling us"),

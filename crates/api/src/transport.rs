@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, Uri, header};
+use hyper_util::client::legacy::connect::capture_connection;
 use kube::Client;
 use kube::client::Body;
 use kube::config::AuthInfo;
@@ -85,10 +86,14 @@ impl Transport {
         if !body.is_empty() {
             request = request.header(header::CONTENT_TYPE, "application/json");
         }
-        let request = request
+        let mut request = request
             .body(Body::from(body.clone()))
             .map_err(|error| ApiError::new(Failure::Invalid, &self.server, error))?;
-        self.client.send(request).await.map_err(|error| ApiError::unreachable(&self.server, &error))
+        let connection = capture_connection(&mut request);
+        let response = self.client.send(request).await;
+        let mut response = response.map_err(|error| ApiError::unreachable(&self.server, &error))?;
+        response.extensions_mut().insert(connection);
+        Ok(response)
     }
 }
 

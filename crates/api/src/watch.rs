@@ -27,6 +27,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(1);
 /// After so many failures in a row we list again: the server may have been restored from a
 /// backup, and a watch from a version it has not reached would stay silent.
 const FAILURES_BEFORE_RELIST: u32 = 3;
+const SILENT: &str = "another connection to it has fallen silent";
 
 /// What a [`Watcher`] saw. Objects are JSON in a shared buffer: copy what you keep.
 #[derive(Debug)]
@@ -201,7 +202,7 @@ impl Watcher {
                     canary,
                     reconnect,
                 };
-                Ok(std::mem::take(&mut self.failed).then_some(Event::Resumed))
+                Ok(None)
             }
             State::Watching { body, buffer, lines, opened, canary, reconnect } => {
                 if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
@@ -211,7 +212,14 @@ impl Watcher {
                 let opened = *opened;
                 let chunk = tokio::select! {
                     chunk = self.api.within(opened, deadline, self.api.chunk(body)) => chunk,
-                    _ = reconnect.changed() => Ok(None),
+                    _ = reconnect.changed() => {
+                        Err(ApiError::new(Failure::Unreachable, &self.api.server(), SILENT))
+                    }
+                    // Not sooner: what we have missed, or the news that it is gone, is yet to come.
+                    () = sleep_until(opened + HEALTHY_AFTER), if self.failed => {
+                        self.failed = false;
+                        return Ok(Some(Event::Resumed));
+                    }
                 };
                 if chunk.as_ref().is_err_and(|error| error.kind == Failure::TimedOut) {
                     self.api.reconnect.send_replace(());

@@ -29,13 +29,20 @@ impl Enrolment {
     pub fn read(keys: Option<&str>, requester: Option<&str>) -> Option<Box<Self>> {
         let requester = requester.map(|name| name.trim().into());
         let Some(text) = keys else { return Self::new(Vec::new(), requester) };
-        let parts =
-            text.split(['\n', ',']).map(|part| part.trim_matches([' ', '[', ']', '"', '\'']));
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
+        let (marked, plain): (Vec<_>, Vec<_>) = lines.partition(|line| is_marked(line));
+        let barred = Vec::from_iter(marked.iter().flat_map(|line| keys_in(line)).flatten());
+        let parts = plain.iter().flat_map(|line| line.split(','));
+        let parts = parts.map(|part| part.trim_matches([' ', '[', ']', '"', '\'']).parse());
         // What holds no key is a comment, or the host that `ssh-keyscan` prints.
-        let keys = parts.map(str::parse).filter(|key| *key != Err(HostKeyError::Unknown));
-        let keys = keys.collect::<Result<Vec<_>, _>>();
-        let keys =
-            keys.and_then(|it| if it.is_empty() { Err(HostKeyError::Unknown) } else { Ok(it) });
+        let keys = parts.filter(|key| *key != Err(HostKeyError::Unknown));
+        let keys = keys.filter(|key| !key.as_ref().is_ok_and(|key| barred.contains(key)));
+        let keys = keys.collect::<Result<Vec<_>, _>>().and_then(|keys| match keys.is_empty() {
+            true if marked.is_empty() => Err(HostKeyError::Unknown),
+            true => Err(HostKeyError::Marked),
+            false => Ok(keys),
+        });
         Some(Box::new(Self { keys, requester }))
     }
 
@@ -51,22 +58,56 @@ impl FromStr for HostKey {
         if text.contains("PRIVATE KEY") {
             return Err(HostKeyError::Private);
         }
-        // ssh-keyscan prints comment lines, and the host before each key.
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        let words: Vec<&str> =
-            lines.filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
-        let tpm = words.iter().map(|word| word.to_ascii_lowercase());
-        let tpm = tpm.filter(|word| word.starts_with("tpm-ek")).map(|word| {
-            let id = word.strip_prefix(TPM_PREFIX).and_then(|hex| hex.parse().ok());
-            id.map(Self::tpm).ok_or(HostKeyError::TpmHash)
-        });
-        // The wire form begins with a short length, which is AAAA in base64.
-        let ssh = words.array_windows().filter(|[_, data]| data.starts_with("AAAA"));
-        let mut keys = tpm.chain(ssh.map(|[name, data]| ssh::host_key(name, data)));
+        if text.lines().any(is_marked) {
+            return Err(HostKeyError::Marked);
+        }
+        let mut keys = keys_in(text).into_iter();
         match (keys.next(), keys.next()) {
             (Some(key), None) => key,
             (Some(_), Some(_)) => Err(HostKeyError::Several),
             (None, _) => Err(HostKeyError::Unknown),
         }
     }
+}
+
+/// Whether a line of `known_hosts` or `authorized_keys` says that its key is not a host's own.
+fn is_marked(line: &str) -> bool {
+    let words = line.split([' ', '\t', ',', '[', '"', '\'']);
+    let mut before_key =
+        words.take_while(|word| !word.starts_with("AAAA") && !word.starts_with('#'));
+    before_key.any(|word| matches!(word, "@revoked" | "@cert-authority" | "cert-authority"))
+}
+
+fn keys_in(text: &str) -> Vec<Result<HostKey, HostKeyError>> {
+    // ssh-keyscan prints comment lines, and the host before each key.
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let words: Vec<&str> =
+        lines.filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
+    let tpm = words.iter().map(|word| word.to_ascii_lowercase());
+    let tpm = tpm.filter(|word| word.starts_with("tpm-ek")).map(|word| {
+        let id = word.strip_prefix(TPM_PREFIX).and_then(|hex| hex.parse().ok());
+        id.map(HostKey::tpm).ok_or(HostKeyError::TpmHash)
+    });
+    // The wire form begins with a short length, which is AAAA in base64.
+    let ssh = words.array_windows().filter(|[_, data]| data.starts_with("AAAA"));
+    tpm.chain(ssh.map(|[name, data]| ssh::host_key(name, data))).collect()
+}
+
+#[test]
+fn only_a_hosts_own_keys_are_enrolled_and_a_blank_still_demands() {
+    let key = format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{}", "A".repeat(43));
+    assert_eq!(Enrolment::read(Some(&format!("a,b {key}")), None).unwrap().keys().len(), 1);
+    for text in [
+        String::new(),
+        " \n[]".to_owned(),
+        format!("# replaced, {key}"),
+        format!("@revoked a,b {key}"),
+        format!("a {key}\n@revoked * {key}"),
+        format!("@cert-authority * {key}"),
+        format!("no-pty,cert-authority {key}"),
+    ] {
+        assert!(Enrolment::read(Some(&text), None).unwrap().keys.is_err(), "{text}");
+    }
+    assert!(format!("@revoked * {key}").parse::<HostKey>().is_err());
+    assert!(Enrolment::read(None, Some("")).unwrap().requester.is_some());
 }

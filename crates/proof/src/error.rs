@@ -59,6 +59,10 @@ pub enum HostKeyError {
     Type(Box<str>),
     #[error("the RSA key has {0} bits, not 2,048 to 8,192")]
     RsaSize(u32),
+    #[error("this key is marked as revoked, or as a certificate authority's")]
+    Marked,
+    #[error("the object does not decode: {0}")]
+    Undecodable(Box<str>),
 }
 
 /// Why a file on the node cannot prove anything.

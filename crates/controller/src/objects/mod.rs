@@ -12,6 +12,7 @@ mod json;
 pub mod kubeadm_config;
 mod network;
 mod node;
+pub mod undecodable;
 mod universal;
 
 pub use adapters::{ADAPTERS, Adapter};

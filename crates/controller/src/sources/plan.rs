@@ -95,7 +95,7 @@ async fn poll(adapter: &Adapter, name: &str, reader: &Reader, sink: &mut Sink) -
             }
             Err(error) => {
                 timeout.note(&error);
-                sink.failed(api, &error).await?;
+                sink.failed(&error).await?;
                 sink.pause().await;
             }
         }

@@ -62,7 +62,7 @@ impl Reflector {
                     discovery.next_poll().await;
                 }
                 Err(error) => {
-                    sink.failed(api, &error).await?;
+                    sink.failed(&error).await?;
                     sink.pause().await;
                 }
             }
@@ -119,7 +119,7 @@ impl Reflector {
                     return Ok(listed);
                 }
                 Event::Failed(error) => {
-                    sink.failed(api, &error).await?;
+                    sink.failed(&error).await?;
                     // The watcher paces all other retries itself.
                     if error.kind == Failure::Forbidden {
                         sink.pause().await;
@@ -138,27 +138,24 @@ impl Reflector {
             Self::KubeletCa(at) => at.bundle(json).map(|it| Some(Object::KubeletCa(it?.into()))),
             _ => objects::decode(&source, json),
         };
-        match decoded {
-            Ok(Some(object)) => {
-                // Spares the numerous kinds a second pass over their JSON.
-                let key = match &object {
-                    _ if matches!(self, Self::Fleet(_)) => self.key(&source, json),
-                    Object::Request(csr) => Ok(csr.name.clone()),
-                    Object::Node(node) => Ok(node.name.as_str().into()),
-                    Object::Host(host) => Ok(match &host.namespace {
-                        Some(namespace) => format!("{namespace}/{}", host.name).into(),
-                        None => host.name.clone(),
-                    }),
-                    _ => self.key(&source, json),
-                };
-                if let Ok(key) = key {
-                    return sink.send(Update::Put(source, key, object)).await;
-                }
-            }
-            Ok(None) => {}
-            Err(error) => {
-                let name = escaped(&objects::key(json, true).unwrap_or_default());
-                sink.undecodable(&name, &error);
+        let object = decoded.unwrap_or_else(|error| {
+            sink.undecodable(&escaped(&objects::key(json, true).unwrap_or_default()), &error);
+            objects::undecodable::stand_in(&source, json, &error)
+        });
+        if let Some(object) = object {
+            // Spares the numerous kinds a second pass over their JSON.
+            let key = match &object {
+                _ if matches!(self, Self::Fleet(_)) => self.key(&source, json),
+                Object::Request(csr) => Ok(csr.name.clone()),
+                Object::Node(node) => Ok(node.name.as_str().into()),
+                Object::Host(host) => Ok(match &host.namespace {
+                    Some(namespace) => format!("{namespace}/{}", host.name).into(),
+                    None => host.name.clone(),
+                }),
+                _ => self.key(&source, json),
+            };
+            if let Ok(key) = key {
+                return sink.send(Update::Put(source, key, object)).await;
             }
         }
         if may_be_known { self.remove(json, sink).await } else { Ok(()) }

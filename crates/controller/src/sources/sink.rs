@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use node_approver_api::{Api, ApiError, Backoff, Failure};
+use node_approver_api::{ApiError, Backoff, Failure};
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Object, Provides, Source, Update};
 use tokio::sync::mpsc;
@@ -44,8 +44,6 @@ pub(super) struct Sink {
     must_log_recovery: bool,
     undecodable_logged: Option<Instant>,
     routine_failures: u32,
-    /// When the server last answered "forbidden".
-    denied: Option<Instant>,
     /// The pauses in an outage, and those while the source is skipped.
     quick: Backoff,
     slow: Backoff,
@@ -64,7 +62,6 @@ impl Sink {
             must_log_recovery: false,
             undecodable_logged: None,
             routine_failures: 0,
-            denied: None,
             quick: Backoff::default(),
             slow: Backoff::between(Duration::from_secs(1), SLOWEST_RETRY),
         }
@@ -123,32 +120,29 @@ impl Sink {
         self.enter(status, update).await
     }
 
-    pub async fn failed(&mut self, api: &Api, error: &ApiError) -> SinkResult {
+    pub async fn failed(&mut self, error: &ApiError) -> SinkResult {
         let is_skipped = matches!(self.status, SourceStatus::Skipped(_));
+        let why = error.to_string();
         match error.kind {
             // An outage changes nothing for a source that we may not read anyway.
-            _ if error.is_transient() && self.denied.is_some() && is_skipped => return Ok(()),
+            _ if error.is_transient() && is_skipped => return Ok(()),
             Failure::Gone | Failure::Throttled { .. } => {
                 self.routine_failures = self.routine_failures.saturating_add(1);
                 if self.routine_failures < ROUTINE_FAILURES {
-                    return Ok(());
+                    if self.status != SourceStatus::Current {
+                        return Ok(());
+                    }
+                    // It is not worth a line in the log, but the source is out of date all the same.
+                    self.status = SourceStatus::Failing(why.clone());
+                    return self.send(Update::Failing(self.source(), why)).await;
                 }
             }
-            Failure::Forbidden => {
-                // A server that is starting denies everything, so only a second denial counts.
-                let last = self.denied.replace(Instant::now());
-                if !is_skipped && last.is_none_or(|at| at.elapsed() > EPISODE) {
-                    self.slow.reset();
-                    api.let_start().await;
-                    return Ok(());
-                }
-                if !Source::ESSENTIAL.contains(&self.source) {
-                    return self.set(SourceStatus::Skipped(error.to_string())).await;
-                }
+            Failure::Forbidden if !Source::ESSENTIAL.contains(&self.source) => {
+                return self.set(SourceStatus::Skipped(why)).await;
             }
             _ => {}
         }
-        self.set(SourceStatus::Failing(error.to_string())).await
+        self.set(SourceStatus::Failing(why)).await
     }
 
     /// Waits before another attempt: briefly in an outage, long when somebody has to act first.
@@ -164,7 +158,7 @@ impl Sink {
     pub fn undecodable(&mut self, name: &str, error: &DecodeError) {
         if self.undecodable_logged.is_none_or(|at| at.elapsed() > SLOWEST_RETRY) {
             self.undecodable_logged = Some(Instant::now());
-            tracing::warn!(source = %self.source, "ignoring {name}, which does not decode: {error}");
+            tracing::warn!(source = %self.source, "{name} does not decode: {error}");
         }
     }
 
@@ -172,6 +166,7 @@ impl Sink {
         self.log(&status);
         if matches!(status, SourceStatus::Current | SourceStatus::Absent) {
             self.quick.reset();
+            self.slow.reset();
         }
         self.status = status;
         self.send(update).await?;

@@ -29,6 +29,9 @@ impl Explain for MissingProof {
                 "Run `node-approver agent` on the host, with --key for an enrolled key. It makes a \
                  request of its own."
             }
+            Self::Unreadable(_, node_approver_proof::HostKeyError::Undecodable(_)) => {
+                "Correct that value with `kubectl edit`, or delete the object."
+            }
             Self::Unreadable(..) => {
                 return format!(
                     "Correct them, on a Machine in the annotation {KEYS_ANNOTATION}. \

@@ -10,6 +10,7 @@ pub mod explain;
 mod follow;
 pub mod hosts;
 mod input;
+mod locate;
 pub mod nodes;
 mod observe;
 pub mod quarantine;

@@ -15,6 +15,7 @@ use node_approver_explain::diagnose::Unchecked;
 use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 
+use super::locate::{Location, has_run_in, locate};
 use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::config::Loaded;
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
@@ -43,15 +44,14 @@ impl Setup {
         // A mistake in the file is worth hearing of before any in the connection.
         let given = given_config(global)?;
         let api = global.connect().await?;
-        let namespace = namespace(global, &api).await?;
-        let setup = match Status::read(&api, &namespace).await {
-            Err(error) if error.kind == Failure::Forbidden => {
-                let unsafe_gap = given.is_none().then(|| configuration_gap(&error.to_string()));
-                let gaps = Vec::from_iter(unsafe_gap.clone());
-                Self { gaps, unsafe_gap, ..Self::new(namespace, given, &[])? }
-            }
-            statuses => Self::new(namespace, given, &statuses?)?,
-        };
+        let Location { namespace, doubt } = locate(&api, global.namespace.as_deref()).await?;
+        let (statuses, unread) = read_statuses(&api, &namespace).await?;
+        let unread = unread.filter(|_| given.is_none()).map(|cause| configuration_gap(&cause));
+        let mut setup = Self::new(namespace, given, &statuses)?;
+        for gap in unread.into_iter().chain(doubt.map(|it| gap("the approver's namespace", it))) {
+            setup.gaps.push(gap.clone());
+            setup.unsafe_gap = Some(gap);
+        }
         Ok((api, setup))
     }
 
@@ -181,17 +181,38 @@ pub fn gap(check: impl ToString, cause: impl ToString) -> Unchecked {
     Unchecked { check: check.to_string(), cause: cause.to_string() }
 }
 
-/// The approver's namespace: the one given, the pod's, or the usual one that has its Lease.
+/// The approver's namespace, or an error if that is in doubt.
 pub async fn namespace(global: &Global, api: &Api) -> Result<String> {
-    if let Some(namespace) = global.namespace.clone().or_else(Api::pod_namespace) {
-        return Ok(namespace);
-    }
-    for (namespace, lease) in USUAL_LEASES {
-        match approvers::lease(api, namespace, lease).await {
-            Ok(Some(_)) => return Ok(namespace.to_owned()),
-            Err(error) if error.kind != Failure::Forbidden => return Err(error.into()),
-            _ => {}
+    match locate(api, global.namespace.as_deref()).await? {
+        Location { doubt: Some(doubt), .. } => {
+            bail!("cannot tell the approver's namespace: {doubt}")
         }
+        Location { namespace, .. } => Ok(namespace),
     }
-    Ok(DEFAULT_NAMESPACE.to_owned())
+}
+
+/// The one given, else the published one. The defaults only where no approver has run.
+pub async fn config_in_force(global: &Global, api: &Api, namespace: &str) -> Result<Config> {
+    if let Some(given) = given_config(global)? {
+        return Ok(given);
+    }
+    match read_statuses(api, namespace).await? {
+        (_, Some(cause)) => {
+            bail!("cannot read the approver's configuration: {cause}; pass --config")
+        }
+        (statuses, None) => Ok(Setup::new(namespace.to_owned(), None, &statuses)?.config),
+    }
+}
+
+/// What is published, and why an approver's status may be missing from that.
+async fn read_statuses(api: &Api, namespace: &str) -> Result<(Vec<Status>, Option<String>)> {
+    let statuses = match Status::read(api, namespace).await {
+        Err(error) if error.kind == Failure::Forbidden => {
+            return Ok((Vec::new(), Some(error.to_string())));
+        }
+        statuses => statuses?,
+    };
+    let is_lost = statuses.is_empty() && has_run_in(api, namespace).await?;
+    let cause = || format!("the ConfigMap {namespace}/{} is missing or damaged", status::NAME);
+    Ok((statuses, is_lost.then(cause)))
 }

@@ -32,4 +32,5 @@ mod kubelets;
 mod leadership;
 mod sandbox;
 mod sources;
+mod starting_server;
 mod trial;

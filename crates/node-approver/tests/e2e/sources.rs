@@ -147,10 +147,10 @@ fn sources_follow_apis_as_they_come_and_go() -> Result<()> {
     mirror.expect(&Source::Network, "healthy", "172.30.0.0/16")?;
     mirror.expect(&Source::EgressIps, "healthy", "a=127.0.0.9")?;
 
-    // An object that stops decoding leaves no stale entry, and spoils no neighbour.
+    // An object that stops decoding has a stand-in, and spoils no neighbour.
     cluster.apply(Machine::openshift("a").node("Not A Node"))?;
     cluster.apply(Machine::openshift("b"))?;
-    mirror.expect(&machines, "healthy", "openshift-machine-api/b")?;
+    mirror.expect(&machines, "healthy", "openshift-machine-api/a, openshift-machine-api/b")?;
     cluster.uninstall(Crd::OpenShiftMachine)?;
     mirror.expect(&machines, "absent", "")
 }

@@ -43,6 +43,32 @@ impl Cluster {
 
     /// Starts the API server, killing it first if it runs, and waits until it is ready.
     pub fn start_api_server(&self) -> Result<()> {
+        self.start_api_server_until("/readyz")
+    }
+
+    /// Restarts the API server so that it answers, but never loads the objects of these kinds, such
+    /// as `roles`, and never gets ready. It is killed when `meanwhile` ends.
+    pub fn crash_while_starting<T>(
+        &self,
+        kinds: &[&str],
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.kill_api_server();
+        let endpoint = format!("--endpoints=http://{}", self.etcd_port.address());
+        // One value that does not decode fails every list of its kind.
+        let keys = Vec::from_iter(kinds.iter().map(|kind| format!("/registry/{kind}/x/x")));
+        for key in &keys {
+            Tool::Etcdctl.run(&[&endpoint, "put", key, "x"])?;
+        }
+        let outcome = self.start_api_server_until("/readyz/ping").and_then(|()| meanwhile());
+        self.kill_api_server();
+        for key in &keys {
+            Tool::Etcdctl.run(&[&endpoint, "del", key])?;
+        }
+        outcome
+    }
+
+    fn start_api_server_until(&self, check: &str) -> Result<()> {
         self.kill_api_server();
         let mut command = Tool::KubeApiserver.command()?;
         command.args([
@@ -82,7 +108,7 @@ impl Cluster {
         }
         command.args(&self.options.api_server_flags);
         let server = self.spawn(Tool::KubeApiserver, command)?;
-        server.wait_until("readiness", || self.get_raw("/readyz").ok())?;
+        server.wait_until(check, || self.get_raw(check).ok())?;
         *lock(&self.api_server) = Some(server);
         Ok(())
     }

@@ -38,6 +38,7 @@ pub struct Fault {
 impl Fault {
     pub const ALL: &[Self] = &[
         Self::new("api-server-killed", Stage::kill_api_server, NOTHING, NOTHING),
+        Self::new("cold-start", Stage::start_cold, REPLICAS, CALM),
         Self::new("etcd-compacted", Stage::compact_etcd, EVERYTHING, TRAFFIC),
         Self::new("proxy-stalls", Stage::stall, EVERYTHING, TRAFFIC),
         Self::of_proxy("proxy-drops", |stage| stage.disturb(Trouble::Drop)),

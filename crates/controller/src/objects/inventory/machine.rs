@@ -2,10 +2,9 @@
 
 use node_approver_core::model::{HostState, ObjectKey};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::described::Described;
-use crate::objects::json::{DecodeError, Entries, Text, non_empty, parts};
+use crate::objects::json::{DecodeError, Entries, Identity, Lazy, Text, non_empty, parts};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -85,9 +84,10 @@ fn describe(
 
 /// `namespace/cluster/name` of a Cluster API Machine. None of the three can change.
 pub(crate) fn fleet_key(json: &[u8]) -> Result<ObjectKey, DecodeError> {
-    let (metadata, spec, IgnoredAny) = parts::<Spec, _>(json)?;
-    let (namespace, cluster) = (metadata.namespace.unwrap_or_default(), spec.cluster_name);
-    Ok((fleet_prefix(&namespace, &cluster.unwrap_or_default()) + &metadata.name).into())
+    // Read on their own, since a Machine that does not decode needs its key too.
+    let Identity { name, namespace } = Identity::of(json)?;
+    let cluster = serde_json::from_slice::<Lazy>(json)?.field("spec").get("clusterName");
+    Ok((fleet_prefix(&namespace.unwrap_or_default(), &cluster.unwrap_or_default()) + &name).into())
 }
 
 pub(crate) fn fleet_prefix(namespace: &str, cluster: &str) -> String {

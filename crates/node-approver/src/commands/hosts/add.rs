@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use node_approver_controller::objects::declared_host::{API_VERSION, KIND, RESOURCE};
+use node_approver_controller::objects::undecodable::is_stand_in;
 use node_approver_core::config::Config;
 use node_approver_core::model::Host;
 use node_approver_program::arguments::node_argument;
-use node_approver_proof::Enrolment;
+use node_approver_proof::{Enrolment, HostKeyError};
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::time;
 use regex::Regex;
@@ -37,7 +38,19 @@ pub struct AddHostArgs {
 
 impl AddHostArgs {
     pub fn keys(&self) -> Result<Vec<String>> {
-        Ok(self.key.iter().map(|file| keys_in(file)).collect::<Result<Vec<_>>>()?.concat())
+        let texts = self.key.iter().map(|file| key_lines(file)).collect::<Result<Vec<_>>>()?;
+        // All files are read as one, since one may revoke a key of another.
+        let text = texts.join("\n");
+        let Some(enrolment) = Enrolment::read(Some(&*text).filter(|_| !texts.is_empty()), None)
+        else {
+            return Ok(Vec::new());
+        };
+        let enrolled = enrolment.keys.context("cannot enrol --key")?;
+        let key = Regex::new(
+            r"(ssh|ecdsa)-[a-z0-9-]+ AAAA[A-Za-z0-9+/=]+|(?i:tpm-ek:sha256:[0-9a-f]{64})",
+        )?;
+        let keys = key.find_iter(&text).map(|key| key.as_str().to_owned());
+        Ok(keys.filter(|key| key.parse().is_ok_and(|key| enrolled.contains(&key))).collect())
     }
 }
 
@@ -92,7 +105,7 @@ fn check_is_free(host: &Host, known: &[Arc<Host>], config: &Config) -> Result<()
         if other.name == *name {
             // One in the configuration file may be declared again, so that it can move out of it.
             ensure!(
-                other.declaration.is_none(),
+                other.declaration.is_none() && !is_stand_in(other),
                 "{name} is declared already; for another machine under its name, run `node-approver hosts reopen {name}`"
             );
         } else if let Some(taken) =
@@ -106,17 +119,15 @@ fn check_is_free(host: &Host, known: &[Arc<Host>], config: &Config) -> Result<()
     Ok(())
 }
 
-/// The public keys in a file, without the comments and host names around them.
-fn keys_in(file: &Path) -> Result<Vec<String>> {
+/// The lines of a file of public keys, without comments.
+fn key_lines(file: &Path) -> Result<String> {
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     let text = config::decode(&config::read(path)?, path)?.replace('\r', "\n");
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let words = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     let text = words.collect::<Vec<_>>().join("\n");
-    if let Some(Err(error)) = Enrolment::read(Some(&text), None).map(|it| it.keys.clone()) {
-        bail!("{}: {error}", file.display());
+    match Enrolment::read(Some(&text), None).map(|it| it.keys) {
+        Some(Err(error)) if error != HostKeyError::Marked => bail!("{}: {error}", file.display()),
+        _ => Ok(text),
     }
-    let key =
-        Regex::new(r"(ssh|ecdsa)-[a-z0-9-]+ AAAA[A-Za-z0-9+/=]+|(?i:tpm-ek:sha256:[0-9a-f]{64})")?;
-    Ok(key.find_iter(&text).map(|key| key.as_str().to_owned()).collect())
 }

@@ -11,18 +11,20 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Subcommand;
 use node_approver_api::Failure;
 use node_approver_controller::objects::declared_host::{self, KIND, RESOURCE};
-use node_approver_controller::status;
-use node_approver_core::model::Host;
+use node_approver_controller::objects::undecodable::stand_in;
+use node_approver_core::config::Config;
+use node_approver_core::model::{Host, Object, Source};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
+use node_approver_types::text::escaped;
 use serde_json::Value;
 
 use self::add::AddHostArgs;
 use self::window::WindowArgs;
 use super::admin::{Admin, DEADLINE};
-use crate::config::Loaded;
+use super::setup;
 use crate::render::Format;
 
 #[derive(Debug, Subcommand)]
@@ -63,9 +65,13 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
     let keys =
         if let HostsCommand::Add(arguments) = &command { arguments.keys()? } else { Vec::new() };
     let admin = Admin::connect(global).await?;
-    let text = admin.status.as_ref().and_then(|status| status.config.as_ref());
-    let config = text.and_then(|text| Loaded::parse(text.as_bytes(), status::NAME).ok());
-    let config = config.map(|loaded| loaded.config).unwrap_or_default();
+    let config = match setup::config_in_force(global, &admin.api, &admin.namespace).await {
+        Err(error) if matches!(command, HostsCommand::List { .. }) => {
+            terminal::note(&format!("warning: going without the file's hosts: {error:#}"));
+            Config::default()
+        }
+        config => config?,
+    };
     let objects = match admin.list(RESOURCE.collection(Some(&admin.namespace))).await {
         Err(error) if error.kind != Failure::NotFound => return Err(error.into()),
         Err(_) if !matches!(command, HostsCommand::List { .. }) => bail!(
@@ -73,8 +79,7 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
         ),
         objects => objects.unwrap_or_default(),
     };
-    let known = objects.iter().map(|json| declared_host::decode(json).map(Arc::new));
-    let mut known = known.collect::<Result<Vec<_>, _>>()?;
+    let mut known = Vec::from_iter(objects.iter().filter_map(|json| host_of(json)));
     known.extend(config.hosts.iter().cloned());
     match command {
         HostsCommand::Add(arguments) => add::run(&admin, &known, &config, arguments, &keys).await,
@@ -85,6 +90,23 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
         HostsCommand::Remove { name } => remove(&admin, &known, &name).await,
     }?;
     Ok(ExitStatus::AllWell)
+}
+
+/// The host as the approver sees it, also if it does not decode.
+fn host_of(json: &[u8]) -> Option<Arc<Host>> {
+    let error = match declared_host::decode(json) {
+        Ok(host) => return Some(host.into()),
+        Err(error) => error,
+    };
+    let Some(Object::Host(host)) = stand_in(&Source::DeclaredHosts, json, &error) else {
+        return None;
+    };
+    terminal::note(&format!(
+        "warning: {name} admits nobody, since it does not decode: {error}. Correct it with \
+         `kubectl edit`, or run `node-approver hosts remove {name}`.",
+        name = escaped(&host.name)
+    ));
+    Some(host)
 }
 
 async fn remove(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<()> {

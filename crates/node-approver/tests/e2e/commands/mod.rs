@@ -5,6 +5,7 @@ mod causes;
 mod conventions;
 mod diagnosis;
 mod dump;
+mod elsewhere;
 mod field;
 mod foresight;
 mod hosts;

@@ -9,7 +9,7 @@ use crate::fixtures::{Csr, Machine};
 use crate::proxy::{Exchange, FaultProxy, Target, Trouble};
 use crate::soak::ledger::Standing;
 use crate::soak::stage::Stage;
-use crate::wait::try_wait_for;
+use crate::wait::{try_wait_for, wait_for};
 
 impl Stage {
     pub(in crate::soak) fn kill_api_server(&mut self) -> Result<()> {
@@ -17,6 +17,28 @@ impl Stage {
         self.see_bystander_served()?;
         // Nothing else can be brought about without it, so that comes as the replicas reconnect.
         self.cluster.start_api_server()?;
+        self.hold()
+    }
+
+    /// New replicas meet an API server that denies the right to quarantines, since it has not
+    /// loaded the Roles yet, and then crashes. The nodes in quarantine have requests pending.
+    pub(in crate::soak) fn start_cold(&mut self) -> Result<()> {
+        self.nodes.release(usize::MAX)?;
+        self.check_traffic()?;
+        self.cluster.kill_api_server();
+        for _ in 0..self.replicas.drain(..).count() {
+            self.add_replica(&[])?;
+        }
+        let is_denied =
+            |e: &Exchange| e.status.get() == Some(&403) && e.query.contains("quarantine");
+        self.cluster.crash_while_starting(&["roles"], || {
+            wait_for("each replica to be denied twice", || {
+                self.replicas.iter().all(|replica| replica.count(is_denied) > 1).then_some(())
+            })
+        })?;
+        self.cluster.start_api_server()?;
+        // Before any quarantine is lifted, so that a new leader decides those requests.
+        self.see_nodes_join()?;
         self.hold()
     }
 

@@ -3,6 +3,7 @@
 mod declaring;
 mod quarantine;
 mod windows;
+mod unreadable;
 
 use super::*;
 

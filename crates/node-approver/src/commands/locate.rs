@@ -1,0 +1,104 @@
+//! Finds the approver's namespace, which holds its configuration, quarantines, hosts and records.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
+use node_approver_controller::{approvers, status};
+use node_approver_types::text::{escaped, list};
+use serde_json::Value;
+
+use crate::compat::machine_approver;
+use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
+
+const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
+const CHART_LABEL: &str = "app.kubernetes.io/name=node-approver";
+const DEADLINE: Duration = Duration::from_secs(20);
+
+pub struct Location {
+    pub namespace: String,
+    /// Why the approver may be in another namespace.
+    pub doubt: Option<String>,
+}
+
+/// Any tenant can write a status in its own namespace. So one counts only in a namespace that is
+/// `given`, ours, a usual one, or that of an account to which the chart gives cluster-wide rights.
+pub async fn locate(api: &Api, given: Option<&str>) -> Result<Location, ApiError> {
+    let at = |namespace: &str, doubt| Ok(Location { namespace: namespace.to_owned(), doubt });
+    if let Some(own) = given.map(str::to_owned).or_else(Api::pod_namespace)
+        && has_run_in(api, &own).await?
+    {
+        return at(&own, None);
+    }
+    let bindings = BINDINGS.collection(None).labels(CHART_LABEL);
+    let installed = unless_forbidden(namespaces(api, bindings, of_release).await)?;
+    if let Some(given) = given.filter(|given| installed.contains(*given)) {
+        return at(given, None);
+    }
+    let mut usual = BTreeSet::new();
+    for namespace in [DEFAULT_NAMESPACE, machine_approver::NAMESPACE] {
+        usual.extend(has_run_in(api, namespace).await?.then(|| namespace.to_owned()));
+    }
+    let statuses = Resource::CONFIG_MAPS.collection(None).named(status::NAME);
+    let published = namespaces(api, statuses, |it| it.pointer("/metadata/namespace")).await;
+    let blind = published.as_ref().err().map(|error| format!("{error}; pass --namespace"));
+    let mut found = &unless_forbidden(published)? | &usual;
+    // What an earlier install has left behind does not outrank a release that is there.
+    if !found.is_disjoint(&installed) {
+        found = &found & &installed;
+    }
+    let is_trusted =
+        |it: &String| given.is_none() && (usual.contains(it) || installed.contains(it));
+    match (found.first(), given) {
+        (Some(only), _) if found.len() == 1 && is_trusted(only) => at(only, None),
+        (Some(_), _) => {
+            let doubt = format!(
+                "an approver's status is published in {}; pass --namespace with the one that is \
+                 yours, or else delete the ConfigMap {} there",
+                list(found.iter().map(|it| escaped(it)), 5),
+                status::NAME
+            );
+            let likely = found.iter().find(|it| is_trusted(it)).map(String::as_str);
+            at(given.or(likely).unwrap_or(DEFAULT_NAMESPACE), Some(doubt))
+        }
+        (None, Some(given)) => at(given, None),
+        // None of ours has run yet.
+        (None, None) => {
+            let lease = approvers::lease(api, machine_approver::NAMESPACE, machine_approver::LEASE);
+            let openshift = unless_forbidden(lease.await)?.map(|_| machine_approver::NAMESPACE);
+            let release = installed.first().filter(|_| !installed.contains(DEFAULT_NAMESPACE));
+            at(release.map(String::as_str).or(openshift).unwrap_or(DEFAULT_NAMESPACE), blind)
+        }
+    }
+}
+
+/// Whether we can see a status or a Lease of ours there.
+pub async fn has_run_in(api: &Api, namespace: &str) -> Result<bool, ApiError> {
+    Ok(!unless_forbidden(status::read_json(api, namespace).await)?.is_empty()
+        || unless_forbidden(approvers::lease(api, namespace, DEFAULT_LEASE).await)?.is_some())
+}
+
+async fn namespaces(
+    api: &Api,
+    collection: Collection,
+    namespace_of: fn(&Value) -> Option<&Value>,
+) -> Result<BTreeSet<String>, ApiError> {
+    let (mut objects, mut all) = (api.list(collection, DEADLINE), BTreeSet::new());
+    while let Some(json) = objects.next().await? {
+        all.extend(namespace_of(&api.parse(&json)?).and_then(Value::as_str).map(str::to_owned));
+    }
+    Ok(all)
+}
+
+/// The approver's account is named after the release. Viewers and agents have bindings too.
+fn of_release(binding: &Value) -> Option<&Value> {
+    let release = binding.pointer("/metadata/labels/app.kubernetes.io~1instance");
+    binding.pointer("/subjects/0").filter(|it| it.get("name") == release)?.get("namespace")
+}
+
+fn unless_forbidden<T: Default>(outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+    match outcome {
+        Err(error) if error.kind == Failure::Forbidden => Ok(T::default()),
+        outcome => outcome,
+    }
+}
