@@ -33,8 +33,7 @@ impl Enrolment {
         let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
         let (marked, plain): (Vec<_>, Vec<_>) = lines.partition(|line| is_marked(line));
         let barred = Vec::from_iter(marked.iter().flat_map(|line| keys_in(line)).flatten());
-        let parts = plain.iter().flat_map(|line| line.split(','));
-        let parts = parts.map(|part| part.trim_matches([' ', '[', ']', '"', '\'']).parse());
+        let parts = plain.iter().flat_map(|line| line.split(',')).map(str::parse);
         // What holds no key is a comment, or the host that `ssh-keyscan` prints.
         let keys = parts.filter(|key| *key != Err(HostKeyError::Unknown));
         let keys = keys.filter(|key| !key.as_ref().is_ok_and(|key| barred.contains(key)));
@@ -81,8 +80,8 @@ fn is_marked(line: &str) -> bool {
 fn keys_in(text: &str) -> Vec<Result<HostKey, HostKeyError>> {
     // ssh-keyscan prints comment lines, and the host before each key.
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let words: Vec<&str> =
-        lines.filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
+    let words = lines.filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    let words = Vec::from_iter(words.map(|word| word.trim_matches(['[', ']', '"', '\''])));
     let tpm = words.iter().map(|word| word.to_ascii_lowercase());
     let tpm = tpm.filter(|word| word.starts_with("tpm-ek")).map(|word| {
         let id = word.strip_prefix(TPM_PREFIX).and_then(|hex| hex.parse().ok());

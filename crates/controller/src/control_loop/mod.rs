@@ -69,7 +69,8 @@ impl Controller {
         mode: WriteMode,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let mut sources = Sources::new(api.clone(), management, namespace);
+        let mut sources =
+            Sources::new(api.clone(), management, namespace).skipping(engine.facts().skippable);
         sources.configure(engine.config());
         let now = now(mode, &leadership);
         let sender = Sender { reader: sources.reader(), namespace: namespace.into(), leadership };

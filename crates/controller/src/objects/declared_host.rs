@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use node_approver_api::Resource;
 use node_approver_core::model::{Declaration, Host, HostState, JoinStatus, JoinUntil};
 use node_approver_proof::Enrolment;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
 use super::json::{DecodeError, Entries, parts, without_repeats};
@@ -19,7 +19,13 @@ struct Spec<'a> {
     addresses: Entries<'a>,
     join_until: Option<Timestamp>,
     keys: Vec<String>,
+    #[serde(deserialize_with = "not_null")]
     requester: Option<String>,
+}
+
+/// A key with nothing after it must not pass for one that is left out.
+fn not_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(value).map(Some)
 }
 
 /// The host gets no namespace. So it is the same host as one of that name in the configuration

@@ -49,6 +49,7 @@ pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Obj
         join_until: JoinUntil::Unset,
         enrolment: Some(Enrolment { keys, requester: None }.into()),
         declaration: None,
+        is_control_plane: false,
     }))
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure};
-use node_approver_core::facts::SourceStatus;
+use node_approver_core::facts::{Skippable, SourceStatus};
 use node_approver_core::model::{Object, Provides, Source, Update};
 use tokio::sync::mpsc;
 
@@ -38,6 +38,8 @@ pub(super) struct Sink {
     sender: Sender,
     mode: Mode,
     quiet: bool,
+    /// As in the engine, so that the log says what a denial leads to.
+    pub skippable: Skippable,
     status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
     logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
@@ -57,6 +59,7 @@ impl Sink {
             sender,
             mode,
             quiet: mode == Mode::Once,
+            skippable: Skippable::default(),
             status: SourceStatus::Starting,
             logged: None,
             must_log_recovery: false,
@@ -186,7 +189,11 @@ impl Sink {
         match status {
             SourceStatus::Skipped(why) if is_news() => {
                 self.must_log_recovery = true;
-                tracing::warn!(%source, "{}: {why}", loss(source));
+                if self.skippable.covers(source) {
+                    tracing::warn!(%source, "{}: {why}", loss(source));
+                } else {
+                    tracing::error!(%source, "{} until this right is granted: {why}", wait(source));
+                }
             }
             SourceStatus::Failing(why) if is_news() => {
                 self.must_log_recovery = true;
@@ -223,7 +230,7 @@ fn loss(source: &Source) -> &'static str {
     match source.provides() {
         Provides::Records => "stored history is not read",
         Provides::Quarantines => "new quarantines are not obeyed",
-        Provides::Hosts => "new hosts in this inventory are not seen",
+        Provides::Hosts => "new hosts are not seen",
         _ if *source == Source::HostSubnets => "HostSubnets are read one by one instead of watched",
         Provides::Egress => "egress assignments are not seen",
         Provides::ServiceRanges => {
@@ -235,5 +242,16 @@ fn loss(source: &Source) -> &'static str {
         Provides::ClientCa => "only a recorded key can prove a last certificate",
         Provides::Gate => "renewals are left to Kubernetes",
         Provides::Requests | Provides::Nodes => "nothing can be decided",
+    }
+}
+
+/// What waits for a source that may not be read, and is not skipped.
+fn wait(source: &Source) -> &'static str {
+    match source.provides() {
+        Provides::Hosts => "joins and recoveries wait",
+        Provides::Records => "joins, recoveries and serving requests may wait",
+        Provides::Tokens => "joins may wait",
+        Provides::ServiceRanges => "serving requests with IP addresses may wait",
+        _ => "every approval waits",
     }
 }

@@ -47,7 +47,7 @@ pub struct Facts {
     /// When the approver started.
     pub(crate) started: Timestamp,
     pub(crate) sources: Sources,
-    pub(crate) skippable: Skippable,
+    pub skippable: Skippable,
     /// Lists under way. Each replaces its source's objects at once when it completes.
     staged: BTreeMap<Source, staged::List>,
     texts: texts::Texts,

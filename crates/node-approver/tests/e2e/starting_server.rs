@@ -146,3 +146,15 @@ fn a_watch_that_cannot_carry_on_is_failing_until_its_new_list() -> Result<()> {
     assert_eq!(journal.outcome(&Source::Nodes)?, "listed");
     Ok(())
 }
+
+#[test]
+fn a_real_denial_is_logged_with_what_waits_and_the_missing_right() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let account = chart_account(&cluster, None)?;
+    cluster.delete_all(resource::ROLE_BINDINGS.within(NAMESPACE))?;
+    let approver = binary().run(&account.kubeconfig).spawn()?;
+    let line = approver.wait_log("every approval waits")?;
+    assert!(line.contains("cannot list resource") && line.contains("configmaps"), "{line}");
+    assert!(!approver.log().contains("not obeyed"));
+    Ok(())
+}

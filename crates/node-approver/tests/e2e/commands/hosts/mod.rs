@@ -2,8 +2,8 @@
 
 mod declaring;
 mod quarantine;
-mod windows;
 mod unreadable;
+mod windows;
 
 use super::*;
 

@@ -56,3 +56,21 @@ fn revoked_keys_and_authorities_are_not_enrolled() -> Result<()> {
     assert_eq!(cluster.get(HOSTS, "a")?["spec"]["keys"], json!([good]));
     Ok(())
 }
+
+#[test]
+fn a_host_with_a_blank_demand_admits_nobody() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
+    for key in ["keys", "requester"] {
+        let file = cluster.dir().join("host.yaml");
+        let manifest = format!(
+            "apiVersion: node-approver.io/v1\nkind: DeclaredHost\n\
+             metadata: {{namespace: {NAMESPACE}, name: {key}}}\n\
+             spec:\n  joinUntil: '2999-01-01T00:00:00Z'\n  {key}:\n"
+        );
+        std::fs::write(&file, manifest)?;
+        cluster.kubectl(&["apply", "-f", &file.to_string_lossy()])?;
+        assert_eq!(state_of(&cluster, key)?, "unreadable");
+        cluster.submit(Csr::client(key))?.wait_reason("does not decode")?;
+    }
+    Ok(())
+}
