@@ -4,34 +4,39 @@ use jiff::Timestamp;
 use node_approver_api::Resource;
 use node_approver_core::model::{Declaration, Host, HostState, JoinStatus, JoinUntil};
 use node_approver_proof::Enrolment;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::json::{DecodeError, Entries, parts, without_repeats};
+use super::json::{DecodeError, Entries, Lazy, parts, without_repeats};
 
 pub const RESOURCE: Resource = Resource::v1("node-approver.io", "declaredhosts");
 pub const API_VERSION: &str = "node-approver.io/v1";
 pub const KIND: &str = "DeclaredHost";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Spec<'a> {
     addresses: Entries<'a>,
     join_until: Option<Timestamp>,
-    keys: Vec<String>,
-    #[serde(deserialize_with = "not_null")]
+    keys: Option<Vec<String>>,
     requester: Option<String>,
-}
-
-/// A key with nothing after it must not pass for one that is left out.
-fn not_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
-    String::deserialize(value).map(Some)
 }
 
 /// The host gets no namespace. So it is the same host as one of that name in the configuration
 /// file, or on a command line.
 pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
     let (metadata, spec, status) = parts::<Spec, JoinStatus>(json)?;
+    // `kubectl apply` drops a null from the object, but keeps it in its copy of the manifest.
+    let applied = metadata.annotations.get(LAST_APPLIED).unwrap_or_default();
+    for (key, is_unset) in [("keys", spec.keys.is_none()), ("requester", spec.requester.is_none())]
+    {
+        if is_unset && (is_blank(json, key) || is_blank(applied.as_bytes(), key)) {
+            return Err(DecodeError(format!(
+                "spec.{key} is blank; give a value, or remove the key"
+            )));
+        }
+    }
     let declaration = Declaration {
         name: (*metadata.name).into(),
         resource_version: (*metadata.resource_version).into(),
@@ -47,10 +52,16 @@ pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
     if metadata.deletion_timestamp.is_some() {
         host.state = HostState::Deleting;
     }
-    let keys = (!spec.keys.is_empty()).then(|| spec.keys.join("\n"));
+    let keys = spec.keys.filter(|keys| !keys.is_empty()).map(|keys| keys.join("\n"));
     host.enrolment = Enrolment::read(keys.as_deref(), spec.requester.as_deref());
     host.declaration = Some(declaration.into());
     Ok(host)
+}
+
+/// Whether the spec has this key with nothing after it, as a template's unset variable leaves it.
+fn is_blank(json: &[u8], key: &str) -> bool {
+    let object = serde_json::from_slice::<Lazy>(json).unwrap_or_default();
+    object.field("spec").field(key).0.is_some_and(|value| value.get() == "null")
 }
 
 /// The path and the body that write its status, and nothing else.

@@ -30,7 +30,7 @@ impl Explain for MissingProof {
                  request of its own."
             }
             Self::Unreadable(_, node_approver_proof::HostKeyError::Undecodable(_)) => {
-                "Correct that value with `kubectl edit`, or delete the object."
+                "Correct that value and apply the object again, or delete it."
             }
             Self::Unreadable(..) => {
                 return format!(

@@ -102,8 +102,8 @@ fn host_of(json: &[u8]) -> Option<Arc<Host>> {
         return None;
     };
     terminal::note(&format!(
-        "warning: {name} admits nobody, since it does not decode: {error}. Correct it with \
-         `kubectl edit`, or run `node-approver hosts remove {name}`.",
+        "warning: {name} admits nobody, since it does not decode: {error}. Correct it, or \
+         run `node-approver hosts remove {name}`.",
         name = escaped(&host.name)
     ));
     Some(host)

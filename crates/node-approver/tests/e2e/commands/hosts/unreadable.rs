@@ -60,17 +60,18 @@ fn revoked_keys_and_authorities_are_not_enrolled() -> Result<()> {
 #[test]
 fn a_host_with_a_blank_demand_admits_nobody() -> Result<()> {
     let (cluster, _approver) = cluster_and_approver()?;
-    for key in ["keys", "requester"] {
+    for (verb, key) in [("apply", "keys"), ("create", "keys"), ("create", "requester")] {
+        let name = format!("{verb}-{key}");
         let file = cluster.dir().join("host.yaml");
         let manifest = format!(
             "apiVersion: node-approver.io/v1\nkind: DeclaredHost\n\
-             metadata: {{namespace: {NAMESPACE}, name: {key}}}\n\
+             metadata: {{namespace: {NAMESPACE}, name: {name}}}\n\
              spec:\n  joinUntil: '2999-01-01T00:00:00Z'\n  {key}:\n"
         );
         std::fs::write(&file, manifest)?;
-        cluster.kubectl(&["apply", "-f", &file.to_string_lossy()])?;
-        assert_eq!(state_of(&cluster, key)?, "unreadable");
-        cluster.submit(Csr::client(key))?.wait_reason("does not decode")?;
+        cluster.kubectl(&[verb, "-f", &file.to_string_lossy()])?;
+        assert_eq!(state_of(&cluster, &name)?, "unreadable");
+        cluster.submit(Csr::client(&name))?.wait_reason("does not decode")?;
     }
     Ok(())
 }
