@@ -227,3 +227,27 @@ tests:
             exp_annotations:
               summary: node-approver's audit log takes no lines.
               runbook: docs/alerts.md#nodeapproverauditlogstalled
+
+  - name: a second holder counts at once, an open door after an install's few minutes
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_joins_unchecked{instance="a"}', values: 1 1 0x8 1x20}
+      - {series: 'node_approver_second_holders{instance="a"}', values: 0x9 1x20}
+      - {series: 'node_approver_second_holders{instance="b"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: NodeApproverJoinsUnchecked, eval_time: 1m}
+      - {alertname: NodeApproverSecondHolder, eval_time: 9m}
+      - alertname: NodeApproverJoinsUnchecked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: There is no gate, and Kubernetes lets any bootstrap token join under any name.
+              runbook: docs/alerts.md#nodeapproverjoinsunchecked
+      - alertname: NodeApproverSecondHolder
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Two machines hold the identity of 1 of the nodes.
+              runbook: docs/alerts.md#nodeapproversecondholder

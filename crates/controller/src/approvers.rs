@@ -1,4 +1,4 @@
-//! For commands: whether an approver holds its Lease, and who else approves requests.
+//! Whether an approver holds its Lease, and who else approves requests.
 
 use std::time::Duration;
 
@@ -35,6 +35,21 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Approve
         Some(at) => format!("the approver last renewed its Lease at {}", time(at)),
         None => "nobody holds the approver's Lease".to_owned(),
     })
+}
+
+/// Whether a provider runs the control plane, and so admits the nodes. `None` until a Node shows it.
+pub async fn is_managed(api: &Api) -> Result<Option<bool>, ApiError> {
+    let first_node = async |label: &str| {
+        let path = format!("{}?limit=1&labelSelector={label}", Resource::NODES.path(None));
+        let list: Value = api.parse(&api.get(&path, DEADLINE).await?)?;
+        Ok::<_, ApiError>(list.pointer("/items/0").cloned())
+    };
+    for label in ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"] {
+        if first_node(label).await?.is_some() {
+            return Ok(Some(false));
+        }
+    }
+    Ok(first_node("").await?.map(|node| node.pointer("/spec/providerID").is_some()))
 }
 
 pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {

@@ -10,6 +10,7 @@ pub mod identity;
 pub mod lease;
 mod lookups;
 pub mod objects;
+pub mod parked;
 pub mod probe;
 mod report;
 mod scheduler;

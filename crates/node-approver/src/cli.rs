@@ -8,7 +8,7 @@ use node_approver_program::exit::ExitStatus;
 use node_approver_program::{logging, terminal};
 
 use crate::commands::{
-    config, doctor, explain, hosts, nodes, quarantine, recover, run, settle, wait,
+    config, deny_parked, doctor, explain, hosts, nodes, quarantine, recover, run, settle, wait,
 };
 
 /// Approves kubelets' client and serving certificate requests.
@@ -65,6 +65,9 @@ Examples:
     Quarantine(quarantine::QuarantineArgs),
     /// Say which key is a node's own, when its name has a second holder
     Settle(settle::SettleArgs),
+    /// Before the gate is removed: deny waiting requests in a Node's or a quarantined name
+    #[command(after_help = "Example:\n  node-approver deny-parked")]
+    DenyParked,
     /// Draft, check, compare or describe the configuration file
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -91,6 +94,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
         Command::Hosts(command) => hosts::run(&global, command).await,
         Command::Quarantine(arguments) => quarantine::run(&global, arguments).await,
         Command::Settle(arguments) => settle::run(&global, arguments).await,
+        Command::DenyParked => deny_parked::run(&global).await,
         Command::Config(command) => config::run(&global, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

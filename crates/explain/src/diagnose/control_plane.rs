@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::facts::SignerState;
 use node_approver_core::verdict::Outcome;
-use node_approver_types::text::{count, duration, escaped, list, shell_word, time};
+use node_approver_types::text::{count, duration, escaped, list, time};
 
 use super::{ApproverState, ClusterView, Diagnosis, Finding, FindingCode};
 
@@ -19,7 +19,7 @@ pub(super) fn check(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
     check_signer(cluster, diagnosis);
     check_approver(cluster, diagnosis);
     match &cluster.observed.auto_approve_bindings {
-        _ if !cluster.engine.config().client.enabled => {}
+        _ if !cluster.engine.config().client.enabled || cluster.engine.facts().has_gate() => {}
         Ok(bindings) => diagnosis.findings.extend(bypass(bindings)),
         Err(cause) => diagnosis.skip("auto-approve bindings", cause),
     }
@@ -102,17 +102,16 @@ fn check_approver(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
     diagnosis.findings.push(finding);
 }
 
-fn bypass(bindings: &[String]) -> Option<Finding> {
+/// For a cluster without a gate.
+pub fn bypass(bindings: &[String]) -> Option<Finding> {
     let message = format!(
-        "the client checks are bypassed: {} lets kube-controller-manager approve a \
-         bootstrapper under any node name",
+        "the client checks are bypassed: there is no gate, and {} lets kube-controller-manager \
+         approve a bootstrapper under any node name",
         list(bindings.iter().map(|name| escaped(name)), 3)
     );
-    let remedy = format!(
-        "Run `kubectl delete clusterrolebinding {}`, and again after each `kubeadm upgrade \
-         apply`. To leave joining to Kubernetes, set `client: {{enabled: false}}`.",
-        Vec::from_iter(bindings.iter().map(|name| shell_word(name))).join(" ")
-    );
+    let remedy = "Install the gate, on Kubernetes 1.30 or later: set `client.unknownHosts` to hold \
+                  or admit, then upgrade the chart or run `kubectl apply -f deploy/manifests/gate.yaml`. \
+                  To leave joining to Kubernetes, as on a managed cluster, set `client: {enabled: false}`.";
     (!bindings.is_empty()).then(|| Finding::new(FindingCode::ApproverBypassed, message, remedy))
 }
 

@@ -29,6 +29,7 @@ mod unattended;
 
 pub use breadth::too_wide;
 pub use cluster::{ClusterView, STATUS_INTERVAL};
+pub use control_plane::bypass;
 pub use diagnosis::unread_sources;
 pub use finding::{Diagnosis, Finding, FindingCode, Severity, Unchecked};
 pub use health::Health;

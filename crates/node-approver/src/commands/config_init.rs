@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Discovery};
+use node_approver_controller::approvers::{auto_approve_bindings, is_managed};
 use node_approver_controller::objects::inventory;
 use node_approver_controller::sources::Sources;
 use node_approver_core::config::Config;
@@ -64,6 +65,16 @@ fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
 }
 
 async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
+    match is_managed(&api).await {
+        Ok(answer) => observed.is_managed = answer == Some(true),
+        Err(error) => observed.unread.push(format!("the control plane's Nodes: {error}")),
+    }
+    if !observed.is_managed && auto_approve_bindings(&api).await.is_ok_and(|it| !it.is_empty()) {
+        terminal::note(
+            "note: today any bootstrap token can join. Once the chart is installed with this draft, \
+             only expected machines can; see client.unknownHosts in it.",
+        );
+    }
     let discovery = Discovery::new(api, watch::channel(false).1);
     for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);

@@ -5,6 +5,7 @@ pub mod config;
 mod config_diff;
 mod config_init;
 mod contexts;
+pub mod deny_parked;
 pub mod doctor;
 pub mod explain;
 mod follow;

@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::yield_now;
 use tracing::Instrument;
 
+use super::door::Door;
 use super::http::{self, EndpointCall};
 use super::metrics::{self, Metrics};
 use super::options::ProcessOptions;
@@ -35,6 +36,7 @@ pub(super) struct Manager {
     cluster: Option<ObjectKey>,
     controller: Controller,
     election: Election,
+    door: Door,
     metrics: Metrics,
     scrape: Option<Scrape>,
     status: watch::Sender<Status>,
@@ -91,6 +93,7 @@ impl Manager {
             let operator = ClusterOperator { release_version, namespace: namespace.clone() };
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
+        let door = Door::start(api.clone(), namespace.clone());
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
         let mut engine = Engine::start(config.config, started);
         engine.set_skippable(if options.is_drop_in {
@@ -104,6 +107,7 @@ impl Manager {
             cluster,
             controller,
             election,
+            door,
             metrics: Metrics::new(),
             scrape: None,
             status,
@@ -135,6 +139,7 @@ impl Manager {
                 () = &mut stop => break,
             }
             self.report();
+            self.door.update(&self.controller, self.process.options.dry_run);
         }
         tracing::info!("stopping");
         let leave = async move {
@@ -187,8 +192,15 @@ impl Manager {
         let (cluster, is_valid) =
             (self.cluster.as_deref(), self.status.borrow().config_error.is_none());
         let would_wait = scrape.renewals_that_would_wait;
-        let own =
-            self.metrics.render(cluster, &self.controller, &self.election, is_valid, would_wait);
+        let is_open = *self.door.is_open.borrow();
+        let own = self.metrics.render(
+            cluster,
+            &self.controller,
+            &self.election,
+            is_valid,
+            would_wait,
+            is_open,
+        );
         // Stricter than /readyz, which an outage of the API server must not fail.
         let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
         let logs = (!self.process.is_fleet).then(|| metrics::of_logs(&self.process));

@@ -102,6 +102,7 @@ impl Metrics {
         election: &Election,
         is_config_valid: bool,
         renewals_that_would_wait: usize,
+        is_door_open: Option<bool>,
     ) -> String {
         let (engine, now) = (controller.engine(), Timestamp::now());
         let mut all = registry(cluster);
@@ -140,6 +141,11 @@ impl Metrics {
             "Nodes whose next serving request would be held or refused",
             renewals_that_would_wait,
         );
+        if let Some(is_open) = is_door_open {
+            gauge(ours, "joins_unchecked", "Whether Kubernetes admits nodes by itself", is_open);
+        }
+        let shared = engine.query(now).second_holders().len();
+        gauge(ours, "second_holders", "Nodes whose identity has a second holder", shared);
         register_sources(ours, engine);
         register_mapi(&mut all, engine, now);
         encoded(&all)

@@ -1,6 +1,7 @@
 //! The controller as a program: its endpoints, signals and shutdown, for one cluster or a fleet.
 
 mod audit;
+mod door;
 pub mod fleet;
 mod http;
 mod manager;

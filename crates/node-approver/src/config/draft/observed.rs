@@ -18,6 +18,8 @@ pub struct Observed {
     pub api_server_names: Vec<Name>,
     pub service_ranges: Vec<IpNet>,
     pub egress: Vec<EgressAssignment>,
+    /// A provider runs the control plane.
+    pub is_managed: bool,
     /// What could not be read, and why.
     pub unread: Vec<String>,
 }

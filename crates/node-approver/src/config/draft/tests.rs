@@ -121,6 +121,7 @@ impl Trial {
 #[test]
 fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
     let observed = Observed {
+        is_managed: false,
         nodes: vec![
             node("cp-1", "192.0.2.2 cp-1 cp-1.mgmt.example"),
             node("worker-1.corp", "192.0.2.10 worker-1.corp worker-1"),

@@ -30,6 +30,7 @@ pub(super) fn write(
         file.comment(0, format!("Not read, so the draft may lack something: {unread}"));
     }
     file.line(0, "version: 1");
+    file.client(observed.is_managed);
     file.machines(inventories);
     if !declared.is_empty() {
         file.hosts(declared);
@@ -50,6 +51,18 @@ pub(super) fn write(
 struct File(String);
 
 impl File {
+    fn client(&mut self, is_managed: bool) {
+        if is_managed {
+            return self
+                .section("The control plane seems managed, so nothing here asks for the gate.");
+        }
+        self.section(
+            "Under the gate, a new machine with no Machine and no declared host waits until it has \
+             one. With `admit`, a bootstrap token joins under any name that nothing else has.",
+        );
+        self.line(0, "client: {unknownHosts: hold}");
+    }
+
     fn machines(&mut self, inventories: &Inventories) {
         if inventories.is_empty() {
             self.section(

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::config::ConfigFile;
+use super::gate;
 use crate::config::Loaded;
 use crate::run::http::{EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
@@ -55,7 +56,7 @@ impl Member {
         file: ConfigFile,
         process: Arc<Process>,
         management: Option<ManagementCluster>,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
+    ) -> (Self, impl Future<Output = Option<Api>> + use<>) {
         let ((accesses, access), (files, file)) = (watch::channel(access), watch::channel(file));
         let (caller, calls) = mpsc::channel(4);
         let task = Task {
@@ -90,10 +91,11 @@ impl Member {
 }
 
 impl Task {
-    async fn run(mut self, mut calls: mpsc::Receiver<EndpointCall>) {
+    /// Returns the connection to the cluster that it served last.
+    async fn run(mut self, mut calls: mpsc::Receiver<EndpointCall>) -> Option<Api> {
         // Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
         let started = Timestamp::now();
-        let mut changes = self.access.clone();
+        let (mut changes, mut served) = (self.access.clone(), None::<Api>);
         while changes.has_changed().is_ok() {
             changes.mark_unchanged();
             let (api, config) = tokio::select! {
@@ -101,21 +103,35 @@ impl Task {
                 _ = changes.changed() => continue,
             };
             let Self { name, process, management, file, last_good, .. } = &mut self;
+            // A cluster may get a new address or a new CA, but hardly both at once.
+            if let Some(old) = served.replace(api.clone())
+                && old.server() != api.server()
+                && !old.ca().iter().any(|ca| api.ca().contains(ca))
+            {
+                gate::release(old, process.clone()).await;
+            }
+            let in_force = watch::Sender::new(config.clone());
             let is_managed = management.is_some();
             let readings = stream::unfold(file, |file| async {
                 file.changed().await.ok()?;
                 let reading = file.borrow_and_update().load(name, is_managed);
                 Some((reading, file))
             });
-            let readings = readings.inspect(|it| *last_good = it.clone().ok().or(last_good.take()));
-            let (management, cluster) = (management.clone(), Some(name.clone()));
-            match Manager::start(api, management, process, cluster, config, started) {
-                Ok(manager) => {
-                    manager.serve(readings, &mut calls, changes.changed().map(drop)).await
+            let readings = readings.inspect(|reading| {
+                if let Ok(loaded) = reading {
+                    in_force.send_replace(last_good.insert(loaded.clone()).clone());
                 }
-                Err(error) => return tracing::error!("{error}"),
+            });
+            let (management, cluster) = (management.clone(), Some(name.clone()));
+            let manager =
+                Manager::start(api.clone(), management, process, cluster, config, started);
+            let manager = manager.inspect_err(|error| tracing::error!("{error}")).ok()?;
+            tokio::select! {
+                () = manager.serve(readings, &mut calls, changes.changed().map(drop)) => {}
+                () = gate::keep(&api, process, in_force.subscribe()), if !process.options.dry_run => {}
             }
         }
+        served
     }
 
     async fn connect(&mut self) -> (Api, Loaded) {

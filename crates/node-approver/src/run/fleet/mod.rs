@@ -2,6 +2,7 @@
 
 mod config;
 mod folder;
+mod gate;
 mod member;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,6 +48,9 @@ pub struct FleetOptions {
     /// A folder of files in place of --config: NAMESPACE_NAME.yaml for a Cluster, else NAME.yaml
     #[arg(long, value_name = "DIR")]
     pub config_dir: Option<PathBuf>,
+    /// Only remove the gates that a fleet has installed, and exit: for when it is uninstalled
+    #[arg(long, conflicts_with = "dry_run")]
+    pub remove_gates: bool,
 }
 
 /// Runs until SIGTERM or SIGINT. `default` was read from the file `origin`, and applies to the
@@ -95,6 +99,12 @@ async fn supervise(
             (Some(management), following.boxed())
         }
     };
+    if fleet.remove_gates {
+        return tokio::select! {
+            outcome = gate::remove_all(cluster_list, &process) => outcome,
+            error = enrolling => Err(anyhow!("cannot use --selector: {error}")),
+        };
+    }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
 
     let (mut members, mut tasks) = (BTreeMap::<ObjectKey, Member>::new(), JoinSet::new());
@@ -115,7 +125,13 @@ async fn supervise(
                 answer(call, &process, &cluster_list.borrow(), is_valid, &members);
                 continue;
             }
-            Some(_) = tasks.join_next() => continue,
+            Some(ended) = tasks.join_next() => {
+                // That cluster has left. The gates stay when the fleet merely stops.
+                if let Ok(Some(api)) = ended {
+                    tasks.spawn(gate::release(api, process.clone()).map(|()| None));
+                }
+                continue;
+            }
             error = &mut enrolling => break Err(anyhow!("cannot use --selector: {error}")),
             () = &mut stop => break Ok(()),
         }

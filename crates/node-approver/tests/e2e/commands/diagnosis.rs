@@ -99,7 +99,9 @@ fn a_binding_that_bypasses_the_approver_is_found() -> Result<()> {
     let report =
         cli(&cluster, &["doctor", "-o=json"]).config(left_to_kubernetes).output()?.json()?;
     assert!(findings(&report, "approver-bypassed").is_empty(), "{report:#}");
-    cluster.kubectl(&arguments(printed("kubectl delete clusterrolebinding", &bypass)))?;
+    let apply =
+        printed("kubectl apply", &bypass).replace("deploy/", &format!("{REPOSITORY}/deploy/"));
+    cluster.kubectl(&arguments(&apply))?;
     assert_eq!(doctor(&cluster)?["findings"], json!([]));
     Ok(())
 }

@@ -1,0 +1,130 @@
+//! The gate in a fleet's clusters. A gate that someone else has installed is left alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::join_all;
+use node_approver_api::{Api, Failure, Resource};
+use node_approver_controller::approvers::is_managed;
+use node_approver_controller::fleet::{Access, ClusterList};
+use node_approver_controller::parked;
+use node_approver_core::model::GATE_NAME;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::config::Loaded;
+use crate::run::process::Process;
+
+const OBJECTS: &str = include_str!("../../../../../deploy/helm/node-approver/files/gate.yaml");
+/// In the order of `OBJECTS`.
+const RESOURCES: [Resource; 2] = [Resource::v1(GROUP, "validatingadmissionpolicies"), GATES];
+const GROUP: &str = "admissionregistration.k8s.io";
+const GATES: Resource = Resource::v1(GROUP, "validatingadmissionpolicybindings");
+const LABEL: &str = "node-approver/fleet";
+const DEADLINE: Duration = Duration::from_secs(10);
+const RECHECK: Duration = Duration::from_mins(1);
+/// The clusters' Secrets arrive after their list, with no sign of which is the last.
+const QUIET: Duration = Duration::from_secs(5);
+
+/// Runs until `config` is closed.
+pub(super) async fn keep(api: &Api, process: &Process, mut config: watch::Receiver<Loaded>) {
+    let (mut stands, mut last_problem) = (false, None);
+    config.mark_changed();
+    while !matches!(timeout(RECHECK, config.changed()).await, Ok(Err(_))) {
+        let loaded = config.borrow_and_update().clone();
+        // Until the operator has said what becomes of unknown hosts, a gate would stop their joins.
+        let is_answered = loaded.canonical().pointer("/client/unknownHosts").is_some();
+        let outcome = match is_answered && loaded.config.client.enabled {
+            // One that has gone is put back a round later, since the fleet may be about to go too.
+            true if stands => find(api, &GATES).await.map(|it| it.is_some()),
+            true => apply(api).await.context("cannot install the gate"),
+            false => remove(api, process).await.map(|()| false),
+        };
+        stands = matches!(outcome, Ok(true));
+        let problem = outcome.err().map(|error| format!("{error:#}"));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::warn!("{problem}");
+        }
+        last_problem = problem;
+    }
+}
+
+async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>> {
+    let json = api.get_optional(&resource.object(None, GATE_NAME), DEADLINE).await?;
+    Ok(json.map(|json| api.parse(&json)).transpose()?)
+}
+
+fn is_ours(object: &Value) -> bool {
+    object.pointer("/metadata/labels").is_some_and(|labels| labels.get(LABEL).is_some())
+}
+
+/// Says whether the cluster now has a gate.
+async fn apply(api: &Api) -> Result<bool> {
+    match find(api, &GATES).await? {
+        Some(binding) if !is_ours(&binding) => return Ok(true),
+        None if is_managed(api).await? != Some(false) => return Ok(false),
+        _ => {}
+    }
+    let objects: Vec<serde_json::Map<_, _>> = serde_saphyr::from_multiple(OBJECTS)?;
+    for (resource, mut object) in RESOURCES.iter().zip(objects) {
+        let stored = find(api, resource).await?;
+        let version = stored.as_ref().and_then(|it| it.pointer("/metadata/resourceVersion"));
+        let metadata =
+            json!({"name": GATE_NAME, "labels": {LABEL: "true"}, "resourceVersion": version});
+        object.insert("metadata".into(), metadata);
+        let body = Value::from(object).to_string();
+        match stored {
+            Some(_) => api.put(&resource.object(None, GATE_NAME), body, DEADLINE).await?,
+            None => api.post(&resource.path(None), body, DEADLINE).await?,
+        };
+    }
+    Ok(true)
+}
+
+/// For a cluster that has left the fleet.
+pub(super) async fn release(api: Api, process: Arc<Process>) {
+    if !process.options.dry_run
+        && let Err(error) = remove(&api, &process).await
+    {
+        tracing::error!("{error:#}");
+    }
+}
+
+async fn remove(api: &Api, process: &Process) -> Result<()> {
+    let removal = async {
+        let binding = match api.get(&GATES.object(None, GATE_NAME), DEADLINE).await {
+            // Who may not read it has not made it.
+            Err(it) if matches!(it.kind, Failure::NotFound | Failure::Forbidden) => return Ok(()),
+            json => api.parse(&json?)?,
+        };
+        if is_ours(&binding) {
+            parked::deny(api, &process.options.namespace.resolve()).await?;
+            for resource in RESOURCES.iter().rev() {
+                api.delete(&resource.object(None, GATE_NAME), DEADLINE).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    removal.await.context("cannot remove the gate, under which no node joins; see docs/gate.md")
+}
+
+/// For `--remove-gates`.
+pub(super) async fn remove_all(
+    mut list: watch::Receiver<ClusterList>,
+    process: &Process,
+) -> Result<()> {
+    while let Ok(Ok(())) = timeout(QUIET, list.changed()).await {}
+    let ClusterList { clusters, is_listed, problem } = list.borrow().clone();
+    ensure!(is_listed, problem.unwrap_or("the clusters are not listed yet".into()));
+    let remove_from = async |access: Access| {
+        let credentials = access.map_err(|why| anyhow!(why))?;
+        remove(&Api::connect(credentials, Default::default()).await?, process).await
+    };
+    let outcomes = join_all(clusters.values().cloned().map(remove_from)).await;
+    let failed = clusters.keys().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
+    let failed = Vec::from_iter(failed.map(|(name, error)| format!("{name}: {error:#}")));
+    ensure!(failed.is_empty(), failed.join("\n"));
+    Ok(())
+}
