@@ -7,22 +7,6 @@ metadata:
     # For the host's network.
     pod-security.kubernetes.io/enforce: privileged
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: "node-approver"
-  namespace: "node-approver"
-  labels:
-    app.kubernetes.io/name: node-approver
-    app.kubernetes.io/instance: "node-approver"
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: node-approver
-      app.kubernetes.io/instance: "node-approver"
----
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -162,10 +146,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -197,6 +177,9 @@ rules:
     resources: [validatingadmissionpolicybindings]
     resourceNames: [node-approver-gate]
     verbs: [get, list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
@@ -216,9 +199,6 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterrolebindings]
-    verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: ["csr-controller-ca","kubelet-serving-ca","extension-apiserver-authentication"]
@@ -267,6 +247,9 @@ rules:
     resources: [validatingadmissionpolicybindings]
     resourceNames: [node-approver-gate]
     verbs: [get, list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
@@ -327,6 +310,20 @@ subjects:
   - kind: ServiceAccount
     name: node-approver
     namespace: node-approver
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-host-tokens
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -397,6 +394,23 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: node-approver
+    app.kubernetes.io/name: node-approver
+  name: node-approver-host-tokens
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "node-approver-host-tokens"
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:bootstrappers:node-approver:host
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -476,11 +490,12 @@ metadata:
     app.kubernetes.io/name: node-approver
     app.kubernetes.io/instance: "node-approver"
 spec:
-  replicas: 2
+  replicas: 1
   strategy:
-    # Old pods free their host ports, all but one, which stays until a new pod is ready.
+    # The new pod may need the host port of the only old one, which therefore cannot wait for it.
+    # Recreate would wait for a pod on a dead node.
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
   selector:
     matchLabels:
       app.kubernetes.io/name: node-approver
@@ -498,18 +513,12 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
-      affinity:
-        nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - preference:
-              matchExpressions:
-              - key: node-role.kubernetes.io/control-plane
-                operator: Exists
-            weight: 100
       tolerations:
       - key: node-role.kubernetes.io/control-plane
         operator: Exists
       - key: node-role.kubernetes.io/master
+        operator: Exists
+      - key: node-role.kubernetes.io/etcd
         operator: Exists
       - key: CriticalAddonsOnly
         operator: Exists
@@ -527,6 +536,55 @@ spec:
         key: node.kubernetes.io/unreachable
         operator: Exists
         tolerationSeconds: 120
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            - matchExpressions:
+              - key: node-role.kubernetes.io/master
+                operator: Exists
+            - matchExpressions:
+              - key: alibabacloud.com/nodepool-id
+                operator: Exists
+            - matchExpressions:
+              - key: cloud.google.com/gke-nodepool
+                operator: Exists
+            - matchExpressions:
+              - key: doks.digitalocean.com/node-id
+                operator: Exists
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: Exists
+            - matchExpressions:
+              - key: eks.amazonaws.com/nodegroup
+                operator: Exists
+            - matchExpressions:
+              - key: hypershift.openshift.io/nodePool
+                operator: Exists
+            - matchExpressions:
+              - key: ibm-cloud.kubernetes.io/worker-id
+                operator: Exists
+            - matchExpressions:
+              - key: k8s.scaleway.com/pool
+                operator: Exists
+            - matchExpressions:
+              - key: kubernetes.azure.com/cluster
+                operator: Exists
+            - matchExpressions:
+              - key: lke.linode.com/pool-id
+                operator: Exists
+            - matchExpressions:
+              - key: oke.oraclecloud.com/node.info.private_subnet
+                operator: Exists
       securityContext:
         # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
         runAsNonRoot: true

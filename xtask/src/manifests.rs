@@ -31,7 +31,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn files() -> Result<[(&'static str, String); 5]> {
+fn files() -> Result<[(&'static str, String); 6]> {
     let monitoring = [
         "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true",
         "--show-only=templates/servicemonitor.yaml",
@@ -44,6 +44,7 @@ fn files() -> Result<[(&'static str, String); 5]> {
     Ok([
         ("kubernetes.yaml", render(NAMESPACE, &["--set=openshift=false"])?),
         ("openshift.yaml", render(NAMESPACE, &["--set=openshift=true"])?),
+        ("gate.yaml", render("", &["--set=gate.enabled=true", "--show-only=templates/gate.yaml"])?),
         ("monitoring.yaml", render("", &monitoring)?),
         ("preflight.yaml", render("", &preflight)?),
         (

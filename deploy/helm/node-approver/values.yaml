@@ -3,8 +3,16 @@
 config:
   version: 1
 # A ConfigMap of your own with the key config.yaml, to mount instead. The chart cannot see into it:
-# repeat those three keys above, for the rights.
+# repeat those three keys above, for the rights. With `helm template`, repeat `client` too.
 existingConfigMap: ""
+
+# Stops Kubernetes' own approver from admitting nodes past node-approver (docs/gate.md).
+gate:
+  # `auto`: on, unless `config.client.enabled` is false, this is a dry run, or the control plane is managed
+  # or older than 1.30. Set `config.client.unknownHosts` to hold or admit. Or true, or false.
+  enabled: auto
+  # The longest that a node's new certificates last, such as 7d. It needs mutating admission policies.
+  maxLifetime: ""
 
 # cluster: approve for the cluster that the pods run in.
 # hosted:  for one other cluster, from beside its control plane.
@@ -38,8 +46,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Use 1 on a one-node cluster. 0 installs just the rights, for a static pod or a systemd unit.
-replicas: 2
+# `auto`: 2, or 1 where only one node can take a pod or Helm cannot count them. Never more than
+# there are control-plane nodes to run on. 0 installs just the rights, for a static pod or a systemd unit.
+replicas: auto
 
 # Decide and report, but write nothing.
 dryRun: false
@@ -93,7 +102,10 @@ priorityClassName: system-cluster-critical
 # A quota for that class, without which GKE refuses the pods. `auto` goes by the cluster's version.
 resourceQuota: auto
 
-# The pod's token can approve node certificates: where you can, keep it on control-plane nodes.
+# The pod's token can approve any node's certificate, so it stays off workers.
+# `auto`: unless the control plane has no Nodes, or your `nodeSelector` or `affinity` chooses others.
+# `helm template` cannot see the Nodes, and also allows those of well-known managed services. Or true, or false.
+controlPlaneOnly: auto
 nodeSelector:
   kubernetes.io/os: linux
 affinity:
@@ -109,6 +121,7 @@ affinity:
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node.kubernetes.io/not-ready, operator: Exists}
   - {key: node.kubernetes.io/network-unavailable, operator: Exists}

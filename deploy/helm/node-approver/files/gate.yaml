@@ -1,4 +1,5 @@
-# The gate (docs/gate.md). The chart installs this file, and a fleet has it built in.
+# The gate (docs/gate.md). Under it only node-approver and people admit nodes, so first set
+# client.unknownHosts to hold or admit. It is not for a managed control plane.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -1,4 +1,4 @@
-{{/* What the Deployment's pods and the preflight pod share. */}}
+{{/* What the Deployment's pods and the hooks' pods share. */}}
 
 {{/* A pod's spec, less its containers. Takes `root` and `configMap`. */}}
 {{- define "node-approver.pod" -}}
@@ -9,11 +9,13 @@ hostNetwork: {{ include "node-approver.hostNetwork" .root | default "false" }}
 # The node's resolver: cluster DNS may be waiting for the nodes that wait for this pod.
 dnsPolicy: Default
 {{- end }}
-{{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+{{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
 {{- if get $values $field }}
 {{ pick $values $field | toYaml }}
 {{- end }}
 {{- end }}
+affinity:
+  {{- include "node-approver.affinity" .root | nindent 2 }}
 securityContext:
   # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
   runAsNonRoot: true
@@ -72,7 +74,7 @@ securityContext:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* The approver's container, less its name and probes. Takes `root`, `port` and `dryRun`. */}}
+{{/* The approver's container, less its name and probes. Takes `root`, `port` and maybe one more `argument`. */}}
 {{- define "node-approver.run" -}}
 {{- $values := .root.Values -}}
 {{ include "node-approver.container" .root }}
@@ -101,22 +103,13 @@ args:
   - --listen=:{{ .port }}
   - --log-format={{ $values.logFormat }}
   - --log-level={{ $values.logLevel }}
-  {{- if and .dryRun (not (has "--dry-run" $values.extraArgs)) }}
-  - --dry-run
+  {{- if and .argument (not (has .argument $values.extraArgs)) }}
+  - {{ .argument }}
   {{- end }}
   {{- range $values.extraArgs }}
   - {{ quote . }}
   {{- end }}
-{{- if or $values.apiServer.host $values.extraEnv }}
-env:
-  {{- if $values.apiServer.host }}
-  - {name: KUBERNETES_SERVICE_HOST, value: {{ quote $values.apiServer.host }}}
-  - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.apiServer.port }}}
-  {{- end }}
-  {{- with $values.extraEnv }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
-{{- end }}
+{{- include "node-approver.env" .root }}
 ports:
   - {name: http, containerPort: {{ .port }}}
 volumeMounts:
@@ -128,6 +121,19 @@ volumeMounts:
   {{- range $name, $_ := include "node-approver.folders" .root | fromYaml }}
   - {name: {{ $name }}, mountPath: /etc/{{ $name }}, readOnly: true}
   {{- end }}
+{{- end }}
+
+{{- define "node-approver.env" }}
+{{- if or .Values.apiServer.host .Values.extraEnv }}
+env:
+  {{- if .Values.apiServer.host }}
+  - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .Values.apiServer.host }}}
+  - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .Values.apiServer.port }}}
+  {{- end }}
+  {{- with .Values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a quantity such as 64Mi. */}}

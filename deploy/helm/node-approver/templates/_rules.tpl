@@ -22,6 +22,9 @@
   resources: [validatingadmissionpolicybindings]
   resourceNames: [node-approver-gate]
   verbs: [get, list, watch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterrolebindings]
+  verbs: [list]
 - apiGroups: [networking.k8s.io]
   resources: [servicecidrs]
   verbs: [list, watch]
@@ -64,6 +67,9 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get]
+{{- end }}
+
+{{- define "node-approver.rules.kubeadm" }}
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
@@ -96,12 +102,6 @@
   resources: [configmaps]
   verbs: [get, list, watch]
 {{- include "node-approver.rules.hosts" . }}
-{{- end }}
-
-{{- define "node-approver.rules.bindings" }}
-- apiGroups: [rbac.authorization.k8s.io]
-  resources: [clusterrolebindings]
-  verbs: [list]
 {{- end }}
 
 {{- define "node-approver.rules.tokens" }}

@@ -19,4 +19,5 @@ spec:
 {{- end }}
 {{- $tokens := dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:bootstrappers:node-approver:host" }}
 {{- include "node-approver.grant" (dict "root" . "suffix" "host-tokens" "rules" (include "node-approver.rules.joining" .) "subjects" (list $tokens)) }}
+{{- include "node-approver.grant" (dict "root" . "suffix" "host-tokens" "namespace" "kube-system" "rules" (include "node-approver.rules.kubeadm" .) "subjects" (list $tokens)) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- $replicas := int .Values.replicas -}}
+{{- $replicas := include "node-approver.replicas" . | int -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -47,7 +47,7 @@ spec:
               {{- include "node-approver.labels" . | nindent 14 }}
       containers:
         - name: node-approver
-          {{- include "node-approver.run" (dict "root" . "port" .Values.port "dryRun" .Values.dryRun) | nindent 10 }}
+          {{- include "node-approver.run" (dict "root" . "port" .Values.port "argument" (ternary "--dry-run" "" (not (empty .Values.dryRun)))) | nindent 10 }}
           livenessProbe:
             httpGet: {path: /livez, port: http}
             timeoutSeconds: 5

@@ -6,7 +6,7 @@ after the sidecar's startup probe has passed.
 {{- $preflight := .Values.preflight | default dict }}
 {{- $enabled := dig "enabled" "auto" $preflight | toString }}
 {{- $hasSidecars := semverCompare ">=1.29.0-0" .Capabilities.KubeVersion.Version }}
-{{- $auto := and (eq $enabled "auto") .Release.IsUpgrade $hasSidecars (int .Values.replicas) }}
+{{- $auto := and (eq $enabled "auto") .Release.IsUpgrade $hasSidecars (include "node-approver.replicas" . | int) }}
 {{- if or (eq $enabled "true") (and $auto (include "node-approver.available" . | int)) }}
 {{- $name := print .Release.Name "-preflight" }}
 {{- $port := dig "port" (add .Values.port 2) $preflight }}
@@ -48,7 +48,7 @@ spec:
   initContainers:
     - name: node-approver
       restartPolicy: Always
-      {{- include "node-approver.run" (dict "root" . "port" $port "dryRun" true) | nindent 6 }}
+      {{- include "node-approver.run" (dict "root" . "port" $port "argument" "--dry-run") | nindent 6 }}
       startupProbe:
         httpGet: {path: /readyz, port: {{ $port }}}
         periodSeconds: 2

@@ -5,7 +5,6 @@
   (include "node-approver.rules.reading" .)
   (include "node-approver.rules.service" .)
   (include "node-approver.rules.heartbeats" .)
-  (include "node-approver.rules.bindings" .)
   (include "node-approver.rules.configmaps" $bundles)
   (include "node-approver.rules.inventories" (include "node-approver.inventories" . | fromYaml)) }}
 {{- range $namespace, $rules := dict "" $everywhere .Release.Namespace (include "node-approver.rules.records" .) }}

@@ -67,7 +67,7 @@ fn the_rights_and_the_configuration_can_be_left_to_others() -> Result<()> {
     }))?;
     let mut kinds = Vec::from_iter(objects.iter().filter_map(|object| object["kind"].as_str()));
     kinds.sort();
-    assert_eq!(kinds, ["Deployment", "Pod", "PodDisruptionBudget", "Service", "ServiceAccount"]);
+    assert_eq!(kinds, ["Deployment", "Pod", "Service", "ServiceAccount"]);
     for pod in [&of_kind(&objects, "Deployment")["spec"]["template"], of_kind(&objects, "Pod")] {
         assert_eq!(pod["spec"]["volumes"][0]["configMap"]["name"], "theirs");
     }
@@ -135,7 +135,8 @@ fn the_memory_limit_is_never_below_the_request() -> Result<()> {
 #[test]
 fn values_from_before_a_key_existed_mean_its_default() -> Result<()> {
     let without = json!({
-        "existingConfigMap": null, "resourceQuota": null, "preflight": null,
+        "existingConfigMap": null, "resourceQuota": null, "preflight": null, "gate": null,
+        "controlPlaneOnly": null,
         "rbac": {"create": null, "viewers": null},
     });
     assert_eq!(render(without)?, render(json!({}))?);

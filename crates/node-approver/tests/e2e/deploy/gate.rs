@@ -2,6 +2,9 @@
 
 use super::*;
 
+pub const GATE: &str = "node-approver-gate";
+pub const BINDINGS: Resource =
+    Resource::new("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
 const JOIN: &str = "Auto approving kubelet client certificate after SubjectAccessReview.";
 const RENEWAL: &str = "Auto approving self kubelet client certificate after SubjectAccessReview.";
 

@@ -2,9 +2,12 @@
 
 mod chart;
 pub mod gate;
+mod gate_release;
 mod manifests;
 mod monitoring;
+mod open_door;
 pub mod packages;
+mod placement;
 mod queries;
 mod releases;
 mod rights;
@@ -48,8 +51,14 @@ fn helm(command: &[&str], values: &Value) -> Result<String> {
     Tool::Helm.run(&[command, &["node-approver", CHART, "-n", NAMESPACE, &values]].concat())
 }
 
+/// Runs any Helm command on the cluster, in the approver's namespace.
+fn helm_on(cluster: &Cluster, args: &[&str]) -> Result<String> {
+    let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
+    Tool::Helm.run(&[&["-n", NAMESPACE, &kubeconfig], args].concat())
+}
+
 fn install_chart(cluster: &Cluster, values: &Value) -> Result<()> {
     let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
-    // No kubelet would run the preflight pod.
+    // No kubelet would run the hooks' pods.
     helm(&["upgrade", "--install", "--reset-values", "--no-hooks", &kubeconfig], values).map(drop)
 }

@@ -11,7 +11,7 @@ fn releases_of_one_name_coexist_and_the_last_keeps_its_rights() -> Result<()> {
         helm(&["install", "node-approver", CHART, "--create-namespace", "-n", namespace])?;
     }
     for namespace in [NAMESPACE, "blue"] {
-        helm(&["uninstall", "node-approver", "-n", namespace])?;
+        helm(&["uninstall", "node-approver", "-n", namespace, "--no-hooks"])?;
     }
     let account = cluster.service_account("green", "node-approver")?;
     let config = "{version: 1, hosts: [{name: a, joinUntil: '2999-01-01T00:00:00Z'}]}";

@@ -12,6 +12,7 @@ const EVERYWHERE: &str = "
     approve certificates.k8s.io/signers kubernetes.io/kubelet-serving
     get,list,watch /nodes
     get,list,watch admissionregistration.k8s.io/validatingadmissionpolicybindings node-approver-gate
+    list rbac.authorization.k8s.io/clusterrolebindings
     list,watch networking.k8s.io/servicecidrs
     get config.openshift.io/networks
     get,list,watch network.openshift.io/hostsubnets
@@ -85,6 +86,20 @@ fn close_requests_to_others(cluster: &Cluster) -> Result<()> {
 
 fn approver() -> Identity {
     Identity::service_account(NAMESPACE, "node-approver")
+}
+
+#[test]
+fn a_hosts_token_reads_kubeadms_configmaps_and_no_namesakes() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    install_chart(&cluster, &json!({}))?;
+    close_requests_to_others(&cluster)?;
+    let token =
+        Identity::new("system:bootstrap:abcdef", &["system:bootstrappers:node-approver:host"]);
+    let joining =
+        "create,get,list,watch certificates.k8s.io/certificatesigningrequests\nget /nodes";
+    let kubeadms = "get /configmaps kubeadm-config,kubelet-config,kube-proxy";
+    expect_rights(&cluster, token.clone(), "kube-system", &[joining, kubeadms])?;
+    expect_rights(&cluster, token, "default", &[joining])
 }
 
 #[test]

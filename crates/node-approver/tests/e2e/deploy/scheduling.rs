@@ -15,27 +15,33 @@ pub const TAINTS: [&str; 5] = [
 fn pods_schedule_on_tainted_nodes_and_a_rollout_finishes_on_one_node() -> Result<()> {
     let cluster =
         cluster().controller_manager_flag("--controllers=deployment,replicaset").start()?;
-    let mut scheduler = Tool::KubeScheduler.command()?;
-    scheduler.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]);
-    let log = cluster.dir().join("kube-scheduler.log");
-    let _scheduler = Process::spawn(scheduler.arg(cluster.admin_kubeconfig()), &log)?;
+    let _scheduler = start_scheduler(&cluster)?;
+    let run_pods_until =
+        |cluster, expected: &[&str]| run_pods_until(cluster, |ready| ready == expected).map(drop);
 
     add_tainted_node(&cluster, "a")?;
     enforce_pod_security(&cluster, "privileged")?;
-    install_chart(&cluster, &json!({"image": {"tag": "old"}}))?;
+    install_chart(&cluster, &json!({"replicas": 2, "image": {"tag": "old"}}))?;
     run_pods_until(&cluster, &["a old"])?;
 
     // The old pod holds the only node's port, and the second replica never gets one.
-    install_chart(&cluster, &json!({"image": {"tag": "new"}}))?;
+    install_chart(&cluster, &json!({"replicas": 2, "image": {"tag": "new"}}))?;
     run_pods_until(&cluster, &["a new"])?;
     add_tainted_node(&cluster, "b")?;
     run_pods_until(&cluster, &["a new", "b new"])?;
 
     enforce_pod_security(&cluster, "restricted")?;
-    let values = json!({"image": {"tag": "confined"}, "hostNetwork": false,
+    let values = json!({"replicas": 2, "image": {"tag": "confined"}, "hostNetwork": false,
         "nodeSelector": {"kubernetes.io/hostname": "a"}});
     install_chart(&cluster, &values)?;
     run_pods_until(&cluster, &["a confined", "a confined"])
+}
+
+pub fn start_scheduler(cluster: &Cluster) -> Result<Process> {
+    let mut scheduler = Tool::KubeScheduler.command()?;
+    scheduler.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]);
+    let log = cluster.dir().join("kube-scheduler.log");
+    Process::spawn(scheduler.arg(cluster.admin_kubeconfig()), &log)
 }
 
 fn add_tainted_node(cluster: &Cluster, name: &str) -> Result<()> {
@@ -53,10 +59,13 @@ fn enforce_pod_security(cluster: &Cluster, level: &str) -> Result<()> {
     cluster.patch(resource::NAMESPACES, NAMESPACE, label).map(drop)
 }
 
-/// Starts and ends scheduled pods until the ready ones are `expected`, each as `NODE TAG`.
-fn run_pods_until(cluster: &Cluster, expected: &[&str]) -> Result<()> {
+/// Starts and ends scheduled pods until the ready ones, each as `NODE TAG`, are accepted.
+pub fn run_pods_until(
+    cluster: &Cluster,
+    accept: impl Fn(&[String]) -> bool,
+) -> Result<Vec<String>> {
     let pods = PODS.within(NAMESPACE);
-    try_wait_for(&format!("the pods {expected:?}"), || {
+    try_wait_for("the pods", || {
         let mut ready = Vec::new();
         for pod in cluster.list(pods)? {
             let Some(node) = pod["spec"]["nodeName"].as_str() else { continue };
@@ -74,6 +83,6 @@ fn run_pods_until(cluster: &Cluster, expected: &[&str]) -> Result<()> {
             }
         }
         ready.sort();
-        Ok((ready == expected).then_some(()))
+        Ok(accept(&ready).then_some(ready))
     })
 }

@@ -2,6 +2,7 @@
 
 mod cluster_api;
 mod folder;
+mod gate;
 mod stray_files;
 
 use std::fs;

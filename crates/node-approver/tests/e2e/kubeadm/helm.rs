@@ -9,7 +9,7 @@ const PREFLIGHT: &str = "node-approver-preflight";
 fn the_chart_is_installed_upgraded_and_reconfigured() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm())?;
-        let mut values = json!({"config": follow_recipe(&cluster)?});
+        let mut values = json!({"config": recipe()?});
         the_install_makes_logs_work(&cluster, &values)?;
         on_one_node_a_release_that_cannot_start_changes_nothing(&cluster)?;
         the_upgrade_keeps_the_image(&cluster, &[&cluster.control_plane], "7.0.0")?;
@@ -19,6 +19,10 @@ fn the_chart_is_installed_upgraded_and_reconfigured() -> Result<()> {
         start_pod(&cluster, "worker-1")?;
         wait_logs_and_exec_work(&cluster, "worker-1")?;
         push(&worker, "7.0.0")?;
+        let pods = cluster.sh("kubectl -n node-approver get pods -o jsonpath='{..nodeName}'")?;
+        assert_eq!(pods, "cp-1");
+        cluster.sh("kubectl label node worker-1 node-role.kubernetes.io/control-plane=")?;
+        cluster.sh(&upgrade()?)?;
         wait_ready(&cluster, 2, "7.0.0")?;
 
         a_new_configuration_reaches_the_running_pods(&cluster, &mut values)?;
@@ -71,8 +75,7 @@ fn the_upgrade_keeps_the_image(
 ) -> Result<()> {
     machines.iter().try_for_each(|machine| push(machine, version))?;
     release(cluster, version)?;
-    // The second replica has no room on one node, so there `rollout status` would not end.
-    cluster.sh(&if machines.len() == 1 { helm_upgrade()? } else { upgrade()? })?;
+    cluster.sh(&upgrade()?)?;
     wait_ready(cluster, machines.len(), version)?;
     assert!(cluster.find(PODS, PREFLIGHT)?.is_none());
     assert_approves(cluster)
@@ -110,7 +113,7 @@ fn on_two_nodes_a_pod_outlasts_a_failed_rollout(cluster: &Kubeadm) -> Result<()>
 fn the_other_modes_serve_by_a_kubeconfig() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm())?;
-        let config = follow_recipe(&cluster)?;
+        let config = recipe()?;
         cluster.create_namespace(NAMESPACE)?;
         cluster.sh("kubectl create namespace outside
              kubectl config view --flatten > prod.conf
@@ -123,8 +126,10 @@ fn the_other_modes_serve_by_a_kubeconfig() -> Result<()> {
             )?;
             cluster.sh("helm install node-approver deploy/helm/node-approver --namespace outside --values values.yaml --wait")?;
             assert_approves(&cluster)?;
+            cluster.wait_gate(mode == "fleet")?;
             cluster.sh("helm uninstall node-approver --namespace outside
                  kubectl --namespace outside delete pods --all")?;
+            cluster.wait_gate(false)?;
         }
         Ok(())
     })

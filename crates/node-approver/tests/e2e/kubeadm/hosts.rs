@@ -11,16 +11,12 @@ const NAME: &str = "rack1-03";
 fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm().certificate_lifetime(Duration::from_secs(120)))?;
-        let config = json!({"version": 1, "machines": []});
-        write(
-            "values.yaml",
-            json!({"config": config, "replicas": 1, "extraArgs": ["--audit-log=-"]}),
-        )?;
+        let config = json!({"version": 1, "machines": [], "client": {"unknownHosts": "hold"}});
+        write("values.yaml", json!({"config": config, "extraArgs": ["--audit-log=-"]}))?;
         cluster.sh(&printed("docs/install.md", "helm upgrade --install")?)?;
         cluster.wait_sh("node-approver hosts add cp-1 192.0.2.2")?;
         cluster.sh("node-approver wait cp-1 --timeout 9m")?;
 
-        // kubeadm's binding, which approves its own tokens under any name, is still there.
         let machine = cluster.add_machine(NAME, 13)?;
         join(&cluster, &machine, &printed(PAGE, "hosts add")?)?;
         wait_renewals(&cluster, NAME)?;
@@ -109,7 +105,7 @@ fn the_audit_log_has_it_all(cluster: &Kubeadm) -> Result<()> {
         lines.iter().filter(|it| [&it["kind"], &it["approver"], &it["proof"]] == wanted).count()
     };
     let joins = count("client", "node-approver", json!("requester"));
-    let renewals = count("client", "other:AutoApproved", Value::Null);
+    let renewals = count("client", "node-approver", Value::Null);
     let serving = count("serving", "node-approver", Value::Null);
     assert!(joins == 2 && renewals >= 1 && serving >= 3, "{lines:#?}");
     assert_eq!(joins + renewals + serving, lines.len(), "{lines:#?}");

@@ -2,6 +2,7 @@
 //!
 //! Each test is one story, whose steps build on each other.
 
+mod gate;
 mod helm;
 mod hosts;
 mod incumbents;
@@ -76,9 +77,8 @@ fn printed(page: &str, text: &str) -> Result<String> {
     Ok(block.unwrap_or_else(|| panic!("{page} has no commands with {text:?}")))
 }
 
-/// Follows the kubeadm recipe, and returns its configuration with a join window that is open.
-fn follow_recipe(cluster: &Kubeadm) -> Result<Value> {
-    cluster.sh(&printed("docs/recipes.md", "kubeadm:node-autoapprove-bootstrap")?)?;
+/// The kubeadm recipe's configuration, with a join window that is open.
+fn recipe() -> Result<Value> {
     let recipes = read("docs/recipes.md")?;
     let recipe = &blocks(recipes.split_once("\n## kubeadm\n").unwrap().1, "yaml")[0];
     let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(48);

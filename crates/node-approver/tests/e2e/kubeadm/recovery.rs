@@ -41,7 +41,7 @@ fn a_cluster_comes_back_unattended_and_by_the_runbook() -> Result<()> {
 
 fn set_up_whole_cluster_recovery(cluster: &Kubeadm) -> Result<()> {
     let host = &cluster.control_plane;
-    let mut config = follow_recipe(cluster)?;
+    let mut config = recipe()?;
     config["recovery"] = json!({"withProof": true});
     write("values.yaml", json!({"config": config, "agent": {"enabled": true}}))?;
     write("config.yaml", config)?;

@@ -1,0 +1,104 @@
+//! What the approver says without a gate, and what is left for Kubernetes when the gate goes.
+
+use super::gate::{BINDINGS, GATE, stock_cluster, wait_refused};
+use super::*;
+
+const UNCHECKED: &str = "node_approver_joins_unchecked";
+
+#[test]
+fn an_open_door_is_reported_from_the_start_until_there_is_a_gate() -> Result<()> {
+    let cluster = cluster().start()?;
+    let approver = controller(&cluster)?.start()?;
+    approver.wait_metric(UNCHECKED, |it| it == 0.0)?;
+    approver.stop()?;
+
+    cluster.bind_as_kubeadm()?;
+    let approver = controller(&cluster)?.config("version: 1").start()?;
+    approver.wait_metric(UNCHECKED, |it| it == 1.0)?;
+    approver.wait_log("there is no gate")?;
+    approver.set_config("{version: 1, client: {enabled: false}}")?;
+    approver.wait_metric(UNCHECKED, |it| it == 0.0)?;
+    approver.set_config("version: 1")?;
+    approver.wait_metric(UNCHECKED, |it| it == 1.0)?;
+    cluster.install_gate()?;
+    approver.wait_metric(UNCHECKED, |it| it == 0.0).map(drop)
+}
+
+#[test]
+fn deny_parked_leaves_kubernetes_no_request_for_a_node_or_a_quarantined_name() -> Result<()> {
+    let cluster = stock_cluster()?;
+    let account = chart_account(&cluster, None)?;
+    cluster.install_gate()?;
+    cluster.apply(Node::new("live"))?;
+    let quarantine = |node: &str, lifted: Value| {
+        cluster.apply(json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {
+                "namespace": NAMESPACE, "name": format!("node-quarantine-{node}"),
+                "labels": {"node-approver/quarantine": "true"},
+            },
+            "data": {"quarantine.json": json!({"node": node, "lifted": lifted}).to_string()},
+        }))
+    };
+    quarantine("cut-off", Value::Null)?;
+    quarantine("forgiven", json!("2020-01-01T00:00:00Z"))?;
+    let submit = |csr| cluster.submit(csr).unwrap();
+    let own = |node| Csr::client(node).by(Identity::node(node));
+    // Go reads past text before the PEM block, and we do not.
+    let object = Csr::client("live").object()?;
+    let pem = base64::Engine::decode(
+        &base64::prelude::BASE64_STANDARD,
+        object["spec"]["request"].as_str().unwrap(),
+    )?;
+    let disguised = Csr::client("live").pem(&format!("text\n{}", String::from_utf8(pem)?));
+    let dangerous = [Csr::client("live"), disguised, Csr::client("cut-off"), own("cut-off")];
+    let dangerous = dangerous.map(submit);
+    let harmless = [Csr::client("new"), Csr::client("forgiven"), own("live")].map(submit);
+    dangerous.iter().chain(&harmless).try_for_each(|it| wait_refused(&cluster, it))?;
+
+    let output = binary().arg("deny-parked").kubeconfig(&account.kubeconfig).output()?;
+    assert_eq!((output.code, &*output.stdout), (Some(0), "Denied 4 requests.\n"), "{output:?}");
+    cluster.delete(BINDINGS, GATE)?;
+    harmless.iter().try_for_each(|request| request.wait_issued().map(drop))?;
+    dangerous.iter().try_for_each(|request| request.wait_denied().map(drop))?;
+
+    cluster.delete(resource::ROLE_BINDINGS.within(NAMESPACE), "node-approver")?;
+    let without_quarantines = try_wait_for("the right to go", || {
+        let output = binary().args(["deny-parked", "-n", NAMESPACE]);
+        Ok(Some(output.kubeconfig(&account.kubeconfig).output()?).filter(|it| it.code != Some(0)))
+    })?;
+    assert!(without_quarantines.stderr.contains("keep the gate"), "{without_quarantines:?}");
+    Ok(())
+}
+
+#[test]
+fn an_approver_that_sees_the_gate_go_denies_what_was_parked() -> Result<()> {
+    let cluster = cluster().start()?;
+    cluster.install_gate()?;
+    cluster.apply(Node::new("live"))?;
+    let _approver = controller(&cluster)?.start()?;
+    let parked = cluster.submit(Csr::client("live"))?;
+    parked.wait_reason("")?;
+    cluster.delete(BINDINGS, GATE)?;
+    assert_eq!(parked.wait_denied()?["reason"], "NodeCSRParked");
+    Ok(())
+}
+
+/// These are the series on which NodeApproverSourceUnhealthy and NodeApproverRequestHeld fire.
+#[test]
+fn an_approver_that_may_not_read_quarantines_raises_the_alerts() -> Result<()> {
+    let cluster = cluster().start()?;
+    let config = "{version: 1, hosts: [{name: a, joinUntil: '2999-01-01T00:00:00Z'}]}";
+    let command = controller_with(&cluster, config)?;
+    let roles = Resource::new("rbac.authorization.k8s.io/v1", "Role").within(NAMESPACE);
+    let mut role = cluster.get(roles, "node-approver")?;
+    role["rules"].as_array_mut().unwrap().retain(|it| it["resources"] != json!(["configmaps"]));
+    cluster.update(&role)?;
+    let approver = command.spawn()?;
+    let request = cluster.submit(Csr::client("a"))?;
+    approver
+        .wait_metric(r#"node_approver_source_healthy{source="quarantines"}"#, |it| it == 0.0)?;
+    approver.wait_metric("node_approver_oldest_held_request_seconds", |it| it > 0.0)?;
+    assert!(request.is_pending()?);
+    Ok(())
+}

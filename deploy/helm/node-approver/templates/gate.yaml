@@ -1,0 +1,3 @@
+{{- if not (include "node-approver.gate.whyOff" .) }}
+{{ .Files.Get "files/gate.yaml" }}
+{{- end }}
