@@ -29,13 +29,17 @@ impl Stage {
         for _ in 0..self.replicas.drain(..).count() {
             self.add_replica(&[])?;
         }
+        // The Lease is denied too, so only a replica without one could approve meanwhile.
+        self.add_replica(&["--leader-elect=false"])?;
         let is_denied =
             |e: &Exchange| e.status.get() == Some(&403) && e.query.contains("quarantine");
         self.cluster.crash_while_starting(&["roles"], || {
-            wait_for("each replica to be denied twice", || {
-                self.replicas.iter().all(|replica| replica.count(is_denied) > 1).then_some(())
+            wait_for("each replica to be denied again and again", || {
+                self.replicas.iter().all(|replica| replica.count(is_denied) > 2).then_some(())
             })
         })?;
+        self.check_traffic()?;
+        self.replicas.pop();
         self.cluster.start_api_server()?;
         // Before any quarantine is lifted, so that a new leader decides those requests.
         self.see_nodes_join()?;
