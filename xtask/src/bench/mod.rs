@@ -48,6 +48,8 @@ pub struct Args {
 enum Part {
     /// The controller on a real control plane, against a client that approves without looking
     Cluster,
+    /// Client renewals under the gate, against the same client
+    Renewals,
     /// `nodes` on a real control plane, against the bare lists
     Nodes,
     /// `fleet`, with a cluster for every 10 nodes
@@ -101,6 +103,7 @@ pub fn run(args: Args) -> Result<()> {
 fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
     match part {
         Part::Cluster => cluster::measure(binary, nodes),
+        Part::Renewals => cluster::renewals::measure(binary, nodes),
         Part::Nodes => cluster::nodes::measure(binary, nodes),
         Part::Fleet => cluster::fleet::measure(binary, nodes / 10),
         Part::Index => index::measure(nodes),

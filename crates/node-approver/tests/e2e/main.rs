@@ -28,6 +28,7 @@ mod kubeadm;
 mod kubeconfigs;
 mod kubectl_output;
 mod kubelet_csr_approver;
+mod kubelet_renewals;
 mod kubelets;
 mod leadership;
 mod sandbox;

@@ -12,6 +12,7 @@ pub struct ClusterBuilder {
     pub(super) signing_duration: Option<Duration>,
     pub(super) signer_off: bool,
     pub(super) built_in_approver: bool,
+    pub(super) is_old: bool,
     pub(super) audit_log: bool,
     pub(super) server_names: Vec<String>,
     pub(super) api_server_flags: Vec<String>,
@@ -23,6 +24,12 @@ impl ClusterBuilder {
     /// The lifetime of issued certificates; a year by default. The signer backdates them 5 minutes.
     pub fn signing_duration(mut self, duration: Duration) -> Self {
         self.signing_duration = Some(duration);
+        self
+    }
+
+    /// Runs the API server of Kubernetes 1.31.
+    pub fn old_api_server(mut self) -> Self {
+        self.is_old = true;
         self
     }
 

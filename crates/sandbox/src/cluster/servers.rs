@@ -70,7 +70,8 @@ impl Cluster {
 
     fn start_api_server_until(&self, check: &str) -> Result<()> {
         self.kill_api_server();
-        let mut command = Tool::KubeApiserver.command()?;
+        let tool = if self.options.is_old { Tool::OldKubeApiserver } else { Tool::KubeApiserver };
+        let mut command = tool.command()?;
         command.args([
             &format!("--etcd-servers=http://{}", self.etcd_port.address()),
             &format!("--secure-port={}", self.address().port()),

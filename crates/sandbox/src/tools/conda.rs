@@ -6,14 +6,17 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{ETCD, HELM, KUBERNETES, on_path};
+use super::{ETCD, HELM, KUBERNETES, OLD_KUBERNETES, on_path};
 use crate::process::output_of;
 
 pub(super) fn client() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
 }
 
-pub(super) fn install(client: &Path, prefix: &Path) -> Result<()> {
+pub(super) fn install(client: &Path, prefix: &Path, is_old: bool) -> Result<()> {
+    if is_old {
+        return create(client, prefix, &[format!("kubernetes-server={OLD_KUBERNETES}")]);
+    }
     create(
         client,
         prefix,

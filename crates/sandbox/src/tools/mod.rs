@@ -17,6 +17,8 @@ pub(crate) use self::debian::unpacked_libraries;
 use crate::process::output_of;
 
 pub(crate) const KUBERNETES: &str = "1.34.3";
+/// The last version whose requests do not name the certificate that they were made with.
+const OLD_KUBERNETES: &str = "1.31.4";
 const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 
@@ -33,6 +35,7 @@ pub enum Tool {
     Etcd,
     Etcdctl,
     KubeApiserver,
+    OldKubeApiserver,
     KubeControllerManager,
     KubeScheduler,
     Kubelet,
@@ -57,10 +60,11 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Etcd,
         Self::Etcdctl,
         Self::KubeApiserver,
+        Self::OldKubeApiserver,
         Self::KubeControllerManager,
         Self::KubeScheduler,
         Self::Kubelet,
@@ -86,6 +90,7 @@ impl Tool {
             Self::Etcd => "etcd",
             Self::Etcdctl => "etcdctl",
             Self::KubeApiserver => "kube-apiserver",
+            Self::OldKubeApiserver => "kube-apiserver-1.31",
             Self::KubeControllerManager => "kube-controller-manager",
             Self::KubeScheduler => "kube-scheduler",
             Self::Kubelet => "kubelet",
@@ -152,18 +157,25 @@ fn pinned(tool: Tool, cache: &Path) -> Result<PathBuf> {
     if tool == Tool::CargoDeny {
         return cargo_deny::fetch(cache);
     }
-    let entry = cache.join(format!("kubernetes-{KUBERNETES}-etcd-{ETCD}-helm-{HELM}"));
-    let what = format!("Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM}");
+    let is_old = tool == Tool::OldKubeApiserver;
+    let (entry, what) = match is_old {
+        true => (format!("kubernetes-{OLD_KUBERNETES}"), format!("Kubernetes {OLD_KUBERNETES}")),
+        false => (
+            format!("kubernetes-{KUBERNETES}-etcd-{ETCD}-helm-{HELM}"),
+            format!("Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM}"),
+        ),
+    };
+    let entry = cache.join(entry);
     fill_once(&entry, &what, || {
-        match conda::client().map(|client| conda::install(&client, &entry)) {
+        match conda::client().map(|client| conda::install(&client, &entry, is_old)) {
             Some(Ok(())) => return Ok(()),
             Some(Err(error)) => eprintln!("  that failed: {error:#}"),
             None => {}
         }
         remove_unfinished(&entry)?;
-        release::install(&entry.join("bin"))
+        release::install(&entry.join("bin"), is_old)
     })?;
-    Ok(entry.join("bin").join(tool.name()))
+    Ok(entry.join("bin").join(if is_old { Tool::KubeApiserver } else { tool }.name()))
 }
 
 fn cache() -> Result<PathBuf> {

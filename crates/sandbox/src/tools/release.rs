@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};
 
-use super::{ETCD, HELM, KUBERNETES, Tool};
+use super::{ETCD, HELM, KUBERNETES, OLD_KUBERNETES, Tool};
 use crate::process::output_of;
 
 /// One file of a release: a program, or a `.tar.gz` with programs in it.
@@ -22,14 +22,26 @@ struct Download {
     tools: Vec<Tool>,
 }
 
-pub(super) fn install(bin: &Path) -> Result<()> {
+pub(super) fn install(bin: &Path, is_old: bool) -> Result<()> {
     let arch = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => bail!("there are no known releases for {other}"),
     };
     fs::create_dir_all(bin)?;
+    if is_old {
+        return of_kubernetes(Tool::KubeApiserver, OLD_KUBERNETES, arch).install(bin);
+    }
     downloads(arch).iter().try_for_each(|download| download.install(bin))
+}
+
+fn of_kubernetes(tool: Tool, version: &str, arch: &str) -> Download {
+    Download {
+        folder_url: format!("https://dl.k8s.io/release/v{version}/bin/linux/{arch}"),
+        file: tool.name().into(),
+        checksums: format!("{}.sha256", tool.name()),
+        tools: vec![tool],
+    }
 }
 
 fn downloads(arch: &str) -> Vec<Download> {
@@ -41,12 +53,7 @@ fn downloads(arch: &str) -> Vec<Download> {
         Tool::Kubectl,
         Tool::Kubeadm,
     ];
-    let kubernetes = kubernetes.map(|tool| Download {
-        folder_url: format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}"),
-        file: tool.name().into(),
-        checksums: format!("{}.sha256", tool.name()),
-        tools: vec![tool],
-    });
+    let kubernetes = kubernetes.map(|tool| of_kubernetes(tool, KUBERNETES, arch));
     let etcd = Download {
         folder_url: format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}"),
         file: format!("etcd-v{ETCD}-linux-{arch}.tar.gz"),

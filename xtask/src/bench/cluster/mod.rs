@@ -9,6 +9,7 @@ mod idle;
 mod listing;
 pub mod nodes;
 mod observer;
+pub mod renewals;
 mod stage;
 mod table;
 mod turn;

@@ -25,6 +25,8 @@ pub struct Turn<'a> {
     stage: &'a Stage,
     observer: Observer,
     runner: Runner,
+    /// Makes the valid requests.
+    pub load: fn(&Member) -> Csr,
     /// From the start of the approver's process to its approval of a waiting request.
     pub first_approval: Duration,
 }
@@ -33,7 +35,13 @@ impl<'a> Turn<'a> {
     pub fn floor(stage: &'a Stage) -> Result<Self> {
         let runner = Runner::Floor { _running: Floor::start(&stage.as_approver)? };
         let observer = Observer::start(stage)?;
-        let mut turn = Self { stage, observer, runner, first_approval: Duration::ZERO };
+        let mut turn = Self {
+            stage,
+            observer,
+            runner,
+            load: Member::serving_request,
+            first_approval: Duration::ZERO,
+        };
         turn.burst(WARM_UP)?;
         Ok(turn)
     }
@@ -47,7 +55,13 @@ impl<'a> Turn<'a> {
         let approved = observer.wait(&waiting.name, Milestone::Approved);
         let first_approval = approved.with_context(|| log_of(&approver))? - start;
         approver.wait_ready()?;
-        let mut turn = Self { stage, observer, runner: Runner::Product(approver), first_approval };
+        let mut turn = Self {
+            stage,
+            observer,
+            runner: Runner::Product(approver),
+            load: Member::serving_request,
+            first_approval,
+        };
         turn.burst(WARM_UP)?;
         Ok(turn)
     }
@@ -127,7 +141,7 @@ impl<'a> Turn<'a> {
     }
 
     fn valid_requests(&self, count: u32) -> Result<Vec<Prepared>> {
-        (0..count).map(|_| self.stage.prepare(self.stage.next_member().serving_request())).collect()
+        (0..count).map(|_| self.stage.prepare((self.load)(&self.stage.next_member()))).collect()
     }
 
     fn until_approved(&mut self, request: &Prepared, start: Instant) -> Result<Duration> {
