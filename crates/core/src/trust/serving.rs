@@ -19,6 +19,9 @@ const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 /// A node cannot make us dial it more often than this by asking again.
 const HANDSHAKE_SPACING: SignedDuration = SignedDuration::from_secs(5);
 
+/// How much newer than its Node a Machine may seem, as by another cluster's clock.
+const LATEST_CREATION: SignedDuration = SignedDuration::from_mins(10);
+
 /// One node's request, with what all its names share.
 pub(crate) struct Serving<'a, 'r> {
     node: &'r NodeName,
@@ -44,8 +47,13 @@ impl<'a, 'r> Serving<'a, 'r> {
             .map_or_else(|why| (None, Some(why)), |host| (host, None));
         // A link alone may yet be overruled by a host in an inventory that is still unknown.
         let are_all_known = evidence.unknown(&[Provides::Hosts]).is_none();
-        let host = host.filter(|host| are_all_known || candidates.is_borne_by(host));
-        let departing_host = candidates.departing_host().cloned();
+        let host = host.filter(|host| {
+            candidates.is_borne_by(host) || (are_all_known && may_run_on(evidence, node, host))
+        });
+        let departing_host = candidates
+            .departing_host()
+            .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host))
+            .cloned();
         let rules = Rules::new(evidence.config, node, names, host.is_some(), received);
         Self { node, names, received, host, departing_host, ambiguity, rules }
     }
@@ -234,6 +242,16 @@ impl<'a, 'r> Serving<'a, 'r> {
             reasons.splice(0..0, hint::near_host(self.node, evidence.hosts_near(self.node)));
         }
     }
+}
+
+/// A node can get a new Machine linked to it. But it cannot run on one that was made long after
+/// it, unless its history shows that only the object is new.
+fn may_run_on(evidence: &mut Evidence, node: &NodeName, group: &HostGroup) -> bool {
+    let Some(joined) = evidence.node(node).map(|node| node.created) else { return true };
+    group.hosts().any(|host| {
+        host.created.is_none_or(|created| created.duration_since(joined) <= LATEST_CREATION)
+            || host.addresses.iter().any(|name| history::vouch(evidence, node, name).is_ok())
+    })
 }
 
 fn is_final(reason: &Reason) -> bool {

@@ -141,7 +141,7 @@ fn a_claim_ends_with_its_listing_and_can_be_made_again() {
 fn an_approval_on_a_departing_hosts_word_claims_the_name_too() {
     let mut world = lenient();
     world.node("a", "");
-    world.host(machine("m", X).linked("a").being(Deleting));
+    world.host(machine("m", X).linked("a").created(-DAY).being(Deleting));
     let (a, b) = (world.serving("a", X), world.serving("b", X));
     assert_eq!([world.claim(&a), world.claim(&b)], ["Machine fleet/m: 192.0.2.1", TAKEN]);
 }

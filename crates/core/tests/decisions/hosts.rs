@@ -230,7 +230,7 @@ fn a_node_claim_vouches_for_the_nodes_name_and_satisfies_a_rule() {
     world.node("a", "192.0.2.1");
     let request = world.serving("a", "a 192.0.2.1");
     assert_eq!(world.says(&request), "hold: no-witness, rule-needs-host");
-    world.host(machine("c", "").of(NodeClaim).linked("a"));
+    world.host(machine("c", "").of(NodeClaim).linked("a").created(-DAY));
     assert_eq!(world.says(&request), "NodeClaim fleet/c: a; rule 1: 192.0.2.1");
 
     // The link is the node's own word, which is not enough for the API server's name.
@@ -265,7 +265,7 @@ fn no_host_vouches_for_a_service_or_for_another_nodes_name() {
         world.node("b", "");
         world.node("192.0.2.77", "");
         world.node("a", name);
-        world.host(machine("m", name).linked("a"));
+        world.host(machine("m", name).linked("a").created(-DAY));
         assert_eq!(world.asks("a", name), expected, "{name}");
     }
 }
@@ -287,10 +287,22 @@ fn a_machine_that_knows_no_name_vouches_for_that_of_its_linked_node() {
     {
         let mut world = World::new();
         world.node("a", "");
-        world.host(machine("m", "192.0.2.1").of(api).linked("a"));
+        world.host(machine("m", "192.0.2.1").of(api).linked("a").created(-DAY));
         assert_eq!(world.asks("a", "a 192.0.2.1"), own_name);
         assert_eq!(world.asks("a", "a.example"), "hold: name-not-on-host");
         world.api_server("a");
         assert_eq!(world.asks("a", "a"), "hold: name-not-on-host");
     }
+}
+
+#[test]
+fn a_node_without_a_host_cannot_attract_a_new_machine() {
+    let mut world = World::new();
+    world.put_node(Node { created: at(-HOUR), ..node("a", "192.0.2.2") });
+    world.host(machine("m", "b 192.0.2.2").linked("a"));
+    assert_eq!(world.asks("a", "192.0.2.2"), "hold: name-taken");
+
+    // Its own Machine is as new after a move to another management cluster.
+    world.record(&record("a", "192.0.2.2", node_approver_core::record::Grant::Machine));
+    assert_eq!(world.asks("a", "192.0.2.2"), "Machine fleet/m: 192.0.2.2");
 }

@@ -8,7 +8,7 @@ use crate::world::World;
 
 fn overlapping(mut world: World) -> World {
     world.put(Source::ServiceCidrs, "kubernetes", Object::ServiceRanges(parsed("10.96.0.0/12")));
-    world.host(machine("m", "10.99.0.5 10.96.0.1 10.96.0.9").linked("a"));
+    world.host(machine("m", "10.99.0.5 10.96.0.1 10.96.0.9").linked("a").created(-DAY));
     world.node("a", "");
     world
 }

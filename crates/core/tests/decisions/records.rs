@@ -131,7 +131,7 @@ fn a_name_ends_with_the_rule_declaration_or_assignment_that_granted_it() {
         ),
         (|w| w.egress("a", X), |w| w.remove(Source::EgressIps, "e"), ENDED),
         (
-            |w| w.host(machine("m", X).linked("a")),
+            |w| w.host(machine("m", X).linked("a").created(-DAY)),
             |w| w.remove(inventory(OpenShift), "m"),
             REMEMBERED,
         ),
@@ -265,7 +265,7 @@ fn a_failed_handshake_blocks_nothing_and_is_tried_again_when_the_ca_rotates() {
     assert_eq!(world.lookups(), [].into(), "asking again does not make us dial again");
     world.kubelet_ca(&ca_certificate("new", lifetime(0, DAY)));
     assert_eq!(world.lookups(), dial());
-    world.host(machine("m", X).linked("a"));
+    world.host(machine("m", X).linked("a").created(-DAY));
     assert_eq!(world.says(&request), "Machine fleet/m: 192.0.2.1");
 }
 

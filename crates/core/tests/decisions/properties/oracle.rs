@@ -9,7 +9,7 @@ use node_approver_core::verdict::Witness;
 use node_approver_types::name::Name;
 
 use super::random::{Cluster, address_of, lease_renewed};
-use crate::objects::at;
+use crate::objects::{DAY, at};
 
 pub struct Oracle<'a> {
     cluster: &'a Cluster,
@@ -64,6 +64,7 @@ impl<'a> Oracle<'a> {
         self.family(host).len() == 1
             && host.state == HostState::Live
             && (host.link.is_none() || is_linked(host, node))
+            && (self.bears(host, node) || host.created < Some(at(-DAY)))
             && host.addresses.contains(name)
             && !self.is_api_name(name)
             && !others.clone().any(|it| {

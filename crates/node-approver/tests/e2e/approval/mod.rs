@@ -12,7 +12,7 @@ pub mod expect;
 mod handshakes;
 mod lag;
 mod lifetimes;
-mod lineage;
+pub mod lineage;
 mod machines;
 mod notices;
 mod permissions;

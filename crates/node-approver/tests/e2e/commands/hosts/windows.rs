@@ -6,10 +6,8 @@ use crate::approval::expect::{approved, stays_pending};
 /// `a` has joined, and its Node has been deleted.
 fn used_host() -> Result<(Cluster, Approver)> {
     let (cluster, approver) = cluster_and_approver()?;
-    let waiting = cluster.submit(Csr::client("a"))?;
-    let added = ends(admin(&cluster, "hosts add a"), 0);
-    waiting.wait_issued()?;
-    assert_says(&added.stderr, &waiting.name);
+    ends(admin(&cluster, "hosts add a"), 0);
+    cluster.submit(Csr::client("a"))?.wait_issued()?;
     cluster.create(crate::approval::stage::node("a", &[]))?;
     wait_record(&cluster, "a", |record| record["client"].is_object())?;
     cluster.delete(resource::NODES, "a")?;
@@ -46,4 +44,14 @@ fn a_used_host_that_is_replaced_by_force_stays_shut() -> Result<()> {
     stays_pending(&cluster.submit(Csr::client("a"))?, &["host-already-joined"])?;
     ends(admin(&cluster, "hosts reopen a"), 0);
     approved(&cluster.submit(Csr::client("a"))?, "joins as declared host a")
+}
+
+#[test]
+fn a_first_window_admits_a_kubelet_that_waits_and_says_whose_request_that_is() -> Result<()> {
+    let (cluster, _approver) = cluster_and_approver()?;
+    let waiting = cluster.submit(Csr::client("a").by(token_holder("abcdef")))?;
+    let added = ends(admin(&cluster, "hosts add a"), 0);
+    assert_says(&added.stderr, &waiting.name);
+    assert_says(&added.stderr, "system:bootstrap:abcdef");
+    approved(&waiting, "joins as declared host a")
 }
