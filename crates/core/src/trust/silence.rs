@@ -106,8 +106,13 @@ pub(super) fn was_silent(
     let has_expired = record.client.is_some_and(|client| {
         client.not_after < asked && (is_later || heard <= Some(client.not_after))
     });
+    // The status lags by minutes. If we look late, the silence may have begun after the approval.
+    let was_unreachable = node.is_unreachable
+        && !is_later
+        && (evidence.now < after(approved, USUAL_LEASE)
+            || heard.is_none_or(|heard| after(heard, STATUS_SILENCE) < approved));
     has_expired
-        || (node.is_unreachable && !is_later)
+        || was_unreachable
         || (lease_known && reading.is_some_and(|it| silent_from <= it.at.min(approved)))
         || heard.is_some_and(|heard| after(heard, LONGEST_STATUS_SILENCE) < approved)
 }

@@ -307,3 +307,12 @@ fn the_latest_expiry_outlasts_shorter_certificates_and_the_node() {
     assert_eq!(left.last_expiry(node_approver_core::model::Kind::Client), Some(at(LIFE)));
     assert_eq!(left.keys().count(), 4);
 }
+
+#[test]
+fn a_bootstrap_certificate_that_is_seen_late_is_no_recovery_for_a_silence_that_came_after_it() {
+    let mut story = Story::new();
+    let pem = certificate_for_key("a", 2, lifetime(story.world.clock - 5 * MINUTE, LIFE));
+    let stolen = Csr { created: story.world.now(), ..csr_for_key("a", 2) };
+    story.fall_silent().world.submit(approved(stolen, "", Some(pem)));
+    assert_eq!(story.says(), "1 own, 2 impostor; noticed");
+}
