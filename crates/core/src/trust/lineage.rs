@@ -146,7 +146,8 @@ pub(super) fn check_may_renew(
     let is_earlier = |restart: &&ClientKey| match (successors(record, asking), known) {
         (Some(later), _) => later.contains(restart) && restart.parent != Some(asking),
         (None, Some(other)) => other.asked < restart.asked,
-        (None, None) => !may_have_missed_a_renewal(record, asked),
+        // Not by the last certificate, which whoever has a copy can keep from ever being due.
+        (None, None) => restart.certificate.is_some() && !restart.lifetime.is_due(asked),
     };
     match restart.filter(is_earlier) {
         None => Ok(()),

@@ -316,3 +316,10 @@ fn a_bootstrap_certificate_that_is_seen_late_is_no_recovery_for_a_silence_that_c
     story.fall_silent().world.submit(approved(stolen, "", Some(pem)));
     assert_eq!(story.says(), "1 own, 2 impostor; noticed");
 }
+
+#[test]
+fn a_copy_cannot_get_a_certificate_denied_whose_issue_we_missed() {
+    let mut story = Story::new();
+    story.fall_silent().bootstrap(2).wait(2 * DUE).renew(2, 3);
+    assert_eq!(story.bar(50), None);
+}
