@@ -12,7 +12,7 @@ use crate::record::MOST_KEYS;
 use crate::trust::{Issued, REGISTRATION_TIME};
 
 /// Bounds the memory that issued requests for unknown nodes can take.
-const MAX_WAITING: usize = 20_000;
+pub(super) const MAX_WAITING: usize = 20_000;
 
 /// The certificates that wait for their Node, or for the sources that say on what ground each name
 /// stands. The newest of each node comes last.

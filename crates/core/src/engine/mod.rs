@@ -9,7 +9,8 @@ mod room;
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
-use node_approver_types::name::Name;
+use node_approver_types::key::Fingerprint;
+use node_approver_types::name::{Name, NodeName};
 
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
@@ -48,6 +49,8 @@ pub struct Engine {
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<ObjectKey>>,
     issued: IssuedQueue,
+    /// The certificates that requests were made with, and when, until they can be recorded.
+    uses: Vec<(NodeName, Fingerprint, Timestamp)>,
     wanted: BTreeSet<Lookup>,
     last_looked: Timestamp,
 }
@@ -135,6 +138,7 @@ impl Engine {
                     learners.extend(self.issued.nodes());
                 }
                 learners.iter().for_each(|node| self.learn(node, now, &mut touched));
+                self.record_uses(now, &mut touched);
             }
         }
         self.pending.wake(touched);

@@ -6,9 +6,9 @@ use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
 use super::Engine;
-use super::issued::can_learn;
+use super::issued::{MAX_WAITING, can_learn};
 use crate::facts::{ServingOrigin, Touched, UnsavedRecord};
-use crate::model::{Csr, Kind};
+use crate::model::{Csr, CsrState, Kind};
 use crate::record::Record;
 use crate::trust::{Issued, lineage, succession};
 
@@ -58,19 +58,30 @@ impl Engine {
         }
     }
 
-    /// A request that is not issued still shows which certificate its node is using.
-    pub(super) fn note_use(
-        &mut self,
-        csr: &Csr,
-        now: Timestamp,
-        touched: &mut Touched,
-    ) -> Option<()> {
-        let used = csr.credential.filter(|_| can_learn(&self.facts, Kind::Client))?;
-        let node = self.facts.nodes.get(csr.username.strip_prefix(NODE_USER_PREFIX)?)?;
-        let mut record = self.facts.record(node)?.clone();
-        lineage::note_use(&mut record, used, csr.created, &self.evidence(now));
-        self.facts.records.learn(record, None, touched);
-        Some(())
+    /// A request shows which certificate its node is using, whatever becomes of it.
+    pub(super) fn note_use(&mut self, csr: &Csr, now: Timestamp, touched: &mut Touched) {
+        let node = csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|it| it.parse().ok());
+        // An issued one is recorded with its certificate, unless a list is under way.
+        let is_needed = csr.state == CsrState::Pending || !can_learn(&self.facts, Kind::Client);
+        if let Some((node, used)) = node.zip(csr.credential)
+            && is_needed
+            && self.uses.len() < MAX_WAITING
+        {
+            self.uses.push((node, used, csr.created));
+            self.record_uses(now, touched);
+        }
+    }
+
+    pub(super) fn record_uses(&mut self, now: Timestamp, touched: &mut Touched) {
+        if self.uses.is_empty() || !can_learn(&self.facts, Kind::Client) {
+            return;
+        }
+        for (node, used, at) in std::mem::take(&mut self.uses) {
+            if let Some(mut record) = self.evidence(now).record(&node).cloned() {
+                lineage::note_use(&mut record, used, at, &self.evidence(now));
+                self.facts.records.learn(record, None, touched);
+            }
+        }
     }
 
     pub(super) fn remember_deletion(

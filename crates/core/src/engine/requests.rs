@@ -38,11 +38,9 @@ impl Engine {
             self.pending.close(&csr.name);
             return;
         };
+        self.note_use(&csr, now, touched);
         match &csr.state {
-            CsrState::Pending => {
-                self.note_use(&csr, now, touched);
-                self.pending.put(csr, now);
-            }
+            CsrState::Pending => self.pending.put(csr, now),
             // Whoever may decide only serving requests must not be able to set a challenge.
             CsrState::Challenged(challenge) if kind == Kind::Client => {
                 self.settle(&csr.name, touched);

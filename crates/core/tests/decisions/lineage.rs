@@ -323,3 +323,11 @@ fn a_copy_cannot_get_a_certificate_denied_whose_issue_we_missed() {
     story.fall_silent().bootstrap(2).wait(2 * DUE).renew(2, 3);
     assert_eq!(story.bar(50), None);
 }
+
+#[test]
+fn a_list_of_requests_shows_which_certificates_are_in_use() {
+    let mut story = Story::new();
+    story.wait(DUE).world.apply(Update::Listing(Source::Requests));
+    story.renew(1, 2).serve(2).world.apply(Update::Listed(Source::Requests));
+    assert_eq!(story.renew(1, 3).says(), "1 own, 2 own, 3 disputed; in dispute");
+}
