@@ -227,6 +227,7 @@ impl Engine {
         self.facts.admissions.prune(now, &mut touched);
         // By then the Node's last certificate has expired too.
         let before = now.checked_sub(self.config.max_lifetime).unwrap_or(Timestamp::MIN);
+        self.facts.records.collected = Default::default();
         self.facts.records.expire(before, &mut touched);
         self.pending.wake(touched);
     }

@@ -91,7 +91,8 @@ impl Engine {
         now: Timestamp,
         touched: &mut Touched,
     ) {
-        let known = self.facts.records.last(&node).cloned();
+        let collected = self.facts.records.collected.remove(&node);
+        let known = self.facts.records.last(&node).cloned().or(collected);
         let has_record = known.is_some();
         let last = known.unwrap_or_else(|| Record::empty(node, uid));
         let left = succession::after_deletion(&last, &mut self.evidence(now));

@@ -76,6 +76,8 @@ pub(crate) struct Records {
     unsaved: BTreeSet<NodeName>,
     /// Those whose ConfigMap is to be deleted.
     expired: BTreeSet<NodeName>,
+    /// Those that were deleted just now. The news that their Node went first may be yet to come.
+    pub collected: HashMap<NodeName, Record>,
     /// How far the present round through `unsaved` has come, so that no node holds up the others.
     round: Option<NodeName>,
     mentions: Index<NodeName>,
@@ -129,11 +131,10 @@ impl Records {
         // too. So is that of a deleted Node, which the garbage collector may have been about to take.
         let is_backed =
             entry.origin.request.is_some_and(|request| self.requests.contains(&request));
-        let lost = before.filter(|it| {
-            entry.stored_record().is_none()
-                && !self.expired.remove(&it.node)
-                && (is_backed || it.details().removed.is_some())
-        });
+        let mut lost =
+            before.filter(|it| entry.stored_record().is_none() && !self.expired.remove(&it.node));
+        let collected = lost.take_if(|it| !is_backed && it.details().removed.is_none());
+        self.collected.extend(collected.map(|it| (it.node.clone(), it)));
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
             if let Some(stored) = entry.stored_record().filter(|it| it.node_uid == learned.node_uid)
             {

@@ -331,3 +331,12 @@ fn a_list_of_requests_shows_which_certificates_are_in_use() {
     story.renew(1, 2).serve(2).world.apply(Update::Listed(Source::Requests));
     assert_eq!(story.renew(1, 3).says(), "1 own, 2 own, 3 disputed; in dispute");
 }
+
+#[test]
+fn the_keys_outlast_a_node_whose_record_is_seen_to_go_first() {
+    let mut story = Story::new();
+    story.world.record(&story.record());
+    story.world.remove(Source::Records, "node-record-a");
+    story.delete_node().bootstrap(2).register("again");
+    assert_eq!(story.says(), "1 disowned, 2 own");
+}
