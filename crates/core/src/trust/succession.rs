@@ -29,7 +29,9 @@ pub(crate) fn inherit(node: &Node, evidence: &mut Evidence) -> Option<Record> {
         |it: &&Record| it.host.is_some() || it.details.is_some() || !it.client_keys.is_empty();
     let earlier = evidence.last_record(&node.name).filter(has_legacy)?;
     let mut record = Record { node_uid: node.uid.clone(), ..earlier.without_node() };
-    record.change_keys(|_| true, |key| key.inherited = true);
+    // The watch of requests may have been ahead of that of the Nodes.
+    record.change_keys(|key| key.asked <= node.created, |key| key.inherited = true);
+    record.client = record.client_keys.last().filter(|it| !it.inherited).map(|it| it.lifetime);
     let is_cut_off = record.host.is_some()
         && evidence.unknown(&[Provides::Hosts]).is_none()
         && Candidates::of(evidence, &node.name).live.is_empty();

@@ -340,3 +340,17 @@ fn the_keys_outlast_a_node_whose_record_is_seen_to_go_first() {
     story.delete_node().bootstrap(2).register("again");
     assert_eq!(story.says(), "1 disowned, 2 own");
 }
+
+#[test]
+fn a_certificate_that_is_seen_before_its_new_node_is_not_the_old_nodes() {
+    let mut story = Story::new();
+    let created = story.wait(DUE).world.now();
+    story.wait(1).renew(1, 2).world.put_node(Node {
+        uid: "again".into(),
+        created,
+        ..node("a", "")
+    });
+    let record = story.record();
+    assert_eq!(Vec::from_iter(record.client_keys.iter().map(|it| it.inherited)), [true, false]);
+    assert_eq!(record.client, Some(record.client_keys[1].lifetime));
+}
