@@ -19,7 +19,7 @@ struct Mutant {
     violated: &'static str,
 }
 
-const MUTANTS: [Mutant; 4] = [
+const MUTANTS: [Mutant; 8] = [
     Mutant {
         fault: "a link to a deleted Node outranks its successor's",
         file: "trust/hosts.rs",
@@ -50,7 +50,39 @@ const MUTANTS: [Mutant; 4] = [
         with_fix: "evidence.stale()",
         without_fix: "None",
         scenario: "rotated_key",
-        violated: "nothing is approved that the cluster gives no ground for",
+        violated: "only a key of the node's lineage recovers it",
+    },
+    Mutant {
+        fault: "quarantines that may not be read are skipped",
+        file: "facts/sources.rs",
+        with_fix: "Hosts | Tokens | Quarantines | Records",
+        without_fix: "Hosts | Tokens | Records",
+        scenario: "quarantined_join",
+        violated: "nothing is approved in a name while its quarantine stands",
+    },
+    Mutant {
+        fault: "silence is judged by the node's own clock",
+        file: "trust/silence.rs",
+        with_fix: "it.stamp.unwrap_or(it.renewed)",
+        without_fix: "it.renewed",
+        scenario: "slow_clock",
+        violated: "no node that is heartbeating is recovered",
+    },
+    Mutant {
+        fault: "any certificate in a node's name counts as its own",
+        file: "trust/lineage.rs",
+        with_fix: "return record.add_other(other, Standing::Impostor);",
+        without_fix: "Origin::FirstSeen",
+        scenario: "impostor",
+        violated: "a second holder is reported, and only where there is one",
+    },
+    Mutant {
+        fault: "a request from before a reopening takes the window",
+        file: "trust/join.rs",
+        with_fix: "asked.as_second() < opened.as_second()",
+        without_fix: "false",
+        scenario: "reopened_host",
+        violated: "a permission admits one machine, and only from its start",
     },
 ];
 
@@ -79,15 +111,15 @@ pub fn run(args: Args) -> Result<()> {
         let source = fs::read_to_string(&path).with_context(|| format!("cannot read {file}"))?;
         ensure!(source.matches(with_fix).count() == 1, "{file} must have `{with_fix}` once");
         fs::write(&path, source.replace(with_fix, without_fix))?;
-        let output =
-            check(copy.path(), "codegen-units=64")?.arg(format!("small::{scenario}")).output()?;
+        let test = format!("small::{scenario}");
+        let output = check(copy.path(), "codegen-units=64")?.args(["--exact", &test]).output()?;
         fs::write(&path, source)?;
 
         let report = String::from_utf8_lossy(&output.stderr);
         let (_, steps) = (report.split_once(&format!("violated: {violated}")))
             .with_context(|| format!("the check did not find that {fault}\n{report}"))?;
         say(format_args!("violated: {violated}"));
-        steps.lines().filter(|line| line.starts_with("  ")).for_each(say);
+        steps.lines().skip(1).take_while(|line| line.starts_with("  ")).for_each(say);
     }
     say("Passed. Each fault is found when its fix is taken out.");
     Ok(())

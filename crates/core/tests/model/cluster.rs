@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use node_approver_core::model::{self, Csr, CsrState, HostApi, HostState, Source, Update};
+use node_approver_core::model::{
+    self, Csr, CsrState, Declaration, HostApi, HostState, JoinUntil, Source, Update,
+};
+use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{StoredRecord, object_name_of};
 
 use crate::credential::{self, Credential};
@@ -24,6 +27,9 @@ pub enum Watch {
     ServiceRanges,
     ApiServer,
     ClientCa,
+    Quarantines,
+    DeclaredHosts,
+    Gate,
 }
 
 impl Watch {
@@ -38,6 +44,9 @@ impl Watch {
             Self::ServiceRanges => Source::ServiceCidrs,
             Self::ApiServer => Source::ApiServer,
             Self::ClientCa => Source::ClientCa,
+            Self::Quarantines => Source::Quarantines,
+            Self::DeclaredHosts => Source::DeclaredHosts,
+            Self::Gate => Source::Gate,
         }
     }
 }
@@ -45,10 +54,32 @@ impl Watch {
 #[derive(Debug, Clone, Copy, PartialEq, Hash)]
 pub struct Node {
     pub name: Text,
-    /// The machine that it really runs on. That is its provider ID, and serves as its UID.
+    /// The machine that it really runs on. That is its provider ID.
     pub host: Text,
+    pub uid: Text,
     pub addresses: Text,
     pub created: i64,
+    /// The last heartbeat in its status, by its own clock if that is not stamped.
+    pub heard: i64,
+    pub is_unreachable: bool,
+}
+
+/// The DeclaredHost of node `a`.
+#[derive(Debug, Clone, PartialEq, Hash)]
+pub struct Declared {
+    pub join_until: i64,
+    /// When the operator last gave it a window, and when that ends.
+    pub window: (i64, i64),
+    pub is_reopened: bool,
+    /// As JSON. It serves as the resource version too.
+    pub status: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Hash)]
+pub enum Asker {
+    Token(Text),
+    /// With the client certificate that it used, if the model has that.
+    Node(Option<Credential>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Hash)]
@@ -69,11 +100,15 @@ pub struct Request {
     pub node: Text,
     /// None in a client request.
     pub names: Text,
-    /// The host of the Node that bore the name when the request was made.
+    /// The machine that really asks.
     pub host: Option<Text>,
+    pub asker: Asker,
+    /// The API server notes which certificate asked, as it does from Kubernetes 1.32.
+    pub has_credential_id: bool,
     pub created: i64,
     pub version: usize,
     pub approval: Option<(i64, Shared<String>)>,
+    pub is_denied: bool,
     pub issued: Option<i64>,
     pub proof: Option<Credential>,
 }
@@ -83,12 +118,24 @@ pub enum Object {
     Request(Request),
     Node(Node),
     Machine(Machine),
-    Record { node: Text, text: String },
-    Egress { node: Text, address: Text },
+    Record {
+        node: Text,
+        text: String,
+    },
+    Egress {
+        node: Text,
+        address: Text,
+    },
     ServiceRange(Text),
     ApiServerName(Text),
     ApiServerCa,
     ClientCa,
+    Declared(Declared),
+    /// Of node `a`.
+    Quarantine {
+        lifted: Option<i64>,
+    },
+    Gate,
 }
 
 pub type Key = (Watch, Text);
@@ -105,20 +152,23 @@ impl Object {
             Self::ApiServerName(name) => (Watch::ApiServer, name),
             Self::ApiServerCa => (Watch::ApiServer, "ca"),
             Self::ClientCa => (Watch::ClientCa, "ca"),
+            Self::Declared(_) => (Watch::DeclaredHosts, "a"),
+            Self::Quarantine { .. } => (Watch::Quarantines, "a"),
+            Self::Gate => (Watch::Gate, "gate"),
         }
     }
 
     fn for_core(&self) -> model::Object {
         match self {
             Self::Request(request) => model::Object::Request(request.for_core().into()),
-            Self::Node(Node { name, host, addresses, created }) => {
+            Self::Node(Node { name, host, uid, addresses, created, heard, is_unreachable }) => {
                 model::Object::Node(model::Node {
-                    uid: (*host).into(),
+                    uid: (*uid).into(),
                     provider_id: Some((*host).into()),
                     created: at(*created),
-                    is_unreachable: true,
-                    last_heartbeat: Some(at(*created)),
-                    clock_lead: 0,
+                    ready: !is_unreachable,
+                    is_unreachable: *is_unreachable,
+                    last_heartbeat: Some(at(*heard)),
                     ..objects::node(name, addresses)
                 })
             }
@@ -135,6 +185,36 @@ impl Object {
             Self::ApiServerName(name) => model::Object::ApiServerNames(parsed(name)),
             Self::ApiServerCa => model::Object::ApiServerCa(vec![credential::cluster_identity()]),
             Self::ClientCa => model::Object::ClientCa(credential::client_ca().into()),
+            Self::Declared(declared) => declared.for_core().into(),
+            Self::Quarantine { lifted } => {
+                let standing = Quarantine::of("a".parse().unwrap());
+                model::Object::Quarantine(Quarantine { lifted: lifted.map(at), ..standing }.into())
+            }
+            Self::Gate => model::Object::Gate,
+        }
+    }
+}
+
+impl Declared {
+    pub fn declaration(&self) -> Declaration {
+        Declaration {
+            name: "a".into(),
+            resource_version: self.status.as_str().into(),
+            join_until: Some(at(self.join_until)),
+            status: serde_json::from_str(&self.status).unwrap(),
+        }
+    }
+
+    pub fn with_status_of(&self, declaration: &Declaration) -> Self {
+        Self { status: serde_json::to_string(&declaration.status).unwrap(), ..*self }
+    }
+
+    fn for_core(&self) -> model::Host {
+        let declaration = self.declaration();
+        model::Host {
+            join_until: JoinUntil::new(declaration.window(), Some(at(self.window.0))),
+            declaration: Some(declaration.into()),
+            ..model::Host::declared(&"a".parse().unwrap(), &[], None)
         }
     }
 }
@@ -154,8 +234,16 @@ impl Request {
     fn for_core(&self) -> Csr {
         let Self { name, node, names, .. } = *self;
         let asked = match names {
-            "" => objects::client_csr(node),
+            "" => Csr { request: credential::request(node, name), ..objects::client_csr(node) },
             names => objects::serving_csr(node, names),
+        };
+        let asked = match self.asker {
+            Asker::Token(token) => Csr { username: format!("system:bootstrap:{token}"), ..asked },
+            Asker::Node(with) => {
+                let Csr { username, groups, .. } = objects::serving_csr(node, "");
+                let credential = with.filter(|_| self.has_credential_id).map(|it| it.id());
+                Csr { username, groups, credential, ..asked }
+            }
         };
         let lifetime = |issued| objects::lifetime(issued - 5 * MINUTE, issued + DAY);
         let certificate = self.issued.map(|issued| match names {
@@ -173,7 +261,9 @@ impl Request {
             uid: name.into(),
             resource_version: self.version.to_string().into(),
             created: at(self.created),
-            state: state.unwrap_or_default(),
+            state: state
+                .or(self.is_denied.then(|| CsrState::Denied(Default::default())))
+                .unwrap_or_default(),
             ..asked
         };
         match self.proof {
@@ -184,7 +274,21 @@ impl Request {
 
     /// What a client request yields.
     pub fn credential(&self, issued: i64) -> Credential {
-        Credential { key: self.name, node: self.node, host: self.host, issued, is_forged: false }
+        let Self { name: key, node, host, created: asked, .. } = *self;
+        let parent = self.made_with().map(|it| it.key);
+        Credential { key, node, host, parent, asked, issued, is_forged: false }
+    }
+
+    pub fn made_with(&self) -> Option<Credential> {
+        if let Asker::Node(with) = self.asker { with } else { None }
+    }
+
+    pub fn token(&self) -> Option<Text> {
+        if let Asker::Token(token) = self.asker { Some(token) } else { None }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.approval.is_none() && !self.is_denied
     }
 }
 
@@ -194,6 +298,8 @@ pub enum Change {
     Put(Shared<Object>),
     Remove(Key),
     Listed(Watch),
+    Forbidden(Watch),
+    Recovered(Watch),
 }
 
 impl Change {
@@ -203,6 +309,8 @@ impl Change {
             Self::Put(it) => Update::Put(it.key().0.source(), core_key(it.key()), it.for_core()),
             Self::Remove(key) => Update::Remove(key.0.source(), core_key(*key)),
             Self::Listed(watch) => Update::Listed(watch.source()),
+            Self::Forbidden(watch) => Update::Skipped(watch.source(), "forbidden".into()),
+            Self::Recovered(watch) => Update::Recovered(watch.source()),
         }
     }
 }
@@ -245,6 +353,21 @@ impl Cluster {
 
     pub fn request(&self, name: &str) -> Option<&Request> {
         self.requests().find(|request| request.name == name)
+    }
+
+    pub fn is_all_signed(&self) -> bool {
+        self.requests().all(|it| it.approval.is_some() == it.issued.is_some())
+    }
+
+    pub fn declared(&self) -> Option<&Declared> {
+        self.objects().find_map(|it| if let Object::Declared(it) = it { Some(it) } else { None })
+    }
+
+    /// Whether a quarantine of node `a` stands, or was lifted after this time.
+    pub fn is_quarantined(&self, at: i64) -> bool {
+        self.objects().any(
+            |it| matches!(it, Object::Quarantine { lifted } if lifted.is_none_or(|it| at < it)),
+        )
     }
 
     pub fn list(&self, watch: Watch) -> Vec<Change> {

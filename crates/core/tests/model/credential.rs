@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use node_approver_core::model::Csr;
 use node_approver_proof::annotate;
-use node_approver_types::certificate::CaBundle;
-use node_approver_types::key::KeyId;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use node_approver_types::certificate::{CaBundle, certificate_blocks};
+use node_approver_types::key::{Fingerprint, KeyId};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
+};
 
 use crate::cluster::Text;
 use crate::der::{self, sequence, tagged};
@@ -21,8 +23,11 @@ pub struct Credential {
     /// Named after the request that it was made for.
     pub key: Text,
     pub node: Text,
-    /// Of the Node that it was issued to.
+    /// The machine that asked for it.
     pub host: Option<Text>,
+    /// The key that it was renewed from.
+    pub parent: Option<Text>,
+    pub asked: i64,
     pub issued: i64,
     pub is_forged: bool,
 }
@@ -41,12 +46,22 @@ impl Credential {
         params.signed_by(&key(self.key), &issuer).unwrap().pem()
     }
 
+    pub fn id(&self) -> Fingerprint {
+        Fingerprint::of(&certificate_blocks(self.certificate().as_bytes())[0])
+    }
+
     pub fn prove(&self, csr: Csr) -> Csr {
         let pem = self.certificate() + &key(self.key).serialize_pem();
         let prover = node_approver_proof::last_certificate::prover(pem.as_bytes()).unwrap();
         let proof = annotate(csr.signed(), &[cluster_identity()], csr.created, &[prover]).unwrap();
         Csr { proof: Some(proof.to_string()), ..csr }
     }
+}
+
+/// The PKCS #10 of a client request, for the key of this name.
+pub fn request(node: Text, name: Text) -> Vec<u8> {
+    let request = der::request(der::node_subject(node), key(name).subject_public_key_info(), &[]);
+    der::pem("CERTIFICATE REQUEST", &request).into()
 }
 
 pub fn cluster_identity() -> KeyId {

@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use jiff::SignedDuration;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::UnsavedRecord;
-use node_approver_core::model::{Answer, Heartbeat, Lookup, Update};
+use node_approver_core::model::{Answer, Declaration, Heartbeat, Lookup, Update};
+use node_approver_core::trust::Operator;
 use node_approver_core::verdict::{Outcome, Verdict};
 
 use crate::cluster::{Change, Text, Watch};
 use crate::fingerprint::{self, Shared, hash};
-use crate::objects::at;
+use crate::objects::{at, parsed};
+use crate::state::Clock;
 
 /// Seconds.
 pub const LEASE: i64 = 40;
@@ -23,20 +25,29 @@ pub enum Input<'a> {
     Start {
         watches: &'a [Watch],
         forbidden: Option<Watch>,
+        /// It is `recover`, and a person has said that node `a` is locked out.
+        is_recover: bool,
     },
     Changes(&'a Shared<Vec<Change>>),
     Approve(Text),
     SaveRecord,
     /// When node `a` last renewed its Lease, if it has one.
-    Lease(Option<i64>),
+    Lease(Option<i64>, Clock),
     /// Only time has passed.
     Tidy,
 }
 
 #[derive(Clone)]
 pub enum Output {
-    Approval { message: Shared<String>, verdict: Arc<Verdict> },
-    Record { unsaved: Arc<UnsavedRecord>, text: String },
+    Approval {
+        message: Shared<String>,
+        verdict: Arc<Verdict>,
+        used_window: Option<Arc<Declaration>>,
+    },
+    Record {
+        unsaved: Arc<UnsavedRecord>,
+        text: String,
+    },
 }
 
 #[derive(Clone)]
@@ -77,8 +88,16 @@ impl Engines {
 
 fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
     match input {
-        Input::Start { watches, forbidden } => {
+        Input::Start { watches, forbidden, is_recover } => {
             *engine = Engine::start(engine.config().clone(), at(now));
+            if is_recover {
+                let locked_out = parsed("a");
+                engine.set_operator(Operator {
+                    is_present: true,
+                    locked_out,
+                    ..Operator::default()
+                });
+            }
             for (source, state) in engine.facts().sources().clone() {
                 if forbidden.is_some_and(|watch| watch.source() == source) {
                     engine.apply(Update::Skipped(source, "forbidden".into()), at(now));
@@ -91,11 +110,11 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
             changes.iter().for_each(|it| engine.apply(it.for_core(), at(now)))
         }
         Input::Tidy => engine.tidy(at(now)),
-        Input::Lease(renewed) => {
+        Input::Lease(renewed, clock) => {
             let duration = SignedDuration::from_secs(LEASE);
             let lease = Ok(renewed.map(|renewed| Heartbeat {
-                renewed: at(renewed),
-                stamp: Some(at(renewed)),
+                renewed: at(renewed + clock.lead),
+                stamp: clock.is_stamped.then(|| at(renewed)),
                 duration,
             }));
             engine.answer(Answer::Heartbeat { node: "a".parse().unwrap(), lease }, at(now));
@@ -111,13 +130,21 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
             let verdict = Arc::new(engine.pending().get(id)?.verdict.clone()?);
             let message =
                 node_approver_explain::approval_message(&verdict, &approval.grounds).into();
-            return Some(Output::Approval { message, verdict });
+            let used_window = approval.used_windows.into_iter().next().map(Arc::new);
+            return Some(Output::Approval { message, verdict, used_window });
         }
     }
     None
 }
 
 pub fn would_approve(engine: &Engine, request: &str) -> bool {
-    let verdict = engine.pending().named(request).and_then(|pending| pending.verdict.as_ref());
-    verdict.is_some_and(|verdict| verdict.outcome == Outcome::Approve)
+    verdict(engine, request).is_some_and(|verdict| verdict.outcome == Outcome::Approve)
+}
+
+pub fn would_deny(engine: &Engine, request: &str) -> bool {
+    verdict(engine, request).is_some_and(Verdict::is_urgent_denial)
+}
+
+fn verdict<'a>(engine: &'a Engine, request: &str) -> Option<&'a Verdict> {
+    engine.pending().named(request)?.verdict.as_ref()
 }

@@ -2,11 +2,14 @@
 
 #![cfg(test)]
 
+mod client_properties;
+mod client_scenarios;
 mod cluster;
 mod credential;
 #[path = "../decisions/der.rs"]
 mod der;
 mod engines;
+mod events;
 mod fingerprint;
 #[expect(dead_code, reason = "the other tests use the rest")]
 #[path = "../decisions/objects.rs"]
@@ -22,6 +25,12 @@ use stateright::{Checker, Expectation, HasDiscoveries, Model};
 
 use crate::scenarios::Fault::{self, *};
 use crate::scenarios::Scenario;
+
+mod all {
+    pub use crate::client_scenarios::*;
+    pub use crate::scenarios::*;
+}
+
 use crate::steps::Check;
 
 /// Each scenario with its small and its large bound. A bound is one or more sets of faults.
@@ -31,7 +40,7 @@ macro_rules! bounds {
             use super::*;
             $(#[test]
             fn $scenario() {
-                check(scenarios::$scenario, &[$(&$small),+]);
+                check(all::$scenario, &[$(&$small),+]);
             })*
         }
 
@@ -40,7 +49,7 @@ macro_rules! bounds {
             $(#[test]
             #[ignore = "`cargo xtask model` runs it"]
             fn $scenario() {
-                check(scenarios::$scenario, &[$(&$large),+]);
+                check(all::$scenario, &[$(&$large),+]);
             })*
         }
     };
@@ -64,6 +73,26 @@ bounds! {
     cloned_node: [Pause] => [Restart, Handover, Pause], [Relist, Pause];
     rotated_key: [Relist, Pause] => [Restart, Pause, Cleaner], [Handover, Pause];
     node_made_again: [Pause] => [Restart, Pause], [Handover, Pause], [Relist, Pause];
+    quarantined_join: [Restart] => [Restart, Relist], [Handover];
+    quarantined_node: [] => [Restart], [Handover], [Relist];
+    slow_clock: [] => [Restart], [Handover];
+    fast_clock: [] => [Restart], [Handover];
+    impostor: [] => [Restart], [Handover], [Relist];
+    impostor_unwatched: [] => [Restart], [Relist];
+    person: [] => [Restart], [Relist];
+    second_key: [] => [Restart], [Handover], [Relist];
+    reopened_host: [] => [Restart], [Handover], [Relist];
+    approver_down: [] => [Restart], [Handover], [Relist];
+    registered_again: [] => [Restart], [Handover], [Relist];
+    joined_again: [] => [Handover], [Relist];
+    never_collected: [] => [Restart], [Handover], [Relist];
+    before_the_install: [] => [Restart], [Handover], [Relist];
+    before_1_32: [] => [Restart], [Handover], [Relist];
+    early_copy: [] => [Restart], [Handover], [Relist];
+    late_copy: [] => [Restart], [Handover], [Relist];
+    timely_copy: [] => [Restart], [Handover], [Relist];
+    unnoticed_copy: [] => [Restart], [Handover];
+    copy_and_missed_renewal: [] => [Restart], [Handover];
 }
 
 fn check(scenario: fn() -> Scenario, bound: &[&[Fault]]) {
@@ -74,13 +103,15 @@ fn check(scenario: fn() -> Scenario, bound: &[&[Fault]]) {
         let checker = Check::new(scenario(), faults).checker();
         let checker = checker.finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
         states += checker.unique_state_count();
+        let mut report = String::new();
         for (name, path) in checker.discoveries() {
             if checker.model().property(name).expectation == Expectation::Always {
-                let steps = path.into_actions().into_iter().map(|step| format!("\n  {step:?}"));
-                panic!("violated: {name}{}", steps.collect::<String>());
+                report += &format!("\nviolated: {name}");
+                report.extend(path.into_actions().into_iter().map(|step| format!("\n  {step:?}")));
             }
             unshown.remove(&name);
         }
+        assert!(report.is_empty(), "with the faults {faults:?}{report}");
     }
     assert!(unshown.is_empty(), "no run shows {unshown:?}");
     println!("{states} states");

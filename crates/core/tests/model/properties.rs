@@ -5,17 +5,21 @@ use node_approver_core::engine::Engine;
 use node_approver_core::verdict::{Verdict, Witness};
 use stateright::{Model, Property};
 
-use crate::cluster::{Machine, Node, Object, Request, Text, Watch};
-use crate::engines::{Input, LEASE, would_approve};
+use crate::client_properties::{BLOCKED, HEARTBEATING, LINEAGE, NOTICED, ONCE, QUARANTINE};
+use crate::cluster::{Node, Object, Request, Text, Watch};
+use crate::engines::{Input, would_approve};
 use crate::fingerprint::Shared;
-use crate::scenarios::{JOIN_WINDOW, Scenario};
-use crate::state::{Grant, State};
+use crate::scenarios::Scenario;
+use crate::state::{Grant, Running, State};
 use crate::steps::{Check, PAUSE, Step};
 
 const UNIQUE: Text = "no name is granted to two live nodes";
 const LISTED: Text = "what is approved with a source unlisted would be with it listed";
 const LIVE: Text = "every legitimate request is approved in the end";
-const ENTITLED: Text = "nothing is approved that the cluster gives no ground for";
+pub const ENTITLED: Text = "nothing is approved that the cluster gives no ground for";
+/// Those that a step notes when it violates them.
+const NOTED: [Text; 9] =
+    [UNIQUE, LISTED, ENTITLED, QUARANTINE, LINEAGE, HEARTBEATING, ONCE, BLOCKED, NOTICED];
 
 // The exceptions, as the threat model words them. A scenario must name each that it needs, and need
 // each that it names.
@@ -48,6 +52,8 @@ impl Model for Check {
     fn next_state(&self, state: &State, step: Step) -> Option<State> {
         let mut state = state.clone();
         self.take(&mut state, step);
+        let notes = self.judge_holders(&state);
+        state.notes.extend(notes);
         Some(state)
     }
 
@@ -56,22 +62,32 @@ impl Model for Check {
         fn shows<const N: usize>(check: &Check, state: &State) -> bool {
             state.notes.contains(&check.scenario.shows[N])
         }
-        let shown = [shows::<0>, shows::<1>, shows::<2>, shows::<3>, shows::<4>, shows::<5>];
+        let shown =
+            [shows::<0>, shows::<1>, shows::<2>, shows::<3>, shows::<4>, shows::<5>, shows::<6>];
         let sometimes = self.scenario.shows.iter().enumerate();
-        let always = [
-            Property::<Self>::always(UNIQUE, |_, state| !state.notes.contains(&UNIQUE)),
-            Property::<Self>::always(LISTED, |_, state| !state.notes.contains(&LISTED)),
-            Property::<Self>::always(LIVE, |check, state| !check.is_stuck(state)),
-            Property::<Self>::always(ENTITLED, |_, state| !state.notes.contains(&ENTITLED)),
+        fn holds<const N: usize>(_: &Check, state: &State) -> bool {
+            !state.notes.contains(&NOTED[N])
+        }
+        let held = [
+            holds::<0>, holds::<1>, holds::<2>, holds::<3>, holds::<4>, holds::<5>, holds::<6>,
+            holds::<7>, holds::<8>,
         ];
+        let always = NOTED.into_iter().zip(held).map(|(it, holds)| Property::always(it, holds));
         always
-            .into_iter()
+            .chain([Property::<Self>::always(LIVE, |check, state| !check.is_stuck(state))])
             .chain(sometimes.map(|(n, it)| Property::sometimes(it, shown[n])))
             .collect()
     }
 }
 
 impl Check {
+    /// The property, unless an exception holds that the scenario names.
+    pub fn breach(&self, property: Text, exceptions: &[(Text, bool)]) -> Text {
+        let named =
+            exceptions.iter().find(|(it, holds)| *holds && self.scenario.shows.contains(it));
+        named.map_or(property, |(exception, _)| *exception)
+    }
+
     /// The notes on an approval that is about to be sent. `engine` is the one that decided.
     pub fn judge(
         &self,
@@ -81,12 +97,8 @@ impl Check {
         verdict: &Verdict,
         engine: &Shared<Engine>,
     ) -> Vec<Text> {
-        let mut notes = Vec::new();
-        let mut breach = |property, exceptions: &[(Text, bool)]| {
-            let named =
-                exceptions.iter().find(|(it, holds)| *holds && self.scenario.shows.contains(it));
-            notes.push(named.map_or(property, |(exception, _)| *exception));
-        };
+        let mut notes = self.judge_admission(state, request, engine);
+        let mut breach = |property, exceptions: &[_]| notes.push(self.breach(property, exceptions));
         for name in request.names.split_whitespace() {
             let Some(node) = holder(state, grant) else { break };
             for (other, rival) in rivals(state, node, name) {
@@ -124,10 +136,10 @@ impl Check {
             }
         }
 
-        // Nobody can act on news that has not come. But a client request gets no such excuse.
+        // Nobody can act on news that has not come.
         let is_informed =
             !state.approver.is_behind(|it| !matches!(it, Watch::Requests | Watch::Records));
-        if (is_informed || request.names.is_empty()) && !self.has_ground(state, request) {
+        if is_informed && !self.has_ground(state, request) {
             breach(ENTITLED, &[(SKIPPED, forbidden.is_some())]);
         }
         notes.extend((!unlisted.is_empty()).then_some(EARLY));
@@ -136,26 +148,29 @@ impl Check {
 
     /// Whether the approver has nothing left to do, and holds a legitimate request for good.
     fn is_stuck(&self, state: &State) -> bool {
-        if !state.approver.queue.is_empty() || !self.duties(state).is_empty() {
+        if state.running == Running::Nothing || !self.is_at_rest(state) {
             return false;
         }
-        let mut pending = state.cluster.requests().filter(|request| request.approval.is_none());
-        pending.any(|request| {
-            // It may have to wait out the claim of a write that was lost. A join never has.
+        state.cluster.requests().filter(|request| request.is_pending()).any(|request| {
+            if request.names.is_empty() {
+                return self.is_client_stuck(state, request);
+            }
+            // It may have to wait out the claim of a write that was lost.
             let later =
                 || self.engines.step(&state.approver.engine, Input::Tidy, state.now + PAUSE).engine;
-            self.is_legitimate(state, request)
-                && (request.names.is_empty() || !would_approve(&later(), request.name))
+            self.is_legitimate(state, request) && !would_approve(&later(), request.name)
         })
     }
 
-    /// Whether the request may be approved, rivals aside.
+    pub fn is_at_rest(&self, state: &State) -> bool {
+        state.approver.queue.is_empty()
+            && state.unreadable.is_none()
+            && self.duties(state).is_empty()
+    }
+
+    /// Whether the names may be approved, rivals aside.
     fn has_ground(&self, state: &State, request: &Request) -> bool {
         let node = state.cluster.node(request.node);
-        if request.names.is_empty() {
-            return is_proven(state, request)
-                || (node.is_none() && joinable(state, request).next().is_some());
-        }
         request.names.split_whitespace().all(|name| match node {
             _ if is_service_address(state, name) => false,
             Some(node) => is_assigned(state, node, name) || self.is_free(state, node, name),
@@ -164,13 +179,9 @@ impl Check {
         })
     }
 
-    /// Whether the request must be approved.
+    /// Whether the serving request must be approved.
     fn is_legitimate(&self, state: &State, request: &Request) -> bool {
         let node = state.cluster.node(request.node);
-        if request.names.is_empty() {
-            return is_proven(state, request)
-                || (node.is_none() && joinable(state, request).count() == 1);
-        }
         let Some(node) = node.filter(|node| Some(node.host) == request.host) else { return false };
         request.names.split_whitespace().all(|name| {
             let own = || state.cluster.machines().filter(|machine| machine.name == node.host);
@@ -229,7 +240,7 @@ fn rivals<'a>(
 ) -> impl Iterator<Item = (&'a Grant, &'a Node)> {
     let sent = state.writes.iter().map(|write| &write.grant);
     let may_arrive =
-        |it: &&Grant| state.cluster.request(it.request).is_some_and(|it| it.approval.is_none());
+        |it: &&Grant| state.cluster.request(it.request).is_some_and(Request::is_pending);
     let grants = state.grants.iter().chain(sent.filter(may_arrive));
     let held = grants.filter(move |it| lists(it.names, name));
     held.filter_map(move |it| Some((it, holder(state, it).filter(|rival| *rival != node)?)))
@@ -249,29 +260,10 @@ fn is_service_address(state: &State, name: Text) -> bool {
     state.cluster.objects().any(|it| matches!(it, Object::ServiceRange(range) if is_it(range)))
 }
 
-/// Whether its Node is silent, and it is signed by a key that this very Node was using at the last.
-fn is_proven(state: &State, request: &Request) -> bool {
-    let (Some(node), Some(heard)) = (state.cluster.node(request.node), state.silent_since) else {
-        return false;
-    };
-    let own = state.credentials.iter().filter(|it| it.host == Some(node.host));
-    let mut since = own.skip_while(|it| Some(**it) != request.proof);
-    heard + LEASE <= state.now && since.next().is_some() && since.all(|later| later.issued >= heard)
-}
-
-/// The Machines that the request may join as.
-fn joinable<'a>(state: &'a State, request: &'a Request) -> impl Iterator<Item = &'a Machine> {
-    state.cluster.machines().filter(|machine| {
-        let mut mirrors = state.cluster.machines().filter(|other| other.name == machine.name);
-        mirrors.all(|it| !it.is_deleting && it.link.is_none())
-            && lists(machine.addresses, request.node)
-            && machine.created <= request.created
-            && state.now <= machine.created + JOIN_WINDOW
-    })
-}
-
 #[test]
 fn the_exceptions_are_those_of_the_threat_model() {
+    use crate::client_properties as client;
+
     let page = include_str!("../../../../docs/threat-model.md");
     let (_, section) = page.split_once("## Exceptions").unwrap();
     let of = |property: &str| -> Vec<_> {
@@ -280,4 +272,7 @@ fn the_exceptions_are_those_of_the_threat_model() {
     };
     assert_eq!(of("| 1 | "), [STRONG, GIVEN_UP, NEVER_LISTED, PREDECESSOR]);
     assert_eq!(of("| 2 | "), [OTHER_INVENTORY, SKIPPED]);
+    assert_eq!(of("| 6 | "), [client::COPY]);
+    assert_eq!(of("| 8 | "), [client::SAME_TOKEN]);
+    assert_eq!(of("| 10 | "), [client::UNCOLLECTED]);
 }

@@ -13,6 +13,7 @@ use crate::objects::{HOUR, MINUTE, parsed, rule};
 use crate::properties::{
     EARLY, GIVEN_UP, NEVER_LISTED, OTHER_INVENTORY, PREDECESSOR, RUNNING, SHARED, SKIPPED, STRONG,
 };
+use crate::state::{Clock, Running};
 
 /// One pause shuts it.
 pub const JOIN_WINDOW: i64 = 5 * MINUTE;
@@ -55,7 +56,7 @@ pub enum Event {
     ServiceRange(Text),
     ApiServerName(Text),
     Delete(Watch, Text),
-    /// Kubernetes approves and signs a client request, and the kubelet goes over to its key.
+    /// Kubernetes approves and signs a renewal, and the kubelet goes over to its key.
     Renew {
         request: Text,
         node: Text,
@@ -70,8 +71,47 @@ pub enum Event {
     SwitchOff,
     /// The cluster gets its CAs.
     Authorities,
-    /// Only among what is given.
+    /// From a minute on, the approver and the signer first finish their work. From an hour on, the
+    /// cleaner deletes the decided requests of a scenario that `has_calendar`.
     Wait(i64),
+
+    // The rest concern node `a`.
+    /// A machine asks with a bootstrap token.
+    Bootstrap {
+        request: Text,
+        host: Text,
+        token: Text,
+    },
+    /// A machine asks to renew the certificate of that key, once it has been issued.
+    AskRenewal {
+        request: Text,
+        host: Text,
+        with: Text,
+    },
+    /// A serving request, which shows that the certificate of that key is in use.
+    Serve {
+        request: Text,
+        with: Text,
+    },
+    /// Another approver approves the request unless it is decided, and the signer issues it.
+    Issue(Text),
+    /// The actor goes on once the request is issued.
+    Await(Text),
+    /// The kubelet makes its deleted Node again, with the certificate that it has.
+    RegisterAgain(Text),
+    /// Its Lease is renewed again. Its Node does not show that yet.
+    SwitchOn,
+    SetClock(Clock),
+    Quarantine,
+    Lift,
+    Declare,
+    Reopen,
+    InstallGate,
+    /// The approver loses the right to read this, and gets it back.
+    Forbid(Watch),
+    Allow(Watch),
+    /// The approver's process ends, and this takes its place.
+    Run(Running),
 }
 
 /// What a bound allows once in a run. Watches lag, and writes and replies get lost, without limit.
@@ -98,6 +138,10 @@ pub struct Scenario {
     pub actors: Vec<Vec<Event>>,
     /// The run begins with no source listed.
     pub is_cold_start: bool,
+    /// The run goes on from what is given, for days. The status of Node `a` follows its heartbeats.
+    /// Otherwise the run begins at the day's end, and every Node's status says that it is unreachable.
+    pub has_calendar: bool,
+    pub is_before_1_32: bool,
     /// What some run must show.
     pub shows: &'static [Text],
 }
@@ -117,7 +161,12 @@ impl Scenario {
     pub fn requests(&self) -> impl Iterator<Item = Text> {
         let events = self.given.iter().chain(self.actors.iter().flatten());
         events.filter_map(|event| {
-            if let Ask { request, .. } | Prove { request, .. } = event {
+            if let Ask { request, .. }
+            | Prove { request, .. }
+            | Bootstrap { request, .. }
+            | AskRenewal { request, .. }
+            | Serve { request, .. } = event
+            {
                 Some(*request)
             } else {
                 None
@@ -126,7 +175,7 @@ impl Scenario {
     }
 }
 
-fn node(node: Text, host: Text, addresses: Text) -> Event {
+pub fn node(node: Text, host: Text, addresses: Text) -> Event {
     Register { node, host, addresses }
 }
 
@@ -142,15 +191,15 @@ fn renew(request: Text, node: Text) -> Event {
     Renew { request, node }
 }
 
-fn prove(request: Text, key: Text) -> Event {
+pub fn prove(request: Text, key: Text) -> Event {
     Prove { request, key }
 }
 
-fn machine(machine: Text, addresses: Text) -> Event {
+pub fn machine(machine: Text, addresses: Text) -> Event {
     Provision { watch: Machines, machine, addresses }
 }
 
-fn link(machine: Text, node: Text) -> Event {
+pub fn link(machine: Text, node: Text) -> Event {
     Link { machine, node }
 }
 
@@ -378,6 +427,7 @@ pub fn node_made_again() -> Scenario {
         actors: vec![vec![
             Delete(Nodes, "a"),
             node("a", "new", ""),
+            Wait(1),
             renew("key-2", "a"),
             SwitchOff,
             prove("earlier", "key-1"),

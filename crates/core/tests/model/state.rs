@@ -2,7 +2,7 @@
 
 use node_approver_core::engine::Engine;
 
-use crate::cluster::{Change, Cluster, Key, Object, Text, Watch};
+use crate::cluster::{Change, Cluster, Key, Object, Request, Text, Watch};
 use crate::credential::Credential;
 use crate::fingerprint::Shared;
 use crate::scenarios::Fault;
@@ -17,6 +17,9 @@ pub struct State {
     /// Those that may still happen.
     pub faults: Vec<Fault>,
     pub approver: Process,
+    pub running: Running,
+    /// The source that the approver has lost the right to read.
+    pub unreadable: Option<Watch>,
     /// `false` from when the leader stops until the standby, by then `approver`, takes over.
     pub is_leading: bool,
     /// Its watches bring nothing while the other leads. Since it writes nothing meanwhile, that
@@ -26,7 +29,8 @@ pub struct State {
     pub writes: Vec<Write>,
     /// When node `a` was last heard from, unless it is running.
     pub silent_since: Option<i64>,
-    /// Those that kubelets have used, in that order.
+    pub clock: Clock,
+    /// Those that have been issued, in the order in which they were asked for.
     pub credentials: Vec<Credential>,
 
     // The rest is for the properties alone.
@@ -34,8 +38,30 @@ pub struct State {
     pub grants: Vec<Grant>,
     /// The Nodes, by host, that have stopped listing an address, sorted.
     pub given_up: Vec<(Text, Text)>,
+    /// The keys that a request has been made with, and by which machine, sorted.
+    pub used: Vec<(Text, Option<Text>)>,
+    /// The bootstrap requests that were approved since a permission was last given.
+    pub admitted: Vec<Shared<Request>>,
     /// What the last step showed: violations, exceptions, and signs that the scenario bites.
     pub notes: Vec<Text>,
+}
+
+/// What runs as `approver`.
+#[derive(Debug, Clone, Copy, PartialEq, Hash)]
+pub enum Running {
+    Controller,
+    /// A person's `recover`, which has had its answer for node `a`.
+    Recover,
+    Nothing,
+}
+
+/// That of node `a`.
+#[derive(Debug, Clone, Copy, PartialEq, Hash)]
+pub struct Clock {
+    /// Seconds ahead of everyone else's.
+    pub lead: i64,
+    /// The managed fields show when the API server took each heartbeat.
+    pub is_stamped: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Hash)]
@@ -45,6 +71,8 @@ pub struct Process {
     pub queue: Vec<(Watch, Shared<Vec<Change>>)>,
     /// The engine has asked for a reading of the Lease of node `a`.
     pub wants_lease: bool,
+    /// The watch that it knows to have been refused.
+    pub refused: Option<Watch>,
 }
 
 #[derive(Debug, Clone, PartialEq, Hash)]
@@ -72,9 +100,16 @@ impl State {
         let Some(change) = cluster.set(key, object) else { return };
         self.cluster = cluster.into();
         let changes = Shared::from(vec![change]);
-        for process in self.standby.iter_mut().chain([&mut self.approver]) {
-            process.send(key.0, changes.clone());
-        }
+        self.processes().for_each(|process| process.send(key.0, changes.clone()));
+    }
+
+    pub fn processes(&mut self) -> impl Iterator<Item = &mut Process> {
+        let approver = (self.running != Running::Nothing).then_some(&mut self.approver);
+        self.standby.iter_mut().chain(approver)
+    }
+
+    pub fn credential(&self, key: Text) -> Option<Credential> {
+        self.credentials.iter().find(|it| it.key == key).copied()
     }
 
     pub fn spend(&mut self, fault: Fault) {
@@ -88,10 +123,10 @@ impl State {
 
 impl Process {
     pub fn new(engine: Shared<Engine>) -> Self {
-        Self { engine, queue: Vec::new(), wants_lease: false }
+        Self { engine, queue: Vec::new(), wants_lease: false, refused: None }
     }
 
-    fn send(&mut self, watch: Watch, changes: Shared<Vec<Change>>) {
+    pub fn send(&mut self, watch: Watch, changes: Shared<Vec<Change>>) {
         self.queue
             .insert(self.queue.partition_point(|(other, _)| *other <= watch), (watch, changes));
     }

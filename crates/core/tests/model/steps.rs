@@ -1,17 +1,17 @@
 //! What can happen next, and what comes of it.
 
 use node_approver_core::engine::Engine;
-use node_approver_core::model::Source;
+use node_approver_core::model::{Declaration, Source};
 use node_approver_core::verdict::Admission;
 
-use crate::cluster::{Change, Cluster, Machine, Node, Object, Request, Text, Watch};
-use crate::credential::Credential;
-use crate::engines::{Engines, Input, Output, would_approve};
+use crate::cluster::{Change, Cluster, Object, Request, Text, Watch};
+use crate::engines::{Engines, Input, Output, would_approve, would_deny};
+use crate::events::{approve, sign};
 use crate::fingerprint::Shared;
-use crate::objects::{DAY, HOUR, MINUTE, at};
+use crate::objects::{DAY, MINUTE, at};
 use crate::properties::{RUNNING, lists};
 use crate::scenarios::{Event, Fault, Scenario};
-use crate::state::{Grant, Process, State, Write};
+use crate::state::{Clock, Grant, Process, Running, State, Write};
 
 /// Longer than an approval's claim lasts by itself.
 pub const PAUSE: i64 = 6 * MINUTE;
@@ -22,12 +22,14 @@ pub enum Step {
     Deliver(Watch),
     ReadLease,
     Approve(Text),
+    Deny(Text),
     Write(Text),
     WriteAndLoseReply(Text),
     LoseWrite(Text),
     /// Nothing depends on it: the signer may be slow, or down for good.
     Sign(Text),
     SaveRecord,
+    SaveHostStatus,
     CleanUp(Text),
     Pause,
     Relist(Watch),
@@ -56,24 +58,28 @@ impl Check {
             cluster: Cluster::default().into(),
             progress: [0; 4],
             faults: self.faults.clone(),
-            approver: Process::new(self.new_engine(0)),
+            approver: Process::new(self.blank.clone()),
+            running: Running::Controller,
+            unreadable: None,
             is_leading: true,
             standby: None,
             writes: Vec::new(),
             silent_since: None,
+            clock: Clock { lead: 0, is_stamped: true },
             credentials: Vec::new(),
             grants: Vec::new(),
             given_up: Vec::new(),
+            used: Vec::new(),
+            admitted: Vec::new(),
             notes: Vec::new(),
         };
-        self.scenario.given.iter().for_each(|event| happen(&mut state, *event));
-        state.now = 0;
-        state.approver = self.start(&state);
-        while let Some((watch, _)) =
-            state.approver.queue.first().filter(|_| !self.scenario.is_cold_start)
-        {
-            let watch = *watch;
-            self.deliver(&mut state, watch);
+        self.scenario.given.iter().for_each(|event| self.happen(&mut state, *event));
+        if !self.scenario.has_calendar {
+            state.now = 0;
+        }
+        self.start(&mut state);
+        if !self.scenario.is_cold_start {
+            self.catch_up(&mut state, |_| true);
         }
         state.standby = self.faults.contains(&Fault::Handover).then(|| state.approver.clone());
         state
@@ -81,8 +87,10 @@ impl Check {
 
     /// What the approver does of its own accord, and so does in the end.
     pub fn duties(&self, state: &State) -> Vec<Step> {
-        let State { approver: Process { engine, queue, wants_lease }, writes, .. } = state;
-        let mut steps: Vec<_> = queue.iter().map(|(watch, _)| Step::Deliver(*watch)).collect();
+        let State { approver: Process { engine, queue, wants_lease, refused }, writes, .. } = state;
+        let watches = queue.iter().map(|(watch, _)| *watch);
+        let shut = refused.and(state.unreadable);
+        let mut steps: Vec<_> = watches.filter(|it| Some(*it) != shut).map(Step::Deliver).collect();
         steps.dedup();
         steps.extend(wants_lease.then_some(Step::ReadLease));
         steps.extend(writes.iter().map(|write| Step::Write(write.grant.request)));
@@ -95,9 +103,20 @@ impl Check {
         steps.extend(
             requests.filter(|it| !is_sent(*it) && would_approve(engine, it)).map(Step::Approve),
         );
-        if engine.facts().has_unsaved_records() && engine.facts().is_listed(&Source::Records) {
+        if state.running != Running::Controller {
+            return steps;
+        }
+        let is_pending = |it| state.cluster.request(it).is_some_and(Request::is_pending);
+        let denied =
+            self.scenario.requests().filter(|it| is_pending(*it) && would_deny(engine, it));
+        steps.extend(denied.map(Step::Deny));
+        if self.scenario.watches.contains(&Watch::Records)
+            && engine.facts().has_unsaved_records()
+            && engine.facts().is_listed(&Source::Records)
+        {
             steps.push(Step::SaveRecord);
         }
+        steps.extend(outdated_status(state).map(|_| Step::SaveHostStatus));
         steps
     }
 
@@ -108,8 +127,9 @@ impl Check {
         // An approval is tried within seconds, and again until the API server has answered.
         let is_writing = steps.iter().any(|step| matches!(step, Step::Approve(_) | Step::Write(_)));
         for (actor, events) in self.scenario.actors.iter().enumerate() {
+            let next = events.get(state.progress[actor] as usize);
             steps.extend(
-                events.get(state.progress[actor] as usize).map(|it| Step::Actor(actor, *it)),
+                next.filter(|it| it.is_possible(state, is_idle)).map(|it| Step::Actor(actor, *it)),
             );
         }
         for Write { grant, .. } in writes {
@@ -140,7 +160,7 @@ impl Check {
                 watches.filter(|it| approver.is_behind(|other| other == *it)).map(Step::Relist),
             );
         }
-        if writes.is_empty() && state.is_leading {
+        if writes.is_empty() && state.is_leading && state.running == Running::Controller {
             steps.extend(faults.contains(&Fault::Restart).then_some(Step::Restart));
             steps.extend(state.standby.is_some().then_some(Step::StopLeader));
         }
@@ -152,7 +172,7 @@ impl Check {
         match step {
             Step::Actor(actor, event) => {
                 state.progress[actor] += 1;
-                happen(state, event);
+                self.happen(state, event);
             }
             Step::Deliver(watch) => self.deliver(state, watch),
             Step::ReadLease => {
@@ -162,9 +182,14 @@ impl Check {
                     .map(|_| state.now.min(state.silent_since.unwrap_or(i64::MAX)));
                 state.notes.extend(state.silent_since.is_none().then_some(RUNNING));
                 state.approver.wants_lease = false;
-                self.input(state, Input::Lease(renewed));
+                self.input(state, Input::Lease(renewed, state.clock));
             }
             Step::Approve(request) => self.approve(state, request),
+            Step::Deny(name) => {
+                let request = state.cluster.request(name).unwrap().clone();
+                state.notes = self.judge_denial(state, &request);
+                state.put(Object::Request(Request { is_denied: true, version: 1, ..request }));
+            }
             Step::Write(request) => {
                 let change = write(state, request);
                 if state.approver.engine.pending().named(request).is_some() {
@@ -175,15 +200,15 @@ impl Check {
             Step::LoseWrite(request) => state.writes.retain(|it| it.grant.request != request),
             Step::Sign(request) => sign(state, request),
             Step::SaveRecord => self.save_record(state),
+            Step::SaveHostStatus => _ = save_status(state, &outdated_status(state).unwrap()),
             Step::CleanUp(request) => state.set((Watch::Requests, request), None),
             Step::Pause => {
                 state.spend(Fault::Pause);
-                state.now += PAUSE;
+                self.pass(state, PAUSE);
                 for grant in &mut state.grants {
                     let node = state.cluster.nodes().find(|node| Some(node.host) == grant.host);
                     grant.is_unlisted |= node.is_some_and(|it| !lists(it.addresses, grant.names));
                 }
-                self.input(state, Input::Tidy);
             }
             Step::Relist(watch) => {
                 state.spend(Fault::Relist);
@@ -191,7 +216,7 @@ impl Check {
             }
             Step::Restart => {
                 state.spend(Fault::Restart);
-                state.approver = self.start(state);
+                self.start(state);
             }
             Step::StopLeader => {
                 (state.approver, state.is_leading) = (state.standby.take().unwrap(), false);
@@ -207,18 +232,39 @@ impl Check {
         }
     }
 
-    fn new_engine(&self, now: i64) -> Shared<Engine> {
-        let Scenario { watches, forbidden, .. } = self.scenario;
-        self.engines.step(&self.blank, Input::Start { watches, forbidden }, now).engine
+    /// Puts a new process in the approver's place.
+    pub fn start(&self, state: &mut State) {
+        let Scenario { watches, forbidden, is_cold_start, .. } = self.scenario;
+        if state.running == Running::Nothing {
+            state.approver = Process::new(self.blank.clone());
+            return;
+        }
+        let start =
+            Input::Start { watches, forbidden, is_recover: state.running == Running::Recover };
+        state.approver = Process::new(self.engines.step(&self.blank, start, state.now).engine);
+        for &watch in watches {
+            match state.unreadable == Some(watch) {
+                true => state.approver.send(watch, vec![Change::Forbidden(watch)].into()),
+                false => state.approver.list(watch, &state.cluster),
+            }
+        }
+        // These never change, so only a cold start tries every order of their lists.
+        if !is_cold_start {
+            self.catch_up(state, |it| {
+                matches!(it, Watch::ApiServer | Watch::ClientCa | Watch::Gate)
+            });
+        }
     }
 
-    fn start(&self, state: &State) -> Process {
-        let mut process = Process::new(self.new_engine(state.now));
-        self.scenario.watches.iter().for_each(|watch| process.list(*watch, &state.cluster));
-        process
+    /// Delivers all that these watches can bring.
+    pub fn catch_up(&self, state: &mut State, on: impl Fn(Watch) -> bool) {
+        let is_meant = |step: &Step| matches!(step, Step::Deliver(watch) if on(*watch));
+        while let Some(Step::Deliver(watch)) = self.duties(state).into_iter().find(is_meant) {
+            self.deliver(state, watch);
+        }
     }
 
-    fn input(&self, state: &mut State, input: Input) -> Option<Output> {
+    pub fn input(&self, state: &mut State, input: Input) -> Option<Output> {
         let step = self.engines.step(&state.approver.engine, input, state.now);
         state.approver.engine = step.engine;
         state.approver.wants_lease |= step.wants_lease;
@@ -228,23 +274,35 @@ impl Check {
     fn deliver(&self, state: &mut State, watch: Watch) {
         let queue = &mut state.approver.queue;
         let (_, changes) = queue.remove(queue.partition_point(|(other, _)| *other < watch));
+        match changes.last() {
+            Some(Change::Forbidden(_)) => state.approver.refused = Some(watch),
+            Some(Change::Listed(_) | Change::Recovered(_)) => {
+                state.approver.refused.take_if(|it| *it == watch);
+            }
+            _ => {}
+        }
         self.input(state, Input::Changes(&changes));
     }
 
     fn approve(&self, state: &mut State, name: Text) {
         let before = state.approver.engine.clone();
-        let Some(Output::Approval { message, verdict }) = self.input(state, Input::Approve(name))
+        let Some(Output::Approval { message, verdict, used_window }) =
+            self.input(state, Input::Approve(name))
         else {
             return;
         };
         let cluster = state.cluster.clone();
-        let request = cluster.request(name).filter(|request| request.approval.is_none());
+        let request = cluster.request(name).filter(|request| request.is_pending());
         if let (Some(Admission::Join { host, .. }), Some(request)) = (&verdict.admission, request) {
             // The sender's live reads.
-            let is_unchanged = cluster.machines().any(|machine| machine.for_core() == **host);
+            let is_unchanged = host.declaration.is_some()
+                || cluster.machines().any(|machine| machine.for_core() == **host);
             if cluster.node(request.node).is_some() || !is_unchanged {
                 return;
             }
+        }
+        if used_window.is_some_and(|it| !save_status(state, &it)) {
+            return;
         }
         let seen = request.and_then(|it| before.facts().node(&it.node.parse().unwrap()));
         let host = request.and_then(|request| request.host);
@@ -253,7 +311,7 @@ impl Check {
             host,
             names: request.map_or("", |request| request.names),
             is_issued: false,
-            is_for_predecessor: seen.is_some_and(|node| Some(&*node.uid) != host),
+            is_for_predecessor: seen.is_some_and(|node| node.provider_id.as_deref() != host),
             is_unlisted: false,
         };
         // Any other write fails its precondition.
@@ -268,10 +326,13 @@ impl Check {
         let Some(Output::Record { unsaved, text }) = self.input(state, Input::SaveRecord) else {
             return;
         };
-
-        let is_owner = |node: &&Node| *node.host == *unsaved.record.node_uid;
-        // Without its owner it would be collected at once.
-        let Some(node) = state.cluster.nodes().find(is_owner).map(|node| node.name) else { return };
+        let record = &unsaved.record;
+        let has_owner = state.cluster.nodes().any(|node| *node.uid == *record.node_uid);
+        // Without its owner it would be collected at once. That of a deleted Node names none.
+        if !has_owner && record.details().removed.is_none() {
+            return;
+        }
+        let node = ["a", "b"].into_iter().find(|it| *it == record.node.as_str()).unwrap();
         let version = match state.cluster.get((Watch::Records, node)) {
             Some(Object::Record { text, .. }) => Some(text.as_str()),
             _ => None,
@@ -282,6 +343,20 @@ impl Check {
     }
 }
 
+/// What the approver would write on the DeclaredHost, unless that would fail its precondition.
+fn outdated_status(state: &State) -> Option<Declaration> {
+    let stored = state.cluster.declared()?;
+    let outdated = state.approver.engine.query(at(state.now)).outdated_declarations().pop();
+    outdated.filter(|it| *it.resource_version == stored.status)
+}
+
+/// `false` if the DeclaredHost has changed.
+fn save_status(state: &mut State, declaration: &Declaration) -> bool {
+    let stored = state.cluster.declared().filter(|it| it.status == *declaration.resource_version);
+    let new = stored.map(|it| Object::Declared(it.with_status_of(declaration)));
+    new.map(|it| state.put(it)).is_some()
+}
+
 /// The conditional update. Returns what the reply tells of the request, or a read after a conflict.
 fn write(state: &mut State, name: Text) -> Change {
     let place = state.writes.iter().position(|write| write.grant.request == name).unwrap();
@@ -289,9 +364,8 @@ fn write(state: &mut State, name: Text) -> Change {
     let Some(mut request) = state.cluster.request(name).cloned() else {
         return Change::Remove((Watch::Requests, name));
     };
-    if request.approval.is_none() {
-        (request.approval, request.version) = (Some((state.now, message)), 1);
-        state.put(Object::Request(request.clone()));
+    if request.is_pending() {
+        request = approve(state, request, message);
         // Its kubelet has stopped waiting for any other.
         state.grants.retain(|other| other.is_issued || other.host != grant.host);
         state.grants.push(grant);
@@ -299,89 +373,4 @@ fn write(state: &mut State, name: Text) -> Change {
         state.notes.push(name);
     }
     Change::Put(Object::Request(request).into())
-}
-
-fn sign(state: &mut State, name: Text) {
-    let request = state.cluster.request(name).unwrap().clone();
-    let namesakes = state.cluster.requests().filter(|other| other.node == request.node);
-    let version = namesakes.map(|other| other.version).max().unwrap() + 1;
-    // A kubelet has one certificate at a time.
-    state.grants.retain(|grant| !grant.is_issued || grant.host != request.host);
-    state.grants.iter_mut().filter(|it| it.request == name).for_each(|it| it.is_issued = true);
-    state.put(Object::Request(Request { version, issued: Some(state.now), ..request }));
-}
-
-fn happen(state: &mut State, event: Event) {
-    let (now, cluster) = (state.now, state.cluster.clone());
-    let machine = |name| *cluster.machines().find(|machine| machine.name == name).unwrap();
-    let request = |name, node, names| {
-        let host = cluster.node(node).map(|node| node.host);
-        let (version, approval, issued, proof) = (0, None, None, None);
-        Request { name, node, names, host, created: now, version, approval, issued, proof }
-    };
-    match event {
-        Event::Register { node: name, host, addresses } => {
-            state.silent_since = None;
-            state.put(Object::Node(Node { name, host, addresses, created: now }));
-        }
-        Event::List { node, addresses } => {
-            let Some(&node) = cluster.node(node) else { return };
-            let dropped = node.addresses.split_whitespace().filter(|it| !lists(addresses, it));
-            state.given_up.extend(dropped.map(|address| (node.host, address)));
-            state.given_up.sort();
-            state.put(Object::Node(Node { addresses, ..node }));
-        }
-        Event::Provision { watch, machine: name, addresses } => {
-            let (link, is_deleting) = (None, false);
-            state.put(Object::Machine(Machine {
-                watch,
-                name,
-                addresses,
-                link,
-                is_deleting,
-                created: now,
-            }));
-        }
-        Event::Link { machine: name, node } => {
-            state.put(Object::Machine(Machine { link: Some(node), ..machine(name) }));
-        }
-        Event::Retire(watch, name) => {
-            let Some(Object::Machine(machine)) = cluster.get((watch, name)) else { return };
-            state.put(Object::Machine(Machine { is_deleting: true, ..*machine }));
-        }
-        Event::Ask { request: name, node, names } => {
-            state.put(Object::Request(request(name, node, names)))
-        }
-        Event::Renew { request: name, node } => {
-            let approval = Some((now, String::from("by Kubernetes").into()));
-            let request = Request { approval, issued: Some(now), ..request(name, node, "") };
-            state.credentials.push(request.credential(now));
-            state.put(Object::Request(request));
-        }
-        Event::Prove { request: name, key } => {
-            let request = request(name, "a", "");
-            let forged = Credential { is_forged: true, ..request.credential(now - 2 * HOUR) };
-            let real = state.credentials.iter().find(|it| it.key == key);
-            state
-                .put(Object::Request(Request { proof: Some(*real.unwrap_or(&forged)), ..request }));
-        }
-        Event::SwitchOff => state.silent_since = Some(now + 20),
-        Event::Wait(seconds) => state.now += seconds,
-        Event::Authorities => {
-            [Object::ApiServerCa, Object::ClientCa].into_iter().for_each(|it| state.put(it))
-        }
-        Event::Assign { address, node } => state.put(Object::Egress { node, address }),
-        Event::ServiceRange(range) => state.put(Object::ServiceRange(range)),
-        Event::ApiServerName(name) => state.put(Object::ApiServerName(name)),
-        // An issued request is left to the cleaner.
-        Event::Delete(_, name) if cluster.request(name).is_some_and(|it| it.issued.is_some()) => {}
-        Event::Delete(watch, name) => {
-            state.set((watch, name), None);
-            match watch {
-                Watch::Nodes => state.set((Watch::Records, name), None),
-                Watch::Requests => state.grants.retain(|it| it.request != name),
-                _ => {}
-            }
-        }
-    }
 }
