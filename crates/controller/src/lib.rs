@@ -22,7 +22,7 @@ mod tests;
 mod timing;
 mod writes;
 
-pub use control_loop::Controller;
+pub use control_loop::{Controller, receipt};
 pub use report::{Comparison, DecisionEvent, Operation, Report};
 pub use writes::WriteMode;
 pub use writes::render::config_map as record_config_map;

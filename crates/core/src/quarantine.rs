@@ -25,11 +25,19 @@ pub struct Quarantine {
     /// `None` while it stands.
     pub lifted: Option<Timestamp>,
     pub lifted_by: Option<String>,
-    /// Of the node's client certificates. Its record has them only as long as its Node exists.
+    /// Of the node's client certificates, and the SSH keys that were enrolled for its host.
     #[serde(default)]
     pub keys: BTreeSet<KeyId>,
     pub client_not_after: Option<Timestamp>,
     pub serving_not_after: Option<Timestamp>,
+    /// Random, and new with each write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+}
+
+/// Whoever has the same checksum has seen the latest write of each.
+pub fn checksum<'a>(all: impl IntoIterator<Item = &'a Quarantine>) -> u32 {
+    all.into_iter().filter_map(|it| it.revision).fold(0, u32::wrapping_add)
 }
 
 impl Quarantine {
@@ -44,6 +52,7 @@ impl Quarantine {
             keys: BTreeSet::new(),
             client_not_after: None,
             serving_not_after: None,
+            revision: None,
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! No approval rests on anything here.
 
+mod hosts;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;

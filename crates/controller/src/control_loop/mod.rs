@@ -4,16 +4,19 @@
 
 mod dry_run;
 mod log;
+pub mod receipt;
 mod relist;
 mod sweep;
 
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Lookup, Source, Update};
+use node_approver_core::quarantine::checksum;
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::{RequestLog, source_problem};
@@ -23,6 +26,7 @@ use tokio::time::{sleep_until, timeout};
 
 use self::dry_run::DryRun;
 use self::log::Log;
+use self::receipt::Receipts;
 use self::relist::Relist;
 use self::sweep::Sweep;
 use crate::lease::Leadership;
@@ -48,6 +52,7 @@ pub struct Controller {
     scheduler: Scheduler,
     sender: Sender,
     sending: JoinSet<WriteResult>,
+    receipts: Receipts,
     sweep: Option<Sweep>,
     /// Only in a dry run.
     dry_run: Option<DryRun>,
@@ -73,6 +78,7 @@ impl Controller {
             Sources::new(api.clone(), management, namespace).skipping(engine.facts().skippable);
         sources.configure(engine.config());
         let now = now(mode, &leadership);
+        let receipts = Receipts::start(api.clone(), namespace.into(), leadership.clone());
         let sender = Sender { reader: sources.reader(), namespace: namespace.into(), leadership };
         Self {
             relist: Relist::new(api.clone()),
@@ -80,6 +86,7 @@ impl Controller {
             scheduler: Scheduler::new(mode, now),
             sender,
             sending: JoinSet::new(),
+            receipts,
             sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
             dry_run: (mode == WriteMode::DryRun).then(DryRun::default),
             request_log: RequestLog::default(),
@@ -181,8 +188,9 @@ impl Controller {
     fn read_clock(&mut self) {
         if self.scheduler.advance(&self.engine, now(self.mode, &self.sender.leadership)) {
             // The last leader's approvals claim names, but our watches may not have brought them
-            // or their Nodes yet. So a new leader lists both again before it approves.
-            for source in Source::ESSENTIAL {
+            // or their Nodes yet. So a new leader lists both again before it approves. It also
+            // lists the quarantines, since `quarantine` waits only for the leader to see them.
+            for source in Source::ESSENTIAL.into_iter().chain([Source::Quarantines]) {
                 self.sources.restart(&source, self.engine.config());
                 self.engine.apply(Update::Listing(source), Timestamp::now());
             }
@@ -201,7 +209,12 @@ impl Controller {
                 None => Some(update),
             };
             if let Some(update) = update {
+                let needs_receipt =
+                    self.mode == WriteMode::All && *update.source() == Source::Quarantines;
                 self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+                if needs_receipt {
+                    self.receipts.note(checksum(self.engine.facts().quarantines()));
+                }
             }
         }
     }
@@ -213,7 +226,8 @@ impl Controller {
 
     fn send(&mut self) {
         for write in self.scheduler.writes.drain(..) {
-            self.sending.spawn(self.sender.clone().send(write));
+            let under_way = self.receipts.writes.subscribe();
+            self.sending.spawn(self.sender.clone().send(write).inspect(|_| drop(under_way)));
         }
         let Scheduler { reports, now, .. } = &mut self.scheduler;
         if let Some(dry_run) = &mut self.dry_run {

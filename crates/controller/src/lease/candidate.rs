@@ -178,7 +178,8 @@ impl Candidate {
             (Some(_), None) => tracing::warn!(lease = self.label(), "no longer leading"),
             _ => {}
         }
-        let now = Leadership { until: self.until, problem, rival_until: self.rival_until() };
+        let (lease, rival_until) = (Some(self.settings.name.clone()), self.rival_until());
+        let now = Leadership { until: self.until, problem, lease, rival_until };
         self.publish.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
     }
 

@@ -42,6 +42,8 @@ pub struct Leadership {
     pub until: Option<Instant>,
     /// Why we cannot take part, when retrying will not cure it.
     pub problem: Option<String>,
+    /// The Lease's name. `None` without an election.
+    pub(crate) lease: Option<String>,
     /// When the Lease runs out, if another holds it.
     rival_until: Option<Instant>,
 }

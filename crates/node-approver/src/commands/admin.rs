@@ -8,7 +8,8 @@ use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
 use node_approver_controller::status::Status;
-use node_approver_core::model::Node;
+use node_approver_core::model::{GATE_NAME, Node};
+use node_approver_core::quarantine::{LABEL, Quarantine};
 use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
@@ -18,6 +19,8 @@ use serde_json::Value;
 use super::setup;
 
 pub const DEADLINE: Duration = Duration::from_secs(20);
+pub const POLICY_BINDINGS: Resource =
+    Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
 
 pub struct Admin {
     pub api: Api,
@@ -67,20 +70,52 @@ impl Admin {
         }
     }
 
+    /// Replaces the object if it has a `resourceVersion`, else creates it.
+    pub async fn write(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let body = object.to_string();
+        match text("/metadata/resourceVersion").and(text("/metadata/name")) {
+            Some(name) => self.api.put(&format!("{collection}/{name}"), body, DEADLINE).await,
+            None => self.api.post(collection, body, DEADLINE).await,
+        }
+        .map(drop)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn version(&self, path: &str) -> Result<Option<Value>> {
+        Ok(self.get(path).await?.and_then(|it| it.pointer("/metadata/resourceVersion").cloned()))
+    }
+
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
         let path = Resource::NODES.object(None, name.as_str());
         let json = self.api.get_optional(&path, DEADLINE).await?;
         Ok(json.map(|json| objects::node(&json)).transpose()?)
     }
 
+    /// Also those that were lifted.
+    pub async fn quarantines(&self) -> Result<Vec<Quarantine>> {
+        let all = Resource::CONFIG_MAPS.collection(Some(&self.namespace));
+        let all = self.list(all.labels(&format!("{LABEL}=true"))).await?;
+        Ok(all.iter().filter_map(|json| objects::quarantine(json).ok()?).collect())
+    }
+
+    pub async fn has_gate(&self) -> bool {
+        self.get(&POLICY_BINDINGS.object(None, GATE_NAME)).await.is_ok_and(|it| it.is_some())
+    }
+
     /// Warns if Kubernetes approves joins by itself. Unreadable bindings are left to `doctor`.
     pub async fn warn_of_bypass(&self) {
-        for binding in auto_approve_bindings(&self.api).await.unwrap_or_default() {
-            terminal::note(&format!(
+        let is_open = auto_approve_bindings(&self.api).await.is_ok_and(|it| !it.is_empty());
+        if is_open && !self.has_gate().await {
+            terminal::note(
                 "warning: Kubernetes still lets other bootstrap tokens join under any name. To end \
-                 that, run `kubectl delete clusterrolebinding {}`.",
-                shell_word(&binding)
-            ));
+                 that, install the gate, with the chart's `gate.enabled=true`.",
+            );
         }
     }
+}
+
+/// A value in a ConfigMap.
+pub fn data<'m>(map: &'m Option<Value>, key: &str) -> Option<&'m str> {
+    map.as_ref()?.get("data")?.get(key)?.as_str()
 }

@@ -85,7 +85,6 @@ impl Cluster {
             "--client-ca-file=bundle.crt",
             "--token-auth-file=tokens.csv",
             "--enable-bootstrap-token-auth",
-            "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=service-accounts.crt",
@@ -107,7 +106,11 @@ impl Cluster {
             command.args(["--audit-policy-file=audit-policy.json", "--audit-log-maxsize=100000"]);
             command.arg("--audit-log-path").arg(self.audit_log());
         }
-        command.args(&self.options.api_server_flags);
+        let flags = &self.options.api_server_flags;
+        if !flags.iter().any(|flag| flag.starts_with("--authorization-config")) {
+            command.arg("--authorization-mode=Node,RBAC");
+        }
+        command.args(flags);
         let server = self.spawn(Tool::KubeApiserver, command)?;
         server.wait_until(check, || self.get_raw(check).ok())?;
         *lock(&self.api_server) = Some(server);

@@ -1,28 +1,36 @@
 //! `quarantine`: cuts a node off as far as Kubernetes allows, and says how far that is.
 
+mod confirm;
+mod keys;
+mod pods;
 mod policy;
+
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Failure, Resource};
 use node_approver_controller::identity::Identity;
-use node_approver_controller::objects;
 use node_approver_core::quarantine::{DATA_KEY, LABEL, Quarantine};
-use node_approver_core::record::{self, Record};
 use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::ExitStatus;
+use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{quoted, time};
 use serde_json::{Value, json};
 
-use super::admin::{Admin, DEADLINE};
-use crate::render::{PLAIN, Page, STRONG};
+use super::admin::{Admin, data};
+use crate::render::{BAD, PLAIN, Page, STRONG};
 
 /// Kubernetes dates requests to the second. So a lift takes effect at the next second, and the
 /// command waits until then.
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
+/// An approver may take 30 s to find an API server that has restarted.
+const PATIENCE: Duration = Duration::from_secs(40);
+const CORDON_ATTEMPTS: usize = 10;
+const UNKNOWN_CERTIFICATES: &str = "It may have more certificates, which last longer";
+const UNKNOWN_HOST_KEYS: &str = "Its host's SSH keys cannot be read, so they are not void";
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -44,38 +52,36 @@ pub struct QuarantineArgs {
 
 pub async fn run(global: &Global, arguments: QuarantineArgs) -> Result<ExitStatus> {
     let admin = Admin::connect(global).await?;
-    let mut page = Page::new(terminal::width());
-    let status = match &arguments.node {
-        None => list(&admin, &mut page).await,
-        Some(node) if arguments.lift => lift(&admin, node, &mut page).await,
-        Some(node) => impose(&admin, node, arguments.reason, &mut page).await,
-    };
-    terminal::print(&page.finish())?;
-    status
+    let patience = global.overrides().request_timeout.unwrap_or(PATIENCE);
+    match &arguments.node {
+        None => list(&admin).await,
+        Some(node) if arguments.lift => lift(global, &admin, node, patience).await,
+        Some(node) => impose(global, &admin, node, arguments.reason, patience).await,
+    }
 }
 
 /// The quarantines that have not been lifted.
 pub async fn in_force(admin: &Admin) -> Result<Vec<Quarantine>> {
-    let all = Resource::CONFIG_MAPS.collection(Some(&admin.namespace));
-    let all = admin.list(all.labels(&format!("{LABEL}=true"))).await?;
-    let all = all.iter().filter_map(|json| objects::quarantine(json).ok()?);
-    Ok(all.filter(|quarantine| quarantine.lifted.is_none()).collect())
+    Ok(admin.quarantines().await?.into_iter().filter(|it| it.lifted.is_none()).collect())
 }
 
-async fn list(admin: &Admin, page: &mut Page) -> Result<ExitStatus> {
+async fn list(admin: &Admin) -> Result<ExitStatus> {
+    let mut page = Page::new(terminal::width());
     let in_force = in_force(admin).await?;
     in_force.iter().for_each(|quarantine| page.say(0, PLAIN, &summary(quarantine)));
     if in_force.is_empty() {
         page.say(0, PLAIN, "No node is in quarantine.");
     }
+    terminal::print(&page.finish())?;
     Ok(ExitStatus::AllWell)
 }
 
 async fn impose(
+    global: &Global,
     admin: &Admin,
     node: &NodeName,
     reason: Option<String>,
-    page: &mut Page,
+    patience: Duration,
 ) -> Result<ExitStatus> {
     let (mut quarantine, version) = load(admin, node).await?;
     if quarantine.since.is_none() || quarantine.lifted.is_some() {
@@ -88,110 +94,122 @@ async fn impose(
     store(admin, &quarantine, version)
         .await
         .with_context(|| format!("{node} is not in quarantine"))?;
+    let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &summary(&quarantine));
-    page.say(
-        0,
-        PLAIN,
-        "node-approver approves nothing in its name, and its history and keys are void.",
-    );
+    let policy = policy::create(admin, node, patience).await;
+    let mut holds = tell(&mut page, policy, "It can still renew its certificate, and write");
+    holds &= tell(&mut page, cordon(admin, node).await, "Its Node is not cordoned");
 
-    let refusal = policy::create(admin, node).await;
-    page.say(0, PLAIN, &match &refusal {
-        Ok(()) => "Kubernetes refuses its own requests, so it cannot renew.".to_owned(),
-        Err(error) if error.kind == Failure::NotFound => {
-            "It can still renew its client certificate: to refuse that takes Kubernetes 1.30.".to_owned()
-        }
-        Err(error) => format!(
-            "It can still renew its client certificate, until you run this again with success: {error}"
-        ),
-    });
-    page.heading(STRONG, "Certificates cannot be revoked. It can still:");
-    let (client, serving) =
-        (until(quarantine.client_not_after), until(quarantine.serving_not_after));
-    page.item(2, PLAIN, "- ", &format!(
-        "act as this node, also by making its Node again, and read the Secrets of the pods on it, {client}"
-    ));
-    page.item(2, PLAIN, "- ", &format!("serve under the names that it has, {serving}"));
-    page.say(0, PLAIN, &format!(
-        "Switch it off or cut its network, run `kubectl delete node {node}`, and replace those Secrets."
-    ));
-    if admin.node(node).await.is_ok_and(|found| found.is_none()) {
-        terminal::note(&format!(
-            "warning: there is no Node {node}; check that this is the name you meant"
-        ));
-    }
+    // Only now can it get no further certificate.
+    let (mut quarantine, version) = load(admin, node).await?;
+    tell(&mut page, keys::of_certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
+    tell(&mut page, keys::of_hosts(global, &mut quarantine).await, UNKNOWN_HOST_KEYS);
+    store(admin, &quarantine, version).await.context("cannot store its keys; run this again")?;
+    holds &= tell(&mut page, confirm::approver(admin, patience).await, "It would not be obeyed");
+
+    let pods = pods::show(admin, node, &mut page).await;
+    tell(&mut page, pods.map(|()| ""), "Its pods are not known");
+    // The page would wrap its YAML.
+    let advice = format!(
+        include_str!("advice.txt"),
+        node = node,
+        name = Quarantine::object_name(node),
+        client = until(quarantine.client_not_after),
+        serving = until(quarantine.serving_not_after),
+    );
+    terminal::print(&(page.finish() + &advice))?;
     admin.warn_of_bypass().await;
-    Ok(ExitStatus::well_if(refusal.is_ok()))
+    Ok(ExitStatus::well_if(holds))
 }
 
-async fn lift(admin: &Admin, node: &NodeName, page: &mut Page) -> Result<ExitStatus> {
+async fn lift(
+    global: &Global,
+    admin: &Admin,
+    node: &NodeName,
+    patience: Duration,
+) -> Result<ExitStatus> {
     let (mut quarantine, version) = load(admin, node).await?;
     if version.is_none() {
         bail!("{node} is not in quarantine; `node-approver quarantine` lists those that are");
     }
-    if quarantine.lifted.is_none() {
-        let Identity { user, now } = Identity::of(&admin.api).await;
-        (quarantine.lifted, quarantine.lifted_by) = (Some(now.checked_add(ROUNDING)?), Some(user));
-        store(admin, &quarantine, version).await.context("the quarantine stands")?;
-        tokio::time::sleep(ROUNDING.unsigned_abs()).await;
-    }
+    let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("The quarantine of {node} is lifted."));
     page.say(0, PLAIN, "Its earlier requests, history and keys stay void.");
+    // Not on a second run, when the new key may be enrolled.
+    if quarantine.lifted.is_none() {
+        let voided = keys::of_hosts(global, &mut quarantine).await.context(UNKNOWN_HOST_KEYS);
+        tell(&mut page, Ok(voided.context("the quarantine stands")?), "");
+        tell(&mut page, keys::of_certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
+        let Identity { user, now } = Identity::of(&admin.api).await;
+        (quarantine.lifted, quarantine.lifted_by) = (Some(now.checked_add(ROUNDING)?), Some(user));
+    }
+    store(admin, &quarantine, version).await.context("the quarantine stands")?;
+    tokio::time::sleep(ROUNDING.unsigned_abs()).await;
+    let policy = policy::delete(admin, node, patience).await;
+    let mut holds = tell(&mut page, policy, "Kubernetes may still refuse its writes");
+    holds &= tell(&mut page, confirm::approver(admin, patience).await, "It would not be obeyed");
     if quarantine.client_not_after.is_none_or(|end| Timestamp::now() < end) {
+        let renewal = if admin.has_gate().await { "" } else { ", and can renew that again" };
         page.say(0, PLAIN, &format!(
-            "Whoever has a copy of its old client certificate and key can renew that again, {}.",
+            "Whoever has a copy of its old client certificate and key can act as this node {}{renewal}.",
             until(quarantine.client_not_after)
         ));
     }
-    let deleted = policy::delete(admin, node).await;
-    deleted.context(
-        "Kubernetes may still refuse its requests, until you run this again with success",
-    )?;
-    Ok(ExitStatus::AllWell)
+    page.say(0, PLAIN, &format!("If you kept its Node, run `kubectl uncordon {node}`."));
+    page.say(0, PLAIN, "If you gave the API servers an authorizer entry for it, take that out.");
+    terminal::print(&page.finish())?;
+    Ok(ExitStatus::well_if(holds))
 }
 
-/// The stored quarantine or a new one, with the keys and expiries from the node's record. Also
-/// returns the `resourceVersion` of a stored one.
+/// Says how a step ended, if there is anything to say, and returns whether it succeeded.
+fn tell(page: &mut Page, outcome: Result<&str>, failure: &str) -> bool {
+    match &outcome {
+        Ok("") => {}
+        Ok(success) => page.say(0, PLAIN, success),
+        Err(why) => page.say(
+            0,
+            BAD,
+            &format!("{failure}: {}. Mend that, and run this again.", sentence(why)),
+        ),
+    }
+    outcome.is_ok()
+}
+
+async fn cordon(admin: &Admin, node: &NodeName) -> Result<&'static str> {
+    for _ in 0..CORDON_ATTEMPTS {
+        let Some(mut object) = admin.get(&Resource::NODES.object(None, node.as_str())).await?
+        else {
+            return Ok("There is no such Node; check that this is the name you meant.");
+        };
+        let spec =
+            object.get_mut("spec").and_then(Value::as_object_mut).context("it has no spec")?;
+        spec.insert("unschedulable".into(), true.into());
+        match admin.write(&Resource::NODES.path(None), &object).await {
+            Err(error) if error.kind == Failure::Conflict => {}
+            written => return Ok(written.map(|()| "Its Node is cordoned.")?),
+        }
+    }
+    bail!("it keeps changing")
+}
+
+/// The stored quarantine or a new one. Also returns the `resourceVersion` of a stored one.
 async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Option<Value>)> {
     let name = Quarantine::object_name(node);
     let stored = admin.get(&admin.path(&Resource::CONFIG_MAPS, &name)).await?;
-    let mut quarantine = Quarantine::read(&name, data(&stored, DATA_KEY))
+    let quarantine = Quarantine::read(&name, data(&stored, DATA_KEY))
         .filter(|quarantine| quarantine.node == *node)
         .unwrap_or_else(|| Quarantine::of(node.clone()));
-    let record =
-        admin.get(&admin.path(&Resource::CONFIG_MAPS, &record::object_name_of(node))).await?;
-    if let Some(text) = data(&record, record::DATA_KEY)
-        && let Ok(Record { client, serving, client_keys, .. }) = Record::decode(text)
-    {
-        quarantine.keys.extend(client_keys.iter().map(|recorded| recorded.key));
-        let clients = client_keys.iter().map(|recorded| recorded.lifetime).chain(client);
-        quarantine.client_not_after =
-            quarantine.client_not_after.max(clients.map(|it| it.not_after).max());
-        quarantine.serving_not_after =
-            quarantine.serving_not_after.max(serving.map(|it| it.lifetime.not_after));
-    }
     Ok((quarantine, stored.and_then(|map| map.pointer("/metadata/resourceVersion").cloned())))
 }
 
-fn data<'m>(map: &'m Option<Value>, key: &str) -> Option<&'m str> {
-    map.as_ref()?.get("data")?.get(key)?.as_str()
-}
-
 async fn store(admin: &Admin, quarantine: &Quarantine, version: Option<Value>) -> Result<()> {
-    let (maps, name) = (Resource::CONFIG_MAPS, Quarantine::object_name(&quarantine.node));
+    let name = Quarantine::object_name(&quarantine.node);
+    let quarantine = Quarantine { revision: Some(fastrand::u32(..)), ..quarantine.clone() };
     let map = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
         "metadata": {"name": name, "resourceVersion": version, "labels": {LABEL: "true"}},
-        "data": {DATA_KEY: serde_json::to_string_pretty(quarantine)?},
+        "data": {DATA_KEY: serde_json::to_string_pretty(&quarantine)?},
     });
-    match version {
-        Some(_) => admin.api.put(&admin.path(&maps, &name), map.to_string(), DEADLINE).await?,
-        None => {
-            admin.api.post(&maps.path(Some(&admin.namespace)), map.to_string(), DEADLINE).await?
-        }
-    };
-    Ok(())
+    Ok(admin.write(&Resource::CONFIG_MAPS.path(Some(&admin.namespace)), &map).await?)
 }
 
 fn summary(Quarantine { node, since, by, reason, .. }: &Quarantine) -> String {

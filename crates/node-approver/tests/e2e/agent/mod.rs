@@ -3,6 +3,7 @@
 mod commands;
 mod host_keys;
 mod mistakes;
+mod old_disk;
 mod recovery;
 mod tpm;
 

@@ -1,6 +1,8 @@
 //! `hosts` and `quarantine`, beside a controller with the chart's rights.
 
+mod cutting_off;
 mod declaring;
+mod in_force;
 mod quarantine;
 mod unreadable;
 mod windows;

@@ -15,14 +15,6 @@ fn renewing_node(cluster: &Cluster) -> Result<Value> {
     wait_record(cluster, "q", has_both_certificates)
 }
 
-/// Until the approver has heard of the quarantine, a request passes.
-fn wait_obeyed(cluster: &Cluster) -> Result<()> {
-    try_wait_for("the approver to obey", || {
-        let request = cluster.submit(Csr::serving("q", &["q", "unvouched.example"]))?;
-        Ok(request.wait_reason("q")?.contains("in quarantine").then_some(()))
-    })
-}
-
 #[test]
 fn without_the_policy_a_renewal_is_a_bypass() -> Result<()> {
     let (cluster, approver) = cluster_and_approver()?;
@@ -34,7 +26,6 @@ fn without_the_policy_a_renewal_is_a_bypass() -> Result<()> {
     assert_says(&said, "It can still renew");
     assert_says(&said, &format!("on it, until {}", record["client"]["notAfter"].as_str().unwrap()));
     assert_says(&ends(admin(&cluster, "quarantine"), 0).stdout, r#"by "configmaps": "a\u{1b}b""#);
-    wait_obeyed(&cluster)?;
     renewal(&cluster, "q")?.wait_issued()?;
     approver.wait_metric("node_approver_bypassed_requests_total", |count| count == 1.0).map(drop)
 }
@@ -46,10 +37,9 @@ fn it_holds_against_commands_and_outlives_the_node() -> Result<()> {
     cluster.apply(Node::new("running"))?;
     // Without the policy at first, so that a request can be made during the quarantine.
     ends(limited(&cluster, &["configmaps"], "quarantine q")?, 1);
-    wait_obeyed(&cluster)?;
     let serving = cluster.submit(Csr::serving("q", &["q"]))?;
     assert_says(&ends(admin(&cluster, "quarantine node/Q"), 0).stdout, "it cannot renew");
-    let refusal = wait_for("the policy", || renewal(&cluster, "q").err())?;
+    let refusal = renewal(&cluster, "q").err().unwrap();
     assert_says(&format!("{refusal:#}"), "node q is in quarantine");
     renewal(&cluster, "running")?.wait_issued()?;
     the_finding(&ends(admin(&cluster, "doctor -o json"), 1).json()?, "node-quarantined");
@@ -72,8 +62,7 @@ fn it_holds_against_commands_and_outlives_the_node() -> Result<()> {
     assert_says(&ends(lift, 0).stdout, "can renew that again");
     ends(admin(&cluster, "hosts reopen q"), 0);
     cluster.submit(Csr::client("q"))?.wait_issued()?;
-    wait_for("the policy to go", || cluster.submit(Csr::serving("q", &["q"])).ok())?
-        .wait_issued()?;
+    cluster.submit(Csr::serving("q", &["q"]))?.wait_issued()?;
     for earlier in [serving, client] {
         earlier.wait_reason("before the quarantine of node q was lifted")?;
     }

@@ -1,0 +1,61 @@
+//! The ConfigMap in which the leader tells `quarantine` which quarantines it obeys.
+
+use std::time::Duration;
+
+use node_approver_api::{Api, Backoff, Failure, Resource};
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+use tracing::Instrument;
+
+use crate::lease::Leadership;
+
+pub const KEY: &str = "quarantines";
+const DEADLINE: Duration = Duration::from_secs(20);
+/// Nobody waits for a receipt for long, and some roles allow none.
+const ATTEMPTS: usize = 10;
+
+/// Approvers side by side have one each.
+pub fn name(lease: Option<&str>) -> String {
+    format!("{}-receipt", lease.unwrap_or("node-approver"))
+}
+
+pub(super) struct Receipts {
+    checksum: u32,
+    /// Each write that began under this checksum holds a receiver until it ends.
+    pub writes: watch::Sender<()>,
+    due: mpsc::UnboundedSender<(u32, watch::Sender<()>)>,
+}
+
+impl Receipts {
+    pub fn start(api: Api, namespace: String, mut leadership: watch::Receiver<Leadership>) -> Self {
+        let (due, mut queue) = mpsc::unbounded_channel::<(u32, watch::Sender<()>)>();
+        let publish = async move {
+            while let Some((checksum, earlier_writes)) = queue.recv().await {
+                earlier_writes.closed().await;
+                let leading = leadership.wait_for(Leadership::may_write).await;
+                let Ok(name) = leading.map(|it| name(it.lease.as_deref())) else { return };
+                let map = json!({"metadata": {"name": name}, "data": {KEY: checksum.to_string()}});
+                let all = Resource::CONFIG_MAPS.path(Some(&namespace));
+                let mut backoff = Backoff::up_to(DEADLINE);
+                for _ in (0..ATTEMPTS).take_while(|_| queue.is_empty()) {
+                    let mut sent =
+                        api.put(&format!("{all}/{name}"), map.to_string(), DEADLINE).await;
+                    if sent.as_ref().is_err_and(|error| error.kind == Failure::NotFound) {
+                        sent = api.post(&all, map.to_string(), DEADLINE).await;
+                    }
+                    let Err(error) = sent else { break };
+                    tokio::time::sleep(backoff.pause_after(&error)).await;
+                }
+            }
+        };
+        tokio::spawn(publish.in_current_span());
+        Self { checksum: 0, writes: watch::Sender::default(), due }
+    }
+
+    /// A new checksum is published once the writes that were decided without it have ended.
+    pub fn note(&mut self, checksum: u32) {
+        if std::mem::replace(&mut self.checksum, checksum) != checksum {
+            let _ = self.due.send((checksum, std::mem::take(&mut self.writes)));
+        }
+    }
+}

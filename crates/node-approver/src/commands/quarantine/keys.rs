@@ -1,0 +1,86 @@
+//! Gathers into a quarantine the keys that the machine has had, and when its certificates end.
+
+use anyhow::{Context, Result, bail, ensure};
+use node_approver_api::Resource;
+use node_approver_controller::objects;
+use node_approver_core::model::{CsrState, Kind, Provides};
+use node_approver_core::quarantine::Quarantine;
+use node_approver_core::record::{self, Record};
+use node_approver_core::request::kind_of;
+use node_approver_program::arguments::Global;
+use node_approver_proof::ProofKind;
+use node_approver_types::certificate::{Certificate, certificate_blocks};
+use node_approver_types::key::KeyId;
+
+use crate::commands::admin::{Admin, data};
+use crate::commands::snapshot::{Extra, Snapshot};
+
+/// A node that renews without end must not make its quarantine too large to store.
+const MOST_KEYS: usize = 1000;
+
+/// What is missed here stops nothing, since the node's certificates are void by their dates too.
+pub async fn of_certificates(admin: &Admin, quarantine: &mut Quarantine) -> Result<&'static str> {
+    let recorded = from_record(admin, quarantine).await;
+    recorded.and(from_requests(admin, quarantine).await).map(|()| "")
+}
+
+async fn from_record(admin: &Admin, quarantine: &mut Quarantine) -> Result<()> {
+    let name = record::object_name_of(&quarantine.node);
+    let map = admin.get(&admin.path(&Resource::CONFIG_MAPS, &name)).await?;
+    let Some(text) = data(&map, record::DATA_KEY) else { return Ok(()) };
+    let record = Record::decode(text).ok().context(format!("the ConfigMap {name} is damaged"))?;
+    quarantine.keys.extend(record.keys());
+    Kind::BOTH.into_iter().for_each(|kind| note_expiry(quarantine, kind, record.last_expiry(kind)));
+    Ok(())
+}
+
+async fn from_requests(admin: &Admin, quarantine: &mut Quarantine) -> Result<()> {
+    for json in admin.list(Resource::CSRS.collection(None)).await? {
+        if let Ok(csr) = objects::csr(&json)
+            && let Some(kind) = kind_of(&csr)
+            && let CsrState::Approved { certificate: Some(pem), .. } = &csr.state
+            && let Some(der) = certificate_blocks(pem).first()
+            && let Some(issued) = Certificate::from_der(der)
+            && issued.node().as_ref() == Some(&quarantine.node)
+        {
+            note_expiry(quarantine, kind, Some(issued.not_after));
+            if kind == Kind::Client && quarantine.keys.len() < MOST_KEYS {
+                quarantine.keys.extend(KeyId::of_certificate(der));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Only SSH keys: a TPM's key cannot be copied, and outlasts a reinstall.
+pub async fn of_hosts(global: &Global, quarantine: &mut Quarantine) -> Result<&'static str> {
+    let Snapshot { engine, now, setup, .. } =
+        Snapshot::of_cluster(global, Extra::default()).await?;
+    let mut advice = "";
+    for host in engine.query(now).descriptions_of(&quarantine.node) {
+        let Some(enrolment) = &host.enrolment else { continue };
+        let keys = enrolment.keys.clone().with_context(|| host.to_string())?;
+        for key in keys.iter().filter(|key| key.kind == ProofKind::Ssh) {
+            quarantine.keys.insert(key.id);
+            advice = "The SSH keys enrolled for its host are void for good. Enrol its new key after \
+                      the lift, which voids all that are enrolled by then.";
+        }
+    }
+    // The last gap is then the kubelet CA, which has no part in this.
+    if let Some(gap) = setup.gaps.iter().rev().nth(setup.is_ca_guessed.into()) {
+        bail!("{}: {}", gap.check, gap.cause);
+    }
+    for (source, state) in engine.facts().sources() {
+        let cause = node_approver_explain::source_problem(state).unwrap_or_default();
+        ensure!(state.listed || source.provides() != Provides::Hosts, "{source}: {cause}");
+    }
+    Ok(advice)
+}
+
+fn note_expiry(quarantine: &mut Quarantine, kind: Kind, end: Option<jiff::Timestamp>) {
+    let latest = match kind {
+        Kind::Client => &mut quarantine.client_not_after,
+        Kind::Serving => &mut quarantine.serving_not_after,
+    };
+    *latest = end.max(*latest);
+}
