@@ -130,6 +130,10 @@ spec:
                   description: The end of the window that `node-approver hosts reopen` has opened.
                   type: string
                   format: date-time
+                reopenedWith:
+                  description: The joinUntil at that time. Changing or removing it shuts the reopened window.
+                  type: string
+                  format: date-time
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

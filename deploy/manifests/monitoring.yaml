@@ -125,6 +125,19 @@ spec:
           annotations:
             summary: Someone else approved a node's {{ $labels.kind }} certificate that node-approver would not have.
             runbook: docs/alerts.md#nodeapproverbypassed
+        - alert: NodeApproverJoinsUnchecked
+          expr: max without (instance, pod) (node_approver_joins_unchecked) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: There is no gate, and Kubernetes lets any bootstrap token join under any name.
+            runbook: docs/alerts.md#nodeapproverjoinsunchecked
+        - alert: NodeApproverSecondHolder
+          expr: max without (instance, pod) (node_approver_second_holders) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: Two machines hold the identity of {{ $value }} of the nodes.
+            runbook: docs/alerts.md#nodeapproversecondholder
         - alert: NodeApproverAuditLineLost
           expr: sum without (instance, pod) (increase(node_approver_audit_lost_lines_total[1h])) > 0
           labels: {severity: warning}

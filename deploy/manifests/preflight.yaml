@@ -22,18 +22,12 @@ spec:
   priorityClassName: system-cluster-critical
   nodeSelector:
     kubernetes.io/os: linux
-  affinity:
-    nodeAffinity:
-      preferredDuringSchedulingIgnoredDuringExecution:
-      - preference:
-          matchExpressions:
-          - key: node-role.kubernetes.io/control-plane
-            operator: Exists
-        weight: 100
   tolerations:
   - key: node-role.kubernetes.io/control-plane
     operator: Exists
   - key: node-role.kubernetes.io/master
+    operator: Exists
+  - key: node-role.kubernetes.io/etcd
     operator: Exists
   - key: CriticalAddonsOnly
     operator: Exists
@@ -51,6 +45,55 @@ spec:
     key: node.kubernetes.io/unreachable
     operator: Exists
     tolerationSeconds: 120
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - preference:
+          matchExpressions:
+          - key: node-role.kubernetes.io/control-plane
+            operator: Exists
+        weight: 100
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+        - matchExpressions:
+          - key: node-role.kubernetes.io/control-plane
+            operator: Exists
+        - matchExpressions:
+          - key: node-role.kubernetes.io/master
+            operator: Exists
+        - matchExpressions:
+          - key: alibabacloud.com/nodepool-id
+            operator: Exists
+        - matchExpressions:
+          - key: cloud.google.com/gke-nodepool
+            operator: Exists
+        - matchExpressions:
+          - key: doks.digitalocean.com/node-id
+            operator: Exists
+        - matchExpressions:
+          - key: eks.amazonaws.com/compute-type
+            operator: Exists
+        - matchExpressions:
+          - key: eks.amazonaws.com/nodegroup
+            operator: Exists
+        - matchExpressions:
+          - key: hypershift.openshift.io/nodePool
+            operator: Exists
+        - matchExpressions:
+          - key: ibm-cloud.kubernetes.io/worker-id
+            operator: Exists
+        - matchExpressions:
+          - key: k8s.scaleway.com/pool
+            operator: Exists
+        - matchExpressions:
+          - key: kubernetes.azure.com/cluster
+            operator: Exists
+        - matchExpressions:
+          - key: lke.linode.com/pool-id
+            operator: Exists
+        - matchExpressions:
+          - key: oke.oraclecloud.com/node.info.private_subnet
+            operator: Exists
   securityContext:
     # No runAsUser: the image has a numeric one, and OpenShift assigns its own.
     runAsNonRoot: true
