@@ -96,16 +96,15 @@ pub fn remedies<'a>(
                 Reason::NoHost { node: node.clone(), asked: last_asked(request) }.remedy()
             }
             (
-                Reason::HostHadNode { host, .. }
-                | Reason::JoinWindowClosed { host, .. }
+                Reason::JoinWindowClosed { host, .. }
                 | Reason::RequestPredatesHost { host, .. },
                 _,
             ) if Request::is_reused(&request.name) => {
                 format!("If it should join, {}.", open_window(host, last_asked(request)))
             }
-            (Reason::RequestPredatesWindow { .. }, _) if Request::is_reused(&request.name) => format!(
-                "Its kubelet would come back to this very request. If it is the new machine's, run \
-                 `kubectl delete csr {}`, and restart the kubelet.",
+            (Reason::RequestPredatesWindow { .. } | Reason::HostHadNode { .. } | Reason::HostUsed { .. }, _) if Request::is_reused(&request.name) => format!(
+                "{} It would come back to this very request, so before its restart run `kubectl delete csr {}`.",
+                usual(),
                 shell_word(&request.name)
             ),
             (Reason::ProofRequired(MissingProof::Requester(_) | MissingProof::Token(_)), _)

@@ -80,7 +80,13 @@ pub(super) fn of(reason: &Reason) -> String {
         Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
             format!("If it should join, {}.", open_window(host, *closed))
         }
-        Reason::HostHadNode { host, asked, .. } | Reason::JoinWindowClosed { host, asked, .. } => {
+        Reason::HostHadNode { host, asked, .. } => {
+            format!(
+                "If it should join, {}, and then restart its kubelet.",
+                open_window(host, *asked)
+            )
+        }
+        Reason::JoinWindowClosed { host, asked, .. } => {
             format!("If it should join, {}.", open_window(host, *asked))
         }
         Reason::RequestPredatesHost { host, created, .. } => format!(
@@ -125,7 +131,7 @@ pub(super) fn of(reason: &Reason) -> String {
         }
         Reason::HostUsed { host, .. } => format!(
             "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
-             {}`. Otherwise find out who asked.",
+             {}`, and then restart its kubelet. Otherwise find out who asked.",
             host.name
         ),
         Reason::Quarantined(node, QuarantineHold::Stands) => format!(

@@ -15,14 +15,19 @@ fn node_with_clock(name: &str, clock: Timestamp) -> Node {
 #[test]
 fn a_slow_clock_or_a_deleted_lease_does_not_make_a_node_silent() -> Result<()> {
     let cluster = cluster().start()?;
-    let slow = Timestamp::now() - SignedDuration::from_mins(10);
+    let slow = || Timestamp::now() - SignedDuration::from_mins(10);
     for name in ["slow", "leaseless"] {
-        cluster.create(node_with_clock(name, slow))?;
-        cluster.heartbeat_by_clock("slow", slow)?;
+        cluster.create(node_with_clock(name, slow()))?;
+        cluster.heartbeat_by_clock("slow", slow())?;
         let request = cluster.submit(Csr::client(name))?;
-        let output = cli(&cluster, &["recover", "--yes", "--timeout=3s", name]).output()?;
-        assert!(request.is_pending()?, "{name}: {}", output.stdout);
-        assert!(output.stdout.contains("heartbeating"), "{}", output.stdout);
+        let recover = recovering(&cluster, name)?;
+        recover.wait_until("its verdict", || {
+            cluster.heartbeat_by_clock("slow", slow()).unwrap();
+            assert!(request.is_pending().unwrap(), "{name} is recovered");
+            recover.log().contains(&format!("{name}: heartbeating")).then_some(())
+        })?;
+        assert_eq!(recover.wait_exit()?.code(), Some(1));
+        assert!(request.is_pending()?);
     }
     Ok(())
 }

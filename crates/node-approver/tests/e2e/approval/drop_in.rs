@@ -214,24 +214,20 @@ fn hypershifts_arguments_lead_to_machines_in_a_management_cluster() -> Result<()
 }
 
 #[test]
-fn a_join_needs_a_live_read_from_the_management_cluster() -> Result<()> {
+fn a_join_waits_for_the_management_cluster() -> Result<()> {
     let (management, workload, account) = hosted_cluster()?;
     let machines = json!({
         "api": "cluster.x-k8s.io", "namespace": "clusters-blue", "kubeconfig": account.kubeconfig,
     });
     let config = json!({"version": 1, "machines": [machines]}).to_string();
-    let approver = controller_with(&workload, &config)?.start()?;
+    let _approver = controller_with(&workload, &config)?.start()?;
     approved(&workload.submit(Csr::client("a"))?, "Machine clusters-blue/m-a")?;
 
-    // The last list stands during an outage, but a join needs a live read.
+    // The last list stands during an outage, but the Machine may demand a key by now.
     management.kill_api_server();
     let client = workload.submit(Csr::client("b"))?;
-    approver
-        .wait_metric(r#"node_approver_write_errors_total{operation="approve"}"#, |n| n > 0.0)?;
     approved(&workload.submit(Csr::serving("b", &["b"]))?, "Machine clusters-blue/m-b")?;
-    let event = events_of(&workload, &client, 1)?.remove(0);
-    assert!(event["message"].as_str().unwrap().contains("would be approved"), "{event}");
-    assert!(client.is_pending()?);
+    stays_pending(&client, &["source-unknown", "machines.cluster.x-k8s.io"])?;
     management.start_api_server()?;
     approved(&client, "Machine clusters-blue/m-b")
 }

@@ -173,7 +173,8 @@ fn a_machine_admits_one_node_while_it_lives() -> Result<()> {
     approved(&twin, "/m-twin")?;
     let until = hours_from_now(1).to_string();
     cluster.apply(machine("wiped", &[]).node("wiped").annotation(JOIN_UNTIL, &until))?;
-    approved(&wiped, "/m-wiped")
+    stays_pending(&wiped, &["request-predates-host"])?;
+    approved(&cluster.submit(Csr::client("wiped"))?, "/m-wiped")
 }
 
 /// The linker goes by the addresses that a Node lists, and a node may list any.
