@@ -146,6 +146,16 @@ impl Nodes {
         Ok(node)
     }
 
+    /// A quarantine voids the host key, so one that has yet to join with it gets another.
+    pub(super) fn reinstall(&mut self, node: &mut Member) -> Result<()> {
+        if node.prover.is_none() || !node.steps.contains(&Step::AwaitClient) {
+            return Ok(());
+        }
+        let (machine, prover) = keyed(&node.name)?;
+        (node.machine, node.prover) = (machine, Some(prover));
+        self.provision(&node.name, node.addressed())
+    }
+
     fn give_host(&mut self, node: &mut Member) -> Result<()> {
         node.steps.retain(|step| !matches!(step, Step::CreateMachine | Step::ReportAddresses));
         node.has_addresses = true;

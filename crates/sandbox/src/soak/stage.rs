@@ -58,6 +58,7 @@ impl Stage {
         let mut start = |name| -> Result<_> {
             let builder = Cluster::builder().crds(&[Crd::OpenShiftMachine]);
             let cluster = builder.api_server_flag(UNCACHED).api_server_flag(NO_POLICIES).start()?;
+            super::quarantine::grant_operator(&cluster)?;
             let nodes = Nodes::new(name, &cluster, &soak.binary, rng.fork());
             Ok((nodes, cluster.chart_account(&rights)?, cluster))
         };
