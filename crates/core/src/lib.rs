@@ -8,6 +8,7 @@ pub mod approval;
 pub mod config;
 pub mod engine;
 pub mod facts;
+mod kind;
 pub mod model;
 pub mod quarantine;
 pub mod query;

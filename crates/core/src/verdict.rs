@@ -82,6 +82,14 @@ impl Verdict {
         Self { outcome, reasons, vouched: Vec::new(), admission: None }
     }
 
+    pub fn hold(reason: Reason) -> Self {
+        Self::of(Outcome::Hold, vec![reason])
+    }
+
+    pub(crate) fn admit(admission: Admission) -> Self {
+        Self { admission: Some(admission), ..Self::of(Outcome::Approve, Vec::new()) }
+    }
+
     /// The proof of who asks that an approval rests on.
     pub fn proof(&self) -> Option<ProofKind> {
         match self.admission.as_ref()? {

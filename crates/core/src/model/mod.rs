@@ -11,7 +11,8 @@ mod source;
 mod token;
 mod update;
 
-pub use csr::{APPROVAL_REASON, Csr, CsrCondition, CsrState, Kind, REASON_ANNOTATION};
+pub use crate::kind::Kind;
+pub use csr::{APPROVAL_REASON, Csr, CsrCondition, CsrState, REASON_ANNOTATION};
 pub use declaration::{Declaration, HOST_TOKEN_GROUP, JoinState, JoinStatus};
 pub use host::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Window};
 pub use host_api::HostApi;

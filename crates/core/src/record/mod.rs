@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::keys::MOST_KEYS;
 pub use self::keys::{ClientKey, Origin, OtherKey, Standing};
-use crate::model::Kind;
+use crate::kind::Kind;
 
 /// The label, with the value `true`, on every record's ConfigMap.
 pub const LABEL: &str = "node-approver/record";

@@ -43,7 +43,9 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
         (Outcome::Approve, _) => &[Provides::Quarantines, Provides::Hosts],
         _ => &[],
     };
-    evidence.outdated(forbidding).map_or(verdict, |source| hold(Reason::SourceUnknown(source)))
+    evidence
+        .outdated(forbidding)
+        .map_or(verdict, |source| Verdict::hold(Reason::SourceUnknown(source)))
 }
 
 fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
@@ -58,7 +60,8 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
     if is_client && (!decides_clients || request.is_from_its_node()) {
         // Others decide this request. It is held all the same under a quarantine, so that their
         // approval is then reported as a bypass.
-        return quarantine_check.map_or_else(hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
+        return quarantine_check
+            .map_or_else(Verdict::hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
     }
     let (node, names) = match requester::check(request, evidence.config) {
         Ok(subject) => subject,
@@ -66,13 +69,13 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
     };
     // Without the list of Nodes, we can tell neither a new node from an impostor nor whose a name is.
     if !evidence.is_listed(&Source::Nodes) {
-        return hold(Reason::SourceUnknown(Source::Nodes));
+        return Verdict::hold(Reason::SourceUnknown(Source::Nodes));
     }
     if let Some(source) = evidence.unknown(&[Provides::Quarantines]) {
-        return hold(Reason::SourceUnknown(source));
+        return Verdict::hold(Reason::SourceUnknown(source));
     }
     if let Err(reason) = quarantine_check {
-        return hold(reason);
+        return Verdict::hold(reason);
     }
     if !is_client {
         return Serving::new(evidence, node, names, request.received).verdict(evidence);
@@ -88,15 +91,7 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
         (None, Some(existing)) => recovery::admit(request, existing, evidence),
         (None, None) => join::admit(request, node, evidence),
     };
-    admission.map_or_else(hold, admit)
-}
-
-fn admit(admission: Admission) -> Verdict {
-    Verdict { admission: Some(admission), ..Verdict::of(Outcome::Approve, Vec::new()) }
-}
-
-fn hold(reason: Reason) -> Verdict {
-    Verdict::of(Outcome::Hold, vec![reason])
+    admission.map_or_else(Verdict::hold, Verdict::admit)
 }
 
 /// The one way from a verdict to a write: the grounds to put on record, if it may be written.

@@ -5,7 +5,7 @@
 
 use node_approver_types::name::NodeName;
 
-use super::{Evidence, admit, hold, lineage, quarantine, succession};
+use super::{Evidence, lineage, quarantine, succession};
 use crate::model::Provides;
 use crate::reason::{QuarantineHold, Reason, RenewalBar};
 use crate::request::Request;
@@ -16,13 +16,13 @@ pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &mut Evidenc
     if let Some(source) =
         evidence.unknown(&[Requests, Nodes, Records, Quarantines]).or(evidence.stale())
     {
-        return hold(Reason::SourceUnknown(source));
+        return Verdict::hold(Reason::SourceUnknown(source));
     }
     let is_usual = request.names.is_ok()
         && request.expiration_seconds.is_none_or(|it| it <= evidence.config.max_lifetime.as_secs());
     match check(request, node, evidence) {
         Err(bar) => Verdict::of(Outcome::Refuse, vec![Reason::RenewalDenied(node.clone(), bar)]),
-        Ok(()) if is_usual => admit(Admission::Renewal),
+        Ok(()) if is_usual => Verdict::admit(Admission::Renewal),
         Ok(()) => Verdict::of(Outcome::Ignore, Vec::new()),
     }
 }

@@ -73,7 +73,7 @@ fn a_copied_key_recovers_nobody_until_an_operator_settles_it() -> Result<()> {
 
     let disputed =
         certificates(&cluster, "a", 3)?.into_iter().find(|it| it["standing"] == "disputed");
-    let key = disputed.unwrap()["keySHA256"].as_str().unwrap()[..12].to_owned();
+    let key = disputed.unwrap()["keySHA256"].as_str().map(|key| format!("{key:.12}")).unwrap();
     let settle = |key: &str| {
         let command = printed("node-approver settle", &reason).replace("KEY", key);
         cli(&cluster, &arguments(&command)).output()

@@ -122,7 +122,7 @@ fn the_reopen_command_in_a_remedy_works_as_printed() -> Result<()> {
     let replacement = cluster.submit(Csr::client("again"))?;
     let held = replacement.wait_reason("host-already-joined")?;
     ends(cli(&cluster, &arguments(printed("node-approver hosts reopen", &held))), 0);
-    replacement.wait_issued().map(drop)
+    cluster.submit(Csr::client("again"))?.wait_issued().map(drop)
 }
 
 #[test]
