@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Evidence;
 use crate::facts::{Answered, Facts};
-use crate::model::{Answer, Lookup, Node};
+use crate::model::{Answer, Lookup, Node, Provides};
 use crate::record::Record;
 
 /// A kubelet's Lease lasts this long unless it says otherwise.
@@ -114,7 +114,8 @@ pub(super) fn was_silent(
     has_expired
         || was_unreachable
         || (lease_known && reading.is_some_and(|it| silent_from <= it.at.min(approved)))
-        || heard.is_some_and(|heard| after(heard, LONGEST_STATUS_SILENCE) < approved)
+        || (evidence.outdated(&[Provides::Nodes]).is_none()
+            && heard.is_some_and(|heard| after(heard, LONGEST_STATUS_SILENCE) < approved))
 }
 
 fn after(time: Timestamp, length: SignedDuration) -> Timestamp {

@@ -354,3 +354,11 @@ fn a_certificate_that_is_seen_before_its_new_node_is_not_the_old_nodes() {
     assert_eq!(Vec::from_iter(record.client_keys.iter().map(|it| it.inherited)), [true, false]);
     assert_eq!(record.client, Some(record.client_keys[1].lifetime));
 }
+
+#[test]
+fn an_old_heartbeat_shows_no_silence_while_the_watch_of_nodes_is_broken() {
+    let mut story = Story::new();
+    story.world.apply(Update::Failing(Source::Nodes, "broken".into()));
+    story.world.wait(HOUR);
+    assert_eq!(story.bootstrap(2).says(), "1 own, 2 impostor; noticed");
+}
