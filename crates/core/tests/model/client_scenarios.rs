@@ -302,6 +302,7 @@ pub fn before_1_32() -> Scenario {
     let story = [
         DUE,
         renews("key-1", "lost"),
+        Await("lost"),
         MOMENT,
         renews("key-1", "key-2"),
         Wait(HOUR),

@@ -230,12 +230,7 @@ impl Check {
     /// Time passes.
     pub fn pass(&self, state: &mut State, seconds: i64) {
         let is_long = self.scenario.has_calendar && seconds >= MINUTE;
-        // A standby's watches are not behind for hours.
-        if let Some(standby) = state.standby.take_if(|_| is_long) {
-            let leader = std::mem::replace(&mut state.approver, standby);
-            self.catch_up(state, |_| true);
-            state.standby = Some(std::mem::replace(&mut state.approver, leader));
-        }
+        self.catch_standby_up(state, is_long);
         state.now += seconds;
         if let Some(&node) = state.cluster.node("a").filter(|_| is_long) {
             let last = state.silent_since.unwrap_or(state.now).min(state.now);
@@ -248,8 +243,18 @@ impl Check {
             }));
             self.catch_up(state, |it| it == Watch::Nodes);
         }
+        self.catch_standby_up(state, is_long);
         if state.running != Running::Nothing {
             self.input(state, Input::Tidy);
+        }
+    }
+
+    /// In a story of days, its watches are not behind for all that time.
+    fn catch_standby_up(&self, state: &mut State, is_long: bool) {
+        if let Some(standby) = state.standby.take_if(|_| is_long) {
+            let leader = std::mem::replace(&mut state.approver, standby);
+            self.catch_up(state, |_| true);
+            state.standby = Some(std::mem::replace(&mut state.approver, leader));
         }
     }
 }

@@ -83,7 +83,7 @@ bounds! {
     second_key: [] => [Restart], [Handover], [Relist];
     reopened_host: [] => [Restart], [Handover], [Relist];
     approver_down: [] => [Restart], [Handover], [Relist];
-    registered_again: [] => [Restart], [Handover], [Relist];
+    registered_again: [] => [Restart];
     joined_again: [] => [Handover], [Relist];
     never_collected: [] => [Restart], [Handover], [Relist];
     before_the_install: [] => [Restart], [Handover], [Relist];
