@@ -114,6 +114,7 @@ pub struct Request {
 }
 
 #[derive(Debug, Clone, PartialEq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "states share each object")]
 pub enum Object {
     Request(Request),
     Node(Node),

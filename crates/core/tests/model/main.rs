@@ -105,9 +105,13 @@ fn check(scenario: fn() -> Scenario, bound: &[&[Fault]]) {
         states += checker.unique_state_count();
         let mut report = String::new();
         for (name, path) in checker.discoveries() {
-            if checker.model().property(name).expectation == Expectation::Always {
+            let property = checker.model().property(name);
+            if property.expectation == Expectation::Always {
                 report += &format!("\nviolated: {name}");
-                report.extend(path.into_actions().into_iter().map(|step| format!("\n  {step:?}")));
+                // The checker may have gone on from the first state that violates it.
+                let run = path.into_vec().into_iter();
+                let run = run.take_while(|(state, _)| (property.condition)(checker.model(), state));
+                report.extend(run.filter_map(|(_, step)| Some(format!("\n  {:?}", step?))));
             }
             unshown.remove(&name);
         }
