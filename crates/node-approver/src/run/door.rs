@@ -52,7 +52,7 @@ async fn follow(
     mut situation: watch::Receiver<Situation>,
     is_open: watch::Sender<Option<bool>>,
 ) {
-    let mut had_gate = false;
+    let (mut had_gate, mut has_failed) = (false, false);
     while !matches!(timeout(RECHECK, situation.changed()).await, Ok(Err(_))) {
         let now = *situation.borrow_and_update();
         let Some(has_gate) = now.has_gate else { continue };
@@ -74,7 +74,9 @@ async fn follow(
             Ok(Some(it)) if was_open != Some(true) => {
                 tracing::warn!("{}. {}", it.message, it.remedy)
             }
-            Err(error) => tracing::debug!("cannot tell whether Kubernetes admits nodes: {error}"),
+            Err(error) if !std::mem::replace(&mut has_failed, true) => {
+                tracing::warn!("cannot tell whether Kubernetes admits nodes by itself: {error}")
+            }
             _ => {}
         }
     }

@@ -25,6 +25,20 @@ fn an_open_door_is_reported_from_the_start_until_there_is_a_gate() -> Result<()>
 }
 
 #[test]
+fn an_approver_that_may_not_list_bindings_says_so_and_calls_no_door_shut() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let command = controller(&cluster)?;
+    let mut role = cluster.get(resource::CLUSTER_ROLES, "node-approver")?;
+    let rules = role["rules"].as_array_mut().unwrap();
+    rules.retain(|rule| rule["resources"] != json!(["clusterrolebindings"]));
+    cluster.update(&role)?;
+    let approver = command.start()?;
+    approver.wait_log("cannot tell whether Kubernetes admits nodes")?;
+    assert_eq!(approver.metrics()?.get(UNCHECKED), None);
+    Ok(())
+}
+
+#[test]
 fn deny_parked_leaves_kubernetes_no_request_for_a_node_or_a_quarantined_name() -> Result<()> {
     let cluster = stock_cluster()?;
     let account = chart_account(&cluster, None)?;
@@ -56,7 +70,8 @@ fn deny_parked_leaves_kubernetes_no_request_for_a_node_or_a_quarantined_name() -
     let harmless = [Csr::client("new"), Csr::client("forgiven"), own("live")].map(submit);
     dangerous.iter().chain(&harmless).try_for_each(|it| wait_refused(&cluster, it))?;
 
-    let output = binary().arg("deny-parked").kubeconfig(&account.kubeconfig).output()?;
+    let command = binary().args(["deny-parked", "-n", NAMESPACE]).kubeconfig(&account.kubeconfig);
+    let output = command.output()?;
     assert_eq!((output.code, &*output.stdout), (Some(0), "Denied 4 requests.\n"), "{output:?}");
     cluster.delete(BINDINGS, GATE)?;
     harmless.iter().try_for_each(|request| request.wait_issued().map(drop))?;
@@ -64,8 +79,7 @@ fn deny_parked_leaves_kubernetes_no_request_for_a_node_or_a_quarantined_name() -
 
     cluster.delete(resource::ROLE_BINDINGS.within(NAMESPACE), "node-approver")?;
     let without_quarantines = try_wait_for("the right to go", || {
-        let output = binary().args(["deny-parked", "-n", NAMESPACE]);
-        Ok(Some(output.kubeconfig(&account.kubeconfig).output()?).filter(|it| it.code != Some(0)))
+        Ok(Some(command.output()?).filter(|it| it.code != Some(0)))
     })?;
     assert!(without_quarantines.stderr.contains("keep the gate"), "{without_quarantines:?}");
     Ok(())
