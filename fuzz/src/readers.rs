@@ -131,7 +131,7 @@ pub fn proof(input: &[u8]) {
         ready: false,
         is_unreachable: false,
         last_heartbeat: None,
-        clock_lead: 0,
+        clock_lead: None,
     };
     for (source, key, object) in [
         (Source::ApiServer, "ca", Object::ApiServerCa(vec![KeyId::of(b"")])),

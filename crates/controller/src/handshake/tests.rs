@@ -100,7 +100,7 @@ async fn probe(
         ready: true,
         is_unreachable: false,
         last_heartbeat: None,
-        clock_lead: 0,
+        clock_lead: None,
     };
     let kubelet = async {
         let (tcp, mut received) = (listener.accept().await.unwrap().0, Vec::new());

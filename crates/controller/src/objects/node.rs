@@ -53,19 +53,21 @@ pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
     let provider_id = non_empty(&spec.provider_id).map(|id| id.chars().take(LONGEST_PROVIDER_ID));
     let own_time = ready.as_ref().and_then(|ready| ready.last_heartbeat_time.parse::<Timestamp>());
     let stamp = metadata.stamp(&HEARTBEAT_FIELD);
-    let lead = own_time.zip(stamp).map_or(0, |(own, stamp)| own.duration_since(stamp).as_secs());
+    let lead = own_time.zip(stamp).map(|(own, stamp)| own.duration_since(stamp).as_secs());
+    let created = metadata.creation_timestamp.unwrap_or_default();
     let state = ready.as_ref().map(|ready| &*ready.status);
     Ok(Node {
         name: metadata.name.parse()?,
         uid: (*metadata.uid).into(),
-        created: metadata.creation_timestamp.unwrap_or_default(),
+        created,
         addresses,
         provider_id: provider_id.map(|id| String::from_iter(id).into()),
         kubelet_port: port.filter(|port| *port != 0).unwrap_or(DEFAULT_KUBELET_PORT),
         ready: state == Some("True"),
         is_unreachable: state == Some("Unknown"),
-        last_heartbeat: stamp.or(own_time),
-        clock_lead: lead.max(0).try_into().unwrap_or(i32::MAX),
+        // The status that a Node is created with gets no stamp.
+        last_heartbeat: stamp.or(own_time.map(|own| own.max(created))),
+        clock_lead: lead.map(|lead| lead.max(0).try_into().unwrap_or(i32::MAX)),
     })
 }
 

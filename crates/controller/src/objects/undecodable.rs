@@ -56,7 +56,3 @@ pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Obj
 fn at<'a>(object: Lazy<'a>, path: &str) -> Lazy<'a> {
     path.split('.').fold(object, Lazy::field)
 }
-
-pub fn is_stand_in(host: &Host) -> bool {
-    host.enrolment.as_ref().is_some_and(|it| matches!(it.keys, Err(HostKeyError::Undecodable(_))))
-}

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use node_approver_proof::Enrolment;
+use node_approver_proof::{Enrolment, HostKeyError};
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::escaped;
@@ -78,6 +78,13 @@ impl JoinUntil {
 }
 
 impl Host {
+    /// Whether it only holds the names of an object that does not decode.
+    pub fn is_undecodable(&self) -> bool {
+        self.enrolment
+            .as_ref()
+            .is_some_and(|it| matches!(it.keys, Err(HostKeyError::Undecodable(_))))
+    }
+
     /// A host from the configuration. It bears `name` and every DNS name among `addresses`.
     pub fn declared(name: &NodeName, addresses: &[Name], join_until: Option<Timestamp>) -> Self {
         let own = name.to_name();

@@ -22,8 +22,8 @@ pub struct Node {
     /// When the API server took the Ready condition's last heartbeat. If the managed fields do not
     /// say, as in most dumps, it is the time that the node wrote.
     pub last_heartbeat: Option<Timestamp>,
-    /// By how many seconds the node's clock was ahead of the API server's then.
-    pub clock_lead: i32,
+    /// By how many seconds the node's clock was ahead of the API server's then. `None` without a stamp.
+    pub clock_lead: Option<i32>,
 }
 
 /// An egress address that the network plugin has put on a node.

@@ -52,7 +52,7 @@ pub enum Update {
     /// The list is complete: it replaces all the source held, and the source is healthy.
     Listed(Source),
     Put(Source, ObjectKey, Object),
-    /// The object is gone, out of scope, or does not decode any more. Unknown keys are fine.
+    /// The object is gone or out of scope. Unknown keys are fine.
     Remove(Source, ObjectKey),
     /// The API is not installed, or there is nothing to find: empty and healthy.
     Absent(Source),

@@ -155,13 +155,15 @@ impl<'a, 'r> Serving<'a, 'r> {
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
     }
 
-    /// A worker's Machine does not vouch for a name of the API server.
+    /// A worker's Machine does not vouch for a name of the API server, and an object that does not
+    /// decode for any.
     fn may_vouch(&self, evidence: &Evidence, host: &Host, name: &Name) -> bool {
         let own = || self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
-        !evidence.api_server_names().contains(name)
+        let may_have_it = !evidence.api_server_names().contains(name)
             || evidence.config.serving.shared_addresses.contains(name)
             || matches!(host.api.role(), Role::Declaration | Role::Server)
-            || own().any(|host| host.is_control_plane)
+            || own().any(|host| host.is_control_plane);
+        may_have_it && !host.is_undecodable()
     }
 
     /// A host that has the name only by way of `domains` or of its link, or that is being deleted. It
@@ -210,8 +212,11 @@ impl<'a, 'r> Serving<'a, 'r> {
         if from_rules.is_none() && evidence.config.serving.unmatched == Unmatched::Refuse {
             return Err(Objection::NotAllowed);
         }
-        let worker =
-            self.host.iter().flat_map(HostGroup::hosts).find(|it| it.addresses.contains(name));
+        let worker = self
+            .host
+            .iter()
+            .flat_map(HostGroup::hosts)
+            .find(|it| it.addresses.contains(name) && !it.is_undecodable());
         let as_worker = worker.map(|host| Objection::WorkerWithApiName { host: host.clone() });
         Err(from_rules.or(as_worker).or(from_history).unwrap_or_else(|| {
             hint::nearest_miss(

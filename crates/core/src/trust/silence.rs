@@ -62,6 +62,8 @@ impl Liveness {
             Some(lease) if lease.stamp.filter(is_credible).is_none() => {
                 lease.duration.max(RENEWAL_INTERVAL)
             }
+            // Only the node's own time says that it is silent, so Kubernetes must notice it first.
+            None if node.ready && node.clock_lead.is_none() => SignedDuration::MAX,
             _ if node.is_unreachable || has_expired => SignedDuration::ZERO,
             _ => RENEWAL_INTERVAL,
         };

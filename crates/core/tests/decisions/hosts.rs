@@ -306,3 +306,12 @@ fn a_node_without_a_host_cannot_attract_a_new_machine() {
     world.record(&record("a", "192.0.2.2", node_approver_core::record::Grant::Machine));
     assert_eq!(world.asks("a", "192.0.2.2"), "Machine fleet/m: 192.0.2.2");
 }
+
+#[test]
+fn a_host_that_does_not_decode_vouches_for_nothing() {
+    let keys = Err(node_approver_proof::HostKeyError::Undecodable("cause".into()));
+    let enrolment = Some(node_approver_proof::Enrolment { keys, requester: None }.into());
+    let mut world = World::new();
+    world.host(node_approver_core::model::Host { enrolment, ..machine("m", "a") });
+    assert_eq!(world.asks("a", "a"), "hold: name-not-on-host");
+}

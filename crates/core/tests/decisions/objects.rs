@@ -48,7 +48,7 @@ pub fn node(name: &str, addresses: &str) -> Node {
         ready: true,
         is_unreachable: false,
         last_heartbeat: Some(at(0)),
-        clock_lead: 0,
+        clock_lead: Some(0),
     }
 }
 

@@ -246,3 +246,16 @@ fn a_quarantine_stops_a_person_and_its_lift_does_not_bring_the_record_back() {
     world.quarantine("a", None);
     assert_eq!(world.says(&request), "hold: quarantined");
 }
+
+#[test]
+fn a_ready_node_without_a_lease_or_a_stamp_is_not_taken_for_silent() {
+    let mut world = World::new();
+    world.put_node(Node { last_heartbeat: Some(at(-HOUR)), clock_lead: None, ..node("a", "") });
+    confirm(&mut world, "a");
+    let request = world.client("a");
+    for _ in 0..2 {
+        world.answer(Answer::Heartbeat { node: "a".parse().unwrap(), lease: Ok(None) });
+        assert_eq!(obstacle(&world, &request), Some(RecoveryObstacle::HeartbeatUnknown));
+        world.wait(MINUTE);
+    }
+}

@@ -109,7 +109,7 @@ impl ClusterView<'_> {
     pub(super) fn fast_clock(&self, node: &Node) -> Option<Finding> {
         // Where the API server's stamp is missing, the heartbeat is the node's own time.
         let ahead = node.last_heartbeat?.duration_since(self.now);
-        let ahead = ahead.max(SignedDuration::from_secs(node.clock_lead.into()));
+        let ahead = ahead.max(SignedDuration::from_secs(node.clock_lead.unwrap_or(0).into()));
         (ahead > STATUS_INTERVAL).then(|| {
             let message = format!(
                 "its clock is {} ahead, so it takes its certificates for older than they are",

@@ -117,7 +117,7 @@ fn under_our_own_name_it_searches_domains_only_when_configured_to() -> Result<()
         let ask = |node, names| cluster.submit(Csr::serving(node, names));
         let rule = "{nodes: '.*', dnsNames: '{node}', mustResolve: true, ipRanges: 127.0.2.0/24}";
         let config = format!("version: 1\nserving: {{rules: [{rule}]}}\n");
-        let own = binary().run(&migrated_account(&cluster)?.kubeconfig).config(&config).start()?;
+        let own = controller(&cluster)?.config(&config).start()?;
         let short = [ask("b", &["b"])?, ask("d", &["d"])?];
         short.iter().try_for_each(|request| request.wait_reason("dns-mismatch").map(drop))?;
         own.set_config(config + "dns: {search: true}")?;

@@ -24,10 +24,11 @@ use crate::wait::wait_within;
 
 const NOBODY: u32 = 65534;
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
-const TOOLS: [Tool; 8] = [
+const TOOLS: [Tool; 9] = [
     Tool::Etcd,
     Tool::Etcdctl,
     Tool::KubeApiserver,
+    Tool::OldKubeApiserver,
     Tool::KubeControllerManager,
     Tool::Kubelet,
     Tool::Kubectl,

@@ -91,7 +91,7 @@ impl Scene {
             ready: true,
             is_unreachable: false,
             last_heartbeat: Some(at(heartbeat)),
-            clock_lead: 0,
+            clock_lead: Some(0),
         };
         self.engine.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
         self.put(Source::Nodes, "a", Object::Node(node))

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use node_approver_controller::objects::declared_host::{API_VERSION, KIND, RESOURCE};
-use node_approver_controller::objects::undecodable::is_stand_in;
 use node_approver_core::config::Config;
 use node_approver_core::model::Host;
 use node_approver_program::arguments::node_argument;
@@ -105,7 +104,7 @@ fn check_is_free(host: &Host, known: &[Arc<Host>], config: &Config) -> Result<()
         if other.name == *name {
             // One in the configuration file may be declared again, so that it can move out of it.
             ensure!(
-                other.declaration.is_none() && !is_stand_in(other),
+                other.declaration.is_none() && !other.is_undecodable(),
                 "{name} is declared already; for another machine under its name, run `node-approver hosts reopen {name}`"
             );
         } else if let Some(taken) =

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use node_approver_controller::objects::undecodable::is_stand_in;
 use node_approver_core::model::{Host, JoinUntil};
 use node_approver_program::terminal;
 use node_approver_types::text::{list, time};
@@ -28,16 +27,16 @@ pub async fn run(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<(
             declaration.as_ref().and_then(|it| it.status.joined_at).map(time).unwrap_or_default();
         let state = match () {
             () if quarantines.iter().any(|it| it.node.as_str() == &*host.name) => "quarantined",
-            () if is_stand_in(host) => "unreadable",
+            () if host.is_undecodable() => "unreadable",
             () if !open_until.is_empty() => "open",
             () if !joined.is_empty() => "joined",
             () => "shut",
         };
-        let proofs = enrolment.iter().filter(|_| !is_stand_in(host)).flat_map(|it| {
+        let proofs = enrolment.iter().filter(|_| !host.is_undecodable()).flat_map(|it| {
             [it.requester.as_ref().map(|_| "requester"), (it.keys != Ok(vec![])).then_some("key")]
         });
         let proofs: Vec<_> = proofs.flatten().collect();
-        let from = if declaration.is_some() || is_stand_in(host) { "object" } else { "file" };
+        let from = if declaration.is_some() || host.is_undecodable() { "object" } else { "file" };
         let addresses = host.addresses.get(1..).unwrap_or_default();
         hosts.push(json!({
             "name": host.name, "state": state, "openUntil": open_until, "joined": joined,

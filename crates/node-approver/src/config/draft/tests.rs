@@ -30,7 +30,7 @@ fn node(name: &str, addresses: &str) -> Node {
         ready: true,
         is_unreachable: false,
         last_heartbeat: None,
-        clock_lead: 0,
+        clock_lead: None,
     }
 }
 

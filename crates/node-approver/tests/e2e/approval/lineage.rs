@@ -51,7 +51,13 @@ fn an_impostor_beside_a_live_node_is_reported_and_does_not_recover_it() -> Resul
     let shown = cli(&cluster, &["explain", "node/a"]).output()?.stdout;
     assert!(shown.contains("own       from its join"), "{shown}");
     assert!(shown.contains("impostor  from a bootstrap request"), "{shown}");
-    approved(&submit_proving(&cluster, "a", &own)?, "with the proof last-certificate")
+    approved(&submit_proving(&cluster, "a", &own)?, "with the proof last-certificate")?;
+
+    let remedy = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    let quarantine =
+        cli(&cluster, &arguments(printed("node-approver quarantine", &remedy))).output()?;
+    assert!(quarantine.code == Some(0) && !has_second_holder(&cluster)?, "{quarantine:#?}");
+    Ok(())
 }
 
 #[test]

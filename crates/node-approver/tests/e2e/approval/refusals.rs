@@ -63,15 +63,19 @@ fn requests_for_others_are_left_untouched() -> Result<()> {
 fn what_kubelets_send_is_approved() -> Result<()> {
     let (cluster, _approver) = cluster_and_approver()?;
     let (sign, encipher) = ("digital signature", "key encipherment");
-    for (csr, auth) in
-        [(Csr::serving("a", &["a"]), "server auth"), (Csr::client("new"), "client auth")]
-    {
+    // A Machine admits one key, so each join has its own.
+    let join = || {
+        let name = format!("new-{}", fastrand::u32(..));
+        cluster.apply(machine(&name, &[])).map(|_| Csr::client(&name)).unwrap()
+    };
+    let serve = || Csr::serving("a", &["a"]);
+    for (csr, auth) in [(&serve as &dyn Fn() -> Csr, "server auth"), (&join, "client auth")] {
         for usages in [&[auth, sign][..], &[sign, encipher, auth], &[auth, encipher, sign]] {
-            approved(&cluster.submit(csr.clone().usages(usages))?, "Machine")?;
+            approved(&cluster.submit(csr().usages(usages))?, "Machine")?;
         }
-        approved(&cluster.submit(csr.expiration_seconds(30 * DAY))?, "Machine")?;
+        approved(&cluster.submit(csr().expiration_seconds(30 * DAY))?, "Machine")?;
     }
-    approved(&cluster.submit(Csr::client("new").by(Identity::openshift_bootstrapper()))?, "Machine")
+    approved(&cluster.submit(join().by(Identity::openshift_bootstrapper()))?, "Machine")
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn a_wrong_clock_is_named_and_kills_nobody() -> Result<()> {
     let mut dump = Dump::healthy();
     dump.node_that_is("True", "slow", &["192.0.2.1"], -8 * 60).node("a", "192.0.2.1", 0);
     let report = ends(dump.request("csr", serving(), -1).given_to(&["doctor"]), 1).stdout;
-    assert!(report.contains("its clock is behind") && !report.contains("delete node"), "{report}");
+    assert!(
+        report.contains("clock may just be behind") && !report.contains("delete node"),
+        "{report}"
+    );
     Ok(())
 }
 

@@ -10,6 +10,9 @@ use super::*;
 
 const HOURS: i64 = 60;
 
+/// When a Machine was created that is older than its Node.
+const OLD: i64 = -10_000 * HOURS;
+
 type Objects = fn(&mut Dump) -> &mut Dump;
 /// The reason, how the remedy's snippet begins, the cluster, the request and the configuration.
 type Row = (&'static str, &'static str, Objects, Csr, Value);
@@ -47,7 +50,7 @@ fn serving_rows() -> Vec<Row> {
         ("name-not-on-host", rule, |d| listed(d).machine("a", "192.0.2.9", -99, Some("a")), own(), json!({})),
         ("near-match", "domains: [corp.example, lan]", listed, many(), json!({"hosts": [{"name": "a"}]})),
         ("name-not-on-host", "", listed, own(), json!({"hosts": [{"name": "a", "addresses": ["192.0.2.9"]}]})),
-        ("host-has-no-addresses", rule, |d| bare(listed(d), -99, Some("a")), own(), json!({})),
+        ("host-has-no-addresses", rule, |d| bare(listed(d), OLD, Some("a")), own(), json!({})),
         ("history-expired", rule, |d| listed(d).record("a", "192.0.2.1", -12_000 * HOURS), own(), json!({})),
         ("grant-ended", rule, once_by_rule, own(), json!({})),
         ("name-contested", shared, |d| listed(d).node("b", "192.0.2.1", 0), address(), json!({})),
@@ -55,7 +58,7 @@ fn serving_rows() -> Vec<Row> {
         ("no-witness", shared, |d| listed(d).node("b", "192.0.2.1", 0), many(), json!({})),
         ("protected-name", "serving: {nodeRanges", listed, own(), services()),
         ("protected-name", "serving: {nodeRanges", listed, many(), services()),
-        ("near-match", "domains: ", |d| listed(d).machine("a.lan", "192.0.2.1", -99, Some("a")), own(), json!({})),
+        ("near-match", "domains: ", |d| listed(d).machine("a.lan", "192.0.2.1", OLD, Some("a")), own(), json!({})),
         ("near-match", "domains: ", |d| listed(d).machine("a.lan", "192.0.2.1", -99, None), own(), json!({})),
         ("near-match", "domains: ", |d| listed(d).machine("a.lan", "192.0.2.9", -99, None), many(), json!({})),
         ("near-match", "client: {matchMachineName", |d| bare(listed(d), -99, None), own(), json!({})),
