@@ -1,5 +1,7 @@
 //! Whose each client certificate is, and which renewals the gate denies. Keys go by numbers.
 
+mod field;
+
 use std::collections::BTreeMap;
 
 use node_approver_core::model::{Csr, HostApi, Node, Object, Source, Update};

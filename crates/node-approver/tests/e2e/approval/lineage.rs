@@ -127,3 +127,16 @@ fn a_machine_does_not_take_a_live_nodes_address_nor_the_api_servers() -> Result<
     cluster.patch(resource::OPENSHIFT_MACHINES, "m-b", json!({"metadata": role}))?;
     approved(&api_servers, "Machine")
 }
+
+#[test]
+fn settle_refuses_the_hash_that_the_help_prints_if_openssl_cannot_read_the_file() -> Result<()> {
+    const OF_NOTHING: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+    let (cluster, _approver) = cluster_and_approver()?;
+    join(&cluster, "a")?;
+    wait_record(&cluster, "a", |_| true)?;
+    let settled = cli(&cluster, &["settle", "a", OF_NOTHING]).output()?;
+    let shown = cli(&cluster, &["explain", "node/a"]).output()?.stdout;
+    let doctor = cli(&cluster, &["doctor"]).output()?.stdout;
+    assert_eq!(settled.code, Some(2), "{settled:?}\n{shown}\n{doctor}");
+    Ok(())
+}
