@@ -44,8 +44,10 @@ impl IssuedQueue {
         if has_room || self.0.contains_key(&key) {
             // Not only the newest client certificate: each tells when the key before it ended.
             let most = if issued.kind == Kind::Client { MOST_KEYS } else { 1 };
+            // A kubelet waits for the client certificate that it asked for last, whenever that is signed.
+            let order = |it: &Issued| ((it.kind == Kind::Client).then_some(it.asked), it.rank());
             let all = self.0.entry(key).or_default();
-            if let Err(at) = all.binary_search_by_key(&issued.rank(), Issued::rank) {
+            if let Err(at) = all.binary_search_by_key(&order(&issued), order) {
                 all.insert(at, issued);
                 all.drain(..all.len().saturating_sub(most));
                 all.shrink_to_fit();
@@ -65,8 +67,8 @@ impl IssuedQueue {
 
 pub(super) fn can_learn(facts: &Facts, kind: Kind) -> bool {
     let matters = |provides| match provides {
-        Provides::Nodes | Provides::Records | Provides::Quarantines => true,
-        Provides::Egress | Provides::Hosts => kind == Kind::Serving,
+        Provides::Nodes | Provides::Records | Provides::Quarantines | Provides::Hosts => true,
+        Provides::Egress => kind == Kind::Serving,
         _ => false,
     };
     let mut sources = facts.sources.iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);

@@ -8,7 +8,7 @@ use node_approver_types::name::NodeName;
 use super::Engine;
 use super::issued::{MAX_WAITING, can_learn};
 use crate::facts::{ServingOrigin, Touched, UnsavedRecord};
-use crate::model::{Csr, CsrState, Kind};
+use crate::model::{Csr, CsrState, Kind, Source};
 use crate::record::Record;
 use crate::trust::{Issued, lineage, succession};
 
@@ -31,10 +31,12 @@ impl Engine {
     pub(super) fn note(
         &mut self,
         node: &NodeName,
-        issued: Issued,
+        mut issued: Issued,
         now: Timestamp,
         touched: &mut Touched,
     ) {
+        issued.came_before_node =
+            self.facts.node(node).is_none() && !self.facts.is_outdated(&Source::Nodes);
         self.issued.push(node, issued, &self.facts);
         self.learn(node, now, touched);
     }
@@ -93,6 +95,10 @@ impl Engine {
     ) {
         let collected = self.facts.records.collected.remove(&node);
         let known = self.facts.records.last(&node).cloned().or(collected);
+        // The watch of records may be ahead, and show the next Node's already.
+        if known.as_ref().is_some_and(|it| it.node_uid != uid && it.details().removed.is_none()) {
+            return;
+        }
         let has_record = known.is_some();
         let last = known.unwrap_or_else(|| Record::empty(node, uid));
         let left = succession::after_deletion(&last, &mut self.evidence(now));

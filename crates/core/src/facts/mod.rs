@@ -231,7 +231,7 @@ impl Facts {
                 self.set_status(&source, SourceStatus::Current, false, touched);
             }
         }
-        let can_forbid = !Skippable::Grants.covers(&source);
+        let can_forbid = !Skippable::Grants.covers(&source) || source == Source::Nodes;
         touched.everything |= can_forbid && was_outdated != self.is_outdated(&source);
     }
 

@@ -73,6 +73,11 @@ pub enum Standing {
 }
 
 impl ClientKey {
+    /// Whether the certificates before it may renew no more.
+    pub(crate) fn is_restart(&self) -> bool {
+        matches!(self.origin, Origin::Recovery | Origin::Rejoin | Origin::Settled)
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         (self.key, self.asked, self.lifetime) == (other.key, other.asked, other.lifetime)
     }
@@ -120,6 +125,7 @@ impl Record {
         let mut keys = [&*self.client_keys, &[key]].concat();
         keys.sort_by_key(|key| (key.asked, key.lifetime.not_before));
         self.client_keys = keys.split_off(keys.len().saturating_sub(MOST_KEYS)).into();
+        keys.iter().for_each(|dropped| self.note_dropped(dropped, key.asked));
         if !key.inherited && self.client.is_none_or(|it| it.not_before <= key.lifetime.not_before) {
             self.set_client(Some(key.lifetime));
         }
@@ -134,6 +140,7 @@ impl Record {
                 self.client_keys.last().filter(|it| !it.inherited).map(|it| it.lifetime),
             );
         }
+        let mut dropped = None;
         self.change_details(|details| {
             let others = &mut details.other_keys;
             others.retain(|other| !other.key.is_same(&key));
@@ -144,10 +151,9 @@ impl Record {
                 others.iter().position(|first| first.standing == it.standing) == Some(at)
             };
             let spare = others.iter().enumerate().position(|(at, it)| !is_first(at, it));
-            if let Some(at) = spare.filter(|_| others.len() > MOST_OTHER_KEYS) {
-                others.remove(at);
-            }
+            dropped = spare.filter(|_| others.len() > MOST_OTHER_KEYS).map(|at| others.remove(at));
         });
+        dropped.inspect(|dropped| self.note_dropped(&dropped.key, key.asked));
     }
 
     pub(crate) fn disown(&mut self, is_ended: impl Fn(&ClientKey) -> bool) {
@@ -178,6 +184,16 @@ impl Record {
         }
         if stored.client_keys.is_empty() {
             self.client = self.client.max(stored.client);
+        }
+    }
+
+    /// A holder can renew until its earlier certificates have left the record, and keep those. Only
+    /// one from before the last restart matters, or it could have the node's own denied.
+    fn note_dropped(&mut self, key: &ClientKey, now: Timestamp) {
+        let expiry = Some(key.lifetime.not_after);
+        let is_later = self.client_keys.iter().any(|it| it.is_restart() && it.asked <= key.asked);
+        if !is_later && Some(now) < expiry {
+            self.change_details(|it| it.dropped_not_after = it.dropped_not_after.max(expiry));
         }
     }
 

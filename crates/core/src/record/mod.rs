@@ -62,6 +62,8 @@ pub struct Details {
     pub removed: Option<Timestamp>,
     /// Its Node and its host were both removed, and the Node has come back without a join.
     pub cut_off: bool,
+    /// The latest expiry of the client certificates that there was no room to keep.
+    pub dropped_not_after: Option<Timestamp>,
     /// The latest expiries, where they are not those of the last certificates.
     pub client_not_after: Option<Timestamp>,
     pub serving_not_after: Option<Timestamp>,
@@ -73,6 +75,7 @@ static NO_DETAILS: Details = Details {
     joined_until: None,
     removed: None,
     cut_off: false,
+    dropped_not_after: None,
     client_not_after: None,
     serving_not_after: None,
 };
@@ -224,6 +227,7 @@ impl Record {
         self.host = self.host.or(stored.host);
         self.change_details(|details| {
             details.removed = theirs.removed.or(details.removed);
+            details.dropped_not_after = details.dropped_not_after.max(theirs.dropped_not_after);
             details.joined_until = details.joined_until.or(theirs.joined_until);
         });
         if self.details().removed.is_some() {

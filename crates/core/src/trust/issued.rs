@@ -15,6 +15,9 @@ use crate::record::{ClientKey, Grant, MOST_KEYS, Origin, Record, RecordedName, S
 /// A node gets its first client certificate before it can create its Node.
 pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);
 
+/// How far the clocks of a cluster's API servers may differ.
+const SERVERS_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
 /// A node's certificate, seen in an issued request or in a handshake.
 #[derive(Debug, Clone)]
 pub(crate) struct Issued {
@@ -32,6 +35,8 @@ pub(crate) struct Issued {
     /// Of the certificate that its request was made with.
     credential: Option<Fingerprint>,
     approved: Timestamp,
+    /// We saw it while there was no Node.
+    pub came_before_node: bool,
     is_bootstrap: bool,
     names: Vec<Name>,
     /// `None` unless we approved it.
@@ -76,6 +81,7 @@ impl Issued {
             certificate: None,
             credential: None,
             approved: seen.lifetime().issued(),
+            came_before_node: false,
             is_bootstrap: false,
             names: seen.names.clone(),
             grounds: None,
@@ -158,15 +164,19 @@ impl Issued {
         if record.knows(&key) || is_dropped {
             return;
         }
+        // What we saw for ourselves outweighs a small difference between two stamps.
+        let is_skewed =
+            self.came_before_node && self.approved.duration_since(node.created) <= SERVERS_SKEW;
+        let approved = if is_skewed { self.approved.min(node.created) } else { self.approved };
         match self.is_bootstrap {
             true => lineage::add_bootstrap(
                 record,
                 key,
-                (self.approved, self.grounds.as_ref()),
+                (approved, self.grounds.as_ref()),
                 node,
                 evidence,
             ),
-            false => lineage::add_renewal(record, key, evidence),
+            false => lineage::add_renewal(record, key, node, evidence),
         }
     }
 

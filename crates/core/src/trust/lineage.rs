@@ -26,6 +26,15 @@ pub(super) fn add_bootstrap(
     let first = record.client_keys.iter().rfind(|it| {
         is_join(it) && !it.inherited && it.lifetime.issued() <= key.asked && ours.is_none()
     });
+    // A person may approve all the requests that have piled up. Its kubelet waits for the latest.
+    let same_sweep = record.client_keys.iter().rfind(|it| {
+        let may_be_left = matches!(it.origin, Origin::Recovery | Origin::FirstSeen) && !it.in_use;
+        let since = approved.duration_since(it.lifetime.issued());
+        !it.inherited
+            && (key.asked < it.asked && is_join(it) || may_be_left)
+            && key.asked < it.lifetime.issued()
+            && since < COLLECTION_TIME
+    });
     let is_before_node = match ours {
         Some(Grounds { window: Some(_), .. }) => true,
         Some(Grounds { node_uid: Some(_), .. }) => false,
@@ -35,9 +44,11 @@ pub(super) fn add_bootstrap(
     let origin = if !is_before_node {
         if ours.is_some() || silence::was_silent(node, record, (key.asked, approved), evidence) {
             Origin::Recovery
+        } else if let Some(earlier) = same_sweep {
+            earlier.origin
         } else if approved.as_second() < evidence.started().as_second()
             && record.certificates().next().is_none()
-            && record.serving.is_none()
+            && record.serving.as_ref().is_none_or(|it| it.lifetime.issued() >= approved)
         {
             // It is from before the install, and nothing can show any more what happened.
             Origin::FirstSeen
@@ -61,27 +72,27 @@ pub(super) fn add_bootstrap(
 }
 
 /// Records a certificate that was asked for in the node's own name.
-pub(super) fn add_renewal(record: &mut Record, key: ClientKey, evidence: &Evidence) {
+pub(super) fn add_renewal(record: &mut Record, key: ClientKey, node: &Node, evidence: &Evidence) {
     let key = ClientKey { origin: Origin::Renewal, ..key };
     let parent = key.parent.and_then(|parent| other_key(record, parent));
-    let standing = match (check_may_renew(record, key.parent, key.asked, evidence), parent) {
+    let standing = match (check_may_renew(record, key.parent, key.asked, node, evidence), parent) {
         (Err(RenewalBar::BeforeRecovery), None) => Standing::Disputed,
         (Ok(()), Some(parent)) => parent.standing,
         (Err(_), _) => Standing::Impostor,
-        (Ok(()), None) if is_fork(record, &key, evidence) => Standing::Disputed,
+        (Ok(()), None) if is_fork(record, &key, node, evidence) => Standing::Disputed,
         (Ok(()), None) => return record.add_own(key),
     };
     record.add_other(key, standing);
 }
 
 /// Whether a renewal shows that two hold the certificate that it was asked with.
-fn is_fork(record: &Record, key: &ClientKey, evidence: &Evidence) -> bool {
+fn is_fork(record: &Record, key: &ClientKey, node: &Node, evidence: &Evidence) -> bool {
     let Some(parent) = key.parent else {
         // Before Kubernetes 1.32, it could be from either of two holders.
         return second_holders(record, evidence).next().is_some();
     };
     let Some(successors) = successors(record, parent) else {
-        return !may_have_missed_a_renewal(record, key.asked);
+        return !may_have_unseen_successor(record.client_keys.last(), key.asked, node);
     };
     let lifetime = own_key(record, parent).map(|it| it.lifetime);
     // A kubelet asks only when its certificate is due. If just one of two did, that was two holders.
@@ -120,6 +131,7 @@ pub(super) fn check_may_renew(
     record: &Record,
     asking: Option<Fingerprint>,
     asked: Timestamp,
+    node: &Node,
     evidence: &Evidence,
 ) -> Result<(), RenewalBar> {
     let is_void = |it: &ClientKey| quarantine::is_void(&record.node, it.lifetime, evidence);
@@ -141,13 +153,15 @@ pub(super) fn check_may_renew(
         return Err(RenewalBar::Disowned);
     }
     // While this is on record, so is every later certificate that we have seen.
-    let restart =
-        own().rfind(|it| matches!(it.origin, Origin::Recovery | Origin::Rejoin | Origin::Settled));
+    let restart = own().rfind(|it| it.is_restart());
     let is_earlier = |restart: &&ClientKey| match (successors(record, asking), known) {
         (Some(later), _) => later.contains(restart) && restart.parent != Some(asking),
         (None, Some(other)) => other.asked < restart.asked,
         // Not by the last certificate, which whoever has a copy can keep from ever being due.
-        (None, None) => restart.certificate.is_some() && !restart.lifetime.is_due(asked),
+        (None, None) => {
+            !may_have_unseen_successor(Some(restart), asked, node)
+                || Some(asked) < record.details().dropped_not_after
+        }
     };
     match restart.filter(is_earlier) {
         None => Ok(()),
@@ -177,9 +191,10 @@ pub(crate) fn is_disputed(record: &Record, evidence: &Evidence) -> bool {
     })
 }
 
-/// Whether a certificate that we have never seen could be the node's own at this time.
-fn may_have_missed_a_renewal(record: &Record, at: Timestamp) -> bool {
-    record.client_keys.last().is_none_or(|it| it.certificate.is_none() || it.lifetime.is_due(at))
+/// Whether a certificate that we have never seen could be the node's: by a renewal that we missed,
+/// or because an admin made it with the CA's key while the node was silent.
+fn may_have_unseen_successor(key: Option<&ClientKey>, at: Timestamp, node: &Node) -> bool {
+    node.is_unreachable || key.is_none_or(|it| it.certificate.is_none() || it.lifetime.is_due(at))
 }
 
 /// The node's certificates after this one. `None` if it is neither the node's nor the parent of one.

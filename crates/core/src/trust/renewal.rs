@@ -12,10 +12,13 @@ use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 
 pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &mut Evidence) -> Verdict {
-    use Provides::{Nodes, Quarantines, Records, Requests};
-    if let Some(source) =
-        evidence.unknown(&[Requests, Nodes, Records, Quarantines]).or(evidence.stale())
-    {
+    use Provides::{Hosts, Nodes, Quarantines, Records, Requests};
+    // Whether a Node that has come back was removed for good depends on its host.
+    let has_come_back = evidence.record(node).is_none() && evidence.last_record(node).is_some();
+    let unknown = (evidence.unknown(&[Requests, Quarantines]).or(evidence.stale()))
+        .or(evidence.outdated(&[Nodes, Records]))
+        .or(evidence.unknown(&[Hosts]).filter(|_| has_come_back));
+    if let Some(source) = unknown {
         return Verdict::hold(Reason::SourceUnknown(source));
     }
     let is_usual = request.names.is_ok()
@@ -37,5 +40,5 @@ fn check(request: &Request, name: &NodeName, evidence: &mut Evidence) -> Result<
     }
     let node = evidence.node(name).ok_or(RenewalBar::NoNode)?;
     let record = succession::record_of(node, evidence);
-    lineage::check_may_renew(&record, request.credential, request.created, evidence)
+    lineage::check_may_renew(&record, request.credential, request.created, node, evidence)
 }

@@ -364,3 +364,8 @@ fn an_old_heartbeat_shows_no_silence_while_the_watch_of_nodes_is_broken() {
     story.world.wait(HOUR);
     assert_eq!(story.bootstrap(2).says(), "1 own, 2 impostor; noticed");
 }
+
+#[test]
+fn an_impostor_is_no_join_although_the_nodes_own_certificate_was_never_seen() {
+    assert_eq!(Story::before_the_join().register("u").bootstrap(2).says(), "2 impostor; noticed");
+}

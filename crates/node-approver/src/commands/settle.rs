@@ -48,14 +48,19 @@ pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Resul
         _ => bail!("Node {node} has no record, so there is nothing to settle"),
     };
     let key = find(&record, &key.trim().to_ascii_lowercase())?;
+    if !record.keys().any(|known| known == key) {
+        terminal::note(
+            "warning: that key is not on record. If it is wrong, run this again with the right one.",
+        );
+    }
     record.settle(key, Identity::of(&admin.api).await.now);
     let resource_version = text("/metadata/resourceVersion").map(Into::into);
     let body = record_config_map(&UnsavedRecord { record, resource_version, is_expired: false });
     let written = admin.api.put(&path, body.to_string(), DEADLINE).await;
     written.with_context(|| format!("cannot write the record of {node}"))?;
     terminal::note(&format!(
-        "The key {key:.KEY_DIGITS$} is now that of {node}. No other on record recovers it, or renews \
-         under the gate. They can still act as the node until they expire: to stop that, run \
+        "The key {key:.KEY_DIGITS$} is now that of {node}. No other on record recovers it, nor from \
+         Kubernetes 1.32 renews under the gate. They can still act as the node until they expire: to stop that, run \
          `node-approver quarantine {node}`."
     ));
     Ok(ExitStatus::AllWell)
@@ -64,6 +69,10 @@ pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Resul
 /// A whole hash need not be on record, since the node's certificate may be from before the install.
 fn find(record: &Record, digits: &str) -> Result<KeyId> {
     ensure!(digits.len() >= KEY_DIGITS, "give at least {KEY_DIGITS} digits of the key");
+    ensure!(
+        !KeyId::of(&[]).to_string().starts_with(digits),
+        "that is the hash of nothing: openssl could not read the file; run it as root"
+    );
     let known = record.keys().find(|key| key.to_string().starts_with(digits));
     known.or(digits.parse().ok()).with_context(|| {
         let node = &record.node;

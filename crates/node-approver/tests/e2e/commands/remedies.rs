@@ -116,7 +116,10 @@ fn what_doctor_prints_releases_the_request_in_one_round() {
 /// A kubelet that does not rotate its certificate waits on one request for as long as that exists.
 #[test]
 fn a_window_that_a_remedy_opens_outlasts_a_reused_request() {
-    for row in joining_rows().into_iter().filter(|row| row.0 != "wrong-requester") {
+    // A host that has joined before takes no request from before its reopening.
+    let is_about_a_first_window =
+        |row: &Row| !["wrong-requester", "host-already-joined"].contains(&row.0);
+    for row in joining_rows().into_iter().filter(is_about_a_first_window) {
         apply(row, "node-csr-x", -14 * HOURS);
     }
 }
