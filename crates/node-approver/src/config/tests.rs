@@ -31,6 +31,7 @@ client:
   matchMachineName: true
   pausedBecause: maintenance
   requireProof: false
+  unknownHosts: hold
 serving:
   sharedAddresses: [192.0.2.5]
   serviceRanges: [10.96.0.0/12]

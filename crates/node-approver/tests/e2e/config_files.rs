@@ -48,6 +48,7 @@ fn edits_to_a_mounted_file_wake_requests_and_a_bad_one_changes_nothing() -> Resu
 fn drafted() -> Value {
     json!({
         "version": 1,
+        "client": {"unknownHosts": "hold"},
         "machines": [{"api": "cluster.x-k8s.io", "namespace": "fleet", "cluster": "prod"}],
         "serving": {"rules": [
             {"nodes": "worker-1", "dnsNames": ["{node}"], "ipRanges": ["127.0.2.11"],

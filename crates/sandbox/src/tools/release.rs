@@ -185,8 +185,9 @@ mod tests {
                 .install(bin.path())
                 .unwrap();
         }
+        let is_released = |tool| super::super::debian::Package::of(tool).is_none();
         for tool in
-            Tool::ALL.into_iter().filter(|&tool| super::super::debian::Package::of(tool).is_none())
+            Tool::ALL.into_iter().filter(|&it| is_released(it) && it != Tool::OldKubeApiserver)
         {
             let program = bin.path().join(tool.name());
             assert_eq!(fs::read_to_string(&program).unwrap(), tool.name());

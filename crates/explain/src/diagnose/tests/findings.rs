@@ -85,6 +85,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| approver(s, unknown()).ask(Serving, "a", &["a"], -1), &[ApproverNotRunning], "1 request could"),
     (|s| s.ask(Serving, "a", &["a"], -1), &[ApproverStalled], "pod leads"),
     (bypassed, &[ApproverBypassed], "auto lets"),
+    (|s| s.impostor().issue(Client, "a", -1, DAY), &[SecondHolder], "from a bootstrap request"),
     (|s| s.node(-60).ask(Client, "a", &[], -1), &[NodeLockedOut], "is silent"),
     (|s| s.submit(renewal("a", -1)), &[RenewalNotApproved], "has waited 1m"),
     (|s| s.ask(Client, "b", &[], -30).ask(Client, "b", &[], -15), &[UnknownHostRetrying], "2 times in 30m"),

@@ -38,6 +38,7 @@ pub struct Scene {
     pub log: RequestLog,
     pub seen: Observations,
 
+    has_impostor: bool,
     requests: usize,
 }
 
@@ -53,6 +54,7 @@ impl Scene {
                 ..Observations::default()
             },
 
+            has_impostor: false,
             requests: 0,
         };
 
@@ -152,14 +154,24 @@ impl Scene {
         self.submit(approved(kind, node, time, None))
     }
 
-    /// The signer dates the certificate five minutes back.
+    /// A Node that exists has asked for it itself. The signer dates the certificate five minutes back.
     pub fn issue(&mut self, kind: Kind, node: &str, time: i64, expiry: i64) -> &mut Self {
         let key = KeyPair::generate().unwrap();
         let params = lasting(subject(node, &[node, IP]), time - 5, expiry);
         let mut signer = CertificateParams::default();
         signer.distinguished_name.push(DnType::CommonName, "signer");
         let pem = params.signed_by(&key, &Issuer::new(signer, &key)).unwrap().pem();
-        self.submit(approved(kind, node, time, Some(pem.into_bytes())))
+        let mut csr = approved(kind, node, time, Some(pem.into_bytes()));
+        if self.engine.facts().node(&name(node)).is_some() && !self.has_impostor {
+            csr.username = format!("system:node:{node}");
+        }
+        self.submit(csr)
+    }
+
+    /// From now on, a bootstrapper has asked for what is issued.
+    pub fn impostor(&mut self) -> &mut Self {
+        self.has_impostor = true;
+        self
     }
 
     pub fn submit(&mut self, csr: Csr) -> &mut Self {

@@ -20,7 +20,8 @@ fn locked_out(scene: &mut Scene) -> &mut Scene {
 
 fn confirmed(scene: &mut Scene) -> &mut Scene {
     let operator = Operator { locked_out: ["a".parse().unwrap()].into(), ..Operator::default() };
-    locked_out(scene).engine.set_operator(operator);
+    let noticed = |node| Node { is_unreachable: true, ..node };
+    locked_out(scene).change_node(noticed).engine.set_operator(operator);
     scene
 }
 
