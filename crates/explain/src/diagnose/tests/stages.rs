@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use node_approver_core::model::Kind::{Client, Serving};
+use node_approver_core::model::Node;
 use node_approver_core::model::{Csr, CsrState};
 use node_approver_core::trust::Operator;
 

@@ -112,7 +112,9 @@ fn comes_back_alone(cluster: &Kubeadm, machines: &[&KubeadmMachine]) -> Result<(
             machines.iter().try_for_each(|machine| wait_back_by_proof(cluster, machine))
         });
         is_over.store(true, Ordering::Relaxed);
-        back
+        back.map_err(|error| {
+            error.context(cluster.sh("node-approver explain || true").unwrap_or_default())
+        })
     })?;
 
     assert!(forged.len() > nodes.len());
