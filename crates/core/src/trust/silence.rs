@@ -47,16 +47,16 @@ impl Liveness {
             |at: &Timestamp| reading.is_none_or(|it| at.duration_since(it.at) <= CLOCK_TOLERANCE);
         let renewed = lease.map(|it| it.stamp.unwrap_or(it.renewed)).filter(is_credible);
         let last_heartbeat = renewed.max(node.last_heartbeat.filter(is_credible));
-        let silence = match lease {
-            Some(lease) => lease.duration,
-            None if lease_known && !node.ready => USUAL_LEASE,
-            None => STATUS_SILENCE,
-        };
-        let silent_from = last_heartbeat.map_or(Timestamp::MIN, |last| after(last, silence));
         let has_expired =
             record.and_then(|it| it.client).zip(reading).is_some_and(|(client, it)| {
                 client.not_after < it.at && last_heartbeat <= Some(client.not_after)
             });
+        let silence = match lease {
+            Some(lease) => lease.duration,
+            None if lease_known && (!node.ready || has_expired) => USUAL_LEASE,
+            None => STATUS_SILENCE,
+        };
+        let silent_from = last_heartbeat.map_or(Timestamp::MIN, |last| after(last, silence));
         // An old stamp may only mean that the API server was down. So we also watch for ourselves.
         let watch = match lease {
             Some(lease) if lease.stamp.filter(is_credible).is_none() => {

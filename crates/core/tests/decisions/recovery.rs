@@ -259,3 +259,15 @@ fn a_ready_node_without_a_lease_or_a_stamp_is_not_taken_for_silent() {
         world.wait(MINUTE);
     }
 }
+
+#[test]
+fn a_node_that_went_off_before_its_first_lease_is_silent_once_its_certificate_has_expired() {
+    for (expiry, expected) in [(-1, "automatic recovery"), (HOUR, "hold: node-exists")] {
+        let mut world = locked_out(&[]);
+        world.put_node(Node { last_heartbeat: Some(at(-MINUTE)), ..node("a", "") });
+        client_expires(&mut world, expiry);
+        let request = world.client("a");
+        read_lease(&mut world, Ok(None));
+        assert!(world.says(&request).starts_with(expected), "{}", world.says(&request));
+    }
+}
