@@ -9,13 +9,13 @@ use crate::model::{Node, ObjectKey};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
     /// Each with the number of the update that first showed it.
-    by_name: HashMap<ObjectKey, Box<(Node, Sequence)>>,
+    by_name: HashMap<ObjectKey, (Box<Node>, Sequence)>,
     listers: Index<NodeName>,
 }
 
 impl Nodes {
     pub fn get(&self, name: &str) -> Option<&Node> {
-        self.by_name.get(name).map(|entry| &entry.0)
+        self.by_name.get(name).map(|entry| &*entry.0)
     }
 
     pub fn order(&self, name: &NodeName) -> Sequence {
@@ -23,7 +23,7 @@ impl Nodes {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Node> {
-        self.by_name.values().map(|entry| &entry.0)
+        self.by_name.values().map(|entry| &*entry.0)
     }
 
     pub fn keys(&self) -> Vec<ObjectKey> {
@@ -45,7 +45,7 @@ impl Nodes {
         if self.get(key) == new.as_ref() {
             return;
         }
-        let (old, order) = self.by_name.remove(key).map(|entry| *entry).unzip();
+        let (old, order) = self.by_name.remove(key).map(|(node, order)| (*node, order)).unzip();
         touched
             .keys
             .extend(old.as_ref().or(new.as_ref()).map(|node| IndexKey::of_node(&node.name)));
@@ -66,7 +66,7 @@ impl Nodes {
         }
         if let Some(new) = new {
             let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
-            self.by_name.insert(key.clone(), Box::new((new, order.unwrap_or(sequence))));
+            self.by_name.insert(key.clone(), (Box::new(new), order.unwrap_or(sequence)));
         }
     }
 }

@@ -13,7 +13,8 @@ const MOST_WITHOUT_NODE: usize = 2_000;
 
 #[derive(Debug, Clone, Default)]
 struct Entry {
-    stored: Option<StoredRecord>,
+    /// In a box of its own, which fits the room that it leaves in a finished list.
+    stored: Option<Box<StoredRecord>>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
     learned: Option<Box<Record>>,
     origin: ServingOrigin,
@@ -118,11 +119,11 @@ impl Records {
         stored: Option<StoredRecord>,
         touched: &mut Touched,
     ) {
-        if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
+        if self.entries.get(key).and_then(|entry| entry.stored.as_deref()) == stored.as_ref() {
             return;
         }
         let mut entry = self.take(key, touched);
-        let before = std::mem::replace(&mut entry.stored, stored);
+        let before = std::mem::replace(&mut entry.stored, stored.map(Box::new));
         let before = before.and_then(|stored| stored.content.ok());
         let node = before.as_ref().or(entry.stored_record());
         let node = node.map(|record| record.node.clone());
