@@ -4,7 +4,7 @@
 //! one of its own. Two holders of one key show by this: a kubelet waits only for its latest request,
 //! so once it uses a certificate, all its later ones descend from that.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_types::key::Fingerprint;
 
 use super::permission::COLLECTION_TIME;
@@ -13,6 +13,9 @@ use crate::approval::Grounds;
 use crate::model::Node;
 use crate::reason::RenewalBar;
 use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
+
+/// A kubelet closes its old certificate's connections within this time of getting a new one.
+const RECONNECTION_TIME: SignedDuration = SignedDuration::from_secs(12);
 
 /// Records a certificate that a bootstrap request got. `ours` are the grounds if we approved it.
 pub(super) fn add_bootstrap(
@@ -79,10 +82,25 @@ pub(super) fn add_renewal(record: &mut Record, key: ClientKey, node: &Node, evid
         (Err(RenewalBar::BeforeRecovery), None) => Standing::Disputed,
         (Ok(()), Some(parent)) => parent.standing,
         (Err(_), _) => Standing::Impostor,
+        (Ok(()), None) if is_over_old_connection(record, &key) => {
+            let parent = record.client_keys.last().and_then(|it| it.certificate);
+            return record.add_own(ClientKey { parent, ..key });
+        }
         (Ok(()), None) if is_fork(record, &key, node, evidence) => Standing::Disputed,
         (Ok(()), None) => return record.add_own(key),
     };
     record.add_other(key, standing);
+}
+
+/// Whether this renews the node's last certificate, though it names an earlier one. Only a signer can
+/// make a certificate that is due so soon: a request cannot ask for less than 10 minutes.
+fn is_over_old_connection(record: &Record, key: &ClientKey) -> bool {
+    let last = key.parent.and_then(|parent| successors(record, parent)?.last());
+    last.is_some_and(|ClientKey { origin, lifetime, .. }| {
+        *origin == Origin::Renewal
+            && lifetime.is_due(key.asked)
+            && key.asked.duration_since(lifetime.issued()) < RECONNECTION_TIME
+    })
 }
 
 /// Whether a renewal shows that two hold the certificate that it was asked with.

@@ -24,6 +24,8 @@ struct Story {
     /// A key that is not here has a certificate which we have never seen.
     issued: BTreeMap<u8, Csr>,
     fingerprints: BTreeMap<u8, Fingerprint>,
+    /// For how long the signer issues.
+    life: i64,
 }
 
 impl Story {
@@ -31,7 +33,7 @@ impl Story {
         let mut world = World::new();
         world.put(Source::Gate, "gate", Object::Gate);
         world.host(machine("m", "a"));
-        Self { world, issued: BTreeMap::new(), fingerprints: BTreeMap::new() }
+        Self { world, issued: BTreeMap::new(), fingerprints: BTreeMap::new(), life: LIFE }
     }
 
     /// It has joined with key 1.
@@ -90,7 +92,7 @@ impl Story {
 
     fn issue(&mut self, key: u8, csr: Csr) -> &mut Self {
         let now = self.world.clock;
-        let pem = certificate_for_key("a", key, lifetime(now - 5 * MINUTE, now + LIFE));
+        let pem = certificate_for_key("a", key, lifetime(now - 5 * MINUTE, now + self.life));
         self.fingerprints.insert(key, Fingerprint::of(&certificate_blocks(pem.as_bytes())[0]));
         let csr = approved(Csr { name: format!("key-{key}").into(), ..csr }, "", Some(pem));
         self.issued.insert(key, csr.clone());

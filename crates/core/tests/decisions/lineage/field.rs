@@ -156,3 +156,18 @@ fn a_record_without_fingerprints_renews_as_the_nodes() {
     story.register("uid-a").serve(1).wait(DUE).renew(1, 2).renew(1, 3).serve(3);
     assert_eq!((story.says().as_str(), story.bar(3)), ("1 own, 2 own, 3 own", None));
 }
+
+#[test]
+fn a_certificate_that_is_due_at_once_may_be_renewed_over_the_old_connection() {
+    for (life, pause, expected) in [
+        (90, 0, "1 own, 2 own, 3 own, 4 own"),
+        (90, 20, "1 own, 2 own, 3 disputed, 4 disputed; in dispute"),
+        // The shortest that a request can ask for.
+        (10 * MINUTE, 0, "1 own, 2 own, 3 disputed, 4 disputed; in dispute"),
+    ] {
+        let mut story = Story::new();
+        story.wait(DUE).life = life;
+        story.renew(1, 2).serve(2).wait(pause).renew(1, 3).serve(2).renew(1, 4);
+        assert_eq!(story.says(), expected, "{life} s, after {pause} s");
+    }
+}
