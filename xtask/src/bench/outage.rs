@@ -12,6 +12,7 @@ use super::report::{Table, time};
 use crate::dist::agent_beside;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const TARGET: Duration = Duration::from_secs(30);
 
 pub fn measure(binary: &Path) -> Result<Table> {
@@ -34,6 +35,8 @@ pub fn in_lab(lab: &Lab, binary: &Path) -> Result<()> {
     let machines = [&cluster.control_plane, &worker];
     install(&cluster, &machines, binary)?;
     wait_serving(&cluster, &machines)?;
+    // A node that has only just joined has no Lease, and Kubernetes must then notice its silence first.
+    wait_answers(&cluster, &machines, |node| format!("{LEASES}/{node}"))?;
 
     machines.iter().try_for_each(|machine| machine.power_off())?;
     cluster.wait_expiry()?;
@@ -77,8 +80,16 @@ fn install(cluster: &Kubeadm, machines: &[&KubeadmMachine], binary: &Path) -> Re
 
 /// A kubelet answers only with a serving certificate, and checks the caller with its client one.
 fn wait_serving(cluster: &Kubeadm, machines: &[&KubeadmMachine]) -> Result<()> {
+    wait_answers(cluster, machines, |node| format!("/api/v1/nodes/{node}/proxy/healthz"))
+}
+
+fn wait_answers(
+    cluster: &Kubeadm,
+    machines: &[&KubeadmMachine],
+    path_of: fn(&str) -> String,
+) -> Result<()> {
     machines.iter().try_for_each(|machine| {
-        let health = format!("/api/v1/nodes/{}/proxy/healthz", machine.name());
-        wait_within(Duration::from_mins(5), &health, || Ok(cluster.get_raw(&health).ok().map(drop)))
+        let path = path_of(machine.name());
+        wait_within(Duration::from_mins(5), &path, || Ok(cluster.get_raw(&path).ok().map(drop)))
     })
 }
