@@ -24,9 +24,9 @@ impl IssuedQueue {
         self.0.keys().map(|(node, _)| node.clone()).collect()
     }
 
-    /// Drops those whose Node can no longer come.
+    /// Drops those whose Node can no longer come. While a list is under way, others wait here too.
     pub fn prune(&mut self, facts: &Facts, now: Timestamp) {
-        if can_learn(facts, Kind::Serving) {
+        if Kind::BOTH.into_iter().all(|kind| can_learn(facts, kind)) {
             let is_recent = |issued: &Issued| now.duration_since(issued.asked) <= REGISTRATION_TIME;
             self.0.retain(|_, all| all.iter().any(is_recent));
         }

@@ -69,7 +69,7 @@ bounds! {
     unlisted_sources: [] => [Restart, Pause];
     unlisted_inventory: [] => [Restart, Relist], [Handover];
     forbidden_source: [] => [Restart, Handover, Relist, Pause];
-    silent_node: [] => [Restart, Pause, Cleaner], [Relist];
+    silent_node: [Pause] => [Restart, Pause, Cleaner], [Relist];
     cloned_node: [Pause] => [Restart, Handover, Pause], [Relist, Pause];
     rotated_key: [Relist, Pause] => [Restart, Pause, Cleaner], [Handover, Pause];
     node_made_again: [Pause] => [Restart, Pause], [Handover, Pause], [Relist, Pause];
