@@ -32,7 +32,7 @@ const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
 pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     if let Some(AgentCommand::Keys) = arguments.command {
-        return keys::print(arguments.keys).await;
+        return keys::print(arguments.keys, &arguments.endpoints).await;
     }
     logging::start(arguments.log_format, Level::INFO)?;
     arguments.once |= arguments.timeout.is_some();
@@ -73,7 +73,7 @@ enum Step {
 impl Agent {
     /// Reports a mistyped path at the start. Otherwise it would show only during an outage.
     fn check_files(&mut self) -> Result<()> {
-        let keys = self.arguments.keys.iter().map(|key| key.path().to_owned());
+        let keys = self.arguments.keys.iter().filter_map(|key| Some(key.path()?.to_owned()));
         for path in Vec::from_iter(keys.chain(self.global.kubeconfig.clone())) {
             let found = path.metadata().with_context(|| format!("cannot use {}", path.display()));
             self.tolerate(found)?;
@@ -156,8 +156,9 @@ impl Agent {
             Some(next_key) => next_key,
             None => self.store.save(NextKey::generate(node)?)?,
         };
-        let request = Request { api: &api, key: &next_key, host_keys: &host_keys, now };
-        match request.advance(&provers, &self.arguments.keys).await? {
+        let endpoints = &self.arguments.endpoints;
+        let request = Request { api: &api, key: &next_key, host_keys: &host_keys, now, endpoints };
+        match request.advance(provers, &mut self.arguments.keys).await? {
             Progress::Sent => {}
             Progress::Waiting(why, pause) => return Ok(Step::Waiting(why, pause)),
             Progress::Expired => self.store.remove_next_key()?,
@@ -185,11 +186,11 @@ impl Agent {
         let (mut provers, mut host_keys) = (Vec::new(), String::new());
         let mut loaded = Vec::new();
         for source in &mut self.arguments.keys {
-            loaded.push(source.load().await);
+            loaded.push(source.load(&self.arguments.endpoints).await);
         }
         for result in loaded {
             if let Some((prover, public_key)) = self.tolerate(result)? {
-                provers.push(prover);
+                provers.extend(prover);
                 host_keys += &public_key;
             }
         }
@@ -202,7 +203,7 @@ impl Agent {
             None => {}
         }
         ensure!(
-            !provers.is_empty(),
+            !provers.is_empty() || !host_keys.is_empty(),
             "there is nothing to prove this node with: {} has no certificate with its key, and no \
              --key names a host key that can be used",
             path.display()

@@ -9,6 +9,7 @@ use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
 use crate::keys::KeySource;
+use crate::token::Endpoints;
 
 #[derive(Debug, Args)]
 pub struct AgentArgs {
@@ -23,9 +24,12 @@ pub struct AgentArgs {
     /// The kubelet's own kubeconfig. Its bootstrap kubeconfig is sought beside it
     #[arg(long, value_name = "FILE", default_value = "/etc/kubernetes/kubelet.conf")]
     pub(crate) kubelet_kubeconfig: PathBuf,
-    /// A host key to prove with, besides the last certificate's; may be repeated
-    #[arg(long = "key", global = true, value_name = "ssh:PATH | tpm:DEVICE")]
+    /// What to prove with, besides the last certificate: ssh:PATH, tpm:DEVICE, gce, aws or
+    /// token:COMMAND; may be repeated
+    #[arg(long = "key", global = true, value_name = "KEY")]
     pub(crate) keys: Vec<KeySource>,
+    #[command(flatten)]
+    pub(crate) endpoints: Endpoints,
     /// What sh runs once a new certificate is in place
     #[arg(long, value_name = "COMMAND", default_value = "systemctl restart kubelet")]
     pub(crate) restart_command: String,

@@ -11,7 +11,11 @@ use node_approver_types::encoding::decode;
 use node_approver_types::key::KeyId;
 use tokio::task::spawn_blocking;
 
+use crate::token::{Endpoints, TokenSource};
 use crate::tpm::{Offer, Tpm};
+
+/// No request has this audience, so a token for it only shows that its source works.
+const TRIAL_AUDIENCE: &str = "node-approver:trial";
 
 /// Where a host key is: the value of `--key`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +23,8 @@ pub(crate) enum KeySource {
     Ssh(PathBuf),
     /// Its public keys are cached, since a TPM may take many seconds to derive them.
     Tpm(PathBuf, Option<Offer>),
+    /// With whom its last token named, or `None` if it gave none.
+    Token(TokenSource, Option<String>),
 }
 
 impl FromStr for KeySource {
@@ -28,23 +34,33 @@ impl FromStr for KeySource {
         match text.split_once(':').filter(|(_, path)| !path.is_empty()) {
             Some(("ssh", path)) => Ok(Self::Ssh(path.into())),
             Some(("tpm", path)) => Ok(Self::Tpm(path.into(), None)),
-            _ => Err("write it like ssh:/etc/ssh/ssh_host_ed25519_key or tpm:/dev/tpmrm0"),
+            Some(("token", command)) => Ok(Self::Token(TokenSource::Command(command.into()), None)),
+            None if text == "gce" => Ok(Self::Token(TokenSource::Gce, None)),
+            None if text == "aws" => Ok(Self::Token(TokenSource::Aws, None)),
+            _ => Err(
+                "write it like ssh:/etc/ssh/ssh_host_ed25519_key or tpm:/dev/tpmrm0, or as gce, aws or token:COMMAND",
+            ),
         }
     }
 }
 
 impl KeySource {
-    pub fn path(&self) -> &Path {
-        let (Self::Ssh(path) | Self::Tpm(path, _)) = self;
-        path
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Ssh(path) | Self::Tpm(path, _) => Some(path),
+            Self::Token(..) => None,
+        }
     }
 
-    /// Also returns the public key, in the form that the configuration takes.
-    pub async fn load(&mut self) -> Result<(Prover, String)> {
+    /// Also returns the public key, in the form that the configuration takes. A token is made for
+    /// one request, so its prover comes from [`tokens`].
+    pub async fn load(&mut self, endpoints: &Endpoints) -> Result<(Option<Prover>, String)> {
         match self {
             Self::Ssh(path) => {
                 let load = || anyhow::Ok(ssh::prover(&decode(&std::fs::read(&path)?)?)?);
-                load().with_context(|| format!("cannot use the SSH key {}", path.display()))
+                let (prover, line) =
+                    load().with_context(|| format!("cannot use the SSH key {}", path.display()))?;
+                Ok((Some(prover), line))
             }
             Self::Tpm(device, kept) => {
                 let offer = match kept {
@@ -53,10 +69,35 @@ impl KeySource {
                 };
                 let Offer { endorsement_key, attestation_key } = offer.clone();
                 let line = HostKey::tpm(KeyId::of(&endorsement_key)).to_string();
-                Ok((tpm::offer(endorsement_key, attestation_key), line))
+                Ok((Some(tpm::offer(endorsement_key, attestation_key)), line))
+            }
+            Self::Token(_, Some(line)) => Ok((None, line.clone())),
+            Self::Token(source, kept) => {
+                let (_, line) = source.prover(TRIAL_AUDIENCE, endpoints).await?;
+                Ok((None, kept.insert(line).clone()))
             }
         }
     }
+}
+
+/// A token from each source that has loaded. One that fails must load again, so that it does not
+/// keep the other proofs from being sent.
+pub(crate) async fn tokens(
+    keys: &mut [KeySource],
+    audience: &str,
+    endpoints: &Endpoints,
+) -> Result<Vec<Prover>> {
+    let mut provers = Vec::new();
+    for key in keys {
+        if let KeySource::Token(source, kept) = key
+            && kept.take().is_some()
+        {
+            let (prover, line) = source.prover(audience, endpoints).await?;
+            provers.push(prover);
+            *kept = Some(line);
+        }
+    }
+    Ok(provers)
 }
 
 /// Has the TPM that a challenge is meant for decrypt the secret in it.
@@ -67,7 +108,8 @@ pub(crate) async fn activate_credential(
     let is_meant = |offer: &Offer| KeyId::of(&offer.endorsement_key) == challenge.endorsement_key;
     let key =
         keys.iter().find(|key| matches!(key, KeySource::Tpm(_, Some(offer)) if is_meant(offer)));
-    let device = key.context("the challenge is for a TPM that no --key names")?.path();
+    let device =
+        key.and_then(KeySource::path).context("the challenge is for a TPM that no --key names")?;
     let challenge = challenge.clone();
     with_tpm(device, move |tpm| tpm.activate(challenge.credential())).await
 }
@@ -81,11 +123,11 @@ async fn with_tpm<T: Send + 'static>(
     result.with_context(|| format!("cannot use the TPM {}", device.display()))
 }
 
-pub(crate) async fn print(named: Vec<KeySource>) -> Result<ExitStatus> {
+pub(crate) async fn print(named: Vec<KeySource>, endpoints: &Endpoints) -> Result<ExitStatus> {
     let is_named = !named.is_empty();
     let mut lines = String::new();
     for mut key in if is_named { named } else { usual(Path::new("/")) } {
-        match key.load().await {
+        match key.load(endpoints).await {
             Ok((_, line)) => lines += &format!("{line}\n"),
             Err(error) if is_named => return Err(error),
             Err(error) => terminal::note(&format!("warning: {}", sentence(&error))),
@@ -103,7 +145,7 @@ fn usual(root: &Path) -> Vec<KeySource> {
     let ssh = |kind| KeySource::Ssh(root.join(format!("etc/ssh/ssh_host_{kind}_key")));
     let keys =
         [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), KeySource::Tpm(root.join("dev/tpmrm0"), None)];
-    keys.into_iter().filter(|key| key.path().exists()).collect()
+    keys.into_iter().filter(|key| key.path().is_some_and(Path::exists)).collect()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod keys;
 mod next_key;
 mod request;
 mod store;
+mod token;
 mod tpm;
 mod warnings;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, Resource};
-use node_approver_proof::{PROOF_ANNOTATION, Prover, SignedRequest, annotate, tpm};
+use node_approver_proof::{PROOF_ANNOTATION, Prover, SignedRequest, annotate, audience, tpm};
 use node_approver_types::key::KeyId;
 use serde_json::json;
 
@@ -14,6 +14,7 @@ use crate::csr::Csr;
 use crate::keys::{self, KeySource};
 use crate::next_key::NextKey;
 use crate::store::PemCertificate;
+use crate::token::Endpoints;
 
 const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// API servers before 1.25 demand `key encipherment`, whatever the type of key.
@@ -39,13 +40,20 @@ pub(crate) struct Request<'a> {
     pub host_keys: &'a str,
     /// The API server's time.
     pub now: Timestamp,
+    pub endpoints: &'a Endpoints,
 }
 
 impl Request<'_> {
     /// Sends the request or the answer to its challenge, whichever is missing.
-    pub async fn advance(&self, provers: &[Prover], sources: &[KeySource]) -> Result<Progress> {
+    pub async fn advance(
+        &self,
+        provers: Vec<Prover>,
+        sources: &mut [KeySource],
+    ) -> Result<Progress> {
         let first = self.key.request_name(self.host_keys, &self.ca_keys());
-        let Some(mut csr) = self.get(&first).await? else { return self.send(first, provers).await };
+        let Some(mut csr) = self.get(&first).await? else {
+            return self.send(first, provers, sources).await;
+        };
         let age = self.now.duration_since(csr.metadata.creation_timestamp);
         if let Some(challenge) = csr.status.challenge() {
             let second = self.key.answer_name(&challenge);
@@ -54,7 +62,8 @@ impl Request<'_> {
                 None if age > LONGEST_WAIT => return Ok(Progress::Expired),
                 None => {
                     let secret = keys::activate_credential(sources, &challenge).await?;
-                    return self.send(second, &[tpm::answer(&first, &challenge, &secret)?]).await;
+                    let answer = tpm::answer(&first, &challenge, &secret)?;
+                    return self.send(second, vec![answer], sources).await;
                 }
             }
         }
@@ -104,7 +113,12 @@ impl Request<'_> {
         Ok(Some(csr))
     }
 
-    async fn send(&self, name: String, provers: &[Prover]) -> Result<Progress> {
+    async fn send(
+        &self,
+        name: String,
+        mut provers: Vec<Prover>,
+        sources: &mut [KeySource],
+    ) -> Result<Progress> {
         let NextKey { node, pkcs10, .. } = self.key;
         let request = SignedRequest {
             name: &name,
@@ -113,7 +127,9 @@ impl Request<'_> {
             expiration_seconds: None,
             pkcs10: pkcs10.as_bytes(),
         };
-        let proof = annotate(request, &self.ca_keys(), self.now, provers)?;
+        let audience = audience(request, &self.ca_keys(), self.now)?;
+        provers.extend(keys::tokens(sources, &audience, self.endpoints).await?);
+        let proof = annotate(request, &self.ca_keys(), self.now, &provers)?;
         let object = json!({
             "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest",
             "metadata": {"name": name, "annotations": {PROOF_ANNOTATION: proof}},

@@ -1,10 +1,12 @@
 //! Builds an HTTP client: TCP, a proxy if there is one, TLS, a connection pool and credentials.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use http::Uri;
 use hyper_rustls::MaybeHttpsStream;
 use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::dns::{GaiAddrs, GaiResolver};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{self, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -38,11 +40,16 @@ pub(super) fn client(
     config: &Config,
     proxy: Option<Intercept>,
     names: NamesSender,
+    may_dial: fn(IpAddr) -> bool,
 ) -> Result<Client, BoxError> {
+    // Fails only when a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
         return Err("the server's URL must start with https://".into());
     }
-    let mut tcp = HttpConnector::new();
+    let resolver = GaiResolver::new()
+        .map_response(move |found: GaiAddrs| found.filter(move |it| may_dial(it.ip())));
+    let mut tcp = HttpConnector::new_with_resolver(resolver);
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));

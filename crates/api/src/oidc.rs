@@ -11,28 +11,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use http::{Request, Uri, header};
-use http_body_util::{BodyExt, Limited};
-use hyper_util::client::proxy::matcher::Matcher;
+use http::{Request, header};
 use jiff::Timestamp;
 use kube::Config;
-use kube::client::Body;
 use kube::config::Kubeconfig;
-use node_approver_types::text::{clipped, quoted};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use node_approver_types::text::clipped;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tower::BoxError;
 
-use crate::connector;
-use crate::error::ApiError;
+use crate::fetch::Fetcher;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 const DEADLINE: Duration = Duration::from_secs(20);
-const LARGEST_ANSWER: usize = 1 << 20;
 
 /// The `config` of an `auth-provider`.
 type Provider = HashMap<String, String>;
@@ -116,37 +109,26 @@ fn text<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object.get(key)?.as_str().filter(|text| !text.is_empty())
 }
 
-async fn exchange(provider: &Provider, mut request: Request<String>) -> Result<Value, BoxError> {
+async fn exchange(provider: &Provider, request: Request<String>) -> Result<Value, BoxError> {
     let url = request.uri().clone();
-    let (Some(scheme), Some(host)) = (url.scheme(), url.authority()) else {
-        return Err(format!("{} is no issuer's URL", quoted(&url.to_string())).into());
-    };
-    let mut config = Config::new(format!("{scheme}://{host}").parse()?);
-    config.root_cert = private_ca(provider)?;
-    *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    let client =
-        connector::client(&config, Matcher::from_env().intercept(&url), Default::default())?;
-    let response = client.send(request.map(|body| Body::from(body.into_bytes()))).await;
-    let (head, body) = response
-        .map_err(|e| format!("{url} cannot be reached: {}", ApiError::unreachable("", &e).detail))?
-        .into_parts();
-    let body = Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes();
-    let answer = serde_json::from_slice(&body).unwrap_or_default();
-    if head.status.is_success() {
+    let fetcher = Fetcher { ca: private_ca(provider)?, ..Fetcher::DEFAULT };
+    let (status, body) = fetcher.send(request).await?;
+    let answer = serde_json::from_str(&body).unwrap_or_default();
+    if status.is_success() {
         return Ok(answer);
     }
     let why = text(&answer, "error_description").or(text(&answer, "error")).unwrap_or_default();
-    Err(format!("{url} answers {} {}", head.status, clipped(why)).trim_end().into())
+    Err(format!("{url} answers {status} {}", clipped(why)).trim_end().into())
 }
 
-fn private_ca(provider: &Provider) -> Result<Option<Vec<Vec<u8>>>, BoxError> {
+fn private_ca(provider: &Provider) -> Result<Option<Vec<u8>>, BoxError> {
     let get = |key| provider.get(key).filter(|value| !value.is_empty());
     let pem = match (get("idp-certificate-authority-data"), get("idp-certificate-authority")) {
         (Some(data), _) => BASE64_STANDARD.decode(data).map_err(|e| format!("its CA: {e}"))?,
         (None, Some(path)) => fs::read(path).map_err(|e| format!("cannot read {path}: {e}"))?,
         (None, None) => return Ok(None),
     };
-    Ok(Some(CertificateDer::pem_slice_iter(&pem).flatten().map(|der| der.to_vec()).collect()))
+    Ok(Some(pem))
 }
 
 /// Gives the new tokens to each user in the file who has the refresh token `spent`.

@@ -37,8 +37,6 @@ impl Transport {
         overrides: &Overrides,
         names: &NamesSender,
     ) -> Result<Self, ConnectError> {
-        // Fails only when a provider is installed already.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let to_load = credentials.clone();
         let (mut config, sources) = blocking(move || to_load.load()).await?;
         overrides.apply(&mut config.auth_info);
@@ -51,7 +49,7 @@ impl Transport {
         let names = names.clone();
         // Building the client runs any credential plugin, which may take seconds or prompt.
         blocking(move || {
-            let client = proxy(&config).and_then(|proxy| client(&config, proxy, names));
+            let client = proxy(&config).and_then(|proxy| client(&config, proxy, names, |_| true));
             let client = client.map_err(|error| ConnectError::Client {
                 server: server.clone(),
                 cause: plugin_failure(&*error).unwrap_or_else(|| error.to_string()),

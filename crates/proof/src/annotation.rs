@@ -13,7 +13,7 @@ use crate::identity::{HostKey, Identity};
 use crate::prover::Prover;
 use crate::statement::{SignedRequest, Statement};
 use crate::verifier::{Proof, Verifier};
-use crate::{last_certificate, ssh, tpm};
+use crate::{last_certificate, ssh, token, tpm};
 
 pub const PROOF_ANNOTATION: &str = "node-approver/proof";
 const MAX_ANNOTATION_BYTES: usize = 16 * 1024;
@@ -42,6 +42,7 @@ macro_rules! credentials {
 credentials! {
     LastCertificate(last_certificate::Der),
     Ssh(ssh::WireKey),
+    Token(token::Token),
     TpmOffer(tpm::Offer),
     TpmAnswer(tpm::Answer),
 }
@@ -60,7 +61,7 @@ struct Annotation<C> {
 struct Entry<C> {
     #[serde(rename = "claim")]
     credential: C,
-    /// Empty in a TPM's first round.
+    /// Empty for a token, and in a TPM's first round.
     signature: Base64,
 }
 
@@ -119,6 +120,15 @@ pub fn annotate(
     let text = serde_json::to_string(&annotation).map_err(ProofError::malformed)?;
     // What is past a limit should fail on the node, where it can be mended.
     parse(&text).map(|_| text)
+}
+
+/// The audience that a token needs, if [`annotate`] is to get the same arguments.
+pub fn audience(
+    request: SignedRequest,
+    cluster: &[KeyId],
+    now: Timestamp,
+) -> Result<String, ProofError> {
+    Ok(Statement::new(request, cluster.to_vec(), now, now)?.audience())
 }
 
 fn parse(text: &str) -> Result<Annotation<Credential>, ProofError> {

@@ -31,6 +31,14 @@ pub enum ProofError {
     NoChallenge,
     #[error("the proof answers a challenge that was set for another TPM or another new key")]
     OtherChallenge,
+    #[error("the token is not a signed JWT with an issuer, a subject, an audience and an expiry")]
+    NoToken,
+    #[error("the token's audience is not this request alone")]
+    Audience,
+    #[error("the token had expired, or was not valid yet, when the request was created")]
+    TokenTime,
+    #[error("the token is not signed by its issuer's key, with that key's algorithm")]
+    TokenSignature,
 }
 
 impl ProofError {

@@ -6,6 +6,9 @@ use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
 
+use crate::token::Holder;
+
+pub(crate) const OIDC_PREFIX: &str = "oidc:";
 pub(crate) const TPM_PREFIX: &str = "tpm-ek:sha256:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +17,8 @@ pub enum Identity {
     HostKey(HostKey),
     /// The holder of the key in a client certificate.
     Certificate(ClientCertificate),
+    /// Whom an issuer has signed a token for.
+    Token(Holder),
 }
 
 /// An SSH host key, or a TPM's endorsement key.
@@ -53,6 +58,9 @@ pub enum ProofKind {
     Requester,
     Ssh,
     Tpm,
+    Gce,
+    Aws,
+    Oidc,
 }
 
 impl ProofKind {
@@ -62,6 +70,9 @@ impl ProofKind {
             Self::Requester => "requester",
             Self::Ssh => "ssh",
             Self::Tpm => "tpm",
+            Self::Gce => "gce",
+            Self::Aws => "aws",
+            Self::Oidc => "oidc",
         }
     }
 }

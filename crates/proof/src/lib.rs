@@ -15,10 +15,11 @@ pub mod last_certificate;
 mod prover;
 pub mod ssh;
 mod statement;
+pub mod token;
 pub mod tpm;
 mod verifier;
 
-pub use annotation::{PROOF_ANNOTATION, Proofs, annotate};
+pub use annotation::{PROOF_ANNOTATION, Proofs, annotate, audience};
 pub use challenge::{CHALLENGE_REASON, Challenge};
 pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use error::{HostKeyError, ProofError, ProverError};

@@ -15,7 +15,7 @@ pub(crate) const CURVES: [&EcdsaSigningAlgorithm; 3] = [
 pub struct Prover {
     /// As it stands in the annotation: an object with one key, which names its kind.
     pub(crate) credential: Value,
-    /// `None` for a TPM's offer, which is not signed.
+    /// `None` for a token and for a TPM's offer, which the node does not sign.
     pub(crate) key: Option<SigningKey>,
 }
 

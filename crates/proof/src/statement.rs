@@ -64,6 +64,10 @@ impl Statement {
         Ok(Self { cluster, signed, created, pkcs10, message })
     }
 
+    pub fn audience(&self) -> String {
+        format!("node-approver:{}", KeyId::of(&self.message))
+    }
+
     pub fn names_one_of(&self, authorities: &[KeyId]) -> bool {
         authorities.iter().any(|ca| self.cluster.contains(ca))
     }

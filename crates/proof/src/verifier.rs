@@ -10,6 +10,7 @@ use crate::challenge::Challenge;
 use crate::error::ProofError;
 use crate::identity::Identity;
 use crate::statement::Statement;
+use crate::token::KeySet;
 
 /// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.
 const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
@@ -45,6 +46,8 @@ pub enum Verification<'a> {
 pub enum Lookup {
     /// The proof names none of the cluster's CAs that are known so far.
     ClusterCas,
+    /// The token's key is not among those that are known of this issuer.
+    IssuerKeys(String),
 }
 
 /// What a verifier may know besides the proof.
@@ -53,6 +56,8 @@ pub trait Context {
     fn cluster_cas(&self) -> &[KeyId];
     /// The challenge that an approver has written on the request of this name.
     fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>>;
+    /// The current keys of the issuer with this URL, if the operator trusts it.
+    fn issuer_keys(&mut self, url: &str) -> Option<KeySet>;
     fn cache(&mut self) -> &mut Cache;
 }
 
@@ -72,8 +77,8 @@ pub(crate) trait Verifier: Debug + Send + Sync {
 pub struct Cache(Vec<(KeyId, bool)>);
 
 impl Cache {
-    /// A decision checks one signature and one chain at most.
-    const ENTRIES: usize = 2;
+    /// A decision checks one token, one signature and one chain at most.
+    const ENTRIES: usize = 3;
 
     /// `inputs` must be all that the result depends on, apart from the request's statement.
     pub(crate) fn get(&mut self, inputs: &[&[u8]], check: impl FnOnce() -> bool) -> bool {
@@ -123,7 +128,7 @@ mod tests {
         assert!(!cache.get(&[b"a", b"b"], || false));
         assert!(cache.get(&[b"ab", b""], || true));
         assert!(!cache.get(&[b"a", b"b"], || panic!("checked twice")));
-        assert!(cache.get(&[b"c"], || true));
+        assert!(cache.get(&[b"c"], || true) && cache.get(&[b"d"], || true));
         assert!(!cache.get(&[b"a", b"b"], || panic!("the one in use was dropped")));
         assert_eq!(cache.0.len(), Cache::ENTRIES);
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::token::KeySet;
 use node_approver_proof::{Cache, Challenge, Context};
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
@@ -265,6 +266,10 @@ impl Context for Evidence<'_> {
 
     fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>> {
         self.read(IndexKey::of_text(request)).challenges.get(request).cloned()
+    }
+
+    fn issuer_keys(&mut self, _: &str) -> Option<KeySet> {
+        None
     }
 
     fn cache(&mut self) -> &mut Cache {

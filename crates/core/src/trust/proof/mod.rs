@@ -56,7 +56,7 @@ pub(super) fn of_recovery(
 
     let last = request.proofs.all()?.iter().find_map(|proof| match &proof.unverified {
         Identity::Certificate(certificate) => Some((proof, certificate)),
-        Identity::HostKey(_) => None,
+        _ => None,
     });
     enrolled.check_readable()?;
     let proof =

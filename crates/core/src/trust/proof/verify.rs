@@ -12,6 +12,7 @@ pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reaso
             let unknown = evidence.unknown(&[Provides::ApiServerNames, Provides::KubeletCa]);
             Err(unknown.map_or(ProofError::OtherCluster.into(), Reason::SourceUnknown))
         }
+        Verification::Needs(Lookup::IssuerKeys(_)) => Err(ProofError::TokenSignature.into()),
         Verification::Challenge(key) => Err(MissingProof::Answer(key).into()),
         Verification::Invalid(error) => Err(error.into()),
     }

@@ -1,0 +1,117 @@
+//! The proof by a token (a JWT) that a cloud or another OpenID issuer has signed.
+//!
+//! The asker chooses the token's audience, and makes it the digest of the statement. So the token
+//! is worthless on any other request, and to any other service.
+
+mod instance;
+mod keys;
+
+use jsonwebtoken::dangerous::insecure_decode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::instance::Instance;
+pub use self::keys::KeySet;
+use crate::error::ProofError;
+use crate::identity::{Identity, OIDC_PREFIX};
+use crate::prover::Prover;
+use crate::verifier::{Context, Lookup, Proof, Verification, Verifier};
+
+/// How far an issuer's clock may be ahead of the API server's, in seconds.
+const MAX_LEAD: f64 = 300.0;
+
+/// What a token says of its holder. It is true only as far as its issuer is trusted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub issuer: String,
+    /// The issuer and the subject, as a host enrols them.
+    pub subject: String,
+    pub instance: Option<Instance>,
+}
+
+/// Refuses a token that has any other audience, since every node can read a request.
+pub fn prover(text: &str, audience: &str) -> Result<(Prover, Holder), ProofError> {
+    let token = Token::try_from(text.trim().to_owned())?;
+    token.check_audience(audience)?;
+    Ok((Prover { credential: json!({"token": token.text}), key: None }, token.holder()?))
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Token {
+    text: String,
+    /// All that is taken from the header. A key, or the address of one, is never looked at.
+    key_id: Option<String>,
+    claims: Claims,
+}
+
+#[derive(Debug, Deserialize)]
+struct Claims {
+    iss: String,
+    sub: String,
+    aud: Value,
+    exp: f64,
+    nbf: Option<f64>,
+    google: Option<instance::Google>,
+    #[serde(rename = "https://sts.amazonaws.com/")]
+    aws: Option<instance::Aws>,
+}
+
+impl TryFrom<String> for Token {
+    type Error = ProofError;
+
+    fn try_from(text: String) -> Result<Self, ProofError> {
+        let token = insecure_decode(&text).map_err(|_| ProofError::NoToken)?;
+        // RFC 7515, section 4.1.11: we know none of the extensions that it could name.
+        if token.header.crit.is_some() {
+            return Err(ProofError::NoToken);
+        }
+        Ok(Self { text, key_id: token.header.kid, claims: token.claims })
+    }
+}
+
+impl Token {
+    pub fn identity(&self) -> Result<Identity, ProofError> {
+        self.holder().map(Identity::Token)
+    }
+
+    fn holder(&self) -> Result<Holder, ProofError> {
+        let Claims { iss, sub, google, aws, .. } = &self.claims;
+        // Or one issuer could spell a subject of another.
+        if iss.contains('#') {
+            return Err(ProofError::NoToken);
+        }
+        let instance = google.as_ref().and_then(instance::Google::instance);
+        let instance = instance.or_else(|| aws.as_ref()?.instance());
+        Ok(Holder { issuer: iss.clone(), subject: format!("{OIDC_PREFIX}{iss}#{sub}"), instance })
+    }
+
+    fn check_audience(&self, audience: &str) -> Result<(), ProofError> {
+        let is_only = [json!(audience), json!([audience])].contains(&self.claims.aud);
+        if is_only { Ok(()) } else { Err(ProofError::Audience) }
+    }
+}
+
+impl Verifier for Token {
+    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
+        let Claims { iss, exp, nbf, .. } = &self.claims;
+        if let Err(error) = self.check_audience(&proof.statement.audience()) {
+            return Verification::Invalid(error);
+        }
+        // A request may have to wait for its host, so the token counts as of its creation.
+        let created = proof.statement.created.as_second() as f64;
+        if *exp <= created || nbf.is_some_and(|start| start > created + MAX_LEAD) {
+            return Verification::Invalid(ProofError::TokenTime);
+        }
+        let keys = context.issuer_keys(iss);
+        let Some(key) = keys.as_ref().and_then(|keys| keys.find(self.key_id.as_deref())) else {
+            return Verification::Needs(Lookup::IssuerKeys(iss.clone()));
+        };
+        let inputs = [b"token", key.json.as_bytes(), self.text.as_bytes()];
+        if context.cache().get(&inputs, || key.has_signed(&self.text)) {
+            Verification::Verified(&proof.unverified)
+        } else {
+            Verification::Invalid(ProofError::TokenSignature)
+        }
+    }
+}
