@@ -1,5 +1,6 @@
 //! With swtpm, cross-checked with tpm2-tools.
 
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use node_approver_proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
@@ -46,6 +47,21 @@ impl Host {
         Ok((fs::read(self.disk.path("ek.der"))?, fs::read(self.disk.path("ak.pub"))?[2..].to_vec()))
     }
 
+    /// The key that the TPM derives from this `TPMT_PUBLIC`, by a TPM2_CreatePrimary of our own.
+    fn key_of(&self, template: &[u8]) -> Result<KeyId> {
+        let start = b"\0\0\x01\x31\x40\0\0\x0b\0\0\0\x09\x40\0\0\x09\0\0\0\0\0\0\x04\0\0\0\0";
+        let body = [start, &(template.len() as u16).to_be_bytes()[..], template, &[0; 6]].concat();
+        let size = (body.len() as u32 + 6).to_be_bytes();
+        let mut socket = UnixStream::connect(self.disk.path("tpm"))?;
+        socket.write_all(&[b"\x80\x02", &size[..], &body].concat())?;
+        let mut reply = [0; 4096];
+        assert!(socket.read(&mut reply)? > 14, "{:x?}", &reply[..10]);
+        drop(socket);
+        let handle = u32::from_be_bytes(reply[10..14].try_into()?);
+        self.tools(&format!("readpublic -c {handle:#x} -f der -o made.der\n"))?;
+        Ok(KeyId::of(&fs::read(self.disk.path("made.der"))?))
+    }
+
     fn activate(&self, challenge: &Challenge) -> Result<Vec<u8>> {
         let sized = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
         let (blob, seed) = challenge.credential();
@@ -80,6 +96,57 @@ fn a_tpm_admits_its_own_host_alone() -> Result<()> {
     fs::remove_dir_all(host.disk.path("pki"))?;
     succeeds(agent(&host))?;
     stage.assert_admitted("sealed", &host.disk, "tpm")
+}
+
+/// The template of an RSA 2048 endorsement key, up to its `unique` field.
+fn template(attributes: u32, policy: &str, symmetric: &str) -> Vec<u8> {
+    let size = policy.len() / 2;
+    let text = format!("0001000b{attributes:08x}{size:04x}{policy}{symmetric}0010080000000000");
+    let byte = |at| u8::from_str_radix(text.get(at..at + 2).unwrap(), 16).unwrap();
+    (0..text.len()).step_by(2).map(byte).collect()
+}
+
+#[test]
+fn the_endorsement_key_is_the_one_that_its_maker_describes() -> Result<()> {
+    const POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";
+    const AES: &str = "000600800043";
+    let (stage, _approver) = Stage::with_approver()?;
+    let usual = [template(0x300b2, POLICY, AES), vec![1, 0], vec![0; 256]].concat();
+    let own = [template(0x304b2, POLICY, AES), vec![0, 2, 7, 7]].concat();
+    let by_password = [template(0x30072, "", AES), vec![0, 0]].concat();
+    let nonce = b"the maker's nonce";
+    let padded = |template: Vec<u8>| {
+        [template, vec![1, 0], nonce.to_vec(), vec![0; 256 - nonce.len()]].concat()
+    };
+    let (usual_nonce, own_nonce) =
+        (padded(template(0x300b2, POLICY, AES)), padded(template(0x304b2, POLICY, AES)));
+    // As `swtpm_setup --allow-signing` makes it. Such a key cannot open a challenge.
+    let signing = [template(0x600b2, POLICY, "0010"), vec![0, 0]].concat();
+    for (name, stored, has_nonce, reader, expected) in [
+        ("template", Some(&own), false, "authread", &own),
+        ("nonce", None, true, "authread", &usual_nonce),
+        ("both", Some(&own), true, "ownerread", &own_nonce),
+        ("password", Some(&by_password), false, "authread", &by_password),
+        ("signing", Some(&signing), false, "authread", &usual),
+    ] {
+        let host = Host::new()?;
+        let nonce = has_nonce.then_some(&nonce[..]);
+        for (index, bytes) in [("0x1c00004", stored.map(Vec::as_slice)), ("0x1c00003", nonce)] {
+            // An index that was never written counts as absent.
+            let size = bytes.map_or(8, <[u8]>::len);
+            host.tools(&format!("nvdefine {index} -s {size} -a ownerwrite|no_da|{reader}"))?;
+            if let Some(bytes) = bytes {
+                fs::write(host.disk.path("data"), bytes)?;
+                host.tools(&format!("nvwrite {index} -C o -i data"))?;
+            }
+        }
+        let line = public_key(&key("tpm", &host.disk, "tpm"))?;
+        assert_eq!(line, format!("tpm-ek:sha256:{}", host.key_of(expected)?), "{name}");
+        stage.enrol(name, &line)?;
+        let agent = stage.agent(&host.disk).arg(key("tpm", &host.disk, "tpm"));
+        succeeds(agent.args(["--node-name", name]))?;
+    }
+    Ok(())
 }
 
 #[test]

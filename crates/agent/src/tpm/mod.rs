@@ -3,6 +3,8 @@
 //! The endorsement key and the attestation key are primary keys: a TPM derives the same ones from
 //! its seed each time. So nothing has to be stored, in the TPM or outside it.
 
+mod templates;
+
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -16,13 +18,13 @@ use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
 use tpm2_protocol::basic::TpmHandle;
 use tpm2_protocol::constant::TPM_MAX_COMMAND_SIZE;
 use tpm2_protocol::data::{
-    Tpm2bPublic, TpmAlgId, TpmEccCurve, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaObject,
-    TpmsAuthCommand, TpmsEccParms, TpmsRsaParms, TpmsSchemeHash, TpmtEccScheme, TpmtPublic,
-    TpmtSymDef, TpmuAsymScheme, TpmuPublicId, TpmuPublicParms, TpmuSymKeyBits, TpmuSymMode,
+    Tpm2bPublic, TpmAlgId, TpmCc, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaNv, TpmsAuthCommand,
+    TpmtPublic, TpmuPublicId,
 };
 use tpm2_protocol::frame::{
     TpmActivateCredentialCommand, TpmActivateCredentialResponse, TpmCreatePrimaryCommand,
     TpmCreatePrimaryResponse, TpmFlushContextCommand, TpmFlushContextResponse, TpmFrame,
+    TpmNvReadCommand, TpmNvReadPublicCommand, TpmNvReadPublicResponse, TpmNvReadResponse,
     TpmPolicySecretCommand, TpmPolicySecretResponse, TpmResponse, TpmStartAuthSessionCommand,
     TpmStartAuthSessionResponse, TpmUnmarshalBody, tpm_marshal_command,
 };
@@ -32,8 +34,10 @@ const ENDORSEMENT: TpmHandle = TpmHandle::new(TpmRh::Endorsement as u32);
 const NULL: TpmHandle = TpmHandle::new(TpmRh::Null as u32);
 /// The session that stands for an empty password.
 const PASSWORD: TpmHandle = TpmHandle::new(TpmRh::Pw as u32);
-/// The digest of `TPM2_PolicySecret(TPM_RH_ENDORSEMENT)`.
-const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";
+const OWNER: TpmHandle = TpmHandle::new(TpmRh::Owner as u32);
+/// The NV indices in which a manufacturer may describe its RSA endorsement key.
+const NONCE: TpmHandle = TpmHandle::new(0x01c0_0003);
+const TEMPLATE: TpmHandle = TpmHandle::new(0x01c0_0004);
 const ATTEMPTS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,12 +69,12 @@ impl Tpm {
     }
 
     pub fn offer(&mut self) -> Result<Offer> {
-        let TpmuPublicId::Rsa(modulus) = self.derive(endorsement_template()?)?.1.unique else {
+        let TpmuPublicId::Rsa(modulus) = self.endorsement_key()?.1.unique else {
             bail!("its endorsement key is not RSA");
         };
         let parts = RsaPublicKeyComponents { n: &modulus[..], e: &[1, 0, 1][..] };
         let key = parts.to_parsed_public_key(&RSA_PKCS1_2048_8192_SHA256)?;
-        let (_, attestation) = self.derive(attestation_template())?;
+        let (_, attestation) = self.derive(templates::attestation())?;
         Ok(Offer {
             endorsement_key: key.as_der()?.as_ref().to_vec(),
             attestation_key: encode(|writer| attestation.marshal(writer))?,
@@ -79,8 +83,8 @@ impl Tpm {
 
     /// Releases the secret, if this TPM has both keys that it was encrypted for.
     pub fn activate(&mut self, (blob, seed): (&[u8], &[u8])) -> Result<Vec<u8>> {
-        let (endorsement, _) = self.derive(endorsement_template()?)?;
-        let (attestation, _) = self.derive(attestation_template())?;
+        let (endorsement, public) = self.endorsement_key()?;
+        let (attestation, _) = self.derive(templates::attestation())?;
         let start = TpmStartAuthSessionCommand {
             handles: [NULL, NULL],
             nonce_caller: [0; 32][..].try_into()?,
@@ -104,8 +108,28 @@ impl Tpm {
             credential_blob: blob.try_into()?,
             secret: seed.try_into()?,
         };
-        let released: TpmActivateCredentialResponse = self.call(&activate, &[PASSWORD, session])?;
+        let sessions =
+            [PASSWORD, if templates::takes_password(&public) { PASSWORD } else { session }];
+        let released: TpmActivateCredentialResponse = self.call(&activate, &sessions)?;
         Ok(released.cert_info.to_vec())
+    }
+
+    fn endorsement_key(&mut self) -> Result<(TpmHandle, TpmtPublic)> {
+        let template = templates::endorsement(self.stored(TEMPLATE)?, self.stored(NONCE)?)?;
+        self.derive(template)
+    }
+
+    /// The content of an NV index. `None` if it does not exist or was never written.
+    fn stored(&mut self, index: TpmHandle) -> Result<Option<Vec<u8>>> {
+        let found = self.try_call(&TpmNvReadPublicCommand { handles: [index] }, &[])?;
+        let public = found.map(|it: TpmNvReadPublicResponse| it.nv_public.inner);
+        let Some(public) = public.filter(|it| it.attributes.contains(TpmaNv::WRITTEN)) else {
+            return Ok(None);
+        };
+        let reader = if public.attributes.contains(TpmaNv::AUTHREAD) { index } else { OWNER };
+        let (handles, size) = ([reader, index], public.data_size);
+        let read = TpmNvReadCommand { handles, size, offset: 0.into() };
+        Ok(Some(self.call::<TpmNvReadResponse>(&read, &[PASSWORD])?.data.to_vec()))
     }
 
     fn derive(&mut self, template: TpmtPublic) -> Result<(TpmHandle, TpmtPublic)> {
@@ -127,6 +151,16 @@ impl Tpm {
         command: &impl TpmFrame,
         sessions: &[TpmHandle],
     ) -> Result<R> {
+        let reply = self.try_call(command, sessions)?;
+        reply.with_context(|| format!("it lacks an object that {} needs", command.cc()))
+    }
+
+    /// `None` if the TPM has nothing under one of the command's handles.
+    fn try_call<R: TpmUnmarshalBody>(
+        &mut self,
+        command: &impl TpmFrame,
+        sessions: &[TpmHandle],
+    ) -> Result<Option<R>> {
         let session = |&session_handle| TpmsAuthCommand { session_handle, ..Default::default() };
         let sessions = Vec::from_iter(sessions.iter().map(session));
         let tag = if sessions.is_empty() { TpmSt::NoSessions } else { TpmSt::Sessions };
@@ -140,8 +174,12 @@ impl Tpm {
             let reply = reply.context("it does not answer as a TPM 2.0")?;
             let code = reply.rc()?;
             match code.base() {
-                TpmRcBase::Success => return Ok(reply.unmarshal()?),
+                TpmRcBase::Success => return Ok(Some(reply.unmarshal()?)),
+                TpmRcBase::Handle => return Ok(None),
                 TpmRcBase::Retry | TpmRcBase::Yielded | TpmRcBase::Testing => {}
+                TpmRcBase::BadAuth if command.cc() == TpmCc::NvRead => {
+                    bail!("its endorsement key's template or nonce is behind a password")
+                }
                 TpmRcBase::BadAuth => bail!("its endorsement hierarchy has a password"),
                 _ => bail!("it answers {} with {code}", command.cc()),
             }
@@ -165,45 +203,4 @@ fn encode(write: impl FnOnce(&mut TpmWriter) -> TpmResult<()>) -> Result<Vec<u8>
     let mut writer = TpmWriter::new(&mut buffer);
     write(&mut writer)?;
     Ok(writer.as_bytes().to_vec())
-}
-
-fn bound_to_the_tpm() -> TpmaObject {
-    TpmaObject::FIXED_TPM
-        | TpmaObject::FIXED_PARENT
-        | TpmaObject::SENSITIVE_DATA_ORIGIN
-        | TpmaObject::RESTRICTED
-}
-
-/// Template L-1 of the TCG's EK Credential Profile, whose key the manufacturer certifies.
-fn endorsement_template() -> Result<TpmtPublic> {
-    let symmetric = TpmtSymDef {
-        algorithm: TpmAlgId::Aes,
-        key_bits: TpmuSymKeyBits::Aes(128.into()),
-        mode: TpmuSymMode::Aes(TpmAlgId::Cfb),
-    };
-    let parameters = TpmsRsaParms { symmetric, key_bits: 2048.into(), ..Default::default() };
-    Ok(TpmtPublic {
-        object_type: TpmAlgId::Rsa,
-        name_alg: TpmAlgId::Sha256,
-        object_attributes: bound_to_the_tpm() | TpmaObject::ADMIN_WITH_POLICY | TpmaObject::DECRYPT,
-        auth_policy: hex::decode(ENDORSEMENT_POLICY)?[..].try_into()?,
-        parameters: TpmuPublicParms::Rsa(parameters),
-        unique: TpmuPublicId::Rsa([0; 256][..].try_into()?),
-    })
-}
-
-fn attestation_template() -> TpmtPublic {
-    let details = TpmuAsymScheme::Hash(TpmsSchemeHash { hash_alg: TpmAlgId::Sha256 });
-    let scheme = TpmtEccScheme { scheme: TpmAlgId::Ecdsa, details };
-    let parameters = TpmsEccParms { scheme, curve_id: TpmEccCurve::NistP256, ..Default::default() };
-    // Without NO_DA, power cuts count as failed guesses and would lock the key.
-    let usable = TpmaObject::USER_WITH_AUTH | TpmaObject::NO_DA | TpmaObject::SIGN_ENCRYPT;
-    TpmtPublic {
-        object_type: TpmAlgId::Ecc,
-        name_alg: TpmAlgId::Sha256,
-        object_attributes: bound_to_the_tpm() | usable,
-        auth_policy: Default::default(),
-        parameters: TpmuPublicParms::Ecc(parameters),
-        unique: TpmuPublicId::Ecc(Default::default()),
-    }
 }
