@@ -328,6 +328,11 @@ rules:
     resources: [configmaps]
     resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
     verbs: [get]
+  # For a control-plane machine. It is encrypted with --certificate-key, and kubeadm deletes it after two hours.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kubeadm-certs]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -74,6 +74,11 @@
   resources: [configmaps]
   resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
   verbs: [get]
+# For a control-plane machine. It is encrypted with --certificate-key, and kubeadm deletes it after two hours.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [kubeadm-certs]
+  verbs: [get]
 {{- end }}
 
 {{- define "node-approver.rules.default" }}

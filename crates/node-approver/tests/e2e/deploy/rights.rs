@@ -89,7 +89,7 @@ fn approver() -> Identity {
 }
 
 #[test]
-fn a_hosts_token_reads_kubeadms_configmaps_and_no_namesakes() -> Result<()> {
+fn a_hosts_token_reads_what_kubeadm_join_does_and_no_namesakes() -> Result<()> {
     let cluster = cluster().signer_off().start()?;
     install_chart(&cluster, &json!({}))?;
     close_requests_to_others(&cluster)?;
@@ -97,7 +97,8 @@ fn a_hosts_token_reads_kubeadms_configmaps_and_no_namesakes() -> Result<()> {
         Identity::new("system:bootstrap:abcdef", &["system:bootstrappers:node-approver:host"]);
     let joining =
         "create,get,list,watch certificates.k8s.io/certificatesigningrequests\nget /nodes";
-    let kubeadms = "get /configmaps kubeadm-config,kubelet-config,kube-proxy";
+    let kubeadms =
+        "get /configmaps kubeadm-config,kubelet-config,kube-proxy\nget /secrets kubeadm-certs";
     expect_rights(&cluster, token.clone(), "kube-system", &[joining, kubeadms])?;
     expect_rights(&cluster, token, "default", &[joining])
 }

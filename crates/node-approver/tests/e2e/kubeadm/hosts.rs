@@ -18,7 +18,8 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
         cluster.sh("node-approver wait cp-1 --timeout 9m")?;
 
         let machine = cluster.add_machine(NAME, 13)?;
-        join(&cluster, &machine, &printed(PAGE, "hosts add")?)?;
+        let command = join(&cluster, &machine, &printed(PAGE, "hosts add")?)?;
+        the_token_fetches_the_control_planes_keys(&cluster, &machine, &command)?;
         wait_renewals(&cluster, NAME)?;
 
         machine.power_off()?;
@@ -43,14 +44,35 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
 }
 
 /// `commands` print the one that joins.
-fn join(cluster: &Kubeadm, machine: &KubeadmMachine, commands: &str) -> Result<()> {
-    let said = cluster.sh(commands)?;
-    machine.sh(&format!("{} --skip-phases=preflight", said.lines().last().unwrap()))?;
+fn join(cluster: &Kubeadm, machine: &KubeadmMachine, commands: &str) -> Result<String> {
+    let command = cluster.sh(commands)?.lines().last().unwrap().to_owned();
+    machine.sh(&format!("{command} --skip-phases=preflight"))?;
     cluster.sh(&format!("node-approver wait {NAME} --timeout 9m"))?;
     assert_we_admitted(cluster, NAME)?;
     let table = cluster.sh(&format!("kubectl -n node-approver get declaredhost {NAME}"))?;
     assert!(table.contains("Joined"), "{table}");
-    cluster.wait_sh(&format!("kubectl describe node {NAME} | grep NodeJoinApproved")).map(drop)
+    cluster.wait_sh(&format!("kubectl describe node {NAME} | grep NodeJoinApproved"))?;
+    Ok(command)
+}
+
+/// This is the only phase of a control-plane join that needs more of the token than a worker's.
+fn the_token_fetches_the_control_planes_keys(
+    cluster: &Kubeadm,
+    machine: &KubeadmMachine,
+    join: &str,
+) -> Result<()> {
+    let config =
+        "kubectl -n kube-system get cm kubeadm-config -o jsonpath={.data.ClusterConfiguration}";
+    write("cluster.yaml", cluster.sh(config)?)?;
+    let upload = "kubeadm init phase upload-certs --upload-certs --config cluster.yaml | tail -n 1";
+    let key = cluster.control_plane.sh(upload)?;
+    let phase = join
+        .replace("join", "join phase control-plane-prepare download-certs")
+        .replace(&format!("--node-name {NAME}"), "--control-plane");
+    machine.sh(&format!("{phase} --certificate-key {key}"))?;
+    let ca_key = |machine: &KubeadmMachine| machine.sh("cat /etc/kubernetes/pki/ca.key");
+    assert_eq!(ca_key(machine)?, ca_key(&cluster.control_plane)?);
+    machine.sh("rm /etc/kubernetes/pki/*.key").map(drop)
 }
 
 /// The signers of the certificates that the node has had on its own requests.
