@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use node_approver_agent::AgentArgs;
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::{logging, terminal};
@@ -57,7 +56,8 @@ Examples:
   node-approver agent --kubeconfig agent.kubeconfig      Keep watching, as a unit does
   node-approver agent --key tpm:/dev/tpmrm0 --timeout 5m
   node-approver agent keys")]
-    Agent(AgentArgs),
+    #[cfg(target_os = "linux")]
+    Agent(node_approver_agent::AgentArgs),
     /// Add, list, reopen or remove declared hosts
     #[command(subcommand)]
     Hosts(hosts::HostsCommand),
@@ -84,6 +84,7 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
+        #[cfg(target_os = "linux")]
         Command::Agent(arguments) => node_approver_agent::run(global, arguments).await,
         Command::Fleet(arguments) => run::fleet(global, arguments).await,
         Command::Explain(arguments) => explain::run(&global, arguments).await,

@@ -1,11 +1,11 @@
-use mimalloc::{MiMalloc, sys::mi_option_purge_delay};
-
 /// glibc's would keep what a flood has taken.
+#[cfg(target_os = "linux")]
 #[global_allocator]
-static ALLOCATOR: MiMalloc = MiMalloc;
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     // A delayed purge waits for more allocations, and adds to the peak meanwhile.
-    mimalloc::option_set(mi_option_purge_delay, 0);
+    #[cfg(target_os = "linux")]
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     node_approver::main()
 }
