@@ -6,18 +6,47 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::architecture::Architecture;
 use super::{link_order, output};
 use crate::cargo::{cargo, executable_of};
 
 const NAME_SERVICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/name_service.c");
 const AGENT_LAYOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/agent.ld");
 
-pub const AGENT: &str = "node-approver-agent";
+const AGENT: &str = "node-approver-agent";
 
-/// Builds both binaries side by side, and returns the approver's path.
+/// The two static binaries of one architecture.
+pub struct Programs {
+    pub architecture: Architecture,
+    pub approver: PathBuf,
+    pub agent: PathBuf,
+}
+
+impl Programs {
+    /// Builds the agent, unless it lies beside the approver.
+    pub fn with(approver: &Path) -> Result<Self> {
+        let architecture = Architecture::of(approver)?;
+        let approver = approver.canonicalize()?;
+        check_static(&approver)?;
+        let agent = match agent_beside(&approver) {
+            Some(agent) => agent,
+            None => build_one(AGENT, architecture, "release")?,
+        };
+        check_static(&agent)?;
+        let (name, path) = (architecture.name(), agent.display());
+        ensure!(Architecture::of(&agent)? == architecture, "{path} is not for {name}");
+        Ok(Self { architecture, approver, agent })
+    }
+}
+
+/// Builds both binaries side by side for this machine, and returns the approver's path.
 pub fn build(profile: &str) -> Result<PathBuf> {
-    build_one(AGENT, profile)?;
-    build_one("node-approver", profile)
+    build_for(Architecture::native()?, profile)
+}
+
+pub fn build_for(architecture: Architecture, profile: &str) -> Result<PathBuf> {
+    build_one(AGENT, architecture, profile)?;
+    build_one("node-approver", architecture, profile)
 }
 
 /// The agent's binary that was built with this approver, if it lies in the same folder.
@@ -25,31 +54,38 @@ pub fn agent_beside(approver: &Path) -> Option<PathBuf> {
     Some(approver.with_file_name(AGENT)).filter(|agent| agent.is_file())
 }
 
-pub fn build_one(name: &str, profile: &str) -> Result<PathBuf> {
-    let mut rustc = rustc(name, profile)?;
+fn build_one(name: &str, architecture: Architecture, profile: &str) -> Result<PathBuf> {
+    let is_native = architecture == Architecture::native()?;
+    let mut rustc = rustc(name, architecture, profile)?;
     if name == AGENT {
         rustc.arg(format!("-Clink-arg=-Wl,-T,{AGENT_LAYOUT}"));
     } else {
-        rustc.args(link_order::arguments(&target_folder()?)?);
+        rustc.args(link_order::arguments(&target_folder()?, architecture)?);
     }
     // Relocations are read at the start and stay resident. Packed, they take 400 KiB less.
-    rustc
-        .args(glibc_reads_packed_relocations().then_some("-Clink-arg=-Wl,-z,pack-relative-relocs"));
+    if is_native && glibc_reads_packed_relocations() {
+        rustc.arg("-Clink-arg=-Wl,-z,pack-relative-relocs");
+    }
     executable_of(rustc.arg("-Cstrip=symbols"))
 }
 
 /// The approver's release binary, for a profiler.
 pub fn build_with_symbols() -> Result<PathBuf> {
-    executable_of(rustc("node-approver", "release")?.arg("-Cstrip=debuginfo"))
+    let mut rustc = rustc("node-approver", Architecture::native()?, "release")?;
+    executable_of(rustc.arg("-Cstrip=debuginfo"))
 }
 
 /// Only the last link is static, so the dependencies are shared with other builds of the package.
-fn rustc(name: &str, profile: &str) -> Result<Command> {
+fn rustc(name: &str, architecture: Architecture, profile: &str) -> Result<Command> {
     let target = target_folder()?;
     let mut rustc = cargo(&["rustc", "--locked", "--package", name, "--bin", name]);
     rustc.args(["--profile", profile, "--message-format=json-render-diagnostics"]);
     // The result goes elsewhere, since tests may be running the usual binary.
     rustc.env("CARGO_BUILD_BUILD_DIR", &target).arg("--target-dir").arg(target.join("static"));
+    if architecture != Architecture::native()? {
+        architecture.check_cross_tools()?;
+        architecture.cross_compile(&mut rustc);
+    }
     rustc.args(["--", "-Ctarget-feature=+crt-static"]);
     rustc.arg(format!("-Clink-arg={NAME_SERVICE}"));
     Ok(rustc)
@@ -68,7 +104,7 @@ fn glibc_reads_packed_relocations() -> bool {
     minor.is_some_and(|minor| minor >= 36)
 }
 
-pub fn check_static(binary: &Path) -> Result<()> {
+fn check_static(binary: &Path) -> Result<()> {
     let mut readelf = Command::new("readelf");
     let headers = output(readelf.args(["--program-headers", "--dynamic"]).arg(binary))?;
     let headers = String::from_utf8_lossy(&headers);

@@ -1,12 +1,13 @@
-//! An OCI image layout in a tar file: one layer, with the two static programs.
+//! An OCI image layout in a tar file. Each platform has one layer, with the two static programs.
 
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::binary::Programs;
 use super::tree::Tree;
-use super::{OTHER_NAMES, VERSION, architecture, sha256};
+use super::{OTHER_NAMES, VERSION, sha256};
 
 /// Numeric, so that the kubelet can tell that it is not root.
 const USER: u32 = 65532;
@@ -18,45 +19,47 @@ const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 /// Uncompressed: a push compresses it, and the digest then owes nothing to a compressor's version.
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
-pub fn build(repository: &Path, binary: &Path, agent: &Path) -> Result<Vec<u8>> {
-    let mut layout = Tree::default();
-    let layer = Blob::store(&mut layout, LAYER, root(repository, binary, agent)?.into_tar()?);
-    let config = Blob::store(&mut layout, CONFIG, config(&layer)?.to_string().into());
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": MANIFEST,
-        "config": config.descriptor(),
-        "layers": [layer.descriptor()],
-    });
-    let manifest = Blob::store(&mut layout, MANIFEST, manifest.to_string().into());
-
+pub fn build(repository: &Path, all: &[Programs]) -> Result<Vec<u8>> {
     let name = format!("localhost/node-approver:{VERSION}");
-    let index = json!({
-        "schemaVersion": 2,
-        "mediaType": INDEX,
-        "manifests": [{
+    let mut layout = Tree::default();
+    let (mut manifests, mut docker) = (Vec::new(), None);
+    for programs in all {
+        let architecture = programs.architecture.name();
+        let layer = Blob::store(&mut layout, LAYER, root(repository, programs)?.into_tar()?);
+        let config = config(&architecture, &layer);
+        let config = Blob::store(&mut layout, CONFIG, config.to_string().into());
+        let manifest = json!({
+            "schemaVersion": 2,
             "mediaType": MANIFEST,
-            "digest": manifest.digest(),
-            "size": manifest.size,
-            "platform": {"os": "linux", "architecture": architecture()?},
-            "annotations": {
-                "org.opencontainers.image.ref.name": VERSION,
-                "io.containerd.image.name": name,
-            },
-        }],
-    });
-    layout.file("index.json", index.to_string());
+            "config": config.descriptor(),
+            "layers": [layer.descriptor()],
+        });
+        let manifest = Blob::store(&mut layout, MANIFEST, manifest.to_string().into());
+        let platform = json!({"os": "linux", "architecture": architecture});
+        manifests.push(manifest.descriptor_with("platform", platform));
+        docker.get_or_insert(
+            json!([{"Config": config.path(), "RepoTags": [name], "Layers": [layer.path()]}]),
+        );
+    }
+    // The layout's own index lists images by name. The one that lists platforms is a blob.
+    let image = Blob::store(&mut layout, INDEX, index(&manifests).into());
+    let names =
+        json!({"org.opencontainers.image.ref.name": VERSION, "io.containerd.image.name": name});
+    layout.file("index.json", index(&[image.descriptor_with("annotations", names)]));
     layout.file("oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string());
-    // What `docker load` reads in place of the index.
-    let docker = json!([{"Config": config.path(), "RepoTags": [name], "Layers": [layer.path()]}]);
-    layout.file("manifest.json", docker.to_string());
+    // What `docker load` reads without containerd's image store. It has room for one platform.
+    layout.file("manifest.json", json!(docker).to_string());
     layout.into_tar()
 }
 
-fn root(repository: &Path, binary: &Path, agent: &Path) -> Result<Tree> {
+fn index(manifests: &[Value]) -> String {
+    json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}).to_string()
+}
+
+fn root(repository: &Path, programs: &Programs) -> Result<Tree> {
     let mut root = Tree::default();
-    root.executable("usr/bin/node-approver", binary)?;
-    root.executable("usr/bin/node-approver-agent", agent)?;
+    root.executable("usr/bin/node-approver", &programs.approver)?;
+    root.executable("usr/bin/node-approver-agent", &programs.agent)?;
     for name in OTHER_NAMES {
         root.link(format!("usr/bin/{name}"), "node-approver");
     }
@@ -67,10 +70,10 @@ fn root(repository: &Path, binary: &Path, agent: &Path) -> Result<Tree> {
     Ok(root)
 }
 
-fn config(layer: &Blob) -> Result<Value> {
-    Ok(json!({
+fn config(architecture: &str, layer: &Blob) -> Value {
+    json!({
         "os": "linux",
-        "architecture": architecture()?,
+        "architecture": architecture,
         "config": {
             "User": format!("{USER}:{GROUP}"),
             "Env": ["PATH=/usr/bin"],
@@ -83,7 +86,7 @@ fn config(layer: &Blob) -> Result<Value> {
             },
         },
         "rootfs": {"type": "layers", "diff_ids": [layer.digest()]},
-    }))
+    })
 }
 
 struct Blob {
@@ -109,5 +112,9 @@ impl Blob {
 
     fn descriptor(&self) -> Value {
         json!({"mediaType": self.media_type, "digest": self.digest(), "size": self.size})
+    }
+
+    fn descriptor_with(&self, key: &str, value: Value) -> Value {
+        json!({"mediaType": self.media_type, "digest": self.digest(), "size": self.size, key: value})
     }
 }

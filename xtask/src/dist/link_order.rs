@@ -11,10 +11,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::architecture::Architecture;
+
 pub const HOT_CODE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/dist/hot_code.txt");
 
 /// The arguments for rustc. They name a linker script, which this writes into `folder`.
-pub fn arguments(folder: &Path) -> Result<Vec<String>> {
+pub fn arguments(folder: &Path, architecture: Architecture) -> Result<Vec<String>> {
     let symbols = fs::read_to_string(HOT_CODE)?;
     let patterns = BTreeSet::from_iter(symbols.lines().map(pattern));
     let sections = String::from_iter(patterns.iter().map(|it| format!(".text.{it}\n")));
@@ -27,7 +29,7 @@ pub fn arguments(folder: &Path) -> Result<Vec<String>> {
     let mut arguments = vec![format!("-Clink-arg=-T{}", script.display())];
     // A pattern also takes the unused instances of a generic function. The exact symbols sort those
     // to the end, for as long as their hashes hold. That needs LLD, which Rust uses only here.
-    if cfg!(target_arch = "x86_64") {
+    if architecture == Architecture::Amd64 {
         arguments.push(format!("-Clink-arg=-Wl,--symbol-ordering-file={HOT_CODE}"));
         arguments.push("-Clink-arg=-Wl,--no-warn-symbol-ordering".into());
     }
