@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgAction, Args};
 use futures::{StreamExt, stream};
+use node_approver_api::Api;
+use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::model::ObjectKey;
 use node_approver_program::arguments::{Global, duration};
 use node_approver_program::exit::ExitStatus;
@@ -13,11 +15,11 @@ use node_approver_program::logging::{self, LogFormat};
 use node_approver_program::terminal;
 use tracing::Level;
 
-use crate::compat::Invocation;
+use crate::compat::{Translation, UsageError};
 use crate::config::{self, ConfigError, Loaded};
 use crate::run::{
-    AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, LeaderElection, ListenAddress, Namespace, Process,
-    ProcessOptions, Reloads, cluster_name, fleet,
+    AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, Process, ProcessOptions, Reloads,
+    cluster_name, fleet,
 };
 
 #[derive(Debug, Args)]
@@ -85,7 +87,7 @@ pub async fn run(
     RunArgs { cluster_name, controller }: RunArgs,
 ) -> Result<ExitStatus> {
     let (config, reloads) = follow(&global, Loaded::load)?;
-    let process = start(global, controller, Namespace::PodsOr(DEFAULT_NAMESPACE))?;
+    let process = start(global, controller, Api::pod_namespace())?;
     crate::run::run(Process { cluster: cluster_name, ..process }, config, reloads).await?;
     Ok(ExitStatus::AllWell)
 }
@@ -98,23 +100,22 @@ pub async fn fleet(
     let (default, reloads) = follow(&global, move |path| fleet::load_default(path, is_managed))?;
     let origin = global.config.clone().unwrap_or_default();
     // The pod's namespace means nothing in the other clusters.
-    let process = start(global, controller, Namespace::Named(DEFAULT_NAMESPACE.into()))?;
+    let process = start(global, controller, None)?;
     fleet::run(Process { is_fleet: true, ..process }, clusters, origin, default, reloads).await?;
     Ok(ExitStatus::AllWell)
 }
 
-pub async fn stand_in(invocation: Invocation) -> Result<ExitStatus> {
-    match invocation {
-        Invocation::Print(text) => terminal::print(&text)?,
-        Invocation::Run(translation) => {
-            logging::start(LogFormat::Text, translation.options.log_level)?;
-            let config = translation.config.load()?;
-            let reloads = translation.config.watch(&config);
-            let options = translation.options;
-            let process = Process { options, audit: None, cluster: None, is_fleet: false };
-            crate::run::run(process, config, reloads).await?;
+pub async fn stand_in(translation: Result<Translation, UsageError>) -> Result<ExitStatus> {
+    let Translation { options, log_level, config: source } = match translation {
+        Err(UsageError::Print(text)) => {
+            return terminal::print(&text).map(|()| ExitStatus::AllWell);
         }
-    }
+        translation => translation?,
+    };
+    logging::start(LogFormat::Text, log_level)?;
+    let config = source.load()?;
+    let reloads = source.watch(&config);
+    crate::run::run(Process { options, ..Process::default() }, config, reloads).await?;
     Ok(ExitStatus::AllWell)
 }
 
@@ -130,26 +131,25 @@ fn follow(
     Ok((config, reloads))
 }
 
-fn start(global: Global, arguments: ControllerArgs, namespace: Namespace) -> Result<Process> {
+/// `namespace` applies without `--namespace`.
+fn start(global: Global, arguments: ControllerArgs, namespace: Option<String>) -> Result<Process> {
     logging::start(arguments.log_format, arguments.log_level)?;
+    let namespace = global.namespace.clone().or(namespace).unwrap_or(DEFAULT_NAMESPACE.into());
     let options = ProcessOptions {
-        is_drop_in: false,
         workload: global.connection(),
         overrides: global.overrides(),
-        namespace: global.namespace.map_or(namespace, Namespace::Named),
         listen: vec![arguments.listen],
-        listen_securely: None,
-        leader_election: arguments.leader_elect.then_some(LeaderElection {
-            lease_name: arguments.leader_elect_resource_name,
+        leader_election: arguments.leader_elect.then_some(LeaseSettings {
+            namespace: namespace.clone(),
+            name: arguments.leader_elect_resource_name,
             lease_duration: arguments.leader_elect_lease_duration,
             renew_deadline: arguments.leader_elect_renew_deadline,
             retry_period: arguments.leader_elect_retry_period,
         }),
-        report_cluster_operator: false,
-        release_version: None,
-        log_level: arguments.log_level,
+        namespace,
         dry_run: arguments.dry_run,
+        ..ProcessOptions::default()
     };
     let audit = arguments.audit_log.map(AuditLog::open).transpose()?;
-    Ok(Process { options, audit, cluster: None, is_fleet: false })
+    Ok(Process { options, audit, ..Process::default() })
 }

@@ -10,11 +10,19 @@ use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
 use crate::config::{self, ConfigError, Field, Loaded, Mistake};
-use crate::run::Reloads;
+use crate::run::{ProcessOptions, Reloads};
 
 pub const MACHINE_APPROVER: &str = "machine-approver";
 const UNUSABLE: &str =
     "the --config file may forbid them, and cannot be used (see the approver's log)";
+
+/// What a command line comes to.
+#[derive(Debug)]
+pub struct Translation {
+    pub options: ProcessOptions,
+    pub log_level: tracing::Level,
+    pub config: ConfigSource,
+}
 
 #[derive(Debug, Clone)]
 pub enum ConfigSource {

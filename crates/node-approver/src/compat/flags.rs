@@ -4,15 +4,21 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use node_approver_types::duration;
 use node_approver_types::text::quoted;
 
+use self::UsageError::{Invalid, Print};
 use crate::config::closest;
-use node_approver_types::duration;
 
-/// A command line or an environment that cannot be used. It prints as one line.
+/// Why a command line or an environment starts no approver.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(pub(super) String);
+pub enum UsageError {
+    #[error("{0}")]
+    Invalid(String),
+    /// `--help` or `--version`: print this and succeed.
+    #[error("it only prints help")]
+    Print(String),
+}
 
 /// Looks up an environment variable.
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -45,34 +51,26 @@ pub(super) struct Program {
     pub flags: &'static [Flag],
 }
 
-pub(super) enum Parsed {
-    Print(String),
-    Flags(Flags),
-}
-
 impl Program {
-    pub(super) fn parse(&self, arguments: &[String]) -> Result<Parsed, UsageError> {
+    pub(super) fn parse(&self, arguments: &[String]) -> Result<Flags, UsageError> {
         let mut given = Vec::new();
         let mut arguments = arguments.iter().filter(|argument| !matches!(&***argument, "" | "--"));
         while let Some(argument) = arguments.next() {
             let (name, value) = split(argument)?;
             match name {
-                "h" | "help" => return Ok(Parsed::Print(self.help())),
-                "version" => return Ok(Parsed::Print(self.version())),
+                "h" | "help" => return Err(Print(self.help())),
+                "version" => return Err(Print(self.version())),
                 _ => {}
             }
             let flag = self.find(name)?;
             let value = value
                 .or_else(|| flag.is_switch().then_some("true"))
                 .or_else(|| arguments.next().map(String::as_str))
-                .ok_or_else(|| UsageError(format!("--{name} needs a value")))?;
-            given.push(Given {
-                flag: flag.name,
-                spelling: format!("--{name}"),
-                value: value.into(),
-            });
+                .ok_or_else(|| Invalid(format!("--{name} needs a value")))?;
+            let spelling = format!("--{name}");
+            given.push(Given { flag: flag.name, spelling, value: value.into() });
         }
-        Ok(Parsed::Flags(Flags { known: self.flags, given }))
+        Ok(Flags { known: self.flags, given })
     }
 
     /// Whether the variable stands for one of the flags.
@@ -86,7 +84,7 @@ impl Program {
                 Some(flag) => format!("did you mean --{flag}?"),
                 None => format!("see {} --help", self.name),
             };
-            UsageError(format!("unknown flag {}; {advice}", quoted(name)))
+            Invalid(format!("unknown flag {}; {advice}", quoted(name)))
         })
     }
 
@@ -113,7 +111,7 @@ impl Program {
 fn split(argument: &str) -> Result<(&str, Option<&str>), UsageError> {
     let Some(bare) = argument.strip_prefix("--").or_else(|| argument.strip_prefix('-')) else {
         let argument = quoted(argument);
-        return Err(UsageError(format!(
+        return Err(Invalid(format!(
             "unexpected argument {argument}; attach a value to its flag, as in --flag=false"
         )));
     };
@@ -163,8 +161,7 @@ impl Flags {
         let given = self.given.iter().rfind(|given| given.flag == name);
         let default = self.known.iter().find(|flag| flag.name == name).map_or("", |f| f.default);
         let (spelling, value) = given.map_or((name, default), |g| (&g.spelling, &g.value));
-        parse(value)
-            .map_err(|problem| UsageError(format!("{spelling}: {} {problem}", quoted(value))))
+        parse(value).map_err(|problem| Invalid(format!("{spelling}: {} {problem}", quoted(value))))
     }
 
     /// `None` if it is empty.

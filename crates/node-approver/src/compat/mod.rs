@@ -6,9 +6,9 @@
 mod config_source;
 mod flags;
 mod go_regex;
-mod invocation;
 pub mod kubelet_csr_approver;
 pub mod machine_approver;
 
+pub use config_source::Translation;
 pub(crate) use config_source::configuration_text;
-pub use invocation::Invocation;
+pub use flags::UsageError;

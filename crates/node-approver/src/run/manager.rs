@@ -8,8 +8,7 @@ use anyhow::Result;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::Api;
-use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::lease::{Election, LeaseSettings};
+use node_approver_controller::lease::Election;
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
 use node_approver_controller::{Controller, Report, WriteMode};
@@ -70,38 +69,34 @@ impl Manager {
         config: Loaded,
         started: Timestamp,
     ) -> Result<Self> {
-        let options @ &ProcessOptions { dry_run, .. } = &process.options;
-        let (namespace, version) = (options.namespace.resolve(), env!("CARGO_PKG_VERSION"));
+        let options @ &ProcessOptions { ref namespace, dry_run, .. } = &process.options;
+        let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
-        let election = elect(&api, &namespace, options)?;
+        // A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
+        let election = match options.leader_election.clone().filter(|_| !dry_run) {
+            Some(settings) => Election::start(api.clone(), settings)?,
+            None => Election::unopposed(),
+        };
         let (leadership, config_sha256) = (election.leadership(), config.sha256());
-        let lease = options.leader_election.as_ref().map(|election| election.lease_name.clone());
-        let (status, statuses) = watch::channel(Status {
-            started,
-            lease,
-            config: Some(config.text),
-            config_error: None,
-        });
+        let lease = options.leader_election.as_ref().map(|lease| lease.name.clone());
+        let status = Status { started, lease, config: Some(config.text), config_error: None };
+        let (status, statuses) = watch::channel(status);
         let (lasting_trouble, troubles) = watch::channel(None);
         if !dry_run {
             let publishing =
                 Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
             tokio::spawn(publishing.in_current_span());
         }
-        if options.report_cluster_operator && !dry_run {
-            let release_version = options.release_version.clone();
-            let operator = ClusterOperator { release_version, namespace: namespace.clone() };
+        if let Some(operator) = options.cluster_operator.clone().filter(|_| !dry_run) {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
         let door = Door::start(api.clone(), namespace.clone());
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
         let mut engine = Engine::start(config.config, started);
-        engine.set_skippable(if options.is_drop_in {
-            Skippable::UnderDropIn
-        } else {
-            Skippable::Grants
-        });
-        let controller = Controller::start(api, management, &namespace, engine, mode, leadership);
+        if options.is_drop_in {
+            engine.set_skippable(Skippable::UnderDropIn);
+        }
+        let controller = Controller::start(api, management, namespace, engine, mode, leadership);
         Ok(Self {
             process: process.clone(),
             cluster,
@@ -224,19 +219,4 @@ impl Manager {
             .trouble()
             .or_else(|| self.status.borrow().config_error.as_ref().map(invalid))
     }
-}
-
-/// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
-fn elect(api: &Api, namespace: &str, options: &ProcessOptions) -> Result<Election> {
-    let Some(wanted) = options.leader_election.as_ref().filter(|_| !options.dry_run) else {
-        return Ok(Election::unopposed());
-    };
-    let settings = LeaseSettings {
-        namespace: namespace.to_owned(),
-        name: wanted.lease_name.clone(),
-        lease_duration: wanted.lease_duration,
-        renew_deadline: wanted.renew_deadline,
-        retry_period: wanted.retry_period,
-    };
-    Ok(Election::start(api.clone(), settings)?)
 }

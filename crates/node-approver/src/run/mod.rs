@@ -16,8 +16,7 @@ mod trouble;
 pub use self::audit::AuditLog;
 pub use self::manager::run;
 pub use self::options::{
-    DEFAULT_LEASE, DEFAULT_NAMESPACE, LeaderElection, ListenAddress, Namespace, ProcessOptions,
-    SecureListener, cluster_name,
+    DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, ProcessOptions, SecureListener, cluster_name,
 };
 pub use self::process::{Process, Reloads};
 pub use self::tls::{CERTIFICATE_FILE, TlsProfile};

@@ -4,58 +4,32 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
 
-use node_approver_api::{Api, Connection, Overrides};
+use node_approver_api::{Connection, Overrides};
+use node_approver_controller::cluster_operator::ClusterOperator;
+use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::model::ObjectKey;
-use tracing::Level;
 
 use super::tls::TlsProfile;
 
 pub const DEFAULT_NAMESPACE: &str = "node-approver";
 pub const DEFAULT_LEASE: &str = "node-approver";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ProcessOptions {
     /// The cluster with the requests, the Nodes and the Lease.
     pub workload: Connection,
     pub overrides: Overrides,
     /// Holds the Lease and the records.
-    pub namespace: Namespace,
+    pub namespace: String,
     /// Health and metrics are served on each. There may be none.
     pub listen: Vec<ListenAddress>,
     pub listen_securely: Option<SecureListener>,
-    pub leader_election: Option<LeaderElection>,
-    pub report_cluster_operator: bool,
-    pub release_version: Option<String>,
-    pub log_level: Level,
+    pub leader_election: Option<LeaseSettings>,
+    pub cluster_operator: Option<ClusterOperator>,
     pub dry_run: bool,
     /// Whether it may have no more rights than the program that it replaces.
     pub is_drop_in: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Namespace {
-    Named(String),
-    /// The pod's, or this one outside a pod.
-    PodsOr(&'static str),
-}
-
-impl Namespace {
-    pub(super) fn resolve(&self) -> String {
-        match self {
-            Self::Named(name) => name.clone(),
-            Self::PodsOr(fallback) => Api::pod_namespace().unwrap_or_else(|| (*fallback).into()),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LeaderElection {
-    pub lease_name: String,
-    pub lease_duration: Duration,
-    pub renew_deadline: Duration,
-    pub retry_period: Duration,
 }
 
 /// HTTPS, with metrics only for those whom the API server allows to get `/metrics`.

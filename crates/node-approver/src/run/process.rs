@@ -15,6 +15,7 @@ use crate::config::{ConfigError, Loaded};
 /// Each new reading of the configuration.
 pub type Reloads = BoxStream<'static, Result<Loaded, ConfigError>>;
 
+#[derive(Default)]
 pub struct Process {
     pub options: ProcessOptions,
     pub audit: Option<AuditLog>,

@@ -12,7 +12,6 @@ use node_approver_types::text::{escaped, quoted};
 use serde_json::Value;
 
 use super::{NAME, PROGRAM, document, options};
-use crate::compat::flags::Parsed;
 
 const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -60,9 +59,9 @@ async fn translate(api: &Api, home: &str, container: Container) -> Result<(Value
     let command = container.command.into_iter().flatten().skip(1);
     let arguments = command.chain(container.args.into_iter().flatten());
     let arguments: Vec<String> = arguments.map(|argument| expand(&argument, &variables)).collect();
-    let Parsed::Flags(mut flags) = PROGRAM.parse(&arguments)? else { bail!("it only prints help") };
+    let mut flags = PROGRAM.parse(&arguments)?;
     flags.fill_from(&|name| variables.get(name).cloned());
-    let lease = options(&flags)?.leader_election.map(|election| election.lease_name);
+    let lease = options(&flags)?.leader_election.map(|election| election.name);
     Ok((document(&flags)?, lease))
 }
 

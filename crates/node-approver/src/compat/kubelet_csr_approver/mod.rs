@@ -7,7 +7,8 @@ mod tests;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use node_approver_api::Connection;
+use node_approver_api::{Api, Connection};
+use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::config::{NodePattern, regex_problem};
 use node_approver_explain::MAX_EXPIRATION_SECONDS;
 use regex::Regex;
@@ -15,11 +16,10 @@ use serde_json::{Value, json};
 use tracing::Level;
 
 pub(crate) use self::deployment::{Deployed, find};
-use super::config_source::{ConfigSource, configuration_text};
-use super::flags::{Flags, Parsed, Program, UsageError, flag};
+use super::config_source::{ConfigSource, Translation, configuration_text};
+use super::flags::{Flags, Program, UsageError, flag};
 use super::go_regex;
-use super::invocation::{Invocation, Translation};
-use crate::run::{LeaderElection, ListenAddress, Namespace, ProcessOptions};
+use crate::run::{ListenAddress, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";
 
@@ -51,14 +51,17 @@ const PROGRAM: Program = Program {
 pub fn parse(
     arguments: &[String],
     environment: impl Fn(&str) -> Option<String>,
-) -> Result<Invocation, UsageError> {
-    let mut flags = match PROGRAM.parse(arguments)? {
-        Parsed::Print(text) => return Ok(Invocation::Print(text)),
-        Parsed::Flags(flags) => flags,
-    };
+) -> Result<Translation, UsageError> {
+    let mut flags = PROGRAM.parse(arguments)?;
     flags.fill_from(&environment);
     let config = ConfigSource::Flags(with_remedies_in_flags(document(&flags)?));
-    Ok(Invocation::Run(Box::new(Translation { options: options(&flags)?, config })))
+    let log_level = match flags.number("level", -5..=10)? {
+        ..=-2 => Level::ERROR,
+        -1 => Level::WARN,
+        0 => Level::INFO,
+        1.. => Level::DEBUG,
+    };
+    Ok(Translation { options: options(&flags)?, log_level, config })
 }
 
 /// The configuration's text, for an operator who has only the flags to change it with.
@@ -76,31 +79,22 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
         })?);
     }
     listen.dedup();
+    let kubeconfig = flags.text("kubeconfig").map(Into::into);
+    let namespace = Api::pod_namespace().unwrap_or("kube-system".into());
     Ok(ProcessOptions {
         is_drop_in: true,
-        workload: Connection {
-            kubeconfig: flags.text("kubeconfig").map(Into::into),
-            context: None,
-        },
-        overrides: Default::default(),
-        namespace: Namespace::PodsOr("kube-system"),
+        workload: Connection { kubeconfig, context: None },
         listen,
-        listen_securely: None,
-        leader_election: flags.switch("leader-election")?.then(|| LeaderElection {
-            lease_name: NAME.to_owned(),
+        leader_election: flags.switch("leader-election")?.then(|| LeaseSettings {
+            namespace: namespace.clone(),
+            name: NAME.to_owned(),
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
         }),
-        report_cluster_operator: false,
-        release_version: None,
-        log_level: match flags.number("level", -5..=10)? {
-            ..=-2 => Level::ERROR,
-            -1 => Level::WARN,
-            0 => Level::INFO,
-            1.. => Level::DEBUG,
-        },
+        namespace,
         dry_run: flags.switch("dry-run")?,
+        ..ProcessOptions::default()
     })
 }
 

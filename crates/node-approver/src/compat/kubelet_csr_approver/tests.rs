@@ -3,13 +3,13 @@ use node_approver_core::config::{Config, IpsFrom, Unmatched};
 
 use super::*;
 
-fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageError> {
+fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation, UsageError> {
     let arguments: Vec<String> = line.split_whitespace().map(Into::into).collect();
     parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
 fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Config) {
-    let Translation { options, config } = invoke(line, variables).unwrap().translation();
+    let Translation { options, config, .. } = invoke(line, variables).unwrap();
     (options, config.load().unwrap().config)
 }
 
@@ -17,7 +17,9 @@ fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Config)
 fn the_defaults_are_the_originals() {
     let (options, policy) = translate("", &[]);
     assert_eq!(options.listen, [8080, 8081].map(ListenAddress::Everywhere));
-    assert_eq!((options.leader_election, options.log_level), (None, Level::INFO));
+    assert_eq!(options.leader_election, None);
+    let levels = ["", "--level=-1"].map(|line| invoke(line, &[]).unwrap().log_level);
+    assert_eq!(levels, [Level::INFO, Level::WARN]);
     assert!(policy.machines.is_empty() && !policy.client.enabled && !policy.history.enabled);
     assert_eq!((policy.deny, policy.serving.unmatched), (true, Unmatched::Refuse));
     assert_eq!(policy.max_lifetime, SignedDuration::from_hours(367 * 24));
@@ -43,8 +45,8 @@ fn flags_outrank_variables_and_empty_variables_are_unset() {
         ],
     );
     assert_eq!(options.listen, ["127.0.0.1:9".parse().unwrap()]);
-    assert_eq!(options.leader_election.unwrap().lease_name, "kubelet-csr-approver");
-    assert_eq!((options.log_level, options.dry_run), (Level::WARN, true));
+    assert_eq!(options.leader_election.unwrap().name, "kubelet-csr-approver");
+    assert!(options.dry_run);
     assert_eq!(options.workload.kubeconfig, Some("/k".into()));
     assert_eq!((policy.deny, policy.serving.unmatched), (false, Unmatched::Hold));
     assert_eq!(policy.max_lifetime, SignedDuration::from_hours(24));
@@ -94,6 +96,6 @@ fn mistakes_are_named() {
     }
     let error = invoke("", &[("SKIP_DENY_STEP", "yes")]).unwrap_err().to_string();
     assert_eq!(error, r#"SKIP_DENY_STEP: "yes" is not a boolean; use true or false"#);
-    let help = invoke("-h", &[]).unwrap();
-    assert!(matches!(help, Invocation::Print(text) if text.contains("--provider-regex=.*")));
+    let help = invoke("-h", &[]);
+    assert!(matches!(help, Err(UsageError::Print(text)) if text.contains("--provider-regex=.*")));
 }

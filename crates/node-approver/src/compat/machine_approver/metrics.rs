@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use node_approver_types::text::quoted;
 
+use crate::compat::flags::UsageError::Invalid;
 use crate::compat::flags::{Environment, Flags, UsageError};
 use crate::run::{CERTIFICATE_FILE, ListenAddress, SecureListener, TlsProfile};
 
@@ -55,8 +56,7 @@ fn profile(flags: &Flags) -> Result<TlsProfile, UsageError> {
 }
 
 fn plain_address(environment: Environment) -> Result<ListenAddress, UsageError> {
-    let bad =
-        |name, text: &str, what| UsageError(format!("{name}: {} is not {what}", quoted(text)));
+    let bad = |name, text: &str, what| Invalid(format!("{name}: {} is not {what}", quoted(text)));
     let port = environment("METRICS_PORT")
         .map(|text| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port")))
         .transpose()?;

@@ -8,17 +8,19 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use node_approver_api::Connection;
+use node_approver_controller::cluster_operator::ClusterOperator;
+use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::model::HostApi;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::quoted;
 use serde_json::{Map, Value, json};
 use tracing::Level;
 
-use super::config_source::{ConfigSource, MACHINE_APPROVER, with_defaults};
-use super::flags::{Environment, Flags, Parsed, Program, UsageError, flag};
-use super::invocation::{Invocation, Translation};
+use super::config_source::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
+use super::flags::UsageError::{self, Invalid};
+use super::flags::{Environment, Flags, Program, flag};
 use crate::config::{IN_CLUSTER, api_and_version};
-use crate::run::{LeaderElection, Namespace, ProcessOptions};
+use crate::run::ProcessOptions;
 
 pub const NAME: &str = MACHINE_APPROVER;
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
@@ -79,41 +81,41 @@ const PROGRAM: Program = Program {
 pub fn parse(
     arguments: &[String],
     environment: impl Fn(&str) -> Option<String>,
-) -> Result<Invocation, UsageError> {
-    let flags = match PROGRAM.parse(arguments)? {
-        Parsed::Print(text) => return Ok(Invocation::Print(text)),
-        Parsed::Flags(flags) => flags,
-    };
+) -> Result<Translation, UsageError> {
+    let flags = PROGRAM.parse(arguments)?;
     let options = options(&flags, &|name| environment(name).filter(|value| !value.is_empty()))?;
     let machines = machines(&flags)?;
     let config = match flags.text("config") {
         Some(path) => ConfigSource::MachineApproverFile { path: path.into(), machines },
         None => ConfigSource::Flags(with_defaults(json!({}), &machines)),
     };
-    Ok(Invocation::Run(Box::new(Translation { options, config })))
+    let log_level = if flags.number("v", 0..=i32::MAX)? < 4 { Level::INFO } else { Level::DEBUG };
+    Ok(Translation { options, log_level, config })
 }
 
 fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, UsageError> {
     flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
     let workload = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
-    let election = LeaderElection {
-        lease_name: flags.parse("leader-elect-resource-name", object_name)?,
+    let namespace = flags.parse("leader-elect-resource-namespace", object_name)?;
+    let election = LeaseSettings {
+        namespace: namespace.clone(),
+        name: flags.parse("leader-elect-resource-name", object_name)?,
         lease_duration: flags.duration("leader-elect-lease-duration")?,
         renew_deadline: flags.duration("leader-elect-renew-deadline")?,
         retry_period: flags.duration("leader-elect-retry-period")?,
     };
     let (listen, listen_securely) = metrics::listeners(flags, environment)?;
+    let release_version = environment("RELEASE_VERSION");
+    let operator = ClusterOperator { release_version, namespace: namespace.clone() };
     Ok(ProcessOptions {
         is_drop_in: true,
         workload: Connection { kubeconfig: workload, context: None },
         overrides: Default::default(),
-        namespace: Namespace::Named(flags.parse("leader-elect-resource-namespace", object_name)?),
+        namespace,
         listen,
         listen_securely,
         leader_election: flags.switch("leader-elect")?.then_some(election),
-        report_cluster_operator: !flags.switch("disable-status-controller")?,
-        release_version: environment("RELEASE_VERSION"),
-        log_level: if flags.number("v", 0..=i32::MAX)? < 4 { Level::INFO } else { Level::DEBUG },
+        cluster_operator: (!flags.switch("disable-status-controller")?).then_some(operator),
         dry_run: flags.switch("dry-run")?,
     })
 }
@@ -151,7 +153,7 @@ fn apis(flags: &Flags) -> Result<Vec<String>, UsageError> {
     let new: Vec<&str> = flags.all("api-group-version").flat_map(|list| list.split(',')).collect();
     let (flag, given) = match old.as_deref() {
         Some(_) if !new.is_empty() => {
-            return Err(UsageError("give --api-group-version or --apigroup, not both".to_owned()));
+            return Err(Invalid("give --api-group-version or --apigroup, not both".to_owned()));
         }
         Some(old) => ("--apigroup", vec![old]),
         None if new.is_empty() => return Ok(vec![HostApi::OpenShift.group().to_owned()]),
@@ -161,7 +163,7 @@ fn apis(flags: &Flags) -> Result<Vec<String>, UsageError> {
     let mut apis = Vec::new();
     for text in given.into_iter().map(str::trim) {
         let (api, _) = api_and_version(text)
-            .map_err(|problem| UsageError(format!("{flag}: {} {problem}", quoted(text))))?;
+            .map_err(|problem| Invalid(format!("{flag}: {} {problem}", quoted(text))))?;
         if seen.insert(api) {
             apis.push(text.to_owned());
         }

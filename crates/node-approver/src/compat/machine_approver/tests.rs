@@ -6,13 +6,13 @@ use node_approver_core::model::Inventory;
 
 use super::*;
 
-fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, UsageError> {
+fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation, UsageError> {
     let arguments: Vec<String> = line.split_whitespace().map(Into::into).collect();
     parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
 fn translate(line: &str) -> (ProcessOptions, Config) {
-    let Translation { options, config } = invoke(line, &[]).unwrap().translation();
+    let Translation { options, config, .. } = invoke(line, &[]).unwrap();
     (options, config.load().unwrap().config)
 }
 
@@ -27,18 +27,20 @@ fn the_defaults_are_the_originals() {
         is_drop_in: true,
         workload: Connection::default(),
         overrides: Default::default(),
-        namespace: Namespace::Named("openshift-cluster-machine-approver".into()),
+        namespace: "openshift-cluster-machine-approver".into(),
         listen: vec!["127.0.0.1:9191".parse().unwrap()],
         listen_securely: None,
-        leader_election: Some(LeaderElection {
-            lease_name: "cluster-machine-approver-leader".into(),
+        leader_election: Some(LeaseSettings {
+            namespace: NAMESPACE.into(),
+            name: "cluster-machine-approver-leader".into(),
             lease_duration: Duration::from_secs(137),
             renew_deadline: Duration::from_secs(107),
             retry_period: Duration::from_secs(26),
         }),
-        report_cluster_operator: true,
-        release_version: None,
-        log_level: Level::INFO,
+        cluster_operator: Some(ClusterOperator {
+            release_version: None,
+            namespace: NAMESPACE.into(),
+        }),
         dry_run: false,
     };
     assert_eq!(options, expected);
@@ -57,7 +59,7 @@ fn hypershift_reads_machines_in_the_pods_own_cluster() {
          --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
     );
     assert_eq!(options.workload.kubeconfig, Some("/etc/kubernetes/kubeconfig/kubeconfig".into()));
-    assert!(!options.report_cluster_operator && settings.client.enabled);
+    assert!(options.cluster_operator.is_none() && settings.client.enabled);
     let namespace = Some("clusters-prod".to_owned());
     let kubeconfig = Some(PathBuf::new());
     let expected = Inventory { namespace, kubeconfig, ..Inventory::all_of(HostApi::ClusterApi) };
@@ -73,9 +75,11 @@ fn flags_are_spelt_in_gos_ways() {
          --workload-cluster-kubeconfig=w --max-concurrent-reconciles=10 --one_output --dry-run \
          --vmodule a=1 --config=",
     );
-    assert_eq!((options.log_level, options.dry_run), (Level::DEBUG, true));
+    assert!(options.dry_run);
+    let levels = ["", "-v=4"].map(|line| invoke(line, &[]).unwrap().log_level);
+    assert_eq!(levels, [Level::INFO, Level::DEBUG]);
     assert_eq!(options.leader_election.unwrap().lease_duration, Duration::from_secs(90));
-    assert_eq!(options.namespace, Namespace::Named("own".into()));
+    assert_eq!(options.namespace, "own");
     let [openshift, cluster_api] = &settings.machines[..] else { panic!() };
     assert_eq!(
         (openshift.api, cluster_api.version.as_deref()),
@@ -87,7 +91,7 @@ fn flags_are_spelt_in_gos_ways() {
 
 #[test]
 fn the_environment_sets_the_address_and_the_version() {
-    let options = |variables: &[_]| invoke("", variables).map(|run| run.translation().options);
+    let options = |variables: &[_]| invoke("", variables).map(|run| run.options);
     for (port, host, expected) in [
         ("9193", "", ":9193"),
         ("9193", "127.0.0.1", "127.0.0.1:9193"),
@@ -98,10 +102,15 @@ fn the_environment_sets_the_address_and_the_version() {
         assert_eq!(options.listen[0].to_string(), expected);
     }
     assert_eq!(
-        options(&[("RELEASE_VERSION", "4.22.0")]).unwrap().release_version.unwrap(),
+        options(&[("RELEASE_VERSION", "4.22.0")])
+            .unwrap()
+            .cluster_operator
+            .unwrap()
+            .release_version
+            .unwrap(),
         "4.22.0"
     );
-    assert!(options(&[("METRICS_PORT", "x")]).unwrap_err().0.starts_with("METRICS_PORT"));
+    assert!(options(&[("METRICS_PORT", "x")]).unwrap_err().to_string().starts_with("METRICS_PORT"));
 }
 
 #[test]
@@ -116,7 +125,7 @@ fn the_newer_deployment_gets_https() {
     let temporary = tempfile::tempdir().unwrap();
     let secure = |line| {
         let invocation = invoke(line, &[("TMPDIR", temporary.path().to_str().unwrap())]);
-        let listener = invocation.unwrap().translation().options.listen_securely;
+        let listener = invocation.unwrap().options.listen_securely;
         listener.map(|listener| (listener.address.to_string(), listener.profile))
     };
     assert_eq!(secure("--tls-curve-preferences=29"), None);
@@ -149,7 +158,7 @@ fn the_file_is_in_either_format() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("config.yaml");
     let line = format!("--config={} --apigroup=cluster.x-k8s.io", path.display());
-    let source = invoke(&line, &[]).unwrap().translation().config;
+    let source = invoke(&line, &[]).unwrap().config;
     let load = |text: &str| {
         fs::write(&path, text).unwrap();
         source.load().map(|loaded| loaded.config).map_err(|error| error.to_string())

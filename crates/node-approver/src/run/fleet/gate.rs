@@ -100,7 +100,7 @@ async fn remove(api: &Api, process: &Process) -> Result<()> {
             json => api.parse(&json?)?,
         };
         if is_ours(&binding) {
-            parked::deny(api, &process.options.namespace.resolve()).await?;
+            parked::deny(api, &process.options.namespace).await?;
             for resource in RESOURCES.iter().rev() {
                 api.delete(&resource.object(None, GATE_NAME), DEADLINE).await?;
             }

@@ -167,9 +167,9 @@ impl Task {
 
 /// A new cluster lacks the approver's namespace. A refusal is no error, since it may exist anyway.
 async fn create_namespace(api: &Api, options: &ProcessOptions) -> Result<(), ApiError> {
-    let name = options.namespace.resolve();
+    let name = &options.namespace;
     // Look first: even a needless create calls webhooks, which may need the nodes that wait for us.
-    if api.get(&NAMESPACES.object(None, &name), DEADLINE).await.is_ok() {
+    if api.get(&NAMESPACES.object(None, name), DEADLINE).await.is_ok() {
         return Ok(());
     }
     let path = NAMESPACES.path(None) + if options.dry_run { "?dryRun=All" } else { "" };
