@@ -1,6 +1,6 @@
 //! Talking to one API server: requests with deadlines, lists and watches, and discovery.
 //!
-//! Everything here moves raw JSON bytes. The caller decodes the few fields that it uses.
+//! Lists and watches move raw JSON bytes. The caller decodes the few fields that it uses.
 
 mod backoff;
 mod client;
@@ -12,6 +12,7 @@ mod fetch;
 pub mod framing;
 mod kubeconfig;
 mod list;
+mod objects;
 mod oidc;
 mod path;
 mod reload;
@@ -27,6 +28,7 @@ pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use fetch::Fetcher;
 pub use list::List;
+pub use objects::{DEADLINE, unless_forbidden};
 pub use path::{Collection, Resource};
 pub use server_names::ServerNames;
 pub use watch::{Event, Watcher};

@@ -19,7 +19,6 @@ impl Resource {
     pub const EVENTS: Self = Self::v1("", "events");
     pub const LEASES: Self = Self::v1("coordination.k8s.io", "leases");
     pub const NODES: Self = Self::v1("", "nodes");
-    pub const SERVICES: Self = Self::v1("", "services");
 
     pub const fn v1(group: &'static str, plural: &'static str) -> Self {
         Self { group, version: Cow::Borrowed("v1"), plural }

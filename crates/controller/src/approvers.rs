@@ -1,22 +1,18 @@
 //! Whether an approver holds its Lease, and who else approves requests.
 
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp};
-use node_approver_api::{Api, ApiError, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Resource};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde_json::Value;
 
-const DEADLINE: Duration = Duration::from_secs(20);
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Whoever has this role gets a client certificate under any node's name.
 const ANY_NODE_CLIENT_ROLE: &str =
     "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
 
 pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
-    let json = api.get_optional(&Resource::LEASES.object(Some(namespace), name), DEADLINE).await?;
-    json.map(|json| serde_json::from_slice(&json).map_err(|error| api.malformed(error))).transpose()
+    api.read(&Resource::LEASES.object(Some(namespace), name)).await
 }
 
 /// `slack` allows for the holder's clock and ours to differ.
@@ -53,13 +49,8 @@ pub async fn is_managed(api: &Api) -> Result<Option<bool>, ApiError> {
 }
 
 pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
-    let mut names = Vec::new();
-    let mut bindings = api.list(BINDINGS.collection(None), DEADLINE);
-    while let Some(json) = bindings.next().await? {
-        let binding = serde_json::from_slice(&json).map_err(|error| api.malformed(error))?;
-        names.extend(auto_approve_binding(&binding));
-    }
-    Ok(names)
+    let name = |json: &[u8]| auto_approve_binding(&serde_json::from_slice(json).ok()?);
+    api.read_all(BINDINGS.collection(None), name).await
 }
 
 /// The ClusterRoleBinding's name, if it lets Kubernetes approve bootstrap requests by itself.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Failure, Resource};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -12,7 +12,6 @@ use crate::lease::Leadership;
 
 const OPERATORS: Resource = Resource::v1("config.openshift.io", "clusteroperators");
 const NAME: &str = "machine-approver";
-const DEADLINE: Duration = Duration::from_secs(20);
 /// Finds an object that was deleted or edited, and an API that has appeared.
 const RECHECK: Duration = Duration::from_secs(30);
 
@@ -81,8 +80,7 @@ impl ClusterOperator {
             }
             None => return Ok(()),
         };
-        let mut object: serde_json::Map<String, Value> =
-            serde_json::from_slice(&body).map_err(|error| api.malformed(error))?;
+        let mut object: serde_json::Map<String, Value> = api.parse(&body)?;
         let old = object.remove("status").unwrap_or_default();
         let new = self.status(&old, trouble, Timestamp::now());
         if new != old && may_write() {

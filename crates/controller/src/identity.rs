@@ -1,13 +1,10 @@
 //! Who the API server takes us for.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use node_approver_api::{Api, Resource};
+use node_approver_api::{Api, DEADLINE, Resource};
 use serde_json::{Value, json};
 
 const REVIEWS: Resource = Resource::v1("authentication.k8s.io", "selfsubjectreviews");
-const DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Identity {
     /// `unknown` before Kubernetes 1.28, which does not say.

@@ -2,10 +2,9 @@
 //! that asked has long been deleted.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Failure, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
 use node_approver_core::model::{CsrState, Kind};
 use node_approver_core::quarantine;
 use node_approver_core::request::Request;
@@ -13,22 +12,15 @@ use node_approver_core::request::Request;
 use crate::objects;
 use crate::writes::render;
 
-const DEADLINE: Duration = Duration::from_secs(20);
-
 /// Denies those in the name of a Node, unless it asks itself, and those in a quarantined name.
 /// A kubelet that is denied asks again. Returns how many there were.
 pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
-    let (mut nodes, mut quarantined) = (HashSet::new(), HashSet::new());
-    let mut list = api.list(Resource::NODES.collection(None), DEADLINE);
-    while let Some(json) = list.next().await? {
-        nodes.extend(objects::node(&json).map(|node| node.name));
-    }
+    let name = |json: &[u8]| Some(objects::node(json).ok()?.name);
+    let nodes: HashSet<_> = api.read_all(Resource::NODES.collection(None), name).await?;
     let quarantines = Resource::CONFIG_MAPS.collection(Some(namespace)).labels(quarantine::LABEL);
-    let mut list = api.list(quarantines, DEADLINE);
-    while let Some(json) = list.next().await? {
-        let standing = objects::quarantine(&json).ok().flatten().filter(|it| it.lifted.is_none());
-        quarantined.extend(standing.map(|it| it.node));
-    }
+    let standing =
+        |json: &[u8]| Some(objects::quarantine(json).ok()?.filter(|it| it.lifted.is_none())?.node);
+    let quarantined: HashSet<_> = api.read_all(quarantines, standing).await?;
     // Kubernetes may read a name where we read none.
     let is_dangerous = |request: Request| {
         request.node.as_ref().is_none_or(|node| {

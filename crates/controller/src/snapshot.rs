@@ -1,11 +1,10 @@
 //! One reading of the cluster, judged as the controller would judge it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Resource};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, ObjectKey, Source};
@@ -19,7 +18,6 @@ use crate::sources::{Sources, read};
 /// An answer can lead to another look-up, but chains are short.
 const LOOKUP_ROUNDS: usize = 3;
 const LEASES_AT_ONCE: usize = 16;
-const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list {unread}: {cause}")]
@@ -100,12 +98,8 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
 }
 
 async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiError> {
-    let mut list = api.list(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), DEADLINE);
-    let mut leases = HashMap::new();
-    while let Some(json) = list.next().await? {
-        leases.extend(objects::key(&json, false).ok().zip(objects::heartbeat(&json).ok()));
-    }
-    Ok(leases)
+    let lease = |json: &[u8]| objects::key(json, false).ok().zip(objects::heartbeat(json).ok());
+    api.read_all(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), lease).await
 }
 
 /// Fails as [`check_essentials`] would, before any watch has started and complained in the log.

@@ -11,7 +11,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Failure, Resource, unless_forbidden};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde::Deserialize;
@@ -32,7 +32,6 @@ const MAX_COMPRESSED_BYTES: usize = 1_000_000;
 const MAX_CONFIG_BYTES: u64 = (16 << 20) + 1;
 /// Bounds memory, since each approver's configuration may inflate to that limit.
 const MOST_APPROVERS: usize = 4;
-const DEADLINE: Duration = Duration::from_secs(20);
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -56,6 +55,10 @@ struct Wire {
 }
 
 impl Wire {
+    fn of(json: &[u8]) -> Self {
+        serde_json::from_slice(json).unwrap_or_default()
+    }
+
     fn status(&self, prefix: &str) -> Option<Status> {
         let text = |key| self.data.get(&format!("{prefix}{key}"));
         let config = self.binary_data.get(&format!("{prefix}{CONFIG_KEY}")).and_then(|encoded| {
@@ -81,7 +84,7 @@ impl Wire {
 impl Status {
     /// The status of each approver that has published in this ConfigMap, the first to do so first.
     pub fn from_json(json: &[u8]) -> Vec<Self> {
-        let wire: Wire = serde_json::from_slice(json).unwrap_or_default();
+        let wire = Wire::of(json);
         let peers = wire.data.keys().filter_map(|key| key.strip_suffix("started"));
         let prefixes = [""].into_iter().chain(peers.filter(|prefix| !prefix.is_empty()));
         prefixes.filter_map(|prefix| wire.status(prefix)).take(MOST_APPROVERS).collect()
@@ -100,10 +103,7 @@ impl Status {
     /// False also if we may not read its Lease.
     async fn is_leading(&self, api: &Api, namespace: &str) -> Result<bool, ApiError> {
         let Some(name) = &self.lease else { return Ok(false) };
-        let lease = match lease(api, namespace, name).await {
-            Err(error) if error.kind == Failure::Forbidden => None,
-            other => other?,
-        };
+        let lease = unless_forbidden(lease(api, namespace, name).await)?;
         let presence = lease.map(|lease| presence(&lease, Timestamp::now(), CLOCK_SLACK));
         Ok(matches!(presence, Some(ApproverState::Leading(_))))
     }
@@ -137,12 +137,7 @@ impl Status {
     }
 
     async fn write(&self, api: &Api, namespace: &str) -> Result<(), ApiError> {
-        let path = Resource::CONFIG_MAPS.object(Some(namespace), NAME);
-        let existing = api.get_optional(&path, DEADLINE).await?;
-        let existing =
-            existing.map(|json| serde_json::from_slice::<Wire>(&json).unwrap_or_default());
-        let version = existing.as_ref().map(|wire| wire.metadata.get("resourceVersion").cloned());
-        let mut wire = existing.unwrap_or_default();
+        let mut wire = Wire::of(&read_json(api, namespace).await?);
         // Two approvers with their own Leases can share a namespace. The later prefixes its keys.
         let lease = self.lease.as_deref().unwrap_or_default();
         let mut prefix = format!("{lease}_");
@@ -164,19 +159,9 @@ impl Status {
         let config = self.config.as_deref().and_then(compressed);
         wire.binary_data
             .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
-        let body = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": NAME, "resourceVersion": version},
-            "data": wire.data,
-            "binaryData": wire.binary_data,
-        })
-        .to_string();
-        let written = match version {
-            Some(_) => api.put(&path, body, DEADLINE).await,
-            None => api.post(&Resource::CONFIG_MAPS.path(Some(namespace)), body, DEADLINE).await,
-        };
-        written.map(drop)
+        let metadata = json!({"name": NAME, "resourceVersion": wire.metadata["resourceVersion"]});
+        let map = json!({"metadata": metadata, "data": wire.data, "binaryData": wire.binary_data});
+        api.write(&Resource::CONFIG_MAPS.path(Some(namespace)), &map).await
     }
 }
 

@@ -1,8 +1,6 @@
 //! The ConfigMap in which the leader tells `quarantine` which quarantines it obeys.
 
-use std::time::Duration;
-
-use node_approver_api::{Api, Backoff, Failure, Resource};
+use node_approver_api::{Api, Backoff, DEADLINE, Failure, Resource};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tracing::Instrument;
@@ -10,7 +8,6 @@ use tracing::Instrument;
 use crate::lease::Leadership;
 
 pub const KEY: &str = "quarantines";
-const DEADLINE: Duration = Duration::from_secs(20);
 /// Nobody waits for a receipt for long, and some roles allow none.
 const ATTEMPTS: usize = 10;
 

@@ -1,10 +1,7 @@
 //! What `hosts` and `quarantine` share: objects, read and written with the person's own rights.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use bytes::Bytes;
-use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
 use node_approver_controller::status::Status;
@@ -18,7 +15,6 @@ use serde_json::Value;
 
 use super::setup;
 
-pub const DEADLINE: Duration = Duration::from_secs(20);
 pub const POLICY_BINDINGS: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
 
@@ -50,16 +46,7 @@ impl Admin {
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        let json = self.api.get_optional(path, DEADLINE).await?;
-        Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
-    }
-
-    pub async fn list(&self, collection: Collection) -> Result<Vec<Bytes>, ApiError> {
-        let (mut list, mut all) = (self.api.list(collection, DEADLINE), Vec::new());
-        while let Some(json) = list.next().await? {
-            all.push(json);
-        }
-        Ok(all)
+        Ok(self.api.read(path).await?)
     }
 
     /// `false` if the object was there already.
@@ -68,22 +55,6 @@ impl Admin {
             Err(error) if error.kind == Failure::AlreadyExists => Ok(false),
             other => other.map(|_| true),
         }
-    }
-
-    /// Replaces the object if it has a `resourceVersion`, else creates it.
-    pub async fn write(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-        let body = object.to_string();
-        match text("/metadata/resourceVersion").and(text("/metadata/name")) {
-            Some(name) => self.api.put(&format!("{collection}/{name}"), body, DEADLINE).await,
-            None => self.api.post(collection, body, DEADLINE).await,
-        }
-        .map(drop)
-    }
-
-    /// `None` if there is no such object.
-    pub async fn version(&self, path: &str) -> Result<Option<Value>> {
-        Ok(self.get(path).await?.and_then(|it| it.pointer("/metadata/resourceVersion").cloned()))
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
@@ -95,8 +66,8 @@ impl Admin {
     /// Also those that were lifted.
     pub async fn quarantines(&self) -> Result<Vec<Quarantine>> {
         let all = Resource::CONFIG_MAPS.collection(Some(&self.namespace));
-        let all = self.list(all.labels(&format!("{LABEL}=true"))).await?;
-        Ok(all.iter().filter_map(|json| objects::quarantine(json).ok()?).collect())
+        let all = all.labels(&format!("{LABEL}=true"));
+        Ok(self.api.read_all(all, |json| objects::quarantine(json).ok()?).await?)
     }
 
     pub async fn has_gate(&self) -> bool {

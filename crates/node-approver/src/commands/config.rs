@@ -58,7 +58,9 @@ pub async fn run(global: &Global, command: ConfigCommand) -> Result<ExitStatus> 
         ConfigCommand::Check { file } => check(file.or(global.config.clone())),
         ConfigCommand::Diff(arguments) => config_diff::run(global, arguments).await,
         ConfigCommand::Show => show(global).await,
-        ConfigCommand::Schema => schema(),
+        ConfigCommand::Schema => {
+            terminal::print_json(&config::schema()).map(|()| ExitStatus::AllWell)
+        }
     }
 }
 
@@ -117,9 +119,4 @@ fn with_defaults(mut section: Value, schema: &Value) -> Value {
         values.extend(value.filter(|it| *it != json!({})).map(|value| (key.clone(), value)));
     }
     section
-}
-
-fn schema() -> Result<ExitStatus> {
-    terminal::print_json(&config::schema())?;
-    Ok(ExitStatus::AllWell)
 }

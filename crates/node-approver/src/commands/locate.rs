@@ -1,9 +1,8 @@
 //! Finds the approver's namespace, which holds its configuration, quarantines, hosts and records.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use node_approver_api::{Api, ApiError, Collection, Failure, Resource};
+use node_approver_api::{Api, ApiError, Collection, Resource, unless_forbidden};
 use node_approver_controller::{approvers, status};
 use node_approver_types::text::{escaped, list};
 use serde_json::Value;
@@ -13,7 +12,6 @@ use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 const CHART_LABEL: &str = "app.kubernetes.io/name=node-approver";
-const DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Location {
     pub namespace: String,
@@ -83,22 +81,12 @@ async fn namespaces(
     collection: Collection,
     namespace_of: fn(&Value) -> Option<&Value>,
 ) -> Result<BTreeSet<String>, ApiError> {
-    let (mut objects, mut all) = (api.list(collection, DEADLINE), BTreeSet::new());
-    while let Some(json) = objects.next().await? {
-        all.extend(namespace_of(&api.parse(&json)?).and_then(Value::as_str).map(str::to_owned));
-    }
-    Ok(all)
+    let decode = |json: &[u8]| Some(namespace_of(&api.parse(json).ok()?)?.as_str()?.to_owned());
+    api.read_all(collection, decode).await
 }
 
 /// The approver's account is named after the release. Viewers and agents have bindings too.
 fn of_release(binding: &Value) -> Option<&Value> {
     let release = binding.pointer("/metadata/labels/app.kubernetes.io~1instance");
     binding.pointer("/subjects/0").filter(|it| it.get("name") == release)?.get("namespace")
-}
-
-fn unless_forbidden<T: Default>(outcome: Result<T, ApiError>) -> Result<T, ApiError> {
-    match outcome {
-        Err(error) if error.kind == Failure::Forbidden => Ok(T::default()),
-        outcome => outcome,
-    }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use node_approver_api::Resource;
+use node_approver_api::{DEADLINE, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::record_config_map;
 use node_approver_core::facts::UnsavedRecord;
@@ -16,7 +16,7 @@ use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::quoted;
 
-use super::admin::{Admin, DEADLINE};
+use super::admin::Admin;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

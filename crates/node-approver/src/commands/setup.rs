@@ -24,6 +24,7 @@ use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 pub const USUAL_LEASES: [(&str, &str); 2] =
     [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)];
 
+#[derive(Default)]
 pub struct Setup {
     pub namespace: String,
     pub config: Config,
@@ -62,16 +63,7 @@ impl Setup {
         let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
         let lease = status.map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
         let started = status.map(|status| status.started);
-        let (config, gaps) = Default::default();
-        let mut setup = Self {
-            namespace,
-            config,
-            started,
-            lease,
-            is_ca_guessed: false,
-            gaps,
-            unsafe_gap: None,
-        };
+        let mut setup = Self { namespace, started, lease, ..Self::default() };
         match (given, statuses) {
             (Some(given), _) => setup.config = given,
             (None, []) => {}

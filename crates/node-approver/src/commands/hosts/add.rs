@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use node_approver_api::DEADLINE;
 use node_approver_controller::objects::declared_host::{API_VERSION, KIND, RESOURCE};
 use node_approver_core::config::Config;
 use node_approver_core::model::Host;
@@ -17,7 +18,7 @@ use serde_json::json;
 
 use super::token;
 use super::window::{WindowArgs, end_of, note_waiting};
-use crate::commands::admin::{Admin, DEADLINE};
+use crate::commands::admin::Admin;
 use crate::config;
 
 #[derive(Debug, Args)]

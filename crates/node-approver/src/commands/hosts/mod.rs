@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Subcommand;
-use node_approver_api::Failure;
+use node_approver_api::{DEADLINE, Failure};
 use node_approver_controller::objects::declared_host::{self, KIND, RESOURCE};
 use node_approver_controller::objects::undecodable::stand_in;
 use node_approver_core::config::Config;
@@ -23,7 +23,7 @@ use serde_json::Value;
 
 use self::add::AddHostArgs;
 use self::window::WindowArgs;
-use super::admin::{Admin, DEADLINE};
+use super::admin::Admin;
 use super::setup;
 use crate::render::Format;
 
@@ -72,14 +72,14 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
         }
         config => config?,
     };
-    let objects = match admin.list(RESOURCE.collection(Some(&admin.namespace))).await {
+    let declared = admin.api.read_all(RESOURCE.collection(Some(&admin.namespace)), host_of);
+    let mut known: Vec<_> = match declared.await {
         Err(error) if error.kind != Failure::NotFound => return Err(error.into()),
         Err(_) if !matches!(command, HostsCommand::List { .. }) => bail!(
             "this cluster has no {KIND} API; upgrade the chart or the manifests, which install it"
         ),
-        objects => objects.unwrap_or_default(),
+        hosts => hosts.unwrap_or_default(),
     };
-    let mut known = Vec::from_iter(objects.iter().filter_map(|json| host_of(json)));
     known.extend(config.hosts.iter().cloned());
     match command {
         HostsCommand::Add(arguments) => add::run(&admin, &known, &config, arguments, &keys).await,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use node_approver_api::Resource;
+use node_approver_api::{DEADLINE, Resource};
 use node_approver_core::model::HOST_TOKEN_GROUP;
 use node_approver_program::terminal;
 use node_approver_types::certificate::certificate_blocks;
@@ -13,7 +13,7 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::{shell_word, time};
 use serde_json::{Value, json};
 
-use crate::commands::admin::{Admin, DEADLINE};
+use crate::commands::admin::Admin;
 
 /// On a DeclaredHost: the ID of the token that was made for it, and that goes with it.
 const ANNOTATION: &str = "node-approver/token";
@@ -72,8 +72,8 @@ impl Token {
 
     /// Makes it the requester of a DeclaredHost.
     pub fn bind(&self, host: &mut Value) {
-        set(host, &["spec", "requester"], format!("system:bootstrap:{}", self.id).into());
-        set(host, &["metadata", "annotations", ANNOTATION], self.id.as_str().into());
+        host["spec"]["requester"] = format!("system:bootstrap:{}", self.id).into();
+        host["metadata"]["annotations"][ANNOTATION] = self.id.as_str().into();
     }
 
     /// Only the command or the token goes to standard output, so that a script can take it.
@@ -98,8 +98,7 @@ impl Token {
 
 /// Deletes the token that was made for a DeclaredHost, if one was.
 pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
-    let annotations = host.pointer("/metadata/annotations");
-    if let Some(id) = annotations.and_then(|all| all.get(ANNOTATION)?.as_str()) {
+    if let Some(id) = host["metadata"]["annotations"][ANNOTATION].as_str() {
         delete(admin, id).await?;
     }
     Ok(())
@@ -130,14 +129,4 @@ fn random(length: usize) -> Result<String> {
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("there is no source of randomness"))?;
     let letters = bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(*byte) % ALPHABET.len()));
     Ok(letters.copied().map(char::from).collect())
-}
-
-/// Sets a nested field, and creates its missing parents.
-fn set(object: &mut Value, path: &[&str], value: Value) {
-    match (path.split_first(), &mut *object) {
-        (Some((key, rest)), Value::Object(map)) => {
-            set(map.entry(*key).or_insert(json!({})), rest, value)
-        }
-        _ => *object = value,
-    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
-use node_approver_api::Resource;
+use node_approver_api::{DEADLINE, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_controller::objects::declared_host::{self, RESOURCE};
@@ -18,7 +18,7 @@ use node_approver_types::text::{escaped, time};
 use serde_json::Value;
 
 use super::token::{self, Token};
-use crate::commands::admin::{Admin, DEADLINE};
+use crate::commands::admin::Admin;
 use crate::commands::quarantine;
 
 #[derive(Debug, Args)]
@@ -43,19 +43,19 @@ pub async fn end_of(admin: &Admin, name: &NodeName, length: Duration) -> Result<
 
 /// Names the bootstrap requests that a first window may admit at once. They were made before it.
 pub async fn note_waiting(admin: &Admin, name: &NodeName) {
-    let requests = Resource::CSRS.collection(None);
-    for json in admin.list(requests).await.unwrap_or_default() {
-        let pending = objects::csr(&json).ok().filter(|csr| csr.state == CsrState::Pending);
-        if let Some(request) = pending.and_then(|csr| Request::read(&csr, Timestamp::now()))
-            && (request.kind, request.node.as_ref()) == (Kind::Client, Some(name))
-        {
-            let (csr, asker) = (escaped(&request.name), escaped(&request.username));
-            terminal::note(&format!(
-                "{asker} has been waiting since {} to join as {name}, in {csr}. If that is not your \
-                 machine, run `node-approver quarantine {name}`.",
-                time(request.created)
-            ));
-        }
+    let waiting = |json: &[u8]| {
+        let csr = objects::csr(json).ok().filter(|csr| csr.state == CsrState::Pending)?;
+        let request = Request::read(&csr, Timestamp::now());
+        request.filter(|it| (it.kind, it.node.as_ref()) == (Kind::Client, Some(name)))
+    };
+    let requests = admin.api.read_all::<_, Vec<_>>(Resource::CSRS.collection(None), waiting);
+    for request in requests.await.unwrap_or_default() {
+        let (csr, asker) = (escaped(&request.name), escaped(&request.username));
+        terminal::note(&format!(
+            "{asker} has been waiting since {} to join as {name}, in {csr}. If that is not your \
+             machine, run `node-approver quarantine {name}`.",
+            time(request.created)
+        ));
     }
 }
 

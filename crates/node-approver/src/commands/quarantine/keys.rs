@@ -35,9 +35,10 @@ async fn from_record(admin: &Admin, quarantine: &mut Quarantine) -> Result<()> {
 }
 
 async fn from_requests(admin: &Admin, quarantine: &mut Quarantine) -> Result<()> {
-    for json in admin.list(Resource::CSRS.collection(None)).await? {
-        if let Ok(csr) = objects::csr(&json)
-            && let Some(kind) = kind_of(&csr)
+    let all = admin.api.read_all(Resource::CSRS.collection(None), |json| objects::csr(json).ok());
+    let all: Vec<_> = all.await?;
+    for csr in all {
+        if let Some(kind) = kind_of(&csr)
             && let CsrState::Approved { certificate: Some(pem), .. } = &csr.state
             && let Some(der) = certificate_blocks(pem).first()
             && let Some(issued) = Certificate::from_der(der)

@@ -184,7 +184,7 @@ async fn cordon(admin: &Admin, node: &NodeName) -> Result<&'static str> {
         let spec =
             object.get_mut("spec").and_then(Value::as_object_mut).context("it has no spec")?;
         spec.insert("unschedulable".into(), true.into());
-        match admin.write(&Resource::NODES.path(None), &object).await {
+        match admin.api.write(&Resource::NODES.path(None), &object).await {
             Err(error) if error.kind == Failure::Conflict => {}
             written => return Ok(written.map(|()| "Its Node is cordoned.")?),
         }
@@ -209,7 +209,7 @@ async fn store(admin: &Admin, quarantine: &Quarantine, version: Option<Value>) -
         "metadata": {"name": name, "resourceVersion": version, "labels": {LABEL: "true"}},
         "data": {DATA_KEY: serde_json::to_string_pretty(&quarantine)?},
     });
-    Ok(admin.write(&Resource::CONFIG_MAPS.path(Some(&admin.namespace)), &map).await?)
+    Ok(admin.api.write(&Resource::CONFIG_MAPS.path(Some(&admin.namespace)), &map).await?)
 }
 
 fn summary(Quarantine { node, since, by, reason, .. }: &Quarantine) -> String {

@@ -18,12 +18,12 @@ const APPROVERS: [&str; 3] =
 
 pub async fn show(admin: &Admin, node: &NodeName, page: &mut Page) -> Result<()> {
     page.heading(PLAIN, "It holds the tokens and Secrets of these pods:");
-    let pods = admin.list(PODS.collection(None).fields(&format!("spec.nodeName={node}"))).await?;
+    let pods = PODS.collection(None).fields(&format!("spec.nodeName={node}"));
+    let pods: Vec<Value> = admin.api.read_all(pods, |json| admin.api.parse(json).ok()).await?;
     if pods.is_empty() {
         page.say(2, PLAIN, "No pod is on it now.");
     }
-    for json in pods {
-        let pod: Value = serde_json::from_slice(&json)?;
+    for pod in pods {
         let text = |pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or("none");
         let (namespace, name) = (text("/metadata/namespace"), text("/metadata/name"));
         let secrets =

@@ -6,13 +6,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use node_approver_api::{Failure, Resource};
+use node_approver_api::{DEADLINE, Failure, Resource};
 use node_approver_core::quarantine::{LABEL, Quarantine};
 use node_approver_types::name::NodeName;
 use serde_json::json;
 
 use super::confirm::within;
-use crate::commands::admin::{Admin, DEADLINE, POLICY_BINDINGS};
+use crate::commands::admin::{Admin, POLICY_BINDINGS};
 
 const POLICIES: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicies");
@@ -37,10 +37,11 @@ pub async fn create(admin: &Admin, node: &NodeName, patience: Duration) -> Resul
     });
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     for (resource, spec) in [(POLICIES, policy), (POLICY_BINDINGS, binding)] {
-        let version = admin.version(&resource.object(None, &name)).await?;
+        let stored = admin.get(&resource.object(None, &name)).await?.unwrap_or_default();
+        let version = stored.pointer("/metadata/resourceVersion");
         let metadata = json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
-        match admin.write(&resource.path(None), &json!({"metadata": metadata, "spec": spec})).await
-        {
+        let object = json!({"metadata": metadata, "spec": spec});
+        match admin.api.write(&resource.path(None), &object).await {
             Err(error) if error.kind == Failure::NotFound => bail!("that takes Kubernetes 1.30"),
             written => written?,
         }

@@ -1,12 +1,11 @@
 //! Finds the program's Deployment, whichever image it runs, and reads its flags from there.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container};
-use node_approver_api::{Api, Failure, Resource};
+use node_approver_api::{Api, DEADLINE, Resource, unless_forbidden};
 use node_approver_program::terminal;
 use node_approver_types::text::{escaped, quoted};
 use serde_json::Value;
@@ -14,7 +13,6 @@ use serde_json::Value;
 use super::{NAME, PROGRAM, document, options};
 
 const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
-const DEADLINE: Duration = Duration::from_secs(20);
 /// Any tenant can make such a Deployment, so one elsewhere counts only if its namespace is named.
 const USUAL_NAMESPACES: [&str; 2] = ["kube-system", NAME];
 
@@ -29,12 +27,7 @@ pub struct Deployed {
 /// `None` if there is no such Deployment, or if we may not list Deployments.
 pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Deployed>> {
     let mut deployments = api.list(DEPLOYMENTS.collection(namespace), DEADLINE);
-    loop {
-        let json = match deployments.next().await {
-            Err(error) if error.kind == Failure::Forbidden => None,
-            other => other?,
-        };
-        let Some(json) = json else { return Ok(None) };
+    while let Some(json) = unless_forbidden(deployments.next().await)? {
         let Ok(Deployment { metadata, spec: Some(spec), .. }) = serde_json::from_slice(&json)
         else {
             continue;
@@ -52,6 +45,7 @@ pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Deployed>
         let translation = translation.with_context(|| format!("cannot use the flags of {origin}"));
         return Ok(Some(Deployed { namespace: home, origin, translation }));
     }
+    Ok(None)
 }
 
 async fn translate(api: &Api, home: &str, container: Container) -> Result<(Value, Option<String>)> {
@@ -72,9 +66,7 @@ async fn variables(
     container: &Container,
 ) -> Result<BTreeMap<String, String>> {
     let data = async |name: &str| -> Result<BTreeMap<String, String>> {
-        let path = Resource::CONFIG_MAPS.object(Some(home), name);
-        let json = api.get_optional(&path, DEADLINE).await?;
-        let map = json.map(|json| serde_json::from_slice::<ConfigMap>(&json)).transpose()?;
+        let map = api.read::<ConfigMap>(&Resource::CONFIG_MAPS.object(Some(home), name)).await?;
         Ok(map.and_then(|map| map.data).unwrap_or_default())
     };
     let mut variables = BTreeMap::new();

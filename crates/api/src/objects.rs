@@ -1,0 +1,52 @@
+//! Whole objects and lists, for callers that are content with the usual deadline.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::client::Api;
+use crate::error::{ApiError, Failure};
+use crate::path::Collection;
+
+/// For one request, or one page of a list.
+pub const DEADLINE: Duration = Duration::from_secs(20);
+
+impl Api {
+    /// `None` if there is no such object.
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+        self.get_optional(path, DEADLINE).await?.map(|json| self.parse(&json)).transpose()
+    }
+
+    /// What `decode` makes of each object, so that the list itself is never held whole.
+    pub async fn read_all<T, All: Default + Extend<T>>(
+        &self,
+        collection: Collection,
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<All, ApiError> {
+        let (mut list, mut all) = (self.list(collection, DEADLINE), All::default());
+        while let Some(json) = list.next().await? {
+            all.extend(decode(&json));
+        }
+        Ok(all)
+    }
+
+    /// Replaces the object if it has a `resourceVersion`, else creates it.
+    pub async fn write(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let body = object.to_string();
+        match text("/metadata/resourceVersion").and(text("/metadata/name")) {
+            Some(name) => self.put(&format!("{collection}/{name}"), body, DEADLINE).await,
+            None => self.post(collection, body, DEADLINE).await,
+        }
+        .map(drop)
+    }
+}
+
+/// Takes what we may not read for empty.
+pub fn unless_forbidden<T: Default>(outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+    match outcome {
+        Err(error) if error.kind == Failure::Forbidden => Ok(T::default()),
+        outcome => outcome,
+    }
+}
