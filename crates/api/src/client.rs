@@ -27,6 +27,8 @@ const STARTED: &str =
 /// Behind a proxy that keeps no connection open, so many answers of a started server will do.
 const CONNECTION_TRIES: usize = 5;
 
+pub(super) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
 /// A handle on one API server. Clones share their connections.
 #[derive(Clone)]
 pub struct Api {
@@ -37,12 +39,6 @@ pub struct Api {
     pub(super) canary: Arc<Mutex<()>>,
     /// Tells every watch to connect again.
     pub(super) reconnect: watch::Sender<()>,
-}
-
-impl fmt::Debug for Api {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Api").field(&self.server()).finish()
-    }
 }
 
 impl Api {
@@ -64,13 +60,11 @@ impl Api {
         self.transport.current().server.clone()
     }
 
-    pub fn url(&self) -> Uri {
-        self.transport.current().url.clone()
-    }
-
-    /// The kubeconfig's `tls-server-name`.
-    pub fn tls_server_name(&self) -> Option<String> {
-        self.transport.current().tls_server_name.clone()
+    /// What a handshake of our own would dial: the URL, and the kubeconfig's `tls-server-name`.
+    /// `None` behind a proxy.
+    pub fn direct_address(&self) -> Option<(Uri, Option<String>)> {
+        let transport = self.transport.current();
+        (!transport.proxied).then(|| (transport.url.clone(), transport.tls_server_name.clone()))
     }
 
     /// The DER certificates that the kubeconfig or service account trusts for this server.
@@ -83,26 +77,18 @@ impl Api {
         self.transport.server_names.subscribe()
     }
 
-    pub fn is_proxied(&self) -> bool {
-        self.transport.current().proxied
-    }
-
     /// The namespace of the pod we run in, if we run in one.
     pub fn pod_namespace() -> Option<String> {
         let namespace = fs::read_to_string(POD_NAMESPACE).ok()?;
         Some(namespace.trim().to_owned()).filter(|namespace| !namespace.is_empty())
     }
 
-    pub async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes, ApiError> {
+    pub async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes> {
         self.call(Method::GET, path, Bytes::new(), deadline).await
     }
 
     /// Like [`Self::get`], with `None` for an object that does not exist.
-    pub async fn get_optional(
-        &self,
-        path: &str,
-        deadline: Duration,
-    ) -> Result<Option<Bytes>, ApiError> {
+    pub async fn get_optional(&self, path: &str, deadline: Duration) -> Result<Option<Bytes>> {
         match self.get(path, deadline).await {
             Err(error) if error.kind == Failure::NotFound => Ok(None),
             other => other.map(Some),
@@ -110,7 +96,7 @@ impl Api {
     }
 
     /// The server's clock, to the second. Reading it needs no permission.
-    pub async fn time(&self) -> Result<jiff::Timestamp, ApiError> {
+    pub async fn time(&self) -> Result<jiff::Timestamp> {
         let exchange = async {
             let (head, body) =
                 self.respond(Method::GET, "/version", Bytes::new()).await?.into_parts();
@@ -123,26 +109,16 @@ impl Api {
         self.within(Instant::now(), self.read_deadline(CLOCK_DEADLINE), exchange).await
     }
 
-    pub async fn put(
-        &self,
-        path: &str,
-        body: impl Into<Bytes>,
-        deadline: Duration,
-    ) -> Result<Bytes, ApiError> {
+    pub async fn put(&self, path: &str, body: String, deadline: Duration) -> Result<Bytes> {
         self.call(Method::PUT, path, body.into(), deadline).await
     }
 
-    pub async fn post(
-        &self,
-        path: &str,
-        body: impl Into<Bytes>,
-        deadline: Duration,
-    ) -> Result<Bytes, ApiError> {
+    pub async fn post(&self, path: &str, body: String, deadline: Duration) -> Result<Bytes> {
         self.call(Method::POST, path, body.into(), deadline).await
     }
 
     /// Says whether the object was there.
-    pub async fn delete(&self, path: &str, deadline: Duration) -> Result<bool, ApiError> {
+    pub async fn delete(&self, path: &str, deadline: Duration) -> Result<bool> {
         match self.call(Method::DELETE, path, Bytes::new(), deadline).await {
             Err(error) if error.kind == Failure::NotFound => Ok(false),
             other => other.map(|_| true),
@@ -150,11 +126,7 @@ impl Api {
     }
 
     /// Like [`Self::get`], for an answer that a starting server would give wrongly.
-    pub(super) async fn get_once_started(
-        &self,
-        path: &str,
-        deadline: Duration,
-    ) -> Result<Bytes, ApiError> {
+    pub(super) async fn get_once_started(&self, path: &str, deadline: Duration) -> Result<Bytes> {
         let exchange = async {
             self.collect(self.check(self.ask_started_server(path).await?).await?.into_body()).await
         };
@@ -162,7 +134,7 @@ impl Api {
     }
 
     /// Decodes an answer of this server's.
-    pub fn parse<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> Result<T, ApiError> {
+    pub fn parse<'a, T: Deserialize<'a>>(&self, json: &'a [u8]) -> Result<T> {
         serde_json::from_slice(json).map_err(|error| self.malformed(error))
     }
 
@@ -176,7 +148,7 @@ impl Api {
         path: &str,
         body: Bytes,
         deadline: Duration,
-    ) -> Result<Bytes, ApiError> {
+    ) -> Result<Bytes> {
         let asked_for = self.read_deadline(deadline);
         // A write must not outlast the leadership under which it began.
         let deadline = if method == Method::GET { asked_for } else { asked_for.min(deadline) };
@@ -194,8 +166,8 @@ impl Api {
         &self,
         start: Instant,
         deadline: Duration,
-        work: impl Future<Output = Result<T, ApiError>>,
-    ) -> Result<T, ApiError> {
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         timeout_at(start + deadline, work).await.unwrap_or_else(|_| {
             self.transport.invalidate();
             Err(ApiError::timed_out(&self.server(), deadline))
@@ -203,18 +175,13 @@ impl Api {
     }
 
     /// Sends a GET, and returns the unread body of a successful answer.
-    pub(super) async fn stream(&self, path: &str, deadline: Duration) -> Result<Body, ApiError> {
+    pub(super) async fn stream(&self, path: &str, deadline: Duration) -> Result<Body> {
         let response = self.respond(Method::GET, path, Bytes::new());
         self.within(Instant::now(), deadline, response).await.map(Response::into_body)
     }
 
     /// A read is forbidden, or a collection missing, only if a server that has started says so.
-    async fn respond(
-        &self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> Result<Response<Body>, ApiError> {
+    async fn respond(&self, method: Method, path: &str, body: Bytes) -> Result<Response<Body>> {
         let is_read = method == Method::GET;
         let response = self.send(method, path, body).await?;
         match self.check(response).await {
@@ -228,7 +195,7 @@ impl Api {
     /// A starting server denies the rights that it has not loaded yet, and lacks custom resources.
     /// It may be a restarted one, or one of several, so only the connection on which `/readyz` has
     /// just passed is sure to lead elsewhere.
-    async fn ask_started_server(&self, path: &str) -> Result<Response<Body>, ApiError> {
+    async fn ask_started_server(&self, path: &str) -> Result<Response<Body>> {
         let connection = |it: &Response<Body>| it.extensions().get().map(HttpInfo::local_addr);
         let _turn = self.readiness_poll.lock().await;
         let mut tries = 0;
@@ -257,12 +224,7 @@ impl Api {
         }
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> Result<Response<Body>, ApiError> {
+    async fn send(&self, method: Method, path: &str, body: Bytes) -> Result<Response<Body>> {
         let transport = self.transport.refreshed().await;
         let mut response = tokio::select! {
             response = transport.send(&method, path, &body) => response?,
@@ -283,7 +245,7 @@ impl Api {
     }
 
     /// Turns an unsuccessful answer into an error.
-    async fn check(&self, response: Response<Body>) -> Result<Response<Body>, ApiError> {
+    async fn check(&self, response: Response<Body>) -> Result<Response<Body>> {
         if response.status().is_success() {
             return Ok(response);
         }
@@ -296,14 +258,14 @@ impl Api {
     }
 
     /// The next piece of a streamed body, or `None` at its end.
-    pub(super) async fn chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
+    pub(super) async fn chunk(&self, body: &mut Body) -> Result<Option<Bytes>> {
         match body.frame().await.transpose() {
             Ok(frame) => Ok(frame.map(|frame| frame.into_data().unwrap_or_default())),
             Err(error) => Err(ApiError::unreachable(&self.server(), &error)),
         }
     }
 
-    async fn collect(&self, body: Body) -> Result<Bytes, ApiError> {
+    async fn collect(&self, body: Body) -> Result<Bytes> {
         match Limited::new(body, LARGEST_OBJECT).collect().await {
             Ok(collected) => Ok(collected.to_bytes()),
             Err(error) => Err(ApiError::unreachable(&self.server(), &*error)),

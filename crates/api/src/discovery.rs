@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Timeout;
-use crate::client::Api;
-use crate::error::{ApiError, Failure};
+use crate::client::{Api, Result};
+use crate::error::Failure;
 use crate::path::{Resource, escaped};
 
 const SLOW_POLL: Duration = Duration::from_secs(30);
@@ -27,35 +27,9 @@ pub struct Discovery {
 
 #[derive(Default)]
 struct State {
-    last: Option<(Instant, Result<Groups, ApiError>)>,
+    /// With each group and version that is served, a group's preferred one first.
+    last: Option<(Instant, Result<Vec<String>>)>,
     timeout: Timeout,
-}
-
-#[derive(Deserialize)]
-struct Groups {
-    groups: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-struct Group {
-    name: String,
-    /// The preferred one first.
-    versions: Vec<Version>,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    version: String,
-}
-
-#[derive(Deserialize)]
-struct Resources {
-    resources: Option<Vec<Named>>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
 }
 
 impl Discovery {
@@ -74,7 +48,7 @@ impl Discovery {
         group: &'static str,
         version: Option<&str>,
         plural: &'static str,
-    ) -> Result<Option<Resource>, ApiError> {
+    ) -> Result<Option<Resource>> {
         let (served, deadline) = self.versions(group).await?;
         for served in served.into_iter().filter(|served| version.is_none_or(|v| v == served)) {
             let path = format!("/apis/{group}/{}", escaped(&served));
@@ -82,8 +56,8 @@ impl Discovery {
                 Err(error) if error.kind == Failure::NotFound => continue,
                 body => body?,
             };
-            let Resources { resources } = self.api.parse(&body)?;
-            if resources.iter().flatten().any(|resource| resource.name == plural) {
+            let list: Value = self.api.parse(&body)?;
+            if list["resources"].as_array().into_iter().flatten().any(|it| it["name"] == plural) {
                 return Ok(Some(Resource { group, version: served.into(), plural }));
             }
         }
@@ -112,22 +86,29 @@ impl Discovery {
         tokio::time::sleep(FRESH).await;
     }
 
-    async fn versions(&self, group: &str) -> Result<(Vec<String>, Duration), ApiError> {
+    async fn versions(&self, group: &str) -> Result<(Vec<String>, Duration)> {
         let mut state = self.state.lock().await;
         let deadline = state.timeout.deadline();
         let last = match state.last.take() {
             Some(last) if last.0.elapsed() < FRESH => last,
             _ => {
                 let groups = self.api.get_once_started("/apis", deadline).await;
-                let groups = groups.and_then(|body| self.api.parse(&body));
+                let groups = groups.and_then(|body| self.group_versions(&body));
                 if let Err(error) = &groups {
                     state.timeout.note(error);
                 }
                 (Instant::now(), groups)
             }
         };
-        let Groups { groups } = state.last.insert(last).1.as_ref().map_err(Clone::clone)?;
-        let versions = groups.iter().filter(|g| g.name == group).flat_map(|g| &g.versions);
-        Ok((versions.map(|served| served.version.clone()).collect(), deadline))
+        let all = state.last.insert(last).1.as_ref().map_err(Clone::clone)?;
+        let versions = all.iter().filter_map(|it| it.strip_prefix(group)?.strip_prefix('/'));
+        Ok((versions.map(str::to_owned).collect(), deadline))
+    }
+
+    fn group_versions(&self, json: &[u8]) -> Result<Vec<String>> {
+        let list: Value = self.api.parse(json)?;
+        let groups = list["groups"].as_array().ok_or_else(|| self.api.malformed("no groups"))?;
+        let versions = groups.iter().filter_map(|group| group["versions"].as_array()).flatten();
+        Ok(versions.filter_map(|it| it["groupVersion"].as_str().map(str::to_owned)).collect())
     }
 }

@@ -9,8 +9,7 @@ use serde::Deserialize;
 use serde::de::{Error, IgnoredAny};
 use tokio::time::Instant;
 
-use crate::client::Api;
-use crate::error::ApiError;
+use crate::client::{Api, Result};
 use crate::framing::{LARGEST_OBJECT, Piece, Splitter};
 use crate::path::{Collection, escaped};
 
@@ -39,15 +38,16 @@ struct Items {
     envelope: Vec<u8>,
 }
 
+/// A page or an object, for its version.
 #[derive(Deserialize)]
-struct Envelope {
-    metadata: Position,
+pub(super) struct Envelope {
+    pub metadata: Position,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
+pub(super) struct Position {
+    pub resource_version: String,
     #[serde(default, rename = "continue")]
     token: String,
 }
@@ -63,7 +63,7 @@ impl Api {
 impl List {
     /// The next object's JSON, or `None` at the end. After an error, start a new list.
     /// Built-in kinds leave `apiVersion` and `kind` out of list items.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
         loop {
             let Some(page) = &mut self.page else {
                 let token = match &self.position {

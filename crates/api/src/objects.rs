@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::client::Api;
-use crate::error::{ApiError, Failure};
+use crate::client::{Api, Result};
+use crate::error::Failure;
 use crate::path::Collection;
 
 /// For one request, or one page of a list.
@@ -14,7 +14,7 @@ pub const DEADLINE: Duration = Duration::from_secs(20);
 
 impl Api {
     /// `None` if there is no such object.
-    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         self.get_optional(path, DEADLINE).await?.map(|json| self.parse(&json)).transpose()
     }
 
@@ -23,7 +23,7 @@ impl Api {
         &self,
         collection: Collection,
         decode: impl Fn(&[u8]) -> Option<T>,
-    ) -> Result<All, ApiError> {
+    ) -> Result<All> {
         let (mut list, mut all) = (self.list(collection, DEADLINE), All::default());
         while let Some(json) = list.next().await? {
             all.extend(decode(&json));
@@ -32,7 +32,7 @@ impl Api {
     }
 
     /// Replaces the object if it has a `resourceVersion`, else creates it.
-    pub async fn write(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
+    pub async fn write(&self, collection: &str, object: &Value) -> Result<()> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let body = object.to_string();
         match text("/metadata/resourceVersion").and(text("/metadata/name")) {
@@ -44,7 +44,7 @@ impl Api {
 }
 
 /// Takes what we may not read for empty.
-pub fn unless_forbidden<T: Default>(outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+pub fn unless_forbidden<T: Default>(outcome: Result<T>) -> Result<T> {
     match outcome {
         Err(error) if error.kind == Failure::Forbidden => Ok(T::default()),
         outcome => outcome,

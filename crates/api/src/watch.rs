@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 use crate::backoff::{Backoff, Timeout};
-use crate::client::Api;
+use crate::client::{Api, Result};
 use crate::error::{ApiError, Failure};
 use crate::framing::LARGEST_OBJECT;
-use crate::list::List;
+use crate::list::{Envelope, List};
 use crate::path::{Collection, escaped};
 
 /// The server ends each watch after this long. If it does not, the connection is dead.
@@ -88,17 +88,6 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-}
-
 impl Watcher {
     pub fn new(api: Api, collection: Collection) -> Self {
         Self {
@@ -164,7 +153,7 @@ impl Watcher {
         is_healthy
     }
 
-    async fn step(&mut self) -> Result<Option<Event>, ApiError> {
+    async fn step(&mut self) -> Result<Option<Event>> {
         match &mut self.state {
             State::MustList => {
                 let mut list = self.api.list(self.collection.clone(), self.timeout.deadline());
@@ -194,14 +183,8 @@ impl Watcher {
                 let body = self.api.stream(&path, self.timeout.deadline()).await?;
                 let lines =
                     AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LARGEST_OBJECT);
-                self.state = State::Watching {
-                    body,
-                    buffer: BytesMut::new(),
-                    lines,
-                    opened: Instant::now(),
-                    canary,
-                    reconnect,
-                };
+                let (buffer, opened) = (BytesMut::new(), Instant::now());
+                self.state = State::Watching { body, buffer, lines, opened, canary, reconnect };
                 Ok(None)
             }
             State::Watching { body, buffer, lines, opened, canary, reconnect } => {
@@ -238,13 +221,13 @@ impl Watcher {
         }
     }
 
-    fn read(&mut self, line: &Bytes) -> Result<Option<Event>, ApiError> {
+    fn read(&mut self, line: &Bytes) -> Result<Option<Event>> {
         let Line { kind, object } = self.api.parse(line)?;
         let object = object.get().as_bytes();
         if kind == "ERROR" {
             return Err(ApiError::from_status(&self.api.server(), 500, None, object));
         }
-        let Versioned { metadata } = self.api.parse(object)?;
+        let Envelope { metadata } = self.api.parse(object)?;
         self.version = metadata.resource_version;
         Ok(match kind {
             "ADDED" | "MODIFIED" => Some(Event::Applied(line.slice_ref(object))),

@@ -18,7 +18,7 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The source is listed only once one of our own, verified connections has shown a certificate.
 pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
-    if api.url().scheme_str() != Some("https") {
+    if !api.server().starts_with("https:") {
         return sink.set(SourceStatus::Skipped("it is not reached over TLS".to_owned())).await;
     }
     let (mut verified, mut timeout) = (api.server_names(), Timeout::default());
@@ -49,13 +49,10 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
 /// Bare handshakes find what our connections do not: a renewed certificate, another server's, and
 /// the one shown without SNI, whose CA we may lack. They go unverified, so they only ever add names.
 async fn probe(api: &Api, names: &mut ServerNames) {
-    if api.is_proxied() {
-        return;
-    }
-    let url = api.url();
+    let Some((url, server_name)) = api.direct_address() else { return };
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let address = (host, url.port_u16().unwrap_or(443));
-    let sni = ServerName::try_from(api.tls_server_name().unwrap_or_else(|| host.to_owned()));
+    let sni = ServerName::try_from(server_name.unwrap_or_else(|| host.to_owned()));
     let sni = sni.ok().filter(|name| matches!(name, ServerName::DnsName(_)));
     let tries = sni.map(Some).into_iter().chain([None]);
     let tries = tries.map(|sni| presented_chain(address, sni, PROBE_DEADLINE));
