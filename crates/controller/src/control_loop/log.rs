@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use node_approver_core::engine::Engine;
-use node_approver_core::model::{Object, Update};
+use node_approver_core::model::{Object, Provides, Source, Update};
 use node_approver_core::reason::Code;
+use node_approver_core::record::StoredRecord;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::{Explain, grounds, record_error, remedies};
 use node_approver_types::name::NodeName;
@@ -109,14 +110,50 @@ impl Log {
     }
 }
 
-pub(super) fn damaged_record(update: &Update) {
-    if let Update::Put(_, name, Object::Record(stored)) = update
-        && let Err(error) = &stored.content
-    {
-        tracing::warn!(
-            "the record {} is not trusted, since {}",
-            escaped(name),
-            record_error(error)
-        );
+/// Logs a record that is damaged, and what follows from a source that may not be read.
+pub(super) fn trouble(update: &Update, engine: &Engine) {
+    match update {
+        Update::Put(_, name, Object::Record(StoredRecord { content: Err(error), .. })) => {
+            let (name, error) = (escaped(name), record_error(error));
+            tracing::warn!("the record {name} is not trusted, since {error}");
+        }
+        Update::Skipped(source, why) if engine.facts().skippable.covers(source) => {
+            tracing::warn!(%source, "{}: {why}", loss(source));
+        }
+        Update::Skipped(source, why) => {
+            tracing::error!(%source, "{} until this right is granted: {why}", wait(source));
+        }
+        _ => {}
+    }
+}
+
+/// What the operator loses while a source is skipped.
+fn loss(source: &Source) -> &'static str {
+    match source.provides() {
+        Provides::Records => "stored history is not read",
+        Provides::Quarantines => "new quarantines are not obeyed",
+        Provides::Hosts => "new hosts are not seen",
+        _ if *source == Source::HostSubnets => "HostSubnets are read one by one instead of watched",
+        Provides::Egress => "egress assignments are not seen",
+        Provides::ServiceRanges => {
+            "service addresses are protected only as far as other sources show them"
+        }
+        Provides::ApiServerNames => "the names on the API server's certificate are not known",
+        Provides::KubeletCa => "the kubelet CA is not followed",
+        Provides::Tokens => "no Machine with bindTokens can join",
+        Provides::ClientCa => "only a recorded key can prove a last certificate",
+        Provides::Gate => "renewals are left to Kubernetes",
+        Provides::Requests | Provides::Nodes => "nothing can be decided",
+    }
+}
+
+/// What waits for a source that may not be read, and is not skipped.
+fn wait(source: &Source) -> &'static str {
+    match source.provides() {
+        Provides::Hosts => "joins and recoveries wait",
+        Provides::Records => "joins, recoveries and serving requests may wait",
+        Provides::Tokens => "joins may wait",
+        Provides::ServiceRanges => "serving requests with IP addresses may wait",
+        _ => "every approval waits",
     }
 }

@@ -74,8 +74,7 @@ impl Controller {
         mode: WriteMode,
         leadership: watch::Receiver<Leadership>,
     ) -> Self {
-        let mut sources =
-            Sources::new(api.clone(), management, namespace).skipping(engine.facts().skippable);
+        let mut sources = Sources::new(api.clone(), management, namespace);
         sources.configure(engine.config());
         let now = now(mode, &leadership);
         let receipts = Receipts::start(api.clone(), namespace.into(), leadership.clone());
@@ -200,7 +199,7 @@ impl Controller {
     fn apply(&mut self, mut next: Option<Update>) {
         for _ in 0..=self.sources.waiting() {
             let Some(update) = next.take().or_else(|| self.sources.try_next()) else { break };
-            log::damaged_record(&update);
+            log::trouble(&update, &self.engine);
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
             }

@@ -12,7 +12,6 @@ use std::collections::HashMap;
 
 use node_approver_api::Api;
 use node_approver_core::config::Config;
-use node_approver_core::facts::Skippable;
 use node_approver_core::model::{Source, Update};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -28,7 +27,6 @@ pub struct Sources {
     reader: Reader,
     management: Option<ManagementCluster>,
     namespace: String,
-    skippable: Skippable,
     is_fast: watch::Sender<bool>,
     /// By the number that tags their updates. A restarted source gets a new one, so what its
     /// predecessor left in the queue is dropped.
@@ -58,22 +56,7 @@ impl Sources {
         let discovery = management.as_ref().map(|it| it.discovery().clone());
         let (reader, namespace) = (Reader::new(api, discovery, fast_poll), namespace.to_owned());
         let (running, started, sender) = (HashMap::new(), 0, Some(sender));
-        let skippable = Skippable::default();
-        Self {
-            reader,
-            management,
-            namespace,
-            skippable,
-            is_fast,
-            running,
-            started,
-            sender,
-            receiver,
-        }
-    }
-
-    pub(crate) fn skipping(self, skippable: Skippable) -> Self {
-        Self { skippable, ..self }
+        Self { reader, management, namespace, is_fast, running, started, sender, receiver }
     }
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
@@ -132,8 +115,7 @@ impl Sources {
         for plan in plans {
             if self.running.values().all(|running| running.plan != plan) {
                 self.started += 1;
-                let mut sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
-                sink.skippable = self.skippable;
+                let sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
                 let (management, namespace) = (self.management.clone(), self.namespace.clone());
                 let run = plan.clone().run(self.reader(), management, namespace, sink);
                 let task = tokio::spawn(run.in_current_span());

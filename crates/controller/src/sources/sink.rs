@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure};
-use node_approver_core::facts::{Skippable, SourceStatus};
-use node_approver_core::model::{Object, Provides, Source, Update};
+use node_approver_core::facts::SourceStatus;
+use node_approver_core::model::{Object, Source, Update};
 use tokio::sync::mpsc;
 
 use crate::objects::DecodeError;
@@ -38,8 +38,6 @@ pub(super) struct Sink {
     sender: Sender,
     mode: Mode,
     quiet: bool,
-    /// As in the engine, so that the log says what a denial leads to.
-    pub skippable: Skippable,
     status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
     logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
@@ -59,7 +57,6 @@ impl Sink {
             sender,
             mode,
             quiet: mode == Mode::Once,
-            skippable: Skippable::default(),
             status: SourceStatus::Starting,
             logged: None,
             must_log_recovery: false,
@@ -73,12 +70,9 @@ impl Sink {
     /// A sink that logs nothing, for one of several objects that this source is chosen from. If we
     /// only guess at the object, a denial is the usual case, so it is seldom tried again.
     pub fn part(&self, tag: usize, sender: Sender, is_guess: bool) -> Self {
-        let part = Self { quiet: true, ..Self::new(self.source(), tag, sender, self.mode) };
-        if is_guess {
-            Self { slow: Backoff::between(GUESS_RETRY, GUESS_RETRY), ..part }
-        } else {
-            part
-        }
+        let part = Self::new(self.source(), tag, sender, self.mode);
+        let slow = if is_guess { Backoff::between(GUESS_RETRY, GUESS_RETRY) } else { part.slow };
+        Self { quiet: true, slow, ..part }
     }
 
     pub fn source(&self) -> Source {
@@ -187,14 +181,8 @@ impl Sink {
             last.is_none_or(|(logged, at)| logged != kind || at.elapsed() > EPISODE)
         };
         match status {
-            SourceStatus::Skipped(why) if is_news() => {
-                self.must_log_recovery = true;
-                if self.skippable.covers(source) {
-                    tracing::warn!(%source, "{}: {why}", loss(source));
-                } else {
-                    tracing::error!(%source, "{} until this right is granted: {why}", wait(source));
-                }
-            }
+            // The control loop logs this, since only the engine knows what a denial leads to.
+            SourceStatus::Skipped(_) if is_news() => self.must_log_recovery = true,
             SourceStatus::Failing(why) if is_news() => {
                 self.must_log_recovery = true;
                 tracing::warn!(%source, "out of date: {why}");
@@ -222,36 +210,5 @@ impl Sink {
                 _ => {}
             }
         }
-    }
-}
-
-/// What the operator loses while a source is skipped.
-fn loss(source: &Source) -> &'static str {
-    match source.provides() {
-        Provides::Records => "stored history is not read",
-        Provides::Quarantines => "new quarantines are not obeyed",
-        Provides::Hosts => "new hosts are not seen",
-        _ if *source == Source::HostSubnets => "HostSubnets are read one by one instead of watched",
-        Provides::Egress => "egress assignments are not seen",
-        Provides::ServiceRanges => {
-            "service addresses are protected only as far as other sources show them"
-        }
-        Provides::ApiServerNames => "the names on the API server's certificate are not known",
-        Provides::KubeletCa => "the kubelet CA is not followed",
-        Provides::Tokens => "no Machine with bindTokens can join",
-        Provides::ClientCa => "only a recorded key can prove a last certificate",
-        Provides::Gate => "renewals are left to Kubernetes",
-        Provides::Requests | Provides::Nodes => "nothing can be decided",
-    }
-}
-
-/// What waits for a source that may not be read, and is not skipped.
-fn wait(source: &Source) -> &'static str {
-    match source.provides() {
-        Provides::Hosts => "joins and recoveries wait",
-        Provides::Records => "joins, recoveries and serving requests may wait",
-        Provides::Tokens => "joins may wait",
-        Provides::ServiceRanges => "serving requests with IP addresses may wait",
-        _ => "every approval waits",
     }
 }
