@@ -15,12 +15,12 @@ use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
 use node_approver_core::model::ObjectKey;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::yield_now;
 use tracing::Instrument;
 
 use super::door::Door;
-use super::http::{self, EndpointCall};
+use super::http::{self, Calls, EndpointCall};
 use super::metrics::{self, Metrics};
 use super::options::ProcessOptions;
 use super::process::{Process, Reloads, signals};
@@ -114,7 +114,7 @@ impl Manager {
     pub async fn serve(
         mut self,
         reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
-        calls: &mut mpsc::Receiver<EndpointCall>,
+        calls: &mut Calls,
         stop: impl Future<Output = ()>,
     ) {
         let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));

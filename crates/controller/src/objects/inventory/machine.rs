@@ -35,20 +35,16 @@ struct NodeRef<'a> {
 pub(super) fn cluster_api(json: &[u8]) -> Result<Described<'_>, DecodeError> {
     describe(json, |status| match status.phase.as_deref() {
         Some("Deleting" | "Deleted") => Some(HostState::Deleting),
-        // Set only before v1.11. Since then no failure is final, so the fields that remain
-        // under `status.deprecated` must not stop a Machine that recovers from joining.
+        // Cluster API sets it only before v1.11. Since then no failure is final, so the fields that
+        // remain under `status.deprecated` must not stop a Machine that recovers from joining.
         Some("Failed") => Some(HostState::Failed),
         _ => None,
     })
 }
 
-/// `machine.openshift.io`.
+/// `machine.openshift.io`, whose phases are among Cluster API's.
 pub(super) fn openshift(json: &[u8]) -> Result<Described<'_>, DecodeError> {
-    let machine = describe(json, |status| match status.phase.as_deref() {
-        Some("Deleting") => Some(HostState::Deleting),
-        Some("Failed") => Some(HostState::Failed),
-        _ => None,
-    })?;
+    let machine = cluster_api(json)?;
     let cluster = machine.metadata.labels.get("machine.openshift.io/cluster-api-cluster");
     Ok(Described { cluster, ..machine })
 }

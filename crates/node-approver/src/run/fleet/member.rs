@@ -19,7 +19,7 @@ use tracing::Instrument;
 use super::config::ConfigFile;
 use super::gate;
 use crate::config::Loaded;
-use crate::run::http::{EndpointCall, ask, decline_during};
+use crate::run::http::{Caller, Calls, EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
 use crate::run::metrics;
 use crate::run::options::ProcessOptions;
@@ -36,7 +36,7 @@ pub(super) struct Member {
     name: ObjectKey,
     access: watch::Sender<Access>,
     file: watch::Sender<ConfigFile>,
-    caller: mpsc::Sender<EndpointCall>,
+    caller: Caller,
 }
 
 struct Task {
@@ -92,7 +92,7 @@ impl Member {
 
 impl Task {
     /// Returns the connection to the cluster that it served last.
-    async fn run(mut self, mut calls: mpsc::Receiver<EndpointCall>) -> Option<Api> {
+    async fn run(mut self, mut calls: Calls) -> Option<Api> {
         // Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
         let started = Timestamp::now();
         let (mut changes, mut served) = (self.access.clone(), None::<Api>);
