@@ -6,11 +6,9 @@ mod backlog;
 mod challenges;
 mod claims;
 mod cluster;
-
 mod hosts;
 mod index;
 mod nodes;
-
 mod records;
 mod signer;
 mod sources;
@@ -272,7 +270,7 @@ impl Facts {
             Provides::Hosts => self.hosts.keys(source),
             Provides::Egress => self.egress.keys(source),
             Provides::Tokens => self.tokens.keys(source),
-            _ => self.cluster.keys(source),
+            _ => self.cluster.objects.keys(source),
         }
     }
 
@@ -313,7 +311,16 @@ impl Facts {
                 let token = if let Some(Object::Token(it)) = object { Some(it) } else { None };
                 self.tokens.set(source, key, token, touched);
             }
-            _ => self.set_cluster_wide(source, key, object, touched),
+            _ => {
+                if self.cluster.objects.set(source, key, object, touched) {
+                    touched.everything = true;
+                    self.cluster.update_identity();
+                    if *source == Source::KubeletCa {
+                        self.answers.forget_handshakes();
+                        self.signer.find_authority(self.cluster.kubelet_ca());
+                    }
+                }
+            }
         }
     }
 
@@ -325,23 +332,6 @@ impl Facts {
         if same.is_none_or(|n| (&n.addresses, n.kubelet_port) != (&old.addresses, old.kubelet_port))
         {
             self.answers.forget(&Lookup::Handshake(old.name.clone()));
-        }
-    }
-
-    fn set_cluster_wide(
-        &mut self,
-        source: &Source,
-        key: &ObjectKey,
-        new: Option<Object>,
-        touched: &mut Touched,
-    ) {
-        if !self.cluster.set(source, key, new) {
-            return;
-        }
-        touched.everything = true;
-        if *source == Source::KubeletCa {
-            self.answers.forget_handshakes();
-            self.signer.find_authority(self.cluster.kubelet_ca());
         }
     }
 }

@@ -1,16 +1,21 @@
-//! The plain objects, which need no more than an index: egress assignments, quarantines and tokens.
+//! The plain objects, which need no more than an index, such as egress assignments and quarantines.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{BoundToken, EgressAssignment, ObjectKey, Source};
+use crate::model::{BoundToken, EgressAssignment, Object, ObjectKey, Source};
 use crate::quarantine::Quarantine;
 
 pub(crate) trait Indexed: PartialEq {
     /// What a decision looks it up by.
-    fn index_keys(&self) -> impl Iterator<Item = IndexKey>;
+    fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
+        std::iter::empty()
+    }
 }
+
+/// Those that concern every request are not looked up.
+impl Indexed for Object {}
 
 impl Indexed for Vec<EgressAssignment> {
     fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
