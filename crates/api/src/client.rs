@@ -117,11 +117,11 @@ impl Api {
         self.call(Method::POST, path, body.into(), deadline).await
     }
 
-    /// Says whether the object was there.
-    pub async fn delete(&self, path: &str, deadline: Duration) -> Result<bool> {
+    /// An object that is not there counts as deleted.
+    pub async fn delete(&self, path: &str, deadline: Duration) -> Result<()> {
         match self.call(Method::DELETE, path, Bytes::new(), deadline).await {
-            Err(error) if error.kind == Failure::NotFound => Ok(false),
-            other => other.map(|_| true),
+            Err(error) if error.kind == Failure::NotFound => Ok(()),
+            other => other.map(drop),
         }
     }
 

@@ -115,7 +115,7 @@ impl Sender {
         let body = render::config_map(unsaved).to_string();
         if unsaved.resource_version.is_some() {
             let written = match unsaved.is_expired {
-                true => api.delete(&path, BACKGROUND_DEADLINE).await.map(drop),
+                true => api.delete(&path, BACKGROUND_DEADLINE).await,
                 false => api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop),
             };
             // If it has gone with its Node, the watch shows that, and the engine asks again.

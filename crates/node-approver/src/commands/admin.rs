@@ -1,7 +1,7 @@
 //! What `hosts` and `quarantine` share: objects, read and written with the person's own rights.
 
 use anyhow::Result;
-use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
+use node_approver_api::{Api, DEADLINE, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
 use node_approver_controller::status::Status;
@@ -47,14 +47,6 @@ impl Admin {
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
         Ok(self.api.read(path).await?)
-    }
-
-    /// `false` if the object was there already.
-    pub async fn create(&self, path: &str, object: &Value) -> Result<bool, ApiError> {
-        match self.api.post(path, object.to_string(), DEADLINE).await {
-            Err(error) if error.kind == Failure::AlreadyExists => Ok(false),
-            other => other.map(|_| true),
-        }
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {

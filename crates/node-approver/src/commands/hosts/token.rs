@@ -1,6 +1,6 @@
 //! A bootstrap token that serves one host, and the command that joins with it.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
@@ -65,8 +65,7 @@ impl Token {
                 "auth-extra-groups": HOST_TOKEN_GROUP,
             },
         });
-        let is_new = admin.create(&SECRETS.path(NAMESPACE), &secret).await;
-        ensure!(is_new.context("cannot make a token")?, "the token's ID is taken; try again");
+        admin.api.write(&SECRETS.path(NAMESPACE), &secret).await.context("cannot make a token")?;
         Ok(token)
     }
 
@@ -98,13 +97,11 @@ impl Token {
 
 /// Deletes the token that was made for a DeclaredHost, if one was.
 pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
-    if let Some(id) = host["metadata"]["annotations"][ANNOTATION].as_str() {
-        delete(admin, id).await?;
-    }
-    Ok(())
+    let Some(id) = host["metadata"]["annotations"][ANNOTATION].as_str() else { return Ok(()) };
+    delete(admin, id).await
 }
 
-async fn delete(admin: &Admin, id: &str) -> Result<bool> {
+async fn delete(admin: &Admin, id: &str) -> Result<()> {
     Ok(admin.api.delete(&SECRETS.object(NAMESPACE, &secret_name(id)), DEADLINE).await?)
 }
 

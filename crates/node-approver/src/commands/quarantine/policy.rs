@@ -64,11 +64,10 @@ async fn wait_until(admin: &Admin, node: &NodeName, denies: bool, limit: Duratio
     let path = Resource::CONFIG_MAPS.path(Some(&admin.namespace)) + "?dryRun=All";
     let probe = json!({"metadata": {"name": Quarantine::object_name(node)}});
     let attempt = async || {
-        let is_denied = match admin.create(&path, &probe).await {
-            Err(error) if error.detail.contains("ValidatingAdmissionPolicy 'node-quarantine") => {
-                true
-            }
-            other => other.map(|_| false)?,
+        let is_denied = match admin.api.write(&path, &probe).await {
+            Err(it) if it.detail.contains("ValidatingAdmissionPolicy 'node-quarantine") => true,
+            Err(it) if it.kind != Failure::AlreadyExists => return Err(it.into()),
+            _ => false,
         };
         ensure!(is_denied == denies, "the API server has not taken up the change of its policy");
         Ok(())
