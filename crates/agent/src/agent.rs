@@ -20,6 +20,7 @@ use tracing::{Level, info};
 
 use crate::arguments::{AgentArgs, AgentCommand};
 use crate::bootstrap::Bootstrap;
+use crate::install::{self, Removal};
 use crate::keys;
 use crate::next_key::NextKey;
 use crate::request::{Progress, Request};
@@ -31,8 +32,10 @@ const IDLE_PAUSE: Duration = Duration::from_secs(2);
 const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
 pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
-    if let Some(AgentCommand::Keys) = arguments.command {
-        return keys::print(arguments.keys, &arguments.endpoints).await;
+    match arguments.command.take() {
+        Some(AgentCommand::Keys) => return keys::print(arguments.keys, &arguments.endpoints).await,
+        Some(AgentCommand::Install(install)) => return install::run(global, install).await,
+        None => {}
     }
     logging::start(arguments.log_format, Level::INFO)?;
     arguments.once |= arguments.timeout.is_some();
@@ -83,6 +86,7 @@ impl Agent {
 
     async fn watch(&mut self) -> Result<()> {
         let (mut backoff, mut reported) = (Backoff::default(), None);
+        let mut removal = Removal::default();
         loop {
             let pause = match self.step().await {
                 Ok(Step::Valid(until)) => {
@@ -92,6 +96,8 @@ impl Agent {
                     if self.arguments.once {
                         return Ok(());
                     }
+                    let left = removal.leave_if_unwanted(&self.arguments).await;
+                    self.tolerate(left)?;
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }

@@ -8,10 +8,13 @@ use node_approver_program::arguments::{duration, node_argument};
 use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
+use crate::install::InstallArgs;
 use crate::keys::KeySource;
 use crate::token::Endpoints;
 
+// A host's own flags follow the chart's, and win.
 #[derive(Debug, Args)]
+#[command(args_override_self = true)]
 pub struct AgentArgs {
     #[command(subcommand)]
     pub(crate) command: Option<AgentCommand>,
@@ -39,6 +42,9 @@ pub struct AgentArgs {
     /// As --once, and give up after this long; 0 is without end
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub(crate) timeout: Option<Duration>,
+    /// Remove this agent once the chart's release in this namespace no longer installs it
+    #[arg(long, value_name = "NAMESPACE")]
+    pub(crate) installed_from: Option<String>,
     /// The form of the log, on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub(crate) log_format: LogFormat,
@@ -52,4 +58,6 @@ Examples:
   node-approver agent keys                        Its SSH host keys and its TPM's key
   node-approver agent keys --key tpm:/dev/tpmrm0")]
     Keys,
+    /// Install or upgrade the agent on this host, as a systemd unit
+    Install(InstallArgs),
 }

@@ -5,6 +5,7 @@ mod agent;
 mod arguments;
 mod bootstrap;
 mod csr;
+mod install;
 mod keys;
 mod next_key;
 mod request;

@@ -14,7 +14,7 @@ use node_approver_program::exit;
     // `node-approver agent` accepts these two and ignores them, so the same flags work here.
     mut_arg("config", |it| it.hide(true)),
     mut_arg("namespace", |it| it.hide(true)),
-    mut_subcommand("keys", |it| it.after_help(None)),
+    mut_subcommands(|it| it.after_help(None)),
     after_help = "\
 Examples:
   node-approver-agent --kubeconfig agent.kubeconfig      Keep watching, as a unit does

@@ -89,8 +89,14 @@ rbac:
   # Grant read on every supported inventory in all namespaces, whatever `config.machines` says.
   allInventories: false
 
-# The identity that `node-approver agent` asks with on the nodes (docs/agent.md).
+# The agent brings a node back after its certificates have expired (docs/agent.md).
 agent:
+  # A DaemonSet puts it on every node as a systemd unit, and keeps it current. Its pods are root on
+  # their nodes (docs/threat-model.md). Set `config.recovery.withProof` too.
+  install: false
+  # Its flags there, such as --key=tpm:/dev/tpmrm0.
+  extraArgs: []
+  # Without `install`: make just the identity that it asks with, for agents that you install.
   enabled: false
 
 resources:

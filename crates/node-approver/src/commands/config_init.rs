@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Discovery};
+use node_approver_api::{Api, ApiError, Discovery, Resource};
 use node_approver_controller::approvers::{auto_approve_bindings, is_managed};
 use node_approver_controller::objects::inventory;
 use node_approver_controller::sources::Sources;
@@ -26,6 +26,19 @@ use crate::run::DEFAULT_NAMESPACE;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const ON_POD_NETWORK: &str =
     "# So that names resolve as they do for kubelet-csr-approver.\nhostNetwork: false\n";
+const WITH_AGENT: &str = "\
+# Puts the agent on every node, so that the cluster comes back after its certificates have expired.
+agent: {install: true}
+";
+const WITH_PROOF: &str = "
+# A node whose certificate has expired gets a new one if its agent proves who it is.
+recovery: {withProof: true}
+";
+/// By what a Node's `osImage` or `kubeletVersion` contains.
+const NO_AGENT: [(&[&str], &str); 2] = [
+    (&["Talos", "Bottlerocket"], "no systemd unit can be added to these nodes"),
+    (&["+k3s", "+rke2", "+k0s"], "this distribution gets its kubelets' certificates its own way"),
+];
 
 pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<ExitStatus> {
     let api = global.connect().await?;
@@ -36,7 +49,7 @@ pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<E
             Some(deployed) if !with_hosts => {
                 (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned())
             }
-            _ => (drafted(api, observed, with_hosts).await, String::new()),
+            _ => drafted(api, observed, with_hosts, for_helm).await?,
         };
     values.push_str("config:\n");
     values.extend(file.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())));
@@ -64,7 +77,13 @@ fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     Ok(file)
 }
 
-async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
+/// The file, and the chart's other values.
+async fn drafted(
+    api: Api,
+    mut observed: Observed,
+    with_hosts: bool,
+    for_helm: bool,
+) -> Result<(String, String)> {
     match is_managed(&api).await {
         Ok(answer) => observed.is_managed = answer == Some(true),
         Err(error) => observed.unread.push(format!("the control plane's Nodes: {error}")),
@@ -75,7 +94,7 @@ async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
              only expected machines can; see client.unknownHosts in it.",
         );
     }
-    let discovery = Discovery::new(api, watch::channel(false).1);
+    let discovery = Discovery::new(api.clone(), watch::channel(false).1);
     for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);
         if let Err(error) = read_hosts(&discovery, &everything, &mut observed).await {
@@ -87,7 +106,31 @@ async fn drafted(api: Api, mut observed: Observed, with_hosts: bool) -> String {
         .unread
         .iter()
         .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
-    draft(&observed, with_hosts)
+    let file = draft(&observed, with_hosts);
+    if !for_helm {
+        return Ok((file, String::new()));
+    }
+    let Some(why) = why_no_agent(&api, observed.is_managed).await? else {
+        return Ok((file + WITH_PROOF, WITH_AGENT.to_owned()));
+    };
+    terminal::note(&format!("note: these values install no agent, since {why}."));
+    Ok((file, format!("# No agent, since {why}.\nagent: {{install: false}}\n")))
+}
+
+/// A node can say anything of itself, so the answer is no only if all of them give a reason.
+async fn why_no_agent(api: &Api, is_managed: bool) -> Result<Option<&'static str>> {
+    if is_managed {
+        return Ok(Some("a provider runs the control plane, and admits the nodes itself"));
+    }
+    let (mut nodes, mut why) = (api.list(Resource::NODES.collection(None), PAGE_DEADLINE), None);
+    while let Some(json) = nodes.next().await? {
+        let node: Value = api.parse(&json)?;
+        let info = node.pointer("/status/nodeInfo").map(Value::to_string).unwrap_or_default();
+        let found = NO_AGENT.iter().find(|(marks, _)| marks.iter().any(|it| info.contains(it)));
+        let Some((_, reason)) = found else { return Ok(None) };
+        why = Some(*reason);
+    }
+    Ok(why)
 }
 
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {

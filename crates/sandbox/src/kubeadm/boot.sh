@@ -17,7 +17,8 @@ for folder in etc usr/local var/lib var/log; do mount --bind "$disk/$folder" "/$
 mount --make-rshared /
 
 trap exit USR1
+mkfifo /run/units-to-start
+(while read -r unit; do systemctl start "$unit" || true; done <>/run/units-to-start) &
 for unit in /etc/systemd/system/multi-user.target.wants/*; do systemctl start "${unit##*/}"; done
 echo Booted.
-sleep infinity &
 wait

@@ -32,6 +32,11 @@ A fleet has those from rbac-fleet.yaml.
 {{- if and (eq $kubeconfig "in-cluster") (ne $mode "fleet") }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if a DaemonSet installs the agent. */}}
+{{- define "node-approver.installsAgent" -}}
+{{- if dig "install" false (.Values.agent | default dict) }}true{{ end }}
+{{- end }}
+
 {{/* Not empty if the pods use the host's network. */}}
 {{- define "node-approver.hostNetwork" -}}
 {{- if and .Values.hostNetwork (eq (include "node-approver.mode" .) "cluster") }}true{{ end }}

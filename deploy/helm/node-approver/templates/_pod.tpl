@@ -47,8 +47,7 @@ configurations: {configMap: {name: {{ quote . }}}}
 {{- end }}
 {{- end }}
 
-{{/* What every container has. */}}
-{{- define "node-approver.container" -}}
+{{- define "node-approver.image" -}}
 {{- with .Values.image -}}
 {{- if .digest -}}
 image: {{ printf "%s@%s" .repository .digest | quote }}
@@ -57,6 +56,11 @@ image: {{ printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) | quote
 {{- end }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
+{{- end }}
+
+{{/* What every container has, but the installer's. */}}
+{{- define "node-approver.container" -}}
+{{ include "node-approver.image" . }}
 {{- /* Kubernetes refuses a request above the limit, and values may set just the request. */}}
 {{- $resources := .Values.resources | default dict | deepCopy }}
 {{- $request := dig "memory" 0 ($resources.requests | default dict) }}

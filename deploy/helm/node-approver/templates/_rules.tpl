@@ -136,6 +136,14 @@
   verbs: [use]
 {{- end }}
 
+{{- define "node-approver.rules.installer" }}
+# No lesser constraint allows both the host's processes and its files to root.
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [privileged]
+  verbs: [use]
+{{- end }}
+
 {{/* Every supported inventory, as a map from API group to resource. */}}
 {{- define "node-approver.inventories" }}
 machine.openshift.io: machines

@@ -1,4 +1,4 @@
-{{- if dig "enabled" false (.Values.agent | default dict) }}
+{{- if or (dig "enabled" false (.Values.agent | default dict)) (include "node-approver.installsAgent" .) }}
 {{- /* The approver knows this identity by its name, and gives it nothing without a proof. */}}
 {{- $account := dict "kind" "ServiceAccount" "name" "node-approver-agent" "namespace" .Release.Namespace -}}
 apiVersion: v1

@@ -3,6 +3,7 @@
 mod chart;
 pub mod gate;
 mod gate_release;
+mod installer;
 mod manifests;
 mod monitoring;
 mod open_door;

@@ -63,7 +63,8 @@ fn install_as_drafted(cluster: &Kubeadm) -> Result<()> {
     cluster.sh(&install)?;
     cluster.wait_gate(true)?;
     cluster.sh("node-approver wait --all --timeout 5m")?;
-    let pods = cluster.sh("kubectl -n node-approver get pods -o jsonpath='{..nodeName}'")?;
+    let pods = "kubectl -n node-approver get pods -l app.kubernetes.io/name=node-approver";
+    let pods = cluster.sh(&format!("{pods} -o jsonpath='{{..nodeName}}'"))?;
     assert_eq!(pods, "cp-1");
     Ok(())
 }

@@ -6,6 +6,7 @@ mod gate;
 mod helm;
 mod hosts;
 mod incumbents;
+mod installer;
 mod recovery;
 
 use std::fs;
