@@ -6,23 +6,25 @@ use std::io::Write;
 use std::sync::Arc;
 
 use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use node_approver::config::Loaded;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{
-    Csr, Host, HostApi, Inventory, Kind, Node, Object, Source, Update,
+    Answer, Csr, Host, HostApi, Inventory, Kind, Node, Object, Source, Update,
 };
 use node_approver_core::reason::Reason;
 use node_approver_core::record::Record;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::{Explain, record_error};
-use node_approver_proof::Enrolment;
+use node_approver_proof::token::KeySet;
+use node_approver_proof::{Enrolment, audience};
 use node_approver_types::certificate::Certificate;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
+use serde_json::json;
 
 /// The input is PEM if it starts with a dash. Otherwise it is DER, which mutates to better effect.
 pub fn request(input: &[u8]) {
@@ -100,26 +102,70 @@ pub fn dump(input: &[u8]) {
 /// The first line has the host's keys, and the rest is the annotation. No seed is signed for this
 /// request, so nothing may pass: neither as a join nor for a Node that exists.
 pub fn proof(input: &[u8]) {
-    let (text, now) = (String::from_utf8_lossy(input), Timestamp::UNIX_EPOCH);
+    let text = String::from_utf8_lossy(input);
     let (keys, annotation) = text.split_once('\n').unwrap_or(("", &text));
-    let csr = Csr {
+    let enrolment = Enrolment::read(Some(keys).filter(|keys| !keys.is_empty()), None);
+    assert_is_held(annotation.into(), None, |host| Host { enrolment, ..host });
+}
+
+/// The lines are a token's header, its claims and its issuer's keys, without base64. `$AUD` stands
+/// for the right audience. Nothing has signed it, so nothing may pass.
+pub fn token(input: &[u8]) {
+    let (cluster, now) = ([KeyId::of(b"")], Timestamp::UNIX_EPOCH);
+    let audience = audience(agents_request().signed(), &cluster, now).expect("it has an audience");
+    let text = String::from_utf8_lossy(input).replace("$AUD", &audience);
+    let mut lines = text.splitn(3, '\n');
+    let [header, claims] =
+        [(); 2].map(|()| URL_SAFE_NO_PAD.encode(lines.next().unwrap_or_default()));
+    let token = format!("{header}.{claims}.{}", URL_SAFE_NO_PAD.encode([7; 64]));
+    let proofs = json!([{"claim": {"token": token}, "signature": ""}]);
+    let annotation = json!({"version": 1, "time": now, "cluster": cluster, "proofs": proofs});
+    let keys = KeySet::read(lines.next().unwrap_or_default());
+    for provider_id in ["gce://p/z/a", "aws:///z/i-a", "other"] {
+        let enrolment =
+            Enrolment::read(Some("oidc:oidc#a").filter(|_| provider_id == "other"), None);
+        let provider_id = Some(provider_id.into());
+        assert_is_held(annotation.to_string(), Some(&keys), |host| Host {
+            provider_id,
+            enrolment,
+            ..host
+        });
+    }
+}
+
+fn agents_request() -> Csr {
+    Csr {
         signer: Some(Kind::Client.signer().into()),
         username: "system:serviceaccount:node-approver:node-approver-agent".into(),
         usages: vec!["digital signature".into(), "client auth".into()],
         request: armoured(include_bytes!("../seeds/request/client-ed25519.der")),
-        proof: Some(annotation.to_string()),
         ..Csr::default()
-    };
+    }
+}
+
+/// With `keys`, there is an issuer of each kind that has them.
+fn assert_is_held(
+    annotation: String,
+    keys: Option<&Result<KeySet, String>>,
+    host: impl FnOnce(Host) -> Host,
+) {
+    let (csr, now) = (Csr { proof: Some(annotation), ..agents_request() }, Timestamp::UNIX_EPOCH);
     let node = Request::read(&csr, now).and_then(|request| request.node).expect("it names a node");
-    let mut host = Host::declared(&node, &[], Some(Timestamp::MAX));
-    host.enrolment = Enrolment::read(Some(keys).filter(|keys| !keys.is_empty()), None);
+    let host = host(Host::declared(&node, &[], Some(Timestamp::MAX)));
     let mut config = Config { hosts: vec![host.into()], machines: Vec::new(), ..Config::default() };
     config.recovery.with_proof = true;
+    let entries = ["gce", "aws", "oidc"].map(|it| json!({"kind": it, "url": it, "recovery": true}));
+    if keys.is_some() {
+        config.issuers = serde_json::from_value(json!(entries)).expect("they are issuers");
+    }
 
     let mut engine = Engine::start(config.clone(), now);
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
         engine.apply(Update::Listing(source.clone()), now);
         engine.apply(Update::Listed(source), now);
+    }
+    for (issuer, keys) in config.issuers.into_iter().zip(keys.into_iter().cycle().cloned()) {
+        engine.answer(Answer::IssuerKeys { issuer, keys }, now);
     }
     let existing = Node {
         name: node.clone(),

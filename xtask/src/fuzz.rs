@@ -9,7 +9,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::cargo::cargo;
 
-const TARGETS: [&str; 5] = ["request", "proof", "record", "config", "dump"];
+const TARGETS: [&str; 6] = ["request", "proof", "token", "record", "config", "dump"];
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 
 #[derive(clap::Args)]

@@ -66,3 +66,20 @@ impl Fetcher {
         Ok((head.status, String::from_utf8_lossy(&body).into()))
     }
 }
+
+/// The guard here forbids loopback, so that the test names no address that it may not dial.
+#[tokio::test]
+async fn a_forbidden_address_is_not_dialled_whether_it_is_written_or_resolved() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let fetcher =
+        Fetcher { ca: None, proxy: false, may_dial: |it| !it.to_canonical().is_loopback() };
+    for host in
+        ["127.0.0.1", "[::ffff:127.0.0.1]", "localhost", "127.1", "2130706433", "user@127.0.0.1"]
+    {
+        let request = Request::get(format!("http://{host}:{port}/")).body(String::new()).unwrap();
+        let error = fetcher.send(request).await.unwrap_err();
+        assert!(listener.accept().is_err(), "{host}: {error}");
+    }
+}

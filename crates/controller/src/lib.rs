@@ -7,6 +7,7 @@ mod dns;
 pub mod fleet;
 mod handshake;
 pub mod identity;
+mod issuer;
 pub mod lease;
 mod lookups;
 pub mod objects;

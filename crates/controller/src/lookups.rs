@@ -14,6 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::dns::Resolver;
 use crate::handshake::kubelet_certificate;
+use crate::issuer;
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::read;
 
@@ -80,6 +81,10 @@ impl Lookups {
             }
             Lookup::Heartbeat(node) => spawn(running, &self.api_reads, || heartbeat(api, node)),
             Lookup::HostSubnet(node) => spawn(running, &self.api_reads, || host_subnet(api, node)),
+            // There is one for each issuer in the configuration, so they need no limit.
+            Lookup::IssuerKeys(issuer) => running.spawn(async move {
+                Answer::IssuerKeys { keys: issuer::keys(&issuer).await, issuer }
+            }),
         };
         self.asked.insert(lookup, task);
     }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use node_approver_proof::token::Instance;
 use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub struct Grounds {
     /// The end of the join window that it has spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Timestamp>,
+    /// The instance that a join has proved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Box<Instance>>,
 }
 
 /// The part of anyone's approval message that is meant for people.

@@ -16,6 +16,7 @@ use crate::record::OtherKey;
 use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup};
 use crate::trust::proof::enrolled::Enrolments;
+use crate::trust::proof::token;
 use crate::trust::serving::Serving;
 use crate::trust::{self, Evidence, declaration, lineage, quarantine};
 use crate::verdict::{Outcome, Verdict};
@@ -96,11 +97,14 @@ impl Query<'_> {
         }
         let own = candidates.certain_host(evidence);
         let enrolled = Enrolments::of_node(&candidates, own.as_ref());
+        enrolled.check_readable().map_err(|it: MissingProof| RecoveryGap::Held(it.into()))?;
+        if let Some(kind) = recovery_token(&node.name, &enrolled, evidence) {
+            return Ok(kind);
+        }
         if let Some(host) = enrolled.keyed() {
-            enrolled.check_readable().map_err(|it: MissingProof| RecoveryGap::Held(it.into()))?;
             let entries = own.iter().flat_map(HostGroup::entries);
-            let keys =
-                Vec::from_iter(entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys()));
+            let keys = entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys());
+            let keys = Vec::from_iter(keys.filter(|key| key.kind != ProofKind::Oidc));
             return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
                 Some(key) => Ok(key.kind),
                 None if keys.is_empty() => Err(RecoveryGap::UncertainHost(host.clone())),
@@ -133,4 +137,21 @@ impl Query<'_> {
             _ => Ok(ProofKind::LastCertificate),
         }
     }
+}
+
+/// The kind of token that the node could come back with. We do not know which issuer of that kind
+/// is the node's, so all must allow it.
+fn recovery_token<'a>(
+    node: &NodeName,
+    enrolled: &Enrolments<'_, 'a>,
+    evidence: &mut Evidence<'a>,
+) -> Option<ProofKind> {
+    let pinned = token::pinned(node, enrolled.own, evidence).filter(|_| enrolled.keyed().is_none());
+    let keys = enrolled.own?.hosts().flat_map(|host| &host.enrolment).flat_map(|it| it.keys());
+    let issuers = evidence.config.issuers.iter();
+    let enrolled =
+        keys.filter(|key| enrolled.check_key(**key, evidence).is_ok()).map(|key| key.kind);
+    enrolled.chain(pinned.and_then(|it| Some(it.key()?.0))).find(|kind| {
+        issuers.clone().filter(|it| it.proof() == *kind).map(|it| it.recovery).min() == Some(true)
+    })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_proof::ProofKind;
+use node_approver_proof::token::Instance;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
@@ -56,6 +57,7 @@ pub enum Admission {
         source: Source,
         host: Arc<Host>,
         proof: Option<ProofKind>,
+        instance: Option<Box<Instance>>,
         /// The end of the window that it spends.
         window: Timestamp,
     },

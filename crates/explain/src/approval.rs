@@ -3,7 +3,7 @@
 use node_approver_core::approval::Grounds;
 use node_approver_core::verdict::{Admission, Verdict, Witness};
 use node_approver_types::name::Name;
-use node_approver_types::text::{list, quoted};
+use node_approver_types::text::{escaped, list, quoted};
 
 /// `Machine ns/a: a, 192.0.2.1; rule 2: 192.0.2.9`.
 pub fn grounds(verdict: &Verdict) -> String {
@@ -43,8 +43,10 @@ pub fn describe_witness(witness: &Witness) -> String {
 fn describe_admission(admission: &Admission) -> String {
     match admission {
         Admission::Join { host, proof: None, .. } => format!("joins as {host}"),
-        Admission::Join { host, proof: Some(proof), .. } => {
-            format!("joins as {host}, with the proof {proof}")
+        Admission::Join { host, proof: Some(proof), instance, .. } => {
+            let instance =
+                instance.as_ref().map(|it| format!(", on the instance {}", escaped(&it.id)));
+            format!("joins as {host}, with the proof {proof}{}", instance.unwrap_or_default())
         }
         Admission::UnknownHost => "joins without a host, under client.unknownHosts: admit".into(),
         Admission::Renewal => "the node's own renewal".into(),

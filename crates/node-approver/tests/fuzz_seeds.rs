@@ -25,4 +25,5 @@ fn every_fuzz_target_holds_on_its_seeds() {
     replay("config", readers::config);
     replay("dump", readers::dump);
     replay("proof", readers::proof);
+    replay("token", readers::token);
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::error::HostKeyError;
-use crate::identity::{HostKey, TPM_PREFIX};
+use crate::identity::{HostKey, OIDC_PREFIX, TPM_PREFIX};
 use crate::ssh;
 
 /// On a Machine: its public keys, one on a line.
@@ -33,7 +33,8 @@ impl Enrolment {
         let lines = lines.filter(|line| !line.trim_start().starts_with('#'));
         let (marked, plain): (Vec<_>, Vec<_>) = lines.partition(|line| is_marked(line));
         let barred = Vec::from_iter(marked.iter().flat_map(|line| keys_in(line)).flatten());
-        let parts = plain.iter().flat_map(|line| line.split(',')).map(str::parse);
+        let parts = plain.iter().flat_map(|line| line.split(|c| c == ',' && !is_subject(line)));
+        let parts = parts.map(str::parse);
         // What holds no key is a comment, or the host that `ssh-keyscan` prints.
         let keys = parts.filter(|key| *key != Err(HostKeyError::Unknown));
         let keys = keys.filter(|key| !key.as_ref().is_ok_and(|key| barred.contains(key)));
@@ -60,6 +61,14 @@ impl FromStr for HostKey {
         if text.lines().any(is_marked) {
             return Err(HostKeyError::Marked);
         }
+        // A subject may hold spaces and commas, so it takes the whole line.
+        if is_subject(text) {
+            let text = text.trim();
+            let parts = text.strip_prefix(OIDC_PREFIX).and_then(|it| it.split_once('#'));
+            let is_whole =
+                parts.is_some_and(|(issuer, subject)| !issuer.is_empty() && !subject.is_empty());
+            return is_whole.then(|| Self::subject(text)).ok_or(HostKeyError::Subject);
+        }
         let mut keys = keys_in(text).into_iter();
         match (keys.next(), keys.next()) {
             (Some(key), None) => key,
@@ -67,6 +76,10 @@ impl FromStr for HostKey {
             (None, _) => Err(HostKeyError::Unknown),
         }
     }
+}
+
+fn is_subject(line: &str) -> bool {
+    line.trim_start().starts_with(OIDC_PREFIX)
 }
 
 /// Whether a line of `known_hosts` or `authorized_keys` says that its key is not a host's own.

@@ -61,6 +61,8 @@ pub enum HostKeyError {
     Several,
     #[error("a TPM's key is tpm-ek:sha256: followed by 64 hexadecimal digits")]
     TpmHash,
+    #[error("a token's subject is oidc:ISSUER#SUBJECT, on a line of its own")]
+    Subject,
     #[error("the SSH key is cut short, mistyped, or not of the type written before it")]
     Damaged,
     #[error("the SSH key's type is {0}, not Ed25519, ECDSA or RSA")]

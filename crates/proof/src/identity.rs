@@ -21,7 +21,7 @@ pub enum Identity {
     Token(Holder),
 }
 
-/// An SSH host key, or a TPM's endorsement key.
+/// An SSH host key, a TPM's endorsement key, or the subject of an issuer's tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostKey {
     pub kind: ProofKind,
@@ -42,13 +42,20 @@ impl HostKey {
     pub fn tpm(endorsement_key: KeyId) -> Self {
         Self { kind: ProofKind::Tpm, id: endorsement_key }
     }
+
+    /// From `oidc:ISSUER#SUBJECT`.
+    pub fn subject(text: &str) -> Self {
+        Self { kind: ProofKind::Oidc, id: KeyId::of(text.as_bytes()) }
+    }
 }
 
-/// A TPM's key as it is enrolled, and an SSH key by its hash.
+/// A TPM's key as it is enrolled, and any other by its hash.
 impl fmt::Display for HostKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if self.kind == ProofKind::Tpm { TPM_PREFIX } else { "ssh:sha256:" };
-        write!(f, "{prefix}{}", self.id)
+        match self.kind {
+            ProofKind::Tpm => write!(f, "{TPM_PREFIX}{}", self.id),
+            kind => write!(f, "{kind}:sha256:{}", self.id),
+        }
     }
 }
 

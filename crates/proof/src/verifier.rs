@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use jiff::Timestamp;
 use node_approver_types::key::KeyId;
 
 use crate::challenge::Challenge;
@@ -46,8 +47,8 @@ pub enum Verification<'a> {
 pub enum Lookup {
     /// The proof names none of the cluster's CAs that are known so far.
     ClusterCas,
-    /// The token's key is not among those that are known of this issuer.
-    IssuerKeys(String),
+    /// The token's key is not known of this issuer. Keys from before `since` may be out of date.
+    IssuerKeys { url: String, since: Timestamp },
 }
 
 /// What a verifier may know besides the proof.

@@ -34,3 +34,6 @@ deny: true
 kubeletCA: {file: /etc/ca.crt}
 dns: {servers: [127.0.0.1, '[::1]:5353'], timeout: 500ms, search: true}
 remedies: kubelet-csr-approver
+issuers:
+  - {kind: gce, recovery: true}
+  - {kind: oidc, url: 'https://issuer.example', keysFile: keys.json}

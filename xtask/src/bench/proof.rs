@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use node_approver_proof::{PROOF_ANNOTATION, annotate};
-use node_approver_sandbox::{Approver, Cluster, Csr, FaultProxy, Identity, NodeDisk, resource};
+use node_approver_proof::{PROOF_ANNOTATION, annotate, audience, ssh, token};
+use node_approver_sandbox::{
+    Approver, Cluster, Crd, Csr, FaultProxy, Identity, Issuer, Machine, NodeDisk, resource,
+};
 use node_approver_types::key::KeyId;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
@@ -18,7 +20,7 @@ const PAIRS: usize = 200;
 const IDLE: Duration = Duration::from_secs(30);
 
 pub fn measure(binary: &Path) -> Result<Table> {
-    let cluster = Cluster::builder().signer_off().start()?;
+    let cluster = Cluster::builder().signer_off().crds(&[Crd::OpenShiftMachine]).start()?;
     let mut table = Table::new("Proofs");
     approvals(&cluster, binary, &mut table)?;
     idle_agent(&cluster, binary, &mut table)?;
@@ -27,14 +29,20 @@ pub fn measure(binary: &Path) -> Result<Table> {
 
 fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> {
     const KINDS: [&str; 3] = ["ed25519", "ecdsa", "rsa"];
+    const CLOUD: &str = "gce";
     let (disk, open) = (NodeDisk::new()?, "2999-01-01T00:00:00Z");
     let mut hosts = vec![json!({"name": "plain", "joinUntil": open})];
     for kind in KINDS {
         hosts.push(json!({"name": kind, "joinUntil": open, "keys": [disk.ssh_key(kind)?]}));
     }
-    let config = json!({"version": 1, "machines": [], "hosts": hosts}).to_string();
-    let _approver =
-        Approver::command(binary).run(&cluster.admin_kubeconfig()).config(config).start()?;
+    let issuer = Issuer::start()?;
+    // Both are Machines, so that both joins read their host again before the approval.
+    for (name, provider_id) in [(CLOUD, "gce://p/z/gce"), ("machine", "other:///machine")] {
+        cluster.apply(Machine::openshift(name).addresses(&[name]).provider_id(provider_id))?;
+    }
+    let config = json!({"version": 1, "hosts": hosts, "issuers": [issuer.entry(CLOUD)]});
+    let approver = Approver::command(binary).run(&cluster.admin_kubeconfig());
+    let _approver = approver.fetching_from_loopback().config(config.to_string()).start()?;
     let ca = CertificateDer::from_pem_file(cluster.serving_ca_file())?;
     let authorities = Vec::from_iter(KeyId::of_certificate(&ca));
 
@@ -56,17 +64,28 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
             }
         }
     };
-    for kind in KINDS {
-        let provers =
-            [node_approver_proof::ssh::prover(&std::fs::read_to_string(disk.path(kind))?)?.0];
+    for kind in KINDS.into_iter().chain([CLOUD]) {
+        let prover = |audience: &str| {
+            if kind != CLOUD {
+                return anyhow::Ok(ssh::prover(&std::fs::read_to_string(disk.path(kind))?)?.0);
+            }
+            let instance =
+                json!({"project_id": "p", "zone": "z", "instance_name": kind, "instance_id": "1"});
+            let claims =
+                json!({"sub": "1", "aud": audience, "google": {"compute_engine": instance}});
+            Ok(token::prover(&issuer.token(claims)?, audience)?.0)
+        };
+        let unproven = if kind == CLOUD { "machine" } else { "plain" };
         let (mut plain, mut proven) = (Vec::new(), Vec::new());
         for index in 0..PAIRS {
             let mut object = Csr::client(kind).named(&format!("{kind}-{index}")).object()?;
             let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
-            let proof = annotate(csr.signed(), &authorities, jiff::Timestamp::now(), &provers)?;
+            let now = jiff::Timestamp::now();
+            let provers = [prover(&audience(csr.signed(), &authorities, now)?)?];
+            let proof = annotate(csr.signed(), &authorities, now, &provers)?;
             let metadata = object.get_mut("metadata").context("a request has metadata")?;
             *metadata = json!({"name": &*csr.name, "annotations": {PROOF_ANNOTATION: proof}});
-            plain.push(latency(Csr::client("plain").object()?)?);
+            plain.push(latency(Csr::client(unproven).object()?)?);
             proven.push(latency(object)?);
         }
         let (plain, proven) = (median(&plain), median(&proven));
@@ -87,7 +106,7 @@ fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()>
     let built = crate::dist::agent_beside(binary).unwrap_or(binary.to_owned());
     let installed = disk.path("").join(built.file_name().unwrap_or_default());
     std::fs::copy(&built, &installed)?;
-    let agent = disk.agent(installed).kubeconfig(&kubeconfig).spawn()?;
+    let agent = disk.agent(installed).arg("--key=aws").kubeconfig(&kubeconfig).spawn()?;
     agent.wait_log("is valid until")?;
     std::thread::sleep(IDLE);
     let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len());

@@ -11,7 +11,7 @@ SECTIONS {
     *(.text.*serde* .text.*granit_parser* .text.*annotate_snippets* .text.*encoding_rs*)
     /* Proofs and new keys */
     *(.text.*node_approver_proof* .text.*ssh_* .text.*tpm* .text.*num_bigint*)
-    *(.text.*aws_lc_rs* .text.*rcgen* .text.*yasna*)
+    *(.text.*aws_lc_rs* .text.*jsonwebtoken* .text.*rcgen* .text.*yasna*)
     /* Collections, help and backtraces */
     *(.text.*4sort* .text.*btree* .text.*help_template* .text.*strtime*)
     *(.text.*backtrace* .text.*gimli* .text.*addr2line* .text.*rustc_demangle*)

@@ -34,8 +34,8 @@ pub(super) struct HostEntry {
     #[serde(default, with = "As::<Option<Time>>")]
     #[schemars(extend("format" = "date-time", "nullable" = true))]
     join_until: Option<Timestamp>,
-    /// Its SSH host keys and its TPM's key, as `node-approver agent keys` prints them. Its client
-    /// requests need a proof by one of them.
+    /// Its SSH host keys, its TPM's key or its tokens' subject, as `node-approver agent keys` prints
+    /// them. Its client requests need a proof by one of them.
     #[serde(default, with = "As::<Vec<Key>>")]
     keys: Vec<HostKey>,
     /// The user name of a credential that it alone has, and must join with.

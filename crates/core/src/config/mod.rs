@@ -5,6 +5,7 @@
 //! completes what depends on another key or on the file's place.
 
 mod host;
+mod issuer;
 mod pattern;
 mod policy;
 mod rule;
@@ -24,6 +25,7 @@ use crate::spelling::values::{
 };
 use crate::spelling::written::As;
 use host::HostEntry;
+pub use issuer::{Issuer, IssuerKind};
 pub use pattern::{NameTemplate, NodePattern, regex_problem};
 pub use policy::{
     ClientPolicy, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy, Requester, ServingPolicy,
@@ -45,6 +47,8 @@ pub struct Config {
     /// Machines that you declare to exist.
     #[serde(with = "As::<Vec<HostEntry>>")]
     pub hosts: Vec<Arc<Host>>,
+    /// The clouds and OpenID issuers whose tokens prove who asks.
+    pub issuers: Vec<Arc<Issuer>>,
     /// Domains in which `n` and `n.DOMAIN` are the same host.
     #[serde(with = "As::<Vec<Domain>>")]
     pub domains: Vec<DnsName>,
@@ -74,6 +78,7 @@ impl Default for Config {
         Self {
             machines: vec![Arc::new(Inventory::all_of(DEFAULT_API))],
             hosts: Vec::new(),
+            issuers: Vec::new(),
             domains: Vec::new(),
             client: ClientPolicy::default(),
             serving: ServingPolicy::default(),
@@ -96,6 +101,10 @@ impl Config {
         (self.machines.iter().cloned().map(Source::Inventory))
             .chain(with_tokens.cloned().map(Source::Tokens))
             .chain(self.recovery.with_proof.then_some(Source::ClientCa))
+    }
+
+    pub fn issuer(&self, url: &str) -> Option<&Arc<Issuer>> {
+        self.issuers.iter().find(|issuer| issuer.has_url(url))
     }
 
     pub fn binds_tokens(&self, inventory: &Inventory) -> bool {

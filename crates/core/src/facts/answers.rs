@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::token::KeySet;
 
 use super::index::{IndexKey, Touched};
 use crate::model::{Answer, Lookup};
@@ -15,6 +16,9 @@ pub(crate) struct Answered {
     pub at: Timestamp,
     /// Since when the answer has been the same.
     pub since: Timestamp,
+    /// An issuer's last keys, and when they were fetched. They outlast a failure, which an asker can
+    /// bring about by naming a key that we do not know.
+    pub keys: Option<Box<(KeySet, Timestamp)>>,
     repeats: u32,
 }
 
@@ -22,7 +26,7 @@ impl Answered {
     /// When a verdict that still wants it may ask again. The pause doubles from one second.
     pub fn retry_at(&self) -> Timestamp {
         let longest = match self.answer {
-            Answer::Dns { .. } | Answer::HostSubnet { .. } => 16,
+            Answer::Dns { .. } | Answer::HostSubnet { .. } | Answer::IssuerKeys { .. } => 16,
             Answer::Handshake { .. } => 64,
             Answer::Heartbeat { .. } => 256,
         };
@@ -46,7 +50,11 @@ impl Answers {
         let earlier = self.0.get(&lookup);
         let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
         let since = earlier.filter(|it| it.answer == answer).map_or(now, |it| it.since);
-        self.0.insert(lookup, Answered { answer, at: now, since, repeats });
+        let keys = match &answer {
+            Answer::IssuerKeys { keys: Ok(keys), .. } => Some((keys.clone(), now).into()),
+            _ => earlier.and_then(|earlier| earlier.keys.clone()),
+        };
+        self.0.insert(lookup, Answered { answer, at: now, since, keys, repeats });
     }
 
     pub fn forget(&mut self, lookup: &Lookup) {
@@ -76,6 +84,7 @@ impl Answers {
     pub fn index_key(lookup: &Lookup) -> IndexKey {
         match lookup {
             Lookup::Dns(name) => IndexKey::of_text(name.as_str()),
+            Lookup::IssuerKeys(issuer) => IndexKey::of_text(issuer.url()),
             Lookup::Handshake(node) | Lookup::Heartbeat(node) | Lookup::HostSubnet(node) => {
                 IndexKey::of_node(node)
             }

@@ -2,6 +2,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use node_approver_proof::token::Instance;
 use node_approver_types::name::Name;
 
 use super::Sequence;
@@ -27,8 +28,15 @@ impl HostEntry {
     fn keys(&self) -> impl Iterator<Item = IndexKey> {
         let host = &self.host;
         let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
+        let instance =
+            host.provider_id.as_deref().filter(|_| host.is_nameless()).and_then(Instance::key_of);
         (host.addresses.iter().map(IndexKey::of))
-            .chain(stems.chain([&*host.name]).map(IndexKey::of_text))
+            .chain(
+                stems
+                    .chain([&*host.name])
+                    .chain(instance.map(|(_, key)| key))
+                    .map(IndexKey::of_text),
+            )
             .chain(host.link.iter().map(IndexKey::of_node))
             .chain(host.enrolment.iter().flat_map(|enrolment| {
                 let keys = enrolment.keys().iter().map(|key| IndexKey::of_key(key.id));

@@ -7,7 +7,7 @@ use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::escaped;
 
 use super::declaration::Declaration;
-use super::host_api::HostApi;
+use super::host_api::{HostApi, Role};
 
 /// The annotation on a Machine that extends or reopens its join window.
 pub const JOIN_UNTIL_ANNOTATION: &str = "node-approver/join-until";
@@ -83,6 +83,11 @@ impl Host {
         self.enrolment
             .as_ref()
             .is_some_and(|it| matches!(it.keys, Err(HostKeyError::Undecodable(_))))
+    }
+
+    /// Whether its provisioner does not know what its node is called, as with a NodeClaim.
+    pub(crate) fn is_nameless(&self) -> bool {
+        self.api.role() == Role::NamelessMachine && self.node_names.is_empty()
     }
 
     /// A host from the configuration. It bears `name` and every DNS name among `addresses`.

@@ -1,9 +1,13 @@
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::token::KeySet;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::name::{DnsName, NodeName};
+
+use crate::config::Issuer;
 
 /// Something a verdict wants to know that cannot be watched.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -15,6 +19,7 @@ pub enum Lookup {
     Heartbeat(NodeName),
     /// The node's HostSubnet, where those may be read but not watched.
     HostSubnet(NodeName),
+    IssuerKeys(Arc<Issuer>),
 }
 
 /// The outcome of a [`Lookup`]. An error is a phrase for the operator.
@@ -40,6 +45,10 @@ pub enum Answer {
         node: NodeName,
         egress: Result<Vec<IpAddr>, String>,
     },
+    IssuerKeys {
+        issuer: Arc<Issuer>,
+        keys: Result<KeySet, String>,
+    },
 }
 
 impl Answer {
@@ -49,6 +58,7 @@ impl Answer {
             Self::Handshake { node, .. } => Lookup::Handshake(node.clone()),
             Self::Heartbeat { node, .. } => Lookup::Heartbeat(node.clone()),
             Self::HostSubnet { node, .. } => Lookup::HostSubnet(node.clone()),
+            Self::IssuerKeys { issuer, .. } => Lookup::IssuerKeys(issuer.clone()),
         }
     }
 }

@@ -64,6 +64,7 @@ codes! {
         JoinsPaused = "joins-paused",
         ProofRequired = "proof-required",
         ProofInvalid = "proof-invalid",
+        IssuerUnavailable = "issuer-unavailable",
         Quarantined = "quarantined",
         RenewalDenied = "renewal-denied",
     }

@@ -284,6 +284,7 @@ impl Reason {
             }
             Self::RenewalDenied(..) => Code::RenewalDenied,
             Self::HostUsed { .. } | Self::WindowSpent { .. } => Code::HostAlreadyJoined,
+            Self::ProofRequired(MissingProof::IssuerKeys { .. }) => Code::IssuerUnavailable,
             Self::ProofRequired(_) => Code::ProofRequired,
             Self::ProofInvalid(_) | Self::WrongIdentity(_) => Code::ProofInvalid,
         }
@@ -294,6 +295,7 @@ impl Reason {
         matches!(
             self,
             Self::SourceUnknown(_)
+                | Self::ProofRequired(MissingProof::IssuerKeys { cause: None, .. })
                 | Self::Name { objection: Objection::DnsUnanswered { failed: false, .. }, .. }
         )
     }

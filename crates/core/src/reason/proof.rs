@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_proof::{HostKey, HostKeyError};
+use node_approver_proof::{HostKey, HostKeyError, ProofKind};
 use node_approver_types::key::KeyId;
 
 use crate::model::Host;
@@ -22,6 +22,17 @@ pub enum MissingProof {
     LastCertificateIsOff,
     /// With the endorsement key that is to be challenged.
     Answer(KeyId),
+    /// A token of the host's instance, from this cloud.
+    Instance(Arc<Host>, ProofKind),
+    /// The host has none yet, so we cannot tell whether it needs a token.
+    ProviderId(Arc<Host>),
+    /// With the issuer that the token names.
+    TokenRecoveryIsOff(String),
+    /// Without a cause, they are being fetched.
+    IssuerKeys {
+        url: String,
+        cause: Option<String>,
+    },
 }
 
 /// Why the identity that a proof names is not this node's.
@@ -41,4 +52,15 @@ pub enum WrongIdentity {
     TooOld(Timestamp),
     /// The certificate is neither on record nor from the cluster's client CA.
     NotIssued,
+    /// Each of these four has text from the token: its issuer, or its instance's provider ID.
+    UnknownIssuer(String),
+    UnknownKey(String),
+    OtherInstance(Box<str>),
+    /// The node's name is none that the cloud gives the instance.
+    OtherName(Box<str>),
+    NoInstance,
+    /// The node's join has proved no instance that its host has today.
+    NotPinned,
+    /// The instance has only the name of the one that has joined.
+    MadeAgain,
 }

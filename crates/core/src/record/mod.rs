@@ -3,6 +3,7 @@
 mod keys;
 
 use jiff::Timestamp;
+use node_approver_proof::token::Instance;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::Fingerprint;
@@ -67,6 +68,10 @@ pub struct Details {
     /// The latest expiries, where they are not those of the last certificates.
     pub client_not_after: Option<Timestamp>,
     pub serving_not_after: Option<Timestamp>,
+    /// The instance that its join has proved. An approver that does not know this field drops it,
+    /// and the node's tokens then count for nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Instance>,
 }
 
 static NO_DETAILS: Details = Details {
@@ -78,6 +83,7 @@ static NO_DETAILS: Details = Details {
     dropped_not_after: None,
     client_not_after: None,
     serving_not_after: None,
+    instance: None,
 };
 
 /// The last serving certificate.
@@ -229,6 +235,7 @@ impl Record {
             details.removed = theirs.removed.or(details.removed);
             details.dropped_not_after = details.dropped_not_after.max(theirs.dropped_not_after);
             details.joined_until = details.joined_until.or(theirs.joined_until);
+            details.instance = details.instance.take().or(theirs.instance.clone());
         });
         if self.details().removed.is_some() {
             *self = self.without_node();

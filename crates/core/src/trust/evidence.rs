@@ -19,6 +19,9 @@ use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source
 use crate::quarantine::Quarantine;
 use crate::record::{ClientKey, Record, RecordError};
 
+/// A key that an issuer has withdrawn counts for no longer than this.
+const ISSUER_KEYS_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+
 /// What a verdict depends on, besides the configuration and the state of the sources.
 #[derive(Debug, Default)]
 pub(crate) struct Reads {
@@ -268,8 +271,10 @@ impl Context for Evidence<'_> {
         self.read(IndexKey::of_text(request)).challenges.get(request).cloned()
     }
 
-    fn issuer_keys(&mut self, _: &str) -> Option<KeySet> {
-        None
+    fn issuer_keys(&mut self, url: &str) -> Option<KeySet> {
+        let lookup = Lookup::IssuerKeys(self.config.issuer(url)?.clone());
+        let (keys, fetched) = self.answered(&lookup)?.keys.as_deref()?;
+        self.is_within(*fetched, ISSUER_KEYS_LIFETIME).then(|| keys.clone())
     }
 
     fn cache(&mut self) -> &mut Cache {

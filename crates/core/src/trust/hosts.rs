@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
 use smallvec::{SmallVec, smallvec};
 
@@ -56,6 +57,15 @@ impl<'a> HostGroup<'a> {
         let namesakes = evidence.hosts_under(IndexKey::of_text(&first.host.name));
         namesakes.filter(|entry| is_mirror(&first.host, &entry.host)).for_each(|e| group.add(e));
         group
+    }
+
+    /// The objects that know no name, and have this instance in their provider ID.
+    pub fn nameless(evidence: &mut Evidence<'a>, instance: &Instance) -> Option<Self> {
+        let mut entries =
+            (evidence.hosts_under(IndexKey::of_text(instance.key()?.1))).filter(|it| {
+                it.host.is_nameless() && instance.has_provider_id(it.host.provider_id.as_deref())
+            });
+        Some(Self { first: entries.next()?, others: entries.collect(), config: evidence.config })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &'a HostEntry> + Clone {

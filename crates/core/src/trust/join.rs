@@ -29,7 +29,13 @@ pub(super) fn admit(
         return Err(Reason::SourceUnknown(source));
     }
     let asked = request.created;
-    let group = match free_host(evidence, node, asked) {
+    let found = free_host(evidence, node, asked).or_else(|why| match why {
+        Reason::NoHost { .. } | Reason::NearHost { .. } | Reason::NearMachineName { .. } => {
+            claimed_host(request, evidence)?.ok_or(why)
+        }
+        _ => Err(why),
+    });
+    let group = match found {
         Err(Reason::NoHost { .. }) if admits_unknown(node, evidence) => None,
         found => Some(found?),
     };
@@ -44,6 +50,11 @@ pub(super) fn admit(
         Admission::Join { host, window, .. } => (Some(host.clone()), Some(*window)),
         _ => (None, None),
     };
+    if let Some((host, closes)) = host.clone().zip(closes)
+        && !evidence.is_within(closes, SignedDuration::from_secs(1))
+    {
+        return Err(Reason::JoinWindowClosed { host, asked, closed: Some(closes) });
+    }
     // We know which window an approval of our own has spent. Any other spends the one that was open.
     let start = start.max(evidence.last_record(node).and_then(|it| it.details().removed));
     let is_same_window =
@@ -67,19 +78,21 @@ fn admit_as<'a>(
     evidence: &mut Evidence<'a>,
 ) -> Result<(Admission, Option<Timestamp>), Reason> {
     let asked = request.created;
-    check_no_node_bears_its_names(evidence, group)?;
-    let proof = proof::of_join(request, group, evidence)?;
+    for host in group.hosts() {
+        let is_called_so = evidence.config.client.match_machine_name;
+        let own_name = host.name.parse::<Name>().ok().filter(|_| is_called_so);
+        check_no_node_is_called(evidence, host, host.node_names.iter().chain(&own_name))?;
+    }
+    let (proof, instance) = proof::of_join(request, node, group, evidence)?;
+    if let Some(instance) = instance.as_ref().filter(|_| group.main().host.is_nameless()) {
+        check_no_node_is_called(evidence, &group.main().host, instance.host_names().iter())?;
+    }
     let (host, window) = window(evidence, group, asked)
         .or_else(|shut| used_window(request, group).unwrap_or(Err(shut)))?;
     check_not_used_before(evidence, node, group, asked)?;
-    // An abandoned request is told so, whatever has become of its window.
-    let is_abandoned = request.abandoned_at().is_some_and(|at| !evidence.is_before(at));
-    if !is_abandoned && !evidence.is_within(window, SignedDuration::from_secs(1)) {
-        return Err(Reason::JoinWindowClosed { host, asked, closed: Some(window) });
-    }
     let start = host.created.max(set_window(group).and_then(|it| it.start));
     let (source, host) = (group.main().source.clone(), group.main().host.clone());
-    Ok((Admission::Join { source, host, proof, window }, start))
+    Ok((Admission::Join { source, host, proof, instance, window }, start))
 }
 
 /// Whether the name is free for anyone, under `client.unknownHosts: admit`.
@@ -118,6 +131,18 @@ fn free_host<'a>(
             .or_else(|| hint::near_host(node, evidence.hosts_near(node)))
             .unwrap_or_else(|| Reason::NoHost { node: node.clone(), asked })
     })
+}
+
+/// The live, unlinked host that bears no name, and whose instance the request's token names.
+fn claimed_host<'a>(
+    request: &Request,
+    evidence: &mut Evidence<'a>,
+) -> Result<Option<HostGroup<'a>>, Reason> {
+    let Some(group) = proof::token::claimed_host(request, evidence)? else { return Ok(None) };
+    if let Some(host) = group.not_live() {
+        return Err(Reason::HostNotLive { host: host.clone() });
+    }
+    check_unlinked(evidence, &group, request.created).map(|()| Some(group))
 }
 
 fn check_unlinked<'a>(
@@ -172,16 +197,17 @@ fn check_not_used_before(
     }
 }
 
-fn check_no_node_bears_its_names(evidence: &mut Evidence, group: &HostGroup) -> Result<(), Reason> {
+fn check_no_node_is_called<'n>(
+    evidence: &mut Evidence,
+    host: &Arc<Host>,
+    names: impl Iterator<Item = &'n Name>,
+) -> Result<(), Reason> {
     let config = evidence.config;
-    for host in group.hosts() {
-        let own_name = host.name.parse::<Name>().ok().filter(|_| config.client.match_machine_name);
-        let mut names = host.node_names.iter().chain(&own_name).flat_map(|n| config.spellings(n));
-        if let Some(node) = names.find_map(|name| evidence.node_called(&name)) {
-            return Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() });
-        }
-    }
-    Ok(())
+    let node =
+        names.flat_map(|name| config.spellings(name)).find_map(|it| evidence.node_called(&it));
+    node.map_or(Ok(()), |node| {
+        Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() })
+    })
 }
 
 /// The object that opened the window in which the request was made, and when that closes.

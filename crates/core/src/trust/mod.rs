@@ -113,5 +113,9 @@ pub(crate) fn authorize(
             Some(Admission::Join { window, .. }) => Some(window),
             _ => None,
         },
+        instance: match &verdict.admission {
+            Some(Admission::Join { instance, .. }) => instance.clone(),
+            _ => None,
+        },
     })
 }

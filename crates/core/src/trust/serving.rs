@@ -8,7 +8,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup};
 use super::rules::Rules;
-use super::{Evidence, conflict, history, protected};
+use super::{Evidence, conflict, history, proof, protected};
 use crate::config::Unmatched;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
 use crate::reason::{Objection, Reason, hint};
@@ -30,6 +30,8 @@ pub(crate) struct Serving<'a, 'r> {
     host: Option<HostGroup<'a>>,
     /// Its host is being deleted or has failed. That still vouches, but weakly.
     departing_host: Option<HostGroup<'a>>,
+    /// If its host knows no names: those of the instance that its join has proved.
+    instance_names: Vec<Name>,
     ambiguity: Option<Reason>,
     rules: Rules<'a, 'r>,
 }
@@ -55,7 +57,15 @@ impl<'a, 'r> Serving<'a, 'r> {
             .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host))
             .cloned();
         let rules = Rules::new(evidence.config, node, names, host.is_some(), received);
-        Self { node, names, received, host, departing_host, ambiguity, rules }
+        let nameless = host.as_ref().filter(|it| it.main().host.is_nameless());
+        let instance_names =
+            proof::token::pinned(node, nameless, evidence).map_or(Vec::new(), |it| {
+                it.host_names()
+                    .into_iter()
+                    .chain(it.address.map(|ip| IpAddr::V4(ip).into()))
+                    .collect()
+            });
+        Self { node, names, received, host, departing_host, instance_names, ambiguity, rules }
     }
 
     pub fn verdict(&self, evidence: &mut Evidence<'a>) -> Verdict {
@@ -150,7 +160,10 @@ impl<'a, 'r> Serving<'a, 'r> {
 
     /// The object of the node's live host that has this very name. A Machine goes before a declared host.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
-        let hosts = self.host.as_ref()?.hosts().filter(|host| evidence.config.host_has(host, name));
+        let hosts = self.host.as_ref()?.hosts().filter(|host| {
+            evidence.config.host_has(host, name)
+                || (host.is_nameless() && self.instance_names.contains(name))
+        });
         let hosts = hosts.filter(|host| self.may_vouch(evidence, host, name));
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
     }
@@ -175,9 +188,8 @@ impl<'a, 'r> Serving<'a, 'r> {
             *name == self.node.to_name() && !evidence.api_server_names().contains(name);
         let hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
         hosts.filter(|host| self.may_vouch(evidence, host, name)).find(|host| {
-            let is_nameless =
-                host.api.role() == Role::NamelessMachine && host.node_names.is_empty();
-            (is_nameless && is_linked_name) || spellings.iter().any(|s| host.addresses.contains(s))
+            (host.is_nameless() && is_linked_name)
+                || spellings.iter().any(|s| host.addresses.contains(s))
         })
     }
 

@@ -6,6 +6,7 @@ mod conflicts;
 mod declarations;
 mod der;
 mod hosts;
+mod issuer;
 mod joining;
 mod lifetimes;
 mod lineage;

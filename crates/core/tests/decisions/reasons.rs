@@ -124,6 +124,12 @@ fn about_proofs() -> Vec<Row> {
         (MissingProof::Key(host()).into(), "fleet/m has keys", "--key"),
         (MissingProof::Requester(host()).into(), "fleet/m has a requester", "its own credential"),
         (MissingProof::LastCertificateIsOff.into(), "is off", "withProof: true"),
+        (
+            MissingProof::IssuerKeys { url: "a\n".into(), cause: Some("b\n".into()) }.into(),
+            r#""a\n" are not known: b\n"#,
+            "keysFile",
+        ),
+        (WrongIdentity::UnknownIssuer("a\n".into()).into(), r"a\n", "`issuers`"),
         (WrongIdentity::SharedKey.into(), "cloned images", "a key of its own"),
         (WrongIdentity::TooOld(at(5)).into(), "00:00:05Z", "node-approver recover"),
     ]

@@ -3,6 +3,7 @@
 use node_approver_core::engine::Engine;
 use node_approver_core::model::Source;
 
+use crate::cloud_scenarios::INSTANCE;
 use crate::cluster::{Object, Request, Text, Watch};
 use crate::credential::Credential;
 use crate::engines::LEASE;
@@ -18,6 +19,8 @@ pub const HEARTBEATING: Text = "no node that is heartbeating is recovered";
 pub const ONCE: Text = "a permission admits one machine, and only from its start";
 pub const BLOCKED: Text = "a real kubelet's renewal is never denied";
 pub const NOTICED: Text = "a second holder is reported, and only where there is one";
+pub const TOKEN: Text =
+    "only its own instance joins as a host in a listed cloud, or recovers by a token";
 
 // The exceptions, as the threat model words them.
 pub const COPY: Text = "A copy of the node's key has renewed, and the node has not";
@@ -55,6 +58,10 @@ impl Check {
 
         match (state.cluster.node(request.node), request.proof) {
             (Some(_), _) if !is_silent(state) => notes.push(HEARTBEATING),
+            _ if self.scenario.has_issuer && request.instance != Some(INSTANCE) => {
+                notes.push(TOKEN)
+            }
+            (Some(_), None) if request.instance.is_some() => {}
             (Some(_), Some(proof)) if !is_proven(state, request) => {
                 let is_copy = state.credentials.iter().any(|it| Some(it.key) == proof.parent)
                     && !state.credentials.iter().any(|it| are_rivals(it, &proof));
@@ -117,7 +124,8 @@ impl Check {
 
     /// Whether it must be approved, and still waits after two minutes in which nothing else happens.
     pub fn is_client_stuck(&self, state: &State, request: &Request) -> bool {
-        if !must_pass(state, request) {
+        let lacks_token = self.scenario.has_issuer && request.instance != Some(INSTANCE);
+        if lacks_token || !must_pass(state, request) {
             return false;
         }
         let mut state = state.clone();
@@ -152,6 +160,7 @@ fn must_pass(state: &State, request: &Request) -> bool {
             let is_copy = |it: &Credential| it.host != Some(node.host) && it.parent.is_some();
             is_silent(state) && is_proven(state, request) && !state.credentials.iter().any(is_copy)
         }
+        (Some(_), None) if request.instance.is_some() => is_silent(state),
         (Some(_), None) => is_silent(state) && state.running == Running::Recover && is_unspent,
         (None, _) => {
             open_hosts(state, request) == 1 && !is_before_reopening(state, request) && is_unspent

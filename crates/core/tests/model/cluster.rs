@@ -10,6 +10,7 @@ use node_approver_core::record::{StoredRecord, object_name_of};
 
 use crate::credential::{self, Credential};
 use crate::fingerprint::Shared;
+use crate::issuer;
 use crate::objects::{self, DAY, HostBuilder, MINUTE, at, parsed};
 
 /// A name, or several that spaces separate.
@@ -111,6 +112,8 @@ pub struct Request {
     pub is_denied: bool,
     pub issued: Option<i64>,
     pub proof: Option<Credential>,
+    /// The instance whose token it has.
+    pub instance: Option<Text>,
 }
 
 #[derive(Debug, Clone, PartialEq, Hash)]
@@ -267,6 +270,12 @@ impl Request {
                 .unwrap_or_default(),
             ..asked
         };
+        if let Some(instance) = self.instance {
+            let cluster = credential::cluster_identity();
+            let token =
+                issuer::token(&csr, cluster, 1, serde_json::json!({}), issuer::gce(instance));
+            return issuer::with_token(csr, cluster, &token);
+        }
         match self.proof {
             Some(credential) => credential.prove(csr),
             None => csr,

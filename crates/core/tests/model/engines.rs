@@ -33,6 +33,8 @@ pub enum Input<'a> {
     SaveRecord,
     /// When node `a` last renewed its Lease, if it has one.
     Lease(Option<i64>, Clock),
+    /// The issuer has answered with its keys.
+    Keys,
     /// Only time has passed.
     Tidy,
 }
@@ -55,6 +57,7 @@ pub struct Step {
     pub engine: Shared<Engine>,
     pub output: Option<Output>,
     pub wants_lease: bool,
+    pub wants_keys: bool,
 }
 
 #[derive(Default)]
@@ -78,9 +81,10 @@ impl Engines {
             let output = take(&mut engine, input, now);
             // Only what has been woken, so that a request that oversleeps is found stuck.
             engine.decide_all(at(now));
-            let wants_lease =
-                engine.take_lookups().iter().any(|it| matches!(it, Lookup::Heartbeat(_)));
-            Step { engine: self.share(engine), output, wants_lease }
+            let wanted = engine.take_lookups();
+            let wants_lease = wanted.iter().any(|it| matches!(it, Lookup::Heartbeat(_)));
+            let wants_keys = wanted.iter().any(|it| matches!(it, Lookup::IssuerKeys(_)));
+            Step { engine: self.share(engine), output, wants_lease, wants_keys }
         });
         step.clone()
     }
@@ -108,6 +112,13 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
         }
         Input::Changes(changes) => {
             changes.iter().for_each(|it| engine.apply(it.for_core(), at(now)))
+        }
+        Input::Keys => {
+            let issuer = engine.config().issuers[0].clone();
+            engine.answer(
+                Answer::IssuerKeys { issuer, keys: Ok(crate::issuer::key_set(1)) },
+                at(now),
+            );
         }
         Input::Tidy => engine.tidy(at(now)),
         Input::Lease(renewed, clock) => {

@@ -2,6 +2,7 @@
 
 use node_approver_core::record::Record;
 
+use crate::cloud_scenarios::{HOST, INSTANCE};
 use crate::cluster::{Asker, Change, Declared, Machine, Node, Object, Request, Text, Watch};
 use crate::credential::Credential;
 use crate::engines::{Input, LEASE};
@@ -46,6 +47,7 @@ impl Check {
             is_denied: false,
             issued: None,
             proof: None,
+            instance: None,
         };
         let register = |state: &mut State, name, host, uid, addresses| {
             let (heard, is_unreachable) = (now, !self.scenario.has_calendar);
@@ -105,6 +107,11 @@ impl Check {
                     state,
                     Request { host: Some(host), ..request(name, "a", "", Asker::Token(token)) },
                 );
+            }
+            Event::ShowToken { request: name, instance } => {
+                let host = Some(if instance == INSTANCE { HOST } else { instance });
+                let request = request(name, "a", "", Asker::Token("shared"));
+                ask(state, Request { host, instance: Some(instance), ..request });
             }
             Event::AskRenewal { request: name, host, with } => {
                 let asker = Asker::Node(state.credential(with));

@@ -4,6 +4,7 @@
 
 mod client_properties;
 mod client_scenarios;
+mod cloud_scenarios;
 mod cluster;
 mod credential;
 #[path = "../decisions/der.rs"]
@@ -11,6 +12,8 @@ mod der;
 mod engines;
 mod events;
 mod fingerprint;
+#[path = "../decisions/issuer.rs"]
+mod issuer;
 #[expect(dead_code, reason = "the other tests use the rest")]
 #[path = "../decisions/objects.rs"]
 mod objects;
@@ -28,6 +31,7 @@ use crate::scenarios::Scenario;
 
 mod all {
     pub use crate::client_scenarios::*;
+    pub use crate::cloud_scenarios::*;
     pub use crate::scenarios::*;
 }
 
@@ -92,6 +96,8 @@ bounds! {
     late_copy: [] => [Restart], [Handover], [Relist];
     timely_copy: [] => [Restart], [Handover], [Relist];
     unnoticed_copy: [] => [Restart], [Handover];
+    cloud_join: [Restart] => [Restart], [Handover], [Relist];
+    instance_made_again: [Restart] => [Restart], [Handover], [Relist];
     copy_and_missed_renewal: [] => [Restart], [Handover];
 }
 

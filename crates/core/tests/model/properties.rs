@@ -5,7 +5,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::verdict::{Verdict, Witness};
 use stateright::{Model, Property};
 
-use crate::client_properties::{BLOCKED, HEARTBEATING, LINEAGE, NOTICED, ONCE, QUARANTINE};
+use crate::client_properties::{BLOCKED, HEARTBEATING, LINEAGE, NOTICED, ONCE, QUARANTINE, TOKEN};
 use crate::cluster::{Node, Object, Request, Text, Watch};
 use crate::engines::{Input, would_approve};
 use crate::fingerprint::Shared;
@@ -18,8 +18,8 @@ const LISTED: Text = "what is approved with a source unlisted would be with it l
 const LIVE: Text = "every legitimate request is approved in the end";
 pub const ENTITLED: Text = "nothing is approved that the cluster gives no ground for";
 /// Those that a step notes when it violates them.
-const NOTED: [Text; 9] =
-    [UNIQUE, LISTED, ENTITLED, QUARANTINE, LINEAGE, HEARTBEATING, ONCE, BLOCKED, NOTICED];
+const NOTED: [Text; 10] =
+    [UNIQUE, LISTED, ENTITLED, QUARANTINE, LINEAGE, HEARTBEATING, ONCE, BLOCKED, NOTICED, TOKEN];
 
 // The exceptions, as the threat model words them. A scenario must name each that it needs, and need
 // each that it names.

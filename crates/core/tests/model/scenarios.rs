@@ -9,6 +9,7 @@ use node_approver_core::model::{HostApi, Inventory};
 use self::Event::*;
 use crate::cluster::Text;
 use crate::cluster::Watch::{self, *};
+use crate::issuer::issuer;
 use crate::objects::{HOUR, MINUTE, parsed, rule};
 use crate::properties::{
     EARLY, GIVEN_UP, NEVER_LISTED, OTHER_INVENTORY, PREDECESSOR, RUNNING, SHARED, SKIPPED, STRONG,
@@ -82,6 +83,11 @@ pub enum Event {
         host: Text,
         token: Text,
     },
+    /// The instance `PROJECT/ZONE/NAME/ID` asks with its token.
+    ShowToken {
+        request: Text,
+        instance: Text,
+    },
     /// A machine asks to renew the certificate of that key, once it has been issued.
     AskRenewal {
         request: Text,
@@ -142,6 +148,8 @@ pub struct Scenario {
     /// Otherwise the run begins at the day's end, and every Node's status says that it is unreachable.
     pub has_calendar: bool,
     pub is_before_1_32: bool,
+    /// Google is under `issuers`.
+    pub has_issuer: bool,
     /// What some run must show.
     pub shows: &'static [Text],
 }
@@ -154,6 +162,8 @@ impl Scenario {
         settings.client.join_window = SignedDuration::from_secs(JOIN_WINDOW);
         settings.serving.rules = self.rule.map(|from| rule(".*", "", from)).into_iter().collect();
         settings.serving.shared_addresses = parsed(self.shared);
+        let google = || issuer(serde_json::json!({"kind": "gce", "recovery": true}));
+        settings.issuers.extend(self.has_issuer.then(google));
         settings.recovery.with_proof = self.watches.contains(&ClientCa);
         settings
     }
@@ -164,6 +174,7 @@ impl Scenario {
             if let Ask { request, .. }
             | Prove { request, .. }
             | Bootstrap { request, .. }
+            | ShowToken { request, .. }
             | AskRenewal { request, .. }
             | Serve { request, .. } = event
             {

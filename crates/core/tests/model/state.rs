@@ -71,6 +71,8 @@ pub struct Process {
     pub queue: Vec<(Watch, Shared<Vec<Change>>)>,
     /// The engine has asked for a reading of the Lease of node `a`.
     pub wants_lease: bool,
+    /// And for the issuer's keys.
+    pub wants_keys: bool,
     /// The watch that it knows to have been refused.
     pub refused: Option<Watch>,
 }
@@ -123,7 +125,7 @@ impl State {
 
 impl Process {
     pub fn new(engine: Shared<Engine>) -> Self {
-        Self { engine, queue: Vec::new(), wants_lease: false, refused: None }
+        Self { engine, queue: Vec::new(), wants_lease: false, wants_keys: false, refused: None }
     }
 
     pub fn send(&mut self, watch: Watch, changes: Shared<Vec<Change>>) {

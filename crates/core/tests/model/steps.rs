@@ -21,6 +21,7 @@ pub enum Step {
     Actor(usize, Event),
     Deliver(Watch),
     ReadLease,
+    FetchKeys,
     Approve(Text),
     Deny(Text),
     Write(Text),
@@ -87,12 +88,17 @@ impl Check {
 
     /// What the approver does of its own accord, and so does in the end.
     pub fn duties(&self, state: &State) -> Vec<Step> {
-        let State { approver: Process { engine, queue, wants_lease, refused }, writes, .. } = state;
+        let State {
+            approver: Process { engine, queue, wants_lease, wants_keys, refused },
+            writes,
+            ..
+        } = state;
         let watches = queue.iter().map(|(watch, _)| *watch);
         let shut = refused.and(state.unreadable);
         let mut steps: Vec<_> = watches.filter(|it| Some(*it) != shut).map(Step::Deliver).collect();
         steps.dedup();
         steps.extend(wants_lease.then_some(Step::ReadLease));
+        steps.extend(wants_keys.then_some(Step::FetchKeys));
         steps.extend(writes.iter().map(|write| Step::Write(write.grant.request)));
         if !state.is_leading {
             steps.push(Step::TakeOver);
@@ -184,6 +190,10 @@ impl Check {
                 state.approver.wants_lease = false;
                 self.input(state, Input::Lease(renewed, state.clock));
             }
+            Step::FetchKeys => {
+                state.approver.wants_keys = false;
+                self.input(state, Input::Keys);
+            }
             Step::Approve(request) => self.approve(state, request),
             Step::Deny(name) => {
                 let request = state.cluster.request(name).unwrap().clone();
@@ -268,6 +278,7 @@ impl Check {
         let step = self.engines.step(&state.approver.engine, input, state.now);
         state.approver.engine = step.engine;
         state.approver.wants_lease |= step.wants_lease;
+        state.approver.wants_keys |= step.wants_keys;
         step.output
     }
 

@@ -160,12 +160,16 @@ fn settle(engine: &mut Engine, heartbeats: Vec<Answer>, now: Timestamp) -> Optio
         let answer = match lookup {
             Lookup::Dns(name) => Answer::Dns { name, addresses: Err(cause) },
             Lookup::Heartbeat(node) => Answer::Heartbeat { node, lease: Err(cause) },
+            Lookup::IssuerKeys(issuer) => Answer::IssuerKeys { issuer, keys: Err(cause) },
             Lookup::Handshake(_) | Lookup::HostSubnet(_) => continue,
         };
         engine.answer(answer, now);
         unanswered += 1;
     }
     engine.decide_all(now);
-    let check = format!("{} in DNS or of a node's Lease", count(unanswered, "look-up"));
+    let check = format!(
+        "{} in DNS, of a node's Lease or of an issuer's keys",
+        count(unanswered, "look-up")
+    );
     (unanswered > 0).then(|| gap(check, "a dump does not show them"))
 }

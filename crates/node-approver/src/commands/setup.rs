@@ -152,6 +152,9 @@ impl Setup {
             self.config.unreachable_machines.push(remote);
         }
         self.unsafe_gap = self.gaps.first().cloned();
+        for issuer in self.config.issuers.iter_mut().map(std::sync::Arc::make_mut) {
+            issuer.has_remote_files = issuer.keys_file.take().or(issuer.ca_file.take()).is_some();
+        }
         if self.config.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
             let cause =
                 "it is in a file, so the cluster's usual one is taken instead; pass --config";

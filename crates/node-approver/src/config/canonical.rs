@@ -12,7 +12,7 @@ use super::schema::schema;
 
 /// The lists that demand or forbid something. A template's unset variable leaves them blank, and
 /// taking that for an empty list would let more requests pass.
-const NEVER_BLANK: [&str; 4] = ["keys", "dnsNames", "serviceRanges", "servers"];
+const NEVER_BLANK: [&str; 5] = ["keys", "issuers", "dnsNames", "serviceRanges", "servers"];
 
 pub(super) fn document(file: &Field) -> Result<Value, Mistake> {
     if file.is_null() {

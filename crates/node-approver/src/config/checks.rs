@@ -1,7 +1,7 @@
 //! What serde cannot do for one value alone: checks across keys, and values that depend on another
 //! key or on the file's folder.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ pub(super) fn complete(config: &mut Config, file: &Field, folder: &Path) -> Resu
     if let Some(list) = file.get("machines") {
         machines(&mut config.machines, &list, folder)?;
     }
+    issuers(config, &file.at("issuers"), folder)?;
     if let Some(KubeletCa::File(path)) = &mut config.kubelet_ca {
         *path = folder.join(&path);
     }
@@ -93,6 +94,32 @@ fn machines(machines: &mut [Arc<Inventory>], list: &Field, folder: &Path) -> Res
         if let Some(first) = lines.insert(objects, entry.line) {
             return Err(entry.mistake(format!("this repeats the entry on line {first}; keep one")));
         }
+    }
+    Ok(())
+}
+
+fn issuers(config: &mut Config, list: &Field, folder: &Path) -> Result<(), Mistake> {
+    let mut urls = HashSet::new();
+    for (index, issuer) in config.issuers.iter_mut().map(Arc::make_mut).enumerate() {
+        for path in issuer.keys_file.iter_mut().chain(&mut issuer.ca_file) {
+            *path = folder.join(&path);
+        }
+        let url = issuer.url();
+        let is_plain = url.starts_with("https://") && !url.contains(['?', '#', '@', ' ']);
+        let why = if url.is_empty() {
+            "url is missing; add the issuer that `node-approver agent keys --key ...` prints"
+        } else if !is_plain && issuer.keys_file.is_none() {
+            "to fetch keys, url must be like https://HOST/PATH; correct it, or add a keysFile"
+        } else if !urls.insert(url.to_owned()) {
+            "an earlier entry has this url; keep one"
+        } else if !config.client.enabled {
+            "client requests are left to others, who ask for no token; turn client.enabled on"
+        } else if issuer.recovery && !config.history.enabled {
+            "recovery with a token needs history.enabled; turn it on"
+        } else {
+            continue;
+        };
+        return Err(list.at(index).mistake(why));
     }
     Ok(())
 }

@@ -443,3 +443,26 @@ fn aliases_may_not_make_a_small_file_large() {
     let honest = rules(40, "{<<: *r, nodes: worker-1234}", 5000);
     assert!(yaml::parse(&honest).is_ok());
 }
+
+#[test]
+fn an_issuer_that_could_not_work_is_refused() {
+    let google = settings("issuers: {kind: GCE}");
+    assert_eq!(google.issuers[0].url(), "https://accounts.google.com");
+    let text = b"version: 1\nissuers: [{kind: oidc, url: 'spiffe://a', keysFile: keys.json}]";
+    let keys_file = parse(text, "/etc/config.yaml").unwrap().issuers[0].keys_file.clone();
+    assert_eq!(keys_file, Some("/etc/keys.json".into()));
+    for (body, words) in [
+        ("issuers:", "nothing is listed"),
+        ("issuers: [{kind: gcp}]", "gce"),
+        ("issuers: [{url: 'https://a.example'}]", "kind is missing"),
+        ("issuers: [{kind: aws}]", "url is missing"),
+        ("issuers: [{kind: aws, url: }]", "url"),
+        ("issuers: [{kind: oidc, url: 'http://a.example'}]", "https://"),
+        ("issuers: [{kind: gce}, {kind: oidc, url: 'https://accounts.google.com/'}]", "keep one"),
+        ("issuers: [{kind: gce}]\nclient: {enabled: false}", "client.enabled"),
+        ("issuers: [{kind: gce, recovery: true}]\nhistory: {enabled: false}", "history.enabled"),
+    ] {
+        let message = error(format!("version: 1\n{body}"));
+        assert!(message.contains("config.yaml:2") && message.contains(words), "{body}: {message}");
+    }
+}

@@ -16,6 +16,7 @@ mod support;
 
 mod agent;
 mod approval;
+mod cloud;
 mod commands;
 mod config_files;
 mod deploy;

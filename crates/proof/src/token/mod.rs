@@ -105,7 +105,10 @@ impl Verifier for Token {
         }
         let keys = context.issuer_keys(iss);
         let Some(key) = keys.as_ref().and_then(|keys| keys.find(self.key_id.as_deref())) else {
-            return Verification::Needs(Lookup::IssuerKeys(iss.clone()));
+            return Verification::Needs(Lookup::IssuerKeys {
+                url: iss.clone(),
+                since: proof.statement.created,
+            });
         };
         let inputs = [b"token", key.json.as_bytes(), self.text.as_bytes()];
         if context.cache().get(&inputs, || key.has_signed(&self.text)) {

@@ -15,7 +15,7 @@ use crate::process::{Process, tied_to_us};
 use crate::wait::wait_within;
 
 /// Settings of the developer's shell that would change what the binary does.
-const UNSET: [&str; 11] = [
+const UNSET: [&str; 13] = [
     "NODE_APPROVER_CONFIG",
     "NODE_APPROVER_NAMESPACE",
     "KUBERNETES_SERVICE_HOST",
@@ -24,10 +24,16 @@ const UNSET: [&str; 11] = [
     "https_proxy",
     "HTTP_PROXY",
     "http_proxy",
+    "NO_PROXY",
+    "no_proxy",
     "NO_COLOR",
     "CLICOLOR_FORCE",
     "COLUMNS",
 ];
+
+/// No cloud's real service may be reached, so each leads to a port on loopback where nothing listens.
+/// An API server's connection does not heed `ALL_PROXY`, and every fetch from an issuer does.
+const DEAD_ENDS: [&str; 3] = ["NODE_APPROVER_METADATA_URL", "AWS_ENDPOINT_URL_STS", "ALL_PROXY"];
 
 /// An invocation, which can be started any number of times.
 ///
@@ -90,6 +96,11 @@ impl ApproverCommand {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));
         self
+    }
+
+    /// Lets it fetch from issuers and STS on 127.0.0.1, and still from no other.
+    pub fn fetching_from_loopback(self) -> Self {
+        self.env("NO_PROXY", "127.0.0.1")
     }
 
     /// Writes `contents` to a file and passes it as `--config`, after all other arguments.
@@ -160,6 +171,7 @@ impl ApproverCommand {
         for name in UNSET {
             command.env_remove(name);
         }
+        command.envs(DEAD_ENDS.map(|name| (name, "http://127.0.0.1:1")));
         // The developer's own cluster must be out of reach.
         command.env_remove("KUBECONFIG").env("HOME", dir);
         command.envs(self.env.iter().map(|(name, value)| (name, fill(value))));

@@ -13,6 +13,7 @@ pub struct ClusterBuilder {
     pub(super) signer_off: bool,
     pub(super) built_in_approver: bool,
     pub(super) is_old: bool,
+    pub(super) is_own_issuer: bool,
     pub(super) audit_log: bool,
     pub(super) server_names: Vec<String>,
     pub(super) api_server_flags: Vec<String>,
@@ -42,6 +43,12 @@ impl ClusterBuilder {
     /// Also runs Kubernetes' own approver, which acts once a binding allows it to.
     pub fn built_in_approver(mut self) -> Self {
         self.built_in_approver = true;
+        self
+    }
+
+    /// Service accounts' tokens name the API server's own address as their issuer.
+    pub fn own_issuer(mut self) -> Self {
+        self.is_own_issuer = true;
         self
     }
 

@@ -72,6 +72,8 @@ impl Cluster {
         self.kill_api_server();
         let tool = if self.options.is_old { Tool::OldKubeApiserver } else { Tool::KubeApiserver };
         let mut command = tool.command()?;
+        let own_address = self.options.is_own_issuer.then(|| self.address().to_string());
+        let issuer = own_address.as_deref().unwrap_or("kubernetes.default.svc");
         command.args([
             &format!("--etcd-servers=http://{}", self.etcd_port.address()),
             &format!("--secure-port={}", self.address().port()),
@@ -86,7 +88,7 @@ impl Cluster {
             "--token-auth-file=tokens.csv",
             "--enable-bootstrap-token-auth",
             "--enable-admission-plugins=NodeRestriction",
-            "--service-account-issuer=https://kubernetes.default.svc",
+            &format!("--service-account-issuer=https://{issuer}"),
             "--service-account-key-file=service-accounts.crt",
             "--service-account-signing-key-file=service-accounts.key",
             "--kubelet-certificate-authority=bundle.crt",

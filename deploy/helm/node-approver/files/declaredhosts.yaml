@@ -46,13 +46,13 @@ versions:
                 format: date-time
                 pattern: '^[0-8]\d{3}-'
               keys:
-                description: Its SSH host keys and its TPM's key. Its client requests need a proof by one of them.
+                description: Its SSH host keys, its TPM's key or its tokens' subject. Its client requests need a proof by one of them.
                 # Or the API server would drop a key with nothing after it, and the demand with it.
                 nullable: true
                 type: array
                 items:
                   type: string
-                  pattern: '^((ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(256|384|521)) AAAA[A-Za-z0-9+/=]+( .*)?|(?i:tpm-ek:sha256:[0-9a-f]{64}))\s*$'
+                  pattern: '^((ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(256|384|521)) AAAA[A-Za-z0-9+/=]+( .*)?|(?i:tpm-ek:sha256:[0-9a-f]{64})|oidc:[^#]+#.+)\s*$'
               requester:
                 description: The user name of a credential that it alone has, and must join with.
                 nullable: true

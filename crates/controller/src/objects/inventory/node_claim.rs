@@ -1,4 +1,4 @@
-//! NodeClaims of `karpenter.sh`. They know no names or addresses: only that a node has a claim.
+//! NodeClaims of `karpenter.sh`. They know no names or addresses, only their instance and its Node.
 
 use serde::{Deserialize, de::IgnoredAny};
 

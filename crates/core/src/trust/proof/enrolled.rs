@@ -5,7 +5,9 @@ use std::sync::Arc;
 use node_approver_proof::{HostKey, Identity, ProofKind};
 use smallvec::SmallVec;
 
+use super::token;
 use super::verify::verify;
+use crate::config::IssuerKind;
 use crate::facts::{HostEntry, IndexKey};
 use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
@@ -19,6 +21,8 @@ pub(crate) struct Enrolments<'g, 'a> {
     pub demanding: SmallVec<[&'a HostEntry; 2]>,
     /// The host that the node is known to run on. A key or a requester counts only if it is enrolled here.
     pub own: Option<&'g HostGroup<'a>>,
+    /// A token's subject is like a key only in a join. A recovery does not demand it.
+    pub is_join: bool,
 }
 
 impl<'g, 'a> Enrolments<'g, 'a> {
@@ -26,7 +30,7 @@ impl<'g, 'a> Enrolments<'g, 'a> {
     pub fn of_node(candidates: &Candidates<'a>, own: Option<&'g HostGroup<'a>>) -> Self {
         let ended = candidates.not_live.iter().filter(|_| candidates.ended_host().is_some());
         let groups = candidates.live.iter().chain(ended);
-        Self { demanding: groups.flat_map(HostGroup::entries).collect(), own }
+        Self { demanding: groups.flat_map(HostGroup::entries).collect(), own, is_join: false }
     }
 
     /// Whether the request comes from the host's own credential. A request from the credential of
@@ -65,8 +69,13 @@ impl<'g, 'a> Enrolments<'g, 'a> {
 
     /// A host that demands one of its keys, if there is one.
     pub fn keyed(&self) -> Option<&'a Arc<Host>> {
+        let demands = |key: &HostKey| self.is_join || key.kind != ProofKind::Oidc;
         let is_keyed = |entry: &HostEntry| {
-            entry.host.enrolment.as_ref().is_some_and(|it| it.keys != Ok(vec![]))
+            entry
+                .host
+                .enrolment
+                .as_ref()
+                .is_some_and(|it| it.keys.is_err() || it.keys().iter().any(demands))
         };
         self.demanding.iter().find(|entry| is_keyed(entry)).map(|entry| &entry.host)
     }
@@ -80,15 +89,24 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         self.check_readable()?;
         let mut failure = None;
         for proof in request.proofs.all()? {
-            let Identity::HostKey(key) = proof.unverified else { continue };
-            if !self.own_entries().any(|entry| has_key(entry, key)) {
-                failure = failure.or(Some(WrongIdentity::NotEnrolled(key).into()));
-            } else if self.is_shared(key, evidence) {
-                failure = Some(WrongIdentity::SharedKey.into());
-            } else if let Err(reason) = quarantine::check_key(key.id, evidence) {
-                failure = Some(reason);
-            } else {
-                return verify(proof, evidence).map(|()| Some(key.kind));
+            let key = match &proof.unverified {
+                Identity::HostKey(key) => Ok(*key),
+                Identity::Token(holder) if self.is_join => {
+                    match token::issuer_of(holder, evidence.config) {
+                        Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
+                        issuer => {
+                            issuer.map(|_| HostKey::subject(&holder.subject)).map_err(Reason::from)
+                        }
+                    }
+                }
+                _ => continue,
+            };
+            match key.and_then(|key| self.check_key(key, evidence).map(|()| key)) {
+                Ok(key) => return verify(proof, evidence).map(|()| Some(key.kind)),
+                Err(reason @ Reason::WrongIdentity(WrongIdentity::NotEnrolled(_))) => {
+                    failure = failure.or(Some(reason))
+                }
+                Err(reason) => failure = Some(reason),
             }
         }
         match (failure, self.keyed()) {
@@ -96,6 +114,17 @@ impl<'g, 'a> Enrolments<'g, 'a> {
             (None, Some(host)) => Err(MissingProof::Key(host.clone()).into()),
             (None, None) => Ok(None),
         }
+    }
+
+    /// Whether the key is the host's, and no other's.
+    pub fn check_key(&self, key: HostKey, evidence: &mut Evidence<'a>) -> Result<(), Reason> {
+        if !self.own_entries().any(|entry| has_key(entry, key)) {
+            return Err(WrongIdentity::NotEnrolled(key).into());
+        }
+        if self.is_shared(key, evidence) {
+            return Err(WrongIdentity::SharedKey.into());
+        }
+        quarantine::check_key(key.id, evidence)
     }
 
     pub fn check_readable(&self) -> Result<(), MissingProof> {

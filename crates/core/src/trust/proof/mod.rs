@@ -4,10 +4,12 @@
 
 pub(crate) mod enrolled;
 mod last_certificate;
-
+pub(crate) mod token;
 mod verify;
 
-use node_approver_proof::ProofKind;
+use node_approver_proof::token::Instance;
+use node_approver_proof::{Identity, ProofKind};
+use node_approver_types::name::NodeName;
 
 use self::enrolled::Enrolments;
 pub(super) use self::last_certificate::KeyUse;
@@ -17,30 +19,35 @@ use super::hosts::{Candidates, HostGroup};
 use crate::model::Node;
 use crate::reason::{MissingProof, Reason};
 use crate::request::Request;
-use node_approver_proof::Identity;
 
 /// The proof on a request for a Node that exists.
 pub(super) enum RecoveryProof {
     /// No signature, and none is demanded. That alone lets no node back in.
     Nothing,
+    /// One of the host's keys, or a token.
     HostKey(ProofKind),
     /// It counts only if the node was using the key when it was last heard from.
     LastCertificate(KeyUse),
 }
 
-/// A host that has a requester and keys needs both.
+/// A host needs each of these that applies to it: its requester, its instance's token, and one of
+/// its keys. Also returns the instance, if that was proved.
 pub(super) fn of_join<'a>(
     request: &Request,
+    node: &NodeName,
     host: &HostGroup<'a>,
     evidence: &mut Evidence<'a>,
-) -> Result<Option<ProofKind>, Reason> {
-    let enrolled = Enrolments { demanding: host.entries().collect(), own: Some(host) };
+) -> Result<(Option<ProofKind>, Option<Box<Instance>>), Reason> {
+    let enrolled =
+        Enrolments { demanding: host.entries().collect(), own: Some(host), is_join: true };
     let requester = enrolled.check_requester(request, true, evidence)?;
-    let proof = enrolled.check_keys(request, evidence)?.or(requester);
+    let (cloud, instance) = token::of_join(request, node, host, evidence)?.unzip();
+    let proof = enrolled.check_keys(request, evidence)?.or(cloud).or(requester);
     if proof.is_none() {
+        token::check_provider_is_known(host, evidence.config)?;
         check_none_is_required(request, evidence)?;
     }
-    Ok(proof)
+    Ok((proof, instance.cloned().map(Box::new)))
 }
 
 /// A host's own bootstrap token has usually expired long before a recovery, so a signature or a
@@ -59,25 +66,31 @@ pub(super) fn of_recovery(
         _ => None,
     });
     enrolled.check_readable()?;
-    let proof =
-        match last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none()) {
-            Some((proof, certificate)) => RecoveryProof::LastCertificate(last_certificate::check(
-                proof,
-                certificate,
-                node,
-                evidence,
-            )?),
-            None => enrolled
-                .check_keys(request, evidence)?
-                .map_or(RecoveryProof::Nothing, RecoveryProof::HostKey),
-        };
+    let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
+    // A token that fails, as when its issuer is down, does not keep another proof from counting.
+    let proof = match (token::of_recovery(request, &node.name, &enrolled, evidence), usable) {
+        (Ok(Some(kind)), _) => RecoveryProof::HostKey(kind),
+        (by_token, Some((proof, certificate))) => {
+            let key_use = last_certificate::check(proof, certificate, node, evidence);
+            RecoveryProof::LastCertificate(key_use.or_else(|why| by_token.and(Err(why)))?)
+        }
+        (by_token, None) => match enrolled.check_keys(request, evidence) {
+            Ok(Some(kind)) => RecoveryProof::HostKey(kind),
+            by_key => by_token.and(by_key).map(|_| RecoveryProof::Nothing)?,
+        },
+    };
     let is_unsigned = matches!(proof, RecoveryProof::Nothing);
     let is_confirmed = evidence.operator.locked_out.contains(&node.name);
     let requester = enrolled.check_requester(request, is_unsigned && !is_confirmed, evidence)?;
     if is_unsigned && requester.is_none() {
-        check_none_is_required(request, evidence).map_err(|reason| match last {
-            Some(_) => MissingProof::LastCertificateIsOff.into(),
-            None => reason,
+        check_none_is_required(request, evidence).map_err(|reason| {
+            match (last, token::tokens(request).next()) {
+                (Some(_), _) => MissingProof::LastCertificateIsOff.into(),
+                (None, Some((_, holder))) => {
+                    MissingProof::TokenRecoveryIsOff(holder.issuer.clone()).into()
+                }
+                (None, None) => reason,
+            }
         })?;
     }
     Ok(proof)
@@ -85,7 +98,7 @@ pub(super) fn of_recovery(
 
 /// Without a host there is nothing to prove, so no proof may be needed.
 pub(super) fn of_unknown_host(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
-    Enrolments { demanding: Default::default(), own: None }
+    Enrolments { demanding: Default::default(), own: None, is_join: true }
         .check_requester(request, true, evidence)?;
     check_none_is_required(request, evidence)
 }

@@ -1,7 +1,8 @@
+use jiff::Timestamp;
 use node_approver_proof::{Lookup, Proof, ProofError, Verification};
 
-use crate::model::Provides;
-use crate::reason::{MissingProof, Reason};
+use crate::model::{self, Answer, Provides};
+use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::trust::Evidence;
 
 /// `Ok` means that the identity which the proof names made this very request, for this cluster.
@@ -12,8 +13,26 @@ pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reaso
             let unknown = evidence.unknown(&[Provides::ApiServerNames, Provides::KubeletCa]);
             Err(unknown.map_or(ProofError::OtherCluster.into(), Reason::SourceUnknown))
         }
-        Verification::Needs(Lookup::IssuerKeys(_)) => Err(ProofError::TokenSignature.into()),
+        Verification::Needs(Lookup::IssuerKeys { url, since }) => {
+            Err(ask_for_keys(url, since, evidence))
+        }
         Verification::Challenge(key) => Err(MissingProof::Answer(key).into()),
         Verification::Invalid(error) => Err(error.into()),
+    }
+}
+
+/// All requests share one look-up for each issuer, and its pauses. So no number of unknown keys
+/// makes us fetch more often.
+fn ask_for_keys(url: String, since: Timestamp, evidence: &mut Evidence) -> Reason {
+    let Some(issuer) = evidence.config.issuer(&url) else {
+        return WrongIdentity::UnknownIssuer(url).into();
+    };
+    let answered = evidence.ask(model::Lookup::IssuerKeys(issuer.clone()), Timestamp::MIN);
+    match answered.map(|it| (&it.answer, it.at >= since)) {
+        Some((Answer::IssuerKeys { keys: Err(cause), .. }, _)) => {
+            MissingProof::IssuerKeys { url, cause: Some(cause.clone()) }.into()
+        }
+        Some((_, true)) => WrongIdentity::UnknownKey(url).into(),
+        _ => MissingProof::IssuerKeys { url, cause: None }.into(),
     }
 }

@@ -5,6 +5,7 @@ mod formats;
 mod hosts;
 mod last_certificate;
 mod stored;
+mod tokens;
 mod tpm;
 
 use std::fs;

@@ -47,7 +47,7 @@ impl AddHostArgs {
         };
         let enrolled = enrolment.keys.context("cannot enrol --key")?;
         let key = Regex::new(
-            r"(ssh|ecdsa)-[a-z0-9-]+ AAAA[A-Za-z0-9+/=]+|(?i:tpm-ek:sha256:[0-9a-f]{64})",
+            r"(ssh|ecdsa)-[a-z0-9-]+ AAAA[A-Za-z0-9+/=]+|(?i:tpm-ek:sha256:[0-9a-f]{64})|(?m:^oidc:.+)",
         )?;
         let keys = key.find_iter(&text).map(|key| key.as_str().to_owned());
         Ok(keys.filter(|key| key.parse().is_ok_and(|key| enrolled.contains(&key))).collect())
@@ -124,7 +124,10 @@ fn key_lines(file: &Path) -> Result<String> {
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     let text = config::decode(&config::read(path)?, path)?.replace('\r', "\n");
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let words = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+    let words = lines.map(|line| match line.trim() {
+        subject if subject.starts_with("oidc:") => subject.to_owned(),
+        _ => line.split_whitespace().collect::<Vec<_>>().join(" "),
+    });
     let text = words.collect::<Vec<_>>().join("\n");
     match Enrolment::read(Some(&text), None).map(|it| it.keys) {
         Some(Err(error)) if error != HostKeyError::Marked => bail!("{}: {error}", file.display()),

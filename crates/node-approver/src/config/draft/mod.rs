@@ -4,6 +4,7 @@
 //! without a witness, `rules` covers exactly these, and `text` writes the file.
 
 mod inventories;
+mod issuers;
 mod observed;
 mod rules;
 #[cfg(test)]
@@ -21,4 +22,5 @@ pub fn draft(observed: &Observed, with_hosts: bool) -> String {
     let (for_hosts, for_rules): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|name| with_hosts && !name.has_live_host);
     text::write(observed, &inventories, &for_hosts, &rules::cover(&for_rules), &left_out)
+        + &issuers::text(observed)
 }

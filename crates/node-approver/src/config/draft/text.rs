@@ -82,7 +82,7 @@ impl File {
                 value.iter().for_each(|value| self.line(4, format!("{key}: '{value}'")));
             }
             if inventory.api == HostApi::NodeClaim {
-                self.comment(4, "A NodeClaim knows no address: its node needs a rule as well.");
+                self.comment(4, "A NodeClaim knows no address: its node needs a rule, or its cloud under `issuers`.");
             }
         }
     }

@@ -8,7 +8,7 @@ mod dump;
 mod elsewhere;
 mod field;
 mod foresight;
-mod hosts;
+pub mod hosts;
 mod on_the_node;
 mod recovery;
 mod reference;

@@ -25,7 +25,7 @@ fn start_approver(cluster: &Cluster) -> Result<Approver> {
     Ok(approver)
 }
 
-fn install_the_api(cluster: &Cluster) -> Result<()> {
+pub fn install_the_api(cluster: &Cluster) -> Result<()> {
     let shipped =
         std::fs::read_to_string(format!("{REPOSITORY}/deploy/manifests/kubernetes.yaml"))?;
     let shipped: Vec<Value> = serde_saphyr::from_multiple(&shipped)?;
