@@ -2,6 +2,8 @@
 # The rights to read what `machines`, `kubeletCA.configMap` and `recovery.withProof` need are granted along with it.
 config:
   version: 1
+# Files beside it, by name, such as an issuer's `keysFile` and `caFile` (docs/cloud.md).
+configFiles: {}
 # A ConfigMap of your own with the key config.yaml, to mount instead. The chart cannot see into it:
 # repeat those three keys above, for the rights. With `helm template`, repeat `client` too.
 existingConfigMap: ""

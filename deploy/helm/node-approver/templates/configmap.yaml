@@ -9,4 +9,7 @@ metadata:
 data:
   config.yaml: |
     {{- toYaml .Values.config | nindent 4 }}
+  {{- range $name, $text := omit (.Values.configFiles | default dict) "config.yaml" }}
+  {{ quote $name }}: {{ quote $text }}
+  {{- end }}
 {{- end }}
