@@ -5,6 +5,7 @@ mod archive;
 mod binary;
 mod image;
 mod link_order;
+mod public_cas;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};

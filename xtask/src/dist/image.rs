@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::binary::Programs;
 use super::tree::Tree;
-use super::{OTHER_NAMES, VERSION, sha256};
+use super::{OTHER_NAMES, VERSION, public_cas, sha256};
 
 /// Numeric, so that the kubelet can tell that it is not root.
 const USER: u32 = 65532;
@@ -67,6 +67,7 @@ fn root(repository: &Path, programs: &Programs) -> Result<Tree> {
     root.file("etc/passwd", format!("nonroot:x:{USER}:{GROUP}::/:/sbin/nologin\n"));
     root.file("etc/group", format!("root:x:{GROUP}:\n"));
     root.copy("usr/share/licenses/node-approver/LICENSE", &repository.join("LICENSE"))?;
+    public_cas::add_to(&mut root)?;
     Ok(root)
 }
 

@@ -50,8 +50,8 @@ impl PendingCsr {
             texts.chain(self.published_reason.as_deref()).chain(groups.iter().map(|g| &**g));
         let names =
             names.iter().flatten().map(|name| name.as_dns().map_or(0, |it| it.as_str().len()));
-        // Its proofs are kept decoded too, and a certificate's key once more.
-        let proofs = if self.request.proofs.is_empty() { 0 } else { 3 * self.envelope.len() };
+        // Its proofs are kept decoded too, and parts of a token several times.
+        let proofs = if self.request.proofs.is_empty() { 0 } else { 4 * self.envelope.len() };
         self.bytes = BYTES_PER_REQUEST
             + proofs
             + texts.map(str::len).sum::<usize>()

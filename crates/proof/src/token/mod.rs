@@ -8,7 +8,8 @@ mod keys;
 
 use jsonwebtoken::dangerous::insecure_decode;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 pub use self::instance::Instance;
 pub use self::keys::KeySet;
@@ -42,19 +43,27 @@ pub(crate) struct Token {
     text: String,
     /// All that is taken from the header. A key, or the address of one, is never looked at.
     key_id: Option<String>,
-    claims: Claims,
+    claims: Box<Claims>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Claims {
     iss: String,
     sub: String,
-    aud: Value,
+    aud: Audience,
     exp: f64,
     nbf: Option<f64>,
     google: Option<instance::Google>,
     #[serde(rename = "https://sts.amazonaws.com/")]
     aws: Option<instance::Aws>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+enum Audience {
+    One(String),
+    ListOfOne([String; 1]),
+    Other(IgnoredAny),
 }
 
 impl TryFrom<String> for Token {
@@ -76,7 +85,7 @@ impl Token {
     }
 
     fn holder(&self) -> Result<Holder, ProofError> {
-        let Claims { iss, sub, google, aws, .. } = &self.claims;
+        let Claims { iss, sub, google, aws, .. } = &*self.claims;
         // Or one issuer could spell a subject of another.
         if iss.contains('#') {
             return Err(ProofError::NoToken);
@@ -87,14 +96,16 @@ impl Token {
     }
 
     fn check_audience(&self, audience: &str) -> Result<(), ProofError> {
-        let is_only = [json!(audience), json!([audience])].contains(&self.claims.aud);
-        if is_only { Ok(()) } else { Err(ProofError::Audience) }
+        match &self.claims.aud {
+            Audience::One(it) | Audience::ListOfOne([it]) if it == audience => Ok(()),
+            _ => Err(ProofError::Audience),
+        }
     }
 }
 
 impl Verifier for Token {
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        let Claims { iss, exp, nbf, .. } = &self.claims;
+        let Claims { iss, exp, nbf, .. } = &*self.claims;
         if let Err(error) = self.check_audience(&proof.statement.audience()) {
             return Verification::Invalid(error);
         }

@@ -15,7 +15,7 @@ use crate::process::{Process, tied_to_us};
 use crate::wait::wait_within;
 
 /// Settings of the developer's shell that would change what the binary does.
-const UNSET: [&str; 13] = [
+const UNSET: [&str; 15] = [
     "NODE_APPROVER_CONFIG",
     "NODE_APPROVER_NAMESPACE",
     "KUBERNETES_SERVICE_HOST",
@@ -26,6 +26,8 @@ const UNSET: [&str; 13] = [
     "http_proxy",
     "NO_PROXY",
     "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
     "NO_COLOR",
     "CLICOLOR_FORCE",
     "COLUMNS",

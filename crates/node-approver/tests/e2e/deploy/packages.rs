@@ -136,7 +136,29 @@ fn the_image_admits_a_node() -> Result<()> {
         .env("KUBERNETES_SERVICE_HOST", "api.test")
         .env("KUBERNETES_SERVICE_PORT", cluster.address().port().to_string());
     admit(&cluster, approver.start()?, "b", "127.0.0.3")?;
-    assert_has_the_other_names(|name| inside(&image, &format!("/usr/bin/{name}")))
+    assert_has_the_other_names(|name| inside(&image, &format!("/usr/bin/{name}")))?;
+    assert_verifies_by_its_cas(&image, &cluster)
+}
+
+/// No public issuer may be reached, so a stand-in's CA is added to those of the image.
+fn assert_verifies_by_its_cas(image: &Path, cluster: &Cluster) -> Result<()> {
+    let (issuer, bundle) = (Issuer::start()?, image.join("etc/ssl/certs/ca-certificates.crt"));
+    let public = fs::read_to_string(&bundle)?;
+    assert!(public.matches("BEGIN CERTIFICATE").count() > 100);
+    fs::write(bundle, public + &fs::read_to_string(issuer.ca_file())?)?;
+    let config = json!({"version": 1, "issuers": [{"kind": "gce", "url": issuer.url()}]});
+    fs::write(image.join("config.yaml"), config.to_string())?;
+    let _approver = inside(image, "/usr/bin/node-approver")
+        .args(["run", "--listen={listen}", "--leader-elect=false", "--config=/config.yaml"])
+        .env("KUBERNETES_SERVICE_HOST", "api.test")
+        .env("KUBERNETES_SERVICE_PORT", cluster.address().port().to_string())
+        .fetching_from_loopback()
+        .start()?;
+    cluster.apply(Machine::openshift("c").addresses(&["c"]).provider_id("gce://p/z/c"))?;
+    let (disk, metadata) = (NodeDisk::new()?, gce_metadata(&issuer, Some("p/z/c/1"))?);
+    let agent = disk.agent(BINARY).kubeconfig(&cluster.bootstrap_kubeconfig()?);
+    let agent = agent.args(["--node-name=c", "--key=gce", "--metadata-url", &metadata.url]);
+    agent.spawn()?.wait_log("is valid until").map(drop)
 }
 
 fn assert_has_the_other_names(program: impl Fn(&str) -> ApproverCommand) -> Result<()> {
@@ -262,7 +284,18 @@ fn unpack_image(folder: &Path, architecture: &str, out: &Path) -> Result<PathBuf
     let files = run(Command::new("find").args([".", "-type", "f"]).current_dir(&root));
     let mut files = Vec::from_iter(files.lines().filter_map(|file| file.rsplit('/').next()));
     files.sort();
-    assert_eq!(files, ["LICENSE", "group", "node-approver", "node-approver-agent", "passwd"]);
+    assert_eq!(
+        files,
+        [
+            "LICENSE",
+            "LICENSE",
+            "ca-certificates.crt",
+            "group",
+            "node-approver",
+            "node-approver-agent",
+            "passwd"
+        ]
+    );
     Ok(root)
 }
 
