@@ -19,7 +19,7 @@ struct Mutant {
     violated: &'static str,
 }
 
-const MUTANTS: [Mutant; 8] = [
+const MUTANTS: [Mutant; 9] = [
     Mutant {
         fault: "a link to a deleted Node outranks its successor's",
         file: "trust/hosts.rs",
@@ -83,6 +83,14 @@ const MUTANTS: [Mutant; 8] = [
         without_fix: "false",
         scenario: "reopened_host",
         violated: "a permission admits one machine, and only from its start",
+    },
+    Mutant {
+        fault: "an instance that was made again recovers the node",
+        file: "trust/proof/token.rs",
+        with_fix: "pinned.id == instance.id",
+        without_fix: "true",
+        scenario: "instance_made_again",
+        violated: "only its own instance joins as a host in a listed cloud, or recovers by a token",
     },
 ];
 

@@ -16,9 +16,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 pub async fn keys(issuer: &Issuer) -> Result<KeySet, String> {
     if issuer.has_remote_files {
-        return Err(
-            "its files are the approver's, which may well have the keys; pass --config".into()
-        );
+        return Err("its files are the approver's, which may have the keys; pass --config".into());
     }
     if let Some(path) = &issuer.keys_file {
         return KeySet::read(&read(path)?).map_err(|cause| format!("{}: {cause}", path.display()));
@@ -52,9 +50,8 @@ async fn get(fetcher: &Fetcher, url: &str) -> Result<String, String> {
 
 fn read(path: &Path) -> Result<String, String> {
     let bytes = File::open(path).and_then(|mut file| read_head(&mut file, LARGEST_FILE));
-    bytes
-        .and_then(|it| decode(&it))
-        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+    let text = bytes.and_then(|bytes| decode(&bytes));
+    text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))
 }
 
 #[test]

@@ -28,15 +28,9 @@ impl HostEntry {
     fn keys(&self) -> impl Iterator<Item = IndexKey> {
         let host = &self.host;
         let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
-        let instance =
-            host.provider_id.as_deref().filter(|_| host.is_nameless()).and_then(Instance::key_of);
+        let instance = host.provider_id.as_deref().and_then(Instance::key_of).map(|(_, key)| key);
         (host.addresses.iter().map(IndexKey::of))
-            .chain(
-                stems
-                    .chain([&*host.name])
-                    .chain(instance.map(|(_, key)| key))
-                    .map(IndexKey::of_text),
-            )
+            .chain(stems.chain([&*host.name]).chain(instance).map(IndexKey::of_text))
             .chain(host.link.iter().map(IndexKey::of_node))
             .chain(host.enrolment.iter().flat_map(|enrolment| {
                 let keys = enrolment.keys().iter().map(|key| IndexKey::of_key(key.id));

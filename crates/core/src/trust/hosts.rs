@@ -59,13 +59,12 @@ impl<'a> HostGroup<'a> {
         group
     }
 
-    /// The objects that know no name, and have this instance in their provider ID.
+    /// The objects that have this instance in their provider ID, if none of them knows a name.
     pub fn nameless(evidence: &mut Evidence<'a>, instance: &Instance) -> Option<Self> {
-        let mut entries =
-            (evidence.hosts_under(IndexKey::of_text(instance.key()?.1))).filter(|it| {
-                it.host.is_nameless() && instance.has_provider_id(it.host.provider_id.as_deref())
-            });
-        Some(Self { first: entries.next()?, others: entries.collect(), config: evidence.config })
+        let mut all = (evidence.hosts_under(IndexKey::of_text(instance.key()?.1)))
+            .filter(|entry| instance.has_provider_id(entry.host.provider_id.as_deref()));
+        let group = Self { first: all.next()?, others: all.collect(), config: evidence.config };
+        Some(group).filter(|group| group.hosts().all(|host| host.is_nameless()))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &'a HostEntry> + Clone {

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup};
@@ -57,14 +58,10 @@ impl<'a, 'r> Serving<'a, 'r> {
             .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host))
             .cloned();
         let rules = Rules::new(evidence.config, node, names, host.is_some(), received);
-        let nameless = host.as_ref().filter(|it| it.main().host.is_nameless());
-        let instance_names =
-            proof::token::pinned(node, nameless, evidence).map_or(Vec::new(), |it| {
-                it.host_names()
-                    .into_iter()
-                    .chain(it.address.map(|ip| IpAddr::V4(ip).into()))
-                    .collect()
-            });
+        let nameless = host.as_ref().filter(|it| it.hosts().all(|host| host.is_nameless()));
+        let instance = proof::token::pinned(node, nameless, evidence);
+        let mut instance_names = instance.map(Instance::host_names).unwrap_or_default();
+        instance_names.extend(instance.and_then(|it| Some(Name::from(IpAddr::V4(it.address?)))));
         Self { node, names, received, host, departing_host, instance_names, ambiguity, rules }
     }
 
@@ -160,10 +157,9 @@ impl<'a, 'r> Serving<'a, 'r> {
 
     /// The object of the node's live host that has this very name. A Machine goes before a declared host.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
-        let hosts = self.host.as_ref()?.hosts().filter(|host| {
-            evidence.config.host_has(host, name)
-                || (host.is_nameless() && self.instance_names.contains(name))
-        });
+        let is_proved = self.instance_names.contains(name);
+        let hosts = self.host.as_ref()?.hosts();
+        let hosts = hosts.filter(|host| is_proved || evidence.config.host_has(host, name));
         let hosts = hosts.filter(|host| self.may_vouch(evidence, host, name));
         hosts.min_by_key(|host| (host.api.role() == Role::Declaration, host.api))
     }

@@ -170,7 +170,7 @@ impl Explain for WrongIdentity {
                 "Run the agent on the instance in the host's provider ID, and not in a pod."
             }
             Self::OtherName(_) => {
-                "Give the node its cloud's host name, list your own domain under `domains`, or declare the host."
+                "Give the node its cloud's host name, or list your own domain under `domains`."
             }
             Self::NotPinned
             | Self::MadeAgain

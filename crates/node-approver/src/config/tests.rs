@@ -381,6 +381,8 @@ fn every_key_of_the_schema_is_described_and_read() {
     let mut others = everything.clone();
     others["client"]["requesters"] = json!([{"user": "a"}]);
     others["kubeletCA"] = json!({"configMap": {"namespace": "a", "name": "b", "key": "c"}});
+    others["issuers"] =
+        json!([{"kind": "gce", "url": "a", "keysFile": "a", "caFile": "a", "recovery": true}]);
     let leaves = leaves(&schema(), "");
     assert!(leaves.len() > 30);
     for (pointer, leaf) in leaves {
@@ -446,7 +448,7 @@ fn aliases_may_not_make_a_small_file_large() {
 
 #[test]
 fn an_issuer_that_could_not_work_is_refused() {
-    let google = settings("issuers: {kind: GCE}");
+    let google = settings("issuers: [{kind: GCE}]");
     assert_eq!(google.issuers[0].url(), "https://accounts.google.com");
     let text = b"version: 1\nissuers: [{kind: oidc, url: 'spiffe://a', keysFile: keys.json}]";
     let keys_file = parse(text, "/etc/config.yaml").unwrap().issuers[0].keys_file.clone();

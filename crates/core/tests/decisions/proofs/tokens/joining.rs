@@ -131,6 +131,11 @@ fn a_token_does_not_stand_in_for_the_hosts_keys() {
     assert_eq!(code(world.shows("a", gce("p/z/a/7"))), "proof-required");
     world.enrol(node_claim(), Some(&ssh_key().1), None);
     assert_eq!(code(world.shows(EC2_NAME, aws("i-7"))), "proof-required");
+
+    // Nor does a NodeClaim lead around a Machine of the same instance, under another of its names.
+    world.host(node_claim());
+    world.enrol(machine("e", EC2_NAME).provided("aws:///i-7"), Some(&ssh_key().1), None);
+    assert_eq!(code(world.shows("i-7", aws("i-7"))), "no-host");
 }
 
 #[test]
