@@ -24,12 +24,12 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Approve
         field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
     let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
     ApproverState::NotRunning(match renewed {
-        Some(at) if holder.is_empty() => format!("the approver gave up its Lease at {}", time(at)),
+        Some(at) if holder.is_empty() => format!("it gave up its Lease at {}", time(at)),
         Some(at) if now.duration_since(at) <= allowed => {
             return ApproverState::Leading(holder.to_owned());
         }
-        Some(at) => format!("the approver last renewed its Lease at {}", time(at)),
-        None => "nobody holds the approver's Lease".to_owned(),
+        Some(at) => format!("it last renewed its Lease at {}", time(at)),
+        None => "nobody holds its Lease".to_owned(),
     })
 }
 

@@ -43,10 +43,12 @@ impl Prober {
         Self { api, permits, only_proxied: Arc::default(), denial: Arc::default(), is_ca_guessed }
     }
 
-    pub async fn probe(&self, node: &Node, ca: Option<&CaBundle>) -> Probe {
+    pub async fn probe(&self, node: Node, ca: Option<Arc<CaBundle>>) -> (Node, Probe) {
         let _permit = self.permits.acquire().await;
-        let (handshake, proxy) =
-            tokio::join!(Box::pin(self.directly(node, ca)), Box::pin(self.by_proxy(node)));
+        let (handshake, proxy) = tokio::join!(
+            Box::pin(self.directly(&node, ca.as_deref())),
+            Box::pin(self.by_proxy(&node))
+        );
         match (&handshake, &proxy) {
             (
                 Handshake::NotMade(_),
@@ -55,7 +57,7 @@ impl Prober {
             (Handshake::NotMade(_), _) => drop(self.only_proxied.fetch_add(1, Ordering::Relaxed)),
             _ => self.only_proxied.store(0, Ordering::Relaxed),
         }
-        Probe { handshake, proxy }
+        (node, Probe { handshake, proxy })
     }
 
     /// Clients dial the first address. If we have no route to it, we try the others.
@@ -149,25 +151,22 @@ fn barred_proxy_target(addresses: &[Name]) -> Option<IpAddr> {
     addresses.iter().find_map(Name::as_ip).filter(|address| !may_dial(*address))
 }
 
-/// Only the text of Go's error tells what went wrong.
+/// Only the text of Go's error tells what went wrong. An answer that is not known to be the API
+/// server's own counts as a failure on its way to the kubelet.
 fn from_proxy_error(error: ApiError) -> Proxy {
     let says = |text| error.detail.contains(text);
     match error.kind {
         _ if says("tls: internal error") => Proxy::NoCertificate,
-        _ if says("x509:") => {
-            Proxy::Distrusts(format!("the API server distrusts its certificate: {}", error.detail))
-        }
+        _ if says("x509:") => Proxy::Distrusts(error.detail),
         // These come from the kubelet itself, and so from behind a finished handshake.
         Failure::Unauthorized => Proxy::Unauthorized("Unauthorized".to_owned()),
-        Failure::Forbidden if says("Forbidden (user=") => Proxy::Unauthorized(error.detail),
-        _ if says("Authorization error (user=") => Proxy::Unauthorized(error.detail),
-        Failure::Status(_) if says("error trying to reach service") => {
+        _ if says("Forbidden (user=") || says("Authorization error") => {
+            Proxy::Unauthorized(error.detail)
+        }
+        Failure::Status(_) | Failure::Invalid if !says("shutting down") && !says("etcdserver") => {
             Proxy::Unreachable(error.detail)
         }
-        _ if says("lookup ") || says("no preferred addresses") => Proxy::Unreachable(error.detail),
-        Failure::TimedOut => {
-            Proxy::Unreachable("it does not answer the API server in time".to_owned())
-        }
+        Failure::TimedOut => Proxy::Unreachable("it does not answer the API server in time".into()),
         _ => Proxy::NotAsked(error.to_string()),
     }
 }

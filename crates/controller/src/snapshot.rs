@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, DEADLINE, Resource};
+use node_approver_api::{Api, ApiError, Collection, DEADLINE, Discovery, Resource};
+use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, ObjectKey, Source};
-use node_approver_explain::diagnose::{ClusterView, Observations};
+use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 
 use crate::lookups::{Lookups, heartbeat};
@@ -84,8 +85,8 @@ async fn settle(
 /// Reads the Leases of the Nodes that may be silent. With many, it first tries to list them all,
 /// which the user may not be allowed to.
 pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answer> {
-    let log = RequestLog::default();
-    let cluster = ClusterView::new(engine, &log, Observations::default(), now);
+    let (log, observed) = Default::default();
+    let cluster = ClusterView::new(engine, &log, &observed, now);
     let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| cluster.may_be_silent(node)));
     let answer = |node: &Node, lease| Answer::Heartbeat { node: node.name.clone(), lease };
     if nodes.len() > LEASES_AT_ONCE
@@ -100,6 +101,46 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
 async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiError> {
     let lease = |json: &[u8]| objects::key(json, false).ok().zip(objects::heartbeat(json).ok());
     api.read_all(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), lease).await
+}
+
+/// Reads what the cluster says in words, as far as the user may. The Nodes, the hosts and the
+/// bootstrap tokens are read only if something is amiss.
+pub async fn messages(api: &Api, config: &Config, is_amiss: bool) -> Messages {
+    let mut messages = Messages::default();
+    let mut read = async |kind: &str, collection: Collection| {
+        let mut list = api.list(collection, DEADLINE);
+        while let Some(json) = list.next().await.ok()? {
+            objects::messages::note(&mut messages, kind, &json, false);
+        }
+        Some(())
+    };
+    let events = |kind| {
+        Resource::EVENTS
+            .collection(None)
+            .fields(&format!("type=Warning,involvedObject.kind={kind}"))
+    };
+    read("Event", events("Node")).await;
+    if !is_amiss {
+        return messages;
+    }
+    read("Node", Resource::NODES.collection(None)).await;
+    let discovery = Discovery::new(api.clone(), tokio::sync::watch::channel(false).1);
+    for it in config.machines.iter().filter(|it| it.kubeconfig.is_none()) {
+        if let Ok(Some(hosts)) =
+            discovery.find(it.api.group(), it.version.as_deref(), it.api.resource()).await
+        {
+            read(it.api.kind(), hosts.collection(it.namespace.as_deref())).await;
+            read("Event", events(it.api.kind())).await;
+        }
+    }
+    let tokens = Resource::v1("", "secrets").collection(Some("kube-system"));
+    if read("Secret", tokens.fields(&format!("type={}", objects::messages::TOKEN_TYPE)))
+        .await
+        .is_some()
+    {
+        messages.tokens.get_or_insert_default();
+    }
+    messages
 }
 
 /// Fails as [`check_essentials`] would, before any watch has started and complained in the log.

@@ -14,7 +14,7 @@ mod wording;
 
 pub use approval::{approval_message, describe_witness, grounds};
 pub use forecast::Forecast;
-pub use reason::{MAX_EXPIRATION_SECONDS, record_error, remedies, remedy_under};
+pub use reason::{MAX_EXPIRATION_SECONDS, record_error, remedies};
 pub use request_log::{RequestLog, describe_condition};
 pub use source::{IN_ANOTHER_CLUSTER, source_problem};
 pub use wording::Explain;

@@ -10,6 +10,7 @@ pub mod declared_host;
 pub mod inventory;
 mod json;
 pub mod kubeadm_config;
+pub mod messages;
 mod network;
 mod node;
 pub mod undecodable;

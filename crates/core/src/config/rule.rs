@@ -8,6 +8,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::host::UserName;
 use super::pattern::{NameTemplate, NodePattern, pattern, template};
 use crate::spelling::values::Range;
 use crate::spelling::written::{As, strings};
@@ -53,6 +54,11 @@ pub struct Rule {
     /// Whether the rule applies only to nodes that have a live host, such as a NodeClaim.
     #[serde(default)]
     pub require_host: bool,
+    /// A user name that may ask in place of the matching nodes, as a virtual kubelet does, for
+    /// names that this rule allows.
+    #[serde(default, with = "As::<Option<UserName>>")]
+    #[schemars(example = &"system:serviceaccount:edge:virtual-kubelet")]
+    pub requester: Option<Box<str>>,
 }
 
 /// See [`Rule::ips_from`].
@@ -79,6 +85,7 @@ impl Rule {
             ips_from: IpsFrom::default(),
             api_endpoint: false,
             require_host: false,
+            requester: None,
         }
     }
 

@@ -28,7 +28,9 @@ pub(super) fn check<'r>(
         {
             reasons.push(Reason::NotABootstrapper { username: username() });
         }
-        (Kind::Serving, Some(node)) if !request.is_from_its_node() => {
+        (Kind::Serving, Some(node))
+            if !request.is_from_its_node() && !is_stated(request, node, config) =>
+        {
             reasons.push(Reason::NotTheNode { username: username(), node: node.clone() });
         }
         _ => {}
@@ -44,6 +46,21 @@ pub(super) fn check<'r>(
         (None, Ok(_)) => reasons.insert(0, Reason::Malformed(ShapeError::SubjectLayout)),
     }
     Err(reasons)
+}
+
+/// Whether one rule names the requester, matches the node and allows every name. That only lets it
+/// ask: each name then needs its witness, and yields to its owner, as in the node's own request.
+fn is_stated(request: &Request, node: &NodeName, config: &Config) -> bool {
+    let mut rules = config.serving.rules.iter();
+    rules.any(|rule| {
+        let allows = |name: &Name| match name {
+            Name::Dns(name) => rule.allows_dns_name(node, name),
+            Name::Ip(address) => rule.covers(address.ip()),
+        };
+        rule.requester.as_ref() == Some(&request.username)
+            && rule.nodes.matches(node)
+            && request.names.as_ref().is_ok_and(|names| names.iter().all(allows))
+    })
 }
 
 impl Request {

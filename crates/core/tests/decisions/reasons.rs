@@ -140,7 +140,7 @@ fn about_names() -> Vec<Row> {
     let host = || Arc::new(machine("m", "192.0.2.1 198.51.100.7"));
     let other = || "other".parse().unwrap();
     let new_rule = r"{nodes: 'n\.example', ipRanges: ['192.0.2.1/32']}";
-    let (share, extend) = ("sharedAddresses: ['192.0.2.1']", "to the ipRanges of rule 3");
+    let share = "sharedAddresses: ['192.0.2.1']";
     let query = "q.example".parse().unwrap();
     let rows = [
         (Protected, "Services", "--node-ip"),
@@ -162,7 +162,7 @@ fn about_names() -> Vec<Row> {
         (GrantEnded(Grant::DeclaredHost), "only by a declared host", new_rule),
         (HistoryExpired { expired: at(4) }, "00:00:04Z", new_rule),
         (HostHasNoAddresses { host: host() }, "fleet/m", new_rule),
-        (NotOnHost { host: host(), rule: Some(3) }, "fleet/m, and rule 3", extend),
+        (NotOnHost { host: host(), rule: Some(3) }, "fleet/m, and rule 3", new_rule),
         (
             NotOnHost { host: declared("d", "198.51.100.7", None), rule: None },
             "declared host d",
@@ -170,7 +170,7 @@ fn about_names() -> Vec<Row> {
         ),
         (InServiceRange("192.0.0.0/16".parse().unwrap()), "192.0.0.0/16", "nodeRanges"),
         (NoWitness { rule: None }, "node n.example has no host", new_rule),
-        (NoWitness { rule: Some(3) }, "rule 3", extend),
+        (NoWitness { rule: Some(3) }, "rule 3", new_rule),
     ];
     let about = |objection| Reason::Name { node: node(), name: ASKED.parse().unwrap(), objection };
     rows.map(|(objection, message, remedy)| (about(objection), message, remedy)).into()

@@ -2,8 +2,7 @@
 
 use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
 use node_approver_core::config::{Remedies, Rule, Unmatched};
-use node_approver_core::model::{Answer, Lookup};
-use node_approver_explain::Explain;
+use node_approver_core::model::{Answer, Csr, Lookup};
 
 use crate::objects::*;
 use crate::world::World;
@@ -134,7 +133,7 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
     let dns_pattern = Some(regex::Regex::new("^a").unwrap());
     let flags = Rule { dns_pattern, max_dns_names: Some(1), ..rule(".*", "{node}", DnsIfNamed) };
     let mut world = World::with_rule(flags);
-    let mut config = world.engine.config().clone();
+    world.configure(|config| config.remedies = Remedies::KubeletCsrApprover);
     world.api_server("192.0.2.9");
     world.node("other", "192.0.2.7");
     world.node("a", "192.0.2.7");
@@ -148,12 +147,45 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
     ] {
         let name = world.serving("a", names);
         let request = &world.engine.pending().named(&name).unwrap().request;
-        let reason = world.reason(&name);
-        config.remedies = Remedies::Configuration;
-        assert_eq!(node_approver_explain::remedy_under(reason, &config, request), reason.remedy());
-        config.remedies = Remedies::KubeletCsrApprover;
-        let remedy = node_approver_explain::remedy_under(reason, &config, request);
+        let mut remedies =
+            node_approver_explain::remedies(&world.engine, request, world.verdict(&name));
+        let (_, remedy) = remedies.next().unwrap();
         assert!(expected.iter().all(|part| remedy.contains(part)), "{names}: {remedy}");
         assert_eq!(remedy.matches(" --").count(), expected.concat().matches("--").count());
+    }
+}
+
+#[test]
+fn a_stated_requester_asks_for_its_rules_nodes_and_names_and_no_others() {
+    const USER: &str = "system:serviceaccount:edge:kubelet";
+    let plain = rule(r"virtual-\d", "{node}", Node);
+    let stated = Rule { requester: Some(USER.into()), ..plain.clone() };
+    let refused = "refuse: wrong-requester";
+    let ask = |world: &mut World, user: &str, csr| {
+        let request = world.submit(Csr { username: user.into(), groups: Vec::new(), ..csr });
+        world.says(&request)
+    };
+    for (rule, user, node, names, expected) in [
+        (&stated, USER, "virtual-1", "virtual-1 192.0.2.1", "rule 1: virtual-1, 192.0.2.1"),
+        (&plain, USER, "virtual-1", "virtual-1 192.0.2.1", refused),
+        (&stated, "system:serviceaccount:edge:other", "virtual-1", "virtual-1", refused),
+        (&stated, "system:node:worker", "virtual-1", "virtual-1", refused),
+        // Another rule and the node's own Machine vouch for these, which is no leave to ask.
+        (&stated, USER, "worker", "worker", refused),
+        (&stated, USER, "virtual-1", "virtual-1 198.51.100.1", refused),
+        (&stated, USER, "virtual-1", "192.0.2.3", "hold: name-not-listed"),
+        (&stated, USER, "virtual-1", "192.0.2.2", "hold: name-taken"),
+        (&stated, USER, "virtual-1", "192.0.2.9", "hold: api-endpoint-name"),
+        (&stated, USER, "virtual-2", "virtual-2", "hold: quarantined"),
+    ] {
+        let mut world = World::new();
+        world.rules([rule.clone(), crate::objects::rule("worker", "{node}", Node)]);
+        world.api_server("192.0.2.9");
+        world.node("virtual-1", "192.0.2.1 192.0.2.9");
+        world.host(machine("virtual-1", "virtual-1 198.51.100.1"));
+        world.host(machine("worker", "worker 192.0.2.2"));
+        world.quarantine("virtual-2", None);
+        assert_eq!(ask(&mut world, user, serving_csr(node, names)), expected, "{user} {names}");
+        assert_eq!(ask(&mut world, user, client_csr("virtual-3")), refused);
     }
 }

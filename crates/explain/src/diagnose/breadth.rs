@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::{Config, IpsFrom, Rule};
+use node_approver_core::config::{Config, IpsFrom, Remedies, Rule};
 use node_approver_core::model::Host;
 use node_approver_types::text::{duration, list};
 
@@ -22,6 +22,11 @@ pub fn too_wide<'h>(
 ) -> Vec<Finding> {
     let rules = config.serving.rules.iter().zip(1..);
     let mut findings: Vec<_> = rules.filter_map(|(rule, number)| wide_rule(rule, number)).collect();
+    for finding in findings.iter_mut().filter(|_| config.remedies == Remedies::KubeletCsrApprover) {
+        finding.remedy = "Narrow --provider-regex to the nodes' names, and --provider-ip-prefixes \
+                          to their networks."
+            .into();
+    }
     if !config.client.enabled {
         return findings;
     }

@@ -1,43 +1,65 @@
-//! The cluster at one moment, which every check asks its questions of.
+//! The cluster at one moment, indexed by node, which every link asks its questions of.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
-use node_approver_core::facts::SignerState;
+use node_approver_core::facts::Facts;
 use node_approver_core::model::{Host, Kind, Node};
+use node_approver_core::reason::Reason;
+use node_approver_core::request::Request;
 use node_approver_core::trust::Liveness;
-use node_approver_types::certificate::BACKDATING;
-use node_approver_types::name::NodeName;
+use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
+use node_approver_types::name::{Name, NodeName};
 
-use super::{Observations, RequestIndex};
+use super::{ObjectMessages, Observations, Probe, Remedy};
 use crate::request_log::RequestLog;
 
-/// A kubelet writes its Node's status at least this often, whatever its Lease says.
-pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_secs(340);
-/// A kubelet has put a new certificate to use within this time.
-const INSTALLATION_TIME: SignedDuration = SignedDuration::from_secs(60);
+/// A kubelet writes its Node's status at least this often, with the most jitter that it adds.
+pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+/// A Node whose Lease has been out for this long is not just restarting.
+pub(super) const LONG_SILENCE: SignedDuration = SignedDuration::from_secs(340);
+/// A kubelet that has its client certificate creates its Node within this time.
+pub(super) const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+/// A pending request, with the verdict on it.
+pub type RequestVerdict<'a> = (&'a Request, &'a Verdict);
 
 pub struct ClusterView<'a> {
     pub engine: &'a Engine,
-    pub requests: RequestIndex<'a>,
-    pub observed: Observations,
+    pub facts: &'a Facts,
+    pub observed: &'a Observations,
     pub now: Timestamp,
+    /// Each node's pending requests, the newest first. Those that name no node are under `None`.
+    pub requests: BTreeMap<(Option<&'a NodeName>, Kind), Vec<RequestVerdict<'a>>>,
+    /// When the oldest request that still waits for the signer was approved.
+    pub unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
+    /// Requests that a node has sent in another's name, as after a change of its hostname.
+    pub(super) by_sender: HashMap<&'a str, RequestVerdict<'a>>,
+    /// The client certificates of the nodes that have no Node object.
+    pub(super) unregistered: HashMap<&'a NodeName, Lifetime>,
     pub(super) log: &'a RequestLog,
     pub(super) cache: Cache,
 }
 
-/// Values that take a pass over the whole cluster, and so are not computed anew for each request.
+/// Values that take a pass over the whole cluster, and so are not computed anew for each node.
 #[derive(Default)]
 pub(super) struct Cache {
-    pub node_networks: OnceLock<Vec<IpNet>>,
-    /// By the first label of their names.
-    pub silent_nodes: OnceLock<HashMap<String, NodeName>>,
+    pub machines: OnceLock<HashMap<NodeName, Vec<Arc<Host>>>>,
     /// The newest Machine that has neither a Node nor a request.
     pub unclaimed_machine: OnceLock<Option<Arc<Host>>>,
-    pub signer: OnceLock<Option<SignerState>>,
+    pub node_networks: OnceLock<BTreeSet<IpNet>>,
+    /// By the first label of their names.
+    pub silent_nodes: OnceLock<HashMap<String, NodeName>>,
+    /// The silent Nodes' last heartbeats, in order.
+    pub silences: OnceLock<Vec<Timestamp>>,
+    /// The newest Node with each system UUID.
+    pub systems: OnceLock<HashMap<String, NodeName>>,
+    pub is_approver_unused: OnceLock<bool>,
+    pub signer_remedy: OnceLock<Remedy>,
 }
 
 impl<'a> ClusterView<'a> {
@@ -45,71 +67,162 @@ impl<'a> ClusterView<'a> {
     pub fn new(
         engine: &'a Engine,
         log: &'a RequestLog,
-        observed: Observations,
+        observed: &'a Observations,
         now: Timestamp,
     ) -> Self {
-        let requests = RequestIndex::of(engine);
-        Self { engine, requests, observed, now, log, cache: Cache::default() }
+        let mut pending = Vec::from_iter(engine.pending().verdicts());
+        pending.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
+        let (mut requests, mut by_sender) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+        for it @ (request, _) in pending {
+            requests.entry((request.node.as_ref(), request.kind)).or_default().push(it);
+            let sender = request.username.strip_prefix(NODE_USER_PREFIX);
+            if let Some(sender) = sender.filter(|_| !request.is_from_its_node()) {
+                by_sender.entry(sender).or_insert(it);
+            }
+        }
+        let (facts, mut unissued) = (engine.facts(), HashMap::new());
+        for it in facts.backlog().iter() {
+            let Some(node) = &it.node else { continue };
+            let oldest = unissued.entry((node, it.kind)).or_insert(it.approved);
+            *oldest = it.approved.min(*oldest);
+        }
+        let (unregistered, cache) = (engine.unregistered().collect(), Cache::default());
+        Self {
+            engine,
+            facts,
+            observed,
+            now,
+            requests,
+            unissued,
+            by_sender,
+            unregistered,
+            log,
+            cache,
+        }
     }
 
-    pub(super) fn host_of(&self, node: &NodeName) -> Option<Arc<Host>> {
-        self.engine.query(self.now).host_of(node)
+    /// Every node that has a Node, a Machine, a request or a certificate.
+    pub fn names(&self) -> BTreeSet<&NodeName> {
+        let nodes = self.facts.nodes().map(|node| &node.name).chain(self.machines().keys());
+        let rejected = self.log.rejections.keys().filter_map(|(node, _)| node.as_ref());
+        let asking = Vec::from_iter(self.asking());
+        nodes.chain(asking).chain(self.unregistered.keys().copied()).chain(rejected).collect()
     }
 
-    /// Whether the certificate is so new that its kubelet may not have acted on it.
-    pub(super) fn is_just_issued(&self, node: &Node, kind: Kind) -> bool {
-        self.engine.facts().lifetime(node, kind).is_some_and(|it| {
-            self.now.duration_since(it.not_before) <= BACKDATING + INSTALLATION_TIME
-                && self.now <= it.not_after
-        })
+    /// Those that the user has named, or else all.
+    pub(super) fn selected(&self) -> BTreeSet<&NodeName> {
+        if self.observed.nodes.is_empty() {
+            self.names()
+        } else {
+            self.observed.nodes.iter().collect()
+        }
     }
 
-    /// How long the node's oldest approved request has waited for the signer.
-    pub fn unissued_for(&self, name: &NodeName, kind: Kind) -> Option<SignedDuration> {
-        Some(self.now.duration_since(*self.requests.unissued.get(&(name, kind))?))
+    /// The nodes that have a pending or unissued request, some more than once.
+    pub fn asking(&self) -> impl Iterator<Item = &'a NodeName> {
+        let pending = self.requests.keys().filter_map(|(node, _)| *node);
+        pending.chain(self.unissued.keys().map(|(node, _)| *node))
+    }
+
+    /// The nodes that are being admitted, or have just been and are yet to create their Node.
+    pub fn joining(&self) -> impl Iterator<Item = &'a NodeName> {
+        let issued = self.unregistered.iter();
+        let recent = issued.filter(|(_, it)| self.age(it.issued()) <= REGISTRATION_TIMEOUT);
+        self.asking().filter(|it| self.is_being_admitted(it)).chain(recent.map(|(it, _)| *it))
+    }
+
+    pub(super) fn pending<'s>(
+        &'s self,
+        node: &'s NodeName,
+        kind: Kind,
+    ) -> &'s [RequestVerdict<'s>] {
+        let requests: &'s BTreeMap<(Option<&'s NodeName>, Kind), Vec<_>> = &self.requests;
+        requests.get(&(Some(node), kind)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
+    /// its name, so a refused one counts only if there is no other.
+    pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<RequestVerdict<'s>> {
+        let own = self.pending(node, kind).iter().filter(|(_, verdict)| !is_anothers(verdict));
+        own.min_by_key(|(_, verdict)| verdict.outcome == Outcome::Refuse).copied()
+    }
+
+    /// Whether the node's client request is approved, or about to be.
+    pub(super) fn is_being_admitted(&self, node: &NodeName) -> bool {
+        self.unissued.contains_key(&(node, Kind::Client))
+            || self.pending(node, Kind::Client).iter().any(|(_, it)| it.outcome == Outcome::Approve)
+    }
+
+    pub(super) fn age(&self, time: Timestamp) -> SignedDuration {
+        self.now.duration_since(time)
+    }
+
+    pub(super) fn probe(&self, node: &NodeName) -> &'a Probe {
+        self.observed.probes.get(node).unwrap_or(&self.observed.unprobed)
+    }
+
+    pub(super) fn messages_of(&self, node: &NodeName) -> Option<&'a ObjectMessages> {
+        self.observed.messages.objects.get(&format!("Node {node}"))
+    }
+
+    /// Whether a dump hides what this Node lists.
+    pub(super) fn hides_addresses(&self, node: &NodeName) -> bool {
+        self.observed.lacks_nodes || self.messages_of(node).is_some_and(|it| it.is_redacted)
     }
 
     /// Whether the Node's Lease is worth reading. A Node that is Ready and up to date is alive.
     pub fn may_be_silent(&self, node: &Node) -> bool {
-        self.seems_down(node, node.last_heartbeat)
+        !node.ready
+            || node.last_heartbeat.is_some_and(|last| self.age(last) > LONG_SILENCE)
+            || self.client_expiry(node).is_some()
     }
 
     pub(super) fn is_silent(&self, node: &Node) -> bool {
-        let liveness = self.liveness(node);
-        self.now >= liveness.silent_from && self.seems_down(node, liveness.last_heartbeat)
+        let Liveness { last_heartbeat, silent_from, lease_known, .. } = self.liveness(node);
+        let is_quiet_for = |time| last_heartbeat.is_some_and(|last| self.age(last) > time);
+        let patience = if lease_known { LONG_SILENCE } else { STATUS_INTERVAL };
+        // A kubelet that reports "not Ready" is alive, so without its Lease it gets as long.
+        let is_down = !node.ready && (lease_known || node.is_unreachable);
+        self.now >= silent_from
+            && (is_down
+                || is_quiet_for(patience + self.observed.staleness)
+                || self.client_expiry(node).is_some())
     }
 
     /// The Node's last heartbeat, if that is too old for a restart or a stale dump to explain. A Node
     /// that is still Ready never counts, since a dump shows only its own clock.
-    pub(super) fn long_silent_since(
-        &self,
-        name: &NodeName,
-        staleness: SignedDuration,
-    ) -> Option<Timestamp> {
-        let node = self.engine.facts().node(name).filter(|it| !it.ready && self.is_silent(it))?;
-        self.liveness(node)
-            .last_heartbeat
-            .filter(|last| self.now.duration_since(*last) > STATUS_INTERVAL + staleness)
+    pub(super) fn long_silent_since(&self, name: &NodeName) -> Option<Timestamp> {
+        let node = self.facts.node(name).filter(|it| !it.ready && self.is_silent(it))?;
+        let last = self.liveness(node).last_heartbeat;
+        last.filter(|last| self.age(*last) > LONG_SILENCE + self.observed.staleness)
     }
 
     pub(super) fn liveness(&self, node: &Node) -> Liveness {
-        Liveness::of(node, self.engine.facts())
+        Liveness::of(node, self.facts)
     }
 
-    fn seems_down(&self, node: &Node, heartbeat: Option<Timestamp>) -> bool {
-        let allowed = STATUS_INTERVAL + self.observed.staleness;
-        let is_overdue = heartbeat.is_some_and(|last| self.now.duration_since(last) > allowed);
-        !node.ready || is_overdue || self.client_expiry(node).is_some()
+    /// The node's recorded certificate. A heartbeat after a client certificate's expiry shows a
+    /// renewal that the record has missed.
+    pub(super) fn recorded(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
+        let is_last = |it: &Lifetime| self.liveness(node).last_heartbeat <= Some(it.not_after);
+        self.facts.lifetime(node, kind).filter(|it| kind == Kind::Serving || is_last(it))
     }
 
-    /// Whether the Node does not exist. Without any Nodes we cannot tell: a dump may omit them.
-    pub(super) fn is_node_missing(&self, name: &NodeName) -> bool {
-        self.engine.facts().nodes().len() > 0 && self.engine.facts().node(name).is_none()
-    }
-
-    /// When the node's recorded client certificate expired, unless it has sent a heartbeat since.
     pub(super) fn client_expiry(&self, node: &Node) -> Option<Timestamp> {
-        let expiry = self.engine.facts().lifetime(node, Kind::Client)?.not_after;
-        (expiry < self.now && self.liveness(node).last_heartbeat <= Some(expiry)).then_some(expiry)
+        Some(self.recorded(node, Kind::Client)?.not_after).filter(|expiry| *expiry < self.now)
     }
+}
+
+/// The address that clients dial: kubeadm, OpenShift and metrics-server all prefer the InternalIP.
+pub(super) fn dialled(node: &Node) -> Option<&Name> {
+    node.addresses.iter().find(|name| name.as_ip().is_some()).or(node.addresses.first())
+}
+
+pub(super) fn is_lockout(verdict: &Verdict) -> bool {
+    matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
+}
+
+/// Whether it is on a serving request from someone who may not ask for that node.
+pub(super) fn is_anothers(verdict: &Verdict) -> bool {
+    verdict.reasons.iter().any(|it| matches!(it, Reason::NotTheNode { .. }))
 }

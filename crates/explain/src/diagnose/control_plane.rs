@@ -2,10 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::facts::SignerState;
+use node_approver_core::model::Kind;
 use node_approver_core::verdict::Outcome;
 use node_approver_types::text::{count, duration, escaped, list, time};
 
-use super::{ApproverState, ClusterView, Diagnosis, Finding, FindingCode};
+use super::{ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Remedy};
 
 /// A working approver has written an approval within this time.
 pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -14,36 +15,112 @@ pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10
 const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub(super) fn check(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
-    diagnosis.findings.extend(cluster.observed.config_error.as_deref().map(invalid_config));
-    check_signer(cluster, diagnosis);
-    check_approver(cluster, diagnosis);
-    match &cluster.observed.auto_approve_bindings {
-        _ if !cluster.engine.config().client.enabled || cluster.engine.facts().has_gate() => {}
-        Ok(bindings) => diagnosis.findings.extend(bypass(bindings)),
-        Err(cause) => diagnosis.skip("auto-approve bindings", cause),
+impl ClusterView<'_> {
+    /// The links that all nodes share. Any other finding about the whole cluster belongs here too.
+    pub(super) fn check_control_plane(&self, diagnosis: &mut Diagnosis) {
+        diagnosis.findings.extend(self.observed.config_error.as_deref().map(invalid_config));
+        self.check_signer(diagnosis);
+        if self.is_approver_unused() {
+            return;
+        }
+        self.check_approver(diagnosis);
+        match &self.observed.auto_approve_bindings {
+            _ if !self.engine.config().client.enabled || self.facts.has_gate() => {}
+            Some(Ok(bindings)) => diagnosis.findings.extend(bypass(bindings)),
+            Some(Err(cause)) => diagnosis.skip("auto-approve bindings", cause),
+            None => {}
+        }
     }
-}
 
-fn check_signer(&ClusterView { engine, now, .. }: &ClusterView, diagnosis: &mut Diagnosis) {
-    let (signer, backlog) = (engine.facts().signer(now), engine.facts().backlog());
-    match signer {
-        None => diagnosis.skip("the signer's CA", "no kubelet CA was found"),
-        Some(signer) => diagnosis.findings.extend(expiry_finding(signer, now)),
+    pub(super) fn approver_leads(&self) -> bool {
+        matches!(self.observed.approver, ApproverState::Leading(_))
     }
-    let Some(oldest) = backlog.oldest().filter(|_| backlog.is_stalled(now)) else { return };
-    let message = format!(
-        "{} without a certificate, for up to {}: the signer is at fault, not the approver",
-        count(backlog.count(), "approved request"),
-        duration(now.duration_since(oldest))
-    );
-    let remedy = if signer.is_some_and(|it| it.authority.not_after < now) {
-        "Renew the signer's CA; see signer-expired."
-    } else {
-        "Check that kube-controller-manager runs with its csrsigning controller and a valid \
-         CA for both kubelet signers (--cluster-signing-cert-file); its log has the error."
-    };
-    diagnosis.findings.push(Finding::new(FindingCode::ApprovedNotIssued, message, remedy));
+
+    /// Whether this is a cluster as its installer left it: no approver is known, and none is needed.
+    pub fn is_approver_unused(&self) -> bool {
+        *self.cache.is_approver_unused.get_or_init(|| {
+            let mut nodes = self.facts.nodes();
+            matches!(self.observed.approver, ApproverState::Absent(_) | ApproverState::Unknown(_))
+                && (nodes.len() > 0 && self.facts.hosts().next().is_none())
+                && (self.requests.is_empty() && self.engine.config().serving.rules.is_empty())
+                && nodes.all(|it| {
+                    self.facts.lifetime(it, Kind::Serving).is_none()
+                        && !self.probe(&it.name).shows_no_certificate()
+                })
+        })
+    }
+
+    fn check_signer(&self, diagnosis: &mut Diagnosis) {
+        match self.facts.signer(self.now) {
+            None => diagnosis.skip("the signer's CA", "no kubelet CA was found"),
+            Some(signer) => diagnosis.findings.extend(expiry_finding(signer, self.now)),
+        }
+        let backlog = self.facts.backlog();
+        let Some(oldest) = backlog.oldest().filter(|_| backlog.is_stalled(self.now)) else {
+            return;
+        };
+        let (requests, age) =
+            (count(backlog.count(), "approved request"), duration(self.age(oldest)));
+        let message = format!(
+            "{requests} without a certificate, for up to {age}: the signer is at fault, not the approver"
+        );
+        let remedy = self.signer_remedy().clone();
+        diagnosis.findings.push(Finding::new(FindingCode::ApprovedNotIssued, message, remedy));
+    }
+
+    pub(super) fn signer_remedy(&self) -> &Remedy {
+        self.cache.signer_remedy.get_or_init(|| {
+            let is_expired = self.facts.signer(self.now).is_some_and(|it| it.authority.not_after < self.now);
+            self.controller_manager_hint().and([match is_expired {
+                true => "The signer is at fault: renew its CA, which has expired, and restart kube-controller-manager.",
+                false => "The signer is at fault: check that kube-controller-manager runs with its csrsigning \
+                    controller and a valid CA and key for both kubelet signers (--cluster-signing-cert-file); \
+                    its log has the error. Some managed control planes sign only what they have approved themselves.",
+            }])
+        })
+    }
+
+    pub(super) fn controller_manager_hint(&self) -> Remedy {
+        let ApproverState::NotRunning(sign) = &self.observed.controller_manager else {
+            return Remedy::default();
+        };
+        format!("Start kube-controller-manager, whose own certificate may have expired: {sign}.")
+            .into()
+    }
+
+    fn check_approver(&self, diagnosis: &mut Diagnosis) {
+        let overdue = self.engine.pending().verdicts().filter(|(request, verdict)| {
+            verdict.outcome == Outcome::Approve && self.age(request.created) > APPROVER_TIMEOUT
+        });
+        let overdue = Some(overdue.count()).filter(|number| *number > 0);
+        let overdue =
+            overdue.map(|it| format!("{} could have been approved by now", count(it, "request")));
+        let sign = match (&self.observed.approver, &overdue) {
+            (ApproverState::Leading(_), None) => return,
+            (ApproverState::Unknown(cause), None) => {
+                return diagnosis.skip("whether the approver runs", cause);
+            }
+            (ApproverState::Leading(holder), Some(overdue)) => {
+                let message = format!("{} leads, but {overdue}", escaped(holder));
+                let remedy = "Check its right to approve, and that it has the configuration used here. Its metrics \
+                    node_approver_write_errors_total and node_approver_source_healthy tell which.";
+                return diagnosis.findings.push(Finding::new(
+                    FindingCode::ApproverStalled,
+                    message,
+                    remedy,
+                ));
+            }
+            (ApproverState::Unknown(_), _) => None,
+            (ApproverState::NotRunning(sign), _) => Some(sign.clone()),
+            (ApproverState::Absent(lease), _) => {
+                Some(format!("there is no Lease {lease}, so no approver has run here"))
+            }
+        };
+        let message = Vec::from_iter(sign.into_iter().chain(overdue)).join("; ");
+        let remedy = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
+                      start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
+        diagnosis.findings.push(Finding::new(FindingCode::ApproverNotRunning, message, remedy));
+    }
 }
 
 fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
@@ -66,40 +143,6 @@ fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
         message += ", and new certificates expire with it";
     }
     (left < warning).then(|| Finding::new(FindingCode::SignerExpiring, message, remedy))
-}
-
-fn check_approver(cluster: &ClusterView, diagnosis: &mut Diagnosis) {
-    const START_IT: &str = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
-                            start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
-    let overdue = cluster.engine.pending().verdicts().filter(|(request, verdict)| {
-        verdict.outcome == Outcome::Approve
-            && cluster.now.duration_since(request.created) > APPROVER_TIMEOUT
-    });
-    let overdue = match overdue.count() {
-        0 => None,
-        number => Some(format!("{} could have been approved by now", count(number, "request"))),
-    };
-    let finding = match (&cluster.observed.approver, overdue) {
-        (ApproverState::NotRunning(sign), overdue) => {
-            let message =
-                overdue.map_or_else(|| sign.clone(), |overdue| format!("{sign}; {overdue}"));
-            Finding::new(FindingCode::ApproverNotRunning, message, START_IT)
-        }
-        (ApproverState::Unknown(_), Some(overdue)) => {
-            Finding::new(FindingCode::ApproverNotRunning, overdue, START_IT)
-        }
-        (ApproverState::Leading(holder), Some(overdue)) => Finding::new(
-            FindingCode::ApproverStalled,
-            format!("{} leads, but {overdue}", escaped(holder)),
-            "Check its right to approve, and that it has the configuration used here. Its metrics \
-             node_approver_write_errors_total and node_approver_source_healthy tell which.",
-        ),
-        (ApproverState::Unknown(cause), None) => {
-            return diagnosis.skip("whether the approver runs", cause);
-        }
-        (ApproverState::Leading(_), None) => return,
-    };
-    diagnosis.findings.push(finding);
 }
 
 /// For a cluster without a gate.

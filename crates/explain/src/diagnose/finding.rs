@@ -1,11 +1,32 @@
 //! What a diagnosis reports.
 
+use std::fmt;
+
 use node_approver_core::codes;
-use node_approver_core::model::Kind;
 use node_approver_core::reason::Code;
-use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
-use node_approver_types::text::escaped;
+
+codes! {
+    /// What a node needs in order to work, in the order in which it needs it.
+    Link {
+        Machine = "machine",
+        ReachesApi = "reaches-api",
+        ClientRequest = "client-request",
+        ClientApproved = "client-approved",
+        ClientIssued = "client-issued",
+        ClientInUse = "client-in-use",
+        Node = "node",
+        Heartbeat = "heartbeat",
+        Addresses = "addresses",
+        ServingRequest = "serving-request",
+        ServingApproved = "serving-approved",
+        ServingIssued = "serving-issued",
+        Presented = "presented",
+        Trusted = "trusted",
+        Reachable = "reachable",
+        Authorized = "authorized",
+    }
+}
 
 codes! {
     /// The kind of a finding. Reports follow this order, so a cause stands before its effects.
@@ -18,6 +39,7 @@ codes! {
         SignerExpiring = "signer-expiring",
         ApproverBypassed = "approver-bypassed",
         SecondHolder = "second-holder",
+        NodeShared = "node-shared",
         NodeLockedOut = "node-locked-out",
         ClientCertificateExpired = "client-certificate-expired",
         NodeSilent = "node-silent",
@@ -58,121 +80,103 @@ codes! {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Severity {
-    /// Something is broken now.
-    Error,
-    Warning,
-}
-
-impl Severity {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-        }
+codes! {
+    /// An error is something that is broken now.
+    Severity {
+        Error = "error",
+        Warning = "warning",
     }
 }
 
 impl FindingCode {
     pub fn severity(self) -> Severity {
         use FindingCode::*;
-        match self {
-            SignerExpired
-            | ApprovedNotIssued
-            | ApproverNotRunning
-            | ApproverStalled
-            | SecondHolder
-            | NodeLockedOut
-            | RenewalNotApproved
-            | NoServingCertificate
-            | ConfigInvalid
-            | ClientCertificateExpired
-            | NodeSilent
-            | JoinNotApproved
-            | NodeHasNoAddress
-            | CertificateSelfSigned
-            | CertificateOfAnotherCa
-            | CertificateOfAnotherNode
-            | ServingCertificateExpired
-            | CertificateNotYetValid
-            | CertificateLacksAddress
-            | CertificateNotInUse
-            | KubeletNotAsking
-            | KubeletKeepsAsking
-            | KubeletRejectsApiServer => Severity::Error,
-            _ => Severity::Warning,
-        }
-    }
-
-    /// Whether something has gone wrong already, as opposed to a risk. Some warnings count too.
-    pub fn is_failure(self) -> bool {
-        use FindingCode::*;
-        self.severity() == Severity::Error
-            || matches!(self, RequestDenied | RequestFailed | RequestRedacted | MachineFailed)
-            || matches!(self, NodeMissing | NodeNotReady | KubeletUnreachable)
-    }
-
-    /// Whether it is about the serving certificate, and so has no bearing on the client
-    /// certificate.
-    pub(super) fn is_about_serving(self) -> bool {
-        (Self::NodeHasNoAddress..=Self::KubeletRejectsApiServer).contains(&self)
+        let is_error = matches!(self, SignerExpired | ApprovedNotIssued | ConfigInvalid)
+            || matches!(self, ApproverNotRunning | ApproverStalled | NodeHasNoAddress)
+            || (SecondHolder..=JoinNotApproved).contains(&self)
+            || (CertificateSelfSigned..=CertificateLacksAddress).contains(&self)
+            || (CertificateNotInUse..=NoServingCertificate).contains(&self)
+            || self == KubeletKeepsAsking;
+        if is_error { Severity::Error } else { Severity::Warning }
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub code: FindingCode,
+    pub severity: Severity,
     /// For a request that is held or refused, the code of its first reason.
     pub reason: Option<Code>,
     pub node: Option<NodeName>,
+    pub link: Option<Link>,
+    /// Whether the link is broken. Otherwise the node works for now.
+    pub is_break: bool,
+    /// The code of the finding that comes first. With its own code, that one is about the cluster.
+    pub effect_of: Option<FindingCode>,
     pub message: String,
-    pub remedy: String,
+    /// What the cluster's objects say about it, each as a sentence.
+    pub quotes: Vec<String>,
+    pub remedy: Remedy,
 }
 
 impl Finding {
-    pub(super) fn new(
-        code: FindingCode,
-        message: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self { code, reason: None, node: None, message: message.into(), remedy: remedy.into() }
+    pub fn new(code: FindingCode, message: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
+        let (message, remedy, severity) = (message.into(), remedy.into(), code.severity());
+        let (reason, node, link, is_break, effect_of, quotes) = Default::default();
+        Self { code, severity, reason, node, link, is_break, effect_of, message, quotes, remedy }
     }
 
-    pub(super) fn about(self, node: &NodeName) -> Self {
+    pub fn about(self, node: &NodeName) -> Self {
         Self { node: Some(node.clone()), ..self }
     }
+
+    pub(super) fn at(self, link: Link) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
+    /// Whether it only shows where a fault of the whole cluster strikes this node.
+    pub fn is_the_clusters(&self) -> bool {
+        self.effect_of == Some(self.code)
+    }
+
+    /// Whether something has gone wrong already, as opposed to a risk. Some warnings count too.
+    pub fn is_failure(&self) -> bool {
+        use FindingCode::*;
+        self.is_break
+            || self.severity == Severity::Error
+            || matches!(self.code, RequestDenied | RequestFailed | RequestRedacted)
+            || matches!(self.code, MachineFailed | NodeNotReady | NodeShared)
+    }
+
+    /// The message with the quotes.
+    pub fn text(&self) -> String {
+        [std::slice::from_ref(&self.message), &self.quotes].concat().join(". ")
+    }
 }
 
-/// A check that could not be made, and so says nothing either way.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Unchecked {
-    pub check: String,
-    pub cause: String,
+/// The steps that mend something, in their order and each once. A symptom has none of its own.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Remedy(pub Vec<String>);
+
+impl Remedy {
+    pub fn and(mut self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        for step in steps.into_iter().map(Into::into) {
+            if !step.is_empty() && !self.0.contains(&step) {
+                self.0.push(step);
+            }
+        }
+        self
+    }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Expiry {
-    pub node: NodeName,
-    pub kind: Kind,
-    pub lifetime: Lifetime,
+impl<T: Into<String>> From<T> for Remedy {
+    fn from(step: T) -> Self {
+        Self::default().and([step])
+    }
 }
 
-#[derive(Debug, Default)]
-pub struct Diagnosis {
-    /// Causes before their effects.
-    pub findings: Vec<Finding>,
-    pub unchecked: Vec<Unchecked>,
-    /// How many kubelets were seen to serve.
-    pub serving: usize,
-    /// How many kubelets could not be probed.
-    pub unprobed: usize,
-    /// Every certificate whose lifetime is known, the nearest expiry first.
-    pub expiries: Vec<Expiry>,
-}
-
-impl Diagnosis {
-    pub(super) fn skip(&mut self, check: &str, cause: &str) {
-        self.unchecked.push(Unchecked { check: check.to_owned(), cause: escaped(cause) });
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join(" "))
     }
 }

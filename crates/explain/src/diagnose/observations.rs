@@ -2,24 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use jiff::SignedDuration;
-use node_approver_types::name::NodeName;
-
-use super::Probe;
-
-/// Whether an approver is running, going by its Lease.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ApproverState {
-    /// With the identity of the Lease's holder.
-    Leading(String),
-    /// With a sentence on what shows it.
-    NotRunning(String),
-    /// With the reason why it could not be checked.
-    Unknown(String),
-}
+use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::Certificate;
+use node_approver_types::name::{Name, NodeName};
 
 /// The default covers all nodes, and has observed nothing.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Observations {
     /// The nodes that the user asked about. Empty means all.
     pub nodes: BTreeSet<NodeName>,
@@ -29,32 +17,135 @@ pub struct Observations {
     /// Stands in for the nodes that `probes` lacks.
     pub unprobed: Probe,
     pub approver: ApproverState,
+    pub controller_manager: ApproverState,
     /// Why the approver has rejected its configuration.
     pub config_error: Option<String>,
     /// The ClusterRoleBindings under which Kubernetes approves any bootstrap request by itself.
-    pub auto_approve_bindings: Result<Vec<String>, String>,
-}
-
-impl Default for Observations {
-    fn default() -> Self {
-        Self {
-            nodes: BTreeSet::new(),
-            staleness: SignedDuration::ZERO,
-            probes: HashMap::new(),
-            unprobed: Probe::skipped(""),
-            approver: ApproverState::Unknown(String::new()),
-            config_error: None,
-            auto_approve_bindings: Err(String::new()),
-        }
-    }
+    pub auto_approve_bindings: Option<Result<Vec<String>, String>>,
+    pub messages: Messages,
+    /// It is a dump that has left the Nodes out.
+    pub lacks_nodes: bool,
 }
 
 impl Observations {
     pub fn covers(&self, node: &NodeName) -> bool {
         self.nodes.is_empty() || self.nodes.contains(node)
     }
+}
 
-    pub fn probe(&self, node: &NodeName) -> &Probe {
-        self.probes.get(node).unwrap_or(&self.unprobed)
+/// Whether an approver or kube-controller-manager is running, going by its Lease.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ApproverState {
+    /// With the identity of the Lease's holder.
+    Leading(String),
+    /// With a sentence on what shows it.
+    NotRunning(String),
+    /// It has never run here. With the name that its Lease would have.
+    Absent(String),
+    /// With the reason why it could not be checked.
+    Unknown(String),
+}
+
+impl Default for ApproverState {
+    fn default() -> Self {
+        Self::Unknown(String::new())
     }
+}
+
+/// What the cluster says in its own words, which no decision needs. All text is safe to print.
+#[derive(Debug, Clone, Default)]
+pub struct Messages {
+    /// By the way that a Node or a host is shown: `Node a`, `Machine fleet/a`.
+    pub objects: HashMap<String, ObjectMessages>,
+    /// Each bootstrap token's name, after its expiry. `None` if they were not read.
+    pub tokens: Option<BTreeSet<(Timestamp, String)>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ObjectMessages {
+    /// Its errors, and its conditions that are not as they should be.
+    pub status: Vec<String>,
+    /// The newest warnings, each after its time.
+    pub events: BTreeSet<(Timestamp, String)>,
+    /// The boot IDs that kubelets have written more than once, each with the first and last time.
+    pub boots: Vec<(String, Timestamp, Timestamp)>,
+    pub system_uuid: Option<String>,
+    /// The Node waits for its cloud provider's controller.
+    pub is_uninitialized: bool,
+    /// Whoever cleaned the dump has hidden some of its addresses.
+    pub is_redacted: bool,
+}
+
+/// A kubelet as we see it directly, and as the API server does.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Probe {
+    pub handshake: Handshake,
+    pub proxy: Proxy,
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        Self::skipped("")
+    }
+}
+
+impl Probe {
+    /// Stands for a probe that was not made, for this reason.
+    pub fn skipped(why: &str) -> Self {
+        Self { handshake: Handshake::NotMade(why.to_owned()), proxy: Proxy::NotApplicable }
+    }
+
+    pub fn presented(&self) -> Option<&Presented> {
+        if let Handshake::Presents(presented) = &self.handshake { Some(presented) } else { None }
+    }
+
+    pub(super) fn shows_no_certificate(&self) -> bool {
+        self.handshake == Handshake::NoCertificate || self.proxy == Proxy::NoCertificate
+    }
+}
+
+/// The result of our own TLS handshake with the kubelet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Handshake {
+    Presents(Box<Presented>),
+    NoCertificate,
+    /// Something answers at the address that clients dial, and it is no working kubelet.
+    Fails(String),
+    /// We cannot reach the node from here. Its clients may still be able to.
+    NotMade(String),
+}
+
+/// The certificate that a kubelet has presented.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Presented {
+    pub certificate: Certificate,
+    pub signed_by: SignedBy,
+    /// The Node's addresses that the certificate is not valid for.
+    pub lacks: Vec<Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SignedBy {
+    KubeletCa,
+    Itself,
+    /// With the rest of the sentence "a certificate that ...".
+    Another(String),
+    /// The kubelet CA is not known.
+    Unknown,
+}
+
+/// The result of getting the kubelet's `/healthz` through the API server's node proxy.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Proxy {
+    Works,
+    /// The kubelet does not accept the API server's credential.
+    Unauthorized(String),
+    NoCertificate,
+    /// The API server does not accept the kubelet's certificate.
+    Distrusts(String),
+    /// Any other failure on the way from the API server to the kubelet.
+    Unreachable(String),
+    NotAsked(String),
+    /// The Node has no address, or a loopback address, which the proxy refuses.
+    NotApplicable,
 }

@@ -1,133 +1,255 @@
-//! The full remedy for a request, with the steps that only a command has the facts for.
-
-use std::collections::BTreeSet;
+//! Why a request waits and what releases it, with the steps that only a command has the facts for.
 
 use ipnet::IpNet;
+use node_approver_core::config::Remedies;
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Provides};
-use node_approver_core::reason::{Code, Reason, RecoveryObstacle};
+use node_approver_core::reason::{Code, Objection, Reason, RecoveryObstacle};
 use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_types::certificate::BACKDATING;
-use node_approver_types::name::NodeName;
+use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{escaped, list, shell_word, time};
 
-use super::probe::dialled;
-use super::request_index::is_lockout;
-use super::{ApproverState, ClusterView, RequestVerdict};
-use crate::reason::{self, last_asked, node_pattern, open_window};
+use super::cluster::{dialled, is_lockout};
+use super::machine::lacks_link;
+use super::{ApproverState, ClusterView, Remedy, RequestVerdict};
+use crate::reason::{self, is_open, last_asked, node_pattern, open_window};
 use crate::source::has_unread;
+use crate::wording::Explain;
 
 const REMEDIES_JOINED: usize = 3;
 /// With more networks than this, there is no telling which a new node is on.
 const MOST_NETWORKS: usize = 3;
 const LEFTOVERS_NAMED: usize = 10;
 
-/// The first reason that the approver has written on a request.
+/// One reason for a verdict, in words.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PublishedReason {
+pub struct Explained {
     pub code: Code,
-    /// The text, which begins with the code.
-    pub reason: String,
+    pub message: String,
     pub remedy: String,
+    /// The requested name that it is about.
+    pub name: Option<Name>,
+}
+
+/// The verdict's reasons as the approver would write them.
+pub fn explained(engine: &Engine, (request, verdict): RequestVerdict) -> Vec<Explained> {
+    let reasons = reason::remedies(engine, request, verdict);
+    Vec::from_iter(reasons.map(|(it, remedy)| Explained {
+        code: it.code(),
+        message: it.message(),
+        remedy,
+        name: it.name().cloned(),
+    }))
 }
 
 impl ClusterView<'_> {
-    /// The remedies for the verdict's reasons, followed by [`Self::further_steps`].
-    pub fn remedy(&self, pending @ (request, verdict): RequestVerdict) -> String {
-        if let Some(step) = self.leftover(pending) {
-            return step;
+    /// As [`explained`], but for what we cannot know: then the approver's word counts, or none.
+    pub fn reasons(&self, pending @ (request, verdict): RequestVerdict) -> Vec<Explained> {
+        if let Some(said) = self.published_reason(pending).filter(|_| self.is_inconclusive(verdict))
+        {
+            return vec![Explained {
+                message: format!("the approver says {}", said.message),
+                ..said
+            }];
         }
-        // A name conflict comes first: the other remedies would only make the conflict permanent.
-        let mut remedies = Vec::from_iter(reason::remedies(self.engine, request, verdict));
-        remedies.sort_by_key(|(it, _)| !matches!(it.code(), Code::NameTaken | Code::NameContested));
-        let mut steps = Vec::from_iter(self.likely_cause(pending));
-        for (_, remedy) in remedies {
-            if steps.len() < REMEDIES_JOINED && !steps.contains(&remedy) {
-                steps.push(remedy);
+        let mut reasons = explained(self.engine, pending);
+        for (it, reason) in reasons.iter_mut().zip(&verdict.reasons) {
+            if let Some(name) = reason.name().filter(|_| self.is_hidden(reason)) {
+                it.code = Code::SourceUnknown;
+                it.message = format!(
+                    "whether {name} is the node's is unknown, since the dump does not show its addresses"
+                );
+                it.remedy = "Run this on the cluster, or on a dump with the Nodes and Machines as they are.".into();
+            } else if let Reason::NodeLockedOut { node, .. } = reason
+                && request.proofs.is_empty()
+                && self.has_agent(node)
+            {
+                it.remedy = format!(
+                    "Node {node} runs the agent, which always sends a proof. This request has none, so suspect \
+                     an impostor: do not approve it, and replace the bootstrap credential unless its own kubelet \
+                     has sent it. If the agent does not ask, read its log on the node."
+                );
             }
         }
-        let mut further = self.further_steps(pending);
-        further.retain(|step| !steps.contains(step));
-        [steps, further].concat().join(" ")
+        reasons
+    }
+
+    /// Whether the node is known to run the agent, and could come back by that.
+    pub(super) fn has_agent(&self, node: &NodeName) -> bool {
+        self.pending(node, Kind::Client).iter().any(|(_, verdict)| verdict.proof().is_some())
+    }
+
+    /// Whether the reason rests on addresses that a dump does not show.
+    pub(super) fn is_hidden(&self, reason: &Reason) -> bool {
+        let Reason::Name { node, objection, .. } = reason else { return false };
+        match objection {
+            Objection::NotListed { .. } => self.hides_addresses(node),
+            Objection::NotOnHost { host, .. } | Objection::HostHasNoAddresses { host } => self
+                .observed
+                .messages
+                .objects
+                .get(&host.to_string())
+                .is_some_and(|it| it.is_redacted),
+            _ => false,
+        }
+    }
+
+    /// All that it takes to release the request.
+    pub fn remedy(&self, pending: RequestVerdict) -> Remedy {
+        if let Some(step) = self.leftover(pending) {
+            return step.into();
+        }
+        // A name conflict comes first: the other remedies would only make the conflict permanent.
+        let mut reasons = self.reasons(pending);
+        reasons.sort_by_key(|it| !matches!(it.code, Code::NameTaken | Code::NameContested));
+        let mut remedy = Remedy::default().and(self.likely_cause(pending));
+        remedy = remedy.and(reasons.into_iter().map(|it| it.remedy));
+        remedy.0.truncate(REMEDIES_JOINED);
+        remedy.and(self.further_steps(pending).0)
     }
 
     /// Steps that depend on which nodes are alive just now, and so cannot be in the annotation.
-    pub fn further_steps(&self, pending @ (request, verdict): RequestVerdict) -> Vec<String> {
+    pub fn further_steps(&self, pending @ (request, verdict): RequestVerdict) -> Remedy {
+        let Some(node) = &request.node else { return Remedy::default() };
         if let Some(step) = self.leftover(pending) {
-            return vec![step];
+            return step.into();
         }
-        let mut steps = Vec::from_iter(verdict.reasons.iter().filter_map(|reason| {
+        let rivals = verdict.reasons.iter().filter_map(|reason| {
             let (rival, also) = match reason {
-                Reason::Name { node, objection, .. } => {
-                    let rival = objection.rival().filter(|it| self.long_silent_since(it, self.observed.staleness).is_some())?;
-                    (rival, reason::witness_for_all(self.engine, node, verdict))
-                }
-                Reason::HostHasNode { host, node } => {
-                    (node, Some(format!(", and {}", open_window(host, last_asked(request)))))
-                }
+                Reason::Name { objection, .. } => (objection.rival()?, None),
+                Reason::HostHasNode { host, node } => (node, Some(format!(", and {}", open_window(host, last_asked(request))))),
                 _ => return None,
             };
+            let since = time(self.long_silent_since(rival)?);
+            let also = also.or_else(|| reason::witness_for_all(self.engine, node, verdict));
             Some(format!(
-                "Node {rival} has been silent since {}: if its machine is gone for good, or is this one under \
-                 its old name, run `kubectl delete node {rival}`{}.",
-                time(self.long_silent_since(rival, self.observed.staleness)?),
+                "Node {rival} has been silent since {since}: if its machine is gone for good, or is this one \
+                 under its old name, run `kubectl delete node {rival}`{}.",
                 also.unwrap_or_default()
             ))
-        }));
-        steps.dedup();
+        });
         let is_hostless = matches!(verdict.reasons.first(), Some(Reason::NoHost { .. }));
-        let newcomer = request.node.as_ref().filter(|it| is_hostless && !it.is_localhost());
-        let newcomer = newcomer.filter(|_| self.hostname_changed(pending).is_none());
-        steps.extend(
-            self.likely_cause(pending)
-                .into_iter()
-                .chain(newcomer.and_then(|it| self.network_rule(it))),
-        );
-        if self.has_given_up(pending) {
-            steps.push("It has no Node and has stopped asking. If it should join, restart its kubelet too; if \
-                 it is gone, Kubernetes deletes the request within a day.".to_owned());
+        let is_new = is_hostless && !node.is_localhost() && self.former_name(node).is_none();
+        // The kubelet should have sent a newer request by now.
+        let has_stopped = self.facts.node(node).is_none()
+            && verdict.outcome == Outcome::Hold
+            && !matches!(verdict.reasons.first(), Some(Reason::Abandoned))
+            && self.latest(node, request.kind).is_some_and(|(it, _)| it.name == request.name)
+            && request.abandoned_at().is_some_and(|at| at <= self.now);
+        let stopped = "It has no Node and has stopped asking. If it should join, restart its kubelet \
+                       too; if it is gone, Kubernetes deletes the request within a day.";
+        (Remedy::default().and(rivals).and(self.likely_cause(pending)))
+            .and(is_new.then(|| self.network_rule(node)).flatten())
+            .and((has_stopped && !self.observed.lacks_nodes).then_some(stopped))
+            .and(self.without_approver(node, pending))
+    }
+
+    /// A guess, from the rest of the cluster, at what has happened to the machine that asks.
+    fn likely_cause(&self, (request, verdict): RequestVerdict) -> Option<String> {
+        match verdict.reasons.first()? {
+            Reason::NoHost { node, .. } if let Some(former) = self.former_name(node) => {
+                Some(format!(
+                    "Node {former} is silent. If this is that machine, its hostname has changed: set it back, or \
+                 give its kubelet --hostname-override={former}."
+                ))
+            }
+            // A machine that got no hostname asks under its image's default, while its Machine gets no request.
+            Reason::NoHost { .. } => {
+                let awaited = self.cache.unclaimed_machine.get_or_init(|| {
+                    let machines = self.machines().iter();
+                    let unheard = machines.filter(|(it, _)| {
+                        self.facts.node(it).is_none() && !self.has_asked_to_join(it)
+                    });
+                    let hosts = unheard.flat_map(|(_, hosts)| hosts);
+                    hosts
+                        .filter(|it| lacks_link(it) && !it.node_names.is_empty())
+                        .max_by_key(|it| (it.created, &it.name))
+                        .cloned()
+                });
+                let host = awaited.as_ref().filter(|host| host.created <= Some(request.created))?;
+                Some(format!(
+                    "Nothing asks for {host}. If this is its machine, or another's like it, the hostname is \
+                     wrong: correct it, as with --hostname-override={}, and restart the kubelet.",
+                    host.node_names.first()?
+                ))
+            }
+            // A replacement should not be recovered: it would inherit the old Node and provider ID.
+            Reason::NodeLockedOut { node, .. } => {
+                let host = self.replacement(node).filter(|it| !is_open(self.engine, it, request));
+                let window =
+                    host.map(|it| format!(", and {}", open_window(it, last_asked(request))));
+                Some(format!(
+                    "{}{}. It then needs no recovery.",
+                    self.if_replaced(node)?,
+                    window.unwrap_or_default()
+                ))
+            }
+            _ => None,
         }
-        steps.extend(self.without_approver(pending));
-        steps
+    }
+
+    /// A machine whose hostname has gained or lost its domain looks like an unknown host.
+    fn former_name(&self, node: &NodeName) -> Option<&NodeName> {
+        let silent = self.cache.silent_nodes.get_or_init(|| {
+            let mut names = Vec::from_iter(
+                self.facts.nodes().filter(|it| self.is_silent(it)).map(|it| &it.name),
+            );
+            names.sort();
+            names.into_iter().map(|it| (it.first_label().to_owned(), it.clone())).collect()
+        });
+        silent.get(node.first_label())
     }
 
     /// If no approver runs, no remedy takes effect unless a command approves the request.
-    fn without_approver(&self, (request, verdict): RequestVerdict) -> Option<String> {
-        let is_forecast = request.name.is_empty();
-        let needs_approver = matches!(verdict.outcome, Outcome::Hold | Outcome::Approve)
-            && !is_forecast
-            && !is_lockout(verdict);
-        let is_down = matches!(self.observed.approver, ApproverState::NotRunning(_));
-        let node = request.node.as_ref().filter(|_| needs_approver && is_down)?;
-        let can_be_confirmed = |reason: &Reason| match reason {
-            Reason::Name { objection, .. } => objection.can_be_confirmed(),
-            other => matches!(other, Reason::NoHost { .. }),
-        };
-        let is_recovery = request.kind == Kind::Client && self.engine.facts().node(node).is_some();
-        if is_recovery || !verdict.reasons.iter().all(can_be_confirmed) {
-            return Some("No approver runs, so start that too.".to_owned());
+    fn without_approver(
+        &self,
+        node: &NodeName,
+        (request, verdict): RequestVerdict,
+    ) -> Option<String> {
+        let is_down = matches!(
+            self.observed.approver,
+            ApproverState::NotRunning(_) | ApproverState::Absent(_)
+        );
+        let needs_approver =
+            matches!(verdict.outcome, Outcome::Hold | Outcome::Approve) && !is_lockout(verdict);
+        // A forecast's request has no name.
+        if !is_down || !needs_approver || request.name.is_empty() {
+            return None;
         }
-        let names = list(verdict.reasons.iter().filter_map(Reason::name), usize::MAX);
-        let argument = format!("{node}={}", names.replace(' ', ""));
-        let addresses = matches!(verdict.reasons.first(), Some(Reason::NoHost { .. }))
-            .then(|| format!(", with its addresses as in {node}=IP,IP"));
+        let is_recovery = request.kind == Kind::Client && self.facts.node(node).is_some();
+        let names =
+            list(verdict.reasons.iter().filter_map(Reason::name), usize::MAX).replace(' ', "");
+        let can_be_confirmed = |it: &Reason| matches!(it, Reason::Name { objection, .. } if objection.can_be_confirmed());
+        let (argument, also) = match verdict.reasons.first() {
+            None if !is_recovery => (node.to_string(), String::new()),
+            Some(Reason::NoHost { .. }) => {
+                (node.to_string(), format!(", with its addresses as in {node}=IP,IP"))
+            }
+            Some(_) if verdict.reasons.iter().all(can_be_confirmed) => {
+                (format!("{node}={names}"), String::new())
+            }
+            _ => return Some("No approver runs, so start that too.".to_owned()),
+        };
         Some(format!(
-            "No approver runs: start it, or let this node through with `node-approver wait \
-         --approve {}`{}.",
-            argument.trim_end_matches('='),
-            addresses.unwrap_or_default()
+            "No approver runs: start it, or let this node through with `node-approver wait --approve {argument}`{also}."
         ))
     }
 
     /// Suggests a rule for the other nodes' networks, since a client request shows no addresses.
     fn network_rule(&self, node: &NodeName) -> Option<String> {
         let networks = self.cache.node_networks.get_or_init(|| {
-            let addresses = self.engine.facts().nodes().filter_map(|it| dialled(it)?.as_ip());
+            let addresses = self.facts.nodes().filter_map(|it| dialled(it)?.as_ip());
             let networks =
                 addresses.filter_map(|ip| IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 }).ok());
-            BTreeSet::from_iter(networks.map(|it| it.trunc())).into_iter().collect()
+            networks.map(|it| it.trunc()).collect()
         });
-        let mut rules = self.engine.config().serving.rules.iter();
-        let has_rule = rules.any(|rule| rule.nodes.matches(node) && !rule.ip_ranges.is_empty());
+        let config = self.engine.config();
+        let has_rule = config.remedies != Remedies::Configuration
+            || config
+                .serving
+                .rules
+                .iter()
+                .any(|rule| rule.nodes.matches(node) && !rule.ip_ranges.is_empty());
         (!has_rule && (1..=MOST_NETWORKS).contains(&networks.len())).then(|| {
             format!(
                 "If you do not know its addresses, and it is on the other nodes' network, also add to \
@@ -138,53 +260,40 @@ impl ClusterView<'_> {
         })
     }
 
-    /// Whether the kubelet should have sent a newer request by now, and has not.
-    fn has_given_up(&self, (request, verdict): RequestVerdict) -> bool {
-        let Some(node) = &request.node else { return false };
-        let newest = self.requests.held(node, request.kind).next();
-        newest.is_some_and(|it| it.name == request.name)
-            && !matches!(verdict.reasons.first(), Some(Reason::Abandoned))
-            && request.abandoned_at().is_some_and(|at| at <= self.now)
-            && self.engine.facts().node(node).is_none()
-    }
-
     /// The remedy for a request that nothing waits for. Kubelets never delete their old requests,
     /// and the usual remedies would mislead.
     fn leftover(&self, pending @ (request, _): RequestVerdict) -> Option<String> {
-        let node = request.node.as_ref().filter(|_| self.is_left_over(pending))?;
-        let all = self.requests.pending(node, request.kind).iter().take(LEFTOVERS_NAMED);
-        let others = all.filter(|it| it.0.name != request.name && self.is_left_over(**it));
+        let node = self.facts.node(request.node.as_ref()?)?;
+        let last = self.facts.lifetime(node, request.kind);
+        let is_left_over = |(request, verdict): RequestVerdict| {
+            let is_issued_since = last.is_some_and(|it| request.created < it.issued());
+            let is_unlisted =
+                |it: &Reason| it.name().is_some_and(|it| !node.addresses.contains(it));
+            match request.kind {
+                // A recent request may come from a clone that booted at the same time.
+                Kind::Client => {
+                    (is_issued_since || request.created < node.created)
+                        && matches!(verdict.reasons.first(), Some(Reason::NodeExists { .. }))
+                        && request.abandoned_at().is_some_and(|at| at <= self.now)
+                }
+                // It may yet be needed if the Node still lists a name that is held.
+                Kind::Serving => {
+                    is_issued_since
+                        && verdict.outcome == Outcome::Hold
+                        && !self.hides_addresses(&node.name)
+                        && verdict.reasons.iter().all(is_unlisted)
+                }
+            }
+        };
+        is_left_over(pending).then_some(())?;
+        let all = self.pending(&node.name, request.kind).iter().take(LEFTOVERS_NAMED);
+        let others = all.filter(|it| it.0.name != request.name && is_left_over(**it));
         let names = [&pending].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
         Some(format!(
             "The node has had a certificate since, and nothing waits for this request. Kubernetes \
              deletes it within a day, or run `kubectl delete csr {}`.",
             Vec::from_iter(names).join(" ")
         ))
-    }
-
-    fn is_left_over(&self, (request, verdict): RequestVerdict) -> bool {
-        let facts = self.engine.facts();
-        let Some(node) = request.node.as_ref().and_then(|name| facts.node(name)) else {
-            return false;
-        };
-        let is_issued_since = facts
-            .lifetime(node, request.kind)
-            .is_some_and(|it| request.created.duration_since(it.not_before) < BACKDATING);
-        match request.kind {
-            // A recent request may come from a clone that booted at the same time.
-            Kind::Client => {
-                (is_issued_since || request.created < node.created)
-                    && matches!(verdict.reasons.first(), Some(Reason::NodeExists { .. }))
-                    && request.abandoned_at().is_some_and(|at| at <= self.now)
-            }
-            // It may yet be needed if the Node still lists a name that is held.
-            Kind::Serving => {
-                let is_listed = |name| node.addresses.contains(name);
-                is_issued_since
-                    && verdict.outcome == Outcome::Hold
-                    && verdict.reasons.iter().all(|it| it.name().is_some_and(|it| !is_listed(it)))
-            }
-        }
     }
 
     /// Whether the approver may decide otherwise, because it has facts or powers that we lack.
@@ -196,13 +305,14 @@ impl ClusterView<'_> {
                 other => matches!(other, RecoveryObstacle::SourceUnknown(_)),
             },
             Some(Reason::NodeExists { .. }) => false,
+            Some(reason) if self.is_hidden(reason) => true,
             _ => verdict.outcome == Outcome::Hold && has_unread(self.engine, Provides::Hosts),
         }
     }
 
-    /// The reason in the approver's annotation, if it adds to our own verdict. The annotation must
-    /// end with the request's UID, which a requester that forges one cannot know.
-    pub fn published_reason(&self, (request, verdict): RequestVerdict) -> Option<PublishedReason> {
+    /// The first reason in the approver's annotation, if it adds to our own verdict. The annotation
+    /// must end with the request's UID, which a requester that forges one cannot know.
+    pub fn published_reason(&self, (request, verdict): RequestVerdict) -> Option<Explained> {
         let csr = self.engine.pending().named(&request.name)?;
         let text = csr.published_reason.as_ref()?;
         let mut lines = text.strip_suffix(&format!("(request {})", csr.uid))?.lines();
@@ -210,10 +320,12 @@ impl ClusterView<'_> {
         let code =
             *Code::ALL.iter().find(|code| reason.split(':').next() == Some(code.as_str()))?;
         let is_news = verdict.reasons.first().is_none_or(|ours| ours.code() != code);
-        (is_news || self.is_inconclusive(verdict)).then(|| PublishedReason {
+        let (message, remedy) = (escaped(reason.trim_end_matches('.')), escaped(remedy));
+        (is_news || self.is_inconclusive(verdict)).then_some(Explained {
             code,
-            reason: escaped(reason.trim_end_matches('.')),
-            remedy: escaped(remedy),
+            message,
+            remedy,
+            name: None,
         })
     }
 }

@@ -1,62 +1,210 @@
-//! Findings about requests: one for each node and kind, however often it has asked.
+//! The links that both certificates have: the request is approved, and the certificate issued.
 
-use node_approver_core::model::{HostState, Kind};
-use node_approver_core::reason::Reason;
+use node_approver_core::facts::SIGNER_TIMEOUT;
+use node_approver_core::model::Kind;
+use node_approver_core::reason::{Code, Reason};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
-use node_approver_types::certificate::{BACKDATING, Certificate};
-use node_approver_types::name::NodeName;
+use node_approver_types::certificate::Certificate;
 use node_approver_types::text::{count, duration, escaped, shell_word, time};
 
+use super::chain::NodeView;
+use super::cluster::{is_anothers, is_lockout};
 use super::control_plane::APPROVER_TIMEOUT;
 use super::finding::FindingCode::*;
-use super::request_index::supersedes;
-use super::{ClusterView, Finding, RequestVerdict, Stage};
-use crate::forecast::Forecast;
+use super::{ClusterView, Finding, Link, RequestVerdict, State};
 use crate::request_log::{REPEATS, Rejected, Rejection, describe_condition};
-use crate::wording::Explain;
 
-impl ClusterView<'_> {
-    /// Leaves out the rejected requests of existing Nodes, which [`super::Health`] reports.
-    pub(super) fn request_findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        for group in self.requests.groups() {
-            let with = |outcome| {
-                Vec::from_iter(group.iter().filter(|it| it.1.outcome == outcome).copied())
-            };
-            findings.extend(self.objection(&with(Outcome::Hold)));
-            findings.extend(self.objection(&with(Outcome::Refuse)));
-            findings.extend(self.unapproved(&with(Outcome::Ignore)));
+/// Splits a node's requests of one kind into those that one finding can speak of.
+pub(super) fn alike<'a>(requests: &[RequestVerdict<'a>]) -> Vec<Vec<RequestVerdict<'a>>> {
+    let key = |(request, verdict): &RequestVerdict| (verdict.outcome, request.is_from_its_node());
+    let mut requests = requests.to_vec();
+    requests.sort_by_key(key);
+    requests.chunk_by(|a, b| key(a) == key(b)).map(<[_]>::to_vec).collect()
+}
+
+impl<'a> NodeView<'a> {
+    /// The pending request that is most likely its kubelet's.
+    fn request(&self, kind: Kind) -> Option<RequestVerdict<'a>> {
+        let (cluster, name) = (self.cluster, self.name);
+        let mut all = cluster.pending(name, kind).iter().copied();
+        match kind {
+            Kind::Client if !self.needs_client => all.find(|(it, _)| it.is_from_its_node()),
+            Kind::Client => (cluster.latest(name, kind))
+                .filter(|(_, it)| !matches!(it.reasons.first(), Some(Reason::NodeExists { .. })))
+                .or_else(|| {
+                    cluster.by_sender.get(name.as_str()).copied().filter(|_| self.is_silent)
+                }),
+            // A kubelet may ask under another identity, as on EKS or if it is a virtual one.
+            Kind::Serving => cluster.latest(name, kind).or_else(|| {
+                let listed = self.node?.addresses.iter().filter(|it| it.as_ip().is_some());
+                all.find(|(request, verdict)| {
+                    let names = request.names.iter().flatten().filter(|it| it.as_ip().is_some());
+                    is_anothers(verdict)
+                        && names.clone().count() == listed.clone().count().max(1)
+                        && names.into_iter().all(|name| listed.clone().any(|it| it == name))
+                })
+            }),
         }
-        for (node, kind) in self.log.rejections.nodes() {
-            if node.is_none_or(|node| self.engine.facts().node(node).is_none()) {
-                findings.extend(self.rejection(node, kind, None));
-            }
-        }
-        findings.extend(self.engine.unregistered().filter_map(|(node, _)| self.not_joining(node)));
-        findings
     }
 
-    /// Why a node that has its client certificate has no Node. That is only a problem if its host
-    /// still waits for one; otherwise the node may have joined and been removed.
-    fn not_joining(&self, node: &NodeName) -> Option<Finding> {
-        self.repeats(node, Kind::Client, None).or_else(|| {
-            let host = self.host_of(node)?;
-            let is_awaited = host.state == HostState::Live && host.link.is_none();
-            (is_awaited && self.requests.is_late_to_register(node, self.now))
-                .then(|| Stage::Unregistered.node_missing(node, self))
-        })
+    pub fn is_asking(&self, kind: Kind) -> bool {
+        self.cluster.unissued.contains_key(&(self.name, kind))
+            || self.request(kind).is_some()
+            || self.rejection(kind).is_some()
+    }
+
+    /// A request that is stuck breaks nothing while the node has a good certificate of that kind.
+    pub fn unless_working(&self, kind: Kind, state: State) -> State {
+        match state {
+            _ if if kind == Kind::Client { self.needs_client } else { self.needs_serving() } => {
+                state
+            }
+            State::Broken(finding) if !finding.is_the_clusters() => State::Warns(finding),
+            _ => State::Holds,
+        }
+    }
+
+    pub fn approved(&self, kind: Kind) -> State {
+        let (cluster, request) = (self.cluster, self.request(kind));
+        let state = match (request, self.rejection(kind)) {
+            _ if cluster.unissued.contains_key(&(self.name, kind)) => return State::Holds,
+            (Some(own), rejection) if own.1.outcome.is_objection() || rejection.is_none() => {
+                let mut groups = alike(cluster.pending(self.name, kind)).into_iter();
+                let group = groups.find(|it| it.iter().any(|(it, _)| it.name == own.0.name));
+                self.judge(&group.unwrap_or(vec![own]))
+            }
+            (_, Some(rejection)) => State::Broken(rejection),
+            _ => return self.has_certificate(kind),
+        };
+        self.unless_working(kind, state)
+    }
+
+    /// The findings about the requests in its name that [`Self::approved`] does not speak of.
+    pub fn other_requests(&self, kind: Kind) -> Vec<Finding> {
+        let is_unissued = self.cluster.unissued.contains_key(&(self.name, kind));
+        let own = self.request(kind).filter(|_| !is_unissued);
+        let mut groups = alike(self.cluster.pending(self.name, kind));
+        groups.retain(|it| !it.iter().any(|it| own.is_some_and(|own| own.0.name == it.0.name)));
+        let others = groups.iter().filter_map(|group| match self.judge(group) {
+            State::Broken(finding) if !finding.is_the_clusters() => Some(finding),
+            _ => None,
+        });
+        let is_hidden = is_unissued || own.is_some_and(|it| it.1.outcome.is_objection());
+        let link = if kind == Kind::Client { Link::ClientApproved } else { Link::ServingApproved };
+        others.chain(self.rejection(kind).filter(|_| is_hidden)).map(|it| it.at(link)).collect()
+    }
+
+    fn judge(&self, alike: &[RequestVerdict]) -> State {
+        let Some(&pending @ (request, verdict)) = alike.first() else { return State::Holds };
+        let (cluster, name, kind) = (self.cluster, self.name, request.kind);
+        let (waited, waits) =
+            (cluster.age(request.created), format!("{kind} request waits for approval"));
+        let finding = match verdict.outcome {
+            Outcome::Approve => {
+                let code =
+                    if cluster.approver_leads() { ApproverStalled } else { ApproverNotRunning };
+                let command = match kind == Kind::Client && self.node.is_some() {
+                    true => format!("`node-approver recover {name}`"),
+                    false => format!("`node-approver wait --approve {name}`"),
+                };
+                let remedy =
+                    format!("If this stays, see that the approver works, or run {command}.");
+                Finding { effect_of: Some(code), ..Finding::new(code, waits, remedy) }
+            }
+            Outcome::Ignore => return self.left_to_kubernetes(request),
+            // Automatic recovery is the approver's, which has not objected.
+            _ if is_lockout(verdict)
+                && cluster.is_inconclusive(verdict)
+                && cluster.published_reason(pending).is_none() =>
+            {
+                Finding::new(NodeLockedOut, waits, cluster.remedy(pending))
+            }
+            _ => return cluster.objection(alike).map_or(State::Holds, State::Broken),
+        };
+        State::pending(finding, waited > APPROVER_TIMEOUT)
+    }
+
+    fn left_to_kubernetes(&self, request: &Request) -> State {
+        let (cluster, is_renewal) = (self.cluster, request.is_from_its_node());
+        let is_join = request.is_from_a_bootstrapper(&cluster.engine.config().client);
+        // The kubelet gives up on a request after a while, and a later one may have been granted.
+        if self.has_had_since(Kind::Client, request.created) || !(is_renewal || is_join) {
+            return self.has_certificate(Kind::Client);
+        }
+        let (code, group, role) = match is_renewal {
+            true => (RenewalNotApproved, "system:nodes", "selfnodeclient"),
+            false => (JoinNotApproved, "system:bootstrappers", "nodeclient"),
+        };
+        let (name, waited) = (escaped(&request.name), cluster.age(request.created));
+        let is_late = waited > APPROVER_TIMEOUT && (self.node.is_some() || !is_renewal);
+        let message = match is_late {
+            true => format!(
+                "its client request {name} has waited {} for kube-controller-manager",
+                duration(waited)
+            ),
+            false => "client request waits for approval by kube-controller-manager".to_owned(),
+        };
+        let remedy = cluster.controller_manager_hint().and([format!(
+            "Check that kube-controller-manager runs its csrapproving controller, and that the group \
+             {group} is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:{role}."
+        )]);
+        State::pending(Finding::new(code, message, remedy), is_late)
+    }
+
+    pub fn issued(&self, kind: Kind) -> State {
+        let Some(approved) = self.cluster.unissued.get(&(self.name, kind)) else {
+            return if self.is_asking(kind) {
+                self.unless_working(kind, State::NotReached)
+            } else {
+                self.has_certificate(kind)
+            };
+        };
+        let message = format!("{kind} request is approved and waits for the signer");
+        let mut finding =
+            Finding::new(ApprovedNotIssued, message, self.cluster.signer_remedy().clone());
+        // A Node that is down for it has a finding of its own, beside the cluster's.
+        finding.effect_of =
+            Some(ApprovedNotIssued).filter(|_| !(kind == Kind::Client && self.is_silent));
+        self.unless_working(
+            kind,
+            State::pending(finding, self.cluster.age(*approved) >= SIGNER_TIMEOUT),
+        )
+    }
+
+    /// For the links that have held if the node has a certificate.
+    pub fn has_certificate(&self, kind: Kind) -> State {
+        match kind {
+            _ if self.has_valid(kind) => State::Holds,
+            Kind::Client => {
+                State::holds_if(self.node.map_or_else(|| self.has_joined(), |_| !self.needs_client))
+            }
+            Kind::Serving if self.needs_serving() => self.unseen(),
+            Kind::Serving => State::Holds,
+        }
+    }
+
+    fn in_use(&self, kind: Kind) -> Option<&Certificate> {
+        let presented = self.probe.presented().map(|it| &it.certificate);
+        presented.filter(|it| kind == Kind::Serving && it.node().as_ref() == Some(self.name))
+    }
+
+    /// Its last request was denied, has failed or is redacted, and it has had no certificate since.
+    fn rejection(&self, kind: Kind) -> Option<Finding> {
+        let it = self.cluster.log.rejections.get(&(Some(self.name.clone()), kind))?;
+        let mut lifetimes =
+            self.last(kind).into_iter().chain(self.in_use(kind).map(Certificate::lifetime));
+        // A bootstrap request in a live node's name is an impostor's, and rightly denied.
+        let is_anothers =
+            it.state == Rejected::Denied && !it.is_from_its_node && !self.needs_client;
+        (!is_anothers && !lifetimes.any(|since| it.created < since.issued()))
+            .then(|| rejected(it, kind))
     }
 
     /// Finds a kubelet that asks again whenever it is issued a certificate.
-    pub(super) fn repeats(
-        &self,
-        node: &NodeName,
-        kind: Kind,
-        in_use: Option<&Certificate>,
-    ) -> Option<Finding> {
-        let in_use = in_use.filter(|it| it.node().as_ref() == Some(node));
-        let since = self.log.issuances.repeats(node, kind, in_use, self.now)?;
+    pub fn repeats(&self, kind: Kind) -> Option<Finding> {
+        let since =
+            self.cluster.log.repeats(self.name, kind, self.in_use(kind), self.cluster.now)?;
         let message = format!(
             "its kubelet does not keep what it is issued: it has had {REPEATS} like {kind} \
              certificates since {}",
@@ -68,161 +216,83 @@ impl ClusterView<'_> {
              {stem}-current.pem is no symbolic link, as after a copy, run `cd /var/lib/kubelet/pki && \
              mv {stem}-current.pem {stem}-copy.pem && ln -s {stem}-copy.pem {stem}-current.pem`."
         );
-        Some(Finding::new(KubeletKeepsAsking, message, remedy).about(node))
+        Some(Finding::new(KubeletKeepsAsking, message, remedy))
     }
+}
 
-    fn objection(&self, alike: &[RequestVerdict]) -> Option<Finding> {
+impl ClusterView<'_> {
+    /// One finding for requests that are held or refused, however often the node has asked.
+    pub(super) fn objection(&self, alike: &[RequestVerdict]) -> Option<Finding> {
         let (pending @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
-        let reason = verdict.reasons.first()?;
-        let age = duration(self.now.duration_since(oldest.created));
-        let (kind, name, node) = (newest.kind, escaped(&newest.name), newest.node.clone());
-        let requests = match alike.len() {
-            1 => format!("{kind} request {name}, {age} old"),
-            number => format!("{number} {kind} requests in {age}, the last {name}"),
-        };
-        if let Some(published) =
-            self.published_reason(pending).filter(|_| self.is_inconclusive(verdict))
-        {
-            let message = format!("the approver says {} ({requests})", published.reason);
-            let finding = Finding::new(RequestHeld, message, published.remedy);
-            return Some(Finding { reason: Some(published.code), node, ..finding });
-        }
-        let why = reason.message();
-        let code = match reason {
-            Reason::NoHost { .. } if alike.len() > 1 => UnknownHostRetrying,
-            Reason::NodeLockedOut { .. } => NodeLockedOut,
+        let reasons = self.reasons(pending);
+        let (reason, more) = reasons.split_first()?;
+        let (kind, name, why) = (newest.kind, escaped(&newest.name), &reason.message);
+        let (age, number) = (duration(self.age(oldest.created)), alike.len());
+        let code = match reason.code {
+            Code::NoHost if number > 1 => UnknownHostRetrying,
+            Code::NodeLockedOut => NodeLockedOut,
             _ if verdict.outcome == Outcome::Refuse => RequestRefused,
             _ => RequestHeld,
         };
-        let message = match code {
-            UnknownHostRetrying => {
-                format!("it has asked to join {} times in {age}, but {why}", alike.len())
+        let message = match (code, number) {
+            (UnknownHostRetrying, _) => {
+                format!("it has asked to join {number} times in {age}, but {why}")
             }
-            _ => format!("{why} ({requests})"),
+            (_, 1) => format!("{why} ({kind} request {name}, {age} old)"),
+            _ => format!("{why} ({number} {kind} requests in {age}, the last {name})"),
         };
-        let mut remedy = self.remedy(pending);
-        if let more @ 1.. = verdict.reasons.len() - 1 {
-            let (name, more) = (shell_word(&newest.name), count(more, "more reason"));
-            remedy += &format!(" `node-approver explain {name}` shows {more}.");
-        }
-        Some(Finding { code, reason: Some(reason.code()), node, message, remedy })
+        let more = (!more.is_empty()).then(|| {
+            let (name, more) = (shell_word(&newest.name), count(more.len(), "more reason"));
+            format!("`node-approver explain {name}` shows {more}.")
+        });
+        let finding = Finding::new(code, message, self.remedy(pending).and(more));
+        Some(Finding { reason: Some(reason.code), ..finding })
     }
+}
 
-    /// Client requests that are kube-controller-manager's to approve.
-    fn unapproved(&self, alike: &[RequestVerdict]) -> Option<Finding> {
-        let renewal = alike.iter().find(|(request, _)| request.is_from_its_node());
-        let client = &self.engine.config().client;
-        let join = || alike.iter().find(|(request, _)| request.is_from_a_bootstrapper(client));
-        let (request, _) = renewal.or_else(join)?;
-        let (name, facts) = (request.node.as_ref()?, self.engine.facts());
-        let waited = self.now.duration_since(request.created);
-        // The kubelet gives up on a request after a while, and a later one may have been granted.
-        let client = facts.node(name).and_then(|node| facts.record(node)?.client);
-        if waited <= APPROVER_TIMEOUT
-            || client.is_some_and(|client| supersedes(client, request))
-            || (renewal.is_some() && facts.node(name).is_none())
-            || self.requests.is_unregistered(name)
-        {
-            return None;
-        }
-        let (code, what, group, role) = match renewal {
-            Some(_) => (RenewalNotApproved, "the renewal", "system:nodes", "selfnodeclient"),
-            None => (JoinNotApproved, "the request", "system:bootstrappers", "nodeclient"),
-        };
-        let message = format!(
-            "{what} {} of its client certificate has waited {} for kube-controller-manager",
-            escaped(&request.name),
-            duration(waited)
-        );
-        let remedy = format!(
-            "Check that kube-controller-manager runs its csrapproving controller, and that the group \
-             {group} is bound to the ClusterRole \
-             system:certificates.k8s.io:certificatesigningrequests:{role}."
-        );
-        Some(Finding::new(code, message, remedy).about(name))
-    }
-
-    /// Finds that the node's last request was denied, has failed or is redacted, unless the node
-    /// has had a certificate since.
-    pub(super) fn rejection(
-        &self,
-        name: Option<&NodeName>,
-        kind: Kind,
-        in_use: Option<&Certificate>,
-    ) -> Option<Finding> {
-        let Rejection { name: request, created, state, condition, count, is_from_its_node } =
-            self.log.rejections.get(name, kind)?;
-        let facts = self.engine.facts();
-        if let Some(node) = name.and_then(|name| facts.node(name)) {
-            let in_use = in_use.filter(|it| it.node().is_some()).map(Certificate::lifetime);
-            let mut lifetimes = facts.lifetime(node, kind).into_iter().chain(in_use);
-            let is_superseded =
-                lifetimes.any(|it| created.duration_since(it.not_before) < BACKDATING);
-            // A bootstrap request in a live node's name is an impostor's, and rightly denied.
-            let is_anothers =
-                *state == Rejected::Denied && !is_from_its_node && !self.is_silent(node);
-            if is_superseded || is_anothers {
-                return None;
-            }
-        }
-        let retry = match (state, Request::is_reused(request)) {
-            (Rejected::Redacted, _) | (Rejected::Failed, false) => String::new(),
-            (_, true) => format!(
-                " Its kubelet would come back to this very request, so run `kubectl delete csr {}`, \
-                 and restart it.",
-                shell_word(request)
-            ),
-            (Rejected::Denied, false) => " The kubelet asks again within a minute.".to_owned(),
-        };
-        let request = format!("{} of {}", escaped(request), time(*created));
-        let which = match count {
-            1 => format!("the {kind} request {request}"),
-            _ => format!("the last of {count} {kind} requests, {request},"),
-        };
-        let details = describe_condition(condition);
-        let (code, what, remedy) = match state {
-            Rejected::Denied => {
-                let remedy = if condition.reason == "NodeCSRDeny" {
-                    "node-approver denied it. The rest of its message \
-                     has the remedy: `kubectl get csr -o yaml` shows it."
-                } else {
-                    "Mend what that message names, or stop that approver: a denial is final, \
-                     whatever others would decide."
-                };
-                (RequestDenied, format!("was denied{details}"), remedy)
-            }
-            Rejected::Failed => {
-                let remedy = "The signer takes only a kubelet's subject, names and usages. Mend the program that \
-                              asked, and find out who approved it.";
-                (RequestFailed, format!("was approved, and then marked Failed{details}"), remedy)
-            }
-            Rejected::Redacted => {
-                let what = match condition.message.as_str() {
-                    "" => "is pending, and its content is redacted".to_owned(),
-                    text => format!("is pending and redacted; the approver says \"{text}\""),
-                };
-                let remedy = "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
-                              holds no secret.";
-                (RequestRedacted, what, remedy)
-            }
-        };
-        let finding = Finding::new(code, format!("{which} {what}"), format!("{remedy}{retry}"));
-        Some(Finding { node: name.cloned(), ..finding })
-    }
-
-    /// `None` if the node has a held or refused request, whose finding says the same.
-    pub(super) fn renewal_finding(&self, forecast: &Forecast) -> Option<Finding> {
-        let Forecast { request, verdict, .. } = forecast;
-        let node = request.node.as_ref().filter(|_| forecast.would_wait())?;
-        let latest = self.requests.latest(node, Kind::Serving);
-        if latest.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
-            return None;
-        }
-        let outcome = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
-        let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message));
-        let message =
-            format!("its next serving request would be {outcome}: {}", reasons.join("; "));
-        let finding = Finding::new(RenewalWouldWait, message, self.remedy((request, verdict)));
-        Some(Finding { reason: verdict.reasons.first().map(Reason::code), ..finding.about(node) })
-    }
+pub(super) fn rejected(rejection: &Rejection, kind: Kind) -> Finding {
+    let Rejection { name, created, state, condition, count, .. } = rejection;
+    let request = format!("{} of {}", escaped(name), time(*created));
+    let which = match count {
+        1 => format!("the {kind} request {request}"),
+        _ => format!("the last of {count} {kind} requests, {request},"),
+    };
+    let details = describe_condition(condition);
+    let (code, what, remedy) = match (state, condition.message.as_str()) {
+        (Rejected::Denied, _) if condition.reason == "NodeCSRDeny" => (
+            RequestDenied,
+            format!("was denied{details}"),
+            "node-approver denied it. The rest of its message has the remedy: `kubectl get csr -o yaml` shows it.",
+        ),
+        (Rejected::Denied, _) => (
+            RequestDenied,
+            format!("was denied{details}"),
+            "Mend what that message names, or stop that approver: a denial is final, whatever \
+             others would decide.",
+        ),
+        (Rejected::Failed, _) => (
+            RequestFailed,
+            format!("was approved, and then marked Failed{details}"),
+            "Mend what that message names. Kubernetes' own signer rejects any subject, names and \
+             usages but a kubelet's; another signer has its own log.",
+        ),
+        (Rejected::Redacted, text) => (
+            RequestRedacted,
+            match text {
+                "" => "is pending, and its content is redacted".to_owned(),
+                _ => format!("is pending and redacted; the approver says \"{text}\""),
+            },
+            "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, \
+             which holds no secret.",
+        ),
+    };
+    let retry = match (state, Request::is_reused(name)) {
+        (Rejected::Redacted, _) => String::new(),
+        (_, false) => " The kubelet asks again within a minute.".to_owned(),
+        (_, true) => format!(
+            " Its kubelet would come back to this very request, so run `kubectl delete csr {}`, and restart it.",
+            shell_word(name)
+        ),
+    };
+    Finding::new(code, format!("{which} {what}"), format!("{remedy}{retry}"))
 }

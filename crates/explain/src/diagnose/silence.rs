@@ -1,122 +1,155 @@
-//! Findings about a Node that has stopped sending heartbeats.
+//! A Node that has stopped sending heartbeats, and does not ask so that it could pass.
 
-use jiff::SignedDuration;
-use node_approver_core::facts::SIGNER_TIMEOUT;
-use node_approver_core::model::{Host, HostState, Kind, Node};
-use node_approver_core::reason::Reason;
-use node_approver_types::text::{duration, escaped, time};
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{HostState, Kind, Node};
+use node_approver_types::text::time;
 
-use super::{ClusterView, Finding, FindingCode, STATUS_INTERVAL};
-use crate::wording::Explain;
+use super::chain::NodeView;
+use super::finding::FindingCode::*;
+use super::{Finding, Link, Proxy, Remedy, SignedBy};
 
 /// A new CA is in force within this time of being made.
 const CA_ROLLOUT: SignedDuration = SignedDuration::from_hours(2);
+/// Nodes that fall silent within this time of each other probably have one cause.
+const TOGETHER: SignedDuration = SignedDuration::from_mins(5);
+const DISCARD_BOTH: &str = "give the kubelet's kubeconfigs the cluster's present CA, and on the node \
+    run `rm /var/lib/kubelet/pki/kubelet-client-current.pem /var/lib/kubelet/pki/kubelet-server-current.pem`";
+const NO_WAY: &str = "Read its kubelet's log for why it does not get through: the address in its \
+    kubeconfig, DNS, a proxy, a firewall or load balancer, the API server's certificate, its own clock, or a new hostname.";
+const NOT_RUNNING: &str = "Check that the machine and its kubelet run; the kubelet's log says why it \
+    exits. It does not start with a damaged file in /var/lib/kubelet/pki: delete that.";
 
-impl ClusterView<'_> {
-    /// `None` also if the node is locked out or being admitted: its request's finding explains
-    /// that.
-    pub(super) fn silence(&self, node: &Node) -> Option<Finding> {
-        let name = &node.name;
-        if !self.is_silent(node) {
-            return None;
-        }
-        let heard = match self.liveness(node).last_heartbeat {
-            Some(last) => format!("has been silent since {}", time(last)),
-            None => "has never sent a heartbeat".to_owned(),
-        };
-        if self.unissued_for(name, Kind::Client) >= Some(SIGNER_TIMEOUT) {
-            let message =
-                format!("it {heard}, and its approved client request waits for the signer");
-            let remedy = "Check that kube-controller-manager runs its csrsigning controller, with a valid CA.";
-            return Some(Finding::new(FindingCode::ApprovedNotIssued, message, remedy));
-        }
-        if self.requests.is_locked_out(name)
-            || self.requests.is_being_admitted(name)
-            || self.is_just_issued(node, Kind::Client)
-        {
-            return None;
-        }
-        let host = self.host_of(name);
-        if let Some(host) = host.as_ref().filter(|host| host.state == HostState::Deleting) {
-            let message = format!("it {heard}, and its {host} is being deleted");
+impl NodeView<'_> {
+    pub fn find_silence(&self, node: &Node) -> Option<Finding> {
+        let (cluster, name) = (self.cluster, self.name);
+        self.is_silent.then_some(())?;
+        let last = cluster.liveness(node).last_heartbeat;
+        let heard = last.map_or("it has never sent a heartbeat".into(), |last| {
+            format!("it has been silent since {}", time(last))
+        });
+        if let Some(host) = self.machine.filter(|host| host.state == HostState::Deleting) {
+            let message = format!("{heard}, and its {host} is being deleted");
             let remedy = "Its controller deletes the Node next. If this stays, look at the Machine's status.";
-            return Some(Finding::new(FindingCode::NodeNotReady, message, remedy));
+            return Some(Finding::new(NodeNotReady, message, remedy).at(Link::Machine));
+        } else if let Some(early) = self.not_yet_valid(Kind::Client) {
+            return Some(early.at(Link::ClientInUse));
         }
+        let (expiry, is_asking) = (cluster.client_expiry(node), self.is_asking(Kind::Client));
         let let_it_ask = format!(
             "restart its kubelet with a valid token in its --bootstrap-kubeconfig, a file that \
              kubeadm deletes after the join. Once it asks, run `node-approver recover {name}`."
         );
-        let (code, message, unasked, remedy) = match self.client_expiry(node) {
-            Some(expiry) => (
-                FindingCode::ClientCertificateExpired,
-                format!("it {heard}, its client certificate expired at {}", time(expiry)),
-                "it does not ask for another",
-                format!("Switch the machine on, and {let_it_ask}"),
+        let if_lost = format!("If its client certificate has expired or is lost, {let_it_ask}");
+        let is_off =
+            matches!(&self.probe.proxy, Proxy::Unreachable(why) if why.contains("dial tcp"));
+        let (link, sign, steps) = match expiry {
+            _ if self.has_unknown_ca() => (
+                Link::ClientInUse,
+                ", its kubelet runs with a certificate from a CA that the cluster does not know"
+                    .into(),
+                vec![format!(
+                    "After etcd was restored or the CA replaced, its client certificate is no \
+                     better. Then {DISCARD_BOTH}, and {let_it_ask}"
+                )],
             ),
+            Some(expiry) => (
+                if is_asking { Link::ClientInUse } else { Link::ClientRequest },
+                format!(", its client certificate expired at {}", time(expiry)),
+                vec![format!("Switch the machine on, and {let_it_ask}")],
+            ),
+            None if self.answers() && !is_asking => {
+                (Link::ReachesApi, ", yet its kubelet answers".into(), vec![NO_WAY.into(), if_lost])
+            }
             None => (
-                FindingCode::NodeSilent,
-                format!("it {heard}"),
-                "does not ask for a client certificate",
-                format!(
-                    "Check that the machine and its kubelet run, with the right time and under the \
-                     name {name}, and reach the API server. A kubelet does not start with a damaged \
-                     file in /var/lib/kubelet/pki: delete that. If its client certificate has expired \
-                     or is lost, {let_it_ask}"
-                ),
+                if is_off && !is_asking { Link::Machine } else { Link::Heartbeat },
+                if is_off { ", its kubelet does not answer" } else { "" }.into(),
+                vec![NOT_RUNNING.into(), NO_WAY.into(), if_lost],
             ),
         };
-        let remedy = self.silence_hint(node, host.as_deref(), code).unwrap_or_default() + &remedy;
-        let own = self.requests.latest(name, Kind::Client);
-        let request = self.requests.by_sender.get(name.as_str()).copied().or(own);
-        if let Some(pending @ (request, verdict)) = request
-            && let Some(reason) = verdict.reasons.first()
-            && !matches!(reason, Reason::NodeExists { .. })
-        {
-            let (request, why) = (escaped(&request.name), reason.message());
-            let message = format!("{message}, and {request} may be its request: {why}");
-            let remedy =
-                format!("{} If that request is not its own: {remedy}", self.remedy(pending));
-            return Some(Finding::new(code, message, remedy));
-        }
-        Some(Finding::new(code, format!("{message}, and {unasked}"), remedy))
+        let unasked = match expiry {
+            _ if is_asking => "",
+            Some(_) => ", and it does not ask for another",
+            None => ", and it does not ask for a client certificate",
+        };
+        let hints = [
+            cluster.if_replaced(name).map(|it| it + "."),
+            self.if_renamed(),
+            last.filter(|_| expiry.is_none()).and_then(|last| self.shared_cause(node, last)),
+            is_asking.then(|| "If that request is not its own, its kubelet does not ask.".into()),
+        ];
+        let remedy = Remedy::default().and(hints.into_iter().flatten()).and(steps);
+        let code = if expiry.is_some() { ClientCertificateExpired } else { NodeSilent };
+        let finding =
+            Finding::new(code, format!("{heard}{sign}{unasked}"), remedy.and(self.token_hint()));
+        Some(match self.machine.is_some_and(|host| host.state == HostState::Failed) {
+            true => Finding { remedy: Remedy::default(), ..finding.at(Link::Heartbeat) },
+            false => finding.at(link),
+        })
     }
 
-    /// A likely cause of the node's silence, with which the remedy begins.
-    fn silence_hint(&self, node: &Node, host: Option<&Host>, code: FindingCode) -> Option<String> {
-        if let Some(host) = host.filter(|host| host.state == HostState::Failed) {
-            return Some(format!(
-                "Its {host} has failed: replace that, unless the machine can be revived. "
-            ));
-        } else if code != FindingCode::NodeSilent {
-            return None;
-        } else if node.ready {
-            return Some(
-                "Its Node is still Ready: kube-controller-manager may be down too. If this is a \
-                 dump, the node's clock may just be behind. "
-                    .to_owned(),
-            );
-        }
-        let signer = *self.cache.signer.get_or_init(|| self.engine.facts().signer(self.now));
-        let made = signer?.authority.not_before;
-        let gap = self.liveness(node).last_heartbeat?.duration_since(made).abs();
-        (gap < CA_ROLLOUT).then(|| format!(
-            "The cluster's CA dates from {}, about when it fell silent. If the CA was replaced, give the \
-             kubelet's kubeconfigs the new one, and delete /var/lib/kubelet/pki/kubelet-client-current.pem. ",
-            time(made)
+    /// Whether its kubelet presents a node's certificate that no CA of the cluster has signed.
+    pub fn has_unknown_ca(&self) -> bool {
+        let is_unknown = self.probe.presented().is_none_or(|it| {
+            it.signed_by != SignedBy::KubeletCa && it.certificate.node().is_some()
+        });
+        is_unknown && self.distrust.as_ref().is_some_and(|it| it.code == CertificateOfAnotherCa)
+    }
+
+    /// A machine that has registered under a new name keeps its system UUID. So do some clones.
+    fn if_renamed(&self) -> Option<String> {
+        let (cluster, name) = (self.cluster, self.name);
+        let uuid = |node| cluster.messages_of(node)?.system_uuid.as_deref();
+        let systems = cluster.cache.systems.get_or_init(|| {
+            let mut nodes = Vec::from_iter(cluster.facts.nodes());
+            nodes.sort_by_key(|node| node.created);
+            nodes
+                .into_iter()
+                .filter_map(|node| Some((uuid(&node.name)?.to_owned(), node.name.clone())))
+                .collect()
+        });
+        let last = cluster.long_silent_since(name)?;
+        let new = &cluster
+            .facts
+            .node(systems.get(uuid(name)?)?)
+            .filter(|it| it.created > last && it.name != *name)?
+            .name;
+        Some(format!(
+            "Node {new} has its system UUID, and came after its last heartbeat. If that is this \
+             machine under a new name, nothing is broken: run `kubectl delete node {name}`."
         ))
     }
 
-    pub(super) fn fast_clock(&self, node: &Node) -> Option<Finding> {
-        // Where the API server's stamp is missing, the heartbeat is the node's own time.
-        let ahead = node.last_heartbeat?.duration_since(self.now);
-        let ahead = ahead.max(SignedDuration::from_secs(node.clock_lead.unwrap_or(0).into()));
-        (ahead > STATUS_INTERVAL).then(|| {
-            let message = format!(
-                "its clock is {} ahead, so it takes its certificates for older than they are",
-                duration(ahead)
-            );
-            let remedy = "Correct its clock. If every node has this, it is ours that is behind.";
-            Finding::new(FindingCode::NodeClockAhead, message, remedy).about(&node.name)
-        })
+    /// What else has happened in the cluster at about the time of its last heartbeat.
+    fn shared_cause(&self, node: &Node, last: Timestamp) -> Option<String> {
+        let cluster = self.cluster;
+        let authorities = cluster.facts.kubelet_ca().into_iter().flat_map(|it| &it.authorities);
+        let made = authorities.map(|it| it.certificate.not_before);
+        let is_older = |ca| self.last(Kind::Client).is_some_and(|it| it.issued() < ca);
+        let new_ca = (made.clone().find(|ca| last.duration_since(*ca).abs() < CA_ROLLOUT))
+            .or(made.min().filter(|oldest| is_older(*oldest)));
+        let silences = cluster.cache.silences.get_or_init(|| {
+            let silent = cluster.facts.nodes().filter(|it| cluster.is_silent(it));
+            let mut all =
+                Vec::from_iter(silent.filter_map(|it| cluster.liveness(it).last_heartbeat));
+            all.sort();
+            all
+        });
+        let before = |gap| silences.partition_point(|it| it.duration_since(last) < gap);
+        if let Some(made) = new_ca.filter(|_| !self.has_unknown_ca()).map(time) {
+            Some(format!(
+                "The cluster's CA dates only from {made}. If the CA was replaced, {DISCARD_BOTH}."
+            ))
+        } else if node.ready {
+            Some(
+                "Its Node is still Ready: kube-controller-manager may be down too. If this is a \
+                  dump, the node's clock may just be behind."
+                    .into(),
+            )
+        } else {
+            (before(TOGETHER) - before(-TOGETHER) > 1).then(|| {
+                "Other nodes fell silent at the same time, so look first at what they share: power, \
+                 the network, and the API server's address, certificate and client CA.".into()
+            })
+        }
     }
 }

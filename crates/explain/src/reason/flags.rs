@@ -1,63 +1,70 @@
 //! Remedies for an operator who has only kubelet-csr-approver's flags to change.
 
 use ipnet::IpNet;
-use node_approver_core::config::{Config, Remedies, Rule};
-use node_approver_core::reason::{Objection, Owner, Reason};
+use node_approver_core::config::Rule;
+use node_approver_core::engine::Engine;
+use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::request::Request;
 use node_approver_types::name::{Name, NodeName};
 
-use crate::wording::Explain;
+use super::names::Fix;
 
 /// The most that `--max-expiration-sec` takes: 367 days.
 pub const MAX_EXPIRATION_SECONDS: i32 = 367 * 24 * 3600;
 const NEEDS_A_FILE: &str =
     "That key has no flag: `node-approver config init` turns the flags into a configuration file.";
 
-/// As [`Explain::remedy`], in the terms that the approver is configured in.
-pub fn remedy_under(reason: &Reason, config: &Config, request: &Request) -> String {
-    // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
-    let rule = config.serving.rules.first();
-    let in_flags = rule.filter(|_| config.remedies == Remedies::KubeletCsrApprover);
-    in_flags.and_then(|rule| for_flags(reason, rule, request)).unwrap_or_else(|| reason.remedy())
+/// Puts the `usual` remedy in terms of flags, or says that its setting has none.
+pub(super) fn in_flags(
+    engine: &Engine,
+    request: &Request,
+    reason: &Reason,
+    usual: String,
+) -> String {
+    let has_setting = [": {", ": [", ": '"].iter().any(|yaml| usual.contains(yaml));
+    let usual = if has_setting { format!("{usual} {NEEDS_A_FILE}") } else { usual };
+    for_flags(engine, request, reason).unwrap_or(usual)
 }
 
-/// `None` if the usual remedy names no configuration key, and so holds for flags too.
-fn for_flags(reason: &Reason, rule: &Rule, request: &Request) -> Option<String> {
-    let (node, name, objection) = match reason {
-        Reason::Name { node, name, objection } => (node, name, objection),
-        Reason::LifetimeTooLong { asked, .. } => {
-            let (ask, seconds) =
-                ("Ask again with a smaller spec.expirationSeconds", asked.as_secs());
-            return Some(match seconds <= MAX_EXPIRATION_SECONDS.into() {
-                true => format!("{ask}, or raise --max-expiration-sec to {seconds}."),
-                false => format!("{ask}."),
-            });
-        }
-        _ => return None,
-    };
+fn for_flags(engine: &Engine, request: &Request, reason: &Reason) -> Option<String> {
+    if let Reason::LifetimeTooLong { asked, .. } = reason {
+        let seconds = Some(asked.as_secs()).filter(|it| *it <= MAX_EXPIRATION_SECONDS.into());
+        let or = seconds.map(|it| format!(", or raise --max-expiration-sec to {it}"));
+        return Some(format!(
+            "Ask again with a smaller spec.expirationSeconds{}.",
+            or.unwrap_or_default()
+        ));
+    }
+    let Reason::Name { node, name, objection } = reason else { return None };
     Some(match objection {
-        Objection::NotAllowed | Objection::NoWitness { .. } => {
-            let changes = changes(rule, node, name, request).into_iter();
-            format!("If it is the node's, {}.", changes.reduce(|a, b| format!("{a}, and {b}"))?)
-        }
         Objection::ApiEndpoint { .. } => format!(
             "If {node} is a control-plane node, make --api-endpoint-nodes match its whole \
-                 name. Otherwise it must not have this name."
+             name. Otherwise it must not have this name."
         ),
-        Objection::DnsUnanswered { query, .. } => format!(
-            "The look-up is repeated. If this stays, check the pod's dnsConfig and `dig \
-                 +search {query}`."
-        ),
-        Objection::DnsMismatch { .. } => "Add or correct the DNS record, whose addresses must \
-                 all lie within --provider-ip-prefixes; the look-up is repeated."
-            .into(),
+        Objection::DnsUnanswered { query, .. } => {
+            format!(
+                "The look-up is repeated. If this stays, check the pod's dnsConfig and `dig +search {query}`."
+            )
+        }
+        Objection::DnsMismatch { .. } => {
+            "Add or correct the DNS record, whose addresses must all lie \
+            within --provider-ip-prefixes; the look-up is repeated."
+                .into()
+        }
         Objection::TooManyLookups { .. } => {
             "Have the node list fewer names, or set --bypass-dns-resolution.".into()
         }
-        Objection::InServiceRange(_)
-        | Objection::Contested { .. }
-        | Objection::Taken(Owner::NodeUsingIt(_)) => {
-            format!("{} {NEEDS_A_FILE}", reason.remedy())
+        _ if Fix::of(objection)? == Fix::Witness => {
+            // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
+            let mut changes = changes(engine.config().serving.rules.first()?, node, name, request);
+            let endpoint =
+                "make --api-endpoint-nodes match the node, which must be a control-plane node";
+            changes
+                .extend(engine.facts().api_server_names().contains(name).then(|| endpoint.into()));
+            format!(
+                "If it is the node's, {}.",
+                changes.into_iter().reduce(|a, b| format!("{a}, and {b}"))?
+            )
         }
         _ => return None,
     })

@@ -6,17 +6,19 @@
 mod advice;
 mod flags;
 mod message;
+mod names;
 mod proof;
-pub(crate) mod remedy;
+mod remedy;
 mod request;
 
 use node_approver_core::reason::Reason;
 
 pub use advice::remedies;
-pub(crate) use advice::{is_open, last_asked, witness_for_all};
-pub use flags::{MAX_EXPIRATION_SECONDS, remedy_under};
+pub(crate) use advice::{is_open, lacks_proof, last_asked, witness_for_all};
+pub use flags::MAX_EXPIRATION_SECONDS;
 pub use message::record_error;
-pub(crate) use remedy::{node_pattern, open_window};
+pub(crate) use names::node_pattern;
+pub(crate) use remedy::{open_window, settle};
 
 use crate::wording::Explain;
 

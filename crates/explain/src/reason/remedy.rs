@@ -1,16 +1,16 @@
 //! What would fix it: a command or a line of configuration wherever there is one.
 
-use ipnet::IpNet;
+use std::slice::from_ref;
+
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber, Spent,
-};
+use node_approver_core::reason::{QuarantineHold, Reason, RecoveryObstacle, RenewalBar, Spent};
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_types::certificate::NODE_USER_PREFIX;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, time};
 
+use super::names;
 use crate::wording::Explain;
 
 /// How long past its request a suggested join window stays open.
@@ -39,11 +39,11 @@ pub(super) fn of(reason: &Reason) -> String {
              delete the request."
                 .into()
         }
-        Reason::NotTheNode { .. } => {
-            "Only a node may ask for its serving certificate. Have the requester use another \
-             signer, and delete the request. If it is a kubelet, give it its node's own credential."
-                .into()
-        }
+        Reason::NotTheNode { node, .. } => format!(
+            "If it is a kubelet, have its credential count as system:node:{node}, in the group \
+             system:nodes; on EKS, aws-auth or an access entry says who it is. Any other program \
+             needs another signer."
+        ),
         Reason::SourceUnknown(_) => {
             "This passes in seconds after a start. If it stays, run `node-approver doctor` to \
              see why the source cannot be read."
@@ -60,7 +60,7 @@ pub(super) fn of(reason: &Reason) -> String {
              certificate will need. If no such host should exist, shut it down.",
             suggested_end(*asked)
         ),
-        Reason::NearHost { domain, .. } => add_domain(domain),
+        Reason::NearHost { .. } => names::add_domains(from_ref(reason)),
         Reason::NearMachineName { .. } => {
             "Wait for its addresses. If its provider reports them only after the join, set \
              `client: {matchMachineName: true}`."
@@ -75,7 +75,7 @@ pub(super) fn of(reason: &Reason) -> String {
         Reason::HostHasNode { node, .. } => format!(
             "One host is one node. If its hostname has changed, set it back to {node}, or use its \
              kubelet's --hostname-override; otherwise find out who asked.{}",
-            if_gone(node)
+            names::if_gone(node)
         ),
         Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
             format!("If it should join, {}.", open_window(host, *closed))
@@ -159,77 +159,12 @@ pub(super) fn of(reason: &Reason) -> String {
              ConfigMap {} from a backup.",
             object_name_of(node)
         ),
-        Reason::Name { node, name, objection } => remedy_for_name(node, name, objection),
+        Reason::Name { node, objection, .. } => {
+            names::remedy(node, objection, from_ref(reason), None)
+        }
         Reason::ProofRequired(missing) => missing.remedy(),
         Reason::ProofInvalid(error) => error.remedy(),
         Reason::WrongIdentity(error) => error.remedy(),
-    }
-}
-
-fn remedy_for_name(node: &NodeName, name: &Name, objection: &Objection) -> String {
-    match objection {
-        Objection::Protected => format!(
-            "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
-             --hostname-override choose what it lists."
-        ),
-        Objection::InServiceRange(_) => format!(
-            "If the nodes' network lies within that range, name it: `serving: {{nodeRanges: \
-             ['{}']}}`, or wider. Otherwise find out why node {node} lists it.",
-            name.as_ip().map(|address| IpNet::from(address).to_string()).unwrap_or_default()
-        ),
-        Objection::Taken(Owner::NodeNamedSo(_)) => format!(
-            "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
-             --node-ip, so that it no longer lists this.{}",
-            or_if_stale(objection)
-        ),
-        Objection::Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Objection::Contested { .. } => {
-            let share = format!(
-                "If nodes share it on purpose, add `serving: {{sharedAddresses: ['{name}']}}`."
-            );
-            format!("{} {share}{}", own_address(node), or_if_stale(objection))
-        }
-        Objection::Taken(Owner::Egress(_)) => {
-            format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
-        }
-        Objection::ApiEndpoint { rule } => format!(
-            "If {node} is a control-plane node, give it a rule like rule {rule} with `apiEndpoint: \
-             true`. Otherwise it must not have this name."
-        ),
-        Objection::WorkerWithApiName { .. } => format!(
-            "If {node} is a control-plane node, give it a rule with `apiEndpoint: true`. Otherwise \
-             it must not have this name."
-        ),
-        Objection::NotListed { .. } => {
-            format!("Wait for Node {node} to list it, or restart its kubelet so that it asks anew.")
-        }
-        Objection::RuleNeedsHost { .. } => format!(
-            "Wait for its provisioner to link the node, and check that `machines` lists that API. \
-             If nothing provisioned {node}, shut it down."
-        ),
-        Objection::DnsUnanswered { query, .. } => {
-            format!(
-                "The look-up is repeated. If this stays, check `dns.servers` and `dig {query}`."
-            )
-        }
-        Objection::DnsMismatch { .. } => {
-            "Add or correct the DNS record; the look-up is repeated.".into()
-        }
-        Objection::NearMatch { domain, .. } => add_domain(domain),
-        Objection::HostHasNoAddresses { .. } => {
-            format!("Wait for its provider to report them, or {}.", allow(node, name, None))
-        }
-        Objection::NotOnHost { host, .. } if host.api == HostApi::Declared => {
-            format!("If it is the node's, add {name} to the addresses of {host}.")
-        }
-        Objection::NotOnHost { rule, .. } | Objection::NoWitness { rule } => {
-            format!("If it is the node's, {}.", allow(node, name, *rule))
-        }
-        Objection::NotAllowed
-        | Objection::TooManyLookups { .. }
-        | Objection::GrantEnded(_)
-        | Objection::HistoryExpired { .. } => {
-            format!("If it is the node's, {}.", allow(node, name, None))
-        }
     }
 }
 
@@ -239,48 +174,6 @@ pub(crate) fn settle(node: &NodeName) -> String {
          uses, and run `node-approver settle {node} KEY`. If the machine or its key may be in other \
          hands, run `node-approver quarantine {node}`."
     )
-}
-
-fn allow(node: &NodeName, name: &Name, rule: Option<RuleNumber>) -> String {
-    let (key, value) = match name {
-        Name::Ip(address) => ("ipRanges", IpNet::from(address.ip()).to_string()),
-        Name::Dns(name) => ("dnsNames", name.to_string()),
-    };
-    match rule {
-        Some(rule) => format!("add '{value}' to the {key} of rule {rule}"),
-        None => format!(
-            "add to serving.rules: `{{nodes: '{}', {key}: ['{value}']}}`",
-            node_pattern(node)
-        ),
-    }
-}
-
-pub(super) fn own_address(node: &NodeName) -> String {
-    format!(
-        "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
-         --node-ip."
-    )
-}
-
-pub(super) fn or_if_stale(objection: &Objection) -> String {
-    match objection {
-        Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
-        other => other.rival().map(if_gone).unwrap_or_default(),
-    }
-}
-
-/// Only a command can tell whether that Node heartbeats, so only a command advises deleting it.
-fn if_gone(other: &NodeName) -> String {
-    format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
-}
-
-/// The pattern for a rule's `nodes` that matches only this node.
-pub(crate) fn node_pattern(node: &NodeName) -> String {
-    node.as_str().replace('.', r"\.")
-}
-
-pub(super) fn add_domain(domain: &str) -> String {
-    format!("If both names are one host, add `domains: [{domain}]`.")
 }
 
 fn suggested_end(from: Timestamp) -> String {

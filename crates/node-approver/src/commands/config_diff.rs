@@ -9,7 +9,7 @@ use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_explain::diagnose::{Observations, unread_sources};
+use node_approver_explain::diagnose::{explained, unread_sources};
 use node_approver_explain::{Forecast, grounds};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
@@ -72,13 +72,13 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<ExitStatus> {
     if report.output == Format::Json {
         let changes = changes.iter().map(|change @ Change { request, after: verdict, .. }| {
             json!({
-                "node": request.node.as_ref().map(|node| node.as_str()).unwrap_or_default(),
+                "node": json::text(request.node.as_ref()),
                 "request": request.name,
                 "kind": request.kind.as_str(),
                 "before": change.before.as_str(),
                 "after": verdict.outcome.as_str(),
                 "known": !change.is_unknown,
-                "reasons": json::reasons((request, verdict), &after),
+                "reasons": json::reasons(explained(&after, (request, verdict))),
             })
         });
         let changes = Value::from_iter(changes);
@@ -109,7 +109,7 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<ExitStatus> {
 async fn judged_under(config: Config, both: &Engine, snapshot: &mut Snapshot) -> Engine {
     snapshot.engine.clone_from(both);
     snapshot.engine.reconfigure(config);
-    snapshot.look_ahead(&Observations::default()).await;
+    snapshot.look_ahead().await;
     snapshot.engine.decide_all(snapshot.now);
     snapshot.engine.clone()
 }
@@ -158,5 +158,5 @@ fn show(page: &mut Page, change @ Change { request, before, after, .. }: &Change
     if after.outcome == Outcome::Approve {
         page.item(2, GOOD, "yes   ", &grounds(after));
     }
-    show_reasons(page, (request, after), engine);
+    show_reasons(page, explained(engine, (request, after)));
 }

@@ -34,8 +34,8 @@ pub struct ClusterReport {
     pub output: Output,
     pub nodes: usize,
     pub serving: usize,
-    /// The code of each finding.
-    pub found: Vec<FindingCode>,
+    /// Of each finding.
+    pub found: Vec<(Severity, FindingCode)>,
     pub unchecked: usize,
 }
 
@@ -95,7 +95,7 @@ impl Cluster {
     /// To sort by: whether it could not be examined, then how many errors and warnings it has.
     fn badness(&self) -> (bool, usize, usize) {
         let found = self.outcome.iter().flat_map(|report| &report.found);
-        let count = |wanted| found.clone().filter(|code| code.severity() == wanted).count();
+        let count = |wanted| found.clone().filter(|(severity, _)| *severity == wanted).count();
         (self.outcome.is_err(), count(Severity::Error), count(Severity::Warning))
     }
 
@@ -118,14 +118,12 @@ impl Cluster {
             Ok(report) => report,
             Err(error) => return (style, [self.context.clone(), "-".into(), error.clone()]),
         };
-        let mut counts = BTreeMap::<FindingCode, usize>::new();
+        let mut counts = BTreeMap::<_, usize>::new();
         report.found.iter().for_each(|code| *counts.entry(*code).or_default() += 1);
         let mut counts = Vec::from_iter(counts);
-        counts.sort_by_key(|&(code, count)| {
-            (code.severity() != Severity::Error, Reverse(count), code.as_str())
-        });
+        counts.sort_by_key(|&((severity, code), count)| (severity, Reverse(count), code.as_str()));
         let gaps = (report.unchecked > 0).then(|| format!("{} not checked", report.unchecked));
-        let found = counts.iter().map(|(code, count)| format!("{count} {code}")).chain(gaps);
+        let found = counts.iter().map(|((_, code), count)| format!("{count} {code}")).chain(gaps);
         let found = found.reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| "-".into());
         let serving = format!("{} of {}", report.serving, report.nodes);
         (style, [self.context.clone(), serving, found])

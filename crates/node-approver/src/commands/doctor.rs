@@ -7,11 +7,11 @@ use node_approver_explain::diagnose::{Finding, FindingCode, Severity};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_types::name::NodeName;
-use node_approver_types::text::time;
-use serde_json::{Value, json};
+use node_approver_types::text::{list, time};
+use serde_json::json;
 
 use super::contexts::{ClusterReport, ContextsArgs, Output};
-use super::snapshot::{Extra, Snapshot};
+use super::snapshot::Extra;
 use crate::config::closest;
 use crate::render::{self, Format, json};
 
@@ -49,9 +49,8 @@ pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<ExitStatus> {
 async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterReport> {
     let report = &arguments.contexts.report;
     let mut snapshot = report.snapshot(global, Extra::default()).await?;
-    let mut observed = snapshot.select(arguments.nodes.clone())?;
-    snapshot.observe(&mut observed).await;
-    let (cluster, Snapshot { engine, now, .. }) = (snapshot.view(observed), &snapshot);
+    snapshot.observe(arguments.nodes.clone(), true).await?;
+    let cluster = snapshot.view();
     let mut diagnosis = cluster.diagnose();
     diagnosis.unchecked = snapshot.with_gaps(diagnosis.unchecked);
     let is_ignored = |finding: &mut Finding| {
@@ -59,34 +58,47 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterRepor
         arguments.ignore.iter().any(|code| codes.contains(&Some(code)))
     };
     let ignored = diagnosis.findings.extract_if(.., is_ignored).count();
-    let nodes = engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)).count();
+    let nodes = diagnosis.chains.iter().filter(|it| cluster.facts.node(&it.node).is_some()).count();
+    let findings = listed(&diagnosis.findings);
 
     let output = if report.output == Format::Json {
         Output::Json(json!({
-            "findings": Value::from_iter(diagnosis.findings.iter().map(json::finding)),
+            "findings": json::findings(&findings),
             "ignored": ignored,
             "unchecked": json::unchecked(&diagnosis.unchecked),
-            "time": time(*now),
+            "time": time(cluster.now),
             "nodes": nodes,
-            "serving": diagnosis.serving,
+            "serving": diagnosis.serving(),
         }))
     } else {
         let mut page = snapshot.page();
         render::diagnosis::show(&mut page, &diagnosis, &cluster, ignored);
         Output::Text(page.finish())
     };
-    let fails = |finding: &Finding| match arguments.fail_on {
-        FailOn::Warning => true,
-        FailOn::Error => finding.code.severity() == Severity::Error,
-    };
+    let fails =
+        |it: &Finding| arguments.fail_on == FailOn::Warning || it.severity == Severity::Error;
     Ok(ClusterReport {
-        status: snapshot.exit_status(!diagnosis.findings.iter().any(fails)),
+        status: snapshot.exit_status(!findings.iter().any(fails)),
         output,
         nodes,
-        serving: diagnosis.serving,
-        found: diagnosis.findings.iter().map(|finding| finding.code).collect(),
+        serving: diagnosis.serving(),
+        found: findings.iter().map(|it| (it.severity, it.code)).collect(),
         unchecked: diagnosis.unchecked.len(),
     })
+}
+
+/// What is one matter for the whole cluster is listed once: a fault of the signer or the approver,
+/// and kubelets that sign their own certificates as their installer has set them up to.
+fn listed(findings: &[Finding]) -> Vec<Finding> {
+    let mut listed = Vec::from_iter(findings.iter().filter(|it| !it.is_the_clusters()).cloned());
+    let is_stock = |it: &mut Finding| it.code == FindingCode::CertificateSelfSigned && !it.is_break;
+    let stock = Vec::from_iter(listed.extract_if(.., is_stock));
+    let nodes = list(stock.iter().filter_map(|it| it.node.as_ref()), usize::MAX);
+    listed.extend(stock.first().cloned().map(|it| match stock.len() {
+        1 => it,
+        _ => Finding { node: None, message: format!("{nodes}: {}", it.message), ..it },
+    }));
+    listed
 }
 
 /// Reads the code of a finding or a reason. A misspelt one would silently ignore nothing.

@@ -4,23 +4,20 @@ use anyhow::{Context, Result};
 use clap::Args;
 use jiff::SignedDuration;
 use node_approver_controller::snapshot;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::Kind;
-use node_approver_explain::diagnose::{
-    Diagnosis, FindingCode, RequestVerdict, Stage, unread_sources,
-};
+use node_approver_core::request::Request;
+use node_approver_explain::diagnose::FindingCode::*;
+use node_approver_explain::diagnose::{ClusterView, Finding, RequestVerdict, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::{count, quoted};
+use node_approver_types::text::{count, escaped, quoted};
 use serde_json::{Value, json};
 
 use super::input::ReportArgs;
-use super::snapshot::{Extra, Snapshot};
-use crate::render::diagnosis::{show_findings, show_unchecked};
-use crate::render::verdicts::{Settled, show_all};
-use crate::render::{DOUBTFUL, Format, PLAIN, Page, json, lineage};
+use super::snapshot::Extra;
+use crate::render::diagnosis::{show_chains, show_findings, show_unchecked};
+use crate::render::verdicts::{note, settled, show_all};
+use crate::render::{DOUBTFUL, Format, PLAIN, Page, STRONG, json, lineage};
 
 /// As `kubectl get csr -o name` and its short forms write them.
 const REQUEST_PREFIXES: [&str; 3] =
@@ -44,154 +41,123 @@ pub struct ExplainArgs {
     report: ReportArgs,
 }
 
-enum Subject {
-    All,
-    Node(NodeName),
-    Request(String),
-}
-
-impl Subject {
-    fn parse(text: Option<&str>) -> Result<Self> {
-        Ok(match text {
-            None => Self::All,
-            Some(text) if text.starts_with("node/") || text.starts_with("nodes/") => {
-                Self::Node(node_argument(text)?)
-            }
-            Some(text) => {
-                let bare = REQUEST_PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix));
-                Self::Request(bare.unwrap_or(text).to_owned())
-            }
-        })
-    }
-
-    /// A bare name that is no pending request's may be a node's.
-    fn or_node(self, snapshot: &Snapshot) -> Self {
-        let Self::Request(name) = &self else { return self };
-        let node = node_argument(name)
-            .ok()
-            .filter(|node| snapshot.engine.pending().named(name).is_none() && snapshot.knows(node));
-        node.map_or(self, Self::Node)
-    }
-
-    /// How many of its requests are approved, and wait for the signer.
-    fn unissued(&self, engine: &Engine) -> usize {
-        let backlog = engine.facts().backlog();
-        match self {
-            Self::All => backlog.count(),
-            Self::Node(node) => backlog.iter().filter(|it| it.node.as_ref() == Some(node)).count(),
-            Self::Request(_) => 0,
-        }
-    }
-
-    /// Whether to show a finding of `doctor`. Those that only repeat a verdict are left out.
-    fn shows(&self, code: FindingCode, has_node: bool) -> bool {
-        use FindingCode::*;
-        match code {
-            RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
-            RequestDenied | RequestFailed | RequestRedacted => true,
-            SignerExpired | ConfigInvalid => matches!(self, Self::Node(_)),
-            _ => has_node && matches!(self, Self::Node(_)),
-        }
-    }
-
-    fn covers(&self, (request, _): &RequestVerdict) -> bool {
-        match self {
-            Self::All => true,
-            Self::Node(node) => request.node.as_ref() == Some(node),
-            Self::Request(name) => *request.name == **name,
-        }
-    }
-}
-
 pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> {
-    let subject = Subject::parse(arguments.subject.as_deref())?;
-    let request = if let Subject::Request(name) = &subject { Some(name.as_str()) } else { None };
+    let subject = arguments.subject.as_deref();
+    let node = subject.filter(|it| it.starts_with("node/") || it.starts_with("nodes/"));
+    let node = node.map(node_argument).transpose()?;
+    let bare =
+        |text| REQUEST_PREFIXES.iter().find_map(|it| str::strip_prefix(text, it)).unwrap_or(text);
+    let request = subject.filter(|_| node.is_none()).map(bare);
     let mut snapshot = arguments.report.snapshot(global, Extra { config: None, request }).await?;
-    let subject = subject.or_node(&snapshot);
-    let node = if let Subject::Node(node) = &subject { Some(node) } else { None };
-    let mut observed = snapshot.select(node.cloned())?;
-    match node {
-        Some(_) => snapshot.observe(&mut observed).await,
-        None => snapshot.observe_approver(&mut observed).await,
+    // A bare name that is no pending request's may be a node's.
+    let name = request.filter(|it| snapshot.engine.pending().named(it).is_none());
+    let node = node.or_else(|| node_argument(name?).ok().filter(|it| snapshot.knows(it)));
+    let request = request.filter(|_| node.is_none());
+    match &node {
+        Some(node) => snapshot.observe([node.clone()], true).await?,
+        None => snapshot.observe_control_plane().await,
     }
-    let (cluster, engine) = (&snapshot.view(observed), &snapshot.engine);
-    let requests: Vec<RequestVerdict> = cluster
-        .requests
-        .groups()
-        .flatten()
-        .filter(|decision| subject.covers(decision))
-        .copied()
-        .collect();
-    let settled = match &subject {
-        Subject::Request(name) if requests.is_empty() => Some(find_settled(name, &snapshot).await?),
-        _ => None,
-    };
-    let unissued = subject.unissued(engine);
-    let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
-    let Diagnosis { mut findings, unchecked, .. } = match subject {
-        Subject::Request(_) => Diagnosis::default(),
-        _ => cluster.diagnose(),
-    };
-    findings.retain(|finding| subject.shows(finding.code, finding.node.is_some()));
-    // An unread source matters here only as the possible cause of a hold.
-    let unread = unread_sources(engine).into_iter().filter(|_| is_any_held).collect();
-    let gaps = snapshot.with_gaps(if node.is_some() { unchecked } else { unread });
 
-    let record = node.and_then(|name| engine.facts().record(engine.facts().node(name)?));
+    let cluster = &snapshot.view();
+    let mut requests = Vec::from_iter(cluster.requests.values().flatten().copied());
+    requests.retain(|(it, _)| {
+        request.is_none_or(|name| *it.name == *name) && (node.is_none() || it.node == node)
+    });
+    let csr = match (request.filter(|_| requests.is_empty()), &snapshot.cluster) {
+        (None, _) => None,
+        (Some(name), api) => {
+            let csr = if let Some(api) = api {
+                snapshot::request(api, name).await?
+            } else {
+                snapshot.request.clone()
+            };
+            Some(csr.with_context(|| format!("there is no request or node {}", quoted(name)))?)
+        }
+    };
+    let backlog = cluster.facts.backlog();
+    let unissued = match (&node, request) {
+        (None, None) => backlog.count(),
+        _ => backlog.iter().filter(|it| node.is_some() && it.node == node).count(),
+    };
+    let mut diagnosis = cluster.diagnose();
+    // Of `doctor`'s findings, those that only repeat a verdict are left out.
+    diagnosis.findings.retain(|it| match it.code {
+        RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
+        RequestDenied | RequestFailed | RequestRedacted => request.is_none(),
+        RenewalNotApproved | JoinNotApproved => requests.iter().any(|(request, verdict)| {
+            request.node == it.node
+                && note(request, verdict).is_some()
+                && !verdict.outcome.is_objection()
+        }),
+        SignerExpired | ConfigInvalid => node.is_some(),
+        _ => node.is_some() && it.node.is_some(),
+    });
+    let findings = &diagnosis.findings;
+    let is_any_held = requests.iter().any(|(_, verdict)| verdict.outcome.is_objection());
+    // An unread source matters here only as the possible cause of a hold.
+    let unread = unread_sources(cluster.engine).into_iter().filter(|_| is_any_held).collect();
+    let gaps = snapshot.with_gaps(if node.is_some() { diagnosis.unchecked } else { unread });
+    let chain = diagnosis.chains.first().filter(|_| node.is_some());
+    let record = node.as_ref().and_then(|name| cluster.facts.record(cluster.facts.node(name)?));
+
     if arguments.report.output == Format::Json {
-        let requests = requests.iter().map(|it| json::request(*it, cluster));
-        let requests = requests.chain(settled.iter().map(json::settled));
+        let csr = csr.iter().map(|it| {
+            let node = json::text(Request::read(it, it.created).and_then(|it| it.node));
+            json!({"name": it.name, "node": node, "verdict": "ignore", "reasons": [], "note": settled(it)})
+        });
         terminal::print_json(&json!({
-            "requests": Value::from_iter(requests),
+            "requests": Value::from_iter(requests.iter().map(|it| json::request(*it, cluster)).chain(csr)),
             "unissued": unissued,
+            "link": json::link(chain.and_then(|it| it.obstacle.as_ref())),
             "certificates": lineage::json(record),
-            "findings": Value::from_iter(findings.iter().map(json::finding)),
+            "findings": json::findings(findings),
             "unchecked": json::unchecked(&gaps),
         }))?;
     } else {
         let mut page = Page::new(terminal::width());
-        match (&settled, node) {
-            (Some(settled), _) => settled.show(&mut page),
-            (None, _) if !requests.is_empty() => show_all(&mut page, &requests, cluster),
-            (None, _) if findings.iter().any(|it| it.code == FindingCode::RequestRedacted) => {}
-            (None, Some(node)) => {
-                let stage = Stage::of(node, Some(cluster.observed.probe(node)), cluster);
-                let serves = stage == Stage::Serving && findings.is_empty();
-                let also = if serves { " Its kubelet serves." } else { "" };
-                page.say(0, PLAIN, &format!("Node {node} has no pending requests.{also}"));
+        match (&csr, chain) {
+            (Some(csr), _) => {
+                page.say(0, STRONG, &format!("{}: ignore", escaped(&csr.name)));
+                page.say(2, PLAIN, &settled(csr));
             }
-            (None, None) => page.say(0, PLAIN, "There are no pending requests."),
+            _ if !requests.is_empty() => show_all(&mut page, &requests, cluster),
+            _ if findings.iter().any(|it| it.code == RequestRedacted) => {}
+            (_, Some(chain)) => {
+                let also = if chain.works() { " Its kubelet serves." } else { "" };
+                page.say(0, PLAIN, &format!("Node {} has no pending requests.{also}", chain.node));
+            }
+            (_, None) => page.say(0, PLAIN, "There are no pending requests."),
         }
         if unissued > 0 {
             let requests = count(unissued, "approved request");
-            let text =
-                format!("The signer is yet to issue {requests}: see `node-approver doctor`.");
-            page.say(0, DOUBTFUL, &text);
+            page.say(
+                0,
+                DOUBTFUL,
+                &format!("The signer is yet to issue {requests}: see `node-approver doctor`."),
+            );
         }
+        chain.inspect(|it| show_chains(&mut page, std::slice::from_ref(it), cluster));
         record.inspect(|record| lineage::show(&mut page, record));
-        show_findings(&mut page, &findings);
+        show_findings(&mut page, findings);
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
     }
-    // A missing or outdated certificate is no failure while its replacement is on the way.
-    let waits =
-        node.into_iter().flat_map(|it| Kind::BOTH.map(|kind| cluster.unissued_for(it, kind)));
-    let is_on_its_way =
-        (unissued > 0 || !requests.is_empty()) && waits.flatten().all(|it| it < GIVEN_UP);
-    let is_found = findings.iter().any(|finding| match finding.code {
-        FindingCode::NoServingCertificate
-        | FindingCode::CertificateLacksAddress
-        | FindingCode::CertificateExpiring => !is_on_its_way,
-        code => node.is_some() && finding.node.is_some() && code.is_failure(),
-    });
-    Ok(snapshot.exit_status(!is_any_held && !is_found))
+    let is_found = |it: &Finding| match it.code {
+        RenewalNotApproved | JoinNotApproved => true,
+        NoServingCertificate | CertificateLacksAddress | CertificateExpiring => {
+            !is_on_its_way(it, &requests, cluster)
+        }
+        _ if it.is_the_clusters() => !is_on_its_way(it, &requests, cluster),
+        _ => node.is_some() && it.node.is_some() && it.is_failure(),
+    };
+    Ok(snapshot.exit_status(!is_any_held && !findings.iter().any(is_found)))
 }
 
-/// What has become of a request that is not pending. Fails if there is no such thing.
-async fn find_settled(name: &str, snapshot: &Snapshot) -> Result<Settled> {
-    let csr = match &snapshot.cluster {
-        Some(api) => snapshot::request(api, name).await?,
-        None => snapshot.request.clone(),
-    };
-    Ok(Settled::of(&csr.with_context(|| format!("there is no request or node {}", quoted(name)))?))
+/// A missing or outdated certificate is no failure while a kubelet can still expect its replacement.
+fn is_on_its_way(finding: &Finding, requests: &[RequestVerdict], cluster: &ClusterView) -> bool {
+    let unissued =
+        cluster.unissued.iter().filter(|((node, _), _)| Some(*node) == finding.node.as_ref());
+    let since = requests.iter().map(|(it, _)| it.created).chain(unissued.map(|(_, at)| *at)).min();
+    finding.code != ApproverNotRunning
+        && since.is_some_and(|it| cluster.now.duration_since(it) < GIVEN_UP)
 }

@@ -1,6 +1,6 @@
 //! What `wait` and `recover` share: a controller of their own, and probes of each node's kubelet.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -11,25 +11,26 @@ use node_approver_api::Api;
 use node_approver_controller::identity::Identity;
 use node_approver_controller::lease::Election;
 use node_approver_controller::probe::Prober;
-use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats};
+use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats, messages};
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
-use node_approver_core::model::Lookup;
+use node_approver_core::model::{Lookup, Node};
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::diagnose::{ApproverState, ClusterView, Observations, Probe, Stage};
+use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
 use node_approver_program::arguments::{duration, node_argument};
+use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
-use super::observe::find_approver;
+use super::observe::find_leaders;
 use super::setup::Setup;
-use crate::render::Format;
-use crate::render::progress::{Progress, Stages, serving};
+use crate::render::progress::{Progress, working};
+use crate::render::{Format, json};
 
 const TICK: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -64,14 +65,6 @@ impl FromStr for NodeWithNames {
     }
 }
 
-/// The probes of one kubelet. They start over when its Node is replaced.
-struct Probes {
-    uid: ArcStr,
-    latest: Option<Probe>,
-    /// `None` while one is under way.
-    next_at: Option<Instant>,
-}
-
 pub struct Follower {
     controller: Controller,
     pub progress: Progress,
@@ -80,8 +73,10 @@ pub struct Follower {
     api: Api,
     setup: Setup,
     prober: Prober,
-    probes: HashMap<NodeName, Probes>,
-    running: JoinSet<(NodeName, ArcStr, Probe)>,
+    observed: Observations,
+    /// The UID of the Node that was probed, and when it is due again: `None` while one is under way.
+    probed: HashMap<NodeName, (ArcStr, Option<Instant>)>,
+    running: JoinSet<(Node, Probe)>,
     ticks: Interval,
     timeout: Duration,
     clock_started: Instant,
@@ -121,7 +116,8 @@ impl Follower {
             prober: Prober::new(api.clone(), setup.is_ca_guessed),
             api,
             setup,
-            probes: HashMap::new(),
+            observed: Observations::default(),
+            probed: HashMap::new(),
             running: JoinSet::new(),
             ticks,
             timeout: arguments.timeout,
@@ -140,7 +136,7 @@ impl Follower {
 
     pub fn view(&self) -> ClusterView<'_> {
         let log = self.controller.request_log();
-        ClusterView::new(self.engine(), log, Observations::default(), Timestamp::now())
+        ClusterView::new(self.engine(), log, &self.observed, Timestamp::now())
     }
 
     /// Adds to what the person has confirmed.
@@ -168,9 +164,10 @@ impl Follower {
         loop {
             tokio::select! {
                 () = self.controller.step() => self.report()?,
-                Some(Ok((node, uid, probe))) = self.running.join_next() => {
-                    if let Some(probes) = self.probes.get_mut(&node).filter(|probes| probes.uid == uid) {
-                        (probes.latest, probes.next_at) = (Some(probe), Some(Instant::now() + PROBE_INTERVAL));
+                Some(Ok((node, probe))) = self.running.join_next() => {
+                    if let Some((_, due)) = self.probed.get_mut(&node.name).filter(|it| it.0 == node.uid) {
+                        *due = Some(Instant::now() + PROBE_INTERVAL);
+                        self.observed.probes.insert(node.name, probe);
                     }
                 }
                 _ = self.ticks.tick() => return Ok(check_essentials(self.engine())?),
@@ -194,62 +191,60 @@ impl Follower {
     }
 
     /// Where each of the nodes stands. Starts a probe of those that are due for one.
-    pub fn stages(&mut self, nodes: impl IntoIterator<Item = NodeName>) -> Stages {
-        let (engine, cluster) = (self.engine(), self.view());
-        let stage_of = |node: NodeName| {
-            let uid = engine.facts().node(&node).map(|node| &node.uid);
-            let probes = self.probes.get(&node).filter(|probes| Some(&probes.uid) == uid);
-            let probe = probes.and_then(|probes| probes.latest.as_ref());
-            let stage = Stage::of(&node, probe, &cluster);
-            (node, stage)
-        };
-        let stages: Stages = nodes.into_iter().map(stage_of).collect();
-        for (node, stage) in &stages {
-            self.probe(node, *stage == Stage::Serving);
-        }
-        stages
+    pub fn chains(&mut self, nodes: &BTreeSet<NodeName>) -> Vec<Chain> {
+        // A probe says nothing of a Node that has been replaced.
+        let facts = self.controller.engine().facts();
+        self.probed.retain(|name, (uid, _)| facts.node(name).is_some_and(|it| it.uid == *uid));
+        self.observed.probes.retain(|name, _| self.probed.contains_key(name));
+        let cluster = self.view();
+        let chains = Vec::from_iter(nodes.iter().map(|node| cluster.chain(node)));
+        chains.iter().filter(|it| !it.works()).for_each(|it| self.probe(it));
+        chains
     }
 
-    /// Reads the Leases of the Nodes that may be silent.
-    pub async fn read_heartbeats(&mut self) {
+    /// Reads the Leases that matter just now, and what the cluster says in words.
+    pub async fn observe(&mut self) {
+        let Self { api, observed, controller, .. } = self;
+        [observed.approver, observed.controller_manager] = find_leaders(api, &self.setup).await;
+        observed.messages = messages(api, controller.engine().config(), true).await;
         let now = Timestamp::now();
-        let answers = heartbeats(&self.api, self.engine(), now).await;
-        self.controller.update(|engine| answers.into_iter().for_each(|it| engine.answer(it, now)));
+        let answers = heartbeats(api, controller.engine(), now).await;
+        controller.update(|engine| answers.into_iter().for_each(|it| engine.answer(it, now)));
     }
 
     /// Prints the result, and waits for the approvals that are being written.
-    pub async fn finish(mut self, stages: &Stages, wanted: usize, ending: &str) -> Result<()> {
-        let approver = match serving(stages) < wanted {
-            true => find_approver(&self.api, &self.setup).await,
-            false => ApproverState::Unknown(String::new()),
-        };
-        let (engine, log) = (self.controller.engine(), self.controller.request_log());
-        let observed = Observations { approver, ..Observations::default() };
-        let cluster = ClusterView::new(engine, log, observed, Timestamp::now());
-        let told = self
-            .progress
-            .conclude(stages, wanted, ending, |node, stage| stage.remedy(node, &cluster));
+    pub async fn finish(
+        mut self,
+        mut chains: Vec<Chain>,
+        wanted: usize,
+        ending: &str,
+    ) -> Result<ExitStatus> {
+        if working(&chains) < wanted {
+            self.observe().await;
+            let cluster = self.view();
+            chains.iter_mut().filter(|it| !it.works()).for_each(|it| *it = cluster.chain(&it.node));
+        }
+        let told = self.progress.conclude(&chains, wanted, ending);
         self.controller.stop().await;
-        told
+        told.map(|()| ExitStatus::well_if(working(&chains) >= wanted))
     }
 
-    fn probe(&mut self, name: &NodeName, serves: bool) {
-        let facts = self.controller.engine().facts();
-        let Some(node) = facts.node(name) else { return };
-        let fresh =
-            || Probes { uid: node.uid.clone(), latest: None, next_at: Some(Instant::now()) };
-        let probes = self.probes.entry(name.clone()).or_insert_with(fresh);
-        if probes.uid != node.uid {
-            *probes = fresh();
-        }
-        if serves || probes.next_at.take_if(|at| *at <= Instant::now()).is_none() {
+    fn probe(&mut self, Chain { node: name, obstacle, .. }: &Chain) {
+        let (facts, lease) = (self.controller.engine().facts(), Lookup::Heartbeat(name.clone()));
+        // A locked-out kubelet can still serve, so a Lease that is being read comes first.
+        let Some(node) = facts.node(name).filter(|_| !self.controller.is_looking_up(&lease)) else {
             return;
+        };
+        let now = Instant::now();
+        let (_, due) = self.probed.entry(name.clone()).or_insert((node.uid.clone(), Some(now)));
+        if due.take_if(|at| *at <= now).is_some() {
+            let (prober, node, ca) =
+                (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
+            self.running.spawn(async move { prober.probe(node, ca).await });
+            if obstacle.as_ref().is_some_and(|it| it.code == FindingCode::NodeSilent) {
+                self.controller.look_up(lease);
+            }
         }
-        let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
-        self.running.spawn(async move {
-            let probe = prober.probe(&node, ca.as_deref()).await;
-            (node.name, node.uid, probe)
-        });
     }
 
     fn report(&mut self) -> Result<()> {
@@ -257,12 +252,11 @@ impl Follower {
             match report {
                 Report::Decided(event) if event.verdict.outcome == Outcome::Approve => {
                     self.denials = 0;
-                    let (kind, grounds) =
-                        (event.request.kind, node_approver_explain::grounds(&event.verdict));
-                    if let Some(node) = &event.request.node {
-                        self.progress
-                            .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
-                    }
+                    let (node, kind) =
+                        (json::text(event.request.node.as_ref()), event.request.kind);
+                    let grounds = node_approver_explain::grounds(&event.verdict);
+                    self.progress
+                        .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
                 }
                 Report::WriteFailed { cause, is_forbidden: true, .. } => {
                     self.denials += 1;

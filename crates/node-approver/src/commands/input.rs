@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_controller::status;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::Unchecked;
+use node_approver_explain::diagnose::{Observations, Probe, Unchecked};
 use node_approver_program::arguments::Global;
 use node_approver_types::text::{count, list};
 
@@ -19,6 +19,9 @@ use super::snapshot::{Extra, Snapshot};
 use crate::dump::{self, Dump, GroupKind};
 use crate::render::Format;
 use crate::run::DEFAULT_NAMESPACE;
+
+/// A must-gather takes minutes, and its newest event may come that long after its Leases.
+const GATHERING_SLACK: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Debug, Args)]
 pub struct ReportArgs {
@@ -116,7 +119,7 @@ fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
     let (config, mut log, mut request) = (engine.config().clone(), RequestLog::default(), None);
     // The dump's time is known only at its end, and nothing is decided before then.
     let now = Timestamp::UNIX_EPOCH;
-    let dump = dump::updates(paths, &config, &setup.namespace, |update| {
+    let mut dump = dump::updates(paths, &config, &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update
             && extra.request == Some(&csr.name)
         {
@@ -126,7 +129,14 @@ fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
         engine.apply(update, now);
     })?;
     dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
-    Ok(Snapshot { engine, log, now, cluster: None, dump, setup, request })
+    let observed = Observations {
+        staleness: GATHERING_SLACK,
+        unprobed: Probe::skipped("a dump does not show it"),
+        messages: std::mem::take(&mut dump.messages),
+        lacks_nodes: !dump.kinds.contains(&GroupKind::NODE),
+        ..Observations::default()
+    };
+    Ok(Snapshot { engine, log, observed, now, cluster: None, dump, setup, request })
 }
 
 fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {

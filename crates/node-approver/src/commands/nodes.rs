@@ -1,10 +1,8 @@
 //! `nodes`: for each node, whether it serves today and whether its next renewal will pass.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, bail};
 use clap::Args;
-use node_approver_explain::diagnose::unread_sources;
+use node_approver_explain::diagnose::{Chain, FindingCode, Severity, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_types::name::NodeName;
@@ -12,10 +10,9 @@ use node_approver_types::text::time;
 use serde_json::{Value, json};
 
 use super::contexts::{ClusterReport, ContextsArgs, Output};
-use super::snapshot::{Extra, Snapshot};
+use super::snapshot::Extra;
 use crate::render::diagnosis::show_unchecked;
-use crate::render::nodes::{self, Row};
-use crate::render::{Format, json};
+use crate::render::{Format, json, nodes};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -45,40 +42,33 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport
     {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    let mut observed = snapshot.select(arguments.nodes.clone())?;
-    snapshot.observe_nodes(&mut observed, !arguments.no_handshakes).await;
-    let (cluster, Snapshot { engine, now, .. }) = (&snapshot.view(observed), &snapshot);
-    let mut nodes =
-        Vec::from_iter(engine.facts().nodes().filter(|node| cluster.observed.covers(&node.name)));
-    nodes.sort_unstable_by_key(|node| &node.name);
-    let mut findings = HashMap::<_, Vec<_>>::new();
-    for finding in cluster.diagnose().findings {
-        findings.entry(finding.node.clone()).or_default().push(finding);
-    }
-    let rows = Vec::from_iter(nodes.iter().map(|node| {
-        let findings = findings.remove(&Some(node.name.clone())).unwrap_or_default();
-        Row::of(node, cluster, findings)
-    }));
-    let gaps = snapshot.with_gaps(unread_sources(engine));
+    snapshot.observe(arguments.nodes.clone(), !arguments.no_handshakes).await?;
+    let cluster = &snapshot.view();
+    let mut chains = cluster.diagnose().chains;
+    chains.retain(|it| cluster.facts.node(&it.node).is_some());
+    let gaps = snapshot.with_gaps(unread_sources(cluster.engine));
 
     let output = if report.output == Format::Json {
         Output::Json(json!({
-            "nodes": Value::from_iter(rows.iter().map(|row| row.json(cluster))),
+            "nodes": Value::from_iter(chains.iter().map(|it| nodes::json(it, cluster))),
             "unchecked": json::unchecked(&gaps),
-            "time": time(*now),
+            "time": time(cluster.now),
         }))
     } else {
         let mut page = snapshot.page();
-        nodes::show(&mut page, &rows, cluster);
+        nodes::show(&mut page, &chains, cluster);
         show_unchecked(&mut page, &gaps);
         Output::Text(page.finish())
     };
+    let waiting = chains.iter().filter_map(Chain::waiting_renewal);
+    let waiting = waiting.map(|_| (Severity::Warning, FindingCode::RenewalWouldWait));
+    let troubles = chains.iter().flat_map(nodes::troubles).map(|it| (it.severity, it.code));
     Ok(ClusterReport {
-        status: snapshot.exit_status(rows.iter().all(Row::is_well)),
+        status: snapshot.exit_status(chains.iter().all(nodes::is_well)),
         output,
-        nodes: rows.len(),
-        serving: rows.iter().filter(|row| row.serves()).count(),
-        found: rows.iter().flat_map(Row::codes).collect(),
+        nodes: chains.len(),
+        serving: chains.iter().filter(|it| it.serves() == Some(true)).count(),
+        found: troubles.chain(waiting).collect(),
         unchecked: gaps.len(),
     })
 }

@@ -10,7 +10,9 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
 use node_approver_core::reason::Reason;
 use node_approver_core::trust::{Liveness, Operator};
-use node_approver_explain::diagnose::{CandidateState, RecoveryPlan, RequestIndex, Stage};
+use node_approver_explain::diagnose::{
+    CandidateState, Chain, ClusterView, Link, RecoveryPlan, State,
+};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
@@ -21,7 +23,7 @@ use super::follow::{FollowArgs, Follower, NodeWithNames};
 use super::input::from_dump;
 use super::setup::Setup;
 use super::snapshot::{Extra, Snapshot};
-use crate::render::progress::{Progress, Stages, serving};
+use crate::render::progress::{Progress, working};
 use crate::render::verdicts::show_reasons;
 use crate::render::{Format, Page, STRONG, lockout};
 
@@ -80,7 +82,7 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
     let mut follower =
         Follower::start(api, setup, operator, !arguments.dry_run, &arguments.follow).await?;
     require_nodes(follower.engine(), &named)?;
-    follower.read_heartbeats().await;
+    follower.observe().await;
     let asking = RecoveryPlan::nodes_asking(&follower.view());
     listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
     let plan = RecoveryPlan::of(&follower.view(), &named);
@@ -106,18 +108,16 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
             operator.names.entry(it.node.clone()).or_default().extend(it.names_to_confirm.clone());
         }
     });
-    let (stages, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
-    follower.read_heartbeats().await;
-    let left = RecoveryPlan::of(&follower.view(), &named)
-        .candidates
-        .into_iter()
-        .filter(|it| it.state == CandidateState::LockedOut && !nodes.contains(&it.node));
-    let left = list(left.map(|lockout| lockout.node), 10);
+    let (chains, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
+    follower.observe().await;
+    let mut left = RecoveryPlan::of(&follower.view(), &named).candidates;
+    left.retain(|it| it.state == CandidateState::LockedOut && !nodes.contains(&it.node));
+    let left = list(left.iter().map(|it| &it.node), 10);
     if !left.is_empty() {
         follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
     }
-    follower.finish(&stages, nodes.len(), ending).await?;
-    Ok(ExitStatus::well_if(serving(&stages) == nodes.len() && left.is_empty()))
+    let status = follower.finish(chains, nodes.len(), ending).await?;
+    Ok(ExitStatus::well_if(status == ExitStatus::AllWell && left.is_empty()))
 }
 
 fn on_a_dump(
@@ -129,7 +129,7 @@ fn on_a_dump(
     require_nodes(&snapshot.engine, named)?;
     snapshot.engine.set_operator(Operator { is_present: true, ..operator });
     snapshot.engine.decide_all(snapshot.now);
-    let plan = RecoveryPlan::of(&snapshot.view(snapshot.select([])?), named);
+    let plan = RecoveryPlan::of(&snapshot.view(), named);
     snapshot.setup.warn_of_gaps();
     let mut progress = Progress::new(format);
     progress.show(lockout::page(&plan))?;
@@ -209,13 +209,16 @@ async fn see_through(
     follower: &mut Follower,
     nodes: &BTreeSet<NodeName>,
     is_unattended: bool,
-) -> Result<(Stages, &'static str)> {
+) -> Result<(Vec<Chain>, &'static str)> {
     let mut declined: BTreeMap<NodeName, Vec<Name>> = BTreeMap::new();
     loop {
-        let stages = follower.stages(nodes.iter().cloned());
-        follower.progress.update(&stages, nodes.len())?;
-        let mut settled = serving(&stages);
-        for (node, names) in names_to_confirm(follower, &stages) {
+        let chains = follower.chains(nodes);
+        follower.progress.update(&chains, nodes.len())?;
+        let (mut settled, cluster) = (working(&chains), follower.view());
+        let held = Vec::from_iter(
+            chains.iter().filter_map(|it| Some((&it.node, confirmable(it, &cluster)?))),
+        );
+        for (node, names) in held {
             if declined.get(node) == Some(&names) {
                 settled += 1;
             } else if !confirm_names(follower, node, &names, is_unattended).await? {
@@ -223,29 +226,23 @@ async fn see_through(
             }
         }
         if settled == nodes.len() {
-            return Ok((stages, "Stopped at names that are not confirmed"));
-        }
-        if follower.is_out_of_time() {
-            return Ok((stages, "Timed out"));
+            return Ok((chains, "Stopped at names that are not confirmed"));
+        } else if follower.is_out_of_time() {
+            return Ok((chains, "Timed out"));
         }
         follower.tick().await?;
     }
 }
 
-/// The nodes whose serving request is held only for names that a person can confirm.
-fn names_to_confirm<'s>(follower: &Follower, stages: &'s Stages) -> Vec<(&'s NodeName, Vec<Name>)> {
-    let pending = follower.view().requests;
-    let held = stages.iter().filter(|(_, stage)| matches!(stage, Stage::Held(Kind::Serving, _)));
-    held.filter_map(|(node, _)| Some((node, confirmable_names(&pending, node)?))).collect()
-}
-
-fn confirmable_names(pending: &RequestIndex, node: &NodeName) -> Option<Vec<Name>> {
-    let (request, verdict) = pending.latest(node, Kind::Serving)?;
-    let about_names = || verdict.reasons.iter().filter(|reason| reason.name().is_some());
-    let can_confirm = |reason: &Reason| matches!(reason, Reason::Name { objection, .. } if objection.can_be_confirmed());
-    let is_overdue = Timestamp::now().duration_since(request.received) >= WITNESS_TIMEOUT;
-    let names = Vec::from_iter(about_names().filter_map(Reason::name).cloned());
-    (is_overdue && !names.is_empty() && about_names().all(can_confirm)).then_some(names)
+/// The names that hold the node's serving request, if a person can confirm them all.
+fn confirmable(chain: &Chain, cluster: &ClusterView) -> Option<Vec<Name>> {
+    matches!(chain.state(Link::ServingApproved), State::Broken(_)).then_some(())?;
+    let (request, verdict) = cluster.latest(&chain.node, Kind::Serving)?;
+    let is_overdue = cluster.now.duration_since(request.received) >= WITNESS_TIMEOUT;
+    let is_barred =
+        |it: &Reason| matches!(it, Reason::Name { objection, .. } if !objection.can_be_confirmed());
+    let names = Vec::from_iter(verdict.reasons.iter().filter_map(Reason::name).cloned());
+    (is_overdue && !names.is_empty() && !verdict.reasons.iter().any(is_barred)).then_some(names)
 }
 
 async fn confirm_names(
@@ -256,17 +253,15 @@ async fn confirm_names(
 ) -> Result<bool> {
     let mut page = Page::new(terminal::width());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
-    let engine = follower.engine();
-    if let Some(decision) = follower.view().requests.latest(node, Kind::Serving) {
-        show_reasons(&mut page, decision, engine);
-    }
+    let cluster = follower.view();
+    cluster.latest(node, Kind::Serving).inspect(|it| show_reasons(&mut page, cluster.reasons(*it)));
     follower.progress.show(page)?;
     let question = format!("Do you know that {node} has {}?", list(names, usize::MAX));
     if is_unattended || follower.ask(&question).await? != Some(true) {
-        let argument = names.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let names = list(names, usize::MAX).replace(' ', "");
         follower
             .progress
-            .event(&format!("To confirm them, run `node-approver recover {node}={argument}`."))?;
+            .event(&format!("To confirm them, run `node-approver recover {node}={names}`."))?;
         return Ok(false);
     }
     follower.confirm(|it| it.names.entry(node.clone()).or_default().extend(names.iter().cloned()));

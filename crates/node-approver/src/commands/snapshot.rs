@@ -11,7 +11,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
 use node_approver_core::model::Csr;
 use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::Unchecked;
+use node_approver_explain::diagnose::{Observations, Unchecked};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
@@ -24,6 +24,7 @@ use crate::render::{Page, STRONG};
 pub struct Snapshot {
     pub engine: Engine,
     pub log: RequestLog,
+    pub observed: Observations,
     pub now: Timestamp,
     /// `None` if the snapshot is of a dump.
     pub cluster: Option<Api>,
@@ -72,8 +73,8 @@ impl Snapshot {
         let now = Timestamp::now();
         let (mut engine, mut log) = (extra.engine(&setup, now), RequestLog::default());
         snapshot::take(&api, &setup.namespace, &mut engine, &mut log, now).await?;
-        let cluster = Some(api);
-        Ok(Self { engine, log, now, cluster, dump: Dump::default(), setup, request: None })
+        let (observed, dump, request) = Default::default();
+        Ok(Self { engine, log, observed, now, cluster: Some(api), dump, setup, request })
     }
 
     /// These gaps and the setup's, each once.

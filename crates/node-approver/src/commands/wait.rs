@@ -19,7 +19,7 @@ use node_approver_types::text::list;
 
 use super::follow::{FollowArgs, Follower, NodeWithNames};
 use super::setup::Setup;
-use crate::render::progress::serving;
+use crate::render::progress::working;
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("whom").args(["nodes", "all", "count"]).required(true))]
@@ -65,25 +65,20 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
         Follower::start(api, setup, operator, arguments.approve, &arguments.follow).await?;
 
     let mut newcomers = BTreeSet::new();
-    let (stages, wanted) = loop {
-        let nodes = if named.is_empty() {
-            everyone(&follower, &mut newcomers, arguments.all)
-        } else {
-            named.clone()
-        };
-        let stages = follower.stages(nodes);
-        let wanted = arguments.count.map_or(stages.len().max(1), usize::from);
-        follower.progress.update(&stages, wanted)?;
-        if serving(&stages) >= wanted || follower.is_out_of_time() {
-            break (stages, wanted);
+    let (chains, wanted) = loop {
+        let all = named.is_empty().then(|| everyone(&follower, &mut newcomers, arguments.all));
+        let chains = follower.chains(all.as_ref().unwrap_or(&named));
+        let wanted = arguments.count.map_or(chains.len().max(1), usize::from);
+        follower.progress.update(&chains, wanted)?;
+        if working(&chains) >= wanted || follower.is_out_of_time() {
+            break (chains, wanted);
         }
         follower.tick().await?;
     };
     if arguments.approve {
         warn_of_renewals(follower.engine(), &named);
     }
-    follower.finish(&stages, wanted, "Timed out").await?;
-    Ok(ExitStatus::well_if(serving(&stages) >= wanted))
+    follower.finish(chains, wanted, "Timed out").await
 }
 
 /// The node as a host that may join for as long as this command runs.
@@ -100,15 +95,11 @@ fn everyone(
     newcomers: &mut BTreeSet<NodeName>,
     is_each_awaited: bool,
 ) -> BTreeSet<NodeName> {
-    let (engine, pending) = (follower.engine(), follower.view().requests);
-    newcomers.extend(pending.joining_nodes(Timestamp::now()).cloned());
-    newcomers.retain(|node| engine.facts().node(node).is_none());
-    let nodes = engine.facts().nodes().map(|node| &node.name);
-    nodes
-        .chain(newcomers.iter())
-        .chain(pending.nodes().filter(|_| !is_each_awaited))
-        .cloned()
-        .collect()
+    let cluster = follower.view();
+    newcomers.extend(cluster.joining().cloned());
+    newcomers.retain(|node| cluster.facts.node(node).is_none());
+    let nodes = cluster.facts.nodes().map(|node| &node.name).chain(newcomers.iter());
+    nodes.chain(cluster.asking().filter(|_| !is_each_awaited)).cloned().collect()
 }
 
 /// A host from the command line ends with the command. This names the nodes whose next serving

@@ -47,6 +47,7 @@ serving:
       ipsFrom: range
       apiEndpoint: true
       requireHost: true
+      requester: system:serviceaccount:edge:kubelet
 maxLifetime: 30d
 history: {enabled: false, maxAge: 1d}
 recovery: {automatic: false, within: 5m, withProof: false}

@@ -5,6 +5,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use node_approver_core::model::{Answer, Csr, Source};
+use node_approver_explain::diagnose::Messages;
 use node_approver_types::text::escaped;
 use serde_json::Value;
 
@@ -32,6 +33,7 @@ pub struct Dump {
     pub status: Vec<u8>,
     /// The pending requests whose content was removed from the dump.
     pub redacted: Vec<Csr>,
+    pub messages: Messages,
 }
 
 /// A file or an object that is damaged, redacted or past a limit. It prints safely, as one line.

@@ -172,7 +172,12 @@ impl Walk<'_> {
             return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
         }
         let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));
-        let mut objects = Objects::new(input.origin, &mut self.dump, self.sink);
+        let mut objects = Objects::new(
+            input.origin,
+            input.relevance == Relevance::Given,
+            &mut self.dump,
+            self.sink,
+        );
         if json::begins(&start) {
             json::split(source, &mut objects)?;
         } else {

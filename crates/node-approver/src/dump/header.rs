@@ -19,9 +19,9 @@ pub(super) struct Header<'a> {
     pub metadata: Loose<'a>,
     spec: Loose<'a>,
     status: Loose<'a>,
-    last_timestamp: Loose<'a>,
-    event_time: Loose<'a>,
-    series: Loose<'a>,
+    /// An Insights archive keeps requests in a form of its own.
+    #[serde(rename = "ObjectMeta")]
+    pub insights_metadata: Loose<'a>,
 }
 
 /// A field that may be missing or of any type.
@@ -52,7 +52,7 @@ pub(super) struct Metadata<'a> {
     pub r#continue: Loose<'a>,
 }
 
-/// The fields of a spec, a status, a condition or a series that say when something happened.
+/// The fields of a spec, a status or a condition that say when something happened.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Times<'a> {
@@ -61,7 +61,6 @@ struct Times<'a> {
     last_heartbeat_time: Loose<'a>,
     last_transition_time: Loose<'a>,
     last_update_time: Loose<'a>,
-    last_observed_time: Loose<'a>,
     conditions: Vec<Times<'a>>,
 }
 
@@ -73,7 +72,6 @@ impl Times<'_> {
             self.last_heartbeat_time,
             self.last_transition_time,
             self.last_update_time,
-            self.last_observed_time,
         ];
         own.map(Loose::read).into_iter().chain(self.conditions.iter().map(Self::newest)).max()?
     }
@@ -96,9 +94,7 @@ impl<'a> Header<'a> {
     }
 
     pub(super) fn newest(&self, metadata: &Metadata) -> Option<Timestamp> {
-        let own = [metadata.creation_timestamp, self.last_timestamp, self.event_time];
-        let parts =
-            [self.spec, self.status, self.series].map(|part| part.read::<Times>()?.newest());
-        own.map(Loose::read).into_iter().chain(parts).max()?
+        let parts = [self.spec, self.status].map(|part| part.read::<Times>()?.newest());
+        parts.into_iter().chain([metadata.creation_timestamp.read()]).max()?
     }
 }

@@ -12,13 +12,15 @@ impl GroupKind {
     pub const NODE: Self = Self("", "Node");
     pub const CONFIG_MAP: Self = Self("", "ConfigMap");
     pub const EVENT: Self = Self("", "Event");
+    /// Only the names and expiries of bootstrap tokens are kept.
+    pub const SECRET: Self = Self("", "Secret");
     pub const LEASE: Self = Self("coordination.k8s.io", "Lease");
     pub const CLUSTER_ROLE_BINDING: Self = Self("rbac.authorization.k8s.io", "ClusterRoleBinding");
 
     fn all() -> impl Iterator<Item = Self> {
         let adapted = ADAPTERS.iter().map(|adapter| Self(adapter.group, adapter.kind));
         adapted
-            .chain([Self::EVENT, Self::LEASE, Self::CLUSTER_ROLE_BINDING])
+            .chain([Self::EVENT, Self::SECRET, Self::LEASE, Self::CLUSTER_ROLE_BINDING])
             .chain([Self(kubeadm_config::GROUP, kubeadm_config::KIND)])
             .chain(HostApi::APIS.iter().copied().map(Self::of_hosts))
     }
@@ -39,5 +41,18 @@ impl GroupKind {
     /// Whether we use a kind of this name, in any group.
     pub(super) fn is_used(kind: &str) -> bool {
         Self::all().any(|used| used.1.eq_ignore_ascii_case(kind))
+    }
+
+    pub(super) fn is_node_or_host(self) -> bool {
+        self == Self::NODE || HostApi::APIS.iter().any(|api| Self::of_hosts(*api) == self)
+    }
+
+    /// The kind that a file or folder is named for, as in `nodes.json`. Secrets are not looked for.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let plural = name.split('.').next().unwrap_or_default();
+        let is_named =
+            |it: &Self| it.1.eq_ignore_ascii_case(plural.strip_suffix('s').unwrap_or(plural));
+        let kinds = Self::all().filter(|it| *it != Self::SECRET).filter(is_named);
+        kinds.min_by_key(|it| !name.contains(it.0))
     }
 }

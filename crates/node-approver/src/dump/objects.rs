@@ -5,6 +5,7 @@ use std::error::Error;
 
 use node_approver_types::text::quoted;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::contents::Dump;
 use super::header::{Header, Metadata, TypeMeta};
@@ -31,6 +32,9 @@ pub(super) struct Objects<'a, 'sink> {
     dump: &'a mut Dump,
     sink: &'a mut Sink<'sink>,
     list: Option<List>,
+    /// The kind that the file or its folder is named for. Support tools leave that out of objects.
+    named: Option<GroupKind>,
+    is_given: bool,
     /// Whether the file has had an object of any kind, or a problem.
     pub saw_something: bool,
 }
@@ -44,8 +48,15 @@ struct List {
 }
 
 impl<'a, 'sink> Objects<'a, 'sink> {
-    pub(super) fn new(origin: &'a str, dump: &'a mut Dump, sink: &'a mut Sink<'sink>) -> Self {
-        Self { origin, dump, sink, list: None, saw_something: false }
+    /// A file that the user has given should hold only objects. Others may hold anything.
+    pub(super) fn new(
+        origin: &'a str,
+        is_given: bool,
+        dump: &'a mut Dump,
+        sink: &'a mut Sink<'sink>,
+    ) -> Self {
+        let named = origin.rsplit('/').take(3).find_map(GroupKind::named);
+        Self { origin, dump, sink, list: None, named, is_given, saw_something: false }
     }
 
     pub(super) fn report(&mut self, line: usize, message: impl ToString) {
@@ -120,20 +131,29 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         if let Some(item_type) = header.item_type() {
             return self.whole_list(line, header, &item_type, depth);
         }
-        let filled = |of: &TypeMeta| TypeMeta {
+        let named = self.named.map(|GroupKind(group, kind)| TypeMeta {
+            api_version: format!("{group}/v1").trim_start_matches('/').to_owned(),
+            kind: kind.to_owned(),
+        });
+        let is_object = header.metadata.read().is_some_and(|it: Metadata| it.name.is_set());
+        let of = of.filter(|of| !of.kind.is_empty()).or(named.as_ref().filter(|_| is_object));
+        let filled = of.map(|of| TypeMeta {
             api_version: header.api_version.text().unwrap_or_else(|| of.api_version.clone()),
             kind: header.kind.text().unwrap_or_else(|| of.kind.clone()),
-        };
-        match (header.own_type(), of.filter(|of| !of.kind.is_empty()).map(filled)) {
+        });
+        match (header.own_type(), filled) {
             (Some(own), _) => self.object(line, json, header, &own),
             (None, Some(inherited)) => match with_type(json, &inherited) {
                 Ok(json) => self.object(line, &json, header, &inherited),
                 Err(_) => self.report(line, "an item of the list is no object"),
             },
-            (None, None) if header.metadata.read().is_some_and(|m: Metadata| m.name.is_set()) => {
-                self.report(line, "an object lacks its apiVersion or kind");
+            _ if header.insights_metadata.is_set() => {
+                self.document(line, &from_insights(json).unwrap_or_default())
             }
-            (None, None) => {}
+            _ if is_object && self.is_given => {
+                self.report(line, "an object lacks its apiVersion or kind")
+            }
+            _ => {}
         }
     }
 
@@ -160,7 +180,10 @@ impl<'a, 'sink> Objects<'a, 'sink> {
         let Some(kind) = GroupKind::of(&own.api_version, &own.kind) else { return };
         let metadata: Metadata = header.metadata.read().unwrap_or_default();
         self.dump.kinds.insert(kind);
-        self.dump.newest = self.dump.newest.max(header.newest(&metadata));
+        // Any other object may have come from elsewhere, as from a backup or with an application.
+        if kind.is_node_or_host() || [GroupKind::CSR, GroupKind::LEASE].contains(&kind) {
+            self.dump.newest = self.dump.newest.max(header.newest(&metadata));
+        }
         let [name, namespace, resource_version] =
             &[metadata.name, metadata.namespace, metadata.resource_version]
                 .map(|field| field.text().unwrap_or_default());
@@ -170,6 +193,20 @@ impl<'a, 'sink> Objects<'a, 'sink> {
             self.report(line, format!("{} {}: {problem}", kind.1, quoted(name)));
         }
     }
+}
+
+/// A request from an Insights archive, which has neither its content nor its certificate.
+fn from_insights(json: &[u8]) -> Option<Vec<u8>> {
+    let it: Value = serde_json::from_slice(json).ok()?;
+    let at = |path| it.pointer(path).filter(|value| !value.is_null());
+    let request = json!({
+        "apiVersion": "certificates.k8s.io/v1", "kind": GroupKind::CSR.1, "metadata": at("/ObjectMeta"),
+        "spec": {"username": at("/Spec/Username")?, "usages": at("/Spec/Usages")},
+        "status": {"conditions": at("/Status/Conditions")},
+    });
+    let username = at("/Spec/Username")?.as_str()?;
+    let is_a_kubelets = username.starts_with("system:node:") || username.contains("bootstrap");
+    (is_a_kubelets && at("/Status/Cert").is_none()).then(|| request.to_string().into_bytes())
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;

@@ -42,8 +42,7 @@ fn is_other_resource(parts: &[&str]) -> bool {
         | ["namespaces", _, group, resource, ..]
             if group.contains('.') || matches!(*group, "core" | "apps" | "batch" | "policy") =>
         {
-            let plural = resource.split('.').next().unwrap_or_default();
-            !GroupKind::is_used(plural.strip_suffix('s').unwrap_or(plural))
+            GroupKind::named(resource).is_none()
         }
         [_, rest @ ..] => is_other_resource(rest),
         [] => false,

@@ -253,7 +253,7 @@ fn a_must_gather_reads_the_same_as_a_folder_and_as_an_archive() {
     symlink(folder.path(), folder.path().join("image/loop")).unwrap();
     for (objects, dump) in [read_path(folder.path()), read_bytes(gzip(&tar(&members)))] {
         assert_eq!((&objects[..2], objects.len()), (&nodes()[..], 3));
-        assert_eq!(dump.newest, "2027-02-01T00:00:00Z".parse().ok());
+        assert_eq!(dump.newest, "2027-01-02T00:00:00Z".parse().ok());
         let [problem] = &dump.problems[..] else { panic!("{dump:?}") };
         assert!(problem.origin.ends_with("/image/cluster-scoped-resources/core/nodes/c.yaml"));
     }

@@ -27,14 +27,21 @@ impl Dump {
             return self.newest;
         };
         let renewed = |lease: &Value| lease.pointer("/spec/renewTime")?.as_str()?.parse().ok();
-        let agreed = self
-            .leases
-            .values()
+        let is_own = |namespace: &str| {
+            ["kube-", "openshift-", "node-approver"].iter().any(|it| namespace.starts_with(it))
+        };
+        let leases = self.leases.iter().filter(|((namespace, _), _)| is_own(namespace));
+        let agreed = leases
+            .map(|(_, lease)| lease)
             .filter_map(renewed)
             .chain(self.last_request)
             .fold(median, Ord::max);
         let (ahead, right): (Vec<_>, Vec<_>) = (beats.values().filter_map(|it| it.0))
             .partition(|beat| beat.duration_since(agreed) > STATUS_INTERVAL);
-        if ahead.is_empty() { self.newest } else { right.into_iter().chain([agreed]).max() }
+        let last = right.into_iter().fold(agreed, Ord::max);
+        // While Nodes are Ready, nothing can have happened long after their last heartbeats.
+        let is_credible =
+            |it: &Timestamp| ahead.is_empty() && it.duration_since(last) <= STATUS_INTERVAL;
+        self.newest.filter(is_credible).or(Some(last))
     }
 }

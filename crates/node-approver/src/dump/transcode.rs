@@ -27,7 +27,8 @@ impl From<ScanError> for Damage {
 }
 
 pub(super) fn to_json(yaml: &[u8]) -> Result<Vec<u8>, Damage> {
-    let text = String::from_utf8_lossy(yaml);
+    // Troubleshoot puts this in place of a value, also where YAML then takes it for an alias.
+    let text = String::from_utf8_lossy(yaml).replace("***HIDDEN***", "<hidden>");
     let options = granit_parser::options! { emit_comments: false, flow_nesting_limit: MAX_DEPTH };
     let mut writer = Writer { json: Vec::with_capacity(yaml.len()), ..Writer::default() };
     for event in Parser::new_from_str_with_options(&text, options) {

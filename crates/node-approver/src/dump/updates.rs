@@ -6,10 +6,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use node_approver_controller::objects::{Adapter, Decoded, NODE_LEASE_NAMESPACE, UniversalDecoder};
+use node_approver_controller::objects::{
+    Adapter, Decoded, NODE_LEASE_NAMESPACE, UniversalDecoder, messages,
+};
 use node_approver_controller::status;
 use node_approver_core::config::Config;
 use node_approver_core::model::{Csr, CsrState, Kind, Object, Source, Update};
+use node_approver_core::request;
 
 use super::contents::Dump;
 use super::files;
@@ -64,11 +67,18 @@ struct Decoder<'a, S> {
 
 impl<S: FnMut(Update)> Decoder<'_, S> {
     fn decode(&mut self, object: RawObject, dump: &mut Dump) -> Result<(), Box<dyn Error>> {
-        if object.kind == GroupKind::EVENT || self.versions.is_outdated(&object) {
+        if self.versions.is_outdated(&object) {
             return Ok(());
         }
         let RawObject { api_version, kind, namespace, name, json, .. } = object;
         match kind {
+            GroupKind::EVENT | GroupKind::SECRET => {
+                messages::note(&mut dump.messages, kind.1, json, true);
+                return Ok(());
+            }
+            _ if kind.is_node_or_host() => {
+                _ = messages::note(&mut dump.messages, kind.1, json, true)
+            }
             GroupKind::CLUSTER_ROLE_BINDING => {
                 dump.cluster_role_bindings.insert(name.into(), serde_json::from_slice(json)?);
             }
@@ -93,7 +103,9 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
                     );
                 }
                 Decoded::Update(update) => {
-                    if let Update::Put(_, _, Object::Request(csr)) = &update {
+                    if let Update::Put(_, _, Object::Request(csr)) = &update
+                        && request::kind_of(csr).is_some()
+                    {
                         dump.last_request = dump.last_request.max(Some(csr.created));
                     }
                     if let Update::Put(source, ..) = &update {

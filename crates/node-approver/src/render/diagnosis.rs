@@ -1,14 +1,12 @@
-//! What `doctor` prints: one screen of summary, then the findings by kind.
+//! What `doctor` prints: a summary, the chain at a glance, and then one finding for each cause.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use node_approver_core::engine::Engine;
+use node_approver_core::model::Kind;
 use node_approver_core::query::RecoveryGap;
 use node_approver_explain::diagnose::{
-    ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Severity, Unchecked,
+    ApproverState, Chain, ClusterView, Diagnosis, Finding, Link, Severity, State, Unchecked,
 };
-use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, escaped, list};
 
 use super::verdicts::tally;
@@ -17,32 +15,198 @@ use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 const BARS_SHOWN: usize = 5;
 const BAR_WIDTH: usize = 20;
 const FINDINGS_SHOWN: usize = 3;
-const MORE_NODES_NAMED: usize = 5;
+const NODES_NAMED: usize = 5;
 const GAPS_SHOWN: usize = 20;
 
+/// A node's finding, and those that follow from it.
+type Case<'f> = (&'f Finding, Vec<&'f Finding>);
+
 pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView, ignored: usize) {
-    let &ClusterView { engine, now, .. } = cluster;
-    show_summary(page, diagnosis, cluster);
-    show_expiries(page, diagnosis, engine, now);
-    show_findings(page, &diagnosis.findings);
+    for (label, text) in summary(diagnosis, cluster) {
+        page.item(0, STRONG, &format!("{label:10}"), &text);
+    }
+    show_chains(page, &diagnosis.chains, cluster);
+    show_expiries(page, diagnosis, cluster);
+    let findings = show_findings(page, &diagnosis.findings);
     show_unchecked(page, &diagnosis.unchecked);
     let aside = if ignored > 0 { format!(" ({ignored} ignored)") } else { String::new() };
-    let (style, verdict) = match (diagnosis.findings.len(), diagnosis.unchecked.len()) {
+    let gaps = count(diagnosis.unchecked.len(), "check");
+    let (style, verdict) = match (findings, diagnosis.unchecked.len()) {
         (0, 0) if ignored == 0 => (GOOD, "All is well.".to_owned()),
         (0, 0) => (GOOD, format!("No findings{aside}.")),
-        (0, gaps) => (
-            DOUBTFUL,
-            format!("No findings{aside}, but {} could not be made.", count(gaps, "check")),
-        ),
-        (findings, _) => (BAD, format!("{}{aside}.", count(findings, "finding"))),
+        (0, _) => (DOUBTFUL, format!("No findings{aside}, but {gaps} could not be made.")),
+        _ => (BAD, format!("{}{aside}.", count(findings, "finding"))),
     };
     page.heading(style, &verdict);
 }
 
-pub fn show_findings(page: &mut Page, findings: &[Finding]) {
-    let mut told = HashMap::new();
-    for alike in findings.chunk_by(|a, b| (a.code, a.reason) == (b.code, b.reason)) {
-        show_alike(page, alike, &mut told);
+/// The lines at the top, each after its label.
+fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, String)> {
+    let &ClusterView { engine, facts, observed, now, .. } = cluster;
+    let chains = || diagnosis.chains.iter().filter(|it| facts.node(&it.node).is_some());
+    let (serving, nodes) = (diagnosis.serving(), chains().count());
+    let nodes = match chains().filter(|it| cluster.is_unprobed(it)).count() {
+        0 => format!("{serving} of {nodes} serving"),
+        unprobed if unprobed == nodes => format!("{nodes}, with no kubelet checked"),
+        unprobed => format!("{serving} of {nodes} serving, {unprobed} not checked"),
+    };
+    let covered = cluster.requests.iter().filter(|((node, _), _)| {
+        node.map_or(observed.nodes.is_empty(), |node| observed.covers(node))
+    });
+    let mut requests = tally(covered.flat_map(|(_, it)| it).map(|(_, verdict)| verdict.outcome));
+    if let unissued @ 1.. = facts.backlog().count() {
+        requests = format!("{requests}; {unissued} approved and not yet issued");
+    }
+    let approver = match &observed.approver {
+        ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
+        _ if cluster.is_approver_unused() => "none found, and no kubelet waits for one".to_owned(),
+        ApproverState::Unknown(_) => "not checked".to_owned(),
+        _ => "not running".to_owned(),
+    };
+    let mut lines = vec![("Nodes", nodes), ("Requests", requests), ("Approver", approver)];
+    // That no node could recover by itself is the default, so it is a note and no finding.
+    let config = engine.config();
+    let is_automatic = config.recovery.automatic && !config.client.require_proof;
+    let has_no_proof =
+        |it| matches!(engine.query(now).recovery_proof(it), Err(RecoveryGap::NoProof));
+    if !is_automatic && facts.nodes().len() > 0 && facts.nodes().all(has_no_proof) {
+        let outlook = "no node could come back unattended, since recovery.withProof is off";
+        lines.push(("Expiry", outlook.to_owned()));
+    }
+    lines
+}
+
+/// Each link with its worst state, and the nodes that are in that. Of more than one node, links in a
+/// row that are alike share a line.
+pub fn show_chains(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
+    const MARKS: [(&str, anstyle::Style); 6] = [
+        ("-", PLAIN),
+        ("ok", GOOD),
+        ("?", PLAIN),
+        ("waits", DOUBTFUL),
+        ("warn", DOUBTFUL),
+        ("FAIL", BAD),
+    ];
+    let is_shown = |it: &&Chain| {
+        cluster.facts.node(&it.node).is_some() || it.findings.iter().any(|it| it.is_break)
+    };
+    let chains = Vec::from_iter(chains.iter().filter(|it| is_shown(it) || chains.len() == 1));
+    let rank = |chain: &Chain, link: Link| match chain.state(link) {
+        State::Broken(_) => 5,
+        _ if chain.findings.iter().any(|it| it.link == Some(link)) => 4,
+        State::Waits(_) => 3,
+        State::Unknown(_) => 2,
+        State::Holds | State::Warns(_) => 1,
+        State::NotReached => 0,
+    };
+    let rows = Vec::from_iter(Link::ALL.iter().filter_map(|&link| {
+        let worst = chains.iter().map(|it| rank(it, link)).max()?;
+        let nodes = chains.iter().filter(|it| worst > 1 && rank(it, link) == worst);
+        Some((link, MARKS.get(worst)?, list(nodes.map(|it| &it.node), NODES_NAMED)))
+    }));
+    if let Some(first) = chains.first() {
+        let whose =
+            if chains.len() == 1 { first.node.to_string() } else { count(chains.len(), "node") };
+        page.heading(STRONG, &format!("Chain of {whose}"));
+    }
+    for alike in rows.chunk_by(|a, b| chains.len() > 1 && (a.1, &a.2) == (b.1, &b.2)) {
+        let Some((_, (mark, style), nodes)) = alike.first() else { continue };
+        let nodes = if chains.len() > 1 && !nodes.is_empty() {
+            format!(": {nodes}")
+        } else {
+            String::new()
+        };
+        let links = list(alike.iter().map(|it| it.0), usize::MAX);
+        page.item(2, *style, &format!("{mark:6}"), &(links + &nodes));
+    }
+}
+
+fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
+    let mut bars = Vec::from_iter(diagnosis.chains.iter().flat_map(|it| {
+        let lifetimes = Kind::BOTH.into_iter().zip([it.client, it.serving]);
+        lifetimes.filter_map(|(kind, lifetime)| Some((lifetime?, format!("{} ({kind})", it.node))))
+    }));
+    bars.sort_by_key(|(lifetime, _)| lifetime.not_after);
+    bars.truncate(BARS_SHOWN);
+    bars.extend(
+        cluster.facts.signer(cluster.now).map(|it| (it.authority, "the signer's CA".into())),
+    );
+    if !bars.is_empty() {
+        page.heading(STRONG, "Nearest to expiry");
+    }
+    let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
+    for (lifetime, owner) in bars {
+        let (used, left) =
+            (lifetime.used(cluster.now), lifetime.not_after.duration_since(cluster.now));
+        let (style, time) = match left.is_negative() {
+            true => (BAD, format!("{} ago", duration(left))),
+            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {}", duration(left))),
+        };
+        let filled = "#".repeat((used * width as f64).round() as usize);
+        page.item(2, style, &format!("[{filled:.<width$}] "), &format!("{time:<11} {owner}"));
+    }
+}
+
+/// A node's later broken links stand under its first, and nodes with one cause together. Returns
+/// how many causes there are.
+pub fn show_findings(page: &mut Page, findings: &[Finding]) -> usize {
+    let mut cases: Vec<Case> = Vec::new();
+    for it in findings {
+        let mut own = cases.iter_mut().rev().take_while(|(first, _)| first.node == it.node);
+        let follows = |its: &Finding| its.is_break && it.is_break || Some(its.code) == it.effect_of;
+        match own.find(|(first, _)| follows(first)) {
+            Some((_, later)) => later.push(it),
+            None => cases.push((it, Vec::new())),
+        }
+    }
+    let mut causes = BTreeMap::<_, Vec<_>>::new();
+    for case in cases {
+        let first = case.0;
+        // Only the steps tell apart the many ways in which a kubelet is out of reach.
+        let steps = first.remedy.0.first().filter(|_| first.link >= Some(Link::Reachable));
+        let link = first.link.filter(|_| !first.is_the_clusters());
+        causes.entry((first.code, first.reason, link, steps)).or_default().push(case);
+    }
+    causes.values().for_each(|cases| show_cause(page, cases));
+    causes.len()
+}
+
+/// Of many nodes only the first is shown in full, since one cause can strike thousands.
+fn show_cause(page: &mut Page, cases: &[Case]) {
+    let Some(&(Finding { code, reason, link, .. }, _)) = cases.last() else { return };
+    let mut all = cases.iter().flat_map(|(first, later)| later.iter().chain([first]));
+    let is_error = all.any(|it| it.severity == Severity::Error);
+    let (severity, style) = if is_error { ("error", BAD) } else { ("warning", DOUBTFUL) };
+    let mut heading = format!("{severity}: {code}");
+    heading.extend(reason.filter(|it| it.as_str() != code.as_str()).map(|it| format!(" [{it}]")));
+    heading.extend(link.map(|it| format!(" at {it}")));
+    page.heading(style, &heading);
+    let names = |cases: &[Case]| list(cases.iter().flat_map(|it| &it.0.node), NODES_NAMED);
+    let groups = Vec::from_iter(cases.chunk_by(|a, b| a.0.text() == b.0.text()));
+    let shown = if groups.len() > FINDINGS_SHOWN { 1 } else { groups.len() };
+    let (shown, rest) = groups.split_at(shown);
+    for (number, alike) in shown.iter().enumerate() {
+        let Some((first, later)) = alike.first() else { continue };
+        let line = format!("{}: {}", names(alike), first.message);
+        show_case(page, "- ", line.trim_start_matches(": "), first, later);
+        let next = shown.get(number + 1).and_then(|it| it.first());
+        if next.is_none_or(|(next, _)| next.remedy != first.remedy) {
+            page.steps(4, &first.remedy.0);
+        }
+    }
+    if !rest.is_empty() {
+        let rest = names(&rest.concat());
+        page.item(2, PLAIN, "- ", &format!("likewise {rest}; `-o json` lists all"));
+    }
+}
+
+/// A finding in this line, the cluster's words, and what follows from it.
+pub fn show_case(page: &mut Page, label: &str, line: &str, first: &Finding, later: &[&Finding]) {
+    let indent = 2 + label.len();
+    page.item(2, PLAIN, label, line);
+    first.quotes.iter().for_each(|it| page.say(indent, PLAIN, it));
+    for Finding { message, code, .. } in later {
+        page.item(indent, DOUBTFUL, "then: ", &format!("{message} [{code}]"));
     }
 }
 
@@ -54,103 +218,4 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
         page.item(2, PLAIN, "- ", &format!("{check}: {cause}"));
     }
     page.count_rest(unchecked.len(), GAPS_SHOWN);
-}
-
-fn show_summary(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
-    let ClusterView { engine, observed, .. } = cluster;
-    let Diagnosis { serving, unprobed, .. } = diagnosis;
-    let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name)).count();
-    let nodes = match unprobed {
-        0 => format!("{serving} of {nodes} serving"),
-        _ if *unprobed == nodes => format!("{nodes}, with no kubelet checked"),
-        _ => format!("{serving} of {nodes} serving, {unprobed} not checked"),
-    };
-    page.item(0, STRONG, "Nodes     ", &nodes);
-    let covers =
-        |node: Option<_>| node.map_or(observed.nodes.is_empty(), |node| observed.covers(node));
-    let verdicts = engine.pending().verdicts().filter(|(request, _)| covers(request.node.as_ref()));
-    let outcomes: Vec<_> = verdicts.map(|(_, verdict)| verdict.outcome).collect();
-    let mut requests = tally(outcomes.iter().copied());
-    if let unissued @ 1.. = engine.facts().backlog().count() {
-        requests = format!("{requests}; {unissued} approved and not yet issued");
-    }
-    page.item(0, STRONG, "Requests  ", &requests);
-    let approver = match &observed.approver {
-        ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
-        ApproverState::NotRunning(_) => "not running".to_owned(),
-        ApproverState::Unknown(_) => "not checked".to_owned(),
-    };
-    page.item(0, STRONG, "Approver  ", &approver);
-}
-
-/// Says if no node could recover by itself. That is the default, so it is a note and no finding.
-fn show_outlook(page: &mut Page, engine: &Engine, now: Timestamp) {
-    let (config, nodes) = (engine.config(), || engine.facts().nodes());
-    let is_automatic = config.recovery.automatic && !config.client.require_proof;
-    let has_no_proof =
-        |node| matches!(engine.query(now).recovery_proof(node), Err(RecoveryGap::NoProof));
-    if !is_automatic && nodes().len() > 0 && nodes().all(has_no_proof) {
-        let outlook = "no node could come back unattended, since recovery.withProof is off";
-        page.item(0, STRONG, "Expiry    ", outlook);
-    }
-}
-
-fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, engine: &Engine, now: Timestamp) {
-    show_outlook(page, engine, now);
-    let nodes = diagnosis
-        .expiries
-        .iter()
-        .take(BARS_SHOWN)
-        .map(|e| (format!("{} ({})", e.node, e.kind), e.lifetime));
-    let signer =
-        engine.facts().signer(now).map(|signer| ("the signer's CA".to_owned(), signer.authority));
-    let bars: Vec<(String, Lifetime)> = nodes.chain(signer).collect();
-    if !bars.is_empty() {
-        page.heading(STRONG, "Nearest to expiry");
-    }
-    let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
-    for (owner, lifetime) in bars {
-        let used = lifetime.used(now);
-        let left = lifetime.not_after.duration_since(now);
-        let (style, time) = match left.is_negative() {
-            true => (BAD, format!("{} ago", duration(left))),
-            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {}", duration(left))),
-        };
-        let filled = "#".repeat((used * width as f64).round() as usize);
-        page.item(2, style, &format!("[{filled:.<width$}] "), &format!("{time:<11} {owner}"));
-    }
-}
-
-/// Shows findings with one code. Of many, only the first is in full, since one cause can strike
-/// thousands of nodes. `told` has the remedies shown so far, which are not repeated.
-fn show_alike<'f>(page: &mut Page, alike: &'f [Finding], told: &mut HashMap<&'f str, FindingCode>) {
-    let Some(first) = alike.first() else { return };
-    let severity = first.code.severity();
-    let mut heading = format!("{}: {}", severity.as_str(), first.code);
-    if let Some(reason) = first.reason.filter(|reason| reason.as_str() != first.code.as_str()) {
-        heading = format!("{heading} [{reason}]");
-    }
-    if alike.len() > 1 {
-        heading = format!("{heading} ({})", alike.len());
-    }
-    page.heading(if severity == Severity::Error { BAD } else { DOUBTFUL }, &heading);
-    let (shown, rest) = alike.split_at(if alike.len() > FINDINGS_SHOWN { 1 } else { alike.len() });
-    for same_remedy in shown.chunk_by(|a, b| a.remedy == b.remedy) {
-        for finding in same_remedy {
-            let node = finding.node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default();
-            page.item(2, PLAIN, "- ", &format!("{node}{}", finding.message));
-        }
-        if let Some(Finding { remedy, .. }) = same_remedy.first() {
-            let earlier = told.get(&**remedy).map(|code| format!("As for {code}, above."));
-            page.item(4, STRONG, "fix: ", earlier.as_ref().unwrap_or(remedy));
-            told.entry(remedy).or_insert(first.code);
-        }
-    }
-    if !rest.is_empty() {
-        let nodes = list(
-            rest.iter().map(|f| f.node.as_ref().map_or("-", |node| node.as_str())),
-            MORE_NODES_NAMED,
-        );
-        page.item(2, PLAIN, "- ", &format!("likewise {nodes}; `-o json` lists all"));
-    }
 }

@@ -1,17 +1,10 @@
 //! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
 
 use clap::ValueEnum;
-use node_approver_core::engine::Engine;
-use node_approver_core::verdict::Outcome;
-use node_approver_explain::diagnose::{
-    ClusterView, Finding, PublishedReason, RequestVerdict, Stage, Unchecked,
-};
-use node_approver_explain::{Explain, describe_witness, remedies};
-use node_approver_types::name::NodeName;
+use node_approver_explain::describe_witness;
+use node_approver_explain::diagnose::{ClusterView, Explained, Finding, RequestVerdict, Unchecked};
 use node_approver_types::text::time;
 use serde_json::{Value, json};
-
-use super::verdicts::Settled;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -19,79 +12,57 @@ pub enum Format {
     Json,
 }
 
-fn node(name: Option<&NodeName>) -> &str {
-    name.map(NodeName::as_str).unwrap_or_default()
+/// A text that does not apply is empty.
+pub fn text(value: Option<impl ToString>) -> String {
+    value.map(|it| it.to_string()).unwrap_or_default()
 }
 
-pub fn request(decision @ (request, verdict): RequestVerdict, cluster: &ClusterView) -> Value {
-    let vouched = verdict
-        .vouched
-        .iter()
-        .map(|(name, by)| json!({"name": name, "witness": describe_witness(by)}));
-    let said = cluster.published_reason(decision);
-    let reasons = match said.as_ref().filter(|_| cluster.is_inconclusive(verdict)) {
-        Some(PublishedReason { code, reason, remedy }) => {
-            let message = format!("the approver says {reason}");
-            json!([{"code": code.as_str(), "message": message, "remedy": remedy, "name": ""}])
-        }
-        None => reasons(decision, cluster.engine),
-    };
+pub fn link(finding: Option<&Finding>) -> String {
+    text(finding.and_then(|it| it.link))
+}
+
+pub fn request(pending @ (request, verdict): RequestVerdict, cluster: &ClusterView) -> Value {
+    let vouched = verdict.vouched.iter();
+    let vouched = vouched.map(|(name, by)| json!({"name": name, "witness": describe_witness(by)}));
     json!({
         "name": request.name,
-        "node": node(request.node.as_ref()),
+        "node": text(request.node.as_ref()),
         "kind": request.kind.as_str(),
         "requester": request.username,
         "created": time(request.created),
         "verdict": verdict.outcome.as_str(),
-        "reasons": reasons,
-        "furtherSteps": cluster.further_steps(decision),
-        "approverSays": said.map(|said| said.reason).unwrap_or_default(),
+        "reasons": reasons(cluster.reasons(pending)),
+        "furtherSteps": cluster.further_steps(pending).0,
+        "approverSays": text(cluster.published_reason(pending).map(|said| said.message)),
         "vouched": Value::from_iter(vouched),
-        "note": super::verdicts::note(request, verdict).unwrap_or_default(),
+        "note": text(super::verdicts::note(request, verdict)),
     })
 }
 
-pub fn settled(settled: &Settled) -> Value {
-    json!({
-        "name": settled.name,
-        "node": node(settled.node.as_ref()),
-        "verdict": Outcome::Ignore.as_str(),
-        "reasons": [],
-        "note": settled.state,
-    })
+pub fn reasons(reasons: Vec<Explained>) -> Value {
+    Value::from_iter(reasons.into_iter().map(|Explained { code, message, remedy, name }| {
+        json!({"code": code.as_str(), "message": message, "remedy": remedy, "name": text(name)})
+    }))
 }
 
-pub fn reasons((request, verdict): RequestVerdict, engine: &Engine) -> Value {
-    Value::from_iter(remedies(engine, request, verdict).map(|(reason, remedy)| {
+/// In the order of their codes, so that a cause stands before its effects.
+pub fn findings<'f>(findings: impl IntoIterator<Item = &'f Finding>) -> Value {
+    let mut findings = Vec::from_iter(findings);
+    findings.sort_by_key(|it| (it.code, it.reason, &it.node));
+    Value::from_iter(findings.into_iter().map(|it| {
         json!({
-            "code": reason.code().as_str(),
-            "message": reason.message(),
-            "remedy": remedy,
-            "name": reason.name().map(ToString::to_string).unwrap_or_default(),
+            "code": it.code.as_str(),
+            "severity": it.severity.as_str(),
+            "node": text(it.node.as_ref()),
+            "link": text(it.link),
+            "effectOf": text(it.effect_of),
+            "message": it.text(),
+            "remedy": it.remedy.to_string(),
+            "reason": text(it.reason),
         })
     }))
 }
 
-pub fn finding(finding: &Finding) -> Value {
-    json!({
-        "code": finding.code.as_str(),
-        "severity": finding.code.severity().as_str(),
-        "node": node(finding.node.as_ref()),
-        "message": finding.message,
-        "remedy": finding.remedy,
-        "reason": finding.reason.map(|code| code.as_str()).unwrap_or_default(),
-    })
-}
-
 pub fn unchecked(unchecked: &[Unchecked]) -> Value {
     unchecked.iter().map(|gap| json!({"check": gap.check, "cause": gap.cause})).collect()
-}
-
-pub fn stage(name: &NodeName, stage: &Stage, remedy: &str) -> Value {
-    json!({
-        "node": name,
-        "serving": *stage == Stage::Serving,
-        "message": stage.to_string(),
-        "remedy": remedy,
-    })
 }

@@ -1,16 +1,16 @@
 //! What `recover` shows before it asks.
 
-use node_approver_explain::diagnose::{FindingCode, RecoveryCandidate, RecoveryPlan};
+use node_approver_explain::diagnose::RecoveryPlan;
 use node_approver_program::terminal;
 use node_approver_types::text::list;
 use serde_json::{Value, json};
 
-use super::{BAD, DOUBTFUL, GOOD, Page, STRONG};
+use super::{BAD, DOUBTFUL, GOOD, Page, STRONG, json};
 
 pub fn page(plan: &RecoveryPlan) -> Page {
     let mut page = Page::new(terminal::width());
     for lockout in &plan.candidates {
-        page.heading(STRONG, &format!("{}: {}", lockout.node, message(lockout)));
+        page.heading(STRONG, &format!("{}: {}", lockout.node, lockout.message()));
         lockout.evidence.iter().for_each(|line| page.item(2, GOOD, "evidence  ", line));
         lockout.doubts.iter().for_each(|line| page.item(2, DOUBTFUL, "doubt     ", line));
         if let names @ [_, ..] = &lockout.names_to_confirm[..] {
@@ -18,8 +18,8 @@ pub fn page(plan: &RecoveryPlan) -> Page {
             page.item(2, DOUBTFUL, "confirm   ", &names);
         }
         if let Some(obstacle) = lockout.obstacle.as_ref() {
-            page.item(2, BAD, "no        ", &format!("{} [{}]", obstacle.message, obstacle.code));
-            page.item(12, STRONG, "fix: ", &obstacle.remedy);
+            page.item(2, BAD, "no        ", &format!("{} [{}]", obstacle.text(), obstacle.code));
+            page.steps(12, &obstacle.remedy.0);
         }
     }
     page.gap();
@@ -32,21 +32,14 @@ pub fn json(plan: &RecoveryPlan) -> Value {
         json!({
             "node": lockout.node,
             "recoverable": lockout.is_recoverable,
-            "message": message(lockout),
+            "message": lockout.message(),
             "evidence": lockout.evidence,
             "doubts": lockout.doubts,
             "namesToConfirm": lockout.names_to_confirm,
-            "code": obstacle.map(|it| it.code.as_str()).unwrap_or_default(),
-            "remedy": obstacle.map(|it| it.remedy.as_str()).unwrap_or_default(),
+            "code": json::text(obstacle.map(|it| it.code)),
+            "link": json::link(obstacle),
+            "remedy": json::text(obstacle.map(|it| &it.remedy)),
         })
     });
     json!({"nodes": Value::from_iter(nodes)})
-}
-
-/// A node that neither asks nor is known to have expired may just be switched off.
-fn message(lockout: &RecoveryCandidate) -> String {
-    match lockout.obstacle.as_ref().map(|obstacle| obstacle.code) {
-        Some(FindingCode::NodeSilent | FindingCode::NodeNotReady) => "silent".to_owned(),
-        _ => lockout.state.to_string(),
-    }
 }

@@ -55,6 +55,13 @@ impl Page {
         }
     }
 
+    /// A remedy, with each step on a line of its own.
+    pub fn steps(&mut self, indent: usize, steps: &[String]) {
+        for (number, step) in steps.iter().enumerate() {
+            self.item(indent, STRONG, if number == 0 { "fix: " } else { "     " }, step);
+        }
+    }
+
     pub fn say(&mut self, indent: usize, style: Style, text: &str) {
         self.wrap(indent, 0, style, text);
     }

@@ -1,34 +1,31 @@
 //! The progress of nodes: redrawn in place on a terminal, else a line for each change.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use anyhow::Result;
-use node_approver_explain::diagnose::Stage;
+use node_approver_explain::diagnose::{Chain, Link, State};
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::count;
 use serde_json::{Value, json};
 
-use super::{BAD, Format, GOOD, PLAIN, Page, STRONG, json};
+use super::{BAD, Format, GOOD, PLAIN, Page, json};
 
 const LIVE_ROWS: usize = 10;
 const STUCK_SHOWN: usize = 20;
-
-pub type Stages = BTreeMap<NodeName, Stage>;
+const CHECKING: &str = "is being checked";
 
 pub struct Progress {
     format: Format,
-    is_live: bool,
     /// The lines at the foot of the terminal, which are redrawn.
     board: String,
-    /// The stage last printed for each node, if nothing is redrawn.
-    printed: Stages,
+    /// What was last printed of each node, if nothing is redrawn.
+    printed: HashMap<NodeName, String>,
 }
 
 impl Progress {
     pub fn new(format: Format) -> Self {
-        let is_live = format == Format::Text && terminal::is_interactive();
-        Self { format, is_live, board: String::new(), printed: BTreeMap::new() }
+        Self { format, board: String::new(), printed: HashMap::new() }
     }
 
     /// Prints a line that is not redrawn.
@@ -40,24 +37,26 @@ impl Progress {
 
     pub fn show(&mut self, page: Page) -> Result<()> {
         self.clear()?;
-        match self.format {
-            Format::Text => terminal::print(&page.finish()),
-            Format::Json => {
-                page.finish().lines().for_each(terminal::note);
-                Ok(())
-            }
+        if self.format == Format::Text {
+            return terminal::print(&page.finish());
         }
+        page.finish().lines().for_each(terminal::note);
+        Ok(())
     }
 
-    /// `wanted` is how many nodes must serve in the end.
-    pub fn update(&mut self, stages: &Stages, wanted: usize) -> Result<()> {
-        if self.is_live {
-            return self.redraw(stages, wanted);
+    /// `wanted` is how many nodes must work in the end.
+    pub fn update(&mut self, chains: &[Chain], wanted: usize) -> Result<()> {
+        if self.format == Format::Text && terminal::is_interactive() {
+            return self.redraw(chains, wanted);
         }
-        for (node, stage) in stages {
-            if *stage != Stage::Checking && self.printed.get(node) != Some(stage) {
-                self.printed.insert(node.clone(), stage.clone());
-                self.event(&format!("{node}: {stage}"))?;
+        for chain in chains {
+            // A message may have an age in it, which is no change.
+            let stage = stage(chain);
+            let gist = stage.replace(|it: char| it.is_ascii_digit() || "hms".contains(it), "");
+            if stage != CHECKING
+                && self.printed.insert(chain.node.clone(), gist.clone()) != Some(gist)
+            {
+                self.event(&format!("{}: {stage}", chain.node))?;
             }
         }
         Ok(())
@@ -71,45 +70,53 @@ impl Progress {
     }
 
     /// Says how it ended: that the nodes serve, or which is stuck where and why.
-    pub fn conclude(
-        &mut self,
-        stages: &Stages,
-        wanted: usize,
-        ending: &str,
-        remedy: impl Fn(&NodeName, &Stage) -> String,
-    ) -> Result<()> {
-        self.clear()?;
+    pub fn conclude(&mut self, chains: &[Chain], wanted: usize, ending: &str) -> Result<()> {
+        let remedy = |chain: &Chain| match &chain.obstacle {
+            Some(it) => it.remedy.0.clone(),
+            None if chain.works() => Vec::new(),
+            None => vec![
+                "Run this where the node can be reached, or with the right to get nodes/proxy."
+                    .into(),
+            ],
+        };
         if self.format == Format::Json {
-            let nodes =
-                stages.iter().map(|(node, stage)| json::stage(node, stage, &remedy(node, stage)));
+            let nodes = chains.iter().map(|it| {
+                json!({
+                    "node": it.node,
+                    "serving": it.works(),
+                    "link": json::link(it.obstacle.as_ref()),
+                    "message": stage(it),
+                    "remedy": remedy(it).join(" "),
+                })
+            });
             return terminal::print_json(&json!({"nodes": Value::from_iter(nodes)}));
         }
-        let mut page = Page::new(terminal::width());
-        let serving = serving(stages);
-        if serving >= wanted {
-            page.say(0, GOOD.bold(), &format!("{} serving.", count(serving, "node")));
+        let (mut page, working) = (Page::new(terminal::width()), working(chains));
+        if working >= wanted {
+            page.say(0, GOOD.bold(), &format!("{} serving.", count(working, "node")));
             return self.show(page);
         }
         page.heading(
             BAD,
-            &format!("{ending}, with {serving} of {} serving.", count(wanted, "node")),
+            &format!("{ending}, with {working} of {} serving.", count(wanted, "node")),
         );
-        for (node, stage) in waiting(stages).take(STUCK_SHOWN) {
-            page.item(2, PLAIN, "- ", &format!("{node}: {stage}"));
-            page.item(4, STRONG, "fix: ", &remedy(node, stage));
+        for chain in chains.iter().filter(|it| !it.works()).take(STUCK_SHOWN) {
+            page.item(2, PLAIN, "- ", &format!("{}: {}", chain.node, stage(chain)));
+            page.steps(4, &remedy(chain));
         }
-        page.count_rest(stages.len() - serving, STUCK_SHOWN);
+        page.count_rest(chains.len() - working, STUCK_SHOWN);
         self.show(page)
     }
 
-    fn redraw(&mut self, stages: &Stages, wanted: usize) -> Result<()> {
-        let heading = format!("{} of {} serving", serving(stages), count(wanted, "node"));
-        let rows =
-            waiting(stages).take(LIVE_ROWS).map(|(node, stage)| format!("  {node}: {stage}"));
+    fn redraw(&mut self, chains: &[Chain], wanted: usize) -> Result<()> {
+        let heading = format!("{} of {} serving", working(chains), count(wanted, "node"));
+        let waiting = chains.iter().filter(|it| !it.works()).take(LIVE_ROWS);
+        let rows = waiting.map(|it| format!("  {}: {}", it.node, stage(it)));
         // A row that wrapped would throw off the count of lines to erase.
         let width = terminal::width().unwrap_or(80).saturating_sub(1);
-        let board: String =
-            std::iter::once(heading).chain(rows).map(|row| format!("{row:.width$}\n")).collect();
+        let board = String::from_iter(
+            [heading].into_iter().chain(rows).map(|it| format!("{it:.width$}\n")),
+        );
         if board != self.board {
             self.clear()?;
             terminal::print(&board)?;
@@ -119,10 +126,24 @@ impl Progress {
     }
 }
 
-pub fn serving(stages: &Stages) -> usize {
-    stages.len() - waiting(stages).count()
+pub fn working(chains: &[Chain]) -> usize {
+    chains.iter().filter(|it| it.works()).count()
 }
 
-fn waiting(stages: &Stages) -> impl Iterator<Item = (&NodeName, &Stage)> {
-    stages.iter().filter(|(_, stage)| **stage != Stage::Serving)
+/// Where the node stands, as a phrase after its name.
+fn stage(chain: &Chain) -> String {
+    let Some(it) = &chain.obstacle else {
+        return match chain.state(Link::Trusted) {
+            _ if chain.works() => "serves".to_owned(),
+            State::Unknown(why) if !why.is_empty() => format!("cannot be checked: {why}"),
+            _ => CHECKING.to_owned(),
+        };
+    };
+    let (text, kind) = (it.text(), if it.link < Some(Link::Node) { "client" } else { "serving" });
+    let text = text.strip_prefix("it ").unwrap_or(&text);
+    match it.reason {
+        Some(reason) => format!("{kind} request waits ({reason}): {text}"),
+        None if it.is_break && !it.is_the_clusters() => format!("{text} ({})", it.code),
+        None => text.to_owned(),
+    }
 }

@@ -102,6 +102,12 @@
   verbs: [get]
 {{- end }}
 
+{{- define "node-approver.rules.warnings" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+{{- end }}
+
 {{- define "node-approver.rules.records" }}
 - apiGroups: [""]
   resources: [configmaps]

@@ -24,7 +24,7 @@ fn paused_with_proofs(scene: &mut Scene) -> &mut Scene {
 }
 
 fn bypassed(scene: &mut Scene) -> &mut Scene {
-    scene.seen.auto_approve_bindings = Ok(vec!["auto".into()]);
+    scene.seen.auto_approve_bindings = Some(Ok(vec!["auto".into()]));
     scene
 }
 
@@ -86,6 +86,8 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.ask(Serving, "a", &["a"], -1), &[ApproverStalled], "pod leads"),
     (bypassed, &[ApproverBypassed], "auto lets"),
     (|s| s.impostor().issue(Client, "a", -1, DAY), &[SecondHolder], "from a bootstrap request"),
+    (|s| s.ask(Serving, "a", &["a", "192.0.2.9"], -9).ask(Serving, "a", &["a", IP], -5).ask(Serving, "a", &["a", "192.0.2.9"], 0),
+        &[ApproverStalled, NodeShared, RequestHeld], "pod leads"),
     (|s| s.node(-60).ask(Client, "a", &[], -1), &[NodeLockedOut], "is silent"),
     (|s| s.submit(renewal("a", -1)), &[RenewalNotApproved], "has waited 1m"),
     (|s| s.ask(Client, "b", &[], -30).ask(Client, "b", &[], -15), &[UnknownHostRetrying], "2 times in 30m"),
@@ -98,7 +100,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.probe(no_certificate()), &[CertificateNotInUse, NoServingCertificate], "does not present it"),
     (|s| s.probe(no_certificate()).issue(Serving, "a", 0, DAY), &[NoServingCertificate], "presents no certificate"),
     (|s| s.probe(no_certificate()).issue(Serving, "a", -DAY, -9), &[KubeletNotAsking, NoServingCertificate], "has no request"),
-    (|s| s.probe(proxied(Proxy::Distrusts("x509".into()))), &[CertificateOfAnotherCa, NoServingCertificate], "x509"),
+    (|s| s.probe(proxied(Proxy::Distrusts("x509: unknown authority".into()))), &[CertificateOfAnotherCa, NoServingCertificate], "x509"),
     (|s| shows(s, "a", &["a"], VALID, SignedBy::Itself), &[CertificateSelfSigned, NoServingCertificate], "is self-signed"),
     (|s| shows(s, "a", &["a", IP], VALID, SignedBy::Another("is odd".into())), &[CertificateOfAnotherCa, NoServingCertificate], "that is odd"),
     (|s| shows(s, "b", &["b", IP], VALID, KubeletCa), &[CertificateOfAnotherNode, NoServingCertificate], "belongs to node b"),
@@ -142,12 +144,18 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
 
 #[test]
 fn each_trouble_has_its_findings_with_the_cause_first() {
+    let mut wrong = Vec::new();
     for (trouble, codes, words) in TROUBLES {
-        let findings = trouble(&mut Scene::healthy()).diagnosis().findings;
-        assert_eq!(Vec::from_iter(findings.iter().map(|each| each.code)), *codes, "{words}");
-        assert!(findings[0].message.contains(words), "{words}: {findings:#?}");
-        assert!(findings.iter().all(|finding| !finding.remedy.is_empty()), "{words}");
+        let findings = trouble(&mut Scene::healthy()).findings();
+        let is_right = findings.iter().map(|each| &each.code).eq(*codes)
+            && findings[0].message.contains(words)
+            && findings.iter().all(|finding| !finding.remedy.0.is_empty());
+        wrong.extend(
+            (!is_right)
+                .then(|| (words, Vec::from_iter(findings.iter().map(|it| (it.code, it.text()))))),
+        );
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
     let shown: BTreeSet<_> = TROUBLES.iter().flat_map(|(_, codes, _)| *codes).collect();
     assert_eq!(shown, FindingCode::ALL.iter().collect());
 }
@@ -174,7 +182,7 @@ fn what_is_under_way_or_over_is_no_finding() {
         |s| bypassed(s).configure(|settings| settings.client.enabled = false),
     ];
     for (row, change) in harmless.into_iter().enumerate() {
-        assert_eq!(change(&mut Scene::healthy()).diagnosis().findings, [], "row {row}");
+        assert_eq!(change(&mut Scene::healthy()).findings(), [], "row {row}");
     }
 }
 
@@ -192,10 +200,10 @@ fn a_request_that_its_node_has_left_behind_is_called_that() {
         (|s| s.ask(Serving, "a", &["x"], -9), false),
     ];
     for (row, (events, is_left_over)) in rows.into_iter().enumerate() {
-        let finding = events(&mut Scene::healthy()).diagnosis().findings.remove(0);
+        let finding = events(&mut Scene::healthy()).findings().remove(0);
         assert_eq!(finding.code, RequestHeld, "row {row}");
         assert_eq!(
-            finding.remedy.ends_with("delete csr csr-3`."),
+            finding.remedy.to_string().ends_with("delete csr csr-3`."),
             is_left_over,
             "row {row}: {finding:?}"
         );
@@ -216,8 +224,8 @@ fn a_remedy_begins_and_ends_with_what_the_rest_of_the_cluster_suggests() {
         (|s| s.named("b", &[IP, "b"]).ask(Serving, "b", &["b", IP], -1), "If two machines have it", "1 more reason."),
     ];
     for (events, start, end) in rows {
-        let findings = events(&mut Scene::healthy()).diagnosis().findings;
-        let remedy = &findings.iter().find(|it| it.code == RequestHeld).unwrap().remedy;
+        let findings = events(&mut Scene::healthy()).findings();
+        let remedy = &findings.iter().find(|it| it.code == RequestHeld).unwrap().remedy.to_string();
         assert!(remedy.starts_with(start) && remedy.ends_with(end), "{remedy}");
     }
 }
@@ -226,11 +234,11 @@ fn a_remedy_begins_and_ends_with_what_the_rest_of_the_cluster_suggests() {
 fn what_cannot_be_checked_is_said_and_not_counted_as_serving() {
     let mut scene = Scene::healthy();
     let healthy = shows(&mut scene, "a", &["a", IP], VALID, KubeletCa).diagnosis();
-    assert_eq!((healthy.serving, healthy.unchecked), (1, vec![]));
+    assert_eq!((healthy.serving(), healthy.unchecked), (1, vec![]));
 
-    scene.seen.auto_approve_bindings = Err("forbidden".into());
+    scene.seen.auto_approve_bindings = Some(Err("forbidden".into()));
     let blind = approver(&mut scene, unknown()).probe(unchecked()).diagnosis();
-    assert_eq!((blind.serving, blind.unprobed, blind.findings), (0, 1, vec![]));
+    assert_eq!((blind.serving(), &blind.findings), (0, &vec![]));
     assert_eq!(
         Vec::from_iter(blind.unchecked.iter().map(|gap| &gap.check)),
         ["whether the approver runs", "auto-approve bindings", "the kubelet on 1 node"]

@@ -1,5 +1,6 @@
 mod findings;
 mod kubelets;
+mod links;
 mod lockouts;
 mod scene;
 mod stages;

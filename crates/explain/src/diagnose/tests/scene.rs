@@ -17,8 +17,8 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use crate::RequestLog;
 use crate::diagnose::{
-    ApproverState, ClusterView, Diagnosis, Handshake, Observations, Presented, Probe, Proxy,
-    RecoveryCandidate, RecoveryPlan, SignedBy,
+    ApproverState, ClusterView, Diagnosis, Finding, Handshake, Observations, Presented, Probe,
+    Proxy, RecoveryCandidate, RecoveryPlan, SignedBy,
 };
 
 pub const DAY: i64 = 24 * 60;
@@ -50,7 +50,7 @@ impl Scene {
             seen: Observations {
                 unprobed: Probe { proxy: Proxy::Works, ..Probe::skipped("") },
                 approver: ApproverState::Leading("pod".into()),
-                auto_approve_bindings: Ok(Vec::new()),
+                auto_approve_bindings: Some(Ok(Vec::new())),
                 ..Observations::default()
             },
 
@@ -190,11 +190,19 @@ impl Scene {
 
     pub fn view(&mut self) -> ClusterView<'_> {
         self.engine.decide_all(at(0));
-        ClusterView::new(&self.engine, &self.log, self.seen.clone(), at(0))
+        ClusterView::new(&self.engine, &self.log, &self.seen, at(0))
     }
 
     pub fn diagnosis(&mut self) -> Diagnosis {
         self.view().diagnose()
+    }
+
+    /// As `doctor -o json` lists them.
+    pub fn findings(&mut self) -> Vec<Finding> {
+        let mut findings = self.diagnosis().findings;
+        findings.retain(|it| !it.is_the_clusters());
+        findings.sort_by_key(|it| it.code);
+        findings
     }
 
     pub fn diagnosis_of(&mut self, node: &str) -> Diagnosis {

@@ -72,7 +72,7 @@ fn without_an_approver_the_remedy_is_a_command() -> Result<()> {
 }
 
 /// As a kubelet makes it without `serverTLSBootstrap`.
-fn self_signed(node: &str) -> Result<Credential> {
+pub fn self_signed(node: &str) -> Result<Credential> {
     let (mut ca, mut leaf) = (CertificateParams::default(), CertificateParams::new([node.into()])?);
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.distinguished_name.push(DnType::CommonName, format!("{node}-ca@1800000000"));

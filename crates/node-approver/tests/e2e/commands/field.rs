@@ -44,7 +44,7 @@ const BROKEN: [(Change, &str, &str); 11] = [
     (|d| alive(d, 9 * DAY).request("csr", Csr::client("a").by(Identity::node("a")), -9), "renewal-not-approved", "csrapproving"),
     (|d| alive(d, -60), "certificate-expiring", "and restart it"),
     (|d| alive(d, 31 * DAY), "certificate-not-yet-valid", "clock"),
-    (|d| alive(d, 9 * DAY).node("a", "192.0.2.8", 0).request("csr", Csr::serving("a", &["192.0.2.8"]), -2), "certificate-lacks-address", "explain node/a"),
+    (|d| alive(d, 9 * DAY).node("a", "192.0.2.8", 0).request("csr", Csr::serving("a", &["192.0.2.8"]), -2), "certificate-lacks-address", "192.0.2.8/32"),
     (|d| without_certificates(d).request("csr", serving().by(Identity::new("role", &[])), -2), "no-serving-certificate", "as system:node:a"),
     (|d| without_certificates(d).request("csr", approved(serving(), -35), -35), "no-serving-certificate", "signer"),
 ];
@@ -147,8 +147,8 @@ const MISLEADING: [(Change, &str, &str, bool); 8] = [
         d.add(Node::new("a").provider_id("cloud://1"))
     }, "machine-not-linked", "Links are", true),
     (|d| dead(d).machine("a", "192.0.2.1", -9, None).request("csr", Csr::client("a"), -1), "node-locked-out", "Machine openshift-machine-api/a is newer", true),
-    (|d| d.request("csr", serving(), -3), "request-held", "It has no Node", true),
-    (|d| dead(d).machine("a", "192.0.2.1", -9 * DAY, Some("a")).with(failed), "client-certificate-expired", "Its Machine", true),
+    (|d| d.request("csr", serving(), -3), "node-missing", "A kubelet creates its Node only", true),
+    (|d| dead(d).machine("a", "192.0.2.1", -9 * DAY, Some("a")).with(failed), "client-certificate-expired", "Its status", true),
     (departing, "node-not-ready", "Its controller", true),
     (|d| alive(d, 9 * DAY).machine("a", "192.0.2.1", -DAY, None).with(|it| { failed(it); it["metadata"]["name"] = json!("old") }), "machine-failed", "Its status", false),
     (|d| d.node("a", "192.0.2.1", -60).record("a", "192.0.2.1", 9 * DAY).ca_from(-65, 999 * DAY), "node-silent", "The cluster's CA", true),

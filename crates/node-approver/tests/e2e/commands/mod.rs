@@ -2,6 +2,7 @@
 
 mod agreement;
 mod causes;
+mod chain;
 mod conventions;
 mod diagnosis;
 mod dump;
@@ -14,6 +15,7 @@ mod recovery;
 mod reference;
 mod remedies;
 mod reports;
+mod support_tools;
 mod waiting;
 
 use crate::support::*;

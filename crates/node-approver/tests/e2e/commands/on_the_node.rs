@@ -8,7 +8,8 @@ use node_approver_api::{Api, Connection};
 use node_approver_controller::objects;
 use node_approver_controller::probe::Prober;
 use node_approver_core::engine::Engine;
-use node_approver_explain::diagnose::{Handshake, KubeletState, Probe};
+use node_approver_core::model::{Object, Source, Update};
+use node_approver_explain::diagnose::{ClusterView, Handshake, Observations, Probe};
 
 use super::*;
 
@@ -163,13 +164,18 @@ fn the_node_proxy_alone_tells_the_faults_apart() -> Result<()> {
         let judge = |node: Node| -> Result<_> {
             cluster.apply(node.port(listener.port()))?;
             let node = objects::node(cluster.get(resource::NODES, "near")?.to_string().as_bytes())?;
-            let seen = runtime.block_on(prober.probe(&node, None));
-            let probe = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
-            let now = Timestamp::now();
-            Ok(probe.judge(&node, Engine::start(Default::default(), now).facts(), now))
+            let (node, seen) = runtime.block_on(prober.probe(node, None));
+            let unprobed = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
+            let (now, name) = (Timestamp::now(), node.name.clone());
+            let mut engine = Engine::start(Default::default(), now);
+            engine.apply(Update::Put(Source::Nodes, "near".into(), Object::Node(node)), now);
+            let (log, observed) =
+                (Default::default(), Observations { unprobed, ..Default::default() });
+            let chain = ClusterView::new(&engine, &log, &observed, now).chain(&name);
+            Ok((chain.serves(), chain.obstacle.map(|it| it.code.as_str())))
         };
         let (node, ca) = (Node::new("near").addresses(&[ip]), cluster.signer_ca());
-        assert_eq!(judge(node.clone())?.0, KubeletState::NoCertificate);
+        assert_eq!(judge(node.clone())?, (Some(false), Some("kubelet-not-asking")));
         for (credential, code) in [
             (ca.kubelet("near", &["near"])?, "certificate-lacks-address"),
             (ca.kubelet("near", &["10.99.0.99"])?, "certificate-lacks-address"),
@@ -180,15 +186,85 @@ fn the_node_proxy_alone_tells_the_faults_apart() -> Result<()> {
             ),
         ] {
             listener.serve(&credential)?;
-            let (probe, fault) = judge(node.clone())?;
-            assert_eq!(fault.map(|it| it.code.as_str()), Some(code), "{probe:?}");
+            assert_eq!(judge(node.clone())?, (Some(false), Some(code)));
         }
         listener.serve(&ca.kubelet("near", &[ip])?)?;
-        assert_eq!(judge(node)?.0, KubeletState::Serves(None));
+        assert_eq!(judge(node)?, (Some(true), None));
 
         let external = json!({"addresses": [{"type": "ExternalIP", "address": ip}]});
         cluster.patch_status(resource::NODES, "near", external)?;
         found(&cluster, "near", "kubelet-unreachable", "--kubelet-preferred-address-types")
             .map(drop)
+    })
+}
+
+/// Its kubelet holds certificates from a CA that the restored cluster has never had.
+#[test]
+fn after_an_etcd_restore_one_remedy_brings_the_node_back() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster().start()?;
+        let mut kubelet = lab.kubelet(&cluster, "near", 12)?;
+        kubelet.start()?;
+        for signer in [Csr::CLIENT_SIGNER, Csr::SERVING_SIGNER] {
+            cluster.wait_pending("near", signer)?.approve()?;
+        }
+        kubelet.wait_serving()?;
+        kubelet.stop();
+        let Credential { certificate, key } =
+            Authority::new("later", HOUR)?.kubelet("near", &kubelet.addresses())?;
+        for file in [CURRENT, "pki/kubelet-client-current.pem"].map(|it| kubelet.file(it)) {
+            fs::remove_file(&file)?;
+            fs::write(file, format!("{certificate}{key}"))?;
+        }
+        cluster.delete_all(resource::CSRS)?;
+        cluster.fall_silent("near", Timestamp::now() - HOUR)?;
+        kubelet.start()?;
+
+        let remedy = found(&cluster, "near", "node-silent", "a CA that the cluster does not know")?;
+        let remove = printed("rm /var/lib/kubelet/pki/", &remedy);
+        assert!(kubelet.on_its_host("sh".as_ref()).args(["-c", remove]).status()?.success());
+        kubelet.start()?;
+        cluster.wait_pending("near", Csr::CLIENT_SIGNER)?;
+        ends(
+            cli(&cluster, &arguments(printed("node-approver recover", &remedy))).stdin("y\ny\n"),
+            0,
+        );
+        assert_eq!(kubelet.health()?, "ok");
+        Ok(())
+    })
+}
+
+/// As kubeadm leaves a cluster: no approver, and an API server that accepts any certificate.
+#[test]
+fn self_signed_certificates_that_work_are_one_finding() -> Result<()> {
+    in_lab(|lab| {
+        let cluster = cluster()
+            .built_in_approver()
+            .api_server_flag("--kubelet-certificate-authority=")
+            .start()?;
+        let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+        cluster.bind_group(role, "system:bootstrappers")?;
+        let mut listeners = Vec::new();
+        for (name, number) in [("a", 11), ("b", 12), ("c", 13)] {
+            // It never starts, and only gives the lab its address.
+            let kubelet = lab.kubelet(&cluster, name, number)?;
+            let listener = TlsListener::alerting(kubelet.addresses()[1])?;
+            listener.serve(&super::causes::self_signed(name)?)?;
+            cluster.apply(Node::new(name).addresses(&kubelet.addresses()).port(listener.port()))?;
+            listeners.push((kubelet, listener));
+        }
+        let text = ends(cli(&cluster, &["doctor"]), 1).stdout;
+        assert!(
+            text.starts_with("Nodes     3 of 3 serving\n") && text.ends_with("\n1 finding.\n"),
+            "{text}"
+        );
+        let report = ends(cli(&cluster, &["doctor", "-o=json", "--fail-on=error"]), 0).json()?;
+        assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report:#}");
+        let finding = the_finding(&report, "certificate-self-signed");
+        let order = ["a, b, c: ", "metrics-server", "config init", "serverTLSBootstrap"];
+        assert!(order.map(|it| finding.find(it).unwrap()).is_sorted(), "{finding}");
+        ends(cli(&cluster, &["nodes"]), 0);
+        ends(cli(&cluster, &["wait", "--all"]), 0);
+        Ok(())
     })
 }

@@ -113,7 +113,7 @@ fn a_time_out_says_who_is_stuck_and_why() -> Result<()> {
     let wait = cli(&cluster, &["wait", "a", "d", "leaked", "typo", "--timeout=8s"]);
     let text = ends(wait.clone().env("COLUMNS", "100"), 1).stdout;
     let (_, ending) = text.split_once("Timed out").unwrap();
-    insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+T[\d:]+Z", "TIME")]}, {
+    insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+T[\d:]+Z", "TIME"), (r"\s+\(\w+\s+request\s+csr-[^)]*\)", ""), (r"csr-\w+", "CSR")]}, {
         insta::assert_snapshot!("time_out", format!("Timed out{ending}"));
     });
 

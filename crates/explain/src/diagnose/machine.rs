@@ -1,0 +1,275 @@
+//! The links of a node that is yet to join: its Machine, its first request and its Node.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use node_approver_core::model::{Host, HostApi, HostState, Kind, Node};
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{duration, list, time};
+
+use super::chain::NodeView;
+use super::cluster::REGISTRATION_TIMEOUT;
+use super::control_plane::APPROVER_TIMEOUT;
+use super::finding::FindingCode::*;
+use super::{ClusterView, Finding, Remedy, Severity, State};
+
+/// A Machine that reports trouble for this long is not just starting.
+const BOOT_TIME: SignedDuration = SignedDuration::from_mins(15);
+/// Requests further back than this say nothing of the machines that run now.
+const RECENT: SignedDuration = SignedDuration::from_hours(1);
+const WAY_TO_THE_API: &str = "Read its kubelet's log, or the machine's console. The kubelet must \
+    run with the right time, reach the API server and trust its CA, and have a bootstrap token \
+    that has not expired and may create requests.";
+
+/// Whether the Machine is yet to be linked to its Node. The APIs that are not listed never link.
+pub(super) fn lacks_link(host: &Host) -> bool {
+    use HostApi::{ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift};
+    host.link.is_none()
+        && host.state == HostState::Live
+        && matches!(host.api, OpenShift | ClusterApi | Kubermatic | Gardener | NodeClaim)
+}
+
+pub(super) fn failed(host: &Host) -> Finding {
+    let message = format!("{host} has failed, so no node joins or is recovered as that host");
+    let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
+    Finding::new(MachineFailed, message, remedy)
+}
+
+impl ClusterView<'_> {
+    /// The Machines that each node may run on, the most likely first.
+    pub(super) fn machines(&self) -> &HashMap<NodeName, Vec<Arc<Host>>> {
+        self.cache.machines.get_or_init(|| {
+            let ids =
+                self.facts.nodes().filter_map(|it| Some((it.provider_id.as_ref()?, &it.name)));
+            let by_id: HashMap<_, _> = ids.collect();
+            let has_node = |host: &Host| host.link.is_some() || host.state != HostState::Live;
+            let mut machines = HashMap::<_, Vec<_>>::new();
+            for host in self.facts.hosts().filter(|it| has_node(it) || lacks_link(it)) {
+                let borne = host.node_names.iter().filter_map(Name::to_node_name);
+                let mut names = borne.chain(host.name.parse().ok());
+                let provided = host.provider_id.as_ref().and_then(|id| by_id.get(id).copied());
+                let node = (host.link.clone())
+                    .or_else(|| names.clone().find(|it| self.facts.node(it).is_some()))
+                    .or_else(|| provided.cloned())
+                    .or_else(|| names.clone().find(|it| self.has_asked_to_join(it)))
+                    .or_else(|| names.next());
+                if let Some(node) = node {
+                    machines.entry(node).or_default().push(host.clone());
+                }
+            }
+            // OpenShift mirrors a Machine in a second API, where the link may be missing.
+            for hosts in machines.values_mut() {
+                hosts.sort_by_key(|it| {
+                    (it.state != HostState::Live, it.link.is_none(), it.to_string())
+                });
+            }
+            machines
+        })
+    }
+
+    pub(super) fn has_asked_to_join(&self, node: &NodeName) -> bool {
+        self.unregistered.contains_key(node)
+            || self.unissued.contains_key(&(node, Kind::Client))
+            || !self.pending(node, Kind::Client).is_empty()
+            || self.log.rejections.contains_key(&(Some(node.clone()), Kind::Client))
+    }
+
+    /// A Machine that bears a silent Node's name, and was created after its last heartbeat.
+    pub(super) fn replacement(&self, node: &NodeName) -> Option<&Arc<Host>> {
+        let last = self.long_silent_since(node)?;
+        self.machines().get(node)?.iter().find(|host| lacks_link(host) && host.created > Some(last))
+    }
+
+    /// The start of a sentence, if the node's machine seems to have been replaced.
+    pub(super) fn if_replaced(&self, node: &NodeName) -> Option<String> {
+        Some(format!(
+            "{} is newer than the last heartbeat of Node {node}. If it replaces that machine, run \
+             `kubectl delete node {node}`",
+            self.replacement(node)?
+        ))
+    }
+}
+
+impl NodeView<'_> {
+    /// Whether anything has come from its kubelet that needs a way to the API server.
+    pub fn is_heard(&self) -> bool {
+        match self.node {
+            Some(_) => !self.needs_client || self.is_asking(Kind::Client),
+            None => self.cluster.has_asked_to_join(self.name) || self.has_joined(),
+        }
+    }
+
+    /// Whether it has had a client certificate, though it has no Node.
+    pub fn has_joined(&self) -> bool {
+        self.is_asking(Kind::Serving) || self.machine.is_some_and(|it| it.link.is_some())
+    }
+
+    pub fn machine_runs(&self) -> State {
+        let is_seen = State::holds_if(self.is_heard() || self.answers());
+        let Some(host) = self.machine else { return is_seen };
+        if host.state == HostState::Failed {
+            return self.unless_working(Kind::Client, State::Broken(failed(host)));
+        } else if !lacks_link(host) {
+            return is_seen;
+        } else if self.node.is_some() {
+            let message = format!("{host} is not linked to Node {}", self.name);
+            let remedy =
+                self.cluster.if_replaced(self.name).map(|it| it + ".").unwrap_or_else(|| {
+                    "Links are made by provider ID: check that the Node has the Machine's \
+                 spec.providerID, and that the Machine's controller runs."
+                        .into()
+                });
+            let quotes = self.quotes();
+            return State::Warns(Finding {
+                quotes,
+                ..Finding::new(MachineNotLinked, message, remedy)
+            });
+        }
+        let remedy = "Its provider reports no instance. Read the Machine's status and its \
+                      controller's log: quota, credentials, the image and bootstrap data are the usual causes.";
+        match self.is_heard() || host.provider_id.is_some() || !host.addresses.is_empty() {
+            true => State::Holds,
+            false => self.not_joining(host, remedy.into()),
+        }
+    }
+
+    pub fn reaches_api(&self) -> State {
+        let is_up = |host: &Host| host.provider_id.is_some() || !host.addresses.is_empty();
+        match self.machine.filter(|it| lacks_link(it) && is_up(it)) {
+            Some(host) if self.node.is_none() && !self.is_heard() => {
+                self.not_joining(host, Remedy::from(WAY_TO_THE_API).and(self.token_hint()))
+            }
+            _ => State::holds_if(self.is_heard()),
+        }
+    }
+
+    fn not_joining(&self, host: &Host, remedy: Remedy) -> State {
+        let age = host.created.map(|at| self.cluster.age(at)).unwrap_or_default();
+        let is_over = age > self.cluster.engine.config().client.join_window;
+        let message = match is_over {
+            true => {
+                format!("{host} has no Node after {}, and its join window is over", duration(age))
+            }
+            false => {
+                format!("it has no Node and no pending client request, and {host} waits for it")
+            }
+        };
+        let later = "If it asks late, `node-approver explain` shows how to let it in.";
+        let finding = Finding::new(MachineNotLinked, message, remedy.and(is_over.then_some(later)));
+        State::pending(finding, is_over || (age > BOOT_TIME && !self.quotes().is_empty()))
+    }
+
+    pub fn asks_to_join(&self) -> State {
+        if self.node.is_some() || self.is_heard() || self.machine.is_some_and(|it| lacks_link(it)) {
+            return State::holds_if(self.is_heard());
+        }
+        let remedy = Remedy::from("Check that the machine has this hostname.");
+        let remedy = remedy.and([WAY_TO_THE_API]).and(self.token_hint());
+        let finding =
+            Finding::new(NodeMissing, "it has no Node and no pending client request", remedy);
+        // A node that the user has named is expected.
+        State::pending(
+            finding,
+            self.machine.is_none() && self.cluster.observed.nodes.contains(self.name),
+        )
+    }
+
+    /// Says so if no bootstrap token is valid. OpenShift's nodes use none.
+    pub fn token_hint(&self) -> Option<String> {
+        let tokens = self.cluster.observed.messages.tokens.as_ref();
+        let tokens =
+            tokens.filter(|_| self.machine.is_none_or(|it| it.api != HostApi::OpenShift))?;
+        let state = match tokens.last() {
+            Some((expiry, _)) if self.cluster.now < *expiry => return None,
+            Some((expiry, name)) => format!("The last, {name}, expired at {}", time(*expiry)),
+            None => "Kubernetes deletes those that have expired".to_owned(),
+        };
+        Some(format!(
+            "No bootstrap token is valid now, so a kubelet that uses one needs a new one. {state}."
+        ))
+    }
+
+    pub fn uses_client_certificate(&self) -> State {
+        match self.repeats(Kind::Client) {
+            Some(finding) => self.unless_working(Kind::Client, State::Broken(finding)),
+            None => {
+                State::holds_if(self.node.map_or_else(|| self.has_joined(), |_| !self.needs_client))
+            }
+        }
+    }
+
+    /// For a node that has no Node.
+    pub fn registers(&self) -> State {
+        let (cluster, name) = (self.cluster, self.name);
+        let restart = "A kubelet creates its Node only when it starts, so if that was deleted, restart the kubelet.";
+        let refused = "If no Node comes, read its kubelet's log. The API server refuses a Node that has \
+            another name than the certificate, or labels that a kubelet may not set, and a webhook may too. \
+            If the log says Unauthorized, the API server's --client-ca-file lacks the signer's CA.";
+        let missing = |message: &str| {
+            Finding::new(NodeMissing, message, Remedy::from(restart).and([refused]))
+        };
+        let linked = self.machine.filter(|it| it.state == HostState::Live && it.link.is_some());
+        let asking = cluster.latest(name, Kind::Serving).filter(|(request, _)| {
+            cluster.age(request.created) > APPROVER_TIMEOUT
+                && request.abandoned_at() > Some(cluster.now)
+        });
+        if cluster.observed.lacks_nodes {
+            State::Unknown("the dump has no Nodes".into())
+        } else if let Some(client) = self.last(Kind::Client).filter(|_| asking.is_none()) {
+            // Without a host that waits for it, the node may have joined and been removed.
+            let host = cluster.engine.query(cluster.now).host_of(name);
+            let is_late = host.is_some_and(|it| it.state == HostState::Live)
+                && cluster.age(client.issued()) > REGISTRATION_TIMEOUT;
+            let finding = missing("it has a client certificate, but no Node yet");
+            State::pending(finding, is_late || cluster.observed.nodes.contains(name))
+        } else if let Some(host) = linked.filter(|_| !self.is_asking(Kind::Client)) {
+            let mut finding =
+                missing(&format!("{host} is linked to it, but there is no such Node"));
+            finding.remedy = finding.remedy.and(["If the machine is gone, delete the Machine."]);
+            State::Broken(finding)
+        } else if asking.is_some() {
+            State::Broken(missing("its kubelet asks for a serving certificate, but it has no Node"))
+        } else {
+            State::NotReached
+        }
+    }
+
+    /// Two machines of one name overwrite each other's addresses and boot ID.
+    pub fn is_one_machine(&self, node: &Node) -> State {
+        let (cluster, messages) = (self.cluster, self.cluster.messages_of(self.name));
+        let pending = cluster.pending(self.name, Kind::Serving).iter().map(|(it, _)| it);
+        let pending = pending.filter(|it| it.is_from_its_node());
+        let pending = pending.filter_map(|it| Some((it.created, it.names.as_deref().ok()?)));
+        let mut turns = Vec::from_iter(cluster.log.issued_names(self.name).chain(pending));
+        turns.sort();
+        turns.retain(|(at, _)| cluster.age(*at) < RECENT + cluster.observed.staleness);
+        let turns = turns.into_iter().map(|(_, names)| names).chain([&*node.addresses]);
+        let lowest = |names: &[Name]| names.iter().filter_map(Name::as_ip).min();
+        let mut turns = Vec::from_iter(turns.filter(|names| lowest(names).is_some()));
+        turns.dedup_by(|a, b| a.iter().any(|it| it.as_ip().is_some() && b.contains(it)));
+        let turns = Vec::from_iter(turns.into_iter().filter_map(lowest));
+        let returns = turns.iter().zip(turns.iter().skip(2)).filter(|(a, b)| a == b).count();
+        let boots = messages.map_or(&[][..], |it| &it.boots);
+        let mut pairs = boots.iter().zip(boots.iter().skip(1));
+        let overlap = pairs.find(|(a, b)| a.1 < b.2 && b.1 < a.2 && cluster.age(a.2) < RECENT);
+        let sign = match overlap {
+            Some((a, b)) => format!("its boot ID alternates between {} and {}", a.0, b.0),
+            None if returns > 0 => format!("its address has been in turn {}", list(turns, 6)),
+            None => return State::Holds,
+        };
+        let uuid = messages.and_then(|it| it.system_uuid.as_ref());
+        let uuid = uuid.map(|it| format!(", and just now its system UUID is {it}"));
+        let message =
+            format!("two machines seem to share its Node: {sign}{}", uuid.unwrap_or_default());
+        let remedy = "Rename one of them: give it a hostname or a --hostname-override of its own, empty \
+            its /var/lib/kubelet/pki, and let it join anew. If it is one machine whose address changes \
+            back and forth, set its kubelet's --node-ip.";
+        let finding = Finding::new(NodeShared, message, remedy);
+        // One return may be a mistake that has been corrected.
+        match overlap.is_some() || returns > 1 {
+            true => State::Broken(finding),
+            false => State::Warns(Finding { severity: Severity::Warning, ..finding }),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What is wrong with a node, or will be, without breaking a link today.
+
+use jiff::SignedDuration;
+use node_approver_core::model::{HostState, Kind, Node};
+use node_approver_core::reason::{QuarantineHold, Reason};
+use node_approver_core::verdict::Outcome;
+use node_approver_types::text::{duration, time};
+
+use super::chain::NodeView;
+use super::cluster::LONG_SILENCE;
+use super::finding::FindingCode::*;
+use super::{Chain, Finding, Link, machine};
+use crate::forecast::Forecast;
+use crate::lineage;
+use crate::reason::settle;
+use crate::wording::Explain;
+
+/// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
+const LATEST_RENEWAL: f64 = 0.9;
+
+impl NodeView<'_> {
+    pub fn chain_with_risks(&self) -> Chain {
+        let (cluster, mut chain) = (self.cluster, self.chain());
+        let mut risks = Kind::BOTH.map(|kind| self.other_requests(kind)).concat();
+        if let Some(node) = self.node {
+            chain.forecast = Forecast::for_command(cluster.engine, node, cluster.now).map(|it| {
+                let is_unknown = it.is_unknown
+                    || cluster.hides_addresses(self.name)
+                    || cluster.is_approver_unused()
+                    || it.verdict.reasons.iter().any(|reason| cluster.is_hidden(reason));
+                Forecast { is_unknown, ..it }
+            });
+            let record = cluster.facts.record_error(self.name).cloned().map(|error| {
+                let reason = Reason::RecordUnusable { node: self.name.clone(), error };
+                Finding::new(RecordUnusable, reason.message(), reason.remedy())
+            });
+            let late = Kind::BOTH.map(|kind| self.late_renewal(kind, &chain));
+            risks.extend(
+                late.into_iter()
+                    .chain([
+                        self.not_ready(node, &chain),
+                        self.next_renewal(&chain),
+                        self.second_holder(node),
+                        self.fast_clock(node),
+                        self.quarantine(),
+                        record,
+                    ])
+                    .flatten(),
+            );
+        }
+        chain.findings.extend(risks.into_iter().map(|it| it.about(self.name)));
+        // A replacement has taken over the node's name from these.
+        let former = cluster.machines().get(self.name).into_iter().flatten().skip(1);
+        let former = former.filter(|it| {
+            it.state == HostState::Failed && Some(&it.name) != self.machine.map(|own| &own.name)
+        });
+        chain.findings.extend(former.map(|host| machine::failed(host)));
+        chain
+    }
+
+    /// A kubelet that serves and is not Ready has no trouble with certificates.
+    fn not_ready(&self, node: &Node, chain: &Chain) -> Option<Finding> {
+        let message = "its Node is not Ready, and its kubelet was not seen to serve";
+        let remedy = format!("`kubectl describe node {}` gives the kubelet's reason.", self.name);
+        (!node.ready && !self.is_silent && chain.obstacle.is_none() && !chain.works()).then(|| {
+            Finding {
+                quotes: self.quotes(),
+                ..Finding::new(NodeNotReady, message, remedy).at(Link::Heartbeat)
+            }
+        })
+    }
+
+    fn late_renewal(&self, kind: Kind, chain: &Chain) -> Option<Finding> {
+        let (lifetime, link, approval, setting) = match kind {
+            Kind::Client => (
+                chain.client?,
+                Link::ClientRequest,
+                Link::ClientApproved,
+                "rotateCertificates, and that its kubeconfig names kubelet-client-current.pem \
+                 instead of holding a certificate",
+            ),
+            Kind::Serving => {
+                (chain.serving?, Link::ServingRequest, Link::ServingApproved, "serverTLSBootstrap")
+            }
+        };
+        let is_told =
+            self.is_locked_out || (kind == Kind::Serving && chain.serves() == Some(false));
+        if is_told || lifetime.used(self.cluster.now) <= LATEST_RENEWAL {
+            return None;
+        }
+        let (left, at) = (-self.cluster.age(lifetime.not_after), time(lifetime.not_after));
+        let message = match left.is_negative() {
+            true => format!("its last known {kind} certificate expired at {at}"),
+            false => format!(
+                "its {kind} certificate expires in {}, at {at}, and should have been renewed",
+                duration(left)
+            ),
+        };
+        let remedy = match self.is_asking(kind) {
+            true => "It has asked, and waits for the approver or the signer.".to_owned(),
+            false => format!("Check that its kubelet runs with {setting}, and restart it."),
+        };
+        let finding = Finding::new(CertificateExpiring, message, remedy).at(link);
+        let mut causes = chain.findings.iter();
+        Some(
+            match causes.find(|it| it.link == Some(approval) || (it.is_break && self.needs_client))
+            {
+                Some(it) => {
+                    Finding { effect_of: Some(it.code), remedy: it.remedy.clone(), ..finding }
+                }
+                None => finding,
+            },
+        )
+    }
+
+    /// `None` if the node has a held or refused request, whose finding says the same.
+    fn next_renewal(&self, chain: &Chain) -> Option<Finding> {
+        let Forecast { request, verdict, .. } = chain.waiting_renewal()?;
+        let latest = self.cluster.latest(self.name, Kind::Serving);
+        if latest.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
+            return None;
+        }
+        let outcome = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
+        let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message));
+        let message =
+            format!("its next serving request would be {outcome}: {}", reasons.join("; "));
+        let finding =
+            Finding::new(RenewalWouldWait, message, self.cluster.remedy((request, verdict)));
+        Some(Finding {
+            reason: verdict.reasons.first().map(Reason::code),
+            ..finding.at(Link::ServingApproved)
+        })
+    }
+
+    pub fn second_holder(&self, node: &Node) -> Option<Finding> {
+        let (keys, is_disputed) =
+            self.cluster.engine.query(self.cluster.now).second_holder(self.name)?;
+        let (first, record) = (&keys.first()?.key, self.cluster.facts.record(node)?);
+        let effect = match is_disputed {
+            true => "Nothing shows which is the node, so neither key recovers it unattended",
+            false => "That key proves nothing, but can act as the node until it expires",
+        };
+        let (key, asked, origin) =
+            (lineage::short(first), time(first.asked), lineage::origin(first, record));
+        let message = format!("two hold its name: the key {key} of {asked} is {origin}. {effect}");
+        Some(Finding::new(SecondHolder, message, settle(self.name)).at(Link::ClientInUse))
+    }
+
+    pub fn quarantine(&self) -> Option<Finding> {
+        let node = self.name;
+        self.cluster.facts.quarantines().find(|it| it.node == *node && it.lifted.is_none())?;
+        let reason = Reason::Quarantined(node.clone(), QuarantineHold::Stands);
+        let message = format!("{}, and still has its Node", reason.message());
+        let remedy =
+            format!("Switch it off, and run `kubectl delete node {node}`. {}", reason.remedy());
+        Some(Finding::new(NodeQuarantined, message, remedy).at(Link::Node))
+    }
+
+    fn fast_clock(&self, node: &Node) -> Option<Finding> {
+        // Where the API server's stamp is missing, the heartbeat is the node's own time.
+        let lead = SignedDuration::from_secs(node.clock_lead.unwrap_or(0).into());
+        let ahead = lead.max(-self.cluster.age(node.last_heartbeat?));
+        let message = format!(
+            "its clock is {} ahead, so it takes its certificates for older than they are",
+            duration(ahead)
+        );
+        let remedy = "Correct its clock. If every node has this, it is ours that is behind.";
+        (ahead > LONG_SILENCE)
+            .then(|| Finding::new(NodeClockAhead, message, remedy).at(Link::Heartbeat))
+    }
+}
+
+impl Chain {
+    /// The forecast, if its kubelet will ask and would not be approved.
+    pub fn waiting_renewal(&self) -> Option<&Forecast> {
+        self.forecast.as_ref().filter(|it| it.would_wait() && !self.has_own_source)
+    }
+}

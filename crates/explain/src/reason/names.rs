@@ -1,0 +1,183 @@
+//! Remedies for the names in a serving request. One change to the configuration covers them all.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use node_approver_core::engine::Engine;
+use node_approver_core::model::HostApi;
+use node_approver_core::reason::{Objection, Owner, Reason};
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::list;
+
+/// Past this many, one rule for all the names would not fit an Event.
+pub(super) const MOST_NAMES: usize = 16;
+
+/// What the configuration must gain before a name passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fix {
+    Witness,
+    NodeRange,
+    Sharing,
+}
+
+impl Fix {
+    pub(super) fn of(objection: &Objection) -> Option<Self> {
+        use Objection::*;
+        match objection {
+            InServiceRange(_) => Some(Self::NodeRange),
+            Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Some(Self::Sharing),
+            NoWitness { .. } | NotOnHost { .. } | HostHasNoAddresses { .. } | NotAllowed => {
+                Some(Self::Witness)
+            }
+            ApiEndpoint { .. } | WorkerWithApiName { .. } | TooManyLookups { .. } => {
+                Some(Self::Witness)
+            }
+            GrantEnded(_) | HistoryExpired { .. } => Some(Self::Witness),
+            _ => None,
+        }
+    }
+}
+
+/// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.
+pub(super) fn remedy(
+    node: &NodeName,
+    objection: &Objection,
+    all: &[Reason],
+    engine: Option<&Engine>,
+) -> String {
+    let with = |wanted: &[Fix]| {
+        Vec::from_iter(all.iter().filter_map(|reason| match reason {
+            Reason::Name { name, objection, .. } if wanted.contains(&Fix::of(objection)?) => {
+                Some(name)
+            }
+            _ => None,
+        }))
+    };
+    // A name that is exempt from the service range, or shared, still needs a witness.
+    let fix = Fix::of(objection).unwrap_or(Fix::Witness);
+    let mut names = with(&[Fix::Witness, fix]);
+    if let Some(host) = engine
+        .filter(|_| fix == Fix::NodeRange)
+        .and_then(|it| it.query(Timestamp::MAX).host_of(node))
+    {
+        names.retain(|name| !host.addresses.contains(name));
+    }
+    let is_endpoint =
+        matches!(objection, Objection::ApiEndpoint { .. } | Objection::WorkerWithApiName { .. })
+            || names
+                .iter()
+                .any(|name| engine.is_some_and(|it| it.facts().api_server_names().contains(name)));
+    let rule = own_rule(engine, node, &names, is_endpoint.then_some("apiEndpoint: true"));
+    let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
+    let (whose, caution) = match names.len() {
+        _ if is_endpoint => (
+            &*format!("{node} is a control-plane node"),
+            " No other node may have the API server's names.",
+        ),
+        1 => ("it is the node's", ""),
+        _ => ("they are the node's", ""),
+    };
+    let if_stale = match objection {
+        Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
+        other => other.rival().map(if_gone).unwrap_or_default(),
+    };
+    match objection {
+        Objection::Protected => format!(
+            "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
+             --hostname-override choose what it lists."
+        ),
+        Objection::InServiceRange(_) => format!(
+            "If the nodes' network lies within that range, add `serving: {{nodeRanges: \
+             [{}]{rules}}}`, or a wider range. Otherwise find out why node {node} lists it.",
+            ranges(&with(&[fix]))
+        ),
+        Objection::Taken(Owner::NodeNamedSo(_)) => format!(
+            "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
+             --node-ip, so that it no longer lists this.{if_stale}"
+        ),
+        Objection::Taken(Owner::Egress(_)) => {
+            format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
+        }
+        Objection::Taken(_) | Objection::Contested { .. } => format!(
+            "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
+             --node-ip. If nodes share it on purpose, add `serving: {{sharedAddresses: [{}]{rules}}}`.{if_stale}",
+            in_quotes(with(&[fix]))
+        ),
+        Objection::NotListed { .. } => {
+            format!("Wait for Node {node} to list it, or restart its kubelet so that it asks anew.")
+        }
+        Objection::RuleNeedsHost { .. } => format!(
+            "Wait for its provisioner to link the node, and check that `machines` lists that API. \
+             If nothing provisioned {node}, shut it down."
+        ),
+        Objection::DnsUnanswered { query, .. } => {
+            format!(
+                "The look-up is repeated. If this stays, check `dns.servers` and `dig {query}`."
+            )
+        }
+        Objection::DnsMismatch { .. } => {
+            "Add or correct the DNS record; the look-up is repeated.".into()
+        }
+        Objection::NearMatch { .. } => add_domains(all),
+        Objection::HostHasNoAddresses { .. } => {
+            format!(
+                "Wait for its provider to report them, or add to serving.rules: `{rule}`.{caution}"
+            )
+        }
+        Objection::NotOnHost { host, .. } if host.api == HostApi::Declared => {
+            format!(
+                "If {whose}, add {} to the addresses of {host}.{caution}",
+                list(&names, MOST_NAMES)
+            )
+        }
+        _ => format!("If {whose}, add to serving.rules: `{rule}`.{caution}"),
+    }
+}
+
+pub(super) fn add_domains(all: &[Reason]) -> String {
+    let domains = BTreeSet::from_iter(all.iter().filter_map(|reason| match reason {
+        Reason::NearHost { domain, .. }
+        | Reason::Name { objection: Objection::NearMatch { domain, .. }, .. } => Some(domain),
+        _ => None,
+    }));
+    format!("If both names are one host, add `domains: [{}]`.", list(domains, usize::MAX))
+}
+
+/// A new rule for just this node. An existing one may cover other nodes, or have more conditions.
+pub(crate) fn own_rule(
+    engine: Option<&Engine>,
+    node: &NodeName,
+    names: &[&Name],
+    more: Option<&str>,
+) -> String {
+    let (ips, dns): (Vec<&Name>, Vec<&Name>) = names.iter().partition(|n| n.as_ip().is_some());
+    let is_listed =
+        |ip: &&Name| engine.is_none_or(|it| it.facts().nodes_listing(ip).contains(node));
+    let keys = [
+        Some(format!("nodes: '{}'", node_pattern(node))),
+        (!dns.is_empty()).then(|| format!("dnsNames: [{}]", in_quotes(&dns))),
+        (!ips.is_empty()).then(|| format!("ipRanges: [{}]", ranges(&ips))),
+        (!ips.iter().all(is_listed)).then(|| "ipsFrom: range".to_owned()),
+        more.map(str::to_owned),
+    ];
+    format!("{{{}}}", list(keys.into_iter().flatten(), usize::MAX))
+}
+
+/// The pattern for a rule's `nodes` that matches only this node.
+pub(crate) fn node_pattern(node: &NodeName) -> String {
+    node.as_str().replace('.', r"\.")
+}
+
+/// Only a command can tell whether that Node heartbeats, so only a command advises deleting it.
+pub(super) fn if_gone(other: &NodeName) -> String {
+    format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
+}
+
+fn ranges(names: &[&Name]) -> String {
+    in_quotes(names.iter().filter_map(|name| name.as_ip()).map(IpNet::from))
+}
+
+fn in_quotes(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    list(items.into_iter().map(|item| format!("'{item}'")), usize::MAX)
+}

@@ -1,0 +1,169 @@
+//! What a diagnosis needs of finished requests. The engine forgets those, so commands keep this.
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_core::model::{Csr, CsrCondition, CsrState, Kind, Object, Source, Update};
+use node_approver_core::request::{Request, kind_of};
+use node_approver_types::ArcStr;
+use node_approver_types::certificate::{Certificate, Lifetime, NODE_USER_PREFIX};
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::clipped;
+
+/// Bounds memory, since client requests can name any number of nodes.
+const MAX_ENTRIES: usize = 40_000;
+/// A kubelet that starts may ask twice. One that cannot keep a certificate asks 4 times in 14 s.
+pub(crate) const REPEATS: usize = 4;
+/// A kubelet pauses for at most 32 s between requests. The rest allows for a slow signer.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
+
+#[derive(Debug, Clone, Default)]
+pub struct RequestLog {
+    pub(crate) rejections: HashMap<(Option<NodeName>, Kind), Rejection>,
+    /// Each node's last few certificates, the newest last: when it asked, and what it got.
+    issuances: HashMap<(NodeName, Kind), Vec<Issuance>>,
+}
+
+type Issuance = (Timestamp, Lifetime, Vec<Name>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rejected {
+    Denied,
+    Failed,
+    /// It is pending, but whoever cleaned the dump has removed its content.
+    Redacted,
+}
+
+/// The newest rejected request of one node and kind.
+#[derive(Debug, Clone)]
+pub(crate) struct Rejection {
+    pub name: ArcStr,
+    pub created: Timestamp,
+    pub state: Rejected,
+    /// For a redacted request, the message is the approver's reason annotation.
+    pub condition: CsrCondition,
+    pub is_from_its_node: bool,
+    /// How many were rejected, the older ones included.
+    pub count: usize,
+}
+
+impl RequestLog {
+    /// Give it every update that the engine gets.
+    pub fn apply(&mut self, update: &Update) {
+        match update {
+            Update::Listing(Source::Requests) => self.rejections.clear(),
+            Update::Remove(Source::Requests, name) => {
+                self.rejections.retain(|_, it| it.name != *name)
+            }
+            Update::Put(_, _, Object::Request(csr)) => {
+                _ = match &csr.state {
+                    CsrState::Denied(it) => self.note_rejection(csr, Rejected::Denied, it),
+                    CsrState::Failed(it) => self.note_rejection(csr, Rejected::Failed, it),
+                    CsrState::Approved { certificate: Some(pem), .. } => {
+                        self.note_issuance(csr, pem)
+                    }
+                    _ => None,
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a pending request whose content was removed from a dump.
+    pub fn note_redacted(&mut self, csr: &Csr) {
+        let message = csr.published_reason.clone().unwrap_or_default();
+        self.note_rejection(
+            csr,
+            Rejected::Redacted,
+            &CsrCondition { message, ..Default::default() },
+        );
+    }
+
+    fn note_rejection(
+        &mut self,
+        csr: &Csr,
+        state: Rejected,
+        condition: &CsrCondition,
+    ) -> Option<()> {
+        let kind = kind_of(csr).filter(|_| self.rejections.len() < MAX_ENTRIES)?;
+        let requester = csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|it| it.parse().ok());
+        let (is_from_its_node, name, created) =
+            (requester.is_some(), csr.name.clone(), csr.created);
+        // Anyone can put a node's name in a serving request, and rightly be denied.
+        let node = requester
+            .or_else(|| Request::read(csr, created).filter(|_| kind == Kind::Client)?.node);
+        (node.is_some() || state != Rejected::Denied).then_some(())?;
+        let new = Rejection {
+            name,
+            created,
+            state,
+            condition: clip(condition),
+            is_from_its_node,
+            count: 1,
+        };
+        let known = self.rejections.entry((node, kind)).or_insert(new.clone());
+        let count = known.count + usize::from(known.name != new.name);
+        *known = Rejection { count, ..std::cmp::max_by_key(known.clone(), new, |it| it.created) };
+        Some(())
+    }
+
+    fn note_issuance(&mut self, csr: &Csr, pem: &[u8]) -> Option<()> {
+        let (kind, certificate) = (kind_of(csr)?, Certificate::from_pem(pem)?);
+        let node = certificate.node().filter(|it| kind == Kind::Client || csr.is_from(it));
+        let node = node.filter(|_| self.issuances.len() < MAX_ENTRIES)?;
+        let issuances = self.issuances.entry((node, kind)).or_default();
+        let at = issuances.binary_search_by_key(&csr.created, |it| it.0).err()?;
+        issuances.insert(at, (csr.created, certificate.lifetime(), certificate.names));
+        issuances.drain(..issuances.len().saturating_sub(REPEATS));
+        Some(())
+    }
+
+    /// The names in the node's last few serving certificates, each after the time of its request.
+    pub(crate) fn issued_names(
+        &self,
+        node: &NodeName,
+    ) -> impl Iterator<Item = (Timestamp, &[Name])> {
+        let issuances = self.issuances.get(&(node.clone(), Kind::Serving)).into_iter().flatten();
+        issuances.map(|(asked, _, names)| (*asked, names.as_slice()))
+    }
+
+    /// Whether the node keeps asking for certificates that it does not need, and if so, since when.
+    /// `in_use` is the certificate that its kubelet presents, if that is the node's own.
+    pub(crate) fn repeats(
+        &self,
+        node: &NodeName,
+        kind: Kind,
+        in_use: Option<&Certificate>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let issuances =
+            self.issuances.get(&(node.clone(), kind)).filter(|it| it.len() == REPEATS)?;
+        let (first, (asked, lifetime, names)) = (issuances.first()?.0, issuances.last()?);
+        let is_needless =
+            issuances.iter().zip(issuances.iter().skip(1)).all(|((_, had, old), (at, _, new))| {
+                let pause = at.duration_since(had.issued());
+                old == new && !pause.is_negative() && pause <= LONGEST_PAUSE && !had.is_due(*at)
+            });
+        // If the kubelet presents the last certificate, or one as good, another program is asking.
+        let is_content = in_use.is_some_and(|it| {
+            let covers = names.iter().all(|name| it.names.contains(name));
+            it.lifetime() >= *lifetime || (covers && !it.lifetime().is_due(now))
+        });
+        (is_needless && now.duration_since(*asked) <= LONGEST_PAUSE && !is_content).then_some(first)
+    }
+}
+
+fn clip(CsrCondition { manager, reason, message }: &CsrCondition) -> CsrCondition {
+    CsrCondition { manager: clipped(manager), reason: clipped(reason), message: clipped(message) }
+}
+
+/// ` by kubectl (KubectlDeny: "...")`, as far as it is known.
+pub fn describe_condition(condition: &CsrCondition) -> String {
+    let CsrCondition { manager, reason, message } = clip(condition);
+    let by = if manager.is_empty() { manager } else { format!(" by {manager}") };
+    match (reason.as_str(), message.as_str()) {
+        ("", "") => by,
+        (reason, "") => format!("{by} ({reason})"),
+        (reason, message) => format!("{by} ({reason}: \"{message}\")"),
+    }
+}
