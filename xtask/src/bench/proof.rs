@@ -1,12 +1,12 @@
 //! What a proof adds to an approval, and what an agent costs while nothing is wrong.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use node_approver_proof::{PROOF_ANNOTATION, annotate, audience, ssh, token};
 use node_approver_sandbox::{
-    Approver, Cluster, Crd, Csr, FaultProxy, Identity, Issuer, Machine, NodeDisk, resource,
+    Approver, Cluster, Crd, Csr, Ec2, FaultProxy, Identity, Issuer, Machine, NodeDisk, resource,
 };
 use node_approver_types::key::KeyId;
 use rustls_pki_types::CertificateDer;
@@ -22,6 +22,7 @@ const IDLE: Duration = Duration::from_secs(30);
 pub fn measure(binary: &Path) -> Result<Table> {
     let cluster = Cluster::builder().signer_off().crds(&[Crd::OpenShiftMachine]).start()?;
     let mut table = Table::new("Proofs");
+    joined_agent(&cluster, binary, &mut table)?;
     approvals(&cluster, binary, &mut table)?;
     idle_agent(&cluster, binary, &mut table)?;
     Ok(table)
@@ -64,6 +65,9 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
             }
         }
     };
+    // A window admits one key, so each host asks with the same one every time.
+    let (plain_host, plain_machine) =
+        (Csr::client("plain").object()?, Csr::client("machine").object()?);
     for kind in KINDS.into_iter().chain([CLOUD]) {
         let prover = |audience: &str| {
             if kind != CLOUD {
@@ -75,17 +79,20 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
                 json!({"sub": "1", "aud": audience, "google": {"compute_engine": instance}});
             Ok(token::prover(&issuer.token(claims)?, audience)?.0)
         };
-        let unproven = if kind == CLOUD { "machine" } else { "plain" };
+        let unproven = if kind == CLOUD { &plain_machine } else { &plain_host };
+        let asking = Csr::client(kind).object()?;
         let (mut plain, mut proven) = (Vec::new(), Vec::new());
         for index in 0..PAIRS {
-            let mut object = Csr::client(kind).named(&format!("{kind}-{index}")).object()?;
+            let mut object = asking.clone();
+            let name = format!("{kind}-{index}");
+            *object.get_mut("metadata").context("a request has metadata")? = json!({"name": name});
             let csr = node_approver_controller::objects::csr(object.to_string().as_bytes())?;
             let now = jiff::Timestamp::now();
             let provers = [prover(&audience(csr.signed(), &authorities, now)?)?];
             let proof = annotate(csr.signed(), &authorities, now, &provers)?;
             let metadata = object.get_mut("metadata").context("a request has metadata")?;
             *metadata = json!({"name": &*csr.name, "annotations": {PROOF_ANNOTATION: proof}});
-            plain.push(latency(Csr::client(unproven).object()?)?);
+            plain.push(latency(unproven.clone())?);
             proven.push(latency(object)?);
         }
         let (plain, proven) = (median(&plain), median(&proven));
@@ -102,11 +109,8 @@ fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()>
     let disk = NodeDisk::with(&cluster.signer_ca().node_until("idle", expiry)?)?;
     let proxy = FaultProxy::start(cluster)?;
     let kubeconfig = cluster.kubeconfig_through(&cluster.admin_kubeconfig(), proxy.address())?;
-    // A copy, as on a node: how much of a file is resident depends on how it was written.
-    let built = crate::dist::agent_beside(binary).unwrap_or(binary.to_owned());
-    let installed = disk.path("").join(built.file_name().unwrap_or_default());
-    std::fs::copy(&built, &installed)?;
-    let agent = disk.agent(installed).arg("--key=aws").kubeconfig(&kubeconfig).spawn()?;
+    let agent =
+        disk.agent(install(binary, &disk)?).arg("--key=aws").kubeconfig(&kubeconfig).spawn()?;
     agent.wait_log("is valid until")?;
     std::thread::sleep(IDLE);
     let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len());
@@ -115,4 +119,32 @@ fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()>
     let measure = format!("Idle agent: requests in {} s", IDLE.as_secs());
     table.row(measure, requests.to_string()).target("none", requests == 0);
     Ok(())
+}
+
+/// An agent that has joined with a token of AWS's, which takes the most code, and now rests.
+fn joined_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> {
+    let (issuer, disk) = (Issuer::start()?, NodeDisk::new()?);
+    let services = Ec2::new("i-1", "192.0.2.1").start(&issuer)?;
+    let config = json!({"version": 1, "issuers": [issuer.entry("aws")]}).to_string();
+    let approver = Approver::command(binary).run(&cluster.admin_kubeconfig());
+    let approver = approver.fetching_from_loopback().config(config).start()?;
+    cluster.apply(Machine::openshift("ec2").addresses(&["ec2"]).provider_id("aws:///z/i-1"))?;
+    cluster.start_signer()?;
+    let agent = (disk.agent(install(binary, &disk)?).kubeconfig(&cluster.bootstrap_kubeconfig()?))
+        .args(["--node-name=ec2", "--key=aws", "--metadata-url", &services.url])
+        .args(["--sts-url", &services.url])
+        .fetching_from_loopback()
+        .spawn()?;
+    agent.wait_log("is valid until")?;
+    table.row("Agent that joins by a token: peak memory", size(usage::peak_memory(agent.pid())?));
+    cluster.stop_signer();
+    approver.stop().map(drop)
+}
+
+/// A copy, as on a node: how much of a file is resident depends on how it was written.
+fn install(binary: &Path, disk: &NodeDisk) -> Result<PathBuf> {
+    let built = crate::dist::agent_beside(binary).unwrap_or(binary.to_owned());
+    let installed = disk.path("").join(built.file_name().unwrap_or_default());
+    std::fs::copy(&built, &installed)?;
+    Ok(installed)
 }

@@ -114,7 +114,7 @@ fn commands_judge_a_token_as_the_approver_does_and_open_none_of_its_files() -> R
     let given = |args: &[&str]| cli(&cluster, args).config(config.to_string());
     ends(given(&["explain"]), 0, "recovery with the proof gce");
     let doctor = given(&["doctor"]).output()?.stdout;
-    assert!(doctor.contains("node-approver") && !doctor.contains("issuer"), "{doctor}");
+    assert!(doctor.contains("1 pending: 1 to approve") && !doctor.contains("issuer"), "{doctor}");
     let nodes = given(&["nodes", "-o", "json", "--no-handshakes"]).output()?.stdout;
     assert!(nodes.contains(r#""proof": "gce""#), "{nodes}");
     let dump = cluster.kubectl(&["get", "csr,nodes,machines,configmaps", "-A", "-o", "json"])?;
