@@ -79,8 +79,11 @@ Example:
 }
 
 pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
-    if !matches!(command, Command::Run(_) | Command::Fleet(_) | Command::Agent(_)) {
-        logging::start_for_command();
+    match command {
+        Command::Run(_) | Command::Fleet(_) => {}
+        #[cfg(target_os = "linux")]
+        Command::Agent(_) => {}
+        _ => logging::start_for_command(),
     }
     match command {
         Command::Run(arguments) => run::run(global, arguments).await,
