@@ -57,7 +57,8 @@ impl Discovery {
                 body => body?,
             };
             let list: Value = self.api.parse(&body)?;
-            if list["resources"].as_array().into_iter().flatten().any(|it| it["name"] == plural) {
+            let resources = list.get("resources").and_then(Value::as_array);
+            if resources.into_iter().flatten().any(|resource| resource["name"] == plural) {
                 return Ok(Some(Resource { group, version: served.into(), plural }));
             }
         }
@@ -107,7 +108,8 @@ impl Discovery {
 
     fn group_versions(&self, json: &[u8]) -> Result<Vec<String>> {
         let list: Value = self.api.parse(json)?;
-        let groups = list["groups"].as_array().ok_or_else(|| self.api.malformed("no groups"))?;
+        let groups = list.get("groups").and_then(Value::as_array);
+        let groups = groups.ok_or_else(|| self.api.malformed("it lists no API groups"))?;
         let versions = groups.iter().filter_map(|group| group["versions"].as_array()).flatten();
         Ok(versions.filter_map(|it| it["groupVersion"].as_str().map(str::to_owned)).collect())
     }

@@ -159,7 +159,8 @@ impl Status {
         let config = self.config.as_deref().and_then(compressed);
         wire.binary_data
             .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
-        let metadata = json!({"name": NAME, "resourceVersion": wire.metadata["resourceVersion"]});
+        let version = wire.metadata.get("resourceVersion");
+        let metadata = json!({"name": NAME, "resourceVersion": version});
         let map = json!({"metadata": metadata, "data": wire.data, "binaryData": wire.binary_data});
         api.write(&Resource::CONFIG_MAPS.path(Some(namespace)), &map).await
     }

@@ -71,8 +71,8 @@ impl Token {
 
     /// Makes it the requester of a DeclaredHost.
     pub fn bind(&self, host: &mut Value) {
-        host["spec"]["requester"] = format!("system:bootstrap:{}", self.id).into();
-        host["metadata"]["annotations"][ANNOTATION] = self.id.as_str().into();
+        set(host, &["spec", "requester"], format!("system:bootstrap:{}", self.id).into());
+        set(host, &["metadata", "annotations", ANNOTATION], self.id.as_str().into());
     }
 
     /// Only the command or the token goes to standard output, so that a script can take it.
@@ -97,7 +97,8 @@ impl Token {
 
 /// Deletes the token that was made for a DeclaredHost, if one was.
 pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
-    let Some(id) = host["metadata"]["annotations"][ANNOTATION].as_str() else { return Ok(()) };
+    let id = host.pointer("/metadata/annotations").and_then(|all| all.get(ANNOTATION)?.as_str());
+    let Some(id) = id else { return Ok(()) };
     delete(admin, id).await
 }
 
@@ -126,4 +127,14 @@ fn random(length: usize) -> Result<String> {
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("there is no source of randomness"))?;
     let letters = bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(*byte) % ALPHABET.len()));
     Ok(letters.copied().map(char::from).collect())
+}
+
+/// Sets a nested field, and creates its missing parents.
+fn set(object: &mut Value, path: &[&str], value: Value) {
+    match (path.split_first(), &mut *object) {
+        (Some((key, rest)), Value::Object(map)) => {
+            set(map.entry(*key).or_insert(json!({})), rest, value)
+        }
+        _ => *object = value,
+    }
 }
