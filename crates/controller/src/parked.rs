@@ -5,26 +5,33 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
-use node_approver_core::model::{CsrState, Kind};
+use node_approver_core::model::{CsrState, Kind, Object, Source};
 use node_approver_core::quarantine;
 use node_approver_core::request::Request;
+use serde_json::{Value, json};
 
-use crate::objects;
+use crate::objects::{self, undecodable};
 use crate::writes::render;
 
 /// Denies those in the name of a Node, unless it asks itself, and those in a quarantined name.
 /// A kubelet that is denied asks again. Returns how many there were.
 pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
-    let name = |json: &[u8]| Some(objects::node(json).ok()?.name);
+    let name = |json: &[u8]| objects::key(json, false).ok();
     let nodes: HashSet<_> = api.read_all(Resource::NODES.collection(None), name).await?;
     let quarantines = Resource::CONFIG_MAPS.collection(Some(namespace)).labels(quarantine::LABEL);
-    let standing =
-        |json: &[u8]| Some(objects::quarantine(json).ok()?.filter(|it| it.lifted.is_none())?.node);
+    let standing = |json: &[u8]| {
+        let stand_in = |error| undecodable::stand_in(&Source::Quarantines, json, &error);
+        match objects::decode(&Source::Quarantines, json).unwrap_or_else(stand_in)? {
+            Object::Quarantine(it) if it.lifted.is_none() => Some(it.node.clone()),
+            _ => None,
+        }
+    };
     let quarantined: HashSet<_> = api.read_all(quarantines, standing).await?;
     // Kubernetes may read a name where we read none.
     let is_dangerous = |request: Request| {
         request.node.as_ref().is_none_or(|node| {
-            quarantined.contains(node) || nodes.contains(node) && !request.is_from_its_node()
+            quarantined.contains(node)
+                || nodes.contains(node.as_str()) && !request.is_from_its_node()
         })
     };
 
@@ -32,13 +39,17 @@ pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
     let signer = format!("spec.signerName={}", Kind::Client.signer());
     let mut list = api.list(Resource::CSRS.collection(None).fields(&signer), DEADLINE);
     while let Some(json) = list.next().await? {
-        let csr = objects::csr(&json).map_err(|error| api.malformed(error))?;
-        if csr.state == CsrState::Pending
-            && Request::read(&csr, Timestamp::now()).is_some_and(is_dangerous)
-        {
+        let parked = match objects::csr(&json) {
+            Ok(csr) if csr.state == CsrState::Pending => Request::read(&csr, Timestamp::now())
+                .is_some_and(is_dangerous)
+                .then(|| (csr.name.to_string(), csr.envelope.to_string())),
+            Ok(_) => None,
+            Err(_) => undecided(&json),
+        };
+        if let Some((name, envelope)) = parked {
             let denial = render::condition("Denied", "NodeCSRParked", "The gate is being removed.");
-            let body = render::request(&csr.envelope, None, Some(denial)).unwrap_or_default();
-            let path = Resource::CSRS.object(None, &csr.name) + "/approval";
+            let body = render::request(&envelope, None, Some(denial)).unwrap_or_default();
+            let path = Resource::CSRS.object(None, &name) + "/approval";
             // One that cannot be written must not shield the rest.
             match api.put(&path, body, DEADLINE).await {
                 Ok(_) => denied += 1,
@@ -48,4 +59,13 @@ pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
         }
     }
     failure.map_or(Ok(denied), Err)
+}
+
+/// The name and the envelope of a request that does not decode, unless it has been decided.
+fn undecided(json: &[u8]) -> Option<(String, String)> {
+    let request: Value = serde_json::from_slice(json).ok()?;
+    let metadata =
+        request.get("metadata").filter(|_| request.pointer("/status/conditions/0").is_none())?;
+    let envelope = json!({"metadata": metadata, "status": {"conditions": []}});
+    Some((metadata.get("name")?.as_str()?.to_owned(), envelope.to_string()))
 }

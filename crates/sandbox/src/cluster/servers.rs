@@ -165,6 +165,13 @@ impl Cluster {
         lock(&self.signer).take();
     }
 
+    /// Puts an object into etcd, as the API server would not. `key` is like `leases/NAMESPACE/NAME`.
+    pub fn store(&self, key: &str, object: &serde_json::Value) -> Result<()> {
+        let endpoint = format!("--endpoints=http://{}", self.etcd_port.address());
+        let key = format!("/registry/{key}");
+        Tool::Etcdctl.run(&[&endpoint, "put", &key, &object.to_string()]).map(drop)
+    }
+
     /// Discards etcd's history. The API server's cache hides that from watches until it restarts.
     pub fn compact_etcd(&self) -> Result<()> {
         let endpoint = format!("--endpoints=http://{}", self.etcd_port.address());

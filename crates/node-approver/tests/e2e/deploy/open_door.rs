@@ -86,6 +86,44 @@ fn deny_parked_leaves_kubernetes_no_request_for_a_node_or_a_quarantined_name() -
 }
 
 #[test]
+fn deny_parked_heeds_a_quarantine_that_does_not_decode() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    cluster.create_namespace(NAMESPACE)?;
+    let labels = json!({"node-approver/quarantine": "true"});
+    cluster.apply(json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {"namespace": NAMESPACE, "name": "renamed", "labels": labels},
+        "data": {"quarantine.json": json!({"node": "cut-off", "lifted": "soon"}).to_string()},
+    }))?;
+    let parked = cluster.submit(Csr::client("cut-off"))?;
+    let output = cli(&cluster, &["deny-parked", "-n", NAMESPACE]).output()?;
+    assert_eq!(output.stdout, "Denied 1 request.\n", "{output:?}");
+    parked.wait_denied().map(drop)
+}
+
+/// Their time of creation is one that Go reads, and we do not.
+#[test]
+fn deny_parked_passes_over_no_request_or_node_that_does_not_decode() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let odd_node = cluster.create(Node::new("live"))?;
+    let [odd, after] = ["a-odd", "b-after"].map(|name| {
+        let mut request = Csr::client("live").object().unwrap();
+        request["metadata"] = json!({"name": name});
+        cluster.impersonating(Identity::bootstrapper()).create(request).unwrap()
+    });
+    for (key, mut object) in [("minions/live", odd_node), ("certificatesigningrequests/a-odd", odd)]
+    {
+        object["metadata"]["creationTimestamp"] = json!("9999-12-31T23:59:59Z");
+        object["metadata"]["resourceVersion"].take();
+        cluster.store(key, &object)?;
+    }
+    let output = cli(&cluster, &["deny-parked", "-n", NAMESPACE]).output()?;
+    assert_eq!(output.stdout, "Denied 2 requests.\n", "{output:?}");
+    cluster.submitted(after["metadata"]["name"].as_str().unwrap()).wait_denied()?;
+    cluster.submitted("a-odd").wait_denied().map(drop)
+}
+
+#[test]
 fn an_approver_that_sees_the_gate_go_denies_what_was_parked() -> Result<()> {
     let cluster = cluster().start()?;
     cluster.install_gate()?;
