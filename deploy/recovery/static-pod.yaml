@@ -28,7 +28,7 @@ spec:
       args:
         - run
         - --kubeconfig=/etc/node-approver/kubeconfig
-        - --config=/etc/node-approver/config.yaml
+        - --fallback=node-approver-config
         - --namespace=node-approver
         # Not 9292, which a pod of the Deployment may hold on this node.
         - --listen=127.0.0.1:9293

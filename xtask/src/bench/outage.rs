@@ -53,12 +53,12 @@ fn install(cluster: &Kubeadm, machines: &[&KubeadmMachine], binary: &Path) -> Re
     let config = json!({
         "version": 1, "machines": [], "hosts": Vec::from_iter(hosts), "recovery": {"withProof": true},
     });
-    cluster.control_plane.write("/etc/node-approver/config.yaml", config.to_string())?;
     cluster.sh(&format!(
         r#"install -D '{}' bin/node-approver
            cp -r '{}' deploy
            kubectl delete clusterrolebinding kubeadm:node-autoapprove-bootstrap
            kubectl create namespace node-approver
+           kubectl -n node-approver create configmap node-approver-config --from-literal='config.yaml={config}'
            kubectl apply -f deploy/manifests/agent.yaml
            token=$(kubectl -n node-approver create token node-approver-agent)
            kubectl config view --raw | sed "/client-key-data/d; s/client-certificate-data:.*/token: $token/" > agent.kubeconfig"#,

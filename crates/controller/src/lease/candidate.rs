@@ -12,10 +12,13 @@ use super::{Leadership, LeaseSettings};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+/// The end of a fallback's identity.
+const FALLBACK: &str = "-fallback";
 
 pub(super) struct Candidate {
     api: Api,
     settings: LeaseSettings,
+    is_fallback: bool,
     identity: String,
     publish: watch::Sender<Leadership>,
     /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
@@ -27,12 +30,29 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(api: Api, settings: LeaseSettings, publish: watch::Sender<Leadership>) -> Self {
+    pub fn new(
+        api: Api,
+        settings: LeaseSettings,
+        is_fallback: bool,
+        publish: watch::Sender<Leadership>,
+    ) -> Self {
         // Unique to this process, so that a restarted pod does not take its old Lease for its own.
         let host = rustix::system::uname();
-        let identity = format!("{}_{:032x}", host.nodename().to_string_lossy(), fastrand::u128(..));
+        let (host, rank) =
+            (host.nodename().to_string_lossy(), if is_fallback { FALLBACK } else { "" });
+        let identity = format!("{host}_{:032x}{rank}", fastrand::u128(..));
         let (seen, until, update_allowed, complained) = Default::default();
-        Self { api, settings, identity, publish, seen, until, update_allowed, complained }
+        Self {
+            api,
+            settings,
+            is_fallback,
+            identity,
+            publish,
+            seen,
+            until,
+            update_allowed,
+            complained,
+        }
     }
 
     pub async fn campaign(&mut self) {
@@ -79,7 +99,9 @@ impl Candidate {
     }
 
     async fn attempt(&mut self) -> Result<(), ApiError> {
-        if let (Some(_), Some((lease, _))) = (self.until, &self.seen) {
+        if let (Some(_), Some((lease, _))) = (self.until, &self.seen)
+            && !self.gives_way()
+        {
             match self.write(lease.clone()).await {
                 Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => {}
                 outcome => return outcome,
@@ -93,7 +115,11 @@ impl Candidate {
         // A rival counts even if its Lease was deleted, since it may not have noticed yet.
         if self.rival_until().is_some() {
             self.until = None;
-            return self.check_update_allowed(&lease).await;
+            self.check_update_allowed(&lease).await?;
+            return self.ask_fallback_to_stop(lease).await;
+        }
+        if self.gives_way() {
+            return Ok(());
         }
         match self.write(lease).await {
             Err(error) if matches!(error.kind, Failure::Conflict | Failure::AlreadyExists) => {
@@ -117,6 +143,26 @@ impl Candidate {
         self.until = Some(sent + *renew_deadline);
         self.observe(self.parse(&stored)?);
         Ok(())
+    }
+
+    async fn ask_fallback_to_stop(&self, lease: Lease) -> Result<(), ApiError> {
+        let outranks = !self.is_fallback && lease.holder().is_some_and(|it| it.ends_with(FALLBACK));
+        if !outranks || lease.is_wanted() {
+            return Ok(());
+        }
+        match self.api.put(&self.path(), lease.wanted().to_json(), self.deadline()).await {
+            Err(error) if error.kind != Failure::Conflict => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// A fallback lets a wanted Lease run out, which gives its last writes time to end. It then
+    /// waits as long again for whoever has asked.
+    fn gives_way(&self) -> bool {
+        let is_awaited = |(lease, end): &(Lease, Instant)| {
+            lease.is_wanted() && Instant::now() < *end + self.settings.lease_duration
+        };
+        self.is_fallback && self.seen.as_ref().is_some_and(is_awaited)
     }
 
     /// A standby that could never take over should say so now, not when the leader dies.

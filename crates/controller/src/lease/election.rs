@@ -16,11 +16,12 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn start(api: Api, settings: LeaseSettings) -> Result<Self, BadTimings> {
+    /// A fallback gives way to any contender that is not one too.
+    pub fn start(api: Api, settings: LeaseSettings, is_fallback: bool) -> Result<Self, BadTimings> {
         settings.check()?;
         let (publish, leadership) = watch::channel(Leadership::default());
         let (stop, stopped) = oneshot::channel();
-        let mut candidate = Candidate::new(api, settings, publish);
+        let mut candidate = Candidate::new(api, settings, is_fallback, publish);
         let campaign = async move {
             tokio::select! {
                 _ = stopped => {}

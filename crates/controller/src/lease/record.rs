@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+/// The annotation by which a contender asks a fallback to stop renewing.
+const WANTED: &str = "node-approver/wanted";
+
 /// An update replaces the whole object, so the fields that we do not use are kept as they came.
 #[derive(Clone, Deserialize)]
 pub(super) struct Lease {
@@ -61,8 +64,23 @@ impl Lease {
         self.holder().and_then(host) == host(identity) && age > Some(self.duration() * 4)
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.metadata.get("annotations").is_some_and(|it| it.get(WANTED).is_some())
+    }
+
+    pub fn wanted(mut self) -> Self {
+        if let Value::Object(annotations) = self.metadata.entry("annotations").or_insert(json!({}))
+        {
+            annotations.insert(WANTED.into(), "true".into());
+        }
+        self
+    }
+
     /// Acquires or renews. The resource version stays, which makes the write conditional.
     pub fn held(mut self, identity: &str, duration: Duration, now: Timestamp) -> Self {
+        if let Some(Value::Object(annotations)) = self.metadata.get_mut("annotations") {
+            annotations.remove(WANTED);
+        }
         let (is_ours, spec) = (self.holder() == Some(identity), &mut self.spec);
         if !is_ours {
             spec.holder_identity = Some(identity.to_owned());

@@ -33,6 +33,9 @@ pub struct RunArgs {
     /// The cluster's name in metrics and the audit log [default: none]
     #[arg(long, value_name = "NAME", value_parser = cluster_name)]
     cluster_name: Option<ObjectKey>,
+    /// Stand in for the chart's pods: take their ConfigMap, and lead only while none of them runs
+    #[arg(long, value_name = "CONFIGMAP", conflicts_with = "config")]
+    fallback: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -84,11 +87,12 @@ struct ControllerArgs {
 
 pub async fn run(
     global: Global,
-    RunArgs { cluster_name, controller }: RunArgs,
+    RunArgs { cluster_name, controller, fallback }: RunArgs,
 ) -> Result<ExitStatus> {
     let (config, reloads) = follow(&global, Loaded::load)?;
     let process = start(global, controller, Api::pod_namespace())?;
-    crate::run::run(Process { cluster: cluster_name, ..process }, config, reloads).await?;
+    crate::run::run(Process { cluster: cluster_name, fallback, ..process }, config, reloads)
+        .await?;
     Ok(ExitStatus::AllWell)
 }
 

@@ -20,6 +20,7 @@ use tokio::task::yield_now;
 use tracing::Instrument;
 
 use super::door::Door;
+use super::fallback;
 use super::http::{self, Calls, EndpointCall};
 use super::metrics::{self, Metrics};
 use super::options::ProcessOptions;
@@ -46,12 +47,21 @@ pub(super) struct Manager {
 /// Serves one cluster until SIGTERM or SIGINT.
 pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<()> {
     let (process, stop) = (Arc::new(process), signals()?);
+    let mut stop = pin!(stop);
     // Liveness must answer before anything that could wait for the API server.
     let (caller, mut calls) = http::listen(&process.options.listen).await?;
     let api = process.connect().await?;
     if let Some(listener) = process.options.listen_securely.clone() {
         http::listen_securely(listener, &api, caller).await?;
     }
+    let namespace = &process.options.namespace;
+    let (config, reloads) = match &process.fallback {
+        None => (config, reloads),
+        Some(name) => tokio::select! {
+            first = http::decline_during(&mut calls, fallback::follow(api.clone(), namespace, name)) => first,
+            () = &mut stop => return Ok(()),
+        },
+    };
     let (cluster, now) = (process.cluster.clone(), Timestamp::now());
     Manager::start(api, None, &process, cluster, config, now)?
         .serve(reloads, &mut calls, stop)
@@ -74,7 +84,7 @@ impl Manager {
         tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
         // A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
         let election = match options.leader_election.clone().filter(|_| !dry_run) {
-            Some(settings) => Election::start(api.clone(), settings)?,
+            Some(settings) => Election::start(api.clone(), settings, process.fallback.is_some())?,
             None => Election::unopposed(),
         };
         let (leadership, config_sha256) = (election.leadership(), config.sha256());

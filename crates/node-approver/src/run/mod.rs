@@ -2,6 +2,7 @@
 
 mod audit;
 mod door;
+mod fallback;
 pub mod fleet;
 mod http;
 mod manager;

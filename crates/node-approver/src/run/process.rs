@@ -22,6 +22,8 @@ pub struct Process {
     /// The name of its one cluster, for metrics and the audit log. A fleet has none.
     pub cluster: Option<ObjectKey>,
     pub is_fleet: bool,
+    /// The ConfigMap of the release whose pods it stands in for.
+    pub fallback: Option<String>,
 }
 
 impl Process {

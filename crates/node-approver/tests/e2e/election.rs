@@ -43,7 +43,7 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
             renew_deadline: RENEW_DEADLINE,
             retry_period: Duration::from_millis(250),
         };
-        let election = Election::start(api.clone(), settings).unwrap();
+        let election = Election::start(api.clone(), settings, false).unwrap();
         let operator =
             ClusterOperator { release_version: Some(version.into()), namespace: NAMESPACE.into() };
         tokio::spawn(operator.report(api.clone(), election.leadership(), troubles.clone()));

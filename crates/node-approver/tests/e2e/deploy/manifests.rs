@@ -89,20 +89,34 @@ fn admit_nodes_with_the_static_pods_and_the_units_arguments(
     let command = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap();
     let of_pod = Vec::from_iter(texts(&pod["spec"]["containers"][0]["args"]));
     let of_unit = Vec::from_iter(command.split_whitespace().skip(1));
-    for (node, args) in [("by-pod", of_pod), ("by-unit", of_unit)] {
+    let allow = |node: &str| {
         let host = json!({"name": node, "joinUntil": "2999-01-01T00:00:00Z"});
-        let config = json!({"version": 1, "recovery": {"automatic": true}, "hosts": [host]});
-        std::fs::write(folder.join("config.yaml"), config.to_string())?;
+        let config = json!({"version": 1, "hosts": [host]}).to_string();
+        cluster.publish(NAMESPACE, "node-approver-config", "config.yaml", &config)
+    };
+    let start = |args: &[&str]| {
         let args = args.iter().map(|arg| {
             arg.replace("${CREDENTIALS_DIRECTORY}", "/etc/node-approver")
                 .replace("/etc/node-approver", folder.to_str().unwrap())
                 .replace("127.0.0.1:9293", "{listen}")
         });
-        let approver = binary().args(args).start()?;
-        cluster.submit(Csr::client(node))?.wait_approved()?;
-        assert!(approver.stop()?.success());
-    }
-    Ok(())
+        binary().args(args).start()
+    };
+    let static_pod = start(&of_pod)?;
+    static_pod.wait_log("leading")?;
+    let _unit = start(&of_unit)?;
+    let request = cluster.submit(Csr::client("a"))?;
+    request.wait_reason("")?;
+    allow("a")?;
+    request.wait_approved()?;
+
+    // A pod of the release takes the lead from them, and they take it back when it has gone.
+    let pod = binary().run(&folder.join("kubeconfig")).config("version: 1").start()?;
+    pod.wait_log("leading")?;
+    static_pod.wait_log("no longer leading")?;
+    assert!(static_pod.stop()?.success() && pod.stop()?.success());
+    allow("b")?;
+    cluster.submit(Csr::client("b"))?.wait_approved().map(drop)
 }
 
 /// As a kubelet submits it: a node's mirror pod may refer to nothing else in the API.
@@ -126,4 +140,18 @@ fn the_static_pods_mirror_is_accepted() -> Result<()> {
         answer.is_ok().then_some(())
     });
     answer.map(drop)
+}
+
+/// The defaults could admit whom the release's configuration would not.
+#[test]
+fn a_fallback_does_nothing_until_it_has_a_valid_configuration() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let approver = controller(&cluster)?.arg("--fallback=theirs").spawn()?;
+    approver.wait_log("cannot read ConfigMap theirs")?;
+    cluster.publish(NAMESPACE, "theirs", "config.yaml", "{version: 1, hots: []}")?;
+    approver.wait_log("did you mean hosts?")?;
+    assert_eq!((approver.get("/livez")?.0, approver.get("/readyz")?.0), (200, 503));
+    assert!(cluster.find(resource::LEASES.within(NAMESPACE), "node-approver")?.is_none());
+    cluster.publish(NAMESPACE, "theirs", "config.yaml", "version: 1")?;
+    approver.wait_ready()
 }

@@ -44,10 +44,10 @@ fn set_up_whole_cluster_recovery(cluster: &Kubeadm) -> Result<()> {
     let mut config = recipe()?;
     config["recovery"] = json!({"withProof": true});
     write("values.yaml", json!({"config": config, "agent": {"enabled": true}}))?;
-    write("config.yaml", config)?;
-    cluster.sh(&printed(INSTALL, "--set replicas=0")?)?;
+    cluster
+        .sh(&format!("{} --set replicas=0", printed(INSTALL, "helm upgrade --install")?.trim()))?;
     cluster.sh(&printed(INSTALL, "recovery/token.yaml")?)?;
-    host.sh(&printed(INSTALL, "/etc/node-approver/config.yaml")?)?;
+    host.sh(&printed(INSTALL, "/etc/node-approver/kubeconfig")?)?;
 
     cluster.sh(&printed(AGENT, "cat > agent.kubeconfig")?)?;
     // The machines have no sshd, so what it would get is handed over in files.
