@@ -25,7 +25,7 @@
 //! ```
 //!
 //! Real kubelets need a [`Lab`]; a [`StandIn`] does where they are not the point. Real pods
-//! need [`Kubeadm`].
+//! need [`Kubeadm`], and a real systemd needs a [`Vm`].
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -53,6 +53,7 @@ mod runtime;
 mod soak;
 mod stand_in;
 mod tools;
+mod vm;
 mod wait;
 
 pub use agent::NodeDisk;
@@ -73,4 +74,5 @@ pub use proxy::{Exchange, FaultProxy, Target, Trouble};
 pub use soak::{Episode, Fault, Soak, Totals};
 pub use stand_in::{StandIn, TlsListener};
 pub use tools::Tool;
+pub use vm::Vm;
 pub use wait::{check_interrupt, stop_on_interrupt, try_wait_for, wait_for, wait_within};

@@ -35,4 +35,5 @@ mod leadership;
 mod sandbox;
 mod sources;
 mod starting_server;
+mod systemd;
 mod trial;

@@ -29,6 +29,8 @@ impl Package {
             Tool::CniLoopback => ("containernetworking-plugins", "usr/lib/cni/loopback"),
             Tool::Swtpm => ("swtpm", "usr/bin/swtpm"),
             Tool::Tpm2 => ("tpm2-tools", "usr/bin/tpm2"),
+            Tool::Qemu => ("qemu-system-x86", "usr/bin/qemu-system-x86_64"),
+            Tool::Mke2fs => ("e2fsprogs", "usr/sbin/mke2fs"),
             _ => return None,
         };
         Some(Self { name, program })
@@ -59,7 +61,8 @@ impl Package {
         let plan = output_of(Command::new("apt-get").args(simulate).env("LC_ALL", "C"))?;
         // Newer releases split promtool into a package of its own, on which this one depends.
         let wanted = |name: &&str| {
-            ["promtool", "swtpm-libs"].contains(name)
+            ["promtool", "swtpm-libs", "qemu-system-common", "qemu-system-data", "seabios"]
+                .contains(name)
                 || (name.starts_with("lib") && !name.starts_with("libjs"))
         };
         let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());

@@ -57,10 +57,12 @@ pub enum Tool {
     Swtpm,
     /// All of tpm2-tools, as subcommands.
     Tpm2,
+    Qemu,
+    Mke2fs,
 }
 
 impl Tool {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 24] = [
         Self::Etcd,
         Self::Etcdctl,
         Self::KubeApiserver,
@@ -83,6 +85,8 @@ impl Tool {
         Self::CniLoopback,
         Self::Swtpm,
         Self::Tpm2,
+        Self::Qemu,
+        Self::Mke2fs,
     ];
 
     pub fn name(self) -> &'static str {
@@ -110,6 +114,8 @@ impl Tool {
             Self::CniLoopback => "loopback",
             Self::Swtpm => "swtpm",
             Self::Tpm2 => "tpm2",
+            Self::Qemu => "qemu-system-x86_64",
+            Self::Mke2fs => "mke2fs",
         }
     }
 
@@ -178,7 +184,7 @@ fn pinned(tool: Tool, cache: &Path) -> Result<PathBuf> {
     Ok(entry.join("bin").join(if is_old { Tool::KubeApiserver } else { tool }.name()))
 }
 
-fn cache() -> Result<PathBuf> {
+pub(crate) fn cache() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("node-approver"))
@@ -191,7 +197,7 @@ fn on_path(name: &str) -> Option<PathBuf> {
 }
 
 /// Has `fill` create the folder `entry`, unless some thread or process has already done so.
-fn fill_once(entry: &Path, what: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(crate) fn fill_once(entry: &Path, what: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
     let complete = entry.join(".complete");
     if complete.exists() {
         return Ok(());

@@ -91,7 +91,7 @@ fn assert_credential_works(cluster: &Kubeadm, machine: &KubeadmMachine) -> Resul
          kubectl auth whoami -o jsonpath='{{..username}} '
          kubectl config view -o jsonpath='{{..server}}'"
     ))?;
-    let server = format!("https://{}:6443/", cluster.control_plane.address());
+    let server = format!("https://{}:6443", cluster.control_plane.address());
     assert_eq!(
         said,
         format!("600\nsystem:serviceaccount:{NAMESPACE}:node-approver-agent {server}")
