@@ -8,13 +8,12 @@ pub mod diagnose;
 mod forecast;
 pub mod lineage;
 mod reason;
-mod request_log;
 mod source;
 mod wording;
 
 pub use approval::{approval_message, describe_witness, grounds};
+pub use diagnose::{RequestLog, describe_condition};
 pub use forecast::Forecast;
 pub use reason::{MAX_EXPIRATION_SECONDS, record_error, remedies};
-pub use request_log::{RequestLog, describe_condition};
 pub use source::{IN_ANOTHER_CLUSTER, source_problem};
 pub use wording::Explain;

@@ -1,134 +1,108 @@
 //! What Nodes, hosts and Events say in words. Only commands read this, to quote it.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use node_approver_explain::diagnose::{Messages, ObjectMessages};
 use node_approver_types::text::{clipped, quoted};
-
-use super::json::{Entries, Identity, Lazy};
+use serde_json::Value;
 
 pub const TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";
 /// Of one object's status, and of its Events.
 const MOST_QUOTES: usize = 3;
 /// Where the APIs for hosts, and OpenShift's machine-config daemon, put an error.
-const ERRORS: [&[&str]; 5] = [
-    &["status", "errorMessage"],
-    &["status", "failureMessage"],
-    &["status", "deprecated", "v1beta1", "failureMessage"],
-    &["status", "lastOperation", "description"],
-    &["metadata", "annotations", "machineconfiguration.openshift.io/reason"],
+const ERRORS: [&str; 5] = [
+    "/status/errorMessage",
+    "/status/failureMessage",
+    "/status/deprecated/v1beta1/failureMessage",
+    "/status/lastOperation/description",
+    "/metadata/annotations/machineconfiguration.openshift.io~1reason",
 ];
 
-/// Takes an object of any kind. Only a dump can have redacted values.
+fn text<'v>(value: &'v Value, path: &str) -> &'v str {
+    value.pointer(path).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn items<'v>(value: &'v Value, path: &str) -> &'v [Value] {
+    value.pointer(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// Takes a Node, a host, an Event or a Secret. Only a dump can have redacted values.
 pub fn note(messages: &mut Messages, kind: &str, json: &[u8], is_dump: bool) -> Option<()> {
-    let (object, Identity { name, namespace }) =
-        (serde_json::from_slice(json).ok()?, Identity::of(json).ok()?);
-    match kind {
-        "Event" => return event(messages, object),
-        "Secret" => {
-            object.get("type").filter(|it| **it == *TOKEN_TYPE)?;
-            let expiry = object.field("data").get("expiration").and_then(|text| {
-                str::from_utf8(
-                    &base64::Engine::decode(&base64::prelude::BASE64_STANDARD, &*text).ok()?,
-                )
-                .ok()?
-                .parse()
-                .ok()
-            });
-            messages
-                .tokens
-                .get_or_insert_default()
-                .insert((expiry.unwrap_or(Timestamp::MAX), clipped(&name)));
-        }
-        _ => {
-            let it = entry(messages, kind, namespace.as_deref(), &name);
-            status(it, object, kind == "Node");
-            it.is_redacted = is_dump
-                && entries(object.field("status").field("addresses")).into_iter().any(is_redacted);
-        }
+    let object: &Value = &serde_json::from_slice(json).ok()?;
+    let name = text(object, "/metadata/name");
+    if kind == "Event" {
+        return event(messages, object);
+    } else if kind == "Secret" {
+        (text(object, "/type") == TOKEN_TYPE).then_some(())?;
+        let expiry = BASE64_STANDARD.decode(text(object, "/data/expiration")).ok()?;
+        let expiry = String::from_utf8_lossy(&expiry).parse().unwrap_or(Timestamp::MAX);
+        messages.tokens.get_or_insert_default().insert((expiry, clipped(name)));
+        return Some(());
     }
+    let it = entry(messages, kind, object.get("metadata")?);
+    status(it, object, kind == "Node");
+    it.is_redacted = is_dump && items(object, "/status/addresses").iter().any(is_redacted);
+    let uuid = clipped(text(object, "/status/nodeInfo/systemUUID"));
+    it.system_uuid = Some(uuid).filter(|it| !it.is_empty() && !it.contains(['x', '*']));
+    let uuid = it.system_uuid.clone()?;
+    messages.systems.entry(uuid).or_default().extend(name.parse().ok());
     Some(())
 }
 
-fn entry<'m>(
-    messages: &'m mut Messages,
-    kind: &str,
-    namespace: Option<&str>,
-    name: &str,
-) -> &'m mut ObjectMessages {
-    let namespace =
-        namespace.filter(|it| !it.is_empty() && kind != "Node").map(|it| format!("{it}/"));
-    messages.objects.entry(format!("{kind} {}{name}", namespace.unwrap_or_default())).or_default()
+fn entry<'m>(messages: &'m mut Messages, kind: &str, id: &Value) -> &'m mut ObjectMessages {
+    let key = match (text(id, "/namespace"), text(id, "/name")) {
+        (namespace, name) if namespace.is_empty() || kind == "Node" => format!("{kind} {name}"),
+        (namespace, name) => format!("{kind} {namespace}/{name}"),
+    };
+    messages.objects.entry(key).or_default()
 }
 
-fn entries(list: Lazy) -> Vec<Lazy> {
-    list.parse::<Entries>().unwrap_or_default().iter().collect()
-}
-
-fn text(value: Lazy, key: &str) -> String {
-    value.get(key).as_deref().unwrap_or_default().to_owned()
-}
-
-fn status(messages: &mut ObjectMessages, object: Lazy, is_node: bool) {
-    let status = object.field("status");
-    let errors =
-        ERRORS.iter().filter_map(|path| path.iter().fold(object, |it, key| it.field(key)).parse());
-    let mut said = Vec::from_iter(errors.map(|error: String| (String::new(), error)));
-    for condition in
-        [status.field("providerStatus"), status].map(|it| entries(it.field("conditions"))).concat()
-    {
-        let [kind, state, reason, message] =
-            ["type", "status", "reason", "message"].map(|key| text(condition, key));
+fn status(messages: &mut ObjectMessages, object: &Value, is_node: bool) {
+    let mut said = Vec::from(ERRORS.map(|path| (String::new(), text(object, path))));
+    let paths = ["/status/providerStatus/conditions", "/status/conditions"];
+    for it in paths.iter().flat_map(|path| items(object, path)) {
+        let [kind, state, reason] = ["/type", "/status", "/reason"].map(|key| text(it, key));
         // A Node's conditions other than Ready name a trouble, and so are bad when true.
         let is_trouble = is_node && (kind.ends_with("Pressure") || kind.ends_with("Unavailable"));
         if (is_trouble && state == "True") || (state != "True" && (!is_node || kind == "Ready")) {
-            said.push((clipped(&format!("{kind}={state} ({reason}): ")), message));
+            said.push((clipped(&format!("{kind}={state} ({reason}): ")), text(it, "/message")));
         }
     }
-    for taint in entries(object.field("spec").field("taints")).into_iter().map(|it| text(it, "key"))
-    {
+    let taints = items(object, "/spec/taints").iter().map(|it| text(it, "/key"));
+    for taint in taints.filter(|it| it.starts_with("node.cloudprovider.")) {
         messages.is_uninitialized |= taint.ends_with("/uninitialized");
-        said.extend(
-            taint.starts_with("node.cloudprovider.").then(|| ("in a taint ".into(), taint)),
-        );
+        said.push(("in a taint ".into(), taint));
     }
-    let mut seen = std::collections::HashSet::from([String::new()]);
-    said.retain(|(_, message)| seen.insert(message.clone()));
-    messages.status =
-        said.iter().take(MOST_QUOTES).map(|(lead, it)| format!("{lead}{}", quoted(it))).collect();
-    let uuid = status.field("nodeInfo").get("systemUUID").map(|it| clipped(&it));
-    messages.system_uuid = uuid.filter(|it| !it.is_empty() && !it.contains(['x', '*']));
+    let mut seen = HashSet::from([""]);
+    let said = said.into_iter().filter(|(_, message)| seen.insert(message)).take(MOST_QUOTES);
+    messages.status = said.map(|(lead, message)| lead + &quoted(message)).collect();
 }
 
 /// Support tools put stars or a word in place of an address, or an x for each of its characters.
-fn is_redacted(entry: Lazy) -> bool {
-    let address = text(entry, "address");
-    let is_no_ip = text(entry, "type").ends_with("IP") && address.parse::<IpAddr>().is_err();
-    !address.is_empty()
-        && (is_no_ip
-            || address.contains(['*', '<'])
-            || address.chars().all(|it| "x.-".contains(it)))
+fn is_redacted(entry: &Value) -> bool {
+    let address = text(entry, "/address");
+    let is_no_ip = text(entry, "/type").ends_with("IP") && address.parse::<IpAddr>().is_err();
+    let is_masked = address.contains(['*', '<']) || address.chars().all(|it| "x.-".contains(it));
+    !address.is_empty() && (is_no_ip || is_masked)
 }
 
 /// In the core API's form or that of `events.k8s.io`.
-fn event(messages: &mut Messages, event: Lazy) -> Option<()> {
-    let first = |keys: &[&str]| {
-        keys.iter().map(|key| event.field(key)).find(|it| it.0.is_some()).unwrap_or_default()
-    };
-    let (about, reason) = (first(&["involvedObject", "regarding"]), text(event, "reason"));
-    let (kind, message) = (text(about, "kind"), first(&["message", "note"]).parse::<String>()?);
+fn event(messages: &mut Messages, event: &Value) -> Option<()> {
+    let field =
+        |keys: &[&str]| keys.iter().find_map(|key| event.get(key).filter(|it| !it.is_null()));
+    let time = |keys: &[&str]| field(keys)?.as_str()?.parse::<Timestamp>().ok();
+    let (about, reason) = (field(&["involvedObject", "regarding"])?, text(event, "/reason"));
+    let (kind, message) = (text(about, "/kind"), field(&["message", "note"])?.as_str()?);
     // Every kubelet reports an invalid disk capacity as it starts.
-    let is_telling = text(event, "type") == "Warning" && reason != "InvalidDiskCapacity";
-    (is_telling && ["Node", "Machine", "NodeClaim"].contains(&&*kind)).then_some(())?;
-    let last = first(&["lastTimestamp", "deprecatedLastTimestamp", "eventTime"]).parse()?;
-    let it = entry(messages, &kind, about.get("namespace").as_deref(), &text(about, "name"));
-    let since =
-        first(&["firstTimestamp", "deprecatedFirstTimestamp"]).parse().filter(|it| *it < last);
-    if let Some(((_, boot), since)) = message.split_once("boot id: ").zip(since) {
-        it.boots.push((clipped(boot), since, last));
-    }
-    it.events.insert((last, format!("{}: {}", clipped(&reason), quoted(&message))));
-    (it.events.len() > MOST_QUOTES).then(|| it.events.pop_first());
-    Some(())
+    let is_telling = text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity";
+    (is_telling && ["Node", "Machine", "NodeClaim"].contains(&kind)).then_some(())?;
+    let last = time(&["lastTimestamp", "deprecatedLastTimestamp", "eventTime"])?;
+    let first = time(&["firstTimestamp", "deprecatedFirstTimestamp"]).filter(|it| *it < last);
+    let (it, boot) = (entry(messages, kind, about), message.split_once("boot id: "));
+    it.boots.extend(boot.zip(first).map(|((_, boot), first)| (clipped(boot), first, last)));
+    it.events.insert((last, format!("{}: {}", clipped(reason), quoted(message))));
+    (it.events.len() > MOST_QUOTES).then(|| it.events.pop_first()).map(drop)
 }

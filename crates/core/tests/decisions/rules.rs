@@ -166,7 +166,7 @@ fn a_stated_requester_asks_for_its_rules_nodes_and_names_and_no_others() {
         world.says(&request)
     };
     for (rule, user, node, names, expected) in [
-        (&stated, USER, "virtual-1", "virtual-1 192.0.2.1", "rule 1: virtual-1, 192.0.2.1"),
+        (&stated, USER, "virtual-1", "192.0.2.1", "rule 1: 192.0.2.1"),
         (&plain, USER, "virtual-1", "virtual-1 192.0.2.1", refused),
         (&stated, "system:serviceaccount:edge:other", "virtual-1", "virtual-1", refused),
         (&stated, "system:node:worker", "virtual-1", "virtual-1", refused),

@@ -1,17 +1,6 @@
 //! The one account of a node: whether each link holds, and the findings that follow.
 
-use std::sync::Arc;
-
-use jiff::SignedDuration;
-use node_approver_core::model::{Host, Kind, Node};
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::time;
-
-use super::cluster::is_lockout;
-use super::finding::FindingCode::NoServingCertificate;
-use super::{ClusterView, Finding, Link, Probe, Remedy};
-use crate::forecast::Forecast;
+use super::*;
 
 /// A kubelet has put a new certificate to use within this time.
 const INSTALLATION_TIME: SignedDuration = SignedDuration::from_secs(60);
@@ -43,6 +32,14 @@ impl State {
     }
 }
 
+pub(super) fn broken(
+    code: FindingCode,
+    message: impl Into<String>,
+    fix: impl Into<Remedy>,
+) -> State {
+    State::Broken(Finding::new(code, message, fix))
+}
+
 #[derive(Debug, Clone)]
 pub struct Chain {
     pub node: NodeName,
@@ -57,6 +54,8 @@ pub struct Chain {
     pub forecast: Option<Forecast>,
     /// It serves with a certificate that it did not ask for, as on k3s or a stock kubeadm cluster.
     pub has_own_source: bool,
+    /// Neither we nor the API server could look at its kubelet.
+    pub is_unprobed: bool,
 }
 
 impl Chain {
@@ -98,7 +97,7 @@ pub(super) struct NodeView<'a> {
 
 impl<'a> NodeView<'a> {
     pub fn of(cluster: &'a ClusterView<'a>, name: &'a NodeName) -> Self {
-        let (node, requests) = (cluster.facts.node(name), cluster.pending(name, Kind::Client));
+        let (node, requests) = (cluster.facts.node(name), cluster.pending(name, Client));
         let mut view = Self {
             cluster,
             name,
@@ -113,13 +112,13 @@ impl<'a> NodeView<'a> {
         };
         if let Some(node) = node {
             // A certificate that is valid on record may have been lost, if the node is silent and asks.
-            let is_answered = !cluster.unissued.contains_key(&(name, Kind::Client))
-                && view.is_just_issued(Kind::Client)
-                && requests.iter().all(|(it, _)| view.has_had_since(Kind::Client, it.created));
+            let is_answered = !cluster.unissued.contains_key(&(name, Client))
+                && view.is_just_issued(Client)
+                && requests.iter().all(|(it, _)| view.has_had_since(Client, it.created));
             let is_asking = view.is_locked_out || cluster.is_being_admitted(name);
             let is_quiet = cluster.now >= cluster.liveness(node).silent_from;
             view.needs_client = (view.is_silent || (is_quiet && is_asking)) && !is_answered;
-            view.distrust = view.find_distrust(node);
+            view.distrust = view.find_distrust(node).or_else(|| view.fault_on_record(node));
             view.silence = view.find_silence(node).filter(|_| view.needs_client && !is_asking);
         }
         view
@@ -133,16 +132,16 @@ impl<'a> NodeView<'a> {
             (Link::Machine, _) => self.machine_runs(),
             (Link::ReachesApi, _) => self.reaches_api(),
             (Link::ClientRequest, _) => self.asks_to_join(),
-            (Link::ClientApproved, _) => self.approved(Kind::Client),
-            (Link::ClientIssued, _) => self.issued(Kind::Client),
+            (Link::ClientApproved, _) => self.approved(Client),
+            (Link::ClientIssued, _) => self.issued(Client),
             (Link::ClientInUse, _) => self.uses_client_certificate(),
             (Link::Node, None) => self.registers(),
             (Link::Node, Some(node)) => self.is_one_machine(node),
-            (Link::Heartbeat, Some(_)) => State::holds_if(!self.needs_client && !self.is_silent),
+            (Link::Heartbeat, Some(_)) => State::holds_if(!self.is_silent),
             (Link::Addresses, Some(node)) => self.addresses(node),
             (Link::ServingRequest, Some(_)) => self.asks_to_serve(),
-            (Link::ServingApproved, _) => self.approved(Kind::Serving),
-            (Link::ServingIssued, _) => self.issued(Kind::Serving),
+            (Link::ServingApproved, _) => self.approved(Serving),
+            (Link::ServingIssued, _) => self.issued(Serving),
             (Link::Presented, Some(_)) => self.presented(),
             (Link::Trusted, Some(_)) => self.trusted(),
             (Link::Reachable, Some(node)) => self.reachable(node),
@@ -152,28 +151,20 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn chain(&self) -> Chain {
-        let (mut links, mut findings, mut obstacle) = (Vec::new(), Vec::new(), None);
+        let (mut links, mut broken, mut warnings, mut obstacle) = (vec![], vec![], vec![], None);
         for &link in Link::ALL {
-            let mut state = self.state(link);
-            let is_break = matches!(state, State::Broken(_));
-            if let State::Waits(it) | State::Warns(it) | State::Broken(it) = &mut state {
-                (it.node, it.link, it.is_break) = (Some(self.name.clone()), Some(link), is_break);
-            }
+            let (state, is_past) = (self.state(link), obstacle.is_some() || !broken.is_empty());
+            let placed = |it: &Finding| it.clone().about(self.name).at(link);
             match &state {
-                State::Warns(it) | State::Broken(it) => findings.push(it.clone()),
-                State::Waits(it) if findings.iter().all(|it| !it.is_break) => {
-                    obstacle.get_or_insert(it.clone());
-                }
-                State::Unknown(_)
-                    if obstacle.is_some() || findings.iter().any(|it| it.is_break) =>
-                {
-                    state = State::NotReached;
-                }
+                State::Broken(it) => broken.push(Finding { is_break: true, ..placed(it) }),
+                State::Warns(it) => warnings.push(placed(it)),
+                State::Waits(it) if !is_past => obstacle = Some(placed(it)),
                 _ => {}
             }
-            links.push(state);
+            let is_moot = is_past && matches!(state, State::Unknown(_));
+            links.push(if is_moot { State::NotReached } else { state });
         }
-        let (mut broken, warnings): (Vec<_>, _) = findings.into_iter().partition(|it| it.is_break);
+        let is_seen = self.answers() || matches!(self.probe.proxy, Proxy::Unreachable(_));
         broken.extend(self.symptom(&broken));
         connect(&mut broken, obstacle.as_ref());
         if let Some(first) = broken.first_mut().or(obstacle.as_mut()) {
@@ -184,10 +175,11 @@ impl<'a> NodeView<'a> {
             links,
             obstacle: obstacle.or(broken.first().cloned()),
             findings: [broken, warnings].concat(),
-            client: self.node.and_then(|node| self.cluster.recorded(node, Kind::Client)),
+            client: self.node.and_then(|node| self.cluster.recorded(node, Client)),
             serving: self.serving_lifetime(),
             forecast: None,
             has_own_source: self.has_own_source(),
+            is_unprobed: !is_seen && !matches!(self.probe.handshake, Handshake::Fails(_)),
         }
     }
 
@@ -215,7 +207,7 @@ impl<'a> NodeView<'a> {
 
     /// Its last certificate of this kind that is on record, even if it has no Node yet.
     pub fn last(&self, kind: Kind) -> Option<Lifetime> {
-        let early = self.cluster.unregistered.get(self.name).filter(|_| kind == Kind::Client);
+        let early = self.cluster.unregistered.get(self.name).filter(|_| kind == Client);
         self.node.map_or(early.copied(), |node| self.cluster.facts.lifetime(node, kind))
     }
 
@@ -224,7 +216,7 @@ impl<'a> NodeView<'a> {
     }
 
     /// Whether it has been issued a certificate since this time. No kubelet waits for an older request.
-    pub fn has_had_since(&self, kind: Kind, time: jiff::Timestamp) -> bool {
+    pub fn has_had_since(&self, kind: Kind, time: Timestamp) -> bool {
         self.last(kind).is_some_and(|it| time <= it.issued())
     }
 

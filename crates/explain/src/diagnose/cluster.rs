@@ -1,22 +1,6 @@
 //! The cluster at one moment, indexed by node, which every link asks its questions of.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, OnceLock};
-
-use ipnet::IpNet;
-use jiff::{SignedDuration, Timestamp};
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::Facts;
-use node_approver_core::model::{Host, Kind, Node};
-use node_approver_core::reason::Reason;
-use node_approver_core::request::Request;
-use node_approver_core::trust::Liveness;
-use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
-use node_approver_types::name::{Name, NodeName};
-
-use super::{ObjectMessages, Observations, Probe, Remedy};
-use crate::request_log::RequestLog;
+use super::*;
 
 /// A kubelet writes its Node's status at least this often, with the most jitter that it adds.
 pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
@@ -55,9 +39,7 @@ pub(super) struct Cache {
     /// By the first label of their names.
     pub silent_nodes: OnceLock<HashMap<String, NodeName>>,
     /// The silent Nodes' last heartbeats, in order.
-    pub silences: OnceLock<Vec<Timestamp>>,
-    /// The newest Node with each system UUID.
-    pub systems: OnceLock<HashMap<String, NodeName>>,
+    pub silences: OnceLock<BTreeSet<(Timestamp, NodeName)>>,
     pub is_approver_unused: OnceLock<bool>,
     pub signer_remedy: OnceLock<Remedy>,
 }
@@ -149,8 +131,8 @@ impl<'a> ClusterView<'a> {
 
     /// Whether the node's client request is approved, or about to be.
     pub(super) fn is_being_admitted(&self, node: &NodeName) -> bool {
-        self.unissued.contains_key(&(node, Kind::Client))
-            || self.pending(node, Kind::Client).iter().any(|(_, it)| it.outcome == Outcome::Approve)
+        self.unissued.contains_key(&(node, Client))
+            || self.pending(node, Client).iter().any(|(_, it)| it.outcome == Outcome::Approve)
     }
 
     pub(super) fn age(&self, time: Timestamp) -> SignedDuration {
@@ -205,11 +187,11 @@ impl<'a> ClusterView<'a> {
     /// renewal that the record has missed.
     pub(super) fn recorded(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
         let is_last = |it: &Lifetime| self.liveness(node).last_heartbeat <= Some(it.not_after);
-        self.facts.lifetime(node, kind).filter(|it| kind == Kind::Serving || is_last(it))
+        self.facts.lifetime(node, kind).filter(|it| kind == Serving || is_last(it))
     }
 
     pub(super) fn client_expiry(&self, node: &Node) -> Option<Timestamp> {
-        Some(self.recorded(node, Kind::Client)?.not_after).filter(|expiry| *expiry < self.now)
+        Some(self.recorded(node, Client)?.not_after).filter(|expiry| *expiry < self.now)
     }
 }
 
@@ -223,6 +205,6 @@ pub(super) fn is_lockout(verdict: &Verdict) -> bool {
 }
 
 /// Whether it is on a serving request from someone who may not ask for that node.
-pub(super) fn is_anothers(verdict: &Verdict) -> bool {
+fn is_anothers(verdict: &Verdict) -> bool {
     verdict.reasons.iter().any(|it| matches!(it, Reason::NotTheNode { .. }))
 }

@@ -1,12 +1,6 @@
 //! Findings about the signer and the approver.
 
-use jiff::{SignedDuration, Timestamp};
-use node_approver_core::facts::SignerState;
-use node_approver_core::model::Kind;
-use node_approver_core::verdict::Outcome;
-use node_approver_types::text::{count, duration, escaped, list, time};
-
-use super::{ApproverState, ClusterView, Diagnosis, Finding, FindingCode, Remedy};
+use super::*;
 
 /// A working approver has written an approval within this time.
 pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -44,7 +38,7 @@ impl ClusterView<'_> {
                 && (nodes.len() > 0 && self.facts.hosts().next().is_none())
                 && (self.requests.is_empty() && self.engine.config().serving.rules.is_empty())
                 && nodes.all(|it| {
-                    self.facts.lifetime(it, Kind::Serving).is_none()
+                    self.facts.lifetime(it, Serving).is_none()
                         && !self.probe(&it.name).shows_no_certificate()
                 })
         })
@@ -56,36 +50,34 @@ impl ClusterView<'_> {
             Some(signer) => diagnosis.findings.extend(expiry_finding(signer, self.now)),
         }
         let backlog = self.facts.backlog();
-        let Some(oldest) = backlog.oldest().filter(|_| backlog.is_stalled(self.now)) else {
-            return;
-        };
-        let (requests, age) =
-            (count(backlog.count(), "approved request"), duration(self.age(oldest)));
-        let message = format!(
-            "{requests} without a certificate, for up to {age}: the signer is at fault, not the approver"
-        );
-        let remedy = self.signer_remedy().clone();
-        diagnosis.findings.push(Finding::new(FindingCode::ApprovedNotIssued, message, remedy));
+        if let Some(oldest) = backlog.oldest().filter(|_| backlog.is_stalled(self.now)) {
+            let (what, age) =
+                (count(backlog.count(), "approved request"), duration(self.age(oldest)));
+            let blame = "the signer is at fault, not the approver";
+            let message = format!("{what} without a certificate, for up to {age}: {blame}");
+            let remedy = self.signer_remedy().clone();
+            diagnosis.findings.push(Finding::new(ApprovedNotIssued, message, remedy));
+        }
     }
 
     pub(super) fn signer_remedy(&self) -> &Remedy {
+        let renew =
+            "The signer is at fault: renew its expired CA, and restart kube-controller-manager.";
+        let check = "Check that kube-controller-manager runs with its csrsigning controller and a valid CA \
+            and key for both kubelet signers (--cluster-signing-cert-file); its log has the error. \
+            Some managed control planes sign only what they have approved themselves.";
         self.cache.signer_remedy.get_or_init(|| {
-            let is_expired = self.facts.signer(self.now).is_some_and(|it| it.authority.not_after < self.now);
-            self.controller_manager_hint().and([match is_expired {
-                true => "The signer is at fault: renew its CA, which has expired, and restart kube-controller-manager.",
-                false => "The signer is at fault: check that kube-controller-manager runs with its csrsigning \
-                    controller and a valid CA and key for both kubelet signers (--cluster-signing-cert-file); \
-                    its log has the error. Some managed control planes sign only what they have approved themselves.",
-            }])
+            let has_ca =
+                self.facts.signer(self.now).is_none_or(|it| self.now <= it.authority.not_after);
+            Remedy::of(self.controller_manager_hint()).and([if has_ca { check } else { renew }])
         })
     }
 
-    pub(super) fn controller_manager_hint(&self) -> Remedy {
+    pub(super) fn controller_manager_hint(&self) -> Option<String> {
         let ApproverState::NotRunning(sign) = &self.observed.controller_manager else {
-            return Remedy::default();
+            return None;
         };
-        format!("Start kube-controller-manager, whose own certificate may have expired: {sign}.")
-            .into()
+        Some(format!("Start kube-controller-manager, whose certificate may have expired: {sign}."))
     }
 
     fn check_approver(&self, diagnosis: &mut Diagnosis) {
@@ -104,22 +96,17 @@ impl ClusterView<'_> {
                 let message = format!("{} leads, but {overdue}", escaped(holder));
                 let remedy = "Check its right to approve, and that it has the configuration used here. Its metrics \
                     node_approver_write_errors_total and node_approver_source_healthy tell which.";
-                return diagnosis.findings.push(Finding::new(
-                    FindingCode::ApproverStalled,
-                    message,
-                    remedy,
-                ));
+                return diagnosis.findings.push(Finding::new(ApproverStalled, message, remedy));
             }
             (ApproverState::Unknown(_), _) => None,
-            (ApproverState::NotRunning(sign), _) => Some(sign.clone()),
-            (ApproverState::Absent(lease), _) => {
-                Some(format!("there is no Lease {lease}, so no approver has run here"))
+            (ApproverState::NotRunning(sign) | ApproverState::Absent(sign), _) => {
+                Some(sign.clone())
             }
         };
         let message = Vec::from_iter(sign.into_iter().chain(overdue)).join("; ");
         let remedy = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
                       start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
-        diagnosis.findings.push(Finding::new(FindingCode::ApproverNotRunning, message, remedy));
+        diagnosis.findings.push(Finding::new(ApproverNotRunning, message, remedy));
     }
 }
 
@@ -136,13 +123,13 @@ fn expiry_finding(signer: SignerState, now: Timestamp) -> Option<Finding> {
     };
     if left.is_negative() {
         let message = format!("the signer's CA expired at {at}, so it issues nothing");
-        return Some(Finding::new(FindingCode::SignerExpired, message, remedy));
+        return Some(Finding::new(SignerExpired, message, remedy));
     }
     let mut message = format!("the signer's CA expires in {}, at {at}", duration(left));
     if signer.cuts_certificates_short {
         message += ", and new certificates expire with it";
     }
-    (left < warning).then(|| Finding::new(FindingCode::SignerExpiring, message, remedy))
+    (left < warning).then(|| Finding::new(SignerExpiring, message, remedy))
 }
 
 /// For a cluster without a gate.
@@ -155,12 +142,12 @@ pub fn bypass(bindings: &[String]) -> Option<Finding> {
     let remedy = "Install the gate, on Kubernetes 1.30 or later: set `client.unknownHosts` to hold \
                   or admit, then upgrade the chart or run `kubectl apply -f deploy/manifests/gate.yaml`. \
                   To leave joining to Kubernetes, as on a managed cluster, set `client: {enabled: false}`.";
-    (!bindings.is_empty()).then(|| Finding::new(FindingCode::ApproverBypassed, message, remedy))
+    (!bindings.is_empty()).then(|| Finding::new(ApproverBypassed, message, remedy))
 }
 
 fn invalid_config(error: &str) -> Finding {
     Finding::new(
-        FindingCode::ConfigInvalid,
+        ConfigInvalid,
         format!("the approver has rejected its configuration: {}", escaped(error)),
         "Mend the file; `node-approver config check FILE` tries it. Until then the last good one is \
          in force, here too, and a replica that restarts exits.",

@@ -1,15 +1,6 @@
 //! Every node's chain, and what concerns the whole cluster.
 
-use std::collections::BTreeMap;
-
-use node_approver_core::engine::Engine;
-use node_approver_core::model::Kind;
-use node_approver_types::text::{count, escaped};
-
-use super::chain::NodeView;
-use super::requests::{alike, rejected};
-use super::{Chain, ClusterView, Finding, Link, State, too_wide, unattended};
-use crate::source::source_problem;
+use super::*;
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {
@@ -43,8 +34,15 @@ impl ClusterView<'_> {
         let &Self { engine, observed, now, .. } = self;
         let mut diagnosis = Diagnosis::default();
         self.check_control_plane(&mut diagnosis);
-        let views = self.selected().into_iter().map(|name| NodeView::of(self, name));
-        let chains = Vec::from_iter(views.map(|view| view.chain_with_risks()));
+        // A check that was skipped is reported once: on how many nodes, and why on the first.
+        let (mut chains, mut skipped) = (Vec::new(), BTreeMap::new());
+        for view in self.selected().into_iter().map(|name| NodeView::of(self, name)) {
+            let chain = view.chain_with_risks();
+            for (rank, check, cause) in view.unchecked(&chain) {
+                skipped.entry((rank, check)).or_insert((0, cause)).0 += 1;
+            }
+            chains.push(chain);
+        }
         let findings = &mut diagnosis.findings;
         findings.extend(too_wide(engine.config(), self.facts.hosts(), now));
         findings.extend(unattended::findings(engine, now));
@@ -55,68 +53,52 @@ impl ClusterView<'_> {
             findings.extend(nameless.iter().filter_map(|it| self.objection(it)));
             findings.extend(self.log.rejections.get(&(None, kind)).map(|it| rejected(it, kind)));
         }
-
-        // A check that was skipped is reported once: on how many nodes, and why on the first.
-        let mut skipped = BTreeMap::new();
-        for (rank, check, cause) in chains.iter().flat_map(|it| self.unchecked_of(it)) {
-            skipped.entry((rank, check)).or_insert((0, cause)).0 += 1;
-        }
         for ((_, check), (nodes, cause)) in skipped {
             diagnosis.skip(&format!("{check} on {}", count(nodes, "node")), &cause);
         }
         diagnosis.unchecked.extend(unread_sources(engine));
         Diagnosis { chains, ..diagnosis }
     }
+}
 
-    /// Whether neither we nor the API server could look at its kubelet.
-    pub fn is_unprobed(&self, chain: &Chain) -> bool {
-        let is_unreachable = matches!(chain.state(Link::Reachable), State::Broken(_));
-        chain
-            .serves()
-            .is_none_or(|it| !it && !is_unreachable && !NodeView::of(self, &chain.node).answers())
-    }
-
-    /// Each with its place in the report, and its cause.
-    fn unchecked_of(&self, chain: &Chain) -> Vec<(usize, &'static str, String)> {
-        let Some(node) = self.facts.node(&chain.node) else { return Vec::new() };
+impl NodeView<'_> {
+    /// What could not be checked, each after its place in the report, and why.
+    fn unchecked(&self, chain: &Chain) -> Vec<(usize, &'static str, String)> {
+        let Some(node) = self.node else { return Vec::new() };
+        let (serves, is_stock) = (chain.serves(), self.cluster.is_approver_unused());
         let unknown = |link| match chain.state(link) {
-            State::Unknown(cause) => Some(cause.clone()),
+            State::Unknown(cause) if serves.is_some() || link == Link::Addresses => Some(&**cause),
             _ => None,
         };
-        let (serves, view) = (chain.serves(), NodeView::of(self, &chain.node));
-        let unprobed = match view.unseen() {
-            State::Unknown(cause) if self.is_unprobed(chain) => Some(cause),
-            _ => None,
-        };
-        let is_stock = self.is_approver_unused();
-        let unrecorded = |is_missing: bool| {
-            (is_missing && !is_stock).then(|| "no record or issued request shows it".to_owned())
-        };
-        let is_unforeseen =
-            !chain.has_own_source && chain.forecast.as_ref().is_some_and(|it| it.is_unknown);
-        let unforeseen = match is_stock {
-            true => "nothing shows that its kubelet asks for serving certificates",
-            false => "it depends on something that was not read",
-        };
-        let not_ready = (!node.ready && chain.works())
-            .then(|| view.quotes().join(". "))
-            .filter(|it| !it.is_empty());
+        let unrecorded = Some("no record or issued request shows it").filter(|_| !is_stock);
+        let has_serving = chain.serving.is_some() || serves == Some(false) || chain.has_own_source;
+        let next = chain.forecast.as_ref().filter(|it| it.is_unknown && !chain.has_own_source);
+        let next = next.map(|_| {
+            if is_stock {
+                "its kubelet may never ask"
+            } else {
+                "it depends on something that was not read"
+            }
+        });
+        let said = if !node.ready && chain.works() { self.quotes().join(". ") } else { "".into() };
+        let unseen = self.unseen();
         let checks = [
-            ("the kubelet", unprobed),
+            ("the kubelet", Some(&*unseen).filter(|_| serves.is_none() || chain.is_unprobed)),
             ("the addresses", unknown(Link::Addresses)),
-            ("whether metrics-server accepts the certificate", serves.and(unknown(Link::Trusted))),
-            ("the API server's way to the kubelet", serves.and(unknown(Link::Reachable))),
-            ("the client certificate's expiry", unrecorded(chain.client.is_none())),
+            ("whether metrics-server accepts the certificate", unknown(Link::Trusted)),
+            ("the API server's way to the kubelet", unknown(Link::Reachable)),
+            ("the client certificate's expiry", unrecorded.filter(|_| chain.client.is_none())),
+            ("the serving certificate's expiry", unrecorded.filter(|_| !has_serving)),
+            ("the next renewal", next),
             (
-                "the serving certificate's expiry",
-                unrecorded(
-                    chain.serving.is_none() && serves != Some(false) && !chain.has_own_source,
-                ),
+                "the cause of NotReady, which is no certificate,",
+                Some(&*said).filter(|it| !it.is_empty()),
             ),
-            ("the next renewal", is_unforeseen.then(|| unforeseen.to_owned())),
-            ("readiness, which fails apart from certificates,", not_ready),
         ];
-        (0..).zip(checks).filter_map(|(rank, (check, cause))| Some((rank, check, cause?))).collect()
+        (0..)
+            .zip(checks)
+            .filter_map(|(rank, (check, why))| Some((rank, check, why?.into())))
+            .collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use node_approver_core::codes;
+use node_approver_core::model::Kind;
 use node_approver_core::reason::Code;
 use node_approver_types::name::NodeName;
 
@@ -88,6 +89,12 @@ codes! {
     }
 }
 
+impl Link {
+    pub fn approval(kind: Kind) -> Self {
+        if kind == Kind::Client { Self::ClientApproved } else { Self::ServingApproved }
+    }
+}
+
 impl FindingCode {
     pub fn severity(self) -> Severity {
         use FindingCode::*;
@@ -159,6 +166,10 @@ impl Finding {
 pub struct Remedy(pub Vec<String>);
 
 impl Remedy {
+    pub fn of(steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::default().and(steps)
+    }
+
     pub fn and(mut self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
         for step in steps.into_iter().map(Into::into) {
             if !step.is_empty() && !self.0.contains(&step) {

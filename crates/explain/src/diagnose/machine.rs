@@ -1,23 +1,12 @@
 //! The links of a node that is yet to join: its Machine, its first request and its Node.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use jiff::SignedDuration;
-use node_approver_core::model::{Host, HostApi, HostState, Kind, Node};
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{duration, list, time};
-
-use super::chain::NodeView;
-use super::cluster::REGISTRATION_TIMEOUT;
-use super::control_plane::APPROVER_TIMEOUT;
-use super::finding::FindingCode::*;
-use super::{ClusterView, Finding, Remedy, Severity, State};
+use super::*;
 
 /// A Machine that reports trouble for this long is not just starting.
 const BOOT_TIME: SignedDuration = SignedDuration::from_mins(15);
 /// Requests further back than this say nothing of the machines that run now.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
+const ABSENT: &str = "it has no Node and no pending client request";
 const WAY_TO_THE_API: &str = "Read its kubelet's log, or the machine's console. The kubelet must \
     run with the right time, reach the API server and trust its CA, and have a bootstrap token \
     that has not expired and may create requests.";
@@ -30,10 +19,10 @@ pub(super) fn lacks_link(host: &Host) -> bool {
         && matches!(host.api, OpenShift | ClusterApi | Kubermatic | Gardener | NodeClaim)
 }
 
-pub(super) fn failed(host: &Host) -> Finding {
+pub(super) fn failed(host: &Host) -> Option<Finding> {
     let message = format!("{host} has failed, so no node joins or is recovered as that host");
     let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
-    Finding::new(MachineFailed, message, remedy)
+    (host.state == HostState::Failed).then(|| Finding::new(MachineFailed, message, remedy))
 }
 
 impl ClusterView<'_> {
@@ -61,7 +50,7 @@ impl ClusterView<'_> {
             // OpenShift mirrors a Machine in a second API, where the link may be missing.
             for hosts in machines.values_mut() {
                 hosts.sort_by_key(|it| {
-                    (it.state != HostState::Live, it.link.is_none(), it.to_string())
+                    (it.state != HostState::Live, it.link.is_none(), it.created, it.api)
                 });
             }
             machines
@@ -70,9 +59,9 @@ impl ClusterView<'_> {
 
     pub(super) fn has_asked_to_join(&self, node: &NodeName) -> bool {
         self.unregistered.contains_key(node)
-            || self.unissued.contains_key(&(node, Kind::Client))
-            || !self.pending(node, Kind::Client).is_empty()
-            || self.log.rejections.contains_key(&(Some(node.clone()), Kind::Client))
+            || self.unissued.contains_key(&(node, Client))
+            || !self.pending(node, Client).is_empty()
+            || self.log.rejections.contains_key(&(Some(node.clone()), Client))
     }
 
     /// A Machine that bears a silent Node's name, and was created after its last heartbeat.
@@ -94,37 +83,31 @@ impl ClusterView<'_> {
 impl NodeView<'_> {
     /// Whether anything has come from its kubelet that needs a way to the API server.
     pub fn is_heard(&self) -> bool {
-        match self.node {
-            Some(_) => !self.needs_client || self.is_asking(Kind::Client),
-            None => self.cluster.has_asked_to_join(self.name) || self.has_joined(),
-        }
+        let has_asked = self.node.is_none() && self.cluster.has_asked_to_join(self.name);
+        has_asked || self.has_joined() || self.is_asking(Client)
     }
 
-    /// Whether it has had a client certificate, though it has no Node.
+    /// Whether it is known to have a client certificate that works, or to have had one and a Node.
     pub fn has_joined(&self) -> bool {
-        self.is_asking(Kind::Serving) || self.machine.is_some_and(|it| it.link.is_some())
+        let had_node =
+            || self.is_asking(Serving) || self.machine.is_some_and(|it| it.link.is_some());
+        if self.node.is_some() { !self.needs_client } else { had_node() }
     }
 
     pub fn machine_runs(&self) -> State {
         let is_seen = State::holds_if(self.is_heard() || self.answers());
         let Some(host) = self.machine else { return is_seen };
-        if host.state == HostState::Failed {
-            return self.unless_working(Kind::Client, State::Broken(failed(host)));
+        if let Some(failed) = failed(host) {
+            return self.unless_working(Client, State::Broken(failed));
         } else if !lacks_link(host) {
             return is_seen;
         } else if self.node.is_some() {
             let message = format!("{host} is not linked to Node {}", self.name);
-            let remedy =
-                self.cluster.if_replaced(self.name).map(|it| it + ".").unwrap_or_else(|| {
-                    "Links are made by provider ID: check that the Node has the Machine's \
-                 spec.providerID, and that the Machine's controller runs."
-                        .into()
-                });
-            let quotes = self.quotes();
-            return State::Warns(Finding {
-                quotes,
-                ..Finding::new(MachineNotLinked, message, remedy)
-            });
+            let usual = "Links are made by provider ID: check that the Node has the Machine's \
+                         spec.providerID, and that the Machine's controller runs.";
+            let remedy = self.cluster.if_replaced(self.name).map_or(usual.into(), |it| it + ".");
+            let finding = Finding::new(MachineNotLinked, message, remedy);
+            return State::Warns(Finding { quotes: self.quotes(), ..finding });
         }
         let remedy = "Its provider reports no instance. Read the Machine's status and its \
                       controller's log: quota, credentials, the image and bootstrap data are the usual causes.";
@@ -147,32 +130,24 @@ impl NodeView<'_> {
     fn not_joining(&self, host: &Host, remedy: Remedy) -> State {
         let age = host.created.map(|at| self.cluster.age(at)).unwrap_or_default();
         let is_over = age > self.cluster.engine.config().client.join_window;
-        let message = match is_over {
-            true => {
-                format!("{host} has no Node after {}, and its join window is over", duration(age))
-            }
-            false => {
-                format!("it has no Node and no pending client request, and {host} waits for it")
-            }
-        };
+        let over = if is_over { ", and its join window is over" } else { "" };
+        let late = format!("{host} has no Node after {}{over}", duration(age));
+        let is_late = is_over || (age > BOOT_TIME && !self.quotes().is_empty());
+        let message = if is_late { &late } else { ABSENT };
         let later = "If it asks late, `node-approver explain` shows how to let it in.";
         let finding = Finding::new(MachineNotLinked, message, remedy.and(is_over.then_some(later)));
-        State::pending(finding, is_over || (age > BOOT_TIME && !self.quotes().is_empty()))
+        State::pending(finding, is_late)
     }
 
     pub fn asks_to_join(&self) -> State {
         if self.node.is_some() || self.is_heard() || self.machine.is_some_and(|it| lacks_link(it)) {
             return State::holds_if(self.is_heard());
         }
-        let remedy = Remedy::from("Check that the machine has this hostname.");
-        let remedy = remedy.and([WAY_TO_THE_API]).and(self.token_hint());
-        let finding =
-            Finding::new(NodeMissing, "it has no Node and no pending client request", remedy);
+        let remedy = Remedy::of(["Check that the machine has this hostname.", WAY_TO_THE_API]);
+        let finding = Finding::new(NodeMissing, ABSENT, remedy.and(self.token_hint()));
         // A node that the user has named is expected.
-        State::pending(
-            finding,
-            self.machine.is_none() && self.cluster.observed.nodes.contains(self.name),
-        )
+        let is_named = self.cluster.observed.nodes.contains(self.name);
+        State::pending(finding, is_named && self.machine.is_none())
     }
 
     /// Says so if no bootstrap token is valid. OpenShift's nodes use none.
@@ -191,12 +166,8 @@ impl NodeView<'_> {
     }
 
     pub fn uses_client_certificate(&self) -> State {
-        match self.repeats(Kind::Client) {
-            Some(finding) => self.unless_working(Kind::Client, State::Broken(finding)),
-            None => {
-                State::holds_if(self.node.map_or_else(|| self.has_joined(), |_| !self.needs_client))
-            }
-        }
+        let repeats = self.repeats(Client).map(|it| self.unless_working(Client, State::Broken(it)));
+        repeats.unwrap_or(State::holds_if(self.has_joined()))
     }
 
     /// For a node that has no Node.
@@ -206,28 +177,29 @@ impl NodeView<'_> {
         let refused = "If no Node comes, read its kubelet's log. The API server refuses a Node that has \
             another name than the certificate, or labels that a kubelet may not set, and a webhook may too. \
             If the log says Unauthorized, the API server's --client-ca-file lacks the signer's CA.";
-        let missing = |message: &str| {
-            Finding::new(NodeMissing, message, Remedy::from(restart).and([refused]))
-        };
+        let missing = |it: &str| Finding::new(NodeMissing, it, Remedy::of([restart, refused]));
         let linked = self.machine.filter(|it| it.state == HostState::Live && it.link.is_some());
-        let asking = cluster.latest(name, Kind::Serving).filter(|(request, _)| {
+        let asking = cluster.latest(name, Serving).filter(|(request, _)| {
             cluster.age(request.created) > APPROVER_TIMEOUT
                 && request.abandoned_at() > Some(cluster.now)
         });
         if cluster.observed.lacks_nodes {
             State::Unknown("the dump has no Nodes".into())
-        } else if let Some(client) = self.last(Kind::Client).filter(|_| asking.is_none()) {
+        } else if let Some(client) = self.last(Client).filter(|_| asking.is_none()) {
             // Without a host that waits for it, the node may have joined and been removed.
             let host = cluster.engine.query(cluster.now).host_of(name);
             let is_late = host.is_some_and(|it| it.state == HostState::Live)
                 && cluster.age(client.issued()) > REGISTRATION_TIMEOUT;
             let finding = missing("it has a client certificate, but no Node yet");
             State::pending(finding, is_late || cluster.observed.nodes.contains(name))
-        } else if let Some(host) = linked.filter(|_| !self.is_asking(Kind::Client)) {
-            let mut finding =
-                missing(&format!("{host} is linked to it, but there is no such Node"));
-            finding.remedy = finding.remedy.and(["If the machine is gone, delete the Machine."]);
-            State::Broken(finding)
+        } else if let Some(host) = linked.filter(|_| !self.is_asking(Client)) {
+            let remedy =
+                Remedy::of([restart, refused, "If the machine is gone, delete the Machine."]);
+            broken(
+                NodeMissing,
+                format!("{host} is linked to it, but there is no such Node"),
+                remedy,
+            )
         } else if asking.is_some() {
             State::Broken(missing("its kubelet asks for a serving certificate, but it has no Node"))
         } else {
@@ -238,7 +210,7 @@ impl NodeView<'_> {
     /// Two machines of one name overwrite each other's addresses and boot ID.
     pub fn is_one_machine(&self, node: &Node) -> State {
         let (cluster, messages) = (self.cluster, self.cluster.messages_of(self.name));
-        let pending = cluster.pending(self.name, Kind::Serving).iter().map(|(it, _)| it);
+        let pending = cluster.pending(self.name, Serving).iter().map(|(it, _)| it);
         let pending = pending.filter(|it| it.is_from_its_node());
         let pending = pending.filter_map(|it| Some((it.created, it.names.as_deref().ok()?)));
         let mut turns = Vec::from_iter(cluster.log.issued_names(self.name).chain(pending));

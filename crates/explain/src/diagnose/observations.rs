@@ -40,7 +40,7 @@ pub enum ApproverState {
     Leading(String),
     /// With a sentence on what shows it.
     NotRunning(String),
-    /// It has never run here. With the name that its Lease would have.
+    /// It has never run here, as this sentence says.
     Absent(String),
     /// With the reason why it could not be checked.
     Unknown(String),
@@ -57,6 +57,8 @@ impl Default for ApproverState {
 pub struct Messages {
     /// By the way that a Node or a host is shown: `Node a`, `Machine fleet/a`.
     pub objects: HashMap<String, ObjectMessages>,
+    /// The Nodes with each system UUID.
+    pub systems: HashMap<String, Vec<NodeName>>,
     /// Each bootstrap token's name, after its expiry. `None` if they were not read.
     pub tokens: Option<BTreeSet<(Timestamp, String)>>,
 }
@@ -97,6 +99,16 @@ impl Probe {
 
     pub fn presented(&self) -> Option<&Presented> {
         if let Handshake::Presents(presented) = &self.handshake { Some(presented) } else { None }
+    }
+
+    /// What it presents, if the kubelet CA has signed that.
+    pub fn verified(&self) -> Option<&Presented> {
+        self.presented().filter(|it| it.signed_by == SignedBy::KubeletCa)
+    }
+
+    pub(super) fn shows_a_certificate(&self) -> bool {
+        self.presented().is_some()
+            || matches!(self.proxy, Proxy::Works | Proxy::Unauthorized(_) | Proxy::Distrusts(_))
     }
 
     pub(super) fn shows_no_certificate(&self) -> bool {

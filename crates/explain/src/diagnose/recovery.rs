@@ -1,19 +1,6 @@
 //! What speaks for and against letting nodes back in, for a person who agrees to all or none.
 
-use std::collections::BTreeSet;
-
-use node_approver_core::model::{HostState, Kind, Node};
-use node_approver_core::reason::{MissingProof, Objection, Reason};
-use node_approver_core::verdict::Outcome;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{duration, escaped, list, time};
-
-use super::chain::NodeView;
-use super::finding::FindingCode::*;
-use super::{ClusterView, Finding, RequestVerdict};
-use crate::forecast::Forecast;
-use crate::reason::{lacks_proof, record_error};
-use crate::wording::Explain;
+use super::*;
 
 const NAMES_SHOWN: usize = 8;
 
@@ -64,7 +51,7 @@ impl RecoveryPlan {
         // If just one node lacks the history that others have, its names get a question of their own.
         let mut with_names = candidates.iter_mut().filter(|it| !it.names_to_confirm.is_empty());
         if let (Some(only), None) = (with_names.next(), with_names.next())
-            && cluster.facts.nodes().any(|it| cluster.recorded(it, Kind::Serving).is_some())
+            && cluster.facts.nodes().any(|it| cluster.recorded(it, Serving).is_some())
         {
             only.names_to_confirm.clear();
         }
@@ -74,16 +61,14 @@ impl RecoveryPlan {
     /// The Nodes that ask with a bootstrap credential, or that ask for a serving certificate and are
     /// not known to have one.
     pub fn nodes_asking(cluster: &ClusterView) -> BTreeSet<NodeName> {
-        let nodes =
-            cluster.asking().filter(|name| cluster.facts.node(name).is_some()).filter(|name| {
-                let serving = cluster
-                    .latest(name, Kind::Serving)
-                    .filter(|it| it.1.outcome != Outcome::Refuse);
-                let mut clients = cluster.pending(name, Kind::Client).iter();
-                clients.any(|(_, it)| it.outcome == Outcome::Hold || it.proof().is_some())
-                    || (serving.is_some() && !NodeView::of(cluster, name).has_valid(Kind::Serving))
-            });
-        nodes.cloned().collect()
+        let is_asking = |name: &&NodeName| {
+            let serving =
+                cluster.latest(name, Serving).filter(|it| it.1.outcome != Outcome::Refuse);
+            let mut clients = cluster.pending(name, Client).iter();
+            clients.any(|(_, it)| it.outcome == Outcome::Hold || it.proof().is_some())
+                || (serving.is_some() && !NodeView::of(cluster, name).has_valid(Serving))
+        };
+        cluster.facts.nodes().map(|it| &it.name).filter(is_asking).cloned().collect()
     }
 
     pub fn recoverable(&self) -> impl Iterator<Item = &RecoveryCandidate> {
@@ -94,7 +79,7 @@ impl RecoveryPlan {
 impl RecoveryCandidate {
     fn of(node: &Node, cluster: &ClusterView, is_selected: bool) -> Self {
         let (name, liveness) = (&node.name, cluster.liveness(node));
-        let (view, requests) = (NodeView::of(cluster, name), cluster.pending(name, Kind::Client));
+        let (view, requests) = (NodeView::of(cluster, name), cluster.pending(name, Client));
         let held =
             Vec::from_iter(requests.iter().copied().filter(|it| it.1.outcome == Outcome::Hold));
         let proven =
@@ -104,52 +89,40 @@ impl RecoveryCandidate {
             Some(_) => CandidateState::Proven,
             None => CandidateState::LockedOut,
         };
-        let is_ours = |it: &Finding| {
-            matches!(
-                it.code,
-                NodeLockedOut | RequestHeld | NoServingCertificate | ApproverNotRunning
-            ) || (it.code == CertificateLacksAddress && it.effect_of.is_some())
+        let is_ours = |it: &Finding| match it.code {
+            NodeLockedOut | RequestHeld | NoServingCertificate | ApproverNotRunning => true,
+            code => code == CertificateLacksAddress && it.effect_of.is_some(),
         };
         let quarantine = view.quarantine();
         let has_request =
-            state != CandidateState::Heartbeating || cluster.latest(name, Kind::Serving).is_some();
-        let heard =
-            liveness.last_heartbeat.map_or("it has never sent a heartbeat".into(), |last| {
-                format!(
-                    "its last heartbeat was {} ago, at {}",
-                    duration(cluster.age(last)),
-                    time(last)
-                )
-            });
+            state != CandidateState::Heartbeating || cluster.latest(name, Serving).is_some();
+        let heard = liveness.last_heartbeat.map(|it| (duration(cluster.age(it)), time(it)));
+        let heard = heard.map(|(age, at)| format!("its last heartbeat was {age} ago, at {at}"));
         let mut it = Self {
             node: name.clone(),
             state,
             is_recoverable: is_selected && has_request && quarantine.is_none(),
             is_asked_for: !held.is_empty(),
-            evidence: vec![heard],
+            evidence: vec![heard.unwrap_or("it has never sent a heartbeat".into())],
             doubts: Vec::new(),
             obstacle: view.chain().findings.into_iter().find(|it| it.is_failure() && !is_ours(it)),
             names_to_confirm: Vec::new(),
         };
-        match proven {
-            Some((request, proof)) => {
-                it.evidence.push(format!(
-                    "{request} has the proof {proof}; requests without one stay held"
-                ));
-            }
-            None if state == CandidateState::LockedOut
-                && requests.is_empty()
-                && !cluster.is_being_admitted(name) =>
-            {
-                it.doubts.push("it has not asked for a client certificate yet".into());
-            }
-            None => it.weigh_requests(&held, cluster),
+        if let Some((name, proof)) = proven {
+            it.note(format!("{name} has the proof {proof}; requests without one stay held"));
+        } else {
+            it.weigh_requests(&held, cluster);
         }
         if state == CandidateState::LockedOut {
+            if requests.is_empty() && !cluster.is_being_admitted(name) {
+                it.doubt("it has not asked for a client certificate yet");
+            }
             it.weigh_expiry(node, cluster);
         }
-        it.doubts
-            .extend(view.second_holder(node).into_iter().chain(quarantine).map(|it| it.message));
+        view.second_holder(node)
+            .into_iter()
+            .chain(quarantine)
+            .for_each(|that| it.doubt(that.message));
         if it.is_recoverable {
             it.weigh_names(node, cluster);
         }
@@ -168,83 +141,81 @@ impl RecoveryCandidate {
         }
     }
 
+    fn note(&mut self, evidence: String) {
+        self.evidence.push(evidence);
+    }
+
+    fn doubt(&mut self, doubt: impl Into<String>) {
+        self.doubts.push(doubt.into());
+    }
+
     fn weigh_requests(&mut self, held: &[RequestVerdict], cluster: &ClusterView) {
         let Some((newest, verdict)) = held.first() else { return };
-        let (name, asker) = (escaped(&newest.name), escaped(&newest.username));
-        let asked = format!(
-            "{asker} sent {name} in its name {} ago",
-            duration(cluster.age(newest.created))
-        );
+        let (name, age) = (escaped(&newest.name), duration(cluster.age(newest.created)));
+        let asked = format!("{} sent {name} in its name {age} ago", escaped(&newest.username));
         if self.state == CandidateState::Heartbeating {
-            return self
-                .doubts
-                .push(format!("{asked}: that may be an impostor, and is not approved"));
+            return self.doubt(format!("{asked}: that may be an impostor, and is not approved"));
         }
-        self.evidence.push(asked);
+        self.note(asked);
         if let Some(reason @ Reason::ProofRequired(missing)) = verdict.reasons.first() {
             let is_waived = matches!(missing, MissingProof::Requester(_) | MissingProof::Token(_));
             let answer = if is_waived { "your" } else { "no" };
-            self.doubts.push(format!("{}: {answer} answer overrules that", reason.message()));
+            self.doubt(format!("{}: {answer} answer overrules that", reason.message()));
         } else if lacks_proof(cluster.engine, newest) {
-            let doubt = "it has no proof, and an agent always sends one: if the node runs the agent, suspect an impostor";
-            self.doubts.push(doubt.into());
+            self.doubt("it has no proof: if the node runs the agent, suspect an impostor");
         }
         let askers = BTreeSet::from_iter(held.iter().map(|(it, _)| escaped(&it.username)));
-        if askers.len() > 1 {
-            self.doubts.push(format!(
-                "different identities ask in its name: {}",
-                list(askers, NAMES_SHOWN)
-            ));
+        if let Some(askers) = (askers.len() > 1).then(|| list(askers, NAMES_SHOWN)) {
+            self.doubt(format!("different identities ask in its name: {askers}"));
         }
-        match held.iter().filter(|(it, _)| it.abandoned_at().is_none_or(|at| cluster.now < at)).count() {
-            0 => self.doubts.push("its kubelet has given up on that request: restart it if no other comes".into()),
+        let recent = held.iter().filter(|it| it.0.abandoned_at().is_none_or(|at| cluster.now < at));
+        match recent.count() {
+            0 => {
+                self.doubt("its kubelet has given up on that request: restart it if no other comes")
+            }
             1 => {}
-            several => self.doubts.push(format!(
-                "the newest of {several} recent requests would be approved: its kubelet has restarted, or one is an impostor's"
+            several => self.doubt(format!(
+                "the newest of {several} recent requests would be approved: its kubelet has \
+                 restarted, or one is an impostor's"
             )),
         }
     }
 
     fn weigh_expiry(&mut self, node: &Node, cluster: &ClusterView) {
         if !cluster.liveness(node).lease_known {
-            self.doubts
-                .push("its Lease cannot be read, and without that nothing is approved".into());
+            self.doubt("its Lease cannot be read, and without that nothing is approved");
         }
-        if let Some(expiry) = cluster.client_expiry(node) {
-            return self
-                .evidence
-                .push(format!("its client certificate expired at {}", time(expiry)));
+        let Some(client) = cluster.facts.record(node).and_then(|it| it.client) else {
+            return self.doubt("no record shows that its client certificate has expired");
+        };
+        let expiry = time(client.not_after);
+        let expired = format!("client certificate expired at {expiry}");
+        if cluster.client_expiry(node).is_some() {
+            self.note(format!("its {expired}"));
+        } else if cluster.now <= client.not_after {
+            self.doubt(format!("its client certificate is valid until {expiry}"));
+        } else {
+            self.doubt(format!("it was heard after its recorded {expired}, so it had a newer one"));
         }
-        self.doubts.push(match cluster.facts.record(node).and_then(|it| it.client).map(|it| it.not_after) {
-            None => "no record shows that its client certificate has expired".into(),
-            Some(expiry) if cluster.now <= expiry => format!("its client certificate is valid until {}", time(expiry)),
-            Some(expiry) => format!(
-                "it sent a heartbeat after its recorded client certificate expired at {}, so it had a newer one",
-                time(expiry)
-            ),
-        });
     }
 
     fn weigh_names(&mut self, node: &Node, cluster: &ClusterView) {
         let (facts, host) = (cluster.facts, cluster.engine.query(cluster.now).host_of(&node.name));
-        match (cluster.replacement(&node.name), &host) {
-            (Some(host), _) => self.doubts.push(format!(
-                "{host} is newer than its last heartbeat: a new machine should join under a new Node"
-            )),
-            (_, Some(host)) if host.state == HostState::Live => self.evidence.push(format!("it runs on {host}")),
-            (_, Some(host)) => self.doubts.push(format!("its {host} is being deleted or has failed")),
-            (_, None) => {}
+        if let Some(host) = cluster.replacement(&node.name) {
+            self.doubt(format!("{host} is newer than its last heartbeat, so it should join anew"));
+        } else if let Some(host) = host.as_ref().filter(|it| it.state != HostState::Live) {
+            self.doubt(format!("its {host} is being deleted or has failed"));
+        } else if let Some(host) = &host {
+            self.note(format!("it runs on {host}"));
         }
         if let Some(error) = facts.record_error(&node.name) {
-            self.doubts.push(format!("its record is not trusted, since {}", record_error(error)));
+            self.doubt(format!("its record is not trusted, since {}", record_error(error)));
         }
         if let Some(serving) = facts.record(node).and_then(|record| record.serving.as_ref()) {
             let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
-            self.evidence.push(format!("its last serving certificate had {names}"));
+            self.note(format!("its last serving certificate had {names}"));
         } else if host.is_none() {
-            self.doubts.push(
-                "it has no host and no history, so its names may need your confirmation".into(),
-            );
+            self.doubt("it has no host and no history, so its names may need your confirmation");
         }
         // Those that DNS may still vouch for are left out, since a confirmation would outlast the rule.
         let forecast = Forecast::for_command(cluster.engine, node, cluster.now);
@@ -254,12 +225,9 @@ impl RecoveryCandidate {
             Reason::Name { name, objection, .. } => objection.can_be_confirmed().then_some(name),
             _ => None,
         }));
-        let endpoints =
-            self.names_to_confirm.iter().filter(|it| facts.api_server_names().contains(it));
-        if let Some(names) = Some(list(endpoints, usize::MAX)).filter(|it| !it.is_empty()) {
-            self.doubts.push(format!(
-                "it lists {names}, as the API server does: right only for a control-plane node"
-            ));
-        }
+        let names = self.names_to_confirm.iter().filter(|it| facts.api_server_names().contains(it));
+        let why = "as the API server does: right only for a control-plane node";
+        let names = Some(list(names, usize::MAX)).filter(|it| !it.is_empty());
+        self.doubts.extend(names.map(|names| format!("it lists {names}, {why}")));
     }
 }

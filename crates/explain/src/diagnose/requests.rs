@@ -1,19 +1,6 @@
 //! The links that both certificates have: the request is approved, and the certificate issued.
 
-use node_approver_core::facts::SIGNER_TIMEOUT;
-use node_approver_core::model::Kind;
-use node_approver_core::reason::{Code, Reason};
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Outcome;
-use node_approver_types::certificate::Certificate;
-use node_approver_types::text::{count, duration, escaped, shell_word, time};
-
-use super::chain::NodeView;
-use super::cluster::{is_anothers, is_lockout};
-use super::control_plane::APPROVER_TIMEOUT;
-use super::finding::FindingCode::*;
-use super::{ClusterView, Finding, Link, RequestVerdict, State};
-use crate::request_log::{REPEATS, Rejected, Rejection, describe_condition};
+use super::*;
 
 /// Splits a node's requests of one kind into those that one finding can speak of.
 pub(super) fn alike<'a>(requests: &[RequestVerdict<'a>]) -> Vec<Vec<RequestVerdict<'a>>> {
@@ -27,23 +14,18 @@ impl<'a> NodeView<'a> {
     /// The pending request that is most likely its kubelet's.
     fn request(&self, kind: Kind) -> Option<RequestVerdict<'a>> {
         let (cluster, name) = (self.cluster, self.name);
-        let mut all = cluster.pending(name, kind).iter().copied();
+        let (mut all, latest) =
+            (cluster.pending(name, kind).iter().copied(), cluster.latest(name, kind));
+        let is_alive = |it: &Verdict| matches!(it.reasons.first(), Some(Reason::NodeExists { .. }));
+        let renamed = cluster.by_sender.get(name.as_str()).copied().filter(|_| self.is_silent);
+        let ips = |names: &[Name]| BTreeSet::from_iter(names.iter().filter_map(Name::as_ip));
         match kind {
-            Kind::Client if !self.needs_client => all.find(|(it, _)| it.is_from_its_node()),
-            Kind::Client => (cluster.latest(name, kind))
-                .filter(|(_, it)| !matches!(it.reasons.first(), Some(Reason::NodeExists { .. })))
-                .or_else(|| {
-                    cluster.by_sender.get(name.as_str()).copied().filter(|_| self.is_silent)
-                }),
+            Client if !self.needs_client => all.find(|(it, _)| it.is_from_its_node()),
+            Client => latest.filter(|(_, verdict)| !is_alive(verdict)).or(renamed),
             // A kubelet may ask under another identity, as on EKS or if it is a virtual one.
-            Kind::Serving => cluster.latest(name, kind).or_else(|| {
-                let listed = self.node?.addresses.iter().filter(|it| it.as_ip().is_some());
-                all.find(|(request, verdict)| {
-                    let names = request.names.iter().flatten().filter(|it| it.as_ip().is_some());
-                    is_anothers(verdict)
-                        && names.clone().count() == listed.clone().count().max(1)
-                        && names.into_iter().all(|name| listed.clone().any(|it| it == name))
-                })
+            Serving => latest.or_else(|| {
+                let listed = Some(ips(&self.node?.addresses)).filter(|it| !it.is_empty())?;
+                all.find(|(it, _)| it.names.as_ref().is_ok_and(|names| ips(names) == listed))
             }),
         }
     }
@@ -56,10 +38,9 @@ impl<'a> NodeView<'a> {
 
     /// A request that is stuck breaks nothing while the node has a good certificate of that kind.
     pub fn unless_working(&self, kind: Kind, state: State) -> State {
+        let is_needed = if kind == Client { self.needs_client } else { self.needs_serving() };
         match state {
-            _ if if kind == Kind::Client { self.needs_client } else { self.needs_serving() } => {
-                state
-            }
+            _ if is_needed => state,
             State::Broken(finding) if !finding.is_the_clusters() => State::Warns(finding),
             _ => State::Holds,
         }
@@ -91,7 +72,7 @@ impl<'a> NodeView<'a> {
             _ => None,
         });
         let is_hidden = is_unissued || own.is_some_and(|it| it.1.outcome.is_objection());
-        let link = if kind == Kind::Client { Link::ClientApproved } else { Link::ServingApproved };
+        let link = Link::approval(kind);
         others.chain(self.rejection(kind).filter(|_| is_hidden)).map(|it| it.at(link)).collect()
     }
 
@@ -104,7 +85,7 @@ impl<'a> NodeView<'a> {
             Outcome::Approve => {
                 let code =
                     if cluster.approver_leads() { ApproverStalled } else { ApproverNotRunning };
-                let command = match kind == Kind::Client && self.node.is_some() {
+                let command = match kind == Client && self.node.is_some() {
                     true => format!("`node-approver recover {name}`"),
                     false => format!("`node-approver wait --approve {name}`"),
                 };
@@ -129,8 +110,8 @@ impl<'a> NodeView<'a> {
         let (cluster, is_renewal) = (self.cluster, request.is_from_its_node());
         let is_join = request.is_from_a_bootstrapper(&cluster.engine.config().client);
         // The kubelet gives up on a request after a while, and a later one may have been granted.
-        if self.has_had_since(Kind::Client, request.created) || !(is_renewal || is_join) {
-            return self.has_certificate(Kind::Client);
+        if self.has_had_since(Client, request.created) || !(is_renewal || is_join) {
+            return self.has_certificate(Client);
         }
         let (code, group, role) = match is_renewal {
             true => (RenewalNotApproved, "system:nodes", "selfnodeclient"),
@@ -138,14 +119,10 @@ impl<'a> NodeView<'a> {
         };
         let (name, waited) = (escaped(&request.name), cluster.age(request.created));
         let is_late = waited > APPROVER_TIMEOUT && (self.node.is_some() || !is_renewal);
-        let message = match is_late {
-            true => format!(
-                "its client request {name} has waited {} for kube-controller-manager",
-                duration(waited)
-            ),
-            false => "client request waits for approval by kube-controller-manager".to_owned(),
-        };
-        let remedy = cluster.controller_manager_hint().and([format!(
+        let since = if is_late { &format!(": {name} is {} old", duration(waited)) } else { "" };
+        let message =
+            format!("client request waits for approval by kube-controller-manager{since}");
+        let remedy = Remedy::of(cluster.controller_manager_hint()).and([format!(
             "Check that kube-controller-manager runs its csrapproving controller, and that the group \
              {group} is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:{role}."
         )]);
@@ -153,40 +130,33 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn issued(&self, kind: Kind) -> State {
-        let Some(approved) = self.cluster.unissued.get(&(self.name, kind)) else {
-            return if self.is_asking(kind) {
-                self.unless_working(kind, State::NotReached)
-            } else {
-                self.has_certificate(kind)
-            };
+        let cluster = self.cluster;
+        let state = match cluster.unissued.get(&(self.name, kind)) {
+            None if !self.is_asking(kind) => return self.has_certificate(kind),
+            None => State::NotReached,
+            Some(approved) => {
+                let message = format!("{kind} request is approved and waits for the signer");
+                let it = Finding::new(ApprovedNotIssued, message, cluster.signer_remedy().clone());
+                // A Node that is down for it has a finding of its own, beside the cluster's.
+                let effect_of = Some(it.code).filter(|_| !(kind == Client && self.is_silent));
+                State::pending(
+                    Finding { effect_of, ..it },
+                    cluster.age(*approved) >= SIGNER_TIMEOUT,
+                )
+            }
         };
-        let message = format!("{kind} request is approved and waits for the signer");
-        let mut finding =
-            Finding::new(ApprovedNotIssued, message, self.cluster.signer_remedy().clone());
-        // A Node that is down for it has a finding of its own, beside the cluster's.
-        finding.effect_of =
-            Some(ApprovedNotIssued).filter(|_| !(kind == Kind::Client && self.is_silent));
-        self.unless_working(
-            kind,
-            State::pending(finding, self.cluster.age(*approved) >= SIGNER_TIMEOUT),
-        )
+        self.unless_working(kind, state)
     }
 
     /// For the links that have held if the node has a certificate.
     pub fn has_certificate(&self, kind: Kind) -> State {
-        match kind {
-            _ if self.has_valid(kind) => State::Holds,
-            Kind::Client => {
-                State::holds_if(self.node.map_or_else(|| self.has_joined(), |_| !self.needs_client))
-            }
-            Kind::Serving if self.needs_serving() => self.unseen(),
-            Kind::Serving => State::Holds,
-        }
+        let is_working = if kind == Client { self.has_joined() } else { !self.needs_serving() };
+        State::holds_if(is_working || self.has_valid(kind))
     }
 
     fn in_use(&self, kind: Kind) -> Option<&Certificate> {
         let presented = self.probe.presented().map(|it| &it.certificate);
-        presented.filter(|it| kind == Kind::Serving && it.node().as_ref() == Some(self.name))
+        presented.filter(|it| kind == Serving && it.node().as_ref() == Some(self.name))
     }
 
     /// Its last request was denied, has failed or is redacted, and it has had no certificate since.
@@ -195,8 +165,7 @@ impl<'a> NodeView<'a> {
         let mut lifetimes =
             self.last(kind).into_iter().chain(self.in_use(kind).map(Certificate::lifetime));
         // A bootstrap request in a live node's name is an impostor's, and rightly denied.
-        let is_anothers =
-            it.state == Rejected::Denied && !it.is_from_its_node && !self.needs_client;
+        let is_anothers = it.state == RequestDenied && !it.is_from_its_node && !self.needs_client;
         (!is_anothers && !lifetimes.any(|since| it.created < since.issued()))
             .then(|| rejected(it, kind))
     }
@@ -210,7 +179,7 @@ impl<'a> NodeView<'a> {
              certificates since {}",
             time(since)
         );
-        let stem = if kind == Kind::Client { "kubelet-client" } else { "kubelet-server" };
+        let stem = if kind == Client { "kubelet-client" } else { "kubelet-server" };
         let remedy = format!(
             "It cannot store them, or takes them for expired: check its disk and its clock. If \
              {stem}-current.pem is no symbolic link, as after a copy, run `cd /var/lib/kubelet/pki && \
@@ -257,42 +226,32 @@ pub(super) fn rejected(rejection: &Rejection, kind: Kind) -> Finding {
         1 => format!("the {kind} request {request}"),
         _ => format!("the last of {count} {kind} requests, {request},"),
     };
-    let details = describe_condition(condition);
-    let (code, what, remedy) = match (state, condition.message.as_str()) {
-        (Rejected::Denied, _) if condition.reason == "NodeCSRDeny" => (
-            RequestDenied,
-            format!("was denied{details}"),
-            "node-approver denied it. The rest of its message has the remedy: `kubectl get csr -o yaml` shows it.",
-        ),
-        (Rejected::Denied, _) => (
-            RequestDenied,
-            format!("was denied{details}"),
-            "Mend what that message names, or stop that approver: a denial is final, whatever \
-             others would decide.",
-        ),
-        (Rejected::Failed, _) => (
-            RequestFailed,
-            format!("was approved, and then marked Failed{details}"),
-            "Mend what that message names. Kubernetes' own signer rejects any subject, names and \
-             usages but a kubelet's; another signer has its own log.",
-        ),
-        (Rejected::Redacted, text) => (
-            RequestRedacted,
-            match text {
-                "" => "is pending, and its content is redacted".to_owned(),
-                _ => format!("is pending and redacted; the approver says \"{text}\""),
-            },
-            "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, \
-             which holds no secret.",
-        ),
+    let remedy = match state {
+        RequestRedacted => {
+            "Run `node-approver explain` on the cluster, or on a dump that keeps spec.request, which \
+             holds no secret."
+        }
+        RequestFailed => {
+            "Mend what that message names. Kubernetes' own signer takes only a kubelet's subject, \
+             names and usages; another signer has its own log."
+        }
+        _ if condition.reason == "NodeCSRDeny" => {
+            "node-approver denied it. `kubectl get csr -o yaml` shows its whole message, with the remedy."
+        }
+        _ => "Mend what that message names, or stop that approver: a denial is final.",
     };
-    let retry = match (state, Request::is_reused(name)) {
-        (Rejected::Redacted, _) => String::new(),
-        (_, false) => " The kubelet asks again within a minute.".to_owned(),
-        (_, true) => format!(
-            " Its kubelet would come back to this very request, so run `kubectl delete csr {}`, and restart it.",
-            shell_word(name)
-        ),
+    let delete = format!("`kubectl delete csr {}`", shell_word(name));
+    let (what, retry) = match (state, Request::is_reused(name)) {
+        (RequestRedacted, _) => ("is pending, and its content is redacted", None),
+        (RequestFailed, is_reused) => ("was approved, and then marked Failed", Some(is_reused)),
+        (_, is_reused) => ("was denied", Some(is_reused)),
     };
-    Finding::new(code, format!("{which} {what}"), format!("{remedy}{retry}"))
+    let retry = retry.map(|is_reused| match is_reused {
+        true => {
+            format!("Its kubelet would come back to this request, so run {delete}, and restart it.")
+        }
+        false => "The kubelet asks again within a minute.".to_owned(),
+    });
+    let message = format!("{which} {what}{}", describe_condition(condition));
+    Finding::new(*state, message, Remedy::from(remedy).and(retry))
 }

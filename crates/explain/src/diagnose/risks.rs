@@ -1,19 +1,6 @@
 //! What is wrong with a node, or will be, without breaking a link today.
 
-use jiff::SignedDuration;
-use node_approver_core::model::{HostState, Kind, Node};
-use node_approver_core::reason::{QuarantineHold, Reason};
-use node_approver_core::verdict::Outcome;
-use node_approver_types::text::{duration, time};
-
-use super::chain::NodeView;
-use super::cluster::LONG_SILENCE;
-use super::finding::FindingCode::*;
-use super::{Chain, Finding, Link, machine};
-use crate::forecast::Forecast;
-use crate::lineage;
-use crate::reason::settle;
-use crate::wording::Explain;
+use super::*;
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;
@@ -34,27 +21,16 @@ impl NodeView<'_> {
                 let reason = Reason::RecordUnusable { node: self.name.clone(), error };
                 Finding::new(RecordUnusable, reason.message(), reason.remedy())
             });
-            let late = Kind::BOTH.map(|kind| self.late_renewal(kind, &chain));
-            risks.extend(
-                late.into_iter()
-                    .chain([
-                        self.not_ready(node, &chain),
-                        self.next_renewal(&chain),
-                        self.second_holder(node),
-                        self.fast_clock(node),
-                        self.quarantine(),
-                        record,
-                    ])
-                    .flatten(),
-            );
+            let ahead = Kind::BOTH.map(|kind| self.late_renewal(kind, &chain));
+            let ahead = ahead.into_iter().chain([self.next_renewal(&chain), record]);
+            let now = [self.not_ready(node, &chain), self.second_holder(node), self.quarantine()];
+            risks.extend(ahead.chain(now).chain([self.fast_clock(node)]).flatten());
         }
         chain.findings.extend(risks.into_iter().map(|it| it.about(self.name)));
         // A replacement has taken over the node's name from these.
-        let former = cluster.machines().get(self.name).into_iter().flatten().skip(1);
-        let former = former.filter(|it| {
-            it.state == HostState::Failed && Some(&it.name) != self.machine.map(|own| &own.name)
-        });
-        chain.findings.extend(former.map(|host| machine::failed(host)));
+        let is_former = |it: &&Arc<Host>| self.machine.is_some_and(|own| own.name != it.name);
+        let former = cluster.machines().get(self.name).into_iter().flatten().filter(is_former);
+        chain.findings.extend(former.filter_map(|host| machine::failed(host)));
         chain
     }
 
@@ -62,74 +38,50 @@ impl NodeView<'_> {
     fn not_ready(&self, node: &Node, chain: &Chain) -> Option<Finding> {
         let message = "its Node is not Ready, and its kubelet was not seen to serve";
         let remedy = format!("`kubectl describe node {}` gives the kubelet's reason.", self.name);
-        (!node.ready && !self.is_silent && chain.obstacle.is_none() && !chain.works()).then(|| {
-            Finding {
-                quotes: self.quotes(),
-                ..Finding::new(NodeNotReady, message, remedy).at(Link::Heartbeat)
-            }
-        })
+        let is_unexplained = !self.is_silent && chain.obstacle.is_none() && !chain.works();
+        let it = Finding::new(NodeNotReady, message, remedy).at(Link::Heartbeat);
+        (!node.ready && is_unexplained).then(|| Finding { quotes: self.quotes(), ..it })
     }
 
     fn late_renewal(&self, kind: Kind, chain: &Chain) -> Option<Finding> {
-        let (lifetime, link, approval, setting) = match kind {
-            Kind::Client => (
-                chain.client?,
-                Link::ClientRequest,
-                Link::ClientApproved,
-                "rotateCertificates, and that its kubeconfig names kubelet-client-current.pem \
-                 instead of holding a certificate",
-            ),
-            Kind::Serving => {
-                (chain.serving?, Link::ServingRequest, Link::ServingApproved, "serverTLSBootstrap")
-            }
+        let rotation = "rotateCertificates, and that its kubeconfig names \
+                        kubelet-client-current.pem instead of holding a certificate";
+        let (lifetime, link, setting) = match kind {
+            Client => (chain.client?, Link::ClientRequest, rotation),
+            Serving => (chain.serving?, Link::ServingRequest, "serverTLSBootstrap"),
         };
-        let is_told =
-            self.is_locked_out || (kind == Kind::Serving && chain.serves() == Some(false));
-        if is_told || lifetime.used(self.cluster.now) <= LATEST_RENEWAL {
-            return None;
-        }
+        let is_told = self.is_locked_out || (kind == Serving && chain.serves() == Some(false));
+        (!is_told && lifetime.used(self.cluster.now) > LATEST_RENEWAL).then_some(())?;
         let (left, at) = (-self.cluster.age(lifetime.not_after), time(lifetime.not_after));
+        let soon = format!("expires in {}, at {at}, and should have been renewed", duration(left));
         let message = match left.is_negative() {
             true => format!("its last known {kind} certificate expired at {at}"),
-            false => format!(
-                "its {kind} certificate expires in {}, at {at}, and should have been renewed",
-                duration(left)
-            ),
+            false => format!("its {kind} certificate {soon}"),
         };
         let remedy = match self.is_asking(kind) {
             true => "It has asked, and waits for the approver or the signer.".to_owned(),
             false => format!("Check that its kubelet runs with {setting}, and restart it."),
         };
-        let finding = Finding::new(CertificateExpiring, message, remedy).at(link);
-        let mut causes = chain.findings.iter();
-        Some(
-            match causes.find(|it| it.link == Some(approval) || (it.is_break && self.needs_client))
-            {
-                Some(it) => {
-                    Finding { effect_of: Some(it.code), remedy: it.remedy.clone(), ..finding }
-                }
-                None => finding,
-            },
-        )
+        let is_cause = |it: &&Finding| {
+            it.link == Some(Link::approval(kind)) || it.is_break && self.needs_client
+        };
+        let cause = chain.findings.iter().find(is_cause);
+        let remedy = cause.map_or(remedy.into(), |it| it.remedy.clone());
+        let it = Finding::new(CertificateExpiring, message, remedy).at(link);
+        Some(Finding { effect_of: cause.map(|it| it.code), ..it })
     }
 
     /// `None` if the node has a held or refused request, whose finding says the same.
     fn next_renewal(&self, chain: &Chain) -> Option<Finding> {
         let Forecast { request, verdict, .. } = chain.waiting_renewal()?;
-        let latest = self.cluster.latest(self.name, Kind::Serving);
-        if latest.is_some_and(|(_, verdict)| verdict.outcome.is_objection()) {
-            return None;
-        }
+        let latest = self.cluster.latest(self.name, Serving);
+        latest.is_none_or(|(_, it)| !it.outcome.is_objection()).then_some(())?;
         let outcome = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
-        let reasons = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message));
-        let message =
-            format!("its next serving request would be {outcome}: {}", reasons.join("; "));
-        let finding =
-            Finding::new(RenewalWouldWait, message, self.cluster.remedy((request, verdict)));
-        Some(Finding {
-            reason: verdict.reasons.first().map(Reason::code),
-            ..finding.at(Link::ServingApproved)
-        })
+        let why = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message)).join("; ");
+        let message = format!("its next serving request would be {outcome}: {why}");
+        let it = Finding::new(RenewalWouldWait, message, self.cluster.remedy((request, verdict)));
+        let reason = verdict.reasons.first().map(Reason::code);
+        Some(Finding { reason, ..it.at(Link::ServingApproved) })
     }
 
     pub fn second_holder(&self, node: &Node) -> Option<Finding> {
@@ -160,13 +112,10 @@ impl NodeView<'_> {
         // Where the API server's stamp is missing, the heartbeat is the node's own time.
         let lead = SignedDuration::from_secs(node.clock_lead.unwrap_or(0).into());
         let ahead = lead.max(-self.cluster.age(node.last_heartbeat?));
-        let message = format!(
-            "its clock is {} ahead, so it takes its certificates for older than they are",
-            duration(ahead)
-        );
+        let ahead = duration(Some(ahead).filter(|it| *it > LONG_SILENCE)?);
+        let message = format!("its clock is {ahead} ahead, so it takes its certificates for older");
         let remedy = "Correct its clock. If every node has this, it is ours that is behind.";
-        (ahead > LONG_SILENCE)
-            .then(|| Finding::new(NodeClockAhead, message, remedy).at(Link::Heartbeat))
+        Some(Finding::new(NodeClockAhead, message, remedy).at(Link::Heartbeat))
     }
 }
 

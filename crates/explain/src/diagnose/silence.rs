@@ -1,12 +1,6 @@
 //! A Node that has stopped sending heartbeats, and does not ask so that it could pass.
 
-use jiff::{SignedDuration, Timestamp};
-use node_approver_core::model::{HostState, Kind, Node};
-use node_approver_types::text::time;
-
-use super::chain::NodeView;
-use super::finding::FindingCode::*;
-use super::{Finding, Link, Proxy, Remedy, SignedBy};
+use super::*;
 
 /// A new CA is in force within this time of being made.
 const CA_ROLLOUT: SignedDuration = SignedDuration::from_hours(2);
@@ -31,40 +25,33 @@ impl NodeView<'_> {
             let message = format!("{heard}, and its {host} is being deleted");
             let remedy = "Its controller deletes the Node next. If this stays, look at the Machine's status.";
             return Some(Finding::new(NodeNotReady, message, remedy).at(Link::Machine));
-        } else if let Some(early) = self.not_yet_valid(Kind::Client) {
+        } else if let Some(early) = self.not_yet_valid(Client) {
             return Some(early.at(Link::ClientInUse));
         }
-        let (expiry, is_asking) = (cluster.client_expiry(node), self.is_asking(Kind::Client));
+        let (expiry, is_asking) = (cluster.client_expiry(node), self.is_asking(Client));
         let let_it_ask = format!(
             "restart its kubelet with a valid token in its --bootstrap-kubeconfig, a file that \
              kubeadm deletes after the join. Once it asks, run `node-approver recover {name}`."
         );
         let if_lost = format!("If its client certificate has expired or is lost, {let_it_ask}");
-        let is_off =
-            matches!(&self.probe.proxy, Proxy::Unreachable(why) if why.contains("dial tcp"));
-        let (link, sign, steps) = match expiry {
-            _ if self.has_unknown_ca() => (
-                Link::ClientInUse,
-                ", its kubelet runs with a certificate from a CA that the cluster does not know"
-                    .into(),
-                vec![format!(
-                    "After etcd was restored or the CA replaced, its client certificate is no \
-                     better. Then {DISCARD_BOTH}, and {let_it_ask}"
-                )],
-            ),
-            Some(expiry) => (
-                if is_asking { Link::ClientInUse } else { Link::ClientRequest },
-                format!(", its client certificate expired at {}", time(expiry)),
-                vec![format!("Switch the machine on, and {let_it_ask}")],
-            ),
-            None if self.answers() && !is_asking => {
-                (Link::ReachesApi, ", yet its kubelet answers".into(), vec![NO_WAY.into(), if_lost])
-            }
-            None => (
-                if is_off && !is_asking { Link::Machine } else { Link::Heartbeat },
-                if is_off { ", its kubelet does not answer" } else { "" }.into(),
-                vec![NOT_RUNNING.into(), NO_WAY.into(), if_lost],
-            ),
+        let error = if let Proxy::Unreachable(why) = &self.probe.proxy { why } else { "" };
+        let is_off = error.contains("dial tcp") && !error.contains("lookup ");
+        let (link, sign, steps) = if self.has_unknown_ca() {
+            let sign = ", its kubelet has a certificate from a CA that the cluster does not know";
+            let step = format!(
+                "If etcd was restored or the CA replaced, {DISCARD_BOTH}, and {let_it_ask}"
+            );
+            (Link::ClientInUse, sign.into(), vec![step, NO_WAY.into()])
+        } else if let Some(expiry) = expiry.map(time) {
+            let link = if is_asking { Link::ClientInUse } else { Link::ClientRequest };
+            let step = format!("Switch the machine on, and {let_it_ask}");
+            (link, format!(", its client certificate expired at {expiry}"), vec![step])
+        } else if self.answers() && !is_asking {
+            (Link::ReachesApi, ", yet its kubelet answers".into(), vec![NO_WAY.into(), if_lost])
+        } else {
+            let link = if is_off && !is_asking { Link::Machine } else { Link::Heartbeat };
+            let sign = if is_off { ", its kubelet does not answer" } else { "" };
+            (link, sign.into(), vec![NOT_RUNNING.into(), NO_WAY.into(), if_lost])
         };
         let unasked = match expiry {
             _ if is_asking => "",
@@ -77,7 +64,7 @@ impl NodeView<'_> {
             last.filter(|_| expiry.is_none()).and_then(|last| self.shared_cause(node, last)),
             is_asking.then(|| "If that request is not its own, its kubelet does not ask.".into()),
         ];
-        let remedy = Remedy::default().and(hints.into_iter().flatten()).and(steps);
+        let remedy = Remedy::of(hints.into_iter().flatten()).and(steps);
         let code = if expiry.is_some() { ClientCertificateExpired } else { NodeSilent };
         let finding =
             Finding::new(code, format!("{heard}{sign}{unasked}"), remedy.and(self.token_hint()));
@@ -98,21 +85,11 @@ impl NodeView<'_> {
     /// A machine that has registered under a new name keeps its system UUID. So do some clones.
     fn if_renamed(&self) -> Option<String> {
         let (cluster, name) = (self.cluster, self.name);
-        let uuid = |node| cluster.messages_of(node)?.system_uuid.as_deref();
-        let systems = cluster.cache.systems.get_or_init(|| {
-            let mut nodes = Vec::from_iter(cluster.facts.nodes());
-            nodes.sort_by_key(|node| node.created);
-            nodes
-                .into_iter()
-                .filter_map(|node| Some((uuid(&node.name)?.to_owned(), node.name.clone())))
-                .collect()
-        });
         let last = cluster.long_silent_since(name)?;
-        let new = &cluster
-            .facts
-            .node(systems.get(uuid(name)?)?)
-            .filter(|it| it.created > last && it.name != *name)?
-            .name;
+        let uuid = cluster.messages_of(name)?.system_uuid.as_ref()?;
+        let namesakes = cluster.observed.messages.systems.get(uuid)?.iter();
+        let mut nodes = namesakes.filter(|it| *it != name).filter_map(|it| cluster.facts.node(it));
+        let new = &nodes.find(|it| it.created > last)?.name;
         Some(format!(
             "Node {new} has its system UUID, and came after its last heartbeat. If that is this \
              machine under a new name, nothing is broken: run `kubectl delete node {name}`."
@@ -124,32 +101,27 @@ impl NodeView<'_> {
         let cluster = self.cluster;
         let authorities = cluster.facts.kubelet_ca().into_iter().flat_map(|it| &it.authorities);
         let made = authorities.map(|it| it.certificate.not_before);
-        let is_older = |ca| self.last(Kind::Client).is_some_and(|it| it.issued() < ca);
+        let is_older = |ca| self.last(Client).is_some_and(|it| it.issued() < ca);
         let new_ca = (made.clone().find(|ca| last.duration_since(*ca).abs() < CA_ROLLOUT))
             .or(made.min().filter(|oldest| is_older(*oldest)));
         let silences = cluster.cache.silences.get_or_init(|| {
             let silent = cluster.facts.nodes().filter(|it| cluster.is_silent(it));
-            let mut all =
-                Vec::from_iter(silent.filter_map(|it| cluster.liveness(it).last_heartbeat));
-            all.sort();
-            all
+            silent
+                .filter_map(|it| Some((cluster.liveness(it).last_heartbeat?, it.name.clone())))
+                .collect()
         });
-        let before = |gap| silences.partition_point(|it| it.duration_since(last) < gap);
-        if let Some(made) = new_ca.filter(|_| !self.has_unknown_ca()).map(time) {
-            Some(format!(
-                "The cluster's CA dates only from {made}. If the CA was replaced, {DISCARD_BOTH}."
-            ))
-        } else if node.ready {
-            Some(
-                "Its Node is still Ready: kube-controller-manager may be down too. If this is a \
-                  dump, the node's clock may just be behind."
-                    .into(),
-            )
-        } else {
-            (before(TOGETHER) - before(-TOGETHER) > 1).then(|| {
-                "Other nodes fell silent at the same time, so look first at what they share: power, \
-                 the network, and the API server's address, certificate and client CA.".into()
-            })
-        }
+        let from = last.checked_sub(TOGETHER).unwrap_or(last);
+        let mut others =
+            silences.range((from, self.name.clone())..).filter(|it| it.1 != *self.name);
+        let is_one_of_many = others.next().is_some_and(|it| it.0.duration_since(last) < TOGETHER);
+        let ready = "Its Node is still Ready: kube-controller-manager may be down too. If this is a \
+                     dump, the node's clock may just be behind.";
+        let many = "Other nodes fell silent at the same time, so look first at what they share: \
+                    power, the network, and the API server's address, certificate and client CA.";
+        let made = new_ca.filter(|_| !self.has_unknown_ca()).map(time);
+        let made = made.map(|it| {
+            format!("The cluster's CA dates from {it}. If it was replaced, {DISCARD_BOTH}.")
+        });
+        made.or(node.ready.then(|| ready.into())).or(is_one_of_many.then(|| many.into()))
     }
 }

@@ -27,14 +27,9 @@ impl Fix {
         match objection {
             InServiceRange(_) => Some(Self::NodeRange),
             Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Some(Self::Sharing),
-            NoWitness { .. } | NotOnHost { .. } | HostHasNoAddresses { .. } | NotAllowed => {
-                Some(Self::Witness)
-            }
-            ApiEndpoint { .. } | WorkerWithApiName { .. } | TooManyLookups { .. } => {
-                Some(Self::Witness)
-            }
-            GrantEnded(_) | HistoryExpired { .. } => Some(Self::Witness),
-            _ => None,
+            Protected | Taken(_) | NotListed { .. } | RuleNeedsHost { .. } => None,
+            DnsUnanswered { .. } | DnsMismatch { .. } | NearMatch { .. } => None,
+            _ => Some(Self::Witness),
         }
     }
 }
@@ -57,27 +52,20 @@ pub(super) fn remedy(
     // A name that is exempt from the service range, or shared, still needs a witness.
     let fix = Fix::of(objection).unwrap_or(Fix::Witness);
     let mut names = with(&[Fix::Witness, fix]);
-    if let Some(host) = engine
-        .filter(|_| fix == Fix::NodeRange)
-        .and_then(|it| it.query(Timestamp::MAX).host_of(node))
-    {
-        names.retain(|name| !host.addresses.contains(name));
-    }
-    let is_endpoint =
-        matches!(objection, Objection::ApiEndpoint { .. } | Objection::WorkerWithApiName { .. })
-            || names
-                .iter()
-                .any(|name| engine.is_some_and(|it| it.facts().api_server_names().contains(name)));
+    let host = engine.filter(|_| fix == Fix::NodeRange);
+    let host = host.and_then(|it| it.query(Timestamp::MAX).host_of(node));
+    names.retain(|name| host.as_ref().is_none_or(|host| !host.addresses.contains(name)));
+    let endpoints = engine.map_or(&[][..], |it| it.facts().api_server_names());
+    let is_endpoint = names.iter().any(|name| endpoints.contains(name))
+        || matches!(objection, Objection::ApiEndpoint { .. } | Objection::WorkerWithApiName { .. });
     let rule = own_rule(engine, node, &names, is_endpoint.then_some("apiEndpoint: true"));
     let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
-    let (whose, caution) = match names.len() {
-        _ if is_endpoint => (
-            &*format!("{node} is a control-plane node"),
-            " No other node may have the API server's names.",
-        ),
-        1 => ("it is the node's", ""),
-        _ => ("they are the node's", ""),
+    let whose = match names.len() {
+        _ if is_endpoint => "it is a control-plane node, as the API server's names demand",
+        1 => "it is the node's",
+        _ => "they are the node's",
     };
+    let add = format!("add to serving.rules: `{rule}`.");
     let if_stale = match objection {
         Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
         other => other.rival().map(if_gone).unwrap_or_default(),
@@ -121,17 +109,12 @@ pub(super) fn remedy(
         }
         Objection::NearMatch { .. } => add_domains(all),
         Objection::HostHasNoAddresses { .. } => {
-            format!(
-                "Wait for its provider to report them, or add to serving.rules: `{rule}`.{caution}"
-            )
+            format!("Wait for its provider, or if {whose}, {add}")
         }
         Objection::NotOnHost { host, .. } if host.api == HostApi::Declared => {
-            format!(
-                "If {whose}, add {} to the addresses of {host}.{caution}",
-                list(&names, MOST_NAMES)
-            )
+            format!("If {whose}, add {} to the addresses of {host}.", list(&names, MOST_NAMES))
         }
-        _ => format!("If {whose}, add to serving.rules: `{rule}`.{caution}"),
+        _ => format!("If {whose}, {add}"),
     }
 }
 

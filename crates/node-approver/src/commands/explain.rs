@@ -1,10 +1,13 @@
 //! `explain`: the verdicts on pending requests, name by name.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
 use clap::Args;
 use jiff::SignedDuration;
 use node_approver_controller::snapshot;
 use node_approver_core::request::Request;
+use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::FindingCode::*;
 use node_approver_explain::diagnose::{ClusterView, Finding, RequestVerdict, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
@@ -16,7 +19,7 @@ use serde_json::{Value, json};
 use super::input::ReportArgs;
 use super::snapshot::Extra;
 use crate::render::diagnosis::{show_chains, show_findings, show_unchecked};
-use crate::render::verdicts::{note, settled, show_all};
+use crate::render::verdicts::{settled, show_all};
 use crate::render::{DOUBTFUL, Format, PLAIN, Page, STRONG, json, lineage};
 
 /// As `kubectl get csr -o name` and its short forms write them.
@@ -63,32 +66,27 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     requests.retain(|(it, _)| {
         request.is_none_or(|name| *it.name == *name) && (node.is_none() || it.node == node)
     });
-    let csr = match (request.filter(|_| requests.is_empty()), &snapshot.cluster) {
-        (None, _) => None,
-        (Some(name), api) => {
-            let csr = if let Some(api) = api {
-                snapshot::request(api, name).await?
-            } else {
-                snapshot.request.clone()
-            };
-            Some(csr.with_context(|| format!("there is no request or node {}", quoted(name)))?)
-        }
+    let decided = request.filter(|_| requests.is_empty());
+    let csr = match decided.zip(snapshot.cluster.as_ref()) {
+        Some((name, api)) => snapshot::request(api, name).await?,
+        None => decided.and(snapshot.request.clone()),
     };
+    if let (Some(name), None) = (decided, &csr) {
+        bail!("there is no request or node {}", quoted(name));
+    }
     let backlog = cluster.facts.backlog();
     let unissued = match (&node, request) {
         (None, None) => backlog.count(),
         _ => backlog.iter().filter(|it| node.is_some() && it.node == node).count(),
     };
+    let left_to_others = requests.iter().filter(|(_, it)| it.outcome == Outcome::Ignore);
+    let left_to_others = BTreeSet::from_iter(left_to_others.map(|(it, _)| &it.node));
     let mut diagnosis = cluster.diagnose();
     // Of `doctor`'s findings, those that only repeat a verdict are left out.
     diagnosis.findings.retain(|it| match it.code {
         RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
         RequestDenied | RequestFailed | RequestRedacted => request.is_none(),
-        RenewalNotApproved | JoinNotApproved => requests.iter().any(|(request, verdict)| {
-            request.node == it.node
-                && note(request, verdict).is_some()
-                && !verdict.outcome.is_objection()
-        }),
+        RenewalNotApproved | JoinNotApproved => left_to_others.contains(&&it.node),
         SignerExpired | ConfigInvalid => node.is_some(),
         _ => node.is_some() && it.node.is_some(),
     });
@@ -129,12 +127,9 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
             (_, None) => page.say(0, PLAIN, "There are no pending requests."),
         }
         if unissued > 0 {
-            let requests = count(unissued, "approved request");
-            page.say(
-                0,
-                DOUBTFUL,
-                &format!("The signer is yet to issue {requests}: see `node-approver doctor`."),
-            );
+            let text =
+                format!("The signer is yet to issue {}", count(unissued, "approved request"));
+            page.say(0, DOUBTFUL, &format!("{text}: see `node-approver doctor`."));
         }
         chain.inspect(|it| show_chains(&mut page, std::slice::from_ref(it), cluster));
         record.inspect(|record| lineage::show(&mut page, record));

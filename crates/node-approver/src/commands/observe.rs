@@ -10,7 +10,7 @@ use node_approver_controller::approvers::{self, auto_approve_binding, presence};
 use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
 use node_approver_core::model::{Answer, Node};
-use node_approver_explain::diagnose::{ApproverState, ClusterView, Probe, SignedBy};
+use node_approver_explain::diagnose::{ApproverState, ClusterView, Probe};
 use node_approver_types::name::NodeName;
 
 use super::setup::Setup;
@@ -114,8 +114,7 @@ impl Snapshot {
         let probes =
             probes.buffer_unordered(PROBES_STARTED).take_until(tokio::time::sleep(ALL_PROBES));
         for (Node { name, uid, .. }, probe) in probes.collect::<Vec<_>>().await {
-            let trusted = probe.presented().filter(|it| it.signed_by == SignedBy::KubeletCa);
-            if let Some(certificate) = trusted.map(|it| &it.certificate)
+            if let Some(certificate) = probe.verified().map(|it| &it.certificate)
                 && (certificate.not_before..=certificate.not_after).contains(&Timestamp::now())
             {
                 let (node, certificate) = (name.clone(), Ok(Box::new(certificate.clone())));
@@ -132,7 +131,9 @@ impl Snapshot {
 pub async fn find_leaders(api: &Api, setup: &Setup) -> [ApproverState; 2] {
     let leader = async |(namespace, name)| match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
-        Ok(None) => ApproverState::Absent(format!("{namespace}/{name}")),
+        Ok(None) => ApproverState::Absent(format!(
+            "there is no Lease {namespace}/{name}, so none has run here"
+        )),
         Err(error) => ApproverState::Unknown(error.to_string()),
     };
     let approver = match &setup.lease {

@@ -8,10 +8,9 @@ use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Kind, Lookup};
-use node_approver_core::reason::Reason;
 use node_approver_core::trust::{Liveness, Operator};
 use node_approver_explain::diagnose::{
-    CandidateState, Chain, ClusterView, Link, RecoveryPlan, State,
+    self, CandidateState, Chain, ClusterView, Link, RecoveryPlan, State,
 };
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
@@ -239,10 +238,7 @@ fn confirmable(chain: &Chain, cluster: &ClusterView) -> Option<Vec<Name>> {
     matches!(chain.state(Link::ServingApproved), State::Broken(_)).then_some(())?;
     let (request, verdict) = cluster.latest(&chain.node, Kind::Serving)?;
     let is_overdue = cluster.now.duration_since(request.received) >= WITNESS_TIMEOUT;
-    let is_barred =
-        |it: &Reason| matches!(it, Reason::Name { objection, .. } if !objection.can_be_confirmed());
-    let names = Vec::from_iter(verdict.reasons.iter().filter_map(Reason::name).cloned());
-    (is_overdue && !names.is_empty() && !verdict.reasons.iter().any(is_barred)).then_some(names)
+    diagnose::confirmable(verdict).filter(|_| is_overdue)
 }
 
 async fn confirm_names(

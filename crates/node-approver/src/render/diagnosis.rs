@@ -45,7 +45,7 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
     let &ClusterView { engine, facts, observed, now, .. } = cluster;
     let chains = || diagnosis.chains.iter().filter(|it| facts.node(&it.node).is_some());
     let (serving, nodes) = (diagnosis.serving(), chains().count());
-    let nodes = match chains().filter(|it| cluster.is_unprobed(it)).count() {
+    let nodes = match chains().filter(|it| it.is_unprobed || it.serves().is_none()).count() {
         0 => format!("{serving} of {nodes} serving"),
         unprobed if unprobed == nodes => format!("{nodes}, with no kubelet checked"),
         unprobed => format!("{serving} of {nodes} serving, {unprobed} not checked"),

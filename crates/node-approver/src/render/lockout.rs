@@ -37,6 +37,7 @@ pub fn json(plan: &RecoveryPlan) -> Value {
             "doubts": lockout.doubts,
             "namesToConfirm": lockout.names_to_confirm,
             "code": json::text(obstacle.map(|it| it.code)),
+            "obstacle": json::text(obstacle.map(|it| it.text())),
             "link": json::link(obstacle),
             "remedy": json::text(obstacle.map(|it| &it.remedy)),
         })

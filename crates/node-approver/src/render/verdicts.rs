@@ -101,16 +101,10 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
     };
     let node = request.node.as_ref().map_or("no valid node", NodeName::as_str);
     let age = duration(now.duration_since(request.created));
-    let mut what = format!("{} certificate for {node}, asked {age} ago", request.kind);
-    what.extend(
-        (!request.is_from_its_node()).then(|| format!(" by {}", escaped(&request.username))),
-    );
-    page.item(
-        0,
-        style.bold(),
-        &format!("{}: {}  ", escaped(&request.name), verdict.outcome),
-        &what,
-    );
+    let by = if request.is_from_its_node() { "" } else { &format!(" by {}", request.username) };
+    let what = format!("{} certificate for {node}, asked {age} ago{by}", request.kind);
+    let label = format!("{}: {}  ", escaped(&request.name), verdict.outcome);
+    page.item(0, style.bold(), &label, &what);
     if let Some(note) = note(request, verdict) {
         page.say(2, PLAIN, &note);
     }
@@ -135,10 +129,10 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
 
 /// Consecutive reasons with the same remedy are followed by it only once.
 pub fn show_reasons(page: &mut Page, reasons: Vec<Explained>) {
-    for alike in reasons.chunk_by(|a, b| a.remedy == b.remedy) {
-        alike
-            .iter()
-            .for_each(|it| page.item(2, BAD, "no    ", &format!("{} [{}]", it.message, it.code)));
-        alike.iter().take(1).for_each(|it| page.item(8, STRONG, "fix: ", &it.remedy));
+    for (number, Explained { message, code, remedy, .. }) in reasons.iter().enumerate() {
+        page.item(2, BAD, "no    ", &format!("{message} [{code}]"));
+        if reasons.get(number + 1).is_none_or(|next| next.remedy != *remedy) {
+            page.item(8, STRONG, "fix: ", remedy);
+        }
     }
 }

@@ -30,7 +30,7 @@ fn each_view_of_a_kubelet_has_its_cause_and_says_who_works() {
         (own(), Proxy::NotAsked("forbidden".into()), CertificateSelfSigned, "which was not checked"),
         (neighbours, Proxy::Works, CertificateOfAnotherNode, "belongs to node b"),
         (good(), distrusts("unknown authority"), CertificateOfAnotherCa, "add that CA to the API server's"),
-        (far(), distrusts("unknown authority"), CertificateOfAnotherCa, "If its kubelet signs its own"),
+        (far(), distrusts("unknown authority"), CertificateOfAnotherCa, "serverTLSBootstrap"),
         (far(), distrusts("it doesn't contain any IP SANs"), CertificateLacksAddress, "--kubelet-preferred-address-types"),
         (far(), distrusts(&format!("{dated} is after 0")), ServingCertificateExpired, "does not renew"),
         (far(), distrusts(&format!("{dated} is before 2")), CertificateNotYetValid, "clocks"),

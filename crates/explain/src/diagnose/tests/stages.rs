@@ -52,7 +52,7 @@ const STAGES: &[(Events, &str, &str)] = &[
     (|s| s.probe(proxied(Proxy::Unreachable("refused".into()))), "a", "reachable: its kubelet cannot be reached"),
     (|s| s.probe(Probe::skipped("forbidden")), "a", "unknown"),
     (|s| bare(s).issue(Client, "a", 0, DAY), "a", "serving-request: it presents no serving certificate yet"),
-    (|s| bare(s).issue(Serving, "a", 0, DAY), "a", "presented: it has just got its serving certificate"),
+    (|s| bare(s).issue(Serving, "a", 0, DAY), "a", "presented: its kubelet presents no certificate"),
     (|s| bare(s).submit(ruled(CsrState::Denied, -1)), "a", "serving-approved: the serving request csr-4"),
     (|s| s.node(-DAY).issue(Client, "a", -9 * DAY, -60), "a", "client-request: it has been silent since"),
     (|s| automatic(s).ask(Client, "a", &[], -2), "a", "client-approved: client request waits for approval"),

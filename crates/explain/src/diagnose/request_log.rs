@@ -1,45 +1,34 @@
 //! What a diagnosis needs of finished requests. The engine forgets those, so commands keep this.
 
-use std::collections::HashMap;
-
-use jiff::{SignedDuration, Timestamp};
-use node_approver_core::model::{Csr, CsrCondition, CsrState, Kind, Object, Source, Update};
-use node_approver_core::request::{Request, kind_of};
+use node_approver_core::model::{Csr, CsrCondition, CsrState, Object, Source, Update};
+use node_approver_core::request::kind_of;
 use node_approver_types::ArcStr;
-use node_approver_types::certificate::{Certificate, Lifetime, NODE_USER_PREFIX};
-use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::clipped;
+
+use super::*;
 
 /// Bounds memory, since client requests can name any number of nodes.
 const MAX_ENTRIES: usize = 40_000;
 /// A kubelet that starts may ask twice. One that cannot keep a certificate asks 4 times in 14 s.
-pub(crate) const REPEATS: usize = 4;
+pub(super) const REPEATS: usize = 4;
 /// A kubelet pauses for at most 32 s between requests. The rest allows for a slow signer.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
 
 #[derive(Debug, Clone, Default)]
 pub struct RequestLog {
-    pub(crate) rejections: HashMap<(Option<NodeName>, Kind), Rejection>,
+    pub(super) rejections: HashMap<(Option<NodeName>, Kind), Rejection>,
     /// Each node's last few certificates, the newest last: when it asked, and what it got.
     issuances: HashMap<(NodeName, Kind), Vec<Issuance>>,
 }
 
 type Issuance = (Timestamp, Lifetime, Vec<Name>);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rejected {
-    Denied,
-    Failed,
-    /// It is pending, but whoever cleaned the dump has removed its content.
-    Redacted,
-}
-
 /// The newest rejected request of one node and kind.
 #[derive(Debug, Clone)]
-pub(crate) struct Rejection {
+pub(super) struct Rejection {
     pub name: ArcStr,
     pub created: Timestamp,
-    pub state: Rejected,
+    pub state: FindingCode,
     /// For a redacted request, the message is the approver's reason annotation.
     pub condition: CsrCondition,
     pub is_from_its_node: bool,
@@ -57,8 +46,8 @@ impl RequestLog {
             }
             Update::Put(_, _, Object::Request(csr)) => {
                 _ = match &csr.state {
-                    CsrState::Denied(it) => self.note_rejection(csr, Rejected::Denied, it),
-                    CsrState::Failed(it) => self.note_rejection(csr, Rejected::Failed, it),
+                    CsrState::Denied(it) => self.note_rejection(csr, RequestDenied, it),
+                    CsrState::Failed(it) => self.note_rejection(csr, RequestFailed, it),
                     CsrState::Approved { certificate: Some(pem), .. } => {
                         self.note_issuance(csr, pem)
                     }
@@ -71,18 +60,17 @@ impl RequestLog {
 
     /// Takes a pending request whose content was removed from a dump.
     pub fn note_redacted(&mut self, csr: &Csr) {
-        let message = csr.published_reason.clone().unwrap_or_default();
-        self.note_rejection(
-            csr,
-            Rejected::Redacted,
-            &CsrCondition { message, ..Default::default() },
-        );
+        let mut said = CsrCondition::default();
+        if let Some(text) = &csr.published_reason {
+            (said.reason, said.message) = ("the approver says".into(), text.clone());
+        }
+        self.note_rejection(csr, RequestRedacted, &said);
     }
 
     fn note_rejection(
         &mut self,
         csr: &Csr,
-        state: Rejected,
+        state: FindingCode,
         condition: &CsrCondition,
     ) -> Option<()> {
         let kind = kind_of(csr).filter(|_| self.rejections.len() < MAX_ENTRIES)?;
@@ -90,9 +78,9 @@ impl RequestLog {
         let (is_from_its_node, name, created) =
             (requester.is_some(), csr.name.clone(), csr.created);
         // Anyone can put a node's name in a serving request, and rightly be denied.
-        let node = requester
-            .or_else(|| Request::read(csr, created).filter(|_| kind == Kind::Client)?.node);
-        (node.is_some() || state != Rejected::Denied).then_some(())?;
+        let node =
+            requester.or_else(|| Request::read(csr, created).filter(|_| kind == Client)?.node);
+        (node.is_some() || state != RequestDenied).then_some(())?;
         let new = Rejection {
             name,
             created,
@@ -109,7 +97,7 @@ impl RequestLog {
 
     fn note_issuance(&mut self, csr: &Csr, pem: &[u8]) -> Option<()> {
         let (kind, certificate) = (kind_of(csr)?, Certificate::from_pem(pem)?);
-        let node = certificate.node().filter(|it| kind == Kind::Client || csr.is_from(it));
+        let node = certificate.node().filter(|it| kind == Client || csr.is_from(it));
         let node = node.filter(|_| self.issuances.len() < MAX_ENTRIES)?;
         let issuances = self.issuances.entry((node, kind)).or_default();
         let at = issuances.binary_search_by_key(&csr.created, |it| it.0).err()?;
@@ -119,17 +107,17 @@ impl RequestLog {
     }
 
     /// The names in the node's last few serving certificates, each after the time of its request.
-    pub(crate) fn issued_names(
+    pub(super) fn issued_names(
         &self,
         node: &NodeName,
     ) -> impl Iterator<Item = (Timestamp, &[Name])> {
-        let issuances = self.issuances.get(&(node.clone(), Kind::Serving)).into_iter().flatten();
+        let issuances = self.issuances.get(&(node.clone(), Serving)).into_iter().flatten();
         issuances.map(|(asked, _, names)| (*asked, names.as_slice()))
     }
 
     /// Whether the node keeps asking for certificates that it does not need, and if so, since when.
     /// `in_use` is the certificate that its kubelet presents, if that is the node's own.
-    pub(crate) fn repeats(
+    pub(super) fn repeats(
         &self,
         node: &NodeName,
         kind: Kind,
