@@ -158,9 +158,11 @@ fn no_remedy_has_a_command_or_a_setting_that_no_test_applies() {
         "node-approver doctor",
         "node-approver explain",
     ];
-    // These are only mentioned, or have no one form: the tests in `agent` run that in each of its own.
-    const ASIDES: [&str; 7] = [
+    // These are only mentioned, or have no one form: the tests in `agent` and `cloud` run those.
+    const ASIDES: [&str; 9] = [
         "deny: true",
+        "recovery: true",
+        "node-approver agent --key {cloud}",
         "dnsNames: ['{node}']",
         "kubeadm upgrade apply",
         "ssh-keygen -A",
