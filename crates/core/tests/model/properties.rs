@@ -68,9 +68,9 @@ impl Model for Check {
         fn holds<const N: usize>(_: &Check, state: &State) -> bool {
             !state.notes.contains(&NOTED[N])
         }
-        let held = [
+        let held: [_; NOTED.len()] = [
             holds::<0>, holds::<1>, holds::<2>, holds::<3>, holds::<4>, holds::<5>, holds::<6>,
-            holds::<7>, holds::<8>,
+            holds::<7>, holds::<8>, holds::<9>,
         ];
         let always = NOTED.into_iter().zip(held).map(|(it, holds)| Property::always(it, holds));
         always
