@@ -9,7 +9,7 @@ mod unit;
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -31,8 +31,6 @@ const HOST_FLAGS: &str = "/etc/node-approver/agent.env";
 const CHART_FLAGS: &str = "/etc/node-approver/agent.chart.env";
 const RESTART_DUE: &str = "/etc/node-approver/agent.restart-due";
 const LOCK: &str = "/run/node-approver-agent.lock";
-/// The second is for hosts whose /usr is read-only, such as Flatcar.
-const PROGRAM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -56,12 +54,6 @@ struct InstalledFlags {
     global: Global,
 }
 
-struct HostFile {
-    path: PathBuf,
-    mode: u32,
-    contents: Vec<u8>,
-}
-
 pub(crate) async fn run(global: Global, arguments: InstallArgs) -> Result<ExitStatus> {
     // Flags that the agent does not take fail here, and not in the unit.
     let installed = InstalledFlags::parse_from(&arguments.flags).agent;
@@ -79,28 +71,33 @@ pub(crate) async fn run(global: Global, arguments: InstallArgs) -> Result<ExitSt
 fn install_by_hand(kubeconfig: &Path, flags: &[String]) -> Result<()> {
     let _lock = try_lock()?.context("the chart installs the agent here; change its values")?;
     let own = std::env::current_exe()?;
-    let mut files = vec![HostFile::new(KUBECONFIG, 0o600, contents_of(kubeconfig)?)];
+    update(KUBECONFIG, 0o600, contents_of(kubeconfig)?)?;
     for name in ["node-approver", AGENT] {
-        files.extend(read(&own.with_file_name(name))?.map(|it| HostFile::program(name, it)));
-    }
-    if !flags.is_empty() {
-        files.push(HostFile::new(HOST_FLAGS, 0o600, unit::variable("AGENT_FLAGS", flags)));
-    }
-    files.push(HostFile::new(UNIT, 0o644, unit::text(&own, program_folder())));
-    remove(CHART_FLAGS.as_ref())?;
-    HostFile::new(RESTART_DUE, 0o600, "").write()?;
-    apply(&files)
-}
-
-/// Writes the files that differ, and restarts the agent if any did.
-fn apply(files: &[HostFile]) -> Result<()> {
-    for file in files {
-        if read(&file.path)?.as_ref() != Some(&file.contents) {
-            HostFile::new(RESTART_DUE, 0o600, "").write()?;
-            file.write()?;
-            info!("wrote {}", file.path.display());
+        if let Some(program) = read(&own.with_file_name(name))? {
+            update(program_folder().join(name), 0o755, program)?;
         }
     }
+    if !flags.is_empty() {
+        update(HOST_FLAGS, 0o600, unit::variable("AGENT_FLAGS", flags))?;
+    }
+    update(UNIT, 0o644, unit::text(&own, program_folder()))?;
+    write(RESTART_DUE.as_ref(), 0o600, b"")?;
+    remove(CHART_FLAGS.as_ref())?;
+    restart_if_due()
+}
+
+/// Writes a file if it differs, which makes a restart due.
+fn update(path: impl AsRef<Path>, mode: u32, contents: impl AsRef<[u8]>) -> Result<()> {
+    let (path, contents) = (path.as_ref(), contents.as_ref());
+    if read(path)?.as_deref() != Some(contents) {
+        write(RESTART_DUE.as_ref(), 0o600, b"")?;
+        write(path, mode, contents)?;
+        info!("wrote {}", path.display());
+    }
+    Ok(())
+}
+
+fn restart_if_due() -> Result<()> {
     if Path::new(RESTART_DUE).exists() {
         systemctl(&["daemon-reload"])?;
         systemctl(&["enable", AGENT])?;
@@ -111,31 +108,21 @@ fn apply(files: &[HostFile]) -> Result<()> {
     Ok(())
 }
 
-impl HostFile {
-    fn new(path: impl Into<PathBuf>, mode: u32, contents: impl Into<Vec<u8>>) -> Self {
-        Self { path: path.into(), mode, contents: contents.into() }
-    }
-
-    fn program(name: &str, contents: Vec<u8>) -> Self {
-        Self::new(program_folder().join(name), 0o755, contents)
-    }
-
-    fn write(&self) -> Result<()> {
-        let failure = || format!("cannot write {}", self.path.display());
-        let folder = self.path.parent().with_context(failure)?;
-        fs::create_dir_all(folder).with_context(failure)?;
-        let temporary = write_temporary(&self.path, &self.contents)?;
-        fs::set_permissions(&temporary, Permissions::from_mode(self.mode))
-            .and_then(|()| fs::rename(&temporary, &self.path))
-            .and_then(|()| File::open(folder)?.sync_all())
-            .with_context(failure)
-    }
+fn write(path: &Path, mode: u32, contents: &[u8]) -> Result<()> {
+    let (folder, failure) =
+        (path.with_file_name(""), || format!("cannot write {}", path.display()));
+    fs::create_dir_all(&folder).with_context(failure)?;
+    let temporary = write_temporary(path, contents)?;
+    fs::set_permissions(&temporary, Permissions::from_mode(mode))
+        .and_then(|()| fs::rename(&temporary, path))
+        .and_then(|()| File::open(folder)?.sync_all())
+        .with_context(failure)
 }
 
+/// Flatcar's /usr is read-only.
 fn program_folder() -> &'static Path {
-    let [usual, other] = PROGRAM_FOLDERS;
     let access = rustix::fs::access("/usr/local", rustix::fs::Access::WRITE_OK);
-    Path::new(if access == Err(rustix::io::Errno::ROFS) { other } else { usual })
+    Path::new(if access == Err(rustix::io::Errno::ROFS) { "/opt/bin" } else { "/usr/local/bin" })
 }
 
 fn contents_of(path: &Path) -> Result<Vec<u8>> {

@@ -10,8 +10,8 @@ use node_approver_types::encoding::decode;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use super::{AGENT, CHART_FLAGS, HostFile, KUBECONFIG, UNIT};
-use super::{apply, contents_of, program_folder, try_lock, unit};
+use super::{AGENT, CHART_FLAGS, KUBECONFIG, UNIT};
+use super::{contents_of, program_folder, restart_if_due, try_lock, unit, update};
 use crate::arguments::AgentArgs;
 
 const HOST_ROOT: &str = "/host";
@@ -34,22 +34,17 @@ pub(super) async fn keep_current(installed: &AgentArgs, flags: &[String]) -> Res
         }
         sleep(PAUSE).await;
     };
-    let mut applied = kubeconfig(installed)?;
-    apply(&[
-        HostFile::new(KUBECONFIG, 0o600, &*applied),
-        HostFile::new(CHART_FLAGS, 0o600, unit::variable("CHART_FLAGS", flags)),
-        HostFile::program(AGENT, program),
-        HostFile::new(UNIT, 0o644, unit::text(&own, program_folder())),
-    ])?;
+    update(KUBECONFIG, 0o600, kubeconfig(installed)?)?;
+    update(CHART_FLAGS, 0o600, unit::variable("CHART_FLAGS", flags))?;
+    update(program_folder().join(AGENT), 0o755, program)?;
+    update(UNIT, 0o644, unit::text(&own, program_folder()))?;
+    restart_if_due()?;
     tracing::info!("the agent is installed");
     // All else changes only with the pod.
     loop {
         sleep(PAUSE).await;
-        let wanted = kubeconfig(installed)?;
-        if wanted != applied {
-            apply(&[HostFile::new(KUBECONFIG, 0o600, &*wanted)])?;
-            applied = wanted;
-        }
+        update(KUBECONFIG, 0o600, kubeconfig(installed)?)?;
+        restart_if_due()?;
     }
 }
 
