@@ -242,7 +242,7 @@ rules:
     verbs: [update]
   - apiGroups: [certificates.k8s.io]
     resources: [signers]
-    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving, node-approver.io/drill]
     verbs: [approve]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]

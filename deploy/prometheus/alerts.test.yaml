@@ -122,6 +122,29 @@ tests:
               summary: The CA that signs kubelet certificates has expired.
               runbook: docs/alerts.md#nodeapproversignerexpired
 
+  - name: the API server's certificate runs out, and an agent is stopped for longer than a reboot
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_api_server_expiry_timestamp_seconds{instance="a"}', values: 608400x90}
+      - {series: 'node_approver_failing_drills{instance="a"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: NodeApproverApiServerExpiring, eval_time: 59m}
+      - {alertname: NodeApproverDrillFailing, eval_time: 59m}
+      - alertname: NodeApproverApiServerExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The API server's certificate expires within a week.
+              runbook: docs/alerts.md#nodeapproverapiserverexpiring
+      - alertname: NodeApproverDrillFailing
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: After a long shutdown, 1 of the nodes would not come back alone.
+              runbook: docs/alerts.md#nodeapproverdrillfailing
+
   - name: one replica loses one source
     interval: 1m
     input_series:

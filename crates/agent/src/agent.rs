@@ -8,23 +8,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff};
-use node_approver_program::arguments::{Global, node_argument};
+use node_approver_program::arguments::Global;
 use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::logging;
-use node_approver_proof::{Prover, last_certificate};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
 use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{Level, info};
 
 use crate::arguments::{AgentArgs, AgentCommand};
-use crate::bootstrap::Bootstrap;
+use crate::clock::Clock;
+use crate::control_plane::ControlPlane;
+use crate::drill::Schedule;
 use crate::install::{self, Removal};
 use crate::keys;
+use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
-use crate::request::{Progress, Request};
-use crate::store::{PemCertificate, Store};
+use crate::pair::Pair;
+use crate::request::Progress;
+use crate::store::Store;
 use crate::warnings::Warnings;
 
 /// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
@@ -42,13 +46,22 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus>
     let limit = arguments.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
     let mut agent = Agent {
         store: Store(arguments.cert_dir.clone()),
-        bootstrap: Bootstrap::beside(&arguments.kubelet_kubeconfig),
         global,
         arguments,
         api: None,
+        clock: Clock::start(),
+        drills: Schedule::default(),
         warnings: Warnings::default(),
     };
     agent.check_files()?;
+    if !agent.arguments.once {
+        let mut stop = signal(SignalKind::terminate())?;
+        tokio::select! {
+            ended = agent.watch() => ended?,
+            _ = stop.recv() => agent.report_trouble("it has been stopped".into()).await,
+        }
+        return Ok(ExitStatus::AllWell);
+    }
     let Ok(ended) = timeout(limit, agent.watch()).await else {
         let last = agent.warnings.last().unwrap_or("nothing has answered");
         tracing::error!("timed out without a valid certificate: {last}");
@@ -57,17 +70,18 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus>
     ended.map(|()| ExitStatus::AllWell)
 }
 
-struct Agent {
-    global: Global,
-    arguments: AgentArgs,
-    store: Store,
-    bootstrap: Bootstrap,
-    api: Option<Api>,
-    warnings: Warnings,
+pub(crate) struct Agent {
+    pub global: Global,
+    pub arguments: AgentArgs,
+    pub store: Store,
+    pub api: Option<Api>,
+    clock: Clock,
+    pub drills: Schedule,
+    pub warnings: Warnings,
 }
 
 enum Step {
-    Valid(Timestamp),
+    Valid(Pair),
     /// The next step can follow at once.
     Advanced,
     Waiting(String, Duration),
@@ -89,7 +103,8 @@ impl Agent {
         let mut removal = Removal::default();
         loop {
             let pause = match self.step().await {
-                Ok(Step::Valid(until)) => {
+                Ok(Step::Valid(current)) => {
+                    let until = current.certificate.not_after;
                     if reported.replace(until) != Some(until) {
                         info!("the kubelet's client certificate is valid until {}", time(until));
                     }
@@ -98,6 +113,7 @@ impl Agent {
                     }
                     let left = removal.leave_if_unwanted(&self.arguments).await;
                     self.tolerate(left)?;
+                    self.drill_if_due(&current).await;
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }
@@ -124,37 +140,70 @@ impl Agent {
         if folder.as_ref().is_some_and(|folder| folder.try_lock().is_err()) {
             return Ok(Step::Waiting("another agent is at work here".into(), IDLE_PAUSE / 3));
         }
-        let (current, next_key) = (self.store.current()?, self.store.next_key()?);
-        let is_installed =
-            |next_key: &NextKey| current.as_ref().is_some_and(|it| it.key == next_key.id);
-        if let Some(valid) = current.as_ref().filter(|current| current.is_valid()) {
-            if let Some(next_key) = &next_key {
-                if is_installed(next_key) {
-                    self.restart_kubelet().await?;
-                }
-                self.store.remove_next_key()?;
+        let kubelet = Kubelet::read(&self.arguments);
+        let (current, next_key) =
+            (self.store.current(&kubelet.kubeconfig)?, self.store.next_key()?);
+        let control_plane = ControlPlane::beside(&kubelet.kubeconfig);
+        let due = control_plane.as_ref().map(ControlPlane::due).unwrap_or_default();
+        // Without a certificate the machine has yet to join, and that is for the approver to decide.
+        let replaceable = current.as_ref().filter(|it| {
+            control_plane.as_ref().is_some_and(|plane| !it.is_valid() && plane.can_replace(it))
+        });
+        if let Some(control_plane) =
+            control_plane.filter(|_| !due.is_empty() || replaceable.is_some())
+        {
+            if let Some(doubt) = self.doubt_clock(current.as_ref()).await {
+                return Ok(Step::Waiting(
+                    format!("nothing is renewed by this host's clock: {doubt}"),
+                    IDLE_PAUSE,
+                ));
             }
-            self.bootstrap.remove_placeholder()?;
-            return Ok(Step::Valid(valid.certificate.not_after));
+            let renewed = control_plane.renew(due).await;
+            self.tolerate(renewed)?;
+            if let Some(node) = replaceable.and_then(|last| last.certificate.node()) {
+                let issued = control_plane.issue(&node).await;
+                if let Some((key, pem)) = self.tolerate(issued)? {
+                    self.store.save(key)?;
+                    return self.store.install(&pem).map(|()| Step::Advanced);
+                }
+            }
         }
-        self.tolerate(self.bootstrap.let_kubelet_start())?;
-        let next_key = next_key.filter(|next_key| !is_installed(next_key));
-        self.ask(current, next_key).await
+        let installed = current.as_ref().map(|it| it.key);
+        match current {
+            Some(current) if current.is_valid() => {
+                self.tolerate(kubelet.use_store(&self.store))?;
+                if let Some(next_key) = next_key {
+                    if installed == Some(next_key.id) {
+                        self.restart_kubelet().await?;
+                    }
+                    self.store.remove_next_key()?;
+                }
+                kubelet.remove_placeholder().map(|()| Step::Valid(current))
+            }
+            last => {
+                // The kubelet is about to overwrite its kubeconfig, and so any key that is only there.
+                if let Some(last) = last.as_ref().filter(|_| !self.store.current_path().exists()) {
+                    self.store.install(&last.pem)?;
+                }
+                self.tolerate(kubelet.let_start())?;
+                self.ask(&kubelet, last, next_key.filter(|it| installed != Some(it.id))).await
+            }
+        }
     }
 
     async fn ask(
         &mut self,
-        last: Option<PemCertificate>,
+        kubelet: &Kubelet,
+        last: Option<Pair>,
         next_key: Option<NextKey>,
     ) -> Result<Step> {
         let node = self.node_name(last.as_ref())?;
-        let (provers, host_keys) = self.provers(last.as_ref()).await?;
-        let api = self.connect().await?;
-        let now = api.time().await?;
-        if let Some(last) = last.filter(|last| now < last.certificate.not_after) {
-            let expiry = time(last.certificate.not_after);
+        let last = last.filter(|it| it.private_key().is_some());
+        let asker = self.asker(last.as_ref()).await?;
+        if let Some(expiry) = last.map(|it| it.certificate.not_after).filter(|at| asker.now < *at) {
             let why = format!(
-                "this host's clock is ahead: by the API server's, the certificate lasts until {expiry}"
+                "this host's clock is ahead: by the API server's, the certificate lasts until {}",
+                time(expiry)
             );
             return Ok(Step::Waiting(why, IDLE_PAUSE));
         }
@@ -162,74 +211,30 @@ impl Agent {
             Some(next_key) => next_key,
             None => self.store.save(NextKey::generate(node)?)?,
         };
-        let endpoints = &self.arguments.endpoints;
-        let request = Request { api: &api, key: &next_key, host_keys: &host_keys, now, endpoints };
-        match request.advance(provers, &mut self.arguments.keys).await? {
+        match self.advance(asker, &next_key, None).await? {
             Progress::Sent => {}
             Progress::Waiting(why, pause) => return Ok(Step::Waiting(why, pause)),
-            Progress::Expired => self.store.remove_next_key()?,
+            Progress::Expired | Progress::Noted => self.store.remove_next_key()?,
             // The kubelet may have got one by itself meanwhile.
-            Progress::Issued(_) if self.store.current()?.is_some_and(|it| it.is_valid()) => {}
-            Progress::Issued(certificate) => {
-                let file = self.store.install(&certificate, &next_key, now)?;
-                info!("installed {}", file.display());
-            }
+            Progress::Issued(_)
+                if self.store.current(&kubelet.kubeconfig)?.is_some_and(|it| it.is_valid()) => {}
+            Progress::Issued(pem) => self.store.install(&pem)?,
         }
         Ok(Step::Advanced)
     }
 
-    fn node_name(&self, last: Option<&PemCertificate>) -> Result<NodeName> {
-        let named = self.arguments.node_name.clone();
-        named.or_else(|| last?.certificate.node()).map(Ok).unwrap_or_else(|| {
-            node_argument(rustix::system::uname().nodename().to_string_lossy().trim())
-                .context("this host's name is no node's name; pass --node-name")
-        })
+    pub fn node_name(&self, last: Option<&Pair>) -> Result<NodeName> {
+        let named = self.arguments.node_name.clone().or_else(|| last?.certificate.node());
+        named.map_or_else(|| Kubelet::read(&self.arguments).name(), Ok)
     }
 
-    /// Every proof that this host can make, since only the approver knows which one it accepts.
-    /// Also returns the public host keys, as text.
-    async fn provers(&mut self, last: Option<&PemCertificate>) -> Result<(Vec<Prover>, String)> {
-        let (mut provers, mut host_keys) = (Vec::new(), String::new());
-        let mut loaded = Vec::new();
-        for source in &mut self.arguments.keys {
-            loaded.push(source.load(&self.arguments.endpoints).await);
-        }
-        for result in loaded {
-            if let Some((prover, public_key)) = self.tolerate(result)? {
-                provers.extend(prover);
-                host_keys += &public_key;
-            }
-        }
-        let path = self.store.current_path();
-        match last.map(|last| last_certificate::prover(&last.pem)) {
-            Some(Ok(prover)) => provers.push(prover),
-            Some(Err(error)) => {
-                self.warnings.log(&format!("cannot use {}: {error}", path.display()))
-            }
-            None => {}
-        }
-        ensure!(
-            !provers.is_empty() || !host_keys.is_empty(),
-            "there is nothing to prove this node with: {} has no certificate with its key, and no \
-             --key names a host key that can be used",
-            path.display()
-        );
-        Ok((provers, host_keys))
-    }
-
-    async fn connect(&mut self) -> Result<Api> {
-        if let Some(api) = &self.api {
-            return Ok(api.clone());
-        }
-        let path = self.global.kubeconfig.clone().map_or_else(|| self.bootstrap.find(), Ok)?;
-        let api =
-            Global { kubeconfig: Some(path.clone()), ..self.global.clone() }.connect().await?;
-        ensure!(
-            !api.ca().is_empty(),
-            "the kubeconfig {} has no certificate-authority, by which a proof names its cluster",
-            path.display()
-        );
-        Ok(self.api.insert(api).clone())
+    async fn doubt_clock(&mut self, current: Option<&Pair>) -> Option<&'static str> {
+        let api_server =
+            timeout(IDLE_PAUSE, async { self.connect().await.ok()?.time().await.ok() });
+        let api_server = api_server.await.ok().flatten();
+        self.clock
+            .doubt(current.map_or(Timestamp::MIN, |it| it.certificate.not_before), api_server)
+            .await
     }
 
     async fn restart_kubelet(&self) -> Result<()> {
@@ -246,7 +251,7 @@ impl Agent {
 
     /// Under `--once` an error ends the agent, since someone is there to fix it. Otherwise it is
     /// logged, and the agent goes on with what it has.
-    fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if !self.arguments.once => {
                 self.warnings.log(&sentence(&error));

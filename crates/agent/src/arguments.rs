@@ -18,7 +18,7 @@ use crate::token::Endpoints;
 pub struct AgentArgs {
     #[command(subcommand)]
     pub(crate) command: Option<AgentCommand>,
-    /// The node's name [default: that in its last certificate, else the host's]
+    /// The node's name [default: that in its last certificate, else the kubelet's]
     #[arg(long, value_name = "NAME", value_parser = node_argument)]
     pub(crate) node_name: Option<NodeName>,
     /// Where the kubelet keeps its certificates

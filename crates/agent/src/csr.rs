@@ -1,7 +1,7 @@
 //! The few fields that the agent reads of its own CertificateSigningRequest.
 
 use jiff::Timestamp;
-use node_approver_proof::{CHALLENGE_REASON, Challenge};
+use node_approver_proof::{CHALLENGE_REASON, Challenge, DRILL_REASON};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -54,6 +54,10 @@ struct Condition {
 impl Status {
     pub fn is(&self, condition: &str) -> bool {
         self.conditions.iter().any(|it| it.r#type == condition)
+    }
+
+    pub fn is_noted_drill(&self) -> bool {
+        self.conditions.iter().any(|it| it.r#type == "Denied" && it.reason == DRILL_REASON)
     }
 
     /// The approver challenges a TPM by denying the request, with the challenge as the message.

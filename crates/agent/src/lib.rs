@@ -3,11 +3,17 @@
 
 mod agent;
 mod arguments;
-mod bootstrap;
+mod asker;
+mod clock;
+mod control_plane;
 mod csr;
+mod drill;
 mod install;
 mod keys;
+mod kubelet;
 mod next_key;
+mod pair;
+mod process;
 mod request;
 mod store;
 mod token;

@@ -24,7 +24,11 @@ pub(crate) struct NextKey {
 
 impl NextKey {
     pub fn generate(node: NodeName) -> Result<Self> {
-        let (pair, mut request) = (KeyPair::generate()?, CertificateParams::default());
+        Self::new(node, &KeyPair::generate()?)
+    }
+
+    pub fn new(node: NodeName, pair: &KeyPair) -> Result<Self> {
+        let mut request = CertificateParams::default();
         request.distinguished_name = DistinguishedName::new();
         request.distinguished_name.push(DnType::OrganizationName, NODES_GROUP);
         request.distinguished_name.push(DnType::CommonName, format!("{NODE_USER_PREFIX}{node}"));
@@ -32,7 +36,7 @@ impl NextKey {
             node,
             id: KeyId::of(&pair.subject_public_key_info()),
             private_key: pair.serialize_pem(),
-            pkcs10: request.serialize_request(&pair)?.pem()?,
+            pkcs10: request.serialize_request(pair)?.pem()?,
         })
     }
 

@@ -1,19 +1,23 @@
 //! Sends the agent's request and follows it. The agent's role allows only `create` and `get`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, Resource};
-use node_approver_proof::{PROOF_ANNOTATION, Prover, SignedRequest, annotate, audience, tpm};
+use node_approver_proof::{
+    DRILL_ANNOTATION, DRILL_SIGNER, DrillReport, PROOF_ANNOTATION, Prover, SignedRequest, annotate,
+    audience, tpm,
+};
 use node_approver_types::key::KeyId;
 use serde_json::json;
 
 use crate::csr::Csr;
 use crate::keys::{self, KeySource};
 use crate::next_key::NextKey;
-use crate::store::PemCertificate;
+use crate::pair::Pair;
 use crate::token::Endpoints;
 
 const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
@@ -27,8 +31,10 @@ pub(crate) enum Progress {
     Sent,
     /// Why, and how long to pause before looking again.
     Waiting(String, Duration),
-    /// The certificate, as PEM.
+    /// The certificate and its key, as PEM.
     Issued(Vec<u8>),
+    /// The drill has passed.
+    Noted,
     /// The request is too old, or its certificate has expired. Start again with a new key.
     Expired,
 }
@@ -41,6 +47,7 @@ pub(crate) struct Request<'a> {
     /// The API server's time.
     pub now: Timestamp,
     pub endpoints: &'a Endpoints,
+    pub drill: Option<&'a DrillReport>,
 }
 
 impl Request<'_> {
@@ -68,6 +75,9 @@ impl Request<'_> {
             }
         }
         let Csr { metadata, status, .. } = csr;
+        if status.is_noted_drill() && self.drill.is_some() {
+            return Ok(Progress::Noted);
+        }
         let is_refused = status.is("Denied") || status.is("Failed");
         let why = if status.is("Approved") && !is_refused {
             if !status.certificate.is_empty() {
@@ -90,12 +100,13 @@ impl Request<'_> {
     }
 
     fn collect(&self, base64: &str, name: &str) -> Result<Progress> {
-        let issued = BASE64_STANDARD.decode(base64).ok().and_then(PemCertificate::parse);
+        let issued = BASE64_STANDARD.decode(base64).ok().and_then(Pair::parse);
         let issued = issued.filter(|issued| issued.key == self.key.id).with_context(|| {
             format!("the certificate in the request {name} is not for our key; delete the request")
         })?;
         let is_valid = self.now < issued.certificate.not_after;
-        Ok(if is_valid { Progress::Issued(issued.pem) } else { Progress::Expired })
+        let pem = [issued.pem.trim_ascii_end(), b"\n", self.key.private_key.as_bytes()].concat();
+        Ok(if is_valid { Progress::Issued(pem) } else { Progress::Expired })
     }
 
     /// A proof names its cluster by the keys of the API server's CAs.
@@ -113,30 +124,38 @@ impl Request<'_> {
         Ok(Some(csr))
     }
 
-    async fn send(
+    pub async fn send(
         &self,
         name: String,
         mut provers: Vec<Prover>,
         sources: &mut [KeySource],
     ) -> Result<Progress> {
         let NextKey { node, pkcs10, .. } = self.key;
+        let signer = if self.drill.is_some() { DRILL_SIGNER } else { SIGNER };
         let request = SignedRequest {
             name: &name,
-            signer: Some(SIGNER),
+            signer: Some(signer),
             usages: &USAGES.map(String::from),
             expiration_seconds: None,
             pkcs10: pkcs10.as_bytes(),
         };
         let audience = audience(request, &self.ca_keys(), self.now)?;
         provers.extend(keys::tokens(sources, &audience, self.endpoints).await?);
-        let proof = annotate(request, &self.ca_keys(), self.now, &provers)?;
+        let mut annotations = BTreeMap::new();
+        if !provers.is_empty() {
+            annotations
+                .insert(PROOF_ANNOTATION, annotate(request, &self.ca_keys(), self.now, &provers)?);
+        }
+        annotations.extend(self.drill.map(|it| (DRILL_ANNOTATION, json!(it).to_string())));
         let object = json!({
             "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest",
-            "metadata": {"name": name, "annotations": {PROOF_ANNOTATION: proof}},
-            "spec": {"signerName": SIGNER, "usages": USAGES, "request": BASE64_STANDARD.encode(pkcs10)},
+            "metadata": {"name": name, "annotations": annotations},
+            "spec": {"signerName": signer, "usages": USAGES, "request": BASE64_STANDARD.encode(pkcs10)},
         });
         self.api.post(&Resource::CSRS.path(None), object.to_string(), DEADLINE).await?;
-        tracing::info!("asked for a client certificate for {node} in the request {name}");
+        let what =
+            if self.drill.is_some() { "sent a drill" } else { "asked for a client certificate" };
+        tracing::info!("{what} for {node} in the request {name}");
         Ok(Progress::Sent)
     }
 }

@@ -7,40 +7,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use node_approver_types::certificate::Certificate;
-use node_approver_types::key::KeyId;
-use rustls_pki_types::CertificateDer;
-use rustls_pki_types::pem::PemObject;
 
 use crate::next_key::NextKey;
+use crate::pair::Pair;
 
 /// This must be a symbolic link. With a regular file there, the kubelet's own renewals fail.
 const CURRENT: &str = "kubelet-client-current.pem";
 const NEXT_KEY: &str = "node-approver-request.json";
 
 pub(crate) struct Store(pub PathBuf);
-
-pub(crate) struct PemCertificate {
-    pub certificate: Certificate,
-    pub key: KeyId,
-    pub pem: Vec<u8>,
-}
-
-impl PemCertificate {
-    pub fn parse(pem: Vec<u8>) -> Option<Self> {
-        let der = CertificateDer::from_pem_slice(&pem).ok()?;
-        Some(Self {
-            certificate: Certificate::from_der(&der)?,
-            key: KeyId::of_certificate(&der)?,
-            pem,
-        })
-    }
-
-    /// Like the kubelet, this goes by the host's clock and ignores the start of the validity.
-    pub fn is_valid(&self) -> bool {
-        Timestamp::now() <= self.certificate.not_after
-    }
-}
 
 impl Store {
     /// The folder itself, to lock it against a second agent.
@@ -53,9 +28,9 @@ impl Store {
     }
 
     /// A damaged certificate counts as missing. An unreadable file is an error, since the
-    /// certificate in it may be valid.
-    pub fn current(&self) -> Result<Option<PemCertificate>> {
-        Ok(read(&self.current_path())?.and_then(PemCertificate::parse))
+    /// certificate in it may be valid. Until its first rotation a kubelet uses its kubeconfig's.
+    pub fn current(&self, kubeconfig: &Path) -> Result<Option<Pair>> {
+        Ok(read(&self.current_path())?.map_or_else(|| Pair::in_kubeconfig(kubeconfig), Pair::parse))
     }
 
     pub fn next_key(&self) -> Result<Option<NextKey>> {
@@ -63,9 +38,7 @@ impl Store {
     }
 
     pub fn save(&self, key: NextKey) -> Result<NextKey> {
-        fs::create_dir_all(&self.0)
-            .with_context(|| format!("cannot create {}", self.0.display()))?;
-        self.write(NEXT_KEY, &serde_json::to_vec(&key)?).map(|_| key)
+        write(&self.0.join(NEXT_KEY), &serde_json::to_vec(&key)?).map(|()| key)
     }
 
     pub fn remove_next_key(&self) -> Result<()> {
@@ -73,24 +46,33 @@ impl Store {
     }
 
     /// Like the kubelet, writes a dated file with certificate and key, and then moves the link.
-    pub fn install(&self, certificate: &[u8], key: &NextKey, now: Timestamp) -> Result<PathBuf> {
-        let name = now.strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string();
-        let pem = [certificate.trim_ascii_end(), b"\n", key.private_key.as_bytes()].concat();
-        let file = self.write(&name, &pem)?;
+    pub fn install(&self, pem: &[u8]) -> Result<()> {
+        let name = Timestamp::now().strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string();
+        let file = self.0.join(&name);
+        write(&file, pem)?;
         let link = temporary_path(&file)?;
         symlink(&name, &link).with_context(|| format!("cannot write {}", link.display()))?;
-        self.commit(&link, &self.current_path()).map(|()| file)
+        commit(&link, &self.current_path())?;
+        tracing::info!("installed {}", file.display());
+        Ok(())
     }
+}
 
-    fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf> {
-        let path = self.0.join(name);
-        self.commit(&write_temporary(&path, contents)?, &path).map(|()| path)
-    }
+/// Replaces the file at once, and lastingly.
+pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    commit(&write_temporary(path, contents)?, path)
+}
 
-    fn commit(&self, temporary: &Path, path: &Path) -> Result<()> {
-        let renamed = fs::rename(temporary, path).and_then(|()| File::open(&self.0)?.sync_all());
-        renamed.with_context(|| format!("cannot write {}", path.display()))
-    }
+fn commit(temporary: &Path, path: &Path) -> Result<()> {
+    fs::rename(temporary, path).with_context(|| format!("cannot write {}", path.display()))?;
+    sync(&path.with_file_name("."))
+}
+
+pub(crate) fn sync(path: &Path) -> Result<()> {
+    let synced = File::open(path).and_then(|file| file.sync_all());
+    synced.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes and syncs a temporary file beside `path`, which only its owner can read.

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http::{Method, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy::connect::{CaptureConnection, Connected, HttpInfo};
+use jiff::Timestamp;
 use kube::client::Body;
+use node_approver_types::text::time;
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
@@ -96,7 +98,7 @@ impl Api {
     }
 
     /// The server's clock, to the second. Reading it needs no permission.
-    pub async fn time(&self) -> Result<jiff::Timestamp> {
+    pub async fn time(&self) -> Result<Timestamp> {
         let exchange = async {
             let (head, body) =
                 self.respond(Method::GET, "/version", Bytes::new()).await?.into_parts();
@@ -248,6 +250,15 @@ impl Api {
     async fn check(&self, response: Response<Body>) -> Result<Response<Body>> {
         if response.status().is_success() {
             return Ok(response);
+        }
+        let expiry = self.transport.current().client_expiry.filter(|at| *at < Timestamp::now());
+        if let (StatusCode::UNAUTHORIZED, Some(at)) = (response.status(), expiry) {
+            let cause = format!(
+                "the kubeconfig's client certificate expired at {}. Get a new kubeconfig; on \
+                 kubeadm, /etc/kubernetes/admin.conf, which `kubeadm certs renew admin.conf` renews",
+                time(at)
+            );
+            return Err(ApiError::new(Failure::Unauthorized, &self.server(), cause));
         }
         let (head, body) = response.into_parts();
         let retry_after = head.headers.get(header::RETRY_AFTER);

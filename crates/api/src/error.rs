@@ -5,8 +5,12 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::client::AuthError;
-use node_approver_types::text::{clipped, escaped};
+use node_approver_types::certificate::RENEW_CONTROL_PLANE;
+use node_approver_types::text::{clipped, escaped, time};
+use rustls::CertificateError::ExpiredContext;
+use rustls::Error::InvalidCertificate;
 use serde::Deserialize;
 
 const LONGEST_DETAIL: usize = 500;
@@ -80,7 +84,16 @@ impl ApiError {
         if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::UnexpectedEof) {
             return Self::new(Failure::Unreachable, server, "the connection closed unexpectedly");
         }
-        Self::new(Failure::Unreachable, server, error)
+        match innermost_io(error).downcast_ref() {
+            Some(InvalidCertificate(ExpiredContext { not_after, .. })) => {
+                let at =
+                    Timestamp::from_second(not_after.as_secs().cast_signed()).unwrap_or_default();
+                let cause =
+                    format!("its certificate expired at {}. {RENEW_CONTROL_PLANE}", time(at));
+                Self::new(Failure::Unreachable, server, cause)
+            }
+            _ => Self::new(Failure::Unreachable, server, error),
+        }
     }
 
     /// Reads a `Status` object. Proxies answer with other bodies, which become the detail.
@@ -105,7 +118,8 @@ impl ApiError {
             429 => Failure::Throttled { retry_after },
             other => Failure::Status(other),
         };
-        Self::new(kind, server, status.message)
+        // That message is only "Unauthorized".
+        Self::new(kind, server, if kind == Failure::Unauthorized { "" } else { &status.message })
     }
 
     /// Whether the same call may succeed later with nobody changing anything.
@@ -120,6 +134,12 @@ impl ApiError {
                 | Failure::Malformed
         )
     }
+}
+
+/// An I/O error does not give what it wraps as its source.
+fn innermost_io<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    inner.map_or(error, |inner| innermost_io(inner))
 }
 
 /// What went wrong with a credential plugin, if that is the cause. kube's own words for it quote
@@ -145,7 +165,7 @@ impl fmt::Display for ApiError {
         write!(f, "the API server at {server} ")?;
         match kind {
             Failure::TimedOut => return write!(f, "did not answer within {detail}"),
-            Failure::Unauthorized => return f.write_str("does not accept our credentials"),
+            Failure::Unauthorized => f.write_str("does not accept our credentials"),
             Failure::NotFound => f.write_str("has no such object"),
             Failure::Conflict | Failure::AlreadyExists => f.write_str("reports a conflict"),
             Failure::Forbidden => f.write_str("denies permission"),

@@ -19,6 +19,7 @@ mod reload;
 mod server_names;
 mod tenant;
 mod transport;
+mod user;
 mod watch;
 
 pub use backoff::{Backoff, Timeout};
@@ -31,4 +32,5 @@ pub use list::List;
 pub use objects::{DEADLINE, unless_forbidden};
 pub use path::{Collection, Resource};
 pub use server_names::ServerNames;
+pub use user::User;
 pub use watch::{Event, Watcher};

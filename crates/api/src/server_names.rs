@@ -1,9 +1,9 @@
-//! The names on the certificates that the API servers have presented.
+//! The names on the certificates that the API servers have presented, and how long those last.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use node_approver_types::certificate::Certificate;
+use node_approver_types::certificate::{Certificate, Lifetime};
 use node_approver_types::name::Name;
 
 /// Behind a load balancer, each server has names of its own and may not be reached for a while.
@@ -11,13 +11,22 @@ use node_approver_types::name::Name;
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Debug, Default)]
-pub struct ServerNames(BTreeMap<Name, Instant>);
+pub struct ServerNames(BTreeMap<Name, (Instant, Lifetime)>);
 
 impl ServerNames {
     pub fn note(&mut self, certificate: &[u8], now: Instant) {
-        self.0.retain(|_, seen| now.duration_since(*seen) < REMEMBERED_FOR);
-        let names = Certificate::from_der(certificate).into_iter().flat_map(|it| it.names);
-        self.0.extend(names.map(|name| (name, now)));
+        self.0.retain(|_, (seen, _)| now.duration_since(*seen) < REMEMBERED_FOR);
+        let Some(certificate) = Certificate::from_der(certificate) else { return };
+        let lifetime = certificate.lifetime();
+        self.0.extend(certificate.names.into_iter().map(|name| (name, (now, lifetime))));
+    }
+
+    /// Of the certificate that expires first. `others` may show that one has been renewed since.
+    pub fn first_to_expire(&self, others: &Self) -> Option<Lifetime> {
+        let latest = self.0.iter().map(|(name, (_, lifetime))| {
+            others.0.get(name).map_or(*lifetime, |(_, other)| *other.max(lifetime))
+        });
+        latest.min_by_key(|it| it.not_after)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Name> {

@@ -3,9 +3,11 @@
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, Uri, header};
 use hyper_util::client::legacy::connect::capture_connection;
+use jiff::Timestamp;
 use kube::Client;
 use kube::client::Body;
 use kube::config::AuthInfo;
+use node_approver_types::certificate::Certificate;
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +15,7 @@ use crate::connection::{ConnectError, Credentials, Overrides, SourceFiles};
 use crate::connector::{NamesSender, client, proxy};
 use crate::error::{ApiError, Failure, plugin_failure};
 use crate::oidc;
+use crate::user::User;
 
 const USER_AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
 /// kube panics on a URL of about twice this length. A server can cause one with a `continue` token.
@@ -26,6 +29,7 @@ pub(super) struct Transport {
     pub tls_server_name: Option<String>,
     pub ca: Vec<Vec<u8>>,
     pub proxied: bool,
+    pub client_expiry: Option<Timestamp>,
     pub sources: SourceFiles,
     /// Cancelled once a newer transport has taken the place of this one.
     pub replaced: CancellationToken,
@@ -61,6 +65,8 @@ impl Transport {
                 tls_server_name: config.tls_server_name,
                 ca: config.root_cert.unwrap_or_default(),
                 proxied: config.proxy_url.is_some(),
+                client_expiry: (User(config.auth_info).pem())
+                    .and_then(|pem| Some(Certificate::from_pem(&pem)?.not_after)),
                 sources,
                 replaced: CancellationToken::new(),
             })

@@ -59,6 +59,7 @@ impl Forecast {
             names,
             key: None,
             proofs: Default::default(),
+            drill: None,
         };
         Some(Self { request, verdict, wants, is_unknown })
     }

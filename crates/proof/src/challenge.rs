@@ -21,6 +21,9 @@ pub struct Challenge {
     pub(crate) answer_key: Base64,
     pub(crate) credential_blob: Base64,
     pub(crate) encrypted_seed: Base64,
+    /// Whoever may decide only drills must not be able to set a challenge for a real request.
+    #[serde(skip)]
+    pub is_on_drill: bool,
 }
 
 impl Challenge {

@@ -53,6 +53,10 @@ impl Verifier for Der {
 }
 
 impl ClientCertificate {
+    pub fn sha256(&self) -> KeyId {
+        KeyId::of(&self.der)
+    }
+
     /// Whether a CA in the bundle issued it for a client.
     pub fn is_issued_by(&self, bundle: &CaBundle, cache: &mut Cache) -> bool {
         // webpki does not check a trust anchor's dates, so its end is checked here. Its start does

@@ -8,6 +8,7 @@
 mod annotation;
 mod bytes;
 mod challenge;
+mod drill;
 mod enrolment;
 mod error;
 mod identity;
@@ -21,6 +22,7 @@ mod verifier;
 
 pub use annotation::{PROOF_ANNOTATION, Proofs, annotate, audience};
 pub use challenge::{CHALLENGE_REASON, Challenge};
+pub use drill::{DRILL_ANNOTATION, DRILL_REASON, DRILL_SIGNER, DrillReport, Expiry};
 pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use error::{HostKeyError, ProofError, ProverError};
 pub use identity::{ClientCertificate, HostKey, Identity, ProofKind};

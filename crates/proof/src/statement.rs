@@ -12,6 +12,7 @@ use node_approver_types::key::KeyId;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
+use crate::drill::DRILL_SIGNER;
 use crate::error::ProofError;
 
 const LABEL: &str = "node-approver/proof/v1";
@@ -37,6 +38,7 @@ pub(crate) struct Statement {
     pub created: Timestamp,
     /// The SHA-256 of the PKCS #10, as it stands in the request.
     pub pkcs10: KeyId,
+    pub is_drill: bool,
     /// The bytes under the signature.
     pub message: Vec<u8>,
 }
@@ -61,7 +63,8 @@ impl Statement {
         // and no PKCS #10 begins as it does, so it serves for every kind of key.
         let message = SshSig::signed_data_for_prehash(LABEL, HashAlg::Sha512, &hash.finalize())
             .map_err(ProofError::malformed)?;
-        Ok(Self { cluster, signed, created, pkcs10, message })
+        let is_drill = request.signer == Some(DRILL_SIGNER);
+        Ok(Self { cluster, signed, created, pkcs10, is_drill, message })
     }
 
     pub fn audience(&self) -> String {

@@ -24,6 +24,11 @@ pub const NODE_USER_PREFIX: &str = "system:node:";
 /// The group of all nodes, and the organization in their certificates.
 pub const NODES_GROUP: &str = "system:nodes";
 
+/// The cure for a control plane whose certificates expire, for those who can connect and who cannot.
+pub const RENEW_CONTROL_PLANE: &str = "On kubeadm, run `kubeadm certs renew all` on each control-plane \
+    machine, restart its static pods by moving them out of /etc/kubernetes/manifests for 20 s, and \
+    copy /etc/kubernetes/admin.conf anew";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Certificate {
     pub common_name: Option<String>,

@@ -79,6 +79,7 @@ impl Member {
             |name: &str| Ok(RecordedName { name: name.parse()?, witness: Grant::Machine });
         let names = self.names().into_iter().map(recorded).collect::<Result<_>>()?;
         let record = Record {
+            drill: None,
             node: self.name.parse()?,
             node_uid: node_uid.into(),
             serving: Some(ServingHistory { lifetime, names }),

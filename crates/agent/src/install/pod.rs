@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use node_approver_types::encoding::decode;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
 use super::{AGENT, CHART_FLAGS, KUBECONFIG, UNIT};
 use super::{contents_of, program_folder, restart_if_due, try_lock, unit, update};
 use crate::arguments::AgentArgs;
+use crate::kubelet::{Kubelet, read_yaml};
 
 const HOST_ROOT: &str = "/host";
 /// The mounted Secret's files, from the pod's root.
@@ -50,10 +50,9 @@ pub(super) async fn keep_current(installed: &AgentArgs, flags: &[String]) -> Res
 
 /// The server is the kubelet's, which the host reaches without kube-proxy or cluster DNS.
 fn kubeconfig(installed: &AgentArgs) -> Result<String> {
-    let path = &installed.kubelet_kubeconfig;
-    // The parser's error is dropped, since it could quote a private key.
-    let own = serde_saphyr::from_str(&decode(&contents_of(path)?)?).unwrap_or_default();
-    let mut cluster = current_cluster(&own)
+    let path = &Kubelet::read(installed).kubeconfig;
+    let mut cluster = read_yaml(path)
+        .and_then(|own| current_cluster(&own))
         .with_context(|| format!("{} is not the kubelet's kubeconfig", path.display()))?;
     let ca = BASE64_STANDARD.encode(contents_of(Path::new(CA))?);
     cluster.remove("certificate-authority");

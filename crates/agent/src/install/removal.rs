@@ -9,11 +9,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use node_approver_api::{Api, Connection, Overrides, Resource};
+use node_approver_api::Resource;
 
 use super::{AGENT, CHART_FLAGS, HOST_FLAGS, KUBECONFIG, LOCK, RESTART_DUE, UNIT};
 use super::{systemctl, try_lock};
 use crate::arguments::AgentArgs;
+use crate::kubelet::Kubelet;
 use crate::store::remove;
 
 const ASK_EVERY: Duration = Duration::from_secs(10);
@@ -34,9 +35,7 @@ impl Removal {
         }
         let Some(_lock) = try_lock()? else { return Ok(()) };
         self.asked = Some(Instant::now());
-        let kubeconfig = Some(arguments.kubelet_kubeconfig.clone());
-        let api =
-            Api::connect(Connection { kubeconfig, context: None }, Overrides::default()).await?;
+        let api = Kubelet::read(arguments).connect().await?;
         let path = Resource::v1("", "services").object(Some(namespace), AGENT);
         if api.get_optional(&path, DEADLINE).await?.is_some() {
             return Ok(());

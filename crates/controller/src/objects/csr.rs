@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use node_approver_core::model::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
-use node_approver_proof::{CHALLENGE_REASON, Challenge, PROOF_ANNOTATION};
+use node_approver_proof::{
+    CHALLENGE_REASON, Challenge, DRILL_ANNOTATION, DRILL_SIGNER, DrillReport, PROOF_ANNOTATION,
+};
 use node_approver_types::key::{Fingerprint, KeyId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -59,13 +61,18 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     let condition = |kind| conditions.iter().find(|condition| &*condition.kind == kind);
     let decoded = |text| STANDARD.decode(text).unwrap_or_default();
 
+    let is_drill = spec.signer_name.as_deref() == Some(DRILL_SIGNER);
+    let report = metadata.annotations.get(DRILL_ANNOTATION).filter(|_| is_drill);
     let mut envelope = String::new();
     let state = if let Some(failed) = condition("Failed") {
         CsrState::Failed(with_manager(failed, "status", raw_metadata))
     } else if let Some(denied) = condition("Denied") {
         match Challenge::in_message(&denied.message).filter(|_| &*denied.reason == CHALLENGE_REASON)
         {
-            Some(challenge) => CsrState::Challenged(challenge.into()),
+            Some(mut challenge) => {
+                challenge.is_on_drill = is_drill;
+                CsrState::Challenged(challenge.into())
+            }
             None => CsrState::Denied(with_manager(denied, "approval", raw_metadata)),
         }
     } else if let Some(approved) = condition("Approved") {
@@ -99,6 +106,7 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         state,
         published_reason: metadata.annotations.get(REASON_ANNOTATION).map(|text| text.to_string()),
         proof: metadata.annotations.get(PROOF_ANNOTATION).map(|text| text.to_string()),
+        drill: report.and_then(|it| DrillReport::read(&it)).map(Box::new),
         envelope: envelope.into(),
     })
 }

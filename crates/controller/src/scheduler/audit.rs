@@ -48,7 +48,7 @@ impl Audit {
         csr: &Csr,
         now: Timestamp,
     ) -> Vec<AuditEvent> {
-        if csr.state == CsrState::Pending {
+        if csr.state == CsrState::Pending || csr.drill.is_some() {
             return Vec::new();
         }
         let (name, uid) = (self.hasher.hash_one(&csr.name), self.hasher.hash_one(&csr.uid));

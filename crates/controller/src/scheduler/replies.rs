@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use node_approver_api::Failure;
 use node_approver_core::engine::{CsrId, Engine};
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+use node_approver_core::trust::drill;
 use node_approver_types::name::NodeName;
 
 use super::Scheduler;
@@ -76,7 +77,14 @@ impl Scheduler {
         {
             self.report_audit(engine, csr, self.now.time);
         }
+        let is_drill_end = drill::is_conclusive(request, verdict);
         match reply {
+            // The roles of the programs that we replace cannot close a drill. It is noted all the same.
+            Reply::Failed(ReadError::Api(error))
+                if is_drill_end && matches!(error.kind, Failure::Forbidden | Failure::Invalid) =>
+            {
+                self.attempts.succeeded(id, Some(version));
+            }
             Reply::Written(csr) if is_approval => {
                 self.attempts.succeeded(id, Some(version));
                 self.approval_failure = None;
@@ -84,7 +92,9 @@ impl Scheduler {
                 // The approval claims its names. That must hold even if the watch breaks just now.
                 news = Some(put(csr));
             }
-            Reply::Written(_) if is_urgent => self.attempts.succeeded(id, Some(version)),
+            Reply::Written(_) if is_urgent || is_drill_end => {
+                self.attempts.succeeded(id, Some(version))
+            }
             Reply::Written(csr) => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));

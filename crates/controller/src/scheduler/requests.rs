@@ -6,9 +6,10 @@ use aws_lc_rs::rand;
 use jiff::SignedDuration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::model::APPROVAL_REASON;
+use node_approver_core::trust::drill;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::approval_message;
-use node_approver_proof::CHALLENGE_REASON;
+use node_approver_proof::{CHALLENGE_REASON, DRILL_REASON};
 
 use super::Scheduler;
 use crate::report::{DecisionEvent, Operation, Report};
@@ -17,6 +18,7 @@ use crate::writes::{Job, Write, WriteMode, render};
 
 /// Most holds end by themselves within this time, and need no explaining.
 const REASON_DELAY: SignedDuration = SignedDuration::from_secs(2);
+const DRILL_NOTED: &str = "node-approver: the drill is noted; no drill yields a certificate";
 
 impl Scheduler {
     /// Sets the time. Returns true if this replica has just become the leader.
@@ -31,7 +33,9 @@ impl Scheduler {
 
     /// Reports a new verdict, and queues whatever it calls for.
     pub fn note(&mut self, engine: &Engine, Decision { id, changed }: Decision) {
-        if let Some(pending) = engine.pending().get(id).filter(|_| changed) {
+        if let Some(pending) =
+            engine.pending().get(id).filter(|it| changed && it.request.drill.is_none())
+        {
             let outcome = pending.verdict.as_ref().map_or(Outcome::Ignore, |it| it.outcome);
             let is_approval = outcome == Outcome::Approve;
             if outcome.is_objection() || (is_approval && self.mode == WriteMode::DryRun) {
@@ -92,12 +96,13 @@ impl Scheduler {
         match verdict.outcome {
             _ if !self.now.may_write || !attempt.may_start(&pending.resource_version) => None,
             Outcome::Approve => Some(Operation::Approve),
-            Outcome::Ignore => None,
+            Outcome::Ignore if !drill::is_conclusive(request, verdict) => None,
             _ if !engine.operator().covers(request) => None,
             _ if self.mode != WriteMode::All && verdict.tpm_to_challenge().is_none() => None,
             // Its verdict is out of date. Only an approval is decided afresh before it is written.
             _ if engine.pending().is_due(pending.id) => None,
             _ if is_urgent(pending) => Some(Operation::Deny),
+            Outcome::Ignore => Some(Operation::Deny),
             _ if attempt.only_in_event.as_ref().is_some_and(|it| it.verdict == *verdict) => None,
             Outcome::Refuse if config.deny && may_be_denied => Some(Operation::Deny),
             _ => {
@@ -168,10 +173,24 @@ impl Scheduler {
         Some(())
     }
 
-    pub(super) fn start_reason(&mut self, engine: &Engine, id: CsrId, flow: &str) -> Option<()> {
+    pub(super) fn start_reason(
+        &mut self,
+        engine: &mut Engine,
+        id: CsrId,
+        flow: &str,
+    ) -> Option<()> {
         let pending = engine.pending().get(id).filter(|pending| !is_urgent(pending))?;
-        let verdict = pending.verdict.as_ref().filter(|verdict| verdict.outcome.is_objection())?;
+        let verdict = pending.verdict.as_ref().filter(|it| it.outcome != Outcome::Approve)?;
         let (request, operation) = (&pending.request, self.operation_for(engine, pending)?);
+        // Kubernetes deletes a denied request within the hour, and nobody can approve it.
+        if drill::is_conclusive(request, verdict) {
+            let denied = render::condition("Denied", DRILL_REASON, DRILL_NOTED);
+            let body = render::request(&pending.envelope, None, Some(denied))?;
+            let job = self.job(pending, operation, flow)?;
+            self.writes.push(Write::Request { job, body });
+            engine.note_drill(id, self.now.time);
+            return Some(());
+        }
         let annotation = (!self.attempts.get(id).rejects_annotation)
             .then(|| render::annotation(request, verdict, &pending.uid, engine));
         let denied =

@@ -41,7 +41,9 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
         all.extend(verified.borrow_and_update().iter().flat_map(ServerNames::iter).cloned());
         let names = Object::ApiServerNames(all.into_iter().collect());
         let ca = api.ca().iter().filter_map(|der| KeyId::of_certificate(der)).collect();
-        sink.list([("", names), ("ca", Object::ApiServerCa(ca))]).await?;
+        let first = verified.borrow().as_ref().and_then(|it| it.first_to_expire(&probed));
+        let certificate = Object::ApiServerCertificate(first);
+        sink.list([("", names), ("ca", Object::ApiServerCa(ca)), ("dates", certificate)]).await?;
         let _ = tokio::time::timeout_at(probe_at.into(), verified.changed()).await;
     }
 }

@@ -93,9 +93,10 @@ impl PendingRequests {
         self.get(*self.ids.get(name)?)
     }
 
-    /// The requests that have been decided, with their verdicts.
+    /// The requests that have been decided, with their verdicts. Drills are left out.
     pub fn verdicts(&self) -> impl Iterator<Item = (&Request, &Verdict)> {
-        self.iter().filter_map(|it| Some((&it.request, it.verdict.as_ref()?)))
+        let real = self.iter().filter(|it| it.request.drill.is_none());
+        real.filter_map(|it| Some((&it.request, it.verdict.as_ref()?)))
     }
 
     /// Whether a verdict depends on the look-up's answer.
@@ -123,7 +124,7 @@ impl PendingRequests {
             return;
         }
         self.close(&csr.name);
-        let Some(request) = Request::read(&csr, now) else { return };
+        let Some(request) = Request::read_with_drills(&csr, now) else { return };
 
         self.arrivals += 1;
         let id = CsrId(self.arrivals);

@@ -5,12 +5,12 @@ use node_approver_types::ArcStr;
 use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
-use super::Engine;
 use super::issued::{MAX_WAITING, can_learn};
+use super::{CsrId, Engine};
 use crate::facts::{ServingOrigin, Touched, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Source};
 use crate::record::Record;
-use crate::trust::{Issued, lineage, succession};
+use crate::trust::{Issued, drill, lineage, succession};
 
 impl Engine {
     /// The client certificates that were issued to nodes whose Node is yet to come.
@@ -25,6 +25,18 @@ impl Engine {
 
     pub fn save_again(&mut self, node: NodeName) {
         self.facts.records.save_again(node);
+    }
+
+    /// Notes a pending drill in its node's record, if it is conclusive.
+    pub fn note_drill(&mut self, id: CsrId, now: Timestamp) {
+        let pending = self.pending.get(id).and_then(|it| Some((&it.request, it.verdict.as_ref()?)));
+        if let Some((request, verdict)) = pending
+            && let Some(record) = drill::record(request, verdict, &mut self.evidence(now))
+        {
+            let mut touched = Touched::default();
+            self.facts.records.learn(record, None, &mut touched);
+            self.pending.wake(touched);
+        }
     }
 
     /// Notes an issued certificate, and records it if that can be done yet.

@@ -9,7 +9,7 @@ use super::Engine;
 use crate::approval::Grounds;
 use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Touched, Unissued};
 use crate::model::{Csr, CsrState, Kind, ObjectKey};
-use crate::request::{Request, kind_of};
+use crate::request::{Request, kind_of, kind_with_drills};
 use crate::trust::Issued;
 
 impl Engine {
@@ -33,7 +33,7 @@ impl Engine {
         if let Some(unconfirmed) = &mut self.unconfirmed {
             unconfirmed.remove(&csr.name);
         }
-        let Some(kind) = kind_of(&csr) else {
+        let Some(kind) = kind_with_drills(&csr) else {
             // It is for another signer, and may have replaced a kubelet's request of this name unseen.
             self.pending.close(&csr.name);
             return;
@@ -46,6 +46,8 @@ impl Engine {
                 self.settle(&csr.name, touched);
                 self.facts.challenges.put(csr.name, challenge.clone(), touched);
             }
+            // Whoever approves or signs a drill admits nobody by that.
+            _ if csr.drill.is_some() => self.settle(&csr.name, touched),
             CsrState::Denied(_)
             | CsrState::Challenged(_)
             | CsrState::Failed(_)

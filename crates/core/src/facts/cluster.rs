@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use node_approver_types::certificate::CaBundle;
+use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
@@ -37,6 +37,13 @@ impl ClusterWide {
     pub fn client_ca(&self) -> Option<&Arc<CaBundle>> {
         self.objects.iter().find_map(|object| match object {
             Object::ClientCa(bundle) => Some(bundle),
+            _ => None,
+        })
+    }
+
+    pub fn api_server_certificate(&self) -> Option<Lifetime> {
+        self.objects.iter().find_map(|object| match object {
+            Object::ApiServerCertificate(lifetime) => *lifetime,
             _ => None,
         })
     }

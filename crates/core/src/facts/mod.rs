@@ -162,6 +162,10 @@ impl Facts {
         self.cluster.kubelet_ca()
     }
 
+    pub fn api_server_certificate(&self) -> Option<Lifetime> {
+        self.cluster.api_server_certificate()
+    }
+
     pub fn api_server_names(&self) -> &[Name] {
         self.cluster.api_server_names()
     }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_proof::{Challenge, SignedRequest};
+use node_approver_proof::{Challenge, DrillReport, SignedRequest};
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::key::Fingerprint;
@@ -35,6 +35,8 @@ pub struct Csr {
     pub published_reason: Option<String>,
     /// The value of the proof annotation.
     pub proof: Option<String>,
+    /// The agent's report, if this is a drill.
+    pub drill: Option<Box<DrillReport>>,
     /// What a write must send back so as to erase nothing, kept for pending requests only: the
     /// JSON `{"metadata":{..},"status":{"conditions":[..]}}`, without `managedFields`.
     pub envelope: Box<str>,

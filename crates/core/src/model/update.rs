@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use node_approver_types::ArcStr;
-use node_approver_types::certificate::CaBundle;
+use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
@@ -25,6 +25,7 @@ pub enum Object {
     Egress(Vec<EgressAssignment>),
     ServiceRanges(Vec<IpNet>),
     ApiServerNames(Vec<Name>),
+    ApiServerCertificate(Option<Lifetime>),
     KubeletCa(Arc<CaBundle>),
     Quarantine(Arc<Quarantine>),
 

@@ -1,5 +1,6 @@
 //! What the approver remembers of a node's certificates, and the format it is stored in.
 
+mod drill;
 mod keys;
 
 use jiff::Timestamp;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+pub use self::drill::{Drill, DrilledCertificate};
 pub(crate) use self::keys::MOST_KEYS;
 pub use self::keys::{ClientKey, Origin, OtherKey, Standing};
 use crate::kind::Kind;
@@ -47,6 +49,8 @@ pub struct Record {
     pub host: Option<Fingerprint>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Box<Details>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drill: Option<Box<Drill>>,
 }
 
 /// What few records have. It is boxed, so that the others take no room for it.
@@ -154,8 +158,17 @@ impl StoredRecord {
 
 impl Record {
     pub fn empty(node: NodeName, node_uid: ArcStr) -> Self {
-        let client_keys = Box::default();
-        Self { node, node_uid, serving: None, client: None, client_keys, host: None, details: None }
+        let (client_keys, details, drill) = Default::default();
+        Self {
+            node,
+            node_uid,
+            serving: None,
+            client: None,
+            client_keys,
+            host: None,
+            details,
+            drill,
+        }
     }
 
     pub fn details(&self) -> &Details {
@@ -190,7 +203,7 @@ impl Record {
 
     /// What outlasts the Node: the keys, the host and the expiries. History ends with it.
     pub(crate) fn without_node(&self) -> Self {
-        let mut left = Self { serving: None, client: None, ..self.clone() };
+        let mut left = Self { serving: None, client: None, drill: None, ..self.clone() };
         Kind::BOTH.into_iter().for_each(|kind| left.note_expiry(kind, self.last_expiry(kind)));
         left
     }
@@ -228,6 +241,9 @@ impl Record {
         let issued = |record: &Self| record.serving.as_ref().map(|s| s.lifetime.not_before);
         if issued(stored) > issued(self) {
             self.serving.clone_from(&stored.serving);
+        }
+        if stored.drill.as_ref().map(|it| it.at) > self.drill.as_ref().map(|it| it.at) {
+            self.drill.clone_from(&stored.drill);
         }
         self.take_keys(stored);
         self.host = self.host.or(stored.host);

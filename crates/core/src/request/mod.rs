@@ -5,7 +5,7 @@ mod pkcs10;
 mod tests;
 
 use jiff::Timestamp;
-use node_approver_proof::Proofs;
+use node_approver_proof::{DrillReport, Proofs};
 use node_approver_types::ArcStr;
 use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::{Name, NodeName};
@@ -38,12 +38,18 @@ pub struct Request {
     pub key: Option<KeyId>,
     /// None in a serving request.
     pub proofs: Proofs,
+    /// Only the engine's pending requests can be drills.
+    pub drill: Option<Box<DrillReport>>,
 }
 
 impl Request {
     /// `None` if the request is for neither kubelet signer.
     pub fn read(csr: &Csr, received: Timestamp) -> Option<Self> {
-        let kind = kind_of(csr)?;
+        Self::read_with_drills(csr, received).filter(|it| it.drill.is_none())
+    }
+
+    pub(crate) fn read_with_drills(csr: &Csr, received: Timestamp) -> Option<Self> {
+        let kind = kind_with_drills(csr)?;
         let (subject, names) = pkcs10::read(&csr.request);
         let (node, key) = subject.unzip();
         if csr.signer.is_none() && node.is_none() {
@@ -66,6 +72,7 @@ impl Request {
                 .and_then(|names| suits_signer(kind, &csr.usages, names)),
             key,
             proofs: proofs.unwrap_or_default(),
+            drill: csr.drill.clone(),
         })
     }
 }
@@ -76,6 +83,10 @@ pub fn kind_of(csr: &Csr) -> Option<Kind> {
         Some(signer) => signer == kind.signer(),
         None => csr.usages.iter().any(|usage| usage == kind.usage()),
     })
+}
+
+pub(crate) fn kind_with_drills(csr: &Csr) -> Option<Kind> {
+    kind_of(csr).or(csr.drill.as_ref().map(|_| Kind::Client))
 }
 
 /// The API server takes requests whose name fits no URL, or that leave no room for a condition.

@@ -5,6 +5,7 @@
 
 mod conflict;
 pub(crate) mod declaration;
+pub mod drill;
 mod evidence;
 mod history;
 pub(crate) mod hosts;
@@ -37,6 +38,9 @@ pub use silence::Liveness;
 
 pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
     let verdict = judge(request, evidence);
+    if request.drill.is_some() {
+        return drill::verdict(verdict, evidence);
+    }
     // While a watch is broken, we may not know of a new quarantine, or of new keys on a host.
     let forbidding: &[_] = match (verdict.outcome, &verdict.admission) {
         (Outcome::Approve, None | Some(Admission::Renewal)) => &[Provides::Quarantines],
@@ -89,6 +93,8 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
     let admission = match (pause, evidence.node(node)) {
         (Some(why), _) => Err(Reason::JoinsPaused(why.clone())),
         (None, Some(existing)) => recovery::admit(request, existing, evidence),
+        // The agent may drill before its kubelet has registered.
+        (None, None) if request.drill.is_some() => return Verdict::of(Outcome::Ignore, Vec::new()),
         (None, None) => join::admit(request, node, evidence),
     };
     admission.map_or_else(Verdict::hold, Verdict::admit)

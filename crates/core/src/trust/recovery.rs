@@ -5,11 +5,10 @@ use node_approver_proof::ProofKind;
 
 use super::hosts::Candidates;
 use super::permission::check_unspent;
-use super::proof::{self, RecoveryProof};
 use super::silence::{self, Liveness};
-use super::{Evidence, lineage, quarantine};
+use super::{Evidence, lineage, proof, quarantine};
 use crate::model::{Node, Provides};
-use crate::reason::{Reason, RecoveryObstacle, Spent};
+use crate::reason::{MissingProof, Reason, RecoveryObstacle, Spent};
 use crate::request::Request;
 use crate::verdict::Admission;
 
@@ -25,16 +24,14 @@ pub(super) fn admit(
     }
     // The proof is checked first, so that a bad one costs no look-up.
     let presented = proof::of_recovery(request, node, evidence)?;
+    if request.drill.is_some() {
+        let proof = presented.check(Some(request.created), evidence)?.ok_or(MissingProof::Any)?;
+        check_unattended(evidence, node, Some(proof)).map_err(locked_out)?;
+        return Ok(Admission::ProvenRecovery(proof));
+    }
     let liveness = silence::check(node, request.received, evidence)
         .ok_or_else(|| Reason::NodeExists { node: node.name.clone() })?;
-    let proof = match presented {
-        RecoveryProof::Nothing => None,
-        RecoveryProof::HostKey(kind) => Some(kind),
-        RecoveryProof::LastCertificate(key_use) => {
-            key_use.check(liveness.last_heartbeat, evidence)?;
-            Some(ProofKind::LastCertificate)
-        }
-    };
+    let proof = presented.check(liveness.last_heartbeat, evidence)?;
     let is_confirmed = evidence.operator.locked_out.contains(&node.name);
     let admission = match proof.map(|it| check_unattended(evidence, node, Some(it)).map(|()| it)) {
         Some(Ok(proof)) => Admission::ProvenRecovery(proof),

@@ -74,7 +74,7 @@ impl Request {
     /// as its own, since Kubernetes may read it so.
     pub(super) fn renewing_node(&self) -> Option<NodeName> {
         let asker = self.username.strip_prefix(NODE_USER_PREFIX)?.parse().ok()?;
-        let is_renewal = self.kind == Kind::Client && self.is_from_a_node();
+        let is_renewal = self.kind == Kind::Client && self.is_from_a_node() && self.drill.is_none();
         (is_renewal && self.node.as_ref().is_none_or(|node| *node == asker)).then_some(asker)
     }
 

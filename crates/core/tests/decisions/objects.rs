@@ -136,6 +136,7 @@ pub fn rule(nodes: &str, dns_names: &str, ips_from: IpsFrom) -> Rule {
 pub fn record(node: &str, names: &str, witness: Grant) -> Record {
     let names = parsed::<Name, std::collections::BTreeSet<_>>(names).into_iter();
     Record {
+        drill: None,
         client_keys: Box::default(),
         node: node.parse().unwrap(),
         node_uid: format!("uid-{node}").into(),

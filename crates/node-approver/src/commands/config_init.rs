@@ -33,6 +33,8 @@ agent: {install: true}
 const WITH_PROOF: &str = "
 # A node whose certificate has expired gets a new one if its agent proves who it is.
 recovery: {withProof: true}
+# For how long after that. Until then a silent node's disk can become that node, so delete the Nodes that you retire.
+history: {maxAge: 1825d}
 ";
 /// By what a Node's `osImage` or `kubeletVersion` contains.
 const NO_AGENT: [(&[&str], &str); 2] = [

@@ -11,6 +11,7 @@ use node_approver_core::model::{HostApi, Kind, Source};
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::source_problem;
 use node_approver_program::logging;
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::escaped;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -252,6 +253,14 @@ fn register_expiries(registry: &mut Registry, engine: &Engine, now: Timestamp) {
     });
     let help = "The nearest expiry of a node's certificate";
     registry.register("certificate_expiry_timestamp_seconds", help, gauges("kind", nearest));
+    if let Some(Lifetime { not_after, .. }) = facts.api_server_certificate() {
+        let help = "Expiry of the API server's certificate";
+        gauge(registry, "api_server_expiry_timestamp_seconds", help, not_after.as_second());
+    }
+    let drills = facts.nodes().filter_map(|node| facts.record(node)?.drill.as_ref());
+    let failing = drills.filter(|it| !it.is_recent(now) || it.report.trouble.is_some());
+    let help = "Nodes whose agent reports trouble, or has stopped drilling";
+    gauge(registry, "failing_drills", help, failing.count());
     if let Some(signer) = facts.signer(now) {
         let expiry = signer.authority.not_after.as_second();
         gauge(registry, "signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);

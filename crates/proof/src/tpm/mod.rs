@@ -87,6 +87,7 @@ impl Verifier for Offer {
             answer_key: Base64(answer_key.public_key().as_der().ok()?.as_ref().to_vec()),
             credential_blob: Base64(blob),
             encrypted_seed: Base64(encrypted_seed),
+            is_on_drill: proof.statement.is_drill,
         })
     }
 }
@@ -104,6 +105,7 @@ impl Verifier for Answer {
         };
         if challenge.endorsement_key != self.endorsement_key
             || challenge.pkcs10 != proof.statement.pkcs10
+            || challenge.is_on_drill != proof.statement.is_drill
         {
             return Verification::Invalid(ProofError::OtherChallenge);
         }

@@ -2,16 +2,15 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::network::{GATEWAY, SERVICES};
-use super::{KubeadmMachine, as_admin};
+use super::{KubeadmBuilder, KubeadmMachine, as_admin};
 use crate::lab::staged;
 use crate::process::Process;
-use crate::tools::{KUBERNETES, Tool};
+use crate::tools::{ETCD, KUBERNETES, Tool};
 
 pub(super) const ADMIN_KUBECONFIG: &str = "/run/admin.conf";
 
@@ -29,7 +28,26 @@ pub(super) fn start_etcd() -> Result<Process> {
     Ok(Process::spawn(&etcd, Path::new("/var/log/etcd.log"))?.with_tail(2))
 }
 
-pub(super) fn init(machine: &KubeadmMachine, certificate_lifetime: Duration) -> Result<()> {
+/// Our etcd is older than kubeadm's, and has other paths for its health.
+fn stack_etcd(machine: &KubeadmMachine) -> Result<Value> {
+    let probe = json!({"httpGet": {"path": "/health"}});
+    let container = json!({
+        "name": "etcd", "livenessProbe": probe, "readinessProbe": probe, "startupProbe": probe,
+        "env": [{"name": "ETCD_UNSUPPORTED_ARCH", "value": "arm64"}],
+        "volumeMounts": [{"name": "programs", "mountPath": "/usr/local/bin", "readOnly": true}],
+    });
+    let volume = json!({"name": "programs", "hostPath": {"path": staged("bin")}});
+    let patch = json!({"spec": {"containers": [container], "volumes": [volume]}});
+    machine.write("/etc/kubeadm-patches/etcd.json", patch.to_string())?;
+    Ok(json!({"local": {"imageTag": ETCD}}))
+}
+
+pub(super) fn init(machine: &KubeadmMachine, builder: &KubeadmBuilder) -> Result<()> {
+    let KubeadmBuilder { certificate_lifetime, has_stacked_etcd } = *builder;
+    let etcd = match has_stacked_etcd {
+        true => stack_etcd(machine)?,
+        false => json!({"external": {"endpoints": [etcd_url()]}}),
+    };
     let component = |flags: &[(&str, &str)]| {
         let flags = flags.iter().map(|(name, value)| json!({"name": name, "value": value}));
         json!({
@@ -48,7 +66,7 @@ pub(super) fn init(machine: &KubeadmMachine, certificate_lifetime: Duration) -> 
         "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
         "kubernetesVersion": format!("v{KUBERNETES}"), "imageRepository": "localhost",
         "encryptionAlgorithm": "ECDSA-P256",
-        "etcd": {"external": {"endpoints": [etcd_url()]}},
+        "etcd": etcd,
         "networking": {"serviceSubnet": SERVICES},
         "apiServer": component(&[]),
         "scheduler": component(&[unopposed]),
@@ -68,7 +86,11 @@ pub(super) fn init(machine: &KubeadmMachine, certificate_lifetime: Duration) -> 
         "failSwapOn": false, "makeIPTablesUtilChains": false,
         "localStorageCapacityIsolation": false, "volumePluginDir": "/var/lib/kubelet/volumeplugins",
     });
-    machine.write("/etc/kubeadm.yaml", format!("---\n{cluster}\n---\n{kubelet}\n"))?;
+    let mut init = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration"});
+    if has_stacked_etcd {
+        init["patches"] = json!({"directory": "/etc/kubeadm-patches"});
+    }
+    machine.write("/etc/kubeadm.yaml", format!("---\n{init}\n---\n{cluster}\n---\n{kubelet}\n"))?;
     // The last phase restarts the kubelet. One that has not yet renewed the certificate that
     // kubeadm gave it would then keep that for a year.
     machine.sh(&format!(

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Kubeadm, as_admin};
-use crate::tools::{KUBERNETES, Tool};
+use crate::tools::{ETCD, KUBERNETES, Tool};
 
 pub(super) const FILE: &str = "/tmp/busybox.tar";
 
@@ -28,7 +28,7 @@ pub(super) fn build() -> Result<()> {
         "config": {"Env": ["PATH=/usr/local/bin:/bin"], "Cmd": ["sleep", "2147483647"]},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
     });
-    let mut names = vec![Kubeadm::BUSYBOX.to_owned()];
+    let mut names = vec![Kubeadm::BUSYBOX.to_owned(), format!("localhost/etcd:{ETCD}")];
     for tool in [Tool::KubeApiserver, Tool::KubeControllerManager, Tool::KubeScheduler] {
         names.push(format!("localhost/{}:v{KUBERNETES}", tool.name()));
     }

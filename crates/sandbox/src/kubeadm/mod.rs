@@ -16,7 +16,7 @@
 //! ```
 //!
 //! It differs from a real one in these ways. There are no cgroups, so no limit is enforced. etcd
-//! runs outside the machines and stays up. There is no registry, cluster DNS or kube-proxy, and of
+//! runs outside the machines and stays up, unless it is asked to be stacked. There is no registry, cluster DNS or kube-proxy, and of
 //! the Services only `kubernetes` is routed. A script stands in for systemd.
 
 mod control_plane;
@@ -48,24 +48,30 @@ pub struct Kubeadm {
     pub control_plane: KubeadmMachine,
     api: Api,
     certificate_lifetime: Duration,
-    _etcd: Process,
+    _etcd: Option<Process>,
 }
 
 pub struct KubeadmBuilder {
     certificate_lifetime: Duration,
+    has_stacked_etcd: bool,
 }
 
 impl Lab {
     /// Needs a lab that runs pods, and takes it whole: there is one such cluster to a lab.
     pub fn kubeadm(&self) -> KubeadmBuilder {
-        KubeadmBuilder { certificate_lifetime: YEAR }
+        KubeadmBuilder { certificate_lifetime: YEAR, has_stacked_etcd: false }
     }
 }
 
 impl KubeadmBuilder {
     /// How long the kubelets' certificates last. Under 90 s they renew almost without pause.
     pub fn certificate_lifetime(self, certificate_lifetime: Duration) -> Self {
-        Self { certificate_lifetime }
+        Self { certificate_lifetime, ..self }
+    }
+
+    /// etcd as a static pod on the control plane, as kubeadm has it by default.
+    pub fn stacked_etcd(self) -> Self {
+        Self { has_stacked_etcd: true, ..self }
     }
 
     /// Runs `kubeadm init`.
@@ -75,14 +81,14 @@ impl KubeadmBuilder {
         as_admin("mount -t tmpfs lab /usr/local; mkdir /usr/local/bin")?;
         network::create()?;
         image::build()?;
-        let etcd = control_plane::start_etcd()?;
+        let etcd = (!self.has_stacked_etcd).then(control_plane::start_etcd).transpose()?;
         let control_plane = KubeadmMachine::new("cp-1", network::CONTROL_PLANE)?;
-        control_plane::init(&control_plane, self.certificate_lifetime)?;
+        control_plane::init(&control_plane, &self)?;
 
         let transport = Transport::new(network::API_SERVER);
         transport.trust(&control_plane.sh("cat /etc/kubernetes/pki/ca.crt")?)?;
         let api = Api::new(Arc::new(transport), &control_plane::admin_token()?);
-        let Self { certificate_lifetime } = self;
+        let Self { certificate_lifetime, .. } = self;
         Ok(Kubeadm { control_plane, api, certificate_lifetime, _etcd: etcd })
     }
 }
@@ -112,6 +118,21 @@ impl Kubeadm {
     /// It stops at the first command that fails. Returns its standard output.
     pub fn sh(&self, script: &str) -> Result<String> {
         as_admin(script)
+    }
+
+    /// Gives the control plane's certificates, and the admin's, only this long to live.
+    pub fn age_control_plane(&self, left: Duration) -> Result<()> {
+        let period = format!(r#""certificateValidityPeriod":"{}s","#, left.as_secs());
+        self.control_plane.sh(&format!(
+            r#"sed 's/"encryptionAlgorithm"/{period}&/' /etc/kubeadm.yaml > /etc/kubeadm-aged.yaml
+               kubeadm certs renew all --config /etc/kubeadm-aged.yaml"#
+        ))?;
+        self.copy_admin_kubeconfig()
+    }
+
+    pub fn copy_admin_kubeconfig(&self) -> Result<()> {
+        let file = self.control_plane.path("/etc/kubernetes/admin.conf");
+        Ok(fs::write(self.admin_kubeconfig(), fs::read(file)?)?)
     }
 
     /// Call this once machines are off: it returns when all certificates issued so far have expired.

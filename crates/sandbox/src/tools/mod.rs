@@ -19,7 +19,7 @@ use crate::process::output_of;
 pub(crate) const KUBERNETES: &str = "1.34.3";
 /// The last version whose requests do not name the certificate that they were made with.
 const OLD_KUBERNETES: &str = "1.31.4";
-const ETCD: &str = "3.4.16";
+pub(crate) const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 
 pub(crate) const FOLDER_VARIABLE: &str = "NODE_APPROVER_TOOLS";

@@ -71,6 +71,20 @@ groups:
         annotations:
           summary: The CA that signs kubelet certificates has expired.
           runbook: docs/alerts.md#nodeapproversignerexpired
+      - alert: NodeApproverApiServerExpiring
+        expr: max without (instance, pod) (node_approver_api_server_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server's certificate expires within a week.
+          runbook: docs/alerts.md#nodeapproverapiserverexpiring
+      - alert: NodeApproverDrillFailing
+        expr: max without (instance, pod) (node_approver_failing_drills) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: After a long shutdown, {{ $value }} of the nodes would not come back alone.
+          runbook: docs/alerts.md#nodeapproverdrillfailing
       - alert: NodeApproverSourceUnhealthy
         expr: min without (instance, pod) (node_approver_source_healthy) == 0
         for: 15m

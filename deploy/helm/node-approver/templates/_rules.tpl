@@ -6,7 +6,7 @@
   verbs: [update]
 - apiGroups: [certificates.k8s.io]
   resources: [signers]
-  resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+  resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving, node-approver.io/drill]
   verbs: [approve]
 {{- include "node-approver.rules.reading" . }}
 {{- end }}

@@ -112,6 +112,11 @@ fn check_unrecorded(
     if recorded > Some(lifetime) || (has_keys && recorded == Some(lifetime)) {
         return Err(WrongIdentity::RotatedOut.into());
     }
+    // The CA may expire with the certificate, and is then published no more.
+    let drilled = record.and_then(|record| record.drill.as_ref()?.certificate);
+    if drilled.is_some_and(|it| it.sha256 == certificate.sha256()) {
+        return Ok(lifetime);
+    }
     let bundle = evidence.client_ca().ok_or(Reason::SourceUnknown(Source::ClientCa))?;
     let chains = certificate.is_issued_by(bundle, &mut evidence.proof_cache);
     if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }

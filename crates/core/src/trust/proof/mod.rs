@@ -7,8 +7,9 @@ mod last_certificate;
 pub(crate) mod token;
 mod verify;
 
+use jiff::Timestamp;
 use node_approver_proof::token::Instance;
-use node_approver_proof::{Identity, ProofKind};
+use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
 use self::enrolled::Enrolments;
@@ -17,7 +18,7 @@ pub(super) use self::last_certificate::KeyUse;
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
 use crate::model::Node;
-use crate::reason::{MissingProof, Reason};
+use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
 
 /// The proof on a request for a Node that exists.
@@ -28,6 +29,30 @@ pub(super) enum RecoveryProof {
     HostKey(ProofKind),
     /// It counts only if the node was using the key when it was last heard from.
     LastCertificate(KeyUse),
+}
+
+impl RecoveryProof {
+    /// What it proves of a node that was last `heard` from then.
+    pub fn check(
+        self,
+        heard: Option<Timestamp>,
+        evidence: &Evidence,
+    ) -> Result<Option<ProofKind>, WrongIdentity> {
+        match self {
+            Self::Nothing => Ok(None),
+            Self::HostKey(kind) => Ok(Some(kind)),
+            Self::LastCertificate(key_use) => {
+                key_use.check(heard, evidence).map(|()| Some(ProofKind::LastCertificate))
+            }
+        }
+    }
+}
+
+pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &ClientCertificate)> {
+    request.proofs.all().ok()?.iter().find_map(|proof| match &proof.unverified {
+        Identity::Certificate(certificate) => Some((proof, certificate)),
+        _ => None,
+    })
 }
 
 /// A host needs each of these that applies to it: its requester, its instance's token, and one of
@@ -61,10 +86,8 @@ pub(super) fn of_recovery(
     let own = candidates.certain_host(evidence);
     let enrolled = Enrolments::of_node(&candidates, own.as_ref());
 
-    let last = request.proofs.all()?.iter().find_map(|proof| match &proof.unverified {
-        Identity::Certificate(certificate) => Some((proof, certificate)),
-        _ => None,
-    });
+    request.proofs.all()?;
+    let last = presented_certificate(request);
     enrolled.check_readable()?;
     let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
     // A token that fails, as when its issuer is down, does not keep another proof from counting.

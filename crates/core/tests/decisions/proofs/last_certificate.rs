@@ -16,11 +16,11 @@ const EXPIRY: i64 = -HOUR;
 pub struct Ca(CertifiedIssuer<'static, KeyPair>);
 
 /// A node's certificate, as a signer would date it, and its key.
-struct Credential {
+pub struct Credential {
     node: String,
     issued: i64,
-    certificate: String,
-    prover: Prover,
+    pub certificate: String,
+    pub prover: Prover,
 }
 
 impl Ca {
@@ -30,7 +30,7 @@ impl Ca {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
-    fn issue(&self, node: &str, issued: i64, expiry: i64) -> Credential {
+    pub fn issue(&self, node: &str, issued: i64, expiry: i64) -> Credential {
         self.issue_for(&KeyPair::generate().unwrap(), ClientAuth, node, issued, expiry)
     }
 
@@ -59,7 +59,7 @@ impl Ca {
 
 impl World {
     /// Node `a` is silent, and has no record.
-    fn trusting(ca: &Ca) -> Self {
+    pub fn trusting(ca: &Ca) -> Self {
         let mut world = Self::taking_proofs();
         world.configure(|config| config.recovery.with_proof = true);
         let bundle = CaBundle::from_pem("a test".into(), ca.0.pem().as_bytes()).unwrap();
@@ -68,17 +68,17 @@ impl World {
         world
     }
 
-    fn sees(&mut self, Credential { node, issued, certificate, .. }: &Credential) {
+    pub fn sees(&mut self, Credential { node, issued, certificate, .. }: &Credential) {
         let (created, username) = (at(*issued), format!("system:node:{node}"));
         let renewal = Csr { created, username, ..client_csr(node) };
         self.submit(approved(renewal, "", Some(certificate.clone())));
     }
 
-    fn unsaved_text(&mut self) -> String {
+    pub fn unsaved_text(&mut self) -> String {
         self.engine.next_unsaved_record().unwrap().record.encode()
     }
 
-    fn stores(&mut self, text: &str) {
+    pub fn stores(&mut self, text: &str) {
         let key = object_name_of(&"a".parse().unwrap());
         self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "7", Some(text))));
     }

@@ -1,6 +1,7 @@
 //! Proof of who asks, with real keys. A real TPM answers in the end-to-end tests.
 
 mod binding;
+mod drill;
 mod formats;
 mod hosts;
 mod last_certificate;

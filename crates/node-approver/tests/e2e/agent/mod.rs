@@ -1,14 +1,16 @@
 //! The agent, on files, keys and software TPMs of the test's own.
 
 mod commands;
+mod drill;
 mod host_keys;
+mod layouts;
 mod mistakes;
 mod old_disk;
 mod recovery;
 mod tpm;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::approval::expect::*;
@@ -67,6 +69,21 @@ impl Stage {
         NodeDisk::with(&self.cluster.signer_ca().node_until(name, expiry)?)
     }
 
+    /// A node that works, with the kubeconfig that its kubelet would have.
+    fn healthy(&self, name: &str) -> Result<NodeDisk> {
+        self.cluster.create(node(name, &[]))?;
+        let valid = self.cluster.signer_ca().node_until(name, SystemTime::now() + 60 * MINUTE)?;
+        let disk = NodeDisk::with(&valid)?;
+        self.write_kubeconfig(&disk.path("kubelet.conf"), user_in(&disk.path(NodeDisk::CURRENT)))?;
+        Ok(disk)
+    }
+
+    fn write_kubeconfig(&self, path: &Path, user: Value) -> Result<()> {
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(&self.kubeconfig)?)?;
+        kubeconfig["users"][0]["user"] = user;
+        Ok(fs::write(path, kubeconfig.to_string())?)
+    }
+
     fn enrol(&self, name: &str, keys: &str) -> Result<()> {
         let machine = Machine::openshift(name).addresses(&[name]);
         self.cluster.apply(machine.annotation("node-approver/keys", keys)).map(drop)
@@ -86,10 +103,7 @@ impl Stage {
         let current = disk.path(NodeDisk::CURRENT);
         assert!(current.is_symlink());
         assert_eq!(std::os::unix::fs::MetadataExt::mode(&current.metadata()?) & 0o777, 0o600);
-        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(&self.kubeconfig)?)?;
-        kubeconfig["users"][0]["user"] =
-            json!({"client-certificate": current, "client-key": current});
-        fs::write(disk.path("as-node"), kubeconfig.to_string())?;
+        self.write_kubeconfig(&disk.path("as-node"), user_in(&current))?;
         let flag = format!("--kubeconfig={}", disk.path("as-node").display());
         let identity = self.cluster.kubectl(&[&flag, "auth", "whoami"])?;
         assert!(identity.contains(&format!("system:node:{name}\n")), "{identity}");
@@ -99,6 +113,10 @@ impl Stage {
         assert!(disk.restarts() > 0);
         Ok(())
     }
+}
+
+fn user_in(pem: &Path) -> Value {
+    json!({"client-certificate": pem, "client-key": pem})
 }
 
 fn succeeds(agent: ApproverCommand) -> Result<()> {

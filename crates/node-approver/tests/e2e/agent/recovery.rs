@@ -39,9 +39,10 @@ fn it_leaves_a_valid_certificate_alone() -> Result<()> {
     let kubeconfig = stage.cluster.kubeconfig_through(&stage.kubeconfig, proxy.address())?;
     fs::copy(&kubeconfig, disk.path("bootstrap-kubelet.conf"))?;
     succeeds(disk.agent(BINARY))?;
+    assert_eq!(proxy.exchanges().len(), 0);
     let agent = disk.agent(BINARY).spawn()?;
-    agent.wait_log("is valid until")?;
-    assert_eq!((proxy.exchanges().len(), disk.restarts()), (0, 0));
+    agent.wait_log("sent a drill")?;
+    assert_eq!((stage.requests("healthy")?.len(), disk.restarts()), (0, 0));
     assert_eq!(fs::read_dir(disk.path("pki"))?.count(), 2);
 
     // Once it has expired, the same process asks, with the kubelet's bootstrap kubeconfig.

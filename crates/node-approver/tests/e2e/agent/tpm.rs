@@ -90,6 +90,10 @@ fn a_tpm_admits_its_own_host_alone() -> Result<()> {
     succeeds(agent(&host))?;
     stage.assert_admitted("sealed", &host.disk, "tpm")?;
 
+    stage.cluster.create(node("sealed", &[]))?;
+    agent(&host).spawn()?.wait_log("the drill has passed")?;
+    stage.cluster.delete(resource::NODES, "sealed")?;
+
     // It has joined, and later loses all its certificates.
     stage.requests("sealed")?.iter().try_for_each(Request::delete)?;
     stage.locked_out("sealed")?;

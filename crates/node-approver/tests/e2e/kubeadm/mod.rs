@@ -2,6 +2,7 @@
 //!
 //! Each test is one story, whose steps build on each other.
 
+mod control_plane;
 mod gate;
 mod helm;
 mod hosts;

@@ -15,6 +15,8 @@ fn a_cluster_comes_back_unattended_and_by_the_runbook() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm().certificate_lifetime(Duration::from_secs(90)))?;
         let host = &cluster.control_plane;
+        // So the agent cannot use the CA's key, as on a control plane that kubeadm does not manage.
+        host.sh("ln -s /bin/false /usr/local/bin/kubeadm")?;
         set_up_whole_cluster_recovery(&cluster)?;
         start_the_unit_after_the_last_renewal(&cluster)?;
         comes_back_alone(&cluster, &[host])?;

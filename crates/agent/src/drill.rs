@@ -1,0 +1,155 @@
+//! The drill: at its start and once a day, the agent sends the proofs that it would send after an
+//! outage. If it cannot, or is stopped, it tells the approver so with the kubelet's credential.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use node_approver_api::{ApiError, Backoff, User};
+use node_approver_program::exit::sentence;
+use node_approver_proof::{DrillReport, Expiry};
+use node_approver_types::key::KeyId;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::agent::Agent;
+use crate::control_plane::ControlPlane;
+use crate::kubelet::Kubelet;
+use crate::next_key::NextKey;
+use crate::pair::Pair;
+use crate::request::{Progress, Request};
+
+/// The approver takes a drill for recent for 25 hours.
+const INTERVAL: Duration = Duration::from_hours(24);
+/// One that is held stays pending meanwhile, and passes by itself once its cause is mended.
+const RETRY: Duration = Duration::from_hours(2);
+const MOST_TROUBLE_CHARACTERS: usize = 300;
+const REPORT_DEADLINE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Schedule {
+    /// The kubelet's key, and when the agent's kubeconfig was written. A change calls for a drill.
+    basis: Option<(KeyId, Option<SystemTime>)>,
+    due: SystemTime,
+    /// The drill that is under way. Its key is never saved.
+    running: Option<(NextKey, DrillReport)>,
+    backoff: Backoff,
+    /// The trouble that the approver has been told of.
+    told: Option<String>,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        let backoff = Backoff::between(Duration::from_secs(4), Duration::from_mins(10));
+        Self { basis: None, due: SystemTime::now(), running: None, backoff, told: None }
+    }
+}
+
+impl Agent {
+    pub async fn drill_if_due(&mut self, current: &Pair) {
+        let written = self.credential().ok().and_then(|it| it.metadata().ok()?.modified().ok());
+        let basis = Some((current.key, written));
+        if self.drills.basis != basis {
+            // Not at once: requests are dated to the second, and this must follow the report of a stop.
+            self.drills = Schedule { basis, ..Schedule::default() };
+            return;
+        }
+        // If it lies further ahead, the clock has been set back.
+        if self.drills.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
+            return;
+        }
+        let pause = match self.drill(current).await {
+            Ok(pause) => pause,
+            Err(error) => {
+                self.warnings.log(&format!("the drill has failed: {}", sentence(&error)));
+                if !error.downcast_ref().is_some_and(ApiError::is_transient) {
+                    self.report_trouble(sentence(&error)).await;
+                }
+                self.drills.backoff.pause()
+            }
+        };
+        self.drills.due = SystemTime::now() + pause;
+    }
+
+    /// Takes one step, and returns the pause before the next.
+    async fn drill(&mut self, current: &Pair) -> Result<Duration> {
+        let (key, report) = match self.drills.running.take() {
+            Some(running) => running,
+            None => (NextKey::generate(self.node_name(Some(current))?)?, self.report().await?),
+        };
+        let asker = self.asker(Some(current)).await?;
+        let pause = match self.advance(asker, &key, Some(&report)).await? {
+            Progress::Sent => Duration::ZERO,
+            Progress::Waiting(why, pause) => {
+                self.warnings.log(&format!("the drill has not passed: {why}"));
+                pause
+            }
+            Progress::Noted => {
+                tracing::info!("the drill has passed");
+                self.drills.told = None;
+                return Ok(INTERVAL);
+            }
+            Progress::Expired | Progress::Issued(_) => return Ok(RETRY),
+        };
+        self.drills.running = Some((key, report));
+        Ok(pause)
+    }
+
+    async fn report(&self) -> Result<DrillReport> {
+        let mut report = match ControlPlane::beside(&Kubelet::read(&self.arguments).kubeconfig) {
+            Some(control_plane) => control_plane.report().await,
+            None => DrillReport::default(),
+        };
+        note_credential(&mut report, &self.credential()?);
+        Ok(report)
+    }
+
+    /// If this fails too, the approver sees only that the drills have stopped.
+    pub async fn report_trouble(&mut self, trouble: String) {
+        let kubelet = Kubelet::read(&self.arguments);
+        let send = async {
+            let key = &NextKey::generate(
+                self.node_name(Pair::in_kubeconfig(&kubelet.kubeconfig).as_ref())?,
+            )?;
+            let api = &kubelet.connect().await?;
+            let text = trouble.chars().take(MOST_TROUBLE_CHARACTERS).collect();
+            let drill = Some(&DrillReport { trouble: Some(text), ..DrillReport::default() });
+            let (now, endpoints) = (Timestamp::now(), &self.arguments.endpoints);
+            let request = Request { api, key, host_keys: "", now, endpoints, drill };
+            request.send(key.request_name("", &[]), Vec::new(), &mut []).await
+        };
+        if self.drills.told.as_ref() != Some(&trouble)
+            && matches!(timeout(REPORT_DEADLINE, send).await, Ok(Ok(_)))
+        {
+            self.drills.told = Some(trouble);
+        }
+    }
+}
+
+/// Adds when the credential in this kubeconfig ends.
+fn note_credential(report: &mut DrillReport, kubeconfig: &Path) {
+    let token = User::in_kubeconfig(kubeconfig).ok().and_then(|user| token_expiry(&user.token()?));
+    match token.or_else(|| Some(Pair::in_kubeconfig(kubeconfig)?.certificate.not_after)) {
+        Some(at) if at == Timestamp::MAX => {}
+        Some(at) => {
+            let limit =
+                Box::new(Expiry { at, of: format!("the credential in {}", kubeconfig.display()) });
+            report.limit = report.limit.take().into_iter().chain([limit]).min();
+        }
+        None => {
+            let why =
+                format!("nothing shows how long the credential in {} lasts", kubeconfig.display());
+            report.trouble = Some(why.into());
+        }
+    }
+}
+
+/// `None` unless it is a service account's.
+fn token_expiry(token: &str) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    match serde_json::from_slice::<Value>(&claims).ok()?.get("exp") {
+        Some(seconds) => Timestamp::from_second(seconds.as_i64()?).ok(),
+        None => Some(Timestamp::MAX),
+    }
+}

@@ -1,0 +1,157 @@
+//! The kubelet's kubeconfigs and name, on kubeadm's layout and on OpenShift's.
+//!
+//! A kubelet exits at its start, before any static pod runs, if the certificate in its kubeconfig is
+//! not valid and it has no bootstrap kubeconfig. It does so even if it has since rotated to a valid
+//! one (`LoadClientConfig` in its `certificate/bootstrap` package).
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use node_approver_api::{Api, Connection, Overrides, User};
+use node_approver_program::arguments::node_argument;
+use node_approver_types::encoding;
+use node_approver_types::name::NodeName;
+use serde_json::{Value, json};
+
+use crate::arguments::AgentArgs;
+use crate::pair::Pair;
+use crate::store::{Store, read, remove, write, write_temporary};
+
+const KUBEADM_BOOTSTRAP: &str = "bootstrap-kubelet.conf";
+const OPENSHIFT_KUBECONFIG: &str = "kubeconfig";
+const MARK: &str =
+    "# Without a credential. node-approver agent removes it once the kubelet is back.\n";
+
+pub(crate) struct Kubelet {
+    pub kubeconfig: PathBuf,
+    bootstrap: PathBuf,
+    /// The files in which installers give the kubelet another name than its host's.
+    flag_files: [PathBuf; 4],
+}
+
+impl Kubelet {
+    /// On OpenShift, `/etc/kubernetes/kubelet.conf` is the KubeletConfiguration.
+    pub fn read(arguments: &AgentArgs) -> Self {
+        let (named, certificates) = (&arguments.kubelet_kubeconfig, &arguments.cert_dir);
+        let kind = read_yaml(named).and_then(|it| it.get("kind").cloned());
+        let (kubeconfig, bootstrap) = match kind.is_some_and(|it| it == "KubeletConfiguration") {
+            true => (certificates.with_file_name(OPENSHIFT_KUBECONFIG), OPENSHIFT_KUBECONFIG),
+            false => (named.clone(), KUBEADM_BOOTSTRAP),
+        };
+        let flag_files = [
+            named.with_file_name("../default/kubelet"),
+            named.with_file_name("../sysconfig/kubelet"),
+            certificates.with_file_name("kubeadm-flags.env"),
+            named.with_file_name("node.env"),
+        ];
+        Self { kubeconfig, bootstrap: named.with_file_name(bootstrap), flag_files }
+    }
+
+    /// With the kubelet's own credential.
+    pub async fn connect(&self) -> Result<Api> {
+        let connection = Connection { kubeconfig: Some(self.kubeconfig.clone()), context: None };
+        Ok(Api::connect(connection, Overrides::default()).await?)
+    }
+
+    pub fn name(&self) -> Result<NodeName> {
+        let files = self.flag_files.iter().flat_map(fs::read_to_string);
+        let name = files.filter_map(|text| hostname_override(&text).map(str::to_owned)).next();
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        node_argument(name.unwrap_or_else(host).trim())
+            .context("the kubelet's name is no node's name; pass --node-name")
+    }
+
+    /// The bootstrap kubeconfig to ask with: kubeadm's or OpenShift's, but not our placeholder.
+    pub fn credential(&self) -> Result<PathBuf> {
+        let files =
+            [KUBEADM_BOOTSTRAP, OPENSHIFT_KUBECONFIG].map(|it| self.bootstrap.with_file_name(it));
+        files.iter().find(|path| path.exists() && !is_placeholder(path)).cloned().with_context(|| {
+            let [kubeadm, openshift] = files.each_ref().map(|it| it.display());
+            format!("there is no credential to ask with in {kubeadm} or {openshift}; pass --kubeconfig")
+        })
+    }
+
+    /// Writes a bootstrap kubeconfig without a credential, if there is none, as kubeadm leaves it.
+    /// The kubelet then runs its static pods, but cannot ask for anything.
+    pub fn let_start(&self) -> Result<()> {
+        if self.bootstrap.exists() || !self.kubeconfig.exists() {
+            return Ok(());
+        }
+        // The kubelet rewrites its own kubeconfig from this one, so it must name the same cluster.
+        let placeholder = format!("{MARK}{}", self.with_user(&json!({}))?);
+        let temporary = write_temporary(&self.bootstrap, placeholder.as_bytes())?;
+        // Unlike a rename, this replaces no file that has appeared meanwhile.
+        fs::hard_link(&temporary, &self.bootstrap)
+            .with_context(|| format!("cannot write {}", self.bootstrap.display()))?;
+        tracing::info!("wrote {}, so that the kubelet can start", self.bootstrap.display());
+        remove(&temporary)
+    }
+
+    /// Once the store has a valid certificate: points the kubeconfig there, as kubeadm does, if the
+    /// one that it names itself is not valid.
+    pub fn use_store(&self, store: &Store) -> Result<()> {
+        let named = User::in_kubeconfig(&self.kubeconfig).ok().and_then(|user| user.pem());
+        if named.is_some_and(|pem| !Pair::parse(pem).is_some_and(|it| it.is_valid())) {
+            let current = std::path::absolute(store.current_path())?;
+            let new =
+                self.with_user(&json!({"client-certificate": current, "client-key": current}))?;
+            let old = self.kubeconfig.with_added_extension("expired");
+            write(&old, &read(&self.kubeconfig)?.unwrap_or_default())?;
+            write(&self.kubeconfig, new.as_bytes())?;
+            tracing::info!("pointed {} to the valid certificate", self.kubeconfig.display());
+        }
+        Ok(())
+    }
+
+    pub fn remove_placeholder(&self) -> Result<()> {
+        if is_placeholder(&self.bootstrap) { remove(&self.bootstrap) } else { Ok(()) }
+    }
+
+    fn with_user(&self, user: &Value) -> Result<String> {
+        let changed = read_yaml(&self.kubeconfig).and_then(|mut kubeconfig| {
+            for entry in kubeconfig.get_mut("users")?.as_array_mut()? {
+                entry.as_object_mut()?.insert("user".into(), user.clone());
+            }
+            Some(format!("{kubeconfig:#}\n"))
+        });
+        let path = self.kubeconfig.display();
+        changed.with_context(|| format!("the kubelet cannot start: {path} is no kubeconfig"))
+    }
+}
+
+/// The parser's error is dropped, since it could quote a private key.
+pub(crate) fn read_yaml(path: &Path) -> Option<Value> {
+    serde_saphyr::from_str(&encoding::decode(&fs::read(path).ok()?).ok()?).ok()
+}
+
+fn is_placeholder(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|text| text.starts_with(MARK.as_bytes()))
+}
+
+/// From a file of variables, as systemd reads it for the kubelet's unit. The last one counts.
+fn hostname_override(file: &str) -> Option<&str> {
+    let lines = file.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let names = lines.filter_map(|line| {
+        let (_, rest) =
+            line.rsplit_once("--hostname-override").or(line.split_once("KUBELET_NODE_NAME"))?;
+        rest.split(['=', ' ', '\t', '"', '\'']).find(|word| !word.is_empty())
+    });
+    names.last()
+}
+
+#[test]
+fn the_name_is_read_from_the_installers_files() {
+    for (file, name) in [
+        (
+            r#"KUBELET_KUBEADM_ARGS="--hostname-override=a.example --node-ip=192.0.2.1""#,
+            Some("a.example"),
+        ),
+        ("KUBELET_EXTRA_ARGS='--v=2 --hostname-override a'\r\n", Some("a")),
+        ("KUBELET_NODE_IP=192.0.2.1\nKUBELET_NODE_NAME=a\n", Some("a")),
+        ("X=--hostname-override=a --hostname-override=b\n # X=--hostname-override=c", Some("b")),
+        ("KUBELET_NODE_NAME=\nKUBELET_EXTRA_ARGS=", None),
+    ] {
+        assert_eq!(hostname_override(file), name, "{file}");
+    }
+}

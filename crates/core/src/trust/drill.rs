@@ -1,0 +1,53 @@
+//! A drill is judged as a recovery would be if its node had just fallen silent. It is never approved.
+
+use node_approver_proof::ProofKind;
+
+use super::{Evidence, proof, succession};
+use crate::model::Provides;
+use crate::reason::Reason;
+use crate::record::{Drill, DrilledCertificate, Record};
+use crate::request::Request;
+use crate::verdict::{Outcome, Verdict};
+
+/// From the verdict on a real request. A drill is noted in its node's record, so that must be known.
+pub(super) fn verdict(real: Verdict, evidence: &Evidence) -> Verdict {
+    match evidence.unknown(&[Provides::Nodes, Provides::Records, Provides::Requests]) {
+        Some(source) => Verdict::hold(Reason::SourceUnknown(source)),
+        None if real.outcome == Outcome::Approve => Verdict { outcome: Outcome::Ignore, ..real },
+        None => real,
+    }
+}
+
+/// Whether the drill is the node's own word: it has passed, or the node itself reports trouble.
+/// Anyone can make one that fails, so those stay pending like any request that is held.
+pub fn is_conclusive(request: &Request, verdict: &Verdict) -> bool {
+    request.drill.as_ref().is_some_and(|report| {
+        let is_trouble = request.is_from_its_node() && report.trouble.is_some();
+        verdict.outcome == Outcome::Ignore && (verdict.proof().is_some() || is_trouble)
+    })
+}
+
+/// The node's record with this drill in it. `None` if it has a later one.
+pub(crate) fn record(
+    request: &Request,
+    verdict: &Verdict,
+    evidence: &mut Evidence,
+) -> Option<Record> {
+    let report = request.drill.as_deref().filter(|_| is_conclusive(request, verdict))?.clone();
+    let node = evidence.node(request.node.as_ref()?)?;
+    let mut record = succession::record_of(node, evidence);
+    let earlier = record.drill.take();
+    if earlier.as_ref().is_some_and(|it| it.at > request.created) {
+        return None;
+    }
+    let proven = proof::presented_certificate(request)
+        .filter(|_| verdict.proof() == Some(ProofKind::LastCertificate))
+        .map(|(_, it)| DrilledCertificate {
+            sha256: it.sha256(),
+            not_after: it.lifetime.not_after,
+        });
+    let certificate = proven.or(earlier.and_then(|it| it.certificate));
+    let as_agent = request.is_ask_only();
+    record.drill = Some(Drill { at: request.created, as_agent, certificate, report }.into());
+    Some(record)
+}

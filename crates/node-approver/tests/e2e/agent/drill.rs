@@ -1,0 +1,60 @@
+//! The drill, and what `doctor` makes of it.
+
+use node_approver_proof::DRILL_SIGNER;
+
+use super::*;
+
+fn wait_drill(stage: &Stage, node: &str, trouble: Option<&str>) -> Result<Value> {
+    let record = wait_record(&stage.cluster, node, |it| match trouble {
+        Some(text) => it["drill"]["trouble"].as_str().is_some_and(|it| it.contains(text)),
+        None => it["drill"].is_object() && it["drill"]["trouble"].is_null(),
+    })?;
+    Ok(record["drill"].clone())
+}
+
+#[test]
+fn a_drill_is_noted_and_yields_no_certificate() -> Result<()> {
+    let (stage, approver) = Stage::with_approver()?;
+    let disk = stage.healthy("fit")?;
+    let agent = stage.agent(&disk).spawn()?;
+    agent.wait_log("the drill has passed")?;
+    assert_eq!(wait_drill(&stage, "fit", None)?["asAgent"], true);
+    let drills = stage.cluster.requests_of("fit", DRILL_SIGNER)?;
+    assert_eq!(drills[0].wait_denied()?["reason"], "NodeCSRDrill");
+    assert_eq!((drills.len(), stage.requests("fit")?.len(), disk.restarts()), (1, 0, 0));
+    let metrics = approver.metrics()?;
+    let mut decisions = metrics.samples().filter(|(name, _)| name.contains("decisions"));
+    assert!(decisions.all(|(_, count)| count == 0.0));
+
+    assert!(agent.stop()?.success());
+    wait_drill(&stage, "fit", Some("stopped"))?;
+    approver.wait_metric("node_approver_failing_drills", |count| count == 1.0)?;
+    let _agent = stage.agent(&disk).spawn()?;
+    approver.wait_metric("node_approver_failing_drills", |count| count == 0.0).map(drop)
+}
+
+#[test]
+fn a_token_that_has_ended_is_reported_with_the_kubelets_credential() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
+    let disk = stage.healthy("dead")?;
+    let own = disk.path("agent.kubeconfig");
+    fs::copy(&stage.kubeconfig, &own)?;
+    let _agent = disk.agent(BINARY).kubeconfig(&own).spawn()?;
+    wait_drill(&stage, "dead", None)?;
+    stage.write_kubeconfig(&own, json!({"token": "ended"}))?;
+    wait_drill(&stage, "dead", Some("does not accept our credentials"))?;
+    fs::copy(&stage.kubeconfig, &own)?;
+    wait_drill(&stage, "dead", None).map(drop)
+}
+
+#[test]
+fn a_held_drill_says_why_and_passes_once_that_is_mended() -> Result<()> {
+    let (stage, approver) = Stage::with_approver()?;
+    approver.set_config("version: 1")?;
+    approver.wait_log("configuration")?;
+    let disk = stage.healthy("early")?;
+    let agent = stage.agent(&disk).spawn()?;
+    agent.wait_log("recovery.withProof")?;
+    approver.set_config("{version: 1, recovery: {withProof: true}}")?;
+    wait_drill(&stage, "early", None).map(drop)
+}
