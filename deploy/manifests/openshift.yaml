@@ -380,6 +380,10 @@ rules:
   - apiGroups: [node-approver.io]
     resources: [declaredhosts]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [node-approver-agent]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -73,6 +73,11 @@ pub fn run(args: Args) -> Result<()> {
     publish(&out.join("SHA256SUMS"), sums.as_bytes())
 }
 
+/// Packages a static binary that is already built.
+pub fn package(binary: &Path, out: &Path) -> Result<()> {
+    run(Args { arch: Vec::new(), binary: vec![binary.into()], debug: false, out: Some(out.into()) })
+}
+
 /// One pair for each architecture, in a fixed order.
 fn programs(args: &Args) -> Result<Vec<Programs>> {
     let mut all = BTreeMap::new();

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, DEADLINE, Resource};
 use node_approver_explain::diagnose::ApproverState;
+use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::text::time;
 use serde_json::Value;
 
@@ -31,6 +32,23 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Approve
         Some(at) => format!("it last renewed its Lease at {}", time(at)),
         None => "nobody holds its Lease".to_owned(),
     })
+}
+
+/// When the agents' token was made, or else their account, as far as the user may read those. The
+/// end of time if that is gone.
+pub async fn agents_token_since(api: &Api, namespace: &str) -> Option<Timestamp> {
+    for kind in ["secrets", "serviceaccounts"] {
+        let path = Resource::v1("", kind).object(Some(namespace), AGENT_ACCOUNT);
+        match api.get_optional(&path, DEADLINE).await {
+            Ok(Some(json)) => {
+                let object: Value = api.parse(&json).ok()?;
+                return object.pointer("/metadata/creationTimestamp")?.as_str()?.parse().ok();
+            }
+            Ok(None) => return Some(Timestamp::MAX),
+            Err(_) => {}
+        }
+    }
+    None
 }
 
 /// Whether a provider runs the control plane, and so admits the nodes. `None` until a Node shows it.

@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<()> {
         return index::probe(args.nodes, backlog);
     }
     if let Some(lab) = Lab::enter()? {
-        outage::in_lab(&lab, &args.binary.context("the lab needs --binary")?)?;
+        outage::in_lab(&lab)?;
         return lab.finish();
     }
     if cfg!(debug_assertions) && !args.unoptimized {

@@ -6,13 +6,14 @@ use super::*;
 pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 /// The warning comes with a fifth of the CA's life left, within these bounds. OpenShift replaces
 /// its 30-day signer after 15 days, and so gets no warning as long as that works.
-const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub(super) const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 impl ClusterView<'_> {
     /// The links that all nodes share. Any other finding about the whole cluster belongs here too.
     pub(super) fn check_control_plane(&self, diagnosis: &mut Diagnosis) {
         diagnosis.findings.extend(self.observed.config_error.as_deref().map(invalid_config));
+        diagnosis.findings.extend(self.control_plane_expiring());
         self.check_signer(diagnosis);
         if self.is_approver_unused() {
             return;

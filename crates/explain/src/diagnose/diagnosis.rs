@@ -45,7 +45,7 @@ impl ClusterView<'_> {
         }
         let findings = &mut diagnosis.findings;
         findings.extend(too_wide(engine.config(), self.facts.hosts(), now));
-        findings.extend(unattended::findings(engine, now));
+        findings.extend(self.unattended());
         findings.retain(|it| it.node.as_ref().is_none_or(|node| observed.covers(node)));
         findings.extend(chains.iter().flat_map(|it| it.findings.iter().cloned()));
         for kind in Kind::BOTH.into_iter().filter(|_| observed.nodes.is_empty()) {

@@ -38,6 +38,7 @@ codes! {
         ApproverStalled = "approver-stalled",
         ConfigInvalid = "config-invalid",
         SignerExpiring = "signer-expiring",
+        ControlPlaneExpiring = "control-plane-expiring",
         ApproverBypassed = "approver-bypassed",
         SecondHolder = "second-holder",
         NodeShared = "node-shared",

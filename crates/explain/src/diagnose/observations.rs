@@ -23,6 +23,8 @@ pub struct Observations {
     /// The ClusterRoleBindings under which Kubernetes approves any bootstrap request by itself.
     pub auto_approve_bindings: Option<Result<Vec<String>, String>>,
     pub messages: Messages,
+    /// When the agents' present token was made. The end of time if they have none.
+    pub agents_token_since: Option<Timestamp>,
     /// It is a dump that has left the Nodes out.
     pub lacks_nodes: bool,
 }

@@ -62,9 +62,10 @@ impl ClusterView<'_> {
         reasons
     }
 
-    /// Whether the node is known to run the agent, and could come back by that.
+    /// Whether the node is known to run the agent.
     pub(super) fn has_agent(&self, node: &NodeName) -> bool {
-        self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())
+        self.facts.node(node).is_some_and(|it| self.drill(it).is_some())
+            || self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())
     }
 
     /// Whether the reason rests on addresses that a dump does not show.

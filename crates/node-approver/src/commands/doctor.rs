@@ -69,6 +69,7 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterRepor
             "time": time(cluster.now),
             "nodes": nodes,
             "serving": diagnosis.serving(),
+            "shutdown": cluster.shutdown_limit().map(|(at, limit)| json!({"until": at.map(time), "limit": limit})),
         }))
     } else {
         let mut page = snapshot.page();

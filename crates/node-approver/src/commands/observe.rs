@@ -72,6 +72,11 @@ impl Snapshot {
             heartbeats.into_iter().for_each(|answer| engine.answer(answer, *now));
             engine.decide_all(*now);
             [observed.approver, observed.controller_manager] = leaders;
+            let mut records = engine.facts().nodes().filter_map(|it| engine.facts().record(it));
+            if records.any(|it| it.drill.is_some()) {
+                observed.agents_token_since =
+                    approvers::agents_token_since(api, &setup.namespace).await;
+            }
             observed.auto_approve_bindings = Some(bindings.map_err(|error| error.to_string()));
             // An unreadable status is among the setup's gaps already.
             status.unwrap_or_default()

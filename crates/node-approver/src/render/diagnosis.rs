@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use node_approver_core::model::Kind;
-use node_approver_core::query::RecoveryGap;
 use node_approver_explain::diagnose::{
     ApproverState, Chain, ClusterView, Diagnosis, Finding, Link, Severity, State, Unchecked,
 };
@@ -42,7 +41,7 @@ pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView, ignor
 
 /// The lines at the top, each after its label.
 fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, String)> {
-    let &ClusterView { engine, facts, observed, now, .. } = cluster;
+    let &ClusterView { facts, observed, .. } = cluster;
     let chains = || diagnosis.chains.iter().filter(|it| facts.node(&it.node).is_some());
     let (serving, nodes) = (diagnosis.serving(), chains().count());
     let nodes = match chains().filter(|it| it.is_unprobed || it.serves().is_none()).count() {
@@ -64,15 +63,7 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
         _ => "not running".to_owned(),
     };
     let mut lines = vec![("Nodes", nodes), ("Requests", requests), ("Approver", approver)];
-    // That no node could recover by itself is the default, so it is a note and no finding.
-    let config = engine.config();
-    let is_automatic = config.recovery.automatic && !config.client.require_proof;
-    let has_no_proof =
-        |it| matches!(engine.query(now).recovery_proof(it), Err(RecoveryGap::NoProof));
-    if !is_automatic && facts.nodes().len() > 0 && facts.nodes().all(has_no_proof) {
-        let outlook = "no node could come back unattended, since recovery.withProof is off";
-        lines.push(("Expiry", outlook.to_owned()));
-    }
+    lines.extend(cluster.shutdown_summary().map(|it| ("Shutdown", it)));
     lines
 }
 

@@ -28,8 +28,7 @@ pub fn is_well(chain: &Chain) -> bool {
 
 /// The proof with which the node could recover after an outage.
 fn proof(chain: &Chain, cluster: &ClusterView) -> Option<&'static str> {
-    let proof = cluster.engine.query(cluster.now).recovery_proof(cluster.facts.node(&chain.node)?);
-    proof.ok().map(ProofKind::as_str)
+    cluster.unattended_proof(cluster.facts.node(&chain.node)?).map(ProofKind::as_str)
 }
 
 pub fn json(chain: &Chain, cluster: &ClusterView) -> Value {

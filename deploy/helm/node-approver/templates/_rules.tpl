@@ -115,6 +115,13 @@
 {{- include "node-approver.rules.hosts" . }}
 {{- end }}
 
+{{- define "node-approver.rules.agents" }}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: [node-approver-agent]
+  verbs: [get]
+{{- end }}
+
 {{- define "node-approver.rules.tokens" }}
 - apiGroups: [bootstrap.cluster.x-k8s.io]
   resources: [kubeadmconfigs]

@@ -8,6 +8,7 @@
   (include "node-approver.rules.warnings" .)
   (include "node-approver.rules.configmaps" $bundles)
   (include "node-approver.rules.inventories" (include "node-approver.inventories" . | fromYaml)) }}
-{{- range $namespace, $rules := dict "" $everywhere .Release.Namespace (include "node-approver.rules.records" .) }}
+{{- $own := print (include "node-approver.rules.records" .) (include "node-approver.rules.agents" .) }}
+{{- range $namespace, $rules := dict "" $everywhere .Release.Namespace $own }}
 {{- include "node-approver.grant" (dict "root" $ "suffix" "viewer" "namespace" $namespace "rules" $rules "subjects" $.Values.rbac.viewers) }}
 {{- end }}

@@ -80,6 +80,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.ca(-1), &[SignerExpired], "issues nothing"),
     (|s| s.ca(-9).approve(Serving, "a", -5), &[SignerExpired, ApprovedNotIssued], "expired at"),
     (|s| s.ca(3 * DAY), &[SignerExpiring], "expires in 3d"),
+    (|s| s.api_server(30 * DAY), &[ControlPlaneExpiring], "expires in 30d"),
     (|s| s.approve(Client, "b", -5).approve(Client, "c", -1), &[ApprovedNotIssued], "2 approved requests"),
     (|s| approver(s, ApproverState::NotRunning("it left".into())), &[ApproverNotRunning], "it left"),
     (|s| approver(s, unknown()).ask(Serving, "a", &["a"], -1), &[ApproverNotRunning], "1 request could"),

@@ -3,4 +3,5 @@ mod kubelets;
 mod links;
 mod lockouts;
 mod scene;
+mod shutdown;
 mod stages;

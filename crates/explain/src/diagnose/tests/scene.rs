@@ -11,7 +11,7 @@ use node_approver_core::model::{
 };
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{StoredRecord, object_name_of};
-use node_approver_types::certificate::{CaBundle, Certificate};
+use node_approver_types::certificate::{CaBundle, Certificate, Lifetime};
 use node_approver_types::name::NodeName;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
@@ -74,6 +74,11 @@ impl Scene {
         let pem = params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
         let bundle = CaBundle::from_pem("a test".into(), pem.as_bytes()).unwrap();
         self.put(Source::KubeletCa, "ca", Object::KubeletCa(bundle.into()))
+    }
+
+    pub fn api_server(&mut self, expiry: i64) -> &mut Self {
+        let lifetime = Lifetime { not_before: at(expiry - 365 * DAY), not_after: at(expiry) };
+        self.put(Source::ApiServer, "dates", Object::ApiServerCertificate(Some(lifetime)))
     }
 
     /// Node `a`, and a reading of its Lease.

@@ -58,3 +58,47 @@ fn a_held_drill_says_why_and_passes_once_that_is_mended() -> Result<()> {
     approver.set_config("{version: 1, recovery: {withProof: true}}")?;
     wait_drill(&stage, "early", None).map(drop)
 }
+
+/// The node's `PROOF`, and what `doctor` holds against its coming back.
+fn outlook(stage: &Stage) -> Result<(Value, String)> {
+    let json = |command| cli(&stage.cluster, &[command, "-o=json"]).output()?.json();
+    let (nodes, doctor) = (json("nodes")?, json("doctor")?);
+    let findings = doctor["findings"].as_array().unwrap().iter();
+    let own = findings
+        .filter(|it| it["code"] == "no-unattended-recovery")
+        .map(|it| it["message"].to_string());
+    Ok((nodes["nodes"][0]["proof"].clone(), own.collect()))
+}
+
+#[test]
+fn no_proof_is_shown_without_an_agent_or_once_its_token_has_ended() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
+    let (cluster, disk) = (&stage.cluster, stage.healthy("a")?);
+    let secret = ["--namespace", NAMESPACE, "create", "secret", "generic", NodeDisk::ACCOUNT];
+    let end_token = || {
+        cluster.kubectl(&[
+            "--namespace",
+            NAMESPACE,
+            "delete",
+            "--ignore-not-found",
+            "secret",
+            NodeDisk::ACCOUNT,
+        ])
+    };
+    let lacks = |cause: &str| {
+        let (proof, why) = outlook(&stage).unwrap();
+        assert!(proof == "" && why.contains(cause), "{proof}: {why}");
+    };
+    end_token()?;
+    cluster.kubectl(&secret)?;
+    lacks("no agent has passed a drill");
+
+    let _agent = stage.agent(&disk).spawn()?;
+    wait_drill(&stage, "a", None)?;
+    assert_eq!(outlook(&stage)?, (json!("last-certificate"), String::new()));
+    end_token()?;
+    lacks("has ended");
+    cluster.kubectl(&secret)?;
+    lacks("has ended");
+    Ok(())
+}

@@ -10,6 +10,7 @@ const EVERYWHERE: &str = "
     update certificates.k8s.io/certificatesigningrequests/approval
     approve certificates.k8s.io/signers kubernetes.io/kube-apiserver-client-kubelet
     approve certificates.k8s.io/signers kubernetes.io/kubelet-serving
+    approve certificates.k8s.io/signers node-approver.io/drill
     get,list,watch /nodes
     get,list,watch admissionregistration.k8s.io/validatingadmissionpolicybindings node-approver-gate
     list rbac.authorization.k8s.io/clusterrolebindings

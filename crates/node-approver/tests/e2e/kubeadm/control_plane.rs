@@ -39,6 +39,14 @@ fn only_what_has_expired_is_renewed_whenever_the_agent_is_killed() -> Result<()>
             holders.len() == 4 && holders.iter().all(|it| !restarted.contains(it)),
             "{holders:?}"
         );
+
+        // Without the agent, the runbook's commands do the same.
+        cluster.age_control_plane(Duration::from_secs(1))?;
+        cluster.wait_sh("(kubectl version 2>&1 || true) | grep 'certificate has expired'")?;
+        host.sh(&printed("docs/recovery.md", "kubeadm certs renew all")?)?;
+        cluster.copy_admin_kubeconfig()?;
+        cluster.wait_sh("kubectl get --raw /readyz")?;
+        assert!(programs(host)?.iter().all(|it| !restarted.contains(it)));
         Ok(())
     })
 }

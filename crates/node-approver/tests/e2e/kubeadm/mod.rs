@@ -9,6 +9,7 @@ mod hosts;
 mod incumbents;
 mod installer;
 mod recovery;
+mod years_off;
 
 use std::fs;
 use std::path::Path;

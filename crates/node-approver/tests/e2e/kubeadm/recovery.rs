@@ -94,8 +94,17 @@ fn add_a_worker_and_move_to_the_static_pod(cluster: &Kubeadm) -> Result<KubeadmM
     Ok(worker)
 }
 
-/// Nobody does anything but an impostor, who starts before the outage and never lets up.
 fn comes_back_alone(cluster: &Kubeadm, machines: &[&KubeadmMachine]) -> Result<()> {
+    let are_back = || machines.iter().try_for_each(|machine| wait_back_by_proof(cluster, machine));
+    despite_an_impostor(cluster, machines, are_back)
+}
+
+/// Nobody does anything but an impostor, who starts before the outage and never lets up.
+pub(super) fn despite_an_impostor(
+    cluster: &Kubeadm,
+    machines: &[&KubeadmMachine],
+    wait_back: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let nodes = Vec::from_iter(machines.iter().map(|machine| machine.name()));
     forget_client_requests(cluster)?;
     let ask = |node: &&str| cluster.submit(Csr::client(node));
@@ -110,9 +119,7 @@ fn comes_back_alone(cluster: &Kubeadm, machines: &[&KubeadmMachine]) -> Result<(
                 std::thread::sleep(Duration::from_millis(500));
             }
         });
-        let back = cluster.wait_ready().and_then(|()| {
-            machines.iter().try_for_each(|machine| wait_back_by_proof(cluster, machine))
-        });
+        let back = cluster.wait_ready().and_then(|()| wait_back());
         is_over.store(true, Ordering::Relaxed);
         back.map_err(|error| {
             error.context(cluster.sh("node-approver explain || true").unwrap_or_default())
@@ -128,7 +135,7 @@ fn comes_back_alone(cluster: &Kubeadm, machines: &[&KubeadmMachine]) -> Result<(
 }
 
 /// It asserts nothing, since a panic would leave the impostor running.
-fn wait_back_by_proof(cluster: &Kubeadm, machine: &KubeadmMachine) -> Result<()> {
+pub(super) fn wait_back_by_proof(cluster: &Kubeadm, machine: &KubeadmMachine) -> Result<()> {
     let node = machine.name();
     cluster.wait_sh(&format!("kubectl logs {node} | grep hello"))?;
     cluster.sh(&format!("kubectl wait --for=condition=Ready --timeout=5m node/{node}"))?;
