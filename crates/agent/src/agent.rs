@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff};
+use node_approver_api::{ApiError, Backoff};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::logging;
-use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,9 +18,10 @@ use tokio::time::{sleep, timeout};
 use tracing::{Level, info};
 
 use crate::arguments::{AgentArgs, AgentCommand};
+use crate::asker::Agent;
 use crate::clock::Clock;
 use crate::control_plane::ControlPlane;
-use crate::drill::Schedule;
+use crate::drill::{Schedule, report_trouble};
 use crate::install::{self, Removal};
 use crate::keys;
 use crate::kubelet::Kubelet;
@@ -50,7 +50,6 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus>
         arguments,
         api: None,
         clock: Clock::start(),
-        drills: Schedule::default(),
         warnings: Warnings::default(),
     };
     agent.check_files()?;
@@ -58,7 +57,7 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus>
         let mut stop = signal(SignalKind::terminate())?;
         tokio::select! {
             ended = agent.watch() => ended?,
-            _ = stop.recv() => agent.report_trouble("it has been stopped".into()).await,
+            _ = stop.recv() => drop(report_trouble(&agent, "it has been stopped").await),
         }
         return Ok(ExitStatus::AllWell);
     }
@@ -70,18 +69,8 @@ pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus>
     ended.map(|()| ExitStatus::AllWell)
 }
 
-pub(crate) struct Agent {
-    pub global: Global,
-    pub arguments: AgentArgs,
-    pub store: Store,
-    pub api: Option<Api>,
-    clock: Clock,
-    pub drills: Schedule,
-    pub warnings: Warnings,
-}
-
 enum Step {
-    Valid(Pair),
+    Valid(Box<Pair>),
     /// The next step can follow at once.
     Advanced,
     Waiting(String, Duration),
@@ -100,7 +89,7 @@ impl Agent {
 
     async fn watch(&mut self) -> Result<()> {
         let (mut backoff, mut reported) = (Backoff::default(), None);
-        let mut removal = Removal::default();
+        let (mut removal, mut drills) = (Removal::default(), Schedule::default());
         loop {
             let pause = match self.step().await {
                 Ok(Step::Valid(current)) => {
@@ -113,7 +102,7 @@ impl Agent {
                     }
                     let left = removal.leave_if_unwanted(&self.arguments).await;
                     self.tolerate(left)?;
-                    self.drill_if_due(&current).await;
+                    drills.run_if_due(self, &current).await;
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }
@@ -178,7 +167,7 @@ impl Agent {
                     }
                     self.store.remove_next_key()?;
                 }
-                kubelet.remove_placeholder().map(|()| Step::Valid(current))
+                kubelet.remove_placeholder().map(|()| Step::Valid(current.into()))
             }
             last => {
                 // The kubelet is about to overwrite its kubeconfig, and so any key that is only there.
@@ -223,11 +212,6 @@ impl Agent {
         Ok(Step::Advanced)
     }
 
-    pub fn node_name(&self, last: Option<&Pair>) -> Result<NodeName> {
-        let named = self.arguments.node_name.clone().or_else(|| last?.certificate.node());
-        named.map_or_else(|| Kubelet::read(&self.arguments).name(), Ok)
-    }
-
     async fn doubt_clock(&mut self, current: Option<&Pair>) -> Option<&'static str> {
         let api_server =
             timeout(IDLE_PAUSE, async { self.connect().await.ok()?.time().await.ok() });
@@ -247,17 +231,5 @@ impl Agent {
         ensure!(status.success(), "{} ({status})", failure());
         info!("restarted the kubelet");
         Ok(())
-    }
-
-    /// Under `--once` an error ends the agent, since someone is there to fix it. Otherwise it is
-    /// logged, and the agent goes on with what it has.
-    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(error) if !self.arguments.once => {
-                self.warnings.log(&sentence(&error));
-                Ok(None)
-            }
-            result => result.map(Some),
-        }
     }
 }

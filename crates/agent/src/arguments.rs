@@ -8,7 +8,6 @@ use node_approver_program::arguments::{duration, node_argument};
 use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
-use crate::install::InstallArgs;
 use crate::keys::KeySource;
 use crate::token::Endpoints;
 
@@ -60,4 +59,17 @@ Examples:
     Keys,
     /// Install or upgrade the agent on this host, as a systemd unit
     Install(InstallArgs),
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Example:
+  node-approver agent install --kubeconfig agent.kubeconfig -- --key tpm:/dev/tpmrm0")]
+pub(crate) struct InstallArgs {
+    /// Run in the chart's DaemonSet, and keep the node's agent current
+    #[arg(long)]
+    pub from_pod: bool,
+    /// The installed agent's flags
+    #[arg(last = true)]
+    pub flags: Vec<String>,
 }

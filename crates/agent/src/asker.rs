@@ -1,4 +1,4 @@
-//! Gathers what a request needs: a connection, and every proof that this host can make.
+//! What the agent has at hand, and how it gathers from that what a request needs.
 
 use std::path::PathBuf;
 
@@ -6,13 +6,27 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_program::arguments::Global;
+use node_approver_program::exit::sentence;
 use node_approver_proof::{DrillReport, Prover, last_certificate};
+use node_approver_types::name::NodeName;
 
-use crate::agent::Agent;
+use crate::arguments::AgentArgs;
+use crate::clock::Clock;
 use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
 use crate::pair::Pair;
 use crate::request::{Progress, Request};
+use crate::store::Store;
+use crate::warnings::Warnings;
+
+pub(crate) struct Agent {
+    pub global: Global,
+    pub arguments: AgentArgs,
+    pub store: Store,
+    pub api: Option<Api>,
+    pub clock: Clock,
+    pub warnings: Warnings,
+}
 
 pub(crate) struct Asker {
     api: Api,
@@ -58,6 +72,23 @@ impl Agent {
             (asker, &self.arguments.endpoints);
         let request = Request { api: &api, key, host_keys: &host_keys, now, endpoints, drill };
         request.advance(provers, &mut self.arguments.keys).await
+    }
+
+    pub fn node_name(&self, last: Option<&Pair>) -> Result<NodeName> {
+        let named = self.arguments.node_name.clone().or_else(|| last?.certificate.node());
+        named.map_or_else(|| Kubelet::read(&self.arguments).name(), Ok)
+    }
+
+    /// Under `--once` an error ends the agent, since someone is there to fix it. Otherwise it is
+    /// logged, and the agent goes on with what it has.
+    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if !self.arguments.once => {
+                self.warnings.log(&sentence(&error));
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
     }
 
     /// The kubeconfig to ask with.

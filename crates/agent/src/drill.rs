@@ -14,7 +14,7 @@ use node_approver_types::key::KeyId;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::agent::Agent;
+use crate::asker::Agent;
 use crate::control_plane::ControlPlane;
 use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
@@ -46,85 +46,85 @@ impl Default for Schedule {
     }
 }
 
-impl Agent {
-    pub async fn drill_if_due(&mut self, current: &Pair) {
-        let written = self.credential().ok().and_then(|it| it.metadata().ok()?.modified().ok());
+impl Schedule {
+    pub async fn run_if_due(&mut self, agent: &mut Agent, current: &Pair) {
+        let written = agent.credential().ok().and_then(|it| it.metadata().ok()?.modified().ok());
         let basis = Some((current.key, written));
-        if self.drills.basis != basis {
+        if self.basis != basis {
             // Not at once: requests are dated to the second, and this must follow the report of a stop.
-            self.drills = Schedule { basis, ..Schedule::default() };
+            *self = Schedule { basis, ..Schedule::default() };
             return;
         }
         // If it lies further ahead, the clock has been set back.
-        if self.drills.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
+        if self.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
             return;
         }
-        let pause = match self.drill(current).await {
+        let pause = match self.step(agent, current).await {
             Ok(pause) => pause,
             Err(error) => {
-                self.warnings.log(&format!("the drill has failed: {}", sentence(&error)));
-                if !error.downcast_ref().is_some_and(ApiError::is_transient) {
-                    self.report_trouble(sentence(&error)).await;
+                agent.warnings.log(&format!("the drill has failed: {}", sentence(&error)));
+                let trouble = Some(sentence(&error));
+                if !error.downcast_ref().is_some_and(ApiError::is_transient)
+                    && self.told != trouble
+                    && report_trouble(agent, &sentence(&error)).await.is_ok()
+                {
+                    self.told = trouble;
                 }
-                self.drills.backoff.pause()
+                self.backoff.pause()
             }
         };
-        self.drills.due = SystemTime::now() + pause;
+        self.due = SystemTime::now() + pause;
     }
 
     /// Takes one step, and returns the pause before the next.
-    async fn drill(&mut self, current: &Pair) -> Result<Duration> {
-        let (key, report) = match self.drills.running.take() {
+    async fn step(&mut self, agent: &mut Agent, current: &Pair) -> Result<Duration> {
+        let (key, report) = match self.running.take() {
             Some(running) => running,
-            None => (NextKey::generate(self.node_name(Some(current))?)?, self.report().await?),
+            None => (NextKey::generate(agent.node_name(Some(current))?)?, report(agent).await?),
         };
-        let asker = self.asker(Some(current)).await?;
-        let pause = match self.advance(asker, &key, Some(&report)).await? {
+        let asker = agent.asker(Some(current)).await?;
+        let pause = match agent.advance(asker, &key, Some(&report)).await? {
             Progress::Sent => Duration::ZERO,
             Progress::Waiting(why, pause) => {
-                self.warnings.log(&format!("the drill has not passed: {why}"));
+                agent.warnings.log(&format!("the drill has not passed: {why}"));
                 pause
             }
             Progress::Noted => {
                 tracing::info!("the drill has passed");
-                self.drills.told = None;
+                self.told = None;
                 return Ok(INTERVAL);
             }
             Progress::Expired | Progress::Issued(_) => return Ok(RETRY),
         };
-        self.drills.running = Some((key, report));
+        self.running = Some((key, report));
         Ok(pause)
     }
+}
 
-    async fn report(&self) -> Result<DrillReport> {
-        let mut report = match ControlPlane::beside(&Kubelet::read(&self.arguments).kubeconfig) {
-            Some(control_plane) => control_plane.report().await,
-            None => DrillReport::default(),
-        };
-        note_credential(&mut report, &self.credential()?);
-        Ok(report)
-    }
+async fn report(agent: &Agent) -> Result<DrillReport> {
+    let mut report = match ControlPlane::beside(&Kubelet::read(&agent.arguments).kubeconfig) {
+        Some(control_plane) => control_plane.report().await,
+        None => DrillReport::default(),
+    };
+    note_credential(&mut report, &agent.credential()?);
+    Ok(report)
+}
 
-    /// If this fails too, the approver sees only that the drills have stopped.
-    pub async fn report_trouble(&mut self, trouble: String) {
-        let kubelet = Kubelet::read(&self.arguments);
-        let send = async {
-            let key = &NextKey::generate(
-                self.node_name(Pair::in_kubeconfig(&kubelet.kubeconfig).as_ref())?,
-            )?;
-            let api = &kubelet.connect().await?;
-            let text = trouble.chars().take(MOST_TROUBLE_CHARACTERS).collect();
-            let drill = Some(&DrillReport { trouble: Some(text), ..DrillReport::default() });
-            let (now, endpoints) = (Timestamp::now(), &self.arguments.endpoints);
-            let request = Request { api, key, host_keys: "", now, endpoints, drill };
-            request.send(key.request_name("", &[]), Vec::new(), &mut []).await
-        };
-        if self.drills.told.as_ref() != Some(&trouble)
-            && matches!(timeout(REPORT_DEADLINE, send).await, Ok(Ok(_)))
-        {
-            self.drills.told = Some(trouble);
-        }
-    }
+/// If this fails too, the approver sees only that the drills have stopped.
+pub(crate) async fn report_trouble(agent: &Agent, trouble: &str) -> Result<Progress> {
+    let kubelet = Kubelet::read(&agent.arguments);
+    let send = async {
+        let key = &NextKey::generate(
+            agent.node_name(Pair::in_kubeconfig(&kubelet.kubeconfig).as_ref())?,
+        )?;
+        let api = &kubelet.connect().await?;
+        let text = trouble.chars().take(MOST_TROUBLE_CHARACTERS).collect();
+        let drill = Some(&DrillReport { trouble: Some(text), ..DrillReport::default() });
+        let (now, endpoints) = (Timestamp::now(), &agent.arguments.endpoints);
+        let request = Request { api, key, host_keys: "", now, endpoints, drill };
+        request.send(key.request_name("", &[]), Vec::new(), &mut []).await
+    };
+    timeout(REPORT_DEADLINE, send).await?
 }
 
 /// Adds when the credential in this kubeconfig ends.

@@ -132,12 +132,12 @@ fn is_placeholder(path: &Path) -> bool {
 /// From a file of variables, as systemd reads it for the kubelet's unit. The last one counts.
 fn hostname_override(file: &str) -> Option<&str> {
     let lines = file.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let names = lines.filter_map(|line| {
+    let mut names = lines.filter_map(|line| {
         let (_, rest) =
             line.rsplit_once("--hostname-override").or(line.split_once("KUBELET_NODE_NAME"))?;
         rest.split(['=', ' ', '\t', '"', '\'']).find(|word| !word.is_empty())
     });
-    names.last()
+    names.next_back()
 }
 
 #[test]

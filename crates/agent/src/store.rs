@@ -65,7 +65,7 @@ pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
     commit(&write_temporary(path, contents)?, path)
 }
 
-fn commit(temporary: &Path, path: &Path) -> Result<()> {
+pub(crate) fn commit(temporary: &Path, path: &Path) -> Result<()> {
     fs::rename(temporary, path).with_context(|| format!("cannot write {}", path.display()))?;
     sync(&path.with_file_name("."))
 }

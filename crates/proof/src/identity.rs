@@ -6,7 +6,8 @@ use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
 
-use crate::token::Holder;
+use crate::instance::Instance;
+use crate::kind::ProofKind;
 
 pub(crate) const OIDC_PREFIX: &str = "oidc:";
 pub(crate) const TPM_PREFIX: &str = "tpm-ek:sha256:";
@@ -19,6 +20,15 @@ pub enum Identity {
     Certificate(ClientCertificate),
     /// Whom an issuer has signed a token for.
     Token(Holder),
+}
+
+/// What a token says of its holder. It is true only as far as its issuer is trusted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub issuer: String,
+    /// The issuer and the subject, as a host enrols them.
+    pub subject: String,
+    pub instance: Option<Instance>,
 }
 
 /// An SSH host key, a TPM's endorsement key, or the subject of an issuer's tokens.
@@ -56,36 +66,5 @@ impl fmt::Display for HostKey {
             ProofKind::Tpm => write!(f, "{TPM_PREFIX}{}", self.id),
             kind => write!(f, "{kind}:sha256:{}", self.id),
         }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum ProofKind {
-    LastCertificate,
-    Requester,
-    Ssh,
-    Tpm,
-    Gce,
-    Aws,
-    Oidc,
-}
-
-impl ProofKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::LastCertificate => "last-certificate",
-            Self::Requester => "requester",
-            Self::Ssh => "ssh",
-            Self::Tpm => "tpm",
-            Self::Gce => "gce",
-            Self::Aws => "aws",
-            Self::Oidc => "oidc",
-        }
-    }
-}
-
-impl fmt::Display for ProofKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }

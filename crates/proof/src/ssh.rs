@@ -18,7 +18,8 @@ use ssh_key::{EcdsaCurve, Mpint, PrivateKey, PublicKey};
 
 use crate::bytes::Base64;
 use crate::error::{HostKeyError, ProofError, ProverError};
-use crate::identity::{HostKey, Identity, ProofKind};
+use crate::identity::{HostKey, Identity};
+use crate::kind::ProofKind;
 use crate::prover::{CURVES, Prover, SigningKey};
 use crate::verifier::{Context, Proof, Verification, Verifier};
 

@@ -10,8 +10,8 @@ use node_approver_types::key::KeyId;
 use crate::challenge::Challenge;
 use crate::error::ProofError;
 use crate::identity::Identity;
+use crate::key_set::KeySet;
 use crate::statement::Statement;
-use crate::token::KeySet;
 
 /// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.
 const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [

@@ -9,8 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use super::{AGENT, CHART_FLAGS, KUBECONFIG, UNIT};
-use super::{contents_of, program_folder, restart_if_due, try_lock, unit, update};
+use super::host::*;
+use super::unit;
 use crate::arguments::AgentArgs;
 use crate::kubelet::{Kubelet, read_yaml};
 

@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use node_approver_api::Resource;
 
-use super::{AGENT, CHART_FLAGS, HOST_FLAGS, KUBECONFIG, LOCK, RESTART_DUE, UNIT};
-use super::{systemctl, try_lock};
+use super::host::*;
 use crate::arguments::AgentArgs;
 use crate::kubelet::Kubelet;
 use crate::store::remove;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::AGENT;
+use super::host::AGENT;
 
 const SHIPPED: &str = include_str!("../../../../deploy/agent/node-approver-agent.service");
 

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use node_approver_api::Fetcher;
 use node_approver_types::text::clipped;
 
+use super::endpoints::{Endpoints, metadata};
 use super::signature::signed_post;
-use super::{Endpoints, TokenSource, metadata};
 
 pub(super) async fn token(endpoints: &Endpoints, audience: &str) -> Result<String> {
-    let base = endpoints.metadata(&TokenSource::Aws);
+    let base = endpoints.aws_metadata();
     let session = Request::put(format!("{base}/latest/api/token"))
         .header("X-aws-ec2-metadata-token-ttl-seconds", "60")
         .header("Content-Length", "0");

@@ -5,7 +5,6 @@
 //! completes what depends on another key or on the file's place.
 
 mod host;
-mod issuer;
 mod pattern;
 mod policy;
 mod rule;
@@ -20,12 +19,12 @@ use node_approver_types::name::DnsName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::model::issuer::{Issuer, IssuerKind};
 use crate::spelling::values::{
     DnsServer, Domain, FilePath, ObjectName, PositiveDuration, Timeout, days,
 };
 use crate::spelling::written::As;
 use host::HostEntry;
-pub use issuer::{Issuer, IssuerKind};
 pub use pattern::{NameTemplate, NodePattern, regex_problem};
 pub use policy::{
     ClientPolicy, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy, Requester, ServingPolicy,

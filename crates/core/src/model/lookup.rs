@@ -7,7 +7,7 @@ use node_approver_types::ArcStr;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::name::{DnsName, NodeName};
 
-use crate::config::Issuer;
+use super::issuer::Issuer;
 
 /// Something a verdict wants to know that cannot be watched.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -5,6 +5,7 @@ mod declaration;
 mod host;
 mod host_api;
 mod inventory;
+pub(crate) mod issuer;
 mod lookup;
 mod node;
 mod source;

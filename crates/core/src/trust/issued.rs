@@ -5,15 +5,13 @@ use node_approver_types::certificate::{Certificate, Lifetime};
 use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::{Name, NodeName};
 
+use super::permission::REGISTRATION_TIME;
 use super::serving::Serving;
 use super::{Evidence, lineage, quarantine, succession};
 use crate::approval::Grounds;
 use crate::facts::{IndexKey, ServingOrigin};
 use crate::model::{Csr, CsrState, Kind, Node};
 use crate::record::{ClientKey, Grant, MOST_KEYS, Origin, Record, RecordedName, ServingHistory};
-
-/// A node gets its first client certificate before it can create its Node.
-pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);
 
 /// How far the clocks of a cluster's API servers may differ.
 const SERVERS_SKEW: SignedDuration = SignedDuration::from_secs(5);

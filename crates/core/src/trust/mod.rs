@@ -32,8 +32,9 @@ use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 pub(crate) use evidence::{Evidence, Reads};
-pub(crate) use issued::{Issued, REGISTRATION_TIME};
+pub(crate) use issued::Issued;
 pub use operator::Operator;
+pub(crate) use permission::REGISTRATION_TIME;
 pub use silence::Liveness;
 
 pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {

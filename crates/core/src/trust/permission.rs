@@ -7,6 +7,8 @@ use crate::facts::Admitted;
 use crate::reason::Spent;
 use crate::request::Request;
 
+/// A node gets its first client certificate before it can create its Node.
+pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);
 /// A kubelet has put its first certificate to use within this time.
 pub(super) const COLLECTION_TIME: SignedDuration = SignedDuration::from_mins(1);
 

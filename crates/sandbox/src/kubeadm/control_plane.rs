@@ -86,10 +86,8 @@ pub(super) fn init(machine: &KubeadmMachine, builder: &KubeadmBuilder) -> Result
         "failSwapOn": false, "makeIPTablesUtilChains": false,
         "localStorageCapacityIsolation": false, "volumePluginDir": "/var/lib/kubelet/volumeplugins",
     });
-    let mut init = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration"});
-    if has_stacked_etcd {
-        init["patches"] = json!({"directory": "/etc/kubeadm-patches"});
-    }
+    let patches = has_stacked_etcd.then(|| json!({"directory": "/etc/kubeadm-patches"}));
+    let init = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration", "patches": patches});
     machine.write("/etc/kubeadm.yaml", format!("---\n{init}\n---\n{cluster}\n---\n{kubelet}\n"))?;
     // The last phase restarts the kubelet. One that has not yet renewed the certificate that
     // kubeadm gave it would then keep that for a year.

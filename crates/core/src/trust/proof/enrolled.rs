@@ -5,8 +5,7 @@ use std::sync::Arc;
 use node_approver_proof::{HostKey, Identity, ProofKind};
 use smallvec::SmallVec;
 
-use super::token;
-use super::verify::verify;
+use super::verify::{issuer_of, verify};
 use crate::config::IssuerKind;
 use crate::facts::{HostEntry, IndexKey};
 use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
@@ -92,7 +91,7 @@ impl<'g, 'a> Enrolments<'g, 'a> {
             let key = match &proof.unverified {
                 Identity::HostKey(key) => Ok(*key),
                 Identity::Token(holder) if self.is_join => {
-                    match token::issuer_of(holder, evidence.config) {
+                    match issuer_of(holder, evidence.config) {
                         Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
                         issuer => {
                             issuer.map(|_| HostKey::subject(&holder.subject)).map_err(Reason::from)

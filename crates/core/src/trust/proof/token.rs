@@ -8,8 +8,8 @@ use node_approver_proof::{HostKey, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
 use super::enrolled::Enrolments;
-use super::verify::verify;
-use crate::config::{Config, Issuer, IssuerKind};
+use super::verify::{issuer_of, verify};
+use crate::config::{Config, IssuerKind};
 use crate::model::{Host, Role, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
@@ -22,14 +22,6 @@ pub(super) fn tokens(request: &Request) -> impl Iterator<Item = (&Proof, &Holder
         Identity::Token(holder) => Some((proof, holder)),
         _ => None,
     })
-}
-
-pub(super) fn issuer_of<'a>(
-    holder: &Holder,
-    config: &'a Config,
-) -> Result<&'a Issuer, WrongIdentity> {
-    let issuer = config.issuer(&holder.issuer).map(AsRef::as_ref);
-    issuer.ok_or_else(|| WrongIdentity::UnknownIssuer(holder.issuer.clone()))
 }
 
 /// Any issuer could write a cloud's claims, so they count only from an issuer of that cloud.

@@ -1,6 +1,8 @@
 use jiff::Timestamp;
+use node_approver_proof::token::Holder;
 use node_approver_proof::{Lookup, Proof, ProofError, Verification};
 
+use crate::config::{Config, Issuer};
 use crate::model::{self, Answer, Provides};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::trust::Evidence;
@@ -35,4 +37,12 @@ fn ask_for_keys(url: String, since: Timestamp, evidence: &mut Evidence) -> Reaso
         Some((_, true)) => WrongIdentity::UnknownKey(url).into(),
         _ => MissingProof::IssuerKeys { url, cause: None }.into(),
     }
+}
+
+pub(super) fn issuer_of<'a>(
+    holder: &Holder,
+    config: &'a Config,
+) -> Result<&'a Issuer, WrongIdentity> {
+    let issuer = config.issuer(&holder.issuer).map(AsRef::as_ref);
+    issuer.ok_or_else(|| WrongIdentity::UnknownIssuer(holder.issuer.clone()))
 }

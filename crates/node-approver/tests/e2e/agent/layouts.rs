@@ -73,7 +73,7 @@ fn a_certificate_without_its_own_whole_key_is_replaced() -> Result<()> {
         let Credential { certificate, key: own } = valid(name)?;
         let private = match name {
             "missing" => String::new(),
-            "short" => own[..own.len() / 2].into(),
+            "short" => own.chars().take(own.len() / 2).collect(),
             _ => valid(name)?.key,
         };
         stage.locked_out(name)?;

@@ -3,32 +3,22 @@
 //! The asker chooses the token's audience, and makes it the digest of the statement. So the token
 //! is worthless on any other request, and to any other service.
 
-mod instance;
-mod keys;
-
 use jsonwebtoken::dangerous::insecure_decode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-pub use self::instance::Instance;
-pub use self::keys::KeySet;
 use crate::error::ProofError;
+pub use crate::identity::Holder;
 use crate::identity::{Identity, OIDC_PREFIX};
+use crate::instance;
+pub use crate::instance::Instance;
+pub use crate::key_set::KeySet;
 use crate::prover::Prover;
 use crate::verifier::{Context, Lookup, Proof, Verification, Verifier};
 
 /// How far an issuer's clock may be ahead of the API server's, in seconds.
 const MAX_LEAD: f64 = 300.0;
-
-/// What a token says of its holder. It is true only as far as its issuer is trusted.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Holder {
-    pub issuer: String,
-    /// The issuer and the subject, as a host enrols them.
-    pub subject: String,
-    pub instance: Option<Instance>,
-}
 
 /// Refuses a token that has any other audience, since every node can read a request.
 pub fn prover(text: &str, audience: &str) -> Result<(Prover, Holder), ProofError> {

@@ -10,7 +10,7 @@ use serde_json::Value;
 pub struct KeySet(Arc<[Key]>);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Key {
+pub(crate) struct Key {
     id: Option<String>,
     /// It follows from the key, so a token cannot choose it.
     algorithm: Algorithm,
@@ -31,7 +31,7 @@ impl KeySet {
     }
 
     /// An issuer with a single key need not name it in its tokens.
-    pub(super) fn find(&self, id: Option<&str>) -> Option<&Key> {
+    pub(crate) fn find(&self, id: Option<&str>) -> Option<&Key> {
         self.0.iter().find(|key| id.is_none() || key.id.as_deref() == id)
     }
 }

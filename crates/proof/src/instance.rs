@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use node_approver_types::name::Name;
 use serde::{Deserialize, Serialize};
 
-use crate::identity::ProofKind;
+use crate::kind::ProofKind;
 
 /// A virtual machine, in its cloud's words. Approvals and records store it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl Instance {
 
 /// Google signs other tokens with the same keys. Only an instance's has these claims.
 #[derive(Debug, Deserialize)]
-pub(super) struct Google {
+pub(crate) struct Google {
     compute_engine: Option<ComputeEngine>,
 }
 
@@ -84,7 +84,7 @@ impl Google {
 
 /// STS sets these if the caller's credentials were given to an instance.
 #[derive(Debug, Deserialize)]
-pub(super) struct Aws {
+pub(crate) struct Aws {
     ec2_source_instance_arn: Option<Box<str>>,
     ec2_instance_source_private_ipv4: Option<Ipv4Addr>,
 }
