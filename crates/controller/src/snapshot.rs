@@ -103,7 +103,7 @@ async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiErro
     api.read_all(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), lease).await
 }
 
-/// Reads what the cluster says in words, as far as the user may. The Nodes, the hosts and the
+/// Reads what the cluster says in words, as far as the user may. The hosts and the
 /// bootstrap tokens are read only if something is amiss.
 pub async fn messages(api: &Api, config: &Config, is_amiss: bool) -> Messages {
     let mut messages = Messages::default();
@@ -120,10 +120,10 @@ pub async fn messages(api: &Api, config: &Config, is_amiss: bool) -> Messages {
             .fields(&format!("type=Warning,involvedObject.kind={kind}"))
     };
     read("Event", events("Node")).await;
+    read("Node", Resource::NODES.collection(None)).await;
     if !is_amiss {
         return messages;
     }
-    read("Node", Resource::NODES.collection(None)).await;
     let discovery = Discovery::new(api.clone(), tokio::sync::watch::channel(false).1);
     for it in config.machines.iter().filter(|it| it.kubeconfig.is_none()) {
         if let Ok(Some(hosts)) =

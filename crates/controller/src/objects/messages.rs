@@ -65,6 +65,7 @@ fn status(messages: &mut ObjectMessages, object: &Value, is_node: bool) {
     let paths = ["/status/providerStatus/conditions", "/status/conditions"];
     for it in paths.iter().flat_map(|path| items(object, path)) {
         let [kind, state, reason] = ["/type", "/status", "/reason"].map(|key| text(it, key));
+        messages.lacks_network |= kind == "NetworkUnavailable" && state == "True";
         // A Node's conditions other than Ready name a trouble, and so are bad when true.
         let is_trouble = is_node && (kind.ends_with("Pressure") || kind.ends_with("Unavailable"));
         if (is_trouble && state == "True") || (state != "True" && (!is_node || kind == "Ready")) {

@@ -59,6 +59,7 @@ codes! {
         KubeletKeepsAsking = "kubelet-keeps-asking",
         RecordUnusable = "record-unusable",
         NodeHasNoAddress = "node-has-no-address",
+        NodeAddressShared = "node-address-shared",
         NodeNotReady = "node-not-ready",
         CertificateSelfSigned = "certificate-self-signed",
         CertificateOfAnotherCa = "certificate-of-another-ca",
@@ -153,7 +154,7 @@ impl Finding {
         self.is_break
             || self.severity == Severity::Error
             || matches!(self.code, RequestDenied | RequestFailed | RequestRedacted)
-            || matches!(self.code, MachineFailed | NodeNotReady | NodeShared)
+            || matches!(self.code, MachineFailed | NodeNotReady | NodeShared | NodeAddressShared)
     }
 
     /// The message with the quotes.

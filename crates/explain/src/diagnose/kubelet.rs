@@ -2,6 +2,9 @@
 
 use super::*;
 
+pub(super) const UNINITIALIZED: &str = "No cloud provider's controller has initialized the Node. See \
+    that one runs and tolerates its taints, and read its log.";
+
 impl NodeView<'_> {
     /// Whether something that is taken for its kubelet has answered.
     pub fn answers(&self) -> bool {
@@ -59,12 +62,10 @@ impl NodeView<'_> {
             None => "address, so its kubelet cannot be dialled and",
         };
         let waits = self.cluster.messages_of(self.name).is_some_and(|it| it.is_uninitialized);
-        let cloud = "No cloud provider's controller has initialized the Node. See that one runs and \
-                     tolerates its taints, and read its log.";
         let own = "Set its kubelet's --node-ip, and restart it. With --cloud-provider=external, only the \
             cloud provider's controller changes addresses; if there is none, remove that flag too.";
         let message = format!("its Node lists no {what} asks for no certificate");
-        broken(NodeHasNoAddress, message, Remedy::of(waits.then_some(cloud)).and([own]))
+        broken(NodeHasNoAddress, message, Remedy::of(waits.then_some(UNINITIALIZED)).and([own]))
     }
 
     /// Whether it lacks nothing that a kubelet needs to ask, and yet neither asks nor presents.

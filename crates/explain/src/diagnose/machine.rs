@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// A Machine that reports trouble for this long is not just starting.
+/// A Machine that reports trouble for this long is not just starting. Any other gets twice as long.
 const BOOT_TIME: SignedDuration = SignedDuration::from_mins(15);
 /// Requests further back than this say nothing of the machines that run now.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
@@ -132,7 +132,7 @@ impl NodeView<'_> {
         let is_over = age > self.cluster.engine.config().client.join_window;
         let over = if is_over { ", and its join window is over" } else { "" };
         let late = format!("{host} has no Node after {}{over}", duration(age));
-        let is_late = is_over || (age > BOOT_TIME && !self.quotes().is_empty());
+        let is_late = is_over || age > BOOT_TIME * if self.quotes().is_empty() { 2 } else { 1 };
         let message = if is_late { &late } else { ABSENT };
         let later = "If it asks late, `node-approver explain` shows how to let it in.";
         let finding = Finding::new(MachineNotLinked, message, remedy.and(is_over.then_some(later)));

@@ -61,6 +61,7 @@ use self::FindingCode::*;
 use self::chain::{NodeView, broken};
 use self::cluster::{LONG_SILENCE, REGISTRATION_TIMEOUT, dialled, is_lockout};
 use self::control_plane::APPROVER_TIMEOUT;
+use self::kubelet::UNINITIALIZED;
 use self::machine::lacks_link;
 use self::request_log::{REPEATS, Rejection};
 use self::requests::{alike, rejected};

@@ -76,6 +76,8 @@ pub struct ObjectMessages {
     pub system_uuid: Option<String>,
     /// The Node waits for its cloud provider's controller.
     pub is_uninitialized: bool,
+    /// The Node has the condition NetworkUnavailable.
+    pub lacks_network: bool,
     /// Whoever cleaned the dump has hidden some of its addresses.
     pub is_redacted: bool,
 }

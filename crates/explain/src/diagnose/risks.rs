@@ -4,6 +4,12 @@ use super::*;
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;
+/// Of the Nodes that list one address, which may be thousands.
+const MOST_COMPARED: usize = 16;
+const NOT_READY: &str = "The usual causes are a network plugin that is missing or failing, and a \
+    container runtime that is down or hangs. Check the plugin's pods, and the runtime's and the kubelet's logs.";
+const NO_NETWORK: &str = "The cloud provider's route controller or the network plugin has not set \
+    it up. Read their logs.";
 
 impl NodeView<'_> {
     pub fn chain_with_risks(&self) -> Chain {
@@ -24,7 +30,8 @@ impl NodeView<'_> {
             let ahead = Kind::BOTH.map(|kind| self.late_renewal(kind, &chain));
             let ahead = ahead.into_iter().chain([self.next_renewal(&chain), record]);
             let now = [self.not_ready(node, &chain), self.second_holder(node), self.quarantine()];
-            risks.extend(ahead.chain(now).chain([self.fast_clock(node)]).flatten());
+            let more = [self.shared_address(node, &chain), self.fast_clock(node)];
+            risks.extend(ahead.chain(now).chain(more).flatten());
         }
         chain.findings.extend(risks.into_iter().map(|it| it.about(self.name)));
         // A replacement has taken over the node's name from these.
@@ -36,11 +43,38 @@ impl NodeView<'_> {
 
     /// A kubelet that serves and is not Ready has no trouble with certificates.
     fn not_ready(&self, node: &Node, chain: &Chain) -> Option<Finding> {
-        let message = "its Node is not Ready, and its kubelet was not seen to serve";
-        let remedy = format!("`kubectl describe node {}` gives the kubelet's reason.", self.name);
-        let is_unexplained = !self.is_silent && chain.obstacle.is_none() && !chain.works();
-        let it = Finding::new(NodeNotReady, message, remedy).at(Link::Heartbeat);
-        (!node.ready && is_unexplained).then(|| Finding { quotes: self.quotes(), ..it })
+        let is_old = self.cluster.age(node.created) > REGISTRATION_TIMEOUT;
+        let said = self.cluster.messages_of(self.name).filter(|_| is_old);
+        let (what, remedy) = match said {
+            _ if self.is_silent || chain.obstacle.is_some() => return None,
+            Some(it) if it.is_uninitialized => ("is not initialized", UNINITIALIZED),
+            _ if !node.ready && !chain.works() => {
+                ("is not Ready, and its kubelet was not seen to serve", NOT_READY)
+            }
+            Some(it) if it.lacks_network => ("has no network for pods", NO_NETWORK),
+            _ => return None,
+        };
+        let it = Finding::new(NodeNotReady, format!("its Node {what}"), remedy);
+        Some(Finding { quotes: self.quotes(), ..it.at(Link::Heartbeat) })
+    }
+
+    /// A probe may pass all the same, since another kubelet answers it.
+    fn shared_address(&self, node: &Node, chain: &Chain) -> Option<Finding> {
+        let (cluster, address) = (self.cluster, dialled(node)?);
+        let is_meant = cluster.engine.config().serving.shared_addresses.contains(address);
+        let is_fault = !is_meant && !cluster.hides_addresses(self.name);
+        (is_fault && chain.obstacle.is_none() && self.probe.verified().is_none()).then_some(())?;
+        let listing = cluster.facts.nodes_listing(address).iter().take(MOST_COMPARED);
+        let mut others = listing.filter_map(|it| cluster.facts.node(it));
+        let is_same =
+            |it: &Node| dialled(it) == Some(address) && it.kubelet_port == node.kubelet_port;
+        let other = &others.find(|it| it.name != node.name && it.ready && is_same(it))?.name;
+        let message = format!(
+            "Node {other} is at {address} too, so logs and exec may reach the wrong kubelet"
+        );
+        let remedy = "Set each kubelet's --node-ip to an address of its own that the control plane \
+                      reaches, and restart it.";
+        Some(Finding::new(NodeAddressShared, message, remedy).at(Link::Addresses))
     }
 
     fn late_renewal(&self, kind: Kind, chain: &Chain) -> Option<Finding> {

@@ -82,9 +82,12 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     let left_to_others = requests.iter().filter(|(_, it)| it.outcome == Outcome::Ignore);
     let left_to_others = BTreeSet::from_iter(left_to_others.map(|(it, _)| &it.node));
     let mut diagnosis = cluster.diagnose();
-    // Of `doctor`'s findings, those that only repeat a verdict are left out.
+    // Of `doctor`'s findings, those that only repeat a verdict are left out, unless the named node is
+    // broken there: its later findings would then seem to be the cause.
     diagnosis.findings.retain(|it| match it.code {
-        RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => false,
+        RequestHeld | RequestRefused | NodeLockedOut | UnknownHostRetrying => {
+            node.is_some() && it.is_break
+        }
         RequestDenied | RequestFailed | RequestRedacted => request.is_none(),
         RenewalNotApproved | JoinNotApproved => left_to_others.contains(&&it.node),
         SignerExpired | ConfigInvalid => node.is_some(),

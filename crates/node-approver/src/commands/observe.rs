@@ -42,7 +42,11 @@ impl Snapshot {
     ) -> Result<()> {
         let nodes = std::collections::BTreeSet::from_iter(nodes);
         if let Some(unknown) = nodes.iter().find(|node| !self.knows(node)) {
-            bail!("there is no Node {unknown}, and no request or host for one");
+            bail!(
+                "there is no Node {unknown}, and no request or host for one. If that is its name, its \
+                 kubelet has not got through: read the machine's console, and the logs of its \
+                 bootstrap and its kubelet, for trouble with DNS, the network or its credential"
+            );
         }
         self.probe(|node| shakes_hands && (nodes.is_empty() || nodes.contains(&node.name))).await;
         self.observed.nodes = nodes;

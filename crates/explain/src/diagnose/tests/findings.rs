@@ -116,6 +116,7 @@ const TROUBLES: &[(Trouble, &[FindingCode], &str)] = &[
     (|s| s.named("a", &["a"]).probe(no_certificate()), &[NodeHasNoAddress, NoServingCertificate], "no IP address"),
     (|s| s.sees(presented("a", &["a", IP], VALID, KubeletCa), Proxy::Unauthorized("401".into())), &[KubeletRejectsApiServer], "401"),
     (|s| s.change_node(|a| Node { ready: false, ..a }).probe(unchecked()), &[NodeNotReady], "not Ready"),
+    (|s| s.named("b", &[IP]), &[NodeAddressShared, NodeAddressShared, RenewalWouldWait], "Node b is at 192.0.2.1 too"),
     (|s| s.node(-60), &[NodeSilent], "has been silent since"),
     (|s| s.submit(ruled(CsrState::Denied, -2)).submit(ruled(CsrState::Denied, -1)), &[RequestDenied], "2 serving requests, csr-4"),
     (|s| s.submit(ruled(CsrState::Failed, -1)), &[RequestFailed], r#"by rival (No: "why")"#),

@@ -16,6 +16,7 @@ mod reference;
 mod remedies;
 mod reports;
 mod support_tools;
+mod unusable;
 mod waiting;
 
 use crate::support::*;
