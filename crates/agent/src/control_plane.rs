@@ -58,7 +58,9 @@ impl ControlPlane {
     pub fn due(&self) -> Vec<Leaf> {
         let has_expired =
             |leaf: Leaf| leaf.read().is_some_and(|it| it.has_expired() && can_sign(leaf.2, &it));
-        LEAVES.into_iter().filter(|leaf| leaf.saved().exists() || has_expired(*leaf)).collect()
+        // kubeadm removes no file. Whoever has done so does not want the old one back.
+        let is_under_way = |leaf: Leaf| leaf.saved().exists() && path(leaf.1).exists();
+        LEAVES.into_iter().filter(|leaf| is_under_way(*leaf) || has_expired(*leaf)).collect()
     }
 
     /// One that fails does not hold up the others.

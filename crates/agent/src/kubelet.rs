@@ -75,7 +75,11 @@ impl Kubelet {
     /// Writes a bootstrap kubeconfig without a credential, if there is none, as kubeadm leaves it.
     /// The kubelet then runs its static pods, but cannot ask for anything.
     pub fn let_start(&self) -> Result<()> {
-        if self.bootstrap.exists() || !self.kubeconfig.exists() {
+        if !self.kubeconfig.exists() {
+            // The machine has been reset, and `kubeadm join` would refuse it for that file.
+            return self.remove_placeholder();
+        }
+        if self.bootstrap.exists() {
             return Ok(());
         }
         // The kubelet rewrites its own kubeconfig from this one, so it must name the same cluster.
@@ -131,7 +135,7 @@ fn is_placeholder(path: &Path) -> bool {
 
 /// From a file of variables, as systemd reads it for the kubelet's unit. The last one counts.
 fn hostname_override(file: &str) -> Option<&str> {
-    let lines = file.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let lines = file.split(['\n', '\r']).filter(|it| !it.trim_start().starts_with(['#', ';']));
     let mut names = lines.filter_map(|line| {
         let (_, rest) =
             line.rsplit_once("--hostname-override").or(line.split_once("KUBELET_NODE_NAME"))?;
@@ -150,6 +154,7 @@ fn the_name_is_read_from_the_installers_files() {
         ("KUBELET_EXTRA_ARGS='--v=2 --hostname-override a'\r\n", Some("a")),
         ("KUBELET_NODE_IP=192.0.2.1\nKUBELET_NODE_NAME=a\n", Some("a")),
         ("X=--hostname-override=a --hostname-override=b\n # X=--hostname-override=c", Some("b")),
+        ("# Flags\rX=--hostname-override=a\n;X=--hostname-override=b", Some("a")),
         ("KUBELET_NODE_NAME=\nKUBELET_EXTRA_ARGS=", None),
     ] {
         assert_eq!(hostname_override(file), name, "{file}");

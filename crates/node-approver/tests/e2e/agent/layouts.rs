@@ -115,3 +115,18 @@ fn a_first_join_is_under_the_kubelets_name() -> Result<()> {
     succeeds(stage.agent(&disk).arg(key("ssh", &disk, "ed25519")))?;
     stage.assert_admitted("renamed", &disk, "ssh")
 }
+
+/// `kubeadm join` refuses a machine that has a bootstrap kubeconfig.
+#[test]
+fn the_placeholder_goes_with_the_kubelets_kubeconfig() -> Result<()> {
+    let disk = NodeDisk::new()?;
+    let has_placeholder = || -> Result<bool> {
+        disk.agent(BINARY).args(["--once", "--node-name=a"]).output()?;
+        Ok(disk.path("bootstrap-kubelet.conf").exists())
+    };
+    fs::write(disk.path("kubelet.conf"), "users: [{name: a, user: {}}]")?;
+    assert!(has_placeholder()?);
+    fs::remove_file(disk.path("kubelet.conf"))?;
+    assert!(!has_placeholder()?);
+    Ok(())
+}
