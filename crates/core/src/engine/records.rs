@@ -79,6 +79,8 @@ impl Engine {
         let is_needed = csr.state == CsrState::Pending || !can_learn(&self.facts, Kind::Client);
         if let Some((node, used)) = node.zip(csr.credential)
             && is_needed
+            // An agent reports with the certificate in the kubeconfig, which may be an earlier one.
+            && csr.drill.is_none()
             && self.uses.len() < MAX_WAITING
         {
             self.uses.push((node, used, csr.created));

@@ -15,13 +15,16 @@ pub struct Drill {
     pub at: Timestamp,
     /// Whether the agents' shared identity asked.
     pub as_agent: bool,
+    /// Whether it passed by a key or token of the host, and not by the last certificate.
+    #[serde(default)]
+    pub by_host: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<DrilledCertificate>,
     #[serde(flatten)]
     pub report: DrillReport,
 }
 
-/// The last client certificate that passed a drill, and so is known to be from the client CA.
+/// The last client certificate that passed a drill and was found to be from the client CA.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DrilledCertificate {

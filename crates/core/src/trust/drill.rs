@@ -37,17 +37,23 @@ pub(crate) fn record(
     let node = evidence.node(request.node.as_ref()?)?;
     let mut record = succession::record_of(node, evidence);
     let earlier = record.drill.take();
-    if earlier.as_ref().is_some_and(|it| it.at > request.created) {
+    // One from the future was dated by a clock that has since been put right.
+    let skew = evidence.config.client.clock_skew;
+    let is_later = |at| request.created < at && evidence.now.duration_until(at) <= skew;
+    if earlier.as_ref().is_some_and(|it| is_later(it.at)) {
         return None;
     }
-    let proven = proof::presented_certificate(request)
-        .filter(|_| verdict.proof() == Some(ProofKind::LastCertificate))
-        .map(|(_, it)| DrilledCertificate {
-            sha256: it.sha256(),
-            not_after: it.lifetime.not_after,
-        });
-    let certificate = proven.or(earlier.and_then(|it| it.certificate));
-    let as_agent = request.is_ask_only();
-    record.drill = Some(Drill { at: request.created, as_agent, certificate, report }.into());
+    let by_host = verdict.proof().is_some_and(|it| it != ProofKind::LastCertificate);
+    // A recorded key passes with any certificate, even a home-made one.
+    let issued = proof::presented_certificate(request).filter(|(_, certificate)| {
+        verdict.proof() == Some(ProofKind::LastCertificate)
+            && (evidence.client_ca())
+                .is_some_and(|ca| certificate.is_issued_by(ca, &mut evidence.proof_cache))
+    });
+    let certificate = issued
+        .map(|(_, it)| DrilledCertificate { sha256: it.sha256(), not_after: it.lifetime.not_after })
+        .or(earlier.and_then(|it| it.certificate));
+    let (at, as_agent) = (request.created, request.is_ask_only());
+    record.drill = Some(Drill { at, as_agent, by_host, certificate, report }.into());
     Some(record)
 }

@@ -28,6 +28,7 @@ enum Gap<'a> {
     NoDrill(Option<Timestamp>),
     Trouble(&'a str),
     TokenEnded,
+    OtherProof(ProofKind),
 }
 
 impl<'a> ClusterView<'a> {
@@ -49,7 +50,14 @@ impl<'a> ClusterView<'a> {
                 Err(Gap::TokenEnded)
             }
             None if !drill.is_recent(self.now) => Err(Gap::NoDrill(Some(drill.at))),
-            None => Ok((proof, drill)),
+            None if drill.by_host != (proof == ProofKind::LastCertificate) => Ok((proof, drill)),
+            // A token would do, but the agent sends none.
+            None if matches!(proof, ProofKind::Gce | ProofKind::Aws | ProofKind::Oidc)
+                && self.engine.config().recovery.with_proof =>
+            {
+                Ok((ProofKind::LastCertificate, drill))
+            }
+            None => Err(Gap::OtherProof(proof)),
         }
     }
 
@@ -61,13 +69,21 @@ impl<'a> ClusterView<'a> {
 
     /// The last time at which a cluster that is switched off now still comes back alone.
     pub fn shutdown_limit(&self) -> Option<ShutdownLimit> {
-        let mut limits = Vec::new();
+        let (mut limits, is_renewed) = (Vec::new(), self.is_control_plane_renewed());
+        let api_server = self.facts.api_server_certificate().map(|it| it.not_after);
         for node @ Node { name, .. } in self.facts.nodes() {
             let recorded = self.facts.lifetime(node, Kind::Client).map(|it| it.not_after);
             let expiry =
                 recorded.max(self.drill(node).and_then(|it| Some(it.certificate?.not_after)));
             let Ok((proof, drill)) = self.comes_back(node) else {
-                limits.push((expiry, format!("the client certificate of {name}, which has passed no drill that still counts")));
+                let of =
+                    format!("certificate of {name}, which has passed no drill that still counts");
+                limits.push((expiry, format!("the client {of}")));
+                // Nothing shows whether it has an etcd that the others need.
+                if is_renewed && api_server.is_some() {
+                    limits
+                        .push((api_server, format!("the likely expiry of any control-plane {of}")));
+                }
                 continue;
             };
             limits.extend(
@@ -90,9 +106,8 @@ impl<'a> ClusterView<'a> {
                 .signer(self.now)
                 .map(|it| (Some(it.authority.not_after), "the signer's CA".into())),
         );
-        if !self.is_control_plane_renewed() {
-            let expiry = self.facts.api_server_certificate().map(|it| it.not_after);
-            limits.push((expiry, "the API server's certificate, which no agent renews".into()));
+        if !is_renewed {
+            limits.push((api_server, "the API server's certificate, which no agent renews".into()));
         }
         limits.into_iter().min().filter(|_| self.facts.nodes().len() > 0)
     }
@@ -157,7 +172,11 @@ impl<'a> ClusterView<'a> {
         let is_automatic = config.recovery.automatic && !config.client.require_proof;
         let drills = self.engine.pending().iter().filter(|it| it.request.drill.is_some());
         let held: HashMap<_, _> = drills
-            .filter_map(|it| it.request.node.as_ref().zip(it.verdict.as_ref()?.reasons.first()))
+            .filter_map(|it| {
+                let node = self.facts.node(it.request.node.as_ref()?)?;
+                let is_latest = self.drill(node).is_none_or(|noted| noted.at <= it.request.created);
+                Some((&node.name, it.verdict.as_ref()?.reasons.first().filter(|_| is_latest)?))
+            })
             .collect();
         let findings = gaps.into_iter().filter_map(|(node, gap)| {
             let (why, remedy) = match (gap.filter(|_| is_wanted)?, held.get(&node.name)) {
@@ -168,6 +187,10 @@ impl<'a> ClusterView<'a> {
                 (Gap::TokenEnded, _) => (
                     "the token that its agent last drilled with has ended".into(),
                     "Give the agents a new kubeconfig. With the chart's `agent.install`, `helm upgrade` does that.".into(),
+                ),
+                (Gap::OtherProof(needed), _) => (
+                    format!("it needs the proof {needed}, and its last drill passed with another kind of proof"),
+                    "Give its agent the `--key` for that, if any, and restart the agent.".into(),
                 ),
                 (Gap::NoDrill(None), _) if !config.history.enabled => {
                     ("no drill can be noted".into(), "Set `history: {enabled: true}`.".into())

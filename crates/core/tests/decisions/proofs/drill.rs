@@ -4,6 +4,7 @@ use node_approver_core::model::Update;
 use node_approver_core::record::Drill;
 use node_approver_core::verdict::Outcome;
 use node_approver_proof::{DRILL_SIGNER, DrillReport};
+use rcgen::{ExtendedKeyUsagePurpose::ClientAuth, KeyPair};
 
 use super::last_certificate::Ca;
 use super::*;
@@ -136,6 +137,49 @@ fn a_node_that_has_registered_again_is_not_taken_to_come_back() {
     assert_eq!(world.last_drill(), None);
     let held = world.drills(proving(drill_csr(&world, None), &own.prover));
     assert_eq!((held, world.last_drill()), (Some(WrongIdentity::EarlierNode.into()), None));
+}
+
+#[test]
+fn a_home_made_certificate_for_a_recorded_key_is_not_taken_for_the_cas() {
+    let (ca, key) = (Ca::new(), KeyPair::generate().unwrap());
+    let mut world = World::at_work(&ca);
+    world.sees(&ca.issue_for(&key, ClientAuth, "a", -DAY, DAY));
+    let forged = Ca::new().issue_for(&key, ClientAuth, "a", 300 * DAY, 3000 * DAY);
+    assert_eq!(world.drills(proving(drill_csr(&world, None), &forged.prover)), None);
+    assert_eq!(world.last_drill().unwrap().certificate, None);
+}
+
+/// The agent reports with the certificate in the kubelet's kubeconfig, which may be an earlier one.
+#[test]
+fn a_report_changes_no_lineage() {
+    let ca = Ca::new();
+    let mut world = World::at_work(&ca);
+    world.sees(&ca.issue("a", -DAY, DAY));
+    let keys = |world: &World| {
+        let facts = world.engine.facts();
+        facts.record(facts.nodes().next().unwrap()).unwrap().client_keys.clone()
+    };
+    let before = keys(&world);
+    world.drills(Csr {
+        username: "system:node:a".into(),
+        groups: vec!["system:nodes".into()],
+        credential: Some(before[0].certificate.unwrap()),
+        ..drill_csr(&world, Some("stopped"))
+    });
+    assert!(world.last_drill().is_some());
+    assert_eq!(keys(&world), before);
+}
+
+#[test]
+fn a_drill_from_when_the_clock_was_ahead_does_not_keep_out_later_ones() {
+    let ca = Ca::new();
+    let (mut world, own) = (World::at_work(&ca), ca.issue("a", -DAY, 300 * DAY));
+    let ahead = Csr { created: at(100 * DAY), ..drill_csr(&world, Some("stopped")) };
+    let groups = vec!["system:nodes".into()];
+    world.drills(Csr { username: "system:node:a".into(), groups, ..ahead });
+    assert_eq!(world.last_drill().unwrap().at, at(100 * DAY));
+    world.drills(proving(drill_csr(&world, None), &own.prover));
+    assert_eq!(world.last_drill().unwrap().at, world.now());
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Ca {
         self.issue_for(&KeyPair::generate().unwrap(), ClientAuth, node, issued, expiry)
     }
 
-    fn issue_for(
+    pub fn issue_for(
         &self,
         key: &KeyPair,
         usage: ExtendedKeyUsagePurpose,

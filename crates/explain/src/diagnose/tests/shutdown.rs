@@ -1,9 +1,11 @@
 //! Until when the cluster may stay off. Node `a`'s certificates expire in 20 days, the CA in 1,000.
 
 use node_approver_core::config::Config;
+use node_approver_core::model::{Csr, Kind};
+use node_approver_proof::DRILL_SIGNER;
 use serde_json::{Value, json};
 
-use super::scene::{DAY, Scene, at};
+use super::scene::{DAY, Scene, at, request};
 use crate::diagnose::ClusterView;
 
 fn scene(drill: Value) -> Scene {
@@ -40,5 +42,25 @@ fn the_first_thing_to_end_sets_the_date() {
         );
         let found = String::from_iter(view.unattended().iter().map(|it| it.text()));
         assert!(found.contains(why_not) && found.is_empty() == why_not.is_empty(), "{found}");
+    }
+}
+
+/// Its etcd may be needed for a quorum.
+#[test]
+fn a_node_without_a_drill_may_be_of_the_control_plane() {
+    let mut scene = scene(json!({"at": at(0), "asAgent": true, "renewsControlPlane": true}));
+    scene.named("b", &["b"]).issue(Kind::Client, "b", -DAY, 200 * DAY);
+    let (until, limit) = scene.view().shutdown_limit().unwrap();
+    assert!(until == Some(at(65 * DAY)) && limit.contains("of b"), "{until:?} {limit}");
+}
+
+#[test]
+fn a_held_drill_does_not_hide_a_later_report() {
+    let mut scene = scene(json!({"at": at(-1), "asAgent": false, "trouble": "stopped"}));
+    for (created, why) in [(-2, "reports: stopped"), (0, "its drill is held")] {
+        let (signer, drill) = (Some(DRILL_SIGNER.into()), Some(Box::default()));
+        scene.submit(Csr { signer, drill, ..request(Kind::Client, "a", &[], created) });
+        let found = scene.view().unattended()[0].text();
+        assert!(found.contains(why), "{found}");
     }
 }

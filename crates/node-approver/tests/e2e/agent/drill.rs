@@ -102,3 +102,24 @@ fn no_proof_is_shown_without_an_agent_or_once_its_token_has_ended() -> Result<()
     lacks("has ended");
     Ok(())
 }
+
+#[test]
+fn a_drill_counts_only_for_the_kind_of_proof_that_passed_it() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
+    let disk = stage.healthy("a")?;
+    let secret = ["--namespace", NAMESPACE, "create", "secret", "generic", NodeDisk::ACCOUNT];
+    stage.cluster.kubectl(&secret).ok();
+    let agent = stage.agent(&disk).spawn()?;
+    wait_drill(&stage, "a", None)?;
+    assert_eq!(outlook(&stage)?, (json!("last-certificate"), String::new()));
+
+    // From now on only this key would do, and the agent has not been given it.
+    stage.enrol("a", &disk.ssh_key("ed25519")?)?;
+    let (proof, why) = outlook(&stage)?;
+    assert!(proof == "" && why.contains("another kind of proof"), "{proof}: {why}");
+    drop(agent);
+    let _agent = stage.agent(&disk).arg(key("ssh", &disk, "ed25519")).spawn()?;
+    wait_record(&stage.cluster, "a", |it| it["drill"]["byHost"] == true)?;
+    assert_eq!(outlook(&stage)?, (json!("ssh"), String::new()));
+    Ok(())
+}
