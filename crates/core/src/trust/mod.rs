@@ -83,7 +83,9 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
         return Verdict::hold(reason);
     }
     if !is_client {
-        return Serving::new(evidence, node, names, request.received).verdict(evidence);
+        return Serving::new(evidence, node, names, request.received)
+            .asked_by(request)
+            .verdict(evidence);
     }
     let pause = evidence
         .config

@@ -5,6 +5,7 @@ use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 use node_approver_types::name::{Name, NodeName};
 
+use super::rules::Rules;
 use crate::config::{ClientPolicy, Config, Requester};
 use crate::model::Kind;
 use crate::reason::Reason;
@@ -48,19 +49,12 @@ pub(super) fn check<'r>(
     Err(reasons)
 }
 
-/// Whether one rule names the requester, matches the node and allows every name. That only lets it
-/// ask: each name then needs its witness, and yields to its owner, as in the node's own request.
+/// Whether every name fits a rule that names the requester. That only lets it ask.
 fn is_stated(request: &Request, node: &NodeName, config: &Config) -> bool {
-    let mut rules = config.serving.rules.iter();
-    rules.any(|rule| {
-        let allows = |name: &Name| match name {
-            Name::Dns(name) => rule.allows_dns_name(node, name),
-            Name::Ip(address) => rule.covers(address.ip()),
-        };
-        rule.requester.as_ref() == Some(&request.username)
-            && rule.nodes.matches(node)
-            && request.names.as_ref().is_ok_and(|names| names.iter().all(allows))
-    })
+    let Ok(names) = &request.names else { return false };
+    let mut rules = Rules::new(config, node, names, false, request.received);
+    rules.keep_those_of(&request.username);
+    rules.first().is_some() && names.iter().all(|name| rules.could_allow(name))
 }
 
 impl Request {

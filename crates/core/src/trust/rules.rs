@@ -37,6 +37,11 @@ impl<'a, 'r> Rules<'a, 'r> {
         Self { matching, node, dns_names, has_host, received }
     }
 
+    /// Leaves the rules that let this user ask in the node's place.
+    pub fn keep_those_of(&mut self, requester: &str) {
+        self.matching.retain(|(_, rule)| rule.requester.as_deref() == Some(requester));
+    }
+
     pub fn first(&self) -> Option<RuleNumber> {
         self.matching.first().map(|(number, _)| *number)
     }

@@ -14,6 +14,7 @@ use crate::config::Unmatched;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
 use crate::reason::{Objection, Reason, hint};
 use crate::record::Grant;
+use crate::request::Request;
 use crate::verdict::{Outcome, Verdict, Witness};
 
 const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
@@ -35,6 +36,8 @@ pub(crate) struct Serving<'a, 'r> {
     instance_names: Vec<Name>,
     ambiguity: Option<Reason>,
     rules: Rules<'a, 'r>,
+    /// A rule's `requester` asks in the node's place.
+    is_stated: bool,
 }
 
 impl<'a, 'r> Serving<'a, 'r> {
@@ -62,13 +65,33 @@ impl<'a, 'r> Serving<'a, 'r> {
         let instance = proof::token::pinned(node, nameless, evidence);
         let mut instance_names = instance.map(Instance::host_names).unwrap_or_default();
         instance_names.extend(instance.and_then(|it| Some(Name::from(IpAddr::V4(it.address?)))));
-        Self { node, names, received, host, departing_host, instance_names, ambiguity, rules }
+        let is_stated = false;
+        Self {
+            node,
+            names,
+            received,
+            host,
+            departing_host,
+            instance_names,
+            ambiguity,
+            rules,
+            is_stated,
+        }
+    }
+
+    pub fn asked_by(mut self, request: &Request) -> Self {
+        self.is_stated = !request.is_from_its_node();
+        if self.is_stated {
+            self.rules.keep_those_of(&request.username);
+        }
+        self
     }
 
     pub fn verdict(&self, evidence: &mut Evidence<'a>) -> Verdict {
         let (mut vouched, mut reasons) = (Vec::new(), Vec::new());
         for name in self.names {
-            match self.witness(evidence, name) {
+            match self.witness(evidence, name).and_then(|it| self.check_stated(evidence, name, it))
+            {
                 Ok(witness) => vouched.push((name.clone(), witness)),
                 Err(reason @ Reason::Name { .. }) => reasons.push(reason),
                 Err(reason) if reasons.contains(&reason) => {}
@@ -153,6 +176,23 @@ impl<'a, 'r> Serving<'a, 'r> {
             Some(address) if self.is_in_host_subnet(evidence, address) => Ok(Witness::Egress),
             _ => Err(self.ambiguity.clone().unwrap_or_else(|| object(objection))),
         })
+    }
+
+    /// What vouches for the node does not take a stated requester past its own rules.
+    fn check_stated(
+        &self,
+        evidence: &mut Evidence,
+        name: &Name,
+        witness: Witness,
+    ) -> Result<Witness, Reason> {
+        if self.is_stated
+            && !matches!(witness, Witness::Operator)
+            && let Err(why) = self.rules.vouch(evidence, name)
+        {
+            let objection = why.unwrap_or(Objection::NotAllowed);
+            return Err(Reason::Name { node: self.node.clone(), name: name.clone(), objection });
+        }
+        Ok(witness)
     }
 
     /// The object of the node's live host that has this very name. A Machine goes before a declared host.

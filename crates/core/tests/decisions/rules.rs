@@ -2,7 +2,7 @@
 
 use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
 use node_approver_core::config::{Remedies, Rule, Unmatched};
-use node_approver_core::model::{Answer, Csr, Lookup};
+use node_approver_core::model::{Answer, Csr, Host, Lookup};
 
 use crate::objects::*;
 use crate::world::World;
@@ -188,4 +188,35 @@ fn a_stated_requester_asks_for_its_rules_nodes_and_names_and_no_others() {
         assert_eq!(ask(&mut world, user, serving_csr(node, names)), expected, "{user} {names}");
         assert_eq!(ask(&mut world, user, client_csr("virtual-3")), refused);
     }
+}
+
+#[test]
+fn no_other_witness_takes_a_stated_requester_past_its_rule() {
+    let stated = Rule { requester: Some("edge".into()), ..rule(".*", "{node}", Node) };
+    let said = [
+        (stated.clone(), "master", "192.0.2.9"),
+        (stated.clone(), "virtual", "192.0.2.3"),
+        (Rule { require_host: true, ..stated.clone() }, "virtual", "virtual"),
+        (Rule { max_dns_names: Some(0), ..stated.clone() }, "master", "master"),
+        (stated, "master", "master"),
+    ]
+    .map(|(stated, node, names)| {
+        let mut world = World::new();
+        world.rules([rule(".*", "{node}", Range), stated]);
+        world.api_server("192.0.2.9");
+        world.node("master", "192.0.2.9");
+        world.host(Host { is_control_plane: true, ..machine("m", "master 192.0.2.9") });
+        let own = world.asks(node, names);
+        assert!(own.ends_with(names), "{own}");
+        let request = world.submit(Csr { username: "edge".into(), ..serving_csr(node, names) });
+        world.says(&request)
+    });
+    let expected = [
+        "hold: api-endpoint-name",
+        "hold: name-not-listed",
+        "hold: rule-needs-host",
+        "refuse: wrong-requester",
+        "Machine fleet/m: master",
+    ];
+    assert_eq!(said, expected);
 }
