@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use node_approver_proof::{Prover, token};
-use node_approver_types::text::{clipped, escaped};
+use node_approver_types::text::escaped;
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -57,9 +57,16 @@ async fn gce(base: &str, audience: &str) -> Result<String> {
 async fn run(command: &str, audience: &str) -> Result<String> {
     let mut shell = Command::new("sh");
     shell.args(["-c", command]).env("NODE_APPROVER_AUDIENCE", audience).stdin(Stdio::null());
-    let output = timeout(COMMAND_DEADLINE, shell.kill_on_drop(true).output()).await;
+    // Its stderr may show a secret. So that stays ours, and out of an error, which a drill publishes.
+    let child = shell.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    let output = timeout(COMMAND_DEADLINE, child.wait_with_output()).await;
     let output = output.context("it did not end in 30s")??;
-    let complaint = clipped(String::from_utf8_lossy(&output.stderr).trim());
-    ensure!(output.status.success(), "it has failed ({}): {complaint}", output.status);
+    ensure!(output.status.success(), "it has failed ({})", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+#[tokio::test]
+async fn what_a_command_complains_of_is_in_no_error() {
+    let error = run("echo 'Bearer s3cret' >&2; exit 3", "a").await.unwrap_err().to_string();
+    assert!(error.contains("exit status: 3") && !error.contains("s3cret"), "{error}");
 }
