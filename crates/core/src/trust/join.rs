@@ -7,7 +7,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror};
 use super::permission::check_unspent;
-use super::{Evidence, proof, protected, succession};
+use super::{Evidence, proof, protected, quarantine, succession};
 use crate::config::UnknownHosts;
 use crate::facts::{Admitted, IndexKey};
 use crate::model::{Host, Provides, Window};
@@ -30,9 +30,11 @@ pub(super) fn admit(
     }
     let asked = request.created;
     let found = free_host(evidence, node, asked).or_else(|why| match why {
-        Reason::NoHost { .. } | Reason::NearHost { .. } | Reason::NearMachineName { .. } => {
-            claimed_host(request, evidence)?.ok_or(why)
-        }
+        // A cloud gives the address of an ended instance to another, and so its name.
+        Reason::NoHost { .. }
+        | Reason::NearHost { .. }
+        | Reason::NearMachineName { .. }
+        | Reason::HostNotLive { .. } => claimed_host(request, evidence)?.ok_or(why),
         _ => Err(why),
     });
     let group = match found {
@@ -85,7 +87,9 @@ fn admit_as<'a>(
     }
     let (proof, instance) = proof::of_join(request, node, group, evidence)?;
     if let Some(instance) = instance.as_ref().filter(|_| group.main().host.is_nameless()) {
-        check_no_node_is_called(evidence, &group.main().host, instance.host_names().iter())?;
+        let names = instance.host_names();
+        quarantine::check_names(node, &names, asked, evidence)?;
+        check_no_node_is_called(evidence, &group.main().host, names.iter())?;
     }
     let (host, window) = window(evidence, group, asked)
         .or_else(|shut| used_window(request, group).unwrap_or(Err(shut)))?;

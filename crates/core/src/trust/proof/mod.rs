@@ -67,7 +67,11 @@ pub(super) fn of_join<'a>(
         Enrolments { demanding: host.entries().collect(), own: Some(host), is_join: true };
     let requester = enrolled.check_requester(request, true, evidence)?;
     let (cloud, instance) = token::of_join(request, node, host, evidence)?.unzip();
-    let proof = enrolled.check_keys(request, evidence)?.or(cloud).or(requester);
+    let proof = match cloud {
+        // An agent sends every key that it has, whether or not the host enrols any.
+        Some(_) if enrolled.keyed().is_none() => cloud,
+        _ => enrolled.check_keys(request, evidence)?.or(requester),
+    };
     if proof.is_none() {
         token::check_provider_is_known(host, evidence.config)?;
         check_none_is_required(request, evidence)?;

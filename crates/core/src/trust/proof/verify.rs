@@ -1,4 +1,4 @@
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::Holder;
 use node_approver_proof::{Lookup, Proof, ProofError, Verification};
 
@@ -6,6 +6,9 @@ use crate::config::{Config, Issuer};
 use crate::model::{self, Answer, Provides};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::trust::Evidence;
+
+/// An older answer says nothing against a token: its keys may just have lapsed.
+const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// `Ok` means that the identity which the proof names made this very request, for this cluster.
 pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reason> {
@@ -29,7 +32,8 @@ fn ask_for_keys(url: String, since: Timestamp, evidence: &mut Evidence) -> Reaso
     let Some(issuer) = evidence.config.issuer(&url) else {
         return WrongIdentity::UnknownIssuer(url).into();
     };
-    let answered = evidence.ask(model::Lookup::IssuerKeys(issuer.clone()), Timestamp::MIN);
+    let lookup = model::Lookup::IssuerKeys(issuer.clone());
+    let answered = evidence.ask_recent(lookup, Timestamp::MIN, ANSWER_LIFETIME);
     match answered.map(|it| (&it.answer, it.at >= since)) {
         Some((Answer::IssuerKeys { keys: Err(cause), .. }, _)) => {
             MissingProof::IssuerKeys { url, cause: Some(cause.clone()) }.into()

@@ -139,6 +139,36 @@ fn a_token_does_not_stand_in_for_the_hosts_keys() {
 }
 
 #[test]
+fn a_key_that_nobody_has_enrolled_does_not_hold_a_good_token() {
+    let mut world = World::with_issuers();
+    let csr = world.with_claims("a", gce("p/z/a/7"));
+    let both = with_another_proof(csr, &ssh_key().0);
+    world.enrol(gce_machine(), Some(&ssh_key().1), None);
+    assert_eq!(code(world.judge(both.clone())), "proof-invalid");
+    world.host(gce_machine());
+    assert!(world.judge(both).unwrap().contains("with the proof gce"));
+}
+
+#[test]
+fn a_failed_machine_does_not_keep_its_address_from_a_node_claim() {
+    let mut world = World::with_issuers();
+    world.host(node_claim());
+    let failed = machine("old", EC2_NAME).being(HostState::Failed);
+    world.host(failed.clone().provided("aws:///i-7"));
+    assert_eq!(code(world.shows(EC2_NAME, aws("i-7"))), "host-not-live");
+    world.host(failed.provided("aws:///i-6"));
+    assert!(world.shows(EC2_NAME, aws("i-7")).unwrap().starts_with("joins as NodeClaim"));
+}
+
+#[test]
+fn a_quarantined_instance_does_not_join_under_another_of_its_names() {
+    let mut world = World::with_issuers();
+    world.host(node_claim());
+    world.quarantine(EC2_NAME, None);
+    assert_eq!(code(world.shows("i-7", aws("i-7"))), "quarantined");
+}
+
+#[test]
 fn a_node_claim_admits_only_its_instances_names() {
     let mut world = World::with_issuers();
     world.configure(|config| config.client.unknown_hosts = UnknownHosts::Admit);

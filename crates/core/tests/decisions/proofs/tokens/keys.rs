@@ -64,6 +64,16 @@ fn a_new_key_is_fetched_and_a_withdrawn_one_ends() {
 }
 
 #[test]
+fn keys_that_have_grown_old_do_not_make_a_good_token_invalid() {
+    let mut world = World::with_issuers();
+    let request = by(&mut world, 1, json!({}));
+    world.wait(10 * MINUTE);
+    world.host(gce_machine());
+    assert_eq!(world.says(&request), "hold: issuer-unavailable");
+    assert_eq!(world.lookups().len(), 1);
+}
+
+#[test]
 fn an_issuer_that_is_down_holds_only_what_needs_a_fetch() {
     let mut world = World::with_issuers();
     world.host(gce_machine());

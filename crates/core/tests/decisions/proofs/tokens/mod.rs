@@ -30,6 +30,13 @@ fn signed(csr: Csr, key: u8, header: Value, claims: Value) -> Csr {
     with_token(csr, cluster(), &token)
 }
 
+fn with_another_proof(csr: Csr, prover: &Prover) -> Csr {
+    let mut both = proof_for(&csr, prover);
+    let token: Value = serde_json::from_str(csr.proof.as_ref().unwrap()).unwrap();
+    both["proofs"].as_array_mut().unwrap().push(token["proofs"][0].clone());
+    carrying(csr, both)
+}
+
 fn gce_machine() -> Host {
     machine("m", "a").provided("gce://p/z/a")
 }

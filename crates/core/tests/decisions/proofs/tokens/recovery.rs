@@ -92,8 +92,8 @@ fn a_token_that_fails_does_not_hold_the_last_certificate() {
     let (mut world, last_certificate) = locked_out(&Ca::new());
     world.trust_issuers(true);
     let csr = world.with_claims("a", gce("p/z/a/7"));
-    let mut both = proof_for(&csr, &last_certificate);
-    let token: Value = serde_json::from_str(csr.proof.as_ref().unwrap()).unwrap();
-    both["proofs"].as_array_mut().unwrap().push(token["proofs"][0].clone());
-    assert_eq!(world.judge(carrying(csr, both)), recovers("last-certificate"));
+    assert_eq!(
+        world.judge(with_another_proof(csr, &last_certificate)),
+        recovers("last-certificate")
+    );
 }
