@@ -50,12 +50,16 @@ fn a_token_that_has_ended_is_reported_with_the_kubelets_credential() -> Result<(
 #[test]
 fn a_held_drill_says_why_and_passes_once_that_is_mended() -> Result<()> {
     let (stage, approver) = Stage::with_approver()?;
-    approver.set_config("version: 1")?;
-    approver.wait_log("configuration")?;
+    approver.stop()?;
+    let config = json!({"version": 1, "history": {"enabled": false}});
+    let approver = stage.approver.clone().config(config.to_string()).start()?;
     let disk = stage.healthy("early")?;
     let agent = stage.agent(&disk).spawn()?;
     agent.wait_log("recovery.withProof")?;
-    approver.set_config("{version: 1, recovery: {withProof: true}}")?;
+    let config = amended(config, "`recovery: {withProof: true}`");
+    let said = cli(&stage.cluster, &["doctor"]).config(config.to_string()).output()?.stdout;
+    let remedy = format!("`{}`", printed("history: {enabled", &said));
+    approver.set_config(amended(config, &remedy).to_string())?;
     wait_drill(&stage, "early", None).map(drop)
 }
 

@@ -32,7 +32,8 @@ fn nodes_tells_who_will_be_stuck_at_the_next_renewal() -> Result<()> {
     let host = json!({"name": "worker-1", "keys": [format!("tpm-ek:sha256:{}", "ab".repeat(32))]});
     let enrolled = json!({"version": 1, "hosts": [host]}).to_string();
     let report = ends(dump.given_to(&["nodes", "-o=json"]).config(enrolled), 1).json()?;
-    assert_eq!(column(&report, "nodes", "proof"), json!(["", "tpm", ""]));
+    // No agent has shown that it has that key.
+    assert_eq!(column(&report, "nodes", "proof"), json!(["", "", ""]));
     assert_fails(dump.given_to(&["nodes", "typo"]), "there is no Node typo");
 
     let shown = ends(dump.given_to(&["nodes"]).env("COLUMNS", "100"), 1).stdout;

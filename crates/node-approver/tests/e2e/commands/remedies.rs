@@ -148,7 +148,8 @@ fn sources(folder: &Path) -> String {
 
 #[test]
 fn no_remedy_has_a_command_or_a_setting_that_no_test_applies() {
-    const CHANGE_NOTHING: [&str; 8] = [
+    const CHANGE_NOTHING: [&str; 9] = [
+        "systemctl status",
         "dig ",
         "kubectl describe",
         "kubectl get",

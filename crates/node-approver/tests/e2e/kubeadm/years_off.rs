@@ -25,6 +25,13 @@ fn a_stock_cluster_foresees_its_return_and_comes_back_alone() -> Result<()> {
         worker.sh("systemctl start node-approver-agent")?;
         wait_years_are_foreseen(&cluster)?;
 
+        cluster.sh("kubectl --namespace node-approver delete secret node-approver-agent")?;
+        let said = shutdown(&cluster, "grep 'cp-1, worker-1: [^:]*: the token .* has ended'")?;
+        let release =
+            "node-approver deploy/helm/node-approver -n node-approver --reuse-values --no-hooks";
+        cluster.sh(&format!("{} {release}", crate::printed::printed("helm upgrade", &said)))?;
+        wait_years_are_foreseen(&cluster)?;
+
         cluster.age_control_plane(LIFETIME)?;
         shutdown(&cluster, "grep 'history.maxAge.*control-plane-expiring.*the agent renews'")?;
         despite_an_impostor(&cluster, &[host, worker], || {
