@@ -182,6 +182,9 @@ impl<'a> ClusterView<'a> {
             let (why, remedy) = match (gap.filter(|_| is_wanted)?, held.get(&node.name)) {
                 (Gap::Forecast(RecoveryGap::NoProof), _) if is_automatic => return None,
                 (Gap::Forecast(why), _) => describe(&why),
+                (Gap::NoDrill(None), _) if !config.history.enabled => {
+                    ("no drill can be noted".into(), "Set `history: {enabled: true}`.".into())
+                }
                 (_, Some(reason)) => (format!("its drill is held, since {}", reason.message()), reason.remedy()),
                 (Gap::Trouble(text), _) => (format!("its agent reports: {}", escaped(text)), SEE_LOG.into()),
                 (Gap::TokenEnded, _) => (
@@ -192,9 +195,6 @@ impl<'a> ClusterView<'a> {
                     format!("it needs the proof {needed}, and its last drill passed with another kind of proof"),
                     "Give its agent the `--key` for that, if any, and restart the agent.".into(),
                 ),
-                (Gap::NoDrill(None), _) if !config.history.enabled => {
-                    ("no drill can be noted".into(), "Set `history: {enabled: true}`.".into())
-                }
                 (Gap::NoDrill(None), _) => (
                     "no agent has passed a drill for it".into(),
                     format!("Install the agent, as with the chart's `agent.install`. {SEE_LOG}"),
