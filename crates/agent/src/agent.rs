@@ -3,6 +3,7 @@
 //! Each step starts from what is on the disk and in the cluster, and each change that it makes is
 //! atomic. So the agent may be killed at any point.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,7 @@ use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
 use crate::pair::Pair;
 use crate::request::Progress;
+use crate::rest::{Files, Rest};
 use crate::store::Store;
 use crate::warnings::Warnings;
 
@@ -90,7 +92,17 @@ impl Agent {
     async fn watch(&mut self) -> Result<()> {
         let (mut backoff, mut reported) = (Backoff::default(), None);
         let (mut removal, mut drills) = (Removal::default(), Schedule::default());
+        if let Some(rest) = Rest::resume().filter(|_| !self.arguments.once) {
+            reported = Some(rest.reported);
+            while !rest.is_over() {
+                let left = removal.leave_if_unwanted(&self.arguments).await;
+                self.tolerate(left)?;
+                sleep(IDLE_PAUSE).await;
+            }
+        }
         loop {
+            // Before they are read, so that no change goes unseen.
+            let files = Files::watch(self.files());
             let pause = match self.step().await {
                 Ok(Step::Valid(current)) => {
                     let until = current.certificate.not_after;
@@ -102,7 +114,12 @@ impl Agent {
                     }
                     let left = removal.leave_if_unwanted(&self.arguments).await;
                     self.tolerate(left)?;
-                    drills.run_if_due(self, &current).await;
+                    if let Some(pause) = drills.run_if_due(self, &current).await
+                        && let Some(end) = self.end_of_rest(pause, until)
+                    {
+                        let failed = Rest { reported: until, until: end, files }.begin().await;
+                        self.tolerate(failed)?;
+                    }
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }
@@ -122,6 +139,28 @@ impl Agent {
             };
             sleep(pause).await;
         }
+    }
+
+    /// The files that a step or a drill goes by.
+    fn files(&self) -> Vec<PathBuf> {
+        let kubeconfig = Kubelet::read(&self.arguments).kubeconfig;
+        let control_plane = ControlPlane::beside(&kubeconfig).map(|it| it.files());
+        let keys = self.arguments.keys.iter().filter_map(|key| Some(key.path()?.to_owned()));
+        let own = [self.store.current_path(), kubeconfig].into_iter().chain(self.credential().ok());
+        own.chain(keys).chain(control_plane.into_iter().flatten()).collect()
+    }
+
+    /// The next drill, or else the next expiry. `None` if there is work left.
+    fn end_of_rest(&self, pause: Duration, expiry: Timestamp) -> Option<Timestamp> {
+        let (kubeconfig, now) = (Kubelet::read(&self.arguments).kubeconfig, Timestamp::now());
+        let control_plane = ControlPlane::beside(&kubeconfig);
+        let pairs = control_plane
+            .iter()
+            .flat_map(ControlPlane::pairs)
+            .chain(Pair::in_kubeconfig(&kubeconfig));
+        let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
+        let end = expiries.chain([expiry, now.checked_add(pause).ok()?]).min();
+        end.filter(|_| control_plane.as_ref().is_none_or(|it| it.due().is_empty()))
     }
 
     async fn step(&mut self) -> Result<Step> {

@@ -55,6 +55,14 @@ impl ControlPlane {
         is_here.then_some(Self(()))
     }
 
+    pub fn files(&self) -> Vec<PathBuf> {
+        LEAVES.into_iter().flat_map(Leaf::files).collect()
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = Pair> {
+        LEAVES.into_iter().filter_map(Leaf::read)
+    }
+
     pub fn due(&self) -> Vec<Leaf> {
         let has_expired =
             |leaf: Leaf| leaf.read().is_some_and(|it| it.has_expired() && can_sign(leaf.2, &it));

@@ -47,17 +47,18 @@ impl Default for Schedule {
 }
 
 impl Schedule {
-    pub async fn run_if_due(&mut self, agent: &mut Agent, current: &Pair) {
+    /// Once a drill has ended, returns the pause before the next.
+    pub async fn run_if_due(&mut self, agent: &mut Agent, current: &Pair) -> Option<Duration> {
         let written = agent.credential().ok().and_then(|it| it.metadata().ok()?.modified().ok());
         let basis = Some((current.key, written));
         if self.basis != basis {
             // Not at once: requests are dated to the second, and this must follow the report of a stop.
             *self = Schedule { basis, ..Schedule::default() };
-            return;
+            return None;
         }
         // If it lies further ahead, the clock has been set back.
         if self.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
-            return;
+            return None;
         }
         let pause = match self.step(agent, current).await {
             Ok(pause) => pause,
@@ -74,6 +75,7 @@ impl Schedule {
             }
         };
         self.due = SystemTime::now() + pause;
+        (pause >= RETRY).then_some(pause)
     }
 
     /// Takes one step, and returns the pause before the next.

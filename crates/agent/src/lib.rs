@@ -15,6 +15,7 @@ mod next_key;
 mod pair;
 mod process;
 mod request;
+mod rest;
 mod store;
 mod token;
 mod tpm;

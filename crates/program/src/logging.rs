@@ -42,7 +42,7 @@ pub fn lost_lines() -> u64 {
 }
 
 /// Gives the last lines a moment to be written.
-pub(crate) fn flush() {
+pub fn flush() {
     QUEUE.get().map(LineQueue::flush);
 }
 

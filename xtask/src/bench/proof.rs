@@ -108,12 +108,17 @@ fn idle_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()>
     let expiry = SystemTime::now() + Duration::from_hours(24);
     let disk = NodeDisk::with(&cluster.signer_ca().node_until("idle", expiry)?)?;
     let proxy = FaultProxy::start(cluster)?;
-    let kubeconfig = cluster.kubeconfig_through(&cluster.admin_kubeconfig(), proxy.address())?;
-    let agent =
-        disk.agent(install(binary, &disk)?).arg("--key=aws").kubeconfig(&kubeconfig).spawn()?;
-    agent.wait_log("is valid until")?;
+    let kubeconfig =
+        cluster.kubeconfig_through(&cluster.bootstrap_kubeconfig()?, proxy.address())?;
+    cluster.apply(node_approver_sandbox::Node::new("idle"))?;
+    let approver = Approver::command(binary).run(&cluster.admin_kubeconfig());
+    let approver = approver.config("{version: 1, recovery: {withProof: true}}").start()?;
+    let agent = disk.agent(install(binary, &disk)?).kubeconfig(&kubeconfig).spawn()?;
+    agent.wait_log("the drill has passed")?;
+    let drilled = proxy.exchanges().len();
+    approver.stop()?;
     std::thread::sleep(IDLE);
-    let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len());
+    let (memory, requests) = (usage::peak_memory(agent.pid())?, proxy.exchanges().len() - drilled);
     table.row("Idle agent: peak memory", size(memory)).target("at most 4 MiB", memory <= 4 * MIB);
     table.row("Idle agent: its heap and stack", size(usage::anonymous_memory(agent.pid())?));
     let measure = format!("Idle agent: requests in {} s", IDLE.as_secs());

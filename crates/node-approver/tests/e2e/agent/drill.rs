@@ -127,3 +127,28 @@ fn a_drill_counts_only_for_the_kind_of_proof_that_passed_it() -> Result<()> {
     assert_eq!(outlook(&stage)?, (json!("ssh"), String::new()));
     Ok(())
 }
+
+#[test]
+fn a_resting_agent_wakes_when_its_certificate_expires() -> Result<()> {
+    let (stage, _approver) = Stage::with_approver()?;
+    let disk = stage.healthy("sleeper")?;
+    let agent = stage.agent(&disk).spawn()?;
+    let drills = |count| {
+        agent.wait_until("a drill", || {
+            (agent.log().matches("drill has passed").count() == count).then_some(())
+        })
+    };
+    drills(1)?;
+    agent.wait_until("its rest", || {
+        let environment = fs::read_to_string(format!("/proc/{}/environ", agent.pid())).ok()?;
+        environment.contains("NODE_APPROVER_AGENT_REST").then_some(())
+    })?;
+
+    // The new file wakes it for a drill, and only the time can wake it after that.
+    let Credential { certificate, key } =
+        stage.cluster.signer_ca().node_until("sleeper", SystemTime::now() + MINUTE / 2)?;
+    fs::write(disk.path("new"), certificate + &key)?;
+    fs::rename(disk.path("new"), disk.path("pki/kubelet-client-old.pem"))?;
+    drills(2)?;
+    agent.wait_log("asked for a client certificate").map(drop)
+}
