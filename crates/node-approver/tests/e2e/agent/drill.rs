@@ -56,9 +56,11 @@ fn a_held_drill_says_why_and_passes_once_that_is_mended() -> Result<()> {
     let disk = stage.healthy("early")?;
     let agent = stage.agent(&disk).spawn()?;
     agent.wait_log("recovery.withProof")?;
-    let config = amended(config, "`recovery: {withProof: true}`");
-    let said = cli(&stage.cluster, &["doctor"]).config(config.to_string()).output()?.stdout;
-    let remedy = format!("`{}`", printed("history: {enabled", &said));
+    let key = disk.ssh_key("ed25519")?;
+    let keyed = amended(config.clone(), &format!("`hosts: [{{name: early, keys: ['{key}']}}]`"));
+    let said = cli(&stage.cluster, &["doctor"]).config(keyed.to_string()).output()?.stdout;
+    let remedy =
+        format!("`{}` `recovery: {{withProof: true}}`", printed("history: {enabled", &said));
     approver.set_config(amended(config, &remedy).to_string())?;
     wait_drill(&stage, "early", None).map(drop)
 }
