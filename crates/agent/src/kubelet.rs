@@ -34,7 +34,7 @@ impl Kubelet {
     /// On OpenShift, `/etc/kubernetes/kubelet.conf` is the KubeletConfiguration.
     pub fn read(arguments: &AgentArgs) -> Self {
         let (named, certificates) = (&arguments.kubelet_kubeconfig, &arguments.cert_dir);
-        let kind = read_yaml(named).and_then(|it| it.get("kind").cloned());
+        let kind = read_yaml(named).ok().and_then(|it| it.get("kind").cloned());
         let (kubeconfig, bootstrap) = match kind.is_some_and(|it| it == "KubeletConfiguration") {
             true => (certificates.with_file_name(OPENSHIFT_KUBECONFIG), OPENSHIFT_KUBECONFIG),
             false => (named.clone(), KUBEADM_BOOTSTRAP),
@@ -113,20 +113,22 @@ impl Kubelet {
     }
 
     fn with_user(&self, user: &Value) -> Result<String> {
-        let changed = read_yaml(&self.kubeconfig).and_then(|mut kubeconfig| {
-            for entry in kubeconfig.get_mut("users")?.as_array_mut()? {
-                entry.as_object_mut()?.insert("user".into(), user.clone());
-            }
-            Some(format!("{kubeconfig:#}\n"))
-        });
-        let path = self.kubeconfig.display();
-        changed.with_context(|| format!("the kubelet cannot start: {path} is no kubeconfig"))
+        let (mut kubeconfig, path) = (read_yaml(&self.kubeconfig)?, self.kubeconfig.display());
+        let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut);
+        let users =
+            users.with_context(|| format!("the kubelet cannot start: {path} is no kubeconfig"))?;
+        for entry in users.iter_mut().filter_map(Value::as_object_mut) {
+            entry.insert("user".into(), user.clone());
+        }
+        Ok(format!("{kubeconfig:#}\n"))
     }
 }
 
 /// The parser's error is dropped, since it could quote a private key.
-pub(crate) fn read_yaml(path: &Path) -> Option<Value> {
-    serde_saphyr::from_str(&encoding::decode(&fs::read(path).ok()?).ok()?).ok()
+pub(crate) fn read_yaml(path: &Path) -> Result<Value> {
+    let text = fs::read(path).and_then(|bytes| encoding::decode(&bytes));
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(serde_saphyr::from_str(&text).unwrap_or_default())
 }
 
 fn is_placeholder(path: &Path) -> bool {

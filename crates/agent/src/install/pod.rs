@@ -51,8 +51,7 @@ pub(super) async fn keep_current(installed: &AgentArgs, flags: &[String]) -> Res
 /// The server is the kubelet's, which the host reaches without kube-proxy or cluster DNS.
 fn kubeconfig(installed: &AgentArgs) -> Result<String> {
     let path = &Kubelet::read(installed).kubeconfig;
-    let mut cluster = read_yaml(path)
-        .and_then(|own| current_cluster(&own))
+    let mut cluster = current_cluster(&read_yaml(path)?)
         .with_context(|| format!("{} is not the kubelet's kubeconfig", path.display()))?;
     let ca = BASE64_STANDARD.encode(contents_of(Path::new(CA))?);
     cluster.remove("certificate-authority");

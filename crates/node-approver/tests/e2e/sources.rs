@@ -128,7 +128,7 @@ fn sources_follow_apis_as_they_come_and_go() -> Result<()> {
     let (cluster, account) = cluster_and_account(&[])?;
     let mut mirror = Mirror::start(&account.kubeconfig, watch)?;
     let machines = openshift_machines();
-    mirror.expect(&Source::ApiServer, "healthy", "api.example, 1 CA")?;
+    mirror.expect(&Source::ApiServer, "healthy", "api.example, 1 CA, dates")?;
     mirror.expect(&Source::KubernetesService, "healthy", "10.96.0.1/32")?;
     mirror.expect(&Source::ServiceCidrs, "healthy", "10.96.0.0/24")?;
     for source in [&machines, &Source::Network, &Source::EgressIps, &Source::HostSubnets] {
@@ -278,7 +278,7 @@ fn the_api_servers_names_are_read_through_a_proxy() -> Result<()> {
     let (heads, head) = std::sync::mpsc::channel();
     mirror.runtime.spawn(tunnel(listener, cluster.address(), heads));
     mirror.expect(&machines, "healthy", "openshift-machine-api/a")?;
-    mirror.expect(&Source::ApiServer, "healthy", "api.example, 1 CA")?;
+    mirror.expect(&Source::ApiServer, "healthy", "api.example, 1 CA, dates")?;
     let head = head.try_recv()?;
     assert!(head.starts_with(&format!("CONNECT {} ", cluster.address())), "{head}");
     assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");

@@ -60,6 +60,8 @@ fn doctor_and_nodes_show_all_contexts_at_a_glance() -> Result<()> {
         json!({"contexts": contexts, "clusters": clusters, "users": users}).to_string(),
     )?;
     ailing.apply(Node::new("stray").addresses(&["127.0.0.3"]))?;
+    // Without any request, nothing would show that this cluster needs an approver.
+    ailing.submit(Csr::client("unknown"))?;
     for command in ["doctor", "nodes"] {
         let output = binary().args([command, "--all-contexts"]).kubeconfig(&all).output()?;
         let first_words = output.stdout.lines().filter_map(|line| line.split(' ').next());
