@@ -56,7 +56,7 @@ fn the_image_approves_in_each_incumbents_deployment() -> Result<()> {
 }
 
 fn follow_the_readme(cluster: &Kubeadm) -> Result<()> {
-    let steps = printed("README.md", "config init")?;
+    let steps = printed("README.md", "config init > config.yaml")?;
     for step in steps.lines().filter(|step| !step.starts_with("cargo install")) {
         if step.starts_with("node-approver doctor") {
             let report = cluster.sh(step).unwrap_err().to_string();
