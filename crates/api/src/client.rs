@@ -57,6 +57,13 @@ impl Api {
         })
     }
 
+    /// Puts new credentials in force for all clones, from the next request on, and ends no watch.
+    /// Returns false, and changes nothing, unless they load and lead to the same cluster: the same
+    /// server, with a CA in common.
+    pub async fn adopt(&self, credentials: Credentials) -> bool {
+        self.transport.adopt(credentials).await
+    }
+
     /// The server's URL, as messages show it.
     pub fn server(&self) -> String {
         self.transport.current().server.clone()

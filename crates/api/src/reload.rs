@@ -13,13 +13,13 @@ use crate::transport::Transport;
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Reloader {
-    credentials: Credentials,
     pub overrides: Overrides,
     pub server_names: NamesSender,
     state: Mutex<State>,
 }
 
 struct State {
+    credentials: Credentials,
     transport: Arc<Transport>,
     built: Instant,
     checked: Instant,
@@ -33,13 +33,34 @@ impl Reloader {
         let server_names = NamesSender::default();
         let transport = Arc::new(Transport::build(&credentials, &overrides, &server_names).await?);
         let now = Instant::now();
-        let state =
-            State { transport, built: now, checked: now, is_invalidated: false, last_error: None };
-        Ok(Self { credentials, overrides, server_names, state: Mutex::new(state) })
+        let state = State {
+            credentials,
+            transport,
+            built: now,
+            checked: now,
+            is_invalidated: false,
+            last_error: None,
+        };
+        Ok(Self { overrides, server_names, state: Mutex::new(state) })
     }
 
     pub fn current(&self) -> Arc<Transport> {
         self.state().transport.clone()
+    }
+
+    pub async fn adopt(&self, credentials: Credentials) -> bool {
+        let built = Transport::build(&credentials, &self.overrides, &self.server_names).await;
+        let mut state = self.state();
+        let old = &state.transport;
+        let Some(new) = built.ok().filter(|new| {
+            (&new.url, &new.tls_server_name) == (&old.url, &old.tls_server_name)
+                && (new.ca == old.ca || new.ca.iter().any(|ca| old.ca.contains(ca)))
+        }) else {
+            return false;
+        };
+        old.replaced.cancel();
+        (state.credentials, state.transport) = (credentials, Arc::new(new));
+        true
     }
 
     /// For when the credentials were refused, or the pool may hold dead connections.
@@ -49,7 +70,7 @@ impl Reloader {
 
     /// The current transport, rebuilt first if it is invalidated or one of its files has changed.
     pub async fn refreshed(&self) -> Arc<Transport> {
-        {
+        let credentials = {
             let mut state = self.state();
             let mut rebuild = state.is_invalidated && state.built.elapsed() >= RECHECK;
             if state.checked.elapsed() >= RECHECK {
@@ -60,11 +81,12 @@ impl Reloader {
                 return state.transport.clone();
             }
             (state.is_invalidated, state.built) = (false, Instant::now());
-        }
-        let rebuilt =
-            Transport::build(&self.credentials, &self.overrides, &self.server_names).await;
+            state.credentials.clone()
+        };
+        let rebuilt = Transport::build(&credentials, &self.overrides, &self.server_names).await;
         let mut state = self.state();
         match rebuilt {
+            _ if state.credentials != credentials => {}
             Ok(transport) => {
                 state.transport.replaced.cancel();
                 (state.transport, state.last_error) = (Arc::new(transport), None);
