@@ -6,18 +6,20 @@ use std::{fmt, fs};
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::{CaptureConnection, Connected, HttpInfo};
 use jiff::Timestamp;
 use kube::client::Body;
 use node_approver_types::text::time;
 use serde::Deserialize;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
+use crate::budget::{Budget, Connections};
 use crate::connection::{ConnectError, Credentials, Overrides};
 use crate::error::{ApiError, Failure};
-use crate::framing::LARGEST_OBJECT;
+use crate::framing::{LARGEST_OBJECT, LimitError, parsed_size};
 use crate::reload::Reloader;
 use crate::server_names::ServerNames;
 
@@ -35,6 +37,8 @@ pub(super) type Result<T, E = ApiError> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Api {
     transport: Arc<Reloader>,
+    /// For all but lists and watches, of which there are few.
+    connections: Connections,
     /// Held by the one caller that asks `/readyz`, so that no other takes its connection.
     readiness_poll: Arc<Mutex<()>>,
     /// Held by the one watch that has a short timeout, to find out quickly if connections died.
@@ -51,10 +55,28 @@ impl Api {
     ) -> Result<Self, ConnectError> {
         Ok(Self {
             transport: Arc::new(Reloader::new(credentials.into(), overrides).await?),
+            connections: Budget::default().connections(Semaphore::MAX_PERMITS),
             readiness_poll: Arc::default(),
             canary: Arc::default(),
             reconnect: watch::Sender::default(),
         })
+    }
+
+    /// A handle whose answers are charged to `budget`, and which takes turns only with its clones.
+    pub fn within_budget(&self, budget: &Budget) -> Self {
+        Self { connections: budget.connections(Semaphore::MAX_PERMITS), ..self.clone() }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.connections.budget
+    }
+
+    /// Starts a task that works for this cluster, and is charged to it.
+    pub fn spawn<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> JoinHandle<F::Output> {
+        tokio::spawn(self.budget().meter(work))
     }
 
     /// Puts new credentials in force for all clones, from the next request on, and ends no watch.
@@ -161,8 +183,10 @@ impl Api {
         let asked_for = self.read_deadline(deadline);
         // A write must not outlast the leadership under which it began.
         let deadline = if method == Method::GET { asked_for } else { asked_for.min(deadline) };
-        let exchange =
-            async { self.collect(self.respond(method, path, body).await?.into_body()).await };
+        let exchange = async {
+            let _turn = self.connections.permit().await;
+            self.collect(self.respond(method, path, body).await?.into_body()).await
+        };
         self.within(Instant::now(), deadline, exchange).await
     }
 
@@ -283,11 +307,17 @@ impl Api {
         }
     }
 
-    async fn collect(&self, body: Body) -> Result<Bytes> {
-        match Limited::new(body, LARGEST_OBJECT).collect().await {
-            Ok(collected) => Ok(collected.to_bytes()),
-            Err(error) => Err(ApiError::unreachable(&self.server(), &*error)),
+    async fn collect(&self, mut body: Body) -> Result<Bytes> {
+        let (mut all, mut charged) = (Vec::new(), self.budget().buffer());
+        while let Some(chunk) = self.chunk(&mut body).await? {
+            all.extend_from_slice(&chunk);
+            charged.resize(all.len()).map_err(|why| self.malformed(why))?;
+            if all.len() > LARGEST_OBJECT {
+                return Err(self.malformed(LimitError::TooLarge(LARGEST_OBJECT)));
+            }
         }
+        charged.resize(parsed_size(&all)).map_err(|why| self.malformed(why))?;
+        Ok(all.into())
     }
 }
 

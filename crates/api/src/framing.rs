@@ -5,6 +5,7 @@
 
 /// Far above what etcd stores; bounds memory when something else answers in the server's place.
 pub(super) const LARGEST_OBJECT: usize = 32 << 20;
+const USUAL_OBJECT: usize = 64 << 10;
 
 /// Each comes with the line on which it begins.
 pub enum Piece<'a> {
@@ -44,6 +45,17 @@ struct Buffer {
     bytes: Vec<u8>,
 }
 
+/// About what this JSON takes once it is parsed into a tree, which can be a hundred times its length.
+pub(super) fn parsed_size(json: &[u8]) -> usize {
+    let mut reader = Splitter::default();
+    let size = |byte: &u8| match (reader.is_bracket(*byte), byte) {
+        (true, b'{') => 640,
+        (_, b'[' | b',') if !reader.in_string => 128,
+        _ => 1,
+    };
+    json.iter().map(size).sum()
+}
+
 impl Splitter {
     pub fn new(max_bytes: usize, max_depth: usize) -> Self {
         Self { max_bytes, max_depth, line: 1, ..Self::default() }
@@ -66,6 +78,11 @@ impl Splitter {
             }
             chunk = rest;
         }
+    }
+
+    /// The length of the pieces that it has begun.
+    pub(super) fn buffered(&self) -> usize {
+        self.document.bytes.len() + self.item.bytes.len()
     }
 
     /// The line that the input has reached, if that is within a document.
@@ -126,6 +143,7 @@ impl Splitter {
         if self.list_depth == Some(self.depth) {
             sink(Piece::Item(self.item.line, &self.item.bytes));
             self.item.bytes.clear();
+            self.item.bytes.shrink_to(USUAL_OBJECT);
         } else if self.depth == 0 {
             sink(Piece::Document(self.document.line, &self.document.bytes));
             self.document.bytes.clear();

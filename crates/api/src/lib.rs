@@ -3,6 +3,7 @@
 //! Lists and watches move raw JSON bytes. The caller decodes the few fields that it uses.
 
 mod backoff;
+mod budget;
 mod client;
 mod connection;
 mod connector;
@@ -23,6 +24,7 @@ mod user;
 mod watch;
 
 pub use backoff::{Backoff, Timeout};
+pub use budget::{Budget, Connections};
 pub use client::Api;
 pub use connection::{ConnectError, Connection, Credentials, Overrides};
 pub use discovery::Discovery;

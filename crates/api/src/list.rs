@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::{Error, IgnoredAny};
 use tokio::time::Instant;
 
+use crate::budget::Buffer;
 use crate::client::{Api, Result};
 use crate::framing::{LARGEST_OBJECT, Piece, Splitter};
 use crate::path::{Collection, escaped};
@@ -28,6 +29,7 @@ struct Page {
     body: Body,
     items: Items,
     started: Instant,
+    charged: Buffer,
 }
 
 /// What has arrived of a page.
@@ -74,7 +76,8 @@ impl List {
                 let path = self.collection.with_query(format_args!("limit={PAGE_SIZE}{token}"));
                 let started = Instant::now();
                 let body = self.api.stream(&path, self.page_deadline).await?;
-                self.page = Some(Page { body, items: Items::new(), started });
+                let charged = self.api.budget().buffer();
+                self.page = Some(Page { body, items: Items::new(), started, charged });
                 continue;
             };
             if let Some(item) = page.items.unread.pop_front() {
@@ -82,7 +85,11 @@ impl List {
             }
             let chunk = self.api.chunk(&mut page.body);
             match self.api.within(page.started, self.page_deadline, chunk).await? {
-                Some(chunk) => page.items.push(&chunk).map_err(|e| self.api.malformed(e))?,
+                Some(chunk) => {
+                    page.items.push(&chunk).map_err(|e| self.api.malformed(e))?;
+                    let size = page.items.splitter.buffered();
+                    page.charged.resize(size).map_err(|e| self.api.malformed(e))?;
+                }
                 None => {
                     let Envelope { metadata } = self.api.parse(&page.items.envelope)?;
                     (self.page, self.position) = (None, Some(metadata));

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 use crate::backoff::{Backoff, Timeout};
+use crate::budget::Buffer;
 use crate::client::{Api, Result};
 use crate::error::{ApiError, Failure};
 use crate::framing::LARGEST_OBJECT;
@@ -69,6 +70,7 @@ enum State {
     Watching {
         body: Body,
         buffer: BytesMut,
+        charged: Buffer,
         lines: AnyDelimiterCodec,
         opened: Instant,
         canary: Option<OwnedMutexGuard<()>>,
@@ -184,11 +186,18 @@ impl Watcher {
                 let lines =
                     AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LARGEST_OBJECT);
                 let (buffer, opened) = (BytesMut::new(), Instant::now());
-                self.state = State::Watching { body, buffer, lines, opened, canary, reconnect };
+                let charged = self.api.budget().buffer();
+                self.state =
+                    State::Watching { body, buffer, charged, lines, opened, canary, reconnect };
                 Ok(None)
             }
-            State::Watching { body, buffer, lines, opened, canary, reconnect } => {
+            State::Watching { body, buffer, charged, lines, opened, canary, reconnect } => {
+                charged.resize(buffer.len()).map_err(|e| self.api.malformed(e))?;
                 if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
+                    // Moving the rest out frees the buffer together with the line.
+                    if buffer.len() < line.len() {
+                        *buffer = BytesMut::from(&**buffer);
+                    }
                     return self.read(&line);
                 }
                 let deadline = Duration::from_secs(seconds(canary.is_some())) + GRACE;

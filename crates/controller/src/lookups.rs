@@ -1,15 +1,14 @@
 //! Makes the look-ups that verdicts ask for, away from the deciding path.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use futures::FutureExt;
-use node_approver_api::{Api, Resource};
+use futures::future::BoxFuture;
+use node_approver_api::{Api, Connections, Resource};
 use node_approver_core::config::DnsSettings;
 use node_approver_core::facts::Facts;
 use node_approver_core::model::{Answer, Lookup};
 use node_approver_types::name::NodeName;
-use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::dns::Resolver;
@@ -26,29 +25,27 @@ const API_READS_AT_ONCE: usize = 16;
 
 pub struct Lookups {
     api: Api,
-    resolver: Resolver,
-    handshakes: Arc<Semaphore>,
-    dns_queries: Arc<Semaphore>,
-    api_reads: Arc<Semaphore>,
+    dns: DnsSettings,
+    /// Made at the first query, since most clusters have none.
+    resolver: Option<Resolver>,
+    handshakes: Connections,
+    dns_queries: Connections,
+    api_reads: Connections,
     asked: HashMap<Lookup, AbortHandle>,
     running: JoinSet<Answer>,
 }
 
 impl Lookups {
     pub fn new(api: Api, dns: &DnsSettings) -> Self {
-        Self {
-            api,
-            resolver: Resolver::new(dns),
-            handshakes: Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE)),
-            dns_queries: Arc::new(Semaphore::new(DNS_QUERIES_AT_ONCE)),
-            api_reads: Arc::new(Semaphore::new(API_READS_AT_ONCE)),
-            asked: HashMap::new(),
-            running: JoinSet::new(),
-        }
+        let [handshakes, dns_queries, api_reads] =
+            [HANDSHAKES_AT_ONCE, DNS_QUERIES_AT_ONCE, API_READS_AT_ONCE]
+                .map(|most| api.budget().connections(most));
+        let (dns, (resolver, asked, running)) = (dns.clone(), Default::default());
+        Self { api, dns, resolver, handshakes, dns_queries, api_reads, asked, running }
     }
 
     pub fn set_dns(&mut self, dns: &DnsSettings) {
-        self.resolver = Resolver::new(dns);
+        (self.dns, self.resolver) = (dns.clone(), None);
     }
 
     pub fn is_under_way(&self, lookup: &Lookup) -> bool {
@@ -60,11 +57,12 @@ impl Lookups {
         if self.is_under_way(&lookup) {
             return;
         }
-        let (api, running) = (self.api.clone(), &mut self.running);
-        let task = match lookup.clone() {
+        let api = self.api.clone();
+        let work = match lookup.clone() {
             Lookup::Dns(name) => {
-                let resolver = self.resolver.clone();
-                spawn(running, &self.dns_queries, || async move {
+                let resolver =
+                    self.resolver.get_or_insert_with(|| Resolver::new(&self.dns)).clone();
+                in_turn(&self.dns_queries, || async move {
                     Answer::Dns { addresses: resolver.resolve(&name).await, name }
                 })
             }
@@ -73,19 +71,21 @@ impl Lookups {
                     return;
                 };
                 let (node, ca) = (node.clone(), ca.clone());
-                spawn(running, &self.handshakes, || async move {
+                in_turn(&self.handshakes, || async move {
                     let certificate = kubelet_certificate(&node, &ca).await;
                     let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
                     Answer::Handshake { node: name, node_uid: node.uid, certificate }
                 })
             }
-            Lookup::Heartbeat(node) => spawn(running, &self.api_reads, || heartbeat(api, node)),
-            Lookup::HostSubnet(node) => spawn(running, &self.api_reads, || host_subnet(api, node)),
+            Lookup::Heartbeat(node) => in_turn(&self.api_reads, || heartbeat(api, node)),
+            Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
             // There is one for each issuer in the configuration, so they need no limit.
-            Lookup::IssuerKeys(issuer) => running.spawn(async move {
-                Answer::IssuerKeys { keys: issuer::keys(&issuer).await, issuer }
-            }),
+            Lookup::IssuerKeys(issuer) => {
+                async move { Answer::IssuerKeys { keys: issuer::keys(&issuer).await, issuer } }
+                    .boxed()
+            }
         };
+        let task = self.running.spawn(self.api.budget().meter(work));
         self.asked.insert(lookup, task);
     }
 
@@ -108,17 +108,15 @@ impl Lookups {
 }
 
 /// The future is made only once it has a permit, so that a waiting look-up takes little memory.
-fn spawn<F: Future<Output = Answer> + Send + 'static>(
-    running: &mut JoinSet<Answer>,
-    permits: &Arc<Semaphore>,
+fn in_turn<F: Future<Output = Answer> + Send + 'static>(
+    connections: &Connections,
     work: impl FnOnce() -> F + Send + 'static,
-) -> AbortHandle {
-    let permits = permits.clone();
-    let task = async move {
-        let _permit = permits.acquire().await;
+) -> BoxFuture<'static, Answer> {
+    let connections = connections.clone();
+    Box::pin(async move {
+        let _turn = connections.permit().await;
         work().boxed().await
-    };
-    running.spawn(task.boxed())
+    })
 }
 
 /// Reads a node's Lease.

@@ -54,6 +54,8 @@ enum Part {
     Nodes,
     /// `fleet`, with a cluster for every 10 nodes
     Fleet,
+    /// What one cluster of a fleet can cost the others
+    Tenant,
     /// The core's indexes, fed directly
     Index,
     /// `doctor` on generated dumps
@@ -106,6 +108,7 @@ fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
         Part::Renewals => cluster::renewals::measure(binary, nodes),
         Part::Nodes => cluster::nodes::measure(binary, nodes),
         Part::Fleet => cluster::fleet::measure(binary, nodes / 10),
+        Part::Tenant => cluster::tenant::measure(binary),
         Part::Index => index::measure(nodes),
         Part::Dump => dump::measure(binary, nodes),
         Part::Limits => limits::measure(binary),

@@ -226,7 +226,8 @@ impl Controller {
     fn send(&mut self) {
         for write in self.scheduler.writes.drain(..) {
             let under_way = self.receipts.writes.subscribe();
-            self.sending.spawn(self.sender.clone().send(write).inspect(|_| drop(under_way)));
+            let sending = self.sender.clone().send(write).inspect(|_| drop(under_way));
+            self.sending.spawn(self.sender.reader.api().budget().meter(sending));
         }
         let Scheduler { reports, now, .. } = &mut self.scheduler;
         if let Some(dry_run) = &mut self.dry_run {

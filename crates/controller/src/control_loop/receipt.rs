@@ -3,7 +3,6 @@
 use node_approver_api::{Api, Backoff, DEADLINE, Failure, Resource};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
-use tracing::Instrument;
 
 use crate::lease::Leadership;
 
@@ -26,7 +25,7 @@ pub(super) struct Receipts {
 impl Receipts {
     pub fn start(api: Api, namespace: String, mut leadership: watch::Receiver<Leadership>) -> Self {
         let (due, mut queue) = mpsc::unbounded_channel::<(u32, watch::Sender<()>)>();
-        let publish = async move {
+        api.clone().spawn(async move {
             while let Some((checksum, earlier_writes)) = queue.recv().await {
                 earlier_writes.closed().await;
                 let leading = leadership.wait_for(Leadership::may_write).await;
@@ -44,8 +43,7 @@ impl Receipts {
                     tokio::time::sleep(backoff.pause_after(&error)).await;
                 }
             }
-        };
-        tokio::spawn(publish.in_current_span());
+        });
         Self { checksum: 0, writes: watch::Sender::default(), due }
     }
 

@@ -5,20 +5,18 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Failure, Resource};
 use tokio::sync::watch;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 
 use super::record::Lease;
-use super::{Leadership, LeaseSettings};
+use super::{Leadership, LeaseSettings, Rank};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
-/// The end of a fallback's identity.
-const FALLBACK: &str = "-fallback";
 
 pub(super) struct Candidate {
     api: Api,
     settings: LeaseSettings,
-    is_fallback: bool,
+    rank: Rank,
     identity: String,
     publish: watch::Sender<Leadership>,
     /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
@@ -31,31 +29,22 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub fn new(
-        api: Api,
+        api: &Api,
         settings: LeaseSettings,
-        is_fallback: bool,
+        rank: Rank,
         publish: watch::Sender<Leadership>,
     ) -> Self {
-        // Unique to this process, so that a restarted pod does not take its old Lease for its own.
-        let host = rustix::system::uname();
-        let (host, rank) =
-            (host.nodename().to_string_lossy(), if is_fallback { FALLBACK } else { "" });
+        // A renewal must not wait its turn behind approvals.
+        let api = api.within_budget(api.budget());
+        // Unique to this candidacy, so that a restarted pod does not take its old Lease for its own.
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let identity = format!("{host}_{:032x}{rank}", fastrand::u128(..));
         let (seen, until, update_allowed, complained) = Default::default();
-        Self {
-            api,
-            settings,
-            is_fallback,
-            identity,
-            publish,
-            seen,
-            until,
-            update_allowed,
-            complained,
-        }
+        Self { api, settings, rank, identity, publish, seen, until, update_allowed, complained }
     }
 
     pub async fn campaign(&mut self) {
+        sleep(self.rank.delay(self.settings.retry_period * 3 / 2)).await;
         loop {
             let started = Instant::now();
             let outcome = self.attempt().await;
@@ -89,7 +78,7 @@ impl Candidate {
         let Some(body) = self.api.get_optional(&self.path(), RELEASE_DEADLINE).await? else {
             return Ok(());
         };
-        let lease = self.parse(&body)?;
+        let lease: Lease = self.api.parse(&body)?;
         if lease.holder() == Some(&self.identity) {
             let released = lease.released(Timestamp::now()).to_json();
             self.api.put(&self.path(), released, RELEASE_DEADLINE).await?;
@@ -109,14 +98,14 @@ impl Candidate {
         }
         let mut lease = Lease::new(&self.settings.name);
         if let Some(body) = self.api.get_optional(&self.path(), self.deadline()).await? {
-            lease = self.parse(&body)?;
+            lease = self.api.parse(&body)?;
             self.observe(lease.clone());
         }
         // A rival counts even if its Lease was deleted, since it may not have noticed yet.
         if self.rival_until().is_some() {
             self.until = None;
             self.check_update_allowed(&lease).await?;
-            return self.ask_fallback_to_stop(lease).await;
+            return self.ask_for(lease).await;
         }
         if self.gives_way() {
             return Ok(());
@@ -141,28 +130,30 @@ impl Candidate {
             self.api.post(&Resource::LEASES.path(Some(namespace)), body, self.deadline()).await?
         };
         self.until = Some(sent + *renew_deadline);
-        self.observe(self.parse(&stored)?);
+        self.observe(self.api.parse(&stored)?);
         Ok(())
     }
 
-    async fn ask_fallback_to_stop(&self, lease: Lease) -> Result<(), ApiError> {
-        let outranks = !self.is_fallback && lease.holder().is_some_and(|it| it.ends_with(FALLBACK));
-        if !outranks || lease.is_wanted() {
+    /// Asks the holder to give way, if we outrank it and whoever has asked before.
+    async fn ask_for(&self, lease: Lease) -> Result<(), ApiError> {
+        let is_outranked = |rival| self.rank.outranks(Rank::of(rival));
+        if !(lease.holder().is_some_and(is_outranked) && lease.asker().is_none_or(is_outranked)) {
             return Ok(());
         }
-        match self.api.put(&self.path(), lease.wanted().to_json(), self.deadline()).await {
+        let wanted = lease.wanted_by(&self.identity).to_json();
+        match self.api.put(&self.path(), wanted, self.deadline()).await {
             Err(error) if error.kind != Failure::Conflict => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// A fallback lets a wanted Lease run out, which gives its last writes time to end. It then
-    /// waits as long again for whoever has asked.
+    /// A holder that is asked lets the Lease run out, which gives its last writes time to end. All
+    /// whom the asker outranks then wait as long again.
     fn gives_way(&self) -> bool {
-        let is_awaited = |(lease, end): &(Lease, Instant)| {
-            lease.is_wanted() && Instant::now() < *end + self.settings.lease_duration
-        };
-        self.is_fallback && self.seen.as_ref().is_some_and(is_awaited)
+        self.seen.as_ref().is_some_and(|(lease, end)| {
+            lease.asker().is_some_and(|asker| Rank::of(asker).outranks(self.rank))
+                && Instant::now() < *end + self.settings.lease_duration
+        })
     }
 
     /// A standby that could never take over should say so now, not when the leader dies.
@@ -225,7 +216,8 @@ impl Candidate {
             _ => {}
         }
         let (lease, rival_until) = (Some(self.settings.name.clone()), self.rival_until());
-        let now = Leadership { until: self.until, problem, lease, rival_until };
+        let (until, gives_way) = (self.until, self.gives_way());
+        let now = Leadership { until, problem, lease, rival_until, gives_way };
         self.publish.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
     }
 
@@ -262,9 +254,5 @@ impl Candidate {
 
     fn label(&self) -> String {
         format!("{}/{}", self.settings.namespace, self.settings.name)
-    }
-
-    fn parse(&self, body: &[u8]) -> Result<Lease, ApiError> {
-        serde_json::from_slice(body).map_err(|error| self.api.malformed(error))
     }
 }

@@ -3,10 +3,9 @@ use std::time::{Duration, Instant};
 use node_approver_api::Api;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
-use tracing::Instrument;
 
 use super::candidate::Candidate;
-use super::{BadTimings, Leadership, LeaseSettings};
+use super::{Leadership, LeaseSettings, Rank};
 
 /// A running candidacy. Dropping it resigns too, without waiting.
 pub struct Election {
@@ -16,12 +15,11 @@ pub struct Election {
 }
 
 impl Election {
-    /// A fallback gives way to any contender that is not one too.
-    pub fn start(api: Api, settings: LeaseSettings, is_fallback: bool) -> Result<Self, BadTimings> {
-        settings.check()?;
+    /// The settings must have passed their check.
+    pub fn start(api: &Api, settings: LeaseSettings, rank: Rank) -> Self {
         let (publish, leadership) = watch::channel(Leadership::default());
         let (stop, stopped) = oneshot::channel();
-        let mut candidate = Candidate::new(api, settings, is_fallback, publish);
+        let mut candidate = Candidate::new(api, settings, rank, publish);
         let campaign = async move {
             tokio::select! {
                 _ = stopped => {}
@@ -29,7 +27,7 @@ impl Election {
             }
             candidate.resign().await;
         };
-        Ok(Self { leadership, stop, task: tokio::spawn(campaign.in_current_span()) })
+        Self { leadership, stop, task: api.spawn(campaign) }
     }
 
     /// For running without leader election: leads until it resigns, and touches no Lease.
@@ -49,9 +47,8 @@ impl Election {
         self.leadership.clone()
     }
 
-    /// Whether another holds the Lease, and renews it.
     pub fn has_rival(&self) -> bool {
-        self.leadership.borrow().rival_until.is_some_and(|until| Instant::now() < until)
+        self.leadership.borrow().has_rival()
     }
 
     /// Frees the Lease for a standby. Finish your own writes first.

@@ -2,11 +2,13 @@
 
 mod candidate;
 mod election;
+mod rank;
 mod record;
 
 use std::time::{Duration, Instant};
 
 pub use self::election::Election;
+pub use self::rank::Rank;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseSettings {
@@ -28,7 +30,7 @@ pub struct LeaseSettings {
 pub struct BadTimings(LeaseSettings);
 
 impl LeaseSettings {
-    fn check(&self) -> Result<(), BadTimings> {
+    pub fn check(&self) -> Result<(), BadTimings> {
         let (zero, day) = (Duration::ZERO, Duration::from_hours(24));
         let order = [zero, self.retry_period, self.renew_deadline, self.lease_duration, day];
         if order.is_sorted_by(|a, b| a < b) { Ok(()) } else { Err(BadTimings(self.clone())) }
@@ -46,12 +48,19 @@ pub struct Leadership {
     pub(crate) lease: Option<String>,
     /// When the Lease runs out, if another holds it.
     rival_until: Option<Instant>,
+    /// A contender that outranks us has asked for the Lease.
+    pub gives_way: bool,
 }
 
 impl Leadership {
     /// Ask before each write. A process that was paused may wake with `until` in the past.
     pub fn may_write(&self) -> bool {
         self.until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Whether another holds the Lease, and renews it.
+    pub fn has_rival(&self) -> bool {
+        self.rival_until.is_some_and(|until| Instant::now() < until)
     }
 }
 

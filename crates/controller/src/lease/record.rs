@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// The annotation by which a contender asks a fallback to stop renewing.
+/// The annotation in which a contender that outranks the holder asks for the Lease, by its identity.
 const WANTED: &str = "node-approver/wanted";
 
 /// An update replaces the whole object, so the fields that we do not use are kept as they came.
@@ -64,14 +64,14 @@ impl Lease {
         self.holder().and_then(host) == host(identity) && age > Some(self.duration() * 4)
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.metadata.get("annotations").is_some_and(|it| it.get(WANTED).is_some())
+    pub fn asker(&self) -> Option<&str> {
+        self.metadata.get("annotations")?.get(WANTED)?.as_str()
     }
 
-    pub fn wanted(mut self) -> Self {
+    pub fn wanted_by(mut self, identity: &str) -> Self {
         if let Value::Object(annotations) = self.metadata.entry("annotations").or_insert(json!({}))
         {
-            annotations.insert(WANTED.into(), "true".into());
+            annotations.insert(WANTED.into(), identity.into());
         }
         self
     }

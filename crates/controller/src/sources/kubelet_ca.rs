@@ -37,7 +37,8 @@ pub(super) async fn follow(
         // Most clusters lack or forbid some of these, which is not worth a warning.
         let mut part = sink.part(rank, sender.clone(), configured.is_none());
         let (reader, reflector) = (reader.clone(), Reflector::KubeletCa(at));
-        reflectors.spawn(async move { reflector.run(&reader, &mut part).await });
+        let budget = reader.api().budget().clone();
+        reflectors.spawn(budget.meter(async move { reflector.run(&reader, &mut part).await }));
     }
 
     let mut candidates = vec![Candidate::default(); locations.len()];

@@ -15,7 +15,6 @@ use node_approver_core::config::Config;
 use node_approver_core::model::{Source, Update};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tracing::Instrument;
 
 use self::plan::Plan;
 use self::sink::{BACKLOG, Mode, Sink, SinkResult};
@@ -118,7 +117,7 @@ impl Sources {
                 let sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
                 let (management, namespace) = (self.management.clone(), self.namespace.clone());
                 let run = plan.clone().run(self.reader(), management, namespace, sink);
-                let task = tokio::spawn(run.in_current_span());
+                let task = self.reader.api().spawn(run);
                 self.running.insert(self.started, Running { plan, task });
             }
         }

@@ -9,7 +9,6 @@ use node_approver_core::model::Source;
 use node_approver_explain::diagnose::bypass;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tracing::Instrument;
 
 const RECHECK: Duration = Duration::from_mins(1);
 
@@ -30,7 +29,7 @@ pub(super) struct Door {
 impl Door {
     pub fn start(api: Api, namespace: String) -> Self {
         let (situation, (publish, is_open)) = (watch::Sender::default(), watch::channel(None));
-        tokio::spawn(follow(api, namespace, situation.subscribe(), publish).in_current_span());
+        api.spawn(follow(api.clone(), namespace, situation.subscribe(), publish));
         Self { situation, is_open }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::Api;
-use node_approver_controller::lease::Election;
+use node_approver_controller::lease::{Election, Rank};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
 use node_approver_controller::{Controller, Report, WriteMode};
@@ -17,7 +17,6 @@ use node_approver_core::facts::Skippable;
 use node_approver_core::model::ObjectKey;
 use tokio::sync::watch;
 use tokio::task::yield_now;
-use tracing::Instrument;
 
 use super::door::Door;
 use super::fallback;
@@ -48,6 +47,7 @@ pub(super) struct Manager {
 pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<()> {
     let (process, stop) = (Arc::new(process), signals()?);
     let mut stop = pin!(stop);
+    process.check()?;
     // Liveness must answer before anything that could wait for the API server.
     let (caller, mut calls) = http::listen(&process.options.listen).await?;
     let api = process.connect().await?;
@@ -63,7 +63,9 @@ pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<(
         },
     };
     let (cluster, now) = (process.cluster.clone(), Timestamp::now());
-    Manager::start(api, None, &process, cluster, config, now)?
+    let rank = if process.fallback.is_some() { Rank::Fallback } else { Rank::Ordinary };
+    let election = process.contend(&api, rank);
+    Manager::start(api, None, &process, cluster, election, config, now)
         .serve(reloads, &mut calls, stop)
         .await;
     process.close().await;
@@ -76,17 +78,13 @@ impl Manager {
         management: Option<ManagementCluster>,
         process: &Arc<Process>,
         cluster: Option<ObjectKey>,
+        election: Election,
         config: Loaded,
         started: Timestamp,
-    ) -> Result<Self> {
+    ) -> Self {
         let options @ &ProcessOptions { ref namespace, dry_run, .. } = &process.options;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
-        // A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
-        let election = match options.leader_election.clone().filter(|_| !dry_run) {
-            Some(settings) => Election::start(api.clone(), settings, process.fallback.is_some())?,
-            None => Election::unopposed(),
-        };
         let (leadership, config_sha256) = (election.leadership(), config.sha256());
         let lease = options.leader_election.as_ref().map(|lease| lease.name.clone());
         let status = Status { started, lease, config: Some(config.text), config_error: None };
@@ -95,7 +93,7 @@ impl Manager {
         if !dry_run {
             let publishing =
                 Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
-            tokio::spawn(publishing.in_current_span());
+            api.spawn(publishing);
         }
         if let Some(operator) = options.cluster_operator.clone().filter(|_| !dry_run) {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
@@ -107,7 +105,7 @@ impl Manager {
             engine.set_skippable(Skippable::UnderDropIn);
         }
         let controller = Controller::start(api, management, namespace, engine, mode, leadership);
-        Ok(Self {
+        Self {
             process: process.clone(),
             cluster,
             controller,
@@ -118,7 +116,7 @@ impl Manager {
             status,
             lasting_trouble,
             config_sha256,
-        })
+        }
     }
 
     pub async fn serve(

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_api::Budget;
 use node_approver_controller::lease::Election;
 use node_approver_controller::{Comparison, Controller, Operation, Report};
 use node_approver_core::engine::Engine;
@@ -29,6 +30,8 @@ const APPROVAL_SECONDS: [f64; 13] =
 const MAPI_HEADROOM: usize = 100;
 const MAPI_WINDOW: SignedDuration = SignedDuration::from_hours(1);
 const CONFIG_VALID: &str = "Whether the configuration file is valid";
+const LEADER: &str = "Whether this replica leads";
+const LEASE_HELD: &str = "Whether this replica or another approver leads";
 const SOURCE_HEALTHY: &str = "Whether the source is up to date";
 const HELP: &str = "# HELP ";
 const END: &str = "# EOF\n";
@@ -130,9 +133,9 @@ impl Metrics {
             "Times that a pending request found no room in memory",
             self.set_aside.clone(),
         );
-        gauge(ours, "leader", "Whether this replica leads", controller.is_leading());
+        gauge(ours, "leader", LEADER, controller.is_leading());
         let is_held = controller.is_leading() || election.has_rival();
-        gauge(ours, "lease_held", "Whether this replica or another approver leads", is_held);
+        gauge(ours, "lease_held", LEASE_HELD, is_held);
         gauge(ours, "config_valid", CONFIG_VALID, is_config_valid);
         register_requests(ours, engine, now);
         register_expiries(ours, engine, now);
@@ -179,6 +182,25 @@ pub(super) fn of_fleet(is_up_to_date: bool, is_config_valid: bool) -> String {
 pub(super) fn of_readiness(cluster: Option<&str>, is_ready: bool) -> String {
     let mut all = registry(cluster);
     gauge(&mut all, "node_approver_ready", "Whether the cluster is being served", is_ready);
+    encoded(&all)
+}
+
+/// For a cluster of a fleet that this replica does not lead.
+pub(super) fn of_standby(cluster: &str, has_leader: bool, is_config_valid: bool) -> String {
+    let mut all = registry(Some(cluster));
+    let ours = all.sub_registry_with_prefix("node_approver");
+    gauge(ours, "leader", LEADER, false);
+    gauge(ours, "lease_held", LEASE_HELD, has_leader);
+    gauge(ours, "config_valid", CONFIG_VALID, is_config_valid);
+    merge([encoded(&all), of_readiness(Some(cluster), has_leader)].iter())
+}
+
+pub(super) fn of_budget(cluster: &str, budget: &Budget) -> String {
+    let (mut all, overruns) = (registry(Some(cluster)), Family::<Labels<1>, Counter>::default());
+    for (limit, count) in budget.overruns() {
+        overruns.get_or_create(&[("limit", limit)]).inc_by(count);
+    }
+    all.register("node_approver_over_budget", "Times that a cluster met a limit", overruns);
     encoded(&all)
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::stream::BoxStream;
 use node_approver_api::{Api, ConnectError};
+use node_approver_controller::lease::{BadTimings, Election, LeaseSettings, Rank};
 use node_approver_core::model::ObjectKey;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,6 +30,18 @@ pub struct Process {
 impl Process {
     pub(super) async fn connect(&self) -> Result<Api, ConnectError> {
         Api::connect(self.options.workload.clone(), self.options.overrides.clone()).await
+    }
+
+    pub(super) fn check(&self) -> Result<(), BadTimings> {
+        self.options.leader_election.as_ref().map_or(Ok(()), LeaseSettings::check)
+    }
+
+    /// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
+    pub(super) fn contend(&self, api: &Api, rank: Rank) -> Election {
+        match self.options.leader_election.clone().filter(|_| !self.options.dry_run) {
+            Some(settings) => Election::start(api, settings, rank),
+            None => Election::unopposed(),
+        }
     }
 
     /// Flushes the audit log. Call it once the controllers have stopped.

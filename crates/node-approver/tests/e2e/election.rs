@@ -5,7 +5,7 @@ use std::time::Duration;
 use node_approver_api as api;
 use node_approver_api::Connection;
 use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::lease::{Election, LeaseSettings};
+use node_approver_controller::lease::{Election, LeaseSettings, Rank};
 use tokio::sync::watch;
 
 use crate::approval::drop_in::incumbents_account;
@@ -43,7 +43,7 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
             renew_deadline: RENEW_DEADLINE,
             retry_period: Duration::from_millis(250),
         };
-        let election = Election::start(api.clone(), settings, false).unwrap();
+        let election = Election::start(&api, settings, Rank::Ordinary);
         let operator =
             ClusterOperator { release_version: Some(version.into()), namespace: NAMESPACE.into() };
         tokio::spawn(operator.report(api.clone(), election.leadership(), troubles.clone()));

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use rustls::ServerConfig;
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -81,6 +82,16 @@ impl FaultProxy {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Makes one more cluster of this API server: a copy of an embedded kubeconfig, under which the
+    /// approver's namespace stands for `namespace`. So it has a Lease and records of its own.
+    pub fn tenant(&self, kubeconfig: &Value, namespace: &str) -> Value {
+        let mut kubeconfig = kubeconfig.clone();
+        if let Some(server) = kubeconfig.pointer_mut("/clusters/0/cluster/server") {
+            *server = format!("https://{}/as/{namespace}", self.address).into();
+        }
+        kubeconfig
     }
 
     /// Catches up with [`Cluster::rotate_serving_ca`], for new connections.

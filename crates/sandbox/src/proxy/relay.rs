@@ -20,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use super::tearing::Tearing;
 use super::{Exchange, Shared, Target, Trouble};
 use crate::api::transport::Connection;
+use crate::cluster::Cluster;
 use crate::runtime::lock;
 
 type Answer = Response<Either<Tearing, Full<Bytes>>>;
@@ -79,7 +80,13 @@ async fn relay(
     shared: &Arc<Shared>,
     upstream: &Mutex<Option<Connection>>,
 ) -> Result<Answer> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    if let Some((tenant, path)) =
+        head.uri.to_string().strip_prefix("/as/").and_then(|it| it.split_once('/'))
+    {
+        let [usual, own] = [Cluster::NAMESPACE, tenant].map(|name| format!("/namespaces/{name}"));
+        head.uri = format!("/{}", path.replace(&usual, &own)).parse()?;
+    }
     let request = Request::from_parts(head, body.collect().await?.to_bytes());
     let exchange = Arc::new(Exchange::of(&request));
     lock(&shared.exchanges).push(exchange.clone());

@@ -79,7 +79,10 @@ impl Replica {
         if let Some((series, _)) = sources.find(|(_, value)| *value == 0.0) {
             return Some(format!("a replica has {series} 0"));
         }
-        let seen = metrics.get(&series("pending_requests", cluster)).unwrap_or_default();
+        // A fleet's replica watches a cluster only while it leads there.
+        let is_standing_by = metrics.get(&series("leader", cluster)) == Some(0.0);
+        let seen = metrics.get(&series("pending_requests", cluster));
+        let seen = seen.unwrap_or(if is_standing_by { pending as f64 } else { 0.0 });
         (seen != pending as f64)
             .then(|| format!("a replica sees {seen} of {pending} pending in {cluster}"))
     }

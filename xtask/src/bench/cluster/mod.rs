@@ -12,6 +12,7 @@ mod observer;
 pub mod renewals;
 mod stage;
 mod table;
+pub mod tenant;
 mod turn;
 
 use std::path::Path;

@@ -28,12 +28,11 @@ const RECHECK: Duration = Duration::from_mins(1);
 /// The clusters' Secrets arrive after their list, with no sign of which is the last.
 const QUIET: Duration = Duration::from_secs(5);
 
-/// Runs until `config` is closed.
-pub(super) async fn keep(api: &Api, process: &Process, mut config: watch::Receiver<Loaded>) {
-    let (mut stands, mut last_problem) = (false, None);
+pub(super) async fn keep<T>(api: Api, process: &Process, mut config: watch::Receiver<(Loaded, T)>) {
+    let (api, mut stands, mut last_problem) = (&api, false, None);
     config.mark_changed();
     while !matches!(timeout(RECHECK, config.changed()).await, Ok(Err(_))) {
-        let loaded = config.borrow_and_update().clone();
+        let loaded = config.borrow_and_update().0.clone();
         // Until the operator has said what becomes of unknown hosts, a gate would stop their joins.
         let is_answered = loaded.canonical().pointer("/client/unknownHosts").is_some();
         let outcome = match is_answered && loaded.config.client.enabled {
@@ -49,6 +48,8 @@ pub(super) async fn keep(api: &Api, process: &Process, mut config: watch::Receiv
         }
         last_problem = problem;
     }
+    // The controller is stopping, and must not be cut short.
+    std::future::pending().await
 }
 
 async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>> {

@@ -1,24 +1,26 @@
-//! One cluster of a fleet. It starts over when its kubeconfig changes, since that may now lead to
-//! another cluster, where none of its facts hold.
+//! One cluster of a fleet. Each replica contends for the cluster's Lease, and only the one that
+//! holds it runs a controller.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures::{FutureExt, StreamExt, stream};
+use futures::future::FusedFuture;
+use futures::{FutureExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource};
 use node_approver_controller::fleet::Access;
+use node_approver_controller::lease::{Election, Leadership, Rank};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::ObjectKey;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tracing::Instrument;
 
 use super::config::ConfigFile;
 use super::gate;
-use crate::config::Loaded;
+use crate::config::{ConfigError, Loaded};
 use crate::run::http::{Caller, Calls, EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
 use crate::run::metrics;
@@ -31,114 +33,126 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A scrape goes on without a cluster that takes longer.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 
+/// What the clusters of a fleet have in common.
+pub(super) struct Fleet {
+    pub process: Arc<Process>,
+    /// `None` if the kubeconfigs are in a folder.
+    pub management: Option<ManagementCluster>,
+    pub cluster_memory: usize,
+}
+
 /// Dropping it stops the cluster's controller.
 pub(super) struct Member {
     name: ObjectKey,
+    budget: Budget,
     access: watch::Sender<Access>,
-    file: watch::Sender<ConfigFile>,
+    /// The last good configuration, and what is wrong with the file now.
+    config: watch::Sender<(Loaded, Option<ConfigError>)>,
+    file: Option<ConfigFile>,
+    /// Whether it has a file of its own that was never valid. The default may allow more than that.
+    lacks_config: bool,
     caller: Caller,
 }
 
 struct Task {
     name: ObjectKey,
-    process: Arc<Process>,
-    management: Option<ManagementCluster>,
+    fleet: Arc<Fleet>,
+    budget: Budget,
     access: watch::Receiver<Access>,
-    file: watch::Receiver<ConfigFile>,
-    last_good: Option<Loaded>,
-    had_own_file: bool,
+    config: watch::Receiver<(Loaded, Option<ConfigError>)>,
+    rank: Rank,
+    /// Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
+    started: Timestamp,
 }
 
 impl Member {
-    pub fn start(
+    /// Call [`Self::update`] before the future is polled.
+    pub fn new(
         name: &ObjectKey,
-        access: Access,
-        file: ConfigFile,
-        process: Arc<Process>,
-        management: Option<ManagementCluster>,
+        fleet: &Arc<Fleet>,
     ) -> (Self, impl Future<Output = Option<Api>> + use<>) {
-        let ((accesses, access), (files, file)) = (watch::channel(access), watch::channel(file));
-        let (caller, calls) = mpsc::channel(4);
+        let (access, config) = (watch::Sender::new(Err(String::new())), watch::Sender::default());
+        let (budget, (caller, calls)) = (Budget::new(fleet.cluster_memory), mpsc::channel(4));
         let task = Task {
             name: name.clone(),
-            process,
-            management,
-            access,
-            file,
-            last_good: None,
-            had_own_file: false,
+            fleet: fleet.clone(),
+            budget: budget.clone(),
+            access: access.subscribe(),
+            config: config.subscribe(),
+            rank: Rank::Fleet(fastrand::u16(..)),
+            started: Timestamp::now(),
         };
-        let span = tracing::error_span!("fleet", cluster = %name);
-        let member = Self { name: name.clone(), access: accesses, file: files, caller };
-        (member, task.run(calls).instrument(span))
+        let task = budget.meter(task.run(calls));
+        let name = name.clone();
+        (Self { name, budget, access, config, file: None, lacks_config: true, caller }, task)
     }
 
-    pub fn update(&self, access: &Access, file: &ConfigFile) {
-        // It starts over when it gets a file of its own, since that may be invalid.
-        let is_other = self.file.borrow().is_own != file.is_own;
-        self.file.send_if_modified(|old| std::mem::replace(old, file.clone()) != *file);
-        (self.access)
-            .send_if_modified(|old| std::mem::replace(old, access.clone()) != *access || is_other);
+    pub fn update(&mut self, access: &Access, file: ConfigFile, is_managed: bool) {
+        if self.file.as_ref() != Some(&file) {
+            let reading = file.load(&self.name, is_managed);
+            let had_own_file = self.file.replace(file).is_some_and(|old| old.is_own);
+            self.lacks_config = reading.is_err() && (self.lacks_config || !had_own_file);
+            self.config.send_modify(|(last_good, error)| {
+                *error = reading.map(|loaded| *last_good = loaded).err();
+            });
+        }
+        let access = match &self.config.borrow().1 {
+            Some(error) if self.lacks_config => Err(error.to_string()),
+            _ => access.clone(),
+        };
+        self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != access);
     }
 
-    pub fn metrics(&self) -> impl Future<Output = String> + use<> {
+    pub fn metrics(&self) -> impl Future<Output = [String; 2]> + use<> {
         let (name, caller) = (self.name.clone(), self.caller.clone());
+        let overruns = metrics::of_budget(&name, &self.budget);
         async move {
             let answer = timeout(ANSWER_DEADLINE, ask(&caller, EndpointCall::Metrics)).await;
-            answer.ok().flatten().unwrap_or_else(|| metrics::of_readiness(Some(&name), false))
+            let unserved = || metrics::of_readiness(Some(&name), false);
+            [answer.ok().flatten().unwrap_or_else(unserved), overruns]
         }
     }
 }
 
 impl Task {
     /// Returns the connection to the cluster that it served last.
-    async fn run(mut self, mut calls: Calls) -> Option<Api> {
-        // Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
-        let started = Timestamp::now();
-        let (mut changes, mut served) = (self.access.clone(), None::<Api>);
-        while changes.has_changed().is_ok() {
-            changes.mark_unchanged();
-            let (api, config) = tokio::select! {
-                connected = decline_during(&mut calls, self.connect()) => connected,
-                _ = changes.changed() => continue,
+    async fn run(self, mut calls: Calls) -> Option<Api> {
+        let (mut access, mut served) = (self.access.clone(), None::<Api>);
+        while access.has_changed().is_ok() {
+            access.mark_unchanged();
+            let api = tokio::select! {
+                api = decline_during(&mut calls, self.connect().boxed()) => api,
+                _ = access.changed() => continue,
             };
-            let Self { name, process, management, file, last_good, .. } = &mut self;
             // A cluster may get a new address or a new CA, but hardly both at once.
             if let Some(old) = served.replace(api.clone())
                 && old.server() != api.server()
                 && !old.ca().iter().any(|ca| api.ca().contains(ca))
             {
-                gate::release(old, process.clone()).await;
+                gate::release(old, self.fleet.process.clone()).boxed().await;
             }
-            let in_force = watch::Sender::new(config.clone());
-            let is_managed = management.is_some();
-            let readings = stream::unfold(file, |file| async {
-                file.changed().await.ok()?;
-                let reading = file.borrow_and_update().load(name, is_managed);
-                Some((reading, file))
-            });
-            let readings = readings.inspect(|reading| {
-                if let Ok(loaded) = reading {
-                    in_force.send_replace(last_good.insert(loaded.clone()).clone());
+            let mut moved = pin!(follow_credentials(&api, &mut access).fuse());
+            while !moved.is_terminated() {
+                let election = self.fleet.process.contend(&api, self.rank);
+                tokio::select! {
+                    () = self.stand_by(&election, &mut calls) => {}
+                    () = &mut moved => {
+                        election.resign().await;
+                        break;
+                    }
                 }
-            });
-            let (management, cluster) = (management.clone(), Some(name.clone()));
-            let manager =
-                Manager::start(api.clone(), management, process, cluster, config, started);
-            let manager = manager.inspect_err(|error| tracing::error!("{error}")).ok()?;
-            tokio::select! {
-                () = manager.serve(readings, &mut calls, changes.changed().map(drop)) => {}
-                () = gate::keep(&api, process, in_force.subscribe()), if !process.options.dry_run => {}
+                // Boxed, so that a replica pays for it only where it leads.
+                Box::pin(self.lead(&api, election, &mut calls, &mut moved)).await;
             }
         }
         served
     }
 
-    async fn connect(&mut self) -> (Api, Loaded) {
+    async fn connect(&self) -> Api {
         let (mut backoff, mut last_problem) = (Backoff::up_to(LONGEST_PAUSE), String::new());
         loop {
             let problem = match self.try_to_connect().await {
-                Ok(connected) => return connected,
+                Ok(api) => return api,
                 Err(error) => error.to_string(),
             };
             if problem != std::mem::replace(&mut last_problem, problem.clone()) {
@@ -148,20 +162,69 @@ impl Task {
         }
     }
 
-    async fn try_to_connect(&mut self) -> Result<(Api, Loaded)> {
+    async fn try_to_connect(&self) -> Result<Api> {
         let credentials = self.access.borrow().clone().map_err(|why| anyhow!(why))?;
-        if !std::mem::replace(&mut self.had_own_file, self.file.borrow().is_own) {
-            self.last_good = None;
+        let api = Api::connect(credentials, Default::default()).await?.within_budget(&self.budget);
+        create_namespace(&api, &self.fleet.process.options).await?;
+        Ok(api)
+    }
+
+    /// Ends once this replica leads.
+    async fn stand_by(&self, election: &Election, calls: &mut Calls) {
+        let mut leadership = election.leadership();
+        loop {
+            tokio::select! {
+                () = leadership.wait_for(Leadership::may_write).map(drop) => return,
+                Some(EndpointCall::Metrics(reply)) = calls.recv() => {
+                    let is_valid = self.config.borrow().1.is_none();
+                    drop(reply.send(metrics::of_standby(&self.name, election.has_rival(), is_valid)));
+                }
+            }
         }
-        let reading = self.file.borrow_and_update().load(&self.name, self.management.is_some());
-        // Leave an invalid file marked as unread, so that the new controller reports it.
-        let reading = reading.inspect_err(|_| self.file.mark_changed());
-        // If the cluster's own file is invalid, do not use the default: that may allow more.
-        let config = reading.or_else(|error| self.last_good.clone().ok_or(error))?;
-        self.last_good = Some(config.clone());
-        let api = Api::connect(credentials, Default::default()).await?;
-        create_namespace(&api, &self.process.options).await?;
-        Ok((api, config))
+    }
+
+    /// Runs a controller until another contender has the Lease or is to have it, or until `stop`.
+    async fn lead(
+        &self,
+        api: &Api,
+        election: Election,
+        calls: &mut Calls,
+        stop: &mut (impl FusedFuture<Output = ()> + Unpin),
+    ) {
+        let (Fleet { process, management, .. }, mut file) = (&*self.fleet, self.config.clone());
+        let (config, error) = file.borrow_and_update().clone();
+        // Left unread, an error is reported by the new controller.
+        error.inspect(|_| file.mark_changed());
+        let readings = stream::unfold(file, |mut file| async {
+            file.changed().await.ok()?;
+            let (config, error) = file.borrow_and_update().clone();
+            Some((error.map_or(Ok(config), Err), file))
+        });
+        let mut leadership = election.leadership();
+        let end = async {
+            tokio::select! {
+                () = leadership.wait_for(|it| it.gives_way || it.has_rival()).map(drop) => {}
+                () = &mut *stop => {}
+            }
+        };
+        let (api, management, name) = (api.clone(), management.clone(), Some(self.name.clone()));
+        let keeping = gate::keep(api.clone(), process, self.config.clone());
+        let manager =
+            Manager::start(api, management, process, name, election, config, self.started);
+        tokio::select! {
+            () = manager.serve(readings, calls, end) => {}
+            never = keeping, if !process.options.dry_run => never,
+        }
+    }
+}
+
+/// Ends when the kubeconfig may lead to another cluster, where none of the facts hold.
+async fn follow_credentials(api: &Api, access: &mut watch::Receiver<Access>) {
+    while access.changed().await.is_ok() {
+        let Ok(credentials) = access.borrow_and_update().clone() else { return };
+        if !api.adopt(credentials).boxed().await {
+            return;
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 
 use self::config::ConfigFile;
 pub use self::config::load_default;
-use self::member::Member;
+use self::member::{Fleet, Member};
 use super::http::{self, EndpointCall};
 use super::metrics;
 use super::process::{Process, Reloads, signals};
@@ -48,6 +48,9 @@ pub struct FleetOptions {
     /// A folder of files in place of --config: NAMESPACE_NAME.yaml for a Cluster, else NAME.yaml
     #[arg(long, value_name = "DIR")]
     pub config_dir: Option<PathBuf>,
+    /// The memory that one cluster may take, in MiB; one that needs more is not served
+    #[arg(long, value_name = "MIB", default_value = "32", value_parser = clap::value_parser!(u16).range(4..))]
+    pub cluster_memory: u16,
     /// Only remove the gates that a fleet has installed, and exit: for when it is uninstalled
     #[arg(long, conflicts_with = "dry_run")]
     pub remove_gates: bool,
@@ -77,6 +80,7 @@ async fn supervise(
     mut default: Arc<str>,
     mut reloads: Reloads,
 ) -> Result<()> {
+    process.check()?;
     let mut stop = signals()?.boxed();
     let mut calls = http::listen(&process.options.listen).await?.1;
     let mut own_files = folder::follow(fleet.config_dir).context("cannot use --config-dir")?;
@@ -106,6 +110,8 @@ async fn supervise(
         };
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
+    let cluster_memory = usize::from(fleet.cluster_memory) << 20;
+    let shared = Arc::new(Fleet { process: process.clone(), management, cluster_memory });
 
     let (mut members, mut tasks) = (BTreeMap::<ObjectKey, Member>::new(), JoinSet::new());
     let (mut is_default_valid, mut last_problem, mut strays) = (true, None, BTreeSet::new());
@@ -150,18 +156,18 @@ async fn supervise(
         }
         members.retain(|name, _| cluster_list.clusters.contains_key(name));
         for (name, access) in &cluster_list.clusters {
-            let file = ConfigFile::of(name, &own_files, &origin, &default);
-            if let Some(member) = members.get(name) {
-                member.update(access, &file);
-            } else {
-                let (member, task) =
-                    Member::start(name, access.clone(), file, process.clone(), management.clone());
-                members.insert(name.clone(), member);
-                tasks.spawn(task);
-            }
+            let (file, mut task) = (ConfigFile::of(name, &own_files, &origin, &default), None);
+            let member = members.entry(name.clone()).or_insert_with(|| {
+                let _span = tracing::error_span!("fleet", cluster = %name).entered();
+                let (member, running) = Member::new(name, &shared);
+                task = Some(running);
+                member
+            });
+            member.update(access, file, shared.management.is_some());
+            tasks.extend(task);
         }
     };
-    drop(members);
+    drop((members, shared));
     while tasks.join_next().await.is_some() {}
     process.close().await;
     outcome
@@ -188,6 +194,6 @@ fn answer(
     let theirs = join_all(members.values().map(Member::metrics));
     tokio::spawn(async move {
         let theirs = theirs.await;
-        reply.send(metrics::merge(own.iter().chain(&theirs)))
+        reply.send(metrics::merge(own.iter().chain(theirs.iter().flatten())))
     });
 }

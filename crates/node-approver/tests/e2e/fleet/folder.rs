@@ -1,29 +1,13 @@
 //! Clusters that a folder has kubeconfigs for.
 
-use tempfile::TempDir;
-
 use super::*;
-
-fn declared_worker() -> String {
-    json!({"version": 1, "hosts": [{"name": "worker", "addresses": NAMES}]}).to_string()
-}
-
-fn fleet_of_folder(folder: &TempDir) -> Result<Approver> {
-    let command = binary().args(["fleet", "--listen", "{listen}", "--kubeconfig-dir"]);
-    command.arg(folder.path()).config(declared_worker()).start()
-}
-
-fn put(folder: &TempDir, file: &str, cluster: &Cluster) -> Result<()> {
-    fs::copy(cluster.admin_kubeconfig(), folder.path().join(file))?;
-    Ok(())
-}
 
 #[test]
 fn a_broken_file_in_the_folder_stops_no_other_cluster() -> Result<()> {
     let (a, folder) = (start_workload()?, tempfile::tempdir()?);
     put(&folder, "one.kubeconfig", &a)?;
     fs::write(folder.path().join("broken.yaml"), "clusters: [")?;
-    let fleet = fleet_of_folder(&folder)?;
+    let fleet = command_for(&folder).start()?;
     serving(&a)?.wait_approved()?;
     wait_served(&fleet, "broken", false)
 }
@@ -31,7 +15,7 @@ fn a_broken_file_in_the_folder_stops_no_other_cluster() -> Result<()> {
 #[test]
 fn a_cluster_is_taken_over_from_its_own_approver_and_leaves_with_its_file() -> Result<()> {
     let (b, folder) = (start_workload()?, tempfile::tempdir()?);
-    let fleet = fleet_of_folder(&folder)?;
+    let fleet = command_for(&folder).start()?;
     let inside = controller_with(&b, &declared_worker())?.arg("--cluster-name=two").start()?;
     inside.wait_metric(&series("leader", "two"), |leads| leads == 1.0)?;
     put(&folder, "two", &b)?;
@@ -51,7 +35,7 @@ fn a_cluster_is_taken_over_from_its_own_approver_and_leaves_with_its_file() -> R
 fn a_file_may_come_to_name_another_cluster() -> Result<()> {
     let (a, c, folder) = (start_workload()?, start_workload()?, tempfile::tempdir()?);
     put(&folder, "one.kubeconfig", &a)?;
-    let fleet = fleet_of_folder(&folder)?;
+    let fleet = command_for(&folder).start()?;
     serving(&a)?.wait_approved()?;
 
     // In the other cluster, no pod runs to answer a webhook.

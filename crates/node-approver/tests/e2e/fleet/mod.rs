@@ -3,13 +3,30 @@
 mod cluster_api;
 mod folder;
 mod gate;
+mod sharing;
 mod stray_files;
 
 use std::fs;
 
+use tempfile::TempDir;
+
 use crate::support::*;
 
 const NAMES: [&str; 2] = ["worker", "127.0.0.2"];
+
+fn declared_worker() -> String {
+    json!({"version": 1, "hosts": [{"name": "worker", "addresses": NAMES}]}).to_string()
+}
+
+fn command_for(folder: &TempDir) -> ApproverCommand {
+    let command = binary().args(["fleet", "--listen", "{listen}", "--kubeconfig-dir"]);
+    command.arg(folder.path()).config(declared_worker())
+}
+
+fn put(folder: &TempDir, file: &str, cluster: &Cluster) -> Result<()> {
+    fs::copy(cluster.admin_kubeconfig(), folder.path().join(file))?;
+    Ok(())
+}
 
 fn series(name: &str, cluster: &str) -> String {
     format!(r#"node_approver_{name}{{cluster="{cluster}"}}"#)
