@@ -182,7 +182,7 @@ fn assert_is_held(
     for (source, key, object) in [
         (Source::ApiServer, "ca", Object::ApiServerCa(vec![KeyId::of(b"")])),
         (Source::Requests, "", Object::Request(csr.into())),
-        (Source::Nodes, node.as_str(), Object::Node(existing)),
+        (Source::Nodes, node.as_str(), Object::Node(Box::new(existing))),
     ] {
         engine.apply(Update::Put(source, key.into(), object), now);
         engine.decide_all(now);

@@ -31,7 +31,7 @@ const MUTANTS: [Mutant; 9] = [
     Mutant {
         fault: "claims live only in memory",
         file: "engine/requests.rs",
-        with_fix: "self.reserve(node, names, &grounds, Some(&csr.name), *at, touched);",
+        with_fix: "self.reserve(node, names, &grounds, Some(&csr.name), *at);",
         without_fix: "let _ = (node, names, grounds);",
         scenario: "contested_address",
         violated: "no name is granted to two live nodes",

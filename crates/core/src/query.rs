@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use node_approver_proof::ProofKind;
 use node_approver_types::name::{Name, NodeName};
 
+use crate::facts::Facts;
 use crate::model::{Declaration, Host, Lookup, Node, Source};
 use crate::reason::{MissingProof, Reason, RecoveryObstacle, WrongIdentity};
 use crate::record::OtherKey;
@@ -22,7 +23,7 @@ use crate::trust::{self, Evidence, declaration, lineage, quarantine};
 use crate::verdict::{Outcome, Verdict};
 
 /// Answers one question, as of one time.
-pub struct Query<'a>(pub(crate) Evidence<'a>);
+pub struct Query<'a>(pub(crate) Evidence<'a>, pub(crate) &'a Facts);
 
 /// Why a node could not come back unattended, even with an agent.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -62,7 +63,7 @@ impl Query<'_> {
 
     /// The DeclaredHosts whose status is out of date, as they should be.
     pub fn outdated_declarations(mut self) -> Vec<Declaration> {
-        let outdated = self.0.declarations().filter_map(|(host, stored)| {
+        let outdated = self.1.hosts.declarations().filter_map(|(host, stored)| {
             let node = declaration::node_bearing(&mut self.0, host);
             Some(stored.clone().seeing(node)).filter(|current| current != stored)
         });
@@ -79,7 +80,7 @@ impl Query<'_> {
 
     /// The nodes that have a second holder.
     pub fn second_holders(self) -> Vec<NodeName> {
-        let records = self.0.records();
+        let records = self.1.nodes().filter_map(|node| self.1.record(node));
         let shared = records.filter(|it| lineage::second_holders(it, &self.0).next().is_some());
         shared.map(|record| record.node.clone()).collect()
     }

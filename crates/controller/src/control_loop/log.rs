@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Object, Provides, Source, Update};
 use node_approver_core::reason::Code;
-use node_approver_core::record::StoredRecord;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::{Explain, grounds, record_error, remedies};
 use node_approver_types::name::NodeName;
@@ -113,7 +112,7 @@ impl Log {
 /// Logs a record that is damaged, and what follows from a source that may not be read.
 pub(super) fn trouble(update: &Update, engine: &Engine) {
     match update {
-        Update::Put(_, name, Object::Record(StoredRecord { content: Err(error), .. })) => {
+        Update::Put(_, name, Object::Record(stored)) if let Err(error) = &stored.content => {
             let (name, error) = (escaped(name), record_error(error));
             tracing::warn!("the record {name} is not trusted, since {error}");
         }

@@ -49,7 +49,7 @@ macro_rules! adapters {
 adapters! {
     Requests: "certificates.k8s.io", "CertificateSigningRequest", "certificatesigningrequests", All,
         csr::csr => |csr| Object::Request(csr.into());
-    Nodes: "", "Node", "nodes", All, node::node => Object::Node;
+    Nodes: "", "Node", "nodes", All, node::node => |node| Object::Node(node.into());
     HostSubnets: "network.openshift.io", "HostSubnet", "hostsubnets", Optional,
         network::host_subnet => Object::Egress;
     EgressIps: "k8s.ovn.org", "EgressIP", "egressips", Optional, network::egress_ip => Object::Egress;
@@ -68,7 +68,7 @@ adapters! {
     Quarantines: "", "ConfigMap", "configmaps", Labelled(node_approver_core::quarantine::LABEL),
         config_map::quarantine => |found| found.map(|it| Object::Quarantine(it.into()));
     Records: "", "ConfigMap", "configmaps", Labelled(node_approver_core::record::LABEL),
-        config_map::record => |record| record.map(Object::Record);
+        config_map::record => |record| record.map(|it| Object::Record(it.into()));
 }
 
 impl Adapter {

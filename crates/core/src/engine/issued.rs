@@ -24,6 +24,10 @@ impl IssuedQueue {
         self.0.keys().map(|(node, _)| node.clone()).collect()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.values().flatten().map(Issued::bytes).sum()
+    }
+
     /// Drops those whose Node can no longer come. While a list is under way, others wait here too.
     pub fn prune(&mut self, facts: &Facts, now: Timestamp) {
         if Kind::BOTH.into_iter().all(|kind| can_learn(facts, kind)) {
@@ -71,7 +75,8 @@ pub(super) fn can_learn(facts: &Facts, kind: Kind) -> bool {
         Provides::Egress => kind == Kind::Serving,
         _ => false,
     };
-    let mut sources = facts.sources.iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);
+    let mut sources =
+        facts.sources().iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);
     // A certificate is dropped if it is not its Node's, and a fresh list may bring a newer Node.
     !facts.is_being_listed(&Source::Nodes)
         // A list of requests comes by name, and a lineage must be learned in the order of time.

@@ -8,20 +8,23 @@ mod room;
 
 use std::collections::{BTreeSet, HashSet};
 
+use educe::Educe;
 use jiff::Timestamp;
 use node_approver_types::key::Fingerprint;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::NodeName;
 
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
 use crate::config::Config;
-use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched};
+use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
 use crate::model::{Answer, Declaration, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
 use crate::trust::{self, Evidence, Issued, Operator};
 use crate::verdict::Admission;
 
 pub use pending::{CsrId, PendingCsr, PendingRequests};
+
+const EMPTY_BYTES: usize = 8 << 10;
 
 /// That a request has been decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +43,8 @@ pub struct Approval {
     pub used_windows: Vec<Declaration>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default, Educe)]
+#[educe(Debug)]
 pub struct Engine {
     config: Config,
     operator: Operator,
@@ -53,24 +57,34 @@ pub struct Engine {
     uses: Vec<(NodeName, Fingerprint, Timestamp)>,
     wanted: BTreeSet<Lookup>,
     last_looked: Timestamp,
+    /// What the present call has changed so far.
+    touched: Touched,
+    #[educe(Debug(ignore))]
+    meter: Meter,
+}
+
+/// Figures that no verdict depends on.
+#[derive(Clone, Default)]
+struct Meter {
+    /// Of all but the pending requests, when that was last weighed.
+    bytes: usize,
+    /// What has come in since.
+    unweighed: usize,
+    revision: u64,
 }
 
 impl Engine {
     /// `started` is when the approver started, which automatic recovery counts from.
     pub fn start(config: Config, started: Timestamp) -> Self {
-        let mut engine = Self {
-            config,
-            facts: Facts::new(started),
-            last_looked: Timestamp::MIN,
-            ..Self::default()
-        };
+        let mut engine = Self { config, last_looked: Timestamp::MIN, ..Self::default() };
+        engine.facts.cluster.started = started;
         engine.declare_hosts();
         engine
     }
 
     /// Call it before the first update.
     pub fn set_skippable(&mut self, skippable: Skippable) {
-        self.facts.skippable = skippable;
+        self.facts.cluster.skippable = skippable;
     }
 
     pub fn reconfigure(&mut self, config: Config) {
@@ -84,84 +98,110 @@ impl Engine {
     }
 
     fn declare_hosts(&mut self) {
-        let mut touched = Touched { everything: true, ..Touched::default() };
-
-        let mut declared = vec![(Source::Declared, &self.config.hosts)];
-        if !self.operator.hosts.is_empty() {
-            declared.push((Source::Operator, &self.operator.hosts));
-        }
-        let unseen = self.config.unreachable_machines.iter().cloned().map(Source::Inventory);
-        let own = declared.iter().map(|(s, _)| s.clone()).chain(unseen.clone());
-        let sources: Vec<_> = self.config.sources().chain(own).collect();
-        self.facts.keep_sources(&sources, &mut touched);
-        for source in unseen {
-            self.facts.set_status(&source, SourceStatus::Unreachable, false, &mut touched);
-        }
+        let Self { config, operator, facts, touched, .. } = self;
+        let named = (!operator.hosts.is_empty()).then_some((Source::Operator, &operator.hosts));
+        let declared = [(Source::Declared, &config.hosts)].into_iter().chain(named);
+        let unseen = config.unreachable_machines.iter().cloned().map(Source::Inventory);
+        let own = declared.clone().map(|(source, _)| source).chain(unseen.clone());
+        let watched = Source::ALWAYS.iter().cloned().chain(config.sources());
+        facts.keep_sources(&Vec::from_iter(watched.chain(own)), touched);
+        unseen.for_each(|it| facts.set_status(&it, SourceStatus::Unreachable, false, touched));
         for (source, hosts) in declared {
-            self.facts.apply(Update::Listing(source.clone()), &mut touched);
+            facts.apply(Update::Listing(source.clone()), touched);
             for host in hosts {
                 let object = Object::Host(host.clone());
-                let put = Update::Put(source.clone(), host.name.clone(), object);
-                self.facts.apply(put, &mut touched);
+                facts.apply(Update::Put(source.clone(), host.name.clone(), object), touched);
             }
-            self.facts.apply(Update::Listed(source), &mut touched);
+            facts.apply(Update::Listed(source), touched);
         }
-        self.pending.wake(touched);
+        touched.everything = true;
+        self.meter.revision += 1;
+        self.wake();
+        self.weigh();
     }
 
     pub fn apply(&mut self, update: Update, now: Timestamp) {
-        let mut touched = Touched::default();
+        let (bytes, ends_list) = (update.bytes(), matches!(update, Update::Listed(_)));
+        let node = if let Update::Put(_, _, Object::Node(it)) = &update { Some(it) } else { None };
+        let old = node.and_then(|node| self.facts.node(&node.name));
+        self.meter.revision +=
+            u64::from(node.zip(old).is_none_or(|(new, old)| !new.is_as_before(old)));
+        let mut learners = Vec::from_iter(node.map(|node| node.name.clone()));
         match update {
-            Update::Put(Source::Requests, _, Object::Request(csr)) => {
-                self.put_request(*csr, now, &mut touched);
-            }
+            Update::Put(Source::Requests, _, Object::Request(csr)) => self.put_request(*csr, now),
             Update::Remove(Source::Requests, name) => {
-                self.settle(&name, &mut touched);
+                self.settle(&name);
                 self.facts.records.requests.remove(&IndexKey::of_text(&name));
             }
             update => {
-                let mut learners = Vec::new();
                 match &update {
                     Update::Listing(Source::Requests) => self.begin_request_list(),
                     Update::Listed(Source::Requests) => self.end_request_list(),
-                    Update::Put(_, _, Object::Node(node)) => learners.push(node.name.clone()),
                     _ => {}
                 }
                 // Weak witnesses wait while requests or Nodes are being listed, so the list's end wakes them all.
-                touched.everything =
-                    matches!(&update, Update::Listed(it) if Source::ESSENTIAL.contains(it));
-                self.facts.apply(update, &mut touched);
-                for (node, uid) in std::mem::take(&mut touched.deleted_nodes) {
-                    self.remember_deletion(node, uid, now, &mut touched);
+                self.touched.everything = ends_list && Source::ESSENTIAL.contains(update.source());
+                self.facts.apply(update, &mut self.touched);
+                for (node, uid) in std::mem::take(&mut self.touched.deleted_nodes) {
+                    self.remember_deletion(node, uid, now);
                 }
-                if touched.everything {
+                if self.touched.everything {
                     learners.extend(self.issued.nodes());
                 }
-                learners.iter().for_each(|node| self.learn(node, now, &mut touched));
-                self.record_uses(now, &mut touched);
+                learners.iter().for_each(|node| self.learn(node, now));
+                self.record_uses(now);
             }
         }
-        self.pending.wake(touched);
+        self.wake();
+        if ends_list { self.weigh() } else { self.grow(bytes) }
     }
 
     pub fn answer(&mut self, answer: Answer, now: Timestamp) {
-        let mut touched = Touched::default();
         if let Answer::Handshake { node, node_uid, certificate: Ok(certificate) } = &answer
             && self.facts.node(node).is_some_and(|node| node.uid == *node_uid)
             && certificate.node().as_ref() == Some(node)
         {
             self.facts.signer.note(certificate, self.facts.cluster.kubelet_ca());
-            self.note(node, Issued::in_handshake(certificate), now, &mut touched);
+            self.note(node, Issued::in_handshake(certificate), now);
         }
-        self.facts.answers.put(answer, now, &mut touched);
-        self.pending.wake(touched);
+        self.grow(memory::of_answer(&answer));
+        self.meter.revision += 1;
+        self.facts.answers.put(answer, now, &mut self.touched);
+        self.wake();
+    }
+
+    /// About how many bytes it holds, the configuration's rules apart. It costs nothing to ask.
+    pub fn bytes(&self) -> usize {
+        self.meter.bytes + self.pending.bytes
+    }
+
+    /// Counts the changes to the facts and the configuration. Nodes' heartbeats do not count.
+    pub fn revision(&self) -> u64 {
+        self.meter.revision
+    }
+
+    /// Weighing visits every fact, so it waits until an eighth as much has come in.
+    fn grow(&mut self, bytes: usize) {
+        self.meter.unweighed += bytes;
+        if self.meter.unweighed > self.meter.bytes / 8 {
+            self.weigh();
+        }
+    }
+
+    fn weigh(&mut self) {
+        let bytes = EMPTY_BYTES + self.facts.weigh() + self.issued.bytes() + 120 * self.uses.len();
+        (self.meter.bytes, self.meter.unweighed) = (bytes, 0);
+    }
+
+    fn wake(&mut self) {
+        self.pending.wake(std::mem::take(&mut self.touched));
     }
 
     /// Decides one of the requests whose facts or time have changed. `None` when all are current.
     pub fn decide_next(&mut self, now: Timestamp) -> Option<Decision> {
         // The clock has been set back, as after a boot with a wrong one.
         if now < std::mem::replace(&mut self.last_looked, now) {
-            self.facts.answers.forget_later_than(now);
+            self.facts.answers.0.retain(|_, answered| answered.at <= now);
             self.pending.rewind(now);
         }
         let id = self.pending.next_due(now)?;
@@ -176,30 +216,30 @@ impl Engine {
     /// its names are claimed, so that no other request can win them meanwhile.
     pub fn approve(&mut self, id: CsrId, now: Timestamp) -> (Decision, Option<Approval>) {
         let decision = self.decide(id, now);
-        let authorized = self.pending.get(id).and_then(|pending| {
-            let (verdict, node) = (pending.verdict.as_ref()?, pending.request.node.clone()?);
-            let grounds = trust::authorize(&pending.request, verdict, &mut self.evidence(now))?;
-            let (key, admission) = (pending.request.key, verdict.admission.as_ref());
-            let open = match admission {
-                Some(Admission::Join { .. }) => {
-                    trust::declaration::open_to(&mut self.evidence(now), &node)
-                }
-                _ => Vec::new(),
-            };
-            let used_windows = open.into_iter().map(|it| it.clone().joined(now, key)).collect();
-            let admitted = (admission.is_some_and(|it| *it != Admission::Renewal))
-                .then_some(Admitted { key, requester: None, at: now, window: grounds.window });
-            Some((node, admitted, Approval { grounds, used_windows }))
-        });
-        let Some((node, admitted, approval)) = authorized else { return (decision, None) };
-        let mut touched = Touched::default();
-        if let Some(admitted) = admitted {
-            self.facts.admissions.put(&node, admitted, &mut touched);
+        (decision, self.claim(id, now))
+    }
+
+    fn claim(&mut self, id: CsrId, now: Timestamp) -> Option<Approval> {
+        let PendingCsr { request, verdict, .. } = self.pending.get(id)?;
+        let (verdict, node, key) = (verdict.as_ref()?, request.node.clone()?, request.key);
+        let grounds = trust::authorize(request, verdict, &mut self.evidence(now))?;
+        let open =
+            grounds.window.map(|_| trust::declaration::open_to(&mut self.evidence(now), &node));
+        let used_windows =
+            open.into_iter().flatten().map(|it| it.clone().joined(now, key)).collect();
+        if verdict.admission.as_ref().is_some_and(|it| *it != Admission::Renewal) {
+            let admitted = Admitted { key, requester: None, at: now, window: grounds.window };
+            self.facts.admissions.put(&node, admitted, &mut self.touched);
         }
-        let names: Vec<Name> = approval.grounds.witnesses.keys().cloned().collect();
-        self.reserve(&node, &names, &approval.grounds, None, now, &mut touched);
-        self.pending.wake(touched);
-        (decision, Some(approval))
+        self.reserve(
+            &node,
+            &Vec::from_iter(grounds.witnesses.keys().cloned()),
+            &grounds,
+            None,
+            now,
+        );
+        self.wake();
+        Some(Approval { grounds, used_windows })
     }
 
     /// The look-ups that held requests have asked for since the last call.
@@ -223,13 +263,13 @@ impl Engine {
         self.facts.answers.prune(now);
         self.facts.claims.prune(&self.facts.backlog, now);
         self.issued.prune(&self.facts, now);
-        let mut touched = Touched::default();
-        self.facts.admissions.prune(now, &mut touched);
+        self.facts.admissions.prune(now, &mut self.touched);
         // By then the Node's last certificate has expired too.
         let before = now.checked_sub(self.config.max_lifetime).unwrap_or(Timestamp::MIN);
         self.facts.records.collected = Default::default();
-        self.facts.records.expire(before, &mut touched);
-        self.pending.wake(touched);
+        self.facts.records.expire(before, &mut self.touched);
+        self.wake();
+        self.weigh();
     }
 
     pub fn facts(&self) -> &Facts {
@@ -254,7 +294,7 @@ impl Engine {
     }
 
     pub fn query(&self, now: Timestamp) -> Query<'_> {
-        Query(self.evidence(now))
+        Query(self.evidence(now), &self.facts)
     }
 
     fn evidence(&self, now: Timestamp) -> Evidence<'_> {

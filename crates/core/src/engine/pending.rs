@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use node_approver_proof::Cache;
 
-use crate::facts::{Answers, Index, IndexKey, Touched};
+use crate::facts::{Index, IndexKey, Touched};
 use crate::model::{Csr, Lookup, ObjectKey};
 use crate::request::Request;
 use crate::trust::Reads;
@@ -101,7 +101,7 @@ impl PendingRequests {
 
     /// Whether a verdict depends on the look-up's answer.
     pub fn awaits(&self, lookup: &Lookup) -> bool {
-        self.is_read(Answers::index_key(lookup))
+        self.is_read(IndexKey::of_lookup(lookup))
     }
 
     /// In the order of their arrival.

@@ -7,7 +7,7 @@ use node_approver_types::name::NodeName;
 
 use super::issued::{MAX_WAITING, can_learn};
 use super::{CsrId, Engine};
-use crate::facts::{ServingOrigin, Touched, UnsavedRecord};
+use crate::facts::{ServingOrigin, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Source};
 use crate::record::Record;
 use crate::trust::{Issued, drill, lineage, succession};
@@ -24,7 +24,7 @@ impl Engine {
     }
 
     pub fn save_again(&mut self, node: NodeName) {
-        self.facts.records.save_again(node);
+        self.facts.records.unsaved.insert(node);
     }
 
     /// Notes a pending drill in its node's record, if it is conclusive.
@@ -33,33 +33,26 @@ impl Engine {
         if let Some((request, verdict)) = pending
             && let Some(record) = drill::record(request, verdict, &mut self.evidence(now))
         {
-            let mut touched = Touched::default();
-            self.facts.records.learn(record, None, &mut touched);
-            self.pending.wake(touched);
+            self.facts.records.learn(record, None, &mut self.touched);
+            self.wake();
         }
     }
 
     /// Notes an issued certificate, and records it if that can be done yet.
-    pub(super) fn note(
-        &mut self,
-        node: &NodeName,
-        mut issued: Issued,
-        now: Timestamp,
-        touched: &mut Touched,
-    ) {
+    pub(super) fn note(&mut self, node: &NodeName, mut issued: Issued, now: Timestamp) {
         issued.came_before_node =
             self.facts.node(node).is_none() && !self.facts.is_outdated(&Source::Nodes);
         self.issued.push(node, issued, &self.facts);
-        self.learn(node, now, touched);
+        self.learn(node, now);
     }
 
-    pub(super) fn learn(&mut self, name: &NodeName, now: Timestamp, touched: &mut Touched) {
+    pub(super) fn learn(&mut self, name: &NodeName, now: Timestamp) {
         if let Some(node) = self.facts.node(name)
             && self.facts.record(node).is_none()
             && can_learn(&self.facts, Kind::Client)
             && let Some(record) = succession::inherit(node, &mut self.evidence(now))
         {
-            self.facts.records.learn(record, Some(ServingOrigin::default()), touched);
+            self.facts.records.learn(record, Some(ServingOrigin::default()), &mut self.touched);
         }
         for issued in self.issued.take_recordable(name, &self.facts) {
             if let Some(node) = self.facts.node(name)
@@ -67,13 +60,13 @@ impl Engine {
                 && let Some((record, origin)) =
                     issued.record(node, version, &mut self.evidence(now))
             {
-                self.facts.records.learn(record, origin, touched);
+                self.facts.records.learn(record, origin, &mut self.touched);
             }
         }
     }
 
     /// A request shows which certificate its node is using, whatever becomes of it.
-    pub(super) fn note_use(&mut self, csr: &Csr, now: Timestamp, touched: &mut Touched) {
+    pub(super) fn note_use(&mut self, csr: &Csr, now: Timestamp) {
         let node = csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|it| it.parse().ok());
         // An issued one is recorded with its certificate, unless a list is under way.
         let is_needed = csr.state == CsrState::Pending || !can_learn(&self.facts, Kind::Client);
@@ -84,31 +77,25 @@ impl Engine {
             && self.uses.len() < MAX_WAITING
         {
             self.uses.push((node, used, csr.created));
-            self.record_uses(now, touched);
+            self.record_uses(now);
         }
     }
 
-    pub(super) fn record_uses(&mut self, now: Timestamp, touched: &mut Touched) {
+    pub(super) fn record_uses(&mut self, now: Timestamp) {
         if self.uses.is_empty() || !can_learn(&self.facts, Kind::Client) {
             return;
         }
         for (node, used, at) in std::mem::take(&mut self.uses) {
             if let Some(mut record) = self.evidence(now).record(&node).cloned() {
                 lineage::note_use(&mut record, used, at, &self.evidence(now));
-                self.facts.records.learn(record, None, touched);
+                self.facts.records.learn(record, None, &mut self.touched);
             }
         }
     }
 
-    pub(super) fn remember_deletion(
-        &mut self,
-        node: NodeName,
-        uid: ArcStr,
-        now: Timestamp,
-        touched: &mut Touched,
-    ) {
+    pub(super) fn remember_deletion(&mut self, node: NodeName, uid: ArcStr, now: Timestamp) {
         let collected = self.facts.records.collected.remove(&node);
-        let known = self.facts.records.last(&node).cloned().or(collected);
+        let known = self.facts.records.of(&node).next().cloned().or(collected);
         // The watch of records may be ahead, and show the next Node's already.
         if known.as_ref().is_some_and(|it| it.node_uid != uid && it.details().removed.is_none()) {
             return;
@@ -117,7 +104,7 @@ impl Engine {
         let last = known.unwrap_or_else(|| Record::empty(node, uid));
         let left = succession::after_deletion(&last, &mut self.evidence(now));
         if has_record || left.host.is_some() {
-            self.facts.records.learn(left, Some(ServingOrigin::default()), touched);
+            self.facts.records.learn(left, Some(ServingOrigin::default()), &mut self.touched);
         }
     }
 }

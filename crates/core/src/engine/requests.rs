@@ -7,7 +7,7 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::Engine;
 use crate::approval::Grounds;
-use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Touched, Unissued};
+use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Unissued};
 use crate::model::{Csr, CsrState, Kind, ObjectKey};
 use crate::request::{Request, kind_of, kind_with_drills};
 use crate::trust::Issued;
@@ -18,7 +18,6 @@ impl Engine {
     pub(super) fn begin_request_list(&mut self) {
         self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
         self.facts.backlog = Default::default();
-
         self.facts.records.requests.clear();
         self.facts.challenges = Default::default();
     }
@@ -29,7 +28,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn put_request(&mut self, csr: Csr, now: Timestamp, touched: &mut Touched) {
+    pub(super) fn put_request(&mut self, csr: Csr, now: Timestamp) {
         if let Some(unconfirmed) = &mut self.unconfirmed {
             unconfirmed.remove(&csr.name);
         }
@@ -38,20 +37,20 @@ impl Engine {
             self.pending.close(&csr.name);
             return;
         };
-        self.note_use(&csr, now, touched);
+        self.note_use(&csr, now);
         match &csr.state {
             CsrState::Pending => self.pending.put(csr, now),
             // Whoever may decide only serving requests must not be able to set a challenge.
             CsrState::Challenged(challenge) if kind == Kind::Client => {
-                self.settle(&csr.name, touched);
-                self.facts.challenges.put(csr.name, challenge.clone(), touched);
+                self.settle(&csr.name);
+                self.facts.challenges.put(csr.name, challenge.clone(), &mut self.touched);
             }
             // Whoever approves or signs a drill admits nobody by that.
-            _ if csr.drill.is_some() => self.settle(&csr.name, touched),
+            _ if csr.drill.is_some() => self.settle(&csr.name),
             CsrState::Denied(_)
             | CsrState::Challenged(_)
             | CsrState::Failed(_)
-            | CsrState::Deleting => self.settle(&csr.name, touched),
+            | CsrState::Deleting => self.settle(&csr.name),
             CsrState::Approved { at, certificate: None, .. } => {
                 let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
                 let mut request = known.map(|known| known.request);
@@ -61,13 +60,13 @@ impl Engine {
                     Unissued { kind, node, approved: *at }
                 });
                 if let Some(Request { node: Some(node), names: Ok(names), key, .. }) = &request {
-                    self.note_admission(&csr, node, *key, *at, touched);
+                    self.note_admission(&csr, node, *key, *at);
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
-                    self.reserve(node, names, &grounds, Some(&csr.name), *at, touched);
+                    self.reserve(node, names, &grounds, Some(&csr.name), *at);
                 }
             }
             CsrState::Approved { at, certificate: Some(pem), .. } => {
-                self.settle(&csr.name, touched);
+                self.settle(&csr.name);
                 let Some(der) = certificate_blocks(pem).into_iter().next() else { return };
                 let Some(certificate) = Certificate::from_der(&der) else { return };
                 let Some(node) = certificate.node() else { return };
@@ -75,38 +74,35 @@ impl Engine {
                 if now.duration_since(*at).abs() < CLAIM_LIFETIME {
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
                     let names = &certificate.names;
-                    self.reserve(&node, names, &grounds, Some(&csr.name), *at, touched);
+                    self.reserve(&node, names, &grounds, Some(&csr.name), *at);
                 }
                 if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate, &der) {
                     let at = certificate.lifetime().issued().min(now).max(*at);
-                    self.note_admission(&csr, &node, issued.key, at, touched);
-                    self.note(&node, issued, now, touched);
+                    self.note_admission(&csr, &node, issued.key, at);
+                    self.note(&node, issued, now);
                 }
             }
         }
     }
 
     /// A bootstrap request that is approved spends a permission, whoever approved it.
-    fn note_admission(
-        &mut self,
-        csr: &Csr,
-        node: &NodeName,
-        key: Option<KeyId>,
-        at: Timestamp,
-        touched: &mut Touched,
-    ) {
+    fn note_admission(&mut self, csr: &Csr, node: &NodeName, key: Option<KeyId>, at: Timestamp) {
         if kind_of(csr) == Some(Kind::Client) && !csr.is_from(node) {
             let window = Grounds::of(&csr.state).and_then(|grounds| grounds.window);
             let requester = Some(csr.username.as_str().into());
-            self.facts.admissions.put(node, Admitted { key, requester, at, window }, touched);
+            self.facts.admissions.put(
+                node,
+                Admitted { key, requester, at, window },
+                &mut self.touched,
+            );
         }
     }
 
     /// The request is issued, decided against or gone.
-    pub(super) fn settle(&mut self, name: &str, touched: &mut Touched) {
-        self.facts.challenges.remove(name, touched);
-        if self.facts.backlog.settle_tracked(name) {
-            touched.keys.push(IndexKey::of_text(name));
+    pub(super) fn settle(&mut self, name: &str) {
+        self.facts.challenges.remove(name, &mut self.touched);
+        if self.facts.backlog.tracked.remove(name).is_some() {
+            self.touched.keys.push(IndexKey::of_text(name));
         // What a list shows as settled was never counted in the overflow.
         } else if self.pending.named(name).is_none() && self.unconfirmed.is_none() {
             self.facts.backlog.settle_untracked();
@@ -122,7 +118,6 @@ impl Engine {
         grounds: &Grounds,
         request: Option<&ObjectKey>,
         made: Timestamp,
-        touched: &mut Touched,
     ) {
         for name in names {
             // Only our own grounds say what the Node listed at the approval. Otherwise go by today's list.
@@ -130,7 +125,7 @@ impl Engine {
                 && (grounds.node_uid.is_some() || self.facts.nodes.listing(name).contains(node));
             let (node, node_uid) = (node.clone(), grounds.node_uid.clone());
             let claim = Claim { node, node_uid, request: request.cloned(), made, was_listed };
-            self.facts.claims.make(name, claim, touched);
+            self.facts.claims.make(name, claim, &mut self.touched);
         }
     }
 }

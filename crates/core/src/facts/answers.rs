@@ -37,16 +37,12 @@ impl Answered {
 
 /// The latest outcome of each look-up.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Answers(HashMap<Lookup, Answered>);
+pub(crate) struct Answers(pub HashMap<Lookup, Answered>);
 
 impl Answers {
-    pub fn get(&self, lookup: &Lookup) -> Option<&Answered> {
-        self.0.get(lookup)
-    }
-
     pub fn put(&mut self, answer: Answer, now: Timestamp, touched: &mut Touched) {
         let lookup = answer.question();
-        touched.keys.push(Self::index_key(&lookup));
+        touched.keys.push(IndexKey::of_lookup(&lookup));
         let earlier = self.0.get(&lookup);
         let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
         let since = earlier.filter(|it| it.answer == answer).map_or(now, |it| it.since);
@@ -57,37 +53,16 @@ impl Answers {
         self.0.insert(lookup, Answered { answer, at: now, since, keys, repeats });
     }
 
-    pub fn forget(&mut self, lookup: &Lookup) {
-        self.0.remove(lookup);
-    }
-
-    pub fn forget_handshakes(&mut self) {
-        self.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
-    }
-
     /// Askers choose the names to resolve, so only DNS answers can pile up without bound.
     pub fn forget_dns_unless(&mut self, is_read: impl Fn(IndexKey) -> bool) {
         if self.0.len() > MOST_SPARE {
-            self.0.retain(|it, _| !matches!(it, Lookup::Dns(_)) || is_read(Self::index_key(it)));
+            self.0
+                .retain(|it, _| !matches!(it, Lookup::Dns(_)) || is_read(IndexKey::of_lookup(it)));
         }
-    }
-
-    pub fn forget_later_than(&mut self, now: Timestamp) {
-        self.0.retain(|_, answered| answered.at <= now);
     }
 
     pub fn prune(&mut self, now: Timestamp) {
         self.0.retain(|_, answered| now.duration_since(answered.at) < KEPT_FOR);
         self.0.shrink_to_fit();
-    }
-
-    pub fn index_key(lookup: &Lookup) -> IndexKey {
-        match lookup {
-            Lookup::Dns(name) => IndexKey::of_text(name.as_str()),
-            Lookup::IssuerKeys(issuer) => IndexKey::of_text(issuer.url()),
-            Lookup::Handshake(node) | Lookup::Heartbeat(node) | Lookup::HostSubnet(node) => {
-                IndexKey::of_node(node)
-            }
-        }
     }
 }

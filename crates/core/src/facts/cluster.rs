@@ -1,75 +1,119 @@
+//! The facts that concern every request. A change to them wakes all, so nobody notes reading them.
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
+use super::sources::{Skippable, SourceState, SourceStatus};
 use super::table::Table;
-use crate::model::Object;
+use crate::model::{Object, ObjectKey, Provides, Source};
+use crate::quarantine::Quarantine;
 
-/// The handful of objects that concern every request: service ranges, the API server's names and
-/// the CAs.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct ClusterWide {
-    pub(super) objects: Table<Object>,
-    /// The keys of the CAs by which a proof may name this cluster. The kubelet CA is among them,
-    /// since a dump or an admin's kubeconfig may show no other that a node knows.
-    pub identity: Vec<KeyId>,
+pub struct ClusterWide {
+    /// When the approver started.
+    pub(crate) started: Timestamp,
+    pub skippable: Skippable,
+    pub(super) sources: BTreeMap<Source, SourceState>,
+    /// Lists under way. Each replaces its source's objects at once when it completes.
+    pub(super) lists: BTreeMap<Source, Vec<(ObjectKey, Object)>>,
+    /// Quarantines, service ranges, the API server's names, the CAs and the gate.
+    pub(crate) objects: Table,
+    /// The keys of the CAs by which a proof may name this cluster.
+    pub(crate) identity: Vec<KeyId>,
 }
 
 impl ClusterWide {
-    pub(super) fn update_identity(&mut self) {
-        self.identity = self.objects.iter().flat_map(identity_in).collect();
+    pub fn sources(&self) -> &BTreeMap<Source, SourceState> {
+        &self.sources
     }
 
+    pub fn is_listed(&self, source: &Source) -> bool {
+        self.sources.get(source).is_some_and(|state| state.listed)
+    }
+
+    pub(crate) fn is_being_listed(&self, source: &Source) -> bool {
+        self.lists.contains_key(source)
+    }
+
+    /// Requests or Nodes, if either is being listed afresh. Until that ends, our facts may be far behind.
+    pub(crate) fn stale(&self) -> Option<Source> {
+        Source::ESSENTIAL.into_iter().find(|source| self.is_being_listed(source))
+    }
+
+    /// The first source of such facts that has not been read yet, and so must be waited for.
+    pub(crate) fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
+        let mut sources = self.sources.iter().filter(|(it, _)| wanted.contains(&it.provides()));
+        sources.find(|(_, state)| state.is_unknown()).map(|(source, _)| source.clone())
+    }
+
+    /// As [`Self::unknown`], and also a source whose watch is broken or that is being listed again.
+    pub(crate) fn outdated(&self, wanted: &[Provides]) -> Option<Source> {
+        let mut sources = self.sources.keys().filter(|it| wanted.contains(&it.provides()));
+        sources.find(|source| self.is_outdated(source)).cloned()
+    }
+
+    pub(crate) fn is_outdated(&self, source: &Source) -> bool {
+        self.sources.get(source).is_some_and(|state| {
+            let is_failing = matches!(state.status, SourceStatus::Failing(_));
+            state.is_unknown()
+                || is_failing
+                || (self.is_being_listed(source) && !state.is_skipped())
+        })
+    }
+
+    /// Whether Kubernetes' own approver has to leave requests to us.
     pub fn has_gate(&self) -> bool {
-        self.objects.iter().any(|object| matches!(object, Object::Gate))
+        self.objects.providing(Provides::Gate).next().is_some()
+    }
+
+    /// Also those that were lifted.
+    pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
+        self.objects.providing(Provides::Quarantines).filter_map(Object::as_quarantine)
     }
 
     pub fn kubelet_ca(&self) -> Option<&Arc<CaBundle>> {
-        self.objects.iter().find_map(|object| match object {
-            Object::KubeletCa(bundle) => Some(bundle),
-            _ => None,
-        })
+        self.objects.providing(Provides::KubeletCa).find_map(Object::as_bundle)
     }
 
-    pub fn client_ca(&self) -> Option<&Arc<CaBundle>> {
-        self.objects.iter().find_map(|object| match object {
-            Object::ClientCa(bundle) => Some(bundle),
-            _ => None,
-        })
+    pub(crate) fn client_ca(&self) -> Option<&Arc<CaBundle>> {
+        self.objects.providing(Provides::ClientCa).find_map(Object::as_bundle)
     }
 
     pub fn api_server_certificate(&self) -> Option<Lifetime> {
-        self.objects.iter().find_map(|object| match object {
+        self.objects.providing(Provides::ApiServerNames).find_map(|object| match object {
             Object::ApiServerCertificate(lifetime) => *lifetime,
             _ => None,
         })
     }
 
     pub fn api_server_names(&self) -> &[Name] {
-        let names = self.objects.iter().find_map(|object| match object {
-            Object::ApiServerNames(names) => Some(names.as_slice()),
-            _ => None,
-        });
-        names.unwrap_or_default()
+        let mut objects = self.objects.providing(Provides::ApiServerNames);
+        let names = objects.find(|object| matches!(object, Object::ApiServerNames(_)));
+        if let Some(Object::ApiServerNames(names)) = names { names } else { &[] }
     }
 
-    pub fn service_ranges(&self) -> impl Iterator<Item = &IpNet> {
-        self.objects.iter().flat_map(|object| match object {
+    pub(crate) fn service_ranges(&self) -> impl Iterator<Item = &IpNet> + Clone {
+        self.objects.providing(Provides::ServiceRanges).flat_map(|object| match object {
             Object::ServiceRanges(ranges) => ranges.as_slice(),
             _ => &[],
         })
     }
-}
 
-fn identity_in(object: &Object) -> Vec<KeyId> {
-    match object {
-        Object::ApiServerCa(keys) => keys.clone(),
-        Object::KubeletCa(bundle) => {
-            bundle.authorities.iter().filter_map(|ca| KeyId::of_certificate(&ca.der)).collect()
-        }
-        _ => Vec::new(),
+    /// The kubelet CA counts too, since a dump or an admin's kubeconfig may show no other that a node knows.
+    pub(super) fn update_identity(&mut self) {
+        let own =
+            self.objects.providing(Provides::ApiServerNames).flat_map(|object| match object {
+                Object::ApiServerCa(keys) => keys.as_slice(),
+                _ => &[],
+            });
+        let kubelets = self.kubelet_ca().into_iter().flat_map(|bundle| &bundle.authorities);
+        let kubelets = kubelets.filter_map(|ca| KeyId::of_certificate(&ca.der));
+        self.identity = own.copied().chain(kubelets).collect();
     }
 }

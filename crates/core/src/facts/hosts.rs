@@ -2,28 +2,29 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use educe::Educe;
 use node_approver_proof::token::Instance;
 use node_approver_types::name::Name;
 
-use super::Sequence;
-use super::index::{Index, IndexKey, Touched};
+use super::index::{Index, IndexKey, Sequence, Touched};
 use crate::model::{Declaration, Host, ObjectKey, Source};
 
 /// One object that describes a host. A host may have several: mirrors, and a declaration.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Educe)]
+#[educe(PartialOrd, Ord)]
 pub(crate) struct HostEntry {
-    pub source: Source,
+    #[educe(Ord(method(by_name)))]
     pub host: Arc<Host>,
-
+    pub source: Source,
     /// When the link was first seen. The links of one list tie.
     pub link_order: Sequence,
 }
 
-impl HostEntry {
-    fn sort_key(&self) -> impl Ord {
-        (self.host.api, &self.host.namespace, &self.host.name, &self.source)
-    }
+fn by_name(a: &Host, b: &Host) -> Ordering {
+    (a.api, &a.namespace, &a.name).cmp(&(b.api, &b.namespace, &b.name))
+}
 
+impl HostEntry {
     /// What it is filed under. The first labels of its names are there to find near matches.
     fn keys(&self) -> impl Iterator<Item = IndexKey> {
         let host = &self.host;
@@ -39,26 +40,6 @@ impl HostEntry {
     }
 }
 
-impl Ord for HostEntry {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.sort_key().cmp(&other.sort_key())
-    }
-}
-
-impl PartialOrd for HostEntry {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for HostEntry {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for HostEntry {}
-
 /// By the two parts of each key, the namespace with its slash and then the name. The second part is
 /// the host's own name, and so takes no further room.
 type Entries = BTreeMap<ObjectKey, HashMap<ObjectKey, Arc<HostEntry>>>;
@@ -66,15 +47,11 @@ type Entries = BTreeMap<ObjectKey, HashMap<ObjectKey, Arc<HostEntry>>>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Hosts {
     by_source: BTreeMap<Source, Entries>,
-    mentions: Index<Arc<HostEntry>>,
+    /// Under a key is a superset of the hosts that have the name or key, are called so or are linked to it.
+    pub mentions: Index<Arc<HostEntry>>,
 }
 
 impl Hosts {
-    /// A superset of the hosts that have the name or key, are called so or are linked to it.
-    pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &HostEntry> {
-        self.mentions.get(under).iter().map(Arc::as_ref)
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Host>> {
         self.by_source.values().flat_map(all).map(|entry| &entry.host)
     }
@@ -86,11 +63,9 @@ impl Hosts {
 
     pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
         let namespaces = self.by_source.get(source).into_iter().flatten();
-        namespaces
-            .flat_map(|(start, names)| {
-                names.keys().map(move |name| format!("{start}{name}").into())
-            })
-            .collect()
+        let keys =
+            namespaces.flat_map(|(start, all)| all.keys().map(move |it| format!("{start}{it}")));
+        keys.map(Into::into).collect()
     }
 
     /// `sequence` becomes the [`HostEntry::link_order`] of a new link.
@@ -109,24 +84,13 @@ impl Hosts {
             return;
         }
         let old = entries.remove(key);
-        if let Some(old) = &old {
-            for under in old.keys() {
-                self.mentions.remove(under, old);
-                touched.keys.push(under);
-            }
-        }
+        old.iter().for_each(|old| self.mentions.unfile(old.keys(), old, touched));
         let Some(host) = new else { return };
-        let link_order = match old {
-            Some(old) if (&old.host.link, old.host.created) == (&host.link, host.created) => {
-                old.link_order
-            }
-            _ => sequence,
-        };
+        let same =
+            old.filter(|old| (&old.host.link, old.host.created) == (&host.link, host.created));
+        let link_order = same.map_or(sequence, |old| old.link_order);
         let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
-        for under in entry.keys() {
-            self.mentions.insert(under, entry.clone());
-            touched.keys.push(under);
-        }
+        self.mentions.file(entry.keys(), &entry, touched);
         let name = &entry.host.name;
         entries.insert(if **name == *key { name.clone() } else { key.into() }, entry);
     }

@@ -5,9 +5,12 @@ use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
+use educe::Educe;
 use node_approver_types::ArcStr;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
+
+use crate::model::Lookup;
 
 /// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
 /// it read. Whoever grants something checks the name itself, so a collision grants nothing.
@@ -35,6 +38,16 @@ impl IndexKey {
         Self::hash(key)
     }
 
+    pub fn of_lookup(lookup: &Lookup) -> Self {
+        match lookup {
+            Lookup::Dns(name) => Self::of_text(name.as_str()),
+            Lookup::IssuerKeys(issuer) => Self::of_text(issuer.url()),
+            Lookup::Handshake(node) | Lookup::Heartbeat(node) | Lookup::HostSubnet(node) => {
+                Self::of_node(node)
+            }
+        }
+    }
+
     fn hash(value: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         value.hash(&mut hasher);
@@ -59,34 +72,28 @@ pub(crate) struct Touched {
     pub deleted_nodes: Vec<(NodeName, ArcStr)>,
 }
 
-impl Touched {
-    /// Past this many keys it is cheaper to wake every request.
-    pub fn simplify(&mut self) {
-        self.everything |= self.keys.len() > 10_000;
-        if self.everything {
-            self.keys.clear();
-        }
-    }
-}
-
 /// Values are kept sorted, so that no verdict depends on the order in which they came.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Educe)]
+#[educe(Default)]
 pub(crate) struct Index<V> {
     /// Nearly every name has one value, which then takes no room for a length.
     single: HashMap<IndexKey, V>,
     several: HashMap<IndexKey, Vec<V>>,
 }
 
-impl<V> Default for Index<V> {
-    fn default() -> Self {
-        Self { single: HashMap::new(), several: HashMap::new() }
-    }
-}
-
-impl<V: Ord> Index<V> {
+impl<V: Ord + Clone> Index<V> {
     pub fn get(&self, under: IndexKey) -> &[V] {
         let single = self.single.get(&under).map(std::slice::from_ref);
         single.or_else(|| self.several.get(&under).map(Vec::as_slice)).unwrap_or_default()
+    }
+
+    /// Files the value under each key, and touches them.
+    pub fn file(&mut self, keys: impl Iterator<Item = IndexKey>, value: &V, touched: &mut Touched) {
+        touched.keys.extend(keys.inspect(|under| self.insert(*under, value.clone())));
+    }
+
+    pub fn unfile(&mut self, keys: impl Iterator<Item = IndexKey>, old: &V, touched: &mut Touched) {
+        touched.keys.extend(keys.inspect(|under| self.remove(*under, old)));
     }
 
     pub fn insert(&mut self, under: IndexKey, value: V) {

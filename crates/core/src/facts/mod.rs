@@ -1,125 +1,77 @@
 //! Everything known about the cluster, indexed so that a decision is a few look-ups.
 
-mod admissions;
 mod answers;
-mod backlog;
-mod challenges;
-mod claims;
 mod cluster;
+mod decided;
 mod hosts;
 mod index;
-mod nodes;
+pub(crate) mod memory;
 mod records;
 mod signer;
 mod sources;
-mod staged;
 mod table;
-mod texts;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use educe::Educe;
 use jiff::Timestamp;
-use node_approver_types::certificate::{CaBundle, Lifetime};
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 
-use crate::model::{
-    Answer, BoundToken, EgressAssignment, Host, Kind, Lookup, Node, Object, ObjectKey, Provides,
-    Source, Update,
-};
-use crate::quarantine::Quarantine;
+use crate::model::{Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, Update};
 use crate::record::{Record, RecordError};
-pub(crate) use admissions::Admitted;
-pub(crate) use answers::{Answered, Answers};
-pub use backlog::{Backlog, SIGNER_TIMEOUT, Unissued};
-pub(crate) use claims::{CLAIM_LIFETIME, Claim};
+pub(crate) use answers::Answered;
+pub use cluster::ClusterWide;
+pub(crate) use decided::{Admitted, CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
 pub(crate) use index::{Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
 pub use records::UnsavedRecord;
-pub use signer::SignerState;
-pub use sources::{Skippable, SourceState, SourceStatus, Sources};
+pub use signer::{Backlog, SIGNER_TIMEOUT, SignerState, Unissued};
+pub use sources::{Skippable, SourceState, SourceStatus};
 
-#[derive(Debug, Clone, Default)]
+/// Past this many touched keys it is cheaper to wake every request.
+const MOST_TOUCHED: usize = 10_000;
+
+#[derive(Clone, Default, Educe)]
+#[educe(Debug, Deref)]
 pub struct Facts {
-    /// When the approver started.
-    pub(crate) started: Timestamp,
-    pub(crate) sources: Sources,
-    pub skippable: Skippable,
-    /// Lists under way. Each replaces its source's objects at once when it completes.
-    staged: BTreeMap<Source, staged::List>,
-    texts: texts::Texts,
+    #[educe(Deref)]
+    pub(crate) cluster: ClusterWide,
+    /// No verdict depends on it, and the model check compares the `Debug` text.
+    #[educe(Debug(ignore))]
+    texts: memory::Texts,
     sequence: Sequence,
-    pub(crate) nodes: nodes::Nodes,
+    pub(crate) nodes: table::Nodes,
     pub(crate) hosts: hosts::Hosts,
-    pub(crate) egress: table::Table<Vec<EgressAssignment>>,
+    /// Egress addresses and bound tokens.
+    pub(crate) assignments: table::Table,
     pub(crate) records: records::Records,
-    pub(crate) quarantines: table::Table<Arc<Quarantine>>,
-    pub(crate) cluster: cluster::ClusterWide,
-    pub(crate) claims: claims::Claims,
-    pub(crate) admissions: admissions::Admissions,
-    pub(crate) backlog: backlog::Backlog,
-    pub(crate) answers: Answers,
-    pub(crate) tokens: table::Table<Arc<BoundToken>>,
-    pub(crate) challenges: challenges::Challenges,
+    pub(crate) claims: decided::Claims,
+    pub(crate) admissions: decided::Admissions,
+    pub(crate) challenges: decided::Challenges,
+    pub(crate) backlog: Backlog,
+    pub(crate) answers: answers::Answers,
     pub(crate) signer: signer::Signer,
 }
 
 impl Facts {
-    pub(crate) fn new(started: Timestamp) -> Self {
-        Self {
-            started,
-            sources: Source::ALWAYS.iter().map(|s| (s.clone(), SourceState::default())).collect(),
-            ..Self::default()
-        }
-    }
-
-    pub fn sources(&self) -> &Sources {
-        &self.sources
-    }
-
-    pub fn is_listed(&self, source: &Source) -> bool {
-        self.sources.get(source).is_some_and(|state| state.listed)
-    }
-
-    pub(crate) fn is_being_listed(&self, source: &Source) -> bool {
-        self.staged.contains_key(source)
-    }
-
-    /// Whether the source may hold something by now that we have not seen.
-    pub(crate) fn is_outdated(&self, source: &Source) -> bool {
-        self.sources.get(source).is_some_and(|state| {
-            let is_behind =
-                matches!(state.status, SourceStatus::Failing(_)) || self.is_being_listed(source);
-            state.is_unknown() || (is_behind && !state.is_skipped())
-        })
-    }
-
-    /// Whether Kubernetes' own approver has to leave requests to us.
-    pub fn has_gate(&self) -> bool {
-        self.cluster.has_gate()
-    }
-
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
         self.nodes.get(name.as_str())
     }
 
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
-        self.nodes.iter()
+        self.nodes.by_name.values().map(|entry| &*entry.0)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
         self.hosts.iter()
     }
 
-    /// The hosts that have this among the names of their node.
-    pub fn hosts_named(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Host>> {
-        let hosts = self.hosts.mentioning(IndexKey::of_node(node)).map(|entry| &entry.host);
-        hosts.filter(|host| host.node_names.contains(&node.to_name()))
-    }
-
+    /// The record of this very Node, and not of a predecessor with its name.
     pub fn record(&self, node: &Node) -> Option<&Record> {
-        self.records.of(node)
+        self.records.of(&node.name).find(|record| record.node_uid == node.uid)
     }
 
     /// Of the node's last certificate of this kind, as far as its record is up to date.
@@ -132,11 +84,6 @@ impl Facts {
         }
     }
 
-    /// Also those that were lifted.
-    pub fn quarantines(&self) -> impl Iterator<Item = &Quarantine> {
-        self.quarantines.iter().map(Arc::as_ref)
-    }
-
     /// The Nodes that have `name` among their addresses, sorted.
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
         self.nodes.listing(name)
@@ -147,104 +94,99 @@ impl Facts {
     }
 
     pub fn signer(&self, now: Timestamp) -> Option<SignerState> {
-        self.signer.state(self.cluster.kubelet_ca(), self.backlog.count() > 0, now)
+        self.signer.state(self.kubelet_ca(), self.backlog.count() > 0, now)
     }
 
     pub fn has_unsaved_records(&self) -> bool {
-        self.records.has_unsaved()
+        !self.records.unsaved.is_empty()
     }
 
     pub fn record_error(&self, node: &NodeName) -> Option<&RecordError> {
         self.records.error(node)
     }
 
-    pub fn kubelet_ca(&self) -> Option<&Arc<CaBundle>> {
-        self.cluster.kubelet_ca()
-    }
-
-    pub fn api_server_certificate(&self) -> Option<Lifetime> {
-        self.cluster.api_server_certificate()
-    }
-
-    pub fn api_server_names(&self) -> &[Name] {
-        self.cluster.api_server_names()
-    }
-
     pub fn answer(&self, lookup: &Lookup) -> Option<&Answer> {
-        self.answers.get(lookup).map(|answered| &answered.answer)
+        self.answers.0.get(lookup).map(|answered| &answered.answer)
     }
 
-    /// Makes `wanted` the sources besides [`Source::ALWAYS`], and forgets what all others held.
+    /// Frees the texts that nothing uses any more, and estimates the bytes of all the rest.
+    pub(crate) fn weigh(&mut self) -> usize {
+        use memory::{of_answer, of_host, of_names, of_node, of_object, of_record, of_stored};
+        self.texts.drop_unused();
+        let tables = [&self.cluster.objects, &self.assignments].map(|it| it.objects.values());
+        let listed = self.lists.values().flatten().map(|(key, object)| (key, object));
+        let objects = tables.into_iter().flatten().flatten().chain(listed);
+        let (records, claims) = (self.records.entries.values(), self.claims.by_name.iter());
+        let learned = records.clone().filter_map(|entry| entry.learned.as_deref());
+        let requesters = self.admissions.0.values().map(|it| it.requester.as_deref());
+        (objects.map(|(key, object)| key.len() + of_object(object)))
+            .chain(self.nodes().map(of_node))
+            .chain(self.hosts().map(|host| of_host(host)))
+            .chain(records.filter_map(|entry| entry.stored.as_deref()).map(of_stored))
+            .chain(learned.chain(self.records.collected.values()).map(of_record))
+            .chain(claims.map(|(name, all)| 20 + of_names([name]) + 56 * all.capacity()))
+            .chain(requesters.map(|requester| 200 + requester.map_or(0, str::len)))
+            .chain(self.challenges.0.iter().map(|(key, it)| key.len() + it.message().len()))
+            .chain(self.backlog.tracked.keys().map(|request| 130 + request.len()))
+            .chain(self.answers.0.values().map(|answered| of_answer(&answered.answer)))
+            .sum()
+    }
+
+    /// Makes `wanted` the sources, and forgets what all others held.
     pub(crate) fn keep_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
-        let is_dropped = |s: &&Source| !Source::ALWAYS.contains(s) && !wanted.contains(s);
-        for source in self.sources.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
-            self.replace(&source, Vec::new(), touched);
-            self.staged.remove(&source);
-            self.sources.remove(&source);
+        for source in Vec::from_iter(self.sources.keys().filter(|it| !wanted.contains(it)).cloned())
+        {
+            self.apply(Update::Absent(source.clone()), touched);
+            self.cluster.sources.remove(&source);
         }
         for source in wanted {
-            self.sources.entry(source.clone()).or_default();
+            self.cluster.sources.entry(source.clone()).or_default();
         }
     }
 
     pub(crate) fn apply(&mut self, update: Update, touched: &mut Touched) {
+        let source = &update.source().clone();
         // A source that has been configured away may have news still on its way.
-        if !self.sources.contains_key(update.source()) {
+        if !self.sources.contains_key(source) {
             return;
         }
         self.sequence.0 += 1;
-        let source = update.source().clone();
-        let was_outdated = self.is_outdated(&source);
+        let was_outdated = self.is_outdated(source);
         match update {
-            Update::Listing(source) => drop(self.staged.insert(source, Vec::new())),
-            Update::Put(source, key, mut object) => {
-                let mut key = filed_under(&source, key);
-                self.texts.share_in(&mut key, &mut object);
-                match self.staged.get_mut(&source) {
-                    Some(staged) => staged.push((key, object.into())),
-                    None => self.set(&source, &key, Some(object), touched),
+            Update::Listing(source) => drop(self.cluster.lists.insert(source, Vec::new())),
+            Update::Put(_, key, object) => self.stage(source, key, Some(object), touched),
+            Update::Remove(_, key) => self.stage(source, key, None, touched),
+            Update::Listed(_) => {
+                if let Some(objects) = self.cluster.lists.remove(source) {
+                    self.replace(source, objects, touched);
                 }
+                self.set_status(source, SourceStatus::Current, true, touched);
             }
-            Update::Remove(source, key) => {
-                let key = filed_under(&source, key);
-                match self.staged.get_mut(&source) {
-                    Some(staged) => staged.retain(|staged| staged.0 != key),
-                    None => self.set(&source, &key, None, touched),
-                }
+            Update::Absent(_) => {
+                self.cluster.lists.remove(source);
+                self.replace(source, Vec::new(), touched);
+                self.set_status(source, SourceStatus::Absent, true, touched);
             }
-            Update::Listed(source) => {
-                if let Some(objects) = self.staged.remove(&source) {
-                    self.replace(&source, objects, touched);
-                }
-                self.set_status(&source, SourceStatus::Current, true, touched);
+            Update::Skipped(_, cause) if self.skippable.covers(source) => {
+                self.set_status(source, SourceStatus::Skipped(cause), false, touched);
             }
-            Update::Absent(source) => {
-                self.staged.remove(&source);
-                self.replace(&source, Vec::new(), touched);
-                self.set_status(&source, SourceStatus::Absent, true, touched);
+            Update::Skipped(_, cause) | Update::Failing(_, cause) => {
+                self.set_status(source, SourceStatus::Failing(cause), false, touched);
             }
-            Update::Skipped(source, cause) if self.skippable.covers(&source) => {
-                self.set_status(&source, SourceStatus::Skipped(cause), false, touched);
-            }
-            Update::Skipped(source, cause) | Update::Failing(source, cause) => {
-                self.set_status(&source, SourceStatus::Failing(cause), false, touched);
-            }
-            Update::Recovered(source) => {
-                self.set_status(&source, SourceStatus::Current, false, touched);
-            }
+            Update::Recovered(_) => self.set_status(source, SourceStatus::Current, false, touched),
         }
-        let can_forbid = !Skippable::Grants.covers(&source) || source == Source::Nodes;
-        touched.everything |= can_forbid && was_outdated != self.is_outdated(&source);
+        let can_forbid = !Skippable::Grants.covers(source) || *source == Source::Nodes;
+        touched.everything |= can_forbid && was_outdated != self.is_outdated(source);
     }
 
     pub(crate) fn set_status(
         &mut self,
-        source: &Source,
+        of: &Source,
         to: SourceStatus,
         listed: bool,
         touched: &mut Touched,
     ) {
-        let Some(state) = self.sources.get_mut(source) else { return };
+        let Some(state) = self.cluster.sources.get_mut(of) else { return };
         // A source that we may not read stays skipped through an outage.
         if state.is_skipped() && matches!(to, SourceStatus::Failing(_)) {
             return;
@@ -254,75 +196,78 @@ impl Facts {
         touched.everything |= before != (state.listed, state.is_skipped());
     }
 
-    fn replace(&mut self, source: &Source, objects: staged::List, touched: &mut Touched) {
-        let mut gone: HashSet<ObjectKey> = self.keys(source).into_iter().collect();
-        for (key, object) in objects {
-            gone.remove(&key);
-            self.set(source, &key, Some(object.into()), touched);
-            touched.simplify();
-        }
-        for key in gone {
-            self.set(source, &key, None, touched);
+    /// As [`Self::set`], but while the source is being listed only its list changes.
+    fn stage(
+        &mut self,
+        source: &Source,
+        key: ObjectKey,
+        mut new: Option<Object>,
+        touched: &mut Touched,
+    ) {
+        let mut key = if *source == Source::Records { records::slot_of_object(&key) } else { key };
+        new.iter_mut().for_each(|object| self.texts.share_in(&mut key, object));
+        match (self.cluster.lists.get_mut(source), new) {
+            (Some(list), Some(object)) => list.push((key, object)),
+            (Some(list), None) => list.retain(|listed| listed.0 != key),
+            (None, new) => self.set(source, key, new, touched),
         }
     }
 
-    fn keys(&self, source: &Source) -> Vec<ObjectKey> {
-        match source.provides() {
-            Provides::Nodes => self.nodes.keys(),
-            Provides::Records => self.records.keys(),
-            Provides::Quarantines => self.quarantines.keys(source),
+    fn replace(
+        &mut self,
+        source: &Source,
+        objects: Vec<(ObjectKey, Object)>,
+        touched: &mut Touched,
+    ) {
+        let mut gone: HashSet<ObjectKey> = HashSet::from_iter(match source.provides() {
+            Provides::Nodes => self.nodes.by_name.keys().cloned().collect(),
+            Provides::Records => self.records.entries.keys().cloned().collect(),
             Provides::Hosts => self.hosts.keys(source),
-            Provides::Egress => self.egress.keys(source),
-            Provides::Tokens => self.tokens.keys(source),
-            _ => self.cluster.objects.keys(source),
+            Provides::Egress | Provides::Tokens => self.assignments.keys(source),
+            _ => self.objects.keys(source),
+        });
+        for (key, object) in objects {
+            gone.remove(&key);
+            self.set(source, key, Some(object), touched);
+            if touched.keys.len() > MOST_TOUCHED {
+                (touched.everything, touched.keys) = (true, Vec::new());
+            }
         }
+        gone.into_iter().for_each(|key| self.set(source, key, None, touched));
     }
 
     /// Puts an object in its place, or with `None` empties that place.
-    fn set(
-        &mut self,
-        source: &Source,
-        key: &ObjectKey,
-        object: Option<Object>,
-        touched: &mut Touched,
-    ) {
+    fn set(&mut self, source: &Source, key: ObjectKey, new: Option<Object>, touched: &mut Touched) {
         let sequence = if self.is_listed(source) { self.sequence } else { Sequence::FIRST_LIST };
         match source.provides() {
             Provides::Requests => {}
             Provides::Nodes => {
-                let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
-                self.forget_what_ends(key, node.as_ref(), touched);
-                self.nodes.set(key, node, sequence, touched);
+                let node = if let Some(Object::Node(node)) = new { Some(node) } else { None };
+                self.forget_what_ends(&key, node.as_deref(), touched);
+                self.nodes.set(&key, node, sequence, touched);
             }
             Provides::Records => {
-                let stored = if let Some(Object::Record(it)) = object { Some(it) } else { None };
-                self.records.set_stored(key, stored, touched);
+                let stored = if let Some(Object::Record(it)) = new { Some(it) } else { None };
+                self.records.set(&key, stored, touched);
             }
             Provides::Hosts => {
-                let host = if let Some(Object::Host(host)) = object { Some(host) } else { None };
-                self.hosts.set(source, key, host, sequence, touched);
+                let host = if let Some(Object::Host(host)) = new { Some(host) } else { None };
+                self.hosts.set(source, &key, host, sequence, touched);
             }
-            Provides::Quarantines => {
-                let new = if let Some(Object::Quarantine(it)) = object { Some(it) } else { None };
-                // Quarantines change so rarely that decisions do not note which they read.
-                touched.everything |= self.quarantines.set(source, key, new, touched);
+            Provides::Egress | Provides::Tokens => {
+                let new = new.filter(|object| *object != Object::Egress(Vec::new()));
+                self.assignments.set((source.clone(), key), new, touched);
             }
-            Provides::Egress => {
-                let assigned = if let Some(Object::Egress(list)) = object { list } else { vec![] };
-                self.egress.set(source, key, Some(assigned).filter(|it| !it.is_empty()), touched);
-            }
-            Provides::Tokens => {
-                let token = if let Some(Object::Token(it)) = object { Some(it) } else { None };
-                self.tokens.set(source, key, token, touched);
-            }
-            _ => {
-                if self.cluster.objects.set(source, key, object, touched) {
-                    touched.everything = true;
+            provides => {
+                let is_changed = self.cluster.objects.set((source.clone(), key), new, touched);
+                touched.everything |= is_changed;
+                if is_changed && matches!(provides, Provides::ApiServerNames | Provides::KubeletCa)
+                {
                     self.cluster.update_identity();
-                    if *source == Source::KubeletCa {
-                        self.answers.forget_handshakes();
-                        self.signer.find_authority(self.cluster.kubelet_ca());
-                    }
+                }
+                if is_changed && provides == Provides::KubeletCa {
+                    self.answers.0.retain(|lookup, _| !matches!(lookup, Lookup::Handshake(_)));
+                    self.signer.find_authority(self.cluster.kubelet_ca());
                 }
             }
         }
@@ -331,15 +276,11 @@ impl Facts {
     /// A handshake is dropped when the Node goes or its address changes.
     fn forget_what_ends(&mut self, key: &ObjectKey, new: Option<&Node>, touched: &mut Touched) {
         let Some(old) = self.nodes.get(key) else { return };
-        let same = new.filter(|new| new.uid == old.uid);
-        touched.deleted_nodes.extend(same.is_none().then(|| (old.name.clone(), old.uid.clone())));
-        if same.is_none_or(|n| (&n.addresses, n.kubelet_port) != (&old.addresses, old.kubelet_port))
-        {
-            self.answers.forget(&Lookup::Handshake(old.name.clone()));
+        if new.is_none_or(|new| new.uid != old.uid) {
+            touched.deleted_nodes.push((old.name.clone(), old.uid.clone()));
+        }
+        if new.is_none_or(|new| !new.is_as_before(old)) {
+            self.answers.0.remove(&Lookup::Handshake(old.name.clone()));
         }
     }
-}
-
-fn filed_under(source: &Source, key: ObjectKey) -> ObjectKey {
-    if *source == Source::Records { records::slot_of_object(&key) } else { key }
 }

@@ -5,18 +5,17 @@ use jiff::Timestamp;
 use node_approver_types::name::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::{Node, ObjectKey};
+use crate::model::ObjectKey;
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
 
 /// Past this many records of deleted Nodes, the oldest are deleted early.
 const MOST_WITHOUT_NODE: usize = 2_000;
 
 #[derive(Debug, Clone, Default)]
-struct Entry {
-    /// In a box of its own, which fits the room that it leaves in a finished list.
-    stored: Option<Box<StoredRecord>>,
+pub(super) struct Entry {
+    pub stored: Option<Box<StoredRecord>>,
     /// What is known beyond `stored`. Dropped once the store has caught up.
-    learned: Option<Box<Record>>,
+    pub learned: Option<Box<Record>>,
     origin: ServingOrigin,
 }
 
@@ -37,17 +36,14 @@ impl Entry {
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.learned.as_deref().into_iter().chain(self.stored_record())
     }
+}
 
-    /// The names in its serving certificates, and its client keys. A node's own name needs no index.
-    fn names(&self) -> impl Iterator<Item = (IndexKey, &NodeName)> {
-        let names = self.records().flat_map(|record| {
-            let names = record.serving.iter().flat_map(|serving| &serving.names);
-            (names.map(|recorded| IndexKey::of(&recorded.name)))
-                .chain(record.client_keys.iter().map(|recorded| IndexKey::of_key(recorded.key)))
-                .map(|name| (name, &record.node))
-        });
-        names.filter(|(name, node)| *name != IndexKey::of_node(node))
-    }
+/// The names in its serving certificate, and its client keys. A node's own name needs no index.
+fn keys_of(record: &Record) -> impl Iterator<Item = IndexKey> {
+    let names = record.serving.iter().flat_map(|serving| &serving.names);
+    let keys = record.client_keys.iter().map(|it| IndexKey::of_key(it.key));
+    let own = IndexKey::of_node(&record.node);
+    names.map(|it| IndexKey::of(&it.name)).chain(keys).filter(move |key| *key != own)
 }
 
 /// A record that the store lacks.
@@ -73,28 +69,24 @@ fn slot_of(node: &NodeName) -> ObjectKey {
 /// Records by their slot.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Records {
-    entries: HashMap<ObjectKey, Box<Entry>>,
-    unsaved: BTreeSet<NodeName>,
+    pub(super) entries: HashMap<ObjectKey, Box<Entry>>,
+    /// Those to write. A node goes back here if its write has failed.
+    pub unsaved: BTreeSet<NodeName>,
     /// Those whose ConfigMap is to be deleted.
     expired: BTreeSet<NodeName>,
     /// Those that were deleted just now. The news that their Node went first may be yet to come.
     pub collected: HashMap<NodeName, Record>,
     /// How far the present round through `unsaved` has come, so that no node holds up the others.
     round: Option<NodeName>,
-    mentions: Index<NodeName>,
+    pub mentions: Index<NodeName>,
     /// The entries' requests that still exist.
     pub requests: HashSet<IndexKey>,
 }
 
 impl Records {
-    /// The record of this very Node, and not of a predecessor with its name.
-    pub fn of(&self, node: &Node) -> Option<&Record> {
-        self.entry(&node.name)?.records().find(|record| record.node_uid == node.uid)
-    }
-
-    /// The latest record in this name, of whichever Node.
-    pub fn last(&self, node: &NodeName) -> Option<&Record> {
-        self.entry(node)?.records().next()
+    /// The records in this name, of whichever Node. The latest comes first.
+    pub fn of<'a>(&'a self, node: &NodeName) -> impl Iterator<Item = &'a Record> + use<'a> {
+        self.entry(node).into_iter().flat_map(Entry::records)
     }
 
     pub fn error(&self, node: &NodeName) -> Option<&RecordError> {
@@ -105,42 +97,29 @@ impl Records {
         self.entry(node).map_or(0, |entry| entry.origin.resource_version)
     }
 
-    pub fn keys(&self) -> Vec<ObjectKey> {
-        self.entries.keys().cloned().collect()
-    }
-
-    pub fn mentioning(&self, under: IndexKey) -> &[NodeName] {
-        self.mentions.get(under)
-    }
-
-    pub fn set_stored(
+    pub fn set(
         &mut self,
         key: &ObjectKey,
-        stored: Option<StoredRecord>,
+        stored: Option<Box<StoredRecord>>,
         touched: &mut Touched,
     ) {
-        if self.entries.get(key).and_then(|entry| entry.stored.as_deref()) == stored.as_ref() {
+        if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
             return;
         }
         let mut entry = self.take(key, touched);
-        let before = std::mem::replace(&mut entry.stored, stored.map(Box::new));
-        let before = before.and_then(|stored| stored.content.ok());
-        let node = before.as_ref().or(entry.stored_record());
-        let node = node.map(|record| record.node.clone());
+        let before = std::mem::replace(&mut entry.stored, stored).and_then(|it| it.content.ok());
+        let node = before.as_ref().or(entry.stored_record()).map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
         // A deleted record is written again while its request exists, since a restart would do so
         // too. So is that of a deleted Node, which the garbage collector may have been about to take.
-        let is_backed =
-            entry.origin.request.is_some_and(|request| self.requests.contains(&request));
+        let is_backed = entry.origin.request.is_some_and(|it| self.requests.contains(&it));
         let mut lost =
             before.filter(|it| entry.stored_record().is_none() && !self.expired.remove(&it.node));
         let collected = lost.take_if(|it| !is_backed && it.details().removed.is_none());
         self.collected.extend(collected.map(|it| (it.node.clone(), it)));
         if let Some(mut learned) = entry.learned.take().or(lost.map(Box::new)) {
-            if let Some(stored) = entry.stored_record().filter(|it| it.node_uid == learned.node_uid)
-            {
-                learned.take_newer_parts(stored);
-            }
+            let same_node = entry.stored_record().filter(|it| it.node_uid == learned.node_uid);
+            same_node.inspect(|stored| learned.take_newer_parts(stored));
             if entry.stored_record() != Some(&*learned) {
                 self.unsaved.insert(learned.node.clone());
                 entry.learned = Some(learned);
@@ -186,25 +165,15 @@ impl Records {
 
     fn take(&mut self, key: &ObjectKey, touched: &mut Touched) -> Box<Entry> {
         let entry = self.entries.remove(key).unwrap_or_default();
-        for (name, node) in entry.names() {
-            self.mentions.remove(name, node);
-            touched.keys.push(name);
-        }
+        entry.records().for_each(|it| self.mentions.unfile(keys_of(it), &it.node, touched));
         entry
     }
 
     fn put(&mut self, key: ObjectKey, entry: Box<Entry>, touched: &mut Touched) {
-        for (name, node) in entry.names() {
-            self.mentions.insert(name, node.clone());
-            touched.keys.push(name);
-        }
+        entry.records().for_each(|it| self.mentions.file(keys_of(it), &it.node, touched));
         if entry.stored.is_some() || entry.learned.is_some() {
             self.entries.insert(key, entry);
         }
-    }
-
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
     }
 
     /// Takes one off the list of those to write. A newer format is never overwritten.
@@ -216,22 +185,13 @@ impl Records {
             self.round = self.unsaved.take(&node);
             let Some(entry) = self.entry(&node) else { continue };
             let is_expired = self.expired.contains(&node);
-            if let Some(record) =
-                entry.learned.as_deref().or(entry.stored_record().filter(|_| is_expired))
-                && !matches!(self.error(&node), Some(RecordError::Newer(_)))
-            {
+            let record = entry.learned.as_deref().or(entry.stored_record().filter(|_| is_expired));
+            let is_newer = matches!(self.error(&node), Some(RecordError::Newer(_)));
+            if let Some(record) = record.filter(|_| !is_newer).cloned() {
                 let resource_version = entry.stored.as_ref().map(|s| s.resource_version.clone());
-                return Some(UnsavedRecord {
-                    record: record.clone(),
-                    resource_version,
-                    is_expired,
-                });
+                return Some(UnsavedRecord { record, resource_version, is_expired });
             }
         }
-    }
-
-    pub fn save_again(&mut self, node: NodeName) {
-        self.unsaved.insert(node);
     }
 
     fn entry(&self, node: &NodeName) -> Option<&Entry> {

@@ -1,9 +1,76 @@
-//! Tells from the certificates it issues which CA the signer uses.
+//! What waits for the signer, and which CA it uses.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_types::certificate::{BACKDATING, CaBundle, Certificate, Issuer, Lifetime};
+use node_approver_types::name::NodeName;
+
+use crate::model::{Kind, ObjectKey};
+
+/// A working signer issues within this time.
+pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+/// A dead signer leaves requests behind without end, so only this many are kept one by one.
+const MAX_TRACKED: usize = 10_000;
+
+/// A request that is approved and waits for the signer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Unissued {
+    pub kind: Kind,
+    pub node: Option<NodeName>,
+    pub approved: Timestamp,
+}
+
+/// The approved requests that have no certificate yet.
+#[derive(Debug, Clone, Default)]
+pub struct Backlog {
+    pub(crate) tracked: HashMap<ObjectKey, Unissued>,
+    /// How many more there are. Exact after a list; an estimate from then on.
+    overflow: usize,
+    oldest_in_overflow: Option<Timestamp>,
+}
+
+impl Backlog {
+    pub fn count(&self) -> usize {
+        self.tracked.len() + self.overflow
+    }
+
+    pub fn oldest(&self) -> Option<Timestamp> {
+        self.tracked.values().map(|unissued| unissued.approved).chain(self.oldest_in_overflow).min()
+    }
+
+    /// Whether an approved request has waited longer than a working signer takes.
+    pub fn is_stalled(&self, now: Timestamp) -> bool {
+        self.oldest().is_some_and(|oldest| now.duration_since(oldest) >= SIGNER_TIMEOUT)
+    }
+
+    /// The ones that are known one by one.
+    pub fn iter(&self) -> impl Iterator<Item = &Unissued> {
+        self.tracked.values()
+    }
+
+    /// `describe` is called only if there is room.
+    pub(crate) fn add(
+        &mut self,
+        key: ObjectKey,
+        approved: Timestamp,
+        describe: impl FnOnce() -> Unissued,
+    ) {
+        if self.tracked.len() < MAX_TRACKED {
+            self.tracked.insert(key, describe());
+        } else if !self.tracked.contains_key(&key) {
+            self.overflow += 1;
+            self.oldest_in_overflow = self.oldest_in_overflow.into_iter().chain([approved]).min();
+        }
+    }
+
+    /// One of those that are not known one by one has been issued, has failed or is gone.
+    pub(crate) fn settle_untracked(&mut self) {
+        self.overflow = self.overflow.saturating_sub(1);
+        self.oldest_in_overflow = None;
+    }
+}
 
 /// The CA that the signer is believed to use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +82,7 @@ pub struct SignerState {
     pub has_successor: bool,
 }
 
+/// The latest certificate that the signer has issued.
 #[derive(Debug, Clone)]
 struct Issuance {
     lifetime: Lifetime,
@@ -24,22 +92,20 @@ struct Issuance {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Signer {
-    latest: Option<Issuance>,
-}
+pub(crate) struct Signer(Option<Issuance>);
 
 impl Signer {
     pub fn note(&mut self, certificate: &Certificate, bundle: Option<&Arc<CaBundle>>) {
         let lifetime = certificate.lifetime();
-        if self.latest.as_ref().is_none_or(|latest| latest.lifetime < lifetime) {
-            self.latest =
-                Some(Issuance { lifetime, issuer: certificate.issuer.clone(), authority: None });
+        if self.0.as_ref().is_none_or(|latest| latest.lifetime < lifetime) {
+            let issuer = certificate.issuer.clone();
+            self.0 = Some(Issuance { lifetime, issuer, authority: None });
             self.find_authority(bundle);
         }
     }
 
     pub fn find_authority(&mut self, bundle: Option<&Arc<CaBundle>>) {
-        let Some(latest) = &mut self.latest else { return };
+        let Some(latest) = &mut self.0 else { return };
         // A CA renewed with its old key is there twice; a certificate cut short shows which signed.
         let found = authorities(bundle)
             .filter(|ca| ca.identity.matches(&latest.issuer))
@@ -60,16 +126,12 @@ impl Signer {
             cuts_certificates_short: false,
             has_successor: false,
         });
-        let Some((latest, authority)) = self.latest.as_ref().and_then(|l| Some((l, l.authority?)))
-        else {
+        let Some(latest @ &Issuance { authority: Some(authority), .. }) = self.0.as_ref() else {
             return from_bundle;
         };
-        let successor = authorities(bundle)
-            .filter(|ca| {
-                ca.not_after > authority.not_after && ca.not_before >= authority.not_before
-            })
-            .map(|ca| ca.not_before)
-            .max();
+        let newer = authorities(bundle).filter(|ca| ca.not_after > authority.not_after);
+        let successor =
+            newer.map(|ca| ca.not_before).filter(|at| *at >= authority.not_before).max();
         // What was issued before the successor existed, or long ago, does not show that the signer
         // has failed to move on. A backlog does.
         let is_outdated = successor.is_some_and(|since| {

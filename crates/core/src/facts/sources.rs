@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+//! How far each source can be relied on.
 
 use crate::model::{Provides, Source};
 
@@ -56,5 +56,3 @@ impl SourceState {
         matches!(self.status, SourceStatus::Skipped(_))
     }
 }
-
-pub type Sources = BTreeMap<Source, SourceState>;

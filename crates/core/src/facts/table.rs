@@ -1,87 +1,109 @@
-//! The plain objects, which need no more than an index, such as egress assignments and quarantines.
+//! The Nodes, and the plain objects that need no more than an index.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 
-use super::index::{Index, IndexKey, Touched};
-use crate::model::{BoundToken, EgressAssignment, Object, ObjectKey, Source};
-use crate::quarantine::Quarantine;
+use node_approver_types::name::{Name, NodeName};
 
-pub(crate) trait Indexed: PartialEq {
-    /// What a decision looks it up by.
-    fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
-        std::iter::empty()
+use super::index::{Index, IndexKey, Sequence, Touched};
+use crate::model::{Node, Object, ObjectKey, Provides, Source};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Nodes {
+    /// Each with the number of the update that first showed it.
+    pub by_name: HashMap<ObjectKey, (Box<Node>, Sequence)>,
+    listers: Index<NodeName>,
+}
+
+impl Nodes {
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.by_name.get(name).map(|entry| &*entry.0)
+    }
+
+    /// The Nodes that have `name` among their addresses, sorted.
+    pub fn listing(&self, name: &Name) -> &[NodeName] {
+        self.listers.get(IndexKey::of(name))
+    }
+
+    pub fn set(
+        &mut self,
+        key: &ObjectKey,
+        new: Option<Box<Node>>,
+        at: Sequence,
+        touched: &mut Touched,
+    ) {
+        if self.get(key) == new.as_deref() {
+            return;
+        }
+        let (old, order) = self.by_name.remove(key).unzip();
+        touched
+            .keys
+            .extend(old.as_ref().or(new.as_ref()).map(|node| IndexKey::of_node(&node.name)));
+        // Most updates are heartbeats, which leave the index as it is.
+        if old.as_ref().map(|node| &node.addresses) != new.as_ref().map(|node| &node.addresses) {
+            if let Some(old) = &old {
+                self.listers.unfile(old.addresses.iter().map(IndexKey::of), &old.name, touched);
+            }
+            if let Some(new) = &new {
+                self.listers.file(new.addresses.iter().map(IndexKey::of), &new.name, touched);
+            }
+        }
+        if let Some(new) = new {
+            let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
+            self.by_name.insert(key.clone(), (new, order.unwrap_or(at)));
+        }
     }
 }
 
-/// Those that concern every request are not looked up.
-impl Indexed for Object {}
-
-impl Indexed for Vec<EgressAssignment> {
-    fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
-        self.iter().map(|assignment| IndexKey::of(&assignment.address.into()))
-    }
-}
-
-impl Indexed for Arc<Quarantine> {
-    fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
-        self.keys.iter().copied().map(IndexKey::of_key).chain([IndexKey::of_node(&self.node)])
-    }
-}
-
-impl Indexed for Arc<BoundToken> {
-    fn index_keys(&self) -> impl Iterator<Item = IndexKey> {
-        std::iter::once(IndexKey::of_text(&self.requester))
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Table<T> {
-    objects: BTreeMap<(Source, ObjectKey), T>,
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Table {
+    pub objects: BTreeMap<Source, BTreeMap<ObjectKey, Object>>,
     mentions: Index<(Source, ObjectKey)>,
 }
 
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), mentions: Index::default() }
-    }
-}
-
-impl<T: Indexed> Table<T> {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &T> {
-        self.objects.values()
+impl Table {
+    pub fn providing(&self, wanted: Provides) -> impl Iterator<Item = &Object> + Clone {
+        let sources = self.objects.iter().filter(move |(source, _)| source.provides() == wanted);
+        sources.flat_map(|(_, objects)| objects.values())
     }
 
-    pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &T> {
-        self.mentions.get(under).iter().filter_map(|place| self.objects.get(place))
+    pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &Object> {
+        self.mentions
+            .get(under)
+            .iter()
+            .filter_map(|(source, key)| self.objects.get(source)?.get(key))
     }
 
-    pub fn keys(&self, wanted: &Source) -> Vec<ObjectKey> {
-        let places = self.objects.keys().filter(|(source, _)| source == wanted);
-        places.map(|(_, key)| key.clone()).collect()
+    pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
+        self.objects.get(source).into_iter().flat_map(BTreeMap::keys).cloned().collect()
     }
 
     /// Says whether that changed anything.
     pub fn set(
         &mut self,
-        source: &Source,
-        key: &ObjectKey,
-        new: Option<T>,
+        at: (Source, ObjectKey),
+        new: Option<Object>,
         touched: &mut Touched,
     ) -> bool {
-        let place = (source.clone(), key.clone());
-        if self.objects.get(&place) == new.as_ref() {
+        let objects = self.objects.entry(at.0.clone()).or_default();
+        if objects.get(&at.1) == new.as_ref() {
             return false;
         }
-        for under in self.objects.remove(&place).iter().flat_map(T::index_keys) {
-            self.mentions.remove(under, &place);
-            touched.keys.push(under);
-        }
-        for under in new.iter().flat_map(T::index_keys) {
-            self.mentions.insert(under, place.clone());
-            touched.keys.push(under);
-        }
-        self.objects.extend(new.map(|object| (place, object)));
+        self.mentions.unfile(objects.remove(&at.1).iter().flat_map(index_keys), &at, touched);
+        self.mentions.file(new.iter().flat_map(index_keys), &at, touched);
+        objects.extend(new.map(|object| (at.1, object)));
         true
+    }
+}
+
+/// What a decision looks the object up by.
+pub(super) fn index_keys(object: &Object) -> Vec<IndexKey> {
+    match object {
+        Object::Egress(all) => all.iter().map(|it| IndexKey::of(&it.address.into())).collect(),
+        Object::Quarantine(it) => {
+            let keys = it.keys.iter().copied().map(IndexKey::of_key);
+            keys.chain([IndexKey::of_node(&it.node)]).collect()
+        }
+        Object::Token(token) => vec![IndexKey::of_text(&token.requester)],
+        _ => Vec::new(),
     }
 }

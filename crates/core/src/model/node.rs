@@ -26,6 +26,14 @@ pub struct Node {
     pub clock_lead: Option<i32>,
 }
 
+impl Node {
+    /// Whether it differs at most in its heartbeat and its condition.
+    pub(crate) fn is_as_before(&self, old: &Self) -> bool {
+        (&self.uid, &self.addresses, &self.provider_id, self.kubelet_port)
+            == (&old.uid, &old.addresses, &old.provider_id, old.kubelet_port)
+    }
+}
+
 /// An egress address that the network plugin has put on a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EgressAssignment {

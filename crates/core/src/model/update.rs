@@ -18,8 +18,8 @@ pub type ObjectKey = ArcStr;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
     Request(Box<Csr>),
-    Node(Node),
-    Record(StoredRecord),
+    Node(Box<Node>),
+    Record(Box<StoredRecord>),
     Host(Arc<Host>),
     /// What one HostSubnet (its `egressIPs`) or EgressIP (its `status.items`) assigns.
     Egress(Vec<EgressAssignment>),
@@ -28,12 +28,25 @@ pub enum Object {
     ApiServerCertificate(Option<Lifetime>),
     KubeletCa(Arc<CaBundle>),
     Quarantine(Arc<Quarantine>),
-
     Token(Arc<BoundToken>),
     /// The keys of the CAs that we trust for the API server.
     ApiServerCa(Vec<KeyId>),
     ClientCa(Arc<CaBundle>),
     Gate,
+}
+
+impl Object {
+    pub(crate) fn as_quarantine(&self) -> Option<&Quarantine> {
+        if let Self::Quarantine(quarantine) = self { Some(quarantine) } else { None }
+    }
+
+    pub(crate) fn as_bundle(&self) -> Option<&Arc<CaBundle>> {
+        if let Self::KubeletCa(bundle) | Self::ClientCa(bundle) = self {
+            Some(bundle)
+        } else {
+            None
+        }
+    }
 }
 
 impl From<Host> for Object {

@@ -47,7 +47,7 @@ pub(crate) fn record(
     // A recorded key passes with any certificate, even a home-made one.
     let issued = proof::presented_certificate(request).filter(|(_, certificate)| {
         verdict.proof() == Some(ProofKind::LastCertificate)
-            && (evidence.client_ca())
+            && (evidence.cluster.client_ca())
                 .is_some_and(|ca| certificate.is_issued_by(ca, &mut evidence.proof_cache))
     });
     let certificate = issued

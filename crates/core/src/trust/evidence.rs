@@ -4,19 +4,17 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ipnet::IpNet;
+use educe::Educe;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
 use node_approver_proof::{Cache, Challenge, Context};
-use node_approver_types::certificate::CaBundle;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
 use super::Operator;
 use crate::config::Config;
-use crate::facts::{Admitted, Answered, Answers, Claim, Facts, HostEntry, IndexKey, Sequence};
-use crate::model::{BoundToken, Declaration, Host, Lookup, Node, Provides, Source};
-use crate::quarantine::Quarantine;
+use crate::facts::{Admitted, Answered, Claim, ClusterWide, Facts, HostEntry, IndexKey, Sequence};
+use crate::model::{BoundToken, Host, Lookup, Node, Object};
 use crate::record::{ClientKey, Record, RecordError};
 
 /// A key that an issuer has withdrawn counts for no longer than this.
@@ -32,8 +30,13 @@ pub(crate) struct Reads {
     pub recheck_at: Option<Timestamp>,
 }
 
+/// What concerns every request is read through `cluster`, and so needs no note.
+#[derive(Educe)]
+#[educe(Deref)]
 pub(crate) struct Evidence<'a> {
     facts: &'a Facts,
+    #[educe(Deref)]
+    pub cluster: &'a ClusterWide,
     pub config: &'a Config,
     pub operator: &'a Operator,
     pub now: Timestamp,
@@ -49,18 +52,8 @@ impl<'a> Evidence<'a> {
         operator: &'a Operator,
         now: Timestamp,
     ) -> Self {
-        Self {
-            facts,
-            config,
-            operator,
-            now,
-            reads: Reads::default(),
-            proof_cache: Cache::default(),
-        }
-    }
-
-    pub fn started(&self) -> Timestamp {
-        self.facts.started
+        let (reads, proof_cache) = Default::default();
+        Self { facts, cluster: facts, config, operator, now, reads, proof_cache }
     }
 
     /// Whether the time lies ahead. If so, the verdict is looked at again then.
@@ -75,77 +68,14 @@ impl<'a> Evidence<'a> {
         self.is_before(start.checked_add(length).unwrap_or(Timestamp::MAX))
     }
 
-    pub fn is_listed(&self, source: &Source) -> bool {
-        self.facts.is_listed(source)
-    }
-
-    /// Requests or Nodes, if either is being listed afresh. Until that ends, our facts may be far behind.
-    pub fn stale(&self) -> Option<Source> {
-        Source::ESSENTIAL.into_iter().find(|source| self.facts.is_being_listed(source))
-    }
-
-    pub fn is_skipped(&self, source: &Source) -> bool {
-        self.facts.sources.get(source).is_some_and(|state| state.is_skipped())
-    }
-
-    /// The first source of such facts that has not been read yet, and so must be waited for.
-    pub fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
-        let mut sources = self.facts.sources.iter().filter(|(s, _)| wanted.contains(&s.provides()));
-        sources.find(|(_, state)| state.is_unknown()).map(|(source, _)| source.clone())
-    }
-
-    /// As [`Self::unknown`], and also a source whose watch is broken or that is being listed again.
-    pub fn outdated(&self, wanted: &[Provides]) -> Option<Source> {
-        let mut sources = self.facts.sources.keys().filter(|s| wanted.contains(&s.provides()));
-        sources.find(|source| self.facts.is_outdated(source)).cloned()
-    }
-
-    pub fn has_gate(&self) -> bool {
-        self.facts.has_gate()
-    }
-
-    pub fn service_ranges(&self) -> impl Iterator<Item = &'a IpNet> + use<'a> {
-        self.facts.cluster.service_ranges().chain(&self.config.serving.service_ranges)
-    }
-
-    pub fn api_server_names(&self) -> &'a [Name] {
-        self.facts.api_server_names()
-    }
-
-    pub fn client_ca(&self) -> Option<&'a Arc<CaBundle>> {
-        self.facts.cluster.client_ca()
-    }
-
-    pub fn has_kubelet_ca(&self) -> bool {
-        self.facts.kubelet_ca().is_some()
-    }
-
-    /// Every DeclaredHost. It is not noted as read, so no decision may use it.
-    pub fn declarations(&self) -> impl Iterator<Item = (&'a Host, &'a Declaration)> + use<'a> {
-        self.facts.hosts.declarations()
-    }
-
-    /// The records of all Nodes. Likewise, no decision may use it.
-    pub fn records(&self) -> impl Iterator<Item = &'a Record> + use<'a> {
-        let facts = self.facts;
-        facts.nodes().filter_map(|node| facts.record(node))
-    }
-
-    pub fn has_quarantines(&self) -> bool {
-        self.facts.quarantines.iter().len() > 0
-    }
-
-    pub fn quarantines(&self, under: IndexKey) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
-        self.facts.quarantines.mentioning(under).map(Arc::as_ref)
-    }
-
     pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {
         self.read(IndexKey::of_node(name)).node(name)
     }
 
     /// When the Node was first seen.
     pub fn node_order(&mut self, name: &NodeName) -> Sequence {
-        self.read(IndexKey::of_node(name)).nodes.order(name)
+        let entry = self.read(IndexKey::of_node(name)).nodes.by_name.get(name.as_str());
+        entry.map_or(Sequence::FIRST_LIST, |entry| entry.1)
     }
 
     pub fn node_called(&mut self, name: &Name) -> Option<&'a Node> {
@@ -165,7 +95,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn hosts_under(&mut self, key: IndexKey) -> impl Iterator<Item = &'a HostEntry> + use<'a> {
-        self.read(key).hosts.mentioning(key)
+        self.read(key).hosts.mentions.get(key).iter().map(Arc::as_ref)
     }
 
     /// A superset of the hosts that have a name with the same first label as the node's.
@@ -177,7 +107,10 @@ impl<'a> Evidence<'a> {
 
     pub fn egress_nodes(&mut self, ip: IpAddr) -> impl Iterator<Item = &'a NodeName> + use<'a> {
         let key = IndexKey::of(&ip.into());
-        let assignments = self.read(key).egress.mentioning(key).flatten();
+        let assignments = self.read(key).assignments.mentioning(key).flat_map(|it| match it {
+            Object::Egress(all) => all.as_slice(),
+            _ => &[],
+        });
         assignments.filter(move |it| it.address.to_canonical() == ip).map(|it| &it.node)
     }
 
@@ -188,12 +121,12 @@ impl<'a> Evidence<'a> {
 
     /// The latest record in this name, which may be a deleted Node's.
     pub fn last_record(&mut self, node: &NodeName) -> Option<&'a Record> {
-        self.read(IndexKey::of_node(node)).records.last(node)
+        self.read(IndexKey::of_node(node)).records.of(node).next()
     }
 
     /// The latest bootstrap request that was approved in this name.
     pub fn admitted(&mut self, node: &NodeName) -> Option<&'a Admitted> {
-        self.read(IndexKey::of_node(node)).admissions.get(node)
+        self.read(IndexKey::of_node(node)).admissions.0.get(node)
     }
 
     pub fn record_error(&mut self, node: &NodeName) -> Option<&'a RecordError> {
@@ -202,7 +135,7 @@ impl<'a> Evidence<'a> {
 
     /// A superset of the nodes whose last serving certificate has the name.
     pub fn nodes_recording(&mut self, name: &Name) -> &'a [NodeName] {
-        self.read(IndexKey::of(name)).records.mentioning(IndexKey::of(name))
+        self.read(IndexKey::of(name)).records.mentions.get(IndexKey::of(name))
     }
 
     /// In the order in which the node asked for them.
@@ -212,14 +145,16 @@ impl<'a> Evidence<'a> {
 
     /// A superset of the nodes whose record has the client key.
     pub fn nodes_with_key(&mut self, key: KeyId) -> &'a [NodeName] {
-        self.read(IndexKey::of_key(key)).records.mentioning(IndexKey::of_key(key))
+        self.read(IndexKey::of_key(key)).records.mentions.get(IndexKey::of_key(key))
     }
 
-    pub fn tokens_under(
-        &mut self,
-        key: IndexKey,
-    ) -> impl Iterator<Item = &'a BoundToken> + use<'a> {
-        self.read(key).tokens.mentioning(key).map(Arc::as_ref)
+    pub fn tokens_of(&mut self, requester: &str) -> Vec<&'a BoundToken> {
+        let key = IndexKey::of_text(requester);
+        let tokens = self.read(key).assignments.mentioning(key).filter_map(|object| match object {
+            Object::Token(token) if *token.requester == *requester => Some(&**token),
+            _ => None,
+        });
+        tokens.collect()
     }
 
     pub fn claims(&mut self, name: &Name) -> &'a [Claim] {
@@ -228,12 +163,12 @@ impl<'a> Evidence<'a> {
 
     /// Whether the request is approved and waits for the signer.
     pub fn is_unissued(&mut self, request: &str) -> bool {
-        self.read(IndexKey::of_text(request)).backlog.contains(request)
+        self.read(IndexKey::of_text(request)).backlog.tracked.contains_key(request)
     }
 
     /// The latest answer to a look-up, without asking for one.
     pub fn answered(&mut self, lookup: &Lookup) -> Option<&'a Answered> {
-        self.read(Answers::index_key(lookup)).answers.get(lookup)
+        self.read(IndexKey::of_lookup(lookup)).answers.0.get(lookup)
     }
 
     /// The answer to a look-up made at or after `since`. Asks if there is none, and again from
@@ -268,7 +203,7 @@ impl Context for Evidence<'_> {
     }
 
     fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>> {
-        self.read(IndexKey::of_text(request)).challenges.get(request).cloned()
+        self.read(IndexKey::of_text(request)).challenges.0.get(request).cloned()
     }
 
     fn issuer_keys(&mut self, url: &str) -> Option<KeySet> {

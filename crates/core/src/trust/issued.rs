@@ -9,7 +9,7 @@ use super::permission::REGISTRATION_TIME;
 use super::serving::Serving;
 use super::{Evidence, lineage, quarantine, succession};
 use crate::approval::Grounds;
-use crate::facts::{IndexKey, ServingOrigin};
+use crate::facts::{IndexKey, ServingOrigin, memory};
 use crate::model::{Csr, CsrState, Kind, Node};
 use crate::record::{ClientKey, Grant, MOST_KEYS, Origin, Record, RecordedName, ServingHistory};
 
@@ -84,6 +84,10 @@ impl Issued {
             names: seen.names.clone(),
             grounds: None,
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        500 + memory::of_names(&self.names) + self.grounds.as_ref().map_or(0, memory::of_texts)
     }
 
     /// Later certificates compare greater. If one certificate is seen twice, its request outranks a

@@ -49,7 +49,7 @@ pub(super) fn add_bootstrap(
             Origin::Recovery
         } else if let Some(earlier) = same_sweep {
             earlier.origin
-        } else if approved.as_second() < evidence.started().as_second()
+        } else if approved.as_second() < evidence.started.as_second()
             && record.certificates().next().is_none()
             && record.serving.as_ref().is_none_or(|it| it.lifetime.issued() >= approved)
         {

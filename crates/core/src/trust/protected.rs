@@ -47,13 +47,14 @@ pub(super) fn another_nodes_name(
 }
 
 fn service_address(evidence: &Evidence, address: IpAddr) -> Option<Objection> {
-    let ranges = evidence.service_ranges().filter(|range| range.contains(&address));
+    let mut all = evidence.service_ranges().chain(&evidence.config.serving.service_ranges);
+    let ranges = all.clone().filter(|range| range.contains(&address));
     let range = *ranges.max_by_key(|range| range.prefix_len())?;
     // The `kubernetes` Service counts as a range of one address. If it cannot be read, take the first
     // address of each range, which is where Kubernetes puts it.
     let is_api_service = range == address.into()
         || (!evidence.is_listed(&Source::KubernetesService)
-            && evidence.service_ranges().any(|range| first_address(range) == address));
+            && all.any(|range| first_address(range) == address));
     if is_api_service {
         return Some(Objection::Protected);
     }

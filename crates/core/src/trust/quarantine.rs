@@ -8,6 +8,7 @@ use node_approver_types::name::{Name, NodeName};
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
 use crate::facts::IndexKey;
+use crate::model::Object;
 use crate::quarantine::Quarantine;
 use crate::reason::{QuarantineHold, Reason};
 use crate::request::Request;
@@ -26,7 +27,7 @@ pub(crate) fn check_names(
     asked: Timestamp,
     evidence: &mut Evidence,
 ) -> Result<(), Reason> {
-    if !evidence.has_quarantines() {
+    if evidence.quarantines().next().is_none() {
         return Ok(());
     }
     let (own, candidates) = (node.to_name(), Candidates::of(evidence, node));
@@ -46,7 +47,7 @@ pub(crate) fn check_names(
 
 /// A key that a quarantined node held is good for nothing, in any name.
 pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
-    let holder = evidence.quarantines(IndexKey::of_key(key)).find(|it| it.keys.contains(&key));
+    let holder = under(IndexKey::of_key(key), evidence).find(|it| it.keys.contains(&key));
     holder.map_or(Ok(()), |holder| {
         Err(Reason::Quarantined(holder.node.clone(), QuarantineHold::VoidKey))
     })
@@ -59,7 +60,7 @@ pub(super) fn is_void(node: &NodeName, certificate: Lifetime, evidence: &Evidenc
 
 /// Whether a quarantine of the node stands, or ended after this time.
 pub(super) fn covers(node: &NodeName, time: Timestamp, evidence: &Evidence) -> bool {
-    evidence.has_quarantines() && of(&node.to_name(), evidence).any(|it| it.covers(time))
+    of(&node.to_name(), evidence).any(|it| it.covers(time))
 }
 
 fn of<'e, 'a>(
@@ -67,8 +68,15 @@ fn of<'e, 'a>(
     evidence: &'e Evidence<'a>,
 ) -> impl Iterator<Item = &'a Quarantine> + use<'e, 'a> {
     evidence.config.spellings(name).into_iter().flat_map(|name| {
-        evidence.quarantines(IndexKey::of(&name)).filter(move |it| it.node.to_name() == name)
+        under(IndexKey::of(&name), evidence).filter(move |it| it.node.to_name() == name)
     })
+}
+
+fn under<'a>(
+    key: IndexKey,
+    evidence: &Evidence<'a>,
+) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
+    evidence.cluster.objects.mentioning(key).filter_map(Object::as_quarantine)
 }
 
 impl Quarantine {

@@ -64,7 +64,7 @@ fn check_first(
     liveness: Liveness,
     evidence: &mut Evidence,
 ) -> Result<(), Spent> {
-    let start = evidence.started().max(node.created);
+    let start = evidence.started.max(node.created);
     match evidence.admitted(&node.name).filter(|it| it.at > start) {
         Some(used) if liveness.last_heartbeat > Some(used.at) => {
             Err(Spent { at: used.at, may_follow: false })
@@ -82,8 +82,8 @@ fn check_automatic(
     if !recovery.automatic || evidence.operator.is_present {
         return Err(RecoveryObstacle::NotAutomatic);
     }
-    if !evidence.is_within(evidence.started(), recovery.within) {
-        let closed = evidence.started().checked_add(recovery.within).unwrap_or(evidence.now);
+    if !evidence.is_within(evidence.started, recovery.within) {
+        let closed = evidence.started.checked_add(recovery.within).unwrap_or(evidence.now);
         return Err(RecoveryObstacle::WindowClosed { closed });
     }
     check_unattended(evidence, node, None)?;

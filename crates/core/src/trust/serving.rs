@@ -236,7 +236,7 @@ impl<'a, 'r> Serving<'a, 'r> {
     /// Where HostSubnets cannot be watched, the node's own is read as a last resort.
     fn is_in_host_subnet(&self, evidence: &mut Evidence, address: IpAddr) -> bool {
         let lookup = Lookup::HostSubnet(self.node.clone());
-        evidence.is_skipped(&Source::HostSubnets)
+        evidence.sources().get(&Source::HostSubnets).is_some_and(|it| it.is_skipped())
             && matches!(
                 evidence.ask_recent(lookup, self.received, HOST_SUBNET_LIFETIME).map(|a| &a.answer),
                 Some(Answer::HostSubnet { egress: Ok(egress), .. }) if egress.contains(&address)
@@ -282,7 +282,7 @@ impl<'a, 'r> Serving<'a, 'r> {
             return;
         }
         if evidence.config.history.enabled {
-            if evidence.has_kubelet_ca() && evidence.node(self.node).is_some() {
+            if evidence.kubelet_ca().is_some() && evidence.node(self.node).is_some() {
                 let since = self.received.checked_sub(HANDSHAKE_SPACING).unwrap_or(self.received);
                 evidence.ask(Lookup::Handshake(self.node.clone()), since);
             }

@@ -34,7 +34,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn of(node: &Node, facts: &Facts) -> Self {
-        let reading = facts.answers.get(&Lookup::Heartbeat(node.name.clone()));
+        let reading = facts.answers.0.get(&Lookup::Heartbeat(node.name.clone()));
         Self::read(node, reading, facts.record(node))
     }
 

@@ -64,7 +64,7 @@ fn a_link_to_a_deleted_node_does_not_outrank_its_successors() {
 #[test]
 fn a_restart_before_the_successor_is_linked_does_not_give_the_old_link_its_rank_back() {
     let mut world = World::without(&[Source::Nodes, inventory(OpenShift)]);
-    world.list(Source::Nodes, [("a".into(), Object::Node(successor("p2")))]);
+    world.list(Source::Nodes, [("a".into(), Object::Node(Box::new(successor("p2"))))]);
     let old = machine("old", X).linked("a").provided("p1");
     world.list(inventory(OpenShift), [("old".into(), Object::Host(old.into()))]);
     let request = world.serving("a", Y);

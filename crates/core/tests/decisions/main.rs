@@ -10,6 +10,7 @@ mod issuer;
 mod joining;
 mod lifetimes;
 mod lineage;
+mod memory;
 mod objects;
 mod operator;
 mod permissions;

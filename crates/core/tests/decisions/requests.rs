@@ -116,7 +116,7 @@ fn requests_that_are_woken_again_and_again_keep_no_other_from_its_turn() {
     let host = Object::Host(machine("m", "a").into());
     world.engine.apply(Update::Put(inventory(HostApi::OpenShift), "m".into(), host), now);
     for turn in 0..4 {
-        let restless = Object::Node(node("restless", &format!("192.0.2.{turn}")));
+        let restless = Object::Node(Box::new(node("restless", &format!("192.0.2.{turn}"))));
         world.engine.apply(Update::Put(Source::Nodes, "restless".into(), restless), now);
         world.engine.decide_next(now).unwrap();
     }

@@ -127,7 +127,7 @@ impl World {
     }
 
     pub fn put_node(&mut self, node: Node) {
-        self.put(Source::Nodes, &node.name.to_string(), Object::Node(node));
+        self.put(Source::Nodes, &node.name.to_string(), Object::Node(Box::new(node)));
     }
 
     pub fn host(&mut self, host: Host) {
@@ -162,7 +162,11 @@ impl World {
 
     pub fn record_text(&mut self, node: &str, text: &str) {
         let key = object_name_of(&node.parse().unwrap());
-        self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "7", Some(text))));
+        self.put(
+            Source::Records,
+            &key,
+            Object::Record(Box::new(StoredRecord::read(&key, "7", Some(text)))),
+        );
     }
 
     /// Returns the request's name, which is made up unless it has one.

@@ -166,7 +166,7 @@ impl Object {
         match self {
             Self::Request(request) => model::Object::Request(request.for_core().into()),
             Self::Node(Node { name, host, uid, addresses, created, heard, is_unreachable }) => {
-                model::Object::Node(model::Node {
+                model::Object::Node(Box::new(model::Node {
                     uid: (*uid).into(),
                     provider_id: Some((*host).into()),
                     created: at(*created),
@@ -174,13 +174,15 @@ impl Object {
                     is_unreachable: *is_unreachable,
                     last_heartbeat: Some(at(*heard)),
                     ..objects::node(name, addresses)
-                })
+                }))
             }
             Self::Machine(machine) => model::Object::Host(Arc::new(machine.for_core())),
             // The text will do as its own resource version.
-            Self::Record { text, .. } => {
-                model::Object::Record(StoredRecord::read(&core_key(self.key()), text, Some(text)))
-            }
+            Self::Record { text, .. } => model::Object::Record(Box::new(StoredRecord::read(
+                &core_key(self.key()),
+                text,
+                Some(text),
+            ))),
             Self::Egress { node, address } => {
                 let (node, address) = (node.parse().unwrap(), address.parse().unwrap());
                 model::Object::Egress(vec![model::EgressAssignment { node, address }])

@@ -143,7 +143,7 @@ async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
         match update {
             // A list that expires midway begins again.
             Update::Listing(Source::Nodes) => observed.nodes.clear(),
-            Update::Put(_, _, Object::Node(node)) => observed.nodes.push(node),
+            Update::Put(_, _, Object::Node(node)) => observed.nodes.push(*node),
             Update::Put(_, _, Object::Request(csr)) => note_request(&csr, observed),
             Update::Put(_, _, Object::Egress(assigned)) => observed.egress.extend(assigned),
             Update::Put(_, _, Object::ServiceRanges(ranges)) => {

@@ -44,7 +44,7 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         let hosts = (evidence.hosts_under(under)).filter(|it| {
             it.host.enrolment.as_ref().is_some_and(|it| it.requester.as_ref() == user)
         });
-        let tokens = evidence.tokens_under(under).filter(|it| Some(&it.requester) == user);
+        let tokens = evidence.tokens_of(&request.username).into_iter();
         let holders: SmallVec<[bool; 2]> = (hosts.map(|entry| self.is_own(entry)))
             .chain(tokens.map(|token| self.own_entries().any(|entry| is_bound(token, entry))))
             .filter(|_| !request.is_ask_only())

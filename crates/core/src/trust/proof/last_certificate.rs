@@ -117,7 +117,7 @@ fn check_unrecorded(
     if drilled.is_some_and(|it| it.sha256 == certificate.sha256()) {
         return Ok(lifetime);
     }
-    let bundle = evidence.client_ca().ok_or(Reason::SourceUnknown(Source::ClientCa))?;
+    let bundle = evidence.cluster.client_ca().ok_or(Reason::SourceUnknown(Source::ClientCa))?;
     let chains = certificate.is_issued_by(bundle, &mut evidence.proof_cache);
     if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }
 }

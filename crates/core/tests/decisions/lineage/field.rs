@@ -116,7 +116,9 @@ fn a_standby_whose_nodes_lag_leaves_the_new_nodes_record_whole() {
     leader.delete_node().bootstrap(2).register("again").get_serving_certificate();
     standby.world.wait(3 * HOUR);
     standby.world.record(&leader.record());
-    standby.world.list(Source::Nodes, [("a".into(), Object::Node(leader.node().unwrap()))]);
+    standby
+        .world
+        .list(Source::Nodes, [("a".into(), Object::Node(Box::new(leader.node().unwrap())))]);
     let written = standby.world.engine.next_unsaved_record().map(|it| it.record);
     assert_eq!(written.map(|it| (it.details().removed, it.serving.is_some())), None);
 }

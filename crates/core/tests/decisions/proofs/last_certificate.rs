@@ -80,7 +80,11 @@ impl World {
 
     pub fn stores(&mut self, text: &str) {
         let key = object_name_of(&"a".parse().unwrap());
-        self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "7", Some(text))));
+        self.put(
+            Source::Records,
+            &key,
+            Object::Record(Box::new(StoredRecord::read(&key, "7", Some(text)))),
+        );
     }
 }
 

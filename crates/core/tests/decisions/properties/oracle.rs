@@ -26,7 +26,7 @@ impl<'a> Oracle<'a> {
         for object in cluster.objects.values() {
             match object {
                 Object::Host(host) => hosts.push(host),
-                Object::Node(node) => nodes.push(node),
+                Object::Node(node) => nodes.push(&**node),
                 _ => {}
             }
         }

@@ -100,9 +100,9 @@ impl Dice {
         };
         let someone = self.pick(&NODES);
         is_there.then(|| match source {
-            Source::Nodes => Object::Node(self.node(key)),
+            Source::Nodes => Object::Node(Box::new(self.node(key))),
             Source::Requests => Object::Request(Box::new(self.request(key, someone))),
-            Source::Records => Object::Record(self.record(key)),
+            Source::Records => Object::Record(Box::new(self.record(key))),
             Source::Inventory(inventory) => self.host(inventory.api, key, someone),
             Source::EgressIps => Object::Egress(vec![EgressAssignment {
                 node: someone.parse().unwrap(),

@@ -101,7 +101,7 @@ impl Scene {
             clock_lead: Some(0),
         };
         self.engine.answer(Answer::Heartbeat { node: name("a"), lease: Ok(Some(lease)) }, at(0));
-        self.put(Source::Nodes, "a", Object::Node(node))
+        self.put(Source::Nodes, "a", Object::Node(Box::new(node)))
     }
 
     /// A live Node like `a`, with these addresses.
@@ -112,7 +112,7 @@ impl Scene {
 
     pub fn change_node(&mut self, change: impl FnOnce(Node) -> Node) -> &mut Self {
         let node = change(self.engine.facts().node(&name("a")).unwrap().clone());
-        self.put(Source::Nodes, &node.name.to_string(), Object::Node(node))
+        self.put(Source::Nodes, &node.name.to_string(), Object::Node(Box::new(node)))
     }
 
     pub fn failed_machine(&mut self, node: &str) -> &mut Self {
@@ -142,7 +142,11 @@ impl Scene {
 
     pub fn record(&mut self, text: &str) -> &mut Self {
         let key = object_name_of(&name("a"));
-        self.put(Source::Records, &key, Object::Record(StoredRecord::read(&key, "1", Some(text))))
+        self.put(
+            Source::Records,
+            &key,
+            Object::Record(Box::new(StoredRecord::read(&key, "1", Some(text)))),
+        )
     }
 
     pub fn probe(&mut self, probe: Probe) -> &mut Self {

@@ -69,7 +69,7 @@ impl Trial {
         trial.put(Source::ApiServer, "", Object::ApiServerNames(observed.api_server_names.clone()));
         trial.put(Source::ServiceCidrs, "", Object::ServiceRanges(observed.service_ranges.clone()));
         for node in &observed.nodes {
-            trial.put(Source::Nodes, node.name.as_str(), Object::Node(node.clone()));
+            trial.put(Source::Nodes, node.name.as_str(), Object::Node(Box::new(node.clone())));
         }
         for ObservedHost { host, cluster } in &observed.hosts {
             let mut scopes = settings.machines.iter();
@@ -111,9 +111,9 @@ impl Trial {
     /// The node lists the name first, as one would that is after it.
     fn approves_claim(&mut self, node: &Node, name: &Name) -> bool {
         let claiming = Node { addresses: [name.clone()].into(), ..node.clone() };
-        self.put(Source::Nodes, node.name.as_str(), Object::Node(claiming));
+        self.put(Source::Nodes, node.name.as_str(), Object::Node(Box::new(claiming)));
         let approved = self.approves(&node.name, std::slice::from_ref(name));
-        self.put(Source::Nodes, node.name.as_str(), Object::Node(node.clone()));
+        self.put(Source::Nodes, node.name.as_str(), Object::Node(Box::new(node.clone())));
         approved
     }
 }

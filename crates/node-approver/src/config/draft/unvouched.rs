@@ -102,7 +102,7 @@ fn engine(observed: &Observed, inventories: &Inventories) -> Engine {
     let mut put =
         |source, key: &str, object| engine.apply(Update::Put(source, key.into(), object), ANY_TIME);
     for node in &observed.nodes {
-        put(Source::Nodes, node.name.as_str(), Object::Node(node.clone()));
+        put(Source::Nodes, node.name.as_str(), Object::Node(Box::new(node.clone())));
     }
     put(Source::ServiceCidrs, "", Object::ServiceRanges(observed.service_ranges.clone()));
     put(Source::ApiServer, "", Object::ApiServerNames(observed.api_server_names.clone()));

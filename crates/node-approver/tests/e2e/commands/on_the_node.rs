@@ -168,7 +168,10 @@ fn the_node_proxy_alone_tells_the_faults_apart() -> Result<()> {
             let unprobed = Probe { handshake: Handshake::NotMade(String::new()), ..seen };
             let (now, name) = (Timestamp::now(), node.name.clone());
             let mut engine = Engine::start(Default::default(), now);
-            engine.apply(Update::Put(Source::Nodes, "near".into(), Object::Node(node)), now);
+            engine.apply(
+                Update::Put(Source::Nodes, "near".into(), Object::Node(Box::new(node))),
+                now,
+            );
             let (log, observed) =
                 (Default::default(), Observations { unprobed, ..Default::default() });
             let chain = ClusterView::new(&engine, &log, &observed, now).chain(&name);

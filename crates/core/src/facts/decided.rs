@@ -1,12 +1,17 @@
+//! What decided requests leave behind: claims on names, spent permissions, and challenges.
+
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::Challenge;
 use node_approver_types::ArcStr;
+use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
-use super::backlog::Backlog;
 use super::index::{IndexKey, Touched};
+use super::signer::Backlog;
 use crate::model::ObjectKey;
 use crate::request::MAX_NAMES;
 
@@ -14,6 +19,12 @@ use crate::request::MAX_NAMES;
 pub(crate) const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_mins(5);
 /// The claims of the largest request, which stand twice: as we sent it, and as the watch showed it.
 const MOST_PER_NODE: usize = 2 * MAX_NAMES;
+/// As long as Kubernetes keeps an issued request, from which a restart learns it again.
+const ADMISSION_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
+/// Another approver may admit any number of names.
+const MOST_ADMISSIONS: usize = 20_000;
+/// Whoever knows a TPM's public key can ask for any number. An agent answers within seconds.
+const MOST_CHALLENGES: usize = 4096;
 
 /// That a request of `node` for a name has been approved.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,7 +41,7 @@ pub(crate) struct Claim {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Claims {
-    by_name: HashMap<Name, Vec<Claim>>,
+    pub(super) by_name: HashMap<Name, Vec<Claim>>,
     /// When this many names are claimed, each node's claims are cut down to its share.
     limit: usize,
 }
@@ -79,11 +90,74 @@ impl Claims {
         self.by_name.retain(|_, claims| {
             claims.retain(|claim| {
                 now.duration_since(claim.made) < CLAIM_LIFETIME
-                    || claim.request.as_ref().is_some_and(|request| backlog.contains(request))
+                    || claim.request.as_ref().is_some_and(|it| backlog.tracked.contains_key(it))
             });
             !claims.is_empty()
         });
         self.by_name.shrink_to_fit();
         self.limit = 0;
+    }
+}
+
+/// That a bootstrap request has been approved.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Admitted {
+    pub key: Option<KeyId>,
+    /// `None` while our own write is under way, since that may fail.
+    pub requester: Option<Box<str>>,
+    /// When it was approved, or later issued.
+    pub at: Timestamp,
+    /// The end of the join window that we have spent on it.
+    pub window: Option<Timestamp>,
+}
+
+/// The latest for each node.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Admissions(pub HashMap<NodeName, Admitted>);
+
+impl Admissions {
+    pub fn put(&mut self, node: &NodeName, mut new: Admitted, touched: &mut Touched) {
+        match self.0.get(node) {
+            Some(old) if old.key != new.key && old.at.as_second() > new.at.as_second() => return,
+            Some(old) => {
+                new.at = new.at.max(old.at);
+                let earlier = old.requester.clone().filter(|_| old.window == new.window);
+                new.requester = new.requester.or(earlier);
+            }
+            None if new.window.is_none() && self.0.len() >= MOST_ADMISSIONS => return,
+            None => {}
+        }
+        touched.keys.push(IndexKey::of_node(node));
+        self.0.insert(node.clone(), new);
+    }
+
+    pub fn prune(&mut self, now: Timestamp, touched: &mut Touched) {
+        let over = self.0.extract_if(|_, it| {
+            now.duration_since(it.at) > ADMISSION_LIFETIME && it.window < Some(now)
+        });
+        touched.keys.extend(over.map(|(node, _)| IndexKey::of_node(&node)));
+        self.0.shrink_to_fit();
+    }
+}
+
+/// By the name of the request that holds each.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Challenges(pub HashMap<ObjectKey, Arc<Challenge>>);
+
+impl Challenges {
+    pub fn put(&mut self, request: ObjectKey, challenge: Arc<Challenge>, touched: &mut Touched) {
+        touched.keys.push(IndexKey::of_text(&request));
+        self.0.insert(request, challenge);
+        if self.0.len() > MOST_CHALLENGES {
+            let mut all = Vec::from_iter(self.0.iter().map(|(name, it)| (it.asked, name.clone())));
+            all.sort();
+            all.iter()
+                .take(MOST_CHALLENGES / 4)
+                .for_each(|(_, oldest)| self.remove(oldest, touched));
+        }
+    }
+
+    pub fn remove(&mut self, request: &str, touched: &mut Touched) {
+        touched.keys.extend(self.0.remove(request).map(|_| IndexKey::of_text(request)));
     }
 }
