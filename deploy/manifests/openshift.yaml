@@ -701,6 +701,7 @@ spec:
             - --listen=:9292
             - --log-format=text
             - --log-level=info
+            - --audit-log=-
           ports:
             - {name: http, containerPort: 9292}
           volumeMounts:

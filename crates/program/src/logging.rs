@@ -23,7 +23,8 @@ pub enum LogFormat {
 /// Starts the log of a long-running process. It leaves out the libraries' lines, since ours say
 /// the same with more context.
 pub fn start(format: LogFormat, level: Level) -> io::Result<()> {
-    let queue = LineQueue::start(MOST_WAITING_BYTES, |line| io::stderr().write_all(line))?;
+    let queue =
+        LineQueue::start(MOST_WAITING_BYTES, |line: &Vec<u8>| io::stderr().write_all(line))?;
     let queue = QUEUE.get_or_init(|| queue);
     let ours = Targets::new().with_target("node_approver", level);
     let lines = tracing_subscriber::fmt::layer().with_writer(move || queue).with_target(false);

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
-pub struct LineQueue {
-    lines: mpsc::Sender<Vec<u8>>,
+pub struct LineQueue<Line = Vec<u8>> {
+    lines: mpsc::Sender<Line>,
     most_waiting_bytes: usize,
     progress: Arc<Progress>,
 }
@@ -32,13 +32,13 @@ impl Progress {
     }
 }
 
-impl LineQueue {
+impl<Line: AsRef<[u8]> + Send + 'static> LineQueue<Line> {
     /// Starts the thread, which calls `write` once for each line.
     pub fn start(
         most_waiting_bytes: usize,
-        mut write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static,
+        mut write: impl FnMut(&Line) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let (lines, waiting) = mpsc::channel::<Vec<u8>>();
+        let (lines, waiting) = mpsc::channel::<Line>();
         let progress = Arc::new(Progress::default());
         let queue = Self { lines, most_waiting_bytes, progress: progress.clone() };
         std::thread::Builder::new().spawn(move || {
@@ -46,7 +46,7 @@ impl LineQueue {
                 let is_lost = write(&line).is_err();
                 let mut counts = progress.counts();
                 counts.lost_lines += u64::from(is_lost);
-                counts.waiting_bytes -= line.len();
+                counts.waiting_bytes -= line.as_ref().len();
                 progress.written.notify_all();
             }
         })?;
@@ -54,8 +54,8 @@ impl LineQueue {
     }
 
     /// Never blocks. Returns false if the queue is full and the line is dropped.
-    pub fn push(&self, line: Vec<u8>) -> bool {
-        let (mut counts, length) = (self.progress.counts(), line.len());
+    pub fn push(&self, line: Line) -> bool {
+        let (mut counts, length) = (self.progress.counts(), line.as_ref().len());
         let is_queued =
             counts.waiting_bytes < self.most_waiting_bytes && self.lines.send(line).is_ok();
         if is_queued {
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn lines_past_the_limit_are_dropped_and_counted_while_the_output_is_stuck() {
         let (output, reader) = mpsc::sync_channel(0);
-        let write = move |line: &[u8]| output.send(line[0]).map_err(io::Error::other);
+        let write = move |line: &Vec<u8>| output.send(line[0]).map_err(io::Error::other);
         let queue = LineQueue::start(4096, write).unwrap();
         let queued = Vec::from_iter((0..6).map(|number| queue.push(vec![number; 1024])));
         assert_eq!(queued, [true, true, true, true, false, false]);

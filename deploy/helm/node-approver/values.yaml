@@ -56,6 +56,8 @@ replicas: auto
 dryRun: false
 logFormat: text
 logLevel: info
+# The audit log, on standard output (docs/audit.md). Not in a dry run, and `--audit-log` in `extraArgs` wins.
+auditLog: true
 extraArgs: []
 extraEnv: []
 

@@ -8,6 +8,7 @@ pub mod receipt;
 mod relist;
 mod sweep;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -33,6 +34,7 @@ use crate::lease::Leadership;
 use crate::lookups::Lookups;
 use crate::report::Report;
 use crate::scheduler::Scheduler;
+use crate::scheduler::audit::CertificateId;
 use crate::sources::{ManagementCluster, Sources};
 use crate::timing::Now;
 use crate::writes::{Sender, WriteMode, WriteResult};
@@ -108,6 +110,11 @@ impl Controller {
 
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// The certificates whose requests exist. `None` while requests are being listed.
+    pub fn certificates(&self) -> Option<HashSet<CertificateId>> {
+        self.scheduler.audit.certificates()
     }
 
     pub fn request_log(&self) -> &RequestLog {

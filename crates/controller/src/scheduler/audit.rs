@@ -1,8 +1,10 @@
-//! Reports each approval, denial and certificate once, whether the watch or a reply shows it first.
+//! Reports each approval and denial once, whether the watch or a reply shows it first. A certificate
+//! is reported whenever it is seen: only the audit log knows whether it has a line.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use node_approver_core::engine::{Engine, PendingCsr};
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
@@ -12,26 +14,40 @@ use node_approver_explain::audit::{Approver, AuditEvent, Step};
 
 use super::attempts::Attempts;
 
-/// Past this many requests, a new list of them reports some certificates a second time.
+/// Past this many requests, a new list of them gives some certificates a second line.
 const MOST_REMEMBERED: usize = 100_000;
+
+pub type CertificateId = [u8; 8];
+
+/// The audit log's checkpoint stores these, so they must stay as they are.
+pub fn certificate_id(request: &str, serial: &str) -> CertificateId {
+    let hash = digest(&SHA256, format!("{request} {serial}").as_bytes());
+    hash.as_ref().first_chunk().copied().unwrap_or_default()
+}
+
+/// By the name of each request that was reported: its UID and its certificate.
+type Reported = HashMap<u64, (u64, Option<CertificateId>)>;
 
 /// Names and UIDs are kept as hashes, since there may be very many.
 #[derive(Default)]
 pub struct Audit {
     hasher: RandomState,
-    /// By the name of each request that was reported: its UID, and whether its certificate was too.
-    reported: HashMap<u64, (u64, bool)>,
+    reported: Reported,
     /// While requests are being listed: the entries that the list has not shown yet.
-    unconfirmed: HashMap<u64, (u64, bool)>,
+    unconfirmed: Reported,
+    is_listed: bool,
 }
 
 impl Audit {
     /// Forgets the requests that no longer exist.
     pub fn note(&mut self, update: &Update) {
-        let Self { hasher, reported, unconfirmed } = self;
+        let Self { hasher, reported, unconfirmed, is_listed } = self;
         match update {
-            Update::Listing(Source::Requests) => unconfirmed.extend(std::mem::take(reported)),
-            Update::Listed(Source::Requests) => *unconfirmed = HashMap::new(),
+            Update::Listing(Source::Requests) => {
+                *is_listed = false;
+                unconfirmed.extend(std::mem::take(reported));
+            }
+            Update::Listed(Source::Requests) => (*is_listed, *unconfirmed) = (true, HashMap::new()),
             Update::Remove(Source::Requests, name) => drop(reported.remove(&hasher.hash_one(name))),
             Update::Put(_, name, Object::Request(_)) => {
                 reported.extend(unconfirmed.remove_entry(&hasher.hash_one(name)));
@@ -52,16 +68,24 @@ impl Audit {
             return Vec::new();
         }
         let (name, uid) = (self.hasher.hash_one(&csr.name), self.hasher.hash_one(&csr.uid));
-        let known = self.reported.get(&name).filter(|known| known.0 == uid).map(|known| known.1);
-        let decided = known.is_none().then(|| decided(engine, attempts, csr, now)).flatten();
-        let issued = (known != Some(true)).then(|| AuditEvent::issued(csr, now)).flatten();
-        let events = Vec::from_iter(decided.into_iter().chain(issued));
+        let is_known = self.reported.get(&name).is_some_and(|known| known.0 == uid);
+        let decided = (!is_known).then(|| decided(engine, attempts, csr, now)).flatten();
+        let events = Vec::from_iter(decided.into_iter().chain(AuditEvent::issued(csr, now)));
         if let Some(last) = events.last()
             && (self.reported.len() < MOST_REMEMBERED || self.reported.contains_key(&name))
         {
-            self.reported.insert(name, (uid, matches!(last.step, Step::Issued { .. })));
+            let certificate = match &last.step {
+                Step::Issued { serial, .. } => Some(certificate_id(&csr.name, serial)),
+                _ => None,
+            };
+            self.reported.insert(name, (uid, certificate));
         }
         events
+    }
+
+    /// Those whose requests exist. `None` while requests are being listed.
+    pub fn certificates(&self) -> Option<HashSet<CertificateId>> {
+        self.is_listed.then(|| self.reported.values().filter_map(|known| known.1).collect())
     }
 
     pub fn shrink_to_fit(&mut self) {

@@ -4,7 +4,7 @@
 //! or there is none.
 
 mod attempts;
-mod audit;
+pub mod audit;
 mod background;
 mod optional;
 mod queue;
@@ -48,7 +48,7 @@ pub struct Scheduler {
     delayed_reasons: BTreeSet<(Instant, CsrId)>,
     reason_pace: RateLimit,
     background: Background,
-    audit: Audit,
+    pub audit: Audit,
 }
 
 impl Scheduler {

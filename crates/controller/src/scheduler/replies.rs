@@ -31,6 +31,8 @@ impl Scheduler {
             // A standby reports nothing. It lists afresh when it comes to lead, and catches up then.
             if self.now.may_write || self.mode == WriteMode::DryRun {
                 self.report_audit(engine, csr, now);
+            } else {
+                self.audit.events(engine, &self.attempts, csr, now);
             }
         }
         engine.apply(update, now);

@@ -18,6 +18,7 @@ use node_approver_core::model::ObjectKey;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 
+use super::audit::ClusterAudit;
 use super::door::Door;
 use super::fallback;
 use super::http::{self, Calls, EndpointCall};
@@ -35,6 +36,7 @@ pub(super) struct Manager {
     cluster: Option<ObjectKey>,
     controller: Controller,
     election: Election,
+    audit: Option<ClusterAudit>,
     door: Door,
     metrics: Metrics,
     scrape: Option<Scrape>,
@@ -98,6 +100,8 @@ impl Manager {
         if let Some(operator) = options.cluster_operator.clone().filter(|_| !dry_run) {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
+        let audit = (process.audit.as_ref())
+            .map(|it| it.for_cluster(api.clone(), options, leadership.clone()));
         let door = Door::start(api.clone(), namespace.clone());
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
         let mut engine = Engine::start(config.config, started);
@@ -110,6 +114,7 @@ impl Manager {
             cluster,
             controller,
             election,
+            audit,
             door,
             metrics: Metrics::new(),
             scrape: None,
@@ -135,6 +140,9 @@ impl Manager {
                 Some(call) = calls.recv() => self.answer(call),
                 () = yield_now(), if self.scrape.is_some() => self.advance_scrape(),
                 _ = trouble_checks.tick() => {
+                    if let (Some(audit), Some(existing)) = (&self.audit, self.controller.certificates()) {
+                        audit.retain(&existing);
+                    }
                     let lasting = persistence.filter(self.trouble(), Instant::now());
                     self.lasting_trouble
                         .send_if_modified(|known| std::mem::replace(known, lasting.clone()) != lasting);
@@ -148,6 +156,9 @@ impl Manager {
         let leave = async move {
             self.controller.stop().await;
             self.report();
+            if let Some(audit) = self.audit {
+                audit.close().await;
+            }
             self.election.resign().await;
         };
         http::decline_during(calls, leave).await;
@@ -156,7 +167,7 @@ impl Manager {
     fn report(&mut self) {
         for report in self.controller.reports() {
             self.metrics.count(&report);
-            if let (Report::Audited(event), Some(audit)) = (&report, &self.process.audit) {
+            if let (Report::Audited(event), Some(audit)) = (&report, &self.audit) {
                 audit.write(event, self.cluster.as_deref(), &self.config_sha256);
             }
         }

@@ -3,8 +3,8 @@
 use crate::approval::stage::ACCOUNT;
 use crate::support::*;
 
-const LEADER: &str = "node_approver_leader";
-const QUICK: [&str; 3] = [
+pub const LEADER: &str = "node_approver_leader";
+pub const QUICK: [&str; 3] = [
     "--leader-elect-lease-duration=8s",
     "--leader-elect-renew-deadline=7s",
     "--leader-elect-retry-period=250ms",

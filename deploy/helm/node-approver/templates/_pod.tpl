@@ -107,6 +107,11 @@ args:
   - --listen=:{{ .port }}
   - --log-format={{ $values.logFormat }}
   - --log-level={{ $values.logLevel }}
+  {{- /* A dry run holds no Lease, so each of its pods would write every line. */}}
+  {{- $isDecided := regexMatch `"--(audit-log|dry-run)[="]` (toJson (append ($values.extraArgs | default list) .argument)) }}
+  {{- if not (or $isDecided (eq (toString $values.auditLog) "false")) }}
+  - --audit-log=-
+  {{- end }}
   {{- if and .argument (not (has .argument $values.extraArgs)) }}
   - {{ .argument }}
   {{- end }}

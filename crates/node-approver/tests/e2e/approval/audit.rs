@@ -4,13 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::expect::*;
 use super::stage::*;
+use crate::leadership::{LEADER, QUICK};
 use crate::support::*;
 
 const CONFIG: &str = "{version: 1, deny: true, hosts: [
     {name: a, addresses: [127.0.0.2], joinUntil: 2999-01-01T00:00:00Z}]}";
 const ODD_NAME: &str = "odd \u{202e}\n\"name";
+const CHECKPOINT: &str = "node-approver-audit";
 const BYPASSED: &str = "node_approver_bypassed_requests_total";
 const LOST: &str = "node_approver_audit_lost_lines_total";
 const WAITING: &str = "node_approver_audit_waiting_bytes";
@@ -169,14 +174,125 @@ fn a_log_that_is_moved_away_is_begun_again() -> Result<()> {
     line(&log, "issued", &cluster.submit(Csr::serving("a", &["a"]))?).map(drop)
 }
 
+/// A replica whose Lease another takes soon after it has fallen silent.
+fn replica(cluster: &Cluster, command: ApproverCommand, log: &Path) -> Result<Approver> {
+    let command = command.run(&chart_account(cluster, None)?.kubeconfig).args(QUICK);
+    command.arg("--audit-log").arg(log).config(CONFIG).start()
+}
+
+fn leader(cluster: &Cluster, command: ApproverCommand, log: &Path) -> Result<Approver> {
+    let leader = replica(cluster, command, log)?;
+    leader.wait_metric(LEADER, |leads| leads == 1.0).map(|_| leader)
+}
+
+fn issue(cluster: &Cluster) -> Result<Request> {
+    let request = cluster.submit(Csr::serving("a", &["a"]))?;
+    request.wait_issued().map(|_| request)
+}
+
+fn wait_checkpoint(cluster: &Cluster, certificates: usize) -> Result<()> {
+    wait_for(&format!("{certificates} certificates in the checkpoint"), || {
+        let map = cluster.get(resource::CONFIG_MAPS.within(NAMESPACE), CHECKPOINT).ok()?;
+        let bytes = STANDARD.decode(map["binaryData"]["issued.v1"].as_str()?).ok()?;
+        (bytes.len() == 8 * certificates).then_some(())
+    })
+}
+
 #[test]
-fn a_full_disk_holds_up_no_approval() -> Result<()> {
+fn replicas_on_standard_output_repeat_nothing_after_a_stop_or_a_crash() -> Result<()> {
     let (cluster, _) = cluster_with_a_node()?;
-    let approver = audited(&cluster, "/dev/full".as_ref())?;
-    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
-    approver.wait_metric(LOST, |lost| lost >= 2.0)?;
-    logged(&approver, &["the audit log is losing lines", "No space left"])?;
-    approver.stop().map(drop)
+    let stdout = Path::new("-");
+    let first = leader(&cluster, binary(), stdout)?;
+    let second = replica(&cluster, binary(), stdout)?;
+    // These come faster than checkpoints, so the stop must write one.
+    (0..3).try_for_each(|_| issue(&cluster).map(drop))?;
+    assert_audit_is_complete(&cluster, || first.log())?;
+    assert!(first.stop()?.success());
+    issue(&cluster)?;
+    assert_audit_is_complete(&cluster, || first.log() + &second.log())?;
+
+    wait_checkpoint(&cluster, 4)?;
+    second.signal(Signal::KILL)?;
+    let unseen = cluster.submit(Csr::serving("a", &["unseen.example"]))?;
+    unseen.approve()?;
+    let third = leader(&cluster, binary(), stdout)?;
+    issue(&cluster)?;
+    assert_audit_is_complete(&cluster, || first.log() + &second.log() + &third.log()).map(drop)
+}
+
+#[test]
+fn the_checkpoint_forgets_requests_that_are_gone() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let approver = audited(&cluster, &log)?;
+    let (gone, _) = (issue(&cluster)?, issue(&cluster)?);
+    wait_checkpoint(&cluster, 2)?;
+    approver.stop()?;
+    cluster.delete(resource::CSRS, &gone.name)?;
+    let _approver = audited(&cluster, &log)?;
+    wait_checkpoint(&cluster, 1)
+}
+
+#[test]
+fn replicas_that_share_a_file_repeat_nothing_even_without_a_checkpoint() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let first = leader(&cluster, binary(), &log)?;
+    let _second = replica(&cluster, binary(), &log)?;
+    (0..2).try_for_each(|_| line(&log, "issued", &issue(&cluster)?).map(drop))?;
+    first.signal(Signal::KILL)?;
+    first.wait_exit()?;
+    cluster.kubectl(&["delete", "-n", NAMESPACE, "configmap", CHECKPOINT, "--ignore-not-found"])?;
+    fs::write(&log, fs::read_to_string(&log)? + r#"{"cut":"sho"#)?;
+    issue(&cluster)?;
+    assert_is_complete(&cluster, &log)
+}
+
+/// A leader whose log is on a disk of its own, which fills up in the middle of a line. Returns the
+/// disk as we see it, and the request whose `issued` line waits.
+fn leader_with_a_full_disk(cluster: &Cluster) -> Result<(Approver, PathBuf, Request)> {
+    let mount = cluster.dir().join("disk");
+    fs::create_dir(&mount)?;
+    let script = r#"mount -t tmpfs -o size=256k disk "$0" && exec "$@""#;
+    let unshare = Approver::command("/usr/bin/unshare").args(["-Urm", "sh", "-c", script]);
+    let approver = leader(cluster, unshare.arg(&mount).arg(BINARY), &mount.join("log"))?;
+    let disk = PathBuf::from(format!("/proc/{}/root{}", approver.pid(), mount.display()));
+    fs::write(disk.join("log"), "\n".repeat((64 << 10) - 100))?;
+    assert!(fs::write(disk.join("filler"), vec![1; 256 << 10]).is_err());
+
+    let request = issue(cluster)?;
+    logged(&approver, &["the audit log", "No space left"])?;
+    let torn = fs::read_to_string(disk.join("log"))?;
+    assert_eq!(torn.trim_start().len(), 100);
+    Ok((approver, disk, request))
+}
+
+#[test]
+fn a_disk_that_was_full_for_a_while_holds_up_no_approval_and_spoils_no_line() -> Result<()> {
+    let (cluster, _) = cluster_with_a_node()?;
+    let (approver, disk, _) = leader_with_a_full_disk(&cluster)?;
+    issue(&cluster)?;
+    assert!(approver.metric(WAITING)? > 0.0);
+    fs::remove_file(disk.join("filler"))?;
+    assert_is_complete(&cluster, &disk.join("log"))?;
+    let text = fs::read_to_string(disk.join("log"))?;
+    assert_eq!((text.trim_start().lines().count(), audit_lines(&text).len()), (4, 4));
+    assert_eq!(approver.metric(LOST)?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn a_leader_with_a_full_disk_leaves_its_certificates_to_the_next() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let (first, disk, request) = leader_with_a_full_disk(&cluster)?;
+    // Each line has over 400 bytes.
+    first.wait_metric(WAITING, |bytes| bytes > 800.0)?;
+    let _second = replica(&cluster, binary(), &log)?;
+    first.signal(Signal::STOP)?;
+    line(&log, "issued", &request)?;
+    fs::remove_file(disk.join("filler"))?;
+    first.signal(Signal::CONT)?;
+    first.wait_metric(WAITING, |bytes| bytes == 0.0)?;
+    let both = fs::read_to_string(disk.join("log"))? + &fs::read_to_string(&log)?;
+    assert_audit_is_complete(&cluster, || both.clone()).map(drop)
 }
 
 #[test]
@@ -189,14 +305,6 @@ fn a_pipe_that_nobody_reads_holds_up_no_approval() -> Result<()> {
     approver.wait_metric(WAITING, |bytes| bytes > 0.0)?;
     assert!(approver.stop()?.success());
     Ok(())
-}
-
-#[test]
-fn a_dash_means_standard_output() -> Result<()> {
-    let (cluster, _) = cluster_with_a_node()?;
-    let approver = audited(&cluster, "-".as_ref())?;
-    cluster.submit(Csr::serving("a", &["a"]))?.wait_issued()?;
-    logged(&approver, &[r#""event":"issued""#]).map(drop)
 }
 
 #[test]

@@ -165,3 +165,29 @@ fn the_documented_values_give_a_valid_configuration() -> Result<()> {
     assert_eq!(settings.machines[0].kubeconfig, Some("/etc/management/kubeconfig".into()));
     Ok(())
 }
+
+#[test]
+fn the_audit_log_is_on_unless_it_is_turned_off_or_sent_elsewhere() -> Result<()> {
+    for (mut values, expected) in [
+        (json!({}), &["--audit-log=-"][..]),
+        (json!({"auditLog": null}), &["--audit-log=-"]),
+        (json!({"auditLog": false}), &[]),
+        (json!({"dryRun": true}), &[]),
+        (json!({"extraArgs": ["--dry-run"]}), &[]),
+        (json!({"extraArgs": ["--audit-log=-"]}), &["--audit-log=-"]),
+        (json!({"extraArgs": ["--audit-log", "/log/audit"]}), &["--audit-log"]),
+    ] {
+        values["preflight"] = json!({"enabled": true});
+        let objects = render(values.clone())?;
+        let flags = |container: &Value| {
+            let args = container["args"].as_array().unwrap().iter().filter_map(Value::as_str);
+            Vec::from_iter(args.filter(|it| it.starts_with("--audit-log")).map(str::to_owned))
+        };
+        let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
+        assert_eq!(flags(&pod["containers"][0]), expected, "{values}");
+        // It would repeat the leader's lines.
+        let preflight = flags(&of_kind(&objects, "Pod")["spec"]["initContainers"][0]);
+        assert!(preflight.is_empty() || values.get("extraArgs").is_some(), "{values}");
+    }
+    Ok(())
+}

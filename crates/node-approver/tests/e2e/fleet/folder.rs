@@ -58,3 +58,19 @@ fn a_file_may_come_to_name_another_cluster() -> Result<()> {
     wait_served(&fleet, "one", false)?;
     fleet.wait_metric(&series("lease_held", "one"), |is_held| is_held == 0.0).map(drop)
 }
+
+#[test]
+fn a_cluster_that_moves_between_fleets_and_back_has_one_audit_line_for_each_certificate()
+-> Result<()> {
+    let (a, folders) = (start_workload()?, [tempfile::tempdir()?, tempfile::tempdir()?]);
+    let start = |folder| command_for(folder).arg("--audit-log=-").start();
+    let fleets = [start(&folders[0])?, start(&folders[1])?];
+    for folder in [&folders[0], &folders[1], &folders[0]] {
+        put(folder, "one", &a)?;
+        serving(&a)?.wait_issued()?;
+        assert_audit_is_complete(&a, || fleets[0].log() + &fleets[1].log())?;
+        fs::remove_file(folder.path().join("one"))?;
+        wait_lease_free(&a, NAMESPACE)?;
+    }
+    Ok(())
+}

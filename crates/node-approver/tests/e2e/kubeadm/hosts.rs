@@ -12,7 +12,7 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
     with_pods(|lab| {
         let cluster = start(lab.kubeadm().certificate_lifetime(Duration::from_secs(120)))?;
         let config = json!({"version": 1, "machines": [], "client": {"unknownHosts": "hold"}});
-        write("values.yaml", json!({"config": config, "extraArgs": ["--audit-log=-"]}))?;
+        write("values.yaml", json!({"config": config}))?;
         cluster.sh(&printed("docs/install.md", "helm upgrade --install")?)?;
         cluster.wait_sh("node-approver hosts add cp-1 192.0.2.2")?;
         cluster.sh("node-approver wait cp-1 --timeout 9m")?;
@@ -121,6 +121,10 @@ fn only_its_neighbour_renews(cluster: &Kubeadm, machine: &KubeadmMachine) -> Res
 fn the_audit_log_has_it_all(cluster: &Kubeadm) -> Result<()> {
     let log = || cluster.wait_sh("kubectl -n node-approver logs deployment/node-approver").unwrap();
     let mut lines = assert_audit_is_complete(cluster, log)?;
+    let summary = cluster.sh(&printed("docs/audit.md", "jq")?)?;
+    assert!(
+        lines.iter().all(|line| summary.matches(line["serial"].as_str().unwrap()).count() == 1)
+    );
     lines.retain(|line| line["node"] == NAME);
     let count = |kind: &str, approver: &str, proof: Value| {
         let wanted = [&json!(kind), &json!(approver), &proof];
