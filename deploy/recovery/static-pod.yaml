@@ -1,5 +1,5 @@
 # A kubelet whose client certificate has expired still starts its static pods.
-# docs/install.md says what to put in /etc/node-approver.
+# docs/deploy.md says what to put in /etc/node-approver.
 apiVersion: v1
 kind: Pod
 metadata:

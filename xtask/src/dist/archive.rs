@@ -32,7 +32,8 @@ pub fn release(
         let script = output(Command::new(runnable).args(["completions", shell]))?;
         tree.file(format!("{top}/completions/{file}"), script);
     }
-    for name in ["LICENSE", "README.md", "CONTRIBUTING.md", "SECURITY.md", "deploy", "docs"] {
+    let pages = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"];
+    for name in pages.into_iter().chain(["LICENSE", "deploy", "docs"]) {
         tree.copy(format!("{top}/{name}"), &repository.join(name))?;
     }
     gzip(&tree.into_tar()?)

@@ -102,7 +102,7 @@ fn the_reference_has_every_key() {
 
 /// A recipe's file, with loopback addresses and a join window that is open.
 fn recipe(heading: &str) -> String {
-    let recipes = page("recipes.md");
+    let recipes = page("platforms.md");
     let section = recipes.split_once(&format!("\n## {heading}\n")).unwrap().1;
     let example = configurations(section).next().unwrap();
     let example = example.replace("192.0.2.", "127.0.2.").replace("10.0.0.0/", "127.1.0.0/");

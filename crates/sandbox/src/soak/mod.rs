@@ -6,10 +6,15 @@
 //! - No request is approved without its evidence, and none has two conditions.
 //! - Every valid request is approved, and a new node can join.
 //! - Both replicas still run, are ready and see the same pending requests, and one of them leads.
-//! - Neither has repeated a request in a hot loop.
+//! - Nothing is approved that a node asked for in quarantine, also after its release.
+//! - Neither replica has repeated a request in a hot loop.
 //!
 //! After every round, each valid request is issued, each node has a record, and each impostor's
 //! request bears a reason.
+//!
+//! The replicas have the chart's rights, and each reaches the API server through a proxy of its
+//! own. The API server enforces no admission policy, so that every request reaches them. Their
+//! `client.clockSkew` is an hour, since restored Machines are newer than their nodes' requests.
 //!
 //! A seed fixes the order and pairs of the faults, and each node's steps. It does not fix the timing.
 

@@ -1,4 +1,4 @@
-//! One adapter for each API that lists hosts. docs/inventories.md says how to add another.
+//! One adapter for each API that lists hosts. docs/architecture.md says how to add another.
 
 mod bare_metal_host;
 mod described;

@@ -157,7 +157,7 @@ fn a_mistaken_value_is_an_error_that_names_it() {
 
 #[test]
 fn the_documented_values_give_a_valid_configuration() -> Result<()> {
-    let page = read("docs/install.md")?;
+    let page = read("docs/deploy.md")?;
     let values = page.split_once("--values - <<'EOF'\n").unwrap().1.split_once("EOF").unwrap().0;
     let objects = render(documents(values)?.remove(0))?;
     let file = of_kind(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap();

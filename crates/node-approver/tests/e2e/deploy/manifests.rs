@@ -59,7 +59,7 @@ fn the_manifests_apply_and_recovery_can_be_set_up_as_documented() -> Result<()> 
 }
 
 fn make_the_documented_kubeconfig(cluster: &Cluster, folder: &Path) -> Result<()> {
-    let page = read("docs/install.md")?.replace("\n   ", "\n");
+    let page = read("docs/deploy.md")?.replace("\n   ", "\n");
     let block = page.split("```").find(|block| block.contains("recovery/token.yaml")).unwrap();
     let script = block
         .trim_start_matches("sh")

@@ -251,6 +251,7 @@ fn unpack_archive(archive: &Path, out: &Path) -> Result<PathBuf> {
         ("completions/node-approver.fish", "complete -c"),
         ("LICENSE", "Apache"),
         ("README.md", "node-approver"),
+        ("CHANGELOG.md", "Changelog"),
         ("deploy/helm/node-approver/Chart.yaml", VERSION),
     ] {
         assert!(fs::read_to_string(top.join(file))?.contains(holds), "{file}");

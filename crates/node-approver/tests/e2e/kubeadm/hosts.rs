@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::*;
 
 const PAGE: &str = "docs/hosts.md";
+const COMPROMISE: &str = "docs/compromise.md";
 const NAME: &str = "rack1-03";
 
 #[test]
@@ -30,7 +31,7 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
         machine.power_on()?;
         join(&cluster, &machine, &printed(PAGE, "hosts reopen")?)?;
 
-        cluster.sh(&printed(PAGE, "--reason")?)?;
+        cluster.sh(&printed(COMPROMISE, "--reason")?)?;
         only_its_neighbour_renews(&cluster, &machine)?;
 
         machine.power_off()?;
@@ -38,7 +39,7 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
         let left = cluster.sh("kubectl get declaredhosts,secrets -A -o yaml")?;
         assert!(!left.contains(NAME) && !left.contains("system:bootstrap:"), "{left}");
         assert!(cluster.sh("node-approver quarantine")?.contains("incident 4711"));
-        cluster.sh(&printed(PAGE, "--lift")?)?;
+        cluster.sh(&printed(COMPROMISE, "--lift")?)?;
         the_audit_log_has_it_all(&cluster)
     })
 }

@@ -82,7 +82,7 @@ fn printed(page: &str, text: &str) -> Result<String> {
 
 /// The kubeadm recipe's configuration, with a join window that is open.
 fn recipe() -> Result<Value> {
-    let recipes = read("docs/recipes.md")?;
+    let recipes = read("docs/platforms.md")?;
     let recipe = &blocks(recipes.split_once("\n## kubeadm\n").unwrap().1, "yaml")[0];
     let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(48);
     Ok(serde_saphyr::from_str(&recipe.replace("2027-01-15", &soon.strftime("%F").to_string()))?)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::*;
 
 const INSTALL: &str = "docs/install.md";
+const DEPLOY: &str = "docs/deploy.md";
 const AGENT: &str = "docs/agent.md";
 const RUNBOOK: &str = "docs/recovery.md";
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
@@ -48,8 +49,8 @@ fn set_up_whole_cluster_recovery(cluster: &Kubeadm) -> Result<()> {
     write("values.yaml", json!({"config": config, "agent": {"enabled": true}}))?;
     cluster
         .sh(&format!("{} --set replicas=0", printed(INSTALL, "helm upgrade --install")?.trim()))?;
-    cluster.sh(&printed(INSTALL, "recovery/token.yaml")?)?;
-    host.sh(&printed(INSTALL, "/etc/node-approver/kubeconfig")?)?;
+    cluster.sh(&printed(DEPLOY, "recovery/token.yaml")?)?;
+    host.sh(&printed(DEPLOY, "/etc/node-approver/kubeconfig")?)?;
 
     cluster.sh(&printed(AGENT, "cat > agent.kubeconfig")?)?;
     // The machines have no sshd, so what it would get is handed over in files.
@@ -63,7 +64,7 @@ fn set_up_whole_cluster_recovery(cluster: &Kubeadm) -> Result<()> {
 fn start_the_unit_after_the_last_renewal(cluster: &Kubeadm) -> Result<()> {
     cluster.control_plane.sh("systemctl stop node-approver-agent; systemctl stop kubelet")?;
     cluster.delete_all(resource::CSRS)?;
-    cluster.control_plane.sh(&printed(INSTALL, "systemctl enable")?)?;
+    cluster.control_plane.sh(&printed(DEPLOY, "systemctl enable")?)?;
     cluster.wait_sh("kubectl -n node-approver get lease node-approver")?;
     assert!(!cluster.sh("kubectl -n node-approver get configmaps -o yaml")?.contains("clientKeys"));
     Ok(())
@@ -71,7 +72,7 @@ fn start_the_unit_after_the_last_renewal(cluster: &Kubeadm) -> Result<()> {
 
 fn add_a_worker_and_move_to_the_static_pod(cluster: &Kubeadm) -> Result<KubeadmMachine> {
     let worker = cluster.add_machine("worker-1", 11)?;
-    let cloud_init: Value = serde_saphyr::from_str(&blocks(&read(AGENT)?, "yaml")[1])?;
+    let cloud_init: Value = serde_saphyr::from_str(&blocks(&read(AGENT)?, "yaml")[0])?;
     worker
         .write(cloud_init["write_files"][0]["path"].as_str().unwrap(), read("agent.kubeconfig")?)?;
     let archive = cluster.sh(&format!("ls {}/*.tar.gz", Lab::path(packages::FOLDER).display()))?;
@@ -84,7 +85,7 @@ fn add_a_worker_and_move_to_the_static_pod(cluster: &Kubeadm) -> Result<KubeadmM
     assert_we_admitted(cluster, "worker-1")?;
 
     cluster.control_plane.sh("systemctl disable --now node-approver")?;
-    cluster.control_plane.sh(&printed(INSTALL, "static-pod.yaml")?)?;
+    cluster.control_plane.sh(&printed(DEPLOY, "static-pod.yaml")?)?;
     start_pod(cluster, "worker-1")?;
     cluster.wait_sh("kubectl -n kube-system wait --for=condition=Ready pod/node-approver-cp-1")?;
     wait_logs_and_exec_work(cluster, "worker-1")?;
