@@ -11,8 +11,10 @@ use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, ObjectKey, Source};
 use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
 use node_approver_explain::{Forecast, RequestLog};
+use tokio::sync::watch::channel;
 
 use crate::lookups::{Lookups, heartbeat};
+use crate::objects::messages::{EVENT_KINDS, SharedMessages, TOKEN_TYPE, note};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::{Sources, read};
 
@@ -28,22 +30,25 @@ pub struct Unreadable {
 }
 
 /// Lists every source once into `engine`, makes the look-ups that its verdicts want, and decides
-/// all as of `now`. Fails only for requests and Nodes; other gaps show in the sources' states.
+/// all as of `now`. Returns what the Nodes and hosts say. Fails only for requests and Nodes; other
+/// gaps show in the sources' states.
 pub async fn take(
     api: &Api,
     namespace: &str,
     engine: &mut Engine,
     log: &mut RequestLog,
     now: Timestamp,
-) -> Result<(), Unreadable> {
-    let mut sources = Sources::list_once(api.clone(), namespace, engine.config());
+) -> Result<Messages, Unreadable> {
+    let messages = SharedMessages::default();
+    let mut sources =
+        Sources::list_once(api.clone(), namespace, engine.config(), Some(messages.clone()));
     while let Some(update) = sources.next().await {
         log.apply(&update);
         engine.apply(update, now);
         check_essentials(engine)?;
     }
     settle(api, engine, now, Engine::take_lookups).await;
-    Ok(())
+    Ok(messages.take())
 }
 
 /// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
@@ -103,44 +108,42 @@ async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiErro
     api.read_all(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), lease).await
 }
 
-/// Reads what the cluster says in words, as far as the user may. The hosts and the
-/// bootstrap tokens are read only if something is amiss.
-pub async fn messages(api: &Api, config: &Config, is_amiss: bool) -> Messages {
-    let mut messages = Messages::default();
-    let mut read = async |kind: &str, collection: Collection| {
-        let mut list = api.list(collection, DEADLINE);
-        while let Some(json) = list.next().await.ok()? {
-            objects::messages::note(&mut messages, kind, &json, false);
-        }
-        Some(())
-    };
-    let events = |kind| {
-        Resource::EVENTS
-            .collection(None)
-            .fields(&format!("type=Warning,involvedObject.kind={kind}"))
-    };
-    read("Event", events("Node")).await;
-    read("Node", Resource::NODES.collection(None)).await;
-    if !is_amiss {
-        return messages;
-    }
-    let discovery = Discovery::new(api.clone(), tokio::sync::watch::channel(false).1);
+/// What the Nodes and hosts say just now, for a command that has been watching them.
+pub async fn statuses(api: &Api, config: &Config) -> Messages {
+    let (mut messages, discovery) =
+        (Messages::default(), Discovery::new(api.clone(), channel(false).1));
+    note_all(api, &mut messages, "Node", Resource::NODES.collection(None)).await;
     for it in config.machines.iter().filter(|it| it.kubeconfig.is_none()) {
         if let Ok(Some(hosts)) =
             discovery.find(it.api.group(), it.version.as_deref(), it.api.resource()).await
         {
-            read(it.api.kind(), hosts.collection(it.namespace.as_deref())).await;
-            read("Event", events(it.api.kind())).await;
+            note_all(api, &mut messages, it.api.kind(), hosts.collection(it.namespace.as_deref()))
+                .await;
         }
     }
-    let tokens = Resource::v1("", "secrets").collection(Some("kube-system"));
-    if read("Secret", tokens.fields(&format!("type={}", objects::messages::TOKEN_TYPE)))
-        .await
-        .is_some()
-    {
+    messages
+}
+
+/// Adds the Nodes' warnings, as far as the user may read them. If something is amiss, also the
+/// hosts' warnings and the bootstrap tokens.
+pub async fn add_events(api: &Api, messages: &mut Messages, is_amiss: bool) {
+    for kind in EVENT_KINDS.into_iter().filter(|it| is_amiss || *it == "Node") {
+        let warnings = format!("type=Warning,involvedObject.kind={kind}");
+        note_all(api, messages, "Event", Resource::EVENTS.collection(None).fields(&warnings)).await;
+    }
+    let secrets = Resource::v1("", "secrets").collection(Some("kube-system"));
+    let tokens = secrets.fields(&format!("type={TOKEN_TYPE}"));
+    if is_amiss && note_all(api, messages, "Secret", tokens).await.is_some() {
         messages.tokens.get_or_insert_default();
     }
-    messages
+}
+
+async fn note_all(api: &Api, messages: &mut Messages, kind: &str, of: Collection) -> Option<()> {
+    let mut list = api.list(of, DEADLINE);
+    while let Some(json) = list.next().await.ok()? {
+        note(messages, kind, &json, false);
+    }
+    Some(())
 }
 
 /// Fails as [`check_essentials`] would, before any watch has started and complained in the log.

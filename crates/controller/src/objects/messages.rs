@@ -2,24 +2,72 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use node_approver_explain::diagnose::{Messages, ObjectMessages};
+use node_approver_core::model::Source;
+use node_approver_explain::diagnose::{Messages, ObjectMessages, Trouble};
 use node_approver_types::text::{clipped, quoted};
 use serde_json::Value;
 
 pub const TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";
+pub const EVENT_KINDS: [&str; 3] = ["Node", "Machine", "NodeClaim"];
 /// Of one object's status, and of its Events.
-const MOST_QUOTES: usize = 3;
+const MOST_QUOTES: usize = 4;
 /// Where the APIs for hosts, and OpenShift's machine-config daemon, put an error.
-const ERRORS: [&str; 5] = [
+const ERRORS: [&str; 4] = [
     "/status/errorMessage",
     "/status/failureMessage",
     "/status/deprecated/v1beta1/failureMessage",
-    "/status/lastOperation/description",
     "/metadata/annotations/machineconfiguration.openshift.io~1reason",
 ];
+
+/// The words by which a taint says that it should go once the node is set up.
+const STARTUP_WORDS: [&str; 6] =
+    ["initializ", "unregistered", "not-ready", "notready", "startup", "readiness."];
+/// The words by which a Node's condition, the kubelet's or a problem detector's, names a trouble.
+const TROUBLE_WORDS: [&str; 8] = [
+    "Pressure",
+    "Unavailable",
+    "Problem",
+    "Unhealthy",
+    "Deadlock",
+    "Frequent",
+    "Corrupt",
+    "Readonly",
+];
+/// The words by which a host's condition names a step towards a node. Others are false all the time.
+const STEP_WORDS: [&str; 9] = [
+    "Ready",
+    "Healthy",
+    "Succeeded",
+    "Exists",
+    "Creat",
+    "Launched",
+    "Registered",
+    "Initialized",
+    "Provisioned",
+];
+
+/// Filled by the tasks that list the sources, so that nothing is listed twice.
+#[derive(Clone, Default)]
+pub struct SharedMessages(Arc<Mutex<Messages>>);
+
+impl SharedMessages {
+    pub(crate) fn note(&self, source: &Source, json: &[u8]) {
+        let kind = match source {
+            Source::Nodes => "Node",
+            Source::Inventory(it) => it.api.kind(),
+            _ => return,
+        };
+        _ = self.0.lock().map(|mut messages| note(&mut messages, kind, json, false));
+    }
+
+    pub(crate) fn take(&self) -> Messages {
+        self.0.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default()
+    }
+}
 
 fn text<'v>(value: &'v Value, path: &str) -> &'v str {
     value.pointer(path).and_then(Value::as_str).unwrap_or_default()
@@ -44,6 +92,10 @@ pub fn note(messages: &mut Messages, kind: &str, json: &[u8], is_dump: bool) -> 
     }
     let it = entry(messages, kind, object.get("metadata")?);
     status(it, object, kind == "Node");
+    let labels = object.pointer("/metadata/labels").unwrap_or(&Value::Null);
+    it.cluster = clipped(text(labels, "/cluster.x-k8s.io~1cluster-name"));
+    let has_role = |role: &&str| labels.get(format!("node-role.kubernetes.io/{role}")).is_some();
+    it.is_control_plane = ["control-plane", "controlplane", "master", "etcd"].iter().any(has_role);
     it.is_redacted = is_dump && items(object, "/status/addresses").iter().any(is_redacted);
     let uuid = clipped(text(object, "/status/nodeInfo/systemUUID"));
     it.system_uuid = Some(uuid).filter(|it| !it.is_empty() && !it.contains(['x', '*']));
@@ -61,25 +113,54 @@ fn entry<'m>(messages: &'m mut Messages, kind: &str, id: &Value) -> &'m mut Obje
 }
 
 fn status(messages: &mut ObjectMessages, object: &Value, is_node: bool) {
-    let mut said = Vec::from(ERRORS.map(|path| (String::new(), text(object, path))));
+    let has = |text: &str, words: &[&str]| words.iter().any(|it| text.contains(it));
+    // Each with the trouble that it shows, the words that lead up to it, and its own.
+    let mut said =
+        Vec::from(ERRORS.map(|path| (Some(Trouble::Other), String::new(), text(object, path))));
+    if text(object, "/status/lastOperation/state") != "Successful" {
+        said.push((None, String::new(), text(object, "/status/lastOperation/description")));
+    }
+    for key in items(object, "/spec/taints").iter().map(|it| text(it, "/key")) {
+        let trouble = match key {
+            "node.cloudprovider.kubernetes.io/uninitialized" => Some(Trouble::Uninitialized),
+            "node.cloudprovider.kubernetes.io/shutdown" => None,
+            _ if has(key, &STARTUP_WORDS) && key != "node.kubernetes.io/not-ready" => {
+                Some(Trouble::StartupTaint)
+            }
+            _ => continue,
+        };
+        said.push((trouble, "in a taint ".into(), key));
+    }
     let paths = ["/status/providerStatus/conditions", "/status/conditions"];
     for it in paths.iter().flat_map(|path| items(object, path)) {
-        let [kind, state, reason] = ["/type", "/status", "/reason"].map(|key| text(it, key));
-        messages.lacks_network |= kind == "NetworkUnavailable" && state == "True";
-        // A Node's conditions other than Ready name a trouble, and so are bad when true.
-        let is_trouble = is_node && (kind.ends_with("Pressure") || kind.ends_with("Unavailable"));
-        if (is_trouble && state == "True") || (state != "True" && (!is_node || kind == "Ready")) {
-            said.push((clipped(&format!("{kind}={state} ({reason}): ")), text(it, "/message")));
-        }
-    }
-    let taints = items(object, "/spec/taints").iter().map(|it| text(it, "/key"));
-    for taint in taints.filter(|it| it.starts_with("node.cloudprovider.")) {
-        messages.is_uninitialized |= taint.ends_with("/uninitialized");
-        said.push(("in a taint ".into(), taint));
+        let [kind, state, reason, message] =
+            ["/type", "/status", "/reason", "/message"].map(|key| text(it, key));
+        let trouble = match state == "True" {
+            true if kind == "NetworkUnavailable" => Some(Trouble::NoNetwork),
+            true if is_node && has(kind, &TROUBLE_WORDS) => Some(Trouble::Other),
+            false if kind == "Ready" || (is_node && kind.ends_with("Ready")) => {
+                Some(Trouble::Other)
+            }
+            false
+                if !is_node
+                    && (has(kind, &STEP_WORDS)
+                        || it.get("severity").is_some_and(|it| it == "Error")) =>
+            {
+                None
+            }
+            _ => continue,
+        };
+        said.push(match message {
+            "" => (trouble, clipped(&format!("{kind}={state}: ")), reason),
+            _ => (trouble, clipped(&format!("{kind}={state} ({reason}): ")), message),
+        });
     }
     let mut seen = HashSet::from([""]);
-    let said = said.into_iter().filter(|(_, message)| seen.insert(message)).take(MOST_QUOTES);
-    messages.status = said.map(|(lead, message)| lead + &quoted(message)).collect();
+    messages.trouble =
+        said.iter().filter(|it| !(it.1.is_empty() && it.2.is_empty())).filter_map(|it| it.0).min();
+    said.retain(|(.., words)| seen.insert(words));
+    let quotes = said.into_iter().take(MOST_QUOTES).map(|(_, lead, words)| lead + &quoted(words));
+    messages.status = quotes.collect();
 }
 
 /// Support tools put stars or a word in place of an address, or an x for each of its characters.
@@ -99,7 +180,7 @@ fn event(messages: &mut Messages, event: &Value) -> Option<()> {
     let (kind, message) = (text(about, "/kind"), field(&["message", "note"])?.as_str()?);
     // Every kubelet reports an invalid disk capacity as it starts.
     let is_telling = text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity";
-    (is_telling && ["Node", "Machine", "NodeClaim"].contains(&kind)).then_some(())?;
+    (is_telling && EVENT_KINDS.contains(&kind)).then_some(())?;
     let last = time(&["lastTimestamp", "deprecatedLastTimestamp", "eventTime"])?;
     let first = time(&["firstTimestamp", "deprecatedFirstTimestamp"]).filter(|it| *it < last);
     let (it, boot) = (entry(messages, kind, about), message.split_once("boot id: "));

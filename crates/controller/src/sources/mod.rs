@@ -18,6 +18,7 @@ use tokio::task::JoinHandle;
 
 use self::plan::Plan;
 use self::sink::{BACKLOG, Mode, Sink, SinkResult};
+use crate::objects::messages::SharedMessages;
 pub use management::ManagementCluster;
 pub(crate) use reader::{ReadError, Reader, read};
 
@@ -31,6 +32,7 @@ pub struct Sources {
     /// predecessor left in the queue is dropped.
     running: HashMap<usize, Running>,
     started: usize,
+    messages: Option<SharedMessages>,
     /// `None` once no more sources will start, so that the queue ends with the last of them.
     sender: Option<mpsc::Sender<(usize, Update)>>,
     receiver: mpsc::Receiver<(usize, Update)>,
@@ -55,13 +57,28 @@ impl Sources {
         let discovery = management.as_ref().map(|it| it.discovery().clone());
         let (reader, namespace) = (Reader::new(api, discovery, fast_poll), namespace.to_owned());
         let (running, started, sender) = (HashMap::new(), 0, Some(sender));
-        Self { reader, management, namespace, is_fast, running, started, sender, receiver }
+        Self {
+            reader,
+            management,
+            namespace,
+            is_fast,
+            running,
+            started,
+            messages: None,
+            sender,
+            receiver,
+        }
     }
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
     /// or `Failing`; then [`Self::next`] returns `None`.
-    pub fn list_once(api: Api, namespace: &str, config: &Config) -> Self {
-        let mut sources = Self::new(api, None, namespace);
+    pub fn list_once(
+        api: Api,
+        namespace: &str,
+        config: &Config,
+        messages: Option<SharedMessages>,
+    ) -> Self {
+        let mut sources = Self { messages, ..Self::new(api, None, namespace) };
         sources.run(config, Mode::Once);
         sources.sender = None;
         sources
@@ -114,7 +131,8 @@ impl Sources {
         for plan in plans {
             if self.running.values().all(|running| running.plan != plan) {
                 self.started += 1;
-                let sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
+                let mut sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
+                sink.messages = self.messages.clone();
                 let (management, namespace) = (self.management.clone(), self.namespace.clone());
                 let run = plan.clone().run(self.reader(), management, namespace, sink);
                 let task = self.reader.api().spawn(run);

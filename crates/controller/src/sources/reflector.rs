@@ -134,6 +134,7 @@ impl Reflector {
             sink.drained().await?;
         }
         let source = sink.source();
+        sink.messages.iter().for_each(|messages| messages.note(&source, json));
         let decoded = match self {
             Self::KubeletCa(at) => at.bundle(json).map(|it| Some(Object::KubeletCa(it?.into()))),
             _ => objects::decode(&source, json),

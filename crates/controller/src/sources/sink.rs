@@ -8,6 +8,7 @@ use node_approver_core::model::{Object, Source, Update};
 use tokio::sync::mpsc;
 
 use crate::objects::DecodeError;
+use crate::objects::messages::SharedMessages;
 
 /// Sources wait when this many updates are unread, which bounds memory during a long list.
 pub(super) const BACKLOG: usize = 128;
@@ -37,6 +38,8 @@ pub(super) struct Sink {
     tag: usize,
     sender: Sender,
     mode: Mode,
+    /// Where a command keeps what Nodes and hosts say in words.
+    pub messages: Option<SharedMessages>,
     quiet: bool,
     status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
@@ -56,6 +59,7 @@ impl Sink {
             tag,
             sender,
             mode,
+            messages: None,
             quiet: mode == Mode::Once,
             status: SourceStatus::Starting,
             logged: None,

@@ -131,7 +131,7 @@ impl<'a> NodeView<'a> {
         match (link, self.node) {
             (Link::Machine, _) => self.machine_runs(),
             (Link::ReachesApi, _) => self.reaches_api(),
-            (Link::ClientRequest, _) => self.asks_to_join(),
+            (Link::ClientRequest, _) => State::holds_if(self.is_heard()),
             (Link::ClientApproved, _) => self.approved(Client),
             (Link::ClientIssued, _) => self.issued(Client),
             (Link::ClientInUse, _) => self.uses_client_certificate(),

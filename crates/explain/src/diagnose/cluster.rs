@@ -9,6 +9,9 @@ pub(super) const LONG_SILENCE: SignedDuration = SignedDuration::from_secs(340);
 /// A kubelet that has its client certificate creates its Node within this time.
 pub(super) const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
+/// Of the Nodes that list one address, which may be thousands.
+pub(super) const MOST_COMPARED: usize = 16;
+
 /// A pending request, with the verdict on it.
 pub type RequestVerdict<'a> = (&'a Request, &'a Verdict);
 
@@ -21,8 +24,6 @@ pub struct ClusterView<'a> {
     pub requests: BTreeMap<(Option<&'a NodeName>, Kind), Vec<RequestVerdict<'a>>>,
     /// When the oldest request that still waits for the signer was approved.
     pub unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
-    /// Requests that a node has sent in another's name, as after a change of its hostname.
-    pub(super) by_sender: HashMap<&'a str, RequestVerdict<'a>>,
     /// The client certificates of the nodes that have no Node object.
     pub(super) unregistered: HashMap<&'a NodeName, Lifetime>,
     pub(super) log: &'a RequestLog,
@@ -33,14 +34,14 @@ pub struct ClusterView<'a> {
 #[derive(Default)]
 pub(super) struct Cache {
     pub machines: OnceLock<HashMap<NodeName, Vec<Arc<Host>>>>,
-    /// The newest Machine that has neither a Node nor a request.
-    pub unclaimed_machine: OnceLock<Option<Arc<Host>>>,
+    pub awaited_machine: OnceLock<Option<(NodeName, Arc<Host>)>>,
     pub node_networks: OnceLock<BTreeSet<IpNet>>,
     /// By the first label of their names.
     pub silent_nodes: OnceLock<HashMap<String, NodeName>>,
     /// The silent Nodes' last heartbeats, in order.
     pub silences: OnceLock<BTreeSet<(Timestamp, NodeName)>>,
-    pub is_approver_unused: OnceLock<bool>,
+    /// The name that each silent Node's machine seems to ask under now.
+    pub new_names: OnceLock<HashMap<NodeName, NodeName>>,
     pub signer_remedy: OnceLock<Remedy>,
 }
 
@@ -54,13 +55,9 @@ impl<'a> ClusterView<'a> {
     ) -> Self {
         let mut pending = Vec::from_iter(engine.pending().verdicts());
         pending.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
-        let (mut requests, mut by_sender) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+        let mut requests = BTreeMap::<_, Vec<_>>::new();
         for it @ (request, _) in pending {
             requests.entry((request.node.as_ref(), request.kind)).or_default().push(it);
-            let sender = request.username.strip_prefix(NODE_USER_PREFIX);
-            if let Some(sender) = sender.filter(|_| !request.is_from_its_node()) {
-                by_sender.entry(sender).or_insert(it);
-            }
         }
         let (facts, mut unissued) = (engine.facts(), HashMap::new());
         for it in facts.backlog().iter() {
@@ -69,18 +66,7 @@ impl<'a> ClusterView<'a> {
             *oldest = it.approved.min(*oldest);
         }
         let (unregistered, cache) = (engine.unregistered().collect(), Cache::default());
-        Self {
-            engine,
-            facts,
-            observed,
-            now,
-            requests,
-            unissued,
-            by_sender,
-            unregistered,
-            log,
-            cache,
-        }
+        Self { engine, facts, observed, now, requests, unissued, unregistered, log, cache }
     }
 
     /// Every node that has a Node, a Machine, a request or a certificate.
@@ -145,6 +131,10 @@ impl<'a> ClusterView<'a> {
 
     pub(super) fn messages_of(&self, node: &NodeName) -> Option<&'a ObjectMessages> {
         self.observed.messages.objects.get(&format!("Node {node}"))
+    }
+
+    pub(super) fn messages_of_host(&self, host: &Host) -> Option<&'a ObjectMessages> {
+        self.observed.messages.objects.get(&host.to_string())
     }
 
     /// Whether a dump hides what this Node lists.

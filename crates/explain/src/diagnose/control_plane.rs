@@ -1,5 +1,6 @@
 //! Findings about the signer and the approver.
 
+use super::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use super::*;
 
 /// A working approver has written an approval within this time.
@@ -9,18 +10,21 @@ pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10
 pub(super) const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
+pub(super) const OTHERS_APPROVE: &str = "node-approver was not found here, and Kubernetes itself \
+    approves no serving request. If the cluster has another approver, such as OpenShift's or a cloud's, \
+    see that it runs and read its log: most go by the names and addresses that the Machine or the \
+    cloud reports. If it has none, install one: `node-approver config init` drafts our configuration.";
+
 impl ClusterView<'_> {
     /// The links that all nodes share. Any other finding about the whole cluster belongs here too.
     pub(super) fn check_control_plane(&self, diagnosis: &mut Diagnosis) {
         diagnosis.findings.extend(self.observed.config_error.as_deref().map(invalid_config));
         diagnosis.findings.extend(self.control_plane_expiring());
         self.check_signer(diagnosis);
-        if self.is_approver_unused() {
-            return;
-        }
         self.check_approver(diagnosis);
         match &self.observed.auto_approve_bindings {
             _ if !self.engine.config().client.enabled || self.facts.has_gate() => {}
+            _ if self.observed.is_stock => {}
             Some(Ok(bindings)) => diagnosis.findings.extend(bypass(bindings)),
             Some(Err(cause)) => diagnosis.skip("auto-approve bindings", cause),
             None => {}
@@ -28,21 +32,7 @@ impl ClusterView<'_> {
     }
 
     pub(super) fn approver_leads(&self) -> bool {
-        matches!(self.observed.approver, ApproverState::Leading(_))
-    }
-
-    /// Whether this is a cluster as its installer left it: no approver is known, and none is needed.
-    pub fn is_approver_unused(&self) -> bool {
-        *self.cache.is_approver_unused.get_or_init(|| {
-            let mut nodes = self.facts.nodes();
-            matches!(self.observed.approver, ApproverState::Absent(_) | ApproverState::Unknown(_))
-                && (nodes.len() > 0 && self.facts.hosts().next().is_none())
-                && (self.requests.is_empty() && self.engine.config().serving.rules.is_empty())
-                && nodes.all(|it| {
-                    self.facts.lifetime(it, Serving).is_none()
-                        && !self.probe(&it.name).shows_no_certificate()
-                })
-        })
+        matches!(self.observed.approver, Leading(_))
     }
 
     fn check_signer(&self, diagnosis: &mut Diagnosis) {
@@ -75,39 +65,44 @@ impl ClusterView<'_> {
     }
 
     pub(super) fn controller_manager_hint(&self) -> Option<String> {
-        let ApproverState::NotRunning(sign) = &self.observed.controller_manager else {
-            return None;
-        };
-        Some(format!("Start kube-controller-manager, whose certificate may have expired: {sign}."))
+        let NotRunning(sign) = &self.observed.controller_manager else { return None };
+        Some(format!(
+            "kube-controller-manager may be down, as when its certificate has expired: {sign}."
+        ))
     }
 
     fn check_approver(&self, diagnosis: &mut Diagnosis) {
-        let overdue = self.engine.pending().verdicts().filter(|(request, verdict)| {
-            verdict.outcome == Outcome::Approve && self.age(request.created) > APPROVER_TIMEOUT
+        let Observations { approver, is_stock, .. } = self.observed;
+        // Where ours is not installed, nobody has had cause to give a node's names a witness.
+        let lacks_only_us = |(request, verdict): RequestVerdict| {
+            let mut codes = verdict.reasons.iter().map(Reason::code);
+            verdict.outcome == Outcome::Hold
+                && codes.all(|it| it == Code::NoWitness)
+                && self.instead((request, verdict)).is_none()
+        };
+        let overdue = self.engine.pending().verdicts().filter(|it @ (request, verdict)| {
+            self.age(request.created) > APPROVER_TIMEOUT
+                && (verdict.outcome == Outcome::Approve
+                    || (*is_stock && !self.approver_leads() && lacks_only_us(*it)))
         });
         let overdue = Some(overdue.count()).filter(|number| *number > 0);
         let overdue =
             overdue.map(|it| format!("{} could have been approved by now", count(it, "request")));
-        let sign = match (&self.observed.approver, &overdue) {
-            (ApproverState::Leading(_), None) => return,
-            (ApproverState::Unknown(cause), None) => {
-                return diagnosis.skip("whether the approver runs", cause);
-            }
-            (ApproverState::Leading(holder), Some(overdue)) => {
-                let message = format!("{} leads, but {overdue}", escaped(holder));
-                let remedy = "Check its right to approve, and that it has the configuration used here. Its metrics \
-                    node_approver_write_errors_total and node_approver_source_healthy tell which.";
-                return diagnosis.findings.push(Finding::new(ApproverStalled, message, remedy));
-            }
-            (ApproverState::Unknown(_), _) => None,
-            (ApproverState::NotRunning(sign) | ApproverState::Absent(sign), _) => {
-                Some(sign.clone())
-            }
+        let start = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
+                     start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
+        let check = "Check its right to approve, and that it has the configuration used here. Its metrics \
+                     node_approver_write_errors_total and node_approver_source_healthy tell which.";
+        let (code, sign, remedy) = match (approver, &overdue) {
+            (Leading(_), None) => return,
+            (Unknown(_) | Absent(_), None) if *is_stock && !self.names().is_empty() => return,
+            (Unknown(cause), None) => return diagnosis.skip("whether the approver runs", cause),
+            (Leading(holder), _) => (ApproverStalled, format!("{} leads", escaped(holder)), check),
+            (Unknown(_), _) => (ApproverNotRunning, "no approver was found".into(), start),
+            (NotRunning(sign) | Absent(sign), _) => (ApproverNotRunning, sign.clone(), start),
         };
-        let message = Vec::from_iter(sign.into_iter().chain(overdue)).join("; ");
-        let remedy = "Start node-approver, or pass --namespace if it runs elsewhere. If its pod cannot \
-                      start, `node-approver recover` and `node-approver wait --all --approve` work without it.";
-        diagnosis.findings.push(Finding::new(ApproverNotRunning, message, remedy));
+        let message = Vec::from_iter([sign].into_iter().chain(overdue)).join("; ");
+        let remedy = if *is_stock { OTHERS_APPROVE } else { remedy };
+        diagnosis.findings.push(Finding::new(code, message, remedy));
     }
 }
 

@@ -65,7 +65,7 @@ impl NodeView<'_> {
     /// What could not be checked, each after its place in the report, and why.
     fn unchecked(&self, chain: &Chain) -> Vec<(usize, &'static str, String)> {
         let Some(node) = self.node else { return Vec::new() };
-        let (serves, is_stock) = (chain.serves(), self.cluster.is_approver_unused());
+        let (serves, is_stock) = (chain.serves(), self.cluster.observed.is_stock);
         let unknown = |link| match chain.state(link) {
             State::Unknown(cause) if serves.is_some() || link == Link::Addresses => Some(&**cause),
             _ => None,
@@ -75,12 +75,14 @@ impl NodeView<'_> {
         let next = chain.forecast.as_ref().filter(|it| it.is_unknown && !chain.has_own_source);
         let next = next.map(|_| {
             if is_stock {
-                "its kubelet may never ask"
+                "no approver of ours would decide it"
             } else {
                 "it depends on something that was not read"
             }
         });
-        let said = if !node.ready && chain.works() { self.quotes().join(". ") } else { "".into() };
+        let is_wanted = !node.ready || self.cluster.observed.nodes.contains(self.name);
+        let is_unsaid = is_wanted && chain.findings.iter().all(|it| it.quotes.is_empty());
+        let said = if is_unsaid { self.quotes().join(". ") } else { String::new() };
         let unseen = self.unseen();
         let checks = [
             ("the kubelet", Some(&*unseen).filter(|_| serves.is_none() || chain.is_unprobed)),
@@ -90,10 +92,7 @@ impl NodeView<'_> {
             ("the client certificate's expiry", unrecorded.filter(|_| chain.client.is_none())),
             ("the serving certificate's expiry", unrecorded.filter(|_| !has_serving)),
             ("the next renewal", next),
-            (
-                "the cause of NotReady, which is no certificate,",
-                Some(&*said).filter(|it| !it.is_empty()),
-            ),
+            ("the cause of what is reported", Some(&*said).filter(|it| !it.is_empty())),
         ];
         (0..)
             .zip(checks)

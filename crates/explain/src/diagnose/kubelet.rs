@@ -61,7 +61,8 @@ impl NodeView<'_> {
             Some(_) => "IP address, and without one a kubelet",
             None => "address, so its kubelet cannot be dialled and",
         };
-        let waits = self.cluster.messages_of(self.name).is_some_and(|it| it.is_uninitialized);
+        let waits = self.cluster.messages_of(self.name).and_then(|it| it.trouble)
+            == Some(Trouble::Uninitialized);
         let own = "Set its kubelet's --node-ip, and restart it. With --cloud-provider=external, only the \
             cloud provider's controller changes addresses; if there is none, remove that flag too.";
         let message = format!("its Node lists no {what} asks for no certificate");

@@ -2,14 +2,20 @@
 
 use super::*;
 
-/// A Machine that reports trouble for this long is not just starting. Any other gets twice as long.
-const BOOT_TIME: SignedDuration = SignedDuration::from_mins(15);
+/// A Machine that reports trouble for this long is not just starting. Any other gets thrice as long.
+const BOOT_TIME: SignedDuration = SignedDuration::from_mins(10);
 /// Requests further back than this say nothing of the machines that run now.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
 const ABSENT: &str = "it has no Node and no pending client request";
-const WAY_TO_THE_API: &str = "Read its kubelet's log, or the machine's console. The kubelet must \
-    run with the right time, reach the API server and trust its CA, and have a bootstrap token \
-    that has not expired and may create requests.";
+const WAY_TO_THE_API: &str = "Read the machine's console, and the logs of its bootstrap and its kubelet. \
+    The kubelet must run with the right time, resolve and reach the API server and trust its CA, and have a \
+    bootstrap token or other credential that has not expired and may create requests.";
+const REFUSED: &str = "If its kubelet gets through and no Node comes, its log says why. The API server \
+    refuses a Node that has another name than the credential, or labels that a kubelet may not set, and a \
+    webhook may too. If the log says Unauthorized, the API server does not know that credential, as when \
+    its --client-ca-file lacks the signer's CA.";
+const RESTART: &str =
+    "A kubelet creates its Node only when it starts, so if that was deleted, restart the kubelet.";
 
 /// Whether the Machine is yet to be linked to its Node. The APIs that are not listed never link.
 pub(super) fn lacks_link(host: &Host) -> bool {
@@ -21,7 +27,8 @@ pub(super) fn lacks_link(host: &Host) -> bool {
 
 pub(super) fn failed(host: &Host) -> Option<Finding> {
     let message = format!("{host} has failed, so no node joins or is recovered as that host");
-    let remedy = "Its status has the provider's error. Mend that, and replace the Machine.";
+    let remedy = "Its status has the provider's error. Mend that, and replace the Machine. Deleting it \
+                  destroys any instance that it still has.";
     (host.state == HostState::Failed).then(|| Finding::new(MachineFailed, message, remedy))
 }
 
@@ -34,7 +41,7 @@ impl ClusterView<'_> {
             let by_id: HashMap<_, _> = ids.collect();
             let has_node = |host: &Host| host.link.is_some() || host.state != HostState::Live;
             let mut machines = HashMap::<_, Vec<_>>::new();
-            for host in self.facts.hosts().filter(|it| has_node(it) || lacks_link(it)) {
+            for host in self.own_hosts().filter(|it| has_node(it) || lacks_link(it)) {
                 let borne = host.node_names.iter().filter_map(Name::to_node_name);
                 let mut names = borne.chain(host.name.parse().ok());
                 let provided = host.provider_id.as_ref().and_then(|id| by_id.get(id).copied());
@@ -57,6 +64,36 @@ impl ClusterView<'_> {
         })
     }
 
+    /// A management cluster also stores the Machines of others, whose Nodes are not here.
+    fn own_hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
+        let cluster_of = |host: &Host| {
+            let is_shared = matches!(host.api, HostApi::ClusterApi | HostApi::Gardener);
+            let label = self.messages_of_host(host).map(|it| &it.cluster);
+            (is_shared && self.observed.are_hosts_guessed).then(|| (host.namespace.clone(), label))
+        };
+        let mut is_here = HashMap::new();
+        for host in self.facts.hosts() {
+            let Some((cluster, node)) = cluster_of(host).zip(host.link.as_ref()) else { continue };
+            *is_here.entry(cluster).or_default() |=
+                self.facts.node(node).is_some() || self.observed.nodes.contains(node);
+        }
+        let is_own =
+            move |host: &Host| cluster_of(host).is_none_or(|it| is_here.get(&it) != Some(&false));
+        self.facts.hosts().filter(move |it| is_own(it))
+    }
+
+    /// The newest Machine that has neither a Node nor a request, and the name that it is known by.
+    pub(super) fn awaited_machine(&self) -> Option<&(NodeName, Arc<Host>)> {
+        let awaited = self.cache.awaited_machine.get_or_init(|| {
+            let is_heard = |it| self.facts.node(it).is_some() || self.has_asked_to_join(it);
+            let unheard = self.machines().iter().filter(|(name, _)| !is_heard(name));
+            let hosts =
+                unheard.filter_map(|(name, all)| Some((name.clone(), all.first()?.clone())));
+            hosts.filter(|it| lacks_link(&it.1)).max_by_key(|it| (it.1.created, it.0.clone()))
+        });
+        awaited.as_ref()
+    }
+
     pub(super) fn has_asked_to_join(&self, node: &NodeName) -> bool {
         self.unregistered.contains_key(node)
             || self.unissued.contains_key(&(node, Client))
@@ -72,10 +109,9 @@ impl ClusterView<'_> {
 
     /// The start of a sentence, if the node's machine seems to have been replaced.
     pub(super) fn if_replaced(&self, node: &NodeName) -> Option<String> {
+        let (host, remove) = (self.replacement(node)?, self.removal(node));
         Some(format!(
-            "{} is newer than the last heartbeat of Node {node}. If it replaces that machine, run \
-             `kubectl delete node {node}`",
-            self.replacement(node)?
+            "{host} is newer than the last heartbeat of Node {node}. If it replaces that machine, {remove}"
         ))
     }
 }
@@ -103,8 +139,18 @@ impl NodeView<'_> {
             return is_seen;
         } else if self.node.is_some() {
             let message = format!("{host} is not linked to Node {}", self.name);
-            let usual = "Links are made by provider ID: check that the Node has the Machine's \
-                         spec.providerID, and that the Machine's controller runs.";
+            let usual = match self
+                .node
+                .is_some_and(|it| it.provider_id.is_some() && it.provider_id == host.provider_id)
+            {
+                true => {
+                    "Links are made by provider ID, and the two agree. Read the host's status, and its controller's log."
+                }
+                false => {
+                    "Links are made by provider ID: check that the Node has the Machine's \
+                          spec.providerID, and that the Machine's controller runs."
+                }
+            };
             let remedy = self.cluster.if_replaced(self.name).map_or(usual.into(), |it| it + ".");
             let finding = Finding::new(MachineNotLinked, message, remedy);
             return State::Warns(Finding { quotes: self.quotes(), ..finding });
@@ -120,34 +166,30 @@ impl NodeView<'_> {
     pub fn reaches_api(&self) -> State {
         let is_up = |host: &Host| host.provider_id.is_some() || !host.addresses.is_empty();
         match self.machine.filter(|it| lacks_link(it) && is_up(it)) {
-            Some(host) if self.node.is_none() && !self.is_heard() => {
-                self.not_joining(host, Remedy::from(WAY_TO_THE_API).and(self.token_hint()))
-            }
+            Some(host) if self.node.is_none() && !self.is_heard() => self.not_joining(
+                host,
+                Remedy::from(WAY_TO_THE_API).and(self.token_hint()).and([REFUSED]),
+            ),
             _ => State::holds_if(self.is_heard()),
         }
     }
 
     fn not_joining(&self, host: &Host, remedy: Remedy) -> State {
         let age = host.created.map(|at| self.cluster.age(at)).unwrap_or_default();
-        let is_over = age > self.cluster.engine.config().client.join_window;
+        let Observations { is_stock, nodes: named, .. } = self.cluster.observed;
+        let is_over = !is_stock && age > self.cluster.engine.config().client.join_window;
         let over = if is_over { ", and its join window is over" } else { "" };
         let late = format!("{host} has no Node after {}{over}", duration(age));
-        let is_late = is_over || age > BOOT_TIME * if self.quotes().is_empty() { 2 } else { 1 };
+        let patience = match self.quotes().is_empty() {
+            _ if named.contains(self.name) => REGISTRATION_TIMEOUT,
+            true => BOOT_TIME * 3,
+            false => BOOT_TIME,
+        };
+        let is_late = is_over || age > patience;
         let message = if is_late { &late } else { ABSENT };
         let later = "If it asks late, `node-approver explain` shows how to let it in.";
         let finding = Finding::new(MachineNotLinked, message, remedy.and(is_over.then_some(later)));
         State::pending(finding, is_late)
-    }
-
-    pub fn asks_to_join(&self) -> State {
-        if self.node.is_some() || self.is_heard() || self.machine.is_some_and(|it| lacks_link(it)) {
-            return State::holds_if(self.is_heard());
-        }
-        let remedy = Remedy::of(["Check that the machine has this hostname.", WAY_TO_THE_API]);
-        let finding = Finding::new(NodeMissing, ABSENT, remedy.and(self.token_hint()));
-        // A node that the user has named is expected.
-        let is_named = self.cluster.observed.nodes.contains(self.name);
-        State::pending(finding, is_named && self.machine.is_none())
     }
 
     /// Says so if no bootstrap token is valid. OpenShift's nodes use none.
@@ -173,11 +215,10 @@ impl NodeView<'_> {
     /// For a node that has no Node.
     pub fn registers(&self) -> State {
         let (cluster, name) = (self.cluster, self.name);
-        let restart = "A kubelet creates its Node only when it starts, so if that was deleted, restart the kubelet.";
-        let refused = "If no Node comes, read its kubelet's log. The API server refuses a Node that has \
-            another name than the certificate, or labels that a kubelet may not set, and a webhook may too. \
-            If the log says Unauthorized, the API server's --client-ca-file lacks the signer's CA.";
-        let missing = |it: &str| Finding::new(NodeMissing, it, Remedy::of([restart, refused]));
+        let renamed = cluster.latest(name, Serving).and_then(|it| cluster.instead(it));
+        let remedy = renamed.map_or_else(|| Remedy::of([RESTART, REFUSED]), Remedy::from);
+        let missing = |it: &str| Finding::new(NodeMissing, it, remedy.clone());
+        let is_named = cluster.observed.nodes.contains(name);
         let linked = self.machine.filter(|it| it.state == HostState::Live && it.link.is_some());
         let asking = cluster.latest(name, Serving).filter(|(request, _)| {
             cluster.age(request.created) > APPROVER_TIMEOUT
@@ -191,19 +232,25 @@ impl NodeView<'_> {
             let is_late = host.is_some_and(|it| it.state == HostState::Live)
                 && cluster.age(client.issued()) > REGISTRATION_TIMEOUT;
             let finding = missing("it has a client certificate, but no Node yet");
-            State::pending(finding, is_late || cluster.observed.nodes.contains(name))
+            State::pending(finding, is_late || is_named)
         } else if let Some(host) = linked.filter(|_| !self.is_asking(Client)) {
-            let remedy =
-                Remedy::of([restart, refused, "If the machine is gone, delete the Machine."]);
-            broken(
-                NodeMissing,
-                format!("{host} is linked to it, but there is no such Node"),
-                remedy,
-            )
+            let gone = "Only if its provider shows that the instance is gone, delete the Machine.";
+            let message = format!("{host} is linked to it, but there is no such Node");
+            broken(NodeMissing, message, remedy.and([gone]))
         } else if asking.is_some() {
             State::Broken(missing("its kubelet asks for a serving certificate, but it has no Node"))
-        } else {
+        } else if self.is_heard() || self.machine.is_some_and(|it| lacks_link(it)) {
             State::NotReached
+        } else {
+            // Some nodes join without a request, and Kubernetes soon deletes those that are granted.
+            let awaited = cluster.awaited_machine().map(|(other, host)| {
+                format!("{host} has no Node either. If that is its host, see `node-approver explain node/{other}`.")
+            });
+            let remedy = Remedy::of(awaited)
+                .and(["Check that the machine has this hostname.", WAY_TO_THE_API]);
+            let remedy = remedy.and(self.token_hint()).and([REFUSED, RESTART]);
+            let message = format!("{ABSENT}, and nothing shows how far it has got");
+            State::pending(Finding::new(NodeMissing, message, remedy), is_named)
         }
     }
 

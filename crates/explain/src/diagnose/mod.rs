@@ -59,10 +59,10 @@ use node_approver_types::text::{count, duration, escaped, list, quoted, shell_wo
 
 use self::FindingCode::*;
 use self::chain::{NodeView, broken};
-use self::cluster::{LONG_SILENCE, REGISTRATION_TIMEOUT, dialled, is_lockout};
-use self::control_plane::APPROVER_TIMEOUT;
+use self::cluster::{LONG_SILENCE, MOST_COMPARED, REGISTRATION_TIMEOUT, dialled, is_lockout};
+use self::control_plane::{APPROVER_TIMEOUT, OTHERS_APPROVE};
 use self::kubelet::UNINITIALIZED;
-use self::machine::lacks_link;
+use self::remedies::restore_hostname;
 use self::request_log::{REPEATS, Rejection};
 use self::requests::{alike, rejected};
 use crate::reason::{self, *};

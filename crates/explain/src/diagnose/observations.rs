@@ -17,6 +17,11 @@ pub struct Observations {
     /// Stands in for the nodes that `probes` lacks.
     pub unprobed: Probe,
     pub approver: ApproverState,
+    /// Nothing shows node-approver to be installed or configured. A verdict then says only what it
+    /// would do, and its settings mend nothing.
+    pub is_stock: bool,
+    /// No configuration says which hosts are this cluster's, so all that it stores were read.
+    pub are_hosts_guessed: bool,
     pub controller_manager: ApproverState,
     /// Why the approver has rejected its configuration.
     pub config_error: Option<String>,
@@ -74,12 +79,23 @@ pub struct ObjectMessages {
     /// The boot IDs that kubelets have written more than once, each with the first and last time.
     pub boots: Vec<(String, Timestamp, Timestamp)>,
     pub system_uuid: Option<String>,
-    /// The Node waits for its cloud provider's controller.
-    pub is_uninitialized: bool,
-    /// The Node has the condition NetworkUnavailable.
-    pub lacks_network: bool,
+    /// The gravest that its status shows.
+    pub trouble: Option<Trouble>,
+    /// The cluster that a Machine is labelled for.
+    pub cluster: String,
+    pub is_control_plane: bool,
     /// Whoever cleaned the dump has hidden some of its addresses.
     pub is_redacted: bool,
+}
+
+/// What an object says of itself that should not last, the gravest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    /// The Node waits for its cloud provider's controller.
+    Uninitialized,
+    StartupTaint,
+    NoNetwork,
+    Other,
 }
 
 /// A kubelet as we see it directly, and as the API server does.

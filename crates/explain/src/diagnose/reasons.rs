@@ -73,8 +73,7 @@ impl ClusterView<'_> {
         use Objection::{HostHasNoAddresses, NotListed, NotOnHost};
         let Reason::Name { node, objection, .. } = reason else { return false };
         if let NotOnHost { host, .. } | HostHasNoAddresses { host } = objection {
-            let host = self.observed.messages.objects.get(&host.to_string());
-            return host.is_some_and(|it| it.is_redacted);
+            return self.messages_of_host(host).is_some_and(|it| it.is_redacted);
         }
         matches!(objection, NotListed { .. }) && self.hides_addresses(node)
     }

@@ -17,11 +17,10 @@ impl<'a> NodeView<'a> {
         let (mut all, latest) =
             (cluster.pending(name, kind).iter().copied(), cluster.latest(name, kind));
         let is_alive = |it: &Verdict| matches!(it.reasons.first(), Some(Reason::NodeExists { .. }));
-        let renamed = cluster.by_sender.get(name.as_str()).copied().filter(|_| self.is_silent);
         let ips = |names: &[Name]| BTreeSet::from_iter(names.iter().filter_map(Name::as_ip));
         match kind {
             Client if !self.needs_client => all.find(|(it, _)| it.is_from_its_node()),
-            Client => latest.filter(|(_, verdict)| !is_alive(verdict)).or(renamed),
+            Client => latest.filter(|(_, verdict)| !is_alive(verdict)),
             // A kubelet may ask under another identity, as on EKS or if it is a virtual one.
             Serving => latest.or_else(|| {
                 let listed = Some(ips(&self.node?.addresses)).filter(|it| !it.is_empty())?;
@@ -85,15 +84,14 @@ impl<'a> NodeView<'a> {
             Outcome::Approve => {
                 let code =
                     if cluster.approver_leads() { ApproverStalled } else { ApproverNotRunning };
-                let command = match kind == Client && self.node.is_some() {
-                    true => format!("`node-approver recover {name}`"),
-                    false => format!("`node-approver wait --approve {name}`"),
+                let remedy = match kind == Client && self.node.is_some() {
+                    true => format!("If this stays, see that the approver works, or run `node-approver recover {name}`.").into(),
+                    false if cluster.observed.is_stock => cluster.remedy(pending),
+                    false => format!("If this stays, see that the approver works, or run `node-approver wait --approve {name}`.").into(),
                 };
-                let remedy =
-                    format!("If this stays, see that the approver works, or run {command}.");
                 Finding { effect_of: Some(code), ..Finding::new(code, waits, remedy) }
             }
-            Outcome::Ignore => return self.left_to_kubernetes(request),
+            Outcome::Ignore => return self.left_to_kubernetes(pending),
             // Automatic recovery is the approver's, which has not objected.
             _ if is_lockout(verdict)
                 && cluster.is_inconclusive(verdict)
@@ -106,11 +104,10 @@ impl<'a> NodeView<'a> {
         State::pending(finding, waited > APPROVER_TIMEOUT)
     }
 
-    fn left_to_kubernetes(&self, request: &Request) -> State {
+    fn left_to_kubernetes(&self, pending @ (request, _): RequestVerdict) -> State {
         let (cluster, is_renewal) = (self.cluster, request.is_from_its_node());
-        let is_join = request.is_from_a_bootstrapper(&cluster.engine.config().client);
         // The kubelet gives up on a request after a while, and a later one may have been granted.
-        if self.has_had_since(Client, request.created) || !(is_renewal || is_join) {
+        if self.has_had_since(Client, request.created) {
             return self.has_certificate(Client);
         }
         let (code, group, role) = match is_renewal {
@@ -122,10 +119,21 @@ impl<'a> NodeView<'a> {
         let since = if is_late { &format!(": {name} is {} old", duration(waited)) } else { "" };
         let message =
             format!("client request waits for approval by kube-controller-manager{since}");
-        let remedy = Remedy::of(cluster.controller_manager_hint()).and([format!(
-            "Check that kube-controller-manager runs its csrapproving controller, and that the group \
-             {group} is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:{role}."
+        let (user, groups) =
+            (quoted(&request.username), request.groups.iter().map(|it| quoted(it)));
+        let usual = Remedy::of(cluster.controller_manager_hint()).and([format!(
+            "Check that kube-controller-manager runs its csrapproving controller, and that the nodes' group, \
+             such as {group}, is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:{role}. \
+             The requester is {user}, in {}.",
+            list(groups, 4)
         )]);
+        let remedy = match cluster.instead(pending) {
+            Some(step) => step.into(),
+            None if !is_renewal && request.username.starts_with(NODE_USER_PREFIX) => {
+                Reason::NotABootstrapper { username: request.username.clone() }.remedy().into()
+            }
+            None => usual,
+        };
         State::pending(Finding::new(code, message, remedy), is_late)
     }
 
@@ -203,6 +211,13 @@ impl ClusterView<'_> {
             _ if verdict.outcome == Outcome::Refuse => RequestRefused,
             _ => RequestHeld,
         };
+        let why = match self.observed.is_stock {
+            true => &format!(
+                "nobody has approved its request, and node-approver would {} it: {why}",
+                verdict.outcome
+            ),
+            false => why,
+        };
         let message = match (code, number) {
             (UnknownHostRetrying, _) => {
                 format!("it has asked to join {number} times in {age}, but {why}")
@@ -210,7 +225,7 @@ impl ClusterView<'_> {
             (_, 1) => format!("{why} ({kind} request {name}, {age} old)"),
             _ => format!("{why} ({number} {kind} requests in {age}, the last {name})"),
         };
-        let more = (!more.is_empty()).then(|| {
+        let more = (!more.is_empty() && self.instead(pending).is_none()).then(|| {
             let (name, more) = (shell_word(&newest.name), count(more.len(), "more reason"));
             format!("`node-approver explain {name}` shows {more}.")
         });

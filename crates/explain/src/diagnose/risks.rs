@@ -4,12 +4,14 @@ use super::*;
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
 const LATEST_RENEWAL: f64 = 0.9;
-/// Of the Nodes that list one address, which may be thousands.
-const MOST_COMPARED: usize = 16;
-const NOT_READY: &str = "The usual causes are a network plugin that is missing or failing, and a \
-    container runtime that is down or hangs. Check the plugin's pods, and the runtime's and the kubelet's logs.";
+const NOT_READY: &str = "Go by what is quoted. The usual causes are a network plugin that is missing or \
+    failing, and a container runtime that is down or hangs. Check the plugin's pods, and the runtime's and the kubelet's logs.";
 const NO_NETWORK: &str = "The cloud provider's route controller or the network plugin has not set \
     it up. Read their logs.";
+const TAINTED: &str = "The taint's domain names the program that removes it once it has set the node up, \
+    such as Cluster API, Karpenter or a network or storage plugin. See that this runs and finds the Node, and read its log.";
+const REPORTED: &str = "No certificate is known to be at fault. Mend what is quoted: the log of the \
+    program that reports it, and the node's own, have more.";
 
 impl NodeView<'_> {
     pub fn chain_with_risks(&self) -> Chain {
@@ -19,7 +21,7 @@ impl NodeView<'_> {
             chain.forecast = Forecast::for_command(cluster.engine, node, cluster.now).map(|it| {
                 let is_unknown = it.is_unknown
                     || cluster.hides_addresses(self.name)
-                    || cluster.is_approver_unused()
+                    || cluster.observed.is_stock
                     || it.verdict.reasons.iter().any(|reason| cluster.is_hidden(reason));
                 Forecast { is_unknown, ..it }
             });
@@ -41,21 +43,28 @@ impl NodeView<'_> {
         chain
     }
 
-    /// A kubelet that serves and is not Ready has no trouble with certificates.
+    /// What its Node or its host says is wrong, once it has had time to start.
     fn not_ready(&self, node: &Node, chain: &Chain) -> Option<Finding> {
-        let is_old = self.cluster.age(node.created) > REGISTRATION_TIMEOUT;
-        let said = self.cluster.messages_of(self.name).filter(|_| is_old);
-        let (what, remedy) = match said {
-            _ if self.is_silent || chain.obstacle.is_some() => return None,
-            Some(it) if it.is_uninitialized => ("is not initialized", UNINITIALIZED),
-            _ if !node.ready && !chain.works() => {
-                ("is not Ready, and its kubelet was not seen to serve", NOT_READY)
-            }
-            Some(it) if it.lacks_network => ("has no network for pods", NO_NETWORK),
-            _ => return None,
+        let cluster = self.cluster;
+        let host = self.machine.filter(|it| it.state == HostState::Live);
+        let said =
+            [cluster.messages_of(self.name), host.and_then(|it| cluster.messages_of_host(it))];
+        let trouble = said.into_iter().filter_map(|it| it?.trouble).min();
+        let trouble = trouble.filter(|_| cluster.age(node.created) > REGISTRATION_TIMEOUT);
+        let obstacle = chain.obstacle.as_ref().and_then(|it| it.link);
+        let is_unexplained = trouble.is_some() || (obstacle.is_none() && !chain.works());
+        let (what, remedy) = match trouble {
+            _ if self.is_silent || obstacle.is_some_and(|it| it <= Link::Addresses) => return None,
+            Some(Trouble::Uninitialized) => ("is not initialized", UNINITIALIZED),
+            _ if !node.ready && is_unexplained => ("is not Ready", NOT_READY),
+            Some(Trouble::StartupTaint) => ("still has a start-up taint", TAINTED),
+            Some(Trouble::NoNetwork) => ("has no network for pods", NO_NETWORK),
+            Some(Trouble::Other) => ("or its host reports trouble", REPORTED),
+            None => return None,
         };
         let it = Finding::new(NodeNotReady, format!("its Node {what}"), remedy);
-        Some(Finding { quotes: self.quotes(), ..it.at(Link::Heartbeat) })
+        let link = if node.ready { Link::Node } else { Link::Heartbeat };
+        Some(Finding { quotes: self.quotes(), ..it.at(link) })
     }
 
     /// A probe may pass all the same, since another kubelet answers it.
@@ -154,6 +163,22 @@ impl NodeView<'_> {
 }
 
 impl Chain {
+    /// Its findings, but for what only lies ahead and a self-signed certificate that works.
+    pub fn troubles(&self) -> Vec<&Finding> {
+        let is_trouble = |it: &&Finding| {
+            it.is_failure()
+                || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
+                || matches!(it.code, MachineNotLinked | NodeClockAhead)
+        };
+        self.findings.iter().filter(|it| it.node.is_some()).filter(is_trouble).collect()
+    }
+
+    /// Whether it has a trouble that no request under way is about to end.
+    pub fn needs_attention(&self) -> bool {
+        let is_under_way = self.obstacle.as_ref().is_some_and(|it| !it.is_break);
+        self.troubles().iter().any(|it| !(is_under_way && it.is_break))
+    }
+
     /// The forecast, if its kubelet will ask and would not be approved.
     pub fn waiting_renewal(&self) -> Option<&Forecast> {
         self.forecast.as_ref().filter(|it| it.would_wait() && !self.has_own_source)

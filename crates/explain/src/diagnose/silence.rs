@@ -11,7 +11,7 @@ const DISCARD_BOTH: &str = "give the kubelet's kubeconfigs the cluster's present
 const NO_WAY: &str = "Read its kubelet's log for why it does not get through: the address in its \
     kubeconfig, DNS, a proxy, a firewall or load balancer, the API server's certificate, its own clock, or a new hostname.";
 const NOT_RUNNING: &str = "Check that the machine and its kubelet run; the kubelet's log says why it \
-    exits. It does not start with a damaged file in /var/lib/kubelet/pki: delete that.";
+    exits. If that names a damaged file in /var/lib/kubelet/pki, move the file aside.";
 
 impl NodeView<'_> {
     pub fn find_silence(&self, node: &Node) -> Option<Finding> {
@@ -27,6 +27,24 @@ impl NodeView<'_> {
             return Some(Finding::new(NodeNotReady, message, remedy).at(Link::Machine));
         } else if let Some(early) = self.not_yet_valid(Client) {
             return Some(early.at(Link::ClientInUse));
+        }
+        // Kubernetes goes by when a heartbeat arrives, and would have marked a silent Node.
+        let is_watched = matches!(cluster.observed.controller_manager, ApproverState::Leading(_));
+        let lag = last
+            .map(|it| cluster.age(it))
+            .filter(|it| *it > LONG_SILENCE + cluster.observed.staleness);
+        if let Some(lag) = lag.filter(|_| {
+            node.ready
+                && is_watched
+                && node.clock_lead.is_none()
+                && cluster.client_expiry(node).is_none()
+        }) {
+            let message = format!(
+                "it dates its last heartbeat {} back, and yet kube-controller-manager holds it Ready",
+                duration(lag)
+            );
+            let remedy = Remedy::of(["Its clock is probably behind: correct it.", NOT_RUNNING]);
+            return Some(Finding::new(NodeSilent, message, remedy).at(Link::Heartbeat));
         }
         let (expiry, is_asking) = (cluster.client_expiry(node), self.is_asking(Client));
         let let_it_ask = format!(
@@ -46,6 +64,12 @@ impl NodeView<'_> {
             let link = if is_asking { Link::ClientInUse } else { Link::ClientRequest };
             let step = format!("Switch the machine on, and {let_it_ask}");
             (link, format!(", its client certificate expired at {expiry}"), vec![step])
+        } else if let Some(new) = self.new_name() {
+            let sign = format!(", a kubelet with its credential or its address asks as {new}");
+            return Some(
+                Finding::new(NodeSilent, heard + &sign, restore_hostname(name, new))
+                    .at(Link::Heartbeat),
+            );
         } else if self.answers() && !is_asking {
             (Link::ReachesApi, ", yet its kubelet answers".into(), vec![NO_WAY.into(), if_lost])
         } else {
@@ -60,7 +84,7 @@ impl NodeView<'_> {
         };
         let hints = [
             cluster.if_replaced(name).map(|it| it + "."),
-            self.if_renamed(),
+            self.new_name().map(|new| restore_hostname(name, new)).or_else(|| self.if_renamed()),
             last.filter(|_| expiry.is_none()).and_then(|last| self.shared_cause(node, last)),
             is_asking.then(|| "If that request is not its own, its kubelet does not ask.".into()),
         ];
@@ -90,10 +114,23 @@ impl NodeView<'_> {
         let namesakes = cluster.observed.messages.systems.get(uuid)?.iter();
         let mut nodes = namesakes.filter(|it| *it != name).filter_map(|it| cluster.facts.node(it));
         let new = &nodes.find(|it| it.created > last)?.name;
+        let or = format!(" If the new name is meant, {}.", cluster.removal(name));
+        let or = if new.is_localhost() { "" } else { &or };
         Some(format!(
-            "Node {new} has its system UUID, and came after its last heartbeat. If that is this \
-             machine under a new name, nothing is broken: run `kubectl delete node {name}`."
+            "Node {new} has its system UUID, and came after its last heartbeat. {}{or}",
+            restore_hostname(name, new)
         ))
+    }
+
+    fn new_name(&self) -> Option<&NodeName> {
+        let cluster = self.cluster;
+        let new_names = cluster.cache.new_names.get_or_init(|| {
+            let requests = cluster.requests.values().flatten();
+            let pairs = requests
+                .filter_map(|(it, _)| cluster.former_node(it).cloned().zip(it.node.clone()));
+            pairs.collect()
+        });
+        new_names.get(self.name)
     }
 
     /// What else has happened in the cluster at about the time of its last heartbeat.
@@ -101,9 +138,11 @@ impl NodeView<'_> {
         let cluster = self.cluster;
         let authorities = cluster.facts.kubelet_ca().into_iter().flat_map(|it| &it.authorities);
         let made = authorities.map(|it| it.certificate.not_before);
+        let is_rollout =
+            |ca: &Timestamp| node.created < *ca && last.duration_since(*ca).abs() < CA_ROLLOUT;
         let is_older = |ca| self.last(Client).is_some_and(|it| it.issued() < ca);
-        let new_ca = (made.clone().find(|ca| last.duration_since(*ca).abs() < CA_ROLLOUT))
-            .or(made.min().filter(|oldest| is_older(*oldest)));
+        let new_ca =
+            made.clone().find(is_rollout).or(made.min().filter(|oldest| is_older(*oldest)));
         let silences = cluster.cache.silences.get_or_init(|| {
             let silent = cluster.facts.nodes().filter(|it| cluster.is_silent(it));
             silent

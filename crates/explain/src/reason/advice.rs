@@ -34,6 +34,9 @@ pub fn remedies<'a>(
         let all = if is_long { std::slice::from_ref(reason) } else { &verdict.reasons };
         let remedy = for_request(engine, request, reason, all).unwrap_or_else(|| reason.remedy());
         match engine.config().remedies {
+            _ if matches!(reason, Reason::Name { node, .. } if node.is_localhost()) => {
+                (reason, reason.remedy())
+            }
             Remedies::Configuration => (reason, remedy),
             Remedies::KubeletCsrApprover => (reason, in_flags(engine, request, reason, remedy)),
         }
@@ -124,8 +127,8 @@ fn for_request(
             let rule =
                 own_rule(Some(engine), node, &names, Some(&format!("requester: '{username}'")));
             format!(
-                "If this identity is the node's own, as a virtual kubelet's is, add to serving.rules: `{rule}`, \
-                 with a wider range if its address changes. Otherwise: {}",
+                "{} If the identity is this node's alone, as a virtual kubelet's is, add instead to serving.rules: \
+                 `{rule}`, with a wider range if its address changes.",
                 reason.remedy()
             )
         }

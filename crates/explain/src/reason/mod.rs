@@ -18,7 +18,7 @@ pub(crate) use advice::{is_open, lacks_proof, last_asked, witness_for_all};
 pub use flags::MAX_EXPIRATION_SECONDS;
 pub use message::record_error;
 pub(crate) use names::node_pattern;
-pub(crate) use remedy::{open_window, settle};
+pub(crate) use remedy::{NO_HOSTNAME, open_window, settle};
 
 use crate::wording::Explain;
 

@@ -16,6 +16,9 @@ use crate::wording::Explain;
 /// How long past its request a suggested join window stays open.
 const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
 
+pub(crate) const NO_HOSTNAME: &str = "The machine had no hostname when its kubelet started, as when DHCP \
+    is late. Give it its own, or set its kubelet's --hostname-override, and restart the kubelet.";
+
 pub(super) fn of(reason: &Reason) -> String {
     match reason {
         Reason::Malformed(_) => {
@@ -49,10 +52,8 @@ pub(super) fn of(reason: &Reason) -> String {
              see why the source cannot be read."
                 .into()
         }
-        Reason::NoHost { node, .. } if node.is_localhost() => {
-            "The machine had no hostname when its kubelet started, as when DHCP is late. Give it \
-             its own, or set its kubelet's --hostname-override, and restart the kubelet."
-                .into()
+        Reason::NoHost { node, .. } | Reason::Name { node, .. } if node.is_localhost() => {
+            NO_HOSTNAME.into()
         }
         Reason::NoHost { node, asked } => format!(
             "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \

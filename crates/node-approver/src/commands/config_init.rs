@@ -138,7 +138,7 @@ async fn why_no_agent(api: &Api, is_managed: bool) -> Result<Option<&'static str
 async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
     let mut config = Config { machines: Vec::new(), ..Config::default() };
     config.history.enabled = false;
-    let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &config);
+    let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &config, None);
     while let Some(update) = sources.next().await {
         match update {
             // A list that expires midway begins again.

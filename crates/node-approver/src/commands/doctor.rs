@@ -49,7 +49,7 @@ pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<ExitStatus> {
 async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterReport> {
     let report = &arguments.contexts.report;
     let mut snapshot = report.snapshot(global, Extra::default()).await?;
-    snapshot.observe(arguments.nodes.clone(), true).await?;
+    snapshot.observe(&arguments.nodes, true).await;
     let cluster = snapshot.view();
     let mut diagnosis = cluster.diagnose();
     diagnosis.unchecked = snapshot.with_gaps(diagnosis.unchecked);

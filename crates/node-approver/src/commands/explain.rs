@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use jiff::SignedDuration;
 use node_approver_controller::snapshot;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::FindingCode::*;
-use node_approver_explain::diagnose::{ClusterView, Finding, RequestVerdict, unread_sources};
+use node_approver_explain::diagnose::{Chain, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
@@ -25,9 +24,6 @@ use crate::render::{DOUBTFUL, Format, PLAIN, Page, STRONG, json, lineage};
 /// As `kubectl get csr -o name` and its short forms write them.
 const REQUEST_PREFIXES: [&str; 3] =
     ["csr/", "certificatesigningrequest/", "certificatesigningrequest.certificates.k8s.io/"];
-
-/// A kubelet waits no longer for its certificate.
-const GIVEN_UP: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -57,7 +53,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     let node = node.or_else(|| node_argument(name?).ok().filter(|it| snapshot.knows(it)));
     let request = request.filter(|_| node.is_none());
     match &node {
-        Some(node) => snapshot.observe([node.clone()], true).await?,
+        Some(node) => snapshot.observe(std::slice::from_ref(node), true).await,
         None => snapshot.observe_control_plane().await,
     }
 
@@ -140,22 +136,8 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
     }
-    let is_found = |it: &Finding| match it.code {
-        RenewalNotApproved | JoinNotApproved => true,
-        NoServingCertificate | CertificateLacksAddress | CertificateExpiring => {
-            !is_on_its_way(it, &requests, cluster)
-        }
-        _ if it.is_the_clusters() => !is_on_its_way(it, &requests, cluster),
-        _ => node.is_some() && it.node.is_some() && it.is_failure(),
-    };
-    Ok(snapshot.exit_status(!is_any_held && !findings.iter().any(is_found)))
-}
-
-/// A missing or outdated certificate is no failure while a kubelet can still expect its replacement.
-fn is_on_its_way(finding: &Finding, requests: &[RequestVerdict], cluster: &ClusterView) -> bool {
-    let unissued =
-        cluster.unissued.iter().filter(|((node, _), _)| Some(*node) == finding.node.as_ref());
-    let since = requests.iter().map(|(it, _)| it.created).chain(unissued.map(|(_, at)| *at)).min();
-    finding.code != ApproverNotRunning
-        && since.is_some_and(|it| cluster.now.duration_since(it) < GIVEN_UP)
+    let is_unapproved =
+        findings.iter().any(|it| matches!(it.code, RenewalNotApproved | JoinNotApproved));
+    Ok(snapshot
+        .exit_status(!(is_any_held || is_unapproved || chain.is_some_and(Chain::needs_attention))))
 }

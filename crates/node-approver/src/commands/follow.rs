@@ -11,7 +11,9 @@ use node_approver_api::Api;
 use node_approver_controller::identity::Identity;
 use node_approver_controller::lease::Election;
 use node_approver_controller::probe::Prober;
-use node_approver_controller::snapshot::{check_access, check_essentials, heartbeats, messages};
+use node_approver_controller::snapshot::{
+    add_events, check_access, check_essentials, heartbeats, statuses,
+};
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
@@ -27,8 +29,9 @@ use node_approver_types::name::{Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
-use super::observe::find_leaders;
+use super::observe::{find_approvers, note_absence};
 use super::setup::Setup;
+use super::snapshot::with_any_hosts;
 use crate::render::progress::{Progress, working};
 use crate::render::{Format, json};
 
@@ -87,7 +90,7 @@ impl Follower {
     /// Returns once the first lists are in.
     pub async fn start(
         api: Api,
-        setup: Setup,
+        mut setup: Setup,
         operator: Operator,
         approves: bool,
         arguments: &FollowArgs,
@@ -95,7 +98,9 @@ impl Follower {
         check_access(&api).await?;
         setup.warn_of_gaps();
         let election = Election::unopposed();
-        let mut engine = Engine::start(setup.config.clone(), Timestamp::now());
+        // A command that approves is itself the approver, under the default configuration.
+        setup.is_default &= !approves && !operator.admits_clients;
+        let mut engine = Engine::start(with_any_hosts(&setup), Timestamp::now());
         engine.set_skippable(if approves { Skippable::Grants } else { Skippable::All });
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
@@ -204,12 +209,16 @@ impl Follower {
 
     /// Reads the Leases that matter just now, and what the cluster says in words.
     pub async fn observe(&mut self) {
-        let Self { api, observed, controller, .. } = self;
-        [observed.approver, observed.controller_manager] = find_leaders(api, &self.setup).await;
-        observed.messages = messages(api, controller.engine().config(), true).await;
+        let Self { api, observed, controller, setup, .. } = self;
+        find_approvers(api, setup, observed).await;
+        observed.messages = statuses(api, controller.engine().config()).await;
+        add_events(api, &mut observed.messages, true).await;
         let now = Timestamp::now();
         let answers = heartbeats(api, controller.engine(), now).await;
-        controller.update(|engine| answers.into_iter().for_each(|it| engine.answer(it, now)));
+        controller.update(|engine| {
+            answers.into_iter().for_each(|it| engine.answer(it, now));
+            note_absence(engine, observed, setup, false);
+        });
     }
 
     /// Prints the result, and waits for the approvals that are being written.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_controller::status;
+use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
@@ -74,7 +75,7 @@ pub fn from_dump(
         engine.apply(Update::Listed(Source::Nodes), now);
     }
     let unanswered = settle(engine, std::mem::take(&mut dump.heartbeats), now);
-    setup.gaps.extend(gaps_in(dump, engine).into_iter().chain(unanswered));
+    setup.gaps.extend(gaps_in(dump, engine, &setup.config).into_iter().chain(unanswered));
     Ok(Snapshot { now, ..snapshot })
 }
 
@@ -139,7 +140,7 @@ fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
     Ok(Snapshot { engine, log, observed, now, cluster: None, dump, setup, request })
 }
 
-fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
+fn gaps_in(dump: &Dump, engine: &Engine, config: &Config) -> Vec<Unchecked> {
     let inventories = &engine.config().machines;
     let has_hosts = |api| dump.kinds.contains(&GroupKind::of_hosts(api));
     let mut gaps = Vec::from_iter(dump.problems.iter().map(|it| gap("part of the dump", it)));
@@ -148,7 +149,7 @@ fn gaps_in(dump: &Dump, engine: &Engine) -> Vec<Unchecked> {
     }
     // A cluster without such hosts and a dump that left them out look the same.
     if engine.pending().verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
-        let missing = inventories.iter().filter(|inventory| !has_hosts(inventory.api));
+        let missing = config.machines.iter().filter(|inventory| !has_hosts(inventory.api));
         gaps.extend(missing.map(|inventory| gap(inventory, "the dump has none")));
     }
     for &api in HostApi::APIS {

@@ -42,7 +42,7 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport
     {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    snapshot.observe(arguments.nodes.clone(), !arguments.no_handshakes).await?;
+    snapshot.observe(&arguments.nodes, !arguments.no_handshakes).await;
     let cluster = &snapshot.view();
     let mut chains = cluster.diagnose().chains;
     chains.retain(|it| cluster.facts.node(&it.node).is_some());
@@ -62,7 +62,7 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport
     };
     let waiting = chains.iter().filter_map(Chain::waiting_renewal);
     let waiting = waiting.map(|_| (Severity::Warning, FindingCode::RenewalWouldWait));
-    let troubles = chains.iter().flat_map(nodes::troubles).map(|it| (it.severity, it.code));
+    let troubles = chains.iter().flat_map(Chain::troubles).map(|it| (it.severity, it.code));
     Ok(ClusterReport {
         status: snapshot.exit_status(chains.iter().all(nodes::is_well)),
         output,

@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Api;
 use node_approver_controller::approvers::{self, auto_approve_binding, presence};
 use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
+use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Node};
-use node_approver_explain::diagnose::{ApproverState, ClusterView, Probe};
+use node_approver_explain::diagnose::{ApproverState, ClusterView, Observations, Probe};
 use node_approver_types::name::NodeName;
 
 use super::setup::Setup;
 use super::snapshot::Snapshot;
 use crate::dump::GroupKind;
+use crate::run::DEFAULT_LEASE;
 
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
+/// kube-controller-manager's Lease in a dump only gives a hint, and so needs less of a margin.
+const HINT_SLACK: SignedDuration = SignedDuration::from_mins(2);
 const PROBES_STARTED: usize = 128;
 /// For all kubelets together, or thousands of dead nodes would each use up a deadline.
 const ALL_PROBES: Duration = Duration::from_secs(45);
@@ -33,67 +36,51 @@ impl Snapshot {
         self.view().names().contains(node) || self.engine.query(self.now).host_of(node).is_some()
     }
 
-    /// Everything that the chains of these nodes need, or of all if there are none. Fails for a name
-    /// that nothing in the cluster bears.
-    pub async fn observe(
-        &mut self,
-        nodes: impl IntoIterator<Item = NodeName>,
-        shakes_hands: bool,
-    ) -> Result<()> {
-        let nodes = std::collections::BTreeSet::from_iter(nodes);
-        if let Some(unknown) = nodes.iter().find(|node| !self.knows(node)) {
-            bail!(
-                "there is no Node {unknown}, and no request or host for one. If that is its name, its \
-                 kubelet has not got through: read the machine's console, and the logs of its \
-                 bootstrap and its kubelet, for trouble with DNS, the network or its credential"
-            );
-        }
+    /// Everything that the chains of these nodes need, or of all if there are none.
+    pub async fn observe(&mut self, nodes: &[NodeName], shakes_hands: bool) {
         self.probe(|node| shakes_hands && (nodes.is_empty() || nodes.contains(&node.name))).await;
-        self.observed.nodes = nodes;
+        self.observed.nodes = nodes.iter().cloned().collect();
         self.observe_control_plane().await;
         self.look_ahead().await;
         if let Some(api) = &self.cluster {
             let is_amiss = self.view().is_amiss();
-            self.observed.messages = snapshot::messages(api, self.engine.config(), is_amiss).await;
+            snapshot::add_events(api, &mut self.observed.messages, is_amiss).await;
             self.observed.unprobed = Probe::skipped(&match shakes_hands {
                 true => format!("the other nodes used up the {ALL_PROBES:?} allowed"),
                 false => "--no-handshakes was given".to_owned(),
             });
         }
-        Ok(())
     }
 
     /// The approver, kube-controller-manager and the heartbeats, on which remedies depend.
     pub async fn observe_control_plane(&mut self) {
         let Self { engine, observed, setup, dump, now, .. } = self;
         let status = if let Some(api) = &self.cluster {
-            let (leaders, bindings, status, heartbeats) = tokio::join!(
-                find_leaders(api, setup),
-                approvers::auto_approve_bindings(api),
-                status::read_json(api, &setup.namespace),
-                snapshot::heartbeats(api, engine, *now),
-            );
+            let heartbeats = snapshot::heartbeats(api, engine, *now);
+            let status = status::read_json(api, &setup.namespace);
+            let ((), heartbeats, status) =
+                tokio::join!(find_approvers(api, setup, observed), heartbeats, status);
             heartbeats.into_iter().for_each(|answer| engine.answer(answer, *now));
-            engine.decide_all(*now);
-            [observed.approver, observed.controller_manager] = leaders;
             let mut records = engine.facts().nodes().filter_map(|it| engine.facts().record(it));
             if records.any(|it| it.drill.is_some()) {
                 observed.agents_token_since =
                     approvers::agents_token_since(api, &setup.namespace).await;
             }
-            observed.auto_approve_bindings = Some(bindings.map_err(|error| error.to_string()));
             // An unreadable status is among the setup's gaps already.
             status.unwrap_or_default()
         } else {
-            let leader = |(namespace, name): (&str, &str)| match dump
+            let leader = |(namespace, name): (&str, &str), slack| match dump
                 .leases
                 .get(&(namespace.into(), name.into()))
             {
-                Some(lease) => presence(lease, *now, observed.staleness),
+                Some(lease) => presence(lease, *now, slack),
                 None => ApproverState::Unknown("its Lease is not in the dump".into()),
             };
-            let approver = setup.lease.as_deref().map(|name| leader((&setup.namespace, name)));
-            observed.controller_manager = leader(CONTROLLER_MANAGER);
+            let approver = setup
+                .lease
+                .as_deref()
+                .map(|name| leader((&setup.namespace, name), observed.staleness));
+            observed.controller_manager = leader(CONTROLLER_MANAGER, HINT_SLACK);
             observed.approver = approver.unwrap_or(ApproverState::Unknown(NO_ELECTION.into()));
             let bindings = dump.cluster_role_bindings.values().filter_map(auto_approve_binding);
             let has_bindings = dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING);
@@ -103,6 +90,8 @@ impl Snapshot {
         };
         observed.config_error =
             status::Status::from_json(&status).into_iter().find_map(|it| it.config_error);
+        note_absence(engine, observed, setup, !status.is_empty());
+        engine.decide_all(*now);
     }
 
     /// Makes the look-ups that the nodes' next requests would cause.
@@ -136,8 +125,32 @@ impl Snapshot {
     }
 }
 
-/// The approver and kube-controller-manager.
-pub async fn find_leaders(api: &Api, setup: &Setup) -> [ApproverState; 2] {
+/// Settles whether the cluster does without us. Its joins are then Kubernetes', if a binding says so.
+pub fn note_absence(
+    engine: &mut Engine,
+    observed: &mut Observations,
+    setup: &Setup,
+    has_status: bool,
+) {
+    let is_leased =
+        matches!(observed.approver, ApproverState::Leading(_) | ApproverState::NotRunning(_));
+    let is_installed = has_status
+        || (is_leased && setup.lease.as_deref() == Some(DEFAULT_LEASE))
+        || engine.facts().has_gate()
+        || engine.pending().iter().any(|it| it.published_reason.is_some());
+    observed.are_hosts_guessed = setup.is_default;
+    observed.is_stock = setup.is_default && !is_installed;
+    if observed.is_stock
+        && matches!(&observed.auto_approve_bindings, Some(Ok(it)) if !it.is_empty())
+    {
+        let mut config = engine.config().clone();
+        config.client.enabled = false;
+        engine.reconfigure(config);
+    }
+}
+
+/// Reads the Leases of the approver and of kube-controller-manager, and what the latter may approve.
+pub async fn find_approvers(api: &Api, setup: &Setup, observed: &mut Observations) {
     let leader = async |(namespace, name)| match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
         Ok(None) => ApproverState::Absent(format!(
@@ -145,9 +158,11 @@ pub async fn find_leaders(api: &Api, setup: &Setup) -> [ApproverState; 2] {
         )),
         Err(error) => ApproverState::Unknown(error.to_string()),
     };
-    let approver = match &setup.lease {
+    observed.approver = match &setup.lease {
         Some(name) => leader((&setup.namespace, name)).await,
         None => ApproverState::Unknown(NO_ELECTION.to_owned()),
     };
-    [approver, leader(CONTROLLER_MANAGER).await]
+    observed.controller_manager = leader(CONTROLLER_MANAGER).await;
+    let bindings = approvers::auto_approve_bindings(api).await;
+    observed.auto_approve_bindings = Some(bindings.map_err(|error| error.to_string()));
 }

@@ -28,6 +28,8 @@ pub const USUAL_LEASES: [(&str, &str); 2] =
 pub struct Setup {
     pub namespace: String,
     pub config: Config,
+    /// No configuration was given or found.
+    pub is_default: bool,
     /// When the approver started, if that is known.
     pub started: Option<Timestamp>,
     /// `None` if it runs without leader election.
@@ -66,7 +68,7 @@ impl Setup {
         let mut setup = Self { namespace, started, lease, ..Self::default() };
         match (given, statuses) {
             (Some(given), _) => setup.config = given,
-            (None, []) => {}
+            (None, []) => setup.is_default = true,
             (None, [first, peers @ ..]) => {
                 setup.config = setup.published(first)?;
                 // Approvers side by side differ in their Machines.
@@ -111,7 +113,7 @@ impl Setup {
                 if is_wanted {
                     self.config = Loaded::parse(text.as_bytes(), deployed.origin)?.config;
                 }
-                self.lease = lease;
+                (self.lease, self.is_default) = (lease, false);
             }
             Err(error) => {
                 self.gaps.extend(is_wanted.then(|| configuration_gap(&format!("{error:#}"))));

@@ -9,7 +9,7 @@ use node_approver_controller::snapshot;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
-use node_approver_core::model::Csr;
+use node_approver_core::model::{Csr, HostApi, Inventory};
 use node_approver_explain::RequestLog;
 use node_approver_explain::diagnose::{Observations, Unchecked};
 use node_approver_program::arguments::Global;
@@ -49,7 +49,8 @@ impl Extra<'_> {
     /// An engine with the sources of both configurations. `started` stands in for an unknown start
     /// of the approver.
     pub fn engine(self, setup: &Setup, started: Timestamp) -> Engine {
-        let mut config = setup.config.clone();
+        let mut config =
+            self.config.map_or_else(|| with_any_hosts(setup), |_| setup.config.clone());
         if let Some(other) = self.config {
             let further = other.machines.iter().filter(|it| !config.machines.contains(it));
             config.machines.extend(Vec::from_iter(further.cloned()));
@@ -66,14 +67,24 @@ impl Extra<'_> {
     }
 }
 
+/// The configuration for a command that approves nothing. If none is known, any host may explain a node.
+pub fn with_any_hosts(setup: &Setup) -> Config {
+    let mut config = setup.config.clone();
+    if setup.is_default {
+        config.machines = HostApi::APIS.iter().map(|api| Inventory::all_of(*api).into()).collect();
+    }
+    config
+}
+
 impl Snapshot {
     pub async fn of_cluster(global: &Global, extra: Extra<'_>) -> Result<Self> {
         let (api, setup) = Setup::live(global).await?;
         let setup = setup.or_deployed(global, &api).await?;
         let now = Timestamp::now();
         let (mut engine, mut log) = (extra.engine(&setup, now), RequestLog::default());
-        snapshot::take(&api, &setup.namespace, &mut engine, &mut log, now).await?;
-        let (observed, dump, request) = Default::default();
+        let messages = snapshot::take(&api, &setup.namespace, &mut engine, &mut log, now).await?;
+        let observed = Observations { messages, ..Observations::default() };
+        let (dump, request) = Default::default();
         Ok(Self { engine, log, observed, now, cluster: Some(api), dump, setup, request })
     }
 

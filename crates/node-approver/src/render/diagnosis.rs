@@ -58,9 +58,10 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
     }
     let approver = match &observed.approver {
         ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
-        _ if cluster.is_approver_unused() => "none found, and no kubelet waits for one".to_owned(),
+        ApproverState::NotRunning(_) => "not running".to_owned(),
+        _ if observed.is_stock => "none of ours was found".to_owned(),
         ApproverState::Unknown(_) => "not checked".to_owned(),
-        _ => "not running".to_owned(),
+        ApproverState::Absent(_) => "not running".to_owned(),
     };
     let mut lines = vec![("Nodes", nodes), ("Requests", requests), ("Approver", approver)];
     lines.extend(cluster.shutdown_summary().map(|it| ("Shutdown", it)));

@@ -1,7 +1,7 @@
 //! What `nodes` prints: a table, and beneath it why some nodes are not well.
 
 use node_approver_explain::Forecast;
-use node_approver_explain::diagnose::{Chain, ClusterView, Finding, FindingCode, Link, State};
+use node_approver_explain::diagnose::{Chain, ClusterView, Link, State};
 use node_approver_proof::ProofKind;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::text::{count, duration, time};
@@ -13,17 +13,8 @@ use super::{BAD, DOUBTFUL, PLAIN, Page, STRONG, json};
 const HEADINGS: [&str; 7] = ["NODE", "HOST", "CLIENT", "SERVING", "PROOF", "SERVES", "RENEWAL"];
 const NODES_EXPLAINED: usize = 10;
 
-/// The failures among its findings, and the warnings about its certificates.
-pub fn troubles(chain: &Chain) -> Vec<&Finding> {
-    use FindingCode::{CertificateExpiring, CertificateLacksHostname};
-    let is_trouble = |it: &&Finding| {
-        it.is_failure() || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
-    };
-    chain.findings.iter().filter(|it| it.node.is_some()).filter(is_trouble).collect()
-}
-
 pub fn is_well(chain: &Chain) -> bool {
-    troubles(chain).is_empty() && chain.waiting_renewal().is_none()
+    chain.troubles().is_empty() && chain.waiting_renewal().is_none()
 }
 
 /// The proof with which the node could recover after an outage.
@@ -43,7 +34,7 @@ pub fn json(chain: &Chain, cluster: &ClusterView) -> Value {
         "proof": proof(chain, cluster).unwrap_or_default(),
         "serving": chain.serves(),
         "link": json::link(chain.obstacle.as_ref()),
-        "findings": json::findings(troubles(chain)),
+        "findings": json::findings(chain.troubles()),
         "renewal": next.map_or("ignore", |it| it.verdict.outcome.as_str()),
         "wouldWait": chain.waiting_renewal().is_some(),
         "renewalKnown": !next.is_some_and(|it| it.is_unknown),
@@ -79,10 +70,10 @@ pub fn show(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
     if chains.is_empty() {
         return page.say(0, PLAIN, "There are no Nodes.");
     }
-    let style = |it| {
+    let style = |it: &Chain| {
         if is_well(it) {
             PLAIN
-        } else if troubles(it).is_empty() {
+        } else if it.troubles().is_empty() {
             DOUBTFUL
         } else {
             BAD
@@ -92,7 +83,7 @@ pub fn show(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
     let mut unwell = chains.iter().filter(|it| !is_well(it));
     for chain in unwell.by_ref().take(NODES_EXPLAINED) {
         page.heading(STRONG, chain.node.as_str());
-        if let Some((first, later)) = troubles(chain).split_first() {
+        if let Some((first, later)) = chain.troubles().split_first() {
             let later = Vec::from_iter(later.iter().copied().filter(|it| it.is_break));
             show_case(
                 page,

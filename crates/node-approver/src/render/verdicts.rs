@@ -45,7 +45,10 @@ pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
         (None, Outcome::Ignore) if request.is_from_its_node() => {
             Some("a node's own renewal is for kube-controller-manager to approve".to_owned())
         }
-        (None, Outcome::Ignore) => Some("client.enabled is false".to_owned()),
+        (None, Outcome::Ignore) => Some(
+            "joins are left to Kubernetes: client.enabled is false, or we are not installed"
+                .to_owned(),
+        ),
         (None, _) => None,
     }
 }
@@ -111,7 +114,10 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
     for (name, witness) in &verdict.vouched {
         page.item(2, GOOD, "yes   ", &format!("{name}: {}", describe_witness(witness)));
     }
-    show_reasons(page, cluster.reasons(decision));
+    let (mut reasons, is_to_be_released) =
+        (cluster.reasons(decision), cluster.instead(decision).is_none());
+    reasons.iter_mut().filter(|_| !is_to_be_released).for_each(|it| it.remedy.clear());
+    show_reasons(page, reasons);
     if let Some(said) =
         cluster.published_reason(decision).filter(|_| !cluster.is_inconclusive(verdict))
     {
@@ -131,7 +137,7 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
 pub fn show_reasons(page: &mut Page, reasons: Vec<Explained>) {
     for (number, Explained { message, code, remedy, .. }) in reasons.iter().enumerate() {
         page.item(2, BAD, "no    ", &format!("{message} [{code}]"));
-        if reasons.get(number + 1).is_none_or(|next| next.remedy != *remedy) {
+        if !remedy.is_empty() && reasons.get(number + 1).is_none_or(|next| next.remedy != *remedy) {
             page.item(8, STRONG, "fix: ", remedy);
         }
     }

@@ -221,7 +221,7 @@ fn a_remedy_begins_and_ends_with_what_the_rest_of_the_cluster_suggests() {
         (|s| s.ask(Serving, "b", &["b"], -20), "If it is the node's", "deletes the request within a day."),
         (|s| s.ask(Client, "a.lan", &[], -1), "One host is one node", "once it is silent."),
         (|s| s.named("b", &[]).ask(Client, "b.lan", &[], -1), "Wait for", "]}`."),
-        (|s| s.node(-60).named("b", &[]).ask(Client, "b.lan", &[], -1), "Node b is silent. If this is", "shut it down."),
+        (|s| s.node(-60).named("b", &[]).ask(Client, "b.lan", &[], -1), "Node b is silent, and b.lan seems", "shut it down."),
         (|s| s.ask(Client, "localhost.localdomain", &[], -1), "The machine had no hostname", "restart the kubelet."),
         (|s| s.named("b", &[IP, "b"]).ask(Serving, "b", &["b", IP], -1), "If two machines have it", "1 more reason."),
     ];

@@ -39,7 +39,7 @@ fn explained() -> Csr {
 /// What has happened, to which node, and its first link that does not hold, with how the message begins.
 #[rustfmt::skip]
 const STAGES: &[(Events, &str, &str)] = &[
-    (|s| s, "b", "client-request: it has no Node and no pending client request"),
+    (|s| s, "b", "node: it has no Node and no pending client request"),
     (|s| s.machine("b", -1, None), "b", "reaches-api: it has no Node and no pending client request"),
     (|s| s.ask(Client, "b", &[], 0), "b", "client-approved: no Machine or declared host"),
     (|s| s.ask(Client, "b", &[], 0).machine("b", -1, None), "b", "client-approved: client request waits for approval"),

@@ -91,7 +91,14 @@ fn a_tpm_admits_its_own_host_alone() -> Result<()> {
     stage.assert_admitted("sealed", &host.disk, "tpm")?;
 
     stage.cluster.create(node("sealed", &[]))?;
-    agent(&host).spawn()?.wait_log("the drill has passed")?;
+    let secret = ["--namespace", NAMESPACE, "create", "secret", "generic", NodeDisk::ACCOUNT];
+    stage.cluster.kubectl(&secret)?;
+    let drilling = agent(&host).spawn()?;
+    drilling.wait_log("the drill has passed")?;
+    wait_record(&stage.cluster, "sealed", |it| it["drill"]["byHost"] == true)?;
+    let nodes = cli(&stage.cluster, &["nodes", "--no-handshakes"]).output()?.stdout;
+    assert!(nodes.lines().nth(1).is_some_and(|row| row.contains("  tpm  ")), "{nodes}");
+    drop(drilling);
     stage.cluster.delete(resource::NODES, "sealed")?;
 
     // It has joined, and later loses all its certificates.

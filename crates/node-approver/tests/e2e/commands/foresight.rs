@@ -63,7 +63,7 @@ fn doctor_takes_nodes_a_severity_and_codes_to_ignore() -> Result<()> {
     let text =
         ends(dump.given_to(&["doctor", "worker-2", "--ignore=renewal-would-wait"]), 0).stdout;
     assert_says(&text, "No findings (1 ignored)");
-    assert_fails(dump.given_to(&["doctor", "typo"]), "there is no Node typo");
+    assert_eq!(codes("typo", 1), json!(["node-missing"]));
     let misspelt = ends(dump.given_to(&["doctor", "--ignore=node-silnt"]), 2).stderr;
     assert_says(&misspelt, "did you mean node-silent?");
     Ok(())

@@ -15,6 +15,7 @@ mod recovery;
 mod reference;
 mod remedies;
 mod reports;
+mod stock;
 mod support_tools;
 mod unusable;
 mod waiting;

@@ -39,12 +39,12 @@ fn explain_takes_a_request_or_a_node() {
         ("csr-unissued", 0, "and waits for the signer"),
         ("node/Leaked-1", 1, "96 pending"),
         ("edge-1", 1, "node-approver recover edge-1"),
-        ("node/worker-3", 0, "yet to issue 1 approved request"),
+        ("node/worker-3", 1, "yet to issue 1 approved request"),
     ] {
         assert_says(&ends(dump.given_to(&["explain", subject]), status).stdout, words);
     }
     assert_fails(dump.given_to(&["explain", "nope"]), r#"there is no request or node "nope""#);
-    assert_fails(dump.given_to(&["explain", "node/nope"]), "there is no Node nope");
+    assert_says(&ends(dump.given_to(&["explain", "node/nope"]), 1).stdout, "node-missing at node");
 }
 
 #[test]

@@ -89,8 +89,56 @@ fn explain_puts_a_held_request_before_its_effect() -> Result<()> {
 
 #[test]
 fn a_name_that_nothing_bears_gets_the_likely_causes() -> Result<()> {
-    let mut dump = Dump::default();
-    dump.request("csr", Csr::serving("a", &["192.0.2.1"]), 0);
-    assert_says(&ends(dump.given_to(&["explain", "node/b"]), 2).stderr, "console");
+    let found = finding(&[node("b", "192.0.2.2", 60)])?;
+    ["console", "another name than the credential"].iter().for_each(|it| assert_says(&found, it));
     Ok(())
+}
+
+#[test]
+fn a_startup_taint_of_any_owner_is_found_and_no_other_taint() -> Result<()> {
+    let tainted = |key| {
+        let mut a = node("a", "192.0.2.1", 60);
+        a["spec"] = json!({"taints": [{"key": key}]});
+        [a]
+    };
+    for key in ["node.cluster.x-k8s.io/uninitialized", "disks.example/agent-not-ready"] {
+        let found = finding(&tainted(key))?;
+        assert!(found.contains(key) && !found.contains("cloud provider"), "{found}");
+    }
+    ask(&tainted("node-role.kubernetes.io/control-plane"), &["doctor"], 0).map(drop)
+}
+
+#[test]
+fn a_condition_is_a_trouble_by_what_its_name_says() -> Result<()> {
+    for (kind, bad, good) in
+        [("KernelDeadlock", "True", "False"), ("StorageReady", "False", "True")]
+    {
+        let with = |status| {
+            let mut a = node("a", "192.0.2.1", 60);
+            let it = json!({"type": kind, "status": status, "message": "odd"});
+            a["status"]["conditions"].as_array_mut().unwrap().push(it);
+            [a]
+        };
+        assert_says(&finding(&with(bad))?, kind);
+        ask(&with(good), &["doctor"], 0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_host_that_is_not_ready_is_quoted_without_a_configuration() -> Result<()> {
+    let with = |ready| {
+        let conditions = json!([
+            {"type": "Drifted", "status": "False", "message": "no"},
+            {"type": "Ready", "status": ready, "message": "the GPU is missing"},
+        ]);
+        let claim = json!({
+            "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim",
+            "metadata": {"name": "claim", "creationTimestamp": at(-61)},
+            "status": {"nodeName": "a", "conditions": conditions},
+        });
+        [node("a", "192.0.2.1", 60), claim]
+    };
+    assert_says(&finding(&with("Unknown"))?, "the GPU is missing");
+    ask(&with("True"), &["doctor"], 0).map(drop)
 }

@@ -77,18 +77,20 @@ fn doctor_and_nodes_show_all_contexts_at_a_glance() -> Result<()> {
         json!({"contexts": contexts, "clusters": clusters, "users": users}).to_string(),
     )?;
     ailing.apply(Node::new("stray").addresses(&["127.0.0.3"]))?;
-    // Without any request, nothing would show that this cluster needs an approver.
-    ailing.submit(Csr::client("unknown"))?;
     for command in ["doctor", "nodes"] {
-        let output = binary().args([command, "--all-contexts"]).kubeconfig(&all).output()?;
+        let output = binary()
+            .args([command, "--all-contexts"])
+            .config("version: 1")
+            .kubeconfig(&all)
+            .output()?;
         let first_words = output.stdout.lines().filter_map(|line| line.split(' ').next());
         assert!(first_words.eq(["CONTEXT", "c-dead", "b-ailing", "a-empty"]), "{output:?}");
         let ailing = output.stdout.lines().nth(2).unwrap();
         assert!(ailing.contains("renewal-would-wait"), "{output:?}");
         assert!(output.code == Some(1) && output.stdout.contains("0 of 2"), "{output:?}");
     }
-    let report =
-        binary().args(["nodes", "--all-contexts", "-o=json"]).kubeconfig(&all).output()?.json()?;
+    let nodes = binary().args(["nodes", "--all-contexts", "-o=json"]).config("version: 1");
+    let report = nodes.kubeconfig(&all).output()?.json()?;
     assert_eq!(report["clusters"][0]["status"], 2);
     assert_eq!(report["clusters"][1]["report"]["nodes"][0]["node"], "stray");
     Ok(())
