@@ -1,5 +1,8 @@
 //! Kubeconfigs and flags as kubectl takes them.
 
+mod side_by_side;
+mod spellings;
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
@@ -135,17 +138,21 @@ fn an_expired_id_token_is_refreshed_and_saved() -> Result<()> {
     Ok(fs::remove_file(lock)?)
 }
 
-/// Takes each refresh token once, from a client with a secret or from a public one.
-fn issuer(cluster: &Cluster, id_token: String) -> Result<SocketAddr> {
+fn server_tls(cluster: &Cluster) -> Result<Arc<rustls::ServerConfig>> {
     let Credential { certificate, key } = cluster.serving_ca().server(&["127.0.0.1"])?;
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let builder = rustls::ServerConfig::builder_with_provider(provider.into());
-    let tls = Arc::new(
+    Ok(Arc::new(
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(
             vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
             PrivateKeyDer::from_pem_slice(key.as_bytes())?,
         )?,
-    );
+    ))
+}
+
+/// Takes each refresh token once, from a client with a secret or from a public one.
+fn issuer(cluster: &Cluster, id_token: String) -> Result<SocketAddr> {
+    let tls = server_tls(cluster)?;
     let mut generation = 1;
     serve(move |stream| {
         let endpoint = format!("https://{}/token", stream.local_addr()?);
@@ -178,4 +185,62 @@ fn another_user_is_impersonated() -> Result<()> {
     assert_ends(as_jo.args(["--as-group", "system:masters"]), 0, "");
     let controller = binary().run(&cluster.admin_kubeconfig()).arg("--as=jo").spawn()?;
     controller.wait_log(r#"User "jo" cannot"#).map(drop)
+}
+
+#[test]
+fn a_plugin_runs_again_when_its_token_expires_and_not_before() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let (runs, version) = (cluster.dir().join("runs"), "client.authentication.k8s.io/v1beta1");
+    let status = json!({"token": cluster.admin_token(), "expirationTimestamp": "%s"});
+    let printed = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+    // The first token has expired, and the second lasts.
+    let script = format!(
+        "[ -e {0} ] && year=2999; echo >>{0}; printf '{printed}' ${{year:-2001}}-01-01T00:00:00Z",
+        runs.display()
+    );
+    let exec = json!({"apiVersion": version, "command": "sh", "args": ["-c", script]});
+    let path = kubeconfig(&cluster, |it| it["users"][0]["user"] = json!({"exec": exec}))?;
+    let controller = binary().run(&path).start()?;
+    controller.wait_until("a second run", || fs::read(&runs).ok().filter(|it| it.len() > 1))?;
+    cluster.submit(Csr::client("unknown"))?.wait_reason("")?;
+    assert_eq!(fs::read(&runs)?.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn new_credentials_are_adopted_only_for_the_same_cluster_and_end_no_watch() -> Result<()> {
+    use node_approver_api::{Api, Credentials, Event, Resource, Watcher};
+
+    let cluster = cluster().signer_off().start()?;
+    let secret = |pointer: &str, value: &str| {
+        let mut content = embedded(&cluster.admin_kubeconfig()).unwrap();
+        *content.pointer_mut(pointer).unwrap() = json!(value);
+        let kubeconfig = content.to_string().into_bytes().into();
+        Credentials::Secret { name: "s".into(), kubeconfig }
+    };
+    let other_ca = Authority::new("other", std::time::Duration::from_hours(1))?;
+    let token = fs::read_to_string(cluster.service_account("default", "ann")?.token_file)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let api = runtime.block_on(Api::connect(secret("/kind", "Config"), Default::default()))?;
+    let mut nodes = Watcher::new(api.clone(), Resource::NODES.collection(None));
+    while !matches!(runtime.block_on(nodes.next()), Event::ListEnded) {}
+    let mut see_new_node = |name| -> Result<()> {
+        cluster.apply(Node::new(name))?;
+        ensure!(matches!(runtime.block_on(nodes.next()), Event::Applied(_)));
+        Ok(())
+    };
+    let list = || runtime.block_on(api.clone().read::<Value>(&Resource::NODES.path(None)));
+    for (pointer, value) in [
+        ("/clusters/0/cluster/server", "https://127.0.0.1:1"),
+        ("/clusters/0/cluster/certificate-authority-data", &BASE64_STANDARD.encode(other_ca.pem())),
+        ("/users/0/user/token", "a\nb"),
+    ] {
+        assert!(!runtime.block_on(api.adopt(secret(pointer, value))), "{pointer}");
+        list()?;
+    }
+    see_new_node("a")?;
+    assert!(runtime.block_on(api.adopt(secret("/users/0/user/token", &token))));
+    assert!(list().unwrap_err().to_string().contains("default:ann"));
+    // The new user may not watch Nodes, so this is still the first watch.
+    see_new_node("b")
 }

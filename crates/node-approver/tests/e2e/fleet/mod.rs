@@ -1,5 +1,6 @@
 //! One process for several control planes, which have the same node names and addresses.
 
+mod bad_credentials;
 mod cluster_api;
 mod folder;
 mod gate;
