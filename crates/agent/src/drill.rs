@@ -5,13 +5,11 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
-use node_approver_api::{ApiError, Backoff, User};
+use node_approver_api::{Access, ApiError, Backoff, token_expiry};
 use node_approver_program::exit::sentence;
 use node_approver_proof::{DrillReport, Expiry};
 use node_approver_types::key::KeyId;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::asker::Agent;
@@ -131,7 +129,8 @@ pub(crate) async fn report_trouble(agent: &Agent, trouble: &str) -> Result<Progr
 
 /// Adds when the credential in this kubeconfig ends.
 fn note_credential(report: &mut DrillReport, kubeconfig: &Path) {
-    let token = User::in_kubeconfig(kubeconfig).ok().and_then(|user| token_expiry(&user.token()?));
+    let token =
+        Access::in_kubeconfig(kubeconfig).ok().and_then(|it| token_expiry(&it.user.token().ok()??));
     match token.or_else(|| Some(Pair::in_kubeconfig(kubeconfig)?.certificate.not_after)) {
         Some(at) if at == Timestamp::MAX => {}
         Some(at) => {
@@ -144,14 +143,5 @@ fn note_credential(report: &mut DrillReport, kubeconfig: &Path) {
                 format!("nothing shows how long the credential in {} lasts", kubeconfig.display());
             report.trouble = Some(why.into());
         }
-    }
-}
-
-/// `None` unless it is a service account's.
-fn token_expiry(token: &str) -> Option<Timestamp> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    match serde_json::from_slice::<Value>(&claims).ok()?.get("exp") {
-        Some(seconds) => Timestamp::from_second(seconds.as_i64()?).ok(),
-        None => Some(Timestamp::MAX),
     }
 }

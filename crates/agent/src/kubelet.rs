@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use node_approver_api::{Api, Connection, Overrides, User};
+use node_approver_api::{Api, Connection, Overrides};
 use node_approver_program::arguments::node_argument;
 use node_approver_types::encoding;
 use node_approver_types::name::NodeName;
@@ -95,8 +95,7 @@ impl Kubelet {
     /// Once the store has a valid certificate: points the kubeconfig there, as kubeadm does, if the
     /// one that it names itself is not valid.
     pub fn use_store(&self, store: &Store) -> Result<()> {
-        let named = User::in_kubeconfig(&self.kubeconfig).ok().and_then(|user| user.pem());
-        if named.is_some_and(|pem| !Pair::parse(pem).is_some_and(|it| it.is_valid())) {
+        if Pair::named_in(&self.kubeconfig).is_some_and(|it| !it.is_some_and(|it| it.is_valid())) {
             let current = std::path::absolute(store.current_path())?;
             let new =
                 self.with_user(&json!({"client-certificate": current, "client-key": current}))?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use node_approver_api::User;
+use node_approver_api::Access;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::key::KeyId;
 use rcgen::{KeyPair, PublicKeyData};
@@ -26,7 +26,15 @@ impl Pair {
     }
 
     pub fn in_kubeconfig(path: &Path) -> Option<Self> {
-        Self::parse(User::in_kubeconfig(path).ok()?.pem()?)
+        Self::named_in(path).flatten()
+    }
+
+    /// `None` if the kubeconfig names no certificate, and `Some(None)` if that cannot be read.
+    pub fn named_in(path: &Path) -> Option<Option<Self>> {
+        let user = Access::in_kubeconfig(path).ok()?.user;
+        let certificate = user.certificate().transpose()?.unwrap_or_default();
+        let key = user.key().ok().flatten().unwrap_or_default();
+        Some(Self::parse(format!("{certificate}\n{key}").into()))
     }
 
     /// `None` if it is missing, damaged or another certificate's.

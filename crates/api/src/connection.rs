@@ -1,17 +1,19 @@
 //! Finding the cluster and our credentials, by kubectl's rules.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-use std::{env, fs};
+use std::time::Duration;
 
-use kube::Config;
-use kube::config::AuthInfo;
-use node_approver_types::encoding::decode;
-use node_approver_types::text::escaped;
+use node_approver_types::text::{escaped, list};
+use tower::BoxError;
 
-use crate::kubeconfig::{merge, select};
-use crate::tenant;
+use crate::files::{LARGEST_KUBECONFIG_MIB, Stamp, read};
+use crate::kubeconfig::{Cluster, Kubeconfig};
+use crate::proxy::parse_url;
+use crate::user::User;
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Which cluster to talk to. With neither field set: `KUBECONFIG`, else `~/.kube/config`, else
 /// the pod's service account.
@@ -23,38 +25,10 @@ pub struct Connection {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
-    /// With the second field, the kubeconfig is used only while it has exactly that content. That
-    /// is for a caller that watches the file itself, and connects anew when it changes.
+    /// The second field stands for the kubeconfig's content, if the caller watches the file itself.
     Files(Connection, Option<Arc<[u8]>>),
     /// A kubeconfig that a tenant may have written.
     Secret { name: String, kubeconfig: Arc<[u8]> },
-}
-
-impl Credentials {
-    /// Where they lead, as a text that is equal for two that name a server in the same way.
-    pub fn server(&self) -> Option<String> {
-        let (config, _) = self.load().ok()?;
-        Some(format!("{:?}", (config.cluster_url, config.tls_server_name, config.proxy_url)))
-    }
-
-    pub(super) fn load(&self) -> Result<(Config, SourceFiles), ConnectError> {
-        let unusable = |path, cause: &str| ConnectError::Kubeconfig { path, cause: escaped(cause) };
-        match self {
-            Self::Files(connection, content) => {
-                let (config, sources) = connection.load()?;
-                let is_same = |content| {
-                    sources.kubeconfigs.iter().all(|it| fs::read(it).is_ok_and(|it| it == content))
-                };
-                if !content.as_deref().is_none_or(is_same) {
-                    return Err(unusable(joined(&sources.kubeconfigs), "it is changing"));
-                }
-                Ok((config, sources))
-            }
-            Self::Secret { name, kubeconfig } => tenant::load(kubeconfig)
-                .map(|config| (config, SourceFiles::default()))
-                .map_err(|cause| unusable(format!("in the Secret {name}"), &cause)),
-        }
-    }
 }
 
 /// kubectl's flags that outrank the kubeconfig.
@@ -68,54 +42,46 @@ pub struct Overrides {
     pub request_timeout: Option<Duration>,
 }
 
-impl Overrides {
-    pub(super) fn apply(&self, user: &mut AuthInfo) {
-        if self.user.is_some() {
-            user.impersonate.clone_from(&self.user);
-            user.impersonate_groups = Some(self.groups.clone());
-            (user.impersonate_uid, user.impersonate_user_extra) = (None, None);
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConnectError(String);
+
+/// One context of a kubeconfig. The files that it names have not been read yet.
+#[derive(Default)]
+pub struct Access {
+    pub cluster: Cluster,
+    pub user: User,
+    /// The files that it is from.
+    pub(super) kubeconfigs: Vec<PathBuf>,
+    /// The files whose change calls for reading it again.
+    pub(super) stamps: Vec<Stamp>,
+    pub(super) is_pods: bool,
+}
+
+impl Credentials {
+    /// Where they lead, as a text that is equal for two that name a server in the same way.
+    pub fn server(&self) -> Option<String> {
+        let Cluster { server, tls_server_name, proxy_url, .. } = self.load().ok()?.cluster;
+        Some(format!("{:?}", (parse_url(&server)?.0, tls_server_name, proxy_url)))
+    }
+
+    pub(super) fn load(&self) -> Result<Access, BoxError> {
+        match self {
+            Self::Files(connection, content) => connection.load(content.as_deref()),
+            Self::Secret { kubeconfig, .. } => Access::of_tenant(kubeconfig),
         }
     }
-}
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("no cluster to talk to: {0}, and this is not a pod; pass --kubeconfig")]
-    NoCluster(String),
-    #[error("cannot use the kubeconfig {path}: {cause}")]
-    Kubeconfig { path: String, cause: String },
-    #[error("cannot use the pod's service account: {0}")]
-    ServiceAccount(String),
-    #[error("cannot read the token file {path}: {cause}")]
-    TokenFile { path: String, cause: std::io::Error },
-    #[error("cannot set up a client for {server}: {cause}")]
-    Client { server: String, cause: String },
-}
-
-/// The files that credentials were loaded from.
-#[derive(Debug, Default)]
-pub(super) struct SourceFiles {
-    /// A refreshed OIDC token is saved to these.
-    pub kubeconfigs: Vec<PathBuf>,
-    /// Every file's modification time and size, from just before it was read.
-    stamps: Vec<(PathBuf, Option<(SystemTime, u64)>)>,
-}
-
-impl SourceFiles {
-    fn add(&mut self, path: impl Into<PathBuf>) {
-        let path = path.into();
-        let stamp = stamp(&path);
-        self.stamps.push((path, stamp));
+    pub(super) fn error(&self, cause: BoxError) -> ConnectError {
+        let what = match self {
+            Self::Files(it, _) if it.is_pods() => "the pod's service account".into(),
+            Self::Files(it, _) => {
+                format!("the kubeconfig {}", list(it.files().iter().map(|it| it.display()), 9))
+            }
+            Self::Secret { name, .. } => format!("the kubeconfig in the Secret {name}"),
+        };
+        ConnectError(format!("cannot use {what}: {}", escaped(cause.to_string().trim_end())))
     }
-
-    pub(super) fn changed(&self) -> bool {
-        self.stamps.iter().any(|(path, seen)| stamp(path) != *seen)
-    }
-}
-
-fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
-    let metadata = fs::metadata(path).ok()?;
-    Some((metadata.modified().ok()?, metadata.len()))
 }
 
 impl From<Connection> for Credentials {
@@ -124,72 +90,103 @@ impl From<Connection> for Credentials {
     }
 }
 
-impl Connection {
-    fn load(&self) -> Result<(Config, SourceFiles), ConnectError> {
-        let files = self.files();
-        let mut sources = SourceFiles { kubeconfigs: files.clone(), stamps: Vec::new() };
-        let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let mut config = if !files.is_empty() {
-            self.read(&files, &mut sources)
-                .map_err(|cause| ConnectError::Kubeconfig { path: joined(&files), cause })?
-        } else if in_pod && self.context.is_none() {
-            Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.to_string()))?
-        } else {
-            let missing = format!("there is no kubeconfig at {}", joined(&self.candidates()));
-            return Err(ConnectError::NoCluster(missing));
-        };
-
-        // kube would read the CA and the token again on timers of its own. Instead, the whole
-        // client is rebuilt when any of its files changes.
-        if let Some(path) = config.root_cert_file.take() {
-            sources.add(path);
-        }
-        if let Some(path) = config.auth_info.token_file.take() {
-            sources.add(&path);
-            let token = fs::read(&path)
-                .and_then(|token| decode(&token))
-                .map_err(|cause| ConnectError::TokenFile { path, cause })?;
-            config.auth_info.token = Some(token.trim().to_owned().into());
-        }
-        let user = &config.auth_info;
-        user.client_certificate.iter().chain(&user.client_key).for_each(|path| sources.add(path));
-        Ok((config, sources))
-    }
-
-    pub fn contexts(&self) -> Result<Vec<String>, ConnectError> {
-        let failure = |cause| ConnectError::Kubeconfig { path: joined(&self.candidates()), cause };
-        let contexts = merge(&self.files()).map_err(failure)?.contexts;
-        let names = Vec::from_iter(contexts.into_iter().map(|context| context.name));
-        if names.is_empty() { Err(failure("it has no contexts".into())) } else { Ok(names) }
-    }
-
-    /// As with kubectl, only a file named by the flag has to exist.
-    fn files(&self) -> Vec<PathBuf> {
-        let required = |path: &PathBuf| self.kubeconfig.is_some() || path.exists();
-        self.candidates().into_iter().filter(required).collect()
-    }
-
-    fn candidates(&self) -> Vec<PathBuf> {
-        if let Some(path) = &self.kubeconfig {
-            return vec![path.clone()];
-        }
-        match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-            Some(list) => env::split_paths(&list).collect(),
-            None => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
-        }
-    }
-
-    fn read(&self, files: &[PathBuf], sources: &mut SourceFiles) -> Result<Config, String> {
-        files.iter().for_each(|file| sources.add(file));
-        let merged = merge(files)?;
-        let clusters = merged.clusters.iter().filter_map(|named| named.cluster.as_ref());
-        clusters.filter_map(|c| c.certificate_authority.as_ref()).for_each(|ca| sources.add(ca));
-        select(merged, self.context.clone())
+impl From<&Path> for Connection {
+    fn from(kubeconfig: &Path) -> Self {
+        Self { kubeconfig: Some(kubeconfig.into()), context: None }
     }
 }
 
-fn joined(paths: &[PathBuf]) -> String {
-    paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+impl Connection {
+    pub fn contexts(&self) -> Result<Vec<String>, ConnectError> {
+        let failure = |cause| Credentials::from(self.clone()).error(cause);
+        let mut names = Vec::new();
+        for context in self.merge(None).map_err(failure)?.contexts {
+            names.extend(Some(context.name).filter(|name| !names.contains(name)));
+        }
+        if names.is_empty() { Err(failure("it has no contexts".into())) } else { Ok(names) }
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => env::split_paths(&list).collect(),
+            (None, None) => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
+        }
+    }
+
+    /// As with kubectl, only a file named by the flag has to exist.
+    fn present(&self) -> impl Iterator<Item = PathBuf> {
+        self.files().into_iter().filter(|path| self.kubeconfig.is_some() || path.exists())
+    }
+
+    fn is_pods(&self) -> bool {
+        let is_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        is_pod && self.context.is_none() && self.present().next().is_none()
+    }
+
+    fn merge(&self, content: Option<&[u8]>) -> Result<Kubeconfig, BoxError> {
+        let mut merged = None::<Kubeconfig>;
+        for path in self.present() {
+            let read = || read(&path, LARGEST_KUBECONFIG_MIB);
+            let content = content.map_or_else(read, |it| Ok(it.into()))?;
+            merged.get_or_insert_default().merge(&content, &path.with_file_name(""))?;
+        }
+        Ok(merged.ok_or("there is no such file, and this is not a pod; pass --kubeconfig")?)
+    }
+
+    fn load(&self, content: Option<&[u8]>) -> Result<Access, BoxError> {
+        if self.is_pods() {
+            return Access::of_pod();
+        }
+        let stamps = self.present().filter(|_| content.is_none()).map(Stamp::of).collect();
+        let (cluster, user) = self.merge(content)?.select(self.context.as_deref())?;
+        Ok(Access { cluster, user, kubeconfigs: self.present().collect(), stamps, is_pods: false })
+    }
+}
+
+impl Access {
+    /// The file's current context.
+    pub fn in_kubeconfig(path: &Path) -> Result<Self, ConnectError> {
+        let credentials = Credentials::from(Connection::from(path));
+        credentials.load().map_err(|cause| credentials.error(cause))
+    }
+
+    fn of_pod() -> Result<Self, BoxError> {
+        let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
+        let (host, port) =
+            (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let file = |name| Some(Path::new(SERVICE_ACCOUNT).join(name));
+        let server = format!("https://{host}:{port}");
+        let cluster =
+            Cluster { server, certificate_authority: file("ca.crt"), ..Cluster::default() };
+        let user = User { token_file: file("token"), ..User::default() };
+        Ok(Self { cluster, user, is_pods: true, ..Self::default() })
+    }
+
+    /// It must not reach into the machine we run on.
+    fn of_tenant(content: &[u8]) -> Result<Self, BoxError> {
+        let mut kubeconfig = Kubeconfig::default();
+        kubeconfig.merge(content, Path::new(""))?;
+        let (cluster, user) = kubeconfig.select(None)?;
+        let local = [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+            ("certificate-authority", cluster.certificate_authority.is_some()),
+        ];
+        if let Some((key, _)) = local.iter().find(|(_, is_set)| *is_set) {
+            let why = "one from a Secret may not run a program or name a file";
+            let remedy = "embed a token, or the certificates as data";
+            return Err(format!("it has `{key}`, and {why}; {remedy}").into());
+        }
+        if !cluster.server.to_ascii_lowercase().starts_with("https://") {
+            return Err("its server's URL must start with https://".into());
+        }
+        Ok(Self { cluster, user, ..Self::default() })
+    }
 }
 
 #[test]
@@ -197,9 +194,44 @@ fn a_kubeconfig_in_utf16_needs_its_byte_order_mark() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let contexts = |mark: &str| {
         let text = format!("{mark}contexts: [{{name: one}}]");
-        fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
-        Connection { kubeconfig: Some(file.path().into()), context: None }.contexts()
+        let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        std::fs::write(&file, bytes).unwrap();
+        Connection::from(file.path()).contexts()
     };
     assert_eq!(contexts("\u{feff}").unwrap(), ["one"]);
     assert!(contexts("").unwrap_err().to_string().contains("UTF-16 without a byte-order mark"));
+}
+
+#[test]
+fn a_file_without_end_is_refused() {
+    let error = Connection::from(Path::new("/dev/zero")).contexts().unwrap_err();
+    assert!(error.to_string().contains("larger than 16 MiB"), "{error}");
+    let user = User { token_file: Some("/dev/zero".into()), ..User::default() };
+    assert!(user.token().unwrap_err().contains("not a regular file"));
+}
+
+#[test]
+fn nothing_local_is_run_or_read_for_a_tenant() {
+    const SERVER: &str = "server: 'https://127.0.0.1:1'";
+    for (cluster, user, refusal) in [
+        (SERVER, "token: t", None),
+        (SERVER, "exec: {command: sh, apiVersion: v1}", Some("`exec`")),
+        (SERVER, "auth-provider: {name: gcp, config: {cmd-path: sh}}", Some("`auth-provider`")),
+        (SERVER, "tokenFile: token", Some("`tokenFile`")),
+        (SERVER, "token: t, client-certificate: c", Some("`client-certificate`")),
+        (SERVER, "client-key: k", Some("`client-key`")),
+        ("certificate-authority: ca", "token: t", Some("`certificate-authority`")),
+        ("server: 'http://127.0.0.1:1'", "token: t", Some("https://")),
+        (SERVER, "token: [s3cret", Some("")),
+    ] {
+        let text = format!(
+            "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{{cluster}}}}}]\nusers: [{{name: u, user: {{{user}}}}}]"
+        );
+        let error = Access::of_tenant(text.as_bytes()).err().map(|it| it.to_string());
+        assert_eq!(error.is_some(), refusal.is_some(), "{user}: {error:?}");
+        let error = error.unwrap_or_default();
+        assert!(error.contains(refusal.unwrap_or_default()), "{error}");
+        assert!(!error.contains("s3cret"), "{error}");
+    }
 }

@@ -1,22 +1,29 @@
-//! Builds an HTTP client: TCP, a proxy if there is one, TLS, a connection pool and credentials.
+//! Builds an HTTP client: TCP, a proxy if there is one, TLS and a connection pool.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use http::Uri;
-use hyper_rustls::MaybeHttpsStream;
+use http_body_util::Full;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::{GaiAddrs, GaiResolver};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{self, HttpConnector};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
-use kube::{Client, Config};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
 
+use crate::proxy::parse_url;
 use crate::server_names::ServerNames;
+use crate::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(5);
@@ -25,28 +32,20 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// Each connection keeps its read buffer, and hyper would let it grow to 400 KiB.
 const READ_BUFFER: usize = 64 * 1024;
 const SOCKS_PORT: u16 = 1080;
-const UNKNOWN_PROXY: &str = "only http://, https:// and socks5:// proxies are supported";
 
 /// Publishes the names on the certificates that TLS has verified. `None` until there is one.
 pub(super) type NamesSender = watch::Sender<Option<ServerNames>>;
+pub(super) type Client = legacy::Client<Connector<MaybeHttpsStream<Stream>>, Full<Bytes>>;
+type Connector<T> = BoxCloneSyncService<Uri, T, BoxError>;
+/// To a server, or to the proxy before it.
+type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
-pub(super) fn proxy(config: &Config) -> Result<Option<Intercept>, BoxError> {
-    let Some(url) = &config.proxy_url else { return Ok(None) };
-    let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
-    Ok(Some(proxy.ok_or(UNKNOWN_PROXY)?))
-}
-
-pub(super) fn client(
-    config: &Config,
-    proxy: Option<Intercept>,
-    names: NamesSender,
+/// As in kubectl, an HTTPS proxy is verified with the server's `trust`, but under its own name.
+pub(super) fn route(
+    proxy: Option<&str>,
+    trust: Trust,
     may_dial: fn(IpAddr) -> bool,
-) -> Result<Client, BoxError> {
-    // Fails only when a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
-        return Err("the server's URL must start with https://".into());
-    }
+) -> Result<Connector<Stream>, BoxError> {
     let resolver = GaiResolver::new()
         .map_response(move |found: GaiAddrs| found.filter(move |it| may_dial(it.ip())));
     let mut tcp = HttpConnector::new_with_resolver(resolver);
@@ -56,61 +55,53 @@ pub(super) fn client(
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(2));
+    let plain = Connector::new(tcp.clone().map_response(Stream::Http).map_err(BoxError::from));
 
-    let Some(proxy) = proxy else { return client_over(tcp, config, names) };
-    match proxy.uri().scheme_str() {
-        Some("http" | "https") => {}
+    let Some(proxy) = proxy else { return Ok(plain) };
+    let (url, login) = parse_url(proxy).ok_or("the proxy's address is no URL")?;
+    let to_proxy = match url.scheme_str() {
+        Some("http") => plain,
+        Some("https") => Connector::new(HttpsConnector::from((tcp, trust.client(None)?))),
         // As in kubectl, the proxy resolves the server's name under either scheme.
         Some("socks5" | "socks5h") => {
-            let host = proxy.uri().host().unwrap_or_default();
-            let port = proxy.uri().port_u16().unwrap_or(SOCKS_PORT);
+            let (host, port) =
+                (url.host().unwrap_or_default(), url.port_u16().unwrap_or(SOCKS_PORT));
             let mut socks = SocksV5::new(format!("socks5://{host}:{port}").parse()?, tcp);
-            if let Some((user, password)) = proxy.raw_auth() {
-                socks = socks.with_auth(user.to_owned(), password.to_owned());
+            if let Some([user, password]) = login {
+                socks = socks.with_auth(user, password);
             }
-            return client_over(socks, config, names);
+            return Ok(Connector::new(socks.map_response(Stream::Http).map_err(BoxError::from)));
         }
-        _ => return Err(UNKNOWN_PROXY.into()),
+        _ => return Err("only http://, https:// and socks5:// proxies are supported".into()),
+    };
+    let mut tunnel = Tunnel::new(url, to_proxy);
+    if let Some(login) = login {
+        tunnel =
+            tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))).parse()?);
     }
-    // As in kubectl, an HTTPS proxy is verified against the cluster's CA, but under its own name.
-    let mut to_proxy = Config::new(proxy.uri().clone());
-    to_proxy.root_cert.clone_from(&config.root_cert);
-    to_proxy.accept_invalid_certs = config.accept_invalid_certs;
-    let mut tunnel =
-        Tunnel::new(proxy.uri().clone(), to_proxy.rustls_https_connector_with_connector(tcp)?);
-    if let Some(credentials) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(credentials.clone());
-    }
-    client_over(tunnel, config, names)
+    Ok(Connector::new(tunnel.map_err(BoxError::from)))
 }
 
-/// kube's stack without its retry layer, whose 15 attempts would outlast every deadline.
-fn client_over<C>(connector: C, config: &Config, names: NamesSender) -> Result<Client, BoxError>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: connect::Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
-    C::Future: Send,
-    C::Error: Into<BoxError>,
-{
-    let tls =
-        config.rustls_https_connector_with_connector(connector)?.map_response(move |stream| {
-            if let MaybeHttpsStream::Https(tls) = &stream
-                && let Some([leaf, ..]) = tls.inner().get_ref().1.peer_certificates()
-            {
-                names.send_modify(|names| names.get_or_insert_default().note(leaf, Instant::now()));
-            }
-            stream
-        });
-    let pool: legacy::Client<_, Body> = legacy::Client::builder(TokioExecutor::new())
+/// The server's certificate must be for `name`.
+pub(super) fn client(
+    route: Connector<Stream>,
+    tls: ClientConfig,
+    name: &str,
+    names: NamesSender,
+) -> Result<Client, BoxError> {
+    let name = ServerName::try_from(name.to_owned()).map_err(|_| "its server's name is invalid")?;
+    let name = Arc::new(hyper_rustls::FixedServerNameResolver::new(name));
+    let connector = HttpsConnector::new(route, tls, false, name).map_response(move |stream| {
+        if let MaybeHttpsStream::Https(tls) = &stream
+            && let Some([leaf, ..]) = tls.inner().get_ref().1.peer_certificates()
+        {
+            names.send_modify(|names| names.get_or_insert_default().note(leaf, Instant::now()));
+        }
+        stream
+    });
+    Ok(legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_max_buf_size(READ_BUFFER)
-        .build(tls);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
-    Ok(Client::new(service, config.default_namespace.clone()))
+        .build(Connector::new(connector)))
 }

@@ -6,9 +6,8 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::client::AuthError;
 use node_approver_types::certificate::RENEW_CONTROL_PLANE;
-use node_approver_types::text::{clipped, escaped, time};
+use node_approver_types::text::{escaped, time};
 use rustls::CertificateError::ExpiredContext;
 use rustls::Error::InvalidCertificate;
 use serde::Deserialize;
@@ -72,28 +71,8 @@ impl ApiError {
         Self::new(Failure::TimedOut, server, format_args!("{rounded:?}"))
     }
 
-    /// Keeps only the innermost cause: the layers above it say "client error (Connect)".
-    pub(super) fn unreachable(server: &str, mut error: &(dyn Error + 'static)) -> Self {
-        if let Some(cause) = plugin_failure(error) {
-            return Self::new(Failure::Unreachable, server, cause);
-        }
-        while let Some(cause) = error.source() {
-            error = cause;
-        }
-        // rustls words this one for programmers, with a link to its manual.
-        if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::UnexpectedEof) {
-            return Self::new(Failure::Unreachable, server, "the connection closed unexpectedly");
-        }
-        match innermost_io(error).downcast_ref() {
-            Some(InvalidCertificate(ExpiredContext { not_after, .. })) => {
-                let at =
-                    Timestamp::from_second(not_after.as_secs().cast_signed()).unwrap_or_default();
-                let cause =
-                    format!("its certificate expired at {}. {RENEW_CONTROL_PLANE}", time(at));
-                Self::new(Failure::Unreachable, server, cause)
-            }
-            _ => Self::new(Failure::Unreachable, server, error),
-        }
+    pub(super) fn unreachable(server: &str, error: &(dyn Error + 'static)) -> Self {
+        Self::new(Failure::Unreachable, server, innermost_cause(error))
     }
 
     /// Reads a `Status` object. Proxies answer with other bodies, which become the detail.
@@ -136,26 +115,20 @@ impl ApiError {
     }
 }
 
-/// An I/O error does not give what it wraps as its source.
-fn innermost_io<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-    inner.map_or(error, |inner| innermost_io(inner))
-}
-
-/// What went wrong with a credential plugin, if that is the cause. kube's own words for it quote
-/// the plugin's output, which is the credential.
-pub(super) fn plugin_failure(error: &(dyn Error + 'static)) -> Option<String> {
-    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
-    match causes.find_map(|cause| cause.downcast_ref())? {
-        AuthError::AuthExecRun { cmd, out } => {
-            let complaint = clipped(String::from_utf8_lossy(&out.stderr).trim());
-            let text = format!("the credential plugin {cmd} failed ({}) {complaint}", out.status);
-            Some(text.trim_end().to_owned())
+/// The layers above the innermost cause only say "client error (Connect)".
+fn innermost_cause(error: &(dyn Error + 'static)) -> String {
+    // An I/O error does not give what it wraps as its source.
+    match (error.downcast_ref::<io::Error>(), error.downcast_ref()) {
+        // rustls words this one for programmers, with a link to its manual.
+        (Some(io), _) if io.kind() == ErrorKind::UnexpectedEof => {
+            "the connection closed unexpectedly".into()
         }
-        AuthError::AuthExecParse(_) => {
-            Some("the credential plugin printed no valid ExecCredential".to_owned())
+        (Some(io), _) => io.get_ref().map_or_else(|| io.to_string(), |it| innermost_cause(it)),
+        (_, Some(InvalidCertificate(ExpiredContext { not_after, .. }))) => {
+            let at = Timestamp::from_second(not_after.as_secs().cast_signed()).unwrap_or_default();
+            format!("its certificate expired at {}. {RENEW_CONTROL_PLANE}", time(at))
         }
-        _ => None,
+        _ => error.source().map_or_else(|| error.to_string(), innermost_cause),
     }
 }
 

@@ -3,18 +3,15 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use http::{Request, StatusCode, Uri};
+use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper_util::client::proxy::matcher::Matcher;
-use kube::Config;
-use kube::client::Body;
-use node_approver_types::text::{clipped, quoted};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use node_approver_types::text::clipped;
 use tower::BoxError;
 
-use crate::connector;
+use crate::connector::{NamesSender, client, route};
 use crate::error::ApiError;
+use crate::proxy::{self, host_of};
+use crate::tls::Trust;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 1 << 20;
@@ -35,32 +32,24 @@ impl Fetcher {
     pub async fn send(&self, request: Request<String>) -> Result<(StatusCode, String), String> {
         let url = clipped(&request.uri().to_string());
         let answer = tokio::time::timeout(DEADLINE, self.exchange(request)).await;
-        answer.map_err(|_| format!("{url} did not answer in {DEADLINE:?}"))?.map_err(|cause| {
-            format!("{url} cannot be reached: {}", ApiError::unreachable("", &*cause).detail)
+        let answer = answer.map_err(|_| format!("{url} did not answer in {DEADLINE:?}"))?;
+        answer.map_err(|it| {
+            format!("{url} cannot be reached: {}", ApiError::unreachable("", &*it).detail)
         })
     }
 
-    async fn exchange(
-        &self,
-        mut request: Request<String>,
-    ) -> Result<(StatusCode, String), BoxError> {
-        let url = request.uri().clone();
-        let (Some(scheme), Some(host)) = (url.scheme(), url.authority()) else {
-            return Err(format!("{} is no URL", quoted(&url.to_string())).into());
-        };
+    async fn exchange(&self, request: Request<String>) -> Result<(StatusCode, String), BoxError> {
+        let url = request.uri();
         // The connector checks only the addresses that it has resolved.
-        if host.host().trim_matches(['[', ']']).parse().is_ok_and(|it| !(self.may_dial)(it)) {
+        if host_of(url).parse().is_ok_and(|it| !(self.may_dial)(it)) {
             return Err("a link-local or metadata address is never dialled".into());
         }
-        let mut config = Config::new(format!("{scheme}://{host}").parse()?);
-        let roots = |pem| CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec());
-        // Plain HTTP must work on a machine that has no CAs.
-        let none = (scheme == "http").then(Vec::new);
-        config.root_cert = self.ca.as_deref().map(|pem| roots(pem).collect()).or(none);
-        *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        let proxy = Matcher::from_env().intercept(&url).filter(|_| self.proxy);
-        let client = connector::client(&config, proxy, Default::default(), self.may_dial)?;
-        let response = client.send(request.map(|body| Body::from(body.into_bytes()))).await?;
+        let trust = self.ca.as_deref().map_or(Trust::System, Trust::Cas);
+        let proxy = proxy::from_environment(url, Some("all_proxy")).filter(|_| self.proxy);
+        let route = route(proxy.as_deref(), trust, self.may_dial)?;
+        let tls = trust.for_url(url).client(None)?;
+        let client = client(route, tls, host_of(url), NamesSender::default())?;
+        let response = client.request(request.map(Into::into)).await?;
         let (head, body) = response.into_parts();
         let body = Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes();
         Ok((head.status, String::from_utf8_lossy(&body).into()))

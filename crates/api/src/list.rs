@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kube::client::Body;
+use hyper::body::Incoming as Body;
 use serde::Deserialize;
 use serde::de::{Error, IgnoredAny};
 use tokio::time::Instant;

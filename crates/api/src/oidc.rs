@@ -1,73 +1,74 @@
 //! Refreshes the ID token of a kubeconfig's `auth-provider: oidc`, as kubectl does.
 //!
-//! kube's own refresher does not save what it gets. Most issuers accept a refresh token once, so
-//! that would sign the user out of kubectl. It also knows no private CA and no public client.
+//! Most issuers accept a refresh token once. So the new one is saved, or kubectl would be signed out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Request, header};
 use jiff::Timestamp;
-use kube::Config;
-use kube::config::Kubeconfig;
 use node_approver_types::text::clipped;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tower::BoxError;
 
 use crate::fetch::Fetcher;
+use crate::files::{self, text_under};
+use crate::user::{AuthProvider, token_expiry};
+use crate::yaml;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
+const CA: &str = "idp-certificate-authority";
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The `config` of an `auth-provider`.
-type Provider = HashMap<String, String>;
+type Provider = BTreeMap<String, String>;
 
 /// The newest tokens, by the refresh token that is in the kubeconfig, which may be read-only.
 /// The lock is held during a refresh, so that no refresh token is used twice.
 static NEWEST_TOKENS: Mutex<BTreeMap<String, Provider>> = Mutex::const_new(BTreeMap::new());
 
-/// Leaves an unexpired ID token in `config`, and saves a new one to those `files` that had the old.
-pub(super) async fn refresh(config: &mut Config, files: &[impl AsRef<Path>]) -> Result<(), String> {
-    let provider = config.auth_info.auth_provider.as_mut().filter(|p| p.name == "oidc");
-    let Some(provider) = provider.map(|p| &mut p.config).filter(|p| is_expired(p)) else {
-        return Ok(());
-    };
-    let stored = provider.get(REFRESH_TOKEN).filter(|token| !token.is_empty()).cloned();
+/// An unexpired ID token. A new one is saved to those kubeconfigs that had the old.
+pub(super) async fn id_token(
+    AuthProvider { name, config }: &AuthProvider,
+    kubeconfigs: &[PathBuf],
+) -> Result<String, BoxError> {
+    if name != "oidc" {
+        return Err(format!("the auth-provider {name:?} is gone from kubectl; use a plugin").into());
+    }
+    if let Some(token) = unexpired(config) {
+        return Ok(token);
+    }
+    let stored = config.get(REFRESH_TOKEN);
     let stored = stored.ok_or("the ID token has expired and there is no refresh-token; log in")?;
     let mut cache = NEWEST_TOKENS.lock().await;
-    let newest = cache.entry(stored.clone()).or_insert_with(|| provider.clone());
-    if is_expired(newest) {
+    let newest = cache.entry(stored.clone()).or_insert_with(|| config.clone());
+    if unexpired(newest).is_none() {
         timeout(DEADLINE, redeem(newest))
             .await
             .unwrap_or_else(|_| Err(format!("the issuer did not answer in {DEADLINE:?}").into()))
             .map_err(|cause| format!("the ID token has expired and is not refreshed: {cause}"))?;
-        for file in files.iter().map(AsRef::as_ref) {
-            if let Err(cause) = save(file, &stored, newest) {
+        for file in kubeconfigs {
+            if let Err(cause) = save(file, stored, newest) {
                 let file = file.display();
                 tracing::warn!("kubectl may need a new login: {file} keeps old tokens: {cause}");
             }
         }
     }
-    provider.clone_from(newest);
-    Ok(())
+    Ok(newest.get(ID_TOKEN).cloned().unwrap_or_default())
 }
 
-fn is_expired(provider: &Provider) -> bool {
-    let expiry = || {
-        let claims = provider.get(ID_TOKEN)?.split('.').nth(1)?.trim_end_matches('=');
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?;
-        serde_json::from_slice::<Value>(&claims).ok()?.get("exp")?.as_f64()
-    };
-    // Like client-go, this takes a token for expired 10 seconds early.
-    expiry().is_none_or(|expiry| (expiry as i64) < Timestamp::now().as_second() + 10)
+/// Like client-go, this takes a token for expired 10 seconds early.
+fn unexpired(provider: &Provider) -> Option<String> {
+    let token = provider.get(ID_TOKEN)?;
+    (token_expiry(token)?.duration_since(Timestamp::now()).as_secs() >= 10).then(|| token.clone())
 }
 
 /// Trades the refresh token for new tokens (RFC 6749, section 6).
@@ -111,7 +112,8 @@ fn text<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 
 async fn exchange(provider: &Provider, request: Request<String>) -> Result<Value, BoxError> {
     let url = request.uri().clone();
-    let fetcher = Fetcher { ca: private_ca(provider)?, ..Fetcher::DEFAULT };
+    let (data, file) = (provider.get(&format!("{CA}-data")), provider.get(CA).map(Path::new));
+    let fetcher = Fetcher { ca: text_under(CA, data, file)?.map(Into::into), ..Fetcher::DEFAULT };
     let (status, body) = fetcher.send(request).await?;
     let answer = serde_json::from_str(&body).unwrap_or_default();
     if status.is_success() {
@@ -121,33 +123,22 @@ async fn exchange(provider: &Provider, request: Request<String>) -> Result<Value
     Err(format!("{url} answers {status} {}", clipped(why)).trim_end().into())
 }
 
-fn private_ca(provider: &Provider) -> Result<Option<Vec<u8>>, BoxError> {
-    let get = |key| provider.get(key).filter(|value| !value.is_empty());
-    let pem = match (get("idp-certificate-authority-data"), get("idp-certificate-authority")) {
-        (Some(data), _) => BASE64_STANDARD.decode(data).map_err(|e| format!("its CA: {e}"))?,
-        (None, Some(path)) => fs::read(path).map_err(|e| format!("cannot read {path}: {e}"))?,
-        (None, None) => return Ok(None),
-    };
-    Ok(Some(pem))
-}
-
 /// Gives the new tokens to each user in the file who has the refresh token `spent`.
 fn save(path: &Path, spent: &str, newest: &Provider) -> Result<(), BoxError> {
-    // Not `read_from`, which makes relative paths absolute. A parser's error would quote tokens.
-    let kubeconfig = Kubeconfig::from_yaml(&fs::read_to_string(path)?);
-    let mut kubeconfig = kubeconfig.map_err(|_| "it does not parse")?;
-    let users = kubeconfig.auth_infos.iter_mut().filter_map(|user| user.auth_info.as_mut());
-    let providers = users.filter_map(|user| Some(&mut user.auth_provider.as_mut()?.config));
-    let holders: Vec<_> =
-        providers.filter(|p| p.get(REFRESH_TOKEN).is_some_and(|token| token == spent)).collect();
-    if holders.is_empty() {
-        return Ok(());
+    let old = yaml::parse(&files::read(path, files::LARGEST_KUBECONFIG_MIB)?)?;
+    let mut new = old.clone();
+    let users = new.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+    let providers = users.filter_map(|it| it.pointer_mut("/user/auth-provider/config"));
+    for holder in providers.filter(|it| text(it, REFRESH_TOKEN) == Some(spent)) {
+        for key in [ID_TOKEN, REFRESH_TOKEN] {
+            holder.as_object_mut().map(|it| it.insert(key.into(), json!(newest.get(key))));
+        }
     }
-    let tokens = newest.iter().filter(|(key, _)| [ID_TOKEN, REFRESH_TOKEN].contains(&key.as_str()));
-    for holder in holders {
-        holder.extend(tokens.clone().map(|(key, token)| (key.clone(), token.clone())));
+    if new == old {
+        Ok(())
+    } else {
+        replace(&path.canonicalize()?, &serde_saphyr::to_string(&new)?)
     }
-    replace(&path.canonicalize()?, &serde_saphyr::to_string(&kubeconfig)?)
 }
 
 /// Replaces the file atomically. The temporary file is also the lock file that kubectl respects.

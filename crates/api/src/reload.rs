@@ -1,12 +1,17 @@
 //! Replaces the transport when credentials rotate or connections may have died.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use jiff::Timestamp;
+use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use crate::connection::{ConnectError, Credentials, Overrides};
 use crate::connector::NamesSender;
+use crate::files::Stamp;
 use crate::transport::Transport;
 
 /// The least time between checks of the credentials' files, and between rebuilds.
@@ -15,15 +20,16 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub(super) struct Reloader {
     pub overrides: Overrides,
     pub server_names: NamesSender,
-    state: Mutex<State>,
+    current: watch::Sender<Arc<Transport>>,
+    is_invalidated: AtomicBool,
+    /// Locked for as long as a transport is being built, so that a plugin runs once at a time.
+    source: Arc<Mutex<Source>>,
 }
 
-struct State {
+struct Source {
     credentials: Credentials,
-    transport: Arc<Transport>,
     built: Instant,
     checked: Instant,
-    is_invalidated: bool,
     /// Why the last rebuild failed, so that the same error is logged only once.
     last_error: Option<String>,
 }
@@ -31,76 +37,73 @@ struct State {
 impl Reloader {
     pub async fn new(credentials: Credentials, overrides: Overrides) -> Result<Self, ConnectError> {
         let server_names = NamesSender::default();
-        let transport = Arc::new(Transport::build(&credentials, &overrides, &server_names).await?);
+        let built = Transport::build(&credentials, &overrides, &server_names).await;
+        let current = watch::Sender::new(built.map_err(|cause| credentials.error(cause))?.into());
         let now = Instant::now();
-        let state = State {
-            credentials,
-            transport,
-            built: now,
-            checked: now,
-            is_invalidated: false,
-            last_error: None,
-        };
-        Ok(Self { overrides, server_names, state: Mutex::new(state) })
+        let source = Source { credentials, built: now, checked: now, last_error: None };
+        let source = Arc::new(source.into());
+        Ok(Self { overrides, server_names, current, is_invalidated: false.into(), source })
     }
 
     pub fn current(&self) -> Arc<Transport> {
-        self.state().transport.clone()
+        self.current.borrow().clone()
     }
 
     pub async fn adopt(&self, credentials: Credentials) -> bool {
         let built = Transport::build(&credentials, &self.overrides, &self.server_names).await;
-        let mut state = self.state();
-        let old = &state.transport;
-        let Some(new) = built.ok().filter(|new| {
+        let (mut source, old) = (self.source.lock().await, self.current());
+        let is_same = |new: &Transport| {
             (&new.url, &new.tls_server_name) == (&old.url, &old.tls_server_name)
                 && (new.ca == old.ca || new.ca.iter().any(|ca| old.ca.contains(ca)))
-        }) else {
-            return false;
         };
-        old.replaced.cancel();
-        (state.credentials, state.transport) = (credentials, Arc::new(new));
+        let Some(new) = built.ok().filter(is_same) else { return false };
+        self.current.send_replace(new.into()).replaced.cancel();
+        source.credentials = credentials;
         true
     }
 
     /// For when the credentials were refused, or the pool may hold dead connections.
     pub fn invalidate(&self) {
-        self.state().is_invalidated = true;
+        self.is_invalidated.store(true, Ordering::Relaxed);
     }
 
-    /// The current transport, rebuilt first if it is invalidated or one of its files has changed.
-    pub async fn refreshed(&self) -> Arc<Transport> {
-        let credentials = {
-            let mut state = self.state();
-            let mut rebuild = state.is_invalidated && state.built.elapsed() >= RECHECK;
-            if state.checked.elapsed() >= RECHECK {
-                state.checked = Instant::now();
-                rebuild |= state.transport.sources.changed();
-            }
-            if !rebuild {
-                return state.transport.clone();
-            }
-            (state.is_invalidated, state.built) = (false, Instant::now());
-            state.credentials.clone()
+    /// The current transport, rebuilt first if it is invalidated or expired, or a file has changed.
+    pub async fn refreshed(self: &Arc<Self>) -> Arc<Transport> {
+        let has_expired = || self.current().expiry.is_some_and(|at| at <= Timestamp::now());
+        let mut source = match self.source.clone().try_lock_owned() {
+            Ok(source) => source,
+            Err(_) if has_expired() => self.source.clone().lock_owned().await,
+            Err(_) => return self.current(),
         };
-        let rebuilt = Transport::build(&credentials, &self.overrides, &self.server_names).await;
-        let mut state = self.state();
-        match rebuilt {
-            _ if state.credentials != credentials => {}
-            Ok(transport) => {
-                state.transport.replaced.cancel();
-                (state.transport, state.last_error) = (Arc::new(transport), None);
+        let is_unfit = self.is_invalidated.load(Ordering::Relaxed) || has_expired();
+        let mut is_due = is_unfit && source.built.elapsed() >= RECHECK;
+        if source.checked.elapsed() >= RECHECK {
+            source.checked = Instant::now();
+            is_due |= self.current().stamps.iter().any(Stamp::is_stale);
+        }
+        if is_due {
+            // In a task, since a plugin may need longer than this caller can wait.
+            let this = self.clone();
+            let _ = tokio::spawn(async move { this.rebuild(&mut source).await }.in_current_span())
+                .await;
+        }
+        self.current()
+    }
+
+    async fn rebuild(&self, source: &mut Source) {
+        self.is_invalidated.store(false, Ordering::Relaxed);
+        match Transport::build(&source.credentials, &self.overrides, &self.server_names).await {
+            Ok(new) => {
+                self.current.send_replace(new.into()).replaced.cancel();
+                source.last_error = None;
             }
-            Err(error) => {
-                if state.last_error.replace(error.to_string()) != state.last_error {
+            Err(cause) => {
+                let error = source.credentials.error(cause);
+                if source.last_error.replace(error.to_string()) != source.last_error {
                     tracing::warn!("keeping the credentials in use: {error}");
                 }
             }
         }
-        state.transport.clone()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        source.built = Instant::now();
     }
 }

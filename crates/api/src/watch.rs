@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use kube::client::Body;
+use hyper::body::Incoming as Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedMutexGuard, watch};

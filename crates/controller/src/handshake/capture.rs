@@ -2,14 +2,10 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use node_approver_api::Trust;
 use rustls::{
-    AlertDescription, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
-    client::{
-        Resumption,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, ServerName, UnixTime},
+    AlertDescription, Error,
+    pki_types::{CertificateDer, ServerName},
 };
 use tokio::{
     io::AsyncWriteExt,
@@ -25,7 +21,8 @@ pub async fn presented_chain(
     name: Option<ServerName<'static>>,
     deadline: Duration,
 ) -> Result<Vec<CertificateDer<'static>>, Silence> {
-    let connector = connector().map_err(|error| Silence::Tls(error.to_string()))?;
+    let config = Trust::Anyone.client(None).map_err(|error| Silence::Tls(error.to_string()))?;
+    let connector = TlsConnector::from(Arc::new(config));
     let handshake = async {
         let unreachable = |error: io::Error| Silence::Unreachable(error.to_string());
         let tcp = TcpStream::connect(address).await.map_err(unreachable)?;
@@ -45,57 +42,5 @@ fn silence(error: &io::Error) -> Silence {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(Error::AlertReceived(AlertDescription::InternalError)) => Silence::NoCertificate,
         _ => Silence::Tls(error.to_string()),
-    }
-}
-
-fn connector() -> Result<TlsConnector, Error> {
-    let provider = crypto::aws_lc_rs::default_provider();
-    let verifier = KeyHolder(provider.signature_verification_algorithms);
-    let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
-    // A resumed session would show an old certificate and prove nothing about its key.
-    config.resumption = Resumption::disabled();
-    Ok(Arc::new(config).into())
-}
-
-/// Checks the handshake's signature and leaves the chain to [`super::verify`].
-#[derive(Debug)]
-struct KeyHolder(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for KeyHolder {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, leaf, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, leaf, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
     }
 }
