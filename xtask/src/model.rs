@@ -47,8 +47,8 @@ const MUTANTS: [Mutant; 9] = [
     Mutant {
         fault: "a recovery does not wait for a fresh list",
         file: "trust/recovery.rs",
-        with_fix: "evidence.stale()",
-        without_fix: "None",
+        with_fix: "evidence.check_no_list()?;",
+        without_fix: "",
         scenario: "rotated_key",
         violated: "only a key of the node's lineage recovers it",
     },

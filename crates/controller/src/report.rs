@@ -3,33 +3,20 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use node_approver_core::codes;
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Verdict;
 use node_approver_explain::audit::AuditEvent;
 
-/// What is written. A metric label.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Operation {
-    Approve,
-    Deny,
-    Annotate,
-    Event,
-    Record,
-}
-
-impl Operation {
-    pub const ALL: [Self; 5] =
-        [Self::Approve, Self::Deny, Self::Annotate, Self::Event, Self::Record];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Approve => "approve",
-            Self::Deny => "deny",
-            Self::Annotate => "annotate",
-            Self::Event => "event",
-            Self::Record => "record",
-        }
+codes! {
+    /// What is written.
+    Operation {
+        Approve = "approve",
+        Deny = "deny",
+        Annotate = "annotate",
+        Event = "event",
+        Record = "record",
     }
 }
 
@@ -55,23 +42,12 @@ pub enum Report {
     },
 }
 
-/// How we would have decided, beside another approver. A metric label.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Comparison {
-    Same,
-    Stricter,
-    Laxer,
-}
-
-impl Comparison {
-    pub const ALL: [Self; 3] = [Self::Same, Self::Stricter, Self::Laxer];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Same => "same",
-            Self::Stricter => "stricter",
-            Self::Laxer => "laxer",
-        }
+codes! {
+    /// How we would have decided, beside another approver.
+    Comparison {
+        Same = "same",
+        Stricter = "stricter",
+        Laxer = "laxer",
     }
 }
 

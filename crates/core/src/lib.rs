@@ -5,10 +5,10 @@
 //! can turn a request into an approval is in [`trust`].
 
 pub mod approval;
+mod code;
 pub mod config;
 pub mod engine;
 pub mod facts;
-mod kind;
 pub mod model;
 pub mod quarantine;
 pub mod query;

@@ -2,8 +2,6 @@
 //!
 //! No approval rests on anything here.
 
-mod hosts;
-
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -12,15 +10,15 @@ use node_approver_types::name::{Name, NodeName};
 
 use crate::facts::Facts;
 use crate::model::{Declaration, Host, Lookup, Node, Source};
-use crate::reason::{MissingProof, Reason, RecoveryObstacle, WrongIdentity};
+use crate::reason::{Reason, RecoveryObstacle, WrongIdentity};
 use crate::record::OtherKey;
 use crate::request::Request;
-use crate::trust::hosts::{Candidates, HostGroup};
+use crate::trust::hosts::{Candidates, HostGroup, node_bearing};
 use crate::trust::proof::enrolled::Enrolments;
 use crate::trust::proof::token;
 use crate::trust::serving::Serving;
-use crate::trust::{self, Evidence, declaration, lineage, quarantine};
-use crate::verdict::{Outcome, Verdict};
+use crate::trust::{self, Evidence, lineage, quarantine};
+use crate::verdict::Verdict;
 
 /// Answers one question, as of one time.
 pub struct Query<'a>(pub(crate) Evidence<'a>, pub(crate) &'a Facts);
@@ -42,8 +40,17 @@ impl Query<'_> {
     /// The host that a node runs on, live or not, if that can be told.
     pub fn host_of(mut self, node: &NodeName) -> Option<Arc<Host>> {
         let candidates = Candidates::of(&mut self.0, node);
-        let live = || Some(&candidates.live_host(&mut self.0).ok()??.main().host);
+        let live = || Some(&candidates.live_host(&mut self.0).ok()??.main.host);
         candidates.ended_host().or_else(live).cloned()
+    }
+
+    /// Every object, live or not, that describes the node's machine. A link alone is not enough,
+    /// since a node can get any host linked to it.
+    pub fn descriptions_of(mut self, node: &NodeName) -> Vec<Arc<Host>> {
+        let found = Candidates::of(&mut self.0, node);
+        let certain = found.certain_host(&mut self.0);
+        let bearers = found.live.iter().chain(&found.not_live).filter(|it| found.is_borne_by(it));
+        bearers.chain(&certain).flat_map(HostGroup::hosts).cloned().collect()
     }
 
     /// The verdict on this request if it came now.
@@ -56,7 +63,7 @@ impl Query<'_> {
         let evidence = &mut self.0;
         let verdict = match quarantine::check_names(node, names, Timestamp::MAX, evidence) {
             Ok(()) => Serving::new(evidence, node, names, evidence.now).verdict(evidence),
-            Err(reason) => Verdict::of(Outcome::Hold, vec![reason]),
+            Err(reason) => Verdict::hold(reason),
         };
         (verdict, self.0.reads.wants)
     }
@@ -64,7 +71,7 @@ impl Query<'_> {
     /// The DeclaredHosts whose status is out of date, as they should be.
     pub fn outdated_declarations(mut self) -> Vec<Declaration> {
         let outdated = self.1.hosts.declarations().filter_map(|(host, stored)| {
-            let node = declaration::node_bearing(&mut self.0, host);
+            let node = node_bearing(&mut self.0, &host.node_names);
             Some(stored.clone().seeing(node)).filter(|current| current != stored)
         });
         outdated.collect()
@@ -98,13 +105,12 @@ impl Query<'_> {
         }
         let own = candidates.certain_host(evidence);
         let enrolled = Enrolments::of_node(&candidates, own.as_ref());
-        enrolled.check_readable().map_err(|it: MissingProof| RecoveryGap::Held(it.into()))?;
+        enrolled.check_readable().map_err(|it| RecoveryGap::Held(it.into()))?;
         if let Some(kind) = recovery_token(&node.name, &enrolled, evidence) {
             return Ok(kind);
         }
         if let Some(host) = enrolled.keyed() {
-            let entries = own.iter().flat_map(HostGroup::entries);
-            let keys = entries.flat_map(|it| &it.host.enrolment).flat_map(|it| it.keys());
+            let keys = own.iter().flat_map(HostGroup::hosts).flat_map(|host| host.keys());
             let keys = Vec::from_iter(keys.filter(|key| key.kind != ProofKind::Oidc));
             return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
                 Some(key) => Ok(key.kind),
@@ -116,25 +122,16 @@ impl Query<'_> {
             return Err(RecoveryGap::NoProof);
         }
         if evidence.record(&node.name).is_some_and(|it| lineage::is_disputed(it, evidence)) {
-            return held(Reason::NodeLockedOut {
-                node: node.name.clone(),
-                obstacle: RecoveryObstacle::Disputed,
-            });
+            let obstacle = RecoveryObstacle::Disputed;
+            return held(Reason::NodeLockedOut { node: node.name.clone(), obstacle });
         }
-        match (evidence.client_keys(&node.name).last(), evidence.record_error(&node.name)) {
-            (Some(last), _)
-                if evidence.nodes_with_key(last.key).iter().any(|it| *it != node.name) =>
-            {
+        let has_no_ca = evidence.is_listed(&Source::ClientCa) && evidence.client_ca().is_none();
+        match evidence.client_keys(&node.name).last() {
+            Some(last) if evidence.is_anothers_key(last.key, &node.name) => {
                 held(WrongIdentity::SharedKey.into())
             }
-            (None, Some(error)) => {
-                held(Reason::RecordUnusable { node: node.name.clone(), error: error.clone() })
-            }
-            (None, None)
-                if evidence.is_listed(&Source::ClientCa) && evidence.client_ca().is_none() =>
-            {
-                Err(RecoveryGap::NoKeyOrCa)
-            }
+            None if let Err(unusable) = evidence.check_record(&node.name) => held(unusable),
+            None if has_no_ca => Err(RecoveryGap::NoKeyOrCa),
             _ => Ok(ProofKind::LastCertificate),
         }
     }
@@ -148,7 +145,7 @@ fn recovery_token<'a>(
     evidence: &mut Evidence<'a>,
 ) -> Option<ProofKind> {
     let pinned = token::pinned(node, enrolled.own, evidence).filter(|_| enrolled.keyed().is_none());
-    let keys = enrolled.own?.hosts().flat_map(|host| &host.enrolment).flat_map(|it| it.keys());
+    let keys = enrolled.own?.hosts().flat_map(|host| host.keys());
     let issuers = evidence.config.issuers.iter();
     let enrolled =
         keys.filter(|key| enrolled.check_key(**key, evidence).is_ok()).map(|key| key.kind);

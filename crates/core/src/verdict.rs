@@ -1,6 +1,5 @@
 //! The outcome of a decision, with its grounds.
 
-use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,28 +10,21 @@ use node_approver_types::name::Name;
 
 use crate::model::{Host, Source};
 use crate::reason::{MissingProof, Reason, RuleNumber};
+use crate::record::Drill;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Outcome {
-    Approve,
-    /// Not on today's facts.
-    Hold,
-    /// Never, whatever the cluster does.
-    Refuse,
-    /// Not ours to decide.
-    Ignore,
+crate::codes! {
+    Outcome {
+        Approve = "approve",
+        /// Not on today's facts.
+        Hold = "hold",
+        /// Never, whatever the cluster does.
+        Refuse = "refuse",
+        /// Not ours to decide.
+        Ignore = "ignore",
+    }
 }
 
 impl Outcome {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Approve => "approve",
-            Self::Hold => "hold",
-            Self::Refuse => "refuse",
-            Self::Ignore => "ignore",
-        }
-    }
-
     /// Whether the request stays pending for a reason.
     pub fn is_objection(self) -> bool {
         matches!(self, Self::Hold | Self::Refuse)
@@ -77,15 +69,21 @@ pub struct Verdict {
     /// The names of a serving request that have a witness, whatever the outcome.
     pub vouched: Vec<(Name, Witness)>,
     pub admission: Option<Admission>,
+    /// For a drill that is the node's own word: what to note in its record. Its request is then closed.
+    pub drill: Option<Box<Drill>>,
 }
 
 impl Verdict {
     pub fn of(outcome: Outcome, reasons: Vec<Reason>) -> Self {
-        Self { outcome, reasons, vouched: Vec::new(), admission: None }
+        Self { outcome, reasons, vouched: Vec::new(), admission: None, drill: None }
     }
 
     pub fn hold(reason: Reason) -> Self {
         Self::of(Outcome::Hold, vec![reason])
+    }
+
+    pub(crate) fn ignore() -> Self {
+        Self::of(Outcome::Ignore, Vec::new())
     }
 
     pub(crate) fn admit(admission: Admission) -> Self {
@@ -114,11 +112,5 @@ impl Verdict {
             Reason::ProofRequired(MissingProof::Answer(key)) => Some(*key),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }

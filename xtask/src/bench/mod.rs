@@ -52,6 +52,8 @@ enum Part {
     Renewals,
     /// `nodes` on a real control plane, against the bare lists
     Nodes,
+    /// Commands and a scrape with one rule for each node, against a tenth of the nodes
+    Rules,
     /// `fleet`, with a cluster for every 10 nodes
     Fleet,
     /// What one cluster of a fleet can cost the others
@@ -106,6 +108,7 @@ fn measure(part: Part, binary: &Path, nodes: u32) -> Result<Table> {
     match part {
         Part::Cluster => cluster::measure(binary, nodes),
         Part::Renewals => cluster::renewals::measure(binary, nodes),
+        Part::Rules => cluster::rules::measure(binary, nodes),
         Part::Nodes => cluster::nodes::measure(binary, nodes),
         Part::Fleet => cluster::fleet::measure(binary, nodes / 10),
         Part::Tenant => cluster::tenant::measure(binary),

@@ -1,7 +1,7 @@
 //! What stands in for an object that does not decode. It may have demanded a proof or forbidden a
 //! name, so the names that can still be made out admit nobody.
 
-use node_approver_core::model::{Host, HostApi, HostState, JoinUntil, Object, Source};
+use node_approver_core::model::{Host, HostApi, Object, Source};
 use node_approver_core::quarantine::{self, Quarantine};
 use node_approver_proof::{Enrolment, HostKeyError};
 use node_approver_types::name::Name;
@@ -40,16 +40,11 @@ pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Obj
         api,
         namespace,
         name: (*text("metadata.name")?).into(),
-        created: None,
         node_names: names.clone(),
         addresses: names,
         link: link.and_then(|name| name.parse().ok()),
-        provider_id: None,
-        state: HostState::Live,
-        join_until: JoinUntil::Unset,
         enrolment: Some(Enrolment { keys, requester: None }.into()),
-        declaration: None,
-        is_control_plane: false,
+        ..Host::default()
     }))
 }
 

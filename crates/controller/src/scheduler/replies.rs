@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use node_approver_api::Failure;
 use node_approver_core::engine::{CsrId, Engine};
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
-use node_approver_core::trust::drill;
 use node_approver_types::name::NodeName;
 
 use super::Scheduler;
@@ -79,7 +78,7 @@ impl Scheduler {
         {
             self.report_audit(engine, csr, self.now.time);
         }
-        let is_drill_end = drill::is_conclusive(request, verdict);
+        let is_drill_end = verdict.drill.is_some();
         match reply {
             // The roles of the programs that we replace cannot close a drill. It is noted all the same.
             Reply::Failed(ReadError::Api(error))

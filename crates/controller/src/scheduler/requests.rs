@@ -6,7 +6,6 @@ use aws_lc_rs::rand;
 use jiff::SignedDuration;
 use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
 use node_approver_core::model::APPROVAL_REASON;
-use node_approver_core::trust::drill;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::approval_message;
 use node_approver_proof::{CHALLENGE_REASON, DRILL_REASON};
@@ -96,7 +95,7 @@ impl Scheduler {
         match verdict.outcome {
             _ if !self.now.may_write || !attempt.may_start(&pending.resource_version) => None,
             Outcome::Approve => Some(Operation::Approve),
-            Outcome::Ignore if !drill::is_conclusive(request, verdict) => None,
+            Outcome::Ignore if verdict.drill.is_none() => None,
             _ if !engine.operator().covers(request) => None,
             _ if self.mode != WriteMode::All && verdict.tpm_to_challenge().is_none() => None,
             // Its verdict is out of date. Only an approval is decided afresh before it is written.
@@ -183,7 +182,7 @@ impl Scheduler {
         let verdict = pending.verdict.as_ref().filter(|it| it.outcome != Outcome::Approve)?;
         let (request, operation) = (&pending.request, self.operation_for(engine, pending)?);
         // Kubernetes deletes a denied request within the hour, and nobody can approve it.
-        if drill::is_conclusive(request, verdict) {
+        if verdict.drill.is_some() {
             let denied = render::condition("Denied", DRILL_REASON, DRILL_NOTED);
             let body = render::request(&pending.envelope, None, Some(denied))?;
             let job = self.job(pending, operation, flow)?;

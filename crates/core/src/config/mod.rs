@@ -4,7 +4,6 @@
 //! Deserializing checks each value alone. The program's loader checks keys against each other, and
 //! completes what depends on another key or on the file's place.
 
-mod host;
 mod pattern;
 mod policy;
 mod rule;
@@ -14,34 +13,36 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use educe::Educe;
 use jiff::SignedDuration;
 use node_approver_types::name::DnsName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::model::issuer::{Issuer, IssuerKind};
-use crate::spelling::values::{
-    DnsServer, Domain, FilePath, ObjectName, PositiveDuration, Timeout, days,
+use crate::model::{Host, HostApi, Inventory, Source};
+pub use crate::model::{Issuer, IssuerKind};
+use crate::spelling::{
+    As, DnsServer, Domain, FilePath, ObjectName, PositiveDuration, Timeout, days,
 };
-use crate::spelling::written::As;
-use host::HostEntry;
+pub(crate) use pattern::PatternIndex;
 pub use pattern::{NameTemplate, NodePattern, regex_problem};
 pub use policy::{
     ClientPolicy, HistoryPolicy, OPENSHIFT_BOOTSTRAPPER, RecoveryPolicy, Requester, ServingPolicy,
     UnknownHosts, Unmatched,
 };
+use rule::HostEntry;
 pub use rule::{IpsFrom, Rule};
-
-use crate::model::{Host, HostApi, Inventory, Source};
 
 const DEFAULT_API: HostApi = HostApi::OpenShift;
 
 /// What node-approver takes as evidence for kubelets' certificate requests.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Educe, Deserialize, JsonSchema)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Config {
     /// The APIs to take hosts from. An empty list means none.
     #[schemars(extend("default" = [{"api": DEFAULT_API.group()}]))]
+    #[educe(Default = vec![Arc::new(Inventory::all_of(DEFAULT_API))])]
     pub machines: Vec<Arc<Inventory>>,
     /// Machines that you declare to exist.
     #[serde(with = "As::<Vec<HostEntry>>")]
@@ -55,6 +56,7 @@ pub struct Config {
     pub serving: ServingPolicy,
     /// Requests for a longer lifetime are refused.
     #[serde(with = "As::<PositiveDuration>")]
+    #[educe(Default = days(367))]
     pub max_lifetime: SignedDuration,
     pub history: HistoryPolicy,
     pub recovery: RecoveryPolicy,
@@ -70,27 +72,6 @@ pub struct Config {
     /// The approver's inventories that a command has no kubeconfig for.
     #[serde(skip)]
     pub unreachable_machines: Vec<Arc<Inventory>>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            machines: vec![Arc::new(Inventory::all_of(DEFAULT_API))],
-            hosts: Vec::new(),
-            issuers: Vec::new(),
-            domains: Vec::new(),
-            client: ClientPolicy::default(),
-            serving: ServingPolicy::default(),
-            max_lifetime: days(367),
-            history: HistoryPolicy::default(),
-            recovery: RecoveryPolicy::default(),
-            deny: false,
-            kubelet_ca: None,
-            dns: DnsSettings::default(),
-            remedies: Remedies::Configuration,
-            unreachable_machines: Vec::new(),
-        }
-    }
 }
 
 impl Config {
@@ -111,9 +92,10 @@ impl Config {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Remedies {
+    #[default]
     Configuration,
     KubeletCsrApprover,
 }
@@ -140,7 +122,8 @@ pub enum KubeletCa {
 }
 
 /// Look-ups for rules.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Educe, Deserialize, JsonSchema)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DnsSettings {
     /// Addresses, each with an optional port. Without any, the system's servers.
@@ -148,13 +131,8 @@ pub struct DnsSettings {
     pub servers: Vec<SocketAddr>,
     /// How long one look-up may take.
     #[serde(with = "As::<Timeout>")]
+    #[educe(Default = Duration::from_secs(3))]
     pub timeout: Duration,
     /// Whether to use the hosts file and the search domains too, as Go programs do.
     pub search: bool,
-}
-
-impl Default for DnsSettings {
-    fn default() -> Self {
-        Self { servers: Vec::new(), timeout: Duration::from_secs(3), search: false }
-    }
 }

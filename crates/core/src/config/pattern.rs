@@ -1,5 +1,6 @@
 //! The patterns and templates of a rule. Their errors complete the sentence `"<value>" ...`.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,18 +8,23 @@ use node_approver_types::name::{DnsName, NodeName};
 use node_approver_types::text::escaped;
 use regex::{Regex, RegexBuilder};
 
-/// A regular expression for a node's whole name, in any case.
-#[derive(Debug, Clone)]
-pub struct NodePattern(Regex);
+/// A regular expression for a whole name, in any case.
+#[derive(Debug, Clone, Default)]
+pub struct NodePattern {
+    /// Each name that matches begins with one of these. Without `regex`, it is one of these.
+    starts: BTreeSet<String>,
+    /// A pattern that only lists names needs none, and so thousands of those cost little.
+    regex: Option<Regex>,
+}
 
 impl NodePattern {
     pub fn matches(&self, node: &NodeName) -> bool {
-        self.0.is_match(node.as_str())
+        self.is_match(node.as_str())
     }
 
-    /// For a rule's `dns_pattern`.
-    pub fn into_regex(self) -> Regex {
-        self.0
+    /// `name` is in lower case.
+    pub fn is_match(&self, name: &str) -> bool {
+        self.regex.as_ref().map_or_else(|| self.starts.contains(name), |it| it.is_match(name))
     }
 }
 
@@ -26,6 +32,9 @@ impl FromStr for NodePattern {
     type Err = regex::Error;
 
     fn from_str(pattern: &str) -> Result<Self, regex::Error> {
+        if let Some(starts) = listed_names(pattern) {
+            return Ok(Self { starts, regex: None });
+        }
         // The syntax is checked before the anchors are added, since `a)|(b` would escape them.
         if let Err(error @ regex::Error::Syntax(_)) =
             RegexBuilder::new(pattern).size_limit(0).build()
@@ -34,8 +43,57 @@ impl FromStr for NodePattern {
         }
         // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
         let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
-        let pattern = pattern.split(r"\\").map(ascii).collect::<Vec<_>>().join(r"\\");
-        RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build().map(Self)
+        let whole = Vec::from_iter(pattern.split(r"\\").map(ascii)).join(r"\\");
+        let regex = RegexBuilder::new(&format!("^(?:{whole})$")).case_insensitive(true).build()?;
+        Ok(Self { starts: [fixed_start(pattern)].into(), regex: Some(regex) })
+    }
+}
+
+/// The names in a pattern like `a\.corp`, `a|b` or `worker-(1|2)\.corp`, as `config init` writes them.
+fn listed_names(pattern: &str) -> Option<BTreeSet<String>> {
+    let group = pattern.split_once('(').and_then(|(start, it)| Some((start, it.split_once(')')?)));
+    let (start, (choices, end)) = group.unwrap_or(("", (pattern, "")));
+    let name = |choice| {
+        let is_plain =
+            [start, choice, end].iter().all(|it| it.replace(r"\.", "").chars().all(is_word));
+        let name = [start, choice, end].concat().replace('\\', "").to_ascii_lowercase();
+        (is_plain && name.parse::<NodeName>().is_ok()).then_some(name)
+    };
+    choices.split('|').map(name).collect()
+}
+
+/// What every match begins with, as far as is plain to see.
+fn fixed_start(pattern: &str) -> String {
+    let start = pattern.split(|c| !is_word(c)).next().filter(|_| !pattern.contains('|'));
+    let mut start = start.unwrap_or_default().to_ascii_lowercase();
+    // A repetition may make the last character optional.
+    if !pattern.get(start.len()..).is_some_and(|rest| rest.starts_with(['.', '\\', '['])) {
+        start.pop();
+    }
+    start
+}
+
+fn is_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '-'
+}
+
+/// The places of patterns in a list, by how their names begin.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct PatternIndex(HashMap<String, Vec<usize>>);
+
+impl PatternIndex {
+    pub fn new<'a>(patterns: impl Iterator<Item = &'a NodePattern>) -> Self {
+        let mut index = Self::default();
+        for (place, pattern) in patterns.enumerate() {
+            pattern.starts.iter().for_each(|it| index.0.entry(it.clone()).or_default().push(place));
+        }
+        index
+    }
+
+    /// A superset of those that match the node.
+    pub fn candidates(&self, node: &NodeName) -> BTreeSet<usize> {
+        let starts = (0..=node.as_str().len()).filter_map(|length| node.as_str().get(..length));
+        starts.filter_map(|start| self.0.get(start)).flatten().copied().collect()
     }
 }
 
@@ -153,6 +211,44 @@ mod tests {
         for text in ["{name}", "{node", "a*.corp", "**.corp", "**", "a..b", "a..", "", "192.0.2.1"]
         {
             assert!(text.parse::<NameTemplate>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_index_and_the_lists_of_names_agree_with_a_scan_by_regular_expressions() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = |parts: &[&str], most| -> String {
+            (0..random.usize(1..=most)).map(|_| *random.choice(parts).unwrap()).collect()
+        };
+        let parts =
+            r"a a b B 1 - \. \. . | ( ) (a|b) (|1) ? * + {0} {0,2} \d \ [ab] [ (?i) (?-i) ^ $ \b";
+        let parts = Vec::from_iter(parts.split(' ').chain(["\u{212a}", "(?x) ", "k"]));
+        let (mut patterns, mut regexes) = (Vec::<NodePattern>::new(), Vec::new());
+        for written in Vec::from_iter((0..1500).map(|_| text(&parts, 4))) {
+            let regex = Regex::new(&written).and(Regex::new(&format!("(?i)^(?:{written})$")));
+            assert_eq!(written.parse::<NodePattern>().is_ok(), regex.is_ok(), "{written}");
+            patterns.extend(written.parse().ok());
+            regexes.extend(regex.ok());
+        }
+        assert!(patterns.iter().filter(|it| it.regex.is_none()).count() > 50);
+        let index = PatternIndex::new(patterns.iter());
+        let names = (0..300).map(|_| text(&["a", "b", "1", "-", ".", "k"], 4));
+        for node in names.filter_map(|name| name.parse::<NodeName>().ok()) {
+            let found =
+                index.candidates(&node).into_iter().filter(|at| patterns[*at].matches(&node));
+            let scanned = (0..regexes.len()).filter(|at| regexes[*at].is_match(node.as_str()));
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(scanned), "{node}");
+        }
+    }
+
+    #[test]
+    fn a_node_is_compared_with_few_of_the_rules_that_each_name_their_own() {
+        for shape in [r"n-#\.corp", "n-#.corp", r"N-(#|#-b)\.corp", r"x|n-#\.corp", r"n-#\..*"] {
+            let own = |number: usize| shape.replace('#', &number.to_string()).parse().unwrap();
+            let patterns = Vec::<NodePattern>::from_iter((0..200).map(own));
+            let candidates =
+                PatternIndex::new(patterns.iter()).candidates(&"n-123.corp".parse().unwrap());
+            assert!(candidates.contains(&123) && candidates.len() <= 3, "{shape}: {candidates:?}");
         }
     }
 

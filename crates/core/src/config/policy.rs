@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use educe::Educe;
 use ipnet::IpNet;
 use jiff::SignedDuration;
 use node_approver_types::name::Name;
@@ -10,25 +11,29 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::rule::Rule;
-use crate::spelling::values::{Address, Duration, PositiveDuration, Range, days};
-use crate::spelling::written::As;
+use crate::spelling::{Address, As, Duration, PositiveDuration, Range, days};
 
 pub const OPENSHIFT_BOOTSTRAPPER: &str =
     "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper";
 
 /// Requests for a client certificate, by which a node joins.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Educe, Deserialize, JsonSchema)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClientPolicy {
     /// Whether to decide client requests. If not, they are left to others.
+    #[educe(Default = true)]
     pub enabled: bool,
     /// The bootstrap identities that may ask.
+    #[educe(Default = bootstrappers())]
     pub requesters: Vec<Requester>,
     /// How long after a Machine's creation its node may ask.
     #[serde(with = "As::<Duration>")]
+    #[educe(Default = SignedDuration::from_hours(2))]
     pub join_window: SignedDuration,
     /// How much older than its Machine a request may seem.
     #[serde(with = "As::<Duration>")]
+    #[educe(Default = SignedDuration::from_secs(10))]
     pub clock_skew: SignedDuration,
     /// Whether a node may also join under its Machine's own name, for providers that report
     /// addresses only after the join.
@@ -42,29 +47,19 @@ pub struct ClientPolicy {
     pub unknown_hosts: UnknownHosts,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum UnknownHosts {
+    #[default]
     Hold,
     Admit,
 }
 
-impl Default for ClientPolicy {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            requesters: vec![
-                Requester::User(OPENSHIFT_BOOTSTRAPPER.to_owned()),
-                Requester::Group("system:bootstrappers".to_owned()),
-            ],
-            join_window: SignedDuration::from_hours(2),
-            clock_skew: SignedDuration::from_secs(10),
-            match_machine_name: false,
-            paused_because: None,
-            require_proof: false,
-            unknown_hosts: UnknownHosts::Hold,
-        }
-    }
+fn bootstrappers() -> Vec<Requester> {
+    vec![
+        Requester::User(OPENSHIFT_BOOTSTRAPPER.into()),
+        Requester::Group("system:bootstrappers".into()),
+    ]
 }
 
 /// A user or a group.
@@ -106,24 +101,22 @@ pub enum Unmatched {
 }
 
 /// The records of certificates issued earlier.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Educe, Deserialize, JsonSchema)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HistoryPolicy {
     /// Whether to keep records and let them vouch.
+    #[educe(Default = true)]
     pub enabled: bool,
     /// How long past its certificate's expiry a record counts.
     #[serde(with = "As::<Duration>")]
+    #[educe(Default = days(400))]
     pub max_age: SignedDuration,
 }
 
-impl Default for HistoryPolicy {
-    fn default() -> Self {
-        Self { enabled: true, max_age: days(400) }
-    }
-}
-
 /// Nodes whose client certificate has expired.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Educe, Deserialize, JsonSchema)]
+#[educe(Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecoveryPolicy {
     /// Whether to let one back in that proves itself with the key of its last certificate.
@@ -132,11 +125,6 @@ pub struct RecoveryPolicy {
     pub automatic: bool,
     /// How long after the approver's start automatic recovery stays on.
     #[serde(with = "As::<PositiveDuration>")]
+    #[educe(Default = SignedDuration::from_hours(1))]
     pub within: SignedDuration,
-}
-
-impl Default for RecoveryPolicy {
-    fn default() -> Self {
-        Self { with_proof: false, automatic: false, within: SignedDuration::from_hours(1) }
-    }
 }

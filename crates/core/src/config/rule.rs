@@ -1,30 +1,84 @@
-//! An entry under `serving.rules`.
+//! The entries under `hosts` and `serving.rules`.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
-use node_approver_types::name::{DnsName, NodeName};
+use jiff::Timestamp;
+use node_approver_proof::{Enrolment, HostKey};
+use node_approver_types::name::{DnsName, Name, NodeName};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::host::UserName;
 use super::pattern::{NameTemplate, NodePattern, pattern, template};
-use crate::spelling::values::Range;
-use crate::spelling::written::{As, strings};
+use crate::model::Host;
+use crate::spelling::{Address, As, Node, Range, Time, Written, strings};
 
 strings! {
-    Nodes(NodePattern) = pattern;
-    DnsPattern(Regex) = |text| pattern(text).map(NodePattern::into_regex);
+    Pattern(NodePattern) = pattern;
     Template(NameTemplate) = template;
 }
 
+// A private key or a token may be pasted here by mistake, so errors must not repeat the value.
+strings! {
+    secret Key(HostKey) = str::parse::<HostKey>;
+    secret UserName(Box<str>) = user_name;
+}
+
+/// One machine.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct HostEntry {
+    /// The name of its Node.
+    #[serde(with = "As::<Node>")]
+    #[schemars(example = &"worker-1")]
+    name: NodeName,
+    /// The other DNS names and the IP addresses that its serving certificate may have.
+    #[serde(default, with = "As::<Vec<Address>>")]
+    addresses: Vec<Name>,
+    /// It may join until this time, which needs a zone. Without it, it may not join.
+    #[serde(default, with = "As::<Option<Time>>")]
+    #[schemars(extend("format" = "date-time", "nullable" = true))]
+    join_until: Option<Timestamp>,
+    /// Its SSH host keys, its TPM's key or its tokens' subject, as `node-approver agent keys` prints
+    /// them. Its client requests need a proof by one of them.
+    #[serde(default, with = "As::<Vec<Key>>")]
+    keys: Vec<HostKey>,
+    /// The user name of a credential that it alone has, and must join with.
+    #[serde(default, with = "As::<Option<UserName>>")]
+    #[schemars(example = &"system:bootstrap:abcdef")]
+    requester: Option<Box<str>>,
+    /// A user name that may ask for its serving certificate in place of its node, as a virtual
+    /// kubelet does, for its name and its addresses.
+    #[serde(default, with = "As::<Option<UserName>>")]
+    #[schemars(example = &"system:serviceaccount:edge:virtual-kubelet")]
+    serving_requester: Option<Box<str>>,
+}
+
+impl Written<Arc<Host>> for HostEntry {
+    fn value(self) -> Arc<Host> {
+        let host = Host::declared(&self.name, &self.addresses, self.join_until);
+        let (enrolment, user) = (Enrolment::new(self.keys, self.requester), self.serving_requester);
+        Arc::new(Host { enrolment, serving_requester: user.map(Into::into), ..host })
+    }
+}
+
+fn user_name(text: &str) -> Result<Box<str>, &'static str> {
+    if Regex::new(r"(^|:)[a-z0-9]{6}\.[a-z0-9]{16}$").is_ok_and(|token| token.is_match(text)) {
+        return Err(
+            "this holds a token's secret; write system:bootstrap: and the part before the dot",
+        );
+    }
+    Ok(text.into())
+}
+
 /// What the matching nodes may ask for.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rule {
     /// A regular expression for the node's whole name.
-    #[serde(with = "As::<Nodes>")]
+    #[serde(with = "As::<Pattern>")]
     #[schemars(example = &r"worker-\d+")]
     pub nodes: NodePattern,
     /// Templates for DNS names. {node} is the node's name, {short} its first label, * any one
@@ -32,8 +86,8 @@ pub struct Rule {
     #[serde(default, with = "As::<Vec<Template>>")]
     pub dns_names: Vec<NameTemplate>,
     /// A regular expression for a whole DNS name. Together with dnsNames, a name must fit both.
-    #[serde(default, with = "As::<Option<DnsPattern>>")]
-    pub dns_pattern: Option<Regex>,
+    #[serde(default, with = "As::<Option<Pattern>>")]
+    pub dns_pattern: Option<NodePattern>,
     /// The rule passes over a request with more DNS names than this.
     pub max_dns_names: Option<usize>,
     /// Whether each DNS name must resolve, and only to addresses within ipRanges.
@@ -75,18 +129,7 @@ pub enum IpsFrom {
 impl Rule {
     /// A rule for these nodes that allows nothing yet.
     pub fn for_nodes(nodes: NodePattern) -> Self {
-        Self {
-            nodes,
-            dns_names: Vec::new(),
-            dns_pattern: None,
-            max_dns_names: None,
-            must_resolve: false,
-            ip_ranges: Vec::new(),
-            ips_from: IpsFrom::default(),
-            api_endpoint: false,
-            require_host: false,
-            requester: None,
-        }
+        Self { nodes, ..Self::default() }
     }
 
     /// A rule with neither `dns_names` nor `dns_pattern` allows no DNS name.

@@ -9,7 +9,7 @@ use node_approver_types::name::NodeName;
 use crate::facts::{Facts, SourceStatus};
 use crate::model::{Kind, Provides, Source};
 use crate::record::MOST_KEYS;
-use crate::trust::{Issued, REGISTRATION_TIME};
+use crate::trust::{Issued, permission::REGISTRATION_TIME};
 
 /// Bounds the memory that issued requests for unknown nodes can take.
 pub(super) const MAX_WAITING: usize = 20_000;

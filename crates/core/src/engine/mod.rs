@@ -15,7 +15,7 @@ use node_approver_types::name::NodeName;
 
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
-use crate::config::Config;
+use crate::config::{Config, PatternIndex, Rule};
 use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
 use crate::model::{Answer, Declaration, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
@@ -78,7 +78,7 @@ impl Engine {
     pub fn start(config: Config, started: Timestamp) -> Self {
         let mut engine = Self { config, last_looked: Timestamp::MIN, ..Self::default() };
         engine.facts.cluster.started = started;
-        engine.declare_hosts();
+        engine.configure();
         engine
     }
 
@@ -89,15 +89,15 @@ impl Engine {
 
     pub fn reconfigure(&mut self, config: Config) {
         self.config = config;
-        self.declare_hosts();
+        self.configure();
     }
 
     pub fn set_operator(&mut self, operator: Operator) {
         self.operator = operator;
-        self.declare_hosts();
+        self.configure();
     }
 
-    fn declare_hosts(&mut self) {
+    fn configure(&mut self) {
         let Self { config, operator, facts, touched, .. } = self;
         let named = (!operator.hosts.is_empty()).then_some((Source::Operator, &operator.hosts));
         let declared = [(Source::Declared, &config.hosts)].into_iter().chain(named);
@@ -114,6 +114,7 @@ impl Engine {
             }
             facts.apply(Update::Listed(source), touched);
         }
+        facts.cluster.rules = PatternIndex::new(config.serving.rules.iter().map(|it| &it.nodes));
         touched.everything = true;
         self.meter.revision += 1;
         self.wake();
@@ -224,7 +225,7 @@ impl Engine {
         let (verdict, node, key) = (verdict.as_ref()?, request.node.clone()?, request.key);
         let grounds = trust::authorize(request, verdict, &mut self.evidence(now))?;
         let open =
-            grounds.window.map(|_| trust::declaration::open_to(&mut self.evidence(now), &node));
+            grounds.window.map(|_| trust::permission::open_to(&mut self.evidence(now), &node));
         let used_windows =
             open.into_iter().flatten().map(|it| it.clone().joined(now, key)).collect();
         if verdict.admission.as_ref().is_some_and(|it| *it != Admission::Renewal) {
@@ -282,6 +283,11 @@ impl Engine {
 
     pub fn operator(&self) -> &Operator {
         &self.operator
+    }
+
+    /// The rules for this node.
+    pub fn rules_for<'a>(&'a self, node: &NodeName) -> impl Iterator<Item = &'a Rule> {
+        self.evidence(Timestamp::MIN).rules_for(node).into_iter().map(|(_, rule)| rule)
     }
 
     pub fn pending(&self) -> &PendingRequests {

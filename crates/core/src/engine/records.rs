@@ -6,7 +6,7 @@ use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
 use super::issued::{MAX_WAITING, can_learn};
-use super::{CsrId, Engine};
+use super::{CsrId, Engine, PendingCsr};
 use crate::facts::{ServingOrigin, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Source};
 use crate::record::Record;
@@ -27,11 +27,11 @@ impl Engine {
         self.facts.records.unsaved.insert(node);
     }
 
-    /// Notes a pending drill in its node's record, if it is conclusive.
+    /// Notes in its node's record the drill that this request's verdict holds, if it holds one.
     pub fn note_drill(&mut self, id: CsrId, now: Timestamp) {
-        let pending = self.pending.get(id).and_then(|it| Some((&it.request, it.verdict.as_ref()?)));
-        if let Some((request, verdict)) = pending
-            && let Some(record) = drill::record(request, verdict, &mut self.evidence(now))
+        if let Some(PendingCsr { request, verdict: Some(verdict), .. }) = self.pending.get(id)
+            && let Some((node, passed)) = request.node.as_ref().zip(verdict.drill.clone())
+            && let Some(record) = drill::record(node, passed, &mut self.evidence(now))
         {
             self.facts.records.learn(record, None, &mut self.touched);
             self.wake();

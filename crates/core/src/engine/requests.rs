@@ -76,9 +76,9 @@ impl Engine {
                     let names = &certificate.names;
                     self.reserve(&node, names, &grounds, Some(&csr.name), *at);
                 }
-                if let Some(issued) = Issued::in_request(&csr, kind, &node, &certificate, &der) {
+                if let Some(issued) = Issued::in_request(&csr, kind, &certificate, &der) {
                     let at = certificate.lifetime().issued().min(now).max(*at);
-                    self.note_admission(&csr, &node, issued.key, at);
+                    self.note_admission(&csr, &node, issued.key(), at);
                     self.note(&node, issued, now);
                 }
             }

@@ -11,6 +11,7 @@ use node_approver_types::name::Name;
 
 use super::sources::{Skippable, SourceState, SourceStatus};
 use super::table::Table;
+use crate::config::PatternIndex;
 use crate::model::{Object, ObjectKey, Provides, Source};
 use crate::quarantine::Quarantine;
 
@@ -26,6 +27,8 @@ pub struct ClusterWide {
     pub(crate) objects: Table,
     /// The keys of the CAs by which a proof may name this cluster.
     pub(crate) identity: Vec<KeyId>,
+    /// Of the `nodes` of the configuration's rules.
+    pub(crate) rules: PatternIndex,
 }
 
 impl ClusterWide {
@@ -41,21 +44,28 @@ impl ClusterWide {
         self.lists.contains_key(source)
     }
 
-    /// Requests or Nodes, if either is being listed afresh. Until that ends, our facts may be far behind.
-    pub(crate) fn stale(&self) -> Option<Source> {
-        Source::ESSENTIAL.into_iter().find(|source| self.is_being_listed(source))
+    pub(crate) fn check_listed(&self, source: Source) -> Result<(), Source> {
+        if self.is_listed(&source) { Ok(()) } else { Err(source) }
     }
 
-    /// The first source of such facts that has not been read yet, and so must be waited for.
-    pub(crate) fn unknown(&self, wanted: &[Provides]) -> Option<Source> {
-        let mut sources = self.sources.iter().filter(|(it, _)| wanted.contains(&it.provides()));
-        sources.find(|(_, state)| state.is_unknown()).map(|(source, _)| source.clone())
+    /// Fails with the first source of such facts that has not been read yet, and must be waited for.
+    pub(crate) fn check_known(&self, wanted: &[Provides]) -> Result<(), Source> {
+        self.check(|source, state| wanted.contains(&source.provides()) && state.is_unknown())
     }
 
-    /// As [`Self::unknown`], and also a source whose watch is broken or that is being listed again.
-    pub(crate) fn outdated(&self, wanted: &[Provides]) -> Option<Source> {
-        let mut sources = self.sources.keys().filter(|it| wanted.contains(&it.provides()));
-        sources.find(|source| self.is_outdated(source)).cloned()
+    /// As [`Self::check_known`], and also if its watch is broken or it is being listed again.
+    pub(crate) fn check_current(&self, wanted: &[Provides]) -> Result<(), Source> {
+        self.check(|source, _| wanted.contains(&source.provides()) && self.is_outdated(source))
+    }
+
+    /// Fails while requests or Nodes are being listed afresh, since our facts may then be far behind.
+    pub(crate) fn check_no_list(&self) -> Result<(), Source> {
+        self.check(|source, _| Source::ESSENTIAL.contains(source) && self.is_being_listed(source))
+    }
+
+    fn check(&self, fails: impl Fn(&Source, &SourceState) -> bool) -> Result<(), Source> {
+        let failed = self.sources.iter().find(|(source, state)| fails(source, state));
+        failed.map_or(Ok(()), |(source, _)| Err(source.clone()))
     }
 
     pub(crate) fn is_outdated(&self, source: &Source) -> bool {

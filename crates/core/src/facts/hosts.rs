@@ -33,10 +33,8 @@ impl HostEntry {
         (host.addresses.iter().map(IndexKey::of))
             .chain(stems.chain([&*host.name]).chain(instance).map(IndexKey::of_text))
             .chain(host.link.iter().map(IndexKey::of_node))
-            .chain(host.enrolment.iter().flat_map(|enrolment| {
-                let keys = enrolment.keys().iter().map(|key| IndexKey::of_key(key.id));
-                keys.chain(enrolment.requester.as_deref().map(IndexKey::of_text))
-            }))
+            .chain(host.keys().iter().map(|key| IndexKey::of_key(key.id)))
+            .chain(host.requester().map(IndexKey::of_text))
     }
 }
 

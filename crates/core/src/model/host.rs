@@ -1,19 +1,20 @@
+//! Hosts, and the APIs that they come from.
+
 use std::fmt;
 
 use jiff::Timestamp;
-use node_approver_proof::{Enrolment, HostKeyError};
+use node_approver_proof::{Enrolment, HostKey, HostKeyError::Undecodable};
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::escaped;
 
 use super::declaration::Declaration;
-use super::host_api::{HostApi, Role};
 
 /// The annotation on a Machine that extends or reopens its join window.
 pub const JOIN_UNTIL_ANNOTATION: &str = "node-approver/join-until";
 
 /// A machine that the operator or a provisioner says exists.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Host {
     pub api: HostApi,
     pub namespace: Option<ArcStr>,
@@ -35,20 +36,24 @@ pub struct Host {
     pub join_until: JoinUntil,
     /// The keys and the requester that it must prove itself with, if it has any.
     pub enrolment: Option<Box<Enrolment>>,
+    /// A user who may ask for a serving certificate in its node's place. Only the configuration sets it.
+    pub serving_requester: Option<ArcStr>,
     /// Only a DeclaredHost has one.
     pub declaration: Option<Box<Declaration>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum HostState {
+    #[default]
     Live,
     Deleting,
     Failed,
 }
 
 /// A Machine's [`JOIN_UNTIL_ANNOTATION`], or a declared host's `joinUntil`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub enum JoinUntil {
+    #[default]
     Unset,
     At(Box<Window>),
     /// The annotation holds this, which is no RFC 3339 time.
@@ -80,9 +85,17 @@ impl JoinUntil {
 impl Host {
     /// Whether it only holds the names of an object that does not decode.
     pub fn is_undecodable(&self) -> bool {
-        self.enrolment
-            .as_ref()
-            .is_some_and(|it| matches!(it.keys, Err(HostKeyError::Undecodable(_))))
+        matches!(self.enrolment.as_deref(), Some(Enrolment { keys: Err(Undecodable(_)), .. }))
+    }
+
+    /// The keys that are enrolled on it, as far as they can be read.
+    pub(crate) fn keys(&self) -> &[HostKey] {
+        self.enrolment.as_ref().map_or(&[], |enrolment| enrolment.keys())
+    }
+
+    /// The user name of its own credential.
+    pub(crate) fn requester(&self) -> Option<&str> {
+        self.enrolment.as_ref()?.requester.as_deref()
     }
 
     /// Whether its provisioner does not know what its node is called, as with a NodeClaim.
@@ -95,25 +108,10 @@ impl Host {
         let own = name.to_name();
         let others = addresses.iter().filter(|address| **address != own).cloned();
         let addresses: Box<[Name]> = std::iter::once(own.clone()).chain(others).collect();
-        Self {
-            api: HostApi::Declared,
-            namespace: None,
-            name: name.as_str().into(),
-            created: None,
-            node_names: addresses
-                .iter()
-                .filter(|address| **address == own || address.as_dns().is_some())
-                .cloned()
-                .collect(),
-            addresses,
-            link: None,
-            provider_id: None,
-            state: HostState::Live,
-            is_control_plane: false,
-            join_until: JoinUntil::new(join_until, None),
-            enrolment: None,
-            declaration: None,
-        }
+        let is_borne = |address: &&Name| **address == own || address.as_dns().is_some();
+        let node_names = addresses.iter().filter(is_borne).cloned().collect();
+        let (name, join_until) = (name.as_str().into(), JoinUntil::new(join_until, None));
+        Self { name, node_names, addresses, join_until, ..Self::default() }
     }
 }
 
@@ -125,5 +123,59 @@ impl fmt::Display for Host {
             write!(f, "{}/", escaped(namespace))?;
         }
         f.write_str(&escaped(&self.name))
+    }
+}
+
+/// How far an object is trusted to describe a host. Nothing here asks which API it came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It vouches for its addresses.
+    Machine,
+    /// A Machine that another API of this role may show too, under the same name.
+    MirroredMachine,
+    /// A Machine that may not know its node's name. Its link then vouches for that, weakly.
+    NamelessMachine,
+    /// The hardware beneath a Machine, and one host with the Machine that has its addresses.
+    Server,
+    /// The operator's word. It adds to a Machine, and what it granted ends with it.
+    Declaration,
+}
+
+crate::codes! {
+    /// Who says that a host exists: the API's group, the plural in its URLs, and how far it is trusted.
+    #[derive(Default, enum_assoc::Assoc)]
+    #[func(pub fn resource(self) -> &'static str { "machines" })]
+    #[func(pub fn kind(self) -> &'static str { "Machine" })]
+    #[func(pub(crate) fn role(self) -> Role)]
+    HostApi {
+        #[assoc(role = Role::MirroredMachine)]
+        OpenShift = "machine.openshift.io",
+        #[assoc(role = Role::MirroredMachine)]
+        ClusterApi = "cluster.x-k8s.io",
+        #[assoc(role = Role::NamelessMachine)]
+        Kubermatic = "cluster.k8s.io",
+        #[assoc(role = Role::Machine)]
+        Gardener = "machine.sapcloud.io",
+        #[assoc(role = Role::Server, kind = "BareMetalHost", resource = "baremetalhosts")]
+        BareMetalHost = "metal3.io",
+        #[assoc(role = Role::NamelessMachine, kind = "NodeClaim", resource = "nodeclaims")]
+        NodeClaim = "karpenter.sh",
+        /// The operator: in the configuration, a DeclaredHost or a command. It comes last.
+        #[default]
+        #[assoc(role = Role::Declaration, kind = "declared host", resource = "")]
+        Declared = "",
+    }
+}
+
+impl HostApi {
+    /// Those that are inventories.
+    pub const APIS: &[Self] = Self::ALL.split_at(Self::ALL.len() - 1).0;
+
+    pub fn from_group(group: &str) -> Option<Self> {
+        Self::APIS.iter().copied().find(|api| api.group() == group)
+    }
+
+    pub fn group(self) -> &'static str {
+        self.as_str()
     }
 }

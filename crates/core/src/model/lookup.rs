@@ -1,13 +1,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use enum_assoc::Assoc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::Certificate;
 use node_approver_types::name::{DnsName, NodeName};
 
-use super::issuer::Issuer;
+use super::entries::Issuer;
 
 /// Something a verdict wants to know that cannot be watched.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -23,44 +24,22 @@ pub enum Lookup {
 }
 
 /// The outcome of a [`Lookup`]. An error is a phrase for the operator.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc)]
+#[func(pub fn question(&self) -> Lookup)]
 pub enum Answer {
     /// No address at all means that the name has no record.
-    Dns {
-        name: DnsName,
-        addresses: Result<Vec<IpAddr>, String>,
-    },
+    #[assoc(question = Lookup::Dns(_name.clone()))]
+    Dns { name: DnsName, addresses: Result<Vec<IpAddr>, String> },
     /// A certificate here is verified: valid now, chained to the kubelet CA, and this node's.
-    Handshake {
-        node: NodeName,
-        node_uid: ArcStr,
-        certificate: Result<Box<Certificate>, String>,
-    },
+    #[assoc(question = Lookup::Handshake(_node.clone()))]
+    Handshake { node: NodeName, node_uid: ArcStr, certificate: Result<Box<Certificate>, String> },
     /// `None` means that the node has no Lease.
-    Heartbeat {
-        node: NodeName,
-        lease: Result<Option<Heartbeat>, String>,
-    },
-    HostSubnet {
-        node: NodeName,
-        egress: Result<Vec<IpAddr>, String>,
-    },
-    IssuerKeys {
-        issuer: Arc<Issuer>,
-        keys: Result<KeySet, String>,
-    },
-}
-
-impl Answer {
-    pub fn question(&self) -> Lookup {
-        match self {
-            Self::Dns { name, .. } => Lookup::Dns(name.clone()),
-            Self::Handshake { node, .. } => Lookup::Handshake(node.clone()),
-            Self::Heartbeat { node, .. } => Lookup::Heartbeat(node.clone()),
-            Self::HostSubnet { node, .. } => Lookup::HostSubnet(node.clone()),
-            Self::IssuerKeys { issuer, .. } => Lookup::IssuerKeys(issuer.clone()),
-        }
-    }
+    #[assoc(question = Lookup::Heartbeat(_node.clone()))]
+    Heartbeat { node: NodeName, lease: Result<Option<Heartbeat>, String> },
+    #[assoc(question = Lookup::HostSubnet(_node.clone()))]
+    HostSubnet { node: NodeName, egress: Result<Vec<IpAddr>, String> },
+    #[assoc(question = Lookup::IssuerKeys(_issuer.clone()))]
+    IssuerKeys { issuer: Arc<Issuer>, keys: Result<KeySet, String> },
 }
 
 /// A node's Lease.

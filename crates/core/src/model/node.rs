@@ -1,5 +1,3 @@
-use std::net::IpAddr;
-
 use jiff::Timestamp;
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NodeName};
@@ -32,11 +30,4 @@ impl Node {
         (&self.uid, &self.addresses, &self.provider_id, self.kubelet_port)
             == (&old.uid, &old.addresses, &old.provider_id, old.kubelet_port)
     }
-}
-
-/// An egress address that the network plugin has put on a node.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct EgressAssignment {
-    pub node: NodeName,
-    pub address: IpAddr,
 }

@@ -1,13 +1,15 @@
+//! The objects that sources hold, and the updates that carry them.
+
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
+use node_approver_types::name::{Name, NodeName};
 
-use super::{Csr, EgressAssignment, Host, Node, Source};
-use crate::model::BoundToken;
+use super::{Csr, Host, Inventory, Node, Source};
 use crate::quarantine::Quarantine;
 use crate::record::StoredRecord;
 
@@ -93,4 +95,21 @@ impl Update {
             | Self::Recovered(source) => source,
         }
     }
+}
+
+/// An egress address that the network plugin has put on a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EgressAssignment {
+    pub node: NodeName,
+    pub address: IpAddr,
+}
+
+/// The bootstrap token that Cluster API made for one Machine. Its secret is not kept.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BoundToken {
+    pub inventory: Arc<Inventory>,
+    pub namespace: Option<ArcStr>,
+    pub machine: ArcStr,
+    /// `system:bootstrap:` and the token's ID.
+    pub requester: Box<str>,
 }

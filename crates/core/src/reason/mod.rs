@@ -1,11 +1,12 @@
 //! Why a request is held or refused. One value feeds log, annotation, Event, metric and CLI.
 
-mod code;
 pub(crate) mod hint;
 mod proof;
 
 use std::sync::Arc;
 
+use derive_more::From;
+use enum_assoc::Assoc;
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::ProofError;
@@ -15,114 +16,86 @@ use crate::model::{Host, Source};
 use crate::record::{Grant, RecordError};
 use crate::request::ShapeError;
 
-pub use code::Code;
-
+pub use crate::code::Code;
 pub use proof::{MissingProof, WrongIdentity};
 
 /// Rules are numbered from 1, in the order of the configuration.
 pub type RuleNumber = usize;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc, From)]
+#[func(pub fn code(&self) -> Code)]
 pub enum Reason {
+    #[assoc(code = _0.code())]
     Malformed(ShapeError),
-    LifetimeTooLong {
-        asked: SignedDuration,
-        limit: SignedDuration,
-    },
-    NotABootstrapper {
-        username: Box<str>,
-    },
-    NotTheNode {
-        username: Box<str>,
-        node: NodeName,
-    },
+    #[assoc(code = Code::LifetimeTooLong)]
+    LifetimeTooLong { asked: SignedDuration, limit: SignedDuration },
+    #[assoc(code = Code::WrongRequester)]
+    NotABootstrapper { username: Box<str> },
+    #[assoc(code = Code::WrongRequester)]
+    NotTheNode { username: Box<str>, node: NodeName },
     /// A source that the verdict needs has not been listed.
+    #[assoc(code = Code::SourceUnknown)]
+    #[from]
     SourceUnknown(Source),
-    NoHost {
-        node: NodeName,
-        asked: Timestamp,
-    },
+    #[assoc(code = Code::NoHost)]
+    NoHost { node: NodeName, asked: Timestamp },
     /// `host` would bear the node's name if `domain` were under `domains`.
-    NearHost {
-        node: NodeName,
-        host: Arc<Host>,
-        domain: Box<str>,
-    },
+    #[assoc(code = Code::NearMatch)]
+    NearHost { node: NodeName, host: Arc<Host>, domain: Box<str> },
     /// `host` would bear the node's name under `matchMachineName`.
-    NearMachineName {
-        node: NodeName,
-        host: Arc<Host>,
-    },
-    AmbiguousHost {
-        node: NodeName,
-        hosts: Vec<Arc<Host>>,
-    },
-    HostNotLive {
-        host: Arc<Host>,
-    },
-    HostHasNode {
-        host: Arc<Host>,
-        node: NodeName,
-    },
+    #[assoc(code = Code::NearMatch)]
+    NearMachineName { node: NodeName, host: Arc<Host> },
+    #[assoc(code = Code::AmbiguousHost)]
+    AmbiguousHost { node: NodeName, hosts: Vec<Arc<Host>> },
+    #[assoc(code = Code::HostNotLive)]
+    HostNotLive { host: Arc<Host> },
+    #[assoc(code = Code::HostAlreadyJoined)]
+    HostHasNode { host: Arc<Host>, node: NodeName },
     /// The host is linked to a Node that has been deleted.
-    HostHadNode {
-        host: Arc<Host>,
-        node: NodeName,
-        asked: Timestamp,
-    },
+    #[assoc(code = Code::HostAlreadyJoined)]
+    HostHadNode { host: Arc<Host>, node: NodeName, asked: Timestamp },
+    /// A DeclaredHost has had its one machine.
+    #[assoc(code = Code::HostAlreadyJoined)]
+    HostUsed { host: Arc<Host>, joined: Timestamp },
+    /// Another key has been approved for this join, and its Node is yet to come.
+    #[assoc(code = Code::HostAlreadyJoined)]
+    WindowSpent { host: Option<Arc<Host>>, spent: Spent },
     /// `closed` is `None` for a declared host without `joinUntil`.
-    JoinWindowClosed {
-        host: Arc<Host>,
-        asked: Timestamp,
-        closed: Option<Timestamp>,
-    },
-    RequestPredatesHost {
-        host: Arc<Host>,
-        asked: Timestamp,
-        created: Timestamp,
-    },
+    #[assoc(code = Code::JoinWindowClosed)]
+    JoinWindowClosed { host: Arc<Host>, asked: Timestamp, closed: Option<Timestamp> },
+    #[assoc(code = Code::RequestPredatesHost)]
+    RequestPredatesHost { host: Arc<Host>, asked: Timestamp, created: Timestamp },
+    /// A host that has joined before takes only requests from after it was reopened.
+    #[assoc(code = Code::RequestPredatesHost)]
+    RequestPredatesWindow { host: Arc<Host>, asked: Timestamp, opened: Timestamp },
     /// The Node is heartbeating, or not yet known to be silent.
-    NodeExists {
-        node: NodeName,
-    },
-    NodeLockedOut {
-        node: NodeName,
-        obstacle: RecoveryObstacle,
-    },
-    RecordUnusable {
-        node: NodeName,
-        error: RecordError,
-    },
+    #[assoc(code = Code::NodeExists)]
+    NodeExists { node: NodeName },
+    #[assoc(code = Code::NodeLockedOut)]
+    NodeLockedOut { node: NodeName, obstacle: RecoveryObstacle },
+    #[assoc(code = Code::RecordUnusable)]
+    RecordUnusable { node: NodeName, error: RecordError },
     /// Something about one of the names in a serving request.
-    Name {
-        node: NodeName,
-        name: Name,
-        objection: Objection,
-    },
+    #[assoc(code = _objection.code())]
+    Name { node: NodeName, name: Name, objection: Objection },
     /// It could join, but the kubelet has given up on this request.
+    #[assoc(code = Code::RequestAbandoned)]
     Abandoned,
     /// `client.pausedBecause` is set, to this.
+    #[assoc(code = Code::JoinsPaused)]
     JoinsPaused(Arc<str>),
+    #[assoc(code = _0.code())]
+    #[from]
     ProofRequired(MissingProof),
+    #[assoc(code = Code::ProofInvalid)]
+    #[from]
     ProofInvalid(ProofError),
+    #[assoc(code = Code::ProofInvalid)]
+    #[from]
     WrongIdentity(WrongIdentity),
+    #[assoc(code = Code::Quarantined)]
     Quarantined(NodeName, QuarantineHold),
-    /// A DeclaredHost has had its one machine.
-    HostUsed {
-        host: Arc<Host>,
-        joined: Timestamp,
-    },
-    /// A host that has joined before takes only requests from after it was reopened.
-    RequestPredatesWindow {
-        host: Arc<Host>,
-        asked: Timestamp,
-        opened: Timestamp,
-    },
-    /// Another key has been approved for this join, and its Node is yet to come.
-    WindowSpent {
-        host: Option<Arc<Host>>,
-        spent: Spent,
-    },
+    #[assoc(code = _1.code())]
     RenewalDenied(NodeName, RenewalBar),
 }
 
@@ -135,9 +108,11 @@ pub struct Spent {
 }
 
 /// Why a node's own renewal is denied.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Assoc)]
+#[func(fn code(&self) -> Code { Code::RenewalDenied })]
 pub enum RenewalBar {
     NoNode,
+    #[assoc(code = Code::Quarantined)]
     Quarantine,
     BeforeLift,
     BeforeRecovery,
@@ -148,63 +123,51 @@ pub enum RenewalBar {
 }
 
 /// Why a name has no witness.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc)]
+#[func(fn code(&self) -> Code)]
 pub enum Objection {
     /// It belongs to a Service.
+    #[assoc(code = Code::ProtectedName)]
     Protected,
-    /// No rule could ever allow it, and the policy is to refuse such names.
-    NotAllowed,
-    Taken(Owner),
-    Contested {
-        with: NodeName,
-    },
-    ApiEndpoint {
-        rule: RuleNumber,
-    },
-    NotListed {
-        rule: RuleNumber,
-    },
-    RuleNeedsHost {
-        rule: RuleNumber,
-    },
-    /// The look-up is under way, or it failed.
-    DnsUnanswered {
-        rule: RuleNumber,
-        query: DnsName,
-        failed: bool,
-    },
-    DnsMismatch {
-        rule: RuleNumber,
-    },
-    TooManyLookups {
-        rule: RuleNumber,
-        limit: usize,
-    },
-    NearMatch {
-        host: Arc<Host>,
-        domain: Box<str>,
-    },
-    GrantEnded(Grant),
-    HistoryExpired {
-        expired: Timestamp,
-    },
-    HostHasNoAddresses {
-        host: Arc<Host>,
-    },
-    /// `rule` is the first that matches the node, and does not allow the name either.
-    NotOnHost {
-        host: Arc<Host>,
-        rule: Option<RuleNumber>,
-    },
-    NoWitness {
-        rule: Option<RuleNumber>,
-    },
-    /// It is on the API server's certificate, and the Machine that has it is a worker.
-    WorkerWithApiName {
-        host: Arc<Host>,
-    },
     /// It could be a Service's address.
+    #[assoc(code = Code::ProtectedName)]
     InServiceRange(IpNet),
+    /// No rule could ever allow it, and the policy is to refuse such names.
+    #[assoc(code = Code::NameNotAllowed)]
+    NotAllowed,
+    #[assoc(code = Code::NameTaken)]
+    Taken(Owner),
+    #[assoc(code = Code::NameContested)]
+    Contested { with: NodeName },
+    #[assoc(code = Code::ApiEndpointName)]
+    ApiEndpoint { rule: RuleNumber },
+    /// It is on the API server's certificate, and the Machine that has it is a worker.
+    #[assoc(code = Code::ApiEndpointName)]
+    WorkerWithApiName { host: Arc<Host> },
+    #[assoc(code = Code::NameNotListed)]
+    NotListed { rule: RuleNumber },
+    #[assoc(code = Code::RuleNeedsHost)]
+    RuleNeedsHost { rule: RuleNumber },
+    /// The look-up is under way, or it failed.
+    #[assoc(code = Code::DnsUnanswered)]
+    DnsUnanswered { rule: RuleNumber, query: DnsName, failed: bool },
+    #[assoc(code = Code::DnsUnanswered)]
+    TooManyLookups { rule: RuleNumber, limit: usize },
+    #[assoc(code = Code::DnsMismatch)]
+    DnsMismatch { rule: RuleNumber },
+    #[assoc(code = Code::NearMatch)]
+    NearMatch { host: Arc<Host>, domain: Box<str> },
+    #[assoc(code = Code::GrantEnded)]
+    GrantEnded(Grant),
+    #[assoc(code = Code::HistoryExpired)]
+    HistoryExpired { expired: Timestamp },
+    #[assoc(code = Code::HostHasNoAddresses)]
+    HostHasNoAddresses { host: Arc<Host> },
+    /// `rule` is the first that matches the node, and does not allow the name either.
+    #[assoc(code = Code::NameNotOnHost)]
+    NotOnHost { host: Arc<Host>, rule: Option<RuleNumber> },
+    #[assoc(code = Code::NoWitness)]
+    NoWitness { rule: Option<RuleNumber> },
 }
 
 /// How a quarantine holds a request.
@@ -250,46 +213,6 @@ pub enum RecoveryObstacle {
 }
 
 impl Reason {
-    pub fn code(&self) -> Code {
-        match self {
-            Self::Malformed(
-                ShapeError::TooLarge(_)
-                | ShapeError::TooManyNames(_)
-                | ShapeError::LongObjectName(_)
-                | ShapeError::LargeMetadata,
-            ) => Code::RequestTooLarge,
-            Self::Malformed(ShapeError::Usages { .. }) => Code::WrongUsages,
-            Self::Malformed(ShapeError::ShortRsaKey(_) | ShapeError::UnknownKey) => Code::WeakKey,
-            Self::Malformed(_) => Code::MalformedRequest,
-            Self::LifetimeTooLong { .. } => Code::LifetimeTooLong,
-            Self::NotABootstrapper { .. } | Self::NotTheNode { .. } => Code::WrongRequester,
-            Self::SourceUnknown(_) => Code::SourceUnknown,
-            Self::NoHost { .. } => Code::NoHost,
-            Self::NearHost { .. } | Self::NearMachineName { .. } => Code::NearMatch,
-            Self::AmbiguousHost { .. } => Code::AmbiguousHost,
-            Self::HostNotLive { .. } => Code::HostNotLive,
-            Self::HostHasNode { .. } | Self::HostHadNode { .. } => Code::HostAlreadyJoined,
-            Self::JoinWindowClosed { .. } => Code::JoinWindowClosed,
-            Self::RequestPredatesHost { .. } | Self::RequestPredatesWindow { .. } => {
-                Code::RequestPredatesHost
-            }
-            Self::NodeExists { .. } => Code::NodeExists,
-            Self::NodeLockedOut { .. } => Code::NodeLockedOut,
-            Self::RecordUnusable { .. } => Code::RecordUnusable,
-            Self::Name { objection, .. } => objection.code(),
-            Self::Abandoned => Code::RequestAbandoned,
-            Self::JoinsPaused(_) => Code::JoinsPaused,
-            Self::Quarantined(..) | Self::RenewalDenied(_, RenewalBar::Quarantine) => {
-                Code::Quarantined
-            }
-            Self::RenewalDenied(..) => Code::RenewalDenied,
-            Self::HostUsed { .. } | Self::WindowSpent { .. } => Code::HostAlreadyJoined,
-            Self::ProofRequired(MissingProof::IssuerKeys { .. }) => Code::IssuerUnavailable,
-            Self::ProofRequired(_) => Code::ProofRequired,
-            Self::ProofInvalid(_) | Self::WrongIdentity(_) => Code::ProofInvalid,
-        }
-    }
-
     /// Whether it says only that we have yet to look.
     pub fn is_provisional(&self) -> bool {
         matches!(
@@ -302,52 +225,11 @@ impl Reason {
 
     /// The requested name it is about, if it is about one.
     pub fn name(&self) -> Option<&Name> {
-        match self {
-            Self::Name { name, .. } => Some(name),
-            _ => None,
-        }
-    }
-}
-
-impl From<WrongIdentity> for Reason {
-    fn from(error: WrongIdentity) -> Self {
-        Self::WrongIdentity(error)
-    }
-}
-
-impl From<MissingProof> for Reason {
-    fn from(missing: MissingProof) -> Self {
-        Self::ProofRequired(missing)
-    }
-}
-
-impl From<ProofError> for Reason {
-    fn from(error: ProofError) -> Self {
-        Self::ProofInvalid(error)
+        if let Self::Name { name, .. } = self { Some(name) } else { None }
     }
 }
 
 impl Objection {
-    fn code(&self) -> Code {
-        match self {
-            Self::Protected | Self::InServiceRange(_) => Code::ProtectedName,
-            Self::NotAllowed => Code::NameNotAllowed,
-            Self::Taken(_) => Code::NameTaken,
-            Self::Contested { .. } => Code::NameContested,
-            Self::ApiEndpoint { .. } | Self::WorkerWithApiName { .. } => Code::ApiEndpointName,
-            Self::NotListed { .. } => Code::NameNotListed,
-            Self::RuleNeedsHost { .. } => Code::RuleNeedsHost,
-            Self::DnsUnanswered { .. } | Self::TooManyLookups { .. } => Code::DnsUnanswered,
-            Self::DnsMismatch { .. } => Code::DnsMismatch,
-            Self::NearMatch { .. } => Code::NearMatch,
-            Self::GrantEnded(_) => Code::GrantEnded,
-            Self::HistoryExpired { .. } => Code::HistoryExpired,
-            Self::HostHasNoAddresses { .. } => Code::HostHasNoAddresses,
-            Self::NotOnHost { .. } => Code::NameNotOnHost,
-            Self::NoWitness { .. } => Code::NoWitness,
-        }
-    }
-
     /// The other Node that stands in the way.
     pub fn rival(&self) -> Option<&NodeName> {
         match self {
@@ -359,13 +241,11 @@ impl Objection {
 
     /// Whether a person's confirmation could stand in for the missing witness.
     pub fn can_be_confirmed(&self) -> bool {
-        !matches!(
-            self,
-            Self::Protected
-                | Self::InServiceRange(_)
-                | Self::NotAllowed
-                | Self::Taken(_)
-                | Self::Contested { .. }
-        )
+        !self.is_final() && !matches!(self, Self::Taken(_) | Self::Contested { .. })
+    }
+
+    /// Whether nothing that the cluster does could change it.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self, Self::Protected | Self::InServiceRange(_) | Self::NotAllowed)
     }
 }

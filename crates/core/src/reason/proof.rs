@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use enum_assoc::Assoc;
 use jiff::Timestamp;
 use node_approver_proof::{HostKey, HostKeyError, ProofKind};
 use node_approver_types::key::KeyId;
 
+use crate::code::Code;
 use crate::model::Host;
 
 /// What the request lacks. A host here is the one that demands it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc)]
+#[func(pub(super) fn code(&self) -> Code { Code::ProofRequired })]
 pub enum MissingProof {
     Key(Arc<Host>),
     Unreadable(Arc<Host>, HostKeyError),
@@ -29,6 +32,7 @@ pub enum MissingProof {
     /// With the issuer that the token names.
     TokenRecoveryIsOff(String),
     /// Without a cause, they are being fetched.
+    #[assoc(code = Code::IssuerUnavailable)]
     IssuerKeys {
         url: String,
         cause: Option<String>,

@@ -6,7 +6,7 @@ use node_approver_types::key::{Fingerprint, KeyId};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::kind::Kind;
+use crate::code::Kind;
 
 pub(crate) const MOST_KEYS: usize = 4;
 const MOST_OTHER_KEYS: usize = 8;

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 pub use self::drill::{Drill, DrilledCertificate};
 pub(crate) use self::keys::MOST_KEYS;
 pub use self::keys::{ClientKey, Origin, OtherKey, Standing};
-use crate::kind::Kind;
+use crate::code::Kind;
 
 /// The label, with the value `true`, on every record's ConfigMap.
 pub const LABEL: &str = "node-approver/record";

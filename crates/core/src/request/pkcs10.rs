@@ -19,7 +19,7 @@ use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::CertReq;
 
-use crate::model::Kind;
+use crate::code::{Code, Kind};
 
 pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub const MAX_NAMES: usize = 2048;
@@ -57,6 +57,18 @@ pub enum ShapeError {
     Usages { found: Box<str>, kind: Kind },
     NamesInClientRequest,
     NoNames,
+}
+
+impl ShapeError {
+    pub(crate) fn code(&self) -> Code {
+        match self {
+            Self::TooLarge(_) | Self::TooManyNames(_) => Code::RequestTooLarge,
+            Self::LongObjectName(_) | Self::LargeMetadata => Code::RequestTooLarge,
+            Self::ShortRsaKey(_) | Self::UnknownKey => Code::WeakKey,
+            Self::Usages { .. } => Code::WrongUsages,
+            _ => Code::MalformedRequest,
+        }
+    }
 }
 
 type Subject = (NodeName, KeyId);

@@ -6,7 +6,7 @@ use node_approver_types::name::{Name, NodeName};
 use smallvec::SmallVec;
 
 use super::hosts::HostGroup;
-use super::{Evidence, quarantine, silence};
+use super::{Evidence, history, silence};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::{Host, HostState, Role};
 use crate::reason::{Objection, Owner};
@@ -18,7 +18,7 @@ pub(super) fn rival(
     own: Option<&HostGroup>,
     name: &Name,
 ) -> Option<Objection> {
-    if evidence.config.serving.shared_addresses.contains(name) {
+    if evidence.config.is_shared(name) {
         return None;
     }
     let strong = another_host(evidence, own, name).or_else(|| {
@@ -36,10 +36,8 @@ pub(super) fn live_holder(
     name: &Name,
     received: Timestamp,
 ) -> Option<Objection> {
-    if evidence.config.serving.shared_addresses.contains(name)
-        || *name == node.to_name()
-        || holds_certificate(evidence, node, name)
-    {
+    let is_uncontested = evidence.config.is_shared(name) || *name == node.to_name();
+    if is_uncontested || holds_certificate(evidence, node, name) {
         return None;
     }
     let claims = evidence.claims(name).iter().filter(|claim| stands(evidence, claim, name));
@@ -65,7 +63,7 @@ pub(super) fn declared_twice(
 ) -> Option<Objection> {
     let is_declared =
         |host: &Host| host.api.role() == Role::Declaration && host.state == HostState::Live;
-    if !is_declared(host) || evidence.config.serving.shared_addresses.contains(name) {
+    if !is_declared(host) || evidence.config.is_shared(name) {
         return None;
     }
     let entries = evidence.hosts_under(IndexKey::of(name));
@@ -114,10 +112,9 @@ fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option
         // cluster, so go through the shorter.
         let both = [evidence.nodes_listing(name), evidence.nodes_recording(name)];
         let mut fewer = both.into_iter().min_by_key(|nodes| nodes.len())?.iter().filter(is_rival);
-        let rival = fewer.find(|other| {
-            evidence.lists(other, name) && holds_certificate(evidence, other, name)
-        })?;
-        return Some(Objection::Contested { with: rival.clone() });
+        let with =
+            fewer.find(|it| evidence.lists(it, name) && holds_certificate(evidence, it, name));
+        return Some(Objection::Contested { with: with?.clone() });
     }
     match (listers.next(), evidence.lists(node, name)) {
         (Some(other), true) if !holds_certificate(evidence, other, name) => {
@@ -153,10 +150,7 @@ fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
 
 /// Whether the node's last certificate has the name. An expired one counts while it is history.
 fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
-    let max_age = evidence.config.history.max_age;
-    certified(evidence, node, name).is_some_and(|it| {
-        !quarantine::is_void(node, it, evidence) && evidence.is_within(it.not_after, max_age)
-    })
+    certified(evidence, node, name).is_some_and(|it| history::counts(evidence, node, it))
 }
 
 fn certified(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Lifetime> {

@@ -1,6 +1,7 @@
 //! The only way from a decision to the facts. It notes what was read, so that a change to any of it
 //! wakes the request.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -11,14 +12,41 @@ use node_approver_proof::{Cache, Challenge, Context};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
-use super::Operator;
-use crate::config::Config;
+use crate::config::{Config, Rule};
 use crate::facts::{Admitted, Answered, Claim, ClusterWide, Facts, HostEntry, IndexKey, Sequence};
 use crate::model::{BoundToken, Host, Lookup, Node, Object};
-use crate::record::{ClientKey, Record, RecordError};
+use crate::reason::{Reason, RuleNumber};
+use crate::record::{ClientKey, Record};
+use crate::request::Request;
 
 /// A key that an issuer has withdrawn counts for no longer than this.
 const ISSUER_KEYS_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+
+/// Evidence from the operator. It never comes from a file or the cluster, and the controller has none.
+#[derive(Debug, Clone, Default)]
+pub struct Operator {
+    /// A person is running a command. A command recovers nothing automatically.
+    pub is_present: bool,
+    /// Their user name, which goes on each approval.
+    pub person: Option<String>,
+    /// Approve only for these nodes. `None`: for all.
+    pub only_nodes: Option<BTreeSet<NodeName>>,
+    /// Decide client requests, also where the configuration leaves them to others.
+    pub admits_clients: bool,
+    /// They count as declared hosts.
+    pub hosts: Vec<Arc<Host>>,
+    /// These may get one client certificate though their Node exists, unless it is heartbeating.
+    pub locked_out: BTreeSet<NodeName>,
+    /// The person is a weak witness for these.
+    pub names: BTreeMap<NodeName, BTreeSet<Name>>,
+}
+
+impl Operator {
+    pub fn covers(&self, request: &Request) -> bool {
+        let is_named = |only: &BTreeSet<_>| request.node.as_ref().is_some_and(|n| only.contains(n));
+        self.only_nodes.as_ref().is_none_or(is_named)
+    }
+}
 
 /// What a verdict depends on, besides the configuration and the state of the sources.
 #[derive(Debug, Default)]
@@ -66,6 +94,13 @@ impl<'a> Evidence<'a> {
 
     pub fn is_within(&mut self, start: Timestamp, length: SignedDuration) -> bool {
         self.is_before(start.checked_add(length).unwrap_or(Timestamp::MAX))
+    }
+
+    /// The rules that match the node, in their order.
+    pub fn rules_for(&self, node: &NodeName) -> Vec<(RuleNumber, &'a Rule)> {
+        let (all, places) = (&self.config.serving.rules, self.rules.candidates(node));
+        let numbered = places.into_iter().filter_map(|place| Some((place + 1, all.get(place)?)));
+        numbered.filter(|(_, rule)| rule.nodes.matches(node)).collect()
     }
 
     pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {
@@ -129,8 +164,10 @@ impl<'a> Evidence<'a> {
         self.read(IndexKey::of_node(node)).admissions.0.get(node)
     }
 
-    pub fn record_error(&mut self, node: &NodeName) -> Option<&'a RecordError> {
-        self.read(IndexKey::of_node(node)).record_error(node)
+    /// Fails if the stored record in this name cannot be read.
+    pub fn check_record(&mut self, node: &NodeName) -> Result<(), Reason> {
+        let error = self.read(IndexKey::of_node(node)).record_error(node).cloned();
+        error.map_or(Ok(()), |error| Err(Reason::RecordUnusable { node: node.clone(), error }))
     }
 
     /// A superset of the nodes whose last serving certificate has the name.
@@ -143,9 +180,10 @@ impl<'a> Evidence<'a> {
         self.record(node).map_or(&[], |record| &record.client_keys)
     }
 
-    /// A superset of the nodes whose record has the client key.
-    pub fn nodes_with_key(&mut self, key: KeyId) -> &'a [NodeName] {
-        self.read(IndexKey::of_key(key)).records.mentions.get(IndexKey::of_key(key))
+    /// Whether the record of another node may have the client key.
+    pub fn is_anothers_key(&mut self, key: KeyId, node: &NodeName) -> bool {
+        let under = IndexKey::of_key(key);
+        self.read(under).records.mentions.get(under).iter().any(|other| other != node)
     }
 
     pub fn tokens_of(&mut self, requester: &str) -> Vec<&'a BoundToken> {
@@ -181,14 +219,9 @@ impl<'a> Evidence<'a> {
         answered
     }
 
-    /// As [`Self::ask`], but the answer must also be at most `max_age` old.
-    pub fn ask_recent(
-        &mut self,
-        lookup: Lookup,
-        since: Timestamp,
-        max_age: SignedDuration,
-    ) -> Option<&'a Answered> {
-        self.ask(lookup, since.max(self.now.checked_sub(max_age).unwrap_or(since)))
+    /// The time from which an answer counts, if it must be from `since` on and at most `max_age` old.
+    pub fn recent(&self, since: Timestamp, max_age: SignedDuration) -> Timestamp {
+        since.max(self.now.checked_sub(max_age).unwrap_or(since))
     }
 
     fn read(&mut self, key: IndexKey) -> &'a Facts {

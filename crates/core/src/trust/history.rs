@@ -1,5 +1,6 @@
 //! The History witness: what a node's last serving certificate vouches for.
 
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 
 use super::{Evidence, quarantine};
@@ -25,6 +26,12 @@ pub(super) fn vouch(
         _ if evidence.is_within(expired, policy.max_age) => Ok(()),
         _ => Err(Some(Objection::HistoryExpired { expired })),
     }
+}
+
+/// Whether the node's certificate is still history: no quarantine has voided it, and it is not too old.
+pub(super) fn counts(evidence: &mut Evidence, node: &NodeName, certificate: Lifetime) -> bool {
+    !quarantine::is_void(node, certificate, evidence)
+        && evidence.is_within(certificate.not_after, evidence.config.history.max_age)
 }
 
 impl Grant {

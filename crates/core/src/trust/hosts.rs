@@ -32,6 +32,10 @@ impl Config {
         self.spellings(&node.to_name()).contains(name)
     }
 
+    pub(super) fn is_shared(&self, name: &Name) -> bool {
+        self.serving.shared_addresses.contains(name)
+    }
+
     pub(super) fn host_has(&self, host: &Host, name: &Name) -> bool {
         host.addresses.contains(name) || self.is_machine_name(host, name)
     }
@@ -44,7 +48,8 @@ impl Config {
 /// All the objects that describe one host.
 #[derive(Debug, Clone)]
 pub(crate) struct HostGroup<'a> {
-    first: &'a HostEntry,
+    /// The object that stands for the host in messages. It is a declared host only if there is no other.
+    pub main: &'a HostEntry,
     others: SmallVec<[&'a HostEntry; 1]>,
     config: &'a Config,
 }
@@ -52,10 +57,10 @@ pub(crate) struct HostGroup<'a> {
 impl<'a> HostGroup<'a> {
     /// OpenShift may show one Machine in two APIs. The copy can lag behind and not mention the node
     /// yet, so it is sought by the Machine's name.
-    fn with_mirrors(evidence: &mut Evidence<'a>, first: &'a HostEntry) -> Self {
-        let mut group = Self { first, others: smallvec![], config: evidence.config };
-        let namesakes = evidence.hosts_under(IndexKey::of_text(&first.host.name));
-        namesakes.filter(|entry| is_mirror(&first.host, &entry.host)).for_each(|e| group.add(e));
+    fn with_mirrors(evidence: &mut Evidence<'a>, main: &'a HostEntry) -> Self {
+        let mut group = Self { main, others: smallvec![], config: evidence.config };
+        let namesakes = evidence.hosts_under(IndexKey::of_text(&main.host.name));
+        namesakes.filter(|entry| is_mirror(&main.host, &entry.host)).for_each(|e| group.add(e));
         group
     }
 
@@ -63,21 +68,16 @@ impl<'a> HostGroup<'a> {
     pub fn nameless(evidence: &mut Evidence<'a>, instance: &Instance) -> Option<Self> {
         let mut all = (evidence.hosts_under(IndexKey::of_text(instance.key()?.1)))
             .filter(|entry| instance.has_provider_id(entry.host.provider_id.as_deref()));
-        let group = Self { first: all.next()?, others: all.collect(), config: evidence.config };
+        let group = Self { main: all.next()?, others: all.collect(), config: evidence.config };
         Some(group).filter(|group| group.hosts().all(|host| host.is_nameless()))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &'a HostEntry> + Clone {
-        std::iter::once(self.first).chain(self.others.iter().copied())
+        std::iter::once(self.main).chain(self.others.iter().copied())
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &'a Arc<Host>> + Clone {
         self.entries().map(|entry| &entry.host)
-    }
-
-    /// The object that stands for the host in messages. It is a declared host only if there is no other.
-    pub fn main(&self) -> &'a HostEntry {
-        self.first
     }
 
     /// The object that is being deleted or has failed, if one is.
@@ -92,7 +92,7 @@ impl<'a> HostGroup<'a> {
     /// The Node that it is linked to, unless another host has the better claim to that Node.
     pub fn standing_link(&self, evidence: &mut Evidence<'a>) -> Option<&'a NodeName> {
         self.hosts().filter_map(|host| host.link.as_ref()).find(|link| {
-            Candidates::of(evidence, link).linked().iter().any(|g| g.includes(&self.first.host))
+            Candidates::of(evidence, link).linked().iter().any(|g| g.includes(&self.main.host))
         })
     }
 
@@ -123,7 +123,7 @@ pub(crate) struct Candidates<'a> {
     spellings: SmallVec<[Name; 2]>,
     config: &'a Config,
     pub live: SmallVec<[HostGroup<'a>; 1]>,
-    pub not_live: Vec<HostGroup<'a>>,
+    pub not_live: SmallVec<[HostGroup<'a>; 1]>,
 }
 
 impl<'a> Candidates<'a> {
@@ -135,7 +135,7 @@ impl<'a> Candidates<'a> {
             spellings: evidence.config.spellings(&name.to_name()),
             config: evidence.config,
             live: SmallVec::new(),
-            not_live: Vec::new(),
+            not_live: SmallVec::new(),
         };
         let mut entries: SmallVec<[&HostEntry; 2]> = (found.spellings.iter())
             .flat_map(|spelling| evidence.hosts_under(IndexKey::of(spelling)))
@@ -153,12 +153,7 @@ impl<'a> Candidates<'a> {
                 None => groups.push(HostGroup::with_mirrors(evidence, entry)),
             }
         }
-        for group in groups {
-            match group.not_live() {
-                None => found.live.push(group),
-                Some(_) => found.not_live.push(group),
-            }
-        }
+        (found.live, found.not_live) = groups.into_iter().partition(|it| it.not_live().is_none());
         found
     }
 
@@ -166,6 +161,11 @@ impl<'a> Candidates<'a> {
         let is_borne =
             |name| host.node_names.contains(name) || self.config.is_machine_name(host, name);
         self.spellings.iter().any(is_borne)
+    }
+
+    /// The live hosts that bear the node's name.
+    pub fn bearers(&self) -> impl Iterator<Item = &HostGroup<'a>> {
+        self.live.iter().filter(|group| self.is_borne_by(group))
     }
 
     pub fn is_borne_by(&self, group: &HostGroup) -> bool {
@@ -176,7 +176,7 @@ impl<'a> Candidates<'a> {
     /// a node can get any host linked to it. If a host bears the node's name, only such hosts count.
     /// Among those left, the first to be linked counts. If several remain, we cannot tell which is right.
     fn linked(&self) -> SmallVec<[&HostGroup<'a>; 1]> {
-        let has_bearer = self.live.iter().any(|group| self.is_borne_by(group));
+        let has_bearer = self.bearers().next().is_some();
         let mut linked: SmallVec<[&HostGroup; 1]> = (self.live.iter())
             .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
             .collect();
@@ -206,8 +206,7 @@ impl<'a> Candidates<'a> {
     pub fn live_host(&self, evidence: &mut Evidence<'a>) -> Result<Option<HostGroup<'a>>, Reason> {
         let mut hosts = self.linked();
         if hosts.is_empty() {
-            let bearers = self.live.iter().filter(|group| self.is_borne_by(group));
-            hosts.extend(bearers.filter(|group| group.standing_link(evidence).is_none()));
+            hosts.extend(self.bearers().filter(|group| group.standing_link(evidence).is_none()));
         }
         self.only(&hosts)
     }
@@ -224,7 +223,7 @@ impl<'a> Candidates<'a> {
             [only] => Ok(Some((*only).clone())),
             several => Err(Reason::AmbiguousHost {
                 node: self.name.clone(),
-                hosts: several.iter().map(|group| group.first.host.clone()).collect(),
+                hosts: several.iter().map(|group| group.main.host.clone()).collect(),
             }),
         }
     }
@@ -243,6 +242,12 @@ impl<'a> Candidates<'a> {
     }
 }
 
+/// The Node that is called by one of these names, in any spelling.
+pub(crate) fn node_bearing<'a>(evidence: &mut Evidence<'a>, names: &[Name]) -> Option<&'a Node> {
+    let config = evidence.config;
+    names.iter().flat_map(|name| config.spellings(name)).find_map(|it| evidence.node_called(&it))
+}
+
 /// Keeps the hosts that pass the test, unless none does.
 fn narrow(groups: &mut SmallVec<[&HostGroup; 1]>, test: impl Fn(&HostGroup) -> bool) {
     if groups.iter().any(|group| test(group)) {
@@ -257,9 +262,7 @@ pub(super) fn is_mirror(a: &Host, b: &Host) -> bool {
 }
 
 fn is_same_host(a: &Host, b: &Host, config: &Config) -> bool {
-    let share = |a: &[Name], b: &[Name]| {
-        a.iter().any(|name| b.contains(name) && !config.serving.shared_addresses.contains(name))
-    };
+    let share = |a: &[Name], b: &[Name]| a.iter().any(|it| b.contains(it) && !config.is_shared(it));
     if a.api == b.api {
         return a.namespace == b.namespace && a.name == b.name;
     }

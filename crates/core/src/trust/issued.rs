@@ -7,11 +7,11 @@ use node_approver_types::name::{Name, NodeName};
 
 use super::permission::REGISTRATION_TIME;
 use super::serving::Serving;
-use super::{Evidence, lineage, quarantine, succession};
+use super::{Evidence, history, lineage, succession};
 use crate::approval::Grounds;
 use crate::facts::{IndexKey, ServingOrigin, memory};
 use crate::model::{Csr, CsrState, Kind, Node};
-use crate::record::{ClientKey, Grant, MOST_KEYS, Origin, Record, RecordedName, ServingHistory};
+use crate::record::{ClientKey, Grant, MOST_KEYS, Record, RecordedName, ServingHistory};
 
 /// How far the clocks of a cluster's API servers may differ.
 const SERVERS_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -23,83 +23,74 @@ pub(crate) struct Issued {
     pub lifetime: Lifetime,
     /// When it was asked for, or failing that issued.
     pub asked: Timestamp,
-    /// Of its request. It orders certificates issued within one second. `None` for a handshake.
-    resource_version: Option<u64>,
-    /// The name of its request.
-    request: Option<IndexKey>,
-    /// Of a client certificate.
-    pub key: Option<KeyId>,
-    certificate: Option<Fingerprint>,
-    /// Of the certificate that its request was made with.
-    credential: Option<Fingerprint>,
-    approved: Timestamp,
+    names: Vec<Name>,
     /// We saw it while there was no Node.
     pub came_before_node: bool,
+    request: InRequest,
+}
+
+/// What only its request shows. The default stands for a handshake.
+#[derive(Debug, Clone, Default)]
+struct InRequest {
+    origin: Option<ServingOrigin>,
+    /// Of a client certificate: its key, and its own hash.
+    client: Option<(KeyId, Fingerprint)>,
+    /// Of the certificate that the request was made with.
+    credential: Option<Fingerprint>,
+    approved: Timestamp,
     is_bootstrap: bool,
-    names: Vec<Name>,
     /// `None` unless we approved it.
     grounds: Option<Grounds>,
 }
 
 impl Issued {
     /// `None` if someone other than the node asked for a serving certificate in its name.
-    pub fn in_request(
-        csr: &Csr,
-        kind: Kind,
-        node: &NodeName,
-        seen: &Certificate,
-        der: &[u8],
-    ) -> Option<Self> {
-        let is_bootstrap = !csr.is_from(node);
+    pub fn in_request(csr: &Csr, kind: Kind, seen: &Certificate, der: &[u8]) -> Option<Self> {
+        let is_bootstrap = !csr.is_from(&seen.node()?);
         let CsrState::Approved { at, .. } = csr.state else { return None };
-        (kind == Kind::Client || !is_bootstrap).then(|| Self {
-            kind,
-            asked: csr.created,
-            resource_version: Some(csr.resource_version.parse().unwrap_or_default()),
-            request: Some(IndexKey::of_text(&csr.name)),
-            key: (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten(),
-            certificate: Some(Fingerprint::of(der)),
+        let resource_version = csr.resource_version.parse().unwrap_or_default();
+        let key = (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten();
+        let request = InRequest {
+            origin: Some(ServingOrigin {
+                resource_version,
+                request: Some(IndexKey::of_text(&csr.name)),
+            }),
+            client: key.map(|key| (key, Fingerprint::of(der))),
             credential: csr.credential.filter(|_| !is_bootstrap),
             // The approver's clock may have dated the condition, and the signer's the certificate.
             approved: at.min(seen.lifetime().issued()).max(csr.created),
             is_bootstrap,
             grounds: Grounds::of(&csr.state),
-            ..Self::in_handshake(seen)
-        })
+        };
+        let issued = Self { kind, asked: csr.created, request, ..Self::in_handshake(seen) };
+        (kind == Kind::Client || !is_bootstrap).then_some(issued)
     }
 
     pub fn in_handshake(seen: &Certificate) -> Self {
-        Self {
-            kind: Kind::Serving,
-            lifetime: seen.lifetime(),
-            asked: seen.lifetime().issued(),
-            resource_version: None,
-            request: None,
-            key: None,
-            certificate: None,
-            credential: None,
-            approved: seen.lifetime().issued(),
-            came_before_node: false,
-            is_bootstrap: false,
-            names: seen.names.clone(),
-            grounds: None,
-        }
+        let (kind, lifetime, names) = (Kind::Serving, seen.lifetime(), seen.names.clone());
+        let (asked, request) = (lifetime.issued(), InRequest::default());
+        Self { kind, lifetime, asked, names, came_before_node: false, request }
+    }
+
+    /// Of a client certificate.
+    pub fn key(&self) -> Option<KeyId> {
+        self.request.client.map(|(key, _)| key)
     }
 
     pub fn bytes(&self) -> usize {
-        500 + memory::of_names(&self.names) + self.grounds.as_ref().map_or(0, memory::of_texts)
+        500 + memory::of_names(&self.names) + memory::of_texts(&self.request.grounds)
     }
 
     /// Later certificates compare greater. If one certificate is seen twice, its request outranks a
     /// handshake, since only the request shows the grounds.
     pub fn rank(&self) -> (Timestamp, Option<u64>) {
-        (self.lifetime.not_before, self.resource_version)
+        (self.lifetime.not_before, self.request.origin.map(|it| it.resource_version))
     }
 
     /// A certificate from before the Node was made belongs to an earlier Node of that name.
     fn belongs_to(&self, node: &Node) -> bool {
-        let lead = if self.is_bootstrap { REGISTRATION_TIME } else { SignedDuration::ZERO };
-        let approved_for = self.grounds.as_ref().and_then(|grounds| grounds.node_uid.as_ref());
+        let lead = if self.request.is_bootstrap { REGISTRATION_TIME } else { SignedDuration::ZERO };
+        let approved_for = self.request.grounds.as_ref().and_then(|it| it.node_uid.as_ref());
         node.created.duration_since(self.asked) <= lead
             && approved_for.is_none_or(|uid| *uid == node.uid)
     }
@@ -123,63 +114,38 @@ impl Issued {
         if is_last_serving {
             record.serving = Some(self.history(&node.name, earlier, evidence));
         }
-        if let Some(used) = self.credential {
+        if let Some(used) = self.request.credential {
             lineage::note_use(&mut record, used, self.asked, evidence);
         }
-        if let Some(key) = self.key {
-            self.add_client_key(&mut record, key, node, evidence);
-        }
+        self.add_client_key(&mut record, node, evidence);
         record.note_expiry(self.kind, expiry);
         succession::note_host(&mut record, false, evidence);
-        let resource_version = self.resource_version.unwrap_or_default();
-        Some((
-            record,
-            is_last_serving.then_some(ServingOrigin { resource_version, request: self.request }),
-        ))
+        Some((record, is_last_serving.then(|| self.request.origin.unwrap_or_default())))
     }
 
-    fn add_client_key(
-        &self,
-        record: &mut Record,
-        key: KeyId,
-        node: &Node,
-        evidence: &mut Evidence,
-    ) {
-        let &Self { asked, lifetime, certificate, credential: parent, .. } = self;
-        let origin = Origin::FirstSeen;
-        let key = ClientKey {
-            key,
-            asked,
-            lifetime,
-            origin,
-            certificate,
-            parent,
-            in_use: false,
-            inherited: false,
-        };
+    fn add_client_key(&self, record: &mut Record, node: &Node, evidence: &mut Evidence) {
+        let &Self { asked, lifetime, ref request, .. } = self;
+        let Some((key, hash)) = request.client else { return };
+        let (certificate, parent) = (Some(hash), request.credential);
+        let (origin, in_use, inherited) = Default::default();
+        let key =
+            ClientKey { key, asked, lifetime, origin, certificate, parent, in_use, inherited };
         // Each list shows the requests again, also those that the record has had to drop.
-        let is_dropped = record.client_keys.len() == MOST_KEYS
-            && record
-                .client_keys
-                .first()
-                .is_some_and(|first| asked <= first.asked && lifetime <= first.lifetime);
-        if record.knows(&key) || is_dropped {
+        let first = record.client_keys.first().filter(|_| record.client_keys.len() == MOST_KEYS);
+        if record.knows(&key)
+            || first.is_some_and(|it| asked <= it.asked && lifetime <= it.lifetime)
+        {
             return;
+        }
+        if !request.is_bootstrap {
+            return lineage::add_renewal(record, key, node, evidence);
         }
         // What we saw for ourselves outweighs a small difference between two stamps.
         let is_skewed =
-            self.came_before_node && self.approved.duration_since(node.created) <= SERVERS_SKEW;
-        let approved = if is_skewed { self.approved.min(node.created) } else { self.approved };
-        match self.is_bootstrap {
-            true => lineage::add_bootstrap(
-                record,
-                key,
-                (approved, self.grounds.as_ref()),
-                node,
-                evidence,
-            ),
-            false => lineage::add_renewal(record, key, node, evidence),
-        }
+            self.came_before_node && request.approved.duration_since(node.created) <= SERVERS_SKEW;
+        let approved =
+            if is_skewed { request.approved.min(node.created) } else { request.approved };
+        lineage::add_bootstrap(record, key, (approved, request.grounds.as_ref()), node, evidence);
     }
 
     fn history(
@@ -189,17 +155,15 @@ impl Issued {
         evidence: &mut Evidence,
     ) -> ServingHistory {
         // Grants carry over only from a certificate that still counts as history.
-        let max_age = evidence.config.history.max_age;
-        let earlier = earlier.filter(|e| evidence.is_within(e.lifetime.not_after, max_age));
-        let earlier = earlier.filter(|e| !quarantine::is_void(node, e.lifetime, evidence));
+        let earlier = earlier.filter(|it| history::counts(evidence, node, it.lifetime));
+        let InRequest { grounds, origin, .. } = &self.request;
         let is_same_certificate = earlier.is_some_and(|e| e.lifetime == self.lifetime);
         let today = Serving::new(evidence, node, &self.names, evidence.now);
         let names = self.names.iter().map(|name| {
             let before = earlier.and_then(|earlier| earlier.grant(name));
             // If our own approval names no witness for a name, it gets the weakest grant.
-            let ours =
-                self.grounds.as_ref().map(|g| *g.witnesses.get(name).unwrap_or(&Grant::Rule));
-            let witness = match (ours, self.resource_version) {
+            let ours = grounds.as_ref().map(|it| *it.witnesses.get(name).unwrap_or(&Grant::Rule));
+            let witness = match (ours, origin) {
                 (Some(grant), _) if grant.is_lasting() => Some(grant),
                 // A lasting grant from an earlier certificate is kept. An observed one from this same
                 // certificate is not: a handshake showed it before we knew its grounds.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
-use super::hosts::{Candidates, HostGroup, is_mirror};
+use super::hosts::{Candidates, HostGroup, is_mirror, node_bearing};
 use super::permission::check_unspent;
 use super::{Evidence, proof, protected, quarantine, succession};
 use crate::config::UnknownHosts;
@@ -23,11 +23,8 @@ pub(super) fn admit(
     node: &NodeName,
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
-    use Provides::{Hosts, Records, Requests, Tokens};
     // An unread source might show that the host has joined before, is being deleted or has a namesake.
-    if let Some(source) = evidence.unknown(&[Hosts, Tokens, Records]) {
-        return Err(Reason::SourceUnknown(source));
-    }
+    evidence.check_known(&[Provides::Hosts, Provides::Tokens, Provides::Records])?;
     let asked = request.created;
     let found = free_host(evidence, node, asked).or_else(|why| match why {
         // A cloud gives the address of an ended instance to another, and so its name.
@@ -37,15 +34,13 @@ pub(super) fn admit(
         | Reason::HostNotLive { .. } => claimed_host(request, evidence)?.ok_or(why),
         _ => Err(why),
     });
-    let group = match found {
-        Err(Reason::NoHost { .. }) if admits_unknown(node, evidence) => None,
-        found => Some(found?),
+    let (admission, start) = match found {
+        Err(Reason::NoHost { .. }) if admits_unknown(node, evidence) => {
+            (proof::of_unknown_host(request, evidence).map(|()| Admission::UnknownHost)?, None)
+        }
+        found => admit_as(request, node, &found?, evidence)?,
     };
-    let (admission, start) = match &group {
-        Some(group) => admit_as(request, node, group, evidence)?,
-        None => (proof::of_unknown_host(request, evidence).map(|()| Admission::UnknownHost)?, None),
-    };
-    if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
+    if request.is_abandoned(evidence) {
         return Err(Reason::Abandoned);
     }
     let (host, closes) = match &admission {
@@ -68,8 +63,9 @@ pub(super) fn admit(
     check_unspent(request, earlier.as_ref(), evidence)
         .map_err(|spent| Reason::WindowSpent { host, spent })?;
     // A list that is under way may show such an approval.
-    let unknown = evidence.unknown(&[Requests]).or(evidence.stale());
-    unknown.map_or(Ok(admission), |source| Err(Reason::SourceUnknown(source)))
+    evidence.check_known(&[Provides::Requests])?;
+    evidence.check_no_list()?;
+    Ok(admission)
 }
 
 /// Also returns when the window opened, if that is known.
@@ -83,19 +79,19 @@ fn admit_as<'a>(
     for host in group.hosts() {
         let is_called_so = evidence.config.client.match_machine_name;
         let own_name = host.name.parse::<Name>().ok().filter(|_| is_called_so);
-        check_no_node_is_called(evidence, host, host.node_names.iter().chain(&own_name))?;
+        check_unused(evidence, host, &[&host.node_names, own_name.as_slice()].concat())?;
     }
     let (proof, instance) = proof::of_join(request, node, group, evidence)?;
-    if let Some(instance) = instance.as_ref().filter(|_| group.main().host.is_nameless()) {
+    if let Some(instance) = instance.as_ref().filter(|_| group.main.host.is_nameless()) {
         let names = instance.host_names();
         quarantine::check_names(node, &names, asked, evidence)?;
-        check_no_node_is_called(evidence, &group.main().host, names.iter())?;
+        check_unused(evidence, &group.main.host, &names)?;
     }
     let (host, window) = window(evidence, group, asked)
         .or_else(|shut| used_window(request, group).unwrap_or(Err(shut)))?;
     check_not_used_before(evidence, node, group, asked)?;
     let start = host.created.max(set_window(group).and_then(|it| it.start));
-    let (source, host) = (group.main().source.clone(), group.main().host.clone());
+    let (source, host) = (group.main.source.clone(), group.main.host.clone());
     Ok((Admission::Join { source, host, proof, instance, window }, start))
 }
 
@@ -120,9 +116,8 @@ fn free_host<'a>(
     asked: Timestamp,
 ) -> Result<HostGroup<'a>, Reason> {
     let candidates = Candidates::of(evidence, node);
-    let mut free = Vec::new();
-    let mut occupied = None;
-    for group in candidates.live.iter().filter(|group| candidates.is_borne_by(group)) {
+    let (mut free, mut occupied) = (Vec::new(), None);
+    for group in candidates.bearers() {
         match check_unlinked(evidence, group, asked) {
             Ok(()) => free.push(group),
             Err(reason) => occupied = occupied.or(Some(reason)),
@@ -155,7 +150,7 @@ fn check_unlinked<'a>(
     asked: Timestamp,
 ) -> Result<(), Reason> {
     let Some(link) = group.standing_link(evidence) else { return Ok(()) };
-    let (host, node) = (group.main().host.clone(), link.clone());
+    let (host, node) = (group.main.host.clone(), link.clone());
     if evidence.node(link).is_some() {
         return Err(Reason::HostHasNode { host, node });
     }
@@ -173,45 +168,33 @@ fn check_not_used_before(
     group: &HostGroup,
     asked: Timestamp,
 ) -> Result<(), Reason> {
-    let host = group.main().host.clone();
+    let host = group.main.host.clone();
     let record = evidence.last_record(node);
     let record =
         record.filter(|it| group.hosts().any(|host| it.host == Some(succession::mark(host))));
-    let has_joined = |host: &Arc<Host>| {
+    let has_joined = group.hosts().any(|host| {
         host.link.as_ref() == Some(node)
             || host.declaration.as_ref().is_some_and(|it| it.status.joined_at.is_some())
-    };
+    });
     let Some(window) = set_window(group).filter(|it| asked <= it.end) else {
         let had_node = record.map(|_| Reason::HostHadNode { host, node: node.clone(), asked });
         // A DeclaredHost's window is shut just before the approval is written.
-        return had_node.filter(|_| !group.hosts().any(has_joined)).map_or(Ok(()), Err);
+        return had_node.filter(|_| !has_joined).map_or(Ok(()), Err);
     };
     let details = record.map(|it| it.details());
     if details.is_some_and(|it| it.joined_until == Some(window.end)) {
         return Err(Reason::HostHadNode { host, node: node.clone(), asked });
     }
-    match window.start.or(details.and_then(|it| it.removed)) {
-        Some(opened)
-            if asked.as_second() < opened.as_second()
-                && (record.is_some() || group.hosts().any(has_joined)) =>
-        {
-            Err(Reason::RequestPredatesWindow { host, asked, opened })
-        }
-        _ => Ok(()),
-    }
+    let opened = window.start.or(details.and_then(|it| it.removed));
+    let later = opened.filter(|opened| asked.as_second() < opened.as_second());
+    let later = later.filter(|_| record.is_some() || has_joined);
+    later.map_or(Ok(()), |opened| Err(Reason::RequestPredatesWindow { host, asked, opened }))
 }
 
-fn check_no_node_is_called<'n>(
-    evidence: &mut Evidence,
-    host: &Arc<Host>,
-    names: impl Iterator<Item = &'n Name>,
-) -> Result<(), Reason> {
-    let config = evidence.config;
-    let node =
-        names.flat_map(|name| config.spellings(name)).find_map(|it| evidence.node_called(&it));
-    node.map_or(Ok(()), |node| {
-        Err(Reason::HostHasNode { host: host.clone(), node: node.name.clone() })
-    })
+/// Fails if a Node is called by one of the host's names.
+fn check_unused(evidence: &mut Evidence, host: &Arc<Host>, names: &[Name]) -> Result<(), Reason> {
+    let node = node_bearing(evidence, names).map(|node| node.name.clone());
+    node.map_or(Ok(()), |node| Err(Reason::HostHasNode { host: host.clone(), node }))
 }
 
 /// The object that opened the window in which the request was made, and when that closes.
@@ -226,7 +209,7 @@ fn window(
         !group.hosts().any(|other| is_mirror(host, other) && other.created < host.created)
     };
     let newest = group.hosts().filter(|host| is_original(host)).max_by_key(|host| host.created);
-    let host = newest.unwrap_or(&group.main().host).clone();
+    let host = newest.unwrap_or(&group.main.host).clone();
     let too_new = host.created.filter(|created| created.duration_since(asked) > policy.clock_skew);
     let opened = host.created.filter(|_| too_new.is_none());
     let closes = opened

@@ -4,16 +4,14 @@
 //! no words. docs/review.md goes through it in reading order.
 
 mod conflict;
-pub(crate) mod declaration;
-pub mod drill;
+pub(crate) mod drill;
 mod evidence;
 mod history;
 pub(crate) mod hosts;
 mod issued;
 mod join;
 pub(crate) mod lineage;
-mod operator;
-mod permission;
+pub(crate) mod permission;
 pub(crate) mod proof;
 mod protected;
 pub(crate) mod quarantine;
@@ -31,76 +29,61 @@ use crate::model::{Kind, Provides, Source};
 use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
+pub use evidence::Operator;
 pub(crate) use evidence::{Evidence, Reads};
 pub(crate) use issued::Issued;
-pub use operator::Operator;
-pub(crate) use permission::REGISTRATION_TIME;
 pub use silence::Liveness;
 
 pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
-    let verdict = judge(request, evidence);
-    if request.drill.is_some() {
-        return drill::verdict(verdict, evidence);
-    }
+    let verdict = judge(request, evidence).unwrap_or_else(Verdict::hold);
     // While a watch is broken, we may not know of a new quarantine, or of new keys on a host.
     let forbidding: &[_] = match (verdict.outcome, &verdict.admission) {
         (Outcome::Approve, None | Some(Admission::Renewal)) => &[Provides::Quarantines],
         (Outcome::Approve, _) => &[Provides::Quarantines, Provides::Hosts],
         _ => &[],
     };
-    evidence
-        .outdated(forbidding)
-        .map_or(verdict, |source| Verdict::hold(Reason::SourceUnknown(source)))
+    match (evidence.check_current(forbidding), &request.drill) {
+        (Err(source), _) => Verdict::hold(source.into()),
+        (Ok(()), None) => verdict,
+        (Ok(()), Some(_)) => {
+            drill::conclude(request, verdict, evidence).unwrap_or_else(Verdict::hold)
+        }
+    }
 }
 
-fn judge(request: &Request, evidence: &mut Evidence) -> Verdict {
-    if let Some(node) =
-        request.renewing_node().filter(|_| evidence.has_gate() && evidence.config.client.enabled)
-    {
+/// An error holds the request.
+fn judge(request: &Request, evidence: &mut Evidence) -> Result<Verdict, Reason> {
+    let (client, is_client) = (&evidence.config.client, request.kind == Kind::Client);
+    if let Some(node) = request.renewing_node().filter(|_| evidence.has_gate() && client.enabled) {
         return renewal::verdict(request, &node, evidence);
     }
-    let is_client = request.kind == Kind::Client;
-    let decides_clients = evidence.config.client.enabled || evidence.operator.admits_clients;
+    let decides_clients = client.enabled || evidence.operator.admits_clients;
     let quarantine_check = quarantine::check(request, evidence);
     if is_client && (!decides_clients || request.is_from_its_node()) {
         // Others decide this request. It is held all the same under a quarantine, so that their
         // approval is then reported as a bypass.
-        return quarantine_check
-            .map_or_else(Verdict::hold, |()| Verdict::of(Outcome::Ignore, Vec::new()));
+        return quarantine_check.map(|()| Verdict::ignore());
     }
-    let (node, names) = match requester::check(request, evidence.config) {
+    let (node, names) = match requester::check(request, evidence) {
         Ok(subject) => subject,
-        Err(reasons) => return Verdict::of(Outcome::Refuse, reasons),
+        Err(reasons) => return Ok(Verdict::of(Outcome::Refuse, reasons)),
     };
     // Without the list of Nodes, we can tell neither a new node from an impostor nor whose a name is.
-    if !evidence.is_listed(&Source::Nodes) {
-        return Verdict::hold(Reason::SourceUnknown(Source::Nodes));
-    }
-    if let Some(source) = evidence.unknown(&[Provides::Quarantines]) {
-        return Verdict::hold(Reason::SourceUnknown(source));
-    }
-    if let Err(reason) = quarantine_check {
-        return Verdict::hold(reason);
-    }
+    evidence.check_listed(Source::Nodes)?;
+    evidence.check_known(&[Provides::Quarantines])?;
+    quarantine_check?;
     if !is_client {
-        return Serving::new(evidence, node, names, request.received)
-            .asked_by(request)
-            .verdict(evidence);
+        let serving = Serving::new(evidence, node, names, request.received);
+        return Ok(serving.asked_by(request, evidence).verdict(evidence));
     }
-    let pause = evidence
-        .config
-        .client
-        .paused_because
-        .as_ref()
-        .filter(|_| !evidence.operator.admits_clients);
-    let admission = match (pause, evidence.node(node)) {
-        (Some(why), _) => Err(Reason::JoinsPaused(why.clone())),
-        (None, Some(existing)) => recovery::admit(request, existing, evidence),
-        // The agent may drill before its kubelet has registered.
-        (None, None) if request.drill.is_some() => return Verdict::of(Outcome::Ignore, Vec::new()),
-        (None, None) => join::admit(request, node, evidence),
-    };
-    admission.map_or_else(Verdict::hold, Verdict::admit)
+    if let Some(why) = client.paused_because.clone().filter(|_| !evidence.operator.admits_clients) {
+        return Err(Reason::JoinsPaused(why));
+    }
+    match evidence.node(node) {
+        existing if request.drill.is_some() => drill::rehearse(request, existing, evidence),
+        Some(existing) => recovery::admit(request, existing, evidence).map(Verdict::admit),
+        None => join::admit(request, node, evidence).map(Verdict::admit),
+    }
 }
 
 /// The one way from a verdict to a write: the grounds to put on record, if it may be written.
@@ -112,19 +95,17 @@ pub(crate) fn authorize(
     let is_allowed = verdict.outcome == Outcome::Approve && evidence.operator.covers(request);
     let node = request.node.as_ref().filter(|_| is_allowed)?;
     let names = verdict.vouched.iter().map(|(name, _)| name);
+    let (window, instance) = match &verdict.admission {
+        Some(Admission::Join { window, instance, .. }) => (Some(*window), instance.clone()),
+        _ => (None, None),
+    };
     Some(Grounds {
         witnesses: verdict.vouched.iter().map(|(name, by)| (name.clone(), by.grant())).collect(),
         node_uid: evidence.node(node).map(|node| node.uid.clone()),
         unlisted: names.filter(|name| !evidence.lists(node, name)).cloned().collect(),
         proof: verdict.proof().map(|proof| proof.to_string()),
         by: evidence.operator.person.clone(),
-        window: match verdict.admission {
-            Some(Admission::Join { window, .. }) => Some(window),
-            _ => None,
-        },
-        instance: match &verdict.admission {
-            Some(Admission::Join { instance, .. }) => instance.clone(),
-            _ => None,
-        },
+        window,
+        instance,
     })
 }

@@ -1,9 +1,12 @@
 //! A join window or a person's answer admits one machine.
 
 use jiff::SignedDuration;
+use node_approver_types::name::NodeName;
 
 use super::Evidence;
+use super::hosts::{Candidates, HostGroup};
 use crate::facts::Admitted;
+use crate::model::Declaration;
 use crate::reason::Spent;
 use crate::request::Request;
 
@@ -27,4 +30,11 @@ pub(super) fn check_unspent(
         return Ok(());
     }
     Err(Spent { at: earlier.at, may_follow })
+}
+
+/// The DeclaredHosts whose window a join under this name would use.
+pub(crate) fn open_to<'a>(evidence: &mut Evidence<'a>, node: &NodeName) -> Vec<&'a Declaration> {
+    let candidates = Candidates::of(evidence, node);
+    let hosts = candidates.bearers().flat_map(HostGroup::hosts);
+    hosts.filter_map(|it| it.declaration.as_deref()).filter(|it| it.window().is_some()).collect()
 }

@@ -14,22 +14,18 @@ const API_SERVICE_NAMES: [&str; 4] =
 const API_SERVICE_PREFIX: &str = "kubernetes.default.svc.";
 const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
 
-pub(super) fn service_name(evidence: &Evidence, name: &Name) -> Option<Objection> {
-    match name {
-        Name::Ip(address) => service_address(evidence, address.ip()),
-        Name::Dns(name) => is_service_dns_name(evidence, name).then_some(Objection::Protected),
-    }
-}
-
-/// A source that is yet to be listed, and could show that the name is a Service's.
-pub(super) fn unknown_source(evidence: &Evidence, name: &Name) -> Option<Source> {
-    match name {
-        Name::Ip(_) => evidence.unknown(&[Provides::ServiceRanges]),
+/// Why the name is a Service's. Fails if a source that could show that is yet to be listed.
+pub(super) fn service_name(evidence: &Evidence, name: &Name) -> Result<Option<Objection>, Source> {
+    let (objection, needed): (_, &[_]) = match name {
+        Name::Ip(address) => (service_address(evidence, address.ip()), &[Provides::ServiceRanges]),
+        Name::Dns(name) if is_service_dns_name(evidence, name) => (Some(Objection::Protected), &[]),
         // The API server's certificate tells the cluster's domain.
-        Name::Dns(name) => evidence
-            .unknown(&[Provides::ApiServerNames])
-            .filter(|_| [".svc.", ".pod."].iter().any(|zone| name.as_str().contains(zone))),
-    }
+        Name::Dns(name) if [".svc.", ".pod."].iter().any(|zone| name.as_str().contains(zone)) => {
+            (None, &[Provides::ApiServerNames])
+        }
+        Name::Dns(_) => (None, &[]),
+    };
+    if objection.is_some() { Ok(objection) } else { evidence.check_known(needed).map(|()| None) }
 }
 
 pub(super) fn another_nodes_name(

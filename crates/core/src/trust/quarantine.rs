@@ -31,26 +31,18 @@ pub(crate) fn check_names(
         return Ok(());
     }
     let (own, candidates) = (node.to_name(), Candidates::of(evidence, node));
-    let hosts = candidates.live.iter().filter(|group| candidates.is_borne_by(group));
-    let aliases = hosts.flat_map(HostGroup::hosts).flat_map(|host| &host.node_names);
+    let aliases = candidates.bearers().flat_map(HostGroup::hosts).flat_map(|host| &host.node_names);
     let mut found = [&own].into_iter().chain(aliases).chain(names).flat_map(|n| of(n, evidence));
-    match found.find(|quarantine| quarantine.covers(asked)) {
-        None => Ok(()),
-        Some(Quarantine { node, lifted: None, .. }) => {
-            Err(Reason::Quarantined(node.clone(), QuarantineHold::Stands))
-        }
-        Some(Quarantine { node, .. }) => {
-            Err(Reason::Quarantined(node.clone(), QuarantineHold::AskedBeforeLift))
-        }
-    }
+    let Some(it) = found.find(|quarantine| quarantine.covers(asked)) else { return Ok(()) };
+    let hold = it.lifted.map_or(QuarantineHold::Stands, |_| QuarantineHold::AskedBeforeLift);
+    Err(Reason::Quarantined(it.node.clone(), hold))
 }
 
 /// A key that a quarantined node held is good for nothing, in any name.
 pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
-    let holder = under(IndexKey::of_key(key), evidence).find(|it| it.keys.contains(&key));
-    holder.map_or(Ok(()), |holder| {
-        Err(Reason::Quarantined(holder.node.clone(), QuarantineHold::VoidKey))
-    })
+    let found = evidence.objects.mentioning(IndexKey::of_key(key));
+    let holder = found.filter_map(Object::as_quarantine).find(|it| it.keys.contains(&key));
+    holder.map_or(Ok(()), |it| Err(Reason::Quarantined(it.node.clone(), QuarantineHold::VoidKey)))
 }
 
 /// Whether the node's certificate was issued before a quarantine ended.
@@ -63,20 +55,12 @@ pub(super) fn covers(node: &NodeName, time: Timestamp, evidence: &Evidence) -> b
     of(&node.to_name(), evidence).any(|it| it.covers(time))
 }
 
-fn of<'e, 'a>(
-    name: &Name,
-    evidence: &'e Evidence<'a>,
-) -> impl Iterator<Item = &'a Quarantine> + use<'e, 'a> {
+fn of<'a>(name: &Name, evidence: &Evidence<'a>) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
+    let objects = &evidence.cluster.objects;
     evidence.config.spellings(name).into_iter().flat_map(|name| {
-        under(IndexKey::of(&name), evidence).filter(move |it| it.node.to_name() == name)
+        let found = objects.mentioning(IndexKey::of(&name)).filter_map(Object::as_quarantine);
+        found.filter(move |it| it.node.to_name() == name)
     })
-}
-
-fn under<'a>(
-    key: IndexKey,
-    evidence: &Evidence<'a>,
-) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
-    evidence.cluster.objects.mentioning(key).filter_map(Object::as_quarantine)
 }
 
 impl Quarantine {

@@ -8,7 +8,7 @@ use super::permission::check_unspent;
 use super::silence::{self, Liveness};
 use super::{Evidence, lineage, proof, quarantine};
 use crate::model::{Node, Provides};
-use crate::reason::{MissingProof, Reason, RecoveryObstacle, Spent};
+use crate::reason::{Reason, RecoveryObstacle, Spent};
 use crate::request::Request;
 use crate::verdict::Admission;
 
@@ -18,20 +18,11 @@ pub(super) fn admit(
     evidence: &mut Evidence,
 ) -> Result<Admission, Reason> {
     let locked_out = |obstacle| Reason::NodeLockedOut { node: node.name.clone(), obstacle };
-    // An inventory might show that the host has keys, or is being deleted.
-    if let Some(source) = evidence.unknown(&[Provides::Hosts]) {
-        return Err(Reason::SourceUnknown(source));
-    }
     // The proof is checked first, so that a bad one costs no look-up.
-    let presented = proof::of_recovery(request, node, evidence)?;
-    if request.drill.is_some() {
-        let proof = presented.check(Some(request.created), evidence)?.ok_or(MissingProof::Any)?;
-        check_unattended(evidence, node, Some(proof)).map_err(locked_out)?;
-        return Ok(Admission::ProvenRecovery(proof));
-    }
+    let (proof, key_use) = proof::of_recovery(request, node, evidence)?;
     let liveness = silence::check(node, request.received, evidence)
         .ok_or_else(|| Reason::NodeExists { node: node.name.clone() })?;
-    let proof = presented.check(liveness.last_heartbeat, evidence)?;
+    key_use.map_or(Ok(()), |it| it.check(liveness.last_heartbeat, evidence))?;
     let is_confirmed = evidence.operator.locked_out.contains(&node.name);
     let admission = match proof.map(|it| check_unattended(evidence, node, Some(it)).map(|()| it)) {
         Some(Ok(proof)) => Admission::ProvenRecovery(proof),
@@ -46,14 +37,15 @@ pub(super) fn admit(
         check_first(request, node, liveness, evidence)
             .map_err(|it| locked_out(RecoveryObstacle::Spent(it)))?;
     }
-    if request.abandoned_at().is_some_and(|at| !evidence.is_before(at)) {
+    if request.is_abandoned(evidence) {
         return Err(locked_out(RecoveryObstacle::Abandoned));
     }
     if !liveness.is_certain(node, request.received, evidence) {
         return Err(locked_out(RecoveryObstacle::HeartbeatUnknown));
     }
     // A list that is under way may show a newer key, or a newer Node.
-    evidence.stale().map_or(Ok(admission), |source| Err(Reason::SourceUnknown(source)))
+    evidence.check_no_list()?;
+    Ok(admission)
 }
 
 /// A person's answer, or the time for automatic recovery, admits one machine as each node. Both
@@ -88,10 +80,8 @@ fn check_automatic(
     }
     check_unattended(evidence, node, None)?;
     // The list of requests might show a newer client certificate.
-    let unknown = evidence.unknown(&[Provides::Records, Provides::Requests, Provides::Tokens]);
-    if let Some(source) = unknown {
-        return Err(RecoveryObstacle::SourceUnknown(source));
-    }
+    let needed = [Provides::Records, Provides::Requests, Provides::Tokens];
+    evidence.check_known(&needed).map_err(RecoveryObstacle::SourceUnknown)?;
     let client = evidence.record(&node.name).and_then(|record| record.client);
     let client = client.filter(|it| !quarantine::is_void(&node.name, *it, evidence));
     let expiry = client.ok_or(RecoveryObstacle::NoClientRecord)?.not_after;
@@ -108,7 +98,7 @@ fn check_automatic(
 }
 
 /// What only a person may overrule.
-fn check_unattended(
+pub(super) fn check_unattended(
     evidence: &mut Evidence,
     node: &Node,
     proof: Option<ProofKind>,

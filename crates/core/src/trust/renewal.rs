@@ -11,23 +11,25 @@ use crate::reason::{QuarantineHold, Reason, RenewalBar};
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 
-pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &mut Evidence) -> Verdict {
-    use Provides::{Hosts, Nodes, Quarantines, Records, Requests};
+pub(super) fn verdict(
+    request: &Request,
+    node: &NodeName,
+    evidence: &mut Evidence,
+) -> Result<Verdict, Reason> {
+    evidence.check_known(&[Provides::Requests, Provides::Quarantines])?;
+    evidence.check_no_list()?;
+    evidence.check_current(&[Provides::Nodes, Provides::Records])?;
     // Whether a Node that has come back was removed for good depends on its host.
-    let has_come_back = evidence.record(node).is_none() && evidence.last_record(node).is_some();
-    let unknown = (evidence.unknown(&[Requests, Quarantines]).or(evidence.stale()))
-        .or(evidence.outdated(&[Nodes, Records]))
-        .or(evidence.unknown(&[Hosts]).filter(|_| has_come_back));
-    if let Some(source) = unknown {
-        return Verdict::hold(Reason::SourceUnknown(source));
+    if evidence.record(node).is_none() && evidence.last_record(node).is_some() {
+        evidence.check_known(&[Provides::Hosts])?;
     }
     let is_usual = request.names.is_ok()
         && request.expiration_seconds.is_none_or(|it| it <= evidence.config.max_lifetime.as_secs());
-    match check(request, node, evidence) {
+    Ok(match check(request, node, evidence) {
         Err(bar) => Verdict::of(Outcome::Refuse, vec![Reason::RenewalDenied(node.clone(), bar)]),
         Ok(()) if is_usual => Verdict::admit(Admission::Renewal),
-        Ok(()) => Verdict::of(Outcome::Ignore, Vec::new()),
-    }
+        Ok(()) => Verdict::ignore(),
+    })
 }
 
 fn check(request: &Request, name: &NodeName, evidence: &mut Evidence) -> Result<(), RenewalBar> {

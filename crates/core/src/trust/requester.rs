@@ -1,12 +1,13 @@
-//! Who may ask for what: all that can be told from the request alone.
+//! Who may ask for what, by the request and the configuration alone.
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
 use node_approver_types::name::{Name, NodeName};
 
+use super::Evidence;
 use super::rules::Rules;
-use crate::config::{ClientPolicy, Config, Requester};
+use crate::config::{ClientPolicy, Requester};
 use crate::model::Kind;
 use crate::reason::Reason;
 use crate::request::{Request, ShapeError};
@@ -19,27 +20,22 @@ const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 /// The node and the names that a well-formed request from the right requester asks for.
 pub(super) fn check<'r>(
     request: &'r Request,
-    config: &Config,
+    evidence: &mut Evidence,
 ) -> Result<(&'r NodeName, &'r [Name]), Vec<Reason>> {
-    let mut reasons = Vec::new();
-    let username = || request.username.clone();
-    match (request.kind, &request.node) {
-        (Kind::Client, _)
-            if !request.is_from_a_bootstrapper(&config.client) && !request.is_ask_only() =>
-        {
-            reasons.push(Reason::NotABootstrapper { username: username() });
+    let (config, username) = (evidence.config, || request.username.clone());
+    let may_join = request.is_from_a_bootstrapper(&config.client) || request.is_ask_only();
+    let mut reasons = Vec::from_iter(match (request.kind, &request.node) {
+        (Kind::Client, _) if !may_join => Some(Reason::NotABootstrapper { username: username() }),
+        (Kind::Serving, Some(node)) if !may_serve(request, node, evidence) => {
+            Some(Reason::NotTheNode { username: username(), node: node.clone() })
         }
-        (Kind::Serving, Some(node))
-            if !request.is_from_its_node() && !is_stated(request, node, config) =>
-        {
-            reasons.push(Reason::NotTheNode { username: username(), node: node.clone() });
-        }
-        _ => {}
-    }
-    let asked = request.expiration_seconds.map(SignedDuration::from_secs);
-    if let Some(asked) = asked.filter(|asked| *asked > config.max_lifetime) {
-        reasons.push(Reason::LifetimeTooLong { asked, limit: config.max_lifetime });
-    }
+        _ => None,
+    });
+    let (asked, limit) =
+        (request.expiration_seconds.map(SignedDuration::from_secs), config.max_lifetime);
+    reasons.extend(
+        asked.filter(|it| *it > limit).map(|asked| Reason::LifetimeTooLong { asked, limit }),
+    );
     match (&request.node, &request.names) {
         (Some(node), Ok(names)) if reasons.is_empty() => return Ok((node, names)),
         (Some(_), Ok(_)) => {}
@@ -49,12 +45,15 @@ pub(super) fn check<'r>(
     Err(reasons)
 }
 
-/// Whether every name fits a rule that names the requester. That only lets it ask.
-fn is_stated(request: &Request, node: &NodeName, config: &Config) -> bool {
-    let Ok(names) = &request.names else { return false };
-    let mut rules = Rules::new(config, node, names, false, request.received);
-    rules.keep_those_of(&request.username);
-    rules.first().is_some() && names.iter().all(|name| rules.could_allow(name))
+/// Whether the node itself asks, or a user whom its host or a rule states for every name. That only
+/// lets it ask.
+fn may_serve(request: &Request, node: &NodeName, evidence: &mut Evidence) -> bool {
+    request.is_from_its_node()
+        || request.names.as_ref().is_ok_and(|names| {
+            let mut rules = Rules::new(evidence, node, names, false, request.received);
+            let on_host = rules.limit_to(&request.username, evidence);
+            names.iter().all(|name| on_host.contains(name) || rules.could_allow(name))
+        })
 }
 
 impl Request {
@@ -92,6 +91,10 @@ impl Request {
     /// From when no kubelet waits for it any more, if there is such a time.
     pub fn abandoned_at(&self) -> Option<Timestamp> {
         self.created.checked_add(KUBELET_TIMEOUT).ok().filter(|_| !Self::is_reused(&self.name))
+    }
+
+    pub(super) fn is_abandoned(&self, evidence: &mut Evidence) -> bool {
+        self.abandoned_at().is_some_and(|at| !evidence.is_before(at))
     }
 
     pub fn is_reused(name: &str) -> bool {

@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{DnsName, Name, NodeName};
 
 use super::Evidence;
-use crate::config::{Config, IpsFrom, Rule};
+use crate::config::{IpsFrom, Rule};
+use crate::facts::IndexKey;
 use crate::model::{Answer, Lookup};
 use crate::reason::{Objection, RuleNumber};
 
@@ -14,9 +15,11 @@ use crate::reason::{Objection, RuleNumber};
 const MAX_LOOKUPS: usize = 16;
 const DNS_ANSWER_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 
+type Numbered<'a> = (RuleNumber, &'a Rule);
+
 /// The rules that match one node, applied to one of its requests.
 pub(super) struct Rules<'a, 'r> {
-    matching: Vec<(RuleNumber, &'a Rule)>,
+    matching: Vec<Numbered<'a>>,
     node: &'r NodeName,
     dns_names: Vec<&'r DnsName>,
     has_host: bool,
@@ -25,21 +28,23 @@ pub(super) struct Rules<'a, 'r> {
 
 impl<'a, 'r> Rules<'a, 'r> {
     pub fn new(
-        config: &'a Config,
+        evidence: &Evidence<'a>,
         node: &'r NodeName,
         names: &'r [Name],
         has_host: bool,
         received: Timestamp,
     ) -> Self {
-        let numbered = (1..).zip(&config.serving.rules);
-        let matching = numbered.filter(|(_, rule)| rule.nodes.matches(node)).collect();
         let dns_names = names.iter().filter_map(Name::as_dns).collect();
-        Self { matching, node, dns_names, has_host, received }
+        Self { matching: evidence.rules_for(node), node, dns_names, has_host, received }
     }
 
-    /// Leaves the rules that let this user ask in the node's place.
-    pub fn keep_those_of(&mut self, requester: &str) {
-        self.matching.retain(|(_, rule)| rule.requester.as_deref() == Some(requester));
+    /// Leaves the rules that let this user ask in the node's place. Returns the names for which the
+    /// node's declared host lets it.
+    pub fn limit_to(&mut self, user: &str, evidence: &mut Evidence<'a>) -> &'a [Name] {
+        self.matching.retain(|(_, rule)| rule.requester.as_deref() == Some(user));
+        let hosts = evidence.hosts_under(IndexKey::of_node(self.node)).map(|entry| &entry.host);
+        let mut own = hosts.filter(|host| *host.name == *self.node.as_str());
+        own.find(|it| it.serving_requester.as_deref() == Some(user)).map_or(&[], |it| &it.addresses)
     }
 
     pub fn first(&self) -> Option<RuleNumber> {
@@ -52,15 +57,11 @@ impl<'a, 'r> Rules<'a, 'r> {
     }
 
     /// The first rule that vouches for the name. Else what stopped the first that it fits, if any.
-    pub fn vouch(
-        &self,
-        evidence: &mut Evidence,
-        name: &Name,
-    ) -> Result<RuleNumber, Option<Objection>> {
+    pub fn vouch(&self, evidence: &mut Evidence, name: &Name) -> Result<usize, Option<Objection>> {
         let mut nearest = None;
-        for (number, rule) in self.matching.iter().filter(|(_, rule)| self.fits(rule, name)) {
-            match self.check(evidence, *number, rule, name) {
-                Ok(()) => return Ok(*number),
+        for rule in self.matching.iter().filter(|(_, rule)| self.fits(rule, name)) {
+            match self.check(evidence, *rule, name) {
+                Ok(()) => return Ok(rule.0),
                 Err(objection) => nearest = nearest.or(Some(objection)),
             }
         }
@@ -75,57 +76,37 @@ impl<'a, 'r> Rules<'a, 'r> {
             }
     }
 
-    fn check(
-        &self,
-        evidence: &mut Evidence,
-        number: RuleNumber,
-        rule: &Rule,
-        name: &Name,
-    ) -> Result<(), Objection> {
+    fn check(&self, evidence: &mut Evidence, by: Numbered, name: &Name) -> Result<(), Objection> {
+        let (number, rule) = by;
         if !rule.api_endpoint && evidence.api_server_names().contains(name) {
             return Err(Objection::ApiEndpoint { rule: number });
         }
         if rule.require_host && !self.has_host {
             return Err(Objection::RuleNeedsHost { rule: number });
         }
+        let mismatch = Objection::DnsMismatch { rule: number };
         match (name, rule.ips_from) {
             (Name::Dns(name), _) if rule.must_resolve => {
-                let addresses = self.resolve(evidence, number, name)?;
-                let is_inside =
-                    !addresses.is_empty() && addresses.iter().all(|ip| rule.covers(*ip));
-                is_inside.then_some(()).ok_or(Objection::DnsMismatch { rule: number })
+                let found = self.resolve(evidence, number, name)?;
+                let is_inside = !found.is_empty() && found.iter().all(|ip| rule.covers(*ip));
+                is_inside.then_some(()).ok_or(mismatch)
             }
             (Name::Dns(_), _) | (Name::Ip(_), IpsFrom::Range) => Ok(()),
             (Name::Ip(_), IpsFrom::DnsIfNamed) if self.dns_names.is_empty() => Ok(()),
-            (Name::Ip(_), IpsFrom::Node) => evidence
-                .lists(self.node, name)
-                .then_some(())
-                .ok_or(Objection::NotListed { rule: number }),
+            (Name::Ip(_), IpsFrom::Node) if evidence.lists(self.node, name) => Ok(()),
+            (Name::Ip(_), IpsFrom::Node) => Err(Objection::NotListed { rule: number }),
             (Name::Ip(address), IpsFrom::Dns | IpsFrom::DnsIfNamed) => {
-                self.check_resolves_to(evidence, number, rule, address.ip())
-            }
-        }
-    }
-
-    fn check_resolves_to(
-        &self,
-        evidence: &mut Evidence,
-        number: RuleNumber,
-        rule: &Rule,
-        address: IpAddr,
-    ) -> Result<(), Objection> {
-        let mut unanswered = None;
-        let asked = self.dns_names.iter().take(MAX_LOOKUPS);
-        for name in asked.filter(|name| rule.allows_dns_name(self.node, name)) {
-            match self.resolve(evidence, number, name) {
-                Ok(addresses) if addresses.iter().any(|ip| ip.to_canonical() == address) => {
-                    return Ok(());
+                let (asked, mut unanswered) = (self.dns_names.iter().take(MAX_LOOKUPS), None);
+                let is_it = |ip: &IpAddr| ip.to_canonical() == address.ip();
+                for name in asked.filter(|name| rule.allows_dns_name(self.node, name)) {
+                    match self.resolve(evidence, number, name) {
+                        Ok(found) if found.iter().any(is_it) => return Ok(()),
+                        other => unanswered = unanswered.or(other.err()),
+                    }
                 }
-                Ok(_) => {}
-                Err(objection) => unanswered = unanswered.or(Some(objection)),
+                Err(unanswered.unwrap_or(mismatch))
             }
         }
-        Err(unanswered.unwrap_or(Objection::DnsMismatch { rule: number }))
     }
 
     fn resolve<'f>(
@@ -137,13 +118,15 @@ impl<'a, 'r> Rules<'a, 'r> {
         if !self.dns_names.iter().take(MAX_LOOKUPS).any(|asked| *asked == name) {
             return Err(Objection::TooManyLookups { rule, limit: MAX_LOOKUPS });
         }
-        let answered =
-            evidence.ask_recent(Lookup::Dns(name.clone()), self.received, DNS_ANSWER_LIFETIME);
-        match answered.map(|answered| &answered.answer) {
+        let since = evidence.recent(self.received, DNS_ANSWER_LIFETIME);
+        let answer = evidence.ask(Lookup::Dns(name.clone()), since).map(|it| &it.answer);
+        match answer {
             Some(Answer::Dns { addresses: Ok(addresses), .. }) => Ok(addresses),
-            other => {
-                Err(Objection::DnsUnanswered { rule, query: name.clone(), failed: other.is_some() })
-            }
+            _ => Err(Objection::DnsUnanswered {
+                rule,
+                query: name.clone(),
+                failed: answer.is_some(),
+            }),
         }
     }
 }

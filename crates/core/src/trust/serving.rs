@@ -31,13 +31,13 @@ pub(crate) struct Serving<'a, 'r> {
     received: Timestamp,
     host: Option<HostGroup<'a>>,
     /// Its host is being deleted or has failed. That still vouches, but weakly.
-    departing_host: Option<HostGroup<'a>>,
+    departing: Option<HostGroup<'a>>,
     /// If its host knows no names: those of the instance that its join has proved.
-    instance_names: Vec<Name>,
+    proved: Vec<Name>,
     ambiguity: Option<Reason>,
     rules: Rules<'a, 'r>,
-    /// A rule's `requester` asks in the node's place.
-    is_stated: bool,
+    /// If another user asks in the node's place: the names for which its declared host allows that.
+    stated: Option<&'a [Name]>,
 }
 
 impl<'a, 'r> Serving<'a, 'r> {
@@ -48,41 +48,26 @@ impl<'a, 'r> Serving<'a, 'r> {
         received: Timestamp,
     ) -> Self {
         let candidates = Candidates::of(evidence, node);
-        let (host, ambiguity) = candidates
-            .live_host(evidence)
-            .map_or_else(|why| (None, Some(why)), |host| (host, None));
+        let found = candidates.live_host(evidence);
+        let (ambiguity, host) = (found.clone().err(), found.unwrap_or_default());
         // A link alone may yet be overruled by a host in an inventory that is still unknown.
-        let are_all_known = evidence.unknown(&[Provides::Hosts]).is_none();
+        let are_all_known = evidence.check_known(&[Provides::Hosts]).is_ok();
         let host = host.filter(|host| {
             candidates.is_borne_by(host) || (are_all_known && may_run_on(evidence, node, host))
         });
-        let departing_host = candidates
-            .departing_host()
-            .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host))
-            .cloned();
-        let rules = Rules::new(evidence.config, node, names, host.is_some(), received);
+        let departing = (candidates.departing_host().cloned())
+            .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host));
+        let rules = Rules::new(evidence, node, names, host.is_some(), received);
         let nameless = host.as_ref().filter(|it| it.hosts().all(|host| host.is_nameless()));
         let instance = proof::token::pinned(node, nameless, evidence);
-        let mut instance_names = instance.map(Instance::host_names).unwrap_or_default();
-        instance_names.extend(instance.and_then(|it| Some(Name::from(IpAddr::V4(it.address?)))));
-        let is_stated = false;
-        Self {
-            node,
-            names,
-            received,
-            host,
-            departing_host,
-            instance_names,
-            ambiguity,
-            rules,
-            is_stated,
-        }
+        let mut proved = instance.map(Instance::host_names).unwrap_or_default();
+        proved.extend(instance.and_then(|it| Some(Name::from(IpAddr::V4(it.address?)))));
+        Self { node, names, received, host, departing, proved, ambiguity, rules, stated: None }
     }
 
-    pub fn asked_by(mut self, request: &Request) -> Self {
-        self.is_stated = !request.is_from_its_node();
-        if self.is_stated {
-            self.rules.keep_those_of(&request.username);
+    pub fn asked_by(mut self, request: &Request, evidence: &mut Evidence<'a>) -> Self {
+        if !request.is_from_its_node() {
+            self.stated = Some(self.rules.limit_to(&request.username, evidence));
         }
         self
     }
@@ -90,8 +75,7 @@ impl<'a, 'r> Serving<'a, 'r> {
     pub fn verdict(&self, evidence: &mut Evidence<'a>) -> Verdict {
         let (mut vouched, mut reasons) = (Vec::new(), Vec::new());
         for name in self.names {
-            match self.witness(evidence, name).and_then(|it| self.check_stated(evidence, name, it))
-            {
+            match self.witness(evidence, name).and_then(|it| self.limit(evidence, name, it)) {
                 Ok(witness) => vouched.push((name.clone(), witness)),
                 Err(reason @ Reason::Name { .. }) => reasons.push(reason),
                 Err(reason) if reasons.contains(&reason) => {}
@@ -109,7 +93,7 @@ impl<'a, 'r> Serving<'a, 'r> {
             self.look_further(evidence, &mut reasons);
             Outcome::Hold
         };
-        Verdict { outcome, reasons, vouched, admission: None }
+        Verdict { vouched, ..Verdict::of(outcome, reasons) }
     }
 
     pub fn has_host(&self) -> bool {
@@ -129,75 +113,59 @@ impl<'a, 'r> Serving<'a, 'r> {
 
     fn witness(&self, evidence: &mut Evidence<'a>, name: &Name) -> Result<Witness, Reason> {
         use Provides::{ApiServerNames, Egress, Hosts, Records, Requests};
-        let object =
-            |objection| Reason::Name { node: self.node.clone(), name: name.clone(), objection };
-        if let Some(objection) = protected::service_name(evidence, name) {
-            return Err(object(objection));
-        }
-        if let Some(source) = protected::unknown_source(evidence, name) {
-            return Err(Reason::SourceUnknown(source));
-        }
-        if let Some(objection) = protected::another_nodes_name(evidence, self.node, name) {
+        let object = |objection| self.objecting(name, objection);
+        let protected = protected::service_name(evidence, name)?
+            .or_else(|| protected::another_nodes_name(evidence, self.node, name));
+        if let Some(objection) = protected {
             return Err(object(objection));
         }
 
         if let Some(host) = self.host_with(evidence, name) {
-            let objection = match host.api.role() {
-                Role::Declaration => conflict::declared_twice(evidence, host, name),
+            let objection = if host.api.role() == Role::Declaration {
+                conflict::declared_twice(evidence, host, name)
+            } else {
                 // On some platforms the guest reports the addresses of its Machine.
-                _ => match evidence.unknown(&[Requests, Records, ApiServerNames]) {
-                    Some(source) => return Err(Reason::SourceUnknown(source)),
-                    None => conflict::live_holder(evidence, self.node, name, self.received),
-                },
+                evidence.check_known(&[Requests, Records, ApiServerNames])?;
+                conflict::live_holder(evidence, self.node, name, self.received)
             };
             return objection.map_or_else(|| Ok(Witness::Host(host.clone())), |it| Err(object(it)));
         }
-        let is_no_api_name = evidence.unknown(&[ApiServerNames]).is_none()
+        let is_no_api_name = evidence.check_known(&[ApiServerNames]).is_ok()
             && !evidence.api_server_names().contains(name);
         if is_no_api_name && self.is_egress(evidence, name) {
             return Ok(Witness::Egress);
         }
 
         // Each of these sources could show that the name is another's, and a weak witness must then yield.
-        let unknown = evidence.unknown(&[Requests, Records, Hosts, ApiServerNames]);
-        if let Some(source) = unknown.or_else(|| name.as_ip().and(evidence.unknown(&[Egress]))) {
-            return Err(Reason::SourceUnknown(source));
+        evidence.check_known(&[Requests, Records, Hosts, ApiServerNames])?;
+        name.as_ip().map_or(Ok(()), |_| evidence.check_known(&[Egress]))?;
+        let own = self.host.as_ref().or(self.departing.as_ref());
+        let rival = conflict::rival(evidence, self.node, own, name);
+        match rival.map_or_else(|| self.weak_witness(evidence, name), Err) {
+            // Until a fresh list ends, we may not know of the names that another approver has just granted.
+            Ok(witness) => Ok(evidence.check_no_list().map(|()| witness)?),
+            Err(_) if is_no_api_name && self.is_in_subnet(evidence, name) => Ok(Witness::Egress),
+            Err(objection) => Err(self.ambiguity.clone().unwrap_or_else(|| object(objection))),
         }
-        let own = self.host.as_ref().or(self.departing_host.as_ref());
-        let weak = match conflict::rival(evidence, self.node, own, name) {
-            Some(objection) => Err(objection),
-            None => self.weak_witness(evidence, name),
-        };
-        // Until a fresh list ends, we may not know of the names that another approver has just granted.
-        if let Some(source) = evidence.stale().filter(|_| weak.is_ok()) {
-            return Err(Reason::SourceUnknown(source));
-        }
-        weak.or_else(|objection| match name.as_ip().filter(|_| is_no_api_name) {
-            Some(address) if self.is_in_host_subnet(evidence, address) => Ok(Witness::Egress),
-            _ => Err(self.ambiguity.clone().unwrap_or_else(|| object(objection))),
-        })
     }
 
-    /// What vouches for the node does not take a stated requester past its own rules.
-    fn check_stated(
-        &self,
-        evidence: &mut Evidence,
-        name: &Name,
-        witness: Witness,
-    ) -> Result<Witness, Reason> {
-        if self.is_stated
-            && !matches!(witness, Witness::Operator)
+    /// What vouches for the node does not take a stated requester past the host or the rules that state it.
+    fn limit(&self, evidence: &mut Evidence, name: &Name, by: Witness) -> Result<Witness, Reason> {
+        if self.stated.is_some_and(|on_host| !on_host.contains(name) && by != Witness::Operator)
             && let Err(why) = self.rules.vouch(evidence, name)
         {
-            let objection = why.unwrap_or(Objection::NotAllowed);
-            return Err(Reason::Name { node: self.node.clone(), name: name.clone(), objection });
+            return Err(self.objecting(name, why.unwrap_or(Objection::NotAllowed)));
         }
-        Ok(witness)
+        Ok(by)
+    }
+
+    fn objecting(&self, name: &Name, objection: Objection) -> Reason {
+        Reason::Name { node: self.node.clone(), name: name.clone(), objection }
     }
 
     /// The object of the node's live host that has this very name. A Machine goes before a declared host.
     fn host_with(&self, evidence: &Evidence, name: &Name) -> Option<&'a Arc<Host>> {
-        let is_proved = self.instance_names.contains(name);
+        let is_proved = self.proved.contains(name);
         let hosts = self.host.as_ref()?.hosts();
         let hosts = hosts.filter(|host| is_proved || evidence.config.host_has(host, name));
         let hosts = hosts.filter(|host| self.may_vouch(evidence, host, name));
@@ -207,11 +175,10 @@ impl<'a, 'r> Serving<'a, 'r> {
     /// A worker's Machine does not vouch for a name of the API server, and an object that does not
     /// decode for any.
     fn may_vouch(&self, evidence: &Evidence, host: &Host, name: &Name) -> bool {
-        let own = || self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
         let may_have_it = !evidence.api_server_names().contains(name)
-            || evidence.config.serving.shared_addresses.contains(name)
+            || evidence.config.is_shared(name)
             || matches!(host.api.role(), Role::Declaration | Role::Server)
-            || own().any(|host| host.is_control_plane);
+            || self.own_hosts().any(|host| host.is_control_plane);
         may_have_it && !host.is_undecodable()
     }
 
@@ -222,11 +189,14 @@ impl<'a, 'r> Serving<'a, 'r> {
         // A link is the node's own word, which is not enough for a name of the API server.
         let is_linked_name =
             *name == self.node.to_name() && !evidence.api_server_names().contains(name);
-        let hosts = self.host.iter().chain(&self.departing_host).flat_map(HostGroup::hosts);
-        hosts.filter(|host| self.may_vouch(evidence, host, name)).find(|host| {
+        self.own_hosts().filter(|host| self.may_vouch(evidence, host, name)).find(|host| {
             (host.is_nameless() && is_linked_name)
                 || spellings.iter().any(|s| host.addresses.contains(s))
         })
+    }
+
+    fn own_hosts(&self) -> impl Iterator<Item = &'a Arc<Host>> {
+        self.host.iter().chain(&self.departing).flat_map(HostGroup::hosts)
     }
 
     fn is_egress(&self, evidence: &mut Evidence, name: &Name) -> bool {
@@ -234,13 +204,14 @@ impl<'a, 'r> Serving<'a, 'r> {
     }
 
     /// Where HostSubnets cannot be watched, the node's own is read as a last resort.
-    fn is_in_host_subnet(&self, evidence: &mut Evidence, address: IpAddr) -> bool {
-        let lookup = Lookup::HostSubnet(self.node.clone());
-        evidence.sources().get(&Source::HostSubnets).is_some_and(|it| it.is_skipped())
-            && matches!(
-                evidence.ask_recent(lookup, self.received, HOST_SUBNET_LIFETIME).map(|a| &a.answer),
-                Some(Answer::HostSubnet { egress: Ok(egress), .. }) if egress.contains(&address)
-            )
+    fn is_in_subnet(&self, evidence: &mut Evidence, name: &Name) -> bool {
+        let is_skipped =
+            evidence.sources().get(&Source::HostSubnets).is_some_and(|it| it.is_skipped());
+        let Some(address) = name.as_ip().filter(|_| is_skipped) else { return false };
+        let since = evidence.recent(self.received, HOST_SUBNET_LIFETIME);
+        let answer =
+            evidence.ask(Lookup::HostSubnet(self.node.clone()), since).map(|it| &it.answer);
+        matches!(answer, Some(Answer::HostSubnet { egress: Ok(all), .. }) if all.contains(&address))
     }
 
     fn weak_witness(&self, evidence: &mut Evidence<'a>, name: &Name) -> Result<Witness, Objection> {
@@ -260,19 +231,11 @@ impl<'a, 'r> Serving<'a, 'r> {
         if from_rules.is_none() && evidence.config.serving.unmatched == Unmatched::Refuse {
             return Err(Objection::NotAllowed);
         }
-        let worker = self
-            .host
-            .iter()
-            .flat_map(HostGroup::hosts)
-            .find(|it| it.addresses.contains(name) && !it.is_undecodable());
+        let live = self.host.iter().flat_map(HostGroup::hosts);
+        let worker = live.clone().find(|it| it.addresses.contains(name) && !it.is_undecodable());
         let as_worker = worker.map(|host| Objection::WorkerWithApiName { host: host.clone() });
-        Err(from_rules.or(as_worker).or(from_history).unwrap_or_else(|| {
-            hint::nearest_miss(
-                name,
-                self.host.iter().flat_map(HostGroup::hosts),
-                self.rules.first(),
-            )
-        }))
+        let nearest = || hint::nearest_miss(name, live, self.rules.first());
+        Err(from_rules.or(as_worker).or(from_history).unwrap_or_else(nearest))
     }
 
     /// For a held request: asks for a handshake, whose certificate may become history, and adds the
@@ -286,10 +249,7 @@ impl<'a, 'r> Serving<'a, 'r> {
                 let since = self.received.checked_sub(HANDSHAKE_SPACING).unwrap_or(self.received);
                 evidence.ask(Lookup::Handshake(self.node.clone()), since);
             }
-            let unusable = evidence.record_error(self.node).cloned();
-            reasons.extend(
-                unusable.map(|error| Reason::RecordUnusable { node: self.node.clone(), error }),
-            );
+            reasons.extend(evidence.check_record(self.node).err());
         }
         if self.host.is_none() && self.ambiguity.is_none() {
             reasons.splice(0..0, hint::near_host(self.node, evidence.hosts_near(self.node)));
@@ -308,6 +268,5 @@ fn may_run_on(evidence: &mut Evidence, node: &NodeName, group: &HostGroup) -> bo
 }
 
 fn is_final(reason: &Reason) -> bool {
-    use Objection::{InServiceRange, NotAllowed, Protected};
-    matches!(reason, Reason::Name { objection: Protected | InServiceRange(_) | NotAllowed, .. })
+    matches!(reason, Reason::Name { objection, .. } if objection.is_final())
 }

@@ -74,9 +74,10 @@ impl Liveness {
     /// Whether we have watched for long enough, and have just looked again.
     pub(super) fn is_certain(self, node: &Node, since: Timestamp, evidence: &mut Evidence) -> bool {
         let lookup = Lookup::Heartbeat(node.name.clone());
+        let since = evidence.recent(since.max(self.certain_from), FRESH_READING);
         self.lease_known
             && !evidence.is_before(self.certain_from)
-            && evidence.ask_recent(lookup, since.max(self.certain_from), FRESH_READING).is_some()
+            && evidence.ask(lookup, since).is_some()
     }
 }
 
@@ -116,7 +117,7 @@ pub(super) fn was_silent(
     has_expired
         || was_unreachable
         || (lease_known && reading.is_some_and(|it| silent_from <= it.at.min(approved)))
-        || (evidence.outdated(&[Provides::Nodes]).is_none()
+        || (evidence.check_current(&[Provides::Nodes]).is_ok()
             && heard.is_some_and(|heard| after(heard, LONGEST_STATUS_SILENCE) < approved))
 }
 

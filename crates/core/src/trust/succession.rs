@@ -33,7 +33,7 @@ pub(crate) fn inherit(node: &Node, evidence: &mut Evidence) -> Option<Record> {
     record.change_keys(|key| key.asked <= node.created, |key| key.inherited = true);
     record.client = record.client_keys.last().filter(|it| !it.inherited).map(|it| it.lifetime);
     let is_cut_off = record.host.is_some()
-        && evidence.unknown(&[Provides::Hosts]).is_none()
+        && evidence.check_known(&[Provides::Hosts]).is_ok()
         && Candidates::of(evidence, &node.name).live.is_empty();
     record.change_details(|details| {
         (details.removed, details.cut_off) = (None, details.cut_off || is_cut_off);
@@ -46,7 +46,7 @@ pub(crate) fn inherit(node: &Node, evidence: &mut Evidence) -> Option<Record> {
 pub(super) fn note_host(record: &mut Record, is_join: bool, evidence: &mut Evidence) {
     let candidates = Candidates::of(evidence, &record.node);
     let is_its_own = |group: &&HostGroup| {
-        group.main().host.api.role() == Role::Declaration
+        group.main.host.api.role() == Role::Declaration
             || group.hosts().any(|host| host.link.as_ref() == Some(&record.node))
             || (is_join && group.not_live().is_none())
     };
@@ -56,7 +56,7 @@ pub(super) fn note_host(record: &mut Record, is_join: bool, evidence: &mut Evide
     else {
         return;
     };
-    record.host = Some(mark(&group.main().host));
+    record.host = Some(mark(&group.main.host));
     let ends = group.hosts().filter_map(|host| {
         let used = host.declaration.as_ref().and_then(|it| it.status.used_until);
         used.or(host.join_until.end().filter(|_| is_join))

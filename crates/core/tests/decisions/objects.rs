@@ -78,6 +78,7 @@ pub fn machine(name: &str, addresses: &str) -> Host {
         is_control_plane: false,
         join_until: JoinUntil::Unset,
         enrolment: None,
+        serving_requester: None,
         declaration: None,
     }
 }

@@ -1,7 +1,7 @@
 //! Serving requests on the word of a rule.
 
 use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
-use node_approver_core::config::{Remedies, Rule, Unmatched};
+use node_approver_core::config::{Config, Remedies, Rule, Unmatched};
 use node_approver_core::model::{Answer, Csr, Host, Lookup};
 
 use crate::objects::*;
@@ -18,7 +18,7 @@ fn resolves(name: &str, addresses: Result<&str, &str>) -> Answer {
 fn a_rule_allows_what_it_says_and_no_more() {
     let names = "{node} {node}.corp.example";
     let plain = |ips_from| rule(r"worker-\d", names, ips_from);
-    let pattern = || Some(regex::Regex::new(r"\.example$").unwrap());
+    let pattern = || Some(r".*\.example".parse().unwrap());
     for (rule, asked, expected) in [
         (plain(Node), "worker-1 192.0.2.1", "rule 1: worker-1, 192.0.2.1"),
         (plain(Node), "worker-1.corp.example", "rule 1: worker-1.corp.example"),
@@ -130,7 +130,7 @@ fn unmatched_names_can_be_refused_but_never_those_that_may_yet_pass() {
 
 #[test]
 fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
-    let dns_pattern = Some(regex::Regex::new("^a").unwrap());
+    let dns_pattern = Some("a.*".parse().unwrap());
     let flags = Rule { dns_pattern, max_dns_names: Some(1), ..rule(".*", "{node}", DnsIfNamed) };
     let mut world = World::with_rule(flags);
     world.configure(|config| config.remedies = Remedies::KubeletCsrApprover);
@@ -219,4 +219,34 @@ fn no_other_witness_takes_a_stated_requester_past_its_rule() {
         "Machine fleet/m: master",
     ];
     assert_eq!(said, expected);
+}
+
+#[test]
+fn a_declared_host_can_state_who_asks_for_its_own_names_and_no_others() {
+    let config = serde_json::json!({"hosts": [
+        {"name": "virtual", "addresses": ["192.0.2.1", "alias", "10.96.0.1"], "servingRequester": "edge"},
+        {"name": "plain", "requester": "edge"},
+    ]});
+    let refused = "refuse: wrong-requester";
+    for (user, node, names, expected) in [
+        ("edge", "virtual", "virtual 192.0.2.1", "declared host virtual: virtual, 192.0.2.1"),
+        ("other", "virtual", "virtual", refused),
+        // The credential that a host joins with is no leave to ask for this.
+        ("edge", "plain", "plain", refused),
+        ("edge", "alias", "alias", refused),
+        // The node itself would get this address, by the rule.
+        ("edge", "virtual", "virtual 192.0.2.2", refused),
+        ("edge", "virtual", "10.96.0.1", "refuse: protected-name"),
+    ] {
+        let mut world = World::with_rule(rule(".*", "{node}", Range));
+        let read: Config = serde_json::from_value(config.clone()).unwrap();
+        world.configure(|config| config.hosts = read.hosts);
+        world.configure(|config| config.serving.service_ranges = parsed("10.96.0.0/12"));
+        let request = world.submit(Csr { username: user.into(), ..serving_csr(node, names) });
+        assert_eq!(world.says(&request), expected, "{user} {node} {names}");
+        let join = world.submit(Csr { username: user.into(), groups: vec![], ..client_csr(node) });
+        assert_eq!(world.says(&join), refused);
+        world.quarantine(node, None);
+        assert_ne!(world.verdict(&request).outcome.as_str(), "approve");
+    }
 }

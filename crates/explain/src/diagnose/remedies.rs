@@ -181,8 +181,7 @@ impl ClusterView<'_> {
             networks.map(|it| it.trunc()).collect()
         });
         let (config, pattern) = (self.engine.config(), node_pattern(node));
-        let mut rules = config.serving.rules.iter();
-        let has_rule = rules.any(|rule| rule.nodes.matches(node) && !rule.ip_ranges.is_empty());
+        let has_rule = self.engine.rules_for(node).any(|rule| !rule.ip_ranges.is_empty());
         let ranges = list(networks.iter().map(|network| format!("'{network}'")), MOST_NETWORKS);
         let step = format!(
             "If you do not know its addresses, and it is on the other nodes' network, also add to \

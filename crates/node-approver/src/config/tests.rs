@@ -22,6 +22,7 @@ hosts:
     joinUntil: 2027-01-15T00:00:00Z
     keys: ['tpm-ek:sha256:9f2c41d7a0b85e63c1f4d2a7e90b36c58d17f0e2b4a69c35d8e1f7024b6a93c5']
     requester: system:bootstrap:abcdef
+    servingRequester: system:serviceaccount:edge:kubelet
 domains: [corp.example]
 client:
   enabled: false

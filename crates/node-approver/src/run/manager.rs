@@ -16,7 +16,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
 use node_approver_core::model::ObjectKey;
 use tokio::sync::watch;
-use tokio::task::yield_now;
+use tokio::time::sleep_until;
 
 use super::audit::ClusterAudit;
 use super::door::Door;
@@ -25,7 +25,7 @@ use super::http::{self, Calls, EndpointCall};
 use super::metrics::{self, Metrics};
 use super::options::ProcessOptions;
 use super::process::{Process, Reloads, signals};
-use super::scrape::Scrape;
+use super::renewals::Renewals;
 use super::trouble::Persistence;
 use crate::config::{ConfigError, Loaded};
 
@@ -39,7 +39,7 @@ pub(super) struct Manager {
     audit: Option<ClusterAudit>,
     door: Door,
     metrics: Metrics,
-    scrape: Option<Scrape>,
+    renewals: Renewals,
     status: watch::Sender<Status>,
     lasting_trouble: watch::Sender<Option<String>>,
     config_sha256: String,
@@ -111,13 +111,13 @@ impl Manager {
         let controller = Controller::start(api, management, namespace, engine, mode, leadership);
         Self {
             process: process.clone(),
+            metrics: Metrics::new(cluster.as_deref()),
             cluster,
             controller,
             election,
             audit,
             door,
-            metrics: Metrics::new(),
-            scrape: None,
+            renewals: Renewals::default(),
             status,
             lasting_trouble,
             config_sha256,
@@ -134,11 +134,12 @@ impl Manager {
         let mut persistence = Persistence::default();
         let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
         loop {
+            let forecast_at = self.renewals.next_at(self.controller.engine());
             tokio::select! {
                 () = self.controller.step() => {}
                 Some(reading) = reloads.next() => self.reload(reading),
                 Some(call) = calls.recv() => self.answer(call),
-                () = yield_now(), if self.scrape.is_some() => self.advance_scrape(),
+                () = sleep_until(forecast_at) => self.renewals.advance(self.controller.engine()),
                 _ = trouble_checks.tick() => {
                     if let (Some(audit), Some(existing)) = (&self.audit, self.controller.certificates()) {
                         audit.retain(&existing);
@@ -192,35 +193,30 @@ impl Manager {
     fn answer(&mut self, call: EndpointCall) {
         match call {
             EndpointCall::Ready(reply) => drop(reply.send(self.readiness())),
-            EndpointCall::Metrics(reply) => {
-                let start = || Scrape::start(self.controller.engine());
-                self.scrape.get_or_insert_with(start).replies.push(reply);
-            }
+            EndpointCall::Metrics(reply) => drop(reply.send(self.scrape())),
         }
     }
 
-    fn advance_scrape(&mut self) {
-        let Some(scrape) = self.scrape.take_if(|it| it.advance(self.controller.engine())) else {
-            return;
-        };
-        let (cluster, is_valid) =
-            (self.cluster.as_deref(), self.status.borrow().config_error.is_none());
-        let would_wait = scrape.renewals_that_would_wait;
-        let is_open = *self.door.is_open.borrow();
-        let own = self.metrics.render(
-            cluster,
-            &self.controller,
-            &self.election,
-            is_valid,
-            would_wait,
-            is_open,
-        );
+    fn scrape(&self) -> String {
+        let (cluster, engine) = (self.cluster.as_deref(), self.controller.engine());
+        let (leads, has_rival) = (self.controller.is_leading(), self.election.has_rival());
         // Stricter than /readyz, which an outage of the API server must not fail.
         let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
+        let is_valid = self.status.borrow().config_error.is_none();
+        let pages = [
+            self.metrics.text(),
+            metrics::of_replica(cluster, leads, has_rival, is_valid),
+            metrics::of_readiness(cluster, is_ready),
+            metrics::of_engine(
+                cluster,
+                engine,
+                self.renewals.would_wait,
+                *self.door.is_open.borrow(),
+            ),
+            metrics::of_mapi(cluster, engine),
+        ];
         let logs = (!self.process.is_fleet).then(|| metrics::of_logs(&self.process));
-        let text =
-            metrics::merge([own, metrics::of_readiness(cluster, is_ready)].iter().chain(&logs));
-        scrape.replies.into_iter().for_each(|reply| drop(reply.send(text.clone())));
+        metrics::merge(pages.iter().chain(&logs))
     }
 
     fn readiness(&self) -> Result<(), String> {

@@ -9,8 +9,8 @@ mod manager;
 mod metrics;
 mod options;
 mod process;
+mod renewals;
 mod review;
-mod scrape;
 mod tls;
 mod trouble;
 

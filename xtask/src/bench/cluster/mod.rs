@@ -10,6 +10,7 @@ mod listing;
 pub mod nodes;
 mod observer;
 pub mod renewals;
+pub mod rules;
 mod stage;
 mod table;
 pub mod tenant;

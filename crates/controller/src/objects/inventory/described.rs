@@ -61,7 +61,7 @@ impl Described<'_> {
             is_control_plane: self.is_control_plane,
             join_until: join_until.unwrap_or(JoinUntil::Unset),
             enrolment: Enrolment::read(keys.as_deref(), requester.as_deref()),
-            declaration: None,
+            ..Host::default()
         }
     }
 }

@@ -40,28 +40,23 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         is_demanded: bool,
         evidence: &mut Evidence<'a>,
     ) -> Result<Option<ProofKind>, Reason> {
-        let (user, under) = (Some(&request.username), IndexKey::of_text(&request.username));
-        let hosts = (evidence.hosts_under(under)).filter(|it| {
-            it.host.enrolment.as_ref().is_some_and(|it| it.requester.as_ref() == user)
-        });
-        let tokens = evidence.tokens_of(&request.username).into_iter();
+        let user = &*request.username;
+        let hosts = evidence.hosts_under(IndexKey::of_text(user));
+        let hosts = hosts.filter(|entry| entry.host.requester() == Some(user));
+        let tokens = evidence.tokens_of(user).into_iter();
         let holders: SmallVec<[bool; 2]> = (hosts.map(|entry| self.is_own(entry)))
             .chain(tokens.map(|token| self.own_entries().any(|entry| is_bound(token, entry))))
             .filter(|_| !request.is_ask_only())
             .collect();
         let (is_own, is_anothers) = (holders.contains(&true), holders.contains(&false));
         if is_demanded && !is_own {
-            self.demanding
-                .iter()
-                .try_for_each(|entry| check_has_no_own_credential(entry, evidence))?;
+            self.demanding.iter().try_for_each(|it| check_has_no_own_credential(it, evidence))?;
         }
+        // A host's token may outlast the host. It must not then serve for any other.
+        let is_anothers = is_anothers || (!is_own && request.is_in_group(HOST_TOKEN_GROUP));
         match (is_own, is_anothers) {
             (true, true) => Err(WrongIdentity::SharedRequester.into()),
             (false, true) => Err(WrongIdentity::OtherHostsRequester.into()),
-            // A host's token may outlast the host. It must not then serve for any other.
-            (false, false) if request.is_in_group(HOST_TOKEN_GROUP) => {
-                Err(WrongIdentity::OtherHostsRequester.into())
-            }
             (is_own, false) => Ok(is_own.then_some(ProofKind::Requester)),
         }
     }
@@ -69,14 +64,10 @@ impl<'g, 'a> Enrolments<'g, 'a> {
     /// A host that demands one of its keys, if there is one.
     pub fn keyed(&self) -> Option<&'a Arc<Host>> {
         let demands = |key: &HostKey| self.is_join || key.kind != ProofKind::Oidc;
-        let is_keyed = |entry: &HostEntry| {
-            entry
-                .host
-                .enrolment
-                .as_ref()
-                .is_some_and(|it| it.keys.is_err() || it.keys().iter().any(demands))
-        };
-        self.demanding.iter().find(|entry| is_keyed(entry)).map(|entry| &entry.host)
+        self.demanding.iter().map(|entry| &entry.host).find(|host| {
+            host.enrolment.as_ref().is_some_and(|it| it.keys.is_err())
+                || host.keys().iter().any(demands)
+        })
     }
 
     /// Verifies one signature at most, and none by a key that is not enrolled.
@@ -90,14 +81,11 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         for proof in request.proofs.all()? {
             let key = match &proof.unverified {
                 Identity::HostKey(key) => Ok(*key),
-                Identity::Token(holder) if self.is_join => {
-                    match issuer_of(holder, evidence.config) {
-                        Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
-                        issuer => {
-                            issuer.map(|_| HostKey::subject(&holder.subject)).map_err(Reason::from)
-                        }
-                    }
-                }
+                Identity::Token(token) if self.is_join => match issuer_of(token, evidence.config) {
+                    Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
+                    Ok(_) => Ok(HostKey::subject(&token.subject)),
+                    Err(unknown) => Err(unknown.into()),
+                },
                 _ => continue,
             };
             match key.and_then(|key| self.check_key(key, evidence).map(|()| key)) {
@@ -108,16 +96,13 @@ impl<'g, 'a> Enrolments<'g, 'a> {
                 Err(reason) => failure = Some(reason),
             }
         }
-        match (failure, self.keyed()) {
-            (Some(reason), _) => Err(reason),
-            (None, Some(host)) => Err(MissingProof::Key(host.clone()).into()),
-            (None, None) => Ok(None),
-        }
+        let missing = self.keyed().map(|host| MissingProof::Key(host.clone()).into());
+        failure.or(missing).map_or(Ok(None), Err)
     }
 
     /// Whether the key is the host's, and no other's.
     pub fn check_key(&self, key: HostKey, evidence: &mut Evidence<'a>) -> Result<(), Reason> {
-        if !self.own_entries().any(|entry| has_key(entry, key)) {
+        if !self.own_entries().any(|entry| entry.host.keys().contains(&key)) {
             return Err(WrongIdentity::NotEnrolled(key).into());
         }
         if self.is_shared(key, evidence) {
@@ -137,7 +122,7 @@ impl<'g, 'a> Enrolments<'g, 'a> {
 
     pub fn is_shared(&self, key: HostKey, evidence: &mut Evidence<'a>) -> bool {
         (evidence.hosts_under(IndexKey::of_key(key.id)))
-            .any(|entry| has_key(entry, key) && !self.is_own(entry))
+            .any(|entry| entry.host.keys().contains(&key) && !self.is_own(entry))
     }
 
     fn own_entries(&self) -> impl Iterator<Item = &'a HostEntry> {
@@ -149,10 +134,6 @@ impl<'g, 'a> Enrolments<'g, 'a> {
     }
 }
 
-fn has_key(entry: &HostEntry, key: HostKey) -> bool {
-    entry.host.enrolment.as_ref().is_some_and(|enrolment| enrolment.keys().contains(&key))
-}
-
 fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> bool {
     matches!(source, Source::Inventory(inventory) if *inventory == token.inventory)
         && (&host.namespace, &host.name) == (&token.namespace, &token.machine)
@@ -160,19 +141,13 @@ fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> b
 
 /// Under `bindTokens` a Machine demands its own token even while we do not know which that is.
 fn check_has_no_own_credential(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
-    let host = || entry.host.clone();
-    if entry.host.enrolment.as_ref().is_some_and(|it| it.requester.is_some()) {
-        return Err(MissingProof::Requester(host()).into());
+    if entry.host.requester().is_some() {
+        return Err(MissingProof::Requester(entry.host.clone()).into());
     }
     match &entry.source {
         Source::Inventory(inventory) if evidence.config.binds_tokens(inventory) => {
-            let tokens = Source::Tokens(inventory.clone());
-            let is_listed = evidence.is_listed(&tokens);
-            Err(if is_listed {
-                MissingProof::Token(host()).into()
-            } else {
-                Reason::SourceUnknown(tokens)
-            })
+            evidence.check_listed(Source::Tokens(inventory.clone()))?;
+            Err(MissingProof::Token(entry.host.clone()).into())
         }
         _ => Ok(()),
     }

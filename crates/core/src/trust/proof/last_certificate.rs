@@ -22,18 +22,15 @@ pub(crate) struct KeyUse {
 }
 
 impl KeyUse {
-    pub fn check(
-        &self,
-        heard: Option<Timestamp>,
-        evidence: &Evidence,
-    ) -> Result<(), WrongIdentity> {
+    /// Fails unless the node was using the key when it was last `heard` from.
+    pub fn check(&self, heard: Option<Timestamp>, evidence: &Evidence) -> Result<(), Reason> {
         let skew = evidence.config.client.clock_skew;
         // If nothing shows when the node was last heard from, only its newest key counts.
         let heard = heard.unwrap_or(self.expiry);
         if heard.duration_since(self.until) > skew {
-            return Err(WrongIdentity::RotatedOut);
+            return Err(WrongIdentity::RotatedOut.into());
         }
-        if Some(heard) < self.from { Err(WrongIdentity::NeverUsed) } else { Ok(()) }
+        if Some(heard) < self.from { Err(WrongIdentity::NeverUsed.into()) } else { Ok(()) }
     }
 }
 
@@ -44,25 +41,20 @@ pub(super) fn check(
     evidence: &mut Evidence,
 ) -> Result<KeyUse, Reason> {
     // Either source might show that the node has had a newer key.
-    let needed = [Source::Records, Source::Requests];
-    if let Some(source) = needed.into_iter().find(|source| !evidence.is_listed(source)) {
-        return Err(Reason::SourceUnknown(source));
-    }
+    evidence.check_listed(Source::Records)?;
+    evidence.check_listed(Source::Requests)?;
     quarantine::check_key(certificate.key, evidence)?;
-    let with_key = evidence.client_keys(&node.name).iter().filter(|it| it.key == certificate.key);
-    if with_key
-        .map(|it| it.lifetime)
-        .chain([certificate.lifetime])
-        .any(|it| quarantine::is_void(&node.name, it, evidence))
-    {
+    let lineage = evidence.client_keys(&node.name);
+    let with_key = lineage.iter().filter(|it| it.key == certificate.key);
+    let mut lifetimes = with_key.clone().map(|it| it.lifetime).chain([certificate.lifetime]);
+    if lifetimes.any(|it| quarantine::is_void(&node.name, it, evidence)) {
         return Err(Reason::Quarantined(node.name.clone(), QuarantineHold::VoidKey));
     }
-    if evidence.nodes_with_key(certificate.key).iter().any(|other| *other != node.name) {
-        let is_own = evidence.client_keys(&node.name).iter().any(|it| it.key == certificate.key);
-        return Err(if is_own { WrongIdentity::SharedKey } else { WrongIdentity::OtherNode }.into());
+    let own = with_key.clone().next_back();
+    if evidence.is_anothers_key(certificate.key, &node.name) {
+        return Err(own.map_or(WrongIdentity::OtherNode, |_| WrongIdentity::SharedKey).into());
     }
-    let lineage = evidence.client_keys(&node.name);
-    let key_use = match lineage.iter().rfind(|it| it.key == certificate.key) {
+    let key_use = match own {
         Some(own) if own.inherited => return Err(WrongIdentity::EarlierNode.into()),
         Some(own) => {
             let later = lineage.iter().rev().take_while(|it| it.key != own.key);
@@ -95,9 +87,7 @@ fn check_unrecorded(
     if node.created.duration_since(lifetime.issued()) > REGISTRATION_TIME {
         return Err(WrongIdentity::EarlierNode.into());
     }
-    if let Some(error) = evidence.record_error(&node.name) {
-        return Err(Reason::RecordUnusable { node: node.name.clone(), error: error.clone() });
-    }
+    evidence.check_record(&node.name)?;
     let record = evidence.record(&node.name);
     let recorded = record.and_then(|record| record.client);
     let is_anothers = record.is_some_and(|record| {
@@ -117,7 +107,7 @@ fn check_unrecorded(
     if drilled.is_some_and(|it| it.sha256 == certificate.sha256()) {
         return Ok(lifetime);
     }
-    let bundle = evidence.cluster.client_ca().ok_or(Reason::SourceUnknown(Source::ClientCa))?;
+    let bundle = evidence.cluster.client_ca().ok_or(Source::ClientCa)?;
     let chains = certificate.is_issued_by(bundle, &mut evidence.proof_cache);
     if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }
 }

@@ -7,46 +7,17 @@ mod last_certificate;
 pub(crate) mod token;
 mod verify;
 
-use jiff::Timestamp;
 use node_approver_proof::token::Instance;
 use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
 use self::enrolled::Enrolments;
-pub(super) use self::last_certificate::KeyUse;
-
+use self::last_certificate::KeyUse;
 use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
-use crate::model::Node;
-use crate::reason::{MissingProof, Reason, WrongIdentity};
+use crate::model::{Node, Provides};
+use crate::reason::{MissingProof, Reason};
 use crate::request::Request;
-
-/// The proof on a request for a Node that exists.
-pub(super) enum RecoveryProof {
-    /// No signature, and none is demanded. That alone lets no node back in.
-    Nothing,
-    /// One of the host's keys, or a token.
-    HostKey(ProofKind),
-    /// It counts only if the node was using the key when it was last heard from.
-    LastCertificate(KeyUse),
-}
-
-impl RecoveryProof {
-    /// What it proves of a node that was last `heard` from then.
-    pub fn check(
-        self,
-        heard: Option<Timestamp>,
-        evidence: &Evidence,
-    ) -> Result<Option<ProofKind>, WrongIdentity> {
-        match self {
-            Self::Nothing => Ok(None),
-            Self::HostKey(kind) => Ok(Some(kind)),
-            Self::LastCertificate(key_use) => {
-                key_use.check(heard, evidence).map(|()| Some(ProofKind::LastCertificate))
-            }
-        }
-    }
-}
 
 pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &ClientCertificate)> {
     request.proofs.all().ok()?.iter().find_map(|proof| match &proof.unverified {
@@ -81,11 +52,16 @@ pub(super) fn of_join<'a>(
 
 /// A host's own bootstrap token has usually expired long before a recovery, so a signature or a
 /// person may take its place. But if the host has keys, only a signature by one of those will do.
+///
+/// No proof is no error unless one is demanded, but that alone lets no node back in. A last
+/// certificate comes with the time of its use, which the caller must check.
 pub(super) fn of_recovery(
     request: &Request,
     node: &Node,
     evidence: &mut Evidence,
-) -> Result<RecoveryProof, Reason> {
+) -> Result<(Option<ProofKind>, Option<KeyUse>), Reason> {
+    // An inventory might show that the host has keys, or is being deleted.
+    evidence.check_known(&[Provides::Hosts])?;
     let candidates = Candidates::of(evidence, &node.name);
     let own = candidates.certain_host(evidence);
     let enrolled = Enrolments::of_node(&candidates, own.as_ref());
@@ -95,47 +71,38 @@ pub(super) fn of_recovery(
     enrolled.check_readable()?;
     let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
     // A token that fails, as when its issuer is down, does not keep another proof from counting.
-    let proof = match (token::of_recovery(request, &node.name, &enrolled, evidence), usable) {
-        (Ok(Some(kind)), _) => RecoveryProof::HostKey(kind),
+    let by_token = token::of_recovery(request, &node.name, &enrolled, evidence);
+    let (proof, key_use) = match (by_token, usable) {
+        (Ok(Some(kind)), _) => (Some(kind), None),
         (by_token, Some((proof, certificate))) => {
             let key_use = last_certificate::check(proof, certificate, node, evidence);
-            RecoveryProof::LastCertificate(key_use.or_else(|why| by_token.and(Err(why)))?)
+            (Some(ProofKind::LastCertificate), Some(key_use.or_else(|why| by_token.and(Err(why)))?))
         }
         (by_token, None) => match enrolled.check_keys(request, evidence) {
-            Ok(Some(kind)) => RecoveryProof::HostKey(kind),
-            by_key => by_token.and(by_key).map(|_| RecoveryProof::Nothing)?,
+            Ok(Some(kind)) => (Some(kind), None),
+            by_key => (by_token.and(by_key)?, None),
         },
     };
-    let is_unsigned = matches!(proof, RecoveryProof::Nothing);
-    let is_confirmed = evidence.operator.locked_out.contains(&node.name);
-    let requester = enrolled.check_requester(request, is_unsigned && !is_confirmed, evidence)?;
-    if is_unsigned && requester.is_none() {
-        check_none_is_required(request, evidence).map_err(|reason| {
-            match (last, token::tokens(request).next()) {
-                (Some(_), _) => MissingProof::LastCertificateIsOff.into(),
-                (None, Some((_, holder))) => {
-                    MissingProof::TokenRecoveryIsOff(holder.issuer.clone()).into()
-                }
-                (None, None) => reason,
-            }
-        })?;
+    let is_demanded = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
+    if enrolled.check_requester(request, is_demanded, evidence)?.or(proof).is_none() {
+        let token = token::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
+        let is_off = last.map(|_| MissingProof::LastCertificateIsOff);
+        let is_off = is_off.or(token.map(MissingProof::TokenRecoveryIsOff));
+        check_none_is_required(request, evidence).map_err(|why| is_off.unwrap_or(why))?;
     }
-    Ok(proof)
+    Ok((proof, key_use))
 }
 
 /// Without a host there is nothing to prove, so no proof may be needed.
 pub(super) fn of_unknown_host(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
     Enrolments { demanding: Default::default(), own: None, is_join: true }
         .check_requester(request, true, evidence)?;
-    check_none_is_required(request, evidence)
+    Ok(check_none_is_required(request, evidence)?)
 }
 
-fn check_none_is_required(request: &Request, evidence: &Evidence) -> Result<(), Reason> {
+fn check_none_is_required(request: &Request, evidence: &Evidence) -> Result<(), MissingProof> {
     if request.is_ask_only() {
-        return Err(MissingProof::AskOnly.into());
+        return Err(MissingProof::AskOnly);
     }
-    if evidence.config.client.require_proof {
-        return Err(MissingProof::Any.into());
-    }
-    Ok(())
+    if evidence.config.client.require_proof { Err(MissingProof::Any) } else { Ok(()) }
 }

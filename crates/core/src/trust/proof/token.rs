@@ -78,11 +78,9 @@ pub(crate) fn claimed_host<'a>(
     evidence: &mut Evidence<'a>,
 ) -> Result<Option<HostGroup<'a>>, Reason> {
     for (_, holder) in tokens(request) {
-        if let Some(group) =
-            holder.instance.as_ref().and_then(|it| HostGroup::nameless(evidence, it))
-        {
-            instance_of(holder, evidence.config)?;
-            return Ok(Some(group));
+        let group = holder.instance.as_ref().and_then(|it| HostGroup::nameless(evidence, it));
+        if group.is_some() {
+            return Ok(instance_of(holder, evidence.config).map(|_| group)?);
         }
     }
     Ok(None)
@@ -90,15 +88,12 @@ pub(crate) fn claimed_host<'a>(
 
 /// A provisioner may write a Machine's names before its provider ID. Until then we cannot tell
 /// whether the Machine needs a token.
-pub(super) fn check_provider_is_known(
-    group: &HostGroup,
-    config: &Config,
-) -> Result<(), MissingProof> {
-    let host = &group.main().host;
+pub(super) fn check_provider_is_known(group: &HostGroup, config: &Config) -> Result<(), Reason> {
+    let host = &group.main.host;
     let is_unknown = config.issuers.iter().any(|issuer| issuer.kind != IssuerKind::Oidc)
         && !matches!(host.api.role(), Role::Declaration | Role::Server)
         && group.hosts().all(|host| host.provider_id.is_none());
-    if is_unknown { Err(MissingProof::ProviderId(host.clone())) } else { Ok(()) }
+    if is_unknown { Err(MissingProof::ProviderId(host.clone()).into()) } else { Ok(()) }
 }
 
 /// `None` if the request has no token that could serve for a recovery.
@@ -135,9 +130,7 @@ fn check_is_pinned(
     evidence: &mut Evidence,
 ) -> Result<(), Reason> {
     let instance = instance_of(holder, evidence.config)?;
-    if !evidence.is_listed(&Source::Records) {
-        return Err(Reason::SourceUnknown(Source::Records));
-    }
+    evidence.check_listed(Source::Records)?;
     let pinned = pinned(node, enrolled.own, evidence).ok_or(WrongIdentity::NotPinned)?;
     if pinned.key() != instance.key() {
         return Err(WrongIdentity::OtherInstance(instance.provider_id.clone()).into());

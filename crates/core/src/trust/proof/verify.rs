@@ -15,8 +15,8 @@ pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reaso
     match proof.verify(evidence) {
         Verification::Verified(_) => Ok(()),
         Verification::Needs(Lookup::ClusterCas) => {
-            let unknown = evidence.unknown(&[Provides::ApiServerNames, Provides::KubeletCa]);
-            Err(unknown.map_or(ProofError::OtherCluster.into(), Reason::SourceUnknown))
+            evidence.check_known(&[Provides::ApiServerNames, Provides::KubeletCa])?;
+            Err(ProofError::OtherCluster.into())
         }
         Verification::Needs(Lookup::IssuerKeys { url, since }) => {
             Err(ask_for_keys(url, since, evidence))
@@ -33,7 +33,7 @@ fn ask_for_keys(url: String, since: Timestamp, evidence: &mut Evidence) -> Reaso
         return WrongIdentity::UnknownIssuer(url).into();
     };
     let lookup = model::Lookup::IssuerKeys(issuer.clone());
-    let answered = evidence.ask_recent(lookup, Timestamp::MIN, ANSWER_LIFETIME);
+    let answered = evidence.ask(lookup, evidence.recent(Timestamp::MIN, ANSWER_LIFETIME));
     match answered.map(|it| (&it.answer, it.at >= since)) {
         Some((Answer::IssuerKeys { keys: Err(cause), .. }, _)) => {
             MissingProof::IssuerKeys { url, cause: Some(cause.clone()) }.into()

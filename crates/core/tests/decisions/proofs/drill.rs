@@ -1,6 +1,6 @@
 //! Drills show what a recovery would come to, and admit nobody.
 
-use node_approver_core::model::Update;
+use node_approver_core::model::{HostApi, Update};
 use node_approver_core::record::Drill;
 use node_approver_core::verdict::Outcome;
 use node_approver_proof::{DRILL_SIGNER, DrillReport};
@@ -188,4 +188,38 @@ fn a_stored_drill_opens_whole() {
     let written = node_approver_core::record::Record::decode(sample).unwrap().encode();
     let as_json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     assert_eq!(as_json(&written), as_json(sample));
+}
+
+#[test]
+fn a_drill_waits_while_a_broken_watch_would_hold_the_recovery() {
+    let ca = Ca::new();
+    for source in [Source::Quarantines, inventory(HostApi::OpenShift)] {
+        let (mut world, own) = (World::at_work(&ca), ca.issue("a", -DAY, DAY));
+        let drill = proving(drill_csr(&world, None), &own.prover);
+        world.apply(Update::Failing(source.clone(), "broken".into()));
+        assert_eq!(world.drills(drill.clone()), Some(Reason::SourceUnknown(source.clone())));
+        assert_eq!(world.last_drill(), None);
+        world.apply(Update::Recovered(source));
+        assert_eq!(world.drills(drill), None);
+        assert!(world.last_drill().is_some());
+    }
+}
+
+#[test]
+fn no_drill_and_no_report_overwrites_a_damaged_record() {
+    let (prover, line) = ssh_key();
+    let mut world = World::at_work(&Ca::new());
+    world.enrol(machine("a", "a"), Some(&line), None);
+    let by_key = proving(drill_csr(&world, None), &prover);
+    let (username, groups) = ("system:node:a".into(), vec!["system:nodes".into()]);
+    let report = Csr { username, groups, ..drill_csr(&world, Some("stopped")) };
+    world.stores("{");
+    for drill in [&by_key, &report] {
+        let held = world.drills(drill.clone());
+        assert!(matches!(held, Some(Reason::RecordUnusable { .. })), "{held:?}");
+        assert_eq!(world.engine.next_unsaved_record(), None);
+    }
+    world.remove(Source::Records, "node-record-a");
+    assert_eq!(world.drills(by_key), None);
+    assert!(world.last_drill().is_some_and(|it| it.by_host));
 }

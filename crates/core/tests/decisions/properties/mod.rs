@@ -300,8 +300,7 @@ fn an_approval_message_reads_back_to_the_same_grants() {
         let grounds: BTreeMap<Name, _> =
             chosen.iter().map(|name| (name.parse().unwrap(), dice.pick(&witnesses))).collect();
         let vouched = grounds.iter().map(|(name, (by, _))| (name.clone(), by.clone())).collect();
-        let verdict =
-            Verdict { outcome: Outcome::Approve, reasons: vec![], vouched, admission: None };
+        let verdict = Verdict { vouched, ..Verdict::of(Outcome::Approve, vec![]) };
 
         let mut world = World::new();
         world.node("a", "");

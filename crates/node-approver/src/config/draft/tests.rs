@@ -49,6 +49,7 @@ fn host(api: HostApi, cluster: Option<&str>, node: &str, addresses: &str) -> Obs
         is_control_plane: false,
         join_until: JoinUntil::Unset,
         enrolment: None,
+        serving_requester: None,
         declaration: None,
     };
     ObservedHost { host: host.into(), cluster: cluster.map(Into::into) }

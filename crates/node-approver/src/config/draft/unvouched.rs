@@ -87,7 +87,7 @@ fn engine(observed: &Observed, inventories: &Inventories) -> Engine {
     let machines: Vec<_> = inventories.keys().cloned().map(Arc::new).collect();
     let mut config = Config { machines: machines.clone(), ..Config::default() };
     config.serving.rules.extend(".*".parse().ok().map(|any: NodePattern| Rule {
-        dns_pattern: Some(any.clone().into_regex()),
+        dns_pattern: Some(any.clone()),
         ip_ranges: vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())],
         ips_from: IpsFrom::Range,
         api_endpoint: true,

@@ -1,11 +1,13 @@
+//! Enums whose spellings are promised: in JSON, annotations and metric labels.
+
 /// Declares an enum of stable codes, with the list of all of them and their spellings.
 #[macro_export]
 macro_rules! codes {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum $name {
-            $($variant,)*
+            $($(#[$attribute])* $variant,)*
         }
 
         impl $name {
@@ -27,7 +29,24 @@ macro_rules! codes {
 }
 
 codes! {
-    /// The kind of a reason: in JSON, annotations and metric labels.
+    /// Which of a kubelet's two certificates is meant.
+    #[derive(enum_assoc::Assoc)]
+    #[func(pub fn signer(self) -> &'static str)]
+    #[func(pub fn usage(self) -> &'static str)]
+    Kind {
+        #[assoc(signer = "kubernetes.io/kube-apiserver-client-kubelet", usage = "client auth")]
+        Client = "client",
+        #[assoc(signer = "kubernetes.io/kubelet-serving", usage = "server auth")]
+        Serving = "serving",
+    }
+}
+
+impl Kind {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Serving];
+}
+
+codes! {
+    /// The kind of a reason.
     Code {
         MalformedRequest = "malformed-request",
         RequestTooLarge = "request-too-large",
