@@ -181,3 +181,38 @@ fn the_karpenter_recipe_approves_a_node_once_it_has_a_claim() -> Result<()> {
     }))?;
     request.wait_approved().map(drop)
 }
+
+#[test]
+fn the_steps_for_a_stuck_node_show_the_cause_and_try_the_fix() -> Result<()> {
+    let page = page("stuck.md").replace("198.51.100.", "127.0.2.");
+    let cluster = cluster().crds(&[Crd::OpenShiftMachine]).signer_off().start()?;
+    let account = account_for_all_inventories(&cluster)?;
+    let approver = binary().run(&account.kubeconfig).config("version: 1").start()?;
+    cluster.apply(Machine::openshift("worker-2").addresses(&["worker-2"]))?;
+    let request = serving(&cluster, "worker-2", "127.0.2.12")?;
+    request.wait_reason("name-not-on-host")?;
+
+    let folder = tempfile::tempdir()?;
+    let one_line = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    let follow = |words: &str, expected: &str| -> Result<()> {
+        let block = blocks(&page, "sh").into_iter().find(|block| block.contains(words)).unwrap();
+        let script = format!(
+            r#"node-approver() {{ "{BINARY}" "$@"; }}; cd "$FOLDER"
+               add_rule() {{ sed -i "s|^serving:|&\n  rules: [$RULE]|" "$1"; }}
+               {block}"#
+        );
+        let output = (Approver::command("/bin/bash").args(["-c", &script]))
+            .env("FOLDER", folder.path())
+            .env("KUBECONFIG", cluster.admin_kubeconfig())
+            .env("EDITOR", "add_rule")
+            .env("RULE", page.split('`').find(|it| it.starts_with("{nodes:")).unwrap())
+            .output()?;
+        assert!(one_line(&output.stdout).contains(&one_line(expected)), "{output:#?}");
+        Ok(())
+    };
+    follow("doctor", "[name-not-on-host]")?;
+    follow("explain", blocks(&page, "text")[0].split_once('\n').unwrap().1)?;
+    follow("config diff", "hold -> approve")?;
+    approver.set_config(fs::read_to_string(folder.path().join("new.yaml"))?)?;
+    request.wait_approved().map(drop)
+}

@@ -48,7 +48,7 @@ fn a_host_joins_renews_is_replaced_cut_off_and_removed() -> Result<()> {
 fn join(cluster: &Kubeadm, machine: &KubeadmMachine, commands: &str) -> Result<String> {
     let command = cluster.sh(commands)?.lines().last().unwrap().to_owned();
     machine.sh(&format!("{command} --skip-phases=preflight"))?;
-    cluster.sh(&format!("node-approver wait {NAME} --timeout 9m"))?;
+    cluster.sh(&format!("{} --timeout 9m", printed(PAGE, "wait")?.trim()))?;
     assert_we_admitted(cluster, NAME)?;
     let table = cluster.sh(&format!("kubectl -n node-approver get declaredhost {NAME}"))?;
     assert!(table.contains("Joined"), "{table}");
