@@ -8,5 +8,6 @@ pub mod dump;
 mod program;
 mod render;
 mod run;
+mod yaml;
 
 pub use program::main;

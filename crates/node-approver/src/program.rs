@@ -30,9 +30,9 @@ async fn dispatch(name: &str) -> Result<ExitStatus> {
     // kubelet-csr-approver's chart cannot set a command, but always passes this flag first.
     let is_its_chart = arguments.first().is_some_and(|first| first == "-metrics-bind-address");
     match name {
-        machine_approver::NAME => stand_in(machine_approver::parse(&arguments, environment)).await,
+        machine_approver::NAME => stand_in(machine_approver::parse(&arguments, &environment)).await,
         _ if name == kubelet_csr_approver::NAME || is_its_chart => {
-            stand_in(kubelet_csr_approver::parse(&arguments, environment)).await
+            stand_in(kubelet_csr_approver::parse(&arguments, &environment)).await
         }
         _ => {
             let shown = if name.starts_with("kubectl-") {

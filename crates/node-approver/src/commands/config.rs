@@ -11,7 +11,6 @@ use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::text::{count, escaped, time};
-use serde_json::{Value, json};
 
 use super::config_diff::{self, DiffArgs};
 use super::{config_init, setup};
@@ -95,7 +94,8 @@ async fn show(global: &Global) -> Result<ExitStatus> {
     for (index, status) in statuses.into_iter().enumerate() {
         let text = status.config.context("the approver's configuration is too large to publish")?;
         let loaded = Loaded::parse(text.as_bytes(), &origin)?;
-        let yaml = serde_saphyr::to_string(&with_defaults(loaded.canonical(), &config::schema()))?;
+        let yaml =
+            serde_saphyr::to_string(&config::with_defaults(loaded.canonical(), &config::schema()))?;
         terminal::print(&format!(
             "{}# In force for the approver that started at {}, with the defaults filled in.\n\
              # configSHA256: {}\n",
@@ -106,17 +106,4 @@ async fn show(global: &Global) -> Result<ExitStatus> {
         terminal::print(&String::from_iter(yaml.lines().map(|line| escaped(line) + "\n")))?;
     }
     Ok(ExitStatus::AllWell)
-}
-
-/// Fills in the schema's defaults, except within lists, where each host and rule would repeat them.
-fn with_defaults(mut section: Value, schema: &Value) -> Value {
-    let keys = schema.get("properties").and_then(Value::as_object);
-    let (Some(keys), Some(values)) = (keys, section.as_object_mut()) else { return section };
-    for (key, schema) in keys {
-        let empty_section = || schema.get("properties").map(|_| json!({}));
-        let value = values.remove(key).or_else(|| schema.get("default").cloned());
-        let value = value.or_else(empty_section).map(|value| with_defaults(value, schema));
-        values.extend(value.filter(|it| *it != json!({})).map(|value| (key.clone(), value)));
-    }
-    section
 }

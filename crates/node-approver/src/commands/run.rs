@@ -15,7 +15,7 @@ use node_approver_program::logging::{self, LogFormat};
 use node_approver_program::terminal;
 use tracing::Level;
 
-use crate::compat::{Translation, UsageError};
+use crate::compat::{Help, Translation};
 use crate::config::{self, ConfigError, Loaded};
 use crate::run::{
     AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, Process, ProcessOptions, Reloads,
@@ -109,13 +109,11 @@ pub async fn fleet(
     Ok(ExitStatus::AllWell)
 }
 
-pub async fn stand_in(translation: Result<Translation, UsageError>) -> Result<ExitStatus> {
-    let Translation { options, log_level, config: source } = match translation {
-        Err(UsageError::Print(text)) => {
-            return terminal::print(&text).map(|()| ExitStatus::AllWell);
-        }
-        translation => translation?,
-    };
+pub async fn stand_in(translation: Result<Translation>) -> Result<ExitStatus> {
+    if let Some(Help(text)) = translation.as_ref().err().and_then(|it| it.downcast_ref()) {
+        return terminal::print(text).map(|()| ExitStatus::AllWell);
+    }
+    let Translation { options, log_level, config: source } = translation?;
     logging::start(LogFormat::Text, log_level)?;
     let config = source.load()?;
     let reloads = source.watch(&config);

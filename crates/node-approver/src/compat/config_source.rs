@@ -9,8 +9,9 @@ use node_approver_core::config::OPENSHIFT_BOOTSTRAPPER;
 use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
-use crate::config::{self, ConfigError, Field, Loaded, Mistake};
+use crate::config::{self, ConfigError, Field, Loaded};
 use crate::run::{ProcessOptions, Reloads};
+use crate::yaml::Mistake;
 
 pub const MACHINE_APPROVER: &str = "machine-approver";
 const UNUSABLE: &str =
@@ -45,8 +46,7 @@ impl ConfigSource {
             Err(ConfigError::Unreadable { kind: ErrorKind::NotFound, .. }) => Vec::new(),
             other => other?,
         };
-        let text = config::decode(&bytes, path)?;
-        let document = document(&text).map_err(|mistake| mistake.in_file(path))?;
+        let document = document(&config::decode(&bytes, path)?).map_err(|it| it.in_file(path))?;
         Loaded::parse(with_defaults(document, machines).as_bytes(), path)
     }
 
@@ -72,7 +72,7 @@ impl ConfigSource {
 }
 
 /// The document as YAML, under a comment that says where it comes from.
-pub(crate) fn configuration_text(program: &str, document: &serde_json::Value) -> String {
+pub(crate) fn configuration_text(program: &str, document: &Value) -> String {
     // JSON is YAML too.
     let body = serde_saphyr::to_string(document).unwrap_or_else(|_| document.to_string());
     format!("# Translated from the flags of {program}.\n{body}")
@@ -80,19 +80,14 @@ pub(crate) fn configuration_text(program: &str, document: &serde_json::Value) ->
 
 /// The text of `document`, with machine-approver's defaults for the keys that it lacks.
 pub(super) fn with_defaults(mut document: Value, machines: &Value) -> String {
-    entry(&mut document, "version", json!(1));
-    entry(&mut document, "machines", machines.clone());
-    let client = entry(&mut document, "client", json!({}));
-    entry(client, "requesters", json!([{"user": OPENSHIFT_BOOTSTRAPPER}]));
-    configuration_text(MACHINE_APPROVER, &document)
-}
-
-/// The value under `key`, which becomes `default` if there is none.
-fn entry<'a>(section: &'a mut Value, key: &str, default: Value) -> &'a mut Value {
-    match section {
-        Value::Object(entries) => entries.entry(key).or_insert(default),
-        other => other,
+    document["version"] = json!(1);
+    if document["machines"].is_null() {
+        document["machines"] = machines.clone();
     }
+    if document["client"]["requesters"].is_null() {
+        document["client"]["requesters"] = json!([{"user": OPENSHIFT_BOOTSTRAPPER}]);
+    }
+    configuration_text(MACHINE_APPROVER, &document)
 }
 
 /// The file in our own format. It is checked as it stands, so that errors point at its own lines.

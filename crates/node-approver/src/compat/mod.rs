@@ -11,4 +11,4 @@ pub mod machine_approver;
 
 pub use config_source::Translation;
 pub(crate) use config_source::configuration_text;
-pub use flags::UsageError;
+pub use flags::Help;

@@ -6,13 +6,14 @@ use node_approver_types::text::quoted;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::error::{Mistake, closest, suggestion};
 use super::field::Field;
-use super::schema::schema;
+use super::schema::{properties, schema};
+use crate::yaml::Mistake;
 
 /// The lists that demand or forbid something. A template's unset variable leaves them blank, and
 /// taking that for an empty list would let more requests pass.
 const NEVER_BLANK: [&str; 5] = ["keys", "issuers", "dnsNames", "serviceRanges", "servers"];
+const NO_COUNT: &str = "is not a count; use 0, 1, 2 and so on";
 
 pub(super) fn document(file: &Field) -> Result<Value, Mistake> {
     if file.is_null() {
@@ -52,7 +53,7 @@ fn respell(field: &Field, schema: &Value, root: &Value) -> Result<Value, Mistake
         _ if has("const") => field.parse(version)?.into(),
         _ if has("pattern") => field.parse(api_and_version).and(field.text())?.into(),
         Some("boolean") => field.parse(boolean)?.into(),
-        Some("integer") => field.parse(count)?.into(),
+        Some("integer") => field.parse(|text| text.parse::<usize>().map_err(|_| NO_COUNT))?.into(),
         _ => field.text()?.into(),
     })
 }
@@ -77,10 +78,6 @@ fn require_keys(
     Err(field.mistake(format!("{key} is missing; add `{key}: {example}`")))
 }
 
-fn properties(schema: &Value) -> Option<&Map<String, Value>> {
-    schema.get("properties")?.as_object()
-}
-
 /// The strings that a schema lists under `keyword`.
 fn words<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a str> {
     let list = schema.get(keyword).and_then(Value::as_array);
@@ -89,8 +86,7 @@ fn words<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a str> {
 
 fn advice(key: &str, known: &Map<String, Value>, root: &Value) -> String {
     let known: Vec<&str> = known.keys().map(String::as_str).collect();
-    let mut homes = Vec::new();
-    find_homes(key, root, "", &mut homes);
+    let homes = homes(key, root, "");
     if key == "apiVersion" {
         "this looks like a Kubernetes object; give the configuration itself".to_owned()
     } else if key.contains(':') {
@@ -103,40 +99,51 @@ fn advice(key: &str, known: &Map<String, Value>, root: &Value) -> String {
     }
 }
 
-/// Collects the places where `key` would be right, for a line with the wrong indentation.
-fn find_homes(key: &str, schema: &Value, path: &str, homes: &mut Vec<String>) {
-    let Some(keys) = properties(schema.get("items").unwrap_or(schema)) else { return };
-    if keys.contains_key(key) {
-        homes.push(match path.strip_prefix('.') {
-            Some(path) => format!("under {path}"),
-            None => "at the top level".to_owned(),
-        });
-    }
-    for (name, child) in keys {
-        find_homes(key, child, &format!("{path}.{name}"), homes);
+/// The places where `key` would be right, for a line with the wrong indentation.
+fn homes(key: &str, schema: &Value, path: &str) -> Vec<String> {
+    let Some(keys) = properties(schema.get("items").unwrap_or(schema)) else { return Vec::new() };
+    let here = path.strip_prefix('.').map_or("at the top level".into(), |it| format!("under {it}"));
+    let below = keys.iter().flat_map(|(name, child)| homes(key, child, &format!("{path}.{name}")));
+    keys.contains_key(key).then_some(here).into_iter().chain(below).collect()
+}
+
+/// The candidate that `word` is probably a misspelling of.
+pub(crate) fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let letters = |text: &str| {
+        String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(64)).to_lowercase()
+    };
+    let word = letters(word);
+    let scored = known.into_iter().map(|it| (strsim::jaro_winkler(&word, &letters(it)), it));
+    scored.filter(|it| it.0 > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
+}
+
+/// `did you mean b?`, or else `use a, b or c`.
+fn suggestion(word: &str, known: &[&str]) -> String {
+    match (closest(word, known.iter().copied()), known) {
+        (Some(alike), _) => format!("did you mean {alike}?"),
+        (None, [others @ .., last]) if known.len() > 1 => {
+            format!("use {} or {last}", others.join(", "))
+        }
+        (None, _) => format!("use {}", known.concat()),
     }
 }
 
-fn version(text: &str) -> Result<u32, String> {
+fn version(text: &str) -> Result<u32, &'static str> {
     match text.trim_start_matches('v').parse::<f64>() {
         Ok(1.0) => Ok(1),
-        Ok(number) if number > 1.0 => {
-            Err("is newer than this program, which reads version 1; upgrade node-approver".into())
+        Ok(1.0..) => {
+            Err("is newer than this program, which reads version 1; upgrade node-approver")
         }
-        _ => Err("is not a version of this format; write `version: 1`".into()),
+        _ => Err("is not a version of this format; write `version: 1`"),
     }
 }
 
-pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
-        _ => Err("is not a boolean; use true or false".to_owned()),
+        _ => Err("is not a boolean; use true or false"),
     }
-}
-
-fn count(text: &str) -> Result<usize, String> {
-    text.parse().map_err(|_| "is not a count; use 0, 1, 2 and so on".to_owned())
 }
 
 fn choice<'a>(text: &str, words: &[&'a str]) -> Result<&'a str, String> {

@@ -11,8 +11,8 @@ use node_approver_core::model::{HostApi, Inventory};
 use node_approver_types::name::{DnsName, Name};
 
 use super::canonical::api_and_version;
-use super::error::Mistake;
 use super::field::Field;
+use crate::yaml::Mistake;
 
 /// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
 pub(crate) const IN_CLUSTER: &str = "in-cluster";

@@ -6,8 +6,7 @@ use std::rc::Rc;
 
 use node_approver_types::text::quoted;
 
-use super::error::Mistake;
-use super::yaml::{self, Content, Node};
+use crate::yaml::{self, Content, Mistake, Node};
 
 #[derive(Clone)]
 pub(crate) struct Field {
@@ -22,7 +21,7 @@ type Entry = (Rc<str>, usize, Field);
 
 impl Field {
     /// The whole of a YAML or JSON file.
-    pub(crate) fn root(text: &str) -> Result<Self, Mistake> {
+    pub fn root(text: &str) -> Result<Self, Mistake> {
         Ok(Self::new(&yaml::parse(text)?, String::new()))
     }
 
@@ -30,25 +29,25 @@ impl Field {
         Self { content: node.content.clone(), line: node.line, path }
     }
 
-    pub(super) fn is_null(&self) -> bool {
+    pub fn is_null(&self) -> bool {
         matches!(self.content, Content::Null)
     }
 
-    pub(super) fn is_item(&self) -> bool {
+    pub fn is_item(&self) -> bool {
         self.path.ends_with(']')
     }
 
-    pub(crate) fn mistake(&self, message: impl Display) -> Mistake {
+    pub fn mistake(&self, message: impl Display) -> Mistake {
         self.mistake_on(self.line, message)
     }
 
-    pub(crate) fn mistake_on(&self, line: usize, message: impl Display) -> Mistake {
+    pub fn mistake_on(&self, line: usize, message: impl Display) -> Mistake {
         let colon = if self.path.is_empty() { "" } else { ": " };
         Mistake::new(line, format!("{}{colon}{message}", self.path))
     }
 
     /// A section's entries, including those merged in under `<<`.
-    pub(crate) fn entries(&self) -> Result<Vec<Entry>, Mistake> {
+    pub fn entries(&self) -> Result<Vec<Entry>, Mistake> {
         let (pairs, _) = match &self.content {
             Content::Null => return Ok(Vec::new()),
             Content::Map(nodes) => nodes.as_chunks(),
@@ -56,7 +55,7 @@ impl Field {
         };
         let (mut entries, mut lines, mut merged) = (Vec::new(), HashMap::new(), None);
         for [Node { content, line, .. }, value] in pairs {
-            let Content::Text(key) = content else {
+            let Content::Text { text: key, .. } = content else {
                 let why = "a key must be a word; if this is a value in braces, put it in quotes";
                 return Err(Mistake::new(*line, why));
             };
@@ -89,18 +88,18 @@ impl Field {
     }
 
     /// A lone scalar counts as a list of one.
-    pub(super) fn item(&self, index: usize) -> Result<Option<Self>, Mistake> {
+    pub fn item(&self, index: usize) -> Result<Option<Self>, Mistake> {
         let path = format!("{}[{index}]", self.path);
         match &self.content {
             Content::Null => Ok(None),
-            Content::Text(_) => Ok((index == 0).then(|| Self { path, ..self.clone() })),
+            Content::Text { .. } => Ok((index == 0).then(|| Self { path, ..self.clone() })),
             Content::List(items) => Ok(items.get(index).map(|item| Self::new(item, path))),
-            Content::Map(_) => Err(self.unexpected("a list, each entry starting with `- `")),
+            _ => Err(self.unexpected("a list, each entry starting with `- `")),
         }
     }
 
     /// The value under a key or an index.
-    pub(crate) fn get(&self, step: &str) -> Option<Self> {
+    pub fn get(&self, step: &str) -> Option<Self> {
         match step.parse() {
             Ok(index) => self.item(index).ok()?,
             Err(_) => Some(self.entries().ok()?.into_iter().find(|entry| &*entry.0 == step)?.2),
@@ -108,16 +107,17 @@ impl Field {
     }
 
     /// Follows a path such as `rules[0].nodes`, as far as the file has it.
-    pub(crate) fn at(&self, path: impl Display) -> Self {
+    pub fn at(&self, path: impl Display) -> Self {
         let path = path.to_string();
         path.split(['.', '[', ']']).fold(self.clone(), |at, step| at.get(step).unwrap_or(at))
     }
 
-    pub(super) fn text(&self) -> Result<&str, Mistake> {
+    pub fn text(&self) -> Result<&str, Mistake> {
         let text = match &self.content {
             Content::List(_) => return Err(self.unexpected("one value (quote it if it has a [)")),
             Content::Map(_) => return Err(self.unexpected("one value (quote it if it has a {)")),
-            Content::Text(text) => text.trim(),
+            Content::Tagged(_) => return Err(self.unexpected("a value")),
+            Content::Text { text, .. } => text.trim(),
             Content::Null => "",
         };
         if text.is_empty() {
@@ -132,7 +132,7 @@ impl Field {
     }
 
     /// Reads a scalar with a function whose error completes the sentence `"<value>" ...`.
-    pub(crate) fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Mistake> {
+    pub fn parse<T, E: Display>(&self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Mistake> {
         let text = self.text()?;
         parse(text).map_err(|problem| self.mistake(format!("{} {problem}", quoted(text))))
     }
@@ -141,7 +141,11 @@ impl Field {
         let found = match &self.content {
             Content::List(_) => "a list".to_owned(),
             Content::Map(_) => "a mapping".to_owned(),
-            Content::Text(text) => quoted(text),
+            Content::Text { text, .. } => quoted(text),
+            Content::Tagged(tag) => {
+                let why = "is a YAML tag, which has no meaning here; quote the value";
+                return self.mistake(format!("{} {why}", quoted(tag)));
+            }
             Content::Null => "nothing".to_owned(),
         };
         self.mistake(format!("expected {expected}, but found {found}"))

@@ -61,3 +61,20 @@ fn variants_as_keys(schema: &mut Schema) {
     schema.insert("type".into(), "object".into());
     schema.insert("properties".into(), keys.into());
 }
+
+pub fn properties(schema: &Value) -> Option<&Map<String, Value>> {
+    schema.get("properties")?.as_object()
+}
+
+/// Fills in the schema's defaults, except within lists, where each host and rule would repeat them.
+pub fn with_defaults(mut section: Value, schema: &Value) -> Value {
+    let (Some(keys), Some(values)) = (properties(schema), section.as_object_mut()) else {
+        return section;
+    };
+    for (key, schema) in keys {
+        let value = values.remove(key).or_else(|| schema.get("default").cloned());
+        let value = with_defaults(value.unwrap_or(json!({})), schema);
+        values.extend((value != json!({})).then(|| (key.clone(), value)));
+    }
+    section
+}

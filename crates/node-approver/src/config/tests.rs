@@ -8,8 +8,8 @@ use node_approver_core::config::{Config, IpsFrom, KubeletCa, Requester, Unmatche
 use node_approver_core::model::{HostApi, Inventory};
 use serde_json::{Value, json};
 
-use super::yaml::MAX_BYTES;
 use super::*;
+use crate::yaml::{self, MAX_BYTES};
 
 const EVERYTHING: &str = r"
 version: 1
@@ -284,8 +284,9 @@ fn input_past_a_limit_is_refused_by_name() {
         ("[".repeat(100_000), "limit of 128"),
         ("- ".repeat(100_000), "limit of 128"),
         (format!("a0: &a0 x\n{chained}"), "limit of 128"),
-        (doubled("[]"), "2000000 values"),
-        (doubled(&"x".repeat(10_000)), "16 MiB"),
+        (doubled("[]"), "values, the limit"),
+        (doubled(&"x".repeat(10_000)), "values, the limit"),
+        (format!("hosts: [{}]", "{name: host},".repeat(51_000)), "more than 500000 values"),
         ("a: &a [*a]".to_owned(), "its own anchor"),
     ] {
         assert!(error(&text).contains(limit), "{limit}: {}", error(&text));
@@ -302,7 +303,7 @@ fn nested_aliases(lines: usize) -> String {
 #[test]
 fn nested_aliases_are_refused_at_the_alias_that_passes_the_limit() {
     let message = error(nested_aliases(12));
-    assert!(message.starts_with("config.yaml:8: with any aliases written out"), "{message}");
+    assert!(message.starts_with("config.yaml:7: with any aliases written out"), "{message}");
 }
 
 #[test]
@@ -443,7 +444,7 @@ fn aliases_may_not_make_a_small_file_large() {
         let rules = vec![rule; count].join(",");
         format!("version: 1\nserving: {{rules: [&r {{nodes: a, ipRanges: [{ranges}]}}, {rules}]}}")
     };
-    assert!(error(rules(400, "*r", 1000)).contains("aliases make"));
+    assert!(error(rules(400, "*r", 1000)).contains("aliases written out"));
     let honest = rules(40, "{<<: *r, nodes: worker-1234}", 5000);
     assert!(yaml::parse(&honest).is_ok());
 }

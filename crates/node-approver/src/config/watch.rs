@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use futures::Stream;
 
-use super::error::ConfigError;
-use super::load::Loaded;
+use super::load::{ConfigError, Loaded};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A changed file may be half written, so it is read only after this many polls without a change.
-const QUIET_POLLS: u32 = 2;
+const QUIET_POLLS: u64 = 2;
 /// A missing or empty file gets longer, since most ways of replacing a file begin like that.
-const QUIET_POLLS_IF_BLANK: u32 = 6;
+const QUIET_POLLS_IF_BLANK: u64 = 6;
 
 type Outcome = Result<Loaded, ConfigError>;
 
@@ -29,13 +28,12 @@ pub fn watch(
     current: Arc<str>,
     load: impl Fn(&Path) -> Outcome + Send + 'static,
 ) -> impl Stream<Item = Outcome> + Send + Unpin {
-    let poller = Poller::new(path, current, load);
+    let poller = Poller { path, load, seen: None, quiet_polls: 0, last: Ok(current) };
     Box::pin(futures::stream::unfold(poller, |mut poller| async move {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             // A network file system can hang, and a large file takes a while.
-            let polled = tokio::task::spawn_blocking(move || (poller.poll(), poller)).await.ok()?;
-            match polled {
+            match tokio::task::spawn_blocking(move || (poller.poll(), poller)).await.ok()? {
                 (Some(outcome), poller) => return Some((outcome, poller)),
                 (None, same) => poller = same,
             }
@@ -43,78 +41,42 @@ pub fn watch(
     }))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum FileState {
-    /// The error's kind is kept, since "not found" can turn into "permission denied".
-    Missing(ErrorKind),
-    /// A pipe or a device, which cannot be read twice.
-    Stream,
-    File {
-        identity: (u64, u64),
-        size: u64,
-        changed: (i64, i64),
-    },
-}
+/// Its size, identity and time of change. "Not found" can also turn into "permission denied".
+type FileState = Result<(u64, [u64; 2], [i64; 2]), ErrorKind>;
 
-impl FileState {
-    fn at(path: &Path) -> Self {
-        match path.metadata() {
-            Err(error) => Self::Missing(error.kind()),
-            Ok(file) if !file.is_file() && !file.is_dir() => Self::Stream,
-            Ok(file) => Self::File {
-                identity: (file.dev(), file.ino()),
-                size: file.size(),
-                changed: (file.ctime(), file.ctime_nsec()),
-            },
-        }
+/// `None` for a pipe or a device, which cannot be read twice.
+fn state_of(path: &Path) -> Option<FileState> {
+    match path.metadata() {
+        Ok(it) if !it.is_file() && !it.is_dir() => None,
+        Ok(it) => Some(Ok((it.size(), [it.dev(), it.ino()], [it.ctime(), it.ctime_nsec()]))),
+        Err(error) => Some(Err(error.kind())),
     }
 }
 
 struct Poller<L> {
     path: PathBuf,
     load: L,
-    seen: FileState,
-    quiet_polls: u32,
     /// `None` at first: the file may have changed between the caller's read and our first look.
-    loaded: Option<FileState>,
+    seen: Option<FileState>,
+    quiet_polls: u64,
     last: Result<Arc<str>, ConfigError>,
 }
 
 impl<L: Fn(&Path) -> Outcome> Poller<L> {
-    fn new(path: PathBuf, current: Arc<str>, load: L) -> Self {
-        Self {
-            path,
-            load,
-            seen: FileState::Stream,
-            quiet_polls: 0,
-            loaded: None,
-            last: Ok(current),
-        }
-    }
-
     fn poll(&mut self) -> Option<Outcome> {
-        let state = FileState::at(&self.path);
-        self.quiet_polls = if state == self.seen { self.quiet_polls.saturating_add(1) } else { 0 };
-        self.seen = state;
-        let needed = match state {
-            FileState::Stream => return None,
-            FileState::Missing(_) | FileState::File { size: 0, .. } => QUIET_POLLS_IF_BLANK,
-            FileState::File { .. } => QUIET_POLLS,
-        };
-        if self.quiet_polls < needed || self.loaded == Some(state) {
-            return None;
-        }
-        let outcome = (self.load)(&self.path);
-        if FileState::at(&self.path) != state {
+        let state = state_of(&self.path)?;
+        let is_quiet = self.seen.replace(state) == Some(state);
+        self.quiet_polls = if is_quiet { self.quiet_polls + 1 } else { 0 };
+        let needed =
+            if state.is_ok_and(|it| it.0 > 0) { QUIET_POLLS } else { QUIET_POLLS_IF_BLANK };
+        let outcome = (self.quiet_polls == needed).then(|| (self.load)(&self.path))?;
+        if state_of(&self.path) != Some(state) {
             return None;
         }
         // A failed read may work next time, with no change to the file.
-        self.loaded = (!matches!(outcome, Err(ConfigError::Unreadable { .. }))).then_some(state);
+        self.quiet_polls -= u64::from(matches!(outcome, Err(ConfigError::Unreadable { .. })));
         let summary = outcome.as_ref().map(|config| config.text.clone()).map_err(Clone::clone);
-        (summary != self.last).then(|| {
-            self.last = summary;
-            outcome
-        })
+        (std::mem::replace(&mut self.last, summary) != self.last).then_some(outcome)
     }
 }
 
@@ -130,7 +92,7 @@ mod tests {
     const FIRST: &str = "version: 1\n";
     const SECOND: &str = "version: 1\ndeny: true\n";
 
-    fn polls(poller: &mut Poller<impl Fn(&Path) -> Outcome>, count: u32) -> Vec<Option<String>> {
+    fn polls(poller: &mut Poller<impl Fn(&Path) -> Outcome>, count: u64) -> Vec<Option<String>> {
         let outcomes = (0..count).filter_map(|_| poller.poll());
         outcomes.map(|outcome| outcome.ok().map(|config| config.text.to_string())).collect()
     }
@@ -140,7 +102,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.yaml");
         fs::write(&path, FIRST).unwrap();
-        let poller = &mut Poller::new(path.clone(), FIRST.into(), Loaded::load);
+        let (load, last) = (Loaded::load, Ok(FIRST.into()));
+        let poller = &mut Poller { path: path.clone(), load, seen: None, quiet_polls: 0, last };
         assert_eq!(polls(poller, 10), []);
 
         fs::remove_file(&path).unwrap();

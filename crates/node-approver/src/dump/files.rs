@@ -13,14 +13,15 @@ use node_approver_types::encoding::{check_start, read_head, utf8_reader};
 use super::contents::Dump;
 use super::objects::{Objects, Sink};
 use super::relevance::Relevance;
-use super::{json, yaml};
+use super::split;
 
 /// Enough to recognise a format by.
 const HEAD_BYTES: u64 = 4096;
 /// A .tar.gz is two layers, and may hold another.
 const MAX_LAYERS: usize = 4;
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 30;
-const FILE_TOO_LARGE: &str = "the file is larger than the limit of 1 GiB";
+const FILE_TOO_LARGE: &str =
+    "the file is larger than the limit of 1 GiB; split or unpack it, and give the folder";
 const MAX_ARCHIVE_BYTES: u64 = 32 << 30;
 const ARCHIVE_TOO_LARGE: &str = "the archive unpacks to more than the limit of 32 GiB";
 /// The tar reader holds a member's long name and attributes in memory.
@@ -31,7 +32,13 @@ const MAX_MEMBER_HEADER_BYTES: u64 = 1 << 20;
 pub(super) fn read<'a>(paths: &[PathBuf], sink: &'a mut Sink<'a>) -> Result<Dump> {
     let mut walk = Walk { dump: Dump::default(), sink, folders: HashSet::new() };
     for path in paths {
-        walk.given(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+        if path == Path::new("-") {
+            walk.outermost("standard input", Relevance::Given, 0, &mut io::stdin().lock());
+            continue;
+        }
+        let outcome =
+            if path.is_dir() { walk.folder(path, path) } else { walk.file(path, Relevance::Given) };
+        outcome.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
     }
     Ok(walk.dump)
 }
@@ -54,17 +61,6 @@ struct Input<'a> {
 }
 
 impl Walk<'_> {
-    fn given(&mut self, path: &Path) -> io::Result<()> {
-        if path == Path::new("-") {
-            self.outermost("standard input", Relevance::Given, &mut io::stdin().lock());
-            Ok(())
-        } else if path.metadata()?.is_dir() {
-            self.folder(path, path)
-        } else {
-            self.file(path, Relevance::Given)
-        }
-    }
-
     fn folder(&mut self, root: &Path, folder: &Path) -> io::Result<()> {
         if !self.folders.insert(folder.canonicalize()?) {
             return Ok(());
@@ -91,23 +87,21 @@ impl Walk<'_> {
 
     fn file(&mut self, path: &Path, relevance: Relevance) -> io::Result<()> {
         let mut file = File::open(path)?;
-        let origin = path.to_string_lossy();
-        if file.metadata()?.len() <= MAX_FILE_BYTES {
-            self.outermost(&origin, relevance, &mut file);
-        } else if relevance != Relevance::Possible {
-            let message = format!("{FILE_TOO_LARGE}; split or unpack it, and give the folder");
-            self.dump.report(&origin, None, message);
-        }
+        self.outermost(&path.to_string_lossy(), relevance, file.metadata()?.len(), &mut file);
         Ok(())
     }
 
-    fn outermost(&mut self, origin: &str, relevance: Relevance, source: &mut dyn Read) {
+    fn outermost(&mut self, origin: &str, relevance: Relevance, size: u64, source: &mut dyn Read) {
         let budget = &Cell::new(MAX_ARCHIVE_BYTES);
-        self.stream(Input { origin, relevance, layers: 0, budget }, source);
+        self.stream(Input { origin, relevance, layers: 0, budget }, size, source);
     }
 
-    fn stream(&mut self, input: Input, source: &mut dyn Read) {
-        if let Err(error) = self.by_content(input, source) {
+    fn stream(&mut self, input: Input, size: u64, source: &mut dyn Read) {
+        if size > MAX_FILE_BYTES && input.relevance != Relevance::Possible {
+            self.dump.report(input.origin, None, FILE_TOO_LARGE);
+        } else if size <= MAX_FILE_BYTES
+            && let Err(error) = self.by_content(input, source)
+        {
             self.dump.report(input.origin, None, error);
         }
     }
@@ -142,14 +136,9 @@ impl Walk<'_> {
             allowance.set(member.size().saturating_add(MAX_MEMBER_HEADER_BYTES));
             let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
             let relevance = Relevance::of(&name);
-            if !member.header().entry_type().is_file() || relevance == Relevance::Unrelated {
-                continue;
-            }
-            let origin = &format!("{}/{}", input.origin, name.trim_start_matches("./"));
-            if member.size() <= MAX_FILE_BYTES {
-                self.stream(Input { origin, relevance, ..input }, &mut member);
-            } else if relevance == Relevance::Likely {
-                self.dump.report(origin, None, FILE_TOO_LARGE);
+            if member.header().entry_type().is_file() && relevance != Relevance::Unrelated {
+                let origin = &format!("{}/{}", input.origin, name.trim_start_matches("./"));
+                self.stream(Input { origin, relevance, ..input }, member.size(), &mut member);
             }
         }
         Ok(())
@@ -161,10 +150,7 @@ impl Walk<'_> {
         let mut head = read_head(&mut source, HEAD_BYTES)?;
         blank_warnings(&mut head);
         let start = String::from_utf8_lossy(&head).into_owned();
-        // Zero bytes are left out here, so that an object in the wrong encoding is reported below.
-        if input.relevance == Relevance::Possible
-            && !begins_like_an_object(&start.replace('\0', ""))
-        {
+        if input.relevance == Relevance::Possible && !begins_like_an_object(&start) {
             return Ok(());
         }
         check_start(&head)?;
@@ -172,21 +158,14 @@ impl Walk<'_> {
             return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
         }
         let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));
-        let mut objects = Objects::new(
-            input.origin,
-            input.relevance == Relevance::Given,
-            &mut self.dump,
-            self.sink,
-        );
-        if json::begins(&start) {
-            json::split(source, &mut objects)?;
-        } else {
-            yaml::split(source, &mut objects)?;
-        }
-        if input.relevance == Relevance::Given && !objects.saw_something {
-            return Err(io::Error::other(
-                "there is no Kubernetes object here; use the output of kubectl get -o yaml",
-            ));
+        let (origin, is_given) = (input.origin, input.relevance == Relevance::Given);
+        let Self { dump, sink, .. } = self;
+        let objects =
+            &mut Objects { origin, is_given, dump, sink, list: None, saw_something: false };
+        if is_json(&start) { split::json(source, objects) } else { split::yaml(source, objects) }?;
+        if is_given && !objects.saw_something {
+            let why = "there is no Kubernetes object here; use the output of kubectl get -o yaml";
+            return Err(io::Error::other(why));
         }
         Ok(())
     }
@@ -204,11 +183,17 @@ fn blank_warnings(head: &mut [u8]) {
     }
 }
 
+/// And not YAML in braces.
+fn is_json(start: &str) -> bool {
+    let mut marks = start.chars().filter(|mark| !mark.is_whitespace()).skip_while(|m| *m == '[');
+    matches!((marks.next(), marks.next()), (Some('{'), Some('"' | '}')))
+}
+
 fn begins_like_an_object(start: &str) -> bool {
-    let first = start
-        .lines()
-        .map(str::trim)
-        .find(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("---"));
+    // Zero bytes are left out, so that an object in the wrong encoding is reported.
+    let start = start.replace('\0', "");
+    let is_filler = |it: &&str| it.is_empty() || it.starts_with('#') || it.starts_with("---");
+    let first = start.lines().map(str::trim).find(|line| !is_filler(line));
     let first = first.unwrap_or_default().trim_start_matches("- ");
     start.contains("apiVersion")
         && ["{", "[", "apiVersion:", "kind:"].iter().any(|opening| first.starts_with(opening))

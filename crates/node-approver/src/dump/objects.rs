@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
+use node_approver_controller::objects::Lazy;
 use node_approver_types::text::quoted;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::contents::Dump;
-use super::header::{Header, Metadata, TypeMeta};
+use super::header::{Header, Type, text};
 use super::kinds::GroupKind;
-use super::limits::{MAX_DEPTH, TOO_DEEP};
+use crate::yaml::{MAX_DEPTH, too_deep};
 
 /// One object of a kind we use.
 pub(super) struct RawObject<'a> {
@@ -28,167 +29,137 @@ pub(super) struct RawObject<'a> {
 pub(super) type Sink<'a> = dyn FnMut(RawObject, &mut Dump) -> Result<(), Box<dyn Error>> + 'a;
 
 pub(super) struct Objects<'a, 'sink> {
-    origin: &'a str,
-    dump: &'a mut Dump,
-    sink: &'a mut Sink<'sink>,
-    list: Option<List>,
-    /// The kind that the file or its folder is named for. Support tools leave that out of objects.
-    named: Option<GroupKind>,
-    is_given: bool,
+    pub origin: &'a str,
+    /// A file that the user has given should hold only objects. Others may hold anything.
+    pub is_given: bool,
+    pub dump: &'a mut Dump,
+    pub sink: &'a mut Sink<'sink>,
+    /// The list whose items are arriving.
+    pub list: Option<List>,
     /// Whether the file has had an object of any kind, or a problem.
     pub saw_something: bool,
 }
 
-/// The list whose items are arriving.
-#[derive(Default)]
-struct List {
-    item_type: Option<TypeMeta>,
+pub(super) struct List {
+    item_type: Option<Type>,
     /// Items without a type, and their lines, while the list's own kind is yet to come.
     waiting: Vec<(usize, Vec<u8>)>,
 }
 
-impl<'a, 'sink> Objects<'a, 'sink> {
-    /// A file that the user has given should hold only objects. Others may hold anything.
-    pub(super) fn new(
-        origin: &'a str,
-        is_given: bool,
-        dump: &'a mut Dump,
-        sink: &'a mut Sink<'sink>,
-    ) -> Self {
-        let named = origin.rsplit('/').take(3).find_map(GroupKind::named);
-        Self { origin, dump, sink, list: None, named, is_given, saw_something: false }
-    }
-
-    pub(super) fn report(&mut self, line: usize, message: impl ToString) {
+impl Objects<'_, '_> {
+    pub fn report(&mut self, line: usize, message: impl ToString) {
         self.saw_something = true;
         self.dump.report(self.origin, Some(line), message);
     }
 
-    pub(super) fn cut_short(&mut self, line: usize) {
+    pub fn cut_short(&mut self, line: usize) {
         self.report(line, "the document is cut short, so objects or parts of them may be missing");
     }
 
     /// `document` gives the fields that come before the items. It is called only for the first
     /// `items` of a document, or one that repeats the key would take quadratic time.
-    pub(super) fn list_begins(&mut self, document: impl FnOnce() -> Vec<u8>) {
-        if self.list.is_some() {
-            return;
-        }
-        let document = document();
-        let header = Header::of(&document).unwrap_or_default();
-        let item_type = header.item_type().filter(|item| !item.api_version.is_empty());
-        self.list = Some(List { item_type, waiting: Vec::new() });
+    pub fn list_begins(&mut self, document: impl FnOnce() -> Vec<u8>) {
+        self.list.get_or_insert_with(|| {
+            let item_type = Header::of(&document()).unwrap_or_default().item_type();
+            List { item_type: item_type.filter(|it| !it.0.is_empty()), waiting: Vec::new() }
+        });
     }
 
-    pub(super) fn item(&mut self, line: usize, json: &[u8]) {
-        let mut list = self.list.take().unwrap_or_default();
-        if let Some(header) = self.header(line, json) {
-            if header.kind.is_set() || list.item_type.is_some() {
-                self.value(line, json, &header, list.item_type.as_ref(), 0);
-            } else if header.metadata.is_set() {
-                list.waiting.push((line, without_bulk(json).unwrap_or_else(|_| json.to_vec())));
-            }
-        }
-        self.list = Some(list);
+    pub fn item(&mut self, line: usize, json: &[u8]) {
+        let item_type = self.list.as_ref().and_then(|list| list.item_type.clone());
+        self.value(line, json, item_type.as_ref(), 0);
     }
 
     /// Ends a document, and with it the list that it may have had. `json` may be empty.
-    pub(super) fn document(&mut self, line: usize, json: &[u8]) {
+    pub fn document(&mut self, line: usize, json: &[u8]) {
         let list = self.list.take();
-        let Some(header) = self.header(line, json) else { return };
-        self.value(line, json, &header, None, 0);
-        let Some(List { waiting, .. }) = list else { return };
+        self.value(line, json, None, 0);
+        let (Some(list), Ok(header)) = (list, Header::of(json)) else { return };
         // kubectl writes a list's kind after its items.
-        if header.api_version.is_set() && !header.kind.is_set() {
+        if header.api_version.0.is_some() && header.kind.0.is_none() {
             return self.cut_short(line);
         }
-        let item_type = header.item_type();
-        for (line, json) in waiting {
-            if let Some(header) = self.header(line, &json) {
-                self.value(line, &json, &header, item_type.as_ref(), 0);
-            }
+        for (line, json) in list.waiting {
+            self.value(line, &json, header.item_type().as_ref(), 0);
         }
-    }
-
-    fn header<'j>(&mut self, line: usize, json: &'j [u8]) -> Option<Header<'j>> {
-        let header = Header::of(json).map_err(|error| {
-            let text = error.to_string();
-            let cause = text.split(" at line ").next().unwrap_or_default();
-            self.report(line + error.line().saturating_sub(1), format!("damaged object: {cause}"));
-        });
-        header.ok()
     }
 
     /// Reads a list or an object. One without a type takes `of`, that of its list's items.
-    fn value(
-        &mut self,
-        line: usize,
-        json: &[u8],
-        header: &Header,
-        of: Option<&TypeMeta>,
-        depth: usize,
-    ) {
+    fn value(&mut self, line: usize, json: &[u8], of: Option<&Type>, depth: usize) {
+        let header = match Header::of(json) {
+            Ok(header) => header,
+            Err(error) => {
+                let (line, text) = (line + error.line().saturating_sub(1), error.to_string());
+                let cause = text.split(" at line ").next().unwrap_or_default();
+                return self.report(line, format!("damaged object: {cause}"));
+            }
+        };
         if let Some(item_type) = header.item_type() {
-            return self.whole_list(line, header, &item_type, depth);
+            return self.whole_list(line, &header, &item_type, depth);
         }
-        let named = self.named.map(|GroupKind(group, kind)| TypeMeta {
-            api_version: format!("{group}/v1").trim_start_matches('/').to_owned(),
-            kind: kind.to_owned(),
-        });
-        let is_object = header.metadata.read().is_some_and(|it: Metadata| it.name.is_set());
-        let of = of.filter(|of| !of.kind.is_empty()).or(named.as_ref().filter(|_| is_object));
-        let filled = of.map(|of| TypeMeta {
-            api_version: header.api_version.text().unwrap_or_else(|| of.api_version.clone()),
-            kind: header.kind.text().unwrap_or_else(|| of.kind.clone()),
-        });
-        match (header.own_type(), filled) {
-            (Some(own), _) => self.object(line, json, header, &own),
-            (None, Some(inherited)) => match with_type(json, &inherited) {
-                Ok(json) => self.object(line, &json, header, &inherited),
+        let (api_version, kind) = match (text(header.api_version), text(header.kind)) {
+            (Some(api_version), Some(kind)) => {
+                return self.object(line, json, &header, (api_version, kind));
+            }
+            parts => parts,
+        };
+        let is_object = header.metadata.field("name").0.is_some();
+        // Support tools leave the type out, and name the file or its folder for it.
+        let named =
+            || self.origin.rsplit('/').take(3).find_map(GroupKind::named).filter(|_| is_object);
+        let named = || {
+            named().map(|it| (format!("{}/v1", it.0).trim_start_matches('/').into(), it.1.into()))
+        };
+        let inherited = of.filter(|of| !of.1.is_empty()).cloned().or_else(named);
+        if let (Some(list), None, None) = (&mut self.list, of, &kind) {
+            list.waiting.extend(
+                header
+                    .metadata
+                    .0
+                    .map(|_| (line, without_bulk(json).unwrap_or_else(|_| json.into()))),
+            );
+        } else if let Some(inherited) = inherited {
+            let own = (api_version.unwrap_or(inherited.0), kind.unwrap_or(inherited.1));
+            match with_type(json, &own) {
+                Ok(json) => self.object(line, &json, &header, own),
                 Err(_) => self.report(line, "an item of the list is no object"),
-            },
-            _ if header.insights_metadata.is_set() => {
-                self.document(line, &from_insights(json).unwrap_or_default())
             }
-            _ if is_object && self.is_given => {
-                self.report(line, "an object lacks its apiVersion or kind")
-            }
-            _ => {}
+        } else if header.insights_metadata.0.is_some() {
+            self.value(line, &from_insights(json).unwrap_or_default(), None, depth);
+        } else if is_object && self.is_given {
+            self.report(line, "an object lacks its apiVersion or kind");
         }
     }
 
     /// Reads a list, with any items that the splitter left in it, as it does in a list of lists.
-    fn whole_list(&mut self, line: usize, header: &Header, item_type: &TypeMeta, depth: usize) {
+    fn whole_list(&mut self, line: usize, header: &Header, item_type: &Type, depth: usize) {
         if depth == MAX_DEPTH {
-            return self.report(line, TOO_DEEP);
+            return self.report(line, too_deep(line).message);
         }
         self.saw_something = true;
-        self.dump.kinds.extend(GroupKind::of(&item_type.api_version, &item_type.kind));
-        if header.metadata.read().is_some_and(|list: Metadata| list.r#continue.text().is_some()) {
+        self.dump.kinds.extend(GroupKind::of(&item_type.0, &item_type.1));
+        if text(header.metadata.field("continue")).is_some() {
             self.report(line, "this is one page of a longer list, so objects may be missing");
         }
-        for item in header.items.read::<Vec<&RawValue>>().unwrap_or_default() {
-            let json = item.get().as_bytes();
-            if let Some(header) = self.header(line, json) {
-                self.value(line, json, &header, Some(item_type), depth + 1);
-            }
+        for item in header.items.parse::<Vec<&RawValue>>().unwrap_or_default() {
+            self.value(line, item.get().as_bytes(), Some(item_type), depth + 1);
         }
     }
 
-    fn object(&mut self, line: usize, json: &[u8], header: &Header, own: &TypeMeta) {
+    fn object(&mut self, line: usize, json: &[u8], header: &Header, (api_version, kind): Type) {
         self.saw_something = true;
-        let Some(kind) = GroupKind::of(&own.api_version, &own.kind) else { return };
-        let metadata: Metadata = header.metadata.read().unwrap_or_default();
+        let Some(kind) = GroupKind::of(&api_version, &kind) else { return };
         self.dump.kinds.insert(kind);
         // Any other object may have come from elsewhere, as from a backup or with an application.
         if kind.is_node_or_host() || [GroupKind::CSR, GroupKind::LEASE].contains(&kind) {
-            self.dump.newest = self.dump.newest.max(header.newest(&metadata));
+            self.dump.newest = self.dump.newest.max(header.newest());
         }
+        let metadata: BTreeMap<String, Lazy> = header.metadata.parse().unwrap_or_default();
+        let field = |key| metadata.get(key).and_then(|it| text(*it)).unwrap_or_default();
         let [name, namespace, resource_version] =
-            &[metadata.name, metadata.namespace, metadata.resource_version]
-                .map(|field| field.text().unwrap_or_default());
-        let api_version = &own.api_version;
-        let object = RawObject { api_version, kind, namespace, name, resource_version, json };
+            &["name", "namespace", "resourceVersion"].map(field);
+        let object =
+            RawObject { api_version: &api_version, kind, namespace, name, resource_version, json };
         if let Err(problem) = (self.sink)(object, self.dump) {
             self.report(line, format!("{} {}: {problem}", kind.1, quoted(name)));
         }
@@ -209,27 +180,23 @@ fn from_insights(json: &[u8]) -> Option<Vec<u8>> {
     (is_a_kubelets && at("/Status/Cert").is_none()).then(|| request.to_string().into_bytes())
 }
 
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
+type Fields = BTreeMap<String, Box<RawValue>>;
 
-fn with_type(
-    json: &[u8],
-    TypeMeta { api_version, kind }: &TypeMeta,
-) -> serde_json::Result<Vec<u8>> {
-    let api_version = serde_json::value::to_raw_value(api_version)?;
-    let kind = serde_json::value::to_raw_value(kind)?;
+fn with_type(json: &[u8], (api_version, kind): &Type) -> serde_json::Result<Vec<u8>> {
     let mut fields: Fields = serde_json::from_slice(json)?;
-    fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind)]);
+    fields.insert("apiVersion".into(), to_raw_value(api_version)?);
+    fields.insert("kind".into(), to_raw_value(kind)?);
     serde_json::to_vec(&fields)
 }
 
 /// Most of a Node is its images, and most of anything else is its managed fields.
 fn without_bulk(json: &[u8]) -> serde_json::Result<Vec<u8>> {
-    let mut object: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(json)?;
+    let mut object: Fields = serde_json::from_slice(json)?;
     for (section, bulk) in [("metadata", "managedFields"), ("status", "images")] {
         if let Some(section) = object.get_mut(section) {
             let mut fields: Fields = serde_json::from_str(section.get())?;
             fields.remove(bulk);
-            *section = serde_json::value::to_raw_value(&fields)?;
+            *section = to_raw_value(&fields)?;
         }
     }
     serde_json::to_vec(&object)

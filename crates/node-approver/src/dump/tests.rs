@@ -13,8 +13,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::files::{MAX_FILE_BYTES, read};
-use super::limits::MAX_OBJECT_BYTES;
 use super::*;
+use crate::yaml::MAX_BYTES;
 
 /// As kubectl prints it, with text that looks like structure.
 const LIST: &str = r#"apiVersion: v1
@@ -218,8 +218,8 @@ fn input_past_a_limit_is_refused_by_name() {
         (file(r#"{"a":"#.repeat(129)), "128"),
         (file(gzip("[".repeat(100_000).as_bytes())), "128"),
         (file(format!("a:\n  {}", "- ".repeat(200))), "128"),
-        (file(format!("a0: &a0 x\n{bomb}")), "16 MiB"),
-        (file("a".repeat(MAX_OBJECT_BYTES + 1)), "16 MiB"),
+        (file(format!("a0: &a0 x\n{bomb}")), "values, the limit"),
+        (file("a".repeat(MAX_BYTES + 1)), "16 MiB"),
         (file(tar(&[(&"a".repeat(2 << 20), b"")])), "1 MiB"),
         (file((0..5).fold(Vec::new(), |bytes, _| gzip(&bytes))), "within archives"),
     ] {

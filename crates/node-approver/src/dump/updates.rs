@@ -27,7 +27,8 @@ pub fn updates(
     sink: impl FnMut(Update),
 ) -> Result<Dump> {
     let universal = UniversalDecoder::new(config, namespace);
-    let mut decoder = Decoder { universal, namespace, sink, versions: Versions::default() };
+    let (hasher, versions) = Default::default();
+    let mut decoder = Decoder { universal, namespace, sink, hasher, versions };
     let mut dump = files::read(paths, &mut |object, dump| decoder.decode(object, dump))?;
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
         if kind_of(&source).is_some_and(|kind| dump.kinds.contains(&kind)) {
@@ -62,15 +63,23 @@ struct Decoder<'a, S> {
     universal: UniversalDecoder,
     namespace: &'a str,
     sink: S,
-    versions: Versions,
+    hasher: RandomState,
+    /// Each object's newest, by a hash of its identity, which is far smaller than its name.
+    versions: HashMap<u64, u64>,
 }
 
 impl<S: FnMut(Update)> Decoder<'_, S> {
     fn decode(&mut self, object: RawObject, dump: &mut Dump) -> Result<(), Box<dyn Error>> {
-        if self.versions.is_outdated(&object) {
-            return Ok(());
+        let RawObject { api_version, kind, namespace, name, resource_version, json } = object;
+        // Where files overlap, the later state of an object wins, in whichever order they are read.
+        if let Ok(version) = resource_version.parse() {
+            let newest =
+                self.versions.entry(self.hasher.hash_one((kind, namespace, name))).or_default();
+            if version < *newest {
+                return Ok(());
+            }
+            *newest = version;
         }
-        let RawObject { api_version, kind, namespace, name, json, .. } = object;
         match kind {
             GroupKind::EVENT | GroupKind::SECRET => {
                 messages::note(&mut dump.messages, kind.1, json, true);
@@ -94,26 +103,25 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
             _ => {}
         }
         for decoded in self.universal.decode(api_version, kind.1, json)? {
-            match decoded {
-                Decoded::Answer(answer) => dump.heartbeats.push(answer),
-                Decoded::Update(Update::Put(_, _, Object::Request(csr))) if is_redacted(&csr) => {
-                    dump.redacted.push(Csr { envelope: Box::default(), ..*csr });
+            let update = match decoded {
+                Decoded::Answer(answer) => {
+                    dump.heartbeats.push(answer);
+                    continue;
+                }
+                Decoded::Update(update) => update,
+            };
+            if let Update::Put(_, _, Object::Request(csr)) = &update {
+                if is_redacted(csr) {
+                    dump.redacted.push(Csr { envelope: Box::default(), ..Csr::clone(csr) });
                     return Err(
                         "its spec.request is redacted or missing, so it is not judged".into()
                     );
                 }
-                Decoded::Update(update) => {
-                    if let Update::Put(_, _, Object::Request(csr)) = &update
-                        && request::kind_of(csr).is_some()
-                    {
-                        dump.last_request = dump.last_request.max(Some(csr.created));
-                    }
-                    if let Update::Put(source, ..) = &update {
-                        self.begin(source, dump);
-                    }
-                    (self.sink)(update);
-                }
+                dump.last_request =
+                    dump.last_request.max(request::kind_of(csr).map(|_| csr.created));
             }
+            self.begin(update.source(), dump);
+            (self.sink)(update);
         }
         Ok(())
     }
@@ -135,22 +143,4 @@ fn is_redacted(csr: &Csr) -> bool {
     csr.state == CsrState::Pending
         && csr.signer.as_deref().is_none_or(is_ours)
         && (csr.request.len() < SHORTEST_REQUEST || !has_armour())
-}
-
-/// Where files overlap, the later state of an object wins, in whichever order they are read.
-#[derive(Default)]
-struct Versions {
-    hasher: RandomState,
-    /// By a hash of the object's identity, which is far smaller than its name.
-    newest: HashMap<u64, u64>,
-}
-
-impl Versions {
-    fn is_outdated(&mut self, object: &RawObject) -> bool {
-        let Ok(version) = object.resource_version.parse::<u64>() else { return false };
-        let identity = self.hasher.hash_one((object.kind, object.namespace, object.name));
-        let newest = self.newest.entry(identity).or_default();
-        *newest = version.max(*newest);
-        version < *newest
-    }
 }

@@ -16,6 +16,8 @@ const DEPLOYMENTS: Resource = Resource::v1("apps", "deployments");
 /// Any tenant can make such a Deployment, so one elsewhere counts only if its namespace is named.
 const USUAL_NAMESPACES: [&str; 2] = ["kube-system", NAME];
 
+type Variables = BTreeMap<String, String>;
+
 pub struct Deployed {
     pub namespace: String,
     /// `Deployment NAMESPACE/NAME`.
@@ -53,19 +55,14 @@ async fn translate(api: &Api, home: &str, container: Container) -> Result<(Value
     let command = container.command.into_iter().flatten().skip(1);
     let arguments = command.chain(container.args.into_iter().flatten());
     let arguments: Vec<String> = arguments.map(|argument| expand(&argument, &variables)).collect();
-    let mut flags = PROGRAM.parse(&arguments)?;
-    flags.fill_from(&|name| variables.get(name).cloned());
+    let flags = PROGRAM.parse(&arguments, &|name| variables.get(name).cloned())?;
     let lease = options(&flags)?.leader_election.map(|election| election.name);
     Ok((document(&flags)?, lease))
 }
 
 /// The container's environment, as far as it can hold flags. Secrets are never read.
-async fn variables(
-    api: &Api,
-    home: &str,
-    container: &Container,
-) -> Result<BTreeMap<String, String>> {
-    let data = async |name: &str| -> Result<BTreeMap<String, String>> {
+async fn variables(api: &Api, home: &str, container: &Container) -> Result<Variables> {
+    let data = async |name: &str| -> Result<Variables> {
         let map = api.read::<ConfigMap>(&Resource::CONFIG_MAPS.object(Some(home), name)).await?;
         Ok(map.and_then(|map| map.data).unwrap_or_default())
     };
@@ -80,7 +77,7 @@ async fn variables(
         let value = match variable.value_from.as_ref().map(|source| &source.config_map_key_ref) {
             None => variable.value.as_deref().map(|value| expand(value, &variables)),
             Some(Some(entry)) => data(&entry.name).await?.remove(&entry.key),
-            Some(None) if PROGRAM.reads(&variable.name) => {
+            Some(None) if PROGRAM.variables().any(|it| it.1 == variable.name) => {
                 bail!("{} is neither written out nor in a ConfigMap", quoted(&variable.name))
             }
             Some(None) => None,
@@ -91,11 +88,9 @@ async fn variables(
 }
 
 /// As the kubelet does: `$(NAME)` is that variable if there is one, and `$$` is `$`.
-fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
-    let expand_part = |part: &str| {
-        let fill =
-            |text: String, (name, value): (_, &String)| text.replace(&format!("$({name})"), value);
-        variables.iter().fold(part.to_owned(), fill)
-    };
-    text.split("$$").map(expand_part).collect::<Vec<_>>().join("$")
+fn expand(text: &str, variables: &Variables) -> String {
+    let fill =
+        |text: String, (name, value): (_, &String)| text.replace(&format!("$({name})"), value);
+    let parts = text.split("$$").map(|part| variables.iter().fold(part.to_owned(), fill));
+    Vec::from_iter(parts).join("$")
 }

@@ -6,6 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
+use anyhow::Result;
 use ipnet::IpNet;
 use node_approver_api::{Api, Connection};
 use node_approver_controller::lease::LeaseSettings;
@@ -17,7 +18,7 @@ use tracing::Level;
 
 pub(crate) use self::deployment::{Deployed, find};
 use super::config_source::{ConfigSource, Translation, configuration_text};
-use super::flags::{Flags, Program, UsageError, flag};
+use super::flags::{Environment, Flags, Program};
 use super::go_regex;
 use crate::run::{ListenAddress, ProcessOptions};
 
@@ -28,32 +29,27 @@ const PROGRAM: Program = Program {
     summary: "node-approver with the flags of kubelet-csr-approver: it decides serving requests.\n\
               Each flag is also an environment variable, such as PROVIDER_REGEX.",
     flags: &[
-        flag("provider-regex", ".*", "Each DNS name must match this, anywhere in the name"),
-        flag("provider-ip-prefixes", "0.0.0.0/0,::/0", "Each address must lie in one of these"),
-        flag("allowed-dns-names", "1", "The most DNS names in a request"),
-        flag("bypass-hostname-check", "false", "Allow names that do not start with the node's"),
-        flag("bypass-dns-resolution", "false", "Do not hold names and addresses against DNS"),
-        flag("max-expiration-sec", "31708800", "The longest lifetime that may be asked for"),
-        flag("skip-deny-step", "false", "Leave failing requests pending"),
-        flag("api-endpoint-nodes", "", "A pattern for nodes that may have the API server's names"),
-        flag("leader-election", "false", "Write only while holding the Lease"),
-        flag("metrics-bind-address", ":8080", "Where to serve /metrics; 0 for nowhere"),
-        flag("health-probe-bind-address", ":8081", "Where to serve /healthz; 0 for nowhere"),
-        flag("level", "0", "How much to log, from -5 to 10"),
-        flag("kubeconfig", "", "The cluster, if not the pod's"),
-        flag("dry-run", "false", "Decide and log, but write nothing"),
-        // This has no effect, since requests from others than nodes are never denied.
-        flag("ignore-non-system-node", "false", ""),
+        ("provider-regex", ".*", "Each DNS name must match this, anywhere in the name"),
+        ("provider-ip-prefixes", "0.0.0.0/0,::/0", "Each address must lie in one of these"),
+        ("allowed-dns-names", "1", "The most DNS names in a request"),
+        ("bypass-hostname-check", "false", "Allow names that do not start with the node's"),
+        ("bypass-dns-resolution", "false", "Do not hold names and addresses against DNS"),
+        ("max-expiration-sec", "31708800", "The longest lifetime that may be asked for"),
+        ("skip-deny-step", "false", "Leave failing requests pending"),
+        ("api-endpoint-nodes", "", "A pattern for nodes that may have the API server's names"),
+        ("leader-election", "false", "Write only while holding the Lease"),
+        ("metrics-bind-address", ":8080", "Where to serve /metrics; 0 for nowhere"),
+        ("health-probe-bind-address", ":8081", "Where to serve /healthz; 0 for nowhere"),
+        ("level", "0", "How much to log, from -5 to 10"),
+        ("kubeconfig", "", "The cluster, if not the pod's"),
+        ("dry-run", "false", "Decide and log, but write nothing"),
     ],
+    // Requests from others than nodes are never denied anyway.
+    inert: "ignore-non-system-node=false",
 };
 
-/// `arguments` does not include the program's name.
-pub fn parse(
-    arguments: &[String],
-    environment: impl Fn(&str) -> Option<String>,
-) -> Result<Translation, UsageError> {
-    let mut flags = PROGRAM.parse(arguments)?;
-    flags.fill_from(&environment);
+pub fn parse(arguments: &[String], environment: Environment) -> Result<Translation> {
+    let flags = PROGRAM.parse(arguments, environment)?;
     let config = ConfigSource::Flags(with_remedies_in_flags(document(&flags)?));
     let log_level = match flags.number("level", -5..=10)? {
         ..=-2 => Level::ERROR,
@@ -66,16 +62,16 @@ pub fn parse(
 
 /// The configuration's text, for an operator who has only the flags to change it with.
 pub(crate) fn with_remedies_in_flags(mut document: Value) -> String {
-    document.as_object_mut().map(|keys| keys.insert("remedies".into(), NAME.into()));
+    document["remedies"] = NAME.into();
     configuration_text(NAME, &document)
 }
 
-fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
+fn options(flags: &Flags) -> Result<ProcessOptions> {
     let mut listen = Vec::new();
     for name in ["metrics-bind-address", "health-probe-bind-address"] {
         listen.extend(flags.parse(name, |text| match text {
             "" | "0" => Ok(None),
-            _ => Ok(Some(text.parse::<ListenAddress>()?)),
+            _ => text.parse::<ListenAddress>().map(Some),
         })?);
     }
     listen.dedup();
@@ -98,14 +94,13 @@ fn options(flags: &Flags) -> Result<ProcessOptions, UsageError> {
     })
 }
 
-fn document(flags: &Flags) -> Result<Value, UsageError> {
+fn document(flags: &Flags) -> Result<Value> {
     flags.switch("ignore-non-system-node")?;
     let denies = !flags.switch("skip-deny-step")?;
     let mut rules = vec![rule(flags, ".*", false)?];
     if let Some(nodes) = flags.text("api-endpoint-nodes") {
-        flags.parse("api-endpoint-nodes", |text| {
-            text.parse::<NodePattern>().map_err(|error| regex_problem(&error))
-        })?;
+        let pattern = |text: &str| text.parse::<NodePattern>().map_err(|it| regex_problem(&it));
+        flags.parse("api-endpoint-nodes", pattern)?;
         rules.push(rule(flags, &nodes, true)?);
     }
     // Zero lets through only requests that ask for no particular lifetime, and so does one second.
@@ -122,7 +117,7 @@ fn document(flags: &Flags) -> Result<Value, UsageError> {
     }))
 }
 
-fn rule(flags: &Flags, nodes: &str, api_endpoint: bool) -> Result<Value, UsageError> {
+fn rule(flags: &Flags, nodes: &str, api_endpoint: bool) -> Result<Value> {
     let resolves = !flags.switch("bypass-dns-resolution")?;
     let templates: &[&str] =
         if flags.switch("bypass-hostname-check")? { &[] } else { &["{node}", "{node}.**"] };
@@ -149,8 +144,8 @@ fn unanchored(pattern: &str) -> Result<String, String> {
 }
 
 /// Host bits are dropped, as kubelet-csr-approver drops them.
-fn prefixes(list: &str) -> Result<Vec<String>, String> {
-    let ranges = list.split(',').map(|prefix| Some(prefix.trim().parse::<IpNet>().ok()?.trunc()));
-    let ranges: Option<Vec<String>> = ranges.map(|range| Some(range?.to_string())).collect();
-    ranges.ok_or_else(|| "is not a list of ranges; write it like 192.0.2.0/24,fc00::/7".to_owned())
+fn prefixes(list: &str) -> Result<Vec<String>, &'static str> {
+    let range = |prefix: &str| prefix.trim().parse().map(|it: IpNet| it.trunc().to_string());
+    let ranges: Result<_, _> = list.split(',').map(range).collect();
+    ranges.or(Err("is not a list of ranges; write it like 192.0.2.0/24,fc00::/7"))
 }

@@ -3,9 +3,9 @@ use node_approver_core::config::{Config, IpsFrom, Unmatched};
 
 use super::*;
 
-fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation, UsageError> {
+fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation> {
     let arguments: Vec<String> = line.split_whitespace().map(Into::into).collect();
-    parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
+    parse(&arguments, &|name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
 fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Config) {
@@ -96,6 +96,6 @@ fn mistakes_are_named() {
     }
     let error = invoke("", &[("SKIP_DENY_STEP", "yes")]).unwrap_err().to_string();
     assert_eq!(error, r#"SKIP_DENY_STEP: "yes" is not a boolean; use true or false"#);
-    let help = invoke("-h", &[]);
-    assert!(matches!(help, Err(UsageError::Print(text)) if text.contains("--provider-regex=.*")));
+    let help = invoke("-h", &[]).unwrap_err().downcast::<crate::compat::Help>().unwrap();
+    assert!(help.0.contains("--provider-regex=.*"));
 }

@@ -1,88 +1,71 @@
 //! The flags and environment of OpenShift's machine-approver.
 
-mod metrics;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, anyhow, bail};
 use node_approver_api::Connection;
 use node_approver_controller::cluster_operator::ClusterOperator;
 use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::model::HostApi;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::quoted;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tracing::Level;
 
 use super::config_source::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
-use super::flags::UsageError::{self, Invalid};
-use super::flags::{Environment, Flags, Program, flag};
+use super::flags::{Environment, Flags, Program};
 use crate::config::{IN_CLUSTER, api_and_version};
-use crate::run::ProcessOptions;
+use crate::run::{CERTIFICATE_FILE, ListenAddress, ProcessOptions, SecureListener, TlsProfile};
 
 pub const NAME: &str = MACHINE_APPROVER;
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
 pub const LEASE: &str = "cluster-machine-approver-leader";
+const PLAIN_PORT: u16 = 9191;
+const SECURE_PORT: u16 = 9192;
+const TLS_VERSIONS: [&str; 4] = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
 
 const PROGRAM: Program = Program {
     name: NAME,
     summary: "node-approver with the flags of OpenShift's machine-approver.\n\
               It also reads RELEASE_VERSION, METRICS_PORT and METRICS_BIND_ADDRESS.",
     flags: &[
-        flag("config", "", "machine-approver's file, or node-approver's with `version: 1`"),
-        flag("api-group-version", "machine.openshift.io", "Machine APIs, as group[/version],..."),
-        flag("apigroup", "", "The old spelling of --api-group-version"),
-        flag(
-            "management-cluster-kubeconfig",
-            "",
-            "The cluster with the Machines, if not the pod's",
-        ),
-        flag("workload-cluster-kubeconfig", "", "The cluster with the Nodes, if not the pod's"),
-        flag("machine-namespace", "", "Only Machines in this namespace"),
-        flag("disable-status-controller", "false", "Do not report the ClusterOperator"),
-        flag("leader-elect", "true", "Write only while holding the Lease"),
-        flag("leader-elect-lease-duration", "137s", "How long others wait for a silent leader"),
-        flag("leader-elect-renew-deadline", "107s", "How long a leader writes without a renewal"),
-        flag("leader-elect-retry-period", "26s", "The time between attempts"),
-        flag("leader-elect-resource-name", LEASE, "The Lease"),
-        flag(
+        ("config", "", "machine-approver's file, or node-approver's with `version: 1`"),
+        ("api-group-version", "machine.openshift.io", "Machine APIs, as group[/version],..."),
+        ("apigroup", "", "The old spelling of --api-group-version"),
+        ("management-cluster-kubeconfig", "", "The cluster with the Machines, if not the pod's"),
+        ("workload-cluster-kubeconfig", "", "The cluster with the Nodes, if not the pod's"),
+        ("machine-namespace", "", "Only Machines in this namespace"),
+        ("disable-status-controller", "false", "Do not report the ClusterOperator"),
+        ("leader-elect", "true", "Write only while holding the Lease"),
+        ("leader-elect-lease-duration", "137s", "How long others wait for a silent leader"),
+        ("leader-elect-renew-deadline", "107s", "How long a leader writes without a renewal"),
+        ("leader-elect-retry-period", "26s", "The time between attempts"),
+        ("leader-elect-resource-name", LEASE, "The Lease"),
+        (
             "leader-elect-resource-namespace",
             NAMESPACE,
             "The namespace of the Lease and the records",
         ),
-        flag("metrics-bind-address", "", "Serve metrics here over HTTPS, to authorized tokens"),
-        flag("tls-min-version", "", "For HTTPS, such as VersionTLS13"),
-        flag("tls-cipher-suites", "", "For HTTPS with TLS 1.2, by Go's names"),
-        flag("tls-curve-preferences", "", "For HTTPS, by the groups' numbers"),
-        flag("v", "0", "From 4 on, log in detail"),
-        flag("dry-run", "false", "Decide and log, but write nothing"),
-        flag("max-concurrent-reconciles", "1", ""),
-        flag("kubeconfig", "", ""),
-        flag("add_dir_header", "false", ""),
-        flag("alsologtostderr", "false", ""),
-        flag("alsologtostderrthreshold", "", ""),
-        flag("legacy_stderr_threshold_behavior", "true", ""),
-        flag("log_backtrace_at", "", ""),
-        flag("log_dir", "", ""),
-        flag("log_file", "", ""),
-        flag("log_file_max_size", "", ""),
-        flag("logtostderr", "true", ""),
-        flag("one_output", "false", ""),
-        flag("skip_headers", "false", ""),
-        flag("skip_log_headers", "false", ""),
-        flag("stderrthreshold", "", ""),
-        flag("vmodule", "", ""),
+        ("metrics-bind-address", "", "Serve metrics here over HTTPS, to authorized tokens"),
+        ("tls-min-version", "", "For HTTPS, such as VersionTLS13"),
+        ("tls-cipher-suites", "", "For HTTPS with TLS 1.2, by Go's names"),
+        ("tls-curve-preferences", "", "For HTTPS, by the groups' numbers"),
+        ("v", "0", "From 4 on, log in detail"),
+        ("dry-run", "false", "Decide and log, but write nothing"),
     ],
+    inert: "max-concurrent-reconciles=1 kubeconfig= add_dir_header=false alsologtostderr=false \
+            alsologtostderrthreshold= legacy_stderr_threshold_behavior=true log_backtrace_at= \
+            log_dir= log_file= log_file_max_size= logtostderr=true one_output=false \
+            skip_headers=false skip_log_headers=false stderrthreshold= vmodule=",
 };
 
-/// `arguments` does not include the program's name.
-pub fn parse(
-    arguments: &[String],
-    environment: impl Fn(&str) -> Option<String>,
-) -> Result<Translation, UsageError> {
-    let flags = PROGRAM.parse(arguments)?;
+pub fn parse(arguments: &[String], environment: Environment) -> Result<Translation> {
+    let flags = PROGRAM.parse(arguments, &|_| None)?;
     let options = options(&flags, &|name| environment(name).filter(|value| !value.is_empty()))?;
     let machines = machines(&flags)?;
     let config = match flags.text("config") {
@@ -93,9 +76,9 @@ pub fn parse(
     Ok(Translation { options, log_level, config })
 }
 
-fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, UsageError> {
+fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions> {
     flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
-    let workload = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
+    let kubeconfig = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
     let namespace = flags.parse("leader-elect-resource-namespace", object_name)?;
     let election = LeaseSettings {
         namespace: namespace.clone(),
@@ -104,12 +87,12 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
         renew_deadline: flags.duration("leader-elect-renew-deadline")?,
         retry_period: flags.duration("leader-elect-retry-period")?,
     };
-    let (listen, listen_securely) = metrics::listeners(flags, environment)?;
     let release_version = environment("RELEASE_VERSION");
     let operator = ClusterOperator { release_version, namespace: namespace.clone() };
+    let (listen, listen_securely) = listeners(flags, environment)?;
     Ok(ProcessOptions {
         is_drop_in: true,
-        workload: Connection { kubeconfig: workload, context: None },
+        workload: Connection { kubeconfig, context: None },
         overrides: Default::default(),
         namespace,
         listen,
@@ -120,53 +103,84 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions, Us
     })
 }
 
-fn object_name(text: &str) -> Result<String, String> {
-    text.parse::<NodeName>().map(Into::into).map_err(|_| "is not a Kubernetes name".to_owned())
+fn object_name(text: &str) -> Result<String, &'static str> {
+    text.parse::<NodeName>().map(Into::into).or(Err("is not a Kubernetes name"))
 }
 
-fn machines(flags: &Flags) -> Result<Value, UsageError> {
-    let mut keys = Map::new();
+/// Keeps one entry for each API group, since all its versions show the same Machines.
+fn machines(flags: &Flags) -> Result<Value> {
+    let mut entry = json!({});
     if flags.text("machine-namespace").is_some() {
-        keys.insert("namespace".into(), flags.parse("machine-namespace", object_name)?.into());
+        entry["namespace"] = flags.parse("machine-namespace", object_name)?.into();
     }
-    if flags.text("management-cluster-kubeconfig").is_some() {
+    if let Some(path) = flags.text("management-cluster-kubeconfig") {
         // In the configuration, a relative path would start from the file's folder.
-        let path = flags.parse("management-cluster-kubeconfig", |path| {
-            std::path::absolute(path).map_err(|error| format!("cannot be found: {error}"))
-        })?;
-        keys.insert("kubeconfig".into(), path.to_string_lossy().into());
+        let path =
+            std::path::absolute(path).context("cannot find --management-cluster-kubeconfig")?;
+        entry["kubeconfig"] = path.to_string_lossy().into();
     } else if flags.text("workload-cluster-kubeconfig").is_some() {
         // As under HyperShift: the Machines are where the pod is, and the Nodes are not.
-        keys.insert("kubeconfig".into(), IN_CLUSTER.into());
+        entry["kubeconfig"] = IN_CLUSTER.into();
     }
-    let entry = |api: String| {
-        let mut entry = keys.clone();
-        entry.insert("api".into(), api.into());
-        Value::Object(entry)
+    let new = Vec::from_iter(flags.list("api-group-version"));
+    let (flag, apis) = match (flags.text("apigroup"), new.is_empty()) {
+        (Some(_), false) => bail!("give --api-group-version or --apigroup, not both"),
+        (old, true) => ("--apigroup", vec![old.unwrap_or(HostApi::OpenShift.group().into())]),
+        (None, false) => ("--api-group-version", new),
     };
-    Ok(apis(flags)?.into_iter().map(entry).collect())
+    let (mut seen, mut entries) = (BTreeSet::new(), Vec::new());
+    for text in apis.iter().map(|it| it.trim()) {
+        let (api, _) =
+            api_and_version(text).map_err(|it| anyhow!("{flag}: {} {it}", quoted(text)))?;
+        entry["api"] = text.into();
+        entries.extend(seen.insert(api).then(|| entry.clone()));
+    }
+    Ok(entries.into())
 }
 
-/// Keeps one entry for each group, since all its versions show the same Machines.
-fn apis(flags: &Flags) -> Result<Vec<String>, UsageError> {
-    let old = flags.text("apigroup");
-    let new: Vec<&str> = flags.all("api-group-version").flat_map(|list| list.split(',')).collect();
-    let (flag, given) = match old.as_deref() {
-        Some(_) if !new.is_empty() => {
-            return Err(Invalid("give --api-group-version or --apigroup, not both".to_owned()));
+/// Where the metrics are served: plainly behind a proxy, or as newer releases do, over HTTPS.
+fn listeners(
+    flags: &Flags,
+    environment: Environment,
+) -> Result<(Vec<ListenAddress>, Option<SecureListener>)> {
+    let temporary = PathBuf::from(environment("TMPDIR").unwrap_or_else(|| "/tmp".into()));
+    let certificates = temporary.join("k8s-metrics-server/serving-certs");
+    let address = match flags.text("metrics-bind-address").as_deref() {
+        Some("0") => return Ok((Vec::new(), None)),
+        Some(_) => match flags.parse("metrics-bind-address", str::parse)? {
+            // In Go, 0.0.0.0 includes IPv6.
+            ListenAddress::At(it) if it.ip().is_unspecified() => {
+                ListenAddress::Everywhere(it.port())
+            }
+            other => other,
+        },
+        // Only the newer Deployment mounts this. In the older one, the port is its proxy's.
+        None if certificates.join(CERTIFICATE_FILE).exists() => {
+            ListenAddress::Everywhere(SECURE_PORT)
         }
-        Some(old) => ("--apigroup", vec![old]),
-        None if new.is_empty() => return Ok(vec![HostApi::OpenShift.group().to_owned()]),
-        None => ("--api-group-version", new),
+        None => return Ok((vec![plain_address(environment)?], None)),
     };
-    let mut seen = BTreeSet::new();
-    let mut apis = Vec::new();
-    for text in given.into_iter().map(str::trim) {
-        let (api, _) = api_and_version(text)
-            .map_err(|problem| Invalid(format!("{flag}: {} {problem}", quoted(text))))?;
-        if seen.insert(api) {
-            apis.push(text.to_owned());
-        }
-    }
-    Ok(apis)
+    let min_version = flags.parse("tls-min-version", |text| {
+        let is_known = text.is_empty() || TLS_VERSIONS.contains(&text);
+        is_known.then(|| text.to_owned()).ok_or(format!("is none of {}", TLS_VERSIONS.join(", ")))
+    })?;
+    let list = |name| flags.list(name).filter(|item| !item.is_empty()).collect();
+    let (ciphers, groups) = (list("tls-cipher-suites"), list("tls-curve-preferences"));
+    let profile = TlsProfile { min_version, ciphers, groups };
+    let profile = (profile != TlsProfile::default()).then_some(profile);
+    Ok((Vec::new(), Some(SecureListener { address, certificates, profile })))
+}
+
+fn plain_address(environment: Environment) -> Result<ListenAddress> {
+    let bad = |name, text: &str, what| anyhow!("{name}: {} is not {what}", quoted(text));
+    let port = |text: String| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port"));
+    let port = environment("METRICS_PORT").map(port).transpose()?;
+    let Some(host) = environment("METRICS_BIND_ADDRESS") else {
+        let loopback = ListenAddress::At((Ipv4Addr::LOCALHOST, PLAIN_PORT).into());
+        return Ok(port.map_or(loopback, ListenAddress::Everywhere));
+    };
+    let port = port.unwrap_or(PLAIN_PORT);
+    (host.parse().map(|address: IpAddr| ListenAddress::At((address, port).into())))
+        .or_else(|_| format!("{host}:{port}").parse())
+        .map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
 }

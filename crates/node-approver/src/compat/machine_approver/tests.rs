@@ -6,9 +6,9 @@ use node_approver_core::model::Inventory;
 
 use super::*;
 
-fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation, UsageError> {
+fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation> {
     let arguments: Vec<String> = line.split_whitespace().map(Into::into).collect();
-    parse(&arguments, |name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
+    parse(&arguments, &|name| variables.iter().find(|(n, _)| *n == name).map(|v| v.1.into()))
 }
 
 fn translate(line: &str) -> (ProcessOptions, Config) {

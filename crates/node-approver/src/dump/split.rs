@@ -1,31 +1,46 @@
-//! Cuts YAML into documents and list items by their indentation.
+//! Cuts a text into documents and list items: JSON by its brackets, and YAML by its indentation.
 //!
 //! Each piece is parsed alone. So a list is never held whole, a damaged item spoils no other, and
 //! most of a dump (other kinds, a Node's images) is not parsed at all.
 
 use std::io::{self, BufRead, Read};
 
-use super::kinds::GroupKind;
-use super::limits::{MAX_OBJECT_BYTES, TOO_LARGE};
-use super::objects::Objects;
-use super::transcode;
+use node_approver_api::framing::{self, LimitError};
 
-pub(super) fn split(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
+use super::kinds::GroupKind;
+use super::objects::Objects;
+use crate::yaml::{self, MAX_BYTES, MAX_DEPTH, Mistake};
+
+pub(super) fn json(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
+    let mut splitter = framing::Splitter::new(MAX_BYTES, MAX_DEPTH);
+    while let chunk @ [_, ..] = source.fill_buf()? {
+        let fed = splitter.feed(chunk, |piece| match piece {
+            framing::Piece::ListStart(start) => objects.list_begins(|| [start, b"]}"].concat()),
+            framing::Piece::Item(line, json) => objects.item(line, json),
+            framing::Piece::Document(line, json) => objects.document(line, json),
+        });
+        let length = fed.map(|()| chunk.len()).map_err(io::Error::other)?;
+        source.consume(length);
+    }
+    splitter.unfinished_at().into_iter().for_each(|line| objects.cut_short(line));
+    Ok(())
+}
+
+pub(super) fn yaml(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
     let mut splitter = Splitter::default();
     let mut buffer = Vec::new();
     for number in 1.. {
         buffer.clear();
-        if (&mut source).take(MAX_OBJECT_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
+        if (&mut source).take(MAX_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
             break;
         }
         // Decoding takes off only the first byte-order mark, and joined files have one each.
         let whole = buffer.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&buffer);
         let indent = whole.iter().take_while(|byte| **byte == b' ').count();
         splitter.line(&Line { number, indent, text: whole.trim_ascii(), whole }, objects);
-        if splitter.document.bytes.len().max(splitter.item.bytes.len()).max(buffer.len())
-            > MAX_OBJECT_BYTES
-        {
-            return Err(io::Error::other(TOO_LARGE));
+        let Splitter { document, item, .. } = &splitter;
+        if [&document.bytes, &item.bytes, &buffer].iter().any(|it| it.len() > MAX_BYTES) {
+            return Err(io::Error::other(LimitError::TooLarge(MAX_BYTES)));
         }
     }
     splitter.end_document(objects);
@@ -92,7 +107,7 @@ impl Splitter {
             return piece.push_blank(line);
         }
         if line.starts_with(b"-") && (is_first || self.list == List::Announced) {
-            objects.list_begins(|| transcode::to_json(&self.document.bytes).unwrap_or_default());
+            objects.list_begins(|| to_json(&self.document.bytes).unwrap_or_default());
             self.list = List::Open(line.indent);
         }
         match self.list {
@@ -215,9 +230,13 @@ impl Piece {
         if is_unwanted || bytes.is_empty() {
             return None;
         }
-        transcode::to_json(&bytes)
-            .map_err(|damage| objects.report(line + damage.line.saturating_sub(1), damage.message))
-            .ok()
-            .map(|json| (line, json))
+        let report = |it: Mistake| objects.report(line + it.line.saturating_sub(1), it.message);
+        Some((line, to_json(&bytes).map_err(report).ok()?))
     }
+}
+
+fn to_json(yaml: &[u8]) -> Result<Vec<u8>, Mistake> {
+    // Troubleshoot puts this in place of a value, also where YAML then takes it for an alias.
+    let root = yaml::parse(&String::from_utf8_lossy(yaml).replace("***HIDDEN***", "<hidden>"))?;
+    serde_json::to_vec(&root).map_err(|error| Mistake::new(1, format!("damaged object: {error}")))
 }
