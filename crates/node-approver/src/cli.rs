@@ -1,13 +1,13 @@
 //! The list of commands. Each has its arguments in its own module.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::{logging, terminal};
 
 use crate::commands::{
-    config, deny_parked, doctor, explain, hosts, nodes, quarantine, recover, run, settle, wait,
+    config, doctor, explain, hosts, locate, nodes, quarantine, recover, run, settle, wait,
 };
 
 /// Approves kubelets' client and serving certificate requests.
@@ -86,20 +86,20 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
         _ => logging::start_for_command(),
     }
     match command {
-        Command::Run(arguments) => run::run(global, arguments).await,
         #[cfg(target_os = "linux")]
-        Command::Agent(arguments) => node_approver_agent::run(global, arguments).await,
-        Command::Fleet(arguments) => run::fleet(global, arguments).await,
-        Command::Explain(arguments) => explain::run(&global, arguments).await,
-        Command::Doctor(arguments) => doctor::run(&global, arguments).await,
-        Command::Nodes(arguments) => nodes::run(&global, arguments).await,
-        Command::Wait(arguments) => wait::run(&global, arguments).await,
-        Command::Recover(arguments) => recover::run(&global, arguments).await,
-        Command::Hosts(command) => hosts::run(&global, command).await,
-        Command::Quarantine(arguments) => quarantine::run(&global, arguments).await,
-        Command::Settle(arguments) => settle::run(&global, arguments).await,
-        Command::DenyParked => deny_parked::run(&global).await,
-        Command::Config(command) => config::run(&global, command).await,
+        Command::Agent(arguments) => return node_approver_agent::run(global, arguments).await,
+        Command::Explain(arguments) => return explain::run(&global, arguments).await,
+        Command::Doctor(arguments) => return doctor::run(&global, arguments).await,
+        Command::Nodes(arguments) => return nodes::run(&global, arguments).await,
+        Command::Wait(arguments) => return wait::run(&global, arguments).await,
+        Command::Recover(arguments) => return recover::run(&global, arguments).await,
+        Command::Quarantine(arguments) => return quarantine::run(&global, arguments).await,
+        Command::Config(command) => return config::run(&global, command).await,
+        Command::Run(arguments) => run::run(global, arguments).await?,
+        Command::Fleet(arguments) => run::fleet(global, arguments).await?,
+        Command::Hosts(command) => hosts::run(&global, command).await?,
+        Command::Settle(arguments) => settle::run(&global, arguments).await?,
+        Command::DenyParked => deny_parked(&global).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "node-approver", &mut script);
@@ -107,7 +107,14 @@ pub async fn execute(Cli { command, global }: Cli) -> Result<ExitStatus> {
             // completes nothing after a command.
             let script = String::from_utf8_lossy(&script);
             terminal::print(&script.replace("node__subcmd__approver", "node__approver"))?;
-            Ok(ExitStatus::AllWell)
         }
     }
+    Ok(ExitStatus::AllWell)
+}
+
+async fn deny_parked(global: &Global) -> Result<()> {
+    let (api, namespace) = locate::connect(global).await?;
+    let denied = node_approver_controller::parked::deny(&api, &namespace).await;
+    let denied = denied.context("requests may still be parked, so keep the gate and try again")?;
+    terminal::print(&format!("Denied {}.\n", node_approver_types::text::count(denied, "request")))
 }

@@ -29,19 +29,15 @@ async fn dispatch(name: &str) -> Result<ExitStatus> {
     let environment = |name: &str| env::var(name).ok();
     // kubelet-csr-approver's chart cannot set a command, but always passes this flag first.
     let is_its_chart = arguments.first().is_some_and(|first| first == "-metrics-bind-address");
-    match name {
-        machine_approver::NAME => stand_in(machine_approver::parse(&arguments, &environment)).await,
-        _ if name == kubelet_csr_approver::NAME || is_its_chart => {
-            stand_in(kubelet_csr_approver::parse(&arguments, &environment)).await
-        }
-        _ => {
-            let shown = if name.starts_with("kubectl-") {
-                "kubectl node-approver"
-            } else {
-                "node-approver"
-            };
-            let matches = Cli::command().bin_name(shown).get_matches();
-            cli::execute(Cli::from_arg_matches(&matches)?).await
-        }
-    }
+    let translation = if name == machine_approver::NAME {
+        machine_approver::parse(&arguments, &environment)
+    } else if name == kubelet_csr_approver::NAME || is_its_chart {
+        kubelet_csr_approver::parse(&arguments, &environment)
+    } else {
+        let shown =
+            if name.starts_with("kubectl-") { "kubectl node-approver" } else { "node-approver" };
+        let matches = Cli::command().bin_name(shown).get_matches();
+        return cli::execute(Cli::from_arg_matches(&matches)?).await;
+    };
+    stand_in(translation).await.map(|()| ExitStatus::AllWell)
 }

@@ -11,9 +11,9 @@ use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::shell_word;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::setup;
+use super::locate;
 
 pub const POLICY_BINDINGS: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
@@ -28,8 +28,7 @@ pub struct Admin {
 
 impl Admin {
     pub async fn connect(global: &Global) -> Result<Self> {
-        let api = global.connect().await?;
-        let namespace = setup::namespace(global, &api).await?;
+        let (api, namespace) = locate::connect(global).await?;
         let status = Status::read(&api, &namespace).await;
         if status.as_ref().is_ok_and(Vec::is_empty) {
             terminal::note(&format!(
@@ -40,13 +39,18 @@ impl Admin {
         Ok(Self { api, namespace, status: status.into_iter().flatten().next() })
     }
 
-    /// The path of an object in the approver's namespace.
-    pub fn path(&self, resource: &Resource, name: &str) -> String {
-        resource.object(Some(&self.namespace), name)
+    /// Null if there is none.
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        Ok(self.api.read(path).await?.unwrap_or_default())
     }
 
-    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        Ok(self.api.read(path).await?)
+    /// One in the approver's namespace. Null if there is none.
+    pub async fn config_map(&self, name: &str) -> Result<Value> {
+        self.get(&Resource::CONFIG_MAPS.object(Some(&self.namespace), name)).await
+    }
+
+    pub async fn write_config_map(&self, map: &Value) -> Result<()> {
+        Ok(self.api.write(&Resource::CONFIG_MAPS.path(Some(&self.namespace)), map).await?)
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
@@ -62,8 +66,12 @@ impl Admin {
         Ok(self.api.read_all(all, |json| objects::quarantine(json).ok()?).await?)
     }
 
+    pub async fn in_quarantine(&self) -> Result<Vec<Quarantine>> {
+        Ok(self.quarantines().await?.into_iter().filter(|it| it.lifted.is_none()).collect())
+    }
+
     pub async fn has_gate(&self) -> bool {
-        self.get(&POLICY_BINDINGS.object(None, GATE_NAME)).await.is_ok_and(|it| it.is_some())
+        self.get(&POLICY_BINDINGS.object(None, GATE_NAME)).await.is_ok_and(|it| it.is_object())
     }
 
     /// Warns if Kubernetes approves joins by itself. Unreadable bindings are left to `doctor`.
@@ -78,7 +86,12 @@ impl Admin {
     }
 }
 
-/// A value in a ConfigMap.
-pub fn data<'m>(map: &'m Option<Value>, key: &str) -> Option<&'m str> {
-    map.as_ref()?.get("data")?.get(key)?.as_str()
+/// Sets a nested field of a stored object, and creates its missing parents.
+pub fn set(object: &mut Value, path: &[&str], value: Value) {
+    match (path.split_first(), &mut *object) {
+        (Some((key, rest)), Value::Object(map)) => {
+            set(map.entry(*key).or_insert(json!({})), rest, value)
+        }
+        _ => *object = value,
+    }
 }

@@ -1,6 +1,6 @@
 //! `config check`, `config show` and `config schema`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
@@ -13,7 +13,7 @@ use node_approver_program::terminal;
 use node_approver_types::text::{count, escaped, time};
 
 use super::config_diff::{self, DiffArgs};
-use super::{config_init, setup};
+use super::{config_init, locate};
 use crate::config::{self, Loaded};
 
 #[derive(Debug, Subcommand)]
@@ -53,20 +53,18 @@ Example:
 
 pub async fn run(global: &Global, command: ConfigCommand) -> Result<ExitStatus> {
     match command {
-        ConfigCommand::Init { helm, hosts } => config_init::init(global, helm, hosts).await,
-        ConfigCommand::Check { file } => check(file.or(global.config.clone())),
-        ConfigCommand::Diff(arguments) => config_diff::run(global, arguments).await,
-        ConfigCommand::Show => show(global).await,
-        ConfigCommand::Schema => {
-            terminal::print_json(&config::schema()).map(|()| ExitStatus::AllWell)
-        }
+        ConfigCommand::Init { helm, hosts } => config_init::init(global, helm, hosts).await?,
+        ConfigCommand::Check { file } => check(file.or(global.config.clone()))?,
+        ConfigCommand::Diff(arguments) => return config_diff::run(global, arguments).await,
+        ConfigCommand::Show => show(global).await?,
+        ConfigCommand::Schema => terminal::print_json(&config::schema())?,
     }
+    Ok(ExitStatus::AllWell)
 }
 
-fn check(file: Option<PathBuf>) -> Result<ExitStatus> {
+fn check(file: Option<PathBuf>) -> Result<()> {
     let file = file.context("name the file to check")?;
-    let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
-    let config = Loaded::load(path)?.config;
+    let config = Loaded::load(config::or_stdin(&file))?.config;
     terminal::print(&format!(
         "{} is valid: {}, {}, {}\n",
         file.display(),
@@ -78,13 +76,12 @@ fn check(file: Option<PathBuf>) -> Result<ExitStatus> {
     for Finding { code, message, remedy, .. } in findings {
         terminal::note(&format!("warning: {message} ({code}). {remedy}"));
     }
-    Ok(ExitStatus::AllWell)
+    Ok(())
 }
 
 /// What the approver has published, which is the last valid file that it read.
-async fn show(global: &Global) -> Result<ExitStatus> {
-    let api = global.connect().await?;
-    let namespace = setup::namespace(global, &api).await?;
+async fn show(global: &Global) -> Result<()> {
+    let (api, namespace) = locate::connect(global).await?;
     let statuses = status::Status::read(&api, &namespace).await?;
     let origin = format!("ConfigMap {namespace}/{}", status::NAME);
     ensure!(
@@ -105,5 +102,5 @@ async fn show(global: &Global) -> Result<ExitStatus> {
         ))?;
         terminal::print(&String::from_iter(yaml.lines().map(|line| escaped(line) + "\n")))?;
     }
-    Ok(ExitStatus::AllWell)
+    Ok(())
 }

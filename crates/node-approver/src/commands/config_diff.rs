@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::input::ReportArgs;
 use super::snapshot::{Extra, Snapshot};
-use crate::config::Loaded;
+use crate::config::{Loaded, or_stdin};
 use crate::render::diagnosis::show_unchecked;
 use crate::render::verdicts::show_reasons;
 use crate::render::{BAD, DOUBTFUL, Format, GOOD, PLAIN, Page, json};
@@ -50,14 +50,10 @@ impl Change {
     }
 }
 
-pub async fn run(global: &Global, arguments: DiffArgs) -> Result<ExitStatus> {
-    let is_stdin = |path: &Path| path == Path::new("-");
-    let DiffArgs { file, report } = &arguments;
-    ensure!(
-        !(is_stdin(file) && report.from.iter().any(|path| is_stdin(path))),
-        "the file and the dump cannot both come from standard input"
-    );
-    let new = Loaded::load(if is_stdin(file) { Path::new("/dev/stdin") } else { file })?.config;
+pub async fn run(global: &Global, DiffArgs { file, report }: DiffArgs) -> Result<ExitStatus> {
+    let is_contested = file == Path::new("-") && report.from.contains(&file);
+    ensure!(!is_contested, "the file and the dump cannot both come from standard input");
+    let new = Loaded::load(or_stdin(&file))?.config;
     let mut snapshot = report.snapshot(global, Extra { config: Some(&new), request: None }).await?;
     // Nodes without a serving record are probed, since the approver will soon record what they serve.
     let both = snapshot.engine.clone();
@@ -92,15 +88,18 @@ pub async fn run(global: &Global, arguments: DiffArgs) -> Result<ExitStatus> {
         }
         show_unchecked(&mut page, &gaps);
         page.gap();
-        let (style, summary) = match (count(changes.len(), "verdict"), losses) {
-            _ if changes.is_empty() => (GOOD, "No verdict would change.".to_owned()),
-            (verdicts, 0) => (GOOD, format!("{verdicts} would change, and no approval be lost.")),
-            (verdicts, _) => (
-                BAD,
-                format!("{verdicts} would change, and {} be lost.", count(losses, "approval")),
-            ),
+        let (style, lost) = if losses == 0 {
+            (GOOD, "no approval".into())
+        } else {
+            (BAD, count(losses, "approval"))
         };
-        page.say(0, style.bold(), &summary);
+        let summary =
+            format!("{} would change, and {lost} be lost.", count(changes.len(), "verdict"));
+        page.say(
+            0,
+            style.bold(),
+            if changes.is_empty() { "No verdict would change." } else { &summary },
+        );
         terminal::print(&page.finish())?;
     }
     Ok(snapshot.exit_status(losses == 0))
@@ -116,24 +115,19 @@ async fn judged_under(config: Config, both: &Engine, snapshot: &mut Snapshot) ->
 
 /// The verdicts that differ, with lost approvals first.
 fn changes(before: &Engine, after: &Engine, now: Timestamp) -> Vec<Change> {
-    let pending = before.pending().verdicts().zip(after.pending().verdicts()).map(
-        |((request, old), (_, new))| Change {
-            request: request.clone(),
-            before: old.outcome,
-            after: new.clone(),
-            is_unknown: false,
-        },
-    );
+    let change = |request, before, after, is_unknown| Change { request, before, after, is_unknown };
+    let pending = before.pending().verdicts().zip(after.pending().verdicts());
+    let pending =
+        pending.map(|(old, new)| change(old.0.clone(), old.1.outcome, new.1.clone(), false));
     let renewals = before.facts().nodes().filter_map(|node| {
-        let (old, new) =
-            (Forecast::for_command(before, node, now)?, Forecast::for_command(after, node, now)?);
-        let is_unknown = old.is_unknown || new.is_unknown;
-        Some(Change {
-            request: new.request,
-            before: old.verdict.outcome,
-            after: new.verdict,
-            is_unknown,
-        })
+        let [old, new] = [before, after].map(|engine| Forecast::for_command(engine, node, now));
+        let (old, new) = old.zip(new)?;
+        Some(change(
+            new.request,
+            old.verdict.outcome,
+            new.verdict,
+            old.is_unknown || new.is_unknown,
+        ))
     });
     let mut changes =
         Vec::from_iter(pending.chain(renewals).filter(|it| it.before != it.after.outcome));

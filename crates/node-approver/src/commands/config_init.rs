@@ -1,18 +1,15 @@
 //! `config init`: reads the cluster, and prints a draft.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Discovery, Resource};
+use node_approver_api::{Api, DEADLINE, Discovery, Resource};
 use node_approver_controller::approvers::{auto_approve_bindings, is_managed};
-use node_approver_controller::objects::inventory;
+use node_approver_controller::objects::{Lazy, inventory};
 use node_approver_controller::sources::Sources;
 use node_approver_core::config::Config;
 use node_approver_core::model::{Csr, CsrState, HostApi, Inventory, Kind, Object, Source, Update};
 use node_approver_core::request::Request;
 use node_approver_program::arguments::Global;
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::text::list;
 use serde_json::Value;
@@ -23,7 +20,6 @@ use crate::compat::kubelet_csr_approver::{self, Deployed};
 use crate::config::draft::{Observed, ObservedHost, draft};
 use crate::run::DEFAULT_NAMESPACE;
 
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const ON_POD_NETWORK: &str =
     "# So that names resolve as they do for kubelet-csr-approver.\nhostNetwork: false\n";
 const WITH_AGENT: &str = "\
@@ -36,27 +32,34 @@ recovery: {withProof: true}
 # For how long after that. Until then a silent node's disk can become that node, so delete the Nodes that you retire.
 history: {maxAge: 1825d}
 ";
+const NOT_NEEDED: [Source; 4] =
+    [Source::Records, Source::KubeletCa, Source::Quarantines, Source::DeclaredHosts];
 /// By what a Node's `osImage` or `kubeletVersion` contains.
 const NO_AGENT: [(&[&str], &str); 2] = [
     (&["Talos", "Bottlerocket"], "no systemd unit can be added to these nodes"),
     (&["+k3s", "+rke2", "+k0s"], "this distribution gets its kubelets' certificates its own way"),
 ];
 
-pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<ExitStatus> {
+pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<()> {
     let api = global.connect().await?;
-    let mut observed = Observed::default();
-    read_sources(&api, &mut observed).await?;
-    let (file, mut values) =
-        match kubelet_csr_approver::find(&api, global.namespace.as_deref()).await? {
-            Some(deployed) if !with_hosts => {
-                (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned())
-            }
-            _ => drafted(api, observed, with_hosts, for_helm).await?,
-        };
-    values.push_str("config:\n");
-    values.extend(file.lines().map(|line| format!("{}\n", format!("  {line}").trim_end())));
-    terminal::print(if for_helm { &values } else { &file })?;
-    Ok(ExitStatus::AllWell)
+    let mut observed = read_sources(&api).await?;
+    let deployed = kubelet_csr_approver::find(&api, global.namespace.as_deref()).await?;
+    let (mut file, mut values) = match deployed.filter(|_| !with_hosts) {
+        Some(deployed) => (translated(deployed, &observed)?, ON_POD_NETWORK.to_owned()),
+        None => (drafted(&api, &mut observed, with_hosts).await, String::new()),
+    };
+    if !for_helm {
+        return terminal::print(&file);
+    }
+    if values.is_empty() {
+        if let Some(why) = why_no_agent(&api, observed.is_managed).await? {
+            terminal::note(&format!("note: these values install no agent, since {why}."));
+            values = format!("# No agent, since {why}.\nagent: {{install: false}}\n");
+        } else {
+            (file, values) = (file + WITH_PROOF, WITH_AGENT.to_owned());
+        }
+    }
+    terminal::print(&format!("{values}config:\n{}", textwrap::indent(&file, "  ")))
 }
 
 /// A file that decides as kubelet-csr-approver's flags do. Nodes that list a name of the API server
@@ -64,11 +67,10 @@ pub async fn init(global: &Global, for_helm: bool, with_hosts: bool) -> Result<E
 fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     let (document, _) = deployed.translation?;
     let mut file = configuration_text(&deployed.origin, &document);
-    let rules = document.pointer("/serving/rules").and_then(Value::as_array);
     let is_api_server = |name| observed.api_server_names.contains(name);
     let endpoints = observed.nodes.iter().filter(|node| node.addresses.iter().any(is_api_server));
     let endpoints = list(endpoints.map(|node| &node.name), 10);
-    if !endpoints.is_empty() && rules.is_none_or(|rules| rules.len() == 1) {
+    if !endpoints.is_empty() && document["serving"]["rules"][1].is_null() {
         let advice = format!(
             "Requests of {endpoints} will be held, since they have names of the API server.\n\
              For control-plane nodes, copy the rule with their names and `apiEndpoint: true`."
@@ -79,18 +81,12 @@ fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     Ok(file)
 }
 
-/// The file, and the chart's other values.
-async fn drafted(
-    api: Api,
-    mut observed: Observed,
-    with_hosts: bool,
-    for_helm: bool,
-) -> Result<(String, String)> {
-    match is_managed(&api).await {
+async fn drafted(api: &Api, observed: &mut Observed, with_hosts: bool) -> String {
+    match is_managed(api).await {
         Ok(answer) => observed.is_managed = answer == Some(true),
         Err(error) => observed.unread.push(format!("the control plane's Nodes: {error}")),
     }
-    if !observed.is_managed && auto_approve_bindings(&api).await.is_ok_and(|it| !it.is_empty()) {
+    if !observed.is_managed && auto_approve_bindings(api).await.is_ok_and(|it| !it.is_empty()) {
         terminal::note(
             "note: today any bootstrap token can join. Once the chart is installed with this draft, \
              only expected machines can; see client.unknownHosts in it.",
@@ -99,24 +95,13 @@ async fn drafted(
     let discovery = Discovery::new(api.clone(), watch::channel(false).1);
     for &api in HostApi::APIS {
         let everything = Inventory::all_of(api);
-        if let Err(error) = read_hosts(&discovery, &everything, &mut observed).await {
+        if let Err(error) = read_hosts(&discovery, &everything, observed).await {
             observed.unread.push(format!("{everything}: {error}"));
         }
     }
     observed.unread.sort();
-    observed
-        .unread
-        .iter()
-        .for_each(|unread| terminal::note(&format!("warning: not read: {unread}")));
-    let file = draft(&observed, with_hosts);
-    if !for_helm {
-        return Ok((file, String::new()));
-    }
-    let Some(why) = why_no_agent(&api, observed.is_managed).await? else {
-        return Ok((file + WITH_PROOF, WITH_AGENT.to_owned()));
-    };
-    terminal::note(&format!("note: these values install no agent, since {why}."));
-    Ok((file, format!("# No agent, since {why}.\nagent: {{install: false}}\n")))
+    observed.unread.iter().for_each(|it| terminal::note(&format!("warning: not read: {it}")));
+    draft(observed, with_hosts)
 }
 
 /// A node can say anything of itself, so the answer is no only if all of them give a reason.
@@ -124,18 +109,16 @@ async fn why_no_agent(api: &Api, is_managed: bool) -> Result<Option<&'static str
     if is_managed {
         return Ok(Some("a provider runs the control plane, and admits the nodes itself"));
     }
-    let (mut nodes, mut why) = (api.list(Resource::NODES.collection(None), PAGE_DEADLINE), None);
-    while let Some(json) = nodes.next().await? {
-        let node: Value = api.parse(&json)?;
-        let info = node.pointer("/status/nodeInfo").map(Value::to_string).unwrap_or_default();
-        let found = NO_AGENT.iter().find(|(marks, _)| marks.iter().any(|it| info.contains(it)));
-        let Some((_, reason)) = found else { return Ok(None) };
-        why = Some(*reason);
-    }
-    Ok(why)
+    let why = |json: &[u8]| {
+        let info = api.parse::<Value>(json).ok()?["status"]["nodeInfo"].to_string();
+        Some(NO_AGENT.iter().find(|(marks, _)| marks.iter().any(|it| info.contains(it))))
+    };
+    let all: Vec<_> = api.read_all(Resource::NODES.collection(None), why).await?;
+    Ok(all.into_iter().reduce(Option::and).flatten().map(|(_, why)| *why))
 }
 
-async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
+async fn read_sources(api: &Api) -> Result<Observed> {
+    let mut observed = Observed::default();
     let mut config = Config { machines: Vec::new(), ..Config::default() };
     config.history.enabled = false;
     let mut sources = Sources::list_once(api.clone(), DEFAULT_NAMESPACE, &config, None);
@@ -143,25 +126,23 @@ async fn read_sources(api: &Api, observed: &mut Observed) -> Result<()> {
         match update {
             // A list that expires midway begins again.
             Update::Listing(Source::Nodes) => observed.nodes.clear(),
-            Update::Put(_, _, Object::Node(node)) => observed.nodes.push(*node),
-            Update::Put(_, _, Object::Request(csr)) => note_request(&csr, observed),
-            Update::Put(_, _, Object::Egress(assigned)) => observed.egress.extend(assigned),
-            Update::Put(_, _, Object::ServiceRanges(ranges)) => {
-                observed.service_ranges.extend(ranges)
-            }
-            Update::Put(_, _, Object::ApiServerNames(names)) => observed.api_server_names = names,
+            Update::Put(_, _, object) => match object {
+                Object::Node(node) => observed.nodes.push(*node),
+                Object::Request(csr) => note_request(&csr, &mut observed),
+                Object::Egress(assigned) => observed.egress.extend(assigned),
+                Object::ServiceRanges(ranges) => observed.service_ranges.extend(ranges),
+                Object::ApiServerNames(names) => observed.api_server_names = names,
+                _ => {}
+            },
             Update::Skipped(source, why) | Update::Failing(source, why) => match source {
                 Source::Nodes => bail!("cannot read the nodes: {why}"),
-                Source::Records
-                | Source::KubeletCa
-                | Source::Quarantines
-                | Source::DeclaredHosts => {}
+                _ if NOT_NEEDED.contains(&source) => {}
                 _ => observed.unread.push(format!("{source}: {why}")),
             },
             _ => {}
         }
     }
-    Ok(())
+    Ok(observed)
 }
 
 /// Only pending requests count: a decided one may have names that its node has since given up.
@@ -177,30 +158,19 @@ fn note_request(csr: &Csr, observed: &mut Observed) {
 }
 
 /// Not through `Sources`, whose hosts do not say which cluster they belong to.
-async fn read_hosts(
-    discovery: &Discovery,
-    everything: &Inventory,
-    observed: &mut Observed,
-) -> Result<(), ApiError> {
-    let api = everything.api;
-    let Some(resource) = discovery.find(api.group(), None, api.resource()).await? else {
-        return Ok(());
-    };
-    let mut list = discovery.api().list(resource.collection(None), PAGE_DEADLINE);
+async fn read_hosts(discovery: &Discovery, all: &Inventory, observed: &mut Observed) -> Result<()> {
+    let found = discovery.find(all.api.group(), None, all.api.resource()).await?;
+    let Some(resource) = found else { return Ok(()) };
+    let mut list = discovery.api().list(resource.collection(None), DEADLINE);
     while let Some(json) = list.next().await? {
-        match inventory::host(everything, &json) {
-            Ok(None) => {}
-            Ok(Some(host)) => {
-                let cluster = cluster_name(&json).filter(|_| api == HostApi::ClusterApi);
-                observed.hosts.push(ObservedHost { host: host.into(), cluster });
+        let name = serde_json::from_slice::<Lazy>(&json)?.field("spec").field("clusterName");
+        let cluster = name.parse().filter(|_| all.api == HostApi::ClusterApi);
+        match inventory::host(all, &json) {
+            Ok(host) => {
+                observed.hosts.extend(host.map(|it| ObservedHost { host: it.into(), cluster }))
             }
-            Err(error) => observed.unread.push(format!("one of {everything}: {error}")),
+            Err(error) => observed.unread.push(format!("one of {all}: {error}")),
         }
     }
     Ok(())
-}
-
-fn cluster_name(machine: &[u8]) -> Option<String> {
-    let machine: Value = serde_json::from_slice(machine).ok()?;
-    Some(machine.pointer("/spec/clusterName")?.as_str()?.to_owned())
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use node_approver_api::{Api, ApiError, Collection, Resource, unless_forbidden};
+use anyhow::{Result, bail};
+use node_approver_api::{Api, ApiError, Resource, unless_forbidden};
 use node_approver_controller::{approvers, status};
+use node_approver_program::arguments::Global;
 use node_approver_types::text::{escaped, list};
 use serde_json::Value;
 
@@ -13,23 +15,28 @@ use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 const CHART_LABEL: &str = "app.kubernetes.io/name=node-approver";
 
-pub struct Location {
-    pub namespace: String,
-    /// Why the approver may be in another namespace.
-    pub doubt: Option<String>,
+/// The cluster and the approver's namespace, or an error if that is in doubt.
+pub async fn connect(global: &Global) -> Result<(Api, String)> {
+    let api = global.connect().await?;
+    match locate(&api, global.namespace.as_deref()).await? {
+        (_, Some(doubt)) => bail!("cannot tell the approver's namespace: {doubt}"),
+        (namespace, None) => Ok((api, namespace)),
+    }
 }
 
+/// The namespace, and why the approver may be in another.
+///
 /// Any tenant can write a status in its own namespace. So one counts only in a namespace that is
 /// `given`, ours, a usual one, or that of an account to which the chart gives cluster-wide rights.
-pub async fn locate(api: &Api, given: Option<&str>) -> Result<Location, ApiError> {
-    let at = |namespace: &str, doubt| Ok(Location { namespace: namespace.to_owned(), doubt });
+pub async fn locate(api: &Api, given: Option<&str>) -> Result<(String, Option<String>)> {
+    let at = |namespace: &str, doubt| Ok((namespace.to_owned(), doubt));
     if let Some(own) = given.map(str::to_owned).or_else(Api::pod_namespace)
         && has_run_in(api, &own).await?
     {
         return at(&own, None);
     }
     let bindings = BINDINGS.collection(None).labels(CHART_LABEL);
-    let installed = unless_forbidden(namespaces(api, bindings, of_release).await)?;
+    let installed: BTreeSet<_> = unless_forbidden(api.read_all(bindings, of_release).await)?;
     if let Some(given) = given.filter(|given| installed.contains(*given)) {
         return at(given, None);
     }
@@ -38,7 +45,8 @@ pub async fn locate(api: &Api, given: Option<&str>) -> Result<Location, ApiError
         usual.extend(has_run_in(api, namespace).await?.then(|| namespace.to_owned()));
     }
     let statuses = Resource::CONFIG_MAPS.collection(None).named(status::NAME);
-    let published = namespaces(api, statuses, |it| it.pointer("/metadata/namespace")).await;
+    let namespace = |json: &[u8]| namespace_in(&api.parse::<Value>(json).ok()?["metadata"]);
+    let published = api.read_all::<_, BTreeSet<_>>(statuses, namespace).await;
     let blind = published.as_ref().err().map(|error| format!("{error}; pass --namespace"));
     let mut found = &unless_forbidden(published)? | &usual;
     // What an earlier install has left behind does not outrank a release that is there.
@@ -76,17 +84,13 @@ pub async fn has_run_in(api: &Api, namespace: &str) -> Result<bool, ApiError> {
         || unless_forbidden(approvers::lease(api, namespace, DEFAULT_LEASE).await)?.is_some())
 }
 
-async fn namespaces(
-    api: &Api,
-    collection: Collection,
-    namespace_of: fn(&Value) -> Option<&Value>,
-) -> Result<BTreeSet<String>, ApiError> {
-    let decode = |json: &[u8]| Some(namespace_of(&api.parse(json).ok()?)?.as_str()?.to_owned());
-    api.read_all(collection, decode).await
+/// The approver's account is named after the release. Viewers and agents have bindings too.
+fn of_release(json: &[u8]) -> Option<String> {
+    let binding: Value = serde_json::from_slice(json).ok()?;
+    let release = &binding["metadata"]["labels"]["app.kubernetes.io/instance"];
+    namespace_in(binding["subjects"].get(0).filter(|it| it["name"] == *release)?)
 }
 
-/// The approver's account is named after the release. Viewers and agents have bindings too.
-fn of_release(binding: &Value) -> Option<&Value> {
-    let release = binding.pointer("/metadata/labels/app.kubernetes.io~1instance");
-    binding.pointer("/subjects/0").filter(|it| it.get("name") == release)?.get("namespace")
+fn namespace_in(object: &Value) -> Option<String> {
+    object["namespace"].as_str().map(str::to_owned)
 }

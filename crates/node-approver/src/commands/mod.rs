@@ -1,17 +1,16 @@
-//! One public module for each command. The private ones are what several commands share.
+//! One module for each command, and those that several commands share.
 
 mod admin;
 pub mod config;
 mod config_diff;
 mod config_init;
 mod contexts;
-pub mod deny_parked;
 pub mod doctor;
 pub mod explain;
 mod follow;
 pub mod hosts;
 mod input;
-mod locate;
+pub mod locate;
 pub mod nodes;
 mod observe;
 pub mod quarantine;

@@ -10,7 +10,6 @@ use node_approver_api::Api;
 use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::model::ObjectKey;
 use node_approver_program::arguments::{Global, duration};
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::logging::{self, LogFormat};
 use node_approver_program::terminal;
 use tracing::Level;
@@ -85,40 +84,31 @@ struct ControllerArgs {
     log_level: Level,
 }
 
-pub async fn run(
-    global: Global,
-    RunArgs { cluster_name, controller, fallback }: RunArgs,
-) -> Result<ExitStatus> {
+pub async fn run(global: Global, arguments: RunArgs) -> Result<()> {
+    let RunArgs { cluster_name: cluster, controller, fallback } = arguments;
     let (config, reloads) = follow(&global, Loaded::load)?;
     let process = start(global, controller, Api::pod_namespace())?;
-    crate::run::run(Process { cluster: cluster_name, fallback, ..process }, config, reloads)
-        .await?;
-    Ok(ExitStatus::AllWell)
+    crate::run::run(Process { cluster, fallback, ..process }, config, reloads).await
 }
 
-pub async fn fleet(
-    global: Global,
-    FleetArgs { clusters, controller }: FleetArgs,
-) -> Result<ExitStatus> {
+pub async fn fleet(global: Global, FleetArgs { clusters, controller }: FleetArgs) -> Result<()> {
     let is_managed = clusters.kubeconfig_dir.is_none();
     let (default, reloads) = follow(&global, move |path| fleet::load_default(path, is_managed))?;
     let origin = global.config.clone().unwrap_or_default();
     // The pod's namespace means nothing in the other clusters.
     let process = start(global, controller, None)?;
-    fleet::run(Process { is_fleet: true, ..process }, clusters, origin, default, reloads).await?;
-    Ok(ExitStatus::AllWell)
+    fleet::run(Process { is_fleet: true, ..process }, clusters, origin, default, reloads).await
 }
 
-pub async fn stand_in(translation: Result<Translation>) -> Result<ExitStatus> {
+pub async fn stand_in(translation: Result<Translation>) -> Result<()> {
     if let Some(Help(text)) = translation.as_ref().err().and_then(|it| it.downcast_ref()) {
-        return terminal::print(text).map(|()| ExitStatus::AllWell);
+        return terminal::print(text);
     }
     let Translation { options, log_level, config: source } = translation?;
     logging::start(LogFormat::Text, log_level)?;
     let config = source.load()?;
     let reloads = source.watch(&config);
-    crate::run::run(Process { options, ..Process::default() }, config, reloads).await?;
-    Ok(ExitStatus::AllWell)
+    crate::run::run(Process { options, ..Process::default() }, config, reloads).await
 }
 
 fn follow(

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use node_approver_api::{DEADLINE, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::record_config_map;
 use node_approver_core::facts::UnsavedRecord;
@@ -10,7 +9,6 @@ use node_approver_core::record::{DATA_KEY, Record, object_name_of};
 use node_approver_explain::lineage::KEY_DIGITS;
 use node_approver_explain::record_error;
 use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
@@ -34,16 +32,14 @@ pub struct SettleArgs {
     key: String,
 }
 
-pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Result<ExitStatus> {
+pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Result<()> {
     let admin = Admin::connect(global).await?;
     let uid = admin.node(&node).await?.with_context(|| format!("there is no Node {node}"))?.uid;
-    let path = admin.path(&Resource::CONFIG_MAPS, &object_name_of(&node));
-    let stored = admin.get(&path).await?.unwrap_or_default();
-    let text = |pointer: &str| stored.pointer(pointer).and_then(|it| it.as_str());
-    let mut record = match text(&format!("/data/{DATA_KEY}")).map(Record::decode) {
+    let stored = admin.config_map(&object_name_of(&node)).await?;
+    let mut record = match stored["data"][DATA_KEY].as_str().map(Record::decode) {
         Some(Ok(record)) if record.node_uid == uid => record,
-        Some(Err(error)) => {
-            bail!("the record of {node} cannot be changed, since {}", record_error(&error))
+        Some(Err(it)) => {
+            bail!("the record of {node} cannot be changed, since {}", record_error(&it))
         }
         _ => bail!("Node {node} has no record, so there is nothing to settle"),
     };
@@ -54,31 +50,26 @@ pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Resul
         );
     }
     record.settle(key, Identity::of(&admin.api).await.now);
-    let resource_version = text("/metadata/resourceVersion").map(Into::into);
+    let resource_version = stored["metadata"]["resourceVersion"].as_str().map(Into::into);
     let body = record_config_map(&UnsavedRecord { record, resource_version, is_expired: false });
-    let written = admin.api.put(&path, body.to_string(), DEADLINE).await;
-    written.with_context(|| format!("cannot write the record of {node}"))?;
+    admin.write_config_map(&body).await.context(format!("cannot write the record of {node}"))?;
     terminal::note(&format!(
         "The key {key:.KEY_DIGITS$} is now that of {node}. No other on record recovers it, nor from \
          Kubernetes 1.32 renews under the gate. They can still act as the node until they expire: to stop that, run \
          `node-approver quarantine {node}`."
     ));
-    Ok(ExitStatus::AllWell)
+    Ok(())
 }
 
 /// A whole hash need not be on record, since the node's certificate may be from before the install.
 fn find(record: &Record, digits: &str) -> Result<KeyId> {
     ensure!(digits.len() >= KEY_DIGITS, "give at least {KEY_DIGITS} digits of the key");
-    ensure!(
-        !KeyId::of(&[]).to_string().starts_with(digits),
-        "that is the hash of nothing: openssl could not read the file; run it as root"
-    );
+    let of_nothing = "that is the hash of nothing: openssl could not read the file; run it as root";
+    ensure!(!KeyId::of(&[]).to_string().starts_with(digits), of_nothing);
     let known = record.keys().find(|key| key.to_string().starts_with(digits));
-    known.or(digits.parse().ok()).with_context(|| {
-        let node = &record.node;
-        format!(
-            "no key on record starts with {}; `node-approver explain node/{node}` shows them, and for another, give all 64 digits",
-            quoted(digits)
-        )
-    })
+    let (node, shown) = (&record.node, quoted(digits));
+    known.or(digits.parse().ok()).context(format!(
+        "no key on record starts with {shown}; `node-approver explain node/{node}` shows them, and \
+         for another, give all 64 digits"
+    ))
 }

@@ -15,7 +15,7 @@ use node_approver_explain::diagnose::Unchecked;
 use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 
-use super::locate::{Location, has_run_in, locate};
+use super::locate::{has_run_in, locate};
 use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::config::Loaded;
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
@@ -47,7 +47,7 @@ impl Setup {
         // A mistake in the file is worth hearing of before any in the connection.
         let given = given_config(global)?;
         let api = global.connect().await?;
-        let Location { namespace, doubt } = locate(&api, global.namespace.as_deref()).await?;
+        let (namespace, doubt) = locate(&api, global.namespace.as_deref()).await?;
         let (statuses, unread) = read_statuses(&api, &namespace).await?;
         let unread = unread.filter(|_| given.is_none()).map(|cause| configuration_gap(&cause));
         let mut setup = Self::new(namespace, given, &statuses)?;
@@ -85,9 +85,8 @@ impl Setup {
     }
 
     fn published(&self, status: &Status) -> Result<Config> {
-        let text = (status.config.as_ref()).context(
-            "the approver's configuration is too large to publish; pass it with --config",
-        )?;
+        let why = "the approver's configuration is too large to publish; pass it with --config";
+        let text = status.config.as_ref().context(why)?;
         let origin = format!("ConfigMap {}/{}", self.namespace, status::NAME);
         let loaded = Loaded::parse(text.as_bytes(), origin);
         Ok(loaded.context("cannot use the approver's configuration; pass --config")?.config)
@@ -154,7 +153,7 @@ impl Setup {
             self.config.unreachable_machines.push(remote);
         }
         self.unsafe_gap = self.gaps.first().cloned();
-        for issuer in self.config.issuers.iter_mut().map(std::sync::Arc::make_mut) {
+        for issuer in self.config.issuers.iter_mut().map(Arc::make_mut) {
             issuer.has_remote_files = issuer.keys_file.take().or(issuer.ca_file.take()).is_some();
         }
         if self.config.kubelet_ca.take_if(|ca| matches!(ca, KubeletCa::File(_))).is_some() {
@@ -178,38 +177,23 @@ pub fn gap(check: impl ToString, cause: impl ToString) -> Unchecked {
     Unchecked { check: check.to_string(), cause: cause.to_string() }
 }
 
-/// The approver's namespace, or an error if that is in doubt.
-pub async fn namespace(global: &Global, api: &Api) -> Result<String> {
-    match locate(api, global.namespace.as_deref()).await? {
-        Location { doubt: Some(doubt), .. } => {
-            bail!("cannot tell the approver's namespace: {doubt}")
-        }
-        Location { namespace, .. } => Ok(namespace),
-    }
-}
-
 /// The one given, else the published one. The defaults only where no approver has run.
 pub async fn config_in_force(global: &Global, api: &Api, namespace: &str) -> Result<Config> {
     if let Some(given) = given_config(global)? {
         return Ok(given);
     }
     match read_statuses(api, namespace).await? {
-        (_, Some(cause)) => {
-            bail!("cannot read the approver's configuration: {cause}; pass --config")
-        }
+        (_, Some(why)) => bail!("cannot read the approver's configuration: {why}; pass --config"),
         (statuses, None) => Ok(Setup::new(namespace.to_owned(), None, &statuses)?.config),
     }
 }
 
 /// What is published, and why an approver's status may be missing from that.
 async fn read_statuses(api: &Api, namespace: &str) -> Result<(Vec<Status>, Option<String>)> {
-    let statuses = match Status::read(api, namespace).await {
-        Err(error) if error.kind == Failure::Forbidden => {
-            return Ok((Vec::new(), Some(error.to_string())));
-        }
-        statuses => statuses?,
-    };
-    let is_lost = statuses.is_empty() && has_run_in(api, namespace).await?;
-    let cause = || format!("the ConfigMap {namespace}/{} is missing or damaged", status::NAME);
-    Ok((statuses, is_lost.then(cause)))
+    let lost = format!("the ConfigMap {namespace}/{} is missing or damaged", status::NAME);
+    Ok(match Status::read(api, namespace).await {
+        Err(error) if error.kind == Failure::Forbidden => (Vec::new(), Some(error.to_string())),
+        Ok(none) if none.is_empty() => (none, has_run_in(api, namespace).await?.then_some(lost)),
+        statuses => (statuses?, None),
+    })
 }

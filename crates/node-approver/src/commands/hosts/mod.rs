@@ -1,31 +1,29 @@
 //! `hosts`: adds, lists, reopens and removes DeclaredHosts, with the person's own rights.
 
-mod add;
-mod list;
+mod join;
 mod token;
-mod window;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
+use jiff::Timestamp;
 use node_approver_api::{DEADLINE, Failure};
 use node_approver_controller::objects::declared_host::{self, KIND, RESOURCE};
 use node_approver_controller::objects::undecodable::stand_in;
 use node_approver_core::config::Config;
 use node_approver_core::model::{Host, Object, Source};
 use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::escaped;
-use serde_json::Value;
+use node_approver_types::name::{Name, NodeName};
+use node_approver_types::text::{self, escaped, time};
+use serde_json::{Value, json};
 
-use self::add::AddHostArgs;
-use self::window::WindowArgs;
+use self::join::Window;
 use super::admin::Admin;
 use super::setup;
-use crate::render::Format;
+use crate::render::{Format, PLAIN, Page};
 
 #[derive(Debug, Subcommand)]
 pub enum HostsCommand {
@@ -34,7 +32,19 @@ pub enum HostsCommand {
 Examples:
   node-approver hosts add rack1-03 192.0.2.13 --token   Also print the command that joins it
   node-approver hosts add rack1-04 192.0.2.14 --key ssh_host_ed25519_key.pub")]
-    Add(AddHostArgs),
+    Add {
+        /// The name of its Node
+        #[arg(value_parser = node_argument)]
+        name: NodeName,
+        /// The other DNS names and the IP addresses that its serving certificate may have
+        #[arg(value_name = "ADDRESS", value_delimiter = ',')]
+        addresses: Vec<Name>,
+        /// Public keys, one of which it must prove; - is standard input. May be repeated
+        #[arg(long, value_name = "FILE")]
+        key: Vec<PathBuf>,
+        #[command(flatten)]
+        window: Window,
+    },
     /// Show each declared host, and whether a machine may join as it
     #[command(after_help = "Example:\n  node-approver hosts list")]
     List {
@@ -49,7 +59,7 @@ Examples:
         #[arg(value_parser = node_argument)]
         name: NodeName,
         #[command(flatten)]
-        window: WindowArgs,
+        window: Window,
     },
     /// Delete a host, and the token that was made for it
     #[command(after_help = "Example:\n  node-approver hosts remove rack1-03")]
@@ -60,13 +70,13 @@ Examples:
     },
 }
 
-pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
+pub async fn run(global: &Global, command: HostsCommand) -> Result<()> {
     // A mistake in a file is worth hearing of before any in the connection.
-    let keys =
-        if let HostsCommand::Add(arguments) = &command { arguments.keys()? } else { Vec::new() };
-    let admin = Admin::connect(global).await?;
+    let keys = join::keys_in(if let HostsCommand::Add { key, .. } = &command { key } else { &[] })?;
+    let (admin, is_list) =
+        (&Admin::connect(global).await?, matches!(command, HostsCommand::List { .. }));
     let config = match setup::config_in_force(global, &admin.api, &admin.namespace).await {
-        Err(error) if matches!(command, HostsCommand::List { .. }) => {
+        Err(error) if is_list => {
             terminal::note(&format!("warning: going without the file's hosts: {error:#}"));
             Config::default()
         }
@@ -75,21 +85,27 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<ExitStatus> {
     let declared = admin.api.read_all(RESOURCE.collection(Some(&admin.namespace)), host_of);
     let mut known: Vec<_> = match declared.await {
         Err(error) if error.kind != Failure::NotFound => return Err(error.into()),
-        Err(_) if !matches!(command, HostsCommand::List { .. }) => bail!(
+        Err(_) if !is_list => bail!(
             "this cluster has no {KIND} API; upgrade the chart or the manifests, which install it"
         ),
         hosts => hosts.unwrap_or_default(),
     };
     known.extend(config.hosts.iter().cloned());
     match command {
-        HostsCommand::Add(arguments) => add::run(&admin, &known, &config, arguments, &keys).await,
-        HostsCommand::List { output } => list::run(&admin, &known, output).await,
-        HostsCommand::Reopen { name, window } => {
-            window::reopen(&admin, &name, &stored(&admin, &known, &name).await?, &window).await
+        HostsCommand::Add { name, addresses, window, .. } => {
+            let host = Host::declared(&name, &addresses, None);
+            known.iter().try_for_each(|other| check_is_apart(&host, other, &config))?;
+            let spec = json!({"addresses": host.addresses.get(1..), "keys": keys});
+            join::add(admin, &name, spec, window).await
         }
-        HostsCommand::Remove { name } => remove(&admin, &known, &name).await,
-    }?;
-    Ok(ExitStatus::AllWell)
+        HostsCommand::List { output } => list(admin, &known, output).await,
+        HostsCommand::Reopen { name, window } => {
+            join::reopen(admin, &name, stored(admin, &known, &name).await?, window).await
+        }
+        HostsCommand::Remove { name } => {
+            remove(admin, &name, stored(admin, &known, &name).await?).await
+        }
+    }
 }
 
 /// The host as the approver sees it, also if it does not decode.
@@ -109,8 +125,80 @@ fn host_of(json: &[u8]) -> Option<Arc<Host>> {
     Some(host)
 }
 
-async fn remove(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<()> {
-    let (object, path) = (stored(admin, known, name).await?, admin.path(&RESOURCE, name.as_str()));
+/// The DeclaredHost of this name, as the API server has it.
+async fn stored(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<Value> {
+    match admin.api.read(&RESOURCE.object(Some(&admin.namespace), name.as_str())).await? {
+        Some(object) => Ok(object),
+        None if known.iter().any(|it| &*it.name == name.as_str()) => {
+            bail!("{name} is declared in the approver's configuration file; change it there")
+        }
+        None => {
+            bail!("there is no {KIND} {name}; `node-approver hosts list` shows those there are")
+        }
+    }
+}
+
+fn check_is_apart(host: &Host, other: &Host, config: &Config) -> Result<()> {
+    let (name, shared) = (&host.name, &config.serving.shared_addresses);
+    let taken =
+        host.addresses.iter().find(|it| other.addresses.contains(it) && !shared.contains(it));
+    if other.name == *name {
+        // One in the configuration file may be declared again, so that it can move out of it.
+        ensure!(
+            is_in_file(other),
+            "{name} is declared already; for another machine under its name, run `node-approver hosts reopen {name}`"
+        );
+    } else if let Some(taken) = taken {
+        bail!(
+            "{taken} already belongs to {other}; if they share it, list it under serving.sharedAddresses"
+        );
+    }
+    Ok(())
+}
+
+fn is_in_file(host: &Host) -> bool {
+    host.declaration.is_none() && !host.is_undecodable()
+}
+
+async fn list(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> {
+    let (quarantines, now) = (admin.in_quarantine().await?, Timestamp::now());
+    let (mut table, mut hosts) = (Vec::new(), Vec::new());
+    for host in known {
+        let open = host.join_until.end().filter(|end| now < *end).map(time).unwrap_or_default();
+        let joined = host.declaration.as_ref().and_then(|it| it.status.joined_at);
+        let joined = joined.map(time).unwrap_or_default();
+        let state = match () {
+            () if quarantines.iter().any(|it| it.node.as_str() == &*host.name) => "quarantined",
+            () if host.is_undecodable() => "unreadable",
+            () if !open.is_empty() => "open",
+            () if !joined.is_empty() => "joined",
+            () => "shut",
+        };
+        let proofs = host.enrolment.iter().filter(|_| !host.is_undecodable()).flat_map(|it| {
+            [it.requester.as_ref().map(|_| "requester"), (it.keys != Ok(vec![])).then_some("key")]
+        });
+        let proofs: Vec<_> = proofs.flatten().collect();
+        let from = if is_in_file(host) { "file" } else { "object" };
+        let addresses = host.addresses.get(1..).unwrap_or_default();
+        hosts.push(json!({
+            "name": host.name, "state": state, "openUntil": open, "joined": joined,
+            "proofs": proofs, "from": from, "addresses": addresses,
+        }));
+        let addresses = text::list(addresses, usize::MAX);
+        let cells = [&*host.name, state, &open, &joined, &proofs.join(","), from, &addresses];
+        table.push((PLAIN, cells.map(|cell| if cell.is_empty() { "-" } else { cell }.to_owned())));
+    }
+    if output == Format::Json {
+        return terminal::print_json(&json!({"hosts": hosts}));
+    }
+    let mut page = Page::new(None);
+    let headings = ["NAME", "STATE", "OPEN UNTIL", "JOINED", "PROOF", "FROM", "ADDRESSES"];
+    page.table(headings, table.into_iter());
+    terminal::print(&page.finish())
+}
+
+async fn remove(admin: &Admin, name: &NodeName, object: Value) -> Result<()> {
+    let path = RESOURCE.object(Some(&admin.namespace), name.as_str());
     let removed = async {
         admin.api.delete(&format!("{path}?dryRun=All"), DEADLINE).await?;
         token::delete_that_of(admin, &object).await?;
@@ -125,15 +213,4 @@ async fn remove(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<(
         ));
     }
     Ok(())
-}
-
-/// The DeclaredHost of this name, as the API server has it.
-async fn stored(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<Value> {
-    let is_in_file = known.iter().any(|it| &*it.name == name.as_str());
-    admin.get(&admin.path(&RESOURCE, name.as_str())).await?.ok_or_else(|| match is_in_file {
-        true => anyhow!("{name} is declared in the approver's configuration file; change it there"),
-        false => {
-            anyhow!("there is no {KIND} {name}; `node-approver hosts list` shows those there are")
-        }
-    })
 }

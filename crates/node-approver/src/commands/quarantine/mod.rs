@@ -1,16 +1,13 @@
 //! `quarantine`: cuts a node off as far as Kubernetes allows, and says how far that is.
 
-mod confirm;
-mod keys;
-mod pods;
-mod policy;
+mod enforce;
+mod holdings;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_api::{Failure, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_core::quarantine::{DATA_KEY, LABEL, Quarantine};
 use node_approver_program::arguments::{Global, node_argument};
@@ -20,7 +17,8 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::{quoted, time};
 use serde_json::{Value, json};
 
-use super::admin::{Admin, data};
+use self::enforce::Enforcer;
+use super::admin::Admin;
 use crate::render::{BAD, PLAIN, Page, STRONG};
 
 /// Kubernetes dates requests to the second. So a lift takes effect at the next second, and the
@@ -28,7 +26,7 @@ use crate::render::{BAD, PLAIN, Page, STRONG};
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 /// An approver may take 30 s to find an API server that has restarted.
 const PATIENCE: Duration = Duration::from_secs(40);
-const CORDON_ATTEMPTS: usize = 10;
+const RETRY: &str = "Mend that, and run this again.";
 const UNKNOWN_CERTIFICATES: &str = "It may have more certificates, which last longer";
 const UNKNOWN_HOST_KEYS: &str = "Its host's SSH keys cannot be read, so they are not void";
 
@@ -51,63 +49,52 @@ pub struct QuarantineArgs {
 }
 
 pub async fn run(global: &Global, arguments: QuarantineArgs) -> Result<ExitStatus> {
-    let admin = Admin::connect(global).await?;
+    let (admin, mut page) = (Admin::connect(global).await?, Page::new(terminal::width()));
+    let Some(node) = arguments.node else {
+        let in_force = admin.in_quarantine().await?;
+        in_force.iter().for_each(|quarantine| page.say(0, PLAIN, &summary(quarantine)));
+        if in_force.is_empty() {
+            page.say(0, PLAIN, "No node is in quarantine.");
+        }
+        return terminal::print(&page.finish()).map(|()| ExitStatus::AllWell);
+    };
     let patience = global.overrides().request_timeout.unwrap_or(PATIENCE);
-    match &arguments.node {
-        None => list(&admin).await,
-        Some(node) if arguments.lift => lift(global, &admin, node, patience).await,
-        Some(node) => impose(global, &admin, node, arguments.reason, patience).await,
+    let it = Enforcer { admin, node, patience };
+    if arguments.lift {
+        lift(global, &it, page).await
+    } else {
+        impose(global, &it, page, arguments.reason).await
     }
-}
-
-/// The quarantines that have not been lifted.
-pub async fn in_force(admin: &Admin) -> Result<Vec<Quarantine>> {
-    Ok(admin.quarantines().await?.into_iter().filter(|it| it.lifted.is_none()).collect())
-}
-
-async fn list(admin: &Admin) -> Result<ExitStatus> {
-    let mut page = Page::new(terminal::width());
-    let in_force = in_force(admin).await?;
-    in_force.iter().for_each(|quarantine| page.say(0, PLAIN, &summary(quarantine)));
-    if in_force.is_empty() {
-        page.say(0, PLAIN, "No node is in quarantine.");
-    }
-    terminal::print(&page.finish())?;
-    Ok(ExitStatus::AllWell)
 }
 
 async fn impose(
     global: &Global,
-    admin: &Admin,
-    node: &NodeName,
+    enforcer: &Enforcer,
+    mut page: Page,
     reason: Option<String>,
-    patience: Duration,
 ) -> Result<ExitStatus> {
+    let Enforcer { admin, node, .. } = enforcer;
     let (mut quarantine, version) = load(admin, node).await?;
     if quarantine.since.is_none() || quarantine.lifted.is_some() {
         let Identity { user, now } = Identity::of(&admin.api).await;
-        let (since, by) = (Some(now), Some(user));
-        quarantine =
-            Quarantine { since, by, reason: None, lifted: None, lifted_by: None, ..quarantine };
+        (quarantine.since, quarantine.by) = (Some(now), Some(user));
+        (quarantine.reason, quarantine.lifted, quarantine.lifted_by) = (None, None, None);
     }
     quarantine.reason = reason.or(quarantine.reason);
-    store(admin, &quarantine, version)
-        .await
-        .with_context(|| format!("{node} is not in quarantine"))?;
-    let mut page = Page::new(terminal::width());
+    store(admin, &quarantine, version).await.context(format!("{node} is not in quarantine"))?;
     page.say(0, STRONG, &summary(&quarantine));
-    let policy = policy::create(admin, node, patience).await;
+    let policy = enforcer.create_policy().await;
     let mut holds = tell(&mut page, policy, "It can still renew its certificate, and write");
-    holds &= tell(&mut page, cordon(admin, node).await, "Its Node is not cordoned");
+    holds &= tell(&mut page, enforcer.cordon().await, "Its Node is not cordoned");
 
     // Only now can it get no further certificate.
     let (mut quarantine, version) = load(admin, node).await?;
-    tell(&mut page, keys::of_certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
-    tell(&mut page, keys::of_hosts(global, &mut quarantine).await, UNKNOWN_HOST_KEYS);
+    tell(&mut page, holdings::certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
+    tell(&mut page, holdings::host_keys(global, &mut quarantine).await, UNKNOWN_HOST_KEYS);
     store(admin, &quarantine, version).await.context("cannot store its keys; run this again")?;
-    holds &= tell(&mut page, confirm::approver(admin, patience).await, "It would not be obeyed");
+    holds &= tell(&mut page, enforcer.confirm().await, "It would not be obeyed");
 
-    let pods = pods::show(admin, node, &mut page).await;
+    let pods = holdings::show_pods(admin, node, &mut page).await;
     tell(&mut page, pods.map(|()| ""), "Its pods are not known");
     // The page would wrap its YAML.
     let advice = format!(
@@ -122,32 +109,26 @@ async fn impose(
     Ok(ExitStatus::well_if(holds))
 }
 
-async fn lift(
-    global: &Global,
-    admin: &Admin,
-    node: &NodeName,
-    patience: Duration,
-) -> Result<ExitStatus> {
+async fn lift(global: &Global, enforcer: &Enforcer, mut page: Page) -> Result<ExitStatus> {
+    let Enforcer { admin, node, .. } = enforcer;
     let (mut quarantine, version) = load(admin, node).await?;
-    if version.is_none() {
-        bail!("{node} is not in quarantine; `node-approver quarantine` lists those that are");
-    }
-    let mut page = Page::new(terminal::width());
+    let absent = "is not in quarantine; `node-approver quarantine` lists those that are";
+    ensure!(version.is_string(), "{node} {absent}");
     page.say(0, STRONG, &format!("The quarantine of {node} is lifted."));
     page.say(0, PLAIN, "Its earlier requests, history and keys stay void.");
     // Not on a second run, when the new key may be enrolled.
     if quarantine.lifted.is_none() {
-        let voided = keys::of_hosts(global, &mut quarantine).await.context(UNKNOWN_HOST_KEYS);
+        let voided = holdings::host_keys(global, &mut quarantine).await.context(UNKNOWN_HOST_KEYS);
         tell(&mut page, Ok(voided.context("the quarantine stands")?), "");
-        tell(&mut page, keys::of_certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
+        tell(&mut page, holdings::certificates(admin, &mut quarantine).await, UNKNOWN_CERTIFICATES);
         let Identity { user, now } = Identity::of(&admin.api).await;
         (quarantine.lifted, quarantine.lifted_by) = (Some(now.checked_add(ROUNDING)?), Some(user));
     }
     store(admin, &quarantine, version).await.context("the quarantine stands")?;
     tokio::time::sleep(ROUNDING.unsigned_abs()).await;
-    let policy = policy::delete(admin, node, patience).await;
+    let policy = enforcer.delete_policy().await;
     let mut holds = tell(&mut page, policy, "Kubernetes may still refuse its writes");
-    holds &= tell(&mut page, confirm::approver(admin, patience).await, "It would not be obeyed");
+    holds &= tell(&mut page, enforcer.confirm().await, "It would not be obeyed");
     if quarantine.client_not_after.is_none_or(|end| Timestamp::now() < end) {
         let renewal = if admin.has_gate().await { "" } else { ", and can renew that again" };
         page.say(0, PLAIN, &format!(
@@ -166,50 +147,28 @@ fn tell(page: &mut Page, outcome: Result<&str>, failure: &str) -> bool {
     match &outcome {
         Ok("") => {}
         Ok(success) => page.say(0, PLAIN, success),
-        Err(why) => page.say(
-            0,
-            BAD,
-            &format!("{failure}: {}. Mend that, and run this again.", sentence(why)),
-        ),
+        Err(why) => page.say(0, BAD, &format!("{failure}: {}. {RETRY}", sentence(why))),
     }
     outcome.is_ok()
 }
 
-async fn cordon(admin: &Admin, node: &NodeName) -> Result<&'static str> {
-    for _ in 0..CORDON_ATTEMPTS {
-        let Some(mut object) = admin.get(&Resource::NODES.object(None, node.as_str())).await?
-        else {
-            return Ok("There is no such Node; check that this is the name you meant.");
-        };
-        let spec =
-            object.get_mut("spec").and_then(Value::as_object_mut).context("it has no spec")?;
-        spec.insert("unschedulable".into(), true.into());
-        match admin.api.write(&Resource::NODES.path(None), &object).await {
-            Err(error) if error.kind == Failure::Conflict => {}
-            written => return Ok(written.map(|()| "Its Node is cordoned.")?),
-        }
-    }
-    bail!("it keeps changing")
-}
-
 /// The stored quarantine or a new one. Also returns the `resourceVersion` of a stored one.
-async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Option<Value>)> {
+async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Value)> {
     let name = Quarantine::object_name(node);
-    let stored = admin.get(&admin.path(&Resource::CONFIG_MAPS, &name)).await?;
-    let quarantine = Quarantine::read(&name, data(&stored, DATA_KEY))
-        .filter(|quarantine| quarantine.node == *node)
-        .unwrap_or_else(|| Quarantine::of(node.clone()));
-    Ok((quarantine, stored.and_then(|map| map.pointer("/metadata/resourceVersion").cloned())))
+    let stored = admin.config_map(&name).await?;
+    let read = Quarantine::read(&name, stored["data"][DATA_KEY].as_str());
+    let quarantine = read.filter(|it| it.node == *node).unwrap_or(Quarantine::of(node.clone()));
+    Ok((quarantine, stored["metadata"]["resourceVersion"].clone()))
 }
 
-async fn store(admin: &Admin, quarantine: &Quarantine, version: Option<Value>) -> Result<()> {
+async fn store(admin: &Admin, quarantine: &Quarantine, version: Value) -> Result<()> {
     let name = Quarantine::object_name(&quarantine.node);
     let quarantine = Quarantine { revision: Some(fastrand::u32(..)), ..quarantine.clone() };
     let map = json!({
         "metadata": {"name": name, "resourceVersion": version, "labels": {LABEL: "true"}},
         "data": {DATA_KEY: serde_json::to_string_pretty(&quarantine)?},
     });
-    Ok(admin.api.write(&Resource::CONFIG_MAPS.path(Some(&admin.namespace)), &map).await?)
+    admin.write_config_map(&map).await
 }
 
 fn summary(Quarantine { node, since, by, reason, .. }: &Quarantine) -> String {
@@ -222,8 +181,6 @@ fn summary(Quarantine { node, since, by, reason, .. }: &Quarantine) -> String {
 }
 
 fn until(recorded: Option<Timestamp>) -> String {
-    match recorded {
-        Some(end) => format!("until {}", time(end)),
-        None => "until a time that is not on record: by default a year from its issue".to_owned(),
-    }
+    let unknown = "a time that is not on record: by default a year from its issue";
+    format!("until {}", recorded.map_or(unknown.to_owned(), time))
 }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use node_approver_types::name::{DnsName, Name, NodeName};
 
-use super::unvouched::{Risks, Unvouched};
+use super::observed::{Risks, Unvouched};
 
 /// Keeps a pattern within the size that the regular expression compiler takes.
 const MAX_NODES_IN_A_RULE: usize = 200;
 
 pub(super) struct DraftRule {
-    pub nodes: Vec<NodeName>,
+    pub nodes: String,
     pub shape: Shape,
     pub ranges: Vec<IpNet>,
 }
@@ -42,15 +42,14 @@ pub(super) fn cover(unvouched: &[Unvouched]) -> Vec<DraftRule> {
         let addresses = names.iter().filter_map(|name| name.as_ip()).map(IpNet::from);
         by_shape.entry(shape).or_default().push((node, addresses.collect()));
     }
-    let rule = |shape: &Shape, members: &[(&NodeName, Vec<IpNet>)]| DraftRule {
-        nodes: members.iter().map(|(node, _)| (*node).clone()).collect(),
-        shape: shape.clone(),
-        ranges: IpNet::aggregate(&members.iter().flat_map(|(_, own)| own).copied().collect()),
-    };
     let chunks = by_shape.iter().flat_map(|(shape, members)| {
-        members.chunks(MAX_NODES_IN_A_RULE).map(move |members| (shape, members))
+        members.chunks(MAX_NODES_IN_A_RULE).map(|members| DraftRule {
+            nodes: pattern(members.iter().map(|(node, _)| node.as_str()).collect()),
+            shape: shape.clone(),
+            ranges: IpNet::aggregate(&members.iter().flat_map(|(_, own)| own).copied().collect()),
+        })
     });
-    chunks.map(|(shape, members)| rule(shape, members)).collect()
+    chunks.collect()
 }
 
 /// The name with a placeholder for the node's, where it begins with that.
@@ -64,37 +63,16 @@ fn template(node: &NodeName, name: &DnsName) -> String {
         .unwrap_or_else(|| name.to_string())
 }
 
-impl DraftRule {
-    /// Matches exactly its nodes: `worker-(1|2|10)\.corp`.
-    pub(super) fn pattern(&self) -> String {
-        let names: Vec<&str> = self.nodes.iter().map(NodeName::as_str).collect();
-        let pattern = match names[..] {
-            [first, _, ..] => {
-                let prefixes =
-                    first.rmatch_indices(['-', '.']).filter_map(|(at, _)| first.get(..=at));
-                let prefix =
-                    longest(prefixes, |prefix| names.iter().all(|n| n.starts_with(prefix)));
-                let rests: Vec<&str> =
-                    names.iter().filter_map(|n| n.strip_prefix(prefix)).collect();
-                let suffixes =
-                    first.match_indices(['-', '.']).filter_map(|(at, _)| first.get(at..));
-                let suffix = longest(suffixes, |suffix| rests.iter().all(|r| r.ends_with(suffix)));
-                let mut middles: Vec<&str> =
-                    rests.iter().filter_map(|rest| rest.strip_suffix(suffix)).collect();
-                middles.sort_by_key(|middle| (middle.len(), *middle));
-                format!("{prefix}({}){suffix}", middles.join("|"))
-            }
-            _ => names.concat(),
-        };
-        // No other character of a Node's name is special.
-        pattern.replace('.', r"\.")
-    }
-}
-
-/// `candidates` run from long to short.
-fn longest<'a>(
-    mut candidates: impl Iterator<Item = &'a str>,
-    is_common: impl Fn(&str) -> bool,
-) -> &'a str {
-    candidates.find(|candidate| is_common(candidate)).unwrap_or_default()
+/// Matches exactly these nodes: `worker-(1|2|10)\.corp`.
+fn pattern(names: Vec<&str>) -> String {
+    // No other character of a Node's name is special.
+    let [first, _, ..] = names[..] else { return names.concat().replace('.', r"\.") };
+    let mut prefixes = first.rmatch_indices(['-', '.']).filter_map(|(at, _)| first.get(..=at));
+    let prefix = prefixes.find(|it| names.iter().all(|name| name.starts_with(it))).unwrap_or("");
+    let rests = Vec::from_iter(names.iter().filter_map(|name| name.strip_prefix(prefix)));
+    let mut suffixes = first.match_indices(['-', '.']).filter_map(|(at, _)| first.get(at..));
+    let suffix = suffixes.find(|it| rests.iter().all(|rest| rest.ends_with(it))).unwrap_or("");
+    let mut middles = Vec::from_iter(rests.iter().filter_map(|rest| rest.strip_suffix(suffix)));
+    middles.sort_by_key(|middle| (middle.len(), *middle));
+    format!("{prefix}({}){suffix}", middles.join("|")).replace('.', r"\.")
 }
