@@ -215,8 +215,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster: team/a}
             exp_annotations:
-              summary: No replica of node-approver is ready for the cluster team/a.
+              summary: node-approver is not ready for the cluster team/a.
               runbook: docs/alerts.md#nodeapprovernotready
+
+  - name: a replica that stands by hides no trouble of the leader's, and a short overrun is none
+    interval: 1m
+    input_series:
+      - {series: 'node_approver_ready{instance="a",cluster="x"}', values: 0x20}
+      - {series: 'node_approver_leader{instance="a",cluster="x"}', values: 1x20}
+      - {series: 'node_approver_ready{instance="b",cluster="x"}', values: 1x20}
+      - {series: 'node_approver_leader{instance="b",cluster="x"}', values: 0x20}
+      - {series: 'node_approver_over_budget_total{instance="a",cluster="x",limit="memory"}', values: 0+2x20}
+      - {series: 'node_approver_over_budget_total{instance="a",cluster="x",limit="processor"}', values: 0x8 900x12}
+    alert_rule_test:
+      - alertname: NodeApproverNotReady
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: x}
+            exp_annotations:
+              summary: node-approver is not ready for the cluster x.
+              runbook: docs/alerts.md#nodeapprovernotready
+      - alertname: NodeApproverOverBudget
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: x, limit: memory}
+            exp_annotations:
+              summary: The cluster x keeps exceeding its memory budget.
+              runbook: docs/alerts.md#nodeapproveroverbudget
 
   - name: one bypass or lost line is enough, a moment's wait is not
     interval: 1m

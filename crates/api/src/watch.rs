@@ -52,6 +52,7 @@ pub struct Watcher {
     state: State,
     version: String,
     backoff: Backoff,
+    denied: Backoff,
     timeout: Timeout,
     not_before: Option<Instant>,
     /// Watches that failed since the last healthy one.
@@ -98,11 +99,17 @@ impl Watcher {
             state: State::MustList,
             version: String::new(),
             backoff: Backoff::default(),
+            denied: Backoff::default(),
             timeout: Timeout::default(),
             not_before: None,
             failures: 0,
             failed: false,
         }
+    }
+
+    /// Sets the pauses for while it is forbidden.
+    pub fn when_denied(self, denied: Backoff) -> Self {
+        Self { denied, ..self }
     }
 
     /// Waits for the next event. Dropping the future loses nothing.
@@ -140,7 +147,9 @@ impl Watcher {
             && error.kind != Failure::Malformed
             && self.failures < FAILURES_BEFORE_RELIST;
         self.state = if resumable { State::Disconnected } else { State::MustList };
-        self.not_before = Some(Instant::now() + self.backoff.pause_after(error));
+        let pace =
+            if error.kind == Failure::Forbidden { &mut self.denied } else { &mut self.backoff };
+        self.not_before = Some(Instant::now() + pace.pause_after(error));
     }
 
     /// Resets the backoff if the watch lasted long enough to count as healthy, and says whether it
@@ -149,6 +158,7 @@ impl Watcher {
         let is_healthy = opened.elapsed() >= HEALTHY_AFTER;
         if is_healthy {
             self.backoff.reset();
+            self.denied.reset();
             self.failures = 0;
             self.timeout = Timeout::default();
         }

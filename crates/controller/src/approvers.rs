@@ -39,13 +39,9 @@ pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> Approve
 pub async fn agents_token_since(api: &Api, namespace: &str) -> Option<Timestamp> {
     for kind in ["secrets", "serviceaccounts"] {
         let path = Resource::v1("", kind).object(Some(namespace), AGENT_ACCOUNT);
-        match api.get_optional(&path, DEADLINE).await {
-            Ok(Some(json)) => {
-                let object: Value = api.parse(&json).ok()?;
-                return object.pointer("/metadata/creationTimestamp")?.as_str()?.parse().ok();
-            }
-            Ok(None) => return Some(Timestamp::MAX),
-            Err(_) => {}
+        if let Ok(object) = api.read::<Value>(&path).await {
+            let Some(object) = object else { return Some(Timestamp::MAX) };
+            return object.pointer("/metadata/creationTimestamp")?.as_str()?.parse().ok();
         }
     }
     None

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Failure, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::sleep;
 
-use crate::lease::Leadership;
+use crate::lease::{Leadership, while_leading};
 
 const OPERATORS: Resource = Resource::v1("config.openshift.io", "clusteroperators");
 const NAME: &str = "machine-approver";
@@ -31,41 +31,24 @@ impl ClusterOperator {
     pub async fn report(
         self,
         api: Api,
-        mut leadership: watch::Receiver<Leadership>,
-        mut trouble: watch::Receiver<Option<String>>,
+        leadership: watch::Receiver<Leadership>,
+        trouble: watch::Receiver<Option<String>>,
     ) {
-        let mut backoff = Backoff::up_to(RECHECK);
-        let mut last_failure = None;
-        while leadership.wait_for(Leadership::may_write).await.is_ok() {
-            let current = trouble.borrow_and_update().clone();
-            let pause = match self.write(&api, &leadership, current.as_deref()).await {
-                Err(error) if error.kind != Failure::NotFound => {
-                    let raced = matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
-                    if !raced && last_failure.replace(error.kind) != Some(error.kind) {
-                        tracing::warn!("cannot report the ClusterOperator {NAME}: {error}");
-                    }
-                    backoff.pause_after(&error)
-                }
-                // Not found even on creating it: this is not OpenShift.
-                _ => {
-                    backoff.reset();
-                    last_failure = None;
-                    RECHECK
-                }
-            };
-            tokio::select! {
-                () = sleep(pause) => {}
-                true = async { trouble.wait_for(|now| *now != current).await.is_ok() } => {}
-                () = async { drop(leadership.wait_for(|now| now.until.is_none()).await) } => {}
-            }
-        }
+        let write = |trouble| {
+            // Not found even on creating it: this is not OpenShift.
+            let unless_absent =
+                |it: ApiError| if it.kind == Failure::NotFound { Ok(()) } else { Err(it) };
+            self.write(&api, &leadership, trouble).map(move |it| it.or_else(unless_absent))
+        };
+        let loss = format!("cannot report the ClusterOperator {NAME}");
+        while_leading(leadership.clone(), trouble, RECHECK, &loss, write).await;
     }
 
     async fn write(
         &self,
         api: &Api,
         leadership: &watch::Receiver<Leadership>,
-        trouble: Option<&str>,
+        trouble: Option<String>,
     ) -> Result<(), ApiError> {
         let may_write = || leadership.borrow().may_write();
         let path = OPERATORS.object(None, NAME);
@@ -82,7 +65,7 @@ impl ClusterOperator {
         };
         let mut object: serde_json::Map<String, Value> = api.parse(&body)?;
         let old = object.remove("status").unwrap_or_default();
-        let new = self.status(&old, trouble, Timestamp::now());
+        let new = self.status(&old, trouble.as_deref(), Timestamp::now());
         if new != old && may_write() {
             object.insert("status".to_owned(), new);
             api.put(&format!("{path}/status"), Value::from(object).to_string(), DEADLINE).await?;

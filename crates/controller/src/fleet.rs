@@ -115,23 +115,17 @@ async fn follow_secret(
 ) {
     let label = format!("{cluster}{suffix}");
     let (namespace, name) = label.split_once('/').unwrap_or_default();
-    let mut watcher = Watcher::new(api.clone(), SECRETS.collection(Some(namespace)).named(name));
-    let mut is_there = false;
-    loop {
-        let event = watcher.next().await;
-        is_there &= !matches!(event, Event::ListStarted);
-        let access = match event {
-            Event::Listed(json) | Event::Applied(json) => {
-                is_there = true;
-                credentials(&label, &json)
-            }
-            Event::ListEnded if is_there => continue,
-            Event::ListEnded | Event::Deleted(_) => Err(format!("there is no Secret {label}")),
-            Event::Failed(error) if error.kind == Failure::Forbidden && !is_there => {
+    let (named, own) = (SECRETS.collection(Some(namespace)).named(name), label.clone());
+    let mut readings = api.follow(named, Backoff::default(), move |json| credentials(&own, json));
+    while let Some(reading) = readings.next().await {
+        let has_access = list.borrow().clusters.get(&cluster).is_some_and(Result::is_ok);
+        let access = match reading {
+            Ok(access) => access.unwrap_or_else(|| Err(format!("there is no Secret {label}"))),
+            Err(error) if error.kind == Failure::Forbidden && !has_access => {
                 Err(format!("cannot read the Secret {label}: {error}"))
             }
             // While the management cluster is away, its clusters go on with what they have.
-            Event::ListStarted | Event::Failed(_) | Event::Resumed => continue,
+            Err(_) => continue,
         };
         list.send_modify(|list| drop(list.clusters.insert(cluster.clone(), access)));
     }

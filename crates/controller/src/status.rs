@@ -11,16 +11,15 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Failure, Resource, unless_forbidden};
+use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_types::text::time;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::sleep;
 
 use crate::approvers::{lease, presence};
-use crate::lease::Leadership;
+use crate::lease::{Leadership, while_leading};
 
 pub const NAME: &str = "node-approver-status";
 const ERROR_KEY: &str = "configError";
@@ -33,7 +32,6 @@ const MAX_CONFIG_BYTES: u64 = (16 << 20) + 1;
 /// Bounds memory, since each approver's configuration may inflate to that limit.
 const MOST_APPROVERS: usize = 4;
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
@@ -112,31 +110,16 @@ impl Status {
     pub async fn publish(
         api: Api,
         namespace: String,
-        mut status: watch::Receiver<Self>,
-        mut leadership: watch::Receiver<Leadership>,
+        status: watch::Receiver<Self>,
+        leadership: watch::Receiver<Leadership>,
     ) {
-        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
-        let mut has_warned = false;
-        while leadership.wait_for(Leadership::may_write).await.is_ok() {
-            let current = status.borrow_and_update().clone();
-            if let Err(error) = current.write(&api, &namespace).await {
-                let is_passing = error.is_transient()
-                    || matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
-                if !is_passing && !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("commands outside the pod may need --config: {error}");
-                }
-                sleep(backoff.pause_after(&error)).await;
-                continue;
-            }
-            backoff.reset();
-            tokio::select! {
-                changed = status.changed() => if changed.is_err() { return },
-                _ = leadership.wait_for(|leadership| !leadership.may_write()) => {}
-            }
-        }
+        let (loss, api, namespace) =
+            ("commands outside the pod may need --config", &api, &namespace);
+        let write = |status: Self| status.write(api, namespace);
+        while_leading(leadership, status, Duration::MAX, loss, write).await;
     }
 
-    async fn write(&self, api: &Api, namespace: &str) -> Result<(), ApiError> {
+    async fn write(self, api: &Api, namespace: &str) -> Result<(), ApiError> {
         let mut wire = Wire::of(&read_json(api, namespace).await?);
         // Two approvers with their own Leases can share a namespace. The later prefixes its keys.
         let lease = self.lease.as_deref().unwrap_or_default();

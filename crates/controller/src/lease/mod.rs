@@ -1,12 +1,14 @@
 //! Leader election by client-go's Lease protocol, so that we can contend with Go programs.
 
 mod candidate;
+mod duty;
 mod election;
 mod rank;
 mod record;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use self::duty::while_leading;
 pub use self::election::Election;
 pub use self::rank::Rank;
 

@@ -4,25 +4,28 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::{StreamExt, select_all};
+use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
 use node_approver_core::config::KubeletCa;
 use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Object, Update};
+use node_approver_core::model::Object;
 use node_approver_types::certificate::CaBundle;
 use node_approver_types::encoding::decode;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::reader::Reader;
-use super::reflector::Reflector;
-use super::sink::{Sink, SinkResult};
+use super::sink::{Sink, SinkResult, when_denied};
 use crate::objects::CaLocation;
 
 const FILE_POLL: Duration = Duration::from_secs(2);
 const KUBECONFIG_POLL: Duration = Duration::from_secs(30);
+/// Where we only guess at a ConfigMap, a denial is the usual case.
+const GUESS_RETRY: Duration = Duration::from_mins(10);
+
+/// What is known of one ConfigMap. `None` at first.
+type Reading = Option<Result<Option<Arc<CaBundle>>, ApiError>>;
 
 pub(super) async fn follow(
-    reader: &Reader,
+    api: &Api,
     sink: &mut Sink,
     configured: Option<&KubeletCa>,
     namespace: &str,
@@ -31,36 +34,43 @@ pub(super) async fn follow(
         return follow_file(path, sink).await;
     }
     let locations = CaLocation::candidates(configured, namespace);
-    let (sender, mut updates) = mpsc::channel(locations.len());
-    let mut reflectors = JoinSet::new();
-    for (rank, at) in locations.iter().cloned().enumerate() {
-        // Most clusters lack or forbid some of these, which is not worth a warning.
-        let mut part = sink.part(rank, sender.clone(), configured.is_none());
-        let (reader, reflector) = (reader.clone(), Reflector::KubeletCa(at));
-        let budget = reader.api().budget().clone();
-        reflectors.spawn(budget.meter(async move { reflector.run(&reader, &mut part).await }));
-    }
-
-    let mut candidates = vec![Candidate::default(); locations.len()];
-    let mut last = Err(SourceStatus::Starting);
+    let denied = configured.map_or(Backoff::between(GUESS_RETRY, GUESS_RETRY), |_| when_denied());
+    let mut changes = select_all(locations.iter().cloned().enumerate().map(|(rank, at)| {
+        let named = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
+        let bundle = move |json: &[u8]| at.bundle(json).ok().flatten().map(Arc::new);
+        api.follow(named, denied.clone(), bundle).map(move |it| (rank, it.map(Option::flatten)))
+    }));
+    let (mut readings, mut last) = (vec![None; locations.len()], Err(SourceStatus::Starting));
     loop {
-        if let Ok(Some((rank, update))) =
-            tokio::time::timeout(KUBECONFIG_POLL, updates.recv()).await
-            && let Some(candidate) = candidates.get_mut(rank)
+        if let Ok(Some((rank, now))) = timeout(KUBECONFIG_POLL, changes.next()).await
+            && let Some(reading) = readings.get_mut(rank)
+            // An outage changes nothing for one that we may not read anyway.
+            && !(denial(reading).is_some() && now.as_ref().is_err_and(ApiError::is_transient))
         {
-            candidate.apply(update);
+            *reading = Some(now);
         }
-        let choice = choose(&candidates).unwrap_or_else(|| match (configured, locations.first()) {
-            (Some(_), Some(at)) => {
-                let denied = candidates.iter().find_map(|candidate| candidate.denied.clone());
+        // The first with a bundle, once all before it are known to have none.
+        let found = readings.iter().find_map(|reading| match reading {
+            None => Some(Err(SourceStatus::Starting)),
+            Some(Ok(bundle)) => bundle.clone().map(Ok),
+            Some(Err(_)) if denial(reading).is_some() => None,
+            Some(Err(error)) => Some(Err(SourceStatus::Failing(error.to_string()))),
+        });
+        let choice = found.unwrap_or_else(|| match configured.and(locations.first()) {
+            Some(at) => {
                 let lacking = || format!("{at} has no CA certificate under {}", at.key);
-                Err(SourceStatus::Skipped(denied.unwrap_or_else(lacking)))
+                Err(SourceStatus::Skipped(readings.iter().find_map(denial).unwrap_or_else(lacking)))
             }
-            _ => (CaBundle::from_der("the kubeconfig".to_owned(), reader.api().ca()).map(Arc::new))
+            None => (CaBundle::from_der("the kubeconfig".to_owned(), api.ca()).map(Arc::new))
                 .ok_or(SourceStatus::Absent),
         });
         publish(choice, &mut last, sink).await?;
     }
+}
+
+fn denial(reading: &Reading) -> Option<String> {
+    let error = reading.as_ref()?.as_ref().err()?;
+    (error.kind == Failure::Forbidden).then(|| error.to_string())
 }
 
 async fn follow_file(path: &Path, sink: &mut Sink) -> SinkResult {
@@ -91,45 +101,4 @@ async fn publish(choice: Choice, last: &mut Choice, sink: &mut Sink) -> SinkResu
         Ok(bundle) => sink.list([("", Object::KubeletCa(bundle))]).await,
         Err(condition) => sink.set(condition).await,
     }
-}
-
-/// What is known of one ConfigMap.
-#[derive(Clone, Default)]
-struct Candidate {
-    known: bool,
-    bundle: Option<Arc<CaBundle>>,
-    /// What a list under way has found so far.
-    listing: Option<Option<Arc<CaBundle>>>,
-    outage: Option<String>,
-    denied: Option<String>,
-}
-
-impl Candidate {
-    fn apply(&mut self, update: Update) {
-        match update {
-            Update::Listing(_) => self.listing = Some(None),
-            Update::Put(_, _, Object::KubeletCa(bundle)) => {
-                *self.listing.as_mut().unwrap_or(&mut self.bundle) = Some(bundle);
-            }
-            Update::Listed(_) => {
-                let bundle = self.listing.take().flatten();
-                *self = Self { known: true, bundle, ..Self::default() };
-            }
-            Update::Put(..) | Update::Remove(..) | Update::Absent(_) => self.bundle = None,
-            Update::Skipped(_, why) => {
-                (self.known, self.outage, self.denied) = (true, None, Some(why));
-            }
-            Update::Failing(_, why) => self.outage = Some(why),
-            Update::Recovered(_) => self.outage = None,
-        }
-    }
-}
-
-/// The first candidate with a bundle, once all before it are known to have none.
-fn choose(candidates: &[Candidate]) -> Option<Choice> {
-    candidates.iter().find_map(|candidate| match candidate {
-        Candidate { outage: Some(why), .. } => Some(Err(SourceStatus::Failing(why.clone()))),
-        Candidate { known: false, .. } => Some(Err(SourceStatus::Starting)),
-        Candidate { bundle, .. } => bundle.clone().map(Ok),
-    })
 }

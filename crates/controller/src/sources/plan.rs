@@ -47,8 +47,13 @@ impl Plan {
             _ if self.is_disabled => return sink.set(SourceStatus::Absent).await,
             Source::ApiServer => return api_server::follow(reader.api(), sink).await,
             Source::KubeletCa => {
-                return kubelet_ca::follow(reader, sink, self.kubelet_ca.as_ref(), &namespace)
-                    .await;
+                return kubelet_ca::follow(
+                    reader.api(),
+                    sink,
+                    self.kubelet_ca.as_ref(),
+                    &namespace,
+                )
+                .await;
             }
             Source::Inventory(scope) => {
                 if let Inventory { api: HostApi::ClusterApi, namespace, cluster, .. } = &*scope

@@ -9,7 +9,7 @@ use node_approver_types::text::escaped;
 
 use super::reader::Reader;
 use super::sink::{Sink, SinkResult};
-use crate::objects::{self, Adapter, CaLocation, DecodeError, inventory, kubeadm_config};
+use crate::objects::{self, Adapter, DecodeError, inventory, kubeadm_config};
 
 /// The queue of updates is bounded by count and not by size. So a larger object than this waits
 /// until the queue is empty.
@@ -21,7 +21,6 @@ pub(super) enum Reflector {
         adapter: &'static Adapter,
         namespace: String,
     },
-    KubeletCa(CaLocation),
     Inventory(Arc<Inventory>),
     /// The Machines of all of a fleet's clusters, with keys that name each one's cluster.
     Fleet(Arc<Inventory>),
@@ -82,9 +81,6 @@ impl Reflector {
                 };
                 found.map(|found| adapter.collection(&found, namespace))
             }
-            Self::KubeletCa(at) => {
-                Some(Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name))
-            }
             Self::Inventory(scope) | Self::Fleet(scope) => {
                 let found = reader.discover(discovery, scope).await?;
                 found.map(|found| found.collection(scope.namespace.as_deref()))
@@ -98,10 +94,7 @@ impl Reflector {
 
     /// Runs until an optional collection is not found, and says whether it was ever listed.
     async fn watch(&self, api: &Api, collection: Collection, sink: &mut Sink) -> SinkResult<bool> {
-        let optional = match self {
-            Self::Adapted { adapter, .. } => adapter.is_optional(),
-            other => !matches!(other, Self::KubeletCa(_)),
-        };
+        let optional = !matches!(self, Self::Adapted { adapter, .. } if !adapter.is_optional());
         let mut watcher = Watcher::new(api.clone(), collection);
         let mut listed = false;
         loop {
@@ -135,11 +128,7 @@ impl Reflector {
         }
         let source = sink.source();
         sink.messages.iter().for_each(|messages| messages.note(&source, json));
-        let decoded = match self {
-            Self::KubeletCa(at) => at.bundle(json).map(|it| Some(Object::KubeletCa(it?.into()))),
-            _ => objects::decode(&source, json),
-        };
-        let object = decoded.unwrap_or_else(|error| {
+        let object = objects::decode(&source, json).unwrap_or_else(|error| {
             sink.undecodable(&escaped(&objects::key(json, true).unwrap_or_default()), &error);
             objects::undecodable::stand_in(&source, json, &error)
         });

@@ -14,7 +14,6 @@ use crate::objects::messages::SharedMessages;
 pub(super) const BACKLOG: usize = 128;
 /// A missing permission is tried again this often in the end.
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-const GUESS_RETRY: Duration = Duration::from_mins(10);
 /// A failure that returns within this time counts as the same one, and is not logged again.
 const EPISODE: Duration = Duration::from_secs(90);
 /// An expired version or a 429 is routine, unless it comes this often in a row.
@@ -40,7 +39,6 @@ pub(super) struct Sink {
     mode: Mode,
     /// Where a command keeps what Nodes and hosts say in words.
     pub messages: Option<SharedMessages>,
-    quiet: bool,
     status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
     logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
@@ -52,6 +50,10 @@ pub(super) struct Sink {
     slow: Backoff,
 }
 
+pub(super) fn when_denied() -> Backoff {
+    Backoff::between(Duration::from_secs(1), SLOWEST_RETRY)
+}
+
 impl Sink {
     pub fn new(source: Source, tag: usize, sender: Sender, mode: Mode) -> Self {
         Self {
@@ -60,23 +62,14 @@ impl Sink {
             sender,
             mode,
             messages: None,
-            quiet: mode == Mode::Once,
             status: SourceStatus::Starting,
             logged: None,
             must_log_recovery: false,
             undecodable_logged: None,
             routine_failures: 0,
             quick: Backoff::default(),
-            slow: Backoff::between(Duration::from_secs(1), SLOWEST_RETRY),
+            slow: when_denied(),
         }
-    }
-
-    /// A sink that logs nothing, for one of several objects that this source is chosen from. If we
-    /// only guess at the object, a denial is the usual case, so it is seldom tried again.
-    pub fn part(&self, tag: usize, sender: Sender, is_guess: bool) -> Self {
-        let part = Self::new(self.source(), tag, sender, self.mode);
-        let slow = if is_guess { Backoff::between(GUESS_RETRY, GUESS_RETRY) } else { part.slow };
-        Self { quiet: true, slow, ..part }
     }
 
     pub fn source(&self) -> Source {
@@ -175,7 +168,7 @@ impl Sink {
     }
 
     fn log(&mut self, status: &SourceStatus) {
-        if self.quiet {
+        if self.mode == Mode::Once {
             return;
         }
         let source = &self.source;

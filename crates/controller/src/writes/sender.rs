@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use node_approver_api::{ApiError, Failure, Resource};
+use node_approver_api::{ApiError, DEADLINE, Failure, Resource};
 use node_approver_core::facts::UnsavedRecord;
 use node_approver_core::model::{Declaration, Source};
 use node_approver_core::record::{self, object_name_of};
@@ -19,7 +19,6 @@ use crate::sources::{ReadError, Reader, read};
 
 /// Events about cluster-scoped objects must be in this namespace.
 const EVENT_NAMESPACE: &str = "default";
-const BACKGROUND_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Sender {
@@ -38,12 +37,12 @@ impl Sender {
             }
             Write::Event(event) => {
                 let path = Resource::EVENTS.path(Some(EVENT_NAMESPACE));
-                let posted = self.reader.api().post(&path, event, BACKGROUND_DEADLINE);
+                let posted = self.reader.api().post(&path, event, DEADLINE);
                 WriteResult::Event(posted.await.map(drop))
             }
-            Write::HostStatus(host) => WriteResult::HostStatus(
-                self.save_status(&host, BACKGROUND_DEADLINE).await.map(drop),
-            ),
+            Write::HostStatus(host) => {
+                WriteResult::HostStatus(self.save_status(&host, DEADLINE).await.map(drop))
+            }
             Write::Record(unsaved) => {
                 let result = self.save(&unsaved).await;
                 WriteResult::Record { node: unsaved.record.node, result }
@@ -115,14 +114,14 @@ impl Sender {
         let body = render::config_map(unsaved).to_string();
         if unsaved.resource_version.is_some() {
             let written = match unsaved.is_expired {
-                true => api.delete(&path, BACKGROUND_DEADLINE).await,
-                false => api.put(&path, body, BACKGROUND_DEADLINE).await.map(drop),
+                true => api.delete(&path, DEADLINE).await,
+                false => api.put(&path, body, DEADLINE).await.map(drop),
             };
             // If it has gone with its Node, the watch shows that, and the engine asks again.
             return written
                 .or_else(|it| if it.kind == Failure::NotFound { Ok(()) } else { Err(it) });
         }
-        match api.post(&Resource::CONFIG_MAPS.path(namespace), body, BACKGROUND_DEADLINE).await {
+        match api.post(&Resource::CONFIG_MAPS.path(namespace), body, DEADLINE).await {
             Err(error) if error.kind == Failure::AlreadyExists => self.relabel(&path).await,
             other => other.map(drop),
         }
@@ -132,15 +131,14 @@ impl Sender {
     /// and the engine asks for another write. The content stays, as it may have a newer format.
     async fn relabel(&self, path: &str) -> Result<(), ApiError> {
         let api = self.reader.api();
-        let json = api.get(path, BACKGROUND_DEADLINE).await?;
-        let mut map: Value = serde_json::from_slice(&json).map_err(|error| api.malformed(error))?;
+        let mut map: Value = api.parse(&api.get(path, DEADLINE).await?)?;
         let metadata = map.get_mut("metadata").and_then(Value::as_object_mut);
         let labels =
             metadata.and_then(|it| it.entry("labels").or_insert(json!({})).as_object_mut());
         if labels.and_then(|it| it.insert(record::LABEL.into(), "true".into()))
             != Some("true".into())
         {
-            api.put(path, map.to_string(), BACKGROUND_DEADLINE).await?;
+            api.put(path, map.to_string(), DEADLINE).await?;
         }
         Ok(())
     }

@@ -2,44 +2,29 @@
 //! mount a ConfigMap, so it is read through the API.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use node_approver_api::{Api, ApiError, DEADLINE, Resource};
+use futures::{StreamExt, future};
+use node_approver_api::{Api, Backoff, Resource};
 use serde_json::Value;
 
 use super::process::Reloads;
 use crate::config::{ConfigError, Loaded};
 
-const POLL_INTERVAL: Duration = Duration::from_secs(2);
-
 /// Waits for a valid configuration, since the defaults could admit whom that one would not.
 pub(super) async fn follow(api: Api, namespace: &str, name: &str) -> (Loaded, Reloads) {
-    let (path, origin) =
-        (Resource::CONFIG_MAPS.object(Some(namespace), name), format!("ConfigMap {name}"));
-    let mut readings =
-        stream::unfold((api, path, origin, None), async |(api, path, origin, last)| {
-            loop {
-                tokio::time::sleep(if last.is_some() { POLL_INTERVAL } else { Duration::ZERO })
-                    .await;
-                let text = match read(&api, &path).await {
-                    Err(error) if error.is_transient() && last.is_some() => continue,
-                    text => text.map_err(|error| error.to_string()),
-                };
-                if last.as_ref() != Some(&text) {
-                    let reading = match text.clone() {
-                        Ok(text) => Loaded::parse(text.as_bytes(), &origin),
-                        Err(cause) => Err(ConfigError::Unreadable {
-                            origin: (&origin).into(),
-                            kind: ErrorKind::Other,
-                            cause,
-                        }),
-                    };
-                    return Some((reading, (api, path, origin, Some(text))));
-                }
-            }
-        })
-        .boxed();
+    let named = Resource::CONFIG_MAPS.collection(Some(namespace)).named(name);
+    let (origin, mut last) = (format!("ConfigMap {name}"), None);
+    let readings = api.follow(named, Backoff::default(), text_of).filter_map(move |reading| {
+        let is_outage = last.is_some() && reading.as_ref().is_err_and(|it| it.is_transient());
+        let text = reading.map_err(|error| error.to_string());
+        let text = text.and_then(|text| text.ok_or("there is no such object".into()));
+        let is_news = !is_outage && last.replace(text.clone()).as_ref() != Some(&text);
+        let kind = ErrorKind::Other;
+        let unreadable = |cause| ConfigError::Unreadable { origin: (&origin).into(), kind, cause };
+        let load = || Loaded::parse(text.map_err(unreadable)?.as_bytes(), &origin);
+        future::ready(is_news.then(load))
+    });
+    let mut readings = readings.boxed();
     loop {
         match readings.next().await {
             Some(Ok(config)) => return (config, readings),
@@ -49,7 +34,7 @@ pub(super) async fn follow(api: Api, namespace: &str, name: &str) -> (Loaded, Re
     }
 }
 
-async fn read(api: &Api, path: &str) -> Result<String, ApiError> {
-    let object: Value = api.parse(&api.get(path, DEADLINE).await?)?;
-    Ok(object.pointer("/data/config.yaml").and_then(Value::as_str).unwrap_or_default().to_owned())
+fn text_of(config_map: &[u8]) -> String {
+    let object: Value = serde_json::from_slice(config_map).unwrap_or_default();
+    object.pointer("/data/config.yaml").and_then(Value::as_str).unwrap_or_default().to_owned()
 }

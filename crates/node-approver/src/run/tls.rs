@@ -11,7 +11,7 @@ use rustls::crypto::{CryptoProvider, SupportedKxGroup, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CipherSuite, ServerConfig, SupportedCipherSuite};
+use rustls::{ServerConfig, SupportedCipherSuite};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -46,10 +46,8 @@ impl TlsProfile {
     }
 
     fn allows(&self, suite: &SupportedCipherSuite) -> bool {
-        let go = suite.suite().as_str().unwrap_or_default();
-        // Go also knows the ChaCha suites without their hash.
-        let names = [go, go.trim_end_matches("_SHA256"), openssl_name(suite.suite())];
-        let is_listed = self.ciphers.iter().any(|cipher| names.contains(&cipher.as_str()));
+        let ours = bare_name(suite.suite().as_str().unwrap_or_default());
+        let is_listed = self.ciphers.iter().any(|cipher| bare_name(cipher) == ours);
         self.min_version != "VersionTLS13" && (self.ciphers.is_empty() || is_listed)
     }
 
@@ -73,17 +71,10 @@ fn group(name: &str) -> Option<&'static dyn SupportedKxGroup> {
     })
 }
 
-fn openssl_name(suite: CipherSuite) -> &'static str {
-    use CipherSuite::*;
-    match suite {
-        TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 => "ECDHE-ECDSA-AES128-GCM-SHA256",
-        TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384 => "ECDHE-ECDSA-AES256-GCM-SHA384",
-        TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256 => "ECDHE-ECDSA-CHACHA20-POLY1305",
-        TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 => "ECDHE-RSA-AES128-GCM-SHA256",
-        TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384 => "ECDHE-RSA-AES256-GCM-SHA384",
-        TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256 => "ECDHE-RSA-CHACHA20-POLY1305",
-        _ => "",
-    }
+/// What Go's name of a cipher suite and OpenSSL's have in common.
+fn bare_name(name: &str) -> String {
+    let letters = name.trim_start_matches("TLS_").replace("_WITH", "").replace(['_', '-'], "");
+    letters.replace("POLY1305SHA256", "POLY1305")
 }
 
 /// Settings that follow the certificate in `folder` and, unless one is `given`, the cluster's

@@ -17,12 +17,22 @@ groups:
           summary: node-approver runs, but nobody holds the Lease, so nothing is approved.
           runbook: docs/alerts.md#nodeapprovernoleader
       - alert: NodeApproverNotReady
-        expr: max without (instance, pod) (node_approver_ready) == 0
+        # In a fleet, a replica that stands by is ready as long as another leads.
+        expr: >-
+          max without (instance, pod) (node_approver_ready) == 0
+          or max without (instance, pod) (node_approver_ready and node_approver_leader == 1) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: No replica of node-approver is ready for the cluster {{ $labels.cluster }}.
+          summary: node-approver is not ready for the cluster {{ $labels.cluster }}.
           runbook: docs/alerts.md#nodeapprovernotready
+      - alert: NodeApproverOverBudget
+        expr: sum without (instance, pod) (increase(node_approver_over_budget_total{limit!="connections"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster {{ $labels.cluster }} keeps exceeding its {{ $labels.limit }} budget.
+          runbook: docs/alerts.md#nodeapproveroverbudget
       - alert: NodeApproverRequestHeld
         expr: max without (instance, pod) (node_approver_oldest_held_request_seconds) > 900
         for: 5m

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
-use node_approver_api::{Api, Failure, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
 use node_approver_controller::approvers::is_managed;
 use node_approver_controller::fleet::{Access, ClusterList};
 use node_approver_controller::parked;
@@ -23,7 +23,6 @@ const RESOURCES: [Resource; 2] = [Resource::v1(GROUP, "validatingadmissionpolici
 const GROUP: &str = "admissionregistration.k8s.io";
 const GATES: Resource = Resource::v1(GROUP, "validatingadmissionpolicybindings");
 const LABEL: &str = "node-approver/fleet";
-const DEADLINE: Duration = Duration::from_secs(10);
 const RECHECK: Duration = Duration::from_mins(1);
 /// The clusters' Secrets arrive after their list, with no sign of which is the last.
 const QUIET: Duration = Duration::from_secs(5);
@@ -37,7 +36,7 @@ pub(super) async fn keep<T>(api: Api, process: &Process, mut config: watch::Rece
         let is_answered = loaded.canonical().pointer("/client/unknownHosts").is_some();
         let outcome = match is_answered && loaded.config.client.enabled {
             // One that has gone is put back a round later, since the fleet may be about to go too.
-            true if stands => find(api, &GATES).await.map(|it| it.is_some()),
+            true if stands => find(api, &GATES).await.map(|it| it.is_some()).map_err(Into::into),
             true => apply(api).await.context("cannot install the gate"),
             false => remove(api, process).await.map(|()| false),
         };
@@ -52,9 +51,8 @@ pub(super) async fn keep<T>(api: Api, process: &Process, mut config: watch::Rece
     std::future::pending().await
 }
 
-async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>> {
-    let json = api.get_optional(&resource.object(None, GATE_NAME), DEADLINE).await?;
-    Ok(json.map(|json| api.parse(&json)).transpose()?)
+async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>, ApiError> {
+    api.read(&resource.object(None, GATE_NAME)).await
 }
 
 fn is_ours(object: &Value) -> bool {
@@ -75,11 +73,7 @@ async fn apply(api: &Api) -> Result<bool> {
         let metadata =
             json!({"name": GATE_NAME, "labels": {LABEL: "true"}, "resourceVersion": version});
         object.insert("metadata".into(), metadata);
-        let body = Value::from(object).to_string();
-        match stored {
-            Some(_) => api.put(&resource.object(None, GATE_NAME), body, DEADLINE).await?,
-            None => api.post(&resource.path(None), body, DEADLINE).await?,
-        };
+        api.write(&resource.path(None), &object.into()).await?;
     }
     Ok(true)
 }
@@ -95,12 +89,8 @@ pub(super) async fn release(api: Api, process: Arc<Process>) {
 
 async fn remove(api: &Api, process: &Process) -> Result<()> {
     let removal = async {
-        let binding = match api.get(&GATES.object(None, GATE_NAME), DEADLINE).await {
-            // Who may not read it has not made it.
-            Err(it) if matches!(it.kind, Failure::NotFound | Failure::Forbidden) => return Ok(()),
-            json => api.parse(&json?)?,
-        };
-        if is_ours(&binding) {
+        // Who may not read it has not made it.
+        if unless_forbidden(find(api, &GATES).await)?.is_some_and(|binding| is_ours(&binding)) {
             parked::deny(api, &process.options.namespace).await?;
             for resource in RESOURCES.iter().rev() {
                 api.delete(&resource.object(None, GATE_NAME), DEADLINE).await?;
