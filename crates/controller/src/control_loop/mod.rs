@@ -64,6 +64,7 @@ pub struct Controller {
     reports: Vec<Report>,
     mode: WriteMode,
     tidy_at: Instant,
+    most_bytes: usize,
 }
 
 impl Controller {
@@ -82,6 +83,7 @@ impl Controller {
         let receipts = Receipts::start(api.clone(), namespace.into(), leadership.clone());
         let sender = Sender { reader: sources.reader(), namespace: namespace.into(), leadership };
         Self {
+            most_bytes: api.budget().room_for_objects(),
             relist: Relist::new(api.clone()),
             lookups: Lookups::new(api, &engine.config().dns),
             scheduler: Scheduler::new(mode, now),
@@ -139,6 +141,11 @@ impl Controller {
         let facts = self.engine.facts();
         Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
             && facts.sources().values().all(|state| state.status != SourceStatus::Starting)
+    }
+
+    /// Whether it must be stopped. No fact may be dropped, since that could let a request pass.
+    pub fn is_over_budget(&self) -> bool {
+        self.engine.bytes() > self.most_bytes
     }
 
     /// What keeps it from approving anything just now.
@@ -205,7 +212,8 @@ impl Controller {
 
     fn apply(&mut self, mut next: Option<Update>) {
         for _ in 0..=self.sources.waiting() {
-            let Some(update) = next.take().or_else(|| self.sources.try_next()) else { break };
+            let waiting = || (!self.is_over_budget()).then(|| self.sources.try_next())?;
+            let Some(update) = next.take().or_else(waiting) else { break };
             log::trouble(&update, &self.engine);
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
@@ -275,7 +283,7 @@ impl Controller {
 
     fn make_room(&mut self) {
         if self.mode != WriteMode::ApprovalsOnly
-            && let count @ 1.. = self.engine.make_room()
+            && let count @ 1.. = self.engine.make_room(self.most_bytes)
         {
             self.forget_closed_requests();
             self.lookups.drop_queries_unless(|lookup| self.engine.pending().awaits(lookup));

@@ -248,9 +248,11 @@ impl Engine {
         std::mem::take(&mut self.wanted)
     }
 
-    /// Sets pending requests aside if they take more than their room, and returns how many.
-    pub fn make_room(&mut self) -> usize {
-        let set_aside = self.pending.make_room(self.facts.nodes().len());
+    /// Sets pending requests aside if they take more than their room, or than the facts leave of
+    /// `most_bytes`, and returns how many.
+    pub fn make_room(&mut self, most_bytes: usize) -> usize {
+        let left = most_bytes.saturating_sub(self.meter.bytes).max(most_bytes / 16);
+        let set_aside = self.pending.make_room(self.facts.nodes().len(), left);
         if set_aside > 0 {
             self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
         }

@@ -18,8 +18,8 @@ const BYTES_PER_NODE: usize = 3 << 10;
 
 impl PendingRequests {
     /// Sets requests aside if they take more than their room, and returns how many.
-    pub(super) fn make_room(&mut self, nodes: usize) -> usize {
-        let room = BASE_BYTES + BYTES_PER_NODE * nodes;
+    pub(super) fn make_room(&mut self, nodes: usize, most_bytes: usize) -> usize {
+        let room = most_bytes.min(BASE_BYTES + BYTES_PER_NODE * nodes);
         if self.bytes <= room {
             return 0;
         }

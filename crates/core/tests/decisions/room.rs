@@ -9,7 +9,7 @@ use crate::world::World;
 /// Sends 100 joins with 400 KiB of metadata each, and returns how many were set aside.
 fn flood(world: &mut World) -> usize {
     let fat = Csr { envelope: " ".repeat(400 << 10).into(), ..client_csr("stranger") };
-    (0..100).map(|_| (world.submit(fat.clone()), world.engine.make_room()).1).sum()
+    (0..100).map(|_| (world.submit(fat.clone()), world.engine.make_room(usize::MAX)).1).sum()
 }
 
 fn relist(world: &mut World, listed: &[&Csr]) {

@@ -124,16 +124,17 @@ impl Manager {
         }
     }
 
+    /// Runs until `stop`, or until the cluster is over its budget, and says whether it is.
     pub async fn serve(
         mut self,
         reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
         calls: &mut Calls,
         stop: impl Future<Output = ()>,
-    ) {
+    ) -> bool {
         let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
         let mut persistence = Persistence::default();
         let mut trouble_checks = tokio::time::interval(TROUBLE_CHECK_INTERVAL);
-        loop {
+        while !self.controller.is_over_budget() {
             let forecast_at = self.renewals.next_at(self.controller.engine());
             tokio::select! {
                 () = self.controller.step() => {}
@@ -154,6 +155,7 @@ impl Manager {
             self.door.update(&self.controller, self.process.options.dry_run);
         }
         tracing::info!("stopping");
+        let is_over_budget = self.controller.is_over_budget();
         let leave = async move {
             self.controller.stop().await;
             self.report();
@@ -163,6 +165,7 @@ impl Manager {
             self.election.resign().await;
         };
         http::decline_during(calls, leave).await;
+        is_over_budget
     }
 
     fn report(&mut self) {

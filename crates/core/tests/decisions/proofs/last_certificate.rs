@@ -289,7 +289,7 @@ fn a_flood_of_large_proofs_stays_within_the_room() {
     let mut world = World::taking_proofs();
     for _ in 0..400 {
         world.submit(csr.clone());
-        world.engine.make_room();
+        world.engine.make_room(usize::MAX);
     }
     // As text, and twice decoded. The certificate's names are not kept at all.
     let kept = Vec::from_iter(world.engine.pending().iter());

@@ -30,6 +30,7 @@ use crate::run::process::Process;
 const NAMESPACES: Resource = Resource::v1("", "namespaces");
 const DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const OVER_BUDGET_PAUSE: Duration = Duration::from_secs(15);
 /// A scrape goes on without a cluster that takes longer.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -189,7 +190,7 @@ impl Task {
         api: &Api,
         election: Election,
         calls: &mut Calls,
-        stop: &mut (impl FusedFuture<Output = ()> + Unpin),
+        stop: &mut (impl Future<Output = ()> + Unpin),
     ) {
         let (Fleet { process, management, .. }, mut file) = (&*self.fleet, self.config.clone());
         let (config, error) = file.borrow_and_update().clone();
@@ -211,9 +212,15 @@ impl Task {
         let keeping = gate::keep(api.clone(), process, self.config.clone());
         let manager =
             Manager::start(api, management, process, name, election, config, self.started);
-        tokio::select! {
-            () = manager.serve(readings, calls, end) => {}
-            never = keeping, if !process.options.dry_run => never,
+        let is_over_budget = tokio::select! {
+            is_over_budget = manager.serve(readings, calls, end) => is_over_budget,
+            () = keeping, if !process.options.dry_run => false,
+        };
+        if is_over_budget {
+            let why =
+                "its objects need more than half of --cluster-memory, so it is not served for now";
+            self.budget.exceed("memory", why);
+            let _ = decline_during(calls, timeout(OVER_BUDGET_PAUSE, stop)).await;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One process for several control planes, which have the same node names and addresses.
 
 mod bad_credentials;
+mod budget;
 mod cluster_api;
 mod folder;
 mod gate;
