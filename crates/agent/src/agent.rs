@@ -3,15 +3,15 @@
 //! Each step starts from what is on the disk and in the cluster, and each change that it makes is
 //! atomic. So the agent may be killed at any point.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use node_approver_api::{ApiError, Backoff};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::{ExitStatus, sentence};
 use node_approver_program::logging;
+use node_approver_types::stamp::Stamp;
 use node_approver_types::text::time;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,15 +21,14 @@ use tracing::{Level, info};
 use crate::arguments::{AgentArgs, AgentCommand};
 use crate::asker::Agent;
 use crate::clock::Clock;
-use crate::control_plane::ControlPlane;
 use crate::drill::{Schedule, report_trouble};
 use crate::install::{self, Removal};
-use crate::keys;
 use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
 use crate::pair::Pair;
+use crate::process;
 use crate::request::Progress;
-use crate::rest::{Files, Rest};
+use crate::rest::Rest;
 use crate::store::Store;
 use crate::warnings::Warnings;
 
@@ -39,32 +38,35 @@ const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
 pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     match arguments.command.take() {
-        Some(AgentCommand::Keys) => return keys::print(arguments.keys, &arguments.endpoints).await,
-        Some(AgentCommand::Install(install)) => return install::run(global, install).await,
-        None => {}
+        Some(AgentCommand::Keys) => arguments.keys.print().await?,
+        Some(AgentCommand::Install(install)) => install::run(global, install).await?,
+        None => return serve(global, arguments).await,
     }
+    Ok(ExitStatus::AllWell)
+}
+
+async fn serve(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     logging::start(arguments.log_format, Level::INFO)?;
     arguments.once |= arguments.timeout.is_some();
     let limit = arguments.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
-    let mut agent = Agent {
-        store: Store(arguments.cert_dir.clone()),
-        global,
-        arguments,
-        api: None,
-        clock: Clock::start(),
-        warnings: Warnings::default(),
-    };
-    agent.check_files()?;
+    let mut warnings = Warnings { is_strict: arguments.once, recent: Vec::new() };
+    // A mistyped path would otherwise show only during an outage.
+    for path in arguments.keys.paths().chain(global.kubeconfig.clone()) {
+        let found = path.metadata().with_context(|| format!("cannot use {}", path.display()));
+        warnings.tolerate(found)?;
+    }
+    let store = Store(arguments.cert_dir.clone());
+    let mut agent = Agent { global, arguments, store, api: None, clock: Clock::start(), warnings };
     if !agent.arguments.once {
         let mut stop = signal(SignalKind::terminate())?;
         tokio::select! {
             ended = agent.watch() => ended?,
-            _ = stop.recv() => drop(report_trouble(&agent, "it has been stopped").await),
+            _ = stop.recv() => drop(report_trouble(&agent.arguments, "it has been stopped").await),
         }
         return Ok(ExitStatus::AllWell);
     }
     let Ok(ended) = timeout(limit, agent.watch()).await else {
-        let last = agent.warnings.last().unwrap_or("nothing has answered");
+        let last = agent.warnings.recent.last().map_or("nothing has answered", |(text, _)| text);
         tracing::error!("timed out without a valid certificate: {last}");
         return Ok(ExitStatus::NeedsAttention);
     };
@@ -79,31 +81,23 @@ enum Step {
 }
 
 impl Agent {
-    /// Reports a mistyped path at the start. Otherwise it would show only during an outage.
-    fn check_files(&mut self) -> Result<()> {
-        let keys = self.arguments.keys.iter().filter_map(|key| Some(key.path()?.to_owned()));
-        for path in Vec::from_iter(keys.chain(self.global.kubeconfig.clone())) {
-            let found = path.metadata().with_context(|| format!("cannot use {}", path.display()));
-            self.tolerate(found)?;
-        }
-        Ok(())
-    }
-
     async fn watch(&mut self) -> Result<()> {
         let (mut backoff, mut reported) = (Backoff::default(), None);
-        let (mut removal, mut drills) = (Removal::default(), Schedule::default());
+        let (mut removal, mut drills) = (Removal::default(), Schedule::new(Vec::new()));
         if let Some(rest) = Rest::resume().filter(|_| !self.arguments.once) {
             reported = Some(rest.reported);
             while !rest.is_over() {
-                let left = removal.leave_if_unwanted(&self.arguments).await;
-                self.tolerate(left)?;
+                self.warnings.tolerate(removal.leave_if_unwanted(&self.arguments).await)?;
                 sleep(IDLE_PAUSE).await;
             }
         }
         loop {
-            // Before they are read, so that no change goes unseen.
-            let files = Files::watch(self.files());
-            let pause = match self.step().await {
+            let kubelet = Kubelet::read(&self.arguments);
+            let files = self.files(&kubelet);
+            if files != drills.files {
+                drills = Schedule::new(files.clone());
+            }
+            let pause = match self.step(&kubelet).await {
                 Ok(Step::Valid(current)) => {
                     let until = current.certificate.not_after;
                     if reported.replace(until) != Some(until) {
@@ -112,13 +106,12 @@ impl Agent {
                     if self.arguments.once {
                         return Ok(());
                     }
-                    let left = removal.leave_if_unwanted(&self.arguments).await;
-                    self.tolerate(left)?;
-                    if let Some(pause) = drills.run_if_due(self, &current).await
-                        && let Some(end) = self.end_of_rest(pause, until)
+                    self.warnings.tolerate(removal.leave_if_unwanted(&self.arguments).await)?;
+                    if let Some(pause) = drills.run_if_due(self, &kubelet, &current).await
+                        && let Some(end) = end_of_rest(&kubelet, pause, until)
                     {
                         let failed = Rest { reported: until, until: end, files }.begin().await;
-                        self.tolerate(failed)?;
+                        self.warnings.tolerate(failed)?;
                     }
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
@@ -134,7 +127,7 @@ impl Agent {
                         self.warnings.log(&sentence(&error));
                         backoff.pause_after(cause)
                     }
-                    None => self.tolerate::<()>(Err(error)).map(|_| IDLE_PAUSE)?,
+                    None => self.warnings.tolerate::<()>(Err(error)).map(|_| IDLE_PAUSE)?,
                 },
             };
             sleep(pause).await;
@@ -142,64 +135,43 @@ impl Agent {
     }
 
     /// The files that a step or a drill goes by.
-    fn files(&self) -> Vec<PathBuf> {
-        let kubeconfig = Kubelet::read(&self.arguments).kubeconfig;
-        let control_plane = ControlPlane::beside(&kubeconfig).map(|it| it.files());
-        let keys = self.arguments.keys.iter().filter_map(|key| Some(key.path()?.to_owned()));
-        let own = [self.store.current_path(), kubeconfig].into_iter().chain(self.credential().ok());
-        own.chain(keys).chain(control_plane.into_iter().flatten()).collect()
+    fn files(&self, kubelet: &Kubelet) -> Vec<Stamp> {
+        let own = [self.store.current_path(), kubelet.kubeconfig.clone()].into_iter();
+        let all = own.chain(self.credential(kubelet)).chain(self.arguments.keys.paths());
+        all.chain(kubelet.control_plane.files()).map(Stamp::of).collect()
     }
 
-    /// The next drill, or else the next expiry. `None` if there is work left.
-    fn end_of_rest(&self, pause: Duration, expiry: Timestamp) -> Option<Timestamp> {
-        let (kubeconfig, now) = (Kubelet::read(&self.arguments).kubeconfig, Timestamp::now());
-        let control_plane = ControlPlane::beside(&kubeconfig);
-        let pairs = control_plane
-            .iter()
-            .flat_map(ControlPlane::pairs)
-            .chain(Pair::in_kubeconfig(&kubeconfig));
-        let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
-        let end = expiries.chain([expiry, now.checked_add(pause).ok()?]).min();
-        end.filter(|_| control_plane.as_ref().is_none_or(|it| it.due().is_empty()))
-    }
-
-    async fn step(&mut self) -> Result<Step> {
+    async fn step(&mut self, kubelet: &Kubelet) -> Result<Step> {
         let folder = self.store.open()?;
         if folder.as_ref().is_some_and(|folder| folder.try_lock().is_err()) {
             return Ok(Step::Waiting("another agent is at work here".into(), IDLE_PAUSE / 3));
         }
-        let kubelet = Kubelet::read(&self.arguments);
         let (current, next_key) =
             (self.store.current(&kubelet.kubeconfig)?, self.store.next_key()?);
-        let control_plane = ControlPlane::beside(&kubelet.kubeconfig);
-        let due = control_plane.as_ref().map(ControlPlane::due).unwrap_or_default();
+        let (control_plane, due) = (&kubelet.control_plane, kubelet.control_plane.due());
         // Without a certificate the machine has yet to join, and that is for the approver to decide.
-        let replaceable = current.as_ref().filter(|it| {
-            control_plane.as_ref().is_some_and(|plane| !it.is_valid() && plane.can_replace(it))
-        });
-        if let Some(control_plane) =
-            control_plane.filter(|_| !due.is_empty() || replaceable.is_some())
-        {
-            if let Some(doubt) = self.doubt_clock(current.as_ref()).await {
-                return Ok(Step::Waiting(
-                    format!("nothing is renewed by this host's clock: {doubt}"),
-                    IDLE_PAUSE,
-                ));
+        let replaceable = current.as_ref().filter(|it| control_plane.can_replace(it));
+        if !due.is_empty() || replaceable.is_some() {
+            let time = async { self.connect(kubelet).await.ok()?.time().await.ok() };
+            let api_server = timeout(IDLE_PAUSE, time).await.ok().flatten();
+            let past = current.as_ref().map_or(Timestamp::MIN, |it| it.certificate.not_before);
+            if let Some(doubt) = self.clock.doubt(past, api_server).await {
+                let why = format!("nothing is renewed by this host's clock: {doubt}");
+                return Ok(Step::Waiting(why, IDLE_PAUSE));
             }
-            let renewed = control_plane.renew(due).await;
-            self.tolerate(renewed)?;
-            if let Some(node) = replaceable.and_then(|last| last.certificate.node()) {
-                let issued = control_plane.issue(&node).await;
-                if let Some((key, pem)) = self.tolerate(issued)? {
-                    self.store.save(key)?;
-                    return self.store.install(&pem).map(|()| Step::Advanced);
-                }
+            self.warnings.tolerate(control_plane.renew(due).await)?;
+            if let Some(node) = replaceable.and_then(|last| last.certificate.node())
+                && let Some((key, pem)) =
+                    self.warnings.tolerate(control_plane.issue(&node).await)?
+            {
+                self.store.save(key)?;
+                return self.store.install(&pem).map(|()| Step::Advanced);
             }
         }
         let installed = current.as_ref().map(|it| it.key);
         match current {
             Some(current) if current.is_valid() => {
-                self.tolerate(kubelet.use_store(&self.store))?;
+                self.warnings.tolerate(kubelet.use_store(&self.store))?;
                 if let Some(next_key) = next_key {
                     if installed == Some(next_key.id) {
                         self.restart_kubelet().await?;
@@ -213,8 +185,8 @@ impl Agent {
                 if let Some(last) = last.as_ref().filter(|_| !self.store.current_path().exists()) {
                     self.store.install(&last.pem)?;
                 }
-                self.tolerate(kubelet.let_start())?;
-                self.ask(&kubelet, last, next_key.filter(|it| installed != Some(it.id))).await
+                self.warnings.tolerate(kubelet.let_start())?;
+                self.ask(kubelet, last, next_key.filter(|it| installed != Some(it.id))).await
             }
         }
     }
@@ -225,10 +197,11 @@ impl Agent {
         last: Option<Pair>,
         next_key: Option<NextKey>,
     ) -> Result<Step> {
-        let node = self.node_name(last.as_ref())?;
+        let node = kubelet.node(last.as_ref())?;
         let last = last.filter(|it| it.private_key().is_some());
-        let asker = self.asker(last.as_ref()).await?;
-        if let Some(expiry) = last.map(|it| it.certificate.not_after).filter(|at| asker.now < *at) {
+        let request = self.request(kubelet, last.as_ref()).await?;
+        if let Some(expiry) = last.map(|it| it.certificate.not_after).filter(|at| request.now < *at)
+        {
             let why = format!(
                 "this host's clock is ahead: by the API server's, the certificate lasts until {}",
                 time(expiry)
@@ -239,7 +212,7 @@ impl Agent {
             Some(next_key) => next_key,
             None => self.store.save(NextKey::generate(node)?)?,
         };
-        match self.advance(asker, &next_key, None).await? {
+        match request.advance(&next_key, &mut self.arguments.keys).await? {
             Progress::Sent => {}
             Progress::Waiting(why, pause) => return Ok(Step::Waiting(why, pause)),
             Progress::Expired | Progress::Noted => self.store.remove_next_key()?,
@@ -251,24 +224,21 @@ impl Agent {
         Ok(Step::Advanced)
     }
 
-    async fn doubt_clock(&mut self, current: Option<&Pair>) -> Option<&'static str> {
-        let api_server =
-            timeout(IDLE_PAUSE, async { self.connect().await.ok()?.time().await.ok() });
-        let api_server = api_server.await.ok().flatten();
-        self.clock
-            .doubt(current.map_or(Timestamp::MIN, |it| it.certificate.not_before), api_server)
-            .await
-    }
-
     async fn restart_kubelet(&self) -> Result<()> {
         let command = &self.arguments.restart_command;
-        let mut shell = Command::new("sh");
-        let status =
-            timeout(RESTART_DEADLINE, shell.args(["-c", command]).kill_on_drop(true).status());
-        let failure = || format!("the certificate is in place, but `{command}` has failed");
-        let status = status.await.with_context(failure)?.with_context(failure)?;
-        ensure!(status.success(), "{} ({status})", failure());
+        let ended = process::run(Command::new("sh").args(["-c", command]), RESTART_DEADLINE).await;
+        ended
+            .with_context(|| format!("the certificate is in place, but `{command}` has failed"))?;
         info!("restarted the kubelet");
         Ok(())
     }
+}
+
+/// The next drill, or else the next expiry. `None` if there is work left.
+fn end_of_rest(kubelet: &Kubelet, pause: Duration, expiry: Timestamp) -> Option<Timestamp> {
+    let (control_plane, now) = (&kubelet.control_plane, Timestamp::now());
+    let pairs = control_plane.pairs().chain(Pair::in_kubeconfig(&kubelet.kubeconfig));
+    let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
+    let end = expiries.chain([expiry, now.checked_add(pause).ok()?]).min();
+    end.filter(|_| control_plane.due().is_empty())
 }

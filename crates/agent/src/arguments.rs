@@ -8,8 +8,7 @@ use node_approver_program::arguments::{duration, node_argument};
 use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
-use crate::keys::KeySource;
-use crate::token::Endpoints;
+use crate::keys::Keys;
 
 // A host's own flags follow the chart's, and win.
 #[derive(Debug, Args)]
@@ -26,12 +25,8 @@ pub struct AgentArgs {
     /// The kubelet's own kubeconfig. Its bootstrap kubeconfig is sought beside it
     #[arg(long, value_name = "FILE", default_value = "/etc/kubernetes/kubelet.conf")]
     pub(crate) kubelet_kubeconfig: PathBuf,
-    /// What to prove with, besides the last certificate: ssh:PATH, tpm:DEVICE, gce, aws or
-    /// token:COMMAND; may be repeated
-    #[arg(long = "key", global = true, value_name = "KEY")]
-    pub(crate) keys: Vec<KeySource>,
     #[command(flatten)]
-    pub(crate) endpoints: Endpoints,
+    pub(crate) keys: Keys,
     /// What sh runs once a new certificate is in place
     #[arg(long, value_name = "COMMAND", default_value = "systemctl restart kubelet")]
     pub(crate) restart_command: String,

@@ -16,50 +16,39 @@ const SYNCHRONIZATION_TIME: Duration = Duration::from_mins(2);
 /// Both clocks at the agent's start.
 pub(crate) struct Clock(Instant, Timestamp);
 
-struct Readings<'a> {
-    now: Timestamp,
-    started: Timestamp,
-    /// By the clock that nobody sets.
-    running: Duration,
-    /// The latest time that is known to have passed.
-    past: Timestamp,
-    api_server: Option<Timestamp>,
-    timedatectl: &'a str,
-}
-
 impl Clock {
     pub fn start() -> Self {
         Self(Instant::now(), Timestamp::now())
     }
 
-    /// A reason to distrust it, if there is one.
-    pub async fn doubt(
+    /// A reason to distrust it, if there is one. `past` is the latest time known to have passed.
+    pub async fn doubt(&self, past: Timestamp, api_server: Option<Timestamp>) -> Option<&str> {
+        // Without systemd's time service nothing is known either way.
+        let timedatectl = output(Command::new("timedatectl").arg("show")).await.unwrap_or_default();
+        self.doubt_at(&Self::start(), past, api_server, &timedatectl)
+    }
+
+    fn doubt_at(
         &self,
+        &Self(instant, now): &Self,
         past: Timestamp,
         api_server: Option<Timestamp>,
+        timedatectl: &str,
     ) -> Option<&'static str> {
-        // Without systemd's time service nothing is known either way.
-        let timedatectl =
-            &output(Command::new("timedatectl").arg("show")).await.unwrap_or_default();
-        let (now, started, running) = (Timestamp::now(), self.1, self.0.elapsed());
-        Readings { now, started, running, past, api_server, timedatectl }.doubt()
-    }
-}
-
-impl Readings<'_> {
-    fn doubt(&self) -> Option<&'static str> {
-        let says = |line| self.timedatectl.lines().any(|it| it == line);
-        let is_off = |time: Timestamp| time.duration_since(self.now).abs() > TOLERANCE;
-        if self.past.duration_since(self.now) > TOLERANCE {
+        // By the clock that nobody sets.
+        let running = instant.duration_since(self.0);
+        let says = |line| timedatectl.lines().any(|it| it == line);
+        let is_off = |time: Timestamp| time.duration_since(now).abs() > TOLERANCE;
+        if past.duration_since(now) > TOLERANCE {
             Some("it is behind a certificate that this machine was issued")
         } else if says("NTPSynchronized=yes") {
             None
-        } else if self.api_server.is_some_and(is_off) {
+        } else if api_server.is_some_and(is_off) {
             Some("it differs from the API server's")
-        } else if self.started.checked_add(self.running).is_ok_and(is_off) {
+        } else if self.1.checked_add(running).is_ok_and(is_off) {
             Some("it has jumped, and no time server confirms it; if it is right, restart the agent")
         } else {
-            let is_waiting = says("NTP=yes") && self.running < SYNCHRONIZATION_TIME;
+            let is_waiting = says("NTP=yes") && running < SYNCHRONIZATION_TIME;
             is_waiting.then_some("it has not been synchronized yet")
         }
     }
@@ -80,9 +69,9 @@ fn a_clock_is_doubted_for_a_reason_and_only_then() {
         (900, 10, 0, None, waiting, "jumped"),
         (900, 10, 0, Some(110), confirmed, ""),
     ] {
-        let (now, started, past, api_server) = (at(now), at(100), at(past), api_server.map(at));
-        let running = Duration::from_mins(running);
-        let found = Readings { now, started, running, past, api_server, timedatectl }.doubt();
+        let started = Clock(Instant::now(), at(100));
+        let later = Clock(started.0 + Duration::from_mins(running), at(now));
+        let found = started.doubt_at(&later, at(past), api_server.map(at), timedatectl);
         assert!(
             found.map_or(doubt.is_empty(), |it| !doubt.is_empty() && it.contains(doubt)),
             "{now}: {found:?}"

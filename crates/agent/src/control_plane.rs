@@ -44,23 +44,23 @@ const LEAVES: [Leaf; 11] = [
     Leaf("super-admin.conf", "super-admin.conf", CA),
 ];
 
-/// It exists only on a machine of a kubeadm control plane that has joined.
-pub(crate) struct ControlPlane(());
+/// Its certificates. There are none but on a machine of a kubeadm control plane that has joined.
+pub(crate) struct ControlPlane(&'static [Leaf]);
 
 impl ControlPlane {
-    pub fn beside(kubelet_kubeconfig: &Path) -> Option<Self> {
+    pub fn beside(kubelet_kubeconfig: &Path) -> Self {
         let is_here = kubelet_kubeconfig.parent() == Some(FOLDER.as_ref())
             && kubelet_kubeconfig.exists()
             && path("pki/apiserver.crt").exists();
-        is_here.then_some(Self(()))
+        Self(if is_here { &LEAVES } else { &[] })
     }
 
-    pub fn files(&self) -> Vec<PathBuf> {
-        LEAVES.into_iter().flat_map(Leaf::files).collect()
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().flat_map(|leaf| leaf.files())
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = Pair> {
-        LEAVES.into_iter().filter_map(Leaf::read)
+        self.0.iter().filter_map(|leaf| leaf.read())
     }
 
     pub fn due(&self) -> Vec<Leaf> {
@@ -68,7 +68,7 @@ impl ControlPlane {
             |leaf: Leaf| leaf.read().is_some_and(|it| it.has_expired() && can_sign(leaf.2, &it));
         // kubeadm removes no file. Whoever has done so does not want the old one back.
         let is_under_way = |leaf: Leaf| leaf.saved().exists() && path(leaf.1).exists();
-        LEAVES.into_iter().filter(|leaf| is_under_way(*leaf) || has_expired(*leaf)).collect()
+        self.0.iter().copied().filter(|leaf| is_under_way(*leaf) || has_expired(*leaf)).collect()
     }
 
     /// One that fails does not hold up the others.
@@ -88,9 +88,8 @@ impl ControlPlane {
             program.is_some_and(|it| PROGRAMS.contains(&it)) && renewed.iter().any(names)
         })?;
         for leaf in renewed {
-            let kept = leaf
-                .saved()
-                .with_extension(Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S").to_string());
+            let date = Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S");
+            let kept = leaf.saved().with_extension(date.to_string());
             fs::rename(leaf.saved(), &kept)
                 .with_context(|| format!("cannot write {}", kept.display()))?;
             tracing::info!("renewed {FOLDER}/{}; the old one is in {}", leaf.1, kept.display());
@@ -99,7 +98,7 @@ impl ControlPlane {
     }
 
     pub fn can_replace(&self, kubelets: &Pair) -> bool {
-        can_sign(CA, kubelets)
+        !self.0.is_empty() && !kubelets.is_valid() && can_sign(CA, kubelets)
     }
 
     /// A client certificate for this machine's kubelet, as `kubeadm init` makes its first.
@@ -116,19 +115,14 @@ impl ControlPlane {
 
     /// What would come of an outage.
     pub async fn report(&self) -> DrillReport {
-        let has_kubeadm = defaults().await.is_ok();
-        let limits = LEAVES.iter().filter_map(|leaf| {
+        let has_kubeadm = !self.0.is_empty() && defaults().await.is_ok();
+        let limits = self.0.iter().filter_map(|leaf @ Leaf(_, file, ca)| {
             let pair = leaf.read()?;
-            let (at, of) = match authority(leaf.2).filter(|_| can_sign(leaf.2, &pair)) {
-                Some(ca) if has_kubeadm => (ca.not_after, format!("the CA {FOLDER}/{}", leaf.2)),
-                Some(_) => (
-                    pair.certificate.not_after,
-                    format!("{FOLDER}/{}, for want of kubeadm", leaf.1),
-                ),
-                None => (
-                    pair.certificate.not_after,
-                    format!("{FOLDER}/{}, for want of its CA's key", leaf.1),
-                ),
+            let own = pair.certificate.not_after;
+            let (at, of) = match authority(ca).filter(|_| can_sign(ca, &pair)) {
+                Some(it) if has_kubeadm => (it.not_after, format!("the CA {FOLDER}/{ca}")),
+                Some(_) => (own, format!("{FOLDER}/{file}, for want of kubeadm")),
+                None => (own, format!("{FOLDER}/{file}, for want of its CA's key")),
             };
             Some(Box::new(Expiry { at, of }))
         });

@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use node_approver_api::{Access, ApiError, Backoff, token_expiry};
 use node_approver_program::exit::sentence;
 use node_approver_proof::{DrillReport, Expiry};
-use node_approver_types::key::KeyId;
+use node_approver_types::stamp::Stamp;
 use tokio::time::timeout;
 
+use crate::arguments::AgentArgs;
 use crate::asker::Agent;
-use crate::control_plane::ControlPlane;
+use crate::keys::Keys;
 use crate::kubelet::Kubelet;
 use crate::next_key::NextKey;
 use crate::pair::Pair;
@@ -27,8 +28,8 @@ const MOST_TROUBLE_CHARACTERS: usize = 300;
 const REPORT_DEADLINE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Schedule {
-    /// The kubelet's key, and when the agent's kubeconfig was written. A change calls for a drill.
-    basis: Option<(KeyId, Option<SystemTime>)>,
+    /// The files that the agent goes by. A change calls for a new schedule, and so for a drill.
+    pub files: Vec<Stamp>,
     due: SystemTime,
     /// The drill that is under way. Its key is never saved.
     running: Option<(NextKey, DrillReport)>,
@@ -37,37 +38,35 @@ pub(crate) struct Schedule {
     told: Option<String>,
 }
 
-impl Default for Schedule {
-    fn default() -> Self {
-        let backoff = Backoff::between(Duration::from_secs(4), Duration::from_mins(10));
-        Self { basis: None, due: SystemTime::now(), running: None, backoff, told: None }
-    }
-}
-
 impl Schedule {
+    pub fn new(files: Vec<Stamp>) -> Self {
+        // Not at once: requests are dated to the second, and this must follow the report of a stop.
+        let due = SystemTime::now() + Duration::from_secs(1);
+        let backoff = Backoff::between(Duration::from_secs(4), Duration::from_mins(10));
+        Self { files, due, running: None, backoff, told: None }
+    }
+
     /// Once a drill has ended, returns the pause before the next.
-    pub async fn run_if_due(&mut self, agent: &mut Agent, current: &Pair) -> Option<Duration> {
-        let written = agent.credential().ok().and_then(|it| it.metadata().ok()?.modified().ok());
-        let basis = Some((current.key, written));
-        if self.basis != basis {
-            // Not at once: requests are dated to the second, and this must follow the report of a stop.
-            *self = Schedule { basis, ..Schedule::default() };
-            return None;
-        }
+    pub async fn run_if_due(
+        &mut self,
+        agent: &mut Agent,
+        kubelet: &Kubelet,
+        current: &Pair,
+    ) -> Option<Duration> {
         // If it lies further ahead, the clock has been set back.
         if self.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
             return None;
         }
-        let pause = match self.step(agent, current).await {
+        let pause = match self.step(agent, kubelet, current).await {
             Ok(pause) => pause,
             Err(error) => {
-                agent.warnings.log(&format!("the drill has failed: {}", sentence(&error)));
-                let trouble = Some(sentence(&error));
+                let trouble = sentence(&error);
+                agent.warnings.log(&format!("the drill has failed: {trouble}"));
                 if !error.downcast_ref().is_some_and(ApiError::is_transient)
-                    && self.told != trouble
-                    && report_trouble(agent, &sentence(&error)).await.is_ok()
+                    && self.told.as_ref() != Some(&trouble)
+                    && report_trouble(&agent.arguments, &trouble).await.is_ok()
                 {
-                    self.told = trouble;
+                    self.told = Some(trouble);
                 }
                 self.backoff.pause()
             }
@@ -77,13 +76,23 @@ impl Schedule {
     }
 
     /// Takes one step, and returns the pause before the next.
-    async fn step(&mut self, agent: &mut Agent, current: &Pair) -> Result<Duration> {
+    async fn step(
+        &mut self,
+        agent: &mut Agent,
+        kubelet: &Kubelet,
+        current: &Pair,
+    ) -> Result<Duration> {
         let (key, report) = match self.running.take() {
             Some(running) => running,
-            None => (NextKey::generate(agent.node_name(Some(current))?)?, report(agent).await?),
+            None => {
+                let key = NextKey::generate(kubelet.node(Some(current))?)?;
+                let report = kubelet.control_plane.report().await;
+                (key, with_credential(report, &agent.credential(kubelet)?))
+            }
         };
-        let asker = agent.asker(Some(current)).await?;
-        let pause = match agent.advance(asker, &key, Some(&report)).await? {
+        let mut request = agent.request(kubelet, Some(current)).await?;
+        request.drill = Some(report.clone());
+        let pause = match request.advance(&key, &mut agent.arguments.keys).await? {
             Progress::Sent => Duration::ZERO,
             Progress::Waiting(why, pause) => {
                 agent.warnings.log(&format!("the drill has not passed: {why}"));
@@ -101,47 +110,29 @@ impl Schedule {
     }
 }
 
-async fn report(agent: &Agent) -> Result<DrillReport> {
-    let mut report = match ControlPlane::beside(&Kubelet::read(&agent.arguments).kubeconfig) {
-        Some(control_plane) => control_plane.report().await,
-        None => DrillReport::default(),
-    };
-    note_credential(&mut report, &agent.credential()?);
-    Ok(report)
-}
-
 /// If this fails too, the approver sees only that the drills have stopped.
-pub(crate) async fn report_trouble(agent: &Agent, trouble: &str) -> Result<Progress> {
-    let kubelet = Kubelet::read(&agent.arguments);
+pub(crate) async fn report_trouble(arguments: &AgentArgs, trouble: &str) -> Result<Progress> {
+    let kubelet = Kubelet::read(arguments);
+    let key = NextKey::generate(kubelet.node(Pair::in_kubeconfig(&kubelet.kubeconfig).as_ref())?)?;
+    let trouble = Some(trouble.chars().take(MOST_TROUBLE_CHARACTERS).collect());
+    let drill = Some(DrillReport { trouble, ..DrillReport::default() });
     let send = async {
-        let key = &NextKey::generate(
-            agent.node_name(Pair::in_kubeconfig(&kubelet.kubeconfig).as_ref())?,
-        )?;
-        let api = &kubelet.connect().await?;
-        let text = trouble.chars().take(MOST_TROUBLE_CHARACTERS).collect();
-        let drill = Some(&DrillReport { trouble: Some(text), ..DrillReport::default() });
-        let (now, endpoints) = (Timestamp::now(), &agent.arguments.endpoints);
-        let request = Request { api, key, host_keys: "", now, endpoints, drill };
-        request.send(key.request_name("", &[]), Vec::new(), &mut []).await
+        let (api, now) = (kubelet.connect().await?, Timestamp::now());
+        let request = Request { api, now, provers: Vec::new(), host_keys: String::new(), drill };
+        request.send(&key.request_name("", &[]), &key, &mut Keys::default()).await
     };
     timeout(REPORT_DEADLINE, send).await?
 }
 
 /// Adds when the credential in this kubeconfig ends.
-fn note_credential(report: &mut DrillReport, kubeconfig: &Path) {
-    let token =
-        Access::in_kubeconfig(kubeconfig).ok().and_then(|it| token_expiry(&it.user.token().ok()??));
-    match token.or_else(|| Some(Pair::in_kubeconfig(kubeconfig)?.certificate.not_after)) {
+fn with_credential(mut report: DrillReport, kubeconfig: &Path) -> DrillReport {
+    let token = Access::in_kubeconfig(kubeconfig).ok().and_then(|it| it.user.token().ok()?);
+    let certificate = || Some(Pair::in_kubeconfig(kubeconfig)?.certificate.not_after);
+    let of = format!("the credential in {}", kubeconfig.display());
+    match token.as_deref().and_then(token_expiry).or_else(certificate) {
         Some(at) if at == Timestamp::MAX => {}
-        Some(at) => {
-            let limit =
-                Box::new(Expiry { at, of: format!("the credential in {}", kubeconfig.display()) });
-            report.limit = report.limit.take().into_iter().chain([limit]).min();
-        }
-        None => {
-            let why =
-                format!("nothing shows how long the credential in {} lasts", kubeconfig.display());
-            report.trouble = Some(why.into());
-        }
+        Some(at) => report.limit = report.limit.into_iter().chain([Expiry { at, of }.into()]).min(),
+        None => report.trouble = Some(format!("nothing shows how long {of} lasts").into()),
     }
+    report
 }

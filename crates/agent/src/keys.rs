@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
-use node_approver_program::exit::{ExitStatus, sentence};
+use anyhow::{Context, Result, bail, ensure};
+use node_approver_program::exit::sentence;
 use node_approver_program::terminal;
 use node_approver_proof::{Challenge, HostKey, Prover, ssh, tpm};
 use node_approver_types::encoding::decode;
 use node_approver_types::key::KeyId;
-use tokio::task::spawn_blocking;
 
 use crate::token::{Endpoints, TokenSource};
 use crate::tpm::{Offer, Tpm};
@@ -17,9 +16,18 @@ use crate::tpm::{Offer, Tpm};
 /// No request has this audience, so a token for it only shows that its source works.
 const TRIAL_AUDIENCE: &str = "node-approver:trial";
 
-/// Where a host key is: the value of `--key`.
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Keys {
+    /// What to prove with, besides the last certificate: ssh:PATH, tpm:DEVICE, gce, aws or
+    /// token:COMMAND; may be repeated
+    #[arg(long = "key", global = true, value_name = "KEY")]
+    sources: Vec<KeySource>,
+    #[command(flatten)]
+    endpoints: Endpoints,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum KeySource {
+enum KeySource {
     Ssh(PathBuf),
     /// Its public keys are cached, since a TPM may take many seconds to derive them.
     Tpm(PathBuf, Option<Offer>),
@@ -45,16 +53,13 @@ impl FromStr for KeySource {
 }
 
 impl KeySource {
-    pub fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Ssh(path) | Self::Tpm(path, _) => Some(path),
-            Self::Token(..) => None,
-        }
+    fn path(&self) -> Option<&PathBuf> {
+        if let Self::Ssh(path) | Self::Tpm(path, _) = self { Some(path) } else { None }
     }
 
     /// Also returns the public key, in the form that the configuration takes. A token is made for
-    /// one request, so its prover comes from [`tokens`].
-    pub async fn load(&mut self, endpoints: &Endpoints) -> Result<(Option<Prover>, String)> {
+    /// one request, so its prover comes from [`Keys::tokens`].
+    async fn load(&mut self, endpoints: &Endpoints) -> Result<(Option<Prover>, String)> {
         match self {
             Self::Ssh(path) => {
                 let load = || anyhow::Ok(ssh::prover(&decode(&std::fs::read(&path)?)?)?);
@@ -63,11 +68,11 @@ impl KeySource {
                 Ok((Some(prover), line))
             }
             Self::Tpm(device, kept) => {
-                let offer = match kept {
+                let offer = match kept.take() {
                     Some(offer) => offer,
-                    None => kept.insert(with_tpm(device, Tpm::offer).await?),
+                    None => Tpm::with(device, Tpm::offer).await?,
                 };
-                let Offer { endorsement_key, attestation_key } = offer.clone();
+                let Offer { endorsement_key, attestation_key } = kept.insert(offer).clone();
                 let line = HostKey::tpm(KeyId::of(&endorsement_key)).to_string();
                 Ok((Some(tpm::offer(endorsement_key, attestation_key)), line))
             }
@@ -80,72 +85,73 @@ impl KeySource {
     }
 }
 
-/// A token from each source that has loaded. One that fails must load again, so that it does not
-/// keep the other proofs from being sent.
-pub(crate) async fn tokens(
-    keys: &mut [KeySource],
-    audience: &str,
-    endpoints: &Endpoints,
-) -> Result<Vec<Prover>> {
-    let mut provers = Vec::new();
-    for key in keys {
-        if let KeySource::Token(source, kept) = key
-            && kept.take().is_some()
-        {
-            let (prover, line) = source.prover(audience, endpoints).await?;
-            provers.push(prover);
-            *kept = Some(line);
-        }
+impl Keys {
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.sources.iter().filter_map(KeySource::path).cloned()
     }
-    Ok(provers)
-}
 
-/// Has the TPM that a challenge is meant for decrypt the secret in it.
-pub(crate) async fn activate_credential(
-    keys: &[KeySource],
-    challenge: &Challenge,
-) -> Result<Vec<u8>> {
-    let is_meant = |offer: &Offer| KeyId::of(&offer.endorsement_key) == challenge.endorsement_key;
-    let key =
-        keys.iter().find(|key| matches!(key, KeySource::Tpm(_, Some(offer)) if is_meant(offer)));
-    let device =
-        key.and_then(KeySource::path).context("the challenge is for a TPM that no --key names")?;
-    let challenge = challenge.clone();
-    with_tpm(device, move |tpm| tpm.activate(challenge.credential())).await
-}
-
-async fn with_tpm<T: Send + 'static>(
-    device: &Path,
-    work: impl FnOnce(&mut Tpm) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let path = device.to_owned();
-    let result = spawn_blocking(move || work(&mut Tpm::open(&path)?)).await?;
-    result.with_context(|| format!("cannot use the TPM {}", device.display()))
-}
-
-pub(crate) async fn print(named: Vec<KeySource>, endpoints: &Endpoints) -> Result<ExitStatus> {
-    let is_named = !named.is_empty();
-    let mut lines = String::new();
-    for mut key in if is_named { named } else { usual(Path::new("/")) } {
-        match key.load(endpoints).await {
-            Ok((_, line)) => lines += &format!("{line}\n"),
-            Err(error) if is_named => return Err(error),
-            Err(error) => terminal::note(&format!("warning: {}", sentence(&error))),
+    /// What each key proves with, and its public half.
+    pub async fn load(&mut self) -> Vec<Result<(Option<Prover>, String)>> {
+        let mut loaded = Vec::new();
+        for source in &mut self.sources {
+            loaded.push(source.load(&self.endpoints).await);
         }
+        loaded
     }
-    ensure!(
-        !lines.is_empty(),
-        "there is no key that can be used in /etc/ssh or /dev/tpmrm0; run this as root, or pass --key"
-    );
-    terminal::print(&lines)?;
-    Ok(ExitStatus::AllWell)
+
+    /// A token from each source that has loaded. One that fails must load again, so that it does
+    /// not keep the other proofs from being sent.
+    pub async fn tokens(&mut self, audience: &str) -> Result<Vec<Prover>> {
+        let mut provers = Vec::new();
+        for key in &mut self.sources {
+            if let KeySource::Token(source, kept) = key
+                && kept.take().is_some()
+            {
+                let (prover, line) = source.prover(audience, &self.endpoints).await?;
+                provers.push(prover);
+                *kept = Some(line);
+            }
+        }
+        Ok(provers)
+    }
+
+    /// Has the TPM that a challenge is meant for decrypt the secret in it.
+    pub async fn activate(&self, challenge: Challenge) -> Result<Vec<u8>> {
+        for key in &self.sources {
+            if let KeySource::Tpm(device, Some(offer)) = key
+                && KeyId::of(&offer.endorsement_key) == challenge.endorsement_key
+            {
+                return Tpm::with(device, move |tpm| tpm.activate(challenge.credential())).await;
+            }
+        }
+        bail!("the challenge is for a TPM that no --key names")
+    }
+
+    pub async fn print(mut self) -> Result<()> {
+        let (is_named, mut lines) = (!self.sources.is_empty(), String::new());
+        if !is_named {
+            self.sources = usual(Path::new("/"));
+        }
+        for loaded in self.load().await {
+            match loaded {
+                Ok((_, line)) => lines += &format!("{line}\n"),
+                Err(error) if is_named => return Err(error),
+                Err(error) => terminal::note(&format!("warning: {}", sentence(&error))),
+            }
+        }
+        ensure!(
+            !lines.is_empty(),
+            "there is no key that can be used in /etc/ssh or /dev/tpmrm0; run this as root, or pass --key"
+        );
+        terminal::print(&lines)
+    }
 }
 
 fn usual(root: &Path) -> Vec<KeySource> {
     let ssh = |kind| KeySource::Ssh(root.join(format!("etc/ssh/ssh_host_{kind}_key")));
     let keys =
         [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), KeySource::Tpm(root.join("dev/tpmrm0"), None)];
-    keys.into_iter().filter(|key| key.path().is_some_and(Path::exists)).collect()
+    keys.into_iter().filter(|key| key.path().is_some_and(|it| it.exists())).collect()
 }
 
 #[cfg(test)]

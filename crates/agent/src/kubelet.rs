@@ -7,16 +7,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use node_approver_api::{Api, Connection, Overrides};
+use anyhow::{Context, Result, anyhow};
+use node_approver_api::{Api, Connection, Overrides, yaml};
 use node_approver_program::arguments::node_argument;
-use node_approver_types::encoding;
 use node_approver_types::name::NodeName;
 use serde_json::{Value, json};
 
 use crate::arguments::AgentArgs;
+use crate::control_plane::ControlPlane;
 use crate::pair::Pair;
-use crate::store::{Store, read, remove, write, write_temporary};
+use crate::store::{PRIVATE, Store, contents_of, remove, write, write_temporary};
 
 const KUBEADM_BOOTSTRAP: &str = "bootstrap-kubelet.conf";
 const OPENSHIFT_KUBECONFIG: &str = "kubeconfig";
@@ -25,7 +25,10 @@ const MARK: &str =
 
 pub(crate) struct Kubelet {
     pub kubeconfig: PathBuf,
+    pub control_plane: ControlPlane,
     bootstrap: PathBuf,
+    /// From `--node-name`.
+    node: Option<NodeName>,
     /// The files in which installers give the kubelet another name than its host's.
     flag_files: [PathBuf; 4],
 }
@@ -45,16 +48,20 @@ impl Kubelet {
             certificates.with_file_name("kubeadm-flags.env"),
             named.with_file_name("node.env"),
         ];
-        Self { kubeconfig, bootstrap: named.with_file_name(bootstrap), flag_files }
+        let (bootstrap, node) = (named.with_file_name(bootstrap), arguments.node_name.clone());
+        let control_plane = ControlPlane::beside(&kubeconfig);
+        Self { kubeconfig, control_plane, bootstrap, node, flag_files }
     }
 
     /// With the kubelet's own credential.
     pub async fn connect(&self) -> Result<Api> {
-        let connection = Connection { kubeconfig: Some(self.kubeconfig.clone()), context: None };
-        Ok(Api::connect(connection, Overrides::default()).await?)
+        Ok(Api::connect(Connection::from(&*self.kubeconfig), Overrides::default()).await?)
     }
 
-    pub fn name(&self) -> Result<NodeName> {
+    pub fn node(&self, last: Option<&Pair>) -> Result<NodeName> {
+        if let Some(node) = self.node.clone().or_else(|| last?.certificate.node()) {
+            return Ok(node);
+        }
         let files = self.flag_files.iter().flat_map(fs::read_to_string);
         let name = files.filter_map(|text| hostname_override(&text).map(str::to_owned)).next();
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -84,7 +91,7 @@ impl Kubelet {
         }
         // The kubelet rewrites its own kubeconfig from this one, so it must name the same cluster.
         let placeholder = format!("{MARK}{}", self.with_user(&json!({}))?);
-        let temporary = write_temporary(&self.bootstrap, placeholder.as_bytes())?;
+        let temporary = write_temporary(&self.bootstrap, PRIVATE, placeholder.as_bytes())?;
         // Unlike a rename, this replaces no file that has appeared meanwhile.
         fs::hard_link(&temporary, &self.bootstrap)
             .with_context(|| format!("cannot write {}", self.bootstrap.display()))?;
@@ -100,7 +107,7 @@ impl Kubelet {
             let new =
                 self.with_user(&json!({"client-certificate": current, "client-key": current}))?;
             let old = self.kubeconfig.with_added_extension("expired");
-            write(&old, &read(&self.kubeconfig)?.unwrap_or_default())?;
+            write(&old, &contents_of(&self.kubeconfig)?)?;
             write(&self.kubeconfig, new.as_bytes())?;
             tracing::info!("pointed {} to the valid certificate", self.kubeconfig.display());
         }
@@ -123,11 +130,8 @@ impl Kubelet {
     }
 }
 
-/// The parser's error is dropped, since it could quote a private key.
-pub(crate) fn read_yaml(path: &Path) -> Result<Value> {
-    let text = fs::read(path).and_then(|bytes| encoding::decode(&bytes));
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(serde_saphyr::from_str(&text).unwrap_or_default())
+fn read_yaml(path: &Path) -> Result<Value> {
+    yaml::parse(&contents_of(path)?).map_err(|it| anyhow!("cannot read {}: {it}", path.display()))
 }
 
 fn is_placeholder(path: &Path) -> bool {

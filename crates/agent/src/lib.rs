@@ -6,7 +6,6 @@ mod arguments;
 mod asker;
 mod clock;
 mod control_plane;
-mod csr;
 mod drill;
 mod install;
 mod keys;

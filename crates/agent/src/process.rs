@@ -1,5 +1,6 @@
 //! Other programs on the host.
 
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,20 +10,20 @@ use tokio::time::timeout;
 
 const DEADLINE: Duration = Duration::from_mins(1);
 
-/// What the program prints. An error quotes only its standard error, since that may be a key.
+/// Runs it to its end, and returns what it has printed if that is piped. An error quotes only its
+/// standard error, if that is piped, since the rest may be a key.
+pub(crate) async fn run(command: &mut Command, deadline: Duration) -> Result<String> {
+    let output = timeout(deadline, command.kill_on_drop(true).spawn()?.wait_with_output()).await;
+    let Output { status, stdout, stderr } =
+        output.with_context(|| format!("it did not end in {deadline:?}"))??;
+    let complaint = format!("({status}) {}", String::from_utf8_lossy(&stderr));
+    ensure!(status.success(), "it has failed {}", complaint.trim_end());
+    Ok(String::from_utf8(stdout)?)
+}
+
 pub(crate) async fn output(command: &mut Command) -> Result<String> {
-    let program = command.as_std().get_program().display().to_string();
-    let failure = || format!("cannot run {program}");
-    let output = timeout(DEADLINE, command.kill_on_drop(true).output()).await;
-    let output = output.with_context(failure)?.with_context(failure)?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{program} has failed ({}): {}",
-        output.status,
-        complaint.trim()
-    );
-    Ok(String::from_utf8(output.stdout)?)
+    let printed = run(command.stdout(Stdio::piped()).stderr(Stdio::piped()), DEADLINE).await;
+    printed.with_context(|| format!("cannot run {}", command.as_std().get_program().display()))
 }
 
 /// Kills the processes whose arguments, with the program as the first, are meant.
@@ -34,10 +35,8 @@ pub(crate) fn kill(is_meant: impl Fn(&[&str]) -> bool) -> Result<()> {
         if let Some(pid) = pid.filter(|_| is_meant(&arguments)) {
             let killed = kill_process(pid, Signal::KILL);
             killed.with_context(|| format!("cannot end the process {}", pid.as_raw_pid()))?;
-            tracing::info!(
-                "ended {}, for the kubelet to start it again",
-                arguments.first().unwrap_or(&"")
-            );
+            let program = arguments.first().unwrap_or(&"");
+            tracing::info!("ended {program}, for the kubelet to start it again");
         }
     }
     Ok(())

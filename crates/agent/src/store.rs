@@ -1,8 +1,8 @@
 //! The kubelet's folder of certificates.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use crate::pair::Pair;
 /// This must be a symbolic link. With a regular file there, the kubelet's own renewals fail.
 const CURRENT: &str = "kubelet-client-current.pem";
 const NEXT_KEY: &str = "node-approver-request.json";
+pub(crate) const PRIVATE: u32 = 0o600;
 
 pub(crate) struct Store(pub PathBuf);
 
@@ -58,14 +59,18 @@ impl Store {
     }
 }
 
-/// Replaces the file at once, and lastingly.
 pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    commit(&write_temporary(path, contents)?, path)
+    write_with_mode(path, PRIVATE, contents)
 }
 
-pub(crate) fn commit(temporary: &Path, path: &Path) -> Result<()> {
+/// Replaces the file at once, and lastingly.
+pub(crate) fn write_with_mode(path: &Path, mode: u32, contents: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    commit(&write_temporary(path, mode, contents)?, path)
+}
+
+fn commit(temporary: &Path, path: &Path) -> Result<()> {
     fs::rename(temporary, path).with_context(|| format!("cannot write {}", path.display()))?;
     sync(&path.with_file_name("."))
 }
@@ -75,11 +80,15 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
     synced.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Writes and syncs a temporary file beside `path`, which only its owner can read.
-pub(crate) fn write_temporary(path: &Path, contents: &[u8]) -> Result<PathBuf> {
+/// Writes and syncs a temporary file beside `path`, which is private until it is whole.
+pub(crate) fn write_temporary(path: &Path, mode: u32, contents: &[u8]) -> Result<PathBuf> {
     let temporary = temporary_path(path)?;
-    let file = File::options().write(true).create_new(true).mode(0o600).open(&temporary);
-    let written = file.and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()));
+    let file = File::options().write(true).create_new(true).mode(PRIVATE).open(&temporary);
+    let written = file.and_then(|mut file| {
+        file.write_all(contents)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    });
     written.with_context(|| format!("cannot write {}", path.display())).map(|()| temporary)
 }
 
@@ -87,6 +96,10 @@ pub(crate) fn write_temporary(path: &Path, contents: &[u8]) -> Result<PathBuf> {
 fn temporary_path(path: &Path) -> Result<PathBuf> {
     let temporary = path.with_file_name("node-approver.tmp");
     remove(&temporary).map(|()| temporary)
+}
+
+pub(crate) fn contents_of(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {

@@ -2,26 +2,38 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use node_approver_program::exit::sentence;
 use node_approver_types::text::escaped;
 
 const REPEAT_AFTER: Duration = Duration::from_mins(5);
 
-/// Each text with the time when it was logged. The last one is the one that occurred last.
-#[derive(Default)]
-pub(crate) struct Warnings(Vec<(String, Instant)>);
+pub(crate) struct Warnings {
+    /// Under `--once` an error ends the agent, since someone is there to fix it.
+    pub is_strict: bool,
+    /// Each text with the time when it was logged. The last one is the one that occurred last.
+    pub recent: Vec<(String, Instant)>,
+}
 
 impl Warnings {
     pub fn log(&mut self, text: &str) {
         let text = escaped(text);
-        self.0.retain(|(_, logged_at)| logged_at.elapsed() < REPEAT_AFTER);
-        let earlier = self.0.extract_if(.., |(logged, _)| *logged == text).next();
+        self.recent.retain(|(_, logged_at)| logged_at.elapsed() < REPEAT_AFTER);
+        let earlier = self.recent.extract_if(.., |(logged, _)| *logged == text).next();
         if earlier.is_none() {
             tracing::warn!("{text}");
         }
-        self.0.push(earlier.unwrap_or((text, Instant::now())));
+        self.recent.push(earlier.unwrap_or((text, Instant::now())));
     }
 
-    pub fn last(&self) -> Option<&str> {
-        self.0.last().map(|(text, _)| text.as_str())
+    /// Unless it is strict, logs an error, so that the agent goes on with what it has.
+    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if !self.is_strict => {
+                self.log(&sentence(&error));
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
     }
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use node_approver_types::stamp::Stamp;
 use node_approver_types::text::{escaped, list};
 use tower::BoxError;
 
-use crate::files::{LARGEST_KUBECONFIG_MIB, Stamp, read};
+use crate::files::{LARGEST_KUBECONFIG_MIB, read};
 use crate::kubeconfig::{Cluster, Kubeconfig};
 use crate::proxy::parse_url;
 use crate::user::User;

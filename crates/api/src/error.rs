@@ -14,35 +14,44 @@ use serde::Deserialize;
 
 const LONGEST_DETAIL: usize = 500;
 
-/// The kind of an [`ApiError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The kind of an [`ApiError`], worded as what the server does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
+    #[error("has no such object")]
     NotFound,
     /// The object changed since it was read.
+    #[error("reports a conflict")]
     Conflict,
+    #[error("reports a conflict")]
     AlreadyExists,
+    #[error("denies permission")]
     Forbidden,
+    #[error("does not accept our credentials")]
     Unauthorized,
-    /// The server has yet to load its rights and APIs, so its refusal says nothing.
+    /// It has yet to load its rights and APIs, so its refusal says nothing.
+    #[error("seems to be still starting")]
     Starting,
     /// A resource version or continue token is too old.
+    #[error("no longer has that version")]
     Gone,
-    /// The server rejects the request as written; repeating it cannot help.
+    /// Repeating it cannot help.
+    #[error("rejects the request")]
     Invalid,
-    Throttled {
-        retry_after: Option<Duration>,
-    },
-    /// Any other HTTP status.
+    #[error("is throttling us")]
+    Throttled { retry_after: Option<Duration> },
+    #[error("failed with status {0}")]
     Status(u16),
-    /// No connection, or a broken one. A write may still have happened.
+    /// No connection, or a broken one. As after a timeout, a write may still have happened.
+    #[error("cannot be reached")]
     Unreachable,
-    /// The deadline passed. A write may still have happened.
+    #[error("did not answer within")]
     TimedOut,
-    /// The answer is not what the Kubernetes API sends.
+    #[error("sent an unreadable answer")]
     Malformed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the API server at {server} {kind}{}{detail}", self.separator())]
 pub struct ApiError {
     pub kind: Failure,
     pub server: String,
@@ -101,6 +110,14 @@ impl ApiError {
         Self::new(kind, server, if kind == Failure::Unauthorized { "" } else { &status.message })
     }
 
+    fn separator(&self) -> &str {
+        match self.kind {
+            Failure::TimedOut => " ",
+            _ if self.detail.is_empty() => "",
+            _ => ": ",
+        }
+    }
+
     /// Whether the same call may succeed later with nobody changing anything.
     pub fn is_transient(&self) -> bool {
         matches!(
@@ -129,28 +146,6 @@ fn innermost_cause(error: &(dyn Error + 'static)) -> String {
             format!("its certificate expired at {}. {RENEW_CONTROL_PLANE}", time(at))
         }
         _ => error.source().map_or_else(|| error.to_string(), innermost_cause),
-    }
-}
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, server, detail } = self;
-        write!(f, "the API server at {server} ")?;
-        match kind {
-            Failure::TimedOut => return write!(f, "did not answer within {detail}"),
-            Failure::Unauthorized => f.write_str("does not accept our credentials"),
-            Failure::NotFound => f.write_str("has no such object"),
-            Failure::Conflict | Failure::AlreadyExists => f.write_str("reports a conflict"),
-            Failure::Forbidden => f.write_str("denies permission"),
-            Failure::Starting => f.write_str("seems to be still starting"),
-            Failure::Gone => f.write_str("no longer has that version"),
-            Failure::Invalid => f.write_str("rejects the request"),
-            Failure::Throttled { .. } => f.write_str("is throttling us"),
-            Failure::Status(code) => write!(f, "failed with status {code}"),
-            Failure::Unreachable => f.write_str("cannot be reached"),
-            Failure::Malformed => f.write_str("sent an unreadable answer"),
-        }?;
-        if detail.is_empty() { Ok(()) } else { write!(f, ": {detail}") }
     }
 }
 

@@ -1,36 +1,13 @@
-//! The files that credentials are in: reading them within bounds, and noticing a change.
+//! Reads kubeconfigs and the files that they name, within bounds.
 
 use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use node_approver_types::encoding::{decode, read_head};
 
 pub(super) const LARGEST_KUBECONFIG_MIB: usize = 16;
-
-/// A file as it was at one time. Take it before reading, so that no change goes unseen.
-pub struct Stamp {
-    pub path: PathBuf,
-    pub hash: u64,
-}
-
-impl Stamp {
-    pub fn of(path: PathBuf) -> Self {
-        Self { hash: hash_of(&path), path }
-    }
-
-    pub fn is_stale(&self) -> bool {
-        hash_of(&self.path) != self.hash
-    }
-}
-
-fn hash_of(path: &Path) -> u64 {
-    let state = path.metadata().map(|it| (it.ino(), it.ctime(), it.ctime_nsec(), it.len()));
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(state.ok())
-}
 
 pub(super) fn read(path: &Path, most_mib: usize) -> io::Result<Vec<u8>> {
     let bytes = read_head(&mut File::open(path)?, (most_mib << 20) as u64 + 1)?;

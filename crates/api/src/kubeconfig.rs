@@ -98,7 +98,7 @@ impl Cluster {
         yaml::pruned(json!({
             "server": self.server,
             "tls-server-name": self.tls_server_name,
-            "insecure-skip-tls-verify": self.insecure_skip_tls_verify,
+            "insecure-skip-tls-verify": self.insecure_skip_tls_verify.filter(|_| pem.is_empty()),
             "certificate-authority-data": BASE64_STANDARD.encode(pem),
             "proxy-url": self.proxy_url,
         }))

@@ -34,7 +34,6 @@ pub use connection::{Access, ConnectError, Connection, Credentials, Overrides};
 pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use fetch::Fetcher;
-pub use files::Stamp;
 pub use list::List;
 pub use objects::{DEADLINE, unless_forbidden};
 pub use path::{Collection, Resource};

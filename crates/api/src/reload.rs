@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use node_approver_types::stamp::Stamp;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::connection::{ConnectError, Credentials, Overrides};
 use crate::connector::NamesSender;
-use crate::files::Stamp;
 use crate::transport::Transport;
 
 /// The least time between checks of the credentials' files, and between rebuilds.

@@ -6,13 +6,13 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::capture_connection;
 use jiff::Timestamp;
 use node_approver_types::certificate::Certificate;
+use node_approver_types::stamp::Stamp;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use crate::connection::{Access, Credentials, Overrides};
 use crate::connector::{Client, NamesSender, client, route};
 use crate::error::{ApiError, Failure};
-use crate::files::Stamp;
 use crate::plugin::Login;
 use crate::proxy::{self, host_of, parse_url};
 use crate::tls::{Trust, certificates};

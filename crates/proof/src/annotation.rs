@@ -20,26 +20,10 @@ const MAX_ANNOTATION_BYTES: usize = 16 * 1024;
 const MAX_PROOFS: usize = 8;
 const VERSION: u64 = 1;
 
-macro_rules! credentials {
-    ($($variant:ident($verifier:ty),)*) => {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        enum Credential {
-            $($variant($verifier),)*
-        }
-
-        impl Credential {
-            fn read(self) -> Result<(Identity, Box<dyn Verifier>), ProofError> {
-                match self {
-                    $(Self::$variant(it) => Ok((it.identity()?, Box::new(it))),)*
-                }
-            }
-        }
-    };
-}
-
-// What an asker can present. A new kind of proof is a module, and a row here.
-credentials! {
+/// What an asker can present. A new kind of proof is a module, and a variant here.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Credential {
     LastCertificate(last_certificate::Der),
     Ssh(ssh::WireKey),
     Token(token::Token),
@@ -75,9 +59,15 @@ impl Proofs {
         let proofs = parse(annotation).and_then(|Annotation { cluster, time, proofs, .. }| {
             let statement = Arc::new(Statement::new(request, cluster, time, created)?);
             let read = |Entry::<Credential> { credential, signature }| {
-                let (unverified, verifier) = credential.read()?;
-                let (statement, signature) = (statement.clone(), signature.0);
-                Ok(Proof { unverified, statement, signature, verifier })
+                let verifier: Box<dyn Verifier> = match credential {
+                    Credential::LastCertificate(it) => Box::new(it),
+                    Credential::Ssh(it) => Box::new(it),
+                    Credential::Token(it) => Box::new(it),
+                    Credential::TpmOffer(it) => Box::new(it),
+                    Credential::TpmAnswer(it) => Box::new(it),
+                };
+                let (unverified, statement) = (verifier.identity()?, statement.clone());
+                Ok(Proof { unverified, statement, signature: signature.0, verifier })
             };
             proofs.into_iter().map(read).collect()
         });

@@ -30,9 +30,9 @@ impl KeySet {
         Ok(Self(keys))
     }
 
-    /// An issuer with a single key need not name it in its tokens.
-    pub(crate) fn find(&self, id: Option<&str>) -> Option<&Key> {
-        self.0.iter().find(|key| id.is_none() || key.id.as_deref() == id)
+    /// The keys that may have signed a token. One that names no key may be from any.
+    pub(crate) fn named(&self, id: Option<&str>) -> Vec<&Key> {
+        self.0.iter().filter(|key| id.is_none() || key.id.as_deref() == id).collect()
     }
 }
 

@@ -37,16 +37,14 @@ fn signing_key(der: &[u8]) -> Option<SigningKey> {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Der(Base64);
 
-impl Der {
-    pub fn identity(&self) -> Result<Identity, ProofError> {
+impl Verifier for Der {
+    fn identity(&self) -> Result<Identity, ProofError> {
         let read = KeyId::of_certificate(&self.0).zip(Certificate::from_der(&self.0));
         let (key, certificate) = read.ok_or(ProofError::Certificate)?;
         let (node, lifetime, der) = (certificate.node(), certificate.lifetime(), self.0.to_vec());
         Ok(Identity::Certificate(ClientCertificate { key, node, lifetime, der }))
     }
-}
 
-impl Verifier for Der {
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
         proof.verify_signature(&public_key_in(&self.0).unwrap_or_default(), context.cache())
     }

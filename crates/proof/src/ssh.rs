@@ -5,8 +5,7 @@ use aws_lc_rs::rsa::KeyPairComponents;
 use aws_lc_rs::signature::{
     self, EcdsaKeyPair, Ed25519KeyPair, ParsedPublicKey, RsaKeyPair, RsaPublicKeyComponents,
 };
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use node_approver_types::key::KeyId;
 use node_approver_types::text::quoted;
 use num_bigint::BigUint;
@@ -18,8 +17,7 @@ use ssh_key::{EcdsaCurve, Mpint, PrivateKey, PublicKey};
 
 use crate::bytes::Base64;
 use crate::error::{HostKeyError, ProofError, ProverError};
-use crate::identity::{HostKey, Identity};
-use crate::kind::ProofKind;
+use crate::identity::{HostKey, Identity, ProofKind};
 use crate::prover::{CURVES, Prover, SigningKey};
 use crate::verifier::{Context, Proof, Verification, Verifier};
 
@@ -45,13 +43,11 @@ pub fn prover(text: &str) -> Result<(Prover, String), ProverError> {
 #[derive(Debug, Deserialize)]
 pub(crate) struct WireKey(Base64);
 
-impl WireKey {
-    pub fn identity(&self) -> Result<Identity, ProofError> {
+impl Verifier for WireKey {
+    fn identity(&self) -> Result<Identity, ProofError> {
         Ok(Identity::HostKey(HostKey { kind: ProofKind::Ssh, id: KeyId::of(&self.0) }))
     }
-}
 
-impl Verifier for WireKey {
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
         proof.verify_signature(&public_key_info(&self.0).unwrap_or_default(), context.cache())
     }
@@ -59,7 +55,7 @@ impl Verifier for WireKey {
 
 /// From the two words of a public key's line: its type and its base64.
 pub(crate) fn host_key(name: &str, data: &str) -> Result<HostKey, HostKeyError> {
-    let wire = STANDARD.decode(data).map_err(|_| HostKeyError::Damaged)?;
+    let wire = BASE64_STANDARD.decode(data).map_err(|_| HostKeyError::Damaged)?;
     public_key_info(&wire)?;
     let key = PublicKey::from_openssh(&format!("{name} {data}")).and_then(|key| key.to_bytes());
     Ok(HostKey { kind: ProofKind::Ssh, id: KeyId::of(&key.map_err(|_| HostKeyError::Damaged)?) })

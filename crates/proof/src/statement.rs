@@ -7,7 +7,7 @@
 //! a pod may be given different ones. Keys outlast the renewal of a CA's certificate. Clusters
 //! that share a CA are thus one cluster here, as they are to their clients.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use node_approver_types::key::KeyId;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
@@ -16,8 +16,6 @@ use crate::drill::DRILL_SIGNER;
 use crate::error::ProofError;
 
 const LABEL: &str = "node-approver/proof/v1";
-/// Both times are an API server's, but not always the same server's.
-const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
 /// The parts of a CertificateSigningRequest that a proof signs.
 #[derive(Debug, Clone, Copy)]
@@ -32,8 +30,8 @@ pub struct SignedRequest<'a> {
 
 #[derive(Debug)]
 pub(crate) struct Statement {
-    cluster: Vec<KeyId>,
-    signed: Timestamp,
+    pub cluster: Vec<KeyId>,
+    pub signed: Timestamp,
     /// When the API server took the request.
     pub created: Timestamp,
     /// The SHA-256 of the PKCS #10, as it stands in the request.
@@ -69,15 +67,6 @@ impl Statement {
 
     pub fn audience(&self) -> String {
         format!("node-approver:{}", KeyId::of(&self.message))
-    }
-
-    pub fn names_one_of(&self, authorities: &[KeyId]) -> bool {
-        authorities.iter().any(|ca| self.cluster.contains(ca))
-    }
-
-    pub fn check_time(&self) -> Result<(), ProofError> {
-        let delay = self.created.duration_since(self.signed).abs();
-        if delay > MAX_DELAY { Err(ProofError::Time(delay)) } else { Ok(()) }
     }
 }
 

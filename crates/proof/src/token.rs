@@ -3,16 +3,16 @@
 //! The asker chooses the token's audience, and makes it the digest of the statement. So the token
 //! is worthless on any other request, and to any other service.
 
+use std::net::Ipv4Addr;
+
 use jsonwebtoken::dangerous::insecure_decode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::error::ProofError;
-pub use crate::identity::Holder;
+pub use crate::identity::{Holder, Instance};
 use crate::identity::{Identity, OIDC_PREFIX};
-use crate::instance;
-pub use crate::instance::Instance;
 pub use crate::key_set::KeySet;
 use crate::prover::Prover;
 use crate::verifier::{Context, Lookup, Proof, Verification, Verifier};
@@ -43,9 +43,30 @@ struct Claims {
     aud: Audience,
     exp: f64,
     nbf: Option<f64>,
-    google: Option<instance::Google>,
+    google: Option<Google>,
     #[serde(rename = "https://sts.amazonaws.com/")]
-    aws: Option<instance::Aws>,
+    aws: Option<Aws>,
+}
+
+/// Google signs other tokens with the same keys. Only an instance's has these claims.
+#[derive(Debug, Deserialize)]
+struct Google {
+    compute_engine: Option<ComputeEngine>,
+}
+
+#[derive(Debug, Deserialize)]
+struct ComputeEngine {
+    project_id: String,
+    zone: String,
+    instance_name: String,
+    instance_id: Box<str>,
+}
+
+/// STS sets these if the caller's credentials were given to an instance.
+#[derive(Debug, Deserialize)]
+struct Aws {
+    ec2_source_instance_arn: Option<Box<str>>,
+    ec2_instance_source_private_ipv4: Option<Ipv4Addr>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -70,19 +91,30 @@ impl TryFrom<String> for Token {
 }
 
 impl Token {
-    pub fn identity(&self) -> Result<Identity, ProofError> {
-        self.holder().map(Identity::Token)
-    }
-
     fn holder(&self) -> Result<Holder, ProofError> {
-        let Claims { iss, sub, google, aws, .. } = &*self.claims;
+        let Claims { iss, sub, .. } = &*self.claims;
         // Or one issuer could spell a subject of another.
         if iss.contains('#') {
             return Err(ProofError::NoToken);
         }
-        let instance = google.as_ref().and_then(instance::Google::instance);
-        let instance = instance.or_else(|| aws.as_ref()?.instance());
+        let instance = self.instance();
         Ok(Holder { issuer: iss.clone(), subject: format!("{OIDC_PREFIX}{iss}#{sub}"), instance })
+    }
+
+    fn instance(&self) -> Option<Instance> {
+        if let Some(Google { compute_engine: Some(it) }) = &self.claims.google {
+            let provider_id =
+                format!("gce://{}/{}/{}", it.project_id, it.zone, it.instance_name).into();
+            return Some(Instance { provider_id, id: it.instance_id.clone(), address: None });
+        }
+        let aws = self.claims.aws.as_ref()?;
+        let arn = aws.ec2_source_instance_arn.as_ref()?;
+        let ["arn", _, "ec2", region, _, resource] = Vec::from_iter(arn.split(':'))[..] else {
+            return None;
+        };
+        let provider_id = format!("aws:///{region}/{}", resource.strip_prefix("instance/")?).into();
+        let address = aws.ec2_instance_source_private_ipv4;
+        Some(Instance { provider_id, id: arn.clone(), address })
     }
 
     fn check_audience(&self, audience: &str) -> Result<(), ProofError> {
@@ -94,6 +126,10 @@ impl Token {
 }
 
 impl Verifier for Token {
+    fn identity(&self) -> Result<Identity, ProofError> {
+        self.holder().map(Identity::Token)
+    }
+
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
         let Claims { iss, exp, nbf, .. } = &*self.claims;
         if let Err(error) = self.check_audience(&proof.statement.audience()) {
@@ -104,15 +140,15 @@ impl Verifier for Token {
         if *exp <= created || nbf.is_some_and(|start| start > created + MAX_LEAD) {
             return Verification::Invalid(ProofError::TokenTime);
         }
-        let keys = context.issuer_keys(iss);
-        let Some(key) = keys.as_ref().and_then(|keys| keys.find(self.key_id.as_deref())) else {
-            return Verification::Needs(Lookup::IssuerKeys {
-                url: iss.clone(),
-                since: proof.statement.created,
-            });
-        };
-        let inputs = [b"token", key.json.as_bytes(), self.text.as_bytes()];
-        if context.cache().get(&inputs, || key.has_signed(&self.text)) {
+        let known = context.issuer_keys(iss);
+        let keys = known.as_ref().map(|it| it.named(self.key_id.as_deref())).unwrap_or_default();
+        if keys.is_empty() {
+            let since = proof.statement.created;
+            return Verification::Needs(Lookup::IssuerKeys { url: iss.clone(), since });
+        }
+        let mut inputs = vec![b"token", self.text.as_bytes()];
+        inputs.extend(keys.iter().map(|key| key.json.as_bytes()));
+        if context.cache().get(&inputs, || keys.iter().any(|key| key.has_signed(&self.text))) {
             Verification::Verified(&proof.unverified)
         } else {
             Verification::Invalid(ProofError::TokenSignature)

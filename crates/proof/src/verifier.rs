@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use node_approver_types::key::KeyId;
 
 use crate::challenge::Challenge;
@@ -13,6 +13,8 @@ use crate::identity::Identity;
 use crate::key_set::KeySet;
 use crate::statement::Statement;
 
+/// Both times are an API server's, but not always the same server's.
+const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
 /// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.
 const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::ECDSA_P256_SHA256_ASN1,
@@ -64,6 +66,9 @@ pub trait Context {
 
 /// The part of a verification that is particular to one kind of proof.
 pub(crate) trait Verifier: Debug + Send + Sync {
+    /// Who the asker says that it is.
+    fn identity(&self) -> Result<Identity, ProofError>;
+
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a>;
 
     /// The challenge whose answer is `secret`, for the kinds that take two rounds.
@@ -95,13 +100,15 @@ impl Cache {
 
 impl Proof {
     pub fn verify(&self, context: &mut dyn Context) -> Verification<'_> {
-        if !self.statement.names_one_of(context.cluster_cas()) {
+        let Statement { cluster, signed, created, .. } = &*self.statement;
+        if !context.cluster_cas().iter().any(|ca| cluster.contains(ca)) {
             return Verification::Needs(Lookup::ClusterCas);
         }
-        match self.statement.check_time() {
-            Ok(()) => self.verifier.verify(self, context),
-            Err(error) => Verification::Invalid(error),
+        let delay = created.duration_since(*signed).abs();
+        if delay > MAX_DELAY {
+            return Verification::Invalid(ProofError::Time(delay));
         }
+        self.verifier.verify(self, context)
     }
 
     /// Verified if this SubjectPublicKeyInfo has signed the statement.

@@ -1,15 +1,18 @@
 //! Tells public keys apart.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::certificate::public_key_in;
 
 /// The SHA-256 of a public key's encoding, as a rule its SubjectPublicKeyInfo. In text it is hex.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize,
+)]
+#[display("{}", hex::encode(_0))]
 pub struct KeyId(#[serde(with = "hex")] [u8; 32]);
 
 impl KeyId {
@@ -27,12 +30,6 @@ impl FromStr for KeyId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         hex::FromHex::from_hex(text).map(Self)
-    }
-}
-
-impl fmt::Display for KeyId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
     }
 }
 

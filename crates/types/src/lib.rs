@@ -6,6 +6,7 @@ pub mod encoding;
 pub mod key;
 pub mod name;
 pub mod pem;
+pub mod stamp;
 pub mod text;
 
 /// Shared text behind a thin pointer. A node's name stands some ten times in the indexes, and

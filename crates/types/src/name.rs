@@ -1,11 +1,11 @@
 //! Names and addresses in canonical form, so that equal things compare equal.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
 
 use arcstr::ArcStr;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
@@ -26,7 +26,7 @@ pub enum NameError {
 }
 
 /// A DNS name in lower case, without the trailing dot.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
 pub struct DnsName(ArcStr);
 
 impl DnsName {
@@ -70,7 +70,7 @@ impl FromStr for DnsName {
 
 /// The name of a Node: an RFC 1123 subdomain, as the API server requires. It may look like an
 /// IPv4 address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct NodeName(ArcStr);
 
@@ -116,7 +116,7 @@ impl FromStr for NodeName {
 }
 
 /// Something a certificate can be for: a DNS name or an IP address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Name {
     Dns(DnsName),
@@ -124,10 +124,10 @@ pub enum Name {
 }
 
 /// An IP address in half the room of an [`IpAddr`]. An IPv4-mapped address is its IPv4 address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
 pub struct Address(Family);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
 enum Family {
     V4(Ipv4Addr),
     V6(Arc<Ipv6Addr>),
@@ -149,17 +149,11 @@ impl Name {
     }
 
     pub fn as_dns(&self) -> Option<&DnsName> {
-        match self {
-            Self::Dns(name) => Some(name),
-            Self::Ip(_) => None,
-        }
+        if let Self::Dns(name) = self { Some(name) } else { None }
     }
 
     pub fn as_ip(&self) -> Option<IpAddr> {
-        match self {
-            Self::Dns(_) => None,
-            Self::Ip(address) => Some(address.ip()),
-        }
+        if let Self::Ip(address) = self { Some(address.ip()) } else { None }
     }
 
     /// The Node that would be called this, if a Node can be.
@@ -193,31 +187,7 @@ impl FromStr for Name {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        match text.parse::<IpAddr>() {
-            Ok(address) => Ok(address.into()),
-            Err(_) => text.parse().map(Self::Dns),
-        }
-    }
-}
-
-impl fmt::Display for DnsName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl fmt::Display for NodeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Dns(name) => name.fmt(f),
-            Self::Ip(address) => address.ip().fmt(f),
-        }
+        text.parse::<IpAddr>().map(Self::from).or_else(|_| text.parse().map(Self::Dns))
     }
 }
 

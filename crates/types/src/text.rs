@@ -1,6 +1,6 @@
 //! Puts values into words.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -42,20 +42,13 @@ pub fn shell_word(text: &str) -> String {
 
 /// A length of time in its two largest units, such as `1h30m` or `367d`. The sign is dropped.
 pub fn duration(length: SignedDuration) -> String {
-    const UNITS: [(u64, char); 4] = [(86_400, 'd'), (3_600, 'h'), (60, 'm'), (1, 's')];
-    let mut left = length.as_secs().unsigned_abs();
-    if left == 0 {
-        return "0s".to_owned();
-    }
-    let total = left;
-    let mut text = String::new();
-    for (size, unit) in UNITS.into_iter().skip_while(|(size, _)| *size > total).take(2) {
-        if left >= size {
-            let _ = write!(text, "{}{unit}", left / size);
-        }
-        left %= size;
-    }
-    text
+    let total = length.as_secs().unsigned_abs();
+    let (days, hours, minutes) = (total / 86_400, total / 3_600 % 24, total / 60 % 60);
+    let units = [(days, 'd'), (hours, 'h'), (minutes, 'm'), (total % 60, 's')];
+    let largest = units.iter().skip_while(|(number, _)| *number == 0).take(2);
+    let shown =
+        largest.filter(|(number, _)| *number > 0).map(|(number, unit)| format!("{number}{unit}"));
+    if total == 0 { "0s".to_owned() } else { shown.collect() }
 }
 
 /// RFC 3339 in UTC, to the second.

@@ -6,21 +6,17 @@
 mod host;
 mod pod;
 mod removal;
-mod unit;
-
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use node_approver_program::arguments::Global;
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::logging;
 use tracing::Level;
 
 use self::host::*;
 pub(crate) use self::removal::Removal;
 use crate::arguments::{AgentArgs, InstallArgs};
-use crate::store::{read, remove};
+use crate::store::{contents_of, read, remove, write};
 
 #[derive(Parser)]
 #[command(name = AGENT, no_binary_name = true)]
@@ -31,34 +27,30 @@ struct InstalledFlags {
     global: Global,
 }
 
-pub(crate) async fn run(global: Global, arguments: InstallArgs) -> Result<ExitStatus> {
+pub(crate) async fn run(
+    global: Global,
+    InstallArgs { from_pod, flags }: InstallArgs,
+) -> Result<()> {
     // Flags that the agent does not take fail here, and not in the unit.
-    let installed = InstalledFlags::parse_from(&arguments.flags).agent;
+    let installed = InstalledFlags::parse_from(&flags).agent;
     logging::start(installed.log_format, Level::INFO)?;
-    if arguments.from_pod {
-        pod::keep_current(&installed, &arguments.flags).await?;
-    } else {
-        let kubeconfig =
-            global.kubeconfig.context("pass the --kubeconfig that it is to ask with")?;
-        install_by_hand(&kubeconfig, &arguments.flags)?;
+    if from_pod {
+        return pod::keep_current(&installed, &flags).await;
     }
-    Ok(ExitStatus::AllWell)
-}
-
-fn install_by_hand(kubeconfig: &Path, flags: &[String]) -> Result<()> {
+    let kubeconfig = global.kubeconfig.context("pass the --kubeconfig that it is to ask with")?;
     let _lock = try_lock()?.context("the chart installs the agent here; change its values")?;
     let own = std::env::current_exe()?;
-    update(KUBECONFIG, 0o600, contents_of(kubeconfig)?)?;
+    update(KUBECONFIG, 0o600, contents_of(&kubeconfig)?)?;
     for name in ["node-approver", AGENT] {
         if let Some(program) = read(&own.with_file_name(name))? {
             update(program_folder().join(name), 0o755, program)?;
         }
     }
     if !flags.is_empty() {
-        update(HOST_FLAGS, 0o600, unit::variable("AGENT_FLAGS", flags))?;
+        update(HOST_FLAGS, 0o600, variable("AGENT_FLAGS", &flags))?;
     }
-    update(UNIT, 0o644, unit::text(&own, program_folder()))?;
-    write(RESTART_DUE.as_ref(), 0o600, b"")?;
+    update_unit(&own)?;
+    write(RESTART_DUE.as_ref(), b"")?;
     remove(CHART_FLAGS.as_ref())?;
     restart_if_due()
 }

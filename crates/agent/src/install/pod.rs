@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use node_approver_api::Access;
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::host::*;
-use super::unit;
 use crate::arguments::AgentArgs;
-use crate::kubelet::{Kubelet, read_yaml};
+use crate::kubelet::Kubelet;
+use crate::store::contents_of;
 
 const HOST_ROOT: &str = "/host";
 /// The mounted Secret's files, from the pod's root.
@@ -35,9 +35,9 @@ pub(super) async fn keep_current(installed: &AgentArgs, flags: &[String]) -> Res
         sleep(PAUSE).await;
     };
     update(KUBECONFIG, 0o600, kubeconfig(installed)?)?;
-    update(CHART_FLAGS, 0o600, unit::variable("CHART_FLAGS", flags))?;
+    update(CHART_FLAGS, 0o600, variable("CHART_FLAGS", flags))?;
     update(program_folder().join(AGENT), 0o755, program)?;
-    update(UNIT, 0o644, unit::text(&own, program_folder()))?;
+    update_unit(&own)?;
     restart_if_due()?;
     tracing::info!("the agent is installed");
     // All else changes only with the pod.
@@ -50,12 +50,9 @@ pub(super) async fn keep_current(installed: &AgentArgs, flags: &[String]) -> Res
 
 /// The server is the kubelet's, which the host reaches without kube-proxy or cluster DNS.
 fn kubeconfig(installed: &AgentArgs) -> Result<String> {
-    let path = &Kubelet::read(installed).kubeconfig;
-    let mut cluster = current_cluster(&read_yaml(path)?)
-        .with_context(|| format!("{} is not the kubelet's kubeconfig", path.display()))?;
-    let ca = BASE64_STANDARD.encode(contents_of(Path::new(CA))?);
-    cluster.remove("certificate-authority");
-    cluster.insert("certificate-authority-data".into(), ca.into());
+    let kubelets = Access::in_kubeconfig(&Kubelet::read(installed).kubeconfig);
+    let cluster = kubelets.context("the kubelet has no kubeconfig")?.cluster;
+    let cluster = cluster.with_ca(&contents_of(Path::new(CA))?);
     let token = String::from_utf8(contents_of(Path::new(TOKEN))?)?;
     let kubeconfig = json!({
         "apiVersion": "v1",
@@ -66,12 +63,4 @@ fn kubeconfig(installed: &AgentArgs) -> Result<String> {
         "users": [{"name": AGENT, "user": {"token": token}}],
     });
     Ok(format!("{kubeconfig:#}\n"))
-}
-
-fn current_cluster(kubeconfig: &Value) -> Option<Map<String, Value>> {
-    let named = |list: &str, name: Option<&Value>| {
-        kubeconfig.get(list)?.as_array()?.iter().find(|it| it.get("name") == name)
-    };
-    let context = named("contexts", kubeconfig.get("current-context"))?;
-    named("clusters", context.pointer("/context/cluster"))?.get("cluster")?.as_object().cloned()
 }

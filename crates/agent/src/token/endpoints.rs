@@ -19,10 +19,8 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub(super) fn gce_metadata(&self) -> &str {
-        self.metadata_url
-            .as_deref()
-            .unwrap_or("http://metadata.google.internal")
-            .trim_end_matches('/')
+        let url = self.metadata_url.as_deref();
+        url.unwrap_or("http://metadata.google.internal").trim_end_matches('/')
     }
 
     pub(super) fn aws_metadata(&self) -> &str {

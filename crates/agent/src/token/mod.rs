@@ -2,19 +2,18 @@
 
 mod aws;
 mod endpoints;
-mod signature;
 
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use node_approver_proof::{Prover, token};
 use node_approver_types::text::escaped;
 use tokio::process::Command;
-use tokio::time::timeout;
 
 pub(crate) use self::endpoints::Endpoints;
 use self::endpoints::metadata;
+use crate::process;
 
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -58,11 +57,7 @@ async fn run(command: &str, audience: &str) -> Result<String> {
     let mut shell = Command::new("sh");
     shell.args(["-c", command]).env("NODE_APPROVER_AUDIENCE", audience).stdin(Stdio::null());
     // Its stderr may show a secret. So that stays ours, and out of an error, which a drill publishes.
-    let child = shell.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let output = timeout(COMMAND_DEADLINE, child.wait_with_output()).await;
-    let output = output.context("it did not end in 30s")??;
-    ensure!(output.status.success(), "it has failed ({})", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).into())
+    process::run(shell.stdout(Stdio::piped()), COMMAND_DEADLINE).await
 }
 
 #[tokio::test]

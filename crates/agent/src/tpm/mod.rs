@@ -55,8 +55,18 @@ pub(crate) struct Tpm {
 }
 
 impl Tpm {
+    /// Runs `work` on a thread of its own, since a TPM may take many seconds.
+    pub async fn with<T: Send + 'static>(
+        device: &Path,
+        work: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let path = device.to_owned();
+        let result = tokio::task::spawn_blocking(move || work(&mut Self::open(&path)?)).await?;
+        result.with_context(|| format!("cannot use the TPM {}", device.display()))
+    }
+
     /// A device, or the socket of a software TPM.
-    pub fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<Self> {
         let kind = path.metadata()?.file_type();
         let device = if kind.is_socket() {
             OwnedFd::from(UnixStream::connect(path)?).into()

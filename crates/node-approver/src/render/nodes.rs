@@ -18,8 +18,8 @@ pub fn is_well(chain: &Chain) -> bool {
 }
 
 /// The proof with which the node could recover after an outage.
-fn proof(chain: &Chain, cluster: &ClusterView) -> Option<&'static str> {
-    cluster.unattended_proof(cluster.facts.node(&chain.node)?).map(ProofKind::as_str)
+fn proof(chain: &Chain, cluster: &ClusterView) -> Option<String> {
+    cluster.unattended_proof(cluster.facts.node(&chain.node)?).as_ref().map(ProofKind::to_string)
 }
 
 pub fn json(chain: &Chain, cluster: &ClusterView) -> Value {
@@ -62,7 +62,7 @@ fn cells(chain: &Chain, cluster: &ClusterView) -> [String; HEADINGS.len()] {
         Some(host) if host.created.is_some() => format!("{} {}", host.api.kind(), host.name),
         host => host.map_or("-".to_owned(), |it| it.to_string()),
     };
-    let proof = proof(chain, cluster).unwrap_or("-").to_owned();
+    let proof = proof(chain, cluster).unwrap_or("-".into());
     [chain.node.to_string(), host, left(chain.client), left(chain.serving), proof, serves, renewal]
 }
 

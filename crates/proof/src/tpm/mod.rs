@@ -11,7 +11,6 @@
 mod credential;
 
 use aws_lc_rs::encoding::AsDer;
-
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use jiff::SignedDuration;
 use node_approver_types::key::KeyId;
@@ -57,15 +56,13 @@ pub fn answer(request: &str, challenge: &Challenge, secret: &[u8]) -> Result<Pro
     Ok(Prover { credential: json!({"tpmAnswer": answer}), key: Some(SigningKey::Ed25519(key)) })
 }
 
-impl Offer {
-    pub fn identity(&self) -> Result<Identity, ProofError> {
+impl Verifier for Offer {
+    fn identity(&self) -> Result<Identity, ProofError> {
         Ok(Identity::HostKey(HostKey::tpm(KeyId::of(&self.endorsement_key))))
     }
-}
 
-impl Verifier for Offer {
     fn verify<'a>(&self, _: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        let key = &*self.endorsement_key;
+        let key = self.endorsement_key.as_slice();
         let is_rsa = || credential::can_encrypt_to(key);
         if credential::name_of(&self.attestation_key).is_some()
             && context.cache().get(&[b"endorsement key", key], is_rsa)
@@ -92,13 +89,11 @@ impl Verifier for Offer {
     }
 }
 
-impl Answer {
-    pub fn identity(&self) -> Result<Identity, ProofError> {
+impl Verifier for Answer {
+    fn identity(&self) -> Result<Identity, ProofError> {
         Ok(Identity::HostKey(HostKey::tpm(self.endorsement_key)))
     }
-}
 
-impl Verifier for Answer {
     fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
         let Some(challenge) = context.challenge(&self.request) else {
             return Verification::Invalid(ProofError::NoChallenge);

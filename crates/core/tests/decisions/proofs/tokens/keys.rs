@@ -105,3 +105,19 @@ fn a_flood_of_unknown_keys_causes_few_fetches() {
     // After 1, 2, 4 and 8 seconds, and then every 16.
     assert_eq!(fetches, 10);
 }
+
+#[test]
+fn a_token_that_names_no_key_may_be_signed_by_any_of_its_issuers() {
+    for (key, id, is_valid) in
+        [(1, None, true), (2, None, true), (3, None, false), (2, Some("1"), false)]
+    {
+        let mut world = World::with_issuers();
+        world.host(gce_machine());
+        let issuer = world.engine.config().issuers[0].clone();
+        let keys = KeySet::read(&json!({"keys": [public_key(1), public_key(2)]}).to_string());
+        world.answer(Answer::IssuerKeys { issuer, keys: Ok(keys.unwrap()) });
+        let csr = Csr { created: world.now(), ..agent_csr("a") };
+        let refusal = world.judge(signed(csr, key, json!({"kid": id}), gce("p/z/a/7"))).err();
+        assert_eq!(refusal, (!is_valid).then(|| ProofError::TokenSignature.into()), "{key} {id:?}");
+    }
+}
