@@ -81,7 +81,7 @@ impl Credentials {
             }
             Self::Secret { name, .. } => format!("the kubeconfig in the Secret {name}"),
         };
-        ConnectError(format!("cannot use {what}: {}", escaped(cause.to_string().trim_end())))
+        ConnectError(format!("cannot use {what}: {:.1000}", escaped(cause.to_string().trim_end())))
     }
 }
 

@@ -23,18 +23,23 @@ pub(super) fn text_under(
     data: Option<&String>,
     file: Option<&Path>,
 ) -> Result<Option<String>, String> {
-    let bytes = match (data, file) {
-        (Some(data), _) => (BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")))
-            .map_err(|_| format!("its `{key}-data` is not base64"))
-            .map(Ok)?,
-        // Opening a pipe could take for ever.
-        (None, Some(file)) if file.exists() && !file.is_file() => {
-            Err(io::Error::other("it is not a regular file"))
+    let (bytes, place) = match (data, file) {
+        (Some(data), _) => {
+            let bytes = BASE64_STANDARD.decode(data.replace(['\r', '\n'], ""));
+            (bytes.map_err(|_| io::Error::other("it is not base64")), format!("`{key}-data`"))
         }
-        (None, Some(file)) => read(file, 1),
+        (None, Some(file)) => (read_regular(file), format!("`{key}` {}", file.display())),
         (None, None) => return Ok(None),
     };
-    let file = file.map(|it| format!(" {}", it.display())).unwrap_or_default();
     let text = bytes.and_then(|bytes| decode(&bytes));
-    text.map(Some).map_err(|cause| format!("cannot read its `{key}`{file}: {cause}"))
+    text.map(Some).map_err(|cause| format!("cannot read its {place}: {cause}"))
+}
+
+/// Opening a pipe could take for ever.
+fn read_regular(file: &Path) -> io::Result<Vec<u8>> {
+    if file.metadata()?.is_file() {
+        read(file, 1)
+    } else {
+        Err(io::Error::other("it is not a regular file"))
+    }
 }

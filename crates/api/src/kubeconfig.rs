@@ -21,12 +21,13 @@ pub(super) struct Kubeconfig {
     users: Vec<Named<User>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Named<T: Default> {
+#[derive(Deserialize)]
+pub(super) struct Named<T> {
+    #[serde(default)]
     pub name: String,
+    /// Boxed, so that a long list of empty entries takes little memory.
     #[serde(alias = "context", alias = "cluster", alias = "user", alias = "extension")]
-    entry: T,
+    entry: Option<Box<T>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,9 +53,11 @@ impl Kubeconfig {
     /// Adds a file. As the first of a name is the one that is found, earlier files win.
     pub fn merge(&mut self, content: &[u8], folder: &Path) -> Result<(), BoxError> {
         let mut next: Self = yaml::read(content)?;
-        let clusters = next.clusters.iter_mut().map(|it| &mut it.entry.certificate_authority);
-        let users = next.users.iter_mut().flat_map(|it| it.entry.paths());
-        clusters.flatten().chain(users).for_each(|path| *path = folder.join(&path));
+        let clusters = next.clusters.iter_mut().flat_map(|it| &mut it.entry);
+        let users = next.users.iter_mut().flat_map(|it| &mut it.entry).flat_map(|it| it.paths());
+        for path in clusters.flat_map(|it| &mut it.certificate_authority).chain(users) {
+            *path = folder.join(&path);
+        }
         self.current_context = self.current_context.take().or(next.current_context);
         append(&mut self.contexts, next.contexts)?;
         append(&mut self.clusters, next.clusters)?;
@@ -73,7 +76,7 @@ impl Kubeconfig {
     }
 }
 
-fn append<T: Default>(all: &mut Vec<Named<T>>, next: Vec<Named<T>>) -> Result<(), BoxError> {
+fn append<T>(all: &mut Vec<Named<T>>, next: Vec<Named<T>>) -> Result<(), BoxError> {
     let mut names = HashSet::new();
     if let Some(second) = next.iter().find(|it| !names.insert(&it.name)) {
         return Err(format!("it has two entries named {:?} in one list", second.name).into());
@@ -82,8 +85,8 @@ fn append<T: Default>(all: &mut Vec<Named<T>>, next: Vec<Named<T>>) -> Result<()
     Ok(())
 }
 
-fn find<T: Default>(all: Vec<Named<T>>, name: &str) -> Option<T> {
-    all.into_iter().find(|it| it.name == name).map(|it| it.entry)
+fn find<T>(all: Vec<Named<T>>, name: &str) -> Option<T> {
+    all.into_iter().find(|it| it.name == name)?.entry.map(|it| *it)
 }
 
 impl Cluster {
@@ -109,7 +112,7 @@ impl Cluster {
         let own = self.extensions.iter().find(|it| it.name == "client.authentication.k8s.io/exec");
         let mut cluster = self.with_ca(ca.as_bytes());
         if let (Some(fields), Some(own)) = (cluster.as_object_mut(), own) {
-            fields.insert("config".into(), own.entry.clone());
+            fields.insert("config".into(), json!(own.entry));
         }
         cluster
     }

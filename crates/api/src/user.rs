@@ -14,8 +14,8 @@ use crate::files::text_under;
 use crate::path::escaped;
 use crate::plugin::{Login, Plugin};
 
-/// Far fewer than those at which a `HeaderMap` panics.
-const MOST_HEADERS: usize = 1000;
+/// Each connection buffers them. It also keeps their number below that at which a `HeaderMap` panics.
+const MOST_HEADER_BYTES: usize = 64 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -102,12 +102,13 @@ impl User {
             ("impersonate-uid", self.as_uid.as_slice()),
             ("impersonate-group", &self.as_groups),
         ];
-        let mut headers = HeaderMap::new();
+        let (mut headers, mut bytes) = (HeaderMap::new(), 0);
         for (name, values) in extra.chain(usual.map(|(name, values)| (name.into(), values))) {
-            if headers.len() + values.len() > MOST_HEADERS {
-                return Err("it impersonates with too many groups or extras".into());
-            }
             for value in values {
+                bytes += name.len() + value.len();
+                if bytes > MOST_HEADER_BYTES {
+                    return Err("its token and whom it impersonates take more than 64 KiB".into());
+                }
                 let value = HeaderValue::from_bytes(value.as_bytes()).map_err(
                     |_| "its token or a name to impersonate has a line break or a control character",
                 )?;

@@ -43,7 +43,7 @@ fn approvals(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<()> 
     }
     let config = json!({"version": 1, "hosts": hosts, "issuers": [issuer.entry(CLOUD)]});
     let approver = Approver::command(binary).run(&cluster.admin_kubeconfig());
-    let _approver = approver.fetching_from_loopback().config(config.to_string()).start()?;
+    let _approver = approver.config(config.to_string()).start()?;
     let ca = CertificateDer::from_pem_file(cluster.serving_ca_file())?;
     let authorities = Vec::from_iter(KeyId::of_certificate(&ca));
 
@@ -132,13 +132,12 @@ fn joined_agent(cluster: &Cluster, binary: &Path, table: &mut Table) -> Result<(
     let services = Ec2::new("i-1", "192.0.2.1").start(&issuer)?;
     let config = json!({"version": 1, "issuers": [issuer.entry("aws")]}).to_string();
     let approver = Approver::command(binary).run(&cluster.admin_kubeconfig());
-    let approver = approver.fetching_from_loopback().config(config).start()?;
+    let approver = approver.config(config).start()?;
     cluster.apply(Machine::openshift("ec2").addresses(&["ec2"]).provider_id("aws:///z/i-1"))?;
     cluster.start_signer()?;
     let agent = (disk.agent(install(binary, &disk)?).kubeconfig(&cluster.bootstrap_kubeconfig()?))
         .args(["--node-name=ec2", "--key=aws", "--metadata-url", &services.url])
         .args(["--sts-url", &services.url])
-        .fetching_from_loopback()
         .spawn()?;
     agent.wait_log("is valid until")?;
     table.row("Agent that joins by a token: peak memory", size(usage::peak_memory(agent.pid())?));

@@ -21,13 +21,7 @@ use tpm2_protocol::data::{
     Tpm2bPublic, TpmAlgId, TpmCc, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaNv, TpmsAuthCommand,
     TpmtPublic, TpmuPublicId,
 };
-use tpm2_protocol::frame::{
-    TpmActivateCredentialCommand, TpmActivateCredentialResponse, TpmCreatePrimaryCommand,
-    TpmCreatePrimaryResponse, TpmFlushContextCommand, TpmFlushContextResponse, TpmFrame,
-    TpmNvReadCommand, TpmNvReadPublicCommand, TpmNvReadPublicResponse, TpmNvReadResponse,
-    TpmPolicySecretCommand, TpmPolicySecretResponse, TpmResponse, TpmStartAuthSessionCommand,
-    TpmStartAuthSessionResponse, TpmUnmarshalBody, tpm_marshal_command,
-};
+use tpm2_protocol::frame::{self, TpmFrame, TpmResponse, TpmUnmarshalBody, tpm_marshal_command};
 use tpm2_protocol::{TpmMarshal, TpmResult, TpmWriter};
 
 const ENDORSEMENT: TpmHandle = TpmHandle::new(TpmRh::Endorsement as u32);
@@ -95,7 +89,7 @@ impl Tpm {
     pub fn activate(&mut self, (blob, seed): (&[u8], &[u8])) -> Result<Vec<u8>> {
         let (endorsement, public) = self.endorsement_key()?;
         let (attestation, _) = self.derive(templates::attestation())?;
-        let start = TpmStartAuthSessionCommand {
+        let start = frame::TpmStartAuthSessionCommand {
             handles: [NULL, NULL],
             nonce_caller: [0; 32][..].try_into()?,
             encrypted_salt: Default::default(),
@@ -103,24 +97,25 @@ impl Tpm {
             symmetric: Default::default(),
             auth_hash: TpmAlgId::Sha256,
         };
-        let TpmStartAuthSessionResponse { handles: [session], .. } = self.call(&start, &[])?;
+        let frame::TpmStartAuthSessionResponse { handles: [session], .. } =
+            self.call(&start, &[])?;
         self.loaded.push(session);
-        let policy = TpmPolicySecretCommand {
+        let policy = frame::TpmPolicySecretCommand {
             handles: [ENDORSEMENT, session],
             nonce_tpm: Default::default(),
             cp_hash_a: Default::default(),
             policy_ref: Default::default(),
             expiration: Default::default(),
         };
-        self.call::<TpmPolicySecretResponse>(&policy, &[PASSWORD])?;
-        let activate = TpmActivateCredentialCommand {
+        self.call::<frame::TpmPolicySecretResponse>(&policy, &[PASSWORD])?;
+        let activate = frame::TpmActivateCredentialCommand {
             handles: [attestation, endorsement],
             credential_blob: blob.try_into()?,
             secret: seed.try_into()?,
         };
         let sessions =
             [PASSWORD, if templates::takes_password(&public) { PASSWORD } else { session }];
-        let released: TpmActivateCredentialResponse = self.call(&activate, &sessions)?;
+        let released: frame::TpmActivateCredentialResponse = self.call(&activate, &sessions)?;
         Ok(released.cert_info.to_vec())
     }
 
@@ -131,26 +126,26 @@ impl Tpm {
 
     /// The content of an NV index. `None` if it does not exist or was never written.
     fn stored(&mut self, index: TpmHandle) -> Result<Option<Vec<u8>>> {
-        let found = self.try_call(&TpmNvReadPublicCommand { handles: [index] }, &[])?;
-        let public = found.map(|it: TpmNvReadPublicResponse| it.nv_public.inner);
+        let found = self.try_call(&frame::TpmNvReadPublicCommand { handles: [index] }, &[])?;
+        let public = found.map(|it: frame::TpmNvReadPublicResponse| it.nv_public.inner);
         let Some(public) = public.filter(|it| it.attributes.contains(TpmaNv::WRITTEN)) else {
             return Ok(None);
         };
         let reader = if public.attributes.contains(TpmaNv::AUTHREAD) { index } else { OWNER };
         let (handles, size) = ([reader, index], public.data_size);
-        let read = TpmNvReadCommand { handles, size, offset: 0.into() };
-        Ok(Some(self.call::<TpmNvReadResponse>(&read, &[PASSWORD])?.data.to_vec()))
+        let read = frame::TpmNvReadCommand { handles, size, offset: 0.into() };
+        Ok(Some(self.call::<frame::TpmNvReadResponse>(&read, &[PASSWORD])?.data.to_vec()))
     }
 
     fn derive(&mut self, template: TpmtPublic) -> Result<(TpmHandle, TpmtPublic)> {
-        let create = TpmCreatePrimaryCommand {
+        let create = frame::TpmCreatePrimaryCommand {
             handles: [ENDORSEMENT],
             in_sensitive: Default::default(),
             in_public: Tpm2bPublic { inner: template },
             outside_info: Default::default(),
             creation_pcr: Default::default(),
         };
-        let TpmCreatePrimaryResponse { handles: [key], out_public, .. } =
+        let frame::TpmCreatePrimaryResponse { handles: [key], out_public, .. } =
             self.call(&create, &[PASSWORD])?;
         self.loaded.push(key);
         Ok((key, out_public.inner))
@@ -201,9 +196,9 @@ impl Tpm {
 impl Drop for Tpm {
     fn drop(&mut self) {
         for flush_handle in std::mem::take(&mut self.loaded) {
-            let flush = TpmFlushContextCommand { handles: [], flush_handle };
+            let flush = frame::TpmFlushContextCommand { handles: [], flush_handle };
             // A session that has been used is gone already.
-            let _ = self.call::<TpmFlushContextResponse>(&flush, &[]);
+            let _ = self.call::<frame::TpmFlushContextResponse>(&flush, &[]);
         }
     }
 }

@@ -116,25 +116,17 @@ fn an_expired_id_token_is_refreshed_and_saved() -> Result<()> {
     {
         let path = with(spent, secret)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-        assert_ends(explain(&path).fetching_from_loopback(), 0, "");
+        assert_ends(explain(&path), 0, "");
         let saved = fs::read_to_string(&path)?;
         assert!(saved.contains(next) && saved.contains("colors"), "{saved}");
         assert_eq!(path.metadata()?.permissions().mode() & 0o777, 0o600);
         cluster.kubectl(&["get", "nodes", "--kubeconfig", path.to_str().unwrap()])?;
     }
-    assert_ends(
-        explain(&with("s3cret/1", "")?).fetching_from_loopback(),
-        2,
-        "400 Bad Request invalid_grant",
-    );
+    assert_ends(explain(&with("s3cret/1", "")?), 2, "400 Bad Request invalid_grant");
 
     let lock = cluster.dir().join("changed.kubeconfig.lock");
     fs::write(&lock, "")?;
-    assert_ends(
-        explain(&with("s3cret/3", "")?).fetching_from_loopback(),
-        0,
-        "kubectl may need a new login",
-    );
+    assert_ends(explain(&with("s3cret/3", "")?), 0, "kubectl may need a new login");
     Ok(fs::remove_file(lock)?)
 }
 

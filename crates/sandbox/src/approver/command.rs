@@ -34,7 +34,7 @@ const UNSET: [&str; 15] = [
 ];
 
 /// No cloud's real service may be reached, so each leads to a port on loopback where nothing listens.
-/// An API server's connection does not heed `ALL_PROXY`, and every fetch from an issuer does.
+/// An API server's connection does not heed `ALL_PROXY`, and a fetch does unless it is to loopback.
 const DEAD_ENDS: [&str; 3] = ["NODE_APPROVER_METADATA_URL", "AWS_ENDPOINT_URL_STS", "ALL_PROXY"];
 
 /// An invocation, which can be started any number of times.
@@ -98,11 +98,6 @@ impl ApproverCommand {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));
         self
-    }
-
-    /// Lets it fetch from issuers and STS on 127.0.0.1, and still from no other.
-    pub fn fetching_from_loopback(self) -> Self {
-        self.env("NO_PROXY", "127.0.0.1")
     }
 
     /// Writes `contents` to a file and passes it as `--config`, after all other arguments.

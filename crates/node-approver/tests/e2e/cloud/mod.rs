@@ -12,13 +12,13 @@ use crate::support::*;
 
 fn approver(cluster: &Cluster, config: &Value) -> Result<ApproverCommand> {
     let command = controller_with(cluster, &config.to_string())?;
-    Ok(command.arg("--leader-elect=false").fetching_from_loopback())
+    Ok(command.arg("--leader-elect=false"))
 }
 
 /// An agent on the instance that `services` stands for.
 fn on_instance(agent: ApproverCommand, cloud: &str, services: &Server) -> ApproverCommand {
     let url = services.url.as_str();
-    agent.args(["--key", cloud, "--metadata-url", url, "--sts-url", url]).fetching_from_loopback()
+    agent.args(["--key", cloud, "--metadata-url", url, "--sts-url", url])
 }
 
 fn agent_of(node: &str, disk: &NodeDisk, kubeconfig: &Path) -> ApproverCommand {

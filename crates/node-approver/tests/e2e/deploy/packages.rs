@@ -152,7 +152,6 @@ fn assert_verifies_by_its_cas(image: &Path, cluster: &Cluster) -> Result<()> {
         .args(["run", "--listen={listen}", "--leader-elect=false", "--config=/config.yaml"])
         .env("KUBERNETES_SERVICE_HOST", "api.test")
         .env("KUBERNETES_SERVICE_PORT", cluster.address().port().to_string())
-        .fetching_from_loopback()
         .start()?;
     cluster.apply(Machine::openshift("c").addresses(&["c"]).provider_id("gce://p/z/c"))?;
     let (disk, metadata) = (NodeDisk::new()?, gce_metadata(&issuer, Some("p/z/c/1"))?);

@@ -16,7 +16,7 @@ fn a_cluster_with_bad_credentials_alone_is_not_served() -> Result<()> {
         let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
         plugin(&format!("printf %s '{credential}'"))
     };
-    let extra = serde_json::Map::from_iter((0..2000).map(|key| (format!("k{key}"), json!(["v"]))));
+    let extra = serde_json::Map::from_iter((0..3000).map(|key| (format!("k{key}"), json!(["v"]))));
     let users = [
         (printing(json!({"token": "s3cret\nb"})), "line break"),
         (printing(json!({"clientCertificateData": "s3cret", "clientKeyData": "s3cret"})), "key"),
@@ -26,7 +26,7 @@ fn a_cluster_with_bad_credentials_alone_is_not_served() -> Result<()> {
         (json!({"tokenFile": pipe}), "regular file"),
         (json!({"client-certificate": pipe, "client-key": pipe}), "regular file"),
         (json!({"token": "s3cret", "as": "a\nb"}), "line break"),
-        (json!({"token": "s3cret", "as": "a", "as-user-extra": extra}), "too many"),
+        (json!({"token": "s3cret", "as": "a", "as-user-extra": extra}), "64 KiB"),
         (json!({"auth-provider": {"name": "gcp", "config": {"cmd-path": "false"}}}), "plugin"),
     ];
     let mut files = Vec::new();

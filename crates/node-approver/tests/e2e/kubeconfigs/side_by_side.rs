@@ -63,6 +63,11 @@ fn each_spelling_means_what_it_means_to_kubectl() -> Result<()> {
             rows.push((String::new(), format!("KUBECONFIG={files}"), flags, (*outcome).into()));
         }
 
+        let pod = "KUBECONFIG=missing;KUBERNETES_SERVICE_PORT=$PORT;KUBERNETES_SERVICE_HOST";
+        for host in &NAMES[3..] {
+            rows.push((String::new(), format!("{pod}={host}"), "", "bob".into()));
+        }
+
         let mut wrong = Vec::new();
         for (text, variables, flags, expected) in rows {
             let outcomes = stage.outcomes(&text, &variables, flags)?;
@@ -75,6 +80,9 @@ fn each_spelling_means_what_it_means_to_kubectl() -> Result<()> {
             let outcomes = stage.outcomes(&text(cluster, user), "KUBECONFIG=sub/row", "")?;
             assert_eq!(outcomes.map(|(outcome, _)| outcome), ["fails", ours], "{cluster} {user}");
         }
+        // A proxy that is set for issuers must not cut a pod off from its cluster.
+        let outcomes = stage.outcomes("", &format!("{pod}={};HTTPS_PROXY=$HTTP", NAMES[0]), "")?;
+        assert_eq!(outcomes.map(|(outcome, _)| outcome), ["bob by http", "bob"]);
         Ok(())
     })
 }
@@ -188,6 +196,11 @@ impl Stage {
         ] {
             fs::write(name, self.fill(text))?;
         }
+        // The lab has a /run of its own.
+        let account = Path::new("/run/secrets/kubernetes.io/serviceaccount");
+        fs::create_dir_all(account)?;
+        fs::copy("sub/bob", account.join("token"))?;
+        fs::copy("sub/ca.crt", account.join("ca.crt"))?;
         fs::write("sub/plugin", PLUGIN)?;
         Ok(fs::set_permissions("sub/plugin", fs::Permissions::from_mode(0o755))?)
     }
