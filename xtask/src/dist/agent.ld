@@ -3,10 +3,10 @@
  * the end, by words in its functions' names. A word that stops matching only costs memory. */
 SECTIONS {
   .text.not_idle : {
-    /* The API client, and what kube brings with it */
-    *(.text.*node_approver_api* .text.*kube_* .text.*k8s_openapi* .text.*futures* .text.*tower*)
+    /* The API client */
+    *(.text.*node_approver_api* .text.*futures* .text.*tower*)
     *(.text.*hyper* .text.*http* .text.*N6rustls* .text.*rustls..* .text.*webpki*)
-    *(.text.*jsonpath* .text.*pest* .text.*regex* .text.*aho_corasick* .text.*memchr*)
+    *(.text.*regex* .text.*aho_corasick* .text.*memchr*)
     /* JSON and YAML */
     *(.text.*serde* .text.*granit_parser* .text.*annotate_snippets* .text.*encoding_rs*)
     /* Proofs and new keys */
