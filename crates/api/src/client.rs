@@ -161,7 +161,7 @@ impl Api {
         let exchange = async {
             self.collect(self.check(self.ask_started_server(path).await?).await?.into_body()).await
         };
-        self.within(Instant::now(), self.read_deadline(deadline), exchange).await
+        self.within(Instant::now(), self.read_deadline(deadline), Box::pin(exchange)).await
     }
 
     /// Decodes an answer of this server's.
@@ -187,14 +187,15 @@ impl Api {
             let _turn = self.connections.permit().await;
             self.collect(self.respond(method, path, body).await?.into_body()).await
         };
-        self.within(Instant::now(), deadline, exchange).await
+        self.within(Instant::now(), deadline, Box::pin(exchange)).await
     }
 
     pub(super) fn read_deadline(&self, usual: Duration) -> Duration {
         self.transport.overrides.request_timeout.unwrap_or(usual)
     }
 
-    /// Fails `work` once `deadline` has passed since `start`.
+    /// Fails `work` once `deadline` has passed since `start`. Callers box a request, so that a task
+    /// is small while it has none under way.
     pub(super) async fn within<T>(
         &self,
         start: Instant,
@@ -209,7 +210,7 @@ impl Api {
 
     /// Sends a GET, and returns the unread body of a successful answer.
     pub(super) async fn stream(&self, path: &str, deadline: Duration) -> Result<Body> {
-        let response = self.respond(Method::GET, path, Bytes::new());
+        let response = Box::pin(self.respond(Method::GET, path, Bytes::new()));
         self.within(Instant::now(), deadline, response).await.map(Response::into_body)
     }
 

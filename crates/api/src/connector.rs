@@ -29,8 +29,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 /// Shorter than the idle timeout of common load balancers, which drop connections silently.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-/// Each connection keeps its read buffer, and hyper would let it grow to 400 KiB.
-const READ_BUFFER: usize = 64 * 1024;
 const SOCKS_PORT: u16 = 1080;
 
 /// Publishes the names on the certificates that TLS has verified. `None` until there is one.
@@ -82,12 +80,13 @@ pub(super) fn route(
     Ok(Connector::new(tunnel.map_err(BoxError::from)))
 }
 
-/// The server's certificate must be for `name`.
+/// The server's certificate must be for `name`, and an answer's headers must fit into `read_buffer`.
 pub(super) fn client(
     route: Connector<Stream>,
     tls: ClientConfig,
     name: &str,
     names: NamesSender,
+    read_buffer: usize,
 ) -> Result<Client, BoxError> {
     let name = ServerName::try_from(name.to_owned()).map_err(|_| "its server's name is invalid")?;
     let name = Arc::new(hyper_rustls::FixedServerNameResolver::new(name));
@@ -102,6 +101,6 @@ pub(super) fn client(
     Ok(legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
-        .http1_max_buf_size(READ_BUFFER)
+        .http1_read_buf_exact_size(read_buffer)
         .build(Connector::new(connector)))
 }

@@ -48,7 +48,7 @@ impl Fetcher {
         let proxy = proxy::from_environment(url, Some("all_proxy")).filter(|_| self.proxy);
         let route = route(proxy.as_deref(), trust, self.may_dial)?;
         let tls = trust.for_url(url).client(None)?;
-        let client = client(route, tls, host_of(url), NamesSender::default())?;
+        let client = client(route, tls, host_of(url), NamesSender::default(), 64 << 10)?;
         let response = client.request(request.map(Into::into)).await?;
         let (head, body) = response.into_parts();
         let body = Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes();

@@ -19,6 +19,8 @@ use crate::tls::{Trust, certificates};
 use crate::{kubeconfig, oidc};
 
 const USER_AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
+/// Each connection keeps its read buffer, and a fleet has thousands.
+const READ_BUFFER: usize = 8 << 10;
 
 pub(super) struct Transport {
     client: Client,
@@ -71,7 +73,13 @@ impl Transport {
         let identity = login.certificate.as_deref().zip(login.key.as_deref().or(Some("")));
         let name = cluster.tls_server_name.as_deref().unwrap_or(host_of(&url));
         Ok(Self {
-            client: client(route, trust.for_url(&url).client(identity)?, name, names.clone())?,
+            client: client(
+                route,
+                trust.for_url(&url).client(identity)?,
+                name,
+                names.clone(),
+                READ_BUFFER,
+            )?,
             headers,
             server: url.to_string().trim_end_matches('/').to_owned(),
             url,
