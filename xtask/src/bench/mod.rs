@@ -50,7 +50,7 @@ enum Part {
     Cluster,
     /// Client renewals under the gate, against the same client
     Renewals,
-    /// `nodes` on a real control plane, against the bare lists
+    /// `nodes` and the controller's start on a real control plane, against the bare lists
     Nodes,
     /// Commands and a scrape with one rule for each node, against a tenth of the nodes
     Rules,

@@ -142,7 +142,7 @@ impl Manager {
                 Some(call) = calls.recv() => self.answer(call),
                 () = sleep_until(forecast_at) => self.renewals.advance(self.controller.engine()),
                 _ = trouble_checks.tick() => {
-                    if let (Some(audit), Some(existing)) = (&self.audit, self.controller.certificates()) {
+                    if let Some(audit) = &self.audit && let Some(existing) = self.controller.certificates() {
                         audit.retain(&existing);
                     }
                     let lasting = persistence.filter(self.trouble(), Instant::now());

@@ -14,23 +14,29 @@ const MARGIN: usize = 1024;
 
 /// Side by side, in pages of JSON, as the approver fetches them.
 pub fn bare_time(stage: &Stage) -> Result<Duration> {
+    let start = Instant::now();
+    in_parallel(&lists(), |list| fetch(&stage.as_approver, list))?;
+    Ok(start.elapsed())
+}
+
+/// The Nodes, the Machines and the records, one list after another.
+pub fn single_times(stage: &Stage) -> Result<Vec<Duration>> {
+    let time = |list: &String| {
+        let start = Instant::now();
+        fetch(&stage.as_approver, list).map(|()| start.elapsed())
+    };
+    lists().iter().take(3).map(time).collect()
+}
+
+fn lists() -> [String; 4] {
     let machines = resource::Resource { namespace: None, ..resource::OPENSHIFT_MACHINES };
     let maps = resource::CONFIG_MAPS.within(Cluster::NAMESPACE);
-    let lists = [
+    [
         format!("{}?{PAGE}", resource::NODES.path()),
         format!("{}?{PAGE}", machines.path()),
         format!("{}?{PAGE}&labelSelector={}%3Dtrue", maps.path(), record::LABEL),
         format!("{}?{PAGE}", resource::CSRS.path()),
-    ];
-    let start = Instant::now();
-    in_parallel(&lists, |list| fetch(&stage.as_approver, list))?;
-    Ok(start.elapsed())
-}
-
-pub fn nodes_time(stage: &Stage) -> Result<Duration> {
-    let start = Instant::now();
-    fetch(&stage.as_approver, &format!("{}?{PAGE}", resource::NODES.path()))?;
-    Ok(start.elapsed())
+    ]
 }
 
 fn fetch(api: &Api, list: &str) -> Result<()> {

@@ -54,8 +54,6 @@ struct Samples {
     small_latency: Vec<Duration>,
     latency: Vec<Duration>,
     bursts: Vec<Duration>,
-    /// For the floor, the bare lists.
-    starts: Vec<Duration>,
 }
 
 #[derive(Default)]
@@ -125,7 +123,6 @@ pub fn measure(binary: &Path, nodes: u32) -> Result<Table> {
         match contender {
             Contender::Floor => {
                 announce("the floor's turn");
-                figures.floor.starts.push(listing::bare_time(&stage)?);
                 Turn::floor(&stage)?.then(|turn| figures.floor_turn(turn))?;
             }
             Contender::Product => {
@@ -158,7 +155,6 @@ impl Figures {
     }
 
     fn product_turn(&mut self, stage: &Stage, turn: &mut Turn) -> Result<()> {
-        self.product.starts.push(turn.first_approval);
         let (latencies, effort) = latencies_and_effort(turn)?;
         self.product.latency.extend(latencies);
         self.effort.push(effort);

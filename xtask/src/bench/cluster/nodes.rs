@@ -1,4 +1,4 @@
-//! `nodes` against the bare lists of what it reads.
+//! `nodes`, and the controller's start, against the bare lists of what they read.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::stage::Stage;
+use super::turn::Turn;
 use super::{Contender, ORDER, listing};
 use crate::bench::report::{Table, count, median, time};
 
@@ -18,23 +19,37 @@ pub fn measure(binary: &Path, nodes: u32) -> Result<Table> {
     stage.store_records()?;
     // The first list meets cold caches.
     listing::bare_time(&stage)?;
-    let (mut lists, mut nodes_alone, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut lists, mut singles, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut starts, mut efforts) = (Vec::new(), Vec::new());
     for contender in ORDER.repeat(3) {
         match contender {
             Contender::Floor => {
                 lists.push(listing::bare_time(&stage)?);
-                nodes_alone.push(listing::nodes_time(&stage)?);
+                singles.push(listing::single_times(&stage)?);
             }
-            Contender::Product => runs.push(run(binary, &stage)?),
+            Contender::Product => {
+                runs.push(run(binary, &stage)?);
+                let turn = Turn::product(&stage)?;
+                starts.push(turn.first_approval);
+                efforts.push(turn.start_effort);
+                turn.then(|_| Ok(()))?;
+            }
         }
     }
-    let (lists, taken) = (median(&lists), median(&runs));
-    let mut table = Table::new("Seeing ahead");
+    let (lists, taken, start) = (median(&lists), median(&runs), median(&starts));
+    let mut table = Table::new("Reading a cluster");
     table
         .row(format!("`nodes --no-handshakes` on {} nodes", count(nodes)), time(taken))
         .baseline(format!("{} to list them, their Machines and their records", time(lists)))
         .at_most(TARGET, taken.div_duration_f64(lists));
-    table.row("The Nodes' list alone", time(median(&nodes_alone)));
+    table
+        .row("Start to first approval", time(start))
+        .baseline(format!("its own processor time: {}", time(median(&efforts))))
+        .at_most(0.7, start.div_duration_f64(lists));
+    for (index, kind) in ["Nodes", "Machines", "records"].iter().enumerate() {
+        let times = Vec::from_iter(singles.iter().filter_map(|it| it.get(index).copied()));
+        table.row(format!("The bare list of {kind} alone"), time(median(&times)));
+    }
     Ok(table)
 }
 

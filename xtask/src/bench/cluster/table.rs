@@ -45,7 +45,6 @@ impl Figures {
         compare("Latency against cluster size", latency, &small, small_latency, 1.2);
         compare("Its own processor time for one", &self.effort, &small, &self.small_effort, 1.2);
         compare("Machine updated to approved", &self.machine_updates, "floor", &floor.latency, 2.0);
-        compare("Start to first approval", &product.starts, "bare lists", &floor.starts, 1.5);
         compare(&behind, &junk.behind, "quiet", &junk.quiet, 2.0);
         compare("Latency behind the flood", &self.flood.latency, "quiet", &junk.quiet, 2.0);
 

@@ -10,6 +10,7 @@ use super::floor::Floor;
 use super::observer::{Milestone, Observer};
 use super::stage::{Prepared, Stage, in_parallel};
 use crate::bench::fleet::Member;
+use crate::bench::usage::processor_time;
 
 /// Unmeasured requests at the start of a turn, which open connections on both sides.
 const WARM_UP: u32 = 32;
@@ -29,6 +30,8 @@ pub struct Turn<'a> {
     pub load: fn(&Member) -> Csr,
     /// From the start of the approver's process to its approval of a waiting request.
     pub first_approval: Duration,
+    /// The approver's own processor time until then.
+    pub start_effort: Duration,
 }
 
 impl<'a> Turn<'a> {
@@ -41,6 +44,7 @@ impl<'a> Turn<'a> {
             runner,
             load: Member::serving_request,
             first_approval: Duration::ZERO,
+            start_effort: Duration::ZERO,
         };
         turn.burst(WARM_UP)?;
         Ok(turn)
@@ -54,6 +58,7 @@ impl<'a> Turn<'a> {
         let approver = stage.command.spawn()?;
         let approved = observer.wait(&waiting.name, Milestone::Approved);
         let first_approval = approved.with_context(|| log_of(&approver))? - start;
+        let start_effort = processor_time(approver.pid())?;
         approver.wait_ready()?;
         let mut turn = Self {
             stage,
@@ -61,6 +66,7 @@ impl<'a> Turn<'a> {
             runner: Runner::Product(approver),
             load: Member::serving_request,
             first_approval,
+            start_effort,
         };
         turn.burst(WARM_UP)?;
         Ok(turn)

@@ -20,7 +20,6 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tracing::Instrument;
 
 use self::checkpoint::{Checkpoint, Line, SHUTDOWN_GRACE, Store, push};
 use self::output::Output;
@@ -52,11 +51,12 @@ impl AuditLog {
     ) -> ClusterAudit {
         // Approvers side by side have a log each.
         let lease = options.leader_election.as_ref().map_or(DEFAULT_LEASE, |it| &it.name);
+        let budget = api.budget().clone();
         let store =
             Store { api, namespace: options.namespace.clone(), name: format!("{lease}-audit") };
         let checkpoint =
             Checkpoint::new(self.0.clone(), leadership, (!options.dry_run).then_some(store));
-        let keeping = JoinSet::from_iter([checkpoint.clone().keep().in_current_span()]);
+        let keeping = JoinSet::from_iter([budget.meter(checkpoint.clone().keep())]);
         ClusterAudit { queue: self.0.clone(), checkpoint, keeping }
     }
 
