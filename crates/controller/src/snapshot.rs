@@ -8,7 +8,7 @@ use node_approver_api::{Api, ApiError, Collection, DEADLINE, Discovery, Resource
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, ObjectKey, Source};
+use node_approver_core::model::{Answer, Csr, Lookup, Node, Source};
 use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 use tokio::sync::watch::channel;
@@ -56,9 +56,7 @@ pub async fn look_ahead(api: &Api, engine: &mut Engine, observed: &Observations,
     let wanted = |engine: &mut Engine| {
         let mut wanted = engine.take_lookups();
         let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
-        wanted.extend(
-            nodes.filter_map(|node| Forecast::of(engine, node, now)).flat_map(|it| it.wants),
-        );
+        wanted.extend(nodes.filter_map(|it| Forecast::of(engine, it, now)).flat_map(|it| it.wants));
         wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
         wanted
     };
@@ -94,18 +92,15 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
     let cluster = ClusterView::new(engine, &log, &observed, now);
     let nodes = Vec::from_iter(engine.facts().nodes().filter(|node| cluster.may_be_silent(node)));
     let answer = |node: &Node, lease| Answer::Heartbeat { node: node.name.clone(), lease };
+    let lease = |json: &[u8]| objects::key(json, false).ok().zip(objects::heartbeat(json).ok());
+    let leases = Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE));
     if nodes.len() > LEASES_AT_ONCE
-        && let Ok(all) = node_leases(api).await
+        && let Ok::<HashMap<_, _>, _>(all) = api.read_all(leases, lease).await
     {
         return nodes.iter().map(|it| answer(it, Ok(all.get(it.name.as_str()).copied()))).collect();
     }
     let reads = stream::iter(nodes).map(|node| heartbeat(api.clone(), node.name.clone()));
     reads.buffer_unordered(LEASES_AT_ONCE).collect().await
-}
-
-async fn node_leases(api: &Api) -> Result<HashMap<ObjectKey, Heartbeat>, ApiError> {
-    let lease = |json: &[u8]| objects::key(json, false).ok().zip(objects::heartbeat(json).ok());
-    api.read_all(Resource::LEASES.collection(Some(NODE_LEASE_NAMESPACE)), lease).await
 }
 
 /// What the Nodes and hosts say just now, for a command that has been watching them.
@@ -125,10 +120,11 @@ pub async fn statuses(api: &Api, config: &Config) -> Messages {
 }
 
 /// Adds the Nodes' warnings, as far as the user may read them. If something is amiss, also the
-/// hosts' warnings and the bootstrap tokens.
+/// hosts' Events and the bootstrap tokens.
 pub async fn add_events(api: &Api, messages: &mut Messages, is_amiss: bool) {
     for kind in EVENT_KINDS.into_iter().filter(|it| is_amiss || *it == "Node") {
-        let warnings = format!("type=Warning,involvedObject.kind={kind}");
+        let only = if kind == "NodeClaim" { "" } else { ",type=Warning" };
+        let warnings = format!("involvedObject.kind={kind}{only}");
         note_all(api, messages, "Event", Resource::EVENTS.collection(None).fields(&warnings)).await;
     }
     let secrets = Resource::v1("", "secrets").collection(Some("kube-system"));

@@ -9,11 +9,9 @@ mod forecast;
 pub mod lineage;
 mod reason;
 mod source;
-mod wording;
 
 pub use approval::{approval_message, describe_witness, grounds};
 pub use diagnose::{RequestLog, describe_condition};
 pub use forecast::Forecast;
-pub use reason::{MAX_EXPIRATION_SECONDS, record_error, remedies};
+pub use reason::{Explain, MAX_EXPIRATION_SECONDS, record_error, remedies};
 pub use source::{IN_ANOTHER_CLUSTER, source_problem};
-pub use wording::Explain;

@@ -7,7 +7,10 @@ use std::sync::{Arc, Mutex};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use node_approver_core::model::Source;
-use node_approver_explain::diagnose::{Messages, ObjectMessages, Trouble};
+use node_approver_explain::diagnose::Messages;
+use node_approver_explain::diagnose::Trouble::{
+    self, NoNetwork, Other, StartupTaint, Uninitialized,
+};
 use node_approver_types::text::{clipped, quoted};
 use serde_json::Value;
 
@@ -24,31 +27,12 @@ const ERRORS: [&str; 4] = [
 ];
 
 /// The words by which a taint says that it should go once the node is set up.
-const STARTUP_WORDS: [&str; 6] =
-    ["initializ", "unregistered", "not-ready", "notready", "startup", "readiness."];
+const STARTUP: &str = "initializ unregistered not-ready notready startup readiness.";
 /// The words by which a Node's condition, the kubelet's or a problem detector's, names a trouble.
-const TROUBLE_WORDS: [&str; 8] = [
-    "Pressure",
-    "Unavailable",
-    "Problem",
-    "Unhealthy",
-    "Deadlock",
-    "Frequent",
-    "Corrupt",
-    "Readonly",
-];
+const TROUBLES: &str = "Pressure Unavailable Problem Unhealthy Deadlock Frequent Corrupt Readonly";
 /// The words by which a host's condition names a step towards a node. Others are false all the time.
-const STEP_WORDS: [&str; 9] = [
-    "Ready",
-    "Healthy",
-    "Succeeded",
-    "Exists",
-    "Creat",
-    "Launched",
-    "Registered",
-    "Initialized",
-    "Provisioned",
-];
+const STEPS: &str =
+    "Ready Healthy Succeeded Exists Creat Launched Registered Initialized Provision";
 
 /// Filled by the tasks that list the sources, so that nothing is listed twice.
 #[derive(Clone, Default)]
@@ -90,42 +74,52 @@ pub fn note(messages: &mut Messages, kind: &str, json: &[u8], is_dump: bool) -> 
         messages.tokens.get_or_insert_default().insert((expiry, clipped(name)));
         return Some(());
     }
-    let it = entry(messages, kind, object.get("metadata")?);
-    status(it, object, kind == "Node");
-    let labels = object.pointer("/metadata/labels").unwrap_or(&Value::Null);
-    it.cluster = clipped(text(labels, "/cluster.x-k8s.io~1cluster-name"));
-    let has_role = |role: &&str| labels.get(format!("node-role.kubernetes.io/{role}")).is_some();
+    let it = messages.objects.entry(shown(kind, object.get("metadata")?)).or_default();
+    let mut said = status(object, kind == "Node");
+    it.trouble = said.iter().filter_map(|(trouble, ..)| *trouble).min();
+    let mut seen = HashSet::from([""]);
+    said.retain(|(.., words)| seen.insert(words));
+    said.truncate(MOST_QUOTES);
+    it.status = said.into_iter().map(|(_, lead, words)| lead + &quoted(words)).collect();
+
+    let label = |key: String| object.pointer("/metadata/labels")?.get(key)?.as_str();
+    it.cluster = label("cluster.x-k8s.io/cluster-name".into()).map(clipped).unwrap_or_default();
+    let has_role = |role: &&str| label(format!("node-role.kubernetes.io/{role}")).is_some();
     it.is_control_plane = ["control-plane", "controlplane", "master", "etcd"].iter().any(has_role);
+    it.is_k3s = has_any(text(object, "/spec/providerID"), "k3s:// rke2://")
+        || has_any(text(object, "/status/nodeInfo/kubeletVersion"), "k3s rke2");
     it.is_redacted = is_dump && items(object, "/status/addresses").iter().any(is_redacted);
     let uuid = clipped(text(object, "/status/nodeInfo/systemUUID"));
     it.system_uuid = Some(uuid).filter(|it| !it.is_empty() && !it.contains(['x', '*']));
-    let uuid = it.system_uuid.clone()?;
-    messages.systems.entry(uuid).or_default().extend(name.parse().ok());
+    messages.systems.entry(it.system_uuid.clone()?).or_default().extend(name.parse().ok());
     Some(())
 }
 
-fn entry<'m>(messages: &'m mut Messages, kind: &str, id: &Value) -> &'m mut ObjectMessages {
-    let key = match (text(id, "/namespace"), text(id, "/name")) {
+/// As a Node or a host is shown.
+fn shown(kind: &str, id: &Value) -> String {
+    match (text(id, "/namespace"), text(id, "/name")) {
         (namespace, name) if namespace.is_empty() || kind == "Node" => format!("{kind} {name}"),
         (namespace, name) => format!("{kind} {namespace}/{name}"),
-    };
-    messages.objects.entry(key).or_default()
+    }
 }
 
-fn status(messages: &mut ObjectMessages, object: &Value, is_node: bool) {
-    let has = |text: &str, words: &[&str]| words.iter().any(|it| text.contains(it));
-    // Each with the trouble that it shows, the words that lead up to it, and its own.
-    let mut said =
-        Vec::from(ERRORS.map(|path| (Some(Trouble::Other), String::new(), text(object, path))));
+fn has_any(text: &str, words: &str) -> bool {
+    words.split(' ').any(|word| text.contains(word))
+}
+
+/// What is not as it should be: the trouble that each shows, our words to lead up to it, and its own.
+fn status(object: &Value, is_node: bool) -> Vec<(Option<Trouble>, String, &str)> {
+    let errors = ERRORS.iter().map(|path| text(object, path)).filter(|it| !it.is_empty());
+    let mut said = Vec::from_iter(errors.map(|it| (Some(Other), String::new(), it)));
     if text(object, "/status/lastOperation/state") != "Successful" {
         said.push((None, String::new(), text(object, "/status/lastOperation/description")));
     }
     for key in items(object, "/spec/taints").iter().map(|it| text(it, "/key")) {
         let trouble = match key {
-            "node.cloudprovider.kubernetes.io/uninitialized" => Some(Trouble::Uninitialized),
+            "node.cloudprovider.kubernetes.io/uninitialized" => Some(Uninitialized),
             "node.cloudprovider.kubernetes.io/shutdown" => None,
-            _ if has(key, &STARTUP_WORDS) && key != "node.kubernetes.io/not-ready" => {
-                Some(Trouble::StartupTaint)
+            _ if has_any(key, STARTUP) && key != "node.kubernetes.io/not-ready" => {
+                Some(StartupTaint)
             }
             _ => continue,
         };
@@ -133,34 +127,20 @@ fn status(messages: &mut ObjectMessages, object: &Value, is_node: bool) {
     }
     let paths = ["/status/providerStatus/conditions", "/status/conditions"];
     for it in paths.iter().flat_map(|path| items(object, path)) {
-        let [kind, state, reason, message] =
-            ["/type", "/status", "/reason", "/message"].map(|key| text(it, key));
-        let trouble = match state == "True" {
-            true if kind == "NetworkUnavailable" => Some(Trouble::NoNetwork),
-            true if is_node && has(kind, &TROUBLE_WORDS) => Some(Trouble::Other),
-            false if kind == "Ready" || (is_node && kind.ends_with("Ready")) => {
-                Some(Trouble::Other)
-            }
-            false
-                if !is_node
-                    && (has(kind, &STEP_WORDS)
-                        || it.get("severity").is_some_and(|it| it == "Error")) =>
-            {
-                None
-            }
+        let [kind, state, reason] = ["/type", "/status", "/reason"].map(|key| text(it, key));
+        let trouble = match (state == "True", is_node) {
+            (true, _) if kind == "NetworkUnavailable" => Some(NoNetwork),
+            (true, true) if has_any(kind, TROUBLES) => Some(Other),
+            (false, _) if kind == "Ready" || (is_node && kind.ends_with("Ready")) => Some(Other),
+            (false, false) if has_any(kind, STEPS) || text(it, "/severity") == "Error" => None,
             _ => continue,
         };
-        said.push(match message {
+        said.push(match text(it, "/message") {
             "" => (trouble, clipped(&format!("{kind}={state}: ")), reason),
-            _ => (trouble, clipped(&format!("{kind}={state} ({reason}): ")), message),
+            message => (trouble, clipped(&format!("{kind}={state} ({reason}): ")), message),
         });
     }
-    let mut seen = HashSet::from([""]);
-    messages.trouble =
-        said.iter().filter(|it| !(it.1.is_empty() && it.2.is_empty())).filter_map(|it| it.0).min();
-    said.retain(|(.., words)| seen.insert(words));
-    let quotes = said.into_iter().take(MOST_QUOTES).map(|(_, lead, words)| lead + &quoted(words));
-    messages.status = quotes.collect();
+    said
 }
 
 /// Support tools put stars or a word in place of an address, or an x for each of its characters.
@@ -178,12 +158,16 @@ fn event(messages: &mut Messages, event: &Value) -> Option<()> {
     let time = |keys: &[&str]| field(keys)?.as_str()?.parse::<Timestamp>().ok();
     let (about, reason) = (field(&["involvedObject", "regarding"])?, text(event, "/reason"));
     let (kind, message) = (text(about, "/kind"), field(&["message", "note"])?.as_str()?);
+    let key = shown(EVENT_KINDS.iter().find(|it| **it == kind)?, about);
+    // Karpenter reports these two steps of each NodeClaim.
+    if kind == "NodeClaim" && ["Launched", "Registered"].contains(&reason) {
+        *messages.launches.entry(key.clone()).or_default() |= reason == "Registered";
+    }
     // Every kubelet reports an invalid disk capacity as it starts.
-    let is_telling = text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity";
-    (is_telling && EVENT_KINDS.contains(&kind)).then_some(())?;
+    (text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity").then_some(())?;
     let last = time(&["lastTimestamp", "deprecatedLastTimestamp", "eventTime"])?;
     let first = time(&["firstTimestamp", "deprecatedFirstTimestamp"]).filter(|it| *it < last);
-    let (it, boot) = (entry(messages, kind, about), message.split_once("boot id: "));
+    let (it, boot) = (messages.objects.entry(key).or_default(), message.split_once("boot id: "));
     it.boots.extend(boot.zip(first).map(|((_, boot), first)| (clipped(boot), first, last)));
     it.events.insert((last, format!("{}: {}", clipped(reason), quoted(message))));
     (it.events.len() > MOST_QUOTES).then(|| it.events.pop_first()).map(drop)

@@ -64,9 +64,8 @@ fn wide_rule(rule: &Rule, number: usize) -> Option<Finding> {
         && (!rule.must_resolve || range.is_some());
     // With `ipsFrom: dns`, a wide range is harmless unless the node may also choose any name.
     let range = range.filter(|_| rule.ips_from != IpsFrom::Dns || has_any_name);
-    let names = has_any_name.then(|| "DNS names in any domain".to_owned());
-    let what: Vec<_> =
-        names.into_iter().chain(range.map(|it| format!("any address in {it}"))).collect();
+    let mut what = Vec::from_iter(has_any_name.then(|| "DNS names in any domain".to_owned()));
+    what.extend(range.map(|it| format!("any address in {it}")));
     let message = format!("rule {number} gives a node {} on its own word", what.join(" and "));
     let remedy = "Tie the names to the node, as in `dnsNames: ['{node}']`, and narrow ipRanges to the \
                   nodes' networks.";

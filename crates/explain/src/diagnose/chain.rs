@@ -32,12 +32,8 @@ impl State {
     }
 }
 
-pub(super) fn broken(
-    code: FindingCode,
-    message: impl Into<String>,
-    fix: impl Into<Remedy>,
-) -> State {
-    State::Broken(Finding::new(code, message, fix))
+pub(super) fn broken(code: FindingCode, what: impl Into<String>, fix: impl Into<Remedy>) -> State {
+    State::Broken(Finding::new(code, what, fix))
 }
 
 #[derive(Debug, Clone)]
@@ -65,10 +61,9 @@ impl Chain {
 
     /// `None` if the kubelet could not be probed, and nothing else tells.
     pub fn serves(&self) -> Option<bool> {
-        let last = [Link::Trusted, Link::Reachable, Link::Authorized].map(|it| self.state(it));
-        let is_broken = |state: &&State| matches!(state, State::Broken(_));
-        let is_broken = last.iter().chain([&self.state(Link::Presented)]).any(is_broken);
-        let is_seen = last.iter().any(|it| matches!(it, State::Holds | State::Warns(_)));
+        let from = |link: Link| self.links.iter().skip(link as usize);
+        let is_broken = from(Link::Presented).any(|it| matches!(it, State::Broken(_)));
+        let is_seen = from(Link::Trusted).any(|it| matches!(it, State::Holds | State::Warns(_)));
         (is_broken || is_seen).then_some(!is_broken)
     }
 
@@ -82,7 +77,7 @@ pub(super) struct NodeView<'a> {
     pub cluster: &'a ClusterView<'a>,
     pub name: &'a NodeName,
     pub node: Option<&'a Node>,
-    pub machine: Option<&'a Arc<Host>>,
+    pub machine: Option<&'a Host>,
     pub probe: &'a Probe,
     pub is_silent: bool,
     /// Whether a bootstrap request is held because its Node exists and is silent.
@@ -102,8 +97,8 @@ impl<'a> NodeView<'a> {
             cluster,
             name,
             node,
-            machine: cluster.machines().get(name).and_then(|it| it.first()),
-            probe: cluster.probe(name),
+            machine: cluster.survey.machines.get(name).and_then(|it| it.first().copied()),
+            probe: cluster.observed.probes.get(name).unwrap_or(&cluster.observed.unprobed),
             is_silent: node.is_some_and(|node| cluster.is_silent(node)),
             is_locked_out: requests.iter().any(|(_, verdict)| is_lockout(verdict)),
             needs_client: true,
@@ -112,14 +107,15 @@ impl<'a> NodeView<'a> {
         };
         if let Some(node) = node {
             // A certificate that is valid on record may have been lost, if the node is silent and asks.
-            let is_answered = !cluster.unissued.contains_key(&(name, Client))
+            let is_answered = !view.is_unissued(Client)
                 && view.is_just_issued(Client)
                 && requests.iter().all(|(it, _)| view.has_had_since(Client, it.created));
             let is_asking = view.is_locked_out || cluster.is_being_admitted(name);
             let is_quiet = cluster.now >= cluster.liveness(node).silent_from;
             view.needs_client = (view.is_silent || (is_quiet && is_asking)) && !is_answered;
             view.distrust = view.find_distrust(node).or_else(|| view.fault_on_record(node));
-            view.silence = view.find_silence(node).filter(|_| view.needs_client && !is_asking);
+            let is_unexplained = view.is_silent && view.needs_client && !is_asking;
+            view.silence = is_unexplained.then(|| view.find_silence(node));
         }
         view
     }
@@ -128,13 +124,14 @@ impl<'a> NodeView<'a> {
         if let Some(silence) = self.silence.as_ref().filter(|it| it.link == Some(link)) {
             return State::Broken(silence.clone());
         }
+        let joined = || State::holds_if(self.has_joined());
         match (link, self.node) {
             (Link::Machine, _) => self.machine_runs(),
-            (Link::ReachesApi, _) => self.reaches_api(),
-            (Link::ClientRequest, _) => State::holds_if(self.is_heard()),
+            (Link::ReachesApi, _) => State::holds_if(self.is_heard()),
+            (Link::ClientRequest, _) => self.asks_to_join(),
             (Link::ClientApproved, _) => self.approved(Client),
             (Link::ClientIssued, _) => self.issued(Client),
-            (Link::ClientInUse, _) => self.uses_client_certificate(),
+            (Link::ClientInUse, _) => self.repeats(Client).unwrap_or(joined()),
             (Link::Node, None) => self.registers(),
             (Link::Node, Some(node)) => self.is_one_machine(node),
             (Link::Heartbeat, Some(_)) => State::holds_if(!self.is_silent),
@@ -207,8 +204,12 @@ impl<'a> NodeView<'a> {
 
     /// Its last certificate of this kind that is on record, even if it has no Node yet.
     pub fn last(&self, kind: Kind) -> Option<Lifetime> {
-        let early = self.cluster.unregistered.get(self.name).filter(|_| kind == Client);
+        let early = self.cluster.survey.unregistered.get(self.name).filter(|_| kind == Client);
         self.node.map_or(early.copied(), |node| self.cluster.facts.lifetime(node, kind))
+    }
+
+    pub fn is_unissued(&self, kind: Kind) -> bool {
+        self.cluster.unissued.contains_key(&(self.name, kind))
     }
 
     pub fn has_valid(&self, kind: Kind) -> bool {

@@ -8,7 +8,6 @@ pub const STATUS_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 pub(super) const LONG_SILENCE: SignedDuration = SignedDuration::from_secs(340);
 /// A kubelet that has its client certificate creates its Node within this time.
 pub(super) const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
-
 /// Of the Nodes that list one address, which may be thousands.
 pub(super) const MOST_COMPARED: usize = 16;
 
@@ -24,25 +23,8 @@ pub struct ClusterView<'a> {
     pub requests: BTreeMap<(Option<&'a NodeName>, Kind), Vec<RequestVerdict<'a>>>,
     /// When the oldest request that still waits for the signer was approved.
     pub unissued: HashMap<(&'a NodeName, Kind), Timestamp>,
-    /// The client certificates of the nodes that have no Node object.
-    pub(super) unregistered: HashMap<&'a NodeName, Lifetime>,
     pub(super) log: &'a RequestLog,
-    pub(super) cache: Cache,
-}
-
-/// Values that take a pass over the whole cluster, and so are not computed anew for each node.
-#[derive(Default)]
-pub(super) struct Cache {
-    pub machines: OnceLock<HashMap<NodeName, Vec<Arc<Host>>>>,
-    pub awaited_machine: OnceLock<Option<(NodeName, Arc<Host>)>>,
-    pub node_networks: OnceLock<BTreeSet<IpNet>>,
-    /// By the first label of their names.
-    pub silent_nodes: OnceLock<HashMap<String, NodeName>>,
-    /// The silent Nodes' last heartbeats, in order.
-    pub silences: OnceLock<BTreeSet<(Timestamp, NodeName)>>,
-    /// The name that each silent Node's machine seems to ask under now.
-    pub new_names: OnceLock<HashMap<NodeName, NodeName>>,
-    pub signer_remedy: OnceLock<Remedy>,
+    pub(super) survey: Survey<'a>,
 }
 
 impl<'a> ClusterView<'a> {
@@ -53,37 +35,34 @@ impl<'a> ClusterView<'a> {
         observed: &'a Observations,
         now: Timestamp,
     ) -> Self {
-        let mut pending = Vec::from_iter(engine.pending().verdicts());
+        let (facts, mut pending) = (engine.facts(), Vec::from_iter(engine.pending().verdicts()));
         pending.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
-        let mut requests = BTreeMap::<_, Vec<_>>::new();
+        let (mut requests, mut unissued) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
         for it @ (request, _) in pending {
             requests.entry((request.node.as_ref(), request.kind)).or_default().push(it);
         }
-        let (facts, mut unissued) = (engine.facts(), HashMap::new());
         for it in facts.backlog().iter() {
             let Some(node) = &it.node else { continue };
             let oldest = unissued.entry((node, it.kind)).or_insert(it.approved);
             *oldest = it.approved.min(*oldest);
         }
-        let (unregistered, cache) = (engine.unregistered().collect(), Cache::default());
-        Self { engine, facts, observed, now, requests, unissued, unregistered, log, cache }
+        let survey = Survey::default();
+        Self { engine, facts, observed, now, requests, unissued, log, survey }.surveyed()
     }
 
     /// Every node that has a Node, a Machine, a request or a certificate.
     pub fn names(&self) -> BTreeSet<&NodeName> {
-        let nodes = self.facts.nodes().map(|node| &node.name).chain(self.machines().keys());
+        let Survey { machines, unregistered, .. } = &self.survey;
+        let nodes = self.facts.nodes().map(|node| &node.name).chain(machines.keys());
         let rejected = self.log.rejections.keys().filter_map(|(node, _)| node.as_ref());
         let asking = Vec::from_iter(self.asking());
-        nodes.chain(asking).chain(self.unregistered.keys().copied()).chain(rejected).collect()
+        nodes.chain(asking).chain(unregistered.keys().copied()).chain(rejected).collect()
     }
 
     /// Those that the user has named, or else all.
     pub(super) fn selected(&self) -> BTreeSet<&NodeName> {
-        if self.observed.nodes.is_empty() {
-            self.names()
-        } else {
-            self.observed.nodes.iter().collect()
-        }
+        let named = &self.observed.nodes;
+        if named.is_empty() { self.names() } else { named.iter().collect() }
     }
 
     /// The nodes that have a pending or unissued request, some more than once.
@@ -94,24 +73,21 @@ impl<'a> ClusterView<'a> {
 
     /// The nodes that are being admitted, or have just been and are yet to create their Node.
     pub fn joining(&self) -> impl Iterator<Item = &'a NodeName> {
-        let issued = self.unregistered.iter();
+        let issued = self.survey.unregistered.iter();
         let recent = issued.filter(|(_, it)| self.age(it.issued()) <= REGISTRATION_TIMEOUT);
         self.asking().filter(|it| self.is_being_admitted(it)).chain(recent.map(|(it, _)| *it))
     }
 
-    pub(super) fn pending<'s>(
-        &'s self,
-        node: &'s NodeName,
-        kind: Kind,
-    ) -> &'s [RequestVerdict<'s>] {
+    pub(super) fn pending<'s>(&'s self, of: &'s NodeName, kind: Kind) -> &'s [RequestVerdict<'s>] {
         let requests: &'s BTreeMap<(Option<&'s NodeName>, Kind), Vec<_>> = &self.requests;
-        requests.get(&(Some(node), kind)).map_or(&[], Vec::as_slice)
+        requests.get(&(Some(of), kind)).map_or(&[], Vec::as_slice)
     }
 
     /// The request that the node's kubelet is most likely waiting on. Anyone may send a request in
     /// its name, so a refused one counts only if there is no other.
     pub fn latest<'s>(&'s self, node: &'s NodeName, kind: Kind) -> Option<RequestVerdict<'s>> {
-        let own = self.pending(node, kind).iter().filter(|(_, verdict)| !is_anothers(verdict));
+        let is_own = |it: &Reason| !matches!(it, Reason::NotTheNode { .. });
+        let own = self.pending(node, kind).iter().filter(|it| it.1.reasons.iter().all(is_own));
         own.min_by_key(|(_, verdict)| verdict.outcome == Outcome::Refuse).copied()
     }
 
@@ -125,8 +101,20 @@ impl<'a> ClusterView<'a> {
         self.now.duration_since(time)
     }
 
-    pub(super) fn probe(&self, node: &NodeName) -> &'a Probe {
-        self.observed.probes.get(node).unwrap_or(&self.observed.unprobed)
+    /// The age in words.
+    pub fn ago(&self, time: Timestamp) -> String {
+        duration(self.age(time))
+    }
+
+    pub(super) fn has_asked_to_join(&self, node: &NodeName) -> bool {
+        self.survey.unregistered.contains_key(node)
+            || self.unissued.contains_key(&(node, Client))
+            || !self.pending(node, Client).is_empty()
+            || self.log.rejections.contains_key(&(Some(node.clone()), Client))
+    }
+
+    pub fn host_of(&self, node: &NodeName) -> Option<Arc<Host>> {
+        self.engine.query(self.now).host_of(node)
     }
 
     pub(super) fn messages_of(&self, node: &NodeName) -> Option<&'a ObjectMessages> {
@@ -150,23 +138,24 @@ impl<'a> ClusterView<'a> {
     }
 
     pub(super) fn is_silent(&self, node: &Node) -> bool {
-        let Liveness { last_heartbeat, silent_from, lease_known, .. } = self.liveness(node);
-        let is_quiet_for = |time| last_heartbeat.is_some_and(|last| self.age(last) > time);
+        let Liveness { last_heartbeat: last, silent_from, lease_known, .. } = self.liveness(node);
+
         let patience = if lease_known { LONG_SILENCE } else { STATUS_INTERVAL };
         // A kubelet that reports "not Ready" is alive, so without its Lease it gets as long.
         let is_down = !node.ready && (lease_known || node.is_unreachable);
-        self.now >= silent_from
-            && (is_down
-                || is_quiet_for(patience + self.observed.staleness)
-                || self.client_expiry(node).is_some())
+        let is_quiet = last.map(|it| self.age(it) - self.observed.staleness) > Some(patience);
+        self.now >= silent_from && (is_down || is_quiet || self.client_expiry(node).is_some())
     }
 
-    /// The Node's last heartbeat, if that is too old for a restart or a stale dump to explain. A Node
-    /// that is still Ready never counts, since a dump shows only its own clock.
-    pub(super) fn long_silent_since(&self, name: &NodeName) -> Option<Timestamp> {
-        let node = self.facts.node(name).filter(|it| !it.ready && self.is_silent(it))?;
-        let last = self.liveness(node).last_heartbeat;
+    /// The Node's last heartbeat, if that is too old for a restart or a stale dump to explain.
+    pub(super) fn old_heartbeat(&self, node: &Node) -> Option<Timestamp> {
+        let last = self.liveness(node).last_heartbeat.filter(|_| self.is_silent(node));
         last.filter(|last| self.age(*last) > LONG_SILENCE + self.observed.staleness)
+    }
+
+    /// A Node that is still Ready never counts, since a dump shows only its own clock.
+    pub(super) fn long_silent_since(&self, name: &NodeName) -> Option<Timestamp> {
+        self.old_heartbeat(self.facts.node(name).filter(|it| !it.ready)?)
     }
 
     pub(super) fn liveness(&self, node: &Node) -> Liveness {
@@ -192,9 +181,4 @@ pub(super) fn dialled(node: &Node) -> Option<&Name> {
 
 pub(super) fn is_lockout(verdict: &Verdict) -> bool {
     matches!(verdict.reasons.first(), Some(Reason::NodeLockedOut { .. }))
-}
-
-/// Whether it is on a serving request from someone who may not ask for that node.
-fn is_anothers(verdict: &Verdict) -> bool {
-    verdict.reasons.iter().any(|it| matches!(it, Reason::NotTheNode { .. }))
 }

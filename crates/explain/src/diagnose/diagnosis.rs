@@ -2,6 +2,9 @@
 
 use super::*;
 
+const UNRECORDED: &str = "no record or issued request shows it";
+const UNREAD: &str = "it depends on something that was not read";
+
 #[derive(Debug, Default)]
 pub struct Diagnosis {
     /// By their nodes' names.
@@ -38,7 +41,8 @@ impl ClusterView<'_> {
         let (mut chains, mut skipped) = (Vec::new(), BTreeMap::new());
         for view in self.selected().into_iter().map(|name| NodeView::of(self, name)) {
             let chain = view.chain_with_risks();
-            for (rank, check, cause) in view.unchecked(&chain) {
+            for (rank, (check, cause)) in view.unchecked(&chain).into_iter().enumerate() {
+                let Some(cause) = cause else { continue };
                 skipped.entry((rank, check)).or_insert((0, cause)).0 += 1;
             }
             chains.push(chain);
@@ -49,7 +53,7 @@ impl ClusterView<'_> {
         findings.retain(|it| it.node.as_ref().is_none_or(|node| observed.covers(node)));
         findings.extend(chains.iter().flat_map(|it| it.findings.iter().cloned()));
         for kind in Kind::BOTH.into_iter().filter(|_| observed.nodes.is_empty()) {
-            let nameless = alike(self.requests.get(&(None, kind)).map_or(&[], Vec::as_slice));
+            let nameless = self.alike(self.requests.get(&(None, kind)).map_or(&[], Vec::as_slice));
             findings.extend(nameless.iter().filter_map(|it| self.objection(it)));
             findings.extend(self.log.rejections.get(&(None, kind)).map(|it| rejected(it, kind)));
         }
@@ -62,42 +66,34 @@ impl ClusterView<'_> {
 }
 
 impl NodeView<'_> {
-    /// What could not be checked, each after its place in the report, and why.
-    fn unchecked(&self, chain: &Chain) -> Vec<(usize, &'static str, String)> {
-        let Some(node) = self.node else { return Vec::new() };
-        let (serves, is_stock) = (chain.serves(), self.cluster.observed.is_stock);
+    /// The checks in the order of the report, each with the reason if it could not be made.
+    fn unchecked(&self, chain: &Chain) -> Vec<(&'static str, Option<String>)> {
+        let Observations { is_stock, nodes: named, .. } = self.cluster.observed;
+        let is_wanted = self.node.is_none_or(|it| !it.ready) || named.contains(self.name);
+        let is_unsaid = is_wanted && chain.findings.iter().all(|it| it.quotes.is_empty());
+        let said = is_unsaid.then(|| self.quotes().join(". ")).filter(|it| !it.is_empty());
+        let (said, serves) = (("the cause of what is reported", said), chain.serves());
+        if self.node.is_none() {
+            return vec![said];
+        }
         let unknown = |link| match chain.state(link) {
-            State::Unknown(cause) if serves.is_some() || link == Link::Addresses => Some(&**cause),
+            State::Unknown(why) if serves.is_some() || link == Link::Addresses => Some(why.clone()),
             _ => None,
         };
-        let unrecorded = Some("no record or issued request shows it").filter(|_| !is_stock);
+        let unrecorded = |is_known: bool| (!is_known && !is_stock).then(|| UNRECORDED.into());
         let has_serving = chain.serving.is_some() || serves == Some(false) || chain.has_own_source;
         let next = chain.forecast.as_ref().filter(|it| it.is_unknown && !chain.has_own_source);
-        let next = next.map(|_| {
-            if is_stock {
-                "no approver of ours would decide it"
-            } else {
-                "it depends on something that was not read"
-            }
-        });
-        let is_wanted = !node.ready || self.cluster.observed.nodes.contains(self.name);
-        let is_unsaid = is_wanted && chain.findings.iter().all(|it| it.quotes.is_empty());
-        let said = if is_unsaid { self.quotes().join(". ") } else { String::new() };
-        let unseen = self.unseen();
-        let checks = [
-            ("the kubelet", Some(&*unseen).filter(|_| serves.is_none() || chain.is_unprobed)),
+        let why = if *is_stock { "no approver of ours would decide it" } else { UNREAD };
+        vec![
+            said,
+            ("the kubelet", (serves.is_none() || chain.is_unprobed).then(|| self.unseen())),
             ("the addresses", unknown(Link::Addresses)),
             ("whether metrics-server accepts the certificate", unknown(Link::Trusted)),
             ("the API server's way to the kubelet", unknown(Link::Reachable)),
-            ("the client certificate's expiry", unrecorded.filter(|_| chain.client.is_none())),
-            ("the serving certificate's expiry", unrecorded.filter(|_| !has_serving)),
-            ("the next renewal", next),
-            ("the cause of what is reported", Some(&*said).filter(|it| !it.is_empty())),
-        ];
-        (0..)
-            .zip(checks)
-            .filter_map(|(rank, (check, why))| Some((rank, check, why?.into())))
-            .collect()
+            ("the client certificate's expiry", unrecorded(chain.client.is_some())),
+            ("the serving certificate's expiry", unrecorded(has_serving)),
+            ("the next renewal", next.map(|_| why.into())),
+        ]
     }
 }
 

@@ -40,29 +40,29 @@ impl NodeView<'_> {
         }
     }
 
+    pub fn is_k3s(&self) -> bool {
+        self.cluster.messages_of(self.name).is_some_and(|it| it.is_k3s)
+    }
+
     pub fn has_own_source(&self) -> bool {
-        // k3s and RKE2 hand their kubelets a certificate.
-        let id = self.node.and_then(|it| it.provider_id.as_deref()).unwrap_or_default();
-        let is_k3s = id.starts_with("k3s://") || id.starts_with("rke2://");
-        let is_given = is_k3s && self.last(Serving).is_none() && !self.is_asking(Serving);
+        let is_given = self.is_k3s() && self.last(Serving).is_none() && !self.is_asking(Serving);
         self.probe.presented().map_or(is_given, |it| it.certificate.node().is_none())
     }
 
     pub fn addresses(&self, node: &Node) -> State {
         // From Kubernetes 1.31 a kubelet asks only if its Node lists an IP address.
         let needs_ip = self.needs_serving() && !self.probe.shows_a_certificate();
+        let is_hidden = self.cluster.hides_addresses(self.name);
         let what = match dialled(node) {
-            _ if self.cluster.hides_addresses(self.name) => {
-                return State::Unknown("redacted".into());
-            }
+            _ if is_hidden => return State::Unknown("redacted".into()),
             Some(address) if address.as_ip().is_some() => return State::Holds,
             _ if self.is_silent => return State::NotReached,
             Some(_) if !needs_ip || self.is_asking(Serving) => return State::Holds,
             Some(_) => "IP address, and without one a kubelet",
             None => "address, so its kubelet cannot be dialled and",
         };
-        let waits = self.cluster.messages_of(self.name).and_then(|it| it.trouble)
-            == Some(Trouble::Uninitialized);
+        let trouble = self.cluster.messages_of(self.name).and_then(|it| it.trouble);
+        let waits = trouble == Some(Trouble::Uninitialized);
         let own = "Set its kubelet's --node-ip, and restart it. With --cloud-provider=external, only the \
             cloud provider's controller changes addresses; if there is none, remove that flag too.";
         let message = format!("its Node lists no {what} asks for no certificate");
@@ -73,26 +73,19 @@ impl NodeView<'_> {
     /// Without serverTLSBootstrap, it would present a self-signed certificate.
     fn is_idle(&self) -> bool {
         let has_ip = self.node.and_then(dialled).is_some_and(|it| it.as_ip().is_some());
-        has_ip
-            && self.probe.shows_no_certificate()
-            && !self.needs_client
-            && !self.is_asking(Serving)
+        let is_able = has_ip && !self.needs_client;
+        is_able && self.probe.shows_no_certificate() && !self.is_asking(Serving)
     }
 
     pub fn asks_to_serve(&self) -> State {
-        if !self.is_idle() || self.has_valid(Serving) {
-            return if self.is_asking(Serving) {
-                State::Holds
-            } else {
-                self.has_certificate(Serving)
-            };
+        if self.is_asking(Serving) {
+            return State::Holds;
+        } else if !self.is_idle() || self.has_valid(Serving) {
+            return self.has_certificate(Serving);
         }
-        let is_new = self.is_just_issued(Client);
-        let rest = if is_new {
-            " yet, but has just got its client certificate"
-        } else {
-            ", and has no request"
-        };
+        let (is_new, yet) =
+            (self.is_just_issued(Client), " yet, but has just got its client certificate");
+        let rest = if is_new { yet } else { ", and has no request" };
         let message = format!("it presents no serving certificate{rest}");
         let remedy = "Its kubelet pauses for up to 32 s between requests. If none comes, look for \
             certificate_manager in its log, and restart it: the API server refuses its requests if its \
@@ -101,29 +94,22 @@ impl NodeView<'_> {
     }
 
     pub fn presented(&self) -> State {
-        let valid = self.last(Serving).filter(|_| self.has_valid(Serving));
+        let (is_valid, is_new) = (self.has_valid(Serving), self.is_just_issued(Serving));
+        let until = self.last(Serving).filter(|_| is_valid).map(|it| time(it.not_after));
         if let Some(repeats) = self.repeats(Serving) {
-            self.unless_working(Serving, State::Broken(repeats))
-        } else if let Some(valid) =
-            valid.filter(|_| self.is_idle() && !self.is_just_issued(Serving))
-        {
-            let until = time(valid.not_after);
-            let message =
-                format!("it has been issued a certificate until {until}, and does not present it");
+            repeats
+        } else if let Some(at) = until.filter(|_| self.is_idle() && !is_new) {
+            let what = format!("it was issued a certificate until {at}, and does not present it");
             let remedy = "Its kubelet had given up on that request, has lost the file, or takes it for expired. \
                 Check the node's clock and that /var/lib/kubelet/pki can be written, and restart the kubelet.";
-            broken(CertificateNotInUse, message, remedy)
+            broken(CertificateNotInUse, what, remedy)
         } else if self.probe.shows_no_certificate() {
             let message = "its kubelet presents no certificate, so logs, exec and metrics fail";
             let wait = "It has just got its serving certificate: give its kubelet a minute.";
-            broken(
-                NoServingCertificate,
-                message,
-                Remedy::of(self.is_just_issued(Serving).then_some(wait)),
-            )
+            broken(NoServingCertificate, message, if is_new { wait } else { "" })
         } else if self.probe.shows_a_certificate() {
             State::Holds
-        } else if valid.is_none() && self.is_asking(Serving) {
+        } else if !is_valid && self.is_asking(Serving) {
             let message = "it is asking for a serving certificate, and shows no valid one";
             broken(NoServingCertificate, message, "")
         } else {

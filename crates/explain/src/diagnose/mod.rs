@@ -20,6 +20,7 @@ mod request_log;
 mod requests;
 mod risks;
 mod silence;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -38,9 +39,8 @@ pub use request_log::{RequestLog, describe_condition};
 
 // The links are all methods of the same two views, and so share their vocabulary.
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::Remedies;
 use node_approver_core::engine::Engine;
@@ -62,9 +62,11 @@ use self::chain::{NodeView, broken};
 use self::cluster::{LONG_SILENCE, MOST_COMPARED, REGISTRATION_TIMEOUT, dialled, is_lockout};
 use self::control_plane::{APPROVER_TIMEOUT, OTHERS_APPROVE};
 use self::kubelet::UNINITIALIZED;
-use self::remedies::restore_hostname;
+use self::reasons::is_a_fault_anywhere;
+use self::remedies::{restore_hostname, wrong_hostname};
 use self::request_log::{REPEATS, Rejection};
-use self::requests::{alike, rejected};
+use self::requests::rejected;
+use self::survey::{Survey, lacks_link};
 use crate::reason::{self, *};
 use crate::source::{has_unread, source_problem};
-use crate::{Explain, Forecast, lineage};
+use crate::{Forecast, lineage};

@@ -66,6 +66,8 @@ pub struct Messages {
     pub objects: HashMap<String, ObjectMessages>,
     /// The Nodes with each system UUID.
     pub systems: HashMap<String, Vec<NodeName>>,
+    /// The hosts that Events show being launched, and whether each has registered a Node.
+    pub launches: HashMap<String, bool>,
     /// Each bootstrap token's name, after its expiry. `None` if they were not read.
     pub tokens: Option<BTreeSet<(Timestamp, String)>>,
 }
@@ -84,6 +86,8 @@ pub struct ObjectMessages {
     /// The cluster that a Machine is labelled for.
     pub cluster: String,
     pub is_control_plane: bool,
+    /// The kubelet is part of k3s or RKE2, which hand it its certificates.
+    pub is_k3s: bool,
     /// Whoever cleaned the dump has hidden some of its addresses.
     pub is_redacted: bool,
 }

@@ -31,13 +31,22 @@ pub fn explained(engine: &Engine, (request, verdict): RequestVerdict) -> Vec<Exp
 
 /// The names that hold a serving request, if a person can confirm them all.
 pub fn confirmable(verdict: &Verdict) -> Option<Vec<Name>> {
-    let names = verdict.reasons.iter().filter_map(|reason| match reason {
-        Reason::Name { name, objection, .. } => {
-            Some(objection.can_be_confirmed().then(|| name.clone()))
-        }
-        _ => None,
+    let names = verdict.reasons.iter().filter_map(|reason| {
+        let Reason::Name { name, objection, .. } = reason else { return None };
+        Some(objection.can_be_confirmed().then(|| name.clone()))
     });
     names.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty())
+}
+
+/// Whether it is the machine or the request that must change, and no setting of ours.
+pub(super) fn is_a_fault_anywhere(reason: &Reason) -> bool {
+    use Code::{HostNotLive, NameContested, NameTaken, NodeExists, NodeLockedOut, ProtectedName};
+    let codes = [NameTaken, NameContested, ProtectedName, NodeExists, NodeLockedOut, HostNotLive];
+    match reason {
+        Reason::NotABootstrapper { username } => username.starts_with(NODE_USER_PREFIX),
+        Reason::Malformed(_) | Reason::NotTheNode { .. } => true,
+        _ => codes.contains(&reason.code()),
+    }
 }
 
 impl ClusterView<'_> {
@@ -49,23 +58,44 @@ impl ClusterView<'_> {
             return vec![said];
         }
         let mut reasons = explained(self.engine, pending);
+        let has_agent = |node| {
+            self.facts.node(node).is_some_and(|it| self.drill(it).is_some())
+                || self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())
+        };
         let is_suspect = is_lockout(verdict) && request.proofs.is_empty();
         for (it, reason) in reasons.iter_mut().zip(&verdict.reasons) {
             if let Some(name) = reason.name().filter(|_| self.is_hidden(reason)) {
                 it.message =
                     format!("the dump hides the addresses, so whose {name} is stays unknown");
                 (it.code, it.remedy) = (Code::SourceUnknown, UNHIDE.into());
-            } else if is_suspect && request.node.as_ref().is_some_and(|it| self.has_agent(it)) {
+            } else if is_suspect && request.node.as_ref().is_some_and(has_agent) {
                 it.remedy = SUSPECT.into();
             }
         }
         reasons
     }
 
-    /// Whether the node is known to run the agent.
-    pub(super) fn has_agent(&self, node: &NodeName) -> bool {
-        self.facts.node(node).is_some_and(|it| self.drill(it).is_some())
-            || self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())
+    /// The reasons, without the remedies that would mend nothing here.
+    pub fn apt_reasons(&self, pending @ (_, verdict): RequestVerdict) -> Vec<Explained> {
+        let (mut reasons, is_unwanted) = (self.reasons(pending), self.instead(pending).is_some());
+        for (it, reason) in reasons.iter_mut().zip(&verdict.reasons) {
+            if is_unwanted || (self.observed.is_stock && !is_a_fault_anywhere(reason)) {
+                it.remedy.clear();
+            }
+        }
+        reasons
+    }
+
+    /// Whether any approver may mind it, and not only ours for want of a configuration.
+    pub(super) fn is_telling(&self, reason: &Reason) -> bool {
+        match reason {
+            Reason::NoHost { .. } => !self.survey.machines.is_empty(),
+            Reason::Name { objection: Objection::HostHasNoAddresses { host }, .. } => {
+                host.api != HostApi::NodeClaim
+            }
+            Reason::NotABootstrapper { .. } => is_a_fault_anywhere(reason),
+            _ => !matches!(reason.code(), Code::NoWitness | Code::RequestAbandoned),
+        }
     }
 
     /// Whether the reason rests on addresses that a dump does not show.
@@ -99,8 +129,7 @@ impl ClusterView<'_> {
         let text = csr.published_reason.as_ref()?;
         let mut lines = text.strip_suffix(&format!("(request {})", csr.uid))?.lines();
         let (reason, remedy) = (lines.next()?, lines.next()?.strip_prefix("Remedy: ")?);
-        let code =
-            *Code::ALL.iter().find(|code| reason.split(':').next() == Some(code.as_str()))?;
+        let code = *Code::ALL.iter().find(|it| reason.split(':').next() == Some(it.as_str()))?;
         let is_news = verdict.reasons.first().is_none_or(|ours| ours.code() != code);
         let (message, remedy) = (escaped(reason.trim_end_matches('.')), escaped(remedy));
         let said = Explained { code, message, remedy, name: None };

@@ -1,5 +1,6 @@
 //! What speaks for and against letting nodes back in, for a person who agrees to all or none.
 
+use self::CandidateState::{Heartbeating, LockedOut, Proven};
 use super::*;
 
 const NAMES_SHOWN: usize = 8;
@@ -39,15 +40,12 @@ impl RecoveryPlan {
     /// Covers the `named` Nodes. If none is named, covers all that ask or are silent.
     pub fn of(cluster: &ClusterView, named: &BTreeSet<NodeName>) -> Self {
         let selected = if named.is_empty() { &Self::nodes_asking(cluster) } else { named };
-        let mut nodes = Vec::from_iter(cluster.facts.nodes());
-        nodes.retain(|it| {
-            selected.contains(&it.name) || (named.is_empty() && cluster.is_silent(it))
-        });
-        nodes.sort_by_key(|node| &node.name);
+        let is_silent = |it| named.is_empty() && cluster.is_silent(it);
+        let shown = cluster.facts.nodes().filter(|it| selected.contains(&it.name) || is_silent(it));
         // Agreeing also covers a node's future requests, so it must be named or asking already.
-        let weigh =
-            |node: &Node| RecoveryCandidate::of(node, cluster, selected.contains(&node.name));
-        let mut candidates = Vec::from_iter(nodes.into_iter().map(weigh));
+        let weigh = |it: &Node| RecoveryCandidate::of(it, cluster, selected.contains(&it.name));
+        let mut candidates = Vec::from_iter(shown.map(weigh));
+        candidates.sort_by(|a, b| a.node.cmp(&b.node));
         // If just one node lacks the history that others have, its names get a question of their own.
         let mut with_names = candidates.iter_mut().filter(|it| !it.names_to_confirm.is_empty());
         if let (Some(only), None) = (with_names.next(), with_names.next())
@@ -62,11 +60,10 @@ impl RecoveryPlan {
     /// not known to have one.
     pub fn nodes_asking(cluster: &ClusterView) -> BTreeSet<NodeName> {
         let is_asking = |name: &&NodeName| {
-            let serving =
-                cluster.latest(name, Serving).filter(|it| it.1.outcome != Outcome::Refuse);
+            let serving = cluster.latest(name, Serving).map(|it| it.1.outcome != Outcome::Refuse);
             let mut clients = cluster.pending(name, Client).iter();
             clients.any(|(_, it)| it.outcome == Outcome::Hold || it.proof().is_some())
-                || (serving.is_some() && !NodeView::of(cluster, name).has_valid(Serving))
+                || (serving == Some(true) && !NodeView::of(cluster, name).has_valid(Serving))
         };
         cluster.facts.nodes().map(|it| &it.name).filter(is_asking).cloned().collect()
     }
@@ -80,23 +77,20 @@ impl RecoveryCandidate {
     fn of(node: &Node, cluster: &ClusterView, is_selected: bool) -> Self {
         let (name, liveness) = (&node.name, cluster.liveness(node));
         let (view, requests) = (NodeView::of(cluster, name), cluster.pending(name, Client));
-        let held =
-            Vec::from_iter(requests.iter().copied().filter(|it| it.1.outcome == Outcome::Hold));
-        let proven =
-            requests.iter().find_map(|(it, verdict)| Some((escaped(&it.name), verdict.proof()?)));
+        let held = Vec::from_iter(requests.iter().filter(|it| it.1.outcome == Outcome::Hold));
+        let proven = requests.iter().find_map(|it| Some((escaped(&it.0.name), it.1.proof()?)));
         let state = match proven {
-            _ if cluster.now < liveness.silent_from => CandidateState::Heartbeating,
-            Some(_) => CandidateState::Proven,
-            None => CandidateState::LockedOut,
+            _ if cluster.now < liveness.silent_from => Heartbeating,
+            Some(_) => Proven,
+            None => LockedOut,
         };
         let is_ours = |it: &Finding| match it.code {
             NodeLockedOut | RequestHeld | NoServingCertificate | ApproverNotRunning => true,
             code => code == CertificateLacksAddress && it.effect_of.is_some(),
         };
         let quarantine = view.quarantine();
-        let has_request =
-            state != CandidateState::Heartbeating || cluster.latest(name, Serving).is_some();
-        let heard = liveness.last_heartbeat.map(|it| (duration(cluster.age(it)), time(it)));
+        let has_request = state != Heartbeating || cluster.latest(name, Serving).is_some();
+        let heard = liveness.last_heartbeat.map(|it| (cluster.ago(it), time(it)));
         let heard = heard.map(|(age, at)| format!("its last heartbeat was {age} ago, at {at}"));
         let mut it = Self {
             node: name.clone(),
@@ -109,20 +103,18 @@ impl RecoveryCandidate {
             names_to_confirm: Vec::new(),
         };
         if let Some((name, proof)) = proven {
-            it.note(format!("{name} has the proof {proof}; requests without one stay held"));
+            it.evidence
+                .push(format!("{name} has the proof {proof}; requests without one stay held"));
         } else {
             it.weigh_requests(&held, cluster);
         }
-        if state == CandidateState::LockedOut {
+        if state == LockedOut {
             if requests.is_empty() && !cluster.is_being_admitted(name) {
                 it.doubt("it has not asked for a client certificate yet");
             }
             it.weigh_expiry(node, cluster);
         }
-        view.second_holder(node)
-            .into_iter()
-            .chain(quarantine)
-            .for_each(|that| it.doubt(that.message));
+        view.second_holder(node).iter().chain(&quarantine).for_each(|that| it.doubt(&that.message));
         if it.is_recoverable {
             it.weigh_names(node, cluster);
         }
@@ -133,30 +125,24 @@ impl RecoveryCandidate {
     pub fn message(&self) -> &'static str {
         match (self.state, self.obstacle.as_ref().map(|it| it.code)) {
             (_, Some(NodeSilent | NodeNotReady)) => "silent",
-            (CandidateState::LockedOut, _) => "locked out",
-            (CandidateState::Proven, _) => "locked out, and has proved who it is",
-            (CandidateState::Heartbeating, _) => {
-                "heartbeating, so only its serving requests are decided"
-            }
+            (LockedOut, _) => "locked out",
+            (Proven, _) => "locked out, and has proved who it is",
+            (Heartbeating, _) => "heartbeating, so only its serving requests are decided",
         }
-    }
-
-    fn note(&mut self, evidence: String) {
-        self.evidence.push(evidence);
     }
 
     fn doubt(&mut self, doubt: impl Into<String>) {
         self.doubts.push(doubt.into());
     }
 
-    fn weigh_requests(&mut self, held: &[RequestVerdict], cluster: &ClusterView) {
+    fn weigh_requests(&mut self, held: &[&RequestVerdict], cluster: &ClusterView) {
         let Some((newest, verdict)) = held.first() else { return };
-        let (name, age) = (escaped(&newest.name), duration(cluster.age(newest.created)));
+        let (name, age) = (escaped(&newest.name), cluster.ago(newest.created));
         let asked = format!("{} sent {name} in its name {age} ago", escaped(&newest.username));
-        if self.state == CandidateState::Heartbeating {
+        if self.state == Heartbeating {
             return self.doubt(format!("{asked}: that may be an impostor, and is not approved"));
         }
-        self.note(asked);
+        self.evidence.push(asked);
         if let Some(reason @ Reason::ProofRequired(missing)) = verdict.reasons.first() {
             let is_waived = matches!(missing, MissingProof::Requester(_) | MissingProof::Token(_));
             let answer = if is_waived { "your" } else { "no" };
@@ -170,9 +156,7 @@ impl RecoveryCandidate {
         }
         let recent = held.iter().filter(|it| it.0.abandoned_at().is_none_or(|at| cluster.now < at));
         match recent.count() {
-            0 => {
-                self.doubt("its kubelet has given up on that request: restart it if no other comes")
-            }
+            0 => self.doubt("its kubelet has given up on it: restart it if no other request comes"),
             1 => {}
             several => self.doubt(format!(
                 "the newest of {several} recent requests would be approved: its kubelet has \
@@ -191,7 +175,7 @@ impl RecoveryCandidate {
         let expiry = time(client.not_after);
         let expired = format!("client certificate expired at {expiry}");
         if cluster.client_expiry(node).is_some() {
-            self.note(format!("its {expired}"));
+            self.evidence.push(format!("its {expired}"));
         } else if cluster.now <= client.not_after {
             self.doubt(format!("its client certificate is valid until {expiry}"));
         } else {
@@ -200,20 +184,20 @@ impl RecoveryCandidate {
     }
 
     fn weigh_names(&mut self, node: &Node, cluster: &ClusterView) {
-        let (facts, host) = (cluster.facts, cluster.engine.query(cluster.now).host_of(&node.name));
+        let (facts, host) = (cluster.facts, cluster.host_of(&node.name));
         if let Some(host) = cluster.replacement(&node.name) {
             self.doubt(format!("{host} is newer than its last heartbeat, so it should join anew"));
         } else if let Some(host) = host.as_ref().filter(|it| it.state != HostState::Live) {
             self.doubt(format!("its {host} is being deleted or has failed"));
         } else if let Some(host) = &host {
-            self.note(format!("it runs on {host}"));
+            self.evidence.push(format!("it runs on {host}"));
         }
         if let Some(error) = facts.record_error(&node.name) {
             self.doubt(format!("its record is not trusted, since {}", record_error(error)));
         }
         if let Some(serving) = facts.record(node).and_then(|record| record.serving.as_ref()) {
             let names = list(serving.names.iter().map(|recorded| &recorded.name), NAMES_SHOWN);
-            self.note(format!("its last serving certificate had {names}"));
+            self.evidence.push(format!("its last serving certificate had {names}"));
         } else if host.is_none() {
             self.doubt("it has no host and no history, so its names may need your confirmation");
         }

@@ -6,32 +6,18 @@ const REMEDIES_JOINED: usize = 3;
 /// With more networks than this, there is no telling which a new node is on.
 const MOST_NETWORKS: usize = 3;
 const LEFTOVERS_NAMED: usize = 10;
-
 const OTHERS_ADMIT: &str = "node-approver was not found here. kube-controller-manager approves a join \
     only if the requester is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient, \
-    and OpenShift's approver only for a new Machine that bears the name. See that the cluster's own runs, and read its log.";
+    and OpenShift's or a cloud's approver only if it expects the machine and the requester. Read that approver's log.";
 
-impl ClusterView<'_> {
+impl<'a> ClusterView<'a> {
     /// All that it takes to release the request.
-    pub fn remedy(&self, pending @ (_, verdict): RequestVerdict) -> Remedy {
-        use Code::{HostNotLive, NameContested, NameTaken, NodeExists, NodeLockedOut};
-        if let Some(step) = self.instead(pending) {
-            return step.into();
-        }
-        let mut reasons = self.reasons(pending);
-        // The other remedies are settings of ours.
-        reasons.retain(|it| {
-            !self.observed.is_stock
-                || verdict.outcome == Outcome::Refuse
-                || matches!(
-                    it.code,
-                    NameTaken | NameContested | NodeExists | NodeLockedOut | HostNotLive
-                )
-        });
+    pub fn remedy(&self, pending: RequestVerdict) -> Remedy {
         // A name conflict comes first: the other remedies would only make the conflict permanent.
-        reasons.sort_by_key(|it| !matches!(it.code, NameTaken | NameContested));
-        let mut remedy = Remedy::of(self.likely_cause(pending));
-        remedy = remedy.and(reasons.into_iter().map(|it| it.remedy));
+        let mut reasons = self.apt_reasons(pending);
+        reasons.sort_by_key(|it| !matches!(it.code, Code::NameTaken | Code::NameContested));
+        let cause = self.instead(pending).or_else(|| self.likely_cause(pending));
+        let mut remedy = Remedy::of(cause).and(reasons.into_iter().map(|it| it.remedy));
         remedy.0.truncate(REMEDIES_JOINED);
         remedy.and(self.further_steps(pending).0)
     }
@@ -47,26 +33,39 @@ impl ClusterView<'_> {
     }
 
     /// The silent Node whose credential or address a machine asks with, under a name that has no Node.
-    pub(super) fn former_node(&self, request: &Request) -> Option<&NodeName> {
-        request.node.as_ref().filter(|it| it.is_localhost() || self.facts.node(it).is_none())?;
+    pub(super) fn former_node(&self, request: &Request) -> Option<&'a NodeName> {
+        let (facts, new) = (self.facts, request.node.as_ref()?);
+        (new.is_localhost() || facts.node(new).is_none()).then_some(())?;
         let sender = request.username.strip_prefix(NODE_USER_PREFIX).and_then(|it| it.parse().ok());
         let addresses = request.names.iter().flatten().filter(|it| it.as_ip().is_some());
-        let listing =
-            addresses.flat_map(|it| self.facts.nodes_listing(it).iter().take(MOST_COMPARED));
-        let mut nodes = sender.iter().chain(listing).filter_map(|it| self.facts.node(it));
-        nodes
-            .find(|it| Some(&it.name) != request.node.as_ref() && self.is_silent(it))
-            .map(|it| &it.name)
+        let listing = addresses.flat_map(|it| facts.nodes_listing(it).iter().take(MOST_COMPARED));
+        let mut nodes = sender.iter().chain(listing).filter_map(|it| facts.node(it));
+        nodes.find(|it| it.name != *new && self.is_silent(it)).map(|it| &it.name)
     }
 
     /// How to remove a Node that has long been silent, as the end of a sentence.
     pub(super) fn removal(&self, node: &NodeName) -> String {
+        let retire =
+            "as its installer prescribes for the control plane, since it may be a member of etcd";
         match self.messages_of(node).is_some_and(|it| it.is_control_plane) {
-            true => format!(
-                "retire {node} as its installer prescribes for the control plane, since it may be a member of etcd"
-            ),
+            true => format!("retire {node} {retire}"),
             false => format!("run `kubectl delete node {node}`"),
         }
+    }
+
+    /// A Machine that bears a silent Node's name, and was created after its last heartbeat.
+    pub(super) fn replacement(&self, node: &NodeName) -> Option<&'a Host> {
+        let (last, hosts) = (self.long_silent_since(node)?, self.survey.machines.get(node)?);
+        hosts.iter().copied().find(|host| lacks_link(host) && host.created > Some(last))
+    }
+
+    /// The step if the node's machine seems to have been replaced, and has perhaps sent this request.
+    pub(super) fn if_replaced(&self, node: &NodeName, request: Option<&Request>) -> Option<String> {
+        let (host, mut steps) = (self.replacement(node)?, self.removal(node));
+        let held = request.filter(|it| !is_open(self.engine, host, it));
+        steps.extend(held.map(|it| format!(", and {}", open_window(host, last_asked(it)))));
+        let newer = format!("{host} is newer than the last heartbeat of Node {node}");
+        Some(format!("{newer}. If it replaces that machine, {steps}."))
     }
 
     /// Steps that depend on which nodes are alive just now, and so cannot be in the annotation.
@@ -107,82 +106,63 @@ impl ClusterView<'_> {
 
     /// A guess, from the rest of the cluster, at what has happened to the machine that asks.
     fn likely_cause(&self, (request, verdict): RequestVerdict) -> Option<String> {
+        let Survey { silent, awaited, .. } = &self.survey;
         match verdict.reasons.first()? {
-            Reason::NoHost { node, .. } if let Some(former) = self.namesake(node) => {
-                Some(restore_hostname(former, node))
+            // A machine whose hostname has gained or lost its domain looks like an unknown host.
+            Reason::NoHost { node, .. } if let Some(old) = silent.get(node.first_label()) => {
+                Some(restore_hostname(old, node))
             }
-            // A machine that got no hostname asks under its image's default, while its Machine gets no request.
-            Reason::NoHost { .. } => {
-                let (_, host) =
-                    self.awaited_machine().filter(|it| it.1.created <= Some(request.created))?;
-                Some(format!(
-                    "Nothing asks for {host}. If this is its machine, or another's like it, the hostname is \
-                     wrong: correct it, as with --hostname-override={}, and restart the kubelet.",
-                    host.node_names.first()?
-                ))
-            }
+            Reason::NoHost { .. } => wrong_hostname(request, awaited.as_ref()?.1),
             // A replacement should not be recovered: it would inherit the old Node and provider ID.
             Reason::NodeLockedOut { node, .. } => {
-                let host = self.replacement(node).filter(|it| !is_open(self.engine, it, request));
-                let window = host.map(|it| open_window(it, last_asked(request)));
-                let steps = Vec::from_iter([self.if_replaced(node)?].into_iter().chain(window));
-                Some(steps.join(", and ") + ". It then needs no recovery.")
+                Some(self.if_replaced(node, Some(request))? + " It then needs no recovery.")
             }
             _ => None,
         }
     }
 
-    /// A machine whose hostname has gained or lost its domain looks like an unknown host.
-    fn namesake(&self, node: &NodeName) -> Option<&NodeName> {
-        let silent = self.cache.silent_nodes.get_or_init(|| {
-            let silent = self.facts.nodes().filter(|it| self.is_silent(it));
-            let names = BTreeSet::from_iter(silent.map(|it| &it.name));
-            names.into_iter().map(|it| (it.first_label().to_owned(), it.clone())).collect()
-        });
-        silent.get(node.first_label())
-    }
-
     /// If no approver of ours runs, no remedy takes effect unless a command approves the request.
     fn without_approver(&self, (request, verdict): RequestVerdict) -> Option<Remedy> {
         use ApproverState::{Absent, NotRunning};
+        use Code::{JoinWindowClosed, NearMatch, NoHost, WrongRequester};
         let Observations { approver, is_stock, .. } = self.observed;
-        let is_down = *is_stock || matches!(approver, NotRunning(_) | Absent(_));
-        let is_ours = matches!(verdict.outcome, Outcome::Hold | Outcome::Approve);
+        let is_open = match verdict.outcome {
+            Outcome::Refuse => *is_stock && !verdict.reasons.iter().any(is_a_fault_anywhere),
+            Outcome::Ignore => false,
+            _ => *is_stock || matches!(approver, NotRunning(_) | Absent(_)),
+        };
         // A forecast's request has no name.
         let is_real = !request.name.is_empty() && !is_lockout(verdict);
-        let node = request.node.as_ref().filter(|_| is_down && is_ours && is_real)?;
-        let code = verdict.reasons.first().map(Reason::code);
+        let node = request.node.as_ref().filter(|_| is_open && is_real)?;
         let names = list(request.names.iter().flatten(), usize::MAX).replace(' ', "");
-        let command = match request.kind {
-            Serving if code.is_none() || confirmable(verdict).is_some() => Some(format!(
+        let command = match (request.kind, verdict.reasons.first().map(Reason::code)) {
+            (Serving, code) if code.is_none() || confirmable(verdict).is_some() => format!(
                 "If these names are its own, `node-approver wait --approve {node}={names}` lets it through."
-            )),
-            Client if self.facts.node(node).is_none() => {
-                matches!(code, None | Some(Code::NoHost | Code::NearMatch | Code::JoinWindowClosed)).then(|| format!(
-                    "If you know the machine, `node-approver wait --approve {node}` lets it through, with its addresses as in NODE=IP,IP."
-                ))
-            }
-            _ => None,
+            ),
+            (Client, _) if self.facts.node(node).is_some() => String::new(),
+            (Client, None | Some(NoHost | NearMatch | JoinWindowClosed)) => format!(
+                "If you know the machine by this name, `node-approver wait --approve {node}` lets it \
+                 through, with its addresses as in NODE=IP,IP."
+            ),
+            (Client, Some(WrongRequester)) => format!(
+                "If you know the machine, and that it asks as this user, `kubectl certificate approve {}` lets it through.",
+                shell_word(&request.name)
+            ),
+            _ => String::new(),
         };
         let state = match request.kind {
             _ if !is_stock => Remedy::from("No approver runs, so start that too."),
             Client => Remedy::of(self.controller_manager_hint()).and([OTHERS_ADMIT]),
             Serving => OTHERS_APPROVE.into(),
         };
-        Some(state.and(command))
+        Some(state.and([command]))
     }
 
     /// Suggests a rule for the other nodes' networks, since a client request shows no addresses.
     fn network_rule(&self, node: &NodeName) -> Option<String> {
-        let networks = self.cache.node_networks.get_or_init(|| {
-            let addresses = self.facts.nodes().filter_map(|it| dialled(it)?.as_ip());
-            let networks =
-                addresses.filter_map(|ip| IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 }).ok());
-            networks.map(|it| it.trunc()).collect()
-        });
-        let (config, pattern) = (self.engine.config(), node_pattern(node));
+        let (config, networks) = (self.engine.config(), &self.survey.node_networks);
         let has_rule = self.engine.rules_for(node).any(|rule| !rule.ip_ranges.is_empty());
-        let ranges = list(networks.iter().map(|network| format!("'{network}'")), MOST_NETWORKS);
+        let (pattern, ranges) = (node_pattern(node), in_quotes(networks));
         let step = format!(
             "If you do not know its addresses, and it is on the other nodes' network, also add to \
              serving.rules: `{{nodes: '{pattern}', ipRanges: [{ranges}]}}`."
@@ -213,10 +193,10 @@ impl ClusterView<'_> {
         let all = self.pending(&node.name, request.kind).iter().take(LEFTOVERS_NAMED);
         let others = all.filter(|it| it.0.name != request.name && is_left_over(**it));
         let names = [&pending].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
+        let names = Vec::from_iter(names).join(" ");
         Some(format!(
             "The node has had a certificate since, and nothing waits for this request. Kubernetes \
-             deletes it within a day, or run `kubectl delete csr {}`.",
-            Vec::from_iter(names).join(" ")
+             deletes it within a day, or run `kubectl delete csr {names}`."
         ))
     }
 }
@@ -226,4 +206,13 @@ pub(super) fn restore_hostname(former: &NodeName, new: &NodeName) -> String {
         "Node {former} is silent, and {new} seems to be that machine under a new name. If so, restore its \
          hostname, or give its kubelet --hostname-override={former}, and restart the kubelet."
     )
+}
+
+/// A machine that got no hostname asks under its image's default, while its Machine gets no request.
+pub(super) fn wrong_hostname(stray: &Request, host: &Host) -> Option<String> {
+    let (asking, name) = (stray.node.as_ref()?, host.node_names.first()?);
+    (host.created <= Some(stray.created)).then_some(format!(
+        "Nothing asks for {host}, and {asking} asks without a host. If that is its machine, or another's like \
+         it, the hostname is wrong: correct it, as with --hostname-override={name}, and restart the kubelet."
+    ))
 }

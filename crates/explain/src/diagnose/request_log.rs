@@ -18,7 +18,7 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
 pub struct RequestLog {
     pub(super) rejections: HashMap<(Option<NodeName>, Kind), Rejection>,
     /// Each node's last few certificates, the newest last: when it asked, and what it got.
-    issuances: HashMap<(NodeName, Kind), Vec<Issuance>>,
+    pub(super) issuances: HashMap<(NodeName, Kind), Vec<Issuance>>,
 }
 
 type Issuance = (Timestamp, Lifetime, Vec<Name>);
@@ -41,19 +41,8 @@ impl RequestLog {
     pub fn apply(&mut self, update: &Update) {
         match update {
             Update::Listing(Source::Requests) => self.rejections.clear(),
-            Update::Remove(Source::Requests, name) => {
-                self.rejections.retain(|_, it| it.name != *name)
-            }
-            Update::Put(_, _, Object::Request(csr)) => {
-                _ = match &csr.state {
-                    CsrState::Denied(it) => self.note_rejection(csr, RequestDenied, it),
-                    CsrState::Failed(it) => self.note_rejection(csr, RequestFailed, it),
-                    CsrState::Approved { certificate: Some(pem), .. } => {
-                        self.note_issuance(csr, pem)
-                    }
-                    _ => None,
-                }
-            }
+            Update::Remove(Source::Requests, id) => self.rejections.retain(|_, it| it.name != *id),
+            Update::Put(_, _, Object::Request(csr)) => _ = self.note(csr),
             _ => {}
         }
     }
@@ -67,28 +56,25 @@ impl RequestLog {
         self.note_rejection(csr, RequestRedacted, &said);
     }
 
-    fn note_rejection(
-        &mut self,
-        csr: &Csr,
-        state: FindingCode,
-        condition: &CsrCondition,
-    ) -> Option<()> {
+    fn note(&mut self, csr: &Csr) -> Option<()> {
+        match &csr.state {
+            CsrState::Denied(it) => self.note_rejection(csr, RequestDenied, it),
+            CsrState::Failed(it) => self.note_rejection(csr, RequestFailed, it),
+            CsrState::Approved { certificate: Some(pem), .. } => self.note_issuance(csr, pem),
+            _ => None,
+        }
+    }
+
+    fn note_rejection(&mut self, csr: &Csr, state: FindingCode, said: &CsrCondition) -> Option<()> {
         let kind = kind_of(csr).filter(|_| self.rejections.len() < MAX_ENTRIES)?;
         let requester = csr.username.strip_prefix(NODE_USER_PREFIX).and_then(|it| it.parse().ok());
-        let (is_from_its_node, name, created) =
-            (requester.is_some(), csr.name.clone(), csr.created);
+        let (is_from_its_node, Csr { name, created, .. }) = (requester.is_some(), csr);
         // Anyone can put a node's name in a serving request, and rightly be denied.
-        let node =
-            requester.or_else(|| Request::read(csr, created).filter(|_| kind == Client)?.node);
+        let subject = || Request::read(csr, *created).filter(|_| kind == Client)?.node;
+        let node = requester.or_else(subject);
         (node.is_some() || state != RequestDenied).then_some(())?;
-        let new = Rejection {
-            name,
-            created,
-            state,
-            condition: clip(condition),
-            is_from_its_node,
-            count: 1,
-        };
+        let (name, created, condition) = (name.clone(), *created, clip(said));
+        let new = Rejection { name, created, state, condition, is_from_its_node, count: 1 };
         let known = self.rejections.entry((node, kind)).or_insert(new.clone());
         let count = known.count + usize::from(known.name != new.name);
         *known = Rejection { count, ..std::cmp::max_by_key(known.clone(), new, |it| it.created) };
@@ -107,11 +93,8 @@ impl RequestLog {
     }
 
     /// The names in the node's last few serving certificates, each after the time of its request.
-    pub(super) fn issued_names(
-        &self,
-        node: &NodeName,
-    ) -> impl Iterator<Item = (Timestamp, &[Name])> {
-        let issuances = self.issuances.get(&(node.clone(), Serving)).into_iter().flatten();
+    pub(super) fn issued_names(&self, of: &NodeName) -> impl Iterator<Item = (Timestamp, &[Name])> {
+        let issuances = self.issuances.get(&(of.clone(), Serving)).into_iter().flatten();
         issuances.map(|(asked, _, names)| (*asked, names.as_slice()))
     }
 
@@ -124,11 +107,10 @@ impl RequestLog {
         in_use: Option<&Certificate>,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let issuances =
-            self.issuances.get(&(node.clone(), kind)).filter(|it| it.len() == REPEATS)?;
-        let (first, (asked, lifetime, names)) = (issuances.first()?.0, issuances.last()?);
+        let all = self.issuances.get(&(node.clone(), kind)).filter(|it| it.len() == REPEATS)?;
+        let (first, (asked, lifetime, names)) = (all.first()?.0, all.last()?);
         let is_needless =
-            issuances.iter().zip(issuances.iter().skip(1)).all(|((_, had, old), (at, _, new))| {
+            all.iter().zip(all.iter().skip(1)).all(|((_, had, old), (at, _, new))| {
                 let pause = at.duration_since(had.issued());
                 old == new && !pause.is_negative() && pause <= LONGEST_PAUSE && !had.is_due(*at)
             });

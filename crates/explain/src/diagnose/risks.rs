@@ -18,13 +18,12 @@ impl NodeView<'_> {
         let (cluster, mut chain) = (self.cluster, self.chain());
         let mut risks = Kind::BOTH.map(|kind| self.other_requests(kind)).concat();
         if let Some(node) = self.node {
-            chain.forecast = Forecast::for_command(cluster.engine, node, cluster.now).map(|it| {
-                let is_unknown = it.is_unknown
+            chain.forecast = Forecast::for_command(cluster.engine, node, cluster.now);
+            if let Some(next) = &mut chain.forecast {
+                next.is_unknown |= cluster.observed.is_stock
                     || cluster.hides_addresses(self.name)
-                    || cluster.observed.is_stock
-                    || it.verdict.reasons.iter().any(|reason| cluster.is_hidden(reason));
-                Forecast { is_unknown, ..it }
-            });
+                    || next.verdict.reasons.iter().any(|reason| cluster.is_hidden(reason));
+            }
             let record = cluster.facts.record_error(self.name).cloned().map(|error| {
                 let reason = Reason::RecordUnusable { node: self.name.clone(), error };
                 Finding::new(RecordUnusable, reason.message(), reason.remedy())
@@ -37,19 +36,17 @@ impl NodeView<'_> {
         }
         chain.findings.extend(risks.into_iter().map(|it| it.about(self.name)));
         // A replacement has taken over the node's name from these.
-        let is_former = |it: &&Arc<Host>| self.machine.is_some_and(|own| own.name != it.name);
-        let former = cluster.machines().get(self.name).into_iter().flatten().filter(is_former);
+        let is_former = |it: &&&Host| self.machine.is_some_and(|own| own.name != it.name);
+        let former = cluster.survey.machines.get(self.name).into_iter().flatten().filter(is_former);
         chain.findings.extend(former.filter_map(|host| machine::failed(host)));
         chain
     }
 
     /// What its Node or its host says is wrong, once it has had time to start.
     fn not_ready(&self, node: &Node, chain: &Chain) -> Option<Finding> {
-        let cluster = self.cluster;
-        let host = self.machine.filter(|it| it.state == HostState::Live);
-        let said =
-            [cluster.messages_of(self.name), host.and_then(|it| cluster.messages_of_host(it))];
-        let trouble = said.into_iter().filter_map(|it| it?.trouble).min();
+        let (cluster, host) = (self.cluster, self.machine.filter(|it| it.state == HostState::Live));
+        let hosts = host.and_then(|it| cluster.messages_of_host(it)).into_iter();
+        let trouble = hosts.chain(cluster.messages_of(self.name)).filter_map(|it| it.trouble).min();
         let trouble = trouble.filter(|_| cluster.age(node.created) > REGISTRATION_TIMEOUT);
         let obstacle = chain.obstacle.as_ref().and_then(|it| it.link);
         let is_unexplained = trouble.is_some() || (obstacle.is_none() && !chain.works());
@@ -74,13 +71,11 @@ impl NodeView<'_> {
         let is_fault = !is_meant && !cluster.hides_addresses(self.name);
         (is_fault && chain.obstacle.is_none() && self.probe.verified().is_none()).then_some(())?;
         let listing = cluster.facts.nodes_listing(address).iter().take(MOST_COMPARED);
-        let mut others = listing.filter_map(|it| cluster.facts.node(it));
-        let is_same =
-            |it: &Node| dialled(it) == Some(address) && it.kubelet_port == node.kubelet_port;
-        let other = &others.find(|it| it.name != node.name && it.ready && is_same(it))?.name;
-        let message = format!(
-            "Node {other} is at {address} too, so logs and exec may reach the wrong kubelet"
-        );
+        let others = listing.filter_map(|it| cluster.facts.node(it)).filter(|it| it.ready);
+        let mut others = others.filter(|it| it.name != node.name && dialled(it) == Some(address));
+        let other = &others.find(|it| it.kubelet_port == node.kubelet_port)?.name;
+        let effect = "logs and exec may reach the wrong kubelet";
+        let message = format!("Node {other} is at {address} too, so {effect}");
         let remedy = "Set each kubelet's --node-ip to an address of its own that the control plane \
                       reaches, and restart it.";
         Some(Finding::new(NodeAddressShared, message, remedy).at(Link::Addresses))
@@ -105,10 +100,8 @@ impl NodeView<'_> {
             true => "It has asked, and waits for the approver or the signer.".to_owned(),
             false => format!("Check that its kubelet runs with {setting}, and restart it."),
         };
-        let is_cause = |it: &&Finding| {
-            it.link == Some(Link::approval(kind)) || it.is_break && self.needs_client
-        };
-        let cause = chain.findings.iter().find(is_cause);
+        let (mut all, approval) = (chain.findings.iter(), Some(Link::approval(kind)));
+        let cause = all.find(|it| it.link == approval || (it.is_break && self.needs_client));
         let remedy = cause.map_or(remedy.into(), |it| it.remedy.clone());
         let it = Finding::new(CertificateExpiring, message, remedy).at(link);
         Some(Finding { effect_of: cause.map(|it| it.code), ..it })
@@ -128,9 +121,9 @@ impl NodeView<'_> {
     }
 
     pub fn second_holder(&self, node: &Node) -> Option<Finding> {
-        let (keys, is_disputed) =
-            self.cluster.engine.query(self.cluster.now).second_holder(self.name)?;
-        let (first, record) = (&keys.first()?.key, self.cluster.facts.record(node)?);
+        let &ClusterView { engine, facts, now, .. } = self.cluster;
+        let (keys, is_disputed) = engine.query(now).second_holder(self.name)?;
+        let (first, record) = (&keys.first()?.key, facts.record(node)?);
         let effect = match is_disputed {
             true => "Nothing shows which is the node, so neither key recovers it unattended",
             false => "That key proves nothing, but can act as the node until it expires",
@@ -169,6 +162,7 @@ impl Chain {
             it.is_failure()
                 || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
                 || matches!(it.code, MachineNotLinked | NodeClockAhead)
+                || matches!(self.state(Link::ServingApproved), State::Warns(own) if own.message == it.message)
         };
         self.findings.iter().filter(|it| it.node.is_some()).filter(is_trouble).collect()
     }

@@ -85,23 +85,19 @@ impl NodeView<'_> {
         let bare = common_name.as_ref().and_then(|name| name.parse().ok());
         let bare = bare.filter(|it| self.cluster.facts.node(it).is_some());
         let owner = certificate.node().or(bare.filter(|_| !names.contains(&self.name.to_name())));
-        let (from, expired) = (time(*not_before), format!("expired at {}", time(*not_after)));
+        let (early, expired) = (time(*not_before), format!("expired at {}", time(*not_after)));
+        let early = format!("is not valid before {early}");
         let also = if now > *not_after { &format!(", and {expired}") } else { "" };
         Some(match (owner.filter(|it| it != self.name), signed_by) {
             (Some(other), _) => (CertificateOfAnotherNode, format!("belongs to node {other}")),
             (_, SignedBy::Itself) => (CertificateSelfSigned, format!("is self-signed{also}")),
             _ if now > *not_after => (ServingCertificateExpired, expired),
-            _ if now < *not_before => {
-                (CertificateNotYetValid, format!("is not valid before {from}"))
-            }
+            _ if now < *not_before => (CertificateNotYetValid, early),
             (_, SignedBy::Another(what)) => (CertificateOfAnotherCa, escaped(what)),
             _ => {
-                let address = dialled(node).filter(|address| lacks.contains(address))?;
+                let it = dialled(node).filter(|address| lacks.contains(address))?;
                 let has = if names.is_empty() { "none".to_owned() } else { list(names, 4) };
-                (
-                    CertificateLacksAddress,
-                    format!("lacks {address}, which clients dial; it has {has}"),
-                )
+                (CertificateLacksAddress, format!("lacks {it}, which clients dial; it has {has}"))
             }
         })
     }
@@ -109,9 +105,8 @@ impl NodeView<'_> {
     /// For a kubelet that we have not seen ourselves.
     pub fn fault_on_record(&self, node: &Node) -> Option<Finding> {
         let is_seen = self.probe.presented().is_some() || self.probe.shows_no_certificate();
-        let recorded = self.cluster.facts.record(node)?.serving.as_ref();
-        let recorded =
-            recorded.filter(|_| !is_seen && !self.is_silent && self.has_valid(Serving))?;
+        (!is_seen && !self.is_silent && self.has_valid(Serving)).then_some(())?;
+        let recorded = self.cluster.facts.record(node)?.serving.as_ref()?;
         self.not_yet_valid(Serving).or_else(|| {
             let address = dialled(node).filter(|_| !self.cluster.hides_addresses(self.name));
             let address = address.filter(|address| recorded.grant(address).is_none())?;
@@ -123,11 +118,10 @@ impl NodeView<'_> {
     }
 
     pub fn not_yet_valid(&self, kind: Kind) -> Option<Finding> {
-        let from = Some(self.last(kind)?.not_before);
-        let from =
-            time(from.filter(|it| -self.cluster.age(*it) > self.cluster.observed.staleness)?);
-        let message = format!("its last known {kind} certificate is not valid before {from}");
-        Some(self.untrusted(CertificateNotYetValid, message))
+        let from = self.last(kind)?.not_before;
+        (-self.cluster.age(from) > self.cluster.observed.staleness).then_some(())?;
+        let what = format!("its last known {kind} certificate is not valid before {}", time(from));
+        Some(self.untrusted(CertificateNotYetValid, what))
     }
 
     /// The remedy depends on whether the kubelet has asked for the certificate. If we have not seen
@@ -138,8 +132,7 @@ impl NodeView<'_> {
         let is_asked_for = self.probe.presented().map(|it| it.certificate.node().is_some());
         let is_asked_for = is_asked_for.or((!is_rejected).then_some(true));
         let from_a_file = Some(FROM_A_FILE).filter(|_| is_asked_for != Some(true));
-        let if_asked_for =
-            |step: String| Remedy::of(Some(step).filter(|_| is_asked_for != Some(false)));
+        let if_asked_for = |step: String| Remedy::of((is_asked_for != Some(false)).then_some(step));
         let remedy = match code {
             CertificateOfAnotherNode => Remedy::from(format!(
                 "Two machines share an address, or one was cloned from the other. Give {name} an address \

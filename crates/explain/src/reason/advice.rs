@@ -11,12 +11,11 @@ use node_approver_core::request::Request;
 use node_approver_core::verdict::Verdict;
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{list, shell_word};
+use node_approver_types::text::shell_word;
 
 use super::flags::in_flags;
-use super::names::{self, MOST_NAMES, own_rule};
-use super::remedy::open_window;
-use crate::wording::Explain;
+use super::names::{self, ENDPOINT, MOST_NAMES, own_rule};
+use super::remedy::{Explain, open_window};
 
 const LONGEST_USERNAME: usize = 128;
 /// Kubernetes deletes a pending request after this time.
@@ -33,104 +32,76 @@ pub fn remedies<'a>(
         let is_long = verdict.reasons.len() > MOST_NAMES;
         let all = if is_long { std::slice::from_ref(reason) } else { &verdict.reasons };
         let remedy = for_request(engine, request, reason, all).unwrap_or_else(|| reason.remedy());
-        match engine.config().remedies {
-            _ if matches!(reason, Reason::Name { node, .. } if node.is_localhost()) => {
-                (reason, reason.remedy())
-            }
-            Remedies::Configuration => (reason, remedy),
-            Remedies::KubeletCsrApprover => (reason, in_flags(engine, request, reason, remedy)),
-        }
+        let has_flags = engine.config().remedies == Remedies::KubeletCsrApprover;
+        (reason, if has_flags { in_flags(engine, request, reason, remedy) } else { remedy })
     })
 }
 
 /// `None` if the request adds nothing to the reason's own remedy.
-fn for_request(
-    engine: &Engine,
-    request: &Request,
-    reason: &Reason,
-    all: &[Reason],
-) -> Option<String> {
-    let (config, asked) = (engine.config(), last_asked(request));
+fn for_request(engine: &Engine, request: &Request, why: &Reason, all: &[Reason]) -> Option<String> {
+    use Reason::*;
+    let usual = std::fmt::from_fn(|f| f.write_str(&why.remedy()));
+    let (config, facts, asked) = (engine.config(), engine.facts(), last_asked(request));
     let (is_join, is_reused) = (request.kind == Kind::Client, Request::is_reused(&request.name));
-    let exists = |node: &NodeName| engine.facts().node(node).is_some();
-    Some(match reason {
-        Reason::SourceUnknown(Source::Inventory(it))
-            if config.unreachable_machines.contains(it) =>
-        {
+    let is_closed = |host| is_join && !is_open(engine, host, request);
+    Some(match why {
+        SourceUnknown(Source::Inventory(it)) if config.unreachable_machines.contains(it) => {
             "The approver reads it in another cluster, and may decide otherwise. To see what it \
              sees, pass --config with a kubeconfig for that cluster."
                 .into()
         }
-        Reason::Name { node, objection, .. } => names::remedy(node, objection, all, Some(engine)),
-        Reason::NearHost { host, .. } if is_join && let Some(node) = node_on(engine, host) => {
-            Reason::HostHasNode { host: host.clone(), node }.remedy()
+        Name { node, .. } if node.is_localhost() => return None,
+        Name { node, objection, .. } => names::remedy(node, objection, all, Some(engine)),
+        NearHost { host, .. } if is_join && let Some(node) = node_on(engine, host) => {
+            HostHasNode { host: host.clone(), node }.remedy()
         }
-        Reason::NearHost { host, .. } | Reason::NearMachineName { host, .. }
-            if is_join && !is_open(engine, host, request) =>
-        {
-            format!(
-                "{} Its join window is closed, so also {}.",
-                reason.remedy(),
-                open_window(host, asked)
-            )
+        NearHost { host, .. } | NearMachineName { host, .. } if is_closed(host) => {
+            format!("{usual} Its join window is closed, so also {}.", open_window(host, asked))
         }
-        Reason::NearHost { .. } => names::add_domains(all),
-        Reason::NoHost { node, .. } => Reason::NoHost { node: node.clone(), asked }.remedy(),
-        Reason::JoinWindowClosed { host, .. } | Reason::RequestPredatesHost { host, .. }
-            if is_reused =>
-        {
+        NearHost { .. } => names::add_domains(all),
+        NoHost { node, .. } => NoHost { node: node.clone(), asked }.remedy(),
+        JoinWindowClosed { host, .. } | RequestPredatesHost { host, .. } if is_reused => {
             format!("If it should join, {}.", open_window(host, asked))
         }
-        Reason::RequestPredatesWindow { .. }
-        | Reason::HostHadNode { .. }
-        | Reason::HostUsed { .. }
-            if is_reused =>
-        {
-            let (usual, name) = (reason.remedy(), shell_word(&request.name));
+        RequestPredatesWindow { .. } | HostHadNode { .. } | HostUsed { .. } if is_reused => {
+            let delete = format!("run `kubectl delete csr {}`", shell_word(&request.name));
             format!(
-                "{usual} It would come back to this very request, so before its restart run `kubectl delete csr {name}`."
+                "{usual} It would come back to this very request, so before its restart {delete}."
             )
         }
-        Reason::ProofRequired(MissingProof::Requester(_) | MissingProof::Token(_)) => {
-            let node = request.node.as_ref().filter(|it| exists(it))?;
+        ProofRequired(MissingProof::Requester(_) | MissingProof::Token(_)) => {
+            let node = &facts.node(request.node.as_ref()?)?.name;
             format!(
                 "If the node is locked out, review and approve it with `node-approver recover {node}`."
             )
         }
-        Reason::NodeLockedOut { node, obstacle }
-            if lacks_proof(engine, request) && *obstacle != RecoveryObstacle::Disputed =>
-        {
-            format!(
-                "This request has no proof, and the agent always sends one. If {node} runs the agent, suspect an \
+        NodeLockedOut { obstacle: RecoveryObstacle::Disputed, .. } => return None,
+        NodeLockedOut { node, .. } if lacks_proof(engine, request) => format!(
+            "This request has no proof, and the agent always sends one. If {node} runs the agent, suspect an \
              impostor, and wait for the agent's own request. Only if it runs none, review this with `node-approver recover {node}`."
-            )
-        }
+        ),
         // Setting client.requesters replaces the defaults, so the remedy repeats those in force.
-        Reason::NotABootstrapper { username } if is_plain(username) => {
+        NotABootstrapper { username } if is_plain(username) => {
+            let entry = |key, name: &str| is_plain(name).then(|| format!("{{{key}: '{name}'}}"));
             let known = config.client.requesters.iter().map(|it| match it {
-                Requester::User(name) => ("user", name.as_str()),
-                Requester::Group(name) => ("group", name.as_str()),
+                Requester::User(name) => entry("user", name),
+                Requester::Group(name) => entry("group", name),
             });
-            let entries = known.chain([("user", &**username)]);
-            let entries =
-                entries.map(|(key, name)| is_plain(name).then(|| format!("{{{key}: '{name}'}}")));
+            let all =
+                known.chain([entry("user", username)]).collect::<Option<Vec<_>>>()?.join(", ");
             format!(
                 "If nodes really join as this identity, add it to client.requesters: `client: \
-                 {{requesters: [{}]}}`. Otherwise delete the request.",
-                list(entries.collect::<Option<Vec<_>>>()?, usize::MAX)
+                 {{requesters: [{all}]}}`. Otherwise delete the request."
             )
         }
-        Reason::NotTheNode { username, node } if is_plain(username) => {
-            let names =
-                Vec::from_iter(request.names.as_ref().ok().filter(|it| it.len() <= MOST_NAMES)?);
-            names.iter().find(|name| engine.facts().nodes_listing(name).contains(node))?;
-            let rule =
-                own_rule(Some(engine), node, &names, Some(&format!("requester: '{username}'")));
-            format!(
-                "{} If the identity is this node's alone, as a virtual kubelet's is, add instead to serving.rules: \
-                 `{rule}`, with a wider range if its address changes.",
-                reason.remedy()
-            )
+        NotTheNode { username, node } if is_plain(username) => {
+            let names = Vec::from_iter(request.names.iter().flatten());
+            names.iter().find(|name| facts.nodes_listing(name).contains(node))?;
+            let rule = own_rule(Some(engine), node, &names, &format!("requester: '{username}'"));
+            (names.len() <= MOST_NAMES).then_some(format!(
+                "{usual} If the identity is this node's alone, as a virtual kubelet's is, add instead to serving.rules: \
+                 `{rule}`, with a wider range if its address changes. A declared host names it as servingRequester."
+            ))?
         }
         _ => return None,
     })
@@ -149,17 +120,13 @@ fn is_plain(username: &str) -> bool {
 }
 
 /// The clause to add after a step that resolves a conflict: the names still need a witness.
-pub(crate) fn witness_for_all(
-    engine: &Engine,
-    node: &NodeName,
-    verdict: &Verdict,
-) -> Option<String> {
-    let names = Vec::from_iter(verdict.reasons.iter().filter_map(Reason::name));
+pub(crate) fn witness_for_all(engine: &Engine, node: &NodeName, held: &Verdict) -> Option<String> {
+    let names = Vec::from_iter(held.reasons.iter().filter_map(Reason::name));
+    (names.len() <= MOST_NAMES && engine.config().remedies == Remedies::Configuration)
+        .then_some(())?;
     let is_endpoint = names.iter().any(|name| engine.facts().api_server_names().contains(name));
-    let rule = own_rule(Some(engine), node, &names, is_endpoint.then_some("apiEndpoint: true"));
-    (names.len() <= MOST_NAMES && engine.config().remedies == Remedies::Configuration).then(|| {
-        format!("; unless its host or a rule has its names, add to serving.rules: `{rule}`")
-    })
+    let rule = own_rule(Some(engine), node, &names, if is_endpoint { ENDPOINT } else { "" });
+    Some(format!("; unless its host or a rule has its names, add to serving.rules: `{rule}`"))
 }
 
 /// The Node that keeps any other from joining as this host.

@@ -15,59 +15,48 @@ const NEEDS_A_FILE: &str =
     "That key has no flag: `node-approver config init` turns the flags into a configuration file.";
 
 /// Puts the `usual` remedy in terms of flags, or says that its setting has none.
-pub(super) fn in_flags(
-    engine: &Engine,
-    request: &Request,
-    reason: &Reason,
-    usual: String,
-) -> String {
+pub(super) fn in_flags(engine: &Engine, asked: &Request, reason: &Reason, usual: String) -> String {
     let has_setting = [": {", ": [", ": '"].iter().any(|yaml| usual.contains(yaml));
     let usual = if has_setting { format!("{usual} {NEEDS_A_FILE}") } else { usual };
-    for_flags(engine, request, reason).unwrap_or(usual)
+    for_flags(engine, asked, reason).unwrap_or(usual)
 }
 
 fn for_flags(engine: &Engine, request: &Request, reason: &Reason) -> Option<String> {
     if let Reason::LifetimeTooLong { asked, .. } = reason {
         let seconds = Some(asked.as_secs()).filter(|it| *it <= MAX_EXPIRATION_SECONDS.into());
         let or = seconds.map(|it| format!(", or raise --max-expiration-sec to {it}"));
-        return Some(format!(
-            "Ask again with a smaller spec.expirationSeconds{}.",
-            or.unwrap_or_default()
-        ));
+        let or = or.unwrap_or_default();
+        return Some(format!("Ask again with a smaller spec.expirationSeconds{or}."));
     }
     let Reason::Name { node, name, objection } = reason else { return None };
-    Some(match objection {
-        Objection::ApiEndpoint { .. } => format!(
+    let remedy: &str = match objection {
+        _ if node.is_localhost() => return None,
+        Objection::ApiEndpoint { .. } => &format!(
             "If {node} is a control-plane node, make --api-endpoint-nodes match its whole \
              name. Otherwise it must not have this name."
         ),
-        Objection::DnsUnanswered { query, .. } => {
-            format!(
-                "The look-up is repeated. If this stays, check the pod's dnsConfig and `dig +search {query}`."
-            )
-        }
+        Objection::DnsUnanswered { query, .. } => &format!(
+            "The look-up is repeated. If this stays, check the pod's dnsConfig and `dig +search {query}`."
+        ),
         Objection::DnsMismatch { .. } => {
             "Add or correct the DNS record, whose addresses must all lie \
             within --provider-ip-prefixes; the look-up is repeated."
-                .into()
         }
         Objection::TooManyLookups { .. } => {
-            "Have the node list fewer names, or set --bypass-dns-resolution.".into()
+            "Have the node list fewer names, or set --bypass-dns-resolution."
         }
         _ if Fix::of(objection)? == Fix::Witness => {
             // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
-            let mut changes = changes(engine.config().serving.rules.first()?, node, name, request);
-            let endpoint =
+            let mut all = changes(engine.config().serving.rules.first()?, node, name, request);
+            let mark =
                 "make --api-endpoint-nodes match the node, which must be a control-plane node";
-            changes
-                .extend(engine.facts().api_server_names().contains(name).then(|| endpoint.into()));
-            format!(
-                "If it is the node's, {}.",
-                changes.into_iter().reduce(|a, b| format!("{a}, and {b}"))?
-            )
+            all.extend(engine.facts().api_server_names().contains(name).then(|| mark.into()));
+            all.first()?;
+            &format!("If it is the node's, {}.", all.join(", and "))
         }
         _ => return None,
-    })
+    };
+    Some(remedy.into())
 }
 
 /// Every change that the rule needs before it allows the name in this request.

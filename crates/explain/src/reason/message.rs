@@ -2,239 +2,243 @@
 
 use node_approver_core::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber, Spent,
+    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber,
 };
 use node_approver_core::record::{DATA_KEY, FORMAT_VERSION, Grant, RecordError};
+use node_approver_core::request::ShapeError;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{clipped, duration, list, quoted, time};
 
-use super::request;
-use crate::wording::Explain;
+use super::proof;
 
 pub(super) fn of(reason: &Reason) -> String {
+    use QuarantineHold::{AskedBeforeLift, Stands, VoidKey};
+    use Reason::*;
+    let came = |asked| format!("the request came at {}", time(asked));
     match reason {
-        Reason::Malformed(error) => request::message(error),
-        Reason::LifetimeTooLong { asked, limit } => {
+        Malformed(error) => malformed(error),
+        LifetimeTooLong { asked, limit } => {
             let (asked, limit) = (duration(*asked), duration(*limit));
             format!("the request asks for a lifetime of {asked}, past maxLifetime of {limit}")
         }
-        Reason::NotABootstrapper { username } => {
+        NotABootstrapper { username } => {
             format!("the requester {} is not a bootstrap identity", quoted(username))
         }
-        Reason::NotTheNode { username, node } => format!(
-            "the requester {} is not node {node} in the group system:nodes",
-            quoted(username)
-        ),
-        Reason::SourceUnknown(source) => format!("the source {source} has not been read yet"),
-        Reason::NoHost { node, .. } => {
-            format!("no Machine or declared host bears the name {node}")
+        NotTheNode { username: user, node } => {
+            format!("the requester {} is not node {node} in the group system:nodes", quoted(user))
         }
-        Reason::NearHost { node, host, domain } => format!(
-            "no host bears the name {node}; {host} bears {}",
-            other_spelling(node.as_str(), domain)
-        ),
-        Reason::NearMachineName { node, host } => {
+        SourceUnknown(source) => format!("the source {source} has not been read yet"),
+        NoHost { node, .. } => format!("no Machine or declared host bears the name {node}"),
+        NearHost { node, host, domain } => {
+            format!("no host bears the name {node}; {host} bears {}", other_spelling(node, domain))
+        }
+        NearMachineName { node, host } => {
             format!("{host} is called {node}, but does not report it as its host name")
         }
-        Reason::AmbiguousHost { node, hosts } => {
+        AmbiguousHost { node, hosts } => {
             format!("more than one host could be node {node}: {}", list(hosts, 3))
         }
-        Reason::HostNotLive { host } => format!("{host} {}", not_live(host)),
-        Reason::HostHasNode { host, node } => format!("{host} has already joined as {node}"),
-        Reason::HostHadNode { host, node, .. } => {
-            format!("{host} has joined before, as the deleted Node {node}")
-                + &unreadable_annotation(host)
+        HostNotLive { host } => not_live(host),
+        HostHasNode { host, node } => format!("{host} has already joined as {node}"),
+        HostHadNode { host, node, .. } => {
+            format!("{host} has joined before, as the deleted Node {node}{}", unreadable(host))
         }
-        Reason::JoinWindowClosed { host, closed: None, .. } => {
+        JoinWindowClosed { host, closed: None, .. } => {
             format!("{host} has no joinUntil, so it may not join")
         }
-        Reason::JoinWindowClosed { host, asked, closed: Some(closed) } => {
+        JoinWindowClosed { host, asked, closed: Some(closed) } => {
             let waited = if asked <= closed { " and had to wait" } else { "" };
             let created = host.created.map(|at| format!(", created at {},", time(at)));
-            format!(
-                "the request came at {}{waited}, but {host}{} could join only until {}{}",
-                time(*asked),
-                created.unwrap_or_default(),
-                time(*closed),
-                unreadable_annotation(host)
-            )
+            let (came, created) = (came(*asked), created.unwrap_or_default());
+            let until = time(*closed) + &unreadable(host);
+            format!("{came}{waited}, but {host}{created} could join only until {until}")
         }
-        Reason::RequestPredatesHost { host, asked, created } => format!(
-            "the request came at {}, before {host} was created at {}",
-            time(*asked),
-            time(*created)
-        ),
-        Reason::NodeExists { node } => {
+        RequestPredatesHost { host, asked, created } => {
+            format!("{}, before {host} was created at {}", came(*asked), time(*created))
+        }
+        RequestPredatesWindow { host, asked, opened } => {
+            let (came, opened) = (came(*asked), time(*opened));
+            format!("{came}, and {host}, which has joined before, was reopened only at {opened}")
+        }
+        NodeExists { node } => {
             format!("Node {node} exists and is not known to be silent, so this may be an impostor")
         }
-        Reason::NodeLockedOut { node, obstacle } => format!(
-            "Node {node} exists and is silent: it is locked out, or this is an impostor; \
-                 {}",
-            obstacle_message(obstacle)
+        NodeLockedOut { node, obstacle } => format!(
+            "Node {node} exists and is silent: it is locked out, or this is an impostor; {}",
+            not_recovered(obstacle)
         ),
-        Reason::RecordUnusable { node, error } => {
+        RecordUnusable { node, error } => {
             format!("the record of node {node} is not trusted, since {}", record_error(error))
         }
-        Reason::Name { node, name, objection } => describe(node, name, objection),
-        Reason::HostUsed { host, joined } => {
+        Name { node, name, objection } => objected(node, name, objection),
+        HostUsed { host, joined } => {
             format!("{host} admits one machine, and one joined at {}", time(*joined))
         }
-        Reason::RequestPredatesWindow { host, asked, opened } => format!(
-            "the request came at {}, and {host}, which has joined before, was reopened only at {}",
-            time(*asked),
-            time(*opened)
-        ),
-        Reason::WindowSpent { spent, .. } => spent_message(*spent),
-        Reason::RenewalDenied(node, bar) => match bar {
-            RenewalBar::NoNode => format!("there is no Node {node}"),
-            RenewalBar::Quarantine => {
-                of(&Reason::Quarantined(node.clone(), QuarantineHold::Stands))
-            }
-            RenewalBar::BeforeLift => format!(
-                "the certificate that asks is from before the quarantine of node {node} was lifted"
-            ),
-            RenewalBar::BeforeRecovery => format!(
-                "the certificate that asks is from before node {node} was recovered with another key"
-            ),
-            RenewalBar::Disowned => format!(
-                "a later join, or an operator, has made another certificate that of node {node}"
-            ),
-            RenewalBar::Removed => format!(
-                "both the Node {node} and its host were removed, and it has not joined again"
-            ),
-        },
+        WindowSpent { spent, .. } => not_recovered(&RecoveryObstacle::Spent(*spent)),
+        RenewalDenied(node, bar) => not_renewed(node, *bar),
         // Every node can read this, so the operator's reason for the quarantine stays out.
-        Reason::Quarantined(node, QuarantineHold::Stands) => {
-            format!("node {node} is in quarantine")
-        }
-        Reason::Quarantined(node, QuarantineHold::AskedBeforeLift) => {
+        Quarantined(node, Stands) => not_renewed(node, RenewalBar::Quarantine),
+        Quarantined(node, AskedBeforeLift) => {
             format!("the request came before the quarantine of node {node} was lifted")
         }
-        Reason::Quarantined(node, QuarantineHold::VoidKey) => {
+        Quarantined(node, VoidKey) => {
             format!("node {node} held this key before its quarantine ended")
         }
-        Reason::JoinsPaused(why) => format!("joins are paused: {}", clipped(why)),
-        Reason::Abandoned => obstacle_message(&RecoveryObstacle::Abandoned),
-        Reason::ProofRequired(missing) => missing.message(),
-        Reason::ProofInvalid(error) => error.message(),
-        Reason::WrongIdentity(error) => error.message(),
+        JoinsPaused(why) => format!("joins are paused: {}", clipped(why)),
+        Abandoned => not_recovered(&RecoveryObstacle::Abandoned),
+        ProofRequired(missing) => proof::missing(missing).0,
+        ProofInvalid(error) => proof::invalid(error).0,
+        WrongIdentity(error) => proof::wrong_identity(error).0,
     }
 }
 
-fn describe(node: &NodeName, name: &Name, why: &Objection) -> String {
-    match why {
-        Objection::Protected => format!("{name} belongs to the cluster's Services"),
-        Objection::InServiceRange(range) => {
-            format!("{name} lies in the cluster's service range {range}")
+fn malformed(error: &ShapeError) -> String {
+    use ShapeError::*;
+    let text: &str = match error {
+        TooLarge(size) => &format!("the request has {size} bytes, past the limit of 256 KiB"),
+        TooManyNames(count) => &format!("the request has {count} names, past the limit of 2,048"),
+        LongObjectName(it) => {
+            &format!("the request's own name has {it} bytes, past the limit of 253")
         }
-        Objection::NotAllowed => format!("no rule allows {name} in this request of node {node}"),
-        Objection::Taken(owner) => format!("{name} is taken: {}", owner_message(owner)),
-        Objection::Contested { with } => format!(
+        LargeMetadata => "the request's metadata is past the limit of 512 KiB",
+        NotOnePemBlock => "the request is not exactly one PEM block of type CERTIFICATE REQUEST",
+        NotCanonicalDer => "the request is not PKCS #10 in canonical DER",
+        SubjectLayout => {
+            "the subject is not exactly one O and one CN, each in a name component of its own"
+        }
+        Organization(text) => &format!("the subject's O is {text}, not \"system:nodes\""),
+        CommonName(text) => &format!(
+            "the subject's CN {text} is not \"system:node:\" followed by a valid Node name"
+        ),
+        Attributes => "the request has attributes other than one list of extensions",
+        RepeatedExtension(text) => &format!("the request has the extension {text} twice"),
+        OtherKindOfName => {
+            "the request has an alternative name that is neither a DNS name nor an IP address"
+        }
+        Name(error) => &format!("the name {error}"),
+        ShortRsaKey(size) => &format!("the RSA key has {size} bits, fewer than 2,048"),
+        UnknownKey => "the key is none of RSA, P-256, P-384, P-521 and Ed25519",
+        Usages { found, kind } => &format!(
+            "the usages are [{found}], not \"digital signature\" and \"{}\" with or without \"key encipherment\"",
+            kind.usage()
+        ),
+        NamesInClientRequest => "a client request may not have alternative names",
+        NoNames => "a serving request must have a DNS name or an IP address",
+    };
+    text.into()
+}
+
+fn objected(node: &NodeName, name: &Name, why: &Objection) -> String {
+    use Objection::*;
+    use Owner::{Egress, NodeNamedSo, NodeUsingIt};
+    let no_rule = |rule: &Option<RuleNumber>| {
+        rule.map_or("no rule covers the node".into(), |it| format!("rule {it} does not allow it"))
+    };
+    let endpoint = format_args!("{name} is on the API server's certificate");
+    let needs_dns = |rule| format!("rule {rule} needs DNS for {name}");
+    let ended = |ground| format!("{name} was granted only by {ground}, and that grant has ended");
+    match why {
+        Protected => format!("{name} belongs to the cluster's Services"),
+        InServiceRange(range) => format!("{name} lies in the cluster's service range {range}"),
+        NotAllowed => format!("no rule allows {name} in this request of node {node}"),
+        Taken(NodeNamedSo(it)) => format!("{name} is taken: it is the name of Node {it}"),
+        Taken(NodeUsingIt(it)) => format!("{name} is taken: Node {it} uses it"),
+        Taken(Owner::Host(host)) => format!("{name} is taken: {host} has it"),
+        Taken(Egress(it)) => format!("{name} is taken: it is an egress address of node {it}"),
+        Contested { with } => format!(
             "{name} is taken or in dispute: Node {with} lists it too, and neither node alone holds \
              a certificate for it"
         ),
-        Objection::ApiEndpoint { rule } => format!(
-            "{name} is on the API server's certificate, and rule {rule} is not marked apiEndpoint"
-        ),
-        Objection::WorkerWithApiName { host } => format!(
-            "{name} is on the API server's certificate, and {host} is not labelled as a machine of the control plane"
-        ),
-        Objection::NotListed { rule } => {
+        ApiEndpoint { rule } => format!("{endpoint}, and rule {rule} is not marked apiEndpoint"),
+        WorkerWithApiName { host } => {
+            format!("{endpoint}, and {host} is not labelled as a machine of the control plane")
+        }
+        NotListed { rule } => {
             format!("rule {rule} allows {name} only if Node {node} lists it, and it does not")
         }
-        Objection::RuleNeedsHost { rule } => {
+        RuleNeedsHost { rule } => {
             format!("rule {rule} allows {name} only to nodes with a host, and {node} has none")
         }
-        Objection::DnsUnanswered { rule, query, failed } => {
+        DnsUnanswered { rule, query, failed } => {
             let state = if *failed { "failed" } else { "is under way" };
-            format!("rule {rule} needs DNS for {name}, and the look-up of {query} {state}")
+            format!("{}, and the look-up of {query} {state}", needs_dns(rule))
         }
-        Objection::DnsMismatch { rule } if name.as_ip().is_some() => {
+        DnsMismatch { rule } if name.as_ip().is_some() => {
             format!("no name in the request that rule {rule} allows resolves to {name}")
         }
-        Objection::DnsMismatch { rule } => {
+        DnsMismatch { rule } => {
             format!("{name} has no DNS record, or one outside the ranges of rule {rule}")
         }
-        Objection::TooManyLookups { rule, limit } => format!(
-            "rule {rule} needs DNS for {name}, past the limit of {limit} look-ups for one request"
-        ),
-        Objection::NearMatch { host, domain } => format!(
-            "{name} is not on {host}, which has {}",
-            other_spelling(&name.to_string(), domain)
-        ),
-        Objection::GrantEnded(Grant::Overruled) => format!(
+        TooManyLookups { rule, limit } => {
+            format!("{}, past the limit of {limit} look-ups for one request", needs_dns(rule))
+        }
+        NearMatch { host, domain } => {
+            format!("{name} is not on {host}, which has {}", other_spelling(name, domain))
+        }
+        GrantEnded(Grant::Overruled) => format!(
             "someone else approved {name} though the node's host does not have it, so it is no history"
         ),
-        Objection::GrantEnded(grant) => {
-            let ground = match grant {
-                Grant::Egress => "an egress assignment",
-                Grant::DeclaredHost => "a declared host",
-                _ => "a rule",
-            };
-            format!("{name} was granted only by {ground}, and that grant has ended")
-        }
-        Objection::HistoryExpired { expired } => format!(
+        GrantEnded(Grant::Egress) => ended("an egress assignment"),
+        GrantEnded(Grant::DeclaredHost) => ended("a declared host"),
+        GrantEnded(_) => ended("a rule"),
+        HistoryExpired { expired } => format!(
             "the last certificate with {name} expired at {}, longer ago than history.maxAge",
             time(*expired)
         ),
-        Objection::HostHasNoAddresses { host } => {
+        HostHasNoAddresses { host } => {
             format!("{host} reports no addresses, so it cannot vouch for {name}")
         }
-        Objection::NotOnHost { host, rule } => {
-            format!("{name} is not an address of {host}, and {}", no_rule(*rule))
+        NotOnHost { host, rule } => {
+            format!("{name} is not an address of {host}, and {}", no_rule(rule))
         }
-        Objection::NoWitness { rule } => format!(
+        NoWitness { rule } => format!(
             "nothing vouches for {name}: node {node} has no host, its history lacks the name, and {}",
-            no_rule(*rule)
+            no_rule(rule)
         ),
     }
 }
 
-fn owner_message(owner: &Owner) -> String {
-    match owner {
-        Owner::NodeNamedSo(node) => format!("it is the name of Node {node}"),
-        Owner::NodeUsingIt(node) => format!("Node {node} uses it"),
-        Owner::Host(host) => format!("{host} has it"),
-        Owner::Egress(node) => format!("it is an egress address of node {node}"),
+fn not_renewed(node: &NodeName, bar: RenewalBar) -> String {
+    use RenewalBar::*;
+    let old = "the certificate that asks is from before";
+    match bar {
+        NoNode => format!("there is no Node {node}"),
+        Quarantine => format!("node {node} is in quarantine"),
+        BeforeLift => format!("{old} the quarantine of node {node} was lifted"),
+        BeforeRecovery => format!("{old} node {node} was recovered with another key"),
+        Disowned => format!(
+            "a later join, or an operator, has made another certificate that of node {node}"
+        ),
+        Removed => {
+            format!("both the Node {node} and its host were removed, and it has not joined again")
+        }
     }
 }
 
-fn obstacle_message(obstacle: &RecoveryObstacle) -> String {
+fn not_recovered(obstacle: &RecoveryObstacle) -> String {
+    use RecoveryObstacle::*;
     match obstacle {
-        RecoveryObstacle::NotAutomatic => "automatic recovery is off".into(),
-        RecoveryObstacle::WindowClosed { closed } => {
-            format!("automatic recovery ended at {}", time(*closed))
-        }
-        RecoveryObstacle::SourceUnknown(source) => of(&Reason::SourceUnknown(source.clone())),
-        RecoveryObstacle::NoClientRecord => {
-            "no record shows when its client certificate ends".into()
-        }
-        RecoveryObstacle::ClientNotExpired { expires } => {
+        NotAutomatic => "automatic recovery is off".into(),
+        WindowClosed { closed } => format!("automatic recovery ended at {}", time(*closed)),
+        SourceUnknown(source) => of(&Reason::SourceUnknown(source.clone())),
+        NoClientRecord => "no record shows when its client certificate ends".into(),
+        ClientNotExpired { expires } => {
             format!("its client certificate is valid until {}", time(*expires))
         }
-        RecoveryObstacle::HeartbeatAfterExpiry { expired } => format!(
-            "it sent a heartbeat after its recorded client certificate expired at {}, so it \
-                 has a newer one",
+        HeartbeatAfterExpiry { expired } => format!(
+            "it sent a heartbeat after its recorded client certificate expired at {}, so it has a newer one",
             time(*expired)
         ),
-        RecoveryObstacle::HeartbeatUnknown => {
-            "its Lease has not been read, or not watched for long enough".into()
+        HeartbeatUnknown => "its Lease has not been read, or not watched for long enough".into(),
+        Spent(spent) => {
+            let follows = "this one follows if that is still unused after a minute";
+            let then = if spent.may_follow { follows } else { "a permission admits one machine" };
+            format!("another key was approved in this name at {}, and {then}", time(spent.at))
         }
-        RecoveryObstacle::Spent(spent) => spent_message(*spent),
-        RecoveryObstacle::Disputed => {
-            "it has a second holder, and nothing shows which is the node".into()
-        }
-        RecoveryObstacle::HostNotLive(host) => format!("{host} {}", not_live(host)),
-        RecoveryObstacle::Abandoned => "no kubelet waits for a request this old".into(),
+        Disputed => "it has a second holder, and nothing shows which is the node".into(),
+        HostNotLive(host) => not_live(host),
+        Abandoned => "no kubelet waits for a request this old".into(),
     }
-}
-
-fn spent_message(Spent { at, may_follow }: Spent) -> String {
-    let then = match may_follow {
-        true => "this one follows if that is still unused after a minute",
-        false => "a permission admits one machine",
-    };
-    format!("another key was approved in this name at {}, and {then}", time(at))
 }
 
 /// Why a stored record is not trusted.
@@ -250,28 +254,20 @@ pub fn record_error(error: &RecordError) -> String {
     }
 }
 
-fn not_live(host: &Host) -> &'static str {
-    if host.state == HostState::Failed { "has failed" } else { "is being deleted" }
-}
-
-fn no_rule(rule: Option<RuleNumber>) -> String {
-    rule.map_or_else(|| "no rule covers the node".into(), |n| format!("rule {n} does not allow it"))
+fn not_live(host: &Host) -> String {
+    let state = if host.state == HostState::Failed { "has failed" } else { "is being deleted" };
+    format!("{host} {state}")
 }
 
 /// `name` without the domain if it has it, else with it.
-fn other_spelling(name: &str, domain: &str) -> String {
-    match name.split_once('.') {
-        Some((short, _)) => short.to_owned(),
-        None => format!("{name}.{domain}"),
-    }
+fn other_spelling(name: &impl ToString, domain: &str) -> String {
+    let name = name.to_string();
+    name.split_once('.').map_or(format!("{name}.{domain}"), |(short, _)| short.to_owned())
 }
 
-fn unreadable_annotation(host: &Host) -> String {
-    match &host.join_until {
-        JoinUntil::Unreadable(text) => format!(
-            "; its annotation {JOIN_UNTIL_ANNOTATION} holds {}, which is no RFC 3339 time",
-            quoted(text)
-        ),
-        _ => String::new(),
-    }
+/// The rest of a message, if the host's annotation does not parse.
+fn unreadable(host: &Host) -> String {
+    let JoinUntil::Unreadable(text) = &host.join_until else { return String::new() };
+    let text = quoted(text);
+    format!("; its annotation {JOIN_UNTIL_ANNOTATION} holds {text}, which is no RFC 3339 time")
 }

@@ -9,25 +9,11 @@ mod message;
 mod names;
 mod proof;
 mod remedy;
-mod request;
-
-use node_approver_core::reason::Reason;
 
 pub use advice::remedies;
 pub(crate) use advice::{is_open, lacks_proof, last_asked, witness_for_all};
 pub use flags::MAX_EXPIRATION_SECONDS;
 pub use message::record_error;
-pub(crate) use names::node_pattern;
-pub(crate) use remedy::{NO_HOSTNAME, open_window, settle};
-
-use crate::wording::Explain;
-
-impl Explain for Reason {
-    fn message(&self) -> String {
-        message::of(self)
-    }
-
-    fn remedy(&self) -> String {
-        remedy::of(self)
-    }
-}
+pub(crate) use names::{in_quotes, node_pattern};
+pub use remedy::Explain;
+pub(crate) use remedy::{ANOTHERS_NAME, NO_HOSTNAME, open_window, settle};

@@ -12,6 +12,7 @@ use node_approver_types::text::list;
 
 /// Past this many, one rule for all the names would not fit an Event.
 pub(super) const MOST_NAMES: usize = 16;
+pub(super) const ENDPOINT: &str = "apiEndpoint: true";
 
 /// What the configuration must gain before a name passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,12 +42,11 @@ pub(super) fn remedy(
     all: &[Reason],
     engine: Option<&Engine>,
 ) -> String {
+    use Objection::*;
     let with = |wanted: &[Fix]| {
-        Vec::from_iter(all.iter().filter_map(|reason| match reason {
-            Reason::Name { name, objection, .. } if wanted.contains(&Fix::of(objection)?) => {
-                Some(name)
-            }
-            _ => None,
+        Vec::from_iter(all.iter().filter_map(|reason| {
+            let Reason::Name { name, objection, .. } = reason else { return None };
+            wanted.contains(&Fix::of(objection)?).then_some(name)
         }))
     };
     // A name that is exempt from the service range, or shared, still needs a witness.
@@ -57,8 +57,8 @@ pub(super) fn remedy(
     names.retain(|name| host.as_ref().is_none_or(|host| !host.addresses.contains(name)));
     let endpoints = engine.map_or(&[][..], |it| it.facts().api_server_names());
     let is_endpoint = names.iter().any(|name| endpoints.contains(name))
-        || matches!(objection, Objection::ApiEndpoint { .. } | Objection::WorkerWithApiName { .. });
-    let rule = own_rule(engine, node, &names, is_endpoint.then_some("apiEndpoint: true"));
+        || matches!(objection, ApiEndpoint { .. } | WorkerWithApiName { .. });
+    let rule = own_rule(engine, node, &names, if is_endpoint { ENDPOINT } else { "" });
     let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
     let whose = match names.len() {
         _ if is_endpoint => "it is a control-plane node, as the API server's names demand",
@@ -67,51 +67,45 @@ pub(super) fn remedy(
     };
     let add = format!("add to serving.rules: `{rule}`.");
     let if_stale = match objection {
-        Objection::Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
+        Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
         other => other.rival().map(if_gone).unwrap_or_default(),
     };
     match objection {
-        Objection::Protected => format!(
+        Protected => format!(
             "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
              --hostname-override choose what it lists."
         ),
-        Objection::InServiceRange(_) => format!(
+        InServiceRange(_) => format!(
             "If the nodes' network lies within that range, add `serving: {{nodeRanges: \
              [{}]{rules}}}`, or a wider range. Otherwise find out why node {node} lists it.",
             ranges(&with(&[fix]))
         ),
-        Objection::Taken(Owner::NodeNamedSo(_)) => format!(
+        Taken(Owner::NodeNamedSo(_)) => format!(
             "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
              --node-ip, so that it no longer lists this.{if_stale}"
         ),
-        Objection::Taken(Owner::Egress(_)) => {
+        Taken(Owner::Egress(_)) => {
             format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
         }
-        Objection::Taken(_) | Objection::Contested { .. } => format!(
+        Taken(_) | Contested { .. } => format!(
             "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
              --node-ip. If nodes share it on purpose, add `serving: {{sharedAddresses: [{}]{rules}}}`.{if_stale}",
             in_quotes(with(&[fix]))
         ),
-        Objection::NotListed { .. } => {
+        NotListed { .. } => {
             format!("Wait for Node {node} to list it, or restart its kubelet so that it asks anew.")
         }
-        Objection::RuleNeedsHost { .. } => format!(
+        RuleNeedsHost { .. } => format!(
             "Wait for its provisioner to link the node, and check that `machines` lists that API. \
              If nothing provisioned {node}, shut it down."
         ),
-        Objection::DnsUnanswered { query, .. } => {
-            format!(
-                "The look-up is repeated. If this stays, check `dns.servers` and `dig {query}`."
-            )
-        }
-        Objection::DnsMismatch { .. } => {
-            "Add or correct the DNS record; the look-up is repeated.".into()
-        }
-        Objection::NearMatch { .. } => add_domains(all),
-        Objection::HostHasNoAddresses { .. } => {
-            format!("Wait for its provider, or if {whose}, {add}")
-        }
-        Objection::NotOnHost { host, .. } if host.api == HostApi::Declared => {
+        DnsUnanswered { query, .. } => format!(
+            "The look-up is repeated. If this stays, check `dns.servers` and `dig {query}`."
+        ),
+        DnsMismatch { .. } => "Add or correct the DNS record; the look-up is repeated.".into(),
+        NearMatch { .. } => add_domains(all),
+        HostHasNoAddresses { .. } => format!("Wait for its provider, or if {whose}, {add}"),
+        NotOnHost { host, .. } if host.api == HostApi::Declared => {
             format!("If {whose}, add {} to the addresses of {host}.", list(&names, MOST_NAMES))
         }
         _ => format!("If {whose}, {add}"),
@@ -128,23 +122,15 @@ pub(super) fn add_domains(all: &[Reason]) -> String {
 }
 
 /// A new rule for just this node. An existing one may cover other nodes, or have more conditions.
-pub(crate) fn own_rule(
-    engine: Option<&Engine>,
-    node: &NodeName,
-    names: &[&Name],
-    more: Option<&str>,
-) -> String {
-    let (ips, dns): (Vec<&Name>, Vec<&Name>) = names.iter().partition(|n| n.as_ip().is_some());
-    let is_listed =
-        |ip: &&Name| engine.is_none_or(|it| it.facts().nodes_listing(ip).contains(node));
-    let keys = [
-        Some(format!("nodes: '{}'", node_pattern(node))),
-        (!dns.is_empty()).then(|| format!("dnsNames: [{}]", in_quotes(&dns))),
-        (!ips.is_empty()).then(|| format!("ipRanges: [{}]", ranges(&ips))),
-        (!ips.iter().all(is_listed)).then(|| "ipsFrom: range".to_owned()),
-        more.map(str::to_owned),
-    ];
-    format!("{{{}}}", list(keys.into_iter().flatten(), usize::MAX))
+pub(super) fn own_rule(by: Option<&Engine>, node: &NodeName, all: &[&Name], more: &str) -> String {
+    let (ips, dns): (Vec<&Name>, Vec<&Name>) = all.iter().partition(|n| n.as_ip().is_some());
+    let is_listed = |ip: &&Name| by.is_none_or(|it| it.facts().nodes_listing(ip).contains(node));
+    let mut keys = vec![format!("nodes: '{}'", node_pattern(node))];
+    keys.extend((!dns.is_empty()).then(|| format!("dnsNames: [{}]", in_quotes(&dns))));
+    keys.extend((!ips.is_empty()).then(|| format!("ipRanges: [{}]", ranges(&ips))));
+    keys.extend((!ips.iter().all(is_listed)).then(|| "ipsFrom: range".to_owned()));
+    keys.extend((!more.is_empty()).then(|| more.to_owned()));
+    format!("{{{}}}", keys.join(", "))
 }
 
 /// The pattern for a rule's `nodes` that matches only this node.
@@ -161,6 +147,6 @@ fn ranges(names: &[&Name]) -> String {
     in_quotes(names.iter().filter_map(|name| name.as_ip()).map(IpNet::from))
 }
 
-fn in_quotes(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+pub(crate) fn in_quotes(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     list(items.into_iter().map(|item| format!("'{item}'")), usize::MAX)
 }

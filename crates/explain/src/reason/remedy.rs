@@ -4,14 +4,13 @@ use std::slice::from_ref;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use node_approver_core::reason::{QuarantineHold, Reason, RecoveryObstacle, RenewalBar, Spent};
+use node_approver_core::reason::{QuarantineHold, Reason, RecoveryObstacle, RenewalBar};
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_types::certificate::NODE_USER_PREFIX;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{escaped, time};
 
-use super::names;
-use crate::wording::Explain;
+use super::{message, names, proof};
 
 /// How long past its request a suggested join window stays open.
 const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
@@ -19,154 +18,146 @@ const SUGGESTED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
 pub(crate) const NO_HOSTNAME: &str = "The machine had no hostname when its kubelet started, as when DHCP \
     is late. Give it its own, or set its kubelet's --hostname-override, and restart the kubelet.";
 
-pub(super) fn of(reason: &Reason) -> String {
-    match reason {
-        Reason::Malformed(_) => {
-            "No kubelet sends such a request. Find out who did, and delete it.".into()
-        }
-        Reason::LifetimeTooLong { asked, .. } => format!(
-            "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: \
-             {}s`.",
+pub(crate) const ANOTHERS_NAME: &str = "A node asks in another's name: its hostname has changed, or it was \
+    cloned with its credentials. Restore the name with its kubelet's --hostname-override, or empty \
+    /var/lib/kubelet/pki and let it join anew.";
+
+/// Words for a reason, which the core gives as a type.
+pub trait Explain {
+    /// What is wrong, as a phrase without a full stop.
+    fn message(&self) -> String;
+
+    /// What would fix it, in sentences.
+    fn remedy(&self) -> String;
+}
+
+impl Explain for Reason {
+    fn message(&self) -> String {
+        message::of(self)
+    }
+
+    fn remedy(&self) -> String {
+        of(self)
+    }
+}
+
+fn of(reason: &Reason) -> String {
+    use QuarantineHold::{AskedBeforeLift, Stands, VoidKey};
+    use Reason::*;
+    let to_join =
+        |host, from, then| format!("If it should join, {}{then}.", open_window(host, from));
+    let again = "The kubelet asks again within 15 minutes, or at once if restarted.";
+    let remedy: &str = match reason {
+        Malformed(_) => "No kubelet sends such a request. Find out who did, and delete it.",
+        LifetimeTooLong { asked, .. } => &format!(
+            "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: {}s`.",
             asked.as_secs()
         ),
-        Reason::NotABootstrapper { username } | Reason::NotTheNode { username, .. }
+        NotABootstrapper { username } | NotTheNode { username, .. }
             if username.starts_with(NODE_USER_PREFIX) =>
         {
-            "A node asks in another's name: its hostname has changed, or it was cloned with its \
-             credentials. Restore the name with its kubelet's --hostname-override, or empty \
-             /var/lib/kubelet/pki and let it join anew."
-                .into()
+            ANOTHERS_NAME
         }
-        Reason::NotABootstrapper { .. } => {
-            "If nodes really join as this identity, add it to client.requesters. Otherwise \
-             delete the request."
-                .into()
+        NotABootstrapper { .. } => {
+            "If nodes really join as this identity, add it to client.requesters. Otherwise delete the request."
         }
-        Reason::NotTheNode { node, .. } => format!(
-            "If it is a kubelet, have its credential count as system:node:{node}, in the group \
-             system:nodes; on EKS, aws-auth or an access entry says who it is. Any other program \
-             needs another signer."
+        NotTheNode { node, .. } => &format!(
+            "If it is a kubelet, have its credential count as system:node:{node}, in the group system:nodes; \
+             on EKS, aws-auth or an access entry says who it is. Any other program needs another signer."
         ),
-        Reason::SourceUnknown(_) => {
+        SourceUnknown(_) => {
             "This passes in seconds after a start. If it stays, run `node-approver doctor` to \
              see why the source cannot be read."
-                .into()
         }
-        Reason::NoHost { node, .. } | Reason::Name { node, .. } if node.is_localhost() => {
-            NO_HOSTNAME.into()
-        }
-        Reason::NoHost { node, asked } => format!(
-            "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, \
-             joinUntil: {}}}]`, with its IP addresses under `addresses`, which its serving \
-             certificate will need. If no such host should exist, shut it down.",
+        NoHost { node, .. } | Name { node, .. } if node.is_localhost() => NO_HOSTNAME,
+        NoHost { node, asked } => &format!(
+            "Wait for its Machine's addresses, or declare it: `hosts: [{{name: {node}, joinUntil: {}}}]`, with its IP \
+             addresses under `addresses`, which its serving certificate will need. If no such host should exist, shut it down.",
             suggested_end(*asked)
         ),
-        Reason::NearHost { .. } => names::add_domains(from_ref(reason)),
-        Reason::NearMachineName { .. } => {
+        NearHost { .. } => &names::add_domains(from_ref(reason)),
+        NearMachineName { .. } => {
             "Wait for its addresses. If its provider reports them only after the join, set \
              `client: {matchMachineName: true}`."
-                .into()
         }
-        Reason::AmbiguousHost { .. } => {
-            "Delete the stale host, or narrow `machines` with namespace and cluster.".into()
+        AmbiguousHost { .. } => {
+            "Delete the stale host, or narrow `machines` with namespace and cluster."
         }
-        Reason::HostNotLive { .. } => {
-            "Shut the instance down, or create a new Machine for it.".into()
-        }
-        Reason::HostHasNode { node, .. } => format!(
+        HostNotLive { .. } => "Shut the instance down, or create a new Machine for it.",
+        HostHasNode { node, .. } => &format!(
             "One host is one node. If its hostname has changed, set it back to {node}, or use its \
              kubelet's --hostname-override; otherwise find out who asked.{}",
             names::if_gone(node)
         ),
-        Reason::JoinWindowClosed { host, asked, closed: Some(closed) } if asked <= closed => {
-            format!("If it should join, {}.", open_window(host, *closed))
+        HostHadNode { host, asked, .. } => &to_join(host, *asked, ", and then restart its kubelet"),
+        JoinWindowClosed { host, asked, closed: Some(at) } if asked <= at => {
+            &to_join(host, *at, "")
         }
-        Reason::HostHadNode { host, asked, .. } => {
-            format!(
-                "If it should join, {}, and then restart its kubelet.",
-                open_window(host, *asked)
-            )
+        JoinWindowClosed { host, asked, .. } => &to_join(host, *asked, ""),
+        RequestPredatesHost { host, created, .. } => {
+            &format!("{again} To accept this request, {}.", open_window(host, *created))
         }
-        Reason::JoinWindowClosed { host, asked, .. } => {
-            format!("If it should join, {}.", open_window(host, *asked))
-        }
-        Reason::RequestPredatesHost { host, created, .. } => format!(
-            "The kubelet asks again within 15 minutes, or at once if restarted. To accept this \
-             request, {}.",
-            open_window(host, *created)
+        NodeExists { node } => &format!(
+            "If {node} is running, a second machine has its name, such as a clone: change that one's hostname, or its \
+             kubelet's --hostname-override. If there is none, someone else holds the bootstrap credential: replace it. \
+             If {node} was switched off or reinstalled, it counts as silent within a minute, and this reason changes."
         ),
-        Reason::NodeExists { node } => format!(
-            "If {node} is running, a second machine has its name, such as a clone: change that \
-             one's hostname, or its kubelet's --hostname-override. If there is none, someone else \
-             holds the bootstrap credential: replace it. If {node} was switched off or reinstalled, \
-             it counts as silent within a minute, and this reason changes."
+        WindowSpent { host: Some(host), spent } if !spent.may_follow => &format!(
+            "Another requester came first: find out who. If that join broke off, {}.",
+            open_window(host, spent.at)
         ),
-        Reason::WindowSpent { host: Some(host), spent: Spent { at, may_follow: false } } => {
-            format!(
-                "Another requester came first: find out who. If that join broke off, {}.",
-                open_window(host, *at)
-            )
-        }
-        Reason::WindowSpent { .. } => {
+        WindowSpent { .. } => {
             "Wait a minute. If the Node appears meanwhile and this kubelet still asks, another \
              machine has taken its name."
-                .into()
         }
-        Reason::RenewalDenied(node, RenewalBar::NoNode) => {
-            format!("If {node} should be a node, restart its kubelet, which registers it again.")
+        RenewalDenied(node, RenewalBar::NoNode) => {
+            &format!("If {node} should be a node, restart its kubelet, which registers it again.")
         }
-        Reason::RenewalDenied(node, RenewalBar::Quarantine) => {
-            of(&Reason::Quarantined(node.clone(), QuarantineHold::Stands))
-        }
-        Reason::RenewalDenied(node, RenewalBar::Removed | RenewalBar::BeforeLift) => format!(
+        RenewalDenied(node, RenewalBar::Quarantine) | Quarantined(node, Stands) => &format!(
+            "`node-approver quarantine` says why. Once the machine is reinstalled, run \
+             `node-approver quarantine --lift {node}`."
+        ),
+        RenewalDenied(node, RenewalBar::Removed | RenewalBar::BeforeLift) => &format!(
             "Find out who still has its certificate. If {node} should be a node, delete its Node, \
              empty its /var/lib/kubelet/pki, and let it join anew."
         ),
-        Reason::RenewalDenied(node, _)
-        | Reason::NodeLockedOut { node, obstacle: RecoveryObstacle::Disputed } => settle(node),
-        Reason::Abandoned
-        | Reason::RequestPredatesWindow { .. }
-        | Reason::Quarantined(_, QuarantineHold::AskedBeforeLift)
-        | Reason::NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => {
-            "The kubelet asks again within 15 minutes, or at once if restarted.".into()
+        RenewalDenied(node, _) | NodeLockedOut { node, obstacle: RecoveryObstacle::Disputed } => {
+            &settle(node)
         }
-        Reason::HostUsed { host, .. } => format!(
+        Abandoned
+        | RequestPredatesWindow { .. }
+        | Quarantined(_, AskedBeforeLift)
+        | NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => again,
+        HostUsed { host, .. } => &format!(
             "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
              {}`, and then restart its kubelet. Otherwise find out who asked.",
             host.name
         ),
-        Reason::Quarantined(node, QuarantineHold::Stands) => format!(
-            "`node-approver quarantine` says why. Once the machine is reinstalled, run \
-             `node-approver quarantine --lift {node}`."
-        ),
-        Reason::Quarantined(_, QuarantineHold::VoidKey) => {
+        Quarantined(_, VoidKey) => {
             "Reinstall the machine, enrol its new key if its host has keys, and let it join anew. \
              If that has been done, someone has a copy of the old key."
-                .into()
         }
-        Reason::JoinsPaused(_) => {
+        JoinsPaused(_) => {
             "Put that right; if you set `client.pausedBecause` yourself, remove it. The request \
              is then decided again."
-                .into()
         }
-        Reason::NodeLockedOut { node, .. } => {
-            format!("Review and approve it with `node-approver recover {node}`.")
+        NodeLockedOut { node, .. } => {
+            &format!("Review and approve it with `node-approver recover {node}`.")
         }
-        Reason::RecordUnusable { error: RecordError::Newer(_), .. } => {
-            "Run the release that wrote it, or a newer one.".into()
+        RecordUnusable { error: RecordError::Newer(_), .. } => {
+            "Run the release that wrote it, or a newer one."
         }
-        Reason::RecordUnusable { node, .. } => format!(
+        RecordUnusable { node, .. } => &format!(
             "The node's next certificate replaces it. To have history before then, restore the \
              ConfigMap {} from a backup.",
             object_name_of(node)
         ),
-        Reason::Name { node, objection, .. } => {
-            names::remedy(node, objection, from_ref(reason), None)
-        }
-        Reason::ProofRequired(missing) => missing.remedy(),
-        Reason::ProofInvalid(error) => error.remedy(),
-        Reason::WrongIdentity(error) => error.remedy(),
-    }
+        Name { node, objection, .. } => &names::remedy(node, objection, from_ref(reason), None),
+        ProofRequired(missing) => &proof::missing(missing).1,
+        ProofInvalid(error) => &proof::invalid(error).1,
+        WrongIdentity(error) => &proof::wrong_identity(error).1,
+    };
+    remedy.into()
 }
 
 pub(crate) fn settle(node: &NodeName) -> String {
@@ -186,12 +177,8 @@ pub(crate) fn open_window(host: &Host, from: Timestamp) -> String {
     if host.api == HostApi::Declared {
         return format!("set `joinUntil: {until}` on {host}");
     }
+    let (group, resource, name) = (host.api.group(), host.api.resource(), escaped(&host.name));
     let namespace = host.namespace.as_ref().map(|ns| format!(" -n {}", escaped(ns)));
-    format!(
-        "run `kubectl annotate --overwrite{} {}.{} {} {JOIN_UNTIL_ANNOTATION}={until}`",
-        namespace.unwrap_or_default(),
-        host.api.resource(),
-        host.api.group(),
-        escaped(&host.name)
-    )
+    let object = format!("{} {resource}.{group} {name}", namespace.unwrap_or_default());
+    format!("run `kubectl annotate --overwrite{object} {JOIN_UNTIL_ANNOTATION}={until}`")
 }

@@ -15,7 +15,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::input::ReportArgs;
-use crate::render::{BAD, DOUBTFUL, Format, PLAIN, Page};
+use crate::render::diagnosis::style_of;
+use crate::render::{BAD, Format, PLAIN, Page};
 
 const AT_ONCE: usize = 16;
 
@@ -46,10 +47,8 @@ pub enum Output {
     Json(Value),
 }
 
-struct Cluster {
-    context: String,
-    outcome: Result<ClusterReport, String>,
-}
+/// A context's name, and its report or why there is none.
+type Cluster = (String, Result<ClusterReport, String>);
 
 impl ContextsArgs {
     /// Prints what `examine` finds in the chosen cluster, or a summary of what it finds in all.
@@ -68,64 +67,53 @@ impl ContextsArgs {
         }
         ensure!(global.context.is_none(), "pass either --context or --all-contexts");
         let one = async |context: String| {
-            let outcome =
+            let report =
                 examine(&Global { context: Some(context.clone()), ..global.clone() }).await;
-            Cluster { context, outcome: outcome.map_err(|error| sentence(&error)) }
+            (context, report.map_err(|error| sentence(&error)))
         };
         let contexts = stream::iter(global.connection().contexts()?);
         let mut clusters: Vec<_> = contexts.map(one).buffer_unordered(AT_ONCE).collect().await;
-        clusters
-            .sort_by_cached_key(|cluster| (Reverse(cluster.badness()), cluster.context.clone()));
-
+        clusters.sort_by_cached_key(|it| (Reverse(badness(it)), it.0.clone()));
         if self.report.output == Format::Json {
-            let clusters = Value::from_iter(clusters.iter().map(Cluster::json));
-            terminal::print_json(&json!({"clusters": clusters}))?;
+            terminal::print_json(
+                &json!({"clusters": Value::from_iter(clusters.iter().map(json))}),
+            )?;
         } else {
             let mut page = Page::new(terminal::width());
-            page.table(["CONTEXT", "SERVING", "FOUND"], clusters.iter().map(Cluster::row));
+            page.table(["CONTEXT", "SERVING", "FOUND"], clusters.iter().map(row));
             terminal::print(&page.finish())?;
         }
-        let is_well =
-            |it: &Cluster| it.outcome.as_ref().is_ok_and(|it| it.status == ExitStatus::AllWell);
-        Ok(ExitStatus::well_if(clusters.iter().all(is_well)))
+        let is_well = |it: &ClusterReport| it.status == ExitStatus::AllWell;
+        Ok(ExitStatus::well_if(clusters.iter().all(|it| it.1.as_ref().is_ok_and(is_well))))
     }
 }
 
-impl Cluster {
-    /// To sort by: whether it could not be examined, then how many errors and warnings it has.
-    fn badness(&self) -> (bool, usize, usize) {
-        let found = self.outcome.iter().flat_map(|report| &report.found);
-        let count = |wanted| found.clone().filter(|(severity, _)| *severity == wanted).count();
-        (self.outcome.is_err(), count(Severity::Error), count(Severity::Warning))
-    }
+/// To sort by: whether it could not be examined, then how many errors and warnings it has.
+fn badness((_, report): &Cluster) -> (bool, usize, usize) {
+    let found = report.iter().flat_map(|report| &report.found);
+    let count = |wanted| found.clone().filter(|(severity, _)| *severity == wanted).count();
+    (report.is_err(), count(Severity::Error), count(Severity::Warning))
+}
 
-    fn json(&self) -> Value {
-        match &self.outcome {
-            Ok(ClusterReport { status, output, .. }) => {
-                json!({"context": self.context, "status": *status as u8, "report": output})
-            }
-            Err(error) => json!({"context": self.context, "status": 2, "error": error}),
-        }
+fn json((context, report): &Cluster) -> Value {
+    match report {
+        Ok(it) => json!({"context": context, "status": it.status as u8, "report": it.output}),
+        Err(error) => json!({"context": context, "status": 2, "error": error}),
     }
+}
 
-    fn row(&self) -> (Style, [String; 3]) {
-        let style = match self.badness() {
-            (false, 0, 0) => PLAIN,
-            (false, 0, _) => DOUBTFUL,
-            _ => BAD,
-        };
-        let report = match &self.outcome {
-            Ok(report) => report,
-            Err(error) => return (style, [self.context.clone(), "-".into(), error.clone()]),
-        };
-        let mut counts = BTreeMap::<_, usize>::new();
-        report.found.iter().for_each(|code| *counts.entry(*code).or_default() += 1);
-        let mut counts = Vec::from_iter(counts);
-        counts.sort_by_key(|&((severity, code), count)| (severity, Reverse(count), code.as_str()));
-        let gaps = (report.unchecked > 0).then(|| format!("{} not checked", report.unchecked));
-        let found = counts.iter().map(|((_, code), count)| format!("{count} {code}")).chain(gaps);
-        let found = found.reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| "-".into());
-        let serving = format!("{} of {}", report.serving, report.nodes);
-        (style, [self.context.clone(), serving, found])
-    }
+fn row((context, report): &Cluster) -> (Style, [String; 3]) {
+    let report = match report {
+        Ok(report) => report,
+        Err(error) => return (BAD, [context.clone(), "-".into(), error.clone()]),
+    };
+    let mut counts = BTreeMap::<_, usize>::new();
+    report.found.iter().for_each(|code| *counts.entry(*code).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&((severity, code), count)| (severity, Reverse(count), code.as_str()));
+    let gaps = (report.unchecked > 0).then(|| format!("{} not checked", report.unchecked));
+    let found = counts.iter().map(|((_, code), count)| format!("{count} {code}")).chain(gaps);
+    let found = found.reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| "-".into());
+    let style = counts.first().map_or(PLAIN, |((worst, _), _)| style_of(*worst));
+    (style, [context.clone(), format!("{} of {}", report.serving, report.nodes), found])
 }

@@ -76,16 +76,11 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterRepor
         render::diagnosis::show(&mut page, &diagnosis, &cluster, ignored);
         Output::Text(page.finish())
     };
+    let found = Vec::from_iter(findings.iter().map(|it| (it.severity, it.code)));
     let fails =
-        |it: &Finding| arguments.fail_on == FailOn::Warning || it.severity == Severity::Error;
-    Ok(ClusterReport {
-        status: snapshot.exit_status(!findings.iter().any(fails)),
-        output,
-        nodes,
-        serving: diagnosis.serving(),
-        found: findings.iter().map(|it| (it.severity, it.code)).collect(),
-        unchecked: diagnosis.unchecked.len(),
-    })
+        found.iter().any(|it| arguments.fail_on == FailOn::Warning || it.0 == Severity::Error);
+    let (status, unchecked) = (snapshot.exit_status(!fails), diagnosis.unchecked.len());
+    Ok(ClusterReport { status, output, nodes, serving: diagnosis.serving(), found, unchecked })
 }
 
 /// What is one matter for the whole cluster is listed once: a fault of the signer or the approver,

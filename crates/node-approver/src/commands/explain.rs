@@ -8,7 +8,7 @@ use node_approver_controller::snapshot;
 use node_approver_core::request::Request;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::FindingCode::*;
-use node_approver_explain::diagnose::{Chain, unread_sources};
+use node_approver_explain::diagnose::{Chain, Finding, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
@@ -50,7 +50,9 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     let mut snapshot = arguments.report.snapshot(global, Extra { config: None, request }).await?;
     // A bare name that is no pending request's may be a node's.
     let name = request.filter(|it| snapshot.engine.pending().named(it).is_none());
-    let node = node.or_else(|| node_argument(name?).ok().filter(|it| snapshot.knows(it)));
+    let is_known =
+        |it: &_| snapshot.view().names().contains(it) || snapshot.view().host_of(it).is_some();
+    let node = node.or_else(|| node_argument(name?).ok().filter(is_known));
     let request = request.filter(|_| node.is_none());
     match &node {
         Some(node) => snapshot.observe(std::slice::from_ref(node), true).await,
@@ -136,8 +138,8 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
         show_unchecked(&mut page, &gaps);
         terminal::print(&page.finish())?;
     }
-    let is_unapproved =
-        findings.iter().any(|it| matches!(it.code, RenewalNotApproved | JoinNotApproved));
-    Ok(snapshot
-        .exit_status(!(is_any_held || is_unapproved || chain.is_some_and(Chain::needs_attention))))
+    let is_stuck =
+        |it: &Finding| matches!(it.code, RenewalNotApproved | JoinNotApproved) || it.is_break;
+    let is_broken = chain.map_or(findings.iter().any(is_stuck), Chain::needs_attention);
+    Ok(snapshot.exit_status(!is_any_held && !is_broken))
 }

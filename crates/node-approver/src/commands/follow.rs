@@ -22,7 +22,6 @@ use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
 use node_approver_program::arguments::{duration, node_argument};
-use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NameError, NodeName};
@@ -104,14 +103,9 @@ impl Follower {
         engine.set_skippable(if approves { Skippable::Grants } else { Skippable::All });
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
-        let controller = Controller::start(
-            api.clone(),
-            None,
-            &setup.namespace,
-            engine,
-            WriteMode::ApprovalsOnly,
-            election.leadership(),
-        );
+        let (mode, leadership) = (WriteMode::ApprovalsOnly, election.leadership());
+        let controller =
+            Controller::start(api.clone(), None, &setup.namespace, engine, mode, leadership);
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut follower = Self {
@@ -203,7 +197,7 @@ impl Follower {
         self.observed.probes.retain(|name, _| self.probed.contains_key(name));
         let cluster = self.view();
         let chains = Vec::from_iter(nodes.iter().map(|node| cluster.chain(node)));
-        chains.iter().filter(|it| !it.works()).for_each(|it| self.probe(it));
+        chains.iter().filter(|it| !it.works()).for_each(|it| _ = self.probe(it));
         chains
     }
 
@@ -217,43 +211,37 @@ impl Follower {
         let answers = heartbeats(api, controller.engine(), now).await;
         controller.update(|engine| {
             answers.into_iter().for_each(|it| engine.answer(it, now));
-            note_absence(engine, observed, setup, false);
+            note_absence(engine, observed, setup);
         });
     }
 
-    /// Prints the result, and waits for the approvals that are being written.
+    /// Prints how it ended, and waits for the approvals being written. Says whether enough nodes work.
     pub async fn finish(
         mut self,
         mut chains: Vec<Chain>,
         wanted: usize,
-        ending: &str,
-    ) -> Result<ExitStatus> {
+        how: &str,
+    ) -> Result<bool> {
         if working(&chains) < wanted {
             self.observe().await;
             let cluster = self.view();
             chains.iter_mut().filter(|it| !it.works()).for_each(|it| *it = cluster.chain(&it.node));
         }
-        let told = self.progress.conclude(&chains, wanted, ending);
+        let told = self.progress.conclude(&chains, wanted, how);
         self.controller.stop().await;
-        told.map(|()| ExitStatus::well_if(working(&chains) >= wanted))
+        told.map(|()| working(&chains) >= wanted)
     }
 
-    fn probe(&mut self, Chain { node: name, obstacle, .. }: &Chain) {
+    fn probe(&mut self, Chain { node: name, obstacle, .. }: &Chain) -> Option<()> {
         let (facts, lease) = (self.controller.engine().facts(), Lookup::Heartbeat(name.clone()));
         // A locked-out kubelet can still serve, so a Lease that is being read comes first.
-        let Some(node) = facts.node(name).filter(|_| !self.controller.is_looking_up(&lease)) else {
-            return;
-        };
+        let node = facts.node(name).filter(|_| !self.controller.is_looking_up(&lease))?;
         let now = Instant::now();
         let (_, due) = self.probed.entry(name.clone()).or_insert((node.uid.clone(), Some(now)));
-        if due.take_if(|at| *at <= now).is_some() {
-            let (prober, node, ca) =
-                (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
-            self.running.spawn(async move { prober.probe(node, ca).await });
-            if obstacle.as_ref().is_some_and(|it| it.code == FindingCode::NodeSilent) {
-                self.controller.look_up(lease);
-            }
-        }
+        due.take_if(|at| *at <= now)?;
+        let (prober, node, ca) = (self.prober.clone(), node.clone(), facts.kubelet_ca().cloned());
+        self.running.spawn(async move { prober.probe(node, ca).await });
+        (obstacle.as_ref()?.code == FindingCode::NodeSilent).then(|| self.controller.look_up(lease))
     }
 
     fn report(&mut self) -> Result<()> {

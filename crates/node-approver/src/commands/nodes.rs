@@ -2,17 +2,23 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use node_approver_explain::diagnose::{Chain, FindingCode, Severity, unread_sources};
+use node_approver_explain::diagnose::FindingCode::RenewalWouldWait;
+use node_approver_explain::diagnose::{Chain, ClusterView, Link, Severity, State, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
 use node_approver_program::exit::ExitStatus;
+use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
-use node_approver_types::text::time;
+use node_approver_types::text::{count, list, time};
 use serde_json::{Value, json};
 
 use super::contexts::{ClusterReport, ContextsArgs, Output};
+use super::setup::gap;
 use super::snapshot::Extra;
-use crate::render::diagnosis::show_unchecked;
-use crate::render::{Format, json, nodes};
+use crate::render::diagnosis::{cases, show_case, show_unchecked};
+use crate::render::{BAD, DOUBTFUL, Format, PLAIN, Page, STRONG, json};
+
+const HEADINGS: [&str; 7] = ["NODE", "HOST", "CLIENT", "SERVING", "PROOF", "SERVES", "RENEWAL"];
+const NODES_EXPLAINED: usize = 10;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -36,39 +42,118 @@ pub async fn run(global: &Global, arguments: NodesArgs) -> Result<ExitStatus> {
 }
 
 async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport> {
-    let report = &arguments.contexts.report;
-    let mut snapshot = report.snapshot(global, Extra::default()).await?;
-    if let Some(name) = arguments.nodes.iter().find(|it| snapshot.engine.facts().node(it).is_none())
-    {
+    let NodesArgs { nodes, no_handshakes, contexts } = arguments;
+    let mut snapshot = contexts.report.snapshot(global, Extra::default()).await?;
+    if let Some(name) = nodes.iter().find(|it| snapshot.engine.facts().node(it).is_none()) {
         bail!("there is no Node {name}; `node-approver explain node/{name}` may say why");
     }
-    snapshot.observe(&arguments.nodes, !arguments.no_handshakes).await;
+    snapshot.observe(nodes, !no_handshakes).await;
     let cluster = &snapshot.view();
-    let mut chains = cluster.diagnose().chains;
-    chains.retain(|it| cluster.facts.node(&it.node).is_some());
-    let gaps = snapshot.with_gaps(unread_sources(cluster.engine));
+    let (all, has_node) =
+        (cluster.diagnose().chains, |it: &Chain| cluster.facts.node(&it.node).is_some());
+    let (chains, mut stuck): (Vec<_>, Vec<_>) = all.into_iter().partition(has_node);
+    stuck.retain(Chain::needs_attention);
+    let mut gaps = snapshot.with_gaps(unread_sources(cluster.engine));
+    let why = "no Node has come of it, and `node-approver doctor` says why";
+    gaps.extend(
+        stuck.first().map(|_| gap(list(stuck.iter().map(|it| &it.node), NODES_EXPLAINED), why)),
+    );
 
-    let output = if report.output == Format::Json {
+    let output = if contexts.report.output == Format::Json {
         Output::Json(json!({
-            "nodes": Value::from_iter(chains.iter().map(|it| nodes::json(it, cluster))),
+            "nodes": Value::from_iter(chains.iter().map(|it| json(it, cluster))),
             "unchecked": json::unchecked(&gaps),
             "time": time(cluster.now),
         }))
     } else {
         let mut page = snapshot.page();
-        nodes::show(&mut page, &chains, cluster);
+        show(&mut page, &chains, cluster);
         show_unchecked(&mut page, &gaps);
         Output::Text(page.finish())
     };
     let waiting = chains.iter().filter_map(Chain::waiting_renewal);
-    let waiting = waiting.map(|_| (Severity::Warning, FindingCode::RenewalWouldWait));
-    let troubles = chains.iter().flat_map(Chain::troubles).map(|it| (it.severity, it.code));
-    Ok(ClusterReport {
-        status: snapshot.exit_status(chains.iter().all(nodes::is_well)),
-        output,
-        nodes: chains.len(),
-        serving: chains.iter().filter(|it| it.serves() == Some(true)).count(),
-        found: troubles.chain(waiting).collect(),
-        unchecked: gaps.len(),
+    let troubles = chains.iter().chain(&stuck).flat_map(Chain::troubles);
+    let troubles = troubles.map(|it| (it.severity, it.code));
+    let found =
+        Vec::from_iter(troubles.chain(waiting.map(|_| (Severity::Warning, RenewalWouldWait))));
+    let serving = chains.iter().filter(|it| it.serves() == Some(true)).count();
+    let (status, nodes) = (snapshot.exit_status(found.is_empty()), chains.len());
+    Ok(ClusterReport { status, output, nodes, serving, found, unchecked: gaps.len() })
+}
+
+fn json(chain: &Chain, cluster: &ClusterView) -> Value {
+    let expiry = |it: Option<Lifetime>| json::text(it.map(|it| time(it.not_after)));
+    let next = chain.forecast.as_ref();
+    json!({
+        "node": chain.node,
+        "host": json::text(cluster.host_of(&chain.node)),
+        "clientExpiry": expiry(chain.client),
+        "servingExpiry": expiry(chain.serving),
+        "proof": json::text(cluster.unattended_proof(&chain.node)),
+        "serving": chain.serves(),
+        "link": json::link(chain.obstacle.as_ref()),
+        "findings": json::findings(chain.troubles()),
+        "renewal": next.map_or("ignore", |it| it.verdict.outcome.as_str()),
+        "wouldWait": chain.waiting_renewal().is_some(),
+        "renewalKnown": !next.is_some_and(|it| it.is_unknown),
+        "reasons": next.map_or(json!([]), |it| json::reasons(cluster.reasons((&it.request, &it.verdict)))),
     })
+}
+
+fn cells(chain: &Chain, cluster: &ClusterView) -> [String; HEADINGS.len()] {
+    let left = |it: Option<Lifetime>| match it?.not_after {
+        end if end < cluster.now => Some("expired".into()),
+        end => Some(cluster.ago(end)),
+    };
+    let serves = chain.serves().map_or("unknown", |it| if it { "yes" } else { "no" });
+    let renewal = chain.forecast.as_ref().map(|it| match it.verdict.reasons.first() {
+        _ if chain.has_own_source => "not requested".to_owned(),
+        _ if it.is_unknown => "unknown".to_owned(),
+        Some(reason) => format!("{}: {}", it.verdict.outcome, reason.code()),
+        None => it.verdict.outcome.to_string(),
+    });
+    let host = cluster.host_of(&chain.node).map(|it| match it.created {
+        Some(_) => format!("{} {}", it.api.kind(), it.name),
+        None => it.to_string(),
+    });
+    let proof = cluster.unattended_proof(&chain.node).map(|it| it.to_string());
+    let (node, serves) = (Some(chain.node.to_string()), Some(serves.into()));
+    [node, host, left(chain.client), left(chain.serving), proof, serves, renewal]
+        .map(|it| it.unwrap_or("-".into()))
+}
+
+fn show(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
+    if chains.is_empty() {
+        return page.say(0, PLAIN, "There are no Nodes.");
+    }
+    let style =
+        |it: &Chain| it.troubles().first().map(|_| BAD).or(it.waiting_renewal().map(|_| DOUBTFUL));
+    page.table(HEADINGS, chains.iter().map(|it| (style(it).unwrap_or(PLAIN), cells(it, cluster))));
+    let mut unwell = chains.iter().filter(|it| style(it).is_some());
+    for chain in unwell.by_ref().take(NODES_EXPLAINED) {
+        page.heading(STRONG, chain.node.as_str());
+        for (first, mut later) in cases(chain.troubles()) {
+            later.retain(|it| it.is_break);
+            show_case(
+                page,
+                "now   ",
+                &format!("{} [{}]", first.message, first.code),
+                first,
+                &later,
+            );
+            page.steps(8, &first.remedy.0);
+        }
+        // A request that is held now has been shown above.
+        let state = chain.state(Link::ServingApproved);
+        let is_shown = matches!(state, State::Broken(it) | State::Warns(it) if it.reason.is_some());
+        let Some(next) = chain.waiting_renewal().filter(|_| !is_shown) else { continue };
+        for it in cluster.reasons((&next.request, &next.verdict)).iter().take(3) {
+            page.item(2, DOUBTFUL, "next  ", &format!("{} [{}]", it.message, it.code));
+        }
+        page.steps(8, &cluster.remedy((&next.request, &next.verdict)).0);
+    }
+    if let more @ 1.. = unwell.count() {
+        let more = count(more, "more node");
+        page.heading(PLAIN, &format!("And {more}: name them, or pass `-o json`."));
+    }
 }

@@ -10,8 +10,10 @@ use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Node};
-use node_approver_explain::diagnose::{ApproverState, ClusterView, Observations, Probe};
+use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
+use node_approver_explain::diagnose::{ClusterView, Observations, Probe};
 use node_approver_types::name::NodeName;
+use tokio::time::sleep;
 
 use super::setup::Setup;
 use super::snapshot::Snapshot;
@@ -30,10 +32,6 @@ const CONTROLLER_MANAGER: (&str, &str) = ("kube-system", "kube-controller-manage
 impl Snapshot {
     pub fn view(&self) -> ClusterView<'_> {
         ClusterView::new(&self.engine, &self.log, &self.observed, self.now)
-    }
-
-    pub fn knows(&self, node: &NodeName) -> bool {
-        self.view().names().contains(node) || self.engine.query(self.now).host_of(node).is_some()
     }
 
     /// Everything that the chains of these nodes need, or of all if there are none.
@@ -69,28 +67,26 @@ impl Snapshot {
             // An unreadable status is among the setup's gaps already.
             status.unwrap_or_default()
         } else {
-            let leader = |(namespace, name): (&str, &str), slack| match dump
-                .leases
-                .get(&(namespace.into(), name.into()))
-            {
-                Some(lease) => presence(lease, *now, slack),
-                None => ApproverState::Unknown("its Lease is not in the dump".into()),
+            let leader = |(namespace, name): (&str, &str), slack| {
+                let lease = dump.leases.get(&(namespace.into(), name.into()));
+                lease.map_or(Unknown("its Lease is not in the dump".into()), |it| {
+                    presence(it, *now, slack)
+                })
             };
-            let approver = setup
-                .lease
-                .as_deref()
-                .map(|name| leader((&setup.namespace, name), observed.staleness));
+            let approver = |name| leader((&setup.namespace, name), observed.staleness);
+            observed.approver =
+                setup.lease.as_deref().map_or(Unknown(NO_ELECTION.into()), approver);
             observed.controller_manager = leader(CONTROLLER_MANAGER, HINT_SLACK);
-            observed.approver = approver.unwrap_or(ApproverState::Unknown(NO_ELECTION.into()));
             let bindings = dump.cluster_role_bindings.values().filter_map(auto_approve_binding);
             let has_bindings = dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING);
             observed.auto_approve_bindings =
                 Some(has_bindings.then(|| bindings.collect()).ok_or("not in the dump".into()));
             dump.status.clone()
         };
-        observed.config_error =
-            status::Status::from_json(&status).into_iter().find_map(|it| it.config_error);
-        note_absence(engine, observed, setup, !status.is_empty());
+        let statuses = status::Status::from_json(&status);
+        setup.started = setup.started.or(statuses.first().map(|it| it.started));
+        observed.config_error = statuses.into_iter().find_map(|it| it.config_error);
+        note_absence(engine, observed, setup);
         engine.decide_all(*now);
     }
 
@@ -105,44 +101,35 @@ impl Snapshot {
     /// that node's history and as a sign of which CA the signer uses.
     pub async fn probe(&mut self, is_wanted: impl Fn(&Node) -> bool) {
         let Some(api) = &self.cluster else { return };
-        let (prober, facts) =
-            (&Prober::new(api.clone(), self.setup.is_ca_guessed), self.engine.facts());
+        let Self { engine, setup, now, .. } = self;
+        let (prober, facts) = (&Prober::new(api.clone(), setup.is_ca_guessed), engine.facts());
         let probes = stream::iter(facts.nodes().filter(|node| is_wanted(node)));
         let probes = probes.map(|node| prober.probe(node.clone(), facts.kubelet_ca().cloned()));
-        let probes =
-            probes.buffer_unordered(PROBES_STARTED).take_until(tokio::time::sleep(ALL_PROBES));
+        let probes = probes.buffer_unordered(PROBES_STARTED).take_until(sleep(ALL_PROBES));
         for (Node { name, uid, .. }, probe) in probes.collect::<Vec<_>>().await {
             if let Some(certificate) = probe.verified().map(|it| &it.certificate)
                 && (certificate.not_before..=certificate.not_after).contains(&Timestamp::now())
             {
                 let (node, certificate) = (name.clone(), Ok(Box::new(certificate.clone())));
-                self.engine
-                    .answer(Answer::Handshake { node, node_uid: uid, certificate }, self.now);
+                engine.answer(Answer::Handshake { node, node_uid: uid, certificate }, *now);
             }
             self.observed.probes.insert(name, probe);
         }
-        self.engine.decide_all(self.now);
+        engine.decide_all(*now);
     }
 }
 
 /// Settles whether the cluster does without us. Its joins are then Kubernetes', if a binding says so.
-pub fn note_absence(
-    engine: &mut Engine,
-    observed: &mut Observations,
-    setup: &Setup,
-    has_status: bool,
-) {
-    let is_leased =
-        matches!(observed.approver, ApproverState::Leading(_) | ApproverState::NotRunning(_));
-    let is_installed = has_status
+pub fn note_absence(engine: &mut Engine, observed: &mut Observations, setup: &Setup) {
+    let is_leased = matches!(observed.approver, Leading(_) | NotRunning(_));
+    let is_installed = setup.started.is_some()
         || (is_leased && setup.lease.as_deref() == Some(DEFAULT_LEASE))
         || engine.facts().has_gate()
         || engine.pending().iter().any(|it| it.published_reason.is_some());
     observed.are_hosts_guessed = setup.is_default;
     observed.is_stock = setup.is_default && !is_installed;
-    if observed.is_stock
-        && matches!(&observed.auto_approve_bindings, Some(Ok(it)) if !it.is_empty())
-    {
+    let mut bindings = observed.auto_approve_bindings.iter().flatten().flatten();
+    if observed.is_stock && bindings.next().is_some() {
         let mut config = engine.config().clone();
         config.client.enabled = false;
         engine.reconfigure(config);
@@ -153,14 +140,12 @@ pub fn note_absence(
 pub async fn find_approvers(api: &Api, setup: &Setup, observed: &mut Observations) {
     let leader = async |(namespace, name)| match approvers::lease(api, namespace, name).await {
         Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
-        Ok(None) => ApproverState::Absent(format!(
-            "there is no Lease {namespace}/{name}, so none has run here"
-        )),
-        Err(error) => ApproverState::Unknown(error.to_string()),
+        Ok(None) => Absent(format!("there is no Lease {namespace}/{name}, so none has run here")),
+        Err(error) => Unknown(error.to_string()),
     };
     observed.approver = match &setup.lease {
         Some(name) => leader((&setup.namespace, name)).await,
-        None => ApproverState::Unknown(NO_ELECTION.to_owned()),
+        None => Unknown(NO_ELECTION.to_owned()),
     };
     observed.controller_manager = leader(CONTROLLER_MANAGER).await;
     let bindings = approvers::auto_approve_bindings(api).await;

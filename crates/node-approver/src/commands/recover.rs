@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::engine::Engine;
@@ -21,7 +21,7 @@ use node_approver_types::text::{count, duration, list};
 use super::follow::{FollowArgs, Follower, NodeWithNames};
 use super::input::from_dump;
 use super::setup::Setup;
-use super::snapshot::{Extra, Snapshot};
+use super::snapshot::Extra;
 use crate::render::progress::{Progress, working};
 use crate::render::verdicts::show_reasons;
 use crate::render::{Format, Page, STRONG, lockout};
@@ -71,8 +71,15 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
     let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
     let format = arguments.follow.output;
     if !arguments.from.is_empty() {
-        let snapshot = from_dump(global, &arguments.from, arguments.at, Extra::default());
-        return on_a_dump(snapshot?, operator, &named, format);
+        let mut snapshot = from_dump(global, &arguments.from, arguments.at, Extra::default())?;
+        require_nodes(&snapshot.engine, &named)?;
+        snapshot.engine.set_operator(Operator { is_present: true, ..operator });
+        snapshot.engine.decide_all(snapshot.now);
+        snapshot.setup.warn_of_gaps();
+        let (plan, mut progress) =
+            (RecoveryPlan::of(&snapshot.view(), &named), Progress::new(format));
+        progress.show(lockout::page(&plan))?;
+        return Ok(snapshot.exit_status(approve_nothing(&plan, DRY_RUN, &mut progress)?));
     }
     let (api, setup) = Setup::live(global).await?;
     if !arguments.dry_run {
@@ -96,7 +103,7 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
         () => Some("Nothing is approved."),
     };
     if let Some(why) = why {
-        return approve_nothing(&plan, why, &mut follower.progress, format);
+        return approve_nothing(&plan, why, &mut follower.progress).map(ExitStatus::well_if);
     }
     let nodes: BTreeSet<NodeName> = plan.recoverable().map(|it| it.node.clone()).collect();
     follower.confirm(|operator| {
@@ -115,56 +122,30 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
     if !left.is_empty() {
         follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
     }
-    let status = follower.finish(chains, nodes.len(), ending).await?;
-    Ok(ExitStatus::well_if(status == ExitStatus::AllWell && left.is_empty()))
-}
-
-fn on_a_dump(
-    mut snapshot: Snapshot,
-    operator: Operator,
-    named: &BTreeSet<NodeName>,
-    format: Format,
-) -> Result<ExitStatus> {
-    require_nodes(&snapshot.engine, named)?;
-    snapshot.engine.set_operator(Operator { is_present: true, ..operator });
-    snapshot.engine.decide_all(snapshot.now);
-    let plan = RecoveryPlan::of(&snapshot.view(), named);
-    snapshot.setup.warn_of_gaps();
-    let mut progress = Progress::new(format);
-    progress.show(lockout::page(&plan))?;
-    let status = approve_nothing(&plan, DRY_RUN, &mut progress, format)?;
-    Ok(snapshot.exit_status(status == ExitStatus::AllWell))
+    Ok(ExitStatus::well_if(follower.finish(chains, nodes.len(), ending).await? && left.is_empty()))
 }
 
 fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
-    match named.iter().find(|node| engine.facts().node(node).is_none()) {
-        Some(unknown) => bail!(
-            "there is no Node {unknown}; if it was deleted, restart its kubelet, and to let a new node join, use `node-approver wait --approve {unknown}`"
-        ),
-        None => Ok(()),
-    }
+    let Some(name) = named.iter().find(|it| engine.facts().node(it).is_none()) else {
+        return Ok(());
+    };
+    bail!(
+        "there is no Node {name}; if it was deleted, restart its kubelet, and to let a new node \
+         join, use `node-approver wait --approve {name}`"
+    )
 }
 
-/// Ends without an approval. `why` is printed if there was something to approve.
-fn approve_nothing(
-    plan: &RecoveryPlan,
-    why: &str,
-    progress: &mut Progress,
-    format: Format,
-) -> Result<ExitStatus> {
+/// Says `why`, if there was something to approve, and returns whether all is well.
+fn approve_nothing(plan: &RecoveryPlan, why: &str, progress: &mut Progress) -> Result<bool> {
     let obstacles = plan.candidates.iter().filter(|it| it.obstacle.is_some()).count();
-    progress.event(&match (plan.recoverable().next(), obstacles) {
-        (Some(_), _) => why.to_owned(),
-        (None, 0) => "No node is locked out.".to_owned(),
-        (None, nodes) => {
-            format!("There is nothing to approve: {} must be mended first.", count(nodes, "node"))
-        }
-    })?;
-    if format == Format::Json {
+    let nodes = count(obstacles, "node");
+    let mend = format!("There is nothing to approve: {nodes} must be mended first.");
+    let otherwise = if obstacles == 0 { "No node is locked out." } else { &mend };
+    progress.event(if plan.recoverable().next().is_some() { why } else { otherwise })?;
+    if progress.format == Format::Json {
         terminal::print_json(&lockout::json(plan))?;
     }
-    let is_asked_for = plan.candidates.iter().any(|it| it.is_recoverable || it.is_asked_for);
-    Ok(ExitStatus::well_if(!is_asked_for && obstacles == 0))
+    Ok(obstacles == 0 && !plan.candidates.iter().any(|it| it.is_recoverable || it.is_asked_for))
 }
 
 /// Reads the nodes' Leases. If some may be silent, waits until that would be certain, and reads again.
@@ -179,9 +160,8 @@ async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<(
         ((has_missed || node.is_unreachable) && lease_known && is_soon).then_some(certain_from)
     });
     let Some(until) = fading.max().filter(|until| now < *until) else { return Ok(()) };
-    follower
-        .progress
-        .event(&format!("Listening for heartbeats for {}.", duration(until.duration_since(now))))?;
+    let left = duration(until.duration_since(now));
+    follower.progress.event(&format!("Listening for heartbeats for {left}."))?;
     while Timestamp::now() < until {
         follower.tick().await?;
     }
@@ -197,10 +177,8 @@ async fn agree(follower: &mut Follower, plan: &RecoveryPlan) -> Result<bool> {
     };
     let nodes = count(plan.recoverable().count(), "node");
     let question = format!("Approve the requests of {nodes}{doubts}{names}?");
-    match follower.ask(&question).await? {
-        Some(answer) => Ok(answer),
-        None => bail!("there is no answer on standard input; in a script, pass --yes"),
-    }
+    let answer = follower.ask(&question).await?;
+    answer.context("there is no answer on standard input; in a script, pass --yes")
 }
 
 /// Follows the nodes until each serves or has names that nobody confirms.
@@ -214,10 +192,8 @@ async fn see_through(
         let chains = follower.chains(nodes);
         follower.progress.update(&chains, nodes.len())?;
         let (mut settled, cluster) = (working(&chains), follower.view());
-        let held = Vec::from_iter(
-            chains.iter().filter_map(|it| Some((&it.node, confirmable(it, &cluster)?))),
-        );
-        for (node, names) in held {
+        let held = chains.iter().filter_map(|it| Some((&it.node, confirmable(it, &cluster)?)));
+        for (node, names) in Vec::from_iter(held) {
             if declined.get(node) == Some(&names) {
                 settled += 1;
             } else if !confirm_names(follower, node, &names, is_unattended).await? {
@@ -254,10 +230,10 @@ async fn confirm_names(
     follower.progress.show(page)?;
     let question = format!("Do you know that {node} has {}?", list(names, usize::MAX));
     if is_unattended || follower.ask(&question).await? != Some(true) {
-        let names = list(names, usize::MAX).replace(' ', "");
+        let argument = format!("{node}={}", list(names, usize::MAX).replace(' ', ""));
         follower
             .progress
-            .event(&format!("To confirm them, run `node-approver recover {node}={names}`."))?;
+            .event(&format!("To confirm them, run `node-approver recover {argument}`."))?;
         return Ok(false);
     }
     follower.confirm(|it| it.names.entry(node.clone()).or_default().extend(names.iter().cloned()));

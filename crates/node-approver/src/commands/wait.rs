@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
@@ -46,46 +45,41 @@ pub struct WaitArgs {
 }
 
 pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
-    if let Some(named) =
-        arguments.nodes.iter().find(|named| !named.names.is_empty() && !arguments.approve)
-    {
+    let WaitArgs { nodes, all, count, approve, follow } = arguments;
+    if let Some(named) = nodes.iter().find(|named| !named.names.is_empty() && !approve) {
         bail!("the addresses given for {} mean something only with --approve", named.node);
     }
-    let named: BTreeSet<NodeName> =
-        arguments.nodes.iter().map(|named| named.node.clone()).collect();
+    let named = BTreeSet::from_iter(nodes.iter().map(|named| named.node.clone()));
     let (api, setup) = Setup::live(global).await?;
     let mut operator = Operator { only_nodes: Some(BTreeSet::new()), ..Operator::default() };
-    if arguments.approve {
+    if approve {
         setup.require_whole_policy(&api).await?;
         operator.only_nodes = Some(named.clone()).filter(|named| !named.is_empty());
         operator.admits_clients = !named.is_empty();
-        operator.hosts = named.iter().map(|node| declare(node, &arguments.nodes)).collect();
+        for node in &named {
+            // It may join for as long as this command runs.
+            let names = nodes.iter().filter(|it| it.node == *node).flat_map(|it| it.names.clone());
+            let host = Host::declared(node, &Vec::from_iter(names), Some(Timestamp::MAX));
+            operator.hosts.push(host.into());
+        }
     }
-    let mut follower =
-        Follower::start(api, setup, operator, arguments.approve, &arguments.follow).await?;
+    let mut follower = Follower::start(api, setup, operator, approve, &follow).await?;
 
     let mut newcomers = BTreeSet::new();
     let (chains, wanted) = loop {
-        let all = named.is_empty().then(|| everyone(&follower, &mut newcomers, arguments.all));
+        let all = named.is_empty().then(|| everyone(&follower, &mut newcomers, all));
         let chains = follower.chains(all.as_ref().unwrap_or(&named));
-        let wanted = arguments.count.map_or(chains.len().max(1), usize::from);
+        let wanted = count.map_or(chains.len().max(1), usize::from);
         follower.progress.update(&chains, wanted)?;
         if working(&chains) >= wanted || follower.is_out_of_time() {
             break (chains, wanted);
         }
         follower.tick().await?;
     };
-    if arguments.approve {
+    if approve {
         warn_of_renewals(follower.engine(), &named);
     }
-    follower.finish(chains, wanted, "Timed out").await
-}
-
-/// The node as a host that may join for as long as this command runs.
-fn declare(node: &NodeName, arguments: &[NodeWithNames]) -> Arc<Host> {
-    let given = arguments.iter().filter(|named| named.node == *node);
-    let names: Vec<_> = given.flat_map(|named| named.names.iter().cloned()).collect();
-    Arc::new(Host::declared(node, &names, Some(Timestamp::MAX)))
+    follower.finish(chains, wanted, "Timed out").await.map(ExitStatus::well_if)
 }
 
 /// Every Node, and the `newcomers`, which were admitted and have no Node yet. Nodes that only have a

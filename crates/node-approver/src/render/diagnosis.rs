@@ -6,7 +6,7 @@ use node_approver_core::model::Kind;
 use node_approver_explain::diagnose::{
     ApproverState, Chain, ClusterView, Diagnosis, Finding, Link, Severity, State, Unchecked,
 };
-use node_approver_types::text::{count, duration, escaped, list};
+use node_approver_types::text::{count, escaped, list};
 
 use super::verdicts::tally;
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
@@ -57,6 +57,9 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
         requests = format!("{requests}; {unissued} approved and not yet issued");
     }
     let approver = match &observed.approver {
+        ApproverState::Leading(holder) if observed.is_stock => {
+            format!("not ours, led by {}", escaped(holder))
+        }
         ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
         ApproverState::NotRunning(_) => "not running".to_owned(),
         _ if observed.is_stock => "none of ours was found".to_owned(),
@@ -71,45 +74,37 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
 /// Each link with its worst state, and the nodes that are in that. Of more than one node, links in a
 /// row that are alike share a line.
 pub fn show_chains(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
-    const MARKS: [(&str, anstyle::Style); 6] = [
-        ("-", PLAIN),
-        ("ok", GOOD),
-        ("?", PLAIN),
-        ("waits", DOUBTFUL),
-        ("warn", DOUBTFUL),
-        ("FAIL", BAD),
-    ];
     let is_shown = |it: &&Chain| {
-        cluster.facts.node(&it.node).is_some() || it.findings.iter().any(|it| it.is_break)
+        let is_expected = it.findings.iter().any(|it| it.is_break)
+            || it.obstacle.iter().any(|it| !it.quotes.is_empty());
+        chains.len() == 1 || cluster.facts.node(&it.node).is_some() || is_expected
     };
-    let chains = Vec::from_iter(chains.iter().filter(|it| is_shown(it) || chains.len() == 1));
-    let rank = |chain: &Chain, link: Link| match chain.state(link) {
-        State::Broken(_) => 5,
-        _ if chain.findings.iter().any(|it| it.link == Some(link)) => 4,
-        State::Waits(_) => 3,
-        State::Unknown(_) => 2,
-        State::Holds | State::Warns(_) => 1,
-        State::NotReached => 0,
+    let chains = Vec::from_iter(chains.iter().filter(is_shown));
+    // The worst has the highest rank.
+    let mark = |chain: &Chain, link: Link| match chain.state(link) {
+        State::Broken(_) => (5, "FAIL", BAD),
+        _ if chain.findings.iter().any(|it| it.link == Some(link)) => (4, "warn", DOUBTFUL),
+        State::Waits(_) => (3, "waits", DOUBTFUL),
+        State::Unknown(_) => (2, "?", PLAIN),
+        State::Holds | State::Warns(_) => (1, "ok", GOOD),
+        State::NotReached => (0, "-", PLAIN),
     };
+    let whose = match chains[..] {
+        [] => return,
+        [only] => only.node.to_string(),
+        _ => count(chains.len(), "node"),
+    };
+    page.heading(STRONG, &format!("Chain of {whose}"));
     let rows = Vec::from_iter(Link::ALL.iter().filter_map(|&link| {
-        let worst = chains.iter().map(|it| rank(it, link)).max()?;
-        let nodes = chains.iter().filter(|it| worst > 1 && rank(it, link) == worst);
-        Some((link, MARKS.get(worst)?, list(nodes.map(|it| &it.node), NODES_NAMED)))
+        let worst = chains.iter().map(|it| mark(it, link)).max()?;
+        let nodes =
+            chains.iter().filter(|it| chains.len() > 1 && worst.0 > 1 && mark(it, link) == worst);
+        Some((link, worst, list(nodes.map(|it| &it.node), NODES_NAMED)))
     }));
-    if let Some(first) = chains.first() {
-        let whose =
-            if chains.len() == 1 { first.node.to_string() } else { count(chains.len(), "node") };
-        page.heading(STRONG, &format!("Chain of {whose}"));
-    }
     for alike in rows.chunk_by(|a, b| chains.len() > 1 && (a.1, &a.2) == (b.1, &b.2)) {
-        let Some((_, (mark, style), nodes)) = alike.first() else { continue };
-        let nodes = if chains.len() > 1 && !nodes.is_empty() {
-            format!(": {nodes}")
-        } else {
-            String::new()
-        };
-        let links = list(alike.iter().map(|it| it.0), usize::MAX);
-        page.item(2, *style, &format!("{mark:6}"), &(links + &nodes));
+        let Some((_, (_, mark, style), nodes)) = alike.first() else { continue };
+        let line = format!("{}: {nodes}", list(alike.iter().map(|it| it.0), usize::MAX));
+        page.item(2, *style, &format!("{mark:6}"), line.trim_end_matches(": "));
     }
 }
 
@@ -120,28 +115,25 @@ fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) 
     }));
     bars.sort_by_key(|(lifetime, _)| lifetime.not_after);
     bars.truncate(BARS_SHOWN);
-    bars.extend(
-        cluster.facts.signer(cluster.now).map(|it| (it.authority, "the signer's CA".into())),
-    );
+    let signer = cluster.facts.signer(cluster.now);
+    bars.extend(signer.map(|it| (it.authority, "the signer's CA".into())));
     if !bars.is_empty() {
         page.heading(STRONG, "Nearest to expiry");
     }
     let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
     for (lifetime, owner) in bars {
-        let (used, left) =
-            (lifetime.used(cluster.now), lifetime.not_after.duration_since(cluster.now));
-        let (style, time) = match left.is_negative() {
-            true => (BAD, format!("{} ago", duration(left))),
-            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {}", duration(left))),
+        let (used, span) = (lifetime.used(cluster.now), cluster.ago(lifetime.not_after));
+        let (style, time) = match lifetime.not_after < cluster.now {
+            true => (BAD, format!("{span} ago")),
+            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {span}")),
         };
         let filled = "#".repeat((used * width as f64).round() as usize);
         page.item(2, style, &format!("[{filled:.<width$}] "), &format!("{time:<11} {owner}"));
     }
 }
 
-/// A node's later broken links stand under its first, and nodes with one cause together. Returns
-/// how many causes there are.
-pub fn show_findings(page: &mut Page, findings: &[Finding]) -> usize {
+/// A node's later broken links, and the effects of a finding, stand under it.
+pub fn cases<'f>(findings: impl IntoIterator<Item = &'f Finding>) -> Vec<Case<'f>> {
     let mut cases: Vec<Case> = Vec::new();
     for it in findings {
         let mut own = cases.iter_mut().rev().take_while(|(first, _)| first.node == it.node);
@@ -151,9 +143,13 @@ pub fn show_findings(page: &mut Page, findings: &[Finding]) -> usize {
             None => cases.push((it, Vec::new())),
         }
     }
+    cases
+}
+
+/// Nodes with one cause stand together. Returns how many causes there are.
+pub fn show_findings(page: &mut Page, findings: &[Finding]) -> usize {
     let mut causes = BTreeMap::<_, Vec<_>>::new();
-    for case in cases {
-        let first = case.0;
+    for case @ (first, _) in cases(findings) {
         // Only the steps tell apart the many ways in which a kubelet is out of reach.
         let steps = first.remedy.0.first().filter(|_| first.link >= Some(Link::Reachable));
         let link = first.link.filter(|_| !first.is_the_clusters());
@@ -166,13 +162,12 @@ pub fn show_findings(page: &mut Page, findings: &[Finding]) -> usize {
 /// Of many nodes only the first is shown in full, since one cause can strike thousands.
 fn show_cause(page: &mut Page, cases: &[Case]) {
     let Some(&(Finding { code, reason, link, .. }, _)) = cases.last() else { return };
-    let mut all = cases.iter().flat_map(|(first, later)| later.iter().chain([first]));
-    let is_error = all.any(|it| it.severity == Severity::Error);
-    let (severity, style) = if is_error { ("error", BAD) } else { ("warning", DOUBTFUL) };
+    let all = cases.iter().flat_map(|(first, later)| later.iter().chain([first]));
+    let severity = all.map(|it| it.severity).min().unwrap_or(Severity::Warning);
     let mut heading = format!("{severity}: {code}");
     heading.extend(reason.filter(|it| it.as_str() != code.as_str()).map(|it| format!(" [{it}]")));
     heading.extend(link.map(|it| format!(" at {it}")));
-    page.heading(style, &heading);
+    page.heading(style_of(severity), &heading);
     let names = |cases: &[Case]| list(cases.iter().flat_map(|it| &it.0.node), NODES_NAMED);
     let groups = Vec::from_iter(cases.chunk_by(|a, b| a.0.text() == b.0.text()));
     let shown = if groups.len() > FINDINGS_SHOWN { 1 } else { groups.len() };
@@ -190,6 +185,10 @@ fn show_cause(page: &mut Page, cases: &[Case]) {
         let rest = names(&rest.concat());
         page.item(2, PLAIN, "- ", &format!("likewise {rest}; `-o json` lists all"));
     }
+}
+
+pub fn style_of(severity: Severity) -> anstyle::Style {
+    if severity == Severity::Error { BAD } else { DOUBTFUL }
 }
 
 /// A finding in this line, the cluster's words, and what follows from it.

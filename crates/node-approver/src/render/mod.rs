@@ -4,7 +4,6 @@ pub mod diagnosis;
 pub mod json;
 pub mod lineage;
 pub mod lockout;
-pub mod nodes;
 mod page;
 pub mod progress;
 pub mod verdicts;

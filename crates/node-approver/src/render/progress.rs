@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use node_approver_explain::diagnose::{Chain, Link, State};
+use node_approver_explain::diagnose::{Chain, Link, Remedy, State};
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::count;
@@ -16,7 +16,7 @@ const STUCK_SHOWN: usize = 20;
 const CHECKING: &str = "is being checked";
 
 pub struct Progress {
-    format: Format,
+    pub format: Format,
     /// The lines at the foot of the terminal, which are redrawn.
     board: String,
     /// What was last printed of each node, if nothing is redrawn.
@@ -71,13 +71,11 @@ impl Progress {
 
     /// Says how it ended: that the nodes serve, or which is stuck where and why.
     pub fn conclude(&mut self, chains: &[Chain], wanted: usize, ending: &str) -> Result<()> {
+        let unseen =
+            "Run this where the node can be reached, or with the right to get nodes/proxy.";
         let remedy = |chain: &Chain| match &chain.obstacle {
-            Some(it) => it.remedy.0.clone(),
-            None if chain.works() => Vec::new(),
-            None => vec![
-                "Run this where the node can be reached, or with the right to get nodes/proxy."
-                    .into(),
-            ],
+            Some(it) => it.remedy.clone(),
+            None => Remedy::of((!chain.works()).then_some(unseen)),
         };
         if self.format == Format::Json {
             let nodes = chains.iter().map(|it| {
@@ -86,7 +84,7 @@ impl Progress {
                     "serving": it.works(),
                     "link": json::link(it.obstacle.as_ref()),
                     "message": stage(it),
-                    "remedy": remedy(it).join(" "),
+                    "remedy": remedy(it).to_string(),
                 })
             });
             return terminal::print_json(&json!({"nodes": Value::from_iter(nodes)}));
@@ -96,13 +94,11 @@ impl Progress {
             page.say(0, GOOD.bold(), &format!("{} serving.", count(working, "node")));
             return self.show(page);
         }
-        page.heading(
-            BAD,
-            &format!("{ending}, with {working} of {} serving.", count(wanted, "node")),
-        );
+        let wanted = count(wanted, "node");
+        page.heading(BAD, &format!("{ending}, with {working} of {wanted} serving."));
         for chain in chains.iter().filter(|it| !it.works()).take(STUCK_SHOWN) {
             page.item(2, PLAIN, "- ", &format!("{}: {}", chain.node, stage(chain)));
-            page.steps(4, &remedy(chain));
+            page.steps(4, &remedy(chain).0);
         }
         page.count_rest(chains.len() - working, STUCK_SHOWN);
         self.show(page)
@@ -114,9 +110,8 @@ impl Progress {
         let rows = waiting.map(|it| format!("  {}: {}", it.node, stage(it)));
         // A row that wrapped would throw off the count of lines to erase.
         let width = terminal::width().unwrap_or(80).saturating_sub(1);
-        let board = String::from_iter(
-            [heading].into_iter().chain(rows).map(|it| format!("{it:.width$}\n")),
-        );
+        let lines = [heading].into_iter().chain(rows);
+        let board = String::from_iter(lines.map(|it| format!("{it:.width$}\n")));
         if board != self.board {
             self.clear()?;
             terminal::print(&board)?;

@@ -1,56 +1,46 @@
 //! What `explain` prints.
 
 use node_approver_core::approval;
-use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
+use node_approver_core::model::CsrState::{
+    Approved, Challenged, Deleting, Denied, Failed, Pending,
+};
+use node_approver_core::model::{Answer, Csr, Kind, Lookup};
 use node_approver_core::request::Request;
 use node_approver_core::verdict::{Outcome, Verdict};
 use node_approver_explain::diagnose::{ClusterView, Explained, RequestVerdict};
 use node_approver_explain::{describe_condition, describe_witness, grounds};
 use node_approver_types::name::NodeName;
-use node_approver_types::text::{count, duration, escaped, list, quoted, time};
+use node_approver_types::text::{count, escaped, list, quoted, time};
 
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 
 /// What has become of a request that was asked about by name, and is not ours to decide.
 pub fn settled(csr: &Csr) -> String {
-    match &csr.state {
-        CsrState::Pending => {
-            let signer = quoted(csr.signer.as_deref().unwrap_or_default());
-            format!("It is for the signer {signer}, not a kubelet's.")
+    let signer = quoted(csr.signer.as_deref().unwrap_or_default());
+    let fate: &str = match &csr.state {
+        Pending => &format!("is for the signer {signer}, not a kubelet's"),
+        Deleting => "is being deleted",
+        Denied(it) => &format!("has been denied{}", describe_condition(it)),
+        Failed(it) => &format!("has been rejected after its approval{}", describe_condition(it)),
+        Challenged(_) => {
+            "has been denied with a challenge, which the host's TPM answers in a second request"
         }
-        CsrState::Deleting => "It is being deleted.".to_owned(),
-        CsrState::Denied(condition) => {
-            format!("It has been denied{}.", describe_condition(condition))
-        }
-        CsrState::Failed(it) => {
-            format!("It has been rejected after its approval{}.", describe_condition(it))
-        }
-        CsrState::Challenged(_) => {
-            "It has been denied with a challenge, which the host's TPM answers in a second request."
-                .to_owned()
-        }
-        CsrState::Approved { at, reason, message, certificate } => {
-            let (at, reason, message) =
-                (time(*at), escaped(reason), quoted(approval::words(message)));
+        Approved { at, reason, message, certificate } => {
+            let said = format!("{}: {}", escaped(reason), quoted(approval::words(message)));
             let then = if certificate.is_some() { "issued" } else { "waits for the signer" };
-            format!("It was approved at {at} ({reason}: {message}), and {then}.")
+            &format!("was approved at {} ({said}), and {then}", time(*at))
         }
-    }
+    };
+    format!("It {fate}.")
 }
 
 /// What there is to say of a verdict besides its reasons and witnesses.
 pub fn note(request: &Request, verdict: &Verdict) -> Option<String> {
-    match (&verdict.admission, verdict.outcome) {
-        (Some(_), _) => Some(grounds(verdict)),
-        (None, Outcome::Ignore) if request.is_from_its_node() => {
-            Some("a node's own renewal is for kube-controller-manager to approve".to_owned())
-        }
-        (None, Outcome::Ignore) => Some(
-            "joins are left to Kubernetes: client.enabled is false, or we are not installed"
-                .to_owned(),
-        ),
-        (None, _) => None,
-    }
+    let renewal = "a node's own renewal is for kube-controller-manager to approve";
+    let join = "joins are left to Kubernetes: client.enabled is false, or we are not installed";
+    let left = if request.is_from_its_node() { renewal } else { join };
+    let left = (verdict.outcome == Outcome::Ignore).then(|| left.to_owned());
+    verdict.admission.as_ref().map(|_| grounds(verdict)).or(left)
 }
 
 /// A node's repeated requests with one verdict are shown once.
@@ -95,7 +85,6 @@ pub fn tally(outcomes: impl Iterator<Item = Outcome> + Clone) -> String {
 }
 
 fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster: &ClusterView) {
-    let &ClusterView { engine, now, .. } = cluster;
     let style = match verdict.outcome {
         Outcome::Approve => GOOD,
         Outcome::Hold => DOUBTFUL,
@@ -103,7 +92,7 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
         Outcome::Ignore => PLAIN,
     };
     let node = request.node.as_ref().map_or("no valid node", NodeName::as_str);
-    let age = duration(now.duration_since(request.created));
+    let age = cluster.ago(request.created);
     let by = if request.is_from_its_node() { "" } else { &format!(" by {}", request.username) };
     let what = format!("{} certificate for {node}, asked {age} ago{by}", request.kind);
     let label = format!("{}: {}  ", escaped(&request.name), verdict.outcome);
@@ -114,18 +103,14 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
     for (name, witness) in &verdict.vouched {
         page.item(2, GOOD, "yes   ", &format!("{name}: {}", describe_witness(witness)));
     }
-    let (mut reasons, is_to_be_released) =
-        (cluster.reasons(decision), cluster.instead(decision).is_none());
-    reasons.iter_mut().filter(|_| !is_to_be_released).for_each(|it| it.remedy.clear());
-    show_reasons(page, reasons);
-    if let Some(said) =
-        cluster.published_reason(decision).filter(|_| !cluster.is_inconclusive(verdict))
-    {
+    show_reasons(page, cluster.apt_reasons(decision));
+    let said = cluster.published_reason(decision);
+    if let Some(said) = said.filter(|_| !cluster.is_inconclusive(verdict)) {
         page.item(2, DOUBTFUL, "note  ", &format!("the approver's last reason was {}", said.code));
     }
     cluster.further_steps(decision).0.iter().for_each(|step| page.item(2, STRONG, "also  ", step));
     let handshake =
-        request.node.clone().and_then(|it| engine.facts().answer(&Lookup::Handshake(it)));
+        request.node.clone().and_then(|it| cluster.facts.answer(&Lookup::Handshake(it)));
     if let Some(Answer::Handshake { certificate: Err(why), .. }) = handshake
         && (request.kind, verdict.outcome) == (Kind::Serving, Outcome::Hold)
     {

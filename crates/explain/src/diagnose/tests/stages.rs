@@ -40,7 +40,7 @@ fn explained() -> Csr {
 #[rustfmt::skip]
 const STAGES: &[(Events, &str, &str)] = &[
     (|s| s, "b", "node: it has no Node and no pending client request"),
-    (|s| s.machine("b", -1, None), "b", "reaches-api: it has no Node and no pending client request"),
+    (|s| s.machine("b", -1, None), "b", "client-request: it has no Node and no pending client request"),
     (|s| s.ask(Client, "b", &[], 0), "b", "client-approved: no Machine or declared host"),
     (|s| s.ask(Client, "b", &[], 0).machine("b", -1, None), "b", "client-approved: client request waits for approval"),
     (|s| s.approve(Client, "b", 0), "b", "client-issued: client request is approved and waits for the signer"),

@@ -68,7 +68,17 @@ fn without_an_approver_the_remedy_is_a_command() -> Result<()> {
     let request = node.request_serving()?;
     let remedy = remedy(&doctor(&cluster, "alone")?, "request-held");
     let wait = cli(&cluster, &arguments(printed("node-approver wait", &remedy)));
-    while_it_comes_back(wait, 0, || node.serve(&request)).map(drop)
+    while_it_comes_back(wait, 0, || node.serve(&request))?;
+
+    // As on a managed cluster, whose nodes ask under a user of its own.
+    let join = cluster.submit(Csr::client("managed").by(Identity::new("pool-bootstrap", &[])))?;
+    let refused = the_finding(&doctor(&cluster, "managed")?, "request-refused");
+    assert!(
+        refused.contains("pool-bootstrap") && !refused.contains("client.requesters"),
+        "{refused}"
+    );
+    cluster.kubectl(&arguments(printed("kubectl certificate approve", &refused)))?;
+    join.wait_issued().map(drop)
 }
 
 /// As a kubelet makes it without `serverTLSBootstrap`.

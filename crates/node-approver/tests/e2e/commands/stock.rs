@@ -110,3 +110,60 @@ fn no_node_is_to_be_deleted_for_localhost_or_from_the_control_plane() -> Result<
     }
     Ok(())
 }
+
+#[test]
+fn a_silent_k3s_node_is_not_told_to_bootstrap() -> Result<()> {
+    let mut dump = stock(0);
+    let silent = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": at(-90)});
+    let status = json!({"conditions": [silent], "nodeInfo": {"kubeletVersion": "v1.31.4+k3s1"}});
+    let text = account(dump.add(Node::new("a").with(json!({"status": status}))), "a")?.1;
+    assert!(text.contains("restart its k3s") && !text.contains("bootstrap-kubeconfig"), "{text}");
+    Ok(())
+}
+
+#[test]
+fn a_machine_that_waits_is_shown_the_request_that_has_no_host() -> Result<()> {
+    let mut dump = stock(0);
+    dump.machine("a", "192.0.2.1", -40, None).request("csr", Csr::client("dhcp-7"), -5);
+    let text = ends(dump.given_to(&["explain", "a"]), 1).stdout;
+    assert!(
+        text.contains("dhcp-7 asks without a host") && text.contains("?     reaches-api"),
+        "{text}"
+    );
+    assert_says(&ends(dump.given_to(&["nodes"]), 1).stdout, "a, dhcp-7: no Node");
+    Ok(())
+}
+
+#[test]
+fn hosts_that_are_replaced_before_they_are_late_are_found() -> Result<()> {
+    let event = |claim: &str, reason: &str| {
+        json!({
+            "apiVersion": "v1", "kind": "Event", "type": "Normal", "reason": reason, "message": "",
+            "metadata": {"namespace": "default", "name": format!("{claim}.{reason}")},
+            "involvedObject": {"kind": "NodeClaim", "name": claim},
+        })
+    };
+    let mut dump = stock(0);
+    let waits = json!({"type": "Registered", "status": "Unknown", "message": "no such Node"});
+    dump.add(json!({
+        "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim",
+        "metadata": {"name": "a", "creationTimestamp": at(-2)},
+        "status": {"providerID": "test://a", "conditions": [waits]},
+    }));
+    for claim in ["a", "gone-1", "gone-2", "scaled-down"] {
+        dump.add(event(claim, "Launched"));
+    }
+    dump.add(event("scaled-down", "Registered"));
+    assert_says(&ends(dump.given_to(&["doctor"]), 0).stdout, "no such Node");
+    let text = account(dump.add(event("gone-3", "Launched")), "a")?.1;
+    assert_says(&text, "3 hosts have just come and gone");
+    Ok(())
+}
+
+#[test]
+fn nodes_shows_a_request_that_waits_beside_a_good_certificate() {
+    let mut dump = stock(0);
+    dump.member("a", "192.0.2.1", 20_000).node_listing("a", &["192.0.2.1", "198.51.100.1"], 0);
+    dump.request("csr", Csr::serving("a", &["192.0.2.1", "198.51.100.1"]), -9);
+    assert_says(&ends(dump.given_to(&["nodes"]), 1).stdout, "nobody has approved its request");
+}
