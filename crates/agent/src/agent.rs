@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{Level, info};
 
 use crate::arguments::{AgentArgs, AgentCommand};
-use crate::asker::Agent;
+use crate::asker::{Agent, Warnings};
 use crate::clock::Clock;
 use crate::drill::{Schedule, report_trouble};
 use crate::install::{self, Removal};
@@ -30,7 +30,6 @@ use crate::process;
 use crate::request::Progress;
 use crate::rest::Rest;
 use crate::store::Store;
-use crate::warnings::Warnings;
 
 /// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);

@@ -3,12 +3,37 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
-use node_approver_program::arguments::{duration, node_argument};
+use clap::{Args, Parser, Subcommand};
+use node_approver_program::arguments::{Global, duration, node_argument};
 use node_approver_program::logging::LogFormat;
 use node_approver_types::name::NodeName;
 
 use crate::keys::Keys;
+
+/// Gets the kubelet a client certificate, with a proof of who asks.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    mut_arg("kubeconfig", |it| it.help("The credential to ask with [default: the kubelet's bootstrap kubeconfig]")),
+    // `node-approver agent` accepts these two and ignores them, so the same flags work here.
+    mut_arg("config", |it| it.hide(true)),
+    mut_arg("namespace", |it| it.hide(true)),
+    mut_subcommands(|it| it.after_help(None)),
+    after_help = "\
+Examples:
+  node-approver-agent --kubeconfig agent.kubeconfig      Keep watching, as a unit does
+  node-approver-agent --key tpm:/dev/tpmrm0 --timeout 5m
+  node-approver-agent keys
+
+Exit status: 0 all is well, 1 it timed out, 2 it could not run."
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
+    pub global: Global,
+}
 
 // A host's own flags follow the chart's, and win.
 #[derive(Debug, Args)]

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use node_approver_api::{Api, Connection, Overrides, yaml};
+use node_approver_api::{Api, Connection, Overrides};
 use node_approver_program::arguments::node_argument;
 use node_approver_types::name::NodeName;
 use serde_json::{Value, json};
@@ -131,7 +131,7 @@ impl Kubelet {
 }
 
 fn read_yaml(path: &Path) -> Result<Value> {
-    yaml::parse(&contents_of(path)?).map_err(|it| anyhow!("cannot read {}: {it}", path.display()))
+    node_approver_api::read_yaml(path).map_err(|it| anyhow!("cannot read {}: {it}", path.display()))
 }
 
 fn is_placeholder(path: &Path) -> bool {

@@ -18,7 +18,6 @@ mod rest;
 mod store;
 mod token;
 mod tpm;
-mod warnings;
 
 pub use agent::run;
-pub use arguments::AgentArgs;
+pub use arguments::{AgentArgs, Cli};

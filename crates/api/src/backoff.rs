@@ -10,17 +10,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
 
 /// Doubling pauses with jitter.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, educe::Educe)]
+#[educe(Default(expression = Self::up_to(LONGEST_PAUSE)))]
 pub struct Backoff {
     first: Duration,
     next: Duration,
     longest: Duration,
-}
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self::up_to(LONGEST_PAUSE)
-    }
 }
 
 impl Backoff {

@@ -8,9 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::BoxError;
 
-use crate::files::text_under;
+use crate::files::{from_yaml, pruned, text_under};
 use crate::user::User;
-use crate::yaml;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -52,7 +51,7 @@ pub struct Cluster {
 impl Kubeconfig {
     /// Adds a file. As the first of a name is the one that is found, earlier files win.
     pub fn merge(&mut self, content: &[u8], folder: &Path) -> Result<(), BoxError> {
-        let mut next: Self = yaml::read(content)?;
+        let mut next: Self = from_yaml(content)?;
         let clusters = next.clusters.iter_mut().flat_map(|it| &mut it.entry);
         let users = next.users.iter_mut().flat_map(|it| &mut it.entry).flat_map(|it| it.paths());
         for path in clusters.flat_map(|it| &mut it.certificate_authority).chain(users) {
@@ -98,7 +97,7 @@ impl Cluster {
 
     /// As it stands in a kubeconfig, with this CA in place of its own.
     pub fn with_ca(&self, pem: &[u8]) -> Value {
-        yaml::pruned(json!({
+        pruned(json!({
             "server": self.server,
             "tls-server-name": self.tls_server_name,
             "insecure-skip-tls-verify": self.insecure_skip_tls_verify.filter(|_| pem.is_empty()),

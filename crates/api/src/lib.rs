@@ -25,7 +25,6 @@ mod tls;
 mod transport;
 mod user;
 mod watch;
-pub mod yaml;
 
 pub use backoff::{Backoff, Timeout};
 pub use budget::{Budget, Connections};
@@ -34,6 +33,7 @@ pub use connection::{Access, ConnectError, Connection, Credentials, Overrides};
 pub use discovery::Discovery;
 pub use error::{ApiError, Failure};
 pub use fetch::Fetcher;
+pub use files::read_yaml;
 pub use list::List;
 pub use objects::{DEADLINE, unless_forbidden};
 pub use path::{Collection, Resource};

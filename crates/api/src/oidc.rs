@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Request, header};
@@ -15,18 +14,15 @@ use jiff::Timestamp;
 use node_approver_types::text::clipped;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
 use tower::BoxError;
 
 use crate::fetch::Fetcher;
-use crate::files::{self, text_under};
+use crate::files::{read_yaml, text_under};
 use crate::user::{AuthProvider, token_expiry};
-use crate::yaml;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 const CA: &str = "idp-certificate-authority";
-const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The `config` of an `auth-provider`.
 type Provider = BTreeMap<String, String>;
@@ -51,10 +47,8 @@ pub(super) async fn id_token(
     let mut cache = NEWEST_TOKENS.lock().await;
     let newest = cache.entry(stored.clone()).or_insert_with(|| config.clone());
     if unexpired(newest).is_none() {
-        timeout(DEADLINE, redeem(newest))
-            .await
-            .unwrap_or_else(|_| Err(format!("the issuer did not answer in {DEADLINE:?}").into()))
-            .map_err(|cause| format!("the ID token has expired and is not refreshed: {cause}"))?;
+        let redeemed = redeem(newest).await;
+        redeemed.map_err(|it| format!("the ID token has expired and is not refreshed: {it}"))?;
         for file in kubeconfigs {
             if let Err(cause) = save(file, stored, newest) {
                 let file = file.display();
@@ -125,7 +119,7 @@ async fn exchange(provider: &Provider, request: Request<String>) -> Result<Value
 
 /// Gives the new tokens to each user in the file who has the refresh token `spent`.
 fn save(path: &Path, spent: &str, newest: &Provider) -> Result<(), BoxError> {
-    let old = yaml::parse(&files::read(path, files::LARGEST_KUBECONFIG_MIB)?)?;
+    let old = read_yaml(path)?;
     let mut new = old.clone();
     let users = new.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
     let providers = users.filter_map(|it| it.pointer_mut("/user/auth-provider/config"));
@@ -134,11 +128,10 @@ fn save(path: &Path, spent: &str, newest: &Provider) -> Result<(), BoxError> {
             holder.as_object_mut().map(|it| it.insert(key.into(), json!(newest.get(key))));
         }
     }
-    if new == old {
-        Ok(())
-    } else {
-        replace(&path.canonicalize()?, &serde_saphyr::to_string(&new)?)
+    if new != old {
+        replace(&path.canonicalize()?, &serde_saphyr::to_string(&new)?)?;
     }
+    Ok(())
 }
 
 /// Replaces the file atomically. The temporary file is also the lock file that kubectl respects.

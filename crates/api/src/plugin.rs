@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tower::BoxError;
 
-use crate::yaml;
+use crate::files::{from_yaml, pruned};
 
 const DEADLINE: Duration = Duration::from_mins(1);
 const MOST_BYTES: usize = 1 << 20;
@@ -86,7 +86,7 @@ impl Plugin {
             return Err("needs a terminal".into());
         }
         let cluster = self.provide_cluster_info.then_some(cluster);
-        let spec = yaml::pruned(json!({"interactive": may_ask, "cluster": cluster}));
+        let spec = pruned(json!({"interactive": may_ask, "cluster": cluster}));
         let info = json!({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec});
         let mut command = Command::new(&self.command);
         command.args(&self.args).envs(self.env.iter().map(|it| (&it.name, &it.value)));
@@ -118,7 +118,7 @@ impl Plugin {
     }
 
     fn parse(&self, printed: &[u8]) -> Result<Login, BoxError> {
-        let cause = match yaml::read(printed) {
+        let cause = match from_yaml(printed) {
             Ok(ExecCredential { status, .. }) if status.is_empty() => "it has no credential".into(),
             Ok(it) if it.api_version != self.api_version => "it has another `apiVersion`".into(),
             Ok(it) => return Ok(it.status),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arcstr::ArcStr;
-use derive_more::Display;
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
@@ -116,9 +116,12 @@ impl FromStr for NodeName {
 }
 
 /// Something a certificate can be for: a DNS name or an IP address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, From, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub enum Name {
+    #[from]
     Dns(DnsName),
     Ip(Address),
 }
@@ -174,12 +177,6 @@ impl From<IpAddr> for Name {
             IpAddr::V4(address) => Family::V4(address),
             IpAddr::V6(address) => Family::V6(address.into()),
         }))
-    }
-}
-
-impl From<DnsName> for Name {
-    fn from(name: DnsName) -> Self {
-        Self::Dns(name)
     }
 }
 

@@ -15,24 +15,15 @@ use tracing::Level;
 
 use self::host::*;
 pub(crate) use self::removal::Removal;
-use crate::arguments::{AgentArgs, InstallArgs};
+use crate::arguments::{Cli, InstallArgs};
 use crate::store::{contents_of, read, remove, write};
-
-#[derive(Parser)]
-#[command(name = AGENT, no_binary_name = true)]
-struct InstalledFlags {
-    #[command(flatten)]
-    agent: AgentArgs,
-    #[command(flatten)]
-    global: Global,
-}
 
 pub(crate) async fn run(
     global: Global,
     InstallArgs { from_pod, flags }: InstallArgs,
 ) -> Result<()> {
     // Flags that the agent does not take fail here, and not in the unit.
-    let installed = InstalledFlags::parse_from(&flags).agent;
+    let installed = Cli::parse_from([&[AGENT.to_owned()], &flags[..]].concat()).agent;
     logging::start(installed.log_format, Level::INFO)?;
     if from_pod {
         return pod::keep_current(&installed, &flags).await;

@@ -92,21 +92,16 @@ impl Tpm {
         let start = frame::TpmStartAuthSessionCommand {
             handles: [NULL, NULL],
             nonce_caller: [0; 32][..].try_into()?,
-            encrypted_salt: Default::default(),
             session_type: TpmSe::Policy,
+            encrypted_salt: Default::default(),
             symmetric: Default::default(),
             auth_hash: TpmAlgId::Sha256,
         };
         let frame::TpmStartAuthSessionResponse { handles: [session], .. } =
             self.call(&start, &[])?;
         self.loaded.push(session);
-        let policy = frame::TpmPolicySecretCommand {
-            handles: [ENDORSEMENT, session],
-            nonce_tpm: Default::default(),
-            cp_hash_a: Default::default(),
-            policy_ref: Default::default(),
-            expiration: Default::default(),
-        };
+        let policy =
+            frame::TpmPolicySecretCommand { handles: [ENDORSEMENT, session], ..Default::default() };
         self.call::<frame::TpmPolicySecretResponse>(&policy, &[PASSWORD])?;
         let activate = frame::TpmActivateCredentialCommand {
             handles: [attestation, endorsement],
@@ -140,10 +135,8 @@ impl Tpm {
     fn derive(&mut self, template: TpmtPublic) -> Result<(TpmHandle, TpmtPublic)> {
         let create = frame::TpmCreatePrimaryCommand {
             handles: [ENDORSEMENT],
-            in_sensitive: Default::default(),
             in_public: Tpm2bPublic { inner: template },
-            outside_info: Default::default(),
-            creation_pcr: Default::default(),
+            ..Default::default()
         };
         let frame::TpmCreatePrimaryResponse { handles: [key], out_public, .. } =
             self.call(&create, &[PASSWORD])?;
