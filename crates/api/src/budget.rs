@@ -195,10 +195,13 @@ mod tests {
             let start = thread_time();
             while thread_time() - start < Duration::from_millis(100) {}
         };
-        busy.account().unwrap().earned_at += PROCESSOR_BURST * PROCESSOR_PARTS;
-        assert!(busy.meter(spin).now_or_never().is_some());
+        let before = busy.account().unwrap().earned_at;
+        busy.meter(spin).await;
+        assert!(busy.account().unwrap().earned_at - before >= Duration::from_millis(500));
+
+        busy.account().unwrap().earned_at += Duration::from_hours(1);
+        assert!(busy.meter(async {}).now_or_never().is_none());
         assert!(neighbour.meter(async {}).now_or_never().is_some());
-        busy.meter(async {}).await;
         assert_eq!(overruns(&busy, "processor"), 1);
         assert_eq!(overruns(&neighbour, "processor"), 0);
     }
