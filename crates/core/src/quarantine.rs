@@ -11,9 +11,6 @@ use serde::{Deserialize, Serialize};
 pub const LABEL: &str = "node-approver/quarantine";
 pub const DATA_KEY: &str = "quarantine.json";
 
-const NAME_PREFIX: &str = "node-quarantine-";
-const MAX_OBJECT_NAME_LENGTH: usize = 253;
-
 /// It is kept after the lift, so that the node's old keys and certificates never count again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,15 +56,11 @@ impl Quarantine {
     /// A damaged quarantine is in force, for the node that its ConfigMap is named after.
     pub fn read(object_name: &str, data: Option<&str>) -> Option<Self> {
         let stored = data.and_then(|json| serde_json::from_str(json).ok());
-        stored.or_else(|| object_name.strip_prefix(NAME_PREFIX)?.parse().ok().map(Self::of))
+        stored.or_else(|| object_name.strip_prefix("node-quarantine-")?.parse().ok().map(Self::of))
     }
 
     /// Of its ConfigMap, and of its admission policy.
     pub fn object_name(node: &NodeName) -> String {
-        let name = format!("{NAME_PREFIX}{node}");
-        if name.len() <= MAX_OBJECT_NAME_LENGTH {
-            return name;
-        }
-        format!("node-quarantine.{}", KeyId::of(node.as_str().as_bytes()))
+        crate::record::name_after("node-quarantine", node)
     }
 }

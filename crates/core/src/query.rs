@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use node_approver_proof::ProofKind;
 use node_approver_types::name::{Name, NodeName};
 
+use crate::config::Rule;
 use crate::facts::Facts;
 use crate::model::{Declaration, Host, Lookup, Node, Source};
 use crate::reason::{Reason, RecoveryObstacle, WrongIdentity};
@@ -38,40 +39,45 @@ pub enum RecoveryGap {
 
 impl Query<'_> {
     /// The host that a node runs on, live or not, if that can be told.
-    pub fn host_of(mut self, node: &NodeName) -> Option<Arc<Host>> {
-        let candidates = Candidates::of(&mut self.0, node);
-        let live = || Some(&candidates.live_host(&mut self.0).ok()??.main.host);
+    pub fn host_of(self, node: &NodeName) -> Option<Arc<Host>> {
+        let candidates = Candidates::of(&self.0, node);
+        let live = || Some(&candidates.live_host().ok()??.main.host);
         candidates.ended_host().or_else(live).cloned()
     }
 
     /// Every object, live or not, that describes the node's machine. A link alone is not enough,
     /// since a node can get any host linked to it.
-    pub fn descriptions_of(mut self, node: &NodeName) -> Vec<Arc<Host>> {
-        let found = Candidates::of(&mut self.0, node);
-        let certain = found.certain_host(&mut self.0);
+    pub fn descriptions_of(self, node: &NodeName) -> Vec<Arc<Host>> {
+        let found = Candidates::of(&self.0, node);
+        let certain = found.certain_host();
         let bearers = found.live.iter().chain(&found.not_live).filter(|it| found.is_borne_by(it));
         bearers.chain(&certain).flat_map(HostGroup::hosts).cloned().collect()
     }
 
+    /// Whether one of the node's rules passes the test.
+    pub fn has_rule(self, node: &NodeName, test: impl Fn(&Rule) -> bool) -> bool {
+        self.0.rules_for(node).into_iter().any(|(_, rule)| test(rule))
+    }
+
     /// The verdict on this request if it came now.
-    pub fn verdict(mut self, request: &Request) -> Verdict {
-        trust::decide(request, &mut self.0)
+    pub fn verdict(self, request: &Request) -> Verdict {
+        trust::decide(request, &self.0)
     }
 
     /// The verdict on a serving request for these names, and the look-ups that could change it.
-    pub fn serving_verdict(mut self, node: &NodeName, names: &[Name]) -> (Verdict, Vec<Lookup>) {
-        let evidence = &mut self.0;
+    pub fn serving_verdict(self, node: &NodeName, names: &[Name]) -> (Verdict, Vec<Lookup>) {
+        let evidence = &self.0;
         let verdict = match quarantine::check_names(node, names, Timestamp::MAX, evidence) {
-            Ok(()) => Serving::new(evidence, node, names, evidence.now).verdict(evidence),
+            Ok(()) => Serving::new(evidence, node, names, evidence.now).verdict(),
             Err(reason) => Verdict::hold(reason),
         };
-        (verdict, self.0.reads.wants)
+        (verdict, self.0.reads.take().wants)
     }
 
     /// The DeclaredHosts whose status is out of date, as they should be.
-    pub fn outdated_declarations(mut self) -> Vec<Declaration> {
+    pub fn outdated_declarations(self) -> Vec<Declaration> {
         let outdated = self.1.hosts.declarations().filter_map(|(host, stored)| {
-            let node = node_bearing(&mut self.0, &host.node_names);
+            let node = node_bearing(&self.0, &host.node_names);
             Some(stored.clone().seeing(node)).filter(|current| current != stored)
         });
         outdated.collect()
@@ -79,7 +85,7 @@ impl Query<'_> {
 
     /// The certificates that show a second holder of the node's name, and whether nothing shows
     /// which holder is the node.
-    pub fn second_holder(mut self, node: &NodeName) -> Option<(Vec<OtherKey>, bool)> {
+    pub fn second_holder(self, node: &NodeName) -> Option<(Vec<OtherKey>, bool)> {
         let record = self.0.record(node)?;
         let keys = Vec::from_iter(lineage::second_holders(record, &self.0).copied());
         (!keys.is_empty()).then(|| (keys, lineage::is_disputed(record, &self.0)))
@@ -93,26 +99,24 @@ impl Query<'_> {
     }
 
     /// The proof that the node's agent could come back with, were its certificate to expire.
-    pub fn recovery_proof(mut self, node: &Node) -> Result<ProofKind, RecoveryGap> {
-        let evidence = &mut self.0;
+    pub fn recovery_proof(self, node: &Node) -> Result<ProofKind, RecoveryGap> {
+        let evidence = &self.0;
         let held = |reason: Reason| Err(RecoveryGap::Held(reason));
         if let Some(why) = &evidence.config.client.paused_because {
             return held(Reason::JoinsPaused(why.clone()));
         }
-        let candidates = Candidates::of(evidence, &node.name);
-        if let Some(host) = candidates.ended_host() {
+        if let Some(host) = Candidates::of(evidence, &node.name).ended_host() {
             return held(Reason::HostNotLive { host: host.clone() });
         }
-        let own = candidates.certain_host(evidence);
-        let enrolled = Enrolments::of_node(&candidates, own.as_ref());
+        let enrolled = Enrolments::of_node(&node.name, evidence);
         enrolled.check_readable().map_err(|it| RecoveryGap::Held(it.into()))?;
-        if let Some(kind) = recovery_token(&node.name, &enrolled, evidence) {
+        if let Some(kind) = recovery_token(&enrolled) {
             return Ok(kind);
         }
         if let Some(host) = enrolled.keyed() {
-            let keys = own.iter().flat_map(HostGroup::hosts).flat_map(|host| host.keys());
+            let keys = enrolled.own.iter().flat_map(HostGroup::hosts).flat_map(|host| host.keys());
             let keys = Vec::from_iter(keys.filter(|key| key.kind != ProofKind::Oidc));
-            return match keys.iter().find(|key| !enrolled.is_shared(***key, evidence)) {
+            return match keys.iter().find(|key| !enrolled.is_shared(***key)) {
                 Some(key) => Ok(key.kind),
                 None if keys.is_empty() => Err(RecoveryGap::UncertainHost(host.clone())),
                 None => held(WrongIdentity::SharedKey.into()),
@@ -139,17 +143,13 @@ impl Query<'_> {
 
 /// The kind of token that the node could come back with. We do not know which issuer of that kind
 /// is the node's, so all must allow it.
-fn recovery_token<'a>(
-    node: &NodeName,
-    enrolled: &Enrolments<'_, 'a>,
-    evidence: &mut Evidence<'a>,
-) -> Option<ProofKind> {
-    let pinned = token::pinned(node, enrolled.own, evidence).filter(|_| enrolled.keyed().is_none());
-    let keys = enrolled.own?.hosts().flat_map(|host| host.keys());
-    let issuers = evidence.config.issuers.iter();
-    let enrolled =
-        keys.filter(|key| enrolled.check_key(**key, evidence).is_ok()).map(|key| key.kind);
-    enrolled.chain(pinned.and_then(|it| Some(it.key()?.0))).find(|kind| {
-        issuers.clone().filter(|it| it.proof() == *kind).map(|it| it.recovery).min() == Some(true)
+fn recovery_token(enrolled: &Enrolments) -> Option<ProofKind> {
+    let Enrolments { node, evidence, own, .. } = enrolled;
+    let pinned = token::pinned(node, own.as_ref(), evidence).filter(|_| enrolled.keyed().is_none());
+    let keys = own.as_ref()?.hosts().flat_map(|host| host.keys());
+    let kinds = keys.filter(|key| enrolled.check_key(**key).is_ok()).map(|key| key.kind);
+    kinds.chain(pinned.and_then(|it| Some(it.key()?.0))).find(|kind| {
+        let issuers = evidence.config.issuers.iter().filter(|issuer| issuer.proof() == *kind);
+        issuers.map(|issuer| issuer.recovery).min() == Some(true)
     })
 }

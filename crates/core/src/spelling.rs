@@ -4,7 +4,6 @@
 //! gives the field its schema and its default there. Each function's error completes the sentence
 //! `"<value>" ...`.
 
-use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -52,14 +51,8 @@ impl<T, W: Written<T>> Written<Option<T>> for Option<W> {
     }
 }
 
-impl<T, W: Written<T>> Written<Vec<T>> for Vec<W> {
-    fn value(self) -> Vec<T> {
-        self.into_iter().map(W::value).collect()
-    }
-}
-
-impl<T: Ord, W: Written<T>> Written<BTreeSet<T>> for Vec<W> {
-    fn value(self) -> BTreeSet<T> {
+impl<All: IntoIterator + FromIterator<All::Item>, W: Written<All::Item>> Written<All> for Vec<W> {
+    fn value(self) -> All {
         self.into_iter().map(W::value).collect()
     }
 }

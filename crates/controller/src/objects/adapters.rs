@@ -54,11 +54,11 @@ adapters! {
         network::host_subnet => Object::Egress;
     EgressIps: "k8s.ovn.org", "EgressIP", "egressips", Optional, network::egress_ip => Object::Egress;
     ServiceCidrs: "networking.k8s.io", "ServiceCIDR", "servicecidrs", Optional,
-        network::service_cidr_ranges => Object::ServiceRanges;
+        network::service_ranges => Object::ServiceRanges;
     KubernetesService: "", "Service", "services", Named("default", "kubernetes"),
         network::service_ranges => Object::ServiceRanges;
     Network: "config.openshift.io", "Network", "networks", Polled("cluster"),
-        network::network_ranges => Object::ServiceRanges;
+        network::service_ranges => Object::ServiceRanges;
     DeclaredHosts: "node-approver.io", declared_host::KIND, "declaredhosts", Own,
         declared_host::decode => Object::from;
     Gate: "admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings",
@@ -83,10 +83,7 @@ impl Adapter {
 
     /// Whether a cluster may lack its API.
     pub fn is_optional(&self) -> bool {
-        matches!(
-            self.selection,
-            Selection::Optional | Selection::Own | Selection::Single(_) | Selection::Polled(_)
-        )
+        !matches!(self.selection, Selection::All | Selection::Labelled(_) | Selection::Named(..))
     }
 
     pub(crate) fn collection(&self, resource: &Resource, own_namespace: &str) -> Collection {

@@ -12,7 +12,7 @@ use node_approver_types::key::{Fingerprint, KeyId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{DecodeError, Entries, Lazy, Metadata, Text, non_empty};
+use super::json::{DecodeError, Lazy, Metadata, Text, non_empty};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -65,7 +65,7 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     let report = metadata.annotations.get(DRILL_ANNOTATION).filter(|_| is_drill);
     let mut envelope = String::new();
     let state = if let Some(failed) = condition("Failed") {
-        CsrState::Failed(with_manager(failed, "status", raw_metadata))
+        CsrState::Failed(with_manager(failed, "status", &metadata))
     } else if let Some(denied) = condition("Denied") {
         match Challenge::in_message(&denied.message).filter(|_| &*denied.reason == CHALLENGE_REASON)
         {
@@ -73,7 +73,7 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
                 challenge.is_on_drill = is_drill;
                 CsrState::Challenged(challenge.into())
             }
-            None => CsrState::Denied(with_manager(denied, "approval", raw_metadata)),
+            None => CsrState::Denied(with_manager(denied, "approval", &metadata)),
         }
     } else if let Some(approved) = condition("Approved") {
         CsrState::Approved {
@@ -117,15 +117,14 @@ fn credential(extra: Lazy) -> Option<Fingerprint> {
 }
 
 /// Only the managed fields say who wrote a condition, by the subresource that was written.
-fn with_manager(condition: &Condition, subresource: &str, metadata: &RawValue) -> CsrCondition {
-    let entries: Entries = Lazy(Some(metadata)).field("managedFields").parse().unwrap_or_default();
-    let writers = entries.iter().filter(|entry| {
-        entry.get("subresource").as_deref() == Some(subresource)
-            && entry.field("fieldsV1").0.is_some_and(|it| it.get().contains(&*condition.kind))
+fn with_manager(condition: &Condition, subresource: &str, metadata: &Metadata) -> CsrCondition {
+    let writers = metadata.writers().filter(|entry| {
+        entry.subresource.parse::<Text>().as_deref() == Some(subresource)
+            && entry.fields_v1.0.is_some_and(|it| it.get().contains(&*condition.kind))
     });
-    let manager = writers.last().and_then(|entry| entry.get("manager")).unwrap_or_default();
+    let manager = writers.last().and_then(|entry| entry.manager.parse()).unwrap_or_default();
     CsrCondition {
-        manager: manager.to_string(),
+        manager,
         reason: condition.reason.to_string(),
         message: condition.message.to_string(),
     }

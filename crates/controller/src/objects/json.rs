@@ -69,6 +69,10 @@ impl<'a> Lazy<'a> {
         Self(fields.and_then(|fields| fields.get(key).copied()))
     }
 
+    pub fn at<'k>(self, path: impl Iterator<Item = &'k str>) -> Self {
+        path.fold(self, Self::field)
+    }
+
     /// The string under a key.
     pub fn get(self, key: &str) -> Option<Text<'a>> {
         self.field(key).parse()
@@ -111,20 +115,28 @@ pub struct Metadata<'a> {
     managed_fields: Lazy<'a>,
 }
 
-impl Metadata<'_> {
+impl<'a> Metadata<'a> {
     /// When the API server last took a change from a writer who owns the field at this path.
     pub fn stamp(&self, path: &[&str]) -> Option<Timestamp> {
-        let owns = |fields: Lazy| path.iter().fold(fields, |it, key| it.field(key)).0.is_some();
-        let entries = self.managed_fields.parse::<Vec<ManagedFields>>()?.into_iter();
-        entries.filter(|entry| owns(entry.fields_v1)).filter_map(|entry| entry.time.parse()).max()
+        // Most writers do not even mention the field, which is far cheaper to see than to parse.
+        let mentions = |all: &RawValue| path.last().is_some_and(|key| all.get().contains(key));
+        let owners = self.writers().filter(|it| it.fields_v1.0.is_some_and(mentions));
+        let owners = owners.filter(|it| it.fields_v1.at(path.iter().copied()).0.is_some());
+        owners.filter_map(|entry| entry.time.parse()).max()
+    }
+
+    pub fn writers(&self) -> impl Iterator<Item = ManagedFields<'a>> {
+        self.managed_fields.parse::<Vec<_>>().into_iter().flatten()
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct ManagedFields<'a> {
+pub struct ManagedFields<'a> {
     time: Lazy<'a>,
-    fields_v1: Lazy<'a>,
+    pub manager: Lazy<'a>,
+    pub subresource: Lazy<'a>,
+    pub fields_v1: Lazy<'a>,
 }
 
 #[derive(Deserialize)]

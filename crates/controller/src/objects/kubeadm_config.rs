@@ -27,8 +27,6 @@ pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
     let namespace = text("/metadata/namespace");
     let cluster = text("/metadata/labels/cluster.x-k8s.io~1cluster-name");
-    let is_within = scope.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
-        && scope.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted));
     let bound = || {
         let mut owners = object.pointer("/metadata/ownerReferences")?.as_array()?.iter();
         let machine = owners.find(|owner| owner.get("kind").is_some_and(|it| it == "Machine"))?;
@@ -43,5 +41,7 @@ pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object
             requester: format!("system:bootstrap:{id}").into(),
         })
     };
-    Ok(bound().filter(|_| is_within).map(|token| Object::Token(token.into())))
+    Ok(bound()
+        .filter(|_| scope.includes(namespace, cluster))
+        .map(|token| Object::Token(token.into())))
 }

@@ -8,10 +8,10 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::json::{DecodeError, Entries, Identity, Text, parts, without_repeats};
 
-/// The fields that hold service ranges, in whichever kind has them.
+/// The fields that we read, in whichever kind has them.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Ranges<'a> {
+struct Fields<'a> {
     #[serde(rename = "clusterIP")]
     cluster_ip: Option<Text<'a>>,
     #[serde(rename = "clusterIPs")]
@@ -19,25 +19,20 @@ struct Ranges<'a> {
     cidrs: Entries<'a>,
     #[serde(rename = "serviceNetwork")]
     service_network: Entries<'a>,
+    items: Entries<'a>,
 }
 
-/// A Service's cluster IPs, each as a range of one address.
+/// A Service's cluster IPs, each as a range of one address; a ServiceCIDR's ranges; or those of
+/// OpenShift's Network, both wished for and in force.
 pub fn service_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
-    let (_, spec, _) = parts::<Ranges, IgnoredAny>(json)?;
+    let (_, spec, status) = parts::<Fields, Fields>(json)?;
     let first = spec.cluster_ip.as_deref().and_then(|text| text.parse::<IpAddr>().ok());
     let addresses = first.into_iter().chain(spec.cluster_ips.parsed());
-    Ok(without_repeats(addresses.map(|address| IpNet::from(address.to_canonical()))).into())
-}
-
-pub fn service_cidr_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
-    let (_, spec, _) = parts::<Ranges, IgnoredAny>(json)?;
-    Ok(spec.cidrs.parsed().collect())
-}
-
-/// The service ranges of OpenShift's Network, both wished for and in force.
-pub fn network_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
-    let (_, spec, status) = parts::<Ranges, Ranges>(json)?;
-    Ok(without_repeats(spec.service_network.parsed().chain(status.service_network.parsed())).into())
+    let lists = [&spec.cidrs, &spec.service_network, &status.service_network];
+    let ranges = addresses
+        .map(|it| it.to_canonical().into())
+        .chain(lists.into_iter().flat_map(Entries::parsed));
+    Ok(without_repeats(ranges).into())
 }
 
 #[derive(Deserialize)]
@@ -51,20 +46,12 @@ struct HostSubnet<'a> {
 /// Only `egressIPs` counts: `egressCIDRs` says what the node could be given, not what it has.
 pub fn host_subnet(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
     let HostSubnet { metadata, egress_ips } = serde_json::from_slice(json)?;
-    Ok(egress_ips
-        .iter()
-        .filter_map(|it| assignment(&metadata.name, &it.parse::<Text>()?))
-        .collect())
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct EgressStatus<'a> {
-    items: Entries<'a>,
+    let addresses = egress_ips.iter().filter_map(|it| it.parse::<Text>());
+    Ok(addresses.filter_map(|address| assignment(&metadata.name, &address)).collect())
 }
 
 pub fn egress_ip(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
-    let (_, _, status) = parts::<IgnoredAny, EgressStatus>(json)?;
+    let (_, _, status) = parts::<IgnoredAny, Fields>(json)?;
     let items = status.items.iter();
     Ok(items.filter_map(|it| assignment(&it.get("node")?, &it.get("egressIP")?)).collect())
 }
@@ -89,11 +76,8 @@ mod tests {
         for (found, expected) in [
             (service_ranges(&object(service)), "[10.0.0.1/32, fd00::1/128]"),
             (service_ranges(&object(r#""spec":{"clusterIP":"None"}"#)), "[]"),
-            (
-                service_cidr_ranges(&object(r#""spec":{"cidrs":["x","10.0.0.0/8"]}"#)),
-                "[10.0.0.0/8]",
-            ),
-            (network_ranges(&object(network)), "[10.0.0.0/8, fd00::/112]"),
+            (service_ranges(&object(r#""spec":{"cidrs":["x","10.0.0.0/8"]}"#)), "[10.0.0.0/8]"),
+            (service_ranges(&object(network)), "[10.0.0.0/8, fd00::/112]"),
         ] {
             assert_eq!(format!("{:?}", found.unwrap()), expected);
         }

@@ -11,7 +11,7 @@ use super::json::{DecodeError, Entries, Lazy, Text, without_repeats};
 /// `None` if the object is out of the source's scope, or of a kind that only helps requests.
 pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Object> {
     let object: Lazy = serde_json::from_slice(json).ok()?;
-    let text = |path| at(object, path).parse::<Text>();
+    let text = |path: &str| object.at(path.split('.')).parse::<Text>();
     let (api, namespace) = match source {
         Source::Quarantines => {
             let stored = object.field("data").get(quarantine::DATA_KEY)?;
@@ -28,7 +28,7 @@ pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Obj
         }
         _ => return None,
     };
-    let entries = |path| at(object, path).parse::<Entries>().unwrap_or_default();
+    let entries = |path: &str| object.at(path.split('.')).parse::<Entries>().unwrap_or_default();
     let names = ["metadata.name", "metadata.labels.node", "status.hardware.hostname"];
     let names = names.into_iter().filter_map(|path| text(path)?.parse::<Name>().ok());
     let (declared, reported) = (entries("spec.addresses"), entries("status.addresses"));
@@ -46,8 +46,4 @@ pub fn stand_in(source: &Source, json: &[u8], error: &DecodeError) -> Option<Obj
         enrolment: Some(Enrolment { keys, requester: None }.into()),
         ..Host::default()
     }))
-}
-
-fn at<'a>(object: Lazy<'a>, path: &str) -> Lazy<'a> {
-    path.split('.').fold(object, Lazy::field)
 }

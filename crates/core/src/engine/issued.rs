@@ -25,7 +25,7 @@ impl IssuedQueue {
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.values().flatten().map(Issued::bytes).sum()
+        self.0.values().flatten().map(|issued| issued.bytes).sum()
     }
 
     /// Drops those whose Node can no longer come. While a list is under way, others wait here too.

@@ -15,16 +15,18 @@ use node_approver_types::name::NodeName;
 
 use self::issued::IssuedQueue;
 use crate::approval::Grounds;
-use crate::config::{Config, PatternIndex, Rule};
+use crate::config::{Config, PatternIndex};
 use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
 use crate::model::{Answer, Declaration, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
-use crate::trust::{self, Evidence, Issued, Operator};
+use crate::trust::{self, Evidence, Issued, Operator, permission::open_to};
 use crate::verdict::Admission;
 
 pub use pending::{CsrId, PendingCsr, PendingRequests};
 
 const EMPTY_BYTES: usize = 8 << 10;
+/// About what a claim or a name in a record adds.
+const BYTES_PER_KEY: usize = 100;
 
 /// That a request has been decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,11 +124,12 @@ impl Engine {
     }
 
     pub fn apply(&mut self, update: Update, now: Timestamp) {
-        let (bytes, ends_list) = (update.bytes(), matches!(update, Update::Listed(_)));
+        let ends_list = matches!(update, Update::Listed(_));
+        self.meter.unweighed += update.bytes();
         let node = if let Update::Put(_, _, Object::Node(it)) = &update { Some(it) } else { None };
         let old = node.and_then(|node| self.facts.node(&node.name));
-        self.meter.revision +=
-            u64::from(node.zip(old).is_none_or(|(new, old)| !new.is_as_before(old)));
+        let is_heartbeat = node.zip(old).is_some_and(|(new, old)| new.is_as_before(old));
+        self.meter.revision += u64::from(!is_heartbeat);
         let mut learners = Vec::from_iter(node.map(|node| node.name.clone()));
         match update {
             Update::Put(Source::Requests, _, Object::Request(csr)) => self.put_request(*csr, now),
@@ -154,7 +157,9 @@ impl Engine {
             }
         }
         self.wake();
-        if ends_list { self.weigh() } else { self.grow(bytes) }
+        if ends_list {
+            self.weigh();
+        }
     }
 
     pub fn answer(&mut self, answer: Answer, now: Timestamp) {
@@ -165,7 +170,7 @@ impl Engine {
             self.facts.signer.note(certificate, self.facts.cluster.kubelet_ca());
             self.note(node, Issued::in_handshake(certificate), now);
         }
-        self.grow(memory::of_answer(&answer));
+        self.meter.unweighed += memory::of_answer(&answer);
         self.meter.revision += 1;
         self.facts.answers.put(answer, now, &mut self.touched);
         self.wake();
@@ -181,9 +186,11 @@ impl Engine {
         self.meter.revision
     }
 
-    /// Weighing visits every fact, so it waits until an eighth as much has come in.
-    fn grow(&mut self, bytes: usize) {
-        self.meter.unweighed += bytes;
+    /// Wakes the requests that the present call concerns. Weighing visits every fact, so that waits
+    /// until an eighth as much has come in.
+    fn wake(&mut self) {
+        self.meter.unweighed += BYTES_PER_KEY * self.touched.keys.len();
+        self.pending.wake(std::mem::take(&mut self.touched));
         if self.meter.unweighed > self.meter.bytes / 8 {
             self.weigh();
         }
@@ -192,10 +199,6 @@ impl Engine {
     fn weigh(&mut self) {
         let bytes = EMPTY_BYTES + self.facts.weigh() + self.issued.bytes() + 120 * self.uses.len();
         (self.meter.bytes, self.meter.unweighed) = (bytes, 0);
-    }
-
-    fn wake(&mut self) {
-        self.pending.wake(std::mem::take(&mut self.touched));
     }
 
     /// Decides one of the requests whose facts or time have changed. `None` when all are current.
@@ -223,22 +226,15 @@ impl Engine {
     fn claim(&mut self, id: CsrId, now: Timestamp) -> Option<Approval> {
         let PendingCsr { request, verdict, .. } = self.pending.get(id)?;
         let (verdict, node, key) = (verdict.as_ref()?, request.node.clone()?, request.key);
-        let grounds = trust::authorize(request, verdict, &mut self.evidence(now))?;
-        let open =
-            grounds.window.map(|_| trust::permission::open_to(&mut self.evidence(now), &node));
-        let used_windows =
-            open.into_iter().flatten().map(|it| it.clone().joined(now, key)).collect();
+        let grounds = trust::authorize(request, verdict, &self.evidence(now))?;
+        let open = grounds.window.map(|_| open_to(&self.evidence(now), &node));
+        let used_windows = open.into_iter().flatten().map(|it| it.joined(now, key)).collect();
         if verdict.admission.as_ref().is_some_and(|it| *it != Admission::Renewal) {
             let admitted = Admitted { key, requester: None, at: now, window: grounds.window };
             self.facts.admissions.put(&node, admitted, &mut self.touched);
         }
-        self.reserve(
-            &node,
-            &Vec::from_iter(grounds.witnesses.keys().cloned()),
-            &grounds,
-            None,
-            now,
-        );
+        let names = Vec::from_iter(grounds.witnesses.keys().cloned());
+        self.reserve(&node, &names, &grounds, None, now);
         self.wake();
         Some(Approval { grounds, used_windows })
     }
@@ -287,11 +283,6 @@ impl Engine {
         &self.operator
     }
 
-    /// The rules for this node.
-    pub fn rules_for<'a>(&'a self, node: &NodeName) -> impl Iterator<Item = &'a Rule> {
-        self.evidence(Timestamp::MIN).rules_for(node).into_iter().map(|(_, rule)| rule)
-    }
-
     pub fn pending(&self) -> &PendingRequests {
         &self.pending
     }
@@ -311,11 +302,11 @@ impl Engine {
 
     fn decide(&mut self, id: CsrId, now: Timestamp) -> Decision {
         let Some(pending) = self.pending.get(id) else { return Decision { id, changed: false } };
-        let mut evidence = self.evidence(now);
-        evidence.proof_cache = pending.proof_cache.clone();
-        let verdict = trust::decide(&pending.request, &mut evidence);
-        let Evidence { mut reads, proof_cache, .. } = evidence;
+        let evidence = self.evidence(now);
+        evidence.proof_cache.replace(pending.proof_cache.clone());
+        let verdict = trust::decide(&pending.request, &evidence);
+        let (mut reads, cache) = (evidence.reads.take(), evidence.proof_cache.take());
         self.wanted.extend(reads.wants.drain(..));
-        Decision { id, changed: self.pending.record(id, verdict, reads, proof_cache) }
+        Decision { id, changed: self.pending.decided(id, verdict, reads, cache) }
     }
 }

@@ -228,18 +228,11 @@ impl PendingRequests {
     }
 
     /// Whether the verdict differs from the last.
-    pub(super) fn record(
-        &mut self,
-        id: CsrId,
-        verdict: Verdict,
-        reads: Reads,
-        proof_cache: Cache,
-    ) -> bool {
+    pub(super) fn decided(&mut self, id: CsrId, new: Verdict, reads: Reads, cache: Cache) -> bool {
         self.file(id, reads);
         let Some(pending) = self.by_id.get_mut(&id) else { return false };
-        let changed = pending.verdict.as_ref() != Some(&verdict);
-        (pending.verdict, pending.proof_cache) = (Some(verdict), proof_cache);
-        changed
+        pending.proof_cache = cache;
+        pending.verdict.replace(new) != pending.verdict
     }
 
     /// Files the request under what it read, in place of what it read before.

@@ -30,8 +30,9 @@ impl Engine {
     /// Notes in its node's record the drill that this request's verdict holds, if it holds one.
     pub fn note_drill(&mut self, id: CsrId, now: Timestamp) {
         if let Some(PendingCsr { request, verdict: Some(verdict), .. }) = self.pending.get(id)
-            && let Some((node, passed)) = request.node.as_ref().zip(verdict.drill.clone())
-            && let Some(record) = drill::record(node, passed, &mut self.evidence(now))
+            && let Some((node, passed)) =
+                request.node.as_ref().zip(verdict.drill.as_deref().cloned())
+            && let Some(record) = drill::record(node, passed, &self.evidence(now))
         {
             self.facts.records.learn(record, None, &mut self.touched);
             self.wake();
@@ -42,6 +43,7 @@ impl Engine {
     pub(super) fn note(&mut self, node: &NodeName, mut issued: Issued, now: Timestamp) {
         issued.came_before_node =
             self.facts.node(node).is_none() && !self.facts.is_outdated(&Source::Nodes);
+        self.meter.unweighed += issued.bytes;
         self.issued.push(node, issued, &self.facts);
         self.learn(node, now);
     }
@@ -50,15 +52,14 @@ impl Engine {
         if let Some(node) = self.facts.node(name)
             && self.facts.record(node).is_none()
             && can_learn(&self.facts, Kind::Client)
-            && let Some(record) = succession::inherit(node, &mut self.evidence(now))
+            && let Some(record) = succession::inherit(node, &self.evidence(now))
         {
             self.facts.records.learn(record, Some(ServingOrigin::default()), &mut self.touched);
         }
         for issued in self.issued.take_recordable(name, &self.facts) {
             if let Some(node) = self.facts.node(name)
                 && let version = self.facts.records.serving_version(name)
-                && let Some((record, origin)) =
-                    issued.record(node, version, &mut self.evidence(now))
+                && let Some((record, origin)) = issued.record(node, version, &self.evidence(now))
             {
                 self.facts.records.learn(record, origin, &mut self.touched);
             }
@@ -102,7 +103,7 @@ impl Engine {
         }
         let has_record = known.is_some();
         let last = known.unwrap_or_else(|| Record::empty(node, uid));
-        let left = succession::after_deletion(&last, &mut self.evidence(now));
+        let left = succession::after_deletion(&last, &self.evidence(now));
         if has_record || left.host.is_some() {
             self.facts.records.learn(left, Some(ServingOrigin::default()), &mut self.touched);
         }

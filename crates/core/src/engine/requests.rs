@@ -47,10 +47,6 @@ impl Engine {
             }
             // Whoever approves or signs a drill admits nobody by that.
             _ if csr.drill.is_some() => self.settle(&csr.name),
-            CsrState::Denied(_)
-            | CsrState::Challenged(_)
-            | CsrState::Failed(_)
-            | CsrState::Deleting => self.settle(&csr.name),
             CsrState::Approved { at, certificate: None, .. } => {
                 let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
                 let mut request = known.map(|known| known.request);
@@ -82,6 +78,7 @@ impl Engine {
                     self.note(&node, issued, now);
                 }
             }
+            _ => self.settle(&csr.name),
         }
     }
 
@@ -90,11 +87,8 @@ impl Engine {
         if kind_of(csr) == Some(Kind::Client) && !csr.is_from(node) {
             let window = Grounds::of(&csr.state).and_then(|grounds| grounds.window);
             let requester = Some(csr.username.as_str().into());
-            self.facts.admissions.put(
-                node,
-                Admitted { key, requester, at, window },
-                &mut self.touched,
-            );
+            let admitted = Admitted { key, requester, at, window };
+            self.facts.admissions.put(node, admitted, &mut self.touched);
         }
     }
 

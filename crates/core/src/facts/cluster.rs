@@ -15,6 +15,8 @@ use crate::config::PatternIndex;
 use crate::model::{Object, ObjectKey, Provides, Source};
 use crate::quarantine::Quarantine;
 
+pub(super) type List = Vec<(ObjectKey, Object)>;
+
 #[derive(Debug, Clone, Default)]
 pub struct ClusterWide {
     /// When the approver started.
@@ -22,7 +24,7 @@ pub struct ClusterWide {
     pub skippable: Skippable,
     pub(super) sources: BTreeMap<Source, SourceState>,
     /// Lists under way. Each replaces its source's objects at once when it completes.
-    pub(super) lists: BTreeMap<Source, Vec<(ObjectKey, Object)>>,
+    pub(super) lists: BTreeMap<Source, List>,
     /// Quarantines, service ranges, the API server's names, the CAs and the gate.
     pub(crate) objects: Table,
     /// The keys of the CAs by which a proof may name this cluster.

@@ -11,7 +11,7 @@ use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 
 use super::table::index_keys;
-use crate::model::{Answer, CsrState, Host, Node, Object, ObjectKey, Update};
+use crate::model::{Answer, CsrState, Host, JoinUntil, Node, Object, ObjectKey, Update};
 use crate::record::{Record, StoredRecord};
 
 /// Keeps each name once. A node's stands some ten times in its Node, its host and its record.
@@ -61,7 +61,7 @@ impl Texts {
 
 impl Update {
     /// About how many bytes it would add to an engine that does not have the object yet.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         if let Self::Put(_, key, object) = self { key.len() + of_object(object) } else { 100 }
     }
 }
@@ -72,12 +72,9 @@ pub(super) fn of_object(object: &Object) -> usize {
         Object::Host(host) => of_host(host),
         Object::Record(stored) => of_stored(stored),
         Object::Request(csr) => match &csr.state {
-            // Each name in these grows into a claim and a part of a record.
-            CsrState::Approved { message, certificate, .. } => {
-                8 * (message.len() + certificate.as_ref().map_or(csr.request.len(), Vec::len))
-            }
             CsrState::Challenged(challenge) => challenge.message().len(),
-            _ => 1000 + csr.request.len() + csr.envelope.len(),
+            // A pending one is counted by itself, and little is kept of any other.
+            _ => 200 + csr.username.len(),
         },
         Object::ApiServerNames(names) => of_names(names),
         Object::KubeletCa(bundle) | Object::ClientCa(bundle) => {
@@ -101,7 +98,8 @@ pub(super) fn of_host(host: &Host) -> usize {
     260 + texts.map(|it| of_shared(it, 0)).sum::<usize>()
         + of_names(host.addresses.iter().chain(&host.node_names))
         + enrolment.map_or(0, |it| 60 * it.keys().len() + of_texts(&it.requester) + 60)
-        + of_texts(&(&host.join_until, &host.declaration))
+        + host.declaration.as_ref().map_or(0, |_| 240)
+        + if let JoinUntil::Unreadable(text) = &host.join_until { text.len() } else { 0 }
 }
 
 pub(super) fn of_stored(stored: &StoredRecord) -> usize {
@@ -131,7 +129,7 @@ pub(crate) fn of_names<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
 }
 
 /// For what is rare and mostly text. No field can be forgotten this way.
-pub(crate) fn of_texts(value: &impl Debug) -> usize {
+fn of_texts(value: &impl Debug) -> usize {
     format!("{value:?}").len()
 }
 

@@ -23,6 +23,7 @@ use crate::model::{Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides
 use crate::record::{Record, RecordError};
 pub(crate) use answers::Answered;
 pub use cluster::ClusterWide;
+use cluster::List;
 pub(crate) use decided::{Admitted, CLAIM_LIFETIME, Claim};
 pub(crate) use hosts::HostEntry;
 pub(crate) use index::{Index, IndexKey, Sequence, Touched};
@@ -213,12 +214,7 @@ impl Facts {
         }
     }
 
-    fn replace(
-        &mut self,
-        source: &Source,
-        objects: Vec<(ObjectKey, Object)>,
-        touched: &mut Touched,
-    ) {
+    fn replace(&mut self, source: &Source, objects: List, touched: &mut Touched) {
         let mut gone: HashSet<ObjectKey> = HashSet::from_iter(match source.provides() {
             Provides::Nodes => self.nodes.by_name.keys().cloned().collect(),
             Provides::Records => self.records.entries.keys().cloned().collect(),

@@ -97,17 +97,12 @@ impl Records {
         self.entry(node).map_or(0, |entry| entry.origin.resource_version)
     }
 
-    pub fn set(
-        &mut self,
-        key: &ObjectKey,
-        stored: Option<Box<StoredRecord>>,
-        touched: &mut Touched,
-    ) {
-        if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == stored.as_ref() {
+    pub fn set(&mut self, key: &ObjectKey, new: Option<Box<StoredRecord>>, touched: &mut Touched) {
+        if self.entries.get(key).and_then(|entry| entry.stored.as_ref()) == new.as_ref() {
             return;
         }
         let mut entry = self.take(key, touched);
-        let before = std::mem::replace(&mut entry.stored, stored).and_then(|it| it.content.ok());
+        let before = std::mem::replace(&mut entry.stored, new).and_then(|it| it.content.ok());
         let node = before.as_ref().or(entry.stored_record()).map(|record| record.node.clone());
         touched.keys.extend(node.or_else(|| key.parse().ok()).as_ref().map(IndexKey::of_node));
         // A deleted record is written again while its request exists, since a restart would do so

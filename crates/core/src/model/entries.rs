@@ -52,6 +52,12 @@ impl Inventory {
         Self { api, ..Self::default() }
     }
 
+    /// Whether an object in this namespace and of this cluster belongs to it.
+    pub fn includes(&self, namespace: Option<&str>, cluster: Option<&str>) -> bool {
+        self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
+            && self.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted))
+    }
+
     /// The API groups that are supported.
     pub fn groups() -> Vec<&'static str> {
         HostApi::APIS.iter().map(|api| api.group()).collect()

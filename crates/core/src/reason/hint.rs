@@ -9,12 +9,9 @@ use crate::model::{Host, HostState};
 use crate::reason::{Objection, Reason, RuleNumber};
 
 /// Says why no host bears the node's name, if one of these nearly does.
-pub(crate) fn near_host<'a>(
-    node: &NodeName,
-    hosts: impl Iterator<Item = &'a Arc<Host>>,
-) -> Option<Reason> {
+pub(crate) fn near_host(node: &NodeName, hosts: &[&Arc<Host>]) -> Option<Reason> {
     let name = node.to_name();
-    hosts.filter(|host| host.state == HostState::Live).find_map(|host| {
+    hosts.iter().filter(|host| host.state == HostState::Live).find_map(|&host| {
         let is_only_called_so =
             &*host.name == node.as_str() && host.link.is_none() && !host.node_names.contains(&name);
         let domain = host.node_names.iter().find_map(|borne| domain_between(&name, borne));
@@ -27,16 +24,12 @@ pub(crate) fn near_host<'a>(
 }
 
 /// `own` are the objects of the node's host, and `rule` is the first that matches the node.
-pub(crate) fn nearest_miss<'a>(
-    name: &Name,
-    mut own: impl Iterator<Item = &'a Arc<Host>> + Clone,
-    rule: Option<RuleNumber>,
-) -> Objection {
-    let Some(host) = own.clone().next().cloned() else { return Objection::NoWitness { rule } };
-    if rule.is_none() && own.clone().all(|host| host.addresses.is_empty()) {
+pub(crate) fn nearest_miss(name: &Name, own: &[&Arc<Host>], rule: Option<RuleNumber>) -> Objection {
+    let Some(host) = own.first().copied().cloned() else { return Objection::NoWitness { rule } };
+    if rule.is_none() && own.iter().all(|host| host.addresses.is_empty()) {
         return Objection::HostHasNoAddresses { host };
     }
-    let near = own.find_map(|host| {
+    let near = own.iter().find_map(|&host| {
         let domain = host.addresses.iter().find_map(|address| domain_between(name, address))?;
         Some(Objection::NearMatch { host: host.clone(), domain: domain.into() })
     });

@@ -110,15 +110,9 @@ impl Record {
         self.certificates().any(|known| known.is_same(key))
     }
 
-    /// Changes every entry for which `is_meant` holds.
-    pub(crate) fn change_keys(
-        &mut self,
-        is_meant: impl Fn(&ClientKey) -> bool,
-        change: impl Fn(&mut ClientKey),
-    ) {
+    pub(crate) fn certificates_mut(&mut self) -> impl Iterator<Item = &mut ClientKey> {
         let others = self.details.iter_mut().flat_map(|details| &mut details.other_keys);
-        let all = self.client_keys.iter_mut().chain(others.map(|other| &mut other.key));
-        all.filter(|key| is_meant(key)).for_each(change);
+        self.client_keys.iter_mut().chain(others.map(|other| &mut other.key))
     }
 
     pub(crate) fn add_own(&mut self, key: ClientKey) {
@@ -133,12 +127,11 @@ impl Record {
 
     /// Takes the certificate out of the lineage, if it is there.
     pub(crate) fn add_other(&mut self, key: ClientKey, standing: Standing) {
-        self.client_keys =
-            self.client_keys.iter().filter(|it| !it.is_same(&key)).copied().collect();
+        let rest = self.client_keys.iter().filter(|it| !it.is_same(&key));
+        self.client_keys = rest.copied().collect();
         if self.client == Some(key.lifetime) {
-            self.set_client(
-                self.client_keys.last().filter(|it| !it.inherited).map(|it| it.lifetime),
-            );
+            let last = self.client_keys.last().filter(|it| !it.inherited);
+            self.set_client(last.map(|it| it.lifetime));
         }
         let mut dropped = None;
         self.change_details(|details| {
@@ -180,7 +173,7 @@ impl Record {
             if !self.knows(key) && stored.client_keys.contains(key) {
                 self.add_own(*key);
             }
-            self.change_keys(|it| it.is_same(key), |it| it.in_use |= key.in_use);
+            self.certificates_mut().for_each(|it| it.in_use |= it.is_same(key) && key.in_use);
         }
         if stored.client_keys.is_empty() {
             self.client = self.client.max(stored.client);

@@ -1,19 +1,19 @@
 //! What the approver remembers of a node's certificates, and the format it is stored in.
 
-mod drill;
 mod keys;
 
-use jiff::Timestamp;
+use std::sync::LazyLock;
+
+use jiff::{SignedDuration, Timestamp};
+use node_approver_proof::DrillReport;
 use node_approver_proof::token::Instance;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::Fingerprint;
+use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::{Name, NodeName};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 
-pub use self::drill::{Drill, DrilledCertificate};
 pub(crate) use self::keys::MOST_KEYS;
 pub use self::keys::{ClientKey, Origin, OtherKey, Standing};
 use crate::code::Kind;
@@ -26,7 +26,6 @@ pub const DATA_KEY: &str = "record.json";
 pub const FORMAT_VERSION: u64 = 1;
 
 const MOST_ERROR_CHARACTERS: usize = 512;
-const NAME_PREFIX: &str = "node-record-";
 const MAX_OBJECT_NAME_LENGTH: usize = 253;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,17 +77,7 @@ pub struct Details {
     pub instance: Option<Instance>,
 }
 
-static NO_DETAILS: Details = Details {
-    other_keys: Vec::new(),
-    settled: None,
-    joined_until: None,
-    removed: None,
-    cut_off: false,
-    dropped_not_after: None,
-    client_not_after: None,
-    serving_not_after: None,
-    instance: None,
-};
+static NO_DETAILS: LazyLock<Details> = LazyLock::new(Details::default);
 
 /// The last serving certificate.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +112,38 @@ pub enum Grant {
     Overruled,
 }
 
+/// The last word of a node's agent: a drill that has passed, or a report of trouble.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drill {
+    /// When its request was made.
+    pub at: Timestamp,
+    /// Whether the agents' shared identity asked.
+    pub as_agent: bool,
+    /// Whether it passed by a key or token of the host, and not by the last certificate.
+    #[serde(default)]
+    pub by_host: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<DrilledCertificate>,
+    #[serde(flatten)]
+    pub report: DrillReport,
+}
+
+/// The last client certificate that passed a drill and was found to be from the client CA.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrilledCertificate {
+    pub sha256: KeyId,
+    pub not_after: Timestamp,
+}
+
+impl Drill {
+    /// An agent drills once a day.
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.at).abs() < SignedDuration::from_hours(25)
+    }
+}
+
 /// A record's ConfigMap, as found.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredRecord {
@@ -144,31 +165,20 @@ pub enum RecordError {
 impl StoredRecord {
     /// Reads the ConfigMap `object_name`, whose [`DATA_KEY`] holds `data`.
     pub fn read(object_name: &str, resource_version: &str, data: Option<&str>) -> Self {
-        let content =
-            data.ok_or(RecordError::MissingKey).and_then(Record::decode).and_then(|record| {
-                if object_name_of(&record.node) == object_name {
-                    Ok(record)
-                } else {
-                    Err(RecordError::OtherNode(record.node))
-                }
-            });
+        let content = match data.ok_or(RecordError::MissingKey).and_then(Record::decode) {
+            Ok(it) if object_name_of(&it.node) != object_name => {
+                Err(RecordError::OtherNode(it.node))
+            }
+            content => content,
+        };
         Self { resource_version: resource_version.into(), content }
     }
 }
 
 impl Record {
     pub fn empty(node: NodeName, node_uid: ArcStr) -> Self {
-        let (client_keys, details, drill) = Default::default();
-        Self {
-            node,
-            node_uid,
-            serving: None,
-            client: None,
-            client_keys,
-            host: None,
-            details,
-            drill,
-        }
+        let (serving, client, client_keys, host, details, drill) = Default::default();
+        Self { node, node_uid, serving, client, client_keys, host, details, drill }
     }
 
     pub fn details(&self) -> &Details {
@@ -177,7 +187,7 @@ impl Record {
 
     pub fn change_details(&mut self, change: impl FnOnce(&mut Details)) {
         change(self.details.get_or_insert_default());
-        self.details.take_if(|details| **details == NO_DETAILS);
+        self.details.take_if(|details| **details == *NO_DETAILS);
     }
 
     /// The latest expiry of any certificate of this kind in the node's name, whoever holds it.
@@ -283,17 +293,18 @@ fn sorted_names<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[RecordedName]
 
 /// The name of the ConfigMap that holds `node`'s record.
 pub fn object_name_of(node: &NodeName) -> String {
-    let name = format!("{NAME_PREFIX}{node}");
-    if name.len() <= MAX_OBJECT_NAME_LENGTH {
-        return name;
-    }
-    // A prefix of its own, so that no Node can be named to collide with it.
-    format!("node-record.{:x}", Sha256::digest(node.as_str()))
+    name_after("node-record", node)
 }
 
 /// The node a record's ConfigMap is named after, unless the node's name was too long to fit.
-pub fn node_of(object_name: &str) -> Option<NodeName> {
-    object_name.strip_prefix(NAME_PREFIX)?.parse().ok()
+pub(crate) fn node_of(object_name: &str) -> Option<NodeName> {
+    object_name.strip_prefix("node-record-")?.parse().ok()
+}
+
+/// A name that is too long is hashed. That follows a dot, so that no Node can be named to collide with it.
+pub(crate) fn name_after(prefix: &str, node: &NodeName) -> String {
+    let name = Some(format!("{prefix}-{node}")).filter(|it| it.len() <= MAX_OBJECT_NAME_LENGTH);
+    name.unwrap_or_else(|| format!("{prefix}.{}", KeyId::of(node.as_str().as_bytes())))
 }
 
 #[cfg(test)]
@@ -340,6 +351,10 @@ mod tests {
     fn the_longest_node_name_gets_a_valid_object_name() {
         let name = object_name_of(&"n".repeat(253).parse().unwrap());
         assert!(name.parse::<NodeName>().is_ok(), "{name}");
+        assert_eq!(
+            name,
+            "node-record.1f2036e55e5cabdddc2d26761253e64ddb08d4f0b12dceb4a25b1e8438a2be40"
+        );
     }
 
     #[test]

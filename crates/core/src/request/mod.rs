@@ -55,6 +55,7 @@ impl Request {
         if csr.signer.is_none() && node.is_none() {
             return None;
         }
+        let names = check_object_size(csr).and(names).and_then(|it| suits(kind, &csr.usages, it));
         let annotation = csr.proof.as_deref().filter(|_| kind == Kind::Client);
         let proofs = annotation.map(|text| Proofs::read(text, csr.signed(), csr.created));
         Some(Self {
@@ -67,9 +68,7 @@ impl Request {
             credential: csr.credential,
             expiration_seconds: csr.expiration_seconds,
             node,
-            names: check_object_size(csr)
-                .and(names)
-                .and_then(|names| suits_signer(kind, &csr.usages, names)),
+            names: names.map(Into::into),
             key,
             proofs: proofs.unwrap_or_default(),
             drill: csr.drill.clone(),
@@ -101,11 +100,8 @@ fn check_object_size(csr: &Csr) -> Result<(), ShapeError> {
     Ok(())
 }
 
-fn suits_signer(
-    kind: Kind,
-    usages: &[String],
-    names: Vec<Name>,
-) -> Result<Box<[Name]>, ShapeError> {
+/// Checks the usages and the names against what the signer of this kind takes.
+fn suits(kind: Kind, usages: &[String], names: Vec<Name>) -> Result<Vec<Name>, ShapeError> {
     let required = ["digital signature", kind.usage()];
     let is_allowed = |usage: &String| required.contains(&&**usage) || usage == "key encipherment";
     if !usages.iter().all(is_allowed) || !required.iter().all(|r| usages.iter().any(|u| u == r)) {
@@ -115,6 +111,6 @@ fn suits_signer(
     match (kind, names.is_empty()) {
         (Kind::Client, false) => Err(ShapeError::NamesInClientRequest),
         (Kind::Serving, true) => Err(ShapeError::NoNames),
-        _ => Ok(names.into()),
+        _ => Ok(names),
     }
 }

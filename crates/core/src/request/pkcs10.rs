@@ -13,7 +13,8 @@ use node_approver_types::pem;
 use node_approver_types::text::quoted;
 use x509_cert::SubjectPublicKeyInfo;
 use x509_cert::attr::Attributes;
-use x509_cert::der::asn1::{ObjectIdentifier, Uint};
+use x509_cert::der::asn1::Uint;
+use x509_cert::der::oid::db::{rfc5912 as oid, rfc8410::ID_ED_25519};
 use x509_cert::der::{DecodeOwned, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
@@ -24,17 +25,6 @@ use crate::code::{Code, Kind};
 pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub const MAX_NAMES: usize = 2048;
 const MIN_RSA_BITS: usize = 2048;
-
-const EXTENSION_REQUEST: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.9.14");
-const SUBJECT_ALT_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.17");
-const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
-const ELLIPTIC_CURVE: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
-const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
-const P256_P384_P521: [ObjectIdentifier; 3] = [
-    ObjectIdentifier::new_unwrap("1.2.840.10045.3.1.7"),
-    ObjectIdentifier::new_unwrap("1.3.132.0.34"),
-    ObjectIdentifier::new_unwrap("1.3.132.0.35"),
-];
 
 /// Why a request is nothing a kubelet would send.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -127,10 +117,11 @@ fn node_in(subject: &x509_cert::name::Name) -> Result<NodeName, ShapeError> {
 
 fn check_key(key: &SubjectPublicKeyInfo) -> Result<(), ShapeError> {
     let curve = key.algorithm.parameters.as_ref().and_then(|p| p.decode_as().ok());
+    let known = [oid::SECP_256_R_1, oid::SECP_384_R_1, oid::SECP_521_R_1];
     match key.algorithm.oid {
-        ED25519 => Ok(()),
-        ELLIPTIC_CURVE if curve.is_some_and(|curve| P256_P384_P521.contains(&curve)) => Ok(()),
-        RSA => {
+        ID_ED_25519 => Ok(()),
+        oid::ID_EC_PUBLIC_KEY if curve.is_some_and(|curve| known.contains(&curve)) => Ok(()),
+        oid::RSA_ENCRYPTION => {
             let numbers: Vec<Uint> = canonical(key.subject_public_key.raw_bytes())?;
             let modulus = numbers.first().map(Uint::as_bytes).unwrap_or_default();
             let unused_bits = modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
@@ -146,7 +137,8 @@ fn check_key(key: &SubjectPublicKeyInfo) -> Result<(), ShapeError> {
 fn names_in(attributes: &Attributes) -> Result<Vec<Name>, ShapeError> {
     let extensions = extensions_in(attributes)?;
     // The signer drops every other extension.
-    let Some(extension) = extensions.iter().find(|e| e.extn_id == SUBJECT_ALT_NAME) else {
+    let Some(extension) = extensions.iter().find(|e| e.extn_id == oid::ID_CE_SUBJECT_ALT_NAME)
+    else {
         return Ok(Vec::new());
     };
     let requested: Vec<GeneralName> = canonical(extension.extn_value.as_bytes())?;
@@ -163,7 +155,7 @@ fn names_in(attributes: &Attributes) -> Result<Vec<Name>, ShapeError> {
 fn extensions_in(attributes: &Attributes) -> Result<Vec<Extension>, ShapeError> {
     let value = match attributes.as_slice() {
         [] => return Ok(Vec::new()),
-        [only] if only.oid == EXTENSION_REQUEST => match only.values.as_slice() {
+        [only] if only.oid == oid::ID_EXTENSION_REQ => match only.values.as_slice() {
             [value] => value.to_der().map_err(|_| ShapeError::NotCanonicalDer)?,
             _ => return Err(ShapeError::Attributes),
         },

@@ -1,159 +1,160 @@
 //! Whether a name is someone else's, so that a weak witness must yield.
 
+use std::cmp::min_by_key;
+
 use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
-use smallvec::SmallVec;
 
 use super::hosts::HostGroup;
 use super::{Evidence, history, silence};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
-use crate::model::{Host, HostState, Role};
+use crate::model::{Host, HostState::Live, Node, Role};
 use crate::reason::{Objection, Owner};
 
-/// Who else has the name, if anyone does. `own` is the node's host.
-pub(super) fn rival(
-    evidence: &mut Evidence,
-    node: &NodeName,
-    own: Option<&HostGroup>,
-    name: &Name,
-) -> Option<Objection> {
-    if evidence.config.is_shared(name) {
-        return None;
-    }
-    let strong = another_host(evidence, own, name).or_else(|| {
-        let mut assigned = evidence.egress_nodes(name.as_ip()?);
-        assigned.find(|other| *other != node).cloned().map(Owner::Egress)
-    });
-    strong.map(Objection::Taken).or_else(|| another_node(evidence, node, name))
+/// A name that a node asks for.
+pub(super) struct Conflict<'a> {
+    pub evidence: &'a Evidence<'a>,
+    pub node: &'a NodeName,
+    pub name: &'a Name,
 }
 
-/// Even a Machine yields to another node that lists the name, has a certificate for it and is
-/// heartbeating. A cloud that reuses an address has ended the instance that had it.
-pub(super) fn live_holder(
-    evidence: &mut Evidence,
-    node: &NodeName,
-    name: &Name,
-    received: Timestamp,
-) -> Option<Objection> {
-    let is_uncontested = evidence.config.is_shared(name) || *name == node.to_name();
-    if is_uncontested || holds_certificate(evidence, node, name) {
-        return None;
+impl Conflict<'_> {
+    /// No witness outweighs another Node of this name.
+    pub fn node_called_so(&self) -> Option<Objection> {
+        let mut spellings = self.evidence.config.spellings(self.name);
+        if self.evidence.config.is_spelling_of(self.node, self.name) {
+            spellings.truncate(1);
+        }
+        let mut called = spellings.iter().filter_map(|it| self.evidence.node_called(it));
+        let other = called.find(|other| other.name != *self.node)?;
+        Some(Objection::Taken(Owner::NodeNamedSo(other.name.clone())))
     }
-    let claims = evidence.claims(name).iter().filter(|claim| stands(evidence, claim, name));
-    let claimants = Vec::from_iter(claims.map(|claim| &claim.node));
-    let mut others = evidence.nodes_recording(name).iter().chain(claimants.iter().copied());
-    let holder = others.find(|other| {
-        *other != node
-            && evidence.lists(other, name)
-            && (claimants.contains(other) || holds_certificate(evidence, other, name))
-            && evidence
-                .node(other)
-                .is_some_and(|it| silence::check(it, received, evidence).is_none())
-    })?;
-    Some(Objection::Taken(Owner::NodeUsingIt(holder.clone())))
-}
 
-/// Holds an address that two declared hosts have. A file with such an address does not load, but
-/// the API server cannot refuse two DeclaredHosts for it.
-pub(super) fn declared_twice(
-    evidence: &mut Evidence,
-    host: &Host,
-    name: &Name,
-) -> Option<Objection> {
-    let is_declared =
-        |host: &Host| host.api.role() == Role::Declaration && host.state == HostState::Live;
-    if !is_declared(host) || evidence.config.is_shared(name) {
-        return None;
-    }
-    let entries = evidence.hosts_under(IndexKey::of(name));
-    let holders: SmallVec<[_; 2]> =
-        entries.filter(|it| is_declared(&it.host) && it.host.addresses.contains(name)).collect();
-    let other = holders.iter().find(|entry| entry.host.name != host.name)?;
-    let has_object = holders.iter().any(|entry| entry.host.declaration.is_some());
-    has_object.then(|| Objection::Taken(Owner::Host(other.host.clone())))
-}
-
-fn another_host(evidence: &mut Evidence, own: Option<&HostGroup>, name: &Name) -> Option<Owner> {
-    let config = evidence.config;
-    config.spellings(name).iter().find_map(|spelling| {
-        let mut hosts = evidence.hosts_under(IndexKey::of(spelling)).map(|entry| &entry.host);
-        let other = hosts.find(|host| {
-            host.state == HostState::Live
-                && config.host_has(host, spelling)
-                && !own.is_some_and(|own| own.includes(host))
+    /// Who else has the name, if anyone does. `own` is the node's host.
+    pub fn rival(&self, own: Option<&HostGroup>) -> Option<Objection> {
+        if self.evidence.config.is_shared(self.name) {
+            return None;
+        }
+        let strong = self.another_host(own).or_else(|| {
+            let mut assigned = self.evidence.egress_nodes(self.name.as_ip()?);
+            assigned.find(|other| *other != self.node).cloned().map(Owner::Egress)
         });
-        other.cloned().map(Owner::Host)
-    })
-}
-
-fn another_node(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Objection> {
-    // No other node can have this node's own name, so none may block it by listing it.
-    if *name == node.to_name() {
-        return None;
+        strong.map(Objection::Taken).or_else(|| self.another_node())
     }
-    let taken_by = |other: &NodeName| Objection::Taken(Owner::NodeUsingIt(other.clone()));
-    let mut is_holder = holds_certificate(evidence, node, name);
-    for claim in evidence.claims(name) {
-        match stands(evidence, claim, name) {
-            true if claim.node != *node => return Some(taken_by(&claim.node)),
-            stands => is_holder |= stands,
+
+    /// Even a Machine yields to another node that lists the name, has a certificate for it and is
+    /// heartbeating. A cloud that reuses an address has ended the instance that had it.
+    pub fn live_holder(&self, received: Timestamp) -> Option<Objection> {
+        let Self { evidence, node, name } = *self;
+        if evidence.config.is_shared(name) || *name == node.to_name() || self.is_held_by(node) {
+            return None;
+        }
+        let claims = evidence.claims(name).iter().filter(|claim| self.stands(claim));
+        let claimants = Vec::from_iter(claims.map(|claim| &claim.node));
+        let is_heartbeating = |it: &Node| silence::check(it, received, evidence).is_none();
+        let mut others = evidence.nodes_recording(name).iter().chain(claimants.iter().copied());
+        let holder = others.find(|other| {
+            *other != node
+                && evidence.lists(other, name)
+                && (claimants.contains(other) || self.is_held_by(other))
+                && evidence.node(other).is_some_and(is_heartbeating)
+        });
+        holder.map(taken_by)
+    }
+
+    /// Holds an address that two declared hosts have. A file with such an address does not load, but
+    /// the API server cannot refuse two DeclaredHosts for it.
+    pub fn declared_twice(&self, host: &Host) -> Option<Objection> {
+        let is_declared = |it: &Host| it.api.role() == Role::Declaration && it.state == Live;
+        if !is_declared(host) || self.evidence.config.is_shared(self.name) {
+            return None;
+        }
+        let hosts = self.evidence.hosts_under(IndexKey::of(self.name)).map(|entry| &entry.host);
+        let all =
+            Vec::from_iter(hosts.filter(|it| is_declared(it) && it.addresses.contains(self.name)));
+        let other = *all.iter().find(|other| other.name != host.name)?;
+        let has_object = all.iter().any(|it| it.declaration.is_some());
+        has_object.then(|| Objection::Taken(Owner::Host(other.clone())))
+    }
+
+    fn another_host(&self, own: Option<&HostGroup>) -> Option<Owner> {
+        let config = self.evidence.config;
+        let is_anothers = |it: &Host| it.state == Live && !own.is_some_and(|own| own.includes(it));
+        config.spellings(self.name).iter().find_map(|name| {
+            let mut hosts = self.evidence.hosts_under(IndexKey::of(name)).map(|entry| &entry.host);
+            hosts.find(|it| config.host_has(it, name) && is_anothers(it)).cloned().map(Owner::Host)
+        })
+    }
+
+    fn another_node(&self) -> Option<Objection> {
+        let Self { evidence, node, name } = *self;
+        // No other node can have this node's own name, so none may block it by listing it.
+        if *name == node.to_name() {
+            return None;
+        }
+        let mut is_holder = self.is_held_by(node);
+        for claim in evidence.claims(name).iter().filter(|claim| self.stands(claim)) {
+            if claim.node != *node {
+                return Some(taken_by(&claim.node));
+            }
+            is_holder = true;
+        }
+        // If the name is the node's own with one of the `domains` added or taken off, only a node for
+        // which it is that too can dispute it.
+        let is_own = evidence.config.is_spelling_of(node, name);
+        let is_rival =
+            |it: &&NodeName| *it != node && (!is_own || evidence.config.is_spelling_of(it, name));
+        let contested = |other: &NodeName| Objection::Contested { with: other.clone() };
+        let listers = evidence.nodes_listing(name);
+        if is_holder {
+            // A rival both lists the name and has it on record. Either list may hold every node of the
+            // cluster, so go through the shorter.
+            let fewer = min_by_key(listers, evidence.nodes_recording(name), |nodes| nodes.len());
+            let mut rivals = fewer.iter().filter(is_rival);
+            return rivals
+                .find(|it| evidence.lists(it, name) && self.is_held_by(it))
+                .map(contested);
+        }
+        match (listers.iter().find(is_rival), evidence.lists(node, name)) {
+            (Some(other), true) if !self.is_held_by(other) => Some(contested(other)),
+            (Some(other), _) => Some(taken_by(other)),
+            // Only this node lists the address. It has moved here, even if another still has a certificate for it.
+            (None, true) => None,
+            (None, false) => {
+                let is_valid = |it: Lifetime| evidence.is_before(it.not_after);
+                let mut recorded = evidence.nodes_recording(name).iter().filter(is_rival);
+                recorded.find(|other| self.certified(other).is_some_and(is_valid)).map(taken_by)
+            }
         }
     }
-    // If the name is the node's own with one of the `domains` added or taken off, only a node for
-    // which it is that too can dispute it.
-    let config = evidence.config;
-    let is_own = config.is_spelling_of(node, name);
-    let is_rival =
-        |other: &&NodeName| *other != node && (!is_own || config.is_spelling_of(other, name));
-    let mut listers = evidence.nodes_listing(name).iter().filter(is_rival);
-    if is_holder {
-        // A rival both lists the name and has it on record. Either list may hold every node of the
-        // cluster, so go through the shorter.
-        let both = [evidence.nodes_listing(name), evidence.nodes_recording(name)];
-        let mut fewer = both.into_iter().min_by_key(|nodes| nodes.len())?.iter().filter(is_rival);
-        let with =
-            fewer.find(|it| evidence.lists(it, name) && holds_certificate(evidence, it, name));
-        return Some(Objection::Contested { with: with?.clone() });
-    }
-    match (listers.next(), evidence.lists(node, name)) {
-        (Some(other), true) if !holds_certificate(evidence, other, name) => {
-            Some(Objection::Contested { with: other.clone() })
+
+    /// An approval reserves its names until the certificate is on record.
+    fn stands(&self, claim: &Claim) -> bool {
+        let node = self.evidence.node(&claim.node);
+        let is_its_node = match &claim.node_uid {
+            Some(uid) if node.is_none_or(|node| node.uid != *uid) => return false,
+            Some(_) => true,
+            None => node.is_some_and(|node| node.created <= claim.made),
+        };
+        if claim.was_listed && !self.evidence.lists(&claim.node, self.name) {
+            return false;
         }
-        (Some(other), _) => Some(taken_by(other)),
-        // Only this node lists the address. It has moved here, even if another still has a certificate for it.
-        (None, true) => None,
-        (None, false) => {
-            let mut recorded = evidence.nodes_recording(name).iter().filter(is_rival);
-            let holder = recorded.find(|other| {
-                certified(evidence, other, name).is_some_and(|it| evidence.is_before(it.not_after))
-            });
-            holder.map(taken_by)
-        }
+        let is_unissued = claim.request.as_ref().is_some_and(|it| self.evidence.is_unissued(it));
+        (is_its_node && is_unissued) || self.evidence.is_within(claim.made, CLAIM_LIFETIME)
+    }
+
+    /// Whether the node's last certificate has the name. An expired one counts while it is history.
+    fn is_held_by(&self, node: &NodeName) -> bool {
+        self.certified(node).is_some_and(|it| history::counts(self.evidence, node, it))
+    }
+
+    fn certified(&self, node: &NodeName) -> Option<Lifetime> {
+        let serving = self.evidence.record(node)?.serving.as_ref()?;
+        serving.grant(self.name).map(|_| serving.lifetime)
     }
 }
 
-/// An approval reserves its names until the certificate is on record.
-fn stands(evidence: &mut Evidence, claim: &Claim, name: &Name) -> bool {
-    let node = evidence.node(&claim.node);
-    let is_its_node = match &claim.node_uid {
-        Some(uid) if node.is_none_or(|node| node.uid != *uid) => return false,
-        Some(_) => true,
-        None => node.is_some_and(|node| node.created <= claim.made),
-    };
-    if claim.was_listed && !evidence.lists(&claim.node, name) {
-        return false;
-    }
-    let is_unissued = claim.request.as_ref().is_some_and(|request| evidence.is_unissued(request));
-    (is_its_node && is_unissued) || evidence.is_within(claim.made, CLAIM_LIFETIME)
-}
-
-/// Whether the node's last certificate has the name. An expired one counts while it is history.
-fn holds_certificate(evidence: &mut Evidence, node: &NodeName, name: &Name) -> bool {
-    certified(evidence, node, name).is_some_and(|it| history::counts(evidence, node, it))
-}
-
-fn certified(evidence: &mut Evidence, node: &NodeName, name: &Name) -> Option<Lifetime> {
-    let serving = evidence.record(node)?.serving.as_ref()?;
-    serving.grant(name).map(|_| serving.lifetime)
+fn taken_by(other: &NodeName) -> Objection {
+    Objection::Taken(Owner::NodeUsingIt(other.clone()))
 }

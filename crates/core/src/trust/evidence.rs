@@ -1,6 +1,7 @@
 //! The only way from a decision to the facts. It notes what was read, so that a change to any of it
 //! wakes the request.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use educe::Educe;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
-use node_approver_proof::{Cache, Challenge, Context};
+use node_approver_proof::{Cache, Challenge, ClientCertificate, Context, Proof, Verification};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
@@ -21,6 +22,9 @@ use crate::request::Request;
 
 /// A key that an issuer has withdrawn counts for no longer than this.
 const ISSUER_KEYS_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+
+/// An error is why the request is held.
+pub(crate) type Result<T, E = Reason> = std::result::Result<T, E>;
 
 /// Evidence from the operator. It never comes from a file or the cluster, and the controller has none.
 #[derive(Debug, Clone, Default)]
@@ -58,19 +62,19 @@ pub(crate) struct Reads {
     pub recheck_at: Option<Timestamp>,
 }
 
-/// What concerns every request is read through `cluster`, and so needs no note.
+/// What concerns every request is read through `Deref`, and needs no note.
 #[derive(Educe)]
 #[educe(Deref)]
 pub(crate) struct Evidence<'a> {
     facts: &'a Facts,
     #[educe(Deref)]
-    pub cluster: &'a ClusterWide,
+    cluster: &'a ClusterWide,
     pub config: &'a Config,
     pub operator: &'a Operator,
     pub now: Timestamp,
-    pub reads: Reads,
+    pub reads: RefCell<Reads>,
     /// Of the request that is being decided.
-    pub proof_cache: Cache,
+    pub proof_cache: RefCell<Cache>,
 }
 
 impl<'a> Evidence<'a> {
@@ -85,35 +89,36 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the time lies ahead. If so, the verdict is looked at again then.
-    pub fn is_before(&mut self, at: Timestamp) -> bool {
-        if self.now < at && self.reads.recheck_at.is_none_or(|earlier| at < earlier) {
-            self.reads.recheck_at = Some(at);
+    pub fn is_before(&self, at: Timestamp) -> bool {
+        let recheck_at = &mut self.reads.borrow_mut().recheck_at;
+        if self.now < at && recheck_at.is_none_or(|earlier| at < earlier) {
+            *recheck_at = Some(at);
         }
         self.now < at
     }
 
-    pub fn is_within(&mut self, start: Timestamp, length: SignedDuration) -> bool {
+    pub fn is_within(&self, start: Timestamp, length: SignedDuration) -> bool {
         self.is_before(start.checked_add(length).unwrap_or(Timestamp::MAX))
     }
 
     /// The rules that match the node, in their order.
-    pub fn rules_for(&self, node: &NodeName) -> Vec<(RuleNumber, &'a Rule)> {
+    pub fn rules_for(&self, node: &NodeName) -> Vec<(RuleNumber, &Rule)> {
         let (all, places) = (&self.config.serving.rules, self.rules.candidates(node));
         let numbered = places.into_iter().filter_map(|place| Some((place + 1, all.get(place)?)));
         numbered.filter(|(_, rule)| rule.nodes.matches(node)).collect()
     }
 
-    pub fn node(&mut self, name: &NodeName) -> Option<&'a Node> {
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
         self.read(IndexKey::of_node(name)).node(name)
     }
 
     /// When the Node was first seen.
-    pub fn node_order(&mut self, name: &NodeName) -> Sequence {
+    pub fn node_order(&self, name: &NodeName) -> Sequence {
         let entry = self.read(IndexKey::of_node(name)).nodes.by_name.get(name.as_str());
         entry.map_or(Sequence::FIRST_LIST, |entry| entry.1)
     }
 
-    pub fn node_called(&mut self, name: &Name) -> Option<&'a Node> {
+    pub fn node_called(&self, name: &Name) -> Option<&Node> {
         let nodes = &self.read(IndexKey::of(name)).nodes;
         match name {
             Name::Dns(name) => nodes.get(name.as_str()),
@@ -121,26 +126,26 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    pub fn nodes_listing(&mut self, name: &Name) -> &'a [NodeName] {
+    pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
         self.read(IndexKey::of(name)).nodes.listing(name)
     }
 
-    pub fn lists(&mut self, node: &NodeName, name: &Name) -> bool {
+    pub fn lists(&self, node: &NodeName, name: &Name) -> bool {
         self.nodes_listing(name).binary_search(node).is_ok()
     }
 
-    pub fn hosts_under(&mut self, key: IndexKey) -> impl Iterator<Item = &'a HostEntry> + use<'a> {
+    pub fn hosts_under(&self, key: IndexKey) -> impl Iterator<Item = &HostEntry> {
         self.read(key).hosts.mentions.get(key).iter().map(Arc::as_ref)
     }
 
     /// A superset of the hosts that have a name with the same first label as the node's.
-    pub fn hosts_near(&mut self, node: &NodeName) -> impl Iterator<Item = &'a Arc<Host>> + use<'a> {
+    pub fn hosts_near(&self, node: &NodeName) -> Vec<&Arc<Host>> {
         let keys = [IndexKey::of_text(node.first_label()), IndexKey::of_node(node)];
         let hosts = node.to_name().as_dns().map(|_| keys.map(|key| self.hosts_under(key)));
-        hosts.into_iter().flatten().flatten().map(|entry| &entry.host)
+        hosts.into_iter().flatten().flatten().map(|entry| &entry.host).collect()
     }
 
-    pub fn egress_nodes(&mut self, ip: IpAddr) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+    pub fn egress_nodes(&self, ip: IpAddr) -> impl Iterator<Item = &NodeName> {
         let key = IndexKey::of(&ip.into());
         let assignments = self.read(key).assignments.mentioning(key).flat_map(|it| match it {
             Object::Egress(all) => all.as_slice(),
@@ -150,71 +155,70 @@ impl<'a> Evidence<'a> {
     }
 
     /// The record of this very Node, and not of a predecessor.
-    pub fn record(&mut self, node: &NodeName) -> Option<&'a Record> {
+    pub fn record(&self, node: &NodeName) -> Option<&Record> {
         self.facts.record(self.node(node)?)
     }
 
     /// The latest record in this name, which may be a deleted Node's.
-    pub fn last_record(&mut self, node: &NodeName) -> Option<&'a Record> {
+    pub fn last_record(&self, node: &NodeName) -> Option<&Record> {
         self.read(IndexKey::of_node(node)).records.of(node).next()
     }
 
     /// The latest bootstrap request that was approved in this name.
-    pub fn admitted(&mut self, node: &NodeName) -> Option<&'a Admitted> {
+    pub fn admitted(&self, node: &NodeName) -> Option<&Admitted> {
         self.read(IndexKey::of_node(node)).admissions.0.get(node)
     }
 
     /// Fails if the stored record in this name cannot be read.
-    pub fn check_record(&mut self, node: &NodeName) -> Result<(), Reason> {
+    pub fn check_record(&self, node: &NodeName) -> Result<()> {
         let error = self.read(IndexKey::of_node(node)).record_error(node).cloned();
         error.map_or(Ok(()), |error| Err(Reason::RecordUnusable { node: node.clone(), error }))
     }
 
     /// A superset of the nodes whose last serving certificate has the name.
-    pub fn nodes_recording(&mut self, name: &Name) -> &'a [NodeName] {
+    pub fn nodes_recording(&self, name: &Name) -> &[NodeName] {
         self.read(IndexKey::of(name)).records.mentions.get(IndexKey::of(name))
     }
 
     /// In the order in which the node asked for them.
-    pub fn client_keys(&mut self, node: &NodeName) -> &'a [ClientKey] {
+    pub fn client_keys(&self, node: &NodeName) -> &[ClientKey] {
         self.record(node).map_or(&[], |record| &record.client_keys)
     }
 
     /// Whether the record of another node may have the client key.
-    pub fn is_anothers_key(&mut self, key: KeyId, node: &NodeName) -> bool {
+    pub fn is_anothers_key(&self, key: KeyId, node: &NodeName) -> bool {
         let under = IndexKey::of_key(key);
         self.read(under).records.mentions.get(under).iter().any(|other| other != node)
     }
 
-    pub fn tokens_of(&mut self, requester: &str) -> Vec<&'a BoundToken> {
+    pub fn tokens_of(&self, requester: &str) -> impl Iterator<Item = &BoundToken> {
         let key = IndexKey::of_text(requester);
-        let tokens = self.read(key).assignments.mentioning(key).filter_map(|object| match object {
+        self.read(key).assignments.mentioning(key).filter_map(move |object| match object {
             Object::Token(token) if *token.requester == *requester => Some(&**token),
             _ => None,
-        });
-        tokens.collect()
+        })
     }
 
-    pub fn claims(&mut self, name: &Name) -> &'a [Claim] {
+    pub fn claims(&self, name: &Name) -> &[Claim] {
         self.read(IndexKey::of(name)).claims.on(name)
     }
 
     /// Whether the request is approved and waits for the signer.
-    pub fn is_unissued(&mut self, request: &str) -> bool {
+    pub fn is_unissued(&self, request: &str) -> bool {
         self.read(IndexKey::of_text(request)).backlog.tracked.contains_key(request)
     }
 
     /// The latest answer to a look-up, without asking for one.
-    pub fn answered(&mut self, lookup: &Lookup) -> Option<&'a Answered> {
+    pub fn answered(&self, lookup: &Lookup) -> Option<&Answered> {
         self.read(IndexKey::of_lookup(lookup)).answers.0.get(lookup)
     }
 
     /// The answer to a look-up made at or after `since`. Asks if there is none, and again from
     /// time to time while the request is held.
-    pub fn ask(&mut self, lookup: Lookup, since: Timestamp) -> Option<&'a Answered> {
+    pub fn ask(&self, lookup: Lookup, since: Timestamp) -> Option<&Answered> {
         let answered = self.answered(&lookup).filter(|answered| answered.at >= since);
         if !answered.is_some_and(|answered| self.is_before(answered.retry_at())) {
-            self.reads.wants.push(lookup);
+            self.reads.borrow_mut().wants.push(lookup);
         }
         answered
     }
@@ -224,28 +228,40 @@ impl<'a> Evidence<'a> {
         since.max(self.now.checked_sub(max_age).unwrap_or(since))
     }
 
-    fn read(&mut self, key: IndexKey) -> &'a Facts {
-        self.reads.keys.push(key);
+    pub fn verify<'p>(&self, proof: &'p Proof) -> Verification<'p> {
+        proof.verify(&mut Verifying(self, &mut self.proof_cache.borrow_mut()))
+    }
+
+    /// Whether the client CA has issued the certificate. `None` if we do not have that CA.
+    pub fn is_issued(&self, certificate: &ClientCertificate) -> Option<bool> {
+        Some(certificate.is_issued_by(self.client_ca()?, &mut self.proof_cache.borrow_mut()))
+    }
+
+    fn read(&self, key: IndexKey) -> &Facts {
+        self.reads.borrow_mut().keys.push(key);
         self.facts
     }
 }
 
-impl Context for Evidence<'_> {
+/// What a verifier sees of the evidence.
+struct Verifying<'a>(&'a Evidence<'a>, &'a mut Cache);
+
+impl Context for Verifying<'_> {
     fn cluster_cas(&self) -> &[KeyId] {
-        &self.facts.cluster.identity
+        &self.0.identity
     }
 
     fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>> {
-        self.read(IndexKey::of_text(request)).challenges.0.get(request).cloned()
+        self.0.read(IndexKey::of_text(request)).challenges.0.get(request).cloned()
     }
 
     fn issuer_keys(&mut self, url: &str) -> Option<KeySet> {
-        let lookup = Lookup::IssuerKeys(self.config.issuer(url)?.clone());
-        let (keys, fetched) = self.answered(&lookup)?.keys.as_deref()?;
-        self.is_within(*fetched, ISSUER_KEYS_LIFETIME).then(|| keys.clone())
+        let lookup = Lookup::IssuerKeys(self.0.config.issuer(url)?.clone());
+        let (keys, fetched) = self.0.answered(&lookup)?.keys.as_deref()?;
+        self.0.is_within(*fetched, ISSUER_KEYS_LIFETIME).then(|| keys.clone())
     }
 
     fn cache(&mut self) -> &mut Cache {
-        &mut self.proof_cache
+        self.1
     }
 }

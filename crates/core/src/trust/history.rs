@@ -11,7 +11,7 @@ use crate::verdict::Witness;
 
 /// `Err(None)` if history has nothing to say of the name.
 pub(super) fn vouch(
-    evidence: &mut Evidence,
+    evidence: &Evidence,
     node: &NodeName,
     name: &Name,
 ) -> Result<(), Option<Objection>> {
@@ -29,7 +29,7 @@ pub(super) fn vouch(
 }
 
 /// Whether the node's certificate is still history: no quarantine has voided it, and it is not too old.
-pub(super) fn counts(evidence: &mut Evidence, node: &NodeName, certificate: Lifetime) -> bool {
+pub(super) fn counts(evidence: &Evidence, node: &NodeName, certificate: Lifetime) -> bool {
     !quarantine::is_void(node, certificate, evidence)
         && evidence.is_within(certificate.not_after, evidence.config.history.max_age)
 }

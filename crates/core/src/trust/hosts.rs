@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
-use smallvec::{SmallVec, smallvec};
 
-use super::Evidence;
+use super::{Evidence, Result};
 use crate::config::Config;
 use crate::facts::{HostEntry, IndexKey, Sequence};
 use crate::model::{Host, HostState, Node, Role};
@@ -14,8 +13,8 @@ use crate::reason::Reason;
 
 impl Config {
     /// The name, and the others that `domains` makes the same host.
-    pub(super) fn spellings(&self, name: &Name) -> SmallVec<[Name; 2]> {
-        let mut spellings = smallvec![name.clone()];
+    pub(super) fn spellings(&self, name: &Name) -> Vec<Name> {
+        let mut spellings = vec![name.clone()];
         let Some(name) = name.as_dns() else { return spellings };
         let domains = self.domains.iter();
         match name.as_str().split_once('.') {
@@ -46,29 +45,29 @@ impl Config {
 }
 
 /// All the objects that describe one host.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct HostGroup<'a> {
     /// The object that stands for the host in messages. It is a declared host only if there is no other.
     pub main: &'a HostEntry,
-    others: SmallVec<[&'a HostEntry; 1]>,
-    config: &'a Config,
+    others: Vec<&'a HostEntry>,
+    evidence: &'a Evidence<'a>,
 }
 
 impl<'a> HostGroup<'a> {
     /// OpenShift may show one Machine in two APIs. The copy can lag behind and not mention the node
     /// yet, so it is sought by the Machine's name.
-    fn with_mirrors(evidence: &mut Evidence<'a>, main: &'a HostEntry) -> Self {
-        let mut group = Self { main, others: smallvec![], config: evidence.config };
+    fn with_mirrors(evidence: &'a Evidence, main: &'a HostEntry) -> Self {
+        let mut group = Self { main, others: Vec::new(), evidence };
         let namesakes = evidence.hosts_under(IndexKey::of_text(&main.host.name));
         namesakes.filter(|entry| is_mirror(&main.host, &entry.host)).for_each(|e| group.add(e));
         group
     }
 
     /// The objects that have this instance in their provider ID, if none of them knows a name.
-    pub fn nameless(evidence: &mut Evidence<'a>, instance: &Instance) -> Option<Self> {
+    pub fn nameless(evidence: &'a Evidence, instance: &Instance) -> Option<Self> {
         let mut all = (evidence.hosts_under(IndexKey::of_text(instance.key()?.1)))
             .filter(|entry| instance.has_provider_id(entry.host.provider_id.as_deref()));
-        let group = Self { main: all.next()?, others: all.collect(), config: evidence.config };
+        let group = Self { main: all.next()?, others: all.collect(), evidence };
         Some(group).filter(|group| group.hosts().all(|host| host.is_nameless()))
     }
 
@@ -86,13 +85,13 @@ impl<'a> HostGroup<'a> {
     }
 
     pub fn includes(&self, other: &Host) -> bool {
-        self.hosts().any(|host| is_same_host(host, other, self.config))
+        self.hosts().any(|host| is_same_host(host, other, self.evidence.config))
     }
 
     /// The Node that it is linked to, unless another host has the better claim to that Node.
-    pub fn standing_link(&self, evidence: &mut Evidence<'a>) -> Option<&'a NodeName> {
+    pub fn standing_link(&self) -> Option<&'a NodeName> {
         self.hosts().filter_map(|host| host.link.as_ref()).find(|link| {
-            Candidates::of(evidence, link).linked().iter().any(|g| g.includes(&self.main.host))
+            Candidates::of(self.evidence, link).linked().iter().any(|g| g.includes(&self.main.host))
         })
     }
 
@@ -119,25 +118,18 @@ impl<'a> HostGroup<'a> {
 pub(crate) struct Candidates<'a> {
     name: NodeName,
     node: Option<&'a Node>,
-    node_order: Sequence,
-    spellings: SmallVec<[Name; 2]>,
-    config: &'a Config,
-    pub live: SmallVec<[HostGroup<'a>; 1]>,
-    pub not_live: SmallVec<[HostGroup<'a>; 1]>,
+    spellings: Vec<Name>,
+    evidence: &'a Evidence<'a>,
+    pub live: Vec<HostGroup<'a>>,
+    pub not_live: Vec<HostGroup<'a>>,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn of(evidence: &mut Evidence<'a>, name: &NodeName) -> Self {
-        let mut found = Self {
-            name: name.clone(),
-            node: evidence.node(name),
-            node_order: evidence.node_order(name),
-            spellings: evidence.config.spellings(&name.to_name()),
-            config: evidence.config,
-            live: SmallVec::new(),
-            not_live: SmallVec::new(),
-        };
-        let mut entries: SmallVec<[&HostEntry; 2]> = (found.spellings.iter())
+    pub fn of(evidence: &'a Evidence, name: &NodeName) -> Self {
+        let (node, spellings) = (evidence.node(name), evidence.config.spellings(&name.to_name()));
+        let (live, not_live) = Default::default();
+        let mut found = Self { name: name.clone(), node, spellings, evidence, live, not_live };
+        let mut entries: Vec<&HostEntry> = (found.spellings.iter())
             .flat_map(|spelling| evidence.hosts_under(IndexKey::of(spelling)))
             .filter(|entry| found.bears(&entry.host) || entry.host.link.as_ref() == Some(name))
             .collect();
@@ -146,7 +138,7 @@ impl<'a> Candidates<'a> {
         entries.sort_by_key(|e| {
             (e.host.api.role() == Role::Declaration, e.host.state != HostState::Live, *e)
         });
-        let mut groups: SmallVec<[HostGroup; 1]> = SmallVec::new();
+        let mut groups: Vec<HostGroup> = Vec::new();
         for entry in entries {
             match groups.iter_mut().find(|group| group.includes(&entry.host)) {
                 Some(group) => group.add(entry),
@@ -158,9 +150,10 @@ impl<'a> Candidates<'a> {
     }
 
     fn bears(&self, host: &Host) -> bool {
-        let is_borne =
-            |name| host.node_names.contains(name) || self.config.is_machine_name(host, name);
-        self.spellings.iter().any(is_borne)
+        let config = self.evidence.config;
+        self.spellings
+            .iter()
+            .any(|it| host.node_names.contains(it) || config.is_machine_name(host, it))
     }
 
     /// The live hosts that bear the node's name.
@@ -175,9 +168,9 @@ impl<'a> Candidates<'a> {
     /// The live hosts whose link to the node counts. Provisioners link by fields that a node writes, so
     /// a node can get any host linked to it. If a host bears the node's name, only such hosts count.
     /// Among those left, the first to be linked counts. If several remain, we cannot tell which is right.
-    fn linked(&self) -> SmallVec<[&HostGroup<'a>; 1]> {
+    fn linked(&self) -> Vec<&HostGroup<'a>> {
         let has_bearer = self.bearers().next().is_some();
-        let mut linked: SmallVec<[&HostGroup; 1]> = (self.live.iter())
+        let mut linked: Vec<&HostGroup> = (self.live.iter())
             .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
             .collect();
         // With the Node gone, the links cannot be ranked. Each of these hosts has had a node of this name.
@@ -187,7 +180,9 @@ impl<'a> Candidates<'a> {
         // A link has no rank if it may have been to an earlier Node of this name. That is so if it is
         // older than this Node, or if it is from before our start and the provider IDs differ.
         let rank = |g: &HostGroup| {
-            let at = g.link_order(&self.name).filter(|at| *at >= self.node_order)?;
+            let at = g
+                .link_order(&self.name)
+                .filter(|at| *at >= self.evidence.node_order(&self.name))?;
             (at > Sequence::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
         };
         let first = linked.iter().filter_map(|group| rank(group)).min();
@@ -203,21 +198,21 @@ impl<'a> Candidates<'a> {
     }
 
     /// The live host linked to the node, or else the only unlinked one that bears its name.
-    pub fn live_host(&self, evidence: &mut Evidence<'a>) -> Result<Option<HostGroup<'a>>, Reason> {
+    pub fn live_host(&self) -> Result<Option<HostGroup<'a>>> {
         let mut hosts = self.linked();
         if hosts.is_empty() {
-            hosts.extend(self.bearers().filter(|group| group.standing_link(evidence).is_none()));
+            hosts.extend(self.bearers().filter(|group| group.standing_link().is_none()));
         }
         self.only(&hosts)
     }
 
     /// The live host, if it bears the node's name or has its provider ID. A link alone is not enough.
-    pub fn certain_host(&self, evidence: &mut Evidence<'a>) -> Option<HostGroup<'a>> {
-        let host = self.live_host(evidence).ok()?;
+    pub fn certain_host(&self) -> Option<HostGroup<'a>> {
+        let host = self.live_host().ok()?;
         host.filter(|host| self.is_borne_by(host) || host.provides(self.node) == Some(true))
     }
 
-    pub fn only(&self, hosts: &[&HostGroup<'a>]) -> Result<Option<HostGroup<'a>>, Reason> {
+    pub fn only(&self, hosts: &[&HostGroup<'a>]) -> Result<Option<HostGroup<'a>>> {
         match hosts {
             [] => Ok(None),
             [only] => Ok(Some((*only).clone())),
@@ -243,13 +238,13 @@ impl<'a> Candidates<'a> {
 }
 
 /// The Node that is called by one of these names, in any spelling.
-pub(crate) fn node_bearing<'a>(evidence: &mut Evidence<'a>, names: &[Name]) -> Option<&'a Node> {
-    let config = evidence.config;
-    names.iter().flat_map(|name| config.spellings(name)).find_map(|it| evidence.node_called(&it))
+pub(crate) fn node_bearing<'a>(evidence: &'a Evidence, names: &[Name]) -> Option<&'a Node> {
+    let mut spellings = names.iter().flat_map(|name| evidence.config.spellings(name));
+    spellings.find_map(|it| evidence.node_called(&it))
 }
 
 /// Keeps the hosts that pass the test, unless none does.
-fn narrow(groups: &mut SmallVec<[&HostGroup; 1]>, test: impl Fn(&HostGroup) -> bool) {
+fn narrow(groups: &mut Vec<&HostGroup>, test: impl Fn(&HostGroup) -> bool) {
     if groups.iter().any(|group| test(group)) {
         groups.retain(|group| test(group));
     }

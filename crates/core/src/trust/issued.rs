@@ -27,6 +27,8 @@ pub(crate) struct Issued {
     /// We saw it while there was no Node.
     pub came_before_node: bool,
     request: InRequest,
+    /// About what it takes.
+    pub bytes: usize,
 }
 
 /// What only its request shows. The default stands for a handshake.
@@ -47,7 +49,7 @@ impl Issued {
     /// `None` if someone other than the node asked for a serving certificate in its name.
     pub fn in_request(csr: &Csr, kind: Kind, seen: &Certificate, der: &[u8]) -> Option<Self> {
         let is_bootstrap = !csr.is_from(&seen.node()?);
-        let CsrState::Approved { at, .. } = csr.state else { return None };
+        let CsrState::Approved { at, ref message, .. } = csr.state else { return None };
         let resource_version = csr.resource_version.parse().unwrap_or_default();
         let key = (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten();
         let request = InRequest {
@@ -62,23 +64,21 @@ impl Issued {
             is_bootstrap,
             grounds: Grounds::of(&csr.state),
         };
-        let issued = Self { kind, asked: csr.created, request, ..Self::in_handshake(seen) };
+        let mut issued = Self { kind, asked: csr.created, request, ..Self::in_handshake(seen) };
+        issued.bytes += issued.request.grounds.as_ref().map_or(0, |_| 2 * message.len());
         (kind == Kind::Client || !is_bootstrap).then_some(issued)
     }
 
     pub fn in_handshake(seen: &Certificate) -> Self {
         let (kind, lifetime, names) = (Kind::Serving, seen.lifetime(), seen.names.clone());
         let (asked, request) = (lifetime.issued(), InRequest::default());
-        Self { kind, lifetime, asked, names, came_before_node: false, request }
+        let bytes = 500 + memory::of_names(&names);
+        Self { kind, lifetime, asked, names, came_before_node: false, request, bytes }
     }
 
     /// Of a client certificate.
     pub fn key(&self) -> Option<KeyId> {
         self.request.client.map(|(key, _)| key)
-    }
-
-    pub fn bytes(&self) -> usize {
-        500 + memory::of_names(&self.names) + memory::of_texts(&self.request.grounds)
     }
 
     /// Later certificates compare greater. If one certificate is seen twice, its request outranks a
@@ -101,7 +101,7 @@ impl Issued {
         &self,
         node: &Node,
         version: u64,
-        evidence: &mut Evidence,
+        evidence: &Evidence,
     ) -> Option<(Record, Option<ServingOrigin>)> {
         if !self.belongs_to(node) {
             return None;
@@ -123,7 +123,7 @@ impl Issued {
         Some((record, is_last_serving.then(|| self.request.origin.unwrap_or_default())))
     }
 
-    fn add_client_key(&self, record: &mut Record, node: &Node, evidence: &mut Evidence) {
+    fn add_client_key(&self, record: &mut Record, node: &Node, evidence: &Evidence) {
         let &Self { asked, lifetime, ref request, .. } = self;
         let Some((key, hash)) = request.client else { return };
         let (certificate, parent) = (Some(hash), request.credential);
@@ -152,7 +152,7 @@ impl Issued {
         &self,
         node: &NodeName,
         earlier: Option<&ServingHistory>,
-        evidence: &mut Evidence,
+        evidence: &Evidence,
     ) -> ServingHistory {
         // Grants carry over only from a certificate that still counts as history.
         let earlier = earlier.filter(|it| history::counts(evidence, node, it.lifetime));
@@ -173,15 +173,17 @@ impl Issued {
                 }
                 // It was seen in a handshake. We may have approved it under a rule, so being seen must
                 // not make its grant last.
-                (None, None) => (before.or_else(|| today.present_grant(evidence, name)))
-                    .or((today.has_host() && earlier.is_some()).then_some(Grant::Overruled)),
+                (None, None) => {
+                    (before.or_else(|| today.present_grant(name)))
+                        .or((today.host.is_some() && earlier.is_some()).then_some(Grant::Overruled))
+                }
                 // Someone else approved it. If the node has a host, that adds nothing to its history.
-                (None, Some(_)) if today.has_host() => (before.filter(|it| it.is_lasting()))
-                    .or_else(|| today.present_grant(evidence, name))
+                (None, Some(_)) if today.host.is_some() => (before.filter(|it| it.is_lasting()))
+                    .or_else(|| today.present_grant(name))
                     .or(Some(Grant::Overruled)),
                 // Otherwise their word lasts, except for an egress address, which can move.
                 (None, Some(_)) => (before.filter(|_| is_same_certificate))
-                    .or_else(|| today.present_grant(evidence, name))
+                    .or_else(|| today.present_grant(name))
                     .filter(|grant| *grant == Grant::Egress),
             };
             RecordedName { name: name.clone(), witness: witness.unwrap_or(Grant::Observed) }

@@ -23,7 +23,7 @@ pub(super) fn add_bootstrap(
     key: ClientKey,
     (approved, ours): (Timestamp, Option<&Grounds>),
     node: &Node,
-    evidence: &mut Evidence,
+    evidence: &Evidence,
 ) {
     // The first key of this join, if a kubelet would have collected it and not asked again.
     let first = record.client_keys.iter().rfind(|it| {
@@ -125,7 +125,7 @@ fn is_fork(record: &Record, key: &ClientKey, node: &Node, evidence: &Evidence) -
 
 /// Notes that a request was made with a certificate, and the second holder that this may show.
 pub(crate) fn note_use(record: &mut Record, used: Fingerprint, at: Timestamp, evidence: &Evidence) {
-    record.change_keys(|it| it.certificate == Some(used), |it| it.in_use = true);
+    record.certificates_mut().for_each(|it| it.in_use |= it.certificate == Some(used));
     let (Some(key), Some(later)) = (own_key(record, used).copied(), successors(record, used))
     else {
         return;

@@ -23,6 +23,8 @@ pub(crate) mod serving;
 mod silence;
 pub(crate) mod succession;
 
+use self::join::Join;
+use self::recovery::Recovery;
 use self::serving::Serving;
 use crate::approval::Grounds;
 use crate::model::{Kind, Provides, Source};
@@ -30,11 +32,11 @@ use crate::reason::Reason;
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 pub use evidence::Operator;
-pub(crate) use evidence::{Evidence, Reads};
+pub(crate) use evidence::{Evidence, Reads, Result};
 pub(crate) use issued::Issued;
 pub use silence::Liveness;
 
-pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
+pub(crate) fn decide(request: &Request, evidence: &Evidence) -> Verdict {
     let verdict = judge(request, evidence).unwrap_or_else(Verdict::hold);
     // While a watch is broken, we may not know of a new quarantine, or of new keys on a host.
     let forbidding: &[_] = match (verdict.outcome, &verdict.admission) {
@@ -42,17 +44,15 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
         (Outcome::Approve, _) => &[Provides::Quarantines, Provides::Hosts],
         _ => &[],
     };
-    match (evidence.check_current(forbidding), &request.drill) {
-        (Err(source), _) => Verdict::hold(source.into()),
-        (Ok(()), None) => verdict,
-        (Ok(()), Some(_)) => {
-            drill::conclude(request, verdict, evidence).unwrap_or_else(Verdict::hold)
-        }
+    let verdict =
+        evidence.check_current(forbidding).map_or_else(|it| Verdict::hold(it.into()), |()| verdict);
+    match request.drill {
+        Some(_) => drill::conclude(request, verdict, evidence).unwrap_or_else(Verdict::hold),
+        None => verdict,
     }
 }
 
-/// An error holds the request.
-fn judge(request: &Request, evidence: &mut Evidence) -> Result<Verdict, Reason> {
+fn judge(request: &Request, evidence: &Evidence) -> Result<Verdict> {
     let (client, is_client) = (&evidence.config.client, request.kind == Kind::Client);
     if let Some(node) = request.renewing_node().filter(|_| evidence.has_gate() && client.enabled) {
         return renewal::verdict(request, &node, evidence);
@@ -74,23 +74,26 @@ fn judge(request: &Request, evidence: &mut Evidence) -> Result<Verdict, Reason> 
     quarantine_check?;
     if !is_client {
         let serving = Serving::new(evidence, node, names, request.received);
-        return Ok(serving.asked_by(request, evidence).verdict(evidence));
+        return Ok(serving.asked_by(request).verdict());
     }
     if let Some(why) = client.paused_because.clone().filter(|_| !evidence.operator.admits_clients) {
         return Err(Reason::JoinsPaused(why));
     }
-    match evidence.node(node) {
-        existing if request.drill.is_some() => drill::rehearse(request, existing, evidence),
-        Some(existing) => recovery::admit(request, existing, evidence).map(Verdict::admit),
-        None => join::admit(request, node, evidence).map(Verdict::admit),
-    }
+    let recovery = evidence.node(node).map(|node| Recovery { request, node, evidence });
+    Ok(match (recovery, request.drill.is_some()) {
+        (None, false) => Verdict::admit(Join { request, node, evidence }.admit()?),
+        (Some(recovery), false) => Verdict::admit(recovery.admit()?),
+        (Some(recovery), true) => Verdict::admit(recovery.rehearse()?),
+        // The agent may drill before its kubelet has registered.
+        (None, true) => Verdict::ignore(),
+    })
 }
 
 /// The one way from a verdict to a write: the grounds to put on record, if it may be written.
 pub(crate) fn authorize(
     request: &Request,
     verdict: &Verdict,
-    evidence: &mut Evidence,
+    evidence: &Evidence,
 ) -> Option<Grounds> {
     let is_allowed = verdict.outcome == Outcome::Approve && evidence.operator.covers(request);
     let node = request.node.as_ref().filter(|_| is_allowed)?;

@@ -22,7 +22,7 @@ pub(super) const COLLECTION_TIME: SignedDuration = SignedDuration::from_mins(1);
 pub(super) fn check_unspent(
     request: &Request,
     earlier: Option<&Admitted>,
-    evidence: &mut Evidence,
+    evidence: &Evidence,
 ) -> Result<(), Spent> {
     let Some(earlier) = earlier.filter(|it| it.key != request.key) else { return Ok(()) };
     let may_follow = earlier.requester.as_ref().is_none_or(|it| *it == request.username);
@@ -33,8 +33,9 @@ pub(super) fn check_unspent(
 }
 
 /// The DeclaredHosts whose window a join under this name would use.
-pub(crate) fn open_to<'a>(evidence: &mut Evidence<'a>, node: &NodeName) -> Vec<&'a Declaration> {
+pub(crate) fn open_to(evidence: &Evidence, node: &NodeName) -> Vec<Declaration> {
     let candidates = Candidates::of(evidence, node);
     let hosts = candidates.bearers().flat_map(HostGroup::hosts);
-    hosts.filter_map(|it| it.declaration.as_deref()).filter(|it| it.window().is_some()).collect()
+    let declarations = hosts.filter_map(|host| host.declaration.as_deref());
+    declarations.filter(|it| it.window().is_some()).cloned().collect()
 }

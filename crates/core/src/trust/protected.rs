@@ -1,13 +1,13 @@
-//! The names that no witness outweighs.
+//! The names of Services, which no witness outweighs.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::name::{DnsName, Name};
 
 use super::Evidence;
 use crate::model::{Provides, Source};
-use crate::reason::{Objection, Owner};
+use crate::reason::Objection;
 
 const API_SERVICE_NAMES: [&str; 4] =
     ["kubernetes", "kubernetes.default", "openshift", "openshift.default"];
@@ -26,20 +26,6 @@ pub(super) fn service_name(evidence: &Evidence, name: &Name) -> Result<Option<Ob
         Name::Dns(_) => (None, &[]),
     };
     if objection.is_some() { Ok(objection) } else { evidence.check_known(needed).map(|()| None) }
-}
-
-pub(super) fn another_nodes_name(
-    evidence: &mut Evidence,
-    node: &NodeName,
-    name: &Name,
-) -> Option<Objection> {
-    let mut spellings = evidence.config.spellings(name);
-    if evidence.config.is_spelling_of(node, name) {
-        spellings.truncate(1);
-    }
-    let mut called = spellings.iter().filter_map(|spelling| evidence.node_called(spelling));
-    let other = called.find(|other| other.name != *node)?;
-    Some(Objection::Taken(Owner::NodeNamedSo(other.name.clone())))
 }
 
 fn service_address(evidence: &Evidence, address: IpAddr) -> Option<Objection> {

@@ -5,15 +5,15 @@ use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
-use super::Evidence;
 use super::hosts::{Candidates, HostGroup};
+use super::{Evidence, Result};
 use crate::facts::IndexKey;
 use crate::model::Object;
 use crate::quarantine::Quarantine;
 use crate::reason::{QuarantineHold, Reason};
 use crate::request::Request;
 
-pub(super) fn check(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
+pub(super) fn check(request: &Request, evidence: &Evidence) -> Result<()> {
     let Some(node) = &request.node else { return Ok(()) };
     check_names(node, request.names.as_deref().unwrap_or_default(), request.created, evidence)?;
     request.key.map_or(Ok(()), |key| check_key(key, evidence))
@@ -25,8 +25,8 @@ pub(crate) fn check_names(
     node: &NodeName,
     names: &[Name],
     asked: Timestamp,
-    evidence: &mut Evidence,
-) -> Result<(), Reason> {
+    evidence: &Evidence,
+) -> Result<()> {
     if evidence.quarantines().next().is_none() {
         return Ok(());
     }
@@ -39,7 +39,7 @@ pub(crate) fn check_names(
 }
 
 /// A key that a quarantined node held is good for nothing, in any name.
-pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<(), Reason> {
+pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<()> {
     let found = evidence.objects.mentioning(IndexKey::of_key(key));
     let holder = found.filter_map(Object::as_quarantine).find(|it| it.keys.contains(&key));
     holder.map_or(Ok(()), |it| Err(Reason::Quarantined(it.node.clone(), QuarantineHold::VoidKey)))
@@ -55,11 +55,10 @@ pub(super) fn covers(node: &NodeName, time: Timestamp, evidence: &Evidence) -> b
     of(&node.to_name(), evidence).any(|it| it.covers(time))
 }
 
-fn of<'a>(name: &Name, evidence: &Evidence<'a>) -> impl Iterator<Item = &'a Quarantine> + use<'a> {
-    let objects = &evidence.cluster.objects;
+fn of<'a>(name: &Name, evidence: &'a Evidence) -> impl Iterator<Item = &'a Quarantine> {
     evidence.config.spellings(name).into_iter().flat_map(|name| {
-        let found = objects.mentioning(IndexKey::of(&name)).filter_map(Object::as_quarantine);
-        found.filter(move |it| it.node.to_name() == name)
+        let found = evidence.objects.mentioning(IndexKey::of(&name));
+        found.filter_map(Object::as_quarantine).filter(move |it| it.node.to_name() == name)
     })
 }
 

@@ -5,17 +5,13 @@
 
 use node_approver_types::name::NodeName;
 
-use super::{Evidence, lineage, quarantine, succession};
+use super::{Evidence, Result, lineage, quarantine, succession};
 use crate::model::Provides;
 use crate::reason::{QuarantineHold, Reason, RenewalBar};
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 
-pub(super) fn verdict(
-    request: &Request,
-    node: &NodeName,
-    evidence: &mut Evidence,
-) -> Result<Verdict, Reason> {
+pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &Evidence) -> Result<Verdict> {
     evidence.check_known(&[Provides::Requests, Provides::Quarantines])?;
     evidence.check_no_list()?;
     evidence.check_current(&[Provides::Nodes, Provides::Records])?;
@@ -32,7 +28,7 @@ pub(super) fn verdict(
     })
 }
 
-fn check(request: &Request, name: &NodeName, evidence: &mut Evidence) -> Result<(), RenewalBar> {
+fn check(request: &Request, name: &NodeName, evidence: &Evidence) -> Result<(), RenewalBar> {
     match quarantine::check_names(name, &[], request.created, evidence)
         .and_then(|()| quarantine::check(request, evidence))
     {

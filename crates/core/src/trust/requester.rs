@@ -20,7 +20,7 @@ const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 /// The node and the names that a well-formed request from the right requester asks for.
 pub(super) fn check<'r>(
     request: &'r Request,
-    evidence: &mut Evidence,
+    evidence: &Evidence,
 ) -> Result<(&'r NodeName, &'r [Name]), Vec<Reason>> {
     let (config, username) = (evidence.config, || request.username.clone());
     let may_join = request.is_from_a_bootstrapper(&config.client) || request.is_ask_only();
@@ -47,11 +47,11 @@ pub(super) fn check<'r>(
 
 /// Whether the node itself asks, or a user whom its host or a rule states for every name. That only
 /// lets it ask.
-fn may_serve(request: &Request, node: &NodeName, evidence: &mut Evidence) -> bool {
+fn may_serve(request: &Request, node: &NodeName, evidence: &Evidence) -> bool {
     request.is_from_its_node()
         || request.names.as_ref().is_ok_and(|names| {
-            let mut rules = Rules::new(evidence, node, names, false, request.received);
-            let on_host = rules.limit_to(&request.username, evidence);
+            let mut rules = Rules::new(evidence, node, names, request.received);
+            let on_host = rules.limit_to(&request.username);
             names.iter().all(|name| on_host.contains(name) || rules.could_allow(name))
         })
 }
@@ -93,7 +93,7 @@ impl Request {
         self.created.checked_add(KUBELET_TIMEOUT).ok().filter(|_| !Self::is_reused(&self.name))
     }
 
-    pub(super) fn is_abandoned(&self, evidence: &mut Evidence) -> bool {
+    pub(super) fn is_abandoned(&self, evidence: &Evidence) -> bool {
         self.abandoned_at().is_some_and(|at| !evidence.is_before(at))
     }
 

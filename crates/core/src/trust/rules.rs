@@ -15,34 +15,34 @@ use crate::reason::{Objection, RuleNumber};
 const MAX_LOOKUPS: usize = 16;
 const DNS_ANSWER_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 
-type Numbered<'a> = (RuleNumber, &'a Rule);
-
 /// The rules that match one node, applied to one of its requests.
-pub(super) struct Rules<'a, 'r> {
-    matching: Vec<Numbered<'a>>,
-    node: &'r NodeName,
-    dns_names: Vec<&'r DnsName>,
-    has_host: bool,
-    received: Timestamp,
+pub(super) struct Rules<'a> {
+    evidence: &'a Evidence<'a>,
+    matching: Vec<(RuleNumber, &'a Rule)>,
+    node: &'a NodeName,
+    dns_names: Vec<&'a DnsName>,
+    pub has_host: bool,
+    pub received: Timestamp,
 }
 
-impl<'a, 'r> Rules<'a, 'r> {
+impl<'a> Rules<'a> {
     pub fn new(
-        evidence: &Evidence<'a>,
-        node: &'r NodeName,
-        names: &'r [Name],
-        has_host: bool,
+        evidence: &'a Evidence,
+        node: &'a NodeName,
+        names: &'a [Name],
         received: Timestamp,
     ) -> Self {
         let dns_names = names.iter().filter_map(Name::as_dns).collect();
-        Self { matching: evidence.rules_for(node), node, dns_names, has_host, received }
+        let matching = evidence.rules_for(node);
+        Self { evidence, matching, node, dns_names, has_host: false, received }
     }
 
     /// Leaves the rules that let this user ask in the node's place. Returns the names for which the
     /// node's declared host lets it.
-    pub fn limit_to(&mut self, user: &str, evidence: &mut Evidence<'a>) -> &'a [Name] {
+    pub fn limit_to(&mut self, user: &str) -> &'a [Name] {
         self.matching.retain(|(_, rule)| rule.requester.as_deref() == Some(user));
-        let hosts = evidence.hosts_under(IndexKey::of_node(self.node)).map(|entry| &entry.host);
+        let hosts =
+            self.evidence.hosts_under(IndexKey::of_node(self.node)).map(|entry| &entry.host);
         let mut own = hosts.filter(|host| *host.name == *self.node.as_str());
         own.find(|it| it.serving_requester.as_deref() == Some(user)).map_or(&[], |it| &it.addresses)
     }
@@ -57,11 +57,11 @@ impl<'a, 'r> Rules<'a, 'r> {
     }
 
     /// The first rule that vouches for the name. Else what stopped the first that it fits, if any.
-    pub fn vouch(&self, evidence: &mut Evidence, name: &Name) -> Result<usize, Option<Objection>> {
+    pub fn vouch(&self, name: &Name) -> Result<RuleNumber, Option<Objection>> {
         let mut nearest = None;
-        for rule in self.matching.iter().filter(|(_, rule)| self.fits(rule, name)) {
-            match self.check(evidence, *rule, name) {
-                Ok(()) => return Ok(rule.0),
+        for (number, rule) in self.matching.iter().filter(|(_, rule)| self.fits(rule, name)) {
+            match self.check(*number, rule, name) {
+                Ok(()) => return Ok(*number),
                 Err(objection) => nearest = nearest.or(Some(objection)),
             }
         }
@@ -76,9 +76,8 @@ impl<'a, 'r> Rules<'a, 'r> {
             }
     }
 
-    fn check(&self, evidence: &mut Evidence, by: Numbered, name: &Name) -> Result<(), Objection> {
-        let (number, rule) = by;
-        if !rule.api_endpoint && evidence.api_server_names().contains(name) {
+    fn check(&self, number: RuleNumber, rule: &Rule, name: &Name) -> Result<(), Objection> {
+        if !rule.api_endpoint && self.evidence.api_server_names().contains(name) {
             return Err(Objection::ApiEndpoint { rule: number });
         }
         if rule.require_host && !self.has_host {
@@ -87,19 +86,19 @@ impl<'a, 'r> Rules<'a, 'r> {
         let mismatch = Objection::DnsMismatch { rule: number };
         match (name, rule.ips_from) {
             (Name::Dns(name), _) if rule.must_resolve => {
-                let found = self.resolve(evidence, number, name)?;
+                let found = self.resolve(number, name)?;
                 let is_inside = !found.is_empty() && found.iter().all(|ip| rule.covers(*ip));
                 is_inside.then_some(()).ok_or(mismatch)
             }
             (Name::Dns(_), _) | (Name::Ip(_), IpsFrom::Range) => Ok(()),
             (Name::Ip(_), IpsFrom::DnsIfNamed) if self.dns_names.is_empty() => Ok(()),
-            (Name::Ip(_), IpsFrom::Node) if evidence.lists(self.node, name) => Ok(()),
+            (Name::Ip(_), IpsFrom::Node) if self.evidence.lists(self.node, name) => Ok(()),
             (Name::Ip(_), IpsFrom::Node) => Err(Objection::NotListed { rule: number }),
             (Name::Ip(address), IpsFrom::Dns | IpsFrom::DnsIfNamed) => {
                 let (asked, mut unanswered) = (self.dns_names.iter().take(MAX_LOOKUPS), None);
                 let is_it = |ip: &IpAddr| ip.to_canonical() == address.ip();
                 for name in asked.filter(|name| rule.allows_dns_name(self.node, name)) {
-                    match self.resolve(evidence, number, name) {
+                    match self.resolve(number, name) {
                         Ok(found) if found.iter().any(is_it) => return Ok(()),
                         other => unanswered = unanswered.or(other.err()),
                     }
@@ -109,24 +108,14 @@ impl<'a, 'r> Rules<'a, 'r> {
         }
     }
 
-    fn resolve<'f>(
-        &self,
-        evidence: &mut Evidence<'f>,
-        rule: RuleNumber,
-        name: &DnsName,
-    ) -> Result<&'f [IpAddr], Objection> {
+    fn resolve(&self, rule: RuleNumber, name: &DnsName) -> Result<&[IpAddr], Objection> {
         if !self.dns_names.iter().take(MAX_LOOKUPS).any(|asked| *asked == name) {
             return Err(Objection::TooManyLookups { rule, limit: MAX_LOOKUPS });
         }
-        let since = evidence.recent(self.received, DNS_ANSWER_LIFETIME);
-        let answer = evidence.ask(Lookup::Dns(name.clone()), since).map(|it| &it.answer);
-        match answer {
+        let since = self.evidence.recent(self.received, DNS_ANSWER_LIFETIME);
+        match self.evidence.ask(Lookup::Dns(name.clone()), since).map(|it| &it.answer) {
             Some(Answer::Dns { addresses: Ok(addresses), .. }) => Ok(addresses),
-            _ => Err(Objection::DnsUnanswered {
-                rule,
-                query: name.clone(),
-                failed: answer.is_some(),
-            }),
+            it => Err(Objection::DnsUnanswered { rule, query: name.clone(), failed: it.is_some() }),
         }
     }
 }

@@ -72,7 +72,7 @@ impl Liveness {
     }
 
     /// Whether we have watched for long enough, and have just looked again.
-    pub(super) fn is_certain(self, node: &Node, since: Timestamp, evidence: &mut Evidence) -> bool {
+    pub(super) fn is_certain(self, node: &Node, since: Timestamp, evidence: &Evidence) -> bool {
         let lookup = Lookup::Heartbeat(node.name.clone());
         let since = evidence.recent(since.max(self.certain_from), FRESH_READING);
         self.lease_known
@@ -82,7 +82,7 @@ impl Liveness {
 }
 
 /// `Some` if a reading of the Lease at or after `since` shows the node silent.
-pub(super) fn check(node: &Node, since: Timestamp, evidence: &mut Evidence) -> Option<Liveness> {
+pub(super) fn check(node: &Node, since: Timestamp, evidence: &Evidence) -> Option<Liveness> {
     let lookup = Lookup::Heartbeat(node.name.clone());
     let reading = evidence.ask(lookup.clone(), since)?;
     let liveness = Liveness::read(node, Some(reading), evidence.record(&node.name));
@@ -98,7 +98,7 @@ pub(super) fn was_silent(
     node: &Node,
     record: &Record,
     (asked, approved): (Timestamp, Timestamp),
-    evidence: &mut Evidence,
+    evidence: &Evidence,
 ) -> bool {
     let reading = evidence.answered(&Lookup::Heartbeat(node.name.clone()));
     let reading = reading.filter(|it| it.at >= asked);

@@ -237,7 +237,8 @@ impl Check {
     /// Time passes.
     pub fn pass(&self, state: &mut State, seconds: i64) {
         let is_long = self.scenario.has_calendar && seconds >= MINUTE;
-        self.catch_standby_up(state, is_long);
+        // In a story of days, its watches are not behind for all that time.
+        self.catch_standby_up(state, |_| is_long);
         state.now += seconds;
         if let Some(&node) = state.cluster.node("a").filter(|_| is_long) {
             let last = state.silent_since.unwrap_or(state.now).min(state.now);
@@ -250,17 +251,16 @@ impl Check {
             }));
             self.catch_up(state, |it| it == Watch::Nodes);
         }
-        self.catch_standby_up(state, is_long);
+        self.catch_standby_up(state, |_| is_long);
         if state.running != Running::Nothing {
             self.input(state, Input::Tidy);
         }
     }
 
-    /// In a story of days, its watches are not behind for all that time.
-    fn catch_standby_up(&self, state: &mut State, is_long: bool) {
-        if let Some(standby) = state.standby.take_if(|_| is_long) {
+    pub fn catch_standby_up(&self, state: &mut State, on: impl Fn(Watch) -> bool) {
+        if let Some(standby) = state.standby.take_if(|it| it.is_behind(&on)) {
             let leader = std::mem::replace(&mut state.approver, standby);
-            self.catch_up(state, |_| true);
+            self.catch_up(state, on);
             state.standby = Some(std::mem::replace(&mut state.approver, leader));
         }
     }

@@ -76,7 +76,7 @@ bounds! {
     silent_node: [Pause] => [Restart, Pause, Cleaner], [Relist];
     cloned_node: [Pause] => [Restart, Handover, Pause], [Relist, Pause];
     rotated_key: [Relist, Pause] => [Restart, Pause, Cleaner], [Handover, Pause];
-    node_made_again: [Pause] => [Restart, Pause], [Handover, Pause], [Relist, Pause];
+    node_made_again: [Pause] => [Restart, Pause], [Relist, Pause], [Handover];
     quarantined_join: [Restart] => [Restart, Relist], [Handover];
     quarantined_node: [] => [Restart], [Handover], [Relist];
     slow_clock: [] => [Restart], [Handover];

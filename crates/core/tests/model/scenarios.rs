@@ -150,6 +150,9 @@ pub struct Scenario {
     pub is_before_1_32: bool,
     /// Google is under `issuers`.
     pub has_issuer: bool,
+    /// The standby is at most one write of a record behind. Without this bound, each order in which
+    /// the leader has rewritten the record is a state of its own.
+    pub standby_follows_records: bool,
     /// What some run must show.
     pub shows: &'static [Text],
 }
@@ -444,6 +447,7 @@ pub fn node_made_again() -> Scenario {
             prove("earlier", "key-1"),
             prove("own", "key-2"),
         ]],
+        standby_follows_records: true,
         ..rotated_key()
     }
 }

@@ -349,6 +349,8 @@ impl Check {
             _ => None,
         };
         if version == unsaved.resource_version.as_deref() {
+            let follows = self.scenario.standby_follows_records;
+            self.catch_standby_up(state, |watch| follows && watch == Watch::Records);
             state.put(Object::Record { node, text });
         }
     }

@@ -161,7 +161,7 @@ impl<'a> ClusterView<'a> {
     /// Suggests a rule for the other nodes' networks, since a client request shows no addresses.
     fn network_rule(&self, node: &NodeName) -> Option<String> {
         let (config, networks) = (self.engine.config(), &self.survey.node_networks);
-        let has_rule = self.engine.rules_for(node).any(|rule| !rule.ip_ranges.is_empty());
+        let has_rule = self.engine.query(self.now).has_rule(node, |it| !it.ip_ranges.is_empty());
         let (pattern, ranges) = (node_pattern(node), in_quotes(networks));
         let step = format!(
             "If you do not know its addresses, and it is on the other nodes' network, also add to \

@@ -1,6 +1,5 @@
 use HostApi::{BareMetalHost, ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift};
 use jiff::Timestamp;
-use node_approver_core::model::{HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
 use node_approver_types::text::list;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use node_approver_proof::{HostKey, Identity, ProofKind};
-use smallvec::SmallVec;
+use node_approver_types::name::NodeName;
 
 use super::verify::{issuer_of, verify};
 use crate::config::IssuerKind;
@@ -12,24 +12,32 @@ use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
 use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup};
-use crate::trust::{Evidence, quarantine};
+use crate::trust::{Evidence, Result, quarantine};
 
-pub(crate) struct Enrolments<'g, 'a> {
+pub(crate) struct Enrolments<'a> {
+    pub node: &'a NodeName,
+    pub evidence: &'a Evidence<'a>,
     /// Every object that may describe the node's host. If any of them has keys or a requester, the
     /// request needs a proof.
-    pub demanding: SmallVec<[&'a HostEntry; 2]>,
+    demanding: Vec<&'a HostEntry>,
     /// The host that the node is known to run on. A key or a requester counts only if it is enrolled here.
-    pub own: Option<&'g HostGroup<'a>>,
+    pub own: Option<HostGroup<'a>>,
     /// A token's subject is like a key only in a join. A recovery does not demand it.
-    pub is_join: bool,
+    is_join: bool,
 }
 
-impl<'g, 'a> Enrolments<'g, 'a> {
+impl<'a> Enrolments<'a> {
+    pub fn of_join(node: &'a NodeName, own: Option<HostGroup<'a>>, evidence: &'a Evidence) -> Self {
+        let demanding = own.iter().flat_map(HostGroup::entries).collect();
+        Self { node, evidence, demanding, own, is_join: true }
+    }
+
     /// A host that has failed or is being deleted still demands, unless another has taken its place.
-    pub fn of_node(candidates: &Candidates<'a>, own: Option<&'g HostGroup<'a>>) -> Self {
-        let ended = candidates.not_live.iter().filter(|_| candidates.ended_host().is_some());
-        let groups = candidates.live.iter().chain(ended);
-        Self { demanding: groups.flat_map(HostGroup::entries).collect(), own, is_join: false }
+    pub fn of_node(node: &'a NodeName, evidence: &'a Evidence) -> Self {
+        let found = Candidates::of(evidence, node);
+        let ended = found.not_live.iter().filter(|_| found.ended_host().is_some());
+        let demanding = found.live.iter().chain(ended).flat_map(HostGroup::entries).collect();
+        Self { node, evidence, demanding, own: found.certain_host(), is_join: false }
     }
 
     /// Whether the request comes from the host's own credential. A request from the credential of
@@ -38,19 +46,18 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         &self,
         request: &Request,
         is_demanded: bool,
-        evidence: &mut Evidence<'a>,
-    ) -> Result<Option<ProofKind>, Reason> {
+    ) -> Result<Option<ProofKind>> {
         let user = &*request.username;
-        let hosts = evidence.hosts_under(IndexKey::of_text(user));
+        let hosts = self.evidence.hosts_under(IndexKey::of_text(user));
         let hosts = hosts.filter(|entry| entry.host.requester() == Some(user));
-        let tokens = evidence.tokens_of(user).into_iter();
-        let holders: SmallVec<[bool; 2]> = (hosts.map(|entry| self.is_own(entry)))
+        let tokens = self.evidence.tokens_of(user);
+        let holders: Vec<bool> = (hosts.map(|entry| self.is_own(entry)))
             .chain(tokens.map(|token| self.own_entries().any(|entry| is_bound(token, entry))))
             .filter(|_| !request.is_ask_only())
             .collect();
         let (is_own, is_anothers) = (holders.contains(&true), holders.contains(&false));
         if is_demanded && !is_own {
-            self.demanding.iter().try_for_each(|it| check_has_no_own_credential(it, evidence))?;
+            self.demanding.iter().try_for_each(|entry| self.check_has_no_credential(entry))?;
         }
         // A host's token may outlast the host. It must not then serve for any other.
         let is_anothers = is_anothers || (!is_own && request.is_in_group(HOST_TOKEN_GROUP));
@@ -71,25 +78,21 @@ impl<'g, 'a> Enrolments<'g, 'a> {
     }
 
     /// Verifies one signature at most, and none by a key that is not enrolled.
-    pub fn check_keys(
-        &self,
-        request: &Request,
-        evidence: &mut Evidence<'a>,
-    ) -> Result<Option<ProofKind>, Reason> {
+    pub fn check_keys(&self, request: &Request) -> Result<Option<ProofKind>> {
         self.check_readable()?;
-        let mut failure = None;
+        let (config, mut failure) = (self.evidence.config, None);
         for proof in request.proofs.all()? {
             let key = match &proof.unverified {
                 Identity::HostKey(key) => Ok(*key),
-                Identity::Token(token) if self.is_join => match issuer_of(token, evidence.config) {
+                Identity::Token(token) if self.is_join => match issuer_of(token, config) {
                     Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
                     Ok(_) => Ok(HostKey::subject(&token.subject)),
                     Err(unknown) => Err(unknown.into()),
                 },
                 _ => continue,
             };
-            match key.and_then(|key| self.check_key(key, evidence).map(|()| key)) {
-                Ok(key) => return verify(proof, evidence).map(|()| Some(key.kind)),
+            match key.and_then(|key| self.check_key(key).map(|()| key)) {
+                Ok(key) => return verify(proof, self.evidence).map(|()| Some(key.kind)),
                 Err(reason @ Reason::WrongIdentity(WrongIdentity::NotEnrolled(_))) => {
                     failure = failure.or(Some(reason))
                 }
@@ -101,14 +104,14 @@ impl<'g, 'a> Enrolments<'g, 'a> {
     }
 
     /// Whether the key is the host's, and no other's.
-    pub fn check_key(&self, key: HostKey, evidence: &mut Evidence<'a>) -> Result<(), Reason> {
+    pub fn check_key(&self, key: HostKey) -> Result<()> {
         if !self.own_entries().any(|entry| entry.host.keys().contains(&key)) {
             return Err(WrongIdentity::NotEnrolled(key).into());
         }
-        if self.is_shared(key, evidence) {
+        if self.is_shared(key) {
             return Err(WrongIdentity::SharedKey.into());
         }
-        quarantine::check_key(key.id, evidence)
+        quarantine::check_key(key.id, self.evidence)
     }
 
     pub fn check_readable(&self) -> Result<(), MissingProof> {
@@ -120,13 +123,27 @@ impl<'g, 'a> Enrolments<'g, 'a> {
         Ok(())
     }
 
-    pub fn is_shared(&self, key: HostKey, evidence: &mut Evidence<'a>) -> bool {
-        (evidence.hosts_under(IndexKey::of_key(key.id)))
+    pub fn is_shared(&self, key: HostKey) -> bool {
+        (self.evidence.hosts_under(IndexKey::of_key(key.id)))
             .any(|entry| entry.host.keys().contains(&key) && !self.is_own(entry))
     }
 
+    /// Under `bindTokens` a Machine demands its own token even while we do not know which that is.
+    fn check_has_no_credential(&self, entry: &HostEntry) -> Result<()> {
+        if entry.host.requester().is_some() {
+            return Err(MissingProof::Requester(entry.host.clone()).into());
+        }
+        match &entry.source {
+            Source::Inventory(inventory) if self.evidence.config.binds_tokens(inventory) => {
+                self.evidence.check_listed(Source::Tokens(inventory.clone()))?;
+                Err(MissingProof::Token(entry.host.clone()).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn own_entries(&self) -> impl Iterator<Item = &'a HostEntry> {
-        self.own.into_iter().flat_map(HostGroup::entries)
+        self.own.iter().flat_map(HostGroup::entries)
     }
 
     fn is_own(&self, entry: &HostEntry) -> bool {
@@ -137,18 +154,4 @@ impl<'g, 'a> Enrolments<'g, 'a> {
 fn is_bound(token: &BoundToken, HostEntry { source, host, .. }: &HostEntry) -> bool {
     matches!(source, Source::Inventory(inventory) if *inventory == token.inventory)
         && (&host.namespace, &host.name) == (&token.namespace, &token.machine)
-}
-
-/// Under `bindTokens` a Machine demands its own token even while we do not know which that is.
-fn check_has_no_own_credential(entry: &HostEntry, evidence: &Evidence) -> Result<(), Reason> {
-    if entry.host.requester().is_some() {
-        return Err(MissingProof::Requester(entry.host.clone()).into());
-    }
-    match &entry.source {
-        Source::Inventory(inventory) if evidence.config.binds_tokens(inventory) => {
-            evidence.check_listed(Source::Tokens(inventory.clone()))?;
-            Err(MissingProof::Token(entry.host.clone()).into())
-        }
-        _ => Ok(()),
-    }
 }

@@ -11,7 +11,7 @@ use super::verify::verify;
 use crate::model::{Node, Source};
 use crate::reason::{QuarantineHold, Reason, WrongIdentity};
 use crate::trust::permission::REGISTRATION_TIME;
-use crate::trust::{Evidence, lineage, quarantine};
+use crate::trust::{Evidence, Result, lineage, quarantine};
 
 /// The time in which a node may have used a key.
 pub(crate) struct KeyUse {
@@ -23,7 +23,7 @@ pub(crate) struct KeyUse {
 
 impl KeyUse {
     /// Fails unless the node was using the key when it was last `heard` from.
-    pub fn check(&self, heard: Option<Timestamp>, evidence: &Evidence) -> Result<(), Reason> {
+    pub fn check(&self, heard: Option<Timestamp>, evidence: &Evidence) -> Result<()> {
         let skew = evidence.config.client.clock_skew;
         // If nothing shows when the node was last heard from, only its newest key counts.
         let heard = heard.unwrap_or(self.expiry);
@@ -38,8 +38,8 @@ pub(super) fn check(
     proof: &Proof,
     certificate: &ClientCertificate,
     node: &Node,
-    evidence: &mut Evidence,
-) -> Result<KeyUse, Reason> {
+    evidence: &Evidence,
+) -> Result<KeyUse> {
     // Either source might show that the node has had a newer key.
     evidence.check_listed(Source::Records)?;
     evidence.check_listed(Source::Requests)?;
@@ -78,8 +78,8 @@ pub(super) fn check(
 fn check_unrecorded(
     certificate: &ClientCertificate,
     node: &Node,
-    evidence: &mut Evidence,
-) -> Result<Lifetime, Reason> {
+    evidence: &Evidence,
+) -> Result<Lifetime> {
     let lifetime = certificate.lifetime;
     if certificate.node.as_ref() != Some(&node.name) {
         return Err(WrongIdentity::OtherNode.into());
@@ -107,7 +107,6 @@ fn check_unrecorded(
     if drilled.is_some_and(|it| it.sha256 == certificate.sha256()) {
         return Ok(lifetime);
     }
-    let bundle = evidence.cluster.client_ca().ok_or(Source::ClientCa)?;
-    let chains = certificate.is_issued_by(bundle, &mut evidence.proof_cache);
+    let chains = evidence.is_issued(certificate).ok_or(Source::ClientCa)?;
     if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }
 }

@@ -13,10 +13,10 @@ use node_approver_types::name::NodeName;
 
 use self::enrolled::Enrolments;
 use self::last_certificate::KeyUse;
-use super::Evidence;
-use super::hosts::{Candidates, HostGroup};
+use super::hosts::HostGroup;
+use super::{Evidence, Result};
 use crate::model::{Node, Provides};
-use crate::reason::{MissingProof, Reason};
+use crate::reason::MissingProof;
 use crate::request::Request;
 
 pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &ClientCertificate)> {
@@ -29,25 +29,24 @@ pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &Clien
 /// A host needs each of these that applies to it: its requester, its instance's token, and one of
 /// its keys. Also returns the instance, if that was proved.
 pub(super) fn of_join<'a>(
-    request: &Request,
+    request: &'a Request,
     node: &NodeName,
-    host: &HostGroup<'a>,
-    evidence: &mut Evidence<'a>,
-) -> Result<(Option<ProofKind>, Option<Box<Instance>>), Reason> {
-    let enrolled =
-        Enrolments { demanding: host.entries().collect(), own: Some(host), is_join: true };
-    let requester = enrolled.check_requester(request, true, evidence)?;
-    let (cloud, instance) = token::of_join(request, node, host, evidence)?.unzip();
+    host: &HostGroup,
+    evidence: &Evidence,
+) -> Result<(Option<ProofKind>, Option<&'a Instance>)> {
+    let enrolled = Enrolments::of_join(node, Some(host.clone()), evidence);
+    let requester = enrolled.check_requester(request, true)?;
+    let (cloud, instance) = token::of_join(request, &enrolled)?.unzip();
     let proof = match cloud {
         // An agent sends every key that it has, whether or not the host enrols any.
         Some(_) if enrolled.keyed().is_none() => cloud,
-        _ => enrolled.check_keys(request, evidence)?.or(requester),
+        _ => enrolled.check_keys(request)?.or(requester),
     };
     if proof.is_none() {
         token::check_provider_is_known(host, evidence.config)?;
         check_none_is_required(request, evidence)?;
     }
-    Ok((proof, instance.cloned().map(Box::new)))
+    Ok((proof, instance))
 }
 
 /// A host's own bootstrap token has usually expired long before a recovery, so a signature or a
@@ -58,33 +57,29 @@ pub(super) fn of_join<'a>(
 pub(super) fn of_recovery(
     request: &Request,
     node: &Node,
-    evidence: &mut Evidence,
-) -> Result<(Option<ProofKind>, Option<KeyUse>), Reason> {
+    evidence: &Evidence,
+) -> Result<(Option<ProofKind>, Option<KeyUse>)> {
     // An inventory might show that the host has keys, or is being deleted.
     evidence.check_known(&[Provides::Hosts])?;
-    let candidates = Candidates::of(evidence, &node.name);
-    let own = candidates.certain_host(evidence);
-    let enrolled = Enrolments::of_node(&candidates, own.as_ref());
-
+    let enrolled = Enrolments::of_node(&node.name, evidence);
     request.proofs.all()?;
     let last = presented_certificate(request);
     enrolled.check_readable()?;
     let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
     // A token that fails, as when its issuer is down, does not keep another proof from counting.
-    let by_token = token::of_recovery(request, &node.name, &enrolled, evidence);
-    let (proof, key_use) = match (by_token, usable) {
+    let (proof, key_use) = match (token::of_recovery(request, &enrolled), usable) {
         (Ok(Some(kind)), _) => (Some(kind), None),
         (by_token, Some((proof, certificate))) => {
             let key_use = last_certificate::check(proof, certificate, node, evidence);
             (Some(ProofKind::LastCertificate), Some(key_use.or_else(|why| by_token.and(Err(why)))?))
         }
-        (by_token, None) => match enrolled.check_keys(request, evidence) {
+        (by_token, None) => match enrolled.check_keys(request) {
             Ok(Some(kind)) => (Some(kind), None),
             by_key => (by_token.and(by_key)?, None),
         },
     };
     let is_demanded = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
-    if enrolled.check_requester(request, is_demanded, evidence)?.or(proof).is_none() {
+    if enrolled.check_requester(request, is_demanded)?.or(proof).is_none() {
         let token = token::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
         let is_off = last.map(|_| MissingProof::LastCertificateIsOff);
         let is_off = is_off.or(token.map(MissingProof::TokenRecoveryIsOff));
@@ -94,9 +89,12 @@ pub(super) fn of_recovery(
 }
 
 /// Without a host there is nothing to prove, so no proof may be needed.
-pub(super) fn of_unknown_host(request: &Request, evidence: &mut Evidence) -> Result<(), Reason> {
-    Enrolments { demanding: Default::default(), own: None, is_join: true }
-        .check_requester(request, true, evidence)?;
+pub(super) fn of_unknown_host(
+    request: &Request,
+    node: &NodeName,
+    evidence: &Evidence,
+) -> Result<()> {
+    Enrolments::of_join(node, None, evidence).check_requester(request, true)?;
     Ok(check_none_is_required(request, evidence)?)
 }
 

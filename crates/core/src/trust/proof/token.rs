@@ -11,10 +11,10 @@ use super::enrolled::Enrolments;
 use super::verify::{issuer_of, verify};
 use crate::config::{Config, IssuerKind};
 use crate::model::{Host, Role, Source};
-use crate::reason::{MissingProof, Reason, WrongIdentity};
+use crate::reason::{MissingProof, WrongIdentity};
 use crate::request::Request;
-use crate::trust::Evidence;
 use crate::trust::hosts::{Candidates, HostGroup};
+use crate::trust::{Evidence, Result};
 
 /// None of them is verified yet.
 pub(super) fn tokens(request: &Request) -> impl Iterator<Item = (&Proof, &Holder)> {
@@ -41,11 +41,10 @@ fn cloud_of(host: &Host, config: &Config) -> Option<ProofKind> {
 /// If it does not bear the node's name, that must be a name of the instance.
 pub(super) fn of_join<'r>(
     request: &'r Request,
-    node: &NodeName,
-    group: &HostGroup,
-    evidence: &mut Evidence,
-) -> Result<Option<(ProofKind, &'r Instance)>, Reason> {
-    let config = evidence.config;
+    enrolled: &Enrolments,
+) -> Result<Option<(ProofKind, &'r Instance)>> {
+    let (&Enrolments { node, evidence, .. }, config) = (enrolled, enrolled.evidence.config);
+    let Some(group) = &enrolled.own else { return Ok(None) };
     let Some((host, cloud)) = group.hosts().find_map(|it| Some((it, cloud_of(it, config)?))) else {
         return Ok(None);
     };
@@ -75,8 +74,8 @@ fn is_called(instance: &Instance, node: &NodeName, config: &Config) -> bool {
 /// only a claim until [`of_join`] has passed, which demands the token for any host that this finds.
 pub(crate) fn claimed_host<'a>(
     request: &Request,
-    evidence: &mut Evidence<'a>,
-) -> Result<Option<HostGroup<'a>>, Reason> {
+    evidence: &'a Evidence,
+) -> Result<Option<HostGroup<'a>>> {
     for (_, holder) in tokens(request) {
         let group = holder.instance.as_ref().and_then(|it| HostGroup::nameless(evidence, it));
         if group.is_some() {
@@ -88,7 +87,7 @@ pub(crate) fn claimed_host<'a>(
 
 /// A provisioner may write a Machine's names before its provider ID. Until then we cannot tell
 /// whether the Machine needs a token.
-pub(super) fn check_provider_is_known(group: &HostGroup, config: &Config) -> Result<(), Reason> {
+pub(super) fn check_provider_is_known(group: &HostGroup, config: &Config) -> Result<()> {
     let host = &group.main.host;
     let is_unknown = config.issuers.iter().any(|issuer| issuer.kind != IssuerKind::Oidc)
         && !matches!(host.api.role(), Role::Declaration | Role::Server)
@@ -97,25 +96,19 @@ pub(super) fn check_provider_is_known(group: &HostGroup, config: &Config) -> Res
 }
 
 /// `None` if the request has no token that could serve for a recovery.
-pub(super) fn of_recovery<'a>(
-    request: &Request,
-    node: &NodeName,
-    enrolled: &Enrolments<'_, 'a>,
-    evidence: &mut Evidence<'a>,
-) -> Result<Option<ProofKind>, Reason> {
+pub(super) fn of_recovery(request: &Request, enrolled: &Enrolments) -> Result<Option<ProofKind>> {
     let mut result = Ok(None);
     for (proof, holder) in tokens(request) {
-        let Some(issuer) = evidence.config.issuer(&holder.issuer).filter(|it| it.recovery) else {
-            continue;
-        };
+        let issuer = enrolled.evidence.config.issuer(&holder.issuer);
+        let Some(issuer) = issuer.filter(|issuer| issuer.recovery) else { continue };
         let is_the_nodes = match issuer.kind {
-            IssuerKind::Oidc => enrolled.check_key(HostKey::subject(&holder.subject), evidence),
+            IssuerKind::Oidc => enrolled.check_key(HostKey::subject(&holder.subject)),
             // A host that has keys takes nothing else.
             _ if enrolled.keyed().is_some() => continue,
-            _ => check_is_pinned(holder, node, enrolled, evidence),
+            _ => check_is_pinned(holder, enrolled),
         };
         match is_the_nodes {
-            Ok(()) => return verify(proof, evidence).map(|()| Some(issuer.proof())),
+            Ok(()) => return verify(proof, enrolled.evidence).map(|()| Some(issuer.proof())),
             Err(reason) => result = Err(reason),
         }
     }
@@ -123,15 +116,11 @@ pub(super) fn of_recovery<'a>(
 }
 
 /// A cloud may give an instance's name to another, so it must be the very one that has joined.
-fn check_is_pinned(
-    holder: &Holder,
-    node: &NodeName,
-    enrolled: &Enrolments,
-    evidence: &mut Evidence,
-) -> Result<(), Reason> {
+fn check_is_pinned(holder: &Holder, enrolled: &Enrolments) -> Result<()> {
+    let Enrolments { node, evidence, own, .. } = enrolled;
     let instance = instance_of(holder, evidence.config)?;
     evidence.check_listed(Source::Records)?;
-    let pinned = pinned(node, enrolled.own, evidence).ok_or(WrongIdentity::NotPinned)?;
+    let pinned = pinned(node, own.as_ref(), evidence).ok_or(WrongIdentity::NotPinned)?;
     if pinned.key() != instance.key() {
         return Err(WrongIdentity::OtherInstance(instance.provider_id.clone()).into());
     }
@@ -142,7 +131,7 @@ fn check_is_pinned(
 pub(crate) fn pinned<'a>(
     node: &NodeName,
     own: Option<&HostGroup>,
-    evidence: &mut Evidence<'a>,
+    evidence: &'a Evidence,
 ) -> Option<&'a Instance> {
     let mut hosts = own?.hosts();
     let instance = evidence.record(node)?.details().instance.as_ref()?;

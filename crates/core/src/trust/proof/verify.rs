@@ -5,14 +5,14 @@ use node_approver_proof::{Lookup, Proof, ProofError, Verification};
 use crate::config::{Config, Issuer};
 use crate::model::{self, Answer, Provides};
 use crate::reason::{MissingProof, Reason, WrongIdentity};
-use crate::trust::Evidence;
+use crate::trust::{Evidence, Result};
 
 /// An older answer says nothing against a token: its keys may just have lapsed.
 const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// `Ok` means that the identity which the proof names made this very request, for this cluster.
-pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reason> {
-    match proof.verify(evidence) {
+pub(super) fn verify(proof: &Proof, evidence: &Evidence) -> Result<()> {
+    match evidence.verify(proof) {
         Verification::Verified(_) => Ok(()),
         Verification::Needs(Lookup::ClusterCas) => {
             evidence.check_known(&[Provides::ApiServerNames, Provides::KubeletCa])?;
@@ -28,7 +28,7 @@ pub(super) fn verify(proof: &Proof, evidence: &mut Evidence) -> Result<(), Reaso
 
 /// All requests share one look-up for each issuer, and its pauses. So no number of unknown keys
 /// makes us fetch more often.
-fn ask_for_keys(url: String, since: Timestamp, evidence: &mut Evidence) -> Reason {
+fn ask_for_keys(url: String, since: Timestamp, evidence: &Evidence) -> Reason {
     let Some(issuer) = evidence.config.issuer(&url) else {
         return WrongIdentity::UnknownIssuer(url).into();
     };
