@@ -36,7 +36,7 @@ pub(super) struct Manager {
     cluster: Option<ObjectKey>,
     controller: Controller,
     election: Election,
-    audit: Option<ClusterAudit>,
+    audit: Option<Arc<ClusterAudit>>,
     door: Door,
     metrics: Metrics,
     renewals: Renewals,

@@ -1,43 +1,74 @@
 //! The audit log. A thread of its own writes it, so that no disk or pipe can hold up an approval.
+//!
+//! A new leader is shown every certificate whose request still exists, and cannot read the standard
+//! output of the last. So leaders keep a checkpoint. A certificate goes into it only after its line
+//! is written: a crash can repeat a line, but not lose one.
 
 mod checkpoint;
 mod output;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use node_approver_api::Api;
+use node_approver_api::{Api, Backoff};
+use node_approver_controller::CertificateId;
 use node_approver_controller::lease::Leadership;
-use node_approver_controller::{CertificateId, certificate_id};
-use node_approver_explain::audit::{AuditEvent, Step};
+use node_approver_explain::audit::AuditEvent;
 use node_approver_program::queue::{Counts, LineQueue};
-use node_approver_program::terminal;
-use node_approver_types::text::{clipped, time};
-use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use self::checkpoint::{Checkpoint, Line, SHUTDOWN_GRACE, Store, push};
+use self::checkpoint::{Checkpoint, LONGEST_PAUSE};
 use self::output::Output;
 use super::options::{DEFAULT_LEASE, ProcessOptions};
 
 /// Lines are dropped while this much waits to be written. Those of 5,000 new nodes fit.
 const MOST_WAITING_BYTES: usize = 16 << 20;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// Past this, lines no longer wait for the checkpoint to be read.
+const MOST_HELD_BYTES: usize = 8 << 20;
+/// Between attempts at a line. Also between checkpoints, and once more for each `PACED_CERTIFICATES`.
+const PAUSE: Duration = Duration::from_secs(1);
+const PACED_CERTIFICATES: usize = 10_000;
+/// For the waiting lines at a stop, and again for the last checkpoint.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// The output that all of a process's clusters share.
 pub struct AuditLog(Arc<LineQueue<Line>>);
+
+struct Line {
+    text: Vec<u8>,
+    /// Only on an `issued` line.
+    certificate: Option<(CertificateId, Arc<ClusterAudit>)>,
+}
+
+impl AsRef<[u8]> for Line {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
+}
 
 impl AuditLog {
     pub fn open(path: PathBuf) -> Result<Self> {
         let context = format!("cannot open the audit log {}", path.display());
         let mut output = Output::new(path).context(context)?;
-        let write = move |line: &Line| {
-            write_patiently(&mut output, line);
+        // It tries until the output takes the line, or the line has become another leader's.
+        let write = move |Line { text, certificate }: &Line| {
+            let mut is_failing = false;
+            while certificate.as_ref().is_none_or(|(id, cluster)| cluster.claim(*id)) {
+                let Err(error) = output.append(text, certificate.as_ref().map(|it| it.0)) else {
+                    certificate.iter().for_each(|(id, cluster)| cluster.mark_written(*id));
+                    break;
+                };
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::error!(
+                        "the audit log takes no lines, so they wait in memory: {error}"
+                    );
+                }
+                std::thread::sleep(PAUSE);
+            }
             Ok(())
         };
         Ok(Self(LineQueue::start(MOST_WAITING_BYTES, write)?.into()))
@@ -48,16 +79,16 @@ impl AuditLog {
         api: Api,
         options: &ProcessOptions,
         leadership: watch::Receiver<Leadership>,
-    ) -> ClusterAudit {
-        // Approvers side by side have a log each.
+    ) -> Arc<ClusterAudit> {
+        // Approvers side by side have one each. A dry run neither writes one nor succeeds anyone.
         let lease = options.leader_election.as_ref().map_or(DEFAULT_LEASE, |it| &it.name);
-        let budget = api.budget().clone();
-        let store =
-            Store { api, namespace: options.namespace.clone(), name: format!("{lease}-audit") };
+        let (namespace, name) = (options.namespace.clone(), format!("{lease}-audit"));
         let checkpoint =
-            Checkpoint::new(self.0.clone(), leadership, (!options.dry_run).then_some(store));
-        let keeping = JoinSet::from_iter([budget.meter(checkpoint.clone().keep())]);
-        ClusterAudit { queue: self.0.clone(), checkpoint, keeping }
+            (!options.dry_run).then(|| Checkpoint { api: api.clone(), namespace, name });
+        let audit =
+            Arc::new(ClusterAudit { queue: self.0.clone(), leadership, state: Default::default() });
+        api.spawn(audit.clone().keep(checkpoint));
+        audit
     }
 
     pub fn counts(&self) -> Counts {
@@ -72,70 +103,147 @@ impl AuditLog {
     }
 }
 
-/// Tries until the output takes the line, or the line has become another leader's.
-fn write_patiently(output: &mut Output, Line { text, certificate }: &Line) {
-    let mut is_failing = false;
-    while certificate.as_ref().is_none_or(|(id, checkpoint)| checkpoint.claim(*id)) {
-        let Err(error) = output.append(text, certificate.as_ref().map(|it| it.0)) else {
-            return certificate.iter().for_each(|(id, checkpoint)| checkpoint.mark_written(*id));
-        };
-        if !std::mem::replace(&mut is_failing, true) {
-            tracing::error!("the audit log takes no lines, so they wait in memory: {error}");
-        }
-        std::thread::sleep(RETRY_PAUSE);
-    }
-}
-
 /// One cluster's part of the log.
 pub struct ClusterAudit {
     queue: Arc<LineQueue<Line>>,
-    checkpoint: Arc<Checkpoint>,
-    keeping: JoinSet<()>,
+    leadership: watch::Receiver<Leadership>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Whether each certificate's line is written. If not, it is in the queue.
+    is_written: BTreeMap<CertificateId, bool>,
+    is_unsaved: bool,
+    is_stopping: bool,
+    /// Whether we lead, and know what the last leader has written. Until then lines are held.
+    is_informed: bool,
+    held: Vec<(CertificateId, Vec<u8>)>,
+    held_bytes: usize,
 }
 
 impl ClusterAudit {
-    pub fn write(&self, event: &AuditEvent, cluster: Option<&str>, config_sha256: &str) {
-        let (name, certificate) = match &event.step {
-            Step::Approved => ("approved", None),
-            Step::Denied => ("denied", None),
-            Step::Issued { serial, not_after } => ("issued", Some((serial, time(*not_after)))),
+    /// Queues the event's line, unless it is for a certificate that has one.
+    pub fn write(self: &Arc<Self>, event: &AuditEvent, cluster: Option<&str>, config_sha256: &str) {
+        let text = output::line(event, cluster, config_sha256);
+        let Some(id) = output::certificate_in(&text) else {
+            self.push(Line { text, certificate: None });
+            return;
         };
-        let (serial, not_after) = certificate.unzip();
-        let names = event.names.iter().map(|(name, by)| json!({"name": name, "witness": by}));
-        let line = json!({
-            "time": time(event.time),
-            "event": name,
-            "cluster": cluster,
-            "request": event.request,
-            "node": event.node,
-            "kind": event.kind.as_str(),
-            "requester": event.requester,
-            "keySHA256": event.key,
-            "names": Value::from_iter(names),
-            "proof": event.proof,
-            "approver": event.approver.to_string(),
-            "grounds": event.grounds.as_deref().map(clipped),
-            "objection": event.objection.as_ref().map(|reason| reason.code().as_str()),
-            "configSHA256": config_sha256,
-            "serial": serial,
-            "notAfter": not_after,
+        self.state.send_modify(|state| {
+            state.held_bytes += text.len();
+            state.held.push((id, text));
+            if state.is_informed || state.held_bytes > MOST_HELD_BYTES {
+                self.release(state);
+            }
         });
-        let text = terminal::ascii_line(&line.to_string()).into();
-        match serial {
-            Some(serial) => self.checkpoint.add(certificate_id(&event.request, serial), text),
-            None => _ = push(&self.queue, Line { text, certificate: None }),
+    }
+
+    fn release(self: &Arc<Self>, state: &mut State) {
+        (state.is_informed, state.held_bytes) = (!state.is_stopping, 0);
+        for (id, text) in std::mem::take(&mut state.held) {
+            let line = Line { text, certificate: Some((id, self.clone())) };
+            // A line that the queue drops is not noted, so the next list of requests brings it again.
+            if !state.is_written.contains_key(&id) && self.push(line) {
+                state.is_written.insert(id, false);
+            }
         }
+    }
+
+    fn push(&self, line: Line) -> bool {
+        let is_queued = self.queue.push(line);
+        if !is_queued && self.queue.counts().lost_lines == 1 {
+            tracing::error!("the audit log is losing lines: too many wait to be written");
+        }
+        is_queued
+    }
+
+    /// Whether a queued line is still ours to write. Once we no longer lead it is the next leader's,
+    /// unless its request is gone.
+    fn claim(&self, id: CertificateId) -> bool {
+        let (is_leading, mut is_ours) = (self.leadership.borrow().may_write(), true);
+        self.state.send_modify(|state| match state.is_written.get(&id) {
+            Some(true) => is_ours = false,
+            Some(false) if !(is_leading && state.is_informed) => {
+                is_ours = false;
+                state.is_written.remove(&id);
+            }
+            _ => {}
+        });
+        is_ours
+    }
+
+    fn mark_written(&self, id: CertificateId) {
+        self.state.send_modify(|state| {
+            state.is_written.insert(id, true);
+            state.is_unsaved = true;
+        });
     }
 
     /// Forgets the certificates whose requests are gone.
     pub fn retain(&self, existing: &HashSet<CertificateId>) {
-        self.checkpoint.retain(existing);
+        self.state.send_modify(|state| {
+            state.is_unsaved |= state.is_written.keys().any(|id| !existing.contains(id));
+            state.is_written.retain(|id, _| existing.contains(id));
+        });
     }
 
-    /// Call it before the Lease is released, so that the next leader repeats no line.
-    pub async fn close(mut self) {
-        if self.checkpoint.stop().await {
-            let _ = timeout(SHUTDOWN_GRACE, self.keeping.join_next()).await;
+    /// Gives the queued lines a moment, and saves once more. Call it before the Lease is released.
+    pub async fn close(&self) {
+        let is_drained = |state: &State| state.is_written.values().all(|is_written| *is_written);
+        let _ = timeout(SHUTDOWN_GRACE, self.state.subscribe().wait_for(is_drained)).await;
+        self.state.send_modify(|it| (it.is_informed, it.is_stopping) = (false, true));
+        // The only receiver is that of `lead`.
+        let _ = timeout(SHUTDOWN_GRACE, self.state.closed()).await;
+    }
+
+    /// Reads the checkpoint whenever we come to lead, and keeps it current while we do.
+    async fn keep(self: Arc<Self>, checkpoint: Option<Checkpoint>) {
+        let mut leadership = self.leadership.clone();
+        while leadership.wait_for(Leadership::may_write).await.is_ok() {
+            tokio::select! {
+                biased;
+                _ = leadership.wait_for(|it| !it.may_write()) => {}
+                () = self.lead(checkpoint.as_ref()) => return,
+            }
+            self.state
+                .send_modify(|it| (it.is_informed, it.held, it.held_bytes) = Default::default());
+        }
+    }
+
+    async fn lead(self: &Arc<Self>, checkpoint: Option<&Checkpoint>) {
+        let stored = match checkpoint {
+            Some(checkpoint) => checkpoint.read().await,
+            None => Vec::new(),
+        };
+        self.state.send_modify(|state| {
+            state.is_written.extend(stored.into_iter().map(|id| (id, true)));
+            self.release(state);
+        });
+        let (mut changes, mut backoff) = (self.state.subscribe(), Backoff::up_to(LONGEST_PAUSE));
+        let mut is_failing = false;
+        while changes
+            .wait_for(|it| it.is_unsaved || it.is_stopping)
+            .await
+            .is_ok_and(|it| it.is_unsaved)
+        {
+            let mut written = Vec::new();
+            self.state.send_modify(|state| {
+                state.is_unsaved = false;
+                written.extend(state.is_written.iter().filter(|it| *it.1).map(|it| *it.0));
+            });
+            let Some(checkpoint) = checkpoint else { continue };
+            let mut pause = PAUSE.mul_f64((1 + written.len() / PACED_CERTIFICATES) as f64);
+            let result = checkpoint.write(&written).await;
+            if let Err(error) = &result {
+                if !is_failing {
+                    tracing::warn!("the next leader may repeat lines of the audit log: {error}");
+                }
+                pause += backoff.pause_after(error);
+                self.state.send_modify(|state| state.is_unsaved |= !state.is_stopping);
+            }
+            is_failing = result.is_err();
+            let _ = timeout(pause, changes.wait_for(|state| state.is_stopping)).await;
         }
     }
 }
@@ -143,7 +251,7 @@ impl ClusterAudit {
 #[cfg(test)]
 mod tests {
     use node_approver_core::model::Kind;
-    use node_approver_explain::audit::Approver;
+    use node_approver_explain::audit::{Approver, Step};
 
     use super::*;
 
@@ -152,8 +260,8 @@ mod tests {
         let (output, _reader) = std::sync::mpsc::sync_channel(0);
         let stuck = move |_: &Line| output.send(()).map_err(std::io::Error::other);
         let queue = Arc::new(LineQueue::start(MOST_WAITING_BYTES, stuck).unwrap());
-        let checkpoint = Checkpoint::new(queue.clone(), watch::channel(Default::default()).1, None);
-        let log = ClusterAudit { queue, checkpoint, keeping: JoinSet::new() };
+        let leadership = watch::channel(Default::default()).1;
+        let log = Arc::new(ClusterAudit { queue, leadership, state: Default::default() });
         let event = AuditEvent {
             time: Default::default(),
             step: Step::Denied,

@@ -1,4 +1,4 @@
-//! Where the audit log's lines go: a file, which replicas may share, or a stream.
+//! The audit log's lines, and where they go: a file, which replicas may share, or a stream.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -8,7 +8,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use node_approver_controller::{CertificateId, certificate_id};
-use serde_json::Value;
+use node_approver_explain::audit::{AuditEvent, Step};
+use node_approver_program::terminal;
+use node_approver_types::text::{clipped, time};
+use serde_json::{Value, json};
 
 /// How far back in a file we look for the certificates that it has already.
 const RECALLED_BYTES: u64 = 8 << 20;
@@ -97,7 +100,36 @@ impl Output {
     }
 }
 
-fn certificate_in(line: &[u8]) -> Option<CertificateId> {
+pub fn line(event: &AuditEvent, cluster: Option<&str>, config_sha256: &str) -> Vec<u8> {
+    let (name, certificate) = match &event.step {
+        Step::Approved => ("approved", None),
+        Step::Denied => ("denied", None),
+        Step::Issued { serial, not_after } => ("issued", Some((serial, time(*not_after)))),
+    };
+    let (serial, not_after) = certificate.unzip();
+    let names = event.names.iter().map(|(name, by)| json!({"name": name, "witness": by}));
+    let line = json!({
+        "time": time(event.time),
+        "event": name,
+        "cluster": cluster,
+        "request": event.request,
+        "node": event.node,
+        "kind": event.kind.as_str(),
+        "requester": event.requester,
+        "keySHA256": event.key,
+        "names": Value::from_iter(names),
+        "proof": event.proof,
+        "approver": event.approver.to_string(),
+        "grounds": event.grounds.as_deref().map(clipped),
+        "objection": event.objection.as_ref().map(|reason| reason.code().as_str()),
+        "configSHA256": config_sha256,
+        "serial": serial,
+        "notAfter": not_after,
+    });
+    terminal::ascii_line(&line.to_string()).into()
+}
+
+pub fn certificate_in(line: &[u8]) -> Option<CertificateId> {
     let line: Value = serde_json::from_slice(line).ok()?;
     Some(certificate_id(line.get("request")?.as_str()?, line.get("serial")?.as_str()?))
 }

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::expect::*;
 use super::stage::*;
+use crate::documented::{blocks, page};
 use crate::leadership::{LEADER, QUICK};
 use crate::support::*;
 
@@ -217,7 +218,16 @@ fn replicas_on_standard_output_repeat_nothing_after_a_stop_or_a_crash() -> Resul
     unseen.approve()?;
     let third = leader(&cluster, binary(), stdout)?;
     issue(&cluster)?;
-    assert_audit_is_complete(&cluster, || first.log() + &second.log() + &third.log()).map(drop)
+    let logs = || first.log() + &second.log() + &third.log();
+    let issued = assert_audit_is_complete(&cluster, logs)?;
+
+    // As in a pod's log, standard error is mixed in. `kubeadm::hosts` runs this on real pods.
+    let command = &blocks(&page("audit.md"), "sh")[0];
+    let summary =
+        shell(&format!(r#"logs=$1; kubectl() {{ printf %s "$logs"; }}; {command}"#), logs());
+    let serials = Vec::from_iter(audit_lines(&summary).iter().map(|row| row[3].clone()));
+    assert_eq!(serials, Vec::from_iter(issued.iter().map(|line| line["serial"].clone())));
+    Ok(())
 }
 
 #[test]

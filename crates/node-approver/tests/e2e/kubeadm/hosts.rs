@@ -122,7 +122,7 @@ fn only_its_neighbour_renews(cluster: &Kubeadm, machine: &KubeadmMachine) -> Res
 fn the_audit_log_has_it_all(cluster: &Kubeadm) -> Result<()> {
     let log = || cluster.wait_sh("kubectl -n node-approver logs deployment/node-approver").unwrap();
     let mut lines = assert_audit_is_complete(cluster, log)?;
-    let summary = cluster.sh(&printed("docs/audit.md", "jq")?)?;
+    let summary = cluster.wait_sh(&printed("docs/audit.md", "jq")?)?;
     assert!(
         lines.iter().all(|line| summary.matches(line["serial"].as_str().unwrap()).count() == 1)
     );
