@@ -6,7 +6,16 @@ use std::str::FromStr;
 
 use node_approver_types::name::{DnsName, NodeName};
 use node_approver_types::text::escaped;
-use regex::{Regex, RegexBuilder};
+use regex::RegexBuilder;
+use regex_automata::nfa::thompson::backtrack::BoundedBacktracker;
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+
+/// Of the text of one that only lists names, and of any other.
+const MOST_LISTED_BYTES: usize = 256 << 10;
+const MOST_TEXT_BYTES: usize = 16 << 10;
+/// Each of Unicode's takes some 20 kB while the pattern is read.
+const MOST_CLASSES: usize = 1000;
+const MOST_COMPILED_BYTES: usize = 10 << 20;
 
 /// A regular expression for a whole name, in any case.
 #[derive(Debug, Clone, Default)]
@@ -14,7 +23,8 @@ pub struct NodePattern {
     /// Each name that matches begins with one of these. Without `regex`, it is one of these.
     starts: BTreeSet<String>,
     /// A pattern that only lists names needs none, and so thousands of those cost little.
-    regex: Option<Regex>,
+    /// This engine suits short names, and has no cache that they could make grow.
+    regex: Option<BoundedBacktracker>,
 }
 
 impl NodePattern {
@@ -24,7 +34,14 @@ impl NodePattern {
 
     /// `name` is in lower case.
     pub fn is_match(&self, name: &str) -> bool {
-        self.regex.as_ref().map_or_else(|| self.starts.contains(name), |it| it.is_match(name))
+        let Some(regex) = &self.regex else { return self.starts.contains(name) };
+        regex.try_is_match(&mut regex.create_cache(), name) == Ok(true)
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let names: usize = self.starts.iter().map(|name| 128 + 2 * name.len()).sum();
+        names + self.regex.as_ref().map_or(0, |it| 2 * it.get_nfa().memory_usage())
     }
 }
 
@@ -35,6 +52,11 @@ impl FromStr for NodePattern {
         if let Some(starts) = listed_names(pattern) {
             return Ok(Self { starts, regex: None });
         }
+        let classes = pattern.split('\\').filter(|it| it.starts_with(['w', 'W', 'p', 'P'])).count();
+        if pattern.len() > MOST_TEXT_BYTES || classes > MOST_CLASSES {
+            let why = r"it is past the limit of 16 KiB, or of 1,000 classes like \w";
+            return Err(regex::Error::Syntax(why.into()));
+        }
         // The syntax is checked before the anchors are added, since `a)|(b` would escape them.
         if let Err(error @ regex::Error::Syntax(_)) =
             RegexBuilder::new(pattern).size_limit(0).build()
@@ -44,7 +66,13 @@ impl FromStr for NodePattern {
         // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
         let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
         let whole = Vec::from_iter(pattern.split(r"\\").map(ascii)).join(r"\\");
-        let regex = RegexBuilder::new(&format!("^(?:{whole})$")).case_insensitive(true).build()?;
+        let compiler = thompson::Config::new().which_captures(WhichCaptures::None);
+        let regex = BoundedBacktracker::builder()
+            // It takes a bit for each state and each byte of a name, so no name is too long for this.
+            .configure(BoundedBacktracker::config().visited_capacity(8 * MOST_COMPILED_BYTES))
+            .thompson(compiler.nfa_size_limit(Some(MOST_COMPILED_BYTES)))
+            .build(&format!("(?i)^(?:{whole})$"))
+            .map_err(|_| regex::Error::CompiledTooBig(MOST_COMPILED_BYTES))?;
         Ok(Self { starts: [fixed_start(pattern)].into(), regex: Some(regex) })
     }
 }
@@ -59,7 +87,7 @@ fn listed_names(pattern: &str) -> Option<BTreeSet<String>> {
         let name = [start, choice, end].concat().replace('\\', "").to_ascii_lowercase();
         (is_plain && name.parse::<NodeName>().is_ok()).then_some(name)
     };
-    choices.split('|').map(name).collect()
+    (pattern.len() <= MOST_LISTED_BYTES).then(|| choices.split('|').map(name).collect())?
 }
 
 /// What every match begins with, as far as is plain to see.
@@ -184,6 +212,8 @@ pub fn regex_problem(error: &regex::Error) -> String {
 
 #[cfg(test)]
 mod tests {
+    use regex::Regex;
+
     use super::*;
 
     #[test]

@@ -94,7 +94,7 @@ pub(super) fn with_defaults(mut document: Value, machines: &Value) -> String {
 fn document(text: &str) -> Result<Value, Mistake> {
     let file = Field::root(text)?;
     if file.get("version").is_some() {
-        return Ok(config::interpret(&file, Path::new(""))?.1);
+        return config::interpret(&file, Path::new("")).and_then(|_| config::document(&file));
     }
     let Some(section) = only_key(&file, "nodeClientCert")? else { return Ok(json!({})) };
     let Some(disabled) = only_key(&section, "disabled")? else { return Ok(json!({})) };

@@ -15,7 +15,7 @@ use crate::yaml::Mistake;
 const NEVER_BLANK: [&str; 5] = ["keys", "issuers", "dnsNames", "serviceRanges", "servers"];
 const NO_COUNT: &str = "is not a count; use 0, 1, 2 and so on";
 
-pub(super) fn document(file: &Field) -> Result<Value, Mistake> {
+pub(crate) fn document(file: &Field) -> Result<Value, Mistake> {
     if file.is_null() {
         return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
     }

@@ -1,5 +1,5 @@
-//! What serde cannot do for one value alone: checks across keys, and values that depend on another
-//! key or on the file's folder.
+//! Makes a `Config` of a file, and does what serde cannot do for one value alone: checks across
+//! keys, and values that depend on another key or on the file's folder.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,35 +9,59 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use node_approver_core::config::{Config, IpsFrom, KubeletCa, Rule};
 use node_approver_core::model::{HostApi, Inventory};
 use node_approver_types::name::{DnsName, Name};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::canonical::api_and_version;
+use super::canonical::{self, api_and_version};
 use super::field::Field;
 use crate::yaml::Mistake;
 
 /// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
 pub(crate) const IN_CLUSTER: &str = "in-cluster";
 
-pub(super) fn complete(config: &mut Config, file: &Field, folder: &Path) -> Result<(), Mistake> {
-    switches(config, file)?;
-    let rules = file.at("serving.rules");
-    for (index, entry) in config.serving.rules.iter_mut().enumerate() {
-        rule(entry, &rules.at(index))?;
+/// What all rules' patterns may take together, once they are compiled.
+pub(super) const MAX_PATTERN_BYTES: usize = 64 << 20;
+
+/// What a file means. Relative paths start from `folder`.
+pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<Config, Mistake> {
+    let mut document = canonical::document(file)?;
+    // Rules are read one by one, since a short pattern can take much memory.
+    let rules = document.pointer_mut("/serving/rules").and_then(Value::as_array_mut);
+    let (rules, list) = (rules.map(std::mem::take).unwrap_or_default(), file.at("serving.rules"));
+    let (mut config, mut bytes) = (deserialize::<Config>(document, file)?, 0);
+    switches(&config, file)?;
+    for (index, written) in rules.into_iter().enumerate() {
+        let rule = rule(written, &list.at(index))?;
+        bytes += pattern_bytes(&rule);
+        if bytes > MAX_PATTERN_BYTES {
+            return Err(list.at(index).mistake(
+                "the patterns up to here take more memory than the limit of 64 MiB; merge rules, \
+                 or write + in place of a count like {1,253}",
+            ));
+        }
+        config.serving.rules.push(rule);
     }
     if let Some(list) = file.get("machines") {
         machines(&mut config.machines, &list, folder)?;
     }
-    issuers(config, &file.at("issuers"), folder)?;
+    issuers(&mut config, &file.at("issuers"), folder)?;
     if let Some(KubeletCa::File(path)) = &mut config.kubelet_ca {
         *path = folder.join(&path);
     }
-    hosts(config, &file.at("hosts"))
+    hosts(&config, &file.at("hosts")).map(|()| config)
+}
+
+fn deserialize<T: DeserializeOwned>(value: Value, field: &Field) -> Result<T, Mistake> {
+    serde_path_to_error::deserialize(value).map_err(|it| field.at(it.path()).mistake(it.inner()))
+}
+
+pub(super) fn pattern_bytes(rule: &Rule) -> usize {
+    rule.nodes.bytes() + rule.dns_pattern.as_ref().map_or(0, |pattern| pattern.bytes())
 }
 
 /// Refuses a feature that is on while something that it needs is off.
-fn switches(
-    Config { client, history, recovery, .. }: &Config,
-    file: &Field,
-) -> Result<(), Mistake> {
+fn switches(config: &Config, file: &Field) -> Result<(), Mistake> {
+    let Config { client, history, recovery, .. } = config;
     if client.enabled && client.requesters.is_empty() {
         return Err(file.at("client.requesters").mistake(
             "nobody could join; name a user or group, remove the key for the default, or set \
@@ -57,7 +81,8 @@ fn switches(
 }
 
 /// Refuses a rule that could never do what it says.
-fn rule(rule: &mut Rule, entry: &Field) -> Result<(), Mistake> {
+fn rule(written: Value, entry: &Field) -> Result<Rule, Mistake> {
+    let mut rule: Rule = deserialize(written, entry)?;
     if rule.ips_from == IpsFrom::Dns && entry.get("ipRanges").is_none() {
         rule.ip_ranges = vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
     }
@@ -70,7 +95,7 @@ fn rule(rule: &mut Rule, entry: &Field) -> Result<(), Mistake> {
     } else if !has_names && !has_ranges {
         "the rule allows nothing; add dnsNames, dnsPattern or ipRanges"
     } else {
-        return Ok(());
+        return Ok(rule);
     };
     Err(entry.mistake(why))
 }

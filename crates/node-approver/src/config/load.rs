@@ -46,10 +46,8 @@ impl Loaded {
         let origin = origin.as_ref();
         let text = decode(bytes, origin)?;
         let folder = origin.parent().unwrap_or(Path::new(""));
-        let (config, _) = Field::root(&text)
-            .and_then(|file| interpret(&file, folder))
-            .map_err(|mistake| mistake.in_file(origin))?;
-        Ok(Self { config, text: text.into() })
+        let config = Field::root(&text).and_then(|file| checks::interpret(&file, folder));
+        Ok(Self { config: config.map_err(|mistake| mistake.in_file(origin))?, text: text.into() })
     }
 
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
@@ -72,15 +70,6 @@ impl Default for Loaded {
     fn default() -> Self {
         Self { config: Config::default(), text: "version: 1\n".into() }
     }
-}
-
-/// What a file means, and the file in canonical spelling. Relative paths start from `folder`.
-pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<(Config, Value), Mistake> {
-    let document = canonical::document(file)?;
-    let mut config = serde_path_to_error::deserialize(&document)
-        .map_err(|error| file.at(error.path()).mistake(error.inner()))?;
-    checks::complete(&mut config, file, folder)?;
-    Ok((config, document))
 }
 
 /// As an argument, `-` is standard input.

@@ -471,3 +471,24 @@ fn an_issuer_that_could_not_work_is_refused() {
         assert!(message.contains("config.yaml:2") && message.contains(words), "{body}: {message}");
     }
 }
+
+#[test]
+fn patterns_have_one_limit_together_which_ordinary_rules_stay_within() {
+    let rules = |nodes: &str, count| {
+        let first = format!("&r {{nodes: '{nodes}', dnsNames: a}}");
+        format!("version: 1\nserving: {{rules: [{first}{}]}}", ", *r".repeat(count))
+    };
+    let listed = Vec::from_iter((0..9000).map(|n| n.to_string())).join("|");
+    for (text, limit) in [
+        (rules(r"\pL{50}", 100), "limit of 64 MiB"),
+        (rules(&format!("{}({listed})", r"a\.".repeat(100)), 50), "limit of 64 MiB"),
+        (rules(&"a.".repeat(9000), 0), "limit of 16 KiB"),
+        (rules(&r"\W".repeat(1001), 0), "1,000 classes"),
+    ] {
+        let message = error(text);
+        assert!(message.contains("serving.rules[") && message.contains(limit), "{message}");
+    }
+    let ordinary = r"{nodes: 'rack-7-.*', dnsPattern: '[a-z\d-]+\.rack-7\.corp\.example'}";
+    let rule = &settings(&format!("serving: {{rules: [{ordinary}]}}")).serving.rules[0];
+    assert!(5_000 * checks::pattern_bytes(rule) < checks::MAX_PATTERN_BYTES);
+}
