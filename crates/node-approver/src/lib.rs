@@ -5,6 +5,7 @@ mod commands;
 mod compat;
 pub mod config;
 pub mod dump;
+mod json;
 mod program;
 mod render;
 mod run;

@@ -11,7 +11,7 @@ use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::shell_word;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::locate;
 
@@ -83,15 +83,5 @@ impl Admin {
                  that, install the gate, with the chart's `gate.enabled=true`.",
             );
         }
-    }
-}
-
-/// Sets a nested field of a stored object, and creates its missing parents.
-pub fn set(object: &mut Value, path: &[&str], value: Value) {
-    match (path.split_first(), &mut *object) {
-        (Some((key, rest)), Value::Object(map)) => {
-            set(map.entry(*key).or_insert(json!({})), rest, value)
-        }
-        _ => *object = value,
     }
 }

@@ -12,12 +12,12 @@ use node_approver_core::request::Request;
 use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
 use node_approver_types::text::list;
-use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::compat::configuration_text;
 use crate::compat::kubelet_csr_approver::{self, Deployed};
 use crate::config::draft::{Observed, ObservedHost, draft};
+use crate::json::at;
 use crate::run::DEFAULT_NAMESPACE;
 
 const ON_POD_NETWORK: &str =
@@ -70,7 +70,7 @@ fn translated(deployed: Deployed, observed: &Observed) -> Result<String> {
     let is_api_server = |name| observed.api_server_names.contains(name);
     let endpoints = observed.nodes.iter().filter(|node| node.addresses.iter().any(is_api_server));
     let endpoints = list(endpoints.map(|node| &node.name), 10);
-    if !endpoints.is_empty() && document["serving"]["rules"][1].is_null() {
+    if !endpoints.is_empty() && document.pointer("/serving/rules/1").is_none() {
         let advice = format!(
             "Requests of {endpoints} will be held, since they have names of the API server.\n\
              For control-plane nodes, copy the rule with their names and `apiEndpoint: true`."
@@ -110,7 +110,7 @@ async fn why_no_agent(api: &Api, is_managed: bool) -> Result<Option<&'static str
         return Ok(Some("a provider runs the control plane, and admits the nodes itself"));
     }
     let why = |json: &[u8]| {
-        let info = api.parse::<Value>(json).ok()?["status"]["nodeInfo"].to_string();
+        let info = at(&api.parse(json).ok()?, &["status", "nodeInfo"]).to_string();
         Some(NO_AGENT.iter().find(|(marks, _)| marks.iter().any(|it| info.contains(it))))
     };
     let all: Vec<_> = api.read_all(Resource::NODES.collection(None), why).await?;

@@ -10,6 +10,7 @@ use node_approver_types::text::{escaped, list};
 use serde_json::Value;
 
 use crate::compat::machine_approver;
+use crate::json::at;
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
@@ -45,7 +46,7 @@ pub async fn locate(api: &Api, given: Option<&str>) -> Result<(String, Option<St
         usual.extend(has_run_in(api, namespace).await?.then(|| namespace.to_owned()));
     }
     let statuses = Resource::CONFIG_MAPS.collection(None).named(status::NAME);
-    let namespace = |json: &[u8]| namespace_in(&api.parse::<Value>(json).ok()?["metadata"]);
+    let namespace = |json: &[u8]| namespace_in(api.parse::<Value>(json).ok()?.get("metadata")?);
     let published = api.read_all::<_, BTreeSet<_>>(statuses, namespace).await;
     let blind = published.as_ref().err().map(|error| format!("{error}; pass --namespace"));
     let mut found = &unless_forbidden(published)? | &usual;
@@ -87,8 +88,8 @@ pub async fn has_run_in(api: &Api, namespace: &str) -> Result<bool, ApiError> {
 /// The approver's account is named after the release. Viewers and agents have bindings too.
 fn of_release(json: &[u8]) -> Option<String> {
     let binding: Value = serde_json::from_slice(json).ok()?;
-    let release = &binding["metadata"]["labels"]["app.kubernetes.io/instance"];
-    namespace_in(binding["subjects"].get(0).filter(|it| it["name"] == *release)?)
+    let release = at(&binding, &["metadata", "labels", "app.kubernetes.io/instance"]);
+    namespace_in(binding.pointer("/subjects/0").filter(|it| it["name"] == *release)?)
 }
 
 fn namespace_in(object: &Value) -> Option<String> {

@@ -15,6 +15,7 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::quoted;
 
 use super::admin::Admin;
+use crate::json::at;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -36,7 +37,7 @@ pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Resul
     let admin = Admin::connect(global).await?;
     let uid = admin.node(&node).await?.with_context(|| format!("there is no Node {node}"))?.uid;
     let stored = admin.config_map(&object_name_of(&node)).await?;
-    let mut record = match stored["data"][DATA_KEY].as_str().map(Record::decode) {
+    let mut record = match at(&stored, &["data", DATA_KEY]).as_str().map(Record::decode) {
         Some(Ok(record)) if record.node_uid == uid => record,
         Some(Err(it)) => {
             bail!("the record of {node} cannot be changed, since {}", record_error(&it))
@@ -50,7 +51,7 @@ pub async fn run(global: &Global, SettleArgs { node, key }: SettleArgs) -> Resul
         );
     }
     record.settle(key, Identity::of(&admin.api).await.now);
-    let resource_version = stored["metadata"]["resourceVersion"].as_str().map(Into::into);
+    let resource_version = at(&stored, &["metadata", "resourceVersion"]).as_str().map(Into::into);
     let body = record_config_map(&UnsavedRecord { record, resource_version, is_expired: false });
     admin.write_config_map(&body).await.context(format!("cannot write the record of {node}"))?;
     terminal::note(&format!(

@@ -10,6 +10,7 @@ use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 
 use crate::config::{self, ConfigError, Field, Loaded};
+use crate::json::{at, set};
 use crate::run::{ProcessOptions, Reloads};
 use crate::yaml::Mistake;
 
@@ -80,12 +81,12 @@ pub(crate) fn configuration_text(program: &str, document: &Value) -> String {
 
 /// The text of `document`, with machine-approver's defaults for the keys that it lacks.
 pub(super) fn with_defaults(mut document: Value, machines: &Value) -> String {
-    document["version"] = json!(1);
-    if document["machines"].is_null() {
-        document["machines"] = machines.clone();
+    set(&mut document, &["version"], json!(1));
+    if at(&document, &["machines"]).is_null() {
+        set(&mut document, &["machines"], machines.clone());
     }
-    if document["client"]["requesters"].is_null() {
-        document["client"]["requesters"] = json!([{"user": OPENSHIFT_BOOTSTRAPPER}]);
+    if at(&document, &["client", "requesters"]).is_null() {
+        set(&mut document, &["client", "requesters"], json!([{"user": OPENSHIFT_BOOTSTRAPPER}]));
     }
     configuration_text(MACHINE_APPROVER, &document)
 }

@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use super::token;
 use crate::commands::admin::Admin;
 use crate::config;
+use crate::json::{at, set};
 
 #[derive(Debug, clap::Args)]
 pub struct Window {
@@ -46,7 +47,7 @@ pub async fn add(admin: &Admin, name: &NodeName, spec: Value, window: Window) ->
         outcome = ". Its Node exists, so it has no join window".to_owned();
     } else if window.token || !window.join_for.is_zero() {
         let until = end_of(admin, name, window.join_for).await?;
-        object["spec"]["joinUntil"] = time(until).into();
+        set(&mut object, &["spec", "joinUntil"], time(until));
         outcome = format!(", and one machine may join as it until {}", time(until));
         if window.token { expiry = Some(until) } else { note_waiting(admin, name).await }
     }
@@ -68,7 +69,7 @@ pub async fn reopen(admin: &Admin, name: &NodeName, old: Value, window: Window) 
     if node.is_some() {
         text += &format!("\nFirst switch the old one off, and run `kubectl delete node {name}`.");
     }
-    if let Some(requester) = old["spec"]["requester"].as_str().filter(|_| !window.token) {
+    if let Some(requester) = at(&old, &["spec", "requester"]).as_str().filter(|_| !window.token) {
         text += &format!("\nIt must ask as {}. For a new token, add --token.", escaped(requester));
     }
     let reopened = |object: &[u8]| {

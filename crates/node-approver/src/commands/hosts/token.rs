@@ -12,7 +12,8 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::{shell_word, time};
 use serde_json::{Value, json};
 
-use crate::commands::admin::{Admin, set};
+use crate::commands::admin::Admin;
+use crate::json::{at, set};
 
 /// On a DeclaredHost: the ID of the token that was made for it, and that goes with it.
 const ANNOTATION: &str = "node-approver/token";
@@ -47,8 +48,8 @@ pub async fn write_host(
         },
     });
     admin.api.write(&SECRETS.path(NAMESPACE), &stored).await.context("cannot make a token")?;
-    set(&mut object, &["spec", "requester"], format!("system:bootstrap:{id}").into());
-    set(&mut object, &["metadata", "annotations", ANNOTATION], id.as_str().into());
+    set(&mut object, &["spec", "requester"], format!("system:bootstrap:{id}"));
+    set(&mut object, &["metadata", "annotations", ANNOTATION], id.as_str());
     let written = write(object.clone()).await;
     if written.is_err() {
         // If this fails too, the token serves no host until it expires.
@@ -71,7 +72,9 @@ pub async fn write_host(
 
 /// Deletes the token that was made for a DeclaredHost, if one was.
 pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
-    let Some(id) = host["metadata"]["annotations"][ANNOTATION].as_str() else { return Ok(()) };
+    let Some(id) = at(host, &["metadata", "annotations", ANNOTATION]).as_str() else {
+        return Ok(());
+    };
     let path = SECRETS.object(NAMESPACE, &format!("bootstrap-token-{id}"));
     Ok(admin.api.delete(&path, DEADLINE).await?)
 }
@@ -80,8 +83,9 @@ pub async fn delete_that_of(admin: &Admin, host: &Value) -> Result<()> {
 async fn discovery(admin: &Admin) -> Option<(String, String)> {
     let path = Resource::CONFIG_MAPS.object(Some("kube-public"), "cluster-info");
     let info = admin.get(&path).await.ok()?;
-    let config: Value = serde_saphyr::from_str(info["data"]["kubeconfig"].as_str()?).ok()?;
-    let text = |key| config["clusters"][0]["cluster"][key].as_str();
+    let config: Value =
+        serde_saphyr::from_str(at(&info, &["data", "kubeconfig"]).as_str()?).ok()?;
+    let text = |key| config.pointer("/clusters/0/cluster")?.get(key)?.as_str();
     let certificates =
         certificate_blocks(&BASE64_STANDARD.decode(text("certificate-authority-data")?).ok()?);
     let keys = certificates.iter().filter_map(|der| KeyId::of_certificate(der));

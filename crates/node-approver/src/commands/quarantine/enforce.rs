@@ -12,8 +12,9 @@ use node_approver_core::quarantine::{LABEL, Quarantine, checksum};
 use node_approver_types::name::NodeName;
 use serde_json::{Value, json};
 
-use crate::commands::admin::{Admin, POLICY_BINDINGS, set};
+use crate::commands::admin::{Admin, POLICY_BINDINGS};
 use crate::compat::{kubelet_csr_approver, machine_approver};
+use crate::json::{at, set};
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
 const POLICIES: Resource =
@@ -54,7 +55,7 @@ impl Enforcer {
         let binding = json!({"policyName": name, "validationActions": ["Deny"]});
         for (resource, spec) in [(POLICIES, policy), (POLICY_BINDINGS, binding)] {
             let stored = admin.get(&resource.object(None, &name)).await?;
-            let version = &stored["metadata"]["resourceVersion"];
+            let version = at(&stored, &["metadata", "resourceVersion"]);
             let metadata =
                 json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
             let object = json!({"metadata": metadata, "spec": spec});
@@ -103,7 +104,7 @@ impl Enforcer {
             let Some(mut object) = api.read(&path).await? else {
                 return Ok("There is no such Node; check that this is the name you meant.");
             };
-            set(&mut object, &["spec", "unschedulable"], true.into());
+            set(&mut object, &["spec", "unschedulable"], true);
             match api.put(&path, object.to_string(), DEADLINE).await {
                 Err(error) if error.kind == Failure::Conflict => {}
                 written => return Ok(written.map(|_| "Its Node is cordoned.")?),
@@ -159,7 +160,7 @@ async fn has_running_confirmed(admin: &Admin) -> Result<bool> {
         }
         let map = admin.config_map(&receipt::name(lease)).await?;
         ensure!(
-            map["data"][receipt::KEY] == wanted,
+            at(&map, &["data", receipt::KEY]) == &wanted,
             "the approver has not confirmed it. It must be running, of this release, and allowed to \
              list, watch, create and update ConfigMaps in the namespace {namespace}"
         );
@@ -170,9 +171,9 @@ async fn has_running_confirmed(admin: &Admin) -> Result<bool> {
 
 /// By the API server's clock and its stamp of the last write, since the holder's clock may be slow.
 fn is_held(lease: &Value, now: Timestamp) -> bool {
-    let writes = lease["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let writes = at(lease, &["metadata", "managedFields"]).as_array().into_iter().flatten();
     let last = writes.filter_map(|write| write["time"].as_str()?.parse().ok()).max();
-    lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+    at(lease, &["spec", "holderIdentity"]).as_str().is_some_and(|holder| !holder.is_empty())
         && last.map(|it| now.duration_since(it).as_secs())
-            <= lease["spec"]["leaseDurationSeconds"].as_i64()
+            <= at(lease, &["spec", "leaseDurationSeconds"]).as_i64()
 }

@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use crate::commands::admin::Admin;
 use crate::commands::snapshot::{Extra, Snapshot};
+use crate::json::at;
 use crate::render::{BAD, PLAIN, Page};
 
 /// A node that renews without end must not make its quarantine too large to store.
@@ -36,7 +37,7 @@ pub async fn certificates(admin: &Admin, quarantine: &mut Quarantine) -> Result<
 async fn from_record(admin: &Admin, quarantine: &mut Quarantine) -> Result<()> {
     let name = record::object_name_of(&quarantine.node);
     let map = admin.config_map(&name).await?;
-    let Some(text) = map["data"][record::DATA_KEY].as_str() else { return Ok(()) };
+    let Some(text) = at(&map, &["data", record::DATA_KEY]).as_str() else { return Ok(()) };
     let record = Record::decode(text).ok().context(format!("the ConfigMap {name} is damaged"))?;
     quarantine.keys.extend(record.keys());
     Kind::BOTH.into_iter().for_each(|kind| note_expiry(quarantine, kind, record.last_expiry(kind)));
@@ -105,12 +106,12 @@ pub async fn show_pods(admin: &Admin, node: &NodeName, page: &mut Page) -> Resul
     for pod in pods {
         let text = |pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or("none");
         let (namespace, name) = (text("/metadata/namespace"), text("/metadata/name"));
-        let secrets = BTreeSet::from_iter(secrets("", &pod["spec"]));
+        let secrets = BTreeSet::from_iter(secrets("", at(&pod, &["spec"])));
         let secrets = if secrets.is_empty() { "none".into() } else { list(secrets, usize::MAX) };
         let account = text("/spec/serviceAccountName");
         let line = format!("{namespace}/{name}: service account {account}; Secrets: {secrets}");
         page.item(2, PLAIN, "- ", &line);
-        let containers = pod["spec"]["containers"].as_array().into_iter();
+        let containers = at(&pod, &["spec", "containers"]).as_array().into_iter();
         if containers.flatten().any(|it| APPROVERS.iter().any(|name| it["name"] == *name)) {
             page.say(4, BAD, &format!(
                 "This is the approver. Its token can approve any node's certificate, and undo this \

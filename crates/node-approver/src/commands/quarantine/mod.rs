@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use self::enforce::Enforcer;
 use super::admin::Admin;
+use crate::json::at;
 use crate::render::{BAD, PLAIN, Page, STRONG};
 
 /// Kubernetes dates requests to the second. So a lift takes effect at the next second, and the
@@ -156,9 +157,9 @@ fn tell(page: &mut Page, outcome: Result<&str>, failure: &str) -> bool {
 async fn load(admin: &Admin, node: &NodeName) -> Result<(Quarantine, Value)> {
     let name = Quarantine::object_name(node);
     let stored = admin.config_map(&name).await?;
-    let read = Quarantine::read(&name, stored["data"][DATA_KEY].as_str());
+    let read = Quarantine::read(&name, at(&stored, &["data", DATA_KEY]).as_str());
     let quarantine = read.filter(|it| it.node == *node).unwrap_or(Quarantine::of(node.clone()));
-    Ok((quarantine, stored["metadata"]["resourceVersion"].clone()))
+    Ok((quarantine, at(&stored, &["metadata", "resourceVersion"]).clone()))
 }
 
 async fn store(admin: &Admin, quarantine: &Quarantine, version: Value) -> Result<()> {

@@ -20,6 +20,7 @@ pub(crate) use self::deployment::{Deployed, find};
 use super::config_source::{ConfigSource, Translation, configuration_text};
 use super::flags::{Environment, Flags, Program};
 use super::go_regex;
+use crate::json::set;
 use crate::run::{ListenAddress, ProcessOptions};
 
 pub const NAME: &str = "kubelet-csr-approver";
@@ -62,7 +63,7 @@ pub fn parse(arguments: &[String], environment: Environment) -> Result<Translati
 
 /// The configuration's text, for an operator who has only the flags to change it with.
 pub(crate) fn with_remedies_in_flags(mut document: Value) -> String {
-    document["remedies"] = NAME.into();
+    set(&mut document, &["remedies"], NAME);
     configuration_text(NAME, &document)
 }
 

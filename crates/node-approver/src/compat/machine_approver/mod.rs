@@ -20,6 +20,7 @@ use tracing::Level;
 use super::config_source::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
 use super::flags::{Environment, Flags, Program};
 use crate::config::{IN_CLUSTER, api_and_version};
+use crate::json::set;
 use crate::run::{CERTIFICATE_FILE, ListenAddress, ProcessOptions, SecureListener, TlsProfile};
 
 pub const NAME: &str = MACHINE_APPROVER;
@@ -111,16 +112,16 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 fn machines(flags: &Flags) -> Result<Value> {
     let mut entry = json!({});
     if flags.text("machine-namespace").is_some() {
-        entry["namespace"] = flags.parse("machine-namespace", object_name)?.into();
+        set(&mut entry, &["namespace"], flags.parse("machine-namespace", object_name)?);
     }
     if let Some(path) = flags.text("management-cluster-kubeconfig") {
         // In the configuration, a relative path would start from the file's folder.
         let path =
             std::path::absolute(path).context("cannot find --management-cluster-kubeconfig")?;
-        entry["kubeconfig"] = path.to_string_lossy().into();
+        set(&mut entry, &["kubeconfig"], path.to_string_lossy());
     } else if flags.text("workload-cluster-kubeconfig").is_some() {
         // As under HyperShift: the Machines are where the pod is, and the Nodes are not.
-        entry["kubeconfig"] = IN_CLUSTER.into();
+        set(&mut entry, &["kubeconfig"], IN_CLUSTER);
     }
     let new = Vec::from_iter(flags.list("api-group-version"));
     let (flag, apis) = match (flags.text("apigroup"), new.is_empty()) {
@@ -132,7 +133,7 @@ fn machines(flags: &Flags) -> Result<Value> {
     for text in apis.iter().map(|it| it.trim()) {
         let (api, _) =
             api_and_version(text).map_err(|it| anyhow!("{flag}: {} {it}", quoted(text)))?;
-        entry["api"] = text.into();
+        set(&mut entry, &["api"], text);
         entries.extend(seen.insert(api).then(|| entry.clone()));
     }
     Ok(entries.into())
