@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, Sleep, sleep_until};
 use tracing::Instrument;
 
@@ -16,6 +16,8 @@ const CONNECTIONS: usize = 32;
 /// A cluster may work for one part in so many of the time, and this long without a pause.
 const PROCESSOR_PARTS: u32 = 5;
 const PROCESSOR_BURST: Duration = Duration::from_secs(2);
+/// An answer is small up to this part of the memory. One on each connection takes about a sixth.
+const SMALL_PARTS: usize = 256;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The limits, as metrics and the log name them.
@@ -27,8 +29,8 @@ pub struct Budget(Option<Arc<Mutex<Account>>>);
 
 struct Account {
     memory: usize,
-    /// The memory of the answers that are being read.
-    buffered: usize,
+    /// Held while a large answer is being read.
+    turn: Arc<Semaphore>,
     /// When the processor time that it has used will have been earned.
     earned_at: Instant,
     /// By limit: how often it was exceeded, and when that was last logged.
@@ -36,11 +38,11 @@ struct Account {
 }
 
 impl Budget {
-    /// Half of `memory` is for the cluster's objects, and a third for answers that are being read.
+    /// Half of `memory` is for the cluster's objects, and a third for the one large answer being read.
     /// A third of 32 MiB holds the largest object that etcd stores, with every character escaped.
     pub fn new(memory: usize) -> Self {
-        let overruns = LIMITS.map(|it| (it, 0, None));
-        let account = Account { memory, buffered: 0, earned_at: Instant::now(), overruns };
+        let (overruns, turn) = (LIMITS.map(|it| (it, 0, None)), Semaphore::new(1).into());
+        let account = Account { memory, turn, earned_at: Instant::now(), overruns };
         Self(Some(Arc::new(account.into())))
     }
 
@@ -104,7 +106,7 @@ impl Budget {
     }
 
     pub(super) fn buffer(&self) -> Buffer {
-        Buffer { budget: self.clone(), bytes: 0 }
+        Buffer { budget: self.clone(), turn: None }
     }
 
     fn account(&self) -> Option<MutexGuard<'_, Account>> {
@@ -132,29 +134,33 @@ impl Connections {
     }
 }
 
-/// The memory that is charged for one answer, until this is dropped.
+/// The room for one answer. Large ones take turns, since one that failed for the size of another
+/// would let a single node keep its cluster's lists from ending.
 pub(super) struct Buffer {
     budget: Budget,
-    bytes: usize,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Buffer {
-    pub fn resize(&mut self, bytes: usize) -> Result<(), &'static str> {
-        let Some(mut account) = self.budget.account() else { return Ok(()) };
-        let all = account.buffered - self.bytes + bytes;
-        if all <= account.memory / 3 {
-            (account.buffered, self.bytes) = (all, bytes);
+    pub async fn resize(&mut self, bytes: usize) -> Result<(), &'static str> {
+        self.check(bytes)?;
+        let if_large =
+            |it: MutexGuard<Account>| (bytes > it.memory / SMALL_PARTS).then(|| it.turn.clone());
+        let turn = self.budget.account().and_then(if_large);
+        match turn {
+            Some(turn) if self.turn.is_none() => self.turn = turn.acquire_owned().await.ok(),
+            Some(_) => {}
+            None => self.turn = None,
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, bytes: usize) -> Result<(), &'static str> {
+        if self.budget.account().is_none_or(|it| bytes <= it.memory / 3) {
             return Ok(());
         }
-        drop(account);
         self.budget.exceed("memory", "an answer is too large for --cluster-memory");
         Err("it is too large for this cluster's budget of memory")
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.budget.account().into_iter().for_each(|mut it| it.buffered -= self.bytes);
     }
 }
 
@@ -167,15 +173,18 @@ mod tests {
     }
 
     #[test]
-    fn answers_share_a_third_of_the_memory_and_give_it_back() {
-        let budget = Budget::new(300);
+    fn large_answers_take_turns_and_a_small_one_never_waits() {
+        let budget = Budget::new(3000);
+        let resize = |buffer: &mut Buffer, bytes| buffer.resize(bytes).now_or_never();
         let (mut first, mut second) = (budget.buffer(), budget.buffer());
-        assert!(first.resize(90).is_ok() && first.resize(60).is_ok());
-        assert!(second.resize(40).is_ok() && second.resize(41).is_err());
+        assert_eq!([900, 1000].map(|bytes| resize(&mut first, bytes)), [Some(Ok(())); 2]);
+        assert_eq!([10, 900].map(|bytes| resize(&mut second, bytes)), [Some(Ok(())), None]);
+        assert_eq!([resize(&mut first, 10), resize(&mut second, 900)], [Some(Ok(())); 2]);
+        drop(second);
+        assert_eq!((resize(&mut first, 900), overruns(&budget, "memory")), (Some(Ok(())), 0));
+        assert!(matches!(resize(&mut first, 1001), Some(Err(_))));
         assert_eq!(overruns(&budget, "memory"), 1);
-        drop(first);
-        assert!(second.resize(100).is_ok());
-        assert!(Budget::default().buffer().resize(usize::MAX).is_ok());
+        assert_eq!(resize(&mut Budget::default().buffer(), usize::MAX), Some(Ok(())));
     }
 
     #[tokio::test]

@@ -81,7 +81,7 @@ impl Api {
 
     /// Puts new credentials in force for all clones, from the next request on, and ends no watch.
     /// Returns false, and changes nothing, unless they load and lead to the same cluster: the same
-    /// server, with a CA in common.
+    /// server behind the same proxy, with a CA in common.
     pub async fn adopt(&self, credentials: Credentials) -> bool {
         self.transport.adopt(credentials).await
     }
@@ -95,7 +95,10 @@ impl Api {
     /// `None` behind a proxy.
     pub fn direct_address(&self) -> Option<(Uri, Option<String>)> {
         let transport = self.transport.current();
-        (!transport.proxied).then(|| (transport.url.clone(), transport.tls_server_name.clone()))
+        transport
+            .proxy
+            .is_none()
+            .then(|| (transport.url.clone(), transport.tls_server_name.clone()))
     }
 
     /// The DER certificates that the kubeconfig or service account trusts for this server.
@@ -312,12 +315,12 @@ impl Api {
         let (mut all, mut charged) = (Vec::new(), self.budget().buffer());
         while let Some(chunk) = self.chunk(&mut body).await? {
             all.extend_from_slice(&chunk);
-            charged.resize(all.len()).map_err(|why| self.malformed(why))?;
+            charged.resize(all.len()).await.map_err(|why| self.malformed(why))?;
             if all.len() > LARGEST_OBJECT {
                 return Err(self.malformed(LimitError::TooLarge(LARGEST_OBJECT)));
             }
         }
-        charged.resize(parsed_size(&all)).map_err(|why| self.malformed(why))?;
+        charged.check(parsed_size(&all)).map_err(|why| self.malformed(why))?;
         Ok(all.into())
     }
 }

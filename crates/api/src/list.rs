@@ -88,7 +88,7 @@ impl List {
                 Some(chunk) => {
                     page.items.push(&chunk).map_err(|e| self.api.malformed(e))?;
                     let size = page.items.splitter.buffered();
-                    page.charged.resize(size).map_err(|e| self.api.malformed(e))?;
+                    page.charged.resize(size).await.map_err(|e| self.api.malformed(e))?;
                 }
                 None => {
                     let Envelope { metadata } = self.api.parse(&page.items.envelope)?;

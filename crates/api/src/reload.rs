@@ -53,7 +53,8 @@ impl Reloader {
         let built = Transport::build(&credentials, &self.overrides, &self.server_names).await;
         let (mut source, old) = (self.source.lock().await, self.current());
         let is_same = |new: &Transport| {
-            (&new.url, &new.tls_server_name) == (&old.url, &old.tls_server_name)
+            (&new.url, &new.tls_server_name, &new.proxy)
+                == (&old.url, &old.tls_server_name, &old.proxy)
                 && (new.ca == old.ca || new.ca.iter().any(|ca| old.ca.contains(ca)))
         };
         let Some(new) = built.ok().filter(is_same) else { return false };
@@ -106,4 +107,28 @@ impl Reloader {
         }
         source.built = Instant::now();
     }
+}
+
+#[tokio::test]
+async fn only_credentials_for_the_same_server_by_the_same_way_are_adopted() {
+    let secret = |server: &str, proxy: &str, token: &str| {
+        let cluster = serde_json::json!({
+            "server": server, "proxy-url": proxy, "insecure-skip-tls-verify": true,
+        });
+        let kubeconfig = serde_json::json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "u", "user": {"token": token}}],
+        });
+        Credentials::Secret {
+            name: "s".into(),
+            kubeconfig: kubeconfig.to_string().as_bytes().into(),
+        }
+    };
+    let (server, proxy) = ("https://127.0.0.1:1", "socks5://127.0.0.1:2");
+    let reloader = Reloader::new(secret(server, proxy, "a"), Overrides::default()).await.unwrap();
+    assert!(reloader.adopt(secret(server, proxy, "b")).await);
+    assert!(!reloader.adopt(secret("https://127.0.0.1:3", proxy, "b")).await);
+    assert!(!reloader.adopt(secret(server, "socks5://127.0.0.1:3", "b")).await);
 }

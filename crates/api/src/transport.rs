@@ -30,7 +30,7 @@ pub(super) struct Transport {
     pub server: String,
     pub tls_server_name: Option<String>,
     pub ca: Vec<Vec<u8>>,
-    pub proxied: bool,
+    pub proxy: Option<String>,
     pub client_expiry: Option<Timestamp>,
     /// When a plugin's credentials end.
     pub expiry: Option<Timestamp>,
@@ -89,7 +89,7 @@ impl Transport {
                 .flat_map(|it| certificates(it.as_bytes()))
                 .map(|it| it.to_vec())
                 .collect(),
-            proxied: proxy.is_some(),
+            proxy,
             client_expiry: (login.certificate)
                 .and_then(|pem| Some(Certificate::from_pem(pem.as_bytes())?.not_after)),
             expiry: login.expiry,

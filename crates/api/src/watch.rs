@@ -202,7 +202,7 @@ impl Watcher {
                 Ok(None)
             }
             State::Watching { body, buffer, charged, lines, opened, canary, reconnect } => {
-                charged.resize(buffer.len()).map_err(|e| self.api.malformed(e))?;
+                charged.resize(buffer.len()).await.map_err(|e| self.api.malformed(e))?;
                 if let Some(line) = lines.decode(buffer).map_err(|e| self.api.malformed(e))? {
                     // Moving the rest out frees the buffer together with the line.
                     if buffer.len() < line.len() {

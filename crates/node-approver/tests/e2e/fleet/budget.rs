@@ -66,3 +66,20 @@ fn an_object_that_is_too_large_is_not_read() -> Result<()> {
     tenant.delete(resource::NODES, "giant")?;
     serving(&tenant)?.wait_approved().map(drop)
 }
+
+#[test]
+fn large_objects_that_each_fit_do_not_crowd_each_other_out() -> Result<()> {
+    let (tenant, folder) = (start_workload()?, tempfile::tempdir()?);
+    put(&folder, "tenant", &tenant)?;
+    // A node may write this into its Node and its requests. It is 1.2 MB of JSON.
+    let owner = json!({"apiVersion": "v1", "kind": "K", "name": "<".repeat(200_000), "uid": "u"});
+    let large = json!({"metadata": {"ownerReferences": [owner]}});
+    for number in 0..4 {
+        tenant.apply(Node::new(&format!("large-{number}")).with(large.clone()))?;
+        tenant.submit(Csr::serving("rogue", &["rogue"]).with(large.clone()))?;
+    }
+    let fleet = command_for(&folder).arg("--cluster-memory=4").start()?;
+    serving(&tenant)?.wait_approved()?;
+    assert_eq!(fleet.metric(&overruns("tenant"))?, 0.0);
+    Ok(())
+}
