@@ -9,14 +9,17 @@ use node_approver_types::name::Name;
 /// Behind a load balancer, each server has names of its own and may not be reached for a while.
 /// So a name is kept for this long after it was last seen.
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+/// Far above what real servers have. A tenant's could show new names on each connection.
+const MOST_EARLIER_NAMES: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct ServerNames(BTreeMap<Name, (Instant, Lifetime)>);
 
 impl ServerNames {
     pub fn note(&mut self, certificate: &[u8], now: Instant) {
-        self.0.retain(|_, (seen, _)| now.duration_since(*seen) < REMEMBERED_FOR);
         let Some(certificate) = Certificate::from_der(certificate) else { return };
+        let has_room = self.0.len() <= MOST_EARLIER_NAMES;
+        self.0.retain(|_, (seen, _)| has_room && now.duration_since(*seen) < REMEMBERED_FOR);
         let lifetime = certificate.lifetime();
         self.0.extend(certificate.names.into_iter().map(|name| (name, (now, lifetime))));
     }
@@ -46,5 +49,17 @@ mod tests {
             names.note(made.cert.der(), start + Duration::from_hours(hours));
             assert_eq!(String::from_iter(names.iter().map(Name::to_string)), expected);
         }
+    }
+
+    #[test]
+    fn a_server_with_ever_new_names_takes_bounded_memory() {
+        let mut names = ServerNames::default();
+        for round in 0..10 {
+            let new = Vec::from_iter((0..1000).map(|number| format!("n{round}-{number}")));
+            let made = rcgen::generate_simple_self_signed(new.clone()).unwrap();
+            names.note(made.cert.der(), Instant::now());
+            assert!(new.iter().all(|name| names.0.contains_key(&name.parse::<Name>().unwrap())));
+        }
+        assert!(names.iter().count() <= 3000);
     }
 }

@@ -5,12 +5,17 @@ use node_approver_api::{Api, ApiError, DEADLINE, Resource};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::text::time;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Whoever has this role gets a client certificate under any node's name.
 const ANY_NODE_CLIENT_ROLE: &str =
     "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+const MOST_BINDINGS: usize = 100;
+/// Kubernetes sets no limit for that of a binding.
+const LONGEST_NAME: usize = 1024;
 
 pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
     api.read(&Resource::LEASES.object(Some(namespace), name)).await
@@ -62,16 +67,45 @@ pub async fn is_managed(api: &Api) -> Result<Option<bool>, ApiError> {
     Ok(first_node("").await?.map(|node| node.pointer("/spec/providerID").is_some()))
 }
 
+/// A tenant may have made them, so only so many are read, and none as a whole tree.
 pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
-    let name = |json: &[u8]| auto_approve_binding(&serde_json::from_slice(json).ok()?);
-    api.read_all(BINDINGS.collection(None), name).await
+    let (mut list, mut names) = (api.list(BINDINGS.collection(None), DEADLINE), Vec::new());
+    while names.len() < MOST_BINDINGS
+        && let Some(json) = list.next().await?
+    {
+        names.extend(auto_approve_binding(&mut serde_json::Deserializer::from_slice(&json)));
+    }
+    Ok(names)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Binding {
+    metadata: Named,
+    role_ref: Named,
+    subjects: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
 }
 
 /// The ClusterRoleBinding's name, if it lets Kubernetes approve bootstrap requests by itself.
-pub fn auto_approve_binding(binding: &Value) -> Option<String> {
-    let text = |pointer| binding.pointer(pointer).and_then(Value::as_str);
-    let has_subjects =
-        binding.get("subjects").and_then(Value::as_array).is_some_and(|s| !s.is_empty());
-    let approves = has_subjects && text("/roleRef/name") == Some(ANY_NODE_CLIENT_ROLE);
-    text("/metadata/name").filter(|_| approves).map(str::to_owned)
+pub fn auto_approve_binding<'a>(binding: impl Deserializer<'a>) -> Option<String> {
+    let Binding { metadata, role_ref, subjects } = Binding::deserialize(binding).ok()?;
+    let approves = !subjects.is_empty() && role_ref.name == ANY_NODE_CLIENT_ROLE;
+    approves.then(|| metadata.name.chars().take(LONGEST_NAME).collect())
+}
+
+#[test]
+fn a_binding_counts_whatever_else_it_holds() {
+    let (name, deep) = ("n".repeat(5000), format!("{}{}", "[".repeat(200), "]".repeat(200)));
+    let role = format!(r#""roleRef": {{"name": "{ANY_NODE_CLIENT_ROLE}"}}"#);
+    for (subjects, length) in [("[{}]", Some(LONGEST_NAME)), ("[]", None), ("null", None)] {
+        let metadata = format!(r#"{{"name": "{name}", "managedFields": {deep}}}"#);
+        let json = format!(r#"{{"metadata": {metadata}, {role}, "subjects": {subjects}}}"#);
+        let found = auto_approve_binding(&mut serde_json::Deserializer::from_str(&json));
+        assert_eq!(found.map(|name| name.len()), length);
+    }
 }

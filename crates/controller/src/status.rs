@@ -125,7 +125,9 @@ impl Status {
         let lease = self.lease.as_deref().unwrap_or_default();
         let mut prefix = format!("{lease}_");
         wire.remove(&prefix);
-        match wire.status("").filter(|first| first.lease != self.lease && !lease.is_empty()) {
+        // Without the configuration, which a tenant could make inflate beyond its budget.
+        let first = Wire { data: wire.data.clone(), ..Wire::default() }.status("");
+        match first.filter(|first| first.lease != self.lease && !lease.is_empty()) {
             Some(first) if first.is_leading(api, namespace).await? => {}
             _ => prefix.clear(),
         }
