@@ -18,7 +18,7 @@ use crate::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Afterwards, print the cluster's kubeconfig and leave it running until Ctrl-C
+    /// Afterwards, print the cluster's kubeconfig and leave it running until Ctrl-C. Uses stand-ins
     #[arg(long)]
     keep: bool,
     /// Use stand-ins even where real kubelets could run
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let binary = args.binary.clone().map_or_else(build, Ok)?;
     if let Some(lab) = Lab::enter()? {
-        perform(&Lab::path(binary), Some(&lab), args.keep)?;
+        perform(&Lab::path(binary), Some(&lab), false)?;
         return lab.finish();
     }
     stop_on_interrupt()?;
@@ -48,10 +48,10 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn with_best_kubelets(binary: &Path, args: &Args) -> Result<()> {
-    if !args.stand_ins {
+    // Commands dial the Nodes. Outside their namespace, real kubelets' addresses are a stranger's.
+    if !args.stand_ins && !args.keep {
         say("Gathering Kubernetes' programs.");
-        let mut again = vec!["demo".as_ref(), "--binary".as_ref(), binary.as_os_str()];
-        again.extend(args.keep.then_some(std::ffi::OsStr::new("--keep")));
+        let again = ["demo".as_ref(), "--binary".as_ref(), binary.as_os_str()];
         let obstacle = match Launcher::new(&[binary]) {
             Err(error) => format!("{error:#}"),
             Ok(launcher) => match launcher.run(&again)? {
@@ -86,10 +86,8 @@ fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
         say("\nThat is all. With --keep, the cluster stays up for you to explore.");
         return Ok(());
     }
-    let kubeconfig =
-        lab.map_or_else(|| Ok(cluster.admin_kubeconfig()), |lab| lab.export(&cluster))?;
     say("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
-    say(format!("  export KUBECONFIG={}", kubeconfig.display()));
+    say(format!("  export KUBECONFIG={}", cluster.admin_kubeconfig().display()));
     say("  cargo run --bin node-approver -- explain");
     wait_within(Duration::MAX, "Ctrl-C", || Ok(None))
 }

@@ -5,14 +5,15 @@
 
 /// Far above what etcd stores; bounds memory when something else answers in the server's place.
 pub(super) const LARGEST_OBJECT: usize = 32 << 20;
-const USUAL_OBJECT: usize = 64 << 10;
+/// A buffer that outgrows this gets all its room at once. Untouched memory is free, and copies are not.
+pub(super) const LARGE_OBJECT: usize = 1 << 20;
 
 /// Each comes with the line on which it begins.
 pub enum Piece<'a> {
     /// A document up to the opening bracket of its items.
     ListStart(&'a [u8]),
     /// An element of a document's `items`, or of a document that is an array.
-    Item(usize, &'a [u8]),
+    Item(usize, &'a mut Vec<u8>),
     /// A document, with its list of items left empty.
     Document(usize, &'a [u8]),
 }
@@ -141,9 +142,8 @@ impl Splitter {
         self.keep(&[bracket])?;
         self.depth -= 1;
         if self.list_depth == Some(self.depth) {
-            sink(Piece::Item(self.item.line, &self.item.bytes));
+            sink(Piece::Item(self.item.line, &mut self.item.bytes));
             self.item.bytes.clear();
-            self.item.bytes.shrink_to(USUAL_OBJECT);
         } else if self.depth == 0 {
             sink(Piece::Document(self.document.line, &self.document.bytes));
             self.document.bytes.clear();
@@ -159,6 +159,9 @@ impl Splitter {
             _ => return Ok(()),
         };
         buffer.bytes.extend_from_slice(bytes);
+        if buffer.bytes.len() > LARGE_OBJECT {
+            buffer.bytes.reserve_exact(self.max_bytes.saturating_sub(buffer.bytes.len()));
+        }
         if buffer.bytes.len() > self.max_bytes {
             return Err(LimitError::TooLarge(self.max_bytes));
         }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::budget::Buffer;
 use crate::client::{Api, Result};
-use crate::framing::{LARGEST_OBJECT, Piece, Splitter};
+use crate::framing::{LARGE_OBJECT, LARGEST_OBJECT, Piece, Splitter};
 use crate::path::{Collection, escaped};
 
 const PAGE_SIZE: usize = 500;
@@ -114,6 +114,9 @@ impl Items {
     fn push(&mut self, chunk: &[u8]) -> serde_json::Result<()> {
         let fed = self.splitter.feed(chunk, |piece| match piece {
             Piece::ListStart(_) => {}
+            Piece::Item(_, json) if json.len() > LARGE_OBJECT => {
+                self.unread.push_back(std::mem::take(json).into())
+            }
             Piece::Item(_, json) => self.unread.push_back(Bytes::copy_from_slice(json)),
             Piece::Document(_, json) => self.envelope = json.to_vec(),
         });

@@ -14,7 +14,7 @@ use crate::backoff::{Backoff, Timeout};
 use crate::budget::Buffer;
 use crate::client::{Api, Result};
 use crate::error::{ApiError, Failure};
-use crate::framing::LARGEST_OBJECT;
+use crate::framing::{LARGE_OBJECT, LARGEST_OBJECT};
 use crate::list::{Envelope, List};
 use crate::path::{Collection, escaped};
 
@@ -227,7 +227,12 @@ impl Watcher {
                     self.api.reconnect.send_replace(());
                 }
                 match chunk? {
-                    Some(chunk) => buffer.extend_from_slice(&chunk),
+                    Some(chunk) => {
+                        if buffer.len() > LARGE_OBJECT {
+                            buffer.reserve(LARGEST_OBJECT.saturating_sub(buffer.len()));
+                        }
+                        buffer.extend_from_slice(&chunk);
+                    }
                     None => {
                         self.state = State::Disconnected;
                         if !self.note_lifetime(opened) {

@@ -33,7 +33,7 @@ const CASES: [Case; 11] = [
     ("A configuration nested a million deep", CHECK, "128", |path| {
         Ok(fs::write(path, format!("version: 1\nhosts: {}", nested()))?)
     }),
-    ("A configuration of nested aliases", CHECK, "16 MiB or 2000000 values", |path| {
+    ("A configuration of nested aliases", CHECK, "the limit for a text of its size", |path| {
         let level =
             |n: u32| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n}, ").repeat(9));
         Ok(fs::write(
@@ -72,8 +72,9 @@ pub fn measure(binary: &Path) -> Result<Table> {
         let run = run_capped(binary, &[&command, &argument, &path], MEMORY_CAP)?;
         let printed = format!("{} {}", run.stdout, run.stderr);
         let unwrapped = printed.split_whitespace().collect::<Vec<_>>().join(" ");
-        let is_refused =
-            matches!(run.code, Some(1 | 2)) && unwrapped.contains(&format!("limit of {limit}"));
+        let is_refused = matches!(run.code, Some(1 | 2))
+            && unwrapped.contains("limit")
+            && unwrapped.contains(limit);
         if !is_refused {
             eprintln!("{description}: exit status {:?}\n{printed:.1000}", run.code);
         }

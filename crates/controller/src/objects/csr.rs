@@ -87,8 +87,12 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
     } else {
         let mut fields: BTreeMap<Text, &RawValue> = serde_json::from_str(raw_metadata.get())?;
         fields.remove("managedFields");
-        let fields = serde_json::to_string(&fields)?;
-        envelope = format!(r#"{{"metadata":{fields},"status":{{"conditions":{raw_conditions}}}}}"#);
+        // Written once, into room that is large enough, since it can have megabytes.
+        let mut json = Vec::with_capacity(raw_metadata.get().len() + raw_conditions.len() + 64);
+        json.extend(br#"{"metadata":"#);
+        serde_json::to_writer(&mut json, &fields)?;
+        json.extend(format!(r#","status":{{"conditions":{raw_conditions}}}}}"#).bytes());
+        envelope = String::from_utf8(json).unwrap_or_default();
         CsrState::Pending
     };
     Ok(Csr {

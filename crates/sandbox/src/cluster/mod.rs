@@ -15,7 +15,6 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 pub use self::access::ServiceAccount;
-pub(crate) use self::access::kubeconfig;
 pub use self::builder::ClusterBuilder;
 use self::trust::Authorities;
 use crate::api::transport::Transport;

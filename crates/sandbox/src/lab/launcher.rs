@@ -11,13 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{
-    API_SOCKET, ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, TUNNEL_VARIABLE, id_map,
-    shared_as, staged, tunnel,
-};
+use super::{ENTERED, EXCHANGE, FINISHED, LOGS, STAGE_VARIABLE, id_map, shared_as, staged};
 use crate::files::Scratch;
 use crate::fixtures::CRDS_VARIABLE;
-use crate::port::Port;
 use crate::process::{LOGS_VARIABLE, spawn_from_lasting_thread};
 use crate::tools::{FOLDER_VARIABLE, Tool, unpacked_libraries};
 use crate::wait::wait_within;
@@ -167,12 +163,8 @@ impl Launcher {
         command
     }
 
-    fn supervise(&self, mut command: Command, limit: Duration) -> Result<Outcome> {
+    fn supervise(&self, command: Command, limit: Duration) -> Result<Outcome> {
         let at = |name: &str| self.stage.path().join(name);
-        let port = Port::reserve()?;
-        let _tunnel = tunnel::outer_end(port.address(), at(API_SOCKET))?;
-        command.env(TUNNEL_VARIABLE, port.address().to_string());
-
         let mut child = spawn_from_lasting_thread(command).context("cannot run setpriv")?;
         let mapped = if self.runs_pods { id_map::write(&mut child) } else { Ok(()) };
         let status = mapped.and_then(|()| wait_within(limit, "the lab", || Ok(child.try_wait()?)));

@@ -8,7 +8,6 @@ mod id_map;
 mod kubelet;
 mod launcher;
 mod resolver;
-mod tunnel;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
@@ -16,20 +15,14 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
 
 pub use self::kubelet::Kubelet;
 pub use self::launcher::{Launcher, Outcome};
-use crate::cluster::{Cluster, kubeconfig};
-use crate::files::replace;
 use crate::process::{Process, output_of};
 use crate::tools::Tool;
 
 /// Set inside: the outside path of the folder that is mounted at [`STAGE`].
 const STAGE_VARIABLE: &str = "NODE_APPROVER_LAB";
-/// Set inside: the outside address that leads to [`API_SOCKET`].
-const TUNNEL_VARIABLE: &str = "NODE_APPROVER_LAB_TUNNEL";
 
 const STAGE: &str = "/run/lab";
 /// The stage's one writable folder, and what the two sides put there.
@@ -37,7 +30,6 @@ const EXCHANGE: &str = "exchange";
 const ENTERED: &str = "exchange/entered";
 const FINISHED: &str = "exchange/finished";
 const RESULT: &str = "exchange/result";
-const API_SOCKET: &str = "exchange/api.sock";
 const LOGS: &str = "exchange/logs";
 
 const CONTAINERD_CONFIG: &str = r#"
@@ -54,7 +46,6 @@ conf_dir = "/run/cni"
 /// Those have no container runtime below containerd and no pod network: they join, rotate their
 /// certificates and serve, but their Nodes stay NotReady. For pods, see [`Self::test_with_pods`].
 pub struct Lab {
-    outside_stage: PathBuf,
     _containerd: Option<Process>,
 }
 
@@ -108,7 +99,7 @@ impl Lab {
         run("ip", &["link", "set", "lo", "up"])?;
         // With pods, each machine has its own.
         let containerd = (users.last() == Some(&"1")).then(start_containerd).transpose()?;
-        let lab = Self { outside_stage, _containerd: containerd };
+        let lab = Self { _containerd: containerd };
         fs::write(staged(ENTERED), "")?;
         Ok(Some(lab))
     }
@@ -127,19 +118,6 @@ impl Lab {
     /// Leaves a text for [`Launcher::run_for_result`].
     pub fn hand_over(&self, result: &str) -> Result<()> {
         Ok(fs::write(staged(RESULT), result)?)
-    }
-
-    /// Makes the API server reachable from outside, and returns the outside path of an admin's
-    /// kubeconfig.
-    pub fn export(&self, cluster: &Cluster) -> Result<PathBuf> {
-        tunnel::inner_end(&staged(API_SOCKET), cluster.address())?;
-        let server = json!({
-            "server": format!("https://{}", env::var(TUNNEL_VARIABLE)?),
-            "certificate-authority-data": BASE64_STANDARD.encode(cluster.ca_bundle()),
-        });
-        let file = Path::new(EXCHANGE).join("kubeconfig");
-        replace(&staged(&file), kubeconfig(server, json!({"token": cluster.admin_token()})))?;
-        Ok(self.outside_stage.join(file))
     }
 }
 

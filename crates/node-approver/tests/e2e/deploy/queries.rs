@@ -12,16 +12,22 @@ fn every_metric_and_label_that_is_queried_is_exported() -> Result<()> {
     let cluster = cluster().crds(&[Crd::OpenShiftMachine]).start()?;
     let approver = controller(&cluster)?.arg("--cluster-name=one").start()?;
     cause_every_series(&cluster, &approver)?;
+    // For the series that only a fleet has.
+    let folder = tempfile::tempdir()?;
+    std::fs::copy(cluster.admin_kubeconfig(), folder.path().join("one"))?;
+    let fleet = binary().args(["fleet", "--listen", "{listen}", "--kubeconfig-dir"]);
+    let fleet = fleet.arg(folder.path()).start()?;
 
     let mut selectors = Vec::new();
     for alert in monitoring::alerts()? {
-        selectors.push(needs(&alert["expr"], &alert["annotations"]["summary"]));
+        selectors.extend(needs(&alert["expr"], &alert["annotations"]["summary"]));
     }
     for query in monitoring::dashboard_queries()? {
-        selectors.push(needs(&query["expr"], &query["legendFormat"]));
+        selectors.extend(needs(&query["expr"], &query["legendFormat"]));
     }
     for (selector, labels) in selectors {
         let name = selector.split('{').next().unwrap();
+        let approver = if name.contains("over_budget") { &fleet } else { &approver };
         approver.wait_until(&format!("{selector} with the labels {labels:?}"), || {
             let metrics = approver.metrics().ok()?;
             metrics.get(&selector)?;
@@ -32,7 +38,7 @@ fn every_metric_and_label_that_is_queried_is_exported() -> Result<()> {
     }
 
     let reference = read("docs/operations.md")?;
-    for family in captures(r"(?m)^# TYPE (\w+)", &approver.metrics()?.0) {
+    for family in captures(r"(?m)^# TYPE (\w+)", &(approver.metrics()?.0 + &fleet.metrics()?.0)) {
         assert!(reference.contains(&format!("| `{family}")), "{family} is not documented");
     }
     Ok(())
@@ -57,12 +63,12 @@ fn cause_every_series(cluster: &Cluster, approver: &Approver) -> Result<()> {
     })
 }
 
-/// The selector that must match a series, and the labels it must have, for a query of one metric
-/// and the text shown with its result.
-fn needs(expr: &Value, caption: &Value) -> (String, Vec<String>) {
+/// For each metric of a query: the selector that must match a series, and the labels that it must
+/// have, also for the text shown with the result.
+fn needs(expr: &Value, caption: &Value) -> Vec<(String, Vec<String>)> {
     let (expr, caption) = (expr.as_str().unwrap(), caption.as_str().unwrap());
     let names = captures(r"\b((?:node_approver|mapi)_\w+)", expr);
-    assert_eq!(names.len(), 1, "{expr} must read exactly one of our metrics");
+    assert!(!names.is_empty(), "{expr} must read one of our metrics");
 
     let mut labels = captures(r#"(\w+)(?:=|!=|=~|!~)""#, expr);
     labels.extend(captures(r"\{\{ ?(?:\$labels\.)?(\w+) ?\}\}", caption));
@@ -71,7 +77,7 @@ fn needs(expr: &Value, caption: &Value) -> (String, Vec<String>) {
     }
     labels.retain(|label| !TARGET_LABELS.contains(&label.as_str()));
     let equalities = captures(r#"(\w+="[^"$]*")"#, expr).join(",");
-    (format!("{}{{{equalities}}}", names[0]), labels)
+    names.iter().map(|name| (format!("{name}{{{equalities}}}"), labels.clone())).collect()
 }
 
 fn captures(pattern: &str, text: &str) -> Vec<String> {
@@ -81,7 +87,8 @@ fn captures(pattern: &str, text: &str) -> Vec<String> {
 #[test]
 fn a_query_needs_the_labels_it_selects_groups_and_shows() {
     let expr = json!(r#"sum by (kind, le) (node_approver_a{job="$job",verdict="hold",b!="c"})"#);
-    let (selector, labels) = needs(&expr, &json!("{{reason}} {{ $labels.source }} {{ $value }}"));
+    let (selector, labels) =
+        needs(&expr, &json!("{{reason}} {{ $labels.source }} {{ $value }}")).remove(0);
     assert_eq!(selector, r#"node_approver_a{verdict="hold"}"#);
     assert_eq!(labels, ["verdict", "b", "reason", "source", "kind", "le"]);
 }
