@@ -71,6 +71,8 @@ impl<L: Fn(&Path) -> Outcome> Poller<L> {
             if state.is_ok_and(|it| it.0 > 0) { QUIET_POLLS } else { QUIET_POLLS_IF_BLANK };
         let outcome = (self.quiet_polls == needed).then(|| (self.load)(&self.path))?;
         if state_of(&self.path) != Some(state) {
+            // It must be read again, even if the next look finds it as it was.
+            self.seen = None;
             return None;
         }
         // A failed read may work next time, with no change to the file.
@@ -119,6 +121,25 @@ mod tests {
         assert_eq!(polls(poller, 20), [None], "one error, however long it lasts");
         fs::write(&path, SECOND).unwrap();
         assert_eq!(polls(poller, 10), [Some(SECOND.to_owned())], "good again");
+    }
+
+    #[test]
+    fn a_change_is_not_lost_if_the_file_is_out_of_reach_just_after_the_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let [mount, away] = ["mount", "away"].map(|name| folder.path().join(name));
+        let path = mount.join("config.yaml");
+        fs::create_dir(&mount).unwrap();
+        fs::write(&path, SECOND).unwrap();
+        let outage = std::sync::Once::new();
+        let load = |path: &Path| {
+            let outcome = Loaded::load(path);
+            outage.call_once(|| fs::rename(&mount, &away).unwrap());
+            outcome
+        };
+        let poller = &mut Poller { path, load, seen: None, quiet_polls: 0, last: Ok(FIRST.into()) };
+        assert_eq!(polls(poller, QUIET_POLLS + 1), []);
+        fs::rename(&away, &mount).unwrap();
+        assert_eq!(polls(poller, 10), [Some(SECOND.to_owned())]);
     }
 
     #[tokio::test]
