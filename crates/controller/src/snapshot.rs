@@ -14,7 +14,7 @@ use node_approver_explain::{Forecast, RequestLog};
 use tokio::sync::watch::channel;
 
 use crate::lookups::{Lookups, heartbeat};
-use crate::objects::messages::{EVENT_KINDS, SharedMessages, TOKEN_TYPE, note};
+use crate::objects::messages::{SharedMessages, TOKEN_TYPE, note};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::{Sources, read};
 
@@ -109,23 +109,21 @@ pub async fn statuses(api: &Api, config: &Config) -> Messages {
         (Messages::default(), Discovery::new(api.clone(), channel(false).1));
     note_all(api, &mut messages, "Node", Resource::NODES.collection(None)).await;
     for it in config.machines.iter().filter(|it| it.kubeconfig.is_none()) {
-        if let Ok(Some(hosts)) =
-            discovery.find(it.api.group(), it.version.as_deref(), it.api.resource()).await
-        {
-            note_all(api, &mut messages, it.api.kind(), hosts.collection(it.namespace.as_deref()))
-                .await;
-        }
+        let found = discovery.find(it.api.group(), it.version.as_deref(), it.api.resource()).await;
+        let Ok(Some(hosts)) = found else { continue };
+        let hosts = hosts.collection(it.namespace.as_deref());
+        note_all(api, &mut messages, it.api.kind(), hosts).await;
     }
     messages
 }
 
-/// Adds the Nodes' warnings, as far as the user may read them. If something is amiss, also the
-/// hosts' Events and the bootstrap tokens.
+/// Adds the Nodes' warnings and deletions, as far as the user may read them. If something is amiss,
+/// also the hosts' Events and the bootstrap tokens.
 pub async fn add_events(api: &Api, messages: &mut Messages, is_amiss: bool) {
-    for kind in EVENT_KINDS.into_iter().filter(|it| is_amiss || *it == "Node") {
-        let only = if kind == "NodeClaim" { "" } else { ",type=Warning" };
-        let warnings = format!("involvedObject.kind={kind}{only}");
-        note_all(api, messages, "Event", Resource::EVENTS.collection(None).fields(&warnings)).await;
+    let of_hosts = ["Machine,type=Warning", "NodeClaim"].into_iter().filter(|_| is_amiss);
+    for wanted in ["Node,type=Warning", "Node,reason=DeletingNode"].into_iter().chain(of_hosts) {
+        let fields = format!("involvedObject.kind={wanted}");
+        note_all(api, messages, "Event", Resource::EVENTS.collection(None).fields(&fields)).await;
     }
     let secrets = Resource::v1("", "secrets").collection(Some("kube-system"));
     let tokens = secrets.fields(&format!("type={TOKEN_TYPE}"));

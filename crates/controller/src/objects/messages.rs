@@ -15,7 +15,7 @@ use node_approver_types::text::{clipped, quoted};
 use serde_json::Value;
 
 pub const TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";
-pub const EVENT_KINDS: [&str; 3] = ["Node", "Machine", "NodeClaim"];
+const EVENT_KINDS: [&str; 3] = ["Node", "Machine", "NodeClaim"];
 /// Of one object's status, and of its Events.
 const MOST_QUOTES: usize = 4;
 /// Where the APIs for hosts, and OpenShift's machine-config daemon, put an error.
@@ -163,8 +163,11 @@ fn event(messages: &mut Messages, event: &Value) -> Option<()> {
     if kind == "NodeClaim" && ["Launched", "Registered"].contains(&reason) {
         *messages.launches.entry(key.clone()).or_default() |= reason == "Registered";
     }
+    let is_deletion = kind == "Node" && reason == "DeletingNode";
+    messages.deleted.extend(text(about, "/name").parse().ok().filter(|_| is_deletion));
     // Every kubelet reports an invalid disk capacity as it starts.
-    (text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity").then_some(())?;
+    let is_warning = text(event, "/type") == "Warning" && reason != "InvalidDiskCapacity";
+    (is_warning || is_deletion).then_some(())?;
     let last = time(&["lastTimestamp", "deprecatedLastTimestamp", "eventTime"])?;
     let first = time(&["firstTimestamp", "deprecatedFirstTimestamp"]).filter(|it| *it < last);
     let (it, boot) = (messages.objects.entry(key).or_default(), message.split_once("boot id: "));

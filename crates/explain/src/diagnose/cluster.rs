@@ -139,7 +139,6 @@ impl<'a> ClusterView<'a> {
 
     pub(super) fn is_silent(&self, node: &Node) -> bool {
         let Liveness { last_heartbeat: last, silent_from, lease_known, .. } = self.liveness(node);
-
         let patience = if lease_known { LONG_SILENCE } else { STATUS_INTERVAL };
         // A kubelet that reports "not Ready" is alive, so without its Lease it gets as long.
         let is_down = !node.ready && (lease_known || node.is_unreachable);

@@ -10,11 +10,6 @@ pub(super) const APPROVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10
 pub(super) const SHORTEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub(super) const OTHERS_APPROVE: &str = "node-approver was not found here, and Kubernetes itself \
-    approves no serving request. If the cluster has another approver, such as OpenShift's or a cloud's, \
-    see that it runs and read its log: most go by the names and addresses that the Machine or the \
-    cloud reports. If it has none, install one: `node-approver config init` drafts our configuration.";
-
 impl ClusterView<'_> {
     /// The links that all nodes share.
     pub(super) fn check_control_plane(&self, diagnosis: &mut Diagnosis) {
@@ -87,7 +82,7 @@ impl ClusterView<'_> {
             (NotRunning(sign) | Absent(sign), _) => (ApproverNotRunning, sign.clone(), start),
         };
         let (fate, remedy) = match is_stock {
-            true => ("must wait for one", OTHERS_APPROVE),
+            true => ("must wait for one", "Start the cluster's approver, or install one."),
             false => ("could have been approved by now", remedy),
         };
         message.extend((overdue > 0).then(|| format!("; {} {fate}", count(overdue, "request"))));

@@ -1,7 +1,5 @@
 //! What a diagnosis reports.
 
-use std::fmt;
-
 use node_approver_core::codes;
 use node_approver_core::model::Kind;
 use node_approver_core::reason::Code;
@@ -164,7 +162,8 @@ impl Finding {
 }
 
 /// The steps that mend something, in their order and each once. A symptom has none of its own.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, derive_more::Display)]
+#[display("{}", _0.join(" "))]
 pub struct Remedy(pub Vec<String>);
 
 impl Remedy {
@@ -185,11 +184,5 @@ impl Remedy {
 impl<T: Into<String>> From<T> for Remedy {
     fn from(step: T) -> Self {
         Self::default().and([step])
-    }
-}
-
-impl fmt::Display for Remedy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join(" "))
     }
 }

@@ -15,6 +15,12 @@ const REFUSED: &str = "If its kubelet gets through and no Node comes, its log sa
     refuses a Node that has another name than the credential, or labels that a kubelet may not set, and a \
     webhook may too. If the log says Unauthorized, the API server does not know that credential, as when \
     its --client-ca-file lacks the signer's CA.";
+const NO_INSTANCE: &str = "Its provider reports no instance. Read the Machine's status and its \
+    controller's log: quota, credentials, the image and bootstrap data are the usual causes.";
+const UNREPORTED: &str = "It reports neither an instance nor an error: read its controller's log. If its machine \
+    runs, perhaps as a node without a host, approvers and links still need the Machine's addresses and provider ID.";
+const NOT_FOUND: &str = "If the machine still runs, the cloud's controller did not find it by its provider \
+    ID or its name. Read that controller's log, mend that, and restart the kubelet, which creates its Node only then.";
 const RESTART: &str =
     "A kubelet creates its Node only when it starts, so if that was deleted, restart the kubelet.";
 
@@ -43,14 +49,13 @@ impl NodeView<'_> {
     }
 
     pub fn machine_runs(&self) -> State {
-        let no_instance = "Its provider reports no instance. Read the Machine's status and its \
-            controller's log: quota, credentials, the image and bootstrap data are the usual causes.";
         match (self.machine.and_then(failed), self.machine.filter(|it| lacks_link(it)), self.node) {
             (Some(failed), ..) => self.unless_working(Client, State::Broken(failed)),
-            (_, None, _) => State::holds_if(self.is_heard() || self.answers()),
             (_, Some(host), Some(node)) => State::Warns(self.not_linked(host, node)),
             (_, Some(host), None) if self.is_heard() || has_instance(host) => State::Holds,
-            (_, Some(host), None) => self.not_joining(host, no_instance.into()),
+            (_, Some(_), None) if self.quotes().is_empty() => State::holds_if(false),
+            (_, Some(host), None) => self.not_joining(host, NO_INSTANCE.into()),
+            (_, None, _) => State::holds_if(self.is_heard() || self.answers()),
         }
     }
 
@@ -115,29 +120,38 @@ impl NodeView<'_> {
     /// For a node that has no Node.
     pub fn registers(&self) -> State {
         let (cluster, name) = (self.cluster, self.name);
-        let (latest, named) = (cluster.latest(name, Serving), &cluster.observed.nodes);
+        let Observations { nodes: named, messages, lacks_nodes, .. } = cluster.observed;
+        let (latest, is_named) = (cluster.latest(name, Serving), named.contains(name));
         let renamed = latest.and_then(|it| cluster.instead(it));
         let remedy = renamed.map_or_else(|| Remedy::of([RESTART, REFUSED]), Remedy::from);
         let missing = |it: &str| Finding::new(NodeMissing, it, remedy.clone());
         let linked = self.machine.filter(|it| it.state == HostState::Live && it.link.is_some());
         let asking = latest.filter(|(it, _)| cluster.age(it.created) > APPROVER_TIMEOUT);
         let asking = asking.filter(|(it, _)| it.abandoned_at() > Some(cluster.now));
-        if cluster.observed.lacks_nodes {
+        // Unless a host waits for it, or it would be the first, a node may have been scaled away.
+        let is_wanted = cluster.host_of(name).is_some_and(|it| it.state == HostState::Live)
+            || cluster.facts.nodes().len() == 0;
+        let is_deleted = messages.deleted.contains(name) && !self.is_just_issued(Client);
+        if *lacks_nodes {
             State::Unknown("the dump has no Nodes".into())
+        } else if is_deleted && self.machine.is_none() && !self.is_asking(Client) {
+            let it = Finding::new(NodeMissing, "its Node was deleted", NOT_FOUND);
+            State::pending(it, is_named || is_wanted || asking.is_some())
         } else if let Some(client) = self.last(Client).filter(|_| asking.is_none()) {
-            // Without a host that waits for it, the node may have joined and been removed.
-            let is_late = cluster.host_of(name).is_some_and(|it| it.state == HostState::Live)
-                && cluster.age(client.issued()) > REGISTRATION_TIMEOUT;
+            let is_late = is_wanted && cluster.age(client.issued()) > REGISTRATION_TIMEOUT;
             let finding = missing("it has a client certificate, but no Node yet");
-            State::pending(finding, is_late || named.contains(name))
+            State::pending(finding, is_late || is_named)
         } else if let Some(host) = linked.filter(|_| !self.is_asking(Client)) {
             let gone = "Only if its provider shows that the instance is gone, delete the Machine.";
             let message = format!("{host} is linked to it, but there is no such Node");
             broken(NodeMissing, message, remedy.and([gone]))
         } else if asking.is_some() {
             State::Broken(missing("its kubelet asks for a serving certificate, but it has no Node"))
-        } else if self.is_heard() || self.machine.is_some_and(lacks_link) {
+        } else if self.is_heard() {
             State::NotReached
+        } else if let Some(host) = self.machine.filter(|it| lacks_link(it)) {
+            let is_told = has_instance(host) || !self.quotes().is_empty();
+            if is_told { State::NotReached } else { self.not_joining(host, UNREPORTED.into()) }
         } else {
             let awaited = cluster.survey.awaited.as_ref().map(|(other, host)| {
                 format!("{host} has no Node either. If that is its host, see `node-approver explain node/{other}`.")
@@ -145,7 +159,7 @@ impl NodeView<'_> {
             let remedy = Remedy::of(awaited).and(["Check that the machine has this hostname."]);
             let remedy = remedy.and(self.ways_to_fail().0).and([RESTART]);
             let message = format!("{ABSENT}, and nothing shows how far it has got");
-            State::pending(Finding::new(NodeMissing, message, remedy), named.contains(name))
+            State::pending(Finding::new(NodeMissing, message, remedy), is_named)
         }
     }
 

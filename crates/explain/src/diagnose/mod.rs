@@ -60,7 +60,7 @@ use node_approver_types::text::{count, duration, escaped, list, quoted, shell_wo
 use self::FindingCode::*;
 use self::chain::{NodeView, broken};
 use self::cluster::{LONG_SILENCE, MOST_COMPARED, REGISTRATION_TIMEOUT, dialled, is_lockout};
-use self::control_plane::{APPROVER_TIMEOUT, OTHERS_APPROVE};
+use self::control_plane::APPROVER_TIMEOUT;
 use self::kubelet::UNINITIALIZED;
 use self::reasons::is_a_fault_anywhere;
 use self::remedies::{restore_hostname, wrong_hostname};

@@ -68,6 +68,8 @@ pub struct Messages {
     pub systems: HashMap<String, Vec<NodeName>>,
     /// The hosts that Events show being launched, and whether each has registered a Node.
     pub launches: HashMap<String, bool>,
+    /// The Nodes that Events show a cloud's controller deleting.
+    pub deleted: BTreeSet<NodeName>,
     /// Each bootstrap token's name, after its expiry. `None` if they were not read.
     pub tokens: Option<BTreeSet<(Timestamp, String)>>,
 }

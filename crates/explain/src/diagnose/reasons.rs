@@ -51,11 +51,13 @@ pub(super) fn is_a_fault_anywhere(reason: &Reason) -> bool {
 
 impl ClusterView<'_> {
     /// As [`explained`], but for what we cannot know: then the approver's word counts, or none.
+    /// A remedy that would mend nothing here is left out.
     pub fn reasons(&self, pending @ (request, verdict): RequestVerdict) -> Vec<Explained> {
         let said = self.published_reason(pending).filter(|_| self.is_inconclusive(verdict));
-        if let Some(mut said) = said {
-            said.message.insert_str(0, "the approver says ");
-            return vec![said];
+        let instead = self.instead(pending);
+        if let Some(it) = said {
+            let message = format!("the approver says {}", it.message);
+            return vec![Explained { message, remedy: instead.unwrap_or(it.remedy), ..it }];
         }
         let mut reasons = explained(self.engine, pending);
         let has_agent = |node| {
@@ -71,16 +73,8 @@ impl ClusterView<'_> {
             } else if is_suspect && request.node.as_ref().is_some_and(has_agent) {
                 it.remedy = SUSPECT.into();
             }
-        }
-        reasons
-    }
-
-    /// The reasons, without the remedies that would mend nothing here.
-    pub fn apt_reasons(&self, pending @ (_, verdict): RequestVerdict) -> Vec<Explained> {
-        let (mut reasons, is_unwanted) = (self.reasons(pending), self.instead(pending).is_some());
-        for (it, reason) in reasons.iter_mut().zip(&verdict.reasons) {
-            if is_unwanted || (self.observed.is_stock && !is_a_fault_anywhere(reason)) {
-                it.remedy.clear();
+            if instead.is_some() || (self.observed.is_stock && !is_a_fault_anywhere(reason)) {
+                it.remedy = instead.clone().unwrap_or_default();
             }
         }
         reasons

@@ -6,6 +6,10 @@ const REMEDIES_JOINED: usize = 3;
 /// With more networks than this, there is no telling which a new node is on.
 const MOST_NETWORKS: usize = 3;
 const LEFTOVERS_NAMED: usize = 10;
+const OTHERS_APPROVE: &str = "node-approver was not found here, and Kubernetes itself \
+    approves no serving request. If the cluster has another approver, such as OpenShift's or a cloud's, \
+    see that it runs and read its log: most go by the names and addresses that the Machine or the \
+    cloud reports. If it has none, install one: `node-approver config init` drafts our configuration.";
 const OTHERS_ADMIT: &str = "node-approver was not found here. kube-controller-manager approves a join \
     only if the requester is bound to the ClusterRole system:certificates.k8s.io:certificatesigningrequests:nodeclient, \
     and OpenShift's or a cloud's approver only if it expects the machine and the requester. Read that approver's log.";
@@ -14,7 +18,7 @@ impl<'a> ClusterView<'a> {
     /// All that it takes to release the request.
     pub fn remedy(&self, pending: RequestVerdict) -> Remedy {
         // A name conflict comes first: the other remedies would only make the conflict permanent.
-        let mut reasons = self.apt_reasons(pending);
+        let mut reasons = self.reasons(pending);
         reasons.sort_by_key(|it| !matches!(it.code, Code::NameTaken | Code::NameContested));
         let cause = self.instead(pending).or_else(|| self.likely_cause(pending));
         let mut remedy = Remedy::of(cause).and(reasons.into_iter().map(|it| it.remedy));

@@ -29,8 +29,8 @@ pub(super) struct Rejection {
     pub name: ArcStr,
     pub created: Timestamp,
     pub state: FindingCode,
-    /// For a redacted request, the message is the approver's reason annotation.
-    pub condition: CsrCondition,
+    /// Its condition in words. For a redacted request, that is the approver's reason annotation.
+    pub said: String,
     pub is_from_its_node: bool,
     /// How many were rejected, the older ones included.
     pub count: usize,
@@ -73,8 +73,8 @@ impl RequestLog {
         let subject = || Request::read(csr, *created).filter(|_| kind == Client)?.node;
         let node = requester.or_else(subject);
         (node.is_some() || state != RequestDenied).then_some(())?;
-        let (name, created, condition) = (name.clone(), *created, clip(said));
-        let new = Rejection { name, created, state, condition, is_from_its_node, count: 1 };
+        let (name, created, said) = (name.clone(), *created, describe_condition(said));
+        let new = Rejection { name, created, state, said, is_from_its_node, count: 1 };
         let known = self.rejections.entry((node, kind)).or_insert(new.clone());
         let count = known.count + usize::from(known.name != new.name);
         *known = Rejection { count, ..std::cmp::max_by_key(known.clone(), new, |it| it.created) };
@@ -123,13 +123,9 @@ impl RequestLog {
     }
 }
 
-fn clip(CsrCondition { manager, reason, message }: &CsrCondition) -> CsrCondition {
-    CsrCondition { manager: clipped(manager), reason: clipped(reason), message: clipped(message) }
-}
-
 /// ` by kubectl (KubectlDeny: "...")`, as far as it is known.
-pub fn describe_condition(condition: &CsrCondition) -> String {
-    let CsrCondition { manager, reason, message } = clip(condition);
+pub fn describe_condition(CsrCondition { manager, reason, message }: &CsrCondition) -> String {
+    let (manager, reason, message) = (clipped(manager), clipped(reason), clipped(message));
     let by = if manager.is_empty() { manager } else { format!(" by {manager}") };
     match (reason.as_str(), message.as_str()) {
         ("", "") => by,

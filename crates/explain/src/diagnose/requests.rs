@@ -196,7 +196,7 @@ impl ClusterView<'_> {
     }
 
     /// What there is to say of a request where ours is not the approver.
-    fn unapproved(&self, (request, verdict): RequestVerdict) -> String {
+    fn unapproved(&self, request: &Request, telling: Option<&Reason>) -> String {
         let (user, names) = (quoted(&request.username), request.names.iter().flatten());
         let has_token = request.groups.iter().any(|it| &**it == "system:bootstrappers");
         let mut why = match &self.observed.auto_approve_bindings {
@@ -204,7 +204,6 @@ impl ClusterView<'_> {
             Some(Ok(_)) if has_token => format!("as {user}, and no binding lets Kubernetes do so"),
             _ => format!("as {user}"),
         };
-        let telling = verdict.reasons.iter().find(|it| self.is_telling(it) && !self.is_hidden(it));
         why.extend(telling.map(|it| format!("; {}", it.message())));
         format!("nobody has approved its request {why}")
     }
@@ -213,9 +212,13 @@ impl ClusterView<'_> {
     pub(super) fn objection(&self, alike: &[RequestVerdict]) -> Option<Finding> {
         let (pending @ (newest, verdict), (oldest, _)) = (*alike.first()?, alike.last()?);
         let (reasons, is_stock) = (self.reasons(pending), self.observed.is_stock);
-        let why = if is_stock { &self.unapproved(pending) } else { &reasons.first()?.message };
+        let telling = verdict.reasons.iter().find(|it| self.is_telling(it) && !self.is_hidden(it));
+        let (why, reason) = match is_stock {
+            true => (&self.unapproved(newest, telling), telling.map(Reason::code)),
+            false => reasons.first().map(|it| (&it.message, Some(it.code)))?,
+        };
         let (kind, name, number) = (newest.kind, escaped(&newest.name), alike.len());
-        let (age, reason) = (self.ago(oldest.created), reasons.first().map(|it| it.code));
+        let age = self.ago(oldest.created);
         let code = match reason {
             Some(Code::NoHost) if number > 1 && !is_stock => UnknownHostRetrying,
             Some(Code::NodeLockedOut) => NodeLockedOut,
@@ -236,7 +239,7 @@ impl ClusterView<'_> {
 }
 
 pub(super) fn rejected(rejection: &Rejection, kind: Kind) -> Finding {
-    let Rejection { name, created, state, condition, count, .. } = rejection;
+    let Rejection { name, created, state, said, count, .. } = rejection;
     let request = format!("{} of {}", escaped(name), time(*created));
     let which = match count {
         1 => format!("the {kind} request {request}"),
@@ -245,7 +248,7 @@ pub(super) fn rejected(rejection: &Rejection, kind: Kind) -> Finding {
     let (what, remedy) = match state {
         RequestRedacted => ("is pending, and its content is redacted", REDACTED),
         RequestFailed => ("was approved, and then marked Failed", FAILED),
-        _ if condition.reason == "NodeCSRDeny" => ("was denied", OUR_DENIAL),
+        _ if said.contains(" (NodeCSRDeny") => ("was denied", OUR_DENIAL),
         _ => ("was denied", DENIAL),
     };
     let delete = format!("`kubectl delete csr {}`", shell_word(name));
@@ -254,6 +257,5 @@ pub(super) fn rejected(rejection: &Rejection, kind: Kind) -> Finding {
         true => &format!("Its kubelet would come back to it, so run {delete}, and restart it."),
         false => "The kubelet asks again within a minute.",
     };
-    let message = format!("{which} {what}{}", describe_condition(condition));
-    Finding::new(*state, message, Remedy::of([remedy, retry]))
+    Finding::new(*state, format!("{which} {what}{said}"), Remedy::of([remedy, retry]))
 }

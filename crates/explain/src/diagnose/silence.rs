@@ -12,6 +12,7 @@ const NOT_RUNNING: &str = "Check that the machine and its kubelet run; the kubel
     exits. If that names a damaged file in /var/lib/kubelet/pki, move the file aside.";
 const RESTART_K3S: &str = "restart its k3s or RKE2 service, which fetches new certificates. The \
     service's log also shows a token or a node password that the server rejects.";
+const IF_GONE: &str = "Only if the machine is gone for good";
 const ELSEWHERE: &str = "Where an installer hands out the certificates, have that renew them.";
 
 impl NodeView<'_> {
@@ -79,12 +80,17 @@ impl NodeView<'_> {
         };
         let is_mute = !is_asking && !self.is_k3s();
         let unasked = if is_mute { &format!(", and it does not ask for {what}") } else { "" };
-        let remedy = Remedy::of(cluster.if_replaced(name, None))
+        let causes = Remedy::of(cluster.if_replaced(name, None))
             .and(self.if_renamed())
-            .and(self.shared_cause(node).filter(|_| expiry.is_none()))
-            .and(is_asking.then_some("If that request is not its own, its kubelet does not ask."));
+            .and(self.shared_cause(node).filter(|_| expiry.is_none()));
+        // Only if nothing else explains its silence, and no provisioner would remove the Node.
+        let is_seen = is_asking || self.answers() || self.machine.is_some() || expiry.is_some();
+        let gone = cluster.long_silent_since(name).filter(|_| causes.0.is_empty() && !is_seen);
+        let gone = gone.map(|_| format!("{IF_GONE}, {}.", cluster.removal(name)));
+        let anothers = "If that request is not its own, its kubelet does not ask.";
         let otherwise = Some(ELSEWHERE).filter(|_| cluster.observed.is_stock && is_mute);
-        let remedy = remedy.and(steps).and(otherwise).and(self.token_hint());
+        let remedy = causes.and(is_asking.then_some(anothers)).and(steps).and(otherwise);
+        let remedy = remedy.and(self.token_hint()).and(gone);
         Finding::new(code, format!("{heard}{sign}{unasked}"), remedy).at(link)
     }
 

@@ -1,7 +1,7 @@
 //! `doctor`: looks at the kubelets and at the approver, and reports what is wrong.
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use node_approver_core::reason::Code;
 use node_approver_explain::diagnose::{Finding, FindingCode, Severity};
 use node_approver_program::arguments::{Global, node_argument};
@@ -27,19 +27,13 @@ pub struct DoctorArgs {
     #[arg(value_name = "NODE", value_parser = node_argument)]
     nodes: Vec<NodeName>,
     /// Exit with 1 only for findings that are at least this severe
-    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
-    fail_on: FailOn,
+    #[arg(long, value_name = "SEVERITY", default_value = "warning", value_parser = ["warning", "error"])]
+    fail_on: String,
     /// Leave out findings with this code, or this reason; may be repeated
     #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
     ignore: Vec<&'static str>,
     #[command(flatten)]
     contexts: ContextsArgs,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum FailOn {
-    Warning,
-    Error,
 }
 
 pub async fn run(global: &Global, arguments: DoctorArgs) -> Result<ExitStatus> {
@@ -77,8 +71,7 @@ async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterRepor
         Output::Text(page.finish())
     };
     let found = Vec::from_iter(findings.iter().map(|it| (it.severity, it.code)));
-    let fails =
-        found.iter().any(|it| arguments.fail_on == FailOn::Warning || it.0 == Severity::Error);
+    let fails = found.iter().any(|it| arguments.fail_on == "warning" || it.0 == Severity::Error);
     let (status, unchecked) = (snapshot.exit_status(!fails), diagnosis.unchecked.len());
     Ok(ClusterReport { status, output, nodes, serving: diagnosis.serving(), found, unchecked })
 }

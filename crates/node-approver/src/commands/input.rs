@@ -15,6 +15,7 @@ use node_approver_explain::diagnose::{Observations, Probe, Unchecked};
 use node_approver_program::arguments::Global;
 use node_approver_types::text::{count, list};
 
+use super::observe::{CONTROLLER_MANAGER, NO_HOSTS};
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, gap, given_config};
 use super::snapshot::{Extra, Snapshot};
 use crate::dump::{self, Dump, GroupKind};
@@ -73,6 +74,9 @@ pub fn from_dump(
     let now = now.context("nothing in the dump has a time; pass --at")?;
     if !has(GroupKind::NODE) {
         engine.apply(Update::Listed(Source::Nodes), now);
+        setup
+            .gaps
+            .push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
     }
     let unanswered = settle(engine, std::mem::take(&mut dump.heartbeats), now);
     setup.gaps.extend(gaps_in(dump, engine, &setup.config).into_iter().chain(unanswered));
@@ -130,11 +134,14 @@ fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
         engine.apply(update, now);
     })?;
     dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
+    // Whoever saved the Leases would have saved the nodes' too, if there were any.
+    let has_leases = dump.leases.keys().any(|(_, name)| **name == *CONTROLLER_MANAGER.1);
+    let is_empty = has_leases && dump.heartbeats.is_empty();
     let observed = Observations {
         staleness: GATHERING_SLACK,
         unprobed: Probe::skipped("a dump does not show it"),
         messages: std::mem::take(&mut dump.messages),
-        lacks_nodes: !dump.kinds.contains(&GroupKind::NODE),
+        lacks_nodes: !dump.kinds.contains(&GroupKind::NODE) && !is_empty,
         ..Observations::default()
     };
     Ok(Snapshot { engine, log, observed, now, cluster: None, dump, setup, request })
@@ -144,13 +151,10 @@ fn gaps_in(dump: &Dump, engine: &Engine, config: &Config) -> Vec<Unchecked> {
     let inventories = &engine.config().machines;
     let has_hosts = |api| dump.kinds.contains(&GroupKind::of_hosts(api));
     let mut gaps = Vec::from_iter(dump.problems.iter().map(|it| gap("part of the dump", it)));
-    if !dump.kinds.contains(&GroupKind::NODE) {
-        gaps.push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
-    }
     // A cluster without such hosts and a dump that left them out look the same.
     if engine.pending().verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
         let missing = config.machines.iter().filter(|inventory| !has_hosts(inventory.api));
-        gaps.extend(missing.map(|inventory| gap(inventory, "the dump has none")));
+        gaps.extend(missing.map(|inventory| gap(inventory, NO_HOSTS)));
     }
     for &api in HostApi::APIS {
         if has_hosts(api) && inventories.iter().all(|inventory| inventory.api != api) {
@@ -178,9 +182,7 @@ fn settle(engine: &mut Engine, heartbeats: Vec<Answer>, now: Timestamp) -> Optio
         unanswered += 1;
     }
     engine.decide_all(now);
-    let check = format!(
-        "{} in DNS, of a node's Lease or of an issuer's keys",
-        count(unanswered, "look-up")
-    );
+    let lookups = count(unanswered, "look-up");
+    let check = format!("{lookups} in DNS, of a node's Lease or of an issuer's keys");
     (unanswered > 0).then(|| gap(check, "a dump does not show them"))
 }

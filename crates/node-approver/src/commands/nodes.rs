@@ -49,15 +49,13 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport
     }
     snapshot.observe(nodes, !no_handshakes).await;
     let cluster = &snapshot.view();
-    let (all, has_node) =
-        (cluster.diagnose().chains, |it: &Chain| cluster.facts.node(&it.node).is_some());
-    let (chains, mut stuck): (Vec<_>, Vec<_>) = all.into_iter().partition(has_node);
+    let (all, facts) = (cluster.diagnose().chains.into_iter(), cluster.facts);
+    let (chains, mut stuck): (Vec<_>, Vec<_>) = all.partition(|it| facts.node(&it.node).is_some());
     stuck.retain(Chain::needs_attention);
     let mut gaps = snapshot.with_gaps(unread_sources(cluster.engine));
     let why = "no Node has come of it, and `node-approver doctor` says why";
-    gaps.extend(
-        stuck.first().map(|_| gap(list(stuck.iter().map(|it| &it.node), NODES_EXPLAINED), why)),
-    );
+    let names = list(stuck.iter().map(|it| &it.node), NODES_EXPLAINED);
+    gaps.extend(stuck.first().map(|_| gap(names, why)));
 
     let output = if contexts.report.output == Format::Json {
         Output::Json(json!({
@@ -134,13 +132,8 @@ fn show(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
         page.heading(STRONG, chain.node.as_str());
         for (first, mut later) in cases(chain.troubles()) {
             later.retain(|it| it.is_break);
-            show_case(
-                page,
-                "now   ",
-                &format!("{} [{}]", first.message, first.code),
-                first,
-                &later,
-            );
+            let line = format!("{} [{}]", first.message, first.code);
+            show_case(page, "now   ", &line, first, &later);
             page.steps(8, &first.remedy.0);
         }
         // A request that is held now has been shown above.

@@ -27,7 +27,8 @@ const PROBES_STARTED: usize = 128;
 /// For all kubelets together, or thousands of dead nodes would each use up a deadline.
 const ALL_PROBES: Duration = Duration::from_secs(45);
 const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
-const CONTROLLER_MANAGER: (&str, &str) = ("kube-system", "kube-controller-manager");
+pub const NO_HOSTS: &str = "the dump has none";
+pub const CONTROLLER_MANAGER: (&str, &str) = ("kube-system", "kube-controller-manager");
 
 impl Snapshot {
     pub fn view(&self) -> ClusterView<'_> {
@@ -87,6 +88,7 @@ impl Snapshot {
         setup.started = setup.started.or(statuses.first().map(|it| it.started));
         observed.config_error = statuses.into_iter().find_map(|it| it.config_error);
         note_absence(engine, observed, setup);
+        setup.gaps.retain(|it| !observed.is_stock || it.cause != NO_HOSTS);
         engine.decide_all(*now);
     }
 

@@ -67,6 +67,9 @@ fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, S
         ApproverState::Absent(_) => "not running".to_owned(),
     };
     let mut lines = vec![("Nodes", nodes), ("Requests", requests), ("Approver", approver)];
+    let deleted = observed.messages.deleted.iter().filter(|it| facts.node(it).is_none());
+    let deleted = Some(list(deleted, NODES_NAMED)).filter(|it| !it.is_empty());
+    lines.extend(deleted.map(|it| ("Deleted", it + ", by the cloud; name any that still runs")));
     lines.extend(cluster.shutdown_summary().map(|it| ("Shutdown", it)));
     lines
 }
@@ -120,7 +123,7 @@ fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) 
     if !bars.is_empty() {
         page.heading(STRONG, "Nearest to expiry");
     }
-    let width = page.width().map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
+    let width = page.width.map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
     for (lifetime, owner) in bars {
         let (used, span) = (lifetime.used(cluster.now), cluster.ago(lifetime.not_after));
         let (style, time) = match lifetime.not_after < cluster.now {

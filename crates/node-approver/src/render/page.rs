@@ -18,17 +18,13 @@ const NARROWEST_TEXT: usize = 30;
 /// All text is escaped to ASCII, so that none can control the terminal and each byte is one column.
 pub struct Page {
     text: String,
-    width: Option<usize>,
+    pub width: Option<usize>,
 }
 
 impl Page {
     /// Without a width nothing is wrapped.
     pub fn new(width: Option<usize>) -> Self {
         Self { text: String::new(), width }
-    }
-
-    pub fn width(&self) -> Option<usize> {
-        self.width
     }
 
     pub fn finish(self) -> String {

@@ -103,12 +103,14 @@ fn show(page: &mut Page, decision @ (request, verdict): RequestVerdict, cluster:
     for (name, witness) in &verdict.vouched {
         page.item(2, GOOD, "yes   ", &format!("{name}: {}", describe_witness(witness)));
     }
-    show_reasons(page, cluster.apt_reasons(decision));
+    let (reasons, mut steps) = (cluster.reasons(decision), cluster.further_steps(decision).0);
+    steps.retain(|step| reasons.iter().all(|it| it.remedy != *step));
+    show_reasons(page, reasons);
     let said = cluster.published_reason(decision);
     if let Some(said) = said.filter(|_| !cluster.is_inconclusive(verdict)) {
         page.item(2, DOUBTFUL, "note  ", &format!("the approver's last reason was {}", said.code));
     }
-    cluster.further_steps(decision).0.iter().for_each(|step| page.item(2, STRONG, "also  ", step));
+    steps.iter().for_each(|step| page.item(2, STRONG, "also  ", step));
     let handshake =
         request.node.clone().and_then(|it| cluster.facts.answer(&Lookup::Handshake(it)));
     if let Some(Answer::Handshake { certificate: Err(why), .. }) = handshake

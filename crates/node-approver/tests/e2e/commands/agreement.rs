@@ -42,7 +42,7 @@ fn explain_on_a_dump_agrees_with_the_controller() -> Result<()> {
     }))?;
     let _controller = controller_with(&cluster, &config)?.start()?;
     cluster.patch(leases, lease, json!({"spec": {"holderIdentity": ""}}))?;
-    wait_for_agreement(&cluster, &foretold, |text| (text == APPROVED).to_string())?;
+    wait_for_agreement(&cluster, &foretold, |text, _| (text == APPROVED).to_string())?;
 
     // Now the dump carries the configuration and the approvals, whose claims change the reasons of
     // their rivals, but no verdict.
@@ -51,7 +51,11 @@ fn explain_on_a_dump_agrees_with_the_controller() -> Result<()> {
         let verdict = left.get(name).map_or(json!("approve"), |now| now["verdict"].clone());
         assert_eq!(verdict, told["verdict"], "{name}");
     }
-    wait_for_agreement(&cluster, &left, str::to_owned)?;
+    wait_for_agreement(&cluster, &left, |text, told| {
+        // Only a command sees that a request should not pass at all, and it then has another remedy.
+        let is_replaced = told["furtherSteps"][0] == told["reasons"][0]["remedy"];
+        text.split_once(" Remedy: ").filter(|_| is_replaced).map_or(text, |it| it.0).to_owned()
+    })?;
     Ok(())
 }
 
@@ -59,7 +63,7 @@ fn explain_on_a_dump_agrees_with_the_controller() -> Result<()> {
 fn wait_for_agreement(
     cluster: &Cluster,
     foretold: &BTreeMap<String, Value>,
-    gist: fn(&str) -> String,
+    gist: fn(&str, &Value) -> String,
 ) -> Result<()> {
     let mut differences = Vec::new();
     let agreed = try_wait_for("the controller to do as foretold", || {
@@ -68,7 +72,8 @@ fn wait_for_agreement(
         assert_eq!(requests.len(), foretold.len());
         let pairs =
             requests.iter().map(|csr| (done(csr), &foretold[text(&csr["metadata"]["name"])]));
-        differences = pairs.filter(|(done, told)| gist(done) != gist(&expected(told))).collect();
+        differences =
+            pairs.filter(|(done, told)| gist(done, told) != gist(&expected(told), told)).collect();
         Ok(differences.is_empty().then_some(()))
     });
     agreed.map_err(|error| error.context(format!("{differences:#?}")))

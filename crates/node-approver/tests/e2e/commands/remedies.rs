@@ -133,6 +133,19 @@ fn the_remedy_for_an_unknown_host_does_for_its_serving_request_too() {
     ends(dump.given_to(&["explain", "csr-z"]).config(&config), 1);
 }
 
+#[test]
+fn a_declared_host_that_names_the_requester_releases_its_request() {
+    let mut dump = Dump::healthy();
+    let request = Csr::serving("a", &["a", "192.0.2.1"]).by(Identity::new("edge", &[]));
+    listed(&mut dump).request("csr", request, -1);
+    let explain = |config: &Value| dump.given_to(&["explain", "csr"]).config(config.to_string());
+    let mut config = json!({"version": 1, "hosts": [{"name": "a", "addresses": ["192.0.2.1"]}]});
+    let remedy = ends(explain(&config), 1).stdout;
+    let key = remedy.split_once("A declared host names it as ").unwrap().1.split('.').next();
+    config["hosts"][0][key.unwrap()] = json!("edge");
+    assert_says(&ends(explain(&config), 0).stdout, "csr: approve");
+}
+
 /// The Rust files in the folder and those below, with the lines of their strings joined.
 fn sources(folder: &Path) -> String {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -1,5 +1,8 @@
 //! Clusters that do not run node-approver, and advice that would do harm.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::dump::{Dump, at};
 use super::*;
 
@@ -61,6 +64,18 @@ fn a_serving_request_is_said_to_lack_an_approver() -> Result<()> {
 }
 
 #[test]
+fn without_our_approver_its_codes_and_inventories_are_not_spoken_of_and_no_step_is_repeated() {
+    let mut dump = stock(0);
+    dump.node("a", "192.0.2.1", 0).request("csr", Csr::serving("a", &["192.0.2.1"]), -9);
+    let doctor = |dump: &Dump| ends(dump.given_to(&["doctor"]), 1).stdout;
+    let times = |text: String| {
+        ["[no-witness]", "openshift.io", "approves no serving"].map(|it| text.matches(it).count())
+    };
+    assert_eq!(times(doctor(&dump)), [0, 0, 1]);
+    assert_eq!(times(doctor(dump.lease(NAMESPACE, "node-approver", 0))), [1, 1, 0]);
+}
+
+#[test]
 fn the_machines_of_this_cluster_are_read_and_not_those_that_it_manages() -> Result<()> {
     let mut dump = stock(0);
     auto_approves(&mut dump).add(machine("own", "m", Some("cp")));
@@ -86,6 +101,10 @@ fn a_machine_that_has_lost_its_hostname_is_to_get_it_back_and_nothing_else() -> 
             let harm = ["delete", "rules", "--approve", "install one"];
             assert!(!harm.iter().any(|it| text.contains(it)), "{text}");
         }
+        let report = ends(dump.given_to(&["explain", "csr", "-o=json"]), 1).json()?;
+        let reasons = report["requests"][0]["reasons"].as_array().unwrap();
+        assert!(!reasons.is_empty());
+        reasons.iter().for_each(|it| assert_says(&it["remedy"].to_string(), "-override=a,"));
     }
     Ok(())
 }
@@ -166,4 +185,77 @@ fn nodes_shows_a_request_that_waits_beside_a_good_certificate() {
     dump.member("a", "192.0.2.1", 20_000).node_listing("a", &["192.0.2.1", "198.51.100.1"], 0);
     dump.request("csr", Csr::serving("a", &["192.0.2.1", "198.51.100.1"]), -9);
     assert_says(&ends(dump.given_to(&["nodes"]), 1).stdout, "nobody has approved its request");
+}
+
+#[test]
+fn a_machine_that_reports_nothing_is_not_said_to_be_down() -> Result<()> {
+    let mut dump = stock(0);
+    dump.machine("m", "192.0.2.1", -90, None).with(|it| it["status"] = json!({}));
+    let (codes, text) = account(&dump, "m")?;
+    assert_eq!(codes, json!(["machine-not-linked"]));
+    assert!(text.contains("?     machine") && text.contains("FAIL  node"), "{text}");
+    assert_says(&text, "If its machine runs");
+    Ok(())
+}
+
+#[test]
+fn a_node_that_the_cloud_has_deleted_is_named_and_quoted() -> Result<()> {
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "type": "Normal", "reason": "DeletingNode",
+        "message": "no such instance", "metadata": {"namespace": "default", "name": "a.1"},
+        "involvedObject": {"kind": "Node", "name": "a"}, "lastTimestamp": at(-9),
+    });
+    let cluster = cluster().start()?;
+    cluster.create(event.clone())?;
+    let mut dump = stock(0);
+    // Every scale-down looks like this, so it is a finding only for a node that is named.
+    assert_says(&ends(dump.add(event).given_to(&["doctor"]), 0).stdout, "Deleted   a,");
+    assert_says(&cli(&cluster, &["doctor"]).output()?.stdout, "Deleted   a,");
+    for command in [
+        dump.given_to(&["explain", "node/a"]),
+        cli(&cluster, &["doctor", "a"]),
+        cli(&cluster, &["wait", "a", "--timeout=1s"]),
+    ] {
+        let text = ends(command, 1).stdout;
+        assert!(text.contains("no such instance") && text.contains("did not find it"), "{text}");
+        assert!(!text.contains("bootstrap token"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_first_node_that_never_registers_is_found_if_the_leases_show_that_there_is_no_node()
+-> Result<()> {
+    let mut params = rcgen::CertificateParams::default();
+    params.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(rcgen::DnType::CommonName, "system:node:a");
+    params.not_before = std::time::SystemTime::from(at(-30)).into();
+    let pem = params.self_signed(&rcgen::KeyPair::generate()?)?.pem();
+    let approved = json!({"type": "Approved", "status": "True", "lastUpdateTime": at(-25)});
+    let status = json!({"conditions": [approved], "certificate": STANDARD.encode(pem)});
+    let mut dump = Dump::default();
+    dump.request("csr", Csr::client("a").with(json!({"status": status})), -25);
+    ends(dump.given_to(&["doctor", "a"]), 0);
+    let (codes, text) = account(dump.lease("kube-system", "kube-controller-manager", 0), "a")?;
+    assert_eq!(codes, json!(["node-missing"]));
+    assert_says(&text, "--client-ca-file");
+    ends(dump.lease("kube-node-lease", "a", 0).given_to(&["doctor", "a"]), 0);
+    Ok(())
+}
+
+#[test]
+fn a_silent_node_may_be_gone_for_good_unless_something_speaks_against_that() -> Result<()> {
+    let silent = |minutes| stock(0).node("a", "192.0.2.1", minutes).clone();
+    let text = account(&silent(-90), "a")?.1;
+    assert_says(&text, "Only if the machine is gone for good, run `kubectl delete node a`");
+    for dump in [
+        &silent(-10),
+        silent(-90).node("b", "192.0.2.2", -91),
+        silent(-90).machine("a", "192.0.2.1", -900, Some("a")),
+        silent(-90).request("csr", Csr::client("a"), -1),
+    ] {
+        let text = account(dump, "a")?.1;
+        assert!(!text.contains("delete node"), "{text}");
+    }
+    Ok(())
 }
