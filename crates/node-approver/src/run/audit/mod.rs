@@ -159,9 +159,10 @@ impl ClusterAudit {
     }
 
     /// Whether a queued line is still ours to write. Once we no longer lead it is the next leader's,
-    /// unless its request is gone.
+    /// unless its request is gone. So it is while we give way, or the last lines would go unsaved.
     fn claim(&self, id: CertificateId) -> bool {
-        let (is_leading, mut is_ours) = (self.leadership.borrow().may_write(), true);
+        let leadership = self.leadership.borrow().clone();
+        let (is_leading, mut is_ours) = (leadership.may_write() && !leadership.gives_way, true);
         self.state.send_modify(|state| match state.is_written.get(&id) {
             Some(true) => is_ours = false,
             Some(false) if !(is_leading && state.is_informed) => {
@@ -254,6 +255,21 @@ mod tests {
     use node_approver_explain::audit::{Approver, Step};
 
     use super::*;
+
+    #[test]
+    fn a_leader_that_gives_way_leaves_its_certificates_to_the_next() {
+        for gives_way in [false, true] {
+            let queue = Arc::new(LineQueue::start(1, |_: &Line| Ok(())).unwrap());
+            let mut leadership = Leadership::default();
+            leadership.until = Some(std::time::Instant::now() + Duration::from_hours(1));
+            leadership.gives_way = gives_way;
+            let is_written = [([1; 8], false)].into();
+            let state =
+                watch::Sender::new(State { is_written, is_informed: true, ..State::default() });
+            let log = ClusterAudit { queue, leadership: watch::channel(leadership).1, state };
+            assert_eq!(log.claim([1; 8]), !gives_way);
+        }
+    }
 
     #[test]
     fn lines_that_nobody_takes_are_counted_and_take_bounded_memory() {
