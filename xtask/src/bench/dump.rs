@@ -1,4 +1,8 @@
 //! `doctor` on generated dumps.
+//!
+//! The folder has one List each of Nodes, Machines, records and Leases, as `kubectl get` prints
+//! them, and is read from the page cache. One held request wants the address of the last node, and
+//! a run counts only if `doctor` names that node.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};

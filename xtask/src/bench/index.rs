@@ -1,4 +1,9 @@
 //! The core's indexes at sizes that a small API server cannot hold.
+//!
+//! Each size runs in a process of its own, which always measures this checkout. It feeds the core a
+//! Node, a Machine and a record for each node, through the controller's decoders. Memory is the
+//! growth of that process's peak, which is too coarse below about 1,000 nodes. A decision runs from
+//! a request's arrival to its claimed approval, parsing included.
 
 use std::process::{Command, Stdio};
 

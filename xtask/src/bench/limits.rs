@@ -1,4 +1,6 @@
 //! Input past each stated limit, under a memory cap.
+//!
+//! A command passes if it exits with 1 or 2 and names the limit.
 
 use std::fs::{self, File};
 use std::io::Write;

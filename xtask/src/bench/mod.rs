@@ -1,4 +1,8 @@
-//! `cargo xtask bench`. docs/performance.md describes the method.
+//! `cargo xtask bench`. docs/performance.md has its figures.
+//!
+//! A missed target is marked in its table. The exit status is 1 only if a measurement could not be
+//! made. Junk is 2 N requests, the large index and dump are 10 N nodes, and the backlog is 100 N
+//! requests.
 
 mod cluster;
 mod dump;

@@ -1,4 +1,8 @@
 //! A stock kubeadm cluster is switched off until all its certificates but the CAs' have expired.
+//!
+//! Two machines with stacked etcd are set up by the README's commands, with certificates that last
+//! 90 s. A node is back when it is Ready, has renewed its Lease, and the API server gives its pod's
+//! log.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,8 @@
 //! What a proof adds to an approval, and what an agent costs while nothing is wrong.
+//!
+//! Joins with a proof and without take turns, with the signer off, and each is signed before the
+//! clock starts. For `gce` the issuer is a stand-in with an RSA key of 2,048 bits. The agent's
+//! memory is read 30 s after its drill has passed, and a proxy counts its requests in that time.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};

@@ -1,4 +1,7 @@
 //! Counts the approver's API requests in the audit log.
+//!
+//! On the way to an approval are all writes on requests, and all single reads of requests, Nodes,
+//! Machines and heartbeats. Everything else is background.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -1,4 +1,16 @@
 //! The controller on a real control plane, taking turns with the floor.
+//!
+//! The order is floor, approver, approver, floor: twice at 100 nodes, and four times at full size.
+//! The rows that compare the two sizes are the least steady, since they are measured minutes apart.
+//!
+//! A turn starts with no requests in the cluster, and 32 unmeasured ones to open connections. It
+//! ends once the signer has issued everything. The approver's record writes fall within its own
+//! turn. Keys are made before the clock starts, and a separate watch notes each approval.
+//!
+//! Latency runs from sending a create to seeing the approval, and the next request waits until the
+//! last is issued. A burst has 16 writers, and runs from the first create to the last approval.
+//! Latency behind junk is compared with that just before, and the junk must all be pending
+//! afterwards.
 
 mod audit;
 pub mod fleet;

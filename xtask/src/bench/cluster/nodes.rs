@@ -1,4 +1,7 @@
 //! `nodes`, and the controller's start, against the bare lists of what they read.
+//!
+//! A run of `nodes` counts only if it foresees an approval for every node. A start runs from
+//! spawning the process to its approval of a waiting request, the election included.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,4 +1,6 @@
 //! Nodes' own client renewals under the gate, taking turns with the floor.
+//!
+//! The harness impersonates the node, so a request names no certificate, as before Kubernetes 1.32.
 
 use std::path::Path;
 
