@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use node_approver_sandbox::{
-    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Signal, embedded, wait_within,
+    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Resource, Signal, embedded,
+    wait_within,
 };
 use serde_json::Value;
 
@@ -16,23 +17,38 @@ use crate::bench::report::{MIB, Table, count, size, time};
 use crate::bench::usage::{peak_memory, processor_time, resident_memory};
 
 pub(super) const NODES: u32 = 20;
+/// Clusters are enrolled so many at a time, since the one API server cannot start them all at once.
+const BATCH: usize = 25;
+const CLUSTERS: Resource = Resource::new("cluster.x-k8s.io/v1beta2", "Cluster").within("default");
+pub(super) const PATIENCE: Duration = Duration::from_secs(90);
 const IDLE: Duration = Duration::from_secs(60);
 
 pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
     let (management, command) = management(binary)?;
     let shared = workload()?;
     let (proxy, kubeconfig) = (FaultProxy::start(&shared)?, embedded(&shared.admin_kubeconfig())?);
-    in_parallel(&Vec::from_iter(0..clusters), |number| {
-        let name = format!("cluster-{number}");
-        shared.create_namespace(&name)?;
-        shared.publish_root_ca(&name)?;
-        enrol(&management, &name, &proxy.tenant(&kubeconfig, &name))
+    let names = Vec::from_iter((0..clusters).map(|number| format!("cluster-{number}")));
+    in_parallel(&names, |name| {
+        shared.create_namespace(name)?;
+        shared.publish_root_ca(name)?;
+        add_machines(&management, name)
     })?;
+    let idle = |replicas: &[&Approver]| {
+        let mut enrolled = 0;
+        for batch in names.chunks(BATCH) {
+            let enrol =
+                |name: &String| management.enrol("default", name, &proxy.tenant(&kubeconfig, name));
+            in_parallel(batch, enrol)?;
+            enrolled += batch.len() as u32;
+            wait_served(replicas, enrolled, PATIENCE)?;
+        }
+        idle(replicas, clusters)
+    };
 
     let mut table = Table::new("Fleets");
     let all = format!("{} led clusters of {NODES} nodes", count(clusters));
     let alone = command.start()?;
-    let (memory, share) = idle(&[&alone], clusters)?;
+    let (memory, share) = idle(&[&alone])?;
     table
         .row(format!("{all}: memory"), size(memory))
         .baseline(format!("peak: {}", size(peak_memory(alone.pid())?)))
@@ -41,9 +57,11 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
         .row(format!("{all}: share of a core"), format!("{:.1}%", share * 100.0))
         .target("at most 15%", share <= 0.15);
     alone.stop()?;
+    management.delete_all(CLUSTERS)?;
+    eprintln!("{table}");
 
-    let [first, second] = [command.spawn()?, command.spawn()?];
-    let (each, share) = idle(&[&first, &second], clusters)?;
+    let [first, second] = [command.start()?, command.start()?];
+    let (each, share) = idle(&[&first, &second])?;
     let led = first.metric("node_approver_leader")?;
     table
         .row("The larger of two replicas: memory", size(each))
@@ -51,10 +69,13 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
         .at_most(0.6, each as f64 / memory as f64);
     second.signal(Signal::KILL)?;
     let killed = Instant::now();
-    wait_served(&[&first], clusters)?;
+    let taken = wait_served(&[&first], clusters, PATIENCE).map(|()| killed.elapsed()).ok();
     table
-        .row("From killing one until the other serves all", time(killed.elapsed()))
-        .target("at most 30 s", killed.elapsed() <= Duration::from_secs(30));
+        .row(
+            "From killing one until the other serves all",
+            taken.map_or(format!("over {}", time(PATIENCE)), time),
+        )
+        .target("at most 30 s", taken.is_some_and(|it| it <= Duration::from_secs(30)));
     Ok(table)
 }
 
@@ -74,17 +95,21 @@ pub(super) fn workload() -> Result<Cluster> {
 }
 
 pub(super) fn enrol(management: &Cluster, cluster: &str, kubeconfig: &Value) -> Result<()> {
+    add_machines(management, cluster)?;
+    management.enrol("default", cluster, kubeconfig)
+}
+
+fn add_machines(management: &Cluster, cluster: &str) -> Result<()> {
     for member in (0..NODES).map(Member::new) {
         let machine =
             Machine::cluster_api("default", cluster, &format!("{cluster}-{}", member.name));
         management.apply(machine.addresses(&member.names()).node(&member.name))?;
     }
-    management.enrol("default", cluster, kubeconfig)
+    Ok(())
 }
 
 /// The most memory of a replica, and the first one's share of a core.
 fn idle(replicas: &[&Approver], clusters: u32) -> Result<(u64, f64)> {
-    wait_served(replicas, clusters)?;
     // Until the connections of the start have closed.
     thread::sleep(IDLE);
     let pid = replicas.first().map_or(0, |it| it.pid());
@@ -93,12 +118,12 @@ fn idle(replicas: &[&Approver], clusters: u32) -> Result<(u64, f64)> {
     let share = (processor_time(pid)? - used).div_duration_f64(start.elapsed());
     let memories = replicas.iter().map(|it| resident_memory(it.pid()));
     let memory = memories.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or_default();
-    wait_served(replicas, clusters)?;
+    wait_served(replicas, clusters, PATIENCE)?;
     Ok((memory, share))
 }
 
 /// Until each cluster has a leader that is ready.
-pub(super) fn wait_served(replicas: &[&Approver], clusters: u32) -> Result<()> {
+pub(super) fn wait_served(replicas: &[&Approver], clusters: u32, patience: Duration) -> Result<()> {
     let served = |replica: &&Approver| {
         let Ok(metrics) = replica.metrics() else { return 0 };
         let with = |name| {
@@ -109,8 +134,8 @@ pub(super) fn wait_served(replicas: &[&Approver], clusters: u32) -> Result<()> {
         };
         with("node_approver_leader").intersection(&with("node_approver_ready")).count()
     };
-    wait_within(Duration::from_mins(5), "the clusters to be served", || {
-        thread::sleep(Duration::from_millis(500));
+    wait_within(patience, "the clusters to be served", || {
+        thread::sleep(Duration::from_secs(2));
         Ok((replicas.iter().map(served).sum::<usize>() == clusters as usize).then_some(()))
     })
 }

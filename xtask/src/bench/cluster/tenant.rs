@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use node_approver_sandbox::{Cluster, Csr, Node, embedded, resource};
 use serde_json::json;
 
-use super::fleet::{NODES, enrol, management, wait_served, workload};
+use super::fleet::{NODES, PATIENCE, enrol, management, wait_served, workload};
 use super::floor::Floor;
 use super::observer::{Milestone, Observer};
 use super::{Contender, ORDER, junk};
@@ -50,7 +50,7 @@ pub fn measure(binary: &Path) -> Result<Table> {
         .baseline(format!("quiet: {}", time(floor_alone)));
 
     let fleet = command.start()?;
-    wait_served(&[&fleet], 2)?;
+    wait_served(&[&fleet], 2, PATIENCE)?;
     latencies(&neighbour)?;
     let before = resident_memory(fleet.pid())?;
     let mut grown = |what: &str| -> Result<()> {
