@@ -1,4 +1,4 @@
-//! What `hosts` and `quarantine` share: objects, read and written with the person's own rights.
+//! Objects that commands read and write with the person's own rights.
 
 use anyhow::Result;
 use node_approver_api::{Api, DEADLINE, Resource};
@@ -13,22 +13,23 @@ use node_approver_types::name::NodeName;
 use node_approver_types::text::shell_word;
 use serde_json::Value;
 
-use super::locate;
+use super::setup;
 
 pub const POLICY_BINDINGS: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
 
 pub struct Admin {
+    pub global: Global,
     pub api: Api,
     /// The approver's namespace.
     pub namespace: String,
-    /// What the approver has published, if it has and we may read it.
-    pub status: Option<Status>,
+    /// Whether the approver has published a status that we may read.
+    pub has_status: bool,
 }
 
 impl Admin {
     pub async fn connect(global: &Global) -> Result<Self> {
-        let (api, namespace) = locate::connect(global).await?;
+        let (api, namespace) = setup::connect(global).await?;
         let status = Status::read(&api, &namespace).await;
         if status.as_ref().is_ok_and(Vec::is_empty) {
             terminal::note(&format!(
@@ -36,7 +37,8 @@ impl Admin {
                 shell_word(&namespace)
             ));
         }
-        Ok(Self { api, namespace, status: status.into_iter().flatten().next() })
+        let has_status = status.is_ok_and(|it| !it.is_empty());
+        Ok(Self { global: global.clone(), api, namespace, has_status })
     }
 
     /// Null if there is none.

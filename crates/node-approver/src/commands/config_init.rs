@@ -166,9 +166,8 @@ async fn read_hosts(discovery: &Discovery, all: &Inventory, observed: &mut Obser
         let name = serde_json::from_slice::<Lazy>(&json)?.field("spec").field("clusterName");
         let cluster = name.parse().filter(|_| all.api == HostApi::ClusterApi);
         match inventory::host(all, &json) {
-            Ok(host) => {
-                observed.hosts.extend(host.map(|it| ObservedHost { host: it.into(), cluster }))
-            }
+            Ok(Some(host)) => observed.hosts.push(ObservedHost { host: host.into(), cluster }),
+            Ok(None) => {}
             Err(error) => observed.unread.push(format!("one of {all}: {error}")),
         }
     }

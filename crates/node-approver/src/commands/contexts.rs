@@ -1,12 +1,12 @@
 //! `--all-contexts`: one line for each cluster of the kubeconfig, the worst first.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use node_approver_explain::diagnose::{FindingCode, Severity};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::{ExitStatus, sentence};
@@ -17,8 +17,6 @@ use serde_json::{Value, json};
 use super::input::ReportArgs;
 use crate::render::diagnosis::style_of;
 use crate::render::{BAD, Format, PLAIN, Page};
-
-const AT_ONCE: usize = 16;
 
 #[derive(Debug, Args)]
 pub struct ContextsArgs {
@@ -52,13 +50,14 @@ type Cluster = (String, Result<ClusterReport, String>);
 
 impl ContextsArgs {
     /// Prints what `examine` finds in the chosen cluster, or a summary of what it finds in all.
-    pub async fn print(
+    pub async fn print<A>(
         &self,
         global: &Global,
-        examine: impl AsyncFn(&Global) -> Result<ClusterReport>,
+        examine: impl AsyncFn(&Global, &A) -> Result<ClusterReport>,
+        arguments: &A,
     ) -> Result<ExitStatus> {
         if !self.all_contexts {
-            let report = examine(global).await?;
+            let report = examine(global, arguments).await?;
             match report.output {
                 Output::Text(text) => terminal::print(&text)?,
                 Output::Json(value) => terminal::print_json(&value)?,
@@ -67,21 +66,19 @@ impl ContextsArgs {
         }
         ensure!(global.context.is_none(), "pass either --context or --all-contexts");
         let one = async |context: String| {
-            let report =
-                examine(&Global { context: Some(context.clone()), ..global.clone() }).await;
-            (context, report.map_err(|error| sentence(&error)))
+            let global = Global { context: Some(context.clone()), ..global.clone() };
+            (context, examine(&global, arguments).await.map_err(|error| sentence(&error)))
         };
         let contexts = stream::iter(global.connection().contexts()?);
-        let mut clusters: Vec<_> = contexts.map(one).buffer_unordered(AT_ONCE).collect().await;
+        let mut clusters: Vec<_> = contexts.map(one).buffer_unordered(16).collect().await;
         clusters.sort_by_cached_key(|it| (Reverse(badness(it)), it.0.clone()));
         if self.report.output == Format::Json {
-            terminal::print_json(
-                &json!({"clusters": Value::from_iter(clusters.iter().map(json))}),
-            )?;
+            let clusters = Value::from_iter(clusters.iter().map(json));
+            terminal::print_json(&json!({"clusters": clusters}))?;
         } else {
-            let mut page = Page::new(terminal::width());
-            page.table(["CONTEXT", "SERVING", "FOUND"], clusters.iter().map(row));
-            terminal::print(&page.finish())?;
+            let mut page = Page::new();
+            page.table(["CONTEXT", "SERVING", "FOUND"], clusters.iter().map(row).collect());
+            page.print()?;
         }
         let is_well = |it: &ClusterReport| it.status == ExitStatus::AllWell;
         Ok(ExitStatus::well_if(clusters.iter().all(|it| it.1.as_ref().is_ok_and(is_well))))
@@ -107,9 +104,7 @@ fn row((context, report): &Cluster) -> (Style, [String; 3]) {
         Ok(report) => report,
         Err(error) => return (BAD, [context.clone(), "-".into(), error.clone()]),
     };
-    let mut counts = BTreeMap::<_, usize>::new();
-    report.found.iter().for_each(|code| *counts.entry(*code).or_default() += 1);
-    let mut counts = Vec::from_iter(counts);
+    let mut counts = Vec::from_iter(report.found.iter().copied().counts());
     counts.sort_by_key(|&((severity, code), count)| (severity, Reverse(count), code.as_str()));
     let gaps = (report.unchecked > 0).then(|| format!("{} not checked", report.unchecked));
     let found = counts.iter().map(|((_, code), count)| format!("{count} {code}")).chain(gaps);

@@ -1,11 +1,11 @@
 //! What `wait` and `recover` share: a controller of their own, and probes of each node's kubelet.
 
 use std::collections::{BTreeSet, HashMap};
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_controller::identity::Identity;
@@ -21,16 +21,16 @@ use node_approver_core::model::{Lookup, Node};
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::Outcome;
 use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
-use node_approver_program::arguments::{duration, node_argument};
+use node_approver_explain::grounds;
+use node_approver_program::arguments::{Global, duration, node_argument};
 use node_approver_program::terminal;
 use node_approver_types::ArcStr;
 use node_approver_types::name::{Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
-use super::observe::{find_approvers, note_absence};
 use super::setup::Setup;
-use super::snapshot::with_any_hosts;
+use super::snapshot::{find_approvers, note_absence};
 use crate::render::progress::{Progress, working};
 use crate::render::{Format, json};
 
@@ -49,22 +49,14 @@ pub struct FollowArgs {
     pub output: Format,
 }
 
+pub type Nodes = BTreeSet<NodeName>;
+pub type NodeWithNames = (NodeName, Vec<Name>);
+
 /// `NODE` or `NODE=NAME,NAME`, with or without kubectl's `node/` before it.
-#[derive(Debug, Clone)]
-pub struct NodeWithNames {
-    pub node: NodeName,
-    pub names: Vec<Name>,
-}
-
-impl FromStr for NodeWithNames {
-    type Err = NameError;
-
-    fn from_str(text: &str) -> Result<Self, NameError> {
-        let (node, names) = text.split_once('=').map_or((text, None), |(n, rest)| (n, Some(rest)));
-        let names =
-            names.into_iter().flat_map(|names| names.split(',')).map(|name| name.trim().parse());
-        Ok(Self { node: node_argument(node)?, names: names.collect::<Result<_, _>>()? })
-    }
+pub fn node_with_names(text: &str) -> Result<NodeWithNames, NameError> {
+    let (node, names) = text.split_once('=').map_or((text, None), |(n, rest)| (n, Some(rest)));
+    let names = names.into_iter().flat_map(|names| names.split(','));
+    Ok((node_argument(node)?, names.map(|name| name.trim().parse()).try_collect()?))
 }
 
 pub struct Follower {
@@ -80,26 +72,29 @@ pub struct Follower {
     probed: HashMap<NodeName, (ArcStr, Option<Instant>)>,
     running: JoinSet<(Node, Probe)>,
     ticks: Interval,
-    timeout: Duration,
-    clock_started: Instant,
+    deadline: Option<Instant>,
     denials: usize,
 }
 
 impl Follower {
     /// Returns once the first lists are in.
     pub async fn start(
-        api: Api,
-        mut setup: Setup,
+        global: &Global,
         operator: Operator,
         approves: bool,
-        arguments: &FollowArgs,
+        FollowArgs { timeout, output }: FollowArgs,
     ) -> Result<Self> {
+        let (api, mut setup) = Setup::live(global).await?;
+        // No file would help someone who may not even list the requests, so this comes first.
         check_access(&api).await?;
+        if approves && let Some(gap) = &setup.unsafe_gap {
+            bail!("cannot approve without {}: {}", gap.check, gap.cause);
+        }
         setup.warn_of_gaps();
         let election = Election::unopposed();
         // A command that approves is itself the approver, under the default configuration.
         setup.is_default &= !approves && !operator.admits_clients;
-        let mut engine = Engine::start(with_any_hosts(&setup), Timestamp::now());
+        let mut engine = Engine::start(setup.any_hosts(), Timestamp::now());
         engine.set_skippable(if approves { Skippable::Grants } else { Skippable::All });
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
@@ -110,7 +105,7 @@ impl Follower {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut follower = Self {
             controller,
-            progress: Progress::new(arguments.output),
+            progress: Progress::new(output),
             _election: election,
             prober: Prober::new(api.clone(), setup.is_ca_guessed),
             api,
@@ -119,8 +114,7 @@ impl Follower {
             probed: HashMap::new(),
             running: JoinSet::new(),
             ticks,
-            timeout: arguments.timeout,
-            clock_started: Instant::now(),
+            deadline: Instant::now().checked_add(timeout).filter(|_| !timeout.is_zero()),
             denials: 0,
         };
         while !follower.controller.is_ready() {
@@ -146,7 +140,7 @@ impl Follower {
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        !self.timeout.is_zero() && self.clock_started.elapsed() >= self.timeout
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
     /// Runs the controller until the engine has fresh answers to these.
@@ -181,7 +175,7 @@ impl Follower {
         loop {
             tokio::select! {
                 answer = &mut answer => {
-                    self.clock_started += asked.elapsed();
+                    self.deadline = self.deadline.and_then(|it| it.checked_add(asked.elapsed()));
                     return Ok(answer);
                 }
                 () = self.controller.step() => {}
@@ -189,8 +183,8 @@ impl Follower {
         }
     }
 
-    /// Where each of the nodes stands. Starts a probe of those that are due for one.
-    pub fn chains(&mut self, nodes: &BTreeSet<NodeName>) -> Vec<Chain> {
+    /// Shows where each of the nodes stands. Starts a probe of those that are due for one.
+    pub fn survey(&mut self, nodes: &Nodes, wanted: usize) -> Result<Vec<Chain>> {
         // A probe says nothing of a Node that has been replaced.
         let facts = self.controller.engine().facts();
         self.probed.retain(|name, (uid, _)| facts.node(name).is_some_and(|it| it.uid == *uid));
@@ -198,7 +192,7 @@ impl Follower {
         let cluster = self.view();
         let chains = Vec::from_iter(nodes.iter().map(|node| cluster.chain(node)));
         chains.iter().filter(|it| !it.works()).for_each(|it| _ = self.probe(it));
-        chains
+        self.progress.update(&chains, wanted).map(|()| chains)
     }
 
     /// Reads the Leases that matter just now, and what the cluster says in words.
@@ -216,12 +210,7 @@ impl Follower {
     }
 
     /// Prints how it ended, and waits for the approvals being written. Says whether enough nodes work.
-    pub async fn finish(
-        mut self,
-        mut chains: Vec<Chain>,
-        wanted: usize,
-        how: &str,
-    ) -> Result<bool> {
+    pub async fn end(mut self, mut chains: Vec<Chain>, wanted: usize, how: &str) -> Result<bool> {
         if working(&chains) < wanted {
             self.observe().await;
             let cluster = self.view();
@@ -249,17 +238,13 @@ impl Follower {
             match report {
                 Report::Decided(event) if event.verdict.outcome == Outcome::Approve => {
                     self.denials = 0;
-                    let (node, kind) =
-                        (json::text(event.request.node.as_ref()), event.request.kind);
-                    let grounds = node_approver_explain::grounds(&event.verdict);
-                    self.progress
-                        .event(&format!("{node}: approved its {kind} request ({grounds})"))?;
+                    let node = json::text(event.request.node.as_ref());
+                    let (kind, why) = (event.request.kind, grounds(&event.verdict));
+                    self.progress.event(&format!("{node}: approved its {kind} request ({why})"))?;
                 }
                 Report::WriteFailed { cause, is_forbidden: true, .. } => {
                     self.denials += 1;
-                    if self.denials >= DENIALS_TO_GIVE_UP {
-                        bail!("cannot approve: {cause}");
-                    }
+                    ensure!(self.denials < DENIALS_TO_GIVE_UP, "cannot approve: {cause}");
                 }
                 _ => {}
             }

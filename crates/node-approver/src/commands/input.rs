@@ -10,14 +10,12 @@ use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::{Observations, Probe, Unchecked};
+use node_approver_explain::diagnose::{Probe, Unchecked};
 use node_approver_program::arguments::Global;
 use node_approver_types::text::{count, list};
 
-use super::observe::{CONTROLLER_MANAGER, NO_HOSTS};
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, gap, given_config};
-use super::snapshot::{Extra, Snapshot};
+use super::snapshot::{CONTROLLER_MANAGER, Extra, NO_HOSTS, Snapshot};
 use crate::dump::{self, Dump, GroupKind};
 use crate::render::Format;
 use crate::run::DEFAULT_NAMESPACE;
@@ -41,46 +39,33 @@ pub struct ReportArgs {
 impl ReportArgs {
     pub async fn snapshot(&self, global: &Global, extra: Extra<'_>) -> Result<Snapshot> {
         if self.from.is_empty() {
-            Snapshot::of_cluster(global, extra).await
-        } else {
-            from_dump(global, &self.from, self.at, extra)
+            return Snapshot::of_cluster(global, extra).await;
         }
+        let mut snapshot = read_as_the_approver(global, &self.from, extra)?;
+        let Snapshot { setup, engine, dump, .. } = &mut snapshot;
+        let has = |kind| dump.kinds.contains(&kind);
+        if !has(GroupKind::CSR) && !has(GroupKind::NODE) {
+            let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
+            let paths = self.from.iter().map(|path| match path.to_str() {
+                Some("-") => "standard input".to_owned(),
+                _ => path.display().to_string(),
+            });
+            let read = list(paths, 3) + &String::from_iter(problems);
+            bail!(
+                "nothing to judge: there are no CertificateSigningRequests and no Nodes in {read}"
+            );
+        }
+        let now = self.at.or_else(|| dump.time(engine.facts()));
+        let now = now.context("nothing in the dump has a time; pass --at")?;
+        if !has(GroupKind::NODE) {
+            engine.apply(Update::Listed(Source::Nodes), now);
+            let cause = "the dump has none, so it is judged as a cluster without Nodes";
+            setup.gaps.push(gap("nodes", cause));
+        }
+        let unanswered = settle(engine, std::mem::take(&mut dump.heartbeats), now);
+        setup.gaps.extend(gaps_in(dump, engine, &setup.config).into_iter().chain(unanswered));
+        Ok(Snapshot { now, ..snapshot })
     }
-}
-
-/// `at` is the time to judge it at, by default its own.
-pub fn from_dump(
-    global: &Global,
-    paths: &[PathBuf],
-    at: Option<Timestamp>,
-    extra: Extra,
-) -> Result<Snapshot> {
-    let mut snapshot = read_as_the_approver(global, paths, extra)?;
-    let Snapshot { setup, engine, dump, .. } = &mut snapshot;
-    let has = |kind| dump.kinds.contains(&kind);
-    if !has(GroupKind::CSR) && !has(GroupKind::NODE) {
-        let problems = dump.problems.iter().take(3).map(|problem| format!("; {problem}"));
-        let paths = paths.iter().map(|path| match path.to_str() {
-            Some("-") => "standard input".to_owned(),
-            _ => path.display().to_string(),
-        });
-        bail!(
-            "nothing to judge: there are no CertificateSigningRequests and no Nodes in {}{}",
-            list(paths, 3),
-            String::from_iter(problems)
-        );
-    }
-    let now = at.or_else(|| dump.time(engine.facts()));
-    let now = now.context("nothing in the dump has a time; pass --at")?;
-    if !has(GroupKind::NODE) {
-        engine.apply(Update::Listed(Source::Nodes), now);
-        setup
-            .gaps
-            .push(gap("nodes", "the dump has none, so it is judged as a cluster without Nodes"));
-    }
-    let unanswered = settle(engine, std::mem::take(&mut dump.heartbeats), now);
-    setup.gaps.extend(gaps_in(dump, engine, &setup.config).into_iter().chain(unanswered));
-    Ok(Snapshot { now, ..snapshot })
 }
 
 /// The approver's namespace and configuration decide which objects count, so finding either in the
@@ -92,9 +77,8 @@ fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Res
         |namespace: &str| read(paths, Setup::new(namespace.into(), given.clone(), &[])?, extra);
     let mut reading = read_in(global.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))?;
 
-    let has = |&(namespace, name): &(&str, &str)| {
-        reading.dump.leases.contains_key(&(namespace.into(), name.into()))
-    };
+    let leases = &reading.dump.leases;
+    let has = |it: &(&str, &str)| leases.contains_key(&(it.0.into(), it.1.into()));
     if global.namespace.is_none()
         && can_repeat
         && let Some((namespace, _)) = USUAL_LEASES.into_iter().find(has)
@@ -108,7 +92,12 @@ fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Res
     let Some(status) = statuses.first() else { return Ok(reading) };
     if given.is_none() && can_repeat {
         let mut setup = Setup::new(reading.setup.namespace.clone(), None, &statuses)?;
-        setup.restore_inventories(|it| reading.dump.kinds.contains(&GroupKind::of_hosts(it.api)));
+        // An inventory in another cluster needs no kubeconfig if its hosts are in the dump.
+        let is_in_dump = |api| reading.dump.kinds.contains(&GroupKind::of_hosts(api));
+        for remote in setup.config.unreachable_machines.extract_if(.., |it| is_in_dump(it.api)) {
+            setup.gaps.retain(|gap| gap.check != remote.to_string());
+            setup.config.machines.push(remote);
+        }
         drop(reading);
         return read(paths, setup, extra);
     }
@@ -120,31 +109,27 @@ fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Res
 
 fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
     // With no known start, automatic recovery is judged as if the approver had just started.
-    let mut engine = extra.engine(&setup, Timestamp::MAX);
-    let (config, mut log, mut request) = (engine.config().clone(), RequestLog::default(), None);
-    // The dump's time is known only at its end, and nothing is decided before then.
-    let now = Timestamp::UNIX_EPOCH;
-    let mut dump = dump::updates(paths, &config, &setup.namespace, |update| {
+    let mut snapshot = Snapshot::new(setup, extra, Timestamp::MAX);
+    let Snapshot { engine, log, observed, dump, setup, request, .. } = &mut snapshot;
+    *dump = dump::updates(paths, &engine.config().clone(), &setup.namespace, |update| {
         if let Update::Put(_, _, Object::Request(csr)) = &update
             && extra.request == Some(&csr.name)
         {
-            request = Some(Csr::clone(csr));
+            *request = Some(Csr::clone(csr));
         }
         log.apply(&update);
-        engine.apply(update, now);
+        // The dump's time is known only at its end, and nothing is decided before then.
+        engine.apply(update, Timestamp::UNIX_EPOCH);
     })?;
     dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
     // Whoever saved the Leases would have saved the nodes' too, if there were any.
     let has_leases = dump.leases.keys().any(|(_, name)| **name == *CONTROLLER_MANAGER.1);
     let is_empty = has_leases && dump.heartbeats.is_empty();
-    let observed = Observations {
-        staleness: GATHERING_SLACK,
-        unprobed: Probe::skipped("a dump does not show it"),
-        messages: std::mem::take(&mut dump.messages),
-        lacks_nodes: !dump.kinds.contains(&GroupKind::NODE) && !is_empty,
-        ..Observations::default()
-    };
-    Ok(Snapshot { engine, log, observed, now, cluster: None, dump, setup, request })
+    observed.lacks_nodes = !dump.kinds.contains(&GroupKind::NODE) && !is_empty;
+    observed.staleness = GATHERING_SLACK;
+    observed.unprobed = Probe::skipped("a dump does not show it");
+    observed.messages = std::mem::take(&mut dump.messages);
+    Ok(snapshot)
 }
 
 fn gaps_in(dump: &Dump, engine: &Engine, config: &Config) -> Vec<Unchecked> {

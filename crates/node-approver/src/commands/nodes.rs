@@ -5,7 +5,6 @@ use clap::Args;
 use node_approver_explain::diagnose::FindingCode::RenewalWouldWait;
 use node_approver_explain::diagnose::{Chain, ClusterView, Link, Severity, State, unread_sources};
 use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::ExitStatus;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{count, list, time};
@@ -34,14 +33,10 @@ pub struct NodesArgs {
     #[arg(long)]
     no_handshakes: bool,
     #[command(flatten)]
-    contexts: ContextsArgs,
+    pub contexts: ContextsArgs,
 }
 
-pub async fn run(global: &Global, arguments: NodesArgs) -> Result<ExitStatus> {
-    arguments.contexts.print(global, async |global| examine(global, &arguments).await).await
-}
-
-async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport> {
+pub async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport> {
     let NodesArgs { nodes, no_handshakes, contexts } = arguments;
     let mut snapshot = contexts.report.snapshot(global, Extra::default()).await?;
     if let Some(name) = nodes.iter().find(|it| snapshot.engine.facts().node(it).is_none()) {
@@ -67,13 +62,12 @@ async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterReport
         let mut page = snapshot.page();
         show(&mut page, &chains, cluster);
         show_unchecked(&mut page, &gaps);
-        Output::Text(page.finish())
+        Output::Text(page.text)
     };
-    let waiting = chains.iter().filter_map(Chain::waiting_renewal);
     let troubles = chains.iter().chain(&stuck).flat_map(Chain::troubles);
-    let troubles = troubles.map(|it| (it.severity, it.code));
-    let found =
-        Vec::from_iter(troubles.chain(waiting.map(|_| (Severity::Warning, RenewalWouldWait))));
+    let mut found = Vec::from_iter(troubles.map(|it| (it.severity, it.code)));
+    let waiting = chains.iter().filter_map(Chain::waiting_renewal);
+    found.extend(waiting.map(|_| (Severity::Warning, RenewalWouldWait)));
     let serving = chains.iter().filter(|it| it.serves() == Some(true)).count();
     let (status, nodes) = (snapshot.exit_status(found.is_empty()), chains.len());
     Ok(ClusterReport { status, output, nodes, serving, found, unchecked: gaps.len() })
@@ -126,7 +120,8 @@ fn show(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
     }
     let style =
         |it: &Chain| it.troubles().first().map(|_| BAD).or(it.waiting_renewal().map(|_| DOUBTFUL));
-    page.table(HEADINGS, chains.iter().map(|it| (style(it).unwrap_or(PLAIN), cells(it, cluster))));
+    let rows = chains.iter().map(|it| (style(it).unwrap_or(PLAIN), cells(it, cluster)));
+    page.table(HEADINGS, rows.collect());
     let mut unwell = chains.iter().filter(|it| style(it).is_some());
     for chain in unwell.by_ref().take(NODES_EXPLAINED) {
         page.heading(STRONG, chain.node.as_str());

@@ -1,6 +1,6 @@
 //! `recover`: a person settles what no rule can, whether a bootstrap request is the node's own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -17,14 +17,14 @@ use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
 use node_approver_types::name::{Name, NodeName};
 use node_approver_types::text::{count, duration, list};
+use serde_json::{Value, json};
 
-use super::follow::{FollowArgs, Follower, NodeWithNames};
-use super::input::from_dump;
-use super::setup::Setup;
+use super::follow::{FollowArgs, Follower, NodeWithNames, Nodes, node_with_names};
+use super::input::ReportArgs;
 use super::snapshot::Extra;
+use crate::render::diagnosis::show_reasons;
 use crate::render::progress::{Progress, working};
-use crate::render::verdicts::show_reasons;
-use crate::render::{Format, Page, STRONG, lockout};
+use crate::render::{BAD, DOUBTFUL, Format, GOOD, Page, STRONG, json};
 
 /// A kubelet renews its Lease every 10 s. One that has missed a beat may be falling silent.
 const MISSED_BEAT: SignedDuration = SignedDuration::from_secs(12);
@@ -43,7 +43,7 @@ Examples:
   node-approver recover --yes sno=sno,192.0.2.10     Also confirm these names for the node")]
 pub struct RecoverArgs {
     /// The nodes to recover, each with the names that you vouch for [default: all locked out]
-    #[arg(value_name = "NODE[=NAME,...]")]
+    #[arg(value_name = "NODE[=NAME,...]", value_parser = node_with_names)]
     nodes: Vec<NodeWithNames>,
     /// Do not ask. This alone confirms no name that lacks a witness
     #[arg(short, long)]
@@ -62,50 +62,42 @@ pub struct RecoverArgs {
 }
 
 pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> {
+    let RecoverArgs { nodes, yes, dry_run, from, at, follow } = arguments;
     // Nothing is written until the person has answered.
-    let only_nodes = Some(BTreeSet::new());
+    let only_nodes = Some(Nodes::new());
     let mut operator = Operator { only_nodes, admits_clients: true, ..Operator::default() };
-    for NodeWithNames { node, names } in &arguments.nodes {
-        operator.names.entry(node.clone()).or_default().extend(names.iter().cloned());
+    for (node, names) in nodes {
+        operator.names.entry(node).or_default().extend(names);
     }
-    let named: BTreeSet<NodeName> = operator.names.keys().cloned().collect();
-    let format = arguments.follow.output;
-    if !arguments.from.is_empty() {
-        let mut snapshot = from_dump(global, &arguments.from, arguments.at, Extra::default())?;
-        require_nodes(&snapshot.engine, &named)?;
-        snapshot.engine.set_operator(Operator { is_present: true, ..operator });
-        snapshot.engine.decide_all(snapshot.now);
-        snapshot.setup.warn_of_gaps();
-        let (plan, mut progress) =
-            (RecoveryPlan::of(&snapshot.view(), &named), Progress::new(format));
-        progress.show(lockout::page(&plan))?;
-        return Ok(snapshot.exit_status(approve_nothing(&plan, DRY_RUN, &mut progress)?));
+    let named: Nodes = operator.names.keys().cloned().collect();
+    if !from.is_empty() {
+        let (output, mut progress) = (follow.output, Progress::new(follow.output));
+        let mut dump = ReportArgs { from, at, output }.snapshot(global, Extra::default()).await?;
+        require_nodes(&dump.engine, &named)?;
+        dump.engine.set_operator(Operator { is_present: true, ..operator });
+        dump.engine.decide_all(dump.now);
+        dump.setup.warn_of_gaps();
+        let plan = RecoveryPlan::of(&dump.view(), &named);
+        progress.show(plan_page(&plan))?;
+        return Ok(dump.exit_status(approve_nothing(&plan, DRY_RUN, &mut progress)?));
     }
-    let (api, setup) = Setup::live(global).await?;
-    if !arguments.dry_run {
-        setup.require_whole_policy(&api).await?;
-    }
-    let mut follower =
-        Follower::start(api, setup, operator, !arguments.dry_run, &arguments.follow).await?;
+    let mut follower = Follower::start(global, operator, !dry_run, follow).await?;
     require_nodes(follower.engine(), &named)?;
     follower.observe().await;
     let asking = RecoveryPlan::nodes_asking(&follower.view());
     listen(&mut follower, if named.is_empty() { &asking } else { &named }).await?;
     let plan = RecoveryPlan::of(&follower.view(), &named);
-    follower.progress.show(lockout::page(&plan))?;
+    follower.progress.show(plan_page(&plan))?;
 
     let is_proven = plan.recoverable().all(|it| it.state == CandidateState::Proven);
     let with_names = || plan.candidates.iter().filter(|it| !it.names_to_confirm.is_empty());
-    let is_unasked = arguments.yes || (is_proven && with_names().count() <= 1);
-    let why = match () {
-        () if arguments.dry_run || plan.recoverable().next().is_none() => Some(DRY_RUN),
-        () if is_unasked || agree(&mut follower, &plan).await? => None,
-        () => Some("Nothing is approved."),
-    };
-    if let Some(why) = why {
+    let is_unasked = yes || (is_proven && with_names().count() <= 1);
+    let is_dry = dry_run || plan.recoverable().next().is_none();
+    if is_dry || !(is_unasked || agree(&mut follower, &plan).await?) {
+        let why = if is_dry { DRY_RUN } else { "Nothing is approved." };
         return approve_nothing(&plan, why, &mut follower.progress).map(ExitStatus::well_if);
     }
-    let nodes: BTreeSet<NodeName> = plan.recoverable().map(|it| it.node.clone()).collect();
+    let nodes: Nodes = plan.recoverable().map(|it| it.node.clone()).collect();
     follower.confirm(|operator| {
         let silent = plan.recoverable().filter(|it| it.state == CandidateState::LockedOut);
         operator.locked_out = silent.map(|lockout| lockout.node.clone()).collect();
@@ -114,7 +106,8 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
             operator.names.entry(it.node.clone()).or_default().extend(it.names_to_confirm.clone());
         }
     });
-    let (chains, ending) = see_through(&mut follower, &nodes, arguments.yes).await?;
+    let (chains, is_in_time) = pursue(&mut follower, &nodes, yes).await?;
+    let ending = if is_in_time { "Stopped at names that are not confirmed" } else { "Timed out" };
     follower.observe().await;
     let mut left = RecoveryPlan::of(&follower.view(), &named).candidates;
     left.retain(|it| it.state == CandidateState::LockedOut && !nodes.contains(&it.node));
@@ -122,10 +115,10 @@ pub async fn run(global: &Global, arguments: RecoverArgs) -> Result<ExitStatus> 
     if !left.is_empty() {
         follower.progress.event(&format!("Still silent: {left}. Run this again once they ask."))?;
     }
-    Ok(ExitStatus::well_if(follower.finish(chains, nodes.len(), ending).await? && left.is_empty()))
+    Ok(ExitStatus::well_if(follower.end(chains, nodes.len(), ending).await? && left.is_empty()))
 }
 
-fn require_nodes(engine: &Engine, named: &BTreeSet<NodeName>) -> Result<()> {
+fn require_nodes(engine: &Engine, named: &Nodes) -> Result<()> {
     let Some(name) = named.iter().find(|it| engine.facts().node(it).is_none()) else {
         return Ok(());
     };
@@ -143,13 +136,13 @@ fn approve_nothing(plan: &RecoveryPlan, why: &str, progress: &mut Progress) -> R
     let otherwise = if obstacles == 0 { "No node is locked out." } else { &mend };
     progress.event(if plan.recoverable().next().is_some() { why } else { otherwise })?;
     if progress.format == Format::Json {
-        terminal::print_json(&lockout::json(plan))?;
+        terminal::print_json(&plan_json(plan))?;
     }
     Ok(obstacles == 0 && !plan.candidates.iter().any(|it| it.is_recoverable || it.is_asked_for))
 }
 
 /// Reads the nodes' Leases. If some may be silent, waits until that would be certain, and reads again.
-async fn listen(follower: &mut Follower, nodes: &BTreeSet<NodeName>) -> Result<()> {
+async fn listen(follower: &mut Follower, nodes: &Nodes) -> Result<()> {
     let lookups: Vec<Lookup> = nodes.iter().cloned().map(Lookup::Heartbeat).collect();
     follower.look_up(&lookups).await?;
     let (facts, now) = (follower.engine().facts(), Timestamp::now());
@@ -181,61 +174,84 @@ async fn agree(follower: &mut Follower, plan: &RecoveryPlan) -> Result<bool> {
     answer.context("there is no answer on standard input; in a script, pass --yes")
 }
 
-/// Follows the nodes until each serves or has names that nobody confirms.
-async fn see_through(
-    follower: &mut Follower,
-    nodes: &BTreeSet<NodeName>,
-    is_unattended: bool,
-) -> Result<(Vec<Chain>, &'static str)> {
+/// Follows the nodes until each serves or has names that nobody confirms. False if time runs out.
+async fn pursue(follower: &mut Follower, nodes: &Nodes, yes: bool) -> Result<(Vec<Chain>, bool)> {
     let mut declined: BTreeMap<NodeName, Vec<Name>> = BTreeMap::new();
     loop {
-        let chains = follower.chains(nodes);
-        follower.progress.update(&chains, nodes.len())?;
+        let chains = follower.survey(nodes, nodes.len())?;
         let (mut settled, cluster) = (working(&chains), follower.view());
-        let held = chains.iter().filter_map(|it| Some((&it.node, confirmable(it, &cluster)?)));
-        for (node, names) in Vec::from_iter(held) {
-            if declined.get(node) == Some(&names) {
+        for held in Vec::from_iter(chains.iter().filter_map(|it| confirmable(it, &cluster))) {
+            if declined.get(&held.0) == Some(&held.1) {
                 settled += 1;
-            } else if !confirm_names(follower, node, &names, is_unattended).await? {
-                declined.insert(node.clone(), names);
+            } else if !confirm_names(follower, &held, yes).await? {
+                declined.extend([held]);
             }
         }
-        if settled == nodes.len() {
-            return Ok((chains, "Stopped at names that are not confirmed"));
-        } else if follower.is_out_of_time() {
-            return Ok((chains, "Timed out"));
+        if settled == nodes.len() || follower.is_out_of_time() {
+            return Ok((chains, settled == nodes.len()));
         }
         follower.tick().await?;
     }
 }
 
 /// The names that hold the node's serving request, if a person can confirm them all.
-fn confirmable(chain: &Chain, cluster: &ClusterView) -> Option<Vec<Name>> {
+fn confirmable(chain: &Chain, cluster: &ClusterView) -> Option<NodeWithNames> {
     matches!(chain.state(Link::ServingApproved), State::Broken(_)).then_some(())?;
     let (request, verdict) = cluster.latest(&chain.node, Kind::Serving)?;
     let is_overdue = cluster.now.duration_since(request.received) >= WITNESS_TIMEOUT;
-    diagnose::confirmable(verdict).filter(|_| is_overdue)
+    diagnose::confirmable(verdict).filter(|_| is_overdue).map(|names| (chain.node.clone(), names))
 }
 
-async fn confirm_names(
-    follower: &mut Follower,
-    node: &NodeName,
-    names: &[Name],
-    is_unattended: bool,
-) -> Result<bool> {
-    let mut page = Page::new(terminal::width());
+async fn confirm_names(follower: &mut Follower, held: &NodeWithNames, yes: bool) -> Result<bool> {
+    let ((node, names), mut page) = (held, Page::new());
     page.say(0, STRONG, &format!("{node} asks for names that have no witness"));
     let cluster = follower.view();
     cluster.latest(node, Kind::Serving).inspect(|it| show_reasons(&mut page, cluster.reasons(*it)));
     follower.progress.show(page)?;
-    let question = format!("Do you know that {node} has {}?", list(names, usize::MAX));
-    if is_unattended || follower.ask(&question).await? != Some(true) {
-        let argument = format!("{node}={}", list(names, usize::MAX).replace(' ', ""));
-        follower
-            .progress
-            .event(&format!("To confirm them, run `node-approver recover {argument}`."))?;
+    let listed = list(names, usize::MAX);
+    if yes || follower.ask(&format!("Do you know that {node} has {listed}?")).await? != Some(true) {
+        let command = format!("node-approver recover {node}={}", listed.replace(' ', ""));
+        follower.progress.event(&format!("To confirm them, run `{command}`."))?;
         return Ok(false);
     }
     follower.confirm(|it| it.names.entry(node.clone()).or_default().extend(names.iter().cloned()));
     Ok(true)
+}
+
+fn plan_page(plan: &RecoveryPlan) -> Page {
+    let mut page = Page::new();
+    for lockout in &plan.candidates {
+        page.heading(STRONG, &format!("{}: {}", lockout.node, lockout.message()));
+        lockout.evidence.iter().for_each(|line| page.item(2, GOOD, "evidence  ", line));
+        lockout.doubts.iter().for_each(|line| page.item(2, DOUBTFUL, "doubt     ", line));
+        if !lockout.names_to_confirm.is_empty() {
+            let names = list(&lockout.names_to_confirm, usize::MAX);
+            page.item(2, DOUBTFUL, "confirm   ", &format!("only its Node vouches for {names}"));
+        }
+        if let Some(obstacle) = lockout.obstacle.as_ref() {
+            page.item(2, BAD, "no        ", &format!("{} [{}]", obstacle.text(), obstacle.code));
+            page.steps(12, &obstacle.remedy.0);
+        }
+    }
+    page.gap();
+    page
+}
+
+fn plan_json(plan: &RecoveryPlan) -> Value {
+    let nodes = plan.candidates.iter().map(|lockout| {
+        let obstacle = lockout.obstacle.as_ref();
+        json!({
+            "node": lockout.node,
+            "recoverable": lockout.is_recoverable,
+            "message": lockout.message(),
+            "evidence": lockout.evidence,
+            "doubts": lockout.doubts,
+            "namesToConfirm": lockout.names_to_confirm,
+            "code": json::text(obstacle.map(|it| it.code)),
+            "obstacle": json::text(obstacle.map(|it| it.text())),
+            "link": json::link(obstacle),
+            "remedy": json::text(obstacle.map(|it| &it.remedy)),
+        })
+    });
+    json!({"nodes": Value::from_iter(nodes)})
 }

@@ -1,25 +1,28 @@
-//! Finds out how the approver runs, so that a command decides as it does.
+//! Finds out where and how the approver runs, so that a command decides as it does.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use node_approver_api::{Api, Failure};
+use node_approver_api::{Api, ApiError, Failure, Resource, unless_forbidden};
 use node_approver_controller::approvers;
-use node_approver_controller::snapshot::check_access;
 use node_approver_controller::status::{self, Status};
 use node_approver_core::config::{Config, KubeletCa};
-use node_approver_core::model::Inventory;
+use node_approver_core::model::{HostApi, Inventory};
 use node_approver_explain::IN_ANOTHER_CLUSTER;
 use node_approver_explain::diagnose::Unchecked;
 use node_approver_program::arguments::Global;
 use node_approver_program::terminal;
+use node_approver_types::text::{escaped, list};
+use serde_json::Value;
 
-use super::locate::{has_run_in, locate};
 use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::config::Loaded;
+use crate::json::at;
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
+const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Where to look for an approver: in our namespace, else where OpenShift's own is deployed.
 pub const USUAL_LEASES: [(&str, &str); 2] =
     [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)];
@@ -39,7 +42,7 @@ pub struct Setup {
     /// The parts of the approver's configuration that we lack.
     pub gaps: Vec<Unchecked>,
     /// The first gap that could let us approve what the approver would not.
-    unsafe_gap: Option<Unchecked>,
+    pub unsafe_gap: Option<Unchecked>,
 }
 
 impl Setup {
@@ -66,21 +69,18 @@ impl Setup {
         let lease = status.map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
         let started = status.map(|status| status.started);
         let mut setup = Self { namespace, started, lease, ..Self::default() };
-        match (given, statuses) {
-            (Some(given), _) => setup.config = given,
-            (None, []) => setup.is_default = true,
-            (None, [first, peers @ ..]) => {
-                setup.config = setup.published(first)?;
-                // Approvers side by side differ in their Machines.
-                for peer in peers {
-                    let theirs = setup.published(peer)?;
-                    let ours = &mut setup.config.machines;
-                    let is_new = |it: &&Arc<Inventory>| ours.iter().all(|our| our.api != it.api);
-                    ours.extend(Vec::from_iter(theirs.machines.iter().filter(is_new).cloned()));
-                }
-                setup.drop_paths();
-            }
+        if let Some(config) = given {
+            return Ok(Self { config, ..setup });
         }
+        let [first, peers @ ..] = statuses else { return Ok(Self { is_default: true, ..setup }) };
+        setup.config = setup.published(first)?;
+        // Approvers side by side differ in their Machines.
+        for peer in peers {
+            let (mut theirs, ours) = (setup.published(peer)?.machines, &mut setup.config.machines);
+            theirs.retain(|it| ours.iter().all(|our| our.api != it.api));
+            ours.extend(theirs);
+        }
+        setup.drop_paths();
         Ok(setup)
     }
 
@@ -123,26 +123,17 @@ impl Setup {
         Ok(self)
     }
 
-    /// An inventory in another cluster needs no kubeconfig if its hosts are in the dump.
-    pub fn restore_inventories(&mut self, is_in_dump: impl Fn(&Inventory) -> bool) {
-        for remote in self.config.unreachable_machines.extract_if(.., |it| is_in_dump(it)) {
-            self.gaps.retain(|gap| gap.check != remote.to_string());
-            self.config.machines.push(remote);
-        }
+    /// For a command that approves nothing. If no configuration is known, any host may explain a node.
+    pub fn any_hosts(&self) -> Config {
+        let all = HostApi::APIS.iter().map(|api| Inventory::all_of(*api).into());
+        let machines = if self.is_default { all.collect() } else { self.config.machines.clone() };
+        Config { machines, ..self.config.clone() }
     }
 
     pub fn warn_of_gaps(&self) {
         for Unchecked { check, cause } in &self.gaps {
             terminal::note(&format!("warning: going without {check}: {cause}"));
         }
-    }
-
-    /// Stops a command that writes approvals, if it could approve what the approver would not.
-    pub async fn require_whole_policy(&self, api: &Api) -> Result<()> {
-        let Some(Unchecked { check, cause }) = &self.unsafe_gap else { return Ok(()) };
-        // No file would help someone who may not even list the requests.
-        check_access(api).await?;
-        bail!("cannot approve without {check}: {cause}")
     }
 
     /// A path in the pod means nothing here, and a kubeconfig can name a program to run. So no path
@@ -196,4 +187,84 @@ async fn read_statuses(api: &Api, namespace: &str) -> Result<(Vec<Status>, Optio
         Ok(none) if none.is_empty() => (none, has_run_in(api, namespace).await?.then_some(lost)),
         statuses => (statuses?, None),
     })
+}
+
+/// The cluster and the approver's namespace, or an error if that is in doubt.
+pub async fn connect(global: &Global) -> Result<(Api, String)> {
+    let api = global.connect().await?;
+    match locate(&api, global.namespace.as_deref()).await? {
+        (_, Some(doubt)) => bail!("cannot tell the approver's namespace: {doubt}"),
+        (namespace, None) => Ok((api, namespace)),
+    }
+}
+
+/// The namespace, and why the approver may be in another.
+///
+/// Any tenant can write a status in its own namespace. So one counts only in a namespace that is
+/// `given`, ours, a usual one, or that of an account to which the chart gives cluster-wide rights.
+async fn locate(api: &Api, given: Option<&str>) -> Result<(String, Option<String>)> {
+    let at = |namespace: &str, doubt| Ok((namespace.to_owned(), doubt));
+    if let Some(own) = given.map(str::to_owned).or_else(Api::pod_namespace)
+        && has_run_in(api, &own).await?
+    {
+        return at(&own, None);
+    }
+    let bindings = BINDINGS.collection(None).labels("app.kubernetes.io/name=node-approver");
+    let installed: BTreeSet<_> = unless_forbidden(api.read_all(bindings, of_release).await)?;
+    if let Some(given) = given.filter(|given| installed.contains(*given)) {
+        return at(given, None);
+    }
+    let mut usual = BTreeSet::new();
+    for namespace in [DEFAULT_NAMESPACE, machine_approver::NAMESPACE] {
+        usual.extend(has_run_in(api, namespace).await?.then(|| namespace.to_owned()));
+    }
+    let statuses = Resource::CONFIG_MAPS.collection(None).named(status::NAME);
+    let namespace = |json: &[u8]| namespace_in(api.parse::<Value>(json).ok()?.get("metadata")?);
+    let published = api.read_all::<_, BTreeSet<_>>(statuses, namespace).await;
+    let blind = published.as_ref().err().map(|error| format!("{error}; pass --namespace"));
+    let mut found = &unless_forbidden(published)? | &usual;
+    // What an earlier install has left behind does not outrank a release that is there.
+    if !found.is_disjoint(&installed) {
+        found = &found & &installed;
+    }
+    let is_trusted =
+        |it: &String| given.is_none() && (usual.contains(it) || installed.contains(it));
+    match (found.first(), given) {
+        (Some(only), _) if found.len() == 1 && is_trusted(only) => at(only, None),
+        (Some(_), _) => {
+            let doubt = format!(
+                "an approver's status is published in {}; pass --namespace with the one that is \
+                 yours, or else delete the ConfigMap {} there",
+                list(found.iter().map(|it| escaped(it)), 5),
+                status::NAME
+            );
+            let likely = found.iter().find(|it| is_trusted(it)).map(String::as_str);
+            at(given.or(likely).unwrap_or(DEFAULT_NAMESPACE), Some(doubt))
+        }
+        (None, Some(given)) => at(given, None),
+        // None of ours has run yet.
+        (None, None) => {
+            let lease = approvers::lease(api, machine_approver::NAMESPACE, machine_approver::LEASE);
+            let openshift = unless_forbidden(lease.await)?.map(|_| machine_approver::NAMESPACE);
+            let release = installed.first().filter(|_| !installed.contains(DEFAULT_NAMESPACE));
+            at(release.map(String::as_str).or(openshift).unwrap_or(DEFAULT_NAMESPACE), blind)
+        }
+    }
+}
+
+/// Whether we can see a status or a Lease of ours there.
+async fn has_run_in(api: &Api, namespace: &str) -> Result<bool, ApiError> {
+    Ok(!unless_forbidden(status::read_json(api, namespace).await)?.is_empty()
+        || unless_forbidden(approvers::lease(api, namespace, DEFAULT_LEASE).await)?.is_some())
+}
+
+/// The approver's account is named after the release. Viewers and agents have bindings too.
+fn of_release(json: &[u8]) -> Option<String> {
+    let binding: Value = serde_json::from_slice(json).ok()?;
+    let release = at(&binding, &["metadata", "labels", "app.kubernetes.io/instance"]);
+    namespace_in(binding.pointer("/subjects/0").filter(|it| it["name"] == *release)?)
+}
+
+fn namespace_in(object: &Value) -> Option<String> {
+    object["namespace"].as_str().map(str::to_owned)
 }

@@ -1,25 +1,42 @@
-//! A cluster at one moment, with every pending request decided. It may come from a dump.
+//! A cluster or a dump at one moment, with its verdicts and all that a diagnosis needs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Api;
-use node_approver_controller::snapshot;
+use node_approver_controller::approvers::{self, auto_approve_binding, presence};
+use node_approver_controller::probe::Prober;
+use node_approver_controller::{snapshot, status};
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::Skippable;
-use node_approver_core::model::{Csr, HostApi, Inventory};
+use node_approver_core::model::{Answer, Csr, Node};
 use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::{Observations, Unchecked};
+use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
+use node_approver_explain::diagnose::{ClusterView, Observations, Probe, Unchecked};
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
-use node_approver_program::terminal;
+use node_approver_types::name::NodeName;
 use node_approver_types::text::time;
+use tokio::time::sleep;
 
 use super::setup::Setup;
-use crate::dump::Dump;
+use crate::dump::{Dump, GroupKind};
 use crate::render::{Page, STRONG};
+use crate::run::DEFAULT_LEASE;
+
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
+/// kube-controller-manager's Lease in a dump only gives a hint, and so needs less of a margin.
+const HINT_SLACK: SignedDuration = SignedDuration::from_mins(2);
+const PROBES_STARTED: usize = 128;
+/// For all kubelets together, or thousands of dead nodes would each use up a deadline.
+const ALL_PROBES: Duration = Duration::from_secs(45);
+const NO_ELECTION: &str = "it runs without leader election, so there is no Lease";
+pub const NO_HOSTS: &str = "the dump has none";
+pub const CONTROLLER_MANAGER: (&str, &str) = ("kube-system", "kube-controller-manager");
 
 pub struct Snapshot {
     pub engine: Engine,
@@ -45,13 +62,12 @@ pub struct Extra<'a> {
     pub request: Option<&'a str>,
 }
 
-impl Extra<'_> {
-    /// An engine with the sources of both configurations. `started` stands in for an unknown start
-    /// of the approver.
-    pub fn engine(self, setup: &Setup, started: Timestamp) -> Engine {
-        let mut config =
-            self.config.map_or_else(|| with_any_hosts(setup), |_| setup.config.clone());
-        if let Some(other) = self.config {
+impl Snapshot {
+    /// One that has read nothing yet, with the sources of both configurations. `now` also stands in
+    /// for an unknown start of the approver.
+    pub fn new(setup: Setup, extra: Extra, now: Timestamp) -> Self {
+        let mut config = extra.config.map_or_else(|| setup.any_hosts(), |_| setup.config.clone());
+        if let Some(other) = extra.config {
             let further = other.machines.iter().filter(|it| !config.machines.contains(it));
             config.machines.extend(Vec::from_iter(further.cloned()));
             for inventory in config.machines.iter_mut().filter(|it| other.binds_tokens(it)) {
@@ -61,31 +77,18 @@ impl Extra<'_> {
             config.history.enabled |= other.history.enabled;
             config.unreachable_machines.retain(|it| !other.machines.contains(it));
         }
-        let mut engine = Engine::start(config, setup.started.unwrap_or(started));
+        let mut engine = Engine::start(config, setup.started.unwrap_or(now));
         engine.set_skippable(Skippable::All);
-        engine
+        let (log, observed, dump) = Default::default();
+        Self { engine, log, observed, now, cluster: None, dump, setup, request: None }
     }
-}
 
-/// The configuration for a command that approves nothing. If none is known, any host may explain a node.
-pub fn with_any_hosts(setup: &Setup) -> Config {
-    let mut config = setup.config.clone();
-    if setup.is_default {
-        config.machines = HostApi::APIS.iter().map(|api| Inventory::all_of(*api).into()).collect();
-    }
-    config
-}
-
-impl Snapshot {
     pub async fn of_cluster(global: &Global, extra: Extra<'_>) -> Result<Self> {
         let (api, setup) = Setup::live(global).await?;
-        let setup = setup.or_deployed(global, &api).await?;
-        let now = Timestamp::now();
-        let (mut engine, mut log) = (extra.engine(&setup, now), RequestLog::default());
-        let messages = snapshot::take(&api, &setup.namespace, &mut engine, &mut log, now).await?;
-        let observed = Observations { messages, ..Observations::default() };
-        let (dump, request) = Default::default();
-        Ok(Self { engine, log, observed, now, cluster: Some(api), dump, setup, request })
+        let mut taken = Self::new(setup.or_deployed(global, &api).await?, extra, Timestamp::now());
+        let Self { engine, log, observed, setup, now, .. } = &mut taken;
+        observed.messages = snapshot::take(&api, &setup.namespace, engine, log, *now).await?;
+        Ok(Self { cluster: Some(api), ..taken })
     }
 
     /// These gaps and the setup's, each once.
@@ -96,7 +99,7 @@ impl Snapshot {
 
     /// A new page, which for a dump begins with its time.
     pub fn page(&self) -> Page {
-        let mut page = Page::new(terminal::width());
+        let mut page = Page::new();
         if self.cluster.is_none() {
             page.item(0, STRONG, "Dump      ", &format!("as of {}", time(self.now)));
         }
@@ -107,6 +110,127 @@ impl Snapshot {
     pub fn exit_status(&self, is_well: bool) -> ExitStatus {
         ExitStatus::well_if(is_well && self.dump.problems.is_empty())
     }
+
+    pub fn view(&self) -> ClusterView<'_> {
+        ClusterView::new(&self.engine, &self.log, &self.observed, self.now)
+    }
+
+    /// Everything that the chains of these nodes need, or of all if there are none.
+    pub async fn observe(&mut self, nodes: &[NodeName], shakes_hands: bool) {
+        self.probe(|node| shakes_hands && (nodes.is_empty() || nodes.contains(&node.name))).await;
+        self.observed.nodes = nodes.iter().cloned().collect();
+        self.observe_control_plane().await;
+        self.look_ahead().await;
+        if let Some(api) = &self.cluster {
+            let is_amiss = self.view().is_amiss();
+            snapshot::add_events(api, &mut self.observed.messages, is_amiss).await;
+            self.observed.unprobed = Probe::skipped(&match shakes_hands {
+                true => format!("the other nodes used up the {ALL_PROBES:?} allowed"),
+                false => "--no-handshakes was given".to_owned(),
+            });
+        }
+    }
+
+    /// The approver, kube-controller-manager and the heartbeats, on which remedies depend.
+    pub async fn observe_control_plane(&mut self) {
+        let Self { engine, observed, setup, dump, now, .. } = self;
+        let status = if let Some(api) = &self.cluster {
+            let heartbeats = snapshot::heartbeats(api, engine, *now);
+            let status = status::read_json(api, &setup.namespace);
+            let ((), heartbeats, status) =
+                tokio::join!(find_approvers(api, setup, observed), heartbeats, status);
+            heartbeats.into_iter().for_each(|answer| engine.answer(answer, *now));
+            let mut records = engine.facts().nodes().filter_map(|it| engine.facts().record(it));
+            if records.any(|it| it.drill.is_some()) {
+                observed.agents_token_since =
+                    approvers::agents_token_since(api, &setup.namespace).await;
+            }
+            // An unreadable status is among the setup's gaps already.
+            status.unwrap_or_default()
+        } else {
+            let leader = |(namespace, name): (&str, &str), slack| {
+                let lease = dump.leases.get(&(namespace.into(), name.into()));
+                let absent = Unknown("its Lease is not in the dump".into());
+                lease.map_or(absent, |it| presence(it, *now, slack))
+            };
+            let approver = |name| leader((&setup.namespace, name), observed.staleness);
+            observed.approver =
+                setup.lease.as_deref().map_or(Unknown(NO_ELECTION.into()), approver);
+            observed.controller_manager = leader(CONTROLLER_MANAGER, HINT_SLACK);
+            let bindings = dump.cluster_role_bindings.values().filter_map(auto_approve_binding);
+            let has_bindings = dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING);
+            observed.auto_approve_bindings =
+                Some(has_bindings.then(|| bindings.collect()).ok_or("not in the dump".into()));
+            dump.status.clone()
+        };
+        let statuses = status::Status::from_json(&status);
+        setup.started = setup.started.or(statuses.first().map(|it| it.started));
+        observed.config_error = statuses.into_iter().find_map(|it| it.config_error);
+        note_absence(engine, observed, setup);
+        setup.gaps.retain(|it| !observed.is_stock || it.cause != NO_HOSTS);
+        engine.decide_all(*now);
+    }
+
+    /// Makes the look-ups that the nodes' next requests would cause.
+    pub async fn look_ahead(&mut self) {
+        if let Some(api) = &self.cluster {
+            snapshot::look_ahead(api, &mut self.engine, &self.observed, self.now).await;
+        }
+    }
+
+    /// Connects to the kubelets. A valid certificate that one presents also goes to the engine, as
+    /// that node's history and as a sign of which CA the signer uses.
+    pub async fn probe(&mut self, is_wanted: impl Fn(&Node) -> bool) {
+        let Some(api) = &self.cluster else { return };
+        let Self { engine, setup, now, .. } = self;
+        let (prober, facts) = (&Prober::new(api.clone(), setup.is_ca_guessed), engine.facts());
+        let probes = stream::iter(facts.nodes().filter(|node| is_wanted(node)));
+        let probes = probes.map(|node| prober.probe(node.clone(), facts.kubelet_ca().cloned()));
+        let probes = probes.buffer_unordered(PROBES_STARTED).take_until(sleep(ALL_PROBES));
+        for (Node { name, uid, .. }, probe) in probes.collect::<Vec<_>>().await {
+            if let Some(certificate) = probe.verified().map(|it| &it.certificate)
+                && (certificate.not_before..=certificate.not_after).contains(&Timestamp::now())
+            {
+                let (node, certificate) = (name.clone(), Ok(Box::new(certificate.clone())));
+                engine.answer(Answer::Handshake { node, node_uid: uid, certificate }, *now);
+            }
+            self.observed.probes.insert(name, probe);
+        }
+        engine.decide_all(*now);
+    }
+}
+
+/// Settles whether the cluster does without us. Its joins are then Kubernetes', if a binding says so.
+pub fn note_absence(engine: &mut Engine, observed: &mut Observations, setup: &Setup) {
+    let is_leased = matches!(observed.approver, Leading(_) | NotRunning(_));
+    let is_installed = setup.started.is_some()
+        || (is_leased && setup.lease.as_deref() == Some(DEFAULT_LEASE))
+        || engine.facts().has_gate()
+        || engine.pending().iter().any(|it| it.published_reason.is_some());
+    observed.are_hosts_guessed = setup.is_default;
+    observed.is_stock = setup.is_default && !is_installed;
+    let mut bindings = observed.auto_approve_bindings.iter().flatten().flatten();
+    if observed.is_stock && bindings.next().is_some() {
+        let mut config = engine.config().clone();
+        config.client.enabled = false;
+        engine.reconfigure(config);
+    }
+}
+
+/// Reads the Leases of the approver and of kube-controller-manager, and what the latter may approve.
+pub async fn find_approvers(api: &Api, setup: &Setup, observed: &mut Observations) {
+    let leader = async |(namespace, name)| match approvers::lease(api, namespace, name).await {
+        Ok(Some(lease)) => presence(&lease, Timestamp::now(), CLOCK_SLACK),
+        Ok(None) => Absent(format!("there is no Lease {namespace}/{name}, so none has run here")),
+        Err(error) => Unknown(error.to_string()),
+    };
+    observed.approver = match &setup.lease {
+        Some(name) => leader((&setup.namespace, name)).await,
+        None => Unknown(NO_ELECTION.to_owned()),
+    };
+    observed.controller_manager = leader(CONTROLLER_MANAGER).await;
+    let bindings = approvers::auto_approve_bindings(api).await;
+    observed.auto_approve_bindings = Some(bindings.map_err(|error| error.to_string()));
 }
 
 #[test]
@@ -119,6 +243,7 @@ fn the_sources_that_another_configuration_turns_on_are_read() {
     let new =
         parse("machines: [{api: cluster.x-k8s.io, bindTokens: true}]\nrecovery: {withProof: true}");
     let setup = Setup::new(String::new(), Some(old), &[]).unwrap();
-    let engine = Extra { config: Some(&new), request: None }.engine(&setup, Timestamp::MAX);
+    let extra = Extra { config: Some(&new), request: None };
+    let engine = Snapshot::new(setup, extra, Timestamp::MAX).engine;
     assert!(engine.config().sources().eq(new.sources()));
 }

@@ -13,11 +13,9 @@ use node_approver_core::trust::Operator;
 use node_approver_program::arguments::Global;
 use node_approver_program::exit::ExitStatus;
 use node_approver_program::terminal;
-use node_approver_types::name::NodeName;
 use node_approver_types::text::list;
 
-use super::follow::{FollowArgs, Follower, NodeWithNames};
-use super::setup::Setup;
+use super::follow::{FollowArgs, Follower, NodeWithNames, Nodes, node_with_names};
 use crate::render::progress::working;
 
 #[derive(Debug, Args)]
@@ -29,7 +27,7 @@ Examples:
   node-approver wait --approve worker-7=192.0.2.17   Also let it join, with this address")]
 pub struct WaitArgs {
     /// The nodes to wait for. With --approve, each is a declared host with these addresses
-    #[arg(value_name = "NODE[=ADDRESS,...]")]
+    #[arg(value_name = "NODE[=ADDRESS,...]", value_parser = node_with_names)]
     nodes: Vec<NodeWithNames>,
     /// Wait for every Node, and every node that is being admitted
     #[arg(long)]
@@ -46,31 +44,29 @@ pub struct WaitArgs {
 
 pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
     let WaitArgs { nodes, all, count, approve, follow } = arguments;
-    if let Some(named) = nodes.iter().find(|named| !named.names.is_empty() && !approve) {
-        bail!("the addresses given for {} mean something only with --approve", named.node);
+    if let Some((node, _)) = nodes.iter().find(|(_, names)| !names.is_empty() && !approve) {
+        bail!("the addresses given for {node} mean something only with --approve");
     }
-    let named = BTreeSet::from_iter(nodes.iter().map(|named| named.node.clone()));
-    let (api, setup) = Setup::live(global).await?;
+    let named = BTreeSet::from_iter(nodes.iter().map(|(node, _)| node.clone()));
     let mut operator = Operator { only_nodes: Some(BTreeSet::new()), ..Operator::default() };
     if approve {
-        setup.require_whole_policy(&api).await?;
         operator.only_nodes = Some(named.clone()).filter(|named| !named.is_empty());
         operator.admits_clients = !named.is_empty();
         for node in &named {
             // It may join for as long as this command runs.
-            let names = nodes.iter().filter(|it| it.node == *node).flat_map(|it| it.names.clone());
+            let names = nodes.iter().filter(|it| it.0 == *node).flat_map(|it| it.1.clone());
             let host = Host::declared(node, &Vec::from_iter(names), Some(Timestamp::MAX));
             operator.hosts.push(host.into());
         }
     }
-    let mut follower = Follower::start(api, setup, operator, approve, &follow).await?;
+    let mut follower = Follower::start(global, operator, approve, follow).await?;
 
     let mut newcomers = BTreeSet::new();
     let (chains, wanted) = loop {
-        let all = named.is_empty().then(|| everyone(&follower, &mut newcomers, all));
-        let chains = follower.chains(all.as_ref().unwrap_or(&named));
-        let wanted = count.map_or(chains.len().max(1), usize::from);
-        follower.progress.update(&chains, wanted)?;
+        let everyone = named.is_empty().then(|| everyone(&follower, &mut newcomers, all));
+        let nodes = everyone.as_ref().unwrap_or(&named);
+        let wanted = count.map_or(nodes.len().max(1), usize::from);
+        let chains = follower.survey(nodes, wanted)?;
         if working(&chains) >= wanted || follower.is_out_of_time() {
             break (chains, wanted);
         }
@@ -79,26 +75,22 @@ pub async fn run(global: &Global, arguments: WaitArgs) -> Result<ExitStatus> {
     if approve {
         warn_of_renewals(follower.engine(), &named);
     }
-    follower.finish(chains, wanted, "Timed out").await.map(ExitStatus::well_if)
+    follower.end(chains, wanted, "Timed out").await.map(ExitStatus::well_if)
 }
 
 /// Every Node, and the `newcomers`, which were admitted and have no Node yet. Nodes that only have a
-/// request are added unless `is_each_awaited`, since a leaked instance would be awaited for ever.
-fn everyone(
-    follower: &Follower,
-    newcomers: &mut BTreeSet<NodeName>,
-    is_each_awaited: bool,
-) -> BTreeSet<NodeName> {
+/// request are left out if `all` are awaited, since a leaked instance would be awaited for ever.
+fn everyone(follower: &Follower, newcomers: &mut Nodes, all: bool) -> Nodes {
     let cluster = follower.view();
     newcomers.extend(cluster.joining().cloned());
     newcomers.retain(|node| cluster.facts.node(node).is_none());
     let nodes = cluster.facts.nodes().map(|node| &node.name).chain(newcomers.iter());
-    nodes.chain(cluster.asking().filter(|_| !is_each_awaited)).cloned().collect()
+    nodes.chain(cluster.asking().filter(|_| !all)).cloned().collect()
 }
 
 /// A host from the command line ends with the command. This names the nodes whose next serving
 /// request the approver would then hold.
-fn warn_of_renewals(engine: &Engine, nodes: &BTreeSet<NodeName>) {
+fn warn_of_renewals(engine: &Engine, nodes: &Nodes) {
     let mut approver = engine.clone();
     approver.set_operator(Operator::default());
     for node in nodes.iter().filter_map(|name| engine.facts().node(name)) {

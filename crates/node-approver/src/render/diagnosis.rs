@@ -1,78 +1,22 @@
-//! What `doctor` prints: a summary, the chain at a glance, and then one finding for each cause.
+//! The parts that several reports share: the chain, findings, reasons and what was not checked.
 
 use std::collections::BTreeMap;
 
-use node_approver_core::model::Kind;
+use itertools::Itertools;
+use node_approver_core::verdict::Outcome::{self, Approve, Hold, Ignore, Refuse};
 use node_approver_explain::diagnose::{
-    ApproverState, Chain, ClusterView, Diagnosis, Finding, Link, Severity, State, Unchecked,
+    Chain, ClusterView, Explained, Finding, Link, Severity, State, Unchecked,
 };
-use node_approver_types::text::{count, escaped, list};
+use node_approver_types::text::{count, list};
 
-use super::verdicts::tally;
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 
-const BARS_SHOWN: usize = 5;
-const BAR_WIDTH: usize = 20;
+pub const NODES_NAMED: usize = 5;
 const FINDINGS_SHOWN: usize = 3;
-const NODES_NAMED: usize = 5;
 const GAPS_SHOWN: usize = 20;
 
 /// A node's finding, and those that follow from it.
 type Case<'f> = (&'f Finding, Vec<&'f Finding>);
-
-pub fn show(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView, ignored: usize) {
-    for (label, text) in summary(diagnosis, cluster) {
-        page.item(0, STRONG, &format!("{label:10}"), &text);
-    }
-    show_chains(page, &diagnosis.chains, cluster);
-    show_expiries(page, diagnosis, cluster);
-    let findings = show_findings(page, &diagnosis.findings);
-    show_unchecked(page, &diagnosis.unchecked);
-    let aside = if ignored > 0 { format!(" ({ignored} ignored)") } else { String::new() };
-    let gaps = count(diagnosis.unchecked.len(), "check");
-    let (style, verdict) = match (findings, diagnosis.unchecked.len()) {
-        (0, 0) if ignored == 0 => (GOOD, "All is well.".to_owned()),
-        (0, 0) => (GOOD, format!("No findings{aside}.")),
-        (0, _) => (DOUBTFUL, format!("No findings{aside}, but {gaps} could not be made.")),
-        _ => (BAD, format!("{}{aside}.", count(findings, "finding"))),
-    };
-    page.heading(style, &verdict);
-}
-
-/// The lines at the top, each after its label.
-fn summary(diagnosis: &Diagnosis, cluster: &ClusterView) -> Vec<(&'static str, String)> {
-    let &ClusterView { facts, observed, .. } = cluster;
-    let chains = || diagnosis.chains.iter().filter(|it| facts.node(&it.node).is_some());
-    let (serving, nodes) = (diagnosis.serving(), chains().count());
-    let nodes = match chains().filter(|it| it.is_unprobed || it.serves().is_none()).count() {
-        0 => format!("{serving} of {nodes} serving"),
-        unprobed if unprobed == nodes => format!("{nodes}, with no kubelet checked"),
-        unprobed => format!("{serving} of {nodes} serving, {unprobed} not checked"),
-    };
-    let covered = cluster.requests.iter().filter(|((node, _), _)| {
-        node.map_or(observed.nodes.is_empty(), |node| observed.covers(node))
-    });
-    let mut requests = tally(covered.flat_map(|(_, it)| it).map(|(_, verdict)| verdict.outcome));
-    if let unissued @ 1.. = facts.backlog().count() {
-        requests = format!("{requests}; {unissued} approved and not yet issued");
-    }
-    let approver = match &observed.approver {
-        ApproverState::Leading(holder) if observed.is_stock => {
-            format!("not ours, led by {}", escaped(holder))
-        }
-        ApproverState::Leading(holder) => format!("running, led by {}", escaped(holder)),
-        ApproverState::NotRunning(_) => "not running".to_owned(),
-        _ if observed.is_stock => "none of ours was found".to_owned(),
-        ApproverState::Unknown(_) => "not checked".to_owned(),
-        ApproverState::Absent(_) => "not running".to_owned(),
-    };
-    let mut lines = vec![("Nodes", nodes), ("Requests", requests), ("Approver", approver)];
-    let deleted = observed.messages.deleted.iter().filter(|it| facts.node(it).is_none());
-    let deleted = Some(list(deleted, NODES_NAMED)).filter(|it| !it.is_empty());
-    lines.extend(deleted.map(|it| ("Deleted", it + ", by the cloud; name any that still runs")));
-    lines.extend(cluster.shutdown_summary().map(|it| ("Shutdown", it)));
-    lines
-}
 
 /// Each link with its worst state, and the nodes that are in that. Of more than one node, links in a
 /// row that are alike share a line.
@@ -108,30 +52,6 @@ pub fn show_chains(page: &mut Page, chains: &[Chain], cluster: &ClusterView) {
         let Some((_, (_, mark, style), nodes)) = alike.first() else { continue };
         let line = format!("{}: {nodes}", list(alike.iter().map(|it| it.0), usize::MAX));
         page.item(2, *style, &format!("{mark:6}"), line.trim_end_matches(": "));
-    }
-}
-
-fn show_expiries(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
-    let mut bars = Vec::from_iter(diagnosis.chains.iter().flat_map(|it| {
-        let lifetimes = Kind::BOTH.into_iter().zip([it.client, it.serving]);
-        lifetimes.filter_map(|(kind, lifetime)| Some((lifetime?, format!("{} ({kind})", it.node))))
-    }));
-    bars.sort_by_key(|(lifetime, _)| lifetime.not_after);
-    bars.truncate(BARS_SHOWN);
-    let signer = cluster.facts.signer(cluster.now);
-    bars.extend(signer.map(|it| (it.authority, "the signer's CA".into())));
-    if !bars.is_empty() {
-        page.heading(STRONG, "Nearest to expiry");
-    }
-    let width = page.width.map_or(BAR_WIDTH, |width| (width / 5).clamp(4, BAR_WIDTH));
-    for (lifetime, owner) in bars {
-        let (used, span) = (lifetime.used(cluster.now), cluster.ago(lifetime.not_after));
-        let (style, time) = match lifetime.not_after < cluster.now {
-            true => (BAD, format!("{span} ago")),
-            false => (if used > 0.9 { DOUBTFUL } else { GOOD }, format!("in {span}")),
-        };
-        let filled = "#".repeat((used * width as f64).round() as usize);
-        page.item(2, style, &format!("[{filled:.<width$}] "), &format!("{time:<11} {owner}"));
     }
 }
 
@@ -212,4 +132,26 @@ pub fn show_unchecked(page: &mut Page, unchecked: &[Unchecked]) {
         page.item(2, PLAIN, "- ", &format!("{check}: {cause}"));
     }
     page.count_rest(unchecked.len(), GAPS_SHOWN);
+}
+
+/// Consecutive reasons with the same remedy are followed by it only once.
+pub fn show_reasons(page: &mut Page, reasons: Vec<Explained>) {
+    for (number, Explained { message, code, remedy, .. }) in reasons.iter().enumerate() {
+        page.item(2, BAD, "no    ", &format!("{message} [{code}]"));
+        if !remedy.is_empty() && reasons.get(number + 1).is_none_or(|next| next.remedy != *remedy) {
+            page.item(8, STRONG, "fix: ", remedy);
+        }
+    }
+}
+
+/// `3 pending: 2 held, 1 refused`.
+pub fn tally(outcomes: impl Iterator<Item = Outcome>) -> String {
+    let counts = outcomes.counts();
+    let words =
+        [(Approve, "to approve"), (Hold, "held"), (Refuse, "refused"), (Ignore, "left to others")];
+    let parts = words.iter().filter_map(|(it, word)| Some(format!("{} {word}", counts.get(it)?)));
+    match counts.values().sum::<usize>() {
+        0 => "none pending".to_owned(),
+        total => format!("{total} pending: {}", list(parts, words.len())),
+    }
 }

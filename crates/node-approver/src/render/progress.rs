@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::{BAD, Format, GOOD, PLAIN, Page, json};
 
-const LIVE_ROWS: usize = 10;
 const STUCK_SHOWN: usize = 20;
+const UNSEEN: &str =
+    "Run this where the node can be reached, or with the right to get nodes/proxy.";
 const CHECKING: &str = "is being checked";
 
 pub struct Progress {
@@ -30,7 +31,7 @@ impl Progress {
 
     /// Prints a line that is not redrawn.
     pub fn event(&mut self, line: &str) -> Result<()> {
-        let mut page = Page::new(terminal::width());
+        let mut page = Page::new();
         page.say(0, PLAIN, line);
         self.show(page)
     }
@@ -38,9 +39,9 @@ impl Progress {
     pub fn show(&mut self, page: Page) -> Result<()> {
         self.clear()?;
         if self.format == Format::Text {
-            return terminal::print(&page.finish());
+            return page.print();
         }
-        page.finish().lines().for_each(terminal::note);
+        page.text.lines().for_each(terminal::note);
         Ok(())
     }
 
@@ -51,12 +52,10 @@ impl Progress {
         }
         for chain in chains {
             // A message may have an age in it, which is no change.
-            let stage = stage(chain);
+            let (node, stage) = (&chain.node, stage(chain));
             let gist = stage.replace(|it: char| it.is_ascii_digit() || "hms".contains(it), "");
-            if stage != CHECKING
-                && self.printed.insert(chain.node.clone(), gist.clone()) != Some(gist)
-            {
-                self.event(&format!("{}: {stage}", chain.node))?;
+            if stage != CHECKING && self.printed.insert(node.clone(), gist.clone()) != Some(gist) {
+                self.event(&format!("{node}: {stage}"))?;
             }
         }
         Ok(())
@@ -71,11 +70,9 @@ impl Progress {
 
     /// Says how it ended: that the nodes serve, or which is stuck where and why.
     pub fn conclude(&mut self, chains: &[Chain], wanted: usize, ending: &str) -> Result<()> {
-        let unseen =
-            "Run this where the node can be reached, or with the right to get nodes/proxy.";
         let remedy = |chain: &Chain| match &chain.obstacle {
             Some(it) => it.remedy.clone(),
-            None => Remedy::of((!chain.works()).then_some(unseen)),
+            None => Remedy::of((!chain.works()).then_some(UNSEEN)),
         };
         if self.format == Format::Json {
             let nodes = chains.iter().map(|it| {
@@ -89,7 +86,7 @@ impl Progress {
             });
             return terminal::print_json(&json!({"nodes": Value::from_iter(nodes)}));
         }
-        let (mut page, working) = (Page::new(terminal::width()), working(chains));
+        let (mut page, working) = (Page::new(), working(chains));
         if working >= wanted {
             page.say(0, GOOD.bold(), &format!("{} serving.", count(working, "node")));
             return self.show(page);
@@ -106,7 +103,7 @@ impl Progress {
 
     fn redraw(&mut self, chains: &[Chain], wanted: usize) -> Result<()> {
         let heading = format!("{} of {} serving", working(chains), count(wanted, "node"));
-        let waiting = chains.iter().filter(|it| !it.works()).take(LIVE_ROWS);
+        let waiting = chains.iter().filter(|it| !it.works()).take(10);
         let rows = waiting.map(|it| format!("  {}: {}", it.node, stage(it)));
         // A row that wrapped would throw off the count of lines to erase.
         let width = terminal::width().unwrap_or(80).saturating_sub(1);

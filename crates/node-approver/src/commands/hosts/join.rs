@@ -1,28 +1,37 @@
-//! Lets one machine join as a host: `hosts add` and `hosts reopen`.
+//! Lets one machine join as a host, within a window and with a bootstrap token or keys of its own.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use node_approver_api::{DEADLINE, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_controller::objects::declared_host::{self, API_VERSION, KIND, RESOURCE};
-use node_approver_core::model::{CsrState, Kind};
+use node_approver_core::model::{CsrState, HOST_TOKEN_GROUP, Kind};
 use node_approver_core::request::Request;
 use node_approver_program::arguments::duration;
 use node_approver_program::terminal;
 use node_approver_proof::{Enrolment, HostKeyError};
+use node_approver_types::certificate::certificate_blocks;
+use node_approver_types::key::KeyId;
 use node_approver_types::name::NodeName;
-use node_approver_types::text::{escaped, time};
+use node_approver_types::text::{escaped, shell_word, time};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::token;
 use crate::commands::admin::Admin;
 use crate::config;
 use crate::json::{at, set};
+
+/// On a DeclaredHost: the ID of the token that was made for it, and that goes with it.
+const ANNOTATION: &str = "node-approver/token";
+const SECRETS: Resource = Resource::v1("", "secrets");
+const NAMESPACE: Option<&str> = Some("kube-system");
+/// 32 of the 36 characters that a token may have, so that each is as likely as any other.
+const ALPHABET: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
 
 #[derive(Debug, clap::Args)]
 pub struct Window {
@@ -56,7 +65,7 @@ pub async fn add(admin: &Admin, name: &NodeName, spec: Value, window: Window) ->
         created.context(format!("cannot declare {name}"))?;
         Ok(format!("{name} is declared{outcome}."))
     };
-    token::write_host(admin, name, object, expiry, write).await
+    write_host(admin, name, object, expiry, write).await
 }
 
 /// `old` is the stored DeclaredHost.
@@ -84,12 +93,12 @@ pub async fn reopen(admin: &Admin, name: &NodeName, old: Value, window: Window) 
             admin.api.put(&format!("{path}?dryRun=All"), body, DEADLINE).await?;
             let path = RESOURCE.object(Some(&admin.namespace), name.as_str());
             (_, body) = reopened(&admin.api.put(&path, new.to_string(), DEADLINE).await?)?;
-            token::delete_that_of(admin, &old).await?;
+            delete_token(admin, &old).await?;
         }
         anyhow::Ok(admin.api.put(&path, body, DEADLINE).await.map(|_| text)?)
     };
     let write = async |new| write(new).await.context(format!("cannot reopen {name}"));
-    token::write_host(admin, name, old.clone(), window.token.then_some(until), write).await
+    write_host(admin, name, old.clone(), window.token.then_some(until), write).await
 }
 
 /// When a window that opens now ends, by the API server's clock.
@@ -144,4 +153,81 @@ pub fn keys_in(files: &[PathBuf]) -> Result<Vec<String>> {
     )?;
     let keys = key.find_iter(&all).map(|key| key.as_str().to_owned());
     Ok(keys.filter(|key| key.parse().is_ok_and(|key| enrolled.contains(&key))).collect())
+}
+
+/// Has `write` store the DeclaredHost `object`, and prints the line that it returns. With an
+/// `expiry`, a new token is the host's requester. That is printed if the write succeeds.
+async fn write_host(
+    admin: &Admin,
+    host: &NodeName,
+    mut object: Value,
+    expiry: Option<Timestamp>,
+    write: impl AsyncFnOnce(Value) -> Result<String>,
+) -> Result<()> {
+    let Some(expiry) = expiry else { return write(object).await.map(|line| terminal::note(&line)) };
+    let (id, secret) = (random(6)?, random(16)?);
+    let stored = json!({
+        "type": "bootstrap.kubernetes.io/token",
+        "metadata": {"name": format!("bootstrap-token-{id}")},
+        "stringData": {
+            "description": format!("Serves the DeclaredHost {}/{host} alone.", admin.namespace),
+            "token-id": id,
+            "token-secret": secret,
+            "expiration": time(expiry),
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            // Not kubeadm's own group, for which Kubernetes may approve any name.
+            "auth-extra-groups": HOST_TOKEN_GROUP,
+        },
+    });
+    admin.api.write(&SECRETS.path(NAMESPACE), &stored).await.context("cannot make a token")?;
+    set(&mut object, &["spec", "requester"], format!("system:bootstrap:{id}"));
+    set(&mut object, &["metadata", "annotations", ANNOTATION], id.as_str());
+    let written = write(object.clone()).await;
+    if written.is_err() {
+        // If this fails too, the token serves no host until it expires.
+        let _ = delete_token(admin, &object).await;
+    }
+    terminal::note(&written?);
+    admin.warn_of_bypass().await;
+    // Only the command or the token goes to standard output, so that a script can take it.
+    let token = format!("{id}.{secret}");
+    let Some((endpoint, pins)) = discovery(admin).await else {
+        terminal::note(
+            "This cluster has no kubeadm cluster-info. Give the kubelet this bootstrap token:",
+        );
+        return terminal::print(&format!("{token}\n"));
+    };
+    terminal::note("Run this on the machine:");
+    terminal::print(&format!("kubeadm join {endpoint} --node-name {host} --token {token}{pins}\n"))
+}
+
+/// Deletes the token that was made for a DeclaredHost, if one was.
+pub async fn delete_token(admin: &Admin, host: &Value) -> Result<()> {
+    let Some(id) = at(host, &["metadata", "annotations", ANNOTATION]).as_str() else {
+        return Ok(());
+    };
+    let path = SECRETS.object(NAMESPACE, &format!("bootstrap-token-{id}"));
+    Ok(admin.api.delete(&path, DEADLINE).await?)
+}
+
+/// Where nodes reach the API server, and the flags that pin its CAs, as kubeadm publishes them.
+async fn discovery(admin: &Admin) -> Option<(String, String)> {
+    let path = Resource::CONFIG_MAPS.object(Some("kube-public"), "cluster-info");
+    let info = admin.get(&path).await.ok()?;
+    let config: Value =
+        serde_saphyr::from_str(at(&info, &["data", "kubeconfig"]).as_str()?).ok()?;
+    let text = |key| config.pointer("/clusters/0/cluster")?.get(key)?.as_str();
+    let certificates =
+        certificate_blocks(&BASE64_STANDARD.decode(text("certificate-authority-data")?).ok()?);
+    let keys = certificates.iter().filter_map(|der| KeyId::of_certificate(der));
+    let pins = keys.map(|key| format!(" --discovery-token-ca-cert-hash sha256:{key}"));
+    Some((shell_word(text("server")?.trim_start_matches("https://")), pins.collect()))
+}
+
+fn random(length: usize) -> Result<String> {
+    let mut bytes = vec![0; length];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("there is no source of randomness"))?;
+    let letters = bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(*byte) % ALPHABET.len()));
+    Ok(letters.copied().map(char::from).collect())
 }

@@ -1,7 +1,6 @@
 //! `hosts`: adds, lists, reopens and removes DeclaredHosts, with the person's own rights.
 
 mod join;
-mod token;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -102,9 +101,7 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<()> {
         HostsCommand::Reopen { name, window } => {
             join::reopen(admin, &name, stored(admin, &known, &name).await?, window).await
         }
-        HostsCommand::Remove { name } => {
-            remove(admin, &name, stored(admin, &known, &name).await?).await
-        }
+        HostsCommand::Remove { name } => remove(admin, &known, &name).await,
     }
 }
 
@@ -132,9 +129,7 @@ async fn stored(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<V
         None if known.iter().any(|it| &*it.name == name.as_str()) => {
             bail!("{name} is declared in the approver's configuration file; change it there")
         }
-        None => {
-            bail!("there is no {KIND} {name}; `node-approver hosts list` shows those there are")
-        }
+        _ => bail!("there is no {KIND} {name}; `node-approver hosts list` shows those there are"),
     }
 }
 
@@ -191,17 +186,18 @@ async fn list(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> 
     if output == Format::Json {
         return terminal::print_json(&json!({"hosts": hosts}));
     }
-    let mut page = Page::new(None);
+    let mut page = Page::new();
     let headings = ["NAME", "STATE", "OPEN UNTIL", "JOINED", "PROOF", "FROM", "ADDRESSES"];
-    page.table(headings, table.into_iter());
-    terminal::print(&page.finish())
+    page.table(headings, table);
+    page.print()
 }
 
-async fn remove(admin: &Admin, name: &NodeName, object: Value) -> Result<()> {
+async fn remove(admin: &Admin, known: &[Arc<Host>], name: &NodeName) -> Result<()> {
+    let object = stored(admin, known, name).await?;
     let path = RESOURCE.object(Some(&admin.namespace), name.as_str());
     let removed = async {
         admin.api.delete(&format!("{path}?dryRun=All"), DEADLINE).await?;
-        token::delete_that_of(admin, &object).await?;
+        join::delete_token(admin, &object).await?;
         anyhow::Ok(admin.api.delete(&path, DEADLINE).await?)
     };
     removed.await.with_context(|| format!("cannot remove {name}"))?;

@@ -1,4 +1,5 @@
-//! Puts a quarantine in force, and waits until Kubernetes and the approver obey it.
+//! Puts a quarantine in force, and waits until Kubernetes and the approver obey it. Each step
+//! returns what to say of its success.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -19,126 +20,110 @@ use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
 const POLICIES: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicies");
-const PAUSE: Duration = Duration::from_millis(250);
+/// An approver may take 30 s to find an API server that has restarted.
+const PATIENCE: Duration = Duration::from_secs(40);
 const CORDON_ATTEMPTS: usize = 10;
 
-/// Each step returns what to say of its success.
-pub struct Enforcer {
-    pub admin: Admin,
-    pub node: NodeName,
-    pub patience: Duration,
+/// The admission policy under which Kubernetes refuses all of the node's writes. It replaces one
+/// that is there, which may be narrower.
+///
+/// Each node has its own, with the name written in. One policy with the ConfigMaps as parameters
+/// would fail in silence: an API server stops following them for good once a binding is deleted.
+pub async fn create_policy(admin: &Admin, node: &NodeName) -> Result<&'static str> {
+    let name = Quarantine::object_name(node);
+    let policy = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [
+            {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]},
+        ]},
+        "validations": [{
+            // A node's name has no quotes to escape. The second part is for `check_policy`.
+            "expression": format!(
+                "!(has(request.userInfo.username) && request.userInfo.username == 'system:node:{node}') && \
+                 !(has(request.name) && request.name == '{name}' && request.dryRun && request.operation == 'CREATE')"
+            ),
+            "message": format!("node {node} is in quarantine"),
+            "reason": "Forbidden",
+        }],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (resource, spec) in [(POLICIES, policy), (POLICY_BINDINGS, binding)] {
+        let stored = admin.get(&resource.object(None, &name)).await?;
+        let version = at(&stored, &["metadata", "resourceVersion"]);
+        let metadata = json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
+        let object = json!({"metadata": metadata, "spec": spec});
+        match admin.api.write(&resource.path(None), &object).await {
+            Err(it) if it.kind == Failure::NotFound => bail!("that takes Kubernetes 1.30"),
+            written => written?,
+        }
+    }
+    patiently(admin, async || check_policy(admin, node, true).await).await?;
+    Ok("Kubernetes refuses all of its writes, so it cannot renew.")
 }
 
-impl Enforcer {
-    /// The admission policy under which Kubernetes refuses all of the node's writes. It replaces one
-    /// that is there, which may be narrower.
-    ///
-    /// Each node has its own, with the name written in. One policy with the ConfigMaps as parameters
-    /// would fail in silence: an API server stops following them for good once a binding is deleted.
-    pub async fn create_policy(&self) -> Result<&'static str> {
-        let (Self { admin, node, .. }, name) = (self, Quarantine::object_name(&self.node));
-        let policy = json!({
-            "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [
-                {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]},
-            ]},
-            "validations": [{
-                // A node's name has no quotes to escape. The second part is for `wait_for_policy`.
-                "expression": format!(
-                    "!(has(request.userInfo.username) && request.userInfo.username == 'system:node:{node}') && \
-                     !(has(request.name) && request.name == '{name}' && request.dryRun && request.operation == 'CREATE')"
-                ),
-                "message": format!("node {node} is in quarantine"),
-                "reason": "Forbidden",
-            }],
-        });
-        let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-        for (resource, spec) in [(POLICIES, policy), (POLICY_BINDINGS, binding)] {
-            let stored = admin.get(&resource.object(None, &name)).await?;
-            let version = at(&stored, &["metadata", "resourceVersion"]);
-            let metadata =
-                json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
-            let object = json!({"metadata": metadata, "spec": spec});
-            match admin.api.write(&resource.path(None), &object).await {
-                Err(error) if error.kind == Failure::NotFound => {
-                    bail!("that takes Kubernetes 1.30")
-                }
-                written => written?,
-            }
-        }
-        self.wait_for_policy(true).await?;
-        Ok("Kubernetes refuses all of its writes, so it cannot renew.")
+pub async fn delete_policy(admin: &Admin, node: &NodeName) -> Result<&'static str> {
+    for resource in [POLICY_BINDINGS, POLICIES] {
+        admin.api.delete(&resource.object(None, &Quarantine::object_name(node)), DEADLINE).await?;
     }
+    patiently(admin, async || check_policy(admin, node, false).await).await?;
+    Ok("Kubernetes takes its writes again.")
+}
 
-    pub async fn delete_policy(&self) -> Result<&'static str> {
-        for resource in [POLICY_BINDINGS, POLICIES] {
-            let path = resource.object(None, &Quarantine::object_name(&self.node));
-            self.admin.api.delete(&path, DEADLINE).await?;
-        }
-        self.wait_for_policy(false).await.map(|()| "Kubernetes takes its writes again.")
-    }
+/// An API server takes a moment to load a policy. The policy also refuses a dry run of making the
+/// quarantine's ConfigMap, which shows that to someone who may not impersonate the node.
+async fn check_policy(admin: &Admin, node: &NodeName, denies: bool) -> Result<()> {
+    let path = Resource::CONFIG_MAPS.path(Some(&admin.namespace)) + "?dryRun=All";
+    let probe = json!({"metadata": {"name": Quarantine::object_name(node)}});
+    let is_denied = match admin.api.write(&path, &probe).await {
+        Err(it) if it.detail.contains("ValidatingAdmissionPolicy 'node-quarantine") => true,
+        Err(it) if it.kind != Failure::AlreadyExists => return Err(it.into()),
+        _ => false,
+    };
+    ensure!(is_denied == denies, "the API server has not taken up the change of its policy");
+    Ok(())
+}
 
-    /// An API server takes a moment to load a policy. The policy also refuses a dry run of making the
-    /// quarantine's ConfigMap, which shows that to someone who may not impersonate the node.
-    async fn wait_for_policy(&self, denies: bool) -> Result<()> {
-        let path = Resource::CONFIG_MAPS.path(Some(&self.admin.namespace)) + "?dryRun=All";
-        let probe = json!({"metadata": {"name": Quarantine::object_name(&self.node)}});
-        let attempt = async || {
-            let is_denied = match self.admin.api.write(&path, &probe).await {
-                Err(it) if it.detail.contains("ValidatingAdmissionPolicy 'node-quarantine") => true,
-                Err(it) if it.kind != Failure::AlreadyExists => return Err(it.into()),
-                _ => false,
-            };
-            ensure!(
-                is_denied == denies,
-                "the API server has not taken up the change of its policy"
-            );
-            Ok(())
+pub async fn cordon(admin: &Admin, node: &NodeName) -> Result<&'static str> {
+    let (api, path) = (&admin.api, Resource::NODES.object(None, node.as_str()));
+    for _ in 0..CORDON_ATTEMPTS {
+        let Some(mut object) = api.read(&path).await? else {
+            return Ok("There is no such Node; check that this is the name you meant.");
         };
-        self.patiently(attempt).await
-    }
-
-    pub async fn cordon(&self) -> Result<&'static str> {
-        let (api, path) = (&self.admin.api, Resource::NODES.object(None, self.node.as_str()));
-        for _ in 0..CORDON_ATTEMPTS {
-            let Some(mut object) = api.read(&path).await? else {
-                return Ok("There is no such Node; check that this is the name you meant.");
-            };
-            set(&mut object, &["spec", "unschedulable"], true);
-            match api.put(&path, object.to_string(), DEADLINE).await {
-                Err(error) if error.kind == Failure::Conflict => {}
-                written => return Ok(written.map(|_| "Its Node is cordoned.")?),
-            }
+        set(&mut object, &["spec", "unschedulable"], true);
+        match api.put(&path, object.to_string(), DEADLINE).await {
+            Err(error) if error.kind == Failure::Conflict => {}
+            written => return Ok(written.map(|_| "Its Node is cordoned.")?),
         }
-        bail!("it keeps changing")
     }
+    bail!("it keeps changing")
+}
 
-    /// A standby needs no asking, since it lists the quarantines when it takes over.
-    pub async fn confirm(&self) -> Result<&'static str> {
-        if self.patiently(async || has_running_confirmed(&self.admin).await).await? {
-            return Ok("The running approver has confirmed it.");
-        }
-        // A drop-in under the original's role leaves no status, and would start without them.
-        let Admin { api, namespace, status } = &self.admin;
-        let lease = approvers::lease(api, "kube-system", kubelet_csr_approver::NAME);
-        ensure!(
-            status.is_some()
-                || (namespace == DEFAULT_NAMESPACE
-                    && kubelet_csr_approver::find(api, None).await?.is_none()
-                    && !matches!(lease.await, Ok(Some(_)))),
-            "no approver that may use ConfigMaps has run in the namespace {namespace}"
-        );
-        Ok("No approver is running. One that starts reads the quarantines before it approves.")
+/// A standby needs no asking, since it lists the quarantines when it takes over.
+pub async fn confirm(admin: &Admin) -> Result<&'static str> {
+    if patiently(admin, async || has_running_confirmed(admin).await).await? {
+        return Ok("The running approver has confirmed it.");
     }
+    // A drop-in under the original's role leaves no status, and would start without them.
+    let Admin { api, namespace, has_status, .. } = admin;
+    let lease = approvers::lease(api, "kube-system", kubelet_csr_approver::NAME);
+    ensure!(
+        *has_status
+            || (namespace == DEFAULT_NAMESPACE
+                && kubelet_csr_approver::find(api, None).await?.is_none()
+                && !matches!(lease.await, Ok(Some(_)))),
+        "no approver that may use ConfigMaps has run in the namespace {namespace}"
+    );
+    Ok("No approver is running. One that starts reads the quarantines before it approves.")
+}
 
-    /// Tries until it succeeds or the time is up.
-    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let began = Instant::now();
-        loop {
-            match attempt().await {
-                Err(_) if began.elapsed() < self.patience => tokio::time::sleep(PAUSE).await,
-                outcome => return outcome,
-            }
+/// Tries until it succeeds or the time is up.
+async fn patiently<T>(admin: &Admin, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let (began, pause) = (Instant::now(), Duration::from_millis(250));
+    let patience = admin.global.overrides().request_timeout.unwrap_or(PATIENCE);
+    loop {
+        match attempt().await {
+            Err(_) if began.elapsed() < patience => tokio::time::sleep(pause).await,
+            outcome => return outcome,
         }
     }
 }
