@@ -1,5 +1,6 @@
 //! The grounds of an approval, in words.
 
+use itertools::Itertools;
 use node_approver_core::approval::Grounds;
 use node_approver_core::verdict::{Admission, Verdict, Witness};
 use node_approver_types::name::Name;
@@ -17,10 +18,8 @@ pub fn grounds(verdict: &Verdict) -> String {
             None => groups.push((witness, vec![name])),
         }
     }
-    let groups = groups
-        .iter()
-        .map(|(by, names)| format!("{}: {}", describe_witness(by), list(names, usize::MAX)));
-    groups.collect::<Vec<_>>().join("; ")
+    let group = |(by, names)| format!("{}: {}", describe_witness(by), list(names, usize::MAX));
+    groups.into_iter().map(group).join("; ")
 }
 
 /// The message on the Approved condition.
@@ -44,9 +43,8 @@ fn describe_admission(admission: &Admission) -> String {
     match admission {
         Admission::Join { host, proof: None, .. } => format!("joins as {host}"),
         Admission::Join { host, proof: Some(proof), instance, .. } => {
-            let instance =
-                instance.as_ref().map(|it| format!(", on the instance {}", escaped(&it.id)));
-            format!("joins as {host}, with the proof {proof}{}", instance.unwrap_or_default())
+            let on = instance.as_ref().map(|it| format!(", on the instance {}", escaped(&it.id)));
+            format!("joins as {host}, with the proof {proof}{}", on.unwrap_or_default())
         }
         Admission::UnknownHost => "joins without a host, under client.unknownHosts: admit".into(),
         Admission::Renewal => "the node's own renewal".into(),

@@ -1,10 +1,8 @@
 //! What became of a request, whoever decided it. Nearly all of it comes from the request's status,
 //! so every replica reports the same, also after a restart.
 
-use std::fmt;
-
 use jiff::Timestamp;
-use node_approver_core::approval::{self, Grounds, MESSAGE_PREFIX};
+use node_approver_core::approval::{Grounds, MESSAGE_PREFIX, words};
 use node_approver_core::engine::PendingCsr;
 use node_approver_core::model::{Csr, CsrState, Kind};
 use node_approver_core::reason::Reason;
@@ -25,12 +23,15 @@ pub enum Step {
     Issued { serial: String, not_after: Timestamp },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
 pub enum Approver {
+    #[display("node-approver")]
     Controller,
     /// Through `recover` or `wait --approve`.
+    #[display("user:{_0}")]
     Person(String),
     /// Another program, with the reason that it gave.
+    #[display("other{}{_0}", if _0.is_empty() { "" } else { ":" })]
     Other(String),
 }
 
@@ -73,13 +74,12 @@ impl AuditEvent {
         let is_for_a_user = csr.signer.as_deref() == Some(USER_SIGNER);
         let kind = kind_of(csr).or(is_for_a_user.then_some(Kind::Client))?;
         let der = certificate::certificate_blocks(pem).into_iter().next()?;
-        let Certificate { common_name, names, not_before, not_after, .. } =
-            Certificate::from_der(&der)?;
-        let node = Some(common_name?.strip_prefix(NODE_USER_PREFIX)?.to_owned());
+        let it = Certificate::from_der(&der)?;
+        let node = Some(it.common_name?.strip_prefix(NODE_USER_PREFIX)?.to_owned());
         let (key, serial) = (KeyId::of_certificate(&der)?, certificate::serial_in(&der)?);
-        let time = not_before.checked_add(BACKDATING).unwrap_or(now).min(now).max(*at);
-        let event = Self::new(time, Step::Issued { serial, not_after }, csr, kind, &names);
-        Some(Self { node, key: Some(key), ..event })
+        let time = it.not_before.checked_add(BACKDATING).unwrap_or(now).min(now).max(*at);
+        let step = Step::Issued { serial, not_after: it.not_after };
+        Some(Self { node, key: Some(key), ..Self::new(time, step, csr, kind, &it.names) })
     }
 
     /// Whether someone else has approved what we would not have.
@@ -88,13 +88,13 @@ impl AuditEvent {
     }
 
     fn new(time: Timestamp, step: Step, csr: &Csr, kind: Kind, names: &[Name]) -> Self {
-        let (reason, message) = match &csr.state {
-            CsrState::Approved { reason, message, .. } => (reason.clone(), Some(message)),
+        let (reason, words) = match &csr.state {
+            CsrState::Approved { reason, message, .. } => (reason.clone(), Some(words(message))),
             _ => Default::default(),
         };
         let ours = Grounds::of(&csr.state);
         let witness = |name| ours.as_ref()?.witnesses.get(name).copied();
-        let words = message.map(|message| approval::words(message));
+        let by_us = |it: Grounds| it.by.map_or(Approver::Controller, Approver::Person);
         Self {
             time,
             step,
@@ -106,22 +106,8 @@ impl AuditEvent {
             names: names.iter().map(|name| (name.clone(), witness(name))).collect(),
             grounds: words.map(|words| words.trim_start_matches(MESSAGE_PREFIX).to_owned()),
             proof: ours.as_ref().and_then(|ours| ours.proof.clone()),
-            approver: match ours {
-                Some(Grounds { by, .. }) => by.map_or(Approver::Controller, Approver::Person),
-                None => Approver::Other(reason),
-            },
+            approver: ours.map_or(Approver::Other(reason), by_us),
             objection: None,
-        }
-    }
-}
-
-impl fmt::Display for Approver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Controller => f.write_str("node-approver"),
-            Self::Person(name) => write!(f, "user:{name}"),
-            Self::Other(reason) if reason.is_empty() => f.write_str("other"),
-            Self::Other(reason) => write!(f, "other:{reason}"),
         }
     }
 }

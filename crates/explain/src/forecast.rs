@@ -28,39 +28,21 @@ impl Forecast {
 
     /// `None` if the Node lists no address, for then its kubelet does not ask.
     pub fn of(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
-        node.addresses.first()?;
-        let mut names = node.addresses.clone();
-        names.sort();
-        let names = match names.len() {
-            ..=MAX_NAMES => Ok(names),
+        let names: Result<Box<[Name]>, _> = match node.addresses.len() {
+            0 => return None,
+            ..=MAX_NAMES => Ok(node.addresses.iter().cloned().sorted().collect()),
             count => Err(ShapeError::TooManyNames(count)),
         };
         let (verdict, wants) = match &names {
             Ok(names) => engine.query(now).serving_verdict(&node.name, names),
-            Err(error) => {
-                (Verdict::of(Outcome::Refuse, vec![Reason::Malformed(error.clone())]), Vec::new())
-            }
+            Err(it) => (Verdict::of(Outcome::Refuse, vec![Reason::Malformed(it.clone())]), vec![]),
         };
-        let is_unread = |reason: &Reason| match reason {
-            Reason::Name { objection: Objection::DnsUnanswered { failed, .. }, .. } => !failed,
-            other => matches!(other, Reason::SourceUnknown(_)),
-        };
-        let is_unknown = verdict.outcome == Outcome::Hold && verdict.reasons.iter().all(is_unread);
-        let request = Request {
-            credential: None,
-            name: "".into(),
-            kind: Kind::Serving,
-            created: now,
-            received: now,
-            username: format!("{NODE_USER_PREFIX}{}", node.name).into(),
-            groups: [NODES_GROUP.into()].into(),
-            expiration_seconds: None,
-            node: Some(node.name.clone()),
-            names,
-            key: None,
-            proofs: Default::default(),
-            drill: None,
-        };
+        let is_unread = verdict.reasons.iter().all(Reason::is_provisional);
+        let is_unknown = verdict.outcome == Outcome::Hold && is_unread;
+        let username = format!("{NODE_USER_PREFIX}{}", node.name);
+        let (signer, groups) = (Some(Kind::Serving.signer().into()), vec![NODES_GROUP.into()]);
+        let csr = Csr { created: now, signer, username, groups, ..Csr::default() };
+        let request = Request { node: Some(node.name.clone()), names, ..Request::read(&csr, now)? };
         Some(Self { request, verdict, wants, is_unknown })
     }
 

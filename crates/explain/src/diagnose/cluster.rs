@@ -35,18 +35,12 @@ impl<'a> ClusterView<'a> {
         observed: &'a Observations,
         now: Timestamp,
     ) -> Self {
-        let (facts, mut pending) = (engine.facts(), Vec::from_iter(engine.pending().verdicts()));
-        pending.sort_by(|(a, _), (b, _)| (b.created, &a.name).cmp(&(a.created, &b.name)));
-        let (mut requests, mut unissued) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
-        for it @ (request, _) in pending {
-            requests.entry((request.node.as_ref(), request.kind)).or_default().push(it);
-        }
-        for it in facts.backlog().iter() {
-            let Some(node) = &it.node else { continue };
-            let oldest = unissued.entry((node, it.kind)).or_insert(it.approved);
-            *oldest = it.approved.min(*oldest);
-        }
-        let survey = Survey::default();
+        let (facts, pending) = (engine.facts(), engine.pending().verdicts());
+        let pending = pending.sorted_by_key(|&(it, _)| (Reverse(it.created), &it.name));
+        let requests = pending.into_group_map_by(|&(it, _)| (it.node.as_ref(), it.kind));
+        let approval = |it: &'a Unissued| Some(((it.node.as_ref()?, it.kind), it.approved));
+        let unissued = facts.backlog().iter().filter_map(approval).into_grouping_map().min();
+        let (requests, survey) = (BTreeMap::from_iter(requests), Survey::default());
         Self { engine, facts, observed, now, requests, unissued, log, survey }.surveyed()
     }
 

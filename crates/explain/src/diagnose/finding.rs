@@ -1,9 +1,12 @@
 //! What a diagnosis reports.
 
+use itertools::Itertools;
 use node_approver_core::codes;
 use node_approver_core::model::Kind;
 use node_approver_core::reason::Code;
 use node_approver_types::name::NodeName;
+
+use self::FindingCode::*;
 
 codes! {
     /// What a node needs in order to work, in the order in which it needs it.
@@ -97,7 +100,6 @@ impl Link {
 
 impl FindingCode {
     pub fn severity(self) -> Severity {
-        use FindingCode::*;
         let is_error = matches!(self, SignerExpired | ApprovedNotIssued | ConfigInvalid)
             || matches!(self, ApproverNotRunning | ApproverStalled | NodeHasNoAddress)
             || (SecondHolder..=JoinNotApproved).contains(&self)
@@ -148,7 +150,6 @@ impl Finding {
 
     /// Whether something has gone wrong already, as opposed to a risk. Some warnings count too.
     pub fn is_failure(&self) -> bool {
-        use FindingCode::*;
         self.is_break
             || self.severity == Severity::Error
             || matches!(self.code, RequestDenied | RequestFailed | RequestRedacted)
@@ -171,13 +172,9 @@ impl Remedy {
         Self::default().and(steps)
     }
 
-    pub fn and(mut self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        for step in steps.into_iter().map(Into::into) {
-            if !step.is_empty() && !self.0.contains(&step) {
-                self.0.push(step);
-            }
-        }
-        self
+    pub fn and(self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let all = self.0.into_iter().chain(steps.into_iter().map(Into::into));
+        Self(all.filter(|step| !step.is_empty()).unique().collect())
     }
 }
 

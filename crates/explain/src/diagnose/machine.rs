@@ -168,18 +168,17 @@ impl NodeView<'_> {
         let (cluster, messages) = (self.cluster, self.cluster.messages_of(self.name));
         let own = cluster.pending(self.name, Serving).iter().filter(|it| it.0.is_from_its_node());
         let pending = own.filter_map(|(it, _)| Some((it.created, it.names.as_deref().ok()?)));
-        let mut turns = Vec::from_iter(cluster.log.issued_names(self.name).chain(pending));
-        turns.sort();
-        turns.retain(|(at, _)| cluster.age(*at) < RECENT + cluster.observed.staleness);
-        let turns = turns.into_iter().map(|(_, names)| names).chain([&*node.addresses]);
+        let issued = cluster.log.issuances.get(&(self.name.clone(), Serving)).into_iter().flatten();
+        let all = issued.map(|(asked, _, names)| (*asked, &names[..])).chain(pending).sorted();
+        let recent = all.filter(|(at, _)| cluster.age(*at) < RECENT + cluster.observed.staleness);
         let lowest = |names: &[Name]| names.iter().filter_map(Name::as_ip).min();
+        let turns = recent.map(|(_, names)| names).chain([&*node.addresses]);
         let mut turns = Vec::from_iter(turns.filter(|names| lowest(names).is_some()));
         turns.dedup_by(|a, b| a.iter().any(|it| it.as_ip().is_some() && b.contains(it)));
         let turns = Vec::from_iter(turns.into_iter().filter_map(lowest));
-        let returns = turns.iter().zip(turns.iter().skip(2)).filter(|(a, b)| a == b).count();
-        let boots = messages.map_or(&[][..], |it| &it.boots);
-        let mut pairs = boots.iter().zip(boots.iter().skip(1));
-        let overlap = pairs.find(|(a, b)| a.1 < b.2 && b.1 < a.2 && cluster.age(a.2) < RECENT);
+        let returns = turns.iter().tuple_windows().filter(|(a, _, c)| a == c).count();
+        let mut boots = messages.into_iter().flat_map(|it| &it.boots).tuple_windows();
+        let overlap = boots.find(|(a, b)| a.1 < b.2 && b.1 < a.2 && cluster.age(a.2) < RECENT);
         let sign = match overlap {
             Some((a, b)) => format!("its boot ID alternates between {} and {}", a.0, b.0),
             None if returns > 0 => format!("its address has been in turn {}", list(turns, 6)),

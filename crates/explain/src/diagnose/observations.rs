@@ -41,7 +41,8 @@ impl Observations {
 }
 
 /// Whether an approver or kube-controller-manager is running, going by its Lease.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Educe)]
+#[educe(Default(expression = Self::Unknown(String::new())))]
 pub enum ApproverState {
     /// With the identity of the Lease's holder.
     Leading(String),
@@ -51,12 +52,6 @@ pub enum ApproverState {
     Absent(String),
     /// With the reason why it could not be checked.
     Unknown(String),
-}
-
-impl Default for ApproverState {
-    fn default() -> Self {
-        Self::Unknown(String::new())
-    }
 }
 
 /// What the cluster says in its own words, which no decision needs. All text is safe to print.
@@ -105,16 +100,11 @@ pub enum Trouble {
 }
 
 /// A kubelet as we see it directly, and as the API server does.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Educe)]
+#[educe(Default(expression = Self::skipped("")))]
 pub struct Probe {
     pub handshake: Handshake,
     pub proxy: Proxy,
-}
-
-impl Default for Probe {
-    fn default() -> Self {
-        Self::skipped("")
-    }
 }
 
 impl Probe {

@@ -8,27 +8,6 @@ const SUSPECT: &str = "The node runs the agent, which always sends a proof. This
     suspect an impostor: do not approve it, and replace the bootstrap credential unless the node's own \
     kubelet has sent it. If the agent does not ask, read its log on the node.";
 
-/// One reason for a verdict, in words.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Explained {
-    pub code: Code,
-    pub message: String,
-    pub remedy: String,
-    /// The requested name that it is about.
-    pub name: Option<Name>,
-}
-
-/// The verdict's reasons as the approver would write them.
-pub fn explained(engine: &Engine, (request, verdict): RequestVerdict) -> Vec<Explained> {
-    let reasons = reason::remedies(engine, request, verdict);
-    Vec::from_iter(reasons.map(|(it, remedy)| Explained {
-        code: it.code(),
-        message: it.message(),
-        remedy,
-        name: it.name().cloned(),
-    }))
-}
-
 /// The names that hold a serving request, if a person can confirm them all.
 pub fn confirmable(verdict: &Verdict) -> Option<Vec<Name>> {
     let names = verdict.reasons.iter().filter_map(|reason| {
@@ -59,7 +38,7 @@ impl ClusterView<'_> {
             let message = format!("the approver says {}", it.message);
             return vec![Explained { message, remedy: instead.unwrap_or(it.remedy), ..it }];
         }
-        let mut reasons = explained(self.engine, pending);
+        let mut reasons = explained(self.engine, request, verdict).collect_vec();
         let has_agent = |node| {
             self.facts.node(node).is_some_and(|it| self.drill(it).is_some())
                 || self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())

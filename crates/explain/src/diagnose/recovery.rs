@@ -44,11 +44,10 @@ impl RecoveryPlan {
         let shown = cluster.facts.nodes().filter(|it| selected.contains(&it.name) || is_silent(it));
         // Agreeing also covers a node's future requests, so it must be named or asking already.
         let weigh = |it: &Node| RecoveryCandidate::of(it, cluster, selected.contains(&it.name));
-        let mut candidates = Vec::from_iter(shown.map(weigh));
-        candidates.sort_by(|a, b| a.node.cmp(&b.node));
+        let mut candidates = shown.sorted_by_key(|&it| &it.name).map(weigh).collect_vec();
         // If just one node lacks the history that others have, its names get a question of their own.
-        let mut with_names = candidates.iter_mut().filter(|it| !it.names_to_confirm.is_empty());
-        if let (Some(only), None) = (with_names.next(), with_names.next())
+        let with_names = candidates.iter_mut().filter(|it| !it.names_to_confirm.is_empty());
+        if let Ok(only) = with_names.exactly_one()
             && cluster.facts.nodes().any(|it| cluster.recorded(it, Serving).is_some())
         {
             only.names_to_confirm.clear();

@@ -196,8 +196,7 @@ impl<'a> ClusterView<'a> {
         is_left_over(pending).then_some(())?;
         let all = self.pending(&node.name, request.kind).iter().take(LEFTOVERS_NAMED);
         let others = all.filter(|it| it.0.name != request.name && is_left_over(**it));
-        let names = [&pending].into_iter().chain(others).map(|(it, _)| shell_word(&it.name));
-        let names = Vec::from_iter(names).join(" ");
+        let names = [&pending].into_iter().chain(others).map(|it| shell_word(&it.0.name)).join(" ");
         Some(format!(
             "The node has had a certificate since, and nothing waits for this request. Kubernetes \
              deletes it within a day, or run `kubectl delete csr {names}`."

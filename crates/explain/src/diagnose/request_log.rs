@@ -11,8 +11,6 @@ use super::*;
 const MAX_ENTRIES: usize = 40_000;
 /// A kubelet that starts may ask twice. One that cannot keep a certificate asks 4 times in 14 s.
 pub(super) const REPEATS: usize = 4;
-/// A kubelet pauses for at most 32 s between requests. The rest allows for a slow signer.
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
 
 #[derive(Debug, Clone, Default)]
 pub struct RequestLog {
@@ -42,7 +40,12 @@ impl RequestLog {
         match update {
             Update::Listing(Source::Requests) => self.rejections.clear(),
             Update::Remove(Source::Requests, id) => self.rejections.retain(|_, it| it.name != *id),
-            Update::Put(_, _, Object::Request(csr)) => _ = self.note(csr),
+            Update::Put(_, _, Object::Request(csr)) => match &csr.state {
+                CsrState::Denied(it) => _ = self.note_rejection(csr, RequestDenied, it),
+                CsrState::Failed(it) => _ = self.note_rejection(csr, RequestFailed, it),
+                CsrState::Approved { certificate: Some(it), .. } => _ = self.note_issuance(csr, it),
+                _ => {}
+            },
             _ => {}
         }
     }
@@ -54,15 +57,6 @@ impl RequestLog {
             (said.reason, said.message) = ("the approver says".into(), text.clone());
         }
         self.note_rejection(csr, RequestRedacted, &said);
-    }
-
-    fn note(&mut self, csr: &Csr) -> Option<()> {
-        match &csr.state {
-            CsrState::Denied(it) => self.note_rejection(csr, RequestDenied, it),
-            CsrState::Failed(it) => self.note_rejection(csr, RequestFailed, it),
-            CsrState::Approved { certificate: Some(pem), .. } => self.note_issuance(csr, pem),
-            _ => None,
-        }
     }
 
     fn note_rejection(&mut self, csr: &Csr, state: FindingCode, said: &CsrCondition) -> Option<()> {
@@ -90,36 +84,6 @@ impl RequestLog {
         issuances.insert(at, (csr.created, certificate.lifetime(), certificate.names));
         issuances.drain(..issuances.len().saturating_sub(REPEATS));
         Some(())
-    }
-
-    /// The names in the node's last few serving certificates, each after the time of its request.
-    pub(super) fn issued_names(&self, of: &NodeName) -> impl Iterator<Item = (Timestamp, &[Name])> {
-        let issuances = self.issuances.get(&(of.clone(), Serving)).into_iter().flatten();
-        issuances.map(|(asked, _, names)| (*asked, names.as_slice()))
-    }
-
-    /// Whether the node keeps asking for certificates that it does not need, and if so, since when.
-    /// `in_use` is the certificate that its kubelet presents, if that is the node's own.
-    pub(super) fn repeats(
-        &self,
-        node: &NodeName,
-        kind: Kind,
-        in_use: Option<&Certificate>,
-        now: Timestamp,
-    ) -> Option<Timestamp> {
-        let all = self.issuances.get(&(node.clone(), kind)).filter(|it| it.len() == REPEATS)?;
-        let (first, (asked, lifetime, names)) = (all.first()?.0, all.last()?);
-        let is_needless =
-            all.iter().zip(all.iter().skip(1)).all(|((_, had, old), (at, _, new))| {
-                let pause = at.duration_since(had.issued());
-                old == new && !pause.is_negative() && pause <= LONGEST_PAUSE && !had.is_due(*at)
-            });
-        // If the kubelet presents the last certificate, or one as good, another program is asking.
-        let is_content = in_use.is_some_and(|it| {
-            let covers = names.iter().all(|name| it.names.contains(name));
-            it.lifetime() >= *lifetime || (covers && !it.lifetime().is_due(now))
-        });
-        (is_needless && now.duration_since(*asked) <= LONGEST_PAUSE && !is_content).then_some(first)
     }
 }
 

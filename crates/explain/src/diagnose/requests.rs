@@ -2,6 +2,8 @@
 
 use super::*;
 
+/// A kubelet pauses for at most 32 s between requests. The rest allows for a slow signer.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(120);
 const REDACTED: &str = "Run `node-approver explain` on the cluster, or on a dump that keeps \
     spec.request, which holds no secret.";
 const FAILED: &str = "Mend what that message names. Kubernetes' own signer takes only a kubelet's \
@@ -169,8 +171,19 @@ impl<'a> NodeView<'a> {
 
     /// Finds a kubelet that asks again whenever it is issued a certificate.
     pub fn repeats(&self, kind: Kind) -> Option<State> {
-        let &ClusterView { log, now, .. } = self.cluster;
-        let since = time(log.repeats(self.name, kind, self.in_use(kind), now)?);
+        let all = self.cluster.log.issuances.get(&(self.name.clone(), kind));
+        let all = all.filter(|it| it.len() == REPEATS)?;
+        let (since, (asked, lifetime, names)) = (time(all.first()?.0), all.last()?);
+        let is_needless = all.iter().tuple_windows().all(|((_, had, old), (at, _, new))| {
+            let pause = at.duration_since(had.issued());
+            old == new && !pause.is_negative() && pause <= LONGEST_PAUSE && !had.is_due(*at)
+        });
+        // If the kubelet presents the last certificate, or one as good, another program is asking.
+        let is_content = self.in_use(kind).is_some_and(|it| {
+            let covers = names.iter().all(|name| it.names.contains(name));
+            it.lifetime() >= *lifetime || (covers && !it.lifetime().is_due(self.cluster.now))
+        });
+        (is_needless && self.cluster.age(*asked) <= LONGEST_PAUSE && !is_content).then_some(())?;
         let had = format!("it has had {REPEATS} like {kind} certificates since {since}");
         let message = format!("its kubelet does not keep what it is issued: {had}");
         let stem = if kind == Client { "kubelet-client" } else { "kubelet-server" };
@@ -190,8 +203,7 @@ impl ClusterView<'_> {
             Outcome::Approve if self.observed.is_stock => (Outcome::Hold, it.is_from_its_node()),
             outcome => (outcome, it.is_from_its_node()),
         };
-        let mut requests = all.to_vec();
-        requests.sort_by_key(key);
+        let requests = all.iter().copied().sorted_by_key(key).collect_vec();
         requests.chunk_by(|a, b| key(a) == key(b)).map(<[_]>::to_vec).collect()
     }
 

@@ -61,14 +61,11 @@ impl<'a> ClusterView<'a> {
         self.survey.node_networks = networks.collect();
 
         let silent = facts.nodes().filter(|it| self.is_silent(it));
-        let silent =
-            BTreeSet::from_iter(silent.map(|it| (self.liveness(it).last_heartbeat, &it.name)));
-        self.survey.silent = silent.iter().map(|(_, name)| (name.first_label(), *name)).collect();
-        for ((one, a), (other, b)) in silent.iter().zip(silent.iter().skip(1)) {
-            if one.zip(*other).is_some_and(|(one, other)| other.duration_since(one) < TOGETHER) {
-                self.survey.silent_together.extend([a, b]);
-            }
-        }
+        let silent = silent.map(|it| (self.liveness(it).last_heartbeat, &it.name)).sorted();
+        self.survey.silent = silent.clone().map(|(_, name)| (name.first_label(), name)).collect();
+        let dated = silent.filter_map(|(last, name)| Some((last?, name))).tuple_windows();
+        let close = dated.filter(|((one, _), (next, _))| next.duration_since(*one) < TOGETHER);
+        self.survey.silent_together = close.flat_map(|((_, one), (_, next))| [one, next]).collect();
         let renamed = |it: &RequestVerdict<'a>| self.former_node(it.0).zip(it.0.node.as_ref());
         self.survey.new_names = self.requests.values().flatten().filter_map(renamed).collect();
         self
@@ -80,18 +77,16 @@ impl<'a> ClusterView<'a> {
         hosts.retain(|it| it.link.is_some() || it.state != Live || lacks_link(it));
         // OpenShift mirrors a Machine in a second API, where the link may be missing.
         hosts.sort_by_key(|it| (it.state != Live, it.link.is_none(), it.created, it.api));
-        let mut machines = HashMap::<_, Vec<_>>::new();
-        for host in hosts {
+        let node_of = |host: &Host| {
             let borne = host.node_names.iter().filter_map(Name::to_node_name);
             let mut names = borne.chain(host.name.parse().ok());
-            let node = (host.link.clone())
+            (host.link.clone())
                 .or_else(|| names.clone().find(|it| self.facts.node(it).is_some()))
                 .or_else(|| by_id.get(host.provider_id.as_ref()?).copied().cloned())
                 .or_else(|| names.clone().find(|it| self.has_asked_to_join(it)))
-                .or_else(|| names.next());
-            node.into_iter().for_each(|node| machines.entry(node).or_default().push(host));
-        }
-        machines
+                .or_else(|| names.next())
+        };
+        hosts.into_iter().filter_map(|host| Some((node_of(host)?, host))).into_group_map()
     }
 
     /// A management cluster also stores the Machines of others, whose Nodes are not here.
@@ -101,12 +96,12 @@ impl<'a> ClusterView<'a> {
             let label = || self.messages_of_host(host).map(|it| &it.cluster);
             (is_shared && self.observed.are_hosts_guessed).then(|| (&host.namespace, label()))
         };
-        let (hosts, mut is_here) = (self.facts.hosts().map(Arc::as_ref), HashMap::new());
-        for host in self.facts.hosts() {
-            let Some((cluster, node)) = cluster_of(host).zip(host.link.as_ref()) else { continue };
-            *is_here.entry(cluster).or_default() |=
-                self.facts.node(node).is_some() || self.observed.nodes.contains(node);
-        }
-        hosts.filter(|it| cluster_of(it).and_then(|it| is_here.get(&it)) != Some(&false)).collect()
+        let is_known = |node| self.facts.node(node).is_some() || self.observed.nodes.contains(node);
+        let hosts = || self.facts.hosts().map(Arc::as_ref);
+        let links = hosts().filter_map(|it| Some((cluster_of(it)?, is_known(it.link.as_ref()?))));
+        let is_here = links.into_grouping_map().max();
+        hosts()
+            .filter(|it| cluster_of(it).is_none_or(|it| is_here.get(&it) != Some(&false)))
+            .collect()
     }
 }

@@ -21,26 +21,40 @@ const LONGEST_USERNAME: usize = 128;
 /// Kubernetes deletes a pending request after this time.
 const PENDING_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
-/// A remedy for each of the verdict's reasons, in the terms that the approver is configured in.
-/// Reasons that one change ends share theirs.
-pub fn remedies<'a>(
+/// One reason for a verdict, in words.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Explained {
+    pub code: Code,
+    pub message: String,
+    pub remedy: String,
+    /// The requested name that it is about.
+    pub name: Option<Name>,
+}
+
+/// The verdict's reasons as the approver would write them, in the terms that it is configured in.
+/// Reasons that one change ends share their remedy.
+pub fn explained<'a>(
     engine: &'a Engine,
     request: &'a Request,
     verdict: &'a Verdict,
-) -> impl Iterator<Item = (&'a Reason, String)> {
-    verdict.reasons.iter().map(move |reason| {
+) -> impl Iterator<Item = Explained> {
+    verdict.reasons.iter().map(move |it| {
         let is_long = verdict.reasons.len() > MOST_NAMES;
-        let all = if is_long { std::slice::from_ref(reason) } else { &verdict.reasons };
-        let remedy = for_request(engine, request, reason, all).unwrap_or_else(|| reason.remedy());
-        let has_flags = engine.config().remedies == Remedies::KubeletCsrApprover;
-        (reason, if has_flags { in_flags(engine, request, reason, remedy) } else { remedy })
+        let all = if is_long { std::slice::from_ref(it) } else { &verdict.reasons };
+        let usual = remedy::of(it, all, Some(engine));
+        let mut remedy = for_request(engine, request, it, &usual).unwrap_or(usual);
+        if engine.config().remedies == Remedies::KubeletCsrApprover {
+            let has_setting = [": {", ": [", ": '"].iter().any(|yaml| remedy.contains(yaml));
+            let otherwise = if has_setting { format!("{remedy} {NEEDS_A_FILE}") } else { remedy };
+            remedy = in_flags(engine, request, it).unwrap_or(otherwise);
+        }
+        Explained { code: it.code(), message: it.message(), remedy, name: it.name().cloned() }
     })
 }
 
-/// `None` if the request adds nothing to the reason's own remedy.
-fn for_request(engine: &Engine, request: &Request, why: &Reason, all: &[Reason]) -> Option<String> {
+/// `None` if the request adds nothing to the `usual` remedy.
+fn for_request(engine: &Engine, request: &Request, why: &Reason, usual: &str) -> Option<String> {
     use Reason::*;
-    let usual = std::fmt::from_fn(|f| f.write_str(&why.remedy()));
     let (config, facts, asked) = (engine.config(), engine.facts(), last_asked(request));
     let (is_join, is_reused) = (request.kind == Kind::Client, Request::is_reused(&request.name));
     let is_closed = |host| is_join && !is_open(engine, host, request);
@@ -50,15 +64,12 @@ fn for_request(engine: &Engine, request: &Request, why: &Reason, all: &[Reason])
              sees, pass --config with a kubeconfig for that cluster."
                 .into()
         }
-        Name { node, .. } if node.is_localhost() => return None,
-        Name { node, objection, .. } => names::remedy(node, objection, all, Some(engine)),
         NearHost { host, .. } if is_join && let Some(node) = node_on(engine, host) => {
             HostHasNode { host: host.clone(), node }.remedy()
         }
         NearHost { host, .. } | NearMachineName { host, .. } if is_closed(host) => {
             format!("{usual} Its join window is closed, so also {}.", open_window(host, asked))
         }
-        NearHost { .. } => names::add_domains(all),
         NoHost { node, .. } => NoHost { node: node.clone(), asked }.remedy(),
         JoinWindowClosed { host, .. } | RequestPredatesHost { host, .. } if is_reused => {
             format!("If it should join, {}.", open_window(host, asked))

@@ -14,14 +14,8 @@ pub const MAX_EXPIRATION_SECONDS: i32 = 367 * 24 * 3600;
 const NEEDS_A_FILE: &str =
     "That key has no flag: `node-approver config init` turns the flags into a configuration file.";
 
-/// Puts the `usual` remedy in terms of flags, or says that its setting has none.
-pub(super) fn in_flags(engine: &Engine, asked: &Request, reason: &Reason, usual: String) -> String {
-    let has_setting = [": {", ": [", ": '"].iter().any(|yaml| usual.contains(yaml));
-    let usual = if has_setting { format!("{usual} {NEEDS_A_FILE}") } else { usual };
-    for_flags(engine, asked, reason).unwrap_or(usual)
-}
-
-fn for_flags(engine: &Engine, request: &Request, reason: &Reason) -> Option<String> {
+/// For an operator who has only kubelet-csr-approver's flags to change. `None` if no flag helps.
+fn in_flags(engine: &Engine, request: &Request, reason: &Reason) -> Option<String> {
     if let Reason::LifetimeTooLong { asked, .. } = reason {
         let seconds = Some(asked.as_secs()).filter(|it| *it <= MAX_EXPIRATION_SECONDS.into());
         let or = seconds.map(|it| format!(", or raise --max-expiration-sec to {it}"));
@@ -45,41 +39,29 @@ fn for_flags(engine: &Engine, request: &Request, reason: &Reason) -> Option<Stri
         Objection::TooManyLookups { .. } => {
             "Have the node list fewer names, or set --bypass-dns-resolution."
         }
-        _ if Fix::of(objection)? == Fix::Witness => {
-            // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
-            let mut all = changes(engine.config().serving.rules.first()?, node, name, request);
-            let mark =
-                "make --api-endpoint-nodes match the node, which must be a control-plane node";
-            all.extend(engine.facts().api_server_names().contains(name).then(|| mark.into()));
-            all.first()?;
-            &format!("If it is the node's, {}.", all.join(", and "))
-        }
+        _ if Fix::of(objection)? == Fix::Witness => &to_allow(engine, request, node, name)?,
         _ => return None,
     };
     Some(remedy.into())
 }
 
-/// Every change that the rule needs before it allows the name in this request.
-fn changes(rule: &Rule, node: &NodeName, name: &Name, request: &Request) -> Vec<String> {
-    let mut changes = Vec::new();
+/// Every change to the flags before they allow the name in this request.
+fn to_allow(engine: &Engine, request: &Request, node: &NodeName, name: &Name) -> Option<String> {
+    // The flags translate to one rule, and a copy of it for `--api-endpoint-nodes`.
+    let rule @ Rule { dns_names, dns_pattern, .. } = engine.config().serving.rules.first()?;
     let asked = request.names.iter().flatten().filter_map(Name::as_dns).count();
-    if rule.max_dns_names.is_some_and(|most| asked > most) {
-        changes.push(format!("raise --allowed-dns-names to {asked}"));
-    }
-    match name {
-        Name::Ip(address) if rule.covers(address.ip()) => {}
-        Name::Ip(address) => {
-            changes.push(format!("add {} to --provider-ip-prefixes", IpNet::from(address.ip())));
-        }
-        Name::Dns(name) => {
-            if rule.dns_pattern.as_ref().is_some_and(|pattern| !pattern.is_match(name.as_str())) {
-                changes.push(format!("make --provider-regex match {name}"));
-            }
-            let templates = &rule.dns_names;
-            if !templates.is_empty() && !templates.iter().any(|it| it.matches(node, name)) {
-                changes.push("set --bypass-hostname-check".into());
-            }
-        }
-    }
-    changes
+    let exceeded = rule.max_dns_names.filter(|most| asked > *most);
+    let uncovered = name.as_ip().filter(|ip| !rule.covers(*ip));
+    let unmatched = name.as_dns().filter(|it| dns_pattern.iter().any(|p| !p.is_match(it.as_str())));
+    let foreign = name.as_dns().filter(|it| !dns_names.iter().any(|own| own.matches(node, it)));
+    let mark = "make --api-endpoint-nodes match the node, which must be a control-plane node";
+    let changes = [
+        exceeded.map(|_| format!("raise --allowed-dns-names to {asked}")),
+        uncovered.map(|ip| format!("add {} to --provider-ip-prefixes", IpNet::from(ip))),
+        unmatched.map(|name| format!("make --provider-regex match {name}")),
+        (foreign.is_some() && !dns_names.is_empty()).then(|| "set --bypass-hostname-check".into()),
+        engine.facts().api_server_names().contains(name).then(|| mark.into()),
+    ];
+    let changes = changes.into_iter().flatten().join(", and ");
+    (!changes.is_empty()).then(|| format!("If it is the node's, {changes}."))
 }

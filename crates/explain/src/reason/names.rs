@@ -35,13 +35,7 @@ impl Fix {
     }
 }
 
-/// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.
-pub(super) fn remedy(
-    node: &NodeName,
-    objection: &Objection,
-    all: &[Reason],
-    engine: Option<&Engine>,
-) -> String {
+fn for_name(node: &NodeName, why: &Objection, all: &[Reason], engine: Option<&Engine>) -> String {
     use Objection::*;
     let with = |wanted: &[Fix]| {
         Vec::from_iter(all.iter().filter_map(|reason| {
@@ -50,14 +44,14 @@ pub(super) fn remedy(
         }))
     };
     // A name that is exempt from the service range, or shared, still needs a witness.
-    let fix = Fix::of(objection).unwrap_or(Fix::Witness);
+    let fix = Fix::of(why).unwrap_or(Fix::Witness);
     let mut names = with(&[Fix::Witness, fix]);
     let host = engine.filter(|_| fix == Fix::NodeRange);
     let host = host.and_then(|it| it.query(Timestamp::MAX).host_of(node));
     names.retain(|name| host.as_ref().is_none_or(|host| !host.addresses.contains(name)));
     let endpoints = engine.map_or(&[][..], |it| it.facts().api_server_names());
     let is_endpoint = names.iter().any(|name| endpoints.contains(name))
-        || matches!(objection, ApiEndpoint { .. } | WorkerWithApiName { .. });
+        || matches!(why, ApiEndpoint { .. } | WorkerWithApiName { .. });
     let rule = own_rule(engine, node, &names, if is_endpoint { ENDPOINT } else { "" });
     let rules = if names.is_empty() { String::new() } else { format!(", rules: [{rule}]") };
     let whose = match names.len() {
@@ -66,11 +60,11 @@ pub(super) fn remedy(
         _ => "they are the node's",
     };
     let add = format!("add to serving.rules: `{rule}`.");
-    let if_stale = match objection {
+    let if_stale = match why {
         Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
         other => other.rival().map(if_gone).unwrap_or_default(),
     };
-    match objection {
+    match why {
         Protected => format!(
             "No node may have it. Find out why node {node} lists it; the kubelet's --node-ip and \
              --hostname-override choose what it lists."
@@ -112,7 +106,7 @@ pub(super) fn remedy(
     }
 }
 
-pub(super) fn add_domains(all: &[Reason]) -> String {
+fn add_domains(all: &[Reason]) -> String {
     let domains = BTreeSet::from_iter(all.iter().filter_map(|reason| match reason {
         Reason::NearHost { domain, .. }
         | Reason::Name { objection: Objection::NearMatch { domain, .. }, .. } => Some(domain),
@@ -139,7 +133,7 @@ pub(crate) fn node_pattern(node: &NodeName) -> String {
 }
 
 /// Only a command can tell whether that Node heartbeats, so only a command advises deleting it.
-pub(super) fn if_gone(other: &NodeName) -> String {
+fn if_gone(other: &NodeName) -> String {
     format!(" If node {other} is gone for good, `node-approver explain` says so once it is silent.")
 }
 

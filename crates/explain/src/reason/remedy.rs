@@ -37,15 +37,16 @@ impl Explain for Reason {
     }
 
     fn remedy(&self) -> String {
-        of(self)
+        of(self, from_ref(self), None)
     }
 }
 
-fn of(reason: &Reason) -> String {
+/// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.
+pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> String {
     use QuarantineHold::{AskedBeforeLift, Stands, VoidKey};
     use Reason::*;
-    let to_join =
-        |host, from, then| format!("If it should join, {}{then}.", open_window(host, from));
+    use RecoveryObstacle::Disputed;
+    let to_join = |host, at, then| format!("If it should join, {}{then}.", open_window(host, at));
     let again = "The kubelet asks again within 15 minutes, or at once if restarted.";
     let remedy: &str = match reason {
         Malformed(_) => "No kubelet sends such a request. Find out who did, and delete it.",
@@ -75,7 +76,7 @@ fn of(reason: &Reason) -> String {
              addresses under `addresses`, which its serving certificate will need. If no such host should exist, shut it down.",
             suggested_end(*asked)
         ),
-        NearHost { .. } => &names::add_domains(from_ref(reason)),
+        NearHost { .. } => &add_domains(all),
         NearMachineName { .. } => {
             "Wait for its addresses. If its provider reports them only after the join, set \
              `client: {matchMachineName: true}`."
@@ -87,12 +88,10 @@ fn of(reason: &Reason) -> String {
         HostHasNode { node, .. } => &format!(
             "One host is one node. If its hostname has changed, set it back to {node}, or use its \
              kubelet's --hostname-override; otherwise find out who asked.{}",
-            names::if_gone(node)
+            if_gone(node)
         ),
         HostHadNode { host, asked, .. } => &to_join(host, *asked, ", and then restart its kubelet"),
-        JoinWindowClosed { host, asked, closed: Some(at) } if asked <= at => {
-            &to_join(host, *at, "")
-        }
+        JoinWindowClosed { host, asked, closed: Some(at) } => &to_join(host, *asked.max(at), ""),
         JoinWindowClosed { host, asked, .. } => &to_join(host, *asked, ""),
         RequestPredatesHost { host, created, .. } => {
             &format!("{again} To accept this request, {}.", open_window(host, *created))
@@ -121,9 +120,7 @@ fn of(reason: &Reason) -> String {
             "Find out who still has its certificate. If {node} should be a node, delete its Node, \
              empty its /var/lib/kubelet/pki, and let it join anew."
         ),
-        RenewalDenied(node, _) | NodeLockedOut { node, obstacle: RecoveryObstacle::Disputed } => {
-            &settle(node)
-        }
+        RenewalDenied(node, _) | NodeLockedOut { node, obstacle: Disputed } => &settle(node),
         Abandoned
         | RequestPredatesWindow { .. }
         | Quarantined(_, AskedBeforeLift)
@@ -152,7 +149,7 @@ fn of(reason: &Reason) -> String {
              ConfigMap {} from a backup.",
             object_name_of(node)
         ),
-        Name { node, objection, .. } => &names::remedy(node, objection, from_ref(reason), None),
+        Name { node, objection, .. } => &for_name(node, objection, all, engine),
         ProofRequired(missing) => &proof::missing(missing).1,
         ProofInvalid(error) => &proof::invalid(error).1,
         WrongIdentity(error) => &proof::wrong_identity(error).1,
