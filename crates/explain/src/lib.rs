@@ -2,16 +2,11 @@
 //!
 //! Nothing here does I/O or reads a clock, and no approval rests on any of it.
 
-mod approval;
 pub mod audit;
 pub mod diagnose;
-mod forecast;
 pub mod lineage;
 mod reason;
-mod source;
 
-pub use approval::{approval_message, describe_witness, grounds};
-pub use diagnose::{RequestLog, describe_condition};
-pub use forecast::Forecast;
-pub use reason::{Explain, MAX_EXPIRATION_SECONDS, record_error, remedies};
-pub use source::{IN_ANOTHER_CLUSTER, source_problem};
+pub use audit::{approval_message, describe_witness, grounds};
+pub use diagnose::{Forecast, IN_ANOTHER_CLUSTER, RequestLog, describe_condition, source_problem};
+pub use reason::{Explain, MAX_EXPIRATION_SECONDS, explained, record_error};

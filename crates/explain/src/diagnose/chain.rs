@@ -70,6 +70,28 @@ impl Chain {
     pub fn works(&self) -> bool {
         self.obstacle.is_none() && self.serves() == Some(true)
     }
+
+    /// Its findings, but for what only lies ahead and a self-signed certificate that works.
+    pub fn troubles(&self) -> Vec<&Finding> {
+        let is_trouble = |it: &&Finding| {
+            it.is_failure()
+                || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
+                || matches!(it.code, MachineNotLinked | NodeClockAhead)
+                || matches!(self.state(Link::ServingApproved), State::Warns(own) if own.message == it.message)
+        };
+        self.findings.iter().filter(|it| it.node.is_some()).filter(is_trouble).collect()
+    }
+
+    /// Whether it has a trouble that no request under way is about to end.
+    pub fn needs_attention(&self) -> bool {
+        let is_under_way = self.obstacle.as_ref().is_some_and(|it| !it.is_break);
+        self.troubles().iter().any(|it| !(is_under_way && it.is_break))
+    }
+
+    /// The forecast, if its kubelet will ask and would not be approved.
+    pub fn waiting_renewal(&self) -> Option<&Forecast> {
+        self.forecast.as_ref().filter(|it| it.would_wait() && !self.has_own_source)
+    }
 }
 
 /// One node, with what several of its links go by.
@@ -243,19 +265,5 @@ fn connect(broken: &mut [Finding], under_way: Option<&Finding>) {
         first = first.or(Some(finding.code));
         first_serving = first_serving.or(is_own.then_some(finding.code));
         finding.remedy = std::mem::take(&mut finding.remedy).and(&all.0);
-    }
-}
-
-impl ClusterView<'_> {
-    /// Whether there is anything that the cluster's own words could explain.
-    pub fn is_amiss(&self) -> bool {
-        let mut chains = self.selected().into_iter().map(|name| self.chain(name));
-        self.facts.nodes().any(|it| !it.ready)
-            || chains.any(|it| it.obstacle.is_some() || !it.findings.is_empty())
-    }
-
-    /// Only whether the node works now. [`Self::diagnose`] adds what lies ahead.
-    pub fn chain(&self, name: &NodeName) -> Chain {
-        NodeView::of(self, name).chain()
     }
 }

@@ -169,17 +169,16 @@ pub struct Remedy(pub Vec<String>);
 
 impl Remedy {
     pub fn of(steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self::default().and(steps)
+        Self(steps.into_iter().map(Into::into).filter(|it| !it.is_empty()).unique().collect())
     }
 
     pub fn and(self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let all = self.0.into_iter().chain(steps.into_iter().map(Into::into));
-        Self(all.filter(|step| !step.is_empty()).unique().collect())
+        Self::of(self.0.into_iter().chain(steps.into_iter().map(Into::into)))
     }
 }
 
 impl<T: Into<String>> From<T> for Remedy {
     fn from(step: T) -> Self {
-        Self::default().and([step])
+        Self::of([step])
     }
 }

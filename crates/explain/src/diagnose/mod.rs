@@ -4,10 +4,8 @@
 //! each link says whether it holds. A [`Diagnosis`] is all chains and what concerns the whole
 //! cluster, and a [`RecoveryPlan`] adds the evidence that a person weighs.
 
-mod breadth;
 mod chain;
 mod cluster;
-mod control_plane;
 mod diagnosis;
 mod finding;
 mod kubelet;
@@ -15,32 +13,31 @@ mod machine;
 mod observations;
 mod reasons;
 mod recovery;
-mod remedies;
-mod request_log;
 mod requests;
 mod risks;
 mod silence;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod trust;
 mod unattended;
 
-pub use breadth::too_wide;
 pub use chain::{Chain, State};
 pub use cluster::{ClusterView, RequestVerdict, STATUS_INTERVAL};
-pub use control_plane::bypass;
-pub use diagnosis::{Diagnosis, Unchecked, unread_sources};
+pub use diagnosis::{Diagnosis, Unchecked, bypass, too_wide};
+pub use diagnosis::{IN_ANOTHER_CLUSTER, source_problem, unread_sources};
 pub use finding::{Finding, FindingCode, Link, Remedy, Severity};
 pub use observations::*;
-pub use reasons::{Explained, confirmable, explained};
+pub use reasons::confirmable;
 pub use recovery::{CandidateState, RecoveryCandidate, RecoveryPlan};
-pub use request_log::{RequestLog, describe_condition};
+pub use risks::Forecast;
+
+pub use crate::reason::{Explained, explained};
 
 // The links are all methods of the same two views, and so share their vocabulary.
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::config::Remedies;
 use node_approver_core::engine::Engine;
@@ -59,14 +56,11 @@ use node_approver_types::text::{count, duration, escaped, list, quoted, shell_wo
 
 use self::FindingCode::*;
 use self::chain::{NodeView, broken};
-use self::cluster::{LONG_SILENCE, MOST_COMPARED, REGISTRATION_TIMEOUT, dialled, is_lockout};
-use self::control_plane::APPROVER_TIMEOUT;
+use self::cluster::{LONG_SILENCE, MOST_COMPARED, REGISTRATION_TIMEOUT, Survey};
+use self::cluster::{dialled, is_lockout, lacks_link};
+use self::diagnosis::{APPROVER_TIMEOUT, has_unread};
 use self::kubelet::UNINITIALIZED;
-use self::reasons::is_a_fault_anywhere;
-use self::remedies::{restore_hostname, wrong_hostname};
-use self::request_log::{REPEATS, Rejection};
+use self::reasons::{restore_hostname, wrong_hostname};
 use self::requests::rejected;
-use self::survey::{Survey, lacks_link};
-use crate::reason::{self, *};
-use crate::source::{has_unread, source_problem};
-use crate::{Forecast, lineage};
+use crate::lineage;
+use crate::reason::*;

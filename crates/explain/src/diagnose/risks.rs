@@ -1,5 +1,9 @@
 //! What is wrong with a node, or will be, without breaking a link today.
 
+use node_approver_core::model::{Csr, Lookup};
+use node_approver_core::request::{MAX_NAMES, ShapeError};
+use node_approver_types::certificate::NODES_GROUP;
+
 use super::*;
 
 /// A kubelet has asked for a renewal by the time it has used this share of a certificate's life.
@@ -12,6 +16,57 @@ const TAINTED: &str = "The taint's domain names the program that removes it once
     such as Cluster API, Karpenter or a network or storage plugin. See that this runs and finds the Node, and read its log.";
 const REPORTED: &str = "No certificate is known to be at fault. Mend what is quoted: the log of the \
     program that reports it, and the node's own, have more.";
+
+/// A node's next serving request names its Node's addresses, so it can be decided today.
+#[derive(Debug, Clone)]
+pub struct Forecast {
+    /// The request that the kubelet would send. It has no name.
+    pub request: Request,
+    pub verdict: Verdict,
+    /// The look-ups that could change the verdict.
+    pub wants: Vec<Lookup>,
+    /// It is held only because we have not read something that the approver would.
+    pub is_unknown: bool,
+}
+
+impl Forecast {
+    pub fn would_wait(&self) -> bool {
+        self.verdict.outcome.is_objection() && !self.is_unknown
+    }
+
+    /// `None` if the Node lists no address, for then its kubelet does not ask.
+    pub fn of(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
+        let names: Result<Box<[Name]>, _> = match node.addresses.len() {
+            0 => return None,
+            ..=MAX_NAMES => Ok(node.addresses.iter().cloned().sorted().collect()),
+            count => Err(ShapeError::TooManyNames(count)),
+        };
+        let (verdict, wants) = match &names {
+            Ok(names) => engine.query(now).serving_verdict(&node.name, names),
+            Err(it) => (Verdict::of(Outcome::Refuse, vec![Reason::Malformed(it.clone())]), vec![]),
+        };
+        let is_unread = verdict.reasons.iter().all(Reason::is_provisional);
+        let is_unknown = verdict.outcome == Outcome::Hold && is_unread;
+        let username = format!("{NODE_USER_PREFIX}{}", node.name);
+        let (signer, groups) = (Some(Kind::Serving.signer().into()), vec![NODES_GROUP.into()]);
+        let csr = Csr { created: now, signer, username, groups, ..Csr::default() };
+        let request = Request { node: Some(node.name.clone()), names, ..Request::read(&csr, now)? };
+        Some(Self { request, verdict, wants, is_unknown })
+    }
+
+    /// As [`Self::of`], for a command, whose user may have fewer rights than the approver. A hold
+    /// then says nothing if an inventory is unread, or if unread records are the only possible
+    /// witness.
+    pub fn for_command(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
+        let (facts, mut forecast) = (engine.facts(), Self::of(engine, node, now)?);
+        let lacks = |kind| has_unread(engine, kind);
+        let has_others =
+            || facts.hosts().next().is_some() || !engine.config().serving.rules.is_empty();
+        forecast.is_unknown |= forecast.verdict.outcome == Outcome::Hold
+            && (lacks(Provides::Hosts) || (lacks(Provides::Records) && !has_others()));
+        Some(forecast)
+    }
+}
 
 impl NodeView<'_> {
     pub fn chain_with_risks(&self) -> Chain {
@@ -152,29 +207,5 @@ impl NodeView<'_> {
         let message = format!("its clock is {ahead} ahead, so it takes its certificates for older");
         let remedy = "Correct its clock. If every node has this, it is ours that is behind.";
         Some(Finding::new(NodeClockAhead, message, remedy).at(Link::Heartbeat))
-    }
-}
-
-impl Chain {
-    /// Its findings, but for what only lies ahead and a self-signed certificate that works.
-    pub fn troubles(&self) -> Vec<&Finding> {
-        let is_trouble = |it: &&Finding| {
-            it.is_failure()
-                || matches!(it.code, CertificateExpiring | CertificateLacksHostname)
-                || matches!(it.code, MachineNotLinked | NodeClockAhead)
-                || matches!(self.state(Link::ServingApproved), State::Warns(own) if own.message == it.message)
-        };
-        self.findings.iter().filter(|it| it.node.is_some()).filter(is_trouble).collect()
-    }
-
-    /// Whether it has a trouble that no request under way is about to end.
-    pub fn needs_attention(&self) -> bool {
-        let is_under_way = self.obstacle.as_ref().is_some_and(|it| !it.is_break);
-        self.troubles().iter().any(|it| !(is_under_way && it.is_break))
-    }
-
-    /// The forecast, if its kubelet will ask and would not be approved.
-    pub fn waiting_renewal(&self) -> Option<&Forecast> {
-        self.forecast.as_ref().filter(|it| it.would_wait() && !self.has_own_source)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use node_approver_core::model::{Kind, Node};
-use node_approver_core::query::RecoveryGap::{self, Held, NoKeyOrCa, NoProof, UncertainHost};
+use node_approver_core::query::RecoveryGap::{Held, NoKeyOrCa, NoProof, UncertainHost};
 use node_approver_core::reason::Reason::{ProofRequired, WrongIdentity};
 use node_approver_core::reason::WrongIdentity::SharedKey;
 use node_approver_core::record::Drill;
@@ -15,15 +15,13 @@ use node_approver_types::certificate::RENEW_CONTROL_PLANE;
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{duration, escaped, time};
 
-use super::control_plane::SHORTEST_WARNING;
+use super::diagnosis::SHORTEST_WARNING;
 use super::{ClusterView, Finding, FindingCode};
 use crate::Explain;
 
 const SEE_LOG: &str =
     "`systemctl status node-approver-agent` on the node shows whether it runs, and its log.";
 
-/// With what sets it. `None` comes first, and means that the time is not known.
-pub type ShutdownLimit = (Option<Timestamp>, String);
 /// Why a node would not come back alone, and the remedy.
 type Gap = (String, String);
 
@@ -72,8 +70,9 @@ impl<'a> ClusterView<'a> {
         drills.any(|(_, it)| it.report.renews_control_plane)
     }
 
-    /// The last time at which a cluster that is switched off now still comes back alone.
-    pub fn shutdown_limit(&self) -> Option<ShutdownLimit> {
+    /// The last time at which a cluster that is switched off now still comes back alone, with what
+    /// sets it. `None` comes first, and means that the time is not known.
+    pub fn shutdown_limit(&self) -> Option<(Option<Timestamp>, String)> {
         let (mut limits, is_renewed) = (Vec::new(), self.is_control_plane_renewed());
         let api_server = self.facts.api_server_certificate().map(|it| it.not_after);
         let max_age = self.engine.config().history.max_age;
@@ -149,39 +148,34 @@ impl<'a> ClusterView<'a> {
         }));
         let findings = needs.into_iter().filter_map(|(node, needed)| {
             let drilled = needed.map(|it| self.drilled(node, it));
-            let (why, remedy) = match (drilled, held.get(&node.name)) {
+            let (why, remedy): (&str, &str) = match (&drilled, held.get(&node.name)) {
                 (Ok(Ok(_)), _) => return None,
                 (Err(NoProof), _) if is_automatic => return None,
-                (Err(gap), _) => describe(&gap),
-                _ if !config.history.enabled && self.drill(node).is_none() => {
-                    ("no drill can be noted".into(), "Set `history: {enabled: true}`.".into())
+                (Err(NoProof), _) => (
+                    "it has no host with keys, and recovery.withProof is off",
+                    "Set `recovery: {withProof: true}`, or enrol a key of its host.",
+                ),
+                (Err(UncertainHost(host)), _) => (
+                    &format!("{host} demands a key, and is not known to be its host"),
+                    "Leave one host that bears the node's name.",
+                ),
+                (Err(NoKeyOrCa), _) => (
+                    "no key of it is on record, and the API server publishes no client CA",
+                    "Its next renewal puts one on record. Or enrol a key of its host.",
+                ),
+                (Err(Held(it @ WrongIdentity(SharedKey))), _) => {
+                    (&it.message(), "Give each host a key of its own.")
                 }
-                (_, Some(it)) => (format!("its drill is held: {}", it.message()), it.remedy()),
-                (Ok(Err(gap)), None) => gap,
+                (Err(Held(reason)), _) => (&reason.message(), &reason.remedy()),
+                _ if !config.history.enabled && self.drill(node).is_none() => {
+                    ("no drill can be noted", "Set `history: {enabled: true}`.")
+                }
+                (_, Some(it)) => (&format!("its drill is held: {}", it.message()), &it.remedy()),
+                (Ok(Err((why, remedy))), None) => (why, remedy),
             };
             let message = format!("it could not come back unattended: {why}");
             Some(Finding::new(FindingCode::NoUnattendedRecovery, message, remedy).about(&node.name))
         });
         if is_set_up || config.recovery.with_proof { findings.collect() } else { Vec::new() }
     }
-}
-
-fn describe(gap: &RecoveryGap) -> Gap {
-    let (why, remedy): (&str, &str) = match gap {
-        NoProof => (
-            "it has no host with keys, and recovery.withProof is off",
-            "Set `recovery: {withProof: true}`, or enrol a key of its host.",
-        ),
-        UncertainHost(host) => (
-            &format!("{host} demands a key, and is not known to be its host"),
-            "Leave one host that bears the node's name.",
-        ),
-        NoKeyOrCa => (
-            "no key of it is on record, and the API server publishes no client CA",
-            "Its next renewal puts one on record. Or enrol a key of its host.",
-        ),
-        Held(it @ WrongIdentity(SharedKey)) => (&it.message(), "Give each host a key of its own."),
-        Held(reason) => (&reason.message(), &reason.remedy()),
-    };
-    (why.into(), remedy.into())
 }

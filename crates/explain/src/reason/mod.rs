@@ -4,16 +4,12 @@
 //! addresses. They do not change with the time, since each change costs a write.
 
 mod advice;
-mod flags;
 mod message;
-mod names;
 mod proof;
 mod remedy;
 
-pub use advice::remedies;
+pub use advice::{Explained, MAX_EXPIRATION_SECONDS, explained};
 pub(crate) use advice::{is_open, lacks_proof, last_asked, witness_for_all};
-pub use flags::MAX_EXPIRATION_SECONDS;
 pub use message::record_error;
-pub(crate) use names::{in_quotes, node_pattern};
 pub use remedy::Explain;
-pub(crate) use remedy::{ANOTHERS_NAME, NO_HOSTNAME, open_window, settle};
+pub(crate) use remedy::{ANOTHERS_NAME, NO_HOSTNAME, in_quotes, node_pattern, open_window, settle};
