@@ -19,9 +19,8 @@ pub fn short(key: &ClientKey) -> String {
 }
 
 pub fn origin(key: &ClientKey, record: &Record) -> String {
-    let parent =
-        key.parent.and_then(|it| record.certificates().find(|p| p.certificate == Some(it)));
-    match (key.origin, parent) {
+    let parent = |id| record.certificates().find(|it| it.certificate == Some(id));
+    match (key.origin, key.parent.and_then(parent)) {
         (Origin::FirstSeen, _) => "seen without its circumstances".into(),
         (Origin::Join | Origin::Rejoin, _) => "from its join".into(),
         (Origin::Recovery, _) => "from a recovery while it was silent".into(),

@@ -7,7 +7,7 @@ use node_approver_core::engine::Engine;
 use node_approver_core::model::{Object, Provides, Source, Update};
 use node_approver_core::reason::Code;
 use node_approver_core::verdict::Outcome;
-use node_approver_explain::{Explain, grounds, record_error, remedies};
+use node_approver_explain::{Explain, explained, grounds, record_error};
 use node_approver_types::name::NodeName;
 use node_approver_types::text::{clipped, escaped};
 
@@ -43,7 +43,7 @@ impl Log {
                     kind = %request.kind,
                     comparison = %comparison.as_str(),
                     code = reason.map(|reason| display(reason.code())),
-                    remedy = remedies(engine, request, verdict).next().map(|(_, remedy)| remedy),
+                    remedy = explained(engine, (request, verdict)).next().map(|it| it.remedy),
                     "it was {fate}; node-approver would {} it: {}",
                     verdict.outcome,
                     reason.map_or_else(|| grounds(verdict), Explain::message),
@@ -101,7 +101,7 @@ impl Log {
             Some(reason) if reason.code() == Code::SourceUnknown => {}
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
                 %csr, node, %kind, verdict = %outcome, code = %reason.code(),
-                remedy = remedies(engine, request, verdict).next().map(|(_, remedy)| remedy),
+                remedy = explained(engine, (request, verdict)).next().map(|it| it.remedy),
                 "{}: {}", if outcome == Outcome::Refuse { "refused" } else { "held" }, reason.message(),
             ),
             Some(_) => self.unlogged += 1,

@@ -10,7 +10,7 @@ use node_approver_core::request::Request;
 use node_approver_core::trust::Operator;
 use node_approver_core::verdict::{Admission, Outcome, Verdict};
 use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{Explain, grounds, remedies};
+use node_approver_explain::{Explain, explained, grounds};
 use node_approver_types::text::{quoted, time};
 use serde_json::{Map, Value, json};
 
@@ -39,9 +39,9 @@ pub fn one_line(request: &Request, verdict: &Verdict, engine: &Engine) -> String
 
 fn sentences(request: &Request, verdict: &Verdict, engine: &Engine) -> Vec<String> {
     let mut sentences = Vec::new();
-    for (reason, remedy) in remedies(engine, request, verdict).take(REASONS_SHOWN) {
-        sentences.push(format!("{}: {}.", reason.code(), reason.message()));
-        sentences.push(format!("Remedy: {remedy}"));
+    for reason in explained(engine, (request, verdict)).take(REASONS_SHOWN) {
+        sentences.push(format!("{}: {}.", reason.code, reason.message));
+        sentences.push(format!("Remedy: {}", reason.remedy));
     }
     if let more @ 1.. = verdict.reasons.len().saturating_sub(REASONS_SHOWN) {
         sentences.push(format!("`node-approver explain` shows {more} more."));

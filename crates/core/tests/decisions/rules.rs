@@ -147,9 +147,9 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
     ] {
         let name = world.serving("a", names);
         let request = &world.engine.pending().named(&name).unwrap().request;
-        let mut remedies =
-            node_approver_explain::remedies(&world.engine, request, world.verdict(&name));
-        let (_, remedy) = remedies.next().unwrap();
+        let pending = (request, world.verdict(&name));
+        let remedy =
+            node_approver_explain::explained(&world.engine, pending).next().unwrap().remedy;
         assert!(expected.iter().all(|part| remedy.contains(part)), "{names}: {remedy}");
         assert_eq!(remedy.matches(" --").count(), expected.concat().matches("--").count());
     }

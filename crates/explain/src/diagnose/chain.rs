@@ -143,11 +143,10 @@ impl<'a> NodeView<'a> {
     }
 
     fn state(&self, link: Link) -> State {
-        if let Some(silence) = self.silence.as_ref().filter(|it| it.link == Some(link)) {
-            return State::Broken(silence.clone());
-        }
+        let silence = self.silence.as_ref().filter(|it| it.link == Some(link));
         let joined = || State::holds_if(self.has_joined());
         match (link, self.node) {
+            _ if let Some(silence) = silence => State::Broken(silence.clone()),
             (Link::Machine, _) => self.machine_runs(),
             (Link::ReachesApi, _) => State::holds_if(self.is_heard()),
             (Link::ClientRequest, _) => self.asks_to_join(),

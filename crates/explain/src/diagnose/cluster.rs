@@ -20,8 +20,6 @@ pub(super) const MOST_COMPARED: usize = 16;
 /// Nodes that fall silent within this time of each other probably have one cause.
 const TOGETHER: SignedDuration = SignedDuration::from_mins(5);
 
-pub type RequestVerdict<'a> = (&'a Request, &'a Verdict);
-
 pub struct ClusterView<'a> {
     pub engine: &'a Engine,
     pub facts: &'a Facts,

@@ -1,9 +1,9 @@
-//! Every node's chain, and what concerns the whole cluster.
+//! The report on a whole cluster: every node's chain, what concerns them all, and what is unchecked.
 
 use node_approver_core::config::{Config, IpsFrom, Rule};
 use node_approver_core::facts::{SourceState, SourceStatus};
 
-use super::ApproverState::{Absent, Leading, NotRunning, Unknown};
+use super::observations::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use super::*;
 
 /// A working approver has written an approval within this time.
@@ -66,7 +66,7 @@ impl ClusterView<'_> {
             chains.push(chain);
         }
         let findings = &mut diagnosis.findings;
-        findings.extend(too_wide(engine.config(), self.facts.hosts(), now));
+        findings.extend(too_wide(engine.config(), &self.facts.hosts().cloned().collect_vec(), now));
         findings.extend(self.unattended());
         findings.retain(|it| it.node.as_ref().is_none_or(|node| observed.covers(node)));
         findings.extend(chains.iter().flat_map(|it| it.findings.iter().cloned()));
@@ -267,11 +267,8 @@ fn invalid_config(error: &str) -> Finding {
     Finding::new(ConfigInvalid, message, remedy)
 }
 
-pub fn too_wide<'h>(
-    config: &Config,
-    hosts: impl IntoIterator<Item = &'h Arc<Host>>,
-    now: Timestamp,
-) -> Vec<Finding> {
+/// The rules and join windows that are so wide that they protect nothing.
+pub fn too_wide(config: &Config, hosts: &[Arc<Host>], now: Timestamp) -> Vec<Finding> {
     let rules = config.serving.rules.iter().zip(1..);
     let mut findings = rules.filter_map(|(it, number)| wide_rule(it, number, config)).collect_vec();
     let (window, longest) = (config.client.join_window, duration(LONGEST_WINDOW));
@@ -282,7 +279,7 @@ pub fn too_wide<'h>(
         findings.push(Finding::new(JoinWindowTooWide, message, remedy));
     }
     let is_far = |end: Timestamp| end.duration_since(now) > LONGEST_WINDOW;
-    let open = hosts.into_iter().filter(|it| it.join_until.end().is_some_and(is_far));
+    let open = hosts.iter().filter(|it| it.join_until.end().is_some_and(is_far));
     let open = list(open.map(ToString::to_string).sorted(), 3);
     if config.client.enabled && !open.is_empty() {
         let risk = "whenever such a host has no Node, it can be impersonated";
@@ -351,7 +348,7 @@ mod tests {
             let mut config = Config::default();
             (config.client.join_window, config.client.enabled) = (length, enabled);
             let host = Host::declared(&"a".parse().unwrap(), &[], Some(now + length));
-            assert_eq!(too_wide(&config, [&Arc::new(host)], now).len(), expected);
+            assert_eq!(too_wide(&config, &[Arc::new(host)], now).len(), expected);
         }
     }
 }

@@ -123,10 +123,8 @@ impl NodeView<'_> {
             (Handshake::Fails(why), Proxy::NotAsked(_) | Proxy::NotApplicable) => why,
             _ => return self.seen_by_proxy(),
         };
-        let lead = match self.answers() {
-            true => "its kubelet answers from here, but not through the API server",
-            false => "its kubelet cannot be reached",
-        };
+        let only_ours = "its kubelet answers from here, but not through the API server";
+        let lead = if self.answers() { only_ours } else { "its kubelet cannot be reached" };
         let is_explained = (self.needs_client && !self.answers()) || node.addresses.is_empty();
         let remedy = if is_explained { "" } else { way_to_the_kubelet(why) };
         let remedy = remedy.replace("PORT", &node.kubelet_port.to_string());

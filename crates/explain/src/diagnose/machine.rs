@@ -71,10 +71,9 @@ impl NodeView<'_> {
 
     /// That no request has come does not show whether its kubelet gets through.
     pub fn asks_to_join(&self) -> State {
-        let awaited = self.machine.filter(|it| self.node.is_none() && lacks_link(it));
-        let Some(host) = awaited.filter(|it| has_instance(it) && !self.is_heard()) else {
-            return State::holds_if(self.is_heard());
-        };
+        let running = self.machine.filter(|it| lacks_link(it) && has_instance(it));
+        let awaited = running.filter(|_| self.node.is_none() && !self.is_heard());
+        let Some(host) = awaited else { return State::holds_if(self.is_heard()) };
         let misnamed = self.cluster.survey.stray.and_then(|it| wrong_hostname(it, host));
         self.not_joining(host, Remedy::of(misnamed).and(self.ways_to_fail().0))
     }

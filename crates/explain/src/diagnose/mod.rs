@@ -22,7 +22,7 @@ mod trust;
 mod unattended;
 
 pub use chain::{Chain, State};
-pub use cluster::{ClusterView, RequestVerdict, STATUS_INTERVAL};
+pub use cluster::{ClusterView, STATUS_INTERVAL};
 pub use diagnosis::{Diagnosis, Unchecked, bypass, too_wide};
 pub use diagnosis::{IN_ANOTHER_CLUSTER, source_problem, unread_sources};
 pub use finding::{Finding, FindingCode, Link, Remedy, Severity};
@@ -31,7 +31,7 @@ pub use reasons::confirmable;
 pub use recovery::{CandidateState, RecoveryCandidate, RecoveryPlan};
 pub use risks::Forecast;
 
-pub use crate::reason::{Explained, explained};
+pub use crate::reason::{Explained, RequestVerdict, explained};
 
 // The links are all methods of the same two views, and so share their vocabulary.
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -62,5 +62,5 @@ use self::diagnosis::{APPROVER_TIMEOUT, has_unread};
 use self::kubelet::UNINITIALIZED;
 use self::reasons::{restore_hostname, wrong_hostname};
 use self::requests::rejected;
-use crate::lineage;
+use crate::lineage::{origin, short};
 use crate::reason::*;

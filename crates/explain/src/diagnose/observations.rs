@@ -262,11 +262,8 @@ impl RequestLog {
 
 /// ` by kubectl (KubectlDeny: "...")`, as far as it is known.
 pub fn describe_condition(CsrCondition { manager, reason, message }: &CsrCondition) -> String {
-    let (manager, reason, message) = (clipped(manager), clipped(reason), clipped(message));
-    let by = if manager.is_empty() { manager } else { format!(" by {manager}") };
-    match (reason.as_str(), message.as_str()) {
-        ("", "") => by,
-        (reason, "") => format!("{by} ({reason})"),
-        (reason, message) => format!("{by} ({reason}: \"{message}\")"),
-    }
+    let by = if manager.is_empty() { String::new() } else { format!(" by {}", clipped(manager)) };
+    let mut said = clipped(reason);
+    said.extend((!message.is_empty()).then(|| format!(": {}", quoted(message))));
+    if said.is_empty() { by } else { format!("{by} ({said})") }
 }

@@ -49,7 +49,7 @@ impl<'a> ClusterView<'a> {
             let message = format!("the approver says {}", it.message);
             return vec![Explained { message, remedy: instead.unwrap_or(it.remedy), ..it }];
         }
-        let mut reasons = explained(self.engine, request, verdict).collect_vec();
+        let mut reasons = explained(self.engine, pending).collect_vec();
         let has_agent = |node| {
             self.facts.node(node).is_some_and(|it| self.drill(it).is_some())
                 || self.pending(node, Client).iter().any(|(_, verdict)| verdict.proof().is_some())
@@ -154,12 +154,11 @@ impl<'a> ClusterView<'a> {
 
     /// How to remove a Node that has long been silent, as the end of a sentence.
     pub(super) fn removal(&self, node: &NodeName) -> String {
-        let retire =
-            "as its installer prescribes for the control plane, since it may be a member of etcd";
-        match self.messages_of(node).is_some_and(|it| it.is_control_plane) {
-            true => format!("retire {node} {retire}"),
-            false => format!("run `kubectl delete node {node}`"),
+        if !self.messages_of(node).is_some_and(|it| it.is_control_plane) {
+            return format!("run `kubectl delete node {node}`");
         }
+        let why = "since it may be a member of etcd";
+        format!("retire {node} as its installer prescribes for the control plane, {why}")
     }
 
     /// A Machine that bears a silent Node's name, and was created after its last heartbeat.

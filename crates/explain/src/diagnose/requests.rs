@@ -82,12 +82,11 @@ impl<'a> NodeView<'a> {
         let waits = format!("{kind} request waits for approval");
         // Automatic recovery is the approver's, which has not objected.
         let is_automatic = is_lockout(verdict) && cluster.is_inconclusive(verdict);
+        let code = if cluster.approver_leads() { ApproverStalled } else { ApproverNotRunning };
         let finding = match verdict.outcome {
             Outcome::Ignore => return self.left_to_kubernetes(pending),
             Outcome::Approve if cluster.observed.is_stock => cluster.objection(alike),
             Outcome::Approve => {
-                let code =
-                    if cluster.approver_leads() { ApproverStalled } else { ApproverNotRunning };
                 let run = match kind == Client && self.node.is_some() {
                     true => format!("`node-approver recover {name}`"),
                     false => format!("`node-approver wait --approve {name}`"),
@@ -106,11 +105,10 @@ impl<'a> NodeView<'a> {
 
     fn left_to_kubernetes(&self, pending @ (request, _): RequestVerdict) -> State {
         let (cluster, is_renewal) = (self.cluster, request.is_from_its_node());
+        // The kubelet gives up on a request after a while, and a later one may have been granted.
+        let is_superseded = self.has_had_since(Client, request.created);
         let (code, group, role) = match is_renewal {
-            // The kubelet gives up on a request after a while, and a later one may have been granted.
-            _ if self.has_had_since(Client, request.created) => {
-                return self.has_certificate(Client);
-            }
+            _ if is_superseded => return self.has_certificate(Client),
             true => (RenewalNotApproved, "system:nodes", "selfnodeclient"),
             false => (JoinNotApproved, "system:bootstrappers", "nodeclient"),
         };

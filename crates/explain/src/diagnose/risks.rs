@@ -38,7 +38,7 @@ impl Forecast {
     pub fn of(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
         let names: Result<Box<[Name]>, _> = match node.addresses.len() {
             0 => return None,
-            ..=MAX_NAMES => Ok(node.addresses.iter().cloned().sorted().collect()),
+            1..=MAX_NAMES => Ok(node.addresses.iter().cloned().sorted().collect()),
             count => Err(ShapeError::TooManyNames(count)),
         };
         let (verdict, wants) = match &names {
@@ -49,6 +49,7 @@ impl Forecast {
         let is_unknown = verdict.outcome == Outcome::Hold && is_unread;
         let username = format!("{NODE_USER_PREFIX}{}", node.name);
         let (signer, groups) = (Some(Kind::Serving.signer().into()), vec![NODES_GROUP.into()]);
+        // It has no PKCS #10 body, so the node and the names are put in afterwards.
         let csr = Csr { created: now, signer, username, groups, ..Csr::default() };
         let request = Request { node: Some(node.name.clone()), names, ..Request::read(&csr, now)? };
         Some(Self { request, verdict, wants, is_unknown })
@@ -58,12 +59,11 @@ impl Forecast {
     /// then says nothing if an inventory is unread, or if unread records are the only possible
     /// witness.
     pub fn for_command(engine: &Engine, node: &Node, now: Timestamp) -> Option<Self> {
-        let (facts, mut forecast) = (engine.facts(), Self::of(engine, node, now)?);
+        let (mut forecast, rules) = (Self::of(engine, node, now)?, &engine.config().serving.rules);
         let lacks = |kind| has_unread(engine, kind);
-        let has_others =
-            || facts.hosts().next().is_some() || !engine.config().serving.rules.is_empty();
+        let has_others = engine.facts().hosts().next().is_some() || !rules.is_empty();
         forecast.is_unknown |= forecast.verdict.outcome == Outcome::Hold
-            && (lacks(Provides::Hosts) || (lacks(Provides::Records) && !has_others()));
+            && (lacks(Provides::Hosts) || (lacks(Provides::Records) && !has_others));
         Some(forecast)
     }
 }
@@ -183,8 +183,7 @@ impl NodeView<'_> {
             true => "Nothing shows which is the node, so neither key recovers it unattended",
             false => "That key proves nothing, but can act as the node until it expires",
         };
-        let (key, asked, origin) =
-            (lineage::short(first), time(first.asked), lineage::origin(first, record));
+        let (key, asked, origin) = (short(first), time(first.asked), origin(first, record));
         let message = format!("two hold its name: the key {key} of {asked} is {origin}. {effect}");
         Some(Finding::new(SecondHolder, message, settle(self.name)).at(Link::ClientInUse))
     }
@@ -194,9 +193,8 @@ impl NodeView<'_> {
         self.cluster.facts.quarantines().find(|it| it.node == *node && it.lifted.is_none())?;
         let reason = Reason::Quarantined(node.clone(), QuarantineHold::Stands);
         let message = format!("{}, and still has its Node", reason.message());
-        let remedy =
-            format!("Switch it off, and run `kubectl delete node {node}`. {}", reason.remedy());
-        Some(Finding::new(NodeQuarantined, message, remedy).at(Link::Node))
+        let remedy = format!("Switch it off, and run `kubectl delete node {node}`. ");
+        Some(Finding::new(NodeQuarantined, message, remedy + &reason.remedy()).at(Link::Node))
     }
 
     fn fast_clock(&self, node: &Node) -> Option<Finding> {

@@ -12,7 +12,6 @@ const NOT_RUNNING: &str = "Check that the machine and its kubelet run; the kubel
     exits. If that names a damaged file in /var/lib/kubelet/pki, move the file aside.";
 const RESTART_K3S: &str = "restart its k3s or RKE2 service, which fetches new certificates. The \
     service's log also shows a token or a node password that the server rejects.";
-const IF_GONE: &str = "Only if the machine is gone for good";
 const ELSEWHERE: &str = "Where an installer hands out the certificates, have that renew them.";
 
 impl NodeView<'_> {
@@ -74,10 +73,8 @@ impl NodeView<'_> {
             let sign = if is_off { ", its kubelet does not answer" } else { "" };
             (link, sign.into(), vec![NOT_RUNNING.into(), NO_WAY.into(), if_lost])
         };
-        let (code, what) = match expiry {
-            Some(_) => (ClientCertificateExpired, "another"),
-            None => (NodeSilent, "a client certificate"),
-        };
+        let code = if expiry.is_some() { ClientCertificateExpired } else { NodeSilent };
+        let what = if expiry.is_some() { "another" } else { "a client certificate" };
         let is_mute = !is_asking && !self.is_k3s();
         let unasked = if is_mute { &format!(", and it does not ask for {what}") } else { "" };
         let causes = Remedy::of(cluster.if_replaced(name, None))
@@ -85,12 +82,12 @@ impl NodeView<'_> {
             .and(self.shared_cause(node).filter(|_| expiry.is_none()));
         // Only if nothing else explains its silence, and no provisioner would remove the Node.
         let is_seen = is_asking || self.answers() || self.machine.is_some() || expiry.is_some();
-        let gone = cluster.long_silent_since(name).filter(|_| causes.0.is_empty() && !is_seen);
-        let gone = gone.map(|_| format!("{IF_GONE}, {}.", cluster.removal(name)));
+        let is_gone = cluster.long_silent_since(name).is_some() && causes.0.is_empty() && !is_seen;
+        let gone = format!("Only if the machine is gone for good, {}.", cluster.removal(name));
         let anothers = "If that request is not its own, its kubelet does not ask.";
         let otherwise = Some(ELSEWHERE).filter(|_| cluster.observed.is_stock && is_mute);
         let remedy = causes.and(is_asking.then_some(anothers)).and(steps).and(otherwise);
-        let remedy = remedy.and(self.token_hint()).and(gone);
+        let remedy = remedy.and(self.token_hint()).and(is_gone.then_some(gone));
         Finding::new(code, format!("{heard}{sign}{unasked}"), remedy).at(link)
     }
 

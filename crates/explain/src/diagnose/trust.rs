@@ -29,11 +29,9 @@ impl NodeView<'_> {
                 _ => State::Unknown(self.unseen()),
             };
         };
-        if finding.severity == Severity::Warning {
-            return State::Warns(finding);
-        }
         // Then its request, or the remedy for its silence, mends this too.
         let is_explained = match finding.code {
+            _ if finding.severity == Severity::Warning => return State::Warns(finding),
             CertificateLacksAddress | ServingCertificateExpired => self.is_asking(Serving),
             CertificateOfAnotherCa => self.silence.is_some() && self.has_unknown_ca(),
             code => code == CertificateOfAnotherNode && self.is_silent,

@@ -4,8 +4,6 @@ use node_approver_core::reason::{MissingProof, WrongIdentity};
 use node_approver_proof::{HostKeyError, KEYS_ANNOTATION, ProofError, ProofKind};
 use node_approver_types::text::{clipped, quoted, time};
 
-const IMPOSTOR: &str =
-    "If the node did not send this, someone else holds the credential: replace it.";
 const WITH_PROOF: &str = "Set `recovery: {withProof: true}`";
 
 /// The message and the remedy.
@@ -13,7 +11,8 @@ type Words = (String, String);
 
 /// For a request that may be an impostor's.
 fn suspect(message: impl Into<String>, remedy: &str) -> Words {
-    (message.into(), format!("{remedy} {IMPOSTOR}"))
+    let impostor = "If the node did not send this, someone else holds the credential: replace it.";
+    (message.into(), format!("{remedy} {impostor}"))
 }
 
 pub(super) fn missing(missing: &MissingProof) -> Words {

@@ -62,11 +62,8 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
             "Ask again with a smaller spec.expirationSeconds, or raise the limit: `maxLifetime: {}s`.",
             asked.as_secs()
         ),
-        NotABootstrapper { username } | NotTheNode { username, .. }
-            if username.starts_with(NODE_USER_PREFIX) =>
-        {
-            ANOTHERS_NAME
-        }
+        NotABootstrapper { username } if username.starts_with(NODE_USER_PREFIX) => ANOTHERS_NAME,
+        NotTheNode { username, .. } if username.starts_with(NODE_USER_PREFIX) => ANOTHERS_NAME,
         NotABootstrapper { .. } => {
             "If nodes really join as this identity, add it to client.requesters. Otherwise delete the request."
         }
@@ -129,10 +126,8 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
              empty its /var/lib/kubelet/pki, and let it join anew."
         ),
         RenewalDenied(node, _) | NodeLockedOut { node, obstacle: Disputed } => &settle(node),
-        Abandoned
-        | RequestPredatesWindow { .. }
-        | Quarantined(_, AskedBeforeLift)
-        | NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => again,
+        Abandoned | NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => again,
+        RequestPredatesWindow { .. } | Quarantined(_, AskedBeforeLift) => again,
         HostUsed { host, .. } => &format!(
             "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
              {}`, and then restart its kubelet. Otherwise find out who asked.",
@@ -196,16 +191,14 @@ pub(super) enum Fix {
     Sharing,
 }
 
-impl Fix {
-    pub(super) fn of(objection: &Objection) -> Option<Self> {
-        use Objection::*;
-        match objection {
-            InServiceRange(_) => Some(Self::NodeRange),
-            Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Some(Self::Sharing),
-            Protected | Taken(_) | NotListed { .. } | RuleNeedsHost { .. } => None,
-            DnsUnanswered { .. } | DnsMismatch { .. } | NearMatch { .. } => None,
-            _ => Some(Self::Witness),
-        }
+pub(super) fn fix_for(objection: &Objection) -> Option<Fix> {
+    use Objection::*;
+    match objection {
+        InServiceRange(_) => Some(Fix::NodeRange),
+        Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Some(Fix::Sharing),
+        Protected | Taken(_) | NotListed { .. } | RuleNeedsHost { .. } => None,
+        DnsUnanswered { .. } | DnsMismatch { .. } | NearMatch { .. } => None,
+        _ => Some(Fix::Witness),
     }
 }
 
@@ -215,11 +208,11 @@ fn for_name(node: &NodeName, why: &Objection, all: &[Reason], engine: Option<&En
     let with = |wanted: &[Fix]| {
         Vec::from_iter(all.iter().filter_map(|reason| {
             let Reason::Name { name, objection, .. } = reason else { return None };
-            wanted.contains(&Fix::of(objection)?).then_some(name)
+            wanted.contains(&fix_for(objection)?).then_some(name)
         }))
     };
     // A name that is exempt from the service range, or shared, still needs a witness.
-    let fix = Fix::of(why).unwrap_or(Fix::Witness);
+    let fix = fix_for(why).unwrap_or(Fix::Witness);
     let mut names = with(&[Fix::Witness, fix]);
     let host = engine.filter(|_| fix == Fix::NodeRange);
     let host = host.and_then(|it| it.query(Timestamp::MAX).host_of(node));

@@ -154,7 +154,7 @@ impl Change {
         if after.outcome == Outcome::Approve {
             page.item(2, GOOD, "yes   ", &grounds(after));
         }
-        show_reasons(page, explained(engine, (request, after)));
+        show_reasons(page, explained(engine, (request, after)).collect());
     }
 }
 
@@ -182,7 +182,7 @@ async fn diff(global: &Global, file: PathBuf, report: ReportArgs) -> Result<Exit
                 "before": change.before.as_str(),
                 "after": verdict.outcome.as_str(),
                 "known": !change.is_unknown,
-                "reasons": json::reasons(explained(&after, (request, verdict))),
+                "reasons": json::reasons(explained(&after, (request, verdict)).collect()),
             })
         });
         let changes = Value::from_iter(changes);
