@@ -1,22 +1,21 @@
 //! One reading of the cluster, judged as the controller would judge it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Collection, DEADLINE, Discovery, Resource};
+use node_approver_api::{Api, ApiError, Collection, DEADLINE, Resource};
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Answer, Csr, Lookup, Node, Source};
 use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
 use node_approver_explain::{Forecast, RequestLog};
-use tokio::sync::watch::channel;
 
 use crate::lookups::{Lookups, heartbeat};
 use crate::objects::messages::{SharedMessages, TOKEN_TYPE, note};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
-use crate::sources::{Sources, read};
+use crate::sources::{Reader, Sources, read};
 
 /// An answer can lead to another look-up, but chains are short.
 const LOOKUP_ROUNDS: usize = 3;
@@ -47,33 +46,27 @@ pub async fn take(
         engine.apply(update, now);
         check_essentials(engine)?;
     }
-    settle(api, engine, now, Engine::take_lookups).await;
+    settle(api, engine, now, None).await;
     Ok(messages.take())
 }
 
 /// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
 pub async fn look_ahead(api: &Api, engine: &mut Engine, observed: &Observations, now: Timestamp) {
-    let wanted = |engine: &mut Engine| {
-        let mut wanted = engine.take_lookups();
-        let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
-        wanted.extend(nodes.filter_map(|it| Forecast::of(engine, it, now)).flat_map(|it| it.wants));
-        wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
-        wanted
-    };
-    settle(api, engine, now, wanted).await;
+    settle(api, engine, now, Some(observed)).await;
 }
 
-/// Decides, makes the look-ups that are then `wanted`, and decides again with their answers.
-async fn settle(
-    api: &Api,
-    engine: &mut Engine,
-    now: Timestamp,
-    wanted: impl Fn(&mut Engine) -> BTreeSet<Lookup>,
-) {
+/// Decides, makes the look-ups that are then wanted, and decides again with their answers.
+async fn settle(api: &Api, engine: &mut Engine, now: Timestamp, ahead: Option<&Observations>) {
     let mut lookups = Lookups::new(api.clone(), &engine.config().dns);
     for _ in 0..LOOKUP_ROUNDS {
         engine.decide_all(now);
-        let wanted = wanted(engine);
+        let mut wanted = engine.take_lookups();
+        if let Some(observed) = ahead {
+            let nodes = engine.facts().nodes().filter(|node| observed.covers(&node.name));
+            let forecasts = nodes.filter_map(|node| Forecast::of(engine, node, now));
+            wanted.extend(forecasts.flat_map(|forecast| forecast.wants));
+            wanted.retain(|lookup| !matches!(lookup, Lookup::Handshake(_)));
+        }
         if wanted.is_empty() {
             return;
         }
@@ -105,12 +98,10 @@ pub async fn heartbeats(api: &Api, engine: &Engine, now: Timestamp) -> Vec<Answe
 
 /// What the Nodes and hosts say just now, for a command that has been watching them.
 pub async fn statuses(api: &Api, config: &Config) -> Messages {
-    let (mut messages, discovery) =
-        (Messages::default(), Discovery::new(api.clone(), channel(false).1));
+    let (mut messages, reader) = (Messages::default(), Reader::new(api.clone(), None, ""));
     note_all(api, &mut messages, "Node", Resource::NODES.collection(None)).await;
     for it in config.machines.iter().filter(|it| it.kubeconfig.is_none()) {
-        let found = discovery.find(it.api.group(), it.version.as_deref(), it.api.resource()).await;
-        let Ok(Some(hosts)) = found else { continue };
+        let Ok(Some(hosts)) = reader.discover(&reader.home, it).await else { continue };
         let hosts = hosts.collection(it.namespace.as_deref());
         note_all(api, &mut messages, it.api.kind(), hosts).await;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{StreamExt, select_all};
-use node_approver_api::{Api, ApiError, Backoff, Failure, Resource};
+use node_approver_api::{ApiError, Backoff, Failure, Resource};
 use node_approver_core::config::KubeletCa;
 use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::Object;
@@ -13,6 +13,7 @@ use node_approver_types::certificate::CaBundle;
 use node_approver_types::encoding::decode;
 use tokio::time::{sleep, timeout};
 
+use super::reader::Reader;
 use super::sink::{Sink, SinkResult, when_denied};
 use crate::objects::CaLocation;
 
@@ -24,17 +25,12 @@ const GUESS_RETRY: Duration = Duration::from_mins(10);
 /// What is known of one ConfigMap. `None` at first.
 type Reading = Option<Result<Option<Arc<CaBundle>>, ApiError>>;
 
-pub(super) async fn follow(
-    api: &Api,
-    sink: &mut Sink,
-    configured: Option<&KubeletCa>,
-    namespace: &str,
-) -> SinkResult {
-    if let Some(KubeletCa::File(path)) = configured {
+pub async fn follow(reader: &Reader, sink: &mut Sink, setting: Option<&KubeletCa>) -> SinkResult {
+    if let Some(KubeletCa::File(path)) = setting {
         return follow_file(path, sink).await;
     }
-    let locations = CaLocation::candidates(configured, namespace);
-    let denied = configured.map_or(Backoff::between(GUESS_RETRY, GUESS_RETRY), |_| when_denied());
+    let (api, locations) = (reader.api(), CaLocation::candidates(setting, &reader.namespace));
+    let denied = setting.map_or(Backoff::between(GUESS_RETRY, GUESS_RETRY), |_| when_denied());
     let mut changes = select_all(locations.iter().cloned().enumerate().map(|(rank, at)| {
         let named = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
         let bundle = move |json: &[u8]| at.bundle(json).ok().flatten().map(Arc::new);
@@ -56,7 +52,7 @@ pub(super) async fn follow(
             Some(Err(_)) if denial(reading).is_some() => None,
             Some(Err(error)) => Some(Err(SourceStatus::Failing(error.to_string()))),
         });
-        let choice = found.unwrap_or_else(|| match configured.and(locations.first()) {
+        let choice = found.unwrap_or_else(|| match setting.and(locations.first()) {
             Some(at) => {
                 let lacking = || format!("{at} has no CA certificate under {}", at.key);
                 Err(SourceStatus::Skipped(readings.iter().find_map(denial).unwrap_or_else(lacking)))

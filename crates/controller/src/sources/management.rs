@@ -5,16 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use node_approver_api::{Api, Discovery};
 use node_approver_core::model::{HostApi, Inventory, Object, ObjectKey, Source, Update};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use super::reader::Reader;
-use super::reflector::Reflector;
+use super::reader::{Reader, is_in_cluster};
 use super::sink::{BACKLOG, Mode, Sink, SinkResult};
 use crate::objects::inventory;
 
 #[derive(Clone)]
 pub struct ManagementCluster {
-    reader: Reader,
+    reader: Arc<Reader>,
     /// `None` for all namespaces.
     pub(crate) namespace: Option<String>,
     machines: Arc<Mutex<Machines>>,
@@ -35,37 +34,28 @@ struct Machines {
 
 impl ManagementCluster {
     pub fn start(api: Api, namespace: Option<String>) -> Self {
-        let reader = Reader::new(api, None, watch::channel(false).1);
-        let all =
-            Inventory { namespace: namespace.clone(), ..Inventory::all_of(HostApi::ClusterApi) };
-        let (all, (sender, mut updates)) = (Arc::new(all), mpsc::channel(BACKLOG));
-        let mut sink = Sink::new(Source::Inventory(all.clone()), 0, sender, Mode::Follow);
-        let reflector = Reflector::Fleet(all);
-        let management = Self { reader, namespace, machines: Arc::default() };
+        let all = Inventory::all_of(HostApi::ClusterApi);
+        let all = Source::Inventory(Inventory { namespace: namespace.clone(), ..all }.into());
+        let (sender, mut updates) = mpsc::channel(BACKLOG);
+        let mut sink = Sink::new(&all, 0, sender, Mode::Fleet);
+        let reader = Reader::new(api, None, "");
+        let management = Self { reader: reader.clone(), namespace, machines: Arc::default() };
+        tokio::spawn(async move { reader.follow(&mut sink).await });
         let shared = management.clone();
         tokio::spawn(async move {
-            let distribute = async {
-                while let Some((_, update)) = updates.recv().await {
-                    shared.machines().apply(update);
-                }
-            };
-            tokio::join!(reflector.run(&shared.reader, &mut sink), distribute)
+            while let Some((_, update)) = updates.recv().await {
+                shared.machines().apply(update);
+            }
         });
         management
     }
 
     pub(crate) fn discovery(&self) -> &Discovery {
-        self.reader.home()
+        &self.reader.home
     }
 
     /// Sends on one cluster's Machines, and no other's.
-    pub(super) async fn follow(
-        &self,
-        namespace: &str,
-        cluster: &str,
-        sink: &mut Sink,
-    ) -> SinkResult {
-        let prefix = inventory::fleet_prefix(namespace, cluster);
+    pub(super) async fn follow(&self, prefix: String, sink: &Sink) -> SinkResult {
         let (sender, mut updates) = mpsc::unbounded_channel();
         self.machines().add_follower(prefix, sender, sink.source());
         while let Some(update) = updates.recv().await {
@@ -88,6 +78,12 @@ impl ManagementCluster {
     fn machines(&self) -> MutexGuard<'_, Machines> {
         self.machines.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The prefix of an inventory's Machines, if they are those of one cluster of a fleet.
+pub(super) fn prefix_of(scope: &Inventory) -> Option<String> {
+    let prefix = inventory::fleet_prefix(scope.namespace.as_ref()?, scope.cluster.as_ref()?);
+    (scope.api == HostApi::ClusterApi && is_in_cluster(scope)).then_some(prefix)
 }
 
 impl Machines {

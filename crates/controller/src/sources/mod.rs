@@ -3,71 +3,44 @@
 mod api_server;
 mod kubelet_ca;
 mod management;
-mod plan;
 mod reader;
-mod reflector;
 mod sink;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use futures::future::{FutureExt, RemoteHandle};
 use node_approver_api::Api;
-use node_approver_core::config::Config;
+use node_approver_core::config::{Config, KubeletCa};
+use node_approver_core::facts::SourceStatus;
 use node_approver_core::model::{Source, Update};
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinHandle;
+use tokio::sync::mpsc;
 
-use self::plan::Plan;
-use self::sink::{BACKLOG, Mode, Sink, SinkResult};
+use self::management::prefix_of;
+use self::sink::{BACKLOG, Mode, Sink};
 use crate::objects::messages::SharedMessages;
 pub use management::ManagementCluster;
 pub(crate) use reader::{ReadError, Reader, read};
 
 /// The running sources. Dropping this stops them.
 pub struct Sources {
-    reader: Reader,
+    pub(crate) reader: Arc<Reader>,
     management: Option<ManagementCluster>,
-    namespace: String,
-    is_fast: watch::Sender<bool>,
     /// By the number that tags their updates. A restarted source gets a new one, so what its
-    /// predecessor left in the queue is dropped.
-    running: HashMap<usize, Running>,
+    /// predecessor left in the queue is dropped. A task ends with its handle.
+    running: HashMap<usize, (Plan, RemoteHandle<()>)>,
     started: usize,
-    messages: Option<SharedMessages>,
     /// `None` once no more sources will start, so that the queue ends with the last of them.
     sender: Option<mpsc::Sender<(usize, Update)>>,
     receiver: mpsc::Receiver<(usize, Update)>,
 }
 
-struct Running {
-    plan: Plan,
-    task: JoinHandle<SinkResult>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 impl Sources {
     /// Nothing runs until [`Self::configure`]. `namespace` is our own, where the records are.
     pub fn new(api: Api, management: Option<ManagementCluster>, namespace: &str) -> Self {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
-        let (is_fast, fast_poll) = watch::channel(false);
-        let discovery = management.as_ref().map(|it| it.discovery().clone());
-        let (reader, namespace) = (Reader::new(api, discovery, fast_poll), namespace.to_owned());
-        let (running, started, sender) = (HashMap::new(), 0, Some(sender));
-        Self {
-            reader,
-            management,
-            namespace,
-            is_fast,
-            running,
-            started,
-            messages: None,
-            sender,
-            receiver,
-        }
+        let reader = Reader::new(api, management.as_ref().map(|it| it.discovery()), namespace);
+        let (running, (sender, receiver)) = (HashMap::new(), mpsc::channel(BACKLOG));
+        Self { reader, management, running, started: 0, sender: Some(sender), receiver }
     }
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
@@ -78,30 +51,26 @@ impl Sources {
         config: &Config,
         messages: Option<SharedMessages>,
     ) -> Self {
-        let mut sources = Self { messages, ..Self::new(api, None, namespace) };
-        sources.run(config, Mode::Once);
+        let mut sources = Self::new(api, None, namespace);
+        sources.run(config, &Mode::Once(messages));
         sources.sender = None;
         sources
     }
 
     /// Follows the sources that `config` implies. Only those that it changes are started or stopped.
     pub fn configure(&mut self, config: &Config) {
-        self.run(config, Mode::Follow);
+        self.run(config, &Mode::Follow);
     }
 
     /// Lists a source afresh. What it had sent and we have not read is dropped.
     pub(crate) fn restart(&mut self, source: &Source, config: &Config) {
-        self.running.retain(|_, running| running.plan.source != *source);
+        self.running.retain(|_, (plan, _)| plan.source != *source);
         self.configure(config);
     }
 
     /// While set, APIs that are not installed are looked for every 2 s instead of every 30 s.
     pub fn poll_fast(&self, is_fast: bool) {
-        self.is_fast.send_if_modified(|old| std::mem::replace(old, is_fast) != is_fast);
-    }
-
-    pub(crate) fn reader(&self) -> Reader {
-        self.reader.clone()
+        self.reader.is_fast.send_if_modified(|old| std::mem::replace(old, is_fast) != is_fast);
     }
 
     /// Waits for an update. Dropping the future loses nothing.
@@ -124,20 +93,51 @@ impl Sources {
         waiting.find(|(tag, _)| self.running.contains_key(tag)).map(|(_, update)| update)
     }
 
-    fn run(&mut self, config: &Config, mode: Mode) {
+    fn run(&mut self, config: &Config, mode: &Mode) {
         let Some(sender) = &self.sender else { return };
-        let plans = Plan::all(config);
-        self.running.retain(|_, running| plans.contains(&running.plan));
+        let sources = Source::ALWAYS.iter().cloned().chain(config.sources());
+        let plans = Vec::from_iter(sources.map(|source| Plan::of(source, config)));
+        self.running.retain(|_, (plan, _)| plans.contains(plan));
         for plan in plans {
-            if self.running.values().all(|running| running.plan != plan) {
+            if self.running.values().all(|(running, _)| *running != plan) {
                 self.started += 1;
-                let mut sink = Sink::new(plan.source.clone(), self.started, sender.clone(), mode);
-                sink.messages = self.messages.clone();
-                let (management, namespace) = (self.management.clone(), self.namespace.clone());
-                let run = plan.clone().run(self.reader(), management, namespace, sink);
-                let task = self.reader.api().spawn(run);
-                self.running.insert(self.started, Running { plan, task });
+                let sink = Sink::new(&plan.source, self.started, sender.clone(), mode.clone());
+                let run = plan.clone().run(self.reader.clone(), self.management.clone(), sink);
+                let (task, handle) = self.reader.api().budget().meter(run).remote_handle();
+                tokio::spawn(task);
+                self.running.insert(self.started, (plan, handle));
             }
         }
+    }
+}
+
+/// A source with all the settings it depends on: it restarts when its plan changes.
+#[derive(Clone, PartialEq)]
+struct Plan {
+    source: Source,
+    is_disabled: bool,
+    kubelet_ca: Option<KubeletCa>,
+}
+
+impl Plan {
+    fn of(source: Source, config: &Config) -> Self {
+        let is_disabled = source == Source::Records && !config.history.enabled;
+        let kubelet_ca = config.kubelet_ca.clone().filter(|_| source == Source::KubeletCa);
+        Self { source, is_disabled, kubelet_ca }
+    }
+
+    async fn run(self, reader: Arc<Reader>, management: Option<ManagementCluster>, mut sink: Sink) {
+        let sink = &mut sink;
+        let _stopped = match (&self.source, management) {
+            _ if self.is_disabled => sink.set(SourceStatus::Absent).await,
+            (Source::ApiServer, _) => api_server::follow(reader.api(), sink).await,
+            (Source::KubeletCa, _) => {
+                kubelet_ca::follow(&reader, sink, self.kubelet_ca.as_ref()).await
+            }
+            (Source::Inventory(scope), Some(management)) if let Some(prefix) = prefix_of(scope) => {
+                management.follow(prefix, sink).await
+            }
+            _ => reader.follow(sink).await,
+        };
     }
 }

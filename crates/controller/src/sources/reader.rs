@@ -1,17 +1,24 @@
-//! Live reads of single objects, and the clusters they come from.
+//! Reads a source's objects from the cluster that has them: all by list and watch, as client-go's
+//! reflector does, or a single one live.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use node_approver_api::{Api, ApiError, ConnectError, Connection, Discovery, Resource};
-use node_approver_core::model::{Host, Inventory};
+use node_approver_api::{
+    Api, ApiError, Collection, ConnectError, Connection, Discovery, Event, Failure, Resource,
+    Timeout, Watcher,
+};
+use node_approver_core::facts::SourceStatus;
+use node_approver_core::model::{Host, Inventory, Object, Source, Update};
 use tokio::sync::{Mutex, watch};
 
-use crate::objects::{self, DecodeError};
+use super::sink::{Sink, SinkResult};
+use crate::objects::{self, Adapter, DecodeError, Selection, inventory, kubeadm_config};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -21,91 +28,150 @@ pub enum ReadError {
     Connect(#[from] ConnectError),
 }
 
-/// Reads an object as it is now, past every cache, in one request.
-#[derive(Clone)]
-pub struct Reader(Arc<Shared>);
-
-struct Shared {
-    home: Discovery,
+/// What the sources of one cluster share.
+pub struct Reader {
+    pub home: Discovery,
+    /// Our own, where the records are.
+    pub namespace: String,
+    pub is_fast: watch::Sender<bool>,
     /// In a fleet, the cluster that `kubeconfig: in-cluster` stands for.
     management: Option<Discovery>,
-    is_fast: watch::Receiver<bool>,
     /// The other clusters that hold inventories, by kubeconfig.
     others: Mutex<HashMap<PathBuf, Discovery>>,
     /// The version at which each inventory was last found.
     served: Mutex<HashMap<Inventory, Resource>>,
 }
 
+enum Found {
+    Watched(Collection),
+    Polled(Object),
+}
+
 impl Reader {
-    pub(super) fn new(
-        api: Api,
-        management: Option<Discovery>,
-        is_fast: watch::Receiver<bool>,
-    ) -> Self {
-        let (home, (others, served)) = (Discovery::new(api, is_fast.clone()), Default::default());
-        Self(Arc::new(Shared { home, management, is_fast, others, served }))
+    pub fn new(api: Api, management: Option<&Discovery>, namespace: &str) -> Arc<Self> {
+        let (is_fast, others, served): (watch::Sender<bool>, _, _) = Default::default();
+        let (home, management) = (Discovery::new(api, is_fast.subscribe()), management.cloned());
+        Arc::new(Self { home, namespace: namespace.into(), is_fast, management, others, served })
     }
 
     pub fn api(&self) -> &Api {
-        self.0.home.api()
+        self.home.api()
     }
 
-    /// `host` as it is now; `None` if it is gone or has left the inventory's scope.
-    pub(crate) async fn host(
-        &self,
-        inventory: &Inventory,
-        host: &Host,
-    ) -> Result<Option<Host>, ReadError> {
-        let cluster = self.cluster_of(inventory).await?;
-        let known = self.0.served.lock().await.get(inventory).cloned();
-        let resource = match known {
-            Some(resource) => Some(resource),
-            None => self.discover(&cluster, inventory).await?,
-        };
+    /// `host` as it is now, past every cache; `None` if it is gone or has left the inventory's scope.
+    pub async fn host(&self, scope: &Inventory, host: &Host) -> Result<Option<Host>, ReadError> {
+        let cluster = self.cluster_of(scope).await?;
+        let known = self.served.lock().await.get(scope).cloned();
+        let resource = if known.is_some() { known } else { self.discover(&cluster, scope).await? };
         let Some(resource) = resource else { return Ok(None) };
         let path = resource.object(host.namespace.as_deref(), &host.name);
-        let decode = |json: &[u8]| objects::inventory::host(inventory, json);
+        let decode = |json: &[u8]| inventory::host(scope, json);
         let found = read(cluster.api(), &path, decode).await?;
         if found.is_none() {
             // The API version may have been retired. In a fleet, no watch updates this cache.
-            self.0.served.lock().await.remove(inventory);
+            self.served.lock().await.remove(scope);
         }
         Ok(found.flatten())
     }
 
-    pub(super) fn home(&self) -> &Discovery {
-        &self.0.home
+    /// Goes on while the API is not installed, and picks it up when it appears.
+    pub(super) async fn follow(&self, sink: &mut Sink) -> SinkResult {
+        let source = sink.source();
+        let cluster = match &source {
+            Source::Inventory(scope) | Source::Tokens(scope) => loop {
+                match self.cluster_of(scope).await {
+                    Ok(cluster) => break cluster,
+                    Err(error) => sink.set(SourceStatus::Failing(error.to_string())).await?,
+                }
+                sink.pause().await;
+            },
+            _ => self.home.clone(),
+        };
+        let (mut vanished, mut timeout) = (false, Timeout::default());
+        loop {
+            match self.find(&cluster, &source, timeout).await {
+                Ok(Some(Found::Watched(collection))) => {
+                    let listed = reflect(cluster.api(), collection, sink).await?;
+                    // Its version may have been retired: look for another before calling it empty.
+                    if std::mem::replace(&mut vanished, true) && !listed {
+                        sink.set(SourceStatus::Absent).await?;
+                        cluster.next_poll().await;
+                    } else {
+                        cluster.let_expire().await;
+                    }
+                }
+                Ok(Some(Found::Polled(object))) => {
+                    sink.list([("", object)]).await?;
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+                Ok(None) => {
+                    vanished = false;
+                    sink.set(SourceStatus::Absent).await?;
+                    cluster.next_poll().await;
+                }
+                Err(error) => {
+                    timeout.note(&error);
+                    sink.failed(&error).await?;
+                    sink.pause().await;
+                }
+            }
+        }
     }
 
-    pub(super) async fn cluster_of(
+    async fn find(
         &self,
-        inventory: &Inventory,
-    ) -> Result<Discovery, ConnectError> {
-        let Some(path) = &inventory.kubeconfig else { return Ok(self.home().clone()) };
-        if let Some(management) = self.0.management.as_ref().filter(|_| is_in_cluster(inventory)) {
+        cluster: &Discovery,
+        source: &Source,
+        timeout: Timeout,
+    ) -> Result<Option<Found>, ApiError> {
+        if let Source::Inventory(scope) = source {
+            let found = self.discover(cluster, scope).await?;
+            return Ok(found.map(|it| Found::Watched(it.collection(scope.namespace.as_deref()))));
+        } else if let Source::Tokens(scope) = source {
+            let found = cluster.find(kubeadm_config::GROUP, None, "kubeadmconfigs").await?;
+            return Ok(found.map(|it| Found::Watched(kubeadm_config::collection(&it, scope))));
+        }
+        let Some(adapter) = Adapter::of(source) else { return Ok(None) };
+        // Without discovery, a cluster that has no such API would answer "forbidden".
+        let found = match adapter.is_optional() {
+            true => cluster.find(adapter.group, None, adapter.plural).await?,
+            false => Some(Resource::v1(adapter.group, adapter.plural)),
+        };
+        let (Some(resource), Selection::Polled(name)) = (&found, adapter.selection) else {
+            return Ok(found.map(|it| Found::Watched(adapter.collection(&it, &self.namespace))));
+        };
+        let json =
+            self.api().get_optional(&resource.object(None, name), timeout.deadline()).await?;
+        let object = json.map_or(Ok(None), |json| objects::decode(source, &json));
+        Ok(object.map_err(|error| self.api().malformed(error))?.map(Found::Polled))
+    }
+
+    async fn cluster_of(&self, scope: &Inventory) -> Result<Discovery, ConnectError> {
+        let Some(path) = &scope.kubeconfig else { return Ok(self.home.clone()) };
+        if let Some(management) = self.management.as_ref().filter(|_| is_in_cluster(scope)) {
             return Ok(management.clone());
         }
-        let mut others = self.0.others.lock().await;
+        let mut others = self.others.lock().await;
         if let Some(cluster) = others.get(path) {
             return Ok(cluster.clone());
         }
-        let kubeconfig = Some(path.clone()).filter(|_| !is_in_cluster(inventory));
+        let kubeconfig = Some(path.clone()).filter(|_| !is_in_cluster(scope));
         let api =
             Api::connect(Connection { kubeconfig, context: None }, Default::default()).await?;
-        let cluster = Discovery::new(api, self.0.is_fast.clone());
+        let cluster = Discovery::new(api, self.is_fast.subscribe());
         others.insert(path.clone(), cluster.clone());
         Ok(cluster)
     }
 
-    pub(super) async fn discover(
+    pub async fn discover(
         &self,
         cluster: &Discovery,
-        inventory: &Inventory,
+        scope: &Inventory,
     ) -> Result<Option<Resource>, ApiError> {
-        let (api, version) = (inventory.api, inventory.version.as_deref());
+        let (api, version) = (scope.api, scope.version.as_deref());
         let found = cluster.find(api.group(), version, api.resource()).await?;
         if let Some(resource) = &found {
-            self.0.served.lock().await.insert(inventory.clone(), resource.clone());
+            self.served.lock().await.insert(scope.clone(), resource.clone());
         }
         Ok(found)
     }
@@ -125,4 +191,31 @@ pub(crate) async fn read<T>(
 ) -> Result<Option<T>, ApiError> {
     let json = api.get_optional(path, DEADLINE).await?;
     json.map(|json| decode(&json)).transpose().map_err(|error| api.malformed(error))
+}
+
+/// Runs until an optional collection is not found, and says whether it was ever listed.
+async fn reflect(api: &Api, collection: Collection, sink: &mut Sink) -> SinkResult<bool> {
+    let optional = Adapter::of(&sink.source()).is_none_or(Adapter::is_optional);
+    let (mut watcher, mut listed) = (Watcher::new(api.clone(), collection), false);
+    loop {
+        match watcher.next().await {
+            Event::ListStarted => sink.send(Update::Listing(sink.source())).await?,
+            Event::Listed(json) => sink.put(&json, false).await?,
+            Event::ListEnded => {
+                listed = true;
+                sink.listed().await?;
+            }
+            Event::Applied(json) => sink.put(&json, true).await?,
+            Event::Deleted(json) => sink.remove(&json).await?,
+            Event::Resumed => sink.set(SourceStatus::Current).await?,
+            Event::Failed(it) if optional && it.kind == Failure::NotFound => return Ok(listed),
+            Event::Failed(error) => {
+                sink.failed(&error).await?;
+                // The watcher paces all other retries itself.
+                if error.kind == Failure::Forbidden {
+                    sink.pause().await;
+                }
+            }
+        }
+    }
 }

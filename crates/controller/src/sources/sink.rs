@@ -1,17 +1,22 @@
-//! Where one source's updates go. It turns failures into source states, and logs each once.
+//! Where one source's objects and failures go. It turns them into updates, and logs each failure
+//! once.
 
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure};
 use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::model::{Object, ObjectKey, Source, Update};
+use node_approver_types::text::escaped;
 use tokio::sync::mpsc;
 
-use crate::objects::DecodeError;
 use crate::objects::messages::SharedMessages;
+use crate::objects::{self, inventory};
 
 /// Sources wait when this many updates are unread, which bounds memory during a long list.
 pub(super) const BACKLOG: usize = 128;
+/// The queue of updates is bounded by count and not by size. So a larger object than this waits
+/// until the queue is empty.
+const LARGE_OBJECT: usize = 24 << 10;
 /// A missing permission is tried again this often in the end.
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A failure that returns within this time counts as the same one, and is not logged again.
@@ -19,11 +24,14 @@ const EPISODE: Duration = Duration::from_secs(90);
 /// An expired version or a 429 is routine, unless it comes this often in a row.
 const ROUTINE_FAILURES: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub(super) enum Mode {
     Follow,
-    /// Stops after the first list or failure, and logs nothing: the command reports it.
-    Once,
+    /// Follows the Machines of all of a fleet's clusters, with keys that name each one's cluster.
+    Fleet,
+    /// Stops after the first list or failure, and logs nothing: the command reports it. The command
+    /// may keep what Nodes and hosts say in words.
+    Once(Option<SharedMessages>),
 }
 
 /// Nobody reads this source's updates any more.
@@ -37,8 +45,6 @@ pub(super) struct Sink {
     tag: usize,
     sender: Sender,
     mode: Mode,
-    /// Where a command keeps what Nodes and hosts say in words.
-    pub messages: Option<SharedMessages>,
     status: SourceStatus,
     /// The kind of trouble last logged, and when it last showed.
     logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
@@ -55,13 +61,12 @@ pub(super) fn when_denied() -> Backoff {
 }
 
 impl Sink {
-    pub fn new(source: Source, tag: usize, sender: Sender, mode: Mode) -> Self {
+    pub fn new(source: &Source, tag: usize, sender: Sender, mode: Mode) -> Self {
         Self {
-            source,
+            source: source.clone(),
             tag,
             sender,
             mode,
-            messages: None,
             status: SourceStatus::Starting,
             logged: None,
             must_log_recovery: false,
@@ -80,9 +85,33 @@ impl Sink {
         self.sender.send((self.tag, update)).await.map_err(|_| Stopped)
     }
 
-    /// Waits until every update has been read.
-    pub async fn drained(&self) -> SinkResult {
-        self.sender.reserve_many(self.sender.max_capacity()).await.map(drop).map_err(|_| Stopped)
+    pub async fn put(&mut self, json: &[u8], may_be_known: bool) -> SinkResult {
+        if json.len() > LARGE_OBJECT {
+            drop(self.sender.reserve_many(BACKLOG).await.map_err(|_| Stopped)?);
+        }
+        let source = self.source();
+        if let Mode::Once(Some(messages)) = &self.mode {
+            messages.note(&source, json);
+        }
+        let object = objects::decode(&source, json).unwrap_or_else(|error| {
+            // Even for a command, whose findings would otherwise miss the object without a word.
+            if self.undecodable_logged.is_none_or(|at| at.elapsed() > SLOWEST_RETRY) {
+                self.undecodable_logged = Some(Instant::now());
+                let name = escaped(&objects::key(json, true).unwrap_or_default());
+                tracing::warn!(%source, "{name} does not decode: {error}");
+            }
+            objects::undecodable::stand_in(&source, json, &error)
+        });
+        match object.and_then(|object| Some((self.key(json, Some(&object))?, object))) {
+            Some((key, object)) => self.send(Update::Put(source, key, object)).await,
+            None if may_be_known => self.remove(json).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn remove(&self, json: &[u8]) -> SinkResult {
+        let Some(key) = self.key(json, None) else { return Ok(()) };
+        self.send(Update::Remove(self.source(), key)).await
     }
 
     pub async fn listed(&mut self) -> SinkResult {
@@ -115,44 +144,41 @@ impl Sink {
     }
 
     pub async fn failed(&mut self, error: &ApiError) -> SinkResult {
-        let is_skipped = matches!(self.status, SourceStatus::Skipped(_));
-        let why = error.to_string();
-        match error.kind {
-            // An outage changes nothing for a source that we may not read anyway.
-            _ if error.is_transient() && is_skipped => return Ok(()),
-            Failure::Gone | Failure::Throttled { .. } => {
-                self.routine_failures = self.routine_failures.saturating_add(1);
-                if self.routine_failures < ROUTINE_FAILURES {
-                    if self.status != SourceStatus::Current {
-                        return Ok(());
-                    }
-                    // It is not worth a line in the log, but the source is out of date all the same.
-                    self.status = SourceStatus::Failing(why.clone());
-                    return self.send(Update::Failing(self.source(), why)).await;
-                }
-            }
-            Failure::Forbidden if !Source::ESSENTIAL.contains(&self.source) => {
-                return self.set(SourceStatus::Skipped(why)).await;
-            }
-            _ => {}
+        // An outage changes nothing for a source that we may not read anyway.
+        if error.is_transient() && matches!(self.status, SourceStatus::Skipped(_)) {
+            return Ok(());
         }
-        self.set(SourceStatus::Failing(why)).await
+        let is_routine = matches!(error.kind, Failure::Gone | Failure::Throttled { .. });
+        self.routine_failures = self.routine_failures.saturating_add(is_routine.into());
+        if error.kind == Failure::Forbidden && !Source::ESSENTIAL.contains(&self.source) {
+            return self.set(SourceStatus::Skipped(error.to_string())).await;
+        } else if !is_routine || self.routine_failures >= ROUTINE_FAILURES {
+            return self.set(SourceStatus::Failing(error.to_string())).await;
+        } else if self.status == SourceStatus::Current {
+            // It is not worth a line in the log, but the source is out of date all the same.
+            self.status = SourceStatus::Failing(error.to_string());
+            return self.send(Update::Failing(self.source(), error.to_string())).await;
+        }
+        Ok(())
     }
 
     /// Waits before another attempt: briefly in an outage, long when somebody has to act first.
     pub async fn pause(&mut self) {
-        let pause = match self.status {
-            SourceStatus::Skipped(_) => self.slow.pause(),
-            _ => self.quick.pause(),
-        };
-        tokio::time::sleep(pause).await;
+        let is_skipped = matches!(self.status, SourceStatus::Skipped(_));
+        tokio::time::sleep(if is_skipped { self.slow.pause() } else { self.quick.pause() }).await;
     }
 
-    /// Logs even for a command, whose findings would otherwise miss the object without a word.
-    pub fn undecodable(&mut self, name: &str, error: &DecodeError) {
-        if self.undecodable_logged.is_none_or(|at| at.elapsed() > SLOWEST_RETRY) {
-            self.undecodable_logged = Some(Instant::now());
-            tracing::warn!(source = %self.source, "{name} does not decode: {error}");
+    /// `decoded` spares the numerous kinds a second pass over their JSON.
+    fn key(&self, json: &[u8], decoded: Option<&Object>) -> Option<ObjectKey> {
+        match decoded {
+            _ if matches!(self.mode, Mode::Fleet) => inventory::fleet_key(json).ok(),
+            Some(Object::Request(csr)) => Some(csr.name.clone()),
+            Some(Object::Node(node)) => Some(node.name.as_str().into()),
+            Some(Object::Host(host)) => Some(match &host.namespace {
+                Some(namespace) => format!("{namespace}/{}", host.name).into(),
+                None => host.name.clone(),
+            }),
+            _ => objects::key(json, objects::spans_namespaces(&self.source)).ok(),
         }
     }
 
@@ -164,11 +190,11 @@ impl Sink {
         }
         self.status = status;
         self.send(update).await?;
-        if self.mode == Mode::Once { Err(Stopped) } else { Ok(()) }
+        if matches!(self.mode, Mode::Once(_)) { Err(Stopped) } else { Ok(()) }
     }
 
     fn log(&mut self, status: &SourceStatus) {
-        if self.mode == Mode::Once {
+        if matches!(self.mode, Mode::Once(_)) {
             return;
         }
         let source = &self.source;
@@ -184,28 +210,19 @@ impl Sink {
                 self.must_log_recovery = true;
                 tracing::warn!(%source, "out of date: {why}");
             }
-            SourceStatus::Current | SourceStatus::Absent
-                if std::mem::take(&mut self.must_log_recovery) =>
-            {
+            SourceStatus::Current | SourceStatus::Absent if self.must_log_recovery => {
+                self.must_log_recovery = false;
                 tracing::info!(%source, "up to date again");
             }
             _ => {}
         }
-        if let Source::Inventory(inventory) = source {
-            let version = inventory.version.as_deref().map(|v| format!(" at version {v}"));
-            match (&self.status, status) {
-                (SourceStatus::Absent, SourceStatus::Current) => {
-                    tracing::info!(%source, "the API has appeared")
-                }
-                (SourceStatus::Starting | SourceStatus::Current, SourceStatus::Absent) => {
-                    tracing::info!(
-                        %source,
-                        "the API is not installed{}; it is picked up if it appears",
-                        version.unwrap_or_default()
-                    )
-                }
-                _ => {}
-            }
+        let Source::Inventory(scope) = source else { return };
+        let is_missed = matches!(self.status, SourceStatus::Starting | SourceStatus::Current);
+        if self.status == SourceStatus::Absent && *status == SourceStatus::Current {
+            tracing::info!(%source, "the API has appeared");
+        } else if is_missed && *status == SourceStatus::Absent {
+            let at = String::from_iter(scope.version.iter().map(|v| format!(" at version {v}")));
+            tracing::info!(%source, "the API is not installed{at}; it is picked up if it appears");
         }
     }
 }
