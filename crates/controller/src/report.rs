@@ -27,19 +27,12 @@ pub enum Report {
     Decided(Arc<DecisionEvent>),
     /// The API server shows a request as approved, denied or issued, whoever did it.
     Audited(Box<AuditEvent>),
-    WriteFailed {
-        operation: Operation,
-        cause: String,
-        is_forbidden: bool,
-    },
+    /// With the API server's words, and whether a missing permission is to blame.
+    WriteFailed { operation: Operation, cause: String, is_forbidden: bool },
     /// This many pending requests were dropped from memory, to be read again later.
     SetAside(usize),
     /// In a dry run: our verdict, beside what became of the request.
-    Compared {
-        ours: Arc<DecisionEvent>,
-        fate: String,
-        comparison: Comparison,
-    },
+    Compared { ours: Arc<DecisionEvent>, fate: String, comparison: Comparison },
 }
 
 codes! {

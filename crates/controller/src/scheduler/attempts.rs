@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use node_approver_api::{ApiError, Backoff, Failure, Timeout};
 use node_approver_core::engine::CsrId;
 
+use super::queue::Lane;
 use crate::report::DecisionEvent;
 use crate::timing::RateLimit;
 
@@ -18,8 +19,8 @@ const PROMPT_ANNOTATIONS: u32 = 4;
 
 #[derive(Default)]
 pub struct Attempt {
-    pub is_running: bool,
-    pub is_writing_reason: bool,
+    /// The lane of the write under way.
+    pub running: Option<Lane>,
     /// Where the request's approval keeps a seat until the reason has been written.
     pub reserved_flow: Option<Box<str>>,
     /// The resource version that our last write replaced. The watch will bring its successor.
@@ -27,9 +28,9 @@ pub struct Attempt {
     retry_at: Option<Instant>,
     backoff: Backoff,
     pub timeout: Timeout,
-    annotated_at: Option<Instant>,
+    pub next_annotation_at: Option<Instant>,
     annotations: u32,
-    last_annotation_hash: Option<u64>,
+    pub last_annotation_hash: Option<u64>,
     pub rejects_annotation: bool,
     /// The decision that only an Event shows, because the request does not keep our annotation.
     pub only_in_event: Option<Arc<DecisionEvent>>,
@@ -46,17 +47,14 @@ pub struct Attempt {
 impl Attempt {
     pub fn may_start(&self, version: &str) -> bool {
         let is_outdated = self.replaced_version.as_deref() == Some(version);
-        !self.is_running && self.retry_at.is_none() && !is_outdated
+        self.running.is_none() && self.retry_at.is_none() && !is_outdated
     }
 
     pub fn annotated(&mut self, now: Instant, only_in_event: Option<Arc<DecisionEvent>>) {
-        (self.annotated_at, self.only_in_event) = (Some(now), only_in_event);
+        self.only_in_event = only_in_event;
         self.annotations += 1;
-    }
-
-    pub fn next_annotation_at(&self) -> Option<Instant> {
         let doublings = self.annotations.saturating_sub(PROMPT_ANNOTATIONS).min(16);
-        Some(self.annotated_at? + ANNOTATION_SPACING * (1 << doublings))
+        self.next_annotation_at = Some(now + ANNOTATION_SPACING * (1 << doublings));
     }
 }
 
@@ -102,15 +100,11 @@ impl Attempts {
     /// approval with our message is the work of another writer that agrees with us.
     pub fn take_unanswered(&mut self, id: CsrId) -> Option<Arc<DecisionEvent>> {
         let attempt = self.by_id.get_mut(&id)?;
-        attempt.seen_approval.take_if(|_| attempt.has_lost_reply && !attempt.is_running)
+        attempt.seen_approval.take_if(|_| attempt.has_lost_reply && attempt.running.is_none())
     }
 
-    pub fn set_last_annotation(&mut self, id: CsrId, text: &str) {
-        self.get_mut(id).last_annotation_hash = Some(self.by_id.hasher().hash_one(text));
-    }
-
-    pub fn was_last_annotation(&self, id: CsrId, text: &str) -> bool {
-        self.get(id).last_annotation_hash == Some(self.by_id.hasher().hash_one(text))
+    pub fn hash(&self, annotation: &str) -> u64 {
+        self.by_id.hasher().hash_one(annotation)
     }
 
     /// Lets a new leader replace the annotations of its predecessor, which may be out of date.
@@ -155,7 +149,7 @@ impl Attempts {
     }
 
     pub fn retain(&mut self, is_pending: impl Fn(CsrId) -> bool) {
-        self.by_id.retain(|id, attempt| attempt.is_running || is_pending(*id));
+        self.by_id.retain(|id, attempt| attempt.running.is_some() || is_pending(*id));
         self.retries.retain(|(_, id)| is_pending(*id));
     }
 }

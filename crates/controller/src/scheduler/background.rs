@@ -1,17 +1,17 @@
 //! The writes that give way to approvals: records, DeclaredHosts' statuses, and Events on Nodes.
 
 use std::collections::VecDeque;
+use std::iter::from_fn;
 use std::time::{Duration, Instant};
 
-use node_approver_api::{ApiError, Failure};
+use node_approver_api::{Backoff, Failure};
 use node_approver_core::engine::Engine;
 use node_approver_core::model::{Declaration, Object, Source, Update};
-use node_approver_types::name::NodeName;
 use serde_json::Value;
 
-use super::optional::{BURST, OptionalWrites};
-use crate::timing::Now;
-use crate::writes::{Write, WriteMode};
+use crate::report::{Operation, Report};
+use crate::timing::{Now, RateLimit};
+use crate::writes::{Sent, Write, WriteMode, WriteResult, failure};
 
 /// Other writes wait until approvals have paused for this long.
 const LULL: Duration = Duration::from_millis(50);
@@ -19,6 +19,9 @@ const LULL: Duration = Duration::from_millis(50);
 const RECORD_LULL: Duration = Duration::from_millis(500);
 /// One write gets through this often even if approvals never pause.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(1);
+/// A missing permission is tried again this seldom in the end.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BURST: u32 = 50;
 const RECORDS_AT_ONCE: usize = 4;
 /// Past this many the oldest are dropped. The audit log has them all.
 const MOST_NODE_EVENTS: usize = 5_000;
@@ -83,11 +86,7 @@ impl Background {
 
     pub fn dispatch(&mut self, engine: &mut Engine, now: Now, writes: &mut Vec<Write>) {
         let is_due = |at: Option<Instant>| now.may_write && at.is_some_and(|at| at <= now.instant);
-        while is_due(self.can_save_record(engine).then(|| self.next_record_at()))
-            && let Some(write) = self.start_record(engine, now.instant)
-        {
-            writes.push(write);
-        }
+        writes.extend(from_fn(|| self.start_record(engine, now, self.next_record_at())));
         if is_due(self.next_status_at()) {
             self.statuses.pace.take(now.instant);
             if self.outdated_statuses.is_empty() {
@@ -104,10 +103,9 @@ impl Background {
         }
     }
 
-    pub fn next_at(&self, engine: &Engine, now: Now) -> Option<Instant> {
+    pub fn next_at(&self, engine: &Engine) -> Option<Instant> {
         let record = self.can_save_record(engine).then(|| self.next_record_at());
-        let times = [record, self.next_status_at(), self.next_node_event_at()];
-        times.into_iter().flatten().min().filter(|_| now.may_write)
+        [record, self.next_status_at(), self.next_node_event_at()].into_iter().flatten().min()
     }
 
     pub fn flush(&mut self, engine: &mut Engine, now: Now, writes: &mut Vec<Write>) {
@@ -115,43 +113,32 @@ impl Background {
             let count = self.node_events.len().min(BURST as usize);
             writes.extend(self.node_events.drain(..count).map(Write::Event));
         }
-        while now.may_write
-            && self.can_save_record(engine)
-            && self.records.resumes_at <= now.instant
-            && let Some(write) = self.start_record(engine, now.instant)
-        {
-            writes.push(write);
-        }
+        writes.extend(from_fn(|| self.start_record(engine, now, self.records.resumes_at)));
     }
 
-    /// Returns the error if it is a fault.
-    pub fn finish_record(
-        &mut self,
-        engine: &mut Engine,
-        node: NodeName,
-        result: Result<(), ApiError>,
-        now: Instant,
-    ) -> Option<ApiError> {
-        self.records_running = self.records_running.saturating_sub(1);
-        match result.as_ref().map_err(|error| error.kind) {
-            Ok(()) | Err(Failure::Invalid) => {}
-            // The watch will bring the stored record, and the engine then asks for another write.
-            Err(Failure::Conflict) => return None,
-            Err(_) => engine.save_again(node),
+    /// Takes the result of one of these writes. Returns a report if it is a fault.
+    pub fn finish(&mut self, engine: &mut Engine, ended: WriteResult, now: Now) -> Option<Report> {
+        match ended {
+            WriteResult::Request { .. } => None,
+            WriteResult::Event(result) => self.events.note(Operation::Event, result, now.instant),
+            WriteResult::HostStatus(result) => {
+                self.is_status_running = false;
+                // A rejected status would be rejected again, in a loop without a pause.
+                let is_retried = result.as_ref().is_err_and(|it| it.kind != Failure::Invalid);
+                self.must_check_statuses |= is_retried;
+                self.statuses.note(Operation::Record, result, now.instant)
+            }
+            WriteResult::Record { node, result } => {
+                self.records_running = self.records_running.saturating_sub(1);
+                match result.as_ref().map_err(|error| error.kind) {
+                    Ok(()) | Err(Failure::Invalid) => {}
+                    // The watch will bring the stored record, and the engine then asks again.
+                    Err(Failure::Conflict) => return None,
+                    Err(_) => engine.save_again(node),
+                }
+                self.records.note(Operation::Record, result, now.instant)
+            }
         }
-        self.records.note(result, now)
-    }
-
-    /// Returns the error if it is a fault.
-    pub fn finish_status(
-        &mut self,
-        result: Result<(), ApiError>,
-        now: Instant,
-    ) -> Option<ApiError> {
-        self.is_status_running = false;
-        // A status that the server rejects would be rejected again, in a loop without a pause.
-        self.must_check_statuses |= result.as_ref().is_err_and(|it| it.kind != Failure::Invalid);
-        self.statuses.note(result, now)
     }
 
     /// When approvals next let a reason, a status or an Event through.
@@ -168,11 +155,12 @@ impl Background {
             && engine.facts().is_listed(&Source::Records)
     }
 
-    fn start_record(&mut self, engine: &mut Engine, now: Instant) -> Option<Write> {
-        let unsaved = engine.next_unsaved_record()?;
+    fn start_record(&mut self, engine: &mut Engine, now: Now, due: Instant) -> Option<Write> {
+        let may_start = now.may_write && due <= now.instant && self.can_save_record(engine);
+        let unsaved = may_start.then(|| engine.next_unsaved_record())??;
         self.records_running += 1;
-        self.last_record = now;
-        self.records.pace.take(now);
+        self.last_record = now.instant;
+        self.records.pace.take(now.instant);
         Some(Write::Record(unsaved))
     }
 
@@ -192,11 +180,56 @@ impl Background {
     }
 }
 
+/// The pace and the health of one kind of these writes. When one fails, all of its kind pause.
+pub struct OptionalWrites {
+    /// What the operator loses without them.
+    loss: &'static str,
+    is_denied: bool,
+    backoff: Backoff,
+    pub resumes_at: Instant,
+    pace: RateLimit,
+}
+
+impl OptionalWrites {
+    fn new(loss: &'static str, now: Instant) -> Self {
+        let (backoff, pace) = (Backoff::up_to(LONGEST_PAUSE), RateLimit::new(20, BURST, now));
+        Self { loss, is_denied: false, backoff, resumes_at: now, pace }
+    }
+
+    fn ready_at(&self) -> Instant {
+        self.pace.ready_at().max(self.resumes_at)
+    }
+
+    /// Returns a report if it is a fault. A missing permission or namespace may be the operator's
+    /// choice, so it is only logged, once.
+    fn note(&mut self, operation: Operation, result: Sent, now: Instant) -> Option<Report> {
+        let Err(error) = result else {
+            self.is_denied = false;
+            self.backoff.reset();
+            return None;
+        };
+        // No pause for a rejected object: the next may be fine, and a requester could provoke this.
+        if error.kind != Failure::Invalid {
+            self.resumes_at = now + self.backoff.pause_after(&error);
+        }
+        if !matches!(error.kind, Failure::Forbidden | Failure::NotFound) {
+            return Some(failure(operation, &error.into()));
+        }
+        if !std::mem::replace(&mut self.is_denied, true) {
+            tracing::warn!("{}: {error}", self.loss);
+        }
+        None
+    }
+}
+
 #[test]
 fn a_status_that_is_rejected_waits_for_a_change() {
     for (kind, is_retried) in [(Failure::Invalid, false), (Failure::Status(500), true)] {
-        let mut background = Background::new(WriteMode::All, Instant::now());
-        background.finish_status(Err(ApiError::new(kind, "server", "cause")), Instant::now());
+        let now = Now { instant: Instant::now(), time: Default::default(), may_write: true };
+        let mut background = Background::new(WriteMode::All, now.instant);
+        let failed =
+            WriteResult::HostStatus(Err(node_approver_api::ApiError::new(kind, "server", "cause")));
+        background.finish(&mut Engine::start(Default::default(), now.time), failed, now);
         assert_eq!(background.next_status_at().is_some(), is_retried, "{kind:?}");
     }
 }

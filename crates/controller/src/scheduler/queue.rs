@@ -1,14 +1,41 @@
-//! A queue in which no requester can crowd out the others. As in Kubernetes' API Priority and
+//! Queues in which no requester can crowd out the others. As in Kubernetes' API Priority and
 //! Fairness, the items that share a key form a flow.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 
-use jiff::Timestamp;
-use node_approver_core::engine::CsrId;
+use node_approver_core::engine::PendingCsr;
+use node_approver_core::model::Kind;
+use node_approver_core::request::Request;
+use node_approver_core::verdict::Outcome;
 
-/// Requests by their node or requester, the newest first.
-pub type CsrQueue = FairQueue<Box<str>, (Timestamp, CsrId)>;
+/// The writes on requests that share a queue.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// By kind, because a client approval may hang on a management cluster.
+    Approvals(Kind),
+    /// TPM challenges and the denials of renewals, which cannot wait behind other reasons.
+    UrgentDenials,
+    /// The annotations and denials that tell requesters why they are not approved.
+    Reasons,
+}
+
+impl Lane {
+    /// `None` until the request is first decided.
+    pub fn of(pending: &PendingCsr) -> Option<Self> {
+        pending.verdict.as_ref().map(|verdict| match verdict.outcome {
+            Outcome::Approve => Self::Approvals(pending.request.kind),
+            _ if verdict.is_urgent_denial() => Self::UrgentDenials,
+            _ => Self::Reasons,
+        })
+    }
+
+    /// Reasons go by their requester, and all else by its node.
+    pub fn flow(self, request: &Request) -> Box<str> {
+        let node = request.node.as_ref().filter(|_| self != Self::Reasons);
+        node.map_or(&*request.username, |node| node.as_str()).into()
+    }
+}
 
 /// Flows take turns. Within a flow the greatest item, which is the newest request, goes first.
 pub struct FairQueue<K, T> {
@@ -54,10 +81,7 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
 
     /// The item counts as running until [`Self::finish`] is called with its key.
     pub fn start(&mut self) -> Option<(K, T)> {
-        if !self.is_ready() {
-            return None;
-        }
-        let key = self.turns.pop_front()?;
+        let key = self.turns.pop_front_if(|_| self.running < self.most_running)?;
         let flow = self.flows.get_mut(&key)?;
         flow.has_turn = false;
         let item = flow.waiting.pop_last()?;

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use node_approver_api::Failure;
 use node_approver_core::engine::{CsrId, Engine};
 use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
-use node_approver_types::name::NodeName;
 
 use super::Scheduler;
+use super::queue::Lane;
 use crate::report::{DecisionEvent, Operation, Report};
 use crate::sources::ReadError;
-use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, render};
+use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, failure, render};
 
 const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and is being repeated";
 
@@ -38,47 +38,26 @@ impl Scheduler {
     }
 
     pub fn complete(&mut self, engine: &mut Engine, result: WriteResult) {
-        let (background, now) = (&mut self.background, self.now.instant);
-        let (operation, fault) = match result {
-            WriteResult::Request { job, reply } => {
-                return self.complete_request(engine, job, reply);
-            }
-            WriteResult::Event(result) => (Operation::Event, background.events.note(result, now)),
-            WriteResult::HostStatus(it) => (Operation::Record, background.finish_status(it, now)),
-            WriteResult::Record { node, result } => {
-                (Operation::Record, background.finish_record(engine, node, result, now))
-            }
+        let WriteResult::Request { job, reply } = result else {
+            return self.reports.extend(self.background.finish(engine, result, self.now));
         };
-        self.reports.extend(fault.map(|error| failure(operation, &error.into())));
-    }
-
-    fn complete_request(&mut self, engine: &mut Engine, job: Job, reply: Reply) {
-        let Job { id, operation, decision, flow, version, .. } = job;
-        let (is_approval, now) = (operation == Operation::Approve, self.now.instant);
-        let is_urgent = decision.verdict.is_urgent_denial();
-        let attempt = self.attempts.get_mut(id);
-        (attempt.is_running, attempt.is_writing_reason) = (false, false);
+        let Job { id, operation, decision, version, .. } = job;
+        let DecisionEvent { request, verdict, uid } = &*decision;
+        let (attempt, now) = (self.attempts.get_mut(id), self.now.instant);
+        let Some(lane) = attempt.running.take() else { return };
         if let Some(reserved) = attempt.reserved_flow.take() {
-            self.approvals(decision.request.kind).finish(reserved);
+            self.queue(Lane::Approvals(request.kind)).finish(reserved);
         }
-        match operation {
-            _ if is_urgent => self.urgent_denials.finish(flow),
-            Operation::Approve => self.approvals(decision.request.kind).finish(flow),
-            _ => self.reasons.finish(flow),
-        }
+        self.queue(lane).finish(lane.flow(request));
         // If the watch has brought another version meanwhile, the reply must not replace it.
         let is_latest = engine.pending().get(id).is_some_and(|it| it.resource_version == version);
-        let name = decision.request.name.clone();
-        let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
-        let DecisionEvent { request, verdict, uid, .. } = &*decision;
-        let mut news = None;
         // The watch may never show this write, if we stop or the request is deleted in an outage.
-        if let Reply::Written(csr) = &reply
-            && engine.pending().get(id).is_some()
-        {
+        if let (Reply::Written(csr), Some(_)) = (&reply, engine.pending().get(id)) {
             self.report_audit(engine, csr, self.now.time);
         }
-        let is_drill_end = verdict.drill.is_some();
+        let name = &request.name;
+        let put = |csr| Update::Put(Source::Requests, name.clone(), Object::Request(csr));
+        let (is_drill_end, mut news) = (verdict.drill.is_some(), None);
         match reply {
             // The roles of the programs that we replace cannot close a drill. It is noted all the same.
             Reply::Failed(ReadError::Api(error))
@@ -86,38 +65,37 @@ impl Scheduler {
             {
                 self.attempts.succeeded(id, Some(version));
             }
-            Reply::Written(csr) if is_approval => {
-                self.attempts.succeeded(id, Some(version));
-                self.approval_failure = None;
-                self.report_approval(engine, decision);
-                // The approval claims its names. That must hold even if the watch breaks just now.
-                news = Some(put(csr));
-            }
-            Reply::Written(_) if is_urgent || is_drill_end => {
-                self.attempts.succeeded(id, Some(version))
-            }
-            Reply::Written(csr) => {
+            Reply::Written(csr) if lane == Lane::Reasons && !is_drill_end => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
-                let annotation = render::annotation(request, verdict, uid, engine);
-                self.attempts.set_last_annotation(id, &annotation);
+                let hash = self.attempts.hash(&render::annotation(request, verdict, uid, engine));
+                self.attempts.get_mut(id).last_annotation_hash = Some(hash);
                 // An admission webhook may have dropped the annotation.
                 let is_missing = csr.published_reason.is_none() || is_unchanged;
                 self.attempts.get_mut(id).annotated(now, is_missing.then_some(decision.clone()));
                 self.post_event(&decision, render::one_line(request, verdict, engine));
                 news = (operation == Operation::Annotate).then(|| put(csr));
             }
+            Reply::Written(csr) => {
+                self.attempts.succeeded(id, Some(version));
+                if operation == Operation::Approve {
+                    self.approval_failure = None;
+                    self.report_approval(engine, decision.clone());
+                    // The approval claims its names. That must hold even if the watch breaks now.
+                    news = Some(put(csr));
+                }
+            }
             Reply::Conflict(csr) => {
                 self.attempts.retry_later(id, None, now);
                 news = Some(csr.map_or(Update::Remove(Source::Requests, name.clone()), put));
             }
             Reply::Withheld(why) => {
-                let node = decision.request.node.as_ref().map(NodeName::as_str);
+                let node = request.node.as_ref().map(|node| node.as_str());
                 tracing::debug!(node, "not approving, since {why}");
                 self.attempts.retry_later(id, None, now);
             }
             Reply::Failed(ReadError::Api(error))
-                if error.kind == Failure::Invalid && !is_approval && !is_urgent =>
+                if error.kind == Failure::Invalid && lane == Lane::Reasons =>
             {
                 // The requester can fill the annotations so that ours does not fit. We then write
                 // once without ours, to remove a forged one. If that fails too, an Event must do.
@@ -131,7 +109,7 @@ impl Scheduler {
                 self.reports.push(failure(operation, &error));
                 let api_error = if let ReadError::Api(error) = &error { Some(error) } else { None };
                 self.attempts.retry_later(id, api_error, now);
-                if is_approval {
+                if operation == Operation::Approve {
                     self.approval_failure = Some(error.to_string());
                     // No verdict shows this, though it can last: a management cluster may be down.
                     if engine.pending().get(id).is_some_and(|it| self.reason_due_at(it).is_none())
@@ -184,9 +162,4 @@ impl Scheduler {
         }
         is_possible
     }
-}
-
-fn failure(operation: Operation, cause: &ReadError) -> Report {
-    let is_forbidden = matches!(cause, ReadError::Api(error) if error.kind == Failure::Forbidden);
-    Report::WriteFailed { operation, cause: cause.to_string(), is_forbidden }
 }

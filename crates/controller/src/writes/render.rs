@@ -16,6 +16,8 @@ use serde_json::{Map, Value, json};
 
 use crate::report::DecisionEvent;
 
+const CSR_VERSION: &str = "certificates.k8s.io/v1";
+const CSR_KIND: &str = "CertificateSigningRequest";
 const REASONS_SHOWN: usize = 3;
 const MAX_EVENT_BYTES: usize = 1024;
 
@@ -67,29 +69,22 @@ pub fn request(envelope: &str, reason: Option<String>, condition: Option<Value>)
     annotations.extend(reason.map(|text| (REASON_ANNOTATION.into(), text.into())));
     object.get_mut("status")?.get_mut("conditions")?.as_array_mut()?.extend(condition);
     // The server keeps the spec whatever we send, so we need not hold on to it.
-    object.insert("apiVersion".into(), "certificates.k8s.io/v1".into());
-    object.insert("kind".into(), "CertificateSigningRequest".into());
+    object.insert("apiVersion".into(), CSR_VERSION.into());
+    object.insert("kind".into(), CSR_KIND.into());
     Some(Value::from(object).to_string())
 }
 
 pub fn event(decision: &DecisionEvent, message: String, now: Timestamp) -> Value {
-    let is_refusal = decision.verdict.outcome == Outcome::Refuse;
-    let request = json!({
-        "apiVersion": "certificates.k8s.io/v1",
-        "kind": "CertificateSigningRequest",
-        "name": decision.request.name,
-        "uid": decision.uid,
-    });
-    let reason = if is_refusal { "NodeCSRRefuse" } else { "NodeCSRHold" };
+    let DecisionEvent { request, uid, verdict } = decision;
+    let request =
+        json!({"apiVersion": CSR_VERSION, "kind": CSR_KIND, "name": request.name, "uid": uid});
+    let reason = if verdict.outcome == Outcome::Refuse { "NodeCSRRefuse" } else { "NodeCSRHold" };
     event_on(request, "Warning", reason, message, now)
 }
 
 /// For an approval of ours that lets a node in. `None` for a serving certificate or a renewal.
-pub fn admission_event(
-    DecisionEvent { request, verdict, .. }: &DecisionEvent,
-    operator: &Operator,
-    now: Timestamp,
-) -> Option<Value> {
+pub fn admission_event(ours: &DecisionEvent, operator: &Operator, now: Timestamp) -> Option<Value> {
+    let DecisionEvent { request, verdict, .. } = ours;
     let reason = match verdict.admission.as_ref()? {
         Admission::Renewal => return None,
         Admission::Join { .. } | Admission::UnknownHost => "NodeJoinApproved",
