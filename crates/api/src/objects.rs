@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::backoff::Backoff;
 use crate::client::{Api, Result};
 use crate::error::Failure;
-use crate::path::Collection;
+use crate::path::{Collection, Resource};
 use crate::watch::{Event, Watcher};
 
 /// For one request, or one page of a list.
@@ -69,6 +69,16 @@ impl Api {
             None => self.post(collection, body, DEADLINE).await,
         }
         .map(drop)
+    }
+
+    /// Replaces a ConfigMap whatever its version, or else creates it.
+    pub async fn put_config_map(&self, namespace: &str, name: &str, map: &Value) -> Result<()> {
+        let (maps, namespace) = (Resource::CONFIG_MAPS, Some(namespace));
+        let mut sent = self.put(&maps.object(namespace, name), map.to_string(), DEADLINE).await;
+        if sent.as_ref().is_err_and(|error| error.kind == Failure::NotFound) {
+            sent = self.post(&maps.path(namespace), map.to_string(), DEADLINE).await;
+        }
+        sent.map(drop)
     }
 }
 

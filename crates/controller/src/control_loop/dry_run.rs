@@ -72,31 +72,27 @@ impl DryRun {
         }
     }
 
-    /// Hands the update back, unless it settles a request that is yet to be compared.
-    pub fn withhold(&mut self, engine: &Engine, update: Update) -> Option<Update> {
-        let (Update::Put(Source::Requests, name, _) | Update::Remove(Source::Requests, name)) =
-            &update
-        else {
-            return Some(update);
-        };
-        let Some(pending) = engine.pending().named(name) else { return Some(update) };
+    /// Where to keep an update from the engine, if it settles a request that is yet to be compared.
+    pub fn withheld(&mut self, engine: &Engine, update: &Update) -> Option<&mut Vec<Update>> {
+        let (Update::Put(_, name, _) | Update::Remove(_, name)) = update else { return None };
+        let name = Some(name).filter(|_| *update.source() == Source::Requests)?;
+        let pending = engine.pending().named(name)?;
         let watched = self.requests.entry(pending.id).or_default();
         if watched.theirs.is_none() {
-            let Update::Put(_, _, Object::Request(csr)) = &update else { return Some(update) };
+            let Update::Put(_, _, Object::Request(csr)) = update else { return None };
             watched.theirs = Some(match &csr.state {
-                _ if csr.uid != pending.uid => return Some(update),
+                _ if csr.uid != pending.uid => return None,
                 CsrState::Approved { reason, .. } => {
                     (true, format!("approved ({})", clipped(reason)))
                 }
                 CsrState::Denied(_) => (false, "denied".into()),
-                _ => return Some(update),
+                _ => return None,
             });
             let is_final = watched.we_would(Outcome::Approve) || watched.we_would(Outcome::Refuse);
             let wait = if is_final { Duration::ZERO } else { CATCHING_UP };
             self.timers.insert((Instant::now() + wait, pending.id));
         }
-        watched.withheld.push(update);
-        None
+        Some(&mut watched.withheld)
     }
 
     /// Whether a handshake shows a certificate that may come from an approval yet to be compared.

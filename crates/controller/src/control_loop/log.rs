@@ -54,20 +54,14 @@ impl Log {
                 tracing::warn!(%csr, node = event.node, kind = %event.kind, "{}", render::bypass(event));
             }
             Report::Audited(event) => self.unlogged += usize::from(event.is_bypass()),
-            Report::WriteFailed { operation, cause, .. } => {
-                if self.may_complain(Some(*operation)) {
-                    tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");
-                }
+            Report::WriteFailed { operation, cause, .. } if self.may_complain(Some(*operation)) => {
+                tracing::warn!(operation = operation.as_str(), "a write failed: {cause}");
             }
-            Report::SetAside(count) => {
-                if self.may_complain(None) {
-                    tracing::warn!(
-                        "the pending requests exceed their memory limit, so {count} of the busiest \
-                         requesters' are set aside and read again later; `node-approver explain` \
-                         shows all"
-                    );
-                }
-            }
+            Report::SetAside(count) if self.may_complain(None) => tracing::warn!(
+                "the pending requests exceed their memory limit, so {count} of the busiest \
+                 requesters' are set aside and read again later; `node-approver explain` shows all"
+            ),
+            Report::WriteFailed { .. } | Report::SetAside(_) => {}
         }
     }
 

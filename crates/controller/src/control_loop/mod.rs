@@ -80,17 +80,16 @@ impl Controller {
         let mut sources = Sources::new(api.clone(), management, namespace);
         sources.configure(engine.config());
         let now = now(mode, &leadership);
-        let receipts = Receipts::start(api.clone(), namespace.into(), leadership.clone());
-        let sender = Sender { reader: sources.reader(), namespace: namespace.into(), leadership };
+        let sender = Sender { reader: sources.reader.clone(), leadership };
         Self {
             most_bytes: api.budget().room_for_objects(),
             relist: Relist::new(api.clone()),
             lookups: Lookups::new(api, &engine.config().dns),
             scheduler: Scheduler::new(mode, now),
+            receipts: Receipts::start(sender.clone()),
             sender,
             sending: JoinSet::new(),
-            receipts,
-            sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::new),
+            sweep: (mode != WriteMode::ApprovalsOnly).then(Sweep::default),
             dry_run: (mode == WriteMode::DryRun).then(DryRun::default),
             request_log: RequestLog::default(),
             log: Log::new(mode == WriteMode::DryRun),
@@ -218,17 +217,15 @@ impl Controller {
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
             }
-            let update = match &mut self.dry_run {
-                Some(dry_run) => dry_run.withhold(&self.engine, update),
-                None => Some(update),
-            };
-            if let Some(update) = update {
-                let needs_receipt =
-                    self.mode == WriteMode::All && *update.source() == Source::Quarantines;
-                self.scheduler.apply(&mut self.engine, update, Timestamp::now());
-                if needs_receipt {
-                    self.receipts.note(checksum(self.engine.facts().quarantines()));
-                }
+            let dry_run = self.dry_run.as_mut();
+            if let Some(withheld) = dry_run.and_then(|it| it.withheld(&self.engine, &update)) {
+                withheld.push(update);
+                continue;
+            }
+            let is_quarantine = *update.source() == Source::Quarantines;
+            self.scheduler.apply(&mut self.engine, update, Timestamp::now());
+            if is_quarantine && self.mode == WriteMode::All {
+                self.receipts.note(checksum(self.engine.facts().quarantines()));
             }
         }
     }
@@ -322,12 +319,10 @@ impl Controller {
             let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
             Instant::now() + left.min(TIDY_INTERVAL)
         });
-        let sweep = self.sweep.as_ref().and_then(Sweep::next_at);
+        let sweep = self.sweep.as_ref().and_then(|sweep| sweep.next_at);
         let dry_run = self.dry_run.as_ref().and_then(DryRun::next_at);
-        [verdict, sweep, dry_run, self.scheduler.next_at(&self.engine)]
-            .into_iter()
-            .flatten()
-            .fold(self.tidy_at, Instant::min)
+        let times = [verdict, sweep, dry_run, self.scheduler.next_at(&self.engine)];
+        times.into_iter().flatten().fold(self.tidy_at, Instant::min)
     }
 }
 

@@ -1,10 +1,11 @@
 //! The ConfigMap in which the leader tells `quarantine` which quarantines it obeys.
 
-use node_approver_api::{Api, Backoff, DEADLINE, Failure, Resource};
+use node_approver_api::{Backoff, DEADLINE};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
 use crate::lease::Leadership;
+use crate::writes::Sender;
 
 pub const KEY: &str = "quarantines";
 /// Nobody waits for a receipt for long, and some roles allow none.
@@ -23,22 +24,17 @@ pub(super) struct Receipts {
 }
 
 impl Receipts {
-    pub fn start(api: Api, namespace: String, mut leadership: watch::Receiver<Leadership>) -> Self {
+    pub fn start(Sender { reader, mut leadership }: Sender) -> Self {
         let (due, mut queue) = mpsc::unbounded_channel::<(u32, watch::Sender<()>)>();
-        api.clone().spawn(async move {
+        reader.api().clone().spawn(async move {
             while let Some((checksum, earlier_writes)) = queue.recv().await {
                 earlier_writes.closed().await;
                 let leading = leadership.wait_for(Leadership::may_write).await;
                 let Ok(name) = leading.map(|it| name(it.lease.as_deref())) else { return };
                 let map = json!({"metadata": {"name": name}, "data": {KEY: checksum.to_string()}});
-                let all = Resource::CONFIG_MAPS.path(Some(&namespace));
                 let mut backoff = Backoff::up_to(DEADLINE);
                 for _ in (0..ATTEMPTS).take_while(|_| queue.is_empty()) {
-                    let mut sent =
-                        api.put(&format!("{all}/{name}"), map.to_string(), DEADLINE).await;
-                    if sent.as_ref().is_err_and(|error| error.kind == Failure::NotFound) {
-                        sent = api.post(&all, map.to_string(), DEADLINE).await;
-                    }
+                    let sent = reader.api().put_config_map(&reader.namespace, &name, &map).await;
                     let Err(error) = sent else { break };
                     tokio::time::sleep(backoff.pause_after(&error)).await;
                 }

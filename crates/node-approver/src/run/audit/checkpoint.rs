@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Failure, Resource};
+use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Resource};
 use node_approver_controller::CertificateId;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -19,15 +19,12 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    fn path(&self) -> String {
-        Resource::CONFIG_MAPS.object(Some(&self.namespace), &self.name)
-    }
-
     /// Waits out an outage. If we may not read it, repeating lines is better than writing none.
     pub async fn read(&self) -> Vec<CertificateId> {
+        let path = Resource::CONFIG_MAPS.object(Some(&self.namespace), &self.name);
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
-            match self.api.get_optional(&self.path(), DEADLINE).await {
+            match self.api.get_optional(&path, DEADLINE).await {
                 Ok(json) => return json.and_then(|json| ids_in(&json)).unwrap_or_default(),
                 Err(error) if error.is_transient() => sleep(backoff.pause_after(&error)).await,
                 Err(error) => {
@@ -40,14 +37,8 @@ impl Checkpoint {
 
     pub async fn write(&self, ids: &[CertificateId]) -> Result<(), ApiError> {
         let data = json!({KEY: BASE64_STANDARD.encode(ids.as_flattened())});
-        let map = json!({"metadata": {"name": self.name}, "binaryData": data}).to_string();
-        match self.api.put(&self.path(), map.clone(), DEADLINE).await {
-            Err(error) if error.kind == Failure::NotFound => {
-                let all = Resource::CONFIG_MAPS.path(Some(&self.namespace));
-                self.api.post(&all, map, DEADLINE).await.map(drop)
-            }
-            result => result.map(drop),
-        }
+        let map = json!({"metadata": {"name": self.name}, "binaryData": data});
+        self.api.put_config_map(&self.namespace, &self.name, &map).await
     }
 }
 
