@@ -23,11 +23,9 @@ pub async fn lease(api: &Api, namespace: &str, name: &str) -> Result<Option<Valu
 
 /// `slack` allows for the holder's clock and ours to differ.
 pub fn presence(lease: &Value, now: Timestamp, slack: SignedDuration) -> ApproverState {
-    let field = |name| lease.get("spec").and_then(|spec| spec.get(name));
-    let holder = field("holderIdentity").and_then(Value::as_str).unwrap_or_default();
-    let seconds = field("leaseDurationSeconds").and_then(Value::as_i64).unwrap_or_default();
-    let renewed: Option<Timestamp> =
-        field("renewTime").and_then(Value::as_str).and_then(|t| t.parse().ok());
+    let text = |pointer| lease.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let (holder, renewed) = (text("/spec/holderIdentity"), text("/spec/renewTime").parse().ok());
+    let seconds = lease.pointer("/spec/leaseDurationSeconds").and_then(Value::as_i64).unwrap_or(0);
     let allowed = SignedDuration::from_secs(seconds).saturating_add(slack);
     ApproverState::NotRunning(match renewed {
         Some(at) if holder.is_empty() => format!("it gave up its Lease at {}", time(at)),

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
 use serde_json::{Value, json};
@@ -34,11 +33,10 @@ impl ClusterOperator {
         leadership: watch::Receiver<Leadership>,
         trouble: watch::Receiver<Option<String>>,
     ) {
-        let write = |trouble| {
+        let write = async |trouble| match self.write(&api, &leadership, trouble).await {
             // Not found even on creating it: this is not OpenShift.
-            let unless_absent =
-                |it: ApiError| if it.kind == Failure::NotFound { Ok(()) } else { Err(it) };
-            self.write(&api, &leadership, trouble).map(move |it| it.or_else(unless_absent))
+            Err(error) if error.kind == Failure::NotFound => Ok(()),
+            other => other,
         };
         let loss = format!("cannot report the ClusterOperator {NAME}");
         while_leading(leadership.clone(), trouble, RECHECK, &loss, write).await;
@@ -86,13 +84,11 @@ impl ClusterOperator {
                 "lastTransitionTime": since,
             })
         };
-        let degraded = match trouble {
-            Some(trouble) => condition("Degraded", true, "PersistentFailure", trouble),
-            None => condition("Degraded", false, "AsExpected", "All is well"),
-        };
+        let (reason, message) =
+            trouble.map_or(("AsExpected", "All is well"), |it| ("PersistentFailure", it));
         let conditions = json!([
             condition("Available", true, "AsExpected", "node-approver is running"),
-            degraded,
+            condition("Degraded", trouble.is_some(), reason, message),
             condition("Progressing", false, "AsExpected", "Nothing is rolling out"),
             condition("Upgradeable", true, "AsExpected", "Nothing blocks an upgrade"),
         ]);

@@ -46,16 +46,15 @@ pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
             Ok(_) => None,
             Err(_) => undecided(&json),
         };
-        if let Some((name, envelope)) = parked {
-            let denial = render::condition("Denied", "NodeCSRParked", "The gate is being removed.");
-            let body = render::request(&envelope, None, Some(denial)).unwrap_or_default();
-            let path = Resource::CSRS.object(None, &name) + "/approval";
-            // One that cannot be written must not shield the rest.
-            match api.put(&path, body, DEADLINE).await {
-                Ok(_) => denied += 1,
-                Err(error) if error.kind == Failure::NotFound => {}
-                Err(error) => failure = Some(error),
-            }
+        let Some((name, envelope)) = parked else { continue };
+        let denial = render::condition("Denied", "NodeCSRParked", "The gate is being removed.");
+        let body = render::request(&envelope, None, Some(denial)).unwrap_or_default();
+        let path = Resource::CSRS.object(None, &name) + "/approval";
+        // One that cannot be written must not shield the rest.
+        match api.put(&path, body, DEADLINE).await {
+            Ok(_) => denied += 1,
+            Err(error) if error.kind == Failure::NotFound => {}
+            Err(error) => failure = Some(error),
         }
     }
     failure.map_or(Ok(denied), Err)

@@ -70,11 +70,9 @@ impl Wire {
     }
 
     fn remove(&mut self, prefix: &str) {
-        for key in ["version", "started", "lease", ERROR_KEY, CONFIG_KEY]
-            .map(|key| format!("{prefix}{key}"))
-        {
-            self.data.remove(&key);
-            self.binary_data.remove(&key);
+        for key in ["version", "started", "lease", ERROR_KEY, CONFIG_KEY] {
+            self.data.remove(&format!("{prefix}{key}"));
+            self.binary_data.remove(&format!("{prefix}{key}"));
         }
     }
 }
@@ -113,9 +111,8 @@ impl Status {
         status: watch::Receiver<Self>,
         leadership: watch::Receiver<Leadership>,
     ) {
-        let (loss, api, namespace) =
-            ("commands outside the pod may need --config", &api, &namespace);
-        let write = |status: Self| status.write(api, namespace);
+        let loss = "commands outside the pod may need --config";
+        let write = |status: Self| status.write(&api, &namespace);
         while_leading(leadership, status, Duration::MAX, loss, write).await;
     }
 
@@ -132,18 +129,14 @@ impl Status {
             _ => prefix.clear(),
         }
         wire.remove(&prefix);
-        let ours = [
-            ("version", env!("CARGO_PKG_VERSION")),
-            ("started", &time(self.started)),
-            ("lease", lease),
-        ];
-        wire.data.extend(ours.map(|(key, value)| (format!("{prefix}{key}"), value.to_owned())));
-        let error =
-            self.config_error.as_ref().map(|it| it.chars().take(MAX_ERROR_CHARACTERS).collect());
-        wire.data.extend(error.map(|error| (format!("{prefix}{ERROR_KEY}"), error)));
+        let key = |name: &str| format!("{prefix}{name}");
+        wire.data.insert(key("version"), env!("CARGO_PKG_VERSION").into());
+        wire.data.insert(key("started"), time(self.started));
+        wire.data.insert(key("lease"), lease.into());
+        let shorten = |error: String| error.chars().take(MAX_ERROR_CHARACTERS).collect();
+        wire.data.extend(self.config_error.map(|error| (key(ERROR_KEY), shorten(error))));
         let config = self.config.as_deref().and_then(compressed);
-        wire.binary_data
-            .extend(config.map(|gz| (format!("{prefix}{CONFIG_KEY}"), STANDARD.encode(gz))));
+        wire.binary_data.extend(config.map(|gz| (key(CONFIG_KEY), STANDARD.encode(gz))));
         let version = wire.metadata.get("resourceVersion");
         let metadata = json!({"name": NAME, "resourceVersion": version});
         let map = json!({"metadata": metadata, "data": wire.data, "binaryData": wire.binary_data});
