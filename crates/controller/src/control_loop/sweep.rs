@@ -36,9 +36,8 @@ impl Sweep {
         self.next_at.filter(|at| *at <= now)?;
         if self.remaining.is_empty() {
             let at = Timestamp::now();
-            let serving = |node| facts.record(node)?.serving.as_ref();
-            let unknown =
-                facts.nodes().filter(|it| serving(it).is_none_or(|it| it.lifetime.is_due(at)));
+            let is_due = |node| Some(facts.record(node)?.serving.as_ref()?.lifetime.is_due(at));
+            let unknown = facts.nodes().filter(|node| is_due(node).unwrap_or(true));
             self.remaining = unknown.map(|node| node.name.clone()).collect();
         }
         let node = self.remaining.pop();
