@@ -8,28 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::bytes::Base64;
 use crate::challenge::Challenge;
-use crate::error::ProofError;
+use crate::error::{ProofError, Result};
 use crate::identity::{HostKey, Identity};
 use crate::prover::Prover;
 use crate::statement::{SignedRequest, Statement};
-use crate::verifier::{Proof, Verifier};
-use crate::{last_certificate, ssh, token, tpm};
+use crate::verifier::{Credential, Proof};
 
 pub const PROOF_ANNOTATION: &str = "node-approver/proof";
 const MAX_ANNOTATION_BYTES: usize = 16 * 1024;
 const MAX_PROOFS: usize = 8;
 const VERSION: u64 = 1;
-
-/// What an asker can present. A new kind of proof is a module, and a variant here.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Credential {
-    LastCertificate(last_certificate::Der),
-    Ssh(ssh::WireKey),
-    Token(token::Token),
-    TpmOffer(tpm::Offer),
-    TpmAnswer(tpm::Answer),
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,23 +39,16 @@ struct Entry<C> {
 
 /// The proofs on a request, or why its annotation cannot be read. By default there are none.
 #[derive(Debug, Clone, Default)]
-pub struct Proofs(Option<Arc<Result<Vec<Proof>, ProofError>>>);
+pub struct Proofs(Option<Arc<Result<Vec<Proof>>>>);
 
 impl Proofs {
     /// `created` is the request's creation, by the API server's clock.
     pub fn read(annotation: &str, request: SignedRequest, created: Timestamp) -> Self {
         let proofs = parse(annotation).and_then(|Annotation { cluster, time, proofs, .. }| {
             let statement = Arc::new(Statement::new(request, cluster, time, created)?);
-            let read = |Entry::<Credential> { credential, signature }| {
-                let verifier: Box<dyn Verifier> = match credential {
-                    Credential::LastCertificate(it) => Box::new(it),
-                    Credential::Ssh(it) => Box::new(it),
-                    Credential::Token(it) => Box::new(it),
-                    Credential::TpmOffer(it) => Box::new(it),
-                    Credential::TpmAnswer(it) => Box::new(it),
-                };
-                let (unverified, statement) = (verifier.identity()?, statement.clone());
-                Ok(Proof { unverified, statement, signature: signature.0, verifier })
+            let read = |Entry::<Box<Credential>> { credential, signature }| {
+                let (unverified, statement) = (credential.identity()?, statement.clone());
+                Ok(Proof { unverified, statement, signature: signature.0, credential })
             };
             proofs.into_iter().map(read).collect()
         });
@@ -78,7 +59,7 @@ impl Proofs {
         self.0.is_none()
     }
 
-    pub fn all(&self) -> Result<&[Proof], ProofError> {
+    pub fn all(&self) -> Result<&[Proof]> {
         self.0.as_deref().map_or(Ok(&[]), |read| read.as_deref().map_err(Clone::clone))
     }
 
@@ -86,8 +67,9 @@ impl Proofs {
     /// so that must be fresh from a secure generator.
     pub fn challenge(&self, endorsement_key: KeyId, secret: &[u8; 32]) -> Option<Challenge> {
         let tpm = Identity::HostKey(HostKey::tpm(endorsement_key));
-        let offer = self.all().ok()?.iter().find(|proof| proof.unverified == tpm)?;
-        offer.verifier.challenge(offer, secret)
+        let proof = self.all().ok()?.iter().find(|proof| proof.unverified == tpm)?;
+        let Credential::TpmOffer(offer) = &*proof.credential else { return None };
+        offer.challenge(&proof.statement, secret)
     }
 }
 
@@ -98,7 +80,7 @@ pub fn annotate(
     cluster: &[KeyId],
     now: Timestamp,
     provers: &[Prover],
-) -> Result<String, ProofError> {
+) -> Result<String> {
     let statement = Statement::new(request, cluster.to_vec(), now, now)?;
     let entry = |prover: &Prover| {
         let signed = prover.key.as_ref().map(|key| key.sign(&statement.message));
@@ -113,15 +95,11 @@ pub fn annotate(
 }
 
 /// The audience that a token needs, if [`annotate`] is to get the same arguments.
-pub fn audience(
-    request: SignedRequest,
-    cluster: &[KeyId],
-    now: Timestamp,
-) -> Result<String, ProofError> {
+pub fn audience(request: SignedRequest, cluster: &[KeyId], now: Timestamp) -> Result<String> {
     Ok(Statement::new(request, cluster.to_vec(), now, now)?.audience())
 }
 
-fn parse(text: &str) -> Result<Annotation<Credential>, ProofError> {
+fn parse(text: &str) -> Result<Annotation<Box<Credential>>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,

@@ -3,6 +3,8 @@
 use jiff::SignedDuration;
 use node_approver_types::text::{clipped, duration};
 
+pub(crate) type Result<T, E = ProofError> = std::result::Result<T, E>;
+
 /// Why a proof shows nobody's identity.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ProofError {

@@ -61,6 +61,10 @@ pub struct ClientCertificate {
 }
 
 impl HostKey {
+    pub(crate) fn ssh(wire_form: &[u8]) -> Self {
+        Self { kind: ProofKind::Ssh, id: KeyId::of(wire_form) }
+    }
+
     pub fn tpm(endorsement_key: KeyId) -> Self {
         Self { kind: ProofKind::Tpm, id: endorsement_key }
     }

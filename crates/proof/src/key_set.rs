@@ -7,11 +7,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct KeySet(Arc<[Key]>);
+pub struct KeySet(pub(crate) Arc<[Key]>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Key {
-    id: Option<String>,
+    pub id: Option<String>,
     /// It follows from the key, so a token cannot choose it.
     algorithm: Algorithm,
     pub json: String,
@@ -28,11 +28,6 @@ impl KeySet {
             return Err("it has no RSA, P-256, P-384 or Ed25519 signing key under `keys`".into());
         }
         Ok(Self(keys))
-    }
-
-    /// The keys that may have signed a token. One that names no key may be from any.
-    pub(crate) fn named(&self, id: Option<&str>) -> Vec<&Key> {
-        self.0.iter().filter(|key| id.is_none() || key.id.as_deref() == id).collect()
     }
 }
 

@@ -3,19 +3,18 @@
 use std::time::Duration;
 
 use aws_lc_rs::signature::{EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
-use node_approver_types::certificate::{CaBundle, Certificate, public_key_in};
+use node_approver_types::certificate::{CaBundle, Certificate};
 use node_approver_types::key::KeyId;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use serde::Deserialize;
 use serde_json::json;
 use webpki::{EndEntityCert, KeyUsage};
 
 use crate::bytes::Base64;
 use crate::error::{ProofError, ProverError};
-use crate::identity::{ClientCertificate, Identity};
+use crate::identity::ClientCertificate;
 use crate::prover::{CURVES, Prover, SigningKey};
-use crate::verifier::{Cache, Context, Proof, Verification, Verifier};
+use crate::statement::Cache;
 
 /// From a certificate and its key, in one PEM text as the kubelet keeps them.
 pub fn prover(pem: &[u8]) -> Result<Prover, ProverError> {
@@ -34,23 +33,14 @@ fn signing_key(der: &[u8]) -> Option<SigningKey> {
         .or_else(|| RsaKeyPair::from_der(der).ok().map(SigningKey::Rsa))
 }
 
-#[derive(Debug, Deserialize)]
-pub(crate) struct Der(Base64);
-
-impl Verifier for Der {
-    fn identity(&self) -> Result<Identity, ProofError> {
-        let read = KeyId::of_certificate(&self.0).zip(Certificate::from_der(&self.0));
-        let (key, certificate) = read.ok_or(ProofError::Certificate)?;
-        let (node, lifetime, der) = (certificate.node(), certificate.lifetime(), self.0.to_vec());
-        Ok(Identity::Certificate(ClientCertificate { key, node, lifetime, der }))
-    }
-
-    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        proof.verify_signature(&public_key_in(&self.0).unwrap_or_default(), context.cache())
-    }
-}
-
 impl ClientCertificate {
+    pub(crate) fn read(der: &[u8]) -> Result<Self, ProofError> {
+        let read = KeyId::of_certificate(der).zip(Certificate::from_der(der));
+        let (key, certificate) = read.ok_or(ProofError::Certificate)?;
+        let (node, lifetime) = (certificate.node(), certificate.lifetime());
+        Ok(Self { key, node, lifetime, der: der.to_vec() })
+    }
+
     pub fn sha256(&self) -> KeyId {
         KeyId::of(&self.der)
     }

@@ -2,8 +2,8 @@
 //!
 //! Every kind of proof signs the same statement about one request, and travels in the same
 //! annotation. Each kind is one module that holds both sides: it makes a [`Prover`] on the node, and
-//! verifies in the approver. A verifier only says whose [`Identity`] has signed. Whether that
-//! identity may have the certificate is for the core's trust module to say.
+//! has the checks that [`Proof::verify`] runs in the approver. That only says whose [`Identity`] has
+//! signed. Whether that identity may have the certificate is for the core's trust module to say.
 
 mod annotation;
 mod bytes;
@@ -28,8 +28,8 @@ pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use error::{HostKeyError, ProofError, ProverError};
 pub use identity::{ClientCertificate, HostKey, Identity, ProofKind};
 pub use prover::Prover;
-pub use statement::SignedRequest;
-pub use verifier::{Cache, Context, Lookup, Proof, Verification};
+pub use statement::{Cache, SignedRequest};
+pub use verifier::{Context, Lookup, Proof, Verification};
 
 /// The ServiceAccount that agents ask with, in whichever namespace.
 pub const AGENT_ACCOUNT: &str = "node-approver-agent";

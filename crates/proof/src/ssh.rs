@@ -6,20 +6,17 @@ use aws_lc_rs::signature::{
     self, EcdsaKeyPair, Ed25519KeyPair, ParsedPublicKey, RsaKeyPair, RsaPublicKeyComponents,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use node_approver_types::key::KeyId;
 use node_approver_types::text::quoted;
 use num_bigint::BigUint;
-use serde::Deserialize;
 use serde_json::json;
 use ssh_key::private::{KeypairData, RsaKeypair};
 use ssh_key::public::{KeyData, RsaPublicKey};
 use ssh_key::{EcdsaCurve, Mpint, PrivateKey, PublicKey};
 
 use crate::bytes::Base64;
-use crate::error::{HostKeyError, ProofError, ProverError};
-use crate::identity::{HostKey, Identity, ProofKind};
+use crate::error::{HostKeyError, ProverError};
+use crate::identity::HostKey;
 use crate::prover::{CURVES, Prover, SigningKey};
-use crate::verifier::{Context, Proof, Verification, Verifier};
 
 /// From a private key's file. Also gives the public key, as it is enrolled.
 pub fn prover(text: &str) -> Result<(Prover, String), ProverError> {
@@ -39,30 +36,16 @@ pub fn prover(text: &str) -> Result<(Prover, String), ProverError> {
     Ok((Prover { credential: json!({"ssh": Base64(wire)}), key: Some(key) }, line))
 }
 
-/// The public key, in SSH's wire form.
-#[derive(Debug, Deserialize)]
-pub(crate) struct WireKey(Base64);
-
-impl Verifier for WireKey {
-    fn identity(&self) -> Result<Identity, ProofError> {
-        Ok(Identity::HostKey(HostKey { kind: ProofKind::Ssh, id: KeyId::of(&self.0) }))
-    }
-
-    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        proof.verify_signature(&public_key_info(&self.0).unwrap_or_default(), context.cache())
-    }
-}
-
 /// From the two words of a public key's line: its type and its base64.
 pub(crate) fn host_key(name: &str, data: &str) -> Result<HostKey, HostKeyError> {
     let wire = BASE64_STANDARD.decode(data).map_err(|_| HostKeyError::Damaged)?;
     public_key_info(&wire)?;
     let key = PublicKey::from_openssh(&format!("{name} {data}")).and_then(|key| key.to_bytes());
-    Ok(HostKey { kind: ProofKind::Ssh, id: KeyId::of(&key.map_err(|_| HostKeyError::Damaged)?) })
+    Ok(HostKey::ssh(&key.map_err(|_| HostKeyError::Damaged)?))
 }
 
 /// From SSH's wire form to a SubjectPublicKeyInfo.
-fn public_key_info(wire: &[u8]) -> Result<Vec<u8>, HostKeyError> {
+pub(crate) fn public_key_info(wire: &[u8]) -> Result<Vec<u8>, HostKeyError> {
     let key = PublicKey::from_bytes(wire).map_err(|_| HostKeyError::Damaged)?;
     let parsed = match key.key_data() {
         KeyData::Ed25519(key) => ParsedPublicKey::new(&signature::ED25519, key.0),

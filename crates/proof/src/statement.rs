@@ -7,15 +7,24 @@
 //! a pod may be given different ones. Keys outlast the renewal of a CA's certificate. Clusters
 //! that share a CA are thus one cluster here, as they are to their clients.
 
+use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use jiff::Timestamp;
 use node_approver_types::key::KeyId;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
 use crate::drill::DRILL_SIGNER;
-use crate::error::ProofError;
+use crate::error::{ProofError, Result};
 
 const LABEL: &str = "node-approver/proof/v1";
+/// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.
+const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
+    &signature::ECDSA_P256_SHA256_ASN1,
+    &signature::ED25519,
+    &signature::RSA_PKCS1_2048_8192_SHA256,
+    &signature::ECDSA_P384_SHA384_ASN1,
+    &signature::ECDSA_P521_SHA512_ASN1,
+];
 
 /// The parts of a CertificateSigningRequest that a proof signs.
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +56,7 @@ impl Statement {
         cluster: Vec<KeyId>,
         signed: Timestamp,
         created: Timestamp,
-    ) -> Result<Self, ProofError> {
+    ) -> Result<Self> {
         let pkcs10 = KeyId::of(request.pkcs10);
         let mut hash = Sha512::new();
         hash_list(&mut hash, cluster.iter().map(KeyId::to_string));
@@ -68,6 +77,16 @@ impl Statement {
     pub fn audience(&self) -> String {
         format!("node-approver:{}", KeyId::of(&self.message))
     }
+
+    /// `key` is a SubjectPublicKeyInfo.
+    pub fn check_signature(&self, key: &[u8], signature: &[u8], cache: &mut Cache) -> Result<()> {
+        let is_valid_under = |algorithm| {
+            UnparsedPublicKey::new(algorithm, key).verify(&self.message, signature).is_ok()
+        };
+        let is_valid = || ALGORITHMS.into_iter().any(is_valid_under);
+        let inputs = [b"signature", key, signature];
+        if cache.get(&inputs, is_valid) { Ok(()) } else { Err(ProofError::Signature) }
+    }
 }
 
 /// Each item follows its length, and a length that none can have ends the list. So no two
@@ -78,4 +97,41 @@ fn hash_list(hash: &mut Sha512, items: impl IntoIterator<Item: AsRef<[u8]>>) {
         hash.update(item);
     }
     hash.update(u64::MAX.to_be_bytes());
+}
+
+/// The results of one request's public-key work. A request is decided again whenever its facts
+/// change, and an asker must not be able to make that costly.
+#[derive(Debug, Clone, Default)]
+pub struct Cache(Vec<(KeyId, bool)>);
+
+impl Cache {
+    /// A decision checks one token, one signature and one chain at most.
+    const ENTRIES: usize = 3;
+
+    /// `inputs` must be all that the result depends on, apart from the request's statement.
+    pub(crate) fn get(&mut self, inputs: &[&[u8]], check: impl FnOnce() -> bool) -> bool {
+        let digests = String::from_iter(inputs.iter().map(|input| KeyId::of(input).to_string()));
+        let id = KeyId::of(digests.as_bytes());
+        let known = self.0.extract_if(.., |(known, _)| *known == id).next();
+        let result = known.map_or_else(check, |(_, result)| result);
+        self.0.insert(0, (id, result));
+        self.0.truncate(Self::ENTRIES);
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_is_repeated_only_for_other_inputs() {
+        let mut cache = Cache::default();
+        assert!(!cache.get(&[b"a", b"b"], || false));
+        assert!(cache.get(&[b"ab", b""], || true));
+        assert!(!cache.get(&[b"a", b"b"], || panic!("checked twice")));
+        assert!(cache.get(&[b"c"], || true) && cache.get(&[b"d"], || true));
+        assert!(!cache.get(&[b"a", b"b"], || panic!("the one in use was dropped")));
+        assert_eq!(cache.0.len(), Cache::ENTRIES);
+    }
 }

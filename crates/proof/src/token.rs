@@ -10,18 +10,19 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::error::ProofError;
+use crate::error::{ProofError, Result};
+use crate::identity::OIDC_PREFIX;
 pub use crate::identity::{Holder, Instance};
-use crate::identity::{Identity, OIDC_PREFIX};
+use crate::key_set::Key;
 pub use crate::key_set::KeySet;
 use crate::prover::Prover;
-use crate::verifier::{Context, Lookup, Proof, Verification, Verifier};
+use crate::statement::{Cache, Statement};
 
 /// How far an issuer's clock may be ahead of the API server's, in seconds.
 const MAX_LEAD: f64 = 300.0;
 
 /// Refuses a token that has any other audience, since every node can read a request.
-pub fn prover(text: &str, audience: &str) -> Result<(Prover, Holder), ProofError> {
+pub fn prover(text: &str, audience: &str) -> Result<(Prover, Holder)> {
     let token = Token::try_from(text.trim().to_owned())?;
     token.check_audience(audience)?;
     Ok((Prover { credential: json!({"token": token.text}), key: None }, token.holder()?))
@@ -80,7 +81,7 @@ enum Audience {
 impl TryFrom<String> for Token {
     type Error = ProofError;
 
-    fn try_from(text: String) -> Result<Self, ProofError> {
+    fn try_from(text: String) -> Result<Self> {
         let token = insecure_decode(&text).map_err(|_| ProofError::NoToken)?;
         // RFC 7515, section 4.1.11: we know none of the extensions that it could name.
         if token.header.crit.is_some() {
@@ -91,7 +92,11 @@ impl TryFrom<String> for Token {
 }
 
 impl Token {
-    fn holder(&self) -> Result<Holder, ProofError> {
+    pub fn issuer(&self) -> &str {
+        &self.claims.iss
+    }
+
+    pub fn holder(&self) -> Result<Holder> {
         let Claims { iss, sub, .. } = &*self.claims;
         // Or one issuer could spell a subject of another.
         if iss.contains('#') {
@@ -117,41 +122,34 @@ impl Token {
         Some(Instance { provider_id, id: arn.clone(), address })
     }
 
-    fn check_audience(&self, audience: &str) -> Result<(), ProofError> {
+    fn check_audience(&self, audience: &str) -> Result<()> {
         match &self.claims.aud {
             Audience::One(it) | Audience::ListOfOne([it]) if it == audience => Ok(()),
             _ => Err(ProofError::Audience),
         }
     }
-}
 
-impl Verifier for Token {
-    fn identity(&self) -> Result<Identity, ProofError> {
-        self.holder().map(Identity::Token)
+    pub fn check_claims(&self, statement: &Statement) -> Result<()> {
+        self.check_audience(&statement.audience())?;
+        // A request may have to wait for its host, so the token counts as of its creation.
+        let created = statement.created.as_second() as f64;
+        let Claims { exp, nbf, .. } = &*self.claims;
+        if *exp <= created || nbf.is_some_and(|start| start > created + MAX_LEAD) {
+            return Err(ProofError::TokenTime);
+        }
+        Ok(())
     }
 
-    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        let Claims { iss, exp, nbf, .. } = &*self.claims;
-        if let Err(error) = self.check_audience(&proof.statement.audience()) {
-            return Verification::Invalid(error);
-        }
-        // A request may have to wait for its host, so the token counts as of its creation.
-        let created = proof.statement.created.as_second() as f64;
-        if *exp <= created || nbf.is_some_and(|start| start > created + MAX_LEAD) {
-            return Verification::Invalid(ProofError::TokenTime);
-        }
-        let known = context.issuer_keys(iss);
-        let keys = known.as_ref().map(|it| it.named(self.key_id.as_deref())).unwrap_or_default();
-        if keys.is_empty() {
-            let since = proof.statement.created;
-            return Verification::Needs(Lookup::IssuerKeys { url: iss.clone(), since });
-        }
+    /// The keys that may have signed it, if there are any. One that names no key may be from any.
+    pub fn signers<'k>(&self, known: &'k KeySet) -> Option<Vec<&'k Key>> {
+        let named = known.0.iter().filter(|key| self.key_id.is_none() || key.id == self.key_id);
+        Some(Vec::from_iter(named)).filter(|keys| !keys.is_empty())
+    }
+
+    pub fn check_signature(&self, keys: &[&Key], cache: &mut Cache) -> Result<()> {
         let mut inputs = vec![b"token", self.text.as_bytes()];
         inputs.extend(keys.iter().map(|key| key.json.as_bytes()));
-        if context.cache().get(&inputs, || keys.iter().any(|key| key.has_signed(&self.text))) {
-            Verification::Verified(&proof.unverified)
-        } else {
-            Verification::Invalid(ProofError::TokenSignature)
-        }
+        let is_valid = || keys.iter().any(|key| key.has_signed(&self.text));
+        if cache.get(&inputs, is_valid) { Ok(()) } else { Err(ProofError::TokenSignature) }
     }
 }

@@ -1,28 +1,46 @@
 //! The approver's side of every kind of proof.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
-use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use jiff::{SignedDuration, Timestamp};
+use node_approver_types::certificate::public_key_in;
 use node_approver_types::key::KeyId;
+use serde::Deserialize;
 
+use crate::bytes::Base64;
 use crate::challenge::Challenge;
-use crate::error::ProofError;
-use crate::identity::Identity;
+use crate::error::{ProofError, Result};
+use crate::identity::{ClientCertificate, HostKey, Identity};
 use crate::key_set::KeySet;
-use crate::statement::Statement;
+use crate::statement::{Cache, Statement};
+use crate::{ssh, token, tpm};
 
 /// Both times are an API server's, but not always the same server's.
 const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
-/// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.
-const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
-    &signature::ECDSA_P256_SHA256_ASN1,
-    &signature::ED25519,
-    &signature::RSA_PKCS1_2048_8192_SHA256,
-    &signature::ECDSA_P384_SHA384_ASN1,
-    &signature::ECDSA_P521_SHA512_ASN1,
-];
+
+/// What an asker can present. A new kind of proof is a module, and a variant here.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Credential {
+    LastCertificate(Base64),
+    Ssh(Base64),
+    Token(token::Token),
+    TpmOffer(tpm::Offer),
+    TpmAnswer(tpm::Answer),
+}
+
+impl Credential {
+    /// Who the asker says that it is.
+    pub fn identity(&self) -> Result<Identity> {
+        Ok(match self {
+            Self::LastCertificate(der) => Identity::Certificate(ClientCertificate::read(der)?),
+            Self::Ssh(wire) => Identity::HostKey(HostKey::ssh(wire)),
+            Self::Token(token) => Identity::Token(token.holder()?),
+            Self::TpmOffer(offer) => Identity::HostKey(HostKey::tpm(offer.key_id())),
+            Self::TpmAnswer(answer) => Identity::HostKey(HostKey::tpm(answer.endorsement_key)),
+        })
+    }
+}
 
 /// One of the proofs on a request. Reading it does no public-key work.
 #[derive(Debug)]
@@ -31,7 +49,7 @@ pub struct Proof {
     pub unverified: Identity,
     pub(crate) statement: Arc<Statement>,
     pub(crate) signature: Vec<u8>,
-    pub(crate) verifier: Box<dyn Verifier>,
+    pub(crate) credential: Box<Credential>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -64,80 +82,42 @@ pub trait Context {
     fn cache(&mut self) -> &mut Cache;
 }
 
-/// The part of a verification that is particular to one kind of proof.
-pub(crate) trait Verifier: Debug + Send + Sync {
-    /// Who the asker says that it is.
-    fn identity(&self) -> Result<Identity, ProofError>;
-
-    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a>;
-
-    /// The challenge whose answer is `secret`, for the kinds that take two rounds.
-    fn challenge(&self, _proof: &Proof, _secret: &[u8; 32]) -> Option<Challenge> {
-        None
-    }
-}
-
-/// The results of one request's public-key work. A request is decided again whenever its facts
-/// change, and an asker must not be able to make that costly.
-#[derive(Debug, Clone, Default)]
-pub struct Cache(Vec<(KeyId, bool)>);
-
-impl Cache {
-    /// A decision checks one token, one signature and one chain at most.
-    const ENTRIES: usize = 3;
-
-    /// `inputs` must be all that the result depends on, apart from the request's statement.
-    pub(crate) fn get(&mut self, inputs: &[&[u8]], check: impl FnOnce() -> bool) -> bool {
-        let digests = String::from_iter(inputs.iter().map(|input| KeyId::of(input).to_string()));
-        let id = KeyId::of(digests.as_bytes());
-        let known = self.0.extract_if(.., |(known, _)| *known == id).next();
-        let result = known.map_or_else(check, |(_, result)| result);
-        self.0.insert(0, (id, result));
-        self.0.truncate(Self::ENTRIES);
-        result
-    }
-}
-
 impl Proof {
     pub fn verify(&self, context: &mut dyn Context) -> Verification<'_> {
-        let Statement { cluster, signed, created, .. } = &*self.statement;
-        if !context.cluster_cas().iter().any(|ca| cluster.contains(ca)) {
-            return Verification::Needs(Lookup::ClusterCas);
+        self.check(context).unwrap_or_else(Verification::Invalid)
+    }
+
+    fn check(&self, context: &mut dyn Context) -> Result<Verification<'_>> {
+        let (statement, verified) = (&*self.statement, Verification::Verified(&self.unverified));
+        if !context.cluster_cas().iter().any(|ca| statement.cluster.contains(ca)) {
+            return Ok(Verification::Needs(Lookup::ClusterCas));
         }
-        let delay = created.duration_since(*signed).abs();
+        let delay = statement.created.duration_since(statement.signed).abs();
         if delay > MAX_DELAY {
-            return Verification::Invalid(ProofError::Time(delay));
+            return Err(ProofError::Time(delay));
         }
-        self.verifier.verify(self, context)
-    }
-
-    /// Verified if this SubjectPublicKeyInfo has signed the statement.
-    pub(crate) fn verify_signature(&self, key: &[u8], cache: &mut Cache) -> Verification<'_> {
-        let is_valid_under = |algorithm| {
-            let key = UnparsedPublicKey::new(algorithm, key);
-            key.verify(&self.statement.message, &self.signature).is_ok()
+        // The key that must have signed the statement. A token and a TPM's offer have none.
+        let key = match &*self.credential {
+            Credential::LastCertificate(der) => public_key_in(der).unwrap_or_default(),
+            Credential::Ssh(wire) => ssh::public_key_info(wire).unwrap_or_default(),
+            Credential::TpmAnswer(answer) => {
+                let challenge = context.challenge(&answer.request);
+                answer.signer(challenge.as_deref(), statement)?
+            }
+            Credential::TpmOffer(offer) => {
+                offer.check_keys(context.cache())?;
+                return Ok(Verification::Challenge(offer.key_id()));
+            }
+            Credential::Token(token) => {
+                token.check_claims(statement)?;
+                let known = context.issuer_keys(token.issuer());
+                let Some(keys) = known.as_ref().and_then(|it| token.signers(it)) else {
+                    let (url, since) = (token.issuer().into(), statement.created);
+                    return Ok(Verification::Needs(Lookup::IssuerKeys { url, since }));
+                };
+                return token.check_signature(&keys, context.cache()).map(|()| verified);
+            }
         };
-        let inputs = [b"signature", key, &self.signature];
-        if cache.get(&inputs, || ALGORITHMS.into_iter().any(is_valid_under)) {
-            Verification::Verified(&self.unverified)
-        } else {
-            Verification::Invalid(ProofError::Signature)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_check_is_repeated_only_for_other_inputs() {
-        let mut cache = Cache::default();
-        assert!(!cache.get(&[b"a", b"b"], || false));
-        assert!(cache.get(&[b"ab", b""], || true));
-        assert!(!cache.get(&[b"a", b"b"], || panic!("checked twice")));
-        assert!(cache.get(&[b"c"], || true) && cache.get(&[b"d"], || true));
-        assert!(!cache.get(&[b"a", b"b"], || panic!("the one in use was dropped")));
-        assert_eq!(cache.0.len(), Cache::ENTRIES);
+        statement.check_signature(&key, &self.signature, context.cache()).map(|()| verified)
     }
 }

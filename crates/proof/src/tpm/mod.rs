@@ -19,10 +19,9 @@ use serde_json::json;
 
 use crate::bytes::Base64;
 use crate::challenge::Challenge;
-use crate::error::{ProofError, ProverError};
-use crate::identity::{HostKey, Identity};
+use crate::error::{ProofError, ProverError, Result};
 use crate::prover::{Prover, SigningKey};
-use crate::verifier::{Context, Proof, Verification, Verifier};
+use crate::statement::{Cache, Statement};
 
 /// How long a challenge may be answered. An agent gives up on a request well before this.
 const MAX_AGE: SignedDuration = SignedDuration::from_mins(30);
@@ -37,9 +36,9 @@ pub(crate) struct Offer {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Answer {
-    endorsement_key: KeyId,
+    pub endorsement_key: KeyId,
     /// The name of the request that made the offer.
-    request: String,
+    pub request: String,
 }
 
 /// The first round, from a SubjectPublicKeyInfo and a `TPMT_PUBLIC`.
@@ -56,57 +55,48 @@ pub fn answer(request: &str, challenge: &Challenge, secret: &[u8]) -> Result<Pro
     Ok(Prover { credential: json!({"tpmAnswer": answer}), key: Some(SigningKey::Ed25519(key)) })
 }
 
-impl Verifier for Offer {
-    fn identity(&self) -> Result<Identity, ProofError> {
-        Ok(Identity::HostKey(HostKey::tpm(KeyId::of(&self.endorsement_key))))
+impl Offer {
+    pub fn key_id(&self) -> KeyId {
+        KeyId::of(&self.endorsement_key)
     }
 
-    fn verify<'a>(&self, _: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
+    pub fn check_keys(&self, cache: &mut Cache) -> Result<()> {
         let key = self.endorsement_key.as_slice();
-        let is_rsa = || credential::can_encrypt_to(key);
-        if credential::name_of(&self.attestation_key).is_some()
-            && context.cache().get(&[b"endorsement key", key], is_rsa)
-        {
-            Verification::Challenge(KeyId::of(key))
-        } else {
-            Verification::Invalid(ProofError::UnfitTpmKeys)
-        }
+        let are_fit = credential::name_of(&self.attestation_key).is_some()
+            && cache.get(&[b"endorsement key", key], || credential::can_encrypt_to(key));
+        if are_fit { Ok(()) } else { Err(ProofError::UnfitTpmKeys) }
     }
 
-    fn challenge(&self, proof: &Proof, secret: &[u8; 32]) -> Option<Challenge> {
+    /// The challenge whose answer is `secret`.
+    pub fn challenge(&self, statement: &Statement, secret: &[u8; 32]) -> Option<Challenge> {
         let name = credential::name_of(&self.attestation_key)?;
         let (blob, encrypted_seed) = credential::make(&self.endorsement_key, &name, secret)?;
         let answer_key = Ed25519KeyPair::from_seed_unchecked(secret).ok()?;
         Some(Challenge {
-            endorsement_key: KeyId::of(&self.endorsement_key),
-            pkcs10: proof.statement.pkcs10,
-            asked: proof.statement.created,
+            endorsement_key: self.key_id(),
+            pkcs10: statement.pkcs10,
+            asked: statement.created,
             answer_key: Base64(answer_key.public_key().as_der().ok()?.as_ref().to_vec()),
             credential_blob: Base64(blob),
             encrypted_seed: Base64(encrypted_seed),
-            is_on_drill: proof.statement.is_drill,
+            is_on_drill: statement.is_drill,
         })
     }
 }
 
-impl Verifier for Answer {
-    fn identity(&self) -> Result<Identity, ProofError> {
-        Ok(Identity::HostKey(HostKey::tpm(self.endorsement_key)))
-    }
-
-    fn verify<'a>(&self, proof: &'a Proof, context: &mut dyn Context) -> Verification<'a> {
-        let Some(challenge) = context.challenge(&self.request) else {
-            return Verification::Invalid(ProofError::NoChallenge);
-        };
+impl Answer {
+    /// The one-time key that must have signed it, by the challenge on the request that it names.
+    pub fn signer(&self, challenge: Option<&Challenge>, statement: &Statement) -> Result<Vec<u8>> {
+        let challenge = challenge.ok_or(ProofError::NoChallenge)?;
         if challenge.endorsement_key != self.endorsement_key
-            || challenge.pkcs10 != proof.statement.pkcs10
-            || challenge.is_on_drill != proof.statement.is_drill
+            || challenge.pkcs10 != statement.pkcs10
+            || challenge.is_on_drill != statement.is_drill
         {
-            return Verification::Invalid(ProofError::OtherChallenge);
+            return Err(ProofError::OtherChallenge);
         }
-        if proof.statement.created.duration_since(challenge.asked) > MAX_AGE {
-            return Verification::Invalid(ProofError::NoChallenge);
+        if statement.created.duration_since(challenge.asked) > MAX_AGE {
+            return Err(ProofError::NoChallenge);
         }
-        proof.verify_signature(&challenge.answer_key, context.cache())
+        Ok(challenge.answer_key.to_vec())
     }
 }
