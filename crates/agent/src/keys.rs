@@ -6,12 +6,12 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use node_approver_program::exit::sentence;
 use node_approver_program::terminal;
-use node_approver_proof::{Challenge, HostKey, Prover, ssh, tpm};
+use node_approver_proof::tpm::Offer;
+use node_approver_proof::{Challenge, HostKey, Prover, ssh};
 use node_approver_types::encoding::decode;
-use node_approver_types::key::KeyId;
 
 use crate::token::{Endpoints, TokenSource};
-use crate::tpm::{Offer, Tpm};
+use crate::tpm::Tpm;
 
 /// No request has this audience, so a token for it only shows that its source works.
 const TRIAL_AUDIENCE: &str = "node-approver:trial";
@@ -68,13 +68,11 @@ impl KeySource {
                 Ok((Some(prover), line))
             }
             Self::Tpm(device, kept) => {
-                let offer = match kept.take() {
+                let offer = match kept {
                     Some(offer) => offer,
-                    None => Tpm::with(device, Tpm::offer).await?,
+                    None => kept.insert(Tpm::with(device, Tpm::offer).await?),
                 };
-                let Offer { endorsement_key, attestation_key } = kept.insert(offer).clone();
-                let line = HostKey::tpm(KeyId::of(&endorsement_key)).to_string();
-                Ok((Some(tpm::offer(endorsement_key, attestation_key)), line))
+                Ok((Some(offer.prover()), HostKey::tpm(offer.key_id()).to_string()))
             }
             Self::Token(_, Some(line)) => Ok((None, line.clone())),
             Self::Token(source, kept) => {
@@ -119,7 +117,7 @@ impl Keys {
     pub async fn activate(&self, challenge: Challenge) -> Result<Vec<u8>> {
         for key in &self.sources {
             if let KeySource::Tpm(device, Some(offer)) = key
-                && KeyId::of(&offer.endorsement_key) == challenge.endorsement_key
+                && offer.key_id() == challenge.endorsement_key
             {
                 return Tpm::with(device, move |tpm| tpm.activate(challenge.credential())).await;
             }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::error::HostKeyError;
-use crate::identity::{HostKey, OIDC_PREFIX, TPM_PREFIX};
+use crate::identity::{HostKey, OIDC_PREFIX};
 use crate::ssh;
 
 /// On a Machine: its public keys, one on a line.
@@ -97,7 +97,7 @@ fn keys_in(text: &str) -> Vec<Result<HostKey, HostKeyError>> {
     let words = Vec::from_iter(words.map(|word| word.trim_matches(['[', ']', '"', '\''])));
     let tpm = words.iter().map(|word| word.to_ascii_lowercase());
     let tpm = tpm.filter(|word| word.starts_with("tpm-ek")).map(|word| {
-        let id = word.strip_prefix(TPM_PREFIX).and_then(|hex| hex.parse().ok());
+        let id = word.strip_prefix("tpm-ek:sha256:").and_then(|hex| hex.parse().ok());
         id.map(HostKey::tpm).ok_or(HostKeyError::TpmHash)
     });
     // The wire form begins with a short length, which is AAAA in base64.

@@ -1,6 +1,5 @@
 //! Who a proof can show the asker to be.
 
-use std::fmt;
 use std::net::Ipv4Addr;
 
 use node_approver_types::certificate::Lifetime;
@@ -9,7 +8,6 @@ use node_approver_types::name::{Name, NodeName};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const OIDC_PREFIX: &str = "oidc:";
-pub(crate) const TPM_PREFIX: &str = "tpm-ek:sha256:";
 
 /// By the names that users see.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
@@ -43,8 +41,10 @@ pub struct Holder {
     pub instance: Option<Instance>,
 }
 
-/// An SSH host key, a TPM's endorsement key, or the subject of an issuer's tokens.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// An SSH host key, a TPM's endorsement key, or the subject of an issuer's tokens. A TPM's key
+/// is shown as it is enrolled, and any other by its hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{kind}{}:sha256:{id}", if *kind == ProofKind::Tpm { "-ek" } else { "" })]
 pub struct HostKey {
     pub kind: ProofKind,
     pub id: KeyId,
@@ -72,16 +72,6 @@ impl HostKey {
     /// From `oidc:ISSUER#SUBJECT`.
     pub fn subject(text: &str) -> Self {
         Self { kind: ProofKind::Oidc, id: KeyId::of(text.as_bytes()) }
-    }
-}
-
-/// A TPM's key as it is enrolled, and any other by its hash.
-impl fmt::Display for HostKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            ProofKind::Tpm => write!(f, "{TPM_PREFIX}{}", self.id),
-            kind => write!(f, "{kind}:sha256:{}", self.id),
-        }
     }
 }
 

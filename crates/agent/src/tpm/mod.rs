@@ -15,6 +15,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
+use node_approver_proof::tpm::Offer;
 use tpm2_protocol::basic::TpmHandle;
 use tpm2_protocol::constant::TPM_MAX_COMMAND_SIZE;
 use tpm2_protocol::data::{
@@ -33,14 +34,6 @@ const OWNER: TpmHandle = TpmHandle::new(TpmRh::Owner as u32);
 const NONCE: TpmHandle = TpmHandle::new(0x01c0_0003);
 const TEMPLATE: TpmHandle = TpmHandle::new(0x01c0_0004);
 const ATTEMPTS: usize = 10;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Offer {
-    /// A SubjectPublicKeyInfo.
-    pub endorsement_key: Vec<u8>,
-    /// A `TPMT_PUBLIC`.
-    pub attestation_key: Vec<u8>,
-}
 
 pub(crate) struct Tpm {
     device: File,
@@ -79,10 +72,8 @@ impl Tpm {
         let parts = RsaPublicKeyComponents { n: &modulus[..], e: &[1, 0, 1][..] };
         let key = parts.to_parsed_public_key(&RSA_PKCS1_2048_8192_SHA256)?;
         let (_, attestation) = self.derive(templates::attestation())?;
-        Ok(Offer {
-            endorsement_key: key.as_der()?.as_ref().to_vec(),
-            attestation_key: encode(|writer| attestation.marshal(writer))?,
-        })
+        let attestation = encode(|writer| attestation.marshal(writer))?;
+        Ok(Offer::new(key.as_der()?.as_ref().to_vec(), attestation))
     }
 
     /// Releases the secret, if this TPM has both keys that it was encrypted for.

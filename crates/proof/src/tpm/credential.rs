@@ -9,7 +9,6 @@ use aws_lc_rs::{hmac, rand};
 use sha2::{Digest, Sha256};
 use x509_cert::spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
 
-const IDENTITY: &[u8] = b"IDENTITY\0";
 const RSA_ENCRYPTION: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const TPM_ALG_SHA256: [u8; 2] = [0x00, 0x0b];
 
@@ -43,7 +42,11 @@ pub(super) fn make(
     secret: &[u8],
 ) -> Option<(Vec<u8>, Vec<u8>)> {
     let seed: [u8; 32] = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
-    let encrypted_seed = encrypt_seed(PublicEncryptingKey::from_der(endorsement_key).ok()?, &seed)?;
+    let rsa =
+        OaepPublicEncryptingKey::new(PublicEncryptingKey::from_der(endorsement_key).ok()?).ok()?;
+    let mut encrypted_seed = vec![0; rsa.ciphertext_size()];
+    rsa.encrypt(&OAEP_SHA256_MGF1SHA256, &seed, &mut encrypted_seed, Some(b"IDENTITY\0")).ok()?;
+
     let storage_key = kdf_a::<16>(&seed, b"STORAGE\0", name)?;
     let cipher = EncryptingKey::cfb128(UnboundCipherKey::new(&AES_128, &storage_key).ok()?).ok()?;
     let mut identity = sized(secret)?;
@@ -53,13 +56,6 @@ pub(super) fn make(
         hmac::Key::new(hmac::HMAC_SHA256, &kdf_a::<32>(&seed, b"INTEGRITY\0", &[])?);
     let integrity = hmac::sign(&integrity_key, &[&identity, name].concat());
     Some(([sized(integrity.as_ref())?, identity].concat(), encrypted_seed))
-}
-
-fn encrypt_seed(key: PublicEncryptingKey, seed: &[u8]) -> Option<Vec<u8>> {
-    let key = OaepPublicEncryptingKey::new(key).ok()?;
-    let mut encrypted = vec![0; key.ciphertext_size()];
-    key.encrypt(&OAEP_SHA256_MGF1SHA256, seed, &mut encrypted, Some(IDENTITY)).ok()?;
-    Some(encrypted)
 }
 
 fn kdf_a<const BYTES: usize>(seed: &[u8], label: &[u8], context: &[u8]) -> Option<[u8; BYTES]> {

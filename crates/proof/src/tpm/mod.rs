@@ -26,9 +26,10 @@ use crate::statement::{Cache, Statement};
 /// How long a challenge may be answered. An agent gives up on a request well before this.
 const MAX_AGE: SignedDuration = SignedDuration::from_mins(30);
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The first round.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Offer {
+pub struct Offer {
     endorsement_key: Base64,
     attestation_key: Base64,
 }
@@ -41,13 +42,6 @@ pub(crate) struct Answer {
     pub request: String,
 }
 
-/// The first round, from a SubjectPublicKeyInfo and a `TPMT_PUBLIC`.
-pub fn offer(endorsement_key: Vec<u8>, attestation_key: Vec<u8>) -> Prover {
-    let (endorsement_key, attestation_key) = (Base64(endorsement_key), Base64(attestation_key));
-    let offer = Offer { endorsement_key, attestation_key };
-    Prover { credential: json!({"tpmOffer": offer}), key: None }
-}
-
 /// The second round, from the `secret` that the TPM released for the challenge on `request`.
 pub fn answer(request: &str, challenge: &Challenge, secret: &[u8]) -> Result<Prover, ProverError> {
     let key = Ed25519KeyPair::from_seed_unchecked(secret).map_err(|_| ProverError::NoKey)?;
@@ -56,11 +50,20 @@ pub fn answer(request: &str, challenge: &Challenge, secret: &[u8]) -> Result<Pro
 }
 
 impl Offer {
+    /// From a SubjectPublicKeyInfo and a `TPMT_PUBLIC`.
+    pub fn new(endorsement_key: Vec<u8>, attestation_key: Vec<u8>) -> Self {
+        Self { endorsement_key: Base64(endorsement_key), attestation_key: Base64(attestation_key) }
+    }
+
+    pub fn prover(&self) -> Prover {
+        Prover { credential: json!({"tpmOffer": self}), key: None }
+    }
+
     pub fn key_id(&self) -> KeyId {
         KeyId::of(&self.endorsement_key)
     }
 
-    pub fn check_keys(&self, cache: &mut Cache) -> Result<()> {
+    pub(crate) fn check_keys(&self, cache: &mut Cache) -> Result<()> {
         let key = self.endorsement_key.as_slice();
         let are_fit = credential::name_of(&self.attestation_key).is_some()
             && cache.get(&[b"endorsement key", key], || credential::can_encrypt_to(key));
@@ -68,7 +71,7 @@ impl Offer {
     }
 
     /// The challenge whose answer is `secret`.
-    pub fn challenge(&self, statement: &Statement, secret: &[u8; 32]) -> Option<Challenge> {
+    pub(crate) fn challenge(&self, statement: &Statement, secret: &[u8; 32]) -> Option<Challenge> {
         let name = credential::name_of(&self.attestation_key)?;
         let (blob, encrypted_seed) = credential::make(&self.endorsement_key, &name, secret)?;
         let answer_key = Ed25519KeyPair::from_seed_unchecked(secret).ok()?;

@@ -1,6 +1,7 @@
 //! The logic of a TPM's two rounds. Knowing the secret stands for having opened the challenge.
 
 use node_approver_core::model::CsrState;
+use node_approver_proof::tpm::Offer;
 use node_approver_proof::{Challenge, HostKey};
 use rcgen::{KeyPair, PublicKeyData};
 
@@ -17,7 +18,7 @@ fn endorsement_key() -> KeyPair {
 
 fn offer(endorsement_key: &KeyPair, attributes: u32) -> Prover {
     let attestation_key = [[0x00, 0x23, 0x00, 0x0b], attributes.to_be_bytes()].concat();
-    node_approver_proof::tpm::offer(endorsement_key.subject_public_key_info(), attestation_key)
+    Offer::new(endorsement_key.subject_public_key_info(), attestation_key).prover()
 }
 
 impl World {
@@ -116,7 +117,7 @@ fn an_endorsement_key_that_may_only_sign_is_unfit() {
     let mut world = World::taking_proofs();
     world.enrol(machine("m", "a"), Some(&HostKey::tpm(KeyId::of(&key)).to_string()), None);
     let attestation_key = [[0x00, 0x23, 0x00, 0x0b], BOUND.to_be_bytes()].concat();
-    let offer = node_approver_proof::tpm::offer(key, attestation_key);
+    let offer = Offer::new(key, attestation_key).prover();
     assert_eq!(world.proves("a", &offer), invalid(ProofError::UnfitTpmKeys));
 }
 

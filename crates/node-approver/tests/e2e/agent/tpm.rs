@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
+use node_approver_proof::tpm::Offer;
 use node_approver_proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
 use node_approver_types::key::KeyId;
 use rustls::pki_types::CertificateDer;
@@ -179,8 +180,8 @@ fn tpm2_tools_open_a_challenge_only_with_both_keys() -> Result<()> {
         anyhow::Ok(stage.cluster.submitted(name))
     };
     let challenge = |name: &str, attestation: Vec<u8>| {
-        let denied = send(name, node_approver_proof::tpm::offer(endorsement.clone(), attestation))?
-            .wait_denied()?;
+        let denied =
+            send(name, Offer::new(endorsement.clone(), attestation).prover())?.wait_denied()?;
         anyhow::Ok(Challenge::in_message(denied["message"].as_str().unwrap()).unwrap())
     };
 
