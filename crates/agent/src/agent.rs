@@ -18,18 +18,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{Level, info};
 
-use crate::arguments::{AgentArgs, AgentCommand};
-use crate::asker::{Agent, Warnings};
+use crate::arguments::AgentArgs;
+use crate::arguments::AgentCommand::{Install, Keys};
 use crate::clock::Clock;
-use crate::drill::{Schedule, report_trouble};
+use crate::drill::{Rest, Schedule, report_trouble};
 use crate::install::{self, Removal};
 use crate::kubelet::Kubelet;
-use crate::next_key::NextKey;
-use crate::pair::Pair;
 use crate::process;
-use crate::request::Progress;
-use crate::rest::Rest;
-use crate::store::Store;
+use crate::request::{Agent, Progress, Warnings};
+use crate::store::{NextKey, Pair, Store};
 
 /// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
@@ -37,8 +34,8 @@ const RESTART_DEADLINE: Duration = Duration::from_mins(5);
 
 pub async fn run(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     match arguments.command.take() {
-        Some(AgentCommand::Keys) => arguments.keys.print().await?,
-        Some(AgentCommand::Install(install)) => install::run(global, install).await?,
+        Some(Keys) => arguments.keys.print().await?,
+        Some(Install { from_pod, flags }) => install::run(global, from_pod, flags).await?,
         None => return serve(global, arguments).await,
     }
     Ok(ExitStatus::AllWell)
@@ -94,7 +91,7 @@ impl Agent {
             let kubelet = Kubelet::read(&self.arguments);
             let files = self.files(&kubelet);
             if files != drills.files {
-                drills = Schedule::new(files.clone());
+                drills = Schedule::new(files);
             }
             let pause = match self.step(&kubelet).await {
                 Ok(Step::Valid(current)) => {
@@ -106,12 +103,7 @@ impl Agent {
                         return Ok(());
                     }
                     self.warnings.tolerate(removal.leave_if_unwanted(&self.arguments).await)?;
-                    if let Some(pause) = drills.run_if_due(self, &kubelet, &current).await
-                        && let Some(end) = end_of_rest(&kubelet, pause, until)
-                    {
-                        let failed = Rest { reported: until, until: end, files }.begin().await;
-                        self.warnings.tolerate(failed)?;
-                    }
+                    drills.run_if_due(self, &kubelet, &current).await;
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }
@@ -145,8 +137,8 @@ impl Agent {
         if folder.as_ref().is_some_and(|folder| folder.try_lock().is_err()) {
             return Ok(Step::Waiting("another agent is at work here".into(), IDLE_PAUSE / 3));
         }
-        let (current, next_key) =
-            (self.store.current(&kubelet.kubeconfig)?, self.store.next_key()?);
+        let mut current = self.store.current(&kubelet.kubeconfig)?;
+        let next_key = self.store.next_key()?;
         let (control_plane, due) = (&kubelet.control_plane, kubelet.control_plane.due());
         // Without a certificate the machine has yet to join, and that is for the approver to decide.
         let replaceable = current.as_ref().filter(|it| control_plane.can_replace(it));
@@ -168,26 +160,22 @@ impl Agent {
             }
         }
         let installed = current.as_ref().map(|it| it.key);
-        match current {
-            Some(current) if current.is_valid() => {
-                self.warnings.tolerate(kubelet.use_store(&self.store))?;
-                if let Some(next_key) = next_key {
-                    if installed == Some(next_key.id) {
-                        self.restart_kubelet().await?;
-                    }
-                    self.store.remove_next_key()?;
+        if let Some(valid) = current.take_if(|it| it.is_valid()) {
+            self.warnings.tolerate(kubelet.use_store(&self.store))?;
+            if let Some(next_key) = next_key {
+                if installed == Some(next_key.id) {
+                    self.restart_kubelet().await?;
                 }
-                kubelet.remove_placeholder().map(|()| Step::Valid(current.into()))
+                self.store.remove_next_key()?;
             }
-            last => {
-                // The kubelet is about to overwrite its kubeconfig, and so any key that is only there.
-                if let Some(last) = last.as_ref().filter(|_| !self.store.current_path().exists()) {
-                    self.store.install(&last.pem)?;
-                }
-                self.warnings.tolerate(kubelet.let_start())?;
-                self.ask(kubelet, last, next_key.filter(|it| installed != Some(it.id))).await
-            }
+            return kubelet.remove_placeholder().map(|()| Step::Valid(valid.into()));
         }
+        // The kubelet is about to overwrite its kubeconfig, and so any key that is only there.
+        if let Some(last) = current.as_ref().filter(|_| !self.store.current_path().exists()) {
+            self.store.install(&last.pem)?;
+        }
+        self.warnings.tolerate(kubelet.let_start())?;
+        self.ask(kubelet, current, next_key.filter(|it| installed != Some(it.id))).await
     }
 
     async fn ask(
@@ -199,13 +187,11 @@ impl Agent {
         let node = kubelet.node(last.as_ref())?;
         let last = last.filter(|it| it.private_key().is_some());
         let request = self.request(kubelet, last.as_ref()).await?;
-        if let Some(expiry) = last.map(|it| it.certificate.not_after).filter(|at| request.now < *at)
-        {
-            let why = format!(
-                "this host's clock is ahead: by the API server's, the certificate lasts until {}",
-                time(expiry)
-            );
-            return Ok(Step::Waiting(why, IDLE_PAUSE));
+        if let Some(last) = last.filter(|it| request.now < it.certificate.not_after) {
+            let why =
+                "this host's clock is ahead: by the API server's, the certificate lasts until";
+            let until = time(last.certificate.not_after);
+            return Ok(Step::Waiting(format!("{why} {until}"), IDLE_PAUSE));
         }
         let next_key = match next_key.filter(|next_key| next_key.node == node) {
             Some(next_key) => next_key,
@@ -226,18 +212,8 @@ impl Agent {
     async fn restart_kubelet(&self) -> Result<()> {
         let command = &self.arguments.restart_command;
         let ended = process::run(Command::new("sh").args(["-c", command]), RESTART_DEADLINE).await;
-        ended
-            .with_context(|| format!("the certificate is in place, but `{command}` has failed"))?;
+        ended.context(format!("the certificate is in place, but `{command}` has failed"))?;
         info!("restarted the kubelet");
         Ok(())
     }
-}
-
-/// The next drill, or else the next expiry. `None` if there is work left.
-fn end_of_rest(kubelet: &Kubelet, pause: Duration, expiry: Timestamp) -> Option<Timestamp> {
-    let (control_plane, now) = (&kubelet.control_plane, Timestamp::now());
-    let pairs = control_plane.pairs().chain(Pair::in_kubeconfig(&kubelet.kubeconfig));
-    let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
-    let end = expiries.chain([expiry, now.checked_add(pause).ok()?]).min();
-    end.filter(|_| control_plane.due().is_empty())
 }

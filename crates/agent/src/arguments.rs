@@ -78,18 +78,15 @@ Examples:
   node-approver agent keys --key tpm:/dev/tpmrm0")]
     Keys,
     /// Install or upgrade the agent on this host, as a systemd unit
-    Install(InstallArgs),
-}
-
-#[derive(Debug, Args)]
-#[command(after_help = "\
+    #[command(after_help = "\
 Example:
   node-approver agent install --kubeconfig agent.kubeconfig -- --key tpm:/dev/tpmrm0")]
-pub(crate) struct InstallArgs {
-    /// Run in the chart's DaemonSet, and keep the node's agent current
-    #[arg(long)]
-    pub from_pod: bool,
-    /// The installed agent's flags
-    #[arg(last = true)]
-    pub flags: Vec<String>,
+    Install {
+        /// Run in the chart's DaemonSet, and keep the node's agent current
+        #[arg(long)]
+        from_pod: bool,
+        /// The installed agent's flags
+        #[arg(last = true)]
+        flags: Vec<String>,
+    },
 }

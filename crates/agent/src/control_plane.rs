@@ -13,10 +13,8 @@ use node_approver_types::certificate::{Certificate, NODE_USER_PREFIX, NODES_GROU
 use node_approver_types::name::NodeName;
 use tokio::process::Command;
 
-use crate::next_key::NextKey;
-use crate::pair::Pair;
 use crate::process::{kill, output};
-use crate::store::{read, remove, sync, write};
+use crate::store::{NextKey, Pair, read, remove, sync, write};
 
 /// kubeadm renews the kubeconfigs of no other folder.
 const FOLDER: &str = "/etc/kubernetes";

@@ -1,24 +1,27 @@
-//! The drill: at its start and once a day, the agent sends the proofs that it would send after an
-//! outage. If it cannot, or is stopped, it tells the approver so with the kubelet's credential.
+//! While the certificate is valid, the agent drills once a day, and rests in between.
+//!
+//! In a drill it sends the proofs that it would send after an outage. If it cannot, or is stopped,
+//! it tells the approver so with the kubelet's credential.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use node_approver_api::{Access, ApiError, Backoff, token_expiry};
 use node_approver_program::exit::sentence;
+use node_approver_program::logging;
 use node_approver_proof::{DrillReport, Expiry};
 use node_approver_types::stamp::Stamp;
 use tokio::time::timeout;
 
 use crate::arguments::AgentArgs;
-use crate::asker::Agent;
 use crate::keys::Keys;
 use crate::kubelet::Kubelet;
-use crate::next_key::NextKey;
-use crate::pair::Pair;
-use crate::request::{Progress, Request};
+use crate::request::{Agent, Progress, Request};
+use crate::store::{NextKey, Pair};
 
 /// The approver takes a drill for recent for 25 hours.
 const INTERVAL: Duration = Duration::from_hours(24);
@@ -26,6 +29,7 @@ const INTERVAL: Duration = Duration::from_hours(24);
 const RETRY: Duration = Duration::from_hours(2);
 const MOST_TROUBLE_CHARACTERS: usize = 300;
 const REPORT_DEADLINE: Duration = Duration::from_secs(3);
+const REST_VARIABLE: &str = "NODE_APPROVER_AGENT_REST";
 
 pub(crate) struct Schedule {
     /// The files that the agent goes by. A change calls for a new schedule, and so for a drill.
@@ -46,18 +50,13 @@ impl Schedule {
         Self { files, due, running: None, backoff, told: None }
     }
 
-    /// Once a drill has ended, returns the pause before the next.
-    pub async fn run_if_due(
-        &mut self,
-        agent: &mut Agent,
-        kubelet: &Kubelet,
-        current: &Pair,
-    ) -> Option<Duration> {
+    /// Once a drill has ended, the agent rests until the next.
+    pub async fn run_if_due(&mut self, agent: &mut Agent, kubelet: &Kubelet, current: &Pair) {
         // If it lies further ahead, the clock has been set back.
         if self.due.duration_since(SystemTime::now()).is_ok_and(|left| left <= INTERVAL) {
-            return None;
+            return;
         }
-        let pause = match self.step(agent, kubelet, current).await {
+        let pause = match self.run(agent, kubelet, current).await {
             Ok(pause) => pause,
             Err(error) => {
                 let trouble = sentence(&error);
@@ -72,25 +71,22 @@ impl Schedule {
             }
         };
         self.due = SystemTime::now() + pause;
-        (pause >= RETRY).then_some(pause)
+        if pause >= RETRY {
+            _ = agent.warnings.tolerate(self.rest(kubelet, current.certificate.not_after).await);
+        }
     }
 
     /// Takes one step, and returns the pause before the next.
-    async fn step(
-        &mut self,
-        agent: &mut Agent,
-        kubelet: &Kubelet,
-        current: &Pair,
-    ) -> Result<Duration> {
+    async fn run(&mut self, agent: &mut Agent, kubelet: &Kubelet, last: &Pair) -> Result<Duration> {
         let (key, report) = match self.running.take() {
             Some(running) => running,
             None => {
-                let key = NextKey::generate(kubelet.node(Some(current))?)?;
+                let key = NextKey::generate(kubelet.node(Some(last))?)?;
                 let report = kubelet.control_plane.report().await;
                 (key, with_credential(report, &agent.credential(kubelet)?))
             }
         };
-        let mut request = agent.request(kubelet, Some(current)).await?;
+        let mut request = agent.request(kubelet, Some(last)).await?;
         request.drill = Some(report.clone());
         let pause = match request.advance(&key, &mut agent.arguments.keys).await? {
             Progress::Sent => Duration::ZERO,
@@ -107,6 +103,16 @@ impl Schedule {
         };
         self.running = Some((key, report));
         Ok(pause)
+    }
+
+    /// Until the next drill, or else the next expiry. Returns only if there is work left, or it fails.
+    async fn rest(&self, kubelet: &Kubelet, expiry: Timestamp) -> Result<()> {
+        let (control_plane, now) = (&kubelet.control_plane, Timestamp::now());
+        let pairs = control_plane.pairs().chain(Pair::in_kubeconfig(&kubelet.kubeconfig));
+        let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
+        let until = expiries.fold(expiry.min(self.due.try_into()?), Timestamp::min);
+        let rest = Rest { reported: expiry, until, files: self.files.clone() };
+        if control_plane.due().is_empty() { rest.begin().await } else { Ok(()) }
     }
 }
 
@@ -135,4 +141,44 @@ fn with_credential(mut report: DrillReport, kubeconfig: &Path) -> DrillReport {
         None => report.trouble = Some(format!("nothing shows how long {of} lasts").into()),
     }
     report
+}
+
+/// At rest the agent only watches a few files and the time. Code that has run stays resident, and
+/// that is nearly all of its memory. So it first executes itself anew, with this in its environment.
+pub(crate) struct Rest {
+    /// The expiry of the kubelet's certificate, which has been logged.
+    pub reported: Timestamp,
+    until: Timestamp,
+    files: Vec<Stamp>,
+}
+
+impl Rest {
+    /// Returns only if it fails.
+    async fn begin(self) -> Result<()> {
+        let files = self.files.iter().map(|it| format!("\n{}\n{}", it.hash, it.path.display()));
+        let times = format!("{}\n{}", self.reported.as_second(), self.until.as_second());
+        let mut agent = Command::new(std::env::current_exe()?);
+        let mut arguments = std::env::args_os();
+        agent.arg0(arguments.next().unwrap_or_default()).args(arguments);
+        agent.env(REST_VARIABLE, times + &String::from_iter(files));
+        logging::flush();
+        // A signal that has come meanwhile would be lost otherwise.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        Err(agent.exec()).context("cannot free the agent's memory")
+    }
+
+    pub fn resume() -> Option<Self> {
+        let text = std::env::var(REST_VARIABLE).ok()?;
+        let mut lines = text.lines();
+        let mut time = || Timestamp::from_second(lines.next()?.parse().ok()?).ok();
+        let (reported, until) = (time()?, time()?);
+        let file = || Some(Stamp { hash: lines.next()?.parse().ok()?, path: lines.next()?.into() });
+        Some(Self { reported, until, files: std::iter::from_fn(file).collect() })
+    }
+
+    /// If its end lies more than a day ahead, the clock has been set back.
+    pub fn is_over(&self) -> bool {
+        let left = self.until.duration_since(Timestamp::now());
+        left.is_negative() || left.as_hours() > 24 || self.files.iter().any(Stamp::is_stale)
+    }
 }

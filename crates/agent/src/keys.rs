@@ -1,7 +1,6 @@
 //! The host's keys, and `agent keys`.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use node_approver_program::exit::sentence;
@@ -20,7 +19,7 @@ const TRIAL_AUDIENCE: &str = "node-approver:trial";
 pub(crate) struct Keys {
     /// What to prove with, besides the last certificate: ssh:PATH, tpm:DEVICE, gce, aws or
     /// token:COMMAND; may be repeated
-    #[arg(long = "key", global = true, value_name = "KEY")]
+    #[arg(long = "key", global = true, value_name = "KEY", value_parser = KeySource::parse)]
     sources: Vec<KeySource>,
     #[command(flatten)]
     endpoints: Endpoints,
@@ -35,10 +34,8 @@ enum KeySource {
     Token(TokenSource, Option<String>),
 }
 
-impl FromStr for KeySource {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+impl KeySource {
+    fn parse(text: &str) -> Result<Self, &'static str> {
         match text.split_once(':').filter(|(_, path)| !path.is_empty()) {
             Some(("ssh", path)) => Ok(Self::Ssh(path.into())),
             Some(("tpm", path)) => Ok(Self::Tpm(path.into(), None)),
@@ -50,9 +47,7 @@ impl FromStr for KeySource {
             ),
         }
     }
-}
 
-impl KeySource {
     fn path(&self) -> Option<&PathBuf> {
         if let Self::Ssh(path) | Self::Tpm(path, _) = self { Some(path) } else { None }
     }

@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::AgentArgs;
 use crate::control_plane::ControlPlane;
-use crate::pair::Pair;
-use crate::store::{PRIVATE, Store, contents_of, remove, write, write_temporary};
+use crate::store::{PRIVATE, Pair, Store, contents_of, remove, write, write_temporary};
 
 const KUBEADM_BOOTSTRAP: &str = "bootstrap-kubelet.conf";
 const OPENSHIFT_KUBECONFIG: &str = "kubeconfig";

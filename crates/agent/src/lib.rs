@@ -3,18 +3,14 @@
 
 mod agent;
 mod arguments;
-mod asker;
 mod clock;
 mod control_plane;
 mod drill;
 mod install;
 mod keys;
 mod kubelet;
-mod next_key;
-mod pair;
 mod process;
 mod request;
-mod rest;
 mod store;
 mod token;
 mod tpm;

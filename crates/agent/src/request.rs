@@ -1,28 +1,35 @@
-//! Sends the agent's request and follows it. The agent's role allows only `create` and `get`.
+//! Gathers the agent's request, sends it and follows it. Its role allows only `create` and `get`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, DEADLINE, Resource};
+use node_approver_program::arguments::Global;
+use node_approver_program::exit::sentence;
 use node_approver_proof::{
     CHALLENGE_REASON, Challenge, DRILL_ANNOTATION, DRILL_REASON, DRILL_SIGNER, DrillReport,
-    PROOF_ANNOTATION, Prover, SignedRequest, annotate, audience, tpm,
+    PROOF_ANNOTATION, Prover, SignedRequest, annotate, audience, last_certificate, tpm,
 };
 use node_approver_types::key::KeyId;
+use node_approver_types::text::escaped;
 use serde_json::{Value, json};
 
+use crate::arguments::AgentArgs;
+use crate::clock::Clock;
 use crate::keys::Keys;
-use crate::next_key::NextKey;
-use crate::pair::Pair;
+use crate::kubelet::Kubelet;
+use crate::store::{NextKey, Pair, Store};
 
 const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// API servers before 1.25 demand `key encipherment`, whatever the type of key.
 const USAGES: [&str; 3] = ["digital signature", "key encipherment", "client auth"];
 /// As long as a kubelet waits. A minute later the approver takes a request for abandoned.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(15);
+const REPEAT_AFTER: Duration = Duration::from_mins(5);
 
 pub(crate) enum Progress {
     Sent,
@@ -55,8 +62,12 @@ impl Request {
         };
         let created = text(&csr, "/metadata/creationTimestamp").unwrap_or_default().parse()?;
         let age = self.now.duration_since(created);
-        if let Some(challenge) = challenge(&csr) {
-            let first = std::mem::replace(&mut name, key.answer_name(&challenge));
+        // The approver challenges a TPM by denying the request, with the challenge as the message.
+        let denial = condition(&csr, "Denied").filter(|_| condition(&csr, "Failed").is_none());
+        let denial = denial.filter(|it| it["reason"] == CHALLENGE_REASON);
+        if let Some(challenge) = denial.and_then(|it| Challenge::in_message(text(it, "/message")?))
+        {
+            let first = std::mem::replace(&mut name, key.name(&challenge.message()));
             match self.get(&name, key).await? {
                 Some(answer) => csr = answer,
                 None if age > LONGEST_WAIT => return Ok(Progress::Expired),
@@ -67,10 +78,11 @@ impl Request {
                 }
             }
         }
-        if denial(&csr, DRILL_REASON).is_some() && self.drill.is_some() {
+        let denial = condition(&csr, "Denied");
+        if denial.is_some_and(|it| it["reason"] == DRILL_REASON) && self.drill.is_some() {
             return Ok(Progress::Noted);
         }
-        let is_refused = condition(&csr, "Denied").or(condition(&csr, "Failed")).is_some();
+        let is_refused = denial.or(condition(&csr, "Failed")).is_some();
         let why = if condition(&csr, "Approved").is_some() && !is_refused {
             if let Some(certificate) = text(&csr, "/status/certificate") {
                 return self.collect(certificate, &name, key);
@@ -108,24 +120,17 @@ impl Request {
 
     async fn get(&self, name: &str, key: &NextKey) -> Result<Option<Value>> {
         let csr = self.api.read(&Resource::CSRS.object(None, name)).await?;
-        let is_ours = |it| text(it, "/spec/request") == Some(&BASE64_STANDARD.encode(&key.pkcs10));
-        ensure!(
-            csr.iter().all(is_ours),
-            "someone else has made a request called {name}; delete it"
-        );
+        let ours = BASE64_STANDARD.encode(&key.pkcs10);
+        let is_ours = csr.iter().all(|it| text(it, "/spec/request") == Some(&ours));
+        ensure!(is_ours, "someone else has made a request called {name}; delete it");
         Ok(csr)
     }
 
     pub async fn send(mut self, name: &str, key: &NextKey, keys: &mut Keys) -> Result<Progress> {
-        let (NextKey { node, pkcs10, .. }, ca_keys) = (key, self.ca_keys());
-        let signer = if self.drill.is_some() { DRILL_SIGNER } else { SIGNER };
-        let request = SignedRequest {
-            name,
-            signer: Some(signer),
-            usages: &USAGES.map(String::from),
-            expiration_seconds: None,
-            pkcs10: pkcs10.as_bytes(),
-        };
+        let (node, pkcs10, ca_keys) = (&key.node, key.pkcs10.as_bytes(), self.ca_keys());
+        let signer = Some(if self.drill.is_some() { DRILL_SIGNER } else { SIGNER });
+        let usages = &USAGES.map(String::from);
+        let request = SignedRequest { name, signer, usages, expiration_seconds: None, pkcs10 };
         self.provers.extend(keys.tokens(&audience(request, &ca_keys, self.now)?).await?);
         let mut annotations = BTreeMap::new();
         if !self.provers.is_empty() {
@@ -154,12 +159,84 @@ fn condition<'a>(csr: &'a Value, kind: &str) -> Option<&'a Value> {
     csr.pointer("/status/conditions")?.as_array()?.iter().find(|it| it["type"] == kind)
 }
 
-fn denial<'a>(csr: &'a Value, reason: &str) -> Option<&'a Value> {
-    condition(csr, "Denied").filter(|it| it["reason"] == reason)
+pub(crate) struct Agent {
+    pub global: Global,
+    pub arguments: AgentArgs,
+    pub store: Store,
+    pub api: Option<Api>,
+    pub clock: Clock,
+    pub warnings: Warnings,
 }
 
-/// The approver challenges a TPM by denying the request, with the challenge as the message.
-fn challenge(csr: &Value) -> Option<Challenge> {
-    let denied = denial(csr, CHALLENGE_REASON).filter(|_| condition(csr, "Failed").is_none())?;
-    Challenge::in_message(text(denied, "/message")?)
+impl Agent {
+    /// With every proof, since only the approver knows which one it accepts.
+    pub async fn request(&mut self, kubelet: &Kubelet, last: Option<&Pair>) -> Result<Request> {
+        let (mut provers, mut host_keys) = (Vec::new(), String::new());
+        for loaded in self.arguments.keys.load().await {
+            if let Some((prover, public_key)) = self.warnings.tolerate(loaded)? {
+                provers.extend(prover);
+                host_keys += &public_key;
+            }
+        }
+        provers.extend(last.and_then(|last| last_certificate::prover(&last.pem).ok()));
+        ensure!(
+            !provers.is_empty() || !host_keys.is_empty(),
+            "there is nothing to prove this node with: {} has no certificate with its key, and no \
+             --key names a host key that can be used",
+            self.store.current_path().display()
+        );
+        let api = self.connect(kubelet).await?;
+        Ok(Request { now: api.time().await?, api, provers, host_keys, drill: None })
+    }
+
+    /// The kubeconfig to ask with.
+    pub fn credential(&self, kubelet: &Kubelet) -> Result<PathBuf> {
+        self.global.kubeconfig.clone().map_or_else(|| kubelet.credential(), Ok)
+    }
+
+    pub async fn connect(&mut self, kubelet: &Kubelet) -> Result<Api> {
+        if let Some(api) = &self.api {
+            return Ok(api.clone());
+        }
+        let path = self.credential(kubelet)?;
+        let api =
+            Global { kubeconfig: Some(path.clone()), ..self.global.clone() }.connect().await?;
+        ensure!(
+            !api.ca().is_empty(),
+            "the kubeconfig {} has no certificate-authority, by which a proof names its cluster",
+            path.display()
+        );
+        Ok(self.api.insert(api).clone())
+    }
+}
+
+/// Logs each warning only once in five minutes, so that a long wait does not fill the log.
+pub(crate) struct Warnings {
+    /// Under `--once` an error ends the agent, since someone is there to fix it.
+    pub is_strict: bool,
+    /// Each text with the time when it was logged. The last one is the one that occurred last.
+    pub recent: Vec<(String, Instant)>,
+}
+
+impl Warnings {
+    pub fn log(&mut self, text: &str) {
+        let text = escaped(text);
+        self.recent.retain(|(_, logged_at)| logged_at.elapsed() < REPEAT_AFTER);
+        let earlier = self.recent.extract_if(.., |(logged, _)| *logged == text).next();
+        if earlier.is_none() {
+            tracing::warn!("{text}");
+        }
+        self.recent.push(earlier.unwrap_or((text, Instant::now())));
+    }
+
+    /// Unless it is strict, logs an error, so that the agent goes on with what it has.
+    pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if !self.is_strict => {
+                self.log(&sentence(&error));
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
 }

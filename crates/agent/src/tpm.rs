@@ -3,8 +3,6 @@
 //! The endorsement key and the attestation key are primary keys: a TPM derives the same ones from
 //! its seed each time. So nothing has to be stored, in the TPM or outside it.
 
-mod templates;
-
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -19,11 +17,12 @@ use node_approver_proof::tpm::Offer;
 use tpm2_protocol::basic::TpmHandle;
 use tpm2_protocol::constant::TPM_MAX_COMMAND_SIZE;
 use tpm2_protocol::data::{
-    Tpm2bPublic, TpmAlgId, TpmCc, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaNv, TpmsAuthCommand,
-    TpmtPublic, TpmuPublicId,
+    Tpm2bPublic, TpmAlgId, TpmCc, TpmEccCurve, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaNv, TpmaObject,
+    TpmsAuthCommand, TpmsEccParms, TpmsRsaParms, TpmsSchemeHash, TpmtEccScheme, TpmtPublic,
+    TpmtSymDef, TpmuAsymScheme, TpmuPublicId, TpmuPublicParms, TpmuSymKeyBits, TpmuSymMode,
 };
 use tpm2_protocol::frame::{self, TpmFrame, TpmResponse, TpmUnmarshalBody, tpm_marshal_command};
-use tpm2_protocol::{TpmMarshal, TpmResult, TpmWriter};
+use tpm2_protocol::{TpmMarshal, TpmResult, TpmUnmarshal, TpmWriter};
 
 const ENDORSEMENT: TpmHandle = TpmHandle::new(TpmRh::Endorsement as u32);
 const NULL: TpmHandle = TpmHandle::new(TpmRh::Null as u32);
@@ -34,6 +33,9 @@ const OWNER: TpmHandle = TpmHandle::new(TpmRh::Owner as u32);
 const NONCE: TpmHandle = TpmHandle::new(0x01c0_0003);
 const TEMPLATE: TpmHandle = TpmHandle::new(0x01c0_0004);
 const ATTEMPTS: usize = 10;
+/// The digest of `TPM2_PolicySecret(TPM_RH_ENDORSEMENT)`.
+const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";
+const MODULUS_BYTES: usize = 256;
 
 pub(crate) struct Tpm {
     device: File,
@@ -71,7 +73,7 @@ impl Tpm {
         };
         let parts = RsaPublicKeyComponents { n: &modulus[..], e: &[1, 0, 1][..] };
         let key = parts.to_parsed_public_key(&RSA_PKCS1_2048_8192_SHA256)?;
-        let (_, attestation) = self.derive(templates::attestation())?;
+        let (_, attestation) = self.derive(attestation_template())?;
         let attestation = encode(|writer| attestation.marshal(writer))?;
         Ok(Offer::new(key.as_der()?.as_ref().to_vec(), attestation))
     }
@@ -79,7 +81,7 @@ impl Tpm {
     /// Releases the secret, if this TPM has both keys that it was encrypted for.
     pub fn activate(&mut self, (blob, seed): (&[u8], &[u8])) -> Result<Vec<u8>> {
         let (endorsement, public) = self.endorsement_key()?;
-        let (attestation, _) = self.derive(templates::attestation())?;
+        let (attestation, _) = self.derive(attestation_template())?;
         let start = frame::TpmStartAuthSessionCommand {
             handles: [NULL, NULL],
             nonce_caller: [0; 32][..].try_into()?,
@@ -99,14 +101,13 @@ impl Tpm {
             credential_blob: blob.try_into()?,
             secret: seed.try_into()?,
         };
-        let sessions =
-            [PASSWORD, if templates::takes_password(&public) { PASSWORD } else { session }];
+        let sessions = [PASSWORD, if takes_password(&public) { PASSWORD } else { session }];
         let released: frame::TpmActivateCredentialResponse = self.call(&activate, &sessions)?;
         Ok(released.cert_info.to_vec())
     }
 
     fn endorsement_key(&mut self) -> Result<(TpmHandle, TpmtPublic)> {
-        let template = templates::endorsement(self.stored(TEMPLATE)?, self.stored(NONCE)?)?;
+        let template = endorsement_template(self.stored(TEMPLATE)?, self.stored(NONCE)?)?;
         self.derive(template)
     }
 
@@ -192,4 +193,67 @@ fn encode(write: impl FnOnce(&mut TpmWriter) -> TpmResult<()>) -> Result<Vec<u8>
     let mut writer = TpmWriter::new(&mut buffer);
     write(&mut writer)?;
     Ok(writer.as_bytes().to_vec())
+}
+
+/// The key that the manufacturer certifies, by the TCG's EK Credential Profile: that of the template
+/// and the nonce which it has `stored`, if any, and else that of template L-1.
+fn endorsement_template(stored: Option<Vec<u8>>, nonce: Option<Vec<u8>>) -> Result<TpmtPublic> {
+    let symmetric = TpmtSymDef {
+        algorithm: TpmAlgId::Aes,
+        key_bits: TpmuSymKeyBits::Aes(128.into()),
+        mode: TpmuSymMode::Aes(TpmAlgId::Cfb),
+    };
+    let parameters = TpmsRsaParms { symmetric, key_bits: 2048.into(), ..Default::default() };
+    let mut template = TpmtPublic {
+        object_type: TpmAlgId::Rsa,
+        name_alg: TpmAlgId::Sha256,
+        object_attributes: bound_to_the_tpm() | TpmaObject::ADMIN_WITH_POLICY | TpmaObject::DECRYPT,
+        auth_policy: hex::decode(ENDORSEMENT_POLICY)?[..].try_into()?,
+        parameters: TpmuPublicParms::Rsa(parameters),
+        unique: TpmuPublicId::Rsa([0; MODULUS_BYTES][..].try_into()?),
+    };
+    if let Some(bytes) = stored {
+        let (own, _) = TpmtPublic::unmarshal(&bytes).context("its stored template is damaged")?;
+        let is_usable = own.name_alg == template.name_alg
+            && matches!(&own.parameters, TpmuPublicParms::Rsa(it) if it.symmetric == symmetric)
+            && (own.auth_policy == template.auth_policy || takes_password(&own));
+        // Any other key could not open a challenge, while every TPM can derive the default one.
+        if !is_usable {
+            return Ok(template);
+        }
+        template = own;
+    }
+    if let Some(mut nonce) = nonce {
+        ensure!(nonce.len() <= MODULUS_BYTES, "its stored nonce is too long");
+        nonce.resize(MODULUS_BYTES, 0);
+        template.unique = TpmuPublicId::Rsa(nonce[..].try_into()?);
+    }
+    Ok(template)
+}
+
+fn takes_password(key: &TpmtPublic) -> bool {
+    key.object_attributes.contains(TpmaObject::USER_WITH_AUTH)
+}
+
+fn attestation_template() -> TpmtPublic {
+    let details = TpmuAsymScheme::Hash(TpmsSchemeHash { hash_alg: TpmAlgId::Sha256 });
+    let scheme = TpmtEccScheme { scheme: TpmAlgId::Ecdsa, details };
+    let parameters = TpmsEccParms { scheme, curve_id: TpmEccCurve::NistP256, ..Default::default() };
+    // Without NO_DA, power cuts count as failed guesses and would lock the key.
+    let usable = TpmaObject::USER_WITH_AUTH | TpmaObject::NO_DA | TpmaObject::SIGN_ENCRYPT;
+    TpmtPublic {
+        object_type: TpmAlgId::Ecc,
+        name_alg: TpmAlgId::Sha256,
+        object_attributes: bound_to_the_tpm() | usable,
+        auth_policy: Default::default(),
+        parameters: TpmuPublicParms::Ecc(parameters),
+        unique: TpmuPublicId::Ecc(Default::default()),
+    }
+}
+
+fn bound_to_the_tpm() -> TpmaObject {
+    TpmaObject::FIXED_TPM
+        | TpmaObject::FIXED_PARENT
+        | TpmaObject::SENSITIVE_DATA_ORIGIN
+        | TpmaObject::RESTRICTED
 }

@@ -1,15 +1,102 @@
-//! Gets the credentials of the instance's role by IMDSv2, and with them a token from STS.
+//! Gets a signed token for an audience: from the instance's cloud, or from a command.
+
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::hmac;
-use http::{Request, Uri};
+use clap::Args;
+use http::request::Builder;
+use http::{Request, StatusCode, Uri};
 use jiff::Timestamp;
 use node_approver_api::Fetcher;
-use node_approver_types::text::clipped;
+use node_approver_proof::{Prover, token};
+use node_approver_types::text::{clipped, escaped};
 use serde::Deserialize;
+use tokio::process::Command;
 
-use super::endpoints::{Endpoints, metadata};
+use crate::process;
+
+const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum TokenSource {
+    Gce,
+    Aws,
+    Command(String),
+}
+
+impl TokenSource {
+    /// Also returns whom the token names, as `agent keys` prints it.
+    pub async fn prover(&self, audience: &str, endpoints: &Endpoints) -> Result<(Prover, String)> {
+        let (from, text) = match self {
+            Self::Gce => ("Google", gce(endpoints.gce_metadata(), audience).await),
+            Self::Aws => ("AWS", aws(endpoints, audience).await),
+            Self::Command(command) => ("the command in --key", run(command, audience).await),
+        };
+        let read = text.and_then(|text| {
+            let (prover, holder) = token::prover(&text, audience)?;
+            if let Self::Command(_) = self {
+                return Ok((prover, escaped(&holder.subject)));
+            }
+            let instance = holder.instance.context("it names no instance, as when a pod asks")?;
+            let line =
+                format!("# {} needs no key; its issuer is {}", instance.provider_id, holder.issuer);
+            Ok((prover, escaped(&line)))
+        });
+        read.with_context(|| format!("cannot get a token from {from}"))
+    }
+}
+
+async fn gce(base: &str, audience: &str) -> Result<String> {
+    let path = "computeMetadata/v1/instance/service-accounts/default/identity";
+    let request = Request::get(format!("{base}/{path}?audience={audience}&format=full"));
+    let found = metadata(request.header("Metadata-Flavor", "Google")).await?;
+    found.context("the instance has no service account; give it one, which needs no role")
+}
+
+async fn run(command: &str, audience: &str) -> Result<String> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", command]).env("NODE_APPROVER_AUDIENCE", audience).stdin(Stdio::null());
+    // Its stderr may show a secret. So that stays ours, and out of an error, which a drill publishes.
+    process::run(shell.stdout(Stdio::piped()), COMMAND_DEADLINE).await
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub(crate) struct Endpoints {
+    /// The metadata service for --key gce and --key aws [default: the cloud's own]
+    #[arg(long, global = true, value_name = "URL", env = "NODE_APPROVER_METADATA_URL")]
+    metadata_url: Option<String>,
+    /// STS for --key aws [default: that of the instance's region]
+    #[arg(long, global = true, value_name = "URL", env = "AWS_ENDPOINT_URL_STS")]
+    sts_url: Option<String>,
+}
+
+impl Endpoints {
+    fn gce_metadata(&self) -> &str {
+        let url = self.metadata_url.as_deref();
+        url.unwrap_or("http://metadata.google.internal").trim_end_matches('/')
+    }
+
+    fn aws_metadata(&self) -> &str {
+        self.metadata_url.as_deref().unwrap_or("http://169.254.169.254").trim_end_matches('/')
+    }
+
+    fn sts(&self, region: &str, domain: &str) -> String {
+        self.sts_url.clone().unwrap_or_else(|| format!("https://sts.{region}.{domain}/"))
+    }
+}
+
+/// `None` if the service has no such entry. A proxy would answer for its own instance.
+async fn metadata(request: Builder) -> Result<Option<String>> {
+    let fetcher = Fetcher { proxy: false, ..Fetcher::DEFAULT };
+    match fetcher.send(request.body(String::new())?).await.map_err(|cause| anyhow!(cause))? {
+        (StatusCode::OK, text) => Ok(Some(text.trim().into())),
+        (StatusCode::NOT_FOUND, _) => Ok(None),
+        (status, text) => Err(anyhow!("the metadata service answers {status}: {}", clipped(&text))),
+    }
+}
 
 /// A role's, as the metadata service gives them.
 #[derive(Deserialize)]
@@ -20,7 +107,8 @@ struct Credentials {
     token: String,
 }
 
-pub(super) async fn token(endpoints: &Endpoints, audience: &str) -> Result<String> {
+/// Gets the credentials of the instance's role by IMDSv2, and with them a token from STS.
+async fn aws(endpoints: &Endpoints, audience: &str) -> Result<String> {
     let base = endpoints.aws_metadata();
     let session = Request::put(format!("{base}/latest/api/token"))
         .header("X-aws-ec2-metadata-token-ttl-seconds", "60")
@@ -103,6 +191,20 @@ fn signed_post(
     );
     let request = Request::post(&url).header("authorization", authorization);
     Ok(headers.iter().fold(request, |it, (name, value)| it.header(*name, *value)).body(form)?)
+}
+
+#[tokio::test]
+async fn what_a_command_complains_of_is_in_no_error() {
+    let error = run("echo 'Bearer s3cret' >&2; exit 3", "a").await.unwrap_err().to_string();
+    assert!(error.contains("exit status: 3") && !error.contains("s3cret"), "{error}");
+}
+
+#[test]
+fn the_defaults_are_the_clouds_own_services() {
+    let endpoints = Endpoints::default();
+    assert_eq!(endpoints.gce_metadata(), "http://metadata.google.internal");
+    assert_eq!(endpoints.aws_metadata(), "http://169.254.169.254");
+    assert_eq!(endpoints.sts("eu-west-1", "amazonaws.com"), "https://sts.eu-west-1.amazonaws.com/");
 }
 
 /// botocore 1.45.10 gives this signature for the same request.
