@@ -1,6 +1,5 @@
 //! Forward DNS look-ups for rules.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Hosts, TokioResolver};
+use itertools::Itertools;
 use node_approver_core::config::DnsSettings;
 use node_approver_types::name::DnsName;
 
@@ -59,13 +59,8 @@ impl Resolver {
     async fn resolve_exactly(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
         let (v4, v6) =
             tokio::join!(self.query(name, RecordType::A), self.query(name, RecordType::AAAA));
-        let mut addresses: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
-        if addresses.is_empty() {
-            v4.and(v6)?;
-        }
-        addresses.sort();
-        addresses.dedup();
-        Ok(addresses)
+        let addresses = v4.iter().chain(&v6).flatten().copied().sorted().dedup().collect_vec();
+        if addresses.is_empty() { v4.and(v6) } else { Ok(addresses) }
     }
 
     async fn query(&self, name: &Name, kind: RecordType) -> Result<Vec<IpAddr>, String> {
@@ -92,8 +87,7 @@ fn in_hosts_file(name: &Name) -> Vec<IpAddr> {
     let hosts = Hosts::from_system().unwrap_or_default();
     let queries = [RecordType::A, RecordType::AAAA].map(|kind| Query::query(name.clone(), kind));
     let lookups = queries.iter().filter_map(|query| hosts.lookup_static_host(query));
-    let addresses: BTreeSet<_> = lookups.flat_map(|lookup| addresses_in(&lookup)).collect();
-    addresses.into_iter().collect()
+    lookups.flat_map(|lookup| addresses_in(&lookup)).sorted().dedup().collect()
 }
 
 /// In the order to try them. hickory's own search may take A and AAAA from different domains.

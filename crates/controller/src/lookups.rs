@@ -12,7 +12,7 @@ use node_approver_types::name::NodeName;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::dns::Resolver;
-use crate::handshake::kubelet_certificate;
+use crate::handshake::certificate_of;
 use crate::issuer;
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
 use crate::sources::read;
@@ -72,7 +72,7 @@ impl Lookups {
                 };
                 let (node, ca) = (node.clone(), ca.clone());
                 in_turn(&self.handshakes, || async move {
-                    let certificate = kubelet_certificate(&node, &ca).await;
+                    let certificate = certificate_of(&node, &ca).await;
                     let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
                     Answer::Handshake { node: name, node_uid: node.uid, certificate }
                 })

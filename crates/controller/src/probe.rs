@@ -1,8 +1,8 @@
 //! Looks at a kubelet as its clients do: by a handshake, and through the API server's node proxy.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -31,7 +31,7 @@ pub struct Prober {
     permits: Arc<Semaphore>,
     only_proxied: Arc<AtomicUsize>,
     /// Set once the node proxy has been forbidden, so that it is not tried for each node.
-    denial: Arc<OnceLock<String>>,
+    is_denied: Arc<AtomicBool>,
     is_ca_guessed: bool,
 }
 
@@ -40,21 +40,19 @@ impl Prober {
     /// judge.
     pub fn new(api: Api, is_ca_guessed: bool) -> Self {
         let permits = Arc::new(Semaphore::new(PROBES_AT_ONCE));
-        Self { api, permits, only_proxied: Arc::default(), denial: Arc::default(), is_ca_guessed }
+        let (only_proxied, is_denied) = Default::default();
+        Self { api, permits, only_proxied, is_denied, is_ca_guessed }
     }
 
     pub async fn probe(&self, node: Node, ca: Option<Arc<CaBundle>>) -> (Node, Probe) {
         let _permit = self.permits.acquire().await;
-        let (handshake, proxy) = tokio::join!(
-            Box::pin(self.directly(&node, ca.as_deref())),
-            Box::pin(self.by_proxy(&node))
-        );
-        match (&handshake, &proxy) {
-            (
-                Handshake::NotMade(_),
-                Proxy::Unreachable(_) | Proxy::NotAsked(_) | Proxy::NotApplicable,
-            ) => {}
-            (Handshake::NotMade(_), _) => drop(self.only_proxied.fetch_add(1, Ordering::Relaxed)),
+        let handshake = Box::pin(self.directly(&node, ca.as_deref()));
+        let (handshake, proxy) = tokio::join!(handshake, Box::pin(self.by_proxy(&node)));
+        let is_unseen =
+            matches!(proxy, Proxy::Unreachable(_) | Proxy::NotAsked(_) | Proxy::NotApplicable);
+        match handshake {
+            Handshake::NotMade(_) if is_unseen => {}
+            Handshake::NotMade(_) => drop(self.only_proxied.fetch_add(1, Ordering::Relaxed)),
             _ => self.only_proxied.store(0, Ordering::Relaxed),
         }
         (node, Probe { handshake, proxy })
@@ -90,9 +88,8 @@ impl Prober {
     fn read(&self, chain: &[CertificateDer], node: &Node, ca: Option<&CaBundle>) -> Handshake {
         let leaf = chain.first().and_then(|leaf| Some((leaf, Certificate::from_der(leaf)?)));
         let Some((leaf, certificate)) = leaf else {
-            return Handshake::Fails(
-                "the handshake shows a certificate that cannot be read".into(),
-            );
+            let why = "the handshake shows a certificate that cannot be read";
+            return Handshake::Fails(why.into());
         };
         // Verified at a time when it was valid, so that an expired one still shows who signed it.
         let then = Timestamp::now().min(certificate.not_after).max(certificate.not_before);
@@ -103,14 +100,11 @@ impl Prober {
             _ => SignedBy::Unknown,
         };
         // webpki also matches wildcard names.
-        let is_valid_for = |name: &Name| {
-            certificate.names.contains(name)
-                || (EndEntityCert::try_from(leaf).ok())
-                    .zip(ServerName::try_from(name.to_string()).ok())
-                    .is_some_and(|(leaf, name)| {
-                        leaf.verify_is_valid_for_subject_name(&name).is_ok()
-                    })
+        let matched = |name: &Name| {
+            let name = ServerName::try_from(name.to_string()).ok()?;
+            EndEntityCert::try_from(leaf).ok()?.verify_is_valid_for_subject_name(&name).ok()
         };
+        let is_valid_for = |name| certificate.names.contains(name) || matched(name).is_some();
         let lacks = node.addresses.iter().filter(|name| !is_valid_for(name)).cloned().collect();
         Handshake::Presents(Box::new(Presented { certificate, signed_by, lacks }))
     }
@@ -123,17 +117,15 @@ impl Prober {
         if node.addresses.is_empty() || first.is_some_and(|address| address.is_loopback()) {
             return Proxy::NotApplicable;
         }
-        if let Some(denial) = self.denial.get() {
-            return Proxy::NotAsked(denial.clone());
+        if !self.is_denied.load(Ordering::Relaxed) {
+            let path = Resource::NODES.object(None, node.name.as_str()) + "/proxy/healthz";
+            let Err(error) = self.api.get(&path, PROXY_DEADLINE).await else { return Proxy::Works };
+            if error.kind != Failure::Forbidden || !error.detail.contains("\"nodes/proxy\"") {
+                return from_proxy_error(error);
+            }
+            self.is_denied.store(true, Ordering::Relaxed);
         }
-        let path = format!("{}/proxy/healthz", Resource::NODES.object(None, node.name.as_str()));
-        let Err(error) = self.api.get(&path, PROXY_DEADLINE).await else { return Proxy::Works };
-        if error.kind == Failure::Forbidden && error.detail.contains("\"nodes/proxy\"") {
-            let denial =
-                self.denial.get_or_init(|| "that needs the right to get nodes/proxy".into());
-            return Proxy::NotAsked(denial.clone());
-        }
-        from_proxy_error(error)
+        Proxy::NotAsked("that needs the right to get nodes/proxy".into())
     }
 }
 

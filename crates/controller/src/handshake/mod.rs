@@ -51,10 +51,8 @@ pub enum HandshakeError {
 impl HandshakeError {
     /// Whether something answered, so that the failure says more than "no route from here".
     pub fn was_reached(&self) -> bool {
-        !matches!(
-            self,
-            Self::NoAddress | Self::Silent(_, Silence::Unreachable(_) | Silence::TimedOut(_))
-        )
+        use Silence::{NoCertificate, Tls};
+        matches!(self, Self::Untrusted(..) | Self::Silent(_, NoCertificate | Tls(_)))
     }
 }
 
@@ -65,10 +63,7 @@ pub fn kubelet_addresses(node: &Node) -> Vec<SocketAddr> {
 }
 
 /// The certificate that the node's kubelet presents: valid now, issued under `ca`, and its own.
-pub async fn kubelet_certificate(
-    node: &Node,
-    ca: &CaBundle,
-) -> Result<Certificate, HandshakeError> {
+pub async fn certificate_of(node: &Node, ca: &CaBundle) -> Result<Certificate, HandshakeError> {
     let mut failure = HandshakeError::NoAddress;
     for address in kubelet_addresses(node) {
         let error = match presented_chain(address, None, DEADLINE).await {

@@ -109,7 +109,7 @@ async fn probe(
         }
         received
     };
-    tokio::join!(kubelet_certificate(&node, bundle), kubelet)
+    tokio::join!(certificate_of(&node, bundle), kubelet)
 }
 
 #[tokio::test]

@@ -42,28 +42,15 @@ pub fn verify(
 
     // webpki checks neither the dates nor the CA flag of a trust anchor.
     let usable = |ca: &Certificate| ca.is_ca && (ca.not_before..=ca.not_after).contains(&now);
-    let roots: Vec<_> = (ca.authorities.iter())
-        .filter(|authority| usable(&authority.certificate))
-        .map(|authority| CertificateDer::from(authority.der.as_slice()))
-        .collect();
-    let anchors: Vec<_> =
-        roots.iter().filter_map(|root| webpki::anchor_from_trusted_cert(root).ok()).collect();
+    let roots = ca.authorities.iter().filter(|it| usable(&it.certificate));
+    let roots = Vec::from_iter(roots.map(|it| CertificateDer::from(it.der.as_slice())));
+    let anchors = Vec::from_iter(roots.iter().flat_map(webpki::anchor_from_trusted_cert));
     let seconds = now.as_second().try_into().unwrap_or(0);
-    EndEntityCert::try_from(leaf)
-        .map_err(|_| Distrust::Unreadable)?
-        .verify_for_usage(
-            webpki::ALL_VERIFICATION_ALGS,
-            &anchors,
-            intermediates,
-            UnixTime::since_unix_epoch(Duration::from_secs(seconds)),
-            KeyUsage::server_auth(),
-            None,
-            None,
-        )
-        .map_err(|error| Distrust::NotIssued {
-            origin: ca.origin.clone(),
-            cause: error.to_string(),
-        })?;
+    let at = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+    let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::server_auth());
+    let leaf = EndEntityCert::try_from(leaf).map_err(|_| Distrust::Unreadable)?;
+    let path = leaf.verify_for_usage(algorithms, &anchors, intermediates, at, usage, None, None);
+    path.map_err(|it| Distrust::NotIssued { origin: ca.origin.clone(), cause: it.to_string() })?;
 
     if certificate.node().as_ref() != Some(node) {
         return Err(Distrust::NotThisNode(quoted(&certificate.common_name.unwrap_or_default())));

@@ -1,7 +1,5 @@
 //! What we keep in or take from ConfigMaps: records, quarantines and CAs.
 
-use std::fmt;
-
 use node_approver_core::config::KubeletCa;
 use node_approver_core::quarantine::{self, Quarantine};
 use node_approver_core::record::{DATA_KEY, LABEL, StoredRecord};
@@ -48,7 +46,8 @@ fn ca_bundle(json: &[u8], key: &str, origin: String) -> Result<Option<CaBundle>,
 }
 
 /// A ConfigMap key that may hold the kubelet CA.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, derive_more::Display)]
+#[display("ConfigMap {namespace}/{name}")]
 pub struct CaLocation {
     pub namespace: String,
     pub name: String,
@@ -78,12 +77,6 @@ impl CaLocation {
     /// `None` if the key is missing or holds no CA certificate.
     pub fn bundle(&self, json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
         ca_bundle(json, &self.key, self.to_string())
-    }
-}
-
-impl fmt::Display for CaLocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ConfigMap {}/{}", self.namespace, self.name)
     }
 }
 

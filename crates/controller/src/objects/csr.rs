@@ -86,7 +86,7 @@ pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
         CsrState::Deleting
     } else {
         let mut fields: BTreeMap<Text, &RawValue> = serde_json::from_str(raw_metadata.get())?;
-        fields.remove("managedFields");
+        fields.retain(|key, _| &**key != "managedFields");
         // Written once, into room that is large enough, since it can have megabytes.
         let mut json = Vec::with_capacity(raw_metadata.get().len() + raw_conditions.len() + 64);
         json.extend(br#"{"metadata":"#);
@@ -127,11 +127,8 @@ fn with_manager(condition: &Condition, subresource: &str, metadata: &Metadata) -
             && entry.fields_v1.0.is_some_and(|it| it.get().contains(&*condition.kind))
     });
     let manager = writers.last().and_then(|entry| entry.manager.parse()).unwrap_or_default();
-    CsrCondition {
-        manager,
-        reason: condition.reason.to_string(),
-        message: condition.message.to_string(),
-    }
+    let (reason, message) = (condition.reason.to_string(), condition.message.to_string());
+    CsrCondition { manager, reason, message }
 }
 
 #[cfg(test)]

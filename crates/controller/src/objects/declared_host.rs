@@ -29,13 +29,10 @@ pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
     let (metadata, spec, status) = parts::<Spec, JoinStatus>(json)?;
     // `kubectl apply` drops a null from the object, but keeps it in its copy of the manifest.
     let applied = metadata.annotations.get(LAST_APPLIED).unwrap_or_default();
-    for (key, is_unset) in [("keys", spec.keys.is_none()), ("requester", spec.requester.is_none())]
-    {
-        if is_unset && (is_blank(json, key) || is_blank(applied.as_bytes(), key)) {
-            return Err(DecodeError(format!(
-                "spec.{key} is blank; give a value, or remove the key"
-            )));
-        }
+    let is_blank = |key| has_null(json, key) || has_null(applied.as_bytes(), key);
+    let unset = [("keys", spec.keys.is_none()), ("requester", spec.requester.is_none())];
+    if let Some((key, _)) = unset.into_iter().find(|(key, is_unset)| *is_unset && is_blank(key)) {
+        return Err(DecodeError(format!("spec.{key} is blank; give a value, or remove the key")));
     }
     let declaration = Declaration {
         name: (*metadata.name).into(),
@@ -59,7 +56,7 @@ pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
 }
 
 /// Whether the spec has this key with nothing after it, as a template's unset variable leaves it.
-fn is_blank(json: &[u8], key: &str) -> bool {
+fn has_null(json: &[u8], key: &str) -> bool {
     let object = serde_json::from_slice::<Lazy>(json).unwrap_or_default();
     object.field("spec").field(key).0.is_some_and(|value| value.get() == "null")
 }

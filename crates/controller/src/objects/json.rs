@@ -43,12 +43,6 @@ impl Deref for Text<'_> {
     }
 }
 
-impl std::borrow::Borrow<str> for Text<'_> {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
 /// Go writes an unset string as `""` about as often as it leaves it out.
 pub fn non_empty<'a>(text: &'a Option<Text<'_>>) -> Option<&'a str> {
     text.as_deref().filter(|text| !text.is_empty())
@@ -66,7 +60,7 @@ impl<'a> Lazy<'a> {
 
     pub fn field(self, key: &str) -> Self {
         let fields = self.parse::<BTreeMap<Text<'a>, &'a RawValue>>();
-        Self(fields.and_then(|fields| fields.get(key).copied()))
+        Self(fields.and_then(|fields| fields.get(&Text(key.into())).copied()))
     }
 
     pub fn at<'k>(self, path: impl Iterator<Item = &'k str>) -> Self {

@@ -41,7 +41,6 @@ pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object
             requester: format!("system:bootstrap:{id}").into(),
         })
     };
-    Ok(bound()
-        .filter(|_| scope.includes(namespace, cluster))
-        .map(|token| Object::Token(token.into())))
+    let token = bound().filter(|_| scope.includes(namespace, cluster));
+    Ok(token.map(|token| Object::Token(token.into())))
 }

@@ -29,10 +29,8 @@ pub fn service_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
     let first = spec.cluster_ip.as_deref().and_then(|text| text.parse::<IpAddr>().ok());
     let addresses = first.into_iter().chain(spec.cluster_ips.parsed());
     let lists = [&spec.cidrs, &spec.service_network, &status.service_network];
-    let ranges = addresses
-        .map(|it| it.to_canonical().into())
-        .chain(lists.into_iter().flat_map(Entries::parsed));
-    Ok(without_repeats(ranges).into())
+    let ranges = lists.into_iter().flat_map(Entries::parsed);
+    Ok(without_repeats(addresses.map(|it| it.to_canonical().into()).chain(ranges)).into())
 }
 
 #[derive(Deserialize)]
