@@ -7,7 +7,6 @@ mod dns;
 pub mod fleet;
 mod handshake;
 pub mod identity;
-mod issuer;
 pub mod lease;
 mod lookups;
 pub mod objects;

@@ -10,7 +10,7 @@ use node_approver_core::quarantine;
 use node_approver_core::request::Request;
 use serde_json::{Value, json};
 
-use crate::objects::{self, undecodable};
+use crate::objects;
 use crate::writes::render;
 
 /// Denies those in the name of a Node, unless it asks itself, and those in a quarantined name.
@@ -20,7 +20,7 @@ pub async fn deny(api: &Api, namespace: &str) -> Result<usize, ApiError> {
     let nodes: HashSet<_> = api.read_all(Resource::NODES.collection(None), name).await?;
     let quarantines = Resource::CONFIG_MAPS.collection(Some(namespace)).labels(quarantine::LABEL);
     let standing = |json: &[u8]| {
-        let stand_in = |error| undecodable::stand_in(&Source::Quarantines, json, &error);
+        let stand_in = |error| objects::stand_in(&Source::Quarantines, json, &error);
         match objects::decode(&Source::Quarantines, json).unwrap_or_else(stand_in)? {
             Object::Quarantine(it) if it.lifted.is_none() => Some(it.node.clone()),
             _ => None,

@@ -13,10 +13,8 @@ pub mod kubeadm_config;
 pub mod messages;
 mod network;
 mod node;
-pub mod undecodable;
-mod universal;
 
-pub use adapters::{ADAPTERS, Adapter};
+pub use adapters::{ADAPTERS, Adapter, Decoded, UniversalDecoder, stand_in};
 pub(crate) use adapters::{Selection, decode, spans_namespaces};
 pub(crate) use config_map::CaLocation;
 pub use config_map::quarantine;
@@ -26,4 +24,3 @@ pub use json::{DecodeError, Lazy};
 pub(crate) use network::host_subnet;
 pub(crate) use node::heartbeat;
 pub use node::{NODE_LEASE_NAMESPACE, node};
-pub use universal::{Decoded, UniversalDecoder};

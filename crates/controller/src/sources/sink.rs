@@ -100,7 +100,7 @@ impl Sink {
                 let name = escaped(&objects::key(json, true).unwrap_or_default());
                 tracing::warn!(%source, "{name} does not decode: {error}");
             }
-            objects::undecodable::stand_in(&source, json, &error)
+            objects::stand_in(&source, json, &error)
         });
         match object.and_then(|object| Some((self.key(json, Some(&object))?, object))) {
             Some((key, object)) => self.send(Update::Put(source, key, object)).await,

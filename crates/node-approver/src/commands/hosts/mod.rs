@@ -10,7 +10,7 @@ use clap::Subcommand;
 use jiff::Timestamp;
 use node_approver_api::{DEADLINE, Failure};
 use node_approver_controller::objects::declared_host::{self, KIND, RESOURCE};
-use node_approver_controller::objects::undecodable::stand_in;
+use node_approver_controller::objects::stand_in;
 use node_approver_core::config::Config;
 use node_approver_core::model::{Host, Object, Source};
 use node_approver_program::arguments::{Global, node_argument};
