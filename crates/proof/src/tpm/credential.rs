@@ -35,15 +35,14 @@ pub(super) fn can_encrypt_to(key: &[u8]) -> bool {
         && PublicEncryptingKey::from_der(key).is_ok()
 }
 
-/// The credential blob and the encrypted seed. `endorsement_key` is a SubjectPublicKeyInfo.
-pub(super) fn make(
-    endorsement_key: &[u8],
+/// The credential blob and the encrypted seed. `key` is the endorsement key's SubjectPublicKeyInfo.
+pub(super) fn make_credential(
+    key: &[u8],
     name: &[u8],
     secret: &[u8],
 ) -> Option<(Vec<u8>, Vec<u8>)> {
     let seed: [u8; 32] = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
-    let rsa =
-        OaepPublicEncryptingKey::new(PublicEncryptingKey::from_der(endorsement_key).ok()?).ok()?;
+    let rsa = OaepPublicEncryptingKey::new(PublicEncryptingKey::from_der(key).ok()?).ok()?;
     let mut encrypted_seed = vec![0; rsa.ciphertext_size()];
     rsa.encrypt(&OAEP_SHA256_MGF1SHA256, &seed, &mut encrypted_seed, Some(b"IDENTITY\0")).ok()?;
 

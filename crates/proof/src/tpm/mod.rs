@@ -73,7 +73,8 @@ impl Offer {
     /// The challenge whose answer is `secret`.
     pub(crate) fn challenge(&self, statement: &Statement, secret: &[u8; 32]) -> Option<Challenge> {
         let name = credential::name_of(&self.attestation_key)?;
-        let (blob, encrypted_seed) = credential::make(&self.endorsement_key, &name, secret)?;
+        let (blob, encrypted_seed) =
+            credential::make_credential(&self.endorsement_key, &name, secret)?;
         let answer_key = Ed25519KeyPair::from_seed_unchecked(secret).ok()?;
         Some(Challenge {
             endorsement_key: self.key_id(),
