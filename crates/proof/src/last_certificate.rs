@@ -13,8 +13,7 @@ use webpki::{EndEntityCert, KeyUsage};
 use crate::bytes::Base64;
 use crate::error::{ProofError, ProverError};
 use crate::identity::ClientCertificate;
-use crate::prover::{CURVES, Prover, SigningKey};
-use crate::statement::Cache;
+use crate::statement::{CURVES, Cache, Prover, SigningKey};
 
 /// From a certificate and its key, in one PEM text as the kubelet keeps them.
 pub fn prover(pem: &[u8]) -> Result<Prover, ProverError> {

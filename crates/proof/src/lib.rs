@@ -7,29 +7,25 @@
 
 mod annotation;
 mod bytes;
-mod challenge;
 mod drill;
 mod enrolment;
 mod error;
 mod identity;
-mod key_set;
 pub mod last_certificate;
-mod prover;
 pub mod ssh;
 mod statement;
 pub mod token;
 pub mod tpm;
-mod verifier;
 
-pub use annotation::{PROOF_ANNOTATION, Proofs, annotate, audience};
-pub use challenge::{CHALLENGE_REASON, Challenge};
+pub use annotation::{
+    Context, Lookup, PROOF_ANNOTATION, Proof, Proofs, Verification, annotate, audience,
+};
 pub use drill::{DRILL_ANNOTATION, DRILL_REASON, DRILL_SIGNER, DrillReport, Expiry};
 pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use error::{HostKeyError, ProofError, ProverError};
 pub use identity::{ClientCertificate, HostKey, Identity, ProofKind};
-pub use prover::Prover;
-pub use statement::{Cache, SignedRequest};
-pub use verifier::{Context, Lookup, Proof, Verification};
+pub use statement::{Cache, Prover, SignedRequest};
+pub use tpm::{CHALLENGE_REASON, Challenge};
 
 /// The ServiceAccount that agents ask with, in whichever namespace.
 pub const AGENT_ACCOUNT: &str = "node-approver-agent";

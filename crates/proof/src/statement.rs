@@ -1,4 +1,4 @@
-//! What a proof signs: "I make this request, to this cluster, now."
+//! What a proof signs, and how: "I make this request, to this cluster, now."
 //!
 //! A cluster is named by the keys of the CAs that vouch for its API server. That is all that a
 //! credential which may only ask can know of it, and an agent sends its request to no server that
@@ -7,9 +7,15 @@
 //! a pod may be given different ones. Keys outlast the renewal of a CA's certificate. Clusters
 //! that share a CA are thus one cluster here, as they are to their clients.
 
-use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::error::Unspecified;
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{
+    self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, RsaKeyPair, UnparsedPublicKey,
+    VerificationAlgorithm,
+};
 use jiff::Timestamp;
 use node_approver_types::key::KeyId;
+use serde_json::Value;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
@@ -24,6 +30,11 @@ const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::RSA_PKCS1_2048_8192_SHA256,
     &signature::ECDSA_P384_SHA384_ASN1,
     &signature::ECDSA_P521_SHA512_ASN1,
+];
+pub(crate) const CURVES: [&EcdsaSigningAlgorithm; 3] = [
+    &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+    &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+    &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
 ];
 
 /// The parts of a CertificateSigningRequest that a proof signs.
@@ -117,6 +128,35 @@ impl Cache {
         self.0.insert(0, (id, result));
         self.0.truncate(Self::ENTRIES);
         result
+    }
+}
+
+/// Something that a node can prove itself with.
+pub struct Prover {
+    /// As it stands in the annotation: an object with one key, which names its kind.
+    pub(crate) credential: Value,
+    /// `None` for a token and for a TPM's offer, which the node does not sign.
+    pub(crate) key: Option<SigningKey>,
+}
+
+pub(crate) enum SigningKey {
+    Ecdsa(EcdsaKeyPair),
+    Ed25519(Ed25519KeyPair),
+    Rsa(RsaKeyPair),
+}
+
+impl SigningKey {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Unspecified> {
+        let random = SystemRandom::new();
+        match self {
+            Self::Ecdsa(key) => Ok(key.sign(&random, message)?.as_ref().to_vec()),
+            Self::Ed25519(key) => Ok(key.try_sign(message)?.as_ref().to_vec()),
+            Self::Rsa(key) => {
+                let mut signed = vec![0; key.public_modulus_len()];
+                key.sign(&signature::RSA_PKCS1_SHA256, &random, message, &mut signed)?;
+                Ok(signed)
+            }
+        }
     }
 }
 

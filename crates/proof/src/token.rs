@@ -4,19 +4,18 @@
 //! is worthless on any other request, and to any other service.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use jsonwebtoken::dangerous::insecure_decode;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::error::{ProofError, Result};
 use crate::identity::OIDC_PREFIX;
 pub use crate::identity::{Holder, Instance};
-use crate::key_set::Key;
-pub use crate::key_set::KeySet;
-use crate::prover::Prover;
-use crate::statement::{Cache, Statement};
+use crate::statement::{Cache, Prover, Statement};
 
 /// How far an issuer's clock may be ahead of the API server's, in seconds.
 const MAX_LEAD: f64 = 300.0;
@@ -151,5 +150,58 @@ impl Token {
         inputs.extend(keys.iter().map(|key| key.json.as_bytes()));
         let is_valid = || keys.iter().any(|key| key.has_signed(&self.text));
         if cache.get(&inputs, is_valid) { Ok(()) } else { Err(ProofError::TokenSignature) }
+    }
+}
+
+/// An issuer's public keys.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeySet(Arc<[Key]>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    id: Option<String>,
+    /// It follows from the key, so a token cannot choose it.
+    algorithm: Algorithm,
+    json: String,
+}
+
+impl KeySet {
+    /// From a JSON Web Key Set (RFC 7517). Keys that are not public signing keys are left out.
+    pub fn read(text: &str) -> Result<Self, String> {
+        let set: Value =
+            serde_json::from_str(text).map_err(|it| format!("it is not JSON: {it}"))?;
+        let keys = set.get("keys").and_then(Value::as_array).into_iter().flatten();
+        let keys: Arc<[Key]> = keys.filter_map(Key::read).collect();
+        if keys.is_empty() {
+            return Err("it has no RSA, P-256, P-384 or Ed25519 signing key under `keys`".into());
+        }
+        Ok(Self(keys))
+    }
+}
+
+impl Key {
+    fn read(key: &Value) -> Option<Self> {
+        let field = |name| key.get(name).and_then(Value::as_str);
+        let algorithm = match (field("kty")?, field("crv")) {
+            ("RSA", _) => field("alg").unwrap_or("RS256"),
+            ("EC", Some("P-256")) => "ES256",
+            ("EC", Some("P-384")) => "ES384",
+            ("OKP", Some("Ed25519")) => "EdDSA",
+            _ => return None,
+        };
+        let is_for_tokens = matches!(field("use"), None | Some("sig" | "jwt-svid"));
+        let algorithm =
+            algorithm.parse().ok().filter(|_| is_for_tokens && !algorithm.starts_with("HS"))?;
+        Some(Self { id: field("kid").map(Into::into), algorithm, json: key.to_string() })
+    }
+
+    fn has_signed(&self, token: &str) -> bool {
+        // The library would go by this machine's clock, so the verifier checks the claims itself.
+        let mut validation = Validation::new(self.algorithm);
+        (validation.validate_exp, validation.validate_aud) = (false, false);
+        validation.required_spec_claims.clear();
+        let key =
+            serde_json::from_str(&self.json).ok().and_then(|it| DecodingKey::from_jwk(&it).ok());
+        key.is_some_and(|key| jsonwebtoken::decode::<IgnoredAny>(token, &key, &validation).is_ok())
     }
 }
