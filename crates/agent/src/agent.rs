@@ -20,12 +20,12 @@ use tracing::{Level, info};
 
 use crate::arguments::AgentArgs;
 use crate::arguments::AgentCommand::{Install, Keys};
-use crate::clock::Clock;
+use crate::control_plane::Clock;
 use crate::drill::{Rest, Schedule, report_trouble};
-use crate::install::{self, Removal};
+use crate::install::{self, leave_if_unwanted};
 use crate::kubelet::Kubelet;
 use crate::process;
-use crate::request::{Agent, Progress, Warnings};
+use crate::request::{Agent, Progress};
 use crate::store::{NextKey, Pair, Store};
 
 /// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
@@ -45,14 +45,14 @@ async fn serve(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
     logging::start(arguments.log_format, Level::INFO)?;
     arguments.once |= arguments.timeout.is_some();
     let limit = arguments.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
-    let mut warnings = Warnings { is_strict: arguments.once, recent: Vec::new() };
+    let paths = Vec::from_iter(arguments.keys.paths().chain(global.kubeconfig.clone()));
+    let (store, clock) = (Store(arguments.cert_dir.clone()), Clock::start());
+    let mut agent = Agent { global, arguments, store, api: None, clock, warnings: Vec::new() };
     // A mistyped path would otherwise show only during an outage.
-    for path in arguments.keys.paths().chain(global.kubeconfig.clone()) {
-        let found = path.metadata().with_context(|| format!("cannot use {}", path.display()));
-        warnings.tolerate(found)?;
+    for path in paths {
+        agent
+            .tolerate(path.metadata().with_context(|| format!("cannot use {}", path.display())))?;
     }
-    let store = Store(arguments.cert_dir.clone());
-    let mut agent = Agent { global, arguments, store, api: None, clock: Clock::start(), warnings };
     if !agent.arguments.once {
         let mut stop = signal(SignalKind::terminate())?;
         tokio::select! {
@@ -62,7 +62,7 @@ async fn serve(global: Global, mut arguments: AgentArgs) -> Result<ExitStatus> {
         return Ok(ExitStatus::AllWell);
     }
     let Ok(ended) = timeout(limit, agent.watch()).await else {
-        let last = agent.warnings.recent.last().map_or("nothing has answered", |(text, _)| text);
+        let last = agent.warnings.last().map_or("nothing has answered", |(text, _)| text);
         tracing::error!("timed out without a valid certificate: {last}");
         return Ok(ExitStatus::NeedsAttention);
     };
@@ -79,11 +79,11 @@ enum Step {
 impl Agent {
     async fn watch(&mut self) -> Result<()> {
         let (mut backoff, mut reported) = (Backoff::default(), None);
-        let (mut removal, mut drills) = (Removal::default(), Schedule::new(Vec::new()));
+        let (mut last_asked, mut drills) = (None, Schedule::new(Vec::new()));
         if let Some(rest) = Rest::resume().filter(|_| !self.arguments.once) {
             reported = Some(rest.reported);
             while !rest.is_over() {
-                self.warnings.tolerate(removal.leave_if_unwanted(&self.arguments).await)?;
+                self.tolerate(leave_if_unwanted(&self.arguments, &mut last_asked).await)?;
                 sleep(IDLE_PAUSE).await;
             }
         }
@@ -102,23 +102,23 @@ impl Agent {
                     if self.arguments.once {
                         return Ok(());
                     }
-                    self.warnings.tolerate(removal.leave_if_unwanted(&self.arguments).await)?;
+                    self.tolerate(leave_if_unwanted(&self.arguments, &mut last_asked).await)?;
                     drills.run_if_due(self, &kubelet, &current).await;
                     (self.api, backoff) = (None, Backoff::default());
                     IDLE_PAUSE
                 }
                 Ok(Step::Advanced) => Duration::ZERO,
                 Ok(Step::Waiting(why, pause)) => {
-                    self.warnings.log(&why);
+                    self.warn(&why);
                     pause
                 }
                 Err(error) => match error.downcast_ref::<ApiError>() {
                     // Even "forbidden" is retried: a starting server has not loaded its roles yet.
                     Some(cause) => {
-                        self.warnings.log(&sentence(&error));
+                        self.warn(&sentence(&error));
                         backoff.pause_after(cause)
                     }
-                    None => self.warnings.tolerate::<()>(Err(error)).map(|_| IDLE_PAUSE)?,
+                    None => self.tolerate::<()>(Err(error)).map(|_| IDLE_PAUSE)?,
                 },
             };
             sleep(pause).await;
@@ -150,10 +150,9 @@ impl Agent {
                 let why = format!("nothing is renewed by this host's clock: {doubt}");
                 return Ok(Step::Waiting(why, IDLE_PAUSE));
             }
-            self.warnings.tolerate(control_plane.renew(due).await)?;
+            self.tolerate(control_plane.renew(due).await)?;
             if let Some(node) = replaceable.and_then(|last| last.certificate.node())
-                && let Some((key, pem)) =
-                    self.warnings.tolerate(control_plane.issue(&node).await)?
+                && let Some((key, pem)) = self.tolerate(control_plane.issue(&node).await)?
             {
                 self.store.save(key)?;
                 return self.store.install(&pem).map(|()| Step::Advanced);
@@ -161,7 +160,7 @@ impl Agent {
         }
         let installed = current.as_ref().map(|it| it.key);
         if let Some(valid) = current.take_if(|it| it.is_valid()) {
-            self.warnings.tolerate(kubelet.use_store(&self.store))?;
+            self.tolerate(kubelet.use_store(&self.store))?;
             if let Some(next_key) = next_key {
                 if installed == Some(next_key.id) {
                     self.restart_kubelet().await?;
@@ -174,7 +173,7 @@ impl Agent {
         if let Some(last) = current.as_ref().filter(|_| !self.store.current_path().exists()) {
             self.store.install(&last.pem)?;
         }
-        self.warnings.tolerate(kubelet.let_start())?;
+        self.tolerate(kubelet.let_start())?;
         self.ask(kubelet, current, next_key.filter(|it| installed != Some(it.id))).await
     }
 
@@ -188,10 +187,9 @@ impl Agent {
         let last = last.filter(|it| it.private_key().is_some());
         let request = self.request(kubelet, last.as_ref()).await?;
         if let Some(last) = last.filter(|it| request.now < it.certificate.not_after) {
-            let why =
-                "this host's clock is ahead: by the API server's, the certificate lasts until";
-            let until = time(last.certificate.not_after);
-            return Ok(Step::Waiting(format!("{why} {until}"), IDLE_PAUSE));
+            let (why, until) = ("this host's clock is ahead", time(last.certificate.not_after));
+            let why = format!("{why}: by the API server's, the certificate lasts until {until}");
+            return Ok(Step::Waiting(why, IDLE_PAUSE));
         }
         let next_key = match next_key.filter(|next_key| next_key.node == node) {
             Some(next_key) => next_key,

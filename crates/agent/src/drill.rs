@@ -60,7 +60,7 @@ impl Schedule {
             Ok(pause) => pause,
             Err(error) => {
                 let trouble = sentence(&error);
-                agent.warnings.log(&format!("the drill has failed: {trouble}"));
+                agent.warn(&format!("the drill has failed: {trouble}"));
                 if !error.downcast_ref().is_some_and(ApiError::is_transient)
                     && self.told.as_ref() != Some(&trouble)
                     && report_trouble(&agent.arguments, &trouble).await.is_ok()
@@ -72,7 +72,7 @@ impl Schedule {
         };
         self.due = SystemTime::now() + pause;
         if pause >= RETRY {
-            _ = agent.warnings.tolerate(self.rest(kubelet, current.certificate.not_after).await);
+            _ = agent.tolerate(Rest::begin(self, kubelet, current).await);
         }
     }
 
@@ -91,7 +91,7 @@ impl Schedule {
         let pause = match request.advance(&key, &mut agent.arguments.keys).await? {
             Progress::Sent => Duration::ZERO,
             Progress::Waiting(why, pause) => {
-                agent.warnings.log(&format!("the drill has not passed: {why}"));
+                agent.warn(&format!("the drill has not passed: {why}"));
                 pause
             }
             Progress::Noted => {
@@ -103,16 +103,6 @@ impl Schedule {
         };
         self.running = Some((key, report));
         Ok(pause)
-    }
-
-    /// Until the next drill, or else the next expiry. Returns only if there is work left, or it fails.
-    async fn rest(&self, kubelet: &Kubelet, expiry: Timestamp) -> Result<()> {
-        let (control_plane, now) = (&kubelet.control_plane, Timestamp::now());
-        let pairs = control_plane.pairs().chain(Pair::in_kubeconfig(&kubelet.kubeconfig));
-        let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
-        let until = expiries.fold(expiry.min(self.due.try_into()?), Timestamp::min);
-        let rest = Rest { reported: expiry, until, files: self.files.clone() };
-        if control_plane.due().is_empty() { rest.begin().await } else { Ok(()) }
     }
 }
 
@@ -153,10 +143,17 @@ pub(crate) struct Rest {
 }
 
 impl Rest {
-    /// Returns only if it fails.
-    async fn begin(self) -> Result<()> {
-        let files = self.files.iter().map(|it| format!("\n{}\n{}", it.hash, it.path.display()));
-        let times = format!("{}\n{}", self.reported.as_second(), self.until.as_second());
+    /// Until the next drill, or else the next expiry. Returns only if there is work left, or it fails.
+    async fn begin(schedule: &Schedule, kubelet: &Kubelet, current: &Pair) -> Result<()> {
+        let (reported, now) = (current.certificate.not_after, Timestamp::now());
+        let pairs = kubelet.control_plane.pairs().chain(Pair::in_kubeconfig(&kubelet.kubeconfig));
+        let expiries = pairs.map(|it| it.certificate.not_after).filter(|at| *at >= now);
+        let until = expiries.fold(reported.min(schedule.due.try_into()?), Timestamp::min);
+        if !kubelet.control_plane.due().is_empty() {
+            return Ok(());
+        }
+        let files = schedule.files.iter().map(|it| format!("\n{}\n{}", it.hash, it.path.display()));
+        let times = format!("{}\n{}", reported.as_second(), until.as_second());
         let mut agent = Command::new(std::env::current_exe()?);
         let mut arguments = std::env::args_os();
         agent.arg0(arguments.next().unwrap_or_default()).args(arguments);

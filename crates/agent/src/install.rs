@@ -22,13 +22,6 @@ use crate::arguments::{AgentArgs, Cli};
 use crate::kubelet::Kubelet;
 use crate::store::{contents_of, read, remove, write, write_with_mode};
 
-const HOST_ROOT: &str = "/host";
-/// The mounted Secret's files, from the pod's root.
-const TOKEN: &str = "credential/token";
-const CA: &str = "credential/ca.crt";
-const PAUSE: Duration = Duration::from_secs(5);
-const ASK_EVERY: Duration = Duration::from_secs(10);
-const DEADLINE: Duration = Duration::from_secs(5);
 const AGENT: &str = "node-approver-agent";
 const UNIT: &str = "/etc/systemd/system/node-approver-agent.service";
 const KUBECONFIG: &str = "/etc/node-approver/agent.kubeconfig";
@@ -38,6 +31,13 @@ const CHART_FLAGS: &str = "/etc/node-approver/agent.chart.env";
 const RESTART_DUE: &str = "/etc/node-approver/agent.restart-due";
 const LOCK: &str = "/run/node-approver-agent.lock";
 const SHIPPED: &str = include_str!("../../../deploy/agent/node-approver-agent.service");
+const HOST_ROOT: &str = "/host";
+/// The mounted Secret's files, from the pod's root.
+const TOKEN: &str = "credential/token";
+const CA: &str = "credential/ca.crt";
+const PAUSE: Duration = Duration::from_secs(5);
+const ASK_EVERY: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(global: Global, from_pod: bool, flags: Vec<String>) -> Result<()> {
     // Flags that the agent does not take fail here, and not in the unit.
@@ -117,29 +117,23 @@ fn kubeconfig(installed: &AgentArgs) -> Result<String> {
 /// The sign is that the chart's Service `node-approver-agent` is gone. Every kubelet may read
 /// Services, so that answer needs nothing of the release. A refused token would be no sign: an API
 /// server that cannot reach etcd refuses good ones too.
-#[derive(Default)]
-pub(crate) struct Removal {
-    asked: Option<Instant>,
-}
-
-impl Removal {
-    /// Call this while the kubelet's certificate is valid. It sends nothing while the DaemonSet's
-    /// pod runs on this node.
-    pub async fn leave_if_unwanted(&mut self, arguments: &AgentArgs) -> Result<()> {
-        let Some(namespace) = &arguments.installed_from else { return Ok(()) };
-        if self.asked.is_some_and(|at| at.elapsed() < ASK_EVERY) {
-            return Ok(());
-        }
-        let Some(_lock) = try_lock()? else { return Ok(()) };
-        self.asked = Some(Instant::now());
-        let api = Kubelet::read(arguments).connect().await?;
-        let path = Resource::v1("", "services").object(Some(namespace), AGENT);
-        if api.get_optional(&path, DEADLINE).await?.is_some() {
-            return Ok(());
-        }
-        tracing::info!("removing this agent, since the Service {namespace}/{AGENT} is gone");
-        uninstall()
+///
+/// Call this while the kubelet's certificate is valid. It sends nothing while the DaemonSet's pod
+/// runs on this node.
+pub async fn leave_if_unwanted(arguments: &AgentArgs, asked: &mut Option<Instant>) -> Result<()> {
+    let Some(namespace) = &arguments.installed_from else { return Ok(()) };
+    if asked.is_some_and(|at| at.elapsed() < ASK_EVERY) {
+        return Ok(());
     }
+    let Some(_lock) = try_lock()? else { return Ok(()) };
+    *asked = Some(Instant::now());
+    let api = Kubelet::read(arguments).connect().await?;
+    let path = Resource::v1("", "services").object(Some(namespace), AGENT);
+    if api.get_optional(&path, DEADLINE).await?.is_some() {
+        return Ok(());
+    }
+    tracing::info!("removing this agent, since the Service {namespace}/{AGENT} is gone");
+    uninstall()
 }
 
 /// The credential goes first, so that whatever a power cut leaves is harmless.

@@ -3,7 +3,6 @@
 
 mod agent;
 mod arguments;
-mod clock;
 mod control_plane;
 mod drill;
 mod install;

@@ -19,7 +19,7 @@ use node_approver_types::text::escaped;
 use serde_json::{Value, json};
 
 use crate::arguments::AgentArgs;
-use crate::clock::Clock;
+use crate::control_plane::Clock;
 use crate::keys::Keys;
 use crate::kubelet::Kubelet;
 use crate::store::{NextKey, Pair, Store};
@@ -63,10 +63,9 @@ impl Request {
         let created = text(&csr, "/metadata/creationTimestamp").unwrap_or_default().parse()?;
         let age = self.now.duration_since(created);
         // The approver challenges a TPM by denying the request, with the challenge as the message.
-        let denial = condition(&csr, "Denied").filter(|_| condition(&csr, "Failed").is_none());
-        let denial = denial.filter(|it| it["reason"] == CHALLENGE_REASON);
-        if let Some(challenge) = denial.and_then(|it| Challenge::in_message(text(it, "/message")?))
-        {
+        let denial = condition(&csr, "Denied").filter(|it| it["reason"] == CHALLENGE_REASON);
+        let challenge = denial.and_then(|it| Challenge::in_message(text(it, "/message")?));
+        if let Some(challenge) = challenge.filter(|_| condition(&csr, "Failed").is_none()) {
             let first = std::mem::replace(&mut name, key.name(&challenge.message()));
             match self.get(&name, key).await? {
                 Some(answer) => csr = answer,
@@ -165,7 +164,8 @@ pub(crate) struct Agent {
     pub store: Store,
     pub api: Option<Api>,
     pub clock: Clock,
-    pub warnings: Warnings,
+    /// Each text with the time when it was logged. The last one is the one that occurred last.
+    pub warnings: Vec<(String, Instant)>,
 }
 
 impl Agent {
@@ -173,7 +173,7 @@ impl Agent {
     pub async fn request(&mut self, kubelet: &Kubelet, last: Option<&Pair>) -> Result<Request> {
         let (mut provers, mut host_keys) = (Vec::new(), String::new());
         for loaded in self.arguments.keys.load().await {
-            if let Some((prover, public_key)) = self.warnings.tolerate(loaded)? {
+            if let Some((prover, public_key)) = self.tolerate(loaded)? {
                 provers.extend(prover);
                 host_keys += &public_key;
             }
@@ -208,32 +208,24 @@ impl Agent {
         );
         Ok(self.api.insert(api).clone())
     }
-}
 
-/// Logs each warning only once in five minutes, so that a long wait does not fill the log.
-pub(crate) struct Warnings {
-    /// Under `--once` an error ends the agent, since someone is there to fix it.
-    pub is_strict: bool,
-    /// Each text with the time when it was logged. The last one is the one that occurred last.
-    pub recent: Vec<(String, Instant)>,
-}
-
-impl Warnings {
-    pub fn log(&mut self, text: &str) {
+    /// Logs each warning only once in five minutes, so that a long wait does not fill the log.
+    pub fn warn(&mut self, text: &str) {
         let text = escaped(text);
-        self.recent.retain(|(_, logged_at)| logged_at.elapsed() < REPEAT_AFTER);
-        let earlier = self.recent.extract_if(.., |(logged, _)| *logged == text).next();
+        self.warnings.retain(|(_, logged_at)| logged_at.elapsed() < REPEAT_AFTER);
+        let earlier = self.warnings.extract_if(.., |(logged, _)| *logged == text).next();
         if earlier.is_none() {
             tracing::warn!("{text}");
         }
-        self.recent.push(earlier.unwrap_or((text, Instant::now())));
+        self.warnings.push(earlier.unwrap_or((text, Instant::now())));
     }
 
-    /// Unless it is strict, logs an error, so that the agent goes on with what it has.
+    /// Logs an error, so that the agent goes on with what it has. Under `--once` an error ends the
+    /// agent, since someone is there to fix it.
     pub fn tolerate<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
-            Err(error) if !self.is_strict => {
-                self.log(&sentence(&error));
+            Err(error) if !self.arguments.once => {
+                self.warn(&sentence(&error));
                 Ok(None)
             }
             result => result.map(Some),

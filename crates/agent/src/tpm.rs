@@ -90,8 +90,7 @@ impl Tpm {
             symmetric: Default::default(),
             auth_hash: TpmAlgId::Sha256,
         };
-        let frame::TpmStartAuthSessionResponse { handles: [session], .. } =
-            self.call(&start, &[])?;
+        let [session] = self.call::<frame::TpmStartAuthSessionResponse>(&start, &[])?.handles;
         self.loaded.push(session);
         let policy =
             frame::TpmPolicySecretCommand { handles: [ENDORSEMENT, session], ..Default::default() };
