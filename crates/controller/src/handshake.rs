@@ -74,20 +74,18 @@ pub fn kubelet_addresses(node: &Node) -> Vec<SocketAddr> {
 
 /// The certificate that the node's kubelet presents: valid now, issued under `ca`, and its own.
 pub async fn certificate_of(node: &Node, ca: &CaBundle) -> Result<Certificate, HandshakeError> {
-    let mut failure = HandshakeError::NoAddress;
+    let mut failures = Vec::new();
     for address in kubelet_addresses(node) {
-        let error = match presented_chain(address, None, DEADLINE).await {
+        failures.push(match presented_chain(address, None, DEADLINE).await {
             Ok(chain) => match verify(&chain, &node.name, ca, Timestamp::now()) {
                 Ok(certificate) => return Ok(certificate),
                 Err(distrust) => HandshakeError::Untrusted(address, distrust),
             },
             Err(silence) => HandshakeError::Silent(address, silence),
-        };
-        if failure == HandshakeError::NoAddress || (error.was_reached() && !failure.was_reached()) {
-            failure = error;
-        }
+        });
     }
-    Err(failure)
+    let most_telling = failures.into_iter().min_by_key(|it| !it.was_reached());
+    Err(most_telling.unwrap_or(HandshakeError::NoAddress))
 }
 
 /// The chain that `address` presents, leaf first, **unverified**. `name` is sent as SNI. Any

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::str::FromStr;
 
+use derive_more::Deref;
 use jiff::Timestamp;
 use node_approver_core::model::ObjectKey;
 use node_approver_types::name::{Name, NameError};
@@ -31,17 +31,10 @@ impl From<NameError> for DecodeError {
 }
 
 /// A string that is copied only if it holds escapes.
-#[derive(Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Debug, Default, Deref, Deserialize, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[deref(forward)]
 #[serde(transparent)]
 pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
 
 /// Go writes an unset string as `""` about as often as it leaves it out.
 pub fn non_empty<'a>(text: &'a Option<Text<'_>>) -> Option<&'a str> {
