@@ -7,10 +7,9 @@ use node_approver_types::certificate::public_key_in;
 use node_approver_types::key::KeyId;
 use serde::{Deserialize, Serialize};
 
-use crate::bytes::Base64;
 use crate::error::{ProofError, Result};
 use crate::identity::{ClientCertificate, HostKey, Identity};
-use crate::statement::{Cache, Prover, SignedRequest, Statement};
+use crate::statement::{Base64, Cache, Prover, SignedRequest, Statement};
 use crate::token::KeySet;
 use crate::tpm::Challenge;
 use crate::{ssh, token, tpm};

@@ -10,10 +10,9 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use serde_json::json;
 use webpki::{EndEntityCert, KeyUsage};
 
-use crate::bytes::Base64;
 use crate::error::{ProofError, ProverError};
 use crate::identity::ClientCertificate;
-use crate::statement::{CURVES, Cache, Prover, SigningKey};
+use crate::statement::{Base64, CURVES, Cache, Prover, SigningKey};
 
 /// From a certificate and its key, in one PEM text as the kubelet keeps them.
 pub fn prover(pem: &[u8]) -> Result<Prover, ProverError> {

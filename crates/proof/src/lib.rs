@@ -6,7 +6,6 @@
 //! signed. Whether that identity may have the certificate is for the core's trust module to say.
 
 mod annotation;
-mod bytes;
 mod drill;
 mod enrolment;
 mod error;

@@ -13,10 +13,9 @@ use ssh_key::private::{KeypairData, RsaKeypair};
 use ssh_key::public::{KeyData, RsaPublicKey};
 use ssh_key::{EcdsaCurve, Mpint, PrivateKey, PublicKey};
 
-use crate::bytes::Base64;
 use crate::error::{HostKeyError, ProverError};
 use crate::identity::HostKey;
-use crate::statement::{CURVES, Prover, SigningKey};
+use crate::statement::{Base64, CURVES, Prover, SigningKey};
 
 /// From a private key's file. Also gives the public key, as it is enrolled.
 pub fn prover(text: &str) -> Result<(Prover, String), ProverError> {

@@ -13,8 +13,11 @@ use aws_lc_rs::signature::{
     self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, RsaKeyPair, UnparsedPublicKey,
     VerificationAlgorithm,
 };
+use base64::prelude::{BASE64_STANDARD, Engine};
+use educe::Educe;
 use jiff::Timestamp;
 use node_approver_types::key::KeyId;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
@@ -157,6 +160,26 @@ impl SigningKey {
                 Ok(signed)
             }
         }
+    }
+}
+
+/// Bytes that are base64 in JSON.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Educe, Serialize, Deserialize)]
+#[educe(Deref)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Base64(pub Vec<u8>);
+
+impl TryFrom<String> for Base64 {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+impl From<Base64> for String {
+    fn from(bytes: Base64) -> Self {
+        BASE64_STANDARD.encode(bytes.0)
     }
 }
 
