@@ -24,6 +24,9 @@ const BACKUPS: &str = "/etc/kubernetes/tmp";
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 const CA: &str = "pki/ca.crt";
 const ETCD_CA: &str = "pki/etcd/ca.crt";
+const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+/// A site without a time server must come back too, by its hardware clocks.
+const SYNCHRONIZATION_TIME: Duration = Duration::from_mins(2);
 
 /// A certificate, by kubeadm's name for it, its file and its CA's.
 #[derive(Clone, Copy)]
@@ -150,8 +153,7 @@ impl Leaf {
 
     async fn renew(self) -> Result<()> {
         let (saved, files) = (self.saved(), self.files());
-        let copy_in =
-            |folder: &Path, file: &Path| folder.join(file.file_name().unwrap_or_default());
+        let copy_in = |to: &Path, file: &Path| to.join(file.file_name().unwrap_or_default());
         if !saved.exists() {
             let staged = saved.with_extension("new");
             for file in &files {
@@ -197,14 +199,9 @@ async fn defaults() -> Result<String> {
 async fn kubeadm(arguments: &[&str]) -> Result<String> {
     let config = Path::new(BACKUPS).join("node-approver-defaults.yaml");
     write(&config, defaults().await?.as_bytes())?;
-    let printed =
-        output(Command::new("kubeadm").args(arguments).arg("--config").arg(&config)).await;
-    remove(&config).and(printed)
+    let said = output(Command::new("kubeadm").args(arguments).arg("--config").arg(&config)).await;
+    remove(&config).and(said)
 }
-
-const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
-/// A site without a time server must come back too, by its hardware clocks.
-const SYNCHRONIZATION_TIME: Duration = Duration::from_mins(2);
 
 /// Both clocks at the agent's start, to tell whether the host's is good enough to issue by. One that
 /// is ahead makes all look expired. What is issued then is not valid once it is put right.

@@ -142,8 +142,8 @@ impl Keys {
 
 fn usual(root: &Path) -> Vec<KeySource> {
     let ssh = |kind| KeySource::Ssh(root.join(format!("etc/ssh/ssh_host_{kind}_key")));
-    let keys =
-        [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), KeySource::Tpm(root.join("dev/tpmrm0"), None)];
+    let tpm = KeySource::Tpm(root.join("dev/tpmrm0"), None);
+    let keys = [ssh("ed25519"), ssh("ecdsa"), ssh("rsa"), tpm];
     keys.into_iter().filter(|key| key.path().is_some_and(|it| it.exists())).collect()
 }
 

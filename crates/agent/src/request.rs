@@ -143,8 +143,7 @@ impl Request {
             "spec": {"signerName": signer, "usages": USAGES, "request": BASE64_STANDARD.encode(pkcs10)},
         });
         self.api.post(&Resource::CSRS.path(None), object.to_string(), DEADLINE).await?;
-        let what =
-            if self.drill.is_some() { "sent a drill" } else { "asked for a client certificate" };
+        let what = self.drill.map_or("asked for a client certificate", |_| "sent a drill");
         tracing::info!("{what} for {node} in the request {name}");
         Ok(Progress::Sent)
     }

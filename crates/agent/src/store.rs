@@ -192,12 +192,9 @@ impl NextKey {
         request.distinguished_name = DistinguishedName::new();
         request.distinguished_name.push(DnType::OrganizationName, NODES_GROUP);
         request.distinguished_name.push(DnType::CommonName, format!("{NODE_USER_PREFIX}{node}"));
-        Ok(Self {
-            node,
-            id: KeyId::of(&pair.subject_public_key_info()),
-            private_key: pair.serialize_pem(),
-            pkcs10: request.serialize_request(pair)?.pem()?,
-        })
+        let id = KeyId::of(&pair.subject_public_key_info());
+        let pkcs10 = request.serialize_request(pair)?.pem()?;
+        Ok(Self { node, id, private_key: pair.serialize_pem(), pkcs10 })
     }
 
     /// The name changes with the host keys and the CAs. So once someone has corrected those, a new

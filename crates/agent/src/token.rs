@@ -41,9 +41,8 @@ impl TokenSource {
                 return Ok((prover, escaped(&holder.subject)));
             }
             let instance = holder.instance.context("it names no instance, as when a pod asks")?;
-            let line =
-                format!("# {} needs no key; its issuer is {}", instance.provider_id, holder.issuer);
-            Ok((prover, escaped(&line)))
+            let (id, issuer) = (instance.provider_id, holder.issuer);
+            Ok((prover, escaped(&format!("# {id} needs no key; its issuer is {issuer}"))))
         });
         read.with_context(|| format!("cannot get a token from {from}"))
     }
@@ -119,20 +118,18 @@ async fn aws(endpoints: &Endpoints, audience: &str) -> Result<String> {
         metadata(request.header("X-aws-ec2-metadata-token", &session)).await
     };
     let no_role = "the instance has no IAM role; attach an instance profile";
-    let role =
-        get("iam/security-credentials/").await?.filter(|it| !it.is_empty()).context(no_role)?;
-    let credentials = get(&format!("iam/security-credentials/{role}")).await?.context(no_role)?;
+    let roles = "iam/security-credentials/";
+    let role = get(roles).await?.filter(|it| !it.is_empty()).context(no_role)?;
+    let json = get(&format!("{roles}{role}")).await?.context(no_role)?;
     // The parser's message could repeat a secret.
-    let credentials = serde_json::from_str(&credentials).ok();
-    let credentials =
-        credentials.context("EC2 has no credentials for the role; check its trust policy")?;
+    let no_credentials = "EC2 has no credentials for the role; check its trust policy";
+    let credentials = serde_json::from_str(&json).ok().context(no_credentials)?;
     let region = get("placement/region").await?.context("the metadata service names no region")?;
     let domain = get("services/domain").await?.context("the metadata service names no domain")?;
 
-    let form = format!(
-        "Action=GetWebIdentityToken&Version=2011-06-15&Audience.member.1={}&SigningAlgorithm=RS256",
-        audience.replace(':', "%3A")
-    );
+    let audience = audience.replace(':', "%3A");
+    let action = "Action=GetWebIdentityToken&Version=2011-06-15";
+    let form = format!("{action}&Audience.member.1={audience}&SigningAlgorithm=RS256");
     let url = endpoints.sts(&region, &domain);
     let request = signed_post(&url, form, &region, &credentials, Timestamp::now())?;
     let (status, xml) = Fetcher::DEFAULT.send(request).await.map_err(|cause| anyhow!(cause))?;
@@ -185,10 +182,8 @@ fn signed_post(
         let key = hmac::Key::new(hmac::HMAC_SHA256, &signature);
         signature = hmac::sign(&key, part.as_bytes()).as_ref().to_vec();
     }
-    let authorization = format!(
-        "AWS4-HMAC-SHA256 Credential={access_key_id}/{scope}, SignedHeaders={names}, Signature={}",
-        hex::encode(signature)
-    );
+    let signed = format!("SignedHeaders={names}, Signature={}", hex::encode(signature));
+    let authorization = format!("AWS4-HMAC-SHA256 Credential={access_key_id}/{scope}, {signed}");
     let request = Request::post(&url).header("authorization", authorization);
     Ok(headers.iter().fold(request, |it, (name, value)| it.header(*name, *value)).body(form)?)
 }
