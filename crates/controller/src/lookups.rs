@@ -43,9 +43,8 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn new(api: Api, dns: &DnsSettings) -> Self {
-        let [handshakes, dns_queries, api_reads] =
-            [HANDSHAKES_AT_ONCE, DNS_QUERIES_AT_ONCE, API_READS_AT_ONCE]
-                .map(|most| api.budget().connections(most));
+        let limits = [HANDSHAKES_AT_ONCE, DNS_QUERIES_AT_ONCE, API_READS_AT_ONCE];
+        let [handshakes, dns_queries, api_reads] = limits.map(|it| api.budget().connections(it));
         let (dns, (resolver, asked, running)) = (dns.clone(), Default::default());
         Self { api, dns, resolver, handshakes, dns_queries, api_reads, asked, running }
     }
@@ -64,42 +63,41 @@ impl Lookups {
             return;
         }
         let api = self.api.clone();
-        let work = match lookup.clone() {
-            Lookup::Dns(name) => {
-                let resolver =
-                    self.resolver.get_or_insert_with(|| Resolver::new(&self.dns)).clone();
-                in_turn(&self.dns_queries, || async move {
-                    Answer::Dns { addresses: resolver.resolve(&name).await, name }
-                })
-            }
-            Lookup::Handshake(name) => {
-                let (Some(node), Some(ca)) = (facts.node(&name), facts.kubelet_ca()) else {
-                    return;
-                };
-                let (node, ca) = (node.clone(), ca.clone());
-                in_turn(&self.handshakes, || async move {
-                    let certificate = certificate_of(&node, &ca).await;
-                    let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
-                    Answer::Handshake { node: name, node_uid: node.uid, certificate }
-                })
-            }
-            Lookup::Heartbeat(node) => in_turn(&self.api_reads, || heartbeat(api, node)),
-            Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
-            // There is one for each issuer in the configuration, so they need no limit.
-            Lookup::IssuerKeys(issuer) => {
-                async move { Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer } }
-                    .boxed()
-            }
-        };
+        let work =
+            match lookup.clone() {
+                Lookup::Dns(name) => {
+                    let resolver =
+                        self.resolver.get_or_insert_with(|| Resolver::new(&self.dns)).clone();
+                    in_turn(&self.dns_queries, || async move {
+                        Answer::Dns { addresses: resolver.resolve(&name).await, name }
+                    })
+                }
+                Lookup::Handshake(name) => {
+                    let (Some(node), Some(ca)) = (facts.node(&name), facts.kubelet_ca()) else {
+                        return;
+                    };
+                    let (node, ca) = (node.clone(), ca.clone());
+                    in_turn(&self.handshakes, || async move {
+                        let certificate = certificate_of(&node, &ca).await;
+                        let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
+                        Answer::Handshake { node: name, node_uid: node.uid, certificate }
+                    })
+                }
+                Lookup::Heartbeat(node) => in_turn(&self.api_reads, || heartbeat(api, node)),
+                Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
+                // There is one for each issuer in the configuration, so they need no limit.
+                Lookup::IssuerKeys(issuer) => Box::pin(async move {
+                    Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer }
+                }),
+            };
         let task = self.running.spawn(self.api.budget().meter(work));
         self.asked.insert(lookup, task);
     }
 
     /// Requesters choose the names to resolve, so their queries must not outlive their requests.
     pub fn drop_queries_unless(&mut self, is_awaited: impl Fn(&Lookup) -> bool) {
-        let unwanted =
-            self.asked.extract_if(|it, _| matches!(it, Lookup::Dns(_)) && !is_awaited(it));
-        unwanted.for_each(|(_, task)| task.abort());
+        let is_unwanted = |it: &Lookup| matches!(it, Lookup::Dns(_)) && !is_awaited(it);
+        self.asked.extract_if(|it, _| is_unwanted(it)).for_each(|(_, task)| task.abort());
     }
 
     /// `None` at once if no look-up is under way. Dropping the future loses nothing.
@@ -144,14 +142,12 @@ async fn issuer_keys(issuer: &Issuer) -> Result<KeySet, String> {
         return Err("its files are the approver's, which may have the keys; pass --config".into());
     }
     if let Some(path) = &issuer.keys_file {
-        return KeySet::read(&read_file(path)?)
-            .map_err(|cause| format!("{}: {cause}", path.display()));
+        return KeySet::read(&read_file(path)?).map_err(|it| format!("{}: {it}", path.display()));
     }
     let ca = issuer.ca_file.as_deref().map(read_file).transpose()?.map(String::into_bytes);
     let fetcher = Fetcher { ca, may_dial, ..Fetcher::DEFAULT };
-    let discovery =
-        get(&fetcher, &format!("{}/.well-known/openid-configuration", issuer.url())).await?;
-    let url = keys_url(issuer, &discovery)?;
+    let discovery = format!("{}/.well-known/openid-configuration", issuer.url());
+    let url = keys_url(issuer, &get(&fetcher, &discovery).await?)?;
     KeySet::read(&get(&fetcher, &url).await?).map_err(|cause| format!("{url}: {cause}"))
 }
 
@@ -166,8 +162,7 @@ fn keys_url(issuer: &Issuer, discovery: &str) -> Result<String, &'static str> {
 }
 
 async fn get(fetcher: &Fetcher, url: &str) -> Result<String, String> {
-    let request =
-        Request::get(url).body(String::new()).map_err(|cause| format!("{url}: {cause}"))?;
+    let request = Request::get(url).body(String::new()).map_err(|it| format!("{url}: {it}"))?;
     match fetcher.send(request).await? {
         (StatusCode::OK, text) => Ok(text),
         (status, _) => Err(format!("{url} answers {status}")),

@@ -147,17 +147,15 @@ fn barred_proxy_target(addresses: &[Name]) -> Option<IpAddr> {
 /// server's own counts as a failure on its way to the kubelet.
 fn from_proxy_error(error: ApiError) -> Proxy {
     let says = |text| error.detail.contains(text);
+    let is_refusal = says("Forbidden (user=") || says("Authorization error");
+    let is_its_own = says("shutting down") || says("etcdserver");
     match error.kind {
         _ if says("tls: internal error") => Proxy::NoCertificate,
         _ if says("x509:") => Proxy::Distrusts(error.detail),
         // These come from the kubelet itself, and so from behind a finished handshake.
         Failure::Unauthorized => Proxy::Unauthorized("Unauthorized".to_owned()),
-        _ if says("Forbidden (user=") || says("Authorization error") => {
-            Proxy::Unauthorized(error.detail)
-        }
-        Failure::Status(_) | Failure::Invalid if !says("shutting down") && !says("etcdserver") => {
-            Proxy::Unreachable(error.detail)
-        }
+        _ if is_refusal => Proxy::Unauthorized(error.detail),
+        Failure::Status(_) | Failure::Invalid if !is_its_own => Proxy::Unreachable(error.detail),
         Failure::TimedOut => Proxy::Unreachable("it does not answer the API server in time".into()),
         _ => Proxy::NotAsked(error.to_string()),
     }

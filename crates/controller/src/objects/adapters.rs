@@ -1,5 +1,6 @@
 //! Which objects each source consists of. One row here has a kind watched, and read from dumps.
 
+use itertools::Itertools;
 use node_approver_api::{Collection, Resource};
 use node_approver_core::config::Config;
 use node_approver_core::model::{Answer, GATE_NAME, Host, HostApi, Object, Source, Update};
@@ -8,7 +9,7 @@ use node_approver_proof::{Enrolment, HostKeyError};
 use node_approver_types::name::Name;
 
 use super::config_map::CaLocation;
-use super::json::{DecodeError, Entries, Identity, Lazy, Text, non_empty, without_repeats};
+use super::json::{DecodeError, Entries, Identity, Lazy, Result, Text, non_empty, without_repeats};
 use super::node::{NODE_LEASE_NAMESPACE, heartbeat};
 use super::{config_map, csr, declared_host, inventory, kubeadm_config, network, node};
 
@@ -18,7 +19,7 @@ pub struct Adapter {
     pub kind: &'static str,
     pub(crate) plural: &'static str,
     pub(crate) selection: Selection,
-    decode: fn(&[u8]) -> Result<Option<Object>, DecodeError>,
+    decode: fn(&[u8]) -> Result<Option<Object>>,
 }
 
 #[derive(Clone, Copy)]
@@ -93,15 +94,13 @@ impl Adapter {
     }
 
     pub(crate) fn collection(&self, resource: &Resource, own_namespace: &str) -> Collection {
-        let own = || resource.collection(Some(own_namespace));
+        let within = |namespace| resource.collection(namespace);
         match self.selection {
-            Selection::All | Selection::Optional => resource.collection(None),
-            Selection::Own => own(),
-            Selection::Labelled(label) => own().labels(&format!("{label}=true")),
-            Selection::Named(namespace, name) => resource.collection(Some(namespace)).named(name),
-            Selection::Single(name) | Selection::Polled(name) => {
-                resource.collection(None).named(name)
-            }
+            Selection::All | Selection::Optional => within(None),
+            Selection::Own => within(Some(own_namespace)),
+            Selection::Labelled(it) => within(Some(own_namespace)).labels(&format!("{it}=true")),
+            Selection::Named(namespace, name) => within(Some(namespace)).named(name),
+            Selection::Single(name) | Selection::Polled(name) => within(None).named(name),
         }
     }
 
@@ -117,7 +116,7 @@ impl Adapter {
 }
 
 /// One object of a source. `None` if it is out of the source's scope.
-pub(crate) fn decode(source: &Source, json: &[u8]) -> Result<Option<Object>, DecodeError> {
+pub(crate) fn decode(source: &Source, json: &[u8]) -> Result<Option<Object>> {
     match source {
         Source::Inventory(scope) => Ok(inventory::host(scope, json)?.map(Object::from)),
         Source::Tokens(scope) => kubeadm_config::token(scope, json),
@@ -190,20 +189,13 @@ pub struct UniversalDecoder {
 
 impl UniversalDecoder {
     pub fn new(config: &Config, own_namespace: &str) -> Self {
-        Self {
-            sources: Source::ALWAYS.iter().cloned().chain(config.sources()).collect(),
-            own_namespace: own_namespace.to_owned(),
-            ca_locations: CaLocation::candidates(config.kubelet_ca.as_ref(), own_namespace),
-        }
+        let sources = Source::ALWAYS.iter().cloned().chain(config.sources()).collect();
+        let ca_locations = CaLocation::candidates(config.kubelet_ca.as_ref(), own_namespace);
+        Self { sources, own_namespace: own_namespace.to_owned(), ca_locations }
     }
 
     /// Empty for an object that is of no use or out of scope.
-    pub fn decode(
-        &mut self,
-        api_version: &str,
-        kind: &str,
-        json: &[u8],
-    ) -> Result<Vec<Decoded>, DecodeError> {
+    pub fn decode(&mut self, api_version: &str, kind: &str, json: &[u8]) -> Result<Vec<Decoded>> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         let identity = Identity::of(json);
         let (namespace, name) = match &identity {
@@ -218,10 +210,9 @@ impl UniversalDecoder {
             return Ok(vec![Decoded::Answer(Answer::Heartbeat { node: name.parse()?, lease })]);
         }
         let mut all = Vec::new();
-        let mut ranked = self.ca_locations.iter().enumerate();
+        let is_here = |at: &CaLocation| at.namespace == namespace && at.name == name;
         if (group, kind) == ("", "ConfigMap")
-            && let Some((rank, at)) =
-                ranked.find(|(_, at)| at.namespace == namespace && at.name == name)
+            && let Some((rank, at)) = self.ca_locations.iter().find_position(|at| is_here(at))
             && let Some(bundle) = at.bundle(json)?
         {
             self.ca_locations.truncate(rank + 1);

@@ -6,7 +6,7 @@ use node_approver_core::record::{DATA_KEY, LABEL, StoredRecord};
 use node_approver_types::certificate::CaBundle;
 use serde::Deserialize;
 
-use super::json::{DecodeError, Lazy, Metadata};
+use super::json::{DecodeError, Lazy, Metadata, Result};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -17,7 +17,7 @@ struct ConfigMap<'a> {
 }
 
 /// `None` if the ConfigMap is not labelled as a record.
-pub fn record(json: &[u8]) -> Result<Option<StoredRecord>, DecodeError> {
+pub fn record(json: &[u8]) -> Result<Option<StoredRecord>> {
     let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
     let is_record = metadata.labels.get(LABEL).as_deref() == Some("true");
     let (name, version, content) = (&metadata.name, &metadata.resource_version, data.get(DATA_KEY));
@@ -25,7 +25,7 @@ pub fn record(json: &[u8]) -> Result<Option<StoredRecord>, DecodeError> {
 }
 
 /// `None` if the ConfigMap is not labelled as a quarantine.
-pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>, DecodeError> {
+pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>> {
     let ConfigMap { metadata, data } = serde_json::from_slice(json)?;
     if metadata.labels.get(quarantine::LABEL).as_deref() != Some("true") {
         return Ok(None);
@@ -35,12 +35,12 @@ pub fn quarantine(json: &[u8]) -> Result<Option<Quarantine>, DecodeError> {
 }
 
 /// The CAs that the API server takes client certificates from.
-pub fn client_ca(json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
+pub fn client_ca(json: &[u8]) -> Result<Option<CaBundle>> {
     let origin = "ConfigMap kube-system/extension-apiserver-authentication";
     ca_bundle(json, "client-ca-file", origin.into())
 }
 
-fn ca_bundle(json: &[u8], key: &str, origin: String) -> Result<Option<CaBundle>, DecodeError> {
+fn ca_bundle(json: &[u8], key: &str, origin: String) -> Result<Option<CaBundle>> {
     let ConfigMap { data, .. } = serde_json::from_slice(json)?;
     Ok(data.get(key).and_then(|pem| CaBundle::from_pem(origin, pem.as_bytes())))
 }
@@ -75,7 +75,7 @@ impl CaLocation {
     }
 
     /// `None` if the key is missing or holds no CA certificate.
-    pub fn bundle(&self, json: &[u8]) -> Result<Option<CaBundle>, DecodeError> {
+    pub fn bundle(&self, json: &[u8]) -> Result<Option<CaBundle>> {
         ca_bundle(json, &self.key, self.to_string())
     }
 }

@@ -12,7 +12,7 @@ use node_approver_types::key::{Fingerprint, KeyId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{DecodeError, Lazy, Metadata, Text, non_empty};
+use super::json::{Lazy, Metadata, Result, Text, non_empty};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -51,7 +51,7 @@ struct Condition<'a> {
     last_update_time: Lazy<'a>,
 }
 
-pub fn csr(json: &[u8]) -> Result<Csr, DecodeError> {
+pub fn csr(json: &[u8]) -> Result<Csr> {
     let Wire { metadata: raw_metadata, spec, status } = serde_json::from_slice(json)?;
     let metadata: Metadata = serde_json::from_str(raw_metadata.get())?;
     let created = metadata.creation_timestamp.unwrap_or_default();
@@ -138,7 +138,7 @@ mod tests {
 
     use super::*;
 
-    fn decode(spec: Value, status: Value) -> Result<Csr, DecodeError> {
+    fn decode(spec: Value, status: Value) -> Result<Csr> {
         let metadata = json!({
             "name": "a \"b\"", "creationTimestamp": "1970-01-01T00:00:07Z", "managedFields": [{}],
             "annotations": {REASON_ANNOTATION: "why\n"}, "finalizers": ["f"],

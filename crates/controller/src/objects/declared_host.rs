@@ -7,7 +7,7 @@ use node_approver_proof::Enrolment;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::json::{DecodeError, Entries, Lazy, parts, without_repeats};
+use super::json::{DecodeError, Entries, Lazy, Result, parts, without_repeats};
 
 pub const RESOURCE: Resource = Resource::v1("node-approver.io", "declaredhosts");
 pub const API_VERSION: &str = "node-approver.io/v1";
@@ -25,7 +25,7 @@ struct Spec<'a> {
 
 /// The host gets no namespace. So it is the same host as one of that name in the configuration
 /// file, or on a command line.
-pub fn decode(json: &[u8]) -> Result<Host, DecodeError> {
+pub fn decode(json: &[u8]) -> Result<Host> {
     let (metadata, spec, status) = parts::<Spec, JoinStatus>(json)?;
     // `kubectl apply` drops a null from the object, but keeps it in its copy of the manifest.
     let applied = metadata.annotations.get(LAST_APPLIED).unwrap_or_default();

@@ -11,7 +11,7 @@ use node_approver_types::name::{DnsName, Name, NodeName};
 use serde::Deserialize;
 
 use super::json::{
-    DecodeError, Entries, Identity, Lazy, Metadata, Text, non_empty, parts, without_repeats,
+    Entries, Identity, Lazy, Metadata, Result, Text, non_empty, parts, without_repeats,
 };
 
 #[derive(Default, Deserialize)]
@@ -25,7 +25,7 @@ struct Spec<'a> {
 
 /// The host that an object of `scope`'s API describes. `None` if it is outside the scope's
 /// namespace or cluster, or is nobody's node.
-pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError> {
+pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>> {
     let (metadata, spec, status) = parts::<Spec, Status>(json)?;
     let (api, namespace) = (scope.api, non_empty(&metadata.namespace));
     let as_machine = || machine(api, &metadata, &status).map(Some);
@@ -39,8 +39,8 @@ pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError>
         HostApi::NodeClaim => (Some(node_claim(&status)?), &status.provider_id, None),
         HostApi::Declared => return Ok(None),
     };
-    let [keys, user] =
-        [KEYS_ANNOTATION, REQUESTER_ANNOTATION].map(|it| metadata.annotations.get(it));
+    let keys = metadata.annotations.get(KEYS_ANNOTATION);
+    let user = metadata.annotations.get(REQUESTER_ANNOTATION);
     Ok(described.filter(|_| scope.includes(namespace, cluster.as_deref())).map(|it| Host {
         api,
         namespace: namespace.map(Into::into),
@@ -51,25 +51,23 @@ pub fn host(scope: &Inventory, json: &[u8]) -> Result<Option<Host>, DecodeError>
         node_names: without_repeats(it.node_names.iter().cloned()),
         provider_id: non_empty(provider_id).map(Into::into),
         state: metadata.deletion_timestamp.map_or(it.state, |_| HostState::Deleting),
-        join_until: join_until(&metadata),
+        join_until: join_until(&metadata).unwrap_or(JoinUntil::Unset),
         enrolment: Enrolment::read(keys.as_deref(), user.as_deref()),
         ..it
     }))
 }
 
-fn join_until(metadata: &Metadata) -> JoinUntil {
-    let Some(text) = metadata.annotations.get(JOIN_UNTIL_ANNOTATION) else {
-        return JoinUntil::Unset;
-    };
+fn join_until(metadata: &Metadata) -> Option<JoinUntil> {
+    let text = metadata.annotations.get(JOIN_UNTIL_ANNOTATION)?;
     let field = ["f:metadata", "f:annotations", &format!("f:{JOIN_UNTIL_ANNOTATION}")];
-    match text.trim().parse() {
+    Some(match text.trim().parse() {
         Ok(end) => JoinUntil::new(Some(end), metadata.stamp(&field)),
         Err(_) => JoinUntil::Unreadable((*text).into()),
-    }
+    })
 }
 
 /// `namespace/cluster/name` of a Cluster API Machine. None of the three can change.
-pub(crate) fn fleet_key(json: &[u8]) -> Result<ObjectKey, DecodeError> {
+pub(crate) fn fleet_key(json: &[u8]) -> Result<ObjectKey> {
     // Read on their own, since a Machine that does not decode needs its key too.
     let Identity { name, namespace } = Identity::of(json)?;
     let cluster = serde_json::from_slice::<Lazy>(json)?.field("spec").get("clusterName");
@@ -112,7 +110,7 @@ struct Part<'a> {
 
 /// The Machines of Cluster API, OpenShift and Kubermatic, whose APIs have a common ancestor.
 /// Cluster API's `v1beta1` and `v1beta2` agree on every field we read.
-fn machine(api: HostApi, metadata: &Metadata, it: &Status) -> Result<Host, DecodeError> {
+fn machine(api: HostApi, metadata: &Metadata, it: &Status) -> Result<Host> {
     let addresses = Vec::from_iter(it.addresses.addresses());
     let names = addresses.iter().filter(|(kind, _)| matches!(&**kind, "InternalDNS" | "Hostname"));
     let link = it.node_ref.as_ref().and_then(|node| non_empty(&node.name));
@@ -179,7 +177,7 @@ fn bare_metal_host(status: &Status) -> Option<Host> {
 }
 
 /// Karpenter finds the Node by a field that the node writes. So a NodeClaim vouches for no name.
-fn node_claim(status: &Status) -> Result<Host, DecodeError> {
+fn node_claim(status: &Status) -> Result<Host> {
     Ok(Host { link: non_empty(&status.node_name).map(str::parse).transpose()?, ..Host::default() })
 }
 

@@ -13,6 +13,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub type Result<T, E = DecodeError> = std::result::Result<T, E>;
+
 /// Why an object cannot be read. Safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -137,7 +139,7 @@ struct Object<'a, Spec, Status> {
 /// An object's metadata, spec and status. A missing spec or status is an empty one.
 pub fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>(
     json: &'a [u8],
-) -> Result<(Metadata<'a>, Spec, Status), DecodeError> {
+) -> Result<(Metadata<'a>, Spec, Status)> {
     let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_slice(json)?;
     Ok((metadata, spec.unwrap_or_default(), status.unwrap_or_default()))
 }
@@ -171,7 +173,7 @@ pub struct Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    pub fn of(json: &'a [u8]) -> Result<Self, DecodeError> {
+    pub fn of(json: &'a [u8]) -> Result<Self> {
         Ok(serde_json::from_slice::<Named>(json)?.metadata)
     }
 
@@ -184,6 +186,6 @@ impl<'a> Identity<'a> {
     }
 }
 
-pub fn key(json: &[u8], qualified: bool) -> Result<ObjectKey, DecodeError> {
+pub fn key(json: &[u8], qualified: bool) -> Result<ObjectKey> {
     Ok(Identity::of(json)?.key(qualified))
 }

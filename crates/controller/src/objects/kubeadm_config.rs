@@ -6,7 +6,7 @@ use node_approver_api::{Collection, Resource};
 use node_approver_core::model::{BoundToken, Inventory, Object};
 use serde_json::Value;
 
-use super::DecodeError;
+use super::json::Result;
 
 pub const GROUP: &str = "bootstrap.cluster.x-k8s.io";
 pub const KIND: &str = "KubeadmConfig";
@@ -21,7 +21,7 @@ pub(crate) fn collection(resource: &Resource, scope: &Inventory) -> Collection {
 }
 
 /// `None` if it is out of scope, has no token yet, or is a MachinePool's, whose token is shared.
-pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object>, DecodeError> {
+pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object>> {
     // Read without types, so that no error can quote the token.
     let object: Value = serde_json::from_slice(json)?;
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str);

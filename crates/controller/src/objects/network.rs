@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use node_approver_core::model::EgressAssignment;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::json::{DecodeError, Entries, Identity, Text, parts, without_repeats};
+use super::json::{Entries, Identity, Result, Text, parts, without_repeats};
 
 /// The fields that we read, in whichever kind has them.
 #[derive(Default, Deserialize)]
@@ -24,7 +24,7 @@ struct Fields<'a> {
 
 /// A Service's cluster IPs, each as a range of one address; a ServiceCIDR's ranges; or those of
 /// OpenShift's Network, both wished for and in force.
-pub fn service_ranges(json: &[u8]) -> Result<Vec<IpNet>, DecodeError> {
+pub fn service_ranges(json: &[u8]) -> Result<Vec<IpNet>> {
     let (_, spec, status) = parts::<Fields, Fields>(json)?;
     let first = spec.cluster_ip.as_deref().and_then(|text| text.parse::<IpAddr>().ok());
     let addresses = first.into_iter().chain(spec.cluster_ips.parsed());
@@ -42,13 +42,13 @@ struct HostSubnet<'a> {
 }
 
 /// Only `egressIPs` counts: `egressCIDRs` says what the node could be given, not what it has.
-pub fn host_subnet(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
+pub fn host_subnet(json: &[u8]) -> Result<Vec<EgressAssignment>> {
     let HostSubnet { metadata, egress_ips } = serde_json::from_slice(json)?;
     let addresses = egress_ips.iter().filter_map(|it| it.parse::<Text>());
     Ok(addresses.filter_map(|address| assignment(&metadata.name, &address)).collect())
 }
 
-pub fn egress_ip(json: &[u8]) -> Result<Vec<EgressAssignment>, DecodeError> {
+pub fn egress_ip(json: &[u8]) -> Result<Vec<EgressAssignment>> {
     let (_, _, status) = parts::<IgnoredAny, Fields>(json)?;
     let items = status.items.iter();
     Ok(items.filter_map(|it| assignment(&it.get("node")?, &it.get("egressIP")?)).collect())

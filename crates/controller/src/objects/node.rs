@@ -5,7 +5,7 @@ use node_approver_core::model::{Heartbeat, Node};
 use node_approver_core::request::MAX_NAMES;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::json::{DecodeError, Entries, Lazy, Text, non_empty, parts, without_repeats};
+use super::json::{DecodeError, Entries, Lazy, Result, Text, non_empty, parts, without_repeats};
 
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 const DEFAULT_KUBELET_PORT: u16 = 10250;
@@ -40,7 +40,7 @@ struct Condition<'a> {
     last_heartbeat_time: Lazy<'a>,
 }
 
-pub fn node(json: &[u8]) -> Result<Node, DecodeError> {
+pub fn node(json: &[u8]) -> Result<Node> {
     let (metadata, spec, status) = parts::<Spec, Status>(json)?;
     let mut addresses = Vec::from_iter(status.addresses.addresses());
     addresses.sort_by_key(|(kind, _)| &**kind != "InternalIP");
@@ -79,7 +79,7 @@ struct LeaseSpec<'a> {
     lease_duration_seconds: Option<i32>,
 }
 
-pub fn heartbeat(json: &[u8]) -> Result<Heartbeat, DecodeError> {
+pub fn heartbeat(json: &[u8]) -> Result<Heartbeat> {
     let (metadata, spec, _) = parts::<LeaseSpec, IgnoredAny>(json)?;
     let stamp = metadata.stamp(&["f:spec", "f:renewTime"]);
     let renewed = spec.renew_time.parse().or(stamp);
