@@ -1,16 +1,19 @@
 //! Leader election by client-go's Lease protocol, so that we can contend with Go programs.
 
-mod candidate;
-mod duty;
 mod election;
-mod rank;
 mod record;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::duty::while_leading;
+use futures::FutureExt;
+use node_approver_api::{ApiError, Backoff, Failure};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
 pub use self::election::Election;
-pub use self::rank::Rank;
+pub use self::record::Rank;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseSettings {
@@ -63,6 +66,37 @@ impl Leadership {
     /// Whether another holds the Lease, and renews it.
     pub fn has_rival(&self) -> bool {
         self.rival_until.is_some_and(|until| Instant::now() < until)
+    }
+}
+
+/// Writes `state` when we come to lead, when it changes, and after each `recheck`, until either
+/// sender is gone. `loss` says what a failure means.
+pub(crate) async fn while_leading<T: Clone, F: Future<Output = Result<(), ApiError>>>(
+    mut leadership: watch::Receiver<Leadership>,
+    mut state: watch::Receiver<T>,
+    recheck: Duration,
+    loss: &str,
+    write: impl Fn(T) -> F,
+) {
+    let (mut backoff, mut last_failure) = (Backoff::up_to(LONGEST_PAUSE), None);
+    while leadership.wait_for(Leadership::may_write).await.is_ok() {
+        let current = state.borrow_and_update().clone();
+        let pause = if let Err(error) = Box::pin(write(current)).await {
+            let is_a_race = matches!(error.kind, Failure::Conflict | Failure::AlreadyExists);
+            if !is_a_race && last_failure.replace(error.kind) != Some(error.kind) {
+                tracing::warn!("{loss}: {error}");
+            }
+            backoff.pause_after(&error)
+        } else {
+            backoff.reset();
+            last_failure = None;
+            recheck
+        };
+        tokio::select! {
+            () = sleep(pause) => {}
+            changed = state.changed() => if changed.is_err() { return },
+            () = leadership.wait_for(|it| !it.may_write()).map(drop) => {}
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Lease object, and the changes the protocol makes to it.
+//! The Lease object, the ranks in it, and the changes that the protocol makes to it.
 
 use std::time::Duration;
 
@@ -8,6 +8,47 @@ use serde_json::{Map, Value, json};
 
 /// The annotation in which a contender that outranks the holder asks for the Lease, by its identity.
 const WANTED: &str = "node-approver/wanted";
+const FALLBACK: &str = "-fallback";
+const FLEET: &str = "-fleet-";
+
+/// Which contender gives way to which. It ends an identity, so that rivals can read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Rank {
+    #[display("")]
+    Ordinary,
+    /// Gives way to any contender that is not one too.
+    #[display("{FALLBACK}")]
+    Fallback,
+    /// A fleet's replica draws a number for each cluster, and gives way to a replica with a greater
+    /// one. So replicas share the clusters evenly, and no cluster has a say in where another goes.
+    #[display("{FLEET}{_0}")]
+    Fleet(u16),
+}
+
+impl Rank {
+    pub(super) fn of(identity: &str) -> Self {
+        match identity.rsplit_once(FLEET).and_then(|(_, number)| number.parse().ok()) {
+            Some(number) => Self::Fleet(number),
+            None if identity.ends_with(FALLBACK) => Self::Fallback,
+            None => Self::Ordinary,
+        }
+    }
+
+    pub(super) fn outranks(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Fleet(ours), Self::Fleet(theirs)) => ours > theirs,
+            _ => self != other && other == Self::Fallback,
+        }
+    }
+
+    /// How long to wait before contending, so that of replicas that start together the right one wins.
+    pub(super) fn delay(self, longest: Duration) -> Duration {
+        match self {
+            Self::Fleet(number) => longest * u32::from(u16::MAX - number) / u32::from(u16::MAX),
+            _ => Duration::ZERO,
+        }
+    }
+}
 
 /// An update replaces the whole object, so the fields that we do not use are kept as they came.
 #[derive(Clone, Deserialize)]
@@ -162,5 +203,18 @@ mod tests {
             (taken.lease_transitions, taken.acquire_time),
             (Some(1), Some("1970-01-01T00:00:04.000000Z".into()))
         );
+    }
+}
+
+#[test]
+fn only_a_fallback_and_a_fleets_lesser_replica_give_way() {
+    use Rank::*;
+    let all = [Ordinary, Fallback, Fleet(1), Fleet(2)];
+    for (ours, outranked) in
+        all.iter().zip([&[Fallback][..], &[], &[Fallback], &[Fallback, Fleet(1)]])
+    {
+        let read = all.map(|rank| Rank::of(&format!("my-fleet-7_00ff{rank}")));
+        assert_eq!(read, all);
+        assert_eq!(Vec::from_iter(read.into_iter().filter(|it| ours.outranks(*it))), outranked);
     }
 }
