@@ -53,8 +53,10 @@ impl Api {
         credentials: impl Into<Credentials>,
         overrides: Overrides,
     ) -> Result<Self, ConnectError> {
+        // Boxed, or each task that may ever connect would be larger by this.
+        let transport = Box::pin(Reloader::new(credentials.into(), overrides)).await?;
         Ok(Self {
-            transport: Arc::new(Reloader::new(credentials.into(), overrides).await?),
+            transport: transport.into(),
             connections: Budget::default().connections(Semaphore::MAX_PERMITS),
             readiness_poll: Arc::default(),
             canary: Arc::default(),

@@ -27,7 +27,7 @@ pub(super) struct Door {
 }
 
 impl Door {
-    pub fn start(api: Api, namespace: String) -> Self {
+    pub fn start(api: &Api, namespace: String) -> Self {
         let (situation, (publish, is_open)) = (watch::Sender::default(), watch::channel(None));
         api.spawn(follow(api.clone(), namespace, situation.subscribe(), publish));
         Self { situation, is_open }

@@ -22,7 +22,7 @@ use super::audit::ClusterAudit;
 use super::door::Door;
 use super::fallback;
 use super::http::{self, Calls, EndpointCall};
-use super::metrics::{self, Metrics};
+use super::metrics::{Counters, Page};
 use super::options::ProcessOptions;
 use super::process::{Process, Reloads, signals};
 use super::renewals::Renewals;
@@ -38,7 +38,7 @@ pub(super) struct Manager {
     election: Election,
     audit: Option<Arc<ClusterAudit>>,
     door: Door,
-    metrics: Metrics,
+    counters: Counters,
     renewals: Renewals,
     status: watch::Sender<Status>,
     lasting_trouble: watch::Sender<Option<String>>,
@@ -67,7 +67,7 @@ pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<(
     let (cluster, now) = (process.cluster.clone(), Timestamp::now());
     let rank = if process.fallback.is_some() { Rank::Fallback } else { Rank::Ordinary };
     let election = process.contend(&api, rank);
-    Manager::start(api, None, &process, cluster, election, config, now)
+    Manager::start(&api, None, &process, cluster, election, config, now)
         .serve(reloads, &mut calls, stop)
         .await;
     process.close().await;
@@ -75,15 +75,16 @@ pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<(
 }
 
 impl Manager {
+    /// Boxed, or each future that it moves through would have room for it.
     pub fn start(
-        api: Api,
+        api: &Api,
         management: Option<ManagementCluster>,
         process: &Arc<Process>,
         cluster: Option<ObjectKey>,
         election: Election,
         config: Loaded,
         started: Timestamp,
-    ) -> Self {
+    ) -> Box<Self> {
         let options @ &ProcessOptions { ref namespace, dry_run, .. } = &process.options;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
@@ -93,25 +94,24 @@ impl Manager {
         let (status, statuses) = watch::channel(status);
         let (lasting_trouble, troubles) = watch::channel(None);
         if !dry_run {
-            let publishing =
-                Status::publish(api.clone(), namespace.clone(), statuses, leadership.clone());
-            api.spawn(publishing);
+            let namespace = namespace.clone();
+            api.spawn(Status::publish(api.clone(), namespace, statuses, leadership.clone()));
         }
         if let Some(operator) = options.cluster_operator.clone().filter(|_| !dry_run) {
             tokio::spawn(operator.report(api.clone(), leadership.clone(), troubles));
         }
-        let audit = (process.audit.as_ref())
-            .map(|it| it.for_cluster(api.clone(), options, leadership.clone()));
-        let door = Door::start(api.clone(), namespace.clone());
+        let audit = process.audit.as_ref().map(|it| it.for_cluster(api, options, &leadership));
+        let door = Door::start(api, namespace.clone());
         let mode = if dry_run { WriteMode::DryRun } else { WriteMode::All };
         let mut engine = Engine::start(config.config, started);
         if options.is_drop_in {
             engine.set_skippable(Skippable::UnderDropIn);
         }
-        let controller = Controller::start(api, management, namespace, engine, mode, leadership);
-        Self {
+        let controller =
+            Controller::start(api.clone(), management, namespace, engine, mode, leadership);
+        Box::new(Self {
             process: process.clone(),
-            metrics: Metrics::new(cluster.as_deref()),
+            counters: Counters::new(),
             cluster,
             controller,
             election,
@@ -121,12 +121,20 @@ impl Manager {
             status,
             lasting_trouble,
             config_sha256,
+        })
+    }
+
+    /// Runs until the first lists are in.
+    pub async fn catch_up(&mut self) {
+        while !self.controller.is_ready() && !self.controller.is_over_budget() {
+            self.controller.step().await;
+            self.report();
         }
     }
 
     /// Runs until `stop`, or until the cluster is over its budget, and says whether it is.
     pub async fn serve(
-        mut self,
+        mut self: Box<Self>,
         reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
         calls: &mut Calls,
         stop: impl Future<Output = ()>,
@@ -139,7 +147,10 @@ impl Manager {
             tokio::select! {
                 () = self.controller.step() => {}
                 Some(reading) = reloads.next() => self.reload(reading),
-                Some(call) = calls.recv() => self.answer(call),
+                Some(call) = calls.recv() => match call {
+                    EndpointCall::Ready(reply) => drop(reply.send(self.readiness())),
+                    EndpointCall::Metrics(reply) => drop(reply.send(self.scrape())),
+                },
                 () = sleep_until(forecast_at) => self.renewals.advance(self.controller.engine()),
                 _ = trouble_checks.tick() => {
                     if let Some(audit) = &self.audit && let Some(existing) = self.controller.certificates() {
@@ -170,7 +181,7 @@ impl Manager {
 
     fn report(&mut self) {
         for report in self.controller.reports() {
-            self.metrics.count(&report);
+            self.counters.count(&report);
             if let (Report::Audited(event), Some(audit)) = (&report, &self.audit) {
                 audit.write(event, self.cluster.as_deref(), &self.config_sha256);
             }
@@ -193,33 +204,18 @@ impl Manager {
         }
     }
 
-    fn answer(&mut self, call: EndpointCall) {
-        match call {
-            EndpointCall::Ready(reply) => drop(reply.send(self.readiness())),
-            EndpointCall::Metrics(reply) => drop(reply.send(self.scrape())),
-        }
-    }
-
     fn scrape(&self) -> String {
         let (cluster, engine) = (self.cluster.as_deref(), self.controller.engine());
         let (leads, has_rival) = (self.controller.is_leading(), self.election.has_rival());
         // Stricter than /readyz, which an outage of the API server must not fail.
         let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
         let is_valid = self.status.borrow().config_error.is_none();
-        let pages = [
-            self.metrics.text(),
-            metrics::of_replica(cluster, leads, has_rival, is_valid),
-            metrics::of_readiness(cluster, is_ready),
-            metrics::of_engine(
-                cluster,
-                engine,
-                self.renewals.would_wait,
-                *self.door.is_open.borrow(),
-            ),
-            metrics::of_mapi(cluster, engine),
-        ];
-        let logs = (!self.process.is_fleet).then(|| metrics::of_logs(&self.process));
-        metrics::merge(pages.iter().chain(&logs))
+        let mut page = Page::of(cluster).replica(leads, has_rival, is_valid).ready(is_ready);
+        if !self.process.is_fleet {
+            page = page.logs(&self.process);
+        }
+        let page = page.warnings(self.renewals.would_wait, *self.door.is_open.borrow());
+        page.counters(&self.counters).engine(engine).text()
     }
 
     fn readiness(&self) -> Result<(), String> {

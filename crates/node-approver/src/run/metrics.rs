@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Budget;
 use node_approver_controller::{Comparison, Operation, Report};
@@ -34,8 +35,7 @@ const END: &str = "# EOF\n";
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-pub(super) struct Metrics {
-    page: Page,
+pub(super) struct Counters {
     decisions: Family<Labels<3>, Counter>,
     latency: Family<Labels<1>, Histogram, fn() -> Histogram>,
     write_errors: Family<Labels<1>, Counter>,
@@ -44,26 +44,20 @@ pub(super) struct Metrics {
     set_aside: Counter,
 }
 
-impl Metrics {
+impl Counters {
     /// Each series starts at 0: Prometheus sees no increase in one that first appears at 1.
-    pub fn new(cluster: Option<&str>) -> Self {
-        let (mut page, kinds) = (Page::of(cluster), Kind::BOTH.map(|it| [("kind", it.as_str())]));
-        let approvals = Kind::BOTH.map(|kind| decision(kind, Outcome::Approve, "none"));
-        let decisions = page.add("decisions", "Verdicts reached", counters(approvals));
+    pub fn new() -> Self {
+        let kinds = Kind::BOTH.map(|it| [("kind", it.as_str())]);
         let latency = Family::new_with_constructor((|| Histogram::new(APPROVAL_SECONDS)) as _);
         kinds.iter().for_each(|kind| drop(latency.get_or_create(kind)));
-        let help = "Time from a request's creation to its approval";
-        let latency = page.add("approval_duration_seconds", help, latency);
-        let operations = counters(Operation::ALL.iter().map(|it| [("operation", it.as_str())]));
-        let write_errors = page.add("write_errors", "Failed writes to the API server", operations);
-        let comparisons = counters(Comparison::ALL.iter().map(|it| [("comparison", it.as_str())]));
-        let help = "In a dry run: requests by how our verdict compares with what became of them";
-        let comparisons = page.add("trial_requests", help, comparisons);
-        let help = "Requests that others approved and we would not have";
-        let bypassed = page.add("bypassed_requests", help, counters(kinds));
-        let help = "Times that a pending request found no room in memory";
-        let set_aside = page.add("set_aside_requests", help, Counter::default());
-        Self { page, decisions, latency, write_errors, comparisons, bypassed, set_aside }
+        Self {
+            decisions: counters(Kind::BOTH.map(|kind| decision(kind, Outcome::Approve, "none"))),
+            latency,
+            write_errors: counters(Operation::ALL.iter().map(|it| [("operation", it.as_str())])),
+            comparisons: counters(Comparison::ALL.iter().map(|it| [("comparison", it.as_str())])),
+            bypassed: counters(kinds),
+            set_aside: Counter::default(),
+        }
     }
 
     pub fn count(&self, report: &Report) {
@@ -90,183 +84,183 @@ impl Metrics {
             }
         }
     }
-
-    pub fn text(&self) -> String {
-        self.page.text()
-    }
 }
 
-/// What a replica is to one cluster.
-pub(super) fn of_replica(
-    cluster: Option<&str>,
-    leads: bool,
-    has_rival: bool,
-    is_config_valid: bool,
-) -> String {
-    let mut page = Page::of(cluster);
-    page.gauge("leader", "Whether this replica leads", leads);
-    page.gauge("lease_held", "Whether this replica or another approver leads", leads || has_rival);
-    page.gauge("config_valid", CONFIG_VALID, is_config_valid);
-    page.text()
-}
-
-pub(super) fn of_engine(
-    cluster: Option<&str>,
-    engine: &Engine,
-    would_wait: usize,
-    is_door_open: Option<bool>,
-) -> String {
-    let (mut page, now) = (Page::of(cluster), Timestamp::now());
-    page.requests(engine, now);
-    page.expiries(engine, now);
-    let help = "Nodes whose next serving request would be held or refused";
-    page.gauge("renewals_that_would_wait", help, would_wait);
-    if let Some(is_open) = is_door_open {
-        page.gauge("joins_unchecked", "Whether Kubernetes admits nodes by itself", is_open);
-    }
-    let shared = engine.query(now).second_holders().len();
-    page.gauge("second_holders", "Nodes whose identity has a second holder", shared);
-    // A source that we may not read is switched off, which is no fault: it has no series.
-    let healthy = engine.facts().sources().iter().filter_map(|(source, state)| {
-        let is_wanted = state.listed || matches!(source, Source::Inventory(_));
-        let is_shown = *source != Source::Declared && (is_wanted || !state.is_skipped());
-        let label = escaped(&source.to_string()).replace(['"', '\\'], "_");
-        is_shown.then(|| (label, source_problem(state).is_none()))
-    });
-    page.add("source_healthy", SOURCE_HEALTHY, gauges("source", healthy));
-    page.text()
-}
-
-/// The metrics of OpenShift's machine approver, on which its alerts depend.
-pub(super) fn of_mapi(cluster: Option<&str>, engine: &Engine) -> String {
-    let (mut page, now) = (Page::with_prefix("mapi", cluster), Timestamp::now());
-    let pending = engine.pending().verdicts().filter(|(request, verdict)| {
-        verdict.outcome != Outcome::Ignore
-            && now.duration_since(request.created) < MAPI_WINDOW
-            && (request.is_from_a_node() || request.is_from_a_bootstrapper(&engine.config().client))
-    });
-    page.gauge("current_pending_csr", "Pending node requests of the last hour", pending.count());
-    let machines = engine.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
-    let limit = machines.max(engine.facts().nodes().len()) + MAPI_HEADROOM;
-    page.gauge("max_pending_csr", "The larger of Machines and Nodes, plus 100", limit);
-    page.text()
-}
-
-pub(super) fn of_logs(process: &Process) -> String {
-    let mut page = Page::of(process.cluster.as_deref());
-    let audit = process.audit.as_ref().map(AuditLog::counts).unwrap_or_default();
-    let [of_audit, of_log] = [audit.lost_lines, logging::lost_lines()].map(ConstCounter::new);
-    page.0.register("audit_lost_lines", "Lines that the audit log lacks", of_audit);
-    page.gauge("audit_waiting_bytes", "What the audit log is yet to take", audit.waiting_bytes);
-    page.0.register("log_lost_lines", "Lines that the log lacks", of_log);
-    page.text()
-}
-
-pub(super) fn of_fleet(is_up_to_date: bool, is_config_valid: bool) -> String {
-    let mut page = Page::of(None);
-    page.add("source_healthy", SOURCE_HEALTHY, gauges("source", [("clusters", is_up_to_date)]));
-    page.gauge("config_valid", CONFIG_VALID, is_config_valid);
-    page.text()
-}
-
-/// Separate from the rest, since a fleet also reports it for a cluster without a controller.
-pub(super) fn of_readiness(cluster: Option<&str>, is_ready: bool) -> String {
-    let mut page = Page::of(cluster);
-    page.gauge("ready", "Whether the cluster is being served", is_ready);
-    page.text()
-}
-
-/// For a cluster of a fleet that this replica does not lead.
-pub(super) fn of_standby(cluster: &str, has_leader: bool, is_config_valid: bool) -> String {
-    let replica = of_replica(Some(cluster), false, has_leader, is_config_valid);
-    merge([replica, of_readiness(Some(cluster), has_leader)].iter())
-}
-
-pub(super) fn of_budget(cluster: &str, budget: &Budget) -> String {
-    let mut page = Page::of(Some(cluster));
-    let overruns = page.add("over_budget", "Times that a cluster met a limit", counters([]));
-    for (limit, count) in budget.overruns() {
-        overruns.get_or_create(&[("limit", limit)]).inc_by(count);
-    }
-    page.text()
-}
-
-/// Makes one exposition of several. The format wants each family once, with all its samples.
-pub(super) fn merge<'a>(expositions: impl Iterator<Item = &'a String>) -> String {
-    let mut families = BTreeMap::<[&str; 2], String>::new();
-    for family in expositions.flat_map(|text| text.trim_end_matches(END).split(HELP).skip(1)) {
-        if let [help, kind, samples] = Vec::from_iter(family.splitn(3, '\n'))[..] {
-            families.entry([help, kind]).or_default().push_str(samples);
-        }
-    }
-    let families =
-        families.iter().map(|([help, kind], samples)| format!("{HELP}{help}\n{kind}\n{samples}"));
-    families.chain([END.into()]).collect()
-}
-
-/// Metrics that share a prefix and a cluster.
-struct Page(Registry);
+/// The metrics of one cluster, or of a fleet itself.
+pub(super) struct Page(Registry);
 
 impl Page {
-    fn of(cluster: Option<&str>) -> Self {
-        Self::with_prefix("node_approver", cluster)
-    }
-
-    fn with_prefix(prefix: &str, cluster: Option<&str>) -> Self {
+    pub fn of(cluster: Option<&str>) -> Self {
         let label = cluster.map(|name| ("cluster".into(), name.to_owned().into()));
-        Self(Registry::with_prefix_and_labels(prefix, label.into_iter()))
+        Self(Registry::with_labels(label.into_iter()))
     }
 
-    fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
-        self.0.register(name, help, metric.clone());
-        metric
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
-        self.0.register(name, help, ConstGauge::new(value.try_into().unwrap_or(i64::MAX)));
-    }
-
-    fn text(&self) -> String {
+    pub fn text(self) -> String {
         let mut text = String::new();
         let _ = encode(&mut text, &self.0);
         text
     }
 
-    fn requests(&mut self, engine: &Engine, now: Timestamp) {
-        let with = |outcome| engine.pending().verdicts().filter(move |it| it.1.outcome == outcome);
-        let age =
-            |at: Option<Timestamp>| at.map_or(0, |at| now.duration_since(at).as_secs().max(0));
-        let pending =
-            [Outcome::Approve, Outcome::Hold, Outcome::Refuse].map(|it| (it, with(it).count()));
-        self.add("pending_requests", "Requests that are pending", gauges("verdict", pending));
-        let oldest = with(Outcome::Hold).map(|(request, _)| request.created).min();
-        self.gauge("oldest_held_request_seconds", "Age of the oldest held request", age(oldest));
-        let backlog = engine.facts().backlog();
-        self.gauge("unissued_requests", "Approved requests without a certificate", backlog.count());
-        let help = "Time since the oldest request without a certificate was approved";
-        self.gauge("oldest_unissued_request_seconds", help, age(backlog.oldest()));
+    pub fn counters(self, of: &Counters) -> Self {
+        let latency = "Time from a request's creation to its approval";
+        let trial = "In a dry run: requests by how our verdict compares with what became of them";
+        let bypassed = "Requests that others approved and we would not have";
+        let set_aside = "Times that a pending request found no room in memory";
+        self.add("decisions", "Verdicts reached", of.decisions.clone())
+            .add("approval_duration_seconds", latency, of.latency.clone())
+            .add("write_errors", "Failed writes to the API server", of.write_errors.clone())
+            .add("trial_requests", trial, of.comparisons.clone())
+            .add("bypassed_requests", bypassed, of.bypassed.clone())
+            .add("set_aside_requests", set_aside, of.set_aside.clone())
     }
 
-    fn expiries(&mut self, engine: &Engine, now: Timestamp) {
+    /// What a replica is to one cluster.
+    pub fn replica(self, leads: bool, has_rival: bool, is_config_valid: bool) -> Self {
+        self.gauge("leader", "Whether this replica leads", leads)
+            .gauge(
+                "lease_held",
+                "Whether this replica or another approver leads",
+                leads || has_rival,
+            )
+            .gauge("config_valid", CONFIG_VALID, is_config_valid)
+    }
+
+    pub fn ready(self, is_ready: bool) -> Self {
+        self.gauge("ready", "Whether the cluster is being served", is_ready)
+    }
+
+    pub fn warnings(self, would_wait: usize, is_door_open: Option<bool>) -> Self {
+        let help = "Nodes whose next serving request would be held or refused";
+        self.gauge("renewals_that_would_wait", help, would_wait).if_known(
+            "joins_unchecked",
+            "Whether Kubernetes admits nodes by itself",
+            is_door_open,
+        )
+    }
+
+    pub fn engine(self, engine: &Engine) -> Self {
+        let now = Timestamp::now();
+        // A source that we may not read is switched off, which is no fault: it has no series.
+        let healthy = engine.facts().sources().iter().filter_map(|(source, state)| {
+            let is_wanted = state.listed || matches!(source, Source::Inventory(_));
+            let is_shown = *source != Source::Declared && (is_wanted || !state.is_skipped());
+            let label = escaped(&source.to_string()).replace(['"', '\\'], "_");
+            is_shown.then(|| (label, source_problem(state).is_none()))
+        });
+        let shared = engine.query(now).second_holders().len();
+        let page = self.requests(engine, now).expiries(engine, now).mapi(engine, now);
+        page.gauge("second_holders", "Nodes whose identity has a second holder", shared).add(
+            "source_healthy",
+            SOURCE_HEALTHY,
+            gauges("source", healthy),
+        )
+    }
+
+    pub fn logs(self, process: &Process) -> Self {
+        let audit = process.audit.as_ref().map(AuditLog::counts).unwrap_or_default();
+        let [of_audit, of_log] = [audit.lost_lines, logging::lost_lines()].map(ConstCounter::new);
+        self.add("audit_lost_lines", "Lines that the audit log lacks", of_audit)
+            .gauge("audit_waiting_bytes", "What the audit log is yet to take", audit.waiting_bytes)
+            .add("log_lost_lines", "Lines that the log lacks", of_log)
+    }
+
+    pub fn fleet(self, is_up_to_date: bool, is_config_valid: bool) -> Self {
+        self.add("source_healthy", SOURCE_HEALTHY, gauges("source", [("clusters", is_up_to_date)]))
+            .gauge("config_valid", CONFIG_VALID, is_config_valid)
+    }
+
+    pub fn budget(self, budget: &Budget) -> Self {
+        let overruns = counters([]);
+        for (limit, count) in budget.overruns() {
+            overruns.get_or_create(&[("limit", limit)]).inc_by(count);
+        }
+        self.add("over_budget", "Times that a cluster met a limit", overruns)
+    }
+
+    fn requests(self, engine: &Engine, now: Timestamp) -> Self {
+        let with = |outcome| engine.pending().verdicts().filter(move |it| it.1.outcome == outcome);
+        let age = |at| now.duration_since(Option::unwrap_or(at, now)).as_secs().max(0);
+        let pending = [Outcome::Approve, Outcome::Hold, Outcome::Refuse];
+        let pending = gauges("verdict", pending.map(|it| (it, with(it).count())));
+        let oldest = with(Outcome::Hold).map(|(request, _)| request.created).min();
+        let backlog = engine.facts().backlog();
+        let help = "Time since the oldest request without a certificate was approved";
+        self.add("pending_requests", "Requests that are pending", pending)
+            .gauge("oldest_held_request_seconds", "Age of the oldest held request", age(oldest))
+            .gauge("unissued_requests", "Approved requests without a certificate", backlog.count())
+            .gauge("oldest_unissued_request_seconds", help, age(backlog.oldest()))
+    }
+
+    fn expiries(self, engine: &Engine, now: Timestamp) -> Self {
         let facts = engine.facts();
         let nearest = Kind::BOTH.into_iter().filter_map(|kind| {
             let lifetimes = facts.nodes().filter_map(|node| facts.lifetime(node, kind));
             Some((kind, lifetimes.map(|lifetime| lifetime.not_after).min()?.as_second()))
         });
-        let help = "The nearest expiry of a node's certificate";
-        self.add("certificate_expiry_timestamp_seconds", help, gauges("kind", nearest));
-        if let Some(lifetime) = facts.api_server_certificate() {
-            let help = "Expiry of the API server's certificate";
-            self.gauge("api_server_expiry_timestamp_seconds", help, lifetime.not_after.as_second());
-        }
+        let server = facts.api_server_certificate().map(|it| it.not_after.as_second());
+        let signer = facts.signer(now).map(|it| it.authority.not_after.as_second());
         let drills = facts.nodes().filter_map(|node| facts.record(node)?.drill.as_ref());
         let failing = drills.filter(|it| !it.is_recent(now) || it.report.trouble.is_some());
-        let help = "Nodes whose agent reports trouble, or has stopped drilling";
-        self.gauge("failing_drills", help, failing.count());
-        if let Some(expiry) = facts.signer(now).map(|it| it.authority.not_after.as_second()) {
-            self.gauge("signer_expiry_timestamp_seconds", "Expiry of the signer's CA", expiry);
+        let of_nodes = "The nearest expiry of a node's certificate";
+        let of_server = "Expiry of the API server's certificate";
+        let of_drills = "Nodes whose agent reports trouble, or has stopped drilling";
+        self.add("certificate_expiry_timestamp_seconds", of_nodes, gauges("kind", nearest))
+            .if_known("api_server_expiry_timestamp_seconds", of_server, server)
+            .if_known("signer_expiry_timestamp_seconds", "Expiry of the signer's CA", signer)
+            .gauge("failing_drills", of_drills, failing.count())
+    }
+
+    /// The metrics of OpenShift's machine approver, on which its alerts depend.
+    fn mapi(mut self, engine: &Engine, now: Timestamp) -> Self {
+        let pending = engine.pending().verdicts().filter(|(request, verdict)| {
+            verdict.outcome != Outcome::Ignore
+                && now.duration_since(request.created) < MAPI_WINDOW
+                && (request.is_from_a_node()
+                    || request.is_from_a_bootstrapper(&engine.config().client))
+        });
+        let help = "Pending node requests of the last hour";
+        self.0.register("mapi_current_pending_csr", help, gauge(pending.count()));
+        let machines = engine.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
+        let limit = gauge(machines.max(engine.facts().nodes().len()) + MAPI_HEADROOM);
+        self.0.register(
+            "mapi_max_pending_csr",
+            "The larger of Machines and Nodes, plus 100",
+            limit,
+        );
+        self
+    }
+
+    fn add(mut self, name: &str, help: &str, metric: impl Metric) -> Self {
+        self.0.register(format!("node_approver_{name}"), help, metric);
+        self
+    }
+
+    fn gauge(self, name: &str, help: &str, value: impl TryInto<i64>) -> Self {
+        self.add(name, help, gauge(value))
+    }
+
+    fn if_known(self, name: &str, help: &str, value: Option<impl TryInto<i64>>) -> Self {
+        value.into_iter().fold(self, |page, value| page.gauge(name, help, value))
+    }
+}
+
+/// Makes one exposition of several. The format wants each family once, with all its samples.
+pub(super) fn merge(expositions: impl Iterator<Item = String>) -> String {
+    let mut families = BTreeMap::<String, String>::new();
+    for text in expositions {
+        for family in text.trim_end_matches(END).split(HELP).skip(1) {
+            let Some((help, kind, samples)) = family.splitn(3, '\n').collect_tuple() else {
+                continue;
+            };
+            *families.entry(help.into()).or_insert_with(|| format!("{HELP}{help}\n{kind}\n")) +=
+                samples;
         }
     }
+    families.into_values().chain([END.into()]).collect()
+}
+
+fn gauge(value: impl TryInto<i64>) -> ConstGauge {
+    ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }
 
 fn decision(kind: Kind, outcome: Outcome, reason: &'static str) -> Labels<3> {

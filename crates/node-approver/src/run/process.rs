@@ -1,7 +1,5 @@
 //! What a process has once, however many clusters it serves.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use futures::stream::BoxStream;
 use node_approver_api::{Api, ConnectError};
@@ -45,8 +43,8 @@ impl Process {
     }
 
     /// Flushes the audit log. Call it once the controllers have stopped.
-    pub(super) async fn close(self: Arc<Self>) {
-        if let Some(audit) = Arc::into_inner(self).and_then(|process| process.audit) {
+    pub(super) async fn close(&self) {
+        if let Some(audit) = &self.audit {
             audit.close().await;
         }
     }

@@ -76,18 +76,17 @@ impl AuditLog {
 
     pub fn for_cluster(
         &self,
-        api: Api,
+        api: &Api,
         options: &ProcessOptions,
-        leadership: watch::Receiver<Leadership>,
+        leadership: &watch::Receiver<Leadership>,
     ) -> Arc<ClusterAudit> {
         // Approvers side by side have one each. A dry run neither writes one nor succeeds anyone.
         let lease = options.leader_election.as_ref().map_or(DEFAULT_LEASE, |it| &it.name);
         let (namespace, name) = (options.namespace.clone(), format!("{lease}-audit"));
-        let checkpoint =
-            (!options.dry_run).then(|| Checkpoint { api: api.clone(), namespace, name });
-        let audit =
-            Arc::new(ClusterAudit { queue: self.0.clone(), leadership, state: Default::default() });
-        api.spawn(audit.clone().keep(checkpoint));
+        let checkpoint = Checkpoint { api: api.clone(), namespace, name };
+        let (queue, leadership) = (self.0.clone(), leadership.clone());
+        let audit = Arc::new(ClusterAudit { queue, leadership, state: Default::default() });
+        api.spawn(audit.clone().keep((!options.dry_run).then_some(checkpoint)));
         audit
     }
 
@@ -96,8 +95,9 @@ impl AuditLog {
     }
 
     /// Gives the lines that wait a moment to be written.
-    pub async fn close(self) {
-        if !tokio::task::spawn_blocking(move || self.0.flush()).await.unwrap_or(false) {
+    pub async fn close(&self) {
+        let queue = self.0.clone();
+        if !tokio::task::spawn_blocking(move || queue.flush()).await.unwrap_or(false) {
             tracing::error!("the audit log did not take its last lines");
         }
     }

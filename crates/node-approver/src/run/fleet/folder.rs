@@ -41,12 +41,10 @@ pub(super) fn follow(path: Option<PathBuf>) -> io::Result<watch::Receiver<Folder
             std::thread::sleep(POLL_INTERVAL);
             let files = read(&path).map_err(|error| format!("{}: {error}", path.display()));
             let next = match files {
-                Ok(files) => {
-                    let before = std::mem::replace(&mut seen, files);
-                    Folder {
-                        files: settled(&before, &seen, &publish.borrow().files),
-                        problem: None,
-                    }
+                Ok(now) => {
+                    let files = settled(&seen, &now, &publish.borrow().files);
+                    seen = now;
+                    Folder { files, problem: None }
                 }
                 Err(problem) => Folder { problem: Some(problem), ..publish.borrow().clone() },
             };
@@ -109,11 +107,11 @@ fn is_backup(name: &str) -> bool {
 }
 
 /// Keeps `cluster_list` current, with each file as the kubeconfig of one cluster.
-pub(super) async fn enrol(
+pub(super) async fn enrol<Never>(
     mut folder: watch::Receiver<Folder>,
     mut own_files: watch::Receiver<Folder>,
     cluster_list: watch::Sender<ClusterList>,
-) {
+) -> Never {
     // Where each kubeconfig last led. One that breaks must not leave its cluster to a copy.
     let mut servers = BTreeMap::<ObjectKey, Option<String>>::new();
     folder.mark_changed();
@@ -121,7 +119,7 @@ pub(super) async fn enrol(
         tokio::select! {
             Ok(()) = folder.changed() => {}
             Ok(()) = own_files.changed() => {}
-            else => return,
+            () = std::future::pending() => {}
         }
         let Folder { files, problem } = folder.borrow_and_update().clone();
         if cluster_list.borrow().is_listed && files.keys().any(|name| !servers.contains_key(name)) {
@@ -156,7 +154,7 @@ pub(super) async fn enrol(
                 *access = Err(format!("it has the same API server as {original}; keep one file"));
             }
         }
-        let clusters = clusters.into_iter().collect();
+        let clusters = clusters.into_iter().map(|(name, it)| (name, Some(it))).collect();
         cluster_list.send_replace(ClusterList { clusters, is_listed: true, problem });
     }
 }

@@ -24,11 +24,14 @@ const GROUP: &str = "admissionregistration.k8s.io";
 const GATES: Resource = Resource::v1(GROUP, "validatingadmissionpolicybindings");
 const LABEL: &str = "node-approver/fleet";
 const RECHECK: Duration = Duration::from_mins(1);
-/// The clusters' Secrets arrive after their list, with no sign of which is the last.
-const QUIET: Duration = Duration::from_secs(5);
 
-pub(super) async fn keep<T>(api: Api, process: &Process, mut config: watch::Receiver<(Loaded, T)>) {
-    let (api, mut stands, mut last_problem) = (&api, false, None);
+/// Ends when the cluster leaves the fleet.
+pub(super) async fn keep<T>(
+    api: &Api,
+    process: &Process,
+    mut config: watch::Receiver<(Loaded, T)>,
+) {
+    let (mut stands, mut last_problem) = (false, None);
     config.mark_changed();
     while !matches!(timeout(RECHECK, config.changed()).await, Ok(Err(_))) {
         let loaded = config.borrow_and_update().0.clone();
@@ -47,8 +50,6 @@ pub(super) async fn keep<T>(api: Api, process: &Process, mut config: watch::Rece
         }
         last_problem = problem;
     }
-    // The controller is stopping, and must not be cut short.
-    std::future::pending().await
 }
 
 async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>, ApiError> {
@@ -106,11 +107,13 @@ pub(super) async fn remove_all(
     mut list: watch::Receiver<ClusterList>,
     process: &Process,
 ) -> Result<()> {
-    while let Ok(Ok(())) = timeout(QUIET, list.changed()).await {}
+    let is_whole = |it: &ClusterList| it.is_listed && it.clusters.values().all(Option::is_some);
+    let _ = timeout(DEADLINE, list.wait_for(is_whole)).await;
     let ClusterList { clusters, is_listed, problem } = list.borrow().clone();
     ensure!(is_listed, problem.unwrap_or("the clusters are not listed yet".into()));
-    let remove_from = async |access: Access| {
-        let credentials = access.map_err(|why| anyhow!(why))?;
+    let remove_from = async |access: Option<Access>| {
+        let credentials =
+            access.context("its Secret cannot be read")?.map_err(|why| anyhow!(why))?;
         remove(&Api::connect(credentials, Default::default()).await?, process).await
     };
     let outcomes = join_all(clusters.values().cloned().map(remove_from)).await;

@@ -15,7 +15,8 @@ use node_approver_controller::lease::{Election, Leadership, Rank};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::ObjectKey;
 use serde_json::json;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::config::ConfigFile;
@@ -23,7 +24,7 @@ use super::gate;
 use crate::config::{ConfigError, Loaded};
 use crate::run::http::{Caller, Calls, EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
-use crate::run::metrics;
+use crate::run::metrics::Page;
 use crate::run::options::ProcessOptions;
 use crate::run::process::Process;
 
@@ -31,6 +32,8 @@ const NAMESPACES: Resource = Resource::v1("", "namespaces");
 const DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const OVER_BUDGET_PAUSE: Duration = Duration::from_secs(15);
+/// A cluster that needs longer to be listed no longer keeps another from starting.
+const LONGEST_START: Duration = Duration::from_secs(2);
 /// A scrape goes on without a cluster that takes longer.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -40,57 +43,57 @@ pub(super) struct Fleet {
     /// `None` if the kubeconfigs are in a folder.
     pub management: Option<ManagementCluster>,
     pub cluster_memory: usize,
+    pub starts: Semaphore,
 }
 
 /// Dropping it stops the cluster's controller.
 pub(super) struct Member {
-    name: ObjectKey,
-    budget: Budget,
+    task: Arc<Task>,
     access: watch::Sender<Access>,
-    /// The last good configuration, and what is wrong with the file now.
-    config: watch::Sender<(Loaded, Option<ConfigError>)>,
+    config: watch::Sender<Configured>,
     file: Option<ConfigFile>,
     /// Whether it has a file of its own that was never valid. The default may allow more than that.
     lacks_config: bool,
     caller: Caller,
+    /// Until the task is started.
+    calls: Option<Calls>,
 }
+
+/// The last good configuration, and what is wrong with the file now.
+type Configured = (Loaded, Option<ConfigError>);
 
 struct Task {
     name: ObjectKey,
     fleet: Arc<Fleet>,
     budget: Budget,
     access: watch::Receiver<Access>,
-    config: watch::Receiver<(Loaded, Option<ConfigError>)>,
+    config: watch::Receiver<Configured>,
     rank: Rank,
     /// Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
     started: Timestamp,
 }
 
 impl Member {
-    /// Call [`Self::update`] before the future is polled.
-    pub fn new(
-        name: &ObjectKey,
-        fleet: &Arc<Fleet>,
-    ) -> (Self, impl Future<Output = Option<Api>> + use<>) {
+    pub fn new(name: &ObjectKey, fleet: &Arc<Fleet>) -> Self {
         let (access, config) = (watch::Sender::new(Err(String::new())), watch::Sender::default());
-        let (budget, (caller, calls)) = (Budget::new(fleet.cluster_memory), mpsc::channel(4));
-        let task = Task {
+        let (caller, calls) = mpsc::channel(4);
+        let task = Arc::new(Task {
             name: name.clone(),
             fleet: fleet.clone(),
-            budget: budget.clone(),
+            budget: Budget::new(fleet.cluster_memory),
             access: access.subscribe(),
             config: config.subscribe(),
             rank: Rank::Fleet(fastrand::u16(..)),
             started: Timestamp::now(),
-        };
-        let task = budget.meter(task.run(calls));
-        let name = name.clone();
-        (Self { name, budget, access, config, file: None, lacks_config: true, caller }, task)
+        });
+        Self { task, access, config, file: None, lacks_config: true, caller, calls: Some(calls) }
     }
 
-    pub fn update(&mut self, access: &Access, file: ConfigFile, is_managed: bool) {
+    /// The first call starts its task among `tasks`.
+    pub fn update(&mut self, access: &Access, file: ConfigFile, tasks: &mut JoinSet<Option<Api>>) {
+        let Task { name, fleet, budget, .. } = &*self.task;
         if self.file.as_ref() != Some(&file) {
-            let reading = file.load(&self.name, is_managed);
+            let reading = file.load(name, fleet.management.is_some());
             let had_own_file = self.file.replace(file).is_some_and(|old| old.is_own);
             self.lacks_config = reading.is_err() && (self.lacks_config || !had_own_file);
             self.config.send_modify(|(last_good, error)| {
@@ -102,22 +105,26 @@ impl Member {
             _ => access.clone(),
         };
         self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != access);
+        if let Some(calls) = self.calls.take() {
+            let _span = tracing::error_span!("fleet", cluster = %name).entered();
+            tasks.spawn(budget.meter(self.task.clone().run(calls)));
+        }
     }
 
     pub fn metrics(&self) -> impl Future<Output = [String; 2]> + use<> {
-        let (name, caller) = (self.name.clone(), self.caller.clone());
-        let overruns = metrics::of_budget(&name, &self.budget);
+        let (task, caller) = (self.task.clone(), self.caller.clone());
         async move {
             let answer = timeout(ANSWER_DEADLINE, ask(&caller, EndpointCall::Metrics)).await;
-            let unserved = || metrics::of_readiness(Some(&name), false);
-            [answer.ok().flatten().unwrap_or_else(unserved), overruns]
+            let page = || Page::of(Some(&task.name));
+            let own = answer.ok().flatten().unwrap_or_else(|| page().ready(false).text());
+            [own, page().budget(&task.budget).text()]
         }
     }
 }
 
 impl Task {
     /// Returns the connection to the cluster that it served last.
-    async fn run(self, mut calls: Calls) -> Option<Api> {
+    async fn run(self: Arc<Self>, mut calls: Calls) -> Option<Api> {
         let (mut access, mut served) = (self.access.clone(), None::<Api>);
         while access.has_changed().is_ok() {
             access.mark_unchanged();
@@ -177,8 +184,9 @@ impl Task {
             tokio::select! {
                 () = leadership.wait_for(Leadership::may_write).map(drop) => return,
                 Some(EndpointCall::Metrics(reply)) = calls.recv() => {
-                    let is_valid = self.config.borrow().1.is_none();
-                    drop(reply.send(metrics::of_standby(&self.name, election.has_rival(), is_valid)));
+                    let (has_rival, is_valid) = (election.has_rival(), self.config.borrow().1.is_none());
+                    let page = Page::of(Some(&self.name)).replica(false, has_rival, is_valid);
+                    drop(reply.send(page.ready(has_rival).text()));
                 }
             }
         }
@@ -192,7 +200,13 @@ impl Task {
         calls: &mut Calls,
         stop: &mut (impl Future<Output = ()> + Unpin),
     ) {
-        let (Fleet { process, management, .. }, mut file) = (&*self.fleet, self.config.clone());
+        let Fleet { process, management, starts, .. } = &*self.fleet;
+        let leadership = election.leadership();
+        let turn = tokio::select! {
+            turn = decline_during(calls, starts.acquire()) => turn,
+            () = end_of(leadership.clone(), &mut *stop) => return election.resign().await,
+        };
+        let mut file = self.config.clone();
         let (config, error) = file.borrow_and_update().clone();
         // Left unread, an error is reported by the new controller.
         error.inspect(|_| file.mark_changed());
@@ -201,27 +215,29 @@ impl Task {
             let (config, error) = file.borrow_and_update().clone();
             Some((error.map_or(Ok(config), Err), file))
         });
-        let mut leadership = election.leadership();
+        let (management, name, since) = (management.clone(), Some(self.name.clone()), self.started);
+        let mut manager = Manager::start(api, management, process, name, election, config, since);
+        let _ = decline_during(calls, timeout(LONGEST_START, manager.catch_up())).await;
+        drop(turn);
         let end = async {
             tokio::select! {
-                () = leadership.wait_for(|it| it.gives_way || it.has_rival()).map(drop) => {}
-                () = &mut *stop => {}
+                () = end_of(leadership, &mut *stop) => {}
+                () = gate::keep(api, process, self.config.clone()), if !process.options.dry_run => {}
             }
         };
-        let (api, management, name) = (api.clone(), management.clone(), Some(self.name.clone()));
-        let keeping = gate::keep(api.clone(), process, self.config.clone());
-        let manager =
-            Manager::start(api, management, process, name, election, config, self.started);
-        let is_over_budget = tokio::select! {
-            is_over_budget = manager.serve(readings, calls, end) => is_over_budget,
-            () = keeping, if !process.options.dry_run => false,
-        };
-        if is_over_budget {
+        if manager.serve(readings, calls, end).await {
             let why =
                 "its objects need more than half of --cluster-memory, so it is not served for now";
             self.budget.exceed("memory", why);
             let _ = decline_during(calls, timeout(OVER_BUDGET_PAUSE, stop)).await;
         }
+    }
+}
+
+async fn end_of(mut leadership: watch::Receiver<Leadership>, stop: impl Future<Output = ()>) {
+    tokio::select! {
+        () = leadership.wait_for(|it| it.gives_way || it.has_rival()).map(drop) => {}
+        () = stop => {}
     }
 }
 

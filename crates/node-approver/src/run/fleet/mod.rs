@@ -11,24 +11,26 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use futures::future::{self, join_all};
+use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use node_approver_controller::fleet::{ClusterList, follow_clusters};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::model::ObjectKey;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use self::config::ConfigFile;
 pub use self::config::load_default;
 use self::member::{Fleet, Member};
 use super::http::{self, EndpointCall};
-use super::metrics;
+use super::metrics::{Page, merge};
 use super::process::{Process, Reloads, signals};
 use crate::config::Loaded;
 
 /// Several, so that a flooded cluster leaves threads to the others.
 const THREADS: usize = 4;
+/// Hundreds of controllers that connect and list at once would make each other lose their Leases.
+const STARTS_AT_ONCE: usize = 8;
 
 #[derive(Debug, Args)]
 pub struct FleetOptions {
@@ -88,16 +90,11 @@ async fn supervise(
     let (management, mut enrolling) = match fleet.kubeconfig_dir {
         Some(path) => {
             let files = folder::follow(Some(path)).context("cannot use --kubeconfig-dir")?;
-            (
-                None,
-                folder::enrol(files, own_files.clone(), publish)
-                    .then(|()| future::pending())
-                    .boxed(),
-            )
+            (None, folder::enrol(files, own_files.clone(), publish).boxed())
         }
         None => {
-            let management =
-                ManagementCluster::start(process.connect().await?, fleet.cluster_namespace);
+            let api = process.connect().await?;
+            let management = ManagementCluster::start(api, fleet.cluster_namespace);
             let following =
                 follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);
             (Some(management), following.boxed())
@@ -111,7 +108,8 @@ async fn supervise(
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
     let cluster_memory = usize::from(fleet.cluster_memory) << 20;
-    let shared = Arc::new(Fleet { process: process.clone(), management, cluster_memory });
+    let starts = Semaphore::new(STARTS_AT_ONCE);
+    let shared = Arc::new(Fleet { process: process.clone(), management, cluster_memory, starts });
 
     let (mut members, mut tasks) = (BTreeMap::<ObjectKey, Member>::new(), JoinSet::new());
     let (mut is_default_valid, mut last_problem, mut strays) = (true, None, BTreeSet::new());
@@ -156,18 +154,12 @@ async fn supervise(
         }
         members.retain(|name, _| cluster_list.clusters.contains_key(name));
         for (name, access) in &cluster_list.clusters {
-            let (file, mut task) = (ConfigFile::of(name, &own_files, &origin, &default), None);
-            let member = members.entry(name.clone()).or_insert_with(|| {
-                let _span = tracing::error_span!("fleet", cluster = %name).entered();
-                let (member, running) = Member::new(name, &shared);
-                task = Some(running);
-                member
-            });
-            member.update(access, file, shared.management.is_some());
-            tasks.extend(task);
+            let Some(access) = access else { continue };
+            let member = members.entry(name.clone()).or_insert_with(|| Member::new(name, &shared));
+            member.update(access, ConfigFile::of(name, &own_files, &origin, &default), &mut tasks);
         }
     };
-    drop((members, shared));
+    drop(members);
     while tasks.join_next().await.is_some() {}
     process.close().await;
     outcome
@@ -190,10 +182,7 @@ fn answer(
         }
     };
     let is_current = cluster_list.is_listed && cluster_list.problem.is_none();
-    let own = [metrics::of_logs(process), metrics::of_fleet(is_current, is_config_valid)];
+    let own = Page::of(None).logs(process).fleet(is_current, is_config_valid).text();
     let theirs = join_all(members.values().map(Member::metrics));
-    tokio::spawn(async move {
-        let theirs = theirs.await;
-        reply.send(metrics::merge(own.iter().chain(theirs.iter().flatten())))
-    });
+    tokio::spawn(async move { reply.send(merge(theirs.await.into_iter().flatten().chain([own]))) });
 }
