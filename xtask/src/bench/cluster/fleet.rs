@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use node_approver_sandbox::{
-    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Resource, Signal, embedded,
-    wait_within,
+    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Signal, embedded, wait_within,
 };
 use serde_json::Value;
 
@@ -17,9 +16,6 @@ use crate::bench::report::{MIB, Table, count, size, time};
 use crate::bench::usage::{peak_memory, processor_time, resident_memory};
 
 pub(super) const NODES: u32 = 20;
-/// Clusters are enrolled so many at a time, since the one API server cannot start them all at once.
-const BATCH: usize = 25;
-const CLUSTERS: Resource = Resource::new("cluster.x-k8s.io/v1beta2", "Cluster").within("default");
 pub(super) const PATIENCE: Duration = Duration::from_secs(90);
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -31,24 +27,15 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
     in_parallel(&names, |name| {
         shared.create_namespace(name)?;
         shared.publish_root_ca(name)?;
-        add_machines(&management, name)
+        enrol(&management, name, &proxy.tenant(&kubeconfig, name))
     })?;
-    let idle = |replicas: &[&Approver]| {
-        let mut enrolled = 0;
-        for batch in names.chunks(BATCH) {
-            let enrol =
-                |name: &String| management.enrol("default", name, &proxy.tenant(&kubeconfig, name));
-            in_parallel(batch, enrol)?;
-            enrolled += batch.len() as u32;
-            wait_served(replicas, enrolled, PATIENCE)?;
-        }
-        idle(replicas, clusters)
-    };
 
     let mut table = Table::new("Fleets");
     let all = format!("{} led clusters of {NODES} nodes", count(clusters));
-    let alone = command.start()?;
-    let (memory, share) = idle(&[&alone])?;
+    let (started, alone) = (Instant::now(), command.start()?);
+    wait_served(&[&alone], clusters, PATIENCE)?;
+    table.row(format!("{all}: from its start until it serves all"), time(started.elapsed()));
+    let (memory, share) = idle(&[&alone], clusters)?;
     table
         .row(format!("{all}: memory"), size(memory))
         .baseline(format!("peak: {}", size(peak_memory(alone.pid())?)))
@@ -57,11 +44,11 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
         .row(format!("{all}: share of a core"), format!("{:.1}%", share * 100.0))
         .target("at most 15%", share <= 0.15);
     alone.stop()?;
-    management.delete_all(CLUSTERS)?;
     eprintln!("{table}");
 
     let [first, second] = [command.start()?, command.start()?];
-    let (each, share) = idle(&[&first, &second])?;
+    wait_served(&[&first, &second], clusters, PATIENCE)?;
+    let (each, share) = idle(&[&first, &second], clusters)?;
     let led = first.metric("node_approver_leader")?;
     table
         .row("The larger of two replicas: memory", size(each))
@@ -84,6 +71,8 @@ pub(super) fn management(binary: &Path) -> Result<(Cluster, ApproverCommand)> {
     let crds = [Crd::ClusterApiCluster, Crd::ClusterApiMachine];
     let management = Cluster::builder().signer_off().crds(&crds).start()?;
     let command = Approver::command(binary).args(["fleet", "--listen", "{listen}"]);
+    // As the chart has it.
+    let command = command.args(["--audit-log", "-"]);
     let command = command.kubeconfig(&management.admin_kubeconfig());
     Ok((management, command))
 }
@@ -95,17 +84,12 @@ pub(super) fn workload() -> Result<Cluster> {
 }
 
 pub(super) fn enrol(management: &Cluster, cluster: &str, kubeconfig: &Value) -> Result<()> {
-    add_machines(management, cluster)?;
-    management.enrol("default", cluster, kubeconfig)
-}
-
-fn add_machines(management: &Cluster, cluster: &str) -> Result<()> {
     for member in (0..NODES).map(Member::new) {
         let machine =
             Machine::cluster_api("default", cluster, &format!("{cluster}-{}", member.name));
         management.apply(machine.addresses(&member.names()).node(&member.name))?;
     }
-    Ok(())
+    management.enrol("default", cluster, kubeconfig)
 }
 
 /// The most memory of a replica, and the first one's share of a core.
