@@ -40,6 +40,8 @@ pub enum Target {
     Everything,
     /// Writes to a CSR's approval subresource.
     Approvals,
+    /// Requests whose path ends like this.
+    Path(&'static str),
 }
 
 #[derive(Clone, Copy, Default)]

@@ -33,7 +33,12 @@ impl Shared {
             Trouble::TearWatches => exchange.is_watch(),
             _ => true,
         };
-        (applies && (target == Target::Everything || exchange.is_approval())).then_some(trouble)
+        let is_hit = match target {
+            Target::Everything => true,
+            Target::Approvals => exchange.is_approval(),
+            Target::Path(end) => exchange.path.ends_with(end),
+        };
+        (applies && is_hit).then_some(trouble)
     }
 }
 

@@ -113,7 +113,7 @@ mod tests {
     fn a_file_without_its_clusters_namespace_is_a_stray() {
         let file = |name: &str| (name.into(), (name.into(), Ok([].into())));
         let own_files = Folder { files: ["prod", "team_test"].map(file).into(), problem: None };
-        let clusters = ["team/prod", "team/test"].map(|name| (name.into(), Err(String::new())));
+        let clusters = ["team/prod", "team/test"].map(|name| (name.into(), None));
         let cluster_list =
             ClusterList { clusters: clusters.into(), is_listed: true, problem: None };
         assert_eq!(strays(&own_files, &cluster_list), ["prod".into()].into());

@@ -96,3 +96,18 @@ fn no_gate_is_left_when_a_file_names_another_cluster_or_the_fleet_is_removed() -
     assert!(output.code == Some(2) && output.stderr.contains("broken: "), "{output:?}");
     b.wait_gate(false)
 }
+
+#[test]
+fn removing_the_gates_fails_for_a_cluster_whose_secret_is_out_of_reach() -> Result<()> {
+    let management = cluster().signer_off().crds(&[Crd::ClusterApiCluster]).start()?;
+    management.enrol("default", "prod", &json!({}))?;
+    let proxy = FaultProxy::start(&management)?;
+    proxy.inflict(Trouble::Drop, Target::Path("/secrets"));
+    let through = management.kubeconfig_through(&management.admin_kubeconfig(), proxy.address())?;
+    let output = binary()
+        .args(["fleet", "--remove-gates", "--listen=127.0.0.1:0"])
+        .kubeconfig(&through)
+        .output()?;
+    assert!(output.code == Some(2) && output.stderr.contains("default/prod: "), "{output:?}");
+    Ok(())
+}

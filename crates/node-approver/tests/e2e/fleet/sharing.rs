@@ -11,15 +11,31 @@ fn led_by(replica: &Approver) -> Result<Vec<usize>> {
     Ok((0..CLUSTERS).filter(|it| of("leader", *it) == Some(1.0)).collect())
 }
 
-#[test]
-fn replicas_share_the_clusters_and_take_those_of_one_that_dies() -> Result<()> {
-    let (cluster, folder) = (start_workload()?, tempfile::tempdir()?);
-    let (proxy, kubeconfig) =
-        (FaultProxy::start(&cluster)?, embedded(&cluster.admin_kubeconfig())?);
+fn enrol_all(cluster: &Cluster, folder: &TempDir) -> Result<FaultProxy> {
+    let (proxy, kubeconfig) = (FaultProxy::start(cluster)?, embedded(&cluster.admin_kubeconfig())?);
     for name in (0..CLUSTERS).map(|number| format!("c{number}")) {
         cluster.create_namespace(&name)?;
         fs::write(folder.path().join(&name), proxy.tenant(&kubeconfig, &name).to_string())?;
     }
+    Ok(proxy)
+}
+
+#[test]
+fn clusters_that_never_finish_starting_keep_no_other_from_it() -> Result<()> {
+    let (cluster, folder) = (start_workload()?, tempfile::tempdir()?);
+    let proxy = enrol_all(&cluster, &folder)?;
+    proxy.inflict(Trouble::Stall, Target::Path("/nodes"));
+    let fleet = command_for(&folder).start()?;
+    wait_for("all to lead", || (fleet.log().matches("leading").count() >= CLUSTERS).then_some(()))?;
+    put(&folder, "well", &cluster)?;
+    wait_served(&fleet, "well", true)?;
+    wait_served(&fleet, "c0", false)
+}
+
+#[test]
+fn replicas_share_the_clusters_and_take_those_of_one_that_dies() -> Result<()> {
+    let (cluster, folder) = (start_workload()?, tempfile::tempdir()?);
+    let _proxy = enrol_all(&cluster, &folder)?;
     let command = command_for(&folder).args([
         "--leader-elect-lease-duration=8s",
         "--leader-elect-renew-deadline=6s",
