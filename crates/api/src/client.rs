@@ -18,10 +18,10 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::budget::{Budget, Connections};
 use crate::connection::{ConnectError, Credentials, Overrides};
+use crate::connector::ServerNames;
 use crate::error::{ApiError, Failure};
 use crate::framing::{LARGEST_OBJECT, LimitError, parsed_size};
-use crate::reload::Reloader;
-use crate::server_names::ServerNames;
+use crate::transport::Reloader;
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 const CLOCK_DEADLINE: Duration = Duration::from_secs(10);

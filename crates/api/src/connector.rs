@@ -1,5 +1,7 @@
-//! Builds an HTTP client: TCP, a proxy if there is one, TLS and a connection pool.
+//! Builds an HTTP client: TCP, a proxy if there is one, TLS and a connection pool. It notes the
+//! names on the certificates that the servers present.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +16,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::{GaiAddrs, GaiResolver};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use node_approver_types::certificate::{Certificate, Lifetime};
+use node_approver_types::name::Name;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -22,7 +26,6 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
 use crate::proxy::parse_url;
-use crate::server_names::ServerNames;
 use crate::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -30,6 +33,11 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 /// Shorter than the idle timeout of common load balancers, which drop connections silently.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 const SOCKS_PORT: u16 = 1080;
+/// Behind a load balancer, each server has names of its own and may not be reached for a while.
+/// So a name is kept for this long after it was last seen.
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+/// Far above what real servers have. A tenant's could show new names on each connection.
+const MOST_EARLIER_NAMES: usize = 2000;
 
 /// Publishes the names on the certificates that TLS has verified. `None` until there is one.
 pub(super) type NamesSender = watch::Sender<Option<ServerNames>>;
@@ -103,4 +111,56 @@ pub(super) fn client(
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_read_buf_exact_size(read_buffer)
         .build(Connector::new(connector)))
+}
+
+#[derive(Debug, Default)]
+pub struct ServerNames(BTreeMap<Name, (Instant, Lifetime)>);
+
+impl ServerNames {
+    pub fn note(&mut self, certificate: &[u8], now: Instant) {
+        let Some(certificate) = Certificate::from_der(certificate) else { return };
+        let has_room = self.0.len() <= MOST_EARLIER_NAMES;
+        self.0.retain(|_, (seen, _)| has_room && now.duration_since(*seen) < REMEMBERED_FOR);
+        let lifetime = certificate.lifetime();
+        self.0.extend(certificate.names.into_iter().map(|name| (name, (now, lifetime))));
+    }
+
+    /// Of the certificate that expires first. `others` may show that one has been renewed since.
+    pub fn first_to_expire(&self, others: &Self) -> Option<Lifetime> {
+        let latest = self.0.iter().map(|(name, (_, lifetime))| {
+            others.0.get(name).map_or(*lifetime, |(_, other)| *other.max(lifetime))
+        });
+        latest.min_by_key(|it| it.not_after)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_servers_names_stay_for_a_day_after_it_was_last_seen() {
+        let (mut names, start) = (ServerNames::default(), Instant::now());
+        for (server, hours, expected) in [("a", 0, "a"), ("b", 23, "ab"), ("b", 24, "b")] {
+            let made = rcgen::generate_simple_self_signed([server.to_owned()]).unwrap();
+            names.note(made.cert.der(), start + Duration::from_hours(hours));
+            assert_eq!(String::from_iter(names.iter().map(Name::to_string)), expected);
+        }
+    }
+
+    #[test]
+    fn a_server_with_ever_new_names_takes_bounded_memory() {
+        let mut names = ServerNames::default();
+        for round in 0..10 {
+            let new = Vec::from_iter((0..1000).map(|number| format!("n{round}-{number}")));
+            let made = rcgen::generate_simple_self_signed(new.clone()).unwrap();
+            names.note(made.cert.der(), Instant::now());
+            assert!(new.iter().all(|name| names.0.contains_key(&name.parse::<Name>().unwrap())));
+        }
+        assert!(names.iter().count() <= 3000);
+    }
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, future};
 use node_approver_api::{Api, Backoff, Resource};
 use serde_json::Value;
 
-use super::process::Reloads;
+use super::Reloads;
 use crate::config::{ConfigError, Loaded};
 
 /// Waits for a valid configuration, since the defaults could admit whom that one would not.

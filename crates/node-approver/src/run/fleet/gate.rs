@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::config::Loaded;
-use crate::run::process::Process;
+use crate::run::Process;
 
 const OBJECTS: &str = include_str!("../../../../../deploy/helm/node-approver/files/gate.yaml");
 /// In the order of `OBJECTS`.

@@ -22,11 +22,11 @@ use tokio::time::{sleep, timeout};
 use super::config::ConfigFile;
 use super::gate;
 use crate::config::{ConfigError, Loaded};
+use crate::run::Process;
 use crate::run::http::{Caller, Calls, EndpointCall, ask, decline_during};
 use crate::run::manager::Manager;
 use crate::run::metrics::Page;
 use crate::run::options::ProcessOptions;
-use crate::run::process::Process;
 
 const NAMESPACES: Resource = Resource::v1("", "namespaces");
 const DEADLINE: Duration = Duration::from_secs(10);

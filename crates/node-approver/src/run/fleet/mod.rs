@@ -24,7 +24,7 @@ pub use self::config::load_default;
 use self::member::{Fleet, Member};
 use super::http::{self, EndpointCall};
 use super::metrics::{Page, merge};
-use super::process::{Process, Reloads, signals};
+use super::{Process, Reloads, signals};
 use crate::config::Loaded;
 
 /// Several, so that a flooded cluster leaves threads to the others.
