@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use node_approver_types::text::escaped;
 use serde::{Serialize, Serializer};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, StrInput};
@@ -22,6 +23,7 @@ const MAX_VALUES: usize = 500_000;
 /// Mappings and long texts count as several values, by the memory that they take.
 const VALUES_PER_MAPPING: usize = 8;
 const BYTES_PER_VALUE: usize = 32;
+const OWN_TAGS: [&str; 9] = ["", "str", "int", "float", "bool", "timestamp", "merge", "seq", "map"];
 
 /// What is wrong on a line, and how to put it right.
 #[derive(Debug)]
@@ -36,7 +38,7 @@ impl Mistake {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Node {
     pub line: usize,
     pub content: Content,
@@ -44,9 +46,8 @@ pub struct Node {
     depth: usize,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub enum Content {
-    #[default]
     Null,
     Text {
         text: Rc<str>,
@@ -65,15 +66,12 @@ pub fn parse(text: &str) -> Result<Node, Mistake> {
     let options = granit_parser::options! { emit_comments: false };
     let events = Parser::new_from_str_with_options(text, options);
     let allowed = MAX_VALUES.min(FREE_VALUES + 2 * text.len());
-    let documents =
-        Reader { text, events, anchors: HashMap::new(), values: 0, allowed }.nodes(0)?;
+    let mut reader = Reader { text, events, anchors: HashMap::new(), values: 0, allowed };
+    let documents = reader.nodes(0)?;
     let mut documents = documents.iter().filter(|root| !matches!(root.content, Content::Null));
-    let first = documents.next().cloned();
-    if let Some(second) = documents.next() {
-        let message = "a second YAML document begins here; merge it into the first";
-        return Err(Mistake::new(second.line, message));
-    }
-    Ok(first.unwrap_or(Node { line: 1, ..Node::default() }))
+    let first = documents.next().unwrap_or(&Node { line: 1, content: Content::Null, depth: 0 });
+    let why = "a second YAML document begins here; merge it into the first";
+    documents.next().map_or(Ok(first.clone()), |second| Err(Mistake::new(second.line, why)))
 }
 
 struct Reader<'a> {
@@ -98,10 +96,8 @@ impl Reader<'_> {
                     ErrorKind::UnknownAnchor => "reference to unknown value".to_owned(),
                     _ => escaped(&error.info()),
                 };
-                Mistake::new(
-                    line,
-                    format!("not valid YAML: {cause}; {}", syntax_hint(self.text, line)),
-                )
+                let hint = syntax_hint(self.text, line);
+                Mistake::new(line, format!("not valid YAML: {cause}; {hint}"))
             })?;
             match event {
                 Event::SequenceEnd | Event::MappingEnd => break,
@@ -143,14 +139,12 @@ impl Reader<'_> {
     fn count(&mut self, values: usize, depth: usize, line: usize) -> Result<(), Mistake> {
         self.values += values;
         if self.values > self.allowed {
-            return Err(Mistake::new(
-                line,
-                format!(
-                    "with any aliases written out, this has more than {} values, the limit for a text \
-                 of its size; use fewer, or shorten what they stand for",
-                    self.allowed
-                ),
-            ));
+            let allowed = self.allowed;
+            let why = format!(
+                "with any aliases written out, this has more than {allowed} values, the limit for \
+                 a text of its size; use fewer, or shorten what they stand for"
+            );
+            return Err(Mistake::new(line, why));
         }
         if depth > MAX_DEPTH { Err(too_deep(line)) } else { Ok(()) }
     }
@@ -166,10 +160,7 @@ fn tagged(tag: &granit_parser::Tag, content: Content) -> Option<Content> {
             let bytes = BASE64_STANDARD.decode(String::from_iter(text.split_whitespace())).ok()?;
             Some(Content::Text { text: str::from_utf8(&bytes).ok()?.into(), is_plain: false })
         }
-        ("" | "str" | "int" | "float" | "bool" | "timestamp" | "merge" | "seq" | "map", _) => {
-            Some(content)
-        }
-        _ => None,
+        (name, _) => OWN_TAGS.contains(&name).then_some(content),
     }
 }
 
@@ -178,16 +169,13 @@ impl Serialize for Node {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
         match &self.content {
             Content::Null | Content::Tagged(_) => json.serialize_unit(),
-            Content::Text { text, is_plain } => match (is_plain, text.parse(), text.parse::<i64>())
-            {
-                (true, Ok(flag), _) => json.serialize_bool(flag),
-                (true, _, Ok(number)) if number.to_string() == **text => json.serialize_i64(number),
+            Content::Text { text, is_plain } => match (text.parse(), text.parse::<i64>()) {
+                (Ok(flag), _) if *is_plain => json.serialize_bool(flag),
+                (_, Ok(it)) if *is_plain && it.to_string() == **text => json.serialize_i64(it),
                 _ => json.serialize_str(text),
             },
             Content::List(items) => json.collect_seq(items.iter()),
-            Content::Map(nodes) => {
-                json.collect_map(nodes.as_chunks().0.iter().map(|[k, v]| (k, v)))
-            }
+            Content::Map(nodes) => json.collect_map(nodes.iter().tuples::<(_, _)>()),
         }
     }
 }

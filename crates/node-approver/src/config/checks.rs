@@ -12,8 +12,8 @@ use node_approver_types::name::{DnsName, Name};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::canonical::{self, api_and_version};
 use super::field::Field;
+use super::schema::{self, api_and_version};
 use crate::yaml::Mistake;
 
 /// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.
@@ -24,7 +24,7 @@ pub(super) const MAX_PATTERN_BYTES: usize = 64 << 20;
 
 /// What a file means. Relative paths start from `folder`.
 pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<Config, Mistake> {
-    let mut document = canonical::document(file)?;
+    let mut document = schema::document(file)?;
     // Rules are read one by one, since a short pattern can take much memory.
     let rules = document.pointer_mut("/serving/rules").and_then(Value::as_array_mut);
     let (rules, list) = (rules.map(std::mem::take).unwrap_or_default(), file.at("serving.rules"));
@@ -34,10 +34,9 @@ pub(crate) fn interpret(file: &Field, folder: &Path) -> Result<Config, Mistake> 
         let rule = rule(written, &list.at(index))?;
         bytes += pattern_bytes(&rule);
         if bytes > MAX_PATTERN_BYTES {
-            return Err(list.at(index).mistake(
-                "the patterns up to here take more memory than the limit of 64 MiB; merge rules, \
-                 or write + in place of a count like {1,253}",
-            ));
+            let why = "the patterns up to here take more memory than the limit of 64 MiB; \
+                       merge rules, or write + in place of a count like {1,253}";
+            return Err(list.at(index).mistake(why));
         }
         config.serving.rules.push(rule);
     }
@@ -63,10 +62,8 @@ pub(super) fn pattern_bytes(rule: &Rule) -> usize {
 fn switches(config: &Config, file: &Field) -> Result<(), Mistake> {
     let Config { client, history, recovery, .. } = config;
     if client.enabled && client.requesters.is_empty() {
-        return Err(file.at("client.requesters").mistake(
-            "nobody could join; name a user or group, remove the key for the default, or set \
-             `enabled: false`",
-        ));
+        let fix = "name a user or group, remove the key for the default, or set `enabled: false`";
+        return Err(file.at("client.requesters").mistake(format!("nobody could join; {fix}")));
     }
     if (recovery.automatic || recovery.with_proof) && !(history.enabled && client.enabled) {
         let way = if recovery.automatic { "automatic recovery" } else { "recovery with a proof" };
@@ -102,9 +99,8 @@ fn rule(written: Value, entry: &Field) -> Result<Rule, Mistake> {
 
 fn machines(machines: &mut [Arc<Inventory>], list: &Field, folder: &Path) -> Result<(), Mistake> {
     if list.is_null() {
-        return Err(list.mistake(
-            "nothing is listed; write `machines: []` for none, or remove the key for the default",
-        ));
+        let remedy = "write `machines: []` for none, or remove the key for the default";
+        return Err(list.mistake(format!("nothing is listed; {remedy}")));
     }
     let mut lines = HashMap::new();
     for (index, inventory) in machines.iter_mut().map(Arc::make_mut).enumerate() {
@@ -173,20 +169,17 @@ fn hosts(config: &Config, list: &Field) -> Result<(), Mistake> {
             if !is_own_name && config.serving.shared_addresses.contains(name) {
                 continue;
             }
-            let (first, holder) =
-                *holders.entry(shortest(name, &config.domains)).or_insert((index, &host.name));
-            if first == index {
-                continue;
+            let spelling = shortest(name, &config.domains);
+            let (first, holder) = *holders.entry(spelling).or_insert((index, &host.name));
+            if first != index {
+                let line = list.at(first).line;
+                return Err(list.at(index).mistake(if is_own_name {
+                    format!("{name} is already declared on line {line}; merge the two entries")
+                } else {
+                    let remedy = "remove one, or list it under serving.sharedAddresses";
+                    format!("{name} already belongs to {holder} on line {line}; {remedy}")
+                }));
             }
-            let line = list.at(first).line;
-            return Err(list.at(index).mistake(if is_own_name {
-                format!("{name} is already declared on line {line}; merge the two entries")
-            } else {
-                format!(
-                    "{name} already belongs to {holder} on line {line}; remove one, or list it \
-                     under serving.sharedAddresses"
-                )
-            }));
         }
     }
     Ok(())
@@ -194,9 +187,7 @@ fn hosts(config: &Config, list: &Field) -> Result<(), Mistake> {
 
 /// One spelling for all the names that `domains` makes the same.
 fn shortest(name: &Name, domains: &[DnsName]) -> Name {
-    let short = name.as_dns().and_then(|name| {
-        let shorts = domains.iter().filter_map(|domain| name.below(domain.as_str()));
-        shorts.min_by_key(|short| short.len())?.parse().ok()
-    });
+    let shorts = domains.iter().filter_map(|domain| name.as_dns()?.below(domain.as_str()));
+    let short = shorts.min_by_key(|short| short.len()).and_then(|short| short.parse().ok());
     short.map_or_else(|| name.clone(), Name::Dns)
 }

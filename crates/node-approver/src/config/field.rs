@@ -13,7 +13,7 @@ pub(crate) struct Field {
     content: Content,
     pub line: usize,
     /// Such as `serving.rules[0].nodes`.
-    path: String,
+    pub path: String,
 }
 
 /// A key, its line and its value.
@@ -31,10 +31,6 @@ impl Field {
 
     pub fn is_null(&self) -> bool {
         matches!(self.content, Content::Null)
-    }
-
-    pub fn is_item(&self) -> bool {
-        self.path.ends_with(']')
     }
 
     pub fn mistake(&self, message: impl Display) -> Mistake {
@@ -81,8 +77,7 @@ impl Field {
         };
         for content in maps {
             let more = Self { content, line, path: self.path.clone() }.entries()?.into_iter();
-            entries
-                .extend(more.filter(|(key, line, _)| lines.insert(key.clone(), *line).is_none()));
+            entries.extend(more.filter(|(key, at, _)| lines.insert(key.clone(), *at).is_none()));
         }
         Ok(entries)
     }

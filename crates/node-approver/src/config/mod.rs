@@ -1,23 +1,179 @@
-//! The configuration file: from bytes to a checked `Config`, or to an error with a line.
+//! The configuration file: from bytes to a checked `Config`, or to an error with a line, at the
+//! start and whenever it changes.
 //!
-//! `canonical` respells the file as the `schema` has it, and `checks` has serde make the core's
-//! `Config` of that, and sees to what involves several keys.
+//! `schema` respells the file as the schema has it, and `checks` has serde make the core's `Config`
+//! of that, and sees to what involves several keys.
 
-mod canonical;
 mod checks;
 pub(crate) mod draft;
 mod field;
-mod load;
 mod schema;
 #[cfg(test)]
 mod tests;
-mod watch;
 
-pub(crate) use canonical::{api_and_version, boolean, closest, document};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, future, stream};
+use node_approver_core::config::Config;
+use node_approver_types::encoding;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::yaml::{MAX_BYTES, Mistake};
 pub(crate) use checks::{IN_CLUSTER, interpret};
 pub(crate) use field::Field;
-pub use load::{ConfigError, Loaded};
-pub(crate) use load::{decode, or_stdin, read};
 pub use schema::schema;
-pub(crate) use schema::with_defaults;
-pub(crate) use watch::watch;
+pub(crate) use schema::{api_and_version, boolean, closest, document, with_defaults};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A changed file may be half written, so it is read only after this many polls without a change.
+const QUIET_POLLS: u64 = 2;
+/// A missing or empty file gets longer, since most ways of replacing a file begin like that.
+const QUIET_POLLS_IF_BLANK: u64 = 6;
+
+type Outcome = Result<Loaded, ConfigError>;
+
+/// Why a configuration cannot be used. It prints as one line that is safe for a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {cause}", origin.display())]
+    Unreadable { origin: PathBuf, kind: ErrorKind, cause: String },
+    #[error("{}: the configuration is larger than the limit of 16 MiB", origin.display())]
+    TooLarge { origin: PathBuf },
+    #[error("{}:{line}: {message}", origin.display())]
+    Invalid { origin: PathBuf, line: usize, message: String },
+}
+
+fn unreadable(origin: &Path, cause: &io::Error) -> ConfigError {
+    ConfigError::Unreadable { origin: origin.into(), kind: cause.kind(), cause: cause.to_string() }
+}
+
+impl Mistake {
+    pub(crate) fn in_file(self, origin: &Path) -> ConfigError {
+        ConfigError::Invalid { origin: origin.into(), line: self.line, message: self.message }
+    }
+}
+
+/// A configuration that has passed every check, and its text.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub config: Config,
+    pub text: Arc<str>,
+}
+
+impl Loaded {
+    pub fn parse(bytes: &[u8], origin: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let origin = origin.as_ref();
+        let text = decode(bytes, origin)?;
+        let folder = origin.parent().unwrap_or(Path::new(""));
+        let config = Field::root(&text).and_then(|file| interpret(&file, folder));
+        Ok(Self { config: config.map_err(|mistake| mistake.in_file(origin))?, text: text.into() })
+    }
+
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&read(path)?, path)
+    }
+
+    /// The keys that the text sets, in canonical spelling.
+    pub(crate) fn canonical(&self) -> Value {
+        Field::root(&self.text).and_then(|file| document(&file)).unwrap_or_default()
+    }
+
+    /// The hash of the text, as `sha256sum` prints it.
+    pub(crate) fn sha256(&self) -> String {
+        format!("{:x}", Sha256::digest(self.text.as_bytes()))
+    }
+}
+
+/// What holds without a file.
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { config: Config::default(), text: "version: 1\n".into() }
+    }
+}
+
+/// As an argument, `-` is standard input.
+pub(crate) fn or_stdin(path: &Path) -> &Path {
+    if path == Path::new("-") { Path::new("/dev/stdin") } else { path }
+}
+
+/// Stops just past the size limit, since a device or a pipe need not end.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let read = || encoding::read_head(&mut File::open(path)?, MAX_BYTES as u64 + 1);
+    read().map_err(|cause| unreadable(path, &cause))
+}
+
+pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(ConfigError::TooLarge { origin: origin.into() });
+    }
+    let text = encoding::decode(bytes).map_err(|cause| unreadable(origin, &cause))?;
+    // Joined files can have a second byte-order mark. In a file of host keys it would hide the `#`
+    // before a key that is commented out.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Yields what `load` makes of the file whenever that differs from the last outcome, the first of
+/// which is `current`. `load` is [`Loaded::load`] or a translation. The stream never ends.
+///
+/// It polls the path and not an open file, so a mounted ConfigMap's symlink swap, an editor's
+/// rename and a write in place all look the same.
+pub(crate) fn watch(
+    path: PathBuf,
+    current: Arc<str>,
+    load: impl Fn(&Path) -> Outcome + Send + 'static,
+) -> impl Stream<Item = Outcome> + Send + Unpin {
+    let poller = Poller { path, load, seen: None, quiet_polls: 0, last: Ok(current) };
+    let polls = stream::unfold(poller, |mut poller| async move {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        // A network file system can hang, and a large file takes a while.
+        tokio::task::spawn_blocking(move || (poller.poll(), poller)).await.ok()
+    });
+    Box::pin(polls.filter_map(future::ready))
+}
+
+/// Its size, identity and time of change. "Not found" can also turn into "permission denied".
+type FileState = Result<(u64, [u64; 2], [i64; 2]), ErrorKind>;
+
+/// `None` for a pipe or a device, which cannot be read twice.
+fn state_of(path: &Path) -> Option<FileState> {
+    match path.metadata() {
+        Ok(it) if !it.is_file() && !it.is_dir() => None,
+        Ok(it) => Some(Ok((it.size(), [it.dev(), it.ino()], [it.ctime(), it.ctime_nsec()]))),
+        Err(error) => Some(Err(error.kind())),
+    }
+}
+
+struct Poller<L> {
+    path: PathBuf,
+    load: L,
+    /// `None` at first: the file may have changed between the caller's read and our first look.
+    seen: Option<FileState>,
+    quiet_polls: u64,
+    last: Result<Arc<str>, ConfigError>,
+}
+
+impl<L: Fn(&Path) -> Outcome> Poller<L> {
+    fn poll(&mut self) -> Option<Outcome> {
+        let state = state_of(&self.path)?;
+        let is_quiet = self.seen.replace(state) == Some(state);
+        self.quiet_polls = if is_quiet { self.quiet_polls + 1 } else { 0 };
+        let has_content = state.is_ok_and(|(size, ..)| size > 0);
+        let needed = if has_content { QUIET_POLLS } else { QUIET_POLLS_IF_BLANK };
+        let outcome = (self.quiet_polls == needed).then(|| (self.load)(&self.path))?;
+        if state_of(&self.path) != Some(state) {
+            // It must be read again, even if the next look finds it as it was.
+            self.seen = None;
+            return None;
+        }
+        // A failed read may work next time, with no change to the file.
+        self.quiet_polls -= u64::from(matches!(outcome, Err(ConfigError::Unreadable { .. })));
+        let summary = outcome.as_ref().map(|config| config.text.clone()).map_err(Clone::clone);
+        (std::mem::replace(&mut self.last, summary) != self.last).then_some(outcome)
+    }
+}

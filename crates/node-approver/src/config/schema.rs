@@ -1,10 +1,27 @@
-//! The JSON Schema, which also tells the loader what each value in a file is meant to be.
+//! The JSON Schema, and a file respelled as the schema has it: a lone value becomes a list, `yes` a
+//! boolean, and so on. Keys that are unknown or missing are found here, where the schema can
+//! suggest a remedy.
 
+use itertools::Itertools;
 use node_approver_core::config::Config;
+use node_approver_core::model::{HostApi, Inventory};
+use node_approver_types::text::quoted;
+use regex::Regex;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value, json};
+
+use super::field::Field;
+use crate::yaml::Mistake;
+
+/// The lists that demand or forbid something. A template's unset variable leaves them blank, and
+/// taking that for an empty list would let more requests pass.
+const NEVER_BLANK: [&str; 5] = ["keys", "issuers", "dnsNames", "serviceRanges", "servers"];
+const NO_COUNT: &str = "is not a count; use 0, 1, 2 and so on";
+const TOO_NEW: &str = "is newer than this program, which reads version 1; upgrade node-approver";
+
+type Keys = Map<String, Value>;
 
 /// Describes the canonical spelling of each value. The loader also takes others.
 pub fn schema() -> Value {
@@ -62,7 +79,7 @@ fn variants_as_keys(schema: &mut Schema) {
     schema.insert("properties".into(), keys.into());
 }
 
-pub fn properties(schema: &Value) -> Option<&Map<String, Value>> {
+fn properties(schema: &Value) -> Option<&Keys> {
     schema.get("properties")?.as_object()
 }
 
@@ -77,4 +94,141 @@ pub fn with_defaults(mut section: Value, schema: &Value) -> Value {
         values.extend((value != json!({})).then(|| (key.clone(), value)));
     }
     section
+}
+
+pub(crate) fn document(file: &Field) -> Result<Value, Mistake> {
+    if file.is_null() {
+        return Err(file.mistake("the configuration is empty; the least it needs is `version: 1`"));
+    }
+    // The version is checked first, since a newer format's keys are not misspellings.
+    file.get("version").map(|field| field.parse(version)).transpose()?;
+    respell(file, &schema())
+}
+
+fn respell(field: &Field, schema: &Value) -> Result<Value, Mistake> {
+    if let Some(keys) = properties(schema) {
+        let mut section = Map::new();
+        for (key, line, value) in field.entries()? {
+            let unknown = || format!("unknown key {}; {}", quoted(&key), advice(&key, keys));
+            let schema = keys.get(&*key).ok_or_else(|| field.mistake_on(line, unknown()))?;
+            if value.is_null() && NEVER_BLANK.contains(&&*key) {
+                return Err(value.mistake("nothing is listed; add the entries, or remove the key"));
+            }
+            section.insert(key.to_string(), respell(&value, schema)?);
+        }
+        require_keys(field, &section, schema)?;
+        return Ok(section.into());
+    }
+    if let Some(each) = schema.get("items") {
+        let items = (0..).map_while(|index| field.item(index).transpose());
+        return items.map(|item| respell(&item?, each)).collect();
+    }
+    let has = |keyword| schema.get(keyword).is_some();
+    Ok(match schema.get("type").and_then(Value::as_str) {
+        _ if has("nullable") && field.is_null() => Value::Null,
+        _ if has("enum") => field.parse(|text| choice(text, &words(schema, "enum")))?.into(),
+        // Only `version` has a constant, and only `api` a pattern.
+        _ if has("const") => field.parse(version)?.into(),
+        _ if has("pattern") => field.parse(api_and_version).and(field.text())?.into(),
+        Some("boolean") => field.parse(boolean)?.into(),
+        Some("integer") => field.parse(|text| text.parse::<usize>().map_err(|_| NO_COUNT))?.into(),
+        _ => field.text()?.into(),
+    })
+}
+
+fn require_keys(field: &Field, section: &Keys, schema: &Value) -> Result<(), Mistake> {
+    if let Some(Value::Array(variants)) = schema.get("oneOf").filter(|_| section.len() != 1) {
+        let keys = variants.iter().flat_map(|variant| words(variant, "required")).join(" or ");
+        let both = if field.path.ends_with(']') { "; for both, write two entries" } else { "" };
+        return Err(field.mistake(format!("give either {keys}{both}")));
+    }
+    let missing = words(schema, "required").into_iter().find(|key| !section.contains_key(*key));
+    let Some(key) = missing else { return Ok(()) };
+    let example = match schema.pointer(&format!("/properties/{key}/examples/0")) {
+        Some(Value::String(text)) if text.contains('\\') => format!("'{text}'"),
+        Some(Value::String(text)) => text.clone(),
+        other => other.map_or("...".to_owned(), Value::to_string),
+    };
+    Err(field.mistake(format!("{key} is missing; add `{key}: {example}`")))
+}
+
+/// The strings that a schema lists under `keyword`.
+fn words<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a str> {
+    let list = schema.get(keyword).and_then(Value::as_array);
+    list.into_iter().flatten().filter_map(Value::as_str).collect()
+}
+
+fn advice(key: &str, known: &Keys) -> String {
+    let known: Vec<&str> = known.keys().map(String::as_str).collect();
+    let homes = homes(key, &schema(), "");
+    if key == "apiVersion" {
+        "this looks like a Kubernetes object; give the configuration itself".to_owned()
+    } else if key.contains(':') {
+        "put a space after the colon".to_owned()
+    } else if homes.is_empty() {
+        suggestion(key, &known)
+    } else {
+        let alike = closest(key, known).map(|alike| format!("did you mean {alike}? Otherwise "));
+        format!("{}it belongs {}", alike.unwrap_or_default(), homes.join(" or "))
+    }
+}
+
+/// The places where `key` would be right, for a line with the wrong indentation.
+fn homes(key: &str, schema: &Value, path: &str) -> Vec<String> {
+    let Some(keys) = properties(schema.get("items").unwrap_or(schema)) else { return Vec::new() };
+    let here = path.strip_prefix('.').map_or("at the top level".into(), |it| format!("under {it}"));
+    let below = keys.iter().flat_map(|(name, child)| homes(key, child, &format!("{path}.{name}")));
+    keys.contains_key(key).then_some(here).into_iter().chain(below).collect()
+}
+
+/// The candidate that `word` is probably a misspelling of.
+pub(crate) fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let letters = |text: &str| {
+        String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(64)).to_lowercase()
+    };
+    let word = letters(word);
+    let scored = known.into_iter().map(|it| (strsim::jaro_winkler(&word, &letters(it)), it));
+    scored.filter(|it| it.0 > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
+}
+
+/// `did you mean b?`, or else `use a, b or c`.
+fn suggestion(word: &str, known: &[&str]) -> String {
+    match (closest(word, known.iter().copied()), known) {
+        (Some(alike), _) => format!("did you mean {alike}?"),
+        (None, [] | [_]) => format!("use {}", known.concat()),
+        (None, [others @ .., last]) => format!("use {} or {last}", others.join(", ")),
+    }
+}
+
+fn version(text: &str) -> Result<u32, &'static str> {
+    match text.trim_start_matches('v').parse::<f64>() {
+        Ok(1.0) => Ok(1),
+        Ok(1.0..) => Err(TOO_NEW),
+        _ => Err("is not a version of this format; write `version: 1`"),
+    }
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("is not a boolean; use true or false"),
+    }
+}
+
+fn choice<'a>(text: &str, words: &[&'a str]) -> Result<&'a str, String> {
+    let chosen = words.iter().copied().find(|word| word.eq_ignore_ascii_case(text));
+    chosen.ok_or_else(|| format!("is not known; {}", suggestion(text, words)))
+}
+
+/// Reads `group` or `group/version`. The error completes the sentence `"<value>" ...`.
+pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), String> {
+    let text = text.to_ascii_lowercase();
+    let (group, version) = text.split_once('/').map_or((&*text, None), |(g, v)| (g, Some(v)));
+    let api = HostApi::from_group(group)
+        .ok_or_else(|| format!("is not supported; {}", suggestion(group, &Inventory::groups())))?;
+    if !Regex::new(&Inventory::api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
+        return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
+    }
+    Ok((api, version.map(str::to_owned)))
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_core::config::Config;
 use node_approver_core::engine::Engine;
@@ -49,11 +50,10 @@ pub(super) type Inventories = BTreeMap<Inventory, Vec<Arc<Host>>>;
 pub(super) fn inventories(observed: &Observed) -> Inventories {
     let nodes = HashMap::from_iter(observed.nodes.iter().map(|it| (it.name.to_name(), it)));
     let mut inventories = Inventories::new();
-    for ObservedHost { host, cluster } in &observed.hosts {
+    for ObservedHost { host, cluster } in observed.hosts.clone() {
         let namespace = host.namespace.as_deref().map(str::to_owned);
-        let inventory =
-            Inventory { namespace, cluster: cluster.clone(), ..Inventory::all_of(host.api) };
-        inventories.entry(inventory).or_default().push(host.clone());
+        let inventory = Inventory { namespace, cluster, ..Inventory::all_of(host.api) };
+        inventories.entry(inventory).or_default().push(host);
     }
     inventories.retain(|inventory, hosts| {
         // OpenShift's Machines and NodeClaims are always those of the cluster that holds them.
@@ -81,27 +81,25 @@ fn runs_one_of(host: &Host, nodes: &HashMap<Name, &Node>) -> bool {
 pub(super) struct Unvouched {
     pub node: NodeName,
     pub name: Name,
-    pub risks: Risks,
-    pub has_live_host: bool,
+    pub traits: Traits,
 }
 
-/// What an operator should know before keeping a rule for a name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Risks {
+/// What a rule for a name must say, and what an operator should know before keeping it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Traits {
     /// The name is also on the API server's certificate.
     pub api_endpoint: bool,
     /// It is in a request, but the Node does not list it.
     pub unlisted: bool,
+    pub has_live_host: bool,
 }
 
 /// Asks for each node's verdict under a rule that allows everything. A name that this rule vouches
 /// for has no other witness. A name that even this rule cannot vouch for is left out, with the reason.
 pub(super) fn unvouched(observed: &Observed, hosts: &Inventories) -> (Vec<Unvouched>, Vec<String>) {
     let engine = engine(observed, hosts);
-    let mut nodes: Vec<&Node> = observed.nodes.iter().collect();
-    nodes.sort_by_key(|node| &node.name);
     let (mut unvouched, mut left_out) = (Vec::new(), Vec::new());
-    for Node { name: node, addresses, .. } in nodes {
+    for Node { name: node, addresses, .. } in observed.nodes.iter().sorted_by_key(|it| &it.name) {
         let requested = observed.requested.get(node).into_iter().flatten();
         let names = Vec::from_iter(BTreeSet::from_iter(addresses.iter().chain(requested).cloned()));
         let verdict = engine.query(ANY_TIME).serving_verdict(node, &names).0;
@@ -109,23 +107,20 @@ pub(super) fn unvouched(observed: &Observed, hosts: &Inventories) -> (Vec<Unvouc
         let has_live_host = host.is_some_and(|host| host.state == HostState::Live);
         for (name, by) in verdict.vouched {
             let api_endpoint = observed.api_server_names.contains(&name);
-            let risks = Risks { api_endpoint, unlisted: !addresses.contains(&name) };
-            let it = Unvouched { node: node.clone(), name, risks, has_live_host };
+            let unlisted = !addresses.contains(&name);
+            let traits = Traits { api_endpoint, unlisted, has_live_host };
+            let it = Unvouched { node: node.clone(), name, traits };
             unvouched.extend(matches!(by, Witness::Rule(_)).then_some(it));
         }
         let reasons = verdict.reasons.iter().filter(|reason| reason.name().is_some());
         left_out.extend(reasons.map(|it| format!("{node}: {}. {}", it.message(), it.remedy())));
     }
     // If two nodes ask for a name that neither lists, a rule would give it to whichever asks first.
-    let mut askers = HashMap::<Name, usize>::new();
-    for it in unvouched.iter().filter(|it| it.risks.unlisted) {
-        *askers.entry(it.name.clone()).or_default() += 1;
+    let askers = unvouched.iter().filter(|it| it.traits.unlisted).counts_by(|it| it.name.clone());
+    let is_disputed = |name: &Name| askers.get(name) > Some(&1);
+    for it in unvouched.extract_if(.., |it| it.name != it.node.to_name() && is_disputed(&it.name)) {
+        left_out.push(format!("{}: {} is asked for by another node too.", it.node, it.name));
     }
-    let disputed = unvouched
-        .extract_if(.., |it| it.name != it.node.to_name() && askers.get(&it.name) > Some(&1));
-    left_out.extend(
-        disputed.map(|it| format!("{}: {} is asked for by another node too.", it.node, it.name)),
-    );
     (unvouched, left_out)
 }
 
