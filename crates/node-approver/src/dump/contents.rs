@@ -1,8 +1,8 @@
 //! What is known of a dump besides the engine's facts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_core::facts::Facts;
 use node_approver_core::model::{Answer, Csr, Source};
@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::kinds::GroupKind;
 
 const MAX_PROBLEMS: usize = 1000;
+const OWN_NAMESPACES: [&str; 3] = ["kube-", "openshift-", "node-approver"];
 
 #[derive(Debug, Default)]
 pub struct Dump {
@@ -38,7 +39,8 @@ pub struct Dump {
 }
 
 /// A file or an object that is damaged, redacted or past a limit. It prints safely, as one line.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}: {}", escaped(origin), line.map_or(String::new(), |it| format!(":{it}")), escaped(message))]
 pub struct Problem {
     /// The file, or `archive/member`.
     pub origin: String,
@@ -59,39 +61,26 @@ impl Dump {
     /// When it was taken: the time of its newest event. But Nodes date their own heartbeats, so those
     /// whose clocks are ahead of both the median Node's and the control plane's are not believed.
     pub fn time(&self, facts: &Facts) -> Option<Timestamp> {
-        let mut beats: HashMap<_, _> =
-            facts.nodes().map(|it| (&it.name, (it.last_heartbeat, it.ready))).collect();
+        let beats = facts.nodes().map(|it| (&it.name, (it.last_heartbeat, it.ready)));
+        let mut beats: HashMap<_, _> = beats.collect();
         for answer in &self.heartbeats {
             if let Answer::Heartbeat { node, lease: Ok(Some(lease)) } = answer {
                 beats.entry(node).and_modify(|(beat, _)| *beat = Some(lease.renewed).max(*beat));
             }
         }
-        let mut ready = Vec::from_iter(beats.values().filter(|it| it.1).filter_map(|it| it.0));
-        ready.sort_unstable();
-        let Some(&median) = ready.get(ready.len().saturating_sub(1) / 2) else {
-            return self.newest;
-        };
+        let ready = beats.values().filter(|it| it.1).filter_map(|it| it.0).sorted().collect_vec();
+        let middle = ready.len().saturating_sub(1) / 2;
+        let Some(&median) = ready.get(middle) else { return self.newest };
         let renewed = |lease: &Value| lease.pointer("/spec/renewTime")?.as_str()?.parse().ok();
-        let is_own = |namespace: &str| {
-            ["kube-", "openshift-", "node-approver"].iter().any(|it| namespace.starts_with(it))
-        };
+        let is_own = |namespace: &str| OWN_NAMESPACES.iter().any(|it| namespace.starts_with(it));
         let leases = self.leases.iter().filter(|((namespace, _), _)| is_own(namespace));
         let renewals = leases.filter_map(|(_, lease)| renewed(lease));
         let agreed = renewals.chain(self.last_request).fold(median, Ord::max);
-        let (ahead, right): (Vec<_>, Vec<_>) = (beats.values().filter_map(|it| it.0))
-            .partition(|beat| beat.duration_since(agreed) > STATUS_INTERVAL);
-        let last = right.into_iter().fold(agreed, Ord::max);
+        let is_ahead = |time: Timestamp, of| time.duration_since(of) > STATUS_INTERVAL;
+        let mut times = beats.values().filter_map(|it| it.0);
+        let last = times.clone().filter(|it| !is_ahead(*it, agreed)).fold(agreed, Ord::max);
+        let are_all_right = !times.any(|it| is_ahead(it, agreed));
         // While Nodes are Ready, nothing can have happened long after their last heartbeats.
-        let is_credible =
-            |it: &Timestamp| ahead.is_empty() && it.duration_since(last) <= STATUS_INTERVAL;
-        self.newest.filter(is_credible).or(Some(last))
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&escaped(&self.origin))?;
-        self.line.iter().try_for_each(|line| write!(f, ":{line}"))?;
-        write!(f, ": {}", escaped(&self.message))
+        self.newest.filter(|it| are_all_right && !is_ahead(*it, last)).or(Some(last))
     }
 }

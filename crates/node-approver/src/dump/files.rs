@@ -6,13 +6,14 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use flate2::read::MultiGzDecoder;
+use itertools::Itertools;
 use node_approver_types::encoding::{check_start, read_head, utf8_reader};
 
 use super::contents::Dump;
+use super::kinds::Relevance;
 use super::objects::{Objects, Sink};
-use super::relevance::Relevance;
 use super::split;
 
 /// Enough to recognise a format by.
@@ -65,10 +66,8 @@ impl Walk<'_> {
         if !self.folders.insert(folder.canonicalize()?) {
             return Ok(());
         }
-        let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-        let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
-        paths.sort();
-        for path in paths {
+        let entries: Vec<_> = fs::read_dir(folder)?.try_collect()?;
+        for path in entries.into_iter().map(|entry| entry.path()).sorted() {
             let below = path.strip_prefix(root).unwrap_or(&path);
             let outcome = match (path.metadata(), Relevance::of(&below.to_string_lossy())) {
                 (Ok(entry), _) if entry.is_dir() => self.folder(root, &path),
@@ -106,18 +105,15 @@ impl Walk<'_> {
         }
     }
 
-    fn by_content(&mut self, input: Input, mut source: &mut dyn Read) -> io::Result<()> {
+    fn by_content(&mut self, input: Input, mut source: &mut dyn Read) -> Result<()> {
         let head = read_head(&mut source, HEAD_BYTES)?;
         let is_gzip = head.starts_with(b"\x1f\x8b");
-        let is_tar =
-            head.get(257..263).is_some_and(|magic| matches!(magic, b"ustar\0" | b"ustar "));
+        let is_tar = matches!(head.get(257..263), Some(b"ustar\0" | b"ustar "));
         let mut whole = Cursor::new(head).chain(source);
         if !is_gzip && !is_tar {
             return self.text(input, &mut whole);
         }
-        if input.layers == MAX_LAYERS {
-            return Err(io::Error::other("archives lie within archives too many times"));
-        }
+        ensure!(input.layers < MAX_LAYERS, "archives lie within archives too many times");
         let inner = Input { layers: input.layers + 1, ..input };
         if is_gzip {
             let source = MultiGzDecoder::new(whole);
@@ -127,10 +123,10 @@ impl Walk<'_> {
         }
     }
 
-    fn archive(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
+    fn archive(&mut self, input: Input, source: &mut dyn Read) -> Result<()> {
         let allowance = Cell::new(MAX_MEMBER_HEADER_BYTES);
         let source = Limited(BufReader::new(source), &allowance, "a header is larger than 1 MiB");
-        let damaged = |error| io::Error::other(format!("the rest of the archive is lost: {error}"));
+        let damaged = |error| anyhow!("the rest of the archive is lost: {error}");
         for member in tar::Archive::new(source).entries()? {
             let mut member = member.map_err(damaged)?;
             allowance.set(member.size().saturating_add(MAX_MEMBER_HEADER_BYTES));
@@ -144,7 +140,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn text(&mut self, input: Input, source: &mut dyn Read) -> io::Result<()> {
+    fn text(&mut self, input: Input, source: &mut dyn Read) -> Result<()> {
         let allowance = Cell::new(MAX_FILE_BYTES);
         let mut source = utf8_reader(Limited(source, &allowance, FILE_TOO_LARGE));
         let mut head = read_head(&mut source, HEAD_BYTES)?;
@@ -154,19 +150,15 @@ impl Walk<'_> {
             return Ok(());
         }
         check_start(&head)?;
-        if start.contains('\0') {
-            return Err(io::Error::other("this is not YAML, JSON, tar or gzip"));
-        }
+        ensure!(!start.contains('\0'), "this is not YAML, JSON, tar or gzip");
         let source = BufReader::with_capacity(64 << 10, Cursor::new(head).chain(source));
         let (origin, is_given) = (input.origin, input.relevance == Relevance::Given);
         let Self { dump, sink, .. } = self;
         let objects =
             &mut Objects { origin, is_given, dump, sink, list: None, saw_something: false };
         if is_json(&start) { split::json(source, objects) } else { split::yaml(source, objects) }?;
-        if is_given && !objects.saw_something {
-            let why = "there is no Kubernetes object here; use the output of kubectl get -o yaml";
-            return Err(io::Error::other(why));
-        }
+        let why = "there is no Kubernetes object here; use the output of kubectl get -o yaml";
+        ensure!(objects.saw_something || !is_given, why);
         Ok(())
     }
 }

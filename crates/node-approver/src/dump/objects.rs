@@ -1,17 +1,26 @@
 //! Takes the JSON pieces of one file: tells lists from objects, and hands on those we use.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 
+use anyhow::Result;
+use jiff::Timestamp;
 use node_approver_controller::objects::Lazy;
 use node_approver_types::text::quoted;
+use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::contents::Dump;
-use super::header::{Header, Type, text};
 use super::kinds::GroupKind;
 use crate::yaml::{MAX_DEPTH, too_deep};
+
+pub const CUT_SHORT: &str = "the document is cut short, so objects or parts of them may be missing";
+/// In a spec, a status or a condition.
+const TIMES: [&str; 5] =
+    ["renewTime", "lastUpdated", "lastHeartbeatTime", "lastTransitionTime", "lastUpdateTime"];
+
+/// An `apiVersion` and a `kind`.
+type Type = (String, String);
 
 /// One object of a kind we use.
 pub(super) struct RawObject<'a> {
@@ -20,13 +29,13 @@ pub(super) struct RawObject<'a> {
     /// Empty if it has none.
     pub namespace: &'a str,
     pub name: &'a str,
-    pub resource_version: &'a str,
+    pub version: &'a str,
     /// Always with `apiVersion` and `kind`. `managedFields` and a Node's images may be left out.
     pub json: &'a [u8],
 }
 
 /// Takes each object. Its error says what is wrong with the object, and is reported as a problem.
-pub(super) type Sink<'a> = dyn FnMut(RawObject, &mut Dump) -> Result<(), Box<dyn Error>> + 'a;
+pub(super) type Sink<'a> = dyn FnMut(RawObject, &mut Dump) -> Result<()> + 'a;
 
 pub(super) struct Objects<'a, 'sink> {
     pub origin: &'a str,
@@ -52,10 +61,6 @@ impl Objects<'_, '_> {
         self.dump.report(self.origin, Some(line), message);
     }
 
-    pub fn cut_short(&mut self, line: usize) {
-        self.report(line, "the document is cut short, so objects or parts of them may be missing");
-    }
-
     /// `document` gives the fields that come before the items. It is called only for the first
     /// `items` of a document, or one that repeats the key would take quadratic time.
     pub fn list_begins(&mut self, document: impl FnOnce() -> Vec<u8>) {
@@ -77,7 +82,7 @@ impl Objects<'_, '_> {
         let (Some(list), Ok(header)) = (list, Header::of(json)) else { return };
         // kubectl writes a list's kind after its items.
         if header.api_version.0.is_some() && header.kind.0.is_none() {
-            return self.cut_short(line);
+            return self.report(line, CUT_SHORT);
         }
         for (line, json) in list.waiting {
             self.value(line, &json, header.item_type().as_ref(), 0);
@@ -97,31 +102,23 @@ impl Objects<'_, '_> {
         if let Some(item_type) = header.item_type() {
             return self.whole_list(line, &header, &item_type, depth);
         }
-        let (api_version, kind) = match (text(header.api_version), text(header.kind)) {
-            (Some(api_version), Some(kind)) => {
-                return self.object(line, json, &header, (api_version, kind));
-            }
-            parts => parts,
-        };
+        let (api_version, kind) = (text(header.api_version), text(header.kind));
+        if let (Some(api_version), Some(kind)) = (&api_version, &kind) {
+            return self.object(line, json, &header, api_version, kind);
+        }
         let is_object = header.metadata.field("name").0.is_some();
         // Support tools leave the type out, and name the file or its folder for it.
-        let named =
-            || self.origin.rsplit('/').take(3).find_map(GroupKind::named).filter(|_| is_object);
-        let named = || {
-            named().map(|it| (format!("{}/v1", it.0).trim_start_matches('/').into(), it.1.into()))
-        };
+        let named = || self.origin.rsplit('/').take(3).find_map(GroupKind::named);
+        let v1 = |group| format!("{group}/v1").trim_start_matches('/').into();
+        let named = || named().filter(|_| is_object).map(|it| (v1(it.0), it.1.into()));
         let inherited = of.filter(|of| !of.1.is_empty()).cloned().or_else(named);
         if let (Some(list), None, None) = (&mut self.list, of, &kind) {
-            list.waiting.extend(
-                header
-                    .metadata
-                    .0
-                    .map(|_| (line, without_bulk(json).unwrap_or_else(|_| json.into()))),
-            );
+            let slim = |_| (line, without_bulk(json).unwrap_or_else(|_| json.into()));
+            list.waiting.extend(header.metadata.0.map(slim));
         } else if let Some(inherited) = inherited {
             let own = (api_version.unwrap_or(inherited.0), kind.unwrap_or(inherited.1));
             match with_type(json, &own) {
-                Ok(json) => self.object(line, &json, &header, own),
+                Ok(json) => self.object(line, &json, &header, &own.0, &own.1),
                 Err(_) => self.report(line, "an item of the list is no object"),
             }
         } else if header.insights_metadata.0.is_some() {
@@ -146,36 +143,76 @@ impl Objects<'_, '_> {
         }
     }
 
-    fn object(&mut self, line: usize, json: &[u8], header: &Header, (api_version, kind): Type) {
+    fn object(&mut self, line: usize, json: &[u8], header: &Header, api_version: &str, kind: &str) {
         self.saw_something = true;
-        let Some(kind) = GroupKind::of(&api_version, &kind) else { return };
+        let Some(kind) = GroupKind::of(api_version, kind) else { return };
         self.dump.kinds.insert(kind);
         // Any other object may have come from elsewhere, as from a backup or with an application.
         if kind.is_node_or_host() || [GroupKind::CSR, GroupKind::LEASE].contains(&kind) {
-            self.dump.newest = self.dump.newest.max(header.newest());
+            let created = header.metadata.field("creationTimestamp").parse();
+            let changed = newest(header.spec).max(newest(header.status));
+            self.dump.newest = self.dump.newest.max(created).max(changed);
         }
         let metadata: BTreeMap<String, Lazy> = header.metadata.parse().unwrap_or_default();
         let field = |key| metadata.get(key).and_then(|it| text(*it)).unwrap_or_default();
-        let [name, namespace, resource_version] =
-            &["name", "namespace", "resourceVersion"].map(field);
-        let object =
-            RawObject { api_version: &api_version, kind, namespace, name, resource_version, json };
+        let [name, namespace, version] = &["name", "namespace", "resourceVersion"].map(field);
+        let object = RawObject { api_version, kind, namespace, name, version, json };
         if let Err(problem) = (self.sink)(object, self.dump) {
             self.report(line, format!("{} {}: {problem}", kind.1, quoted(name)));
         }
     }
 }
 
+/// The top-level fields of a document. Other programs' files may have anything in them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Header<'a> {
+    api_version: Lazy<'a>,
+    kind: Lazy<'a>,
+    items: Lazy<'a>,
+    metadata: Lazy<'a>,
+    spec: Lazy<'a>,
+    status: Lazy<'a>,
+    /// An Insights archive keeps requests in a form of its own.
+    #[serde(rename = "ObjectMeta")]
+    insights_metadata: Lazy<'a>,
+}
+
+impl<'a> Header<'a> {
+    /// An array or a scalar has an empty header.
+    fn of(json: &'a [u8]) -> serde_json::Result<Self> {
+        if json.starts_with(b"{") { serde_json::from_slice(json) } else { Ok(Self::default()) }
+    }
+
+    /// The type of a list's items. Its kind is empty for a plain `List`.
+    fn item_type(&self) -> Option<Type> {
+        let kind = text(self.kind)?.strip_suffix("List")?.to_owned();
+        Some((text(self.api_version).unwrap_or_default(), kind))
+    }
+}
+
+/// `None` unless it is a string with something in it.
+fn text(field: Lazy) -> Option<String> {
+    field.parse().filter(|text: &String| !text.is_empty())
+}
+
+fn newest(part: Lazy) -> Option<Timestamp> {
+    let fields: BTreeMap<String, Lazy> = part.parse()?;
+    let conditions = fields.get("conditions").and_then(|it| it.parse::<Vec<Lazy>>());
+    let own = TIMES.iter().filter_map(|key| fields.get(*key)?.parse());
+    own.chain(conditions.into_iter().flatten().filter_map(newest)).max()
+}
+
 /// A request from an Insights archive, which has neither its content nor its certificate.
 fn from_insights(json: &[u8]) -> Option<Vec<u8>> {
     let it: Value = serde_json::from_slice(json).ok()?;
     let at = |path| it.pointer(path).filter(|value| !value.is_null());
+    let username = at("/Spec/Username")?.as_str()?;
     let request = json!({
         "apiVersion": "certificates.k8s.io/v1", "kind": GroupKind::CSR.1, "metadata": at("/ObjectMeta"),
-        "spec": {"username": at("/Spec/Username")?, "usages": at("/Spec/Usages")},
+        "spec": {"username": username, "usages": at("/Spec/Usages")},
         "status": {"conditions": at("/Status/Conditions")},
     });
-    let username = at("/Spec/Username")?.as_str()?;
     let is_a_kubelets = username.starts_with("system:node:") || username.contains("bootstrap");
     (is_a_kubelets && at("/Status/Cert").is_none()).then(|| request.to_string().into_bytes())
 }

@@ -3,30 +3,31 @@
 //! Each piece is parsed alone. So a list is never held whole, a damaged item spoils no other, and
 //! most of a dump (other kinds, a Node's images) is not parsed at all.
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
+use anyhow::{Result, ensure};
 use node_approver_api::framing::{self, LimitError};
 
 use super::kinds::GroupKind;
-use super::objects::Objects;
+use super::objects::{CUT_SHORT, Objects};
 use crate::yaml::{self, MAX_BYTES, MAX_DEPTH, Mistake};
 
-pub(super) fn json(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
+pub(super) fn json(mut source: impl BufRead, objects: &mut Objects) -> Result<()> {
     let mut splitter = framing::Splitter::new(MAX_BYTES, MAX_DEPTH);
     while let chunk @ [_, ..] = source.fill_buf()? {
-        let fed = splitter.feed(chunk, |piece| match piece {
+        let length = chunk.len();
+        splitter.feed(chunk, |piece| match piece {
             framing::Piece::ListStart(start) => objects.list_begins(|| [start, b"]}"].concat()),
             framing::Piece::Item(line, json) => objects.item(line, json),
             framing::Piece::Document(line, json) => objects.document(line, json),
-        });
-        let length = fed.map(|()| chunk.len()).map_err(io::Error::other)?;
+        })?;
         source.consume(length);
     }
-    splitter.unfinished_at().into_iter().for_each(|line| objects.cut_short(line));
+    splitter.unfinished_at().into_iter().for_each(|line| objects.report(line, CUT_SHORT));
     Ok(())
 }
 
-pub(super) fn yaml(mut source: impl BufRead, objects: &mut Objects) -> io::Result<()> {
+pub(super) fn yaml(mut source: impl BufRead, objects: &mut Objects) -> Result<()> {
     let mut splitter = Splitter::default();
     let mut buffer = Vec::new();
     for number in 1.. {
@@ -38,10 +39,8 @@ pub(super) fn yaml(mut source: impl BufRead, objects: &mut Objects) -> io::Resul
         let whole = buffer.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&buffer);
         let indent = whole.iter().take_while(|byte| **byte == b' ').count();
         splitter.line(&Line { number, indent, text: whole.trim_ascii(), whole }, objects);
-        let Splitter { document, item, .. } = &splitter;
-        if [&document.bytes, &item.bytes, &buffer].iter().any(|it| it.len() > MAX_BYTES) {
-            return Err(io::Error::other(LimitError::TooLarge(MAX_BYTES)));
-        }
+        let piece = splitter.document.bytes.len().max(splitter.item.bytes.len());
+        ensure!(piece.max(buffer.len()) <= MAX_BYTES, LimitError::TooLarge(MAX_BYTES));
     }
     splitter.end_document(objects);
     Ok(())
@@ -78,18 +77,10 @@ struct Splitter {
     /// The document without its items.
     document: Piece,
     item: Piece,
-    list: List,
+    /// The indentation of the open list's dashes.
+    dashes: Option<usize>,
+    follows_items_key: bool,
     has_api_version: bool,
-}
-
-#[derive(Default, Clone, Copy, PartialEq)]
-enum List {
-    #[default]
-    None,
-    /// `items:` was the last line.
-    Announced,
-    /// Its dashes stand at this indentation.
-    Open(usize),
 }
 
 impl Splitter {
@@ -101,29 +92,28 @@ impl Splitter {
             }
             return;
         }
-        let is_first = self.document.is_empty() && self.list == List::None;
+        let is_first = self.document.is_empty() && self.dashes.is_none();
         if line.is_blank() || is_first && line.text.starts_with(b"%") {
             let piece = if self.item.is_empty() { &mut self.document } else { &mut self.item };
             return piece.push_blank(line);
         }
-        if line.starts_with(b"-") && (is_first || self.list == List::Announced) {
+        if line.starts_with(b"-") && (is_first || self.follows_items_key) {
             objects.list_begins(|| to_json(&self.document.bytes).unwrap_or_default());
-            self.list = List::Open(line.indent);
+            self.dashes = Some(line.indent);
         }
-        match self.list {
-            List::Open(dashes) if line.indent == dashes && line.starts_with(b"-") => {
+        self.follows_items_key = false;
+        match self.dashes {
+            Some(dashes) if line.indent == dashes && line.starts_with(b"-") => {
                 self.end_item(objects);
                 self.begin_item(line);
             }
-            List::Open(dashes) if line.indent > dashes || !self.is_document_key(line) => {
-                self.item.push(line);
-            }
+            Some(dashes) if line.indent > dashes || !self.ends_list(line) => self.item.push(line),
             _ => self.document_line(line, objects),
         }
     }
 
     /// Whether a line that is indented too little for an item ends the list. Else it is damage.
-    fn is_document_key(&self, line: &Line) -> bool {
+    fn ends_list(&self, line: &Line) -> bool {
         let word = line.text.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
         line.indent <= self.document.indent && line.text.get(word) == Some(&b':')
     }
@@ -141,7 +131,7 @@ impl Splitter {
 
     fn document_line(&mut self, line: &Line, objects: &mut Objects) {
         self.end_item(objects);
-        self.list = List::None;
+        self.dashes = None;
         if self.document.is_empty() || line.indent == self.document.indent {
             if line.starts_with(b"apiVersion:") {
                 // Outputs that were appended to one file have no `---` between them.
@@ -149,9 +139,8 @@ impl Splitter {
                     self.end_document(objects);
                 }
                 self.has_api_version = true;
-            } else if line.after(b"items:").is_some_and(<[u8]>::is_empty) {
-                self.list = List::Announced;
             }
+            self.follows_items_key = line.after(b"items:").is_some_and(<[u8]>::is_empty);
         }
         self.document.push(line);
     }
@@ -166,7 +155,7 @@ impl Splitter {
         self.end_item(objects);
         let (line, json) = self.document.take(objects).unwrap_or_default();
         objects.document(line, &json);
-        (self.list, self.has_api_version) = (List::None, false);
+        *self = Self::default();
     }
 }
 
