@@ -115,15 +115,11 @@ impl Flags {
 
     /// Reads the last value given, else the default, with a function whose error completes the
     /// sentence `"<value>" ...`.
-    pub fn parse<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<T> {
+    pub fn get<T, E: Display>(&self, name: &str, read: impl Fn(&str) -> Result<T, E>) -> Result<T> {
         let given = self.given.iter().rfind(|given| given.flag == name);
         let default = self.program.defaults().find(|it| it.0 == name).unwrap_or_default();
         let (spelling, value) = given.map_or(default, |it| (&it.spelling, &it.value));
-        parse(value).map_err(|problem| anyhow!("{spelling}: {} {problem}", quoted(value)))
+        read(value).map_err(|problem| anyhow!("{spelling}: {} {problem}", quoted(value)))
     }
 
     /// Of a flag without a default. `None` if it is empty.
@@ -133,7 +129,7 @@ impl Flags {
     }
 
     pub fn switch(&self, name: &str) -> Result<bool> {
-        self.parse(name, |text| match text {
+        self.get(name, |text| match text {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
             "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
             _ => Err("is not a boolean; use true or false"),
@@ -142,11 +138,11 @@ impl Flags {
 
     pub fn number(&self, name: &str, range: RangeInclusive<i32>) -> Result<i32> {
         let problem = format!("is not a whole number from {} to {}", range.start(), range.end());
-        self.parse(name, |text| text.parse().ok().filter(|it| range.contains(it)).ok_or(&problem))
+        self.get(name, |text| text.parse().ok().filter(|it| range.contains(it)).ok_or(&problem))
     }
 
     pub fn duration(&self, name: &str) -> Result<Duration> {
         let problem = "is not a duration; write it like 26s or 1m30s";
-        self.parse(name, |text| duration::unsigned(text).ok_or(problem))
+        self.get(name, |text| duration::unsigned(text).ok_or(problem))
     }
 }

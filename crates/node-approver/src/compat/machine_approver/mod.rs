@@ -5,7 +5,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
 use anyhow::{Context, Result, anyhow, bail};
 use node_approver_api::Connection;
@@ -17,11 +17,12 @@ use node_approver_types::text::quoted;
 use serde_json::{Value, json};
 use tracing::Level;
 
-use super::config_source::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
 use super::flags::{Environment, Flags, Program};
+use super::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
 use crate::config::{IN_CLUSTER, api_and_version};
 use crate::json::set;
-use crate::run::{CERTIFICATE_FILE, ListenAddress, ProcessOptions, SecureListener, TlsProfile};
+use crate::run::ListenAddress::{self, At, Everywhere};
+use crate::run::{CERTIFICATE_FILE, ProcessOptions, SecureListener, TlsProfile};
 
 pub const NAME: &str = MACHINE_APPROVER;
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
@@ -80,23 +81,24 @@ pub fn parse(arguments: &[String], environment: Environment) -> Result<Translati
 fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions> {
     flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
     let kubeconfig = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
-    let namespace = flags.parse("leader-elect-resource-namespace", object_name)?;
+    let namespace = flags.get("leader-elect-resource-namespace", object_name)?;
     let election = LeaseSettings {
         namespace: namespace.clone(),
-        name: flags.parse("leader-elect-resource-name", object_name)?,
+        name: flags.get("leader-elect-resource-name", object_name)?,
         lease_duration: flags.duration("leader-elect-lease-duration")?,
         renew_deadline: flags.duration("leader-elect-renew-deadline")?,
         retry_period: flags.duration("leader-elect-retry-period")?,
     };
     let release_version = environment("RELEASE_VERSION");
     let operator = ClusterOperator { release_version, namespace: namespace.clone() };
-    let (listen, listen_securely) = listeners(flags, environment)?;
+    let listen_securely = secure_listener(flags, environment)?;
+    let is_plain = listen_securely.is_none() && flags.text("metrics-bind-address").is_none();
     Ok(ProcessOptions {
         is_drop_in: true,
         workload: Connection { kubeconfig, context: None },
         overrides: Default::default(),
         namespace,
-        listen,
+        listen: if is_plain { vec![plain_address(environment)?] } else { Vec::new() },
         listen_securely,
         leader_election: flags.switch("leader-elect")?.then_some(election),
         cluster_operator: (!flags.switch("disable-status-controller")?).then_some(operator),
@@ -112,12 +114,11 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 fn machines(flags: &Flags) -> Result<Value> {
     let mut entry = json!({});
     if flags.text("machine-namespace").is_some() {
-        set(&mut entry, &["namespace"], flags.parse("machine-namespace", object_name)?);
+        set(&mut entry, &["namespace"], flags.get("machine-namespace", object_name)?);
     }
     if let Some(path) = flags.text("management-cluster-kubeconfig") {
         // In the configuration, a relative path would start from the file's folder.
-        let path =
-            std::path::absolute(path).context("cannot find --management-cluster-kubeconfig")?;
+        let path = absolute(path).context("cannot find --management-cluster-kubeconfig")?;
         set(&mut entry, &["kubeconfig"], path.to_string_lossy());
     } else if flags.text("workload-cluster-kubeconfig").is_some() {
         // As under HyperShift: the Machines are where the pod is, and the Nodes are not.
@@ -131,37 +132,29 @@ fn machines(flags: &Flags) -> Result<Value> {
     };
     let (mut seen, mut entries) = (BTreeSet::new(), Vec::new());
     for text in apis.iter().map(|it| it.trim()) {
-        let (api, _) =
-            api_and_version(text).map_err(|it| anyhow!("{flag}: {} {it}", quoted(text)))?;
+        let api = api_and_version(text).map_err(|it| anyhow!("{flag}: {} {it}", quoted(text)))?.0;
         set(&mut entry, &["api"], text);
         entries.extend(seen.insert(api).then(|| entry.clone()));
     }
     Ok(entries.into())
 }
 
-/// Where the metrics are served: plainly behind a proxy, or as newer releases do, over HTTPS.
-fn listeners(
-    flags: &Flags,
-    environment: Environment,
-) -> Result<(Vec<ListenAddress>, Option<SecureListener>)> {
+/// Newer releases serve the metrics over HTTPS, and older ones plainly, behind a proxy.
+fn secure_listener(flags: &Flags, environment: Environment) -> Result<Option<SecureListener>> {
     let temporary = PathBuf::from(environment("TMPDIR").unwrap_or_else(|| "/tmp".into()));
     let certificates = temporary.join("k8s-metrics-server/serving-certs");
     let address = match flags.text("metrics-bind-address").as_deref() {
-        Some("0") => return Ok((Vec::new(), None)),
-        Some(_) => match flags.parse("metrics-bind-address", str::parse)? {
+        Some("0") => return Ok(None),
+        Some(_) => match flags.get("metrics-bind-address", str::parse)? {
             // In Go, 0.0.0.0 includes IPv6.
-            ListenAddress::At(it) if it.ip().is_unspecified() => {
-                ListenAddress::Everywhere(it.port())
-            }
+            At(it) if it.ip().is_unspecified() => Everywhere(it.port()),
             other => other,
         },
         // Only the newer Deployment mounts this. In the older one, the port is its proxy's.
-        None if certificates.join(CERTIFICATE_FILE).exists() => {
-            ListenAddress::Everywhere(SECURE_PORT)
-        }
-        None => return Ok((vec![plain_address(environment)?], None)),
+        None if certificates.join(CERTIFICATE_FILE).exists() => Everywhere(SECURE_PORT),
+        None => return Ok(None),
     };
-    let min_version = flags.parse("tls-min-version", |text| {
+    let min_version = flags.get("tls-min-version", |text| {
         let is_known = text.is_empty() || TLS_VERSIONS.contains(&text);
         is_known.then(|| text.to_owned()).ok_or(format!("is none of {}", TLS_VERSIONS.join(", ")))
     })?;
@@ -169,7 +162,7 @@ fn listeners(
     let (ciphers, groups) = (list("tls-cipher-suites"), list("tls-curve-preferences"));
     let profile = TlsProfile { min_version, ciphers, groups };
     let profile = (profile != TlsProfile::default()).then_some(profile);
-    Ok((Vec::new(), Some(SecureListener { address, certificates, profile })))
+    Ok(Some(SecureListener { address, certificates, profile }))
 }
 
 fn plain_address(environment: Environment) -> Result<ListenAddress> {
@@ -177,11 +170,10 @@ fn plain_address(environment: Environment) -> Result<ListenAddress> {
     let port = |text: String| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port"));
     let port = environment("METRICS_PORT").map(port).transpose()?;
     let Some(host) = environment("METRICS_BIND_ADDRESS") else {
-        let loopback = ListenAddress::At((Ipv4Addr::LOCALHOST, PLAIN_PORT).into());
-        return Ok(port.map_or(loopback, ListenAddress::Everywhere));
+        return Ok(port.map_or(At((Ipv4Addr::LOCALHOST, PLAIN_PORT).into()), Everywhere));
     };
     let port = port.unwrap_or(PLAIN_PORT);
-    (host.parse().map(|address: IpAddr| ListenAddress::At((address, port).into())))
-        .or_else(|_| format!("{host}:{port}").parse())
-        .map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
+    let address = host.parse().map(|address: IpAddr| At((address, port).into()));
+    let address = address.or_else(|_| format!("{host}:{port}").parse());
+    address.map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
 }
