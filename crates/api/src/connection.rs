@@ -10,9 +10,8 @@ use node_approver_types::text::{escaped, list};
 use tower::BoxError;
 
 use crate::files::{LARGEST_KUBECONFIG_MIB, read};
-use crate::kubeconfig::{Cluster, Kubeconfig};
+use crate::kubeconfig::{Cluster, Kubeconfig, User};
 use crate::proxy::parse_url;
-use crate::user::User;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -68,6 +67,7 @@ impl Credentials {
 
     pub(super) fn load(&self) -> Result<Access, BoxError> {
         match self {
+            Self::Files(connection, _) if connection.is_pods() => Access::of_pod(),
             Self::Files(connection, content) => connection.load(content.as_deref()),
             Self::Secret { kubeconfig, .. } => Access::of_tenant(kubeconfig),
         }
@@ -136,9 +136,6 @@ impl Connection {
     }
 
     fn load(&self, content: Option<&[u8]>) -> Result<Access, BoxError> {
-        if self.is_pods() {
-            return Access::of_pod();
-        }
         let stamps = self.present().filter(|_| content.is_none()).map(Stamp::of).collect();
         let (cluster, user) = self.merge(content)?.select(self.context.as_deref())?;
         Ok(Access { cluster, user, kubeconfigs: self.present().collect(), stamps, is_pods: false })
@@ -154,15 +151,13 @@ impl Access {
 
     fn of_pod() -> Result<Self, BoxError> {
         let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
-        let (host, port) =
-            (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = variable("KUBERNETES_SERVICE_HOST")?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };
-        let file = |name| Some(Path::new(SERVICE_ACCOUNT).join(name));
-        let server = format!("https://{host}:{port}");
-        let cluster =
-            Cluster { server, certificate_authority: file("ca.crt"), ..Cluster::default() };
-        let user = User { token_file: file("token"), ..User::default() };
-        Ok(Self { cluster, user, is_pods: true, ..Self::default() })
+        let mut access = Self { is_pods: true, ..Self::default() };
+        access.cluster.server = format!("https://{host}:{}", variable("KUBERNETES_SERVICE_PORT")?);
+        access.cluster.certificate_authority = Some(Path::new(SERVICE_ACCOUNT).join("ca.crt"));
+        access.user.token_file = Some(Path::new(SERVICE_ACCOUNT).join("token"));
+        Ok(access)
     }
 
     /// It must not reach into the machine we run on.

@@ -33,9 +33,8 @@ impl Fetcher {
         let url = clipped(&request.uri().to_string());
         let answer = tokio::time::timeout(DEADLINE, self.exchange(request)).await;
         let answer = answer.map_err(|_| format!("{url} did not answer in {DEADLINE:?}"))?;
-        answer.map_err(|it| {
-            format!("{url} cannot be reached: {}", ApiError::unreachable("", &*it).detail)
-        })
+        let answer = answer.map_err(|cause| ApiError::unreachable("", &*cause).detail);
+        answer.map_err(|cause| format!("{url} cannot be reached: {cause}"))
     }
 
     async fn exchange(&self, request: Request<String>) -> Result<(StatusCode, String), BoxError> {

@@ -42,11 +42,8 @@ pub(super) fn text_under(
 
 /// Opening a pipe could take for ever.
 fn read_regular(file: &Path) -> io::Result<Vec<u8>> {
-    if file.metadata()?.is_file() {
-        read(file, 1)
-    } else {
-        Err(io::Error::other("it is not a regular file"))
-    }
+    let is_regular = file.metadata()?.is_file();
+    if is_regular { read(file, 1) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 pub fn read_yaml(path: &Path) -> Result<Value, BoxError> {

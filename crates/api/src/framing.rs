@@ -36,14 +36,10 @@ pub struct Splitter {
     after_backslash: bool,
     /// The depth at which the items of the open list lie.
     list_depth: Option<usize>,
-    document: Buffer,
-    item: Buffer,
-}
-
-#[derive(Default)]
-struct Buffer {
-    line: usize,
-    bytes: Vec<u8>,
+    document: Vec<u8>,
+    document_line: usize,
+    item: Vec<u8>,
+    item_line: usize,
 }
 
 /// About what this JSON takes once it is parsed into a tree, which can be a hundred times its length.
@@ -62,28 +58,22 @@ impl Splitter {
         Self { max_bytes, max_depth, line: 1, ..Self::default() }
     }
 
-    /// Hands `sink` each piece that this chunk completes.
-    pub fn feed(
-        &mut self,
-        mut chunk: &[u8],
-        mut sink: impl FnMut(Piece),
-    ) -> Result<(), LimitError> {
+    /// Hands `sink` each piece that the next chunk of the stream completes.
+    pub fn feed(&mut self, mut rest: &[u8], mut sink: impl FnMut(Piece)) -> Result<(), LimitError> {
         loop {
-            let length = chunk.iter().position(|byte| self.is_bracket(*byte));
-            let (plain, rest) = chunk.split_at(length.unwrap_or(chunk.len()));
-            self.keep(plain)?;
-            let Some((&bracket, rest)) = rest.split_first() else { return Ok(()) };
-            match bracket {
-                b'{' | b'[' => self.open(bracket, &mut sink)?,
-                _ => self.close(bracket, &mut sink)?,
+            let length = rest.iter().position(|byte| self.is_bracket(*byte));
+            self.keep(rest.split_off(..length.unwrap_or(rest.len())).unwrap_or_default())?;
+            match rest.split_off_first() {
+                Some(&bracket @ (b'{' | b'[')) => self.open(bracket, &mut sink)?,
+                Some(&bracket) => self.close(bracket, &mut sink)?,
+                None => return Ok(()),
             }
-            chunk = rest;
         }
     }
 
     /// The length of the pieces that it has begun.
     pub(super) fn buffered(&self) -> usize {
-        self.document.bytes.len() + self.item.bytes.len()
+        self.document.len() + self.item.len()
     }
 
     /// The line that the input has reached, if that is within a document.
@@ -113,24 +103,23 @@ impl Splitter {
             return Err(LimitError::TooDeep(self.max_depth));
         }
         if self.depth == 0 {
-            self.document.line = self.line;
+            self.document_line = self.line;
         } else if self.list_depth == Some(self.depth) {
-            self.item.line = self.line;
+            self.item_line = self.line;
         }
-        let begins_list = bracket == b'['
-            && self.list_depth.is_none()
-            && (self.depth == 0 || self.depth == 1 && self.follows_items_key());
+        let may_be_list = || self.depth == 0 || self.depth == 1 && self.follows_items_key();
+        let begins_list = bracket == b'[' && self.list_depth.is_none() && may_be_list();
         self.depth += 1;
         self.keep(&[bracket])?;
         if begins_list {
             self.list_depth = Some(self.depth);
-            sink(Piece::ListStart(&self.document.bytes));
+            sink(Piece::ListStart(&self.document));
         }
         Ok(())
     }
 
     fn follows_items_key(&self) -> bool {
-        let key = self.document.bytes.trim_ascii_end().strip_suffix(b":");
+        let key = self.document.trim_ascii_end().strip_suffix(b":");
         key.is_some_and(|key| key.trim_ascii_end().ends_with(b"\"items\""))
     }
 
@@ -142,11 +131,11 @@ impl Splitter {
         self.keep(&[bracket])?;
         self.depth -= 1;
         if self.list_depth == Some(self.depth) {
-            sink(Piece::Item(self.item.line, &mut self.item.bytes));
-            self.item.bytes.clear();
+            sink(Piece::Item(self.item_line, &mut self.item));
+            self.item.clear();
         } else if self.depth == 0 {
-            sink(Piece::Document(self.document.line, &self.document.bytes));
-            self.document.bytes.clear();
+            sink(Piece::Document(self.document_line, &self.document));
+            self.document.clear();
         }
         Ok(())
     }
@@ -158,11 +147,11 @@ impl Splitter {
             None if self.depth > 0 => &mut self.document,
             _ => return Ok(()),
         };
-        buffer.bytes.extend_from_slice(bytes);
-        if buffer.bytes.len() > LARGE_OBJECT {
-            buffer.bytes.reserve_exact(self.max_bytes.saturating_sub(buffer.bytes.len()));
+        buffer.extend_from_slice(bytes);
+        if buffer.len() > LARGE_OBJECT {
+            buffer.reserve_exact(self.max_bytes.saturating_sub(buffer.len()));
         }
-        if buffer.bytes.len() > self.max_bytes {
+        if buffer.len() > self.max_bytes {
             return Err(LimitError::TooLarge(self.max_bytes));
         }
         Ok(())

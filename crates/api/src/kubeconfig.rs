@@ -1,15 +1,21 @@
-//! Kubeconfigs, merged and checked as kubectl does it.
+//! Kubeconfigs, with their clusters and users, merged and checked as kubectl does it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::BoxError;
 
 use crate::files::{from_yaml, pruned, text_under};
-use crate::user::User;
+use crate::oidc::AuthProvider;
+use crate::path::escaped;
+use crate::plugin::{Login, Plugin};
+
+/// Each connection buffers them. It also keeps their number below that at which a `HeaderMap` panics.
+const MOST_HEADER_BYTES: usize = 64 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -48,6 +54,27 @@ pub struct Cluster {
     pub(super) extensions: Vec<Named<Value>>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct User {
+    pub(super) token: Option<String>,
+    #[serde(rename = "tokenFile")]
+    pub(super) token_file: Option<PathBuf>,
+    pub(super) username: Option<String>,
+    pub(super) password: Option<String>,
+    pub(super) client_certificate: Option<PathBuf>,
+    pub(super) client_certificate_data: Option<String>,
+    pub(super) client_key: Option<PathBuf>,
+    pub(super) client_key_data: Option<String>,
+    pub(super) exec: Option<Plugin>,
+    pub(super) auth_provider: Option<AuthProvider>,
+    #[serde(rename = "as")]
+    pub(super) as_user: Option<String>,
+    pub(super) as_uid: Option<String>,
+    pub(super) as_groups: Vec<String>,
+    pub(super) as_user_extra: BTreeMap<String, Vec<String>>,
+}
+
 impl Kubeconfig {
     /// Adds a file. As the first of a name is the one that is found, earlier files win.
     pub fn merge(&mut self, content: &[u8], folder: &Path) -> Result<(), BoxError> {
@@ -67,11 +94,9 @@ impl Kubeconfig {
         let name = context.filter(|it| !it.is_empty()).or(self.current_context.as_deref());
         let name =
             name.ok_or("it has no current context; set one with `kubectl config use-context`")?;
-        let missing = |kind, name| format!("it has no {kind} named {name:?}");
-        let Context { cluster, user } =
-            &find(self.contexts, name).ok_or_else(|| missing("context", name))?;
-        let found = find(self.clusters, cluster).ok_or_else(|| missing("cluster", cluster))?;
-        Ok((found, find(self.users, user).unwrap_or_default()))
+        let context = find(self.contexts, "context", name)?;
+        let user = find(self.users, "user", &context.user).unwrap_or_default();
+        Ok((find(self.clusters, "cluster", &context.cluster)?, user))
     }
 }
 
@@ -84,8 +109,9 @@ fn append<T>(all: &mut Vec<Named<T>>, next: Vec<Named<T>>) -> Result<(), BoxErro
     Ok(())
 }
 
-fn find<T>(all: Vec<Named<T>>, name: &str) -> Option<T> {
-    all.into_iter().find(|it| it.name == name)?.entry.map(|it| *it)
+fn find<T>(all: Vec<Named<T>>, kind: &str, name: &str) -> Result<T, String> {
+    let entry = all.into_iter().find(|it| it.name == name).and_then(|it| it.entry);
+    entry.map(|it| *it).ok_or_else(|| format!("it has no {kind} named {name:?}"))
 }
 
 impl Cluster {
@@ -117,14 +143,85 @@ impl Cluster {
     }
 }
 
+impl User {
+    /// The files that it names. A program without a slash in its name is sought in `PATH`.
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let program = self.exec.as_mut().map(|it| &mut it.command);
+        let files = [&mut self.token_file, &mut self.client_certificate, &mut self.client_key];
+        files.into_iter().flatten().chain(program.filter(|it| it.components().count() > 1))
+    }
+
+    /// As in kubectl, the file's token wins as long as there is one.
+    pub fn token(&self) -> Result<Option<String>, String> {
+        let token = match text_under("tokenFile", None, self.token_file.as_deref()) {
+            Ok(Some(token)) if !token.trim().is_empty() => Some(token),
+            _ if self.token.is_some() => self.token.clone(),
+            Ok(Some(_)) => return Err("its `tokenFile` is empty".into()),
+            none => none?,
+        };
+        Ok(token.map(|token| token.trim().into()))
+    }
+
+    /// As PEM.
+    pub fn certificate(&self) -> Result<Option<String>, String> {
+        let (data, file) = (&self.client_certificate_data, &self.client_certificate);
+        text_under("client-certificate", data.as_ref(), file.as_deref())
+    }
+
+    pub fn key(&self) -> Result<Option<String>, String> {
+        text_under("client-key", self.client_key_data.as_ref(), self.client_key.as_deref())
+    }
+
+    /// Only whom it impersonates.
+    pub(super) fn without_credentials(&mut self) -> Self {
+        let Self { as_user, as_uid, as_groups, as_user_extra, .. } = std::mem::take(self);
+        Self { as_user, as_uid, as_groups, as_user_extra, ..Self::default() }
+    }
+
+    /// The credentials that need no plugin or issuer.
+    pub(super) fn login(&self) -> Result<Login, String> {
+        let certificate = self.certificate()?;
+        let key = if certificate.is_some() { self.key()? } else { None };
+        Ok(Login { token: self.token()?, certificate, key, expiry: None })
+    }
+
+    /// The headers that say who asks.
+    pub(super) fn headers(&self, token: Option<&str>) -> Result<HeaderMap, BoxError> {
+        let basic = self.username.as_ref().map(|name| {
+            let password = self.password.as_deref().unwrap_or_default();
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{password}")))
+        });
+        let authorization = basic.or(token.map(|token| format!("Bearer {token}")));
+        let extra = (self.as_user_extra.iter())
+            .map(|(key, values)| (format!("impersonate-extra-{}", escaped(key)), &values[..]));
+        let usual = [
+            ("authorization", authorization.as_slice()),
+            ("impersonate-user", self.as_user.as_slice()),
+            ("impersonate-uid", self.as_uid.as_slice()),
+            ("impersonate-group", &self.as_groups),
+        ];
+        let unfit = "its token or a name to impersonate has a line break or a control character";
+        let (mut headers, mut bytes) = (HeaderMap::new(), 0);
+        for (name, values) in extra.chain(usual.map(|(name, values)| (name.into(), values))) {
+            for value in values {
+                bytes += name.len() + value.len();
+                if bytes > MOST_HEADER_BYTES {
+                    return Err("its token and whom it impersonates take more than 64 KiB".into());
+                }
+                let value = HeaderValue::from_bytes(value.as_bytes()).or(Err(unfit))?;
+                headers.append(HeaderName::try_from(&name)?, value);
+            }
+        }
+        Ok(headers)
+    }
+}
+
 /// Refuses what kubectl refuses, as it is not clear what is meant.
 pub(super) fn check(cluster: &Cluster, user: &User) -> Result<(), String> {
-    let [ca, certificate, key] = [
-        (&cluster.certificate_authority, &cluster.certificate_authority_data),
-        (&user.client_certificate, &user.client_certificate_data),
-        (&user.client_key, &user.client_key_data),
-    ]
-    .map(|(file, data)| file.iter().len() + data.iter().len());
+    let count = |file: &Option<PathBuf>, data: &Option<_>| file.iter().len() + data.iter().len();
+    let ca = count(&cluster.certificate_authority, &cluster.certificate_authority_data);
+    let certificate = count(&user.client_certificate, &user.client_certificate_data);
+    let key = count(&user.client_key, &user.client_key_data);
     let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
     let conflicts = [
         (ca > 1, "`certificate-authority` and its `-data`"),

@@ -21,7 +21,6 @@ mod plugin;
 mod proxy;
 mod tls;
 mod transport;
-mod user;
 mod watch;
 
 pub use backoff::{Backoff, Timeout};
@@ -35,7 +34,7 @@ pub use fetch::Fetcher;
 pub use files::read_yaml;
 pub use list::List;
 pub use objects::{DEADLINE, unless_forbidden};
+pub use oidc::token_expiry;
 pub use path::{Collection, Resource};
 pub use tls::Trust;
-pub use user::token_expiry;
 pub use watch::{Event, Watcher};

@@ -8,34 +8,39 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{Request, header};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::request::{Builder, Request};
 use jiff::Timestamp;
 use node_approver_types::text::clipped;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
 use crate::fetch::Fetcher;
 use crate::files::{read_yaml, text_under};
-use crate::user::{AuthProvider, token_expiry};
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 const CA: &str = "idp-certificate-authority";
 
-/// The `config` of an `auth-provider`.
 type Provider = BTreeMap<String, String>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct AuthProvider {
+    name: String,
+    config: Provider,
+}
 
 /// The newest tokens, by the refresh token that is in the kubeconfig, which may be read-only.
 /// The lock is held during a refresh, so that no refresh token is used twice.
 static NEWEST_TOKENS: Mutex<BTreeMap<String, Provider>> = Mutex::const_new(BTreeMap::new());
 
 /// An unexpired ID token. A new one is saved to those kubeconfigs that had the old.
-pub(super) async fn id_token(
-    AuthProvider { name, config }: &AuthProvider,
-    kubeconfigs: &[PathBuf],
-) -> Result<String, BoxError> {
+pub(super) async fn id_token(auth: &AuthProvider, files: &[PathBuf]) -> Result<String, BoxError> {
+    let AuthProvider { name, config } = auth;
     if name != "oidc" {
         return Err(format!("the auth-provider {name:?} is gone from kubectl; use a plugin").into());
     }
@@ -49,7 +54,7 @@ pub(super) async fn id_token(
     if unexpired(newest).is_none() {
         let redeemed = redeem(newest).await;
         redeemed.map_err(|it| format!("the ID token has expired and is not refreshed: {it}"))?;
-        for file in kubeconfigs {
+        for file in files {
             if let Err(cause) = save(file, stored, newest) {
                 let file = file.display();
                 tracing::warn!("kubectl may need a new login: {file} keeps old tokens: {cause}");
@@ -57,6 +62,15 @@ pub(super) async fn id_token(
         }
     }
     Ok(newest.get(ID_TOKEN).cloned().unwrap_or_default())
+}
+
+/// When a token ends. `None` unless it is a JWT.
+pub fn token_expiry(token: &str) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('='));
+    match serde_json::from_slice::<Value>(&claims.ok()?).ok()?.get("exp") {
+        Some(seconds) => Timestamp::from_second(seconds.as_f64()? as i64).ok(),
+        None => Some(Timestamp::MAX),
+    }
 }
 
 /// Like client-go, this takes a token for expired 10 seconds early.
@@ -74,22 +88,19 @@ async fn redeem(provider: &mut Provider) -> Result<(), BoxError> {
     let endpoint = text(&metadata, "token_endpoint").ok_or("the issuer has no token_endpoint")?;
 
     let (id, secret) = (get("client-id"), get("client-secret"));
-    let post = |credentials: &[(&str, &str)], authorization: Option<String>| {
+    let post = || Request::post(endpoint);
+    let with_form = |request: Builder, credentials: &[(&str, &str)]| {
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.extend_pairs([("grant_type", "refresh_token"), ("refresh_token", get(REFRESH_TOKEN))]);
         form.extend_pairs(credentials.iter().filter(|(_, value)| !value.is_empty()));
-        let request = Request::post(endpoint);
-        let request = authorization.iter().fold(request, |r, a| r.header(header::AUTHORIZATION, a));
-        request
-            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(form.finish())
+        request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.finish())
     };
     let encoded = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
     let basic = BASE64_STANDARD.encode(format!("{}:{}", encoded(id), encoded(secret)));
     // An issuer wants the client's credentials in one of two places, and the kubeconfig does not
     // say which.
-    let in_header = post(&[], Some(format!("Basic {basic}")))?;
-    let in_body = post(&[("client_id", id), ("client_secret", secret)], None)?;
+    let in_header = with_form(post().header(AUTHORIZATION, format!("Basic {basic}")), &[])?;
+    let in_body = with_form(post(), &[("client_id", id), ("client_secret", secret)])?;
     let tokens = match exchange(provider, in_header).await {
         Ok(tokens) => tokens,
         Err(_) => exchange(provider, in_body).await?,

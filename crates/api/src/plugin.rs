@@ -91,15 +91,13 @@ impl Plugin {
         let mut command = Command::new(&self.command);
         command.args(&self.args).envs(self.env.iter().map(|it| (&it.name, &it.value)));
         command.env("KUBERNETES_EXEC_INFO", info.to_string()).kill_on_drop(true);
-        command
-            .stdin(if may_ask { Stdio::inherit() } else { Stdio::null() })
-            .stdout(Stdio::piped());
+        let input = if may_ask { Stdio::inherit() } else { Stdio::null() };
+        command.stdin(input).stdout(Stdio::piped());
         if deadline.is_some() {
             command.stderr(Stdio::piped()).process_group(0);
         }
         let hint = clipped(&self.install_hint);
-        let mut child =
-            command.spawn().map_err(|cause| format!("cannot be run: {cause} {hint}"))?;
+        let mut child = command.spawn().map_err(|it| format!("cannot be run: {it} {hint}"))?;
         // Not awaited on success: a daemon that it has started may keep the pipe open.
         let complaint = tokio::spawn(read(child.stderr.take()));
         let deadline = deadline.unwrap_or(Duration::MAX);

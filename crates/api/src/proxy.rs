@@ -39,14 +39,13 @@ fn is_exempt(url: &Uri, list: &str) -> bool {
     let address = host.parse().ok().map(|it: IpAddr| it.to_canonical());
     let usual_port = if url.scheme_str() == Some("http") { 80 } else { 443 };
     let port = format!(":{}", url.port_u16().unwrap_or(usual_port));
-    let covers = |entry: &str| match (address, entry.strip_prefix("*.").or(entry.strip_prefix('.')))
-    {
-        (Some(address), _) => {
-            entry.trim_matches(['[', ']']).parse() == Ok(address)
-                || entry.parse().is_ok_and(|range: IpNet| range.contains(&address))
-        }
-        (None, Some(domain)) => host.ends_with(&format!(".{domain}")),
-        (None, None) => host == entry || host.ends_with(&format!(".{entry}")),
+    let covers = |entry: &str| match address {
+        Some(address) if let Ok(range) = entry.parse::<IpNet>() => range.contains(&address),
+        Some(address) => entry.trim_matches(['[', ']']).parse() == Ok(address),
+        None => match entry.strip_prefix("*.").or(entry.strip_prefix('.')) {
+            Some(domain) => host.ends_with(&format!(".{domain}")),
+            None => host == entry || host.ends_with(&format!(".{entry}")),
+        },
     };
     let list = list.to_ascii_lowercase();
     let mut entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
