@@ -4,5 +4,4 @@
 pub mod arguments;
 pub mod exit;
 pub mod logging;
-pub mod queue;
 pub mod terminal;

@@ -1,16 +1,17 @@
-//! The log, on standard error.
+//! The log on standard error, and the queue that keeps it from holding up an approval.
 
 use std::io::{self, Write};
-use std::sync::OnceLock;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::queue::LineQueue;
+use tracing_subscriber::{fmt, registry};
 
 const MOST_WAITING_BYTES: usize = 1 << 20;
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 static QUEUE: OnceLock<LineQueue> = OnceLock::new();
 
@@ -23,16 +24,14 @@ pub enum LogFormat {
 /// Starts the log of a long-running process. It leaves out the libraries' lines, since ours say
 /// the same with more context.
 pub fn start(format: LogFormat, level: Level) -> io::Result<()> {
-    let queue =
-        LineQueue::start(MOST_WAITING_BYTES, |line: &Vec<u8>| io::stderr().write_all(line))?;
+    let queue = LineQueue::start(MOST_WAITING_BYTES, |it: &Vec<u8>| io::stderr().write_all(it))?;
     let queue = QUEUE.get_or_init(|| queue);
-    let ours = Targets::new().with_target("node_approver", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(move || queue).with_target(false);
-    let registry = tracing_subscriber::registry().with(ours);
+    let ours = registry().with(Targets::new().with_target("node_approver", level));
+    let lines = fmt::layer().with_writer(move || queue).with_target(false);
     let _ = match format {
-        LogFormat::Text => registry.with(lines).try_init(),
+        LogFormat::Text => ours.with(lines).try_init(),
         LogFormat::Json => {
-            registry.with(lines.json().flatten_event(true).with_span_list(false)).try_init()
+            ours.with(lines.json().flatten_event(true).with_span_list(false)).try_init()
         }
     };
     Ok(())
@@ -51,12 +50,8 @@ pub fn flush() {
 pub fn start_for_command() {
     let ours = Targets::new().with_target("node_approver_controller::sources", Level::WARN);
     let ours = ours.with_target("node_approver_api::oidc", Level::WARN);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-    let _ = tracing_subscriber::registry()
-        .with(ours)
-        .with(lines.with_target(false).without_time())
-        .try_init();
+    let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let _ = registry().with(ours).with(lines.with_target(false).without_time()).try_init();
 }
 
 /// The subscriber hands over one whole line with each call.
@@ -68,5 +63,99 @@ impl Write for &LineQueue {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// A bounded queue of lines that a thread of its own writes out, so that a slow disk or an unread
+/// pipe cannot hold up an approval. The log and the audit log each have one.
+pub struct LineQueue<Line = Vec<u8>> {
+    lines: mpsc::Sender<Line>,
+    most_waiting_bytes: usize,
+    progress: Arc<Progress>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Counts {
+    /// Dropped because the queue was full, or refused by the output.
+    pub lost_lines: u64,
+    pub waiting_bytes: usize,
+}
+
+#[derive(Default)]
+struct Progress {
+    counts: Mutex<Counts>,
+    written: Condvar,
+}
+
+impl Progress {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<Line: AsRef<[u8]> + Send + 'static> LineQueue<Line> {
+    /// Starts the thread, which calls `write` once for each line.
+    pub fn start(
+        most_waiting_bytes: usize,
+        mut write: impl FnMut(&Line) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (lines, waiting) = mpsc::channel::<Line>();
+        let progress = Arc::new(Progress::default());
+        let queue = Self { lines, most_waiting_bytes, progress: progress.clone() };
+        std::thread::Builder::new().spawn(move || {
+            for line in waiting {
+                let is_lost = write(&line).is_err();
+                let mut counts = progress.counts();
+                counts.lost_lines += u64::from(is_lost);
+                counts.waiting_bytes -= line.as_ref().len();
+                progress.written.notify_all();
+            }
+        })?;
+        Ok(queue)
+    }
+
+    /// Never blocks. Returns false if the queue is full and the line is dropped.
+    pub fn push(&self, line: Line) -> bool {
+        let (mut counts, length) = (self.progress.counts(), line.as_ref().len());
+        let is_queued =
+            counts.waiting_bytes < self.most_waiting_bytes && self.lines.send(line).is_ok();
+        if is_queued {
+            counts.waiting_bytes += length;
+        } else {
+            counts.lost_lines += 1;
+        }
+        is_queued
+    }
+
+    pub fn counts(&self) -> Counts {
+        *self.progress.counts()
+    }
+
+    /// Gives the waiting lines a moment to be written. Returns false if some still wait.
+    pub fn flush(&self) -> bool {
+        let (written, counts) = (&self.progress.written, self.progress.counts());
+        let waited = written.wait_timeout_while(counts, SHUTDOWN_GRACE, |it| it.waiting_bytes > 0);
+        waited.is_ok_and(|(_, wait)| !wait.timed_out())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_past_the_limit_are_dropped_and_counted_while_the_output_is_stuck() {
+        let (output, reader) = mpsc::sync_channel(0);
+        let write = move |line: &Vec<u8>| output.send(line[0]).map_err(io::Error::other);
+        let queue = LineQueue::start(4096, write).unwrap();
+        let queued = Vec::from_iter((0..6).map(|number| queue.push(vec![number; 1024])));
+        assert_eq!(queued, [true, true, true, true, false, false]);
+        assert!(!queue.flush());
+        assert_eq!((queue.counts().waiting_bytes, queue.counts().lost_lines), (4096, 2));
+
+        assert_eq!(Vec::from_iter(reader.iter().take(3)), [0, 1, 2]);
+        drop(reader);
+        assert!(queue.flush());
+        assert_eq!((queue.counts().waiting_bytes, queue.counts().lost_lines), (0, 3));
     }
 }

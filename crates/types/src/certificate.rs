@@ -1,5 +1,6 @@
-//! What the approver needs to know of an X.509 certificate. Nothing here checks a signature.
+//! Reads what the approver needs to know of X.509 certificates. Nothing here checks a signature.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use x509_cert::der::asn1::ObjectIdentifier;
@@ -11,7 +12,6 @@ use x509_cert::ext::pkix::{
 use x509_cert::time::Time;
 
 use crate::name::{Name, NodeName};
-use crate::pem;
 
 pub const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 pub const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
@@ -87,20 +87,18 @@ impl Certificate {
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let certificate = x509_cert::Certificate::from_der(der).ok()?;
         let body = certificate.tbs_certificate();
-        let subject = |oid| {
-            body.subject().iter().filter(move |a| a.oid == oid).filter_map(|a| text_of(&a.value))
-        };
+        let attributes = |oid| body.subject().iter().filter(move |it| it.oid == oid);
+        let subject = |oid| attributes(oid).filter_map(|it| text_of(&it.value).map(str::to_owned));
         let alternative = body.get_extension::<SubjectAltName>().ok()?;
-        let mut names: Vec<Name> =
-            alternative.iter().flat_map(|(_, names)| &names.0).filter_map(name_of).collect();
+        let mut names = Vec::from_iter(alternative.iter().flat_map(|it| &it.1.0).flat_map(name_of));
         names.sort();
         names.dedup();
         let own_key = body.get_extension::<SubjectKeyIdentifier>().ok()?;
         let issuer_key = body.get_extension::<AuthorityKeyIdentifier>().ok()?;
         Some(Self {
             // Go, and so the API server, goes by the last one.
-            common_name: subject(COMMON_NAME).last().map(str::to_owned),
-            organizations: subject(ORGANIZATION).map(str::to_owned).collect(),
+            common_name: subject(COMMON_NAME).last(),
+            organizations: subject(ORGANIZATION).collect(),
             names,
             not_before: timestamp(body.validity().not_before)?,
             not_after: timestamp(body.validity().not_after)?,
@@ -152,13 +150,10 @@ impl CaBundle {
         Self::from_der(origin, certificate_blocks(pem))
     }
 
-    /// As [`Self::from_pem`], for certificates in DER.
     pub fn from_der(origin: String, certificates: Vec<Vec<u8>>) -> Option<Self> {
-        let authorities: Vec<Authority> = certificates
-            .into_iter()
-            .filter_map(|der| Some(Authority { certificate: Certificate::from_der(&der)?, der }))
-            .filter(|authority| authority.certificate.is_ca)
-            .collect();
+        let read = |der: Vec<_>| Some(Authority { certificate: Certificate::from_der(&der)?, der });
+        let cas = certificates.into_iter().filter_map(read).filter(|it| it.certificate.is_ca);
+        let authorities = Vec::from_iter(cas);
         (!authorities.is_empty()).then_some(Self { origin, authorities })
     }
 }
@@ -178,8 +173,36 @@ pub fn serial_in(der: &[u8]) -> Option<String> {
 
 pub fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
     let text = crate::encoding::decode(pem).unwrap_or_default();
-    let (blocks, _) = pem::blocks(&text);
+    let (blocks, _) = pem_blocks(&text);
     blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()
+}
+
+pub struct PemBlock<'a> {
+    pub label: &'a str,
+    /// `None` if the body is not plain base64, or the block never ends.
+    pub der: Option<Vec<u8>>,
+}
+
+/// The blocks in `text`, and whether anything but blank lines stands outside them. Go skips blocks
+/// it cannot read; here they are an error, so the two never settle on different blocks.
+pub fn pem_blocks(text: &str) -> (Vec<PemBlock<'_>>, bool) {
+    let (mut blocks, mut stray_text) = (Vec::new(), false);
+    let mut lines = text.lines().peekable();
+    while let Some(line) = lines.next() {
+        let Some(label) = boundary(line, "-----BEGIN ") else {
+            stray_text |= !line.trim().is_empty();
+            continue;
+        };
+        let body = std::iter::from_fn(|| lines.next_if(|it| boundary(it, "-----END ").is_none()));
+        let der = BASE64_STANDARD.decode(String::from_iter(body)).ok();
+        let end = lines.next().and_then(|line| boundary(line, "-----END "));
+        blocks.push(PemBlock { label, der: der.filter(|_| end == Some(label)) });
+    }
+    (blocks, stray_text)
+}
+
+fn boundary<'a>(line: &'a str, opening: &str) -> Option<&'a str> {
+    line.trim_end_matches([' ', '\t']).strip_prefix(opening)?.strip_suffix("-----")
 }
 
 /// The text of a subject attribute, in the string types that every parser reads alike.

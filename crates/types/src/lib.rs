@@ -5,7 +5,6 @@ pub mod duration;
 pub mod encoding;
 pub mod key;
 pub mod name;
-pub mod pem;
 pub mod stamp;
 pub mod text;
 

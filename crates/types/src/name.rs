@@ -50,21 +50,18 @@ impl FromStr for DnsName {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let bare = text.strip_suffix('.').unwrap_or(text);
-        if bare.contains('*') {
-            return Err(NameError::Wildcard(quoted(text)));
-        }
-        if bare.parse::<IpAddr>().is_ok() {
-            return Err(NameError::Address(quoted(text)));
-        }
         // Underscores are not legal in host names, but real hosts have them and Go accepts them.
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
-        };
-        if bare.len() > MAX_NAME_LENGTH || !bare.split('.').all(is_label) {
-            return Err(NameError::Malformed(quoted(text)));
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_allowed);
+        if bare.contains('*') {
+            Err(NameError::Wildcard(quoted(text)))
+        } else if bare.parse::<IpAddr>().is_ok() {
+            Err(NameError::Address(quoted(text)))
+        } else if bare.len() > MAX_NAME_LENGTH || !bare.split('.').all(is_label) {
+            Err(NameError::Malformed(quoted(text)))
+        } else {
+            Ok(Self(bare.to_ascii_lowercase().into()))
         }
-        Ok(Self(bare.to_ascii_lowercase().into()))
     }
 }
 
@@ -102,16 +99,11 @@ impl FromStr for NodeName {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && !label.starts_with('-')
-                && !label.ends_with('-')
-                && label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-        };
-        if text.len() > MAX_NAME_LENGTH || !text.split('.').all(is_label) {
-            return Err(NameError::NotANodeName(quoted(text)));
-        }
-        Ok(Self(text.into()))
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        let has_good_ends = |label: &str| !label.is_empty() && label.trim_matches('-') == label;
+        let is_label = |label: &str| has_good_ends(label) && label.bytes().all(is_allowed);
+        let is_valid = text.len() <= MAX_NAME_LENGTH && text.split('.').all(is_label);
+        if is_valid { Ok(Self(text.into())) } else { Err(NameError::NotANodeName(quoted(text))) }
     }
 }
 

@@ -46,8 +46,7 @@ pub fn duration(length: SignedDuration) -> String {
     let (days, hours, minutes) = (total / 86_400, total / 3_600 % 24, total / 60 % 60);
     let units = [(days, 'd'), (hours, 'h'), (minutes, 'm'), (total % 60, 's')];
     let largest = units.iter().skip_while(|(number, _)| *number == 0).take(2);
-    let shown =
-        largest.filter(|(number, _)| *number > 0).map(|(number, unit)| format!("{number}{unit}"));
+    let shown = largest.filter(|it| it.0 > 0).map(|(number, unit)| format!("{number}{unit}"));
     if total == 0 { "0s".to_owned() } else { shown.collect() }
 }
 

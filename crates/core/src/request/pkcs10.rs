@@ -5,11 +5,10 @@
 use std::collections::BTreeSet;
 
 use node_approver_types::certificate::{
-    COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, text_of,
+    COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, PemBlock, pem_blocks, text_of,
 };
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NameError, NodeName};
-use node_approver_types::pem;
 use node_approver_types::text::quoted;
 use x509_cert::SubjectPublicKeyInfo;
 use x509_cert::attr::Attributes;
@@ -82,9 +81,9 @@ fn decode(pem: &[u8]) -> Result<CertReq, ShapeError> {
         return Err(ShapeError::TooLarge(pem.len()));
     }
     let text = std::str::from_utf8(pem).map_err(|_| ShapeError::NotOnePemBlock)?;
-    let (blocks, stray_text) = pem::blocks(text);
+    let (blocks, stray_text) = pem_blocks(text);
     match blocks.as_slice() {
-        [pem::Block { label: "CERTIFICATE REQUEST", der: Some(der) }] if !stray_text => {
+        [PemBlock { label: "CERTIFICATE REQUEST", der: Some(der) }] if !stray_text => {
             canonical(der)
         }
         _ => Err(ShapeError::NotOnePemBlock),

@@ -17,7 +17,7 @@ use node_approver_api::{Api, Backoff};
 use node_approver_controller::CertificateId;
 use node_approver_controller::lease::Leadership;
 use node_approver_explain::audit::AuditEvent;
-use node_approver_program::queue::{Counts, LineQueue};
+use node_approver_program::logging::{Counts, LineQueue};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
