@@ -118,11 +118,8 @@ impl Host {
 /// `Machine fleet/worker-1`.
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ", self.api.kind())?;
-        if let Some(namespace) = &self.namespace {
-            write!(f, "{}/", escaped(namespace))?;
-        }
-        f.write_str(&escaped(&self.name))
+        let namespace = self.namespace.as_ref().map(|it| format!("{}/", escaped(it)));
+        write!(f, "{} {}{}", self.api.kind(), namespace.unwrap_or_default(), escaped(&self.name))
     }
 }
 

@@ -28,7 +28,6 @@ pub enum Provides {
 
 macro_rules! sources {
     ($($(#[$doc:meta])* $variant:ident: $name:literal => $provides:ident,)*) => {
-        /// Where facts come from.
         #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum Source {
             /// CSRs. Those for other signers may be left out.

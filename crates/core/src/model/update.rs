@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use derive_more::From;
+use enum_assoc::Assoc;
 use ipnet::IpNet;
 use node_approver_types::ArcStr;
 use node_approver_types::certificate::{CaBundle, Lifetime};
@@ -17,51 +19,38 @@ use crate::record::StoredRecord;
 /// object's name. Any constant will do where a source has one object.
 pub type ObjectKey = ArcStr;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc, From)]
+#[func(pub(crate) fn as_quarantine(&self) -> Option<&Quarantine>)]
+#[func(pub(crate) fn as_bundle(&self) -> Option<&Arc<CaBundle>>)]
 pub enum Object {
     Request(Box<Csr>),
     Node(Box<Node>),
     Record(Box<StoredRecord>),
+    #[from(Host)]
     Host(Arc<Host>),
     /// What one HostSubnet (its `egressIPs`) or EgressIP (its `status.items`) assigns.
     Egress(Vec<EgressAssignment>),
     ServiceRanges(Vec<IpNet>),
     ApiServerNames(Vec<Name>),
     ApiServerCertificate(Option<Lifetime>),
+    #[assoc(as_bundle = _0)]
     KubeletCa(Arc<CaBundle>),
+    #[assoc(as_quarantine = _0)]
     Quarantine(Arc<Quarantine>),
     Token(Arc<BoundToken>),
     /// The keys of the CAs that we trust for the API server.
     ApiServerCa(Vec<KeyId>),
+    #[assoc(as_bundle = _0)]
     ClientCa(Arc<CaBundle>),
     Gate,
-}
-
-impl Object {
-    pub(crate) fn as_quarantine(&self) -> Option<&Quarantine> {
-        if let Self::Quarantine(quarantine) = self { Some(quarantine) } else { None }
-    }
-
-    pub(crate) fn as_bundle(&self) -> Option<&Arc<CaBundle>> {
-        if let Self::KubeletCa(bundle) | Self::ClientCa(bundle) = self {
-            Some(bundle)
-        } else {
-            None
-        }
-    }
-}
-
-impl From<Host> for Object {
-    fn from(host: Host) -> Self {
-        Self::Host(Arc::new(host))
-    }
 }
 
 /// One piece of news from a source.
 ///
 /// A source is *unknown* until its first `Listed`, `Absent` or `Skipped`, and weak witnesses wait
 /// for it. So every source must get to one of the three, unless it is in an outage.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Assoc)]
+#[func(pub fn source(&self) -> &Source { _0 })]
 pub enum Update {
     /// A full list begins, and its objects follow as `Put`s. An unfinished list is dropped.
     Listing(Source),
@@ -80,21 +69,6 @@ pub enum Update {
     Failing(Source, String),
     /// The watch works again after `Failing` or `Skipped`, with no need for a list.
     Recovered(Source),
-}
-
-impl Update {
-    pub fn source(&self) -> &Source {
-        match self {
-            Self::Listing(source)
-            | Self::Listed(source)
-            | Self::Put(source, ..)
-            | Self::Remove(source, _)
-            | Self::Absent(source)
-            | Self::Skipped(source, _)
-            | Self::Failing(source, _)
-            | Self::Recovered(source) => source,
-        }
-    }
 }
 
 /// An egress address that the network plugin has put on a node.

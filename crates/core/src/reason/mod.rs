@@ -24,6 +24,7 @@ pub type RuleNumber = usize;
 
 #[derive(Debug, Clone, PartialEq, Eq, Assoc, From)]
 #[func(pub fn code(&self) -> Code)]
+#[func(pub fn name(&self) -> Option<&Name>)]
 pub enum Reason {
     #[assoc(code = _0.code())]
     Malformed(ShapeError),
@@ -76,7 +77,7 @@ pub enum Reason {
     #[assoc(code = Code::RecordUnusable)]
     RecordUnusable { node: NodeName, error: RecordError },
     /// Something about one of the names in a serving request.
-    #[assoc(code = _objection.code())]
+    #[assoc(code = _objection.code(), name = _name)]
     Name { node: NodeName, name: Name, objection: Objection },
     /// It could join, but the kubelet has given up on this request.
     #[assoc(code = Code::RequestAbandoned)]
@@ -122,18 +123,19 @@ pub enum RenewalBar {
     Removed,
 }
 
-/// Why a name has no witness.
+/// Why a name has no witness. It is final if nothing that the cluster does could change it.
 #[derive(Debug, Clone, PartialEq, Eq, Assoc)]
 #[func(fn code(&self) -> Code)]
+#[func(pub(crate) fn is_final(&self) -> bool { false })]
 pub enum Objection {
     /// It belongs to a Service.
-    #[assoc(code = Code::ProtectedName)]
+    #[assoc(code = Code::ProtectedName, is_final = true)]
     Protected,
     /// It could be a Service's address.
-    #[assoc(code = Code::ProtectedName)]
+    #[assoc(code = Code::ProtectedName, is_final = true)]
     InServiceRange(IpNet),
     /// No rule could ever allow it, and the policy is to refuse such names.
-    #[assoc(code = Code::NameNotAllowed)]
+    #[assoc(code = Code::NameNotAllowed, is_final = true)]
     NotAllowed,
     #[assoc(code = Code::NameTaken)]
     Taken(Owner),
@@ -222,11 +224,6 @@ impl Reason {
                 | Self::Name { objection: Objection::DnsUnanswered { failed: false, .. }, .. }
         )
     }
-
-    /// The requested name it is about, if it is about one.
-    pub fn name(&self) -> Option<&Name> {
-        if let Self::Name { name, .. } = self { Some(name) } else { None }
-    }
 }
 
 impl Objection {
@@ -242,10 +239,5 @@ impl Objection {
     /// Whether a person's confirmation could stand in for the missing witness.
     pub fn can_be_confirmed(&self) -> bool {
         !self.is_final() && !matches!(self, Self::Taken(_) | Self::Contested { .. })
-    }
-
-    /// Whether nothing that the cluster does could change it.
-    pub(crate) fn is_final(&self) -> bool {
-        matches!(self, Self::Protected | Self::InServiceRange(_) | Self::NotAllowed)
     }
 }
