@@ -7,7 +7,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp, civil};
 use node_approver_types::name::{DnsName, Name, NameError, NodeName};
 use node_approver_types::{duration, text};
@@ -112,15 +112,13 @@ pub(crate) const fn days(count: i64) -> SignedDuration {
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {
+    let units = "use the units s, m, h and d, as in 90m, 1h30m or 400d";
+    let is_bare = text.bytes().all(|byte| byte.is_ascii_digit());
     match duration::parse(text) {
         Some(length) if !length.is_negative() && length <= MAX_DURATION => Ok(length),
         Some(_) => Err("is out of range; use a duration from 0s to 36500d".into()),
-        None if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            Err(format!("has no unit; write {text}s, {text}m, {text}h or {text}d"))
-        }
-        None => {
-            Err("is not a duration; use the units s, m, h and d, as in 90m, 1h30m or 400d".into())
-        }
+        None if is_bare => Err(format!("has no unit; write {text}s, {text}m, {text}h or {text}d")),
+        None => Err(format!("is not a duration; {units}")),
     }
 }
 
@@ -133,11 +131,9 @@ fn timeout(text: &str) -> Result<std::time::Duration, String> {
     positive_duration(text).map(SignedDuration::unsigned_abs)
 }
 
-fn path(text: &str) -> Result<PathBuf, String> {
-    if text.starts_with(['~', '$']) {
-        return Err("is not expanded as a shell would; write the path out".to_owned());
-    }
-    Ok(text.into())
+fn path(text: &str) -> Result<PathBuf, &'static str> {
+    let is_literal = !text.starts_with(['~', '$']);
+    is_literal.then(|| text.into()).ok_or("is not expanded as a shell would; write the path out")
 }
 
 fn time(text: &str) -> Result<Timestamp, String> {
@@ -180,10 +176,8 @@ fn spelling_hint(text: &str) -> &'static str {
 }
 
 fn node_name(text: &str) -> Result<NodeName, String> {
-    name(text)?.to_node_name().ok_or_else(|| {
-        "cannot be a Node's name; use letters and digits, with hyphens and dots between them"
-            .to_owned()
-    })
+    let hint = "use letters and digits, with hyphens and dots between them";
+    name(text)?.to_node_name().ok_or_else(|| format!("cannot be a Node's name; {hint}"))
 }
 
 fn domain(text: &str) -> Result<DnsName, String> {
@@ -200,37 +194,28 @@ fn range(text: &str) -> Result<IpNet, String> {
         None => Some(address.into()),
     });
     let range = range.ok_or("is not a range; write it like 192.0.2.0/24 or 2001:db8::/64")?;
-    if range != range.trunc() {
-        let (whole, one) = (range.trunc(), range.addr());
-        return Err(format!(
-            "has host bits set; write {whole} for the range, or {one} for the one address"
-        ));
+    let (whole, one) = (range.trunc(), range.addr());
+    if range != whole {
+        let hint = format!("write {whole} for the range, or {one} for the one address");
+        return Err(format!("has host bits set; {hint}"));
     }
-    Ok(unmapped(range))
+    Ok(unmapped(range).unwrap_or(range))
 }
 
 /// Addresses are compared in canonical form, where an IPv4-mapped one is IPv4.
-fn unmapped(range: IpNet) -> IpNet {
-    match (range.addr().to_canonical(), range.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(address), Some(prefix)) => {
-            Ipv4Net::new(address, prefix).map_or(range, IpNet::V4)
-        }
-        _ => range,
-    }
+fn unmapped(range: IpNet) -> Option<IpNet> {
+    let address = Some(range.addr().to_canonical()).filter(IpAddr::is_ipv4)?;
+    IpNet::new(address, range.prefix_len().checked_sub(96)?).ok()
 }
 
-fn dns_server(text: &str) -> Result<SocketAddr, String> {
+fn dns_server(text: &str) -> Result<SocketAddr, &'static str> {
     let server = text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()));
-    server.ok().filter(|server: &SocketAddr| server.port() != 0).ok_or_else(|| {
-        "is not a server's address; write it like 192.0.2.53 or '[2001:db8::53]:5353'".to_owned()
-    })
+    let server = server.ok().filter(|server: &SocketAddr| server.port() != 0);
+    server.ok_or("is not a server's address; write it like 192.0.2.53 or '[2001:db8::53]:5353'")
 }
 
 /// The name of a namespace or of an object in one. These end up in URLs.
-fn object_name(text: &str) -> Result<String, String> {
-    let name = text.to_ascii_lowercase();
-    match name.parse::<NodeName>() {
-        Ok(_) => Ok(name),
-        Err(_) => Err("is not a Kubernetes name; use letters, digits, - and .".to_owned()),
-    }
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.to_ascii_lowercase()).filter(|it| it.parse::<NodeName>().is_ok());
+    name.ok_or("is not a Kubernetes name; use letters, digits, - and .")
 }

@@ -174,9 +174,10 @@ impl Feed {
     fn new() -> Result<Self> {
         let mut settings = Config::default();
         settings.serving.rules.push(Rule {
-            dns_names: vec!["{node}".parse()?],
+            dns_names: vec!["{node}".parse().map_err(anyhow::Error::msg)?],
             ip_ranges: vec!["127.0.0.0/8".parse()?],
-            ..Rule::for_nodes(r"worker-\d+\..*".parse()?)
+            nodes: r"worker-\d+\..*".parse()?,
+            ..Rule::default()
         });
         let universal = UniversalDecoder::new(&settings, Cluster::NAMESPACE);
         Ok(Self { engine: Engine::start(settings, Timestamp::now()), universal })

@@ -1,9 +1,11 @@
 //! The patterns and templates of a rule. Their errors complete the sentence `"<value>" ...`.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
+use std::iter::{repeat, zip};
 use std::str::FromStr;
 
+use derive_more::Display;
+use itertools::Itertools;
 use node_approver_types::name::{DnsName, NodeName};
 use node_approver_types::text::escaped;
 use regex::RegexBuilder;
@@ -58,14 +60,13 @@ impl FromStr for NodePattern {
             return Err(regex::Error::Syntax(why.into()));
         }
         // The syntax is checked before the anchors are added, since `a)|(b` would escape them.
-        if let Err(error @ regex::Error::Syntax(_)) =
-            RegexBuilder::new(pattern).size_limit(0).build()
-        {
+        let parsed = RegexBuilder::new(pattern).size_limit(0).build();
+        if let Err(error @ regex::Error::Syntax(_)) = parsed {
             return Err(error);
         }
         // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
         let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
-        let whole = Vec::from_iter(pattern.split(r"\\").map(ascii)).join(r"\\");
+        let whole = pattern.split(r"\\").map(ascii).join(r"\\");
         let compiler = thompson::Config::new().which_captures(WhichCaptures::None);
         let regex = BoundedBacktracker::builder()
             // It takes a bit for each state and each byte of a name, so no name is too long for this.
@@ -111,11 +112,8 @@ pub(crate) struct PatternIndex(HashMap<String, Vec<usize>>);
 
 impl PatternIndex {
     pub fn new<'a>(patterns: impl Iterator<Item = &'a NodePattern>) -> Self {
-        let mut index = Self::default();
-        for (place, pattern) in patterns.enumerate() {
-            pattern.starts.iter().for_each(|it| index.0.entry(it.clone()).or_default().push(place));
-        }
-        index
+        let starts = patterns.enumerate().flat_map(|(place, it)| zip(&it.starts, repeat(place)));
+        Self(starts.map(|(start, place)| (start.clone(), place)).into_group_map())
     }
 
     /// A superset of those that match the node.
@@ -127,18 +125,8 @@ impl PatternIndex {
 
 /// A DNS name in which `{node}` stands for the node's name and `{short}` for its first label. The
 /// label `*` stands for any one label, and a final `**` for one or more.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub struct NameTemplate(String);
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum TemplateError {
-    #[error("has a placeholder other than {{node}} and {{short}}")]
-    UnknownPlaceholder,
-    #[error("has a misplaced star: * must be a whole label, and ** the last one")]
-    MisplacedStar,
-    #[error("is not a DNS name")]
-    NotAName,
-}
 
 impl NameTemplate {
     pub fn matches(&self, node: &NodeName, name: &DnsName) -> bool {
@@ -161,30 +149,23 @@ impl NameTemplate {
 }
 
 impl FromStr for NameTemplate {
-    type Err = TemplateError;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, TemplateError> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let template = Self(text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase());
         let sample = template.expand("n");
         if sample.contains(['{', '}']) {
-            return Err(TemplateError::UnknownPlaceholder);
+            return Err("has a placeholder other than {node} and {short}");
         }
         let sample = sample.strip_suffix(".**").unwrap_or(&sample);
-        let labels: Vec<&str> = sample.split('.').map(|l| if l == "*" { "n" } else { l }).collect();
-        let sample = labels.join(".");
+        let sample = sample.split('.').map(|it| if it == "*" { "n" } else { it }).join(".");
         if sample.contains('*') {
-            return Err(TemplateError::MisplacedStar);
+            return Err("has a misplaced star: * must be a whole label, and ** the last one");
         }
         if sample.ends_with('.') || sample.parse::<DnsName>().is_err() {
-            return Err(TemplateError::NotAName);
+            return Err("is not a DNS name");
         }
         Ok(template)
-    }
-}
-
-impl fmt::Display for NameTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

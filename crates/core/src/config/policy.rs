@@ -56,10 +56,8 @@ pub enum UnknownHosts {
 }
 
 fn bootstrappers() -> Vec<Requester> {
-    vec![
-        Requester::User(OPENSHIFT_BOOTSTRAPPER.into()),
-        Requester::Group("system:bootstrappers".into()),
-    ]
+    let kubeadm = Requester::Group("system:bootstrappers".into());
+    vec![Requester::User(OPENSHIFT_BOOTSTRAPPER.into()), kubeadm]
 }
 
 /// A user or a group.

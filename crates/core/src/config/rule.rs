@@ -65,12 +65,9 @@ impl Written<Arc<Host>> for HostEntry {
 }
 
 fn user_name(text: &str) -> Result<Box<str>, &'static str> {
-    if Regex::new(r"(^|:)[a-z0-9]{6}\.[a-z0-9]{16}$").is_ok_and(|token| token.is_match(text)) {
-        return Err(
-            "this holds a token's secret; write system:bootstrap: and the part before the dot",
-        );
-    }
-    Ok(text.into())
+    let token = Regex::new(r"(^|:)[a-z0-9]{6}\.[a-z0-9]{16}$");
+    let advice = "this holds a token's secret; write system:bootstrap: and the part before the dot";
+    if token.is_ok_and(|token| token.is_match(text)) { Err(advice) } else { Ok(text.into()) }
 }
 
 /// What the matching nodes may ask for.
@@ -127,20 +124,11 @@ pub enum IpsFrom {
 }
 
 impl Rule {
-    /// A rule for these nodes that allows nothing yet.
-    pub fn for_nodes(nodes: NodePattern) -> Self {
-        Self { nodes, ..Self::default() }
-    }
-
     /// A rule with neither `dns_names` nor `dns_pattern` allows no DNS name.
     pub fn allows_dns_name(&self, node: &NodeName, name: &DnsName) -> bool {
         let fits_template = self.dns_names.iter().any(|template| template.matches(node, name));
-        match &self.dns_pattern {
-            None => fits_template,
-            Some(pattern) => {
-                pattern.is_match(name.as_str()) && (fits_template || self.dns_names.is_empty())
-            }
-        }
+        let Some(pattern) = &self.dns_pattern else { return fits_template };
+        pattern.is_match(name.as_str()) && (fits_template || self.dns_names.is_empty())
     }
 
     pub fn covers(&self, address: IpAddr) -> bool {

@@ -77,12 +77,9 @@ impl Facts {
 
     /// Of the node's last certificate of this kind, as far as its record is up to date.
     pub fn lifetime(&self, node: &Node, kind: Kind) -> Option<Lifetime> {
-        let record = self.record(node)?;
-        match kind {
-            Kind::Serving => record.serving.as_ref().map(|serving| serving.lifetime),
-            // A heartbeat after the expiry shows a renewal that we missed.
-            Kind::Client => record.client.filter(|c| node.last_heartbeat <= Some(c.not_after)),
-        }
+        let lifetime = self.record(node)?.lifetime(kind);
+        // A heartbeat after the expiry shows a renewal that we missed.
+        lifetime.filter(|it| kind == Kind::Serving || node.last_heartbeat <= Some(it.not_after))
     }
 
     /// The Nodes that have `name` among their addresses, sorted.

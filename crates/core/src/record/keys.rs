@@ -1,5 +1,6 @@
 //! The client certificates in a record: the node's own, and other holders'.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::key::{Fingerprint, KeyId};
@@ -61,7 +62,7 @@ pub struct OtherKey {
 }
 
 /// Why a certificate is not the node's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
     /// It shows a second holder, who is not the node.
@@ -140,10 +141,8 @@ impl Record {
             others.push(OtherKey { key, standing });
             others.sort_by_key(|other| other.key.asked);
             // The first of each standing stays, so that a holder cannot renew the evidence away.
-            let is_first = |at: usize, it: &OtherKey| {
-                others.iter().position(|first| first.standing == it.standing) == Some(at)
-            };
-            let spare = others.iter().enumerate().position(|(at, it)| !is_first(at, it));
+            let standings = others.iter().map(|other| other.standing);
+            let spare = (0..others.len()).find(|at| !standings.clone().take(at + 1).all_unique());
             dropped = spare.filter(|_| others.len() > MOST_OTHER_KEYS).map(|at| others.remove(at));
         });
         dropped.inspect(|dropped| self.note_dropped(&dropped.key, key.asked));

@@ -163,12 +163,10 @@ pub enum RecordError {
 }
 
 impl StoredRecord {
-    /// Reads the ConfigMap `object_name`, whose [`DATA_KEY`] holds `data`.
-    pub fn read(object_name: &str, resource_version: &str, data: Option<&str>) -> Self {
+    /// Reads the ConfigMap `name`, whose [`DATA_KEY`] holds `data`.
+    pub fn read(name: &str, resource_version: &str, data: Option<&str>) -> Self {
         let content = match data.ok_or(RecordError::MissingKey).and_then(Record::decode) {
-            Ok(it) if object_name_of(&it.node) != object_name => {
-                Err(RecordError::OtherNode(it.node))
-            }
+            Ok(it) if object_name_of(&it.node) != name => Err(RecordError::OtherNode(it.node)),
             content => content,
         };
         Self { resource_version: resource_version.into(), content }
@@ -190,15 +188,18 @@ impl Record {
         self.details.take_if(|details| **details == *NO_DETAILS);
     }
 
+    /// Of the node's last certificate of this kind.
+    pub(crate) fn lifetime(&self, kind: Kind) -> Option<Lifetime> {
+        if kind == Kind::Client { self.client } else { Some(self.serving.as_ref()?.lifetime) }
+    }
+
     /// The latest expiry of any certificate of this kind in the node's name, whoever holds it.
     pub fn last_expiry(&self, kind: Kind) -> Option<Timestamp> {
-        let (last, earlier) = match kind {
-            Kind::Client => (self.client, self.details().client_not_after),
-            Kind::Serving => {
-                (self.serving.as_ref().map(|it| it.lifetime), self.details().serving_not_after)
-            }
+        let earlier = match kind {
+            Kind::Client => self.details().client_not_after,
+            Kind::Serving => self.details().serving_not_after,
         };
-        last.map(|it| it.not_after).max(earlier)
+        self.lifetime(kind).map(|it| it.not_after).max(earlier)
     }
 
     /// Keeps [`Self::last_expiry`] from falling behind this.
@@ -248,7 +249,7 @@ impl Record {
     /// Takes from the stored record of the same Node what this one lacks.
     pub(crate) fn take_newer_parts(&mut self, stored: &Self) {
         let (own, theirs) = (self.clone(), stored.details());
-        let issued = |record: &Self| record.serving.as_ref().map(|s| s.lifetime.not_before);
+        let issued = |record: &Self| record.lifetime(Kind::Serving).map(|it| it.not_before);
         if issued(stored) > issued(self) {
             self.serving.clone_from(&stored.serving);
         }

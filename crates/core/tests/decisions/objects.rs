@@ -129,7 +129,8 @@ pub fn rule(nodes: &str, dns_names: &str, ips_from: IpsFrom) -> Rule {
         dns_names: parsed(dns_names),
         ip_ranges: parsed("192.0.2.0/24"),
         ips_from,
-        ..Rule::for_nodes(nodes.parse().unwrap())
+        nodes: nodes.parse().unwrap(),
+        ..Rule::default()
     }
 }
 

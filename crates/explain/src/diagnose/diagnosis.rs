@@ -332,7 +332,8 @@ mod tests {
                 ip_ranges: vec![range.parse().unwrap()],
                 must_resolve,
                 ips_from,
-                ..Rule::for_nodes(".*".parse().unwrap())
+                nodes: ".*".parse().unwrap(),
+                ..Rule::default()
             };
             let finding = wide_rule(&rule, 1, &Config::default());
             let said = finding.map(|finding| finding.message).unwrap_or_default();

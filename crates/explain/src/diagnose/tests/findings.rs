@@ -29,7 +29,7 @@ fn bypassed(scene: &mut Scene) -> &mut Scene {
 }
 
 fn any_address() -> Rule {
-    Rule { ip_ranges: vec![Default::default()], ..Rule::for_nodes(".*".parse().unwrap()) }
+    Rule { ip_ranges: vec![Default::default()], nodes: ".*".parse().unwrap(), ..Rule::default() }
 }
 
 fn unknown() -> ApproverState {
