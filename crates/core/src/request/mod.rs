@@ -50,12 +50,12 @@ impl Request {
 
     pub(crate) fn read_with_drills(csr: &Csr, received: Timestamp) -> Option<Self> {
         let kind = kind_with_drills(csr)?;
-        let (subject, names) = pkcs10::read(&csr.request);
-        let (node, key) = subject.unzip();
+        let subject = pkcs10::subject_of(&csr.request);
+        let (node, key) = subject.as_ref().ok().map(|(node, key, _)| (node.clone(), *key)).unzip();
         if csr.signer.is_none() && node.is_none() {
             return None;
         }
-        let names = check_object_size(csr).and(names).and_then(|it| suits(kind, &csr.usages, it));
+        let names = check_object_size(csr).and(subject).and_then(|(.., it)| pkcs10::names_in(&it));
         let annotation = csr.proof.as_deref().filter(|_| kind == Kind::Client);
         let proofs = annotation.map(|text| Proofs::read(text, csr.signed(), csr.created));
         Some(Self {
@@ -68,7 +68,7 @@ impl Request {
             credential: csr.credential,
             expiration_seconds: csr.expiration_seconds,
             node,
-            names: names.map(Into::into),
+            names: names.and_then(|names| suits(kind, &csr.usages, names)).map(Into::into),
             key,
             proofs: proofs.unwrap_or_default(),
             drill: csr.drill.clone(),

@@ -2,8 +2,7 @@
 //!
 //! The self-signature is not checked here: the API server does so on every write.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use node_approver_types::certificate::{
     COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, PemBlock, pem_blocks, text_of,
 };
@@ -17,13 +16,14 @@ use x509_cert::der::oid::db::{rfc5912 as oid, rfc8410::ID_ED_25519};
 use x509_cert::der::{DecodeOwned, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::request::CertReq;
+use x509_cert::request::{CertReq, CertReqInfo};
 
 use crate::code::{Code, Kind};
 
 pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub const MAX_NAMES: usize = 2048;
 const MIN_RSA_BITS: usize = 2048;
+const PEM_LABEL: &str = "CERTIFICATE REQUEST";
 
 /// Why a request is nothing a kubelet would send.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,41 +60,25 @@ impl ShapeError {
     }
 }
 
-type Subject = (NodeName, KeyId);
-
-/// The node in the subject and its key, if that much is readable, and the sorted names asked for.
-pub(super) fn read(pem: &[u8]) -> (Option<Subject>, Result<Vec<Name>, ShapeError>) {
-    let subject = decode(pem).and_then(|CertReq { info, .. }| {
-        let key = info.public_key.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
-        Ok(((node_in(&info.subject)?, KeyId::of(&key)), info))
-    });
-    match subject {
-        Err(error) => (None, Err(error)),
-        Ok((subject, info)) => {
-            (Some(subject), check_key(&info.public_key).and_then(|()| names_in(&info.attributes)))
-        }
-    }
-}
-
-fn decode(pem: &[u8]) -> Result<CertReq, ShapeError> {
+/// The node in the subject, its key, and the rest of the request, which is not checked yet.
+pub(super) fn subject_of(pem: &[u8]) -> Result<(NodeName, KeyId, CertReqInfo), ShapeError> {
     if pem.len() > MAX_REQUEST_BYTES {
         return Err(ShapeError::TooLarge(pem.len()));
     }
     let text = std::str::from_utf8(pem).map_err(|_| ShapeError::NotOnePemBlock)?;
     let (blocks, stray_text) = pem_blocks(text);
-    match blocks.as_slice() {
-        [PemBlock { label: "CERTIFICATE REQUEST", der: Some(der) }] if !stray_text => {
-            canonical(der)
-        }
-        _ => Err(ShapeError::NotOnePemBlock),
-    }
+    let CertReq { info, .. } = match blocks.as_slice() {
+        [PemBlock { label: PEM_LABEL, der: Some(der) }] if !stray_text => canonical(der)?,
+        _ => return Err(ShapeError::NotOnePemBlock),
+    };
+    let key = info.public_key.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
+    Ok((node_in(&info.subject)?, KeyId::of(&key), info))
 }
 
 /// The parser forgives some things, such as unsorted sets. Encoding again shows whether it did.
 fn canonical<T: DecodeOwned + Encode>(der: &[u8]) -> Result<T, ShapeError> {
-    let value =
-        T::from_der(der).ok().filter(|value| value.to_der().is_ok_and(|again| again == der));
-    value.ok_or(ShapeError::NotCanonicalDer)
+    let is_same = |value: &T| value.to_der().is_ok_and(|again| again == der);
+    T::from_der(der).ok().filter(is_same).ok_or(ShapeError::NotCanonicalDer)
 }
 
 /// The signer copies other subject fields into the certificate, so none may be there.
@@ -124,30 +108,25 @@ fn check_key(key: &SubjectPublicKeyInfo) -> Result<(), ShapeError> {
             let numbers: Vec<Uint> = canonical(key.subject_public_key.raw_bytes())?;
             let modulus = numbers.first().map(Uint::as_bytes).unwrap_or_default();
             let unused_bits = modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
-            match modulus.len() * 8 - unused_bits {
-                bits if bits < MIN_RSA_BITS => Err(ShapeError::ShortRsaKey(bits)),
-                _ => Ok(()),
-            }
+            let bits = modulus.len() * 8 - unused_bits;
+            if bits < MIN_RSA_BITS { Err(ShapeError::ShortRsaKey(bits)) } else { Ok(()) }
         }
         _ => Err(ShapeError::UnknownKey),
     }
 }
 
-fn names_in(attributes: &Attributes) -> Result<Vec<Name>, ShapeError> {
-    let extensions = extensions_in(attributes)?;
+/// The sorted names that are asked for, if the key is good.
+pub(super) fn names_in(request: &CertReqInfo) -> Result<Vec<Name>, ShapeError> {
+    check_key(&request.public_key)?;
+    let extensions = extensions_in(&request.attributes)?;
     // The signer drops every other extension.
-    let Some(extension) = extensions.iter().find(|e| e.extn_id == oid::ID_CE_SUBJECT_ALT_NAME)
-    else {
-        return Ok(Vec::new());
-    };
+    let extension = extensions.iter().find(|it| it.extn_id == oid::ID_CE_SUBJECT_ALT_NAME);
+    let Some(extension) = extension else { return Ok(Vec::new()) };
     let requested: Vec<GeneralName> = canonical(extension.extn_value.as_bytes())?;
     if requested.len() > MAX_NAMES {
         return Err(ShapeError::TooManyNames(requested.len()));
     }
-    let mut names = requested.iter().map(name_from).collect::<Result<Vec<_>, _>>()?;
-    names.sort();
-    names.dedup();
-    Ok(names)
+    requested.iter().map(name_from).process_results(|names| names.sorted().dedup().collect())
 }
 
 /// Go merges several extension requests where other parsers take the first.
@@ -161,21 +140,17 @@ fn extensions_in(attributes: &Attributes) -> Result<Vec<Extension>, ShapeError> 
         _ => return Err(ShapeError::Attributes),
     };
     let extensions: Vec<Extension> = canonical(&value)?;
-    let mut seen = BTreeSet::new();
-    match extensions.iter().find(|extension| !seen.insert(extension.extn_id)) {
-        Some(repeated) => Err(ShapeError::RepeatedExtension(repeated.extn_id.to_string().into())),
+    match extensions.iter().map(|extension| extension.extn_id).duplicates().next() {
+        Some(repeated) => Err(ShapeError::RepeatedExtension(repeated.to_string().into())),
         None => Ok(extensions),
     }
 }
 
 fn name_from(name: &GeneralName) -> Result<Name, ShapeError> {
+    let other = ShapeError::OtherKindOfName;
     match name {
-        GeneralName::DnsName(text) => {
-            text.as_str().parse().map(Name::Dns).map_err(ShapeError::Name)
-        }
-        GeneralName::IpAddress(octets) => {
-            Name::from_octets(octets.as_bytes()).ok_or(ShapeError::OtherKindOfName)
-        }
-        _ => Err(ShapeError::OtherKindOfName),
+        GeneralName::DnsName(it) => it.as_str().parse().map(Name::Dns).map_err(ShapeError::Name),
+        GeneralName::IpAddress(octets) => Name::from_octets(octets.as_bytes()).ok_or(other),
+        _ => Err(other),
     }
 }
