@@ -107,7 +107,7 @@ impl Engine {
         let own = declared.clone().map(|(source, _)| source).chain(unseen.clone());
         let watched = Source::ALWAYS.iter().cloned().chain(config.sources());
         facts.keep_sources(&Vec::from_iter(watched.chain(own)), touched);
-        unseen.for_each(|it| facts.set_status(&it, SourceStatus::Unreachable, false, touched));
+        unseen.for_each(|it| facts.cluster.set_status(&it, SourceStatus::Unreachable, false));
         for (source, hosts) in declared {
             facts.apply(Update::Listing(source.clone()), touched);
             for host in hosts {
@@ -125,7 +125,7 @@ impl Engine {
 
     pub fn apply(&mut self, update: Update, now: Timestamp) {
         let ends_list = matches!(update, Update::Listed(_));
-        self.meter.unweighed += update.bytes();
+        self.meter.unweighed += memory::of_update(&update);
         let node = if let Update::Put(_, _, Object::Node(it)) = &update { Some(it) } else { None };
         let old = node.and_then(|node| self.facts.node(&node.name));
         let is_heartbeat = node.zip(old).is_some_and(|(new, old)| new.is_as_before(old));

@@ -49,12 +49,11 @@ impl Engine {
             _ if csr.drill.is_some() => self.settle(&csr.name),
             CsrState::Approved { at, certificate: None, .. } => {
                 let known = self.pending.close(&csr.name).filter(|known| known.uid == csr.uid);
-                let mut request = known.map(|known| known.request);
-                self.facts.backlog.add(csr.name.clone(), *at, || {
-                    request = request.take().or_else(|| Request::read(&csr, now));
-                    let node = request.as_ref().and_then(|request| request.node.clone());
-                    Unissued { kind, node, approved: *at }
-                });
+                // What waits past the backlog's limit is only counted, and not read.
+                let read = || self.facts.backlog.has_room().then(|| Request::read(&csr, now))?;
+                let request = known.map(|known| known.request).or_else(read);
+                let node = request.as_ref().and_then(|request| request.node.clone());
+                self.facts.backlog.add(csr.name.clone(), Unissued { kind, node, approved: *at });
                 if let Some(Request { node: Some(node), names: Ok(names), key, .. }) = &request {
                     self.note_admission(&csr, node, *key, *at);
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
@@ -69,8 +68,7 @@ impl Engine {
                 self.facts.signer.note(&certificate, self.facts.cluster.kubelet_ca());
                 if now.duration_since(*at).abs() < CLAIM_LIFETIME {
                     let grounds = Grounds::of(&csr.state).unwrap_or_default();
-                    let names = &certificate.names;
-                    self.reserve(&node, names, &grounds, Some(&csr.name), *at);
+                    self.reserve(&node, &certificate.names, &grounds, Some(&csr.name), *at);
                 }
                 if let Some(issued) = Issued::in_request(&csr, kind, &certificate, &der) {
                     let at = certificate.lifetime().issued().min(now).max(*at);
@@ -116,7 +114,7 @@ impl Engine {
         for name in names {
             // Only our own grounds say what the Node listed at the approval. Otherwise go by today's list.
             let was_listed = !grounds.unlisted.contains(name)
-                && (grounds.node_uid.is_some() || self.facts.nodes.listing(name).contains(node));
+                && (grounds.node_uid.is_some() || self.facts.nodes_listing(name).contains(node));
             let (node, node_uid) = (node.clone(), grounds.node_uid.clone());
             let claim = Claim { node, node_uid, request: request.cloned(), made, was_listed };
             self.facts.claims.make(name, claim, &mut self.touched);

@@ -71,12 +71,24 @@ impl ClusterWide {
     }
 
     pub(crate) fn is_outdated(&self, source: &Source) -> bool {
-        self.sources.get(source).is_some_and(|state| {
-            let is_failing = matches!(state.status, SourceStatus::Failing(_));
-            state.is_unknown()
-                || is_failing
-                || (self.is_being_listed(source) && !state.is_skipped())
-        })
+        let Some(state) = self.sources.get(source) else { return false };
+        let is_failing = matches!(state.status, SourceStatus::Failing(_));
+        state.is_unknown() || is_failing || (self.is_being_listed(source) && !state.is_skipped())
+    }
+
+    /// When this changes, every request must be decided again.
+    pub(super) fn as_verdicts_see(&self, source: &Source) -> Option<[bool; 3]> {
+        let state = self.sources.get(source)?;
+        let can_forbid = !Skippable::Grants.covers(source) || *source == Source::Nodes;
+        Some([state.listed, state.is_skipped(), can_forbid && self.is_outdated(source)])
+    }
+
+    pub(crate) fn set_status(&mut self, source: &Source, status: SourceStatus, listed: bool) {
+        let Some(state) = self.sources.get_mut(source) else { return };
+        // A source that we may not read stays skipped through an outage.
+        if !(state.is_skipped() && matches!(status, SourceStatus::Failing(_))) {
+            *state = SourceState { listed: state.listed || listed, status };
+        }
     }
 
     /// Whether Kubernetes' own approver has to leave requests to us.
@@ -111,19 +123,12 @@ impl ClusterWide {
     }
 
     pub(crate) fn service_ranges(&self) -> impl Iterator<Item = &IpNet> + Clone {
-        self.objects.providing(Provides::ServiceRanges).flat_map(|object| match object {
-            Object::ServiceRanges(ranges) => ranges.as_slice(),
-            _ => &[],
-        })
+        self.objects.providing(Provides::ServiceRanges).flat_map(Object::service_ranges)
     }
 
     /// The kubelet CA counts too, since a dump or an admin's kubeconfig may show no other that a node knows.
     pub(super) fn update_identity(&mut self) {
-        let own =
-            self.objects.providing(Provides::ApiServerNames).flat_map(|object| match object {
-                Object::ApiServerCa(keys) => keys.as_slice(),
-                _ => &[],
-            });
+        let own = self.objects.providing(Provides::ApiServerNames).flat_map(Object::api_server_cas);
         let kubelets = self.kubelet_ca().into_iter().flat_map(|bundle| &bundle.authorities);
         let kubelets = kubelets.filter_map(|ca| KeyId::of_certificate(&ca.der));
         self.identity = own.copied().chain(kubelets).collect();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::Challenge;
 use node_approver_types::ArcStr;
@@ -72,10 +73,8 @@ impl Claims {
     /// A node that asks for one address after another in a vast range loses its oldest claims early.
     /// They would have run out in minutes anyway.
     fn drop_excess(&mut self, touched: &mut Touched) {
-        let mut times = HashMap::<NodeName, Vec<Timestamp>>::new();
-        for claim in self.by_name.values().flatten() {
-            times.entry(claim.node.clone()).or_default().push(claim.made);
-        }
+        let claims = self.by_name.values().flatten();
+        let mut times = claims.map(|claim| (claim.node.clone(), claim.made)).into_group_map();
         times.values_mut().for_each(|times| times.sort_by_key(|made| Reverse(*made)));
         self.by_name.retain(|name, claims| {
             let is_excess = |it: &mut Claim| {
@@ -149,11 +148,8 @@ impl Challenges {
         touched.keys.push(IndexKey::of_text(&request));
         self.0.insert(request, challenge);
         if self.0.len() > MOST_CHALLENGES {
-            let mut all = Vec::from_iter(self.0.iter().map(|(name, it)| (it.asked, name.clone())));
-            all.sort();
-            all.iter()
-                .take(MOST_CHALLENGES / 4)
-                .for_each(|(_, oldest)| self.remove(oldest, touched));
+            let by_age = self.0.iter().map(|(name, it)| (it.asked, name.clone()));
+            by_age.k_smallest(MOST_CHALLENGES / 4).for_each(|(_, old)| self.remove(&old, touched));
         }
     }
 

@@ -61,9 +61,8 @@ impl Hosts {
 
     pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
         let namespaces = self.by_source.get(source).into_iter().flatten();
-        let keys =
-            namespaces.flat_map(|(start, all)| all.keys().map(move |it| format!("{start}{it}")));
-        keys.map(Into::into).collect()
+        let parts = namespaces.flat_map(|(start, all)| all.keys().map(move |name| (start, name)));
+        parts.map(|(start, name)| format!("{start}{name}").into()).collect()
     }
 
     /// `sequence` becomes the [`HostEntry::link_order`] of a new link.

@@ -19,15 +19,15 @@ use crate::record::{Record, StoredRecord};
 pub(super) struct Texts(HashSet<ArcStr>);
 
 impl Texts {
-    pub fn share_in(&mut self, key: &mut ObjectKey, object: &mut Object) {
-        match object {
+    pub fn share_in(&mut self, key: &mut ObjectKey, mut object: Object) -> Object {
+        match &mut object {
             Object::Node(node) => {
                 self.share([key, node.name.text_mut(), &mut node.uid]);
                 self.share(&mut node.provider_id);
                 self.share(node.addresses.iter_mut().filter_map(Name::text_mut));
             }
             Object::Host(host) => {
-                let Some(host) = Arc::get_mut(host) else { return };
+                let Some(host) = Arc::get_mut(host) else { return object };
                 self.share(host.namespace.iter_mut().chain([&mut host.name]));
                 self.share(&mut host.provider_id);
                 self.share(host.link.as_mut().map(|link| link.text_mut()));
@@ -35,13 +35,14 @@ impl Texts {
                 self.share(names.filter_map(Name::text_mut));
             }
             Object::Record(stored) => {
-                let Ok(record) = &mut stored.content else { return };
+                let Ok(record) = &mut stored.content else { return object };
                 self.share([key, record.node.text_mut(), &mut record.node_uid]);
                 let names = record.serving.iter_mut().flat_map(|serving| &mut serving.names);
                 self.share(names.filter_map(|recorded| recorded.name.text_mut()));
             }
             _ => {}
         }
+        object
     }
 
     pub fn drop_unused(&mut self) {
@@ -59,11 +60,9 @@ impl Texts {
     }
 }
 
-impl Update {
-    /// About how many bytes it would add to an engine that does not have the object yet.
-    pub(crate) fn bytes(&self) -> usize {
-        if let Self::Put(_, key, object) = self { key.len() + of_object(object) } else { 100 }
-    }
+/// What it would add to an engine that does not have the object yet.
+pub(crate) fn of_update(update: &Update) -> usize {
+    if let Update::Put(_, key, object) = update { key.len() + of_object(object) } else { 100 }
 }
 
 pub(super) fn of_object(object: &Object) -> usize {

@@ -84,7 +84,7 @@ impl Facts {
 
     /// The Nodes that have `name` among their addresses, sorted.
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
-        self.nodes.listing(name)
+        self.nodes.listers.get(IndexKey::of(name))
     }
 
     pub fn backlog(&self) -> &Backlog {
@@ -132,8 +132,8 @@ impl Facts {
 
     /// Makes `wanted` the sources, and forgets what all others held.
     pub(crate) fn keep_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
-        for source in Vec::from_iter(self.sources.keys().filter(|it| !wanted.contains(it)).cloned())
-        {
+        let unwanted = self.sources.keys().filter(|it| !wanted.contains(it));
+        for source in Vec::from_iter(unwanted.cloned()) {
             self.apply(Update::Absent(source.clone()), touched);
             self.cluster.sources.remove(&source);
         }
@@ -145,65 +145,38 @@ impl Facts {
     pub(crate) fn apply(&mut self, update: Update, touched: &mut Touched) {
         let source = &update.source().clone();
         // A source that has been configured away may have news still on its way.
-        if !self.sources.contains_key(source) {
-            return;
-        }
+        let Some(before) = self.as_verdicts_see(source) else { return };
         self.sequence.0 += 1;
-        let was_outdated = self.is_outdated(source);
         match update {
             Update::Listing(source) => drop(self.cluster.lists.insert(source, Vec::new())),
-            Update::Put(_, key, object) => self.stage(source, key, Some(object), touched),
-            Update::Remove(_, key) => self.stage(source, key, None, touched),
+            Update::Put(_, key, object) => self.put(source, key, Some(object), touched),
+            Update::Remove(_, key) => self.put(source, key, None, touched),
             Update::Listed(_) => {
                 if let Some(objects) = self.cluster.lists.remove(source) {
                     self.replace(source, objects, touched);
                 }
-                self.set_status(source, SourceStatus::Current, true, touched);
+                self.cluster.set_status(source, SourceStatus::Current, true);
             }
             Update::Absent(_) => {
                 self.cluster.lists.remove(source);
                 self.replace(source, Vec::new(), touched);
-                self.set_status(source, SourceStatus::Absent, true, touched);
+                self.cluster.set_status(source, SourceStatus::Absent, true);
             }
             Update::Skipped(_, cause) if self.skippable.covers(source) => {
-                self.set_status(source, SourceStatus::Skipped(cause), false, touched);
+                self.cluster.set_status(source, SourceStatus::Skipped(cause), false);
             }
             Update::Skipped(_, cause) | Update::Failing(_, cause) => {
-                self.set_status(source, SourceStatus::Failing(cause), false, touched);
+                self.cluster.set_status(source, SourceStatus::Failing(cause), false);
             }
-            Update::Recovered(_) => self.set_status(source, SourceStatus::Current, false, touched),
+            Update::Recovered(_) => self.cluster.set_status(source, SourceStatus::Current, false),
         }
-        let can_forbid = !Skippable::Grants.covers(source) || *source == Source::Nodes;
-        touched.everything |= can_forbid && was_outdated != self.is_outdated(source);
-    }
-
-    pub(crate) fn set_status(
-        &mut self,
-        of: &Source,
-        to: SourceStatus,
-        listed: bool,
-        touched: &mut Touched,
-    ) {
-        let Some(state) = self.cluster.sources.get_mut(of) else { return };
-        // A source that we may not read stays skipped through an outage.
-        if state.is_skipped() && matches!(to, SourceStatus::Failing(_)) {
-            return;
-        }
-        let before = (state.listed, state.is_skipped());
-        *state = SourceState { listed: state.listed || listed, status: to };
-        touched.everything |= before != (state.listed, state.is_skipped());
+        touched.everything |= self.as_verdicts_see(source) != Some(before);
     }
 
     /// As [`Self::set`], but while the source is being listed only its list changes.
-    fn stage(
-        &mut self,
-        source: &Source,
-        key: ObjectKey,
-        mut new: Option<Object>,
-        touched: &mut Touched,
-    ) {
+    fn put(&mut self, source: &Source, key: ObjectKey, new: Option<Object>, touched: &mut Touched) {
         let mut key = if *source == Source::Records { records::slot_of_object(&key) } else { key };
-        new.iter_mut().for_each(|object| self.texts.share_in(&mut key, object));
+        let new = new.map(|object| self.texts.share_in(&mut key, object));
         match (self.cluster.lists.get_mut(source), new) {
             (Some(list), Some(object)) => list.push((key, object)),
             (Some(list), None) => list.retain(|listed| listed.0 != key),

@@ -1,6 +1,7 @@
 //! What waits for the signer, and which CA it uses.
 
 use std::collections::HashMap;
+use std::iter::chain;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -50,18 +51,17 @@ impl Backlog {
         self.tracked.values()
     }
 
-    /// `describe` is called only if there is room.
-    pub(crate) fn add(
-        &mut self,
-        key: ObjectKey,
-        approved: Timestamp,
-        describe: impl FnOnce() -> Unissued,
-    ) {
-        if self.tracked.len() < MAX_TRACKED {
-            self.tracked.insert(key, describe());
+    /// Whether another can be known one by one.
+    pub(crate) fn has_room(&self) -> bool {
+        self.tracked.len() < MAX_TRACKED
+    }
+
+    pub(crate) fn add(&mut self, key: ObjectKey, new: Unissued) {
+        if self.has_room() {
+            self.tracked.insert(key, new);
         } else if !self.tracked.contains_key(&key) {
             self.overflow += 1;
-            self.oldest_in_overflow = self.oldest_in_overflow.into_iter().chain([approved]).min();
+            self.oldest_in_overflow = chain(self.oldest_in_overflow, [new.approved]).min();
         }
     }
 
@@ -82,51 +82,43 @@ pub struct SignerState {
     pub has_successor: bool,
 }
 
-/// The latest certificate that the signer has issued.
-#[derive(Debug, Clone)]
-struct Issuance {
-    lifetime: Lifetime,
-    issuer: Issuer,
-    /// Kept, since the issuer may leave the bundle while the signer still uses it.
+type Bundle<'a> = Option<&'a Arc<CaBundle>>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Signer {
+    /// Of the latest certificate that it has issued.
+    latest: Option<(Lifetime, Issuer)>,
+    /// Of that issuer. Kept, since the issuer may leave the bundle while the signer still uses it.
     authority: Option<Lifetime>,
 }
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Signer(Option<Issuance>);
-
 impl Signer {
-    pub fn note(&mut self, certificate: &Certificate, bundle: Option<&Arc<CaBundle>>) {
+    pub fn note(&mut self, certificate: &Certificate, bundle: Bundle) {
         let lifetime = certificate.lifetime();
-        if self.0.as_ref().is_none_or(|latest| latest.lifetime < lifetime) {
-            let issuer = certificate.issuer.clone();
-            self.0 = Some(Issuance { lifetime, issuer, authority: None });
+        if self.latest.as_ref().is_none_or(|(latest, _)| *latest < lifetime) {
+            *self = Self { latest: Some((lifetime, certificate.issuer.clone())), authority: None };
             self.find_authority(bundle);
         }
     }
 
-    pub fn find_authority(&mut self, bundle: Option<&Arc<CaBundle>>) {
-        let Some(latest) = &mut self.0 else { return };
+    pub fn find_authority(&mut self, bundle: Bundle) {
+        let Some((latest, issuer)) = &self.latest else { return };
         // A CA renewed with its old key is there twice; a certificate cut short shows which signed.
         let found = authorities(bundle)
-            .filter(|ca| ca.identity.matches(&latest.issuer))
-            .max_by_key(|ca| (ca.not_after == latest.lifetime.not_after, ca.not_after));
-        latest.authority = found.map(Certificate::lifetime).or(latest.authority);
+            .filter(|ca| ca.identity.matches(issuer))
+            .max_by_key(|ca| (ca.not_after == latest.not_after, ca.not_after));
+        self.authority = found.map(Certificate::lifetime).or(self.authority);
     }
 
     /// `has_backlog` says that approved requests are waiting for certificates.
-    pub fn state(
-        &self,
-        bundle: Option<&Arc<CaBundle>>,
-        has_backlog: bool,
-        now: Timestamp,
-    ) -> Option<SignerState> {
+    pub fn state(&self, bundle: Bundle, has_backlog: bool, now: Timestamp) -> Option<SignerState> {
         let longest = authorities(bundle).map(Certificate::lifetime).max_by_key(|ca| ca.not_after);
         let from_bundle = longest.map(|authority| SignerState {
             authority,
             cuts_certificates_short: false,
             has_successor: false,
         });
-        let Some(latest @ &Issuance { authority: Some(authority), .. }) = self.0.as_ref() else {
+        let Self { latest: Some((latest, _)), authority: Some(authority) } = *self else {
             return from_bundle;
         };
         let newer = authorities(bundle).filter(|ca| ca.not_after > authority.not_after);
@@ -135,20 +127,16 @@ impl Signer {
         // What was issued before the successor existed, or long ago, does not show that the signer
         // has failed to move on. A backlog does.
         let is_outdated = successor.is_some_and(|since| {
-            since.duration_since(latest.lifetime.not_before) > BACKDATING
-                || authority.not_after < now
+            since.duration_since(latest.not_before) > BACKDATING || authority.not_after < now
         });
         if is_outdated && !has_backlog {
             return from_bundle;
         }
-        Some(SignerState {
-            authority,
-            cuts_certificates_short: latest.lifetime.not_after == authority.not_after,
-            has_successor: successor.is_some(),
-        })
+        let cuts_certificates_short = latest.not_after == authority.not_after;
+        Some(SignerState { authority, cuts_certificates_short, has_successor: successor.is_some() })
     }
 }
 
-fn authorities(bundle: Option<&Arc<CaBundle>>) -> impl Iterator<Item = &Certificate> {
+fn authorities(bundle: Bundle<'_>) -> impl Iterator<Item = &Certificate> {
     bundle.into_iter().flat_map(|bundle| &bundle.authorities).map(|ca| &ca.certificate)
 }

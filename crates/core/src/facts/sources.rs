@@ -25,7 +25,6 @@ impl Skippable {
     }
 }
 
-/// How far a source can be relied on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SourceState {
     /// It has had a full list, which stands until the next.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::NodeName;
 
 use super::index::{Index, IndexKey, Sequence, Touched};
 use crate::model::{Node, Object, ObjectKey, Provides, Source};
@@ -11,17 +11,12 @@ use crate::model::{Node, Object, ObjectKey, Provides, Source};
 pub(crate) struct Nodes {
     /// Each with the number of the update that first showed it.
     pub by_name: HashMap<ObjectKey, (Box<Node>, Sequence)>,
-    listers: Index<NodeName>,
+    pub listers: Index<NodeName>,
 }
 
 impl Nodes {
     pub fn get(&self, name: &str) -> Option<&Node> {
         self.by_name.get(name).map(|entry| &*entry.0)
-    }
-
-    /// The Nodes that have `name` among their addresses, sorted.
-    pub fn listing(&self, name: &Name) -> &[NodeName] {
-        self.listers.get(IndexKey::of(name))
     }
 
     pub fn set(
@@ -35,17 +30,12 @@ impl Nodes {
             return;
         }
         let (old, order) = self.by_name.remove(key).unzip();
-        touched
-            .keys
-            .extend(old.as_ref().or(new.as_ref()).map(|node| IndexKey::of_node(&node.name)));
+        let either = old.as_ref().or(new.as_ref());
+        touched.keys.extend(either.map(|node| IndexKey::of_node(&node.name)));
         // Most updates are heartbeats, which leave the index as it is.
         if old.as_ref().map(|node| &node.addresses) != new.as_ref().map(|node| &node.addresses) {
-            if let Some(old) = &old {
-                self.listers.unfile(old.addresses.iter().map(IndexKey::of), &old.name, touched);
-            }
-            if let Some(new) = &new {
-                self.listers.file(new.addresses.iter().map(IndexKey::of), &new.name, touched);
-            }
+            old.iter().for_each(|old| self.listers.unfile(address_keys(old), &old.name, touched));
+            new.iter().for_each(|new| self.listers.file(address_keys(new), &new.name, touched));
         }
         if let Some(new) = new {
             let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
@@ -54,10 +44,16 @@ impl Nodes {
     }
 }
 
+fn address_keys(node: &Node) -> impl Iterator<Item = IndexKey> {
+    node.addresses.iter().map(IndexKey::of)
+}
+
+type Place = (Source, ObjectKey);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Table {
     pub objects: BTreeMap<Source, BTreeMap<ObjectKey, Object>>,
-    mentions: Index<(Source, ObjectKey)>,
+    mentions: Index<Place>,
 }
 
 impl Table {
@@ -67,10 +63,8 @@ impl Table {
     }
 
     pub fn mentioning(&self, under: IndexKey) -> impl Iterator<Item = &Object> {
-        self.mentions
-            .get(under)
-            .iter()
-            .filter_map(|(source, key)| self.objects.get(source)?.get(key))
+        let places = self.mentions.get(under).iter();
+        places.filter_map(|(source, key)| self.objects.get(source)?.get(key))
     }
 
     pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
@@ -78,12 +72,7 @@ impl Table {
     }
 
     /// Says whether that changed anything.
-    pub fn set(
-        &mut self,
-        at: (Source, ObjectKey),
-        new: Option<Object>,
-        touched: &mut Touched,
-    ) -> bool {
+    pub fn set(&mut self, at: Place, new: Option<Object>, touched: &mut Touched) -> bool {
         let objects = self.objects.entry(at.0.clone()).or_default();
         if objects.get(&at.1) == new.as_ref() {
             return false;

@@ -22,6 +22,9 @@ pub type ObjectKey = ArcStr;
 #[derive(Debug, Clone, PartialEq, Eq, Assoc, From)]
 #[func(pub(crate) fn as_quarantine(&self) -> Option<&Quarantine>)]
 #[func(pub(crate) fn as_bundle(&self) -> Option<&Arc<CaBundle>>)]
+#[func(pub(crate) fn egress(&self) -> &[EgressAssignment] { &[] })]
+#[func(pub(crate) fn service_ranges(&self) -> &[IpNet] { &[] })]
+#[func(pub(crate) fn api_server_cas(&self) -> &[KeyId] { &[] })]
 pub enum Object {
     Request(Box<Csr>),
     Node(Box<Node>),
@@ -29,7 +32,9 @@ pub enum Object {
     #[from(Host)]
     Host(Arc<Host>),
     /// What one HostSubnet (its `egressIPs`) or EgressIP (its `status.items`) assigns.
+    #[assoc(egress = _0)]
     Egress(Vec<EgressAssignment>),
+    #[assoc(service_ranges = _0)]
     ServiceRanges(Vec<IpNet>),
     ApiServerNames(Vec<Name>),
     ApiServerCertificate(Option<Lifetime>),
@@ -39,6 +44,7 @@ pub enum Object {
     Quarantine(Arc<Quarantine>),
     Token(Arc<BoundToken>),
     /// The keys of the CAs that we trust for the API server.
+    #[assoc(api_server_cas = _0)]
     ApiServerCa(Vec<KeyId>),
     #[assoc(as_bundle = _0)]
     ClientCa(Arc<CaBundle>),

@@ -127,7 +127,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
-        self.read(IndexKey::of(name)).nodes.listing(name)
+        self.read(IndexKey::of(name)).nodes_listing(name)
     }
 
     pub fn lists(&self, node: &NodeName, name: &Name) -> bool {
@@ -147,10 +147,7 @@ impl<'a> Evidence<'a> {
 
     pub fn egress_nodes(&self, ip: IpAddr) -> impl Iterator<Item = &NodeName> {
         let key = IndexKey::of(&ip.into());
-        let assignments = self.read(key).assignments.mentioning(key).flat_map(|it| match it {
-            Object::Egress(all) => all.as_slice(),
-            _ => &[],
-        });
+        let assignments = self.read(key).assignments.mentioning(key).flat_map(Object::egress);
         assignments.filter(move |it| it.address.to_canonical() == ip).map(|it| &it.node)
     }
 
