@@ -1,23 +1,20 @@
 //! The engine behind every command: facts go in, and the verdicts they change come out.
 
-mod issued;
 mod pending;
 mod records;
 mod requests;
-mod room;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use educe::Educe;
 use jiff::Timestamp;
 use node_approver_types::key::Fingerprint;
 use node_approver_types::name::NodeName;
 
-use self::issued::IssuedQueue;
 use crate::approval::Grounds;
 use crate::config::{Config, PatternIndex};
 use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
-use crate::model::{Answer, Declaration, Lookup, Object, ObjectKey, Source, Update};
+use crate::model::{Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
 use crate::trust::{self, Evidence, Issued, Operator, permission::open_to};
 use crate::verdict::Admission;
@@ -28,7 +25,6 @@ const EMPTY_BYTES: usize = 8 << 10;
 /// About what a claim or a name in a record adds.
 const BYTES_PER_KEY: usize = 100;
 
-/// That a request has been decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Decision {
     pub id: CsrId,
@@ -54,7 +50,9 @@ pub struct Engine {
     pending: PendingRequests,
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<ObjectKey>>,
-    issued: IssuedQueue,
+    /// The certificates that wait for their Node, or for the sources that say on what ground each name
+    /// stands. The newest of each node comes last.
+    issued: HashMap<(NodeName, Kind), Vec<Issued>>,
     /// The certificates that requests were made with, and when, until they can be recorded.
     uses: Vec<(NodeName, Fingerprint, Timestamp)>,
     wanted: BTreeSet<Lookup>,
@@ -138,11 +136,7 @@ impl Engine {
                 self.facts.records.requests.remove(&IndexKey::of_text(&name));
             }
             update => {
-                match &update {
-                    Update::Listing(Source::Requests) => self.begin_request_list(),
-                    Update::Listed(Source::Requests) => self.end_request_list(),
-                    _ => {}
-                }
+                self.follow_request_list(&update);
                 // Weak witnesses wait while requests or Nodes are being listed, so the list's end wakes them all.
                 self.touched.everything = ends_list && Source::ESSENTIAL.contains(update.source());
                 self.facts.apply(update, &mut self.touched);
@@ -150,7 +144,7 @@ impl Engine {
                     self.remember_deletion(node, uid, now);
                 }
                 if self.touched.everything {
-                    learners.extend(self.issued.nodes());
+                    learners.extend(self.issued.keys().map(|(node, _)| node.clone()));
                 }
                 learners.iter().for_each(|node| self.learn(node, now));
                 self.record_uses(now);
@@ -197,8 +191,9 @@ impl Engine {
     }
 
     fn weigh(&mut self) {
-        let bytes = EMPTY_BYTES + self.facts.weigh() + self.issued.bytes() + 120 * self.uses.len();
-        (self.meter.bytes, self.meter.unweighed) = (bytes, 0);
+        let issued: usize = self.issued.values().flatten().map(|issued| issued.bytes).sum();
+        self.meter.bytes = EMPTY_BYTES + self.facts.weigh() + issued + 120 * self.uses.len();
+        self.meter.unweighed = 0;
     }
 
     /// Decides one of the requests whose facts or time have changed. `None` when all are current.
@@ -261,7 +256,7 @@ impl Engine {
         self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
         self.facts.answers.prune(now);
         self.facts.claims.prune(&self.facts.backlog, now);
-        self.issued.prune(&self.facts, now);
+        self.prune_issued(now);
         self.facts.admissions.prune(now, &mut self.touched);
         // By then the Node's last certificate has expired too.
         let before = now.checked_sub(self.config.max_lifetime).unwrap_or(Timestamp::MIN);

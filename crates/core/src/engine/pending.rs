@@ -1,26 +1,33 @@
 //! The pending requests, and which of them must be decided again.
+//!
+//! Past a cap on their memory, requests are set aside: forgotten, so that no number of them costs
+//! anything. The API server still has them, and a *relist* reads them again.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_proof::Cache;
 
 use crate::facts::{Index, IndexKey, Touched};
-use crate::model::{Csr, Lookup, ObjectKey};
+use crate::model::{Csr, CsrState, Lookup, ObjectKey};
 use crate::request::Request;
 use crate::trust::Reads;
-use crate::verdict::Verdict;
+use crate::verdict::{Outcome, Verdict};
 
 /// Past this many mentions it is cheaper to wake every request than to find out which are meant.
 const MOST_READERS_TO_VISIT: usize = 50_000;
 const BYTES_PER_REQUEST: usize = 1200;
 const BYTES_PER_NAME: usize = 400;
+const BASE_BYTES: usize = 8 << 20;
+/// Room for every node to ask at once.
+const BYTES_PER_NODE: usize = 3 << 10;
 
 /// Counts up as requests arrive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CsrId(u64);
 
-/// A pending request.
 #[derive(Debug, Clone)]
 pub struct PendingCsr {
     pub id: CsrId,
@@ -37,35 +44,24 @@ pub struct PendingCsr {
     keys: Box<[IndexKey]>,
     recheck_at: Option<Timestamp>,
     /// What it is reckoned to take, with its verdict and its entries in the indexes.
-    pub(super) bytes: usize,
+    bytes: usize,
     /// The number of the relist that brought it back, until a later relist has listed it too.
-    pub(super) relisted_by: Option<u64>,
+    relisted_by: Option<u64>,
 }
 
 impl PendingCsr {
     fn weigh(&mut self) -> usize {
         let Request { name, username, groups, names, .. } = &self.request;
         let texts = [&**name, username, &self.envelope].into_iter();
-        let texts =
-            texts.chain(self.published_reason.as_deref()).chain(groups.iter().map(|g| &**g));
-        let names =
-            names.iter().flatten().map(|name| name.as_dns().map_or(0, |it| it.as_str().len()));
+        let texts = texts.chain(self.published_reason.as_deref()).map(str::len);
+        let groups = groups.iter().map(|group| group.len());
+        let names = names.iter().flatten().map(|it| it.as_dns().map_or(0, |it| it.as_str().len()));
+        let names = names.map(|length| BYTES_PER_NAME + length);
         // Its proofs are kept decoded too, and parts of a token several times.
         let proofs = if self.request.proofs.is_empty() { 0 } else { 4 * self.envelope.len() };
-        self.bytes = BYTES_PER_REQUEST
-            + proofs
-            + texts.map(str::len).sum::<usize>()
-            + names.map(|length| BYTES_PER_NAME + length).sum::<usize>();
+        self.bytes = BYTES_PER_REQUEST + proofs + texts.chain(groups).chain(names).sum::<usize>();
         self.bytes
     }
-}
-
-/// Counts the lists that read the requests which were set aside.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Relists {
-    pub begun: u64,
-    pub ended: u64,
-    pub wanted: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -74,7 +70,9 @@ pub struct PendingRequests {
     ids: HashMap<ObjectKey, CsrId>,
     arrivals: u64,
     pub(super) bytes: usize,
-    pub(super) relists: Relists,
+    relists_begun: u64,
+    relists_ended: u64,
+    relists_wanted: u64,
     readers: Index<CsrId>,
     timers: BTreeSet<(Timestamp, CsrId)>,
     due: BTreeSet<CsrId>,
@@ -153,18 +151,12 @@ impl PendingRequests {
         self.remove(*self.ids.get(name)?)
     }
 
-    pub(super) fn remove(&mut self, id: CsrId) -> Option<Box<PendingCsr>> {
+    fn remove(&mut self, id: CsrId) -> Option<Box<PendingCsr>> {
         self.file(id, Reads::default());
         let pending = self.by_id.remove(&id)?;
         self.ids.remove(&pending.request.name);
         self.bytes -= pending.bytes;
         Some(pending)
-    }
-
-    /// Sets the request's `relisted_by`, and says whether there is such a request.
-    pub(super) fn mark(&mut self, name: &str, relisted_by: Option<u64>) -> bool {
-        let pending = self.ids.get(name).and_then(|id| self.by_id.get_mut(id));
-        pending.map(|pending| pending.relisted_by = relisted_by).is_some()
     }
 
     /// Gives back the room that a flood has taken.
@@ -179,9 +171,8 @@ impl PendingRequests {
 
     pub(super) fn wake(&mut self, touched: Touched) {
         let readers = touched.keys.iter().map(|key| self.readers.get(*key));
-        if touched.everything
-            || readers.clone().map(<[_]>::len).sum::<usize>() > MOST_READERS_TO_VISIT
-        {
+        let mentions: usize = readers.clone().map(<[_]>::len).sum();
+        if touched.everything || mentions > MOST_READERS_TO_VISIT {
             self.due.extend(self.by_id.keys());
         } else {
             self.due.extend(readers.flatten());
@@ -250,4 +241,77 @@ impl PendingRequests {
         }
         self.timers.extend(reads.recheck_at.map(|at| (at, id)));
     }
+
+    /// Sets requests aside if they take more than their room, and returns how many.
+    pub(super) fn make_room(&mut self, nodes: usize, most_bytes: usize) -> usize {
+        let room = most_bytes.min(BASE_BYTES + BYTES_PER_NODE * nodes);
+        if self.bytes <= room {
+            return 0;
+        }
+        let before = self.iter().len();
+        // Going well below the limit makes the sorting rare.
+        for id in least_deserving_first(self.iter()) {
+            if self.bytes > room / 4 * 3 {
+                self.remove(id);
+            }
+        }
+        self.relists_wanted = self.relists_begun + 1;
+        before - self.iter().len()
+    }
+
+    pub fn wants_relist(&self) -> bool {
+        self.relists_ended < self.relists_wanted
+    }
+
+    pub fn begin_relist(&mut self) {
+        self.relists_begun += 1;
+    }
+
+    /// Takes one request of a list that runs beside the watch, and so may be behind it.
+    pub fn relist(&mut self, csr: Csr, now: Timestamp) {
+        if csr.state != CsrState::Pending {
+            return;
+        }
+        let (name, is_known) = (csr.name.clone(), self.named(&csr.name).is_some());
+        if !is_known {
+            self.put(csr, now);
+        }
+        // The watch may already have shown this request's end. So it is kept only if the next relist
+        // lists it too.
+        if let Some(pending) = self.ids.get(&name).and_then(|id| self.by_id.get_mut(id)) {
+            pending.relisted_by = (!is_known).then_some(self.relists_begun);
+            if !is_known {
+                self.relists_wanted = self.relists_begun + 1;
+            }
+        }
+    }
+
+    pub fn end_relist(&mut self) {
+        self.relists_ended = self.relists_begun;
+        let is_gone = |it: &&PendingCsr| it.relisted_by.is_some_and(|by| by < self.relists_ended);
+        for id in Vec::from_iter(self.iter().filter(is_gone).map(|it| it.id)) {
+            self.remove(id);
+        }
+    }
+}
+
+/// Each requester's requests are ranked: those that can pass before those that wait, then the small,
+/// then the new. The first to go are those with the most bytes of the same requester ranked before
+/// them. So a flood pushes out only itself.
+fn least_deserving_first<'a>(all: impl Iterator<Item = &'a PendingCsr>) -> Vec<CsrId> {
+    let all = all.sorted_by_cached_key(|it| {
+        let prospect = match it.verdict.as_ref().map(|verdict| verdict.outcome) {
+            Some(Outcome::Approve) => 0,
+            Some(Outcome::Hold) | None => 1,
+            Some(_) => 2,
+        };
+        (prospect, it.bytes.ilog2(), Reverse((it.request.created, it.id)))
+    });
+    let mut shares = HashMap::<&str, usize>::new();
+    let ranked = all.map(|it| {
+        let share = shares.entry(&it.request.username).or_default();
+        *share += it.bytes;
+        (Reverse(*share), it.id)
+    });
+    ranked.sorted_unstable().map(|(_, id)| id).collect()
 }

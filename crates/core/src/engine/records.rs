@@ -5,17 +5,21 @@ use node_approver_types::ArcStr;
 use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
-use super::issued::{MAX_WAITING, can_learn};
 use super::{CsrId, Engine, PendingCsr};
-use crate::facts::{ServingOrigin, UnsavedRecord};
-use crate::model::{Csr, CsrState, Kind, Source};
-use crate::record::Record;
-use crate::trust::{Issued, drill, lineage, succession};
+use crate::facts::{Facts, ServingOrigin, SourceStatus, UnsavedRecord};
+use crate::model::{Csr, CsrState, Kind, Provides, Source};
+use crate::record::{MOST_KEYS, Record};
+use crate::trust::{Issued, drill, lineage, permission::REGISTRATION_TIME, succession};
+
+/// Bounds the memory that issued requests for unknown nodes can take.
+const MAX_WAITING: usize = 20_000;
 
 impl Engine {
     /// The client certificates that were issued to nodes whose Node is yet to come.
     pub fn unregistered(&self) -> impl Iterator<Item = (&NodeName, Lifetime)> {
-        self.issued.clients().filter(|(node, _)| self.facts.node(node).is_none())
+        let clients = self.issued.iter().filter(|((_, kind), _)| *kind == Kind::Client);
+        let newest = clients.filter_map(|((node, _), all)| Some((node, all.last()?.lifetime)));
+        newest.filter(|(node, _)| self.facts.node(node).is_none())
     }
 
     /// A record to write. If the write fails, hand its node to [`Self::save_again`].
@@ -30,9 +34,8 @@ impl Engine {
     /// Notes in its node's record the drill that this request's verdict holds, if it holds one.
     pub fn note_drill(&mut self, id: CsrId, now: Timestamp) {
         if let Some(PendingCsr { request, verdict: Some(verdict), .. }) = self.pending.get(id)
-            && let Some((node, passed)) =
-                request.node.as_ref().zip(verdict.drill.as_deref().cloned())
-            && let Some(record) = drill::record(node, passed, &self.evidence(now))
+            && let (Some(node), Some(passed)) = (&request.node, verdict.drill.clone())
+            && let Some(record) = drill::record(node, *passed, &self.evidence(now))
         {
             self.facts.records.learn(record, None, &mut self.touched);
             self.wake();
@@ -41,22 +44,47 @@ impl Engine {
 
     /// Notes an issued certificate, and records it if that can be done yet.
     pub(super) fn note(&mut self, node: &NodeName, mut issued: Issued, now: Timestamp) {
-        issued.came_before_node =
-            self.facts.node(node).is_none() && !self.facts.is_outdated(&Source::Nodes);
+        let has_node = self.facts.node(node).is_some();
+        issued.came_before_node = !has_node && !self.facts.is_outdated(&Source::Nodes);
         self.meter.unweighed += issued.bytes;
-        self.issued.push(node, issued, &self.facts);
+        let key = (node.clone(), issued.kind);
+        if has_node || self.issued.len() < MAX_WAITING || self.issued.contains_key(&key) {
+            // Not only the newest client certificate: each tells when the key before it ended.
+            let most = if issued.kind == Kind::Client { MOST_KEYS } else { 1 };
+            // A kubelet waits for the client certificate that it asked for last, whenever that is signed.
+            let order = |it: &Issued| ((it.kind == Kind::Client).then_some(it.asked), it.rank());
+            let all = self.issued.entry(key).or_default();
+            if let Err(at) = all.binary_search_by_key(&order(&issued), order) {
+                all.insert(at, issued);
+                all.drain(..all.len().saturating_sub(most));
+                all.shrink_to_fit();
+            }
+        }
         self.learn(node, now);
     }
 
+    /// Drops those whose Node can no longer come. While a list is under way, others wait there too.
+    pub(super) fn prune_issued(&mut self, now: Timestamp) {
+        if Kind::BOTH.into_iter().all(|kind| can_learn(&self.facts, kind)) {
+            let is_recent = |issued: &Issued| now.duration_since(issued.asked) <= REGISTRATION_TIME;
+            self.issued.retain(|_, all| all.iter().any(is_recent));
+        }
+    }
+
     pub(super) fn learn(&mut self, name: &NodeName, now: Timestamp) {
-        if let Some(node) = self.facts.node(name)
-            && self.facts.record(node).is_none()
+        let Some(node) = self.facts.node(name) else { return };
+        if self.facts.record(node).is_none()
             && can_learn(&self.facts, Kind::Client)
             && let Some(record) = succession::inherit(node, &self.evidence(now))
         {
             self.facts.records.learn(record, Some(ServingOrigin::default()), &mut self.touched);
         }
-        for issued in self.issued.take_recordable(name, &self.facts) {
+        if self.issued.is_empty() {
+            return;
+        }
+        let kinds = Kind::BOTH.into_iter().filter(|kind| can_learn(&self.facts, *kind));
+        let ready = kinds.filter_map(|kind| self.issued.remove(&(name.clone(), kind)));
+        for issued in Vec::from_iter(ready.flatten()) {
             if let Some(node) = self.facts.node(name)
                 && let version = self.facts.records.serving_version(name)
                 && let Some((record, origin)) = issued.record(node, version, &self.evidence(now))
@@ -108,4 +136,19 @@ impl Engine {
             self.facts.records.learn(left, Some(ServingOrigin::default()), &mut self.touched);
         }
     }
+}
+
+fn can_learn(facts: &Facts, kind: Kind) -> bool {
+    let matters = |provides| match provides {
+        Provides::Nodes | Provides::Records | Provides::Quarantines | Provides::Hosts => true,
+        Provides::Egress => kind == Kind::Serving,
+        _ => false,
+    };
+    let mut sources =
+        facts.sources().iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);
+    // A certificate is dropped if it is not its Node's, and a fresh list may bring a newer Node.
+    !facts.is_being_listed(&Source::Nodes)
+        // A list of requests comes by name, and a lineage must be learned in the order of time.
+        && (kind == Kind::Serving || !facts.is_being_listed(&Source::Requests))
+        && !sources.any(|(it, state)| matters(it.provides()) && state.is_unknown())
 }

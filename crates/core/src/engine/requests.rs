@@ -8,23 +8,23 @@ use node_approver_types::name::{Name, NodeName};
 use super::Engine;
 use crate::approval::Grounds;
 use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Unissued};
-use crate::model::{Csr, CsrState, Kind, ObjectKey};
+use crate::model::{Csr, CsrState, Kind, ObjectKey, Source, Update};
 use crate::request::{Request, kind_of, kind_with_drills};
 use crate::trust::Issued;
 
 impl Engine {
     /// Other sources' objects are staged until their list is complete. Requests are too many for that,
     /// so each counts as it arrives.
-    pub(super) fn begin_request_list(&mut self) {
-        self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
-        self.facts.backlog = Default::default();
-        self.facts.records.requests.clear();
-        self.facts.challenges = Default::default();
-    }
-
-    pub(super) fn end_request_list(&mut self) {
-        for name in self.unconfirmed.take().into_iter().flatten() {
-            self.pending.close(&name);
+    pub(super) fn follow_request_list(&mut self, update: &Update) {
+        if let Update::Listing(Source::Requests) = update {
+            self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
+            self.facts.backlog = Default::default();
+            self.facts.records.requests.clear();
+            self.facts.challenges = Default::default();
+        } else if let Update::Listed(Source::Requests) = update {
+            for name in self.unconfirmed.take().into_iter().flatten() {
+                self.pending.close(&name);
+            }
         }
     }
 
