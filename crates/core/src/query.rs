@@ -60,15 +60,15 @@ impl Query<'_> {
     }
 
     /// The verdict on this request if it came now.
-    pub fn verdict(self, request: &Request) -> Verdict {
-        trust::decide(request, &self.0)
+    pub fn verdict(mut self, request: &Request) -> Verdict {
+        trust::decide(request, &mut self.0)
     }
 
     /// The verdict on a serving request for these names, and the look-ups that could change it.
     pub fn serving_verdict(self, node: &NodeName, names: &[Name]) -> (Verdict, Vec<Lookup>) {
         let evidence = &self.0;
         let verdict = match quarantine::check_names(node, names, Timestamp::MAX, evidence) {
-            Ok(()) => Serving::new(evidence, node, names, evidence.now).verdict(),
+            Ok(()) => Serving::new(evidence, node, names).verdict(),
             Err(reason) => Verdict::hold(reason),
         };
         (verdict, self.0.reads.take().wants)

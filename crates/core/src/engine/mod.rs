@@ -297,9 +297,9 @@ impl Engine {
 
     fn decide(&mut self, id: CsrId, now: Timestamp) -> Decision {
         let Some(pending) = self.pending.get(id) else { return Decision { id, changed: false } };
-        let evidence = self.evidence(now);
+        let mut evidence = self.evidence(now);
         evidence.proof_cache.replace(pending.proof_cache.clone());
-        let verdict = trust::decide(&pending.request, &evidence);
+        let verdict = trust::decide(&pending.request, &mut evidence);
         let (mut reads, cache) = (evidence.reads.take(), evidence.proof_cache.take());
         self.wanted.extend(reads.wants.drain(..));
         Decision { id, changed: self.pending.decided(id, verdict, reads, cache) }

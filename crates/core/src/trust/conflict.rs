@@ -2,7 +2,6 @@
 
 use std::cmp::min_by_key;
 
-use jiff::Timestamp;
 use node_approver_types::certificate::Lifetime;
 use node_approver_types::name::{Name, NodeName};
 
@@ -45,14 +44,14 @@ impl Conflict<'_> {
 
     /// Even a Machine yields to another node that lists the name, has a certificate for it and is
     /// heartbeating. A cloud that reuses an address has ended the instance that had it.
-    pub fn live_holder(&self, received: Timestamp) -> Option<Objection> {
+    pub fn live_holder(&self) -> Option<Objection> {
         let Self { evidence, node, name } = *self;
         if evidence.config.is_shared(name) || *name == node.to_name() || self.is_held_by(node) {
             return None;
         }
         let claims = evidence.claims(name).iter().filter(|claim| self.stands(claim));
         let claimants = Vec::from_iter(claims.map(|claim| &claim.node));
-        let is_heartbeating = |it: &Node| silence::check(it, received, evidence).is_none();
+        let is_heartbeating = |it: &Node| silence::check(it, evidence).is_none();
         let mut others = evidence.nodes_recording(name).iter().chain(claimants.iter().copied());
         let holder = others.find(|other| {
             *other != node

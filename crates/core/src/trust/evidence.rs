@@ -72,6 +72,8 @@ pub(crate) struct Evidence<'a> {
     pub config: &'a Config,
     pub operator: &'a Operator,
     pub now: Timestamp,
+    /// When this process first saw the request, or else `now`. Earlier look-ups do not count for it.
+    pub received: Timestamp,
     pub reads: RefCell<Reads>,
     /// Of the request that is being decided.
     pub proof_cache: RefCell<Cache>,
@@ -85,7 +87,7 @@ impl<'a> Evidence<'a> {
         now: Timestamp,
     ) -> Self {
         let (reads, proof_cache) = Default::default();
-        Self { facts, cluster: facts, config, operator, now, reads, proof_cache }
+        Self { facts, cluster: facts, config, operator, now, received: now, reads, proof_cache }
     }
 
     /// Whether the time lies ahead. If so, the verdict is looked at again then.

@@ -158,7 +158,7 @@ impl Issued {
         let earlier = earlier.filter(|it| history::counts(evidence, node, it.lifetime));
         let InRequest { grounds, origin, .. } = &self.request;
         let is_same_certificate = earlier.is_some_and(|e| e.lifetime == self.lifetime);
-        let today = Serving::new(evidence, node, &self.names, evidence.now);
+        let today = Serving::new(evidence, node, &self.names);
         let names = self.names.iter().map(|name| {
             let before = earlier.and_then(|earlier| earlier.grant(name));
             // If our own approval names no witness for a name, it gets the weakest grant.

@@ -36,7 +36,8 @@ pub(crate) use evidence::{Evidence, Reads, Result};
 pub(crate) use issued::Issued;
 pub use silence::Liveness;
 
-pub(crate) fn decide(request: &Request, evidence: &Evidence) -> Verdict {
+pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
+    evidence.received = request.received;
     let verdict = judge(request, evidence).unwrap_or_else(Verdict::hold);
     // While a watch is broken, we may not know of a new quarantine, or of new keys on a host.
     let forbidding: &[_] = match (verdict.outcome, &verdict.admission) {
@@ -73,8 +74,7 @@ fn judge(request: &Request, evidence: &Evidence) -> Result<Verdict> {
     evidence.check_known(&[Provides::Quarantines])?;
     quarantine_check?;
     if !is_client {
-        let serving = Serving::new(evidence, node, names, request.received);
-        return Ok(serving.asked_by(request).verdict());
+        return Ok(Serving::new(evidence, node, names).asked_by(request).verdict());
     }
     if let Some(why) = client.paused_because.clone().filter(|_| !evidence.operator.admits_clients) {
         return Err(Reason::JoinsPaused(why));

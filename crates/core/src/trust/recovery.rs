@@ -24,7 +24,7 @@ impl Recovery<'_> {
         let Self { request, node, evidence } = *self;
         // The proof is checked first, so that a bad one costs no look-up.
         let (proof, key_use) = proof::of_recovery(request, node, evidence)?;
-        let liveness = silence::check(node, request.received, evidence)
+        let liveness = silence::check(node, evidence)
             .ok_or_else(|| Reason::NodeExists { node: node.name.clone() })?;
         key_use.map_or(Ok(()), |it| it.check(liveness.last_heartbeat, evidence))?;
         let admission = self.of_silent_node(proof, liveness).map_err(|it| self.locked_out(it))?;
@@ -60,7 +60,7 @@ impl Recovery<'_> {
         if request.is_abandoned(evidence) {
             return Err(Obstacle::Abandoned);
         }
-        let is_certain = seen.is_certain(node, request.received, evidence);
+        let is_certain = seen.is_certain(node, evidence);
         is_certain.then_some(admission).ok_or(Obstacle::HeartbeatUnknown)
     }
 

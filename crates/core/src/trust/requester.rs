@@ -50,7 +50,7 @@ pub(super) fn check<'r>(
 fn may_serve(request: &Request, node: &NodeName, evidence: &Evidence) -> bool {
     request.is_from_its_node()
         || request.names.as_ref().is_ok_and(|names| {
-            let mut rules = Rules::new(evidence, node, names, request.received);
+            let mut rules = Rules::new(evidence, node, names);
             let on_host = rules.limit_to(&request.username);
             names.iter().all(|name| on_host.contains(name) || rules.could_allow(name))
         })

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use node_approver_types::name::{DnsName, Name, NodeName};
 
 use super::Evidence;
@@ -22,19 +22,13 @@ pub(super) struct Rules<'a> {
     node: &'a NodeName,
     dns_names: Vec<&'a DnsName>,
     pub has_host: bool,
-    pub received: Timestamp,
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(
-        evidence: &'a Evidence,
-        node: &'a NodeName,
-        names: &'a [Name],
-        received: Timestamp,
-    ) -> Self {
+    pub fn new(evidence: &'a Evidence, node: &'a NodeName, names: &'a [Name]) -> Self {
         let dns_names = names.iter().filter_map(Name::as_dns).collect();
         let matching = evidence.rules_for(node);
-        Self { evidence, matching, node, dns_names, has_host: false, received }
+        Self { evidence, matching, node, dns_names, has_host: false }
     }
 
     /// Leaves the rules that let this user ask in the node's place. Returns the names for which the
@@ -112,7 +106,7 @@ impl<'a> Rules<'a> {
         if !self.dns_names.iter().take(MAX_LOOKUPS).any(|asked| *asked == name) {
             return Err(Objection::TooManyLookups { rule, limit: MAX_LOOKUPS });
         }
-        let since = self.evidence.recent(self.received, DNS_ANSWER_LIFETIME);
+        let since = self.evidence.recent(self.evidence.received, DNS_ANSWER_LIFETIME);
         match self.evidence.ask(Lookup::Dns(name.clone()), since).map(|it| &it.answer) {
             Some(Answer::Dns { addresses: Ok(addresses), .. }) => Ok(addresses),
             it => Err(Objection::DnsUnanswered { rule, query: name.clone(), failed: it.is_some() }),

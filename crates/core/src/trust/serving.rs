@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
 
@@ -42,12 +42,7 @@ pub(crate) struct Serving<'a> {
 }
 
 impl<'a> Serving<'a> {
-    pub fn new(
-        evidence: &'a Evidence,
-        node: &'a NodeName,
-        names: &'a [Name],
-        received: Timestamp,
-    ) -> Self {
+    pub fn new(evidence: &'a Evidence, node: &'a NodeName, names: &'a [Name]) -> Self {
         let candidates = Candidates::of(evidence, node);
         let found = candidates.live_host();
         let (ambiguity, host) = (found.clone().err(), found.unwrap_or_default());
@@ -58,7 +53,7 @@ impl<'a> Serving<'a> {
         });
         let departing = (candidates.departing_host().cloned())
             .filter(|host| candidates.is_borne_by(host) || may_run_on(evidence, node, host));
-        let mut rules = Rules::new(evidence, node, names, received);
+        let mut rules = Rules::new(evidence, node, names);
         rules.has_host = host.is_some();
         let nameless = host.as_ref().filter(|it| it.hosts().all(|host| host.is_nameless()));
         let instance = proof::token::pinned(node, nameless, evidence);
@@ -124,7 +119,7 @@ impl<'a> Serving<'a> {
             } else {
                 // On some platforms the guest reports the addresses of its Machine.
                 evidence.check_known(&[Requests, Records, ApiServerNames])?;
-                conflict.live_holder(self.rules.received)
+                conflict.live_holder()
             };
             return objection.map_or_else(|| Ok(Witness::Host(host.clone())), |it| Err(object(it)));
         }
@@ -205,7 +200,7 @@ impl<'a> Serving<'a> {
         let Self { evidence, node, .. } = *self;
         let is_skipped = evidence.sources().get(&Source::HostSubnets).map(SourceState::is_skipped);
         let Some(address) = name.as_ip().filter(|_| is_skipped == Some(true)) else { return false };
-        let since = evidence.recent(self.rules.received, HOST_SUBNET_LIFETIME);
+        let since = evidence.recent(evidence.received, HOST_SUBNET_LIFETIME);
         let answer = evidence.ask(Lookup::HostSubnet(node.clone()), since).map(|it| &it.answer);
         matches!(answer, Some(Answer::HostSubnet { egress: Ok(all), .. }) if all.contains(&address))
     }
@@ -243,8 +238,8 @@ impl<'a> Serving<'a> {
         }
         if evidence.config.history.enabled {
             if evidence.kubelet_ca().is_some() && evidence.node(node).is_some() {
-                let since = self.rules.received.checked_sub(HANDSHAKE_SPACING);
-                evidence.ask(Lookup::Handshake(node.clone()), since.unwrap_or(self.rules.received));
+                let since = evidence.received.checked_sub(HANDSHAKE_SPACING);
+                evidence.ask(Lookup::Handshake(node.clone()), since.unwrap_or(evidence.received));
             }
             reasons.extend(evidence.check_record(node).err());
         }

@@ -72,19 +72,19 @@ impl Liveness {
     }
 
     /// Whether we have watched for long enough, and have just looked again.
-    pub(super) fn is_certain(self, node: &Node, since: Timestamp, evidence: &Evidence) -> bool {
+    pub(super) fn is_certain(self, node: &Node, evidence: &Evidence) -> bool {
         let lookup = Lookup::Heartbeat(node.name.clone());
-        let since = evidence.recent(since.max(self.certain_from), FRESH_READING);
+        let since = evidence.recent(evidence.received.max(self.certain_from), FRESH_READING);
         self.lease_known
             && !evidence.is_before(self.certain_from)
             && evidence.ask(lookup, since).is_some()
     }
 }
 
-/// `Some` if a reading of the Lease at or after `since` shows the node silent.
-pub(super) fn check(node: &Node, since: Timestamp, evidence: &Evidence) -> Option<Liveness> {
+/// `Some` if a reading of the Lease since the request came shows the node silent.
+pub(super) fn check(node: &Node, evidence: &Evidence) -> Option<Liveness> {
     let lookup = Lookup::Heartbeat(node.name.clone());
-    let reading = evidence.ask(lookup.clone(), since)?;
+    let reading = evidence.ask(lookup.clone(), evidence.received)?;
     let liveness = Liveness::read(node, Some(reading), evidence.record(&node.name));
     // The node counts as silent only if its Lease is read again after it has run out.
     if reading.at < liveness.silent_from && !evidence.is_before(liveness.silent_from) {
