@@ -65,9 +65,9 @@ fn judge(request: &Request, evidence: &Evidence) -> Result<Verdict> {
         // approval is then reported as a bypass.
         return quarantine_check.map(|()| Verdict::ignore());
     }
-    let (node, names) = match requester::check(request, evidence) {
-        Ok(subject) => subject,
-        Err(reasons) => return Ok(Verdict::of(Outcome::Refuse, reasons)),
+    let refusals = requester::refusals(request, evidence);
+    let (Some(node), Ok(names), []) = (&request.node, &request.names, refusals.as_slice()) else {
+        return Ok(Verdict::of(Outcome::Refuse, refusals));
     };
     // Without the list of Nodes, we can tell neither a new node from an impostor nor whose a name is.
     evidence.check_listed(Source::Nodes)?;

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::NodeName;
 
 use super::Evidence;
 use super::rules::Rules;
@@ -17,32 +17,23 @@ const KUBELET_TIMEOUT: SignedDuration = SignedDuration::from_mins(16);
 /// A kubelet that does not rotate its certificate names its request so, and never replaces it.
 const REUSED_REQUEST_PREFIX: &str = "node-csr-";
 
-/// The node and the names that a well-formed request from the right requester asks for.
-pub(super) fn check<'r>(
-    request: &'r Request,
-    evidence: &Evidence,
-) -> Result<(&'r NodeName, &'r [Name]), Vec<Reason>> {
+/// Why the request is refused. There is no reason if it is well-formed and from the right requester.
+pub(super) fn refusals(request: &Request, evidence: &Evidence) -> Vec<Reason> {
     let (config, username) = (evidence.config, || request.username.clone());
+    let no_subject = request.node.is_none().then_some(ShapeError::SubjectLayout);
+    let malformed = request.names.as_ref().err().cloned().or(no_subject).map(Reason::Malformed);
     let may_join = request.is_from_a_bootstrapper(&config.client) || request.is_ask_only();
-    let mut reasons = Vec::from_iter(match (request.kind, &request.node) {
+    let wrong_requester = match (request.kind, &request.node) {
         (Kind::Client, _) if !may_join => Some(Reason::NotABootstrapper { username: username() }),
         (Kind::Serving, Some(node)) if !may_serve(request, node, evidence) => {
             Some(Reason::NotTheNode { username: username(), node: node.clone() })
         }
         _ => None,
-    });
-    let (asked, limit) =
-        (request.expiration_seconds.map(SignedDuration::from_secs), config.max_lifetime);
-    reasons.extend(
-        asked.filter(|it| *it > limit).map(|asked| Reason::LifetimeTooLong { asked, limit }),
-    );
-    match (&request.node, &request.names) {
-        (Some(node), Ok(names)) if reasons.is_empty() => return Ok((node, names)),
-        (Some(_), Ok(_)) => {}
-        (_, Err(error)) => reasons.insert(0, Reason::Malformed(error.clone())),
-        (None, Ok(_)) => reasons.insert(0, Reason::Malformed(ShapeError::SubjectLayout)),
-    }
-    Err(reasons)
+    };
+    let (asked, limit) = (request.expiration_seconds, config.max_lifetime);
+    let asked = asked.map(SignedDuration::from_secs).filter(|asked| *asked > limit);
+    let too_long = asked.map(|asked| Reason::LifetimeTooLong { asked, limit });
+    [malformed, wrong_requester, too_long].into_iter().flatten().collect()
 }
 
 /// Whether the node itself asks, or a user whom its host or a rule states for every name. That only
