@@ -16,7 +16,6 @@ use crate::record::OtherKey;
 use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup, node_bearing};
 use crate::trust::proof::enrolled::Enrolments;
-use crate::trust::proof::token;
 use crate::trust::serving::Serving;
 use crate::trust::{self, Evidence, lineage, quarantine};
 use crate::verdict::Verdict;
@@ -144,9 +143,9 @@ impl Query<'_> {
 /// The kind of token that the node could come back with. We do not know which issuer of that kind
 /// is the node's, so all must allow it.
 fn recovery_token(enrolled: &Enrolments) -> Option<ProofKind> {
-    let Enrolments { node, evidence, own, .. } = enrolled;
-    let pinned = token::pinned(node, own.as_ref(), evidence).filter(|_| enrolled.keyed().is_none());
-    let keys = own.as_ref()?.hosts().flat_map(|host| host.keys());
+    let (evidence, own) = (enrolled.evidence, enrolled.own.as_ref()?);
+    let pinned = own.pinned(enrolled.node).filter(|_| enrolled.keyed().is_none());
+    let keys = own.hosts().flat_map(|host| host.keys());
     let kinds = keys.filter(|key| enrolled.check_key(**key).is_ok()).map(|key| key.kind);
     kinds.chain(pinned.and_then(|it| Some(it.key()?.0))).find(|kind| {
         let issuers = evidence.config.issuers.iter().filter(|issuer| issuer.proof() == *kind);

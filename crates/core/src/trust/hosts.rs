@@ -95,6 +95,13 @@ impl<'a> HostGroup<'a> {
         })
     }
 
+    /// The instance that the node's join has proved, while this host still has that provider ID.
+    pub fn pinned(&self, node: &NodeName) -> Option<&'a Instance> {
+        let instance = self.evidence.record(node)?.details().instance.as_ref()?;
+        let mut ids = self.hosts().map(|host| host.provider_id.as_deref());
+        ids.any(|id| instance.has_provider_id(id)).then_some(instance)
+    }
+
     fn link_order(&self, node: &NodeName) -> Option<Sequence> {
         let links = self.entries().filter(|entry| entry.host.link.as_ref() == Some(node));
         links.map(|entry| entry.link_order).min()

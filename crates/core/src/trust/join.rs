@@ -38,7 +38,7 @@ impl<'a> Join<'a> {
         });
         let (admission, start) = match found {
             Err(Reason::NoHost { .. }) if self.is_free_for_anyone() => {
-                proof::of_unknown_host(request, node, evidence)?;
+                proof::without_host(request, node, evidence)?;
                 (Admission::UnknownHost, None)
             }
             found => self.admit_as(&found?)?,

@@ -10,7 +10,7 @@ use node_approver_types::name::{Name, NodeName};
 use super::conflict::Conflict;
 use super::hosts::{Candidates, HostGroup};
 use super::rules::Rules;
-use super::{Evidence, Result, history, proof, protected};
+use super::{Evidence, Result, history, protected};
 use crate::config::Unmatched;
 use crate::facts::SourceState;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
@@ -56,7 +56,7 @@ impl<'a> Serving<'a> {
         let mut rules = Rules::new(evidence, node, names);
         rules.has_host = host.is_some();
         let nameless = host.as_ref().filter(|it| it.hosts().all(|host| host.is_nameless()));
-        let instance = proof::token::pinned(node, nameless, evidence);
+        let instance = nameless.and_then(|host| host.pinned(node));
         let mut proved = instance.map(Instance::host_names).unwrap_or_default();
         proved.extend(instance.and_then(|it| Some(Name::from(IpAddr::V4(it.address?)))));
         Self { evidence, node, names, host, departing, proved, ambiguity, rules, stated: None }

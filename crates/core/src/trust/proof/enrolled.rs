@@ -5,7 +5,7 @@ use std::sync::Arc;
 use node_approver_proof::{HostKey, Identity, ProofKind};
 use node_approver_types::name::NodeName;
 
-use super::verify::{issuer_of, verify};
+use super::verify::{issuer_at, verify};
 use crate::config::IssuerKind;
 use crate::facts::{HostEntry, IndexKey};
 use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
@@ -42,11 +42,7 @@ impl<'a> Enrolments<'a> {
 
     /// Whether the request comes from the host's own credential. A request from the credential of
     /// another host is always held.
-    pub fn check_requester(
-        &self,
-        request: &Request,
-        is_demanded: bool,
-    ) -> Result<Option<ProofKind>> {
+    pub fn check_requester(&self, request: &Request, is_needed: bool) -> Result<Option<ProofKind>> {
         let user = &*request.username;
         let hosts = self.evidence.hosts_under(IndexKey::of_text(user));
         let hosts = hosts.filter(|entry| entry.host.requester() == Some(user));
@@ -56,7 +52,7 @@ impl<'a> Enrolments<'a> {
             .filter(|_| !request.is_ask_only())
             .collect();
         let (is_own, is_anothers) = (holders.contains(&true), holders.contains(&false));
-        if is_demanded && !is_own {
+        if is_needed && !is_own {
             self.demanding.iter().try_for_each(|entry| self.check_has_no_credential(entry))?;
         }
         // A host's token may outlast the host. It must not then serve for any other.
@@ -84,10 +80,9 @@ impl<'a> Enrolments<'a> {
         for proof in request.proofs.all()? {
             let key = match &proof.unverified {
                 Identity::HostKey(key) => Ok(*key),
-                Identity::Token(token) if self.is_join => match issuer_of(token, config) {
+                Identity::Token(token) if self.is_join => match issuer_at(&token.issuer, config) {
                     Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
-                    Ok(_) => Ok(HostKey::subject(&token.subject)),
-                    Err(unknown) => Err(unknown.into()),
+                    issuer => issuer.map(|_| HostKey::subject(&token.subject)),
                 },
                 _ => continue,
             };

@@ -63,7 +63,8 @@ pub(super) fn check(
             KeyUse { from: None, until, expiry }
         }
         None => {
-            let Lifetime { not_before, not_after } = check_unrecorded(certificate, node, evidence)?;
+            check_unrecorded(certificate, node, evidence)?;
+            let Lifetime { not_before, not_after } = certificate.lifetime;
             KeyUse { from: Some(not_before), until: not_after, expiry: not_after }
         }
     };
@@ -75,13 +76,9 @@ pub(super) fn check(
 
 /// For a key that is not on record: its certificate must be this node's and from the client CA, and
 /// the record must leave room for it: no later one, and no second holder who could have got it.
-fn check_unrecorded(
-    certificate: &ClientCertificate,
-    node: &Node,
-    evidence: &Evidence,
-) -> Result<Lifetime> {
-    let lifetime = certificate.lifetime;
-    if certificate.node.as_ref() != Some(&node.name) {
+fn check_unrecorded(presented: &ClientCertificate, node: &Node, evidence: &Evidence) -> Result<()> {
+    let lifetime = presented.lifetime;
+    if presented.node.as_ref() != Some(&node.name) {
         return Err(WrongIdentity::OtherNode.into());
     }
     if node.created.duration_since(lifetime.issued()) > REGISTRATION_TIME {
@@ -91,7 +88,7 @@ fn check_unrecorded(
     let record = evidence.record(&node.name);
     let recorded = record.and_then(|record| record.client);
     let is_anothers = record.is_some_and(|record| {
-        record.keys().any(|key| key == certificate.key)
+        record.keys().any(|key| key == presented.key)
             || lineage::second_holders(record, evidence).any(|it| it.key.lifetime <= lifetime)
     });
     // A kubelet renews only a certificate that is due.
@@ -104,9 +101,9 @@ fn check_unrecorded(
     }
     // The CA may expire with the certificate, and is then published no more.
     let drilled = record.and_then(|record| record.drill.as_ref()?.certificate);
-    if drilled.is_some_and(|it| it.sha256 == certificate.sha256()) {
-        return Ok(lifetime);
+    if drilled.is_some_and(|it| it.sha256 == presented.sha256()) {
+        return Ok(());
     }
-    let chains = evidence.is_issued(certificate).ok_or(Source::ClientCa)?;
-    if chains { Ok(lifetime) } else { Err(WrongIdentity::NotIssued.into()) }
+    let chains = evidence.is_issued(presented).ok_or(Source::ClientCa)?;
+    if chains { Ok(()) } else { Err(WrongIdentity::NotIssued.into()) }
 }

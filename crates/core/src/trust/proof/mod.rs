@@ -4,7 +4,7 @@
 
 pub(crate) mod enrolled;
 mod last_certificate;
-pub(crate) mod token;
+pub(super) mod token;
 mod verify;
 
 use node_approver_proof::token::Instance;
@@ -78,8 +78,8 @@ pub(super) fn of_recovery(
             by_key => (by_token.and(by_key)?, None),
         },
     };
-    let is_demanded = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
-    if enrolled.check_requester(request, is_demanded)?.or(proof).is_none() {
+    let is_needed = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
+    if enrolled.check_requester(request, is_needed)?.or(proof).is_none() {
         let token = token::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
         let is_off = last.map(|_| MissingProof::LastCertificateIsOff);
         let is_off = is_off.or(token.map(MissingProof::TokenRecoveryIsOff));
@@ -89,11 +89,7 @@ pub(super) fn of_recovery(
 }
 
 /// Without a host there is nothing to prove, so no proof may be needed.
-pub(super) fn of_unknown_host(
-    request: &Request,
-    node: &NodeName,
-    evidence: &Evidence,
-) -> Result<()> {
+pub(super) fn without_host(request: &Request, node: &NodeName, evidence: &Evidence) -> Result<()> {
     Enrolments::of_join(node, None, evidence).check_requester(request, true)?;
     Ok(check_none_is_required(request, evidence)?)
 }

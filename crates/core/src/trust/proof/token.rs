@@ -8,7 +8,7 @@ use node_approver_proof::{HostKey, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
 use super::enrolled::Enrolments;
-use super::verify::{issuer_of, verify};
+use super::verify::{issuer_at, verify};
 use crate::config::{Config, IssuerKind};
 use crate::model::{Host, Role, Source};
 use crate::reason::{MissingProof, WrongIdentity};
@@ -25,10 +25,10 @@ pub(super) fn tokens(request: &Request) -> impl Iterator<Item = (&Proof, &Holder
 }
 
 /// Any issuer could write a cloud's claims, so they count only from an issuer of that cloud.
-fn instance_of<'h>(holder: &'h Holder, config: &Config) -> Result<&'h Instance, WrongIdentity> {
-    let kind = issuer_of(holder, config)?.proof();
+fn instance_of<'h>(holder: &'h Holder, config: &Config) -> Result<&'h Instance> {
+    let kind = issuer_at(&holder.issuer, config)?.proof();
     let instance = holder.instance.as_ref().filter(|it| it.key().is_some_and(|key| key.0 == kind));
-    instance.ok_or(WrongIdentity::NoInstance)
+    instance.ok_or(WrongIdentity::NoInstance.into())
 }
 
 /// The cloud under `issuers` that the host's provider ID belongs to.
@@ -53,7 +53,7 @@ pub(super) fn of_join<'r>(
     let mut failure = MissingProof::Instance(host.clone(), cloud).into();
     for (proof, holder) in tokens(request) {
         failure = match instance_of(holder, config) {
-            Err(error) => error.into(),
+            Err(reason) => reason,
             Ok(it) if !it.has_provider_id(host.provider_id.as_deref()) => {
                 WrongIdentity::OtherInstance(it.provider_id.clone()).into()
             }
@@ -79,7 +79,7 @@ pub(crate) fn claimed_host<'a>(
     for (_, holder) in tokens(request) {
         let group = holder.instance.as_ref().and_then(|it| HostGroup::nameless(evidence, it));
         if group.is_some() {
-            return Ok(instance_of(holder, evidence.config).map(|_| group)?);
+            return instance_of(holder, evidence.config).map(|_| group);
         }
     }
     Ok(None)
@@ -120,20 +120,9 @@ fn check_is_pinned(holder: &Holder, enrolled: &Enrolments) -> Result<()> {
     let Enrolments { node, evidence, own, .. } = enrolled;
     let instance = instance_of(holder, evidence.config)?;
     evidence.check_listed(Source::Records)?;
-    let pinned = pinned(node, own.as_ref(), evidence).ok_or(WrongIdentity::NotPinned)?;
+    let pinned = own.as_ref().and_then(|it| it.pinned(node)).ok_or(WrongIdentity::NotPinned)?;
     if pinned.key() != instance.key() {
         return Err(WrongIdentity::OtherInstance(instance.provider_id.clone()).into());
     }
     if pinned.id == instance.id { Ok(()) } else { Err(WrongIdentity::MadeAgain.into()) }
-}
-
-/// The instance that the node's join has proved, while its host still has that provider ID.
-pub(crate) fn pinned<'a>(
-    node: &NodeName,
-    own: Option<&HostGroup>,
-    evidence: &'a Evidence,
-) -> Option<&'a Instance> {
-    let mut hosts = own?.hosts();
-    let instance = evidence.record(node)?.details().instance.as_ref()?;
-    hosts.any(|host| instance.has_provider_id(host.provider_id.as_deref())).then_some(instance)
 }
