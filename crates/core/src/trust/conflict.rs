@@ -110,10 +110,8 @@ impl Conflict<'_> {
             // A rival both lists the name and has it on record. Either list may hold every node of the
             // cluster, so go through the shorter.
             let fewer = min_by_key(listers, evidence.nodes_recording(name), |nodes| nodes.len());
-            let mut rivals = fewer.iter().filter(is_rival);
-            return rivals
-                .find(|it| evidence.lists(it, name) && self.is_held_by(it))
-                .map(contested);
+            let mut rivals = fewer.iter().filter(is_rival).filter(|it| evidence.lists(it, name));
+            return rivals.find(|it| self.is_held_by(it)).map(contested);
         }
         match (listers.iter().find(is_rival), evidence.lists(node, name)) {
             (Some(other), true) if !self.is_held_by(other) => Some(contested(other)),

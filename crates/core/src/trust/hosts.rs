@@ -158,9 +158,8 @@ impl<'a> Candidates<'a> {
 
     fn bears(&self, host: &Host) -> bool {
         let config = self.evidence.config;
-        self.spellings
-            .iter()
-            .any(|it| host.node_names.contains(it) || config.is_machine_name(host, it))
+        let bears = |name| host.node_names.contains(name) || config.is_machine_name(host, name);
+        self.spellings.iter().any(bears)
     }
 
     /// The live hosts that bear the node's name.
@@ -187,9 +186,8 @@ impl<'a> Candidates<'a> {
         // A link has no rank if it may have been to an earlier Node of this name. That is so if it is
         // older than this Node, or if it is from before our start and the provider IDs differ.
         let rank = |g: &HostGroup| {
-            let at = g
-                .link_order(&self.name)
-                .filter(|at| *at >= self.evidence.node_order(&self.name))?;
+            let at = g.link_order(&self.name);
+            let at = at.filter(|at| *at >= self.evidence.node_order(&self.name))?;
             (at > Sequence::FIRST_LIST || g.provides(self.node) != Some(false)).then_some(at)
         };
         let first = linked.iter().filter_map(|group| rank(group)).min();
@@ -220,14 +218,11 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn only(&self, hosts: &[&HostGroup<'a>]) -> Result<Option<HostGroup<'a>>> {
-        match hosts {
-            [] => Ok(None),
-            [only] => Ok(Some((*only).clone())),
-            several => Err(Reason::AmbiguousHost {
-                node: self.name.clone(),
-                hosts: several.iter().map(|group| group.main.host.clone()).collect(),
-            }),
+        if hosts.len() > 1 {
+            let hosts = hosts.iter().map(|group| group.main.host.clone()).collect();
+            return Err(Reason::AmbiguousHost { node: self.name.clone(), hosts });
         }
+        Ok(hosts.first().copied().cloned())
     }
 
     /// The host that the Node is leaving, unless a live one has taken its place.

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::certificate::{Certificate, Lifetime};
 use node_approver_types::key::{Fingerprint, KeyId};
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::Name;
 
 use super::permission::REGISTRATION_TIME;
 use super::serving::Serving;
@@ -52,11 +52,9 @@ impl Issued {
         let CsrState::Approved { at, ref message, .. } = csr.state else { return None };
         let resource_version = csr.resource_version.parse().unwrap_or_default();
         let key = (kind == Kind::Client).then(|| KeyId::of_certificate(der)).flatten();
+        let request = Some(IndexKey::of_text(&csr.name));
         let request = InRequest {
-            origin: Some(ServingOrigin {
-                resource_version,
-                request: Some(IndexKey::of_text(&csr.name)),
-            }),
+            origin: Some(ServingOrigin { resource_version, request }),
             client: key.map(|key| (key, Fingerprint::of(der))),
             credential: csr.credential.filter(|_| !is_bootstrap),
             // The approver's clock may have dated the condition, and the signer's the certificate.
@@ -112,7 +110,7 @@ impl Issued {
         let is_last_serving = self.kind == Kind::Serving
             && earlier.is_none_or(|it| (it.lifetime.not_before, Some(version)) <= self.rank());
         if is_last_serving {
-            record.serving = Some(self.history(&node.name, earlier, evidence));
+            record.serving = Some(self.history(&record, evidence));
         }
         if let Some(used) = self.request.credential {
             lineage::note_use(&mut record, used, self.asked, evidence);
@@ -132,9 +130,8 @@ impl Issued {
             ClientKey { key, asked, lifetime, origin, certificate, parent, in_use, inherited };
         // Each list shows the requests again, also those that the record has had to drop.
         let first = record.client_keys.first().filter(|_| record.client_keys.len() == MOST_KEYS);
-        if record.knows(&key)
-            || first.is_some_and(|it| asked <= it.asked && lifetime <= it.lifetime)
-        {
+        let is_dropped = first.is_some_and(|it| asked <= it.asked && lifetime <= it.lifetime);
+        if record.knows(&key) || is_dropped {
             return;
         }
         if !request.is_bootstrap {
@@ -148,12 +145,8 @@ impl Issued {
         lineage::add_bootstrap(record, key, (approved, request.grounds.as_ref()), node, evidence);
     }
 
-    fn history(
-        &self,
-        node: &NodeName,
-        earlier: Option<&ServingHistory>,
-        evidence: &Evidence,
-    ) -> ServingHistory {
+    fn history(&self, record: &Record, evidence: &Evidence) -> ServingHistory {
+        let (node, earlier) = (&record.node, record.serving.as_ref());
         // Grants carry over only from a certificate that still counts as history.
         let earlier = earlier.filter(|it| history::counts(evidence, node, it.lifetime));
         let InRequest { grounds, origin, .. } = &self.request;

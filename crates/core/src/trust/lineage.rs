@@ -29,14 +29,14 @@ pub(super) fn add_bootstrap(
     let first = record.client_keys.iter().rfind(|it| {
         is_join(it) && !it.inherited && it.lifetime.issued() <= key.asked && ours.is_none()
     });
+    let age = |it: &ClientKey| approved.duration_since(it.lifetime.issued());
     // A person may approve all the requests that have piled up. Its kubelet waits for the latest.
     let same_sweep = record.client_keys.iter().rfind(|it| {
         let may_be_left = matches!(it.origin, Origin::Recovery | Origin::FirstSeen) && !it.in_use;
-        let since = approved.duration_since(it.lifetime.issued());
         !it.inherited
             && (key.asked < it.asked && is_join(it) || may_be_left)
             && key.asked < it.lifetime.issued()
-            && since < COLLECTION_TIME
+            && age(it) < COLLECTION_TIME
     });
     let is_before_node = match ours {
         Some(Grounds { window: Some(_), .. }) => true,
@@ -58,9 +58,7 @@ pub(super) fn add_bootstrap(
         } else {
             return record.add_other(other, Standing::Impostor);
         }
-    } else if first
-        .is_some_and(|it| approved.duration_since(it.lifetime.issued()) < COLLECTION_TIME)
-    {
+    } else if first.is_some_and(|it| age(it) < COLLECTION_TIME) {
         return record.add_other(other, Standing::Disputed);
     } else {
         let has_predecessor = record.details().cut_off
@@ -117,19 +115,15 @@ fn is_fork(record: &Record, key: &ClientKey, node: &Node, evidence: &Evidence) -
     let lifetime = own_key(record, parent).map(|it| it.lifetime);
     // A kubelet asks only when its certificate is due. If just one of two did, that was two holders.
     let is_due = |asked| lifetime.is_some_and(|it| it.is_due(asked));
-    successors
-        .iter()
-        .filter(|it| it.asked <= key.asked)
-        .any(|it| it.in_use || (it.parent == key.parent && is_due(it.asked) != is_due(key.asked)))
+    let mut older = successors.iter().filter(|it| it.asked <= key.asked);
+    older.any(|it| it.in_use || (it.parent == key.parent && is_due(it.asked) != is_due(key.asked)))
 }
 
 /// Notes that a request was made with a certificate, and the second holder that this may show.
 pub(crate) fn note_use(record: &mut Record, used: Fingerprint, at: Timestamp, evidence: &Evidence) {
     record.certificates_mut().for_each(|it| it.in_use |= it.certificate == Some(used));
-    let (Some(key), Some(later)) = (own_key(record, used).copied(), successors(record, used))
-    else {
-        return;
-    };
+    let Some(key) = own_key(record, used).copied() else { return };
+    let Some(later) = successors(record, used) else { return };
     if quarantine::is_void(&record.node, key.lifetime, evidence) {
         return;
     }

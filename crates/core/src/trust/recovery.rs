@@ -27,7 +27,7 @@ impl Recovery<'_> {
         let liveness = silence::check(node, evidence)
             .ok_or_else(|| Reason::NodeExists { node: node.name.clone() })?;
         key_use.map_or(Ok(()), |it| it.check(liveness.last_heartbeat, evidence))?;
-        let admission = self.of_silent_node(proof, liveness).map_err(|it| self.locked_out(it))?;
+        let admission = self.once_silent(proof, liveness).map_err(|it| self.locked_out(it))?;
         // A list that is under way may show a newer key, or a newer Node.
         evidence.check_no_list()?;
         Ok(admission)
@@ -42,11 +42,7 @@ impl Recovery<'_> {
         Ok(self.evidence.check_no_list().map(|()| admission)?)
     }
 
-    fn of_silent_node(
-        &self,
-        proof: Option<ProofKind>,
-        seen: Liveness,
-    ) -> Result<Admission, Obstacle> {
+    fn once_silent(&self, proof: Option<ProofKind>, seen: Liveness) -> Result<Admission, Obstacle> {
         let Self { request, node, evidence } = *self;
         let admission = match proof.map(|it| self.check_unattended(Some(it)).map(|()| it)) {
             Some(Ok(proof)) => Admission::ProvenRecovery(proof),

@@ -29,9 +29,8 @@ pub(super) fn verdict(request: &Request, node: &NodeName, evidence: &Evidence) -
 }
 
 fn check(request: &Request, name: &NodeName, evidence: &Evidence) -> Result<(), RenewalBar> {
-    match quarantine::check_names(name, &[], request.created, evidence)
-        .and_then(|()| quarantine::check(request, evidence))
-    {
+    let by_name = quarantine::check_names(name, &[], request.created, evidence);
+    match by_name.and_then(|()| quarantine::check(request, evidence)) {
         Err(Reason::Quarantined(_, QuarantineHold::Stands)) => return Err(RenewalBar::Quarantine),
         Err(_) => return Err(RenewalBar::BeforeLift),
         Ok(()) => {}
