@@ -54,7 +54,7 @@ const MUTANTS: [Mutant; 9] = [
     },
     Mutant {
         fault: "quarantines that may not be read are skipped",
-        file: "facts/sources.rs",
+        file: "facts/cluster.rs",
         with_fix: "Hosts | Tokens | Quarantines | Records",
         without_fix: "Hosts | Tokens | Records",
         scenario: "quarantined_join",

@@ -1,4 +1,5 @@
-//! The facts that concern every request. A change to them wakes all, so nobody notes reading them.
+//! The facts that concern every request, such as how far each source can be relied on. A change to
+//! them wakes all, so nobody notes reading them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,6 @@ use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
-use super::sources::{Skippable, SourceState, SourceStatus};
 use super::table::Table;
 use crate::config::PatternIndex;
 use crate::model::{Object, ObjectKey, Provides, Source};
@@ -132,5 +132,59 @@ impl ClusterWide {
         let kubelets = self.kubelet_ca().into_iter().flat_map(|bundle| &bundle.authorities);
         let kubelets = kubelets.filter_map(|ca| KeyId::of_certificate(&ca.der));
         self.identity = own.copied().chain(kubelets).collect();
+    }
+}
+
+/// Which sources are done without when they may not be read. For any other, requests wait.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Skippable {
+    /// Those that can only help a request.
+    #[default]
+    Grants,
+    /// Also those that the roles of the programs we replace do not cover. No quarantine can exist there.
+    UnderDropIn,
+    /// For a command that approves nothing, and shows what it can.
+    All,
+}
+
+impl Skippable {
+    pub fn covers(self, source: &Source) -> bool {
+        use Provides::{Hosts, Quarantines, Records, ServiceRanges, Tokens};
+        match (self, source.provides()) {
+            (Self::UnderDropIn, Hosts | Tokens) => *source == Source::DeclaredHosts,
+            (Self::Grants, Hosts | Tokens | Quarantines | Records | ServiceRanges) => false,
+            _ => true,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceState {
+    /// It has had a full list, which stands until the next.
+    pub listed: bool,
+    pub status: SourceStatus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum SourceStatus {
+    #[default]
+    Starting,
+    Current,
+    /// The API is not installed.
+    Absent,
+    Skipped(String),
+    Failing(String),
+    /// It is in another cluster, for which a command has no kubeconfig.
+    Unreachable,
+}
+
+impl SourceState {
+    /// Whether what it holds is yet to be learned, and worth waiting for.
+    pub fn is_unknown(&self) -> bool {
+        !self.listed && !self.is_skipped()
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.status, SourceStatus::Skipped(_))
     }
 }

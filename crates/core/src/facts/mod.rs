@@ -3,12 +3,10 @@
 mod answers;
 mod cluster;
 mod decided;
-mod hosts;
 mod index;
 pub(crate) mod memory;
 mod records;
 mod signer;
-mod sources;
 mod table;
 
 use std::collections::HashSet;
@@ -22,15 +20,14 @@ use node_approver_types::name::{Name, NodeName};
 use crate::model::{Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, Update};
 use crate::record::{Record, RecordError};
 pub(crate) use answers::Answered;
-pub use cluster::ClusterWide;
 use cluster::List;
+pub use cluster::{ClusterWide, Skippable, SourceState, SourceStatus};
 pub(crate) use decided::{Admitted, CLAIM_LIFETIME, Claim};
-pub(crate) use hosts::HostEntry;
 pub(crate) use index::{Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
 pub use records::UnsavedRecord;
 pub use signer::{Backlog, SIGNER_TIMEOUT, SignerState, Unissued};
-pub use sources::{Skippable, SourceState, SourceStatus};
+pub(crate) use table::HostEntry;
 
 /// Past this many touched keys it is cheaper to wake every request.
 const MOST_TOUCHED: usize = 10_000;
@@ -45,7 +42,7 @@ pub struct Facts {
     texts: memory::Texts,
     sequence: Sequence,
     pub(crate) nodes: table::Nodes,
-    pub(crate) hosts: hosts::Hosts,
+    pub(crate) hosts: table::Hosts,
     /// Egress addresses and bound tokens.
     pub(crate) assignments: table::Table,
     pub(crate) records: records::Records,

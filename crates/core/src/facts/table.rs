@@ -1,11 +1,15 @@
-//! The Nodes, and the plain objects that need no more than an index.
+//! The Nodes, the hosts and the plain objects, each filed under the names that it mentions.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use node_approver_types::name::NodeName;
+use educe::Educe;
+use node_approver_proof::token::Instance;
+use node_approver_types::name::{Name, NodeName};
 
 use super::index::{Index, IndexKey, Sequence, Touched};
-use crate::model::{Node, Object, ObjectKey, Provides, Source};
+use crate::model::{Declaration, Host, Node, Object, ObjectKey, Provides, Source};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
@@ -95,4 +99,92 @@ pub(super) fn index_keys(object: &Object) -> Vec<IndexKey> {
         Object::Token(token) => vec![IndexKey::of_text(&token.requester)],
         _ => Vec::new(),
     }
+}
+
+/// One object that describes a host. A host may have several: mirrors, and a declaration.
+#[derive(Debug, Clone, PartialEq, Eq, Educe)]
+#[educe(PartialOrd, Ord)]
+pub(crate) struct HostEntry {
+    #[educe(Ord(method(by_name)))]
+    pub host: Arc<Host>,
+    pub source: Source,
+    /// When the link was first seen. The links of one list tie.
+    pub link_order: Sequence,
+}
+
+fn by_name(a: &Host, b: &Host) -> Ordering {
+    (a.api, &a.namespace, &a.name).cmp(&(b.api, &b.namespace, &b.name))
+}
+
+impl HostEntry {
+    /// What it is filed under. The first labels of its names are there to find near matches.
+    fn keys(&self) -> impl Iterator<Item = IndexKey> {
+        let host = &self.host;
+        let stems = host.node_names.iter().filter_map(Name::as_dns).map(|name| name.first_label());
+        let instance = host.provider_id.as_deref().and_then(Instance::key_of).map(|(_, key)| key);
+        (host.addresses.iter().map(IndexKey::of))
+            .chain(stems.chain([&*host.name]).chain(instance).map(IndexKey::of_text))
+            .chain(host.link.iter().map(IndexKey::of_node))
+            .chain(host.keys().iter().map(|key| IndexKey::of_key(key.id)))
+            .chain(host.requester().map(IndexKey::of_text))
+    }
+}
+
+/// By the two parts of each key, the namespace with its slash and then the name. The second part is
+/// the host's own name, and so takes no further room.
+type Entries = BTreeMap<ObjectKey, HashMap<ObjectKey, Arc<HostEntry>>>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Hosts {
+    by_source: BTreeMap<Source, Entries>,
+    /// Under a key is a superset of the hosts that have the name or key, are called so or are linked to it.
+    pub mentions: Index<Arc<HostEntry>>,
+}
+
+impl Hosts {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Host>> {
+        self.by_source.values().flat_map(all).map(|entry| &entry.host)
+    }
+
+    pub fn declarations(&self) -> impl Iterator<Item = (&Host, &Declaration)> {
+        let entries = self.by_source.get(&Source::DeclaredHosts).into_iter().flat_map(all);
+        entries.filter_map(|entry| Some((&*entry.host, entry.host.declaration.as_deref()?)))
+    }
+
+    pub fn keys(&self, source: &Source) -> Vec<ObjectKey> {
+        let namespaces = self.by_source.get(source).into_iter().flatten();
+        let parts = namespaces.flat_map(|(start, all)| all.keys().map(move |name| (start, name)));
+        parts.map(|(start, name)| format!("{start}{name}").into()).collect()
+    }
+
+    /// `sequence` becomes the [`HostEntry::link_order`] of a new link.
+    pub fn set(
+        &mut self,
+        source: &Source,
+        key: &ObjectKey,
+        new: Option<Arc<Host>>,
+        sequence: Sequence,
+        touched: &mut Touched,
+    ) {
+        let (start, key) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
+        let entries = self.by_source.entry(source.clone()).or_default();
+        let entries = entries.entry(start.into()).or_default();
+        if entries.get(key).map(|entry| &entry.host) == new.as_ref() {
+            return;
+        }
+        let old = entries.remove(key);
+        old.iter().for_each(|old| self.mentions.unfile(old.keys(), old, touched));
+        let Some(host) = new else { return };
+        let same =
+            old.filter(|old| (&old.host.link, old.host.created) == (&host.link, host.created));
+        let link_order = same.map_or(sequence, |old| old.link_order);
+        let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
+        self.mentions.file(entry.keys(), &entry, touched);
+        let name = &entry.host.name;
+        entries.insert(if **name == *key { name.clone() } else { key.into() }, entry);
+    }
+}
+
+fn all(entries: &Entries) -> impl Iterator<Item = &Arc<HostEntry>> {
+    entries.values().flat_map(HashMap::values)
 }

@@ -2,9 +2,16 @@
 //! decisions and indexes go by what a source provides, never by which one it is.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::model::Inventory;
+use educe::Educe;
+use node_approver_proof::ProofKind;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::host::HostApi;
+use crate::spelling::{As, FilePath, ObjectName, strings};
 
 /// Of the admission policy that stops Kubernetes' own approver, and of its binding.
 pub const GATE_NAME: &str = "node-approver-gate";
@@ -102,6 +109,130 @@ impl fmt::Display for Source {
             Self::Inventory(inventory) => inventory.fmt(f),
             Self::Tokens(inventory) => write!(f, "{}/{inventory}", self.row().0),
             _ => f.write_str(self.row().0),
+        }
+    }
+}
+
+strings! {
+    Api(HostApi) = api;
+}
+
+/// One API, and which of its objects belong to this cluster.
+#[derive(Debug, Clone, Default, Educe, Deserialize, JsonSchema)]
+#[educe(PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    /// An API group, or group/version. Without a version, the one the server prefers.
+    #[serde(with = "As::<Api>")]
+    #[schemars(pattern(Inventory::api_pattern()), extend("examples" = Inventory::groups()))]
+    pub api: HostApi,
+    /// The version in the key `api`, which the loader fills in.
+    #[serde(skip)]
+    pub version: Option<String>,
+    /// Only objects in this namespace. Not for karpenter.sh.
+    #[serde(default, with = "As::<Option<ObjectName>>")]
+    pub namespace: Option<String>,
+    /// Only Machines of this cluster. For cluster.x-k8s.io and machine.openshift.io.
+    #[serde(default, with = "As::<Option<ObjectName>>")]
+    pub cluster: Option<String>,
+    /// The kubeconfig of the management cluster that holds the objects, relative to this file.
+    /// Or in-cluster, for the cluster that the pod runs in.
+    // The loader turns `in-cluster` into the empty path.
+    #[serde(default, with = "As::<Option<FilePath>>")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Whether each Machine may join only with the token in its own KubeadmConfig. For
+    /// cluster.x-k8s.io.
+    // A reload that changes only this keeps the source and its hosts. So only the configuration's
+    // copy has the flag that is in force.
+    #[educe(PartialEq(ignore), Ord(ignore), Hash(ignore))]
+    #[serde(default)]
+    pub bind_tokens: bool,
+}
+
+impl Inventory {
+    pub fn all_of(api: HostApi) -> Self {
+        Self { api, ..Self::default() }
+    }
+
+    /// Whether an object in this namespace and of this cluster belongs to it.
+    pub fn includes(&self, namespace: Option<&str>, cluster: Option<&str>) -> bool {
+        self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
+            && self.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted))
+    }
+
+    /// The API groups that are supported.
+    pub fn groups() -> Vec<&'static str> {
+        HostApi::APIS.iter().map(|api| api.group()).collect()
+    }
+
+    /// A regular expression for the key `api`.
+    pub fn api_pattern() -> String {
+        let groups = Self::groups().join("|").replace('.', r"\.");
+        format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
+    }
+}
+
+/// `machines.cluster.x-k8s.io/fleet/prod`.
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.api.resource(), self.api.group())?;
+        self.namespace.iter().chain(&self.cluster).try_for_each(|scope| write!(f, "/{scope}"))
+    }
+}
+
+fn api(text: &str) -> Result<HostApi, &'static str> {
+    let group = text.split('/').next().unwrap_or_default();
+    HostApi::from_group(&group.to_ascii_lowercase()).ok_or("is not supported")
+}
+
+/// One signer of tokens.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Issuer {
+    /// With gce or aws, every host of that cloud needs its instance's token to join. With oidc, a
+    /// host enrols a subject under `keys`.
+    #[schemars(example = &"gce")]
+    pub kind: IssuerKind,
+    /// The `iss` of its tokens. For gce it is Google's unless you give one.
+    pub url: Option<String>,
+    /// A JSON Web Key Set, relative to this file. Without it, the keys are fetched from the issuer.
+    #[serde(default, with = "As::<Option<FilePath>>")]
+    pub keys_file: Option<PathBuf>,
+    /// The CAs of its HTTPS server, relative to this file. Without it, the public ones.
+    #[serde(default, with = "As::<Option<FilePath>>")]
+    pub ca_file: Option<PathBuf>,
+    /// Whether its tokens also let a locked-out node back in. Pods can often get such tokens.
+    #[serde(default)]
+    pub recovery: bool,
+    /// Its files are the approver's, and a command must not open their paths.
+    #[serde(skip)]
+    pub has_remote_files: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum IssuerKind {
+    Gce,
+    Aws,
+    Oidc,
+}
+
+impl Issuer {
+    /// Without a slash at its end. It is empty if it is missing.
+    pub fn url(&self) -> &str {
+        let default = (self.kind == IssuerKind::Gce).then_some("https://accounts.google.com");
+        self.url.as_deref().or(default).unwrap_or_default().trim_end_matches('/')
+    }
+
+    pub fn has_url(&self, url: &str) -> bool {
+        self.url() == url.trim_end_matches('/')
+    }
+
+    pub fn proof(&self) -> ProofKind {
+        match self.kind {
+            IssuerKind::Gce => ProofKind::Gce,
+            IssuerKind::Aws => ProofKind::Aws,
+            IssuerKind::Oidc => ProofKind::Oidc,
         }
     }
 }

@@ -1,11 +1,13 @@
 #[path = "../../tests/decisions/der.rs"]
 mod der;
 
+use jiff::Timestamp;
 use node_approver_types::name::{Name, NameError};
+use node_approver_types::text::quoted;
 
 use self::der::*;
 use super::ShapeError::*;
-use super::*;
+use super::{Csr, Kind, Request, ShapeError};
 
 const LABEL: &str = "CERTIFICATE REQUEST";
 const ORGANIZATIONAL_UNIT: &[u8] = &[0x55, 4, 11];

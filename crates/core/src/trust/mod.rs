@@ -6,6 +6,7 @@
 mod conflict;
 pub(crate) mod drill;
 mod evidence;
+mod hint;
 mod history;
 pub(crate) mod hosts;
 mod issued;

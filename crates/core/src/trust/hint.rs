@@ -9,7 +9,7 @@ use crate::model::{Host, HostState};
 use crate::reason::{Objection, Reason, RuleNumber};
 
 /// Says why no host bears the node's name, if one of these nearly does.
-pub(crate) fn near_host(node: &NodeName, hosts: &[&Arc<Host>]) -> Option<Reason> {
+pub(super) fn near_host(node: &NodeName, hosts: &[&Arc<Host>]) -> Option<Reason> {
     let name = node.to_name();
     hosts.iter().filter(|host| host.state == HostState::Live).find_map(|&host| {
         let is_only_called_so =
@@ -24,7 +24,7 @@ pub(crate) fn near_host(node: &NodeName, hosts: &[&Arc<Host>]) -> Option<Reason>
 }
 
 /// `own` are the objects of the node's host, and `rule` is the first that matches the node.
-pub(crate) fn nearest_miss(name: &Name, own: &[&Arc<Host>], rule: Option<RuleNumber>) -> Objection {
+pub(super) fn nearest_miss(name: &Name, own: &[&Arc<Host>], rule: Option<RuleNumber>) -> Objection {
     let Some(host) = own.first().copied().cloned() else { return Objection::NoWitness { rule } };
     if rule.is_none() && own.iter().all(|host| host.addresses.is_empty()) {
         return Objection::HostHasNoAddresses { host };
