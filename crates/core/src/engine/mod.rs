@@ -16,7 +16,7 @@ use crate::config::{Config, PatternIndex};
 use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
 use crate::model::{Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, Update};
 use crate::query::Query;
-use crate::trust::{self, Evidence, Issued, Operator, permission::open_to};
+use crate::trust::{self, Evidence, Issued, Operator, join::open_to};
 use crate::verdict::Admission;
 
 pub use pending::{CsrId, PendingCsr, PendingRequests};

@@ -9,7 +9,7 @@ use super::{CsrId, Engine, PendingCsr};
 use crate::facts::{Facts, ServingOrigin, SourceStatus, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Provides, Source};
 use crate::record::{MOST_KEYS, Record};
-use crate::trust::{Issued, drill, lineage, permission::REGISTRATION_TIME, succession};
+use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME, succession};
 
 /// Bounds the memory that issued requests for unknown nodes can take.
 const MAX_WAITING: usize = 20_000;
@@ -35,7 +35,7 @@ impl Engine {
     pub fn note_drill(&mut self, id: CsrId, now: Timestamp) {
         if let Some(PendingCsr { request, verdict: Some(verdict), .. }) = self.pending.get(id)
             && let (Some(node), Some(passed)) = (&request.node, verdict.drill.clone())
-            && let Some(record) = drill::record(node, *passed, &self.evidence(now))
+            && let Some(record) = recovery::with_drill(node, *passed, &self.evidence(now))
         {
             self.facts.records.learn(record, None, &mut self.touched);
             self.wake();

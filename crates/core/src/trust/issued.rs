@@ -5,7 +5,7 @@ use node_approver_types::certificate::{Certificate, Lifetime};
 use node_approver_types::key::{Fingerprint, KeyId};
 use node_approver_types::name::Name;
 
-use super::permission::REGISTRATION_TIME;
+use super::requester::REGISTRATION_TIME;
 use super::serving::Serving;
 use super::{Evidence, history, lineage, succession};
 use crate::approval::Grounds;

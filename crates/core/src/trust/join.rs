@@ -6,12 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror, node_bearing};
-use super::permission::check_unspent;
 use super::proof::{self, token};
+use super::requester::check_unspent;
 use super::{Evidence, Result, hint, quarantine, succession};
 use crate::config::UnknownHosts;
 use crate::facts::{Admitted, IndexKey};
-use crate::model::{Host, JoinStatus, Provides, Window};
+use crate::model::{Declaration, Host, JoinStatus, Provides, Window};
 use crate::reason::{Code, Reason};
 use crate::record::{Details, Record};
 use crate::request::Request;
@@ -205,4 +205,12 @@ impl<'a> Join<'a> {
 /// The window that the operator has set, by `joinUntil`, its annotation or `hosts reopen`.
 fn set_window(group: &HostGroup) -> Option<Window> {
     group.hosts().filter_map(|host| host.join_until.window()).max_by_key(|window| window.end)
+}
+
+/// The DeclaredHosts whose window a join under this name would use.
+pub(crate) fn open_to(evidence: &Evidence, node: &NodeName) -> Vec<Declaration> {
+    let candidates = Candidates::of(evidence, node);
+    let hosts = candidates.bearers().flat_map(HostGroup::hosts);
+    let declarations = hosts.filter_map(|host| host.declaration.as_deref());
+    declarations.filter(|it| it.window().is_some()).cloned().collect()
 }

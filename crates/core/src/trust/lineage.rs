@@ -7,7 +7,7 @@
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::key::Fingerprint;
 
-use super::permission::COLLECTION_TIME;
+use super::requester::COLLECTION_TIME;
 use super::{Evidence, quarantine, silence, succession};
 use crate::approval::Grounds;
 use crate::model::Node;

@@ -4,32 +4,30 @@
 //! no words. docs/review.md goes through it in reading order.
 
 mod conflict;
-pub(crate) mod drill;
 mod evidence;
 mod hint;
 mod history;
 pub(crate) mod hosts;
 mod issued;
-mod join;
+pub(crate) mod join;
 pub(crate) mod lineage;
-pub(crate) mod permission;
 pub(crate) mod proof;
-mod protected;
 pub(crate) mod quarantine;
-mod recovery;
-mod renewal;
-mod requester;
+pub(crate) mod recovery;
+pub(crate) mod requester;
 mod rules;
 pub(crate) mod serving;
 mod silence;
 pub(crate) mod succession;
+
+use node_approver_types::name::NodeName;
 
 use self::join::Join;
 use self::recovery::Recovery;
 use self::serving::Serving;
 use crate::approval::Grounds;
 use crate::model::{Kind, Provides, Source};
-use crate::reason::Reason;
+use crate::reason::{QuarantineHold, Reason, RenewalBar};
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 pub use evidence::Operator;
@@ -49,7 +47,7 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
     let verdict =
         evidence.check_current(forbidding).map_or_else(|it| Verdict::hold(it.into()), |()| verdict);
     match request.drill {
-        Some(_) => drill::conclude(request, verdict, evidence).unwrap_or_else(Verdict::hold),
+        Some(_) => recovery::end_drill(request, verdict, evidence).unwrap_or_else(Verdict::hold),
         None => verdict,
     }
 }
@@ -57,7 +55,7 @@ pub(crate) fn decide(request: &Request, evidence: &mut Evidence) -> Verdict {
 fn judge(request: &Request, evidence: &Evidence) -> Result<Verdict> {
     let (client, is_client) = (&evidence.config.client, request.kind == Kind::Client);
     if let Some(node) = request.renewing_node().filter(|_| evidence.has_gate() && client.enabled) {
-        return renewal::verdict(request, &node, evidence);
+        return renewal(request, &node, evidence);
     }
     let decides_clients = client.enabled || evidence.operator.admits_clients;
     let quarantine_check = quarantine::check(request, evidence);
@@ -112,4 +110,37 @@ pub(crate) fn authorize(
         window,
         instance,
     })
+}
+
+/// A node's own renewal of its client certificate, under the gate.
+///
+/// Kubernetes approves what we leave alone, so a bad one must be denied. A kubelet that is denied
+/// loses its cluster, so only what is known to be bad may be.
+fn renewal(request: &Request, node: &NodeName, evidence: &Evidence) -> Result<Verdict> {
+    evidence.check_known(&[Provides::Requests, Provides::Quarantines])?;
+    evidence.check_no_list()?;
+    evidence.check_current(&[Provides::Nodes, Provides::Records])?;
+    // Whether a Node that has come back was removed for good depends on its host.
+    if evidence.record(node).is_none() && evidence.last_record(node).is_some() {
+        evidence.check_known(&[Provides::Hosts])?;
+    }
+    let is_usual = request.names.is_ok()
+        && request.expiration_seconds.is_none_or(|it| it <= evidence.config.max_lifetime.as_secs());
+    Ok(match may_renew(request, node, evidence) {
+        Err(bar) => Verdict::of(Outcome::Refuse, vec![Reason::RenewalDenied(node.clone(), bar)]),
+        Ok(()) if is_usual => Verdict::admit(Admission::Renewal),
+        Ok(()) => Verdict::ignore(),
+    })
+}
+
+fn may_renew(request: &Request, name: &NodeName, evidence: &Evidence) -> Result<(), RenewalBar> {
+    let by_name = quarantine::check_names(name, &[], request.created, evidence);
+    match by_name.and_then(|()| quarantine::check(request, evidence)) {
+        Err(Reason::Quarantined(_, QuarantineHold::Stands)) => return Err(RenewalBar::Quarantine),
+        Err(_) => return Err(RenewalBar::BeforeLift),
+        Ok(()) => {}
+    }
+    let node = evidence.node(name).ok_or(RenewalBar::NoNode)?;
+    let record = succession::record_of(node, evidence);
+    lineage::check_may_renew(&record, request.credential, request.created, node, evidence)
 }

@@ -1,4 +1,4 @@
-//! Who may ask for what, by the request and the configuration alone.
+//! Who may ask for what, for how long a request counts, and who may follow it with another.
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::AGENT_ACCOUNT;
@@ -8,10 +8,15 @@ use node_approver_types::name::NodeName;
 use super::Evidence;
 use super::rules::Rules;
 use crate::config::{ClientPolicy, Requester};
+use crate::facts::Admitted;
 use crate::model::Kind;
-use crate::reason::Reason;
+use crate::reason::{Reason, Spent};
 use crate::request::{Request, ShapeError};
 
+/// A node gets its first client certificate before it can create its Node.
+pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);
+/// A kubelet has put its first certificate to use within this time.
+pub(super) const COLLECTION_TIME: SignedDuration = SignedDuration::from_mins(1);
 /// A kubelet waits 15 minutes for an answer, and then asks anew with another key.
 const KUBELET_TIMEOUT: SignedDuration = SignedDuration::from_mins(16);
 /// A kubelet that does not rotate its certificate names its request so, and never replaces it.
@@ -95,4 +100,22 @@ impl Request {
     pub(super) fn is_in_group(&self, wanted: &str) -> bool {
         self.groups.iter().any(|group| **group == *wanted)
     }
+}
+
+/// A join window or a person's answer admits one machine. `earlier` is an approval under the same
+/// permission, whose key has not been used.
+///
+/// A kubelet that restarts asks with a new key. So the same requester may follow it, once the
+/// earlier key has had the time to show itself.
+pub(super) fn check_unspent(
+    request: &Request,
+    earlier: Option<&Admitted>,
+    evidence: &Evidence,
+) -> Result<(), Spent> {
+    let Some(earlier) = earlier.filter(|it| it.key != request.key) else { return Ok(()) };
+    let may_follow = earlier.requester.as_ref().is_none_or(|it| *it == request.username);
+    if may_follow && !evidence.is_within(earlier.at, COLLECTION_TIME) {
+        return Ok(());
+    }
+    Err(Spent { at: earlier.at, may_follow })
 }

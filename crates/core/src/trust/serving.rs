@@ -7,10 +7,10 @@ use jiff::SignedDuration;
 use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
 
-use super::conflict::Conflict;
+use super::conflict::{Conflict, service_name};
 use super::hosts::{Candidates, HostGroup};
 use super::rules::Rules;
-use super::{Evidence, Result, hint, history, protected};
+use super::{Evidence, Result, hint, history};
 use crate::config::Unmatched;
 use crate::facts::SourceState;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
@@ -108,7 +108,7 @@ impl<'a> Serving<'a> {
         use Provides::{ApiServerNames, Egress, Hosts, Records, Requests};
         let (evidence, object) = (self.evidence, |objection| self.objecting(name, objection));
         let conflict = Conflict { evidence, node: self.node, name };
-        let protected = protected::service_name(evidence, name)?;
+        let protected = service_name(evidence, name)?;
         if let Some(objection) = protected.or_else(|| conflict.node_called_so()) {
             return Err(object(objection));
         }

@@ -10,7 +10,7 @@ use node_approver_types::certificate::Lifetime;
 use super::verify::verify;
 use crate::model::{Node, Source};
 use crate::reason::{QuarantineHold, Reason, WrongIdentity};
-use crate::trust::permission::REGISTRATION_TIME;
+use crate::trust::requester::REGISTRATION_TIME;
 use crate::trust::{Evidence, Result, lineage, quarantine};
 
 /// The time in which a node may have used a key.
