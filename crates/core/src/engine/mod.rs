@@ -226,7 +226,7 @@ impl Engine {
         let used_windows = open.into_iter().flatten().map(|it| it.joined(now, key)).collect();
         if verdict.admission.as_ref().is_some_and(|it| *it != Admission::Renewal) {
             let admitted = Admitted { key, requester: None, at: now, window: grounds.window };
-            self.facts.admissions.put(&node, admitted, &mut self.touched);
+            self.facts.decided.admit(&node, admitted, &mut self.touched);
         }
         let names = Vec::from_iter(grounds.witnesses.keys().cloned());
         self.reserve(&node, &names, &grounds, None, now);
@@ -255,9 +255,8 @@ impl Engine {
         self.pending.shrink_to_fit();
         self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
         self.facts.answers.prune(now);
-        self.facts.claims.prune(&self.facts.backlog, now);
         self.prune_issued(now);
-        self.facts.admissions.prune(now, &mut self.touched);
+        self.facts.decided.prune(&self.facts.backlog, now, &mut self.touched);
         // By then the Node's last certificate has expired too.
         let before = now.checked_sub(self.config.max_lifetime).unwrap_or(Timestamp::MIN);
         self.facts.records.collected = Default::default();

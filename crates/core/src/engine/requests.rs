@@ -20,7 +20,7 @@ impl Engine {
             self.unconfirmed = Some(self.pending.iter().map(|p| p.request.name.clone()).collect());
             self.facts.backlog = Default::default();
             self.facts.records.requests.clear();
-            self.facts.challenges = Default::default();
+            self.facts.decided.challenges = Default::default();
         } else if let Update::Listed(Source::Requests) = update {
             for name in self.unconfirmed.take().into_iter().flatten() {
                 self.pending.close(&name);
@@ -43,7 +43,7 @@ impl Engine {
             // Whoever may decide only serving requests must not be able to set a challenge.
             CsrState::Challenged(challenge) if kind == Kind::Client => {
                 self.settle(&csr.name);
-                self.facts.challenges.put(csr.name, challenge.clone(), &mut self.touched);
+                self.facts.decided.challenge(csr.name, challenge.clone(), &mut self.touched);
             }
             // Whoever approves or signs a drill admits nobody by that.
             _ if csr.drill.is_some() => self.settle(&csr.name),
@@ -86,13 +86,13 @@ impl Engine {
             let window = Grounds::of(&csr.state).and_then(|grounds| grounds.window);
             let requester = Some(csr.username.as_str().into());
             let admitted = Admitted { key, requester, at, window };
-            self.facts.admissions.put(node, admitted, &mut self.touched);
+            self.facts.decided.admit(node, admitted, &mut self.touched);
         }
     }
 
     /// The request is issued, decided against or gone.
     pub(super) fn settle(&mut self, name: &str) {
-        self.facts.challenges.remove(name, &mut self.touched);
+        self.facts.decided.drop_challenge(name, &mut self.touched);
         if self.facts.backlog.tracked.remove(name).is_some() {
             self.touched.keys.push(IndexKey::of_text(name));
         // What a list shows as settled was never counted in the overflow.
@@ -117,7 +117,7 @@ impl Engine {
                 && (grounds.node_uid.is_some() || self.facts.nodes_listing(name).contains(node));
             let (node, node_uid) = (node.clone(), grounds.node_uid.clone());
             let claim = Claim { node, node_uid, request: request.cloned(), made, was_listed };
-            self.facts.claims.make(name, claim, &mut self.touched);
+            self.facts.decided.claim(name, claim, &mut self.touched);
         }
     }
 }

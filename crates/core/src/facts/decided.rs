@@ -40,64 +40,6 @@ pub(crate) struct Claim {
     pub was_listed: bool,
 }
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Claims {
-    pub(super) by_name: HashMap<Name, Vec<Claim>>,
-    /// When this many names are claimed, each node's claims are cut down to its share.
-    limit: usize,
-}
-
-impl Claims {
-    /// By node: for each, the latest that we have sent and the latest that the API server has shown.
-    pub fn on(&self, name: &Name) -> &[Claim] {
-        self.by_name.get(name).map(Vec::as_slice).unwrap_or_default()
-    }
-
-    pub fn make(&mut self, name: &Name, claim: Claim, touched: &mut Touched) {
-        let claims = self.by_name.entry(name.clone()).or_insert_with(|| Vec::with_capacity(2));
-        let place = |claim: &Claim| (claim.node.clone(), claim.request.is_some());
-        match claims.binary_search_by_key(&place(&claim), place) {
-            Err(at) => claims.insert(at, claim),
-            Ok(at) => match claims.get_mut(at) {
-                Some(earlier) if earlier.made <= claim.made => *earlier = claim,
-                _ => return,
-            },
-        }
-        touched.keys.push(IndexKey::of(name));
-        if self.by_name.len() > self.limit.max(MOST_PER_NODE) {
-            self.drop_excess(touched);
-            self.limit = self.by_name.len() * 3 / 2;
-        }
-    }
-
-    /// A node that asks for one address after another in a vast range loses its oldest claims early.
-    /// They would have run out in minutes anyway.
-    fn drop_excess(&mut self, touched: &mut Touched) {
-        let claims = self.by_name.values().flatten();
-        let mut times = claims.map(|claim| (claim.node.clone(), claim.made)).into_group_map();
-        times.values_mut().for_each(|times| times.sort_by_key(|made| Reverse(*made)));
-        self.by_name.retain(|name, claims| {
-            let is_excess = |it: &mut Claim| {
-                times.get(&it.node).and_then(|times| times.get(MOST_PER_NODE)) >= Some(&it.made)
-            };
-            touched.keys.extend(claims.extract_if(.., is_excess).map(|_| IndexKey::of(name)));
-            !claims.is_empty()
-        });
-    }
-
-    pub fn prune(&mut self, backlog: &Backlog, now: Timestamp) {
-        self.by_name.retain(|_, claims| {
-            claims.retain(|claim| {
-                now.duration_since(claim.made) < CLAIM_LIFETIME
-                    || claim.request.as_ref().is_some_and(|it| backlog.tracked.contains_key(it))
-            });
-            !claims.is_empty()
-        });
-        self.by_name.shrink_to_fit();
-        self.limit = 0;
-    }
-}
-
 /// That a bootstrap request has been approved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Admitted {
@@ -110,50 +52,92 @@ pub(crate) struct Admitted {
     pub window: Option<Timestamp>,
 }
 
-/// The latest for each node.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Admissions(pub HashMap<NodeName, Admitted>);
+pub(crate) struct Decided {
+    /// In the order of their nodes. A node has two at most: the latest that we have sent, and the
+    /// latest that the API server has shown.
+    pub claims: HashMap<Name, Vec<Claim>>,
+    /// When this many names are claimed, each node's claims are cut down to its share.
+    limit: usize,
+    /// The latest for each node.
+    pub admissions: HashMap<NodeName, Admitted>,
+    /// By the name of the request that holds each.
+    pub challenges: HashMap<ObjectKey, Arc<Challenge>>,
+}
 
-impl Admissions {
-    pub fn put(&mut self, node: &NodeName, mut new: Admitted, touched: &mut Touched) {
-        match self.0.get(node) {
+impl Decided {
+    pub fn claim(&mut self, name: &Name, claim: Claim, touched: &mut Touched) {
+        let claims = self.claims.entry(name.clone()).or_insert_with(|| Vec::with_capacity(2));
+        let place = |claim: &Claim| (claim.node.clone(), claim.request.is_some());
+        match claims.binary_search_by_key(&place(&claim), place) {
+            Err(at) => claims.insert(at, claim),
+            Ok(at) => match claims.get_mut(at) {
+                Some(earlier) if earlier.made <= claim.made => *earlier = claim,
+                _ => return,
+            },
+        }
+        touched.keys.push(IndexKey::of(name));
+        if self.claims.len() > self.limit.max(MOST_PER_NODE) {
+            self.drop_excess(touched);
+            self.limit = self.claims.len() * 3 / 2;
+        }
+    }
+
+    /// A node that asks for one address after another in a vast range loses its oldest claims early.
+    /// They would have run out in minutes anyway.
+    fn drop_excess(&mut self, touched: &mut Touched) {
+        let claims = self.claims.values().flatten();
+        let mut times = claims.map(|claim| (claim.node.clone(), claim.made)).into_group_map();
+        times.values_mut().for_each(|times| times.sort_by_key(|made| Reverse(*made)));
+        let last_dropped = |node: &NodeName| times.get(node)?.get(MOST_PER_NODE);
+        self.claims.retain(|name, claims| {
+            let is_excess = |it: &mut Claim| last_dropped(&it.node) >= Some(&it.made);
+            touched.keys.extend(claims.extract_if(.., is_excess).map(|_| IndexKey::of(name)));
+            !claims.is_empty()
+        });
+    }
+
+    pub fn admit(&mut self, node: &NodeName, mut new: Admitted, touched: &mut Touched) {
+        match self.admissions.get(node) {
             Some(old) if old.key != new.key && old.at.as_second() > new.at.as_second() => return,
             Some(old) => {
                 new.at = new.at.max(old.at);
                 let earlier = old.requester.clone().filter(|_| old.window == new.window);
                 new.requester = new.requester.or(earlier);
             }
-            None if new.window.is_none() && self.0.len() >= MOST_ADMISSIONS => return,
+            None if new.window.is_none() && self.admissions.len() >= MOST_ADMISSIONS => return,
             None => {}
         }
         touched.keys.push(IndexKey::of_node(node));
-        self.0.insert(node.clone(), new);
+        self.admissions.insert(node.clone(), new);
     }
 
-    pub fn prune(&mut self, now: Timestamp, touched: &mut Touched) {
-        let over = self.0.extract_if(|_, it| {
-            now.duration_since(it.at) > ADMISSION_LIFETIME && it.window < Some(now)
-        });
-        touched.keys.extend(over.map(|(node, _)| IndexKey::of_node(&node)));
-        self.0.shrink_to_fit();
-    }
-}
-
-/// By the name of the request that holds each.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Challenges(pub HashMap<ObjectKey, Arc<Challenge>>);
-
-impl Challenges {
-    pub fn put(&mut self, request: ObjectKey, challenge: Arc<Challenge>, touched: &mut Touched) {
+    pub fn challenge(&mut self, request: ObjectKey, new: Arc<Challenge>, touched: &mut Touched) {
         touched.keys.push(IndexKey::of_text(&request));
-        self.0.insert(request, challenge);
-        if self.0.len() > MOST_CHALLENGES {
-            let by_age = self.0.iter().map(|(name, it)| (it.asked, name.clone()));
-            by_age.k_smallest(MOST_CHALLENGES / 4).for_each(|(_, old)| self.remove(&old, touched));
+        self.challenges.insert(request, new);
+        if self.challenges.len() > MOST_CHALLENGES {
+            let by_age = self.challenges.iter().map(|(name, it)| (it.asked, name.clone()));
+            let oldest = by_age.k_smallest(MOST_CHALLENGES / 4);
+            oldest.for_each(|(_, request)| self.drop_challenge(&request, touched));
         }
     }
 
-    pub fn remove(&mut self, request: &str, touched: &mut Touched) {
-        touched.keys.extend(self.0.remove(request).map(|_| IndexKey::of_text(request)));
+    pub fn drop_challenge(&mut self, request: &str, touched: &mut Touched) {
+        touched.keys.extend(self.challenges.remove(request).map(|_| IndexKey::of_text(request)));
+    }
+
+    pub fn prune(&mut self, backlog: &Backlog, now: Timestamp, touched: &mut Touched) {
+        let age = |made| now.duration_since(made);
+        let waits = |it: &Claim| it.request.iter().any(|name| backlog.tracked.contains_key(name));
+        self.claims.retain(|_, claims| {
+            claims.retain(|claim| age(claim.made) < CLAIM_LIFETIME || waits(claim));
+            !claims.is_empty()
+        });
+        self.claims.shrink_to_fit();
+        self.limit = 0;
+        let is_over = |it: &Admitted| age(it.at) > ADMISSION_LIFETIME && it.window < Some(now);
+        let over = self.admissions.extract_if(|_, it| is_over(it));
+        touched.keys.extend(over.map(|(node, _)| IndexKey::of_node(&node)));
+        self.admissions.shrink_to_fit();
     }
 }

@@ -46,9 +46,7 @@ pub struct Facts {
     /// Egress addresses and bound tokens.
     pub(crate) assignments: table::Table,
     pub(crate) records: records::Records,
-    pub(crate) claims: decided::Claims,
-    pub(crate) admissions: decided::Admissions,
-    pub(crate) challenges: decided::Challenges,
+    pub(crate) decided: decided::Decided,
     pub(crate) backlog: Backlog,
     pub(crate) answers: answers::Answers,
     pub(crate) signer: signer::Signer,
@@ -111,9 +109,9 @@ impl Facts {
         let tables = [&self.cluster.objects, &self.assignments].map(|it| it.objects.values());
         let listed = self.lists.values().flatten().map(|(key, object)| (key, object));
         let objects = tables.into_iter().flatten().flatten().chain(listed);
-        let (records, claims) = (self.records.entries.values(), self.claims.by_name.iter());
+        let (records, claims) = (self.records.entries.values(), self.decided.claims.iter());
         let learned = records.clone().filter_map(|entry| entry.learned.as_deref());
-        let requesters = self.admissions.0.values().map(|it| it.requester.as_deref());
+        let requesters = self.decided.admissions.values().map(|it| it.requester.as_deref());
         (objects.map(|(key, object)| key.len() + of_object(object)))
             .chain(self.nodes().map(of_node))
             .chain(self.hosts().map(|host| of_host(host)))
@@ -121,7 +119,7 @@ impl Facts {
             .chain(learned.chain(self.records.collected.values()).map(of_record))
             .chain(claims.map(|(name, all)| 20 + of_names([name]) + 56 * all.capacity()))
             .chain(requesters.map(|requester| 200 + requester.map_or(0, str::len)))
-            .chain(self.challenges.0.iter().map(|(key, it)| key.len() + it.message().len()))
+            .chain(self.decided.challenges.iter().map(|(key, it)| key.len() + it.message().len()))
             .chain(self.backlog.tracked.keys().map(|request| 130 + request.len()))
             .chain(self.answers.0.values().map(|answered| of_answer(&answered.answer)))
             .sum()

@@ -165,7 +165,7 @@ impl<'a> Evidence<'a> {
 
     /// The latest bootstrap request that was approved in this name.
     pub fn admitted(&self, node: &NodeName) -> Option<&Admitted> {
-        self.read(IndexKey::of_node(node)).admissions.0.get(node)
+        self.read(IndexKey::of_node(node)).decided.admissions.get(node)
     }
 
     /// Fails if the stored record in this name cannot be read.
@@ -199,7 +199,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn claims(&self, name: &Name) -> &[Claim] {
-        self.read(IndexKey::of(name)).claims.on(name)
+        self.read(IndexKey::of(name)).decided.claims.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// Whether the request is approved and waits for the signer.
@@ -251,7 +251,7 @@ impl Context for Verifying<'_> {
     }
 
     fn challenge(&mut self, request: &str) -> Option<Arc<Challenge>> {
-        self.0.read(IndexKey::of_text(request)).challenges.0.get(request).cloned()
+        self.0.read(IndexKey::of_text(request)).decided.challenges.get(request).cloned()
     }
 
     fn issuer_keys(&mut self, url: &str) -> Option<KeySet> {
