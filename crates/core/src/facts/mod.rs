@@ -9,7 +9,7 @@ mod records;
 mod signer;
 mod table;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use educe::Educe;
@@ -32,6 +32,9 @@ pub(crate) use table::HostEntry;
 /// Past this many touched keys it is cheaper to wake every request.
 const MOST_TOUCHED: usize = 10_000;
 
+/// With the number of the update that first showed it.
+type NodeEntry = (Box<Node>, Sequence);
+
 #[derive(Clone, Default, Educe)]
 #[educe(Debug, Deref)]
 pub struct Facts {
@@ -41,7 +44,8 @@ pub struct Facts {
     #[educe(Debug(ignore))]
     texts: memory::Texts,
     sequence: Sequence,
-    pub(crate) nodes: table::Nodes,
+    pub(crate) nodes: HashMap<ObjectKey, NodeEntry>,
+    listers: Index<NodeName>,
     pub(crate) hosts: table::Hosts,
     /// Egress addresses and bound tokens.
     pub(crate) assignments: table::Table,
@@ -54,11 +58,11 @@ pub struct Facts {
 
 impl Facts {
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        self.nodes.get(name.as_str())
+        self.nodes.get(name.as_str()).map(|(node, _)| &**node)
     }
 
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
-        self.nodes.by_name.values().map(|entry| &*entry.0)
+        self.nodes.values().map(|entry| &*entry.0)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
@@ -79,7 +83,7 @@ impl Facts {
 
     /// The Nodes that have `name` among their addresses, sorted.
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
-        self.nodes.listers.get(IndexKey::of(name))
+        self.listers.get(IndexKey::of(name))
     }
 
     pub fn backlog(&self) -> &Backlog {
@@ -181,7 +185,7 @@ impl Facts {
 
     fn replace(&mut self, source: &Source, objects: List, touched: &mut Touched) {
         let mut gone: HashSet<ObjectKey> = HashSet::from_iter(match source.provides() {
-            Provides::Nodes => self.nodes.by_name.keys().cloned().collect(),
+            Provides::Nodes => self.nodes.keys().cloned().collect(),
             Provides::Records => self.records.entries.keys().cloned().collect(),
             Provides::Hosts => self.hosts.keys(source),
             Provides::Egress | Provides::Tokens => self.assignments.keys(source),
@@ -199,13 +203,12 @@ impl Facts {
 
     /// Puts an object in its place, or with `None` empties that place.
     fn set(&mut self, source: &Source, key: ObjectKey, new: Option<Object>, touched: &mut Touched) {
-        let sequence = if self.is_listed(source) { self.sequence } else { Sequence::FIRST_LIST };
+        let order = if self.is_listed(source) { self.sequence } else { Sequence::FIRST_LIST };
         match source.provides() {
             Provides::Requests => {}
             Provides::Nodes => {
                 let node = if let Some(Object::Node(node)) = new { Some(node) } else { None };
-                self.forget_what_ends(&key, node.as_deref(), touched);
-                self.nodes.set(&key, node, sequence, touched);
+                self.set_node(key, node.map(|node| (node, order)), touched);
             }
             Provides::Records => {
                 let stored = if let Some(Object::Record(it)) = new { Some(it) } else { None };
@@ -213,7 +216,8 @@ impl Facts {
             }
             Provides::Hosts => {
                 let host = if let Some(Object::Host(host)) = new { Some(host) } else { None };
-                self.hosts.set(source, &key, host, sequence, touched);
+                let entry = |host| HostEntry { host, source: source.clone(), link_order: order };
+                self.hosts.set(source, &key, host.map(entry), touched);
             }
             Provides::Egress | Provides::Tokens => {
                 let new = new.filter(|object| *object != Object::Egress(Vec::new()));
@@ -234,14 +238,30 @@ impl Facts {
         }
     }
 
-    /// A handshake is dropped when the Node goes or its address changes.
-    fn forget_what_ends(&mut self, key: &ObjectKey, new: Option<&Node>, touched: &mut Touched) {
-        let Some(old) = self.nodes.get(key) else { return };
-        if new.is_none_or(|new| new.uid != old.uid) {
-            touched.deleted_nodes.push((old.name.clone(), old.uid.clone()));
+    fn set_node(&mut self, key: ObjectKey, new: Option<NodeEntry>, touched: &mut Touched) {
+        let (new, order) = new.unzip();
+        if self.nodes.get(&key).map(|(node, _)| node) == new.as_ref() {
+            return;
         }
-        if new.is_none_or(|new| !new.is_as_before(old)) {
+        let (old, first_seen) = self.nodes.remove(&key).unzip();
+        let either = old.as_ref().or(new.as_ref());
+        touched.keys.extend(either.map(|node| IndexKey::of_node(&node.name)));
+        // Most updates are heartbeats, which leave the index as it is.
+        if old.as_ref().map(|node| &node.addresses) != new.as_ref().map(|node| &node.addresses) {
+            old.iter().for_each(|old| self.listers.unfile(address_keys(old), &old.name, touched));
+            new.iter().for_each(|new| self.listers.file(address_keys(new), &new.name, touched));
+        }
+        // A handshake is dropped when the Node goes or its address changes.
+        if let Some(old) = old.as_ref().filter(|old| !new.iter().any(|it| it.is_as_before(old))) {
             self.answers.0.remove(&Lookup::Handshake(old.name.clone()));
         }
+        let deleted = old.filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid));
+        let order = first_seen.filter(|_| deleted.is_none()).or(order);
+        touched.deleted_nodes.extend(deleted.map(|old| (old.name, old.uid)));
+        self.nodes.extend(new.zip(order).map(|entry| (key, entry)));
     }
+}
+
+fn address_keys(node: &Node) -> impl Iterator<Item = IndexKey> {
+    node.addresses.iter().map(IndexKey::of)
 }

@@ -1,4 +1,4 @@
-//! The Nodes, the hosts and the plain objects, each filed under the names that it mentions.
+//! The hosts and the plain objects, each filed under the names that it mentions.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
@@ -6,51 +6,10 @@ use std::sync::Arc;
 
 use educe::Educe;
 use node_approver_proof::token::Instance;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::name::Name;
 
 use super::index::{Index, IndexKey, Sequence, Touched};
-use crate::model::{Declaration, Host, Node, Object, ObjectKey, Provides, Source};
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Nodes {
-    /// Each with the number of the update that first showed it.
-    pub by_name: HashMap<ObjectKey, (Box<Node>, Sequence)>,
-    pub listers: Index<NodeName>,
-}
-
-impl Nodes {
-    pub fn get(&self, name: &str) -> Option<&Node> {
-        self.by_name.get(name).map(|entry| &*entry.0)
-    }
-
-    pub fn set(
-        &mut self,
-        key: &ObjectKey,
-        new: Option<Box<Node>>,
-        at: Sequence,
-        touched: &mut Touched,
-    ) {
-        if self.get(key) == new.as_deref() {
-            return;
-        }
-        let (old, order) = self.by_name.remove(key).unzip();
-        let either = old.as_ref().or(new.as_ref());
-        touched.keys.extend(either.map(|node| IndexKey::of_node(&node.name)));
-        // Most updates are heartbeats, which leave the index as it is.
-        if old.as_ref().map(|node| &node.addresses) != new.as_ref().map(|node| &node.addresses) {
-            old.iter().for_each(|old| self.listers.unfile(address_keys(old), &old.name, touched));
-            new.iter().for_each(|new| self.listers.file(address_keys(new), &new.name, touched));
-        }
-        if let Some(new) = new {
-            let order = order.filter(|_| old.is_some_and(|old| old.uid == new.uid));
-            self.by_name.insert(key.clone(), (new, order.unwrap_or(at)));
-        }
-    }
-}
-
-fn address_keys(node: &Node) -> impl Iterator<Item = IndexKey> {
-    node.addresses.iter().map(IndexKey::of)
-}
+use crate::model::{Declaration, Host, Object, ObjectKey, Provides, Source};
 
 type Place = (Source, ObjectKey);
 
@@ -157,28 +116,20 @@ impl Hosts {
         parts.map(|(start, name)| format!("{start}{name}").into()).collect()
     }
 
-    /// `sequence` becomes the [`HostEntry::link_order`] of a new link.
-    pub fn set(
-        &mut self,
-        source: &Source,
-        key: &ObjectKey,
-        new: Option<Arc<Host>>,
-        sequence: Sequence,
-        touched: &mut Touched,
-    ) {
+    pub fn set(&mut self, of: &Source, key: &str, new: Option<HostEntry>, touched: &mut Touched) {
         let (start, key) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
-        let entries = self.by_source.entry(source.clone()).or_default();
+        let entries = self.by_source.entry(of.clone()).or_default();
         let entries = entries.entry(start.into()).or_default();
-        if entries.get(key).map(|entry| &entry.host) == new.as_ref() {
+        if entries.get(key).map(|entry| &entry.host) == new.as_ref().map(|new| &new.host) {
             return;
         }
         let old = entries.remove(key);
         old.iter().for_each(|old| self.mentions.unfile(old.keys(), old, touched));
-        let Some(host) = new else { return };
-        let same =
-            old.filter(|old| (&old.host.link, old.host.created) == (&host.link, host.created));
-        let link_order = same.map_or(sequence, |old| old.link_order);
-        let entry = Arc::new(HostEntry { source: source.clone(), host, link_order });
+        let Some(new) = new else { return };
+        let same = old.filter(|old| old.host.link == new.host.link);
+        let same = same.filter(|old| old.host.created == new.host.created);
+        let link_order = same.map_or(new.link_order, |old| old.link_order);
+        let entry = Arc::new(HostEntry { link_order, ..new });
         self.mentions.file(entry.keys(), &entry, touched);
         let name = &entry.host.name;
         entries.insert(if **name == *key { name.clone() } else { key.into() }, entry);

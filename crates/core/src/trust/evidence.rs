@@ -116,16 +116,17 @@ impl<'a> Evidence<'a> {
 
     /// When the Node was first seen.
     pub fn node_order(&self, name: &NodeName) -> Sequence {
-        let entry = self.read(IndexKey::of_node(name)).nodes.by_name.get(name.as_str());
+        let entry = self.read(IndexKey::of_node(name)).nodes.get(name.as_str());
         entry.map_or(Sequence::FIRST_LIST, |entry| entry.1)
     }
 
     pub fn node_called(&self, name: &Name) -> Option<&Node> {
         let nodes = &self.read(IndexKey::of(name)).nodes;
-        match name {
+        let entry = match name {
             Name::Dns(name) => nodes.get(name.as_str()),
-            Name::Ip(address) => nodes.get(&address.ip().to_string()),
-        }
+            Name::Ip(address) => nodes.get(address.ip().to_string().as_str()),
+        };
+        entry.map(|(node, _)| &**node)
     }
 
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
