@@ -53,7 +53,6 @@ impl Query<'_> {
         bearers.chain(&certain).flat_map(HostGroup::hosts).cloned().collect()
     }
 
-    /// Whether one of the node's rules passes the test.
     pub fn has_rule(self, node: &NodeName, test: impl Fn(&Rule) -> bool) -> bool {
         self.0.rules_for(node).into_iter().any(|(_, rule)| test(rule))
     }
@@ -90,7 +89,6 @@ impl Query<'_> {
         (!keys.is_empty()).then(|| (keys, lineage::is_disputed(record, &self.0)))
     }
 
-    /// The nodes that have a second holder.
     pub fn second_holders(self) -> Vec<NodeName> {
         let records = self.1.nodes().filter_map(|node| self.1.record(node));
         let shared = records.filter(|it| lineage::second_holders(it, &self.0).next().is_some());
@@ -129,10 +127,9 @@ impl Query<'_> {
             return held(Reason::NodeLockedOut { node: node.name.clone(), obstacle });
         }
         let has_no_ca = evidence.is_listed(&Source::ClientCa) && evidence.client_ca().is_none();
+        let is_shared = |key| evidence.is_anothers_key(key, &node.name);
         match evidence.client_keys(&node.name).last() {
-            Some(last) if evidence.is_anothers_key(last.key, &node.name) => {
-                held(WrongIdentity::SharedKey.into())
-            }
+            Some(last) if is_shared(last.key) => held(WrongIdentity::SharedKey.into()),
             None if let Err(unusable) = evidence.check_record(&node.name) => held(unusable),
             None if has_no_ca => Err(RecoveryGap::NoKeyOrCa),
             _ => Ok(ProofKind::LastCertificate),

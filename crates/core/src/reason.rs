@@ -21,6 +21,7 @@ pub type RuleNumber = usize;
 #[derive(Debug, Clone, PartialEq, Eq, Assoc, From)]
 #[func(pub fn code(&self) -> Code)]
 #[func(pub fn name(&self) -> Option<&Name>)]
+#[func(pub(crate) fn is_final(&self) -> bool { false })]
 pub enum Reason {
     #[assoc(code = _0.code())]
     Malformed(ShapeError),
@@ -73,7 +74,7 @@ pub enum Reason {
     #[assoc(code = Code::RecordUnusable)]
     RecordUnusable { node: NodeName, error: RecordError },
     /// Something about one of the names in a serving request.
-    #[assoc(code = _objection.code(), name = _name)]
+    #[assoc(code = _objection.code(), name = _name, is_final = _objection.is_final())]
     Name { node: NodeName, name: Name, objection: Objection },
     /// It could join, but the kubelet has given up on this request.
     #[assoc(code = Code::RequestAbandoned)]
@@ -122,7 +123,7 @@ pub enum RenewalBar {
 /// Why a name has no witness. It is final if nothing that the cluster does could change it.
 #[derive(Debug, Clone, PartialEq, Eq, Assoc)]
 #[func(fn code(&self) -> Code)]
-#[func(pub(crate) fn is_final(&self) -> bool { false })]
+#[func(fn is_final(&self) -> bool { false })]
 pub enum Objection {
     /// It belongs to a Service.
     #[assoc(code = Code::ProtectedName, is_final = true)]
@@ -186,27 +187,20 @@ pub enum Owner {
     Egress(NodeName),
 }
 
-/// Why a locked-out node is not let back in.
+/// Why a locked-out node is not let back in. `Abandoned`: the kubelet has given up on this request.
+/// `Disputed`: there is a second holder, and nothing shows which is the node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RecoveryObstacle {
     NotAutomatic,
-    WindowClosed {
-        closed: Timestamp,
-    },
+    WindowClosed { closed: Timestamp },
     SourceUnknown(Source),
     NoClientRecord,
-    ClientNotExpired {
-        expires: Timestamp,
-    },
-    HeartbeatAfterExpiry {
-        expired: Timestamp,
-    },
+    ClientNotExpired { expires: Timestamp },
+    HeartbeatAfterExpiry { expired: Timestamp },
     HeartbeatUnknown,
     HostNotLive(Arc<Host>),
-    /// The kubelet has given up on this request.
     Abandoned,
     Spent(Spent),
-    /// There is a second holder, and nothing shows which is the node.
     Disputed,
 }
 

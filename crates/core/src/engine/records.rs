@@ -6,7 +6,7 @@ use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
 use node_approver_types::name::NodeName;
 
 use super::{CsrId, Engine, PendingCsr};
-use crate::facts::{Facts, ServingOrigin, SourceStatus, UnsavedRecord};
+use crate::facts::{Facts, ServingOrigin, SourceState, SourceStatus, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Provides, Source};
 use crate::record::{MOST_KEYS, Record};
 use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME, succession};
@@ -141,14 +141,12 @@ impl Engine {
 fn can_learn(facts: &Facts, kind: Kind) -> bool {
     let matters = |provides| match provides {
         Provides::Nodes | Provides::Records | Provides::Quarantines | Provides::Hosts => true,
-        Provides::Egress => kind == Kind::Serving,
-        _ => false,
+        other => other == Provides::Egress && kind == Kind::Serving,
     };
-    let mut sources =
-        facts.sources().iter().filter(|(_, it)| it.status != SourceStatus::Unreachable);
+    let is_awaited = |it: &SourceState| it.is_unknown() && it.status != SourceStatus::Unreachable;
     // A certificate is dropped if it is not its Node's, and a fresh list may bring a newer Node.
     !facts.is_being_listed(&Source::Nodes)
         // A list of requests comes by name, and a lineage must be learned in the order of time.
         && (kind == Kind::Serving || !facts.is_being_listed(&Source::Requests))
-        && !sources.any(|(it, state)| matters(it.provides()) && state.is_unknown())
+        && !facts.sources().iter().any(|(it, state)| matters(it.provides()) && is_awaited(state))
 }

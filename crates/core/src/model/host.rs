@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use enum_assoc::Assoc;
 use jiff::Timestamp;
 use node_approver_proof::HostKeyError::Undecodable;
 use node_approver_proof::{Enrolment, HostKey};
@@ -54,10 +55,12 @@ pub enum HostState {
 }
 
 /// A Machine's [`JOIN_UNTIL_ANNOTATION`], or a declared host's `joinUntil`.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, PartialEq, Eq, Default, Assoc)]
+#[func(pub fn window(&self) -> Option<Window>)]
 pub enum JoinUntil {
     #[default]
     Unset,
+    #[assoc(window = **_0)]
     At(Box<Window>),
     /// The annotation holds this, which is no RFC 3339 time.
     Unreadable(Box<str>),
@@ -74,10 +77,6 @@ pub struct Window {
 impl JoinUntil {
     pub fn new(end: Option<Timestamp>, start: Option<Timestamp>) -> Self {
         end.map_or(Self::Unset, |end| Self::At(Window { start, end }.into()))
-    }
-
-    pub fn window(&self) -> Option<Window> {
-        if let Self::At(window) = self { Some(**window) } else { None }
     }
 
     pub fn end(&self) -> Option<Timestamp> {
@@ -143,7 +142,7 @@ pub(crate) enum Role {
 
 crate::codes! {
     /// Who says that a host exists: the API's group, the plural in its URLs, and how far it is trusted.
-    #[derive(Default, enum_assoc::Assoc)]
+    #[derive(Default, Assoc)]
     #[func(pub fn resource(self) -> &'static str { "machines" })]
     #[func(pub fn kind(self) -> &'static str { "Machine" })]
     #[func(pub(crate) fn role(self) -> Role)]

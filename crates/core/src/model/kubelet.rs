@@ -81,13 +81,9 @@ impl Csr {
 
     /// What its proofs must have signed.
     pub fn signed(&self) -> SignedRequest<'_> {
-        SignedRequest {
-            name: &self.name,
-            signer: self.signer.as_deref(),
-            usages: &self.usages,
-            expiration_seconds: self.expiration_seconds,
-            pkcs10: &self.request,
-        }
+        let Self { name, usages, request: pkcs10, .. } = self;
+        let signer = self.signer.as_deref();
+        SignedRequest { name, signer, usages, expiration_seconds: self.expiration_seconds, pkcs10 }
     }
 }
 

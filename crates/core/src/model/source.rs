@@ -160,7 +160,6 @@ impl Inventory {
             && self.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted))
     }
 
-    /// The API groups that are supported.
     pub fn groups() -> Vec<&'static str> {
         HostApi::APIS.iter().map(|api| api.group()).collect()
     }

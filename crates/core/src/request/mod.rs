@@ -240,14 +240,13 @@ fn names_in(request: &CertReqInfo) -> Result<Vec<Name>, ShapeError> {
 
 /// Go merges several extension requests where other parsers take the first.
 fn extensions_in(attributes: &Attributes) -> Result<Vec<Extension>, ShapeError> {
-    let value = match attributes.as_slice() {
+    let values = match attributes.as_slice() {
         [] => return Ok(Vec::new()),
-        [only] if only.oid == oid::ID_EXTENSION_REQ => match only.values.as_slice() {
-            [value] => value.to_der().map_err(|_| ShapeError::NotCanonicalDer)?,
-            _ => return Err(ShapeError::Attributes),
-        },
+        [only] if only.oid == oid::ID_EXTENSION_REQ => only.values.as_slice(),
         _ => return Err(ShapeError::Attributes),
     };
+    let [value] = values else { return Err(ShapeError::Attributes) };
+    let value = value.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
     let extensions: Vec<Extension> = canonical(&value)?;
     match extensions.iter().map(|extension| extension.extn_id).duplicates().next() {
         Some(repeated) => Err(ShapeError::RepeatedExtension(repeated.to_string().into())),

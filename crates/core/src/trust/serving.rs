@@ -81,8 +81,8 @@ impl<'a> Serving<'a> {
         }
         let outcome = if reasons.is_empty() {
             Outcome::Approve
-        } else if reasons.iter().any(is_final) {
-            reasons.sort_by_key(|reason| !is_final(reason));
+        } else if reasons.iter().any(Reason::is_final) {
+            reasons.sort_by_key(|reason| !reason.is_final());
             // No look-up could change a refusal.
             self.evidence.reads.borrow_mut().wants.clear();
             Outcome::Refuse
@@ -257,8 +257,4 @@ fn may_run_on(evidence: &Evidence, node: &NodeName, group: &HostGroup) -> bool {
         host.created.is_none_or(|created| created.duration_since(joined) <= LATEST_CREATION)
             || host.addresses.iter().any(|name| history::vouch(evidence, node, name).is_ok())
     })
-}
-
-fn is_final(reason: &Reason) -> bool {
-    matches!(reason, Reason::Name { objection, .. } if objection.is_final())
 }
