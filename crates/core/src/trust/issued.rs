@@ -138,10 +138,9 @@ impl Issued {
             return lineage::add_renewal(record, key, node, evidence);
         }
         // What we saw for ourselves outweighs a small difference between two stamps.
-        let is_skewed =
-            self.came_before_node && request.approved.duration_since(node.created) <= SERVERS_SKEW;
-        let approved =
-            if is_skewed { request.approved.min(node.created) } else { request.approved };
+        let at = request.approved;
+        let is_skewed = self.came_before_node && at.duration_since(node.created) <= SERVERS_SKEW;
+        let approved = if is_skewed { at.min(node.created) } else { at };
         lineage::add_bootstrap(record, key, (approved, request.grounds.as_ref()), node, evidence);
     }
 
@@ -152,32 +151,26 @@ impl Issued {
         let InRequest { grounds, origin, .. } = &self.request;
         let is_same_certificate = earlier.is_some_and(|e| e.lifetime == self.lifetime);
         let today = Serving::new(evidence, node, &self.names);
+        let overruled = today.host.is_some().then_some(Grant::Overruled);
         let names = self.names.iter().map(|name| {
             let before = earlier.and_then(|earlier| earlier.grant(name));
             // If our own approval names no witness for a name, it gets the weakest grant.
             let ours = grounds.as_ref().map(|it| *it.witnesses.get(name).unwrap_or(&Grant::Rule));
+            let lasting = before.filter(|it| it.is_lasting());
+            let from_same = before.filter(|_| is_same_certificate);
+            let present = || today.present_grant(name);
             let witness = match (ours, origin) {
-                (Some(grant), _) if grant.is_lasting() => Some(grant),
+                (Some(grant), _) if grant.is_lasting() => ours,
                 // A lasting grant from an earlier certificate is kept. An observed one from this same
                 // certificate is not: a handshake showed it before we knew its grounds.
-                (Some(grant), _) => {
-                    let is_guess = is_same_certificate && before == Some(Grant::Observed);
-                    before.filter(|before| before.is_lasting() && !is_guess).or(Some(grant))
-                }
+                (Some(_), _) => lasting.filter(|_| from_same != Some(Grant::Observed)).or(ours),
                 // It was seen in a handshake. We may have approved it under a rule, so being seen must
                 // not make its grant last.
-                (None, None) => {
-                    (before.or_else(|| today.present_grant(name)))
-                        .or((today.host.is_some() && earlier.is_some()).then_some(Grant::Overruled))
-                }
+                (None, None) => before.or_else(present).or(overruled.filter(|_| earlier.is_some())),
                 // Someone else approved it. If the node has a host, that adds nothing to its history.
-                (None, Some(_)) if today.host.is_some() => (before.filter(|it| it.is_lasting()))
-                    .or_else(|| today.present_grant(name))
-                    .or(Some(Grant::Overruled)),
+                (None, Some(_)) if today.host.is_some() => lasting.or_else(present).or(overruled),
                 // Otherwise their word lasts, except for an egress address, which can move.
-                (None, Some(_)) => (before.filter(|_| is_same_certificate))
-                    .or_else(|| today.present_grant(name))
-                    .filter(|grant| *grant == Grant::Egress),
+                (None, Some(_)) => from_same.or_else(present).filter(|it| *it == Grant::Egress),
             };
             RecordedName { name: name.clone(), witness: witness.unwrap_or(Grant::Observed) }
         });
