@@ -291,7 +291,7 @@ impl Engine {
     }
 
     fn evidence(&self, now: Timestamp) -> Evidence<'_> {
-        Evidence::new(&self.facts, &self.config, &self.operator, now)
+        Evidence::of(&self.facts, &self.config, &self.operator, now)
     }
 
     fn decide(&mut self, id: CsrId, now: Timestamp) -> Decision {

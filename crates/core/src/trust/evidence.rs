@@ -80,14 +80,9 @@ pub(crate) struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(
-        facts: &'a Facts,
-        config: &'a Config,
-        operator: &'a Operator,
-        now: Timestamp,
-    ) -> Self {
+    pub fn of(facts: &'a Facts, config: &'a Config, operator: &'a Operator, at: Timestamp) -> Self {
         let (reads, proof_cache) = Default::default();
-        Self { facts, cluster: facts, config, operator, now, received: now, reads, proof_cache }
+        Self { facts, cluster: facts, config, operator, now: at, received: at, reads, proof_cache }
     }
 
     /// Whether the time lies ahead. If so, the verdict is looked at again then.

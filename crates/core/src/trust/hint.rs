@@ -39,7 +39,6 @@ pub(super) fn nearest_miss(name: &Name, own: &[&Arc<Host>], rule: Option<RuleNum
 /// The domain that one name has and the other, a single label, lacks.
 fn domain_between<'n>(a: &'n Name, b: &'n Name) -> Option<&'n str> {
     let (a, b) = (a.as_dns()?.as_str(), b.as_dns()?.as_str());
-    [(a, b), (b, a)].into_iter().find_map(|(long, short)| {
-        long.split_once('.').filter(|(first, _)| *first == short).map(|(_, domain)| domain)
-    })
+    let beyond = |long: &'n str, short| long.split_once('.').filter(|(first, _)| *first == short);
+    beyond(a, b).or(beyond(b, a)).map(|(_, domain)| domain)
 }

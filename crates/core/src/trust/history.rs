@@ -10,11 +10,7 @@ use crate::record::Grant;
 use crate::verdict::Witness;
 
 /// `Err(None)` if history has nothing to say of the name.
-pub(super) fn vouch(
-    evidence: &Evidence,
-    node: &NodeName,
-    name: &Name,
-) -> Result<(), Option<Objection>> {
+pub fn vouch(evidence: &Evidence, node: &NodeName, name: &Name) -> Result<(), Option<Objection>> {
     let policy = &evidence.config.history;
     let record = evidence.record(node).filter(|_| policy.enabled);
     let serving = record.and_then(|record| record.serving.as_ref());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use node_approver_proof::token::Instance;
 use node_approver_types::name::{Name, NodeName};
 
@@ -136,17 +137,13 @@ impl<'a> Candidates<'a> {
         let (node, spellings) = (evidence.node(name), evidence.config.spellings(&name.to_name()));
         let (live, not_live) = Default::default();
         let mut found = Self { name: name.clone(), node, spellings, evidence, live, not_live };
-        let mut entries: Vec<&HostEntry> = (found.spellings.iter())
-            .flat_map(|spelling| evidence.hosts_under(IndexKey::of(spelling)))
-            .filter(|entry| found.bears(&entry.host) || entry.host.link.as_ref() == Some(name))
-            .collect();
+        let all = found.spellings.iter().flat_map(|it| evidence.hosts_under(IndexKey::of(it)));
+        let entries = all.filter(|it| found.bears(&it.host) || it.host.link.as_ref() == Some(name));
         // Live Machines come first, so that a declared host is grouped with a Machine's replacement and
         // not with the Machine that is being deleted.
-        entries.sort_by_key(|e| {
-            (e.host.api.role() == Role::Declaration, e.host.state != HostState::Live, *e)
-        });
+        let rank = |it: &Host| (it.api.role() == Role::Declaration, it.state != HostState::Live);
         let mut groups: Vec<HostGroup> = Vec::new();
-        for entry in entries {
+        for entry in entries.sorted_by_key(|entry| (rank(&entry.host), *entry)) {
             match groups.iter_mut().find(|group| group.includes(&entry.host)) {
                 Some(group) => group.add(entry),
                 None => groups.push(HostGroup::with_mirrors(evidence, entry)),
@@ -176,9 +173,8 @@ impl<'a> Candidates<'a> {
     /// Among those left, the first to be linked counts. If several remain, we cannot tell which is right.
     fn linked(&self) -> Vec<&HostGroup<'a>> {
         let has_bearer = self.bearers().next().is_some();
-        let mut linked: Vec<&HostGroup> = (self.live.iter())
-            .filter(|g| g.link_order(&self.name).is_some() && (!has_bearer || self.is_borne_by(g)))
-            .collect();
+        let linked = self.live.iter().filter(|group| group.link_order(&self.name).is_some());
+        let mut linked = Vec::from_iter(linked.filter(|it| !has_bearer || self.is_borne_by(it)));
         // With the Node gone, the links cannot be ranked. Each of these hosts has had a node of this name.
         if has_bearer && self.node.is_none() {
             return linked;

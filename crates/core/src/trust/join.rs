@@ -50,9 +50,8 @@ impl<'a> Join<'a> {
             Admission::Join { host, window, .. } => (Some(host.clone()), Some(*window)),
             _ => (None, None),
         };
-        let is_over =
-            closed.is_some_and(|at| !evidence.is_within(at, SignedDuration::from_secs(1)));
-        if let Some(host) = host.clone().filter(|_| is_over) {
+        let is_over = |at| !evidence.is_within(at, SignedDuration::from_secs(1));
+        if let Some(host) = host.clone().filter(|_| closed.is_some_and(is_over)) {
             return Err(Reason::JoinWindowClosed { host, asked: request.created, closed });
         }
         // We know which window an approval of our own has spent. Any other spends the one that was open.
@@ -118,9 +117,8 @@ impl<'a> Join<'a> {
 
     /// The live, unlinked host that bears no name, and whose instance the request's token names.
     fn claimed_host(&self) -> Result<Option<HostGroup<'a>>> {
-        let Some(group) = token::claimed_host(self.request, self.evidence)? else {
-            return Ok(None);
-        };
+        let claimed = token::claimed_host(self.request, self.evidence)?;
+        let Some(group) = claimed else { return Ok(None) };
         if let Some(host) = group.not_live() {
             return Err(Reason::HostNotLive { host: host.clone() });
         }

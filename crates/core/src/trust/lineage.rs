@@ -66,8 +66,8 @@ pub(super) fn add_bootstrap(
             || quarantine::covers(&node.name, Timestamp::MIN, evidence);
         record.disown(|it| it.inherited);
         succession::note_host(record, true, evidence);
-        record
-            .change_details(|it| it.instance = ours.and_then(|it| it.instance.as_deref().cloned()));
+        let instance = ours.and_then(|grounds| grounds.instance.as_deref().cloned());
+        record.change_details(|details| details.instance = instance);
         if has_predecessor { Origin::Rejoin } else { Origin::Join }
     };
     record.change_details(|details| details.cut_off = false);

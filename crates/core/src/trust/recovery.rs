@@ -127,9 +127,7 @@ pub(super) fn end_drill(request: &Request, real: Verdict, evidence: &Evidence) -
     }
     let (proof, report) = (real.proof(), request.drill.as_deref().cloned().unwrap_or_default());
     let is_own_word = proof.is_some() || (request.is_from_its_node() && report.trouble.is_some());
-    let Some(node) = request.node.as_ref().filter(|_| is_own_word) else {
-        return Ok(Verdict::ignore());
-    };
+    let (Some(node), true) = (&request.node, is_own_word) else { return Ok(Verdict::ignore()) };
     // Noting it would overwrite what a person could still mend.
     evidence.check_record(node)?;
     let by_certificate = proof == Some(ProofKind::LastCertificate);

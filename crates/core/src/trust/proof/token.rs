@@ -45,9 +45,8 @@ pub(super) fn of_join<'r>(
 ) -> Result<Option<(ProofKind, &'r Instance)>> {
     let (&Enrolments { node, evidence, .. }, config) = (enrolled, enrolled.evidence.config);
     let Some(group) = &enrolled.own else { return Ok(None) };
-    let Some((host, cloud)) = group.hosts().find_map(|it| Some((it, cloud_of(it, config)?))) else {
-        return Ok(None);
-    };
+    let in_cloud = group.hosts().find_map(|host| Some((host, cloud_of(host, config)?)));
+    let Some((host, cloud)) = in_cloud else { return Ok(None) };
     request.proofs.all()?;
     let is_borne = Candidates::of(evidence, node).is_borne_by(group);
     let mut failure = MissingProof::Instance(host.clone(), cloud).into();
