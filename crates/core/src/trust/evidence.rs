@@ -9,19 +9,23 @@ use std::sync::Arc;
 use educe::Educe;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
-use node_approver_proof::{Cache, Challenge, ClientCertificate, Context, Proof, Verification};
+use node_approver_proof::{
+    Cache, Challenge, ClientCertificate, Context, Lookup as Need, Proof, ProofError, Verification,
+};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::{Name, NodeName};
 
-use crate::config::{Config, Rule};
+use crate::config::{Config, Issuer, Rule};
 use crate::facts::{Admitted, Answered, Claim, ClusterWide, Facts, HostEntry, IndexKey, Sequence};
-use crate::model::{BoundToken, Host, Lookup, Node, Object};
-use crate::reason::{Reason, RuleNumber};
+use crate::model::{Answer, BoundToken, Host, Lookup, Node, Object, Provides};
+use crate::reason::{MissingProof, Reason, RuleNumber, WrongIdentity};
 use crate::record::{ClientKey, Record};
 use crate::request::Request;
 
 /// A key that an issuer has withdrawn counts for no longer than this.
 const ISSUER_KEYS_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+/// An older answer says nothing against a token: its keys may just have lapsed.
+const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// An error is why the request is held.
 pub(crate) type Result<T, E = Reason> = std::result::Result<T, E>;
@@ -223,8 +227,36 @@ impl<'a> Evidence<'a> {
         since.max(self.now.checked_sub(max_age).unwrap_or(since))
     }
 
-    pub fn verify<'p>(&self, proof: &'p Proof) -> Verification<'p> {
-        proof.verify(&mut Verifying(self, &mut self.proof_cache.borrow_mut()))
+    /// `Ok` means that the identity which the proof names made this very request, for this cluster.
+    pub fn verify(&self, proof: &Proof) -> Result<()> {
+        let verification = proof.verify(&mut Verifying(self, &mut self.proof_cache.borrow_mut()));
+        match verification {
+            Verification::Verified(_) => Ok(()),
+            Verification::Needs(Need::ClusterCas) => {
+                self.check_known(&[Provides::ApiServerNames, Provides::KubeletCa])?;
+                Err(ProofError::OtherCluster.into())
+            }
+            Verification::Needs(Need::IssuerKeys { url, since }) => self.ask_keys(url, since),
+            Verification::Challenge(key) => Err(MissingProof::Answer(key).into()),
+            Verification::Invalid(error) => Err(error.into()),
+        }
+    }
+
+    /// All requests share one look-up for each issuer, and its pauses. So no number of unknown keys
+    /// makes us fetch more often.
+    fn ask_keys(&self, url: String, since: Timestamp) -> Result<()> {
+        let lookup = Lookup::IssuerKeys(self.issuer(&url)?.clone());
+        let answered = self.ask(lookup, self.recent(Timestamp::MIN, ANSWER_LIFETIME));
+        let cause = match answered.map(|it| (&it.answer, it.at >= since)) {
+            Some((Answer::IssuerKeys { keys: Err(cause), .. }, _)) => Some(cause.clone()),
+            Some((_, true)) => return Err(WrongIdentity::UnknownKey(url).into()),
+            _ => None,
+        };
+        Err(MissingProof::IssuerKeys { url, cause }.into())
+    }
+
+    pub fn issuer(&self, url: &str) -> Result<&Arc<Issuer>> {
+        self.config.issuer(url).ok_or_else(|| WrongIdentity::UnknownIssuer(url.to_owned()).into())
     }
 
     /// Whether the client CA has issued the certificate. `None` if we do not have that CA.

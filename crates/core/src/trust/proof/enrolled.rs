@@ -5,7 +5,6 @@ use std::sync::Arc;
 use node_approver_proof::{HostKey, Identity, ProofKind};
 use node_approver_types::name::NodeName;
 
-use super::verify::{issuer_at, verify};
 use crate::config::IssuerKind;
 use crate::facts::{HostEntry, IndexKey};
 use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Source};
@@ -76,18 +75,18 @@ impl<'a> Enrolments<'a> {
     /// Verifies one signature at most, and none by a key that is not enrolled.
     pub fn check_keys(&self, request: &Request) -> Result<Option<ProofKind>> {
         self.check_readable()?;
-        let (config, mut failure) = (self.evidence.config, None);
+        let (evidence, mut failure) = (self.evidence, None);
         for proof in request.proofs.all()? {
             let key = match &proof.unverified {
                 Identity::HostKey(key) => Ok(*key),
-                Identity::Token(token) if self.is_join => match issuer_at(&token.issuer, config) {
+                Identity::Token(token) if self.is_join => match evidence.issuer(&token.issuer) {
                     Ok(issuer) if issuer.kind != IssuerKind::Oidc => continue,
                     issuer => issuer.map(|_| HostKey::subject(&token.subject)),
                 },
                 _ => continue,
             };
             match key.and_then(|key| self.check_key(key).map(|()| key)) {
-                Ok(key) => return verify(proof, self.evidence).map(|()| Some(key.kind)),
+                Ok(key) => return evidence.verify(proof).map(|()| Some(key.kind)),
                 Err(reason @ Reason::WrongIdentity(WrongIdentity::NotEnrolled(_))) => {
                     failure = failure.or(Some(reason))
                 }

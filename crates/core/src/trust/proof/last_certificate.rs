@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use node_approver_proof::{ClientCertificate, Proof};
 use node_approver_types::certificate::Lifetime;
 
-use super::verify::verify;
 use crate::model::{Node, Source};
 use crate::reason::{QuarantineHold, Reason, WrongIdentity};
 use crate::trust::requester::REGISTRATION_TIME;
@@ -71,7 +70,7 @@ pub(super) fn check(
     if !evidence.is_within(key_use.expiry, evidence.config.history.max_age) {
         return Err(WrongIdentity::TooOld(key_use.expiry).into());
     }
-    verify(proof, evidence).map(|()| key_use)
+    evidence.verify(proof).map(|()| key_use)
 }
 
 /// For a key that is not on record: its certificate must be this node's and from the client CA, and

@@ -5,7 +5,6 @@
 pub(crate) mod enrolled;
 mod last_certificate;
 pub(super) mod token;
-mod verify;
 
 use node_approver_proof::token::Instance;
 use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};

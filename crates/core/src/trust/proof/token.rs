@@ -8,7 +8,6 @@ use node_approver_proof::{HostKey, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
 use super::enrolled::Enrolments;
-use super::verify::{issuer_at, verify};
 use crate::config::{Config, IssuerKind};
 use crate::model::{Host, Role, Source};
 use crate::reason::{MissingProof, WrongIdentity};
@@ -25,8 +24,8 @@ pub(super) fn tokens(request: &Request) -> impl Iterator<Item = (&Proof, &Holder
 }
 
 /// Any issuer could write a cloud's claims, so they count only from an issuer of that cloud.
-fn instance_of<'h>(holder: &'h Holder, config: &Config) -> Result<&'h Instance> {
-    let kind = issuer_at(&holder.issuer, config)?.proof();
+fn instance_of<'h>(holder: &'h Holder, evidence: &Evidence) -> Result<&'h Instance> {
+    let kind = evidence.issuer(&holder.issuer)?.proof();
     let instance = holder.instance.as_ref().filter(|it| it.key().is_some_and(|key| key.0 == kind));
     instance.ok_or(WrongIdentity::NoInstance.into())
 }
@@ -51,7 +50,7 @@ pub(super) fn of_join<'r>(
     let is_borne = Candidates::of(evidence, node).is_borne_by(group);
     let mut failure = MissingProof::Instance(host.clone(), cloud).into();
     for (proof, holder) in tokens(request) {
-        failure = match instance_of(holder, config) {
+        failure = match instance_of(holder, evidence) {
             Err(reason) => reason,
             Ok(it) if !it.has_provider_id(host.provider_id.as_deref()) => {
                 WrongIdentity::OtherInstance(it.provider_id.clone()).into()
@@ -59,7 +58,7 @@ pub(super) fn of_join<'r>(
             Ok(it) if !is_borne && !is_called(it, node, config) => {
                 WrongIdentity::OtherName(it.provider_id.clone()).into()
             }
-            Ok(instance) => return verify(proof, evidence).map(|()| Some((cloud, instance))),
+            Ok(instance) => return evidence.verify(proof).map(|()| Some((cloud, instance))),
         };
     }
     Err(failure)
@@ -78,7 +77,7 @@ pub(crate) fn claimed_host<'a>(
     for (_, holder) in tokens(request) {
         let group = holder.instance.as_ref().and_then(|it| HostGroup::nameless(evidence, it));
         if group.is_some() {
-            return instance_of(holder, evidence.config).map(|_| group);
+            return instance_of(holder, evidence).map(|_| group);
         }
     }
     Ok(None)
@@ -107,7 +106,7 @@ pub(super) fn of_recovery(request: &Request, enrolled: &Enrolments) -> Result<Op
             _ => check_is_pinned(holder, enrolled),
         };
         match is_the_nodes {
-            Ok(()) => return verify(proof, enrolled.evidence).map(|()| Some(issuer.proof())),
+            Ok(()) => return enrolled.evidence.verify(proof).map(|()| Some(issuer.proof())),
             Err(reason) => result = Err(reason),
         }
     }
@@ -117,7 +116,7 @@ pub(super) fn of_recovery(request: &Request, enrolled: &Enrolments) -> Result<Op
 /// A cloud may give an instance's name to another, so it must be the very one that has joined.
 fn check_is_pinned(holder: &Holder, enrolled: &Enrolments) -> Result<()> {
     let Enrolments { node, evidence, own, .. } = enrolled;
-    let instance = instance_of(holder, evidence.config)?;
+    let instance = instance_of(holder, evidence)?;
     evidence.check_listed(Source::Records)?;
     let pinned = own.as_ref().and_then(|it| it.pinned(node)).ok_or(WrongIdentity::NotPinned)?;
     if pinned.key() != instance.key() {
