@@ -86,7 +86,7 @@ const MUTANTS: [Mutant; 9] = [
     },
     Mutant {
         fault: "an instance that was made again recovers the node",
-        file: "trust/proof/token.rs",
+        file: "trust/proof/enrolled.rs",
         with_fix: "pinned.id == instance.id",
         without_fix: "true",
         scenario: "instance_made_again",

@@ -9,7 +9,7 @@ use super::{CsrId, Engine, PendingCsr};
 use crate::facts::{Facts, ServingOrigin, SourceState, SourceStatus, UnsavedRecord};
 use crate::model::{Csr, CsrState, Kind, Provides, Source};
 use crate::record::{MOST_KEYS, Record};
-use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME, succession};
+use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME};
 
 /// Bounds the memory that issued requests for unknown nodes can take.
 const MAX_WAITING: usize = 20_000;
@@ -75,7 +75,7 @@ impl Engine {
         let Some(node) = self.facts.node(name) else { return };
         if self.facts.record(node).is_none()
             && can_learn(&self.facts, Kind::Client)
-            && let Some(record) = succession::inherit(node, &self.evidence(now))
+            && let Some(record) = lineage::inherit(node, &self.evidence(now))
         {
             self.facts.records.learn(record, Some(ServingOrigin::default()), &mut self.touched);
         }
@@ -131,7 +131,7 @@ impl Engine {
         }
         let has_record = known.is_some();
         let last = known.unwrap_or_else(|| Record::empty(node, uid));
-        let left = succession::after_deletion(&last, &self.evidence(now));
+        let left = lineage::after_deletion(&last, &self.evidence(now));
         if has_record || left.host.is_some() {
             self.facts.records.learn(left, Some(ServingOrigin::default()), &mut self.touched);
         }

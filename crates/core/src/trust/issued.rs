@@ -7,7 +7,7 @@ use node_approver_types::name::Name;
 
 use super::requester::REGISTRATION_TIME;
 use super::serving::Serving;
-use super::{Evidence, history, lineage, succession};
+use super::{Evidence, history, lineage};
 use crate::approval::Grounds;
 use crate::facts::{IndexKey, ServingOrigin, memory};
 use crate::model::{Csr, CsrState, Kind, Node};
@@ -104,7 +104,7 @@ impl Issued {
         if !self.belongs_to(node) {
             return None;
         }
-        let mut record = succession::record_of(node, evidence);
+        let mut record = lineage::record_of(node, evidence);
         let expiry = record.last_expiry(self.kind).max(Some(self.lifetime.not_after));
         let earlier = record.serving.as_ref();
         let is_last_serving = self.kind == Kind::Serving
@@ -117,7 +117,7 @@ impl Issued {
         }
         self.add_client_key(&mut record, node, evidence);
         record.note_expiry(self.kind, expiry);
-        succession::note_host(&mut record, false, evidence);
+        lineage::note_host(&mut record, false, evidence);
         Some((record, is_last_serving.then(|| self.request.origin.unwrap_or_default())))
     }
 

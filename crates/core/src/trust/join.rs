@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::name::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror, node_bearing};
-use super::proof::{self, token};
+use super::proof::{self, enrolled};
 use super::requester::check_unspent;
-use super::{Evidence, Result, hint, quarantine, succession};
+use super::{Evidence, Result, hint, lineage, quarantine};
 use crate::config::UnknownHosts;
 use crate::facts::{Admitted, IndexKey};
 use crate::model::{Declaration, Host, JoinStatus, Provides, Window};
@@ -117,7 +117,7 @@ impl<'a> Join<'a> {
 
     /// The live, unlinked host that bears no name, and whose instance the request's token names.
     fn claimed_host(&self) -> Result<Option<HostGroup<'a>>> {
-        let claimed = token::claimed_host(self.request, self.evidence)?;
+        let claimed = enrolled::claimed_host(self.request, self.evidence)?;
         let Some(group) = claimed else { return Ok(None) };
         if let Some(host) = group.not_live() {
             return Err(Reason::HostNotLive { host: host.clone() });
@@ -142,8 +142,7 @@ impl<'a> Join<'a> {
     fn check_not_used_before(&self, group: &HostGroup) -> Result<()> {
         let (node, host, asked) =
             (self.node.clone(), group.main.host.clone(), self.request.created);
-        let is_its =
-            |it: &&Record| group.hosts().any(|host| it.host == Some(succession::mark(host)));
+        let is_its = |it: &&Record| group.hosts().any(|host| it.host == Some(lineage::mark(host)));
         let recorded = self.evidence.last_record(&node).filter(is_its).map(Record::details);
         let has_joined = group.hosts().any(|host| {
             host.link.as_ref() == Some(&node)

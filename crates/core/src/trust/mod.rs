@@ -18,7 +18,6 @@ pub(crate) mod requester;
 mod rules;
 pub(crate) mod serving;
 mod silence;
-pub(crate) mod succession;
 
 use node_approver_types::name::NodeName;
 
@@ -141,6 +140,6 @@ fn may_renew(request: &Request, name: &NodeName, evidence: &Evidence) -> Result<
         Ok(()) => {}
     }
     let node = evidence.node(name).ok_or(RenewalBar::NoNode)?;
-    let record = succession::record_of(node, evidence);
+    let record = lineage::record_of(node, evidence);
     lineage::check_may_renew(&record, request.credential, request.created, node, evidence)
 }

@@ -9,7 +9,7 @@ use node_approver_types::name::NodeName;
 use super::hosts::Candidates;
 use super::requester::check_unspent;
 use super::silence::{self, Liveness};
-use super::{Evidence, Result, history, lineage, proof, succession};
+use super::{Evidence, Result, history, lineage, proof};
 use crate::facts::Admitted;
 use crate::model::{Node, Provides};
 use crate::reason::{MissingProof, Reason, RecoveryObstacle as Obstacle, Spent};
@@ -143,7 +143,7 @@ pub(super) fn end_drill(request: &Request, real: Verdict, evidence: &Evidence) -
 
 /// The node's record with this drill in it. `None` if it has a later one.
 pub(crate) fn with_drill(node: &NodeName, mut drill: Drill, evidence: &Evidence) -> Option<Record> {
-    let record = succession::record_of(evidence.node(node)?, evidence);
+    let record = lineage::record_of(evidence.node(node)?, evidence);
     if let Some(earlier) = &record.drill {
         // One from the future was dated by a clock that has since been put right.
         let is_ahead = evidence.now.duration_until(earlier.at) > evidence.config.client.clock_skew;

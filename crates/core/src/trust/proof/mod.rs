@@ -4,7 +4,6 @@
 
 pub(crate) mod enrolled;
 mod last_certificate;
-pub(super) mod token;
 
 use node_approver_proof::token::Instance;
 use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};
@@ -35,14 +34,14 @@ pub(super) fn of_join<'a>(
 ) -> Result<(Option<ProofKind>, Option<&'a Instance>)> {
     let enrolled = Enrolments::of_join(node, Some(host.clone()), evidence);
     let requester = enrolled.check_requester(request, true)?;
-    let (cloud, instance) = token::of_join(request, &enrolled)?.unzip();
+    let (cloud, instance) = enrolled::token_of_join(request, &enrolled)?.unzip();
     let proof = match cloud {
         // An agent sends every key that it has, whether or not the host enrols any.
         Some(_) if enrolled.keyed().is_none() => cloud,
         _ => enrolled.check_keys(request)?.or(requester),
     };
     if proof.is_none() {
-        token::check_provider_is_known(host, evidence.config)?;
+        enrolled::check_provider_is_known(host, evidence.config)?;
         check_none_is_required(request, evidence)?;
     }
     Ok((proof, instance))
@@ -66,7 +65,7 @@ pub(super) fn of_recovery(
     enrolled.check_readable()?;
     let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
     // A token that fails, as when its issuer is down, does not keep another proof from counting.
-    let (proof, key_use) = match (token::of_recovery(request, &enrolled), usable) {
+    let (proof, key_use) = match (enrolled::token_of_recovery(request, &enrolled), usable) {
         (Ok(Some(kind)), _) => (Some(kind), None),
         (by_token, Some((proof, certificate))) => {
             let key_use = last_certificate::check(proof, certificate, node, evidence);
@@ -79,7 +78,7 @@ pub(super) fn of_recovery(
     };
     let is_needed = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
     if enrolled.check_requester(request, is_needed)?.or(proof).is_none() {
-        let token = token::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
+        let token = enrolled::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
         let is_off = last.map(|_| MissingProof::LastCertificateIsOff);
         let is_off = is_off.or(token.map(MissingProof::TokenRecoveryIsOff));
         check_none_is_required(request, evidence).map_err(|why| is_off.unwrap_or(why))?;
