@@ -10,7 +10,7 @@ use node_approver_types::certificate::{CaBundle, Lifetime};
 use node_approver_types::key::KeyId;
 use node_approver_types::name::Name;
 
-use super::table::Table;
+use super::index::Table;
 use crate::config::PatternIndex;
 use crate::model::{Object, ObjectKey, Provides, Source};
 use crate::quarantine::Quarantine;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use node_approver_types::ArcStr;
 use node_approver_types::name::Name;
 
-use super::table::index_keys;
+use super::index::index_keys;
 use crate::model::{Answer, CsrState, Host, JoinUntil, Node, Object, ObjectKey, Update};
 use crate::record::{Record, StoredRecord};
 

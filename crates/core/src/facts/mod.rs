@@ -7,7 +7,6 @@ mod index;
 pub(crate) mod memory;
 mod records;
 mod signer;
-mod table;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,11 +22,10 @@ pub(crate) use answers::Answered;
 use cluster::List;
 pub use cluster::{ClusterWide, Skippable, SourceState, SourceStatus};
 pub(crate) use decided::{Admitted, CLAIM_LIFETIME, Claim};
-pub(crate) use index::{Index, IndexKey, Sequence, Touched};
+pub(crate) use index::{HostEntry, Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
 pub use records::UnsavedRecord;
 pub use signer::{Backlog, SIGNER_TIMEOUT, SignerState, Unissued};
-pub(crate) use table::HostEntry;
 
 /// Past this many touched keys it is cheaper to wake every request.
 const MOST_TOUCHED: usize = 10_000;
@@ -46,9 +44,9 @@ pub struct Facts {
     sequence: Sequence,
     pub(crate) nodes: HashMap<ObjectKey, NodeEntry>,
     listers: Index<NodeName>,
-    pub(crate) hosts: table::Hosts,
+    pub(crate) hosts: index::Hosts,
     /// Egress addresses and bound tokens.
-    pub(crate) assignments: table::Table,
+    pub(crate) assignments: index::Table,
     pub(crate) records: records::Records,
     pub(crate) decided: decided::Decided,
     pub(crate) backlog: Backlog,
