@@ -126,6 +126,63 @@ impl<'a> Enrolments<'a> {
             .any(|entry| entry.host.keys().contains(&key) && !self.is_own(entry))
     }
 
+    /// A host in a cloud under `issuers` joins only with a token of the instance in its provider ID.
+    /// If it does not bear the node's name, that must be a name of the instance.
+    pub fn check_cloud(&self, request: &'a Request) -> Result<Option<(ProofKind, &'a Instance)>> {
+        let (node, evidence, config) = (self.node, self.evidence, self.evidence.config);
+        let Some(group) = &self.own else { return Ok(None) };
+        let in_cloud = group.hosts().find_map(|host| Some((host, cloud_of(host, config)?)));
+        let Some((host, cloud)) = in_cloud else { return Ok(None) };
+        request.proofs.all()?;
+        let is_borne = Candidates::of(evidence, node).is_borne_by(group);
+        let mut failure = MissingProof::Instance(host.clone(), cloud).into();
+        for (proof, holder) in tokens(request) {
+            failure = match instance_of(holder, evidence) {
+                Err(reason) => reason,
+                Ok(it) if !it.has_provider_id(host.provider_id.as_deref()) => {
+                    WrongIdentity::OtherInstance(it.provider_id.clone()).into()
+                }
+                Ok(it) if !is_borne && !is_called(it, node, config) => {
+                    WrongIdentity::OtherName(it.provider_id.clone()).into()
+                }
+                Ok(instance) => return evidence.verify(proof).map(|()| Some((cloud, instance))),
+            };
+        }
+        Err(failure)
+    }
+
+    /// `None` if the request has no token that could serve for a recovery.
+    pub fn check_recovery_token(&self, request: &Request) -> Result<Option<ProofKind>> {
+        let mut result = Ok(None);
+        for (proof, holder) in tokens(request) {
+            let issuer = self.evidence.config.issuer(&holder.issuer);
+            let Some(issuer) = issuer.filter(|issuer| issuer.recovery) else { continue };
+            let is_the_nodes = match issuer.kind {
+                IssuerKind::Oidc => self.check_key(HostKey::subject(&holder.subject)),
+                // A host that has keys takes nothing else.
+                _ if self.keyed().is_some() => continue,
+                _ => self.check_is_pinned(holder),
+            };
+            match is_the_nodes {
+                Ok(()) => return self.evidence.verify(proof).map(|()| Some(issuer.proof())),
+                Err(reason) => result = Err(reason),
+            }
+        }
+        result
+    }
+
+    /// A cloud may give an instance's name to another, so it must be the very one that has joined.
+    fn check_is_pinned(&self, holder: &Holder) -> Result<()> {
+        let Self { node, evidence, own, .. } = self;
+        let instance = instance_of(holder, evidence)?;
+        evidence.check_listed(Source::Records)?;
+        let pinned = own.as_ref().and_then(|it| it.pinned(node)).ok_or(WrongIdentity::NotPinned)?;
+        if pinned.key() != instance.key() {
+            return Err(WrongIdentity::OtherInstance(instance.provider_id.clone()).into());
+        }
+        if pinned.id == instance.id { Ok(()) } else { Err(WrongIdentity::MadeAgain.into()) }
+    }
+
     /// Under `bindTokens` a Machine demands its own token even while we do not know which that is.
     fn check_has_no_credential(&self, entry: &HostEntry) -> Result<()> {
         if entry.host.requester().is_some() {
@@ -175,40 +232,13 @@ fn cloud_of(host: &Host, config: &Config) -> Option<ProofKind> {
     config.issuers.iter().any(|issuer| issuer.proof() == cloud).then_some(cloud)
 }
 
-/// A host in a cloud under `issuers` joins only with a token of the instance in its provider ID.
-/// If it does not bear the node's name, that must be a name of the instance.
-pub(super) fn token_of_join<'r>(
-    request: &'r Request,
-    enrolled: &Enrolments,
-) -> Result<Option<(ProofKind, &'r Instance)>> {
-    let (&Enrolments { node, evidence, .. }, config) = (enrolled, enrolled.evidence.config);
-    let Some(group) = &enrolled.own else { return Ok(None) };
-    let in_cloud = group.hosts().find_map(|host| Some((host, cloud_of(host, config)?)));
-    let Some((host, cloud)) = in_cloud else { return Ok(None) };
-    request.proofs.all()?;
-    let is_borne = Candidates::of(evidence, node).is_borne_by(group);
-    let mut failure = MissingProof::Instance(host.clone(), cloud).into();
-    for (proof, holder) in tokens(request) {
-        failure = match instance_of(holder, evidence) {
-            Err(reason) => reason,
-            Ok(it) if !it.has_provider_id(host.provider_id.as_deref()) => {
-                WrongIdentity::OtherInstance(it.provider_id.clone()).into()
-            }
-            Ok(it) if !is_borne && !is_called(it, node, config) => {
-                WrongIdentity::OtherName(it.provider_id.clone()).into()
-            }
-            Ok(instance) => return evidence.verify(proof).map(|()| Some((cloud, instance))),
-        };
-    }
-    Err(failure)
-}
-
 fn is_called(instance: &Instance, node: &NodeName, config: &Config) -> bool {
     instance.host_names().iter().any(|name| config.is_spelling_of(node, name))
 }
 
 /// The host that knows no name, such as a NodeClaim, whose instance a token claims to be. That is
-/// only a claim until [`token_of_join`] has passed, which demands the token for any host that this finds.
+/// only a claim until [`Enrolments::check_cloud`] has passed, which
+/// demands the token for any host that this finds.
 pub(crate) fn claimed_host<'a>(
     request: &Request,
     evidence: &'a Evidence,
@@ -230,39 +260,4 @@ pub(super) fn check_provider_is_known(group: &HostGroup, config: &Config) -> Res
         && !matches!(host.api.role(), Role::Declaration | Role::Server)
         && group.hosts().all(|host| host.provider_id.is_none());
     if is_unknown { Err(MissingProof::ProviderId(host.clone()).into()) } else { Ok(()) }
-}
-
-/// `None` if the request has no token that could serve for a recovery.
-pub(super) fn token_of_recovery(
-    request: &Request,
-    enrolled: &Enrolments,
-) -> Result<Option<ProofKind>> {
-    let mut result = Ok(None);
-    for (proof, holder) in tokens(request) {
-        let issuer = enrolled.evidence.config.issuer(&holder.issuer);
-        let Some(issuer) = issuer.filter(|issuer| issuer.recovery) else { continue };
-        let is_the_nodes = match issuer.kind {
-            IssuerKind::Oidc => enrolled.check_key(HostKey::subject(&holder.subject)),
-            // A host that has keys takes nothing else.
-            _ if enrolled.keyed().is_some() => continue,
-            _ => check_is_pinned(holder, enrolled),
-        };
-        match is_the_nodes {
-            Ok(()) => return enrolled.evidence.verify(proof).map(|()| Some(issuer.proof())),
-            Err(reason) => result = Err(reason),
-        }
-    }
-    result
-}
-
-/// A cloud may give an instance's name to another, so it must be the very one that has joined.
-fn check_is_pinned(holder: &Holder, enrolled: &Enrolments) -> Result<()> {
-    let Enrolments { node, evidence, own, .. } = enrolled;
-    let instance = instance_of(holder, evidence)?;
-    evidence.check_listed(Source::Records)?;
-    let pinned = own.as_ref().and_then(|it| it.pinned(node)).ok_or(WrongIdentity::NotPinned)?;
-    if pinned.key() != instance.key() {
-        return Err(WrongIdentity::OtherInstance(instance.provider_id.clone()).into());
-    }
-    if pinned.id == instance.id { Ok(()) } else { Err(WrongIdentity::MadeAgain.into()) }
 }

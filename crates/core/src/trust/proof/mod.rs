@@ -9,7 +9,7 @@ use node_approver_proof::token::Instance;
 use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};
 use node_approver_types::name::NodeName;
 
-use self::enrolled::Enrolments;
+use self::enrolled::{Enrolments, check_provider_is_known, tokens};
 use self::last_certificate::KeyUse;
 use super::hosts::HostGroup;
 use super::{Evidence, Result};
@@ -28,20 +28,20 @@ pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &Clien
 /// its keys. Also returns the instance, if that was proved.
 pub(super) fn of_join<'a>(
     request: &'a Request,
-    node: &NodeName,
-    host: &HostGroup,
-    evidence: &Evidence,
+    node: &'a NodeName,
+    host: &HostGroup<'a>,
+    evidence: &'a Evidence,
 ) -> Result<(Option<ProofKind>, Option<&'a Instance>)> {
     let enrolled = Enrolments::of_join(node, Some(host.clone()), evidence);
     let requester = enrolled.check_requester(request, true)?;
-    let (cloud, instance) = enrolled::token_of_join(request, &enrolled)?.unzip();
+    let (cloud, instance) = enrolled.check_cloud(request)?.unzip();
     let proof = match cloud {
         // An agent sends every key that it has, whether or not the host enrols any.
         Some(_) if enrolled.keyed().is_none() => cloud,
         _ => enrolled.check_keys(request)?.or(requester),
     };
     if proof.is_none() {
-        enrolled::check_provider_is_known(host, evidence.config)?;
+        check_provider_is_known(host, evidence.config)?;
         check_none_is_required(request, evidence)?;
     }
     Ok((proof, instance))
@@ -65,7 +65,7 @@ pub(super) fn of_recovery(
     enrolled.check_readable()?;
     let usable = last.filter(|_| evidence.config.recovery.with_proof && enrolled.keyed().is_none());
     // A token that fails, as when its issuer is down, does not keep another proof from counting.
-    let (proof, key_use) = match (enrolled::token_of_recovery(request, &enrolled), usable) {
+    let (proof, key_use) = match (enrolled.check_recovery_token(request), usable) {
         (Ok(Some(kind)), _) => (Some(kind), None),
         (by_token, Some((proof, certificate))) => {
             let key_use = last_certificate::check(proof, certificate, node, evidence);
@@ -78,7 +78,7 @@ pub(super) fn of_recovery(
     };
     let is_needed = proof.is_none() && !evidence.operator.locked_out.contains(&node.name);
     if enrolled.check_requester(request, is_needed)?.or(proof).is_none() {
-        let token = enrolled::tokens(request).next().map(|(_, holder)| holder.issuer.clone());
+        let token = tokens(request).next().map(|(_, holder)| holder.issuer.clone());
         let is_off = last.map(|_| MissingProof::LastCertificateIsOff);
         let is_off = is_off.or(token.map(MissingProof::TokenRecoveryIsOff));
         check_none_is_required(request, evidence).map_err(|why| is_off.unwrap_or(why))?;
