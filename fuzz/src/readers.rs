@@ -9,21 +9,15 @@ use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use node_approver::config::Loaded;
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{
-    Answer, Csr, Host, HostApi, Inventory, Kind, Node, Object, Source, Update,
-};
-use node_approver_core::reason::Reason;
 use node_approver_core::record::Record;
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{
+    Answer, Config, Csr, Engine, Host, HostApi, Inventory, Kind, Node, Object, Outcome, Reason,
+    Request, Source, Update,
+};
 use node_approver_explain::{Explain, record_error};
 use node_approver_proof::token::KeySet;
 use node_approver_proof::{Enrolment, audience};
-use node_approver_types::certificate::Certificate;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
+use node_approver_types::{Certificate, KeyId, Name};
 use serde_json::json;
 
 /// The input is PEM if it starts with a dash. Otherwise it is DER, which mutates to better effect.

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use node_approver_program::arguments::{Global, duration, node_argument};
 use node_approver_program::logging::LogFormat;
-use node_approver_types::name::NodeName;
+use node_approver_program::{Global, duration, node_argument};
+use node_approver_types::NodeName;
 
 use crate::keys::Keys;
 

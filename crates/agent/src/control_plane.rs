@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::{DrillReport, Expiry};
-use node_approver_types::certificate::{Certificate, NODE_USER_PREFIX, NODES_GROUP};
-use node_approver_types::name::NodeName;
+use node_approver_types::{Certificate, NODE_USER_PREFIX, NODES_GROUP, NodeName};
 use tokio::process::Command;
 
 use crate::process::{kill, output};

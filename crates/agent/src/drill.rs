@@ -11,10 +11,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use node_approver_api::{Access, ApiError, Backoff, token_expiry};
-use node_approver_program::exit::sentence;
-use node_approver_program::logging;
+use node_approver_program::{logging, sentence};
 use node_approver_proof::{DrillReport, Expiry};
-use node_approver_types::stamp::Stamp;
+use node_approver_types::Stamp;
 use tokio::time::timeout;
 
 use crate::arguments::AgentArgs;

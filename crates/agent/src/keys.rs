@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use node_approver_program::exit::sentence;
-use node_approver_program::terminal;
+use node_approver_program::{sentence, terminal};
 use node_approver_proof::tpm::Offer;
 use node_approver_proof::{Challenge, HostKey, Prover, ssh};
-use node_approver_types::encoding::decode;
+use node_approver_types::decode;
 
 use crate::token::{Endpoints, TokenSource};
 use crate::tpm::Tpm;

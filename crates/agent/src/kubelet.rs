@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use node_approver_api::{Api, Connection, Overrides};
-use node_approver_program::arguments::node_argument;
-use node_approver_types::name::NodeName;
+use node_approver_program::node_argument;
+use node_approver_types::NodeName;
 use serde_json::{Value, json};
 
 use crate::arguments::AgentArgs;

@@ -5,5 +5,5 @@ use node_approver_agent::Cli;
 
 fn main() -> std::process::ExitCode {
     let Cli { agent, global } = Cli::parse();
-    node_approver_program::exit::after(node_approver_agent::run(global, agent))
+    node_approver_program::exit_after(node_approver_agent::run(global, agent))
 }

@@ -8,14 +8,12 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, DEADLINE, Resource};
-use node_approver_program::arguments::Global;
-use node_approver_program::exit::sentence;
+use node_approver_program::{Global, sentence};
 use node_approver_proof::{
     CHALLENGE_REASON, Challenge, DRILL_ANNOTATION, DRILL_REASON, DRILL_SIGNER, DrillReport,
     PROOF_ANNOTATION, Prover, SignedRequest, annotate, audience, last_certificate, tpm,
 };
-use node_approver_types::key::KeyId;
-use node_approver_types::text::escaped;
+use node_approver_types::{KeyId, escaped};
 use serde_json::{Value, json};
 
 use crate::arguments::AgentArgs;

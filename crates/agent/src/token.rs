@@ -12,7 +12,7 @@ use http::{Request, StatusCode, Uri};
 use jiff::Timestamp;
 use node_approver_api::Fetcher;
 use node_approver_proof::{Prover, token};
-use node_approver_types::text::{clipped, escaped};
+use node_approver_types::{clipped, escaped};
 use serde::Deserialize;
 use tokio::process::Command;
 

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming as Body;
 use hyper_util::client::legacy::connect::{CaptureConnection, Connected, HttpInfo};
 use jiff::Timestamp;
-use node_approver_types::text::time;
+use node_approver_types::time;
 use serde::Deserialize;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;

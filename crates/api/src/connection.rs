@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use node_approver_types::stamp::Stamp;
-use node_approver_types::text::{escaped, list};
+use node_approver_types::{Stamp, escaped, list};
 use tower::BoxError;
 
 use crate::files::{LARGEST_KUBECONFIG_MIB, read};

@@ -6,8 +6,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_types::certificate::RENEW_CONTROL_PLANE;
-use node_approver_types::text::{escaped, time};
+use node_approver_types::{RENEW_CONTROL_PLANE, escaped, time};
 use rustls::CertificateError::ExpiredContext;
 use rustls::Error::InvalidCertificate;
 use serde::Deserialize;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use node_approver_types::text::clipped;
+use node_approver_types::clipped;
 use tower::BoxError;
 
 use crate::connector::{NamesSender, client, route};

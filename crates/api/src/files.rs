@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use node_approver_types::encoding::{decode, read_head};
+use node_approver_types::{decode, read_head};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, budget, options};

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::{Builder, Request};
 use jiff::Timestamp;
-use node_approver_types::text::clipped;
+use node_approver_types::clipped;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;

@@ -10,8 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::capture_connection;
 use jiff::Timestamp;
-use node_approver_types::certificate::Certificate;
-use node_approver_types::stamp::Stamp;
+use node_approver_types::{Certificate, Stamp};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -156,8 +155,6 @@ fn read(
     Ok((access, url, ca, login))
 }
 
-/// A panic would end a whole fleet.
-
 pub(super) struct Reloader {
     pub overrides: Overrides,
     pub server_names: NamesSender,
@@ -250,6 +247,7 @@ impl Reloader {
     }
 }
 
+/// A panic would end a whole fleet.
 #[tokio::test]
 async fn what_fits_in_no_request_is_an_error_without_a_secret() {
     let long = "a".repeat(40_000);

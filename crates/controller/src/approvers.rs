@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, DEADLINE, Resource};
 use node_approver_explain::diagnose::ApproverState;
 use node_approver_proof::AGENT_ACCOUNT;
-use node_approver_types::text::time;
+use node_approver_types::time;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;

@@ -12,8 +12,8 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Hosts, TokioResolver};
 use itertools::Itertools;
-use node_approver_core::config::DnsSettings;
-use node_approver_types::name::DnsName;
+use node_approver_core::DnsSettings;
+use node_approver_types::DnsName;
 
 /// Has no cache, since a held request is waiting for a record to appear. Unless told to search, it
 /// asks only the DNS, and for exactly the name that a certificate would have.

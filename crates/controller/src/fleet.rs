@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use node_approver_api::{Api, ApiError, Backoff, Credentials, Event, Failure, Resource, Watcher};
-use node_approver_core::model::{HostApi, ObjectKey};
+use node_approver_core::{HostApi, ObjectKey};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::sleep;

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use node_approver_api::Trust;
-use node_approver_core::model::Node;
-use node_approver_types::certificate::{CaBundle, Certificate};
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{quoted, time};
+use node_approver_core::Node;
+use node_approver_types::{CaBundle, Certificate, Name, NodeName, quoted, time};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{AlertDescription, Error};
 use tokio::io::AsyncWriteExt;

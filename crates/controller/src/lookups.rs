@@ -8,12 +8,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::{Request, StatusCode};
 use node_approver_api::{Api, Connections, Fetcher, Resource};
-use node_approver_core::config::{DnsSettings, Issuer};
-use node_approver_core::facts::Facts;
-use node_approver_core::model::{Answer, Lookup};
+use node_approver_core::{Answer, DnsSettings, Facts, Issuer, Lookup};
 use node_approver_proof::token::KeySet;
-use node_approver_types::encoding::{decode, read_head};
-use node_approver_types::name::NodeName;
+use node_approver_types::{NodeName, decode, read_head};
 use serde_json::Value;
 use tokio::task::{AbortHandle, JoinSet};
 

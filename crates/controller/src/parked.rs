@@ -5,9 +5,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
-use node_approver_core::model::{CsrState, Kind, Object, Source};
-use node_approver_core::quarantine;
-use node_approver_core::request::Request;
+use node_approver_core::{CsrState, Kind, Object, Request, Source, quarantine};
 use serde_json::{Value, json};
 
 use crate::objects;

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::codes;
-use node_approver_core::engine::PendingCsr;
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Verdict;
+use node_approver_core::{PendingCsr, Request, Verdict, codes};
 use node_approver_explain::audit::AuditEvent;
 
 codes! {

@@ -5,10 +5,7 @@ use std::collections::HashMap;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Collection, DEADLINE, Resource};
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Answer, Csr, Lookup, Node, Source};
+use node_approver_core::{Answer, Config, Csr, Engine, Lookup, Node, Source, SourceStatus};
 use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
 use node_approver_explain::{Forecast, RequestLog};
 

@@ -5,7 +5,7 @@
 //! `status-without-lease-or-config.json` is transcribed from its writer.
 
 use jiff::Timestamp;
-use node_approver_core::model::{Host, JoinState};
+use node_approver_core::{Host, JoinState};
 use serde_json::Value;
 
 use crate::objects::declared_host::{decode, status_write};

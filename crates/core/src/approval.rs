@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use node_approver_proof::token::Instance;
-use node_approver_types::ArcStr;
-use node_approver_types::name::Name;
+use node_approver_types::{ArcStr, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{APPROVAL_REASON, CsrState, HostApi};

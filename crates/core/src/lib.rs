@@ -1,20 +1,44 @@
 //! Decides kubelets' certificate requests from facts.
 //!
-//! Nothing here does I/O, reads a clock or words a verdict. The [`engine::Engine`] takes
-//! [`model::Update`]s and the time, and gives [`verdict::Verdict`]s with typed reasons. All that
-//! can turn a request into an approval is in [`trust`].
+//! Nothing here does I/O, reads a clock or words a verdict. The [`Engine`] takes
+//! [`Update`]s and the time, and gives [`Verdict`]s with typed reasons. All that
+//! can turn a request into an approval is in the module `trust`.
 
 pub mod approval;
 mod code;
-pub mod config;
-pub mod engine;
-pub mod facts;
-pub mod model;
+mod config;
+mod engine;
+mod facts;
+mod model;
 pub mod quarantine;
-pub mod query;
-pub mod reason;
+mod query;
+mod reason;
 pub mod record;
-pub mod request;
+mod request;
 mod spelling;
-pub mod trust;
-pub mod verdict;
+mod trust;
+mod verdict;
+
+pub use config::{
+    Config, DnsSettings, IpsFrom, Issuer, KubeletCa, NodePattern, OPENSHIFT_BOOTSTRAPPER, Remedies,
+    Requester, Rule, UnknownHosts, Unmatched, regex_problem,
+};
+pub use engine::{CsrId, Decision, Engine, PendingCsr};
+pub use facts::{
+    Facts, SIGNER_TIMEOUT, SignerState, Skippable, SourceState, SourceStatus, Unissued,
+    UnsavedRecord,
+};
+pub use model::{
+    APPROVAL_REASON, Answer, BoundToken, Csr, CsrCondition, CsrState, Declaration,
+    EgressAssignment, GATE_NAME, HOST_TOKEN_GROUP, Heartbeat, Host, HostApi, HostState, Inventory,
+    JOIN_UNTIL_ANNOTATION, JoinState, JoinStatus, JoinUntil, Kind, Lookup, Node, Object, ObjectKey,
+    Provides, REASON_ANNOTATION, Source, Update,
+};
+pub use query::RecoveryGap;
+pub use reason::{
+    Code, MissingProof, Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar,
+    RuleNumber, Spent, WrongIdentity,
+};
+pub use request::{MAX_NAMES, Request, ShapeError, kind_of};
+pub use trust::{Liveness, Operator};
+pub use verdict::{Admission, Outcome, Verdict, Witness};

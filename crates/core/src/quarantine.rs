@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::NodeName;
+use node_approver_types::{KeyId, NodeName};
 use serde::{Deserialize, Serialize};
 
 /// The label, with the value `true`, on every quarantine's ConfigMap.

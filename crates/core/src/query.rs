@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_proof::ProofKind;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
 use crate::config::Rule;
 use crate::facts::Facts;

@@ -7,8 +7,7 @@ use enum_assoc::Assoc;
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::{HostKey, HostKeyError, ProofError, ProofKind};
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{DnsName, KeyId, Name, NodeName};
 
 pub use crate::code::Code;
 use crate::model::{Host, Source};

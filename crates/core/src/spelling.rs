@@ -9,8 +9,7 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp, civil};
-use node_approver_types::name::{DnsName, Name, NameError, NodeName};
-use node_approver_types::{duration, text};
+use node_approver_types::{DnsName, Name, NameError, NodeName, parse_duration};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
@@ -83,7 +82,7 @@ macro_rules! strings {
     ($($name:ident($type:ty) = $parse:expr $(, shown by $text:expr)?;)*) => {
         strings! {$(
             secret $name($type) = |text: &str| $parse(text).map_err(|problem| {
-                format!("{} {problem}", node_approver_types::text::quoted(text))
+                format!("{} {problem}", node_approver_types::quoted(text))
             }) $(, shown by $text)?;
         )*}
     };
@@ -91,8 +90,8 @@ macro_rules! strings {
 pub(crate) use strings;
 
 strings! {
-    Duration(SignedDuration) = duration, shown by text::duration;
-    PositiveDuration(SignedDuration) = positive_duration, shown by text::duration;
+    Duration(SignedDuration) = duration, shown by node_approver_types::duration;
+    PositiveDuration(SignedDuration) = positive_duration, shown by node_approver_types::duration;
     Timeout(std::time::Duration) = timeout, shown by |timeout| format!("{timeout:?}");
     Time(Timestamp) = time;
     Address(Name) = name;
@@ -114,7 +113,7 @@ pub(crate) const fn days(count: i64) -> SignedDuration {
 fn duration(text: &str) -> Result<SignedDuration, String> {
     let units = "use the units s, m, h and d, as in 90m, 1h30m or 400d";
     let is_bare = text.bytes().all(|byte| byte.is_ascii_digit());
-    match duration::parse(text) {
+    match parse_duration(text) {
         Some(length) if !length.is_negative() && length <= MAX_DURATION => Ok(length),
         Some(_) => Err("is out of range; use a duration from 0s to 36500d".into()),
         None if is_bare => Err(format!("has no unit; write {text}s, {text}m, {text}h or {text}d")),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use node_approver_proof::ProofKind;
 use node_approver_proof::token::Instance;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
+use node_approver_types::{KeyId, Name};
 
 use crate::model::{Host, Source};
 use crate::reason::{MissingProof, Reason, RuleNumber};

@@ -4,17 +4,14 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_core::approval::{Grounds, MESSAGE_PREFIX, words};
-use node_approver_core::engine::PendingCsr;
-use node_approver_core::model::{Csr, CsrState, Kind};
-use node_approver_core::reason::Reason;
 use node_approver_core::record::Grant;
-use node_approver_core::request::kind_of;
-use node_approver_core::verdict::{Admission, Verdict, Witness};
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::{self, BACKDATING, Certificate, NODE_USER_PREFIX};
-use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
-use node_approver_types::text::{escaped, list, quoted};
+use node_approver_core::{
+    Admission, Csr, CsrState, Kind, PendingCsr, Reason, Verdict, Witness, kind_of,
+};
+use node_approver_types::{
+    ArcStr, BACKDATING, Certificate, KeyId, NODE_USER_PREFIX, Name, certificate_blocks, escaped,
+    list, quoted, serial_in,
+};
 
 /// The signer of users' certificates. One in a node's name works like that kubelet's own.
 const USER_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
@@ -76,10 +73,10 @@ impl AuditEvent {
         let CsrState::Approved { at, certificate: Some(pem), .. } = &csr.state else { return None };
         let is_for_a_user = csr.signer.as_deref() == Some(USER_SIGNER);
         let kind = kind_of(csr).or(is_for_a_user.then_some(Kind::Client))?;
-        let der = certificate::certificate_blocks(pem).into_iter().next()?;
+        let der = certificate_blocks(pem).into_iter().next()?;
         let it = Certificate::from_der(&der)?;
         let node = Some(it.common_name?.strip_prefix(NODE_USER_PREFIX)?.to_owned());
-        let (key, serial) = (KeyId::of_certificate(&der)?, certificate::serial_in(&der)?);
+        let (key, serial) = (KeyId::of_certificate(&der)?, serial_in(&der)?);
         let time = it.not_before.checked_add(BACKDATING).unwrap_or(now).min(now).max(*at);
         let step = Step::Issued { serial, not_after: it.not_after };
         Some(Self { node, key: Some(key), ..Self::new(time, step, csr, kind, &it.names) })

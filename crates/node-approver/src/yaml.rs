@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
-use node_approver_types::text::escaped;
+use node_approver_types::escaped;
 use serde::{Serialize, Serializer};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, StrInput};
 

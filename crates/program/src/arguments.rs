@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use node_approver_api::{Api, ConnectError, Connection, Overrides};
-use node_approver_types::name::{NameError, NodeName};
+use node_approver_types::{NameError, NodeName};
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Cluster and configuration")]
@@ -63,5 +63,5 @@ fn seconds_or_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    node_approver_types::duration::unsigned(text).ok_or("write a time like 30s, 1h30m or 1d")
+    node_approver_types::unsigned_duration(text).ok_or("write a time like 30s, 1h30m or 1d")
 }

@@ -23,7 +23,7 @@ impl ExitStatus {
 }
 
 /// Runs `work` to its end, flushes the log, and prints the error if there is one.
-pub fn after(work: impl Future<Output = Result<ExitStatus>>) -> ExitCode {
+pub fn exit_after(work: impl Future<Output = Result<ExitStatus>>) -> ExitCode {
     let outcome = block_on(work);
     logging::flush();
     match outcome {

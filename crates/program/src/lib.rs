@@ -1,7 +1,10 @@
 //! What the approver's program and the agent's share: common flags, the log, the terminal and
 //! exit statuses.
 
-pub mod arguments;
-pub mod exit;
+mod arguments;
+mod exit;
 pub mod logging;
 pub mod terminal;
+
+pub use arguments::{Global, duration, node_argument};
+pub use exit::{ExitStatus, exit_after, sentence};

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::certificate::public_key_in;
-use node_approver_types::key::KeyId;
+use node_approver_types::{KeyId, public_key_in};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ProofError, Result};

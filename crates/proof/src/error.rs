@@ -1,7 +1,7 @@
 //! No message here holds raw text from a request or from a key's file.
 
 use jiff::SignedDuration;
-use node_approver_types::text::{clipped, duration};
+use node_approver_types::{clipped, duration};
 
 pub(crate) type Result<T, E = ProofError> = std::result::Result<T, E>;
 

@@ -2,9 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{KeyId, Lifetime, Name, NodeName};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const OIDC_PREFIX: &str = "oidc:";

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use aws_lc_rs::signature::{EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
-use node_approver_types::certificate::{CaBundle, Certificate};
-use node_approver_types::key::KeyId;
+use node_approver_types::{CaBundle, Certificate, KeyId};
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use serde_json::json;

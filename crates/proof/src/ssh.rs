@@ -6,7 +6,7 @@ use aws_lc_rs::signature::{
     self, EcdsaKeyPair, Ed25519KeyPair, ParsedPublicKey, RsaKeyPair, RsaPublicKeyComponents,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use node_approver_types::text::quoted;
+use node_approver_types::quoted;
 use num_bigint::BigUint;
 use serde_json::json;
 use ssh_key::private::{KeypairData, RsaKeypair};

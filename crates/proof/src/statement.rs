@@ -16,7 +16,7 @@ use aws_lc_rs::signature::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use educe::Educe;
 use jiff::Timestamp;
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha512};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 
 /// Reads jiff's forms, such as `1h30m` or `2 days`, and those of Go's `time.ParseDuration`.
-pub fn parse(text: &str) -> Option<SignedDuration> {
+pub fn parse_duration(text: &str) -> Option<SignedDuration> {
     match text.strip_prefix('+').unwrap_or(text) {
         "0" => Some(SignedDuration::ZERO),
         // `1,500s` is a fraction to some and a thousand to others.
@@ -14,8 +14,8 @@ pub fn parse(text: &str) -> Option<SignedDuration> {
     }
 }
 
-pub fn unsigned(text: &str) -> Option<Duration> {
-    parse(text)?.try_into().ok()
+pub fn unsigned_duration(text: &str) -> Option<Duration> {
+    parse_duration(text)?.try_into().ok()
 }
 
 fn span(text: &str) -> Option<SignedDuration> {
@@ -56,11 +56,15 @@ mod tests {
             ("1d", 86_400_000),
             ("1h 30m", 5_400_000),
         ] {
-            assert_eq!(unsigned(text), Some(Duration::from_millis(milliseconds)), "{text}");
+            assert_eq!(
+                unsigned_duration(text),
+                Some(Duration::from_millis(milliseconds)),
+                "{text}"
+            );
         }
         let huge = format!("{:9<30}h", 9);
         for text in ["", "15", "1m30", "s", "s1m", "-1s", "1h-1s", "1..2s", "1,5s", "1y", &huge] {
-            assert_eq!(unsigned(text), None, "{text}");
+            assert_eq!(unsigned_duration(text), None, "{text}");
         }
     }
 }

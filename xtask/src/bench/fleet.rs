@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::record::{self, Grant, Record, RecordedName, ServingHistory};
 use node_approver_sandbox::{Cluster, Csr, Machine, Node};
-use node_approver_types::certificate::Lifetime;
+use node_approver_types::Lifetime;
 use serde_json::{Value, json};
 
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 0);

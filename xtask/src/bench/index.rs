@@ -15,10 +15,10 @@ use jiff::{SignedDuration, Timestamp};
 use mimalloc::MiMalloc;
 use mimalloc::sys::mi_option_purge_delay;
 use node_approver_controller::objects::{self, Decoded, UniversalDecoder};
-use node_approver_core::config::{Config, Rule};
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{APPROVAL_REASON, Csr, CsrState, Object, Source, Update};
-use node_approver_core::verdict::{Outcome, Verdict, Witness};
+use node_approver_core::{
+    APPROVAL_REASON, Config, Csr, CsrState, Engine, Object, Outcome, Rule, Source, Update, Verdict,
+    Witness,
+};
 use node_approver_sandbox::{self as sandbox, Authority, Cluster, check_interrupt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -12,7 +12,7 @@ use node_approver_proof::{PROOF_ANNOTATION, annotate, audience, ssh, token};
 use node_approver_sandbox::{
     Approver, Cluster, Crd, Csr, Ec2, FaultProxy, Identity, Issuer, Machine, NodeDisk, resource,
 };
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 use serde_json::{Value, json};

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
-use node_approver_core::engine::{CsrId, Engine};
-use node_approver_core::model::{Answer, CsrState, Kind, Object, Source, Update};
-use node_approver_core::verdict::Outcome;
-use node_approver_types::text::clipped;
+use node_approver_core::{Answer, CsrId, CsrState, Engine, Kind, Object, Outcome, Source, Update};
+use node_approver_types::clipped;
 
 use crate::report::{Comparison, DecisionEvent, Report};
 use crate::timing::Now;

@@ -3,13 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Object, Provides, Source, Update};
-use node_approver_core::reason::Code;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{Code, Engine, Object, Outcome, Provides, Source, Update};
 use node_approver_explain::{Explain, explained, grounds, record_error};
-use node_approver_types::name::NodeName;
-use node_approver_types::text::{clipped, escaped};
+use node_approver_types::{NodeName, clipped, escaped};
 
 use crate::report::{DecisionEvent, Operation, Report};
 use crate::timing::RateLimit;

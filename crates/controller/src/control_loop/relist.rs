@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Resource};
-use node_approver_core::engine::Engine;
+use node_approver_core::Engine;
 use tokio::time::sleep_until;
 
 use crate::objects;

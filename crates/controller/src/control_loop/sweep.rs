@@ -4,10 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::Source;
-use node_approver_types::certificate::CaBundle;
-use node_approver_types::name::NodeName;
+use node_approver_core::{Engine, Source};
+use node_approver_types::{CaBundle, NodeName};
 
 const ROUND_INTERVAL: Duration = Duration::from_mins(10);
 const STEP_INTERVAL: Duration = Duration::from_millis(100);

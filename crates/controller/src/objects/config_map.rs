@@ -1,9 +1,9 @@
 //! What we keep in or take from ConfigMaps: records, quarantines and CAs.
 
-use node_approver_core::config::KubeletCa;
+use node_approver_core::KubeletCa;
 use node_approver_core::quarantine::{self, Quarantine};
 use node_approver_core::record::{DATA_KEY, LABEL, StoredRecord};
-use node_approver_types::certificate::CaBundle;
+use node_approver_types::CaBundle;
 use serde::Deserialize;
 
 use super::json::{DecodeError, Lazy, Metadata, Result};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use node_approver_core::model::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
+use node_approver_core::{Csr, CsrCondition, CsrState, REASON_ANNOTATION};
 use node_approver_proof::{
     CHALLENGE_REASON, Challenge, DRILL_ANNOTATION, DRILL_SIGNER, DrillReport, PROOF_ANNOTATION,
 };
-use node_approver_types::key::{Fingerprint, KeyId};
+use node_approver_types::{Fingerprint, KeyId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

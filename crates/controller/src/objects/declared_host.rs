@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use node_approver_api::Resource;
-use node_approver_core::model::{Declaration, Host, HostState, JoinStatus, JoinUntil};
+use node_approver_core::{Declaration, Host, HostState, JoinStatus, JoinUntil};
 use node_approver_proof::Enrolment;
 use serde::Deserialize;
 use serde_json::json;

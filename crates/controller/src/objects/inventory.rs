@@ -2,12 +2,10 @@
 
 use std::net::IpAddr;
 
-use node_approver_core::model::HostState::{Deleting, Failed, Live};
-use node_approver_core::model::{
-    Host, HostApi, HostState, Inventory, JOIN_UNTIL_ANNOTATION, JoinUntil, ObjectKey,
-};
+use node_approver_core::HostState::{self, Deleting, Failed, Live};
+use node_approver_core::{Host, HostApi, Inventory, JOIN_UNTIL_ANNOTATION, JoinUntil, ObjectKey};
 use node_approver_proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{DnsName, Name, NodeName};
 use serde::Deserialize;
 
 use super::json::{
@@ -185,7 +183,7 @@ fn node_claim(status: &Status) -> Result<Host> {
 mod tests {
     use HostApi::{BareMetalHost, ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift};
     use jiff::Timestamp;
-    use node_approver_types::text::list;
+    use node_approver_types::list;
     use serde_json::{Value, json};
 
     use super::*;

@@ -6,9 +6,8 @@ use std::str::FromStr;
 
 use derive_more::Deref;
 use jiff::Timestamp;
-use node_approver_core::model::ObjectKey;
-use node_approver_types::name::{Name, NameError};
-use node_approver_types::text::quoted;
+use node_approver_core::ObjectKey;
+use node_approver_types::{Name, NameError, quoted};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use node_approver_api::{Collection, Resource};
-use node_approver_core::model::{BoundToken, Inventory, Object};
+use node_approver_core::{BoundToken, Inventory, Object};
 use serde_json::Value;
 
 use super::json::Result;

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use node_approver_core::model::Source;
+use node_approver_core::Source;
 use node_approver_explain::diagnose::Messages;
 use node_approver_explain::diagnose::Trouble::{
     self, NoNetwork, Other, StartupTaint, Uninitialized,
 };
-use node_approver_types::text::{clipped, quoted};
+use node_approver_types::{clipped, quoted};
 use serde_json::Value;
 
 pub const TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";

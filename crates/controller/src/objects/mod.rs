@@ -15,11 +15,10 @@ mod node;
 
 use itertools::Itertools;
 use node_approver_api::{Collection, Resource};
-use node_approver_core::config::Config;
-use node_approver_core::model::{Answer, GATE_NAME, Host, HostApi, Object, Source, Update};
 use node_approver_core::quarantine::{self, Quarantine};
+use node_approver_core::{Answer, Config, GATE_NAME, Host, HostApi, Object, Source, Update};
 use node_approver_proof::{Enrolment, HostKeyError};
-use node_approver_types::name::Name;
+use node_approver_types::Name;
 
 pub(crate) use self::config_map::CaLocation;
 pub use self::config_map::quarantine;
@@ -259,7 +258,7 @@ impl UniversalDecoder {
 
 #[cfg(test)]
 mod tests {
-    use node_approver_core::config::KubeletCa;
+    use node_approver_core::KubeletCa;
     use serde_json::json;
 
     use super::*;

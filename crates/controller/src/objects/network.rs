@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use node_approver_core::model::EgressAssignment;
+use node_approver_core::EgressAssignment;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::json::{Entries, Identity, Result, Text, parts, without_repeats};

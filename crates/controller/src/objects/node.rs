@@ -1,8 +1,7 @@
 //! Nodes and their Leases.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::model::{Heartbeat, Node};
-use node_approver_core::request::MAX_NAMES;
+use node_approver_core::{Heartbeat, MAX_NAMES, Node};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::json::{DecodeError, Entries, Lazy, Result, Text, non_empty, parts, without_repeats};

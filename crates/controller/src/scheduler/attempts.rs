@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure, Timeout};
-use node_approver_core::engine::CsrId;
+use node_approver_core::CsrId;
 
 use super::queue::Lane;
 use crate::report::DecisionEvent;

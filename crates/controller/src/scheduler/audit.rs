@@ -6,10 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
-use node_approver_core::engine::{Engine, PendingCsr};
-use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
-use node_approver_core::reason::Reason;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{
+    Csr, CsrState, Engine, Object, Outcome, PendingCsr, Reason, Source, Update,
+};
 use node_approver_explain::audit::{Approver, AuditEvent, Step};
 
 use super::attempts::Attempts;

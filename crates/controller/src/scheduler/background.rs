@@ -5,8 +5,7 @@ use std::iter::from_fn;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{Backoff, Failure};
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Declaration, Object, Source, Update};
+use node_approver_core::{Declaration, Engine, Object, Source, Update};
 use serde_json::Value;
 
 use crate::report::{Operation, Report};

@@ -16,10 +16,9 @@ use std::time::{Duration, Instant};
 
 use aws_lc_rs::rand;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::engine::{CsrId, Decision, Engine, PendingCsr};
-use node_approver_core::model::{APPROVAL_REASON, Kind};
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{
+    APPROVAL_REASON, CsrId, Decision, Engine, Kind, Outcome, PendingCsr, Request,
+};
 use node_approver_explain::approval_message;
 use node_approver_proof::{CHALLENGE_REASON, DRILL_REASON};
 

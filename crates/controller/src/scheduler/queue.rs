@@ -4,10 +4,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 
-use node_approver_core::engine::PendingCsr;
-use node_approver_core::model::Kind;
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{Kind, Outcome, PendingCsr, Request};
 
 /// The writes on requests that share a queue.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_api::Failure;
-use node_approver_core::engine::{CsrId, Engine};
-use node_approver_core::model::{Csr, CsrState, Object, Source, Update};
+use node_approver_core::{Csr, CsrId, CsrState, Engine, Object, Source, Update};
 
 use super::Scheduler;
 use super::queue::Lane;

@@ -3,12 +3,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use node_approver_api::{ApiError, Failure};
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{
-    APPROVAL_REASON, Csr, CsrState, Host, Kind, Object, REASON_ANNOTATION, Source, Update,
+use node_approver_core::{
+    APPROVAL_REASON, Config, Csr, CsrState, Engine, Host, Kind, Object, Outcome, REASON_ANNOTATION,
+    Source, Update,
 };
-use node_approver_core::verdict::Outcome;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::Value;
 

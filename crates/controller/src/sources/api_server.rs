@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{Api, ServerNames, Timeout};
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::Object;
-use node_approver_types::key::KeyId;
+use node_approver_core::{Object, SourceStatus};
+use node_approver_types::KeyId;
 use rustls::pki_types::ServerName;
 
 use super::sink::{Sink, SinkResult};

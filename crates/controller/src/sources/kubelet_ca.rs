@@ -6,11 +6,8 @@ use std::time::Duration;
 
 use futures::stream::{StreamExt, select_all};
 use node_approver_api::{ApiError, Backoff, Failure, Resource};
-use node_approver_core::config::KubeletCa;
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::Object;
-use node_approver_types::certificate::CaBundle;
-use node_approver_types::encoding::decode;
+use node_approver_core::{KubeletCa, Object, SourceStatus};
+use node_approver_types::{CaBundle, decode};
 use tokio::time::{sleep, timeout};
 
 use super::reader::Reader;

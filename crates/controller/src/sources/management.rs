@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use node_approver_api::{Api, Discovery};
-use node_approver_core::model::{HostApi, Inventory, Object, ObjectKey, Source, Update};
+use node_approver_core::{HostApi, Inventory, Object, ObjectKey, Source, Update};
 use tokio::sync::mpsc;
 
 use super::reader::{Reader, is_in_cluster};

@@ -11,9 +11,7 @@ use std::sync::Arc;
 
 use futures::future::{FutureExt, RemoteHandle};
 use node_approver_api::Api;
-use node_approver_core::config::{Config, KubeletCa};
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Source, Update};
+use node_approver_core::{Config, KubeletCa, Source, SourceStatus, Update};
 use tokio::sync::mpsc;
 
 use self::management::prefix_of;

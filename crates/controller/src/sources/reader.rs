@@ -10,8 +10,7 @@ use node_approver_api::{
     Api, ApiError, Collection, ConnectError, Connection, Discovery, Event, Failure, Resource,
     Timeout, Watcher,
 };
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Host, Inventory, Object, Source, Update};
+use node_approver_core::{Host, Inventory, Object, Source, SourceStatus, Update};
 use tokio::sync::{Mutex, watch};
 
 use super::sink::{Sink, SinkResult};

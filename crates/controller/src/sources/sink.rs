@@ -4,9 +4,8 @@
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure};
-use node_approver_core::facts::SourceStatus;
-use node_approver_core::model::{Object, ObjectKey, Source, Update};
-use node_approver_types::text::escaped;
+use node_approver_core::{Object, ObjectKey, Source, SourceStatus, Update};
+use node_approver_types::escaped;
 use tokio::sync::mpsc;
 
 use crate::objects::messages::SharedMessages;

@@ -7,12 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{ApiError, DEADLINE, Failure, Resource};
-use node_approver_core::engine::CsrId;
-use node_approver_core::facts::UnsavedRecord;
-use node_approver_core::model::{Csr, Declaration, Source};
 use node_approver_core::record::{LABEL, object_name_of};
-use node_approver_core::verdict::Admission;
-use node_approver_types::name::NodeName;
+use node_approver_core::{Admission, Csr, CsrId, Declaration, Source, UnsavedRecord};
+use node_approver_types::NodeName;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

@@ -1,17 +1,14 @@
 //! Renders decisions and records as the objects that are written.
 
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::UnsavedRecord;
-use node_approver_core::model::{Kind, REASON_ANNOTATION};
-use node_approver_core::reason::Code;
 use node_approver_core::record::{self, object_name_of};
-use node_approver_core::request::Request;
-use node_approver_core::trust::Operator;
-use node_approver_core::verdict::{Admission, Outcome, Verdict};
+use node_approver_core::{
+    Admission, Code, Engine, Kind, Operator, Outcome, REASON_ANNOTATION, Request, UnsavedRecord,
+    Verdict,
+};
 use node_approver_explain::audit::AuditEvent;
 use node_approver_explain::{Explain, explained, grounds};
-use node_approver_types::text::{quoted, time};
+use node_approver_types::{quoted, time};
 use serde_json::{Map, Value, json};
 
 use crate::report::DecisionEvent;

@@ -16,7 +16,7 @@ use std::time;
 use educe::Educe;
 use ipnet::IpNet;
 use jiff::SignedDuration;
-use node_approver_types::name::{DnsName, Name};
+use node_approver_types::{DnsName, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ use crate::spelling::{
     Timeout, days,
 };
 pub(crate) use pattern::PatternIndex;
-pub use pattern::{NameTemplate, NodePattern, regex_problem};
+pub use pattern::{NodePattern, regex_problem};
 use rule::HostEntry;
 pub use rule::{IpsFrom, Rule};
 

@@ -6,8 +6,7 @@ use std::str::FromStr;
 
 use derive_more::Display;
 use itertools::Itertools;
-use node_approver_types::name::{DnsName, NodeName};
-use node_approver_types::text::escaped;
+use node_approver_types::{DnsName, NodeName, escaped};
 use regex::RegexBuilder;
 use regex_automata::nfa::thompson::backtrack::BoundedBacktracker;
 use regex_automata::nfa::thompson::{self, WhichCaptures};

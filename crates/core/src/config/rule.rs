@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use node_approver_proof::{Enrolment, HostKey};
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{DnsName, Name, NodeName};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

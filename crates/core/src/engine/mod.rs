@@ -8,8 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use educe::Educe;
 use jiff::Timestamp;
-use node_approver_types::key::Fingerprint;
-use node_approver_types::name::NodeName;
+use node_approver_types::{Fingerprint, NodeName};
 
 use crate::approval::Grounds;
 use crate::config::{Config, PatternIndex};

@@ -1,9 +1,7 @@
 //! Keeps the records up to date with what happens to certificates and Nodes.
 
 use jiff::Timestamp;
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::{Lifetime, NODE_USER_PREFIX};
-use node_approver_types::name::NodeName;
+use node_approver_types::{ArcStr, Lifetime, NODE_USER_PREFIX, NodeName};
 
 use super::{CsrId, Engine, PendingCsr};
 use crate::facts::{Facts, ServingOrigin, SourceState, SourceStatus, UnsavedRecord};

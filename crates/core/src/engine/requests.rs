@@ -1,9 +1,7 @@
 //! What each state of a request means for the facts.
 
 use jiff::Timestamp;
-use node_approver_types::certificate::{Certificate, certificate_blocks};
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Certificate, KeyId, Name, NodeName, certificate_blocks};
 
 use super::Engine;
 use crate::approval::Grounds;

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use node_approver_types::certificate::{CaBundle, Lifetime};
-use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
+use node_approver_types::{CaBundle, KeyId, Lifetime, Name};
 
 use super::index::Table;
 use crate::config::PatternIndex;

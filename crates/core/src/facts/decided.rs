@@ -7,9 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::Challenge;
-use node_approver_types::ArcStr;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{ArcStr, KeyId, Name, NodeName};
 
 use super::index::{IndexKey, Touched};
 use super::signer::Backlog;

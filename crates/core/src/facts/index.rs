@@ -10,9 +10,7 @@ use std::sync::Arc;
 
 use educe::Educe;
 use node_approver_proof::token::Instance;
-use node_approver_types::ArcStr;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{ArcStr, KeyId, Name, NodeName};
 
 use crate::model::{Declaration, Host, Lookup, Object, ObjectKey, Provides, Source};
 

@@ -7,8 +7,7 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use node_approver_types::ArcStr;
-use node_approver_types::name::Name;
+use node_approver_types::{ArcStr, Name};
 
 use super::index::index_keys;
 use crate::model::{Answer, CsrState, Host, JoinUntil, Node, Object, ObjectKey, Update};

@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 use educe::Educe;
 use jiff::Timestamp;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Lifetime, Name, NodeName};
 
 use crate::model::{Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, Update};
 use crate::record::{Record, RecordError};

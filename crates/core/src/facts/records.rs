@@ -2,7 +2,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use jiff::Timestamp;
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
 use crate::model::ObjectKey;

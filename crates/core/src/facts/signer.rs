@@ -5,8 +5,7 @@ use std::iter::chain;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::certificate::{BACKDATING, CaBundle, Certificate, Issuer, Lifetime};
-use node_approver_types::name::NodeName;
+use node_approver_types::{BACKDATING, CaBundle, Certificate, Issuer, Lifetime, NodeName};
 
 use crate::model::{Kind, ObjectKey};
 

@@ -6,10 +6,7 @@ use enum_assoc::Assoc;
 use jiff::Timestamp;
 use node_approver_proof::HostKeyError::Undecodable;
 use node_approver_proof::{Enrolment, HostKey};
-use node_approver_types::ArcStr;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::escaped;
+use node_approver_types::{ArcStr, KeyId, Name, NodeName, escaped};
 use serde::{Deserialize, Serialize};
 
 use super::kubelet::Node;

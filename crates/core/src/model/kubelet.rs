@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use node_approver_proof::{Challenge, DrillReport, SignedRequest};
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::NODE_USER_PREFIX;
-use node_approver_types::key::Fingerprint;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{ArcStr, Fingerprint, NODE_USER_PREFIX, Name, NodeName};
 
 /// A Node. The node itself writes everything but `name`, `uid` and `created`.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -12,10 +12,9 @@ use enum_assoc::Assoc;
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::{CaBundle, Certificate, Lifetime};
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{
+    ArcStr, CaBundle, Certificate, DnsName, KeyId, Lifetime, Name, NodeName,
+};
 
 pub use crate::code::Kind;
 use crate::quarantine::Quarantine;

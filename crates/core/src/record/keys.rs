@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::{Fingerprint, KeyId};
+use node_approver_types::{Fingerprint, KeyId, Lifetime};
 use serde::{Deserialize, Serialize};
 
 use super::Record;

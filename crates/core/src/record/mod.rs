@@ -7,10 +7,7 @@ use std::sync::LazyLock;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::DrillReport;
 use node_approver_proof::token::Instance;
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::{Fingerprint, KeyId};
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{ArcStr, Fingerprint, KeyId, Lifetime, Name, NodeName};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 

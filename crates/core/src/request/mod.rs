@@ -9,13 +9,10 @@ mod tests;
 use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_proof::{DrillReport, Proofs};
-use node_approver_types::ArcStr;
-use node_approver_types::certificate::{
-    COMMON_NAME, NODE_USER_PREFIX, NODES_GROUP, ORGANIZATION, PemBlock, pem_blocks, text_of,
+use node_approver_types::{
+    ArcStr, COMMON_NAME, Fingerprint, KeyId, NODE_USER_PREFIX, NODES_GROUP, Name, NameError,
+    NodeName, ORGANIZATION, PemBlock, list, pem_blocks, quoted, text_of,
 };
-use node_approver_types::key::{Fingerprint, KeyId};
-use node_approver_types::name::{Name, NameError, NodeName};
-use node_approver_types::text::{list, quoted};
 use x509_cert::SubjectPublicKeyInfo;
 use x509_cert::attr::Attributes;
 use x509_cert::der::asn1::Uint;

@@ -2,8 +2,7 @@
 mod der;
 
 use jiff::Timestamp;
-use node_approver_types::name::{Name, NameError};
-use node_approver_types::text::quoted;
+use node_approver_types::{Name, NameError, quoted};
 
 use self::der::*;
 use super::ShapeError::*;

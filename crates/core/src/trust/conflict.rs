@@ -5,8 +5,7 @@ use std::cmp::min_by_key;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{DnsName, Lifetime, Name, NodeName};
 
 use super::hosts::HostGroup;
 use super::{Evidence, history, silence};

@@ -12,8 +12,7 @@ use node_approver_proof::token::KeySet;
 use node_approver_proof::{
     Cache, Challenge, ClientCertificate, Context, Lookup as Need, Proof, ProofError, Verification,
 };
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{KeyId, Name, NodeName};
 
 use crate::config::{Config, Issuer, Rule};
 use crate::facts::{Admitted, Answered, Claim, ClusterWide, Facts, HostEntry, IndexKey, Sequence};

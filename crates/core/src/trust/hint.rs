@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
 use crate::model::{Host, HostState};
 use crate::reason::{Objection, Reason, RuleNumber};

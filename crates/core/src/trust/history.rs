@@ -1,7 +1,6 @@
 //! The History witness: what a node's last serving certificate vouches for.
 
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Lifetime, Name, NodeName};
 
 use super::{Evidence, quarantine};
 use crate::model::Role;

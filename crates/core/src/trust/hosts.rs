@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use node_approver_proof::token::Instance;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
 use super::{Evidence, Result};
 use crate::config::Config;

@@ -1,9 +1,7 @@
 //! What an issued certificate adds to its node's record.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::certificate::{Certificate, Lifetime};
-use node_approver_types::key::{Fingerprint, KeyId};
-use node_approver_types::name::Name;
+use node_approver_types::{Certificate, Fingerprint, KeyId, Lifetime, Name};
 
 use super::requester::REGISTRATION_TIME;
 use super::serving::Serving;

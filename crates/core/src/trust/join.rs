@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup, is_mirror, node_bearing};
 use super::proof::{self, enrolled};

@@ -8,7 +8,7 @@
 //! its host to the next Node of its name.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_types::key::Fingerprint;
+use node_approver_types::Fingerprint;
 
 use super::hosts::{Candidates, HostGroup};
 use super::requester::COLLECTION_TIME;

@@ -19,7 +19,7 @@ mod rules;
 pub(crate) mod serving;
 mod silence;
 
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 
 use self::join::Join;
 use self::recovery::Recovery;

@@ -1,9 +1,7 @@
 //! Quarantine: it comes before every witness, proof and person, and outlasts its lift.
 
 use jiff::Timestamp;
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{KeyId, Lifetime, Name, NodeName};
 
 use super::hosts::{Candidates, HostGroup};
 use super::{Evidence, Result};

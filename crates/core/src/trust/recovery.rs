@@ -4,7 +4,7 @@
 
 use jiff::SignedDuration;
 use node_approver_proof::ProofKind;
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 
 use super::hosts::Candidates;
 use super::requester::check_unspent;

@@ -2,8 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::AGENT_ACCOUNT;
-use node_approver_types::certificate::{NODE_USER_PREFIX, NODES_GROUP};
-use node_approver_types::name::NodeName;
+use node_approver_types::{NODE_USER_PREFIX, NODES_GROUP, NodeName};
 
 use super::Evidence;
 use super::rules::Rules;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::SignedDuration;
-use node_approver_types::name::{DnsName, Name, NodeName};
+use node_approver_types::{DnsName, Name, NodeName};
 
 use super::Evidence;
 use crate::config::{IpsFrom, Rule};

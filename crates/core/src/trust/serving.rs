@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use node_approver_proof::token::Instance;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
 use super::conflict::{Conflict, service_name};
 use super::hosts::{Candidates, HostGroup};

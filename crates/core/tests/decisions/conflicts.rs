@@ -1,12 +1,11 @@
 //! Two nodes and one name.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::model::HostState::Deleting;
-use node_approver_core::model::Source;
+use node_approver_core::HostState::Deleting;
 use node_approver_core::record::Grant;
+use node_approver_core::{IpsFrom, Source};
 use node_approver_explain::Explain;
 
-use node_approver_core::model::{Host, Node};
+use node_approver_core::{Host, Node};
 
 use crate::objects::*;
 use crate::world::World;

@@ -1,10 +1,9 @@
 //! A DeclaredHost admits one machine, once.
 
-use node_approver_core::model::{
+use node_approver_core::{
     Csr, Declaration, HOST_TOKEN_GROUP, Host, JoinState, JoinStatus, Node, Source,
 };
-use node_approver_types::key::KeyId;
-use node_approver_types::name::Name;
+use node_approver_types::{KeyId, Name};
 
 use crate::objects::*;
 use crate::world::World;

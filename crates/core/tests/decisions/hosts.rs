@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use node_approver_core::config::{IpsFrom, Rule};
-use node_approver_core::model::HostApi::{
+use node_approver_core::HostApi::{
     BareMetalHost, ClusterApi, Gardener, Kubermatic, NodeClaim, OpenShift,
 };
-use node_approver_core::model::HostState::{Deleting, Failed};
-use node_approver_core::model::{Host, Lookup, Node, Object, Source};
+use node_approver_core::HostState::{Deleting, Failed};
+use node_approver_core::{Host, IpsFrom, Lookup, Node, Object, Rule, Source};
 use node_approver_explain::Explain;
 
 use crate::objects::*;
@@ -312,6 +311,6 @@ fn a_host_that_does_not_decode_vouches_for_nothing() {
     let keys = Err(node_approver_proof::HostKeyError::Undecodable("cause".into()));
     let enrolment = Some(node_approver_proof::Enrolment { keys, requester: None }.into());
     let mut world = World::new();
-    world.host(node_approver_core::model::Host { enrolment, ..machine("m", "a") });
+    world.host(node_approver_core::Host { enrolment, ..machine("m", "a") });
     assert_eq!(world.asks("a", "a"), "hold: name-not-on-host");
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use node_approver_core::config::Issuer;
-use node_approver_core::model::Csr;
+use node_approver_core::{Csr, Issuer};
 use node_approver_proof::audience;
 use node_approver_proof::token::KeySet;
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use rcgen::{KeyPair, SigningKey};
 use serde_json::{Value, json};
 

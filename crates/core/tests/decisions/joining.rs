@@ -1,8 +1,8 @@
 //! Client requests for Nodes that do not exist yet.
 
-use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
-use node_approver_core::model::HostState::{Deleting, Failed};
-use node_approver_core::model::{Host, JoinUntil, Object, Source, Update};
+use node_approver_core::HostApi::{ClusterApi, OpenShift};
+use node_approver_core::HostState::{Deleting, Failed};
+use node_approver_core::{Host, JoinUntil, Object, Source, Update};
 use node_approver_explain::Explain;
 
 use crate::objects::*;

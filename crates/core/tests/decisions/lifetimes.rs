@@ -1,9 +1,8 @@
 //! No fact outlives the object that it is about, and none ends with the process.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::model::HostApi::OpenShift;
-use node_approver_core::model::{Csr, Node, Object, Source, Update};
+use node_approver_core::HostApi::OpenShift;
 use node_approver_core::record::Grant;
+use node_approver_core::{Csr, IpsFrom, Node, Object, Source, Update};
 
 use crate::objects::*;
 use crate::records::{BY_HAND, handshake, issued};

@@ -4,12 +4,10 @@ mod field;
 
 use std::collections::BTreeMap;
 
-use node_approver_core::model::{Csr, HostApi, Node, Object, Source, Update};
-use node_approver_core::reason::{Reason, RenewalBar};
 use node_approver_core::record::Record;
+use node_approver_core::{Csr, HostApi, Node, Object, Reason, RenewalBar, Source, Update};
 use node_approver_explain::lineage::{certificates, standing};
-use node_approver_types::certificate::certificate_blocks;
-use node_approver_types::key::{Fingerprint, KeyId};
+use node_approver_types::{Fingerprint, KeyId, certificate_blocks};
 
 use crate::der;
 use crate::objects::*;
@@ -308,7 +306,7 @@ fn the_latest_expiry_outlasts_shorter_certificates_and_the_node() {
     }
     story.delete_node();
     let left = story.world.engine.next_unsaved_record().unwrap().record;
-    assert_eq!(left.last_expiry(node_approver_core::model::Kind::Client), Some(at(LIFE)));
+    assert_eq!(left.last_expiry(node_approver_core::Kind::Client), Some(at(LIFE)));
     assert_eq!(left.keys().count(), 4);
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use node_approver_core::model::{Csr, EgressAssignment, Host, HostApi, Object, Source, Update};
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{Drill, Grant, Record};
+use node_approver_core::{Csr, EgressAssignment, Host, HostApi, Object, Source, Update};
 use node_approver_proof::{DrillReport, Enrolment, HostKey};
-use node_approver_types::certificate::CaBundle;
-use node_approver_types::key::KeyId;
+use node_approver_types::{CaBundle, KeyId};
 
 use crate::objects::*;
 use crate::world::World;

@@ -4,14 +4,12 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::{IpsFrom, Rule};
-use node_approver_core::model::{
-    APPROVAL_REASON, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Inventory, JoinUntil,
-    Kind, Node, Source,
-};
 use node_approver_core::record::{Grant, Record, RecordedName, ServingHistory};
-use node_approver_types::certificate::Lifetime;
-use node_approver_types::name::Name;
+use node_approver_core::{
+    APPROVAL_REASON, Csr, CsrState, Heartbeat, Host, HostApi, HostState, Inventory, IpsFrom,
+    JoinUntil, Kind, Node, Rule, Source,
+};
+use node_approver_types::{Lifetime, Name};
 
 use crate::der::{self, Der, sequence, tagged};
 

@@ -1,7 +1,6 @@
 //! A join window, a reopening and a person's answer each have a start, and admit one machine.
 
-use node_approver_core::config::UnknownHosts;
-use node_approver_core::model::{Csr, Host, JoinUntil, Node, Source};
+use node_approver_core::{Csr, Host, JoinUntil, Node, Source, UnknownHosts};
 
 use crate::objects::*;
 use crate::world::World;

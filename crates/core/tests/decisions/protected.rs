@@ -1,6 +1,6 @@
 //! Service ranges that overlap the nodes' network.
 
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::{Object, Source, Update};
 use node_approver_explain::Explain;
 
 use crate::objects::*;

@@ -1,9 +1,8 @@
 //! Quarantine, against every witness and person. `recovery` and `proofs` have their share.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::model::{Csr, Object, Source, Update};
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::Grant;
+use node_approver_core::{Csr, IpsFrom, Object, Source, Update};
 
 use crate::objects::*;
 use crate::world::World;

@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use node_approver_core::model::{HostState, Kind, Source};
-use node_approver_core::reason::{
-    Code, Objection, Owner, QuarantineHold, Reason, RecoveryObstacle,
-};
 use node_approver_core::record::{Grant, RecordError};
-use node_approver_core::request::ShapeError;
+use node_approver_core::{
+    Code, HostState, Kind, Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, ShapeError,
+    Source,
+};
 use node_approver_explain::Explain;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 
-use node_approver_core::reason::{RenewalBar, Spent};
+use node_approver_core::{RenewalBar, Spent};
 
 use crate::objects::*;
 use crate::world::assert_shows_no_other_address;
@@ -118,7 +117,7 @@ fn about_recovery() -> Vec<Row> {
 }
 
 fn about_proofs() -> Vec<Row> {
-    use node_approver_core::reason::{MissingProof, WrongIdentity};
+    use node_approver_core::{MissingProof, WrongIdentity};
     let host = || Arc::new(machine("m", "198.51.100.7"));
     vec![
         (MissingProof::Key(host()).into(), "fleet/m has keys", "--key"),

@@ -1,10 +1,9 @@
 //! History: how records are learned, and what they vouch for.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::model::HostApi::OpenShift;
-use node_approver_core::model::{Answer, Csr, Lookup, Node, Source, Update};
+use node_approver_core::HostApi::OpenShift;
 use node_approver_core::record::{Grant, Record};
-use node_approver_types::certificate::{Certificate, Lifetime};
+use node_approver_core::{Answer, Csr, IpsFrom, Lookup, Node, Source, Update};
+use node_approver_types::{Certificate, Lifetime};
 
 use crate::objects::*;
 use crate::world::{World, orders};

@@ -1,11 +1,11 @@
 //! Client requests for Nodes that exist.
 
-use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
-use node_approver_core::model::HostState::Deleting;
-use node_approver_core::model::{Answer, Csr, Heartbeat, Lookup, Node, Source, Update};
-use node_approver_core::reason::{Reason, RecoveryObstacle};
+use node_approver_core::HostApi::{ClusterApi, OpenShift};
+use node_approver_core::HostState::Deleting;
 use node_approver_core::record::{Grant, Record};
-use node_approver_core::verdict::Admission;
+use node_approver_core::{
+    Admission, Answer, Csr, Heartbeat, Lookup, Node, Reason, RecoveryObstacle, Source, Update,
+};
 use node_approver_explain::Explain;
 
 use crate::objects::*;

@@ -1,7 +1,8 @@
 //! Who may ask, and how requests come and go.
 
-use node_approver_core::config::{OPENSHIFT_BOOTSTRAPPER, Requester};
-use node_approver_core::model::{Csr, CsrState, HostApi, Object, Source, Update};
+use node_approver_core::{
+    Csr, CsrState, HostApi, OPENSHIFT_BOOTSTRAPPER, Object, Requester, Source, Update,
+};
 
 use crate::objects::*;
 use crate::world::World;

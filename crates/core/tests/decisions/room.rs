@@ -1,7 +1,6 @@
 //! The caps on the memory that askers can take.
 
-use node_approver_core::config::{IpsFrom, Rule};
-use node_approver_core::model::{Csr, Source};
+use node_approver_core::{Csr, IpsFrom, Rule, Source};
 
 use crate::objects::*;
 use crate::world::World;

@@ -1,8 +1,7 @@
 //! Serving requests on the word of a rule.
 
-use node_approver_core::config::IpsFrom::{Dns, DnsIfNamed, Node, Range};
-use node_approver_core::config::{Config, Remedies, Rule, Unmatched};
-use node_approver_core::model::{Answer, Csr, Host, Lookup};
+use node_approver_core::IpsFrom::{Dns, DnsIfNamed, Node, Range};
+use node_approver_core::{Answer, Config, Csr, Host, Lookup, Remedies, Rule, Unmatched};
 
 use crate::objects::*;
 use crate::world::World;

@@ -1,8 +1,7 @@
 //! What the engine can tell of the signer: its backlog, and the CA it uses.
 
-use node_approver_core::facts::SignerState;
-use node_approver_core::model::{Csr, CsrState, Source, Update};
-use node_approver_types::certificate::Lifetime;
+use node_approver_core::{Csr, CsrState, SignerState, Source, Update};
+use node_approver_types::Lifetime;
 
 use crate::objects::*;
 use crate::world::World;

@@ -1,9 +1,7 @@
 //! Sources that are unknown, skipped, absent or failing.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::model::HostApi::{ClusterApi, OpenShift};
-use node_approver_core::model::{Answer, Lookup, Object, Source, Update};
-use node_approver_core::reason::Reason;
+use node_approver_core::HostApi::{ClusterApi, OpenShift};
+use node_approver_core::{Answer, IpsFrom, Lookup, Object, Reason, Source, Update};
 
 use crate::objects::*;
 use crate::world::{World, sources};

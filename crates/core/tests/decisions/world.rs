@@ -6,21 +6,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use node_approver_core::config::{Config, Rule};
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::Skippable;
-use node_approver_core::model::{
-    Answer, Csr, EgressAssignment, Heartbeat, Host, HostApi, Inventory, Lookup, Node, Object,
-    ObjectKey, Source, Update,
-};
 use node_approver_core::quarantine::Quarantine;
-use node_approver_core::reason::{Objection, Reason};
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
-use node_approver_core::trust::Operator;
-use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_core::{
+    Answer, Config, Csr, EgressAssignment, Engine, Heartbeat, Host, HostApi, Inventory, Lookup,
+    Node, Object, ObjectKey, Objection, Operator, Outcome, Reason, Rule, Skippable, Source, Update,
+    Verdict,
+};
 use node_approver_explain::Explain;
-use node_approver_types::certificate::CaBundle;
-use node_approver_types::name::Name;
+use node_approver_types::{CaBundle, Name};
 
 use crate::objects::*;
 

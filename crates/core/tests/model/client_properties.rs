@@ -1,7 +1,6 @@
 //! What must hold for client certificates. The model knows which machine really made each request.
 
-use node_approver_core::engine::Engine;
-use node_approver_core::model::Source;
+use node_approver_core::{Engine, Source};
 
 use crate::cloud_scenarios::INSTANCE;
 use crate::cluster::{Object, Request, Text, Watch};

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use node_approver_core::model::{
-    self, Csr, CsrState, Declaration, HostApi, HostState, JoinUntil, Source, Update,
-};
+use node_approver_core as model;
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{StoredRecord, object_name_of};
+use node_approver_core::{
+    Csr, CsrState, Declaration, HostApi, HostState, JoinUntil, Source, Update,
+};
 
 use crate::credential::{self, Credential};
 use crate::fingerprint::Shared;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use node_approver_core::model::Csr;
+use node_approver_core::Csr;
 use node_approver_proof::annotate;
-use node_approver_types::certificate::{CaBundle, certificate_blocks};
-use node_approver_types::key::{Fingerprint, KeyId};
+use node_approver_types::{CaBundle, Fingerprint, KeyId, certificate_blocks};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
 };

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use jiff::SignedDuration;
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::UnsavedRecord;
-use node_approver_core::model::{Answer, Declaration, Heartbeat, Lookup, Update};
-use node_approver_core::trust::Operator;
-use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_core::{
+    Answer, Declaration, Engine, Heartbeat, Lookup, Operator, Outcome, UnsavedRecord, Update,
+    Verdict,
+};
 
 use crate::cluster::{Change, Text, Watch};
 use crate::fingerprint::{self, Shared, hash};

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use node_approver_core::engine::Engine;
+use node_approver_core::Engine;
 
 /// Counters of which only the order matters. Their values tell by which way a state was reached.
 const COUNTERS: [&str; 2] = ["Sequence", "CsrId"];

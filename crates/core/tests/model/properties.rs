@@ -1,8 +1,6 @@
 //! What must hold. It is judged by what the cluster really holds, and not by what the core believes.
 
-use node_approver_core::config::IpsFrom;
-use node_approver_core::engine::Engine;
-use node_approver_core::verdict::{Verdict, Witness};
+use node_approver_core::{Engine, IpsFrom, Verdict, Witness};
 use stateright::{Model, Property};
 
 use crate::client_properties::{BLOCKED, HEARTBEATING, LINEAGE, NOTICED, ONCE, QUARANTINE, TOKEN};

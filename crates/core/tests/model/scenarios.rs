@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, IpsFrom};
-use node_approver_core::model::{HostApi, Inventory};
+use node_approver_core::{Config, HostApi, Inventory, IpsFrom};
 
 use self::Event::*;
 use crate::cluster::Text;

@@ -1,6 +1,6 @@
 //! One state of the model: the cluster, the approver's processes, and what is on its way between.
 
-use node_approver_core::engine::Engine;
+use node_approver_core::Engine;
 
 use crate::cluster::{Change, Cluster, Key, Object, Request, Text, Watch};
 use crate::credential::Credential;

@@ -1,8 +1,6 @@
 //! What can happen next, and what comes of it.
 
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Declaration, Source};
-use node_approver_core::verdict::Admission;
+use node_approver_core::{Admission, Declaration, Engine, Source};
 
 use crate::cluster::{Change, Cluster, Object, Request, Text, Watch};
 use crate::engines::{Engines, Input, Output, would_approve, would_deny};

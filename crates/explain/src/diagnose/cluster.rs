@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use node_approver_core::facts::Unissued;
-use node_approver_core::model::HostState::Live;
+use node_approver_core::HostState::Live;
+use node_approver_core::Unissued;
 
 use super::*;
 

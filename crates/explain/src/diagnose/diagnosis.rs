@@ -1,7 +1,6 @@
 //! The report on a whole cluster: every node's chain, what concerns them all, and what is unchecked.
 
-use node_approver_core::config::{Config, IpsFrom, Rule};
-use node_approver_core::facts::{SourceState, SourceStatus};
+use node_approver_core::{Config, IpsFrom, Rule, SourceState, SourceStatus};
 
 use super::observations::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use super::*;

@@ -1,10 +1,8 @@
 //! What a diagnosis reports.
 
 use itertools::Itertools;
-use node_approver_core::codes;
-use node_approver_core::model::Kind;
-use node_approver_core::reason::Code;
-use node_approver_types::name::NodeName;
+use node_approver_core::{Code, Kind, codes};
+use node_approver_types::NodeName;
 
 use self::FindingCode::*;
 

@@ -39,20 +39,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::Remedies;
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::{Facts, SIGNER_TIMEOUT, SignerState};
-use node_approver_core::model::Kind::{self, Client, Serving};
-use node_approver_core::model::{Host, HostApi, HostState, Node, Provides};
-use node_approver_core::reason::{
-    Code, MissingProof, Objection, QuarantineHold, Reason, RecoveryObstacle,
+use node_approver_core::Kind::{self, Client, Serving};
+use node_approver_core::{
+    Code, Engine, Facts, Host, HostApi, HostState, Liveness, MissingProof, Node, Objection,
+    Outcome, Provides, QuarantineHold, Reason, RecoveryObstacle, Remedies, Request, SIGNER_TIMEOUT,
+    SignerState, Verdict,
 };
-use node_approver_core::request::Request;
-use node_approver_core::trust::Liveness;
-use node_approver_core::verdict::{Outcome, Verdict};
-use node_approver_types::certificate::{Certificate, Lifetime, NODE_USER_PREFIX};
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{count, duration, escaped, list, quoted, shell_word, time};
+use node_approver_types::{
+    Certificate, Lifetime, NODE_USER_PREFIX, Name, NodeName, count, duration, escaped, list,
+    quoted, shell_word, time,
+};
 
 use self::FindingCode::*;
 use self::chain::{NodeView, broken};

@@ -1,10 +1,8 @@
 //! What a command has found out about the cluster, besides the objects in the engine.
 
 use educe::Educe;
-use node_approver_core::model::{Csr, CsrCondition, CsrState, Object, Source, Update};
-use node_approver_core::request::kind_of;
-use node_approver_types::ArcStr;
-use node_approver_types::text::clipped;
+use node_approver_core::{Csr, CsrCondition, CsrState, Object, Source, Update, kind_of};
+use node_approver_types::{ArcStr, clipped};
 
 use super::*;
 

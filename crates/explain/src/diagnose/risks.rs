@@ -1,8 +1,7 @@
 //! What is wrong with a node, or will be, without breaking a link today.
 
-use node_approver_core::model::{Csr, Lookup};
-use node_approver_core::request::{MAX_NAMES, ShapeError};
-use node_approver_types::certificate::NODES_GROUP;
+use node_approver_core::{Csr, Lookup, MAX_NAMES, ShapeError};
+use node_approver_types::NODES_GROUP;
 
 use super::*;
 

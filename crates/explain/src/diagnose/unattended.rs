@@ -5,15 +5,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use node_approver_core::model::{Kind, Node};
-use node_approver_core::query::RecoveryGap::{Held, NoKeyOrCa, NoProof, UncertainHost};
-use node_approver_core::reason::Reason::{ProofRequired, WrongIdentity};
-use node_approver_core::reason::WrongIdentity::SharedKey;
+use node_approver_core::Reason::{ProofRequired, WrongIdentity};
+use node_approver_core::RecoveryGap::{Held, NoKeyOrCa, NoProof, UncertainHost};
+use node_approver_core::WrongIdentity::SharedKey;
 use node_approver_core::record::Drill;
+use node_approver_core::{Kind, Node};
 use node_approver_proof::ProofKind::{self, Aws, Gce, LastCertificate, Oidc};
-use node_approver_types::certificate::RENEW_CONTROL_PLANE;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::{duration, escaped, time};
+use node_approver_types::{NodeName, RENEW_CONTROL_PLANE, duration, escaped, time};
 
 use super::diagnosis::SHORTEST_WARNING;
 use super::{ClusterView, Finding, FindingCode};

@@ -1,13 +1,11 @@
 //! What is wrong, in words.
 
-use node_approver_core::model::{Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil};
-use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar, RuleNumber,
-};
 use node_approver_core::record::{DATA_KEY, FORMAT_VERSION, Grant, RecordError};
-use node_approver_core::request::ShapeError;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{clipped, duration, list, quoted, time};
+use node_approver_core::{
+    Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Objection, Owner, QuarantineHold, Reason,
+    RecoveryObstacle, RenewalBar, RuleNumber, ShapeError,
+};
+use node_approver_types::{Name, NodeName, clipped, duration, list, quoted, time};
 
 use super::proof;
 

@@ -16,15 +16,11 @@ pub(crate) use remedy::{ANOTHERS_NAME, NO_HOSTNAME, in_quotes, node_pattern, ope
 use ipnet::IpNet;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::{Remedies, Requester, Rule};
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Host, Kind, Source};
-use node_approver_core::reason::{Code, MissingProof, Objection, Reason, RecoveryObstacle};
-use node_approver_core::request::Request;
-use node_approver_core::verdict::Verdict;
-use node_approver_types::certificate::NODE_USER_PREFIX;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::shell_word;
+use node_approver_core::{
+    Code, Engine, Host, Kind, MissingProof, Objection, Reason, RecoveryObstacle, Remedies, Request,
+    Requester, Rule, Source, Verdict,
+};
+use node_approver_types::{NODE_USER_PREFIX, Name, NodeName, shell_word};
 
 use self::remedy::{ENDPOINT, Fix, MOST_NAMES, fix_for, own_rule};
 

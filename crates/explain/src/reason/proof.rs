@@ -1,8 +1,8 @@
 //! Words for a proof that is missing or does not count. None holds raw text from a request.
 
-use node_approver_core::reason::{MissingProof, WrongIdentity};
+use node_approver_core::{MissingProof, WrongIdentity};
 use node_approver_proof::{HostKeyError, KEYS_ANNOTATION, ProofError, ProofKind};
-use node_approver_types::text::{clipped, quoted, time};
+use node_approver_types::{clipped, quoted, time};
 
 const WITH_PROOF: &str = "Set `recovery: {withProof: true}`";
 

@@ -5,15 +5,12 @@ use std::slice::from_ref;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Host, HostApi, JOIN_UNTIL_ANNOTATION};
-use node_approver_core::reason::{
-    Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, RenewalBar,
-};
 use node_approver_core::record::{RecordError, object_name_of};
-use node_approver_types::certificate::NODE_USER_PREFIX;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{escaped, list, time};
+use node_approver_core::{
+    Engine, Host, HostApi, JOIN_UNTIL_ANNOTATION, Objection, Owner, QuarantineHold, Reason,
+    RecoveryObstacle, RenewalBar,
+};
+use node_approver_types::{NODE_USER_PREFIX, Name, NodeName, escaped, list, time};
 
 use super::{message, proof};
 

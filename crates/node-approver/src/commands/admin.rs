@@ -5,12 +5,10 @@ use node_approver_api::{Api, DEADLINE, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
 use node_approver_controller::status::Status;
-use node_approver_core::model::{GATE_NAME, Node};
 use node_approver_core::quarantine::{LABEL, Quarantine};
-use node_approver_program::arguments::Global;
-use node_approver_program::terminal;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::shell_word;
+use node_approver_core::{GATE_NAME, Node};
+use node_approver_program::{Global, terminal};
+use node_approver_types::{NodeName, shell_word};
 use serde_json::Value;
 
 use super::setup;

@@ -6,12 +6,11 @@ use node_approver_api::{Api, DEADLINE, Discovery, Resource};
 use node_approver_controller::approvers::{auto_approve_bindings, is_managed};
 use node_approver_controller::objects::{Lazy, inventory};
 use node_approver_controller::sources::Sources;
-use node_approver_core::config::Config;
-use node_approver_core::model::{Csr, CsrState, HostApi, Inventory, Kind, Object, Source, Update};
-use node_approver_core::request::Request;
-use node_approver_program::arguments::Global;
-use node_approver_program::terminal;
-use node_approver_types::text::list;
+use node_approver_core::{
+    Config, Csr, CsrState, HostApi, Inventory, Kind, Object, Request, Source, Update,
+};
+use node_approver_program::{Global, terminal};
+use node_approver_types::list;
 use tokio::sync::watch;
 
 use crate::compat::configuration_text;

@@ -8,9 +8,7 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 use node_approver_explain::diagnose::{FindingCode, Severity};
-use node_approver_program::arguments::Global;
-use node_approver_program::exit::{ExitStatus, sentence};
-use node_approver_program::terminal;
+use node_approver_program::{ExitStatus, Global, sentence, terminal};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -2,13 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
-use node_approver_core::model::Kind;
-use node_approver_core::reason::Code;
+use node_approver_core::{Code, Kind};
 use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use node_approver_explain::diagnose::{ClusterView, Diagnosis, Finding, FindingCode, Severity};
-use node_approver_program::arguments::{Global, node_argument};
-use node_approver_types::name::NodeName;
-use node_approver_types::text::{count, list, time};
+use node_approver_program::{Global, node_argument};
+use node_approver_types::{NodeName, count, list, time};
 use serde_json::json;
 
 use super::contexts::{ClusterReport, ContextsArgs, Output};

@@ -5,21 +5,18 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use clap::Args;
 use node_approver_controller::snapshot;
-use node_approver_core::approval;
-use node_approver_core::model::{Answer, Csr, CsrState, Kind, Lookup};
 use node_approver_core::record::Record;
-use node_approver_core::request::Request;
-use node_approver_core::verdict::{Outcome, Verdict};
+use node_approver_core::{
+    Answer, Csr, CsrState, Kind, Lookup, Outcome, Request, Verdict, approval,
+};
 use node_approver_explain::diagnose::FindingCode::*;
 use node_approver_explain::diagnose::{
     Chain, ClusterView, Finding, RequestVerdict, unread_sources,
 };
 use node_approver_explain::lineage::{certificates, origin, short, standing};
 use node_approver_explain::{describe_condition, describe_witness, grounds};
-use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::exit::ExitStatus;
-use node_approver_program::terminal;
-use node_approver_types::text::{count, escaped, list, quoted, time};
+use node_approver_program::{ExitStatus, Global, node_argument, terminal};
+use node_approver_types::{count, escaped, list, quoted, time};
 use serde_json::{Value, json};
 
 use super::input::ReportArgs;

@@ -15,17 +15,11 @@ use node_approver_controller::snapshot::{
     add_events, check_access, check_essentials, heartbeats, statuses,
 };
 use node_approver_controller::{Controller, Report, WriteMode};
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::Skippable;
-use node_approver_core::model::{Lookup, Node};
-use node_approver_core::trust::Operator;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{Engine, Lookup, Node, Operator, Outcome, Skippable};
 use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
 use node_approver_explain::grounds;
-use node_approver_program::arguments::{Global, duration, node_argument};
-use node_approver_program::terminal;
-use node_approver_types::ArcStr;
-use node_approver_types::name::{Name, NameError, NodeName};
+use node_approver_program::{Global, duration, node_argument, terminal};
+use node_approver_types::{ArcStr, Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 

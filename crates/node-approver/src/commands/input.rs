@@ -6,13 +6,12 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_controller::status;
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Answer, Csr, HostApi, Lookup, Object, Source, Update};
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{
+    Answer, Config, Csr, Engine, HostApi, Lookup, Object, Outcome, Source, Update,
+};
 use node_approver_explain::diagnose::{Probe, Unchecked};
-use node_approver_program::arguments::Global;
-use node_approver_types::text::{count, list};
+use node_approver_program::Global;
+use node_approver_types::{count, list};
 
 use super::setup::{Setup, USUAL_LEASES, configuration_gap, gap, given_config};
 use super::snapshot::{CONTROLLER_MANAGER, Extra, NO_HOSTS, Snapshot};

@@ -24,9 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use node_approver_program::arguments::Global;
-use node_approver_program::exit::{self, ExitStatus};
-use node_approver_program::{logging, terminal};
+use node_approver_program::{ExitStatus, Global, exit_after, logging, terminal};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::compat::{kubelet_csr_approver, machine_approver};
@@ -106,7 +104,7 @@ pub fn main() -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    exit::after(dispatch(&name))
+    exit_after(dispatch(&name))
 }
 
 async fn dispatch(name: &str) -> Result<ExitStatus> {
@@ -166,5 +164,5 @@ async fn deny_parked(global: &Global) -> Result<()> {
     let (api, namespace) = setup::connect(global).await?;
     let denied = node_approver_controller::parked::deny(&api, &namespace).await;
     let denied = denied.context("requests may still be parked, so keep the gate and try again")?;
-    terminal::print(&format!("Denied {}.\n", node_approver_types::text::count(denied, "request")))
+    terminal::print(&format!("Denied {}.\n", node_approver_types::count(denied, "request")))
 }

@@ -6,17 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Kind, Lookup};
-use node_approver_core::trust::{Liveness, Operator};
+use node_approver_core::{Engine, Kind, Liveness, Lookup, Operator};
 use node_approver_explain::diagnose::{
     self, CandidateState, Chain, ClusterView, Link, RecoveryPlan, State,
 };
-use node_approver_program::arguments::Global;
-use node_approver_program::exit::ExitStatus;
-use node_approver_program::terminal;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{count, duration, list};
+use node_approver_program::{ExitStatus, Global, terminal};
+use node_approver_types::{Name, NodeName, count, duration, list};
 use serde_json::{Value, json};
 
 use super::follow::{FollowArgs, Follower, NodeWithNames, Nodes, node_with_names};

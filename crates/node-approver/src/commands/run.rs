@@ -8,10 +8,9 @@ use clap::{ArgAction, Args};
 use futures::{StreamExt, stream};
 use node_approver_api::Api;
 use node_approver_controller::lease::LeaseSettings;
-use node_approver_core::model::ObjectKey;
-use node_approver_program::arguments::{Global, duration};
+use node_approver_core::ObjectKey;
 use node_approver_program::logging::{self, LogFormat};
-use node_approver_program::terminal;
+use node_approver_program::{Global, duration, terminal};
 use tracing::Level;
 
 use crate::compat::{Help, Translation};

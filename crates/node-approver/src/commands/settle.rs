@@ -4,15 +4,12 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use node_approver_controller::identity::Identity;
 use node_approver_controller::record_config_map;
-use node_approver_core::facts::UnsavedRecord;
+use node_approver_core::UnsavedRecord;
 use node_approver_core::record::{DATA_KEY, Record, object_name_of};
 use node_approver_explain::lineage::KEY_DIGITS;
 use node_approver_explain::record_error;
-use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::terminal;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::quoted;
+use node_approver_program::{Global, node_argument, terminal};
+use node_approver_types::{KeyId, NodeName, quoted};
 
 use super::admin::Admin;
 use crate::json::at;

@@ -8,13 +8,11 @@ use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Failure, Resource, unless_forbidden};
 use node_approver_controller::approvers;
 use node_approver_controller::status::{self, Status};
-use node_approver_core::config::{Config, KubeletCa};
-use node_approver_core::model::{HostApi, Inventory};
+use node_approver_core::{Config, HostApi, Inventory, KubeletCa};
 use node_approver_explain::IN_ANOTHER_CLUSTER;
 use node_approver_explain::diagnose::Unchecked;
-use node_approver_program::arguments::Global;
-use node_approver_program::terminal;
-use node_approver_types::text::{escaped, list};
+use node_approver_program::{Global, terminal};
+use node_approver_types::{escaped, list};
 use serde_json::Value;
 
 use crate::compat::{kubelet_csr_approver, machine_approver};

@@ -6,14 +6,9 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::Host;
-use node_approver_core::reason::Reason;
-use node_approver_core::trust::Operator;
-use node_approver_program::arguments::Global;
-use node_approver_program::exit::ExitStatus;
-use node_approver_program::terminal;
-use node_approver_types::text::list;
+use node_approver_core::{Engine, Host, Operator, Reason};
+use node_approver_program::{ExitStatus, Global, terminal};
+use node_approver_types::list;
 
 use super::follow::{FollowArgs, Follower, NodeWithNames, Nodes, node_with_names};
 use crate::render::progress::working;

@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use node_approver_types::duration;
-use node_approver_types::text::quoted;
+use node_approver_types::{quoted, unsigned_duration};
 
 use crate::config::closest;
 
@@ -143,6 +142,6 @@ impl Flags {
 
     pub fn duration(&self, name: &str) -> Result<Duration> {
         let problem = "is not a duration; write it like 26s or 1m30s";
-        self.get(name, |text| duration::unsigned(text).ok_or(problem))
+        self.get(name, |text| unsigned_duration(text).ok_or(problem))
     }
 }

@@ -12,8 +12,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures::stream::{self, StreamExt};
-use node_approver_core::config::OPENSHIFT_BOOTSTRAPPER;
-use node_approver_types::text::quoted;
+use node_approver_core::OPENSHIFT_BOOTSTRAPPER;
+use node_approver_types::quoted;
 use serde_json::{Value, json};
 
 use crate::config::{self, ConfigError, Field, Loaded};

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use node_approver_core::config::{Config, IpsFrom, KubeletCa, Rule};
-use node_approver_core::model::{HostApi, Inventory};
-use node_approver_types::name::{DnsName, Name};
+use node_approver_core::{Config, HostApi, Inventory, IpsFrom, KubeletCa, Rule};
+use node_approver_types::{DnsName, Name};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

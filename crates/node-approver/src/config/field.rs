@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use node_approver_types::text::quoted;
+use node_approver_types::quoted;
 
 use crate::yaml::{self, Content, Mistake, Node};
 

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, future, stream};
-use node_approver_core::config::Config;
-use node_approver_types::encoding;
+use node_approver_core::Config;
+use node_approver_types::read_head;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -104,7 +104,7 @@ pub(crate) fn or_stdin(path: &Path) -> &Path {
 
 /// Stops just past the size limit, since a device or a pipe need not end.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let read = || encoding::read_head(&mut File::open(path)?, MAX_BYTES as u64 + 1);
+    let read = || read_head(&mut File::open(path)?, MAX_BYTES as u64 + 1);
     read().map_err(|cause| unreadable(path, &cause))
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError>
     if bytes.len() > MAX_BYTES {
         return Err(ConfigError::TooLarge { origin: origin.into() });
     }
-    let text = encoding::decode(bytes).map_err(|cause| unreadable(origin, &cause))?;
+    let text = node_approver_types::decode(bytes).map_err(|cause| unreadable(origin, &cause))?;
     // Joined files can have a second byte-order mark. In a file of host keys it would hide the `#`
     // before a key that is commented out.
     Ok(text.trim_start_matches('\u{feff}').to_owned())

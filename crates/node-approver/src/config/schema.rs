@@ -3,9 +3,8 @@
 //! suggest a remedy.
 
 use itertools::Itertools;
-use node_approver_core::config::Config;
-use node_approver_core::model::{HostApi, Inventory};
-use node_approver_types::text::quoted;
+use node_approver_core::{Config, HostApi, Inventory};
+use node_approver_types::quoted;
 use regex::Regex;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;

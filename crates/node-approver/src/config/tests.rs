@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, IpsFrom, KubeletCa, Requester, Unmatched};
-use node_approver_core::model::{HostApi, Inventory};
+use node_approver_core::{Config, HostApi, Inventory, IpsFrom, KubeletCa, Requester, Unmatched};
 use serde_json::{Value, json};
 
 use super::*;

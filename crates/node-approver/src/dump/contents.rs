@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use node_approver_core::facts::Facts;
-use node_approver_core::model::{Answer, Csr, Source};
+use node_approver_core::{Answer, Csr, Facts, Source};
 use node_approver_explain::diagnose::{Messages, STATUS_INTERVAL};
-use node_approver_types::text::escaped;
+use node_approver_types::escaped;
 use serde_json::Value;
 
 use super::kinds::GroupKind;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use flate2::read::MultiGzDecoder;
 use itertools::Itertools;
-use node_approver_types::encoding::{check_start, read_head, utf8_reader};
+use node_approver_types::{check_start, read_head, utf8_reader};
 
 use super::contents::Dump;
 use super::kinds::Relevance;

@@ -2,7 +2,7 @@
 //! the files that can hold them.
 
 use node_approver_controller::objects::{ADAPTERS, kubeadm_config};
-use node_approver_core::model::HostApi;
+use node_approver_core::HostApi;
 
 /// An API group, and a kind in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

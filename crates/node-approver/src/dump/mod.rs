@@ -21,9 +21,7 @@ use node_approver_controller::objects::{
     Adapter, Decoded, NODE_LEASE_NAMESPACE, UniversalDecoder, messages,
 };
 use node_approver_controller::status;
-use node_approver_core::config::Config;
-use node_approver_core::model::{Csr, CsrState, Kind, Object, Source, Update};
-use node_approver_core::request;
+use node_approver_core::{Config, Csr, CsrState, Kind, Object, Source, Update, kind_of};
 
 pub use contents::Dump;
 pub use kinds::GroupKind;
@@ -40,7 +38,7 @@ pub fn updates(
     let mut decoder = Decoder { universal, namespace, sink, versions: HashMap::new() };
     let mut dump = files::read(paths, &mut |object, dump| decoder.decode(object, dump))?;
     for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
-        if kind_of(&source).is_some_and(|kind| dump.kinds.contains(&kind)) {
+        if listed_kind(&source).is_some_and(|kind| dump.kinds.contains(&kind)) {
             decoder.begin(&source, &mut dump);
         }
         (decoder.sink)(if dump.listed.contains(&source) {
@@ -55,7 +53,7 @@ pub fn updates(
 }
 
 /// The kind of a source that lists all objects of one. `None` for a source of particular objects.
-fn kind_of(source: &Source) -> Option<GroupKind> {
+fn listed_kind(source: &Source) -> Option<GroupKind> {
     if let Source::Inventory(inventory) = source {
         return Some(GroupKind::of_hosts(inventory.api));
     }
@@ -122,7 +120,7 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
                 dump.redacted.push(Csr { envelope: Box::default(), ..Csr::clone(csr) });
                 bail!("its spec.request is redacted or missing, so it is not judged");
             }
-            dump.last_request = dump.last_request.max(request::kind_of(csr).map(|_| csr.created));
+            dump.last_request = dump.last_request.max(kind_of(csr).map(|_| csr.created));
         }
         self.begin(update.source(), dump);
         (self.sink)(update);

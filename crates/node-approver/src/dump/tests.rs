@@ -7,8 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use node_approver_core::config::Config;
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::{Config, Object, Source, Update};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

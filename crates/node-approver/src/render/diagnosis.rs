@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use node_approver_core::verdict::Outcome::{self, Approve, Hold, Ignore, Refuse};
+use node_approver_core::Outcome::{self, Approve, Hold, Ignore, Refuse};
 use node_approver_explain::diagnose::{
     Chain, ClusterView, Explained, Finding, Link, Severity, State, Unchecked,
 };
-use node_approver_types::text::{count, list};
+use node_approver_types::{count, list};
 
 use super::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 

@@ -10,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::ValueEnum;
 use node_approver_program::terminal;
-use node_approver_types::text::escaped;
+use node_approver_types::escaped;
 use textwrap::{Options, WordSplitter};
 
 pub const PLAIN: Style = Style::new();

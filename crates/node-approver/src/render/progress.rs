@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use node_approver_explain::diagnose::{Chain, Link, Remedy, State};
 use node_approver_program::terminal;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::count;
+use node_approver_types::{NodeName, count};
 use serde_json::{Value, json};
 
 use super::{BAD, Format, GOOD, PLAIN, Page, json};

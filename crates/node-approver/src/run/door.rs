@@ -5,7 +5,7 @@ use std::time::Duration;
 use node_approver_api::Api;
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::{Controller, parked};
-use node_approver_core::model::Source;
+use node_approver_core::Source;
 use node_approver_explain::diagnose::bypass;
 use tokio::sync::watch;
 use tokio::time::timeout;

@@ -12,9 +12,7 @@ use node_approver_controller::lease::{Election, Rank};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
 use node_approver_controller::{Controller, Report, WriteMode};
-use node_approver_core::engine::Engine;
-use node_approver_core::facts::Skippable;
-use node_approver_core::model::ObjectKey;
+use node_approver_core::{Engine, ObjectKey, Skippable};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 

@@ -16,7 +16,7 @@ use anyhow::Result;
 use futures::stream::BoxStream;
 use node_approver_api::{Api, ConnectError};
 use node_approver_controller::lease::{BadTimings, Election, LeaseSettings, Rank};
-use node_approver_core::model::ObjectKey;
+use node_approver_core::ObjectKey;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::audit::AuditLog;

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use node_approver_api::{Connection, Overrides};
 use node_approver_controller::cluster_operator::ClusterOperator;
 use node_approver_controller::lease::LeaseSettings;
-use node_approver_core::model::ObjectKey;
+use node_approver_core::ObjectKey;
 
 use super::tls::TlsProfile;
 

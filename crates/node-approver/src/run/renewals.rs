@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
+use node_approver_core::Engine;
 use node_approver_explain::Forecast;
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 use tokio::time::Instant;
 
 const NODES_AT_ONCE: usize = 32;
@@ -50,7 +50,7 @@ impl Renewals {
 #[test]
 fn each_step_is_bounded_and_heartbeats_start_no_round() {
     use node_approver_controller::objects;
-    use node_approver_core::model::{Object, Source, Update};
+    use node_approver_core::{Object, Source, Update};
     let (mut engine, now) = (Engine::start(Default::default(), Timestamp::MIN), Timestamp::now());
     for source in Vec::from_iter(engine.facts().sources().keys().cloned()) {
         engine.apply(Update::Listed(source), now);

@@ -1,8 +1,7 @@
 //! The dump reader on what kubectl really prints.
 
 use node_approver::dump;
-use node_approver_core::config::Config;
-use node_approver_core::model::{Object, Update};
+use node_approver_core::{Config, Object, Update};
 
 use crate::support::*;
 

@@ -10,9 +10,10 @@ use std::time::Duration;
 use node_approver_api as api;
 use node_approver_api::Connection;
 use node_approver_controller::sources::Sources;
-use node_approver_core::config::{Config, KubeletCa};
-use node_approver_core::model::{HostApi, Inventory, Object, ObjectKey, Source, Update};
-use node_approver_types::text::list;
+use node_approver_core::{
+    Config, HostApi, Inventory, KubeletCa, Object, ObjectKey, Source, Update,
+};
+use node_approver_types::list;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use node_approver_api::{self as api, Connection};
 use node_approver_controller::sources::Sources;
-use node_approver_core::config::Config;
-use node_approver_core::model::{HostApi, Inventory, Source, Update};
+use node_approver_core::{Config, HostApi, Inventory, Source, Update};
 use tokio::runtime::Runtime;
 
 use crate::support::*;

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
 use node_approver_proof::{KEYS_ANNOTATION, PROOF_ANNOTATION, Prover, SignedRequest, annotate};
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use serde_json::json;
 
 use super::nodes::Nodes;

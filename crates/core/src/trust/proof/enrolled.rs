@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use node_approver_proof::token::{Holder, Instance};
 use node_approver_proof::{HostKey, Identity, Proof, ProofKind};
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 
 use crate::config::{Config, IssuerKind};
 use crate::facts::{HostEntry, IndexKey};

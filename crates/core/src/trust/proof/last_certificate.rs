@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 use node_approver_proof::{ClientCertificate, Proof};
-use node_approver_types::certificate::Lifetime;
+use node_approver_types::Lifetime;
 
 use crate::model::{Node, Source};
 use crate::reason::{QuarantineHold, Reason, WrongIdentity};

@@ -7,7 +7,7 @@ mod last_certificate;
 
 use node_approver_proof::token::Instance;
 use node_approver_proof::{ClientCertificate, Identity, Proof, ProofKind};
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 
 use self::enrolled::{Enrolments, check_provider_is_known, tokens};
 use self::last_certificate::KeyUse;

@@ -1,6 +1,6 @@
 //! What admins, restarts and second replicas do to the lineage of a healthy node.
 
-use node_approver_core::model::CsrState;
+use node_approver_core::CsrState;
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! A proof is good for one request, in one cluster, at one time.
 
-use node_approver_core::model::Update;
+use node_approver_core::Update;
 use node_approver_explain::Explain;
 
 use super::last_certificate::{Ca, locked_out};
@@ -99,7 +99,7 @@ fn a_clone_of_a_live_node_is_held() {
 
 #[test]
 fn a_proof_replaces_no_other_check_of_a_recovery() {
-    use node_approver_core::model::HostState::Deleting;
+    use node_approver_core::HostState::Deleting;
     let (mut world, prover) = locked_out(&Ca::new());
     let old = proving(Csr { created: at(-16 * MINUTE), ..agent_csr("a") }, &prover);
     assert_eq!(code(world.judge(old)), "node-locked-out");
@@ -113,7 +113,7 @@ fn a_proof_replaces_no_other_check_of_a_recovery() {
 
 #[test]
 fn the_ask_only_identity_gets_nothing_without_a_proof_whatever_is_configured() {
-    use node_approver_core::config::Requester;
+    use node_approver_core::Requester;
     let (mut world, _) = locked_out(&Ca::new());
     world.configure(|settings| {
         settings.client.requesters = vec![Requester::User(ASK_ONLY.into())];

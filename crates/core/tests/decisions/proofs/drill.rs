@@ -1,8 +1,7 @@
 //! Drills show what a recovery would come to, and admit nobody.
 
-use node_approver_core::model::{HostApi, Update};
 use node_approver_core::record::Drill;
-use node_approver_core::verdict::Outcome;
+use node_approver_core::{HostApi, Outcome, Update};
 use node_approver_proof::{DRILL_SIGNER, DrillReport};
 use rcgen::{ExtendedKeyUsagePurpose::ClientAuth, KeyPair};
 

@@ -1,6 +1,6 @@
 //! SSH keys and requesters that are enrolled on a host.
 
-use node_approver_core::model::{BoundToken, HostApi, Inventory, Update};
+use node_approver_core::{BoundToken, HostApi, Inventory, Update};
 use node_approver_explain::Explain;
 
 use super::last_certificate::{Ca, locked_out};
@@ -169,7 +169,7 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
 
 #[test]
 fn the_outlook_says_who_could_come_back() {
-    use node_approver_core::query::RecoveryGap;
+    use node_approver_core::RecoveryGap;
     use node_approver_proof::ProofKind;
     let mut world = World::taking_proofs();
     world.heard_from("a", LAST_HEARD);

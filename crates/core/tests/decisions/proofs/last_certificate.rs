@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use node_approver_core::model::Update;
+use node_approver_core::Update;
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
-use node_approver_types::certificate::CaBundle;
+use node_approver_types::CaBundle;
 use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 

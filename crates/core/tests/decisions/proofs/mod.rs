@@ -13,10 +13,11 @@ use std::fs;
 use std::process::Command;
 use std::sync::Arc;
 
-use node_approver_core::model::{Answer, Csr, Host, Node, Object, Source};
-use node_approver_core::reason::{MissingProof, Reason, WrongIdentity};
+use node_approver_core::{
+    Answer, Csr, Host, MissingProof, Node, Object, Reason, Source, WrongIdentity,
+};
 use node_approver_proof::{Enrolment, ProofError, Prover, annotate};
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use serde_json::{Value, json};
 
 use crate::objects::*;

@@ -1,7 +1,7 @@
 //! What released versions have stored. The samples are their own output, and must never be rewritten.
 
+use node_approver_core::CsrState;
 use node_approver_core::approval::Grounds;
-use node_approver_core::model::CsrState;
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{Grant, Record};
 use node_approver_proof::Challenge;

@@ -1,6 +1,6 @@
 //! The logic of a TPM's two rounds. Knowing the secret stands for having opened the challenge.
 
-use node_approver_core::model::CsrState;
+use node_approver_core::CsrState;
 use node_approver_proof::tpm::Offer;
 use node_approver_proof::{Challenge, HostKey};
 use rcgen::{KeyPair, PublicKeyData};

@@ -7,11 +7,12 @@ mod random;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use node_approver_core::model::{HostApi, Object, ObjectKey, Source, Update};
 use node_approver_core::record::Grant;
-use node_approver_core::verdict::{Admission, Outcome, Verdict, Witness};
+use node_approver_core::{
+    Admission, HostApi, Object, ObjectKey, Outcome, Source, Update, Verdict, Witness,
+};
 use node_approver_explain::Forecast;
-use node_approver_types::name::Name;
+use node_approver_types::Name;
 
 use self::oracle::{Oracle, is_weak};
 use self::random::{Cluster, Dice, NODES, Place, answer_lookups, answer_to, places};

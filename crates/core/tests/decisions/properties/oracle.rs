@@ -2,11 +2,9 @@
 //! indexes or helpers. Where hosts are hard to tell apart it errs on the side of allowing.
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::{Config, IpsFrom};
-use node_approver_core::model::{Host, HostApi, HostState, Node, Object};
 use node_approver_core::record::{Grant, Record};
-use node_approver_core::verdict::Witness;
-use node_approver_types::name::Name;
+use node_approver_core::{Config, Host, HostApi, HostState, IpsFrom, Node, Object, Witness};
+use node_approver_types::Name;
 
 use super::random::{Cluster, address_of, lease_renewed};
 use crate::objects::{DAY, at};

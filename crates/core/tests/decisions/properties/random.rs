@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, IpsFrom, Rule};
-use node_approver_core::model::{
-    Answer, Csr, EgressAssignment, Heartbeat, HostApi, HostState, Lookup, Node, Object, ObjectKey,
-    Source,
-};
 use node_approver_core::record::{Grant, Record, StoredRecord};
+use node_approver_core::{
+    Answer, Config, Csr, EgressAssignment, Heartbeat, HostApi, HostState, IpsFrom, Lookup, Node,
+    Object, ObjectKey, Rule, Source,
+};
 
 use crate::objects::*;
 use crate::world::{World, settings, sources};

@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
-use node_approver_core::config::Rule;
-use node_approver_core::model::Kind::{Client, Serving};
-use node_approver_core::model::{CsrState, Kind, Node};
+use node_approver_core::Kind::{self, Client, Serving};
+use node_approver_core::{CsrState, Node, Rule};
 
 use super::scene::{DAY, IP, Scene, no_certificate, presented, proxied, renewal, ruled};
 use crate::diagnose::FindingCode::{self, *};

@@ -1,7 +1,7 @@
 //! Breaks a healthy node at each link, and at any two at once, with errors that nobody has seen.
 
-use node_approver_core::model::Kind::{Client, Serving};
-use node_approver_core::model::{Csr, CsrCondition, CsrState, Kind, Node};
+use node_approver_core::Kind::{self, Client, Serving};
+use node_approver_core::{Csr, CsrCondition, CsrState, Node};
 
 use super::scene::{DAY, IP, Scene, at, presented, request};
 use crate::diagnose::Link::{self, *};

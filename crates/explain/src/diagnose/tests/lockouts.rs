@@ -1,5 +1,5 @@
-use node_approver_core::model::Csr;
-use node_approver_core::model::Kind::{Client, Serving};
+use node_approver_core::Csr;
+use node_approver_core::Kind::{Client, Serving};
 
 use super::scene::{DAY, Scene, request};
 use crate::diagnose::CandidateState;

@@ -3,16 +3,13 @@
 use std::time::SystemTime;
 
 use jiff::{SignedDuration, Timestamp};
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{
-    Answer, Csr, CsrCondition, CsrState, Heartbeat, Host, HostApi, HostState, Kind, Node, Object,
-    Source, Update,
-};
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{StoredRecord, object_name_of};
-use node_approver_types::certificate::{CaBundle, Certificate, Lifetime};
-use node_approver_types::name::NodeName;
+use node_approver_core::{
+    Answer, Config, Csr, CsrCondition, CsrState, Engine, Heartbeat, Host, HostApi, HostState, Kind,
+    Node, Object, Source, Update,
+};
+use node_approver_types::{CaBundle, Certificate, Lifetime, NodeName};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use crate::RequestLog;

@@ -1,7 +1,6 @@
 //! Until when the cluster may stay off. Node `a`'s certificates expire in 20 days, the CA in 1,000.
 
-use node_approver_core::config::Config;
-use node_approver_core::model::{Csr, Kind};
+use node_approver_core::{Config, Csr, Kind};
 use node_approver_proof::DRILL_SIGNER;
 use serde_json::{Value, json};
 

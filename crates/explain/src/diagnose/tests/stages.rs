@@ -1,9 +1,7 @@
 use std::collections::HashSet;
 
-use node_approver_core::model::Kind::{Client, Serving};
-use node_approver_core::model::Node;
-use node_approver_core::model::{Csr, CsrState};
-use node_approver_core::trust::Operator;
+use node_approver_core::Kind::{Client, Serving};
+use node_approver_core::{Csr, CsrState, Node, Operator};
 
 use super::scene::{DAY, Scene, no_certificate, proxied, renewal, request, ruled};
 use crate::diagnose::{Probe, Proxy};

@@ -10,15 +10,10 @@ use node_approver_api::{DEADLINE, Resource};
 use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_controller::objects::declared_host::{self, API_VERSION, KIND, RESOURCE};
-use node_approver_core::model::{CsrState, HOST_TOKEN_GROUP, Kind};
-use node_approver_core::request::Request;
-use node_approver_program::arguments::duration;
-use node_approver_program::terminal;
+use node_approver_core::{CsrState, HOST_TOKEN_GROUP, Kind, Request};
+use node_approver_program::{duration, terminal};
 use node_approver_proof::{Enrolment, HostKeyError};
-use node_approver_types::certificate::certificate_blocks;
-use node_approver_types::key::KeyId;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::{escaped, shell_word, time};
+use node_approver_types::{KeyId, NodeName, certificate_blocks, escaped, shell_word, time};
 use regex::Regex;
 use serde_json::{Value, json};
 

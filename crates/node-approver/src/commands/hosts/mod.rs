@@ -11,12 +11,9 @@ use jiff::Timestamp;
 use node_approver_api::{DEADLINE, Failure};
 use node_approver_controller::objects::declared_host::{self, KIND, RESOURCE};
 use node_approver_controller::objects::stand_in;
-use node_approver_core::config::Config;
-use node_approver_core::model::{Host, Object, Source};
-use node_approver_program::arguments::{Global, node_argument};
-use node_approver_program::terminal;
-use node_approver_types::name::{Name, NodeName};
-use node_approver_types::text::{self, escaped, time};
+use node_approver_core::{Config, Host, Object, Source};
+use node_approver_program::{Global, node_argument, terminal};
+use node_approver_types::{Name, NodeName, escaped, list, time};
 use serde_json::{Value, json};
 
 use self::join::Window;
@@ -97,7 +94,7 @@ pub async fn run(global: &Global, command: HostsCommand) -> Result<()> {
             let spec = json!({"addresses": host.addresses.get(1..), "keys": keys});
             join::add(admin, &name, spec, window).await
         }
-        HostsCommand::List { output } => list(admin, &known, output).await,
+        HostsCommand::List { output } => show(admin, &known, output).await,
         HostsCommand::Reopen { name, window } => {
             join::reopen(admin, &name, stored(admin, &known, &name).await?, window).await
         }
@@ -155,7 +152,7 @@ fn is_in_file(host: &Host) -> bool {
     host.declaration.is_none() && !host.is_undecodable()
 }
 
-async fn list(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> {
+async fn show(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> {
     let (quarantines, now) = (admin.in_quarantine().await?, Timestamp::now());
     let (mut table, mut hosts) = (Vec::new(), Vec::new());
     for host in known {
@@ -179,7 +176,7 @@ async fn list(admin: &Admin, known: &[Arc<Host>], output: Format) -> Result<()> 
             "name": host.name, "state": state, "openUntil": open, "joined": joined,
             "proofs": proofs, "from": from, "addresses": addresses,
         }));
-        let addresses = text::list(addresses, usize::MAX);
+        let addresses = list(addresses, usize::MAX);
         let cells = [&*host.name, state, &open, &joined, &proofs.join(","), from, &addresses];
         table.push((PLAIN, cells.map(|cell| if cell.is_empty() { "-" } else { cell }.to_owned())));
     }

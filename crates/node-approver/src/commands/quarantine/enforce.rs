@@ -10,7 +10,7 @@ use node_approver_api::{DEADLINE, Failure, Resource};
 use node_approver_controller::status::{self, Status};
 use node_approver_controller::{approvers, receipt};
 use node_approver_core::quarantine::{LABEL, Quarantine, checksum};
-use node_approver_types::name::NodeName;
+use node_approver_types::NodeName;
 use serde_json::{Value, json};
 
 use crate::commands::admin::{Admin, POLICY_BINDINGS};

@@ -1,5 +1,5 @@
 use jiff::SignedDuration;
-use node_approver_core::config::{Config, IpsFrom, Unmatched};
+use node_approver_core::{Config, IpsFrom, Unmatched};
 
 use super::*;
 

@@ -11,9 +11,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use node_approver_api::Connection;
 use node_approver_controller::cluster_operator::ClusterOperator;
 use node_approver_controller::lease::LeaseSettings;
-use node_approver_core::model::HostApi;
-use node_approver_types::name::NodeName;
-use node_approver_types::text::quoted;
+use node_approver_core::HostApi;
+use node_approver_types::{NodeName, quoted};
 use serde_json::{Value, json};
 use tracing::Level;
 

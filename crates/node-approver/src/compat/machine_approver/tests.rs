@@ -1,8 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use node_approver_core::config::{Config, OPENSHIFT_BOOTSTRAPPER, Requester};
-use node_approver_core::model::Inventory;
+use node_approver_core::{Config, Inventory, OPENSHIFT_BOOTSTRAPPER, Requester};
 
 use super::*;
 

@@ -12,11 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use itertools::Itertools;
-use node_approver_core::model::HostApi;
+use node_approver_core::HostApi;
 use node_approver_proof::ProofKind;
 use node_approver_proof::token::Instance;
-use node_approver_types::name::{DnsName, NodeName};
-use node_approver_types::text::{count, escaped};
+use node_approver_types::{DnsName, NodeName, count, escaped};
 use textwrap::Options;
 use textwrap::WordSplitter::NoHyphenation;
 

@@ -6,14 +6,12 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use itertools::Itertools;
 use jiff::Timestamp;
-use node_approver_core::config::Config;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{
-    EgressAssignment, Host, HostApi, HostState, Inventory, Node, Object, Source, Update,
+use node_approver_core::{
+    Config, EgressAssignment, Engine, Host, HostApi, HostState, Inventory, Node, Object, Source,
+    Update, Witness,
 };
-use node_approver_core::verdict::Witness;
 use node_approver_explain::Explain;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 use serde_json::json;
 
 /// Without history, no verdict on a serving request depends on the time.

@@ -1,12 +1,10 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{
-    Csr, Host, HostApi, HostState, JoinUntil, Kind, Node, Object, Source, Update,
+use node_approver_core::{
+    Csr, Engine, Host, HostApi, HostState, JoinUntil, Kind, Node, Object, Outcome, Source, Update,
 };
-use node_approver_core::verdict::Outcome;
-use node_approver_types::name::{Name, NodeName};
+use node_approver_types::{Name, NodeName};
 use proptest::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 

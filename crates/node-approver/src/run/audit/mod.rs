@@ -251,7 +251,7 @@ impl ClusterAudit {
 
 #[cfg(test)]
 mod tests {
-    use node_approver_core::model::Kind;
+    use node_approver_core::Kind;
     use node_approver_explain::audit::{Approver, Step};
 
     use super::*;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use node_approver_controller::{CertificateId, certificate_id};
 use node_approver_explain::audit::{AuditEvent, Step};
 use node_approver_program::terminal;
-use node_approver_types::text::{clipped, time};
+use node_approver_types::{clipped, time};
 use serde_json::{Value, json};
 
 /// How far back in a file we look for the certificates that it has already.

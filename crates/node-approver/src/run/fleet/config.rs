@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use node_approver_controller::fleet::ClusterList;
-use node_approver_core::model::{HostApi, Inventory};
+use node_approver_core::{HostApi, Inventory};
 use serde_json::{Map, Value, json};
 
 use super::folder::{Content, Folder};
@@ -84,7 +84,7 @@ pub fn load_default(path: &Path, is_managed: bool) -> Result<Loaded, ConfigError
 
 #[cfg(test)]
 mod tests {
-    use node_approver_core::config::KubeletCa;
+    use node_approver_core::KubeletCa;
 
     use super::*;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use node_approver_api::{Connection, Credentials};
 use node_approver_controller::fleet::ClusterList;
-use node_approver_core::model::ObjectKey;
+use node_approver_core::ObjectKey;
 use regex::Regex;
 use tokio::sync::watch;
 

@@ -9,7 +9,7 @@ use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
 use node_approver_controller::approvers::is_managed;
 use node_approver_controller::fleet::{Access, ClusterList};
 use node_approver_controller::parked;
-use node_approver_core::model::GATE_NAME;
+use node_approver_core::GATE_NAME;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;

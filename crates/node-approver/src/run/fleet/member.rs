@@ -13,7 +13,7 @@ use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource};
 use node_approver_controller::fleet::Access;
 use node_approver_controller::lease::{Election, Leadership, Rank};
 use node_approver_controller::sources::ManagementCluster;
-use node_approver_core::model::ObjectKey;
+use node_approver_core::ObjectKey;
 use serde_json::json;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;

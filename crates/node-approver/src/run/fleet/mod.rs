@@ -15,7 +15,7 @@ use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use node_approver_controller::fleet::{ClusterList, follow_clusters};
 use node_approver_controller::sources::ManagementCluster;
-use node_approver_core::model::ObjectKey;
+use node_approver_core::ObjectKey;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 

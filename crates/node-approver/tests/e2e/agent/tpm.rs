@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use node_approver_proof::tpm::Offer;
 use node_approver_proof::{Challenge, PROOF_ANNOTATION, Prover, annotate};
-use node_approver_types::key::KeyId;
+use node_approver_types::KeyId;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 

@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::{PROOF_ANNOTATION, annotate};
-use node_approver_types::certificate::certificate_blocks;
-use node_approver_types::key::KeyId;
+use node_approver_types::{KeyId, certificate_blocks};
 
 use crate::support::*;
 

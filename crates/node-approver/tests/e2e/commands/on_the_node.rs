@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use node_approver_api::{Api, Connection};
 use node_approver_controller::objects;
 use node_approver_controller::probe::Prober;
-use node_approver_core::engine::Engine;
-use node_approver_core::model::{Object, Source, Update};
+use node_approver_core::{Engine, Object, Source, Update};
 use node_approver_explain::diagnose::{ClusterView, Handshake, Observations, Probe};
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use node_approver_core::reason::Code;
+use node_approver_core::Code;
 use node_approver_explain::diagnose::FindingCode;
 
 use super::*;

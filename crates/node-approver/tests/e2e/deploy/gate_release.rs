@@ -220,7 +220,7 @@ fn max_lifetime_shortens_nodes_certificates_and_spoils_no_proof() -> Result<()> 
     let config = "{version: 1, hosts: [{name: b, joinUntil: '2999-01-01T00:00:00Z'}]}";
     let _approver = controller_with(&cluster, config)?.start()?;
     let pem = cluster.submit(Csr::client("b"))?.wait_issued()?;
-    let issued = node_approver_types::certificate::Certificate::from_pem(pem.as_bytes()).unwrap();
+    let issued = node_approver_types::Certificate::from_pem(pem.as_bytes()).unwrap();
     assert_eq!(issued.not_after.duration_since(issued.not_before).as_secs(), 90_000);
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! Which token lets which node join, and what it then vouches for.
 
-use node_approver_core::config::UnknownHosts;
-use node_approver_core::model::HostState;
+use node_approver_core::{HostState, UnknownHosts};
 use node_approver_proof::ProofKind;
 
 use super::*;

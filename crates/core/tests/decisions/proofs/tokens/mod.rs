@@ -4,7 +4,7 @@ mod joining;
 mod keys;
 mod recovery;
 
-use node_approver_core::model::{HostApi, Lookup};
+use node_approver_core::{HostApi, Lookup};
 
 use super::*;
 use crate::issuer::*;

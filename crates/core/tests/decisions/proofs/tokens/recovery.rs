@@ -1,6 +1,6 @@
 //! A token for a Node that exists.
 
-use node_approver_core::query::RecoveryGap;
+use node_approver_core::RecoveryGap;
 use node_approver_core::record::Record;
 use node_approver_proof::ProofKind;
 
