@@ -64,17 +64,14 @@ pub fn csr(json: &[u8]) -> Result<Csr> {
     let is_drill = spec.signer_name.as_deref() == Some(DRILL_SIGNER);
     let report = metadata.annotations.get(DRILL_ANNOTATION).filter(|_| is_drill);
     let mut envelope = String::new();
+    let denial = condition("Denied").filter(|it| &*it.reason == CHALLENGE_REASON);
     let state = if let Some(failed) = condition("Failed") {
         CsrState::Failed(with_manager(failed, "status", &metadata))
+    } else if let Some(mut challenge) = denial.and_then(|it| Challenge::in_message(&it.message)) {
+        challenge.is_on_drill = is_drill;
+        CsrState::Challenged(challenge.into())
     } else if let Some(denied) = condition("Denied") {
-        match Challenge::in_message(&denied.message).filter(|_| &*denied.reason == CHALLENGE_REASON)
-        {
-            Some(mut challenge) => {
-                challenge.is_on_drill = is_drill;
-                CsrState::Challenged(challenge.into())
-            }
-            None => CsrState::Denied(with_manager(denied, "approval", &metadata)),
-        }
+        CsrState::Denied(with_manager(denied, "approval", &metadata))
     } else if let Some(approved) = condition("Approved") {
         CsrState::Approved {
             at: approved.last_update_time.parse().unwrap_or(created),

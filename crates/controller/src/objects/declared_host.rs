@@ -34,12 +34,8 @@ pub fn decode(json: &[u8]) -> Result<Host> {
     if let Some((key, _)) = unset.into_iter().find(|(key, is_unset)| *is_unset && is_blank(key)) {
         return Err(DecodeError(format!("spec.{key} is blank; give a value, or remove the key")));
     }
-    let declaration = Declaration {
-        name: (*metadata.name).into(),
-        resource_version: (*metadata.resource_version).into(),
-        join_until: spec.join_until,
-        status,
-    };
+    let (name, resource_version) = ((*metadata.name).into(), (*metadata.resource_version).into());
+    let declaration = Declaration { name, resource_version, join_until: spec.join_until, status };
     let addresses = without_repeats(spec.addresses.parsed());
     let mut host = Host::declared(&metadata.name.parse()?, &addresses, None);
     let is_reopened = declaration.window() == declaration.status.reopened_until;

@@ -115,12 +115,11 @@ fn status(object: &Value, is_node: bool) -> Vec<(Option<Trouble>, String, &str)>
         said.push((None, String::new(), text(object, "/status/lastOperation/description")));
     }
     for key in items(object, "/spec/taints").iter().map(|it| text(it, "/key")) {
+        let is_startup = has_any(key, STARTUP) && key != "node.kubernetes.io/not-ready";
         let trouble = match key {
             "node.cloudprovider.kubernetes.io/uninitialized" => Some(Uninitialized),
             "node.cloudprovider.kubernetes.io/shutdown" => None,
-            _ if has_any(key, STARTUP) && key != "node.kubernetes.io/not-ready" => {
-                Some(StartupTaint)
-            }
+            _ if is_startup => Some(StartupTaint),
             _ => continue,
         };
         said.push((trouble, "in a taint ".into(), key));
@@ -153,8 +152,7 @@ fn is_redacted(entry: &Value) -> bool {
 
 /// In the core API's form or that of `events.k8s.io`.
 fn event(messages: &mut Messages, event: &Value) -> Option<()> {
-    let field =
-        |keys: &[&str]| keys.iter().find_map(|key| event.get(key).filter(|it| !it.is_null()));
+    let field = |keys: &[&str]| keys.iter().filter_map(|it| event.get(it)).find(|it| !it.is_null());
     let time = |keys: &[&str]| field(keys)?.as_str()?.parse::<Timestamp>().ok();
     let (about, reason) = (field(&["involvedObject", "regarding"])?, text(event, "/reason"));
     let (kind, message) = (text(about, "/kind"), field(&["message", "note"])?.as_str()?);
