@@ -153,23 +153,18 @@ pub struct Proof {
     credential: Box<Credential>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verification<'a> {
-    /// This identity made this very request, for this cluster.
-    Verified(&'a Identity),
-    /// The proof cannot be verified until the context knows more.
-    Needs(Lookup),
-    /// The asker must first answer a challenge to this endorsement key.
-    Challenge(KeyId),
-    Invalid(ProofError),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Lookup {
+/// Why a proof has not passed.
+#[derive(Debug, derive_more::From)]
+pub enum Unverified {
     /// The proof names none of the cluster's CAs that are known so far.
-    ClusterCas,
+    NeedsClusterCas,
     /// The token's key is not known of this issuer. Keys from before `since` may be out of date.
-    IssuerKeys { url: String, since: Timestamp },
+    NeedsIssuerKeys { url: String, since: Timestamp },
+    /// The asker must first answer a challenge to this endorsement key.
+    NeedsAnswer(KeyId),
+    /// It never will.
+    #[from]
+    Invalid(ProofError),
 }
 
 /// What a verifier may know besides the proof.
@@ -184,18 +179,15 @@ pub trait Context {
 }
 
 impl Proof {
-    pub fn verify(&self, context: &mut dyn Context) -> Verification<'_> {
-        self.check(context).unwrap_or_else(Verification::Invalid)
-    }
-
-    fn check(&self, context: &mut dyn Context) -> Result<Verification<'_>> {
-        let (statement, verified) = (&*self.statement, Verification::Verified(&self.unverified));
+    /// `Ok` means that the identity which it names made this very request, for this cluster.
+    pub fn verify(&self, context: &mut dyn Context) -> Result<(), Unverified> {
+        let statement = &*self.statement;
         if !context.cluster_cas().iter().any(|ca| statement.cluster.contains(ca)) {
-            return Ok(Verification::Needs(Lookup::ClusterCas));
+            return Err(Unverified::NeedsClusterCas);
         }
         let delay = statement.created.duration_since(statement.signed).abs();
         if delay > MAX_DELAY {
-            return Err(ProofError::Time(delay));
+            return Err(ProofError::Time(delay).into());
         }
         // The key that must have signed the statement. A token and a TPM's offer have none.
         let key = match &*self.credential {
@@ -207,18 +199,18 @@ impl Proof {
             }
             Credential::TpmOffer(offer) => {
                 offer.check_keys(context.cache())?;
-                return Ok(Verification::Challenge(offer.key_id()));
+                return Err(Unverified::NeedsAnswer(offer.key_id()));
             }
             Credential::Token(token) => {
                 token.check_claims(statement)?;
                 let known = context.issuer_keys(token.issuer());
                 let Some(keys) = known.as_ref().and_then(|it| token.signers(it)) else {
                     let (url, since) = (token.issuer().into(), statement.created);
-                    return Ok(Verification::Needs(Lookup::IssuerKeys { url, since }));
+                    return Err(Unverified::NeedsIssuerKeys { url, since });
                 };
-                return token.check_signature(&keys, context.cache()).map(|()| verified);
+                return Ok(token.check_signature(&keys, context.cache())?);
             }
         };
-        statement.check_signature(&key, &self.signature, context.cache()).map(|()| verified)
+        Ok(statement.check_signature(&key, &self.signature, context.cache())?)
     }
 }

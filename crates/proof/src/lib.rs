@@ -16,9 +16,7 @@ mod statement;
 pub mod token;
 pub mod tpm;
 
-pub use annotation::{
-    Context, Lookup, PROOF_ANNOTATION, Proof, Proofs, Verification, annotate, audience,
-};
+pub use annotation::{Context, PROOF_ANNOTATION, Proof, Proofs, Unverified, annotate, audience};
 pub use drill::{DRILL_ANNOTATION, DRILL_REASON, DRILL_SIGNER, DrillReport, Expiry};
 pub use enrolment::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 pub use error::{HostKeyError, ProofError, ProverError};

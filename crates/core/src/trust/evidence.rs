@@ -10,7 +10,7 @@ use educe::Educe;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
 use node_approver_proof::{
-    Cache, Challenge, ClientCertificate, Context, Lookup as Need, Proof, ProofError, Verification,
+    Cache, Challenge, ClientCertificate, Context, Proof, ProofError, Unverified,
 };
 use node_approver_types::{KeyId, Name, NodeName};
 
@@ -230,14 +230,14 @@ impl<'a> Evidence<'a> {
     pub fn verify(&self, proof: &Proof) -> Result<()> {
         let verification = proof.verify(&mut Verifying(self, &mut self.proof_cache.borrow_mut()));
         match verification {
-            Verification::Verified(_) => Ok(()),
-            Verification::Needs(Need::ClusterCas) => {
+            Ok(()) => Ok(()),
+            Err(Unverified::NeedsClusterCas) => {
                 self.check_known(&[Provides::ApiServerNames, Provides::KubeletCa])?;
                 Err(ProofError::OtherCluster.into())
             }
-            Verification::Needs(Need::IssuerKeys { url, since }) => self.ask_keys(url, since),
-            Verification::Challenge(key) => Err(MissingProof::Answer(key).into()),
-            Verification::Invalid(error) => Err(error.into()),
+            Err(Unverified::NeedsIssuerKeys { url, since }) => self.ask_keys(url, since),
+            Err(Unverified::NeedsAnswer(key)) => Err(MissingProof::Answer(key).into()),
+            Err(Unverified::Invalid(error)) => Err(error.into()),
         }
     }
 
