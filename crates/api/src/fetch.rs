@@ -8,9 +8,8 @@ use http_body_util::{BodyExt, Limited};
 use node_approver_types::clipped;
 use tower::BoxError;
 
-use crate::connector::{NamesSender, client, route};
+use crate::connector::{NamesSender, client, host_of, proxy_for, route};
 use crate::error::ApiError;
-use crate::proxy::{self, host_of};
 use crate::tls::Trust;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -44,7 +43,7 @@ impl Fetcher {
             return Err("a link-local or metadata address is never dialled".into());
         }
         let trust = self.ca.as_deref().map_or(Trust::System, Trust::Cas);
-        let proxy = proxy::from_environment(url, Some("all_proxy")).filter(|_| self.proxy);
+        let proxy = proxy_for(url, Some("all_proxy")).filter(|_| self.proxy);
         let route = route(proxy.as_deref(), trust, self.may_dial)?;
         let tls = trust.for_url(url).client(None)?;
         let client = client(route, tls, host_of(url), NamesSender::default(), 64 << 10)?;

@@ -18,10 +18,9 @@ use tower::BoxError;
 use tracing::Instrument;
 
 use crate::connection::{Access, ConnectError, Credentials, Overrides};
-use crate::connector::{Client, NamesSender, client, route};
+use crate::connector::{Client, NamesSender, client, host_of, parse_url, proxy_for, route};
 use crate::error::{ApiError, Failure};
 use crate::plugin::Login;
-use crate::proxy::{self, host_of, parse_url};
 use crate::tls::{Trust, certificates};
 use crate::{kubeconfig, oidc};
 
@@ -76,7 +75,7 @@ impl Transport {
             None => Trust::System,
         };
         // In a pod the variables are for issuers, and seldom exempt the cluster's own Service.
-        let usual = || proxy::from_environment(&url, None).filter(|_| !is_pods);
+        let usual = || proxy_for(&url, None).filter(|_| !is_pods);
         let proxy = cluster.proxy_url.or_else(usual);
         let route = route(proxy.as_deref(), trust, |_| true)?;
         let identity = login.certificate.as_deref().zip(login.key.as_deref().or(Some("")));
