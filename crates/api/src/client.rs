@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::budget::{Budget, Connections};
 use crate::connection::{ConnectError, Credentials, Overrides};
 use crate::connector::ServerNames;
-use crate::error::{ApiError, Failure};
+use crate::error::{ApiError, Failure, unless};
 use crate::framing::{LARGEST_OBJECT, LimitError, parsed_size};
 use crate::transport::Reloader;
 
@@ -125,10 +125,7 @@ impl Api {
 
     /// Like [`Self::get`], with `None` for an object that does not exist.
     pub async fn get_optional(&self, path: &str, deadline: Duration) -> Result<Option<Bytes>> {
-        match self.get(path, deadline).await {
-            Err(error) if error.kind == Failure::NotFound => Ok(None),
-            other => other.map(Some),
-        }
+        unless(&[Failure::NotFound], self.get(path, deadline).await)
     }
 
     /// The server's clock, to the second. Reading it needs no permission.
@@ -155,10 +152,8 @@ impl Api {
 
     /// An object that is not there counts as deleted.
     pub async fn delete(&self, path: &str, deadline: Duration) -> Result<()> {
-        match self.call(Method::DELETE, path, Bytes::new(), deadline).await {
-            Err(error) if error.kind == Failure::NotFound => Ok(()),
-            other => other.map(drop),
-        }
+        let deleted = self.call(Method::DELETE, path, Bytes::new(), deadline).await;
+        unless(&[Failure::NotFound], deleted).map(drop)
     }
 
     /// Like [`Self::get`], for an answer that a starting server would give wrongly.

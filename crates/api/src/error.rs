@@ -131,6 +131,14 @@ impl ApiError {
     }
 }
 
+/// `None` if the call has failed in one of these ways, which the caller expects.
+pub fn unless<T>(kinds: &[Failure], outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match outcome {
+        Err(error) if kinds.contains(&error.kind) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// The layers above the innermost cause only say "client error (Connect)".
 fn innermost_cause(error: &(dyn Error + 'static)) -> String {
     // An I/O error does not give what it wraps as its source.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::backoff::Backoff;
 use crate::client::{Api, Result};
-use crate::error::Failure;
+use crate::error::{Failure, unless};
 use crate::path::{Collection, Resource};
 use crate::watch::{Event, Watcher};
 
@@ -84,8 +84,5 @@ impl Api {
 
 /// Takes what we may not read for empty.
 pub fn unless_forbidden<T: Default>(outcome: Result<T>) -> Result<T> {
-    match outcome {
-        Err(error) if error.kind == Failure::Forbidden => Ok(T::default()),
-        outcome => outcome,
-    }
+    unless(&[Failure::Forbidden], outcome).map(Option::unwrap_or_default)
 }

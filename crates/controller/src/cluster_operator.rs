@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource};
+use node_approver_api::{Api, ApiError, DEADLINE, Failure, Resource, unless};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -33,10 +33,9 @@ impl ClusterOperator {
         leadership: watch::Receiver<Leadership>,
         trouble: watch::Receiver<Option<String>>,
     ) {
-        let write = async |trouble| match self.write(&api, &leadership, trouble).await {
-            // Not found even on creating it: this is not OpenShift.
-            Err(error) if error.kind == Failure::NotFound => Ok(()),
-            other => other,
+        // Not found even on creating it: this is not OpenShift.
+        let write = async |trouble| {
+            unless(&[Failure::NotFound], self.write(&api, &leadership, trouble).await).map(drop)
         };
         let loss = format!("cannot report the ClusterOperator {NAME}");
         while_leading(leadership.clone(), trouble, RECHECK, &loss, write).await;

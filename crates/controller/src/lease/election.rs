@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Failure, Resource};
+use node_approver_api::{Api, ApiError, Failure, Resource, unless};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, sleep_until};
@@ -32,17 +32,8 @@ impl Election {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let identity = format!("{host}_{:032x}{rank}", fastrand::u128(..));
         let (seen, until, may_update, complained) = Default::default();
-        let mut candidate = Candidate {
-            api,
-            settings,
-            rank,
-            identity,
-            publish,
-            seen,
-            until,
-            may_update,
-            complained,
-        };
+        let mut candidate =
+            Candidate { api, settings, identity, publish, seen, until, may_update, complained };
         let campaign = async move {
             tokio::select! {
                 _ = stopped => {}
@@ -70,10 +61,6 @@ impl Election {
         self.leadership.clone()
     }
 
-    pub fn has_rival(&self) -> bool {
-        self.leadership.borrow().has_rival()
-    }
-
     /// Frees the Lease for a standby. Finish your own writes first.
     pub async fn resign(self) {
         drop(self.stop);
@@ -84,7 +71,7 @@ impl Election {
 struct Candidate {
     api: Api,
     settings: LeaseSettings,
-    rank: Rank,
+    /// It ends in our rank.
     identity: String,
     publish: watch::Sender<Leadership>,
     /// The Lease, and when it runs out. That is measured from when we saw its spec change, on our
@@ -97,7 +84,7 @@ struct Candidate {
 
 impl Candidate {
     async fn campaign(&mut self) {
-        sleep(self.rank.delay(self.settings.retry_period * 3 / 2)).await;
+        sleep(Rank::of(&self.identity).delay(self.settings.retry_period * 3 / 2)).await;
         loop {
             let started = Instant::now();
             let outcome = self.attempt().await;
@@ -128,11 +115,8 @@ impl Candidate {
     }
 
     async fn release(&self) -> Result<(), ApiError> {
-        let Some(body) = self.api.get_optional(&self.path(), RELEASE_DEADLINE).await? else {
-            return Ok(());
-        };
-        let lease: Lease = self.api.parse(&body)?;
-        if lease.holder() == Some(&self.identity) {
+        let lease = self.read(RELEASE_DEADLINE).await?;
+        if let Some(lease) = lease.filter(|lease| lease.holder() == Some(&self.identity)) {
             let released = lease.released(Timestamp::now()).to_json();
             self.api.put(&self.path(), released, RELEASE_DEADLINE).await?;
             tracing::info!(lease = self.label(), "released the Lease");
@@ -144,16 +128,13 @@ impl Candidate {
         if let (Some(_), Some((lease, _))) = (self.until, &self.seen)
             && !self.gives_way()
         {
-            match self.write(lease.clone()).await {
-                Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => {}
-                outcome => return outcome,
+            let renewed = self.write(lease.clone()).await;
+            if unless(&[Failure::Conflict, Failure::NotFound], renewed)?.is_some() {
+                return Ok(());
             }
         }
-        let mut lease = Lease::new(&self.settings.name);
-        if let Some(body) = self.api.get_optional(&self.path(), self.deadline()).await? {
-            lease = self.api.parse(&body)?;
-            self.observe(lease.clone());
-        }
+        let stored = self.read(self.deadline()).await?.inspect(|it| self.observe(it.clone()));
+        let lease = stored.unwrap_or_else(|| Lease::new(&self.settings.name));
         // A rival counts even if its Lease was deleted, since it may not have noticed yet.
         if self.rival_until().is_some() {
             self.until = None;
@@ -163,12 +144,12 @@ impl Candidate {
         if self.gives_way() {
             return Ok(());
         }
-        match self.write(lease).await {
-            Err(error) if matches!(error.kind, Failure::Conflict | Failure::AlreadyExists) => {
-                Ok(())
-            }
-            outcome => outcome,
-        }
+        unless(&[Failure::Conflict, Failure::AlreadyExists], self.write(lease).await).map(drop)
+    }
+
+    async fn read(&self, deadline: Duration) -> Result<Option<Lease>, ApiError> {
+        let json = self.api.get_optional(&self.path(), deadline).await?;
+        json.map(|json| self.api.parse(&json)).transpose()
     }
 
     async fn write(&mut self, lease: Lease) -> Result<(), ApiError> {
@@ -189,22 +170,20 @@ impl Candidate {
 
     /// Asks the holder to give way, if we outrank it and whoever has asked before.
     async fn ask_for(&self, lease: Lease) -> Result<(), ApiError> {
-        let is_outranked = |rival| self.rank.outranks(Rank::of(rival));
-        if !(lease.holder().is_some_and(is_outranked) && lease.asker().is_none_or(is_outranked)) {
-            return Ok(());
+        let is_outranked = |rival| Rank::of(&self.identity).outranks(Rank::of(rival));
+        if lease.holder().is_some_and(is_outranked) && lease.asker().is_none_or(is_outranked) {
+            let wanted = lease.wanted_by(&self.identity).to_json();
+            let asked = self.api.put(&self.path(), wanted, self.deadline()).await;
+            unless(&[Failure::Conflict], asked)?;
         }
-        let wanted = lease.wanted_by(&self.identity).to_json();
-        match self.api.put(&self.path(), wanted, self.deadline()).await {
-            Err(error) if error.kind != Failure::Conflict => Err(error),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     /// A holder that is asked lets the Lease run out, which gives its last writes time to end. All
     /// whom the asker outranks then wait as long again.
     fn gives_way(&self) -> bool {
         self.seen.as_ref().is_some_and(|(lease, end)| {
-            lease.asker().is_some_and(|asker| Rank::of(asker).outranks(self.rank))
+            lease.asker().is_some_and(|asker| Rank::of(asker).outranks(Rank::of(&self.identity)))
                 && Instant::now() < *end + self.settings.lease_duration
         })
     }
@@ -213,10 +192,9 @@ impl Candidate {
     async fn check_update_allowed(&mut self, lease: &Lease) -> Result<(), ApiError> {
         if !self.may_update && lease.is_stored() {
             let path = format!("{}?dryRun=All", self.path());
-            match self.api.put(&path, lease.to_json(), self.deadline()).await {
-                Err(error) if error.kind != Failure::Conflict => return Err(error),
-                _ => self.may_update = true,
-            }
+            let tried = self.api.put(&path, lease.to_json(), self.deadline()).await;
+            unless(&[Failure::Conflict], tried)?;
+            self.may_update = true;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use node_approver_api::{Api, ApiError, Failure};
+use node_approver_api::Api;
 use rustls::crypto::{CryptoProvider, SupportedKxGroup, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -101,7 +101,8 @@ pub(super) fn follow(
         loop {
             let mut read = Ok(());
             if given.is_none() {
-                read = cluster_profile(&api).await.map(|demanded| profile = demanded);
+                let found = api.read(CLUSTER_PROFILE).await.map(Option::unwrap_or_default);
+                read = found.map(|it| profile = TlsProfile::of_cluster(&it));
             }
             let built = build(&profile).map(|config| drop(sender.send_replace(config)));
             let problem = built.and(read.context("cannot read the cluster's TLS profile")).err();
@@ -114,14 +115,6 @@ pub(super) fn follow(
         }
     });
     Ok(receiver)
-}
-
-async fn cluster_profile(api: &Api) -> Result<TlsProfile, ApiError> {
-    match api.get(CLUSTER_PROFILE, INTERVAL).await {
-        Ok(json) => Ok(TlsProfile::of_cluster(&serde_json::from_slice(&json).unwrap_or_default())),
-        Err(error) if error.kind == Failure::NotFound => Ok(TlsProfile::default()),
-        Err(error) => Err(error),
-    }
 }
 
 fn mounted(folder: &Path) -> Result<Option<Arc<CertifiedKey>>> {
