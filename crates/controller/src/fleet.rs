@@ -41,6 +41,11 @@ pub async fn follow_clusters(
     let discovery = management.discovery();
     let fail = |why: String| list.send_modify(|list| list.problem = Some(why));
     let unreadable = |error| fail(format!("cannot read Cluster API's Clusters: {error}"));
+    let start_following = |name: &ObjectKey| {
+        list.send_modify(|list| drop(list.clusters.insert(name.clone(), None)));
+        let (api, label) = (discovery.api().clone(), format!("{name}{secret_suffix}"));
+        AbortOnDropHandle::new(tokio::spawn(follow_secret(api, name.clone(), label, list.clone())))
+    };
     let (mut secrets, mut unlisted) = (HashMap::new(), HashMap::new());
     let mut backoff = Backoff::default();
     // Looks for the API until it is there, and again when its version is retired.
@@ -60,17 +65,7 @@ pub async fn follow_clusters(
                 Event::Listed(json) | Event::Applied(json) => {
                     let Ok(name) = objects::key(&json, true) else { continue };
                     let secret = unlisted.remove(&name).or(secrets.remove(&name));
-                    let secret = secret.unwrap_or_else(|| {
-                        list.send_modify(|list| drop(list.clusters.insert(name.clone(), None)));
-                        let (api, label) =
-                            (discovery.api().clone(), format!("{name}{secret_suffix}"));
-                        AbortOnDropHandle::new(tokio::spawn(follow_secret(
-                            api,
-                            name.clone(),
-                            label,
-                            list.clone(),
-                        )))
-                    });
+                    let secret = secret.unwrap_or_else(|| start_following(&name));
                     secrets.insert(name, secret);
                 }
                 Event::Deleted(json) => {

@@ -212,7 +212,7 @@ impl OptionalWrites {
             self.resumes_at = now + self.backoff.pause_after(&error);
         }
         if !matches!(error.kind, Failure::Forbidden | Failure::NotFound) {
-            return Some(failure(operation, &error.into()));
+            return Some(failure(operation, &error));
         }
         if !std::mem::replace(&mut self.is_denied, true) {
             tracing::warn!("{}: {error}", self.loss);

@@ -9,7 +9,6 @@ use node_approver_core::{Csr, CsrId, CsrState, Engine, Object, Source, Update};
 use super::Scheduler;
 use super::queue::Lane;
 use crate::report::{DecisionEvent, Operation, Report};
-use crate::sources::ReadError;
 use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, failure, render};
 
 const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and is being repeated";
@@ -59,7 +58,7 @@ impl Scheduler {
         let (is_drill_end, mut news) = (verdict.drill.is_some(), None);
         match reply {
             // The roles of the programs that we replace cannot close a drill. It is noted all the same.
-            Reply::Failed(ReadError::Api(error))
+            Reply::Failed(error)
                 if is_drill_end && matches!(error.kind, Failure::Forbidden | Failure::Invalid) =>
             {
                 self.attempts.succeeded(id, Some(version));
@@ -93,21 +92,18 @@ impl Scheduler {
                 tracing::debug!(node, "not approving, since {why}");
                 self.attempts.retry_later(id, None, now);
             }
-            Reply::Failed(ReadError::Api(error))
-                if error.kind == Failure::Invalid && lane == Lane::Reasons =>
-            {
+            Reply::Failed(error) if error.kind == Failure::Invalid && lane == Lane::Reasons => {
                 // The requester can fill the annotations so that ours does not fit. We then write
                 // once without ours, to remove a forged one. If that fails too, an Event must do.
                 if std::mem::replace(&mut self.attempts.get_mut(id).rejects_annotation, true) {
                     self.attempts.get_mut(id).annotated(now, Some(decision.clone()));
                     self.post_event(&decision, render::one_line(request, verdict, engine));
-                    self.reports.push(failure(operation, &error.into()));
+                    self.reports.push(failure(operation, &error));
                 }
             }
             Reply::Failed(error) => {
                 self.reports.push(failure(operation, &error));
-                let api_error = if let ReadError::Api(error) = &error { Some(error) } else { None };
-                self.attempts.retry_later(id, api_error, now);
+                self.attempts.retry_later(id, Some(&error), now);
                 if operation == Operation::Approve {
                     self.approval_failure = Some(error.to_string());
                     // No verdict shows this, though it can last: a management cluster may be down.

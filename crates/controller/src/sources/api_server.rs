@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use node_approver_api::{Api, ServerNames, Timeout};
+use node_approver_api::{Api, Backoff, DEADLINE, ServerNames};
 use node_approver_core::{Object, SourceStatus};
 use node_approver_types::KeyId;
 use rustls::pki_types::ServerName;
@@ -20,14 +20,13 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
     if !api.server().starts_with("https:") {
         return sink.set(SourceStatus::Skipped("it is not reached over TLS".to_owned())).await;
     }
-    let (mut verified, mut timeout) = (api.server_names(), Timeout::default());
+    let (mut verified, mut backoff) = (api.server_names(), Backoff::default());
     while verified.borrow().is_none() {
-        if let Err(error) = api.get("/version", timeout.deadline()).await
+        if let Err(error) = api.get("/version", DEADLINE).await
             && verified.borrow().is_none()
         {
-            timeout.note(&error);
             sink.set(SourceStatus::Failing(error.to_string())).await?;
-            sink.pause().await;
+            tokio::time::sleep(backoff.pause()).await;
         }
     }
     let (mut probed, mut probe_at) = (ServerNames::default(), Instant::now());

@@ -19,9 +19,6 @@ const KUBECONFIG_POLL: Duration = Duration::from_secs(30);
 /// Where we only guess at a ConfigMap, a denial is the usual case.
 const GUESS_RETRY: Duration = Duration::from_mins(10);
 
-/// What is known of one ConfigMap. `None` at first.
-type Reading = Option<Result<Option<Arc<CaBundle>>, ApiError>>;
-
 pub async fn follow(reader: &Reader, sink: &mut Sink, setting: Option<&KubeletCa>) -> SinkResult {
     if let Some(KubeletCa::File(path)) = setting {
         return follow_file(path, sink).await;
@@ -33,26 +30,29 @@ pub async fn follow(reader: &Reader, sink: &mut Sink, setting: Option<&KubeletCa
         let bundle = move |json: &[u8]| at.bundle(json).ok().flatten().map(Arc::new);
         api.follow(named, denied.clone(), bundle).map(move |it| (rank, it.map(Option::flatten)))
     }));
-    let (mut readings, mut last) = (vec![None; locations.len()], Err(SourceStatus::Starting));
+    // What is known of each ConfigMap. It is skipped while we may not read it.
+    let mut readings = vec![Err(SourceStatus::Starting); locations.len()];
+    let is_denied = |reading: &Result<_, _>| matches!(reading, Err(SourceStatus::Skipped(_)));
+    let mut last = Err(SourceStatus::Starting);
     loop {
         if let Ok(Some((rank, now))) = timeout(KUBECONFIG_POLL, changes.next()).await
             && let Some(reading) = readings.get_mut(rank)
             // An outage changes nothing for one that we may not read anyway.
-            && !(denial(reading).is_some() && now.as_ref().is_err_and(ApiError::is_transient))
+            && !(is_denied(reading) && now.as_ref().is_err_and(ApiError::is_transient))
         {
-            *reading = Some(now);
+            *reading = now.map_err(|error| match error.kind {
+                Failure::Forbidden => SourceStatus::Skipped(error.to_string()),
+                _ => SourceStatus::Failing(error.to_string()),
+            });
         }
         // The first with a bundle, once all before it are known to have none.
-        let found = readings.iter().find_map(|reading| match reading {
-            None => Some(Err(SourceStatus::Starting)),
-            Some(Ok(bundle)) => bundle.clone().map(Ok),
-            Some(Err(_)) if denial(reading).is_some() => None,
-            Some(Err(error)) => Some(Err(SourceStatus::Failing(error.to_string()))),
-        });
+        let found =
+            readings.iter().filter(|it| !is_denied(it)).find_map(|it| it.clone().transpose());
         let choice = found.unwrap_or_else(|| match setting.and(locations.first()) {
             Some(at) => {
-                let lacking = || format!("{at} has no CA certificate under {}", at.key);
-                Err(SourceStatus::Skipped(readings.iter().find_map(denial).unwrap_or_else(lacking)))
+                let lacking =
+                    SourceStatus::Skipped(format!("{at} has no CA certificate under {}", at.key));
+                Err(readings.iter().find_map(|it| it.clone().err()).unwrap_or(lacking))
             }
             None => (CaBundle::from_der("the kubeconfig".to_owned(), api.ca()).map(Arc::new))
                 .ok_or(SourceStatus::Absent),
@@ -61,24 +61,15 @@ pub async fn follow(reader: &Reader, sink: &mut Sink, setting: Option<&KubeletCa
     }
 }
 
-fn denial(reading: &Reading) -> Option<String> {
-    let error = reading.as_ref()?.as_ref().err()?;
-    (error.kind == Failure::Forbidden).then(|| error.to_string())
-}
-
 async fn follow_file(path: &Path, sink: &mut Sink) -> SinkResult {
-    let (mut last, mut last_read) = (Err(SourceStatus::Starting), None);
+    let (origin, mut last) = (path.display(), Err(SourceStatus::Starting));
     loop {
-        let read = std::fs::read(path).and_then(|pem| decode(&pem)).map_err(|e| e.to_string());
-        if last_read.as_ref() != Some(&read) {
-            let origin = path.display().to_string();
-            let bundle = match last_read.insert(read) {
-                Ok(pem) => CaBundle::from_pem(origin.clone(), pem.as_bytes())
-                    .ok_or_else(|| format!("{origin} holds no CA certificate")),
-                Err(error) => Err(format!("cannot read {origin}: {error}")),
-            };
-            publish(bundle.map(Arc::new).map_err(SourceStatus::Skipped), &mut last, sink).await?;
-        }
+        let bundle = match std::fs::read(path).and_then(|pem| decode(&pem)) {
+            Ok(pem) => CaBundle::from_pem(origin.to_string(), pem.as_bytes())
+                .ok_or_else(|| format!("{origin} holds no CA certificate")),
+            Err(error) => Err(format!("cannot read {origin}: {error}")),
+        };
+        publish(bundle.map(Arc::new).map_err(SourceStatus::Skipped), &mut last, sink).await?;
         sleep(FILE_POLL).await;
     }
 }

@@ -18,7 +18,7 @@ use self::management::prefix_of;
 use self::sink::{BACKLOG, Mode, Sink};
 use crate::objects::messages::SharedMessages;
 pub use management::ManagementCluster;
-pub(crate) use reader::{ReadError, Reader, read};
+pub(crate) use reader::{Reader, read};
 
 /// The running sources. Dropping this stops them.
 pub struct Sources {

@@ -7,25 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{
-    Api, ApiError, Collection, ConnectError, Connection, Discovery, Event, Failure, Resource,
-    Timeout, Watcher,
+    Api, ApiError, Backoff, Collection, Connection, Discovery, Event, Failure, Resource, Watcher,
 };
 use node_approver_core::{Host, Inventory, Object, Source, SourceStatus, Update};
 use tokio::sync::{Mutex, watch};
 
-use super::sink::{Sink, SinkResult};
+use super::sink::{Sink, SinkResult, when_denied};
 use crate::objects::{self, Adapter, DecodeError, Selection, inventory, kubeadm_config};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_mins(5);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error(transparent)]
-    Connect(#[from] ConnectError),
-}
 
 /// What the sources of one cluster share.
 pub struct Reader {
@@ -44,6 +35,7 @@ pub struct Reader {
 enum Found {
     Watched(Collection),
     Polled(Object),
+    Absent,
 }
 
 impl Reader {
@@ -58,7 +50,7 @@ impl Reader {
     }
 
     /// `host` as it is now, past every cache; `None` if it is gone or has left the inventory's scope.
-    pub async fn host(&self, scope: &Inventory, host: &Host) -> Result<Option<Host>, ReadError> {
+    pub async fn host(&self, scope: &Inventory, host: &Host) -> Result<Option<Host>, ApiError> {
         let cluster = self.cluster_of(scope).await?;
         let known = self.served.lock().await.get(scope).cloned();
         let resource = if known.is_some() { known } else { self.discover(&cluster, scope).await? };
@@ -76,20 +68,10 @@ impl Reader {
     /// Goes on while the API is not installed, and picks it up when it appears.
     pub(super) async fn follow(&self, sink: &mut Sink) -> SinkResult {
         let source = sink.source();
-        let cluster = match &source {
-            Source::Inventory(scope) | Source::Tokens(scope) => loop {
-                match self.cluster_of(scope).await {
-                    Ok(cluster) => break cluster,
-                    Err(error) => sink.set(SourceStatus::Failing(error.to_string())).await?,
-                }
-                sink.pause().await;
-            },
-            _ => self.home.clone(),
-        };
-        let (mut vanished, mut timeout) = (false, Timeout::default());
+        let (mut vanished, mut quick, mut slow) = (false, Backoff::default(), when_denied());
         loop {
-            match self.find(&cluster, &source, timeout).await {
-                Ok(Some(Found::Watched(collection))) => {
+            match self.find(&source).await {
+                Ok((cluster, Found::Watched(collection))) => {
                     let listed = reflect(cluster.api(), collection, sink).await?;
                     // Its version may have been retired: look for another before calling it empty.
                     if std::mem::replace(&mut vanished, true) && !listed {
@@ -99,53 +81,58 @@ impl Reader {
                         cluster.let_expire().await;
                     }
                 }
-                Ok(Some(Found::Polled(object))) => {
+                Ok((_, Found::Polled(object))) => {
                     sink.list([("", object)]).await?;
                     tokio::time::sleep(POLL_INTERVAL).await;
                 }
-                Ok(None) => {
+                Ok((cluster, Found::Absent)) => {
                     vanished = false;
                     sink.set(SourceStatus::Absent).await?;
                     cluster.next_poll().await;
                 }
                 Err(error) => {
-                    timeout.note(&error);
                     sink.failed(&error).await?;
-                    sink.pause().await;
+                    let pace =
+                        if error.kind == Failure::Forbidden { &mut slow } else { &mut quick };
+                    tokio::time::sleep(pace.pause()).await;
                 }
             }
         }
     }
 
-    async fn find(
-        &self,
-        cluster: &Discovery,
-        source: &Source,
-        timeout: Timeout,
-    ) -> Result<Option<Found>, ApiError> {
-        if let Source::Inventory(scope) = source {
-            let found = self.discover(cluster, scope).await?;
-            return Ok(found.map(|it| Found::Watched(it.collection(scope.namespace.as_deref()))));
-        } else if let Source::Tokens(scope) = source {
+    /// The cluster to ask for a source, and what that has of it.
+    async fn find(&self, source: &Source) -> Result<(Discovery, Found), ApiError> {
+        let (Source::Inventory(scope) | Source::Tokens(scope)) = source else {
+            return Ok((self.home.clone(), self.find_at_home(source).await?));
+        };
+        let cluster = self.cluster_of(scope).await?;
+        let collection = if let Source::Tokens(_) = source {
             let found = cluster.find(kubeadm_config::GROUP, None, "kubeadmconfigs").await?;
-            return Ok(found.map(|it| Found::Watched(kubeadm_config::collection(&it, scope))));
-        }
-        let Some(adapter) = Adapter::of(source) else { return Ok(None) };
-        // Without discovery, a cluster that has no such API would answer "forbidden".
-        let found = match adapter.is_optional() {
-            true => cluster.find(adapter.group, None, adapter.plural).await?,
-            false => Some(Resource::v1(adapter.group, adapter.plural)),
+            found.map(|it| kubeadm_config::collection(&it, scope))
+        } else {
+            let found = self.discover(&cluster, scope).await?;
+            found.map(|it| it.collection(scope.namespace.as_deref()))
         };
-        let (Some(resource), Selection::Polled(name)) = (&found, adapter.selection) else {
-            return Ok(found.map(|it| Found::Watched(adapter.collection(&it, &self.namespace))));
-        };
-        let json =
-            self.api().get_optional(&resource.object(None, name), timeout.deadline()).await?;
-        let object = json.map_or(Ok(None), |json| objects::decode(source, &json));
-        Ok(object.map_err(|error| self.api().malformed(error))?.map(Found::Polled))
+        Ok((cluster, collection.map_or(Found::Absent, Found::Watched)))
     }
 
-    async fn cluster_of(&self, scope: &Inventory) -> Result<Discovery, ConnectError> {
+    async fn find_at_home(&self, source: &Source) -> Result<Found, ApiError> {
+        let Some(adapter) = Adapter::of(source) else { return Ok(Found::Absent) };
+        // Without discovery, a cluster that has no such API would answer "forbidden".
+        let found = match adapter.is_optional() {
+            true => self.home.find(adapter.group, None, adapter.plural).await?,
+            false => Some(Resource::v1(adapter.group, adapter.plural)),
+        };
+        let Some(resource) = found else { return Ok(Found::Absent) };
+        let Selection::Polled(name) = adapter.selection else {
+            return Ok(Found::Watched(adapter.collection(&resource, &self.namespace)));
+        };
+        let decode = |json: &[u8]| objects::decode(source, json);
+        let object = read(self.api(), &resource.object(None, name), decode).await?;
+        Ok(object.flatten().map_or(Found::Absent, Found::Polled))
+    }
+
+    async fn cluster_of(&self, scope: &Inventory) -> Result<Discovery, ApiError> {
         let Some(path) = &scope.kubeconfig else { return Ok(self.home.clone()) };
         if let Some(management) = self.management.as_ref().filter(|_| is_in_cluster(scope)) {
             return Ok(management.clone());
@@ -155,8 +142,9 @@ impl Reader {
             return Ok(cluster.clone());
         }
         let kubeconfig = Some(path.clone()).filter(|_| !is_in_cluster(scope));
+        let api = Api::connect(Connection { kubeconfig, context: None }, Default::default()).await;
         let api =
-            Api::connect(Connection { kubeconfig, context: None }, Default::default()).await?;
+            api.map_err(|it| ApiError::new(Failure::Unreachable, "the hosts' cluster", it))?;
         let cluster = Discovery::new(api, self.is_fast.subscribe());
         others.insert(path.clone(), cluster.clone());
         Ok(cluster)
@@ -195,7 +183,10 @@ pub(crate) async fn read<T>(
 /// Runs until an optional collection is not found, and says whether it was ever listed.
 async fn reflect(api: &Api, collection: Collection, sink: &mut Sink) -> SinkResult<bool> {
     let optional = Adapter::of(&sink.source()).is_none_or(Adapter::is_optional);
-    let (mut watcher, mut listed) = (Watcher::new(api.clone(), collection), false);
+    let is_essential = Source::ESSENTIAL.contains(&sink.source());
+    let denied = if is_essential { Backoff::default() } else { when_denied() };
+    let mut watcher = Watcher::new(api.clone(), collection).when_denied(denied);
+    let mut listed = false;
     loop {
         match watcher.next().await {
             Event::ListStarted => sink.send(Update::Listing(sink.source())).await?,
@@ -208,13 +199,7 @@ async fn reflect(api: &Api, collection: Collection, sink: &mut Sink) -> SinkResu
             Event::Deleted(json) => sink.remove(&json).await?,
             Event::Resumed => sink.set(SourceStatus::Current).await?,
             Event::Failed(it) if optional && it.kind == Failure::NotFound => return Ok(listed),
-            Event::Failed(error) => {
-                sink.failed(&error).await?;
-                // The watcher paces all other retries itself.
-                if error.kind == Failure::Forbidden {
-                    sink.pause().await;
-                }
-            }
+            Event::Failed(error) => sink.failed(&error).await?,
         }
     }
 }

@@ -45,14 +45,10 @@ pub(super) struct Sink {
     sender: Sender,
     mode: Mode,
     status: SourceStatus,
-    /// The kind of trouble last logged, and when it last showed.
-    logged: Option<(std::mem::Discriminant<SourceStatus>, Instant)>,
+    last_failure: Option<Instant>,
     must_log_recovery: bool,
     undecodable_logged: Option<Instant>,
     routine_failures: u32,
-    /// The pauses in an outage, and those while the source is skipped.
-    quick: Backoff,
-    slow: Backoff,
 }
 
 pub(super) fn when_denied() -> Backoff {
@@ -67,12 +63,10 @@ impl Sink {
             sender,
             mode,
             status: SourceStatus::Starting,
-            logged: None,
+            last_failure: None,
             must_log_recovery: false,
             undecodable_logged: None,
             routine_failures: 0,
-            quick: Backoff::default(),
-            slow: when_denied(),
         }
     }
 
@@ -161,12 +155,6 @@ impl Sink {
         Ok(())
     }
 
-    /// Waits before another attempt: briefly in an outage, long when somebody has to act first.
-    pub async fn pause(&mut self) {
-        let is_skipped = matches!(self.status, SourceStatus::Skipped(_));
-        tokio::time::sleep(if is_skipped { self.slow.pause() } else { self.quick.pause() }).await;
-    }
-
     /// `decoded` spares the numerous kinds a second pass over their JSON.
     fn key(&self, json: &[u8], decoded: Option<&Object>) -> Option<ObjectKey> {
         match decoded {
@@ -183,10 +171,6 @@ impl Sink {
 
     async fn enter(&mut self, status: SourceStatus, update: Update) -> SinkResult {
         self.log(&status);
-        if matches!(status, SourceStatus::Current | SourceStatus::Absent) {
-            self.quick.reset();
-            self.slow.reset();
-        }
         self.status = status;
         self.send(update).await?;
         if matches!(self.mode, Mode::Once(_)) { Err(Stopped) } else { Ok(()) }
@@ -197,14 +181,11 @@ impl Sink {
             return;
         }
         let source = &self.source;
-        let kind = std::mem::discriminant(status);
-        let mut is_news = || {
-            let last = self.logged.replace((kind, Instant::now()));
-            last.is_none_or(|(logged, at)| logged != kind || at.elapsed() > EPISODE)
-        };
+        let mut is_news =
+            || self.last_failure.replace(Instant::now()).is_none_or(|at| at.elapsed() > EPISODE);
         match status {
             // The control loop logs this, since only the engine knows what a denial leads to.
-            SourceStatus::Skipped(_) if is_news() => self.must_log_recovery = true,
+            SourceStatus::Skipped(_) => self.must_log_recovery = true,
             SourceStatus::Failing(why) if is_news() => {
                 self.must_log_recovery = true;
                 tracing::warn!(%source, "out of date: {why}");

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use crate::lease::Leadership;
 use crate::objects;
 use crate::report::{DecisionEvent, Operation, Report};
-use crate::sources::{ReadError, Reader, read};
+use crate::sources::{Reader, read};
 
 /// Events about cluster-scoped objects must be in this namespace.
 const EVENT_NAMESPACE: &str = "default";
@@ -67,11 +67,11 @@ pub enum Reply {
     Conflict(Option<Box<Csr>>),
     /// It was not sent, because a live read disagreed with our facts or we have stopped leading.
     Withheld(&'static str),
-    Failed(ReadError),
+    Failed(ApiError),
 }
 
-pub fn failure(operation: Operation, cause: &ReadError) -> Report {
-    let is_forbidden = matches!(cause, ReadError::Api(error) if error.kind == Failure::Forbidden);
+pub fn failure(operation: Operation, cause: &ApiError) -> Report {
+    let is_forbidden = cause.kind == Failure::Forbidden;
     Report::WriteFailed { operation, cause: cause.to_string(), is_forbidden }
 }
 
@@ -102,7 +102,7 @@ impl Sender {
         }
     }
 
-    async fn update(&self, job: &Job, body: String) -> Result<Reply, ReadError> {
+    async fn update(&self, job: &Job, body: String) -> Result<Reply, ApiError> {
         let DecisionEvent { request, verdict, .. } = &*job.decision;
         if let Some(join @ (Admission::Join { .. } | Admission::UnknownHost)) = &verdict.admission
             && let Some(node) = &request.node
@@ -133,11 +133,11 @@ impl Sender {
                 let now = api.get_optional(&path, job.deadline).await?;
                 Ok(Reply::Conflict(now.map(|json| decode(&json)).transpose()?))
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
-    async fn has_host_changed(&self, join: &Admission) -> Result<bool, ReadError> {
+    async fn has_host_changed(&self, join: &Admission) -> Result<bool, ApiError> {
         let Admission::Join { source: Source::Inventory(inventory), host, .. } = join else {
             return Ok(false);
         };
