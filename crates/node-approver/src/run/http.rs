@@ -1,14 +1,12 @@
 //! Health and metrics over HTTP or HTTPS.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -39,7 +37,8 @@ pub(super) enum EndpointCall {
     Metrics(oneshot::Sender<String>),
 }
 
-pub(super) type Caller = mpsc::Sender<EndpointCall>;
+/// Leads to whoever takes the calls now. While nobody does, each fails at once.
+pub(super) type Caller = watch::Sender<Option<mpsc::Sender<EndpointCall>>>;
 pub(super) type Calls = mpsc::Receiver<EndpointCall>;
 
 struct Endpoint {
@@ -66,24 +65,20 @@ impl Endpoint {
     }
 }
 
-/// Serves each address in plain HTTP. The sender is for [`listen_securely`].
-pub(super) async fn listen(addresses: &[ListenAddress]) -> Result<(Caller, Calls)> {
-    let (caller, calls) = mpsc::channel(16);
+/// Serves each address in plain HTTP.
+pub(super) async fn listen(addresses: &[ListenAddress]) -> Result<Caller> {
+    let caller = Caller::default();
     for address in addresses {
         bind(*address, caller.clone(), None).await?;
     }
-    Ok((caller, calls))
+    Ok(caller)
 }
 
-/// Runs `work`, and meanwhile fails each call at once so that no caller has to wait.
-pub(super) async fn decline_during<T>(calls: &mut Calls, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    loop {
-        tokio::select! {
-            result = &mut work => return result,
-            Some(_) = calls.recv() => {}
-        }
-    }
+/// The calls from now until the receiver is dropped.
+pub(super) fn take_calls(caller: &Caller) -> Calls {
+    let (sender, calls) = mpsc::channel(16);
+    caller.send_replace(Some(sender));
+    calls
 }
 
 pub(super) async fn listen_securely(
@@ -150,15 +145,15 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, endpoint: &Endp
 async fn respond(
     request: Request<Incoming>,
     endpoint @ Endpoint { calls, secure, .. }: &Endpoint,
-) -> Result<Response<String>, Infallible> {
+) -> http::Result<Response<String>> {
     if let ("/metrics", Some((_, reviewer))) = (request.uri().path(), secure)
         && let status = reviewer.check(request.headers()).await
         && status != StatusCode::OK
     {
-        return Ok(text(status, status.canonical_reason().unwrap_or_default()));
+        return text(status, status.canonical_reason().unwrap_or_default());
     }
     let stopping = || text(StatusCode::SERVICE_UNAVAILABLE, "stopping");
-    Ok(match request.uri().path() {
+    match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD")
         }
@@ -175,25 +170,23 @@ async fn respond(
             None => stopping(),
         },
         _ => text(StatusCode::NOT_FOUND, "there are /healthz, /livez, /readyz and /metrics"),
-    })
+    }
 }
 
 pub(super) async fn ask<T>(
-    calls: &Caller,
+    caller: &Caller,
     call: fn(oneshot::Sender<T>) -> EndpointCall,
 ) -> Option<T> {
+    let calls = caller.borrow().clone()?;
     let (reply, answer) = oneshot::channel();
     calls.send(call(reply)).await.ok()?;
     answer.await.ok()
 }
 
-fn text(status: StatusCode, line: &str) -> Response<String> {
+fn text(status: StatusCode, line: &str) -> http::Result<Response<String>> {
     response(status, PLAIN_TEXT, format!("{line}\n"))
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+fn response(status: StatusCode, kind: &str, body: String) -> http::Result<Response<String>> {
+    Response::builder().status(status).header(header::CONTENT_TYPE, kind).body(body)
 }

@@ -49,25 +49,28 @@ pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<(
     let mut stop = pin!(stop);
     process.check()?;
     // Liveness must answer before anything that could wait for the API server.
-    let (caller, mut calls) = http::listen(&process.options.listen).await?;
+    let caller = http::listen(&process.options.listen).await?;
+    let calls = http::take_calls(&caller);
     let api = process.connect().await?;
     if let Some(listener) = process.options.listen_securely.clone() {
-        http::listen_securely(listener, &api, caller).await?;
+        http::listen_securely(listener, &api, caller.clone()).await?;
     }
     let namespace = &process.options.namespace;
-    let (config, reloads) = match &process.fallback {
-        None => (config, reloads),
-        Some(name) => tokio::select! {
-            first = http::decline_during(&mut calls, fallback::follow(api.clone(), namespace, name)) => first,
-            () = &mut stop => return Ok(()),
-        },
+    let ((config, reloads), calls) = match &process.fallback {
+        None => ((config, reloads), calls),
+        Some(name) => {
+            drop(calls);
+            tokio::select! {
+                first = fallback::follow(api.clone(), namespace, name) => (first, http::take_calls(&caller)),
+                () = &mut stop => return Ok(()),
+            }
+        }
     };
     let (cluster, now) = (process.cluster.clone(), Timestamp::now());
     let rank = if process.fallback.is_some() { Rank::Fallback } else { Rank::Ordinary };
     let election = process.contend(&api, rank);
-    Manager::start(&api, None, &process, cluster, election, config, now)
-        .serve(reloads, &mut calls, stop)
-        .await;
+    let manager = Manager::start(&api, None, &process, cluster, election, config, now);
+    manager.serve(reloads, calls, stop).await;
     process.close().await;
     Ok(())
 }
@@ -134,7 +137,7 @@ impl Manager {
     pub async fn serve(
         mut self: Box<Self>,
         reloads: impl Stream<Item = Result<Loaded, ConfigError>>,
-        calls: &mut Calls,
+        mut calls: Calls,
         stop: impl Future<Output = ()>,
     ) -> bool {
         let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
@@ -165,15 +168,13 @@ impl Manager {
         }
         tracing::info!("stopping");
         let is_over_budget = self.controller.is_over_budget();
-        let leave = async move {
-            self.controller.stop().await;
-            self.report();
-            if let Some(audit) = self.audit {
-                audit.close().await;
-            }
-            self.election.resign().await;
-        };
-        http::decline_during(calls, leave).await;
+        drop(calls);
+        self.controller.stop().await;
+        self.report();
+        if let Some(audit) = self.audit {
+            audit.close().await;
+        }
+        self.election.resign().await;
         is_over_budget
     }
 
@@ -204,7 +205,8 @@ impl Manager {
 
     fn scrape(&self) -> String {
         let (cluster, engine) = (self.cluster.as_deref(), self.controller.engine());
-        let (leads, has_rival) = (self.controller.is_leading(), self.election.has_rival());
+        let leads = self.controller.is_leading();
+        let has_rival = self.election.leadership().borrow().has_rival();
         // Stricter than /readyz, which an outage of the API server must not fail.
         let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
         let is_valid = self.status.borrow().config_error.is_none();

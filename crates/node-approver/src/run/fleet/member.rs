@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow};
 use futures::future::FusedFuture;
 use futures::{FutureExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource};
+use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource, unless};
 use node_approver_controller::fleet::Access;
 use node_approver_controller::lease::{Election, Leadership, Rank};
 use node_approver_controller::sources::ManagementCluster;
 use node_approver_core::ObjectKey;
 use serde_json::json;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +23,7 @@ use super::config::ConfigFile;
 use super::gate;
 use crate::config::{ConfigError, Loaded};
 use crate::run::Process;
-use crate::run::http::{Caller, Calls, EndpointCall, ask, decline_during};
+use crate::run::http::{Caller, EndpointCall, ask, take_calls};
 use crate::run::manager::Manager;
 use crate::run::metrics::Page;
 use crate::run::options::ProcessOptions;
@@ -54,9 +54,6 @@ pub(super) struct Member {
     file: Option<ConfigFile>,
     /// Whether it has a file of its own that was never valid. The default may allow more than that.
     lacks_config: bool,
-    caller: Caller,
-    /// Until the task is started.
-    calls: Option<Calls>,
 }
 
 /// The last good configuration, and what is wrong with the file now.
@@ -68,6 +65,7 @@ struct Task {
     budget: Budget,
     access: watch::Receiver<Access>,
     config: watch::Receiver<Configured>,
+    caller: Caller,
     rank: Rank,
     /// Kept across kubeconfigs, or a tenant could reopen automatic recovery by changing its own.
     started: Timestamp,
@@ -76,22 +74,23 @@ struct Task {
 impl Member {
     pub fn new(name: &ObjectKey, fleet: &Arc<Fleet>) -> Self {
         let (access, config) = (watch::Sender::new(Err(String::new())), watch::Sender::default());
-        let (caller, calls) = mpsc::channel(4);
         let task = Arc::new(Task {
             name: name.clone(),
             fleet: fleet.clone(),
             budget: Budget::new(fleet.cluster_memory),
             access: access.subscribe(),
             config: config.subscribe(),
+            caller: Caller::default(),
             rank: Rank::Fleet(fastrand::u16(..)),
             started: Timestamp::now(),
         });
-        Self { task, access, config, file: None, lacks_config: true, caller, calls: Some(calls) }
+        Self { task, access, config, file: None, lacks_config: true }
     }
 
     /// The first call starts its task among `tasks`.
     pub fn update(&mut self, access: &Access, file: ConfigFile, tasks: &mut JoinSet<Option<Api>>) {
         let Task { name, fleet, budget, .. } = &*self.task;
+        let is_first = self.file.is_none();
         if self.file.as_ref() != Some(&file) {
             let reading = file.load(name, fleet.management.is_some());
             let had_own_file = self.file.replace(file).is_some_and(|old| old.is_own);
@@ -105,16 +104,16 @@ impl Member {
             _ => access.clone(),
         };
         self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != access);
-        if let Some(calls) = self.calls.take() {
+        if is_first {
             let _span = tracing::error_span!("fleet", cluster = %name).entered();
-            tasks.spawn(budget.meter(self.task.clone().run(calls)));
+            tasks.spawn(budget.meter(self.task.clone().run()));
         }
     }
 
     pub fn metrics(&self) -> impl Future<Output = [String; 2]> + use<> {
-        let (task, caller) = (self.task.clone(), self.caller.clone());
+        let task = self.task.clone();
         async move {
-            let answer = timeout(ANSWER_DEADLINE, ask(&caller, EndpointCall::Metrics)).await;
+            let answer = timeout(ANSWER_DEADLINE, ask(&task.caller, EndpointCall::Metrics)).await;
             let page = || Page::of(Some(&task.name));
             let own = answer.ok().flatten().unwrap_or_else(|| page().ready(false).text());
             [own, page().budget(&task.budget).text()]
@@ -124,12 +123,12 @@ impl Member {
 
 impl Task {
     /// Returns the connection to the cluster that it served last.
-    async fn run(self: Arc<Self>, mut calls: Calls) -> Option<Api> {
+    async fn run(self: Arc<Self>) -> Option<Api> {
         let (mut access, mut served) = (self.access.clone(), None::<Api>);
         while access.has_changed().is_ok() {
             access.mark_unchanged();
             let api = tokio::select! {
-                api = decline_during(&mut calls, self.connect().boxed()) => api,
+                api = self.connect().boxed() => api,
                 _ = access.changed() => continue,
             };
             // A cluster may get a new address or a new CA, but hardly both at once.
@@ -143,14 +142,14 @@ impl Task {
             while !moved.is_terminated() {
                 let election = self.fleet.process.contend(&api, self.rank);
                 tokio::select! {
-                    () = self.stand_by(&election, &mut calls) => {}
+                    () = self.stand_by(election.leadership()) => {}
                     () = &mut moved => {
                         election.resign().await;
                         break;
                     }
                 }
                 // Boxed, so that a replica pays for it only where it leads.
-                Box::pin(self.lead(&api, election, &mut calls, &mut moved)).await;
+                Box::pin(self.lead(&api, election, &mut moved)).await;
             }
         }
         served
@@ -178,13 +177,13 @@ impl Task {
     }
 
     /// Ends once this replica leads.
-    async fn stand_by(&self, election: &Election, calls: &mut Calls) {
-        let mut leadership = election.leadership();
+    async fn stand_by(&self, mut leadership: watch::Receiver<Leadership>) {
+        let mut calls = take_calls(&self.caller);
         loop {
             tokio::select! {
                 () = leadership.wait_for(Leadership::may_write).map(drop) => return,
                 Some(EndpointCall::Metrics(reply)) = calls.recv() => {
-                    let (has_rival, is_valid) = (election.has_rival(), self.config.borrow().1.is_none());
+                    let (has_rival, is_valid) = (leadership.borrow().has_rival(), self.config.borrow().1.is_none());
                     let page = Page::of(Some(&self.name)).replica(false, has_rival, is_valid);
                     drop(reply.send(page.ready(has_rival).text()));
                 }
@@ -197,13 +196,12 @@ impl Task {
         &self,
         api: &Api,
         election: Election,
-        calls: &mut Calls,
         stop: &mut (impl Future<Output = ()> + Unpin),
     ) {
         let Fleet { process, management, starts, .. } = &*self.fleet;
         let leadership = election.leadership();
         let turn = tokio::select! {
-            turn = decline_during(calls, starts.acquire()) => turn,
+            turn = starts.acquire() => turn,
             () = end_of(leadership.clone(), &mut *stop) => return election.resign().await,
         };
         let mut file = self.config.clone();
@@ -217,7 +215,7 @@ impl Task {
         });
         let (management, name, since) = (management.clone(), Some(self.name.clone()), self.started);
         let mut manager = Manager::start(api, management, process, name, election, config, since);
-        let _ = decline_during(calls, timeout(LONGEST_START, manager.catch_up())).await;
+        let _ = timeout(LONGEST_START, manager.catch_up()).await;
         drop(turn);
         let end = async {
             tokio::select! {
@@ -225,11 +223,11 @@ impl Task {
                 () = gate::keep(api, process, self.config.clone()), if !process.options.dry_run => {}
             }
         };
-        if manager.serve(readings, calls, end).await {
+        if manager.serve(readings, take_calls(&self.caller), end).await {
             let why =
                 "its objects need more than half of --cluster-memory, so it is not served for now";
             self.budget.exceed("memory", why);
-            let _ = decline_during(calls, timeout(OVER_BUDGET_PAUSE, stop)).await;
+            let _ = timeout(OVER_BUDGET_PAUSE, stop).await;
         }
     }
 }
@@ -259,10 +257,6 @@ async fn create_namespace(api: &Api, options: &ProcessOptions) -> Result<(), Api
         return Ok(());
     }
     let path = NAMESPACES.path(None) + if options.dry_run { "?dryRun=All" } else { "" };
-    match api.post(&path, json!({"metadata": {"name": name}}).to_string(), DEADLINE).await {
-        Err(error) if !matches!(error.kind, Failure::AlreadyExists | Failure::Forbidden) => {
-            Err(error)
-        }
-        _ => Ok(()),
-    }
+    let created = api.post(&path, json!({"metadata": {"name": name}}).to_string(), DEADLINE).await;
+    unless(&[Failure::AlreadyExists, Failure::Forbidden], created).map(drop)
 }

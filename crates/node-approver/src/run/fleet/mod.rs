@@ -84,7 +84,7 @@ async fn supervise(
 ) -> Result<()> {
     process.check()?;
     let mut stop = signals()?.boxed();
-    let mut calls = http::listen(&process.options.listen).await?.1;
+    let mut calls = http::take_calls(&http::listen(&process.options.listen).await?);
     let mut own_files = folder::follow(fleet.config_dir).context("cannot use --config-dir")?;
     let (publish, mut cluster_list) = watch::channel(ClusterList::default());
     let (management, mut enrolling) = match fleet.kubeconfig_dir {
