@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
-use crate::fetch::Fetcher;
+use crate::connector::Fetcher;
 use crate::files::{read_yaml, text_under};
 
 const ID_TOKEN: &str = "id-token";
