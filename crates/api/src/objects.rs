@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::backoff::Backoff;
 use crate::client::{Api, Result};
 use crate::error::{Failure, unless};
 use crate::path::{Collection, Resource};
-use crate::watch::{Event, Watcher};
 
 /// For one request, or one page of a list.
 pub const DEADLINE: Duration = Duration::from_secs(20);
@@ -32,32 +29,6 @@ impl Api {
             all.extend(decode(&json));
         }
         Ok(all)
-    }
-
-    /// What `decode` makes of one object, at first, at each change and after each failure. `None`
-    /// while there is no such object. While that is forbidden, it tries again as `denied` says.
-    pub fn follow<T: Clone + Send + 'static>(
-        &self,
-        named: Collection,
-        denied: Backoff,
-        decode: impl Fn(&[u8]) -> T + Send + 'static,
-    ) -> BoxStream<'static, Result<Option<T>>> {
-        let state = (Watcher::new(self.clone(), named).when_denied(denied), decode, None);
-        Box::pin(stream::unfold(state, async |(mut watcher, decode, mut last)| {
-            let reading = loop {
-                let event = watcher.next().await;
-                match &event {
-                    Event::ListStarted | Event::Deleted(_) => last = None,
-                    Event::Listed(json) | Event::Applied(json) => last = Some(decode(json)),
-                    Event::Failed(error) => break Err(error.clone()),
-                    Event::ListEnded | Event::Resumed => {}
-                }
-                if !matches!(event, Event::ListStarted | Event::Listed(_)) {
-                    break Ok(last.clone());
-                }
-            };
-            Some((reading, (watcher, decode, last)))
-        }))
     }
 
     /// Replaces the object if it has a `resourceVersion`, else creates it.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures::stream::{self, BoxStream};
 use hyper::body::Incoming as Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -129,6 +130,29 @@ impl Watcher {
                 }
             }
         }
+    }
+
+    /// For a collection of one object: what `decode` makes of it, at first, at each change and after
+    /// each failure. `None` while there is no such object.
+    pub fn follow<T: Clone + Send + 'static>(
+        self,
+        decode: impl Fn(&[u8]) -> T + Send + 'static,
+    ) -> BoxStream<'static, Result<Option<T>>> {
+        Box::pin(stream::unfold((self, decode, None), async |(mut watcher, decode, mut last)| {
+            let reading = loop {
+                let event = watcher.next().await;
+                match &event {
+                    Event::ListStarted | Event::Deleted(_) => last = None,
+                    Event::Listed(json) | Event::Applied(json) => last = Some(decode(json)),
+                    Event::Failed(error) => break Err(error.clone()),
+                    Event::ListEnded | Event::Resumed => {}
+                }
+                if !matches!(event, Event::ListStarted | Event::Listed(_)) {
+                    break Ok(last.clone());
+                }
+            };
+            Some((reading, (watcher, decode, last)))
+        }))
     }
 
     fn back_off(&mut self, error: &ApiError) {

@@ -95,7 +95,7 @@ async fn follow_secret(
 ) {
     let (namespace, name) = label.split_once('/').unwrap_or_default();
     let (named, own) = (SECRETS.collection(Some(namespace)).named(name), label.clone());
-    let mut readings = api.follow(named, Backoff::default(), move |json| credentials(&own, json));
+    let mut readings = Watcher::new(api, named).follow(move |json| credentials(&own, json));
     while let Some(reading) = readings.next().await {
         list.send_if_modified(|list| {
             let Some(access) = list.clusters.get_mut(&cluster) else { return false };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{StreamExt, select_all};
-use node_approver_api::{ApiError, Backoff, Failure, Resource};
+use node_approver_api::{ApiError, Backoff, Failure, Resource, Watcher};
 use node_approver_core::{KubeletCa, Object, SourceStatus};
 use node_approver_types::{CaBundle, decode};
 use tokio::time::{sleep, timeout};
@@ -28,7 +28,8 @@ pub async fn follow(reader: &Reader, sink: &mut Sink, setting: Option<&KubeletCa
     let mut changes = select_all(locations.iter().cloned().enumerate().map(|(rank, at)| {
         let named = Resource::CONFIG_MAPS.collection(Some(&at.namespace)).named(&at.name);
         let bundle = move |json: &[u8]| at.bundle(json).ok().flatten().map(Arc::new);
-        api.follow(named, denied.clone(), bundle).map(move |it| (rank, it.map(Option::flatten)))
+        let watcher = Watcher::new(api.clone(), named).when_denied(denied.clone());
+        watcher.follow(bundle).map(move |it| (rank, it.map(Option::flatten)))
     }));
     // What is known of each ConfigMap. It is skipped while we may not read it.
     let mut readings = vec![Err(SourceStatus::Starting); locations.len()];

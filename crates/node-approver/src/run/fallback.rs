@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 
 use futures::{StreamExt, future};
-use node_approver_api::{Api, Backoff, Resource};
+use node_approver_api::{Api, Resource, Watcher};
 use serde_json::Value;
 
 use super::Reloads;
@@ -14,7 +14,7 @@ use crate::config::{ConfigError, Loaded};
 pub(super) async fn follow(api: Api, namespace: &str, name: &str) -> (Loaded, Reloads) {
     let named = Resource::CONFIG_MAPS.collection(Some(namespace)).named(name);
     let (origin, mut last) = (format!("ConfigMap {name}"), None);
-    let readings = api.follow(named, Backoff::default(), text_of).filter_map(move |reading| {
+    let readings = Watcher::new(api, named).follow(text_of).filter_map(move |reading| {
         let is_outage = last.is_some() && reading.as_ref().is_err_and(|it| it.is_transient());
         let text = reading.map_err(|error| error.to_string());
         let text = text.and_then(|text| text.ok_or("there is no such object".into()));
