@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use node_approver_api::{Api, Connection, Overrides};
+use node_approver_api::{Api, Connection, Overrides, read_yaml};
 use node_approver_program::node_argument;
 use node_approver_types::NodeName;
 use serde_json::{Value, json};
@@ -118,7 +118,8 @@ impl Kubelet {
     }
 
     fn with_user(&self, user: &Value) -> Result<String> {
-        let (mut kubeconfig, path) = (read_yaml(&self.kubeconfig)?, self.kubeconfig.display());
+        let (read, path) = (read_yaml(&self.kubeconfig), self.kubeconfig.display());
+        let mut kubeconfig = read.map_err(|it| anyhow!("cannot read {path}: {it}"))?;
         let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut);
         let users =
             users.with_context(|| format!("the kubelet cannot start: {path} is no kubeconfig"))?;
@@ -127,10 +128,6 @@ impl Kubelet {
         }
         Ok(format!("{kubeconfig:#}\n"))
     }
-}
-
-fn read_yaml(path: &Path) -> Result<Value> {
-    node_approver_api::read_yaml(path).map_err(|it| anyhow!("cannot read {}: {it}", path.display()))
 }
 
 fn is_placeholder(path: &Path) -> bool {

@@ -1,6 +1,5 @@
 //! How the process runs: all that comes from flags, and not from the configuration file.
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -43,9 +42,10 @@ pub struct SecureListener {
 }
 
 /// An address to serve on, as Go programs write it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
 pub enum ListenAddress {
     /// `:8080`: every interface, in whichever IP versions the machine has.
+    #[display(":{_0}")]
     Everywhere(u16),
     At(SocketAddr),
 }
@@ -62,15 +62,6 @@ impl FromStr for ListenAddress {
             _ => text.parse().ok().map(Self::At),
         };
         address.ok_or("is not an address to listen on; write it like :8080 or 127.0.0.1:8080")
-    }
-}
-
-impl fmt::Display for ListenAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Everywhere(port) => write!(f, ":{port}"),
-            Self::At(address) => address.fmt(f),
-        }
     }
 }
 
