@@ -41,7 +41,7 @@ fn serving(name: &str) -> Csr {
 }
 
 fn failed(kind: Failure) -> Reply {
-    Reply::Failed(ApiError::new(kind, "server", "cause").into())
+    Reply::Failed(ApiError::new(kind, "server", "cause"))
 }
 
 impl Bench {
