@@ -91,7 +91,12 @@ pub enum Reason {
     #[from]
     WrongIdentity(WrongIdentity),
     #[assoc(code = Code::Quarantined)]
-    Quarantined(NodeName, QuarantineHold),
+    Quarantined(NodeName),
+    #[assoc(code = Code::Quarantined)]
+    AskedBeforeLift(NodeName),
+    /// The node held this key before its quarantine was lifted.
+    #[assoc(code = Code::Quarantined)]
+    VoidKey(NodeName),
     #[assoc(code = _1.code())]
     RenewalDenied(NodeName, RenewalBar),
 }
@@ -120,8 +125,10 @@ pub enum RenewalBar {
 }
 
 /// Why a name has no witness. It is final if nothing that the cluster does could change it.
+/// A rival is another Node that stands in the way.
 #[derive(Debug, Clone, PartialEq, Eq, Assoc)]
 #[func(fn code(&self) -> Code)]
+#[func(pub fn rival(&self) -> Option<&NodeName>)]
 #[func(fn is_final(&self) -> bool { false })]
 pub enum Objection {
     /// It belongs to a Service.
@@ -133,9 +140,15 @@ pub enum Objection {
     /// No rule could ever allow it, and the policy is to refuse such names.
     #[assoc(code = Code::NameNotAllowed, is_final = true)]
     NotAllowed,
+    #[assoc(code = Code::NameTaken, rival = _0)]
+    NameOfNode(NodeName),
+    #[assoc(code = Code::NameTaken, rival = _0)]
+    UsedByNode(NodeName),
     #[assoc(code = Code::NameTaken)]
-    Taken(Owner),
-    #[assoc(code = Code::NameContested)]
+    OnAnotherHost(Arc<Host>),
+    #[assoc(code = Code::NameTaken)]
+    EgressOfNode(NodeName),
+    #[assoc(code = Code::NameContested, rival = _with)]
     Contested { with: NodeName },
     #[assoc(code = Code::ApiEndpointName)]
     ApiEndpoint { rule: RuleNumber },
@@ -168,24 +181,6 @@ pub enum Objection {
     NoWitness { rule: Option<RuleNumber> },
 }
 
-/// How a quarantine holds a request.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum QuarantineHold {
-    Stands,
-    AskedBeforeLift,
-    /// The node held this key before the quarantine was lifted.
-    VoidKey,
-}
-
-/// Who has a name that another node asks for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Owner {
-    NodeNamedSo(NodeName),
-    NodeUsingIt(NodeName),
-    Host(Arc<Host>),
-    Egress(NodeName),
-}
-
 /// Why a locked-out node is not let back in. `Abandoned`: the kubelet has given up on this request.
 /// `Disputed`: there is a second holder, and nothing shows which is the node.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -216,18 +211,9 @@ impl Reason {
 }
 
 impl Objection {
-    /// The other Node that stands in the way.
-    pub fn rival(&self) -> Option<&NodeName> {
-        match self {
-            Self::Taken(Owner::NodeNamedSo(other) | Owner::NodeUsingIt(other))
-            | Self::Contested { with: other } => Some(other),
-            _ => None,
-        }
-    }
-
     /// Whether a person's confirmation could stand in for the missing witness.
     pub fn can_be_confirmed(&self) -> bool {
-        !self.is_final() && !matches!(self, Self::Taken(_) | Self::Contested { .. })
+        !self.is_final() && !matches!(self.code(), Code::NameTaken | Code::NameContested)
     }
 }
 

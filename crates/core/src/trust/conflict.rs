@@ -12,7 +12,7 @@ use super::{Evidence, history, silence};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::HostState::Live;
 use crate::model::{Host, Node, Provides, Role, Source};
-use crate::reason::{Objection, Owner};
+use crate::reason::Objection::{self, EgressOfNode, NameOfNode, OnAnotherHost, UsedByNode};
 
 /// A name that a node asks for.
 pub(super) struct Conflict<'a> {
@@ -30,7 +30,7 @@ impl Conflict<'_> {
         }
         let mut called = spellings.iter().filter_map(|it| self.evidence.node_called(it));
         let other = called.find(|other| other.name != *self.node)?;
-        Some(Objection::Taken(Owner::NodeNamedSo(other.name.clone())))
+        Some(NameOfNode(other.name.clone()))
     }
 
     /// Who else has the name, if anyone does. `own` is the node's host.
@@ -40,9 +40,9 @@ impl Conflict<'_> {
         }
         let strong = self.another_host(own).or_else(|| {
             let mut assigned = self.evidence.egress_nodes(self.name.as_ip()?);
-            assigned.find(|other| *other != self.node).cloned().map(Owner::Egress)
+            assigned.find(|other| *other != self.node).cloned().map(EgressOfNode)
         });
-        strong.map(Objection::Taken).or_else(|| self.another_node())
+        strong.or_else(|| self.another_node())
     }
 
     /// Even a Machine yields to another node that lists the name, has a certificate for it and is
@@ -62,7 +62,7 @@ impl Conflict<'_> {
                 && (claimants.contains(other) || self.is_held_by(other))
                 && evidence.node(other).is_some_and(is_heartbeating)
         });
-        holder.map(taken_by)
+        holder.cloned().map(UsedByNode)
     }
 
     /// Holds an address that two declared hosts have. A file with such an address does not load, but
@@ -77,15 +77,16 @@ impl Conflict<'_> {
             Vec::from_iter(hosts.filter(|it| is_declared(it) && it.addresses.contains(self.name)));
         let other = *all.iter().find(|other| other.name != host.name)?;
         let has_object = all.iter().any(|it| it.declaration.is_some());
-        has_object.then(|| Objection::Taken(Owner::Host(other.clone())))
+        has_object.then(|| OnAnotherHost(other.clone()))
     }
 
-    fn another_host(&self, own: Option<&HostGroup>) -> Option<Owner> {
+    fn another_host(&self, own: Option<&HostGroup>) -> Option<Objection> {
         let config = self.evidence.config;
         let is_anothers = |it: &Host| it.state == Live && !own.is_some_and(|own| own.includes(it));
         config.spellings(self.name).iter().find_map(|name| {
             let mut hosts = self.evidence.hosts_under(IndexKey::of(name)).map(|entry| &entry.host);
-            hosts.find(|it| config.host_has(it, name) && is_anothers(it)).cloned().map(Owner::Host)
+            let other = hosts.find(|it| config.host_has(it, name) && is_anothers(it))?;
+            Some(OnAnotherHost(other.clone()))
         })
     }
 
@@ -98,7 +99,7 @@ impl Conflict<'_> {
         let mut is_holder = self.is_held_by(node);
         for claim in evidence.claims(name).iter().filter(|claim| self.stands(claim)) {
             if claim.node != *node {
-                return Some(taken_by(&claim.node));
+                return Some(UsedByNode(claim.node.clone()));
             }
             is_holder = true;
         }
@@ -118,13 +119,14 @@ impl Conflict<'_> {
         }
         match (listers.iter().find(is_rival), evidence.lists(node, name)) {
             (Some(other), true) if !self.is_held_by(other) => Some(contested(other)),
-            (Some(other), _) => Some(taken_by(other)),
+            (Some(other), _) => Some(UsedByNode(other.clone())),
             // Only this node lists the address. It has moved here, even if another still has a certificate for it.
             (None, true) => None,
             (None, false) => {
                 let is_valid = |it: Lifetime| evidence.is_before(it.not_after);
                 let mut recorded = evidence.nodes_recording(name).iter().filter(is_rival);
-                recorded.find(|other| self.certified(other).is_some_and(is_valid)).map(taken_by)
+                let holder = recorded.find(|other| self.certified(other).is_some_and(is_valid));
+                holder.cloned().map(UsedByNode)
             }
         }
     }
@@ -153,10 +155,6 @@ impl Conflict<'_> {
         let serving = self.evidence.record(node)?.serving.as_ref()?;
         serving.grant(self.name).map(|_| serving.lifetime)
     }
-}
-
-fn taken_by(other: &NodeName) -> Objection {
-    Objection::Taken(Owner::NodeUsingIt(other.clone()))
 }
 
 const API_SERVICE_NAMES: [&str; 4] =

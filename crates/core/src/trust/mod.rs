@@ -26,7 +26,7 @@ use self::recovery::Recovery;
 use self::serving::Serving;
 use crate::approval::Grounds;
 use crate::model::{Kind, Provides, Source};
-use crate::reason::{QuarantineHold, Reason, RenewalBar};
+use crate::reason::{Reason, RenewalBar};
 use crate::request::Request;
 use crate::verdict::{Admission, Outcome, Verdict};
 pub use evidence::Operator;
@@ -135,7 +135,7 @@ fn renewal(request: &Request, node: &NodeName, evidence: &Evidence) -> Result<Ve
 fn may_renew(request: &Request, name: &NodeName, evidence: &Evidence) -> Result<(), RenewalBar> {
     let by_name = quarantine::check_names(name, &[], request.created, evidence);
     match by_name.and_then(|()| quarantine::check(request, evidence)) {
-        Err(Reason::Quarantined(_, QuarantineHold::Stands)) => return Err(RenewalBar::Quarantine),
+        Err(Reason::Quarantined(_)) => return Err(RenewalBar::Quarantine),
         Err(_) => return Err(RenewalBar::BeforeLift),
         Ok(()) => {}
     }

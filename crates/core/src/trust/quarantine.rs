@@ -8,7 +8,7 @@ use super::{Evidence, Result};
 use crate::facts::IndexKey;
 use crate::model::Object;
 use crate::quarantine::Quarantine;
-use crate::reason::{QuarantineHold, Reason};
+use crate::reason::Reason;
 use crate::request::Request;
 
 pub(super) fn check(request: &Request, evidence: &Evidence) -> Result<()> {
@@ -32,15 +32,15 @@ pub(crate) fn check_names(
     let aliases = candidates.bearers().flat_map(HostGroup::hosts).flat_map(|host| &host.node_names);
     let mut found = [&own].into_iter().chain(aliases).chain(names).flat_map(|n| of(n, evidence));
     let Some(it) = found.find(|quarantine| quarantine.covers(asked)) else { return Ok(()) };
-    let hold = it.lifted.map_or(QuarantineHold::Stands, |_| QuarantineHold::AskedBeforeLift);
-    Err(Reason::Quarantined(it.node.clone(), hold))
+    let hold = if it.lifted.is_some() { Reason::AskedBeforeLift } else { Reason::Quarantined };
+    Err(hold(it.node.clone()))
 }
 
 /// A key that a quarantined node held is good for nothing, in any name.
 pub(crate) fn check_key(key: KeyId, evidence: &Evidence) -> Result<()> {
     let found = evidence.objects.mentioning(IndexKey::of_key(key));
     let holder = found.filter_map(Object::as_quarantine).find(|it| it.keys.contains(&key));
-    holder.map_or(Ok(()), |it| Err(Reason::Quarantined(it.node.clone(), QuarantineHold::VoidKey)))
+    holder.map_or(Ok(()), |it| Err(Reason::VoidKey(it.node.clone())))
 }
 
 /// Whether the node's certificate was issued before a quarantine ended.

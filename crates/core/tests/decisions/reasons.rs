@@ -6,8 +6,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::{
-    Code, HostState, Kind, Objection, Owner, QuarantineHold, Reason, RecoveryObstacle, ShapeError,
-    Source,
+    Code, HostState, Kind, Objection, Reason, RecoveryObstacle, ShapeError, Source,
 };
 use node_approver_explain::Explain;
 use node_approver_types::{Name, NodeName};
@@ -45,17 +44,9 @@ fn about_requests() -> Vec<Row> {
         (NotABootstrapper { username: "x\u{1b}[2J".into() }, r"x\u{1b}[2J", "client.requesters"),
         (NotTheNode { username: "x\n".into(), node: node() }, r#""x\n" is not node n."#, "signer"),
         (NotABootstrapper { username: "system:node:b".into() }, "node:b", "--hostname-override"),
-        (
-            Reason::Quarantined(node(), QuarantineHold::Stands),
-            "n.example is in quarantine",
-            "--lift n.example",
-        ),
-        (
-            Reason::Quarantined(node(), QuarantineHold::AskedBeforeLift),
-            "before the quarantine",
-            "asks again",
-        ),
-        (Reason::Quarantined(node(), QuarantineHold::VoidKey), "held this key", "Reinstall"),
+        (Reason::Quarantined(node()), "n.example is in quarantine", "--lift n.example"),
+        (Reason::AskedBeforeLift(node()), "before the quarantine", "asks again"),
+        (Reason::VoidKey(node()), "held this key", "Reinstall"),
         (Abandoned, "this old", "asks again"),
         (JoinsPaused("a\nb".into()), r"paused: a\nb", "client.pausedBecause"),
         (SourceUnknown(Source::EgressIps), "egressips", "node-approver doctor"),
@@ -144,10 +135,10 @@ fn about_names() -> Vec<Row> {
     let rows = [
         (Protected, "Services", "--node-ip"),
         (NotAllowed, "no rule allows", new_rule),
-        (Taken(Owner::NodeNamedSo(other())), "taken: it is the name of Node other", "node other"),
-        (Taken(Owner::NodeUsingIt(other())), "taken: Node other", share),
-        (Taken(Owner::Host(host())), "taken: Machine fleet/m", share),
-        (Taken(Owner::Egress(other())), "egress address of node other", "Restart the kubelet"),
+        (NameOfNode(other()), "taken: it is the name of Node other", "node other"),
+        (UsedByNode(other()), "taken: Node other", share),
+        (OnAnotherHost(host()), "taken: Machine fleet/m", share),
+        (EgressOfNode(other()), "egress address of node other", "Restart the kubelet"),
         (Contested { with: other() }, "Node other lists it too", share),
         (ApiEndpoint { rule: 3 }, "rule 3", "apiEndpoint: true"),
         (NotListed { rule: 3 }, "rule 3", "Node n.example"),

@@ -42,8 +42,8 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_core::Kind::{self, Client, Serving};
 use node_approver_core::{
     Code, Engine, Facts, Host, HostApi, HostState, Liveness, MissingProof, Node, Objection,
-    Outcome, Provides, QuarantineHold, Reason, RecoveryObstacle, Remedies, Request, SIGNER_TIMEOUT,
-    SignerState, Verdict,
+    Outcome, Provides, Reason, RecoveryObstacle, Remedies, Request, SIGNER_TIMEOUT, SignerState,
+    Verdict,
 };
 use node_approver_types::{
     Certificate, Lifetime, NODE_USER_PREFIX, Name, NodeName, count, duration, escaped, list,

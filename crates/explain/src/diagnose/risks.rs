@@ -190,7 +190,7 @@ impl NodeView<'_> {
     pub fn quarantine(&self) -> Option<Finding> {
         let node = self.name;
         self.cluster.facts.quarantines().find(|it| it.node == *node && it.lifted.is_none())?;
-        let reason = Reason::Quarantined(node.clone(), QuarantineHold::Stands);
+        let reason = Reason::Quarantined(node.clone());
         let message = format!("{}, and still has its Node", reason.message());
         let remedy = format!("Switch it off, and run `kubectl delete node {node}`. ");
         Some(Finding::new(NodeQuarantined, message, remedy + &reason.remedy()).at(Link::Node))

@@ -2,15 +2,14 @@
 
 use node_approver_core::record::{DATA_KEY, FORMAT_VERSION, Grant, RecordError};
 use node_approver_core::{
-    Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Objection, Owner, QuarantineHold, Reason,
-    RecoveryObstacle, RenewalBar, RuleNumber, ShapeError,
+    Host, HostState, JOIN_UNTIL_ANNOTATION, JoinUntil, Objection, Reason, RecoveryObstacle,
+    RenewalBar, RuleNumber, ShapeError,
 };
 use node_approver_types::{Name, NodeName, clipped, duration, list, quoted, time};
 
 use super::proof;
 
 pub(super) fn of(reason: &Reason) -> String {
-    use QuarantineHold::{AskedBeforeLift, Stands, VoidKey};
     use Reason::*;
     let came = |asked| format!("the request came at {}", time(asked));
     match reason {
@@ -75,11 +74,11 @@ pub(super) fn of(reason: &Reason) -> String {
         WindowSpent { spent, .. } => not_recovered(&RecoveryObstacle::Spent(*spent)),
         RenewalDenied(node, bar) => not_renewed(node, *bar),
         // Every node can read this, so the operator's reason for the quarantine stays out.
-        Quarantined(node, Stands) => not_renewed(node, RenewalBar::Quarantine),
-        Quarantined(node, AskedBeforeLift) => {
+        Quarantined(node) => not_renewed(node, RenewalBar::Quarantine),
+        AskedBeforeLift(node) => {
             format!("the request came before the quarantine of node {node} was lifted")
         }
-        Quarantined(node, VoidKey) => {
+        VoidKey(node) => {
             format!("node {node} held this key before its quarantine ended")
         }
         JoinsPaused(why) => format!("joins are paused: {}", clipped(why)),
@@ -128,7 +127,6 @@ fn malformed(error: &ShapeError) -> String {
 
 fn objected(node: &NodeName, name: &Name, why: &Objection) -> String {
     use Objection::*;
-    use Owner::{Egress, NodeNamedSo, NodeUsingIt};
     let no_rule = |rule: &Option<RuleNumber>| {
         rule.map_or("no rule covers the node".into(), |it| format!("rule {it} does not allow it"))
     };
@@ -139,10 +137,10 @@ fn objected(node: &NodeName, name: &Name, why: &Objection) -> String {
         Protected => format!("{name} belongs to the cluster's Services"),
         InServiceRange(range) => format!("{name} lies in the cluster's service range {range}"),
         NotAllowed => format!("no rule allows {name} in this request of node {node}"),
-        Taken(NodeNamedSo(it)) => format!("{name} is taken: it is the name of Node {it}"),
-        Taken(NodeUsingIt(it)) => format!("{name} is taken: Node {it} uses it"),
-        Taken(Owner::Host(host)) => format!("{name} is taken: {host} has it"),
-        Taken(Egress(it)) => format!("{name} is taken: it is an egress address of node {it}"),
+        NameOfNode(it) => format!("{name} is taken: it is the name of Node {it}"),
+        UsedByNode(it) => format!("{name} is taken: Node {it} uses it"),
+        OnAnotherHost(host) => format!("{name} is taken: {host} has it"),
+        EgressOfNode(it) => format!("{name} is taken: it is an egress address of node {it}"),
         Contested { with } => format!(
             "{name} is taken or in dispute: Node {with} lists it too, and neither node alone holds \
              a certificate for it"

@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::record::{RecordError, object_name_of};
 use node_approver_core::{
-    Engine, Host, HostApi, JOIN_UNTIL_ANNOTATION, Objection, Owner, QuarantineHold, Reason,
-    RecoveryObstacle, RenewalBar,
+    Engine, Host, HostApi, JOIN_UNTIL_ANNOTATION, Objection, Reason, RecoveryObstacle, RenewalBar,
 };
 use node_approver_types::{NODE_USER_PREFIX, Name, NodeName, escaped, list, time};
 
@@ -48,7 +47,6 @@ impl Explain for Reason {
 
 /// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.
 pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> String {
-    use QuarantineHold::{AskedBeforeLift, Stands, VoidKey};
     use Reason::*;
     use RecoveryObstacle::Disputed;
     let to_join = |host, at, then| format!("If it should join, {}{then}.", open_window(host, at));
@@ -114,7 +112,7 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
         RenewalDenied(node, RenewalBar::NoNode) => {
             &format!("If {node} should be a node, restart its kubelet, which registers it again.")
         }
-        RenewalDenied(node, RenewalBar::Quarantine) | Quarantined(node, Stands) => &format!(
+        RenewalDenied(node, RenewalBar::Quarantine) | Quarantined(node) => &format!(
             "`node-approver quarantine` says why. Once the machine is reinstalled, run \
              `node-approver quarantine --lift {node}`."
         ),
@@ -124,13 +122,13 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
         ),
         RenewalDenied(node, _) | NodeLockedOut { node, obstacle: Disputed } => &settle(node),
         Abandoned | NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => again,
-        RequestPredatesWindow { .. } | Quarantined(_, AskedBeforeLift) => again,
+        RequestPredatesWindow { .. } | AskedBeforeLift(_) => again,
         HostUsed { host, .. } => &format!(
             "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
              {}`, and then restart its kubelet. Otherwise find out who asked.",
             host.name
         ),
-        Quarantined(_, VoidKey) => {
+        VoidKey(_) => {
             "Reinstall the machine, enrol its new key if its host has keys, and let it join anew. \
              If that has been done, someone has a copy of the old key."
         }
@@ -192,9 +190,9 @@ pub(super) fn fix_for(objection: &Objection) -> Option<Fix> {
     use Objection::*;
     match objection {
         InServiceRange(_) => Some(Fix::NodeRange),
-        Taken(Owner::NodeUsingIt(_) | Owner::Host(_)) | Contested { .. } => Some(Fix::Sharing),
-        Protected | Taken(_) | NotListed { .. } | RuleNeedsHost { .. } => None,
-        DnsUnanswered { .. } | DnsMismatch { .. } | NearMatch { .. } => None,
+        UsedByNode(_) | OnAnotherHost(_) | Contested { .. } => Some(Fix::Sharing),
+        Protected | NameOfNode(_) | EgressOfNode(_) | NearMatch { .. } => None,
+        NotListed { .. } | RuleNeedsHost { .. } | DnsUnanswered { .. } | DnsMismatch { .. } => None,
         _ => Some(Fix::Witness),
     }
 }
@@ -226,7 +224,7 @@ fn for_name(node: &NodeName, why: &Objection, all: &[Reason], engine: Option<&En
     };
     let add = format!("add to serving.rules: `{rule}`.");
     let if_stale = match why {
-        Taken(Owner::Host(host)) => format!(" If {host} is stale, correct it."),
+        OnAnotherHost(host) => format!(" If {host} is stale, correct it."),
         other => other.rival().map(if_gone).unwrap_or_default(),
     };
     match why {
@@ -239,14 +237,14 @@ fn for_name(node: &NodeName, why: &Objection, all: &[Reason], engine: Option<&En
              [{}]{rules}}}`, or a wider range. Otherwise find out why node {node} lists it.",
             ranges(&with(&[fix]))
         ),
-        Taken(Owner::NodeNamedSo(_)) => format!(
+        NameOfNode(_) => format!(
             "Give node {node} a hostname of its own, or set its kubelet's --hostname-override or \
              --node-ip, so that it no longer lists this.{if_stale}"
         ),
-        Taken(Owner::Egress(_)) => {
+        EgressOfNode(_) => {
             format!("Restart the kubelet on {node} so that it asks with the addresses it has now.")
         }
-        Taken(_) | Contested { .. } => format!(
+        UsedByNode(_) | OnAnotherHost(_) | Contested { .. } => format!(
             "If two machines have it by mistake, give {node} its own, with its hostname or its kubelet's \
              --node-ip. If nodes share it on purpose, add `serving: {{sharedAddresses: [{}]{rules}}}`.{if_stale}",
             in_quotes(with(&[fix]))

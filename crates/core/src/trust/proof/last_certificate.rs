@@ -8,7 +8,7 @@ use node_approver_proof::{ClientCertificate, Proof};
 use node_approver_types::Lifetime;
 
 use crate::model::{Node, Source};
-use crate::reason::{QuarantineHold, Reason, WrongIdentity};
+use crate::reason::{Reason, WrongIdentity};
 use crate::trust::requester::REGISTRATION_TIME;
 use crate::trust::{Evidence, Result, lineage, quarantine};
 
@@ -47,7 +47,7 @@ pub(super) fn check(
     let with_key = lineage.iter().filter(|it| it.key == certificate.key);
     let mut lifetimes = with_key.clone().map(|it| it.lifetime).chain([certificate.lifetime]);
     if lifetimes.any(|it| quarantine::is_void(&node.name, it, evidence)) {
-        return Err(Reason::Quarantined(node.name.clone(), QuarantineHold::VoidKey));
+        return Err(Reason::VoidKey(node.name.clone()));
     }
     let own = with_key.clone().next_back();
     if evidence.is_anothers_key(certificate.key, &node.name) {

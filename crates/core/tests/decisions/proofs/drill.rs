@@ -57,7 +57,7 @@ fn a_drill_passes_with_the_key_that_would_recover_the_node_and_no_other() {
     assert_eq!(world.last_drill().map(|it| (it.at, it.as_agent)), Some((world.now(), true)));
     world.quarantine("a", None);
     let held = world.drills(proving(drill_csr(&world, None), &own.prover));
-    assert!(matches!(held, Some(Reason::Quarantined(..))), "{held:?}");
+    assert!(matches!(held, Some(Reason::Quarantined(_))), "{held:?}");
 }
 
 #[test]
