@@ -36,8 +36,7 @@ pub use model::{
 };
 pub use query::RecoveryGap;
 pub use reason::{
-    Code, MissingProof, Objection, Reason, RecoveryObstacle, RenewalBar, RuleNumber, Spent,
-    WrongIdentity,
+    Code, MissingProof, Objection, Reason, RecoveryObstacle, RenewalBar, RuleNumber, WrongIdentity,
 };
 pub use request::{MAX_NAMES, Request, ShapeError, kind_of};
 pub use trust::{Liveness, Operator};

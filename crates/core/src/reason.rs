@@ -54,9 +54,10 @@ pub enum Reason {
     /// A DeclaredHost has had its one machine.
     #[assoc(code = Code::HostAlreadyJoined)]
     HostUsed { host: Arc<Host>, joined: Timestamp },
-    /// Another key has been approved for this join, and its Node is yet to come.
+    /// Another key has been approved under the same permission, `at` this time. This request
+    /// `may_follow` after a minute, if that key is still unused then.
     #[assoc(code = Code::HostAlreadyJoined)]
-    WindowSpent { host: Option<Arc<Host>>, spent: Spent },
+    Spent { host: Option<Arc<Host>>, at: Timestamp, may_follow: bool },
     /// `closed` is `None` for a declared host without `joinUntil`.
     #[assoc(code = Code::JoinWindowClosed)]
     JoinWindowClosed { host: Arc<Host>, asked: Timestamp, closed: Option<Timestamp> },
@@ -75,7 +76,7 @@ pub enum Reason {
     /// Something about one of the names in a serving request.
     #[assoc(code = _objection.code(), name = _name, is_final = _objection.is_final())]
     Name { node: NodeName, name: Name, objection: Objection },
-    /// It could join, but the kubelet has given up on this request.
+    /// It could pass, but the kubelet has given up on this request.
     #[assoc(code = Code::RequestAbandoned)]
     Abandoned,
     /// `client.pausedBecause` is set, to this.
@@ -99,14 +100,6 @@ pub enum Reason {
     VoidKey(NodeName),
     #[assoc(code = _1.code())]
     RenewalDenied(NodeName, RenewalBar),
-}
-
-/// That a permission has been spent on another key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Spent {
-    pub at: Timestamp,
-    /// Whether this request passes after a minute, if that key is still unused then.
-    pub may_follow: bool,
 }
 
 /// Why a node's own renewal is denied.
@@ -181,21 +174,20 @@ pub enum Objection {
     NoWitness { rule: Option<RuleNumber> },
 }
 
-/// Why a locked-out node is not let back in. `Abandoned`: the kubelet has given up on this request.
-/// `Disputed`: there is a second holder, and nothing shows which is the node.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Why a locked-out node is not let back in.
+#[derive(Debug, Clone, PartialEq, Eq, From)]
 pub enum RecoveryObstacle {
     NotAutomatic,
-    WindowClosed { closed: Timestamp },
-    SourceUnknown(Source),
+    WindowClosed(Timestamp),
     NoClientRecord,
-    ClientNotExpired { expires: Timestamp },
-    HeartbeatAfterExpiry { expired: Timestamp },
+    ClientNotExpired(Timestamp),
+    HeartbeatAfterExpiry(Timestamp),
     HeartbeatUnknown,
-    HostNotLive(Arc<Host>),
-    Abandoned,
-    Spent(Spent),
+    /// There is a second holder, and nothing shows which is the node.
     Disputed,
+    /// What would hold a join too.
+    #[from(Reason)]
+    Other(Box<Reason>),
 }
 
 impl Reason {

@@ -61,8 +61,7 @@ impl<'a> Join<'a> {
         let mut earlier = evidence.admitted(node).filter(is_same).cloned();
         // Without a host, nothing could open another window for another requester.
         earlier.iter_mut().filter(|_| host.is_none()).for_each(|it| it.requester = None);
-        check_unspent(request, earlier.as_ref(), evidence)
-            .map_err(|spent| Reason::WindowSpent { host, spent })?;
+        check_unspent(request, earlier.as_ref(), host, evidence)?;
         // A list that is under way may show such an approval.
         evidence.check_known(&[Provides::Requests])?;
         evidence.check_no_list()?;

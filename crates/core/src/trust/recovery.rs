@@ -12,7 +12,7 @@ use super::silence::{self, Liveness};
 use super::{Evidence, Result, history, lineage, proof};
 use crate::facts::Admitted;
 use crate::model::{Node, Provides};
-use crate::reason::{MissingProof, Reason, RecoveryObstacle as Obstacle, Spent};
+use crate::reason::{MissingProof, Reason, RecoveryObstacle as Obstacle};
 use crate::record::{Drill, DrilledCertificate, Record};
 use crate::request::Request;
 use crate::verdict::{Admission, Verdict};
@@ -55,10 +55,10 @@ impl Recovery<'_> {
             None => self.check_automatic(seen).map(|()| Admission::AutomaticRecovery)?,
         };
         if !matches!(admission, Admission::ProvenRecovery(_)) {
-            self.check_first(seen).map_err(Obstacle::Spent)?;
+            self.check_first(seen)?;
         }
         if request.is_abandoned(evidence) {
-            return Err(Obstacle::Abandoned);
+            return Err(Reason::Abandoned.into());
         }
         let is_certain = seen.is_certain(node, evidence);
         is_certain.then_some(admission).ok_or(Obstacle::HeartbeatUnknown)
@@ -66,13 +66,13 @@ impl Recovery<'_> {
 
     /// A person's answer, or the time for automatic recovery, admits one machine as each node. Both
     /// begin with the process.
-    fn check_first(&self, seen: Liveness) -> Result<(), Spent> {
+    fn check_first(&self, seen: Liveness) -> Result<()> {
         let start = self.evidence.started.max(self.node.created);
         match self.evidence.admitted(&self.node.name).filter(|it| it.at > start) {
             Some(&Admitted { at, .. }) if seen.last_heartbeat > Some(at) => {
-                Err(Spent { at, may_follow: false })
+                Err(Reason::Spent { host: None, at, may_follow: false })
             }
-            unused => check_unspent(self.request, unused, self.evidence),
+            unused => check_unspent(self.request, unused, None, self.evidence),
         }
     }
 
@@ -83,20 +83,20 @@ impl Recovery<'_> {
         }
         if !evidence.is_within(evidence.started, recovery.within) {
             let closed = evidence.started.checked_add(recovery.within).unwrap_or(evidence.now);
-            return Err(Obstacle::WindowClosed { closed });
+            return Err(Obstacle::WindowClosed(closed));
         }
         self.check_unattended(None)?;
         // The list of requests might show a newer client certificate.
         let needed = [Provides::Records, Provides::Requests, Provides::Tokens];
-        evidence.check_known(&needed).map_err(Obstacle::SourceUnknown)?;
+        evidence.check_known(&needed).map_err(Reason::SourceUnknown)?;
         let client = evidence.record(&self.node.name).and_then(|record| record.client);
         let client = client.filter(|it| history::counts(evidence, &self.node.name, *it));
         let expiry = client.ok_or(Obstacle::NoClientRecord)?.not_after;
         if evidence.is_within(expiry, SignedDuration::from_secs(1)) {
-            return Err(Obstacle::ClientNotExpired { expires: expiry });
+            return Err(Obstacle::ClientNotExpired(expiry));
         }
         if seen.last_heartbeat > Some(expiry) {
-            return Err(Obstacle::HeartbeatAfterExpiry { expired: expiry });
+            return Err(Obstacle::HeartbeatAfterExpiry(expiry));
         }
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Recovery<'_> {
     fn check_unattended(&self, proof: Option<ProofKind>) -> Result<(), Obstacle> {
         let Self { node, evidence, .. } = *self;
         if let Some(host) = Candidates::of(evidence, &node.name).ended_host() {
-            return Err(Obstacle::HostNotLive(host.clone()));
+            return Err(Reason::HostNotLive { host: host.clone() }.into());
         }
         // A host's key does not rest on the lineage, so it settles the matter.
         let is_disputed = proof.is_none_or(|it| it == ProofKind::LastCertificate)

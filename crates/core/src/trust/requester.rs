@@ -1,5 +1,7 @@
 //! Who may ask for what, for how long a request counts, and who may follow it with another.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::{NODE_USER_PREFIX, NODES_GROUP, NodeName};
@@ -8,8 +10,8 @@ use super::Evidence;
 use super::rules::Rules;
 use crate::config::{ClientPolicy, Requester};
 use crate::facts::Admitted;
-use crate::model::Kind;
-use crate::reason::{Reason, Spent};
+use crate::model::{Host, Kind};
+use crate::reason::Reason;
 use crate::request::{Request, ShapeError};
 
 /// A node gets its first client certificate before it can create its Node.
@@ -109,12 +111,13 @@ impl Request {
 pub(super) fn check_unspent(
     request: &Request,
     earlier: Option<&Admitted>,
+    host: Option<Arc<Host>>,
     evidence: &Evidence,
-) -> Result<(), Spent> {
+) -> Result<(), Reason> {
     let Some(earlier) = earlier.filter(|it| it.key != request.key) else { return Ok(()) };
     let may_follow = earlier.requester.as_ref().is_none_or(|it| *it == request.username);
     if may_follow && !evidence.is_within(earlier.at, COLLECTION_TIME) {
         return Ok(());
     }
-    Err(Spent { at: earlier.at, may_follow })
+    Err(Reason::Spent { host, at: earlier.at, may_follow })
 }

@@ -11,7 +11,7 @@ use node_approver_core::{
 use node_approver_explain::Explain;
 use node_approver_types::{Name, NodeName};
 
-use node_approver_core::{RenewalBar, Spent};
+use node_approver_core::RenewalBar;
 
 use crate::objects::*;
 use crate::world::assert_shows_no_other_address;
@@ -77,11 +77,7 @@ fn about_joining() -> Vec<Row> {
         (RequestPredatesHost { host: host(), asked, created: at(59) }, "00:00:59Z", annotate),
         (HostUsed { host: declared("d", "", None), joined: at(7) }, "00:00:07Z", "hosts reopen d"),
         (RequestPredatesWindow { host: host(), asked, opened: at(8) }, "00:00:08Z", "asks again"),
-        (
-            WindowSpent { host: Some(host()), spent: Spent { at: at(9), may_follow: false } },
-            "00:00:09Z",
-            annotate,
-        ),
+        (Spent { host: Some(host()), at: at(9), may_follow: false }, "00:00:09Z", annotate),
         (RenewalDenied(node(), RenewalBar::NoNode), "no Node n.example", "restart its kubelet"),
         (RenewalDenied(node(), RenewalBar::BeforeRecovery), "recovered", "settle n.example"),
         (NodeExists { node: node() }, "Node n.example exists", "change that one's hostname"),
@@ -94,14 +90,14 @@ fn about_recovery() -> Vec<Row> {
     let recover = "node-approver recover n.example";
     let rows = [
         (NotAutomatic, "automatic recovery is off", recover),
-        (WindowClosed { closed: at(1) }, "00:00:01Z", recover),
-        (SourceUnknown(Source::Records), "records", recover),
+        (WindowClosed(at(1)), "00:00:01Z", recover),
+        (Reason::SourceUnknown(Source::Records).into(), "records", recover),
         (NoClientRecord, "no record", recover),
-        (ClientNotExpired { expires: at(2) }, "00:00:02Z", recover),
-        (HeartbeatAfterExpiry { expired: at(3) }, "00:00:03Z", recover),
+        (ClientNotExpired(at(2)), "00:00:02Z", recover),
+        (HeartbeatAfterExpiry(at(3)), "00:00:03Z", recover),
         (HeartbeatUnknown, "Lease", recover),
-        (HostNotLive(deleting), "fleet/m is being deleted", recover),
-        (Abandoned, "this old", "asks again"),
+        (Reason::HostNotLive { host: deleting }.into(), "fleet/m is being deleted", recover),
+        (Reason::Abandoned.into(), "this old", "asks again"),
     ];
     let locked_out = |obstacle| Reason::NodeLockedOut { node: node(), obstacle };
     rows.map(|(obstacle, message, remedy)| (locked_out(obstacle), message, remedy)).into()

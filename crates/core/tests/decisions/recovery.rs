@@ -63,16 +63,16 @@ fn each_guard_alone_stops_automatic_recovery() {
         (|_| {}, None),
         (|w| w.host(machine("m", "a").linked("a").created(-DAY)), None),
         (|w| w.configure(|s| s.recovery.automatic = false), Some(NotAutomatic)),
-        (|w| w.wait(HOUR), Some(WindowClosed { closed: at(HOUR) })),
+        (|w| w.wait(HOUR), Some(WindowClosed(at(HOUR)))),
         (|w| w.remove(Source::Records, "node-record-a"), Some(NoClientRecord)),
         (|w| w.record_text("a", r#"{"version":2}"#), Some(NoClientRecord)),
         (|w| client_expires(w, -400 * DAY), Some(NoClientRecord)),
-        (|w| client_expires(w, 0), Some(ClientNotExpired { expires: at(0) })),
-        (|w| heard_from(w, EXPIRY + 1), Some(HeartbeatAfterExpiry { expired: at(EXPIRY) })),
-        (|w| w.wait(16 * MINUTE), Some(Abandoned)),
+        (|w| client_expires(w, 0), Some(ClientNotExpired(at(0)))),
+        (|w| heard_from(w, EXPIRY + 1), Some(HeartbeatAfterExpiry(at(EXPIRY)))),
+        (|w| w.wait(16 * MINUTE), Some(Reason::Abandoned.into())),
         (
             |w| w.host(machine("m", "a").linked("a").being(Deleting)),
-            Some(HostNotLive(deleting.into())),
+            Some(Reason::HostNotLive { host: deleting.into() }.into()),
         ),
     ];
     for (number, (change, expected)) in changes.into_iter().enumerate() {
@@ -93,7 +93,7 @@ fn the_lease_has_its_say() {
         (Ok(Some(EXPIRY)), None),
         (Ok(None), None),
         // The certificate was renewed while the approver was down, and then the power failed.
-        (Ok(Some(EXPIRY + 1)), Some(HeartbeatAfterExpiry { expired: at(EXPIRY) })),
+        (Ok(Some(EXPIRY + 1)), Some(HeartbeatAfterExpiry(at(EXPIRY)))),
         (Err("forbidden"), Some(HeartbeatUnknown)),
     ] {
         let mut world = locked_out(&[]);
@@ -185,7 +185,7 @@ fn one_recovery_closes_the_door_on_the_next_request() {
     read_lease(&mut world, Ok(None));
     let certificate = node_certificate("a", "", lifetime(0, DAY));
     world.submit(approved(client_csr("a"), "", Some(certificate)));
-    let expected = RecoveryObstacle::ClientNotExpired { expires: at(DAY) };
+    let expected = RecoveryObstacle::ClientNotExpired(at(DAY));
     assert_eq!(obstacle(&world, &second), Some(expected));
 }
 

@@ -98,7 +98,7 @@ impl<'a> ClusterView<'a> {
             // A command leaves automatic recovery to the approver.
             Some(Reason::NodeLockedOut { obstacle, .. }) => match obstacle {
                 RecoveryObstacle::NotAutomatic => self.engine.config().recovery.automatic,
-                other => matches!(other, RecoveryObstacle::SourceUnknown(_)),
+                other => matches!(other, RecoveryObstacle::Other(why) if why.is_provisional()),
             },
             Some(Reason::NodeExists { .. }) => false,
             Some(reason) if self.is_hidden(reason) => true,

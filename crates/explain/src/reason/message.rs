@@ -35,7 +35,8 @@ pub(super) fn of(reason: &Reason) -> String {
         AmbiguousHost { node, hosts } => {
             format!("more than one host could be node {node}: {}", list(hosts, 3))
         }
-        HostNotLive { host } => not_live(host),
+        HostNotLive { host } if host.state == HostState::Failed => format!("{host} has failed"),
+        HostNotLive { host } => format!("{host} is being deleted"),
         HostHasNode { host, node } => format!("{host} has already joined as {node}"),
         HostHadNode { host, node, .. } => {
             format!("{host} has joined before, as the deleted Node {node}{}", unreadable(host))
@@ -71,7 +72,11 @@ pub(super) fn of(reason: &Reason) -> String {
         HostUsed { host, joined } => {
             format!("{host} admits one machine, and one joined at {}", time(*joined))
         }
-        WindowSpent { spent, .. } => not_recovered(&RecoveryObstacle::Spent(*spent)),
+        Spent { at, may_follow, .. } => {
+            let follows = "this one follows if that is still unused after a minute";
+            let then = if *may_follow { follows } else { "a permission admits one machine" };
+            format!("another key was approved in this name at {}, and {then}", time(*at))
+        }
         RenewalDenied(node, bar) => not_renewed(node, *bar),
         // Every node can read this, so the operator's reason for the quarantine stays out.
         Quarantined(node) => not_renewed(node, RenewalBar::Quarantine),
@@ -82,7 +87,7 @@ pub(super) fn of(reason: &Reason) -> String {
             format!("node {node} held this key before its quarantine ended")
         }
         JoinsPaused(why) => format!("joins are paused: {}", clipped(why)),
-        Abandoned => not_recovered(&RecoveryObstacle::Abandoned),
+        Abandoned => "no kubelet waits for a request this old".into(),
         ProofRequired(missing) => proof::missing(missing).0,
         ProofInvalid(error) => proof::invalid(error).0,
         WrongIdentity(error) => proof::wrong_identity(error).0,
@@ -215,25 +220,18 @@ fn not_recovered(obstacle: &RecoveryObstacle) -> String {
     use RecoveryObstacle::*;
     match obstacle {
         NotAutomatic => "automatic recovery is off".into(),
-        WindowClosed { closed } => format!("automatic recovery ended at {}", time(*closed)),
-        SourceUnknown(source) => of(&Reason::SourceUnknown(source.clone())),
+        WindowClosed(closed) => format!("automatic recovery ended at {}", time(*closed)),
         NoClientRecord => "no record shows when its client certificate ends".into(),
-        ClientNotExpired { expires } => {
+        ClientNotExpired(expires) => {
             format!("its client certificate is valid until {}", time(*expires))
         }
-        HeartbeatAfterExpiry { expired } => format!(
+        HeartbeatAfterExpiry(expired) => format!(
             "it sent a heartbeat after its recorded client certificate expired at {}, so it has a newer one",
             time(*expired)
         ),
         HeartbeatUnknown => "its Lease has not been read, or not watched for long enough".into(),
-        Spent(spent) => {
-            let follows = "this one follows if that is still unused after a minute";
-            let then = if spent.may_follow { follows } else { "a permission admits one machine" };
-            format!("another key was approved in this name at {}, and {then}", time(spent.at))
-        }
         Disputed => "it has a second holder, and nothing shows which is the node".into(),
-        HostNotLive(host) => not_live(host),
-        Abandoned => "no kubelet waits for a request this old".into(),
+        Other(reason) => of(reason),
     }
 }
 
@@ -248,11 +246,6 @@ pub fn record_error(error: &RecordError) -> String {
             "it has format version {version}, and this release reads up to version {FORMAT_VERSION}"
         ),
     }
-}
-
-fn not_live(host: &Host) -> String {
-    let state = if host.state == HostState::Failed { "has failed" } else { "is being deleted" };
-    format!("{host} {state}")
 }
 
 /// `name` without the domain if it has it, else with it.

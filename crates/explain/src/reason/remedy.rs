@@ -48,7 +48,7 @@ impl Explain for Reason {
 /// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.
 pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> String {
     use Reason::*;
-    use RecoveryObstacle::Disputed;
+    use RecoveryObstacle::{Disputed, Other};
     let to_join = |host, at, then| format!("If it should join, {}{then}.", open_window(host, at));
     let again = "The kubelet asks again within 15 minutes, or at once if restarted.";
     let remedy: &str = match reason {
@@ -101,11 +101,11 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
              kubelet's --hostname-override. If there is none, someone else holds the bootstrap credential: replace it. \
              If {node} was switched off or reinstalled, it counts as silent within a minute, and this reason changes."
         ),
-        WindowSpent { host: Some(host), spent } if !spent.may_follow => &format!(
+        Spent { host: Some(host), at, may_follow: false } => &format!(
             "Another requester came first: find out who. If that join broke off, {}.",
-            open_window(host, spent.at)
+            open_window(host, *at)
         ),
-        WindowSpent { .. } => {
+        Spent { .. } => {
             "Wait a minute. If the Node appears meanwhile and this kubelet still asks, another \
              machine has taken its name."
         }
@@ -121,8 +121,8 @@ pub(super) fn of(reason: &Reason, all: &[Reason], engine: Option<&Engine>) -> St
              empty its /var/lib/kubelet/pki, and let it join anew."
         ),
         RenewalDenied(node, _) | NodeLockedOut { node, obstacle: Disputed } => &settle(node),
-        Abandoned | NodeLockedOut { obstacle: RecoveryObstacle::Abandoned, .. } => again,
-        RequestPredatesWindow { .. } | AskedBeforeLift(_) => again,
+        NodeLockedOut { obstacle: Other(why), .. } if **why == Abandoned => again,
+        Abandoned | RequestPredatesWindow { .. } | AskedBeforeLift(_) => again,
         HostUsed { host, .. } => &format!(
             "If this is its replacement, or its join broke off, run `node-approver hosts reopen \
              {}`, and then restart its kubelet. Otherwise find out who asked.",
