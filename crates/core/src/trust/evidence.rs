@@ -139,13 +139,6 @@ impl<'a> Evidence<'a> {
         self.read(key).hosts.mentions.get(key).iter().map(Arc::as_ref)
     }
 
-    /// A superset of the hosts that have a name with the same first label as the node's.
-    pub fn hosts_near(&self, node: &NodeName) -> Vec<&Arc<Host>> {
-        let keys = [IndexKey::of_text(node.first_label()), IndexKey::of_node(node)];
-        let hosts = node.to_name().as_dns().map(|_| keys.map(|key| self.hosts_under(key)));
-        hosts.into_iter().flatten().flatten().map(|entry| &entry.host).collect()
-    }
-
     pub fn egress_nodes(&self, ip: IpAddr) -> impl Iterator<Item = &NodeName> {
         let key = IndexKey::of(&ip.into());
         let assignments = self.read(key).assignments.mentioning(key).flat_map(Object::egress);

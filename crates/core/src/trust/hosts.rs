@@ -241,6 +241,30 @@ pub(crate) fn node_bearing<'a>(evidence: &'a Evidence, names: &[Name]) -> Option
     spellings.find_map(|it| evidence.node_called(&it))
 }
 
+/// Says why no host bears the node's name, if one nearly does. It leads to no approval.
+pub(super) fn near_host(evidence: &Evidence, node: &NodeName) -> Option<Reason> {
+    let name = Some(node.to_name()).filter(|name| name.as_dns().is_some())?;
+    let keys = [IndexKey::of_text(node.first_label()), IndexKey::of_node(node)];
+    let hosts = keys.map(|key| evidence.hosts_under(key)).into_iter().flatten();
+    hosts.map(|entry| &entry.host).filter(|host| host.state == HostState::Live).find_map(|host| {
+        let is_only_called_so =
+            &*host.name == node.as_str() && host.link.is_none() && !host.node_names.contains(&name);
+        let domain = host.node_names.iter().find_map(|borne| domain_between(&name, borne));
+        let (node, host) = (node.clone(), host.clone());
+        match domain {
+            Some(domain) => Some(Reason::NearHost { node, host, domain: domain.into() }),
+            None => is_only_called_so.then_some(Reason::NearMachineName { node, host }),
+        }
+    })
+}
+
+/// The domain that one name has and the other, a single label, lacks.
+pub(super) fn domain_between<'n>(a: &'n Name, b: &'n Name) -> Option<&'n str> {
+    let (a, b) = (a.as_dns()?.as_str(), b.as_dns()?.as_str());
+    let beyond = |long: &'n str, short| long.split_once('.').filter(|(first, _)| *first == short);
+    beyond(a, b).or(beyond(b, a)).map(|(_, domain)| domain)
+}
+
 /// Keeps the hosts that pass the test, unless none does.
 fn narrow(groups: &mut Vec<&HostGroup>, test: impl Fn(&HostGroup) -> bool) {
     if groups.iter().any(|group| test(group)) {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::{Name, NodeName};
 
-use super::hosts::{Candidates, HostGroup, is_mirror, node_bearing};
+use super::hosts::{Candidates, HostGroup, is_mirror, near_host, node_bearing};
 use super::proof::{self, enrolled};
 use super::requester::check_unspent;
-use super::{Evidence, Result, hint, lineage, quarantine};
+use super::{Evidence, Result, lineage, quarantine};
 use crate::config::UnknownHosts;
 use crate::facts::{Admitted, IndexKey};
 use crate::model::{Declaration, Host, JoinStatus, Provides, Window};
@@ -109,7 +109,7 @@ impl<'a> Join<'a> {
             let not_live = candidates.not_live.iter().find(|group| candidates.is_borne_by(group));
             (candidates.bearers().find_map(|group| self.check_unlinked(group).err()))
                 .or_else(|| Some(Reason::HostNotLive { host: not_live?.not_live()?.clone() }))
-                .or_else(|| hint::near_host(node, &evidence.hosts_near(node)))
+                .or_else(|| near_host(evidence, node))
                 .unwrap_or_else(|| Reason::NoHost { node: node.clone(), asked: request.created })
         })
     }

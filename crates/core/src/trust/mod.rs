@@ -5,7 +5,6 @@
 
 mod conflict;
 mod evidence;
-mod hint;
 mod history;
 pub(crate) mod hosts;
 mod issued;

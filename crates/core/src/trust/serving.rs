@@ -8,9 +8,9 @@ use node_approver_proof::token::Instance;
 use node_approver_types::{Name, NodeName};
 
 use super::conflict::{Conflict, service_name};
-use super::hosts::{Candidates, HostGroup};
+use super::hosts::{Candidates, HostGroup, domain_between, near_host};
 use super::rules::Rules;
-use super::{Evidence, Result, hint, history};
+use super::{Evidence, Result, history};
 use crate::config::Unmatched;
 use crate::facts::SourceState;
 use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
@@ -222,11 +222,26 @@ impl<'a> Serving<'a> {
         if from_rules.is_none() && self.evidence.config.serving.unmatched == Unmatched::Refuse {
             return Err(Objection::NotAllowed);
         }
-        let live = Vec::from_iter(self.host.iter().flat_map(HostGroup::hosts));
-        let worker = live.iter().find(|it| it.addresses.contains(name) && !it.is_undecodable());
-        let as_worker = worker.map(|&host| Objection::WorkerWithApiName { host: host.clone() });
-        let nearest = || hint::nearest_miss(name, &live, self.rules.first());
-        Err(from_rules.or(as_worker).or(from_history).unwrap_or_else(nearest))
+        Err(from_rules.unwrap_or_else(|| self.nearest_miss(name, from_history)))
+    }
+
+    /// The most telling objection to a name that has no witness, and fits no rule.
+    fn nearest_miss(&self, name: &Name, from_history: Option<Objection>) -> Objection {
+        let (live, rule) = (|| self.host.iter().flat_map(HostGroup::hosts), self.rules.first());
+        if let Some(host) = live().find(|it| it.addresses.contains(name) && !it.is_undecodable()) {
+            return Objection::WorkerWithApiName { host: host.clone() };
+        }
+        let near = live().find_map(|host| {
+            let domain = host.addresses.iter().find_map(|address| domain_between(name, address))?;
+            Some(Objection::NearMatch { host: host.clone(), domain: domain.into() })
+        });
+        from_history.or(near).unwrap_or_else(|| match live().next().cloned() {
+            Some(host) if rule.is_none() && live().all(|host| host.addresses.is_empty()) => {
+                Objection::HostHasNoAddresses { host }
+            }
+            Some(host) => Objection::NotOnHost { host, rule },
+            None => Objection::NoWitness { rule },
+        })
     }
 
     /// For a held request: asks for a handshake, whose certificate may become history, and adds the
@@ -244,7 +259,7 @@ impl<'a> Serving<'a> {
             reasons.extend(evidence.check_record(node).err());
         }
         if self.host.is_none() && self.ambiguity.is_none() {
-            reasons.splice(0..0, hint::near_host(node, &evidence.hosts_near(node)));
+            reasons.splice(0..0, near_host(evidence, node));
         }
     }
 }
