@@ -14,7 +14,7 @@ use node_approver_core::{
     Answer, Config, Csr, Engine, Host, HostApi, Inventory, Kind, Node, Object, Outcome, Reason,
     Request, Source, Update,
 };
-use node_approver_explain::{Explain, record_error};
+use node_approver_explain::{describe, record_error, remedy_for};
 use node_approver_proof::token::KeySet;
 use node_approver_proof::{Enrolment, audience};
 use node_approver_types::{Certificate, KeyId, Name};
@@ -31,7 +31,7 @@ pub fn request(input: &[u8]) {
     };
     let request = Request::read(&csr, Timestamp::UNIX_EPOCH).expect("it is for a kubelet signer");
     match &request.names {
-        Err(error) => assert_printable(&Reason::Malformed(error.clone()).message()),
+        Err(error) => assert_printable(&describe(&Reason::Malformed(error.clone()))),
         Ok(names) => {
             assert!(request.node.is_some());
             assert!(names.is_sorted_by(|a, b| a < b));
@@ -191,8 +191,8 @@ fn assert_verdicts_are_printable(engine: &Engine) {
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
         assert_printable(&node_approver_explain::grounds(verdict));
         for reason in &verdict.reasons {
-            assert_printable(&reason.message());
-            assert_printable(&reason.remedy());
+            assert_printable(&describe(reason));
+            assert_printable(&remedy_for(reason));
         }
     }
 }

@@ -9,4 +9,4 @@ mod reason;
 
 pub use audit::{approval_message, describe_witness, grounds};
 pub use diagnose::{Forecast, IN_ANOTHER_CLUSTER, RequestLog, describe_condition, source_problem};
-pub use reason::{Explain, MAX_EXPIRATION_SECONDS, explained, record_error};
+pub use reason::{MAX_EXPIRATION_SECONDS, describe, explained, record_error, remedy_for};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use node_approver_core::{Code, Engine, Object, Outcome, Provides, Source, Update};
-use node_approver_explain::{Explain, explained, grounds, record_error};
+use node_approver_explain::{describe, explained, grounds, record_error};
 use node_approver_types::{NodeName, clipped, escaped};
 
 use crate::report::{DecisionEvent, Operation, Report};
@@ -42,7 +42,7 @@ impl Log {
                     remedy = explained(engine, (request, verdict)).next().map(|it| it.remedy),
                     "it was {fate}; node-approver would {} it: {}",
                     verdict.outcome,
-                    reason.map_or_else(|| grounds(verdict), Explain::message),
+                    reason.map_or_else(|| grounds(verdict), describe),
                 );
             }
             Report::Audited(event) if event.is_bypass() && self.objections.take(Instant::now()) => {
@@ -92,7 +92,7 @@ impl Log {
             Some(reason) if self.objections.take(Instant::now()) => tracing::warn!(
                 %csr, node, %kind, verdict = %outcome, code = %reason.code(),
                 remedy = explained(engine, (request, verdict)).next().map(|it| it.remedy),
-                "{}: {}", if outcome == Outcome::Refuse { "refused" } else { "held" }, reason.message(),
+                "{}: {}", if outcome == Outcome::Refuse { "refused" } else { "held" }, describe(reason),
             ),
             Some(_) => self.unlogged += 1,
         }

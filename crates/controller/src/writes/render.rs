@@ -7,7 +7,7 @@ use node_approver_core::{
     Verdict,
 };
 use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{Explain, explained, grounds};
+use node_approver_explain::{describe, explained, grounds};
 use node_approver_types::{quoted, time};
 use serde_json::{Map, Value, json};
 
@@ -101,7 +101,7 @@ pub fn bypass_event(audit: &AuditEvent) -> Option<Value> {
 }
 
 pub fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
-    let why = objection.iter().map(|reason| format!(" ({}: {})", reason.code(), reason.message()));
+    let why = objection.iter().map(|reason| format!(" ({}: {})", reason.code(), describe(reason)));
     let approver = quoted(&approver.to_string());
     format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
 }

@@ -3,7 +3,7 @@
 use node_approver_core::HostState::Deleting;
 use node_approver_core::record::Grant;
 use node_approver_core::{IpsFrom, Source};
-use node_approver_explain::Explain;
+use node_approver_explain::describe;
 
 use node_approver_core::{Host, Node};
 
@@ -29,7 +29,7 @@ fn a_neighbours_name_and_address_are_taken() {
     for name in ["worker-10", Y] {
         let request = world.serving("worker-1", name);
         assert_eq!(world.says(&request), TAKEN);
-        assert!(world.reason(&request).message().contains("Node worker-10"));
+        assert!(describe(world.reason(&request)).contains("Node worker-10"));
     }
 }
 

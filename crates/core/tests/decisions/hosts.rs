@@ -7,7 +7,7 @@ use node_approver_core::HostApi::{
 };
 use node_approver_core::HostState::{Deleting, Failed};
 use node_approver_core::{Host, IpsFrom, Lookup, Node, Object, Rule, Source};
-use node_approver_explain::Explain;
+use node_approver_explain::remedy_for;
 
 use crate::objects::*;
 use crate::world::{World, orders};
@@ -66,7 +66,7 @@ fn domains_make_short_and_long_names_one_host() {
     world.host(machine("m", "a.corp.example"));
     let short = world.serving("a", "a");
     assert_eq!(world.says(&short), "hold: near-match, no-witness");
-    assert!(world.reason(&short).remedy().contains("domains: [corp.example]"));
+    assert!(remedy_for(world.reason(&short)).contains("domains: [corp.example]"));
     world.domains("corp.example");
     assert_eq!(world.says(&short), "Machine fleet/m: a");
     assert_eq!(world.asks("a", "a.other.example"), "hold: name-not-on-host");

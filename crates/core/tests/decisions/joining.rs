@@ -3,7 +3,7 @@
 use node_approver_core::HostApi::{ClusterApi, OpenShift};
 use node_approver_core::HostState::{Deleting, Failed};
 use node_approver_core::{Host, JoinUntil, Object, Source, Update};
-use node_approver_explain::Explain;
+use node_approver_explain::{describe, remedy_for};
 
 use crate::objects::*;
 use crate::world::World;
@@ -68,7 +68,7 @@ fn slow_hardware_joins_once_annotated_as_the_remedy_says() {
     let slow = || machine("m", "a").created(-6 * HOUR);
     world.host(Host { join_until: JoinUntil::Unreadable("soon".into()), ..slow() });
     let request = world.client("a");
-    let (message, remedy) = (world.reason(&request).message(), world.reason(&request).remedy());
+    let (message, remedy) = (describe(world.reason(&request)), remedy_for(world.reason(&request)));
     for part in ["2027-01-01T00:00:00Z", "2026-12-31T18:00:00Z", "\"soon\""] {
         assert!(message.contains(part), "{message}");
     }

@@ -1,7 +1,7 @@
 //! Service ranges that overlap the nodes' network.
 
 use node_approver_core::{Object, Source, Update};
-use node_approver_explain::Explain;
+use node_approver_explain::{describe, remedy_for};
 
 use crate::objects::*;
 use crate::world::World;
@@ -23,8 +23,8 @@ fn the_reason_names_the_range_and_its_remedy_leaves_the_name_to_its_witnesses() 
     let request = world.serving("a", "10.99.0.5");
     assert_eq!(world.says(&request), "refuse: protected-name");
     let reason = world.reason(&request);
-    assert!(reason.message().contains("service range 10.96.0.0/12"), "{reason:?}");
-    assert!(reason.remedy().contains("nodeRanges: ['10.99.0.5/32']"), "{}", reason.remedy());
+    assert!(describe(reason).contains("service range 10.96.0.0/12"), "{reason:?}");
+    assert!(remedy_for(reason).contains("nodeRanges: ['10.99.0.5/32']"), "{}", remedy_for(reason));
 
     name_node_ranges(&mut world, "10.99.0.0/24");
     assert_eq!(world.asks("a", "10.99.0.5"), "Machine fleet/m: 10.99.0.5");

@@ -8,7 +8,7 @@ use node_approver_core::record::{Grant, RecordError};
 use node_approver_core::{
     Code, HostState, Kind, Objection, Reason, RecoveryObstacle, ShapeError, Source,
 };
-use node_approver_explain::Explain;
+use node_approver_explain::{describe, remedy_for};
 use node_approver_types::{Name, NodeName};
 
 use node_approver_core::RenewalBar;
@@ -168,7 +168,7 @@ fn every_reason_names_its_value_and_a_remedy_and_no_other_address() {
         .concat();
     let asked: Vec<Name> = parsed(ASKED);
     for (reason, in_message, in_remedy) in &rows {
-        let (message, remedy) = (reason.message(), reason.remedy());
+        let (message, remedy) = (describe(reason), remedy_for(reason));
         assert!(message.contains(in_message), "{message:?} lacks {in_message:?}");
         assert!(remedy.contains(in_remedy), "{remedy:?} lacks {in_remedy:?}");
         assert!(reason.name().is_none() || message.contains(ASKED), "{message}");

@@ -6,7 +6,7 @@ use node_approver_core::record::{Grant, Record};
 use node_approver_core::{
     Admission, Answer, Csr, Heartbeat, Lookup, Node, Reason, RecoveryObstacle, Source, Update,
 };
-use node_approver_explain::Explain;
+use node_approver_explain::describe;
 
 use crate::objects::*;
 use crate::world::World;
@@ -111,7 +111,7 @@ fn what_is_unknown_stops_automatic_recovery() {
         world.read_lease("a", lease(at(LAST_HEARD)));
         for _ in 0..2 {
             assert!(
-                world.reason(&request).message().contains(&format!("{source} has not been read"))
+                describe(world.reason(&request)).contains(&format!("{source} has not been read"))
             );
             world.apply(Update::Skipped(inventory(ClusterApi), "forbidden".into()));
             world.apply(Update::Skipped(Source::Records, "forbidden".into()));

@@ -13,7 +13,7 @@ use node_approver_core::{
     Node, Object, ObjectKey, Objection, Operator, Outcome, Reason, Rule, Skippable, Source, Update,
     Verdict,
 };
-use node_approver_explain::Explain;
+use node_approver_explain::{describe, remedy_for};
 use node_approver_types::{CaBundle, Name};
 
 use crate::objects::*;
@@ -254,7 +254,7 @@ impl World {
 
 /// Every node can read a reason.
 pub fn assert_shows_no_other_address(reason: &Reason, asked: &[Name]) {
-    let mut text = format!("{} {}", reason.message(), reason.remedy());
+    let mut text = format!("{} {}", describe(reason), remedy_for(reason));
     if let Reason::Name { objection: Objection::InServiceRange(range), .. } = reason {
         text = text.replace(&range.to_string(), "");
     }

@@ -145,7 +145,7 @@ impl RecoveryCandidate {
         if let Some(reason @ Reason::ProofRequired(missing)) = verdict.reasons.first() {
             let is_waived = matches!(missing, MissingProof::Requester(_) | MissingProof::Token(_));
             let answer = if is_waived { "your" } else { "no" };
-            self.doubt(format!("{}: {answer} answer overrules that", reason.message()));
+            self.doubt(format!("{}: {answer} answer overrules that", describe(reason)));
         } else if lacks_proof(cluster.engine, newest) {
             self.doubt("it has no proof: if the node runs the agent, suspect an impostor");
         }

@@ -214,7 +214,7 @@ impl ClusterView<'_> {
             Some(Ok(_)) if has_token => format!("as {user}, and no binding lets Kubernetes do so"),
             _ => format!("as {user}"),
         };
-        why.extend(telling.map(|it| format!("; {}", it.message())));
+        why.extend(telling.map(|it| format!("; {}", describe(it))));
         format!("nobody has approved its request {why}")
     }
 

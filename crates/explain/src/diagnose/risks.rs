@@ -80,7 +80,7 @@ impl NodeView<'_> {
             }
             let record = cluster.facts.record_error(self.name).cloned().map(|error| {
                 let reason = Reason::RecordUnusable { node: self.name.clone(), error };
-                Finding::new(RecordUnusable, reason.message(), reason.remedy())
+                Finding::new(RecordUnusable, describe(&reason), remedy_for(&reason))
             });
             let ahead = Kind::BOTH.map(|kind| self.late_renewal(kind, &chain));
             let ahead = ahead.into_iter().chain([self.next_renewal(&chain), record]);
@@ -167,7 +167,7 @@ impl NodeView<'_> {
         let latest = self.cluster.latest(self.name, Serving);
         latest.is_none_or(|(_, it)| !it.outcome.is_objection()).then_some(())?;
         let outcome = if verdict.outcome == Outcome::Refuse { "refused" } else { "held" };
-        let why = Vec::from_iter(verdict.reasons.iter().take(2).map(Reason::message)).join("; ");
+        let why = Vec::from_iter(verdict.reasons.iter().take(2).map(describe)).join("; ");
         let message = format!("its next serving request would be {outcome}: {why}");
         let it = Finding::new(RenewalWouldWait, message, self.cluster.remedy((request, verdict)));
         let reason = verdict.reasons.first().map(Reason::code);
@@ -191,9 +191,9 @@ impl NodeView<'_> {
         let node = self.name;
         self.cluster.facts.quarantines().find(|it| it.node == *node && it.lifted.is_none())?;
         let reason = Reason::Quarantined(node.clone());
-        let message = format!("{}, and still has its Node", reason.message());
+        let message = format!("{}, and still has its Node", describe(&reason));
         let remedy = format!("Switch it off, and run `kubectl delete node {node}`. ");
-        Some(Finding::new(NodeQuarantined, message, remedy + &reason.remedy()).at(Link::Node))
+        Some(Finding::new(NodeQuarantined, message, remedy + &remedy_for(&reason)).at(Link::Node))
     }
 
     fn fast_clock(&self, node: &Node) -> Option<Finding> {

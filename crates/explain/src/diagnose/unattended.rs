@@ -15,7 +15,7 @@ use node_approver_types::{NodeName, RENEW_CONTROL_PLANE, duration, escaped, time
 
 use super::diagnosis::SHORTEST_WARNING;
 use super::{ClusterView, Finding, FindingCode};
-use crate::Explain;
+use crate::{describe, remedy_for};
 
 const SEE_LOG: &str =
     "`systemctl status node-approver-agent` on the node shows whether it runs, and its log.";
@@ -162,13 +162,13 @@ impl<'a> ClusterView<'a> {
                     "Its next renewal puts one on record. Or enrol a key of its host.",
                 ),
                 (Err(Held(it @ WrongIdentity(SharedKey))), _) => {
-                    (&it.message(), "Give each host a key of its own.")
+                    (&describe(it), "Give each host a key of its own.")
                 }
-                (Err(Held(reason)), _) => (&reason.message(), &reason.remedy()),
+                (Err(Held(reason)), _) => (&describe(reason), &remedy_for(reason)),
                 _ if !config.history.enabled && self.drill(node).is_none() => {
                     ("no drill can be noted", "Set `history: {enabled: true}`.")
                 }
-                (_, Some(it)) => (&format!("its drill is held: {}", it.message()), &it.remedy()),
+                (_, Some(it)) => (&format!("its drill is held: {}", describe(it)), &remedy_for(it)),
                 (Ok(Err((why, remedy))), None) => (why, remedy),
             };
             let message = format!("it could not come back unattended: {why}");

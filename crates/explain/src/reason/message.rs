@@ -9,7 +9,8 @@ use node_approver_types::{Name, NodeName, clipped, duration, list, quoted, time}
 
 use super::proof;
 
-pub(super) fn of(reason: &Reason) -> String {
+/// A phrase without a full stop.
+pub fn describe(reason: &Reason) -> String {
     use Reason::*;
     let came = |asked| format!("the request came at {}", time(asked));
     match reason {
@@ -231,7 +232,7 @@ fn not_recovered(obstacle: &RecoveryObstacle) -> String {
         ),
         HeartbeatUnknown => "its Lease has not been read, or not watched for long enough".into(),
         Disputed => "it has a second holder, and nothing shows which is the node".into(),
-        Other(reason) => of(reason),
+        Other(reason) => describe(reason),
     }
 }
 

@@ -9,8 +9,8 @@ mod message;
 mod proof;
 mod remedy;
 
-pub use message::record_error;
-pub use remedy::Explain;
+pub use message::{describe, record_error};
+pub use remedy::remedy_for;
 pub(crate) use remedy::{ANOTHERS_NAME, NO_HOSTNAME, in_quotes, node_pattern, open_window, settle};
 
 use ipnet::IpNet;
@@ -58,7 +58,7 @@ pub fn explained(engine: &Engine, pending: RequestVerdict) -> impl Iterator<Item
             let otherwise = if has_setting { format!("{remedy} {NEEDS_A_FILE}") } else { remedy };
             remedy = in_flags(engine, request, it).unwrap_or(otherwise);
         }
-        Explained { code: it.code(), message: it.message(), remedy, name: it.name().cloned() }
+        Explained { code: it.code(), message: describe(it), remedy, name: it.name().cloned() }
     })
 }
 
@@ -75,12 +75,12 @@ fn for_request(engine: &Engine, request: &Request, why: &Reason, usual: &str) ->
                 .into()
         }
         NearHost { host, .. } if is_join && let Some(node) = node_on(engine, host) => {
-            HostHasNode { host: host.clone(), node }.remedy()
+            remedy_for(&HostHasNode { host: host.clone(), node })
         }
         NearHost { host, .. } | NearMachineName { host, .. } if is_closed(host) => {
             format!("{usual} Its join window is closed, so also {}.", open_window(host, asked))
         }
-        NoHost { node, .. } => NoHost { node: node.clone(), asked }.remedy(),
+        NoHost { node, .. } => remedy_for(&NoHost { node: node.clone(), asked }),
         JoinWindowClosed { host, .. } | RequestPredatesHost { host, .. } if is_reused => {
             format!("If it should join, {}.", open_window(host, asked))
         }

@@ -11,7 +11,7 @@ use node_approver_core::{
 };
 use node_approver_types::{NODE_USER_PREFIX, Name, NodeName, escaped, list, time};
 
-use super::{message, proof};
+use super::proof;
 
 /// Past this many, one rule for all the names would not fit an Event.
 pub(super) const MOST_NAMES: usize = 16;
@@ -26,23 +26,9 @@ pub(crate) const ANOTHERS_NAME: &str = "A node asks in another's name: its hostn
     cloned with its credentials. Restore the name with its kubelet's --hostname-override, or empty \
     /var/lib/kubelet/pki and let it join anew.";
 
-/// Words for a reason, which the core gives as a type.
-pub trait Explain {
-    /// What is wrong, as a phrase without a full stop.
-    fn message(&self) -> String;
-
-    /// What would fix it, in sentences.
-    fn remedy(&self) -> String;
-}
-
-impl Explain for Reason {
-    fn message(&self) -> String {
-        message::of(self)
-    }
-
-    fn remedy(&self) -> String {
-        of(self, from_ref(self), None)
-    }
+/// What would fix it, in sentences, as far as the reason alone shows.
+pub fn remedy_for(reason: &Reason) -> String {
+    of(reason, from_ref(reason), None)
 }
 
 /// `all` are the request's reasons. Without an engine, the Node is taken to list what it asks for.

@@ -1,7 +1,7 @@
 //! A proof is good for one request, in one cluster, at one time.
 
 use node_approver_core::Update;
-use node_approver_explain::Explain;
+use node_approver_explain::describe;
 
 use super::last_certificate::{Ca, locked_out};
 use super::*;
@@ -108,7 +108,7 @@ fn a_proof_replaces_no_other_check_of_a_recovery() {
     let stranger = Csr { username: "someone".into(), ..agent_csr("a") };
     assert_eq!(code(world.judge(proving(stranger, &prover))), "wrong-requester");
     world.host(machine("m", "a").linked("a").being(Deleting));
-    assert!(world.proves("a", &prover).unwrap_err().message().contains("is being deleted"));
+    assert!(describe(&world.proves("a", &prover).unwrap_err()).contains("is being deleted"));
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn no_damage_proves_anything_new_or_shows_raw_text() {
             }
             let reason =
                 world.judge(carrying(csr.clone(), String::from_iter(damaged))).unwrap_err();
-            assert!(reason.message().chars().all(|c| matches!(c, ' '..='~')), "{reason:?}");
+            assert!(describe(&reason).chars().all(|c| matches!(c, ' '..='~')), "{reason:?}");
             world.remove(Source::Requests, &csr.name);
         }
     }

@@ -1,6 +1,6 @@
 //! Keys as people paste them, and the limits of the annotation.
 
-use node_approver_explain::Explain;
+use node_approver_explain::describe;
 use node_approver_proof::{HostKey, HostKeyError, ProverError};
 
 use super::*;
@@ -25,7 +25,7 @@ fn limits_and_versions_are_named() {
         (r#"{"version":2,"proofs":"of a new form"}"#.into(), "has version 2"),
     ] {
         let reason = world.judge(carrying(client_csr("a"), text)).unwrap_err();
-        assert!(reason.message().contains(expected), "{reason:?}");
+        assert!(describe(&reason).contains(expected), "{reason:?}");
         assert_eq!(reason.code().as_str(), "proof-invalid");
     }
 

@@ -1,7 +1,7 @@
 //! SSH keys and requesters that are enrolled on a host.
 
 use node_approver_core::{BoundToken, HostApi, Inventory, Update};
-use node_approver_explain::Explain;
+use node_approver_explain::describe;
 
 use super::last_certificate::{Ca, locked_out};
 use super::*;
@@ -53,7 +53,7 @@ fn a_host_with_keys_takes_nothing_else() {
     assert_eq!(code(world.proves("a", &last_certificate)), "proof-required");
 
     world.enrol(machine("m2", "new"), Some("ssh-ed25519 AAAAC3"), None);
-    let reason = world.judge(client_csr("new")).unwrap_err().message();
+    let reason = describe(&world.judge(client_csr("new")).unwrap_err());
     assert!(reason.starts_with("the keys of Machine fleet/m2 cannot be read"), "{reason}");
 }
 

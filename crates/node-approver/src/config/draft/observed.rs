@@ -10,7 +10,7 @@ use node_approver_core::{
     Config, EgressAssignment, Engine, Host, HostApi, HostState, Inventory, Node, Object, Source,
     Update, Witness,
 };
-use node_approver_explain::Explain;
+use node_approver_explain::{describe, remedy_for};
 use node_approver_types::{Name, NodeName};
 use serde_json::json;
 
@@ -111,7 +111,7 @@ pub(super) fn unvouched(observed: &Observed, hosts: &Inventories) -> (Vec<Unvouc
             unvouched.extend(matches!(by, Witness::Rule(_)).then_some(it));
         }
         let reasons = verdict.reasons.iter().filter(|reason| reason.name().is_some());
-        left_out.extend(reasons.map(|it| format!("{node}: {}. {}", it.message(), it.remedy())));
+        left_out.extend(reasons.map(|it| format!("{node}: {}. {}", describe(it), remedy_for(it))));
     }
     // If two nodes ask for a name that neither lists, a rule would give it to whichever asks first.
     let askers = unvouched.iter().filter(|it| it.traits.unlisted).counts_by(|it| it.name.clone());
