@@ -206,15 +206,10 @@ impl NodeView<'_> {
 
 /// The sources that could not be read, those with the same cause together.
 pub fn unread_sources(engine: &Engine) -> Vec<Unchecked> {
-    let mut unread: Vec<Unchecked> = Vec::new();
-    for (source, state) in engine.facts().sources() {
-        let Some(cause) = source_problem(state).map(escaped) else { continue };
-        match unread.iter_mut().find(|known| known.cause == cause) {
-            Some(known) => known.check = format!("{}, {source}", known.check),
-            None => unread.push(Unchecked { check: source.to_string(), cause }),
-        }
-    }
-    unread
+    let all = engine.facts().sources().iter();
+    let unread = all.filter_map(|(source, state)| Some((escaped(source_problem(state)?), source)));
+    let groups = unread.into_group_map().into_iter().sorted_by_key(|(_, sources)| sources.clone());
+    groups.map(|(cause, sources)| Unchecked { check: sources.iter().join(", "), cause }).collect()
 }
 
 /// Why the source is not current, if it is not.

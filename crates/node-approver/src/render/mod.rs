@@ -72,22 +72,20 @@ impl Page {
     }
 
     pub fn say(&mut self, indent: usize, style: Style, text: &str) {
-        self.wrap(indent, 0, style, text);
+        for line in self.wrapped(text, indent) {
+            let _ = writeln!(self.text, "{:indent$}{style}{line}{style:#}", "");
+        }
     }
 
     /// `label` includes the space that sets it off.
     pub fn item(&mut self, indent: usize, style: Style, label: &str, text: &str) {
         let start = indent + label.len();
-        match self.width {
-            Some(width) if start + NARROWEST_TEXT > width => {
-                self.say(indent, style, label.trim_end());
-                self.say(indent + 2, PLAIN, text);
-            }
-            _ => {
-                let _ = write!(self.text, "{:indent$}{style}{label}{style:#}", "");
-                self.wrap(start, start, PLAIN, text);
-            }
+        if self.width.is_some_and(|width| start + NARROWEST_TEXT > width) {
+            self.say(indent, style, label.trim_end());
+            return self.say(indent + 2, PLAIN, text);
         }
+        let text = self.wrapped(text, start).join(&format!("\n{:start$}", ""));
+        let _ = writeln!(self.text, "{:indent$}{style}{label}{style:#}{text}", "");
     }
 
     /// Rows are never wrapped, as with kubectl.
@@ -104,29 +102,20 @@ impl Page {
         }
     }
 
-    /// `written` columns of the first line are there already.
-    fn wrap(&mut self, hanging: usize, written: usize, style: Style, text: &str) {
-        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(hanging).max(1));
-        let mut indent = hanging - written;
-        for line in lines(&escaped(text), room) {
-            let _ = writeln!(self.text, "{:indent$}{style}{line}{style:#}", "");
-            indent = hanging;
-        }
+    /// A command in backticks is one word if it fits a line, so that it can be copied.
+    fn wrapped(&self, text: &str, indent: usize) -> Vec<String> {
+        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(1));
+        let (text, mut is_quoted) = (escaped(text), false);
+        let spans = text.split(|character| {
+            is_quoted ^= character == '`';
+            character == ' ' && !is_quoted
+        });
+        // Escaped text has no no-break space of its own.
+        let glue = |span: &str| span.replace(' ', if span.len() <= room { "\u{a0}" } else { " " });
+        let text = spans.map(glue).collect::<Vec<_>>().join(" ");
+        let options = Options::new(room).word_splitter(WordSplitter::NoHyphenation);
+        textwrap::wrap(&text, options).iter().map(|line| line.replace('\u{a0}', " ")).collect()
     }
-}
-
-/// A command in backticks is one word if it fits a line, so that it can be copied.
-fn lines(text: &str, room: usize) -> Vec<String> {
-    let mut is_quoted = false;
-    let spans = text.split(|character| {
-        is_quoted ^= character == '`';
-        character == ' ' && !is_quoted
-    });
-    // Escaped text has no no-break space of its own.
-    let glue = |span: &str| span.replace(' ', if span.len() <= room { "\u{a0}" } else { " " });
-    let text = spans.map(glue).collect::<Vec<_>>().join(" ");
-    let options = Options::new(room).word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(&text, options).iter().map(|line| line.replace('\u{a0}', " ")).collect()
 }
 
 #[cfg(test)]
