@@ -200,12 +200,11 @@ impl Reason {
                 | Self::Name { objection: Objection::DnsUnanswered { failed: false, .. }, .. }
         )
     }
-}
 
-impl Objection {
-    /// Whether a person's confirmation could stand in for the missing witness.
-    pub fn can_be_confirmed(&self) -> bool {
-        !self.is_final() && !matches!(self.code(), Code::NameTaken | Code::NameContested)
+    /// The name that it is about, if a person's confirmation could stand in for the missing witness.
+    pub fn confirmable_name(&self) -> Option<&Name> {
+        let is_anothers = matches!(self.code(), Code::NameTaken | Code::NameContested);
+        self.name().filter(|_| !self.is_final() && !is_anothers)
     }
 }
 

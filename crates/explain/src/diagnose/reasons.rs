@@ -21,10 +21,8 @@ const SUSPECT: &str = "The node runs the agent, which always sends a proof. This
 
 /// The names that hold a serving request, if a person can confirm them all.
 pub fn confirmable(verdict: &Verdict) -> Option<Vec<Name>> {
-    let names = verdict.reasons.iter().filter_map(|reason| {
-        let Reason::Name { name, objection, .. } = reason else { return None };
-        Some(objection.can_be_confirmed().then(|| name.clone()))
-    });
+    let held = verdict.reasons.iter().filter(|it| it.name().is_some());
+    let names = held.map(|it| it.confirmable_name().cloned());
     names.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty())
 }
 

@@ -205,8 +205,7 @@ impl RecoveryCandidate {
         let reasons = forecast.into_iter().flat_map(|it| it.verdict.reasons);
         self.names_to_confirm.extend(reasons.filter_map(|reason| match reason {
             Reason::Name { objection: Objection::DnsUnanswered { .. }, .. } => None,
-            Reason::Name { name, objection, .. } => objection.can_be_confirmed().then_some(name),
-            _ => None,
+            other => other.confirmable_name().cloned(),
         }));
         let names = self.names_to_confirm.iter().filter(|it| facts.api_server_names().contains(it));
         let why = "as the API server does: right only for a control-plane node";
