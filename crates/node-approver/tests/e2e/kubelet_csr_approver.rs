@@ -197,8 +197,10 @@ fn the_commands_find_its_deployment_and_speak_in_its_flags() -> Result<()> {
     }
     let doctor = cli(&cluster, &["doctor"]).output()?;
     assert!(doctor.stdout.contains("running, led by"), "{doctor:#?}");
-    assert!(doctor.stdout.contains("--provider-ip-prefixes"), "{doctor:#?}");
     assert!(doctor.stderr.contains("pass --namespace default"), "{doctor:#?}");
+    // The text shows only one of several nodes with a cause in common.
+    let all = cli(&cluster, &["doctor", "-o=json"]).output()?;
+    assert!(all.stdout.contains("--provider-ip-prefixes"), "{all:#?}");
 
     approver.stop()?;
     let approver = mended.start()?;

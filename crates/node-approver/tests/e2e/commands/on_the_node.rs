@@ -107,6 +107,9 @@ fn it_gets_a_serving_certificate(
     found(cluster, "near", "certificate-of-another-node", "with its kubelet's --node-ip")?;
     let shared = found(cluster, "near", "request-held", "or its kubelet's --node-ip")?;
     assert!(!shared.contains("kubectl delete"), "{shared}");
+    // A kubelet may ask for the addresses that its Node still lists, and then waits 15 minutes.
+    kubelet.stop();
+    cluster.patch_status(resource::NODES, "near", json!({"addresses": null}))?;
     kubelet.flags.insert("--node-ip", own_address);
     kubelet.start()?;
     kubelet.wait_serving()?;
