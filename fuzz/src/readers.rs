@@ -85,7 +85,7 @@ pub fn dump(input: &[u8]) {
     let apply = |update| engine.apply(update, start);
     let dump = node_approver::dump::updates(&paths, &settings, "node-approver", apply)
         .expect("the file opens");
-    dump.problems.iter().for_each(|problem| assert_printable(&problem.to_string()));
+    dump.problems.iter().for_each(|problem| assert_printable(problem));
     let now = dump.newest.unwrap_or(start);
     dump.heartbeats.into_iter().for_each(|answer| engine.answer(answer, now));
     engine.decide_all(now);

@@ -6,8 +6,9 @@ use node_approver_explain::diagnose::ApproverState;
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::time;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+use crate::objects::Lazy;
 
 const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Whoever has this role gets a client certificate under any node's name.
@@ -71,29 +72,19 @@ pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
     while names.len() < MOST_BINDINGS
         && let Some(json) = list.next().await?
     {
-        names.extend(auto_approve_binding(&mut serde_json::Deserializer::from_slice(&json)));
+        names.extend(auto_approve_binding(&json));
     }
     Ok(names)
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Binding {
-    metadata: Named,
-    role_ref: Named,
-    subjects: Vec<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
-}
-
 /// The ClusterRoleBinding's name, if it lets Kubernetes approve bootstrap requests by itself.
-pub fn auto_approve_binding<'a>(binding: impl Deserializer<'a>) -> Option<String> {
-    let Binding { metadata, role_ref, subjects } = Binding::deserialize(binding).ok()?;
-    let approves = !subjects.is_empty() && role_ref.name == ANY_NODE_CLIENT_ROLE;
-    approves.then(|| metadata.name.chars().take(LONGEST_NAME).collect())
+pub fn auto_approve_binding(json: &[u8]) -> Option<String> {
+    let binding: Lazy = serde_json::from_slice(json).ok()?;
+    let subjects: Vec<IgnoredAny> = binding.field("subjects").parse()?;
+    let (name, role) =
+        (binding.field("metadata").get("name")?, binding.field("roleRef").get("name")?);
+    let approves = !subjects.is_empty() && *role == *ANY_NODE_CLIENT_ROLE;
+    approves.then(|| name.chars().take(LONGEST_NAME).collect())
 }
 
 #[test]
@@ -103,7 +94,7 @@ fn a_binding_counts_whatever_else_it_holds() {
     for (subjects, length) in [("[{}]", Some(LONGEST_NAME)), ("[]", None), ("null", None)] {
         let metadata = format!(r#"{{"name": "{name}", "managedFields": {deep}}}"#);
         let json = format!(r#"{{"metadata": {metadata}, {role}, "subjects": {subjects}}}"#);
-        let found = auto_approve_binding(&mut serde_json::Deserializer::from_str(&json));
+        let found = auto_approve_binding(json.as_bytes());
         assert_eq!(found.map(|name| name.len()), length);
     }
 }

@@ -14,12 +14,12 @@ use clap::ValueEnum;
 use jiff::{SignedDuration, Timestamp};
 use mimalloc::MiMalloc;
 use mimalloc::sys::mi_option_purge_delay;
-use node_approver_controller::objects::{self, Decoded, UniversalDecoder};
+use node_approver_controller::objects;
 use node_approver_core::{
-    APPROVAL_REASON, Config, Csr, CsrState, Engine, Object, Outcome, Rule, Source, Update, Verdict,
-    Witness,
+    APPROVAL_REASON, Config, Csr, CsrState, Engine, HostApi, Inventory, Object, Outcome, Rule,
+    Source, Update, Verdict, Witness,
 };
-use node_approver_sandbox::{self as sandbox, Authority, Cluster, check_interrupt};
+use node_approver_sandbox::{self as sandbox, Authority, check_interrupt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -119,10 +119,10 @@ pub fn probe(nodes: u32, backlog: Backlog) -> Result<()> {
     for sample in 0..SAMPLES {
         by_host.push(pending(&Member::new(sample * nodes / SAMPLES), Member::serving_request)?);
         let machineless = Member::new(nodes + sample);
-        feed.put(&machineless.stored(machineless.bare_node(), NODE_AGE))?;
+        feed.put(&Source::Nodes, &machineless.stored(machineless.bare_node(), NODE_AGE))?;
         by_rule.push(pending(&machineless, Member::serving_request)?);
         let newcomer = Member::new(nodes + SAMPLES + sample);
-        feed.put(&newcomer.stored(newcomer.unlinked_machine(), MINUTE * 5))?;
+        feed.put(&machines(), &newcomer.stored(newcomer.unlinked_machine(), MINUTE * 5))?;
         joining.push(pending(&newcomer, |member| sandbox::Csr::client(&member.name))?);
     }
     let all = |verdict: &Verdict, is_meant: fn(&Witness) -> bool| {
@@ -164,10 +164,14 @@ fn finished_requests(nodes: u32, backlog: Backlog) -> Result<Vec<Csr>> {
     (0..nodes).map(Member::new).map(finish).collect()
 }
 
+/// The one inventory of the default configuration.
+fn machines() -> Source {
+    Source::Inventory(Inventory::all_of(HostApi::OpenShift).into())
+}
+
 /// An engine behind the decoders that the controller uses.
 struct Feed {
     engine: Engine,
-    universal: UniversalDecoder,
 }
 
 impl Feed {
@@ -179,14 +183,12 @@ impl Feed {
             nodes: r"worker-\d+\..*".parse()?,
             ..Rule::default()
         });
-        let universal = UniversalDecoder::new(&settings, Cluster::NAMESPACE);
-        Ok(Self { engine: Engine::start(settings, Timestamp::now()), universal })
+        Ok(Self { engine: Engine::start(settings, Timestamp::now()) })
     }
 
     /// The first lists. Requests come first, so that their certificates must wait for their Nodes.
     fn fill(&mut self, nodes: u32, finished: &[Csr]) -> Result<()> {
-        let inventories = self.engine.config().machines.iter().cloned().map(Source::Inventory);
-        let sources: Vec<Source> = Source::ALWAYS.iter().cloned().chain(inventories).collect();
+        let sources = [Source::ALWAYS, &[machines()]].concat();
         sources.iter().for_each(|source| self.apply(Update::Listing(source.clone())));
         let repeated = (0..FINISHED_PER_NODE).flat_map(|_| finished);
         for (number, request) in repeated.enumerate() {
@@ -195,9 +197,9 @@ impl Feed {
             self.apply(arrival(Csr { name, resource_version, ..request.clone() }));
         }
         for member in (0..nodes).map(Member::new) {
-            self.put(&member.stored(member.bare_node(), NODE_AGE))?;
-            self.put(&member.stored(member.machine(), NODE_AGE))?;
-            self.put(&member.stored(member.record(&member.uid)?, NODE_AGE))?;
+            self.put(&Source::Nodes, &member.stored(member.bare_node(), NODE_AGE))?;
+            self.put(&machines(), &member.stored(member.machine(), NODE_AGE))?;
+            self.put(&Source::Records, &member.stored(member.record(&member.uid)?, NODE_AGE))?;
         }
         sources.into_iter().for_each(|source| self.apply(Update::Listed(source)));
         let facts = self.engine.facts();
@@ -206,14 +208,11 @@ impl Feed {
         Ok(())
     }
 
-    fn put(&mut self, object: &Value) -> Result<()> {
-        let resource = sandbox::Resource::of(object)?;
+    fn put(&mut self, source: &Source, object: &Value) -> Result<()> {
         let json = serde_json::to_vec(object)?;
-        for decoded in self.universal.decode(resource.api_version, resource.kind, &json)? {
-            if let Decoded::Update(update) = decoded {
-                self.apply(update);
-            }
-        }
+        let key = objects::key(&json, objects::spans_namespaces(source))?;
+        let object = objects::decode(source, &json)?.context("it is out of scope")?;
+        self.apply(Update::Put(source.clone(), key, object));
         Ok(())
     }
 

@@ -175,16 +175,13 @@ impl<'a> Identity<'a> {
     pub fn of(json: &'a [u8]) -> Result<Self> {
         Ok(serde_json::from_slice::<Named>(json)?.metadata)
     }
-
-    /// `namespace/name` if `qualified` and it has a namespace, else its name.
-    pub fn key(&self, qualified: bool) -> ObjectKey {
-        match non_empty(&self.namespace).filter(|_| qualified) {
-            Some(namespace) => format!("{namespace}/{}", &*self.name).into(),
-            None => (*self.name).into(),
-        }
-    }
 }
 
+/// `namespace/name` if `qualified` and it has a namespace, else its name.
 pub fn key(json: &[u8], qualified: bool) -> Result<ObjectKey> {
-    Ok(Identity::of(json)?.key(qualified))
+    let Identity { name, namespace } = Identity::of(json)?;
+    Ok(match non_empty(&namespace).filter(|_| qualified) {
+        Some(namespace) => format!("{namespace}/{}", &*name).into(),
+        None => (*name).into(),
+    })
 }

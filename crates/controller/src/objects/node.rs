@@ -70,19 +70,11 @@ pub fn node(json: &[u8]) -> Result<Node> {
     })
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct LeaseSpec<'a> {
-    #[serde(borrow)]
-    renew_time: Lazy<'a>,
-    lease_duration_seconds: Option<i32>,
-}
-
 pub fn heartbeat(json: &[u8]) -> Result<Heartbeat> {
-    let (metadata, spec, _) = parts::<LeaseSpec, IgnoredAny>(json)?;
+    let (metadata, spec, _) = parts::<Lazy, IgnoredAny>(json)?;
     let stamp = metadata.stamp(&["f:spec", "f:renewTime"]);
-    let renewed = spec.renew_time.parse().or(stamp);
-    let seconds = spec.lease_duration_seconds.unwrap_or(DEFAULT_LEASE_SECONDS);
+    let renewed = spec.field("renewTime").parse().or(stamp);
+    let seconds = spec.field("leaseDurationSeconds").parse().unwrap_or(DEFAULT_LEASE_SECONDS);
     Ok(Heartbeat {
         renewed: renewed.ok_or_else(|| DecodeError("it has no renewTime".to_owned()))?,
         stamp,

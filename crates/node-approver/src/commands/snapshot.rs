@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Api;
-use node_approver_controller::approvers::{self, auto_approve_binding, presence};
+use node_approver_controller::approvers::{self, presence};
 use node_approver_controller::probe::Prober;
 use node_approver_controller::{snapshot, status};
 use node_approver_core::{Answer, Config, Csr, Engine, Node, Skippable};
@@ -152,7 +152,7 @@ impl Snapshot {
             observed.approver =
                 setup.lease.as_deref().map_or(Unknown(NO_ELECTION.into()), approver);
             observed.controller_manager = leader(CONTROLLER_MANAGER, HINT_SLACK);
-            let bindings = dump.cluster_role_bindings.values().filter_map(auto_approve_binding);
+            let bindings = dump.cluster_role_bindings.values().flatten().cloned();
             let has_bindings = dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING);
             observed.auto_approve_bindings =
                 Some(has_bindings.then(|| bindings.collect()).ok_or("not in the dump".into()));

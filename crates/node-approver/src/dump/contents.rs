@@ -16,7 +16,8 @@ const OWN_NAMESPACES: [&str; 3] = ["kube-", "openshift-", "node-approver"];
 
 #[derive(Debug, Default)]
 pub struct Dump {
-    pub problems: Vec<Problem>,
+    /// What is damaged, redacted or past a limit, each after its file and line. Safe to print.
+    pub problems: Vec<String>,
     /// The latest thing that the dump shows to have happened. Never a deadline or an expiry.
     pub newest: Option<Timestamp>,
     /// When the newest request was created, by the API server's clock.
@@ -29,22 +30,13 @@ pub struct Dump {
     pub heartbeats: Vec<Answer>,
     /// All other Leases, by namespace and name.
     pub leases: BTreeMap<(String, String), Value>,
-    pub cluster_role_bindings: BTreeMap<String, Value>,
+    /// By name, with the name to show for those that let Kubernetes approve joins.
+    pub cluster_role_bindings: BTreeMap<String, Option<String>>,
     /// The JSON of the ConfigMap in which the leader publishes its configuration, or nothing.
     pub status: Vec<u8>,
     /// The pending requests whose content was removed from the dump.
     pub redacted: Vec<Csr>,
     pub messages: Messages,
-}
-
-/// A file or an object that is damaged, redacted or past a limit. It prints safely, as one line.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{}{}: {}", escaped(origin), line.map_or(String::new(), |it| format!(":{it}")), escaped(message))]
-pub struct Problem {
-    /// The file, or `archive/member`.
-    pub origin: String,
-    pub line: Option<usize>,
-    pub message: String,
 }
 
 impl Dump {
@@ -54,7 +46,8 @@ impl Dump {
             MAX_PROBLEMS => "from here on, problems are not listed".to_owned(),
             _ => return,
         };
-        self.problems.push(Problem { origin: origin.to_owned(), line, message });
+        let line = line.map(|it| format!(":{it}")).unwrap_or_default();
+        self.problems.push(format!("{}{line}: {}", escaped(origin), escaped(&message)));
     }
 
     /// When it was taken: the time of its newest event. But Nodes date their own heartbeats, so those

@@ -1,8 +1,8 @@
 //! What is of use in a dump: the kinds of object that bear on a verdict, a finding or its time, and
 //! the files that can hold them.
 
-use node_approver_controller::objects::{ADAPTERS, kubeadm_config};
-use node_approver_core::HostApi;
+use node_approver_controller::objects::{ADAPTERS, Adapter, kubeadm_config};
+use node_approver_core::{HostApi, Source};
 
 /// An API group, and a kind in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,6 +28,14 @@ impl GroupKind {
 
     pub fn of_hosts(api: HostApi) -> Self {
         Self(api.group(), api.kind())
+    }
+
+    pub(super) fn of_source(source: &Source) -> Option<Self> {
+        match source {
+            Source::Inventory(inventory) => Some(Self::of_hosts(inventory.api)),
+            Source::Tokens(_) => Some(Self(kubeadm_config::GROUP, kubeadm_config::KIND)),
+            _ => Adapter::of(source).map(|adapter| Self(adapter.group, adapter.kind)),
+        }
     }
 
     /// `None` for a kind that we do not use.

@@ -17,11 +17,13 @@ use std::hash::BuildHasher;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
+use node_approver_controller::approvers::auto_approve_binding;
 use node_approver_controller::objects::{
-    Adapter, Decoded, NODE_LEASE_NAMESPACE, UniversalDecoder, messages,
+    Adapter, CaLocation, NODE_LEASE_NAMESPACE, decode, heartbeat, key, messages, spans_namespaces,
 };
 use node_approver_controller::status;
-use node_approver_core::{Config, Csr, CsrState, Kind, Object, Source, Update, kind_of};
+use node_approver_core::{Answer, Config, Csr, CsrState, Kind, Object, Source, Update, kind_of};
 
 pub use contents::Dump;
 pub use kinds::GroupKind;
@@ -34,16 +36,21 @@ pub fn updates(
     namespace: &str,
     sink: impl FnMut(Update),
 ) -> Result<Dump> {
-    let universal = UniversalDecoder::new(config, namespace);
-    let mut decoder = Decoder { universal, namespace, sink, versions: HashMap::new() };
+    let sources = &Vec::from_iter(Source::ALWAYS.iter().cloned().chain(config.sources()));
+    let ca_locations = CaLocation::candidates(config.kubelet_ca.as_ref(), namespace);
+    let mut decoder = Decoder { sources, ca_locations, namespace, sink, versions: HashMap::new() };
     let mut dump = files::read(paths, &mut |object, dump| decoder.decode(object, dump))?;
-    for source in Source::ALWAYS.iter().cloned().chain(config.sources()) {
-        if listed_kind(&source).is_some_and(|kind| dump.kinds.contains(&kind)) {
+    for source in sources.iter().cloned() {
+        let adapter = Adapter::of(&source);
+        let has_kind = GroupKind::of_source(&source).is_some_and(|it| dump.kinds.contains(&it));
+        if has_kind && adapter.is_none_or(Adapter::selects_all) {
             decoder.begin(&source, &mut dump);
         }
+        let may_be_absent = matches!(source, Source::Quarantines | Source::Inventory(_))
+            || adapter.is_some_and(Adapter::is_optional);
         (decoder.sink)(if dump.listed.contains(&source) {
             Update::Listed(source)
-        } else if may_be_absent(&source) {
+        } else if may_be_absent {
             Update::Absent(source)
         } else {
             Update::Skipped(source, "not in the dump".to_owned())
@@ -52,22 +59,11 @@ pub fn updates(
     Ok(dump)
 }
 
-/// The kind of a source that lists all objects of one. `None` for a source of particular objects.
-fn listed_kind(source: &Source) -> Option<GroupKind> {
-    if let Source::Inventory(inventory) = source {
-        return Some(GroupKind::of_hosts(inventory.api));
-    }
-    let adapter = Adapter::of(source)?;
-    adapter.selects_all().then_some(GroupKind(adapter.group, adapter.kind))
-}
-
-fn may_be_absent(source: &Source) -> bool {
-    matches!(source, Source::Quarantines | Source::Inventory(_))
-        || Adapter::of(source).is_some_and(Adapter::is_optional)
-}
-
+/// Gives each object to the sources that would have watched it. They may come in any order.
 struct Decoder<'a, S> {
-    universal: UniversalDecoder,
+    sources: &'a [Source],
+    /// Best first. Those behind one that has been found are dropped.
+    ca_locations: Vec<CaLocation>,
     namespace: &'a str,
     sink: S,
     /// Each object's newest, by a hash of its identity, which is far smaller than its name.
@@ -76,7 +72,7 @@ struct Decoder<'a, S> {
 
 impl<S: FnMut(Update)> Decoder<'_, S> {
     fn decode(&mut self, object: RawObject, dump: &mut Dump) -> Result<()> {
-        let RawObject { api_version, kind, namespace, name, version, json } = object;
+        let RawObject { kind, namespace, name, version, json } = object;
         // Where files overlap, the later state of an object wins, in whichever order they are read.
         if let Ok(version) = version.parse() {
             let identity = self.versions.hasher().hash_one((kind, namespace, name));
@@ -90,11 +86,14 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
             messages::note(&mut dump.messages, kind.1, json, true);
         }
         match kind {
-            GroupKind::EVENT | GroupKind::SECRET => return Ok(()),
             GroupKind::CLUSTER_ROLE_BINDING => {
-                dump.cluster_role_bindings.insert(name.into(), serde_json::from_slice(json)?);
+                dump.cluster_role_bindings.insert(name.into(), auto_approve_binding(json));
             }
-            GroupKind::LEASE if namespace != NODE_LEASE_NAMESPACE => {
+            GroupKind::LEASE if namespace == NODE_LEASE_NAMESPACE => {
+                let lease = heartbeat(json).map(Some).map_err(|error| error.to_string());
+                dump.heartbeats.push(Answer::Heartbeat { node: name.parse()?, lease });
+            }
+            GroupKind::LEASE => {
                 dump.leases.insert((namespace.into(), name.into()), serde_json::from_slice(json)?);
             }
             GroupKind::CONFIG_MAP if namespace == self.namespace => {
@@ -105,10 +104,21 @@ impl<S: FnMut(Update)> Decoder<'_, S> {
             }
             _ => {}
         }
-        for decoded in self.universal.decode(api_version, kind.1, json)? {
-            match decoded {
-                Decoded::Answer(answer) => dump.heartbeats.push(answer),
-                Decoded::Update(update) => self.pass_on(update, dump)?,
+        let is_here = |at: &&CaLocation| at.namespace == namespace && at.name == name;
+        if kind == GroupKind::CONFIG_MAP
+            && let Some((rank, at)) = self.ca_locations.iter().find_position(is_here)
+            && let Some(bundle) = at.bundle(json)?
+        {
+            self.ca_locations.truncate(rank + 1);
+            let bundle = Object::KubeletCa(bundle.into());
+            self.pass_on(Update::Put(Source::KubeletCa, "".into(), bundle), dump)?;
+        }
+        for source in self.sources.iter().filter(|it| GroupKind::of_source(it) == Some(kind)) {
+            if Adapter::of(source).is_none_or(|it| it.selects(namespace, name, self.namespace))
+                && let Some(object) = decode(source, json)?
+            {
+                let key = key(json, spans_namespaces(source))?;
+                self.pass_on(Update::Put(source.clone(), key, object), dump)?;
             }
         }
         Ok(())

@@ -24,13 +24,12 @@ type Type = (String, String);
 
 /// One object of a kind we use.
 pub(super) struct RawObject<'a> {
-    pub api_version: &'a str,
     pub kind: GroupKind,
     /// Empty if it has none.
     pub namespace: &'a str,
     pub name: &'a str,
     pub version: &'a str,
-    /// Always with `apiVersion` and `kind`. `managedFields` and a Node's images may be left out.
+    /// Its type, its `managedFields` and a Node's images may be left out.
     pub json: &'a [u8],
 }
 
@@ -109,18 +108,15 @@ impl Objects<'_, '_> {
         let is_object = header.metadata.field("name").0.is_some();
         // Support tools leave the type out, and name the file or its folder for it.
         let named = || self.origin.rsplit('/').take(3).find_map(GroupKind::named);
-        let v1 = |group| format!("{group}/v1").trim_start_matches('/').into();
-        let named = || named().filter(|_| is_object).map(|it| (v1(it.0), it.1.into()));
+        let named =
+            || named().filter(|_| is_object).map(|it| (format!("{}/v1", it.0), it.1.into()));
         let inherited = of.filter(|of| !of.1.is_empty()).cloned().or_else(named);
         if let (Some(list), None, None) = (&mut self.list, of, &kind) {
             let slim = |_| (line, without_bulk(json).unwrap_or_else(|_| json.into()));
             list.waiting.extend(header.metadata.0.map(slim));
         } else if let Some(inherited) = inherited {
             let own = (api_version.unwrap_or(inherited.0), kind.unwrap_or(inherited.1));
-            match with_type(json, &own) {
-                Ok(json) => self.object(line, &json, &header, &own.0, &own.1),
-                Err(_) => self.report(line, "an item of the list is no object"),
-            }
+            self.object(line, json, &header, &own.0, &own.1);
         } else if header.insights_metadata.0.is_some() {
             self.value(line, &from_insights(json).unwrap_or_default(), None, depth);
         } else if is_object && self.is_given {
@@ -156,7 +152,7 @@ impl Objects<'_, '_> {
         let metadata: BTreeMap<String, Lazy> = header.metadata.parse().unwrap_or_default();
         let field = |key| metadata.get(key).and_then(|it| text(*it)).unwrap_or_default();
         let [name, namespace, version] = &["name", "namespace", "resourceVersion"].map(field);
-        let object = RawObject { api_version, kind, namespace, name, version, json };
+        let object = RawObject { kind, namespace, name, version, json };
         if let Err(problem) = (self.sink)(object, self.dump) {
             self.report(line, format!("{} {}: {problem}", kind.1, quoted(name)));
         }
@@ -217,17 +213,9 @@ fn from_insights(json: &[u8]) -> Option<Vec<u8>> {
     (is_a_kubelets && at("/Status/Cert").is_none()).then(|| request.to_string().into_bytes())
 }
 
-type Fields = BTreeMap<String, Box<RawValue>>;
-
-fn with_type(json: &[u8], (api_version, kind): &Type) -> serde_json::Result<Vec<u8>> {
-    let mut fields: Fields = serde_json::from_slice(json)?;
-    fields.insert("apiVersion".into(), to_raw_value(api_version)?);
-    fields.insert("kind".into(), to_raw_value(kind)?);
-    serde_json::to_vec(&fields)
-}
-
 /// Most of a Node is its images, and most of anything else is its managed fields.
 fn without_bulk(json: &[u8]) -> serde_json::Result<Vec<u8>> {
+    type Fields = BTreeMap<String, Box<RawValue>>;
     let mut object: Fields = serde_json::from_slice(json)?;
     for (section, bulk) in [("metadata", "managedFields"), ("status", "images")] {
         if let Some(section) = object.get_mut(section) {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use node_approver_core::{Config, Object, Source, Update};
+use node_approver_core::{Config, KubeletCa, Object, Source, Update};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -80,7 +80,13 @@ fn tar(members: &[(&str, &[u8])]) -> Vec<u8> {
 fn read_path(path: &Path) -> (Vec<Value>, Dump) {
     let mut objects = Vec::new();
     let dump = read(&[path.into()], &mut |object, _| {
-        objects.push(serde_json::from_slice(object.json)?);
+        let mut value: Value = serde_json::from_slice(object.json)?;
+        // An item of a typed list has only that list's type.
+        if let (Some(fields), GroupKind("", kind)) = (value.as_object_mut(), object.kind) {
+            fields.entry("apiVersion").or_insert("v1".into());
+            fields.entry("kind").or_insert(kind.into());
+        }
+        objects.push(value);
         Ok(())
     });
     (objects, dump.unwrap())
@@ -178,13 +184,14 @@ fn damage_is_named_and_the_rest_is_read() {
     ] {
         let (objects, dump) = read_bytes(&text);
         let [problem] = &dump.problems[..] else { panic!("{text}: {dump:?}") };
-        assert!(problem.message.contains(message), "{text}: {problem}");
-        assert_eq!((objects.len(), problem.line), (read, line), "{text}: {problem}");
+        assert!(problem.contains(message), "{text}: {problem}");
+        let named = problem.split(':').nth(1).and_then(|it| it.parse::<usize>().ok());
+        assert_eq!((objects.len(), named), (read, line), "{text}: {problem}");
     }
     let archive = tar(&[("a.yaml", LIST.as_bytes()), ("b.log", &[b'x'; 20_000])]);
     let (objects, dump) = read_bytes(&archive[..10_000]);
     assert_eq!(objects, nodes());
-    assert!(dump.problems[0].message.contains("rest of the archive is lost"));
+    assert!(dump.problems[0].contains("rest of the archive is lost"));
     assert!(read(&["/no/such/dump".into()], &mut |_, _| Ok(())).is_err());
 }
 
@@ -198,7 +205,7 @@ fn a_document_that_repeats_its_items_is_read_once() {
     ] {
         let (objects, dump) = read_bytes(text);
         assert_eq!(objects, nodes()[1..]);
-        assert!(dump.problems[0].message.contains("duplicate field `items`"), "{dump:?}");
+        assert!(dump.problems[0].contains("duplicate field `items`"), "{dump:?}");
     }
 }
 
@@ -223,7 +230,7 @@ fn input_past_a_limit_is_refused_by_name() {
         (file((0..5).fold(Vec::new(), |bytes, _| gzip(&bytes))), "within archives"),
     ] {
         let problems = read_path(file.path()).1.problems;
-        assert!(problems[0].message.contains(limit), "{limit}: {problems:?}");
+        assert!(problems[0].contains(limit), "{limit}: {problems:?}");
     }
 }
 
@@ -254,7 +261,7 @@ fn a_must_gather_reads_the_same_as_a_folder_and_as_an_archive() {
         assert_eq!((&objects[..2], objects.len()), (&nodes()[..], 3));
         assert_eq!(dump.newest, "2027-01-02T00:00:00Z".parse().ok());
         let [problem] = &dump.problems[..] else { panic!("{dump:?}") };
-        assert!(problem.origin.ends_with("/image/cluster-scoped-resources/core/nodes/c.yaml"));
+        assert!(problem.contains("/image/cluster-scoped-resources/core/nodes/c.yaml:"));
     }
 }
 
@@ -304,13 +311,100 @@ fn updates_settle_every_source() {
         assert!(rest.contains(&update), "{update:?}");
     }
     let [problem] = &dump.problems[..] else { panic!("{dump:?}") };
-    assert!(problem.message.contains("\"cleaned\": its spec.request is redacted"), "{problem}");
+    assert!(problem.contains("\"cleaned\": its spec.request is redacted"), "{problem}");
     assert_eq!(
         [dump.heartbeats.len(), dump.leases.len(), dump.cluster_role_bindings.len()],
         [1; 3]
     );
     assert!(!dump.status.is_empty());
     assert_eq!(dump.newest, "2027-01-01T00:00:00.5Z".parse().ok());
+}
+
+/// An object that suits every kind.
+fn suiting(api_version: &str, kind: &str, path: &str) -> Value {
+    let mut ca = rcgen::CertificateParams::default();
+    ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let pem = ca.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+    let (namespace, name) = path.split_once('/').unwrap_or(("", path));
+    json!({
+        "apiVersion": api_version, "kind": kind,
+        "metadata": {"namespace": namespace, "name": name, "labels": {"node-approver/record": "true"}},
+        "spec": {"signerName": "example.com/other"},
+        "data": {"ca.crt": pem, "ca-bundle.crt": pem, "client-ca-file": pem},
+    })
+}
+
+/// The source and key of each fact in these objects.
+fn sorted(config: &Config, objects: &[Value]) -> String {
+    let (file, mut facts) = (file(json!(objects).to_string()), String::new());
+    let dump = updates(&[file.path().into()], config, "own", |update| {
+        if let Update::Put(source, key, _) = update {
+            facts += &format!("{source}:{key}");
+        }
+    });
+    let dump = dump.unwrap();
+    assert!(dump.problems.is_empty(), "{dump:?}");
+    for answer in dump.heartbeats {
+        let Answer::Heartbeat { node, .. } = answer else { panic!("{answer:?}") };
+        facts += &format!("heartbeat:{node}");
+    }
+    facts
+}
+
+#[test]
+fn objects_go_to_the_source_that_would_have_watched_them() {
+    for (api_version, kind, path, expected) in [
+        ("v1", "Node", "a", "nodes:a"),
+        ("config.openshift.io/v1", "Node", "cluster", ""),
+        (
+            "certificates.k8s.io/v1beta1",
+            "CertificateSigningRequest",
+            "c",
+            "certificatesigningrequests:c",
+        ),
+        ("machine.openshift.io/v1beta1", "Machine", "n/m", "machines.machine.openshift.io:n/m"),
+        ("machine.openshift.io/v1beta1", "MachineSet", "n/m", ""),
+        ("cluster.x-k8s.io/v1beta2", "Machine", "n/m", ""),
+        ("v1", "Service", "default/kubernetes", "kubernetes-service:kubernetes"),
+        ("v1", "Service", "other/kubernetes", ""),
+        ("networking.k8s.io/v1", "ServiceCIDR", "s", "servicecidrs:s"),
+        ("config.openshift.io/v1", "Network", "cluster", "networks:cluster"),
+        ("operator.openshift.io/v1", "Network", "cluster", ""),
+        ("network.openshift.io/v1", "HostSubnet", "a", "hostsubnets:a"),
+        ("k8s.ovn.org/v1", "EgressIP", "e", "egressips:e"),
+        ("coordination.k8s.io/v1", "Lease", "kube-node-lease/a", "heartbeat:a"),
+        ("coordination.k8s.io/v1", "Lease", "kube-system/a", ""),
+        ("v1", "ConfigMap", "own/node-record-a", "records:node-record-a"),
+        ("node-approver.io/v1", "DeclaredHost", "own/a", "declaredhosts:a"),
+        ("node-approver.io/v1", "DeclaredHost", "other/a", ""),
+        ("v1", "ConfigMap", "other/node-record-a", ""),
+    ] {
+        let facts = sorted(&Config::default(), &[suiting(api_version, kind, path)]);
+        assert_eq!(facts, expected, "{kind} {path}");
+    }
+}
+
+#[test]
+fn a_lesser_ca_never_replaces_a_better_one() {
+    let maps = [
+        "own/kube-root-ca.crt",
+        "openshift-config-managed/csr-controller-ca",
+        "openshift-config-managed/kubelet-serving-ca",
+    ]
+    .map(|path| suiting("v1", "ConfigMap", path));
+    let taken = |count| sorted(&Config::default(), &maps[..count]).matches("kubelet-ca:").count();
+    assert_eq!([1, 2, 3].map(taken), [1, 2, 2]);
+}
+
+#[test]
+fn one_config_map_can_hold_both_cas() {
+    let (namespace, name) = ("kube-system", "extension-apiserver-authentication");
+    let key = "client-ca-file".into();
+    let at = KubeletCa::ConfigMap { namespace: namespace.into(), name: name.into(), key };
+    let mut config = Config { kubelet_ca: Some(at), ..Config::default() };
+    config.recovery.with_proof = true;
+    let facts = sorted(&config, &[suiting("v1", "ConfigMap", &format!("{namespace}/{name}"))]);
+    assert_eq!(facts, format!("kubelet-ca:client-ca:{name}"));
 }
 
 proptest! {

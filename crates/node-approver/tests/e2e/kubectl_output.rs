@@ -19,7 +19,7 @@ fn facts(outputs: &[String]) -> Result<Vec<Object>> {
             objects.push(object);
         }
     })?;
-    assert_eq!(dump.problems, []);
+    assert!(dump.problems.is_empty(), "{:?}", dump.problems);
     Ok(objects)
 }
 
