@@ -6,7 +6,6 @@ mod control_loop;
 mod dns;
 pub mod fleet;
 mod handshake;
-pub mod identity;
 pub mod lease;
 mod lookups;
 pub mod objects;

@@ -1,59 +1,26 @@
-//! One reading of the cluster, judged as the controller would judge it.
+//! What a command reads of the cluster besides the sources.
 
 use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Collection, DEADLINE, Resource};
-use node_approver_core::{Answer, Config, Csr, Engine, Lookup, Node, Source, SourceStatus};
+use node_approver_api::{Api, Collection, DEADLINE, Resource};
+use node_approver_core::{Answer, Config, Engine, Lookup, Node};
+use node_approver_explain::Forecast;
 use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
-use node_approver_explain::{Forecast, RequestLog};
 
 use crate::lookups::{Lookups, heartbeat};
-use crate::objects::messages::{SharedMessages, TOKEN_TYPE, note};
+use crate::objects::messages::{TOKEN_TYPE, note};
 use crate::objects::{self, NODE_LEASE_NAMESPACE};
-use crate::sources::{Reader, Sources, read};
+use crate::sources::Reader;
 
 /// An answer can lead to another look-up, but chains are short.
 const LOOKUP_ROUNDS: usize = 3;
 const LEASES_AT_ONCE: usize = 16;
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot list {unread}: {cause}")]
-pub struct Unreadable {
-    unread: Source,
-    cause: String,
-}
-
-/// Lists every source once into `engine`, makes the look-ups that its verdicts want, and decides
-/// all as of `now`. Returns what the Nodes and hosts say. Fails only for requests and Nodes; other
-/// gaps show in the sources' states.
-pub async fn take(
-    api: &Api,
-    namespace: &str,
-    engine: &mut Engine,
-    log: &mut RequestLog,
-    now: Timestamp,
-) -> Result<Messages, Unreadable> {
-    let messages = SharedMessages::default();
-    let mut sources =
-        Sources::list_once(api.clone(), namespace, engine.config(), Some(messages.clone()));
-    while let Some(update) = sources.next().await {
-        log.apply(&update);
-        engine.apply(update, now);
-        check_essentials(engine)?;
-    }
-    settle(api, engine, now, None).await;
-    Ok(messages.take())
-}
-
-/// Makes the look-ups that pending requests and the next renewals want, apart from handshakes.
-pub async fn look_ahead(api: &Api, engine: &mut Engine, observed: &Observations, now: Timestamp) {
-    settle(api, engine, now, Some(observed)).await;
-}
-
-/// Decides, makes the look-ups that are then wanted, and decides again with their answers.
-async fn settle(api: &Api, engine: &mut Engine, now: Timestamp, ahead: Option<&Observations>) {
+/// Decides, makes the look-ups that are then wanted, and decides again with their answers. With
+/// `ahead`, also those that its nodes' next renewals want, but no handshakes.
+pub async fn settle(api: &Api, engine: &mut Engine, now: Timestamp, ahead: Option<&Observations>) {
     let mut lookups = Lookups::new(api.clone(), &engine.config().dns);
     for _ in 0..LOOKUP_ROUNDS {
         engine.decide_all(now);
@@ -126,31 +93,4 @@ async fn note_all(api: &Api, messages: &mut Messages, kind: &str, of: Collection
         note(messages, kind, &json, false);
     }
     Some(())
-}
-
-/// Fails as [`check_essentials`] would, before any watch has started and complained in the log.
-pub async fn check_access(api: &Api) -> Result<(), Unreadable> {
-    for (unread, resource) in [(Source::Requests, Resource::CSRS), (Source::Nodes, Resource::NODES)]
-    {
-        let first = api.get(&format!("{}?limit=1", resource.path(None)), DEADLINE).await;
-        first.map_err(|error| Unreadable { unread, cause: error.to_string() })?;
-    }
-    Ok(())
-}
-
-/// Fails if the first list of requests or Nodes has failed.
-pub fn check_essentials(engine: &Engine) -> Result<(), Unreadable> {
-    for unread in Source::ESSENTIAL {
-        if let Some(state) = engine.facts().sources().get(&unread)
-            && let (false, SourceStatus::Failing(cause)) = (state.listed, &state.status)
-        {
-            return Err(Unreadable { unread, cause: cause.clone() });
-        }
-    }
-    Ok(())
-}
-
-/// One request, in whatever state and for whichever signer.
-pub async fn request(api: &Api, name: &str) -> Result<Option<Csr>, ApiError> {
-    read(api, &Resource::CSRS.object(None, name), objects::csr).await
 }

@@ -48,7 +48,7 @@ impl SharedMessages {
         _ = self.0.lock().map(|mut messages| note(&mut messages, kind, json, false));
     }
 
-    pub(crate) fn take(&self) -> Messages {
+    pub fn take(&self) -> Messages {
         self.0.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default()
     }
 }
@@ -82,8 +82,8 @@ pub fn note(messages: &mut Messages, kind: &str, json: &[u8], is_dump: bool) -> 
     said.truncate(MOST_QUOTES);
     it.status = said.into_iter().map(|(_, lead, words)| lead + &quoted(words)).collect();
 
+    it.cluster = clipped(text(object, "/spec/clusterName"));
     let label = |key: String| object.pointer("/metadata/labels")?.get(key)?.as_str();
-    it.cluster = label("cluster.x-k8s.io/cluster-name".into()).map(clipped).unwrap_or_default();
     let has_role = |role: &&str| label(format!("node-role.kubernetes.io/{role}")).is_some();
     it.is_control_plane = ["control-plane", "controlplane", "master", "etcd"].iter().any(has_role);
     it.is_k3s = has_any(text(object, "/spec/providerID"), "k3s:// rke2://")

@@ -43,12 +43,7 @@ impl Sources {
 
     /// Lists every source once and logs nothing. Each ends with one `Listed`, `Absent`, `Skipped`
     /// or `Failing`; then [`Self::next`] returns `None`.
-    pub fn list_once(
-        api: Api,
-        namespace: &str,
-        config: &Config,
-        messages: Option<SharedMessages>,
-    ) -> Self {
+    pub fn list_once(api: Api, namespace: &str, config: &Config, messages: SharedMessages) -> Self {
         let mut sources = Self::new(api, None, namespace);
         sources.run(config, &Mode::Once(messages));
         sources.sender = None;

@@ -29,8 +29,8 @@ pub(super) enum Mode {
     /// Follows the Machines of all of a fleet's clusters, with keys that name each one's cluster.
     Fleet,
     /// Stops after the first list or failure, and logs nothing: the command reports it. The command
-    /// may keep what Nodes and hosts say in words.
-    Once(Option<SharedMessages>),
+    /// keeps what Nodes and hosts say in words.
+    Once(SharedMessages),
 }
 
 /// Nobody reads this source's updates any more.
@@ -83,7 +83,7 @@ impl Sink {
             drop(self.sender.reserve_many(BACKLOG).await.map_err(|_| Stopped)?);
         }
         let source = self.source();
-        if let Mode::Once(Some(messages)) = &self.mode {
+        if let Mode::Once(messages) = &self.mode {
             messages.note(&source, json);
         }
         let object = objects::decode(&source, json).unwrap_or_else(|error| {

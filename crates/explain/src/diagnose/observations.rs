@@ -85,7 +85,7 @@ pub struct ObjectMessages {
     pub system_uuid: Option<String>,
     /// The gravest that its status shows.
     pub trouble: Option<Trouble>,
-    /// The cluster that a Machine is labelled for.
+    /// The cluster that a Machine of Cluster API belongs to.
     pub cluster: String,
     pub is_control_plane: bool,
     /// The kubelet is part of k3s or RKE2, which hand it its certificates.

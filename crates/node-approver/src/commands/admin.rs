@@ -1,6 +1,7 @@
 //! Objects that commands read and write with the person's own rights.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use node_approver_api::{Api, DEADLINE, Resource};
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::objects;
@@ -9,12 +10,13 @@ use node_approver_core::quarantine::{LABEL, Quarantine};
 use node_approver_core::{GATE_NAME, Node};
 use node_approver_program::{Global, terminal};
 use node_approver_types::{NodeName, shell_word};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::setup;
 
 pub const POLICY_BINDINGS: Resource =
     Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
+const REVIEWS: Resource = Resource::v1("authentication.k8s.io", "selfsubjectreviews");
 
 pub struct Admin {
     pub global: Global,
@@ -82,6 +84,29 @@ impl Admin {
                 "warning: Kubernetes still lets other bootstrap tokens join under any name. To end \
                  that, install the gate, with the chart's `gate.enabled=true`.",
             );
+        }
+    }
+}
+
+/// Who the API server takes the person for.
+pub struct Identity {
+    /// `unknown` before Kubernetes 1.28, which does not say.
+    pub user: String,
+    /// By the API server's clock if it says, since requests and certificates are dated by that.
+    pub now: Timestamp,
+}
+
+impl Identity {
+    pub async fn of(api: &Api) -> Self {
+        let question =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = api.post(&REVIEWS.path(None), question.to_string(), DEADLINE).await;
+        let review: Value = serde_json::from_slice(&answer.unwrap_or_default()).unwrap_or_default();
+        let text = |pointer| review.pointer(pointer).and_then(Value::as_str);
+        let now = text("/metadata/creationTimestamp").and_then(|time| time.parse().ok());
+        Self {
+            user: text("/status/userInfo/username").unwrap_or("unknown").to_owned(),
+            now: now.unwrap_or_else(Timestamp::now),
         }
     }
 }

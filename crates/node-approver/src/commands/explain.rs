@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use node_approver_controller::snapshot;
 use node_approver_core::record::Record;
 use node_approver_core::{
     Answer, Csr, CsrState, Kind, Lookup, Outcome, Request, Verdict, approval,
@@ -68,10 +67,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
         request.is_none_or(|name| *it.name == *name) && (node.is_none() || it.node == node)
     });
     let decided = request.filter(|_| requests.is_empty());
-    let csr = match decided.zip(snapshot.cluster.as_ref()) {
-        Some((name, api)) => snapshot::request(api, name).await?,
-        None => decided.and(snapshot.request.clone()),
-    };
+    let csr = decided.and(snapshot.request.as_ref());
     if let (Some(name), None) = (decided, &csr) {
         bail!("there is no request or node {}", quoted(name));
     }

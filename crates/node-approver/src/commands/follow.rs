@@ -3,17 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use itertools::Itertools;
 use jiff::Timestamp;
-use node_approver_api::Api;
-use node_approver_controller::identity::Identity;
+use node_approver_api::{Api, DEADLINE, Resource};
 use node_approver_controller::lease::Election;
 use node_approver_controller::probe::Prober;
-use node_approver_controller::snapshot::{
-    add_events, check_access, check_essentials, heartbeats, statuses,
-};
+use node_approver_controller::snapshot::{add_events, heartbeats, statuses};
 use node_approver_controller::{Controller, Report, WriteMode};
 use node_approver_core::{Engine, Lookup, Node, Operator, Outcome, Skippable};
 use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
@@ -23,8 +20,9 @@ use node_approver_types::{ArcStr, Name, NameError, NodeName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
+use super::admin::Identity;
 use super::setup::Setup;
-use super::snapshot::{find_approvers, note_absence};
+use super::snapshot::{check_essentials, find_approvers, note_absence};
 use crate::render::progress::{Progress, working};
 use crate::render::{Format, json};
 
@@ -79,8 +77,11 @@ impl Follower {
         FollowArgs { timeout, output }: FollowArgs,
     ) -> Result<Self> {
         let (api, mut setup) = Setup::live(global).await?;
-        // No file would help someone who may not even list the requests, so this comes first.
-        check_access(&api).await?;
+        // No file would help someone who may not even list these, and a watch would complain in the log.
+        for essential in [Resource::CSRS, Resource::NODES] {
+            let first = api.get(&format!("{}?limit=1", essential.path(None)), DEADLINE).await;
+            first.with_context(|| format!("cannot list {}", essential.plural))?;
+        }
         if approves && let Some(gap) = &setup.unsafe_gap {
             bail!("cannot approve without {}: {}", gap.check, gap.cause);
         }
@@ -157,7 +158,7 @@ impl Follower {
                         self.observed.probes.insert(node.name, probe);
                     }
                 }
-                _ = self.ticks.tick() => return Ok(check_essentials(self.engine())?),
+                _ = self.ticks.tick() => return check_essentials(self.engine()),
             }
         }
     }

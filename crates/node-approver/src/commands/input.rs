@@ -6,9 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_controller::status;
-use node_approver_core::{
-    Answer, Config, Csr, Engine, HostApi, Lookup, Object, Outcome, Source, Update,
-};
+use node_approver_core::{Answer, Config, Engine, HostApi, Lookup, Outcome, Source, Update};
 use node_approver_explain::diagnose::{Probe, Unchecked};
 use node_approver_program::Global;
 use node_approver_types::{count, list};
@@ -101,6 +99,8 @@ fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Res
         return read(paths, setup, extra);
     }
     reading.setup.lease.clone_from(&status.lease);
+    reading.setup.started = Some(status.started);
+    reading.setup.config_error = statuses.into_iter().find_map(|it| it.config_error);
     let gap = configuration_gap("it cannot be taken from a stream");
     reading.setup.gaps.extend(given.is_none().then_some(gap));
     Ok(reading)
@@ -109,17 +109,11 @@ fn read_as_the_approver(global: &Global, paths: &[PathBuf], extra: Extra) -> Res
 fn read(paths: &[PathBuf], setup: Setup, extra: Extra) -> Result<Snapshot> {
     // With no known start, automatic recovery is judged as if the approver had just started.
     let mut snapshot = Snapshot::new(setup, extra, Timestamp::MAX);
-    let Snapshot { engine, log, observed, dump, setup, request, .. } = &mut snapshot;
-    *dump = dump::updates(paths, &engine.config().clone(), &setup.namespace, |update| {
-        if let Update::Put(_, _, Object::Request(csr)) = &update
-            && extra.request == Some(&csr.name)
-        {
-            *request = Some(Csr::clone(csr));
-        }
-        log.apply(&update);
-        // The dump's time is known only at its end, and nothing is decided before then.
-        engine.apply(update, Timestamp::UNIX_EPOCH);
-    })?;
+    let (config, namespace) = (snapshot.engine.config().clone(), snapshot.setup.namespace.clone());
+    // The dump's time is known only at its end, and nothing is decided before then.
+    let apply = |update| snapshot.apply(update, extra, Timestamp::UNIX_EPOCH);
+    snapshot.dump = dump::updates(paths, &config, &namespace, apply)?;
+    let Snapshot { log, observed, dump, .. } = &mut snapshot;
     dump.redacted.iter().for_each(|csr| log.note_redacted(csr));
     // Whoever saved the Leases would have saved the nodes' too, if there were any.
     let has_leases = dump.leases.keys().any(|(_, name)| **name == *CONTROLLER_MANAGER.1);

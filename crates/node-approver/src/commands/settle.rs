@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use node_approver_controller::identity::Identity;
 use node_approver_controller::record_config_map;
 use node_approver_core::UnsavedRecord;
 use node_approver_core::record::{DATA_KEY, Record, object_name_of};
@@ -11,7 +10,7 @@ use node_approver_explain::record_error;
 use node_approver_program::{Global, node_argument, terminal};
 use node_approver_types::{KeyId, NodeName, quoted};
 
-use super::admin::Admin;
+use super::admin::{Admin, Identity};
 use crate::json::at;
 
 #[derive(Debug, Args)]

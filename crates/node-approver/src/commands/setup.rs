@@ -35,6 +35,8 @@ pub struct Setup {
     pub started: Option<Timestamp>,
     /// `None` if it runs without leader election.
     pub lease: Option<String>,
+    /// Why it rejects the configuration that is on disk now.
+    pub config_error: Option<String>,
     /// The approver reads the kubelet CA from a file that we lack, so we may be using another CA.
     pub is_ca_guessed: bool,
     /// The parts of the approver's configuration that we lack.
@@ -66,7 +68,8 @@ impl Setup {
         let usual_lease = usual.map_or(DEFAULT_LEASE, |(_, lease)| lease);
         let lease = status.map_or(Some(usual_lease.to_owned()), |status| status.lease.clone());
         let started = status.map(|status| status.started);
-        let mut setup = Self { namespace, started, lease, ..Self::default() };
+        let config_error = statuses.iter().find_map(|status| status.config_error.clone());
+        let mut setup = Self { namespace, started, lease, config_error, ..Self::default() };
         if let Some(config) = given {
             return Ok(Self { config, ..setup });
         }

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Api;
 use node_approver_controller::approvers::{self, presence};
+use node_approver_controller::objects::messages::SharedMessages;
 use node_approver_controller::probe::Prober;
-use node_approver_controller::{snapshot, status};
-use node_approver_core::{Answer, Config, Csr, Engine, Node, Skippable};
+use node_approver_controller::snapshot;
+use node_approver_controller::sources::Sources;
+use node_approver_core::{
+    Answer, Config, Csr, Engine, Node, Object, Skippable, Source, SourceStatus, Update,
+};
 use node_approver_explain::RequestLog;
 use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use node_approver_explain::diagnose::{ClusterView, Observations, Probe, Unchecked};
@@ -44,7 +48,7 @@ pub struct Snapshot {
     pub dump: Dump,
     /// Its gaps are all that could not be taken into account, apart from unread sources.
     pub setup: Setup,
-    /// The one that [`Extra::request`] names, if a dump has it.
+    /// The one that [`Extra::request`] names.
     pub request: Option<Csr>,
 }
 
@@ -80,10 +84,33 @@ impl Snapshot {
 
     pub async fn of_cluster(global: &Global, extra: Extra<'_>) -> Result<Self> {
         let (api, setup) = Setup::live(global).await?;
-        let mut taken = Self::new(setup.or_deployed(global, &api).await?, extra, Timestamp::now());
-        let Self { engine, log, observed, setup, now, .. } = &mut taken;
-        observed.messages = snapshot::take(&api, &setup.namespace, engine, log, *now).await?;
-        Ok(Self { cluster: Some(api), ..taken })
+        Self::take(&api, setup.or_deployed(global, &api).await?, extra).await
+    }
+
+    /// Lists every source once, and makes the look-ups that verdicts want. Fails only for requests
+    /// and Nodes; other gaps show in the sources' states.
+    pub async fn take(api: &Api, setup: Setup, extra: Extra<'_>) -> Result<Self> {
+        let mut taken = Self::new(setup, extra, Timestamp::now());
+        let (namespace, messages) = (&taken.setup.namespace, SharedMessages::default());
+        let mut sources =
+            Sources::list_once(api.clone(), namespace, taken.engine.config(), messages.clone());
+        while let Some(update) = sources.next().await {
+            taken.apply(update, extra, taken.now);
+            check_essentials(&taken.engine)?;
+        }
+        taken.observed.messages = messages.take();
+        snapshot::settle(api, &mut taken.engine, taken.now, None).await;
+        Ok(Self { cluster: Some(api.clone()), ..taken })
+    }
+
+    pub fn apply(&mut self, update: Update, extra: Extra, now: Timestamp) {
+        if let Update::Put(_, _, Object::Request(csr)) = &update
+            && extra.request == Some(&csr.name)
+        {
+            self.request = Some(Csr::clone(csr));
+        }
+        self.log.apply(&update);
+        self.engine.apply(update, now);
     }
 
     /// These gaps and the setup's, each once.
@@ -129,19 +156,15 @@ impl Snapshot {
     /// The approver, kube-controller-manager and the heartbeats, on which remedies depend.
     pub async fn observe_control_plane(&mut self) {
         let Self { engine, observed, setup, dump, now, .. } = self;
-        let status = if let Some(api) = &self.cluster {
+        if let Some(api) = &self.cluster {
             let heartbeats = snapshot::heartbeats(api, engine, *now);
-            let status = status::read_json(api, &setup.namespace);
-            let ((), heartbeats, status) =
-                tokio::join!(find_approvers(api, setup, observed), heartbeats, status);
+            let ((), heartbeats) = tokio::join!(find_approvers(api, setup, observed), heartbeats);
             heartbeats.into_iter().for_each(|answer| engine.answer(answer, *now));
             let mut records = engine.facts().nodes().filter_map(|it| engine.facts().record(it));
             if records.any(|it| it.drill.is_some()) {
                 observed.agents_token_since =
                     approvers::agents_token_since(api, &setup.namespace).await;
             }
-            // An unreadable status is among the setup's gaps already.
-            status.unwrap_or_default()
         } else {
             let leader = |(namespace, name): (&str, &str), slack| {
                 let lease = dump.leases.get(&(namespace.into(), name.into()));
@@ -156,11 +179,8 @@ impl Snapshot {
             let has_bindings = dump.kinds.contains(&GroupKind::CLUSTER_ROLE_BINDING);
             observed.auto_approve_bindings =
                 Some(has_bindings.then(|| bindings.collect()).ok_or("not in the dump".into()));
-            dump.status.clone()
-        };
-        let statuses = status::Status::from_json(&status);
-        setup.started = setup.started.or(statuses.first().map(|it| it.started));
-        observed.config_error = statuses.into_iter().find_map(|it| it.config_error);
+        }
+        observed.config_error.clone_from(&setup.config_error);
         note_absence(engine, observed, setup);
         setup.gaps.retain(|it| !observed.is_stock || it.cause != NO_HOSTS);
         engine.decide_all(*now);
@@ -169,7 +189,7 @@ impl Snapshot {
     /// Makes the look-ups that the nodes' next requests would cause.
     pub async fn look_ahead(&mut self) {
         if let Some(api) = &self.cluster {
-            snapshot::look_ahead(api, &mut self.engine, &self.observed, self.now).await;
+            snapshot::settle(api, &mut self.engine, self.now, Some(&self.observed)).await;
         }
     }
 
@@ -193,6 +213,18 @@ impl Snapshot {
         }
         engine.decide_all(*now);
     }
+}
+
+/// Fails if the first list of requests or Nodes has failed.
+pub fn check_essentials(engine: &Engine) -> Result<()> {
+    for source in Source::ESSENTIAL {
+        if let Some(state) = engine.facts().sources().get(&source)
+            && let (false, SourceStatus::Failing(cause)) = (state.listed, &state.status)
+        {
+            bail!("cannot list {source}: {cause}");
+        }
+    }
+    Ok(())
 }
 
 /// Settles whether the cluster does without us. Its joins are then Kubernetes', if a binding says so.

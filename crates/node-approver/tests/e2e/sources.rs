@@ -243,7 +243,7 @@ fn a_single_listing_ends_by_itself_and_never_takes_essential_sources_for_skipped
     let machines = openshift_machines();
     let nobody = cluster.kubeconfig_for(&Identity::new("nobody", &[]))?;
     let mut once = Mirror::start(&nobody, |api, namespace, config| {
-        Sources::list_once(api, namespace, config, None)
+        Sources::list_once(api, namespace, config, Default::default())
     })?;
     while let Some(update) = once.runtime.block_on(once.sources.next()) {
         once.apply(update);

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use node_approver_api::{DEADLINE, Resource};
-use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_controller::objects::declared_host::{self, API_VERSION, KIND, RESOURCE};
 use node_approver_core::{CsrState, HOST_TOKEN_GROUP, Kind, Request};
@@ -17,7 +16,7 @@ use node_approver_types::{KeyId, NodeName, certificate_blocks, escaped, shell_wo
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::commands::admin::Admin;
+use crate::commands::admin::{Admin, Identity};
 use crate::config;
 use crate::json::{at, set};
 

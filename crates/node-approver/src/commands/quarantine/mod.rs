@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Resource;
-use node_approver_controller::identity::Identity;
 use node_approver_controller::objects;
 use node_approver_core::quarantine::{DATA_KEY, LABEL, Quarantine};
 use node_approver_core::record::{self, Record};
@@ -18,7 +17,7 @@ use node_approver_proof::ProofKind;
 use node_approver_types::{Certificate, KeyId, NodeName, certificate_blocks, list, quoted, time};
 use serde_json::{Value, json};
 
-use super::admin::Admin;
+use super::admin::{Admin, Identity};
 use super::snapshot::{Extra, Snapshot};
 use crate::json::at;
 use crate::render::{BAD, PLAIN, Page, STRONG};

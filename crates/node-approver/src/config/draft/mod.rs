@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use itertools::Itertools;
 use node_approver_core::HostApi;
+use node_approver_explain::diagnose::ClusterView;
 use node_approver_proof::ProofKind;
 use node_approver_proof::token::Instance;
 use node_approver_types::{DnsName, NodeName, count, escaped};
@@ -20,7 +21,6 @@ use textwrap::Options;
 use textwrap::WordSplitter::NoHyphenation;
 
 use self::observed::{Inventories, Traits, Unvouched};
-pub use self::observed::{Observed, ObservedHost};
 
 const WIDTH: usize = 100;
 /// Keeps a pattern within the size that the regular expression compiler takes.
@@ -65,20 +65,25 @@ const ISSUERS: &str = "
 ";
 
 /// The text of a commented file. `with_hosts` declares each node that has no host, in place of a
-/// rule for it.
-pub fn draft(observed: &Observed, with_hosts: bool) -> String {
-    let inventories = observed::inventories(observed);
-    let (mut names, left_out) = observed::unvouched(observed, &inventories);
+/// rule for it. `is_managed` says that a provider runs the control plane.
+pub fn draft(
+    cluster: &ClusterView,
+    unread: &[String],
+    is_managed: bool,
+    with_hosts: bool,
+) -> String {
+    let inventories = observed::inventories(cluster);
+    let (mut names, left_out) = observed::unvouched(cluster, &inventories);
     let for_hosts = names.extract_if(.., |it| with_hosts && !it.traits.has_live_host).collect_vec();
-    let ids = observed.nodes.iter().filter_map(|node| node.provider_id.as_deref());
+    let ids = cluster.facts.nodes().filter_map(|node| node.provider_id.as_deref());
     let clouds = BTreeSet::from_iter(ids.filter_map(Instance::key_of).map(|(cloud, _)| cloud));
 
-    let nodes = count(observed.nodes.len(), "node");
+    let nodes = count(cluster.facts.nodes().len(), "node");
     let mut file = format!("# Drafted by `node-approver config init` from a cluster of {nodes}.\n");
-    let unread = |what| comment(format!("Not read, so the draft may lack something: {what}"));
-    file.extend(observed.unread.iter().map(unread));
+    let not_read = |what| comment(format!("Not read, so the draft may lack something: {what}"));
+    file.extend(unread.iter().map(not_read));
     file += "version: 1\n";
-    file += if observed.is_managed { MANAGED } else { CLIENT };
+    file += if is_managed { MANAGED } else { CLIENT };
     file += if inventories.is_empty() { NO_MACHINES } else { MACHINES };
     file += &machines(&inventories);
     for (heading, entries) in [

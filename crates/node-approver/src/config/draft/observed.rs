@@ -1,73 +1,46 @@
-//! What a cluster shows, and which of its nodes' names no host vouches for.
+//! Which hosts are a cluster's own, and which of its nodes' names no host vouches for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use itertools::Itertools;
-use jiff::Timestamp;
 use node_approver_core::{
-    Config, EgressAssignment, Engine, Host, HostApi, HostState, Inventory, Node, Object, Source,
-    Update, Witness,
+    Engine, Facts, Host, HostApi, HostState, Inventory, Kind, Node, Object, Source, Update, Witness,
 };
+use node_approver_explain::diagnose::ClusterView;
 use node_approver_explain::{describe, remedy_for};
 use node_approver_types::{Name, NodeName};
 use serde_json::json;
-
-/// Without history, no verdict on a serving request depends on the time.
-const ANY_TIME: Timestamp = Timestamp::UNIX_EPOCH;
-
-#[derive(Debug, Clone, Default)]
-pub struct Observed {
-    pub nodes: Vec<Node>,
-    /// From every inventory API that is installed, whichever cluster they belong to.
-    pub hosts: Vec<ObservedHost>,
-    /// The names in the pending serving requests that each node has made for itself.
-    pub requested: BTreeMap<NodeName, BTreeSet<Name>>,
-    pub api_server_names: Vec<Name>,
-    pub service_ranges: Vec<IpNet>,
-    pub egress: Vec<EgressAssignment>,
-    /// A provider runs the control plane.
-    pub is_managed: bool,
-    /// What could not be read, and why.
-    pub unread: Vec<String>,
-}
-
-#[derive(Debug, Clone)]
-pub struct ObservedHost {
-    pub host: Arc<Host>,
-    /// A Cluster API Machine's `spec.clusterName`.
-    pub cluster: Option<String>,
-}
 
 /// Each entry of `machines`, with the hosts that it covers.
 pub(super) type Inventories = BTreeMap<Inventory, Vec<Arc<Host>>>;
 
 /// The narrowest inventories that hold the hosts of the present Nodes. A management cluster also
 /// holds other clusters' Machines, and those must vouch for nothing here.
-pub(super) fn inventories(observed: &Observed) -> Inventories {
-    let nodes = HashMap::from_iter(observed.nodes.iter().map(|it| (it.name.to_name(), it)));
+pub(super) fn inventories(&ClusterView { facts, observed, .. }: &ClusterView) -> Inventories {
     let mut inventories = Inventories::new();
-    for ObservedHost { host, cluster } in observed.hosts.clone() {
+    for host in facts.hosts().filter(|host| !host.is_undecodable()) {
         let namespace = host.namespace.as_deref().map(str::to_owned);
+        let cluster = observed.messages.objects.get(&host.to_string()).map(|it| it.cluster.clone());
+        let cluster = (host.api == HostApi::ClusterApi).then(|| cluster.unwrap_or_default());
         let inventory = Inventory { namespace, cluster, ..Inventory::all_of(host.api) };
-        inventories.entry(inventory).or_default().push(host);
+        inventories.entry(inventory).or_default().push(host.clone());
     }
     inventories.retain(|inventory, hosts| {
         // OpenShift's Machines and NodeClaims are always those of the cluster that holds them.
         let is_local = matches!(inventory.api, HostApi::OpenShift | HostApi::NodeClaim);
         let mut names = inventory.namespace.iter().chain(&inventory.cluster);
         names.all(|name| name.parse::<NodeName>().is_ok())
-            && (is_local || hosts.iter().any(|host| runs_one_of(host, &nodes)))
+            && (is_local || hosts.iter().any(|host| runs_one_of(host, facts)))
     });
     inventories
 }
 
 /// Many clusters have a `worker-1`, so the provider ID or an address must agree, where there is one.
-fn runs_one_of(host: &Host, nodes: &HashMap<Name, &Node>) -> bool {
-    let mut names = host.link.iter().map(NodeName::to_name).chain(host.node_names.iter().cloned());
-    names.any(|name| {
-        nodes.get(&name).is_some_and(|node| match (&host.provider_id, &node.provider_id) {
+fn runs_one_of(host: &Host, facts: &Facts) -> bool {
+    let names = host.node_names.iter().filter_map(|name| name.to_string().parse().ok());
+    host.link.iter().cloned().chain(names).any(|name| {
+        facts.node(&name).is_some_and(|node| match (&host.provider_id, &node.provider_id) {
             (Some(hosts), Some(nodes)) => hosts == nodes,
             _ if host.addresses.iter().all(|name| name.as_ip().is_none()) => true,
             _ => host.addresses.iter().any(|a| a.as_ip().is_some() && node.addresses.contains(a)),
@@ -94,17 +67,23 @@ pub(super) struct Traits {
 
 /// Asks for each node's verdict under a rule that allows everything. A name that this rule vouches
 /// for has no other witness. A name that even this rule cannot vouch for is left out, with the reason.
-pub(super) fn unvouched(observed: &Observed, hosts: &Inventories) -> (Vec<Unvouched>, Vec<String>) {
-    let engine = engine(observed, hosts);
+pub(super) fn unvouched(
+    cluster: &ClusterView,
+    hosts: &Inventories,
+) -> (Vec<Unvouched>, Vec<String>) {
+    let engine = allowing_all(cluster, hosts);
     let (mut unvouched, mut left_out) = (Vec::new(), Vec::new());
-    for Node { name: node, addresses, .. } in observed.nodes.iter().sorted_by_key(|it| &it.name) {
-        let requested = observed.requested.get(node).into_iter().flatten();
+    for Node { name: node, addresses, .. } in cluster.facts.nodes().sorted_by_key(|it| &it.name) {
+        // Only pending requests count: a decided one may have names that its node has since given up.
+        let own = cluster.requests.get(&(Some(node), Kind::Serving)).into_iter().flatten();
+        let own = own.filter(|(request, _)| request.is_from_its_node());
+        let requested = own.filter_map(|(request, _)| request.names.as_deref().ok()).flatten();
         let names = Vec::from_iter(BTreeSet::from_iter(addresses.iter().chain(requested).cloned()));
-        let verdict = engine.query(ANY_TIME).serving_verdict(node, &names).0;
-        let host = engine.query(ANY_TIME).host_of(node);
+        let verdict = engine.query(cluster.now).serving_verdict(node, &names).0;
+        let host = engine.query(cluster.now).host_of(node);
         let has_live_host = host.is_some_and(|host| host.state == HostState::Live);
         for (name, by) in verdict.vouched {
-            let api_endpoint = observed.api_server_names.contains(&name);
+            let api_endpoint = cluster.facts.api_server_names().contains(&name);
             let unlisted = !addresses.contains(&name);
             let traits = Traits { api_endpoint, unlisted, has_live_host };
             let it = Unvouched { node: node.clone(), name, traits };
@@ -122,28 +101,23 @@ pub(super) fn unvouched(observed: &Observed, hosts: &Inventories) -> (Vec<Unvouc
     (unvouched, left_out)
 }
 
-fn engine(observed: &Observed, inventories: &Inventories) -> Engine {
-    let machines = inventories.keys().cloned().map(Arc::new).collect();
-    let mut config = Config { machines, ..Config::default() };
+/// The cluster with only these inventories, and a rule that allows everything.
+fn allowing_all(cluster: &ClusterView, inventories: &Inventories) -> Engine {
+    let (mut engine, mut config) = (cluster.engine.clone(), cluster.engine.config().clone());
+    config.machines = inventories.keys().cloned().map(Arc::new).collect();
     config.serving.rules.extend(serde_json::from_value(json!({
         "nodes": ".*", "dnsPattern": ".*", "ipRanges": ["0.0.0.0/0", "::/0"], "ipsFrom": "range",
         "apiEndpoint": true,
     })));
-    let sources = Vec::from_iter(Source::ALWAYS.iter().cloned().chain(config.sources()));
-    let mut engine = Engine::start(config, ANY_TIME);
-    sources.iter().for_each(|it| engine.apply(Update::Listing(it.clone()), ANY_TIME));
-    let mut put =
-        |source, key: &str, object| engine.apply(Update::Put(source, key.into(), object), ANY_TIME);
-    for node in &observed.nodes {
-        put(Source::Nodes, node.name.as_str(), Object::Node(Box::new(node.clone())));
-    }
-    put(Source::ServiceCidrs, "", Object::ServiceRanges(observed.service_ranges.clone()));
-    put(Source::ApiServer, "", Object::ApiServerNames(observed.api_server_names.clone()));
-    put(Source::EgressIps, "", Object::Egress(observed.egress.clone()));
+    engine.reconfigure(config);
     for (inventory, hosts) in inventories {
         let source = Source::Inventory(inventory.clone().into());
-        hosts.iter().for_each(|it| put(source.clone(), &it.to_string(), Object::Host(it.clone())));
+        // One that is no narrower than its API has kept its hosts.
+        for host in hosts.iter().filter(|_| !cluster.facts.is_listed(&source)) {
+            let (key, host) = (host.to_string().into(), Object::Host(host.clone()));
+            engine.apply(Update::Put(source.clone(), key, host), cluster.now);
+        }
+        engine.apply(Update::Listed(source), cluster.now);
     }
-    sources.into_iter().for_each(|it| engine.apply(Update::Listed(it), ANY_TIME));
     engine
 }

@@ -1,9 +1,12 @@
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use node_approver_core::{
-    Csr, Engine, Host, HostApi, HostState, JoinUntil, Kind, Node, Object, Outcome, Source, Update,
+    Config, Csr, Engine, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node, Object,
+    Outcome, Source, Update,
 };
+use node_approver_explain::RequestLog;
+use node_approver_explain::diagnose::Observations;
 use node_approver_types::{Name, NodeName};
 use proptest::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
@@ -12,6 +15,36 @@ use super::*;
 use crate::config;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+#[derive(Debug, Default)]
+struct Observed {
+    nodes: Vec<Node>,
+    hosts: Vec<ObservedHost>,
+    /// The names in each node's pending serving request.
+    requested: BTreeMap<NodeName, Vec<Name>>,
+    api_server_names: Vec<Name>,
+    service_ranges: Vec<IpNet>,
+    unread: Vec<String>,
+}
+
+#[derive(Debug)]
+struct ObservedHost {
+    host: Arc<Host>,
+    cluster: Option<String>,
+}
+
+/// Reads every inventory API, as `config init` does.
+fn draft(observed: &Observed, with_hosts: bool) -> String {
+    let machines = HostApi::APIS.iter().map(|api| Inventory::all_of(*api).into()).collect();
+    let mut trial = Trial::under(observed, Config { machines, ..Config::default() });
+    let (log, mut seen) = (RequestLog::default(), Observations::default());
+    for ObservedHost { host, cluster } in &observed.hosts {
+        let messages = seen.messages.objects.entry(host.to_string()).or_default();
+        messages.cluster = cluster.clone().unwrap_or_default();
+    }
+    observed.requested.iter().for_each(|(node, names)| trial.ask(node, names));
+    super::draft(&ClusterView::new(&trial.0, &log, &seen, NOW), &observed.unread, false, with_hosts)
+}
 
 fn names<C: FromIterator<Name>>(list: &str) -> C {
     list.split_whitespace().map(|name| name.parse().unwrap()).collect()
@@ -58,7 +91,10 @@ struct Trial(Engine);
 
 impl Trial {
     fn new(observed: &Observed, file: &str) -> Self {
-        let settings = config::Loaded::parse(file.as_bytes(), "draft.yaml").unwrap().config;
+        Self::under(observed, config::Loaded::parse(file.as_bytes(), "draft.yaml").unwrap().config)
+    }
+
+    fn under(observed: &Observed, settings: Config) -> Self {
         let mut trial = Self(Engine::start(settings.clone(), NOW));
         let inventories = settings.machines.iter().cloned().map(Source::Inventory);
         for source in Source::ALWAYS.iter().cloned().chain(inventories) {
@@ -72,7 +108,9 @@ impl Trial {
         }
         for ObservedHost { host, cluster } in &observed.hosts {
             let mut scopes = settings.machines.iter();
-            if let Some(scope) = scopes.find(|s| s.api == host.api && s.cluster == *cluster) {
+            if let Some(scope) =
+                scopes.find(|s| s.api == host.api && (s.cluster.is_none() || s.cluster == *cluster))
+            {
                 trial.put(Source::Inventory(scope.clone()), &host.name, Object::Host(host.clone()));
             }
         }
@@ -83,7 +121,7 @@ impl Trial {
         self.0.apply(Update::Put(source, key.into(), object), NOW);
     }
 
-    fn approves(&mut self, node: &NodeName, names: &[Name]) -> bool {
+    fn ask(&mut self, node: &NodeName, names: &[Name]) {
         static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
         let username = format!("system:node:{node}");
         let names: Vec<String> = names.iter().map(Name::to_string).collect();
@@ -102,6 +140,10 @@ impl Trial {
         };
         self.put(Source::Requests, "trial", Object::Request(Box::new(csr)));
         self.0.decide_all(NOW);
+    }
+
+    fn approves(&mut self, node: &NodeName, names: &[Name]) -> bool {
+        self.ask(node, names);
         let outcome = self.0.pending().named("trial").unwrap().verdict.as_ref().unwrap().outcome;
         self.0.apply(Update::Remove(Source::Requests, "trial".into()), NOW);
         outcome == Outcome::Approve
@@ -120,7 +162,6 @@ impl Trial {
 #[test]
 fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
     let observed = Observed {
-        is_managed: false,
         nodes: vec![
             node("cp-1", "192.0.2.2 cp-1 cp-1.mgmt.example"),
             node("worker-1.corp", "192.0.2.10 worker-1.corp worker-1"),
@@ -143,7 +184,6 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
         requested: [("db".parse().unwrap(), names("db 192.0.2.21 192.0.2.10"))].into(),
         api_server_names: names("kubernetes 10.96.0.1 cp-1 192.0.2.2"),
         service_ranges: vec!["10.96.0.0/12".parse().unwrap()],
-        egress: Vec::new(),
         unread: vec!["egressips: forbidden\ndeny: true".into()],
     };
     let file = draft(&observed, false);
