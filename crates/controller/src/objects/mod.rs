@@ -6,7 +6,7 @@
 mod config_map;
 mod csr;
 pub mod declared_host;
-pub mod inventory;
+pub(crate) mod inventory;
 mod json;
 pub mod kubeadm_config;
 pub mod messages;

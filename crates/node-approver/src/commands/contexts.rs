@@ -9,7 +9,6 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use node_approver_explain::diagnose::{FindingCode, Severity};
 use node_approver_program::{ExitStatus, Global, sentence, terminal};
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::input::ReportArgs;
@@ -28,19 +27,13 @@ pub struct ContextsArgs {
 /// What a command has found in one cluster.
 pub struct ClusterReport {
     pub status: ExitStatus,
-    pub output: Output,
+    /// The JSON document, or else the page as a string.
+    pub output: Value,
     pub nodes: usize,
     pub serving: usize,
     /// Of each finding.
     pub found: Vec<(Severity, FindingCode)>,
     pub unchecked: usize,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum Output {
-    Text(String),
-    Json(Value),
 }
 
 /// A context's name, and its report or why there is none.
@@ -57,8 +50,8 @@ impl ContextsArgs {
         if !self.all_contexts {
             let report = examine(global, arguments).await?;
             match report.output {
-                Output::Text(text) => terminal::print(&text)?,
-                Output::Json(value) => terminal::print_json(&value)?,
+                Value::String(text) => terminal::print(&text)?,
+                document => terminal::print_json(&document)?,
             }
             return Ok(report.status);
         }

@@ -7,9 +7,9 @@ use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning
 use node_approver_explain::diagnose::{ClusterView, Diagnosis, Finding, FindingCode, Severity};
 use node_approver_program::{Global, node_argument};
 use node_approver_types::{NodeName, count, list, time};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::contexts::{ClusterReport, ContextsArgs, Output};
+use super::contexts::{ClusterReport, ContextsArgs};
 use super::snapshot::Extra;
 use crate::config::closest;
 use crate::render::diagnosis::{NODES_NAMED, show_chains, show_findings, show_unchecked, tally};
@@ -54,7 +54,7 @@ pub async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterR
     let findings = listed(&diagnosis.findings);
 
     let output = if report.output == Format::Json {
-        Output::Json(json!({
+        json!({
             "findings": json::findings(&findings),
             "ignored": ignored,
             "unchecked": json::unchecked(&diagnosis.unchecked),
@@ -62,11 +62,11 @@ pub async fn examine(global: &Global, arguments: &DoctorArgs) -> Result<ClusterR
             "nodes": nodes,
             "serving": diagnosis.serving(),
             "shutdown": cluster.shutdown_limit().map(|(at, limit)| json!({"until": at.map(time), "limit": limit})),
-        }))
+        })
     } else {
         let mut page = snapshot.page();
         show(&mut page, &diagnosis, &cluster, ignored);
-        Output::Text(page.text)
+        Value::String(page.text)
     };
     let found = Vec::from_iter(findings.iter().map(|it| (it.severity, it.code)));
     let fails = found.iter().any(|it| arguments.fail_on == "warning" || it.0 == Severity::Error);

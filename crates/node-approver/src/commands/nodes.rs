@@ -8,7 +8,7 @@ use node_approver_program::{Global, node_argument};
 use node_approver_types::{Lifetime, NodeName, count, list, time};
 use serde_json::{Value, json};
 
-use super::contexts::{ClusterReport, ContextsArgs, Output};
+use super::contexts::{ClusterReport, ContextsArgs};
 use super::setup::gap;
 use super::snapshot::Extra;
 use crate::render::diagnosis::{cases, show_case, show_unchecked};
@@ -51,16 +51,16 @@ pub async fn examine(global: &Global, arguments: &NodesArgs) -> Result<ClusterRe
     gaps.extend(stuck.first().map(|_| gap(names, why)));
 
     let output = if contexts.report.output == Format::Json {
-        Output::Json(json!({
+        json!({
             "nodes": Value::from_iter(chains.iter().map(|it| json(it, cluster))),
             "unchecked": json::unchecked(&gaps),
             "time": time(cluster.now),
-        }))
+        })
     } else {
         let mut page = snapshot.page();
         show(&mut page, &chains, cluster);
         show_unchecked(&mut page, &gaps);
-        Output::Text(page.text)
+        Value::String(page.text)
     };
     let troubles = chains.iter().chain(&stuck).flat_map(Chain::troubles);
     let mut found = Vec::from_iter(troubles.map(|it| (it.severity, it.code)));
