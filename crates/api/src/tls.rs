@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use node_approver_types::certificate_blocks;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
@@ -39,7 +40,7 @@ impl Trust<'_> {
             Self::System if SYSTEM_CAS.is_empty() => return Err("this system has no CAs".into()),
             Self::System => builder.with_root_certificates(SYSTEM_CAS.clone()),
             Self::Cas(pem) => {
-                let roots = Some(roots(certificates(pem))).filter(|it| !it.is_empty());
+                let roots = Some(roots(certificate_blocks(pem))).filter(|it| !it.is_empty());
                 builder.with_root_certificates(roots.ok_or("its CA is no certificate in PEM")?)
             }
             Self::Anyone => {
@@ -50,7 +51,7 @@ impl Trust<'_> {
             Some((certificate, key)) => {
                 let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
                 let key = key.map_err(|_| "its client certificate has no key in PEM")?;
-                (builder.with_client_auth_cert(certificates(certificate.as_bytes()), key))
+                (builder.with_client_auth_cert(certificate_blocks(certificate.as_bytes()), key))
                     .map_err(|cause| format!("its client certificate and key are unfit: {cause}"))?
             }
             None => builder.with_no_client_auth(),
@@ -59,10 +60,6 @@ impl Trust<'_> {
         config.resumption = Resumption::disabled();
         Ok(config)
     }
-}
-
-pub(super) fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {

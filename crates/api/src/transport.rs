@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::capture_connection;
 use jiff::Timestamp;
-use node_approver_types::{Certificate, Stamp};
+use node_approver_types::{Certificate, Stamp, certificate_blocks};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +21,7 @@ use crate::connection::{Access, ConnectError, Credentials, Overrides};
 use crate::connector::{Client, NamesSender, client, host_of, parse_url, proxy_for, route};
 use crate::error::{ApiError, Failure};
 use crate::plugin::Login;
-use crate::tls::{Trust, certificates};
+use crate::tls::Trust;
 use crate::{kubeconfig, oidc};
 
 const USER_AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
@@ -94,7 +94,7 @@ impl Transport {
             tls_server_name: cluster.tls_server_name,
             ca: ca
                 .iter()
-                .flat_map(|it| certificates(it.as_bytes()))
+                .flat_map(|it| certificate_blocks(it.as_bytes()))
                 .map(|it| it.to_vec())
                 .collect(),
             proxy,

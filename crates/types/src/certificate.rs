@@ -2,6 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use x509_cert::der::asn1::ObjectIdentifier;
 use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
@@ -147,7 +149,7 @@ pub struct Authority {
 impl CaBundle {
     /// Keeps the CA certificates in `pem`. `None` if there are none.
     pub fn from_pem(origin: String, pem: &[u8]) -> Option<Self> {
-        Self::from_der(origin, certificate_blocks(pem))
+        Self::from_der(origin, certificate_blocks(pem).iter().map(|der| der.to_vec()).collect())
     }
 
     pub fn from_der(origin: String, certificates: Vec<Vec<u8>>) -> Option<Self> {
@@ -171,38 +173,23 @@ pub fn serial_in(der: &[u8]) -> Option<String> {
     Some(hex::encode_upper(serial.strip_prefix(&[0]).unwrap_or(serial)))
 }
 
-pub fn certificate_blocks(pem: &[u8]) -> Vec<Vec<u8>> {
+/// The certificates in a PEM text. Blocks that cannot be read are passed over, as Go does.
+pub fn certificate_blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     let text = crate::encoding::decode(pem).unwrap_or_default();
-    let (blocks, _) = pem_blocks(&text);
-    blocks.into_iter().filter(|b| b.label == "CERTIFICATE").filter_map(|b| b.der).collect()
+    CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect()
 }
 
-pub struct PemBlock<'a> {
-    pub label: &'a str,
-    /// `None` if the body is not plain base64, or the block never ends.
-    pub der: Option<Vec<u8>>,
-}
-
-/// The blocks in `text`, and whether anything but blank lines stands outside them. Go skips blocks
-/// it cannot read; here they are an error, so the two never settle on different blocks.
-pub fn pem_blocks(text: &str) -> (Vec<PemBlock<'_>>, bool) {
-    let (mut blocks, mut stray_text) = (Vec::new(), false);
-    let mut lines = text.lines().peekable();
-    while let Some(line) = lines.next() {
-        let Some(label) = boundary(line, "-----BEGIN ") else {
-            stray_text |= !line.trim().is_empty();
-            continue;
-        };
-        let body = std::iter::from_fn(|| lines.next_if(|it| boundary(it, "-----END ").is_none()));
-        let der = BASE64_STANDARD.decode(String::from_iter(body)).ok();
-        let end = lines.next().and_then(|line| boundary(line, "-----END "));
-        blocks.push(PemBlock { label, der: der.filter(|_| end == Some(label)) });
-    }
-    (blocks, stray_text)
-}
-
-fn boundary<'a>(line: &'a str, opening: &str) -> Option<&'a str> {
-    line.trim_end_matches([' ', '\t']).strip_prefix(opening)?.strip_suffix("-----")
+/// The content of a text that is one PEM block in plain base64, with only blank lines around it.
+/// Go skips what it cannot read; here that is an error, so the two never settle on different blocks.
+pub fn only_pem_block(pem: &[u8], label: &str) -> Option<Vec<u8>> {
+    let is_blank = |line: &&str| line.trim().is_empty();
+    let is_boundary = |line: &str, word| {
+        line.trim_end_matches([' ', '\t']) == format!("-----{word} {label}-----")
+    };
+    let mut lines = str::from_utf8(pem).ok()?.lines();
+    let (first, last) = (lines.find(|it| !is_blank(it))?, lines.rfind(|it| !is_blank(it))?);
+    let der = BASE64_STANDARD.decode(String::from_iter(lines)).ok();
+    der.filter(|_| is_boundary(first, "BEGIN") && is_boundary(last, "END"))
 }
 
 /// The text of a subject attribute, in the string types that every parser reads alike.

@@ -14,7 +14,7 @@ pub use arcstr::ArcStr;
 
 pub use certificate::{
     BACKDATING, COMMON_NAME, CaBundle, Certificate, Issuer, Lifetime, NODE_USER_PREFIX,
-    NODES_GROUP, ORGANIZATION, PemBlock, RENEW_CONTROL_PLANE, certificate_blocks, pem_blocks,
+    NODES_GROUP, ORGANIZATION, RENEW_CONTROL_PLANE, certificate_blocks, only_pem_block,
     public_key_in, serial_in, text_of,
 };
 pub use duration::{parse_duration, unsigned_duration};

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use node_approver_proof::{DrillReport, Proofs};
 use node_approver_types::{
     ArcStr, COMMON_NAME, Fingerprint, KeyId, NODE_USER_PREFIX, NODES_GROUP, Name, NameError,
-    NodeName, ORGANIZATION, PemBlock, list, pem_blocks, quoted, text_of,
+    NodeName, ORGANIZATION, list, only_pem_block, quoted, text_of,
 };
 use x509_cert::SubjectPublicKeyInfo;
 use x509_cert::attr::Attributes;
@@ -171,12 +171,8 @@ fn subject_of(pem: &[u8]) -> Result<(NodeName, KeyId, CertReqInfo), ShapeError> 
     if pem.len() > MAX_REQUEST_BYTES {
         return Err(ShapeError::TooLarge(pem.len()));
     }
-    let text = std::str::from_utf8(pem).map_err(|_| ShapeError::NotOnePemBlock)?;
-    let (blocks, stray_text) = pem_blocks(text);
-    let CertReq { info, .. } = match blocks.as_slice() {
-        [PemBlock { label: PEM_LABEL, der: Some(der) }] if !stray_text => canonical(der)?,
-        _ => return Err(ShapeError::NotOnePemBlock),
-    };
+    let der = only_pem_block(pem, PEM_LABEL).ok_or(ShapeError::NotOnePemBlock)?;
+    let CertReq { info, .. } = canonical(&der)?;
     let key = info.public_key.to_der().map_err(|_| ShapeError::NotCanonicalDer)?;
     Ok((node_in(&info.subject)?, KeyId::of(&key), info))
 }
