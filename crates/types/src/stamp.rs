@@ -14,7 +14,9 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(path: PathBuf) -> Self {
         let state = path.metadata().map(|it| (it.ino(), it.ctime(), it.ctime_nsec(), it.len()));
-        Self { path, hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(state.ok()) }
+        // "Not found" can also turn into "permission denied".
+        let state = state.map_err(|error| error.kind());
+        Self { path, hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(state) }
     }
 
     pub fn is_stale(&self) -> bool {

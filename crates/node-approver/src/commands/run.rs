@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgAction, Args};
-use futures::{StreamExt, stream};
 use node_approver_api::Api;
 use node_approver_controller::lease::LeaseSettings;
 use node_approver_core::ObjectKey;
@@ -14,9 +13,9 @@ use node_approver_program::{Global, duration, terminal};
 use tracing::Level;
 
 use crate::compat::{Help, Translation};
-use crate::config::{self, ConfigError, Loaded};
+use crate::config::{Loaded, follow};
 use crate::run::{
-    AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, Process, ProcessOptions, Reloads,
+    AuditLog, DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, Process, ProcessOptions,
     cluster_name, fleet,
 };
 
@@ -85,14 +84,15 @@ struct ControllerArgs {
 
 pub async fn run(global: Global, arguments: RunArgs) -> Result<()> {
     let RunArgs { cluster_name: cluster, controller, fallback } = arguments;
-    let (config, reloads) = follow(&global, Loaded::load)?;
+    let (config, reloads) = follow(global.config.clone(), Loaded::load)?;
     let process = start(global, controller, Api::pod_namespace())?;
     crate::run::run(Process { cluster, fallback, ..process }, config, reloads).await
 }
 
 pub async fn fleet(global: Global, FleetArgs { clusters, controller }: FleetArgs) -> Result<()> {
     let is_managed = clusters.kubeconfig_dir.is_none();
-    let (default, reloads) = follow(&global, move |path| fleet::load_default(path, is_managed))?;
+    let load = move |path: &Path| fleet::load_default(path, is_managed);
+    let (default, reloads) = follow(global.config.clone(), load)?;
     let origin = global.config.clone().unwrap_or_default();
     // The pod's namespace means nothing in the other clusters.
     let process = start(global, controller, None)?;
@@ -103,23 +103,9 @@ pub async fn stand_in(translation: Result<Translation>) -> Result<()> {
     if let Some(Help(text)) = translation.as_ref().err().and_then(|it| it.downcast_ref()) {
         return terminal::print(text);
     }
-    let Translation { options, log_level, config: source } = translation?;
+    let Translation { options, log_level, config, reloads } = translation?;
     logging::start(LogFormat::Text, log_level)?;
-    let config = source.load()?;
-    let reloads = source.watch(&config);
     crate::run::run(Process { options, ..Process::default() }, config, reloads).await
-}
-
-fn follow(
-    global: &Global,
-    load: impl Fn(&Path) -> Result<Loaded, ConfigError> + Send + 'static,
-) -> Result<(Loaded, Reloads)> {
-    let Some(path) = &global.config else {
-        return Ok((Loaded::default(), stream::pending().boxed()));
-    };
-    let config = load(path)?;
-    let reloads = config::watch(path.clone(), config.text.clone(), load).boxed();
-    Ok((config, reloads))
 }
 
 /// `namespace` applies without `--namespace`.

@@ -11,16 +11,16 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, future, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, future, stream};
 use node_approver_core::Config;
-use node_approver_types::read_head;
+use node_approver_types::{Stamp, read_head};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -37,20 +37,22 @@ const QUIET_POLLS: u64 = 2;
 const QUIET_POLLS_IF_BLANK: u64 = 6;
 
 type Outcome = Result<Loaded, ConfigError>;
+/// Each new reading of a configuration. It never ends.
+pub(crate) type Reloads = BoxStream<'static, Outcome>;
 
 /// Why a configuration cannot be used. It prints as one line that is safe for a terminal.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {cause}", origin.display())]
-    Unreadable { origin: PathBuf, kind: ErrorKind, cause: String },
+    Unreadable { origin: PathBuf, cause: String },
     #[error("{}: the configuration is larger than the limit of 16 MiB", origin.display())]
     TooLarge { origin: PathBuf },
     #[error("{}:{line}: {message}", origin.display())]
     Invalid { origin: PathBuf, line: usize, message: String },
 }
 
-fn unreadable(origin: &Path, cause: &io::Error) -> ConfigError {
-    ConfigError::Unreadable { origin: origin.into(), kind: cause.kind(), cause: cause.to_string() }
+pub(crate) fn unreadable(origin: impl Into<PathBuf>, cause: impl Display) -> ConfigError {
+    ConfigError::Unreadable { origin: origin.into(), cause: cause.to_string() }
 }
 
 impl Mistake {
@@ -105,68 +107,61 @@ pub(crate) fn or_stdin(path: &Path) -> &Path {
 /// Stops just past the size limit, since a device or a pipe need not end.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let read = || read_head(&mut File::open(path)?, MAX_BYTES as u64 + 1);
-    read().map_err(|cause| unreadable(path, &cause))
+    read().map_err(|cause| unreadable(path, cause))
 }
 
 pub(crate) fn decode(bytes: &[u8], origin: &Path) -> Result<String, ConfigError> {
     if bytes.len() > MAX_BYTES {
         return Err(ConfigError::TooLarge { origin: origin.into() });
     }
-    let text = node_approver_types::decode(bytes).map_err(|cause| unreadable(origin, &cause))?;
+    let text = node_approver_types::decode(bytes).map_err(|cause| unreadable(origin, cause))?;
     // Joined files can have a second byte-order mark. In a file of host keys it would hide the `#`
     // before a key that is commented out.
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Yields what `load` makes of the file whenever that differs from the last outcome, the first of
-/// which is `current`. `load` is [`Loaded::load`] or a translation. The stream never ends.
+/// What `load` makes of the file now, and whenever that differs from the last outcome. `load` is
+/// [`Loaded::load`] or a translation. Without a file, the defaults hold.
 ///
 /// It polls the path and not an open file, so a mounted ConfigMap's symlink swap, an editor's
 /// rename and a write in place all look the same.
-pub(crate) fn watch(
-    path: PathBuf,
-    current: Arc<str>,
+pub(crate) fn follow(
+    path: Option<PathBuf>,
     load: impl Fn(&Path) -> Outcome + Send + 'static,
-) -> impl Stream<Item = Outcome> + Send + Unpin {
-    let poller = Poller { path, load, seen: None, quiet_polls: 0, last: Ok(current) };
+) -> Result<(Loaded, Reloads), ConfigError> {
+    let Some(path) = path else { return Ok((Loaded::default(), stream::pending().boxed())) };
+    let first = load(&path)?;
+    let poller = Poller { path, load, seen: None, quiet_polls: 0, last: Ok(first.text.clone()) };
     let polls = stream::unfold(poller, |mut poller| async move {
         tokio::time::sleep(POLL_INTERVAL).await;
         // A network file system can hang, and a large file takes a while.
         tokio::task::spawn_blocking(move || (poller.poll(), poller)).await.ok()
     });
-    Box::pin(polls.filter_map(future::ready))
-}
-
-/// Its size, identity and time of change. "Not found" can also turn into "permission denied".
-type FileState = Result<(u64, [u64; 2], [i64; 2]), ErrorKind>;
-
-/// `None` for a pipe or a device, which cannot be read twice.
-fn state_of(path: &Path) -> Option<FileState> {
-    match path.metadata() {
-        Ok(it) if !it.is_file() && !it.is_dir() => None,
-        Ok(it) => Some(Ok((it.size(), [it.dev(), it.ino()], [it.ctime(), it.ctime_nsec()]))),
-        Err(error) => Some(Err(error.kind())),
-    }
+    Ok((first, polls.filter_map(future::ready).boxed()))
 }
 
 struct Poller<L> {
     path: PathBuf,
     load: L,
     /// `None` at first: the file may have changed between the caller's read and our first look.
-    seen: Option<FileState>,
+    seen: Option<Stamp>,
     quiet_polls: u64,
     last: Result<Arc<str>, ConfigError>,
 }
 
 impl<L: Fn(&Path) -> Outcome> Poller<L> {
     fn poll(&mut self) -> Option<Outcome> {
-        let state = state_of(&self.path)?;
-        let is_quiet = self.seen.replace(state) == Some(state);
+        let (stamp, metadata) = (Stamp::of(self.path.clone()), self.path.metadata());
+        if metadata.as_ref().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+            // A pipe or a device cannot be read twice.
+            return None;
+        }
+        let is_quiet = self.seen.replace(stamp.clone()) == self.seen;
         self.quiet_polls = if is_quiet { self.quiet_polls + 1 } else { 0 };
-        let has_content = state.is_ok_and(|(size, ..)| size > 0);
+        let has_content = metadata.is_ok_and(|it| it.len() > 0);
         let needed = if has_content { QUIET_POLLS } else { QUIET_POLLS_IF_BLANK };
         let outcome = (self.quiet_polls == needed).then(|| (self.load)(&self.path))?;
-        if state_of(&self.path) != Some(state) {
+        if stamp.is_stale() {
             // It must be read again, even if the next look finds it as it was.
             self.seen = None;
             return None;

@@ -557,7 +557,7 @@ async fn a_mounted_config_map_is_followed() {
     publish("..1", FIRST);
     let path = mount.path().join("config.yaml");
     symlink("..data/config.yaml", &path).unwrap();
-    let mut changes = watch(path.clone(), Loaded::load(&path).unwrap().text, Loaded::load);
+    let (_, mut changes) = follow(Some(path), Loaded::load).unwrap();
 
     publish("..2", SECOND);
     let change = tokio::time::timeout(Duration::from_secs(60), changes.next()).await.unwrap();

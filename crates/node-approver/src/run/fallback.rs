@@ -1,14 +1,11 @@
 //! The configuration of a static pod or a unit that stands in for the chart's pods. Neither can
 //! mount a ConfigMap, so it is read through the API.
 
-use std::io::ErrorKind;
-
 use futures::{StreamExt, future};
 use node_approver_api::{Api, Resource, Watcher};
 use serde_json::Value;
 
-use super::Reloads;
-use crate::config::{ConfigError, Loaded};
+use crate::config::{Loaded, Reloads, unreadable};
 
 /// Waits for a valid configuration, since the defaults could admit whom that one would not.
 pub(super) async fn follow(api: Api, namespace: &str, name: &str) -> (Loaded, Reloads) {
@@ -19,9 +16,8 @@ pub(super) async fn follow(api: Api, namespace: &str, name: &str) -> (Loaded, Re
         let text = reading.map_err(|error| error.to_string());
         let text = text.and_then(|text| text.ok_or("there is no such object".into()));
         let is_news = !is_outage && last.replace(text.clone()).as_ref() != Some(&text);
-        let kind = ErrorKind::Other;
-        let unreadable = |cause| ConfigError::Unreadable { origin: (&origin).into(), kind, cause };
-        let load = || Loaded::parse(text.map_err(unreadable)?.as_bytes(), &origin);
+        let load =
+            || Loaded::parse(text.map_err(|it| unreadable(&origin, it))?.as_bytes(), &origin);
         future::ready(is_news.then(load))
     });
     let mut readings = readings.boxed();

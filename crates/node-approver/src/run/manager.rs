@@ -22,8 +22,8 @@ use super::http::{self, Calls, EndpointCall};
 use super::metrics::{Counters, Page};
 use super::options::ProcessOptions;
 use super::renewals::Renewals;
-use super::{Process, Reloads, fallback, signals};
-use crate::config::{ConfigError, Loaded};
+use super::{Process, fallback, signals};
+use crate::config::{ConfigError, Loaded, Reloads};
 
 const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 /// Longer than an API server's restart, so that an upgrade never shows as Degraded.

@@ -13,7 +13,6 @@ mod review;
 mod tls;
 
 use anyhow::Result;
-use futures::stream::BoxStream;
 use node_approver_api::{Api, ConnectError};
 use node_approver_controller::lease::{BadTimings, Election, LeaseSettings, Rank};
 use node_approver_core::ObjectKey;
@@ -25,10 +24,6 @@ pub use self::options::{
     DEFAULT_LEASE, DEFAULT_NAMESPACE, ListenAddress, ProcessOptions, SecureListener, cluster_name,
 };
 pub use self::tls::{CERTIFICATE_FILE, TlsProfile};
-use crate::config::{ConfigError, Loaded};
-
-/// Each new reading of the configuration.
-pub type Reloads = BoxStream<'static, Result<Loaded, ConfigError>>;
 
 /// What a process has once, however many clusters it serves.
 #[derive(Default)]

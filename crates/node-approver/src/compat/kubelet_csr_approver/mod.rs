@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use tracing::Level;
 
 use super::flags::{Environment, Flags, Program};
-use super::{ConfigSource, Translation, configuration_text, go_regex};
+use super::{Translation, configuration_text, fixed, go_regex};
 use crate::json::set;
 use crate::run::{ListenAddress, ProcessOptions};
 
@@ -58,14 +58,14 @@ const PROGRAM: Program = Program {
 
 pub fn parse(arguments: &[String], environment: Environment) -> Result<Translation> {
     let flags = PROGRAM.parse(arguments, environment)?;
-    let config = ConfigSource::Flags(with_remedies_in_flags(document(&flags)?));
+    let (config, reloads) = fixed(&with_remedies_in_flags(document(&flags)?))?;
     let log_level = match flags.number("level", -5..=10)? {
         ..=-2 => Level::ERROR,
         -1 => Level::WARN,
         0 => Level::INFO,
         1.. => Level::DEBUG,
     };
-    Ok(Translation { options: options(&flags)?, log_level, config })
+    Ok(Translation { options: options(&flags)?, log_level, config, reloads })
 }
 
 /// The configuration's text, for an operator who has only the flags to change it with.

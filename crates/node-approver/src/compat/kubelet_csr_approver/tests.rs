@@ -10,7 +10,7 @@ fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation> {
 
 fn translate(line: &str, variables: &[(&str, &str)]) -> (ProcessOptions, Config) {
     let Translation { options, config, .. } = invoke(line, variables).unwrap();
-    (options, config.load().unwrap().config)
+    (options, config.config)
 }
 
 #[test]
@@ -91,11 +91,11 @@ fn mistakes_are_named() {
         ("--max-expiration-sec=31708801", "from 0 to 31708800"),
         ("--metrics-bind-address=8080", "like :8080"),
     ] {
-        let error = invoke(line, &[]).unwrap_err().to_string();
+        let error = invoke(line, &[]).err().unwrap().to_string();
         assert!(error.contains(expected), "{line}: {error}");
     }
-    let error = invoke("", &[("SKIP_DENY_STEP", "yes")]).unwrap_err().to_string();
+    let error = invoke("", &[("SKIP_DENY_STEP", "yes")]).err().unwrap().to_string();
     assert_eq!(error, r#"SKIP_DENY_STEP: "yes" is not a boolean; use true or false"#);
-    let help = invoke("-h", &[]).unwrap_err().downcast::<crate::compat::Help>().unwrap();
+    let help = invoke("-h", &[]).err().unwrap().downcast::<crate::compat::Help>().unwrap();
     assert!(help.0.contains("--provider-regex=.*"));
 }

@@ -1,31 +1,35 @@
-//! The flags and environment of OpenShift's machine-approver.
+//! The flags, environment and file of OpenShift's machine-approver.
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::{PathBuf, absolute};
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::stream::{self, StreamExt};
 use node_approver_api::Connection;
 use node_approver_controller::cluster_operator::ClusterOperator;
 use node_approver_controller::lease::LeaseSettings;
-use node_approver_core::HostApi;
+use node_approver_core::{HostApi, OPENSHIFT_BOOTSTRAPPER};
 use node_approver_types::{NodeName, quoted};
 use serde_json::{Value, json};
 use tracing::Level;
 
 use super::flags::{Environment, Flags, Program};
-use super::{ConfigSource, MACHINE_APPROVER, Translation, with_defaults};
-use crate::config::{IN_CLUSTER, api_and_version};
-use crate::json::set;
+use super::{Translation, configuration_text, fixed};
+use crate::config::{self, ConfigError, Field, IN_CLUSTER, Loaded, Reloads, api_and_version};
+use crate::json::{at, set};
 use crate::run::ListenAddress::{self, At, Everywhere};
 use crate::run::{CERTIFICATE_FILE, ProcessOptions, SecureListener, TlsProfile};
+use crate::yaml::Mistake;
 
-pub const NAME: &str = MACHINE_APPROVER;
+pub const NAME: &str = "machine-approver";
 pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
 pub const LEASE: &str = "cluster-machine-approver-leader";
+const UNUSABLE: &str =
+    "the --config file may forbid them, and cannot be used (see the approver's log)";
 const PLAIN_PORT: u16 = 9191;
 const SECURE_PORT: u16 = 9192;
 const TLS_VERSIONS: [&str; 4] = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
@@ -69,12 +73,12 @@ pub fn parse(arguments: &[String], environment: Environment) -> Result<Translati
     let flags = PROGRAM.parse(arguments, &|_| None)?;
     let options = options(&flags, &|name| environment(name).filter(|value| !value.is_empty()))?;
     let machines = machines(&flags)?;
-    let config = match flags.text("config") {
-        Some(path) => ConfigSource::MachineApproverFile { path: path.into(), machines },
-        None => ConfigSource::Flags(with_defaults(json!({}), &machines)),
+    let (config, reloads) = match flags.text("config") {
+        Some(path) => follow(path.into(), machines)?,
+        None => fixed(&with_defaults(json!({}), &machines))?,
     };
     let log_level = if flags.number("v", 0..=i32::MAX)? < 4 { Level::INFO } else { Level::DEBUG };
-    Ok(Translation { options, log_level, config })
+    Ok(Translation { options, log_level, config, reloads })
 }
 
 fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions> {
@@ -175,4 +179,67 @@ fn plain_address(environment: Environment) -> Result<ListenAddress> {
     let address = host.parse().map(|address: IpAddr| At((address, port).into()));
     let address = address.or_else(|_| format!("{host}:{port}").parse());
     address.map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
+}
+
+/// Follows the `--config` file. While it is broken, the last good reading stays in force. But if
+/// that one set nothing, joins are paused: the broken file was probably meant to forbid them.
+fn follow(path: PathBuf, machines: Value) -> Result<(Loaded, Reloads)> {
+    let blank = with_defaults(json!({}), &machines);
+    let paused = with_defaults(json!({"client": {"pausedBecause": UNUSABLE}}), &machines);
+    let paused = Loaded::parse(paused.as_bytes(), &path);
+    let (first, readings) = config::follow(Some(path), move |path| load(path, &machines))?;
+    let mut is_blank = *first.text == blank;
+    let readings = readings.flat_map(move |reading| {
+        let pause = (reading.is_err() && is_blank).then(|| paused.clone());
+        is_blank = reading.as_ref().is_ok_and(|loaded| *loaded.text == blank);
+        stream::iter(pause.into_iter().chain([reading]))
+    });
+    Ok((first, readings.boxed()))
+}
+
+fn load(path: &Path, machines: &Value) -> Result<Loaded, ConfigError> {
+    // machine-approver's Deployment mounts an optional ConfigMap.
+    let is_missing = path.try_exists().is_ok_and(|exists| !exists);
+    let bytes = if is_missing { Vec::new() } else { config::read(path)? };
+    let document = document(&config::decode(&bytes, path)?).map_err(|it| it.in_file(path))?;
+    Loaded::parse(with_defaults(document, machines).as_bytes(), path)
+}
+
+/// The text of `document`, with machine-approver's defaults for the keys that it lacks.
+fn with_defaults(mut document: Value, machines: &Value) -> String {
+    set(&mut document, &["version"], json!(1));
+    if at(&document, &["machines"]).is_null() {
+        set(&mut document, &["machines"], machines.clone());
+    }
+    if at(&document, &["client", "requesters"]).is_null() {
+        set(&mut document, &["client", "requesters"], json!([{"user": OPENSHIFT_BOOTSTRAPPER}]));
+    }
+    configuration_text(NAME, &document)
+}
+
+/// The file in our own format. It is checked as it stands, so that errors point at its own lines.
+fn document(text: &str) -> Result<Value, Mistake> {
+    let file = Field::root(text)?;
+    if file.get("version").is_some() {
+        return config::interpret(&file, Path::new("")).and_then(|_| config::document(&file));
+    }
+    let Some(section) = only_key(&file, "nodeClientCert")? else { return Ok(json!({})) };
+    let Some(disabled) = only_key(&section, "disabled")? else { return Ok(json!({})) };
+    Ok(json!({"client": {"enabled": !disabled.parse(config::boolean)?}}))
+}
+
+/// Go matches keys in any case, and HyperShift writes them in lower case.
+fn only_key(section: &Field, known: &str) -> Result<Option<Field>, Mistake> {
+    let mut found = None;
+    for (key, line, value) in section.entries()? {
+        if !key.eq_ignore_ascii_case(known) {
+            let hint = "for node-approver's own keys, begin the file with `version: 1`";
+            let why = format!("unknown key {}; the only one here is {known}", quoted(&key));
+            return Err(section.mistake_on(line, format!("{why} ({hint})")));
+        }
+        if found.replace(value).is_some() {
+            return Err(section.mistake_on(line, format!("{known} is already set; keep one")));
+        }
+    }
+    Ok(found)
 }

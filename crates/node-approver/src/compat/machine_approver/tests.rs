@@ -12,7 +12,7 @@ fn invoke(line: &str, variables: &[(&str, &str)]) -> Result<Translation> {
 
 fn translate(line: &str) -> (ProcessOptions, Config) {
     let Translation { options, config, .. } = invoke(line, &[]).unwrap();
-    (options, config.load().unwrap().config)
+    (options, config.config)
 }
 
 fn only_bootstrapper() -> [Requester; 1] {
@@ -147,7 +147,7 @@ fn mistakes_are_named() {
         ("--metrics-bind-address=:9192 --tls-min-version=1.3", "is none of VersionTLS10"),
         ("--colour", "see machine-approver --help"),
     ] {
-        let error = invoke(line, &[]).unwrap_err().to_string();
+        let error = invoke(line, &[]).err().unwrap().to_string();
         assert!(error.contains(expected), "{line}: {error}");
     }
 }
@@ -157,10 +157,9 @@ fn the_file_is_in_either_format() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("config.yaml");
     let line = format!("--config={} --apigroup=cluster.x-k8s.io", path.display());
-    let source = invoke(&line, &[]).unwrap().config;
     let load = |text: &str| {
         fs::write(&path, text).unwrap();
-        source.load().map(|loaded| loaded.config).map_err(|error| error.to_string())
+        invoke(&line, &[]).map(|run| run.config.config).map_err(|error| error.to_string())
     };
     for (text, enabled) in [
         ("", true),

@@ -1,7 +1,7 @@
 //! A folder with a file for each cluster, such as a mounted Secret or ConfigMap.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use node_approver_core::ObjectKey;
 use regex::Regex;
 use tokio::sync::watch;
 
-use crate::config::{self, ConfigError};
+use crate::config::{self, ConfigError, unreadable};
 use crate::run::options::cluster_name;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -73,17 +73,15 @@ fn read(folder: &Path) -> io::Result<Files> {
     // Whatever has a file's name counts, or its cluster would fall back to the default.
     for path in paths.into_iter().filter(|path| !path.is_dir() || has_extension(path)) {
         let Some(name) = cluster_of(&path) else { continue };
-        let unreadable =
-            |kind, cause| ConfigError::Unreadable { origin: path.clone(), kind, cause };
         let content = match files.get(&name) {
-            Some((other, _)) => Err(unreadable(
-                ErrorKind::AlreadyExists,
-                format!("{} is for the same cluster; keep one", other.display()),
-            )),
+            Some((other, _)) => {
+                let why = format!("{} is for the same cluster; keep one", other.display());
+                Err(unreadable(&path, why))
+            }
             None if path.is_file() => config::read(&path).map(Arc::from),
-            None => Err(unreadable(ErrorKind::NotFound, "it does not lead to a file".into())),
+            None => Err(unreadable(&path, "it does not lead to a file")),
         };
-        files.insert(name, (path.clone(), content));
+        files.insert(name, (path, content));
     }
     Ok(files)
 }

@@ -24,8 +24,8 @@ pub use self::config::load_default;
 use self::member::{Fleet, Member};
 use super::http::{self, EndpointCall};
 use super::metrics::{Page, merge};
-use super::{Process, Reloads, signals};
-use crate::config::Loaded;
+use super::{Process, signals};
+use crate::config::{Loaded, Reloads};
 
 /// Several, so that a flooded cluster leaves threads to the others.
 const THREADS: usize = 4;
