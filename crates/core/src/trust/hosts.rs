@@ -14,7 +14,7 @@ use crate::reason::Reason;
 
 impl Config {
     /// The name, and the others that `domains` makes the same host.
-    pub(super) fn spellings(&self, name: &Name) -> Vec<Name> {
+    pub fn spellings(&self, name: &Name) -> Vec<Name> {
         let mut spellings = vec![name.clone()];
         let Some(name) = name.as_dns() else { return spellings };
         let domains = self.domains.iter();

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use node_approver_core::{Config, HostApi, Inventory, IpsFrom, KubeletCa, Rule};
-use node_approver_types::{DnsName, Name};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -168,7 +167,7 @@ fn hosts(config: &Config, list: &Field) -> Result<(), Mistake> {
             if !is_own_name && config.serving.shared_addresses.contains(name) {
                 continue;
             }
-            let spelling = shortest(name, &config.domains);
+            let spelling = config.spellings(name).into_iter().min();
             let (first, holder) = *holders.entry(spelling).or_insert((index, &host.name));
             if first != index {
                 let line = list.at(first).line;
@@ -182,11 +181,4 @@ fn hosts(config: &Config, list: &Field) -> Result<(), Mistake> {
         }
     }
     Ok(())
-}
-
-/// One spelling for all the names that `domains` makes the same.
-fn shortest(name: &Name, domains: &[DnsName]) -> Name {
-    let shorts = domains.iter().filter_map(|domain| name.as_dns()?.below(domain.as_str()));
-    let short = shorts.min_by_key(|short| short.len()).and_then(|short| short.parse().ok());
-    short.map_or_else(|| name.clone(), Name::Dns)
 }
