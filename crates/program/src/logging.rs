@@ -1,10 +1,11 @@
 //! The log on standard error, and the queue that keeps it from holding up an approval.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
-use std::time::Duration;
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+use tokio::sync::watch;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -71,7 +72,7 @@ impl Write for &LineQueue {
 pub struct LineQueue<Line = Vec<u8>> {
     lines: mpsc::Sender<Line>,
     most_waiting_bytes: usize,
-    progress: Arc<Progress>,
+    counts: watch::Sender<Counts>,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -81,18 +82,6 @@ pub struct Counts {
     pub waiting_bytes: usize,
 }
 
-#[derive(Default)]
-struct Progress {
-    counts: Mutex<Counts>,
-    written: Condvar,
-}
-
-impl Progress {
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl<Line: AsRef<[u8]> + Send + 'static> LineQueue<Line> {
     /// Starts the thread, which calls `write` once for each line.
     pub fn start(
@@ -100,15 +89,15 @@ impl<Line: AsRef<[u8]> + Send + 'static> LineQueue<Line> {
         mut write: impl FnMut(&Line) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
         let (lines, waiting) = mpsc::channel::<Line>();
-        let progress = Arc::new(Progress::default());
-        let queue = Self { lines, most_waiting_bytes, progress: progress.clone() };
+        let counts = watch::Sender::default();
+        let queue = Self { lines, most_waiting_bytes, counts: counts.clone() };
         std::thread::Builder::new().spawn(move || {
             for line in waiting {
                 let is_lost = write(&line).is_err();
-                let mut counts = progress.counts();
-                counts.lost_lines += u64::from(is_lost);
-                counts.waiting_bytes -= line.as_ref().len();
-                progress.written.notify_all();
+                counts.send_modify(|counts| {
+                    counts.lost_lines += u64::from(is_lost);
+                    counts.waiting_bytes -= line.as_ref().len();
+                });
             }
         })?;
         Ok(queue)
@@ -116,26 +105,25 @@ impl<Line: AsRef<[u8]> + Send + 'static> LineQueue<Line> {
 
     /// Never blocks. Returns false if the queue is full and the line is dropped.
     pub fn push(&self, line: Line) -> bool {
-        let (mut counts, length) = (self.progress.counts(), line.as_ref().len());
-        let is_queued =
-            counts.waiting_bytes < self.most_waiting_bytes && self.lines.send(line).is_ok();
-        if is_queued {
-            counts.waiting_bytes += length;
-        } else {
-            counts.lost_lines += 1;
-        }
+        let (length, mut is_queued) = (line.as_ref().len(), false);
+        self.counts.send_modify(|it| {
+            is_queued = it.waiting_bytes < self.most_waiting_bytes && self.lines.send(line).is_ok();
+            if is_queued { it.waiting_bytes += length } else { it.lost_lines += 1 }
+        });
         is_queued
     }
 
     pub fn counts(&self) -> Counts {
-        *self.progress.counts()
+        *self.counts.borrow()
     }
 
     /// Gives the waiting lines a moment to be written. Returns false if some still wait.
     pub fn flush(&self) -> bool {
-        let (written, counts) = (&self.progress.written, self.progress.counts());
-        let waited = written.wait_timeout_while(counts, SHUTDOWN_GRACE, |it| it.waiting_bytes > 0);
-        waited.is_ok_and(|(_, wait)| !wait.timed_out())
+        let began = Instant::now();
+        while self.counts().waiting_bytes > 0 && began.elapsed() < SHUTDOWN_GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.counts().waiting_bytes == 0
     }
 }
 
