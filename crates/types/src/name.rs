@@ -26,7 +26,7 @@ pub enum NameError {
 }
 
 /// A DNS name in lower case, without the trailing dot.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize)]
 pub struct DnsName(ArcStr);
 
 impl DnsName {
@@ -68,7 +68,7 @@ impl FromStr for DnsName {
 /// The name of a Node: an RFC 1123 subdomain, as the API server requires. It may look like an
 /// IPv4 address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "String")]
 pub struct NodeName(ArcStr);
 
 impl NodeName {
@@ -111,7 +111,7 @@ impl FromStr for NodeName {
 #[derive(
     Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, From, Serialize, Deserialize,
 )]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "String", untagged)]
 pub enum Name {
     #[from]
     Dns(DnsName),
@@ -119,20 +119,18 @@ pub enum Name {
 }
 
 /// An IP address in half the room of an [`IpAddr`]. An IPv4-mapped address is its IPv4 address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
-pub struct Address(Family);
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
-enum Family {
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize)]
+#[serde(untagged)]
+pub enum Address {
     V4(Ipv4Addr),
     V6(Arc<Ipv6Addr>),
 }
 
 impl Address {
     pub fn ip(&self) -> IpAddr {
-        match &self.0 {
-            Family::V4(address) => (*address).into(),
-            Family::V6(address) => (**address).into(),
+        match self {
+            Self::V4(address) => (*address).into(),
+            Self::V6(address) => (**address).into(),
         }
     }
 }
@@ -165,10 +163,10 @@ impl Name {
 
 impl From<IpAddr> for Name {
     fn from(address: IpAddr) -> Self {
-        Self::Ip(Address(match address.to_canonical() {
-            IpAddr::V4(address) => Family::V4(address),
-            IpAddr::V6(address) => Family::V6(address.into()),
-        }))
+        Self::Ip(match address.to_canonical() {
+            IpAddr::V4(address) => Address::V4(address),
+            IpAddr::V6(address) => Address::V6(address.into()),
+        })
     }
 }
 
@@ -180,7 +178,7 @@ impl FromStr for Name {
     }
 }
 
-macro_rules! serialized_as_text {
+macro_rules! read_from_text {
     ($($name:ty),*) => {$(
         impl TryFrom<String> for $name {
             type Error = NameError;
@@ -189,15 +187,9 @@ macro_rules! serialized_as_text {
                 text.parse()
             }
         }
-
-        impl From<$name> for String {
-            fn from(name: $name) -> Self {
-                name.to_string()
-            }
-        }
     )*};
 }
-serialized_as_text!(Name, NodeName);
+read_from_text!(Name, NodeName);
 
 #[cfg(test)]
 mod tests {
@@ -212,7 +204,9 @@ mod tests {
             ("::ffff:192.0.2.1", "192.0.2.1"),
             ("my_host", "my_host"),
         ] {
-            assert_eq!(written.parse::<Name>().unwrap().to_string(), canonical);
+            let name = written.parse::<Name>().unwrap();
+            assert_eq!(name.to_string(), canonical);
+            assert_eq!(serde_json::to_value(&name).unwrap(), canonical);
         }
     }
 

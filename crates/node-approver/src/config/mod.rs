@@ -156,7 +156,7 @@ impl<L: Fn(&Path) -> Outcome> Poller<L> {
             // A pipe or a device cannot be read twice.
             return None;
         }
-        let is_quiet = self.seen.replace(stamp.clone()) == self.seen;
+        let is_quiet = self.seen.replace(stamp.clone()).is_some_and(|seen| seen == stamp);
         self.quiet_polls = if is_quiet { self.quiet_polls + 1 } else { 0 };
         let has_content = metadata.is_ok_and(|it| it.len() > 0);
         let needed = if has_content { QUIET_POLLS } else { QUIET_POLLS_IF_BLANK };

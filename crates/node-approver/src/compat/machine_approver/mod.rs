@@ -110,7 +110,7 @@ fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions> {
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {
-    text.parse::<NodeName>().map(Into::into).or(Err("is not a Kubernetes name"))
+    text.parse::<NodeName>().map(|name| name.to_string()).or(Err("is not a Kubernetes name"))
 }
 
 /// Keeps one entry for each API group, since all its versions show the same Machines.
