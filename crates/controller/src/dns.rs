@@ -30,7 +30,7 @@ impl Resolver {
     pub fn new(settings: &DnsSettings) -> Self {
         let inner =
             build(settings).map(Arc::new).map_err(|e| format!("no resolver can be set up: {e}"));
-        Self { inner, deadline: settings.timeout, searches: settings.search }
+        Self { inner, deadline: settings.timeout.unsigned_abs(), searches: settings.search }
     }
 
     /// The name's A and AAAA records, sorted; none if it has no record.
@@ -118,7 +118,7 @@ fn build(settings: &DnsSettings) -> Result<TokioResolver, hickory_resolver::net:
     options.positive_max_ttl = Some(Duration::ZERO);
     options.negative_max_ttl = Some(Duration::ZERO);
     // Leaves time to ask again, or to ask another server.
-    options.timeout = settings.timeout / 2;
+    options.timeout = settings.timeout.unsigned_abs() / 2;
     builder.build()
 }
 
@@ -162,8 +162,11 @@ mod tests {
         let servers = vec![socket.local_addr().unwrap()];
         let published = Arc::new(AtomicBool::new(false));
         tokio::spawn(serve(socket, published.clone()));
-        let resolver =
-            Resolver::new(&DnsSettings { servers, timeout: Duration::from_secs(1), search: false });
+        let resolver = Resolver::new(&DnsSettings {
+            servers,
+            timeout: jiff::SignedDuration::from_secs(1),
+            search: false,
+        });
         let resolve = async |name: &str| {
             let addresses = resolver.resolve(&name.parse().unwrap()).await;
             addresses.map_or("error".to_owned(), |addresses| format!("{addresses:?}"))

@@ -92,7 +92,6 @@ pub(crate) use strings;
 strings! {
     Duration(SignedDuration) = duration, shown by node_approver_types::duration;
     PositiveDuration(SignedDuration) = positive_duration, shown by node_approver_types::duration;
-    Timeout(std::time::Duration) = timeout, shown by |timeout| format!("{timeout:?}");
     Time(Timestamp) = time;
     Address(Name) = name;
     Node(NodeName) = node_name;
@@ -124,10 +123,6 @@ fn duration(text: &str) -> Result<SignedDuration, String> {
 fn positive_duration(text: &str) -> Result<SignedDuration, String> {
     let length = Some(duration(text)?).filter(|length| !length.is_zero());
     length.ok_or_else(|| "must be longer than 0s".to_owned())
-}
-
-fn timeout(text: &str) -> Result<std::time::Duration, String> {
-    positive_duration(text).map(SignedDuration::unsigned_abs)
 }
 
 fn path(text: &str) -> Result<PathBuf, &'static str> {

@@ -11,7 +11,6 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time;
 
 use educe::Educe;
 use ipnet::IpNet;
@@ -23,8 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Host, HostApi, Inventory, Source};
 pub use crate::model::{Issuer, IssuerKind};
 use crate::spelling::{
-    Address, As, DnsServer, Domain, Duration, FilePath, ObjectName, PositiveDuration, Range,
-    Timeout, days,
+    Address, As, DnsServer, Domain, Duration, FilePath, ObjectName, PositiveDuration, Range, days,
 };
 pub(crate) use pattern::PatternIndex;
 pub use pattern::{NodePattern, regex_problem};
@@ -128,9 +126,9 @@ pub struct DnsSettings {
     #[serde(with = "As::<Vec<DnsServer>>")]
     pub servers: Vec<SocketAddr>,
     /// How long one look-up may take.
-    #[serde(with = "As::<Timeout>")]
-    #[educe(Default = time::Duration::from_secs(3))]
-    pub timeout: time::Duration,
+    #[serde(with = "As::<PositiveDuration>")]
+    #[educe(Default = SignedDuration::from_secs(3))]
+    pub timeout: SignedDuration,
     /// Whether to use the hosts file and the search domains too, as Go programs do.
     pub search: bool,
 }

@@ -47,21 +47,20 @@ impl NodePattern {
 }
 
 impl FromStr for NodePattern {
-    type Err = regex::Error;
+    type Err = String;
 
-    fn from_str(pattern: &str) -> Result<Self, regex::Error> {
+    fn from_str(pattern: &str) -> Result<Self, String> {
         if let Some(starts) = listed_names(pattern) {
             return Ok(Self { starts, regex: None });
         }
         let classes = pattern.split('\\').filter(|it| it.starts_with(['w', 'W', 'p', 'P'])).count();
         if pattern.len() > MOST_TEXT_BYTES || classes > MOST_CLASSES {
-            let why = r"it is past the limit of 16 KiB, or of 1,000 classes like \w";
-            return Err(regex::Error::Syntax(why.into()));
+            return Err(r"is past the limit of 16 KiB, or of 1,000 classes like \w".into());
         }
         // The syntax is checked before the anchors are added, since `a)|(b` would escape them.
         let parsed = RegexBuilder::new(pattern).size_limit(0).build();
         if let Err(error @ regex::Error::Syntax(_)) = parsed {
-            return Err(error);
+            return Err(regex_problem(&error));
         }
         // Names are ASCII, and each repetition of Unicode's `\w` takes some 50 kB.
         let ascii = |part: &str| part.replace(r"\w", "[[:word:]]").replace(r"\d", "[[:digit:]]");
@@ -72,7 +71,7 @@ impl FromStr for NodePattern {
             .configure(BoundedBacktracker::config().visited_capacity(8 * MOST_COMPILED_BYTES))
             .thompson(compiler.nfa_size_limit(Some(MOST_COMPILED_BYTES)))
             .build(&format!("(?i)^(?:{whole})$"))
-            .map_err(|_| regex::Error::CompiledTooBig(MOST_COMPILED_BYTES))?;
+            .map_err(|_| regex_problem(&regex::Error::CompiledTooBig(MOST_COMPILED_BYTES)))?;
         Ok(Self { starts: [fixed_start(pattern)].into(), regex: Some(regex) })
     }
 }
@@ -148,28 +147,25 @@ impl NameTemplate {
 }
 
 impl FromStr for NameTemplate {
-    type Err = &'static str;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mistake = |problem| Err(format!("{problem}; write it like '{{node}}.corp.example'"));
         let template = Self(text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase());
         let sample = template.expand("n");
         if sample.contains(['{', '}']) {
-            return Err("has a placeholder other than {node} and {short}");
+            return mistake("has a placeholder other than {node} and {short}");
         }
         let sample = sample.strip_suffix(".**").unwrap_or(&sample);
         let sample = sample.split('.').map(|it| if it == "*" { "n" } else { it }).join(".");
         if sample.contains('*') {
-            return Err("has a misplaced star: * must be a whole label, and ** the last one");
+            return mistake("has a misplaced star: * must be a whole label, and ** the last one");
         }
         if sample.ends_with('.') || sample.parse::<DnsName>().is_err() {
-            return Err("is not a DNS name");
+            return mistake("is not a DNS name");
         }
         Ok(template)
     }
-}
-
-pub(super) fn template(text: &str) -> Result<NameTemplate, String> {
-    text.parse().map_err(|problem| format!("{problem}; write it like '{{node}}.corp.example'"))
 }
 
 pub(super) fn pattern(text: &str) -> Result<NodePattern, String> {
@@ -180,7 +176,7 @@ pub(super) fn pattern(text: &str) -> Result<NodePattern, String> {
     if text.contains(", ") {
         return Err("can match no name; separate alternatives with |".to_owned());
     }
-    text.parse().map_err(|error| regex_problem(&error))
+    text.parse()
 }
 
 /// Completes the sentence `"<pattern>" ...`, without the drawing that the error comes with.

@@ -11,13 +11,13 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pattern::{NameTemplate, NodePattern, pattern, template};
+use super::pattern::{NameTemplate, NodePattern, pattern};
 use crate::model::Host;
 use crate::spelling::{Address, As, Node, Range, Time, Written, strings};
 
 strings! {
     Pattern(NodePattern) = pattern;
-    Template(NameTemplate) = template;
+    Template(NameTemplate) = str::parse::<NameTemplate>;
 }
 
 // A private key or a token may be pasted here by mistake, so errors must not repeat the value.
@@ -72,7 +72,8 @@ fn user_name(text: &str) -> Result<Box<str>, &'static str> {
 
 /// What the matching nodes may ask for.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["nodes"]))]
 pub struct Rule {
     /// A regular expression for the node's whole name.
     #[serde(with = "As::<Pattern>")]
@@ -80,34 +81,30 @@ pub struct Rule {
     pub nodes: NodePattern,
     /// Templates for DNS names. {node} is the node's name, {short} its first label, * any one
     /// label, and a final ** one or more.
-    #[serde(default, with = "As::<Vec<Template>>")]
+    #[serde(with = "As::<Vec<Template>>")]
     pub dns_names: Vec<NameTemplate>,
     /// A regular expression for a whole DNS name. Together with dnsNames, a name must fit both.
-    #[serde(default, with = "As::<Option<Pattern>>")]
+    #[serde(with = "As::<Option<Pattern>>")]
     pub dns_pattern: Option<NodePattern>,
     /// The rule passes over a request with more DNS names than this.
     pub max_dns_names: Option<usize>,
     /// Whether each DNS name must resolve, and only to addresses within ipRanges.
-    #[serde(default)]
     pub must_resolve: bool,
     /// The ranges that an address must lie within. A bare address is a range of one.
     // Empty allows no address. For `ipsFrom: dns` without this key, the loader allows any.
-    #[serde(default, with = "As::<Vec<Range>>")]
+    #[serde(with = "As::<Vec<Range>>")]
     pub ip_ranges: Vec<IpNet>,
     /// What else ties an address to the node. node: the Node lists it. dns: an allowed name in the
     /// request resolves to it. range: nothing. dnsIfNamed: as dns, but as range for a request
     /// without DNS names.
-    #[serde(default)]
     pub ips_from: IpsFrom,
     /// Whether the rule may vouch for names on the API server's own certificate.
-    #[serde(default)]
     pub api_endpoint: bool,
     /// Whether the rule applies only to nodes that have a live host, such as a NodeClaim.
-    #[serde(default)]
     pub require_host: bool,
     /// A user name that may ask in place of the matching nodes, as a virtual kubelet does, for
     /// names that this rule allows.
-    #[serde(default, with = "As::<Option<UserName>>")]
+    #[serde(with = "As::<Option<UserName>>")]
     #[schemars(example = &"system:serviceaccount:edge:virtual-kubelet")]
     pub requester: Option<Box<str>>,
 }

@@ -93,7 +93,7 @@ fn every_key_reaches_the_settings() {
     assert_eq!(hosts[0].join_until.end(), "2027-01-15T00:00:00Z".parse().ok());
     assert_eq!(kubelet_ca, Some(KubeletCa::File("/etc/ca.crt".into())));
     assert_eq!(dns.servers, ["127.0.0.1:53".parse().unwrap(), "[::1]:5353".parse().unwrap()]);
-    assert_eq!(dns.timeout, Duration::from_millis(500));
+    assert_eq!(dns.timeout, SignedDuration::from_millis(500));
 
     let (client, serving) = (policy.client, policy.serving);
     assert_eq!(policy.domains, ["corp.example".parse().unwrap()]);

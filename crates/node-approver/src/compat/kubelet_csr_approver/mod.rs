@@ -107,8 +107,7 @@ fn document(flags: &Flags) -> Result<Value> {
     let denies = !flags.switch("skip-deny-step")?;
     let mut rules = vec![rule(flags, ".*", false)?];
     if let Some(nodes) = flags.text("api-endpoint-nodes") {
-        let pattern = |text: &str| text.parse::<NodePattern>().map_err(|it| regex_problem(&it));
-        flags.get("api-endpoint-nodes", pattern)?;
+        flags.get("api-endpoint-nodes", str::parse::<NodePattern>)?;
         rules.push(rule(flags, &nodes, true)?);
     }
     // Zero lets through only requests that ask for no particular lifetime, and so does one second.
