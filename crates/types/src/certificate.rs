@@ -1,10 +1,14 @@
-//! Reads what the approver needs to know of X.509 certificates. Nothing here checks a signature.
+//! Reads what the approver needs to know of X.509 certificates and keys. It checks no signature.
+
+use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use derive_more::Display;
 use jiff::{SignedDuration, Timestamp};
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use x509_cert::der::asn1::ObjectIdentifier;
 use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
 use x509_cert::ext::pkix::name::GeneralName;
@@ -160,6 +164,47 @@ impl CaBundle {
     }
 }
 
+/// The SHA-256 of a public key's encoding, as a rule its SubjectPublicKeyInfo. In text it is hex.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Display, Serialize, Deserialize,
+)]
+#[display("{}", hex::encode(_0))]
+pub struct KeyId(#[serde(with = "hex")] [u8; 32]);
+
+impl KeyId {
+    pub fn of(der: &[u8]) -> Self {
+        Self(Sha256::digest(der).into())
+    }
+
+    pub fn of_certificate(der: &[u8]) -> Option<Self> {
+        public_key_in(der).map(|key| Self::of(&key))
+    }
+}
+
+impl FromStr for KeyId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+/// The first 8 bytes of a SHA-256, which is enough where the asker cannot choose what is hashed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fingerprint(#[serde(with = "hex")] [u8; 8]);
+
+impl Fingerprint {
+    pub fn of(content: &[u8]) -> Self {
+        KeyId::of(content).into()
+    }
+}
+
+impl From<KeyId> for Fingerprint {
+    fn from(KeyId(hash): KeyId) -> Self {
+        Self(hash.first_chunk().copied().unwrap_or_default())
+    }
+}
+
 /// A certificate's SubjectPublicKeyInfo.
 pub fn public_key_in(der: &[u8]) -> Option<Vec<u8>> {
     let certificate = x509_cert::Certificate::from_der(der).ok()?;
@@ -175,7 +220,7 @@ pub fn serial_in(der: &[u8]) -> Option<String> {
 
 /// The certificates in a PEM text. Blocks that cannot be read are passed over, as Go does.
 pub fn certificate_blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    let text = crate::encoding::decode(pem).unwrap_or_default();
+    let text = crate::file::decode(pem).unwrap_or_default();
     CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect()
 }
 

@@ -1,6 +1,9 @@
-//! Reads text however an editor or a shell saved it.
+//! Reads files however an editor or a shell saved them, and notices when they change.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -33,6 +36,26 @@ pub fn read_head(source: &mut impl Read, length: u64) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     source.take(length).read_to_end(&mut head)?;
     Ok(head)
+}
+
+/// A file as it was at one time. Take it before reading, so that no change goes unseen.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Stamp {
+    pub path: PathBuf,
+    pub hash: u64,
+}
+
+impl Stamp {
+    pub fn of(path: PathBuf) -> Self {
+        let state = path.metadata().map(|it| (it.ino(), it.ctime(), it.ctime_nsec(), it.len()));
+        // "Not found" can also turn into "permission denied".
+        let state = state.map_err(|error| error.kind());
+        Self { path, hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(state) }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        Self::of(self.path.clone()) != *self
+    }
 }
 
 #[cfg(test)]
