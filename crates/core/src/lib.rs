@@ -32,7 +32,7 @@ pub use model::{
     APPROVAL_REASON, Answer, BoundToken, Csr, CsrCondition, CsrState, Declaration,
     EgressAssignment, GATE_NAME, HOST_TOKEN_GROUP, Heartbeat, Host, HostApi, HostState, Inventory,
     JOIN_UNTIL_ANNOTATION, JoinState, JoinStatus, JoinUntil, Kind, Lookup, Node, Object, ObjectKey,
-    Provides, REASON_ANNOTATION, Source, Update,
+    Provides, REASON_ANNOTATION, Source, Update, api_and_version,
 };
 pub use query::RecoveryGap;
 pub use reason::{

@@ -17,6 +17,6 @@ pub use certificate::{
 pub use file::{Stamp, check_start, decode, read_head, utf8_reader};
 pub use name::{DnsName, Name, NameError, NodeName};
 pub use text::{
-    clipped, count, duration, escaped, list, parse_duration, quoted, shell_word, time,
-    unsigned_duration,
+    clipped, closest, count, duration, escaped, list, parse_duration, quoted, shell_word,
+    suggestion, time, unsigned_duration,
 };

@@ -105,6 +105,25 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The candidate that `word` is probably a misspelling of.
+pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let letters = |text: &str| {
+        String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(64)).to_lowercase()
+    };
+    let word = letters(word);
+    let scored = known.into_iter().map(|it| (strsim::jaro_winkler(&word, &letters(it)), it));
+    scored.filter(|it| it.0 > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
+}
+
+/// `did you mean b?`, or else `use a, b or c`.
+pub fn suggestion(word: &str, known: &[&str]) -> String {
+    match (closest(word, known.iter().copied()), known) {
+        (Some(alike), _) => format!("did you mean {alike}?"),
+        (None, [] | [_]) => format!("use {}", known.concat()),
+        (None, [others @ .., last]) => format!("use {} or {last}", others.join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -180,7 +180,7 @@ impl Feed {
         settings.serving.rules.push(Rule {
             dns_names: vec!["{node}".parse().map_err(anyhow::Error::msg)?],
             ip_ranges: vec!["127.0.0.0/8".parse()?],
-            nodes: r"worker-\d+\..*".parse()?,
+            nodes: r"worker-\d+\..*".parse().map_err(anyhow::Error::msg)?,
             ..Rule::default()
         });
         Ok(Self { engine: Engine::start(settings, Timestamp::now()) })

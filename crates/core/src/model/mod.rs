@@ -25,7 +25,7 @@ pub use host::{
     JoinStatus, JoinUntil, Window,
 };
 pub use kubelet::{APPROVAL_REASON, Csr, CsrCondition, CsrState, Node, REASON_ANNOTATION};
-pub use source::{GATE_NAME, Inventory, Issuer, IssuerKind, Provides, Source};
+pub use source::{GATE_NAME, Inventory, Issuer, IssuerKind, Provides, Source, api_and_version};
 
 /// Tells the objects of one source apart: `namespace/name` for hosts in a namespace, else the
 /// object's name. Any constant will do where a source has one object.

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use educe::Educe;
 use node_approver_proof::ProofKind;
+use node_approver_types::suggestion;
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -114,7 +116,7 @@ impl fmt::Display for Source {
 }
 
 strings! {
-    Api(HostApi) = api;
+    Api(HostApi) = |text| api_and_version(text).map(|(api, _)| api);
 }
 
 /// One API, and which of its objects belong to this cluster.
@@ -160,12 +162,12 @@ impl Inventory {
             && self.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted))
     }
 
-    pub fn groups() -> Vec<&'static str> {
+    fn groups() -> Vec<&'static str> {
         HostApi::APIS.iter().map(|api| api.group()).collect()
     }
 
     /// A regular expression for the key `api`.
-    pub fn api_pattern() -> String {
+    fn api_pattern() -> String {
         let groups = Self::groups().join("|").replace('.', r"\.");
         format!("^({groups})(/v[0-9]+((alpha|beta)[0-9]+)?)?$")
     }
@@ -179,9 +181,16 @@ impl fmt::Display for Inventory {
     }
 }
 
-fn api(text: &str) -> Result<HostApi, &'static str> {
-    let group = text.split('/').next().unwrap_or_default();
-    HostApi::from_group(&group.to_ascii_lowercase()).ok_or("is not supported")
+/// Reads `group` or `group/version`. The error completes the sentence `"<value>" ...`.
+pub fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), String> {
+    let text = text.to_ascii_lowercase();
+    let (group, version) = text.split_once('/').map_or((&*text, None), |(g, v)| (g, Some(v)));
+    let api = HostApi::from_group(group)
+        .ok_or_else(|| format!("is not supported; {}", suggestion(group, &Inventory::groups())))?;
+    if !Regex::new(&Inventory::api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
+        return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
+    }
+    Ok((api, version.map(str::to_owned)))
 }
 
 /// One signer of tokens.

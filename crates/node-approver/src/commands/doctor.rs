@@ -6,12 +6,11 @@ use node_approver_core::{Code, Kind};
 use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
 use node_approver_explain::diagnose::{ClusterView, Diagnosis, Finding, FindingCode, Severity};
 use node_approver_program::{Global, node_argument};
-use node_approver_types::{NodeName, count, list, time};
+use node_approver_types::{NodeName, closest, count, list, time};
 use serde_json::{Value, json};
 
 use super::contexts::{ClusterReport, ContextsArgs};
 use super::snapshot::Extra;
-use crate::config::closest;
 use crate::render::diagnosis::{NODES_NAMED, show_chains, show_findings, show_unchecked, tally};
 use crate::render::{BAD, DOUBTFUL, Format, GOOD, Page, STRONG, json};
 

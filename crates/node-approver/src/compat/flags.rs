@@ -5,9 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use node_approver_types::{quoted, unsigned_duration};
-
-use crate::config::closest;
+use node_approver_types::{closest, quoted, unsigned_duration};
 
 /// Ends parsing at `--help` or `--version`: print this and succeed.
 #[derive(Debug, thiserror::Error)]

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use node_approver_core::{Config, HostApi, Inventory, IpsFrom, KubeletCa, Rule};
+use node_approver_core::{Config, HostApi, Inventory, IpsFrom, KubeletCa, Rule, api_and_version};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::field::Field;
-use super::schema::{self, api_and_version};
+use super::schema;
 use crate::yaml::Mistake;
 
 /// As a `kubeconfig`: the cluster that the pod runs in. An `Inventory` has the empty path for it.

@@ -3,9 +3,8 @@
 //! suggest a remedy.
 
 use itertools::Itertools;
-use node_approver_core::{Config, HostApi, Inventory};
-use node_approver_types::quoted;
-use regex::Regex;
+use node_approver_core::Config;
+use node_approver_types::{closest, quoted, suggestion};
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -126,9 +125,8 @@ fn respell(field: &Field, schema: &Value) -> Result<Value, Mistake> {
     Ok(match schema.get("type").and_then(Value::as_str) {
         _ if has("nullable") && field.is_null() => Value::Null,
         _ if has("enum") => field.parse(|text| choice(text, &words(schema, "enum")))?.into(),
-        // Only `version` has a constant, and only `api` a pattern.
+        // Only `version` has a constant.
         _ if has("const") => field.parse(version)?.into(),
-        _ if has("pattern") => field.parse(api_and_version).and(field.text())?.into(),
         Some("boolean") => field.parse(boolean)?.into(),
         Some("integer") => field.parse(|text| text.parse::<usize>().map_err(|_| NO_COUNT))?.into(),
         _ => field.text()?.into(),
@@ -180,25 +178,6 @@ fn homes(key: &str, schema: &Value, path: &str) -> Vec<String> {
     keys.contains_key(key).then_some(here).into_iter().chain(below).collect()
 }
 
-/// The candidate that `word` is probably a misspelling of.
-pub(crate) fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let letters = |text: &str| {
-        String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(64)).to_lowercase()
-    };
-    let word = letters(word);
-    let scored = known.into_iter().map(|it| (strsim::jaro_winkler(&word, &letters(it)), it));
-    scored.filter(|it| it.0 > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
-}
-
-/// `did you mean b?`, or else `use a, b or c`.
-fn suggestion(word: &str, known: &[&str]) -> String {
-    match (closest(word, known.iter().copied()), known) {
-        (Some(alike), _) => format!("did you mean {alike}?"),
-        (None, [] | [_]) => format!("use {}", known.concat()),
-        (None, [others @ .., last]) => format!("use {} or {last}", others.join(", ")),
-    }
-}
-
 fn version(text: &str) -> Result<u32, &'static str> {
     match text.trim_start_matches('v').parse::<f64>() {
         Ok(1.0) => Ok(1),
@@ -218,16 +197,4 @@ pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
 fn choice<'a>(text: &str, words: &[&'a str]) -> Result<&'a str, String> {
     let chosen = words.iter().copied().find(|word| word.eq_ignore_ascii_case(text));
     chosen.ok_or_else(|| format!("is not known; {}", suggestion(text, words)))
-}
-
-/// Reads `group` or `group/version`. The error completes the sentence `"<value>" ...`.
-pub(crate) fn api_and_version(text: &str) -> Result<(HostApi, Option<String>), String> {
-    let text = text.to_ascii_lowercase();
-    let (group, version) = text.split_once('/').map_or((&*text, None), |(g, v)| (g, Some(v)));
-    let api = HostApi::from_group(group)
-        .ok_or_else(|| format!("is not supported; {}", suggestion(group, &Inventory::groups())))?;
-    if !Regex::new(&Inventory::api_pattern()).is_ok_and(|pattern| pattern.is_match(&text)) {
-        return Err(format!("has no valid version; write {group}, or a form like {group}/v1beta1"));
-    }
-    Ok((api, version.map(str::to_owned)))
 }

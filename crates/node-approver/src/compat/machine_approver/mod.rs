@@ -12,14 +12,14 @@ use futures::stream::{self, StreamExt};
 use node_approver_api::Connection;
 use node_approver_controller::cluster_operator::ClusterOperator;
 use node_approver_controller::lease::LeaseSettings;
-use node_approver_core::{HostApi, OPENSHIFT_BOOTSTRAPPER};
+use node_approver_core::{HostApi, OPENSHIFT_BOOTSTRAPPER, api_and_version};
 use node_approver_types::{NodeName, quoted};
 use serde_json::{Value, json};
 use tracing::Level;
 
 use super::flags::{Environment, Flags, Program};
 use super::{Translation, configuration_text, fixed};
-use crate::config::{self, ConfigError, Field, IN_CLUSTER, Loaded, Reloads, api_and_version};
+use crate::config::{self, ConfigError, Field, IN_CLUSTER, Loaded, Reloads};
 use crate::json::{at, set};
 use crate::run::ListenAddress::{self, At, Everywhere};
 use crate::run::{CERTIFICATE_FILE, ProcessOptions, SecureListener, TlsProfile};
