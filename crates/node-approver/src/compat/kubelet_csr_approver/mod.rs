@@ -22,8 +22,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use tracing::Level;
 
-use super::flags::{Environment, Flags, Program};
-use super::{Translation, configuration_text, fixed, go_regex};
+use super::{Environment, Flags, Program, Translation, configuration_text, fixed, go_regex};
 use crate::json::set;
 use crate::run::{ListenAddress, ProcessOptions};
 
@@ -103,7 +102,6 @@ fn options(flags: &Flags) -> Result<ProcessOptions> {
 }
 
 fn document(flags: &Flags) -> Result<Value> {
-    flags.switch("ignore-non-system-node")?;
     let denies = !flags.switch("skip-deny-step")?;
     let mut rules = vec![rule(flags, ".*", false)?];
     if let Some(nodes) = flags.text("api-endpoint-nodes") {

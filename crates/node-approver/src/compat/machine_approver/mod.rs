@@ -17,8 +17,7 @@ use node_approver_types::{NodeName, quoted};
 use serde_json::{Value, json};
 use tracing::Level;
 
-use super::flags::{Environment, Flags, Program};
-use super::{Translation, configuration_text, fixed};
+use super::{Environment, Flags, Program, Translation, configuration_text, fixed};
 use crate::config::{self, ConfigError, Field, IN_CLUSTER, Loaded, Reloads};
 use crate::json::{at, set};
 use crate::run::ListenAddress::{self, At, Everywhere};
@@ -82,7 +81,6 @@ pub fn parse(arguments: &[String], environment: Environment) -> Result<Translati
 }
 
 fn options(flags: &Flags, environment: Environment) -> Result<ProcessOptions> {
-    flags.number("max-concurrent-reconciles", 0..=i32::MAX)?;
     let kubeconfig = flags.text("workload-cluster-kubeconfig").map(PathBuf::from);
     let namespace = flags.get("leader-elect-resource-namespace", object_name)?;
     let election = LeaseSettings {
