@@ -11,6 +11,7 @@ use hyper::body::Incoming as Body;
 use hyper_util::client::legacy::connect::{CaptureConnection, Connected, HttpInfo};
 use jiff::Timestamp;
 use node_approver_types::time;
+use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;
@@ -104,7 +105,7 @@ impl Api {
     }
 
     /// The DER certificates that the kubeconfig or service account trusts for this server.
-    pub fn ca(&self) -> Vec<Vec<u8>> {
+    pub fn ca(&self) -> Vec<CertificateDer<'static>> {
         self.transport.current().ca.clone()
     }
 

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::capture_connection;
 use jiff::Timestamp;
 use node_approver_types::{Certificate, Stamp, certificate_blocks};
+use rustls::pki_types::CertificateDer;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -37,7 +38,7 @@ pub(super) struct Transport {
     /// The URL without a final slash.
     pub server: String,
     pub tls_server_name: Option<String>,
-    pub ca: Vec<Vec<u8>>,
+    pub ca: Vec<CertificateDer<'static>>,
     pub proxy: Option<String>,
     pub client_expiry: Option<Timestamp>,
     /// When a plugin's credentials end.
@@ -92,11 +93,7 @@ impl Transport {
             server: url.to_string().trim_end_matches('/').to_owned(),
             url,
             tls_server_name: cluster.tls_server_name,
-            ca: ca
-                .iter()
-                .flat_map(|it| certificate_blocks(it.as_bytes()))
-                .map(|it| it.to_vec())
-                .collect(),
+            ca: ca.iter().flat_map(|it| certificate_blocks(it.as_bytes())).collect(),
             proxy,
             client_expiry: (login.certificate)
                 .and_then(|pem| Some(Certificate::from_pem(pem.as_bytes())?.not_after)),

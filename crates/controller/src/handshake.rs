@@ -152,8 +152,7 @@ pub fn verify(
     // webpki checks neither the dates nor the CA flag of a trust anchor.
     let usable = |ca: &Certificate| ca.is_ca && (ca.not_before..=ca.not_after).contains(&now);
     let roots = ca.authorities.iter().filter(|it| usable(&it.certificate));
-    let roots = Vec::from_iter(roots.map(|it| CertificateDer::from(it.der.as_slice())));
-    let anchors = Vec::from_iter(roots.iter().flat_map(webpki::anchor_from_trusted_cert));
+    let anchors = Vec::from_iter(roots.flat_map(|it| webpki::anchor_from_trusted_cert(&it.der)));
     let seconds = now.as_second().try_into().unwrap_or(0);
     let at = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
     let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::server_auth());

@@ -48,7 +48,7 @@ impl ClientCertificate {
         // not count: the CA's certificate may have been renewed since, with the same key.
         let at = self.lifetime.not_before;
         let roots = bundle.authorities.iter().filter(|ca| at <= ca.certificate.not_after);
-        let roots: Vec<&[u8]> = roots.map(|ca| ca.der.as_slice()).collect();
+        let roots: Vec<&[u8]> = roots.map(|ca| &*ca.der).collect();
         let inputs = [&[b"chain", self.der.as_slice()], roots.as_slice()].concat();
         cache.get(&inputs, || {
             let roots: Vec<_> = roots.iter().copied().map(CertificateDer::from).collect();

@@ -146,20 +146,21 @@ pub struct CaBundle {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Authority {
-    pub der: Vec<u8>,
+    pub der: CertificateDer<'static>,
     pub certificate: Certificate,
 }
 
 impl CaBundle {
     /// Keeps the CA certificates in `pem`. `None` if there are none.
     pub fn from_pem(origin: String, pem: &[u8]) -> Option<Self> {
-        Self::from_der(origin, certificate_blocks(pem).iter().map(|der| der.to_vec()).collect())
+        Self::from_der(origin, certificate_blocks(pem))
     }
 
-    pub fn from_der(origin: String, certificates: Vec<Vec<u8>>) -> Option<Self> {
-        let read = |der: Vec<_>| Some(Authority { certificate: Certificate::from_der(&der)?, der });
-        let cas = certificates.into_iter().filter_map(read).filter(|it| it.certificate.is_ca);
-        let authorities = Vec::from_iter(cas);
+    pub fn from_der(origin: String, certificates: Vec<CertificateDer<'static>>) -> Option<Self> {
+        let authorities = Vec::from_iter(certificates.into_iter().filter_map(|der| {
+            let certificate = Certificate::from_der(&der).filter(|it| it.is_ca)?;
+            Some(Authority { der, certificate })
+        }));
         (!authorities.is_empty()).then_some(Self { origin, authorities })
     }
 }
