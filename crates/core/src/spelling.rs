@@ -4,6 +4,7 @@
 //! gives the field its schema and its default there. Each function's error completes the sentence
 //! `"<value>" ...`.
 
+use std::any::Any;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -17,11 +18,6 @@ use serde::{Deserializer, Serialize, Serializer};
 /// How a file spells a `T`.
 pub(crate) trait Written<T>: DeserializeOwned {
     fn value(self) -> T;
-
-    /// A default as the schema shows it, if it shows it.
-    fn text(_default: &T) -> Option<String> {
-        None
-    }
 }
 
 #[derive(JsonSchema)]
@@ -36,11 +32,12 @@ impl<W> As<W> {
         W::deserialize(source).map(W::value)
     }
 
-    pub(crate) fn serialize<T, S: Serializer>(default: &T, schema: S) -> Result<S::Ok, S::Error>
-    where
-        W: Written<T>,
-    {
-        W::text(default).serialize(schema)
+    /// A field's default for the schema. Only durations have one to show: the others are empty.
+    pub(crate) fn serialize<S: Serializer>(
+        default: &dyn Any,
+        schema: S,
+    ) -> Result<S::Ok, S::Error> {
+        default.downcast_ref().copied().map(node_approver_types::duration).serialize(schema)
     }
 }
 
@@ -57,9 +54,9 @@ impl<All: IntoIterator + FromIterator<All::Item>, W: Written<All::Item>> Written
 }
 
 /// `Name(Type) = parse;` declares a string that `parse` reads. An error begins with the string, in
-/// quotes, unless it is declared `secret`. `, shown by f` gives the text of a default.
+/// quotes, unless it is declared `secret`.
 macro_rules! strings {
-    ($(secret $name:ident($type:ty) = $parse:expr $(, shown by $text:expr)?;)*) => {$(
+    ($(secret $name:ident($type:ty) = $parse:expr;)*) => {$(
         #[derive(schemars::JsonSchema)]
         pub(crate) struct $name(#[schemars(with = "String")] $type);
 
@@ -73,25 +70,21 @@ macro_rules! strings {
             fn value(self) -> $type {
                 self.0
             }
-
-            $(fn text(default: &$type) -> Option<String> {
-                Some($text(*default))
-            })?
         }
     )*};
-    ($($name:ident($type:ty) = $parse:expr $(, shown by $text:expr)?;)*) => {
+    ($($name:ident($type:ty) = $parse:expr;)*) => {
         strings! {$(
             secret $name($type) = |text: &str| $parse(text).map_err(|problem| {
                 format!("{} {problem}", node_approver_types::quoted(text))
-            }) $(, shown by $text)?;
+            });
         )*}
     };
 }
 pub(crate) use strings;
 
 strings! {
-    Duration(SignedDuration) = duration, shown by node_approver_types::duration;
-    PositiveDuration(SignedDuration) = positive_duration, shown by node_approver_types::duration;
+    Duration(SignedDuration) = duration;
+    PositiveDuration(SignedDuration) = positive_duration;
     Time(Timestamp) = time;
     Address(Name) = name;
     Node(NodeName) = node_name;
