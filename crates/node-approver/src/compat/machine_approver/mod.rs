@@ -4,7 +4,6 @@
 mod tests;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -29,7 +28,7 @@ pub const NAMESPACE: &str = "openshift-cluster-machine-approver";
 pub const LEASE: &str = "cluster-machine-approver-leader";
 const UNUSABLE: &str =
     "the --config file may forbid them, and cannot be used (see the approver's log)";
-const PLAIN_PORT: u16 = 9191;
+const PLAIN_PORT: &str = "9191";
 const SECURE_PORT: u16 = 9192;
 const TLS_VERSIONS: [&str; 4] = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
 
@@ -167,16 +166,12 @@ fn secure_listener(flags: &Flags, environment: Environment) -> Result<Option<Sec
 }
 
 fn plain_address(environment: Environment) -> Result<ListenAddress> {
-    let bad = |name, text: &str, what| anyhow!("{name}: {} is not {what}", quoted(text));
-    let port = |text: String| text.parse::<u16>().map_err(|_| bad("METRICS_PORT", &text, "a port"));
-    let port = environment("METRICS_PORT").map(port).transpose()?;
-    let Some(host) = environment("METRICS_BIND_ADDRESS") else {
-        return Ok(port.map_or(At((Ipv4Addr::LOCALHOST, PLAIN_PORT).into()), Everywhere));
-    };
-    let port = port.unwrap_or(PLAIN_PORT);
-    let address = host.parse().map(|address: IpAddr| At((address, port).into()));
-    let address = address.or_else(|_| format!("{host}:{port}").parse());
-    address.map_err(|_| bad("METRICS_BIND_ADDRESS", &host, "an IP address"))
+    let (host, port) = (environment("METRICS_BIND_ADDRESS"), environment("METRICS_PORT"));
+    // A port alone means every interface.
+    let host = host.as_deref().unwrap_or(if port.is_some() { "" } else { "localhost" });
+    let port = port.as_deref().unwrap_or(PLAIN_PORT);
+    let address = format!("{host}:{port}").parse().or_else(|_| format!("[{host}]:{port}").parse());
+    address.or(Err(anyhow!("METRICS_PORT must be a port, and METRICS_BIND_ADDRESS an IP address")))
 }
 
 /// Follows the `--config` file. While it is broken, the last good reading stays in force. But if
