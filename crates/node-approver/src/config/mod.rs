@@ -92,6 +92,13 @@ impl Loaded {
     }
 }
 
+/// What holds without a file.
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { config: Config::default(), text: "version: 1\n".into() }
+    }
+}
+
 /// As an argument, `-` is standard input.
 pub(crate) fn or_stdin(path: &Path) -> &Path {
     if path == Path::new("-") { Path::new("/dev/stdin") } else { path }
@@ -122,10 +129,7 @@ pub(crate) fn follow(
     path: Option<PathBuf>,
     load: impl Fn(&Path) -> Outcome + Send + 'static,
 ) -> Result<(Loaded, Reloads), ConfigError> {
-    let Some(path) = path else {
-        let defaults = Loaded { config: Config::default(), text: "version: 1\n".into() };
-        return Ok((defaults, stream::pending().boxed()));
-    };
+    let Some(path) = path else { return Ok((Loaded::default(), stream::pending().boxed())) };
     let first = load(&path)?;
     let poller = Poller { path, load, seen: None, quiet_polls: 0, last: Ok(first.text.clone()) };
     let polls = stream::unfold(poller, |mut poller| async move {

@@ -418,7 +418,7 @@ fn the_defaults_in_the_schema_are_the_real_ones() {
     file["version"] = json!(1);
     let stated = parse(file.to_string().as_bytes(), "config.yaml").unwrap();
     assert_same(&stated, &Config::default(), "stated");
-    let Loaded { config: settings, text } = follow(None, Loaded::load).unwrap().0;
+    let Loaded { config: settings, text } = Loaded::default();
     assert_same(&parse(text.as_bytes(), "config.yaml").unwrap(), &settings, "without a file");
 }
 
