@@ -180,14 +180,14 @@ fn assert_is_held(
     ] {
         engine.apply(Update::Put(source, key.into(), object), now);
         engine.decide_all(now);
-        assert!(engine.pending().verdicts().all(|(_, verdict)| verdict.outcome == Outcome::Hold));
+        assert!(engine.pending.verdicts().all(|(_, verdict)| verdict.outcome == Outcome::Hold));
         assert_verdicts_are_printable(&engine);
     }
-    assert_eq!(engine.pending().verdicts().count(), 1);
+    assert_eq!(engine.pending.verdicts().count(), 1);
 }
 
 fn assert_verdicts_are_printable(engine: &Engine) {
-    for (_, verdict) in engine.pending().verdicts() {
+    for (_, verdict) in engine.pending.verdicts() {
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
         assert_printable(&node_approver_explain::grounds(verdict));
         for reason in &verdict.reasons {

@@ -1,11 +1,12 @@
 //! Forward DNS look-ups for rules.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::lookup::Lookup;
+use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RecordType};
@@ -17,20 +18,16 @@ use node_approver_types::DnsName;
 
 /// Has no cache, since a held request is waiting for a record to appear. Unless told to search, it
 /// asks only the DNS, and for exactly the name that a certificate would have.
-#[derive(Clone)]
 pub struct Resolver {
-    /// A broken `resolv.conf` fails look-ups, not the program: most clusters need none.
-    inner: Result<Arc<TokioResolver>, String>,
-    deadline: Duration,
-    /// Whether to go by the hosts file, the search domains and `ndots`, as Go's resolver does.
-    searches: bool,
+    settings: DnsSettings,
+    /// Made at the first query, since most clusters have none. So a broken `resolv.conf` fails
+    /// look-ups, not the program.
+    inner: OnceLock<Result<Box<TokioResolver>, NetError>>,
 }
 
 impl Resolver {
-    pub fn new(settings: &DnsSettings) -> Self {
-        let inner =
-            build(settings).map(Arc::new).map_err(|e| format!("no resolver can be set up: {e}"));
-        Self { inner, deadline: settings.timeout.unsigned_abs(), searches: settings.search }
+    pub fn new(settings: &DnsSettings) -> Arc<Self> {
+        Arc::new(Self { settings: settings.clone(), inner: OnceLock::new() })
     }
 
     /// The name's A and AAAA records, sorted; none if it has no record.
@@ -39,7 +36,7 @@ impl Resolver {
     /// AAAA query.
     pub async fn resolve(&self, name: &DnsName) -> Result<Vec<IpAddr>, String> {
         let name = Name::from_ascii(format!("{name}.")).map_err(failed)?;
-        if !self.searches {
+        if !self.settings.search {
             return self.resolve_exactly(&name).await;
         }
         let mut outcome = Ok(in_hosts_file(&name));
@@ -64,12 +61,14 @@ impl Resolver {
     }
 
     async fn query(&self, name: &Name, kind: RecordType) -> Result<Vec<IpAddr>, String> {
-        let resolver = self.inner.as_ref().map_err(Clone::clone)?;
-        match tokio::time::timeout(self.deadline, resolver.lookup(name.clone(), kind)).await {
+        let resolver = self.inner.get_or_init(|| build(&self.settings).map(Box::new)).as_ref();
+        let resolver = resolver.map_err(|error| format!("no resolver can be set up: {error}"))?;
+        let deadline = self.settings.timeout.unsigned_abs();
+        match tokio::time::timeout(deadline, resolver.lookup(name.clone(), kind)).await {
             Ok(Ok(lookup)) => Ok(addresses_in(&lookup)),
             Ok(Err(error)) if error.is_no_records_found() => Ok(Vec::new()),
             Ok(Err(error)) => Err(failed(error)),
-            Err(_) => Err(format!("the resolver did not answer within {:?}", self.deadline)),
+            Err(_) => Err(format!("the resolver did not answer within {deadline:?}")),
         }
     }
 }
@@ -101,7 +100,7 @@ fn with_search_domains(name: Name) -> Vec<Name> {
     names
 }
 
-fn build(settings: &DnsSettings) -> Result<TokioResolver, hickory_resolver::net::NetError> {
+fn build(settings: &DnsSettings) -> Result<TokioResolver, NetError> {
     let servers = settings.servers.iter().map(|address| {
         let mut server = NameServerConfig::udp_and_tcp(address.ip());
         server.connections.iter_mut().for_each(|connection| connection.port = address.port());

@@ -23,6 +23,5 @@ mod writes;
 
 pub use control_loop::{Controller, receipt};
 pub use report::{Comparison, DecisionEvent, Operation, Report};
-pub use scheduler::audit::{CertificateId, certificate_id};
 pub use writes::WriteMode;
 pub use writes::render::config_map as record_config_map;

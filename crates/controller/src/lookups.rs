@@ -1,16 +1,19 @@
-//! Makes the look-ups that verdicts ask for, away from the deciding path.
+//! Makes the look-ups that verdicts and records need, away from the deciding path.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::{Request, StatusCode};
+use jiff::Timestamp;
 use node_approver_api::{Api, Connections, Fetcher, Resource};
-use node_approver_core::{Answer, DnsSettings, Facts, Issuer, Lookup};
+use node_approver_core::{Answer, DnsSettings, Engine, Facts, Issuer, Lookup, Source};
 use node_approver_proof::token::KeySet;
-use node_approver_types::{NodeName, decode, read_head};
+use node_approver_types::{CaBundle, NodeName, decode, read_head};
 use serde_json::Value;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -25,12 +28,12 @@ const HANDSHAKES_AT_ONCE: usize = 256;
 const DNS_QUERIES_AT_ONCE: usize = 64;
 const API_READS_AT_ONCE: usize = 16;
 const LARGEST_FILE: u64 = 1 << 20;
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
+const SWEEP_STEP: Duration = Duration::from_millis(100);
 
 pub struct Lookups {
     api: Api,
-    dns: DnsSettings,
-    /// Made at the first query, since most clusters have none.
-    resolver: Option<Resolver>,
+    pub resolver: Arc<Resolver>,
     handshakes: Connections,
     dns_queries: Connections,
     api_reads: Connections,
@@ -42,12 +45,8 @@ impl Lookups {
     pub fn new(api: Api, dns: &DnsSettings) -> Self {
         let limits = [HANDSHAKES_AT_ONCE, DNS_QUERIES_AT_ONCE, API_READS_AT_ONCE];
         let [handshakes, dns_queries, api_reads] = limits.map(|it| api.budget().connections(it));
-        let (dns, (resolver, asked, running)) = (dns.clone(), Default::default());
-        Self { api, dns, resolver, handshakes, dns_queries, api_reads, asked, running }
-    }
-
-    pub fn set_dns(&mut self, dns: &DnsSettings) {
-        (self.dns, self.resolver) = (dns.clone(), None);
+        let (resolver, asked, running) = (Resolver::new(dns), HashMap::new(), JoinSet::new());
+        Self { api, resolver, handshakes, dns_queries, api_reads, asked, running }
     }
 
     pub fn is_under_way(&self, lookup: &Lookup) -> bool {
@@ -63,8 +62,7 @@ impl Lookups {
         let work =
             match lookup.clone() {
                 Lookup::Dns(name) => {
-                    let resolver =
-                        self.resolver.get_or_insert_with(|| Resolver::new(&self.dns)).clone();
+                    let resolver = self.resolver.clone();
                     in_turn(&self.dns_queries, || async move {
                         Answer::Dns { addresses: resolver.resolve(&name).await, name }
                     })
@@ -105,6 +103,41 @@ impl Lookups {
                 return Some(answer);
             }
         }
+    }
+}
+
+/// Learns the certificates of nodes that got them without us, a few nodes a second.
+#[derive(Default)]
+pub struct Sweep {
+    remaining: Vec<NodeName>,
+    /// `None` while it cannot sweep.
+    pub next_at: Option<Instant>,
+    /// The kubelet CA of the last round. When it changes, a new round starts at once.
+    ca: Option<Arc<CaBundle>>,
+}
+
+impl Sweep {
+    /// The node to shake hands with now, if it is time.
+    pub fn next(&mut self, engine: &Engine, now: Instant) -> Option<NodeName> {
+        let facts = engine.facts();
+        let is_known = |source| facts.sources.get(&source).is_some_and(|state| !state.is_unknown());
+        let can_sweep = engine.config().history.enabled
+            && [Source::Requests, Source::Nodes, Source::Records].into_iter().all(is_known);
+        let ca = facts.kubelet_ca().filter(|_| can_sweep);
+        if ca.map(Arc::as_ptr) != self.ca.as_ref().map(Arc::as_ptr) {
+            *self = Self { remaining: Vec::new(), next_at: ca.map(|_| now), ca: ca.cloned() };
+        }
+        self.next_at.filter(|at| *at <= now)?;
+        if self.remaining.is_empty() {
+            let at = Timestamp::now();
+            let is_due = |node| Some(facts.record(node)?.serving.as_ref()?.lifetime.is_due(at));
+            let unknown = facts.nodes().filter(|node| is_due(node).unwrap_or(true));
+            self.remaining = unknown.map(|node| node.name.clone()).collect();
+        }
+        let node = self.remaining.pop();
+        let pause = if self.remaining.is_empty() { SWEEP_INTERVAL } else { SWEEP_STEP };
+        self.next_at = Some(now + pause);
+        node
     }
 }
 

@@ -25,14 +25,13 @@ pub use config::{
 };
 pub use engine::{CsrId, Decision, Engine, PendingCsr};
 pub use facts::{
-    Facts, SIGNER_TIMEOUT, SignerState, Skippable, SourceState, SourceStatus, Unissued,
-    UnsavedRecord,
+    Facts, SIGNER_TIMEOUT, SignerState, Skippable, SourceState, Unissued, UnsavedRecord,
 };
 pub use model::{
     APPROVAL_REASON, Answer, BoundToken, Csr, CsrCondition, CsrState, Declaration,
     EgressAssignment, GATE_NAME, HOST_TOKEN_GROUP, Heartbeat, Host, HostApi, HostState, Inventory,
     JOIN_UNTIL_ANNOTATION, JoinState, JoinStatus, JoinUntil, Kind, Lookup, Node, Object, ObjectKey,
-    Provides, REASON_ANNOTATION, Source, Update, api_and_version,
+    Provides, REASON_ANNOTATION, Source, SourceStatus, Update, api_and_version,
 };
 pub use query::RecoveryGap;
 pub use reason::{

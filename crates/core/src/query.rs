@@ -89,12 +89,6 @@ impl Query<'_> {
         (!keys.is_empty()).then(|| (keys, lineage::is_disputed(record, &self.0)))
     }
 
-    pub fn second_holders(self) -> Vec<NodeName> {
-        let records = self.1.nodes().filter_map(|node| self.1.record(node));
-        let shared = records.filter(|it| lineage::second_holders(it, &self.0).next().is_some());
-        shared.map(|record| record.node.clone()).collect()
-    }
-
     /// The proof that the node's agent could come back with, were its certificate to expire.
     pub fn recovery_proof(self, node: &Node) -> Result<ProofKind, RecoveryGap> {
         let evidence = &self.0;

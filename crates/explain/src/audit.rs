@@ -6,15 +6,26 @@ use jiff::Timestamp;
 use node_approver_core::approval::{Grounds, MESSAGE_PREFIX, words};
 use node_approver_core::record::Grant;
 use node_approver_core::{
-    Admission, Csr, CsrState, Kind, PendingCsr, Reason, Verdict, Witness, kind_of,
+    Admission, Csr, CsrState, Engine, Kind, Outcome, Reason, Verdict, Witness, kind_of,
 };
 use node_approver_types::{
-    ArcStr, BACKDATING, Certificate, KeyId, NODE_USER_PREFIX, Name, certificate_blocks, escaped,
-    list, quoted, serial_in,
+    ArcStr, BACKDATING, Certificate, Fingerprint, KeyId, NODE_USER_PREFIX, Name,
+    certificate_blocks, escaped, list, quoted, serial_in,
 };
+
+use crate::reason::describe;
 
 /// The signer of users' certificates. One in a node's name works like that kubelet's own.
 const USER_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+/// The reason on the Denied condition.
+pub const DENIAL_REASON: &str = "NodeCSRDeny";
+
+pub type CertificateId = [u8; 8];
+
+/// The audit log's checkpoint stores these, so they must stay as they are.
+pub fn certificate_id(request: &str, serial: &str) -> CertificateId {
+    Fingerprint::of(format!("{request} {serial}").as_bytes()).0
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
@@ -55,8 +66,9 @@ pub struct AuditEvent {
 }
 
 impl AuditEvent {
-    /// `None` unless `csr`, which was `pending`, is approved or denied.
-    pub fn decided(pending: &PendingCsr, csr: &Csr, now: Timestamp) -> Option<Self> {
+    /// `None` unless `csr` is approved or denied, and still pending in the engine.
+    pub fn decided(engine: &Engine, csr: &Csr, now: Timestamp) -> Option<Self> {
+        let pending = engine.pending.named(&csr.name).filter(|it| it.uid == csr.uid)?;
         let (step, time) = match csr.state {
             CsrState::Approved { at, .. } => (Step::Approved, at),
             CsrState::Denied(_) => (Step::Denied, now),
@@ -65,7 +77,22 @@ impl AuditEvent {
         let request = &pending.request;
         let names = request.names.as_deref().unwrap_or_default();
         let node = request.node.as_ref().map(ToString::to_string);
-        Some(Self { node, key: request.key, ..Self::new(time, step, csr, request.kind, names) })
+        let mut event =
+            Self { node, key: request.key, ..Self::new(time, step, csr, request.kind, names) };
+        let is_our_denial =
+            matches!(&csr.state, CsrState::Denied(it) if it.reason == DENIAL_REASON);
+        let is_foreign =
+            event.step == Step::Approved && matches!(event.approver, Approver::Other(_));
+        if is_our_denial {
+            event.approver = Approver::Controller;
+        }
+        // Deciding again could object to the very Node that the other's approval has let in.
+        let would_pass = pending.verdict.as_ref().is_some_and(|it| it.outcome == Outcome::Approve);
+        if !would_pass && (is_our_denial || (is_foreign && event.node.is_some())) {
+            let reasons = engine.query(now).verdict(request).reasons;
+            event.objection = reasons.into_iter().find(|reason| !reason.is_provisional());
+        }
+        Some(event)
     }
 
     /// `None` unless `csr` holds a node's certificate.
@@ -85,6 +112,13 @@ impl AuditEvent {
     /// Whether someone else has approved what we would not have.
     pub fn is_bypass(&self) -> bool {
         self.step == Step::Approved && self.objection.is_some()
+    }
+
+    /// For a bypass: who approved it, and what we had against it.
+    pub fn describe_bypass(&self) -> String {
+        let why = self.objection.iter().map(|it| format!(" ({}: {})", it.code(), describe(it)));
+        let (approver, why) = (quoted(&self.approver.to_string()), String::from_iter(why));
+        format!("approved by {approver}, though node-approver would not have{why}")
     }
 
     fn new(time: Timestamp, step: Step, csr: &Csr, kind: Kind, names: &[Name]) -> Self {

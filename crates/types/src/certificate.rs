@@ -192,7 +192,7 @@ impl FromStr for KeyId {
 
 /// The first 8 bytes of a SHA-256, which is enough where the asker cannot choose what is hashed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Fingerprint(#[serde(with = "hex")] [u8; 8]);
+pub struct Fingerprint(#[serde(with = "hex")] pub [u8; 8]);
 
 impl Fingerprint {
     pub fn of(content: &[u8]) -> Self {

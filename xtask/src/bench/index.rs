@@ -110,10 +110,7 @@ pub fn probe(nodes: u32, backlog: Backlog) -> Result<()> {
     feed.fill(nodes, &finished)?;
     let memory = usage::peak_memory(pid)?.saturating_sub(before);
     let unissued = if backlog == Backlog::Unissued { nodes * FINISHED_PER_NODE } else { 0 };
-    ensure!(
-        feed.engine.facts().backlog().count() == unissued as usize,
-        "the backlog is miscounted"
-    );
+    ensure!(feed.engine.facts().backlog.count() == unissued as usize, "the backlog is miscounted");
 
     let (mut by_host, mut by_rule, mut joining) = (Vec::new(), Vec::new(), Vec::new());
     for sample in 0..SAMPLES {
@@ -231,7 +228,7 @@ impl Feed {
             self.engine.approve(id, now);
             self.engine.decide_all(now);
             samples.push(start.elapsed());
-            let verdict = self.engine.pending().get(id).and_then(|it| it.verdict.as_ref());
+            let verdict = self.engine.pending.get(id).and_then(|it| it.verdict.as_ref());
             ensure!(
                 verdict.is_some_and(|v| v.outcome == Outcome::Approve && is_meant(v)),
                 "{} was not approved on the ground being measured: {verdict:?}",

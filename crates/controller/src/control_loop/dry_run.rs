@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::SignedDuration;
 use node_approver_core::{Answer, CsrId, CsrState, Engine, Kind, Object, Outcome, Source, Update};
-use node_approver_types::clipped;
+use node_approver_types::{BACKDATING, clipped};
 
 use crate::report::{Comparison, DecisionEvent, Report};
 use crate::timing::Now;
@@ -15,8 +14,6 @@ use crate::timing::Now;
 const CATCHING_UP: Duration = Duration::from_secs(5);
 /// A request that is still pending by then is one that the other approver leaves.
 const LEFT_PENDING: Duration = Duration::from_secs(30);
-/// The signer dates a certificate up to this long before its request.
-const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct DryRun {
@@ -54,7 +51,7 @@ impl Watched {
 impl DryRun {
     pub fn note(&mut self, engine: &Engine, report: &Report, now: Now) {
         let Report::Decided(event) = report else { return };
-        let Some(pending) = engine.pending().named(&event.request.name) else { return };
+        let Some(pending) = engine.pending.named(&event.request.name) else { return };
         let watched = self.requests.entry(pending.id).or_default();
         let (is_settled, is_approval) =
             (watched.theirs.is_some(), event.verdict.reasons.is_empty());
@@ -74,7 +71,7 @@ impl DryRun {
     pub fn withheld(&mut self, engine: &Engine, update: &Update) -> Option<&mut Vec<Update>> {
         let (Update::Put(_, name, _) | Update::Remove(_, name)) = update else { return None };
         let name = Some(name).filter(|_| *update.source() == Source::Requests)?;
-        let pending = engine.pending().named(name)?;
+        let pending = engine.pending.named(name)?;
         let watched = self.requests.entry(pending.id).or_default();
         if watched.theirs.is_none() {
             let Update::Put(_, _, Object::Request(csr)) = update else { return None };
@@ -114,7 +111,7 @@ impl DryRun {
             && let Some((_, id)) = self.timers.pop_first()
         {
             let Some(watched) = self.requests.get_mut(&id) else { continue };
-            let is_deleted = watched.theirs.is_none() && engine.pending().get(id).is_none();
+            let is_deleted = watched.theirs.is_none() && engine.pending.get(id).is_none();
             if !is_deleted && !std::mem::replace(&mut watched.is_reported, true) {
                 reports.extend(watched.compare());
             }
@@ -127,6 +124,6 @@ impl DryRun {
     }
 
     pub fn tidy(&mut self, engine: &Engine) {
-        self.requests.retain(|id, it| it.theirs.is_some() || engine.pending().get(*id).is_some());
+        self.requests.retain(|id, it| it.theirs.is_some() || engine.pending.get(*id).is_some());
     }
 }

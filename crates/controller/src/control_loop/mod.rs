@@ -3,10 +3,8 @@
 //! One task owns all state, so there is no lock, and no decision waits for I/O.
 
 mod dry_run;
-mod log;
 pub mod receipt;
 mod relist;
-mod sweep;
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -16,21 +14,20 @@ use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_core::quarantine::checksum;
 use node_approver_core::{Code, Engine, Lookup, Outcome, Source, SourceStatus, Update, Verdict};
+use node_approver_explain::audit::CertificateId;
 use node_approver_explain::{RequestLog, source_problem};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
 use self::dry_run::DryRun;
-use self::log::Log;
 use self::receipt::Receipts;
 use self::relist::Relist;
-use self::sweep::Sweep;
+use crate::dns::Resolver;
 use crate::lease::Leadership;
-use crate::lookups::Lookups;
-use crate::report::Report;
+use crate::lookups::{Lookups, Sweep};
+use crate::report::{Log, Report, log_trouble};
 use crate::scheduler::Scheduler;
-use crate::scheduler::audit::CertificateId;
 use crate::sources::{ManagementCluster, Sources};
 use crate::timing::Now;
 use crate::writes::{Sender, WriteMode, WriteResult};
@@ -55,7 +52,7 @@ pub struct Controller {
     /// Only in a dry run.
     dry_run: Option<DryRun>,
     /// Empty unless a command runs it.
-    request_log: RequestLog,
+    pub request_log: RequestLog,
     log: Log,
     reports: Vec<Report>,
     mode: WriteMode,
@@ -101,7 +98,7 @@ impl Controller {
     pub fn update(&mut self, change: impl FnOnce(&mut Engine)) {
         change(&mut self.engine);
         self.sources.configure(self.engine.config());
-        self.lookups.set_dns(&self.engine.config().dns);
+        self.lookups.resolver = Resolver::new(&self.engine.config().dns);
         self.act();
     }
 
@@ -112,10 +109,6 @@ impl Controller {
     /// The certificates whose requests exist. `None` while requests are being listed.
     pub fn certificates(&self) -> Option<HashSet<CertificateId>> {
         self.scheduler.audit.certificates()
-    }
-
-    pub fn request_log(&self) -> &RequestLog {
-        &self.request_log
     }
 
     /// Makes a look-up that no verdict has asked for. Its answer goes into the engine.
@@ -135,7 +128,7 @@ impl Controller {
     pub fn is_ready(&self) -> bool {
         let facts = self.engine.facts();
         Source::ESSENTIAL.iter().all(|source| facts.is_listed(source))
-            && facts.sources().values().all(|state| state.status != SourceStatus::Starting)
+            && facts.sources.values().all(|state| state.status != SourceStatus::Starting)
     }
 
     /// Whether it must be stopped. No fact may be dropped, since that could let a request pass.
@@ -145,12 +138,12 @@ impl Controller {
 
     /// What keeps it from approving anything just now.
     pub fn trouble(&self) -> Option<String> {
-        let sources = self.engine.facts().sources();
+        let sources = &self.engine.facts().sources;
         let unreadable = Source::ESSENTIAL.iter().find_map(|source| {
             Some(format!("cannot read {source}: {}", source_problem(sources.get(source)?)?))
         });
         let is_waiting =
-            || self.engine.pending().verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
+            || self.engine.pending.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
         let failure = self.scheduler.approval_failure.as_ref().filter(|_| is_waiting());
         unreadable.or_else(|| failure.map(|cause| format!("cannot approve: {cause}")))
     }
@@ -163,7 +156,7 @@ impl Controller {
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.
     pub async fn step(&mut self) {
         let wake_at = self.next_timer();
-        let wants_relist = self.engine.pending().wants_relist() && self.is_ready();
+        let wants_relist = self.engine.pending.wants_relist() && self.is_ready();
         tokio::select! {
             Some(update) = self.sources.next() => self.apply(Some(update)),
             Some(Ok(result)) = self.sending.join_next() => self.complete(result),
@@ -209,7 +202,7 @@ impl Controller {
         for _ in 0..=self.sources.waiting() {
             let waiting = || (!self.is_over_budget()).then(|| self.sources.try_next())?;
             let Some(update) = next.take().or_else(waiting) else { break };
-            log::trouble(&update, &self.engine);
+            log_trouble(&update, &self.engine);
             if self.mode == WriteMode::ApprovalsOnly {
                 self.request_log.apply(&update);
             }
@@ -269,8 +262,7 @@ impl Controller {
             self.engine.tidy(Timestamp::now());
             self.forget_closed_requests();
             self.log.sum_up();
-            self.sources
-                .poll_fast(self.engine.pending().verdicts().any(|(_, v)| lacks_evidence(v)));
+            self.sources.poll_fast(self.engine.pending.verdicts().any(|(_, v)| lacks_evidence(v)));
         }
     }
 
@@ -279,7 +271,7 @@ impl Controller {
             && let count @ 1.. = self.engine.make_room(self.most_bytes)
         {
             self.forget_closed_requests();
-            self.lookups.drop_queries_unless(|lookup| self.engine.pending().awaits(lookup));
+            self.lookups.drop_queries_unless(|lookup| self.engine.pending.awaits(lookup));
             self.scheduler.reports.push(Report::SetAside(count));
         }
     }
@@ -298,7 +290,7 @@ impl Controller {
             && let Some(decision) = self.engine.decide_next(self.scheduler.now.time)
         {
             (any, *left) = (true, *left - 1);
-            let verdict = self.engine.pending().get(decision.id).and_then(|it| it.verdict.as_ref());
+            let verdict = self.engine.pending.get(decision.id).and_then(|it| it.verdict.as_ref());
             if decision.changed && verdict.is_some_and(lacks_evidence) {
                 self.sources.poll_fast(true);
             }
@@ -308,10 +300,7 @@ impl Controller {
     }
 
     fn next_timer(&self) -> Instant {
-        if self.engine.pending().has_due() {
-            return Instant::now();
-        }
-        let verdict = self.engine.pending().next_timer().map(|at| {
+        let verdict = self.engine.pending.next_timer().map(|at| {
             let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
             Instant::now() + left.min(TIDY_INTERVAL)
         });

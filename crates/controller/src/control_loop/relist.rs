@@ -36,7 +36,7 @@ impl Relist {
     pub async fn step(&mut self, engine: &mut Engine, is_wanted: bool) -> Option<()> {
         let Some((items, began)) = &mut self.under_way else {
             is_wanted.then(|| sleep_until(self.not_before.into()))?.await;
-            engine.pending_mut().begin_relist();
+            engine.pending.begin_relist();
             let list = self.api.list(Resource::CSRS.collection(None), PAGE_DEADLINE);
             let items = stream::unfold(list, |mut list| async { Some((list.next().await, list)) });
             self.under_way = Some((items.boxed(), Instant::now()));
@@ -45,11 +45,11 @@ impl Relist {
         match items.next().await? {
             Ok(Some(json)) => {
                 if let Ok(csr) = objects::csr(&json) {
-                    engine.pending_mut().relist(csr, Timestamp::now());
+                    engine.pending.relist(csr, Timestamp::now());
                 }
                 return Some(());
             }
-            Ok(None) => engine.pending_mut().end_relist(),
+            Ok(None) => engine.pending.end_relist(),
             Err(error) => tracing::warn!("cannot read the requests set aside: {error}"),
         }
         let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);

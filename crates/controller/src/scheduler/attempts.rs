@@ -1,12 +1,12 @@
 //! Where the writing for each request stands, so that there is one write at a time and no hot loop.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use node_approver_api::{ApiError, Backoff, Failure, Timeout};
 use node_approver_core::CsrId;
+use node_approver_types::Fingerprint;
 
 use super::queue::Lane;
 use crate::report::DecisionEvent;
@@ -25,17 +25,16 @@ pub struct Attempt {
     pub reserved_flow: Option<Box<str>>,
     /// The resource version that our last write replaced. The watch will bring its successor.
     replaced_version: Option<Box<str>>,
-    retry_at: Option<Instant>,
+    pub retry_at: Option<Instant>,
     backoff: Backoff,
     pub timeout: Timeout,
     pub next_annotation_at: Option<Instant>,
     annotations: u32,
-    pub last_annotation_hash: Option<u64>,
+    pub last_annotation: Option<Fingerprint>,
     pub rejects_annotation: bool,
     /// The decision that only an Event shows, because the request does not keep our annotation.
     pub only_in_event: Option<Arc<DecisionEvent>>,
     pub has_failure_event: bool,
-    pub has_sent_denial: bool,
     /// The approvals sent and not yet reported, by their message.
     pub sent_approvals: HashMap<String, Arc<DecisionEvent>>,
     /// The one of those that has appeared on the request.
@@ -59,7 +58,7 @@ impl Attempt {
 }
 
 pub struct Attempts {
-    by_id: HashMap<CsrId, Attempt>,
+    pub by_id: HashMap<CsrId, Attempt>,
     /// Stands for each request that has had no write.
     blank: Attempt,
     retries: BTreeSet<(Instant, CsrId)>,
@@ -103,15 +102,6 @@ impl Attempts {
         attempt.seen_approval.take_if(|_| attempt.has_lost_reply && attempt.running.is_none())
     }
 
-    pub fn hash(&self, annotation: &str) -> u64 {
-        self.by_id.hasher().hash_one(annotation)
-    }
-
-    /// Lets a new leader replace the annotations of its predecessor, which may be out of date.
-    pub fn forget_annotations(&mut self) {
-        self.by_id.values_mut().for_each(|attempt| attempt.last_annotation_hash = None);
-    }
-
     pub fn retry_later(&mut self, id: CsrId, error: Option<&ApiError>, now: Instant) {
         self.is_failing |= error.is_some();
         let attempt = self.get_mut(id);
@@ -127,12 +117,6 @@ impl Attempts {
         self.retries.insert((now + pause, id));
     }
 
-    pub fn end_pause(&mut self, id: CsrId) {
-        if let Some(at) = self.by_id.get_mut(&id).and_then(|attempt| attempt.retry_at.take()) {
-            self.retries.remove(&(at, id));
-        }
-    }
-
     pub fn next_retry_at(&self) -> Option<Instant> {
         let (at, _) = *self.retries.first()?;
         Some(if self.is_failing { at.max(self.retry_pace.ready_at()) } else { at })
@@ -144,7 +128,7 @@ impl Attempts {
             return None;
         }
         self.retries.pop_first();
-        self.end_pause(id);
+        self.get_mut(id).retry_at.take_if(|at| *at <= now);
         Some(id)
     }
 

@@ -4,25 +4,12 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
-use node_approver_core::{
-    Csr, CsrState, Engine, Object, Outcome, PendingCsr, Reason, Source, Update,
-};
-use node_approver_explain::audit::{Approver, AuditEvent, Step};
-
-use super::attempts::Attempts;
+use node_approver_core::{Csr, CsrState, Engine, Object, Source, Update};
+use node_approver_explain::audit::{AuditEvent, CertificateId, Step, certificate_id};
 
 /// Past this many requests, a new list of them gives some certificates a second line.
 const MOST_REMEMBERED: usize = 100_000;
-
-pub type CertificateId = [u8; 8];
-
-/// The audit log's checkpoint stores these, so they must stay as they are.
-pub fn certificate_id(request: &str, serial: &str) -> CertificateId {
-    let hash = digest(&SHA256, format!("{request} {serial}").as_bytes());
-    hash.as_ref().first_chunk().copied().unwrap_or_default()
-}
 
 /// By the name of each request that was reported: its UID and its certificate.
 type Reported = HashMap<u64, (u64, Option<CertificateId>)>;
@@ -56,19 +43,13 @@ impl Audit {
     }
 
     /// What this state of a request adds to the audit trail. Call it before the engine has seen it.
-    pub fn events(
-        &mut self,
-        engine: &Engine,
-        attempts: &Attempts,
-        csr: &Csr,
-        now: Timestamp,
-    ) -> Vec<AuditEvent> {
+    pub fn events(&mut self, engine: &Engine, csr: &Csr, now: Timestamp) -> Vec<AuditEvent> {
         if csr.state == CsrState::Pending || csr.drill.is_some() {
             return Vec::new();
         }
         let (name, uid) = (self.hasher.hash_one(&csr.name), self.hasher.hash_one(&csr.uid));
         let is_known = self.reported.get(&name).is_some_and(|known| known.0 == uid);
-        let decided = (!is_known).then(|| decided(engine, attempts, csr, now)).flatten();
+        let decided = (!is_known).then(|| AuditEvent::decided(engine, csr, now)).flatten();
         let events = Vec::from_iter(decided.into_iter().chain(AuditEvent::issued(csr, now)));
         if let Some(last) = events.last()
             && (self.reported.len() < MOST_REMEMBERED || self.reported.contains_key(&name))
@@ -90,28 +71,4 @@ impl Audit {
     pub fn shrink_to_fit(&mut self) {
         self.reported.shrink_to_fit();
     }
-}
-
-fn decided(engine: &Engine, attempts: &Attempts, csr: &Csr, now: Timestamp) -> Option<AuditEvent> {
-    let pending = engine.pending().named(&csr.name).filter(|it| it.uid == csr.uid)?;
-    let mut event = AuditEvent::decided(pending, csr, now)?;
-    let is_our_denial = event.step == Step::Denied && attempts.get(pending.id).has_sent_denial;
-    let is_foreign = event.step == Step::Approved && matches!(event.approver, Approver::Other(_));
-    if is_our_denial {
-        event.approver = Approver::Controller;
-    }
-    if is_our_denial || (is_foreign && event.node.is_some()) {
-        event.objection = objection(engine, pending, now);
-    }
-    Some(event)
-}
-
-/// Why we would not approve the request. `None` also if it is too early to tell.
-fn objection(engine: &Engine, pending: &PendingCsr, now: Timestamp) -> Option<Reason> {
-    // Deciding again could object to the very Node that the other's approval has let in.
-    if pending.verdict.as_ref().is_some_and(|verdict| verdict.outcome == Outcome::Approve) {
-        return None;
-    }
-    let verdict = engine.query(now).verdict(&pending.request);
-    verdict.reasons.into_iter().find(|reason| !reason.is_provisional())
 }

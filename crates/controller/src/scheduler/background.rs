@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::report::{Operation, Report};
 use crate::timing::{Now, RateLimit};
-use crate::writes::{Sent, Write, WriteMode, WriteResult, failure};
+use crate::writes::{Sent, Write, WriteMode, WriteResult};
 
 /// Other writes wait until approvals have paused for this long.
 const LULL: Duration = Duration::from_millis(50);
@@ -212,7 +212,7 @@ impl OptionalWrites {
             self.resumes_at = now + self.backoff.pause_after(&error);
         }
         if !matches!(error.kind, Failure::Forbidden | Failure::NotFound) {
-            return Some(failure(operation, &error));
+            return Some(Report::WriteFailed(operation, error));
         }
         if !std::mem::replace(&mut self.is_denied, true) {
             tracing::warn!("{}: {error}", self.loss);

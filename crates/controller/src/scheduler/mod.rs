@@ -4,7 +4,7 @@
 //! or there is none.
 
 mod attempts;
-pub mod audit;
+mod audit;
 mod background;
 mod queue;
 mod replies;
@@ -19,8 +19,9 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_core::{
     APPROVAL_REASON, CsrId, Decision, Engine, Kind, Outcome, PendingCsr, Request,
 };
-use node_approver_explain::approval_message;
+use node_approver_explain::audit::{DENIAL_REASON, approval_message};
 use node_approver_proof::{CHALLENGE_REASON, DRILL_REASON};
+use node_approver_types::Fingerprint;
 
 use self::attempts::Attempts;
 use self::audit::Audit;
@@ -76,15 +77,16 @@ impl Scheduler {
     pub fn advance(&mut self, engine: &Engine, now: Now) -> bool {
         let is_new_leader = !std::mem::replace(&mut self.now, now).may_write && now.may_write;
         if is_new_leader {
-            self.attempts.forget_annotations();
-            engine.pending().iter().for_each(|pending| self.enqueue(engine, pending.id));
+            // Lets it replace the annotations of its predecessor, which may be out of date.
+            self.attempts.by_id.values_mut().for_each(|attempt| attempt.last_annotation = None);
+            engine.pending.iter().for_each(|pending| self.enqueue(engine, pending.id));
         }
         is_new_leader
     }
 
     /// Reports a new verdict, and queues whatever it calls for.
     pub fn note(&mut self, engine: &Engine, Decision { id, changed }: Decision) {
-        let news = engine.pending().get(id).filter(|it| changed && it.request.drill.is_none());
+        let news = engine.pending.get(id).filter(|it| changed && it.request.drill.is_none());
         if let Some(pending @ PendingCsr { request, verdict: Some(verdict), .. }) = news {
             match verdict.outcome {
                 Outcome::Ignore => {}
@@ -134,7 +136,7 @@ impl Scheduler {
 
     /// Forgets the requests that are no longer pending.
     pub fn tidy(&mut self, engine: &Engine) {
-        let is_pending = |id| engine.pending().get(id).is_some();
+        let is_pending = |id| engine.pending.get(id).is_some();
         self.attempts.retain(is_pending);
         self.delayed_reasons.retain(|(_, id)| is_pending(*id));
         self.queues.values_mut().for_each(|queue| queue.retain(|(_, id)| is_pending(*id)));
@@ -155,17 +157,18 @@ impl Scheduler {
     /// request's reason is being written, it must wait for that write. It keeps a seat in the queue
     /// meanwhile, so that the node's older requests do not overtake it.
     fn hasten(&mut self, id: CsrId, request: &Request) {
-        self.attempts.end_pause(id);
+        let Some(attempt) = self.attempts.by_id.get_mut(&id) else { return };
+        attempt.retry_at = None;
         let lane = Lane::Approvals(request.kind);
-        if self.attempts.get(id).running == Some(Lane::Reasons)
-            && self.attempts.get_mut(id).reserved_flow.replace(lane.flow(request)).is_none()
+        if attempt.running == Some(Lane::Reasons)
+            && attempt.reserved_flow.replace(lane.flow(request)).is_none()
         {
             self.queue(lane).reserve(lane.flow(request));
         }
     }
 
     fn enqueue(&mut self, engine: &Engine, id: CsrId) {
-        let Some(pending @ PendingCsr { request, .. }) = engine.pending().get(id) else { return };
+        let Some(pending @ PendingCsr { request, .. }) = engine.pending.get(id) else { return };
         match self.operation_for(engine, pending).zip(Lane::of(pending)) {
             Some((Operation::Annotate, _)) if let Some(at) = self.reason_due_at(pending) => {
                 self.delayed_reasons.insert((at, id));
@@ -206,7 +209,7 @@ impl Scheduler {
             _ if !engine.operator().covers(request) => None,
             _ if self.mode != WriteMode::All && verdict.tpm_to_challenge().is_none() => None,
             // Its verdict is out of date. Only an approval is decided afresh before it is written.
-            _ if engine.pending().is_due(pending.id) => None,
+            _ if engine.pending.is_due(pending.id) => None,
             _ if verdict.is_urgent_denial() => Some(Operation::Deny),
             Outcome::Ignore => Some(Operation::Deny),
             _ if attempt.only_in_event.as_ref().is_some_and(|it| it.verdict == *verdict) => None,
@@ -221,9 +224,9 @@ impl Scheduler {
     /// Another approver, with other Machines, may annotate the same request. So that the two do not
     /// overwrite each other for ever, we repeat a reason only if we know the node and it does not.
     fn should_annotate(&self, pending: &PendingCsr, ours: &str) -> bool {
-        let last = self.attempts.get(pending.id).last_annotation_hash;
+        let last = self.attempts.get(pending.id).last_annotation;
         match pending.published_reason.as_deref() {
-            Some(theirs) if last == Some(self.attempts.hash(ours)) => {
+            Some(theirs) if last == Some(Fingerprint::of(ours.as_bytes())) => {
                 render::says_node_is_unknown(theirs) && !render::says_node_is_unknown(ours)
             }
             published => published != Some(ours),
@@ -232,7 +235,7 @@ impl Scheduler {
 
     /// Starts the write that the request calls for. `None` if by now there is none in this lane.
     fn start(&mut self, engine: &mut Engine, lane: Lane, id: CsrId) -> Option<()> {
-        let pending = engine.pending().get(id).filter(|it| Lane::of(it) == Some(lane))?;
+        let pending = engine.pending.get(id).filter(|it| Lane::of(it) == Some(lane))?;
         let (operation, mut approval) = (self.operation_for(engine, pending)?, None);
         if operation == Operation::Approve {
             // It may have waited in the queue, and a rival may have claimed a name meanwhile.
@@ -242,7 +245,7 @@ impl Scheduler {
             }
             approval = Some(granted?);
         }
-        let pending = engine.pending().get(id)?;
+        let pending = engine.pending.get(id)?;
         let (decision, attempt) = (DecisionEvent::of(pending)?, self.attempts.get_mut(id));
         let DecisionEvent { request, verdict, uid } = &*decision;
         let is_drill_end = verdict.drill.is_some();
@@ -258,8 +261,9 @@ impl Scheduler {
             // Kubernetes deletes a denied request within the hour, and nobody can approve it.
             Some(render::condition("Denied", DRILL_REASON, DRILL_NOTED))
         } else {
-            attempt.has_sent_denial |= operation == Operation::Deny;
-            (operation == Operation::Deny).then(|| render::denial(request, verdict, engine))
+            let message =
+                (operation == Operation::Deny).then(|| render::one_line(request, verdict, engine));
+            message.map(|message| render::condition("Denied", DENIAL_REASON, &message))
         };
         let annotation = (lane == Lane::Reasons && !is_drill_end && !attempt.rejects_annotation)
             .then(|| render::annotation(request, verdict, uid, engine));

@@ -47,7 +47,6 @@ pub struct FairQueue<K, T> {
 struct Flow<T> {
     waiting: BTreeSet<T>,
     running: usize,
-    has_turn: bool,
 }
 
 impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
@@ -57,19 +56,12 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
     }
 
     pub fn push(&mut self, key: K, item: T) {
-        self.flow(key.clone()).waiting.insert(item);
-        self.review(key);
+        self.change(key, |flow| flow.waiting.insert(item));
     }
 
     /// Keeps a seat in the flow, until [`Self::finish`], for an item that cannot start yet.
     pub fn reserve(&mut self, key: K) {
-        let flow = self.flow(key.clone());
-        flow.running += 1;
-        if std::mem::take(&mut flow.has_turn) {
-            self.turns.retain(|other| *other != key);
-        }
-        self.running += 1;
-        self.review(key);
+        self.change(key, |flow| flow.running += 1);
     }
 
     pub fn is_ready(&self) -> bool {
@@ -78,48 +70,43 @@ impl<K: Clone + Eq + Hash, T: Ord> FairQueue<K, T> {
 
     /// The item counts as running until [`Self::finish`] is called with its key.
     pub fn start(&mut self) -> Option<(K, T)> {
-        let key = self.turns.pop_front_if(|_| self.running < self.most_running)?;
-        let flow = self.flows.get_mut(&key)?;
-        flow.has_turn = false;
-        let item = flow.waiting.pop_last()?;
-        flow.running += 1;
-        self.running += 1;
-        self.review(key.clone());
-        Some((key, item))
+        let key = self.turns.front().filter(|_| self.is_ready())?.clone();
+        self.turns.rotate_left(1);
+        self.change(key.clone(), |flow| {
+            flow.running += 1;
+            Some((key, flow.waiting.pop_last()?))
+        })
     }
 
     pub fn finish(&mut self, key: K) {
-        if let Some(flow) = self.flows.get_mut(&key) {
-            flow.running = flow.running.saturating_sub(1);
-            self.running = self.running.saturating_sub(1);
-            self.review(key);
-        }
+        self.change(key, |flow| flow.running = flow.running.saturating_sub(1));
     }
 
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.flows.retain(|_, flow| {
-            flow.waiting.retain(&keep);
-            flow.has_turn &= !flow.waiting.is_empty();
-            flow.running > 0 || !flow.waiting.is_empty()
-        });
-        self.turns.retain(|key| self.flows.get(key).is_some_and(|flow| flow.has_turn));
+        self.flows.values_mut().for_each(|flow| flow.waiting.retain(&keep));
+        self.flows.retain(|_, flow| flow.running > 0 || !flow.waiting.is_empty());
+        self.turns.retain(|key| self.flows.get(key).is_some_and(|flow| !flow.waiting.is_empty()));
     }
 
-    fn flow(&mut self, key: K) -> &mut Flow<T> {
-        let empty = || Flow { waiting: BTreeSet::new(), running: 0, has_turn: false };
-        self.flows.entry(key).or_insert_with(empty)
-    }
-
-    fn review(&mut self, key: K) {
-        let Some(flow) = self.flows.get_mut(&key) else { return };
-        if flow.waiting.is_empty() {
-            if flow.running == 0 {
-                self.flows.remove(&key);
-            }
-        } else if !flow.has_turn && flow.running < self.most_running_per_flow {
-            flow.has_turn = true;
-            self.turns.push_back(key);
+    /// Changes one flow, and brings the turns and the count of running items in line with it.
+    fn change<R>(&mut self, key: K, change: impl FnOnce(&mut Flow<T>) -> R) -> R {
+        let most = self.most_running_per_flow;
+        let has_turn = |flow: &Flow<T>| !flow.waiting.is_empty() && flow.running < most;
+        let empty = Flow { waiting: BTreeSet::new(), running: 0 };
+        let mut flow = self.flows.remove(&key).unwrap_or(empty);
+        let (had_turn, were_running) = (has_turn(&flow), flow.running);
+        let result = change(&mut flow);
+        self.running = self.running + flow.running - were_running;
+        if has_turn(&flow) && !had_turn {
+            self.turns.push_back(key.clone());
+        } else if had_turn && !has_turn(&flow) {
+            // A flow that has just started an item is the last.
+            self.turns.iter().rposition(|it| *it == key).and_then(|at| self.turns.remove(at));
         }
+        if flow.running > 0 || !flow.waiting.is_empty() {
+            self.flows.insert(key, flow);
+        }
+        result
     }
 }
 

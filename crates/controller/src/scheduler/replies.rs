@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use node_approver_api::Failure;
 use node_approver_core::{Csr, CsrId, CsrState, Engine, Object, Source, Update};
+use node_approver_types::Fingerprint;
 
 use super::Scheduler;
 use super::queue::Lane;
 use crate::report::{DecisionEvent, Operation, Report};
-use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, failure, render};
+use crate::writes::{Job, Reply, Write, WriteMode, WriteResult, render};
 
 const APPROVAL_FAILED: &str = "It would be approved, but the attempt failed and is being repeated";
 
@@ -19,7 +20,7 @@ impl Scheduler {
         self.background.note(engine, &update);
         self.audit.note(&update);
         if let Update::Put(_, name, Object::Request(csr)) = &update {
-            if let Some(pending) = engine.pending().named(name).filter(|it| it.uid == csr.uid) {
+            if let Some(pending) = engine.pending.named(name).filter(|it| it.uid == csr.uid) {
                 if let CsrState::Approved { message, .. } = &csr.state {
                     self.attempts.see_approval(pending.id, message);
                 }
@@ -29,7 +30,7 @@ impl Scheduler {
             if self.now.may_write || self.mode == WriteMode::DryRun {
                 self.report_audit(engine, csr, now);
             } else {
-                self.audit.events(engine, &self.attempts, csr, now);
+                self.audit.events(engine, csr, now);
             }
         }
         engine.apply(update, now);
@@ -48,9 +49,9 @@ impl Scheduler {
         }
         self.queue(lane).finish(lane.flow(request));
         // If the watch has brought another version meanwhile, the reply must not replace it.
-        let is_latest = engine.pending().get(id).is_some_and(|it| it.resource_version == version);
+        let is_latest = engine.pending.get(id).is_some_and(|it| it.resource_version == version);
         // The watch may never show this write, if we stop or the request is deleted in an outage.
-        if let (Reply::Written(csr), Some(_)) = (&reply, engine.pending().get(id)) {
+        if let (Reply::Written(csr), Some(_)) = (&reply, engine.pending.get(id)) {
             self.report_audit(engine, csr, self.now.time);
         }
         let name = &request.name;
@@ -66,8 +67,8 @@ impl Scheduler {
             Reply::Written(csr) if lane == Lane::Reasons && !is_drill_end => {
                 let is_unchanged = csr.resource_version == version;
                 self.attempts.succeeded(id, Some(version).filter(|_| !is_unchanged));
-                let hash = self.attempts.hash(&render::annotation(request, verdict, uid, engine));
-                self.attempts.get_mut(id).last_annotation_hash = Some(hash);
+                let ours = render::annotation(request, verdict, uid, engine);
+                self.attempts.get_mut(id).last_annotation = Some(Fingerprint::of(ours.as_bytes()));
                 // An admission webhook may have dropped the annotation.
                 let is_missing = csr.published_reason.is_none() || is_unchanged;
                 self.attempts.get_mut(id).annotated(now, is_missing.then_some(decision.clone()));
@@ -98,16 +99,15 @@ impl Scheduler {
                 if std::mem::replace(&mut self.attempts.get_mut(id).rejects_annotation, true) {
                     self.attempts.get_mut(id).annotated(now, Some(decision.clone()));
                     self.post_event(&decision, render::one_line(request, verdict, engine));
-                    self.reports.push(failure(operation, &error));
+                    self.reports.push(Report::WriteFailed(operation, error));
                 }
             }
             Reply::Failed(error) => {
-                self.reports.push(failure(operation, &error));
                 self.attempts.retry_later(id, Some(&error), now);
                 if operation == Operation::Approve {
                     self.approval_failure = Some(error.to_string());
                     // No verdict shows this, though it can last: a management cluster may be down.
-                    if engine.pending().get(id).is_some_and(|it| self.reason_due_at(it).is_none())
+                    if engine.pending.get(id).is_some_and(|it| self.reason_due_at(it).is_none())
                         && !self.attempts.get(id).has_failure_event
                         && self.reason_pace.take(now)
                         && self.post_event(&decision, format!("{APPROVAL_FAILED}: {error}"))
@@ -115,6 +115,7 @@ impl Scheduler {
                         self.attempts.get_mut(id).has_failure_event = true;
                     }
                 }
+                self.reports.push(Report::WriteFailed(operation, error));
             }
         }
         self.report_unanswered(engine, id);
@@ -132,7 +133,7 @@ impl Scheduler {
     }
 
     fn report_audit(&mut self, engine: &Engine, csr: &Csr, now: Timestamp) {
-        for event in self.audit.events(engine, &self.attempts, csr, now) {
+        for event in self.audit.events(engine, csr, now) {
             if event.is_bypass() && self.mode == WriteMode::All {
                 self.background.push_node_event(render::bypass_event(&event));
             }

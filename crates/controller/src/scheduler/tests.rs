@@ -146,7 +146,7 @@ fn the_reply_to_an_approval_keeps_its_claim_alive_while_the_watch_is_down() {
     let state = CsrState::Approved { at, reason, message, certificate: None };
     bench.reply(job, Reply::Written(Csr { state, resource_version: "2".into(), ..csr }.into()));
     // A claim lasts for as long as its request is among these.
-    assert_eq!(bench.engine.facts().backlog().count(), 1);
+    assert_eq!(bench.engine.facts().backlog.count(), 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use node_approver_api::{Api, Discovery};
-use node_approver_core::{HostApi, Inventory, Object, ObjectKey, Source, Update};
+use node_approver_core::{HostApi, Inventory, Object, ObjectKey, Source, SourceStatus, Update};
 use tokio::sync::mpsc;
 
 use super::reader::{Reader, is_in_cluster};
@@ -58,19 +58,9 @@ impl ManagementCluster {
     pub(super) async fn follow(&self, prefix: String, sink: &Sink) -> SinkResult {
         let (sender, mut updates) = mpsc::unbounded_channel();
         self.machines().add_follower(prefix, sender, sink.source());
-        while let Some(update) = updates.recv().await {
-            let source = sink.source();
-            sink.send(match update {
-                Update::Listing(_) => Update::Listing(source),
-                Update::Put(_, key, object) => Update::Put(source, key, object),
-                Update::Remove(_, key) => Update::Remove(source, key),
-                Update::Listed(_) => Update::Listed(source),
-                Update::Absent(_) => Update::Absent(source),
-                Update::Skipped(_, why) => Update::Skipped(source, why),
-                Update::Failing(_, why) => Update::Failing(source, why),
-                Update::Recovered(_) => Update::Recovered(source),
-            })
-            .await?;
+        while let Some(mut update) = updates.recv().await {
+            *update.source_mut() = sink.source();
+            sink.send(update).await?;
         }
         Ok(())
     }
@@ -126,7 +116,7 @@ impl Machines {
             }
             _ => {
                 self.followers.values().for_each(|follower| drop(follower.send(update.clone())));
-                self.listed.take_if(|_| matches!(update, Update::Absent(_)));
+                self.listed.take_if(|_| matches!(update, Update::Status(_, SourceStatus::Absent)));
                 self.condition = Some(update);
             }
         }

@@ -122,18 +122,11 @@ impl Sink {
 
     /// Passes a change of status on. Becoming current in this way means that a watch has resumed.
     pub async fn set(&mut self, status: SourceStatus) -> SinkResult {
-        if self.status == status {
+        if self.status == status || status == SourceStatus::Starting {
             self.log(&status);
             return Ok(());
         }
-        let update = match &status {
-            SourceStatus::Current => Update::Recovered(self.source()),
-            SourceStatus::Absent => Update::Absent(self.source()),
-            SourceStatus::Skipped(why) => Update::Skipped(self.source(), why.clone()),
-            SourceStatus::Failing(why) => Update::Failing(self.source(), why.clone()),
-            SourceStatus::Starting | SourceStatus::Unreachable => return Ok(()),
-        };
-        self.enter(status, update).await
+        self.enter(status.clone(), Update::Status(self.source(), status)).await
     }
 
     pub async fn failed(&mut self, error: &ApiError) -> SinkResult {
@@ -150,7 +143,7 @@ impl Sink {
         } else if self.status == SourceStatus::Current {
             // It is not worth a line in the log, but the source is out of date all the same.
             self.status = SourceStatus::Failing(error.to_string());
-            return self.send(Update::Failing(self.source(), error.to_string())).await;
+            return self.send(Update::Status(self.source(), self.status.clone())).await;
         }
         Ok(())
     }

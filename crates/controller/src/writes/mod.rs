@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::lease::Leadership;
 use crate::objects;
-use crate::report::{DecisionEvent, Operation, Report};
+use crate::report::{DecisionEvent, Operation};
 use crate::sources::{Reader, read};
 
 /// Events about cluster-scoped objects must be in this namespace.
@@ -68,11 +68,6 @@ pub enum Reply {
     /// It was not sent, because a live read disagreed with our facts or we have stopped leading.
     Withheld(&'static str),
     Failed(ApiError),
-}
-
-pub fn failure(operation: Operation, cause: &ApiError) -> Report {
-    let is_forbidden = cause.kind == Failure::Forbidden;
-    Report::WriteFailed { operation, cause: cause.to_string(), is_forbidden }
 }
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use node_approver_core::{
     Verdict,
 };
 use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{describe, explained, grounds};
+use node_approver_explain::{explained, grounds};
 use node_approver_types::{quoted, time};
 use serde_json::{Map, Value, json};
 
@@ -52,10 +52,6 @@ pub fn condition(kind: &str, reason: &str, message: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": reason, "message": message})
 }
 
-pub fn denial(request: &Request, verdict: &Verdict, engine: &Engine) -> Value {
-    condition("Denied", "NodeCSRDeny", &one_line(request, verdict, engine))
-}
-
 /// The request with this reason annotation or none, and a further condition. `None` if what the API
 /// server sent is no JSON object, which decoding has ruled out.
 pub fn request(envelope: &str, reason: Option<String>, condition: Option<Value>) -> Option<String> {
@@ -95,15 +91,9 @@ pub fn admission_event(ours: &DecisionEvent, operator: &Operator, now: Timestamp
 
 pub fn bypass_event(audit: &AuditEvent) -> Option<Value> {
     let asked = asked(audit.kind, &audit.request, &audit.requester);
-    let message = format!("{asked} was {}", bypass(audit));
+    let message = format!("{asked} was {}", audit.describe_bypass());
     let node = node(audit.node.as_ref()?);
     Some(event_on(node, "Warning", "NodeApproverBypassed", message, audit.time))
-}
-
-pub fn bypass(AuditEvent { approver, objection, .. }: &AuditEvent) -> String {
-    let why = objection.iter().map(|reason| format!(" ({}: {})", reason.code(), describe(reason)));
-    let approver = quoted(&approver.to_string());
-    format!("approved by {approver}, though node-approver would not have{}", String::from_iter(why))
 }
 
 fn asked(kind: Kind, request: &str, requester: &str) -> String {

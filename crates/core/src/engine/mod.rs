@@ -12,8 +12,10 @@ use node_approver_types::{Fingerprint, NodeName};
 
 use crate::approval::Grounds;
 use crate::config::{Config, PatternIndex};
-use crate::facts::{Admitted, Facts, IndexKey, Skippable, SourceStatus, Touched, memory};
-use crate::model::{Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, Update};
+use crate::facts::{Admitted, Facts, IndexKey, Skippable, Touched, memory};
+use crate::model::{
+    Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, SourceStatus, Update,
+};
 use crate::query::Query;
 use crate::trust::{self, Evidence, Issued, Operator, join::open_to};
 use crate::verdict::Admission;
@@ -46,7 +48,7 @@ pub struct Engine {
     config: Config,
     operator: Operator,
     facts: Facts,
-    pending: PendingRequests,
+    pub pending: PendingRequests,
     /// While requests are being listed: the pending ones that the list has not shown yet.
     unconfirmed: Option<HashSet<ObjectKey>>,
     /// The certificates that wait for their Node, or for the sources that say on what ground each name
@@ -244,7 +246,7 @@ impl Engine {
         let left = most_bytes.saturating_sub(self.meter.bytes).max(most_bytes / 16);
         let set_aside = self.pending.make_room(self.facts.nodes().len(), left);
         if set_aside > 0 {
-            self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
+            self.facts.answers.forget_dns_unless(|lookup| self.pending.awaits(lookup));
         }
         set_aside
     }
@@ -252,7 +254,7 @@ impl Engine {
     /// Frees what has outlived its use. Call it every minute or so.
     pub fn tidy(&mut self, now: Timestamp) {
         self.pending.shrink_to_fit();
-        self.facts.answers.forget_dns_unless(|key| self.pending.is_read(key));
+        self.facts.answers.forget_dns_unless(|lookup| self.pending.awaits(lookup));
         self.facts.answers.prune(now);
         self.prune_issued(now);
         self.facts.decided.prune(&self.facts.backlog, now, &mut self.touched);
@@ -274,15 +276,6 @@ impl Engine {
 
     pub fn operator(&self) -> &Operator {
         &self.operator
-    }
-
-    pub fn pending(&self) -> &PendingRequests {
-        &self.pending
-    }
-
-    /// To relist the requests that were set aside.
-    pub fn pending_mut(&mut self) -> &mut PendingRequests {
-        &mut self.pending
     }
 
     pub fn query(&self, now: Timestamp) -> Query<'_> {

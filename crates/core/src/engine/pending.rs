@@ -99,7 +99,7 @@ impl PendingRequests {
 
     /// Whether a verdict depends on the look-up's answer.
     pub fn awaits(&self, lookup: &Lookup) -> bool {
-        self.is_read(IndexKey::of_lookup(lookup))
+        !self.readers.get(IndexKey::of_lookup(lookup)).is_empty()
     }
 
     /// In the order of their arrival.
@@ -165,10 +165,6 @@ impl PendingRequests {
         self.readers.shrink_to_fit();
     }
 
-    pub(super) fn is_read(&self, key: IndexKey) -> bool {
-        !self.readers.get(key).is_empty()
-    }
-
     pub(super) fn wake(&mut self, touched: Touched) {
         let readers = touched.keys.iter().map(|key| self.readers.get(*key));
         let mentions: usize = readers.clone().map(<[_]>::len).sum();
@@ -192,10 +188,6 @@ impl PendingRequests {
         self.due.contains(&id)
     }
 
-    pub fn has_due(&self) -> bool {
-        !self.due.is_empty()
-    }
-
     /// New requests first, so that a flood of older ones does not delay them. The others take
     /// turns, the latest first, so that none is kept waiting by those that are woken again and again.
     pub(super) fn next_due(&mut self, now: Timestamp) -> Option<CsrId> {
@@ -213,9 +205,9 @@ impl PendingRequests {
         self.round
     }
 
-    /// When a request will be due though nothing happens.
+    /// When a request is next due though nothing happens. Long ago, if one is due already.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(at, _)| *at)
+        if self.due.is_empty() { Some(self.timers.first()?.0) } else { Some(Timestamp::MIN) }
     }
 
     /// Whether the verdict differs from the last.

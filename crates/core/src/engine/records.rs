@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use node_approver_types::{ArcStr, Lifetime, NODE_USER_PREFIX, NodeName};
 
 use super::{CsrId, Engine, PendingCsr};
-use crate::facts::{Facts, ServingOrigin, SourceState, SourceStatus, UnsavedRecord};
-use crate::model::{Csr, CsrState, Kind, Provides, Source};
+use crate::facts::{Facts, ServingOrigin, SourceState, UnsavedRecord};
+use crate::model::{Csr, CsrState, Kind, Provides, Source, SourceStatus};
 use crate::record::{MOST_KEYS, Record};
 use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME};
 
@@ -146,5 +146,5 @@ fn can_learn(facts: &Facts, kind: Kind) -> bool {
     !facts.is_being_listed(&Source::Nodes)
         // A list of requests comes by name, and a lineage must be learned in the order of time.
         && (kind == Kind::Serving || !facts.is_being_listed(&Source::Requests))
-        && !facts.sources().iter().any(|(it, state)| matters(it.provides()) && is_awaited(state))
+        && !facts.sources.iter().any(|(it, state)| matters(it.provides()) && is_awaited(state))
 }

@@ -54,10 +54,9 @@ impl Answers {
     }
 
     /// Askers choose the names to resolve, so only DNS answers can pile up without bound.
-    pub fn forget_dns_unless(&mut self, is_read: impl Fn(IndexKey) -> bool) {
-        let keeps = |it: &Lookup| !matches!(it, Lookup::Dns(_)) || is_read(IndexKey::of_lookup(it));
+    pub fn forget_dns_unless(&mut self, is_awaited: impl Fn(&Lookup) -> bool) {
         if self.0.len() > MOST_SPARE {
-            self.0.retain(|lookup, _| keeps(lookup));
+            self.0.retain(|lookup, _| !matches!(lookup, Lookup::Dns(_)) || is_awaited(lookup));
         }
     }
 

@@ -10,7 +10,7 @@ use node_approver_types::{CaBundle, KeyId, Lifetime, Name};
 
 use super::index::Table;
 use crate::config::PatternIndex;
-use crate::model::{Object, ObjectKey, Provides, Source};
+use crate::model::{Object, ObjectKey, Provides, Source, SourceStatus};
 use crate::quarantine::Quarantine;
 
 pub(super) type List = Vec<(ObjectKey, Object)>;
@@ -20,7 +20,7 @@ pub struct ClusterWide {
     /// When the approver started.
     pub(crate) started: Timestamp,
     pub skippable: Skippable,
-    pub(super) sources: BTreeMap<Source, SourceState>,
+    pub sources: BTreeMap<Source, SourceState>,
     /// Lists under way. Each replaces its source's objects at once when it completes.
     pub(super) lists: BTreeMap<Source, List>,
     /// Quarantines, service ranges, the API server's names, the CAs and the gate.
@@ -32,10 +32,6 @@ pub struct ClusterWide {
 }
 
 impl ClusterWide {
-    pub fn sources(&self) -> &BTreeMap<Source, SourceState> {
-        &self.sources
-    }
-
     pub fn is_listed(&self, source: &Source) -> bool {
         self.sources.get(source).is_some_and(|state| state.listed)
     }
@@ -161,19 +157,6 @@ pub struct SourceState {
     /// It has had a full list, which stands until the next.
     pub listed: bool,
     pub status: SourceStatus,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum SourceStatus {
-    #[default]
-    Starting,
-    Current,
-    /// The API is not installed.
-    Absent,
-    Skipped(String),
-    Failing(String),
-    /// It is in another cluster, for which a command has no kubeconfig.
-    Unreachable,
 }
 
 impl SourceState {

@@ -15,11 +15,13 @@ use educe::Educe;
 use jiff::Timestamp;
 use node_approver_types::{Lifetime, Name, NodeName};
 
-use crate::model::{Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, Update};
+use crate::model::{
+    Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, SourceStatus, Update,
+};
 use crate::record::{Record, RecordError};
 pub(crate) use answers::Answered;
 use cluster::List;
-pub use cluster::{ClusterWide, Skippable, SourceState, SourceStatus};
+pub use cluster::{ClusterWide, Skippable, SourceState};
 pub(crate) use decided::{Admitted, CLAIM_LIFETIME, Claim};
 pub(crate) use index::{HostEntry, Index, IndexKey, Sequence, Touched};
 pub(crate) use records::ServingOrigin;
@@ -48,7 +50,7 @@ pub struct Facts {
     pub(crate) assignments: index::Table,
     pub(crate) records: records::Records,
     pub(crate) decided: decided::Decided,
-    pub(crate) backlog: Backlog,
+    pub backlog: Backlog,
     pub(crate) answers: answers::Answers,
     pub(crate) signer: signer::Signer,
 }
@@ -81,10 +83,6 @@ impl Facts {
     /// The Nodes that have `name` among their addresses, sorted.
     pub fn nodes_listing(&self, name: &Name) -> &[NodeName] {
         self.listers.get(IndexKey::of(name))
-    }
-
-    pub fn backlog(&self) -> &Backlog {
-        &self.backlog
     }
 
     pub fn signer(&self, now: Timestamp) -> Option<SignerState> {
@@ -130,7 +128,7 @@ impl Facts {
     pub(crate) fn keep_sources(&mut self, wanted: &[Source], touched: &mut Touched) {
         let unwanted = self.sources.keys().filter(|it| !wanted.contains(it));
         for source in Vec::from_iter(unwanted.cloned()) {
-            self.apply(Update::Absent(source.clone()), touched);
+            self.apply(Update::Status(source.clone(), SourceStatus::Absent), touched);
             self.cluster.sources.remove(&source);
         }
         for source in wanted {
@@ -153,18 +151,15 @@ impl Facts {
                 }
                 self.cluster.set_status(source, SourceStatus::Current, true);
             }
-            Update::Absent(_) => {
+            Update::Status(_, SourceStatus::Absent) => {
                 self.cluster.lists.remove(source);
                 self.replace(source, Vec::new(), touched);
                 self.cluster.set_status(source, SourceStatus::Absent, true);
             }
-            Update::Skipped(_, cause) if self.skippable.covers(source) => {
-                self.cluster.set_status(source, SourceStatus::Skipped(cause), false);
-            }
-            Update::Skipped(_, cause) | Update::Failing(_, cause) => {
+            Update::Status(_, SourceStatus::Skipped(cause)) if !self.skippable.covers(source) => {
                 self.cluster.set_status(source, SourceStatus::Failing(cause), false);
             }
-            Update::Recovered(_) => self.cluster.set_status(source, SourceStatus::Current, false),
+            Update::Status(_, status) => self.cluster.set_status(source, status, false),
         }
         touched.everything |= self.as_verdicts_see(source) != Some(before);
     }

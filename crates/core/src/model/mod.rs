@@ -69,6 +69,7 @@ pub enum Object {
 /// for it. So every source must get to one of the three, unless it is in an outage.
 #[derive(Debug, Clone, PartialEq, Eq, Assoc)]
 #[func(pub fn source(&self) -> &Source { _0 })]
+#[func(pub fn source_mut(&mut self) -> &mut Source { _0 })]
 pub enum Update {
     /// A full list begins, and its objects follow as `Put`s. An unfinished list is dropped.
     Listing(Source),
@@ -77,16 +78,26 @@ pub enum Update {
     Put(Source, ObjectKey, Object),
     /// The object is gone or out of scope. Unknown keys are fine.
     Remove(Source, ObjectKey),
+    /// Its status changes without a list.
+    Status(Source, SourceStatus),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum SourceStatus {
+    #[default]
+    Starting,
+    /// It has just been listed, or its watch works again.
+    Current,
     /// The API is not installed, or there is nothing to find: empty and healthy.
-    Absent(Source),
+    Absent,
     /// It may not or cannot be read, for the reason given. If it is [`Skippable`](crate::facts::Skippable),
     /// nothing waits for it and its last list stands. Otherwise this counts as `Failing`.
     /// `HostSubnets` in this state are read on demand.
-    Skipped(Source, String),
+    Skipped(String),
     /// An outage, with its cause. The last list stands; an unknown source stays unknown.
-    Failing(Source, String),
-    /// The watch works again after `Failing` or `Skipped`, with no need for a list.
-    Recovered(Source),
+    Failing(String),
+    /// It is in another cluster, for which a command has no kubeconfig.
+    Unreachable,
 }
 
 /// An egress address that the network plugin has put on a node.

@@ -198,7 +198,7 @@ impl<'a> Serving<'a> {
     /// Where HostSubnets cannot be watched, the node's own is read as a last resort.
     fn is_in_subnet(&self, name: &Name) -> bool {
         let Self { evidence, node, .. } = *self;
-        let is_skipped = evidence.sources().get(&Source::HostSubnets).map(SourceState::is_skipped);
+        let is_skipped = evidence.sources.get(&Source::HostSubnets).map(SourceState::is_skipped);
         let Some(address) = name.as_ip().filter(|_| is_skipped == Some(true)) else { return false };
         let since = evidence.recent(evidence.received, HOST_SUBNET_LIFETIME);
         let answer = evidence.ask(Lookup::HostSubnet(node.clone()), since).map(|it| &it.answer);

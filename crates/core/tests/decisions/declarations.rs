@@ -38,7 +38,7 @@ fn an_approval_shuts_the_window_for_every_key_but_its_own() {
     let mut world = World::new();
     world.declare(&open_until("a", DAY), "");
     let request = world.client("a");
-    let id = world.engine.pending().named(&request).unwrap().id;
+    let id = world.engine.pending.named(&request).unwrap().id;
     let [mut shut] = world.engine.approve(id, at(0)).1.unwrap().used_windows.try_into().unwrap();
     world.declare(&shut, "");
     assert_eq!((shut.status.state, &*world.says(&request)), (JoinState::Joined, JOINS));

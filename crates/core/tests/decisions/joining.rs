@@ -160,7 +160,7 @@ fn a_pile_of_requests_is_approved_newest_first_and_a_leaked_instance_stays_apart
     }
     let mut woken = Vec::new();
     while let Some(decision) = world.engine.decide_next(at(0)) {
-        woken.push(world.engine.pending().get(decision.id).unwrap().request.name.clone());
+        woken.push(world.engine.pending.get(decision.id).unwrap().request.name.clone());
     }
     piled.reverse();
     assert_eq!(woken, piled);

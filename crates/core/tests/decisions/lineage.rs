@@ -5,7 +5,9 @@ mod field;
 use std::collections::BTreeMap;
 
 use node_approver_core::record::Record;
-use node_approver_core::{Csr, HostApi, Node, Object, Reason, RenewalBar, Source, Update};
+use node_approver_core::{
+    Csr, HostApi, Node, Object, Reason, RenewalBar, Source, SourceStatus, Update,
+};
 use node_approver_explain::lineage::{certificates, standing};
 use node_approver_types::{Fingerprint, KeyId, certificate_blocks};
 
@@ -360,7 +362,7 @@ fn a_certificate_that_is_seen_before_its_new_node_is_not_the_old_nodes() {
 #[test]
 fn an_old_heartbeat_shows_no_silence_while_the_watch_of_nodes_is_broken() {
     let mut story = Story::new();
-    story.world.apply(Update::Failing(Source::Nodes, "broken".into()));
+    story.world.apply(Update::Status(Source::Nodes, SourceStatus::Failing("broken".into())));
     story.world.wait(HOUR);
     assert_eq!(story.bootstrap(2).says(), "1 own, 2 impostor; noticed");
 }

@@ -12,7 +12,7 @@ fn only_the_named_nodes_get_an_approval_and_the_others_claim_nothing() {
     });
     for (node, is_approved) in [("a", false), ("b", true)] {
         let request = world.serving(node, "192.0.2.1");
-        let id = world.engine.pending().named(&request).unwrap().id;
+        let id = world.engine.pending.named(&request).unwrap().id;
         assert_eq!(world.engine.approve(id, world.now()).1.is_some(), is_approved, "{node}");
     }
 }

@@ -1,6 +1,6 @@
 //! Service ranges that overlap the nodes' network.
 
-use node_approver_core::{Object, Source, Update};
+use node_approver_core::{Object, Source, SourceStatus, Update};
 use node_approver_explain::{describe, remedy_for};
 
 use crate::objects::*;
@@ -37,7 +37,10 @@ fn no_node_range_uncovers_the_kubernetes_service() {
     let mut read = overlapping(World::new());
     read.put(Source::KubernetesService, "", Object::ServiceRanges(parsed("10.96.0.9/32")));
     let mut unread = overlapping(World::drop_in_without(&[Source::KubernetesService]));
-    unread.apply(Update::Skipped(Source::KubernetesService, "forbidden".into()));
+    unread.apply(Update::Status(
+        Source::KubernetesService,
+        SourceStatus::Skipped("forbidden".into()),
+    ));
     for (mut world, address) in [(read, "10.96.0.9"), (unread, "10.96.0.1")] {
         name_node_ranges(&mut world, "10.0.0.0/8");
         assert_eq!(world.asks("a", address), "refuse: protected-name");

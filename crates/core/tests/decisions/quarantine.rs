@@ -2,7 +2,7 @@
 
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::Grant;
-use node_approver_core::{Csr, IpsFrom, Object, Source, Update};
+use node_approver_core::{Csr, IpsFrom, Object, Source, SourceStatus, Update};
 
 use crate::objects::*;
 use crate::world::World;
@@ -83,7 +83,7 @@ fn its_own_renewal_is_held_and_its_key_stays_void_in_any_name() {
     assert_eq!(world.says(&renewal), HELD);
 
     // All requests here are for one key.
-    let keys = world.engine.pending().named(&renewal).unwrap().request.key.into_iter().collect();
+    let keys = world.engine.pending.named(&renewal).unwrap().request.key.into_iter().collect();
     let lifted = Quarantine { lifted: Some(at(0)), keys, ..Quarantine::of("a".parse().unwrap()) };
     assert_eq!(world.joins("b"), "joins as Machine fleet/m");
     world.put(Source::Quarantines, "a", Object::Quarantine(lifted.into()));
@@ -112,12 +112,12 @@ fn nothing_passes_until_they_are_known_and_only_a_drop_in_goes_without() {
     let mut world = World::without(&[Source::Quarantines]);
     world.host(machine("m", "a"));
     assert_eq!([world.joins("a"), world.asks("a", "a")], ["hold: source-unknown"; 2]);
-    world.apply(Update::Skipped(Source::Quarantines, "forbidden".into()));
+    world.apply(Update::Status(Source::Quarantines, SourceStatus::Skipped("forbidden".into())));
     assert_eq!([world.joins("a"), world.asks("a", "a")], ["hold: source-unknown"; 2]);
 
     let mut world = World::drop_in_without(&[Source::Quarantines]);
     world.host(machine("m", "a"));
-    world.apply(Update::Skipped(Source::Quarantines, "forbidden".into()));
+    world.apply(Update::Status(Source::Quarantines, SourceStatus::Skipped("forbidden".into())));
     assert_eq!(world.asks("a", "a"), "Machine fleet/m: a");
 }
 
@@ -125,8 +125,8 @@ fn nothing_passes_until_they_are_known_and_only_a_drop_in_goes_without() {
 fn nothing_passes_while_their_watch_is_broken() {
     let (source, cause) = (|| Source::Quarantines, || "refused".to_owned());
     for update in [
-        Update::Failing(source(), cause()),
-        Update::Skipped(source(), cause()),
+        Update::Status(source(), SourceStatus::Failing(cause())),
+        Update::Status(source(), SourceStatus::Skipped(cause())),
         Update::Listing(source()),
     ] {
         let mut world = World::new();

@@ -2,7 +2,7 @@
 
 use node_approver_core::HostApi::OpenShift;
 use node_approver_core::record::{Grant, Record};
-use node_approver_core::{Answer, Csr, IpsFrom, Lookup, Node, Source, Update};
+use node_approver_core::{Answer, Csr, IpsFrom, Lookup, Node, Source, SourceStatus, Update};
 use node_approver_types::{Certificate, Lifetime};
 
 use crate::objects::*;
@@ -110,7 +110,7 @@ fn an_issued_request_is_learned_in_whatever_order_the_sources_come() {
                 0 => drop(world.submit(issued(X, BY_HAND, 0))),
                 1 => world.node("a", X),
                 2 => world.list(Source::Records, []),
-                _ => world.apply(Update::Absent(Source::EgressIps)),
+                _ => world.apply(Update::Status(Source::EgressIps, SourceStatus::Absent)),
             }
             world.engine.tidy(world.now());
         }

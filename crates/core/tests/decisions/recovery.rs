@@ -4,7 +4,8 @@ use node_approver_core::HostApi::{ClusterApi, OpenShift};
 use node_approver_core::HostState::Deleting;
 use node_approver_core::record::{Grant, Record};
 use node_approver_core::{
-    Admission, Answer, Csr, Heartbeat, Lookup, Node, Reason, RecoveryObstacle, Source, Update,
+    Admission, Answer, Csr, Heartbeat, Lookup, Node, Reason, RecoveryObstacle, Source,
+    SourceStatus, Update,
 };
 use node_approver_explain::describe;
 
@@ -113,8 +114,11 @@ fn what_is_unknown_stops_automatic_recovery() {
             assert!(
                 describe(world.reason(&request)).contains(&format!("{source} has not been read"))
             );
-            world.apply(Update::Skipped(inventory(ClusterApi), "forbidden".into()));
-            world.apply(Update::Skipped(Source::Records, "forbidden".into()));
+            world.apply(Update::Status(
+                inventory(ClusterApi),
+                SourceStatus::Skipped("forbidden".into()),
+            ));
+            world.apply(Update::Status(Source::Records, SourceStatus::Skipped("forbidden".into())));
         }
         [inventory(ClusterApi), Source::Records, source]
             .into_iter()

@@ -72,13 +72,13 @@ fn a_request_that_someone_else_settles_leaves_nothing_behind() {
         let mut world = World::new();
         world.host(machine("m", "a").linked("a").open_until(HOUR));
         world.submit(csr());
-        assert!(world.engine.pending().next_timer().is_some());
+        assert!(world.engine.pending.next_timer().is_some());
         match settled.clone() {
             Some(csr) => drop(world.submit(csr)),
             None => world.remove(Source::Requests, "csr"),
         }
         assert_eq!(
-            (world.engine.pending().iter().len(), world.engine.pending().next_timer()),
+            (world.engine.pending.iter().len(), world.engine.pending.next_timer()),
             (0, None),
             "{settled:?}"
         );
@@ -100,9 +100,9 @@ fn a_list_closes_the_requests_it_lacks_but_only_when_complete() {
     world.submit(csr("kept"));
     world.submit(csr("gone"));
     world.apply(Update::Listing(Source::Requests));
-    assert_eq!(world.engine.pending().iter().len(), 2);
+    assert_eq!(world.engine.pending.iter().len(), 2);
     world.list(Source::Requests, [("kept".into(), Object::Request(csr("kept").into()))]);
-    let open: Vec<&str> = world.engine.pending().iter().map(|case| &*case.request.name).collect();
+    let open: Vec<&str> = world.engine.pending.iter().map(|case| &*case.request.name).collect();
     assert_eq!(open, ["kept"]);
 }
 

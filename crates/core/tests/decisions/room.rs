@@ -12,9 +12,9 @@ fn flood(world: &mut World) -> usize {
 }
 
 fn relist(world: &mut World, listed: &[&Csr]) {
-    world.engine.pending_mut().begin_relist();
-    listed.iter().for_each(|csr| world.engine.pending_mut().relist(Csr::clone(csr), at(0)));
-    world.engine.pending_mut().end_relist();
+    world.engine.pending.begin_relist();
+    listed.iter().for_each(|csr| world.engine.pending.relist(Csr::clone(csr), at(0)));
+    world.engine.pending.end_relist();
     world.wait(0);
 }
 
@@ -26,13 +26,13 @@ fn a_flood_pushes_out_only_itself() {
     let valid = world.submit(large(client_csr("a")));
     let small = world.client("b");
     let of_another = world.submit(large(serving_csr("c", "c")));
-    assert!(!world.engine.pending().wants_relist());
+    assert!(!world.engine.pending.wants_relist());
 
     assert!(flood(&mut world) > 80);
-    let bytes: usize = world.engine.pending().iter().map(|it| it.envelope.len()).sum();
+    let bytes: usize = world.engine.pending.iter().map(|it| it.envelope.len()).sum();
     assert!(bytes <= 8 << 20, "{bytes}");
     for request in [valid, small, of_another] {
-        assert!(world.engine.pending().named(&request).is_some(), "{request}");
+        assert!(world.engine.pending.named(&request).is_some(), "{request}");
     }
 }
 
@@ -40,22 +40,22 @@ fn a_flood_pushes_out_only_itself() {
 fn a_relist_brings_back_what_can_pass_and_leaves_no_ghost() {
     let mut world = World::new();
     flood(&mut world);
-    for name in Vec::from_iter(world.engine.pending().iter().map(|it| it.request.name.clone())) {
+    for name in Vec::from_iter(world.engine.pending.iter().map(|it| it.request.name.clone())) {
         world.remove(Source::Requests, &name);
     }
     world.host(machine("a", "a"));
     let [aside, deleted] = ["a", "b"].map(|name| Csr { name: name.into(), ..client_csr(name) });
 
     // A list that fails counts for nothing.
-    world.engine.pending_mut().begin_relist();
-    assert!(world.engine.pending().wants_relist());
+    world.engine.pending.begin_relist();
+    assert!(world.engine.pending.wants_relist());
     // The watch has been ahead of this one, and will not tell of the deletion again.
     relist(&mut world, &[&aside, &deleted]);
     assert!(world.verdict("a").admission.is_some());
-    assert!(world.engine.pending().wants_relist());
+    assert!(world.engine.pending.wants_relist());
     relist(&mut world, &[&aside]);
-    assert_eq!(Vec::from_iter(world.engine.pending().iter().map(|it| &*it.request.name)), ["a"]);
-    assert!(!world.engine.pending().wants_relist());
+    assert_eq!(Vec::from_iter(world.engine.pending.iter().map(|it| &*it.request.name)), ["a"]);
+    assert!(!world.engine.pending.wants_relist());
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn a_remedy_in_flags_names_every_flag_that_stands_in_the_way() {
         ("192.0.2.7", &["--node-ip", "sharedAddresses", "has no flag"]),
     ] {
         let name = world.serving("a", names);
-        let request = &world.engine.pending().named(&name).unwrap().request;
+        let request = &world.engine.pending.named(&name).unwrap().request;
         let pending = (request, world.verdict(&name));
         let remedy =
             node_approver_explain::explained(&world.engine, pending).next().unwrap().remedy;

@@ -24,19 +24,15 @@ fn the_signer_is_stalled_while_an_approved_request_waits_too_long() {
         let mut world = World::new();
         world.submit(unissued());
         world.submit(unissued());
-        let waiting: Vec<_> =
-            world.engine.facts().backlog().iter().map(|u| u.node.clone()).collect();
+        let waiting: Vec<_> = world.engine.facts().backlog.iter().map(|u| u.node.clone()).collect();
         assert_eq!(waiting, ["a".parse().ok()]);
-        assert_eq!(
-            [9, 10].map(|s| world.engine.facts().backlog().is_stalled(at(s))),
-            [false, true]
-        );
+        assert_eq!([9, 10].map(|s| world.engine.facts().backlog.is_stalled(at(s))), [false, true]);
         match end {
             Some(csr) => drop(world.submit(csr)),
             None => world.remove(Source::Requests, "csr"),
         }
-        assert_eq!(world.engine.facts().backlog().count(), 0);
-        assert!(!world.engine.facts().backlog().is_stalled(at(10)));
+        assert_eq!(world.engine.facts().backlog.count(), 0);
+        assert!(!world.engine.facts().backlog.is_stalled(at(10)));
     }
 }
 
@@ -46,7 +42,7 @@ fn a_request_that_overlapping_dumps_show_issued_is_no_backlog() {
     world.apply(Update::Listing(Source::Requests));
     world.submit(unissued());
     world.submit(issued(lifetime(0, DAY)));
-    assert_eq!(world.engine.facts().backlog().count(), 0);
+    assert_eq!(world.engine.facts().backlog.count(), 0);
 }
 
 #[test]
@@ -59,16 +55,16 @@ fn a_huge_backlog_is_counted_but_not_kept() {
     }
     world.submit(issued(lifetime(0, DAY)));
     world.apply(Update::Listed(Source::Requests));
-    let backlog = world.engine.facts().backlog();
+    let backlog = &world.engine.facts().backlog;
     assert_eq!((backlog.count(), backlog.iter().count()), (25_000, 10_000));
     assert_eq!(backlog.oldest(), Some(at(-25_000)));
 
     world.remove(Source::Requests, "csr-1");
     world.remove(Source::Requests, "csr-25000");
-    assert_eq!(world.engine.facts().backlog().count(), 24_998);
+    assert_eq!(world.engine.facts().backlog.count(), 24_998);
     world.list(Source::Requests, []);
     assert_eq!(
-        (world.engine.facts().backlog().count(), world.engine.facts().backlog().oldest()),
+        (world.engine.facts().backlog.count(), world.engine.facts().backlog.oldest()),
         (0, None)
     );
 }

@@ -1,7 +1,7 @@
 //! Sources that are unknown, skipped, absent or failing.
 
 use node_approver_core::HostApi::{ClusterApi, OpenShift};
-use node_approver_core::{Answer, IpsFrom, Lookup, Object, Reason, Source, Update};
+use node_approver_core::{Answer, IpsFrom, Lookup, Object, Reason, Source, SourceStatus, Update};
 
 use crate::objects::*;
 use crate::world::{World, sources};
@@ -42,9 +42,9 @@ fn waiting_ends_when_a_source_is_listed_or_absent_but_not_when_it_is_denied_or_f
     let source = || inventory(ClusterApi);
     for (update, expected) in [
         (Update::Listed(source()), ["rule 1: a", "hold: no-host"]),
-        (Update::Absent(source()), ["rule 1: a", "hold: no-host"]),
-        (Update::Skipped(source(), "forbidden".into()), [UNKNOWN, UNKNOWN]),
-        (Update::Failing(source(), "refused".into()), [UNKNOWN, UNKNOWN]),
+        (Update::Status(source(), SourceStatus::Absent), ["rule 1: a", "hold: no-host"]),
+        (Update::Status(source(), SourceStatus::Skipped("forbidden".into())), [UNKNOWN, UNKNOWN]),
+        (Update::Status(source(), SourceStatus::Failing("refused".into())), [UNKNOWN, UNKNOWN]),
         (Update::Listing(source()), [UNKNOWN, UNKNOWN]),
     ] {
         let mut world = World::without(&[source()]);
@@ -62,7 +62,7 @@ fn a_join_waits_for_every_inventory() {
     world.configure(|settings| settings.hosts = vec![declared("b", "", Some(HOUR))]);
     let requests = [world.client("a"), world.client("b")];
     assert_eq!(requests.each_ref().map(|request| world.says(request)), [UNKNOWN, UNKNOWN]);
-    world.apply(Update::Absent(inventory(ClusterApi)));
+    world.apply(Update::Status(inventory(ClusterApi), SourceStatus::Absent));
     assert!(requests.iter().all(|request| world.says(request).starts_with("joins as")));
 }
 
@@ -70,7 +70,7 @@ fn a_join_waits_for_every_inventory() {
 fn nothing_is_approved_without_the_nodes() {
     let mut world = World::without(&[Source::Nodes]);
     world.host(machine("m", "a"));
-    world.apply(Update::Skipped(Source::Nodes, "forbidden".into()));
+    world.apply(Update::Status(Source::Nodes, SourceStatus::Skipped("forbidden".into())));
     assert_eq!([world.joins("a"), world.asks("a", "a")], [UNKNOWN, UNKNOWN]);
 }
 
@@ -78,7 +78,7 @@ fn nothing_is_approved_without_the_nodes() {
 fn a_list_counts_when_complete_and_stands_through_an_outage() {
     let source = || inventory(OpenShift);
     let mut world = World::new();
-    world.apply(Update::Absent(source()));
+    world.apply(Update::Status(source(), SourceStatus::Absent));
     let request = world.client("a");
     world.apply(Update::Listing(source()));
     world.host(machine("m", "a"));
@@ -86,7 +86,7 @@ fn a_list_counts_when_complete_and_stands_through_an_outage() {
     world.apply(Update::Listed(source()));
     assert_eq!(world.says(&request), "joins as Machine fleet/m");
 
-    world.apply(Update::Failing(source(), "refused".into()));
+    world.apply(Update::Status(source(), SourceStatus::Failing("refused".into())));
     world.apply(Update::Listing(source()));
     world.host(machine("from-a-list-that-broke-off", "a"));
     assert_eq!(world.says(&request), UNKNOWN, "the Machine may have keys by now");
@@ -118,7 +118,10 @@ fn a_service_range_that_appears_withdraws_an_approval() {
 #[test]
 fn a_host_subnet_that_cannot_be_watched_is_read_on_demand() {
     let mut world = World::without(&[Source::HostSubnets]);
-    world.apply(Update::Skipped(Source::HostSubnets, "only get is allowed".into()));
+    world.apply(Update::Status(
+        Source::HostSubnets,
+        SourceStatus::Skipped("only get is allowed".into()),
+    ));
     let (own, other) = (world.serving("a", "192.0.2.1"), world.serving("a", "192.0.2.2"));
     assert_eq!(world.lookups(), [Lookup::HostSubnet("a".parse().unwrap())].into());
     let egress = Ok(parsed("192.0.2.1"));

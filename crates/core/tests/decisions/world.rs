@@ -197,7 +197,7 @@ impl World {
 
     /// Does what the controller does just before it writes an approval.
     pub fn claim(&mut self, request: &str) -> String {
-        self.engine.approve(self.engine.pending().named(request).unwrap().id, self.now());
+        self.engine.approve(self.engine.pending.named(request).unwrap().id, self.now());
         let said = self.says(request);
         self.decide();
         said
@@ -205,7 +205,7 @@ impl World {
 
     /// The message that the controller would write on the request.
     pub fn approval(&mut self, request: &str) -> String {
-        let id = self.engine.pending().named(request).unwrap().id;
+        let id = self.engine.pending.named(request).unwrap().id;
         let approval = self.engine.approve(id, self.now()).1.unwrap();
         node_approver_explain::approval_message(self.verdict(request), &approval.grounds)
     }
@@ -224,7 +224,7 @@ impl World {
     }
 
     pub fn verdict(&self, request: &str) -> &Verdict {
-        self.engine.pending().named(request).unwrap().verdict.as_ref().unwrap()
+        self.engine.pending.named(request).unwrap().verdict.as_ref().unwrap()
     }
 
     pub fn reason(&self, request: &str) -> &Reason {
@@ -235,7 +235,7 @@ impl World {
     pub fn says(&self, request: &str) -> String {
         let verdict = self.verdict(request);
         assert_eq!(verdict.outcome.is_objection(), !verdict.reasons.is_empty());
-        let asked = self.engine.pending().named(request).unwrap().request.names.as_deref();
+        let asked = self.engine.pending.named(request).unwrap().request.names.as_deref();
         for reason in &verdict.reasons {
             assert_shows_no_other_address(reason, asked.unwrap_or_default());
         }

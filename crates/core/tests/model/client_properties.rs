@@ -97,7 +97,11 @@ impl Check {
             return None;
         }
         let node = state.cluster.node("a")?;
-        let is_reported = !state.approver.engine.query(at(state.now)).second_holders().is_empty();
+        let engine = &state.approver.engine;
+        let is_reported = engine
+            .facts()
+            .nodes()
+            .any(|it| engine.query(at(state.now)).second_holder(&it.name).is_some());
         let valid = state.credentials.iter().filter(|it| !state.cluster.is_quarantined(it.issued));
         // What the machine of an earlier Node had by right makes no second holder.
         let others = valid.filter(|it| it.host != Some(node.host) && it.issued >= node.created);

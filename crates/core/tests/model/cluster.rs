@@ -6,7 +6,7 @@ use node_approver_core as model;
 use node_approver_core::quarantine::Quarantine;
 use node_approver_core::record::{StoredRecord, object_name_of};
 use node_approver_core::{
-    Csr, CsrState, Declaration, HostApi, HostState, JoinUntil, Source, Update,
+    Csr, CsrState, Declaration, HostApi, HostState, JoinUntil, Source, SourceStatus, Update,
 };
 
 use crate::credential::{self, Credential};
@@ -322,8 +322,10 @@ impl Change {
             Self::Put(it) => Update::Put(it.key().0.source(), core_key(it.key()), it.for_core()),
             Self::Remove(key) => Update::Remove(key.0.source(), core_key(*key)),
             Self::Listed(watch) => Update::Listed(watch.source()),
-            Self::Forbidden(watch) => Update::Skipped(watch.source(), "forbidden".into()),
-            Self::Recovered(watch) => Update::Recovered(watch.source()),
+            Self::Forbidden(watch) => {
+                Update::Status(watch.source(), SourceStatus::Skipped("forbidden".into()))
+            }
+            Self::Recovered(watch) => Update::Status(watch.source(), SourceStatus::Current),
         }
     }
 }

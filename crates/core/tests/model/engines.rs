@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use jiff::SignedDuration;
 use node_approver_core::{
-    Answer, Declaration, Engine, Heartbeat, Lookup, Operator, Outcome, UnsavedRecord, Update,
-    Verdict,
+    Answer, Declaration, Engine, Heartbeat, Lookup, Operator, Outcome, SourceStatus, UnsavedRecord,
+    Update, Verdict,
 };
 
 use crate::cluster::{Change, Text, Watch};
@@ -101,11 +101,14 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
                     ..Operator::default()
                 });
             }
-            for (source, state) in engine.facts().sources().clone() {
+            for (source, state) in engine.facts().sources.clone() {
                 if forbidden.is_some_and(|watch| watch.source() == source) {
-                    engine.apply(Update::Skipped(source, "forbidden".into()), at(now));
+                    engine.apply(
+                        Update::Status(source, SourceStatus::Skipped("forbidden".into())),
+                        at(now),
+                    );
                 } else if !state.listed && watches.iter().all(|watch| watch.source() != source) {
-                    engine.apply(Update::Absent(source), at(now));
+                    engine.apply(Update::Status(source, SourceStatus::Absent), at(now));
                 }
             }
         }
@@ -135,9 +138,9 @@ fn take(engine: &mut Engine, input: Input, now: i64) -> Option<Output> {
             return Some(Output::Record { unsaved: unsaved.into(), text });
         }
         Input::Approve(request) => {
-            let id = engine.pending().named(request)?.id;
+            let id = engine.pending.named(request)?.id;
             let approval = engine.approve(id, at(now)).1?;
-            let verdict = Arc::new(engine.pending().get(id)?.verdict.clone()?);
+            let verdict = Arc::new(engine.pending.get(id)?.verdict.clone()?);
             let message =
                 node_approver_explain::approval_message(&verdict, &approval.grounds).into();
             let used_window = approval.used_windows.into_iter().next().map(Arc::new);
@@ -156,5 +159,5 @@ pub fn would_deny(engine: &Engine, request: &str) -> bool {
 }
 
 fn verdict<'a>(engine: &'a Engine, request: &str) -> Option<&'a Verdict> {
-    engine.pending().named(request)?.verdict.as_ref()
+    engine.pending.named(request)?.verdict.as_ref()
 }

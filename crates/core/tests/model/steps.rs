@@ -200,7 +200,7 @@ impl Check {
             }
             Step::Write(request) => {
                 let change = write(state, request);
-                if state.approver.engine.pending().named(request).is_some() {
+                if state.approver.engine.pending.named(request).is_some() {
                     self.input(state, Input::Changes(&vec![change].into()));
                 }
             }

@@ -63,11 +63,11 @@ impl<'a> ClusterView<'a> {
         observed: &'a Observations,
         now: Timestamp,
     ) -> Self {
-        let (facts, pending) = (engine.facts(), engine.pending().verdicts());
+        let (facts, pending) = (engine.facts(), engine.pending.verdicts());
         let pending = pending.sorted_by_key(|&(it, _)| (Reverse(it.created), &it.name));
         let requests = pending.into_group_map_by(|&(it, _)| (it.node.as_ref(), it.kind));
         let approval = |it: &'a Unissued| Some(((it.node.as_ref()?, it.kind), it.approved));
-        let unissued = facts.backlog().iter().filter_map(approval).into_grouping_map().min();
+        let unissued = facts.backlog.iter().filter_map(approval).into_grouping_map().min();
         let (requests, survey) = (BTreeMap::from_iter(requests), Survey::default());
         Self { engine, facts, observed, now, requests, unissued, log, survey }.surveyed()
     }

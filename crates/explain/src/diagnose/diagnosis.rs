@@ -117,7 +117,7 @@ impl ClusterView<'_> {
     }
 
     fn signer_stalled(&self) -> Option<Finding> {
-        let backlog = Some(self.facts.backlog()).filter(|it| it.is_stalled(self.now))?;
+        let backlog = Some(&self.facts.backlog).filter(|it| it.is_stalled(self.now))?;
         let (what, age) = (count(backlog.count(), "approved request"), self.ago(backlog.oldest()?));
         let blame = "the signer is at fault, not the approver";
         let message = format!("{what} without a certificate, for up to {age}: {blame}");
@@ -206,7 +206,7 @@ impl NodeView<'_> {
 
 /// The sources that could not be read, those with the same cause together.
 pub fn unread_sources(engine: &Engine) -> Vec<Unchecked> {
-    let all = engine.facts().sources().iter();
+    let all = engine.facts().sources.iter();
     let unread = all.filter_map(|(source, state)| Some((escaped(source_problem(state)?), source)));
     let groups = unread.into_group_map().into_iter().sorted_by_key(|(_, sources)| sources.clone());
     groups.map(|(cause, sources)| Unchecked { check: sources.iter().join(", "), cause }).collect()
@@ -223,7 +223,7 @@ pub fn source_problem(state: &SourceState) -> Option<&str> {
 }
 
 pub(super) fn has_unread(engine: &Engine, kind: Provides) -> bool {
-    engine.facts().sources().iter().any(|(it, state)| it.provides() == kind && !state.listed)
+    engine.facts().sources.iter().any(|(it, state)| it.provides() == kind && !state.listed)
 }
 
 fn signer_expiry(signer: SignerState, now: Timestamp) -> Option<Finding> {

@@ -107,7 +107,7 @@ impl<'a> ClusterView<'a> {
     /// The first reason in the approver's annotation, if it adds to our own verdict. The annotation
     /// must end with the request's UID, which a requester that forges one cannot know.
     pub fn published_reason(&self, (request, verdict): RequestVerdict) -> Option<Explained> {
-        let csr = self.engine.pending().named(&request.name)?;
+        let csr = self.engine.pending.named(&request.name)?;
         let text = csr.published_reason.as_ref()?;
         let mut lines = text.strip_suffix(&format!("(request {})", csr.uid))?.lines();
         let (reason, remedy) = (lines.next()?, lines.next()?.strip_prefix("Remedy: ")?);

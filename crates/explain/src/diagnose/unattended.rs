@@ -138,7 +138,7 @@ impl<'a> ClusterView<'a> {
             Err(_) => self.drill(node).is_some(),
         });
         let is_automatic = config.recovery.automatic && !config.client.require_proof;
-        let drills = self.engine.pending().iter().filter(|it| it.request.drill.is_some());
+        let drills = self.engine.pending.iter().filter(|it| it.request.drill.is_some());
         let held = HashMap::<_, _>::from_iter(drills.filter_map(|it| {
             let node = self.facts.node(it.request.node.as_ref()?)?;
             let is_latest = self.drill(node).is_none_or(|noted| noted.at <= it.request.created);

@@ -212,7 +212,7 @@ async fn judged_under(config: Config, both: &Engine, snapshot: &mut Snapshot) ->
 /// The verdicts that differ, with lost approvals first.
 fn changes(before: &Engine, after: &Engine, now: Timestamp) -> Vec<Change> {
     let change = |request, before, after, is_unknown| Change { request, before, after, is_unknown };
-    let pending = before.pending().verdicts().zip(after.pending().verdicts());
+    let pending = before.pending.verdicts().zip(after.pending.verdicts());
     let pending =
         pending.map(|(old, new)| change(old.0.clone(), old.1.outcome, new.1.clone(), false));
     let renewals = before.facts().nodes().filter_map(|node| {

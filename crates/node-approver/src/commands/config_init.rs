@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use node_approver_api::{Api, Resource};
 use node_approver_controller::approvers::{auto_approve_bindings, is_managed};
-use node_approver_core::{Facts, Source, Update};
+use node_approver_core::{Facts, Source, SourceStatus, Update};
 use node_approver_explain::source_problem;
 use node_approver_program::{Global, terminal};
 use node_approver_types::list;
@@ -93,12 +93,12 @@ fn translated(deployed: Deployed, facts: &Facts) -> Result<String> {
 /// Takes each source that could not be read for empty, so that no verdict waits. Says which, and why.
 fn go_without_unread(Snapshot { engine, now, .. }: &mut Snapshot) -> Vec<String> {
     let mut unread = Vec::new();
-    for (source, state) in engine.facts().sources().clone() {
+    for (source, state) in engine.facts().sources.clone() {
         if !NOT_NEEDED.contains(&source) {
             let Some(why) = source_problem(&state) else { continue };
             unread.push(format!("{source}: {why}"));
         }
-        engine.apply(Update::Absent(source), *now);
+        engine.apply(Update::Status(source, SourceStatus::Absent), *now);
     }
     unread
 }

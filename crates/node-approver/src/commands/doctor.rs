@@ -129,7 +129,7 @@ fn show_summary(page: &mut Page, diagnosis: &Diagnosis, cluster: &ClusterView) {
         node.map_or(observed.nodes.is_empty(), |node| observed.covers(node))
     });
     let pending = tally(covered.flat_map(|(_, it)| it).map(|(_, verdict)| verdict.outcome));
-    match facts.backlog().count() {
+    match facts.backlog.count() {
         0 => line("Requests", &pending),
         unissued => line("Requests", &format!("{pending}; {unissued} approved and not yet issued")),
     }

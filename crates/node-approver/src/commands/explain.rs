@@ -51,7 +51,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     let request = subject.filter(|_| node.is_none()).map(bare);
     let mut snapshot = arguments.report.snapshot(global, Extra { config: None, request }).await?;
     // A bare name that is no pending request's may be a node's.
-    let name = request.filter(|it| snapshot.engine.pending().named(it).is_none());
+    let name = request.filter(|it| snapshot.engine.pending.named(it).is_none());
     let is_known =
         |it: &_| snapshot.view().names().contains(it) || snapshot.view().host_of(it).is_some();
     let node = node.or_else(|| node_argument(name?).ok().filter(is_known));
@@ -71,7 +71,7 @@ pub async fn run(global: &Global, arguments: ExplainArgs) -> Result<ExitStatus> 
     if let (Some(name), None) = (decided, &csr) {
         bail!("there is no request or node {}", quoted(name));
     }
-    let backlog = cluster.facts.backlog();
+    let backlog = &cluster.facts.backlog;
     let unissued = match (&node, request) {
         (None, None) => backlog.count(),
         _ => backlog.iter().filter(|it| node.is_some() && it.node == node).count(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use itertools::Itertools;
 use jiff::Timestamp;
-use node_approver_api::{Api, DEADLINE, Resource};
+use node_approver_api::{Api, DEADLINE, Failure, Resource};
 use node_approver_controller::lease::Election;
 use node_approver_controller::probe::Prober;
 use node_approver_controller::snapshot::{add_events, heartbeats, statuses};
@@ -123,7 +123,7 @@ impl Follower {
     }
 
     pub fn view(&self) -> ClusterView<'_> {
-        let log = self.controller.request_log();
+        let log = &self.controller.request_log;
         ClusterView::new(self.engine(), log, &self.observed, Timestamp::now())
     }
 
@@ -237,7 +237,7 @@ impl Follower {
                     let (kind, why) = (event.request.kind, grounds(&event.verdict));
                     self.progress.event(&format!("{node}: approved its {kind} request ({why})"))?;
                 }
-                Report::WriteFailed { cause, is_forbidden: true, .. } => {
+                Report::WriteFailed(_, cause) if cause.kind == Failure::Forbidden => {
                     self.denials += 1;
                     ensure!(self.denials < DENIALS_TO_GIVE_UP, "cannot approve: {cause}");
                 }

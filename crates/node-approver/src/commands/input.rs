@@ -130,7 +130,7 @@ fn gaps_in(dump: &Dump, engine: &Engine, config: &Config) -> Vec<Unchecked> {
     let has_hosts = |api| dump.kinds.contains(&GroupKind::of_hosts(api));
     let mut gaps = Vec::from_iter(dump.problems.iter().map(|it| gap("part of the dump", it)));
     // A cluster without such hosts and a dump that left them out look the same.
-    if engine.pending().verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
+    if engine.pending.verdicts().any(|(_, verdict)| verdict.outcome == Outcome::Hold) {
         let missing = config.machines.iter().filter(|inventory| !has_hosts(inventory.api));
         gaps.extend(missing.map(|inventory| gap(inventory, NO_HOSTS)));
     }

@@ -218,7 +218,7 @@ impl Snapshot {
 /// Fails if the first list of requests or Nodes has failed.
 pub fn check_essentials(engine: &Engine) -> Result<()> {
     for source in Source::ESSENTIAL {
-        if let Some(state) = engine.facts().sources().get(&source)
+        if let Some(state) = engine.facts().sources.get(&source)
             && let (false, SourceStatus::Failing(cause)) = (state.listed, &state.status)
         {
             bail!("cannot list {source}: {cause}");
@@ -233,7 +233,7 @@ pub fn note_absence(engine: &mut Engine, observed: &mut Observations, setup: &Se
     let is_installed = setup.started.is_some()
         || (is_leased && setup.lease.as_deref() == Some(DEFAULT_LEASE))
         || engine.facts().has_gate()
-        || engine.pending().iter().any(|it| it.published_reason.is_some());
+        || engine.pending.iter().any(|it| it.published_reason.is_some());
     observed.are_hosts_guessed = setup.is_default;
     observed.is_stock = setup.is_default && !is_installed;
     let mut bindings = observed.auto_approve_bindings.iter().flatten().flatten();

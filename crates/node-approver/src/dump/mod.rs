@@ -23,7 +23,9 @@ use node_approver_controller::objects::{
     Adapter, CaLocation, NODE_LEASE_NAMESPACE, decode, heartbeat, key, messages, spans_namespaces,
 };
 use node_approver_controller::status;
-use node_approver_core::{Answer, Config, Csr, CsrState, Kind, Object, Source, Update, kind_of};
+use node_approver_core::{
+    Answer, Config, Csr, CsrState, Kind, Object, Source, SourceStatus, Update, kind_of,
+};
 
 pub use contents::Dump;
 pub use kinds::GroupKind;
@@ -51,9 +53,9 @@ pub fn updates(
         (decoder.sink)(if dump.listed.contains(&source) {
             Update::Listed(source)
         } else if may_be_absent {
-            Update::Absent(source)
+            Update::Status(source, SourceStatus::Absent)
         } else {
-            Update::Skipped(source, "not in the dump".to_owned())
+            Update::Status(source, SourceStatus::Skipped("not in the dump".to_owned()))
         });
     }
     Ok(dump)

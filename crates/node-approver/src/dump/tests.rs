@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use node_approver_core::{Config, KubeletCa, Object, Source, Update};
+use node_approver_core::{Config, KubeletCa, Object, Source, SourceStatus, Update};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -305,8 +305,8 @@ fn updates_settle_every_source() {
     assert_eq!(rest.len(), 2 + Source::ALWAYS.len() + 1, "{rest:?}");
     for update in [
         Update::Listed(Source::Nodes),
-        Update::Absent(Source::Inventory(settings.machines[0].clone())),
-        Update::Skipped(Source::KubernetesService, "not in the dump".into()),
+        Update::Status(Source::Inventory(settings.machines[0].clone()), SourceStatus::Absent),
+        Update::Status(Source::KubernetesService, SourceStatus::Skipped("not in the dump".into())),
     ] {
         assert!(rest.contains(&update), "{update:?}");
     }

@@ -35,7 +35,7 @@ impl Door {
 
     pub fn update(&self, controller: &Controller, is_dry_run: bool) {
         let (facts, config) = (controller.engine().facts(), controller.engine().config());
-        let known = facts.sources().get(&Source::Gate).filter(|it| !it.is_unknown());
+        let known = facts.sources.get(&Source::Gate).filter(|it| !it.is_unknown());
         let now = Situation {
             has_gate: known.map(|_| facts.has_gate()),
             judges_joins: config.client.enabled,

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Budget;
 use node_approver_controller::{Comparison, Operation, Report};
-use node_approver_core::{Engine, HostApi, Kind, Outcome, Source};
+use node_approver_core::{Engine, HostApi, Kind, Node, Outcome, Source};
 use node_approver_explain::source_problem;
 use node_approver_program::logging;
 use node_approver_types::escaped;
@@ -77,7 +77,7 @@ impl Counters {
                 bypassed.inc_by(event.is_bypass().into());
             }
             Report::SetAside(count) => drop(self.set_aside.inc_by(*count as u64)),
-            Report::WriteFailed { operation, .. } => {
+            Report::WriteFailed(operation, _) => {
                 self.write_errors.get_or_create(&[("operation", operation.as_str())]).inc();
             }
         }
@@ -139,13 +139,14 @@ impl Page {
     pub fn engine(self, engine: &Engine) -> Self {
         let now = Timestamp::now();
         // A source that we may not read is switched off, which is no fault: it has no series.
-        let healthy = engine.facts().sources().iter().filter_map(|(source, state)| {
+        let healthy = engine.facts().sources.iter().filter_map(|(source, state)| {
             let is_wanted = state.listed || matches!(source, Source::Inventory(_));
             let is_shown = *source != Source::Declared && (is_wanted || !state.is_skipped());
             let label = escaped(&source.to_string()).replace(['"', '\\'], "_");
             is_shown.then(|| (label, source_problem(state).is_none()))
         });
-        let shared = engine.query(now).second_holders().len();
+        let second_holder = |node: &Node| engine.query(now).second_holder(&node.name);
+        let shared = engine.facts().nodes().filter_map(second_holder).count();
         let page = self.requests(engine, now).expiries(engine, now).mapi(engine, now);
         page.gauge("second_holders", "Nodes whose identity has a second holder", shared).add(
             "source_healthy",
@@ -176,12 +177,12 @@ impl Page {
     }
 
     fn requests(self, engine: &Engine, now: Timestamp) -> Self {
-        let with = |outcome| engine.pending().verdicts().filter(move |it| it.1.outcome == outcome);
+        let with = |outcome| engine.pending.verdicts().filter(move |it| it.1.outcome == outcome);
         let age = |at| now.duration_since(Option::unwrap_or(at, now)).as_secs().max(0);
         let pending = [Outcome::Approve, Outcome::Hold, Outcome::Refuse];
         let pending = gauges("verdict", pending.map(|it| (it, with(it).count())));
         let oldest = with(Outcome::Hold).map(|(request, _)| request.created).min();
-        let backlog = engine.facts().backlog();
+        let backlog = &engine.facts().backlog;
         let help = "Time since the oldest request without a certificate was approved";
         self.add("pending_requests", "Requests that are pending", pending)
             .gauge("oldest_held_request_seconds", "Age of the oldest held request", age(oldest))
@@ -210,7 +211,7 @@ impl Page {
 
     /// The metrics of OpenShift's machine approver, on which its alerts depend.
     fn mapi(mut self, engine: &Engine, now: Timestamp) -> Self {
-        let pending = engine.pending().verdicts().filter(|(request, verdict)| {
+        let pending = engine.pending.verdicts().filter(|(request, verdict)| {
             verdict.outcome != Outcome::Ignore
                 && now.duration_since(request.created) < MAPI_WINDOW
                 && (request.is_from_a_node()

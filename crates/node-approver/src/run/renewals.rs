@@ -52,7 +52,7 @@ fn each_step_is_bounded_and_heartbeats_start_no_round() {
     use node_approver_controller::objects;
     use node_approver_core::{Object, Source, Update};
     let (mut engine, now) = (Engine::start(Default::default(), Timestamp::MIN), Timestamp::now());
-    for source in Vec::from_iter(engine.facts().sources().keys().cloned()) {
+    for source in Vec::from_iter(engine.facts().sources.keys().cloned()) {
         engine.apply(Update::Listed(source), now);
     }
     let put = |engine: &mut Engine, number: usize, ready: &str| {

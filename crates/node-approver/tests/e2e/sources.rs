@@ -11,7 +11,7 @@ use node_approver_api as api;
 use node_approver_api::Connection;
 use node_approver_controller::sources::Sources;
 use node_approver_core::{
-    Config, HostApi, Inventory, KubeletCa, Object, ObjectKey, Source, Update,
+    Config, HostApi, Inventory, KubeletCa, Object, ObjectKey, Source, SourceStatus, Update,
 };
 use node_approver_types::list;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -72,15 +72,7 @@ impl Mirror {
 
     fn apply(&mut self, update: Update) {
         use Update::*;
-        let (Listing(source)
-        | Listed(source)
-        | Put(source, ..)
-        | Remove(source, _)
-        | Absent(source)
-        | Skipped(source, _)
-        | Failing(source, _)
-        | Recovered(source)) = &update;
-        let view = self.views.entry(source.clone()).or_default();
+        let view = self.views.entry(update.source().clone()).or_default();
         match update {
             Listing(_) => view.listing = Some(BTreeMap::new()),
             Put(_, key, object) => {
@@ -91,10 +83,13 @@ impl Mirror {
                 (view.state, view.objects) = ("healthy", view.listing.take().unwrap());
                 view.lists += 1;
             }
-            Absent(_) => (view.state, view.objects) = ("absent", BTreeMap::new()),
-            Skipped(..) => view.state = "skipped",
-            Failing(..) => view.state = "failing",
-            Recovered(_) => view.state = "healthy",
+            Status(_, SourceStatus::Absent) => {
+                (view.state, view.objects) = ("absent", BTreeMap::new())
+            }
+            Status(_, SourceStatus::Skipped(_)) => view.state = "skipped",
+            Status(_, SourceStatus::Failing(_)) => view.state = "failing",
+            Status(_, SourceStatus::Current) => view.state = "healthy",
+            Status(_, other) => panic!("no source sends {other:?}"),
         }
     }
 }

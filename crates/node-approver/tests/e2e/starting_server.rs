@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use node_approver_api::{self as api, Connection};
 use node_approver_controller::sources::Sources;
-use node_approver_core::{Config, HostApi, Inventory, Source, Update};
+use node_approver_core::{Config, HostApi, Inventory, Source, SourceStatus, Update};
 use tokio::runtime::Runtime;
 
 use crate::support::*;
@@ -38,10 +38,10 @@ impl Journal {
             while let Some(update) = self.sources.try_next() {
                 let state = match update {
                     Update::Listed(_) => "listed",
-                    Update::Absent(_) => "absent",
-                    Update::Skipped(..) => "skipped",
-                    Update::Failing(..) => "failing",
-                    Update::Recovered(_) => "recovered",
+                    Update::Status(_, SourceStatus::Absent) => "absent",
+                    Update::Status(_, SourceStatus::Skipped(_)) => "skipped",
+                    Update::Status(_, SourceStatus::Failing(_)) => "failing",
+                    Update::Status(_, SourceStatus::Current) => "recovered",
                     _ => continue,
                 };
                 self.states.push((update.source().clone(), state));

@@ -1,7 +1,7 @@
 //! Drills show what a recovery would come to, and admit nobody.
 
 use node_approver_core::record::Drill;
-use node_approver_core::{HostApi, Outcome, Update};
+use node_approver_core::{HostApi, Outcome, SourceStatus, Update};
 use node_approver_proof::{DRILL_SIGNER, DrillReport};
 use rcgen::{ExtendedKeyUsagePurpose::ClientAuth, KeyPair};
 
@@ -24,7 +24,7 @@ impl World {
     /// Does what the scheduler would, and gives the reason if the drill is held.
     fn drills(&mut self, csr: Csr) -> Option<Reason> {
         let (name, now) = (self.submit(csr), self.now());
-        let id = self.engine.pending().named(&name).unwrap().id;
+        let id = self.engine.pending.named(&name).unwrap().id;
         assert!(self.engine.approve(id, now).1.is_none());
         assert_ne!(self.verdict(&name).outcome, Outcome::Approve);
         self.engine.note_drill(id, now);
@@ -195,10 +195,10 @@ fn a_drill_waits_while_a_broken_watch_would_hold_the_recovery() {
     for source in [Source::Quarantines, inventory(HostApi::OpenShift)] {
         let (mut world, own) = (World::at_work(&ca), ca.issue("a", -DAY, DAY));
         let drill = proving(drill_csr(&world, None), &own.prover);
-        world.apply(Update::Failing(source.clone(), "broken".into()));
+        world.apply(Update::Status(source.clone(), SourceStatus::Failing("broken".into())));
         assert_eq!(world.drills(drill.clone()), Some(Reason::SourceUnknown(source.clone())));
         assert_eq!(world.last_drill(), None);
-        world.apply(Update::Recovered(source));
+        world.apply(Update::Status(source, SourceStatus::Current));
         assert_eq!(world.drills(drill), None);
         assert!(world.last_drill().is_some());
     }

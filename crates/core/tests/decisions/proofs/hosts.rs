@@ -1,6 +1,6 @@
 //! SSH keys and requesters that are enrolled on a host.
 
-use node_approver_core::{BoundToken, HostApi, Inventory, Update};
+use node_approver_core::{BoundToken, HostApi, Inventory, SourceStatus, Update};
 use node_approver_explain::describe;
 
 use super::last_certificate::{Ca, locked_out};
@@ -153,7 +153,7 @@ fn bind_tokens_gives_each_machine_the_token_of_its_kubeadm_config() {
     world.configure(|config| config.machines = vec![scope.clone()]);
     let request = world.submit(from_token("a", "aaaaaa"));
     assert_eq!(world.says(&request), "hold: source-unknown");
-    world.apply(Update::Skipped(tokens.clone(), "forbidden".into()));
+    world.apply(Update::Status(tokens.clone(), SourceStatus::Skipped("forbidden".into())));
     assert_eq!(world.says(&request), "hold: source-unknown");
     world.list(tokens.clone(), [("elsewhere/m".into(), token("elsewhere", "eeeeee"))]);
     assert_eq!(world.says(&request), "hold: proof-required");

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use node_approver_core::Update;
 use node_approver_core::record::{Record, StoredRecord, object_name_of};
+use node_approver_core::{SourceStatus, Update};
 use node_approver_types::CaBundle;
 use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -198,7 +198,7 @@ fn no_certificate_stands_in_while_the_record_or_the_ca_cannot_be_read() {
     let mut world = World::without(&[Source::Records]);
     world.configure(|config| config.recovery.with_proof = true);
     world.heard_from("a", LAST_HEARD);
-    world.apply(Update::Skipped(Source::Records, "forbidden".into()));
+    world.apply(Update::Status(Source::Records, SourceStatus::Skipped("forbidden".into())));
     assert_eq!(world.proves("a", &last.prover), Err(Reason::SourceUnknown(Source::Records)));
     world.list(Source::Records, []);
     assert_eq!(world.proves("a", &last.prover), Err(Reason::SourceUnknown(Source::ClientCa)));
@@ -292,7 +292,7 @@ fn a_flood_of_large_proofs_stays_within_the_room() {
         world.engine.make_room(usize::MAX);
     }
     // As text, and twice decoded. The certificate's names are not kept at all.
-    let kept = Vec::from_iter(world.engine.pending().iter());
+    let kept = Vec::from_iter(world.engine.pending.iter());
     assert!(kept.len() * csr.envelope.len() * 5 / 2 <= 8 << 20, "{}", kept.len());
     assert!(!format!("{:?}", kept[0]).contains("\"xy\""));
 }

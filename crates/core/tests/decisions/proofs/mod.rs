@@ -92,7 +92,7 @@ impl World {
     /// grounds of the approval, or the reason.
     fn judge(&mut self, csr: Csr) -> Result<String, Reason> {
         let request = self.submit(csr);
-        let node = self.engine.pending().named(&request).unwrap().request.node.clone().unwrap();
+        let node = self.engine.pending.named(&request).unwrap().request.node.clone().unwrap();
         if !self.lookups().is_empty() {
             let renewed = self.engine.facts().node(&node).unwrap().last_heartbeat;
             let lease = Ok(renewed.map(lease));

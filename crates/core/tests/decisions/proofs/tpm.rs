@@ -32,7 +32,7 @@ impl World {
     fn challenged(&mut self, node: &str, key: &KeyPair) -> (Csr, Challenge) {
         let csr = proving(agent_csr(node), &offer(key, BOUND));
         assert_eq!(code(self.judge(csr.clone())), "proof-required");
-        let pending = self.engine.pending().named(&csr.name).unwrap();
+        let pending = self.engine.pending.named(&csr.name).unwrap();
         let tpm = self.verdict(&csr.name).tpm_to_challenge().unwrap();
         let message = pending.request.proofs.challenge(tpm, &SECRET).unwrap().message();
         let challenge = Challenge::in_message(&message).unwrap();
@@ -105,7 +105,7 @@ fn only_an_enrolled_tpm_with_a_bound_key_is_challenged() {
     assert_eq!(world.proves("a", &offer(&p384, BOUND)), invalid(ProofError::UnfitTpmKeys));
     assert_eq!(code(world.proves("a", &offer(&key, BOUND))), "proof-invalid");
     assert!(
-        world.engine.pending().verdicts().all(|(_, verdict)| verdict.tpm_to_challenge().is_none())
+        world.engine.pending.verdicts().all(|(_, verdict)| verdict.tpm_to_challenge().is_none())
     );
 }
 

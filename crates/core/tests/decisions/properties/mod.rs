@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use node_approver_core::record::Grant;
 use node_approver_core::{
-    Admission, HostApi, Object, ObjectKey, Outcome, Source, Update, Verdict, Witness,
+    Admission, HostApi, Object, ObjectKey, Outcome, Source, SourceStatus, Update, Verdict, Witness,
 };
 use node_approver_explain::Forecast;
 use node_approver_types::Name;
@@ -33,7 +33,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64, &mut Dice)) {
 /// Each verdict, less what depends on the look-ups that happen to be at hand: a refusal makes none,
 /// and an approval does not wait to see whether an earlier rule would do as well.
 fn verdicts(world: &World) -> BTreeMap<ObjectKey, Verdict> {
-    let verdicts = world.engine.pending().verdicts().map(|(request, verdict)| {
+    let verdicts = world.engine.pending.verdicts().map(|(request, verdict)| {
         let mut verdict = verdict.clone();
         if verdict.outcome == Outcome::Refuse {
             verdict.reasons.truncate(1);
@@ -96,7 +96,7 @@ impl Run {
         match dice.rng.u8(..6) {
             0 => {
                 self.watched.remove(&source);
-                self.world.apply(Update::Failing(source, "refused".into()));
+                self.world.apply(Update::Status(source, SourceStatus::Failing("refused".into())));
             }
             1 => self.world.wait(dice.pick(&PAUSES)),
             2 => self.world.engine.tidy(self.world.now()),
@@ -185,7 +185,7 @@ fn nothing_is_approved_without_a_witness_and_a_plain_witness_is_never_passed_ove
         let cluster = dice.cluster();
         let world = cluster.read_at(dice.pick(&[0, 0, 6 * MINUTE, 12 * MINUTE, 30 * MINUTE]));
         let oracle = Oracle::new(&cluster, world.now());
-        for (request, verdict) in world.engine.pending().verdicts() {
+        for (request, verdict) in world.engine.pending.verdicts() {
             let node = request.node.as_ref().unwrap().as_str();
             let asked = request.names.as_ref().unwrap();
             let case = format!("seed {seed}: {node}: {}", world.says(&request.name));
@@ -263,8 +263,7 @@ fn two_nodes_never_both_win_a_name_on_weak_witnesses() {
         let wins_weakly = |world: &World, request: &ObjectKey| {
             let verdict = world.verdict(request);
             // A node's very name is its own, even if it was given away before the Node existed.
-            let node =
-                world.engine.pending().named(request).unwrap().request.node.as_ref().unwrap();
+            let node = world.engine.pending.named(request).unwrap().request.node.as_ref().unwrap();
             verdict.outcome == Outcome::Approve
                 && node.as_str() != wanted
                 && verdict

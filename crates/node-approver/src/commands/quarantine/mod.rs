@@ -229,7 +229,7 @@ async fn void_host_keys(admin: &Admin, quarantine: &mut Quarantine) -> Result<&'
     if let Some(gap) = setup.gaps.iter().rev().nth(setup.is_ca_guessed.into()) {
         bail!("{}: {}", gap.check, gap.cause);
     }
-    for (source, state) in engine.facts().sources() {
+    for (source, state) in &engine.facts().sources {
         let cause = node_approver_explain::source_problem(state).unwrap_or_default();
         ensure!(state.listed || source.provides() != Provides::Hosts, "{source}: {cause}");
     }

@@ -144,7 +144,7 @@ impl Trial {
 
     fn approves(&mut self, node: &NodeName, names: &[Name]) -> bool {
         self.ask(node, names);
-        let outcome = self.0.pending().named("trial").unwrap().verdict.as_ref().unwrap().outcome;
+        let outcome = self.0.pending.named("trial").unwrap().verdict.as_ref().unwrap().outcome;
         self.0.apply(Update::Remove(Source::Requests, "trial".into()), NOW);
         outcome == Outcome::Approve
     }

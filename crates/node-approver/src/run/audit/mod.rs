@@ -4,7 +4,6 @@
 //! output of the last. So leaders keep a checkpoint. A certificate goes into it only after its line
 //! is written: a crash can repeat a line, but not lose one.
 
-mod checkpoint;
 mod output;
 
 use std::collections::{BTreeMap, HashSet};
@@ -13,15 +12,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use node_approver_api::{Api, Backoff};
-use node_approver_controller::CertificateId;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Resource};
 use node_approver_controller::lease::Leadership;
-use node_approver_explain::audit::AuditEvent;
+use node_approver_explain::audit::{AuditEvent, CertificateId};
 use node_approver_program::logging::{Counts, LineQueue};
+use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use self::checkpoint::{Checkpoint, LONGEST_PAUSE};
 use self::output::Output;
 use super::options::{DEFAULT_LEASE, ProcessOptions};
 
@@ -34,6 +33,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PACED_CERTIFICATES: usize = 10_000;
 /// For the waiting lines at a stop, and again for the last checkpoint.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// In the checkpoint. Its value is the IDs, one after another.
+const KEY: &str = "issued.v1";
 
 /// The output that all of a process's clusters share.
 pub struct AuditLog(Arc<LineQueue<Line>>);
@@ -249,12 +251,56 @@ impl ClusterAudit {
     }
 }
 
+/// The ConfigMap in which a cluster's leader notes the certificates that have a line.
+struct Checkpoint {
+    api: Api,
+    namespace: String,
+    name: String,
+}
+
+impl Checkpoint {
+    /// Waits out an outage. If we may not read it, repeating lines is better than writing none.
+    async fn read(&self) -> Vec<CertificateId> {
+        let path = Resource::CONFIG_MAPS.object(Some(&self.namespace), &self.name);
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        loop {
+            match self.api.get_optional(&path, DEADLINE).await {
+                Ok(json) => return json.and_then(|json| ids_in(&json)).unwrap_or_default(),
+                Err(error) if error.is_transient() => sleep(backoff.pause_after(&error)).await,
+                Err(error) => {
+                    tracing::warn!("the audit log may repeat the last leader's lines: {error}");
+                    return Vec::new();
+                }
+            }
+        }
+    }
+
+    async fn write(&self, ids: &[CertificateId]) -> Result<(), ApiError> {
+        let data = json!({KEY: BASE64_STANDARD.encode(ids.as_flattened())});
+        let map = json!({"metadata": {"name": self.name}, "binaryData": data});
+        self.api.put_config_map(&self.namespace, &self.name, &map).await
+    }
+}
+
+fn ids_in(json: &[u8]) -> Option<Vec<CertificateId>> {
+    let map: Value = serde_json::from_slice(json).ok()?;
+    let bytes = BASE64_STANDARD.decode(map.get("binaryData")?.get(KEY)?.as_str()?).ok()?;
+    Some(bytes.as_chunks().0.to_vec())
+}
+
 #[cfg(test)]
 mod tests {
     use node_approver_core::Kind;
     use node_approver_explain::audit::{Approver, Step};
 
     use super::*;
+
+    #[test]
+    fn a_stored_checkpoint_opens() {
+        let json = br#"{"binaryData": {"issued.v1": "lEMaIZ0D5aQ="}}"#;
+        let id = node_approver_explain::audit::certificate_id("csr-a", "0A1B");
+        assert_eq!(ids_in(json), Some(vec![id]));
+    }
 
     #[test]
     fn a_leader_that_gives_way_leaves_its_certificates_to_the_next() {
