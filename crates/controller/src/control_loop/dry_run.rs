@@ -8,6 +8,7 @@ use node_approver_core::{Answer, CsrId, CsrState, Engine, Kind, Object, Outcome,
 use node_approver_types::{BACKDATING, clipped};
 
 use crate::report::{Comparison, DecisionEvent, Report};
+use crate::scheduler::Scheduler;
 use crate::timing::Now;
 
 /// How long we keep deciding after the other approver has, as it may be quicker than our watches.
@@ -104,23 +105,21 @@ impl DryRun {
         self.timers.first().map(|(at, _)| *at)
     }
 
-    /// Compares the requests whose time has come, and gives the engine what was withheld of them.
-    pub fn conclude(&mut self, engine: &mut Engine, now: Now) -> Vec<Report> {
-        let mut reports = Vec::new();
-        while self.next_at().is_some_and(|at| at <= now.instant)
+    /// Compares the requests whose time has come, and passes on what was withheld of them.
+    pub fn conclude(&mut self, engine: &mut Engine, scheduler: &mut Scheduler) {
+        while self.next_at().is_some_and(|at| at <= scheduler.now.instant)
             && let Some((_, id)) = self.timers.pop_first()
         {
             let Some(watched) = self.requests.get_mut(&id) else { continue };
             let is_deleted = watched.theirs.is_none() && engine.pending.get(id).is_none();
             if !is_deleted && !std::mem::replace(&mut watched.is_reported, true) {
-                reports.extend(watched.compare());
+                scheduler.reports.extend(watched.compare());
             }
             if watched.theirs.is_some() {
                 let withheld = self.requests.remove(&id).into_iter().flat_map(|it| it.withheld);
-                withheld.for_each(|update| engine.apply(update, now.time));
+                withheld.for_each(|update| scheduler.apply(engine, update, scheduler.now.time));
             }
         }
-        reports
     }
 
     pub fn tidy(&mut self, engine: &Engine) {

@@ -230,13 +230,13 @@ impl Controller {
             let sending = self.sender.clone().send(write).inspect(|_| drop(under_way));
             self.sending.spawn(self.sender.reader.api().budget().meter(sending));
         }
-        let Scheduler { reports, now, .. } = &mut self.scheduler;
         if let Some(dry_run) = &mut self.dry_run {
+            let Scheduler { reports, now, .. } = &self.scheduler;
             reports.iter().for_each(|report| dry_run.note(&self.engine, report, *now));
-            reports.extend(dry_run.conclude(&mut self.engine, *now));
+            dry_run.conclude(&mut self.engine, &mut self.scheduler);
         }
-        reports.iter().for_each(|report| self.log.render(report, &self.engine));
-        self.reports.append(reports);
+        self.scheduler.reports.iter().for_each(|report| self.log.render(report, &self.engine));
+        self.reports.append(&mut self.scheduler.reports);
     }
 
     fn act(&mut self) {

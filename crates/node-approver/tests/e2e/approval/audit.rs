@@ -326,3 +326,28 @@ fn a_log_that_cannot_be_opened_is_fatal_at_start() -> Result<()> {
     assert!(nowhere.stderr.contains("audit log /nowhere/log: No such file"), "{nowhere:?}");
     Ok(())
 }
+
+#[test]
+fn a_dry_run_logs_what_others_approve_of_the_requests_that_it_has_judged() -> Result<()> {
+    let (cluster, log) = cluster_with_a_node()?;
+    let trial = sole_controller(&cluster, CONFIG)?.args(["--dry-run", "--audit-log"]).arg(&log);
+    let trial = trial.start()?;
+    let request = cluster.submit(Csr::serving("a", &["a"]))?;
+    trial.wait_log(&request.name)?;
+    request.approve()?;
+    assert_eq!(line(&log, "approved", &request)?["objection"], Value::Null);
+    line(&log, "issued", &request).map(drop)
+}
+
+#[test]
+fn a_dry_run_logs_an_approval_that_is_never_issued() -> Result<()> {
+    let cluster = cluster().signer_off().start()?;
+    let log = cluster.dir().join("certificates.jsonl");
+    let trial = sole_controller(&cluster, CONFIG)?.args(["--dry-run", "--audit-log"]).arg(&log);
+    let trial = trial.start()?;
+    let request = cluster.submit(Csr::serving("stranger", &["stranger"]))?;
+    trial.wait_log(&request.name)?;
+    request.approve()?;
+    assert!(line(&log, "approved", &request)?["objection"].is_string());
+    Ok(())
+}
