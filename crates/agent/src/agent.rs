@@ -15,15 +15,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{Level, info};
 
-use crate::arguments::AgentArgs;
-use crate::arguments::AgentCommand::{Install, Keys};
+use crate::AgentCommand::{Install, Keys};
 use crate::control_plane::Clock;
 use crate::drill::{Rest, Schedule, report_trouble};
 use crate::install::{self, leave_if_unwanted};
 use crate::kubelet::Kubelet;
-use crate::process;
 use crate::request::{Agent, Progress};
 use crate::store::{NextKey, Pair, Store};
+use crate::{AgentArgs, process};
 
 /// The agent polls, since a timer set for the expiry would miss a suspend or a corrected clock.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);

@@ -16,7 +16,7 @@ use node_approver_proof::{DrillReport, Expiry};
 use node_approver_types::Stamp;
 use tokio::time::timeout;
 
-use crate::arguments::AgentArgs;
+use crate::AgentArgs;
 use crate::keys::Keys;
 use crate::kubelet::Kubelet;
 use crate::request::{Agent, Progress, Request};

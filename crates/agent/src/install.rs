@@ -17,9 +17,9 @@ use serde_json::json;
 use tokio::time::sleep;
 use tracing::{Level, info};
 
-use crate::arguments::{AgentArgs, Cli};
 use crate::kubelet::Kubelet;
 use crate::store::{contents_of, read, remove, write, write_with_mode};
+use crate::{AgentArgs, Cli};
 
 const AGENT: &str = "node-approver-agent";
 const UNIT: &str = "/etc/systemd/system/node-approver-agent.service";

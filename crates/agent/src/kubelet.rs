@@ -13,7 +13,7 @@ use node_approver_program::node_argument;
 use node_approver_types::NodeName;
 use serde_json::{Value, json};
 
-use crate::arguments::AgentArgs;
+use crate::AgentArgs;
 use crate::control_plane::ControlPlane;
 use crate::store::{PRIVATE, Pair, Store, contents_of, remove, write, write_temporary};
 

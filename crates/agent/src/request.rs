@@ -16,7 +16,7 @@ use node_approver_proof::{
 use node_approver_types::{KeyId, escaped};
 use serde_json::{Value, json};
 
-use crate::arguments::AgentArgs;
+use crate::AgentArgs;
 use crate::control_plane::Clock;
 use crate::keys::Keys;
 use crate::kubelet::Kubelet;

@@ -101,13 +101,9 @@ async fn follow_secret(
             let Some(access) = list.clusters.get_mut(&cluster) else { return false };
             *access = Some(match reading {
                 Ok(found) => found.unwrap_or_else(|| Err(format!("there is no Secret {label}"))),
-                Err(error)
-                    if error.kind == Failure::Forbidden && !matches!(access, Some(Ok(_))) =>
-                {
-                    Err(format!("cannot read the Secret {label}: {error}"))
-                }
                 // While the management cluster is away, its clusters go on with what they have.
-                Err(_) => return false,
+                Err(_) if matches!(access, Some(Ok(_))) => return false,
+                Err(error) => Err(format!("cannot read the Secret {label}: {error}")),
             });
             true
         });

@@ -59,32 +59,31 @@ impl Lookups {
             return;
         }
         let api = self.api.clone();
-        let work =
-            match lookup.clone() {
-                Lookup::Dns(name) => {
-                    let resolver = self.resolver.clone();
-                    in_turn(&self.dns_queries, || async move {
-                        Answer::Dns { addresses: resolver.resolve(&name).await, name }
-                    })
-                }
-                Lookup::Handshake(name) => {
-                    let (Some(node), Some(ca)) = (facts.node(&name), facts.kubelet_ca()) else {
-                        return;
-                    };
-                    let (node, ca) = (node.clone(), ca.clone());
-                    in_turn(&self.handshakes, || async move {
-                        let certificate = certificate_of(&node, &ca).await;
-                        let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
-                        Answer::Handshake { node: name, node_uid: node.uid, certificate }
-                    })
-                }
-                Lookup::Heartbeat(node) => in_turn(&self.api_reads, || heartbeat(api, node)),
-                Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
-                // There is one for each issuer in the configuration, so they need no limit.
-                Lookup::IssuerKeys(issuer) => Box::pin(async move {
-                    Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer }
-                }),
-            };
+        let work = match lookup.clone() {
+            Lookup::Dns(name) => {
+                let resolver = self.resolver.clone();
+                in_turn(&self.dns_queries, || async move {
+                    Answer::Dns { addresses: resolver.resolve(&name).await, name }
+                })
+            }
+            Lookup::Handshake(name) => {
+                let Some((node, ca)) = facts.node(&name).zip(facts.kubelet_ca()) else { return };
+                let (node, ca) = (node.clone(), ca.clone());
+                in_turn(&self.handshakes, || async move {
+                    let certificate = certificate_of(&node, &ca).await;
+                    let certificate = certificate.map(Box::new).map_err(|e| e.to_string());
+                    Answer::Handshake { node: name, node_uid: node.uid, certificate }
+                })
+            }
+            Lookup::Heartbeat(node) => in_turn(&self.api_reads, || heartbeat(api, node)),
+            Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
+            // There is one for each issuer in the configuration, so they need no limit.
+            Lookup::IssuerKeys(issuer) => {
+                Box::pin(
+                    async move { Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer } },
+                )
+            }
+        };
         let task = self.running.spawn(self.api.budget().meter(work));
         self.asked.insert(lookup, task);
     }

@@ -26,19 +26,14 @@ pub struct LeaseSettings {
     pub retry_period: Duration,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "leader election needs retry period ({:?}) < renew deadline ({:?}) < lease duration ({:?}), \
-     all above zero and under a day",
-    .0.retry_period, .0.renew_deadline, .0.lease_duration
-)]
-pub struct BadTimings(LeaseSettings);
-
 impl LeaseSettings {
-    pub fn check(&self) -> Result<(), BadTimings> {
-        let (zero, day) = (Duration::ZERO, Duration::from_hours(24));
-        let order = [zero, self.retry_period, self.renew_deadline, self.lease_duration, day];
-        if order.is_sorted_by(|a, b| a < b) { Ok(()) } else { Err(BadTimings(self.clone())) }
+    pub fn check(&self) -> Result<(), String> {
+        let &Self { retry_period: retry, renew_deadline: renew, lease_duration: lease, .. } = self;
+        let order = [Duration::ZERO, retry, renew, lease, Duration::from_hours(24)];
+        order.is_sorted_by(|a, b| a < b).then_some(()).ok_or(format!(
+            "leader election needs retry period ({retry:?}) < renew deadline ({renew:?}) < \
+             lease duration ({lease:?}), all above zero and under a day"
+        ))
     }
 }
 

@@ -1,16 +1,25 @@
-//! Makes hosts of the objects of every API that lists them.
+//! Makes hosts of the objects of every API that lists them, and reads the tokens made for them.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use node_approver_api::{Collection, Resource};
 use node_approver_core::HostState::{self, Deleting, Failed, Live};
-use node_approver_core::{Host, HostApi, Inventory, JOIN_UNTIL_ANNOTATION, JoinUntil, ObjectKey};
+use node_approver_core::{
+    BoundToken, Host, HostApi, Inventory, JOIN_UNTIL_ANNOTATION, JoinUntil, Object, ObjectKey,
+};
 use node_approver_proof::{Enrolment, KEYS_ANNOTATION, REQUESTER_ANNOTATION};
 use node_approver_types::{DnsName, Name, NodeName};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::json::{
     Entries, Identity, Lazy, Metadata, Result, Text, non_empty, parts, without_repeats,
 };
+
+/// Each of Cluster API's KubeadmConfigs has the bootstrap token that was made for one Machine.
+pub const TOKENS_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+pub const TOKENS_KIND: &str = "KubeadmConfig";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -177,6 +186,40 @@ fn bare_metal_host(status: &Status) -> Option<Host> {
 /// Karpenter finds the Node by a field that the node writes. So a NodeClaim vouches for no name.
 fn node_claim(status: &Status) -> Result<Host> {
     Ok(Host { link: non_empty(&status.node_name).map(str::parse).transpose()?, ..Host::default() })
+}
+
+/// The server filters by cluster. Otherwise each cluster of a fleet would receive those of all.
+pub(crate) fn tokens(resource: &Resource, scope: &Inventory) -> Collection {
+    let all = resource.collection(scope.namespace.as_deref());
+    match &scope.cluster {
+        Some(cluster) => all.labels(&format!("cluster.x-k8s.io/cluster-name={cluster}")),
+        None => all,
+    }
+}
+
+/// `None` if it is out of scope, has no token yet, or is a MachinePool's, whose token is shared.
+pub(crate) fn token(scope: &Arc<Inventory>, json: &[u8]) -> Result<Option<Object>> {
+    // Read without types, so that no error can quote the token.
+    let object: Value = serde_json::from_slice(json)?;
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+    let namespace = text("/metadata/namespace");
+    let cluster = text("/metadata/labels/cluster.x-k8s.io~1cluster-name");
+    let bound = || {
+        let mut owners = object.pointer("/metadata/ownerReferences")?.as_array()?.iter();
+        let machine = owners.find(|owner| owner.get("kind").is_some_and(|it| it == "Machine"))?;
+        let (id, _) = text("/spec/joinConfiguration/discovery/tlsBootstrapToken")
+            .filter(|token| !token.is_empty())
+            .or(text("/spec/joinConfiguration/discovery/bootstrapToken/token"))?
+            .split_once('.')?;
+        Some(BoundToken {
+            inventory: scope.clone(),
+            namespace: namespace.map(Into::into),
+            machine: machine.get("name")?.as_str()?.into(),
+            requester: format!("system:bootstrap:{id}").into(),
+        })
+    };
+    let token = bound().filter(|_| scope.includes(namespace, cluster));
+    Ok(token.map(|token| Object::Token(token.into())))
 }
 
 #[cfg(test)]

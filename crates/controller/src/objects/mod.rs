@@ -8,7 +8,6 @@ mod csr;
 pub mod declared_host;
 pub(crate) mod inventory;
 mod json;
-pub mod kubeadm_config;
 pub mod messages;
 mod network;
 mod node;
@@ -133,7 +132,7 @@ impl Adapter {
 pub fn decode(source: &Source, json: &[u8]) -> Result<Option<Object>> {
     match source {
         Source::Inventory(scope) => Ok(inventory::host(scope, json)?.map(Object::from)),
-        Source::Tokens(scope) => kubeadm_config::token(scope, json),
+        Source::Tokens(scope) => inventory::token(scope, json),
         _ => Adapter::of(source).map_or(Ok(None), |adapter| (adapter.decode)(json)),
     }
 }

@@ -13,7 +13,7 @@ use node_approver_core::{Host, Inventory, Object, Source, SourceStatus, Update};
 use tokio::sync::{Mutex, watch};
 
 use super::sink::{Sink, SinkResult, when_denied};
-use crate::objects::{self, Adapter, DecodeError, Selection, inventory, kubeadm_config};
+use crate::objects::{self, Adapter, DecodeError, Selection, inventory};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_mins(5);
@@ -107,8 +107,8 @@ impl Reader {
         };
         let cluster = self.cluster_of(scope).await?;
         let collection = if let Source::Tokens(_) = source {
-            let found = cluster.find(kubeadm_config::GROUP, None, "kubeadmconfigs").await?;
-            found.map(|it| kubeadm_config::collection(&it, scope))
+            let found = cluster.find(inventory::TOKENS_GROUP, None, "kubeadmconfigs").await?;
+            found.map(|it| inventory::tokens(&it, scope))
         } else {
             let found = self.discover(&cluster, scope).await?;
             found.map(|it| it.collection(scope.namespace.as_deref()))

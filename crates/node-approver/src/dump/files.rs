@@ -11,8 +11,7 @@ use flate2::read::MultiGzDecoder;
 use itertools::Itertools;
 use node_approver_types::{check_start, read_head, utf8_reader};
 
-use super::contents::Dump;
-use super::kinds::Relevance;
+use super::contents::{Dump, Relevance};
 use super::objects::{Objects, Sink};
 use super::split;
 

@@ -6,7 +6,6 @@
 
 mod contents;
 mod files;
-mod kinds;
 mod objects;
 mod split;
 #[cfg(test)]
@@ -28,7 +27,7 @@ use node_approver_core::{
 };
 
 pub use contents::Dump;
-pub use kinds::GroupKind;
+pub use contents::GroupKind;
 use objects::RawObject;
 
 /// Feeds `sink` until every source is listed, absent or skipped. `namespace` is the approver's own.

@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::contents::Dump;
-use super::kinds::GroupKind;
+use super::contents::{Dump, GroupKind};
 use crate::yaml::{MAX_DEPTH, too_deep};
 
 pub const CUT_SHORT: &str = "the document is cut short, so objects or parts of them may be missing";

@@ -8,7 +8,7 @@ use std::io::{BufRead, Read};
 use anyhow::{Result, ensure};
 use node_approver_api::framing::{self, LimitError};
 
-use super::kinds::GroupKind;
+use super::contents::GroupKind;
 use super::objects::{CUT_SHORT, Objects};
 use crate::yaml::{self, MAX_BYTES, MAX_DEPTH, Mistake};
 

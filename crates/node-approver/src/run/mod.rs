@@ -12,9 +12,9 @@ mod renewals;
 mod review;
 mod tls;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use node_approver_api::{Api, ConnectError};
-use node_approver_controller::lease::{BadTimings, Election, LeaseSettings, Rank};
+use node_approver_controller::lease::{Election, LeaseSettings, Rank};
 use node_approver_core::ObjectKey;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -42,8 +42,8 @@ impl Process {
         Api::connect(self.options.workload.clone(), self.options.overrides.clone()).await
     }
 
-    fn check(&self) -> Result<(), BadTimings> {
-        self.options.leader_election.as_ref().map_or(Ok(()), LeaseSettings::check)
+    fn check(&self) -> Result<()> {
+        self.options.leader_election.iter().try_for_each(LeaseSettings::check).map_err(Error::msg)
     }
 
     /// A dry run leaves the Lease alone, so that it can stand beside the approver it is compared with.
