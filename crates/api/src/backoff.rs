@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{ApiError, Failure};
+use crate::{ApiError, Failure};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Short, so that we catch up within seconds of an API server's return.

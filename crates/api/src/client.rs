@@ -17,12 +17,12 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use crate::budget::{Budget, Connections};
-use crate::connection::{ConnectError, Credentials, Overrides};
-use crate::connector::ServerNames;
-use crate::error::{ApiError, Failure, unless};
 use crate::framing::{LARGEST_OBJECT, LimitError, parsed_size};
 use crate::transport::Reloader;
+use crate::{
+    ApiError, Budget, ConnectError, Connections, Credentials, Failure, Overrides, ServerNames,
+    unless,
+};
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 const CLOCK_DEADLINE: Duration = Duration::from_secs(10);
@@ -75,11 +75,8 @@ impl Api {
     }
 
     /// Starts a task that works for this cluster, and is charged to it.
-    pub fn spawn<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        work: F,
-    ) -> JoinHandle<F::Output> {
-        tokio::spawn(self.budget().meter(work))
+    pub fn spawn<F: Future<Output: Send> + Send + 'static>(&self, job: F) -> JoinHandle<F::Output> {
+        tokio::spawn(self.budget().meter(job))
     }
 
     /// Puts new credentials in force for all clones, from the next request on, and ends no watch.

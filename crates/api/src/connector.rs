@@ -26,8 +26,7 @@ use tokio::sync::watch;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use crate::error::ApiError;
-use crate::tls::Trust;
+use crate::{ApiError, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(5);

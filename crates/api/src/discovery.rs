@@ -8,15 +8,12 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::client::{Api, Result};
-use crate::error::{Failure, unless};
-use crate::objects::DEADLINE;
-use crate::path::{Resource, escaped};
+use crate::client::Result;
+use crate::path::escaped;
+use crate::{Api, DEADLINE, Failure, Resource, unless};
 
 const SLOW_POLL: Duration = Duration::from_secs(30);
 const FAST_POLL: Duration = Duration::from_secs(2);
-/// Callers that wake for the same poll share one answer.
-const FRESH: Duration = Duration::from_millis(500);
 
 /// Clones share one poll of `/apis`.
 #[derive(Clone)]
@@ -30,6 +27,9 @@ pub struct Discovery {
 type Poll = (Instant, Result<Vec<String>>);
 
 impl Discovery {
+    /// For so long, callers that wake for the same poll share one answer.
+    pub const FRESH: Duration = Duration::from_millis(500);
+
     /// Polls come every 2 s instead of every 30 s while `is_fast` is true.
     pub fn new(api: Api, is_fast: watch::Receiver<bool>) -> Self {
         Self { api, is_fast, last: Arc::default() }
@@ -63,7 +63,7 @@ impl Discovery {
         let now = Instant::now();
         let last = self.last.lock().await.as_ref().map(|(at, _)| *at);
         // Counting from the last poll makes callers wake together, so that they share the next one.
-        let since = last.filter(|at| *at + FRESH * 2 > now).unwrap_or(now);
+        let since = last.filter(|at| *at + Self::FRESH * 2 > now).unwrap_or(now);
         let mut is_fast = self.is_fast.clone();
         let fast_poll = async {
             sleep_until(since + FAST_POLL).await;
@@ -75,15 +75,10 @@ impl Discovery {
         }
     }
 
-    /// Sleeps until the cached answer has expired, so that the next `find` asks the server.
-    pub async fn let_expire(&self) {
-        tokio::time::sleep(FRESH).await;
-    }
-
     async fn versions(&self, group: &str) -> Result<Vec<String>> {
         let mut last = self.last.lock().await;
         let poll = match last.take() {
-            Some(poll) if poll.0.elapsed() < FRESH => poll,
+            Some(poll) if poll.0.elapsed() < Self::FRESH => poll,
             _ => self.group_versions().map(|all| (Instant::now(), all)).await,
         };
         let all = last.insert(poll).1.as_ref().map_err(Clone::clone)?;

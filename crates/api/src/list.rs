@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::budget::Buffer;
-use crate::client::{Api, Result};
-use crate::error::{Failure, unless};
+use crate::client::Result;
 use crate::framing::{LARGE_OBJECT, LARGEST_OBJECT, Piece, Splitter};
-use crate::path::{Collection, Resource, escaped};
+use crate::path::escaped;
+use crate::{Api, Collection, Failure, Resource, unless};
 
 const PAGE_SIZE: usize = 500;
 /// For one request, or one page of a list.

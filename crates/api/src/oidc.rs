@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
-use crate::connector::Fetcher;
-use crate::files::{read_yaml, text_under};
+use crate::files::text_under;
+use crate::{Fetcher, read_yaml};
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";

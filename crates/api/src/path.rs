@@ -4,6 +4,8 @@ use std::{borrow::Cow, fmt};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
+const ADMISSION: &str = "admissionregistration.k8s.io";
+
 /// A kind of object at one API version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
@@ -19,6 +21,10 @@ impl Resource {
     pub const EVENTS: Self = Self::v1("", "events");
     pub const LEASES: Self = Self::v1("coordination.k8s.io", "leases");
     pub const NODES: Self = Self::v1("", "nodes");
+    pub const POLICIES: Self = Self::v1(ADMISSION, "validatingadmissionpolicies");
+    pub const POLICY_BINDINGS: Self = Self::v1(ADMISSION, "validatingadmissionpolicybindings");
+    pub const ROLE_BINDINGS: Self = Self::v1("rbac.authorization.k8s.io", "clusterrolebindings");
+    pub const SECRETS: Self = Self::v1("", "secrets");
 
     pub const fn v1(group: &'static str, plural: &'static str) -> Self {
         Self { group, version: Cow::Borrowed("v1"), plural }

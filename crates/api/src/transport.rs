@@ -18,12 +18,11 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 use tracing::Instrument;
 
-use crate::connection::{Access, ConnectError, Credentials, Overrides};
 use crate::connector::{Client, NamesSender, client, host_of, parse_url, proxy_for, route};
-use crate::error::{ApiError, Failure};
 use crate::plugin::Login;
-use crate::tls::Trust;
-use crate::{kubeconfig, oidc};
+use crate::{
+    Access, ApiError, ConnectError, Credentials, Failure, Overrides, Trust, kubeconfig, oidc,
+};
 
 const USER_AGENT: &str = concat!("node-approver/", env!("CARGO_PKG_VERSION"));
 /// Each connection keeps its read buffer, and a fleet has thousands.

@@ -11,13 +11,12 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
-use crate::backoff::{Backoff, Timeout};
 use crate::budget::Buffer;
-use crate::client::{Api, Result};
-use crate::error::{ApiError, Failure};
+use crate::client::Result;
 use crate::framing::{LARGE_OBJECT, LARGEST_OBJECT};
-use crate::list::{Envelope, List};
-use crate::path::{Collection, escaped};
+use crate::list::Envelope;
+use crate::path::escaped;
+use crate::{Api, ApiError, Backoff, Collection, Failure, List, Timeout};
 
 /// The server ends each watch after this long. If it does not, the connection is dead.
 const WATCH_SECONDS: u64 = 30;

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, DEADLINE, Resource};
-use node_approver_explain::diagnose::ApproverState;
+use node_approver_explain::ApproverState;
 use node_approver_proof::AGENT_ACCOUNT;
 use node_approver_types::time;
 use serde::de::IgnoredAny;
@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use crate::objects::Lazy;
 
-const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Whoever has this role gets a client certificate under any node's name.
 const ANY_NODE_CLIENT_ROLE: &str =
     "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
@@ -68,7 +67,8 @@ pub async fn is_managed(api: &Api) -> Result<Option<bool>, ApiError> {
 
 /// A tenant may have made them, so only so many are read, and none as a whole tree.
 pub async fn auto_approve_bindings(api: &Api) -> Result<Vec<String>, ApiError> {
-    let (mut list, mut names) = (api.list(BINDINGS.collection(None), DEADLINE), Vec::new());
+    let (mut list, mut names) =
+        (api.list(Resource::ROLE_BINDINGS.collection(None), DEADLINE), Vec::new());
     while names.len() < MOST_BINDINGS
         && let Some(json) = list.next().await?
     {

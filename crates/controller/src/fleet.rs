@@ -14,7 +14,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::objects;
 use crate::sources::ManagementCluster;
 
-const SECRETS: Resource = Resource::v1("", "secrets");
 /// Where Cluster API keeps a kubeconfig in its Secret.
 const DATA_KEY: &str = "value";
 const NO_CLUSTER_API: &str = "Cluster API is not installed; without it, pass --kubeconfig-dir";
@@ -87,18 +86,13 @@ pub async fn follow_clusters(
 }
 
 /// A watch by name, so that no other Secret is ever sent to us, and a role can name this one.
-async fn follow_secret(
-    api: Api,
-    cluster: ObjectKey,
-    label: String,
-    list: watch::Sender<ClusterList>,
-) {
+async fn follow_secret(api: Api, key: ObjectKey, label: String, list: watch::Sender<ClusterList>) {
     let (namespace, name) = label.split_once('/').unwrap_or_default();
-    let (named, own) = (SECRETS.collection(Some(namespace)).named(name), label.clone());
+    let (named, own) = (Resource::SECRETS.collection(Some(namespace)).named(name), label.clone());
     let mut readings = Watcher::new(api, named).follow(move |json| credentials(&own, json));
     while let Some(reading) = readings.next().await {
         list.send_if_modified(|list| {
-            let Some(access) = list.clusters.get_mut(&cluster) else { return false };
+            let Some(access) = list.clusters.get_mut(&key) else { return false };
             *access = Some(match reading {
                 Ok(found) => found.unwrap_or_else(|| Err(format!("there is no Secret {label}"))),
                 // While the management cluster is away, its clusters go on with what they have.

@@ -37,7 +37,7 @@ pub struct Lookups {
     handshakes: Connections,
     dns_queries: Connections,
     api_reads: Connections,
-    asked: HashMap<Lookup, AbortHandle>,
+    pub under_way: HashMap<Lookup, AbortHandle>,
     running: JoinSet<Answer>,
 }
 
@@ -45,17 +45,13 @@ impl Lookups {
     pub fn new(api: Api, dns: &DnsSettings) -> Self {
         let limits = [HANDSHAKES_AT_ONCE, DNS_QUERIES_AT_ONCE, API_READS_AT_ONCE];
         let [handshakes, dns_queries, api_reads] = limits.map(|it| api.budget().connections(it));
-        let (resolver, asked, running) = (Resolver::new(dns), HashMap::new(), JoinSet::new());
-        Self { api, resolver, handshakes, dns_queries, api_reads, asked, running }
-    }
-
-    pub fn is_under_way(&self, lookup: &Lookup) -> bool {
-        self.asked.contains_key(lookup)
+        let (resolver, under_way, running) = (Resolver::new(dns), HashMap::new(), JoinSet::new());
+        Self { api, resolver, handshakes, dns_queries, api_reads, under_way, running }
     }
 
     /// Does nothing if the same look-up is under way.
     pub fn start(&mut self, lookup: Lookup, facts: &Facts) {
-        if self.is_under_way(&lookup) {
+        if self.under_way.contains_key(&lookup) {
             return;
         }
         let api = self.api.clone();
@@ -85,20 +81,20 @@ impl Lookups {
             }
         };
         let task = self.running.spawn(self.api.budget().meter(work));
-        self.asked.insert(lookup, task);
+        self.under_way.insert(lookup, task);
     }
 
     /// Requesters choose the names to resolve, so their queries must not outlive their requests.
     pub fn drop_queries_unless(&mut self, is_awaited: impl Fn(&Lookup) -> bool) {
         let is_unwanted = |it: &Lookup| matches!(it, Lookup::Dns(_)) && !is_awaited(it);
-        self.asked.extract_if(|it, _| is_unwanted(it)).for_each(|(_, task)| task.abort());
+        self.under_way.extract_if(|it, _| is_unwanted(it)).for_each(|(_, task)| task.abort());
     }
 
     /// `None` at once if no look-up is under way. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Answer> {
         loop {
             if let Ok(answer) = self.running.join_next().await? {
-                self.asked.remove(&answer.question());
+                self.under_way.remove(&answer.question());
                 return Some(answer);
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Failure, Resource};
 use node_approver_core::Node;
-use node_approver_explain::diagnose::{Handshake, Presented, Probe, Proxy, SignedBy};
+use node_approver_explain::{Handshake, Presented, Probe, Proxy, SignedBy};
 use node_approver_types::{CaBundle, Certificate, Name};
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::sync::Semaphore;

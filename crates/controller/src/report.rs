@@ -11,8 +11,7 @@ use node_approver_core::{
     Code, Engine, Object, Outcome, PendingCsr, Provides, Request, Source, SourceStatus, Update,
     Verdict, codes,
 };
-use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{describe, explained, grounds, record_error};
+use node_approver_explain::{AuditEvent, describe, explained, grounds, record_error};
 use node_approver_types::{NodeName, clipped, escaped};
 
 use crate::timing::RateLimit;

@@ -6,8 +6,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, Collection, DEADLINE, Resource};
 use node_approver_core::{Answer, Config, Engine, Lookup, Node};
-use node_approver_explain::Forecast;
-use node_approver_explain::diagnose::{ClusterView, Messages, Observations};
+use node_approver_explain::{ClusterView, Forecast, Messages, Observations};
 
 use crate::lookups::{Lookups, heartbeat};
 use crate::objects::messages::{TOKEN_TYPE, note};
@@ -80,7 +79,7 @@ pub async fn add_events(api: &Api, messages: &mut Messages, is_amiss: bool) {
         let fields = format!("involvedObject.kind={wanted}");
         note_all(api, messages, "Event", Resource::EVENTS.collection(None).fields(&fields)).await;
     }
-    let secrets = Resource::v1("", "secrets").collection(Some("kube-system"));
+    let secrets = Resource::SECRETS.collection(Some("kube-system"));
     let tokens = secrets.fields(&format!("type={TOKEN_TYPE}"));
     if is_amiss && note_all(api, messages, "Secret", tokens).await.is_some() {
         messages.tokens.get_or_insert_default();

@@ -12,7 +12,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
-use node_approver_explain::diagnose::ApproverState;
+use node_approver_explain::ApproverState;
 use node_approver_types::time;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -8,8 +8,8 @@ use node_approver_proof::token::Instance;
 use node_approver_types::{ArcStr, Name};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{APPROVAL_REASON, CsrState, HostApi};
 use crate::record::Grant;
+use crate::{APPROVAL_REASON, CsrState, HostApi};
 
 pub const MESSAGE_PREFIX: &str = "node-approver: ";
 /// JSON escapes the quotes in its strings, so the last of these is where it starts.

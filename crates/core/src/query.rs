@@ -8,17 +8,15 @@ use jiff::Timestamp;
 use node_approver_proof::ProofKind;
 use node_approver_types::{Name, NodeName};
 
-use crate::config::Rule;
-use crate::facts::Facts;
-use crate::model::{Declaration, Host, Lookup, Node, Source};
-use crate::reason::{Reason, RecoveryObstacle, WrongIdentity};
 use crate::record::OtherKey;
-use crate::request::Request;
 use crate::trust::hosts::{Candidates, HostGroup, node_bearing};
 use crate::trust::proof::enrolled::Enrolments;
 use crate::trust::serving::Serving;
 use crate::trust::{self, Evidence, lineage, quarantine};
-use crate::verdict::Verdict;
+use crate::{
+    Declaration, Facts, Host, Lookup, Node, Reason, RecoveryObstacle, Request, Rule, Source,
+    Verdict, WrongIdentity,
+};
 
 /// Answers one question, as of one time.
 pub struct Query<'a>(pub(crate) Evidence<'a>, pub(crate) &'a Facts);

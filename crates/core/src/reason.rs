@@ -10,9 +10,8 @@ use node_approver_proof::{HostKey, HostKeyError, ProofError, ProofKind};
 use node_approver_types::{DnsName, KeyId, Name, NodeName};
 
 pub use crate::code::Code;
-use crate::model::{Host, Source};
 use crate::record::{Grant, RecordError};
-use crate::request::ShapeError;
+use crate::{Host, ShapeError, Source};
 
 /// Rules are numbered from 1, in the order of the configuration.
 pub type RuleNumber = usize;

@@ -33,10 +33,7 @@ impl<W> As<W> {
     }
 
     /// A field's default for the schema. Only durations have one to show: the others are empty.
-    pub(crate) fn serialize<S: Serializer>(
-        default: &dyn Any,
-        schema: S,
-    ) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(default: &dyn Any, schema: S) -> Result<S::Ok, S::Error> {
         default.downcast_ref().copied().map(node_approver_types::duration).serialize(schema)
     }
 }

@@ -7,9 +7,8 @@ use node_approver_proof::ProofKind;
 use node_approver_proof::token::Instance;
 use node_approver_types::{KeyId, Name};
 
-use crate::model::{Host, Source};
-use crate::reason::{MissingProof, Reason, RuleNumber};
 use crate::record::Drill;
+use crate::{Host, MissingProof, Reason, RuleNumber, Source};
 
 crate::codes! {
     Outcome {

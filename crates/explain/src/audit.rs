@@ -13,7 +13,7 @@ use node_approver_types::{
     certificate_blocks, escaped, list, quoted, serial_in,
 };
 
-use crate::reason::describe;
+use crate::describe;
 
 /// The signer of users' certificates. One in a node's name works like that kubelet's own.
 const USER_SIGNER: &str = "kubernetes.io/kube-apiserver-client";

@@ -2,11 +2,14 @@
 //!
 //! Nothing here does I/O or reads a clock, and no approval rests on any of it.
 
-pub mod audit;
-pub mod diagnose;
+mod audit;
+mod diagnose;
 pub mod lineage;
 mod reason;
 
-pub use audit::{approval_message, describe_witness, grounds};
-pub use diagnose::{Forecast, IN_ANOTHER_CLUSTER, RequestLog, describe_condition, source_problem};
-pub use reason::{MAX_EXPIRATION_SECONDS, describe, explained, record_error, remedy_for};
+pub use audit::*;
+pub use diagnose::*;
+pub use reason::{
+    Explained, MAX_EXPIRATION_SECONDS, RequestVerdict, describe, explained, record_error,
+    remedy_for,
+};

@@ -6,12 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_types::{KeyId, public_key_in};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{ProofError, Result};
-use crate::identity::{ClientCertificate, HostKey, Identity};
-use crate::statement::{Base64, Cache, Prover, SignedRequest, Statement};
-use crate::token::KeySet;
-use crate::tpm::Challenge;
-use crate::{ssh, token, tpm};
+use crate::error::Result;
+use crate::statement::{Base64, Statement};
+use crate::token::{self, KeySet};
+use crate::{
+    Cache, Challenge, ClientCertificate, HostKey, Identity, ProofError, Prover, SignedRequest, ssh,
+    tpm,
+};
 
 pub const PROOF_ANNOTATION: &str = "node-approver/proof";
 const MAX_ANNOTATION_BYTES: usize = 16 * 1024;

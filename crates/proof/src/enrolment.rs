@@ -2,9 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::error::HostKeyError;
-use crate::identity::{HostKey, OIDC_PREFIX};
-use crate::ssh;
+use crate::identity::OIDC_PREFIX;
+use crate::{HostKey, HostKeyError, ssh};
 
 /// On a Machine: its public keys, one on a line.
 pub const KEYS_ANNOTATION: &str = "node-approver/keys";

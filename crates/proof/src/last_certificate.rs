@@ -9,9 +9,8 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use serde_json::json;
 use webpki::{EndEntityCert, KeyUsage};
 
-use crate::error::{ProofError, ProverError};
-use crate::identity::ClientCertificate;
-use crate::statement::{Base64, CURVES, Cache, Prover, SigningKey};
+use crate::statement::{Base64, CURVES, SigningKey};
+use crate::{Cache, ClientCertificate, ProofError, Prover, ProverError};
 
 /// From a certificate and its key, in one PEM text as the kubelet keeps them.
 pub fn prover(pem: &[u8]) -> Result<Prover, ProverError> {

@@ -13,9 +13,8 @@ use ssh_key::private::{KeypairData, RsaKeypair};
 use ssh_key::public::{KeyData, RsaPublicKey};
 use ssh_key::{EcdsaCurve, Mpint, PrivateKey, PublicKey};
 
-use crate::error::{HostKeyError, ProverError};
-use crate::identity::HostKey;
-use crate::statement::{Base64, CURVES, Prover, SigningKey};
+use crate::statement::{Base64, CURVES, SigningKey};
+use crate::{HostKey, HostKeyError, Prover, ProverError};
 
 /// From a private key's file. Also gives the public key, as it is enrolled.
 pub fn prover(text: &str) -> Result<(Prover, String), ProverError> {

@@ -22,8 +22,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha512};
 use ssh_key::{HashAlg, SshSig};
 
-use crate::drill::DRILL_SIGNER;
-use crate::error::{ProofError, Result};
+use crate::error::Result;
+use crate::{DRILL_SIGNER, ProofError};
 
 const LABEL: &str = "node-approver/proof/v1";
 /// Each type of key fits exactly one of these, so the asker cannot choose the algorithm.

@@ -12,10 +12,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::error::{ProofError, Result};
+use crate::ProofError;
+use crate::error::Result;
 use crate::identity::OIDC_PREFIX;
 pub use crate::identity::{Holder, Instance};
-use crate::statement::{Cache, Prover, Statement};
+use crate::statement::Statement;
+use crate::{Cache, Prover};
 
 /// How far an issuer's clock may be ahead of the API server's, in seconds.
 const MAX_LEAD: f64 = 300.0;

@@ -21,8 +21,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use x509_cert::spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
 
-use crate::error::{ProofError, ProverError, Result};
-use crate::statement::{Base64, Cache, Prover, SigningKey, Statement};
+use crate::error::Result;
+use crate::statement::{Base64, SigningKey, Statement};
+use crate::{Cache, ProofError, Prover, ProverError};
 
 /// How long a challenge may be answered. An agent gives up on a request well before this.
 const MAX_AGE: SignedDuration = SignedDuration::from_mins(30);

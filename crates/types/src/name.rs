@@ -8,7 +8,7 @@ use arcstr::ArcStr;
 use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
-use crate::text::quoted;
+use crate::quoted;
 
 const MAX_NAME_LENGTH: usize = 253;
 

@@ -14,8 +14,7 @@ use jiff::Timestamp;
 use node_approver_api::Api;
 use node_approver_core::quarantine::checksum;
 use node_approver_core::{Code, Engine, Lookup, Outcome, Source, SourceStatus, Update, Verdict};
-use node_approver_explain::audit::CertificateId;
-use node_approver_explain::{RequestLog, source_problem};
+use node_approver_explain::{CertificateId, RequestLog, source_problem};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
@@ -54,7 +53,8 @@ pub struct Controller {
     /// Empty unless a command runs it.
     pub request_log: RequestLog,
     log: Log,
-    reports: Vec<Report>,
+    /// What it has done. Take them after every step.
+    pub reports: Vec<Report>,
     mode: WriteMode,
     tidy_at: Instant,
     most_bytes: usize,
@@ -117,7 +117,7 @@ impl Controller {
     }
 
     pub fn is_looking_up(&self, lookup: &Lookup) -> bool {
-        self.lookups.is_under_way(lookup)
+        self.lookups.under_way.contains_key(lookup)
     }
 
     pub fn is_leading(&self) -> bool {
@@ -146,11 +146,6 @@ impl Controller {
             || self.engine.pending.verdicts().any(|(_, v)| v.outcome == Outcome::Approve);
         let failure = self.scheduler.approval_failure.as_ref().filter(|_| is_waiting());
         unreadable.or_else(|| failure.map(|cause| format!("cannot approve: {cause}")))
-    }
-
-    /// What it has done since the last call. Call it after every step.
-    pub fn reports(&mut self) -> impl Iterator<Item = Report> + use<> {
-        std::mem::take(&mut self.reports).into_iter()
     }
 
     /// Waits for something to happen, and acts on it. Dropping the future loses nothing.

@@ -16,7 +16,8 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// A running candidacy. Dropping it resigns too, without waiting.
 pub struct Election {
-    leadership: watch::Receiver<Leadership>,
+    /// Changes with every renewal, and when leadership is won or lost.
+    pub leadership: watch::Receiver<Leadership>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
@@ -54,11 +55,6 @@ impl Election {
             publish.send_replace(Leadership::default());
         });
         Self { leadership, stop, task }
-    }
-
-    /// Changes with every renewal, and when leadership is won or lost.
-    pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.leadership.clone()
     }
 
     /// Frees the Lease for a standby. Finish your own writes first.

@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use node_approver_core::Source;
-use node_approver_explain::diagnose::Messages;
-use node_approver_explain::diagnose::Trouble::{
-    self, NoNetwork, Other, StartupTaint, Uninitialized,
-};
+use node_approver_explain::Messages;
+use node_approver_explain::Trouble::{self, NoNetwork, Other, StartupTaint, Uninitialized};
 use node_approver_types::{clipped, quoted};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 pub const TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";
@@ -45,11 +44,11 @@ impl SharedMessages {
             Source::Inventory(it) => it.api.kind(),
             _ => return,
         };
-        _ = self.0.lock().map(|mut messages| note(&mut messages, kind, json, false));
+        note(&mut self.0.lock(), kind, json, false);
     }
 
     pub fn take(&self) -> Messages {
-        self.0.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default()
+        std::mem::take(&mut self.0.lock())
     }
 }
 

@@ -6,7 +6,7 @@
 mod config_map;
 mod csr;
 pub mod declared_host;
-pub(crate) mod inventory;
+pub mod inventory;
 mod json;
 pub mod messages;
 mod network;
@@ -117,7 +117,7 @@ impl Adapter {
         }
     }
 
-    /// Whether [`Self::collection`] has an object of this name. Labels are left to the decoder.
+    /// Whether its collection has an object of this name. Labels are left to the decoder.
     pub fn selects(&self, namespace: &str, name: &str, own_namespace: &str) -> bool {
         match self.selection {
             Selection::All | Selection::Optional => true,

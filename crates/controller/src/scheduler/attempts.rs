@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use node_approver_api::{ApiError, Backoff, Failure, Timeout};
+use node_approver_api::{ApiError, Backoff, Timeout};
 use node_approver_core::CsrId;
 use node_approver_types::Fingerprint;
 
@@ -107,7 +107,7 @@ impl Attempts {
         let attempt = self.get_mut(id);
         let pause = match error {
             Some(error) => {
-                attempt.has_lost_reply |= error.is_transient() || error.kind == Failure::Malformed;
+                attempt.has_lost_reply |= error.is_transient();
                 attempt.timeout.note(error);
                 attempt.backoff.pause_after(error)
             }

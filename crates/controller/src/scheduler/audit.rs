@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
 use node_approver_core::{Csr, CsrState, Engine, Object, Source, Update};
-use node_approver_explain::audit::{AuditEvent, CertificateId, Step, certificate_id};
+use node_approver_explain::{AuditEvent, CertificateId, Step, certificate_id};
 
 /// Past this many requests, a new list of them gives some certificates a second line.
 const MOST_REMEMBERED: usize = 100_000;
@@ -18,7 +18,7 @@ type Reported = HashMap<u64, (u64, Option<CertificateId>)>;
 #[derive(Default)]
 pub struct Audit {
     hasher: RandomState,
-    reported: Reported,
+    pub reported: Reported,
     /// While requests are being listed: the entries that the list has not shown yet.
     unconfirmed: Reported,
     is_listed: bool,
@@ -66,9 +66,5 @@ impl Audit {
     /// Those whose requests exist. `None` while requests are being listed.
     pub fn certificates(&self) -> Option<HashSet<CertificateId>> {
         self.is_listed.then(|| self.reported.values().filter_map(|known| known.1).collect())
-    }
-
-    pub fn shrink_to_fit(&mut self) {
-        self.reported.shrink_to_fit();
     }
 }

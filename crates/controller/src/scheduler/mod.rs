@@ -19,7 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_core::{
     APPROVAL_REASON, CsrId, Decision, Engine, Kind, Outcome, PendingCsr, Request,
 };
-use node_approver_explain::audit::{DENIAL_REASON, approval_message};
+use node_approver_explain::{DENIAL_REASON, approval_message};
 use node_approver_proof::{CHALLENGE_REASON, DRILL_REASON};
 use node_approver_types::Fingerprint;
 
@@ -140,7 +140,7 @@ impl Scheduler {
         self.attempts.retain(is_pending);
         self.delayed_reasons.retain(|(_, id)| is_pending(*id));
         self.queues.values_mut().for_each(|queue| queue.retain(|(_, id)| is_pending(*id)));
-        self.audit.shrink_to_fit();
+        self.audit.reported.shrink_to_fit();
     }
 
     fn queue(&mut self, lane: Lane) -> &mut CsrQueue {
@@ -210,8 +210,7 @@ impl Scheduler {
             _ if self.mode != WriteMode::All && verdict.tpm_to_challenge().is_none() => None,
             // Its verdict is out of date. Only an approval is decided afresh before it is written.
             _ if engine.pending.is_due(pending.id) => None,
-            _ if verdict.is_urgent_denial() => Some(Operation::Deny),
-            Outcome::Ignore => Some(Operation::Deny),
+            it if it == Outcome::Ignore || verdict.is_urgent_denial() => Some(Operation::Deny),
             _ if attempt.only_in_event.as_ref().is_some_and(|it| it.verdict == *verdict) => None,
             Outcome::Refuse if config.deny && may_be_denied => Some(Operation::Deny),
             _ => {

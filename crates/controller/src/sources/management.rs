@@ -1,10 +1,11 @@
 //! A fleet's management cluster: one connection pool and one watch of Machines, for all clusters.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use node_approver_api::{Api, Discovery};
 use node_approver_core::{HostApi, Inventory, Object, ObjectKey, Source, SourceStatus, Update};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::reader::{Reader, is_in_cluster};
@@ -44,7 +45,7 @@ impl ManagementCluster {
         let shared = management.clone();
         tokio::spawn(async move {
             while let Some((_, update)) = updates.recv().await {
-                shared.machines().apply(update);
+                shared.machines.lock().apply(update);
             }
         });
         management
@@ -57,16 +58,12 @@ impl ManagementCluster {
     /// Sends on one cluster's Machines, and no other's.
     pub(super) async fn follow(&self, prefix: String, sink: &Sink) -> SinkResult {
         let (sender, mut updates) = mpsc::unbounded_channel();
-        self.machines().add_follower(prefix, sender, sink.source());
+        self.machines.lock().add_follower(prefix, sender, sink.source());
         while let Some(mut update) = updates.recv().await {
             *update.source_mut() = sink.source();
             sink.send(update).await?;
         }
         Ok(())
-    }
-
-    fn machines(&self) -> MutexGuard<'_, Machines> {
-        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -78,7 +78,7 @@ impl Reader {
                         sink.set(SourceStatus::Absent).await?;
                         cluster.next_poll().await;
                     } else {
-                        cluster.let_expire().await;
+                        tokio::time::sleep(Discovery::FRESH).await;
                     }
                 }
                 Ok((_, Found::Polled(object))) => {
@@ -143,11 +143,9 @@ impl Reader {
         }
         let kubeconfig = Some(path.clone()).filter(|_| !is_in_cluster(scope));
         let api = Api::connect(Connection { kubeconfig, context: None }, Default::default()).await;
-        let api =
-            api.map_err(|it| ApiError::new(Failure::Unreachable, "the hosts' cluster", it))?;
-        let cluster = Discovery::new(api, self.is_fast.subscribe());
-        others.insert(path.clone(), cluster.clone());
-        Ok(cluster)
+        let unreachable = |it| ApiError::new(Failure::Unreachable, "the hosts' cluster", it);
+        let cluster = Discovery::new(api.map_err(unreachable)?, self.is_fast.subscribe());
+        Ok(others.entry(path.clone()).or_insert(cluster).clone())
     }
 
     pub async fn discover(

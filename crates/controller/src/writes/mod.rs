@@ -6,7 +6,7 @@ pub mod render;
 use std::sync::Arc;
 use std::time::Duration;
 
-use node_approver_api::{ApiError, DEADLINE, Failure, Resource};
+use node_approver_api::{ApiError, DEADLINE, Failure, Resource, unless};
 use node_approver_core::record::{LABEL, object_name_of};
 use node_approver_core::{Admission, Csr, CsrId, Declaration, Source, UnsavedRecord};
 use node_approver_types::NodeName;
@@ -142,10 +142,8 @@ impl Sender {
     /// `false` if the object has changed or is gone, which the watch will show.
     async fn save_status(&self, host: &Declaration, deadline: Duration) -> Sent<bool> {
         let (path, body) = objects::declared_host::status_write(&self.reader.namespace, host);
-        match self.reader.api().put(&path, body, deadline).await {
-            Err(error) if matches!(error.kind, Failure::Conflict | Failure::NotFound) => Ok(false),
-            other => other.map(|_| true),
-        }
+        let written = self.reader.api().put(&path, body, deadline).await;
+        Ok(unless(&[Failure::Conflict, Failure::NotFound], written)?.is_some())
     }
 
     async fn save(&self, unsaved: &UnsavedRecord) -> Sent {

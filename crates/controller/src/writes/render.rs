@@ -6,8 +6,7 @@ use node_approver_core::{
     Admission, Code, Engine, Kind, Operator, Outcome, REASON_ANNOTATION, Request, UnsavedRecord,
     Verdict,
 };
-use node_approver_explain::audit::AuditEvent;
-use node_approver_explain::{explained, grounds};
+use node_approver_explain::{AuditEvent, explained, grounds};
 use node_approver_types::{quoted, time};
 use serde_json::{Map, Value, json};
 

@@ -19,11 +19,11 @@ use node_approver_types::{DnsName, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Host, HostApi, Inventory, Source};
 pub use crate::model::{Issuer, IssuerKind};
 use crate::spelling::{
     Address, As, DnsServer, Domain, Duration, FilePath, ObjectName, PositiveDuration, Range, days,
 };
+use crate::{Host, HostApi, Inventory, Source};
 pub(crate) use pattern::PatternIndex;
 pub use pattern::{NodePattern, regex_problem};
 use rule::HostEntry;

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::{NameTemplate, NodePattern, pattern};
-use crate::model::Host;
+use crate::Host;
 use crate::spelling::{Address, As, Node, Range, Time, Written, strings};
 
 strings! {

@@ -11,14 +11,15 @@ use jiff::Timestamp;
 use node_approver_types::{Fingerprint, NodeName};
 
 use crate::approval::Grounds;
-use crate::config::{Config, PatternIndex};
-use crate::facts::{Admitted, Facts, IndexKey, Skippable, Touched, memory};
-use crate::model::{
-    Answer, Declaration, Kind, Lookup, Object, ObjectKey, Source, SourceStatus, Update,
-};
+use crate::config::PatternIndex;
+use crate::facts::{Admitted, IndexKey, Touched, memory};
 use crate::query::Query;
-use crate::trust::{self, Evidence, Issued, Operator, join::open_to};
-use crate::verdict::Admission;
+use crate::trust::join::open_to;
+use crate::trust::{self, Evidence, Issued};
+use crate::{
+    Admission, Answer, Config, Declaration, Facts, Kind, Lookup, Object, ObjectKey, Operator,
+    Skippable, Source, SourceStatus, Update,
+};
 
 pub use pending::{CsrId, PendingCsr, PendingRequests};
 

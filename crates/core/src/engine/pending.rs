@@ -11,10 +11,8 @@ use jiff::Timestamp;
 use node_approver_proof::Cache;
 
 use crate::facts::{Index, IndexKey, Touched};
-use crate::model::{Csr, CsrState, Lookup, ObjectKey};
-use crate::request::Request;
 use crate::trust::Reads;
-use crate::verdict::{Outcome, Verdict};
+use crate::{Csr, CsrState, Lookup, ObjectKey, Outcome, Request, Verdict};
 
 /// Past this many mentions it is cheaper to wake every request than to find out which are meant.
 const MOST_READERS_TO_VISIT: usize = 50_000;

@@ -4,10 +4,13 @@ use jiff::Timestamp;
 use node_approver_types::{ArcStr, Lifetime, NODE_USER_PREFIX, NodeName};
 
 use super::{CsrId, Engine, PendingCsr};
-use crate::facts::{Facts, ServingOrigin, SourceState, UnsavedRecord};
-use crate::model::{Csr, CsrState, Kind, Provides, Source, SourceStatus};
+use crate::facts::ServingOrigin;
 use crate::record::{MOST_KEYS, Record};
-use crate::trust::{Issued, lineage, recovery, requester::REGISTRATION_TIME};
+use crate::trust::requester::REGISTRATION_TIME;
+use crate::trust::{Issued, lineage, recovery};
+use crate::{
+    Csr, CsrState, Facts, Kind, Provides, Source, SourceState, SourceStatus, UnsavedRecord,
+};
 
 /// Bounds the memory that issued requests for unknown nodes can take.
 const MAX_WAITING: usize = 20_000;

@@ -5,10 +5,10 @@ use node_approver_types::{Certificate, KeyId, Name, NodeName, certificate_blocks
 
 use super::Engine;
 use crate::approval::Grounds;
-use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey, Unissued};
-use crate::model::{Csr, CsrState, Kind, ObjectKey, Source, Update};
-use crate::request::{Request, kind_of, kind_with_drills};
+use crate::facts::{Admitted, CLAIM_LIFETIME, Claim, IndexKey};
+use crate::request::kind_with_drills;
 use crate::trust::Issued;
+use crate::{Csr, CsrState, Kind, ObjectKey, Request, Source, Unissued, Update, kind_of};
 
 impl Engine {
     /// Other sources' objects are staged until their list is complete. Requests are too many for that,

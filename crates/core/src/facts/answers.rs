@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_proof::token::KeySet;
 
 use super::index::{IndexKey, Touched};
-use crate::model::{Answer, Lookup};
+use crate::{Answer, Lookup};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(10);
 /// Answers that no request needs are kept until there are this many.

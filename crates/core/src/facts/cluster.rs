@@ -10,8 +10,8 @@ use node_approver_types::{CaBundle, KeyId, Lifetime, Name};
 
 use super::index::Table;
 use crate::config::PatternIndex;
-use crate::model::{Object, ObjectKey, Provides, Source, SourceStatus};
 use crate::quarantine::Quarantine;
+use crate::{Object, ObjectKey, Provides, Source, SourceStatus};
 
 pub(super) type List = Vec<(ObjectKey, Object)>;
 

@@ -11,8 +11,7 @@ use node_approver_types::{ArcStr, KeyId, Name, NodeName};
 
 use super::index::{IndexKey, Touched};
 use super::signer::Backlog;
-use crate::model::ObjectKey;
-use crate::request::MAX_NAMES;
+use crate::{MAX_NAMES, ObjectKey};
 
 /// Long enough for the write, the signer and the watch; then the record takes over.
 pub(crate) const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_mins(5);

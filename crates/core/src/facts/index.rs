@@ -12,7 +12,7 @@ use educe::Educe;
 use node_approver_proof::token::Instance;
 use node_approver_types::{ArcStr, KeyId, Name, NodeName};
 
-use crate::model::{Declaration, Host, Lookup, Object, ObjectKey, Provides, Source};
+use crate::{Declaration, Host, Lookup, Object, ObjectKey, Provides, Source};
 
 /// A name's hash. Facts are filed under the names they mention, and a verdict remembers the keys
 /// it read. Whoever grants something checks the name itself, so a collision grants nothing.

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use node_approver_types::{ArcStr, Name};
 
 use super::index::index_keys;
-use crate::model::{Answer, CsrState, Host, JoinUntil, Node, Object, ObjectKey, Update};
 use crate::record::{Record, StoredRecord};
+use crate::{Answer, CsrState, Host, JoinUntil, Node, Object, ObjectKey, Update};
 
 /// Keeps each name once. A node's stands some ten times in its Node, its host and its record.
 #[derive(Clone, Default)]

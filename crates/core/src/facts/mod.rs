@@ -15,10 +15,10 @@ use educe::Educe;
 use jiff::Timestamp;
 use node_approver_types::{Lifetime, Name, NodeName};
 
-use crate::model::{
+use crate::record::{Record, RecordError};
+use crate::{
     Answer, Host, Kind, Lookup, Node, Object, ObjectKey, Provides, Source, SourceStatus, Update,
 };
-use crate::record::{Record, RecordError};
 pub(crate) use answers::Answered;
 use cluster::List;
 pub use cluster::{ClusterWide, Skippable, SourceState};

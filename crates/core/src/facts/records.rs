@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use node_approver_types::NodeName;
 
 use super::index::{Index, IndexKey, Touched};
-use crate::model::ObjectKey;
+use crate::ObjectKey;
 use crate::record::{Record, RecordError, StoredRecord, node_of, object_name_of};
 
 /// Past this many records of deleted Nodes, the oldest are deleted early.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_types::{BACKDATING, CaBundle, Certificate, Issuer, Lifetime, NodeName};
 
-use crate::model::{Kind, ObjectKey};
+use crate::{Kind, ObjectKey};
 
 /// A working signer issues within this time.
 pub const SIGNER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);

@@ -24,7 +24,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::{CertReq, CertReqInfo};
 
 use crate::code::Code;
-use crate::model::{Csr, Kind};
+use crate::{Csr, Kind};
 
 pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub const MAX_NAMES: usize = 2048;

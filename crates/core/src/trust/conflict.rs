@@ -11,8 +11,9 @@ use super::hosts::HostGroup;
 use super::{Evidence, history, silence};
 use crate::facts::{CLAIM_LIFETIME, Claim, IndexKey};
 use crate::model::HostState::Live;
-use crate::model::{Host, Node, Provides, Role, Source};
-use crate::reason::Objection::{self, EgressOfNode, NameOfNode, OnAnotherHost, UsedByNode};
+use crate::model::Role;
+use crate::reason::Objection::{EgressOfNode, NameOfNode, OnAnotherHost, UsedByNode};
+use crate::{Host, Node, Objection, Provides, Source};
 
 /// A name that a node asks for.
 pub(super) struct Conflict<'a> {

@@ -14,12 +14,12 @@ use node_approver_proof::{
 };
 use node_approver_types::{KeyId, Name, NodeName};
 
-use crate::config::{Config, Issuer, Rule};
-use crate::facts::{Admitted, Answered, Claim, ClusterWide, Facts, HostEntry, IndexKey, Sequence};
-use crate::model::{Answer, BoundToken, Host, Lookup, Node, Object, Provides};
-use crate::reason::{MissingProof, Reason, RuleNumber, WrongIdentity};
+use crate::facts::{Admitted, Answered, Claim, ClusterWide, HostEntry, IndexKey, Sequence};
 use crate::record::{ClientKey, Record};
-use crate::request::Request;
+use crate::{
+    Answer, BoundToken, Config, Facts, Host, Issuer, Lookup, MissingProof, Node, Object, Provides,
+    Reason, Request, Rule, RuleNumber, WrongIdentity,
+};
 
 /// A key that an issuer has withdrawn counts for no longer than this.
 const ISSUER_KEYS_LIFETIME: SignedDuration = SignedDuration::from_mins(10);

@@ -4,9 +4,8 @@ use node_approver_types::{Lifetime, Name, NodeName};
 
 use super::{Evidence, quarantine};
 use crate::model::Role;
-use crate::reason::Objection;
 use crate::record::Grant;
-use crate::verdict::Witness;
+use crate::{Objection, Witness};
 
 /// `Err(None)` if history has nothing to say of the name.
 pub fn vouch(evidence: &Evidence, node: &NodeName, name: &Name) -> Result<(), Option<Objection>> {

@@ -7,10 +7,9 @@ use node_approver_proof::token::Instance;
 use node_approver_types::{Name, NodeName};
 
 use super::{Evidence, Result};
-use crate::config::Config;
 use crate::facts::{HostEntry, IndexKey, Sequence};
-use crate::model::{Host, HostState, Node, Role};
-use crate::reason::Reason;
+use crate::model::Role;
+use crate::{Config, Host, HostState, Node, Reason};
 
 impl Config {
     /// The name, and the others that `domains` makes the same host.

@@ -8,8 +8,8 @@ use super::serving::Serving;
 use super::{Evidence, history, lineage};
 use crate::approval::Grounds;
 use crate::facts::{IndexKey, ServingOrigin, memory};
-use crate::model::{Csr, CsrState, Kind, Node};
 use crate::record::{ClientKey, Grant, MOST_KEYS, Record, RecordedName, ServingHistory};
+use crate::{Csr, CsrState, Kind, Node};
 
 /// How far the clocks of a cluster's API servers may differ.
 const SERVERS_SKEW: SignedDuration = SignedDuration::from_secs(5);

@@ -9,13 +9,12 @@ use super::hosts::{Candidates, HostGroup, is_mirror, near_host, node_bearing};
 use super::proof::{self, enrolled};
 use super::requester::check_unspent;
 use super::{Evidence, Result, lineage, quarantine};
-use crate::config::UnknownHosts;
 use crate::facts::{Admitted, IndexKey};
-use crate::model::{Declaration, Host, JoinStatus, Provides, Window};
-use crate::reason::{Code, Reason};
+use crate::model::Window;
 use crate::record::{Details, Record};
-use crate::request::Request;
-use crate::verdict::Admission;
+use crate::{
+    Admission, Code, Declaration, Host, JoinStatus, Provides, Reason, Request, UnknownHosts,
+};
 
 /// How long a used window still admits the key that it was used for.
 const REPEATS: SignedDuration = SignedDuration::from_mins(15);

@@ -14,9 +14,9 @@ use super::hosts::{Candidates, HostGroup};
 use super::requester::COLLECTION_TIME;
 use super::{Evidence, quarantine, silence};
 use crate::approval::Grounds;
-use crate::model::{Host, Node, Provides, Role};
-use crate::reason::RenewalBar;
+use crate::model::Role;
 use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
+use crate::{Host, Node, Provides, RenewalBar};
 
 /// A kubelet closes its old certificate's connections within this time of getting a new one.
 const RECONNECTION_TIME: SignedDuration = SignedDuration::from_secs(12);

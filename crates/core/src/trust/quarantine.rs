@@ -6,10 +6,8 @@ use node_approver_types::{KeyId, Lifetime, Name, NodeName};
 use super::hosts::{Candidates, HostGroup};
 use super::{Evidence, Result};
 use crate::facts::IndexKey;
-use crate::model::Object;
 use crate::quarantine::Quarantine;
-use crate::reason::Reason;
-use crate::request::Request;
+use crate::{Object, Reason, Request};
 
 pub(super) fn check(request: &Request, evidence: &Evidence) -> Result<()> {
     let Some(node) = &request.node else { return Ok(()) };

@@ -11,11 +11,9 @@ use super::requester::check_unspent;
 use super::silence::{self, Liveness};
 use super::{Evidence, Result, history, lineage, proof};
 use crate::facts::Admitted;
-use crate::model::{Node, Provides};
-use crate::reason::{MissingProof, Reason, RecoveryObstacle as Obstacle};
+use crate::reason::RecoveryObstacle as Obstacle;
 use crate::record::{Drill, DrilledCertificate, Record};
-use crate::request::Request;
-use crate::verdict::{Admission, Verdict};
+use crate::{Admission, MissingProof, Node, Provides, Reason, Request, Verdict};
 
 pub(super) struct Recovery<'a> {
     pub request: &'a Request,

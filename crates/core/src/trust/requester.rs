@@ -8,11 +8,9 @@ use node_approver_types::{NODE_USER_PREFIX, NODES_GROUP, NodeName};
 
 use super::Evidence;
 use super::rules::Rules;
-use crate::config::{ClientPolicy, Requester};
+use crate::config::ClientPolicy;
 use crate::facts::Admitted;
-use crate::model::{Host, Kind};
-use crate::reason::Reason;
-use crate::request::{Request, ShapeError};
+use crate::{Host, Kind, Reason, Request, Requester, ShapeError};
 
 /// A node gets its first client certificate before it can create its Node.
 pub(crate) const REGISTRATION_TIME: SignedDuration = SignedDuration::from_hours(1);

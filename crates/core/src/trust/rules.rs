@@ -6,10 +6,8 @@ use jiff::SignedDuration;
 use node_approver_types::{DnsName, Name, NodeName};
 
 use super::Evidence;
-use crate::config::{IpsFrom, Rule};
 use crate::facts::IndexKey;
-use crate::model::{Answer, Lookup};
-use crate::reason::{Objection, RuleNumber};
+use crate::{Answer, IpsFrom, Lookup, Objection, Rule, RuleNumber};
 
 /// A request must not make us flood the resolver.
 const MAX_LOOKUPS: usize = 16;

@@ -11,13 +11,12 @@ use super::conflict::{Conflict, service_name};
 use super::hosts::{Candidates, HostGroup, domain_between, near_host};
 use super::rules::Rules;
 use super::{Evidence, Result, history};
-use crate::config::Unmatched;
-use crate::facts::SourceState;
-use crate::model::{Answer, Host, Lookup, Provides, Role, Source};
-use crate::reason::{Objection, Reason};
+use crate::model::Role;
 use crate::record::Grant;
-use crate::request::Request;
-use crate::verdict::{Outcome, Verdict, Witness};
+use crate::{
+    Answer, Host, Lookup, Objection, Outcome, Provides, Reason, Request, Source, SourceState,
+    Unmatched, Verdict, Witness,
+};
 
 const HOST_SUBNET_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 /// A node cannot make us dial it more often than this by asking again.

@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Evidence;
-use crate::facts::{Answered, Facts};
-use crate::model::{Answer, Lookup, Node, Provides};
+use crate::facts::Answered;
 use crate::record::Record;
+use crate::{Answer, Facts, Lookup, Node, Provides};
 
 /// A kubelet's Lease lasts this long unless it says otherwise.
 const USUAL_LEASE: SignedDuration = SignedDuration::from_secs(40);

@@ -31,8 +31,6 @@ pub use reasons::confirmable;
 pub use recovery::{CandidateState, RecoveryCandidate, RecoveryPlan};
 pub use risks::Forecast;
 
-pub use crate::reason::{Explained, RequestVerdict, explained};
-
 // The links are all methods of the same two views, and so share their vocabulary.
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

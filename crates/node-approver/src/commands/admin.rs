@@ -14,8 +14,6 @@ use serde_json::{Value, json};
 
 use super::setup;
 
-pub const POLICY_BINDINGS: Resource =
-    Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
 const REVIEWS: Resource = Resource::v1("authentication.k8s.io", "selfsubjectreviews");
 
 pub struct Admin {
@@ -73,7 +71,9 @@ impl Admin {
     }
 
     pub async fn has_gate(&self) -> bool {
-        self.get(&POLICY_BINDINGS.object(None, GATE_NAME)).await.is_ok_and(|it| it.is_object())
+        self.get(&Resource::POLICY_BINDINGS.object(None, GATE_NAME))
+            .await
+            .is_ok_and(|it| it.is_object())
     }
 
     /// Warns if Kubernetes approves joins by itself. Unreadable bindings are left to `doctor`.

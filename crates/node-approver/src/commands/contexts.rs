@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
-use node_approver_explain::diagnose::{FindingCode, Severity};
+use node_approver_explain::{FindingCode, Severity};
 use node_approver_program::{ExitStatus, Global, sentence, terminal};
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 use node_approver_core::{Code, Kind};
-use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
-use node_approver_explain::diagnose::{ClusterView, Diagnosis, Finding, FindingCode, Severity};
+use node_approver_explain::ApproverState::{Absent, Leading, NotRunning, Unknown};
+use node_approver_explain::{ClusterView, Diagnosis, Finding, FindingCode, Severity};
 use node_approver_program::{Global, node_argument};
 use node_approver_types::{NodeName, closest, count, list, time};
 use serde_json::{Value, json};

@@ -8,12 +8,12 @@ use node_approver_core::record::Record;
 use node_approver_core::{
     Answer, Csr, CsrState, Kind, Lookup, Outcome, Request, Verdict, approval,
 };
-use node_approver_explain::diagnose::FindingCode::*;
-use node_approver_explain::diagnose::{
-    Chain, ClusterView, Finding, RequestVerdict, unread_sources,
-};
+use node_approver_explain::FindingCode::*;
 use node_approver_explain::lineage::{certificates, origin, short, standing};
-use node_approver_explain::{describe_condition, describe_witness, grounds};
+use node_approver_explain::{
+    Chain, ClusterView, Finding, RequestVerdict, describe_condition, describe_witness, grounds,
+    unread_sources,
+};
 use node_approver_program::{ExitStatus, Global, node_argument, terminal};
 use node_approver_types::{count, escaped, list, quoted, time};
 use serde_json::{Value, json};

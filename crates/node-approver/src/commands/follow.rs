@@ -8,13 +8,10 @@ use clap::Args;
 use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_api::{Api, DEADLINE, Failure, Resource};
-use node_approver_controller::lease::Election;
-use node_approver_controller::probe::Prober;
 use node_approver_controller::snapshot::{add_events, heartbeats, statuses};
-use node_approver_controller::{Controller, Report, WriteMode};
+use node_approver_controller::{Controller, Election, Prober, Report, WriteMode};
 use node_approver_core::{Engine, Lookup, Node, Operator, Outcome, Skippable};
-use node_approver_explain::diagnose::{Chain, ClusterView, FindingCode, Observations, Probe};
-use node_approver_explain::grounds;
+use node_approver_explain::{Chain, ClusterView, FindingCode, Observations, Probe, grounds};
 use node_approver_program::{Global, duration, node_argument, terminal};
 use node_approver_types::{ArcStr, Name, NameError, NodeName};
 use tokio::task::JoinSet;
@@ -93,7 +90,7 @@ impl Follower {
         engine.set_skippable(if approves { Skippable::Grants } else { Skippable::All });
         let person = Some(Identity::of(&api).await.user);
         engine.set_operator(Operator { is_present: true, person, ..operator });
-        let (mode, leadership) = (WriteMode::ApprovalsOnly, election.leadership());
+        let (mode, leadership) = (WriteMode::ApprovalsOnly, election.leadership.clone());
         let controller =
             Controller::start(api.clone(), None, &setup.namespace, engine, mode, leadership);
         let mut ticks = interval(TICK);
@@ -229,7 +226,7 @@ impl Follower {
     }
 
     fn report(&mut self) -> Result<()> {
-        for report in self.controller.reports() {
+        for report in std::mem::take(&mut self.controller.reports) {
             match report {
                 Report::Decided(event) if event.verdict.outcome == Outcome::Approve => {
                     self.denials = 0;

@@ -7,7 +7,7 @@ use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_controller::status;
 use node_approver_core::{Answer, Config, Engine, HostApi, Lookup, Outcome, Source, Update};
-use node_approver_explain::diagnose::{Probe, Unchecked};
+use node_approver_explain::{Probe, Unchecked};
 use node_approver_program::Global;
 use node_approver_types::{count, list};
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use node_approver_explain::diagnose::FindingCode::RenewalWouldWait;
-use node_approver_explain::diagnose::{Chain, ClusterView, Link, Severity, State, unread_sources};
+use node_approver_explain::FindingCode::RenewalWouldWait;
+use node_approver_explain::{Chain, ClusterView, Link, Severity, State, unread_sources};
 use node_approver_program::{Global, node_argument};
 use node_approver_types::{Lifetime, NodeName, count, list, time};
 use serde_json::{Value, json};

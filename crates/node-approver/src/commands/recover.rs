@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use node_approver_core::{Engine, Kind, Liveness, Lookup, Operator};
-use node_approver_explain::diagnose::{
-    self, CandidateState, Chain, ClusterView, Link, RecoveryPlan, State,
+use node_approver_explain::{
+    CandidateState, Chain, ClusterView, Link, RecoveryPlan, State, confirmable,
 };
 use node_approver_program::{ExitStatus, Global, terminal};
 use node_approver_types::{Name, NodeName, count, duration, list};
@@ -175,7 +175,7 @@ async fn pursue(follower: &mut Follower, nodes: &Nodes, yes: bool) -> Result<(Ve
     loop {
         let chains = follower.survey(nodes, nodes.len())?;
         let (mut settled, cluster) = (working(&chains), follower.view());
-        for held in Vec::from_iter(chains.iter().filter_map(|it| confirmable(it, &cluster))) {
+        for held in Vec::from_iter(chains.iter().filter_map(|it| held_names(it, &cluster))) {
             if declined.get(&held.0) == Some(&held.1) {
                 settled += 1;
             } else if !confirm_names(follower, &held, yes).await? {
@@ -190,11 +190,11 @@ async fn pursue(follower: &mut Follower, nodes: &Nodes, yes: bool) -> Result<(Ve
 }
 
 /// The names that hold the node's serving request, if a person can confirm them all.
-fn confirmable(chain: &Chain, cluster: &ClusterView) -> Option<NodeWithNames> {
+fn held_names(chain: &Chain, cluster: &ClusterView) -> Option<NodeWithNames> {
     matches!(chain.state(Link::ServingApproved), State::Broken(_)).then_some(())?;
     let (request, verdict) = cluster.latest(&chain.node, Kind::Serving)?;
     let is_overdue = cluster.now.duration_since(request.received) >= WITNESS_TIMEOUT;
-    diagnose::confirmable(verdict).filter(|_| is_overdue).map(|names| (chain.node.clone(), names))
+    confirmable(verdict).filter(|_| is_overdue).map(|names| (chain.node.clone(), names))
 }
 
 async fn confirm_names(follower: &mut Follower, held: &NodeWithNames, yes: bool) -> Result<bool> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgAction, Args};
 use node_approver_api::Api;
-use node_approver_controller::lease::LeaseSettings;
+use node_approver_controller::LeaseSettings;
 use node_approver_core::ObjectKey;
 use node_approver_program::logging::{self, LogFormat};
 use node_approver_program::{Global, duration, terminal};

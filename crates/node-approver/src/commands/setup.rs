@@ -9,8 +9,7 @@ use node_approver_api::{Api, ApiError, Failure, Resource, unless_forbidden};
 use node_approver_controller::approvers;
 use node_approver_controller::status::{self, Status};
 use node_approver_core::{Config, HostApi, Inventory, KubeletCa};
-use node_approver_explain::IN_ANOTHER_CLUSTER;
-use node_approver_explain::diagnose::Unchecked;
+use node_approver_explain::{IN_ANOTHER_CLUSTER, Unchecked};
 use node_approver_program::{Global, terminal};
 use node_approver_types::{escaped, list};
 use serde_json::Value;
@@ -20,7 +19,6 @@ use crate::config::Loaded;
 use crate::json::at;
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
-const BINDINGS: Resource = Resource::v1("rbac.authorization.k8s.io", "clusterrolebindings");
 /// Where to look for an approver: in our namespace, else where OpenShift's own is deployed.
 pub const USUAL_LEASES: [(&str, &str); 2] =
     [(DEFAULT_NAMESPACE, DEFAULT_LEASE), (machine_approver::NAMESPACE, machine_approver::LEASE)];
@@ -210,7 +208,8 @@ async fn locate(api: &Api, given: Option<&str>) -> Result<(String, Option<String
     {
         return at(&own, None);
     }
-    let bindings = BINDINGS.collection(None).labels("app.kubernetes.io/name=node-approver");
+    let bindings =
+        Resource::ROLE_BINDINGS.collection(None).labels("app.kubernetes.io/name=node-approver");
     let installed: BTreeSet<_> = unless_forbidden(api.read_all(bindings, of_release).await)?;
     if let Some(given) = given.filter(|given| installed.contains(*given)) {
         return at(given, None);

@@ -9,15 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 use node_approver_api::Api;
 use node_approver_controller::approvers::{self, presence};
 use node_approver_controller::objects::messages::SharedMessages;
-use node_approver_controller::probe::Prober;
-use node_approver_controller::snapshot;
-use node_approver_controller::sources::Sources;
+use node_approver_controller::{Prober, Sources, snapshot};
 use node_approver_core::{
     Answer, Config, Csr, Engine, Node, Object, Skippable, Source, SourceStatus, Update,
 };
-use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::ApproverState::{Absent, Leading, NotRunning, Unknown};
-use node_approver_explain::diagnose::{ClusterView, Observations, Probe, Unchecked};
+use node_approver_explain::ApproverState::{Absent, Leading, NotRunning, Unknown};
+use node_approver_explain::{ClusterView, Observations, Probe, RequestLog, Unchecked};
 use node_approver_program::{ExitStatus, Global};
 use node_approver_types::{NodeName, time};
 use tokio::time::sleep;

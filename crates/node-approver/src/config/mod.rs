@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, future, stream};
+use node_approver_api::{Api, Resource, Watcher};
 use node_approver_core::Config;
 use node_approver_types::{Stamp, read_head};
 use serde_json::Value;
@@ -171,4 +172,33 @@ impl<L: Fn(&Path) -> Outcome> Poller<L> {
         let summary = outcome.as_ref().map(|config| config.text.clone()).map_err(Clone::clone);
         (std::mem::replace(&mut self.last, summary) != self.last).then_some(outcome)
     }
+}
+
+/// For a static pod or a unit that stands in for the chart's pods, since neither can mount a
+/// ConfigMap. It waits for a valid configuration: the defaults could admit whom that one would not.
+pub async fn follow_config_map(api: Api, namespace: &str, name: &str) -> (Loaded, Reloads) {
+    let named = Resource::CONFIG_MAPS.collection(Some(namespace)).named(name);
+    let (origin, mut last) = (format!("ConfigMap {name}"), None);
+    let readings = Watcher::new(api, named).follow(text_of).filter_map(move |reading| {
+        let is_outage = last.is_some() && reading.as_ref().is_err_and(|it| it.is_transient());
+        let text = reading.map_err(|error| error.to_string());
+        let text = text.and_then(|text| text.ok_or("there is no such object".into()));
+        let is_news = !is_outage && last.replace(text.clone()).as_ref() != Some(&text);
+        let load =
+            || Loaded::parse(text.map_err(|it| unreadable(&origin, it))?.as_bytes(), &origin);
+        future::ready(is_news.then(load))
+    });
+    let mut readings = readings.boxed();
+    loop {
+        match readings.next().await {
+            Some(Ok(config)) => return (config, readings),
+            Some(Err(error)) => tracing::warn!("waiting for the release's configuration: {error}"),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn text_of(config_map: &[u8]) -> String {
+    let object: Value = serde_json::from_slice(config_map).unwrap_or_default();
+    object.pointer("/data/config.yaml").and_then(Value::as_str).unwrap_or_default().to_owned()
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use node_approver_controller::objects::{ADAPTERS, Adapter, inventory};
 use node_approver_core::{Answer, Csr, Facts, HostApi, Source};
-use node_approver_explain::diagnose::{Messages, STATUS_INTERVAL};
+use node_approver_explain::{Messages, STATUS_INTERVAL};
 use node_approver_types::escaped;
 use serde_json::Value;
 
@@ -90,7 +90,7 @@ impl GroupKind {
     pub const LEASE: Self = Self("coordination.k8s.io", "Lease");
     pub const CLUSTER_ROLE_BINDING: Self = Self("rbac.authorization.k8s.io", "ClusterRoleBinding");
 
-    fn all() -> impl Iterator<Item = Self> {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
         let adapted = ADAPTERS.iter().map(|adapter| Self(adapter.group, adapter.kind));
         adapted
             .chain([Self::EVENT, Self::SECRET, Self::LEASE, Self::CLUSTER_ROLE_BINDING])
@@ -117,11 +117,6 @@ impl GroupKind {
             Some((group, _)) => group,
         };
         Self::all().find(|used| used.0 == group && used.1.eq_ignore_ascii_case(kind))
-    }
-
-    /// Whether we use a kind of this name, in any group.
-    pub(super) fn is_used(kind: &str) -> bool {
-        Self::all().any(|used| used.1.eq_ignore_ascii_case(kind))
     }
 
     pub(super) fn is_node_or_host(self) -> bool {

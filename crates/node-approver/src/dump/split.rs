@@ -208,7 +208,8 @@ impl Piece {
         };
         if let Some(kind) = line.after(b"kind:").and_then(|kind| str::from_utf8(kind).ok()) {
             let is_plain = !kind.is_empty() && kind.bytes().all(|b| b.is_ascii_alphanumeric());
-            self.is_unwanted = is_plain && !kind.ends_with("List") && !GroupKind::is_used(kind);
+            let is_used = GroupKind::all().any(|used| used.1.eq_ignore_ascii_case(kind));
+            self.is_unwanted = is_plain && !kind.ends_with("List") && !is_used;
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use node_approver_core::Outcome::{self, Approve, Hold, Ignore, Refuse};
-use node_approver_explain::diagnose::{
+use node_approver_explain::{
     Chain, ClusterView, Explained, Finding, Link, Severity, State, Unchecked,
 };
 use node_approver_types::{count, list};

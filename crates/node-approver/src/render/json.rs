@@ -1,7 +1,7 @@
 //! The output of `-o json`. Programs rely on it: fields may be added, but never changed.
 
 use itertools::Itertools;
-use node_approver_explain::diagnose::{Explained, Finding, Unchecked};
+use node_approver_explain::{Explained, Finding, Unchecked};
 use serde_json::{Value, json};
 
 /// A text that does not apply is empty.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use node_approver_explain::diagnose::{Chain, Link, Remedy, State};
+use node_approver_explain::{Chain, Link, Remedy, State};
 use node_approver_program::terminal;
 use node_approver_types::{NodeName, count};
 use serde_json::{Value, json};

@@ -6,7 +6,7 @@ use node_approver_api::Api;
 use node_approver_controller::approvers::auto_approve_bindings;
 use node_approver_controller::{Controller, parked};
 use node_approver_core::Source;
-use node_approver_explain::diagnose::bypass;
+use node_approver_explain::bypass;
 use tokio::sync::watch;
 use tokio::time::timeout;
 

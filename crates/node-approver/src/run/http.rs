@@ -31,15 +31,15 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// A call of `/readyz` or `/metrics`, passed on to the task that owns the controller.
-pub(super) enum EndpointCall {
+pub enum EndpointCall {
     /// `Err` says why not.
     Ready(oneshot::Sender<Result<(), String>>),
     Metrics(oneshot::Sender<String>),
 }
 
 /// Leads to whoever takes the calls now. While nobody does, each fails at once.
-pub(super) type Caller = watch::Sender<Option<mpsc::Sender<EndpointCall>>>;
-pub(super) type Calls = mpsc::Receiver<EndpointCall>;
+pub type Caller = watch::Sender<Option<mpsc::Sender<EndpointCall>>>;
+pub type Calls = mpsc::Receiver<EndpointCall>;
 
 struct Endpoint {
     calls: Caller,
@@ -66,7 +66,7 @@ impl Endpoint {
 }
 
 /// Serves each address in plain HTTP.
-pub(super) async fn listen(addresses: &[ListenAddress]) -> Result<Caller> {
+pub async fn listen(addresses: &[ListenAddress]) -> Result<Caller> {
     let caller = Caller::default();
     for address in addresses {
         bind(*address, caller.clone(), None).await?;
@@ -75,17 +75,13 @@ pub(super) async fn listen(addresses: &[ListenAddress]) -> Result<Caller> {
 }
 
 /// The calls from now until the receiver is dropped.
-pub(super) fn take_calls(caller: &Caller) -> Calls {
+pub fn take_calls(caller: &Caller) -> Calls {
     let (sender, calls) = mpsc::channel(16);
     caller.send_replace(Some(sender));
     calls
 }
 
-pub(super) async fn listen_securely(
-    listener: SecureListener,
-    api: &Api,
-    calls: Caller,
-) -> Result<()> {
+pub async fn listen_securely(listener: SecureListener, api: &Api, calls: Caller) -> Result<()> {
     let SecureListener { address, certificates, profile } = listener;
     let secure = (tls::follow(api.clone(), certificates, profile)?, Reviewer::new(api.clone()));
     bind(address, calls, Some(secure)).await
@@ -173,10 +169,7 @@ async fn respond(
     }
 }
 
-pub(super) async fn ask<T>(
-    caller: &Caller,
-    call: fn(oneshot::Sender<T>) -> EndpointCall,
-) -> Option<T> {
+pub async fn ask<T>(caller: &Caller, call: fn(oneshot::Sender<T>) -> EndpointCall) -> Option<T> {
     let calls = caller.borrow().clone()?;
     let (reply, answer) = oneshot::channel();
     calls.send(call(reply)).await.ok()?;

@@ -8,10 +8,8 @@ use anyhow::Result;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use node_approver_api::Api;
-use node_approver_controller::lease::{Election, Rank};
-use node_approver_controller::sources::ManagementCluster;
 use node_approver_controller::status::Status;
-use node_approver_controller::{Controller, Report, WriteMode};
+use node_approver_controller::{Controller, Election, ManagementCluster, Rank, Report, WriteMode};
 use node_approver_core::{Engine, ObjectKey, Skippable};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
@@ -22,8 +20,8 @@ use super::http::{self, Calls, EndpointCall};
 use super::metrics::{Counters, Page};
 use super::options::ProcessOptions;
 use super::renewals::Renewals;
-use super::{Process, fallback, signals};
-use crate::config::{ConfigError, Loaded, Reloads};
+use super::{Process, signals};
+use crate::config::{ConfigError, Loaded, Reloads, follow_config_map};
 
 const TROUBLE_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 /// Longer than an API server's restart, so that an upgrade never shows as Degraded.
@@ -45,8 +43,7 @@ pub(super) struct Manager {
 
 /// Serves one cluster until SIGTERM or SIGINT.
 pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<()> {
-    let (process, stop) = (Arc::new(process), signals()?);
-    let mut stop = pin!(stop);
+    let (process, mut stop) = (Arc::new(process), pin!(signals()?));
     process.check()?;
     // Liveness must answer before anything that could wait for the API server.
     let caller = http::listen(&process.options.listen).await?;
@@ -61,7 +58,7 @@ pub async fn run(process: Process, config: Loaded, reloads: Reloads) -> Result<(
         Some(name) => {
             drop(calls);
             tokio::select! {
-                first = fallback::follow(api.clone(), namespace, name) => (first, http::take_calls(&caller)),
+                first = follow_config_map(api.clone(), namespace, name) => (first, http::take_calls(&caller)),
                 () = &mut stop => return Ok(()),
             }
         }
@@ -89,7 +86,7 @@ impl Manager {
         let options @ &ProcessOptions { ref namespace, dry_run, .. } = &process.options;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, server = api.server(), namespace, dry_run, "starting");
-        let (leadership, config_sha256) = (election.leadership(), config.sha256());
+        let (leadership, config_sha256) = (election.leadership.clone(), config.sha256());
         let lease = options.leader_election.as_ref().map(|lease| lease.name.clone());
         let status = Status { started, lease, config: Some(config.text), config_error: None };
         let (status, statuses) = watch::channel(status);
@@ -179,7 +176,7 @@ impl Manager {
     }
 
     fn report(&mut self) {
-        for report in self.controller.reports() {
+        for report in std::mem::take(&mut self.controller.reports) {
             self.counters.count(&report);
             if let (Report::Audited(event), Some(audit)) = (&report, &self.audit) {
                 audit.write(event, self.cluster.as_deref(), &self.config_sha256);
@@ -206,7 +203,7 @@ impl Manager {
     fn scrape(&self) -> String {
         let (cluster, engine) = (self.cluster.as_deref(), self.controller.engine());
         let leads = self.controller.is_leading();
-        let has_rival = self.election.leadership().borrow().has_rival();
+        let has_rival = self.election.leadership.borrow().has_rival();
         // Stricter than /readyz, which an outage of the API server must not fail.
         let is_ready = self.readiness().is_ok() && self.controller.trouble().is_none();
         let is_valid = self.status.borrow().config_error.is_none();
@@ -219,7 +216,7 @@ impl Manager {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        if let Some(problem) = &self.election.leadership().borrow().problem {
+        if let Some(problem) = &self.election.leadership.borrow().problem {
             return Err(problem.clone());
         }
         let waiting =

@@ -266,11 +266,9 @@ fn decision(kind: Kind, outcome: Outcome, reason: &'static str) -> Labels<3> {
     [("kind", kind.as_str()), ("verdict", outcome.as_str()), ("reason", reason)]
 }
 
-fn counters<const N: usize>(
-    all: impl IntoIterator<Item = Labels<N>>,
-) -> Family<Labels<N>, Counter> {
+fn counters<const N: usize>(of: impl IntoIterator<Item = Labels<N>>) -> Family<Labels<N>, Counter> {
     let family = Family::default();
-    all.into_iter().for_each(|labels| drop(family.get_or_create(&labels)));
+    of.into_iter().for_each(|labels| drop(family.get_or_create(&labels)));
     family
 }
 

@@ -2,7 +2,6 @@
 
 mod audit;
 mod door;
-mod fallback;
 pub mod fleet;
 mod http;
 mod manager;
@@ -14,7 +13,7 @@ mod tls;
 
 use anyhow::{Error, Result};
 use node_approver_api::{Api, ConnectError};
-use node_approver_controller::lease::{Election, LeaseSettings, Rank};
+use node_approver_controller::{Election, LeaseSettings, Rank};
 use node_approver_core::ObjectKey;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use node_approver_api::{Connection, Overrides};
-use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::lease::LeaseSettings;
+use node_approver_controller::{ClusterOperator, LeaseSettings};
 use node_approver_core::ObjectKey;
 
 use super::tls::TlsProfile;

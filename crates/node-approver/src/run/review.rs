@@ -1,12 +1,12 @@
 //! Asks the API server whose a scraper's token is, and whether it may read the metrics.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use http::{HeaderMap, StatusCode, header};
 use node_approver_api::Api;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -31,7 +31,8 @@ impl Reviewer {
     /// 200 if the bearer may get `/metrics`; else the status to answer with.
     pub async fn check(&self, headers: &HeaderMap) -> StatusCode {
         let Some(token) = bearer_token(headers) else { return StatusCode::UNAUTHORIZED };
-        if let Some((status, _)) = self.answers().get(token) {
+        self.answers.lock().retain(|_, (_, expiry)| *expiry > Instant::now());
+        if let Some((status, _)) = self.answers.lock().get(token) {
             return *status;
         }
         let _turn = self.turns.acquire().await;
@@ -44,17 +45,11 @@ impl Reviewer {
             StatusCode::FORBIDDEN => REFUSAL_LIFETIME,
             _ => return status,
         };
-        let mut answers = self.answers();
+        let mut answers = self.answers.lock();
         if answers.len() < MOST_REMEMBERED {
             answers.insert(token.to_owned(), (status, Instant::now() + lifetime));
         }
         status
-    }
-
-    fn answers(&self) -> MutexGuard<'_, HashMap<String, (StatusCode, Instant)>> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        answers.retain(|_, (_, expiry)| *expiry > Instant::now());
-        answers
     }
 
     async fn review(&self, token: &str) -> Result<StatusCode> {

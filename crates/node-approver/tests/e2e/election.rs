@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use node_approver_api as api;
 use node_approver_api::Connection;
-use node_approver_controller::cluster_operator::ClusterOperator;
-use node_approver_controller::lease::{Election, LeaseSettings, Rank};
+use node_approver_controller::{ClusterOperator, Election, LeaseSettings, Rank};
 use tokio::sync::watch;
 
 use crate::approval::drop_in::incumbents_account;
@@ -46,10 +45,10 @@ fn we_and_a_controller_manager_take_turns_on_one_lease() -> Result<()> {
         let election = Election::start(&api, settings, Rank::Ordinary);
         let operator =
             ClusterOperator { release_version: Some(version.into()), namespace: NAMESPACE.into() };
-        tokio::spawn(operator.report(api.clone(), election.leadership(), troubles.clone()));
+        tokio::spawn(operator.report(api.clone(), election.leadership.clone(), troubles.clone()));
         election
     };
-    let leads = |election: &Election| election.leadership().borrow().may_write();
+    let leads = |election: &Election| election.leadership.borrow().may_write();
     let spec = || cluster.get(LEASES, LEASE).map(|lease| lease["spec"].clone());
     // Waits until the holder has outlasted its lease duration since now.
     let outlast = || {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use node_approver_api as api;
 use node_approver_api::Connection;
-use node_approver_controller::sources::Sources;
+use node_approver_controller::Sources;
 use node_approver_core::{
     Config, HostApi, Inventory, KubeletCa, Object, ObjectKey, Source, SourceStatus, Update,
 };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use node_approver_api::{self as api, Connection};
-use node_approver_controller::sources::Sources;
+use node_approver_controller::Sources;
 use node_approver_core::{Config, HostApi, Inventory, Source, SourceStatus, Update};
 use tokio::runtime::Runtime;
 

@@ -9,13 +9,15 @@ use node_approver_proof::token::{Holder, Instance};
 use node_approver_proof::{HostKey, Identity, Proof, ProofKind};
 use node_approver_types::NodeName;
 
-use crate::config::{Config, IssuerKind};
+use crate::config::IssuerKind;
 use crate::facts::{HostEntry, IndexKey};
-use crate::model::{BoundToken, HOST_TOKEN_GROUP, Host, Role, Source};
-use crate::reason::{MissingProof, Reason, WrongIdentity};
-use crate::request::Request;
+use crate::model::Role;
 use crate::trust::hosts::{Candidates, HostGroup};
 use crate::trust::{Evidence, Result, quarantine};
+use crate::{
+    BoundToken, Config, HOST_TOKEN_GROUP, Host, MissingProof, Reason, Request, Source,
+    WrongIdentity,
+};
 
 pub(crate) struct Enrolments<'a> {
     pub node: &'a NodeName,

@@ -7,10 +7,9 @@ use jiff::Timestamp;
 use node_approver_proof::{ClientCertificate, Proof};
 use node_approver_types::Lifetime;
 
-use crate::model::{Node, Source};
-use crate::reason::{Reason, WrongIdentity};
 use crate::trust::requester::REGISTRATION_TIME;
 use crate::trust::{Evidence, Result, lineage, quarantine};
+use crate::{Node, Reason, Source, WrongIdentity};
 
 /// The time in which a node may have used a key.
 pub(crate) struct KeyUse {

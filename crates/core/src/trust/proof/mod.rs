@@ -13,9 +13,7 @@ use self::enrolled::{Enrolments, check_provider_is_known, tokens};
 use self::last_certificate::KeyUse;
 use super::hosts::HostGroup;
 use super::{Evidence, Result};
-use crate::model::{Node, Provides};
-use crate::reason::MissingProof;
-use crate::request::Request;
+use crate::{MissingProof, Node, Provides, Request};
 
 pub(super) fn presented_certificate(request: &Request) -> Option<(&Proof, &ClientCertificate)> {
     request.proofs.all().ok()?.iter().find_map(|proof| match &proof.unverified {

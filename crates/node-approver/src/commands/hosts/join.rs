@@ -22,7 +22,6 @@ use crate::json::{at, set};
 
 /// On a DeclaredHost: the ID of the token that was made for it, and that goes with it.
 const ANNOTATION: &str = "node-approver/token";
-const SECRETS: Resource = Resource::v1("", "secrets");
 const NAMESPACE: Option<&str> = Some("kube-system");
 /// 32 of the 36 characters that a token may have, so that each is as likely as any other.
 const ALPHABET: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
@@ -174,7 +173,11 @@ async fn write_host(
             "auth-extra-groups": HOST_TOKEN_GROUP,
         },
     });
-    admin.api.write(&SECRETS.path(NAMESPACE), &stored).await.context("cannot make a token")?;
+    admin
+        .api
+        .write(&Resource::SECRETS.path(NAMESPACE), &stored)
+        .await
+        .context("cannot make a token")?;
     set(&mut object, &["spec", "requester"], format!("system:bootstrap:{id}"));
     set(&mut object, &["metadata", "annotations", ANNOTATION], id.as_str());
     let written = write(object.clone()).await;
@@ -201,7 +204,7 @@ pub async fn delete_token(admin: &Admin, host: &Value) -> Result<()> {
     let Some(id) = at(host, &["metadata", "annotations", ANNOTATION]).as_str() else {
         return Ok(());
     };
-    let path = SECRETS.object(NAMESPACE, &format!("bootstrap-token-{id}"));
+    let path = Resource::SECRETS.object(NAMESPACE, &format!("bootstrap-token-{id}"));
     Ok(admin.api.delete(&path, DEADLINE).await?)
 }
 

@@ -13,13 +13,11 @@ use node_approver_core::quarantine::{LABEL, Quarantine, checksum};
 use node_approver_types::NodeName;
 use serde_json::{Value, json};
 
-use crate::commands::admin::{Admin, POLICY_BINDINGS};
+use crate::commands::admin::Admin;
 use crate::compat::{kubelet_csr_approver, machine_approver};
 use crate::json::{at, set};
 use crate::run::{DEFAULT_LEASE, DEFAULT_NAMESPACE};
 
-const POLICIES: Resource =
-    Resource::v1("admissionregistration.k8s.io", "validatingadmissionpolicies");
 /// An approver may take 30 s to find an API server that has restarted.
 const PATIENCE: Duration = Duration::from_secs(40);
 const CORDON_ATTEMPTS: usize = 10;
@@ -47,7 +45,7 @@ pub async fn create_policy(admin: &Admin, node: &NodeName) -> Result<&'static st
         }],
     });
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-    for (resource, spec) in [(POLICIES, policy), (POLICY_BINDINGS, binding)] {
+    for (resource, spec) in [(Resource::POLICIES, policy), (Resource::POLICY_BINDINGS, binding)] {
         let stored = admin.get(&resource.object(None, &name)).await?;
         let version = at(&stored, &["metadata", "resourceVersion"]);
         let metadata = json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
@@ -62,7 +60,7 @@ pub async fn create_policy(admin: &Admin, node: &NodeName) -> Result<&'static st
 }
 
 pub async fn delete_policy(admin: &Admin, node: &NodeName) -> Result<&'static str> {
-    for resource in [POLICY_BINDINGS, POLICIES] {
+    for resource in [Resource::POLICY_BINDINGS, Resource::POLICIES] {
         admin.api.delete(&resource.object(None, &Quarantine::object_name(node)), DEADLINE).await?;
     }
     patiently(admin, async || check_policy(admin, node, false).await).await?;

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container};
 use node_approver_api::{Api, Connection, DEADLINE, Resource, unless_forbidden};
-use node_approver_controller::lease::LeaseSettings;
+use node_approver_controller::LeaseSettings;
 use node_approver_core::{NodePattern, regex_problem};
 use node_approver_explain::MAX_EXPIRATION_SECONDS;
 use node_approver_program::terminal;

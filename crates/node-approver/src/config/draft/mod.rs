@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use itertools::Itertools;
 use node_approver_core::HostApi;
-use node_approver_explain::diagnose::ClusterView;
+use node_approver_explain::ClusterView;
 use node_approver_proof::ProofKind;
 use node_approver_proof::token::Instance;
 use node_approver_types::{DnsName, NodeName, count, escaped};
@@ -66,15 +66,10 @@ const ISSUERS: &str = "
 
 /// The text of a commented file. `with_hosts` declares each node that has no host, in place of a
 /// rule for it. `is_managed` says that a provider runs the control plane.
-pub fn draft(
-    cluster: &ClusterView,
-    unread: &[String],
-    is_managed: bool,
-    with_hosts: bool,
-) -> String {
+pub fn draft(cluster: &ClusterView, unread: &[String], is_managed: bool, as_hosts: bool) -> String {
     let inventories = observed::inventories(cluster);
     let (mut names, left_out) = observed::unvouched(cluster, &inventories);
-    let for_hosts = names.extract_if(.., |it| with_hosts && !it.traits.has_live_host).collect_vec();
+    let for_hosts = names.extract_if(.., |it| as_hosts && !it.traits.has_live_host).collect_vec();
     let ids = cluster.facts.nodes().filter_map(|node| node.provider_id.as_deref());
     let clouds = BTreeSet::from_iter(ids.filter_map(Instance::key_of).map(|(cloud, _)| cloud));
 

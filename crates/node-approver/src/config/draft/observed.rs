@@ -7,17 +7,16 @@ use itertools::Itertools;
 use node_approver_core::{
     Engine, Facts, Host, HostApi, HostState, Inventory, Kind, Node, Object, Source, Update, Witness,
 };
-use node_approver_explain::diagnose::ClusterView;
-use node_approver_explain::{describe, remedy_for};
+use node_approver_explain::{ClusterView, describe, remedy_for};
 use node_approver_types::{Name, NodeName};
 use serde_json::json;
 
 /// Each entry of `machines`, with the hosts that it covers.
-pub(super) type Inventories = BTreeMap<Inventory, Vec<Arc<Host>>>;
+pub type Inventories = BTreeMap<Inventory, Vec<Arc<Host>>>;
 
 /// The narrowest inventories that hold the hosts of the present Nodes. A management cluster also
 /// holds other clusters' Machines, and those must vouch for nothing here.
-pub(super) fn inventories(&ClusterView { facts, observed, .. }: &ClusterView) -> Inventories {
+pub fn inventories(&ClusterView { facts, observed, .. }: &ClusterView) -> Inventories {
     let mut inventories = Inventories::new();
     for host in facts.hosts().filter(|host| !host.is_undecodable()) {
         let namespace = host.namespace.as_deref().map(str::to_owned);
@@ -49,7 +48,7 @@ fn runs_one_of(host: &Host, facts: &Facts) -> bool {
 }
 
 /// A name that a node will ask for, and that needs a rule or a declared host.
-pub(super) struct Unvouched {
+pub struct Unvouched {
     pub node: NodeName,
     pub name: Name,
     pub traits: Traits,
@@ -57,7 +56,7 @@ pub(super) struct Unvouched {
 
 /// What a rule for a name must say, and what an operator should know before keeping it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Traits {
+pub struct Traits {
     /// The name is also on the API server's certificate.
     pub api_endpoint: bool,
     /// It is in a request, but the Node does not list it.
@@ -67,10 +66,7 @@ pub(super) struct Traits {
 
 /// Asks for each node's verdict under a rule that allows everything. A name that this rule vouches
 /// for has no other witness. A name that even this rule cannot vouch for is left out, with the reason.
-pub(super) fn unvouched(
-    cluster: &ClusterView,
-    hosts: &Inventories,
-) -> (Vec<Unvouched>, Vec<String>) {
+pub fn unvouched(cluster: &ClusterView, hosts: &Inventories) -> (Vec<Unvouched>, Vec<String>) {
     let engine = allowing_all(cluster, hosts);
     let (mut unvouched, mut left_out) = (Vec::new(), Vec::new());
     for Node { name: node, addresses, .. } in cluster.facts.nodes().sorted_by_key(|it| &it.name) {

@@ -5,8 +5,7 @@ use node_approver_core::{
     Config, Csr, Engine, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node, Object,
     Outcome, Source, Update,
 };
-use node_approver_explain::RequestLog;
-use node_approver_explain::diagnose::Observations;
+use node_approver_explain::{Observations, RequestLog};
 use node_approver_types::{Name, NodeName};
 use proptest::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};

@@ -14,8 +14,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use node_approver_api::{Api, ApiError, Backoff, DEADLINE, Resource};
-use node_approver_controller::lease::Leadership;
-use node_approver_explain::audit::{AuditEvent, CertificateId};
+use node_approver_controller::Leadership;
+use node_approver_explain::{AuditEvent, CertificateId};
 use node_approver_program::logging::{Counts, LineQueue};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -291,14 +291,14 @@ fn ids_in(json: &[u8]) -> Option<Vec<CertificateId>> {
 #[cfg(test)]
 mod tests {
     use node_approver_core::Kind;
-    use node_approver_explain::audit::{Approver, Step};
+    use node_approver_explain::{Approver, Step};
 
     use super::*;
 
     #[test]
     fn a_stored_checkpoint_opens() {
         let json = br#"{"binaryData": {"issued.v1": "lEMaIZ0D5aQ="}}"#;
-        let id = node_approver_explain::audit::certificate_id("csr-a", "0A1B");
+        let id = node_approver_explain::certificate_id("csr-a", "0A1B");
         assert_eq!(ids_in(json), Some(vec![id]));
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use node_approver_explain::audit::{AuditEvent, CertificateId, Step, certificate_id};
+use node_approver_explain::{AuditEvent, CertificateId, Step, certificate_id};
 use node_approver_program::terminal;
 use node_approver_types::{clipped, time};
 use serde_json::{Value, json};

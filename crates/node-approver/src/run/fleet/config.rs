@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use node_approver_controller::fleet::ClusterList;
+use node_approver_controller::ClusterList;
 use node_approver_core::{HostApi, Inventory};
 use serde_json::{Map, Value, json};
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use node_approver_api::{Connection, Credentials};
-use node_approver_controller::fleet::ClusterList;
+use node_approver_controller::ClusterList;
 use node_approver_core::ObjectKey;
 use regex::Regex;
 use tokio::sync::watch;

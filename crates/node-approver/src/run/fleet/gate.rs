@@ -7,8 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
 use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
 use node_approver_controller::approvers::is_managed;
-use node_approver_controller::fleet::{Access, ClusterList};
-use node_approver_controller::parked;
+use node_approver_controller::{Access, ClusterList, parked};
 use node_approver_core::GATE_NAME;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -19,18 +18,13 @@ use crate::run::Process;
 
 const OBJECTS: &str = include_str!("../../../../../deploy/helm/node-approver/files/gate.yaml");
 /// In the order of `OBJECTS`.
-const RESOURCES: [Resource; 2] = [Resource::v1(GROUP, "validatingadmissionpolicies"), GATES];
-const GROUP: &str = "admissionregistration.k8s.io";
-const GATES: Resource = Resource::v1(GROUP, "validatingadmissionpolicybindings");
+const RESOURCES: [Resource; 2] = [Resource::POLICIES, GATES];
+const GATES: Resource = Resource::POLICY_BINDINGS;
 const LABEL: &str = "node-approver/fleet";
 const RECHECK: Duration = Duration::from_mins(1);
 
 /// Ends when the cluster leaves the fleet.
-pub(super) async fn keep<T>(
-    api: &Api,
-    process: &Process,
-    mut config: watch::Receiver<(Loaded, T)>,
-) {
+pub async fn keep<T>(api: &Api, process: &Process, mut config: watch::Receiver<(Loaded, T)>) {
     let (mut stands, mut last_problem) = (false, None);
     config.mark_changed();
     while !matches!(timeout(RECHECK, config.changed()).await, Ok(Err(_))) {
@@ -80,7 +74,7 @@ async fn apply(api: &Api) -> Result<bool> {
 }
 
 /// For a cluster that has left the fleet.
-pub(super) async fn release(api: Api, process: Arc<Process>) {
+pub async fn release(api: Api, process: Arc<Process>) {
     if !process.options.dry_run
         && let Err(error) = remove(&api, &process).await
     {
@@ -103,10 +97,7 @@ async fn remove(api: &Api, process: &Process) -> Result<()> {
 }
 
 /// For `--remove-gates`.
-pub(super) async fn remove_all(
-    mut list: watch::Receiver<ClusterList>,
-    process: &Process,
-) -> Result<()> {
+pub async fn remove_all(mut list: watch::Receiver<ClusterList>, process: &Process) -> Result<()> {
     let is_whole = |it: &ClusterList| it.is_listed && it.clusters.values().all(Option::is_some);
     let _ = timeout(DEADLINE, list.wait_for(is_whole)).await;
     let ClusterList { clusters, is_listed, problem } = list.borrow().clone();

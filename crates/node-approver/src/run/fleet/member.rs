@@ -10,9 +10,7 @@ use futures::future::FusedFuture;
 use futures::{FutureExt, stream};
 use jiff::Timestamp;
 use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource, unless};
-use node_approver_controller::fleet::Access;
-use node_approver_controller::lease::{Election, Leadership, Rank};
-use node_approver_controller::sources::ManagementCluster;
+use node_approver_controller::{Access, Election, Leadership, ManagementCluster, Rank};
 use node_approver_core::ObjectKey;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};
@@ -142,7 +140,7 @@ impl Task {
             while !moved.is_terminated() {
                 let election = self.fleet.process.contend(&api, self.rank);
                 tokio::select! {
-                    () = self.stand_by(election.leadership()) => {}
+                    () = self.stand_by(election.leadership.clone()) => {}
                     () = &mut moved => {
                         election.resign().await;
                         break;
@@ -192,14 +190,9 @@ impl Task {
     }
 
     /// Runs a controller until another contender has the Lease or is to have it, or until `stop`.
-    async fn lead(
-        &self,
-        api: &Api,
-        election: Election,
-        stop: &mut (impl Future<Output = ()> + Unpin),
-    ) {
+    async fn lead(&self, api: &Api, election: Election, stop: &mut (impl Future + Unpin)) {
         let Fleet { process, management, starts, .. } = &*self.fleet;
-        let leadership = election.leadership();
+        let leadership = election.leadership.clone();
         let turn = tokio::select! {
             turn = starts.acquire() => turn,
             () = end_of(leadership.clone(), &mut *stop) => return election.resign().await,
@@ -232,10 +225,10 @@ impl Task {
     }
 }
 
-async fn end_of(mut leadership: watch::Receiver<Leadership>, stop: impl Future<Output = ()>) {
+async fn end_of(mut leadership: watch::Receiver<Leadership>, stop: impl Future) {
     tokio::select! {
         () = leadership.wait_for(|it| it.gives_way || it.has_rival()).map(drop) => {}
-        () = stop => {}
+        _ = stop => {}
     }
 }
 

@@ -5,10 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use node_approver_api::{Api, Connection};
-use node_approver_controller::objects;
-use node_approver_controller::probe::Prober;
+use node_approver_controller::{Prober, objects};
 use node_approver_core::{Engine, Object, Source, Update};
-use node_approver_explain::diagnose::{ClusterView, Handshake, Observations, Probe};
+use node_approver_explain::{ClusterView, Handshake, Observations, Probe};
 
 use super::*;
 

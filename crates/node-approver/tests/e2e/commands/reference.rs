@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use node_approver_core::Code;
-use node_approver_explain::diagnose::FindingCode;
+use node_approver_explain::FindingCode;
 
 use super::*;
 use crate::documented::page;
