@@ -219,9 +219,10 @@ pub fn serial_in(der: &[u8]) -> Option<String> {
     Some(hex::encode_upper(serial.strip_prefix(&[0]).unwrap_or(serial)))
 }
 
-/// The certificates in a PEM text. Blocks that cannot be read are passed over, as Go does.
+/// The certificates in a PEM text. Blocks that cannot be read are passed over.
 pub fn certificate_blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     let text = crate::file::decode(pem).unwrap_or_default();
+    let text = Vec::from_iter(text.lines().map(str::trim_end)).join("\n");
     CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect()
 }
 
@@ -260,4 +261,13 @@ fn timestamp(time: Time) -> Option<Timestamp> {
     // "No expiry" is written as the end of the year 9999, a little past what a Timestamp holds.
     let seconds = i64::try_from(time.to_unix_duration().as_secs()).ok()?;
     Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
+}
+
+#[test]
+fn blanks_at_the_ends_of_lines_spoil_no_block() {
+    for end in ["", " ", "\t", "\r"] {
+        let lines = ["-----BEGIN CERTIFICATE-----", "AQID", "-----END CERTIFICATE-----"];
+        let pem = lines.map(|line| format!("{line}{end}\n")).concat();
+        assert_eq!(certificate_blocks(pem.as_bytes()), [vec![1, 2, 3].into()], "{end:?}");
+    }
 }
