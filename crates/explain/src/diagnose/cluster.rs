@@ -134,9 +134,8 @@ impl<'a> ClusterView<'a> {
         let hosts = || self.facts.hosts().map(Arc::as_ref);
         let links = hosts().filter_map(|it| Some((cluster_of(it)?, is_known(it.link.as_ref()?))));
         let is_here = links.into_grouping_map().max();
-        hosts()
-            .filter(|it| cluster_of(it).is_none_or(|it| is_here.get(&it) != Some(&false)))
-            .collect()
+        let is_ours = |it: &&'a _| cluster_of(it).is_none_or(|it| is_here.get(&it) != Some(&false));
+        hosts().filter(is_ours).sorted_by_key(|it| (&it.namespace, &it.name, it.api)).collect()
     }
 
     /// Every node that has a Node, a Machine, a request or a certificate.

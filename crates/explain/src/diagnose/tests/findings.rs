@@ -245,3 +245,17 @@ fn what_cannot_be_checked_is_said_and_not_counted_as_serving() {
         ["whether the approver runs", "auto-approve bindings", "the kubelet on 1 node"]
     );
 }
+
+#[test]
+fn of_several_machines_for_one_node_the_same_is_always_named() {
+    let messages = || {
+        let mut scene = Scene::healthy();
+        for machine in ["m1", "m2", "m3", "m4"] {
+            scene.machine(machine, -600, Some("gone"));
+        }
+        Vec::from_iter(scene.findings().into_iter().map(|it| it.message))
+    };
+    let first = messages();
+    assert!(first.iter().any(|it| it.contains("Machine m")), "{first:?}");
+    assert!((0..20).all(|_| messages() == first));
+}
