@@ -194,7 +194,7 @@ impl Controller {
     }
 
     fn apply(&mut self, mut next: Option<Update>) {
-        for _ in 0..=self.sources.waiting() {
+        for _ in 0..=self.sources.receiver.len() {
             let waiting = || (!self.is_over_budget()).then(|| self.sources.try_next())?;
             let Some(update) = next.take().or_else(waiting) else { break };
             log_trouble(&update, &self.engine);

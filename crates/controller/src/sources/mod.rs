@@ -30,7 +30,7 @@ pub struct Sources {
     started: usize,
     /// `None` once no more sources will start, so that the queue ends with the last of them.
     sender: Option<mpsc::Sender<(usize, Update)>>,
-    receiver: mpsc::Receiver<(usize, Update)>,
+    pub(crate) receiver: mpsc::Receiver<(usize, Update)>,
 }
 
 impl Sources {
@@ -74,10 +74,6 @@ impl Sources {
                 return Some(update);
             }
         }
-    }
-
-    pub(crate) fn waiting(&self) -> usize {
-        self.receiver.len()
     }
 
     /// An update that is already waiting.

@@ -70,7 +70,7 @@ impl Reader {
         let source = sink.source();
         let (mut vanished, mut quick, mut slow) = (false, Backoff::default(), when_denied());
         loop {
-            match self.find(&source).await {
+            match self.find(&source).await.inspect(|_| quick.reset()) {
                 Ok((cluster, Found::Watched(collection))) => {
                     let listed = reflect(cluster.api(), collection, sink).await?;
                     // Its version may have been retired: look for another before calling it empty.
@@ -127,9 +127,10 @@ impl Reader {
         let Selection::Polled(name) = adapter.selection else {
             return Ok(Found::Watched(adapter.collection(&resource, &self.namespace)));
         };
-        let decode = |json: &[u8]| objects::decode(source, json);
-        let object = read(self.api(), &resource.object(None, name), decode).await?;
-        Ok(object.flatten().map_or(Found::Absent, Found::Polled))
+        let path = resource.object(None, name);
+        let json = self.api().get_optional(&path, self.api().patience()).await?;
+        let object = json.map_or(Ok(None), |json| objects::decode(source, &json));
+        Ok(object.map_err(|it| self.api().malformed(it))?.map_or(Found::Absent, Found::Polled))
     }
 
     async fn cluster_of(&self, scope: &Inventory) -> Result<Discovery, ApiError> {
