@@ -31,11 +31,12 @@ pub fn measure(binary: &Path, nodes: u32) -> Result<Table> {
                 singles.push(listing::single_times(&stage)?);
             }
             Contender::Product => {
-                runs.push(run(binary, &stage)?);
                 let turn = Turn::product(&stage)?;
                 starts.push(turn.first_approval);
                 efforts.push(turn.start_effort);
                 turn.then(|_| Ok(()))?;
+                // Afterwards, since `nodes` goes by the configuration that the approver has published.
+                runs.push(run(binary, &stage)?);
             }
         }
     }
