@@ -88,11 +88,14 @@ pub fn unvouched(cluster: &ClusterView, hosts: &Inventories) -> (Vec<Unvouched>,
         let reasons = verdict.reasons.iter().filter(|reason| reason.name().is_some());
         left_out.extend(reasons.map(|it| format!("{node}: {}. {}", describe(it), remedy_for(it))));
     }
-    // If two nodes ask for a name that neither lists, a rule would give it to whichever asks first.
-    let askers = unvouched.iter().filter(|it| it.traits.unlisted).counts_by(|it| it.name.clone());
-    let is_disputed = |name: &Name| askers.get(name) > Some(&1);
-    for it in unvouched.extract_if(.., |it| it.name != it.node.to_name() && is_disputed(&it.name)) {
-        left_out.push(format!("{}: {} is asked for by another node too.", it.node, it.name));
+    // Neither who asks first nor an earlier approval may settle whose a name is.
+    let askers = unvouched.iter().counts_by(|it| it.name.clone());
+    let is_disputed = |it: &Unvouched| {
+        let is_anothers = cluster.facts.nodes_listing(&it.name).iter().any(|by| *by != it.node);
+        is_anothers || (it.traits.unlisted && askers.get(&it.name) > Some(&1))
+    };
+    for it in unvouched.extract_if(.., |it| it.name != it.node.to_name() && is_disputed(it)) {
+        left_out.push(format!("{}: another node lists or asks for {} too.", it.node, it.name));
     }
     (unvouched, left_out)
 }

@@ -2,8 +2,8 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use node_approver_core::{
-    Config, Csr, Engine, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node, Object,
-    Outcome, Source, Update,
+    Config, Csr, CsrState, Engine, Host, HostApi, HostState, Inventory, JoinUntil, Kind, Node,
+    Object, Outcome, Source, Update,
 };
 use node_approver_explain::{Observations, RequestLog};
 use node_approver_types::{Name, NodeName};
@@ -21,6 +21,8 @@ struct Observed {
     hosts: Vec<ObservedHost>,
     /// The names in each node's pending serving request.
     requested: BTreeMap<NodeName, Vec<Name>>,
+    /// Someone has approved those requests.
+    is_approved: bool,
     api_server_names: Vec<Name>,
     service_ranges: Vec<IpNet>,
     unread: Vec<String>,
@@ -41,7 +43,10 @@ fn draft(observed: &Observed, with_hosts: bool) -> String {
         let messages = seen.messages.objects.entry(host.to_string()).or_default();
         messages.cluster = cluster.clone().unwrap_or_default();
     }
-    observed.requested.iter().for_each(|(node, names)| trial.ask(node, names));
+    let (reason, message) = Default::default();
+    let approved = CsrState::Approved { at: NOW, reason, message, certificate: None };
+    let state = if observed.is_approved { approved } else { CsrState::Pending };
+    observed.requested.iter().for_each(|(node, names)| trial.ask(node, names, state.clone()));
     super::draft(&ClusterView::new(&trial.0, &log, &seen, NOW), &observed.unread, false, with_hosts)
 }
 
@@ -120,7 +125,7 @@ impl Trial {
         self.0.apply(Update::Put(source, key.into(), object), NOW);
     }
 
-    fn ask(&mut self, node: &NodeName, names: &[Name]) {
+    fn ask(&mut self, node: &NodeName, names: &[Name], state: CsrState) {
         static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate().unwrap());
         let username = format!("system:node:{node}");
         let names: Vec<String> = names.iter().map(Name::to_string).collect();
@@ -135,6 +140,7 @@ impl Trial {
             groups: vec!["system:nodes".into()],
             usages: vec!["digital signature".into(), "server auth".into()],
             request: request.serialize_request(&*KEY).unwrap().pem().unwrap().into_bytes(),
+            state,
             ..Csr::default()
         };
         self.put(Source::Requests, "trial", Object::Request(Box::new(csr)));
@@ -142,7 +148,7 @@ impl Trial {
     }
 
     fn approves(&mut self, node: &NodeName, names: &[Name]) -> bool {
-        self.ask(node, names);
+        self.ask(node, names, CsrState::Pending);
         let outcome = self.0.pending.named("trial").unwrap().verdict.as_ref().unwrap().outcome;
         self.0.apply(Update::Remove(Source::Requests, "trial".into()), NOW);
         outcome == Outcome::Approve
@@ -181,6 +187,7 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
             host(HostApi::NodeClaim, None, "spot", ""),
         ],
         requested: [("db".parse().unwrap(), names("db 192.0.2.21 192.0.2.10"))].into(),
+        is_approved: false,
         api_server_names: names("kubernetes 10.96.0.1 cp-1 192.0.2.2"),
         service_ranges: vec!["10.96.0.0/12".parse().unwrap()],
         unread: vec!["egressips: forbidden\ndeny: true".into()],
@@ -194,6 +201,21 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
         assert_eq!(trial.approves(name, addresses), !has_left_out, "{name}");
     }
     assert!(trial.approves(&"db".parse().unwrap(), &names::<Vec<_>>("db 192.0.2.21")));
+}
+
+#[test]
+fn an_earlier_approval_gives_no_node_a_rule_for_an_address_that_another_lists() {
+    let observed = Observed {
+        nodes: vec![node("rogue", "192.0.2.1 192.0.2.2"), node("victim", "192.0.2.2")],
+        requested: [("rogue".parse().unwrap(), names("192.0.2.1 192.0.2.2"))].into(),
+        is_approved: true,
+        ..Observed::default()
+    };
+    for with_hosts in [false, true] {
+        let file = draft(&observed, with_hosts);
+        let settings = String::from_iter(file.lines().filter(|line| !line.starts_with('#')));
+        assert!(settings.contains("192.0.2.1") && !settings.contains("192.0.2.2"), "{file}");
+    }
 }
 
 #[test]
