@@ -21,7 +21,7 @@ use crate::framing::{LARGEST_OBJECT, LimitError, parsed_size};
 use crate::transport::Reloader;
 use crate::{
     ApiError, Budget, ConnectError, Connections, Credentials, Failure, Overrides, ServerNames,
-    Timeout, unless,
+    unless,
 };
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -46,7 +46,6 @@ pub struct Api {
     pub(super) canary: Arc<Mutex<()>>,
     /// Tells every watch to connect again.
     pub(super) reconnect: watch::Sender<()>,
-    timeout: watch::Sender<Timeout>,
 }
 
 impl Api {
@@ -63,7 +62,6 @@ impl Api {
             readiness_poll: Arc::default(),
             canary: Arc::default(),
             reconnect: watch::Sender::default(),
-            timeout: watch::Sender::default(),
         })
     }
 
@@ -190,11 +188,6 @@ impl Api {
         self.within(Instant::now(), deadline, Box::pin(exchange)).await
     }
 
-    /// The deadline for a small read that requests wait for. It grows on a server that misses any.
-    pub fn patience(&self) -> Duration {
-        self.timeout.borrow().deadline()
-    }
-
     pub(super) fn read_deadline(&self, usual: Duration) -> Duration {
         self.transport.overrides.request_timeout.unwrap_or(usual)
     }
@@ -209,9 +202,7 @@ impl Api {
     ) -> Result<T> {
         timeout_at(start + deadline, work).await.unwrap_or_else(|_| {
             self.transport.invalidate();
-            let error = ApiError::timed_out(&self.server(), deadline);
-            self.timeout.send_modify(|it| it.note(&error));
-            Err(error)
+            Err(ApiError::timed_out(&self.server(), deadline))
         })
     }
 

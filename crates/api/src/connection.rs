@@ -8,9 +8,9 @@ use std::time::Duration;
 use node_approver_types::{Stamp, escaped, list};
 use tower::BoxError;
 
-use crate::connector::parse_url;
 use crate::files::{LARGEST_KUBECONFIG_MIB, read};
 use crate::kubeconfig::{Cluster, Kubeconfig, User};
+use crate::url::parse_url;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::client::Result;
 use crate::path::escaped;
-use crate::{Api, Failure, Resource, unless};
+use crate::{Api, Failure, LONG_DEADLINE, Resource, unless};
 
 const SLOW_POLL: Duration = Duration::from_secs(30);
 const FAST_POLL: Duration = Duration::from_secs(2);
@@ -87,7 +87,7 @@ impl Discovery {
     }
 
     async fn read(&self, path: &str) -> Result<Value> {
-        self.api.parse(&self.api.get_once_started(path, self.api.patience()).await?)
+        self.api.parse(&self.api.get_once_started(path, LONG_DEADLINE).await?)
     }
 
     async fn group_versions(&self) -> Result<Vec<String>> {

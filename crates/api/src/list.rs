@@ -7,7 +7,7 @@ use bytes::Bytes;
 use hyper::body::Incoming as Body;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error, IgnoredAny};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::budget::Buffer;
@@ -19,6 +19,8 @@ use crate::{Api, Collection, Failure, Resource, unless};
 const PAGE_SIZE: usize = 500;
 /// For one request, or one page of a list.
 pub const DEADLINE: Duration = Duration::from_secs(20);
+/// For a small read that requests wait for: as long as an API server gives itself by default.
+pub const LONG_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct List {
     api: Api,
@@ -157,6 +159,17 @@ impl Api {
             None => self.post(collection, body, DEADLINE).await,
         }
         .map(drop)
+    }
+
+    /// Creates or replaces an admission policy and then its binding, from the `spec` of each.
+    pub async fn put_policy(&self, name: &str, label: &str, specs: [&Value; 2]) -> Result<()> {
+        for (resource, spec) in [Resource::POLICIES, Resource::POLICY_BINDINGS].iter().zip(specs) {
+            let stored: Value = self.read(&resource.object(None, name)).await?.unwrap_or_default();
+            let version = stored.pointer("/metadata/resourceVersion");
+            let meta = json!({"name": name, "resourceVersion": version, "labels": {label: "true"}});
+            self.write(&resource.path(None), &json!({"metadata": meta, "spec": spec})).await?;
+        }
+        Ok(())
     }
 
     /// Replaces a ConfigMap whatever its version, or else creates it.

@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 use tracing::Instrument;
 
-use crate::connector::{Client, NamesSender, client, host_of, parse_url, proxy_for, route};
+use crate::connector::{Client, NamesSender, client, route};
 use crate::plugin::Login;
+use crate::url::{host_of, parse_url, proxy_for};
 use crate::{
     Access, ApiError, ConnectError, Credentials, Failure, Overrides, Trust, kubeconfig, oidc,
 };

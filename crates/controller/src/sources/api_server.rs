@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use node_approver_api::{Api, Backoff, ServerNames};
+use node_approver_api::{Api, Backoff, LONG_DEADLINE, ServerNames};
 use node_approver_core::{Object, SourceStatus};
 use node_approver_types::KeyId;
 use rustls::pki_types::ServerName;
@@ -22,7 +22,7 @@ pub(super) async fn follow(api: &Api, sink: &mut Sink) -> SinkResult {
     }
     let (mut verified, mut backoff) = (api.server_names(), Backoff::default());
     while verified.borrow().is_none() {
-        if let Err(error) = api.get("/version", api.patience()).await
+        if let Err(error) = api.get("/version", LONG_DEADLINE).await
             && verified.borrow().is_none()
         {
             sink.set(SourceStatus::Failing(error.to_string())).await?;

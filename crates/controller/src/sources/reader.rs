@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use node_approver_api::{
-    Api, ApiError, Backoff, Collection, Connection, Discovery, Event, Failure, Resource, Watcher,
+    Api, ApiError, Backoff, Collection, Connection, Discovery, Event, Failure, LONG_DEADLINE,
+    Resource, Watcher,
 };
 use node_approver_core::{Host, Inventory, Object, Source, SourceStatus, Update};
 use tokio::sync::{Mutex, watch};
@@ -127,8 +128,7 @@ impl Reader {
         let Selection::Polled(name) = adapter.selection else {
             return Ok(Found::Watched(adapter.collection(&resource, &self.namespace)));
         };
-        let path = resource.object(None, name);
-        let json = self.api().get_optional(&path, self.api().patience()).await?;
+        let json = self.api().get_optional(&resource.object(None, name), LONG_DEADLINE).await?;
         let object = json.map_or(Ok(None), |json| objects::decode(source, &json));
         Ok(object.map_err(|it| self.api().malformed(it))?.map_or(Found::Absent, Found::Polled))
     }

@@ -45,15 +45,9 @@ pub async fn create_policy(admin: &Admin, node: &NodeName) -> Result<&'static st
         }],
     });
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-    for (resource, spec) in [(Resource::POLICIES, policy), (Resource::POLICY_BINDINGS, binding)] {
-        let stored = admin.get(&resource.object(None, &name)).await?;
-        let version = at(&stored, &["metadata", "resourceVersion"]);
-        let metadata = json!({"name": name, "resourceVersion": version, "labels": {LABEL: "true"}});
-        let object = json!({"metadata": metadata, "spec": spec});
-        match admin.api.write(&resource.path(None), &object).await {
-            Err(it) if it.kind == Failure::NotFound => bail!("that takes Kubernetes 1.30"),
-            written => written?,
-        }
+    match admin.api.put_policy(&name, LABEL, [&policy, &binding]).await {
+        Err(it) if it.kind == Failure::NotFound => bail!("that takes Kubernetes 1.30"),
+        written => written?,
     }
     patiently(admin, async || check_policy(admin, node, true).await).await?;
     Ok("Kubernetes refuses all of its writes, so it cannot renew.")

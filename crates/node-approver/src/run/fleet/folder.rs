@@ -105,11 +105,11 @@ fn is_backup(name: &str) -> bool {
 }
 
 /// Keeps `cluster_list` current, with each file as the kubeconfig of one cluster.
-pub(super) async fn enrol<Never>(
+pub(super) async fn enrol(
     mut folder: watch::Receiver<Folder>,
     mut own_files: watch::Receiver<Folder>,
     cluster_list: watch::Sender<ClusterList>,
-) -> Never {
+) -> anyhow::Error {
     // Where each kubeconfig last led. One that breaks must not leave its cluster to a copy.
     let mut servers = BTreeMap::<ObjectKey, Option<String>>::new();
     folder.mark_changed();
@@ -117,7 +117,7 @@ pub(super) async fn enrol<Never>(
         tokio::select! {
             Ok(()) = folder.changed() => {}
             Ok(()) = own_files.changed() => {}
-            () = std::future::pending() => {}
+            else => return anyhow::anyhow!("--kubeconfig-dir is no longer followed"),
         }
         let Folder { files, problem } = folder.borrow_and_update().clone();
         if cluster_list.borrow().is_listed && files.keys().any(|name| !servers.contains_key(name)) {

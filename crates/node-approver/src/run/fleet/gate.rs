@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
+use itertools::Itertools;
 use node_approver_api::{Api, ApiError, DEADLINE, Resource, unless_forbidden};
 use node_approver_controller::approvers::is_managed;
 use node_approver_controller::{Access, ClusterList, parked};
 use node_approver_core::GATE_NAME;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::config::Loaded;
+use crate::json::at;
 use crate::run::Process;
 
+/// The policy and its binding.
 const OBJECTS: &str = include_str!("../../../../../deploy/helm/node-approver/files/gate.yaml");
-/// In the order of `OBJECTS`.
-const RESOURCES: [Resource; 2] = [Resource::POLICIES, GATES];
-const GATES: Resource = Resource::POLICY_BINDINGS;
 const LABEL: &str = "node-approver/fleet";
 const RECHECK: Duration = Duration::from_mins(1);
 
@@ -33,7 +33,7 @@ pub async fn keep<T>(api: &Api, process: &Process, mut config: watch::Receiver<(
         let is_answered = loaded.canonical().pointer("/client/unknownHosts").is_some();
         let outcome = match is_answered && loaded.config.client.enabled {
             // One that has gone is put back a round later, since the fleet may be about to go too.
-            true if stands => find(api, &GATES).await.map(|it| it.is_some()).map_err(Into::into),
+            true if stands => binding(api).await.map(|it| it.is_some()).map_err(Into::into),
             true => apply(api).await.context("cannot install the gate"),
             false => remove(api, process).await.map(|()| false),
         };
@@ -46,8 +46,8 @@ pub async fn keep<T>(api: &Api, process: &Process, mut config: watch::Receiver<(
     }
 }
 
-async fn find(api: &Api, resource: &Resource) -> Result<Option<Value>, ApiError> {
-    api.read(&resource.object(None, GATE_NAME)).await
+async fn binding(api: &Api) -> Result<Option<Value>, ApiError> {
+    api.read(&Resource::POLICY_BINDINGS.object(None, GATE_NAME)).await
 }
 
 fn is_ours(object: &Value) -> bool {
@@ -56,20 +56,14 @@ fn is_ours(object: &Value) -> bool {
 
 /// Says whether the cluster now has a gate.
 async fn apply(api: &Api) -> Result<bool> {
-    match find(api, &GATES).await? {
+    match binding(api).await? {
         Some(binding) if !is_ours(&binding) => return Ok(true),
         None if is_managed(api).await? != Some(false) => return Ok(false),
         _ => {}
     }
-    let objects: Vec<serde_json::Map<_, _>> = serde_saphyr::from_multiple(OBJECTS)?;
-    for (resource, mut object) in RESOURCES.iter().zip(objects) {
-        let stored = find(api, resource).await?;
-        let version = stored.as_ref().and_then(|it| it.pointer("/metadata/resourceVersion"));
-        let metadata =
-            json!({"name": GATE_NAME, "labels": {LABEL: "true"}, "resourceVersion": version});
-        object.insert("metadata".into(), metadata);
-        api.write(&resource.path(None), &object.into()).await?;
-    }
+    let objects: Vec<Value> = serde_saphyr::from_multiple(OBJECTS)?;
+    let specs = objects.iter().map(|it| at(it, &["spec"])).collect_array();
+    api.put_policy(GATE_NAME, LABEL, specs.context("the gate is not two objects")?).await?;
     Ok(true)
 }
 
@@ -85,9 +79,9 @@ pub async fn release(api: Api, process: Arc<Process>) {
 async fn remove(api: &Api, process: &Process) -> Result<()> {
     let removal = async {
         // Who may not read it has not made it.
-        if unless_forbidden(find(api, &GATES).await)?.is_some_and(|binding| is_ours(&binding)) {
+        if unless_forbidden(binding(api).await)?.is_some_and(|binding| is_ours(&binding)) {
             parked::deny(api, &process.options.namespace).await?;
-            for resource in RESOURCES.iter().rev() {
+            for resource in [Resource::POLICY_BINDINGS, Resource::POLICIES] {
                 api.delete(&resource.object(None, GATE_NAME), DEADLINE).await?;
             }
         }

@@ -70,7 +70,8 @@ struct Task {
 }
 
 impl Member {
-    pub fn new(name: &ObjectKey, fleet: &Arc<Fleet>) -> Self {
+    /// Its task is among `tasks`, and waits for the first [`Self::update`].
+    pub fn start(name: &ObjectKey, fleet: &Arc<Fleet>, tasks: &mut JoinSet<Option<Api>>) -> Self {
         let (access, config) = (watch::Sender::new(Err(String::new())), watch::Sender::default());
         let task = Arc::new(Task {
             name: name.clone(),
@@ -82,15 +83,14 @@ impl Member {
             rank: Rank::Fleet(fastrand::u16(..)),
             started: Timestamp::now(),
         });
+        let _span = tracing::error_span!("fleet", cluster = %name).entered();
+        tasks.spawn(task.budget.meter(task.clone().run()));
         Self { task, access, config, file: None, lacks_config: true }
     }
 
-    /// The first call starts its task among `tasks`.
-    pub fn update(&mut self, access: &Access, file: ConfigFile, tasks: &mut JoinSet<Option<Api>>) {
-        let Task { name, fleet, budget, .. } = &*self.task;
-        let is_first = self.file.is_none();
+    pub fn update(&mut self, access: &Access, file: ConfigFile) {
         if self.file.as_ref() != Some(&file) {
-            let reading = file.load(name, fleet.management.is_some());
+            let reading = file.load(&self.task.name, self.task.fleet.management.is_some());
             let had_own_file = self.file.replace(file).is_some_and(|old| old.is_own);
             self.lacks_config = reading.is_err() && (self.lacks_config || !had_own_file);
             self.config.send_modify(|(last_good, error)| {
@@ -102,10 +102,6 @@ impl Member {
             _ => access.clone(),
         };
         self.access.send_if_modified(|old| std::mem::replace(old, access.clone()) != access);
-        if is_first {
-            let _span = tracing::error_span!("fleet", cluster = %name).entered();
-            tasks.spawn(budget.meter(self.task.clone().run()));
-        }
     }
 
     pub fn metrics(&self) -> impl Future<Output = [String; 2]> + use<> {
@@ -123,6 +119,7 @@ impl Task {
     /// Returns the connection to the cluster that it served last.
     async fn run(self: Arc<Self>) -> Option<Api> {
         let (mut access, mut served) = (self.access.clone(), None::<Api>);
+        let _ = access.changed().await;
         while access.has_changed().is_ok() {
             access.mark_unchanged();
             let api = tokio::select! {

@@ -96,13 +96,13 @@ async fn supervise(
             let management = ManagementCluster::start(api, fleet.cluster_namespace);
             let following =
                 follow_clusters(management.clone(), fleet.selector, fleet.secret_suffix, publish);
-            (Some(management), following.boxed())
+            (Some(management), following.map(|it| anyhow!("cannot use --selector: {it}")).boxed())
         }
     };
     if fleet.remove_gates {
         return tokio::select! {
             outcome = gate::remove_all(cluster_list, &process) => outcome,
-            error = enrolling => Err(anyhow!("cannot use --selector: {error}")),
+            error = enrolling => Err(error),
         };
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting a fleet");
@@ -135,7 +135,7 @@ async fn supervise(
                 }
                 continue;
             }
-            error = &mut enrolling => break Err(anyhow!("cannot use --selector: {error}")),
+            error = &mut enrolling => break Err(error),
             () = &mut stop => break Ok(()),
         }
         let (cluster_list, own_files) = (cluster_list.borrow(), own_files.borrow());
@@ -154,8 +154,9 @@ async fn supervise(
         members.retain(|name, _| cluster_list.clusters.contains_key(name));
         for (name, access) in &cluster_list.clusters {
             let Some(access) = access else { continue };
-            let member = members.entry(name.clone()).or_insert_with(|| Member::new(name, &shared));
-            member.update(access, ConfigFile::of(name, &own_files, &origin, &default), &mut tasks);
+            let start = || Member::start(name, &shared, &mut tasks);
+            let file = ConfigFile::of(name, &own_files, &origin, &default);
+            members.entry(name.clone()).or_insert_with(start).update(access, file);
         }
     };
     drop(members);
