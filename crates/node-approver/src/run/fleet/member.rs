@@ -233,8 +233,11 @@ async fn end_of(mut leadership: watch::Receiver<Leadership>, stop: impl Future) 
 async fn follow_credentials(api: &Api, access: &mut watch::Receiver<Access>) {
     while access.changed().await.is_ok() {
         let Ok(credentials) = access.borrow_and_update().clone() else { return };
-        if !api.adopt(credentials).boxed().await {
-            return;
+        // A plugin may hang, which must hold up neither a stop nor the next kubeconfig.
+        let mut later = access.clone();
+        tokio::select! {
+            is_adopted = api.adopt(credentials).boxed() => if !is_adopted { return },
+            _ = later.changed() => {}
         }
     }
 }

@@ -59,3 +59,26 @@ fn a_cluster_with_bad_credentials_alone_is_not_served() -> Result<()> {
     assert!(!fleet.log().contains("s3cret") && !fleet.log().contains("panicked"));
     Ok(())
 }
+
+#[test]
+fn a_plugin_that_hangs_is_given_up_for_the_next_kubeconfig() -> Result<()> {
+    let (cluster, folder) = (start_workload()?, tempfile::tempdir()?);
+    put(&folder, "one", &cluster)?;
+    let fleet = command_for(&folder).start()?;
+    wait_served(&fleet, "one", true)?;
+    for step in ["first", "second"] {
+        let (mut kubeconfig, mark) =
+            (embedded(&cluster.admin_kubeconfig())?, cluster.dir().join(step));
+        kubeconfig["users"][0]["user"] = json!({"exec": {
+            "apiVersion": "client.authentication.k8s.io/v1beta1",
+            "command": "sh", "args": ["-c", r#"touch "$0"; exec sleep 100"#, mark],
+        }});
+        fs::write(folder.path().join("one"), kubeconfig.to_string())?;
+        fleet.wait_until("the plugin to run", || mark.exists().then_some(()))?;
+    }
+    // Had it waited for the first to fail, the controller would have been stopped.
+    assert!(!fleet.log().contains("stopping"), "{}", fleet.log());
+    serving(&cluster)?.wait_approved()?;
+    fleet.stop()?;
+    wait_lease_free(&cluster, Cluster::NAMESPACE)
+}
