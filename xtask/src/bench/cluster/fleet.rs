@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use node_approver_sandbox::{
-    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Signal, embedded, wait_within,
+    Approver, ApproverCommand, Cluster, Crd, FaultProxy, Machine, Signal, embedded, resource,
+    wait_within,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::stage::in_parallel;
 use crate::bench::fleet::Member;
@@ -36,6 +37,7 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
     wait_served(&[&alone], clusters, PATIENCE)?;
     table.row(format!("{all}: from its start until it serves all"), time(started.elapsed()));
     let (memory, share) = idle(&[&alone], clusters)?;
+    shared.wait_gate(true)?;
     table
         .row(format!("{all}: memory"), size(memory))
         .baseline(format!("peak: {}", size(peak_memory(alone.pid())?)))
@@ -71,8 +73,9 @@ pub(super) fn management(binary: &Path) -> Result<(Cluster, ApproverCommand)> {
     let crds = [Crd::ClusterApiCluster, Crd::ClusterApiMachine];
     let management = Cluster::builder().signer_off().crds(&crds).start()?;
     let command = Approver::command(binary).args(["fleet", "--listen", "{listen}"]);
-    // As the chart has it.
+    // The audit log as the chart has it, and the gate.
     let command = command.args(["--audit-log", "-"]);
+    let command = command.config("{version: 1, client: {unknownHosts: hold}}");
     let command = command.kubeconfig(&management.admin_kubeconfig());
     Ok((management, command))
 }
@@ -80,6 +83,9 @@ pub(super) fn management(binary: &Path) -> Result<(Cluster, ApproverCommand)> {
 pub(super) fn workload() -> Result<Cluster> {
     let cluster = Cluster::builder().signer_off().start()?;
     (0..NODES).try_for_each(|number| cluster.create(Member::new(number).node()).map(drop))?;
+    // A cluster without a control-plane node counts as managed, and gets no gate.
+    let role = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
+    cluster.patch(resource::NODES, &Member::new(0).name, role)?;
     Ok(cluster)
 }
 
@@ -118,8 +124,11 @@ pub(super) fn wait_served(replicas: &[&Approver], clusters: u32, patience: Durat
         };
         with("node_approver_leader").intersection(&with("node_approver_ready")).count()
     };
+    let mut left = clusters;
     wait_within(patience, "the clusters to be served", || {
-        thread::sleep(Duration::from_secs(2));
-        Ok((replicas.iter().map(served).sum::<usize>() == clusters as usize).then_some(()))
+        // A scrape of hundreds takes time from what is measured, so it is frequent only near the end.
+        thread::sleep(Duration::from_millis(25) * left.clamp(8, 80));
+        left = clusters.abs_diff(replicas.iter().map(served).sum::<usize>() as u32);
+        Ok((left == 0).then_some(()))
     })
 }

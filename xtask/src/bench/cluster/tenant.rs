@@ -27,7 +27,8 @@ pub fn measure(binary: &Path) -> Result<Table> {
 
     // Quiet and flooded, for the floor and for the approver.
     let mut samples: [[Vec<Duration>; 2]; 2] = Default::default();
-    for contender in ORDER {
+    // Many short turns, so that each flood meets a budget that is not yet used up.
+    for contender in ORDER.repeat(4) {
         let [floor, product] = &mut samples;
         let (_floor, fleet, [alone, beside]) = match contender {
             Contender::Floor => (Some(Floor::start(&neighbour)?), None, floor),
