@@ -81,14 +81,9 @@ impl Transport {
         let route = route(proxy.as_deref(), trust, |_| true)?;
         let identity = login.certificate.as_deref().zip(login.key.as_deref().or(Some("")));
         let name = cluster.tls_server_name.as_deref().unwrap_or(host_of(&url));
+        let tls = trust.for_url(&url).client(identity)?;
         Ok(Self {
-            client: client(
-                route,
-                trust.for_url(&url).client(identity)?,
-                name,
-                names.clone(),
-                READ_BUFFER,
-            )?,
+            client: client(route, tls, name, names.clone(), READ_BUFFER)?,
             headers,
             server: url.to_string().trim_end_matches('/').to_owned(),
             url,

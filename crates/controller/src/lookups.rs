@@ -75,9 +75,7 @@ impl Lookups {
             Lookup::HostSubnet(node) => in_turn(&self.api_reads, || host_subnet(api, node)),
             // There is one for each issuer in the configuration, so they need no limit.
             Lookup::IssuerKeys(issuer) => {
-                Box::pin(
-                    async move { Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer } },
-                )
+                async { Answer::IssuerKeys { keys: issuer_keys(&issuer).await, issuer } }.boxed()
             }
         };
         let task = self.running.spawn(self.api.budget().meter(work));

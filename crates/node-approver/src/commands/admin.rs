@@ -71,9 +71,8 @@ impl Admin {
     }
 
     pub async fn has_gate(&self) -> bool {
-        self.get(&Resource::POLICY_BINDINGS.object(None, GATE_NAME))
-            .await
-            .is_ok_and(|it| it.is_object())
+        let binding = self.get(&Resource::POLICY_BINDINGS.object(None, GATE_NAME)).await;
+        binding.is_ok_and(|it| it.is_object())
     }
 
     /// Warns if Kubernetes approves joins by itself. Unreadable bindings are left to `doctor`.

@@ -114,12 +114,9 @@ impl Page {
 
     /// What a replica is to one cluster.
     pub fn replica(self, leads: bool, has_rival: bool, is_config_valid: bool) -> Self {
+        let is_held = leads || has_rival;
         self.gauge("leader", "Whether this replica leads", leads)
-            .gauge(
-                "lease_held",
-                "Whether this replica or another approver leads",
-                leads || has_rival,
-            )
+            .gauge("lease_held", "Whether this replica or another approver leads", is_held)
             .gauge("config_valid", CONFIG_VALID, is_config_valid)
     }
 
@@ -129,11 +126,8 @@ impl Page {
 
     pub fn warnings(self, would_wait: usize, is_door_open: Option<bool>) -> Self {
         let help = "Nodes whose next serving request would be held or refused";
-        self.gauge("renewals_that_would_wait", help, would_wait).if_known(
-            "joins_unchecked",
-            "Whether Kubernetes admits nodes by itself",
-            is_door_open,
-        )
+        let page = self.gauge("renewals_that_would_wait", help, would_wait);
+        page.if_known("joins_unchecked", "Whether Kubernetes admits nodes by itself", is_door_open)
     }
 
     pub fn engine(self, engine: &Engine) -> Self {
@@ -148,11 +142,8 @@ impl Page {
         let second_holder = |node: &Node| engine.query(now).second_holder(&node.name);
         let shared = engine.facts().nodes().filter_map(second_holder).count();
         let page = self.requests(engine, now).expiries(engine, now).mapi(engine, now);
-        page.gauge("second_holders", "Nodes whose identity has a second holder", shared).add(
-            "source_healthy",
-            SOURCE_HEALTHY,
-            gauges("source", healthy),
-        )
+        let page = page.add("source_healthy", SOURCE_HEALTHY, gauges("source", healthy));
+        page.gauge("second_holders", "Nodes whose identity has a second holder", shared)
     }
 
     pub fn logs(self, process: &Process) -> Self {
@@ -221,11 +212,8 @@ impl Page {
         self.0.register("mapi_current_pending_csr", help, gauge(pending.count()));
         let machines = engine.facts().hosts().filter(|host| host.api != HostApi::Declared).count();
         let limit = gauge(machines.max(engine.facts().nodes().len()) + MAPI_HEADROOM);
-        self.0.register(
-            "mapi_max_pending_csr",
-            "The larger of Machines and Nodes, plus 100",
-            limit,
-        );
+        let help = "The larger of Machines and Nodes, plus 100";
+        self.0.register("mapi_max_pending_csr", help, limit);
         self
     }
 

@@ -173,11 +173,8 @@ async fn write_host(
             "auth-extra-groups": HOST_TOKEN_GROUP,
         },
     });
-    admin
-        .api
-        .write(&Resource::SECRETS.path(NAMESPACE), &stored)
-        .await
-        .context("cannot make a token")?;
+    let secrets = Resource::SECRETS.path(NAMESPACE);
+    admin.api.write(&secrets, &stored).await.context("cannot make a token")?;
     set(&mut object, &["spec", "requester"], format!("system:bootstrap:{id}"));
     set(&mut object, &["metadata", "annotations", ANNOTATION], id.as_str());
     let written = write(object.clone()).await;

@@ -225,11 +225,8 @@ impl ClusterAudit {
         });
         let (mut changes, mut backoff) = (self.state.subscribe(), Backoff::up_to(LONGEST_PAUSE));
         let mut is_failing = false;
-        while changes
-            .wait_for(|it| it.is_unsaved || it.is_stopping)
-            .await
-            .is_ok_and(|it| it.is_unsaved)
-        {
+        let has_news = |state: &State| state.is_unsaved || state.is_stopping;
+        while changes.wait_for(has_news).await.is_ok_and(|state| state.is_unsaved) {
             let mut written = Vec::new();
             self.state.send_modify(|state| {
                 state.is_unsaved = false;
