@@ -15,7 +15,7 @@ use tracing::Instrument;
 const CONNECTIONS: usize = 32;
 /// A cluster may work for one part in so many of the time, and this long without a pause.
 const PROCESSOR_PARTS: u32 = 5;
-const PROCESSOR_BURST: Duration = Duration::from_secs(2);
+const PROCESSOR_BURST: Duration = Duration::from_millis(500);
 /// An answer is small up to this part of the memory. One on each connection takes about a sixth.
 const SMALL_PARTS: usize = 256;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
