@@ -57,13 +57,14 @@ pub fn measure(binary: &Path, clusters: u32) -> Result<Table> {
         .baseline(format!("one leads {led} clusters, and uses {:.1}% of a core", share * 100.0))
         .at_most(0.6, each as f64 / memory as f64);
     second.signal(Signal::KILL)?;
-    let killed = Instant::now();
+    let (killed, used) = (Instant::now(), processor_time(first.pid())?);
     let taken = wait_served(&[&first], clusters, PATIENCE).map(|()| killed.elapsed()).ok();
     table
         .row(
             "From killing one until the other serves all",
             taken.map_or(format!("over {}", time(PATIENCE)), time),
         )
+        .baseline(format!("its own processor time: {}", time(processor_time(first.pid())? - used)))
         .target("at most 30 s", taken.is_some_and(|it| it <= Duration::from_secs(30)));
     Ok(table)
 }
