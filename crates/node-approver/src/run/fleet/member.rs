@@ -194,7 +194,7 @@ impl Task {
             turn = starts.acquire() => turn,
             () = end_of(leadership.clone(), &mut *stop) => return election.resign().await,
         };
-        let (mut file, gate_file) = (self.config.clone(), self.config.clone());
+        let mut file = self.config.clone();
         let (config, error) = file.borrow_and_update().clone();
         // Left unread, an error is reported by the new controller.
         error.inspect(|_| file.mark_changed());
@@ -207,12 +207,12 @@ impl Task {
         let mut manager = Manager::start(api, management, process, name, election, config, since);
         let _ = timeout(LONGEST_START, manager.catch_up()).await;
         drop(turn);
-        // The gate mostly stands already, so it comes after the clusters that wait to start.
-        let gate = starts.acquire().map(drop).then(|()| gate::keep(api, process, gate_file));
+        let gate = gate::keep(api, process, self.config.clone()).boxed();
         let end = async {
             tokio::select! {
                 () = end_of(leadership, &mut *stop) => {}
-                () = gate, if !process.options.dry_run => {}
+                // The gate mostly stands already, so it lets the clusters that wait start first.
+                () = starts.acquire().map(drop).then(|()| gate), if !process.options.dry_run => {}
             }
         };
         if manager.serve(readings, take_calls(&self.caller), end).await {
