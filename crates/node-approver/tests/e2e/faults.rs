@@ -20,8 +20,8 @@ fn nodes_join_and_impostors_do_not_through_every_fault() -> Result<()> {
 
 #[test]
 fn a_fleet_serves_one_cluster_through_the_faults_of_another() -> Result<()> {
-    let outages =
-        Fault::ALL.iter().filter(|it| ["proxy-stalls", "leader-killed"].contains(&it.name));
+    let chosen = ["proxy-stalls", "proxy-tears-watches", "leader-killed"];
+    let outages = Fault::ALL.iter().filter(|it| chosen.contains(&it.name));
     let soak = one_round(outages.chain(Fault::OF_FLEETS).copied().collect());
     let totals = soak.run_fleet(|episode| println!("{episode}"))?;
     println!("{totals}");

@@ -31,8 +31,11 @@ impl Stage {
         }
         // The Lease is denied too, so only a replica without one could approve meanwhile.
         self.add_replica(&["--leader-elect=false"])?;
-        let is_denied =
-            |e: &Exchange| e.status.get() == Some(&403) && e.query.contains("quarantine");
+        // A fleet that does not lead reads nothing else.
+        let is_fleets_lease = |e: &Exchange| self.bystander.is_some() && e.path.contains("/leases");
+        let is_denied = |e: &Exchange| {
+            e.status.get() == Some(&403) && (e.query.contains("quarantine") || is_fleets_lease(e))
+        };
         self.cluster.crash_while_starting(&["roles"], || {
             wait_for("each replica to be denied again and again", || {
                 self.replicas.iter().all(|replica| replica.count(is_denied) > 2).then_some(())
@@ -62,7 +65,7 @@ impl Stage {
         self.proxies().for_each(FaultProxy::heal);
         self.until("the Machines to be listed again", |stage| {
             let is_list = |e: &Exchange| e.path.ends_with("/machines") && !e.is_watch();
-            stage.each_sent(|e| e.arrived > healed && is_list(e)).then_some(())
+            stage.each_watcher_sent(|e| e.arrived > healed && is_list(e)).then_some(())
         })
     }
 
@@ -90,7 +93,7 @@ impl Stage {
         let removed = Instant::now();
         self.nodes.remove_machine_api()?;
         self.endure("the API to be missed", |stage| {
-            stage.each_sent(|exchange| exchange.arrived > removed && exchange.path == "/apis")
+            stage.each_watcher_sent(|e| e.arrived > removed && e.path == "/apis")
         })?;
         self.hold()?;
         self.nodes.restore_machine_api()

@@ -30,7 +30,7 @@ impl Stage {
     pub(in crate::soak) fn tear_watches(&mut self) -> Result<()> {
         self.inflict(Trouble::TearWatches, Target::Everything);
         self.endure("watches to be torn", |stage| {
-            stage.each_sent(|exchange| exchange.trouble.get().is_some())
+            stage.each_watcher_sent(|exchange| exchange.trouble.get().is_some())
         })?;
         self.hold()?;
         self.proxies().for_each(FaultProxy::heal);
