@@ -25,6 +25,6 @@ fn a_fleet_serves_one_cluster_through_the_faults_of_another() -> Result<()> {
     let soak = one_round(outages.chain(Fault::OF_FLEETS).copied().collect());
     let totals = soak.run_fleet(|episode| println!("{episode}"))?;
     println!("{totals}");
-    assert!(totals.faults == 4 && totals.nodes > totals.faults, "{totals}");
+    assert!(totals.faults == 5 && totals.nodes > totals.faults, "{totals}");
     Ok(())
 }
