@@ -18,8 +18,8 @@ use crate::model::Role;
 use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
 use crate::{Host, Node, Provides, RenewalBar};
 
-/// A kubelet closes its old certificate's connections within this time of getting a new one.
-const RECONNECTION_TIME: SignedDuration = SignedDuration::from_secs(12);
+/// A kubelet renews over a connection of its own, which takes up a new certificate within 5 minutes.
+const RECONNECTION_TIME: SignedDuration = SignedDuration::from_secs(320);
 
 /// Records a certificate that a bootstrap request got. `ours` are the grounds if we approved it.
 pub(super) fn add_bootstrap(
@@ -97,7 +97,7 @@ pub(super) fn add_renewal(record: &mut Record, key: ClientKey, node: &Node, evid
 }
 
 /// Whether this renews the node's last certificate, though it names an earlier one. Only a signer can
-/// make a certificate that is due so soon: a request cannot ask for less than 10 minutes.
+/// make a certificate that is due so soon: a request can ask for 10 minutes, which are due after 330 s.
 fn is_over_old_connection(record: &Record, key: &ClientKey) -> bool {
     let last = key.parent.and_then(|parent| successors(record, parent)?.last());
     last.is_some_and(|ClientKey { origin, lifetime, .. }| {

@@ -160,16 +160,58 @@ fn a_record_without_fingerprints_renews_as_the_nodes() {
 }
 
 #[test]
-fn a_certificate_that_is_due_at_once_may_be_renewed_over_the_old_connection() {
+fn a_certificate_that_is_soon_due_may_be_renewed_over_the_old_connection() {
+    const DISPUTED: &str = "1 own, 2 own, 3 disputed, 4 disputed; in dispute";
     for (life, pause, expected) in [
         (90, 0, "1 own, 2 own, 3 own, 4 own"),
-        (90, 20, "1 own, 2 own, 3 disputed, 4 disputed; in dispute"),
-        // The shortest that a request can ask for.
-        (10 * MINUTE, 0, "1 own, 2 own, 3 disputed, 4 disputed; in dispute"),
+        (90, 45, "1 own, 2 own, 3 own, 4 own"),
+        (4 * MINUTE, 80, "1 own, 2 own, 3 own, 4 own"),
+        (4 * MINUTE, 6 * MINUTE, DISPUTED),
     ] {
         let mut story = Story::new();
         story.wait(DUE).life = life;
-        story.renew(1, 2).serve(2).wait(pause).renew(1, 3).serve(2).renew(1, 4);
+        story.renew(1, 2).serve(2).wait(pause).renew(1, 3).serve(2).wait(pause).renew(1, 4);
         assert_eq!(story.says(), expected, "{life} s, after {pause} s");
+    }
+}
+
+#[test]
+fn the_shortest_certificate_that_a_copy_can_ask_for_never_hides_it() {
+    for pause in 0..10 * MINUTE {
+        let mut story = Story::new();
+        story.wait(DUE).life = 10 * MINUTE;
+        story.renew(1, 2).serve(2).wait(pause).renew(1, 3);
+        assert_eq!(story.says(), "1 own, 2 own, 3 disputed; in dispute", "after {pause} s");
+    }
+}
+
+/// A kubelet 1.34 renews over a connection of its own, which it keeps until that certificate has
+/// expired or it has been idle for 90 s. Its other requests take up a new certificate within 10 s.
+#[test]
+fn a_kubelet_with_short_certificates_is_one_holder_whenever_it_is_watched() {
+    for seed in 0..100 {
+        let (mut random, mut story) = (fastrand::Rng::with_seed(seed), Story::before_the_join());
+        let life = random.i64(MINUTE..10 * MINUTE);
+        story.life = life;
+        story.bootstrap(1).register("u");
+        let (mut connection, mut expiries, mut is_watched) = (1, vec![0, life], true);
+        for key in 2..30 {
+            let pause = ((life + 5 * MINUTE) * random.i64(71..=90) / 100 - 5 * MINUTE).max(0);
+            let now = story.wait(pause).world.clock;
+            if pause > 90 || now >= expiries[usize::from(connection)] {
+                connection = key - 1;
+            }
+            if random.bool() {
+                story.serve(key - 1 - u8::from(pause < 10 && key > 2 && random.bool()));
+            }
+            expiries.push(story.world.clock + life);
+            story.renew(connection, key);
+            if random.u8(..4) == 0 {
+                is_watched = !is_watched;
+                let update = if is_watched { Update::Listed } else { Update::Listing };
+                story.world.apply(update(Source::Requests));
+            }
+            assert!(!story.says().contains(';'), "seed {seed}, {life} s: {}", story.says());
+        }
     }
 }
