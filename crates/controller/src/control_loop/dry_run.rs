@@ -111,6 +111,12 @@ impl DryRun {
             && let Some((_, id)) = self.timers.pop_first()
         {
             let Some(watched) = self.requests.get_mut(&id) else { continue };
+            // A name's look-up that is under way is no verdict yet, and `dns.timeout` ends it.
+            let why = engine.pending.get(id).and_then(|it| it.verdict.as_ref()?.reasons.first());
+            if why.is_some_and(|it| it.is_provisional() && it.name().is_some()) {
+                self.timers.insert((scheduler.now.instant + CATCHING_UP, id));
+                continue;
+            }
             let is_deleted = watched.theirs.is_none() && engine.pending.get(id).is_none();
             if !is_deleted && !std::mem::replace(&mut watched.is_reported, true) {
                 scheduler.reports.extend(watched.compare());

@@ -137,8 +137,12 @@ fn beside_kubelet_csr_approver_it_waits_for_its_own_look_ups() -> Result<()> {
 
     dns.pause()?;
     ask("a", &["a", "127.0.2.1"])?.approve()?;
+    trial.wait_log("code=dns-unanswered")?;
+    // This one is approved before the trial has seen it, so it is compared only after the first is due.
+    trial.signal(Signal::STOP)?;
     let prefix_of_another = ask("a", &["a1"])?;
     prefix_of_another.approve()?;
+    trial.signal(Signal::CONT)?;
     wait_count(&trial, "stricter", 1.0)?;
     dns.resume()?;
     ask("b", &["b"])?.deny()?;
