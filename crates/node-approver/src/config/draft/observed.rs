@@ -88,15 +88,17 @@ pub fn unvouched(cluster: &ClusterView, hosts: &Inventories) -> (Vec<Unvouched>,
         let reasons = verdict.reasons.iter().filter(|reason| reason.name().is_some());
         left_out.extend(reasons.map(|it| format!("{node}: {}. {}", describe(it), remedy_for(it))));
     }
-    // Neither who asks first nor an earlier approval may settle whose a name is.
+    // Neither who asks first, nor an earlier approval, nor a Node's name may settle whose a name is.
     let askers = unvouched.iter().counts_by(|it| it.name.clone());
-    let is_disputed = |it: &Unvouched| {
-        let is_anothers = cluster.facts.nodes_listing(&it.name).iter().any(|by| *by != it.node);
-        is_anothers || (it.traits.unlisted && askers.get(&it.name) > Some(&1))
-    };
-    for it in unvouched.extract_if(.., |it| it.name != it.node.to_name() && is_disputed(it)) {
-        left_out.push(format!("{}: another node lists or asks for {} too.", it.node, it.name));
-    }
+    unvouched.retain(|Unvouched { node, name, traits }| {
+        let is_anothers = |it: &Name| cluster.facts.nodes_listing(it).iter().any(|by| by != node);
+        let is_disputed = is_anothers(name) || (traits.unlisted && askers.get(name) > Some(&1));
+        // A declared host would vouch for the node's own name, so a dispute over that ends all.
+        let own = Some(node.to_name()).filter(is_anothers);
+        let Some(it) = own.or(is_disputed.then(|| name.clone())) else { return true };
+        left_out.push(format!("{node}: {name}, since another node lists or asks for {it} too."));
+        false
+    });
     (unvouched, left_out)
 }
 

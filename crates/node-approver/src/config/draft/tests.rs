@@ -175,7 +175,8 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
             node("db", "192.0.2.20 db postgres.example"),
             node("vip-a", "192.0.2.30 192.0.2.5"),
             node("vip-b", "192.0.2.31 192.0.2.5"),
-            node("greedy", "10.96.0.1 kubernetes db 198.51.100.1"),
+            node("greedy", "10.96.0.1 kubernetes cache 198.51.100.1"),
+            node("cache", "192.0.2.40"),
             node("managed", "198.51.100.1 managed"),
             node("managed-vlan", "198.51.100.2 203.0.113.2"),
             node("spot", "198.51.100.9 spot"),
@@ -197,7 +198,7 @@ fn a_mixed_cluster_gets_a_tight_file_that_says_what_it_rests_on() {
     let mut trial = Trial::new(&observed, &file);
     assert!(!trial.0.config().deny);
     for Node { name, addresses, .. } in &observed.nodes {
-        let has_left_out = matches!(name.as_str(), "vip-a" | "vip-b" | "greedy");
+        let has_left_out = matches!(name.as_str(), "vip-a" | "vip-b" | "greedy" | "cache");
         assert_eq!(trial.approves(name, addresses), !has_left_out, "{name}");
     }
     assert!(trial.approves(&"db".parse().unwrap(), &names::<Vec<_>>("db 192.0.2.21")));
@@ -215,6 +216,21 @@ fn an_earlier_approval_gives_no_node_a_rule_for_an_address_that_another_lists() 
         let file = draft(&observed, with_hosts);
         let settings = String::from_iter(file.lines().filter(|line| !line.starts_with('#')));
         assert!(settings.contains("192.0.2.1") && !settings.contains("192.0.2.2"), "{file}");
+    }
+}
+
+#[test]
+fn a_node_gets_no_rule_by_being_named_after_what_another_lists() {
+    for name in ["192.0.2.2", "db.example"] {
+        let rogue = node(name, &format!("192.0.2.1 {name}"));
+        let victim = node("victim", &format!("victim {name}"));
+        let observed = Observed { nodes: vec![rogue, victim], ..Observed::default() };
+        for with_hosts in [false, true] {
+            let file = draft(&observed, with_hosts);
+            let mut trial = Trial::new(&observed, &file);
+            assert!(!trial.approves(&name.parse().unwrap(), &names::<Vec<_>>(name)), "{file}");
+            assert!(trial.approves(&"victim".parse().unwrap(), &names::<Vec<_>>("victim")));
+        }
     }
 }
 
