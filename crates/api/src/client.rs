@@ -171,19 +171,13 @@ impl Api {
         ApiError::new(Failure::Malformed, &self.server(), cause)
     }
 
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-        deadline: Duration,
-    ) -> Result<Bytes> {
-        let asked_for = self.read_deadline(deadline);
+    async fn call(&self, verb: Method, path: &str, body: Bytes, usual: Duration) -> Result<Bytes> {
+        let asked_for = self.read_deadline(usual);
         // A write must not outlast the leadership under which it began.
-        let deadline = if method == Method::GET { asked_for } else { asked_for.min(deadline) };
+        let deadline = if verb == Method::GET { asked_for } else { asked_for.min(usual) };
         let exchange = async {
             let _turn = self.connections.permit().await;
-            self.collect(self.respond(method, path, body).await?.into_body()).await
+            self.collect(self.respond(verb, path, body).await?.into_body()).await
         };
         self.within(Instant::now(), deadline, Box::pin(exchange)).await
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Resource};
+use node_approver_api::{Api, ApiError, LONG_DEADLINE, Resource};
 use node_approver_core::Engine;
 use tokio::time::sleep_until;
 
@@ -15,7 +15,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Between those, the pause is this many times as long as the list took.
 const PAUSE_FACTOR: u32 = 10;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 type Items = BoxStream<'static, Result<Option<Bytes>, ApiError>>;
 
@@ -37,7 +36,7 @@ impl Relist {
         let Some((items, began)) = &mut self.under_way else {
             is_wanted.then(|| sleep_until(self.not_before.into()))?.await;
             engine.pending.begin_relist();
-            let list = self.api.list(Resource::CSRS.collection(None), PAGE_DEADLINE);
+            let list = self.api.list(Resource::CSRS.collection(None), LONG_DEADLINE);
             let items = stream::unfold(list, |mut list| async { Some((list.next().await, list)) });
             self.under_way = Some((items.boxed(), Instant::now()));
             return Some(());

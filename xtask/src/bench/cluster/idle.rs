@@ -16,8 +16,8 @@ use crate::bench::usage::processor_time;
 
 /// One round of the approver's housekeeping.
 pub const LENGTH: Duration = Duration::from_secs(30);
-/// After a start and some approvals, it foresees each node's renewal twice over, at a slow pace.
-const FORECASTS: Duration = Duration::from_secs(35);
+/// After a start and some approvals, it foresees each node's renewal twice over, 320 nodes a second.
+const FORECASTS_OF_A_NODE: Duration = Duration::from_millis(7);
 /// A kubelet's intervals.
 const LEASE_INTERVAL: Duration = Duration::from_secs(10);
 const STATUS_INTERVAL: Duration = Duration::from_mins(5);
@@ -50,7 +50,7 @@ pub fn measure(stage: &Stage) -> Result<Idle> {
         stage.patch_status(NODES, &member.name, json!({"conditions": conditions}))
     };
     Turn::product(stage)?.then(|turn| {
-        thread::sleep(FORECASTS);
+        thread::sleep(FORECASTS_OF_A_NODE * u32::try_from(members.len())?);
         stage.audit_window()?.wait_for_quiet()?;
         let (window, pid) = (stage.audit_window()?, turn.approver()?.pid());
         let (start, used_before) = (Instant::now(), processor_time(pid)?);

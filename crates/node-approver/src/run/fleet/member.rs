@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use futures::future::FusedFuture;
 use futures::{FutureExt, stream};
 use jiff::Timestamp;
-use node_approver_api::{Api, ApiError, Backoff, Budget, Failure, Resource, unless};
+use node_approver_api::{Api, ApiError, Backoff, Budget, DEADLINE, Failure, Resource, unless};
 use node_approver_controller::{Access, Election, Leadership, ManagementCluster, Rank};
 use node_approver_core::ObjectKey;
 use serde_json::json;
@@ -27,7 +27,6 @@ use crate::run::metrics::Page;
 use crate::run::options::ProcessOptions;
 
 const NAMESPACES: Resource = Resource::v1("", "namespaces");
-const DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const OVER_BUDGET_PAUSE: Duration = Duration::from_secs(15);
 /// A cluster that needs longer to be listed no longer keeps another from starting.
