@@ -18,8 +18,8 @@ use crate::model::Role;
 use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
 use crate::{Host, Node, Provides, RenewalBar};
 
-/// A kubelet renews over a connection of its own, which takes up a new certificate within 5 minutes.
-const RECONNECTION_TIME: SignedDuration = SignedDuration::from_secs(320);
+/// Only a signer makes a certificate shorter than this: a request cannot ask for under 10 minutes.
+const SHORT_LIFE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Records a certificate that a bootstrap request got. `ours` are the grounds if we approved it.
 pub(super) fn add_bootstrap(
@@ -96,14 +96,14 @@ pub(super) fn add_renewal(record: &mut Record, key: ClientKey, node: &Node, evid
     record.add_other(key, standing);
 }
 
-/// Whether this renews the node's last certificate, though it names an earlier one. Only a signer can
-/// make a certificate that is due so soon: a request can ask for 10 minutes, which are due after 330 s.
+/// Whether this renews the node's last certificate, though it names an earlier one. A kubelet renews
+/// over a connection of its own, and short certificates keep that from the 90 idle seconds that end it.
 fn is_over_old_connection(record: &Record, key: &ClientKey) -> bool {
     let last = key.parent.and_then(|parent| successors(record, parent)?.last());
     last.is_some_and(|ClientKey { origin, lifetime, .. }| {
         *origin == Origin::Renewal
-            && lifetime.is_due(key.asked)
-            && key.asked.duration_since(lifetime.issued()) < RECONNECTION_TIME
+            && key.asked < lifetime.not_after
+            && lifetime.not_after.duration_since(lifetime.issued()) < SHORT_LIFE
     })
 }
 

@@ -160,13 +160,14 @@ fn a_record_without_fingerprints_renews_as_the_nodes() {
 }
 
 #[test]
-fn a_certificate_that_is_soon_due_may_be_renewed_over_the_old_connection() {
+fn a_short_certificate_may_be_renewed_over_the_old_connection() {
     const DISPUTED: &str = "1 own, 2 own, 3 disputed, 4 disputed; in dispute";
     for (life, pause, expected) in [
         (90, 0, "1 own, 2 own, 3 own, 4 own"),
         (90, 45, "1 own, 2 own, 3 own, 4 own"),
         (4 * MINUTE, 80, "1 own, 2 own, 3 own, 4 own"),
-        (4 * MINUTE, 6 * MINUTE, DISPUTED),
+        (4 * MINUTE, 4 * MINUTE, DISPUTED),
+        (5 * MINUTE, 80, DISPUTED),
     ] {
         let mut story = Story::new();
         story.wait(DUE).life = life;
@@ -177,16 +178,19 @@ fn a_certificate_that_is_soon_due_may_be_renewed_over_the_old_connection() {
 
 #[test]
 fn the_shortest_certificate_that_a_copy_can_ask_for_never_hides_it() {
-    for pause in 0..10 * MINUTE {
-        let mut story = Story::new();
-        story.wait(DUE).life = 10 * MINUTE;
-        story.renew(1, 2).serve(2).wait(pause).renew(1, 3);
-        assert_eq!(story.says(), "1 own, 2 own, 3 disputed; in dispute", "after {pause} s");
+    // From a signer that does not backdate, it looks 5 minutes shorter.
+    for life in [10 * MINUTE, 5 * MINUTE] {
+        for pause in (0..life).step_by(10) {
+            let mut story = Story::new();
+            story.wait(DUE).life = life;
+            story.renew(1, 2).serve(2).wait(pause).renew(1, 3);
+            assert_eq!(story.says(), "1 own, 2 own, 3 disputed; in dispute", "after {pause} s");
+        }
     }
 }
 
 /// A kubelet 1.34 renews over a connection of its own, which it keeps until that certificate has
-/// expired or it has been idle for 90 s. Its other requests take up a new certificate within 10 s.
+/// expired or it has been idle for 90 s.
 #[test]
 fn a_kubelet_with_short_certificates_is_one_holder_whenever_it_is_watched() {
     for seed in 0..100 {
@@ -194,18 +198,24 @@ fn a_kubelet_with_short_certificates_is_one_holder_whenever_it_is_watched() {
         let life = random.i64(MINUTE..10 * MINUTE);
         story.life = life;
         story.bootstrap(1).register("u");
-        let (mut connection, mut expiries, mut is_watched) = (1, vec![0, life], true);
+        let (mut current, mut connection, mut expiries) = (1, 1, vec![0, life]);
+        let mut is_watched = true;
         for key in 2..30 {
-            let pause = ((life + 5 * MINUTE) * random.i64(71..=90) / 100 - 5 * MINUTE).max(0);
+            let due = (life + 5 * MINUTE) * random.i64(70..=90) / 100 - 5 * MINUTE - 2;
+            let pause = if current == key - 1 { due.max(0) } else { 1 };
             let now = story.wait(pause).world.clock;
             if pause > 90 || now >= expiries[usize::from(connection)] {
-                connection = key - 1;
+                connection = current;
             }
             if random.bool() {
-                story.serve(key - 1 - u8::from(pause < 10 && key > 2 && random.bool()));
+                story.serve(current);
             }
             expiries.push(story.world.clock + life);
             story.renew(connection, key);
+            // It may fail to collect one that is this short, and then asks again.
+            if life >= 5 * MINUTE || current != key - 1 || random.u8(..6) > 0 {
+                current = key;
+            }
             if random.u8(..4) == 0 {
                 is_watched = !is_watched;
                 let update = if is_watched { Update::Listed } else { Update::Listing };
