@@ -86,7 +86,8 @@ fn perform(binary: &Path, lab: Option<&Lab>, keep: bool) -> Result<()> {
         say("\nThat is all. With --keep, the cluster stays up for you to explore.");
         return Ok(());
     }
-    say("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+    say("\nThe cluster stays up until Ctrl-C. Its nodes are stand-ins, and now fall silent.");
+    say("In another terminal:\n");
     say(format!("  export KUBECONFIG={}", cluster.admin_kubeconfig().display()));
     say("  cargo run --bin node-approver -- explain");
     wait_within(Duration::MAX, "Ctrl-C", || Ok(None))

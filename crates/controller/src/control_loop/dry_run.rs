@@ -112,8 +112,8 @@ impl DryRun {
         {
             let Some(watched) = self.requests.get_mut(&id) else { continue };
             // A name's look-up that is under way is no verdict yet, and `dns.timeout` ends it.
-            let why = engine.pending.get(id).and_then(|it| it.verdict.as_ref()?.reasons.first());
-            if why.is_some_and(|it| it.is_provisional() && it.name().is_some()) {
+            let why = engine.pending.get(id).and_then(|it| Some(&it.verdict.as_ref()?.reasons));
+            if why.into_iter().flatten().any(|it| it.is_provisional() && it.name().is_some()) {
                 self.timers.insert((scheduler.now.instant + CATCHING_UP, id));
                 continue;
             }

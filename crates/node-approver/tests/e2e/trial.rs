@@ -122,7 +122,7 @@ fn beside_machine_approver_it_reports_the_differences() -> Result<()> {
 #[test]
 fn beside_kubelet_csr_approver_it_waits_for_its_own_look_ups() -> Result<()> {
     let cluster = cluster().signer_off().audit_log().start()?;
-    let dns = Dns::start(&[("a", "127.0.2.1"), ("c", "127.0.2.3")])?;
+    let dns = Dns::start(&[("a", "127.0.2.1"), ("ab.example", "127.0.2.2"), ("c", "127.0.2.3")])?;
     let folder = tempfile::tempdir()?;
     cluster
         .apply(deployment("kube-system", json!([{"name": "PROVIDER_REGEX", "value": "^[ac]"}])))?;
@@ -131,14 +131,17 @@ fn beside_kubelet_csr_approver_it_waits_for_its_own_look_ups() -> Result<()> {
     let path = folder.path().join("config.yaml");
     let mut config: Value = serde_saphyr::from_str(&fs::read_to_string(&path)?)?;
     config["dns"] = json!({"servers": [dns.address().to_string()], "timeout": "20s"});
+    config["hosts"] = json!([{"name": "ab"}]);
     fs::write(path, config.to_string())?;
     let trial = start(&cluster, folder.path())?;
     let ask = |node, names| cluster.submit(Csr::serving(node, names));
 
     dns.pause()?;
     ask("a", &["a", "127.0.2.1"])?.approve()?;
-    trial.wait_log("code=dns-unanswered")?;
-    // This one is approved before the trial has seen it, so it is compared only after the first is due.
+    // The look-up is not the first of this one's reasons.
+    ask("ab.example", &["ab.example", "127.0.2.2"])?.approve()?;
+    trial.wait_log("code=near-match")?;
+    // This one is approved before the trial has seen it, so it is compared only after those are due.
     trial.signal(Signal::STOP)?;
     let prefix_of_another = ask("a", &["a1"])?;
     prefix_of_another.approve()?;
@@ -150,7 +153,7 @@ fn beside_kubelet_csr_approver_it_waits_for_its_own_look_ups() -> Result<()> {
     denied.deny()?;
 
     wait_count(&trial, "laxer", 1.0)?;
-    wait_count(&trial, "same", 2.0)?;
+    wait_count(&trial, "same", 3.0)?;
     let expected = [(&prefix_of_another, "code=name-not-allowed"), (&denied, "comparison=laxer")];
     finish(&cluster, folder.path(), &trial, &expected)
 }

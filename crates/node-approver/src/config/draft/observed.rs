@@ -90,14 +90,14 @@ pub fn unvouched(cluster: &ClusterView, hosts: &Inventories) -> (Vec<Unvouched>,
     }
     // Neither who asks first, nor an earlier approval, nor a Node's name may settle whose a name is.
     let askers = unvouched.iter().counts_by(|it| it.name.clone());
-    unvouched.retain(|Unvouched { node, name, traits }| {
-        let is_anothers = |it: &Name| cluster.facts.nodes_listing(it).iter().any(|by| by != node);
-        let is_disputed = is_anothers(name) || (traits.unlisted && askers.get(name) > Some(&1));
+    unvouched.retain(|Unvouched { node, name, traits: Traits { unlisted, .. } }| {
+        let lister = |it: &Name| cluster.facts.nodes_listing(it).iter().find(|by| *by != node);
+        let listed = |it: &Name| Some(format!("Node {} lists {it}", lister(it)?));
+        let raced = (*unlisted && askers.get(name) > Some(&1)).then(|| "others ask too".into());
         // A declared host would vouch for the node's own name, so a dispute over that ends all.
-        let own = Some(node.to_name()).filter(is_anothers);
-        let Some(it) = own.or(is_disputed.then(|| name.clone())) else { return true };
-        left_out.push(format!("{node}: {name}, since another node lists or asks for {it} too."));
-        false
+        let why = listed(&node.to_name()).or(listed(name)).or(raced);
+        left_out.extend(why.iter().map(|why| format!("{node}: {name} is in dispute: {why}.")));
+        why.is_none()
     });
     (unvouched, left_out)
 }
