@@ -18,8 +18,8 @@ use crate::model::Role;
 use crate::record::{ClientKey, Origin, OtherKey, Record, Standing};
 use crate::{Host, Node, Provides, RenewalBar};
 
-/// Only a signer makes a certificate shorter than this: a request cannot ask for under 10 minutes.
-const SHORT_LIFE: SignedDuration = SignedDuration::from_mins(5);
+/// A request can ask for 10 minutes at the least, which look like 5 if its signer does not backdate.
+const SHORT_LIFE: SignedDuration = SignedDuration::from_secs(270);
 
 /// Records a certificate that a bootstrap request got. `ours` are the grounds if we approved it.
 pub(super) fn add_bootstrap(
@@ -97,7 +97,7 @@ pub(super) fn add_renewal(record: &mut Record, key: ClientKey, node: &Node, evid
 }
 
 /// Whether this renews the node's last certificate, though it names an earlier one. A kubelet renews
-/// over a connection of its own, and short certificates keep that from the 90 idle seconds that end it.
+/// over a connection of its own, which ends after 90 idle seconds. A short certificate is due sooner.
 fn is_over_old_connection(record: &Record, key: &ClientKey) -> bool {
     let last = key.parent.and_then(|parent| successors(record, parent)?.last());
     last.is_some_and(|ClientKey { origin, lifetime, .. }| {

@@ -178,8 +178,8 @@ fn a_short_certificate_may_be_renewed_over_the_old_connection() {
 
 #[test]
 fn the_shortest_certificate_that_a_copy_can_ask_for_never_hides_it() {
-    // From a signer that does not backdate, it looks 5 minutes shorter.
-    for life in [10 * MINUTE, 5 * MINUTE] {
+    // From a signer that does not backdate, it looks 5 minutes shorter, and its end may be inclusive.
+    for life in [10 * MINUTE, 5 * MINUTE - 1] {
         for pause in (0..life).step_by(10) {
             let mut story = Story::new();
             story.wait(DUE).life = life;
@@ -213,7 +213,7 @@ fn a_kubelet_with_short_certificates_is_one_holder_whenever_it_is_watched() {
             expiries.push(story.world.clock + life);
             story.renew(connection, key);
             // It may fail to collect one that is this short, and then asks again.
-            if life >= 5 * MINUTE || current != key - 1 || random.u8(..6) > 0 {
+            if life >= 270 || current != key - 1 || random.u8(..6) > 0 {
                 current = key;
             }
             if random.u8(..4) == 0 {
